@@ -1,0 +1,71 @@
+"""The collector: a loop's only view of the world."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Protocol
+
+import numpy as np
+import torch
+
+from algos.actor import Actor
+from algos.play import Bootstrap, Keep, play
+from algos.rollout import Rollout
+from algos.tracking.clock import Clock
+from sims.env import Env
+from vla.critics.reward import RewardModel
+from vla.data.start import Start
+from vla.errors import HoneError
+from vla.policy import Policy, Tensors
+
+
+class Collector(Protocol):
+    def collect(self, starts: Sequence[Start]) -> Rollout:
+        """A whole episode from each start, in order, with exploration and the reward model's pay."""
+        ...
+
+    def set_weights(self, weights: Tensors, version: int) -> None:
+        """Act with these trainable weights from now on."""
+        ...
+
+
+class LocalCollector:
+    """Plays in this process. Its policy may be the learner's own object."""
+
+    def __init__(
+        self,
+        env: Env,
+        policy: Policy,
+        reward: RewardModel,
+        bootstrap: Bootstrap,
+        clock: Clock | None = None,
+    ) -> None:
+        self._env, self._reward, self._clock = env, reward, clock or Clock()
+        self._actor = Actor(policy, env, explore=True)
+        self._keep = Keep(True, bootstrap, "decisions" if reward.needs_frames else "none")
+        self._version = 0
+
+    @torch.no_grad()
+    def set_weights(self, weights: Tensors, version: int) -> None:
+        for name, parameter in self._actor.policy.trainable().items():
+            parameter.copy_(weights[name])
+        self._version = version
+
+    def collect(self, starts: Sequence[Start]) -> Rollout:
+        rollout = play(self._env, self._actor, starts, self._keep, clock=self._clock)
+        rollout = replace(rollout, version=self._version)
+        with self._clock("reward"):
+            outcome = {**rollout.outcome, "rewards": self._judge(rollout)}
+        return replace(rollout, outcome=outcome, frames=None)
+
+    def _judge(self, rollout: Rollout) -> torch.Tensor:
+        episodes = rollout.episodes()
+        paid = [judgement.rewards for judgement in self._reward(episodes)]
+        if [np.shape(rewards) for rewards in paid] != [(len(episode),) for episode in episodes]:
+            raise HoneError(
+                f"{type(self._reward).__name__} must return a Judgement for each episode, "
+                "with one reward for each action."
+            )
+        padded = np.zeros(rollout.outcome["rewards"].shape, np.float32)
+        for row, rewards in zip(padded, paid, strict=True):
+            row[: len(rewards)] = rewards
+        return torch.from_numpy(padded).to(self._env.device)

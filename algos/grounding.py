@@ -1,0 +1,79 @@
+"""Grounding: teach a policy's vision to find what an instruction names, before it ever acts.
+
+The simulator's poses are labels for this step alone. The policy acts on pixels.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Annotated
+
+import torch
+
+from algos.imitation import FitConfig, Objective
+from algos.optim import Terms, summed
+from algos.starts import Purpose, RoundRobin
+from sims.env import Env, HasScenes, TaskInfo
+from vla.config import NonNegative, Positive
+from vla.errors import HoneError
+from vla.observation import LabelledScenes
+from vla.policy import Grounder, join
+
+
+@dataclass
+class GroundingConfig(FitConfig):
+    steps: Annotated[int, NonNegative] = 3000
+    batch_size: Annotated[int, Positive] = 48
+    lr: Annotated[float, Positive] = 5e-3
+    scenes: Annotated[int, Positive] = 12000
+    """Still scenes to render. They have no actions."""
+    queries: Annotated[int, Positive] = 6
+    """Instructions asked of every scene in a batch, each in a wording drawn at random."""
+
+
+def render_scenes(env: Env, count: int, seed: int) -> LabelledScenes:
+    starts, size = RoundRobin(env.tasks, Purpose.GROUNDING, seed).pick(0, count), env.num_envs
+    if not isinstance(env, HasScenes):
+        raise HoneError(
+            f"{type(env).__name__} has no labelled scenes to ground the policy's vision on. "
+            "Give it a `scenes` method, or choose a policy that needs no grounding."
+        )
+    parts = [env.scenes(starts[first : first + size]) for first in range(0, count, size)]
+    return LabelledScenes(
+        join([part.images for part in parts]),
+        torch.cat([part.state for part in parts]),
+        torch.cat([part.offsets for part in parts]),
+        join([part.pixels for part in parts]),
+    )
+
+
+class Grounding(Objective):
+    def __init__(
+        self, grounder: Grounder, scenes: LabelledScenes, tasks: Sequence[TaskInfo], queries: int
+    ) -> None:
+        super().__init__()
+        self.grounder, self._scenes, self._queries = grounder, scenes, queries
+        self._wordings = [task.wordings() for task in tasks]
+        grounder.fit_statistics(scenes)
+
+    def draw(self, size: int) -> tuple[LabelledScenes, list[str]]:
+        count = len(self._wordings)
+        tasks = torch.randperm(count)[torch.arange(self._queries) % count]
+        choices = [self._wordings[task] for task in tasks.tolist()]
+        sentences = [own[int(torch.randint(len(own), ()))] for own in choices]
+        rows = torch.randint(len(self._scenes.state), (size,))
+        return self._scenes.select(rows, tasks, next(self.parameters()).device), sentences
+
+    def forward(self, batch: tuple[LabelledScenes, list[str]]) -> Terms:
+        loss, error = self.grounder.errors(*batch)
+        return {"loss": summed(loss), "error_mm": summed(1000 * error, weight=0)}
+
+
+@contextmanager
+def thawed(grounder: Grounder) -> Iterator[None]:
+    """Let the grounder learn inside the block. Everywhere else it is frozen."""
+    grounder.requires_grad_(True).train()
+    try:
+        yield
+    finally:
+        grounder.requires_grad_(False).eval().zero_grad()

@@ -1,0 +1,104 @@
+"""One guarded gradient step, shared by every loop."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from vla.errors import HoneError
+from vla.policy import Tensors
+
+MAX_SKIPS = 20
+"""Non-finite steps in a row after which training stops."""
+
+
+@dataclass(frozen=True)
+class Term:
+    """A sum and what to divide it by, so that parts of a batch add up to the whole."""
+
+    total: Tensor
+    count: Tensor
+    weight: float = 1.0
+    """Its share in the loss. With 0 it is only logged."""
+
+    @property
+    def mean(self) -> Tensor:
+        return self.total / self.count.clamp(min=1e-12)
+
+
+Terms = dict[str, Term]
+
+
+def summed(values: Tensor, weights: Tensor | None = None, weight: float = 1.0) -> Term:
+    """The weighted mean of `values` as a Term. A value with no weight may be anything, even NaN."""
+    weights = torch.ones_like(values) if weights is None else weights.expand_as(values)
+    return Term((torch.where(weights > 0, values, 0) * weights).sum(), weights.sum(), weight)
+
+
+class Optimizer:
+    """Adam over named groups of parameters, each with its own rate and its own gradient clip."""
+
+    def __init__(self, groups: Mapping[str, Iterable[Tensor]], max_grad_norm: float) -> None:
+        self._groups = [{"name": name, "params": list(group)} for name, group in groups.items()]
+        self._adam = torch.optim.Adam(self._groups, betas=(0.9, 0.99), fused=True)
+        self._max_grad_norm = max_grad_norm
+        self._skips = 0
+
+    def step(self, terms: Terms, rates: Mapping[str, float]) -> bool:
+        """Descend on the weighted means. If anything is not finite, change nothing, and say no."""
+        loss = torch.stack([t.weight * t.mean for t in terms.values() if t.weight]).sum()
+        self._adam.zero_grad()
+        loss.backward()
+        finite = loss.isfinite()
+        for group in self._adam.param_groups:
+            group["lr"] = rates[group["name"]]
+            norm = torch.nn.utils.clip_grad_norm_(group["params"], self._max_grad_norm)
+            finite = finite & norm.isfinite()
+        if finite:
+            self._adam.step()
+            self._skips = 0
+            return True
+        self._skips += 1
+        if self._skips >= MAX_SKIPS:
+            raise HoneError(
+                f"The loss was not finite {MAX_SKIPS} times in a row; none of those steps was "
+                "applied. Check the rewards and the data for NaN, or lower the learning rate."
+            )
+        return False
+
+    def state_dict(self) -> Tensors:
+        state = self._adam.state_dict()["state"]
+        moments = {f"{i}.{key}": value for i, own in state.items() for key, value in own.items()}
+        return {**moments, "skips": torch.tensor(self._skips)}
+
+    def load_state_dict(self, tensors: Tensors) -> None:
+        state: dict[int, Tensors] = {}
+        for name, value in tensors.items():
+            if name != "skips":
+                index, key = name.split(".")
+                state.setdefault(int(index), {})[key] = value.clone()
+        self._adam.load_state_dict({**self._adam.state_dict(), "state": state})
+        self._skips = int(tensors["skips"])
+
+
+@contextmanager
+def seeded(*key: int) -> Iterator[None]:
+    """Torch's random numbers inside the block depend on `key` alone.
+
+    Every update runs in such a block, so a resumed run needs no saved generator.
+    """
+    with torch.random.fork_rng(range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []):
+        torch.manual_seed(int(np.random.SeedSequence(key).generate_state(1, np.uint64)[0]))
+        yield
+
+
+def nest(prefix: str, tensors: Mapping[str, Tensor]) -> Tensors:
+    return {f"{prefix}/{name}": tensor for name, tensor in tensors.items()}
+
+
+def unnest(prefix: str, tensors: Mapping[str, Tensor]) -> Tensors:
+    start = f"{prefix}/"
+    return {name.removeprefix(start): t for name, t in tensors.items() if name.startswith(start)}

@@ -1,0 +1,150 @@
+"""Plays a list of starts to their ends. Training, evaluation and recording all go through here."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from algos.actor import Acts
+from algos.rollout import Moments, Rollout
+from algos.tracking.clock import Clock
+from sims.env import Env, Step
+from vla.data.start import Start
+
+Bootstrap = Literal["never", "timeout", "always"]
+Watcher = Callable[[Tensor, Tensor], None]
+"""Called with the envs that have moved or begun (bool [B]), and each env's episode number [B]."""
+
+
+@dataclass(frozen=True)
+class Keep:
+    """What a rollout holds besides actions, states and rewards."""
+
+    decisions: bool = False
+    bootstrap: Bootstrap = "never"
+    """At which endings the last observation is encoded too."""
+    frames: Literal["none", "decisions", "all"] = "none"
+    """With any frames, the last one is kept too."""
+
+
+def play(
+    env: Env,
+    actor: Acts,
+    starts: Sequence[Start],
+    keep: Keep = Keep(),  # noqa: B008
+    *,
+    clock: Clock | None = None,
+    watch: Watcher | None = None,
+) -> Rollout:
+    """One episode from each start. An env that finishes takes the next start that is left."""
+    game = _Game(env, actor, starts, keep, clock or Clock())
+    stride = 1 if watch or keep.frames == "all" else actor.chunk
+    while True:
+        begun = game.restart()
+        if watch and begun.any():
+            watch(begun, game.episode)
+        running = game.running
+        if not running.any():
+            return game.rollout()
+        game.look(decide=running & actor.due(), film=running & (keep.frames == "all"))
+        with game.clock("physics"):
+            step = env.step(actor.take(stride))
+        game.record(step)
+        if watch:
+            watch(running, game.episode)
+        ended = running & ~game.running
+        valued = ended & (keep.bootstrap != "never")
+        if keep.bootstrap == "timeout":
+            valued &= step.truncated.any(1)
+        game.look(decide=valued, film=ended & (keep.frames != "none"))
+
+
+class _Game:
+    """The book-keeping of `play`: which env runs which episode, and what has happened so far."""
+
+    def __init__(
+        self, env: Env, actor: Acts, starts: Sequence[Start], keep: Keep, clock: Clock
+    ) -> None:
+        self.env, self.actor, self.starts, self.keep, self.clock = env, actor, starts, keep, clock
+        count, time = len(starts), env.max_steps + actor.chunk
+        with env.device:
+            self.running = torch.zeros(env.num_envs, dtype=torch.bool)
+            self.episode = torch.zeros(env.num_envs, dtype=torch.long)
+            self.outcome = {
+                "length": torch.zeros(count, dtype=torch.long),
+                "actions": torch.zeros(count, time, env.spec.action_size),
+                "states": torch.zeros(count, time + 1, env.spec.state_size),
+                "rewards": torch.zeros(count, time),
+            } | {k: torch.zeros(count, dtype=torch.bool) for k in ("success", "terminated", "fault")}
+        self.instructions: list[str] = []
+        self.decisions: list[Moments] = []
+        self.frames: list[Moments] = []
+
+    def restart(self) -> Tensor:
+        """Give idle envs the next starts, and say which got one."""
+        begun = len(self.instructions)
+        idle = ~self.running
+        mask = idle & (idle.cumsum(0) <= len(self.starts) - begun)
+        rows = mask.nonzero()[:, 0]
+        if len(rows):
+            starts = self.starts[begun : begun + len(rows)]
+            with self.clock("physics"):
+                self.env.reset(starts, mask)
+                first = self.env.observe(mask, images=False)
+            self.actor.begin(rows, starts)
+            self.episode[rows] = begun + torch.arange(len(rows), device=rows.device)
+            self.outcome["states"][self.episode[rows], 0] = first.state
+            self.instructions += first.instructions
+            self.running = self.running | mask
+        return mask
+
+    def look(self, *, decide: Tensor, film: Tensor) -> None:
+        """Render the envs of either mask, and have the actor decide for those of `decide`."""
+        mask = decide | film
+        if not mask.any():
+            return
+        with self.clock("rendering"):
+            observation = self.env.observe(mask)
+        if self.keep.frames != "none":
+            self.frames.append(self._moments(mask, images=observation.images))
+        if not decide.any():
+            return
+        if not torch.equal(decide, mask):
+            observation = observation[decide[mask].nonzero()[:, 0]]
+        with self.clock("inference"):
+            decision = self.actor.decide(decide.nonzero()[:, 0], observation)
+        if self.keep.decisions and decision:
+            encoded, sample = decision.encoded, decision.sample
+            seen = {"log_prob": sample.log_prob, "privileged": self.env.privileged()[decide]}
+            self.decisions.append(
+                self._moments(decide, encoded=encoded, trace=sample.trace, seen=seen)
+            )
+
+    def record(self, step: Step) -> None:
+        rows, outcome = self.running, self.outcome
+        episode = self.episode[rows]
+        time = outcome["length"][episode, None] + torch.arange(step.ran.shape[1], device=rows.device)
+        outcome["actions"][episode[:, None], time] = step.executed[rows]
+        outcome["states"][episode[:, None], time + 1] = step.state[rows]
+        outcome["rewards"][episode[:, None], time] = step.reward[rows]
+        outcome["length"][episode] += step.ran[rows].sum(1)
+        outcome["success"][episode] |= step.success[rows].any(1)
+        outcome["terminated"][episode] |= step.terminated[rows].any(1)
+        outcome["fault"][episode] |= step.fault[rows]
+        self.running = rows & ~(step.terminated | step.truncated).any(1)
+
+    def rollout(self) -> Rollout:
+        return Rollout(
+            list(self.starts),
+            self.instructions,
+            self.actor.source,
+            self.outcome,
+            Moments.merge(self.decisions),
+            Moments.merge(self.frames),
+        )
+
+    def _moments(self, mask: Tensor, **columns: dict[str, Tensor]) -> Moments:
+        episode = self.episode[mask]
+        return Moments(episode, self.outcome["length"][episode], columns)

@@ -1,0 +1,124 @@
+"""A batch of whole episodes as tensors, ready to learn from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from vla.data.episode import Episode, Source
+from vla.data.start import Start
+from vla.policy import Tensors, join, take
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Rows of data, each taken at one step of one episode. They are in order of both."""
+
+    episode: Tensor
+    step: Tensor
+    columns: dict[str, Tensors]
+
+    def __len__(self) -> int:
+        return len(self.episode)
+
+    def __getitem__(self, rows: Tensor) -> "Moments":
+        columns = {name: take(group, rows) for name, group in self.columns.items()}
+        return Moments(self.episode[rows], self.step[rows], columns)
+
+    @staticmethod
+    def merge(parts: Sequence["Moments"]) -> "Moments | None":
+        """All the rows in order, given parts that are in order of time within each episode."""
+        if not parts:
+            return None
+        merged = Moments(
+            torch.cat([part.episode for part in parts]),
+            torch.cat([part.step for part in parts]),
+            {name: join([part.columns[name] for part in parts]) for name in parts[0].columns},
+        )
+        return merged[merged.episode.argsort(stable=True)]
+
+
+@dataclass(frozen=True)
+class Rollout:
+    """N episodes. Arrays over time are padded with zeros to T, a chunk past the longest allowed."""
+
+    starts: list[Start]
+    instructions: list[str]
+    source: Source
+    outcome: Tensors
+    """length [N]; bool success, terminated and fault [N]; actions [N, T, A]; rewards [N, T];
+    states [N, T + 1, S]."""
+    decisions: Moments | None
+    """Columns "encoded", "trace" and "seen" (log_prob [M, C, A], privileged [M, P]).
+
+    A row at an episode's last step was never acted on: it is there to bootstrap from.
+    """
+    frames: Moments | None
+    """Column "images"."""
+    version: int | None = None
+    """Of the weights that played it."""
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def keep(self, mask: Tensor) -> Self:
+        """Only the episodes of `mask`, bool [N]."""
+        kept, number = mask.nonzero()[:, 0].tolist(), mask.cumsum(0) - 1
+
+        def among(moments: Moments | None) -> Moments | None:
+            if moments is None:
+                return None
+            moments = moments[mask[moments.episode]]
+            return replace(moments, episode=number[moments.episode])
+
+        return replace(
+            self,
+            starts=[self.starts[i] for i in kept],
+            instructions=[self.instructions[i] for i in kept],
+            outcome=take(self.outcome, mask),
+            decisions=among(self.decisions),
+            frames=among(self.frames),
+        )
+
+    def __add__(self, other: Self) -> Self:
+        def both(mine: Moments | None, theirs: Moments | None) -> Moments | None:
+            if mine is None or theirs is None:
+                return None
+            return Moments.merge([mine, replace(theirs, episode=theirs.episode + len(self))])
+
+        return replace(
+            self,
+            starts=self.starts + other.starts,
+            instructions=self.instructions + other.instructions,
+            outcome=join([self.outcome, other.outcome]),
+            decisions=both(self.decisions, other.decisions),
+            frames=both(self.frames, other.frames),
+        )
+
+    def episodes(self) -> list[Episode]:
+        outcome = {name: tensor.cpu().numpy() for name, tensor in self.outcome.items()}
+        owner = steps = np.zeros(0, np.int64)
+        images = {}
+        if self.frames is not None:
+            owner, steps = self.frames.episode.cpu().numpy(), self.frames.step.cpu().numpy()
+            images = {k: v.cpu().numpy() for k, v in self.frames.columns["images"].items()}
+        edges = np.searchsorted(owner, np.arange(len(self) + 1))
+        return [
+            Episode(
+                instruction=self.instructions[i],
+                actions=outcome["actions"][i, :length],
+                states=outcome["states"][i, : length + 1],
+                frames={name: frames[edges[i] : edges[i + 1]] for name, frames in images.items()},
+                frame_steps=steps[edges[i] : edges[i + 1]],
+                sources=np.full(length, self.source, np.uint8),
+                rewards=outcome["rewards"][i, :length],
+                ending="terminated" if outcome["terminated"][i] else "truncated",
+                success=bool(outcome["success"][i]),
+                start=self.starts[i],
+                policy_version=self.version,
+            )
+            for i, length in enumerate(outcome["length"].tolist())
+        ]

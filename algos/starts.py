@@ -1,0 +1,53 @@
+"""Who picks the next start. Each purpose has seeds of its own, so no two ever share a start."""
+
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import Protocol
+
+import numpy as np
+
+from sims.env import TaskInfo
+from vla.data.start import Start
+from vla.errors import HoneError
+
+_INDEX_BITS, _SEED_BITS = 28, 32
+
+
+class Purpose(IntEnum):
+    TRAINING = 0
+    EVALUATION = 1
+    DEMONSTRATION = 2
+    GROUNDING = 3
+
+
+class StartPicker(Protocol):
+    def pick(self, first: int, count: int) -> list[Start]:
+        """The starts numbered from `first`. A run never asks for a number twice."""
+        ...
+
+
+class RoundRobin:
+    """The tasks take turns. A start depends on its number alone, so there is no state to save."""
+
+    def __init__(
+        self, tasks: Sequence[TaskInfo], purpose: Purpose, seed: int, *, reword: bool = False
+    ) -> None:
+        """With `reword`, each start gets one of its task's wordings at random."""
+        if not 0 <= seed < 2**_SEED_BITS:
+            raise HoneError(f"seed must be from 0 to {2**_SEED_BITS - 1}, not {seed}.")
+        self._names = [task.name for task in tasks]
+        self._wordings = [task.wordings() for task in tasks] if reword else None
+        self._base = (purpose << _SEED_BITS | seed) << _INDEX_BITS
+
+    def pick(self, first: int, count: int) -> list[Start]:
+        if first + count > 2**_INDEX_BITS:
+            raise HoneError(f"One seed has {2**_INDEX_BITS} starts. Go on with another seed.")
+        return [self._start(number) for number in range(first, first + count)]
+
+    def _start(self, number: int) -> Start:
+        task, seed = number % len(self._names), self._base | number
+        if self._wordings is None:
+            return Start(self._names[task], seed)
+        choices = self._wordings[task]
+        choice = int(np.random.SeedSequence(seed).generate_state(1)[0]) % len(choices)
+        return Start(self._names[task], seed, instruction=choices[choice])

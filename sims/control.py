@@ -1,0 +1,90 @@
+"""End-effector control: from a policy's action to joint targets."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from sims import ik, rotations
+from sims.physics import Reading
+from sims.robots.arm import Arm
+from sims.tasks.task import AXES
+from vla.spec import ActionSpec
+
+_POSTURE_GAIN = 0.2
+"""The share of the way home that the arm's spare freedom takes at each step."""
+
+
+class Controller:
+    """Actions are the tool's motion along `axes` of the base frame, then the gripper's opening.
+
+    Motion is measured from where the tool is, not from where it was last sent, so pushing against
+    the table winds nothing up. Rotation is a rotation vector, applied in the base frame.
+    """
+
+    def __init__(
+        self,
+        arm: Arm,
+        home: Reading,
+        joint_range: Tensor,
+        axes: Sequence[str],
+        *,
+        control_hz: float,
+        max_move: float,
+        max_turn: float,
+    ) -> None:
+        device = joint_range.device
+        self._home, self._joint_range = home, joint_range
+        self._reach = torch.tensor([arm.reach_low, arm.reach_high], device=device)
+        self._max_change = torch.tensor(arm.max_speed, device=device) / control_hz
+        most = (max_move,) * 3 + (max_turn,) * 3
+        self._high = torch.tensor([*most, 1.0], device=device)
+        self._low = torch.cat([-self._high[:6], self._high.new_zeros(1)])
+        used = [AXES.index(axis) for axis in axes]
+        self._columns = torch.tensor([*used, 6], device=device)
+        self.spec = ActionSpec(
+            names=(*(f"d{axis}" for axis in axes), "gripper"),
+            units=(*("m" if i < 3 else "rad" for i in used), "fraction"),
+            low=(*(-most[i] for i in used), 0.0),
+            high=(*(most[i] for i in used), 1.0),
+            space="end_effector",
+            relative=True,
+            frame="base",
+            gripper="high_opens",
+        )
+
+    def widen(self, actions: Tensor) -> Tensor:
+        """Commands [B, 7], within the limits, from the Spec's actions [B, A]."""
+        commands = actions.new_zeros(len(actions), 7).index_copy(1, self._columns, actions)
+        return commands.clamp(self._low, self._high)
+
+    def narrow(self, commands: Tensor) -> Tensor:
+        """The Spec's actions from commands [B, 7]. Too long a motion keeps its direction."""
+        move, turn = (ik.limit(commands[:, s], self._high[s]) for s in (slice(3), slice(3, 6)))
+        return torch.cat([move, turn, commands[:, 6:].clamp(0, 1)], -1)[:, self._columns]
+
+    def targets(self, now: Reading, motion: Tensor, free: Tensor) -> tuple[Tensor, Tensor]:
+        """Joint targets [B, J] for `motion` [B, 6], and what is left of it after locks and walls.
+
+        Axes that are not `free` (bool [B, 6]) are steered to their home values.
+        """
+        position = now.world.tool_position
+        move = (position + motion[:, :3]).clamp(self._reach[0], self._reach[1]) - position
+        allowed = torch.cat([move, motion[:, 3:]], -1)
+        twist = torch.where(free, allowed, self.error(now, self._home.world.tool_position))
+        twist = twist.clamp(self._low[:6], self._high[:6])
+        return self.track(now, twist, self._max_change), twist * free
+
+    def error(self, now: Reading, position: Tensor) -> Tensor:
+        """The twist [B, 6] that takes the tool to `position`, turned as it is at home."""
+        turn = rotations.multiply(
+            self._home.world.tool_quaternion, rotations.inverse(now.world.tool_quaternion)
+        )
+        return torch.cat([position - now.world.tool_position, rotations.to_rotvec(turn)], -1)
+
+    def track(self, now: Reading, twist: Tensor, max_change: Tensor) -> Tensor:
+        """Joint angles [B, J] after one step of differential IK, within the joints' limits."""
+        jacobian = ik.jacobian(now.world.tool_position, now.anchors, now.axes)
+        change = ik.solve(jacobian, twist, _POSTURE_GAIN * (self._home.joints - now.joints))
+        low, high = self._joint_range.T
+        return (now.joints + ik.limit(change, max_change)).clamp(low, high)

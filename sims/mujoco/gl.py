@@ -1,0 +1,55 @@
+"""An off-screen OpenGL context for MuJoCo, on whatever this machine has.
+
+MuJoCo picks its own backend from `MUJOCO_GL` when it is first imported, which may be before any
+code of ours runs. So the backends are imported here directly.
+"""
+
+import ctypes.util
+import functools
+import importlib
+import os
+import sys
+from typing import Protocol
+
+from vla.errors import HoneError
+
+INSTALL = "sudo apt-get install -y libegl1 libgl1 libosmesa6 libgl1-mesa-dri"
+
+
+class Context(Protocol):
+    def make_current(self) -> None: ...
+
+    def free(self) -> None: ...
+
+
+@functools.cache
+def backend() -> str:
+    """`MUJOCO_GL` if it is set; else the platform's headless backend."""
+    if chosen := os.environ.get("MUJOCO_GL", "").strip().lower():
+        return chosen
+    if sys.platform == "linux":
+        only_osmesa = not ctypes.util.find_library("EGL") and ctypes.util.find_library("OSMesa")
+        return "osmesa" if only_osmesa else "egl"
+    return "cgl" if sys.platform == "darwin" else "glfw"
+
+
+def open_context(size: int) -> Context:
+    """A new context, current on the calling thread."""
+    # Mesa's software rasteriser would spread each tiny frame over all cores, at a loss.
+    os.environ.setdefault("LP_NUM_THREADS", "0")
+    try:
+        if backend() not in ("egl", "osmesa", "cgl", "glfw"):
+            raise ValueError("it is not one of egl, osmesa, cgl and glfw")
+        context: Context = importlib.import_module(f"mujoco.{backend()}").GLContext(size, size)
+        context.make_current()
+    except Exception as error:  # PyOpenGL fails in many ways when a library is missing.
+        raise no_gl(error) from error
+    return context
+
+
+def no_gl(cause: Exception) -> HoneError:
+    return HoneError(
+        f"Cannot render: no OpenGL context with MUJOCO_GL={backend()} ({cause}).\n"
+        f"On Debian or Ubuntu, run: {INSTALL}\n"
+        "Then unset MUJOCO_GL, or set it to egl or osmesa."
+    )

@@ -1,0 +1,58 @@
+"""What the tabletop Env asks of a physics engine."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from sims.tasks.task import World
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The state of B scenes, for an arm of J joints."""
+
+    world: World
+    joints: Tensor
+    """[B, J] rad."""
+    anchors: Tensor
+    """[B, J, 3]: a point on each joint's axis."""
+    axes: Tensor
+    """[B, J, 3]."""
+    unstable: Tensor
+    """bool [B]: the simulation has diverged since it was last placed."""
+
+
+class Physics(Protocol):
+    """B copies of `sims.scene`. Arguments cover all B, and a bool `mask` picks those to act on."""
+
+    device: torch.device
+    joint_range: Tensor
+    """[J, 2] rad."""
+    max_width: float
+    """Of the open gripper, in metres."""
+
+    def place(self, mask: Tensor, joints: Tensor, width: Tensor, poses: Tensor) -> None:
+        """Start afresh and at rest, with the arm, the gripper [B] and the props [B, O, 7] so."""
+        ...
+
+    def advance(self, mask: Tensor, joints: Tensor, width: Tensor) -> None:
+        """Run one control period, steering the arm to `joints` and the gripper to `width`."""
+        ...
+
+    def read(self) -> Reading: ...
+
+    def render(self, mask: Tensor) -> dict[str, Tensor]:
+        """Camera name -> RGB uint8 [n, H, W, 3]."""
+        ...
+
+    def project(self, points: Tensor) -> dict[str, Tensor]:
+        """Camera name -> where `points` [B, N, 3] fall: [B, N, 2], as in `LabelledScenes`."""
+        ...
+
+    def view(self, mask: Tensor, size: int) -> Tensor:
+        """RGB uint8 [n, size, size, 3], from the viewer's camera."""
+        ...
+
+    def close(self) -> None: ...

@@ -1,0 +1,35 @@
+"""Batched rotations. Quaternions are unit (w, x, y, z) on the last axis."""
+
+import torch
+from torch import Tensor
+
+
+def multiply(a: Tensor, b: Tensor) -> Tensor:
+    """The rotation `b` followed by `a`."""
+    a, b = torch.broadcast_tensors(a, b)
+    aw, av, bw, bv = a[..., :1], a[..., 1:], b[..., :1], b[..., 1:]
+    w = aw * bw - (av * bv).sum(-1, keepdim=True)
+    return torch.cat([w, aw * bv + bw * av + torch.linalg.cross(av, bv)], -1)
+
+
+def inverse(q: Tensor) -> Tensor:
+    return torch.cat([q[..., :1], -q[..., 1:]], -1)
+
+
+def from_rotvec(rotvec: Tensor) -> Tensor:
+    """The quaternion of an axis scaled by its angle in radians."""
+    half = rotvec.norm(dim=-1, keepdim=True) / 2
+    return torch.cat([half.cos(), rotvec * torch.sinc(half / torch.pi) / 2], -1)
+
+
+def to_rotvec(q: Tensor) -> Tensor:
+    """The axis scaled by the angle, which is in [0, pi]."""
+    q = torch.where(q[..., :1] < 0, -q, q)
+    half = torch.atan2(q[..., 1:].norm(dim=-1, keepdim=True), q[..., :1])
+    return 2 * q[..., 1:] / torch.sinc(half / torch.pi)
+
+
+def from_yaw(yaw: Tensor) -> Tensor:
+    """[..., 4] from angles [...] about the vertical."""
+    zero = torch.zeros_like(yaw)
+    return torch.stack([(yaw / 2).cos(), zero, zero, (yaw / 2).sin()], -1)

@@ -1,0 +1,153 @@
+"""A tabletop task: batched functions of the world that name no simulator."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from sims import rotations
+from sims.draws import Draws
+from vla.errors import HoneError
+
+AXES = ("x", "y", "z", "rx", "ry", "rz")
+
+
+@dataclass(frozen=True)
+class Prop:
+    """An object on the table."""
+
+    name: str
+    shape: Literal["box", "cylinder"]
+    size: tuple[float, ...]
+    """Metres: a box's three half-lengths, or a cylinder's radius and half-height."""
+    color: tuple[float, float, float]
+    mass: float | None
+    """Kilograms, or None for an object that stays where the layout puts it."""
+    clearance: float
+    """The radius (m) that a layout keeps free around it."""
+
+
+@dataclass(frozen=True)
+class World:
+    """The true state of B scenes with O props, in the frame of the robot's base."""
+
+    props: tuple[str, ...]
+    tool_position: Tensor
+    """[B, 3]."""
+    tool_quaternion: Tensor
+    """[B, 4]."""
+    gripper_width: Tensor
+    """[B]: metres between the fingers."""
+    position: Tensor
+    """[B, O, 3]."""
+    quaternion: Tensor
+    """[B, O, 4]."""
+    velocity: Tensor
+    """[B, O, 6]: linear, then angular in the prop's own frame."""
+    touching: Tensor
+    """bool [B, O]: in contact with the hand or a finger."""
+
+    def index(self, prop: Prop) -> int:
+        return self.props.index(prop.name)
+
+
+@dataclass(frozen=True)
+class Still:
+    """A posed moment of a task, for teaching vision where things are."""
+
+    poses: Tensor
+    """[B, O, 7]."""
+    tool_position: Tensor
+    """[B, 3]."""
+    gripper_width: Tensor
+    """[B]."""
+
+
+class Task(ABC):
+    """Subclass this, best as a dataclass, and name the subclass in `sim.tasks`.
+
+    All tasks of a suite share one list of props. The functions get the whole batch on the
+    simulator's device, so they must not branch on a tensor's value.
+    """
+
+    props: tuple[Prop, ...]
+    axes: tuple[str, ...] = AXES
+    """The tool's axes that the policy moves. The others are held at their home values."""
+    max_steps: int = 48
+    region: tuple[tuple[float, float], tuple[float, float]] = ((0.36, -0.22), (0.64, 0.22))
+    """Opposite (x, y) corners of the patch of table in which props' centres lie."""
+
+    @property
+    @abstractmethod
+    def name(self) -> str:
+        """A short identifier."""
+
+    @property
+    @abstractmethod
+    def instruction(self) -> str:
+        """What the policy is told in evaluation."""
+
+    def wordings(self) -> Sequence[str]:
+        """Ways to say the instruction, for training."""
+        return (self.instruction,)
+
+    def layout(self, draws: Draws) -> Tensor:
+        """[B, O, 7]: position and quaternion of each prop. By default, scattered over `region`."""
+        return scatter(draws, self.props, *self.region)
+
+    @abstractmethod
+    def success(self, world: World) -> Tensor:
+        """bool [B]."""
+
+    @abstractmethod
+    def expert(self, world: World) -> Tensor:
+        """[B, 7]: the wanted motion along AXES (m, rad), and the gripper (0 closed, 1 open).
+
+        It has no memory, so that it can take over at any moment. Too long a motion is shortened.
+        """
+
+    @abstractmethod
+    def targets(self, world: World) -> Tensor:
+        """[B, K, 3]: where the things are that the instruction names, in the order of use."""
+
+    def still(self, draws: Draws) -> Still:
+        """Scenes like those that a policy will meet. By default, the hand is anywhere above."""
+        (x0, y0), (x1, y1) = self.region
+        tool = draws.between((x0 - 0.08, y0 - 0.08, 0.02), (x1 + 0.08, y1 + 0.08, 0.3))
+        return Still(self.layout(draws), tool, 0.08 * (1.5 * draws.uniform()).clamp(max=1))
+
+
+def scatter(
+    draws: Draws, props: Sequence[Prop], low: tuple[float, float], high: tuple[float, float]
+) -> Tensor:
+    """[B, O, 7]: `props` standing on the table at any yaw, with their clearances kept."""
+    rows, tries = torch.arange(len(draws)), 64
+    clearance = torch.tensor([prop.clearance for prop in props])
+    order = clearance.argsort(descending=True, stable=True).tolist()  # The big ones need room.
+    places = torch.zeros(len(draws), len(props), 2)
+    settled = torch.zeros(len(draws), dtype=torch.bool)
+    # Every row draws the same amount in each round, and keeps the first layout that fits. A later
+    # draw from `draws` would depend on the number of rounds, so the rounds get streams of their own.
+    spots = draws.fork()
+    for _ in range(50):
+        attempt, fits = torch.zeros_like(places), torch.ones_like(settled)
+        candidates = spots.between(low, high, len(props), tries)
+        for count, prop in enumerate(order):
+            placed = order[:count]
+            gaps = (candidates[:, prop, :, None] - attempt[:, None, placed]).norm(dim=-1)
+            free = (gaps >= clearance[prop] + clearance[placed]).all(-1)
+            attempt[:, prop] = candidates[rows, prop, free.byte().argmax(-1)]
+            fits &= free.any(-1)
+        places = torch.where(settled[:, None, None], places, attempt)
+        settled |= fits
+        if settled.all():
+            height = torch.tensor([prop.size[-1] for prop in props]).expand(len(draws), -1)
+            yaw = 2 * torch.pi * draws.uniform(len(props))
+            return torch.cat([places, height[..., None], rotations.from_yaw(yaw)], -1)
+    raise HoneError(
+        f"{len(props)} props do not fit between {low} and {high}. "
+        "Widen the task's region, or lower the props' clearance."
+    )

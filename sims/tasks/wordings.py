@@ -1,0 +1,38 @@
+"""Ways to word a task, so that a policy learns to read and not to recognise sentences."""
+
+from collections.abc import Sequence
+
+_PUT_ON = (
+    "put the {a} on the {b}",
+    "place the {a} onto the {b}",
+    "move the {a} to the {b}",
+    "set the {a} down on the {b}",
+    "pick up the {a} and put it on the {b}",
+    "grab the {a}, then drop it in the {b}",
+    "take the {a} over to the {b}",
+    "lift the {a} and lower it onto the {b}",
+    "the {a} goes on the {b}",
+    "the {b} should hold the {a}",
+    "on the {b}, place the {a}",
+    "{a} to {b}",
+    "please bring the {a} to the {b}.",
+    "can you get the {a} on top of the {b}?",
+    "I want the {a} in the middle of the {b}",
+    "find the {b} and give it the {a}",
+    "robot, your job is to leave a {a} on a {b}",
+    "use the gripper to carry that {a} across the table to this {b}",
+)
+
+
+def put_on(color: str, nouns: Sequence[str], goal: str, goal_nouns: Sequence[str]) -> list[str]:
+    """Sentences that ask for the `color` thing to be put on the `goal`-coloured one."""
+    forms = ("{color} {noun}", "{color} {noun}", "{noun} that is {color}", "small {color} {noun}")
+    sentences: list[str] = []
+    for i, template in enumerate(_PUT_ON):
+        for j, noun in enumerate(nouns):
+            for k, form in enumerate(forms[1:]):
+                a = form.format(color=color, noun=noun)
+                b_form = forms[(i + j * k) % 3] if k else forms[0]
+                b = b_form.format(color=goal, noun=goal_nouns[(j + k) % len(goal_nouns)])
+                sentences.append(template.format(a=a, b=b))
+    return sentences

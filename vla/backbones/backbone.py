@@ -1,0 +1,32 @@
+"""What a backbone is: observations to features [B, H], in a frozen part and a trained part."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+from torch import Tensor, nn
+
+from vla.observation import Observation
+from vla.policy import Grounder, Tensors
+from vla.spec import Spec
+
+
+class Backbone(nn.Module, ABC):
+    width: int
+    """H."""
+
+    @abstractmethod
+    def encode(self, observation: Observation) -> Tensors:
+        """The frozen part. If nothing is frozen, it passes the pixels and tokens on."""
+
+    @abstractmethod
+    def forward(self, encoded: Tensors) -> Tensor:
+        """The trained part. `encoded` also has the standardised state, as "state"."""
+
+    def grounder(self) -> Grounder | None:
+        return None
+
+
+@dataclass
+class BackboneConfig(ABC):
+    @abstractmethod
+    def build(self, spec: Spec) -> Backbone: ...

@@ -1,0 +1,161 @@
+"""Finds, in a few small pictures, the K things that an instruction names.
+
+The instruction becomes one query for each thing. In each camera a query picks out a spot of a
+convolutional feature map, or says that the thing is out of view. A small network then turns the
+spots and the robot's state into the thing's offset from the gripper.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from vla.backbones.text import sentence_encoder
+from vla.errors import HoneError
+from vla.layers import mlp
+from vla.observation import LabelledScenes, Observation
+from vla.policy import Grounder, Tensors
+from vla.spec import Camera, Spec
+from vla.transforms import Standardize
+
+STRIDE = 4
+"""Pixels for each cell of a feature map."""
+_LOOKS = 6
+"""Numbers that describe what is at a spot, such as its size."""
+_UNIT = 0.1
+"""The metres in a unit of the last layer."""
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """What one camera makes of N queries in each of B pictures."""
+
+    log_prob: Tensor
+    """[B, N, cells + 1]: where the thing is. The last entry is "out of view"."""
+    pixel: Tensor
+    """[B, N, 2]: where it is, if it is in view."""
+    summary: Tensor
+    """[B, N, 3 + _LOOKS]."""
+
+
+class Reader(nn.Module):
+    """Sentences to queries [Q, K, size]. Each query attends to the words that name its thing."""
+
+    def __init__(self, model: str, things: int, size: int) -> None:
+        super().__init__()
+        self.model = model
+        width = sentence_encoder(model).width
+        self.attention = nn.Linear(width, things)
+        self.query = nn.Linear(width, size)
+
+    def forward(self, sentences: Sequence[str]) -> Tensor:
+        device = self.query.weight.device
+        tokens, real = (x.to(device) for x in sentence_encoder(self.model)(sentences))
+        # Heavy dropout stands in for the wordings that training does not have.
+        tokens = functional.dropout(tokens, 0.5, self.training)
+        weights = self.attention(tokens).masked_fill(~real[..., None], -torch.inf).softmax(1)
+        return self.query(weights.mT @ tokens) / 4
+
+
+class Eye(nn.Module):
+    grid: Tensor
+
+    def __init__(self, camera: Camera, channels: int) -> None:
+        super().__init__()
+        if camera.height % STRIDE or camera.width % STRIDE or min(camera.height, camera.width) < 8:
+            raise HoneError(
+                f"The compact backbone needs frames whose sides are multiples of {STRIDE}, and at "
+                f"least 8, but the camera {camera} is not so. Change sim.image_size."
+            )
+        self.maps = nn.Sequential(
+            nn.Conv2d(3, channels, STRIDE, STRIDE),
+            nn.ReLU(inplace=True),
+            nn.Conv2d(channels, channels, 3, padding=1),
+            nn.ReLU(inplace=True),
+            nn.Conv2d(channels, channels, 3, padding=2, dilation=2),
+            nn.ReLU(inplace=True),
+        )
+        for layer in self.maps[::2].children():
+            nn.init.kaiming_normal_(layer.get_parameter("weight"), nonlinearity="relu")
+        self.looks = nn.Linear(channels, 2 + _LOOKS)
+        self.cells = (camera.width // STRIDE, camera.height // STRIDE)
+        across, down = ((2 * torch.arange(n) + 1) / n - 1 for n in self.cells)
+        centres = torch.stack(torch.meshgrid(across, down, indexing="xy"), -1).flatten(0, 1)
+        self.register_buffer("grid", centres, persistent=False)
+
+    def forward(self, images: Tensor, queries: Tensor) -> Sighting:
+        """`queries` are [B, N, channels + 1]; the last number is the logit of "out of view"."""
+        pixels = images.permute(0, 3, 1, 2).float().sub_(112).div_(64)
+        cells = self.maps(pixels).permute(0, 2, 3, 1).flatten(1, 2)
+        logits = queries[..., :-1] @ cells.mT
+        log_prob = torch.cat([logits, queries[..., -1:]], -1).log_softmax(-1)
+        weights = logits.softmax(-1)
+        nudge, looks = self.looks(weights @ cells).split([2, _LOOKS], -1)
+        pixel = weights @ self.grid + 0.05 * nudge
+        seen = 1 - log_prob[..., -1:].exp()
+        return Sighting(log_prob, pixel, torch.cat([seen, 3 * seen * pixel, seen * looks], -1))
+
+    def loss(self, sighting: Sighting, pixel: Tensor) -> Tensor:
+        """[B, N]: cross-entropy with the four cells around `pixel`, and the distance from it."""
+        inside = (pixel.abs() < 1).all(-1)
+        near = pixel.clamp(self.grid[0], self.grid[-1])[..., None, :] - self.grid
+        shares = (1 - near.abs() * pixel.new_tensor(self.cells) / 2).clamp(min=0).prod(-1)
+        found = -(shares * sighting.log_prob[..., :-1]).sum(-1)
+        missed = (sighting.pixel - pixel.clamp(-1, 1)).abs().sum(-1)
+        return torch.where(inside, found + 5 * missed, -sighting.log_prob[..., -1])
+
+
+class Locator(Grounder):
+    def __init__(self, spec: Spec, text_model: str, things: int, channels: int) -> None:
+        super().__init__()
+        if not spec.cameras:
+            raise HoneError("The compact backbone needs a camera. Name one in sim.cameras.")
+        self.cameras, self.things = [camera.name for camera in spec.cameras], things
+        self.reader = Reader(text_model, things, len(spec.cameras) * (channels + 1))
+        self.eyes = nn.ModuleList(Eye(camera, channels) for camera in spec.cameras)
+        self.state_norm = Standardize(spec.state_size)
+        inputs = len(spec.cameras) * (3 + _LOOKS) + spec.state_size + things
+        self.place = mlp(inputs, (128, 128), 3)
+
+    def forward(self, observation: Observation) -> Tensor:
+        """[B, K, 3]: metres from the gripper to each thing."""
+        sentences = {text: i for i, text in enumerate(dict.fromkeys(observation.instructions))}
+        queries = self.reader(list(sentences))[[sentences[t] for t in observation.instructions]]
+        return self._locate(observation.images, observation.state, queries)[0]
+
+    def fit_statistics(self, scenes: LabelledScenes) -> None:
+        if (named := scenes.offsets.shape[2]) != self.things:
+            raise HoneError(
+                f"The tasks name {named} things each, but the policy looks for {self.things}. "
+                f"Set policy.backbone.things={named}."
+            )
+        self.state_norm.fit(scenes.state)
+
+    def errors(self, scenes: LabelledScenes, instructions: Sequence[str]) -> tuple[Tensor, Tensor]:
+        queries = self.reader(instructions).flatten(0, 1).expand(len(scenes.state), -1, -1)
+        offsets, sightings = self._locate(scenes.images, scenes.state, queries)
+        truth = scenes.offsets.flatten(1, 2)
+        error = (offsets - truth).norm(dim=-1)
+        loss = 10 * error / (0.05 + truth.norm(dim=-1))  # What is near must be known best.
+        for name, eye, sighting in zip(self.cameras, self.eyes, sightings, strict=True):
+            assert isinstance(eye, Eye)
+            loss = loss + 0.3 * eye.loss(sighting, scenes.pixels[name].flatten(1, 2))
+        shape = scenes.offsets.shape[:3]
+        return loss.reshape(shape), error.detach().reshape(shape)
+
+    def _locate(
+        self, images: Tensors, state: Tensor, queries: Tensor
+    ) -> tuple[Tensor, list[Sighting]]:
+        """Offsets [B, N, 3] for `queries` [B, N, size], in which the K things take turns."""
+        batch, count = queries.shape[:2]
+        own = queries.chunk(len(self.eyes), -1)
+        sightings = [
+            eye(images[name], query)
+            for name, eye, query in zip(self.cameras, self.eyes, own, strict=True)
+        ]
+        which = torch.eye(self.things, device=state.device).repeat(batch, count // self.things, 1)
+        state = self.state_norm(state)[:, None].expand(-1, count, -1)
+        inputs = torch.cat([*(sighting.summary for sighting in sightings), state, which], -1)
+        return _UNIT * self.place(inputs), sightings

@@ -1,0 +1,68 @@
+"""A frozen, pretrained sentence encoder that reads each sentence once."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from vla.errors import HoneError
+
+MAX_TOKENS = 128
+
+
+class SentenceEncoder:
+    """It runs on the CPU and is not a Module: checkpoints name it, and do not hold its weights."""
+
+    def __init__(self, name: str) -> None:
+        self._tokenizer, self._model = _load(name)
+        self.width: int = self._model.config.hidden_size
+        self._embed = functools.lru_cache(maxsize=8192)(self._run)
+
+    def __call__(self, sentences: Sequence[str]) -> tuple[Tensor, Tensor]:
+        """Each token's embedding [Q, L, width], and which are real and not padding [Q, L]."""
+        tokens = [self._embed(sentence) for sentence in sentences]
+        lengths = torch.tensor([len(sentence) for sentence in tokens])
+        padded = pad_sequence(tokens, batch_first=True)
+        return padded, torch.arange(padded.shape[1]) < lengths[:, None]
+
+    @torch.no_grad()
+    def _run(self, sentence: str) -> Tensor:
+        # Alone, because the last bits of a result would depend on what it was batched with.
+        inputs = self._tokenizer(
+            sentence, truncation=True, max_length=MAX_TOKENS, return_tensors="pt"
+        )
+        hidden: Tensor = self._model(**inputs).last_hidden_state[0]
+        return torch.nn.functional.layer_norm(hidden, hidden.shape[-1:])
+
+
+@functools.cache
+def sentence_encoder(name: str) -> SentenceEncoder:
+    """The process's one encoder of that name."""
+    return SentenceEncoder(name)
+
+
+def _load(name: str) -> tuple[Any, Any]:
+    from transformers import AutoModel, AutoTokenizer
+    from transformers.utils import logging
+
+    def load(**options: bool) -> tuple[Any, Any]:
+        options["trust_remote_code"] = False
+        model = AutoModel.from_pretrained(name, use_safetensors=True, **options)
+        return AutoTokenizer.from_pretrained(name, **options), model.eval()
+
+    logging.disable_progress_bar()
+    with torch.random.fork_rng([]):  # Callers' random numbers must not depend on who loads first.
+        try:
+            try:
+                return load(local_files_only=True)  # No waiting on a network that is not needed.
+            except (OSError, ValueError):
+                return load()
+        except (OSError, ValueError) as error:
+            raise HoneError(
+                f"Cannot load the sentence encoder {name!r}: {str(error).splitlines()[0]}\n"
+                "Its first use needs access to the Hugging Face Hub. Without that, set "
+                "policy.backbone.text_model to a folder that holds the model."
+            ) from error

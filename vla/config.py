@@ -1,0 +1,172 @@
+"""Typed dataclasses from plain data, and back. Configs and stored metadata both go through here.
+
+A mapping may carry `_target_`, the import path of a dataclass that subclasses the declared type.
+Nothing else is ever called, so reading a stranger's metadata cannot run a function of its choice.
+"""
+
+import dataclasses
+import importlib
+import inspect
+import math
+import types
+import typing
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
+
+from vla.errors import HoneError, suggest
+
+T = TypeVar("T")
+TARGET = "_target_"
+
+
+@dataclasses.dataclass(frozen=True)
+class Bound:
+    """A limit on a number, given as `Annotated[float, Bound(...)]`."""
+
+    holds: Callable[[float], bool]
+    words: str
+
+
+Positive = Bound(lambda x: x > 0, "above 0")
+NonNegative = Bound(lambda x: x >= 0, "0 or more")
+Fraction = Bound(lambda x: 0 <= x <= 1, "from 0 to 1")
+Seed = Bound(lambda x: 0 <= x < 2**32, "from 0 to 4294967295")
+
+
+def build(cls: type[T], data: object, where: str = "") -> T:
+    """`data` as a `cls`, checked throughout. `where` is the dotted key that errors start from."""
+    return typing.cast(T, _convert(cls, data, where))
+
+
+def dump(value: object, hint: Any = None) -> Any:
+    """Plain data from which `build` makes `value` again, given the same declared type `hint`."""
+    hint = bare(hint)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        cls = type(value)
+        named = {} if cls is hint else {TARGET: f"{cls.__module__}.{cls.__qualname__}"}
+        return named | {k: dump(getattr(value, k), h) for k, h in field_types(cls).items()}
+    if isinstance(value, list | tuple):
+        return [dump(item, item_type(hint)) for item in value]
+    if isinstance(value, Mapping):
+        return {key: dump(item, item_type(hint)) for key, item in value.items()}
+    if value is None or isinstance(value, str | int | float):
+        return value
+    raise HoneError(f"{type(value).__name__} is part of a config, so it must be a dataclass.")
+
+
+def field_types(cls: type) -> dict[str, Any]:
+    """The declared type of each argument of a dataclass."""
+    hints = typing.get_type_hints(cls, include_extras=True)
+    return {field.name: hints[field.name] for field in dataclasses.fields(cls) if field.init}
+
+
+def bare(hint: Any) -> Any:
+    """`hint` without its bounds and its `| None`."""
+    if get_origin(hint) in (Annotated, Union, types.UnionType):
+        return bare(next(arg for arg in get_args(hint) if arg is not types.NoneType))
+    return hint
+
+
+def item_type(hint: Any) -> Any:
+    """What a list, tuple or dict type holds."""
+    args = get_args(hint) or (Any,)
+    return args[-1] if get_origin(hint) is dict else args[0]
+
+
+def resolve(base: type, data: Mapping[str, object], where: str) -> type:
+    """The dataclass that `data` describes: `base`, or the subclass that its `_target_` names."""
+    key, path = _join(where, TARGET), data.get(TARGET)
+    cls: object = base
+    if path is not None:
+        module, _, name = str(path).rpartition(".")
+        if not all(part.isidentifier() and part != "__main__" for part in str(path).split(".")):
+            raise HoneError(f"{key} must be an import path, as in package.module.Class: {path!r}.")
+        try:
+            cls = getattr(importlib.import_module(module), name)
+        except (ImportError, AttributeError, ValueError) as error:
+            raise HoneError(
+                f"{key}: cannot import {path!r} ({error}). Check the name, and install its package."
+            ) from error
+    if not (isinstance(cls, type) and issubclass(cls, base) and dataclasses.is_dataclass(cls)):
+        raise HoneError(f"{key} must name a dataclass that subclasses {base.__name__}: {path!r}.")
+    if inspect.isabstract(cls):
+        missing = ", ".join(sorted(getattr(cls, "__abstractmethods__", ())))
+        raise HoneError(f"{key} must name a subclass of {cls.__name__} that defines {missing}.")
+    return cls
+
+
+def unknown_key(cls: type, name: str, where: str) -> HoneError:
+    """The error for `name`, which `cls` lacks."""
+    known = [_join(where, key) for key in field_types(cls)]
+    return HoneError(f"Unknown key {_join(where, name)!r}. {suggest(_join(where, name), known)}")
+
+
+def _convert(hint: Any, data: Any, where: str) -> Any:
+    origin, args = get_origin(hint), get_args(hint)
+    if hint is Any:
+        return data
+    if origin is Annotated:
+        value = _convert(args[0], data, where)
+        for bound in args[1:]:
+            if isinstance(bound, Bound) and value is not None and not bound.holds(value):
+                raise _wrong(where, bound.words, data)
+        return value
+    if origin in (Union, types.UnionType):
+        if data is None and types.NoneType in args:
+            return None
+        return _convert(next(arg for arg in args if arg is not types.NoneType), data, where)
+    if origin is Literal:
+        if data not in args:
+            raise HoneError(f"{where} cannot be {data!r}. {suggest(str(data), map(str, args))}")
+        return data
+    if origin in (list, tuple):
+        if not isinstance(data, list | tuple):
+            raise _wrong(where, "a list, as in [a,b]", data)
+        fixed = origin is tuple and args[-1] is not Ellipsis
+        if fixed and len(data) != len(args):
+            raise _wrong(where, f"a list of {len(args)}", data)
+        return origin(
+            _convert(args[i if fixed else 0], item, _join(where, i)) for i, item in enumerate(data)
+        )
+    if hint in (bool, int, float, str):
+        return _scalar(hint, data, where)
+    if not isinstance(data, Mapping):
+        raise _wrong(where, "a mapping of keys to values", data)
+    if origin is dict:
+        return {str(key): _convert(args[1], item, _join(where, key)) for key, item in data.items()}
+    return _instance(resolve(hint, data, where), data, where)
+
+
+def _scalar(hint: type, data: object, where: str) -> object:
+    if isinstance(data, int | float) and not isinstance(data, bool):
+        if hint is float and math.isfinite(data):
+            return float(data)
+        if hint is int and (isinstance(data, int) or data.is_integer()):
+            return int(data)
+    elif type(data) is hint:
+        return data
+    words = {bool: "true or false", int: "a whole number", float: "a finite number", str: "text"}
+    raise _wrong(where, words[hint], data)
+
+
+def _instance(cls: type, data: Mapping[str, object], where: str) -> object:
+    hints = field_types(cls)
+    for name in data:
+        if name != TARGET and name not in hints:
+            raise unknown_key(cls, name, where)
+    for name, parameter in inspect.signature(cls).parameters.items():
+        if name not in data and parameter.default is parameter.empty:
+            raise HoneError(f"{_join(where, name)} is required: give {_join(where, name)}=...")
+    values = {k: _convert(hints[k], v, _join(where, k)) for k, v in data.items() if k != TARGET}
+    try:
+        return cls(**values)
+    except HoneError as error:
+        raise HoneError(f"In {where}: {error}" if where else str(error)) from error
+
+
+def _wrong(where: str, wanted: str, got: object) -> HoneError:
+    return HoneError(f"{where or 'The top level'} must be {wanted}, not {got!r}.")
+
+
+def _join(where: str, key: object) -> str:
+    return f"{where}.{key}" if where else str(key)

@@ -1,0 +1,19 @@
+"""The error that Hone raises for anything a user can put right."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class HoneError(Exception):
+    """Bad input or a fault in the surroundings. The message names the cause and the fix.
+
+    Commands print it without a traceback. Any other exception is a bug.
+    """
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest of `known` to `word`, or else lists them."""
+    choices = list(known)
+    if near := difflib.get_close_matches(word, choices, n=3, cutoff=0.6):
+        return f"Did you mean {' or '.join(map(repr, near))}?"
+    return f"Choose from: {', '.join(map(repr, choices))}." if choices else "There are none."

@@ -1,0 +1,49 @@
+"""A diagonal Gaussian over the chunk, with a learned spread that does not depend on the input."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+import torch
+from torch import Tensor, nn
+from torch.distributions import Normal
+
+from vla.config import Positive
+from vla.heads.head import Head, HeadConfig
+from vla.layers import mlp
+from vla.policy import Sample, Tensors
+
+
+@dataclass
+class GaussianConfig(HeadConfig):
+    hidden: tuple[Annotated[int, Positive], ...] = (256, 256)
+    std: Annotated[float, Positive] = 0.3
+    """The spread that RL starts from, where an action's range is [-1, 1]. Imitation leaves it."""
+
+    def build(self, width: int, chunk: int, action_size: int) -> "GaussianHead":
+        return GaussianHead(self, width, chunk, action_size)
+
+
+class GaussianHead(Head):
+    """The trace is the draw before it is cut to the action's range, so its density is exact."""
+
+    def __init__(self, config: GaussianConfig, width: int, chunk: int, action_size: int) -> None:
+        super().__init__()
+        self.noise_shape = (chunk, action_size)
+        self.mean = mlp(width, config.hidden, chunk * action_size, last_gain=0.1)
+        self.log_std = nn.Parameter(torch.full(self.noise_shape, config.std).log())
+
+    def _normal(self, features: Tensor) -> Normal:
+        mean = self.mean(features).unflatten(-1, self.noise_shape)
+        return Normal(mean, self.log_std.exp(), validate_args=False)
+
+    def sample(self, features: Tensor, noise: Tensor, *, explore: bool) -> Sample:
+        normal = self._normal(features)
+        draw = normal.loc + normal.scale * noise if explore else normal.loc
+        return Sample(draw, {"draw": draw}, normal.log_prob(draw))
+
+    def score(self, features: Tensor, trace: Tensors) -> tuple[Tensor, Tensor]:
+        normal = self._normal(features)
+        return normal.log_prob(trace["draw"]), normal.entropy()
+
+    def imitation_loss(self, features: Tensor, actions: Tensor) -> Tensor:
+        return (self._normal(features).loc - actions).square().mean(-1)

@@ -1,0 +1,30 @@
+"""What a head is: a distribution over chunks of actions in [-1, 1], given features [B, H]."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+from torch import Tensor, nn
+
+from vla.policy import Sample, Tensors
+
+
+class Head(nn.Module, ABC):
+    """The methods are those of `Policy`. A trace may hold anything: tokens, or a flow's path."""
+
+    noise_shape: tuple[int, ...]
+
+    @abstractmethod
+    def sample(self, features: Tensor, noise: Tensor, *, explore: bool) -> Sample: ...
+
+    @abstractmethod
+    def score(self, features: Tensor, trace: Tensors) -> tuple[Tensor, Tensor]:
+        """Log-probability and entropy, [B, C, A] each."""
+
+    @abstractmethod
+    def imitation_loss(self, features: Tensor, actions: Tensor) -> Tensor: ...
+
+
+@dataclass
+class HeadConfig(ABC):
+    @abstractmethod
+    def build(self, width: int, chunk: int, action_size: int) -> Head: ...

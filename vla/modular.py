@@ -1,0 +1,63 @@
+"""A policy made of any backbone and any head."""
+
+from dataclasses import dataclass, field, replace
+from typing import Annotated
+
+import torch
+from torch import Tensor
+
+from vla.backbones.backbone import BackboneConfig
+from vla.backbones.compact import CompactConfig
+from vla.config import Positive
+from vla.heads.gaussian import GaussianConfig
+from vla.heads.head import HeadConfig
+from vla.observation import Observation
+from vla.policy import Grounder, Policy, PolicyConfig, Sample, Score, Tensors
+from vla.spec import Spec
+from vla.transforms import Rescale, Standardize
+
+
+@dataclass
+class ModularConfig(PolicyConfig):
+    backbone: BackboneConfig = field(default_factory=CompactConfig)
+    head: HeadConfig = field(default_factory=GaussianConfig)
+    chunk: Annotated[int, Positive] = 4
+    """Actions for each decision."""
+
+    def build(self, spec: Spec) -> "ModularPolicy":
+        return ModularPolicy(self, spec)
+
+
+class ModularPolicy(Policy):
+    """It owns the normalisation: the backbone gets a standard state, the head works in [-1, 1]."""
+
+    def __init__(self, config: ModularConfig, spec: Spec) -> None:
+        super().__init__()
+        self.config, self.spec, self.chunk = config, spec, config.chunk
+        self.state_norm = Standardize(spec.state_size)
+        self.action_norm = Rescale(spec.action.low, spec.action.high)
+        self.backbone = config.backbone.build(spec)
+        self.head = config.head.build(self.backbone.width, config.chunk, spec.action_size)
+        self.width, self.noise_shape = self.backbone.width, self.head.noise_shape
+
+    @torch.no_grad()
+    def encode(self, observation: Observation) -> Tensors:
+        return {**self.backbone.encode(observation), "state": self.state_norm(observation.state)}
+
+    def sample(self, encoded: Tensors, noise: Tensor, *, explore: bool) -> Sample:
+        sample = self.head.sample(self.backbone(encoded), noise, explore=explore)
+        return replace(sample, actions=self.action_norm.inverse(sample.actions))
+
+    def score(self, encoded: Tensors, trace: Tensors) -> Score:
+        features = self.backbone(encoded)
+        return Score(*self.head.score(features, trace), features)
+
+    def imitation_loss(self, encoded: Tensors, actions: Tensor) -> Tensor:
+        return self.head.imitation_loss(self.backbone(encoded), self.action_norm(actions))
+
+    def fit_statistics(self, states: Tensor, actions: Tensor) -> None:
+        # Actions keep the Spec's limits: a few demonstrations do not show all that RL may need.
+        self.state_norm.fit(states)
+
+    def grounder(self) -> Grounder | None:
+        return self.backbone.grounder()

@@ -1,0 +1,85 @@
+"""What a policy is shown."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from vla.errors import HoneError
+from vla.spec import Spec
+
+
+@dataclass(frozen=True)
+class Observation:
+    """A batch of B observations. It has no room for privileged state, so no policy can see any."""
+
+    images: dict[str, Tensor]
+    """Camera name -> RGB uint8 [B, H, W, 3]."""
+    state: Tensor
+    """float32 [B, S]: the Spec's state fields side by side, in their own units."""
+    instructions: list[str]
+
+    def __len__(self) -> int:
+        return len(self.instructions)
+
+    def __getitem__(self, rows: Tensor) -> "Observation":
+        """The observations at the integer indices `rows`."""
+        return Observation(
+            {name: image[rows] for name, image in self.images.items()},
+            self.state[rows],
+            [self.instructions[row] for row in rows.tolist()],
+        )
+
+    def to(self, target: torch.device) -> "Observation":
+        images = {name: image.to(target) for name, image in self.images.items()}
+        return Observation(images, self.state.to(target), self.instructions)
+
+
+@dataclass(frozen=True)
+class LabelledScenes:
+    """B still scenes, with the places of the K things that each of Q instructions names."""
+
+    images: dict[str, Tensor]
+    state: Tensor
+    offsets: Tensor
+    """[B, Q, K, 3]: from the gripper to each thing, in metres along the robot base's axes."""
+    pixels: dict[str, Tensor]
+    """Camera name -> [B, Q, K, 2]: (right, down), with -1 and 1 at the picture's edges."""
+
+    def select(self, scenes: Tensor, queries: Tensor, target: torch.device) -> "LabelledScenes":
+        """Some of the scenes with some of their labels, by index, on the device `target`."""
+        return LabelledScenes(
+            {name: image[scenes].to(target) for name, image in self.images.items()},
+            self.state[scenes].to(target),
+            self.offsets[scenes][:, queries].to(target),
+            {name: pixels[scenes][:, queries].to(target) for name, pixels in self.pixels.items()},
+        )
+
+
+def from_arrays(
+    spec: Spec, images: Mapping[str, ArrayLike], state: ArrayLike, instruction: str
+) -> Observation:
+    """A batch of one from a user's arrays, each checked against `spec`."""
+    frames = {}
+    for camera in spec.cameras:
+        if camera.name not in images:
+            raise HoneError(f"images lacks the camera {camera.name!r}; it has {list(images)}.")
+        image, shape = np.asarray(images[camera.name]), (camera.height, camera.width, 3)
+        if image.shape != shape or image.dtype != np.uint8:
+            raise HoneError(
+                f"The camera {camera.name!r} must be RGB uint8 of shape {shape}, "
+                f"not {image.dtype} of shape {image.shape}."
+            )
+        frames[camera.name] = torch.from_numpy(image.copy())[None]
+    vector = np.array(state, np.float32)
+    if vector.shape != (spec.state_size,) or not np.isfinite(vector).all():
+        raise HoneError(
+            f"state must be {spec.state_size} finite numbers ({', '.join(map(str, spec.state))}), "
+            f"not {vector.tolist()}."
+        )
+    if not isinstance(instruction, str) or not instruction.strip():
+        raise HoneError(f"instruction must be some text, not {instruction!r}.")
+    return Observation(frames, torch.from_numpy(vector)[None], [instruction])

@@ -1,0 +1,124 @@
+"""The Policy contract.
+
+Axes: B observations, C actions in a chunk, A dimensions of an action, H features.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from torch import Tensor, nn
+
+from vla.observation import LabelledScenes, Observation, from_arrays
+from vla.spec import Spec
+
+Tensors = dict[str, Tensor]
+"""Named tensors that share their first axis, so that rows can be stored, joined and shuffled."""
+
+
+@dataclass(frozen=True)
+class Sample:
+    actions: Tensor
+    """[B, C, A]."""
+    trace: Tensors
+    """What `score` needs to judge this draw again."""
+    log_prob: Tensor
+    """[B, C, A]. The sum over C and A is that of the whole draw."""
+
+
+@dataclass(frozen=True)
+class Score:
+    log_prob: Tensor
+    """[B, C, A]."""
+    entropy: Tensor
+    """[B, C, A]."""
+    features: Tensor
+    """[B, H]: what the policy made of the observation, for a value function to read."""
+
+
+class Grounder(nn.Module, ABC):
+    """The part of a policy that can learn to find things from still scenes, with no actions."""
+
+    @abstractmethod
+    def fit_statistics(self, scenes: LabelledScenes) -> None: ...
+
+    @abstractmethod
+    def errors(self, scenes: LabelledScenes, instructions: Sequence[str]) -> tuple[Tensor, Tensor]:
+        """The loss, and the error in metres, for each scene, instruction and thing: [B, Q, K]."""
+
+
+class Policy(nn.Module, ABC):
+    """Observations in, chunks of actions out, both in the units of `spec`.
+
+    Learning changes the parameters that require gradients, and `encode` uses none of them.
+    """
+
+    config: "PolicyConfig"
+    spec: Spec
+    chunk: int
+    """C."""
+    width: int
+    """H."""
+    noise_shape: tuple[int, ...]
+    """The standard normal numbers that one draw uses."""
+
+    @abstractmethod
+    def encode(self, observation: Observation) -> Tensors:
+        """Run the frozen part, if there is one. The result stays valid while the policy learns."""
+
+    @abstractmethod
+    def sample(self, encoded: Tensors, noise: Tensor, *, explore: bool) -> Sample:
+        """Draw a chunk, given `noise` [B, *noise_shape]. Without `explore`, draw the best guess."""
+
+    @abstractmethod
+    def score(self, encoded: Tensors, trace: Tensors) -> Score:
+        """Judge earlier draws under the present weights, with gradients."""
+
+    @abstractmethod
+    def imitation_loss(self, encoded: Tensors, actions: Tensor) -> Tensor:
+        """[B, C]: the loss for each of the demonstrated `actions` [B, C, A]."""
+
+    def fit_statistics(self, states: Tensor, actions: Tensor) -> None:
+        """Set the normalisation from demonstrations' `states` [N, S] and `actions` [M, A]."""
+
+    def grounder(self) -> Grounder | None:
+        return None
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    def trainable(self) -> Tensors:
+        return {name: p for name, p in self.named_parameters() if p.requires_grad}
+
+    @torch.no_grad()
+    def act(
+        self, images: Mapping[str, ArrayLike], state: ArrayLike, instruction: str
+    ) -> NDArray[np.float32]:
+        """The next C actions [C, A] for one observation in plain arrays.
+
+        `images` maps each camera's name to RGB uint8 [H, W, 3], and `state` is [S].
+        """
+        observation = from_arrays(self.spec, images, state, instruction).to(self.device)
+        noise = torch.randn(1, *self.noise_shape, device=self.device)
+        return self.sample(self.encode(observation), noise, explore=False).actions[0].cpu().numpy()
+
+
+@dataclass
+class PolicyConfig(ABC):
+    """The settings of a policy. A subclass is what `policy._target_` names."""
+
+    @abstractmethod
+    def build(self, spec: Spec) -> Policy:
+        """A new policy for `spec`, with this object as its `config`."""
+
+
+def take(tensors: Tensors, rows: Tensor) -> Tensors:
+    return {name: tensor[rows] for name, tensor in tensors.items()}
+
+
+def join(parts: Sequence[Tensors]) -> Tensors:
+    return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}

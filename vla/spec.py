@@ -1,0 +1,101 @@
+"""The Spec contract: what a policy sees and what its actions mean.
+
+Every checkpoint, dataset and Env carries one, and they are compared before anything runs.
+Images are RGB uint8, height x width x channel. Units are SI. Quaternions are (w, x, y, z).
+"""
+
+from dataclasses import dataclass, fields
+from typing import Literal
+
+from vla.errors import HoneError
+
+
+@dataclass(frozen=True)
+class Camera:
+    name: str
+    height: int
+    width: int
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.height}x{self.width})"
+
+
+@dataclass(frozen=True)
+class StateField:
+    """A named run of `size` numbers in the state vector."""
+
+    name: str
+    size: int
+    unit: str
+
+    def __str__(self) -> str:
+        return f"{self.name}[{self.size}] in {self.unit}"
+
+
+@dataclass(frozen=True)
+class ActionSpec:
+    """One action. `names`, `units`, `low` and `high` have an entry for each dimension."""
+
+    names: tuple[str, ...]
+    units: tuple[str, ...]
+    low: tuple[float, ...]
+    high: tuple[float, ...]
+    space: Literal["end_effector", "joint"]
+    relative: bool
+    """Whether motion is a change from the measured pose. The gripper is always absolute."""
+    frame: str
+    gripper: Literal["high_opens", "high_closes", "none"]
+
+    def __post_init__(self) -> None:
+        if not len(self.names) == len(self.units) == len(self.low) == len(self.high):
+            raise HoneError("An action's names, units, low and high must have the same length.")
+        if not all(low < high for low, high in zip(self.low, self.high, strict=True)):
+            raise HoneError("Each action dimension needs low < high.")
+
+
+@dataclass(frozen=True)
+class Spec:
+    cameras: tuple[Camera, ...]
+    state: tuple[StateField, ...]
+    action: ActionSpec
+    control_hz: float
+
+    @property
+    def state_size(self) -> int:
+        return sum(field.size for field in self.state)
+
+    @property
+    def action_size(self) -> int:
+        return len(self.action.names)
+
+    def mismatches(self, offered: "Spec") -> list[str]:
+        """A line for each field in which `offered` fails this Spec. Spare cameras are fine."""
+        pairs: dict[str, tuple[object, object]] = {
+            "state": (self.state, offered.state),
+            "control_hz": (self.control_hz, offered.control_hz),
+        }
+        if not set(self.cameras) <= set(offered.cameras):
+            pairs["cameras"] = (self.cameras, offered.cameras)
+        for field in fields(ActionSpec):
+            pairs[f"action.{field.name}"] = (
+                getattr(self.action, field.name),
+                getattr(offered.action, field.name),
+            )
+        return [
+            f"{name}: needs {_show(needed)}, got {_show(got)}"
+            for name, (needed, got) in pairs.items()
+            if needed != got
+        ]
+
+    def require(self, offered: "Spec", *, user: str, source: str) -> None:
+        """Raise unless `source`, which has the Spec `offered`, can serve `user`, which has ours."""
+        if lines := self.mismatches(offered):
+            raise HoneError(
+                f"Spec mismatch: {source} does not fit {user}.\n"
+                + "".join(f"  {line}\n" for line in lines)
+                + f"Change the settings of {source} to match, or train a policy for it."
+            )
+
+
+def _show(value: object) -> str:
+    return f"[{', '.join(map(str, value))}]" if isinstance(value, tuple) else str(value)
