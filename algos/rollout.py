@@ -64,6 +64,18 @@ class Rollout:
     def __len__(self) -> int:
         return len(self.starts)
 
+    @property
+    def returns(self) -> Tensor:
+        """[N]: each episode's undiscounted sum of rewards."""
+        return self.outcome["rewards"].sum(1)
+
+    @property
+    def groups(self) -> Tensor:
+        """[N]: a number that the tries at one start share."""
+        numbers: dict[Start, int] = {}
+        groups = [numbers.setdefault(replace(s, trial=0), len(numbers)) for s in self.starts]
+        return torch.tensor(groups, dtype=torch.long, device=self.outcome["length"].device)
+
     def keep(self, mask: Tensor) -> Self:
         """Only the episodes of `mask`, bool [N]."""
         kept, number = mask.nonzero()[:, 0].tolist(), mask.cumsum(0) - 1

@@ -1,0 +1,88 @@
+"""The settings of the on-policy loop. PPO and GRPO are two sets of values for them."""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Literal
+
+from algos.losses import Granularity
+from algos.play import Bootstrap
+from vla.config import Bound, Fraction, NonNegative, Positive
+from vla.errors import HoneError
+
+
+@dataclass
+class CriticConfig:
+    privileged: bool = True
+    """Whether the value function also reads the simulator's true state. The policy never does."""
+    hidden: tuple[Annotated[int, Positive], ...] = (256, 256)
+    lr: Annotated[float, Positive] = 1e-3
+    warmup: Annotated[int, NonNegative] = 3
+    """Iterations in which only the value function learns."""
+    clip: Annotated[float | None, Positive] = None
+    """How far one iteration may move a value before it stops gaining by it."""
+
+
+@dataclass
+class KLConfig:
+    """KL divergences are in nats for one action."""
+
+    target: Annotated[float | None, Positive] = 0.02
+    """An update stops at twice this from the policy that collected. The rate follows suit."""
+    undo: Annotated[float | None, Positive] = 0.5
+    """An update that goes this far is taken back. It costs a copy of the weights and moments."""
+    penalty: Annotated[float, NonNegative] = 0.0
+    """The weight of a pull towards the policy that RL started from."""
+
+
+@dataclass
+class OnPolicyConfig:
+    advantage: Literal["gae", "group"] = "gae"
+    """From a value function (PPO), or from other tries at the same start (GRPO)."""
+    iterations: Annotated[int, NonNegative] = 100
+    episodes: Annotated[int, Positive] = 240
+    """For each iteration, before refills."""
+    group_size: Annotated[int, Positive] = 1
+    """Tries at each start."""
+    filter_groups: bool = False
+    """Drop the groups whose returns are all the same."""
+    max_refills: Annotated[int, NonNegative] = 0
+    """Further rounds of collecting that an iteration may spend on replacing dropped groups."""
+
+    epochs: Annotated[int, Positive] = 4
+    minibatches: Annotated[int, Positive] = 4
+    lr: Annotated[float, Positive] = 3e-4
+    final_lr: Annotated[float, Fraction] = 0.1
+    """The share of `lr` that is left at the last iteration."""
+    max_grad_norm: Annotated[float, Positive] = 1.0
+
+    gamma: Annotated[float, Fraction] = 0.98
+    """The discount for one action."""
+    gae_lambda: Annotated[float, Fraction] = 0.8
+    """For one decision."""
+    bootstrap: Bootstrap = "timeout"
+    """The endings after which the value of the last observation still counts."""
+
+    ratio: Granularity = "action"
+    """What has a probability ratio of its own: each token (or dimension), action or chunk."""
+    clip_low: Annotated[float, Fraction] = 0.2
+    clip_high: Annotated[float, NonNegative] = 0.28
+    dual_clip: Annotated[float | None, Bound(lambda x: x > 1, "above 1")] = 3.0
+    length_norm: bool = False
+    """Give each episode the same weight, however long it is."""
+    entropy: Annotated[float, NonNegative] = 0.0
+    """The weight of the entropy bonus."""
+
+    critic: CriticConfig = field(default_factory=CriticConfig)
+    kl: KLConfig = field(default_factory=KLConfig)
+
+    def __post_init__(self) -> None:
+        if (self.advantage == "group" or self.filter_groups) and self.group_size < 2:
+            raise HoneError("Comparing or filtering groups needs a group_size of 2 or more.")
+        if self.episodes % self.group_size:
+            raise HoneError(
+                f"episodes ({self.episodes}) must be a multiple of group_size ({self.group_size})."
+            )
+
+    @property
+    def needs_bootstrap(self) -> Bootstrap:
+        """What to ask of the collector."""
+        return self.bootstrap if self.advantage == "gae" else "never"

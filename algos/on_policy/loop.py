@@ -1,0 +1,95 @@
+"""The on-policy loop. It knows a collector and a learner, and not where either runs."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Protocol
+
+import torch
+
+from algos.advantages import informative
+from algos.collector import Collector
+from algos.on_policy.config import OnPolicyConfig
+from algos.rollout import Rollout
+from algos.starts import StartPicker
+from algos.tracking.clock import Clock
+from vla.errors import HoneError
+from vla.policy import Tensors, join
+
+
+class Learner(Protocol):
+    def update(self, rollout: Rollout, iteration: int) -> dict[str, float]: ...
+
+    def weights(self) -> Tensors: ...
+
+    def state_dict(self) -> Tensors: ...
+
+    def load_state_dict(self, state: Tensors) -> None: ...
+
+
+def improve(
+    collector: Collector,
+    learner: Learner,
+    picker: StartPicker,
+    config: OnPolicyConfig,
+    first: int = 0,
+    clock: Clock | None = None,
+) -> Iterator[tuple[int, dict[str, float]]]:
+    """Collect, update, report. After each iteration it yields how many are done, and metrics.
+
+    Nothing is carried from one iteration to the next but the learner, so that is all to save.
+    """
+    clock = clock or Clock()
+    for iteration in range(first, config.iterations):
+        collector.set_weights(learner.weights(), version=iteration)
+        rollout, collected = gather(collector, picker, config, iteration)
+        with clock("update"):
+            learned = learner.update(rollout, iteration)
+        yield iteration + 1, collected | learned
+
+
+def gather(
+    collector: Collector, picker: StartPicker, config: OnPolicyConfig, iteration: int
+) -> tuple[Rollout, dict[str, float]]:
+    """An iteration's episodes that are worth learning from, and figures on all that were played."""
+    size = config.group_size
+    wanted = config.episodes // size
+    number = iteration * wanted * (1 + config.max_refills)
+    kept: list[Rollout] = []
+    played: list[Tensors] = []
+    missing = wanted
+    for _ in range(1 + config.max_refills):
+        starts = [replace(s, trial=t) for s in picker.pick(number, missing) for t in range(size)]
+        number += missing
+        rollout = collector.collect(starts)
+        played.append({**rollout.outcome, "return": rollout.returns})
+        rollout = _sound(rollout)
+        if config.filter_groups:
+            rollout = rollout.keep(informative(rollout.returns, rollout.groups))
+        kept.append(rollout)
+        missing -= len(rollout.groups.unique())
+        if missing <= 0:
+            break
+
+    outcome, useful = join(played), sum(kept[1:], kept[0])
+    return useful, {
+        "success": outcome["success"].float().mean().item(),
+        "return": outcome["return"].nanmean().item(),
+        "length": outcome["length"].float().mean().item(),
+        "episodes": len(outcome["length"]),
+        "env_steps": int(outcome["length"].sum()),
+        "used": len(useful),
+        "faults": int(outcome["fault"].sum()),
+        "refills": len(played) - 1,
+    }
+
+
+def _sound(rollout: Rollout) -> Rollout:
+    """Without the episodes in which the simulation broke down, or a reward was not finite."""
+    sound = ~rollout.outcome["fault"] & torch.isfinite(rollout.returns)
+    if not sound.any() and len(rollout) >= 8:
+        raise HoneError(
+            f"All {len(rollout)} episodes had an unstable simulation, or an action or reward that "
+            "was not finite. Nothing was learned from them. Raise sim.substeps, or check the "
+            "task and the reward."
+        )
+    return rollout if sound.all() else rollout.keep(sound)

@@ -1,0 +1,92 @@
+"""The clipped policy-gradient loss, with or without a value function, as one module."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from algos import losses
+from algos.on_policy.config import CriticConfig, OnPolicyConfig
+from algos.optim import Terms, summed
+from vla.layers import mlp
+from vla.policy import Policy, Tensors, take
+
+
+@dataclass(frozen=True)
+class Batch:
+    """M decisions."""
+
+    encoded: Tensors
+    trace: Tensors
+    fixed: Tensors
+    """What was worked out before the first gradient step.
+
+    ran [M, C], weights, log_prob [M, C, A] and advantages [M]. With a value function, also
+    critic_input, values and targets. With a KL penalty, also reference [M, C, A].
+    """
+
+    def __len__(self) -> int:
+        return len(self.fixed["ran"])
+
+    def __getitem__(self, rows: Tensor) -> "Batch":
+        return Batch(take(self.encoded, rows), take(self.trace, rows), take(self.fixed, rows))
+
+
+class Critic(nn.Module):
+    """V(s). It reads the policy's features, and sends no gradient back into them."""
+
+    def __init__(self, config: CriticConfig, width: int, privileged_size: int) -> None:
+        super().__init__()
+        self._privileged = config.privileged
+        self.net = mlp(width + privileged_size * config.privileged, config.hidden, 1, last_gain=0.1)
+
+    def inputs(self, features: Tensor, privileged: Tensor) -> Tensor:
+        features = features.detach()
+        return torch.cat([features, privileged.to(features)], -1) if self._privileged else features
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        values: Tensor = self.net(inputs)
+        return values[:, 0]
+
+
+class PolicyGradient(nn.Module):
+    def __init__(self, policy: Policy, critic: Critic | None, config: OnPolicyConfig) -> None:
+        super().__init__()
+        self.policy, self.critic, self.config = policy, critic, config
+
+    def forward(self, batch: Batch, *, with_policy: bool = True) -> Terms:
+        terms = self._policy_terms(batch) if with_policy else {}
+        if self.critic is not None:
+            fixed, clip = batch.fixed, self.config.critic.clip
+            values = self.critic(fixed["critic_input"])
+            terms["value_loss"] = summed(
+                losses.value_loss(values, fixed["values"], fixed["targets"], clip)
+            )
+        return terms
+
+    def _policy_terms(self, batch: Batch) -> Terms:
+        config, fixed = self.config, batch.fixed
+        ran, weights = fixed["ran"], fixed["weights"]
+        score = self.policy.score(batch.encoded, batch.trace)
+        change = score.log_prob - fixed["log_prob"]
+        log_ratio = losses.pool(change, ran, config.ratio)
+        surrogate = losses.clipped_surrogate(
+            log_ratio,
+            fixed["advantages"][:, None, None],
+            config.clip_low,
+            config.clip_high,
+            config.dual_clip,
+        )
+        ratio = log_ratio.detach().exp()
+        clipped = (ratio < 1 - config.clip_low) | (ratio > 1 + config.clip_high)
+        actions = ran.float()
+        terms = {
+            "policy_loss": summed(surrogate, weights),
+            "entropy": summed(score.entropy.sum(-1), actions, weight=-config.entropy),
+            "kl": summed(losses.kl_estimate(change.detach()).sum(-1), actions, weight=0),
+            "clipped": summed(clipped.float(), weights, weight=0),
+        }
+        if config.kl.penalty:
+            drift = losses.kl_estimate(fixed["reference"] - score.log_prob).sum(-1)
+            terms["reference_kl"] = summed(drift, actions, weight=config.kl.penalty)
+        return terms
