@@ -71,7 +71,9 @@ class Actor:
     @torch.no_grad()
     def decide(self, rows: Tensor, observation: Observation) -> Decision:
         policy = self.policy
-        draws = [self._noise[r].standard_normal(policy.noise_shape, np.float32) for r in rows.tolist()]
+        draws = [
+            self._noise[r].standard_normal(policy.noise_shape, np.float32) for r in rows.tolist()
+        ]
         noise = torch.from_numpy(np.stack(draws)).to(policy.device)
         encoded = policy.encode(observation.to(policy.device))
         sample = policy.sample(encoded, noise, explore=self._explore)

@@ -20,7 +20,7 @@ from vla.policy import Policy, Tensors
 
 class Collector(Protocol):
     def collect(self, starts: Sequence[Start]) -> Rollout:
-        """A whole episode from each start, in order, with exploration and the reward model's pay."""
+        """A whole episode from each start, in order, exploring, and paid by the reward model."""
         ...
 
     def set_weights(self, weights: Tensors, version: int) -> None:

@@ -47,7 +47,9 @@ class Objective(nn.Module, ABC):
 class SupervisedLearner:
     def __init__(self, objective: Objective, config: FitConfig, seed: int) -> None:
         self.objective, self.config, self._seed = objective, config, seed
-        self._optimizer = Optimizer({"all": (p for p in objective.parameters() if p.requires_grad)}, 1.0)
+        self._optimizer = Optimizer(
+            {"all": (p for p in objective.parameters() if p.requires_grad)}, 1.0
+        )
 
     def update(self, step: int) -> dict[str, float]:
         """One gradient step. Returns each Term's mean, or nothing if it was not finite."""

@@ -90,15 +90,8 @@ def seeded(*key: int) -> Iterator[None]:
 
     Every update runs in such a block, so a resumed run needs no saved generator.
     """
-    with torch.random.fork_rng(range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []):
+    with torch.random.fork_rng(
+        range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
+    ):
         torch.manual_seed(int(np.random.SeedSequence(key).generate_state(1, np.uint64)[0]))
         yield
-
-
-def nest(prefix: str, tensors: Mapping[str, Tensor]) -> Tensors:
-    return {f"{prefix}/{name}": tensor for name, tensor in tensors.items()}
-
-
-def unnest(prefix: str, tensors: Mapping[str, Tensor]) -> Tensors:
-    start = f"{prefix}/"
-    return {name.removeprefix(start): t for name, t in tensors.items() if name.startswith(start)}

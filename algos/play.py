@@ -33,7 +33,7 @@ def play(
     env: Env,
     actor: Acts,
     starts: Sequence[Start],
-    keep: Keep = Keep(),  # noqa: B008
+    keep: Keep = Keep(),
     *,
     clock: Clock | None = None,
     watch: Watcher | None = None,
@@ -77,7 +77,9 @@ class _Game:
                 "actions": torch.zeros(count, time, env.spec.action_size),
                 "states": torch.zeros(count, time + 1, env.spec.state_size),
                 "rewards": torch.zeros(count, time),
-            } | {k: torch.zeros(count, dtype=torch.bool) for k in ("success", "terminated", "fault")}
+            } | {
+                k: torch.zeros(count, dtype=torch.bool) for k in ("success", "terminated", "fault")
+            }
         self.instructions: list[str] = []
         self.decisions: list[Moments] = []
         self.frames: list[Moments] = []
@@ -125,7 +127,9 @@ class _Game:
     def record(self, step: Step) -> None:
         rows, outcome = self.running, self.outcome
         episode = self.episode[rows]
-        time = outcome["length"][episode, None] + torch.arange(step.ran.shape[1], device=rows.device)
+        time = outcome["length"][episode, None] + torch.arange(
+            step.ran.shape[1], device=rows.device
+        )
         outcome["actions"][episode[:, None], time] = step.executed[rows]
         outcome["states"][episode[:, None], time + 1] = step.state[rows]
         outcome["rewards"][episode[:, None], time] = step.reward[rows]

@@ -134,7 +134,9 @@ class TabletopEnv(Env):
                 f"step needs actions of shape [{count}, chunk, {size}], got {list(actions.shape)}."
             )
         steps = [self._step_once(action) for action in actions.float().unbind(1)]
-        columns = {f.name: torch.stack([getattr(s, f.name) for s in steps], 1) for f in fields(Step)}
+        columns = {
+            f.name: torch.stack([getattr(s, f.name) for s in steps], 1) for f in fields(Step)
+        }
         return Step(**{**columns, "fault": columns["fault"].any(1)})
 
     def _step_once(self, action: Tensor) -> Step:
@@ -178,7 +180,9 @@ class TabletopEnv(Env):
         """The named things as seen from the tool and from each other, and the grip. All near 1."""
         world = self.reading.world
         targets = self._of_own_task(lambda task: task.targets(world))
-        gaps = torch.cat([targets - world.tool_position[:, None], targets.diff(dim=1)], 1).flatten(1)
+        gaps = torch.cat([targets - world.tool_position[:, None], targets.diff(dim=1)], 1).flatten(
+            1
+        )
         others = [
             10 * (world.tool_position - world.tool_position.new_tensor([0.5, 0.0, 0.1])),
             2 * world.gripper_width[:, None] / self.physics.max_width - 1,
@@ -237,7 +241,9 @@ class TabletopEnv(Env):
                     f"There is no task {start.task!r}. {suggest(start.task, self._names)}"
                 )
             groups.setdefault(self._names[start.task], []).append(place)
-        return [(i, places, Draws((starts[p].seed,) for p in places)) for i, places in groups.items()]
+        return [
+            (i, places, Draws((starts[p].seed,) for p in places)) for i, places in groups.items()
+        ]
 
     def _poses(self) -> Tensor:
         return torch.cat([self.reading.world.position, self.reading.world.quaternion], -1)

@@ -11,6 +11,7 @@ import math
 import types
 import typing
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
 from vla.errors import HoneError, suggest
@@ -85,7 +86,8 @@ def resolve(base: type, data: Mapping[str, object], where: str) -> type:
             cls = getattr(importlib.import_module(module), name)
         except (ImportError, AttributeError, ValueError) as error:
             raise HoneError(
-                f"{key}: cannot import {path!r} ({error}). Check the name, and install its package."
+                f"{key}: cannot import {path!r} ({error}). Check the name, and install its "
+                "package or put its folder on PYTHONPATH."
             ) from error
     if not (isinstance(cls, type) and issubclass(cls, base) and dataclasses.is_dataclass(cls)):
         raise HoneError(f"{key} must name a dataclass that subclasses {base.__name__}: {path!r}.")
@@ -95,10 +97,27 @@ def resolve(base: type, data: Mapping[str, object], where: str) -> type:
     return cls
 
 
+def default(cls: type, name: str) -> Any:
+    """The default of a dataclass's field, or `dataclasses.MISSING`."""
+    field = next(field for field in dataclasses.fields(cls) if field.name == name)
+    return (
+        field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
+    )
+
+
+def with_target(cls: type, name: str, data: Any) -> Any:
+    """`data` for a field. Where an abstract type is given no class, it takes the default's."""
+    hint = bare(field_types(cls)[name])
+    if isinstance(data, Mapping) and TARGET not in data and inspect.isabstract(hint):
+        usual = default(cls, name)
+        if isinstance(usual, hint):
+            return {TARGET: dump(usual, hint)[TARGET], **data}
+    return data
+
+
 def unknown_key(cls: type, name: str, where: str) -> HoneError:
     """The error for `name`, which `cls` lacks."""
-    known = [_join(where, key) for key in field_types(cls)]
-    return HoneError(f"Unknown key {_join(where, name)!r}. {suggest(_join(where, name), known)}")
+    return HoneError(f"Unknown key {_join(where, name)!r}. {suggest(str(name), field_types(cls))}")
 
 
 def _convert(hint: Any, data: Any, where: str) -> Any:
@@ -138,6 +157,9 @@ def _convert(hint: Any, data: Any, where: str) -> Any:
 
 
 def _scalar(hint: type, data: object, where: str) -> object:
+    if hint in (int, float) and isinstance(data, str):
+        with suppress(ValueError):  # To YAML 1.1, 1e-4 is text.
+            data = float(data)
     if isinstance(data, int | float) and not isinstance(data, bool):
         if hint is float and math.isfinite(data):
             return float(data)
@@ -157,7 +179,11 @@ def _instance(cls: type, data: Mapping[str, object], where: str) -> object:
     for name, parameter in inspect.signature(cls).parameters.items():
         if name not in data and parameter.default is parameter.empty:
             raise HoneError(f"{_join(where, name)} is required: give {_join(where, name)}=...")
-    values = {k: _convert(hints[k], v, _join(where, k)) for k, v in data.items() if k != TARGET}
+    values = {
+        name: _convert(hints[name], with_target(cls, name, value), _join(where, name))
+        for name, value in data.items()
+        if name != TARGET
+    }
     try:
         return cls(**values)
     except HoneError as error:

@@ -37,7 +37,7 @@ class ModularPolicy(Policy):
         self.state_norm = Standardize(spec.state_size)
         self.action_norm = Rescale(spec.action.low, spec.action.high)
         self.backbone = config.backbone.build(spec)
-        self.head = config.head.build(self.backbone.width, config.chunk, spec.action_size)
+        self.head = config.head.build(self.backbone.width, config.chunk, spec.action)
         self.width, self.noise_shape = self.backbone.width, self.head.noise_shape
 
     @torch.no_grad()
@@ -53,7 +53,8 @@ class ModularPolicy(Policy):
         return Score(*self.head.score(features, trace), features)
 
     def imitation_loss(self, encoded: Tensors, actions: Tensor) -> Tensor:
-        return self.head.imitation_loss(self.backbone(encoded), self.action_norm(actions))
+        features = self.backbone(self.backbone.augment(encoded))
+        return self.head.imitation_loss(features, self.action_norm(actions))
 
     def fit_statistics(self, states: Tensor, actions: Tensor) -> None:
         # Actions keep the Spec's limits: a few demonstrations do not show all that RL may need.

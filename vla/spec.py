@@ -45,6 +45,7 @@ class ActionSpec:
     """Whether motion is a change from the measured pose. The gripper is always absolute."""
     frame: str
     gripper: Literal["high_opens", "high_closes", "none"]
+    """The sense of the last dimension, if that is a gripper."""
 
     def __post_init__(self) -> None:
         if not len(self.names) == len(self.units) == len(self.low) == len(self.high):

@@ -9,10 +9,10 @@ from torch import Tensor
 from algos import advantages, losses
 from algos.on_policy.config import OnPolicyConfig
 from algos.on_policy.objective import Batch, Critic, PolicyGradient
-from algos.optim import Optimizer, nest, seeded, unnest
+from algos.optim import Optimizer, seeded
 from algos.rollout import Rollout
 from vla.errors import HoneError
-from vla.policy import Policy, Tensors, take
+from vla.policy import Policy, Tensors, nest, take, unnest
 
 _RATE_STEP = 1.5
 """The factor by which KL control moves the rate after an update."""
@@ -91,7 +91,9 @@ class OnPolicyLearner:
         fixed = {
             "ran": ran,
             "log_prob": log_prob,
-            "weights": losses.unit_weights(ran, episode, config.ratio, by_length=config.length_norm),
+            "weights": losses.unit_weights(
+                ran, episode, config.ratio, by_length=config.length_norm
+            ),
         }
         if self._reference is not None:
             fixed["reference"] = self._rescore(self._reference, columns)[0]

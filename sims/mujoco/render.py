@@ -26,7 +26,9 @@ class Renderer:
         known = [model.camera(i).name for i in range(model.ncam)]
         for camera in cameras:
             if camera.name not in known:
-                raise HoneError(f"There is no camera {camera.name!r}. {suggest(camera.name, known)}")
+                raise HoneError(
+                    f"There is no camera {camera.name!r}. {suggest(camera.name, known)}"
+                )
         model = copy.copy(model)
         size = max((max(camera.height, camera.width) for camera in cameras), default=1)
         model.vis.global_.offwidth = model.vis.global_.offheight = size

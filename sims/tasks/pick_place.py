@@ -93,9 +93,9 @@ class PickPlace(Task):
         poses = anywhere.poses.clone()
         index = self.props.index(CUBES[self.cube])
         cube, plate = poses[:, index, :3], poses[:, self.props.index(PLATES[self.plate]), :3]
-        roaming, reaching, carrying = (
-            draws.uniform()[:, None] < torch.tensor([0.2, 0.6, 0.8])
-        ).T[..., None]
+        roaming, reaching, carrying = (draws.uniform()[:, None] < torch.tensor([0.2, 0.6, 0.8])).T[
+            ..., None
+        ]
 
         # The hand's offset from what it works on: mostly small, where precision counts.
         near = draws.normal(3) * 0.06 * draws.uniform(1)

@@ -130,7 +130,7 @@ def scatter(
     places = torch.zeros(len(draws), len(props), 2)
     settled = torch.zeros(len(draws), dtype=torch.bool)
     # Every row draws the same amount in each round, and keeps the first layout that fits. A later
-    # draw from `draws` would depend on the number of rounds, so the rounds get streams of their own.
+    # draw from `draws` would depend on the number of rounds, so the rounds get their own streams.
     spots = draws.fork()
     for _ in range(50):
         attempt, fits = torch.zeros_like(places), torch.ones_like(settled)

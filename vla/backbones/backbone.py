@@ -22,6 +22,10 @@ class Backbone(nn.Module, ABC):
     def forward(self, encoded: Tensors) -> Tensor:
         """The trained part. `encoded` also has the standardised state, as "state"."""
 
+    def augment(self, encoded: Tensors) -> Tensors:
+        """A random variant of `encoded` that calls for the same actions. Only imitation uses it."""
+        return encoded
+
     def grounder(self) -> Grounder | None:
         return None
 

@@ -11,26 +11,32 @@ from vla.config import Positive
 from vla.heads.head import Head, HeadConfig
 from vla.layers import mlp
 from vla.policy import Sample, Tensors
+from vla.spec import ActionSpec
 
 
 @dataclass
 class GaussianConfig(HeadConfig):
     hidden: tuple[Annotated[int, Positive], ...] = (256, 256)
-    std: Annotated[float, Positive] = 0.3
+    std: Annotated[float, Positive] = 0.15
     """The spread that RL starts from, where an action's range is [-1, 1]. Imitation leaves it."""
+    gripper_std: Annotated[float, Positive] = 0.4
+    """Wider, because telling a gripper to be nearly shut, or nearly open, does just as well."""
 
-    def build(self, width: int, chunk: int, action_size: int) -> "GaussianHead":
-        return GaussianHead(self, width, chunk, action_size)
+    def build(self, width: int, chunk: int, action: ActionSpec) -> "GaussianHead":
+        return GaussianHead(self, width, chunk, action)
 
 
 class GaussianHead(Head):
     """The trace is the draw before it is cut to the action's range, so its density is exact."""
 
-    def __init__(self, config: GaussianConfig, width: int, chunk: int, action_size: int) -> None:
+    def __init__(self, config: GaussianConfig, width: int, chunk: int, action: ActionSpec) -> None:
         super().__init__()
-        self.noise_shape = (chunk, action_size)
-        self.mean = mlp(width, config.hidden, chunk * action_size, last_gain=0.1)
-        self.log_std = nn.Parameter(torch.full(self.noise_shape, config.std).log())
+        self.noise_shape = (chunk, len(action.names))
+        std = torch.full(self.noise_shape, config.std)
+        if action.gripper != "none":
+            std[:, -1] = config.gripper_std
+        self.mean = mlp(width, config.hidden, std.numel(), last_gain=0.1)
+        self.log_std = nn.Parameter(std.log())
 
     def _normal(self, features: Tensor) -> Normal:
         mean = self.mean(features).unflatten(-1, self.noise_shape)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from torch import Tensor, nn
 
 from vla.policy import Sample, Tensors
+from vla.spec import ActionSpec
 
 
 class Head(nn.Module, ABC):
@@ -27,4 +28,4 @@ class Head(nn.Module, ABC):
 @dataclass
 class HeadConfig(ABC):
     @abstractmethod
-    def build(self, width: int, chunk: int, action_size: int) -> Head: ...
+    def build(self, width: int, chunk: int, action: ActionSpec) -> Head: ...

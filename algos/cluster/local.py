@@ -1,0 +1,51 @@
+"""`cluster=local`: everything in this process."""
+
+import math
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+import torch
+
+from vla.config import Positive
+from vla.errors import HoneError
+
+_TORCH_THREADS = 8
+"""More than this slows small networks down. The simulator still gets every core."""
+
+
+@dataclass
+class ClusterConfig:
+    threads: Annotated[int | None, Positive] = None
+    """Cores to keep busy. By default, all that this process may use."""
+    device: str = "auto"
+    """Where the policy runs and learns: cpu, cuda or cuda:N. auto takes a GPU if there is one."""
+
+    def claim(self) -> tuple[int, torch.device]:
+        """Set torch's threads. Returns the number of cores for the simulator, and the device."""
+        threads = self.threads or usable_cores()
+        torch.set_num_threads(min(threads, _TORCH_THREADS))
+        gpus = torch.cuda.device_count() if self.device != "cpu" else 0
+        if self.device == "auto":
+            return threads, torch.device("cuda" if gpus and torch.cuda.is_available() else "cpu")
+        known = ["cpu", *(["cuda"] if gpus else []), *(f"cuda:{i}" for i in range(gpus))]
+        if self.device not in known:
+            raise HoneError(
+                f"cluster.device={self.device} is not on this machine. "
+                f"Choose from: auto, {', '.join(known)}."
+            )
+        return threads, torch.device(self.device)
+
+
+def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
+    """The cores that a scheduler's affinity mask and a container's quota leave to this process."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        try:
+            quota, period = map(int, " ".join((cgroup / f).read_text() for f in files).split())
+        except (OSError, ValueError):  # No such controller, or a quota of "max".
+            continue
+        if quota > 0:
+            return min(cores or 1, math.ceil(quota / period))
+    return cores or 1

@@ -1,0 +1,115 @@
+"""Success on held-out starts, by the simulator's verdict."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from statistics import NormalDist
+from typing import NotRequired, TypedDict
+
+from algos.actor import Actor
+from algos.play import play
+from algos.starts import Purpose, RoundRobin
+from sims.env import Env, TaskInfo
+from vla.data.start import Start
+from vla.errors import HoneError, suggest
+from vla.files import read_yaml
+from vla.policy import Policy
+
+Instructions = Mapping[str, Sequence[str]]
+"""A task's name -> the words that the policy is given in place of its instruction, in turn."""
+_Z = NormalDist().inv_cdf(0.975)
+
+
+class Evaluation(TypedDict):
+    """A success rate from 0 to 1, with its episode count and its 95% Wilson interval."""
+
+    success: float
+    episodes: int
+    low: float
+    high: float
+    tasks: NotRequired[dict[str, "Evaluation"]]
+
+
+def evaluate(
+    env: Env,
+    policy: Policy,
+    episodes: int = 600,
+    seed: int = 0,
+    instructions: Instructions | None = None,
+) -> Evaluation:
+    """Play the policy's best guess once from each start. A fault counts as a failure."""
+    starts = held_out(env.tasks, episodes, seed, instructions)
+    rollout = play(env, Actor(policy, env, explore=False), starts)
+    return tally([start.task for start in starts], rollout.outcome["success"].tolist())
+
+
+def held_out(
+    tasks: Sequence[TaskInfo], count: int, seed: int, instructions: Instructions | None = None
+) -> list[Start]:
+    """The first `count` starts that `seed` keeps for evaluation. No run ever trains on them."""
+    starts = RoundRobin(tasks, Purpose.EVALUATION, seed).pick(0, count)
+    for number, start in enumerate(starts):
+        if words := (instructions or {}).get(start.task):
+            starts[number] = replace(start, instruction=words[number // len(tasks) % len(words)])
+    return starts
+
+
+def tally(tasks: Sequence[str], successes: Sequence[bool]) -> Evaluation:
+    """The rate over all episodes and for each task, given each episode's task and verdict."""
+    by_task = defaultdict(list)
+    for task, success in zip(tasks, successes, strict=True):
+        by_task[task].append(success)
+    total = _rate(successes)
+    total["tasks"] = {task: _rate(own) for task, own in by_task.items()}
+    return total
+
+
+def wilson(successes: int, episodes: int) -> tuple[float, float]:
+    """The 95% Wilson score interval."""
+    centre = successes + _Z**2 / 2
+    spread = _Z * math.sqrt(successes * (episodes - successes) / episodes + _Z**2 / 4)
+    low, high = ((centre + sign * spread) / (episodes + _Z**2) for sign in (-1, 1))
+    return (low if successes else 0.0), (high if successes < episodes else 1.0)
+
+
+def describe(result: Evaluation) -> str:
+    return (
+        f"{result['success']:.1%} of {result['episodes']} episodes "
+        f"(95% interval {result['low']:.1%} to {result['high']:.1%})"
+    )
+
+
+def read_instructions(path: str | Path, tasks: Sequence[TaskInfo]) -> Instructions:
+    """A YAML map from a task's instruction (or its name) to other words, or to a list of them."""
+    path = Path(path).expanduser()
+    entries = read_yaml(path, all_text=True)
+    if not isinstance(entries, dict):
+        raise HoneError(
+            f"{path} must map instructions to other words, in lines such as:\n"
+            f"  {tasks[0].instruction}: the words to say instead"
+        )
+    names = {_plain(key): task.name for task in tasks for key in (task.name, task.instruction)}
+    instructions: dict[str, list[str]] = {}
+    for key, value in entries.items():
+        if (name := names.get(_plain(key))) is None:
+            known = [task.instruction for task in tasks]
+            raise HoneError(f"{path}: no task has the instruction {key!r}. {suggest(key, known)}")
+        if name in instructions:
+            raise HoneError(f"{path} names the task {name} twice. Give it one list of wordings.")
+        words = value if isinstance(value, list) else [value]
+        if not words or not all(isinstance(text, str) and text.strip() for text in words):
+            raise HoneError(f"{path}: {key!r} needs some words, or a list of them, not {value!r}.")
+        instructions[name] = [" ".join(text.split()) for text in words]
+    return instructions
+
+
+def _plain(text: str) -> str:
+    return " ".join(text.casefold().split()).rstrip(".")
+
+
+def _rate(successes: Sequence[bool]) -> Evaluation:
+    count, wins = len(successes), sum(successes)
+    low, high = wilson(wins, count)
+    return {"success": wins / count, "episodes": count, "low": low, "high": high}

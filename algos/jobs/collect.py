@@ -1,0 +1,74 @@
+"""Record episodes of the scripted expert or of a checkpoint."""
+
+from dataclasses import dataclass, field
+from typing import Annotated
+
+import vla
+from algos.actor import Actor, Acts, Expert
+from algos.cluster.local import ClusterConfig
+from algos.evaluation import Evaluation, describe, tally
+from algos.play import Keep, play
+from algos.starts import Purpose, RoundRobin
+from algos.tracking import progress
+from algos.tracking.folder import RunFolder
+from sims.env import EnvConfig
+from sims.mujoco.env import MujocoConfig
+from vla.config import Positive, Seed
+from vla.data.store import EpisodeStore
+from vla.errors import HoneError
+from vla.files import write_json
+
+_BATCH_BYTES = 2**28
+"""Of the frames that are in memory at one time."""
+
+
+@dataclass
+class CollectConfig:
+    out: str
+    """The dataset's folder. The same command resumes; with more `episodes`, it adds to it."""
+    episodes: Annotated[int, Positive] = 60
+    """Failures are kept too, and marked."""
+    checkpoint: str | None = None
+    """A run folder or a checkpoint file. Without one, the scripted expert acts."""
+    explore: bool = False
+    """Whether the checkpoint acts with its exploration noise."""
+    seed: Annotated[int, Seed] = 0
+    sim: EnvConfig = field(default_factory=MujocoConfig)
+    """On the command line, it starts out as the one that the checkpoint was trained in."""
+    cluster: ClusterConfig = field(default_factory=ClusterConfig)
+
+    def __post_init__(self) -> None:
+        if self.explore and not self.checkpoint:
+            raise HoneError("explore=true needs a checkpoint=. The scripted expert has no noise.")
+
+
+def collect(config: CollectConfig) -> Evaluation:
+    """Returns the success of all the episodes in the folder."""
+    threads, device = config.cluster.claim()
+    with (
+        RunFolder(config.out, "collect", config, ("cluster", "episodes")) as folder,
+        config.sim.build(threads) as env,
+    ):
+        actor: Acts
+        if config.checkpoint:
+            actor = Actor(vla.load(config.checkpoint, str(device)), env, explore=config.explore)
+        else:
+            actor = Expert(env)
+        store = EpisodeStore.create(folder.path, env.spec)
+        verdicts = [(e.start.task if e.start else e.instruction, bool(e.success)) for e in store]
+        picker = RoundRobin(env.tasks, Purpose.DEMONSTRATION, config.seed)
+        size = (env.max_steps + 1) * sum(3 * c.height * c.width for c in env.spec.cameras)
+        batch = min(env.num_envs, max(1, _BATCH_BYTES // max(size, 1)))
+        (folder.path / "summary.json").unlink(missing_ok=True)
+        with progress.bar("collect", config.episodes, len(store)) as advance:
+            while (missing := config.episodes - len(store)) > 0:
+                starts = picker.pick(store.next_number, min(batch, missing))
+                episodes = play(env, actor, starts, Keep(frames="all")).episodes()
+                for start, episode in zip(starts, episodes, strict=True):
+                    store.append(episode)
+                    verdicts.append((start.task, bool(episode.success)))
+                advance(len(store), f"{sum(success for _, success in verdicts)} successes")
+        result = tally(*zip(*verdicts, strict=True))
+        write_json(folder.path / "summary.json", result)
+    progress.say(f"{folder.path}: success in {describe(result)}")
+    return result

@@ -1,0 +1,61 @@
+"""Evaluate a checkpoint on held-out starts."""
+
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import Annotated
+
+import vla
+from algos import evaluation
+from algos.cluster.local import ClusterConfig
+from algos.evaluation import Evaluation
+from algos.tracking.folder import RunFolder
+from algos.tracking.progress import say
+from algos.tracking.report import write_report
+from algos.tracking.video import film
+from sims.env import EnvConfig
+from sims.mujoco.env import MujocoConfig
+from vla.config import NonNegative, Positive, Seed
+from vla.files import write_json
+
+
+@dataclass
+class EvaluateConfig:
+    checkpoint: str
+    """A run folder or a checkpoint file."""
+    episodes: Annotated[int, Positive] = 600
+    seed: Annotated[int, Seed] = 0
+    """Picks the starts. A run's own seed gives those of its summary."""
+    instructions: str | None = None
+    """A YAML file that maps a task's instruction to the words that the policy is given instead."""
+    out: str | None = None
+    """A folder for the summary, videos and a report. Without it the result is only printed."""
+    videos: Annotated[int, NonNegative] = 6
+    """How many of the first starts to film, if there is an `out`."""
+    sim: EnvConfig = field(default_factory=MujocoConfig)
+    """On the command line, it starts out as the one that the checkpoint was trained in."""
+    cluster: ClusterConfig = field(default_factory=ClusterConfig)
+
+
+def evaluate(config: EvaluateConfig) -> Evaluation:
+    threads, device = config.cluster.claim()
+    with ExitStack() as stack:
+        folder = None
+        if config.out:
+            folder = stack.enter_context(RunFolder(config.out, "evaluate", config, ("cluster",)))
+        env = stack.enter_context(config.sim.build(threads))
+        words = None
+        if config.instructions:
+            words = evaluation.read_instructions(config.instructions, env.tasks)
+        policy = vla.load(config.checkpoint, str(device))
+        result = evaluation.evaluate(env, policy, config.episodes, config.seed, words)
+        rows = {**result["tasks"], "all tasks": result}
+        for name, row in rows.items():
+            say(f"{name:<{max(map(len, rows))}}  {evaluation.describe(row)}")
+        if folder:
+            count = min(config.videos, config.episodes)
+            starts = evaluation.held_out(env.tasks, count, config.seed, words)
+            films = film(env, policy, starts, folder.path, "start")
+            page = write_report(folder, {"Success": result}, {"Outcome": films}, {}, {})
+            write_json(folder.path / "summary.json", result)
+            say(f"Report: {page}")
+    return result

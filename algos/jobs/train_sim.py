@@ -1,0 +1,216 @@
+"""The main job: ground the vision, imitate a few demonstrations, then improve by RL."""
+
+import time
+from dataclasses import asdict, dataclass, field
+from functools import partial
+from typing import Annotated, Any
+
+import numpy as np
+import torch
+
+import vla
+from algos import demonstrations
+from algos.cluster.local import ClusterConfig
+from algos.collector import LocalCollector
+from algos.evaluation import describe, evaluate, held_out
+from algos.grounding import Grounding, GroundingConfig, render_scenes, thawed
+from algos.imitation import Cloning, ImitationConfig, SupervisedLearner, fit
+from algos.on_policy.config import OnPolicyConfig
+from algos.on_policy.learner import OnPolicyLearner
+from algos.on_policy.loop import improve
+from algos.optim import seeded
+from algos.starts import Purpose, RoundRobin
+from algos.tracking.folder import RunFolder
+from algos.tracking.progress import duration, say
+from algos.tracking.report import write_report
+from algos.tracking.run import Run, checkpoint_path
+from algos.tracking.video import Film, film
+from algos.tracking.wandb_log import WandbConfig
+from sims.env import Env, EnvConfig
+from sims.mujoco.env import MujocoConfig
+from vla.config import NonNegative, Positive, Seed, dump
+from vla.critics.reward import EnvReward, RewardConfig, RewardModel
+from vla.data.episode import Episode
+from vla.files import read_json, write_json
+from vla.modular import ModularConfig
+from vla.policy import Policy, PolicyConfig
+
+_HEADINGS = {"before": "Before RL", "after": "After RL"}
+
+
+@dataclass
+class EvaluationConfig:
+    episodes: Annotated[int, Positive] = 600
+    """Held-out starts, the same ones before and after RL."""
+    videos: Annotated[int, NonNegative] = 6
+    """How many of the first of them to film."""
+
+
+@dataclass
+class TrainSimConfig:
+    out: str
+    """The run folder. The same settings on the same folder resume."""
+    seed: Annotated[int, Seed] = 0
+    src: str | None = None
+    """A folder of episodes to imitate, in place of the scripted expert's."""
+    checkpoint: str | None = None
+    """A trained policy to start from. It is not grounded again, and imitates only `src`."""
+    sim: EnvConfig = field(default_factory=MujocoConfig)
+    policy: PolicyConfig = field(default_factory=ModularConfig)
+    grounding: GroundingConfig = field(default_factory=GroundingConfig)
+    imitation: ImitationConfig = field(default_factory=ImitationConfig)
+    algo: OnPolicyConfig = field(default_factory=OnPolicyConfig)
+    reward: RewardConfig = field(default_factory=EnvReward)
+    evaluation: EvaluationConfig = field(default_factory=EvaluationConfig)
+    cluster: ClusterConfig = field(default_factory=ClusterConfig)
+    wandb: WandbConfig = field(default_factory=WandbConfig)
+    save_seconds: Annotated[float, NonNegative] = 10.0
+    """About the most work that a kill can lose."""
+
+
+def train_sim(config: TrainSimConfig, began: float | None = None) -> dict[str, Any]:
+    """Run the job, or resume it, and return its summary.
+
+    `began` is when the command did, by `time.monotonic`, if that was before this call.
+    """
+    began = time.monotonic() if began is None else began
+    threads, device = config.cluster.claim()
+    with RunFolder(config.out, "train-sim", config, ("cluster", "wandb", "save_seconds")) as folder:
+        if (summary_path := folder.path / "summary.json").exists():
+            say(f"{folder.path} has finished already. To train further, use it as checkpoint=.")
+            return dict(read_json(summary_path))
+        with config.sim.build(threads) as env:
+            run = Run(
+                folder,
+                partial(_new_policy, config, env),
+                {"sim": dump(config.sim, EnvConfig)},
+                save_seconds=config.save_seconds,
+                began=began,
+            )
+            run.policy.to(device).spec.require(env.spec, user="the policy", source="the simulator")
+            reward = config.reward.build(env.spec)
+            run.wandb.start(config.wandb, folder)
+            summary = None
+            try:
+                _stages(config, env, reward, run)
+                summary = _conclude(run)
+            finally:
+                run.wandb.close(summary)
+    return summary
+
+
+def _stages(config: TrainSimConfig, env: Env, reward: RewardModel, run: Run) -> None:
+    if run.pending("imitation"):
+        with run.clock("demonstrations"):  # First, so that a fault in them shows at once.
+            episodes = _demonstrations(config, env, run.policy)
+        if run.pending("grounding"):
+            _ground(config, env, run)
+            run.finish("grounding")
+        _imitate(config, episodes, run)
+        run.export("imitation")
+        run.finish("imitation")
+    if run.pending("before"):
+        run.finish("before", _examine(config, env, run, "before"))
+    if run.pending("rl"):
+        _reinforce(config, env, reward, run)
+        run.export("final")
+        run.finish("rl")
+    if run.pending("after"):
+        run.finish("after", _examine(config, env, run, "after"))
+
+
+def _new_policy(config: TrainSimConfig, env: Env) -> Policy:
+    if config.checkpoint:
+        return vla.load(config.checkpoint)
+    with seeded(config.seed):
+        return config.policy.build(env.spec).eval()
+
+
+def _demonstrations(config: TrainSimConfig, env: Env, policy: Policy) -> list[Episode]:
+    if config.src:
+        return demonstrations.from_store(config.src, policy.spec)
+    if config.checkpoint or not config.imitation.steps:
+        return []
+    return demonstrations.from_expert(env, config.imitation.demos_per_task, config.seed)
+
+
+def _ground(config: TrainSimConfig, env: Env, run: Run) -> None:
+    settings, grounder = config.grounding, run.policy.grounder()
+    if grounder is None or config.checkpoint or not settings.steps:
+        return
+    say(f"Rendering {settings.scenes} still scenes to ground the vision on")
+    with run.clock("grounding"), thawed(grounder):
+        scenes = render_scenes(env, settings.scenes, config.seed)
+        objective = Grounding(grounder, scenes, env.tasks, settings.queries)
+        learner = SupervisedLearner(objective, settings, config.seed)
+        note = "error {error_mm:.1f} mm"
+        run.follow("grounding", settings.steps, learner, partial(fit, learner), note)
+
+
+def _imitate(config: TrainSimConfig, episodes: list[Episode], run: Run) -> None:
+    if not episodes:
+        return
+    say(f"Imitating {len(episodes)} demonstrations")
+    with run.clock("imitation"):
+        if not config.checkpoint:
+            run.policy.fit_statistics(
+                torch.from_numpy(np.concatenate([episode.states for episode in episodes])),
+                torch.from_numpy(np.concatenate([episode.actions for episode in episodes])),
+            )
+        learner = SupervisedLearner(Cloning(run.policy, episodes), config.imitation, config.seed)
+        note = "loss {loss:.4f}"
+        run.follow("imitation", config.imitation.steps, learner, partial(fit, learner), note)
+
+
+def _reinforce(config: TrainSimConfig, env: Env, reward: RewardModel, run: Run) -> None:
+    algo, policy, reference = config.algo, run.policy, None
+    if algo.kl.penalty:
+        reference = vla.load(checkpoint_path(run.folder, "imitation"), str(policy.device))
+    learner = OnPolicyLearner(
+        policy,
+        algo,
+        privileged_size=env.privileged().shape[1],
+        seed=config.seed,
+        reference=reference,
+    )
+    collector = LocalCollector(env, policy, reward, algo.needs_bootstrap, run.clock)
+    picker = RoundRobin(env.tasks, Purpose.TRAINING, config.seed, reword=True)
+    loop = partial(improve, collector, learner, picker, algo, clock=run.clock)
+    run.follow("rl", algo.iterations, learner, loop, "success {success:.0%} while exploring")
+
+
+def _examine(config: TrainSimConfig, env: Env, run: Run, label: str) -> dict[str, Any]:
+    settings = config.evaluation
+    with run.clock("evaluation"):
+        result = evaluate(env, run.policy, settings.episodes, config.seed)
+    say(f"{_HEADINGS[label]}: {describe(result)}")
+    with run.clock("videos"):
+        starts = held_out(env.tasks, min(settings.videos, settings.episodes), config.seed)
+        films = film(env, run.policy, starts, run.folder.path, label)
+    return {"evaluation": result, "films": [asdict(one) for one in films]}
+
+
+def _conclude(run: Run) -> dict[str, Any]:
+    """Write the report, and then the summary, which marks the run as finished."""
+    ledger, wall = run.ledger, run.wall_seconds
+    exams = {heading: ledger.finished[label] for label, heading in _HEADINGS.items()}
+    seconds = ledger.seconds | {
+        "start-up and the rest": max(wall - sum(ledger.seconds.values()), 0)
+    }
+    page = write_report(
+        run.folder,
+        {heading: exam["evaluation"] for heading, exam in exams.items()},
+        {heading: [Film(**one) for one in exam["films"]] for heading, exam in exams.items()},
+        {"RL episodes": f"{ledger.episodes:,}", "Time": duration(wall)},
+        seconds,
+    )
+    summary = {
+        **{label: ledger.finished[label]["evaluation"] for label in _HEADINGS},
+        "episodes": ledger.episodes,
+        "env_steps": ledger.env_steps,
+        "wall_seconds": run.wall_seconds,
+        "seconds": seconds,
+    }
+    write_json(run.folder.path / "summary.json", summary)
+    say(f"Report: {page}")
+    return summary

@@ -1,0 +1,192 @@
+"""The run folder: which run it holds, who may write to it, and its metrics."""
+
+import fcntl
+import json
+import os
+import platform
+import subprocess
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from importlib import metadata
+from pathlib import Path
+from typing import Any, Self
+
+import yaml
+
+from vla.config import build, dump
+from vla.errors import HoneError
+from vla.files import (
+    PARTIAL,
+    cannot_write,
+    check_format,
+    read_json,
+    to_json,
+    write_json,
+    write_text,
+)
+
+FORMAT, VERSION = "hone-run", 1
+_LOCK = ".lock"
+_PAPERWORK = {_LOCK, "run.json", "config.yaml"}
+_PACKAGES = ("hone-vla", "torch", "mujoco", "transformers", "numpy")
+
+
+class RunFolder:
+    """Holds `out` for one command with one config, until it is closed or the process dies."""
+
+    def __init__(self, out: str, command: str, config: object, free: Sequence[str] = ()) -> None:
+        """`free` are the config's top-level keys that may change without making a different run."""
+        self.path = Path(out).expanduser()
+        self.metrics_path = self.path / "metrics.jsonl"
+        self._command, self._config, self._free = command, config, {"out", *free}
+        self._recognise()  # Before the lock, so that a stranger's folder is left as it was.
+        self._made = not os.path.exists(self.path)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            self._lock = (self.path / _LOCK).open("a")
+        except OSError as error:
+            raise cannot_write(self.path, error) from error
+        try:
+            self._take_lock()
+            self.info = self._recognise() or self._begin()
+            """What `run.json` holds."""
+            if not (resolved := self.path / "config.yaml").exists():
+                write_text(resolved, yaml.safe_dump(self.info["config"], sort_keys=False))
+        except BaseException:
+            self.close()
+            raise
+
+    def log(self, row: Mapping[str, object]) -> int:
+        """Add a line to the metrics. Returns the file's size, for `rewind`."""
+        try:
+            with self.metrics_path.open("ab") as file:
+                file.write(to_json(row).encode() + b"\n")
+                return file.tell()
+        except OSError as error:
+            raise cannot_write(self.metrics_path, error) from error
+
+    def rewind(self, size: int) -> None:
+        """Forget the metrics beyond `size` bytes: they are of work that will be done again."""
+        if self.metrics_path.exists():
+            kept = self.metrics_path.read_bytes()[:size]
+            os.truncate(self.metrics_path, kept.rfind(b"\n") + 1)
+
+    def metrics(self) -> list[dict[str, Any]]:
+        rows = []
+        data = self.metrics_path.read_bytes() if self.metrics_path.exists() else b""
+        for line in (
+            self.metrics_path.read_bytes().splitlines() if self.metrics_path.exists() else ()
+        ):
+            with suppress(
+                ValueError
+            ):  # A power cut can tear a line. It only costs a point of a curve.
+                rows.append(json.loads(line))
+        return rows
+
+    def close(self) -> None:
+        self._lock.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind is HoneError and self._names() <= _PAPERWORK:  # Bad input leaves nothing behind.
+            with suppress(OSError):
+                for name in _PAPERWORK:
+                    (self.path / name).unlink(missing_ok=True)
+                if self._made:
+                    self.path.rmdir()
+        self.close()
+
+    def _names(self) -> set[str]:
+        names = {file.name for file in self.path.glob("*")} if os.path.isdir(self.path) else set()
+        return {name for name in names - {".DS_Store"} if not name.endswith(PARTIAL)}
+
+    def _take_lock(self) -> None:
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError as error:
+            raise HoneError(
+                f"Another process is running in {self.path}. Wait for it, or choose another out=."
+            ) from error
+        except OSError:
+            pass  # Some clusters' file systems have no locks. That must not stop a run.
+
+    def _recognise(self) -> dict[str, Any] | None:
+        """What the folder says of its run, or None if it is empty. Raises unless it is ours."""
+        index, fix = self.path / "run.json", "Nothing was changed. Choose another out=."
+        if not os.path.isfile(index):
+            if os.path.lexists(self.path) and not self.path.is_dir():
+                raise HoneError(f"{self.path} is not a folder. {fix}")
+            if self._names() - {_LOCK}:
+                raise HoneError(f"{self.path} is not empty, and holds no run of Hone. {fix}")
+            return None
+        info = check_format(read_json(index), FORMAT, VERSION, index)
+        if info.get("command") != self._command:
+            raise HoneError(f"{self.path} holds a different run, of {info.get('command')}. {fix}")
+        cls, stored = type(self._config), info.get("config")
+        with suppress(HoneError):  # Keys that are newer than the run take their defaults.
+            stored = dump(build(cls, stored), cls)
+        changes = [
+            f"  {key}: was {was!r}, is now {now!r}\n"
+            for key, was, now in _differences(stored, dump(self._config, cls))
+            if key.split(".")[0] not in self._free
+        ]
+        if changes:
+            raise HoneError(
+                f"{self.path} holds a different run:\n{''.join(changes[:8])}"
+                "Nothing was changed. Choose another out=, or repeat its settings to resume it."
+            )
+        return info
+
+    def _begin(self) -> dict[str, Any]:
+        info = {
+            "format": FORMAT,
+            "version": VERSION,
+            "command": self._command,
+            "id": uuid.uuid4().hex[:16],
+            "commit": commit(),
+            "versions": versions(),
+            "config": dump(self._config, type(self._config)),
+        }
+        write_json(self.path / "run.json", info)
+        return info
+
+
+def versions() -> dict[str, str]:
+    found = {"python": platform.python_version()}
+    for package in _PACKAGES:
+        with suppress(metadata.PackageNotFoundError):
+            found[package] = metadata.version(package)
+    return found
+
+
+def commit() -> str | None:
+    """Of Hone's own code: the clone's, or the one that pip installed from a git URL."""
+    root = Path(__file__).resolve().parents[2]
+    with suppress(OSError, subprocess.SubprocessError, metadata.PackageNotFoundError, KeyError):
+        if (root / ".git").exists():
+            ask = ["git", "describe", "--always", "--abbrev=40", "--dirty", "--exclude=*"]
+            return subprocess.check_output(
+                ask, cwd=root, text=True, stderr=subprocess.DEVNULL
+            ).strip()
+        origin = metadata.distribution("hone-vla").read_text("direct_url.json")
+        return str(json.loads(origin or "{}")["vcs_info"]["commit_id"])
+    return None
+
+
+def _differences(was: Any, now: Any, key: str = "") -> Iterator[tuple[str, object, object]]:
+    if isinstance(was, list) and isinstance(now, list) and len(was) == len(now):
+        was, now = dict(enumerate(was)), dict(enumerate(now))
+    if isinstance(was, dict) and isinstance(now, dict):
+        for name in was | now:
+            yield from _differences(was.get(name), now.get(name), f"{key}.{name}".lstrip("."))
+    elif was != now:
+        yield (
+            key,
+            *(
+                f"{len(v)} items" if len(str(v)) > 80 and isinstance(v, list) else v
+                for v in (was, now)
+            ),
+        )

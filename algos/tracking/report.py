@@ -1,0 +1,152 @@
+"""`report.html`: one file that holds its own curves and videos, to be mailed or opened offline."""
+
+import base64
+from collections.abc import Iterable, Mapping, Sequence
+from html import escape
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from algos.evaluation import Evaluation
+from algos.tracking.charts import line_chart
+from algos.tracking.folder import RunFolder
+from algos.tracking.progress import duration
+from algos.tracking.video import Film
+from vla.files import write_text
+
+_CURVES = (
+    ("rl", "success", "Success in training, with exploration noise"),
+    ("rl", "length", "Steps in an episode"),
+    ("rl", "kl", "KL of an update (nats an action)"),
+    ("rl", "entropy", "Entropy (nats an action)"),
+    ("rl", "explained_variance", "Variance that the value function explains"),
+    ("rl", "log_prob_gap", "Gap between rollout and trainer log-probabilities"),
+    ("grounding", "error_mm", "Grounding error on its training scenes (mm)"),
+    ("imitation", "loss", "Imitation loss"),
+)
+_STYLE = """
+:root { color-scheme: light dark; --line: #8884; --soft: #777; --accent: #2a78d6 }
+body { font: 15px/1.45 system-ui, sans-serif; max-width: 1120px; margin: 2em auto; padding: 0 1em }
+h1, td, figcaption { overflow-wrap: anywhere } h2 { margin-top: 1.8em } figure { margin: 0 }
+small { color: var(--soft); font-size: 13px } big { display: block; font-size: 2.4em }
+.row { display: flex; flex-wrap: wrap; gap: 1em 3.5em }
+.grid { stroke: var(--line) }
+.tiles { display: grid; gap: 1.5em; grid-template-columns: repeat(auto-fill, minmax(310px, 1fr)) }
+.takes { display: flex; gap: 6px } .takes div { flex: 1 } video { width: 100%; display: block }
+svg text { font-size: 13px; fill: var(--soft) } circle { fill: var(--accent) }
+polyline { fill: none; stroke: var(--accent); stroke-width: 2; stroke-linejoin: round }
+table { border-collapse: collapse } pre { overflow-x: auto }
+th, td { text-align: left; padding: .3em 2em .3em 0; border-bottom: 1px solid var(--line) }
+.bar { display: inline-block; height: .7em; background: var(--accent) }
+"""
+
+
+def write_report(
+    folder: RunFolder,
+    results: Mapping[str, Evaluation],
+    films: Mapping[str, Sequence[Film]],
+    facts: Mapping[str, str],
+    seconds: Mapping[str, float],
+) -> Path:
+    """`results` and `films` are by heading, such as "Before RL". `facts` go next to the results."""
+    name = escape(folder.path.resolve().name)
+    headline = [
+        f"<div>{escape(label)}<big>{result['success']:.1%}</big><small>{_interval(result)}</small></div>"
+        for label, result in results.items()
+    ] + [f"<div>{escape(label)}<big>{escape(fact)}</big></div>" for label, fact in facts.items()]
+    sections = {
+        "The first held-out starts": _videos(folder.path, films),
+        "Tasks": _tasks(results),
+        "Curves": _curves(folder.metrics()),
+        "Where the time went": _time(seconds),
+        "Settings": _settings(folder.info),
+    }
+    page = folder.path / "report.html"
+    write_text(
+        page,
+        '<!doctype html><html lang="en"><meta charset="utf-8">'
+        '<meta name="viewport" content="width=device-width, initial-scale=1">'
+        f'<link rel="icon" href="data:,"><title>{name} · Hone</title><style>{_STYLE}</style>'
+        f'<h1>{name}</h1><div class="row">{"".join(headline)}</div>'
+        "<p><small>Success is the simulator's verdict on held-out starts, "
+        "with a 95% Wilson interval.</small></p>\n"
+        + "".join(f"<h2>{title}</h2>{body}\n" for title, body in sections.items() if body)
+        + "</html>\n",
+    )
+    return page
+
+
+def _interval(result: Evaluation) -> str:
+    return f"{result['low']:.1%} to {result['high']:.1%}, {result['episodes']} episodes"
+
+
+def _videos(run: Path, films: Mapping[str, Sequence[Film]]) -> str:
+    def take(label: str, film: Film) -> str:
+        if not (file := run / film.file).is_file():
+            return ""
+        data = base64.b64encode(file.read_bytes()).decode()
+        verdict = f"done in {film.steps} steps" if film.success else "failed"
+        return (
+            f'<div><video src="data:video/mp4;base64,{data}" autoplay loop muted playsinline '
+            f"controls></video><small>{escape(label)}: {verdict}</small></div>"
+        )
+
+    return _tiles(
+        f"<figure><figcaption>“{escape(takes[0].instruction)}”</figcaption>"
+        f'<div class="takes">{"".join(map(take, films, takes))}</div></figure>'
+        for takes in zip(*films.values(), strict=True)
+    )
+
+
+def _tasks(results: Mapping[str, Evaluation]) -> str:
+    columns = [result["tasks"] for result in results.values()]
+    rows = [
+        [escape(task)]
+        + [f"{own[task]['success']:.1%} <small>{_interval(own[task])}</small>" for own in columns]
+        for task in columns[0]
+    ]
+    return _table(["Task", *results], rows)
+
+
+def _curves(metrics: Sequence[Mapping[str, Any]]) -> str:
+    charts = []
+    for stage, key, title in _CURVES:
+        x, x_label = ("total_episodes", "RL episodes") if stage == "rl" else ("step", "steps")
+        rows = [row for row in metrics if row["stage"] == stage and row.get(key) is not None]
+        points = [(row[x], row[key]) for row in rows]
+        charts.append(line_chart(title, x_label, points, share=key == "success"))
+    return _tiles(charts)
+
+
+def _time(seconds: Mapping[str, float]) -> str:
+    total = sum(seconds.values())
+    rows = [
+        [
+            escape(name),
+            duration(spent),
+            f'<i class="bar" style="width:{30 * spent / total:.1f}vw"></i> {spent / total:.0%}',
+        ]
+        for name, spent in sorted(seconds.items(), key=lambda item: -item[1])
+    ]
+    return _table(["Part", "Time", "Share"], rows) if rows else ""
+
+
+def _settings(info: Mapping[str, Any]) -> str:
+    versions = ", ".join(f"{name} {version}" for name, version in info["versions"].items())
+    config = yaml.safe_dump(info["config"], sort_keys=False, allow_unicode=True)
+    return (
+        f"<p>{escape(versions)}; commit {escape(info['commit'] or 'unknown')}</p>"
+        f"<details><summary>The resolved config</summary><pre>{escape(config)}</pre></details>"
+    )
+
+
+def _tiles(figures: Iterable[str]) -> str:
+    return f'<div class="tiles">{body}</div>' if (body := "".join(figures)) else ""
+
+
+def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """`headings` are text. The cells of `rows` are HTML already."""
+    head = "".join(f"<th>{escape(heading)}</th>" for heading in headings)
+    body = "".join(f"<tr>{''.join(f'<td>{cell}</td>' for cell in row)}</tr>" for row in rows)
+    return f"<table><tr>{head}</tr>{body}</table>"

@@ -1,0 +1,123 @@
+"""A training run that can be killed at any moment, and goes on as if it had not been.
+
+All that a run has to remember is in one file, `checkpoints/latest.safetensors`, which is replaced
+whole: the policy, the present stage's learner, and a ledger. Metrics written after it are dropped
+on resuming, and written again.
+"""
+
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+from algos.tracking import progress, signals
+from algos.tracking.clock import Clock
+from algos.tracking.folder import RunFolder
+from algos.tracking.wandb_log import WandbLog
+from vla import checkpoint
+from vla.config import build, dump
+from vla.policy import Policy, Tensors
+
+Loop = Callable[[int], Iterator[tuple[int, dict[str, float]]]]
+"""Given the steps already done, it yields the steps done and metrics whenever it could be saved."""
+
+
+class Stateful(Protocol):
+    def state_dict(self) -> Tensors: ...
+
+    def load_state_dict(self, state: Tensors) -> None: ...
+
+
+@dataclass
+class Ledger:
+    finished: dict[str, Any] = field(default_factory=dict)
+    """Each stage that is over, with its result."""
+    step: int = 0
+    """Of the stage that is not."""
+    episodes: int = 0
+    env_steps: int = 0
+    wall_seconds: float = 0.0
+    seconds: dict[str, float] = field(default_factory=dict)
+    metrics_size: int = 0
+
+
+def checkpoint_path(folder: RunFolder, name: str) -> Path:
+    return folder.path / checkpoint.FOLDER / f"{name}.safetensors"
+
+
+class Run:
+    def __init__(
+        self,
+        folder: RunFolder,
+        new_policy: Callable[[], Policy],
+        notes: Mapping[str, Any],
+        *,
+        save_seconds: float,
+        began: float,
+    ) -> None:
+        """`notes` go into every checkpoint. `began` is the command's start, by `time.monotonic`."""
+        self.folder, self._notes, self._save_seconds = folder, dict(notes), save_seconds
+        if (latest := checkpoint_path(folder, "latest")).exists():
+            saved = checkpoint.read(latest)
+            self.policy, self._state = saved.policy(), saved.state
+            self.ledger = build(Ledger, saved.notes.get("ledger"), f"{latest}: ledger")
+            progress.say(f"Resuming {folder.path}")
+        else:
+            self.policy, self._state, self.ledger = new_policy(), {}, Ledger()
+        folder.rewind(self.ledger.metrics_size)
+        self.clock = Clock(self.ledger.seconds)
+        self.wandb = WandbLog()
+        self._origin, self._saved = began - self.ledger.wall_seconds, time.monotonic()
+
+    @property
+    def wall_seconds(self) -> float:
+        """Over every command that has worked on the run, but for work that a kill lost."""
+        return time.monotonic() - self._origin
+
+    def pending(self, stage: str) -> bool:
+        return stage not in self.ledger.finished
+
+    def follow(self, stage: str, steps: int, learner: Stateful, loop: Loop, note: str) -> None:
+        """Run `loop` to its end, logging and saving. `note` formats its metrics for the bar."""
+        ledger = self.ledger
+        if ledger.step:
+            learner.load_state_dict(self._state)
+        with progress.bar(stage, steps, ledger.step) as advance, signals.deferred() as stop:
+            for done, metrics in loop(ledger.step):
+                ledger.step = done
+                self._log(stage, metrics)
+                advance(ledger.step, note.format_map(_Figures(metrics)))
+                if stop or time.monotonic() - self._saved >= self._save_seconds:
+                    self._save(learner.state_dict())
+                if stop:
+                    break
+
+    def finish(self, stage: str, result: object = None) -> None:
+        self.ledger.finished[stage], self.ledger.step = result, 0
+        self._save({})
+
+    def export(self, name: str) -> None:
+        """Save the policy alone."""
+        checkpoint.save(self.policy, checkpoint_path(self.folder, name), self._notes)
+
+    def _log(self, stage: str, metrics: dict[str, float]) -> None:
+        ledger = self.ledger
+        if "episodes" in metrics:
+            ledger.episodes += int(metrics["episodes"])
+            ledger.env_steps += int(metrics["env_steps"])
+            metrics |= {"total_episodes": ledger.episodes, "total_env_steps": ledger.env_steps}
+        row = {"stage": stage, "step": ledger.step, "seconds": round(self.wall_seconds, 2)}
+        ledger.metrics_size = self.folder.log(row | metrics)
+        self.wandb.log(stage, ledger.step, metrics)
+
+    def _save(self, state: Tensors) -> None:
+        self.ledger.wall_seconds = self.wall_seconds
+        notes = self._notes | {"ledger": dump(self.ledger, Ledger)}
+        checkpoint.save(self.policy, checkpoint_path(self.folder, "latest"), notes, state)
+        self._saved = time.monotonic()
+
+
+class _Figures(dict[str, float]):
+    def __missing__(self, name: str) -> float:
+        return float("nan")

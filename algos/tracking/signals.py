@@ -1,0 +1,45 @@
+"""Ctrl-C and SIGTERM, put off until the work is at a point where it can be saved."""
+
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from types import FrameType
+
+
+class Stopped(KeyboardInterrupt):
+    """A signal ended the command. What was saved is whole, and the same command resumes."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__()
+        self.number = number
+
+
+@contextmanager
+def deferred() -> Iterator[list[int]]:
+    """Inside the block, a first signal is only added to the list that this yields.
+
+    The block is to save and leave when it sees that; `Stopped` is raised then. A second signal
+    raises it at once.
+    """
+    received: list[int] = []
+
+    def handle(number: int, frame: FrameType | None) -> None:
+        if received:
+            raise Stopped(number)
+        received.append(number)
+        # Not through sys.stderr, whose lock the interrupted code may hold.
+        with suppress(OSError):
+            os.write(2, b"\nSaving after this step. Press Ctrl-C again to stop at once.\n")
+
+    in_main = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM) if in_main else ()
+    previous = {number: signal.signal(number, handle) for number in numbers}
+    try:
+        yield received
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+    if received:
+        raise Stopped(received[0])

@@ -1,0 +1,73 @@
+"""Films of a policy, for people to watch."""
+
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from pathlib import Path
+
+import av
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from algos.actor import Actor
+from algos.play import play
+from sims.env import Env, HasViewer
+from vla.data.start import Start
+from vla.files import write_bytes
+from vla.policy import Policy
+
+SIZE = 256
+_HOLD_SECONDS = 1.0
+"""The last frame stays up this long, so that the outcome can be seen in a looping video."""
+
+
+@dataclass(frozen=True)
+class Film:
+    file: str
+    """Relative to the run folder."""
+    instruction: str
+    success: bool
+    steps: int
+
+
+def film(env: Env, policy: Policy, starts: Sequence[Start], run: Path, label: str) -> list[Film]:
+    """Play `starts` as evaluation does, and write `run`/videos/`label`_N.mp4 for each."""
+    frames: list[list[NDArray[np.uint8]]] = [[] for _ in starts]
+
+    def watch(mask: Tensor, episode: Tensor) -> None:
+        for number, picture in zip(episode[mask].tolist(), _view(env, mask), strict=True):
+            frames[number].append(picture)
+
+    if not starts or not (isinstance(env, HasViewer) or env.spec.cameras):
+        return []
+    rollout = play(env, Actor(policy, env, explore=False), starts, watch=watch)
+    films = []
+    for number, (episode, own) in enumerate(zip(rollout.episodes(), frames, strict=True)):
+        file, rate = f"videos/{label}_{number}.mp4", env.spec.control_hz
+        write_bytes(run / file, encode(own + own[-1:] * round(_HOLD_SECONDS * rate), rate))
+        films.append(Film(file, episode.instruction, bool(episode.success), len(episode)))
+    return films
+
+
+def encode(frames: Sequence[NDArray[np.uint8]], rate: float) -> bytes:
+    """RGB frames as H.264 in MP4, which every browser plays."""
+    buffer = io.BytesIO()
+    with av.open(buffer, "w", format="mp4") as container:
+        stream = container.add_stream(
+            "libx264", Fraction(rate).limit_denominator(1000), {"crf": "22", "preset": "veryfast"}
+        )
+        stream.height, stream.width = (side + side % 2 for side in frames[0].shape[:2])
+        stream.pix_fmt = "yuv420p"
+        for frame in frames:
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")))
+        container.mux(stream.encode())
+    return buffer.getvalue()
+
+
+def _view(env: Env, mask: Tensor) -> NDArray[np.uint8]:
+    """The simulator's viewer, or else the policy's first camera."""
+    if isinstance(env, HasViewer):
+        return env.view(mask, SIZE).cpu().numpy()
+    return env.observe(mask).images[env.spec.cameras[0].name].cpu().numpy()

@@ -1,0 +1,2 @@
+# Advantages from a value function. The defaults of OnPolicyConfig are PPO's.
+advantage: gae

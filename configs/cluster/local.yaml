@@ -1,0 +1,2 @@
+# One process, on every core and the first GPU that it may use.
+device: auto

@@ -1,0 +1,2 @@
+# The compact backbone with a Gaussian head.
+_target_: vla.modular.ModularConfig

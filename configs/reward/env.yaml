@@ -1,0 +1,2 @@
+# The simulator's own reward.
+_target_: vla.critics.reward.EnvReward

@@ -1,0 +1,2 @@
+# The tabletop suite on CPU cores.
+_target_: sims.mujoco.env.MujocoConfig

@@ -1,0 +1,10 @@
+defaults:
+  - _self_
+  - sim: mujoco
+  - policy: compact
+  - algo: ppo
+  - reward: env
+  - cluster: local
+  - experiment: null
+
+seed: 0

@@ -1,0 +1,43 @@
+"""`hone COMMAND key=value ...`. It finds the command, and turns errors into messages."""
+
+import importlib
+import signal
+import sys
+import time
+from collections.abc import Sequence
+from importlib import metadata
+
+from vla.errors import HoneError, suggest
+
+BEGAN = time.monotonic()
+"""Before torch is imported, so that a run's time is that of the whole command."""
+COMMANDS = {
+    "train-sim": "train a policy in simulation: imitation, then RL",
+    "evaluate": "measure a checkpoint's success on held-out starts",
+    "collect": "record episodes of the scripted expert or of a checkpoint",
+    "doctor": "check this machine, and say how to fix what fails",
+}
+USAGE = (
+    "usage: hone COMMAND [key=value ...]\n\n"
+    + "".join(f"  {name:<10} {purpose}\n" for name, purpose in COMMANDS.items())
+    + "\n`hone COMMAND --help` lists a command's keys."
+)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """The exit status: 0 when done, 2 for bad input, and 128 + N when stopped by signal N."""
+    command, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if command in ("-h", "--help", "--version"):
+        print(f"hone {metadata.version('hone-vla')}" if command == "--version" else USAGE)
+        return 0
+    try:
+        if command not in COMMANDS:
+            raise HoneError(f"There is no command {command!r}. {suggest(command, COMMANDS)}")
+        script = importlib.import_module(f".{command.replace('-', '_')}", __package__)
+        return int(script.main(rest))
+    except HoneError as error:
+        print(f"hone: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt as stop:
+        print("\nhone: stopped. The same command goes on from what was saved.", file=sys.stderr)
+        return 128 + int(getattr(stop, "number", signal.SIGINT))

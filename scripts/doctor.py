@@ -1,0 +1,141 @@
+"""Check this machine, and say how to fix what fails.
+
+    hone doctor
+
+It exits with 1 if training cannot work here. What is optional is reported, and fails nothing.
+"""
+
+if __name__ == "__main__":
+    import _clone
+
+    _clone.run("doctor")
+
+import importlib
+import importlib.util
+import os
+import shutil
+import subprocess
+import textwrap
+import time
+from collections.abc import Callable, Sequence
+
+from vla.errors import HoneError
+
+_IMPORTS = ("torch", "mujoco.batch", "transformers", "hydra", "cv2", "gymnasium", "av", "rich")
+
+
+def packages() -> str:
+    for name in _IMPORTS:
+        try:
+            importlib.import_module(name)
+        except Exception as error:  # MuJoCo raises RuntimeError over MUJOCO_GL, for one.
+            raise HoneError(
+                f"Cannot import {name} ({error}).\nIn your clone of Hone, run: make setup"
+            ) from error
+    from algos.tracking.folder import versions
+
+    return ", ".join(f"{name} {version}" for name, version in versions().items())
+
+
+def renderer() -> str:
+    from sims.mujoco import gl
+    from sims.mujoco.env import MujocoConfig
+
+    with MujocoConfig(num_envs=32).build(1) as env:
+        env.observe()  # The first frames compile shaders.
+        began = time.perf_counter()
+        frames = list(env.observe().images.values())
+        seconds = (time.perf_counter() - began) / sum(map(len, frames))
+    if any(frame.float().std() < 1 for frame in frames):
+        raise gl.no_gl(ValueError("its frames are blank"))
+    return f"{gl.backend()}, {1e6 * seconds:.0f} µs a frame on one core"
+
+
+def simulator() -> str:
+    from algos.actor import Expert
+    from algos.cluster.local import usable_cores
+    from algos.evaluation import held_out
+    from algos.play import play
+    from sims.mujoco.env import MujocoConfig
+
+    count = 24
+    with MujocoConfig(num_envs=count, cameras=()).build(usable_cores()) as env:
+        wins = int(play(env, Expert(env), held_out(env.tasks, count, 0)).outcome["success"].sum())
+    if wins < 0.8 * count:
+        raise HoneError(
+            f"The scripted expert succeeded only {wins} times in {count}.\n"
+            "This MuJoCo is not one that Hone was tried with. In your clone, run: make setup"
+        )
+    return f"MuJoCo on {usable_cores()} cores; the scripted expert did {wins} of {count} tasks"
+
+
+def sentence_encoder() -> str:
+    from vla.backbones import text
+    from vla.backbones.compact import CompactConfig
+
+    text.sentence_encoder(CompactConfig.text_model)(["put the red cube on the white plate"])
+    return CompactConfig.text_model
+
+
+def video() -> str:
+    import numpy as np
+
+    from algos.tracking.video import encode
+
+    encode([np.zeros((16, 16, 3), np.uint8)], 10)
+    return "H.264"
+
+
+def gpu() -> str:
+    import torch
+
+    if torch.cuda.is_available():
+        return ", ".join(map(torch.cuda.get_device_name, range(torch.cuda.device_count())))
+    ask = ["nvidia-smi", "-L"]
+    if shutil.which(ask[0]) and b"GPU" in subprocess.run(ask, capture_output=True).stdout:
+        raise HoneError(
+            f"There is an NVIDIA GPU, but torch {torch.__version__} cannot use it.\n"
+            "Check CUDA_VISIBLE_DEVICES, or remove .venv and run: make setup"
+        )
+    raise HoneError("None. Training runs on the CPU.")
+
+
+def wandb() -> str:
+    if not importlib.util.find_spec("wandb"):
+        raise HoneError('Not installed. For wandb.mode=online, run: pip install ".[wandb]"')
+    return "installed"
+
+
+def ros() -> str:
+    if not importlib.util.find_spec("rclpy"):
+        raise HoneError(
+            "No rclpy; simulation needs none. If you have ROS 2, source its setup.bash."
+        )
+    return os.environ.get("ROS_DISTRO", "rclpy is installed")
+
+
+NEEDED: dict[str, Callable[[], str]] = {
+    "packages": packages,
+    "renderer": renderer,
+    "simulator": simulator,
+    "text model": sentence_encoder,
+    "video": video,
+}
+OPTIONAL: dict[str, Callable[[], str]] = {"GPU": gpu, "W&B": wandb, "ROS 2": ros}
+
+
+def main(arguments: Sequence[str]) -> int:
+    if {"-h", "--help"} & set(arguments):
+        print(__doc__)
+        return 0
+    if arguments:
+        raise HoneError(f"doctor takes no arguments. Leave out {arguments[0]!r}.")
+    failed = False
+    for name, check in (NEEDED | OPTIONAL).items():
+        try:
+            mark, words = "ok", check()
+        except Exception as error:  # Whatever is broken, the other checks are still of use.
+            mark, words = "FAIL" if name in NEEDED else "--", str(error)
+        failed |= mark == "FAIL"
+        print(f"{mark:<5}{name:<12}{textwrap.indent(words, ' ' * 17).lstrip()}", flush=True)
+    return int(failed)

@@ -1,0 +1,202 @@
+"""From a command line to plain data. Hydra composes the groups; the dataclasses say what a key is.
+
+Values are Hydra's, except where the key's type is text: those are taken literally, so that a path
+may hold spaces, brackets, accents, commas and apostrophes.
+"""
+
+import ast
+import dataclasses
+import inspect
+import json
+import textwrap
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, Literal, get_origin
+
+import hydra
+from hydra.core.config_store import ConfigStore
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import HydraException
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+from yaml import YAMLError
+
+from vla import checkpoint, config
+from vla.errors import HoneError, suggest
+from vla.files import read_yaml
+
+CONFIGS = Path(__file__).resolve().parents[1] / "configs"
+
+
+@dataclasses.dataclass
+class CommandLine:
+    name: str
+    """Of the command's own file in `configs/`."""
+    options: dict[str, list[str]]
+    """Each of the command's groups, with its shipped options."""
+    choices: dict[str, str] = dataclasses.field(default_factory=dict)
+    values: dict[str, str] = dataclasses.field(default_factory=dict)
+    help: bool = False
+
+    def mentions(self, key: str) -> bool:
+        return any(given.split(".")[0] == key for given in self.choices | self.values)
+
+
+def parse(name: str, arguments: Sequence[str]) -> CommandLine:
+    defaults = read_yaml(CONFIGS / f"{name}.yaml")["defaults"]
+    groups = [group for entry in defaults if isinstance(entry, dict) for group in entry]
+    line = CommandLine(
+        name, {g: sorted(f.stem for f in CONFIGS.glob(f"{g}/*.yaml")) for g in groups}
+    )
+    for argument in arguments:
+        key, equals, value = argument.lstrip("+").partition("=")
+        if argument in ("-h", "--help"):
+            line.help = True
+        elif not equals or not key or key.startswith(("-", "~")):
+            hint = f"{key.lstrip('-')}={value or '...'}" if key.startswith("-") else "seed=1"
+            raise HoneError(f"Arguments are key=value, as in {hint}, and {argument!r} is not.")
+        elif not value:
+            raise HoneError(f"{key}= has no value. Give it one, or leave it out.")
+        else:
+            (line.choices if key in groups else line.values)[key] = value
+    return line
+
+
+def compose(cls: type, line: CommandLine) -> dict[str, Any]:
+    """The data for `vla.config.build(cls, ...)`."""
+    try:
+        with hydra.initialize_config_dir(str(CONFIGS), version_base="1.3"):
+            composed = hydra.compose(line.name, [_choose(line, g) for g in line.choices])
+        data: Any = OmegaConf.to_container(composed)
+        # `${key}` in a file sees the command line, but nothing else is ever interpolated.
+        late = {
+            key: value
+            for key, value in line.values.items()
+            if "${" in value or (key.startswith("sim.") and "sim" not in data)
+        }
+        _override(cls, data, {k: v for k, v in line.values.items() if k not in late}, line)
+        data = OmegaConf.to_container(OmegaConf.create(data), resolve=True)
+    except (HydraException, OmegaConfBaseException, YAMLError) as error:
+        cause = str(error.__cause__ or error).strip().split("\n\n")[0]
+        raise HoneError(f"The config files do not compose. {cause}") from error
+    source = late.get("checkpoint", data.get("checkpoint"))
+    if source and "sim" not in data and (sim := checkpoint.read(source).notes.get("sim")):
+        data["sim"] = sim
+    _override(cls, data, late, line)
+    return dict(data)
+
+
+def _choose(line: CommandLine, group: str) -> str:
+    """Hydra's override for a group's choice: a shipped option, or the user's own file."""
+    choice = line.choices[group]
+    if choice in line.options[group]:
+        return f"{group}={choice}"
+    if not choice.lower().endswith((".yaml", ".yml")):
+        offer = suggest(choice, line.options[group])
+        raise HoneError(f"There is no {group} {choice!r}. {offer} A .yaml file's path works too.")
+    node = read_yaml(Path(choice).expanduser())
+    if not isinstance(node, dict):
+        raise HoneError(f"{choice} must hold lines of `key: value`.")
+    name = f"file_{uuid.uuid4().hex}"
+    package = "_global_" if group == "experiment" else None
+    ConfigStore.instance().store(name, node, group, package)
+    return f"{group}={name}"
+
+
+def _override(cls: type, data: dict[str, Any], values: dict[str, str], line: CommandLine) -> None:
+    # A `_target_` decides which keys there are beside it, so those go first, from the outside in.
+    for key in sorted(values, key=lambda k: (not k.endswith(config.TARGET), k.count("."))):
+        *parents, last = key.split(".")
+        if (parents or [last])[0] not in config.field_types(cls):
+            known = dict.fromkeys([*line.options, *(name for name, *_ in _keys(cls, data))])
+            raise HoneError(f"Unknown key {key!r}. {suggest(key, known)}")
+        hint: Any = cls
+        node: Any = data
+        for depth, name in enumerate(parents):
+            hint, place, default = _child(hint, node, name, ".".join(parents[:depth]))
+            if isinstance(node, dict) and node.get(place) is None:
+                node[place] = {} if default in (None, dataclasses.MISSING) else default
+            node = node[place]
+        if last == config.TARGET and isinstance(node, dict):
+            node[last] = values[key]
+        else:
+            hint, place, _ = _child(hint, node, last, ".".join(parents))
+            node[place] = _value(hint, key, values[key])
+
+
+def _child(hint: Any, node: Any, name: str, where: str) -> tuple[Any, str | int, Any]:
+    """The type of `node`'s part `name`, its key or index there, and its default as plain data."""
+    hint = config.bare(hint)
+    if isinstance(node, list):
+        if not name.isdecimal() or int(name) >= len(node):
+            raise HoneError(f"{where} is a list of {len(node)}. Name an item, as in {where}.0.")
+        return config.item_type(hint), int(name), None
+    if isinstance(node, dict) and get_origin(hint) is dict:
+        return config.item_type(hint), name, None
+    if not isinstance(node, dict) or not isinstance(hint, type) or hint in (bool, int, float, str):
+        raise HoneError(f"{where} has no keys inside it. Give it a value, as in {where}=...")
+    cls = config.resolve(hint, node, where)
+    if name not in (hints := config.field_types(cls)):
+        raise config.unknown_key(cls, name, where)
+    default = config.default(cls, name)
+    if default is not dataclasses.MISSING:
+        default = config.dump(default, hints[name])
+    if isinstance(own := node.get(name), dict):
+        node[name] = config.with_target(cls, name, own)
+    return hints[name], name, default
+
+
+def _value(hint: Any, key: str, text: str) -> Any:
+    if config.bare(hint) is str or get_origin(config.bare(hint)) is Literal:
+        return None if text == "null" else text
+    with suppress(HydraException):
+        if not (parsed := OverridesParser.create().parse_override(f"x={text}")).is_sweep_override():
+            return parsed.value()
+    raise HoneError(f"Cannot read {key}={text}. Give one value, such as 0.5, true, null or [a,b].")
+
+
+def show(about: str | None, cls: type, line: CommandLine, data: dict[str, Any]) -> int:
+    """Print `--help`: the groups, and every key with its value under the arguments given."""
+    print(f"{about}\nGroups (each also takes the path of a .yaml file):")
+    for group, options in line.options.items():
+        print(f"  {group}={'|'.join(options)}")
+    print("\nKeys:")
+    for key, value, meaning in _keys(cls, data):
+        text = value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
+        print(f"  {key}={text if len(text) < 90 else text[:80] + '...'}")
+        if meaning:
+            print(textwrap.fill(meaning, 100, initial_indent=" " * 6, subsequent_indent=" " * 6))
+    return 0
+
+
+def _keys(hint: type, node: dict[str, Any], where: str = "") -> Iterator[tuple[str, Any, str]]:
+    """Each key under `node` that holds a value, with that value and its meaning."""
+    cls = config.resolve(hint, node, where)
+    meanings = _meanings(cls)
+    for name in config.field_types(cls):
+        own, _, default = _child(cls, node, name, where)
+        key, value = f"{where}.{name}".lstrip("."), node.get(name, default)
+        if isinstance(value, dict) and dataclasses.is_dataclass(inner := config.bare(own)):
+            yield from _keys(inner, value, key)  # type: ignore[arg-type]
+        else:
+            yield (
+                key,
+                "(required)" if value is dataclasses.MISSING else value,
+                meanings.get(name, ""),
+            )
+
+
+def _meanings(cls: type) -> dict[str, str]:
+    """The docstring under each field, which Python itself throws away."""
+    meanings = {}
+    for base in reversed(cls.__mro__):
+        with suppress(OSError, TypeError):
+            tree = ast.parse(textwrap.dedent(inspect.getsource(base)))
+            for pair in pairwise(getattr(tree.body[0], "body", ())):
+                match pair:
+                    case ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                        meanings[name] = " ".join(text.split())
+    return meanings

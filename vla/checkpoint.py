@@ -1,0 +1,116 @@
+"""A policy in one safetensors file, with its config, Spec and statistics. Nothing is pickled."""
+
+import json
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save as serialize
+
+from vla.config import build, dump
+from vla.errors import HoneError
+from vla.files import check_format, to_json, write_bytes
+from vla.policy import Policy, PolicyConfig, Tensors, nest, unnest
+from vla.spec import Spec
+
+FORMAT, VERSION = "hone-checkpoint", 1
+FOLDER = "checkpoints"
+"""Where a run folder keeps them."""
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+    config: PolicyConfig
+    spec: Spec
+    weights: Tensors
+    notes: dict[str, Any] = field(default_factory=dict)
+    """Plain data from whoever saved it, such as the simulator's settings."""
+    state: Tensors = field(default_factory=dict)
+    """A learner's tensors, if training is to go on from here."""
+
+    def policy(self) -> Policy:
+        with torch.random.fork_rng([]):
+            policy = self.config.build(self.spec)
+        self.fill(policy)
+        return policy.eval()
+
+    def fill(self, policy: Policy) -> None:
+        """Load the weights strictly: none may be missing, spare or of another shape."""
+        own = {name: tuple(tensor.shape) for name, tensor in policy.state_dict().items()}
+        stored = {name: tuple(tensor.shape) for name, tensor in self.weights.items()}
+        if wrong := sorted(name for name in own | stored if own.get(name) != stored.get(name)):
+            lines = [
+                f"  {name}: needs {own.get(name, 'none')}, has {stored.get(name, 'none')}\n"
+                for name in wrong[:8]
+            ]
+            raise HoneError(
+                f"{len(wrong)} weights of {self.path} do not fit its policy:\n{''.join(lines)}"
+                "Load it with the code and the pretrained models that it was trained with."
+            )
+        policy.load_state_dict(self.weights)
+
+
+def save(
+    policy: Policy,
+    path: str | os.PathLike[str],
+    notes: dict[str, Any] | None = None,
+    state: Tensors | None = None,
+) -> None:
+    """Write `policy` to the file `path`, whole or not at all. It refuses NaN and infinity."""
+    tensors = nest("policy", policy.state_dict()) | nest("state", state or {})
+    if broken := _not_finite(tensors):
+        raise HoneError(f"{broken} is not finite, so {path} was left as it was. Lower the rate.")
+    header = {
+        "format": FORMAT,
+        "version": VERSION,
+        "policy": dump(policy.config, PolicyConfig),
+        "spec": dump(policy.spec, Spec),
+        "notes": notes or {},
+    }
+    # Copies, because safetensors refuses tensors that share memory, as tied weights do.
+    copies = {name: t.detach().to("cpu", copy=True).contiguous() for name, t in tensors.items()}
+    write_bytes(Path(path).expanduser(), serialize(copies, {"hone": to_json(header)}))
+
+
+def read(path: str | os.PathLike[str]) -> Checkpoint:
+    file = find(path)
+    try:
+        with safe_open(file, "pt") as stored:
+            header = json.loads((stored.metadata() or {}).get("hone", "null"))
+            check_format(header, FORMAT, VERSION, file)
+            tensors = {name: stored.get_tensor(name).clone() for name in stored.keys()}  # noqa: SIM118
+    except (SafetensorError, OSError, ValueError) as error:
+        raise HoneError(
+            f"The checkpoint {file} is cut off, damaged or not a safetensors file ({error}). "
+            "Copy it again, or use another checkpoint of the run."
+        ) from error
+    if broken := _not_finite(tensors):
+        raise HoneError(f"The checkpoint {file} is damaged: {broken} is not finite. Use another.")
+    try:
+        config = build(PolicyConfig, header.get("policy"), "policy")  # type: ignore[type-abstract]
+        spec = build(Spec, header.get("spec"), "spec")
+        notes = build(dict[str, Any], header.get("notes"), "notes")
+    except HoneError as error:
+        raise HoneError(f"Cannot use the checkpoint {file}. {error}") from error
+    return Checkpoint(
+        file, config, spec, unnest("policy", tensors), notes, unnest("state", tensors)
+    )
+
+
+def find(path: str | os.PathLike[str]) -> Path:
+    """`path` if it is a file; in a run folder, the final checkpoint, or else the latest."""
+    path = Path(path).expanduser()
+    names = ("final.safetensors", "latest.safetensors")
+    for candidate in (path, *(folder / name for folder in (path / FOLDER, path) for name in names)):
+        if os.path.isfile(candidate):  # Unlike Path's, it answers for any string.
+            return candidate
+    what = "holds no checkpoint" if os.path.isdir(path) else "does not exist"
+    raise HoneError(f"{path} {what}. Give a run folder of train-sim, or a .safetensors checkpoint.")
+
+
+def _not_finite(tensors: Tensors) -> str | None:
+    return next((name for name, tensor in tensors.items() if not tensor.isfinite().all()), None)

@@ -1,0 +1,141 @@
+"""Episodes on disk: a folder with `dataset.json`, and one safetensors file for each episode.
+
+Each file appears whole or not at all, so a crash loses at most the episode being written.
+Frames are PNG, so nothing is lost.
+"""
+
+import json
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save as serialize
+
+from vla.config import build, dump
+from vla.data.episode import Ending, Episode
+from vla.data.start import Start
+from vla.errors import HoneError
+from vla.files import check_format, read_json, to_json, write_bytes, write_json
+from vla.spec import Spec
+
+FORMAT, VERSION = "hone-episodes", 1
+INDEX = "dataset.json"
+_COLUMNS = {
+    "actions": np.float32,
+    "states": np.float32,
+    "rewards": np.float32,
+    "frame_steps": np.int64,
+    "sources": np.uint8,
+}
+
+
+@dataclass(frozen=True)
+class _Facts:
+    """The part of an Episode that is not arrays."""
+
+    instruction: str
+    ending: Ending
+    success: bool | None
+    start: Start | None
+    policy_version: int | None
+
+
+class EpisodeStore:
+    """A sequence of Episodes that are read one at a time. One process at a time may append."""
+
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        self.folder = Path(folder).expanduser()
+        index = self.folder / INDEX
+        if not os.path.isfile(index):
+            what = f"has no {INDEX}" if os.path.exists(self.folder) else "does not exist"
+            raise HoneError(f"{self.folder} {what}. Give a folder that `hone collect` wrote.")
+        header = check_format(read_json(index), FORMAT, VERSION, index)
+        self.spec = build(Spec, header.get("spec"), f"{index}: spec")
+        self._files = sorted(
+            (f for f in (self.folder / "episodes").glob("*.safetensors") if f.stem.isdecimal()),
+            key=lambda file: int(file.stem),
+        )
+
+    @classmethod
+    def create(cls, folder: str | os.PathLike[str], spec: Spec) -> Self:
+        """A new store, or the one that is there if it has the same Spec."""
+        index = Path(folder).expanduser() / INDEX
+        if not index.exists():
+            write_json(index, {"format": FORMAT, "version": VERSION, "spec": dump(spec, Spec)})
+        store = cls(folder)
+        store.spec.require(spec, user=f"the episodes in {folder}", source="the new episodes")
+        return store
+
+    @property
+    def next_number(self) -> int:
+        """The next episode's file name. It is more than the length if files were removed."""
+        return int(self._files[-1].stem) + 1 if self._files else 0
+
+    def __len__(self) -> int:
+        return len(self._files)
+
+    def __iter__(self) -> Iterator[Episode]:
+        return (self[index] for index in range(len(self)))
+
+    def __getitem__(self, index: int) -> Episode:
+        file = self._files[index]
+        try:
+            episode = _read(file)
+            episode.check(self.spec)
+        except (HoneError, SafetensorError, OSError, ValueError, KeyError, cv2.error) as error:
+            raise HoneError(
+                f"The episode {file} is damaged ({error}). Copy it again, or remove it."
+            ) from error
+        return episode
+
+    def append(self, episode: Episode) -> None:
+        try:
+            episode.check(self.spec)
+        except HoneError as error:
+            raise HoneError(f"Cannot store the episode in {self.folder}: {error}.") from error
+        arrays: dict[str, NDArray[Any]] = {
+            name: np.ascontiguousarray(column, dtype)
+            for name, dtype in _COLUMNS.items()
+            if (column := getattr(episode, name)) is not None
+        }
+        arrays |= {f"extras/{k}": np.ascontiguousarray(v) for k, v in episode.extras.items()}
+        for camera, frames in episode.frames.items():
+            if pictures := [cv2.imencode(".png", frame[..., ::-1])[1].ravel() for frame in frames]:
+                arrays[f"png/{camera}"] = np.concatenate(pictures)
+                arrays[f"png_ends/{camera}"] = np.cumsum([len(picture) for picture in pictures])
+        facts = _Facts(**{name: getattr(episode, name) for name in _Facts.__annotations__})
+        file = self.folder / "episodes" / f"{self.next_number:06}.safetensors"
+        write_bytes(file, serialize(arrays, {"hone": to_json(dump(facts, _Facts))}))
+        self._files.append(file)
+
+
+def _read(file: Path) -> Episode:
+    with safe_open(file, "np") as stored:
+        facts = build(_Facts, json.loads((stored.metadata() or {})["hone"]))
+        arrays = {name: stored.get_tensor(name) for name in stored.keys()}  # noqa: SIM118
+
+    def named(prefix: str) -> dict[str, NDArray[Any]]:
+        return {k.removeprefix(prefix): v for k, v in arrays.items() if k.startswith(prefix)}
+
+    frames = {
+        camera: np.stack([_decode(p) for p in np.split(data, arrays[f"png_ends/{camera}"][:-1])])
+        for camera, data in named("png/").items()
+    }
+    columns = {
+        name: arrays[name].astype(dtype)
+        for name, dtype in _COLUMNS.items()
+        if name in arrays or name != "rewards"
+    }
+    return Episode(**vars(facts), **columns, frames=frames, extras=named("extras/"))
+
+
+def _decode(png: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    if (picture := cv2.imdecode(png, cv2.IMREAD_COLOR)) is None:
+        raise ValueError("a frame is not a PNG")
+    return picture[..., ::-1].astype(np.uint8)
