@@ -29,7 +29,7 @@ class FitConfig:
 
 @dataclass
 class ImitationConfig(FitConfig):
-    demos_per_task: Annotated[int, Positive] = 1
+    demos_per_task: Annotated[int, Positive] = 2
     """Successful episodes taken from the scripted expert, unless `src` gives some."""
 
 

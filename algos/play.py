@@ -127,9 +127,8 @@ class _Game:
     def record(self, step: Step) -> None:
         rows, outcome = self.running, self.outcome
         episode = self.episode[rows]
-        time = outcome["length"][episode, None] + torch.arange(
-            step.ran.shape[1], device=rows.device
-        )
+        within = torch.arange(step.ran.shape[1], device=rows.device)
+        time = outcome["length"][episode, None] + within
         outcome["actions"][episode[:, None], time] = step.executed[rows]
         outcome["states"][episode[:, None], time + 1] = step.state[rows]
         outcome["rewards"][episode[:, None], time] = step.reward[rows]

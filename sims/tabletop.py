@@ -180,9 +180,8 @@ class TabletopEnv(Env):
         """The named things as seen from the tool and from each other, and the grip. All near 1."""
         world = self.reading.world
         targets = self._of_own_task(lambda task: task.targets(world))
-        gaps = torch.cat([targets - world.tool_position[:, None], targets.diff(dim=1)], 1).flatten(
-            1
-        )
+        from_tool = targets - world.tool_position[:, None]
+        gaps = torch.cat([from_tool, targets.diff(dim=1)], 1).flatten(1)
         others = [
             10 * (world.tool_position - world.tool_position.new_tensor([0.5, 0.0, 0.1])),
             2 * world.gripper_width[:, None] / self.physics.max_width - 1,

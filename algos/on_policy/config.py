@@ -25,7 +25,7 @@ class CriticConfig:
 class KLConfig:
     """KL divergences are in nats for one action."""
 
-    target: Annotated[float | None, Positive] = 0.02
+    target: Annotated[float | None, Positive] = 0.08
     """An update stops at twice this from the policy that collected. The rate follows suit."""
     undo: Annotated[float | None, Positive] = 0.5
     """An update that goes this far is taken back. It costs a copy of the weights and moments."""
@@ -37,7 +37,7 @@ class KLConfig:
 class OnPolicyConfig:
     advantage: Literal["gae", "group"] = "gae"
     """From a value function (PPO), or from other tries at the same start (GRPO)."""
-    iterations: Annotated[int, NonNegative] = 100
+    iterations: Annotated[int, NonNegative] = 70
     episodes: Annotated[int, Positive] = 240
     """For each iteration, before refills."""
     group_size: Annotated[int, Positive] = 1
@@ -47,10 +47,10 @@ class OnPolicyConfig:
     max_refills: Annotated[int, NonNegative] = 0
     """Further rounds of collecting that an iteration may spend on replacing dropped groups."""
 
-    epochs: Annotated[int, Positive] = 4
+    epochs: Annotated[int, Positive] = 6
     minibatches: Annotated[int, Positive] = 4
-    lr: Annotated[float, Positive] = 3e-4
-    final_lr: Annotated[float, Fraction] = 0.1
+    lr: Annotated[float, Positive] = 8e-4
+    final_lr: Annotated[float, Fraction] = 0.2
     """The share of `lr` that is left at the last iteration."""
     max_grad_norm: Annotated[float, Positive] = 1.0
 

@@ -75,12 +75,8 @@ class RunFolder:
     def metrics(self) -> list[dict[str, Any]]:
         rows = []
         data = self.metrics_path.read_bytes() if self.metrics_path.exists() else b""
-        for line in (
-            self.metrics_path.read_bytes().splitlines() if self.metrics_path.exists() else ()
-        ):
-            with suppress(
-                ValueError
-            ):  # A power cut can tear a line. It only costs a point of a curve.
+        for line in data.splitlines():
+            with suppress(ValueError):  # A power cut can tear a line. That costs a curve a point.
                 rows.append(json.loads(line))
         return rows
 

@@ -93,9 +93,8 @@ class PickPlace(Task):
         poses = anywhere.poses.clone()
         index = self.props.index(CUBES[self.cube])
         cube, plate = poses[:, index, :3], poses[:, self.props.index(PLATES[self.plate]), :3]
-        roaming, reaching, carrying = (draws.uniform()[:, None] < torch.tensor([0.2, 0.6, 0.8])).T[
-            ..., None
-        ]
+        phase = draws.uniform(1)
+        roaming, reaching, carrying = phase < 0.2, phase < 0.6, phase < 0.8
 
         # The hand's offset from what it works on: mostly small, where precision counts.
         near = draws.normal(3) * 0.06 * draws.uniform(1)
