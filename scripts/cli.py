@@ -1,6 +1,7 @@
 """`hone COMMAND key=value ...`. It finds the command, and turns errors into messages."""
 
 import importlib
+import os
 import signal
 import sys
 import time
@@ -30,6 +31,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if command in ("-h", "--help", "--version"):
         print(f"hone {metadata.version('hone-vla')}" if command == "--version" else USAGE)
         return 0
+    _share_cores()
     try:
         if command not in COMMANDS:
             raise HoneError(f"There is no command {command!r}. {suggest(command, COMMANDS)}")
@@ -41,3 +43,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt as stop:
         print("\nhone: stopped. The same command goes on from what was saved.", file=sys.stderr)
         return 128 + int(getattr(stop, "number", signal.SIGINT))
+
+
+def _share_cores() -> None:
+    """Let torch's idle threads sleep. It reads this when it is imported.
+
+    By default they spin, and two runs on the same cores then take 30 times as long, not twice.
+    """
+    if not {"OMP_WAIT_POLICY", "GOMP_SPINCOUNT"} & set(os.environ):
+        os.environ.update(OMP_WAIT_POLICY="passive", GOMP_SPINCOUNT="1000")

@@ -7,7 +7,7 @@ Nothing else is ever called, so reading a stranger's metadata cannot run a funct
 import dataclasses
 import importlib
 import inspect
-import math
+import sys
 import types
 import typing
 from collections.abc import Callable, Mapping
@@ -161,7 +161,7 @@ def _scalar(hint: type, data: object, where: str) -> object:
         with suppress(ValueError):  # To YAML 1.1, 1e-4 is text.
             data = float(data)
     if isinstance(data, int | float) and not isinstance(data, bool):
-        if hint is float and math.isfinite(data):
+        if hint is float and abs(data) <= sys.float_info.max:
             return float(data)
         if hint is int and (isinstance(data, int) or data.is_integer()):
             return int(data)

@@ -1,15 +1,9 @@
 """Changes of convention at a policy's edge. Each has its inverse."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import TypeVar
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
-
-from vla.errors import HoneError
-
-T = TypeVar("T")
 
 
 class Standardize(nn.Module):
@@ -63,19 +57,3 @@ class Rescale(nn.Module):
 
     def inverse(self, z: Tensor) -> Tensor:
         return torch.lerp(self.low, self.high, (z.clamp(-1, 1) + 1) / 2)
-
-
-@dataclass(frozen=True)
-class Rename:
-    """Gives the keys of `names` their new names, and leaves the others."""
-
-    names: Mapping[str, str]
-
-    def __call__(self, data: Mapping[str, T]) -> dict[str, T]:
-        renamed = {self.names.get(key, key): value for key, value in data.items()}
-        if len(renamed) < len(data):
-            raise HoneError(f"Renaming {list(data)} by {dict(self.names)} gives a name twice.")
-        return renamed
-
-    def inverse(self, data: Mapping[str, T]) -> dict[str, T]:
-        return Rename({new: old for old, new in self.names.items()})(data)

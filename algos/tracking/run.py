@@ -21,6 +21,12 @@ from vla.policy import Policy, Tensors
 
 Loop = Callable[[int], Iterator[tuple[int, dict[str, float]]]]
 """Given the steps already done, it yields the steps done and metrics whenever it could be saved."""
+_TROUBLES = {
+    "faults": "episodes were left out, because the simulation was unstable",
+    "skipped": "gradient steps were left out, because the loss was not finite",
+    "kl_undone": "update was taken back, because it went beyond algo.kl.undo",
+}
+"""Metrics that a person is told of, the first time that they are not zero."""
 
 
 class Stateful(Protocol):
@@ -67,7 +73,7 @@ class Run:
             self.policy, self._state, self.ledger = new_policy(), {}, Ledger()
         folder.rewind(self.ledger.metrics_size)
         self.clock = Clock(self.ledger.seconds)
-        self.wandb = WandbLog()
+        self.wandb, self._unreported = WandbLog(), dict(_TROUBLES)
         self._origin, self._saved = began - self.ledger.wall_seconds, time.monotonic()
 
     @property
@@ -110,6 +116,9 @@ class Run:
         row = {"stage": stage, "step": ledger.step, "seconds": round(self.wall_seconds, 2)}
         ledger.metrics_size = self.folder.log(row | metrics)
         self.wandb.log(stage, ledger.step, metrics)
+        for name in [name for name in self._unreported if metrics.get(name)]:
+            trouble = f"{metrics[name]:.0f} {self._unreported.pop(name)}"
+            progress.say(f'{trouble}. For any more, see "{name}" in metrics.jsonl.')
 
     def _save(self, state: Tensors) -> None:
         self.ledger.wall_seconds = self.wall_seconds

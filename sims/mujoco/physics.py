@@ -37,6 +37,7 @@ class MujocoPhysics:
         substeps: int,
         threads: int,
     ) -> None:
+        _hush()
         self.model = model = build_model(arm, props, timestep=1 / (control_hz * substeps))
         try:
             joints = [model.joint(ARM + name) for name in (*arm.joints, *arm.fingers)]
@@ -163,6 +164,13 @@ class MujocoPhysics:
     def close(self) -> None:
         for renderer in (self._renderer, *self._viewers.values()):
             renderer.close()
+
+
+def _hush() -> None:
+    """Instability is reported as a fault. MuJoCo would print it and write a file too, each time."""
+    log = mujoco.MjLogConfig.get()
+    log.logto_console = log.logto_file = False
+    log.set()
 
 
 def _ids(mask: Tensor) -> NDArray[np.intp]:

@@ -1,0 +1,59 @@
+"""What the benchmarks have in common. Importing it makes them measure this clone's code."""
+
+import json
+import os
+import platform
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+ROOT = Path(__file__).resolve().parents[1]
+sys.path.insert(1, str(ROOT))
+
+
+def train(arguments: Sequence[str], out: Path) -> dict[str, Any]:
+    """Run train-sim as a user would. Its summary, with the whole process's time and peak memory."""
+    if out.exists():
+        sys.exit(f"{out} exists, and a resumed run cannot be timed. Remove it, or choose another.")
+    command = [sys.executable, str(ROOT / "scripts" / "train_sim.py"), *arguments, f"out={out}"]
+    began = time.monotonic()
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    seconds, process.returncode = time.monotonic() - began, os.waitstatus_to_exitcode(status)
+    if process.returncode:
+        sys.exit(process.returncode)
+    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return json.loads((out / "summary.json").read_text()) | {
+        "command_seconds": seconds,
+        "peak_gb": peak / 1e9,
+        "busy_cores": (usage.ru_utime + usage.ru_stime) / seconds,
+    }
+
+
+@contextmanager
+def trained(run: str | None) -> Iterator[Path]:
+    """The folder `run`; without one, that of a new default run, which lasts for the block."""
+    if run:
+        yield Path(run)
+        return
+    with TemporaryDirectory() as folder:
+        train([], Path(folder) / "run")
+        yield Path(folder) / "run"
+
+
+def report(figures: Mapping[str, object]) -> None:
+    """Print the last line: the figures, and what they were measured on."""
+    from algos.cluster.local import usable_cores
+    from algos.tracking.folder import versions
+
+    processor = platform.machine()
+    with suppress(OSError, IndexError):
+        about = Path("/proc/cpuinfo").read_text().split("model name")[1]
+        processor = about.splitlines()[0].strip("\t: ")
+    machine = {"processor": processor, "cores": usable_cores(), **versions()}
+    print(json.dumps({**figures, "machine": machine}))

@@ -1,0 +1,78 @@
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+from torch.testing import assert_close
+
+from algos.on_policy.config import OnPolicyConfig
+from algos.on_policy.loop import gather
+from tests.toys import FlatReward, PointConfig, Rig
+from vla.errors import HoneError
+
+GROUPS = OnPolicyConfig("group", iterations=2, episodes=64, group_size=4, filter_groups=True)
+
+
+def gathered(rig, iteration=0):
+    return gather(rig.collector, rig.picker, rig.config, iteration)
+
+
+def test_a_group_shares_its_layout_and_not_its_noise():
+    rollout, _ = gathered(Rig(replace(GROUPS, filter_groups=False)))
+    first_states = rollout.outcome["states"][:, 0].reshape(16, 4, 2)
+    assert (first_states == first_states[:, :1]).all()
+    assert len(first_states[:, 0].unique(dim=0)) == 16
+    assert len(rollout.outcome["states"][:, 1].unique(dim=0)) == 64
+
+
+def test_only_groups_with_mixed_outcomes_are_kept_and_refills_replace_the_others():
+    few, _ = gathered(Rig(GROUPS))
+    many, log = gathered(Rig(replace(GROUPS, max_refills=40)))
+    assert 0 < len(few) < len(many) == log["used"] == 64 < log["episodes"]
+    assert 0 < log["refills"] < 40
+    assert set(Counter(start.seed for start in many.starts).values()) == {4}
+    wins = many.outcome["success"].reshape(16, 4).sum(1)
+    assert ((wins > 0) & (wins < 4)).all()
+    assert many.decisions.episode.unique().tolist() == list(range(64))
+
+
+def test_refills_stop_at_their_cap_and_an_empty_batch_changes_nothing():
+    rig = Rig(replace(GROUPS, max_refills=2), PointConfig(radius=0))
+    before, logs = rig.weights(), rig.train()
+    assert [(log["refills"], log["episodes"], log["used"]) for log in logs] == [(2, 192, 0)] * 2
+    assert_close(rig.weights(), before, rtol=0, atol=0)
+
+
+def test_no_start_comes_twice_whatever_the_refills():
+    rig = Rig(replace(GROUPS, max_refills=3))
+    starts = [start for iteration in range(4) for start in gathered(rig, iteration)[0].starts]
+    assert len(set(starts)) == len(starts) > 64
+
+
+def test_the_reward_model_decides_filtering_but_never_success():
+    _, own = gathered(rig := Rig(GROUPS))
+    _, judged = gathered(Rig(GROUPS, policy=rig.policy, reward=FlatReward(0.0)))
+    assert own["used"] > judged["used"] == 0
+    assert own["success"] == judged["success"] > 0
+
+
+@pytest.mark.parametrize("config", [OnPolicyConfig(iterations=5, episodes=64), GROUPS])
+def test_episodes_that_broke_down_are_counted_and_not_learned_from(config):
+    rig = Rig(config, PointConfig(fault_every=4))
+    assert all(start.seed % 4 for start in gathered(rig)[0].starts)
+    for log in rig.train():
+        assert (log["faults"], log["skipped"]) == (16, 0)
+    assert all(weight.isfinite().all() for weight in rig.weights().values())
+
+
+def test_a_simulator_that_always_breaks_down_stops_the_run():
+    with pytest.raises(HoneError, match="unstable simulation"):
+        Rig(GROUPS, PointConfig(fault_every=1)).train()
+
+
+def test_a_reward_model_that_miscounts_is_named():
+    class Short(FlatReward):
+        def __call__(self, episodes):
+            return super().__call__(episodes[1:])
+
+    with pytest.raises(HoneError, match="Short must return a Judgement for each episode"):
+        Rig(GROUPS, reward=Short()).train()

@@ -1,0 +1,91 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from algos.evaluation import evaluate, held_out, read_instructions, tally, wilson
+from algos.starts import Purpose, RoundRobin
+from sims.tasks.pick_place import suite
+from tests.toys import PointConfig, point_policy
+from vla.errors import HoneError
+
+TASKS = suite()
+RED = TASKS[0]
+SEEDS = st.integers(0, 2**32 - 1)
+
+
+@pytest.mark.parametrize(
+    ("wins", "count", "interval"),
+    [(81, 263, (0.2553, 0.3662)), (0, 20, (0, 0.1611)), (29, 29, (0.8830, 1))],
+)
+def test_wilson_intervals_on_paper(wins, count, interval):
+    assert wilson(wins, count) == pytest.approx(interval, abs=1e-4)
+
+
+def test_the_tally_counts_each_task_and_all():
+    result = tally(["a", "b", "a", "a"], [True, False, True, False])
+    assert (result["success"], result["episodes"]) == (0.5, 4)
+    by_task = {name: (own["success"], own["episodes"]) for name, own in result["tasks"].items()}
+    assert by_task == {"a": (2 / 3, 3), "b": (0, 1)}
+
+
+def test_a_fault_counts_as_a_failure():
+    policy = point_policy()
+    assert evaluate(PointConfig(radius=9).build(), policy, 40)["success"] == 1
+    result = evaluate(PointConfig(radius=9, fault_every=4).build(), policy, 40)
+    assert (result["success"], result["episodes"]) == (0.75, 40)
+
+
+@given(SEEDS, SEEDS, st.integers(0, 2**28 - 30))
+def test_no_seed_ever_trains_on_what_any_seed_holds_out(one, other, first):
+    held = {start.seed for start in held_out(TASKS, 30, one)}
+    assert len(held) == 30
+    for purpose in set(Purpose) - {Purpose.EVALUATION}:
+        picker = RoundRobin(TASKS, purpose, other)
+        assert held.isdisjoint(s.seed for s in picker.pick(0, 30) + picker.pick(first, 30))
+
+
+def test_training_starts_vary_their_wording_and_stay_on_their_task():
+    starts = RoundRobin(TASKS, Purpose.TRAINING, 0, reword=True).pick(0, 600)
+    said = {start.instruction for start in starts if start.task == RED.name}
+    assert len(said) > 30
+    assert said <= set(RED.wordings())
+
+
+def test_other_words_take_turns_on_the_same_starts():
+    starts = held_out(TASKS, 18, 0, {RED.name: ["a", "b"]})
+    assert [start.seed for start in starts] == [start.seed for start in held_out(TASKS, 18, 0)]
+    assert [start.instruction for start in starts[::6]] == ["a", "b", "a"]
+    assert starts[1].instruction is None
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (f"{RED.instruction}: déplace-le\n", ["déplace-le"]),
+        (f"{RED.name}: [one, two]", ["one", "two"]),
+        (f"{RED.instruction.upper()}.:   no  ", ["no"]),
+        (f"---\n{RED.instruction}: >\n  over two\n  lines\n", ["over two lines"]),
+        (f"{RED.instruction}: ${{oc.env:HOME}}", ["${oc.env:HOME}"]),
+    ],
+)
+def test_instruction_files_keep_their_words(tmp_path, text, words):
+    (file := tmp_path / "words.yaml").write_text(text, encoding="utf-8")
+    assert read_instructions(file, TASKS) == {RED.name: words}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "must map instructions"),
+        ("- a list", "must map instructions"),
+        ("put the red cub on the yellow plate: x", f"Did you mean '{RED.instruction}'"),
+        (f"{RED.instruction}:", "needs some words"),
+        (f"{RED.instruction}: {{a: b}}", "needs some words"),
+        (f"{RED.instruction}: a\n{RED.name}: b", "twice"),
+        (f"{RED.instruction}: robot: go", "line 1, is not valid YAML"),
+    ],
+)
+def test_bad_instruction_files_are_explained(tmp_path, text, message):
+    (file := tmp_path / "words.yaml").write_text(text)
+    with pytest.raises(HoneError, match=message):
+        read_instructions(file, TASKS)

@@ -1,0 +1,60 @@
+from dataclasses import replace
+
+import pytest
+import torch
+
+from algos import demonstrations
+from algos.evaluation import evaluate
+from algos.grounding import Grounding, render_scenes, thawed
+from algos.imitation import Cloning, FitConfig, SupervisedLearner, fit
+from tests.toys import SPEC, PointConfig, point_policy
+from vla.data.store import EpisodeStore
+from vla.errors import HoneError
+from vla.modular import ModularConfig
+
+
+def test_cloning_the_expert_solves_the_task():
+    env, policy = PointConfig().build(), point_policy()
+    cloning = Cloning(policy, demonstrations.from_expert(env, 40, 0))
+    logs = dict(fit(SupervisedLearner(cloning, FitConfig(330, lr=0.01), 0)))
+    assert list(logs) == [50, 100, 150, 200, 250, 300, 330]
+    assert evaluate(env, policy, 100)["success"] > 0.95
+
+
+def test_a_chunk_that_runs_past_the_end_is_masked_there():
+    episode = demonstrations.from_expert(PointConfig(radius=0.01).build(), 1, 0)[0]
+    cloning = Cloning(point_policy(chunk=3), [episode])
+    encoded, labels = cloning.draw(64)
+    loss = cloning((encoded, labels))["loss"].mean
+    assert not labels["valid"].all()
+    labels["actions"][~labels["valid"]] = 100
+    assert cloning((encoded, labels))["loss"].mean == loss
+
+
+def test_an_expert_that_cannot_succeed_is_reported():
+    with pytest.raises(HoneError, match="expert of homing succeeded 0 times"):
+        demonstrations.from_expert(PointConfig(radius=0).build(), 1, 0)
+
+
+def test_stored_failures_are_not_imitated(tmp_path):
+    episode = demonstrations.from_expert(PointConfig().build(), 1, 0)[0]
+    store = EpisodeStore.create(tmp_path, SPEC)
+    store.append(replace(episode, success=False))
+    with pytest.raises(HoneError, match="None of the 1 episodes"):
+        demonstrations.from_store(str(tmp_path), SPEC)
+    for verdict in (True, None):
+        store.append(replace(episode, success=verdict))
+    assert [e.success for e in demonstrations.from_store(str(tmp_path), SPEC)] == [True, None]
+
+
+def test_grounding_trains_the_vision_alone_and_leaves_it_frozen(env):
+    policy = ModularConfig().build(env.spec).eval()
+    grounder, before = policy.grounder(), {k: v.clone() for k, v in policy.named_parameters()}
+    with thawed(grounder):
+        objective = Grounding(grounder, render_scenes(env, 30, 0), env.tasks, 6)
+        first, last = (log for _, log in fit(SupervisedLearner(objective, FitConfig(100, 8), 0)))
+    assert last["error_mm"] < first["error_mm"]
+    changed = {k for k, v in policy.named_parameters() if not torch.equal(v, before[k])}
+    assert changed
+    assert all(name.startswith("backbone.locator.") for name in changed)
+    assert all(name.startswith("head.") for name in policy.trainable())

@@ -1,0 +1,44 @@
+import os
+import shutil
+
+import pytest
+import torch
+from hypothesis import settings
+
+from sims.mujoco.env import MujocoConfig
+from tests.commands import TINY, hone
+
+os.environ["WANDB_ERROR_REPORTING"] = "false"
+settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs CUDA")
+    torch.manual_seed(0)
+    torch.set_num_threads(1)  # Faster for such small networks, and far faster on a busy machine.
+
+
+@pytest.fixture(scope="session")
+def env():
+    """The default suite in the real simulator. Tests reset it before they use it."""
+    with MujocoConfig(num_envs=12).build(2) as built:
+        yield built
+
+
+@pytest.fixture(scope="session")
+def tiny_run(tmp_path_factory):
+    """The folder of a finished run in the real simulator. Tests copy it before they change it."""
+    out = tmp_path_factory.mktemp("runs") / "tiny"
+    done = hone("train-sim", *TINY, f"out={out}")
+    assert done.returncode == 0, done.stderr
+    return out
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    names = ("chromium", "chromium-browser", "google-chrome")
+    if found := next(filter(None, map(shutil.which, names)), None):
+        return found
+    (pytest.fail if os.environ.get("CI") else pytest.skip)("needs chromium on the PATH")

@@ -1,0 +1,160 @@
+"""A user's own simulator, backbone and rewards, so small that their answers are known on paper."""
+
+from dataclasses import dataclass, fields
+
+import numpy as np
+import torch
+
+from algos.collector import LocalCollector
+from algos.on_policy.learner import OnPolicyLearner
+from algos.on_policy.loop import improve
+from algos.starts import Purpose, RoundRobin
+from sims.env import Env, EnvConfig, Step
+from vla.backbones.backbone import Backbone, BackboneConfig
+from vla.critics.reward import EnvReward, Judgement, RewardConfig, RewardModel
+from vla.heads.gaussian import GaussianConfig
+from vla.modular import ModularConfig
+from vla.observation import Observation
+from vla.spec import ActionSpec, Spec, StateField
+
+SPEC = Spec(
+    cameras=(),
+    state=(StateField("position", 2, "m"),),
+    action=ActionSpec(
+        ("dx", "dy"), ("m", "m"), (-0.3, -0.3), (0.3, 0.3), "end_effector", True, "base", "none"
+    ),
+    control_hz=10.0,
+)
+
+
+class Homing:
+    name, instruction = "homing", "go home"
+
+    def wordings(self):
+        return [self.instruction, "return to base"]
+
+
+@dataclass
+class PointConfig(EnvConfig):
+    """A point in the plane, which succeeds when it comes within `radius` of the origin."""
+
+    num_envs: int = 32
+    max_steps: int = 8
+    radius: float = 0.25
+    wage: float = 0.0
+    """Paid for every step."""
+    terminate: bool = False
+    """Whether the time limit is a true end."""
+    fault_every: int | None = None
+    """Starts whose seed this divides break down, and pay NaN."""
+
+    def build(self, threads=1):
+        return PointEnv(self)
+
+
+class PointEnv(Env):
+    spec, tasks, device = SPEC, (Homing(),), torch.device("cpu")
+
+    def __init__(self, config):
+        self.config, self.num_envs, self.max_steps = config, config.num_envs, config.max_steps
+        self.position = torch.zeros(self.num_envs, 2)
+        self.steps = torch.zeros(self.num_envs, dtype=torch.long)
+        self.running = torch.zeros(self.num_envs, dtype=torch.bool)
+        self.doomed = self.running.clone()
+
+    def reset(self, starts, mask=None):
+        rows = range(self.num_envs) if mask is None else mask.nonzero()[:, 0].tolist()
+        every = self.config.fault_every
+        for row, start in zip(rows, starts, strict=True):
+            self.position[row] = torch.tensor(np.random.default_rng(start.seed).uniform(-1, 1, 2))
+            self.steps[row], self.running[row] = 0, True
+            self.doomed[row] = bool(every) and start.seed % every == 0
+
+    def step(self, actions):
+        steps = [self._once(action) for action in actions.unbind(1)]
+        columns = {
+            f.name: torch.stack([getattr(s, f.name) for s in steps], 1) for f in fields(Step)
+        }
+        return Step(**columns | {"fault": columns["fault"].any(1)})
+
+    def _once(self, action):
+        ran, config = self.running, self.config
+        executed = action.clamp(-0.3, 0.3) * ran[:, None]
+        self.position = self.position + executed
+        self.steps += ran
+        fault = ran & self.doomed
+        success = ran & ~fault & (self.position.norm(dim=-1) < config.radius)
+        late = ran & ~success & (self.steps >= self.max_steps)
+        terminated = success | late & config.terminate
+        truncated = ~terminated & (late | fault)
+        self.running = ran & ~terminated & ~truncated
+        reward = torch.where(fault, torch.nan, success + config.wage * ran)
+        state = self.position * ran[:, None]
+        return Step(ran, executed, state, reward, success, terminated, truncated, fault)
+
+    def observe(self, mask=None, *, images=True):
+        state = self.position.clone() if mask is None else self.position[mask]
+        return Observation({}, state, ["go home"] * len(state))
+
+    def privileged(self):
+        return self.position.norm(dim=-1, keepdim=True)
+
+    def expert(self):
+        return (-self.position).clamp(-0.3, 0.3)
+
+
+@dataclass
+class StateConfig(BackboneConfig):
+    def build(self, spec):
+        return StateBackbone(spec.state_size)
+
+
+class StateBackbone(Backbone):
+    def __init__(self, width):
+        super().__init__()
+        self.width = width
+
+    def encode(self, observation):
+        return {}
+
+    def forward(self, encoded):
+        return encoded["state"]
+
+
+@dataclass
+class FlatReward(RewardConfig, RewardModel):
+    """The same for every step, whatever happened."""
+
+    each: float = 1.0
+
+    def build(self, spec):
+        return self
+
+    def __call__(self, episodes):
+        return [Judgement(np.full(len(episode), self.each, np.float32)) for episode in episodes]
+
+
+def point_policy(chunk=2, std=0.5, spec=SPEC):
+    return ModularConfig(StateConfig(), GaussianConfig((32,), std), chunk).build(spec).eval()
+
+
+class Rig:
+    """The real collector, learner and loop around a point."""
+
+    def __init__(self, config, sim=None, policy=None, reward=None, reference=None):
+        self.config, self.env = config, (sim or PointConfig()).build()
+        self.policy = policy or point_policy()
+        self.learner = OnPolicyLearner(self.policy, config, privileged_size=1, reference=reference)
+        self.collector = LocalCollector(
+            self.env, self.policy, reward or EnvReward(), config.needs_bootstrap
+        )
+        self.picker = RoundRobin(self.env.tasks, Purpose.TRAINING, 0)
+
+    def rollout(self):
+        return self.collector.collect(self.picker.pick(0, self.config.episodes))
+
+    def train(self):
+        return [log for _, log in improve(self.collector, self.learner, self.picker, self.config)]
+
+    def weights(self):
+        return {name: p.detach().clone() for name, p in self.policy.trainable().items()}

@@ -1,0 +1,81 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests import toys
+from vla.data.episode import Episode
+from vla.data.start import Start
+from vla.data.store import EpisodeStore
+from vla.errors import HoneError
+from vla.spec import Camera
+
+SPEC = replace(toys.SPEC, cameras=(Camera("front", 5, 7),))
+
+
+def episode(steps=4, instruction="go", every=1, known=True):
+    """If not `known`, it is like imported data: no last observation, rewards or ending."""
+    rng = np.random.default_rng(steps)
+    frame_steps = np.arange(0, steps + known, every)
+    facts = {
+        "rewards": rng.random(steps, np.float32),
+        "ending": "terminated",
+        "success": True,
+        "start": Start("homing", 2**62 + 1, 3, instruction, ((0.1, 0.2),)),
+        "policy_version": 5,
+        "extras": {"features": rng.random((steps, 3)).astype(np.float16)},
+    }
+    return Episode(
+        instruction,
+        actions=rng.random((steps, 2), np.float32),
+        states=rng.random((steps + known, 2), np.float32),
+        frames={"front": rng.integers(0, 256, (len(frame_steps), 5, 7, 3), np.uint8)},
+        frame_steps=frame_steps,
+        sources=rng.integers(0, 3, steps, np.uint8),
+        **facts if known else {},
+    )
+
+
+@given(st.builds(episode, st.integers(1, 9), st.text(), st.integers(1, 4), st.booleans()))
+def test_an_episode_comes_back_as_it_went_in(tmp_path_factory, original):
+    folder = tmp_path_factory.mktemp("store")
+    EpisodeStore.create(folder, SPEC).append(original)
+    store = EpisodeStore(folder)
+    assert (len(store), store.spec) == (1, SPEC)
+    np.testing.assert_equal(vars(store[0]), vars(original))
+
+
+def test_appending_after_a_removal_overwrites_nothing(tmp_path):
+    for steps in (1, 2):
+        EpisodeStore.create(tmp_path, SPEC).append(episode(steps))
+    (tmp_path / "episodes" / "000000.safetensors").unlink()
+    EpisodeStore(tmp_path).append(episode(3))
+    assert [len(stored) for stored in EpisodeStore(tmp_path)] == [2, 3]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"actions": np.zeros((4, 3), np.float32)}, r"actions has the shape \(4, 3\)"),
+        ({"rewards": np.full(4, np.nan, np.float32)}, "rewards holds NaN"),
+        ({"frames": {}}, "lacks the camera 'front'"),
+        ({"frame_steps": np.array([0, 1, 1, 2, 3])}, "steps must rise"),
+        ({"frame_steps": np.arange(1, 6)}, "at most 4"),
+    ],
+)
+def test_an_episode_that_does_not_fit_is_not_stored(tmp_path, change, message):
+    with pytest.raises(HoneError, match=message):
+        EpisodeStore.create(tmp_path, SPEC).append(replace(episode(), **change))
+    assert not len(EpisodeStore(tmp_path))
+
+
+def test_another_spec_and_a_cut_off_episode_are_named(tmp_path):
+    EpisodeStore.create(tmp_path, SPEC).append(episode())
+    with pytest.raises(HoneError, match="control_hz"):
+        EpisodeStore.create(tmp_path, replace(SPEC, control_hz=5.0))
+    file = tmp_path / "episodes" / "000000.safetensors"
+    file.write_bytes(file.read_bytes()[:-9])
+    with pytest.raises(HoneError, match=r"000000\.safetensors is damaged"):
+        list(EpisodeStore(tmp_path))
