@@ -1,6 +1,6 @@
 defaults:
   - _self_
-  - sim: mujoco
+  - sim: null  # mujoco, or the one that `checkpoint` was trained in.
   - policy: compact
   - algo: ppo
   - reward: env

@@ -21,16 +21,16 @@ from collections.abc import Callable, Sequence
 
 from vla.errors import HoneError
 
-_IMPORTS = ("torch", "mujoco.batch", "transformers", "hydra", "cv2", "gymnasium", "av", "rich")
+_IMPORTS = ("torch", "sims.mujoco.env", "transformers", "hydra", "cv2", "gymnasium", "av", "rich")
 
 
 def packages() -> str:
     for name in _IMPORTS:
         try:
             importlib.import_module(name)
-        except Exception as error:  # MuJoCo raises RuntimeError over MUJOCO_GL, for one.
+        except ImportError as error:
             raise HoneError(
-                f"Cannot import {name} ({error}).\nIn your clone of Hone, run: make setup"
+                f"Cannot import {error.name or name} ({error}).\nIn your clone of Hone, run: make setup"
             ) from error
     from algos.tracking.folder import versions
 

@@ -118,13 +118,22 @@ def _override(cls: type, data: dict[str, Any], values: dict[str, str], line: Com
         for depth, name in enumerate(parents):
             hint, place, default = _child(hint, node, name, ".".join(parents[:depth]))
             if isinstance(node, dict) and node.get(place) is None:
-                node[place] = {} if default in (None, dataclasses.MISSING) else default
+                new_class = last == config.TARGET and depth == len(parents) - 1
+                node[place] = {} if new_class or default in (None, dataclasses.MISSING) else default
             node = node[place]
         if last == config.TARGET and isinstance(node, dict):
-            node[last] = values[key]
+            _retarget(config.bare(hint), node, values[key], ".".join(parents))
         else:
             hint, place, _ = _child(hint, node, last, ".".join(parents))
             node[place] = _value(hint, key, values[key])
+
+
+def _retarget(base: type, node: dict[str, Any], target: str, where: str) -> None:
+    """Make `node` describe the class `target`, with those of its settings that the class has."""
+    known = config.field_types(config.resolve(base, {config.TARGET: target}, where))
+    for name in set(node) - set(known):
+        del node[name]
+    node[config.TARGET] = target
 
 
 def _child(hint: Any, node: Any, name: str, where: str) -> tuple[Any, str | int, Any]:

@@ -7,6 +7,7 @@ import sys
 import time
 from pathlib import Path
 
+import pytest
 import torch
 
 from vla import checkpoint
@@ -45,12 +46,20 @@ TOY = (
 """The same on a user's own simulator and backbone, in a fraction of a second."""
 
 
+def needed(found, what):
+    """`found`, if it was. Otherwise the test is skipped, except in CI, where it fails."""
+    if not found:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+    return found
+
+
 def start(command, *arguments, cwd=None, **variables):
+    """Without the PYOPENGL_PLATFORM that MuJoCo has set in this process."""
     script = ROOT / "scripts" / f"{command.replace('-', '_')}.py"
     return subprocess.Popen(
         [sys.executable, script, *arguments],
         cwd=cwd,
-        env=os.environ | variables,
+        env={k: v for k, v in os.environ.items() if k != "PYOPENGL_PLATFORM"} | variables,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,

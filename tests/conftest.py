@@ -6,7 +6,7 @@ import torch
 from hypothesis import settings
 
 from sims.mujoco.env import MujocoConfig
-from tests.commands import TINY, hone
+from tests.commands import TINY, hone, needed
 
 os.environ["WANDB_ERROR_REPORTING"] = "false"
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
@@ -39,6 +39,4 @@ def tiny_run(tmp_path_factory):
 @pytest.fixture(scope="session")
 def chromium():
     names = ("chromium", "chromium-browser", "google-chrome")
-    if found := next(filter(None, map(shutil.which, names)), None):
-        return found
-    (pytest.fail if os.environ.get("CI") else pytest.skip)("needs chromium on the PATH")
+    return needed(next(filter(None, map(shutil.which, names)), None), "chromium on the PATH")

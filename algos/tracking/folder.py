@@ -41,7 +41,7 @@ class RunFolder:
         self.metrics_path = self.path / "metrics.jsonl"
         self._command, self._config, self._free = command, config, {"out", *free}
         self._recognise()  # Before the lock, so that a stranger's folder is left as it was.
-        self._made = not os.path.exists(self.path)
+        self._made = [p for p in (self.path, *self.path.parents) if not os.path.exists(p)]
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             self._lock = (self.path / _LOCK).open("a")
@@ -91,8 +91,8 @@ class RunFolder:
             with suppress(OSError):
                 for name in _PAPERWORK:
                     (self.path / name).unlink(missing_ok=True)
-                if self._made:
-                    self.path.rmdir()
+                for folder in self._made:
+                    folder.rmdir()
         self.close()
 
     def _names(self) -> set[str]:
@@ -179,10 +179,8 @@ def _differences(was: Any, now: Any, key: str = "") -> Iterator[tuple[str, objec
         for name in was | now:
             yield from _differences(was.get(name), now.get(name), f"{key}.{name}".lstrip("."))
     elif was != now:
-        yield (
-            key,
-            *(
-                f"{len(v)} items" if len(str(v)) > 80 and isinstance(v, list) else v
-                for v in (was, now)
-            ),
-        )
+        yield key, _brief(was), _brief(now)
+
+
+def _brief(value: object) -> object:
+    return f"{len(value)} items" if isinstance(value, list) and len(str(value)) > 80 else value

@@ -9,6 +9,7 @@ import functools
 import importlib
 import os
 import sys
+import warnings
 from typing import Protocol
 
 from vla.errors import HoneError
@@ -40,8 +41,12 @@ def open_context(size: int) -> Context:
     try:
         if backend() not in ("egl", "osmesa", "cgl", "glfw"):
             raise ValueError("it is not one of egl, osmesa, cgl and glfw")
-        context: Context = importlib.import_module(f"mujoco.{backend()}").GLContext(size, size)
-        context.make_current()
+        base = importlib.import_module(f"mujoco.{backend()}").GLContext
+        # Without this default, a context that fails to open prints a traceback as it is deleted.
+        careful = type("GLContext", (base,), {"_context": None})
+        with warnings.catch_warnings(action="ignore"):
+            context: Context = careful(size, size)
+            context.make_current()
     except Exception as error:  # PyOpenGL fails in many ways when a library is missing.
         raise no_gl(error) from error
     return context

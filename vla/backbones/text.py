@@ -48,7 +48,7 @@ def _load(name: str) -> tuple[Any, Any]:
     from transformers import AutoModel, AutoTokenizer
     from transformers.utils import logging
 
-    def load(**options: bool) -> tuple[Any, Any]:
+    def load(**options: Any) -> tuple[Any, Any]:
         options["trust_remote_code"] = False
         model = AutoModel.from_pretrained(name, use_safetensors=True, **options)
         return AutoTokenizer.from_pretrained(name, **options), model.eval()

@@ -66,8 +66,7 @@ class Episode:
         for camera in spec.cameras if frames else ():
             if camera.name not in self.frames:
                 raise HoneError(f"it lacks the camera {camera.name!r}")
-            shape = (frames, camera.height, camera.width, 3)
-            shapes[camera.name] = (self.frames[camera.name], shape)
+            shapes[camera.name] = self.frames[camera.name], (frames, camera.height, camera.width, 3)
         for name, (array, shape) in shapes.items():
             if array is not None and array.shape != shape:
                 raise HoneError(f"{name} has the shape {array.shape}, and should have {shape}")

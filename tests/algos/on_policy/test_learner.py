@@ -38,7 +38,7 @@ def test_the_learned_value_is_the_one_known_on_paper(chunk, bootstrap, terminate
         gamma=0.98,
         gae_lambda=1.0,
         bootstrap=bootstrap,
-        critic=CriticConfig(hidden=(), lr=0.1, warmup=110),
+        critic=CriticConfig(privileged=False, hidden=(), lr=0.1, warmup=110),
     )
     sim = PointConfig(num_envs=16, radius=0, wage=1, terminate=terminate)
     logs = Rig(config, sim, point_policy(chunk)).train()

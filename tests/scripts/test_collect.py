@@ -1,0 +1,40 @@
+from pathlib import Path
+
+import numpy as np
+
+from tests.commands import TINY, metrics
+from vla.data.episode import Source
+from vla.data.store import EpisodeStore
+
+SMALL = ("sim.num_envs=4", "sim.image_size=32")
+
+
+def test_collecting_in_two_goes_gives_what_one_does(call):
+    assert call("collect", *SMALL, "episodes=3", "out=twice").summary["episodes"] == 3
+    twice, once = (call("collect", *SMALL, "episodes=6", f"out={o}") for o in ("twice", "once"))
+    assert twice.summary == once.summary
+    assert (once.summary["success"], len(once.summary["tasks"])) == (1, 6)
+    for one, other in zip(EpisodeStore("twice"), EpisodeStore("once"), strict=True):
+        assert one.start == other.start
+        assert one.frames["wrist"].shape == (len(one) + 1, 32, 32, 3)
+        np.testing.assert_allclose(one.actions, other.actions, atol=1e-5)
+
+
+def test_what_was_collected_can_be_imitated_if_its_spec_fits(call):
+    assert call("collect", *SMALL, "episodes=3", "out=data").summary
+    quick = (*TINY, "grounding.steps=0", "algo.iterations=0", "evaluation.videos=0", "src=data")
+    refusal = call("train-sim", *quick, "sim.control_hz=5", "out=run").refusal
+    assert "the dataset data does not fit the policy.\n  control_hz" in refusal
+    assert "Imitating 3 demonstrations" in call("train-sim", *quick, "out=run").err
+    losses = [row["loss"] for row in metrics(Path("run"))]
+    assert losses[-1] < losses[0]
+
+
+def test_a_checkpoints_episodes_are_marked_as_its_own(call, tiny_run):
+    for explore in ("true", "false"):
+        words = (f"checkpoint={tiny_run}", f"explore={explore}", f"out={explore}", "episodes=1")
+        assert call("collect", *words).summary["episodes"] == 1
+    (noisy,), (calm,) = EpisodeStore("true"), EpisodeStore("false")
+    assert (noisy.sources == Source.POLICY).all()
+    assert noisy.start == calm.start
+    assert not np.array_equal(noisy.actions[0], calm.actions[0])

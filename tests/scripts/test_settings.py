@@ -1,0 +1,143 @@
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from algos.jobs.train_sim import TrainSimConfig
+from scripts import cli, settings
+from sims.tasks.pick_place import PickPlace
+from tests.commands import TINY
+from vla.config import build
+
+
+def configure(*arguments):
+    line = settings.parse("train_sim", ["out=x", *arguments])
+    return build(TrainSimConfig, settings.compose(TrainSimConfig, line))
+
+
+def test_the_command_and_the_library_have_the_same_defaults():
+    assert configure() == configure("experiment=ppo") == TrainSimConfig("x")
+
+
+@pytest.mark.parametrize(
+    "file", sorted(settings.CONFIGS.glob("*/*.yaml")), ids=lambda f: f"{f.parent.name}={f.stem}"
+)
+def test_every_shipped_option_composes(file):
+    config = configure(f"{file.parent.name}={file.stem}")
+    assert (config.algo.advantage == "group") == (file.stem == "grpo")
+
+
+def test_overrides_reach_any_depth_and_beat_the_experiment():
+    config = configure(
+        "algo.group_size=4",
+        "experiment=grpo",
+        "algo.kl.target=null",
+        "+algo.lr=1e-4",
+        "policy.head.hidden=[8,8]",
+        "sim.cameras=[wrist]",
+        "sim.tasks.1.max_steps=20",
+    )
+    algo = config.algo
+    assert (algo.advantage, algo.group_size, algo.kl.target, algo.lr) == ("group", 4, None, 1e-4)
+    assert (config.policy.head.hidden, config.sim.cameras) == ((8, 8), ("wrist",))
+    assert [task.max_steps for task in config.sim.tasks] == [48, 20, 48, 48, 48, 48]
+
+
+@given(st.text(" '\"[](){},=:$é日\\*?~#%a1", min_size=1))
+def test_paths_are_taken_literally(path):
+    assert configure(f"out={path}").out == path
+
+
+@pytest.mark.parametrize("path", ["007", "true", "${oc.env:HOME}", "???", "a=b"])
+def test_paths_that_look_like_something_else_are_taken_literally(path):
+    assert configure(f"out={path}").out == path
+
+
+def test_an_experiment_may_be_a_file_of_ones_own(tmp_path):
+    (file := tmp_path / "Zoë's [1], new.yaml").write_text(
+        "defaults:\n  - override /algo: grpo\n"
+        "algo:\n  lr: 1e-4\n  iterations: ${seed}\n"
+        "sim:\n  tasks:\n    - _target_: sims.tasks.pick_place.PickPlace\n      cube: blue\n",
+        encoding="utf-8-sig",
+        newline="\r\n",
+    )
+    config = configure(f"experiment={file}", "seed=7")
+    assert (config.algo.advantage, config.algo.lr, config.algo.iterations) == ("group", 1e-4, 7)
+    assert config.sim.tasks == [PickPlace("blue")]
+
+
+def test_a_runs_resolved_config_gives_the_same_run_again(tiny_run):
+    assert configure(f"experiment={tiny_run / 'config.yaml'}") == configure(*TINY)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("trian-sim", "Did you mean 'train-sim'"),
+        ("train-sim sede=1", "Unknown key 'sede'. Did you mean 'seed'"),
+        ("train-sim algo.learning_rte=1", "Unknown key 'algo.learning_rte'"),
+        ("train-sim algo.kl.traget=1", "Did you mean 'target'"),
+        ("train-sim +algo.gama=1", "Did you mean 'gamma'"),
+        ("train-sim iterations=1", "Did you mean 'algo.iterations'"),
+        ("train-sim lr=1", "'algo.lr'"),
+        ("train-sim experiment=gpro", "Did you mean 'grpo'"),
+        ("train-sim experiment=gone.yaml", "Cannot read gone.yaml"),
+        ("train-sim --seed 1", "as in seed=..."),
+        ("train-sim seed=", "has no value"),
+        ("train-sim seed=abc", "seed must be a whole number"),
+        ("train-sim seed=-1", "seed must be from 0"),
+        ("train-sim seed=0,1", "Give one value"),
+        ("train-sim seed.x=1", "seed has no keys inside it"),
+        ("train-sim algo.gamma=1.5", "algo.gamma must be from 0 to 1"),
+        ("train-sim algo=grpo algo.episodes=10", "multiple of group_size"),
+        ("train-sim sim.tasks.9.cube=red", "is a list of 6"),
+        ("train-sim sim.tasks=[]", "at least one task"),
+        ("train-sim sim.cameras=[frnt]", "Did you mean 'front'"),
+        ("train-sim sim.image_size=30", "multiples of 4"),
+        ("train-sim sim.arm.mjcf=gone.xml", "does not compile"),
+        ("train-sim policy._target_=gone.Config", "cannot import 'gone.Config'"),
+        ("train-sim src=gone", "gone does not exist"),
+        ("train-sim checkpoint=gone", "gone does not exist"),
+        ("evaluate", "checkpoint is required"),
+        ("evaluate checkpoint=gone out=result", "gone does not exist"),
+        ("collect", "out is required"),
+        ("collect out=data episodes=0", "episodes must be above 0"),
+        ("collect out=data explore=true", "needs a checkpoint"),
+        ("doctor x", "takes no arguments"),
+    ],
+)
+def test_bad_input_gets_one_message_and_leaves_nothing(call, words, message):
+    assert message in call(*words.split()).refusal
+    assert not list(Path().iterdir())
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("algo:\n  gama: 1", "Unknown key 'algo.gama'. Did you mean 'gamma'"),
+        ("algo:\n\tlr: 1", "line 2, is not valid YAML"),
+        ("algo: grpo", "algo"),
+        ("defaults:\n  - override /algo: gone", "gone"),
+        ("seed: ${gone}", "gone"),
+        ("- a", "key: value"),
+        ("1: 2", "Unknown key"),
+        ("out: 2026-01-01", "out"),
+    ],
+)
+def test_a_bad_experiment_file_gets_one_message(call, text, message):
+    Path("mine.yaml").write_text(text)
+    assert message in call("train-sim", "experiment=mine.yaml").refusal
+
+
+@pytest.mark.parametrize("command", cli.COMMANDS)
+def test_every_command_has_help(call, command):
+    assert command in call().out
+    outcome = call(command, "--help")
+    assert outcome.status == 0
+    assert f"hone {command}" in outcome.out
+
+
+def test_help_gives_each_keys_present_value_and_meaning(call):
+    text = call("train-sim", "experiment=grpo", "--help").out
+    assert "  algo.group_size=8\n      Tries at each start.\n" in text
