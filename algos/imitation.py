@@ -22,7 +22,9 @@ LOG_EVERY = 50
 @dataclass
 class FitConfig:
     steps: Annotated[int, NonNegative] = 2000
+    """Gradient steps. With 0 the stage is left out."""
     batch_size: Annotated[int, Positive] = 128
+    """Examples in a step."""
     lr: Annotated[float, Positive] = 1e-3
     """The peak of a short warm-up and a cosine decay to zero."""
 

@@ -36,13 +36,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if command not in COMMANDS:
             raise HoneError(f"There is no command {command!r}. {suggest(command, COMMANDS)}")
         script = importlib.import_module(f".{command.replace('-', '_')}", __package__)
-        return int(script.main(rest))
+        status = int(script.main(rest))
+        sys.stdout.flush()
+        return status
     except HoneError as error:
         print(f"hone: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt as stop:
         print("\nhone: stopped. The same command goes on from what was saved.", file=sys.stderr)
         return 128 + int(getattr(stop, "number", signal.SIGINT))
+    except BrokenPipeError:  # As in `| head`. Python would try to flush again on its way out.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
 
 
 def _share_cores() -> None:

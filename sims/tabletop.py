@@ -28,14 +28,18 @@ _HOME_JITTER = 0.03
 @dataclass
 class TabletopConfig(EnvConfig):
     tasks: list[Task] = field(default_factory=pick_place.suite)
+    """Each is a mapping with a `_target_`. They take turns, and share their props."""
     arm: Arm = field(default_factory=Arm)
     num_envs: Annotated[int, Positive] = 256
+    """Scenes that are simulated side by side."""
     cameras: tuple[str, ...] = ("front", "wrist")
+    """Those that the policy sees. The scene has front, wrist and viewer."""
     image_size: Annotated[int, Positive] = 64
     """Height and width of each frame, in pixels."""
     state: tuple[StateName, ...] = ("tool_position", "tool_quaternion", "gripper_width")
     """What the robot reports of itself."""
     control_hz: Annotated[float, Positive] = 10.0
+    """Actions a second."""
     substeps: Annotated[int, Positive] = 10
     """Physics steps for each action."""
     max_move: Annotated[float, Positive] = 0.04

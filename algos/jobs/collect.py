@@ -33,6 +33,7 @@ class CollectConfig:
     explore: bool = False
     """Whether the checkpoint acts with its exploration noise."""
     seed: Annotated[int, Seed] = 0
+    """Picks the starts, which no evaluation ever has."""
     sim: EnvConfig = field(default_factory=MujocoConfig)
     """On the command line, it starts out as the one that the checkpoint was trained in."""
     cluster: ClusterConfig = field(default_factory=ClusterConfig)

@@ -23,6 +23,7 @@ class EvaluateConfig:
     checkpoint: str
     """A run folder or a checkpoint file."""
     episodes: Annotated[int, Positive] = 600
+    """Held-out starts. The tasks take turns."""
     seed: Annotated[int, Seed] = 0
     """Picks the starts. A run's own seed gives those of its summary."""
     instructions: str | None = None

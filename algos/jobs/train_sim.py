@@ -51,6 +51,7 @@ class TrainSimConfig:
     out: str
     """The run folder. The same settings on the same folder resume."""
     seed: Annotated[int, Seed] = 0
+    """Decides the first weights, the demonstrations, and every start."""
     src: str | None = None
     """A folder of episodes to imitate, in place of the scripted expert's."""
     checkpoint: str | None = None

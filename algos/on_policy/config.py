@@ -14,7 +14,9 @@ class CriticConfig:
     privileged: bool = True
     """Whether the value function also reads the simulator's true state. The policy never does."""
     hidden: tuple[Annotated[int, Positive], ...] = (256, 256)
+    """The widths of the value function's layers."""
     lr: Annotated[float, Positive] = 1e-3
+    """The value function's rate, which is constant."""
     warmup: Annotated[int, NonNegative] = 3
     """Iterations in which only the value function learns."""
     clip: Annotated[float | None, Positive] = None
@@ -38,6 +40,7 @@ class OnPolicyConfig:
     advantage: Literal["gae", "group"] = "gae"
     """From a value function (PPO), or from other tries at the same start (GRPO)."""
     iterations: Annotated[int, NonNegative] = 70
+    """Rounds of collecting and updating."""
     episodes: Annotated[int, Positive] = 240
     """For each iteration, before refills."""
     group_size: Annotated[int, Positive] = 1
@@ -48,11 +51,15 @@ class OnPolicyConfig:
     """Further rounds of collecting that an iteration may spend on replacing dropped groups."""
 
     epochs: Annotated[int, Positive] = 6
+    """Passes over an iteration's episodes."""
     minibatches: Annotated[int, Positive] = 4
+    """Gradient steps in a pass."""
     lr: Annotated[float, Positive] = 8e-4
+    """The policy's rate, at most. It falls linearly, and KL control lowers it further."""
     final_lr: Annotated[float, Fraction] = 0.2
     """The share of `lr` that is left at the last iteration."""
     max_grad_norm: Annotated[float, Positive] = 1.0
+    """The policy's and the value function's gradients are each cut to this length."""
 
     gamma: Annotated[float, Fraction] = 0.98
     """The discount for one action."""
@@ -64,8 +71,11 @@ class OnPolicyConfig:
     ratio: Granularity = "action"
     """What has a probability ratio of its own: each token (or dimension), action or chunk."""
     clip_low: Annotated[float, Fraction] = 0.2
+    """A ratio gains nothing by falling below 1 - this."""
     clip_high: Annotated[float, NonNegative] = 0.28
+    """A ratio gains nothing by rising above 1 + this."""
     dual_clip: Annotated[float | None, Bound(lambda x: x > 1, "above 1")] = 3.0
+    """A bad action's loss is at most this many times its advantage."""
     length_norm: bool = False
     """Give each episode the same weight, however long it is."""
     entropy: Annotated[float, NonNegative] = 0.0

@@ -40,7 +40,8 @@ class OnPolicyLearner:
             groups["critic"] = list(self.critic.parameters())
         self.objective = PolicyGradient(policy, self.critic, config)
         self._optimizer = Optimizer(groups, config.max_grad_norm)
-        self._rate_scale = 1.0
+        # Adam's first steps move every weight by the whole rate, so KL control starts low.
+        self._rate_scale = 1.0 if config.kl.target is None else _RATE_STEP**-3
 
     def weights(self) -> Tensors:
         return self.policy.trainable()

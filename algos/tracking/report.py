@@ -21,7 +21,7 @@ _CURVES = (
     ("rl", "kl", "KL of an update (nats an action)"),
     ("rl", "entropy", "Entropy (nats an action)"),
     ("rl", "explained_variance", "Variance that the value function explains"),
-    ("rl", "log_prob_gap", "Gap between rollout and trainer log-probabilities"),
+    ("rl", "log_prob_gap", "Log-probability gap, rollout to trainer"),
     ("grounding", "error_mm", "Grounding error on its training scenes (mm)"),
     ("imitation", "loss", "Imitation loss"),
 )
@@ -86,7 +86,7 @@ def _videos(run: Path, films: Mapping[str, Sequence[Film]]) -> str:
         if not (file := run / film.file).is_file():
             return ""
         data = base64.b64encode(file.read_bytes()).decode()
-        verdict = f"done in {film.steps} steps" if film.success else "failed"
+        verdict = f"done, {film.steps} steps" if film.success else "failed"
         return (
             f'<div><video src="data:video/mp4;base64,{data}" autoplay loop muted playsinline '
             f"controls></video><small>{escape(label)}: {verdict}</small></div>"

@@ -13,7 +13,9 @@ class WandbConfig:
     mode: Literal["disabled", "online", "offline"] = "disabled"
     """With offline, `wandb sync OUT/wandb/offline-run-*` uploads it later."""
     project: str = "hone"
+    """W&B's project."""
     entity: str | None = None
+    """W&B's user or team. By default, that of your login."""
 
 
 class WandbLog:

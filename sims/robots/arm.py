@@ -16,6 +16,7 @@ class Arm:
     mjcf: str = "panda.xml"
     """A model that ships with Hone, or the path of your own."""
     joints: tuple[str, ...] = tuple(f"joint{i}" for i in range(1, 8))
+    """From the base outwards."""
     fingers: tuple[str, ...] = ("left_finger", "right_finger")
     """Slide joints, closed at 0 and open at the top of their range."""
     hand: str = "hand"
@@ -29,6 +30,7 @@ class Arm:
     reach_low: tuple[float, float, float] = (0.28, -0.32, 0.012)
     """The tool is never sent outside the box from here to `reach_high` (m)."""
     reach_high: tuple[float, float, float] = (0.72, 0.32, 0.32)
+    """The box's far corner (m)."""
 
     def __post_init__(self) -> None:
         if not len(self.joints) == len(self.home) == len(self.max_speed):

@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import pytest
@@ -7,7 +8,7 @@ from hypothesis import strategies as st
 from algos.jobs.train_sim import TrainSimConfig
 from scripts import cli, settings
 from sims.tasks.pick_place import PickPlace
-from tests.commands import TINY
+from tests.commands import TINY, start
 from vla.config import build
 
 
@@ -136,6 +137,14 @@ def test_every_command_has_help(call, command):
     outcome = call(command, "--help")
     assert outcome.status == 0
     assert f"hone {command}" in outcome.out
+    keys = outcome.out.partition("Keys:")[2]
+    assert not re.findall(r"^  (\S+)=.*\n(?!      )", keys, re.M), "these keys have no meaning"
+
+
+def test_a_reader_that_stops_early_causes_no_traceback():
+    with start("train-sim", "--help") as process:
+        process.stdout.close()
+        assert process.stderr.read() == ""
 
 
 def test_help_gives_each_keys_present_value_and_meaning(call):

@@ -135,9 +135,7 @@ def test_wandb_gets_the_curves_and_the_summary(tmp_path, monkeypatch):
     assert (history["state"], history["axes"]) == ("finished", {"rl/success": "rl/step"})
     logged = [(row["rl/step"], row["rl/success"]) for row in history["rows"]]
     assert logged == [(r["step"], r["success"]) for r in metrics(run) if r["stage"] == "rl"]
-    assert (
-        read("summary")["summary"]["after.success"] == json.loads(done.stdout)["after"]["success"]
-    )
+    assert read("summary")["summary"]["after"] == json.loads(done.stdout)["after"]
 
 
 def test_wandb_without_its_extra_says_how_to_get_it(call, monkeypatch):

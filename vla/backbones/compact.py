@@ -29,6 +29,7 @@ class CompactConfig(BackboneConfig):
     things: Annotated[int, Positive] = 2
     """How many things an instruction names."""
     channels: Annotated[int, Positive] = 32
+    """Of each camera's convolutions."""
     head_state: tuple[str, ...] | None = None
     """The state fields that the head reads; the vision reads them all. By default, not the tool's
     position, by which a few demonstrations would be learned by rote, nor a locked rotation."""

@@ -47,6 +47,7 @@ class EnvReward(RewardConfig, RewardModel):
     """What the Env paid: on our own tasks, 1 for success and otherwise nothing."""
 
     scale: float = 1.0
+    """What the Env's reward is multiplied by."""
 
     def build(self, spec: Spec) -> RewardModel:
         return self

@@ -17,6 +17,7 @@ from vla.spec import ActionSpec
 @dataclass
 class GaussianConfig(HeadConfig):
     hidden: tuple[Annotated[int, Positive], ...] = (256, 256)
+    """The widths of the head's layers."""
     std: Annotated[float, Positive] = 0.15
     """The spread that RL starts from, where an action's range is [-1, 1]. Imitation leaves it."""
     gripper_std: Annotated[float, Positive] = 0.4

@@ -118,10 +118,10 @@ def test_only_the_critic_learns_during_its_warm_up():
 
 
 def test_by_default_too_high_a_rate_stops_the_update_early_and_is_lowered():
-    logs = Rig(replace(QUICK, lr=0.1, final_lr=1.0, iterations=6)).train()
+    logs = Rig(replace(QUICK, lr=0.3, final_lr=1.0, iterations=6)).train()
     assert logs[0]["kl_stopped"]
     assert logs[0]["policy_steps"] < QUICK.epochs * QUICK.minibatches / 2
-    assert logs[-1]["lr"] < 0.1
+    assert logs[-1]["lr"] < logs[0]["lr"]
 
 
 def test_an_update_that_wrecks_the_policy_is_undone():

@@ -1,0 +1,55 @@
+"""The docs' examples run, and what they name exists."""
+
+import importlib
+import json
+import re
+import subprocess
+import sys
+
+import pytest
+
+from tests.commands import ROOT, TINY, hone, metrics
+from vla import checkpoint
+from vla.modular import ModularConfig
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def block(page, language):
+    return re.search(rf"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.S)[1]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    links = re.findall(r"\]\(([^)#]+)(?:#([^)]+))?\)", page.read_text("utf-8"))
+    for path, anchor in links:
+        assert (target := page.parent / path).exists(), path
+        if anchor:
+            assert f"# {anchor.replace('-', ' ')}\n" in target.read_text("utf-8").lower(), anchor
+
+
+def test_every_public_name_exists():
+    rows = re.findall(r"^\| `(.+?)` \| (.+?) \|", (ROOT / "docs/api.md").read_text("utf-8"), re.M)
+    assert len(rows) > 20
+    for module, names in rows:
+        assert set(re.findall(r"\w+", names)) <= set(dir(importlib.import_module(module)))
+
+
+@pytest.mark.slow
+def test_the_readmes_example_plays_an_episode(env, tmp_path):
+    file = tmp_path / "runs" / "ppo-seed0" / "checkpoints" / "final.safetensors"
+    checkpoint.save(ModularConfig().build(env.spec), file)
+    command = [sys.executable, "-c", block("README.md", "python")]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("success: False\n", "")
+
+
+@pytest.mark.slow
+def test_a_users_own_task_and_reward_train(tmp_path):
+    (tmp_path / "mine.py").write_text(block("docs/extending.md", "python"))
+    (tmp_path / "hover.yaml").write_text(block("docs/extending.md", "yaml"))
+    done = hone("train-sim", "experiment=hover.yaml", *TINY, cwd=tmp_path, PYTHONPATH=".")
+    assert done.returncode == 0, done.stderr
+    assert list(json.loads(done.stdout)["after"]["tasks"]) == ["hover_red", "hover_blue"]
+    last = metrics(tmp_path / "runs" / "hover-seed0")[-1]
+    assert last["return"] < last["success"]
