@@ -48,7 +48,7 @@ def renderer() -> str:
         seconds = (time.perf_counter() - began) / sum(map(len, frames))
     if any(frame.float().std() < 1 for frame in frames):
         raise gl.no_gl(ValueError("its frames are blank"))
-    return f"{gl.backend()}, {1e6 * seconds:.0f} µs a frame on one core"
+    return f"{gl.backend()}, {1e3 * seconds:.2f} ms a frame on one core"
 
 
 def simulator() -> str:

@@ -4,6 +4,7 @@ import codecs
 import json
 import math
 import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -93,7 +94,8 @@ def read_json(path: Path) -> Any:
 
 def read_yaml(path: Path, *, all_text: bool = False) -> Any:
     """With `all_text`, "no" and "1.0" stay words. A key that is given twice is an error."""
-    text = read_text(path)
+    # Text copied from a web page has no-break spaces where YAML needs plain ones.
+    text = re.sub(r"(?m)(^|[:-])[ \xa0]+", lambda m: m[0].replace("\xa0", " "), read_text(path))
     loader = yaml.BaseLoader if all_text else yaml.SafeLoader
     try:
         documents = list(yaml.compose_all(text, loader))

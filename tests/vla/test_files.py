@@ -31,6 +31,11 @@ def test_yaml_is_read_as_editors_save_it(tmp_path, encoding, newline):
     assert read_yaml(file) == {"a": "café", "b": [1]}
 
 
+def test_yaml_pasted_from_a_web_page_is_read(tmp_path):
+    (file := tmp_path / "a.yaml").write_text("a:\n\xa0 b:\xa01\n\xa0\xa0c: x\xa0y", "utf-8")
+    assert read_yaml(file) == {"a": {"b": 1, "c": "x\xa0y"}}
+
+
 @pytest.mark.parametrize(
     ("data", "message"),
     [
