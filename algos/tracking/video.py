@@ -58,8 +58,9 @@ def encode(frames: Sequence[NDArray[np.uint8]], rate: float) -> bytes:
         stream = container.add_stream(
             "libx264", Fraction(rate).limit_denominator(1000), {"crf": "22", "preset": "veryfast"}
         )
-        stream.height, stream.width = (side + side % 2 for side in frames[0].shape[:2])
-        stream.pix_fmt = "yuv420p"
+        codec = stream.codec_context
+        codec.height, codec.width = (side + side % 2 for side in frames[0].shape[:2])
+        codec.pix_fmt = "yuv420p"
         for frame in frames:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")))
         container.mux(stream.encode())

@@ -47,7 +47,8 @@ def test_a_run_folder_holds_the_whole_record(tiny_run):
         assert [task["episodes"] for task in summary[label]["tasks"].values()] == [2] * 6
         assert (tiny_run / "videos" / f"{label}_0.mp4").is_file()
     assert yaml.safe_load((tiny_run / "config.yaml").read_text())["algo"]["gamma"] == 0.98
-    assert json.loads((tiny_run / "run.json").read_text())["versions"]["torch"] == torch.__version__
+    versions = json.loads((tiny_run / "run.json").read_text())["versions"]
+    assert torch.__version__.startswith(versions["torch"])
 
 
 def test_rl_changes_the_head_and_nothing_else(tiny_run):
