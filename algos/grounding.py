@@ -3,9 +3,11 @@
 The simulator's poses are labels for this step alone. The policy acts on pixels.
 """
 
+import math
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 import torch
@@ -32,15 +34,28 @@ class GroundingConfig(FitConfig):
 
 
 def render_scenes(env: Env, count: int, seed: int) -> LabelledScenes:
-    starts, size = RoundRobin(env.tasks, Purpose.GROUNDING, seed).pick(0, count), env.num_envs
+    picker, size = RoundRobin(env.tasks, Purpose.GROUNDING, seed), env.num_envs
     if not isinstance(env, HasScenes):
         raise HoneError(
             f"{type(env).__name__} has no labelled scenes to ground the policy's vision on. "
             "Give it a `scenes` method, or choose a policy that needs no grounding."
         )
-    parts = [env.scenes(starts[first : first + size]) for first in range(0, count, size)]
+    shapes = {camera.name: (count, camera.height, camera.width, 3) for camera in env.spec.cameras}
+    needed = sum(map(math.prod, shapes.values()))
+    if needed > 0.8 * os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
+        raise HoneError(
+            f"The scenes need {needed / 1e9:.0f} GB, too much for this machine's memory. "
+            "Lower grounding.scenes or sim.image_size."
+        )
+    images = {name: torch.empty(shape, dtype=torch.uint8) for name, shape in shapes.items()}
+    parts = []
+    for first in range(0, count, size):
+        part = env.scenes(picker.pick(first, min(size, count - first)))
+        for name, whole in images.items():
+            whole[first : first + size] = part.images[name]
+        parts.append(replace(part, images={}))
     return LabelledScenes(
-        join([part.images for part in parts]),
+        images,
         torch.cat([part.state for part in parts]),
         torch.cat([part.offsets for part in parts]),
         join([part.pixels for part in parts]),

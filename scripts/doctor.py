@@ -30,7 +30,7 @@ def packages() -> str:
             importlib.import_module(name)
         except ImportError as error:
             raise HoneError(
-                f"Cannot import {error.name or name} ({error}).\nIn your clone of Hone, run: make setup"
+                f"Cannot import {name} ({error}).\nIn your clone of Hone, run: make setup"
             ) from error
     from algos.tracking.folder import versions
 

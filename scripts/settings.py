@@ -41,9 +41,6 @@ class CommandLine:
     values: dict[str, str] = dataclasses.field(default_factory=dict)
     help: bool = False
 
-    def mentions(self, key: str) -> bool:
-        return any(given.split(".")[0] == key for given in self.choices | self.values)
-
 
 def parse(name: str, arguments: Sequence[str]) -> CommandLine:
     defaults = read_yaml(CONFIGS / f"{name}.yaml")["defaults"]
@@ -68,14 +65,17 @@ def parse(name: str, arguments: Sequence[str]) -> CommandLine:
 def compose(cls: type, line: CommandLine) -> dict[str, Any]:
     """The data for `vla.config.build(cls, ...)`."""
     try:
-        with hydra.initialize_config_dir(str(CONFIGS), version_base="1.3"):
-            composed = hydra.compose(line.name, [_choose(line, g) for g in line.choices])
-        data: Any = OmegaConf.to_container(composed)
+        data: Any = _groups(line, list(line.choices))
+        # Hydra puts an experiment above every group, even one that was chosen beside it.
+        if "experiment" in line.choices and (beside := line.choices.keys() - {"experiment"}):
+            chosen = _groups(line, sorted(beside))
+            data = _merge(data, {group: chosen[group] for group in beside})
+        inherits = isinstance(own := data.get("sim", {}), dict) and config.TARGET not in own
         # `${key}` in a file sees the command line, but nothing else is ever interpolated.
         late = {
             key: value
             for key, value in line.values.items()
-            if "${" in value or (key.startswith("sim.") and "sim" not in data)
+            if "${" in value or (key.startswith("sim.") and inherits)
         }
         _override(cls, data, {k: v for k, v in line.values.items() if k not in late}, line)
         data = OmegaConf.to_container(OmegaConf.create(data), resolve=True)
@@ -83,10 +83,24 @@ def compose(cls: type, line: CommandLine) -> dict[str, Any]:
         cause = str(error.__cause__ or error).strip().split("\n\n")[0]
         raise HoneError(f"The config files do not compose. {cause}") from error
     source = late.get("checkpoint", data.get("checkpoint"))
-    if source and "sim" not in data and (sim := checkpoint.read(source).notes.get("sim")):
-        data["sim"] = sim
+    if source and inherits and (sim := checkpoint.read(str(source)).notes.get("sim")):
+        data["sim"] = _merge(sim, data.get("sim", {}))
     _override(cls, data, late, line)
     return dict(data)
+
+
+def _groups(line: CommandLine, groups: Sequence[str]) -> Any:
+    with hydra.initialize_config_dir(str(CONFIGS), version_base="1.3"):
+        return OmegaConf.to_container(hydra.compose(line.name, [_choose(line, g) for g in groups]))
+
+
+def _merge(under: Any, over: Any) -> Any:
+    """`over`, filled in from `under` wherever the two describe the same class."""
+    if not (isinstance(under, dict) and isinstance(over, dict)):
+        return over
+    if len({side[config.TARGET] for side in (under, over) if config.TARGET in side}) > 1:
+        return over
+    return under | {key: _merge(under.get(key), value) for key, value in over.items()}
 
 
 def _choose(line: CommandLine, group: str) -> str:
@@ -159,7 +173,7 @@ def _child(hint: Any, node: Any, name: str, where: str) -> tuple[Any, str | int,
 
 
 def _value(hint: Any, key: str, text: str) -> Any:
-    if config.bare(hint) is str or get_origin(config.bare(hint)) is Literal:
+    if config.bare(hint) in (str, Path) or get_origin(config.bare(hint)) is Literal:
         return None if text == "null" else text
     with suppress(HydraException):
         if not (parsed := OverridesParser.create().parse_override(f"x={text}")).is_sweep_override():

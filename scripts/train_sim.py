@@ -16,7 +16,6 @@ from pathlib import Path
 
 from algos.jobs.train_sim import TrainSimConfig, train_sim
 from vla.config import build
-from vla.errors import HoneError
 from vla.files import to_json
 
 from . import cli, settings
@@ -29,7 +28,5 @@ def main(arguments: Sequence[str]) -> int:
     data.setdefault("out", f"runs/{name}-seed{data.get('seed', 0)}")
     if line.help:
         return settings.show(__doc__, TrainSimConfig, line, data)
-    if data.get("checkpoint") and line.mentions("policy"):
-        raise HoneError("A checkpoint= brings its own policy settings. Leave out it or them.")
     print(to_json(train_sim(build(TrainSimConfig, data), cli.BEGAN)))
     return 0

@@ -90,6 +90,9 @@ class TabletopEnv(Env):
         physics.place(self._all, self._home, self._open, layout.expand(count, -1, -1))
         self.reading = physics.read()
         """The true state of every env, renewed by each reset and step."""
+        named = {task.name: task.targets(self.reading.world).shape[1] for task in self.tasks}
+        if len(set(named.values())) > 1:
+            raise HoneError(f"Every task's targets must name as many things, not {named}.")
 
         self._controller = Controller(
             config.arm,

@@ -59,7 +59,7 @@ def test_the_wheel_holds_every_source_file_and_no_other(clone, wheel):
 def test_the_installed_command_trains(clone, wheel, tmp_path, source):
     run(sys.executable, "-m", "venv", "--without-pip", "venv", cwd=tmp_path)
     python, hone = (tmp_path / "venv" / "bin" / name for name in ("python", "hone"))
-    # A folder named in a .pth file is searched, but its own .pth files, and so the checkout, are not.
+    # A folder named in a .pth file is searched, but not its own, which lead to the checkout.
     site = next(tmp_path.glob("venv/lib/*/site-packages"))
     (site / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
     target = wheel if source == "wheel" else f"git+{clone.as_uri()}"

@@ -71,6 +71,7 @@ def save(
         "spec": dump(policy.spec, Spec),
         "notes": notes or {},
     }
+    build(PolicyConfig, header["policy"], "policy")  # type: ignore[type-abstract]  # As `read` will.
     # Copies, because safetensors refuses tensors that share memory, as tied weights do.
     copies = {name: t.detach().to("cpu", copy=True).contiguous() for name, t in tensors.items()}
     write_bytes(Path(path).expanduser(), serialize(copies, {"hone": to_json(header)}))

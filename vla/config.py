@@ -7,17 +7,20 @@ Nothing else is ever called, so reading a stranger's metadata cannot run a funct
 import dataclasses
 import importlib
 import inspect
+import os
 import sys
 import types
 import typing
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
 from vla.errors import HoneError, suggest
 
 T = TypeVar("T")
 TARGET = "_target_"
+_KINDS = "bool, int, float, str, Path, Literal, dataclasses, and list[], tuple[] or dict[] of those"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,9 +53,11 @@ def dump(value: object, hint: Any = None) -> Any:
         return [dump(item, item_type(hint)) for item in value]
     if isinstance(value, Mapping):
         return {key: dump(item, item_type(hint)) for key, item in value.items()}
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
     if value is None or isinstance(value, str | int | float):
         return value
-    raise HoneError(f"{type(value).__name__} is part of a config, so it must be a dataclass.")
+    raise HoneError(f"A config cannot hold a {type(value).__name__}. It may hold {_KINDS}.")
 
 
 def field_types(cls: type) -> dict[str, Any]:
@@ -81,7 +86,10 @@ def resolve(base: type, data: Mapping[str, object], where: str) -> type:
     if path is not None:
         module, _, name = str(path).rpartition(".")
         if not all(part.isidentifier() and part != "__main__" for part in str(path).split(".")):
-            raise HoneError(f"{key} must be an import path, as in package.module.Class: {path!r}.")
+            raise HoneError(
+                f"{key} must be an import path, as in package.module.Class, not {path!r}. "
+                "Define the class at the top level of a module that can be imported."
+            )
         try:
             cls = getattr(importlib.import_module(module), name)
         except (ImportError, AttributeError, ValueError) as error:
@@ -149,6 +157,10 @@ def _convert(hint: Any, data: Any, where: str) -> Any:
         )
     if hint in (bool, int, float, str):
         return _scalar(hint, data, where)
+    if hint is Path:
+        return Path(str(_scalar(str, data, where)))
+    if origin is not dict and not (dataclasses.is_dataclass(hint) or inspect.isabstract(hint)):
+        raise HoneError(f"{where} is declared as {hint}, but a config may hold only {_KINDS}.")
     if not isinstance(data, Mapping):
         raise _wrong(where, "a mapping of keys to values", data)
     if origin is dict:

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 from typing import Annotated
 
-import vla
 from algos.actor import Actor, Acts, Expert
 from algos.cluster.local import ClusterConfig
 from algos.evaluation import Evaluation, describe, tally
@@ -11,6 +10,7 @@ from algos.play import Keep, play
 from algos.starts import Purpose, RoundRobin
 from algos.tracking import progress
 from algos.tracking.folder import RunFolder
+from algos.tracking.run import read_trained
 from sims.env import EnvConfig
 from sims.mujoco.env import MujocoConfig
 from vla.config import Positive, Seed
@@ -52,7 +52,8 @@ def collect(config: CollectConfig) -> Evaluation:
     ):
         actor: Acts
         if config.checkpoint:
-            actor = Actor(vla.load(config.checkpoint, str(device)), env, explore=config.explore)
+            policy = read_trained(config.checkpoint).policy().to(device)
+            actor = Actor(policy, env, explore=config.explore)
         else:
             actor = Expert(env)
         store = EpisodeStore.create(folder.path, env.spec)

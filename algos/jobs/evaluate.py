@@ -4,13 +4,13 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Annotated
 
-import vla
 from algos import evaluation
 from algos.cluster.local import ClusterConfig
 from algos.evaluation import Evaluation
 from algos.tracking.folder import RunFolder
 from algos.tracking.progress import say
 from algos.tracking.report import write_report
+from algos.tracking.run import read_trained
 from algos.tracking.video import film
 from sims.env import EnvConfig
 from sims.mujoco.env import MujocoConfig
@@ -47,7 +47,7 @@ def evaluate(config: EvaluateConfig) -> Evaluation:
         words = None
         if config.instructions:
             words = evaluation.read_instructions(config.instructions, env.tasks)
-        policy = vla.load(config.checkpoint, str(device))
+        policy = read_trained(config.checkpoint).policy().to(device)
         result = evaluation.evaluate(env, policy, config.episodes, config.seed, words)
         rows = {**result["tasks"], "all tasks": result}
         for name, row in rows.items():

@@ -1,7 +1,7 @@
 """The main job: ground the vision, imitate a few demonstrations, then improve by RL."""
 
 import time
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from typing import Annotated, Any
 
@@ -23,14 +23,15 @@ from algos.starts import Purpose, RoundRobin
 from algos.tracking.folder import RunFolder
 from algos.tracking.progress import duration, say
 from algos.tracking.report import write_report
-from algos.tracking.run import Run, checkpoint_path
+from algos.tracking.run import Run, checkpoint_path, has_finished, read_trained
 from algos.tracking.video import Film, film
-from algos.tracking.wandb_log import WandbConfig
+from algos.tracking.wandb_log import WandbConfig, WandbLog
 from sims.env import Env, EnvConfig
 from sims.mujoco.env import MujocoConfig
 from vla.config import NonNegative, Positive, Seed, dump
 from vla.critics.reward import EnvReward, RewardConfig, RewardModel
 from vla.data.episode import Episode
+from vla.errors import HoneError
 from vla.files import read_json, write_json
 from vla.modular import ModularConfig
 from vla.policy import Policy, PolicyConfig
@@ -76,28 +77,31 @@ def train_sim(config: TrainSimConfig, began: float | None = None) -> dict[str, A
     `began` is when the command did, by `time.monotonic`, if that was before this call.
     """
     began = time.monotonic() if began is None else began
+    if config.checkpoint:
+        config = replace(config, policy=_inherited(config.checkpoint, config.policy))
     threads, device = config.cluster.claim()
     with RunFolder(config.out, "train-sim", config, ("cluster", "wandb", "save_seconds")) as folder:
         if (summary_path := folder.path / "summary.json").exists():
             say(f"{folder.path} has finished already. To train further, use it as checkpoint=.")
             return dict(read_json(summary_path))
         with config.sim.build(threads) as env:
+            wandb = WandbLog(config.wandb, folder)
             run = Run(
                 folder,
                 partial(_new_policy, config, env),
                 {"sim": dump(config.sim, EnvConfig)},
+                wandb,
                 save_seconds=config.save_seconds,
                 began=began,
             )
             run.policy.to(device).spec.require(env.spec, user="the policy", source="the simulator")
             reward = config.reward.build(env.spec)
-            run.wandb.start(config.wandb, folder)
             summary = None
             try:
                 _stages(config, env, reward, run)
                 summary = _conclude(run)
             finally:
-                run.wandb.close(summary)
+                wandb.close(summary)
     return summary
 
 
@@ -119,6 +123,16 @@ def _stages(config: TrainSimConfig, env: Env, reward: RewardModel, run: Run) -> 
         run.finish("rl")
     if run.pending("after"):
         run.finish("after", _examine(config, env, run, "after"))
+
+
+def _inherited(path: str, given: PolicyConfig) -> PolicyConfig:
+    """The settings of the policy at `path`, if a run can start from it."""
+    saved = read_trained(path)
+    if not has_finished(saved, "imitation"):
+        raise HoneError(f"{path} stopped before imitation ended. Resume it by its own command.")
+    if given not in (ModularConfig(), saved.config):
+        raise HoneError("A checkpoint= brings its own policy settings. Leave out it or them.")
+    return saved.config
 
 
 def _new_policy(config: TrainSimConfig, env: Env) -> Policy:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Protocol
 
-import torch
+from torch import Tensor
 
 from algos.advantages import informative
 from algos.collector import Collector
@@ -53,16 +53,18 @@ def gather(
     """An iteration's episodes that are worth learning from, and figures on all that were played."""
     size = config.group_size
     wanted = config.episodes // size
-    number = iteration * wanted * (1 + config.max_refills)
     kept: list[Rollout] = []
     played: list[Tensors] = []
     missing = wanted
-    for _ in range(1 + config.max_refills):
-        starts = [replace(s, trial=t) for s in picker.pick(number, missing) for t in range(size)]
-        number += missing
-        rollout = collector.collect(starts)
-        played.append({**rollout.outcome, "return": rollout.returns})
-        rollout = _sound(rollout)
+    for refill in range(1 + config.max_refills):
+        # First rounds run through the starts without a gap, so every task gets its turn. Refills
+        # have numbers of their own, and do not always begin at the same task.
+        first = (refill * config.iterations + iteration) * wanted
+        picked = picker.pick(first + iteration % (wanted - missing + 1), missing)
+        rollout = collector.collect([replace(s, trial=t) for s in picked for t in range(size)])
+        fault = rollout.outcome["fault"] | ~rollout.returns.isfinite()
+        played.append({**rollout.outcome, "return": rollout.returns, "fault": fault})
+        rollout = _without(fault, rollout)
         if config.filter_groups:
             rollout = rollout.keep(informative(rollout.returns, rollout.groups))
         kept.append(rollout)
@@ -83,13 +85,11 @@ def gather(
     }
 
 
-def _sound(rollout: Rollout) -> Rollout:
-    """Without the episodes in which the simulation broke down, or a reward was not finite."""
-    sound = ~rollout.outcome["fault"] & torch.isfinite(rollout.returns)
-    if not sound.any() and len(rollout) >= 8:
+def _without(fault: Tensor, rollout: Rollout) -> Rollout:
+    if fault.all() and len(rollout) >= 8:
         raise HoneError(
             f"All {len(rollout)} episodes had an unstable simulation, or an action or reward that "
             "was not finite. Nothing was learned from them. Raise sim.substeps, or check the "
             "task and the reward."
         )
-    return rollout if sound.all() else rollout.keep(sound)
+    return rollout.keep(~fault) if fault.any() else rollout

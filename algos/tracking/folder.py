@@ -40,6 +40,7 @@ class RunFolder:
         self.path = Path(out).expanduser()
         self.metrics_path = self.path / "metrics.jsonl"
         self._command, self._config, self._free = command, config, {"out", *free}
+        build(type(config), dump(config, type(config)))  # One made in Python is unchecked so far.
         self._recognise()  # Before the lock, so that a stranger's folder is left as it was.
         self._made = [p for p in (self.path, *self.path.parents) if not os.path.exists(p)]
         try:

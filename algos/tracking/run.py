@@ -17,12 +17,13 @@ from algos.tracking.folder import RunFolder
 from algos.tracking.wandb_log import WandbLog
 from vla import checkpoint
 from vla.config import build, dump
+from vla.errors import HoneError
 from vla.policy import Policy, Tensors
 
 Loop = Callable[[int], Iterator[tuple[int, dict[str, float]]]]
 """Given the steps already done, it yields the steps done and metrics whenever it could be saved."""
 _TROUBLES = {
-    "faults": "episodes were left out, because the simulation was unstable",
+    "faults": "episodes were left out, because the simulation was unstable or a reward not finite",
     "skipped": "gradient steps were left out, because the loss was not finite",
     "kl_undone": "update was taken back, because it went beyond algo.kl.undo",
 }
@@ -52,12 +53,26 @@ def checkpoint_path(folder: RunFolder, name: str) -> Path:
     return folder.path / checkpoint.FOLDER / f"{name}.safetensors"
 
 
+def read_trained(path: str) -> checkpoint.Checkpoint:
+    """The checkpoint at `path`, with a word to the user if its run has further to go."""
+    saved = checkpoint.read(path)
+    if not has_finished(saved, "rl"):
+        progress.say(f"{saved.path} is of a run that has not finished.")
+    return saved
+
+
+def has_finished(saved: checkpoint.Checkpoint, stage: str) -> bool:
+    """Whether its run had. A checkpoint of a policy alone was exported as finished work."""
+    return "ledger" not in saved.notes or stage in build(Ledger, saved.notes["ledger"]).finished
+
+
 class Run:
     def __init__(
         self,
         folder: RunFolder,
         new_policy: Callable[[], Policy],
         notes: Mapping[str, Any],
+        wandb: WandbLog,
         *,
         save_seconds: float,
         began: float,
@@ -65,15 +80,21 @@ class Run:
         """`notes` go into every checkpoint. `began` is the command's start, by `time.monotonic`."""
         self.folder, self._notes, self._save_seconds = folder, dict(notes), save_seconds
         if (latest := checkpoint_path(folder, "latest")).exists():
-            saved = checkpoint.read(latest)
+            try:
+                saved = checkpoint.read(latest)
+                self.ledger = build(Ledger, saved.notes.get("ledger"), f"{latest}: ledger")
+            except HoneError as error:
+                raise HoneError(
+                    f"{error}\nThis run cannot resume without that file. Begin again with another "
+                    "out=, and with checkpoint= if the run has a sound one."
+                ) from error
             self.policy, self._state = saved.policy(), saved.state
-            self.ledger = build(Ledger, saved.notes.get("ledger"), f"{latest}: ledger")
             progress.say(f"Resuming {folder.path}")
         else:
             self.policy, self._state, self.ledger = new_policy(), {}, Ledger()
         folder.rewind(self.ledger.metrics_size)
         self.clock = Clock(self.ledger.seconds)
-        self.wandb, self._unreported = WandbLog(), dict(_TROUBLES)
+        self._wandb, self._unreported = wandb, dict(_TROUBLES)
         self._origin, self._saved = began - self.ledger.wall_seconds, time.monotonic()
 
     @property
@@ -115,7 +136,7 @@ class Run:
             metrics |= {"total_episodes": ledger.episodes, "total_env_steps": ledger.env_steps}
         row = {"stage": stage, "step": ledger.step, "seconds": round(self.wall_seconds, 2)}
         ledger.metrics_size = self.folder.log(row | metrics)
-        self.wandb.log(stage, ledger.step, metrics)
+        self._wandb.log(stage, ledger.step, metrics)
         for name in [name for name in self._unreported if metrics.get(name)]:
             trouble = f"{metrics[name]:.0f} {self._unreported.pop(name)}"
             progress.say(f'{trouble}. For any more, see "{name}" in metrics.jsonl.')

@@ -1,5 +1,6 @@
 """Weights & Biases, when asked for. The run folder stays the whole record."""
 
+import importlib.util
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -21,22 +22,39 @@ class WandbConfig:
 class WandbLog:
     """A resumed run goes on in the same W&B run. Each stage's curves have their own step axis."""
 
-    def __init__(self) -> None:
+    def __init__(self, config: WandbConfig, folder: RunFolder) -> None:
+        self._config, self._folder, self._on = config, folder, config.mode != "disabled"
         self._run: Any = None
         self._stages: set[str] = set()
-
-    def start(self, config: WandbConfig, folder: RunFolder) -> None:
-        if config.mode == "disabled":
-            return
-        try:
-            import wandb
-        except ImportError as error:
+        if self._on and not importlib.util.find_spec("wandb"):
             raise HoneError(
                 f'wandb.mode={config.mode} needs the extra "wandb". '
                 'In your clone of Hone, run: pip install ".[wandb]"'
-            ) from error
+            )
+
+    def log(self, stage: str, step: int, metrics: Mapping[str, float]) -> None:
+        if not self._on:
+            return
+        run = self._started()
+        if stage not in self._stages:
+            self._stages.add(stage)
+            run.define_metric(f"{stage}/*", step_metric=f"{stage}/step")
+        run.log({f"{stage}/{name}": value for name, value in {**metrics, "step": step}.items()})
+
+    def close(self, summary: Mapping[str, object] | None) -> None:
+        """With no `summary`, the run is marked as not having finished."""
+        if self._on and summary:
+            self._started().summary.update(dict(summary))
+        if self._run is not None:
+            self._run.finish(exit_code=int(summary is None))
+
+    def _started(self) -> Any:
+        """Not before there is something to log, so that bad input leaves no run behind."""
+        import wandb
+
+        config, folder = self._config, self._folder
         try:
-            self._run = wandb.init(
+            self._run = self._run or wandb.init(
                 mode=config.mode,
                 project=config.project,
                 entity=config.entity,
@@ -51,17 +69,4 @@ class WandbLog:
             raise HoneError(
                 f"W&B did not start: {error}\nRun `wandb login`, or set wandb.mode=offline."
             ) from error
-
-    def log(self, stage: str, step: int, metrics: Mapping[str, float]) -> None:
-        if self._run is None:
-            return
-        if stage not in self._stages:
-            self._stages.add(stage)
-            self._run.define_metric(f"{stage}/*", step_metric=f"{stage}/step")
-        self._run.log({f"{stage}/{name}": v for name, v in {**metrics, "step": step}.items()})
-
-    def close(self, summary: Mapping[str, object] | None) -> None:
-        """With no `summary`, the run is marked as not having finished."""
-        if self._run is not None:
-            self._run.summary.update(dict(summary or {}))
-            self._run.finish(exit_code=int(summary is None))
+        return self._run

@@ -14,7 +14,7 @@ class Arm:
     """
 
     mjcf: str = "panda.xml"
-    """A model that ships with Hone, or the path of your own."""
+    """The name of a model that ships with Hone, or the path of your own, as in ./panda.xml."""
     joints: tuple[str, ...] = tuple(f"joint{i}" for i in range(1, 8))
     """From the base outwards."""
     fingers: tuple[str, ...] = ("left_finger", "right_finger")
@@ -39,4 +39,6 @@ class Arm:
     @property
     def path(self) -> Path:
         shipped = Path(__file__).parent / self.mjcf
-        return shipped if shipped.is_file() else Path(self.mjcf).expanduser()
+        if shipped.name == self.mjcf and shipped.is_file():
+            return shipped
+        return Path(self.mjcf).expanduser()

@@ -72,6 +72,18 @@ def test_a_runs_resolved_config_gives_the_same_run_again(tiny_run):
     assert configure(f"experiment={tiny_run / 'config.yaml'}") == configure(*TINY)
 
 
+def test_a_group_on_the_command_line_beats_an_experiments_keys(tmp_path):
+    (file := tmp_path / "mine.yaml").write_text("algo: {advantage: gae, epochs: 2}")
+    algo = configure(f"experiment={file}", "algo=grpo").algo
+    assert (algo.advantage, algo.epochs) == ("group", 2)
+
+
+def test_a_file_changes_a_checkpoints_simulator_and_does_not_replace_it(tiny_run, tmp_path):
+    (file := tmp_path / "mine.yaml").write_text("sim: {num_envs: 5}")
+    sim = configure(f"experiment={file}", f"checkpoint={tiny_run}", "sim.substeps=20").sim
+    assert (sim.image_size, sim.num_envs, sim.substeps) == (32, 5, 20)
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [
@@ -96,7 +108,9 @@ def test_a_runs_resolved_config_gives_the_same_run_again(tiny_run):
         ("train-sim sim.tasks=[]", "at least one task"),
         ("train-sim sim.cameras=[frnt]", "Did you mean 'front'"),
         ("train-sim sim.image_size=30", "multiples of 4"),
-        ("train-sim sim.arm.mjcf=gone.xml", "does not compile"),
+        ("train-sim sim.arm.mjcf=./panda.xml", "does not compile"),
+        ("train-sim grounding.scenes=200000000", "Lower grounding.scenes"),
+        ("train-sim wandb.mode=offline src=gone", "gone does not exist"),
         ("train-sim policy._target_=gone.Config", "cannot import 'gone.Config'"),
         ("train-sim src=gone", "gone does not exist"),
         ("train-sim checkpoint=gone", "gone does not exist"),

@@ -106,7 +106,18 @@ def test_a_run_goes_on_from_another_ones_checkpoint(call):
     second = call("train-sim", *rest, "checkpoint=first", "out=second").summary
     assert second["before"] == first["after"]
     assert {row["stage"] for row in metrics(Path("second"))} == {"rl"}
-    assert "its own policy settings" in call("train-sim", *TOY, "checkpoint=first").refusal
+    assert yaml.safe_load(Path("second/config.yaml").read_text())["policy"]["chunk"] == 2
+    assert "its own policy" in call("train-sim", "policy.chunk=3", "checkpoint=first").refusal
+
+
+def test_an_unfinished_checkpoint_is_called_so(call):
+    assert call("train-sim", *TOY, "out=run").summary
+    saved = checkpoint.read("run/checkpoints/latest.safetensors")
+    saved.notes["ledger"]["finished"] = {"grounding": None}
+    checkpoint.save(saved.policy(), "early.safetensors", saved.notes)
+    assert "has not finished" not in call("evaluate", "checkpoint=run").err
+    assert "has not finished" in call("evaluate", "checkpoint=early.safetensors").err
+    assert "Resume it" in call("train-sim", "checkpoint=early.safetensors").refusal
 
 
 def test_faults_are_told_once_and_the_run_goes_on(call):

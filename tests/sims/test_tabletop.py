@@ -160,3 +160,12 @@ def test_scene_labels_point_at_the_named_cube(env):
 def test_misuse_is_explained(fresh, misuse, message):
     with pytest.raises(HoneError, match=message):
         misuse(fresh)
+
+
+def test_tasks_that_name_different_numbers_of_things_are_refused():
+    class Lift(PickPlace):
+        def targets(self, world):
+            return super().targets(world)[:, :1]
+
+    with pytest.raises(HoneError, match="must name as many things"):
+        MujocoConfig([PickPlace(), Lift("blue")], num_envs=1, cameras=()).build()

@@ -1,5 +1,6 @@
 import json
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Annotated, Literal
 
 import pytest
@@ -21,6 +22,7 @@ class Settings:
     name: str = ""
     mode: Literal["fast", "slow"] = "fast"
     pair: tuple[int, float] = (1, 2.0)
+    file: Path | None = None
     head: HeadConfig = field(default_factory=GaussianConfig)
 
 
@@ -64,6 +66,12 @@ def test_numbers_are_taken_as_people_write_them():
 def test_mistakes_are_named(data, message):
     with pytest.raises(HoneError, match=message):
         build(Settings, data)
+
+
+def test_a_field_may_be_a_path_and_a_type_that_cannot_be_stored_is_named():
+    assert build(Settings, dump(Settings(file=Path("a/b")), Settings)).file == Path("a/b")
+    with pytest.raises(HoneError, match=r"x is declared as <class 'set'>, but a config may"):
+        build(set, [1], "x")
 
 
 def test_a_target_that_is_no_config_is_never_called(tmp_path):

@@ -9,7 +9,7 @@ from torch.testing import assert_close
 from algos.evaluation import held_out
 from tests.toys import point_policy
 from vla.backbones.compact import CompactConfig
-from vla.backbones.text import sentence_encoder
+from vla.backbones.text import SentenceEncoder, sentence_encoder
 from vla.errors import HoneError
 from vla.modular import ModularConfig
 from vla.policy import Policy
@@ -101,6 +101,14 @@ def test_a_sentence_is_encoded_once(policy, seen):
 def test_a_text_model_that_is_not_there_is_explained(tmp_path):
     with pytest.raises(HoneError, match="Cannot load the sentence encoder"):
         sentence_encoder(str(tmp_path))
+
+
+def test_a_copy_of_the_text_model_stands_in_for_its_name(tmp_path, monkeypatch):
+    usual = sentence_encoder(CompactConfig.text_model)
+    for part in (usual._model, usual._tokenizer):
+        part.save_pretrained(tmp_path / "copy")
+    monkeypatch.setenv("HONE_TEXT_MODEL", str(tmp_path / "copy"))
+    assert_close(SentenceEncoder(str(tmp_path / "moved"))(["hello"]), usual(["hello"]))
 
 
 @pytest.mark.gpu

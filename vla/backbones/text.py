@@ -1,6 +1,7 @@
 """A frozen, pretrained sentence encoder that reads each sentence once."""
 
 import functools
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,7 +18,7 @@ class SentenceEncoder:
     """It runs on the CPU and is not a Module: checkpoints name it, and do not hold its weights."""
 
     def __init__(self, name: str) -> None:
-        self._tokenizer, self._model = _load(name)
+        self._tokenizer, self._model = _load(os.environ.get("HONE_TEXT_MODEL") or name)
         self.width: int = self._model.config.hidden_size
         self._embed = functools.lru_cache(maxsize=8192)(self._run)
 
@@ -49,9 +50,9 @@ def _load(name: str) -> tuple[Any, Any]:
     from transformers.utils import logging
 
     def load(**options: Any) -> tuple[Any, Any]:
-        options["trust_remote_code"] = False
-        model = AutoModel.from_pretrained(name, use_safetensors=True, **options)
-        return AutoTokenizer.from_pretrained(name, **options), model.eval()
+        source, options["trust_remote_code"] = os.path.expanduser(name), False
+        model = AutoModel.from_pretrained(source, use_safetensors=True, **options)
+        return AutoTokenizer.from_pretrained(source, **options), model.eval()
 
     logging.disable_progress_bar()
     with torch.random.fork_rng([]):  # Callers' random numbers must not depend on who loads first.
@@ -63,6 +64,6 @@ def _load(name: str) -> tuple[Any, Any]:
         except (OSError, ValueError) as error:
             raise HoneError(
                 f"Cannot load the sentence encoder {name!r}: {str(error).splitlines()[0]}\n"
-                "Its first use needs access to the Hugging Face Hub. Without that, set "
-                "policy.backbone.text_model to a folder that holds the model."
+                "Its first use needs access to the Hugging Face Hub. Without that, set the "
+                "environment variable HONE_TEXT_MODEL to a folder that holds the same model."
             ) from error

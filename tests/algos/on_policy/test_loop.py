@@ -6,6 +6,8 @@ from torch.testing import assert_close
 
 from algos.on_policy.config import OnPolicyConfig
 from algos.on_policy.loop import gather
+from algos.starts import Purpose, RoundRobin
+from sims.tasks.pick_place import suite
 from tests.toys import FlatReward, PointConfig, Rig
 from vla.errors import HoneError
 
@@ -43,7 +45,7 @@ def test_refills_stop_at_their_cap_and_an_empty_batch_changes_nothing():
 
 
 def test_no_start_comes_twice_whatever_the_refills():
-    rig = Rig(replace(GROUPS, max_refills=3))
+    rig = Rig(replace(GROUPS, iterations=4, max_refills=3))
     starts = [start for iteration in range(4) for start in gathered(rig, iteration)[0].starts]
     assert len(set(starts)) == len(starts) > 64
 
@@ -76,3 +78,21 @@ def test_a_reward_model_that_miscounts_is_named():
 
     with pytest.raises(HoneError, match="Short must return a Judgement for each episode"):
         Rig(GROUPS, reward=Short()).train()
+
+
+def test_a_reward_that_is_not_finite_counts_as_a_fault():
+    class Holed(FlatReward):
+        def __call__(self, episodes):
+            judgements = super().__call__(episodes)
+            judgements[0].rewards[0] = float("nan")
+            return judgements
+
+    _, log = gathered(Rig(OnPolicyConfig(episodes=16), reward=Holed()))
+    assert (log["faults"], log["used"]) == (1, 15)
+
+
+def test_room_for_refills_starves_no_task():
+    rig = Rig(replace(GROUPS, iterations=4, episodes=12, filter_groups=False, max_refills=1))
+    rig.picker = RoundRobin(suite(), Purpose.TRAINING, 0)
+    tasks = Counter(start.task for i in range(4) for start in gathered(rig, i)[0].starts)
+    assert list(tasks.values()) == [8] * 6
