@@ -24,7 +24,7 @@ from vla.policy import Grounder, join
 
 @dataclass
 class GroundingConfig(FitConfig):
-    steps: Annotated[int, NonNegative] = 2400
+    steps: Annotated[int, NonNegative] = 2000
     batch_size: Annotated[int, Positive] = 48
     lr: Annotated[float, Positive] = 5e-3
     scenes: Annotated[int, Positive] = 12000

@@ -4,4 +4,4 @@ group_size: 8
 filter_groups: true
 max_refills: 1
 length_norm: true
-iterations: 120
+iterations: 100
