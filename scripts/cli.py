@@ -51,9 +51,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _share_cores() -> None:
-    """Let torch's idle threads sleep. It reads this when it is imported.
+    """Let torch's idle threads sleep after a moment. It reads this when it is imported.
 
-    By default they spin, and two runs on the same cores then take 30 times as long, not twice.
+    By default they spin for long, and two runs on the same cores then take 30 times as long.
     """
     if not {"OMP_WAIT_POLICY", "GOMP_SPINCOUNT"} & set(os.environ):
-        os.environ.update(OMP_WAIT_POLICY="passive", GOMP_SPINCOUNT="1000")
+        os.environ.update(OMP_WAIT_POLICY="passive", GOMP_SPINCOUNT="10000")
