@@ -2,6 +2,7 @@ defaults:
   - _self_
   - sim: null  # mujoco, or the one that `checkpoint` was trained in.
   - policy: compact
+  - head: null  # The policy's own.
   - algo: ppo
   - reward: env
   - cluster: local

@@ -29,6 +29,8 @@ from vla.errors import HoneError, suggest
 from vla.files import read_yaml
 
 CONFIGS = Path(__file__).resolve().parents[1] / "configs"
+_PACKAGES = {"experiment": "_global_", "head": "policy.head"}
+"""Where a group's keys go, if not under its own name."""
 
 
 @dataclasses.dataclass
@@ -69,7 +71,8 @@ def compose(cls: type, line: CommandLine) -> dict[str, Any]:
         # Hydra puts an experiment above every group, even one that was chosen beside it.
         if "experiment" in line.choices and (beside := line.choices.keys() - {"experiment"}):
             chosen = _groups(line, sorted(beside))
-            data = _merge(data, {group: chosen[group] for group in beside})
+            for group in beside:
+                data = _merge(data, _only(chosen, _PACKAGES.get(group, group).split(".")))
         inherits = isinstance(own := data.get("sim", {}), dict) and config.TARGET not in own
         # `${key}` in a file sees the command line, but nothing else is ever interpolated.
         late = {
@@ -94,6 +97,10 @@ def _groups(line: CommandLine, groups: Sequence[str]) -> Any:
         return OmegaConf.to_container(hydra.compose(line.name, [_choose(line, g) for g in groups]))
 
 
+def _only(data: Any, path: Sequence[str]) -> Any:
+    return {path[0]: _only(data[path[0]], path[1:])} if path else data
+
+
 def _merge(under: Any, over: Any) -> Any:
     """`over`, filled in from `under` wherever the two describe the same class."""
     if not (isinstance(under, dict) and isinstance(over, dict)):
@@ -115,8 +122,7 @@ def _choose(line: CommandLine, group: str) -> str:
     if not isinstance(node, dict):
         raise HoneError(f"{choice} must hold lines of `key: value`.")
     name = f"file_{uuid.uuid4().hex}"
-    package = "_global_" if group == "experiment" else None
-    ConfigStore.instance().store(name, node, group, package)
+    ConfigStore.instance().store(name, node, group, _PACKAGES.get(group))
     return f"{group}={name}"
 
 

@@ -10,6 +10,8 @@ from scripts import cli, settings
 from sims.tasks.pick_place import PickPlace
 from tests.commands import TINY, start
 from vla.config import build
+from vla.heads.flow import FlowConfig
+from vla.heads.tokens import TokenConfig
 
 
 def configure(*arguments):
@@ -76,6 +78,13 @@ def test_a_group_on_the_command_line_beats_an_experiments_keys(tmp_path):
     (file := tmp_path / "mine.yaml").write_text("algo: {advantage: gae, epochs: 2}")
     algo = configure(f"experiment={file}", "algo=grpo").algo
     assert (algo.advantage, algo.epochs) == ("group", 2)
+
+
+def test_a_head_on_the_command_line_takes_the_place_of_an_experiments(tmp_path):
+    (file := tmp_path / "mine.yaml").write_text("_target_: vla.heads.tokens.TokenConfig\nbins: 7")
+    assert configure("experiment=flow_noise", f"head={file}").policy.head == TokenConfig(bins=7)
+    config = configure("experiment=flow_noise", "algo=grpo", "policy.head.steps=2")
+    assert (config.algo.advantage, config.policy.head) == ("group", FlowConfig("noise", steps=2))
 
 
 def test_a_file_changes_a_checkpoints_simulator_and_does_not_replace_it(tiny_run, tmp_path):

@@ -3,12 +3,11 @@
 from dataclasses import dataclass
 from typing import Annotated
 
-import torch
 from torch import Tensor, nn
 from torch.distributions import Normal
 
 from vla.config import Positive
-from vla.heads.head import Head, HeadConfig
+from vla.heads.head import Head, HeadConfig, per_dimension
 from vla.layers import mlp
 from vla.policy import Sample, Tensors
 from vla.spec import ActionSpec
@@ -22,6 +21,8 @@ class GaussianConfig(HeadConfig):
     """The spread that RL starts from, where an action's range is [-1, 1]. Imitation leaves it."""
     gripper_std: Annotated[float, Positive] = 0.4
     """Wider, because telling a gripper to be nearly shut, or nearly open, does just as well."""
+    temperature: Annotated[float, Positive] = 1.0
+    """Multiplies the variance, in exploring and in scoring alike."""
 
     def build(self, width: int, chunk: int, action: ActionSpec) -> "GaussianHead":
         return GaussianHead(self, width, chunk, action)
@@ -33,15 +34,14 @@ class GaussianHead(Head):
     def __init__(self, config: GaussianConfig, width: int, chunk: int, action: ActionSpec) -> None:
         super().__init__()
         self.noise_shape = (chunk, len(action.names))
-        std = torch.full(self.noise_shape, config.std)
-        if action.gripper != "none":
-            std[:, -1] = config.gripper_std
+        self._heat = config.temperature**0.5
+        std = per_dimension(action, config.std, config.gripper_std).repeat(chunk, 1)
         self.mean = mlp(width, config.hidden, std.numel(), last_gain=0.1)
         self.log_std = nn.Parameter(std.log())
 
     def _normal(self, features: Tensor) -> Normal:
         mean = self.mean(features).unflatten(-1, self.noise_shape)
-        return Normal(mean, self.log_std.exp(), validate_args=False)
+        return Normal(mean, self._heat * self.log_std.exp(), validate_args=False)
 
     def sample(self, features: Tensor, noise: Tensor, *, explore: bool) -> Sample:
         normal = self._normal(features)

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor, nn
 
 from vla.policy import Sample, Tensors
@@ -29,3 +30,9 @@ class Head(nn.Module, ABC):
 class HeadConfig(ABC):
     @abstractmethod
     def build(self, width: int, chunk: int, action: ActionSpec) -> Head: ...
+
+
+def per_dimension(action: ActionSpec, usual: float, gripper: float) -> Tensor:
+    """[A]: `gripper` for the gripper's dimension, if there is one, and `usual` for the others."""
+    last = usual if action.gripper == "none" else gripper
+    return torch.tensor([usual] * (len(action.names) - 1) + [last])

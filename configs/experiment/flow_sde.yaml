@@ -1,0 +1,6 @@
+# @package _global_
+# The main job with a flow head, trained by Flow-SDE.
+defaults:
+  - override /head: flow_sde
+imitation:
+  steps: 3000

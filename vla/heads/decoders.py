@@ -1,0 +1,72 @@
+"""Features [B, H] to the logits [B, L, bins] of L tokens, at once or one after another."""
+
+import inspect
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from vla.layers import mlp
+
+Choose = Callable[[Tensor, slice], Tensor]
+"""Picks tokens [B, n] from the logits [B, n, bins] of those n of the L places."""
+_SIZE, _HEADS = 48, 2
+"""Of the transformer's embeddings, and its attention heads."""
+
+
+class ParallelDecoder(nn.Module):
+    def __init__(self, width: int, hidden: Sequence[int], length: int, bins: int) -> None:
+        super().__init__()
+        self._shape, self.net = (length, bins), mlp(width, hidden, length * bins, last_gain=0.1)
+
+    def forward(self, features: Tensor, tokens: Tensor | None = None) -> Tensor:
+        return self.net(features).unflatten(-1, self._shape)
+
+    def decode(self, features: Tensor, choose: Choose) -> tuple[Tensor, Tensor]:
+        """The tokens, and the logits that they were picked from."""
+        logits = self(features)
+        return choose(logits, slice(None)), logits
+
+
+class CausalDecoder(nn.Module):
+    """A small Llama. Each place is given the token before it, and its own view of the features."""
+
+    def __init__(
+        self, width: int, hidden: Sequence[int], length: int, bins: int, layers: int
+    ) -> None:
+        from transformers import LlamaConfig, LlamaModel
+
+        super().__init__()
+        self._first = bins
+        self.context = ParallelDecoder(width, hidden, length, _SIZE)
+        config = LlamaConfig(
+            vocab_size=bins + 1,
+            hidden_size=_SIZE,
+            intermediate_size=2 * _SIZE,
+            num_hidden_layers=layers,
+            num_attention_heads=_HEADS,
+            bos_token_id=self._first,
+            eos_token_id=None,
+        )
+        self.transformer, self.out = LlamaModel(config), nn.Linear(_SIZE, bins)
+        renamed = "cache" in inspect.signature(self.transformer.forward).parameters
+        self._cache_name = "cache" if renamed else "past_key_values"  # As in transformers 5.17.
+
+    def forward(self, features: Tensor, tokens: Tensor) -> Tensor:
+        """All the logits in one pass, given all the `tokens` [B, L]."""
+        before = nn.functional.pad(tokens[:, :-1], (1, 0), value=self._first)
+        inputs = self.context(features) + self.transformer.embed_tokens(before)
+        return self.out(self.transformer(inputs_embeds=inputs, use_cache=False).last_hidden_state)
+
+    def decode(self, features: Tensor, choose: Choose) -> tuple[Tensor, Tensor]:
+        """As `ParallelDecoder.decode`: the whole batch a place at a time, with a KV cache."""
+        from transformers import DynamicCache
+
+        tokens = [torch.full((len(features), 1), self._first, device=features.device)]
+        logits, cache = [], {self._cache_name: DynamicCache(config=self.transformer.config)}
+        for place, context in enumerate(self.context(features).split(1, 1)):
+            inputs = context + self.transformer.embed_tokens(tokens[-1])
+            output = self.transformer(inputs_embeds=inputs, use_cache=True, **cache)
+            logits.append(self.out(output.last_hidden_state))
+            tokens.append(choose(logits[-1], slice(place, place + 1)))
+        return torch.cat(tokens[1:], 1), torch.cat(logits, 1)

@@ -1,0 +1,89 @@
+"""Each dimension of each action is a token: one of a few evenly spaced values from -1 to 1."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+import torch
+from torch import Tensor, nn
+
+from vla.config import Bound, NonNegative, Positive
+from vla.heads.decoders import CausalDecoder, ParallelDecoder
+from vla.heads.head import Head, HeadConfig, per_dimension
+from vla.policy import Sample, Tensors
+from vla.spec import ActionSpec
+
+
+@dataclass
+class TokenConfig(HeadConfig):
+    decoding: Literal["parallel", "autoregressive"] = "parallel"
+    """All of a chunk's tokens at once, or each given those before it."""
+    bins: Annotated[int, Bound(lambda x: x >= 2, "2 or more")] = 21
+    """Values that a token can take. An odd number has one for standing still."""
+    hidden: tuple[Annotated[int, Positive], ...] = (256, 256)
+    """The widths of the layers that read the backbone's features."""
+    layers: Annotated[int, Positive] = 1
+    """Of the autoregressive transformer."""
+    smoothing: Annotated[float, NonNegative] = 0.15
+    """How far imitation spreads a label, where the range is [-1, 1]. RL explores with that."""
+    gripper_smoothing: Annotated[float, NonNegative] = 0.4
+    """The same for the gripper."""
+    temperature: Annotated[float, Positive] = 1.0
+    """Divides the logits, in exploring and in scoring alike."""
+
+    def build(self, width: int, chunk: int, action: ActionSpec) -> "TokenHead":
+        return TokenHead(self, width, chunk, action)
+
+
+class TokenHead(Head):
+    values: Tensor
+    spread: Tensor
+
+    def __init__(self, config: TokenConfig, width: int, chunk: int, action: ActionSpec) -> None:
+        super().__init__()
+        self.noise_shape, self._temperature = (chunk, len(action.names)), config.temperature
+        length = chunk * len(action.names)
+        self.decoder: ParallelDecoder | CausalDecoder = (
+            ParallelDecoder(width, config.hidden, length, config.bins)
+            if config.decoding == "parallel"
+            else CausalDecoder(width, config.hidden, length, config.bins, config.layers)
+        )
+        spread = per_dimension(action, config.smoothing, config.gripper_smoothing)
+        self.register_buffer("values", torch.linspace(-1, 1, config.bins), persistent=False)
+        self.register_buffer("spread", spread.clamp(min=1e-6)[:, None], persistent=False)
+
+    def sample(self, features: Tensor, noise: Tensor, *, explore: bool) -> Sample:
+        quantiles = torch.special.ndtr(noise).flatten(1)
+
+        def choose(logits: Tensor, places: slice) -> Tensor:
+            if not explore:
+                return logits.argmax(-1)
+            below = self._log_probs(logits).exp().cumsum(-1)[..., :-1]
+            return (below < quantiles[:, places, None]).sum(-1)
+
+        tokens, logits = (
+            part.unflatten(1, self.noise_shape) for part in self.decoder.decode(features, choose)
+        )
+        log_prob = self._log_probs(logits).take_along_dim(tokens[..., None], -1)[..., 0]
+        # A token is always a fine action, so logits that are not finite would go unnoticed.
+        actions = torch.where(log_prob.isnan(), torch.nan, self.values[tokens])
+        return Sample(actions, {"tokens": tokens}, log_prob)
+
+    def score(self, features: Tensor, trace: Tensors) -> tuple[Tensor, Tensor]:
+        log_probs = self._log_probs(self._logits(features, trace["tokens"]))
+        log_prob = log_probs.take_along_dim(trace["tokens"][..., None], -1)[..., 0]
+        return log_prob, -(log_probs.exp() * log_probs).sum(-1)
+
+    def imitation_loss(self, features: Tensor, actions: Tensor) -> Tensor:
+        """Cross-entropy with each bin's share of a Gaussian around the action."""
+        edges = (self.values[1:] + self.values[:-1]) / 2
+        below = torch.special.ndtr((edges - actions[..., None]) / self.spread)
+        labels = nn.functional.pad(below, (0, 1), value=1) - nn.functional.pad(below, (1, 0))
+        # What comes before a token is drawn from the labels too, as it will be when exploring.
+        tokens = (below < torch.rand_like(actions)[..., None]).sum(-1)
+        return -(labels * self._logits(features, tokens).log_softmax(-1)).sum(-1).mean(-1)
+
+    def _logits(self, features: Tensor, tokens: Tensor) -> Tensor:
+        return self.decoder(features, tokens.flatten(1)).unflatten(1, self.noise_shape)
+
+    def _log_probs(self, logits: Tensor) -> Tensor:
+        return (logits.float() / self._temperature).log_softmax(-1)
