@@ -16,6 +16,7 @@ COMMANDS = {
     "train-sim": "train a policy in simulation: imitation, then RL",
     "evaluate": "measure a checkpoint's success on held-out starts",
     "collect": "record episodes of the scripted expert or of a checkpoint",
+    "serve": "serve a checkpoint over openpi's websocket protocol",
     "doctor": "check this machine, and say how to fix what fails",
 }
 USAGE = (

@@ -85,7 +85,7 @@ def compose(cls: type, line: CommandLine) -> dict[str, Any]:
     except (HydraException, OmegaConfBaseException, YAMLError) as error:
         cause = str(error.__cause__ or error).strip().split("\n\n")[0]
         raise HoneError(f"The config files do not compose. {cause}") from error
-    source = late.get("checkpoint", data.get("checkpoint"))
+    source = "sim" in line.options and late.get("checkpoint", data.get("checkpoint"))
     if source and inherits and (sim := checkpoint.read(str(source)).notes.get("sim")):
         data["sim"] = _merge(sim, data.get("sim", {}))
     _override(cls, data, late, line)

@@ -1,6 +1,7 @@
 """The error that Hone raises for anything a user can put right."""
 
 import difflib
+import importlib.util
 from collections.abc import Iterable
 
 
@@ -17,3 +18,12 @@ def suggest(word: str, known: Iterable[str]) -> str:
     if near := difflib.get_close_matches(word, choices, n=3, cutoff=0.6):
         return f"Did you mean {' or '.join(map(repr, near))}?"
     return f"Choose from: {', '.join(map(repr, choices))}." if choices else "There are none."
+
+
+def require_extra(extra: str, *modules: str) -> None:
+    """Raise unless `modules`, which the optional dependency `extra` brings, are installed."""
+    if missing := [name for name in modules if not importlib.util.find_spec(name)]:
+        raise HoneError(
+            f'This needs {missing[0]}, of the extra "{extra}". '
+            f'In your clone of Hone, run: pip install ".[{extra}]"'
+        )

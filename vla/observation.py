@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from vla.errors import HoneError
@@ -67,19 +68,27 @@ def from_arrays(
     for camera in spec.cameras:
         if camera.name not in images:
             raise HoneError(f"images lacks the camera {camera.name!r}; it has {list(images)}.")
-        image, shape = np.asarray(images[camera.name]), (camera.height, camera.width, 3)
+        image, shape = _array(images[camera.name]), (camera.height, camera.width, 3)
         if image.shape != shape or image.dtype != np.uint8:
             raise HoneError(
                 f"The camera {camera.name!r} must be RGB uint8 of shape {shape}, "
                 f"not {image.dtype} of shape {image.shape}."
             )
         frames[camera.name] = torch.from_numpy(image.copy())[None]
-    vector = np.array(state, np.float32)
-    if vector.shape != (spec.state_size,) or not np.isfinite(vector).all():
+    vector = _array(state)
+    numbers = vector.shape == (spec.state_size,) and vector.dtype.kind in "biuf"
+    if not numbers or not (np.abs(vector) <= np.finfo(np.float32).max).all():
         raise HoneError(
             f"state must be {spec.state_size} finite numbers ({', '.join(map(str, spec.state))}), "
-            f"not {vector.tolist()}."
+            f"not {np.array2string(vector, threshold=32)}."
         )
     if not isinstance(instruction, str) or not instruction.strip():
         raise HoneError(f"instruction must be some text, not {instruction!r}.")
-    return Observation(frames, torch.from_numpy(vector)[None], [instruction])
+    return Observation(frames, torch.from_numpy(vector.astype(np.float32))[None], [instruction])
+
+
+def _array(value: ArrayLike) -> NDArray[Any]:
+    try:
+        return np.asarray(value)
+    except ValueError:  # Lists of uneven lengths.
+        return np.asarray(value, object)

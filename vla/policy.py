@@ -6,12 +6,14 @@ Axes: B observations, C actions in a chunk, A dimensions of an action, H feature
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor, nn
 
+from vla.errors import HoneError
 from vla.observation import LabelledScenes, Observation, from_arrays
 from vla.spec import Spec
 
@@ -107,9 +109,44 @@ class Policy(nn.Module, ABC):
         return self.sample(self.encode(observation), noise, explore=False).actions[0].cpu().numpy()
 
 
+class BlackBox(Policy):
+    """A policy that offers actions alone. All of it is the frozen part, and it cannot learn."""
+
+    width, noise_shape = 0, (0,)
+
+    @abstractmethod
+    def actions(self, observation: Observation) -> Tensor:
+        """[B, C, A]."""
+
+    @property
+    def device(self) -> torch.device:
+        return torch.device("cpu")
+
+    def encode(self, observation: Observation) -> Tensors:
+        return {"actions": self.actions(observation)}
+
+    def sample(self, encoded: Tensors, noise: Tensor, *, explore: bool) -> Sample:
+        return Sample(encoded["actions"], {}, torch.zeros_like(encoded["actions"]))
+
+    def score(self, encoded: Tensors, trace: Tensors) -> Score:
+        raise self.cannot_learn()
+
+    def imitation_loss(self, encoded: Tensors, actions: Tensor) -> Tensor:
+        raise self.cannot_learn()
+
+    def cannot_learn(self) -> HoneError:
+        return HoneError(
+            f"{type(self).__name__} offers actions alone, so it cannot be trained. "
+            "Record it with `hone collect`, and have another policy imitate that with src=."
+        )
+
+
 @dataclass
 class PolicyConfig(ABC):
     """The settings of a policy. A subclass is what `policy._target_` names."""
+
+    pretrained: ClassVar[bool] = False
+    """Whether what `build` gives can act without being trained first."""
 
     @abstractmethod
     def build(self, spec: Spec) -> Policy:

@@ -1,9 +1,15 @@
 """Changes of convention at a policy's edge. Each has its inverse."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
+
+from vla.errors import HoneError
+
+T = TypeVar("T")
 
 
 class Standardize(nn.Module):
@@ -57,3 +63,21 @@ class Rescale(nn.Module):
 
     def inverse(self, z: Tensor) -> Tensor:
         return torch.lerp(self.low, self.high, (z.clamp(-1, 1) + 1) / 2)
+
+
+@dataclass(frozen=True)
+class Rename:
+    """Gives keys their new `names`."""
+
+    names: dict[str, str]
+
+    def __post_init__(self) -> None:
+        new = list(self.names.values())
+        if twice := [name for name in new if new.count(name) > 1]:
+            raise HoneError(f"{self.names} maps two names to {twice[0]!r}. Give each its own.")
+
+    def __call__(self, data: Mapping[str, T]) -> dict[str, T]:
+        return {self.names[key]: value for key, value in data.items()}
+
+    def inverse(self, data: Mapping[str, T]) -> dict[str, T]:
+        return Rename({new: old for old, new in self.names.items()})(data)

@@ -6,17 +6,18 @@ from typing import Annotated
 from algos.actor import Actor, Acts, Expert
 from algos.cluster.local import ClusterConfig
 from algos.evaluation import Evaluation, describe, tally
+from algos.jobs.subject import subject
 from algos.play import Keep, play
 from algos.starts import Purpose, RoundRobin
 from algos.tracking import progress
 from algos.tracking.folder import RunFolder
-from algos.tracking.run import read_trained
 from sims.env import EnvConfig
 from sims.mujoco.env import MujocoConfig
 from vla.config import Positive, Seed
 from vla.data.store import EpisodeStore
 from vla.errors import HoneError
 from vla.files import write_json
+from vla.policy import PolicyConfig
 
 _BATCH_BYTES = 2**28
 """Of the frames that are in memory at one time."""
@@ -34,6 +35,8 @@ class CollectConfig:
     """Whether the checkpoint acts with its exploration noise."""
     seed: Annotated[int, Seed] = 0
     """Picks the starts, which no evaluation ever has."""
+    policy: PolicyConfig | None = field(default=None, kw_only=True)
+    """In place of a checkpoint, a policy that needs no training, such as policy=remote."""
     sim: EnvConfig = field(default_factory=MujocoConfig)
     """On the command line, it starts out as the one that the checkpoint was trained in."""
     cluster: ClusterConfig = field(default_factory=ClusterConfig)
@@ -51,8 +54,8 @@ def collect(config: CollectConfig) -> Evaluation:
         config.sim.build(threads) as env,
     ):
         actor: Acts
-        if config.checkpoint:
-            policy = read_trained(config.checkpoint).policy().to(device)
+        if config.checkpoint or config.policy:
+            policy = subject(config.checkpoint, config.policy, env.spec, device)
             actor = Actor(policy, env, explore=config.explore)
         else:
             actor = Expert(env)

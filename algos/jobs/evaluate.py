@@ -7,20 +7,21 @@ from typing import Annotated
 from algos import evaluation
 from algos.cluster.local import ClusterConfig
 from algos.evaluation import Evaluation
+from algos.jobs.subject import subject
 from algos.tracking.folder import RunFolder
 from algos.tracking.progress import say
 from algos.tracking.report import write_report
-from algos.tracking.run import read_trained
 from algos.tracking.video import film
 from sims.env import EnvConfig
 from sims.mujoco.env import MujocoConfig
 from vla.config import NonNegative, Positive, Seed
 from vla.files import write_json
+from vla.policy import PolicyConfig
 
 
 @dataclass
 class EvaluateConfig:
-    checkpoint: str
+    checkpoint: str | None = None
     """A run folder or a checkpoint file."""
     episodes: Annotated[int, Positive] = 600
     """Held-out starts. The tasks take turns."""
@@ -32,6 +33,8 @@ class EvaluateConfig:
     """A folder for the summary, videos and a report. Without it the result is only printed."""
     videos: Annotated[int, NonNegative] = 6
     """How many of the first starts to film, if there is an `out`."""
+    policy: PolicyConfig | None = field(default=None, kw_only=True)
+    """In place of a checkpoint, a policy that needs no training, such as policy=remote."""
     sim: EnvConfig = field(default_factory=MujocoConfig)
     """On the command line, it starts out as the one that the checkpoint was trained in."""
     cluster: ClusterConfig = field(default_factory=ClusterConfig)
@@ -47,7 +50,7 @@ def evaluate(config: EvaluateConfig) -> Evaluation:
         words = None
         if config.instructions:
             words = evaluation.read_instructions(config.instructions, env.tasks)
-        policy = read_trained(config.checkpoint).policy().to(device)
+        policy = subject(config.checkpoint, config.policy, env.spec, device)
         result = evaluation.evaluate(env, policy, config.episodes, config.seed, words)
         rows = {**result["tasks"], "all tasks": result}
         for name, row in rows.items():

@@ -34,7 +34,7 @@ from vla.data.episode import Episode
 from vla.errors import HoneError
 from vla.files import read_json, write_json
 from vla.modular import ModularConfig
-from vla.policy import Policy, PolicyConfig
+from vla.policy import BlackBox, Policy, PolicyConfig
 
 _HEADINGS = {"before": "Before RL", "after": "After RL"}
 
@@ -139,7 +139,10 @@ def _new_policy(config: TrainSimConfig, env: Env) -> Policy:
     if config.checkpoint:
         return vla.load(config.checkpoint)
     with seeded(config.seed):
-        return config.policy.build(env.spec).eval()
+        policy = config.policy.build(env.spec).eval()
+    if isinstance(policy, BlackBox):
+        raise policy.cannot_learn()
+    return policy
 
 
 def _demonstrations(config: TrainSimConfig, env: Env, policy: Policy) -> list[Episode]:

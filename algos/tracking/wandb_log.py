@@ -1,12 +1,11 @@
 """Weights & Biases, when asked for. The run folder stays the whole record."""
 
-import importlib.util
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from algos.tracking.folder import RunFolder
-from vla.errors import HoneError
+from vla.errors import HoneError, require_extra
 
 
 @dataclass
@@ -26,11 +25,8 @@ class WandbLog:
         self._config, self._folder, self._on = config, folder, config.mode != "disabled"
         self._run: Any = None
         self._stages: set[str] = set()
-        if self._on and not importlib.util.find_spec("wandb"):
-            raise HoneError(
-                f'wandb.mode={config.mode} needs the extra "wandb". '
-                'In your clone of Hone, run: pip install ".[wandb]"'
-            )
+        if self._on:
+            require_extra("wandb", "wandb")
 
     def log(self, stage: str, step: int, metrics: Mapping[str, float]) -> None:
         if not self._on:

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from vla.transforms import Rescale, Standardize
+from vla.transforms import Rename, Rescale, Standardize
 
 
 @given(st.floats(-50, 50), st.floats(0.1, 50))
@@ -27,3 +27,9 @@ def test_rescaled_actions_never_leave_their_range(z):
     action = scale.inverse(torch.tensor([z, z]))
     assert ((scale.low <= action) & (action <= scale.high)).all()
     assert_close(scale(action), torch.tensor([z, z]).clamp(-1, 1))
+
+
+def test_renaming_can_be_undone_even_if_it_swaps_names():
+    swap, data = Rename({"a": "b", "b": "a", "c": "d"}), {"a": 1, "b": 2, "c": 3}
+    assert swap(data) == {"b": 1, "a": 2, "d": 3}
+    assert swap.inverse(swap(data)) == data

@@ -1,0 +1,20 @@
+"""The policy that a job plays: a checkpoint's, or one that needs no training here."""
+
+import torch
+
+from algos.tracking.run import read_trained
+from vla.errors import HoneError
+from vla.policy import Policy, PolicyConfig
+from vla.spec import Spec
+
+
+def subject(
+    checkpoint: str | None, config: PolicyConfig | None, spec: Spec, device: torch.device
+) -> Policy:
+    if checkpoint and not config:
+        return read_trained(checkpoint).policy().to(device)
+    if config and not checkpoint:
+        if not config.pretrained:
+            raise HoneError("That policy= is untrained. Train it, and give its checkpoint=.")
+        return config.build(spec).eval().to(device)
+    raise HoneError("Give a checkpoint= or a policy=, and not both.")

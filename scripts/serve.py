@@ -1,0 +1,28 @@
+"""Serve a checkpoint over openpi's websocket protocol.
+
+hone serve checkpoint=runs/ppo-seed0
+hone serve checkpoint=runs/ppo-seed0 port=8001 keys.front=observation/image
+"""
+
+if __name__ == "__main__":
+    import _clone
+
+    _clone.run("serve")
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from algos.jobs.serve import ServeConfig, serve
+from vla.config import build
+
+from . import settings
+
+
+def main(arguments: Sequence[str]) -> int:
+    line = settings.parse("serve", arguments)
+    data = settings.compose(ServeConfig, line)
+    if line.help:
+        return settings.show(__doc__, ServeConfig, line, data)
+    with suppress(KeyboardInterrupt):  # That is how a server is meant to end.
+        serve(build(ServeConfig, data))
+    return 0
