@@ -4,5 +4,3 @@ defaults:
   - override /head: flow_noise
 imitation:
   steps: 3000
-algo:
-  iterations: 100
