@@ -21,7 +21,7 @@ def block(page, language):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    links = re.findall(r"\]\(([^)#]+)(?:#([^)]+))?\)", page.read_text("utf-8"))
+    links = re.findall(r"\]\((?!https:)([^)#]+)(?:#([^)]+))?\)", page.read_text("utf-8"))
     for path, anchor in links:
         assert (target := page.parent / path).exists(), path
         if anchor:
