@@ -1,0 +1,57 @@
+"""Other projects' real code, in environments of their own, since their pins clash with ours."""
+
+import fcntl
+import functools
+import hashlib
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+from tests.commands import needed
+
+# LeRobot needs Python 3.12 and torchvision. conda-forge has both, with a torch that has no CUDA.
+CONDA = ("python=3.12", "uv", "pytorch=2.13=cpu_generic*", "torchvision=0.28=cpu*")
+PIP = ("lerobot[diffusion,pi,smolvla]==0.7.1", "dm-tree")
+
+
+def lerobot_python() -> Path:
+    """An interpreter that has LeRobot. The first call takes over a minute, and 1.7 GB of disk."""
+    python, problem = _lerobot()
+    return needed(python, f"LeRobot in an environment of its own: {problem}")
+
+
+def run_lerobot(script: Path, *arguments: object) -> str:
+    """Run `script` there, with neither its folder nor Hone on the path. Returns what it printed."""
+    command = [lerobot_python(), "-I", script, *map(str, arguments)]
+    variables = os.environ | {"OMP_NUM_THREADS": "1"}
+    done = subprocess.run(command, capture_output=True, text=True, env=variables)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@functools.cache
+def _lerobot() -> tuple[Path | None, str]:
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "hone-tests"
+    prefix = cache / f"lerobot-{hashlib.sha256(repr((CONDA, PIP)).encode()).hexdigest()[:8]}"
+    python, ready = prefix / "bin" / "python", prefix / "ready"
+    cache.mkdir(parents=True, exist_ok=True)
+    with (cache / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if ready.exists():
+            return python, ""
+        if not (micromamba := shutil.which("micromamba")):
+            return None, "install micromamba"
+        shutil.rmtree(prefix, ignore_errors=True)  # What an interrupted attempt left.
+        create = ["create", "-qy", "-r", cache / "mamba", "-p", prefix, "--override-channels"]
+        install = ["pip", "install", "-q", "--no-cache", "--native-tls", "--python", python]
+        for command in (
+            [micromamba, *create, "-c", "conda-forge", *CONDA],
+            [prefix / "bin" / "uv", *install, *PIP],
+        ):
+            done = subprocess.run(command, capture_output=True, text=True, cwd=cache)
+            if done.returncode:
+                return None, done.stderr[-2000:]
+        shutil.rmtree(cache / "mamba", ignore_errors=True)
+        ready.touch()
+    return python, ""
