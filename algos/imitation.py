@@ -113,7 +113,7 @@ def _examples(policy: Policy, episode: Episode) -> tuple[Tensors, Tensors]:
         torch.tensor(episode.states)[steps],
         [episode.instruction] * len(steps),
     )
-    time: Tensor = steps[:, None] + torch.arange(policy.chunk)
+    time: Tensor = steps[:, None] + torch.arange(policy.horizon)
     labels = {
         "actions": torch.tensor(episode.actions)[time.clamp(max=len(episode) - 1)],
         "valid": time < len(episode),

@@ -134,6 +134,17 @@ class FlatReward(RewardConfig, RewardModel):
         return [Judgement(np.full(len(episode), self.each, np.float32)) for episode in episodes]
 
 
+@dataclass
+class HeightReward(RewardConfig, RewardModel):
+    """Pays for moving up, so that even an untrained policy's tries differ in their returns."""
+
+    def build(self, spec):
+        return self
+
+    def __call__(self, episodes):
+        return [Judgement(episode.actions[:, 2].copy()) for episode in episodes]
+
+
 def point_policy(chunk=2, std=0.5, spec=SPEC):
     return ModularConfig(StateConfig(), GaussianConfig((32,), std), chunk).build(spec).eval()
 

@@ -14,6 +14,7 @@ from vla.config import build, dump
 from vla.errors import HoneError
 from vla.files import check_format, to_json, write_bytes
 from vla.policy import Policy, PolicyConfig, Tensors, nest, unnest
+from vla.pretrained.borrowed import borrowed, fingerprint
 from vla.spec import Spec
 
 FORMAT, VERSION = "hone-checkpoint", 1
@@ -31,6 +32,8 @@ class Checkpoint:
     """Plain data from whoever saved it, such as the simulator's settings."""
     state: Tensors = field(default_factory=dict)
     """A learner's tensors, if training is to go on from here."""
+    borrowed: str | None = None
+    """The fingerprint of the frozen pretrained weights, which are not among `weights`."""
 
     def policy(self) -> Policy:
         with torch.random.fork_rng([]):
@@ -40,7 +43,12 @@ class Checkpoint:
 
     def fill(self, policy: Policy) -> None:
         """Load the weights strictly: none may be missing, spare or of another shape."""
-        own = {name: tuple(tensor.shape) for name, tensor in policy.state_dict().items()}
+        if fingerprint(borrowed(policy)) != self.borrowed:
+            raise HoneError(
+                f"The pretrained model that {self.path} names has changed since it was trained. "
+                "Restore that model's files, or put them under its last name in HONE_MODELS."
+            )
+        own = {name: tuple(tensor.shape) for name, tensor in _own(policy).items()}
         stored = {name: tuple(tensor.shape) for name, tensor in self.weights.items()}
         if wrong := sorted(name for name in own | stored if own.get(name) != stored.get(name)):
             lines = [
@@ -51,7 +59,7 @@ class Checkpoint:
                 f"{len(wrong)} weights of {self.path} do not fit its policy:\n{''.join(lines)}"
                 "Load it with the code and the pretrained models that it was trained with."
             )
-        policy.load_state_dict(self.weights)
+        policy.load_state_dict(self.weights, strict=self.borrowed is None)
 
 
 def save(
@@ -61,7 +69,7 @@ def save(
     state: Tensors | None = None,
 ) -> None:
     """Write `policy` to the file `path`, whole or not at all. It refuses NaN and infinity."""
-    tensors = nest("policy", policy.state_dict()) | nest("state", state or {})
+    tensors = nest("policy", _own(policy)) | nest("state", state or {})
     if broken := _not_finite(tensors):
         raise HoneError(f"{broken} is not finite, so {path} was left as it was. Lower the rate.")
     header = {
@@ -71,6 +79,8 @@ def save(
         "spec": dump(policy.spec, Spec),
         "notes": notes or {},
     }
+    if mark := fingerprint(borrowed(policy)):
+        header["borrowed"] = mark
     build(PolicyConfig, header["policy"], "policy")  # type: ignore[type-abstract]  # As `read` will.
     # Copies, because safetensors refuses tensors that share memory, as tied weights do.
     copies = {name: t.detach().to("cpu", copy=True).contiguous() for name, t in tensors.items()}
@@ -97,9 +107,8 @@ def read(path: str | os.PathLike[str]) -> Checkpoint:
         notes = build(dict[str, Any], header.get("notes"), "notes")
     except HoneError as error:
         raise HoneError(f"Cannot use the checkpoint {file}. {error}") from error
-    return Checkpoint(
-        file, config, spec, unnest("policy", tensors), notes, unnest("state", tensors)
-    )
+    weights, state = unnest("policy", tensors), unnest("state", tensors)
+    return Checkpoint(file, config, spec, weights, notes, state, header.get("borrowed"))
 
 
 def find(path: str | os.PathLike[str]) -> Path:
@@ -111,6 +120,11 @@ def find(path: str | os.PathLike[str]) -> Path:
             return candidate
     what = "holds no checkpoint" if os.path.isdir(path) else "does not exist"
     raise HoneError(f"{path} {what}. Give a run folder of train-sim, or a .safetensors checkpoint.")
+
+
+def _own(policy: Policy) -> Tensors:
+    named = borrowed(policy)
+    return {name: tensor for name, tensor in policy.state_dict().items() if name not in named}
 
 
 def _not_finite(tensors: Tensors) -> str | None:

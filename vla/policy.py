@@ -13,6 +13,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor, nn
 
+from vla.data.episode import Episode
 from vla.errors import HoneError
 from vla.observation import LabelledScenes, Observation, from_arrays
 from vla.spec import Spec
@@ -66,6 +67,12 @@ class Policy(nn.Module, ABC):
     """H."""
     noise_shape: tuple[int, ...]
     """The standard normal numbers that one draw uses."""
+    unexecuted: int = 0
+    """Actions that it predicts beyond the chunk. Imitation teaches those too."""
+
+    @property
+    def horizon(self) -> int:
+        return self.chunk + self.unexecuted
 
     @abstractmethod
     def encode(self, observation: Observation) -> Tensors:
@@ -81,7 +88,15 @@ class Policy(nn.Module, ABC):
 
     @abstractmethod
     def imitation_loss(self, encoded: Tensors, actions: Tensor) -> Tensor:
-        """[B, C]: the loss for each of the demonstrated `actions` [B, C, A]."""
+        """[B, horizon]: the loss for each of the demonstrated `actions` [B, horizon, A]."""
+
+    def fit(self, episodes: Sequence[Episode]) -> None:
+        """Set the normalisation from demonstrations, of which there may be none."""
+        if episodes:
+            self.fit_statistics(
+                torch.from_numpy(np.concatenate([episode.states for episode in episodes])),
+                torch.from_numpy(np.concatenate([episode.actions for episode in episodes])),
+            )
 
     def fit_statistics(self, states: Tensor, actions: Tensor) -> None:
         """Set the normalisation from demonstrations' `states` [N, S] and `actions` [M, A]."""

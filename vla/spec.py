@@ -4,10 +4,11 @@ Every checkpoint, dataset and Env carries one, and they are compared before anyt
 Images are RGB uint8, height x width x channel. Units are SI. Quaternions are (w, x, y, z).
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Literal
 
-from vla.errors import HoneError
+from vla.errors import HoneError, suggest
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,15 @@ class Spec:
     @property
     def action_size(self) -> int:
         return len(self.action.names)
+
+    def state_columns(self, names: Sequence[str] | None, key: str) -> list[int]:
+        """Where the fields `names`, or all, lie in the state. `key` is the setting to blame."""
+        known = [field.name for field in self.state]
+        if unknown := [name for name in names or () if name not in known]:
+            raise HoneError(f"{key}: no state field {unknown[0]!r}. {suggest(unknown[0], known)}")
+        owners = [field.name for field in self.state for _ in range(field.size)]
+        wanted = known if names is None else names
+        return [column for name in wanted for column, owner in enumerate(owners) if owner == name]
 
     def mismatches(self, offered: "Spec") -> list[str]:
         """A line for each field in which `offered` fails this Spec. Spare cameras are fine."""

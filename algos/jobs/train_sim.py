@@ -5,9 +5,6 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from typing import Annotated, Any
 
-import numpy as np
-import torch
-
 import vla
 from algos import demonstrations
 from algos.cluster.local import ClusterConfig
@@ -167,15 +164,12 @@ def _ground(config: TrainSimConfig, env: Env, run: Run) -> None:
 
 
 def _imitate(config: TrainSimConfig, episodes: list[Episode], run: Run) -> None:
+    if not config.checkpoint:
+        run.policy.fit(episodes)
     if not episodes:
         return
     say(f"Imitating {len(episodes)} demonstrations")
     with run.clock("imitation"):
-        if not config.checkpoint:
-            run.policy.fit_statistics(
-                torch.from_numpy(np.concatenate([episode.states for episode in episodes])),
-                torch.from_numpy(np.concatenate([episode.actions for episode in episodes])),
-            )
         learner = SupervisedLearner(Cloning(run.policy, episodes), config.imitation, config.seed)
         note = "loss {loss:.4f}"
         run.follow("imitation", config.imitation.steps, learner, partial(fit, learner), note)

@@ -17,7 +17,8 @@ from algos.on_policy.config import CriticConfig, OnPolicyConfig
 from tests.toys import SPEC, FlatReward, PointConfig, Rig, StateConfig
 from vla import checkpoint
 from vla.critics.reward import Judgement
-from vla.heads.flow import FlowConfig, bounded_std, sde_step
+from vla.heads.flow import FlowConfig
+from vla.heads.sampler import bounded_std, sde_step
 from vla.heads.gaussian import GaussianConfig
 from vla.heads.tokens import TokenConfig
 from vla.modular import ModularConfig

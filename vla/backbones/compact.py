@@ -13,7 +13,6 @@ from torch import Tensor
 from vla.backbones.backbone import Backbone, BackboneConfig
 from vla.backbones.locator import Locator
 from vla.config import NonNegative, Positive
-from vla.errors import HoneError, suggest
 from vla.observation import Observation
 from vla.policy import Grounder, Tensors
 from vla.spec import Spec
@@ -72,11 +71,7 @@ class CompactBackbone(Backbone):
 
 def _columns(spec: Spec, names: tuple[str, ...] | None) -> list[int]:
     """Where the fields `names` lie in the state vector."""
-    known = [field.name for field in spec.state]
     if names is None:
         hidden = {"tool_position"} | (set() if "rad" in spec.action.units else {"tool_quaternion"})
-        names = tuple(name for name in known if name not in hidden)
-    if unknown := [name for name in names if name not in known]:
-        raise HoneError(f"head_state: no state field {unknown[0]!r}. {suggest(unknown[0], known)}")
-    owners = [field.name for field in spec.state for _ in range(field.size)]
-    return [column for column, owner in enumerate(owners) if owner in names]
+        names = tuple(field.name for field in spec.state if field.name not in hidden)
+    return sorted(set(spec.state_columns(names, "head_state")))

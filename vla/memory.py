@@ -1,0 +1,41 @@
+"""How much memory there is to use."""
+
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+
+import torch
+
+GB = 10**9
+
+
+def available(device: torch.device, root: Path = Path("/")) -> int:
+    """The bytes that this process could still take, within its container's or its job's limit."""
+    if device.type == "cuda":
+        spare = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        return torch.cuda.mem_get_info(device)[0] + spare
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    with suppress(OSError, TypeError):
+        limits.append(1024 * _figure(root / "proc/meminfo", "MemAvailable:"))
+    for folder in _control_groups(root):
+        with suppress(OSError, TypeError, ValueError):  # No such controller, or a limit of "max".
+            limit = int((folder / "memory.max").read_text())
+            limits.append(limit - _figure(folder / "memory.stat", "anon"))
+    return min(limits)
+
+
+def size(count: float) -> str:
+    return f"{count / GB:.1f} GB" if count >= GB else f"{count / 1e6:.0f} MB"
+
+
+def _control_groups(root: Path) -> list[Path]:
+    """This process's own and those above it. A scheduler puts its limit on one of them."""
+    own = Path()
+    with suppress(OSError):
+        own = Path((root / "proc/self/cgroup").read_text().rpartition("0::/")[2].strip())
+    return [root / "sys/fs/cgroup" / group for group in (own, *own.parents)]
+
+
+def _figure(file: Path, name: str) -> int:
+    return int(re.search(rf"^{name} +(\d+)", file.read_text(), re.M)[1])  # type: ignore[index]

@@ -1,0 +1,121 @@
+"""Published weights, read strictly onto an empty model, and written back."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor, nn
+
+from vla.errors import HoneError, require_extra
+from vla.files import write_json
+from vla.pretrained.source import read_mapping
+
+SINGLE, INDEX = "model.safetensors", "model.safetensors.index.json"
+_LISTED = 8
+"""Names of each kind in a refusal."""
+
+
+@contextmanager
+def empty() -> Iterator[None]:
+    """Modules made inside have parameters with shapes and no memory. Their buffers are real."""
+    require_extra("vla", "accelerate")
+    from accelerate import init_empty_weights
+
+    with init_empty_weights(include_buffers=False):
+        yield
+
+
+def read_weights(folder: Path) -> dict[str, Tensor]:
+    """A folder's model.safetensors, or its shards. They are mapped, and take no memory yet."""
+    if (folder / SINGLE).is_file():
+        return read_file(folder / SINGLE)
+    if not (folder / INDEX).is_file():
+        raise HoneError(
+            f"{folder} has no {SINGLE} and no {INDEX}. Pickled weights are never read: save the "
+            "model as safetensors with its own tools."
+        )
+    if not isinstance(shards := read_mapping(folder / INDEX).get("weight_map"), dict):
+        raise HoneError(f"{folder / INDEX} has no weight_map. Restore it from a copy.")
+    files = sorted({folder / Path(str(name)).name for name in shards.values()})
+    return {name: tensor for file in files for name, tensor in read_file(file).items()}
+
+
+def read_file(file: Path) -> dict[str, Tensor]:
+    try:
+        with safe_open(file, "pt") as stored:
+            return {name: stored.get_tensor(name) for name in stored.keys()}  # noqa: SIM118
+    except (SafetensorError, OSError, ValueError) as error:
+        raise HoneError(
+            f"{file} is missing, cut off or not a safetensors file ({error}). Download it again; "
+            "in a git clone, with `git lfs pull`."
+        ) from error
+
+
+def require_fit(own: Mapping[str, Tensor], given: Mapping[str, Tensor], source: object) -> None:
+    """Raise unless `given`, from `source`, has just the names and shapes of `own`."""
+    faults = {
+        "Missing": [name for name in own if name not in given],
+        "Extra": [name for name in given if name not in own],
+        "Of another shape": [
+            f"{name} is {list(given[name].shape)}, not {list(tensor.shape)}"
+            for name, tensor in own.items()
+            if name in given and given[name].shape != tensor.shape
+        ],
+    }
+    if any(faults.values()):
+        lines = [
+            f"  {kind} ({len(names)}): {', '.join(names[:_LISTED])}"
+            + (", ...\n" if len(names) > _LISTED else "\n")
+            for kind, names in faults.items()
+            if names
+        ]
+        raise HoneError(
+            f"The weights of {source} do not fit the model that its config describes.\n"
+            f"{''.join(lines)}Check that policy= names its family, and that the folder is whole."
+        )
+
+
+def load_into(module: nn.Module, weights: Mapping[str, Tensor], source: object) -> None:
+    """Give an `empty` module `weights`, strictly. They keep the file's dtype until it is tuned."""
+    require_fit(module.state_dict(), weights, source)
+    for name, tensor in weights.items():
+        if not tensor.is_meta and not tensor.isfinite().all():
+            raise HoneError(f"{source} is damaged: {name} is not finite. Download it again.")
+    module.load_state_dict(weights, assign=True)
+
+
+@torch.no_grad()
+def merged(module: nn.Module) -> dict[str, Tensor]:
+    """`module`'s weights as if it had no LoRA adapters and did the same. It is left as it is."""
+    weights = {name: t.cpu() for name, t in module.state_dict().items() if ".lora_" not in name}
+    for path, layer in module.named_modules():
+        if hasattr(layer, "lora_A"):
+            name = f"{path}.base_layer.weight"
+            change = layer.get_delta_weight("default").cpu()
+            # In float32 whatever the base: bfloat16 would round most of a small change away.
+            weights[name] = weights[name].float() + change
+    return {name.replace(".base_layer.", "."): tensor for name, tensor in weights.items()}
+
+
+def write_weights(
+    folder: Path, weights: Mapping[str, Tensor], shard_bytes: float = float("inf")
+) -> None:
+    """As model.safetensors or, beyond `shard_bytes`, as shards with transformers' index."""
+    shards: list[dict[str, Tensor]] = [{}]
+    for name, tensor in weights.items():
+        if shards[-1] and sum(t.nbytes for t in shards[-1].values()) + tensor.nbytes > shard_bytes:
+            shards.append({})
+        shards[-1][name] = tensor
+    places: dict[str, str] = {}
+    for number, shard in enumerate(shards, 1):
+        file = f"model-{number:05}-of-{len(shards):05}.safetensors" if shards[1:] else SINGLE
+        # Copies, because safetensors refuses tensors that share memory, as tied weights do.
+        copies = {name: t.detach().to("cpu", copy=True).contiguous() for name, t in shard.items()}
+        save_file(copies, folder / file, {"format": "pt"})
+        places |= dict.fromkeys(shard, file)
+    if shards[1:]:
+        total = sum(tensor.nbytes for tensor in weights.values())
+        write_json(folder / INDEX, {"metadata": {"total_size": total}, "weight_map": places})
