@@ -52,26 +52,19 @@ class TokenHead(Head):
         self.register_buffer("spread", spread.clamp(min=1e-6)[:, None], persistent=False)
 
     def sample(self, features: Tensor, noise: Tensor, *, explore: bool) -> Sample:
-        quantiles = torch.special.ndtr(noise).flatten(1)
-
         def choose(logits: Tensor, places: slice) -> Tensor:
-            if not explore:
-                return logits.argmax(-1)
-            below = self._log_probs(logits).exp().cumsum(-1)[..., :-1]
-            return (below < quantiles[:, places, None]).sum(-1)
+            return pick(logits, noise.flatten(1)[:, places], self._temperature, explore=explore)
 
         tokens, logits = (
             part.unflatten(1, self.noise_shape) for part in self.decoder.decode(features, choose)
         )
-        log_prob = self._log_probs(logits).take_along_dim(tokens[..., None], -1)[..., 0]
+        log_prob, _ = judge(logits, tokens, self._temperature)
         # A token is always a fine action, so logits that are not finite would go unnoticed.
         actions = torch.where(log_prob.isnan(), torch.nan, self.values[tokens])
         return Sample(actions, {"tokens": tokens}, log_prob)
 
     def score(self, features: Tensor, trace: Tensors) -> tuple[Tensor, Tensor]:
-        log_probs = self._log_probs(self._logits(features, trace["tokens"]))
-        log_prob = log_probs.take_along_dim(trace["tokens"][..., None], -1)[..., 0]
-        return log_prob, -(log_probs.exp() * log_probs).sum(-1)
+        return judge(self._logits(features, trace["tokens"]), trace["tokens"], self._temperature)
 
     def imitation_loss(self, features: Tensor, actions: Tensor) -> Tensor:
         """Cross-entropy with each bin's share of a Gaussian around the action."""
@@ -85,5 +78,17 @@ class TokenHead(Head):
     def _logits(self, features: Tensor, tokens: Tensor) -> Tensor:
         return self.decoder(features, tokens.flatten(1)).unflatten(1, self.noise_shape)
 
-    def _log_probs(self, logits: Tensor) -> Tensor:
-        return (logits.float() / self._temperature).log_softmax(-1)
+
+def pick(logits: Tensor, noise: Tensor, temperature: float, *, explore: bool) -> Tensor:
+    """From `logits` [..., bins], the token at the quantile of `noise` [...], or the likeliest."""
+    if not explore:
+        return logits.argmax(-1)
+    below = (logits.float() / temperature).log_softmax(-1).exp().cumsum(-1)[..., :-1]
+    return (below < torch.special.ndtr(noise)[..., None]).sum(-1)
+
+
+def judge(logits: Tensor, tokens: Tensor, temperature: float) -> tuple[Tensor, Tensor]:
+    """The log-probability of each of `tokens` [...], and the entropy of its `logits`."""
+    log_probs = (logits.float() / temperature).log_softmax(-1)
+    log_prob = log_probs.take_along_dim(tokens[..., None], -1)[..., 0]
+    return log_prob, -(log_probs.exp() * log_probs).sum(-1)
