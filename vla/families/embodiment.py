@@ -33,6 +33,7 @@ class Embodiment(nn.Module):
 
     `state_columns` are the columns of the robot's state that the model reads. `anchors` are those
     that the first dimensions of an action are measured from, if actions are to be relative.
+    None among them keeps a dimension absolute, such as the first gripper of two arms.
     """
 
     def __init__(
@@ -42,7 +43,7 @@ class Embodiment(nn.Module):
         state: Normalizer | None,
         action: Normalizer,
         state_columns: Sequence[int],
-        anchors: Sequence[int] = (),
+        anchors: Sequence[int | None] = (),
         gripper: Gripper | None = None,
     ) -> None:
         super().__init__()
@@ -109,4 +110,5 @@ class Embodiment(nn.Module):
     def _origin(self, state: Tensor) -> Tensor:
         """[B, 1, A]."""
         spare = self.action.size - len(self.anchors)
-        return nn.functional.pad(state[:, None, self.anchors], (0, spare))
+        columns = [-1 if column is None else column for column in self.anchors] + [-1] * spare
+        return nn.functional.pad(state, (0, 1))[:, None, columns]

@@ -1,7 +1,7 @@
 """What the published VLAs share: where they come from, how they meet a robot, and export."""
 
 from abc import abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Literal
@@ -87,28 +87,10 @@ class Family(Policy):
 
     def attach_cameras(self, slots: Sequence[str], optional: Collection[str] = ()) -> None:
         """Give each of the model's `slots` a camera, and drop the spare ones from the Spec."""
-        have = [camera.name for camera in self.spec.cameras]
-        chosen = dict(self.config.cameras)
-        for slot, name in chosen.items():
-            if slot not in slots:
-                raise HoneError(
-                    f"policy.cameras: the model has no {slot!r}. {suggest(slot, slots)}"
-                )
-            if name not in have:
-                raise HoneError(f"policy.cameras: the robot has no {name!r}. {suggest(name, have)}")
-        if not chosen:
-            chosen = _matched(slots, have)
-        lacking = [slot for slot in slots if slot not in chosen and slot not in optional]
-        if lacking or not chosen:
-            slot = (lacking or slots)[0]
-            raise HoneError(
-                f"{self.config.source} needs the camera {slot!r}, and none of the robot's "
-                f"({', '.join(have)}) is matched to it. Add one to the simulator, or name one for "
-                f"each of {', '.join(slots)}, as in policy.cameras.{slot}=NAME."
-            )
-        self.cameras = {slot: chosen[slot] for slot in slots if slot in chosen}
-        used = tuple(camera for camera in self.spec.cameras if camera.name in chosen.values())
-        self.spec = replace(self.spec, cameras=used)
+        config = self.config
+        self.cameras, self.spec = match_cameras(
+            self.spec, config.cameras, config.source, slots, optional
+        )
 
     def embody(
         self,
@@ -116,7 +98,7 @@ class Family(Policy):
         action: Normalizer,
         *,
         gripper: Gripper | None = None,
-        anchors: Sequence[int] = (),
+        anchors: Sequence[int | None] = (),
     ) -> None:
         """The normalisers hold published statistics already, unless those are to be fresh.
 
@@ -143,6 +125,35 @@ class Family(Policy):
         )
         if config.statistics == "published":
             self.embodiment.require_same_units(config.source)
+
+
+def match_cameras(
+    spec: Spec,
+    given: Mapping[str, str],
+    source: str,
+    slots: Sequence[str],
+    optional: Collection[str] = (),
+) -> tuple[dict[str, str], Spec]:
+    """A camera for each of `slots`, as `given` or by name, and the Spec with only those."""
+    have = [camera.name for camera in spec.cameras]
+    chosen = dict(given)
+    for slot, name in chosen.items():
+        if slot not in slots:
+            raise HoneError(f"policy.cameras: the model has no {slot!r}. {suggest(slot, slots)}")
+        if name not in have:
+            raise HoneError(f"policy.cameras: the robot has no {name!r}. {suggest(name, have)}")
+    if not chosen:
+        chosen = _matched(slots, have)
+    lacking = [slot for slot in slots if slot not in chosen and slot not in optional]
+    if lacking or not chosen:
+        slot = (lacking or slots)[0]
+        raise HoneError(
+            f"{source} needs the camera {slot!r}, and none of the robot's "
+            f"({', '.join(have)}) is matched to it. Add one to the simulator, or name one for "
+            f"each of {', '.join(slots)}, as in policy.cameras.{slot}=NAME."
+        )
+    used = tuple(camera for camera in spec.cameras if camera.name in chosen.values())
+    return {slot: chosen[slot] for slot in slots if slot in chosen}, replace(spec, cameras=used)
 
 
 def _matched(slots: Sequence[str], cameras: Sequence[str]) -> dict[str, str]:
