@@ -1,0 +1,285 @@
+"""What a LeRobot checkpoint says besides its weights, for the families that Hone runs itself.
+
+A folder has config.json, and since LeRobot 0.4 two lists of processor steps, with the statistics in
+files of their own. Before that, the statistics were among the weights.
+"""
+
+from collections.abc import Iterable, Mapping, MutableMapping, Sequence
+from copy import deepcopy
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+from safetensors.torch import save_file
+from torch import Tensor
+
+from vla.config import build
+from vla.errors import HoneError, suggest
+from vla.families.family import Family
+from vla.families.lerobot.steps import (
+    ABSOLUTE,
+    NORMALIZE,
+    POST,
+    PRE,
+    RELATIVE,
+    RENAME,
+    TOKENIZER,
+    UNNORMALIZE,
+    Step,
+    find,
+    index_of,
+    new_step,
+    put,
+    read_steps,
+    relative_mask,
+    relative_settings,
+    usual_steps,
+)
+from vla.families.normalizer import Mode, Normalizer
+from vla.files import write_json
+from vla.pretrained.source import copy_settings, locate, read_mapping
+from vla.pretrained.weights import read_file
+
+STATE, ACTION = "observation.state", "action"
+_BUFFERS = ("normalize_inputs.", "normalize_targets.", "unnormalize_outputs.")
+_MODES: dict[str, Mode] = {
+    "IDENTITY": "identity",
+    "MEAN_STD": "mean_std",
+    "MIN_MAX": "min_max",
+    "QUANTILES": "quantile",
+    "QUANTILE10": "quantile",
+}
+_DECILES = {"q01": "q10", "q99": "q90"}
+"""QUANTILE10 is QUANTILES with these statistics."""
+
+
+@dataclass
+class Feature:
+    type: str
+    shape: tuple[int, ...]
+
+
+@dataclass
+class _Scaling:
+    """The settings of a step that normalises, or that undoes it."""
+
+    norm_map: dict[str, Literal["IDENTITY", "MEAN_STD", "MIN_MAX", "QUANTILES", "QUANTILE10"]]
+    eps: float = 1e-8
+    features: dict[str, Feature] = field(default_factory=dict)
+    normalize_observation_keys: list[str] | None = None
+
+
+class Layout:
+    """A family calls `attach` in place of `attach_cameras` and `embody`, and exports by `write`."""
+
+    def __init__(
+        self, folder: Path, weights: MutableMapping[str, Tensor], own_steps: Sequence[Step] = ()
+    ) -> None:
+        """Statistics are taken out of `weights`. `own_steps` are the family's steps for text.
+
+        They stand in where the folder has no processors. Any other step of its own is refused.
+        """
+        self.folder, self.config = folder, read_mapping(folder / "config.json")
+        self.inputs = self._features("input_features")
+        self.outputs = self._features("output_features")
+        self._buffers = {
+            name.partition(".")[2].replace("_", ".").removeprefix("buffer."): weights.pop(name)
+            for name in list(weights)
+            if name.startswith(_BUFFERS)
+        }
+        if (folder / f"{PRE}.json").exists() or (folder / f"{POST}.json").exists():
+            self.steps = {name: read_steps(folder, name, own_steps) for name in (PRE, POST)}
+        else:
+            self.steps = usual_steps(self.config.get("normalization_mapping"), own_steps)
+        renames = self.settings(RENAME).get("rename_map", {})
+        self.renames = build(dict[str, str], renames, f"{folder}: rename_map")
+        self.cameras = camera_names(self.inputs, self.renames)
+        """A short name for each of the model's cameras -> its feature, in the model's order."""
+
+    def step(self, name: str) -> Step | None:
+        return find([*self.steps[PRE], *self.steps[POST]], name)
+
+    def settings(self, name: str) -> dict[str, Any]:
+        """Of a processor step. There are none if the checkpoint lacks the step."""
+        return (self.step(name) or {}).get("config", {})
+
+    def tokenizer(self) -> Path:
+        """The folder of the tokenizer: the checkpoint's own copy, or the one that it names."""
+        step = self.step(TOKENIZER) or {}
+        if own := step.get("artifacts", {}).get("tokenizer_name"):
+            if not (folder := self.folder / Path(own).name).is_dir():
+                raise HoneError(f"{self.folder} lacks its folder {own}. Download it again.")
+            return folder
+        if not (name := self.settings(TOKENIZER).get("tokenizer_name")):
+            raise HoneError(f"{self.folder / PRE}.json names no tokenizer. Restore it.")
+        return locate_settings(str(name))
+
+    def attach(self, family: Family, unnorm_key: str | None = None) -> None:
+        """Give `family` its cameras and its embodiment. `unnorm_key` picks among robots."""
+        fresh, size = family.config.statistics == "fresh", family.spec.action_size
+        if self._scaling(NORMALIZE).norm_map.get("VISUAL", "IDENTITY") != "IDENTITY":
+            raise HoneError(
+                f"{self.folder} normalises its images with a dataset's statistics, which Hone's "
+                "own model does not. Run it with policy=lerobot."
+            )
+        if not self.cameras:
+            raise HoneError(f"{self.folder / 'config.json'} lists no cameras. Restore it.")
+        if fresh:
+            family.attach_cameras(list(self.cameras), optional=self.cameras)
+        else:
+            family.attach_cameras(
+                trained_cameras(self.cameras, self.renames, self._statistics(NORMALIZE))
+            )
+        action = self._normalizer(UNNORMALIZE, ACTION, size, fresh, unnorm_key)
+        state = self._normalizer(NORMALIZE, STATE, len(family.state_columns), fresh, unnorm_key)
+        mask = [] if fresh else relative_mask(self.settings(RELATIVE), size)
+        if len(mask) > state.size:
+            raise HoneError(
+                f"The {size} actions of {self.folder} are measured from its state, which has only "
+                f"{state.size} dimensions here. Name more fields in policy.state."
+            )
+        anchors = [c if on else None for c, on in zip(family.state_columns, mask, strict=False)]
+        family.embody(state, action, anchors=anchors if any(mask) else ())
+
+    def write(self, target: Path, family: Family, **changes: Any) -> None:
+        """All but the weights, as `family` now is. `changes` go into config.json."""
+        embodiment, fresh = family.embodiment, family.config.statistics == "fresh"
+        assert embodiment.state is not None
+        steps, relative = deepcopy(self.steps), relative_settings(family)
+        cameras = {camera.name: camera for camera in family.spec.cameras}
+        inputs: dict[str, Any] = {STATE: {"type": "STATE", "shape": [embodiment.state.size]}}
+        renames = {} if fresh else dict(self.renames)
+        for slot, name in family.cameras.items():
+            feature, camera = self.cameras[slot], cameras[name]
+            inputs[feature] = {"type": "VISUAL", "shape": [3, camera.height, camera.width]}
+            if fresh and (own := f"observation.images.{name}") != feature:
+                renames[own] = feature
+        outputs = {ACTION: {"type": "ACTION", "shape": [embodiment.action.size]}}
+
+        modes = {
+            "VISUAL": "IDENTITY",
+            "STATE": self._mode(NORMALIZE, STATE, fresh),
+            "ACTION": self._mode(UNNORMALIZE, ACTION, fresh),
+        }
+        statistics = _stored(STATE, embodiment.state, modes["STATE"])
+        statistics |= _stored(ACTION, embodiment.action, modes["ACTION"])
+        put(steps[PRE], 0, RENAME, rename_map=renames)
+        if relative["enabled"] or self.step(RELATIVE):
+            put(steps[PRE], index_of(steps[PRE], NORMALIZE), RELATIVE, **relative)
+            after = index_of(steps[POST], UNNORMALIZE) + 1
+            put(steps[POST], after, ABSOLUTE, enabled=relative["enabled"])
+        for file, name, features in ((PRE, NORMALIZE, inputs), (POST, UNNORMALIZE, {})):
+            index, eps = index_of(steps[file], name), self._scaling(name).eps
+            step = new_step(name, eps=eps, features=features | outputs, norm_map=modes)
+            steps[file][index] = step | {"state_file": f"{file}_step_{index}_{name}.safetensors"}
+            save_file(statistics, target / steps[file][index]["state_file"])
+            write_json(target / f"{file}.json", {"name": file, "steps": steps[file]})
+        if (self.step(TOKENIZER) or {}).get("artifacts"):
+            (folder := target / self.tokenizer().name).mkdir(exist_ok=True)
+            copy_settings(self.tokenizer(), folder)
+
+        if_present = {
+            "use_relative_actions": relative["enabled"],
+            "relative_exclude_joints": relative["exclude_joints"],
+            "action_feature_names": relative["action_names"],
+        }
+        config = self.config | {k: v for k, v in if_present.items() if k in self.config}
+        config |= {"input_features": inputs, "output_features": outputs}
+        config |= {"normalization_mapping": modes, "n_action_steps": family.chunk}
+        write_json(target / "config.json", config | changes)
+
+    def _features(self, key: str) -> dict[str, Feature]:
+        where = f"{self.folder / 'config.json'}: {key}"
+        return build(dict[str, Feature], self.config.get(key), where)
+
+    def _scaling(self, step: str) -> _Scaling:
+        given = {k: v for k, v in self.settings(step).items() if k not in ("device", "dtype")}
+        return build(_Scaling, given, f"{self.folder}: {step}")
+
+    def _statistics(self, step: str) -> dict[str, dict[str, Tensor]]:
+        file = (self.step(step) or {}).get("state_file")
+        stored = read_file(self.folder / Path(str(file)).name) if file else self._buffers
+        grouped: dict[str, dict[str, Tensor]] = {}
+        for key, tensor in stored.items():
+            feature, _, name = key.rpartition(".")
+            grouped.setdefault(feature, {})[name] = tensor
+        return grouped
+
+    def _mode(self, step: str, feature: str, fresh: bool) -> str:
+        scaling = self._scaling(step)
+        only = scaling.normalize_observation_keys
+        if feature == STATE and only is not None and STATE not in only:
+            return "IDENTITY"
+        mode = scaling.norm_map.get("STATE" if feature == STATE else "ACTION", "IDENTITY")
+        return "QUANTILES" if fresh and mode == "QUANTILE10" else mode
+
+    def _normalizer(
+        self, step: str, feature: str, size: int, fresh: bool, key: str | None
+    ) -> Normalizer:
+        mode = self._mode(step, feature, fresh)
+        normalizer = Normalizer(size, _MODES[mode], self._scaling(step).eps)
+        if fresh:
+            return normalizer
+        statistics = self._statistics(step)
+        robots = sorted(
+            {name.partition(".buffer.")[0] for name in statistics if ".buffer." in name}
+        )
+        if key is not None and key not in robots:
+            raise HoneError(f"{self.folder} has no unnorm_key {key!r}. {suggest(key, robots)}")
+        if key is None and robots and feature not in statistics:
+            raise HoneError(
+                f"{self.folder} has statistics for several robots. Set policy.unnorm_key to one "
+                f"of {', '.join(robots)}, or set policy.statistics=fresh and imitate."
+            )
+        given: dict[str, Any] = statistics.get(f"{key}.buffer.{feature}" if key else feature, {})
+        if mode == "QUANTILE10":
+            given |= {ours: given.get(theirs) for ours, theirs in _DECILES.items()}
+        normalizer.load(given, f"{feature} of {self.folder}")
+        # Only without statistics: a fine-tuned config.json often keeps the shapes of its base.
+        declared = (self.inputs | self.outputs).get(feature)
+        if not given and declared and declared.shape != (size,):
+            raise HoneError(
+                f"{feature} of {self.folder} has the shape {list(declared.shape)}, and this "
+                f"robot's is [{size}]. Set policy.statistics=fresh and imitate demonstrations."
+            )
+        return normalizer
+
+
+def locate_settings(reference: str) -> Path:
+    """The small files of a model that a checkpoint names, as a folder, a name or name@revision."""
+    name, _, revision = reference.partition("@")
+    if Path(reference).is_dir():
+        name, revision = reference, ""
+    return locate(name, revision or None, ("*.json", "*.txt", "*.model", "*.jinja"))
+
+
+def camera_names(inputs: Mapping[str, Feature], renames: Mapping[str, str]) -> dict[str, str]:
+    """Each camera's feature, under the name that the robot it was trained on had for it."""
+    given = {new: old for old, new in renames.items()}
+    return {
+        _short(given.get(key, key)): key
+        for key, feature in inputs.items()
+        if feature.type == "VISUAL" and "empty_camera_" not in key
+    }
+
+
+def trained_cameras(
+    cameras: Mapping[str, str], renames: Mapping[str, str], measured: Iterable[str]
+) -> list[str]:
+    """Without those that config.json keeps from a base model, and that the dataset did not have.
+
+    The dataset's are those that are renamed, or `measured`: there are statistics for them.
+    """
+    seen = {*renames.values(), *measured}
+    return [name for name, feature in cameras.items() if feature in seen] or list(cameras)
+
+
+def _short(feature: str) -> str:
+    return feature.removeprefix("observation.").removeprefix("images.").replace(".", "_")
+
+
+def _stored(feature: str, normalizer: Normalizer, mode: str) -> dict[str, Tensor]:
+    names = _DECILES if mode == "QUANTILE10" else {}
+    rows = normalizer.statistics().items()
+    return {f"{feature}.{names.get(name, name)}": torch.tensor(values) for name, values in rows}
