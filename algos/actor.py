@@ -13,7 +13,7 @@ from vla.data.episode import Source
 from vla.data.start import Start
 from vla.errors import HoneError
 from vla.observation import Observation
-from vla.policy import Policy, Sample, Tensors
+from vla.policy import BlackBox, Policy, Sample, Tensors, take
 
 _NOISE_STREAM = 1
 """Keeps a start's action noise apart from its layout, which is drawn from the bare seed."""
@@ -30,6 +30,8 @@ class Acts(Protocol):
 
     chunk: int
     source: Source
+    together: bool
+    """Whether episodes must begin in waves, each when all of the last have ended."""
 
     def begin(self, rows: Tensor, starts: Sequence[Start]) -> None:
         """These envs have been reset: forget what was queued for them."""
@@ -58,9 +60,13 @@ class Actor:
         self._queue = torch.zeros(shape, device=env.device)
         self._queued = torch.zeros(env.num_envs, dtype=torch.long, device=env.device)
         self._noise: dict[int, np.random.Generator] = {}
+        self.together = isinstance(policy, BlackBox) and policy.remembers
+        self._wave = torch.arange(env.num_envs, device=env.device)
 
     def begin(self, rows: Tensor, starts: Sequence[Start]) -> None:
-        self._queued[rows] = 0
+        self._queued[rows], self._wave = 0, rows
+        if isinstance(self.policy, BlackBox):
+            self.policy.begin(starts[0].seed)
         for row, start in zip(rows.tolist(), starts, strict=True):
             key = np.random.SeedSequence(start.seed, spawn_key=(_NOISE_STREAM, start.trial))
             self._noise[row] = np.random.default_rng(key)
@@ -75,7 +81,12 @@ class Actor:
             self._noise[r].standard_normal(policy.noise_shape, np.float32) for r in rows.tolist()
         ]
         noise = torch.from_numpy(np.stack(draws)).to(policy.device)
-        encoded = policy.encode(observation.to(policy.device))
+        if self.together:  # An env that has ended keeps its row, and is shown a neighbour's view.
+            shown = torch.searchsorted(rows, self._wave).clamp(max=len(rows) - 1)
+            encoded = policy.encode(observation[shown].to(policy.device))
+            encoded = take(encoded, torch.searchsorted(self._wave, rows).to(policy.device))
+        else:
+            encoded = policy.encode(observation.to(policy.device))
         sample = policy.sample(encoded, noise, explore=self._explore)
         self._queue[rows], self._queued[rows] = sample.actions.to(self._queue), self.chunk
         return Decision(encoded, sample)
@@ -92,6 +103,7 @@ class Expert:
 
     chunk = 1
     source = Source.EXPERT
+    together = False
 
     def __init__(self, env: Env) -> None:
         self._never = torch.zeros(env.num_envs, dtype=torch.bool, device=env.device)

@@ -128,6 +128,11 @@ class BlackBox(Policy):
     """A policy that offers actions alone. All of it is the frozen part, and it cannot learn."""
 
     width, noise_shape = 0, (0,)
+    remembers: bool = False
+    """Whether it keeps each row's history. From `begin` on, it is then given the same rows."""
+
+    def begin(self, seed: int) -> None:
+        """Episodes begin. It forgets what it has seen, and any noise of its own follows `seed`."""
 
     @abstractmethod
     def actions(self, observation: Observation) -> Tensor:
