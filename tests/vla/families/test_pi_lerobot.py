@@ -1,0 +1,112 @@
+"""Against LeRobot's own policies and processors, in both directions."""
+
+import json
+import shutil
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+from tests import tiny_pi
+from tests.commands import ROOT
+from tests.peers import run_lerobot
+from tests.tiny_pi import ARM, HORIZON, actions, assert_near, build, edit, export, train
+from vla.errors import HoneError
+from vla.families.pi import images
+from vla.families.pi.hf import Transformers
+from vla.families.pi.layout import SLOTS
+from vla.pretrained.tuning import Tuning
+
+pytestmark = pytest.mark.slow
+FAMILIES = ("pi0", "pi05")
+
+
+def lerobot(command, root):
+    printed = run_lerobot(ROOT / "tests" / "lerobot_pi.py", command, root)
+    assert "Could not load" not in printed  # It would go on with random weights.
+    return load_file(root / f"{command}.safetensors")
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    root, seen = tmp_path_factory.mktemp("lerobot"), tiny_pi.observation()
+    save_file(seen.images | {"state": seen.state, "noise": tiny_pi.NOISE}, root / "inputs")
+    given = {
+        "sizes": tiny_pi.TINY,
+        "vocabulary": tiny_pi.VOCABULARY,
+        "names": ARM.action.names,
+        "statistics": tiny_pi.STATISTICS,
+        "instructions": seen.instructions,
+    }
+    (root / "given.json").write_text(json.dumps(given))
+    tokenizer = tiny_pi.tokenizer()
+    tokenizer.add_bos_token = True
+    tokenizer.save_pretrained(root / "tokenizer")
+    for family in FAMILIES:
+        (base := root / f"base-{family}").mkdir()
+        save_file(tiny_pi.weights(family), base / "model.safetensors")
+    return root
+
+
+@pytest.fixture(scope="module")
+def theirs(root):
+    return lerobot("save", root)
+
+
+def as_published_base(root, family, folder):
+    """As lerobot/pi0_base is: openpi's names, pretraining's cameras, and no statistics."""
+    shutil.copytree(root / "save" / family, folder)
+    shutil.copy(root / f"base-{family}" / "model.safetensors", folder)
+    inputs = {f"observation.images.{s}": {"type": "VISUAL", "shape": [3, 224, 224]} for s in SLOTS}
+    edit(
+        folder / "config.json",
+        input_features=inputs | {"observation.state": {"type": "STATE", "shape": [32]}},
+        output_features={"action": {"type": "ACTION", "shape": [32]}},
+        empty_cameras=0,
+    )
+    for file in folder.glob("policy_*processor.json"):
+        steps = json.loads(file.read_text())["steps"]
+        for step in steps:
+            if "state_file" in step:
+                (folder / step.pop("state_file")).unlink()
+                step["config"]["features"] = {}
+        edit(file, steps=steps)
+    return folder
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_what_it_saves_loads(root, theirs, family):
+    policy = build(family, root / "save" / family)
+    assert (policy.chunk, policy.horizon) == (4, HORIZON)
+    assert_near(actions(policy), theirs[family][:, :4])
+
+
+def test_it_loads_our_exports(root, theirs, tmp_path):
+    (root / "act").mkdir()
+    ours = {}
+    for family, mode, relative_to in (("pi0", "lora", None), ("pi05", "full", "joint_positions")):
+        tuned = build(family, root / "save" / family, tuning=Tuning(mode), steps=3)
+        base = as_published_base(root, family, tmp_path / family)
+        with pytest.raises(HoneError, match=r"policy\.statistics=fresh|needs the camera"):
+            build(family, base)
+        other = Tuning("lora" if mode == "full" else "full")
+        moved = build(family, base, tuning=other, statistics="fresh", relative_to=relative_to)
+        moved.fit(tiny_pi.episodes())
+        for name, policy in ((f"tuned-{family}", tuned), (f"moved-{family}", moved)):
+            ours[name] = actions(train(policy))
+            assert_near(actions(build(family, export(policy, root / "act" / name))), ours[name])
+    for name, again in lerobot("act", root).items():
+        assert_near(ours.pop(name), again[:, :4])
+    assert not ours
+
+
+def test_a_missing_camera_is_refused(root, theirs):
+    with pytest.raises(HoneError, match="needs the camera 'wrist'"):
+        build("pi0", root / "save" / "pi0", cameras={"front": "front"})
+
+
+@pytest.mark.parametrize("resize", ["corner", "stretch"])
+def test_frames_are_resized_as_transformers_image_processors_do(root, theirs, resize):
+    assert Transformers(root / resize, {"vlm_config": {}}).settings.resize == resize
+    for name, frames in tiny_pi.observation().images.items():
+        torch.testing.assert_close(images.prepare(frames, 224, resize), theirs[f"{resize} {name}"])
