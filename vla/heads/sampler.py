@@ -56,7 +56,7 @@ class FlowSampler:
     def sample(self, field: Field, noise: Tensor, *, explore: bool) -> Sample:
         steps, rows = self.steps, torch.arange(len(noise), device=noise.device)[:, None]
         random = torch.arange(steps, device=noise.device).expand(len(noise), -1)
-        times = 1 - random * (1 / steps)
+        times = (1 - random.double() / steps).float()  # Rounded once: a model's clock is that fine.
         if self.method == "sde":
             random = (steps * torch.special.ndtr(noise[:, -1, 0, :1])).long().clamp(max=steps - 1)
         path, log_probs = [noise[:, :1]], []
