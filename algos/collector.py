@@ -1,5 +1,6 @@
 """The collector: a loop's only view of the world."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Protocol
@@ -8,6 +9,7 @@ import numpy as np
 import torch
 
 from algos.actor import Actor
+from algos.features import FeatureCache
 from algos.play import Bootstrap, Keep, play
 from algos.rollout import Rollout
 from algos.tracking.clock import Clock
@@ -38,10 +40,15 @@ class LocalCollector:
         reward: RewardModel,
         bootstrap: Bootstrap,
         clock: Clock | None = None,
+        cache_bytes: float = math.inf,
     ) -> None:
+        """`cache_bytes` limits the features of all that is collected with one version."""
         self._env, self._reward, self._clock = env, reward, clock or Clock()
         self._actor = Actor(policy, env, explore=True)
-        self._keep = Keep(True, bootstrap, "decisions" if reward.needs_frames else "none")
+        self._cache = FeatureCache(cache_bytes)
+        self._keep = Keep(
+            True, bootstrap, "decisions" if reward.needs_frames else "none", self._cache
+        )
         self._version = 0
 
     @torch.no_grad()
@@ -49,6 +56,7 @@ class LocalCollector:
         for name, parameter in self._actor.policy.trainable().items():
             parameter.copy_(weights[name])
         self._version = version
+        self._cache.clear()
 
     def collect(self, starts: Sequence[Start]) -> Rollout:
         rollout = play(self._env, self._actor, starts, self._keep, clock=self._clock)

@@ -67,9 +67,9 @@ class Grounding(Objective):
         self, grounder: Grounder, scenes: LabelledScenes, tasks: Sequence[TaskInfo], queries: int
     ) -> None:
         super().__init__()
-        self.grounder, self._scenes, self._queries = grounder, scenes, queries
+        self.grounder, self._scenes, self._queries = grounder, grounder.prepare(scenes), queries
         self._wordings = [task.wordings() for task in tasks]
-        grounder.fit_statistics(scenes)
+        grounder.fit_statistics(self._scenes)
 
     def draw(self, size: int) -> tuple[LabelledScenes, list[str]]:
         count = len(self._wordings)

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import torch
 from torch import Tensor, nn
 
+from algos.features import FeatureCache, Features
 from algos.optim import Optimizer, Terms, seeded, summed
 from vla.config import NonNegative, Positive
 from vla.data.episode import Episode
@@ -17,6 +18,7 @@ from vla.observation import Observation
 from vla.policy import Policy, Tensors, join, take
 
 LOG_EVERY = 50
+_Batch = tuple[Features, Tensors]
 
 
 @dataclass
@@ -45,6 +47,10 @@ class Objective(nn.Module, ABC):
     @abstractmethod
     def forward(self, batch: Any) -> Terms: ...
 
+    def split(self, batch: Any) -> tuple[Sequence[Any], Tensors]:
+        """`batch` in parts that fit in memory, and the counts that `Optimizer.accumulate` needs."""
+        return [batch], {}
+
 
 class SupervisedLearner:
     def __init__(self, objective: Objective, config: FitConfig, seed: int) -> None:
@@ -59,8 +65,9 @@ class SupervisedLearner:
         warm = min(1.0, (step + 1) / (0.03 * config.steps))
         rate = config.lr * warm * (1 + math.cos(math.pi * step / config.steps)) / 2
         with seeded(self._seed, step):
-            terms: Terms = self.objective(self.objective.draw(config.batch_size))
-        if not self._optimizer.step(terms, {"all": rate}):
+            parts, counts = self.objective.split(self.objective.draw(config.batch_size))
+            terms = self._optimizer.accumulate(map(self.objective, parts), counts)
+        if not self._optimizer.apply(terms, {"all": rate}):
             return {}
         return {name: term.mean.item() for name, term in terms.items()}
 
@@ -84,28 +91,48 @@ def fit(learner: SupervisedLearner, first: int = 0) -> Iterator[tuple[int, dict[
 class Cloning(Objective):
     """At each frame of `episodes`, predict the chunk of actions that followed it.
 
-    The frozen part of the policy runs once, here, and not at every step.
+    The frozen part of the policy runs once, here, as far as `cache_bytes` has room for the result.
     """
 
-    def __init__(self, policy: Policy, episodes: Sequence[Episode]) -> None:
+    def __init__(
+        self,
+        policy: Policy,
+        episodes: Sequence[Episode],
+        cache_bytes: float = math.inf,
+        micro_batch: int | None = None,
+    ) -> None:
         super().__init__()
-        self.policy = policy
-        examples = [_examples(policy, e) for e in episodes if (e.frame_steps < len(e)).any()]
-        if not examples:
+        self.policy, self._micro_batch = policy, micro_batch
+        cache, features, labels = FeatureCache(cache_bytes), [], []
+        for episode in episodes:
+            if (episode.frame_steps < len(episode)).any():
+                observation, own = _examples(episode, policy.horizon)
+                labels.append({name: label.to(policy.device) for name, label in own.items()})
+                for seen in map(observation.__getitem__, self._rows(len(observation))):
+                    features.append(cache.add(seen, policy))
+        if not labels:
             raise HoneError("The demonstrations have no frames, so there is nothing to imitate.")
-        self._encoded, self._labels = (join(parts) for parts in zip(*examples, strict=True))
+        self._features, self._labels = Features.join(features), join(labels)
 
-    def draw(self, size: int) -> tuple[Tensors, Tensors]:
-        rows = torch.randint(len(self._labels["actions"]), (size,))
-        return take(self._encoded, rows), take(self._labels, rows)
+    def draw(self, size: int) -> _Batch:
+        rows = torch.randint(len(self._features), (size,))
+        return self._features[rows], take(self._labels, rows)
 
-    def forward(self, batch: tuple[Tensors, Tensors]) -> Terms:
-        encoded, labels = batch
-        loss = self.policy.imitation_loss(encoded, labels["actions"])
+    def split(self, batch: _Batch) -> tuple[list[_Batch], Tensors]:
+        features, labels = batch
+        parts = [(features[rows], take(labels, rows)) for rows in self._rows(len(features))]
+        return parts, {"loss": labels["valid"].float().sum()}
+
+    def forward(self, batch: _Batch) -> Terms:
+        features, labels = batch
+        loss = self.policy.imitation_loss(features.read(self.policy), labels["actions"])
         return {"loss": summed(loss, labels["valid"].float())}
 
+    def _rows(self, count: int) -> tuple[Tensor, ...]:
+        return torch.arange(count).split(self._micro_batch or count)
 
-def _examples(policy: Policy, episode: Episode) -> tuple[Tensors, Tensors]:
+
+def _examples(episode: Episode, horizon: int) -> tuple[Observation, Tensors]:
     steps = torch.tensor(episode.frame_steps)
     steps = steps[steps < len(episode)]
     observation = Observation(
@@ -113,10 +140,8 @@ def _examples(policy: Policy, episode: Episode) -> tuple[Tensors, Tensors]:
         torch.tensor(episode.states)[steps],
         [episode.instruction] * len(steps),
     )
-    time: Tensor = steps[:, None] + torch.arange(policy.horizon)
-    labels = {
+    time: Tensor = steps[:, None] + torch.arange(horizon)
+    return observation, {
         "actions": torch.tensor(episode.actions)[time.clamp(max=len(episode) - 1)],
         "valid": time < len(episode),
     }
-    on_device = {name: label.to(policy.device) for name, label in labels.items()}
-    return policy.encode(observation.to(policy.device)), on_device

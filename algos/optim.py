@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -38,6 +38,18 @@ def summed(values: Tensor, weights: Tensor | None = None, weight: float = 1.0) -
     return Term((torch.where(weights > 0, values, 0) * weights).sum(), weights.sum(), weight)
 
 
+def added(whole: Terms, part: Terms) -> Terms:
+    """The Terms of a batch so far, with those of one more part, and without their graph."""
+    return {
+        name: Term(
+            term.total.detach() + (whole[name].total if whole else 0),
+            term.count + (whole[name].count if whole else 0),
+            term.weight,
+        )
+        for name, term in part.items()
+    }
+
+
 class Optimizer:
     """Adam over named groups of parameters, each with its own rate and its own gradient clip."""
 
@@ -49,10 +61,29 @@ class Optimizer:
 
     def step(self, terms: Terms, rates: Mapping[str, float]) -> bool:
         """Descend on the weighted means. If anything is not finite, change nothing, and say no."""
-        loss = torch.stack([t.weight * t.mean for t in terms.values() if t.weight]).sum()
+        return self.apply(self.accumulate([terms], {}), rates)
+
+    def accumulate(self, parts: Iterable[Terms], counts: Mapping[str, Tensor]) -> Terms:
+        """Take the gradient of a batch that comes in `parts`, and return its Terms.
+
+        A part is done with before the next is made, so the whole batch's `counts` must be known
+        beforehand, for each Term that has a weight. A batch of one part needs none.
+        """
         self._adam.zero_grad()
-        loss.backward()
-        finite = loss.isfinite()
+        whole: Terms = {}
+        for terms in parts:
+            if shares := [
+                term.weight * replace(term, count=counts.get(name, term.count)).mean
+                for name, term in terms.items()
+                if term.weight
+            ]:
+                torch.stack(shares).sum().backward()
+            whole = added(whole, terms)
+        return whole
+
+    def apply(self, terms: Terms, rates: Mapping[str, float]) -> bool:
+        """The rest of `step`, given what `accumulate` returned."""
+        finite = torch.stack([term.mean for term in terms.values() if term.weight]).isfinite().all()
         for group in self._adam.param_groups:
             group["lr"] = rates[group["name"]]
             norm = torch.nn.utils.clip_grad_norm_(group["params"], self._max_grad_norm)

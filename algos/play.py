@@ -1,13 +1,14 @@
 """Plays a list of starts to their ends. Training, evaluation and recording all go through here."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import torch
 from torch import Tensor
 
 from algos.actor import Acts
+from algos.features import FeatureCache
 from algos.rollout import Moments, Rollout
 from algos.tracking.clock import Clock
 from sims.env import Env, Step
@@ -27,6 +28,8 @@ class Keep:
     """At which endings the last observation is encoded too."""
     frames: Literal["none", "decisions", "all"] = "none"
     """With any frames, the last one is kept too."""
+    cache: FeatureCache | None = None
+    """Limits the decisions' features."""
 
 
 def play(
@@ -87,7 +90,7 @@ class _Game:
     def restart(self) -> Tensor:
         """Give idle envs the next starts, and say which got one."""
         begun = len(self.instructions)
-        idle = ~self.running
+        idle = ~(self.running | (self.actor.together and self.running.any()))
         mask = idle & (idle.cumsum(0) <= len(self.starts) - begun)
         rows = mask.nonzero()[:, 0]
         if len(rows):
@@ -118,11 +121,11 @@ class _Game:
         with self.clock("inference"):
             decision = self.actor.decide(decide.nonzero()[:, 0], observation)
         if self.keep.decisions and decision:
-            encoded, sample = decision.encoded, decision.sample
+            sample, cache = decision.sample, self.keep.cache or FeatureCache()
             seen = {"log_prob": sample.log_prob, "privileged": self.env.privileged()[decide]}
-            self.decisions.append(
-                self._moments(decide, encoded=encoded, trace=sample.trace, seen=seen)
-            )
+            moments = self._moments(decide, trace=sample.trace, seen=seen)
+            features = cache.keep(observation, decision.encoded)
+            self.decisions.append(replace(moments, features=features))
 
     def record(self, step: Step) -> None:
         rows, outcome = self.running, self.outcome

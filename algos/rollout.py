@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from algos.features import Features
 from vla.data.episode import Episode, Source
 from vla.data.start import Start
 from vla.policy import Tensors, join, take
@@ -20,23 +21,27 @@ class Moments:
     episode: Tensor
     step: Tensor
     columns: dict[str, Tensors]
+    features: Features | None = None
 
     def __len__(self) -> int:
         return len(self.episode)
 
     def __getitem__(self, rows: Tensor) -> "Moments":
         columns = {name: take(group, rows) for name, group in self.columns.items()}
-        return Moments(self.episode[rows], self.step[rows], columns)
+        features = None if self.features is None else self.features[rows]
+        return Moments(self.episode[rows], self.step[rows], columns, features)
 
     @staticmethod
     def merge(parts: Sequence["Moments"]) -> "Moments | None":
         """All the rows in order, given parts that are in order of time within each episode."""
         if not parts:
             return None
+        features = [part.features for part in parts if part.features is not None]
         merged = Moments(
             torch.cat([part.episode for part in parts]),
             torch.cat([part.step for part in parts]),
             {name: join([part.columns[name] for part in parts]) for name in parts[0].columns},
+            Features.join(features) if features else None,
         )
         return merged[merged.episode.argsort(stable=True)]
 
@@ -52,7 +57,7 @@ class Rollout:
     """length [N]; bool success, terminated and fault [N]; actions [N, T, A]; rewards [N, T];
     states [N, T + 1, S]."""
     decisions: Moments | None
-    """Columns "encoded", "trace" and "seen" (log_prob [M, C, A], privileged [M, P]).
+    """With features, and the columns "trace" and "seen" (log_prob [M, C, A], privileged [M, P]).
 
     A row at an episode's last step was never acted on: it is there to bootstrap from.
     """

@@ -8,8 +8,6 @@ Each variant trains a new head on one run's grounded vision.
 import argparse
 from dataclasses import replace
 
-import numpy as np
-import torch
 from _shared import report, trained
 
 import vla
@@ -49,10 +47,7 @@ def imitate(
     assert source is not None
     vision.load_state_dict(source.state_dict())
     episodes = demonstrations.from_expert(env, settings.demos_per_task, seed)
-    policy.fit_statistics(
-        torch.from_numpy(np.concatenate([episode.states for episode in episodes])),
-        torch.from_numpy(np.concatenate([episode.actions for episode in episodes])),
-    )
+    policy.fit(episodes)
     *_, (_, last) = fit(SupervisedLearner(Cloning(policy, episodes), settings, seed))
     result = evaluate(env, policy, seed=seed)
     del result["tasks"]

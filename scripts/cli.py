@@ -17,11 +17,12 @@ COMMANDS = {
     "evaluate": "measure a checkpoint's success on held-out starts",
     "collect": "record episodes of the scripted expert or of a checkpoint",
     "serve": "serve a checkpoint over openpi's websocket protocol",
+    "export-policy": "write a tuned published VLA in the layout of its own tools",
     "doctor": "check this machine, and say how to fix what fails",
 }
 USAGE = (
     "usage: hone COMMAND [key=value ...]\n\n"
-    + "".join(f"  {name:<10} {purpose}\n" for name, purpose in COMMANDS.items())
+    + "".join(f"  {name:<14} {purpose}\n" for name, purpose in COMMANDS.items())
     + "\n`hone COMMAND --help` lists a command's keys."
 )
 

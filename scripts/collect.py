@@ -12,16 +12,9 @@ if __name__ == "__main__":
 from collections.abc import Sequence
 
 from algos.jobs.collect import CollectConfig, collect
-from vla.config import build
-from vla.files import to_json
 
 from . import settings
 
 
 def main(arguments: Sequence[str]) -> int:
-    line = settings.parse("collect", arguments)
-    data = settings.compose(CollectConfig, line)
-    if line.help:
-        return settings.show(__doc__, CollectConfig, line, data)
-    print(to_json(collect(build(CollectConfig, data))))
-    return 0
+    return settings.run(__doc__, "collect", arguments, CollectConfig, collect)

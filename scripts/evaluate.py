@@ -12,16 +12,9 @@ if __name__ == "__main__":
 from collections.abc import Sequence
 
 from algos.jobs.evaluate import EvaluateConfig, evaluate
-from vla.config import build
-from vla.files import to_json
 
 from . import settings
 
 
 def main(arguments: Sequence[str]) -> int:
-    line = settings.parse("evaluate", arguments)
-    data = settings.compose(EvaluateConfig, line)
-    if line.help:
-        return settings.show(__doc__, EvaluateConfig, line, data)
-    print(to_json(evaluate(build(EvaluateConfig, data))))
-    return 0
+    return settings.run(__doc__, "evaluate", arguments, EvaluateConfig, evaluate)

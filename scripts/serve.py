@@ -13,16 +13,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from algos.jobs.serve import ServeConfig, serve
-from vla.config import build
 
 from . import settings
 
 
 def main(arguments: Sequence[str]) -> int:
-    line = settings.parse("serve", arguments)
-    data = settings.compose(ServeConfig, line)
-    if line.help:
-        return settings.show(__doc__, ServeConfig, line, data)
     with suppress(KeyboardInterrupt):  # That is how a server is meant to end.
-        serve(build(ServeConfig, data))
+        settings.run(__doc__, "serve", arguments, ServeConfig, serve)
     return 0

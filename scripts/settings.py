@@ -10,11 +10,11 @@ import inspect
 import json
 import textwrap
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, Literal, get_origin
+from typing import Any, Literal, TypeVar, get_origin
 
 import hydra
 from hydra.core.config_store import ConfigStore
@@ -26,8 +26,9 @@ from yaml import YAMLError
 
 from vla import checkpoint, config
 from vla.errors import HoneError, suggest
-from vla.files import read_yaml
+from vla.files import read_yaml, to_json
 
+T = TypeVar("T")
 CONFIGS = Path(__file__).resolve().parents[1] / "configs"
 _PACKAGES = {"experiment": "_global_", "head": "policy.head"}
 """Where a group's keys go, if not under its own name."""
@@ -64,10 +65,23 @@ def parse(name: str, arguments: Sequence[str]) -> CommandLine:
     return line
 
 
-def compose(cls: type, line: CommandLine) -> dict[str, Any]:
-    """The data for `vla.config.build(cls, ...)`."""
+def run(
+    about: str | None, name: str, arguments: Sequence[str], cls: type[T], job: Callable[[T], Any]
+) -> int:
+    """A whole command: its help, or else `job` on its config, and the result as JSON."""
+    line = parse(name, arguments)
+    data = compose(cls, line)
+    if line.help:
+        return show(about, cls, line, data)
+    if (result := job(config.build(cls, data))) is not None:
+        print(to_json(result))
+    return 0
+
+
+def compose(cls: type, line: CommandLine, under: dict[str, Any] | None = None) -> dict[str, Any]:
+    """The data for `vla.config.build(cls, ...)`. `under` takes the place of some defaults."""
     try:
-        data: Any = _groups(line, list(line.choices))
+        data: Any = _merge(under or {}, _groups(line, list(line.choices)))
         # Hydra puts an experiment above every group, even one that was chosen beside it.
         if "experiment" in line.choices and (beside := line.choices.keys() - {"experiment"}):
             chosen = _groups(line, sorted(beside))
@@ -86,7 +100,11 @@ def compose(cls: type, line: CommandLine) -> dict[str, Any]:
         cause = str(error.__cause__ or error).strip().split("\n\n")[0]
         raise HoneError(f"The config files do not compose. {cause}") from error
     source = "sim" in line.options and late.get("checkpoint", data.get("checkpoint"))
-    if source and inherits and (sim := checkpoint.read(str(source)).notes.get("sim")):
+    if (
+        source
+        and inherits
+        and (sim := checkpoint.read(str(source), tensors=False).notes.get("sim"))
+    ):
         data["sim"] = _merge(sim, data.get("sim", {}))
     _override(cls, data, late, line)
     return dict(data)
@@ -189,7 +207,9 @@ def _value(hint: Any, key: str, text: str) -> Any:
 
 def show(about: str | None, cls: type, line: CommandLine, data: dict[str, Any]) -> int:
     """Print `--help`: the groups, and every key with its value under the arguments given."""
-    print(f"{about}\nGroups (each also takes the path of a .yaml file):")
+    print(about)
+    if line.options:
+        print("Groups (each also takes the path of a .yaml file):")
     for group, options in line.options.items():
         print(f"  {group}={'|'.join(options)}")
     print("\nKeys:")

@@ -87,19 +87,21 @@ def save(
     write_bytes(Path(path).expanduser(), serialize(copies, {"hone": to_json(header)}))
 
 
-def read(path: str | os.PathLike[str]) -> Checkpoint:
+def read(path: str | os.PathLike[str], *, tensors: bool = True) -> Checkpoint:
+    """Without `tensors`, only what the header says: that is quick at any size."""
     file = find(path)
     try:
         with safe_open(file, "pt") as stored:
             header = json.loads((stored.metadata() or {}).get("hone", "null"))
             check_format(header, FORMAT, VERSION, file)
-            tensors = {name: stored.get_tensor(name).clone() for name in stored.keys()}  # noqa: SIM118
+            names = stored.keys() if tensors else []
+            held = {name: stored.get_tensor(name).clone() for name in names}
     except (SafetensorError, OSError, ValueError) as error:
         raise HoneError(
             f"The checkpoint {file} is cut off, damaged or not a safetensors file ({error}). "
             "Copy it again, or use another checkpoint of the run."
         ) from error
-    if broken := _not_finite(tensors):
+    if broken := _not_finite(held):
         raise HoneError(f"The checkpoint {file} is damaged: {broken} is not finite. Use another.")
     try:
         config = build(PolicyConfig, header.get("policy"), "policy")  # type: ignore[type-abstract]
@@ -107,7 +109,7 @@ def read(path: str | os.PathLike[str]) -> Checkpoint:
         notes = build(dict[str, Any], header.get("notes"), "notes")
     except HoneError as error:
         raise HoneError(f"Cannot use the checkpoint {file}. {error}") from error
-    weights, state = unnest("policy", tensors), unnest("state", tensors)
+    weights, state = unnest("policy", held), unnest("state", held)
     return Checkpoint(file, config, spec, weights, notes, state, header.get("borrowed"))
 
 

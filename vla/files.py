@@ -5,6 +5,7 @@ import json
 import math
 import os
 import re
+import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -34,6 +35,20 @@ def atomic(path: Path) -> Iterator[Path]:
     finally:
         with suppress(OSError):
             partial.unlink()
+
+
+@contextmanager
+def atomic_folder(path: Path) -> Iterator[Path]:
+    """The same for a folder, which `path` may be already only if it is empty."""
+    partial = path.resolve().parent / f".{path.resolve().name}.{os.getpid()}{PARTIAL}"
+    try:
+        partial.mkdir(parents=True)
+        yield partial
+        partial.replace(path.resolve())
+    except OSError as error:
+        raise cannot_write(path, error) from error
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
 
 
 def cannot_write(path: Path, error: OSError) -> HoneError:

@@ -1,6 +1,6 @@
 """What a policy is shown."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,6 +32,14 @@ class Observation:
             {name: image[rows] for name, image in self.images.items()},
             self.state[rows],
             [self.instructions[row] for row in rows.tolist()],
+        )
+
+    @staticmethod
+    def join(parts: Sequence["Observation"]) -> "Observation":
+        return Observation(
+            {name: torch.cat([part.images[name] for part in parts]) for name in parts[0].images},
+            torch.cat([part.state for part in parts]),
+            [instruction for part in parts for instruction in part.instructions],
         )
 
     def to(self, target: torch.device) -> "Observation":

@@ -45,6 +45,10 @@ class Score:
 class Grounder(nn.Module, ABC):
     """The part of a policy that can learn to find things from still scenes, with no actions."""
 
+    def prepare(self, scenes: LabelledScenes) -> LabelledScenes:
+        """Run whatever is frozen, once. The other methods are given the result."""
+        return scenes
+
     @abstractmethod
     def fit_statistics(self, scenes: LabelledScenes) -> None: ...
 

@@ -12,9 +12,11 @@ from algos.collector import LocalCollector
 from algos.evaluation import describe, evaluate, held_out
 from algos.grounding import Grounding, GroundingConfig, render_scenes, thawed
 from algos.imitation import Cloning, ImitationConfig, SupervisedLearner, fit
+from algos.memory import MemoryConfig, estimate, require_room
 from algos.on_policy.config import OnPolicyConfig
 from algos.on_policy.learner import OnPolicyLearner
 from algos.on_policy.loop import improve
+from algos.on_policy.reference import Reference
 from algos.optim import seeded
 from algos.starts import Purpose, RoundRobin
 from algos.tracking.folder import RunFolder
@@ -25,6 +27,7 @@ from algos.tracking.video import Film, film
 from algos.tracking.wandb_log import WandbConfig, WandbLog
 from sims.env import Env, EnvConfig
 from sims.mujoco.env import MujocoConfig
+from vla.checkpoint import read
 from vla.config import NonNegative, Positive, Seed, dump
 from vla.critics.reward import EnvReward, RewardConfig, RewardModel
 from vla.data.episode import Episode
@@ -34,6 +37,8 @@ from vla.modular import ModularConfig
 from vla.policy import BlackBox, Policy, PolicyConfig
 
 _HEADINGS = {"before": "Before RL", "after": "After RL"}
+_FREE = ("cluster", "memory", "wandb", "save_seconds")
+"""The settings that a resumed run may change."""
 
 
 @dataclass
@@ -66,6 +71,7 @@ class TrainSimConfig:
     wandb: WandbConfig = field(default_factory=WandbConfig)
     save_seconds: Annotated[float, NonNegative] = 10.0
     """About the most work that a kill can lose."""
+    memory: MemoryConfig = field(default_factory=MemoryConfig)
 
 
 def train_sim(config: TrainSimConfig, began: float | None = None) -> dict[str, Any]:
@@ -77,7 +83,7 @@ def train_sim(config: TrainSimConfig, began: float | None = None) -> dict[str, A
     if config.checkpoint:
         config = replace(config, policy=_inherited(config.checkpoint, config.policy))
     threads, device = config.cluster.claim()
-    with RunFolder(config.out, "train-sim", config, ("cluster", "wandb", "save_seconds")) as folder:
+    with RunFolder(config.out, "train-sim", config, _FREE) as folder:
         if (summary_path := folder.path / "summary.json").exists():
             say(f"{folder.path} has finished already. To train further, use it as checkpoint=.")
             return dict(read_json(summary_path))
@@ -95,6 +101,8 @@ def train_sim(config: TrainSimConfig, began: float | None = None) -> dict[str, A
             reward = config.reward.build(env.spec)
             summary = None
             try:
+                needs = estimate(run.policy, env, config.memory, config.imitation, config.algo)
+                say(require_room(needs, device))
                 _stages(config, env, reward, run)
                 summary = _conclude(run)
             finally:
@@ -124,7 +132,7 @@ def _stages(config: TrainSimConfig, env: Env, reward: RewardModel, run: Run) -> 
 
 def _inherited(path: str, given: PolicyConfig) -> PolicyConfig:
     """The settings of the policy at `path`, if a run can start from it."""
-    saved = read_trained(path)
+    saved = read_trained(path, tensors=False)
     if not has_finished(saved, "imitation"):
         raise HoneError(f"{path} stopped before imitation ended. Resume it by its own command.")
     if given not in (ModularConfig(), saved.config):
@@ -170,7 +178,9 @@ def _imitate(config: TrainSimConfig, episodes: list[Episode], run: Run) -> None:
         return
     say(f"Imitating {len(episodes)} demonstrations")
     with run.clock("imitation"):
-        learner = SupervisedLearner(Cloning(run.policy, episodes), config.imitation, config.seed)
+        memory = config.memory
+        cloning = Cloning(run.policy, episodes, memory.cache_bytes, memory.micro_batch)
+        learner = SupervisedLearner(cloning, config.imitation, config.seed)
         note = "loss {loss:.4f}"
         run.follow("imitation", config.imitation.steps, learner, partial(fit, learner), note)
 
@@ -178,15 +188,18 @@ def _imitate(config: TrainSimConfig, episodes: list[Episode], run: Run) -> None:
 def _reinforce(config: TrainSimConfig, env: Env, reward: RewardModel, run: Run) -> None:
     algo, policy, reference = config.algo, run.policy, None
     if algo.kl.penalty:
-        reference = vla.load(checkpoint_path(run.folder, "imitation"), str(policy.device))
+        reference = Reference(policy, read(checkpoint_path(run.folder, "imitation")).weights)
     learner = OnPolicyLearner(
         policy,
         algo,
         privileged_size=env.privileged().shape[1],
         seed=config.seed,
         reference=reference,
+        micro_batch=config.memory.micro_batch,
     )
-    collector = LocalCollector(env, policy, reward, algo.needs_bootstrap, run.clock)
+    collector = LocalCollector(
+        env, policy, reward, algo.needs_bootstrap, run.clock, config.memory.cache_bytes
+    )
     picker = RoundRobin(env.tasks, Purpose.TRAINING, config.seed, reword=True)
     loop = partial(improve, collector, learner, picker, algo, clock=run.clock)
     run.follow("rl", algo.iterations, learner, loop, "success {success:.0%} while exploring")

@@ -1,5 +1,6 @@
 """The on-policy learner: a rollout in, new weights out."""
 
+import math
 from collections import defaultdict
 from statistics import fmean
 
@@ -7,9 +8,11 @@ import torch
 from torch import Tensor
 
 from algos import advantages, losses
+from algos.features import Features
 from algos.on_policy.config import OnPolicyConfig
 from algos.on_policy.objective import Batch, Critic, PolicyGradient
-from algos.optim import Optimizer, seeded
+from algos.on_policy.reference import Scores
+from algos.optim import Optimizer, Terms, seeded
 from algos.rollout import Rollout
 from vla.errors import HoneError
 from vla.policy import Policy, Tensors, nest, take, unnest
@@ -26,12 +29,14 @@ class OnPolicyLearner:
         *,
         privileged_size: int = 0,
         seed: int = 0,
-        reference: Policy | None = None,
+        reference: Scores | None = None,
+        micro_batch: int | None = None,
     ) -> None:
         """`reference` is the policy that `config.kl.penalty` pulls towards."""
         if config.kl.penalty and reference is None:
             raise HoneError("kl.penalty needs a reference policy.")
         self.policy, self.config, self._seed, self._reference = policy, config, seed, reference
+        self._micro_batch = micro_batch
         self.critic: Critic | None = None
         groups = {"policy": list(policy.trainable().values())}
         if config.advantage == "gae":
@@ -78,17 +83,20 @@ class OnPolicyLearner:
     def prepare(self, rollout: Rollout) -> tuple[Batch, dict[str, float]]:
         """Score the rollout's decisions again, and work out their advantages."""
         assert rollout.decisions is not None, "the collector must keep its decisions"
+        assert rollout.decisions.features is not None
         config, device = self.config, self.policy.device
         episode, columns = rollout.decisions.episode, rollout.decisions.columns
+        encoded, trace = rollout.decisions.features, columns["trace"]
         time = rollout.decisions.step[:, None] + torch.arange(self.policy.chunk).to(episode)
         ran = (time < rollout.outcome["length"][episode, None]).to(device)
         rewards = rollout.outcome["rewards"][episode[:, None], time].to(device)
         episode, acted = episode.to(device), ran.any(1)
 
         # The ratio starts at exactly 1, whatever precision or kernels the collector had.
-        log_prob, features = self._rescore(self.policy, columns)
+        log_prob, features = self._rescore(self.policy, encoded, trace)
         gap = (log_prob - columns["seen"]["log_prob"]).abs()[ran]
         report = {"log_prob_gap": gap.mean().item(), "log_prob_gap_max": gap.max().item()}
+        report["cached"] = encoded.cached
         fixed = {
             "ran": ran,
             "log_prob": log_prob,
@@ -97,7 +105,7 @@ class OnPolicyLearner:
             ),
         }
         if self._reference is not None:
-            fixed["reference"] = self._rescore(self._reference, columns)[0]
+            fixed["reference"] = self._rescore(self._reference, encoded, trace)[0]
 
         if self.critic is None:
             scores = advantages.group_advantages(rollout.returns, rollout.groups)
@@ -115,7 +123,7 @@ class OnPolicyLearner:
                 "value": values[acted].mean().item(),
                 "explained_variance": 1 - unexplained.item(),
             }
-        return Batch(columns["encoded"], columns["trace"], fixed)[acted], report
+        return Batch(encoded, trace, fixed)[acted], report
 
     def _descend(
         self, batch: Batch, rates: dict[str, float], *, with_policy: bool
@@ -126,13 +134,13 @@ class OnPolicyLearner:
         for _ in range(self.config.epochs):
             order = torch.randperm(len(batch))
             for rows in order.chunk(self.config.minibatches):
-                terms = self.objective(batch[rows], with_policy=with_policy)
+                terms = self._gradients(batch[rows], with_policy=with_policy)
                 if with_policy and target is not None and terms["kl"].mean > 2 * target:
                     with_policy, stopped = False, True
-                    terms = self.objective(batch[rows], with_policy=False)
+                    terms = self._gradients(batch[rows], with_policy=False)
                 if not terms:
                     break
-                if not self._optimizer.step(terms, rates):
+                if not self._optimizer.apply(terms, rates):
                     skipped += 1
                     continue
                 steps += with_policy
@@ -141,13 +149,20 @@ class OnPolicyLearner:
         means = {name: fmean(values) for name, values in logs.items()}
         return means | {"policy_steps": steps, "kl_stopped": stopped, "skipped": skipped}
 
-    def _split(self, count: int) -> tuple[Tensor, ...]:
-        return torch.arange(count).chunk(self.config.minibatches)
+    def _gradients(self, batch: Batch, *, with_policy: bool) -> Terms:
+        size = self._micro_batch if with_policy else None
+        pieces = torch.arange(len(batch)).split(size or len(batch))
+        parts = (self.objective(batch[rows], with_policy=with_policy) for rows in pieces)
+        return self._optimizer.accumulate(parts, self.objective.counts(batch))
 
-    def _rescore(self, policy: Policy, columns: dict[str, Tensors]) -> tuple[Tensor, Tensor]:
+    def _split(self, count: int) -> tuple[Tensor, ...]:
+        size = math.ceil(count / self.config.minibatches)
+        return torch.arange(count).split(min(size, self._micro_batch or size))
+
+    def _rescore(self, judge: Scores, encoded: Features, trace: Tensors) -> tuple[Tensor, Tensor]:
         scores = [
-            policy.score(take(columns["encoded"], rows), take(columns["trace"], rows))
-            for rows in self._split(len(columns["seen"]["log_prob"]))
+            judge.score(encoded[rows].read(self.policy), take(trace, rows))
+            for rows in self._split(len(encoded))
         ]
         return torch.cat([s.log_prob for s in scores]), torch.cat([s.features for s in scores])
 

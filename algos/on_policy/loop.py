@@ -44,6 +44,7 @@ def improve(
         rollout, collected = gather(collector, picker, config, iteration)
         with clock("update"):
             learned = learner.update(rollout, iteration)
+        del rollout  # Or its features would be held while the next are collected.
         yield iteration + 1, collected | learned
 
 

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from algos import losses
+from algos.features import Features
 from algos.on_policy.config import CriticConfig, OnPolicyConfig
 from algos.optim import Terms, summed
 from vla.layers import mlp
@@ -16,7 +17,7 @@ from vla.policy import Policy, Tensors, take
 class Batch:
     """M decisions."""
 
-    encoded: Tensors
+    features: Features
     trace: Tensors
     fixed: Tensors
     """What was worked out before the first gradient step.
@@ -29,7 +30,7 @@ class Batch:
         return len(self.fixed["ran"])
 
     def __getitem__(self, rows: Tensor) -> "Batch":
-        return Batch(take(self.encoded, rows), take(self.trace, rows), take(self.fixed, rows))
+        return Batch(self.features[rows], take(self.trace, rows), take(self.fixed, rows))
 
 
 class Critic(nn.Module):
@@ -64,10 +65,20 @@ class PolicyGradient(nn.Module):
             )
         return terms
 
+    def counts(self, batch: Batch) -> Tensors:
+        """Those of the Terms that `forward` would give a weight."""
+        ran = batch.fixed["ran"].float()
+        return {
+            "policy_loss": batch.fixed["weights"].sum(),
+            "entropy": ran.sum(),
+            "reference_kl": ran.sum(),
+            "value_loss": ran.new_tensor(len(batch)),
+        }
+
     def _policy_terms(self, batch: Batch) -> Terms:
         config, fixed = self.config, batch.fixed
         ran, weights = fixed["ran"], fixed["weights"]
-        score = self.policy.score(batch.encoded, batch.trace)
+        score = self.policy.score(batch.features.read(self.policy), batch.trace)
         change = score.log_prob - fixed["log_prob"]
         log_ratio = losses.pool(change, ran, config.ratio)
         surrogate = losses.clipped_surrogate(

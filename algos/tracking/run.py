@@ -53,9 +53,9 @@ def checkpoint_path(folder: RunFolder, name: str) -> Path:
     return folder.path / checkpoint.FOLDER / f"{name}.safetensors"
 
 
-def read_trained(path: str) -> checkpoint.Checkpoint:
+def read_trained(path: str, *, tensors: bool = True) -> checkpoint.Checkpoint:
     """The checkpoint at `path`, with a word to the user if its run has further to go."""
-    saved = checkpoint.read(path)
+    saved = checkpoint.read(path, tensors=tensors)
     if not has_finished(saved, "rl"):
         progress.say(f"{saved.path} is of a run that has not finished.")
     return saved
@@ -110,6 +110,7 @@ class Run:
         ledger = self.ledger
         if ledger.step:
             learner.load_state_dict(self._state)
+        self._state = {}
         with progress.bar(stage, steps, ledger.step) as advance, signals.deferred() as stop:
             for done, metrics in loop(ledger.step):
                 ledger.step = done

@@ -25,7 +25,8 @@ def test_each_start_is_played_once_and_alike_on_any_number_of_envs(envs, chunk, 
     got = play(batch, Actor(policy, batch, explore=True), starts, keep, watch=watch)
     assert got.starts == starts
     assert_close(got.outcome, expected.outcome)
-    assert_close(vars(got.decisions), vars(expected.decisions))
+    made = (got.decisions, expected.decisions)
+    assert_close(*(vars(own) | {"features": own.features.read(policy)} for own in made))
 
 
 def test_the_real_simulator_plays_alike_on_any_number_of_envs_and_threads(env):

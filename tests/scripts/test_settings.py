@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from algos.jobs.train_sim import TrainSimConfig
-from scripts import cli, settings
+from scripts import cli, settings, train_sim
 from sims.tasks.pick_place import PickPlace
 from tests.commands import TINY, start
 from vla.config import build
@@ -16,7 +16,7 @@ from vla.heads.tokens import TokenConfig
 
 def configure(*arguments):
     line = settings.parse("train_sim", ["out=x", *arguments])
-    return build(TrainSimConfig, settings.compose(TrainSimConfig, line))
+    return build(TrainSimConfig, train_sim.compose(line))
 
 
 def test_the_command_and_the_library_have_the_same_defaults():
@@ -27,8 +27,9 @@ def test_the_command_and_the_library_have_the_same_defaults():
     "file", sorted(settings.CONFIGS.glob("*/*.yaml")), ids=lambda f: f"{f.parent.name}={f.stem}"
 )
 def test_every_shipped_option_composes(file):
-    config = configure(f"{file.parent.name}={file.stem}")
-    assert (config.algo.advantage == "group") == (file.stem == "grpo")
+    required = ["policy.source=mine"] if file.stem == "lerobot" else []
+    config = configure(f"{file.parent.name}={file.stem}", *required)
+    assert (config.algo.advantage == "group") == file.stem.endswith("grpo")
 
 
 def test_overrides_reach_any_depth_and_beat_the_experiment():

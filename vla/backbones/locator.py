@@ -5,14 +5,14 @@ convolutional feature map, or says that the thing is out of view. A small networ
 spots and the robot's state into the thing's offset from the gripper.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from vla.backbones.text import sentence_encoder
 from vla.errors import HoneError
 from vla.layers import mlp
 from vla.observation import LabelledScenes, Observation
@@ -22,10 +22,16 @@ from vla.transforms import Standardize
 
 STRIDE = 4
 """Pixels for each cell of a feature map."""
+_CELLS = 16
+"""The least side of a map that is made from patches."""
+_SAMPLES = 2000
+"""Scenes that are enough for the patches' statistics."""
 _LOOKS = 6
 """Numbers that describe what is at a spot, such as its size."""
 _UNIT = 0.1
 """The metres in a unit of the last layer."""
+Words = Callable[[Sequence[str]], tuple[Tensor, Tensor]]
+"""From sentences to each token's embedding [Q, L, width], and which are not padding [Q, L]."""
 
 
 @dataclass(frozen=True)
@@ -43,34 +49,70 @@ class Sighting:
 class Reader(nn.Module):
     """Sentences to queries [Q, K, size]. Each query attends to the words that name its thing."""
 
-    def __init__(self, model: str, things: int, size: int) -> None:
+    def __init__(self, words: Words, width: int, things: int, cameras: int, channels: int) -> None:
         super().__init__()
-        self.model = model
-        width = sentence_encoder(model).width
+        self._words, self.things = words, things
         self.attention = nn.Linear(width, things)
-        self.query = nn.Linear(width, size)
+        self.query = nn.Linear(width, cameras * (channels + 1))
 
     def forward(self, sentences: Sequence[str]) -> Tensor:
         device = self.query.weight.device
-        tokens, real = (x.to(device) for x in sentence_encoder(self.model)(sentences))
+        tokens, real = (x.to(device) for x in self._words(sentences))
         # Heavy dropout stands in for the wordings that training does not have.
         tokens = functional.dropout(tokens, 0.5, self.training)
         weights = self.attention(tokens).masked_fill(~real[..., None], -torch.inf).softmax(1)
         return self.query(weights.mT @ tokens) / 4
 
 
-class Eye(nn.Module):
-    grid: Tensor
+class PixelStem(nn.Conv2d):
+    """RGB uint8 [B, H, W, 3] to a feature map."""
 
     def __init__(self, camera: Camera, channels: int) -> None:
-        super().__init__()
         if camera.height % STRIDE or camera.width % STRIDE or min(camera.height, camera.width) < 8:
             raise HoneError(
                 f"The compact backbone needs frames whose sides are multiples of {STRIDE}, and at "
                 f"least 8, but the camera {camera} is not so. Change sim.image_size."
             )
+        super().__init__(3, channels, STRIDE, STRIDE)
+        self.cells = (camera.width // STRIDE, camera.height // STRIDE)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return super().forward(images.permute(0, 3, 1, 2).float().sub_(112).div_(64))
+
+
+class PatchStem(nn.Linear):
+    """A vision transformer's `side` x `side` patches [B, P, width] to a finer feature map."""
+
+    mean: Tensor
+    scale: Tensor
+
+    def __init__(self, side: int, width: int, channels: int) -> None:
+        self._side, self._split = side, math.ceil(_CELLS / side)
+        super().__init__(width, channels * self._split**2)
+        self.cells = (side * self._split,) * 2
+        self.register_buffer("mean", torch.zeros(side**2, width))
+        self.register_buffer("scale", torch.ones(width))
+
+    def fit(self, patches: Tensor) -> None:
+        """Most of a patch's features say only where in the picture it is. Take that away."""
+        patches = patches[:_SAMPLES, -len(self.mean) :].float()
+        self.mean.copy_(patches.mean(0))
+        self.scale.copy_(patches.var(0, correction=0).mean(0).sqrt().clamp(min=1e-3))
+
+    def forward(self, patches: Tensor) -> Tensor:
+        grid = (patches[:, -len(self.mean) :] - self.mean) / self.scale  # Without a class token.
+        grid = super().forward(grid).unflatten(1, (self._side, self._side)).permute(0, 3, 1, 2)
+        return functional.pixel_shuffle(grid, self._split)
+
+
+class Eye(nn.Module):
+    grid: Tensor
+
+    def __init__(self, stem: nn.Module, cells: tuple[int, int], channels: int) -> None:
+        """`cells` are the width and the height of the map that `stem` gives."""
+        super().__init__()
         self.maps = nn.Sequential(
-            nn.Conv2d(3, channels, STRIDE, STRIDE),
+            stem,
             nn.ReLU(inplace=True),
             nn.Conv2d(channels, channels, 3, padding=1),
             nn.ReLU(inplace=True),
@@ -80,15 +122,14 @@ class Eye(nn.Module):
         for layer in self.maps[::2].children():
             nn.init.kaiming_normal_(layer.get_parameter("weight"), nonlinearity="relu")
         self.looks = nn.Linear(channels, 2 + _LOOKS)
-        self.cells = (camera.width // STRIDE, camera.height // STRIDE)
+        self.cells = cells
         across, down = ((2 * torch.arange(n) + 1) / n - 1 for n in self.cells)
         centres = torch.stack(torch.meshgrid(across, down, indexing="xy"), -1).flatten(0, 1)
         self.register_buffer("grid", centres, persistent=False)
 
     def forward(self, images: Tensor, queries: Tensor) -> Sighting:
         """`queries` are [B, N, channels + 1]; the last number is the logit of "out of view"."""
-        pixels = images.permute(0, 3, 1, 2).float().sub_(112).div_(64)
-        cells = self.maps(pixels).permute(0, 2, 3, 1).flatten(1, 2)
+        cells = self.maps(images).permute(0, 2, 3, 1).flatten(1, 2)
         logits = queries[..., :-1] @ cells.mT
         log_prob = torch.cat([logits, queries[..., -1:]], -1).log_softmax(-1)
         weights = logits.softmax(-1)
@@ -108,16 +149,29 @@ class Eye(nn.Module):
 
 
 class Locator(Grounder):
-    def __init__(self, spec: Spec, text_model: str, things: int, channels: int) -> None:
+    def __init__(
+        self,
+        spec: Spec,
+        reader: Reader,
+        eyes: Sequence[Eye],
+        look: Callable[[Tensor], Tensor] | None = None,
+    ) -> None:
+        """If the eyes are given a frozen model's patches and not frames, `look` makes those."""
         super().__init__()
-        if not spec.cameras:
-            raise HoneError("The compact backbone needs a camera. Name one in sim.cameras.")
-        self.cameras, self.things = [camera.name for camera in spec.cameras], things
-        self.reader = Reader(text_model, things, len(spec.cameras) * (channels + 1))
-        self.eyes = nn.ModuleList(Eye(camera, channels) for camera in spec.cameras)
+        self.cameras, self.things = [camera.name for camera in spec.cameras], reader.things
+        self.reader, self.eyes, self._look = reader, nn.ModuleList(eyes), look
         self.state_norm = Standardize(spec.state_size)
-        inputs = len(spec.cameras) * (3 + _LOOKS) + spec.state_size + things
+        inputs = len(spec.cameras) * (3 + _LOOKS) + spec.state_size + self.things
         self.place = mlp(inputs, (128, 128), 3)
+
+    def prepare(self, scenes: LabelledScenes) -> LabelledScenes:
+        if (look := self._look) is None:
+            return scenes
+        patches = {
+            name: torch.cat([look(part).half().cpu() for part in scenes.images[name].split(64)])
+            for name in self.cameras
+        }
+        return replace(scenes, images=patches)
 
     def forward(self, observation: Observation) -> Tensor:
         """[B, K, 3]: metres from the gripper to each thing."""
@@ -129,9 +183,12 @@ class Locator(Grounder):
         if (named := scenes.offsets.shape[2]) != self.things:
             raise HoneError(
                 f"The tasks name {named} things each, but the policy looks for {self.things}. "
-                f"Set policy.backbone.things={named}."
+                f"Set policy.backbone.{'locator.' * bool(self._look)}things={named}."
             )
         self.state_norm.fit(scenes.state)
+        for name, eye in zip(self.cameras, self.eyes, strict=True):
+            if isinstance(stem := eye.get_submodule("maps.0"), PatchStem):
+                stem.fit(scenes.images[name])
 
     def errors(self, scenes: LabelledScenes, instructions: Sequence[str]) -> tuple[Tensor, Tensor]:
         queries = self.reader(instructions).flatten(0, 1).expand(len(scenes.state), -1, -1)

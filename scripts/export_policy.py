@@ -1,0 +1,19 @@
+"""Write a tuned OpenVLA, OFT, pi0, pi0.5 or SmolVLA in the layout that its own tools load.
+
+hone export-policy checkpoint=runs/mine out=models/mine
+"""
+
+if __name__ == "__main__":
+    import _clone
+
+    _clone.run("export-policy")
+
+from collections.abc import Sequence
+
+from algos.jobs.export_policy import ExportConfig, export_policy
+
+from . import settings
+
+
+def main(arguments: Sequence[str]) -> int:
+    return settings.run(__doc__, "export_policy", arguments, ExportConfig, export_policy)

@@ -1,0 +1,53 @@
+"""What a head is told of the things that a locator has found."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+import torch
+from torch import Tensor
+
+from vla.config import NonNegative, Positive
+from vla.policy import Tensors
+from vla.spec import Spec
+
+_FAR, _NEAR = 0.1, 0.03
+"""The lengths (m) on which the head sees gaps: one to travel by, one to line up by."""
+
+
+@dataclass
+class GapsConfig:
+    things: Annotated[int, Positive] = 2
+    """How many things an instruction names."""
+    channels: Annotated[int, Positive] = 32
+    """Of each camera's convolutions."""
+    head_state: tuple[str, ...] | None = None
+    """The state fields that the head reads; the vision reads them all. By default, not the tool's
+    position, by which a few demonstrations would be learned by rote, nor a locked rotation."""
+    offset_jitter: Annotated[float, NonNegative] = 0.008
+    """Noise (m) on where things seem to be, in imitation. A smooth policy is easier to improve."""
+    state_jitter: Annotated[float, NonNegative] = 0.3
+    """The same for the state, in standard deviations."""
+
+
+class Gaps:
+    def __init__(self, config: GapsConfig, spec: Spec) -> None:
+        names, turns = config.head_state, "rad" in spec.action.units
+        if names is None:
+            hidden = {"tool_position"} | (set() if turns else {"tool_quaternion"})
+            names = tuple(field.name for field in spec.state if field.name not in hidden)
+        self._columns = sorted(set(spec.state_columns(names, "head_state")))
+        self._spreads = {"offsets": config.offset_jitter, "state": config.state_jitter}
+        self.width = 8 * config.things + len(self._columns)
+
+    def __call__(self, encoded: Tensors) -> Tensor:
+        """The gaps from the gripper to the first thing, and from each thing to the next."""
+        offsets = encoded["offsets"]
+        gaps = torch.cat([offsets[:, :1], offsets.diff(dim=1)], 1)
+        distances = torch.stack([gaps.norm(dim=-1), gaps[..., :2].norm(dim=-1)], -1)
+        closeness = 3 * (-distances / _NEAR).exp() - 1  # Tells "in hand" from "just missed".
+        seen = torch.cat([gaps / _FAR, (gaps / _NEAR).tanh(), closeness], -1).flatten(1)
+        return torch.cat([seen, encoded["state"][:, self._columns]], -1)
+
+    def jitter(self, encoded: Tensors) -> Tensors:
+        """The offsets and the state alone, with noise."""
+        return {k: encoded[k] + s * torch.randn_like(encoded[k]) for k, s in self._spreads.items()}
