@@ -1,8 +1,10 @@
 """Other projects' real code, in environments of their own, since their pins clash with ours."""
 
+import atexit
 import fcntl
 import functools
 import hashlib
+import json
 import os
 import shutil
 import subprocess
@@ -28,6 +30,28 @@ def run_lerobot(script: Path, *arguments: object) -> str:
     done = subprocess.run(command, capture_output=True, text=True, env=variables)
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def call_lerobot(function: str, *arguments: object, **options: object):
+    """A function of lerobot_side.py. One process serves all calls, since it is slow to start."""
+    process = _lerobot_side()
+    print(json.dumps([function, arguments, options], default=str), file=process.stdin, flush=True)
+    answer = json.loads(process.stdout.readline() or '{"error": "LeRobot has ended"}')
+    assert "error" not in answer, answer["error"]
+    return answer["result"]
+
+
+@functools.cache
+def _lerobot_side() -> subprocess.Popen:
+    process = subprocess.Popen(
+        [lerobot_python(), "-I", Path(__file__).with_name("lerobot_side.py")],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+        env=os.environ | {"OMP_NUM_THREADS": "1"},
+    )
+    atexit.register(process.communicate)
+    return process
 
 
 @functools.cache

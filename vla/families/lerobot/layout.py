@@ -4,6 +4,7 @@ A folder has config.json, and since LeRobot 0.4 two lists of processor steps, wi
 files of their own. Before that, the statistics were among the weights.
 """
 
+import re
 from collections.abc import Iterable, Mapping, MutableMapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
@@ -153,8 +154,10 @@ class Layout:
         for slot, name in family.cameras.items():
             feature, camera = self.cameras[slot], cameras[name]
             inputs[feature] = {"type": "VISUAL", "shape": [3, camera.height, camera.width]}
-            if fresh and (own := f"observation.images.{name}") != feature:
-                renames[own] = feature
+            if fresh:
+                renames[f"observation.images.{name}"] = feature
+            elif renames and feature not in renames.values():
+                renames[feature] = feature  # So that it does not pass for a spare one.
         outputs = {ACTION: {"type": "ACTION", "shape": [embodiment.action.size]}}
 
         modes = {
@@ -209,6 +212,8 @@ class Layout:
     def _mode(self, step: str, feature: str, fresh: bool) -> str:
         scaling = self._scaling(step)
         only = scaling.normalize_observation_keys
+        if only is None and scaling.features:
+            only = list(scaling.features)
         if feature == STATE and only is not None and STATE not in only:
             return "IDENTITY"
         mode = scaling.norm_map.get("STATE" if feature == STATE else "ACTION", "IDENTITY")
@@ -269,9 +274,13 @@ def trained_cameras(
 ) -> list[str]:
     """Without those that config.json keeps from a base model, and that the dataset did not have.
 
-    The dataset's are those that are renamed, or `measured`: there are statistics for them.
+    The dataset's are renamed, or `measured`: they have statistics. If no camera has any, only
+    those with a base model's names, such as camera3, can be told to be spare.
     """
-    seen = {*renames.values(), *measured}
+    known = {renames.get(key, key) for key in measured}.intersection(cameras.values())
+    if renames and not known:
+        known = {key for key in cameras.values() if not re.search(r"\.camera\d$", key)}
+    seen = {*known, *renames.values()}
     return [name for name, feature in cameras.items() if feature in seen] or list(cameras)
 
 

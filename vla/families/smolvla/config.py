@@ -1,0 +1,34 @@
+"""`policy=smolvla`."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from vla.config import Positive
+from vla.errors import HoneError
+from vla.families.flow import FlowFamilyConfig
+from vla.policy import Policy
+from vla.pretrained.source import anchored
+from vla.spec import Spec
+
+
+@dataclass(kw_only=True)
+class SmolVLAConfig(FlowFamilyConfig):
+    unnorm_key: str | None = None
+    """Whose statistics to use, where a checkpoint has several robots', such as so100."""
+    vlm: str | None = None
+    """A Hub name or folder with the config of its SmolVLM, if not the one that it names."""
+    image_size: Annotated[int | None, Positive] = None
+    """The side that pictures are resized to, if not the checkpoint's. Imitate after a change."""
+    tune_vision: bool = False
+    """Whether `tuning.mode` applies to the vision tower too, and not only the language model."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.vlm = self.vlm and anchored(self.vlm)
+        if self.tune_vision and self.tuning.mode == "frozen":
+            raise HoneError("tune_vision needs tuning.mode=lora or full.")
+
+    def build(self, spec: Spec) -> Policy:
+        from vla.families.smolvla.policy import SmolVLA  # Transformers takes seconds to import.
+
+        return SmolVLA(self, spec)

@@ -1,0 +1,194 @@
+"""SmolVLA, from and to LeRobot's layout."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from transformers import AutoTokenizer, SmolVLMConfig
+
+from vla.config import build
+from vla.errors import HoneError
+from vla.families.flow import FlowFamily
+from vla.families.lerobot.layout import Layout, locate_settings
+from vla.families.lerobot.steps import TOKENIZER, new_step
+from vla.families.smolvla.config import SmolVLAConfig
+from vla.families.smolvla.network import Memory, Network
+from vla.families.smolvla.settings import Count, read_settings
+from vla.observation import Observation
+from vla.policy import Tensors, nest, unnest
+from vla.pretrained.source import locate, read_mapping
+from vla.pretrained.weights import empty, load_into, merged, read_weights, write_weights
+from vla.spec import Spec
+
+_NEWLINE = "smolvla_new_line_processor"
+_AROUND, _WHOLE = "<fake_token_around_image>", "<global-img>"
+
+
+class SmolVLA(FlowFamily):
+    """The expert and the projections of state and actions always learn, as in LeRobot.
+
+    `encode` goes as far as the frozen part does: to the keys and values of images and text, to
+    their embeddings if the language model learns, or nowhere if the vision tower does.
+    """
+
+    config: SmolVLAConfig
+
+    def __init__(self, config: SmolVLAConfig, spec: Spec) -> None:
+        super().__init__(config, spec)
+        folder = locate(config.source, config.revision)
+        self._settings = settings = read_settings(folder)
+        vlm_name = config.vlm or settings.vlm_model_name
+        # The first checkpoints were saved from a compiled model.
+        weights = {k.replace("._orig_mod.", "."): t for k, t in read_weights(folder).items()}
+        text = new_step(
+            TOKENIZER, tokenizer_name=vlm_name, max_length=settings.tokenizer_max_length
+        )
+        self._layout = layout = Layout(folder, weights, [new_step(_NEWLINE), text])
+        if len(self.state_columns) > settings.max_state_dim:
+            raise HoneError(
+                f"{config.source} has room for {settings.max_state_dim} state dimensions, and "
+                f"this robot has {len(self.state_columns)}. Choose fields with policy.state."
+            )
+        layout.attach(self, config.unnorm_key)
+        self.set_chunk(settings.chunk_size, settings.n_action_steps)
+
+        try:
+            vlm_folder = locate_settings(vlm_name)
+        except HoneError as error:
+            raise HoneError(f"{error} It is the SmolVLM, which policy.vlm can name.") from error
+        vlm = _read_vlm(vlm_folder)
+        self._set_image_size(vlm)
+        own = layout.step(TOKENIZER) or {}
+        named = config.vlm is None or own.get("artifacts")
+        self._tokenizer = _read_tokenizer(layout.tokenizer() if named else vlm_folder)
+        length = layout.settings(TOKENIZER).get("max_length", 512)
+        self._length: int = build(Count, length, f"{folder}: max_length")
+        with empty():
+            self.model = Network(settings, vlm, config.tuning)
+        load_into(nn.ModuleDict({"model": self.model}), weights, config.source)
+        self._tune()
+        self.width = 2 * self.model.vlm_width
+        hidden = self.model.expert_width
+        self.set_flow(padded=settings.max_action_dim, steps=settings.num_steps, hidden=hidden)
+
+    @torch.no_grad()
+    def encode(self, observation: Observation) -> Tensors:
+        images = {name: observation.images[name] for name in self.cameras.values()}
+        inputs = nest("images", images) | self._tokenize(observation.instructions)
+        with self.config.tuning.autocast(self.device):
+            if not self.config.tune_vision:
+                inputs = self._embed(inputs)
+            if self.config.tuning.mode == "frozen":
+                inputs = self._read(inputs)
+        return inputs | {"state": observation.state}
+
+    def prefix(self, encoded: Tensors) -> tuple[Memory, Tensor]:
+        state = self.embodiment.model_state(encoded["state"])
+        if "tokens" in encoded:
+            encoded = self._embed(encoded)
+        if "embeddings" in encoded:
+            encoded = self._read(encoded)
+        memory, own = self.model.remember(
+            encoded["keys"], encoded["values"], encoded["mask"], state
+        )
+        return memory, torch.cat([encoded["summary"], own], -1)
+
+    def velocity(self, prefix: Memory, x: Tensor, time: Tensor) -> tuple[Tensor, Tensor]:
+        return self.model.velocity(prefix, x, time)
+
+    def export(self, folder: Path) -> None:
+        self._layout.write(
+            folder,
+            self,
+            num_steps=self.config.steps or self._settings.num_steps,
+            resize_imgs_with_padding=self._image_size,
+            vlm_model_name=self.config.vlm or self._settings.vlm_model_name,
+        )
+        write_weights(folder, {f"model.{name}": t for name, t in merged(self.model).items()})
+
+    def _tune(self) -> None:
+        model, tuning = self.model, self.config.tuning
+        text, tunable = model.vlm.text_model, len(model.language_layers) - 1
+        projections = [part for part in model.children() if isinstance(part, nn.Linear)]
+        tuning.train(model.expert, *projections)
+        unused = (text.norm, model.vlm_with_expert.vlm.lm_head)  # They are kept for export.
+        tuning.freeze(text.embed_tokens, text.layers[tunable:], *unused)
+        if tunable:
+            tuning.tune(text.layers[:tunable])
+        for part in (model.vlm.vision_model, model.vlm.connector):
+            (tuning.tune if self.config.tune_vision else tuning.freeze)(part)
+        tuning.wrap(model.vlm.vision_model.encoder.layers)
+
+    def _set_image_size(self, vlm: Any) -> None:
+        side, tile = self.config.image_size, vlm.vision_config.patch_size * vlm.scale_factor
+        self._image_size = (side, side) if side else self._settings.resize_imgs_with_padding
+        for camera in self.spec.cameras:
+            width, height = self._image_size or (camera.width, camera.height)
+            if width != height or width % tile:
+                raise HoneError(
+                    f"{self.config.source} would see {camera.name} at {height}x{width}, and needs "
+                    f"a square whose side is a multiple of {tile}. Set policy.image_size."
+                )
+
+    def _tokenize(self, instructions: list[str]) -> Tensors:
+        if self._layout.step(_NEWLINE):
+            instructions = [text.removesuffix("\n") + "\n" for text in instructions]
+        text = self._tokenizer(
+            instructions,
+            max_length=self._length,
+            truncation=True,
+            padding="max_length",
+            return_tensors="pt",
+        ).to(self.device)
+        return {"tokens": text["input_ids"], "mask": text["attention_mask"].bool()}
+
+    def _embed(self, inputs: Tensors) -> Tensors:
+        model, tokens, images = self.model, inputs["tokens"], unnest("images", inputs)
+        parts = [model.see(self._pixels(images[name])) for name in self.cameras.values()]
+        if self._settings.add_image_special_tokens:
+            ids = tokens.new_tensor(self._tokenizer.convert_tokens_to_ids([_AROUND, _WHOLE]))
+            start = model.look_up(ids.expand(len(tokens), -1))
+            # An empty camera's picture is masked, which leaves only the marks around it.
+            parts += [start[:, :0]] * self._settings.empty_cameras
+            parts = [torch.cat([start, part, start[:, :1]], 1) for part in parts]
+        x = torch.cat([*parts, model.look_up(tokens) * math.sqrt(model.vlm_width)], 1)
+        mask = functional.pad(inputs["mask"], (x.shape[1] - tokens.shape[1], 0), value=True)
+        return {"embeddings": x, "mask": mask}
+
+    def _read(self, inputs: Tensors) -> Tensors:
+        keys, values, summary = self.model.read(inputs["embeddings"], inputs["mask"])
+        return {"keys": keys, "values": values, "summary": summary, "mask": inputs["mask"]}
+
+    def _pixels(self, image: Tensor) -> Tensor:
+        """Scaled to fit, with black to the left or above."""
+        x = image.permute(0, 3, 1, 2) / 255
+        if self._image_size:
+            side, longest = self._image_size[0], max(x.shape[2:])
+            height, width = (int(size / (longest / side)) for size in x.shape[2:])
+            x = functional.interpolate(x, (height, width), mode="bilinear")
+            x = functional.pad(x, (side - width, 0, side - height, 0))
+        return 2 * x - 1
+
+
+def _read_vlm(folder: Path) -> SmolVLMConfig:
+    given = read_mapping(path := folder / "config.json")
+    if given.get("model_type") not in ("smolvlm", "idefics3"):
+        raise HoneError(f"{path} is not the config of a SmolVLM. Name one with policy.vlm.")
+    try:
+        # Its own pad_token_id lies outside the vocabulary, which transformers warns of.
+        return SmolVLMConfig.from_dict(given | {"pad_token_id": None})
+    except Exception as error:  # Its validation errors share no base.
+        raise HoneError(f"{path} is damaged ({error}). Restore it from a copy.") from error
+
+
+def _read_tokenizer(folder: Path) -> Any:
+    read_mapping(folder / "tokenizer_config.json")
+    if not any((folder / name).is_file() for name in ("tokenizer.json", "vocab.json")):
+        raise HoneError(f"{folder} has no tokenizer.json. Give the model's whole folder.")
+    try:
+        return AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+    except Exception as error:  # The tokenizers library raises plain Exception.
+        raise HoneError(f"The tokenizer in {folder} is damaged ({error}). Restore it.") from error
