@@ -1,6 +1,6 @@
-"""Runs in LeRobot's environment: `save` makes small checkpoints, and `act` plays any.
+"""Runs in LeRobot's environment. It saves small checkpoints in ROOT/saved, and plays them.
 
-It plays each checkpoint in FOLDER/COMMAND, and writes the actions to FOLDER/COMMAND.safetensors.
+Then for each NAME on its input it plays those in ROOT/NAME. Actions go to ROOT/NAME.safetensors.
 """
 
 import json
@@ -15,7 +15,7 @@ from lerobot.policies.pi0 import modeling_pi0
 from lerobot.policies.pi05 import modeling_pi05
 from safetensors.torch import load_file, save_file
 
-command, root = sys.argv[1], Path(sys.argv[2])
+root = Path(sys.argv[1])
 given, inputs = json.loads((root / "given.json").read_text()), load_file(root / "inputs")
 
 
@@ -85,19 +85,24 @@ def frames(name):
     return inputs[name].permute(0, 3, 1, 2)
 
 
+def play(name, **more):
+    results = {folder.name: act(folder) for folder in (root / name).iterdir()} | more
+    save_file({key: t.contiguous() for key, t in results.items()}, root / f"{name}.safetensors")
+    print("Played", flush=True)
+
+
 shrink(modeling_pi0)
 shrink(modeling_pi05)
-results = {}
-if command == "save":
-    for family in ("pi0", "pi05"):
-        save(family, root / "save" / family)
-    # transformers' image processors need torchvision, which this environment has.
-    for resize, processor in (
-        ("corner", transformers.PI0ImageProcessor()),
-        ("stretch", transformers.SiglipImageProcessor()),
-    ):
-        processor.save_pretrained(root / resize)
-        for name in ("front", "wrist"):
-            results[f"{resize} {name}"] = processor(frames(name), return_tensors="pt").pixel_values
-results |= {folder.name: act(folder) for folder in (root / command).iterdir()}
-save_file({name: t.contiguous() for name, t in results.items()}, root / f"{command}.safetensors")
+for family in ("pi0", "pi05"):
+    save(family, root / "saved" / family)
+pictures = {}  # transformers' image processors need torchvision, which this environment has.
+for resize, processor in (
+    ("corner", transformers.PI0ImageProcessor()),
+    ("stretch", transformers.SiglipImageProcessor()),
+):
+    processor.save_pretrained(root / resize)
+    for name in ("front", "wrist"):
+        pictures[f"{resize} {name}"] = processor(frames(name), return_tensors="pt").pixel_values
+play("saved", **pictures)
+for line in sys.stdin:
+    play(line.strip())

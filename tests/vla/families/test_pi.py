@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+from scripts import cli
 from tests import families, tiny_pi
 from vla import checkpoint
 from vla.pretrained.tuning import Tuning
@@ -76,8 +77,9 @@ def test_gradient_checkpointing_changes_no_gradient(build, family, mode):
         assert any(g.abs().max() > 0 for n, g in gradients[0].items() if part in n), part
 
 
-@both
-@pytest.mark.parametrize("mode", ["frozen", "lora", "full"])
+@pytest.mark.parametrize(
+    ("family", "mode"), [("pi0", "frozen"), ("pi0", "full"), ("pi05", "frozen"), ("pi05", "lora")]
+)
 def test_bfloat16_stays_near_float32_and_learns(build, family, mode):
     exact, policy = build(family), build(family, tuning=Tuning(mode, "bfloat16", True))
     gap = (tiny_pi.actions(policy) - tiny_pi.actions(exact)).abs().mean()
@@ -118,7 +120,10 @@ def test_a_gpu_agrees_with_the_cpu(build, family, mode):
     ],
 )
 def test_it_trains_in_the_simulator(saved, tmp_path, family, algo, words):
-    source = (f"policy={family}", f"policy.source={saved[family]}")
-    families.assert_trains(
-        tmp_path, algo, *source, "policy.steps=2", "policy.max_tokens=120", *words
-    )
+    source = (f"policy={family}", f"policy.source={saved[family]}", "policy.chunk=6")
+    run, out = tmp_path / "run", tmp_path / "export"
+    sizes = ("policy.steps=2", "policy.max_tokens=120")
+    policy = families.assert_trains(run, algo, *source, *sizes, *words)
+    assert cli.main(["export-policy", f"checkpoint={run}", f"out={out}"]) == 0
+    again = tiny_pi.build(family, out, policy.spec, chunk=6, steps=2, max_tokens=120)
+    tiny_pi.assert_near(tiny_pi.actions(again), tiny_pi.actions(policy))

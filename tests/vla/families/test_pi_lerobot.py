@@ -1,7 +1,9 @@
 """Against LeRobot's own policies and processors, in both directions."""
 
 import json
+import os
 import shutil
+import subprocess
 
 import pytest
 import torch
@@ -9,7 +11,7 @@ from safetensors.torch import load_file, save_file
 
 from tests import tiny_pi
 from tests.commands import ROOT
-from tests.peers import run_lerobot
+from tests.peers import lerobot_python
 from tests.tiny_pi import ARM, HORIZON, actions, assert_near, build, edit, export, train
 from vla.errors import HoneError
 from vla.families.pi import images
@@ -21,10 +23,13 @@ pytestmark = pytest.mark.slow
 FAMILIES = ("pi0", "pi05")
 
 
-def lerobot(command, root):
-    printed = run_lerobot(ROOT / "tests" / "lerobot_pi.py", command, root)
+def played(process, file):
+    printed = ""
+    while (line := process.stdout.readline()) != "Played\n":
+        assert line, printed
+        printed += line
     assert "Could not load" not in printed  # It would go on with random weights.
-    return load_file(root / f"{command}.safetensors")
+    return load_file(file)
 
 
 @pytest.fixture(scope="module")
@@ -49,13 +54,24 @@ def root(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def theirs(root):
-    return lerobot("save", root)
+def lerobot(root):
+    """One process for all, since it takes seconds to start."""
+    command = [lerobot_python(), "-I", ROOT / "tests" / "lerobot_pi.py", root]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    variables = os.environ | {"OMP_NUM_THREADS": "1"}
+    with subprocess.Popen(command, **pipes, env=variables, text=True) as process:
+        yield process
+        process.kill()
+
+
+@pytest.fixture(scope="module")
+def theirs(root, lerobot):
+    return played(lerobot, root / "saved.safetensors")
 
 
 def as_published_base(root, family, folder):
     """As lerobot/pi0_base is: openpi's names, pretraining's cameras, and no statistics."""
-    shutil.copytree(root / "save" / family, folder)
+    shutil.copytree(root / "saved" / family, folder)
     shutil.copy(root / f"base-{family}" / "model.safetensors", folder)
     inputs = {f"observation.images.{s}": {"type": "VISUAL", "shape": [3, 224, 224]} for s in SLOTS}
     edit(
@@ -76,33 +92,34 @@ def as_published_base(root, family, folder):
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_what_it_saves_loads(root, theirs, family):
-    policy = build(family, root / "save" / family)
+    policy = build(family, root / "saved" / family)
     assert (policy.chunk, policy.horizon) == (4, HORIZON)
     assert_near(actions(policy), theirs[family][:, :4])
 
 
-def test_it_loads_our_exports(root, theirs, tmp_path):
-    (root / "act").mkdir()
+def test_it_loads_our_exports(root, lerobot, theirs, tmp_path):
+    (root / "exports").mkdir()
     ours = {}
     for family, mode, relative_to in (("pi0", "lora", None), ("pi05", "full", "joint_positions")):
-        tuned = build(family, root / "save" / family, tuning=Tuning(mode), steps=3)
+        tuned = build(family, root / "saved" / family, tuning=Tuning(mode), steps=3)
         base = as_published_base(root, family, tmp_path / family)
-        with pytest.raises(HoneError, match=r"policy\.statistics=fresh|needs the camera"):
+        with pytest.raises(HoneError, match=r"no statistics.*policy\.statistics=fresh"):
             build(family, base)
         other = Tuning("lora" if mode == "full" else "full")
         moved = build(family, base, tuning=other, statistics="fresh", relative_to=relative_to)
         moved.fit(tiny_pi.episodes())
         for name, policy in ((f"tuned-{family}", tuned), (f"moved-{family}", moved)):
             ours[name] = actions(train(policy))
-            assert_near(actions(build(family, export(policy, root / "act" / name))), ours[name])
-    for name, again in lerobot("act", root).items():
+            assert_near(actions(build(family, export(policy, root / "exports" / name))), ours[name])
+    print("exports", file=lerobot.stdin, flush=True)
+    for name, again in played(lerobot, root / "exports.safetensors").items():
         assert_near(ours.pop(name), again[:, :4])
     assert not ours
 
 
 def test_a_missing_camera_is_refused(root, theirs):
     with pytest.raises(HoneError, match="needs the camera 'wrist'"):
-        build("pi0", root / "save" / "pi0", cameras={"front": "front"})
+        build("pi0", root / "saved" / "pi0", cameras={"front": "front"})
 
 
 @pytest.mark.parametrize("resize", ["corner", "stretch"])

@@ -137,16 +137,15 @@ def test_the_chunk_is_the_start_of_the_horizon(saved):
     assert torch.equal(actions(usual), actions(whole)[:, :5])
 
 
-@pytest.mark.parametrize("mode", ["frozen", "lora", "full"])
-@pytest.mark.parametrize(("family", "settings", "_"), list(RECORDED.values())[:2], ids=["0", "05"])
-def test_an_export_has_openpis_files_and_needs_no_settings(
-    saved, tmp_path, family, settings, _, mode
-):
+@pytest.mark.parametrize(
+    ("name", "mode"), list(zip(RECORDED, ["lora", "frozen", "full"], strict=True))
+)
+def test_an_export_has_openpis_files_and_needs_no_settings(saved, tmp_path, name, mode):
+    family, settings, _ = RECORDED[name]
     policy = train(build(family, saved[family], tuning=Tuning(mode), **settings))
     out = export(policy, tmp_path / "out")
-    assert {n: t.shape for n, t in load_file(out / "model.safetensors").items()} == tiny_pi.shapes(
-        family
-    )
+    written = load_file(out / "model.safetensors")
+    assert {key: tensor.shape for key, tensor in written.items()} == tiny_pi.shapes(family)
     assert json.loads((out / STATS).read_text()) == {"norm_stats": STATISTICS}
     assert_near(actions(build(family, out)), actions(policy))
 

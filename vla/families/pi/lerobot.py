@@ -11,7 +11,7 @@ from vla.config import Positive
 from vla.errors import HoneError
 from vla.families.family import Family
 from vla.families.lerobot import layout as saved
-from vla.families.lerobot.steps import PRE, TOKENIZER, new_step
+from vla.families.lerobot.steps import PRE, TOKENIZER, UNNORMALIZE, new_step
 from vla.families.pi.layout import PALIGEMMA, Layout, Settings, pick
 
 _TEXT_STEPS = {
@@ -70,6 +70,13 @@ class LeRobot(Layout):
         )
 
     def attach(self, policy: Family, *, pi05: bool, reads_state: bool) -> None:
+        # Said first, because a base model also lists more cameras than most robots have.
+        stored = (self._saved.step(UNNORMALIZE) or {}).get("state_file")
+        if policy.config.statistics == "published" and not stored:
+            raise HoneError(
+                f"{policy.config.source} has no statistics, so it is of no robot yet. Set "
+                "policy.statistics=fresh and imitate, or give a tuned checkpoint as policy.source."
+            )
         self._saved.attach(policy, self._key)
 
     def write(self, folder: Path, policy: Family, steps: int) -> None:
