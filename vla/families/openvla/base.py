@@ -1,0 +1,152 @@
+"""What OpenVLA and OpenVLA-OFT share: loading, preprocessing, statistics and export."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any
+
+import torch
+from torch import Tensor
+
+from vla.config import Positive
+from vla.families.embodiment import Gripper
+from vla.families.family import Family, FamilyConfig
+from vla.families.normalizer import Mode, Normalizer
+from vla.families.openvla import layout
+from vla.families.openvla.heads import ActionTokens
+from vla.families.openvla.images import ImageConfig
+from vla.families.openvla.model import Prismatic
+from vla.families.openvla.prompt import Prompter
+from vla.files import write_json
+from vla.observation import Observation
+from vla.policy import Tensors
+from vla.pretrained.source import anchored, copy_settings, locate, read_mapping
+from vla.pretrained.weights import empty, load_into, merged, read_weights, write_weights
+from vla.spec import Spec
+
+_OUTPUT_LAYER = "language_model.lm_head.weight"
+_SHARD_BYTES = 5e9
+
+
+@dataclass(kw_only=True)
+class PrismaticConfig(FamilyConfig):
+    unnorm_key: str | None = None
+    """The dataset whose statistics to use, where there are several, or a name for fresh ones."""
+    adapter: str | None = None
+    """A LoRA adapter that `source` does not hold yet, to be merged in: a Hub name or a folder."""
+    images: ImageConfig = field(default_factory=ImageConfig)
+    freeze_vision: bool = False
+    """Keep the towers and their projector frozen under any tuning, so that they run only once."""
+    prompt_length: Annotated[int, Positive] = 96
+    """The most tokens in a prompt. Those that a batch does not use cost nothing."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.adapter = self.adapter and anchored(self.adapter)
+
+
+class PrismaticPolicy(Family):
+    """A subclass calls `normalize` and then `load`, and makes its head."""
+
+    config: PrismaticConfig
+
+    def __init__(self, config: PrismaticConfig, spec: Spec) -> None:
+        super().__init__(config, spec)
+        self.folder = locate(config.source, config.revision, layout.FILES)
+        self.architecture = layout.read_architecture(self.folder)
+        self.prompter = Prompter(self.folder, config.prompt_length)
+        self.width = self.architecture.text.hidden_size
+        self.frozen_vision = config.freeze_vision or config.tuning.mode == "frozen"
+
+    @property
+    @abstractmethod
+    def tokens(self) -> ActionTokens | None:
+        """The head, if it is made of the language model's output layer."""
+
+    def normalize(self, mode: Mode, *, state: bool) -> None:
+        config, spec = self.config, self.spec.action
+        normalizers = {"action": Normalizer(len(spec.names), mode, clip=True)}
+        if state:
+            normalizers["proprio"] = Normalizer(len(self.state_columns), mode, clip=True)
+        # With end-effector control, upstream's gripper is 0 or 1, and is not normalised.
+        binary = spec.space == "end_effector" and spec.gripper != "none"
+        self._published: dict[str, Any] = {}
+        if config.statistics == "published":
+            self._published, key = layout.read_statistics(self.folder, config.unnorm_key)
+            for name, normalizer in normalizers.items():
+                normalizer.load(self._published[key].get(name), f"{key}.{name} of {config.source}")
+        else:
+            normalizers["action"].mask[-1] = not binary
+        gripper = Gripper(closed=0, open=1, binary=True) if binary else None
+        self.embody(normalizers.get("proprio"), normalizers["action"], gripper=gripper)
+
+    def read_beside(self, part: str) -> Tensors:
+        """The weights of `part`, if the safetensors hold it beside the model."""
+        weights, start = read_weights(self.folder), f"{part}."
+        return {k.removeprefix(start): t for k, t in weights.items() if k.startswith(start)}
+
+    def load(self, beside: Sequence[str] = ()) -> None:
+        """Strictly, but for the parts `beside` the model, and the critic that RLinf saves."""
+        config, tuning, others = self.config, self.config.tuning, (*beside, "value_head")
+        weights = read_weights(self.folder)
+        if config.adapter:
+            layout.merge_adapter(weights, config.adapter, getattr(torch, tuning.dtype))
+        weights = {name: t for name, t in weights.items() if name.partition(".")[0] not in others}
+        with empty():
+            self.model = model = Prismatic(self.architecture)
+        load_into(model, weights, config.source)
+        for tower in model.towers:
+            tower.prune()
+        kept = model.state_dict().keys()
+        self._pruned = {name: t.clone() for name, t in weights.items() if name not in kept}
+        del weights  # Or the merged ones would stay in memory beside their copies.
+
+        for part in (model.vision_backbone, model.projector):
+            (tuning.freeze if self.frozen_vision else tuning.tune)(part)
+        tuning.tune(model.llama)
+        tuning.freeze(model.language_model["lm_head"])
+        tuning.wrap([*model.towers[0].blocks, *model.towers[1].blocks, *model.llama.layers])
+
+    def token_head(self) -> ActionTokens:
+        words = self.model.language_model["lm_head"]
+        return ActionTokens(words, self.architecture.action_ids, self.config.temperature)
+
+    def prepare(self, frames: Tensor) -> Tensor:
+        return self.config.images.prepare(frames, self.architecture.pixels)
+
+    @torch.no_grad()
+    def encode(self, observation: Observation) -> Tensors:
+        images = [self.prepare(observation.images[name]) for name in self.cameras.values()]
+        words = self.prompter(observation.instructions).to(self.device)
+        encoded = {"state": observation.state, "words": words, "images": torch.stack(images, 1)}
+        if self.frozen_vision:
+            with self.autocast():
+                encoded["patches"] = self.model.see(encoded.pop("images"))
+        return encoded
+
+    def patches(self, encoded: Tensors) -> Tensor:
+        return encoded["patches"] if self.frozen_vision else self.model.see(encoded["images"])
+
+    def autocast(self) -> torch.autocast:
+        return self.config.tuning.autocast(self.device)
+
+    def weights(self) -> Tensors:
+        """All that an export's safetensors hold."""
+        weights = merged(self.model) | self._pruned
+        if self.tokens is not None:
+            weights[_OUTPUT_LAYER] = self.tokens.output_layer()
+        return weights
+
+    def export(self, folder: Path) -> None:
+        statistics = self._published or {self.config.unnorm_key or "hone": self._fresh()}
+        config = read_mapping(self.folder / layout.CONFIG) | {"norm_stats": statistics}
+        copy_settings(self.folder, folder)
+        write_json(folder / layout.CONFIG, config)
+        write_json(folder / layout.STATISTICS, statistics)
+        write_weights(folder, self.weights(), _SHARD_BYTES)
+
+    def _fresh(self) -> dict[str, Any]:
+        action, state = self.embodiment.action, self.embodiment.state
+        entry: dict[str, Any] = {"action": action.statistics() | {"mask": action.mask.tolist()}}
+        return entry if state is None else entry | {"proprio": state.statistics()}

@@ -1,0 +1,116 @@
+"""From Llama's last layer [B, C, A, D], a place for each dimension of each action, to actions."""
+
+import torch
+from torch import Tensor, nn
+from torch.distributions import Normal
+
+from vla.heads.head import Head
+from vla.heads.tokens import judge, pick
+from vla.policy import Sample, Tensors
+
+
+class ActionTokens(Head):
+    """The rows of the language model's output layer that stand for actions.
+
+    No other row can be drawn, in sampling or in scoring. A token here is an index among these.
+    """
+
+    edges: Tensor
+    values: Tensor
+
+    def __init__(self, words: nn.Module, ids: range, temperature: float) -> None:
+        super().__init__()
+        self.words, self.ids, self._temperature = words, ids, temperature
+        rows = words.get_parameter("weight")[ids.start : ids.stop]
+        self.rows = nn.Parameter(rows.detach().to(torch.float32, copy=True))
+        edges = torch.linspace(-1, 1, len(ids), dtype=torch.float64)
+        centres = (edges[1:] + edges[:-1]) / 2
+        # Tokens run from 1 down to -1. There is one more than there are bins, for 1 itself.
+        values = torch.cat([centres, centres[-1:]]).flip(0)
+        self.register_buffer("edges", edges, persistent=False)
+        self.register_buffer("values", values.float(), persistent=False)
+
+    def choose(self, hidden: Tensor, noise: Tensor, *, explore: bool) -> Tensor:
+        return pick(self._logits(hidden), noise, self._temperature, explore=explore)
+
+    def tokenize(self, actions: Tensor) -> Tensor:
+        passed = torch.bucketize(actions.double().clamp(-1, 1), self.edges, right=True)
+        return len(self.ids) - passed
+
+    def sample(self, features: Tensor, noise: Tensor, *, explore: bool) -> Sample:
+        return self.as_sample(features, self.choose(features, noise, explore=explore))
+
+    def as_sample(self, features: Tensor, tokens: Tensor) -> Sample:
+        log_prob, _ = self.score(features, {"tokens": tokens})
+        # A token is always a fine action, so logits that are not finite would go unnoticed.
+        actions = torch.where(log_prob.isnan(), torch.nan, self.values[tokens])
+        return Sample(actions, {"tokens": tokens}, log_prob)
+
+    def score(self, features: Tensor, trace: Tensors) -> tuple[Tensor, Tensor]:
+        return judge(self._logits(features), trace["tokens"], self._temperature)
+
+    def imitation_loss(self, features: Tensor, actions: Tensor) -> Tensor:
+        """Over the whole vocabulary, since upstream's decoding does not rule out other words."""
+        words = self.words(features.to(self.words.get_parameter("weight").dtype)).float()
+        logits = torch.cat(
+            [self._logits(features), words[..., : self.ids.start], words[..., self.ids.stop :]], -1
+        )
+        chosen = logits.take_along_dim(self.tokenize(actions)[..., None], -1)[..., 0]
+        return (logits.logsumexp(-1) - chosen).mean(-1)
+
+    def output_layer(self) -> Tensor:
+        """The whole layer's weight, with the present rows."""
+        weight = self.words.get_parameter("weight").detach().to("cpu", torch.float32, copy=True)
+        weight[self.ids.start : self.ids.stop] = self.rows.detach()
+        return weight
+
+    def _logits(self, hidden: Tensor) -> Tensor:
+        return hidden.float() @ self.rows.T
+
+
+class Regressor(nn.Module):
+    """OpenVLA-OFT's L1 head, under its published names."""
+
+    def __init__(self, width: int, size: int) -> None:
+        super().__init__()
+        self.layer_norm1, self.fc1 = nn.LayerNorm(size * width), nn.Linear(size * width, width)
+        self.mlp_resnet_blocks = nn.ModuleList(_Residual(width) for _ in range(2))
+        self.layer_norm2, self.fc2 = nn.LayerNorm(width), nn.Linear(width, size)
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        x = self.fc1(self.layer_norm1(hidden.flatten(-2).float())).relu()
+        for block in self.mlp_resnet_blocks:
+            x = block(x)
+        return self.fc2(self.layer_norm2(x))
+
+
+class _Residual(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.ffn = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, width), nn.ReLU())
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.ffn(x)
+
+
+class GaussianAround(Head):
+    """A regressor has no probabilities, so RL gets a learned spread `std` [C, A] around it."""
+
+    def __init__(self, mean: nn.Module, std: Tensor, temperature: float) -> None:
+        super().__init__()
+        self.mean, self.log_std, self._heat = mean, nn.Parameter(std.log()), temperature**0.5
+
+    def sample(self, features: Tensor, noise: Tensor, *, explore: bool) -> Sample:
+        normal = self._normal(features)
+        draw = normal.loc + normal.scale * noise if explore else normal.loc
+        return Sample(draw, {"draw": draw}, normal.log_prob(draw))
+
+    def score(self, features: Tensor, trace: Tensors) -> tuple[Tensor, Tensor]:
+        normal = self._normal(features)
+        return normal.log_prob(trace["draw"]), normal.entropy()
+
+    def imitation_loss(self, features: Tensor, actions: Tensor) -> Tensor:
+        return (self.mean(features) - actions).abs().mean(-1)
+
+    def _normal(self, features: Tensor) -> Normal:
+        return Normal(self.mean(features), self._heat * self.log_std.exp(), validate_args=False)

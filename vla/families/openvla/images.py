@@ -1,0 +1,110 @@
+"""From a camera's frames to the square pictures that OpenVLA was trained on.
+
+Upstream does this in TensorFlow and Pillow. A grey level can change a token, so each step here
+rounds as theirs does.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cache
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from vla.errors import require_extra
+
+_CROP_AREA = 0.9
+_JPEG_QUALITY = 95
+_LOBES = 3
+
+
+@dataclass
+class ImageConfig:
+    jpeg: bool = True
+    """Compress and restore each frame first, as the training data was."""
+    resize: Literal["lanczos", "bicubic"] = "lanczos"
+    """Lanczos is that of training and of upstream's benchmarks; bicubic is its processor's own."""
+    center_crop: bool = True
+    """Keep the middle 90% of the area. It is for checkpoints trained with random crops."""
+
+    def prepare(self, frames: Tensor, size: int) -> Tensor:
+        """RGB uint8 [B, H, W, 3] to uint8 [B, 3, size, size]."""
+        images = (_through_jpeg(frames) if self.jpeg else frames).permute(0, 3, 1, 2)
+        if images.shape[2:] != (size, size):
+            images = (_lanczos if self.resize == "lanczos" else _bicubic)(images, size)
+        return _center_crop(images) if self.center_crop else images
+
+
+def _through_jpeg(frames: Tensor) -> Tensor:
+    """OpenCV encodes as TensorFlow does, but only simplejpeg decodes with its fast transform."""
+    require_extra("vla", "simplejpeg")
+    import cv2
+    from simplejpeg import decode_jpeg  # type: ignore[import-untyped]
+
+    files = (
+        cv2.imencode(".jpg", frame, [cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY])[1]
+        for frame in frames.flip(-1).contiguous().cpu().numpy()
+    )
+    restored = np.stack([decode_jpeg(file, fastdct=True) for file in files])
+    return torch.from_numpy(restored).to(frames.device)
+
+
+def _lanczos(images: Tensor, size: int) -> Tensor:
+    """TensorFlow goes down and then across, and adds a pixel at a time in float32."""
+    values = images.float()
+    for _ in range(2):
+        taps = (part.to(images.device) for part in _lanczos_taps(values.shape[-2], size))
+        values, total = values.contiguous(), values.new_zeros(())
+        for rows, weights in zip(*taps, strict=True):
+            total = total + values.index_select(-2, rows) * weights[:, None]
+        values = total.mT
+    return values.round().clamp(0, 255).byte()
+
+
+@cache
+def _lanczos_taps(source: int, target: int) -> tuple[Tensor, Tensor]:
+    """[taps, target] each: the old pixels that make up each new one, and their weights."""
+    scale = 1 / torch.tensor(target / source)
+    centres, stretch = (torch.arange(target) + 0.5) * scale, scale.clamp(min=1)
+    taps = torch.arange(2 * math.ceil(_LOBES * stretch) + 1)[:, None]
+    rows = (centres - _LOBES * stretch - 0.5).ceil().long() + taps
+    x = ((rows + 0.5 - centres) * (1 / stretch)).abs()
+    pi = torch.tensor(math.pi)
+    first, second = (angle.double().sin().float() for angle in (pi * x, pi * x / _LOBES))
+    weights = torch.where(x > 1e-3, _LOBES * first * second / (pi * pi * x * x), 1)
+    weights *= (x <= _LOBES) & (rows >= 0) & (rows < source)
+    return rows.clamp(0, source - 1), weights * (1 / sum(weights))
+
+
+def _bicubic(images: Tensor, size: int) -> Tensor:
+    """Pillow goes across and then down, and rounds to bytes after each."""
+    for _ in range(2):
+        weights = _bicubic_weights(images.shape[-1], size).to(images.device)
+        images = (images.double() @ weights.T + 0.5).floor().clamp(0, 255).byte().mT
+    return images
+
+
+@cache
+def _bicubic_weights(source: int, target: int) -> Tensor:
+    """[target, source], in Pillow's fixed point."""
+    old, new = (torch.arange(n, dtype=torch.float64) + 0.5 for n in (source, target))
+    x = (old - source / target * new[:, None]).abs() / max(source / target, 1)
+    weights = torch.where(x < 1, (1.5 * x - 2.5) * x**2 + 1, (1 - x) * (x - 2) ** 2 / 2 * (x < 2))
+    return (weights / weights.sum(1, keepdim=True) * 2**22).round() / 2**22
+
+
+def _center_crop(images: Tensor) -> Tensor:
+    """Bilinear, between the centres of the corner pixels, and back to the same size."""
+    last = images.shape[-1] - 1
+    side = np.sqrt(np.float32(_CROP_AREA))
+    start = (1 - side) / 2
+    step = (start + side - start) * last / last
+    places = torch.arange(last + 1, device=images.device) * float(step) + float(start * last)
+    before, share = places.long(), places.frac()
+    values = images.float() * (1 / 255)
+    for _ in range(2):
+        left, right = values[..., before], values[..., before + 1]
+        values = (left + (right - left) * share).mT
+    return (values * 255.5).byte()

@@ -1,0 +1,70 @@
+"""OpenVLA: one camera in, and one action out, a token at a time."""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from vla.errors import HoneError
+from vla.families.openvla.base import PrismaticConfig, PrismaticPolicy
+from vla.families.openvla.heads import ActionTokens
+from vla.families.openvla.layout import find_part
+from vla.policy import Sample, Score, Tensors
+from vla.spec import Spec
+
+
+@dataclass(kw_only=True)
+class OpenVLAConfig(PrismaticConfig):
+    def build(self, spec: Spec) -> "OpenVLA":
+        return OpenVLA(self, spec)
+
+
+class OpenVLA(PrismaticPolicy):
+    def __init__(self, config: OpenVLAConfig, spec: Spec) -> None:
+        super().__init__(config, spec)
+        for part in ("action_head", "proprio_projector"):
+            if file := find_part(self.folder, part):
+                raise HoneError(f"{file} is part of OpenVLA-OFT. Set policy=openvla_oft.")
+        self.set_chunk(1, 1)
+        self.noise_shape = (1, spec.action_size)
+        self.attach_cameras(["image"])
+        self.normalize("quantile", state=False)
+        self.load()
+        self.head = self.token_head()
+
+    @property
+    def tokens(self) -> ActionTokens:
+        return self.head
+
+    @torch.no_grad()
+    def sample(self, encoded: Tensors, noise: Tensor, *, explore: bool) -> Sample:
+        from transformers import DynamicCache
+
+        cache, hidden, tokens = DynamicCache(config=self.architecture.text), [], []
+        with self.autocast():
+            new, real = self.model.prompt(self.patches(encoded), encoded["words"])
+        for normal in noise[:, 0].split(1, 1):
+            with self.autocast():
+                hidden.append(self.model.read(new, real, causal=True, cache=cache)[:, -1:])
+            tokens.append(self.head.choose(hidden[-1], normal, explore=explore))
+            new = self._embed(tokens[-1])
+        sample = self.head.as_sample(torch.stack(hidden, 2), torch.stack(tokens, 2))
+        return replace(sample, actions=self.embodiment.to_robot(sample.actions, encoded["state"]))
+
+    def score(self, encoded: Tensors, trace: Tensors) -> Score:
+        hidden = self._hidden(encoded, trace["tokens"])
+        return Score(*self.head.score(hidden, trace), hidden[:, 0, 0].float())
+
+    def imitation_loss(self, encoded: Tensors, actions: Tensor) -> Tensor:
+        actions = self.embodiment.from_robot(actions, encoded["state"])
+        return self.head.imitation_loss(self._hidden(encoded, self.head.tokenize(actions)), actions)
+
+    def _hidden(self, encoded: Tensors, tokens: Tensor) -> Tensor:
+        """[B, 1, A, D], in one pass: what predicts each of `tokens` [B, 1, A]."""
+        with self.autocast():
+            prompt, real = self.model.prompt(self.patches(encoded), encoded["words"])
+            sequence = torch.cat([prompt, self._embed(tokens[:, 0, :-1])], 1)
+            return self.model.read(sequence, real, causal=True)[:, None, prompt.shape[1] - 1 :]
+
+    def _embed(self, tokens: Tensor) -> Tensor:
+        return self.model.llama.embed_tokens(tokens + self.head.ids.start)
