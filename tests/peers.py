@@ -23,15 +23,6 @@ def lerobot_python() -> Path:
     return needed(python, f"LeRobot in an environment of its own: {problem}")
 
 
-def run_lerobot(script: Path, *arguments: object) -> str:
-    """Run `script` there, with neither its folder nor Hone on the path. Returns what it printed."""
-    command = [lerobot_python(), "-I", script, *map(str, arguments)]
-    variables = os.environ | {"OMP_NUM_THREADS": "1"}
-    done = subprocess.run(command, capture_output=True, text=True, env=variables)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
-
-
 def call_lerobot(function: str, *arguments: object, **options: object):
     """A function of lerobot_side.py. One process serves all calls, since it is slow to start."""
     process = _lerobot_side()
