@@ -1,5 +1,6 @@
 """The files of a published OpenVLA or OpenVLA-OFT checkpoint."""
 
+import io
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from vla.config import build
 from vla.errors import HoneError, suggest
 from vla.families.openvla.model import Architecture
 from vla.families.openvla.vision import DINOV2, SIGLIP, TowerSize
+from vla.files import write_bytes
 from vla.policy import Tensors
 from vla.pretrained.source import locate, read_mapping
 from vla.pretrained.weights import read_file
@@ -39,8 +41,7 @@ def read_architecture(folder: Path) -> Architecture:
     if (folder / "lora_adapter").is_dir() and not (folder / CONFIG).exists():
         raise HoneError(
             f"{folder} has a lora_adapter and no merged weights. Merge them with OpenVLA-OFT's "
-            "merge_lora_weights_and_save.py, or give the base as policy.source and this as "
-            "policy.adapter."
+            "merge_lora_weights_and_save.py."
         )
     config = read_mapping(folder / CONFIG)
     for key, value in _SUPPORTED.items():
@@ -130,8 +131,9 @@ def read_part(file: Path) -> Tensors:
 
 
 def write_part(folder: Path, part: str, weights: Mapping[str, Tensor]) -> None:
-    copies = {name: tensor.to("cpu", copy=True) for name, tensor in weights.items()}
-    torch.save(copies, folder / f"{part}--latest_checkpoint.pt")
+    buffer = io.BytesIO()  # Given a path, torch reports a full disk as a RuntimeError.
+    torch.save({name: tensor.cpu() for name, tensor in weights.items()}, buffer)
+    write_bytes(folder / f"{part}--latest_checkpoint.pt", buffer.getvalue())
 
 
 def merge_adapter(weights: Tensors, source: str, dtype: torch.dtype) -> None:
