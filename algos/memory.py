@@ -1,11 +1,13 @@
 """What a run may keep in memory, and an estimate of what it will need."""
 
 import math
+import weakref
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 import torch
 from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from algos.imitation import ImitationConfig
 from algos.on_policy.config import OnPolicyConfig
@@ -15,7 +17,7 @@ from vla import memory
 from vla.config import NonNegative, Positive
 from vla.errors import HoneError
 from vla.observation import Observation
-from vla.policy import Policy, Tensors, take
+from vla.policy import Policy
 
 _SMALLER_MODEL = "set tuning.dtype=bfloat16, or tuning.mode=lora or frozen"
 
@@ -48,11 +50,14 @@ def estimate(
 ) -> list[Need]:
     """What training needs on the policy's device, the weights first, if no episode ends early.
 
-    Features and activations are measured on one decision. The simulator is not counted.
+    Features and activations are measured on a decision or two. The simulator is not counted.
     """
     held = sum(tensor.nbytes for tensor in (*policy.parameters(), *policy.buffers()))
     learns = sum(parameter.nbytes for parameter in policy.trainable().values())
-    seen, encoded, trace, activations = _one_decision(policy, env)
+    with seeded(0):  # The difference leaves out what does not grow with the batch.
+        one = _observation(policy, env)
+        single, double = (_measure(policy, Observation.join([one] * rows)) for rows in (1, 2))
+    seen, encoded, trace, acting, scoring = (double - single).tolist()
     decisions = algo.episodes * (math.ceil(env.max_steps / policy.chunk) + 1)
     rows = max(
         math.ceil(decisions / algo.minibatches), imitation.batch_size * bool(imitation.steps)
@@ -62,6 +67,9 @@ def estimate(
     cached = min(played * encoded, config.cache_bytes)
     on_host = policy.device.type == "cpu"
     uncached = played - cached / max(encoded, 1)
+    smaller = f"set memory.micro_batch below {rows}, or tuning.gradient_checkpointing=true"
+    learning = Need("activations", rows * (scoring + encoded), smaller)
+    playing = Need("acting", env.num_envs * acting, f"set sim.num_envs below {env.num_envs}")
     return [
         Need("weights", held, _SMALLER_MODEL),
         Need("gradients and moments", 3 * learns, _SMALLER_MODEL),
@@ -70,11 +78,7 @@ def estimate(
         Need("saving", 6 * learns * on_host, _SMALLER_MODEL),
         Need("cached features", cached, "lower memory.cache_gb"),
         Need("episodes", played * trace + uncached * seen * on_host, "lower algo.episodes"),
-        Need(
-            "activations",
-            rows * (activations + encoded),
-            f"set memory.micro_batch below {rows}, or tuning.gradient_checkpointing=true",
-        ),
+        max(learning, playing, key=lambda need: need.size),  # They take turns.
     ]
 
 
@@ -89,33 +93,48 @@ def require_room(needs: list[Need], device: torch.device) -> str:
     return f"{line}: {', '.join(f'{need.name} {memory.size(need.size)}' for need in large)}"
 
 
-def _one_decision(policy: Policy, env: Env) -> tuple[int, int, int, int]:
-    """The bytes of its observation, encoding and trace, and of what scoring it holds on to."""
+def _observation(policy: Policy, env: Env) -> Observation:
     images = {
         camera.name: torch.full((1, camera.height, camera.width, 3), 128, dtype=torch.uint8)
         for camera in policy.spec.cameras
     }
     longest = max((task.instruction for task in env.tasks), key=len)
-    observation = Observation(images, torch.zeros(1, policy.spec.state_size), [longest])
-    with seeded(0):
-        with torch.no_grad():
-            encoded = policy.encode(observation.to(policy.device))
-            noise = torch.zeros(1, *policy.noise_shape, device=policy.device)
-            trace = policy.sample(encoded, noise, explore=True).trace
-        # The difference leaves out what does not grow with the batch, such as the weights.
-        one, two = (_saved(policy, encoded, trace, rows) for rows in (1, 2))
-    seen, features, traced = (sum(t.nbytes for t in p.values()) for p in (images, encoded, trace))
-    return seen, features, traced, two - one
+    return Observation(images, torch.zeros(1, policy.spec.state_size), [longest]).to(policy.device)
 
 
-def _saved(policy: Policy, encoded: Tensors, trace: Tensors, rows: int) -> int:
-    """The bytes that autograd keeps for the backward pass."""
-    storages: dict[int, torch.UntypedStorage] = {}
+def _measure(policy: Policy, observation: Observation) -> Tensor:
+    """Bytes: the frames, their encoding, a trace, and the most that acting and scoring hold."""
+    with torch.no_grad(), _Tally(policy) as acting:
+        encoded = policy.encode(observation)
+        noise = torch.zeros(len(observation), *policy.noise_shape, device=policy.device)
+        trace = policy.sample(encoded, noise, explore=True).trace
+    with _Tally(policy) as scoring:
+        policy.score(encoded, trace)
+    kept = [sum(t.nbytes for t in part.values()) for part in (observation.images, encoded, trace)]
+    return torch.tensor([*kept, acting.peak, scoring.peak])
 
-    def note(tensor: Tensor) -> None:
-        storages[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
 
-    same = torch.zeros(rows, dtype=torch.long)
-    with torch.autograd.graph.saved_tensors_hooks(note, lambda kept: kept):
-        policy.score(take(encoded, same), take(trace, same))
-    return sum(storage.nbytes() for storage in storages.values())
+class _Tally(TorchDispatchMode):
+    """Follows the bytes of the tensors that are made inside the block, and are still alive."""
+
+    def __init__(self, policy: Policy) -> None:
+        super().__init__()
+        self._known = {id(p.untyped_storage()) for p in policy.parameters()}
+        self._alive = self.peak = 0
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **kwargs or {})
+        for made in result if isinstance(result, tuple | list) else [result]:
+            if (
+                isinstance(made, Tensor)
+                and id(storage := made.untyped_storage()) not in self._known
+            ):
+                self._known.add(id(storage))
+                self._alive += storage.nbytes()
+                weakref.finalize(storage, self._forget, id(storage), storage.nbytes())
+        self.peak = max(self.peak, self._alive)
+        return result
+
+    def _forget(self, key: int, size: int) -> None:
+        self._known.remove(key)
+        self._alive -= size

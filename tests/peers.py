@@ -8,12 +8,14 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 from tests.commands import needed
 
 # LeRobot needs Python 3.12 and torchvision. conda-forge has both, with a torch that has no CUDA.
-CONDA = ("python=3.12", "uv", "pytorch=2.13=cpu_generic*", "torchvision=0.28=cpu*")
+# Without micromamba, uv brings them, and gigabytes of CUDA besides.
+CONDA = ("python=3.12", "pytorch=2.13=cpu_generic*", "torchvision=0.28=cpu*")
 PIP = ("lerobot[diffusion,pi,smolvla]==0.7.1", "dm-tree")
 
 
@@ -55,14 +57,15 @@ def _lerobot() -> tuple[Path | None, str]:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if ready.exists():
             return python, ""
-        if not (micromamba := shutil.which("micromamba")):
-            return None, "install micromamba"
         shutil.rmtree(prefix, ignore_errors=True)  # What an interrupted attempt left.
+        uv = [sys.executable, "-m", "uv", "-q", "--native-tls"]
         create = ["create", "-qy", "-r", cache / "mamba", "-p", prefix, "--override-channels"]
-        install = ["pip", "install", "-q", "--no-cache", "--native-tls", "--python", python]
+        micromamba = shutil.which("micromamba")
         for command in (
-            [micromamba, *create, "-c", "conda-forge", *CONDA],
-            [prefix / "bin" / "uv", *install, *PIP],
+            [micromamba, *create, "-c", "conda-forge", *CONDA]
+            if micromamba
+            else [*uv, "venv", "-p", "3.12", prefix],
+            [*uv, "pip", "install", "--no-cache", "--python", python, *PIP],
         ):
             done = subprocess.run(command, capture_output=True, text=True, cwd=cache)
             if done.returncode:

@@ -1,5 +1,6 @@
 """A user's own simulator, backbone and rewards, so small that their answers are known on paper."""
 
+import math
 from dataclasses import dataclass, fields
 
 import numpy as np
@@ -12,7 +13,9 @@ from algos.starts import Purpose, RoundRobin
 from sims.env import Env, EnvConfig, Step
 from vla.backbones.backbone import Backbone, BackboneConfig
 from vla.critics.reward import EnvReward, Judgement, RewardConfig, RewardModel
+from vla.heads.flow import FlowConfig
 from vla.heads.gaussian import GaussianConfig
+from vla.heads.tokens import TokenConfig
 from vla.modular import ModularConfig
 from vla.observation import Observation
 from vla.spec import ActionSpec, Spec, StateField
@@ -25,6 +28,13 @@ SPEC = Spec(
     ),
     control_hz=10.0,
 )
+HEADS = {
+    "gaussian": GaussianConfig((32,), std=0.5),
+    "tokens": TokenConfig("parallel", 5, (32,)),
+    "autoregressive": TokenConfig("autoregressive", 5, (32,)),
+    "flow_sde": FlowConfig("sde", hidden=(32, 32)),
+    "flow_noise": FlowConfig("noise", hidden=(32, 32)),
+}
 
 
 class Homing:
@@ -152,12 +162,12 @@ def point_policy(chunk=2, std=0.5, spec=SPEC):
 class Rig:
     """The real collector, learner and loop around a point."""
 
-    def __init__(self, config, sim=None, policy=None, reward=None, reference=None):
+    def __init__(self, config, sim=None, policy=None, reward=None, cache=math.inf, **learner):
         self.config, self.env = config, (sim or PointConfig()).build()
         self.policy = policy or point_policy()
-        self.learner = OnPolicyLearner(self.policy, config, privileged_size=1, reference=reference)
+        self.learner = OnPolicyLearner(self.policy, config, privileged_size=1, **learner)
         self.collector = LocalCollector(
-            self.env, self.policy, reward or EnvReward(), config.needs_bootstrap
+            self.env, self.policy, reward or EnvReward(), config.needs_bootstrap, cache_bytes=cache
         )
         self.picker = RoundRobin(self.env.tasks, Purpose.TRAINING, 0)
 

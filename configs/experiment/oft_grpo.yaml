@@ -7,6 +7,8 @@ policy:
   source: Haozhan72/Openvla-oft-SFT-libero10-traj1
   temperature: 1.6
   tuning: {mode: full}
+  stop_token: false
+  images: {jpeg: false, resize: bicubic, center_crop: false}
 algo:
   iterations: 1000
   episodes: 1024

@@ -7,6 +7,8 @@ policy:
   source: RLinf/RLinf-OpenVLAOFT-ManiSkill-Base-Main
   adapter: RLinf/RLinf-OpenVLAOFT-ManiSkill-Base-Lora
   unnorm_key: bridge_orig
+  stop_token: false
+  images: {jpeg: false, resize: bicubic, center_crop: false}
 algo:
   iterations: 1000
   episodes: 256

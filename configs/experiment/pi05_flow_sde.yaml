@@ -6,7 +6,9 @@ defaults:
 policy:
   source: RLinf/RLinf-Pi05-LIBERO-SFT
   steps: 3
+  horizon: 10
   chunk: 5
+  prompt_state: none
 algo:
   iterations: 1000
   episodes: 512

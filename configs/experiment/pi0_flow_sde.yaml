@@ -6,7 +6,9 @@ defaults:
 policy:
   source: RLinf/RLinf-Pi0-LIBERO-Spatial-Object-Goal-SFT
   steps: 4
+  horizon: 50
   chunk: 5
+  delta_actions: 6
 algo:
   iterations: 1000
   episodes: 512

@@ -32,6 +32,16 @@ def test_every_shipped_option_composes(file):
     assert (config.algo.advantage == "group") == file.stem.endswith("grpo")
 
 
+def test_a_large_model_gets_defaults_that_suit_it_under_what_the_user_sets():
+    lora, whole = configure("policy=openvla"), configure("policy=pi0", "policy.tuning.mode=full")
+    assert (lora.algo.lr, lora.imitation.steps, lora.memory.micro_batch) == (1e-4, 0, 8)
+    assert (whole.algo.lr, whole.algo.kl.undo) == (5e-6, None)
+    own = configure("policy=openvla", "algo=grpo", "algo.epochs=9", "src=demos")
+    assert (own.algo.lr, own.algo.epochs, own.imitation.steps) == (1e-4, 9, 2000)
+    assert configure("policy=smolvla", "policy.statistics=fresh").imitation.steps == 2000
+    assert configure("experiment=oft_grpo").algo.lr == 2e-5
+
+
 def test_overrides_reach_any_depth_and_beat_the_experiment():
     config = configure(
         "algo.group_size=4",

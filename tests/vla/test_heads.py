@@ -14,22 +14,12 @@ from algos import demonstrations
 from algos.evaluation import evaluate
 from algos.imitation import Cloning, FitConfig, SupervisedLearner, fit
 from algos.on_policy.config import CriticConfig, OnPolicyConfig
-from tests.toys import SPEC, FlatReward, PointConfig, Rig, StateConfig
+from tests.toys import HEADS, SPEC, FlatReward, PointConfig, Rig, StateConfig
 from vla import checkpoint
 from vla.critics.reward import Judgement
-from vla.heads.flow import FlowConfig
 from vla.heads.sampler import bounded_std, sde_step
-from vla.heads.gaussian import GaussianConfig
-from vla.heads.tokens import TokenConfig
 from vla.modular import ModularConfig
 
-HEADS = {
-    "gaussian": GaussianConfig((32,), std=0.5),
-    "tokens": TokenConfig("parallel", 5, (32,)),
-    "autoregressive": TokenConfig("autoregressive", 5, (32,)),
-    "flow_sde": FlowConfig("sde", hidden=(32, 32)),
-    "flow_noise": FlowConfig("noise", hidden=(32, 32)),
-}
 every_head = pytest.mark.parametrize("config", HEADS.values(), ids=HEADS)
 
 

@@ -53,8 +53,9 @@ class VisionLanguageModel(nn.Module):
         language = self.model.get_decoder()
         tuning.freeze(self.model)
         tuning.tune(self.model if tune_vision else language)
-        for part in (self.model, language)[not tune_vision :]:
-            tuning.wrap(_layers(part.get_encoder("image") if part is self.model else part))
+        tuning.wrap(_layers(language))
+        if tune_vision:
+            tuning.wrap(_layers(self.model.get_encoder("image")))
         blank = [[np.zeros((c.height, c.width, 3), np.uint8) for c in cameras]]
         self.length = self._process(blank, [""])["input_ids"].shape[1] + text_tokens
         """Every prompt is padded to this many tokens."""
@@ -181,6 +182,7 @@ def _load(folder: Path, layers: int | None) -> tuple[Any, Any]:
                 use_safetensors=True,
                 trust_remote_code=False,
                 output_loading_info=True,
+                ignore_mismatched_sizes=True,  # They are refused below, by name.
             )
             processor = AutoProcessor.from_pretrained(folder, trust_remote_code=False)
     except (OSError, ValueError, ImportError, RuntimeError, SafetensorError) as error:
@@ -190,8 +192,8 @@ def _load(folder: Path, layers: int | None) -> tuple[Any, Any]:
             "Set policy.backbone.source to one that transformers loads without remote code."
         ) from error
     model, report = loaded
-    for kind in ("missing", "unexpected"):
-        if names := sorted(report[f"{kind}_keys"]):
+    for kind in ("missing", "unexpected", "mismatched"):
+        if names := sorted(map(str, report[f"{kind}_keys"])):
             raise HoneError(f"{folder} has {kind} weights: {', '.join(names[:8])}. Restore it.")
     model = model.base_model  # Without the head that predicts words.
     stack = _layers(model.get_decoder())

@@ -1,0 +1,91 @@
+"""The feature cache and micro-batches change what a run costs, and not what it learns."""
+
+import copy
+import math
+from dataclasses import replace
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from pytest import approx  # noqa: PT013
+from torch.testing import assert_close
+
+from algos import demonstrations
+from algos.features import FeatureCache, Features
+from algos.imitation import Cloning, FitConfig, SupervisedLearner, fit
+from algos.on_policy.config import CriticConfig, KLConfig, OnPolicyConfig
+from tests.toys import PointConfig, Rig, point_policy
+from vla.observation import Observation
+
+ROW_BYTES = 8
+"""The toy's encoding is its state: two float32 numbers."""
+PPO = OnPolicyConfig(
+    iterations=2, episodes=16, epochs=3, entropy=0.01, critic=CriticConfig(hidden=(8,), warmup=0)
+)
+GRPO = replace(PPO, advantage="group", group_size=4, filter_groups=True, max_refills=1)
+
+
+def counted(policy):
+    """The sizes of the batches that `policy` encodes from now on."""
+    sizes, encode = [], policy.encode
+    policy.encode = lambda seen: sizes.append(len(seen)) or encode(seen)
+    return sizes
+
+
+@given(st.lists(st.integers(1, 5), min_size=1, max_size=6), st.integers(0, 200), st.randoms())
+def test_any_rows_read_back_as_encoded_and_the_budget_holds(sizes, budget, random):
+    policy, cache = point_policy(), FeatureCache(budget)
+    policy.fit_statistics(torch.tensor([[0.0, 1], [4, 2]]), None)
+    batches = [Observation({}, torch.randn(size, 2), ["go"] * size) for size in sizes]
+    features = Features.join([cache.add(seen, policy) for seen in batches])
+    rows = torch.tensor(random.choices(range(sum(sizes)), k=7))
+    assert_close(features[rows].read(policy), policy.encode(Observation.join(batches)[rows]))
+    held = round(features.cached * sum(sizes)) * ROW_BYTES
+    assert min(budget - 5 * ROW_BYTES, sum(sizes) * ROW_BYTES) <= held <= budget
+
+
+@pytest.mark.parametrize("config", [PPO, GRPO], ids=["ppo", "grpo"])
+def test_a_small_budget_costs_encodings_and_changes_no_loss(config):
+    start, runs = point_policy(), {}
+    for budget in (math.inf, 50 * ROW_BYTES, 0):
+        rig = Rig(config, policy=copy.deepcopy(start), cache=budget)
+        sizes = counted(rig.policy)
+        runs[budget] = rig.train(), sizes
+    (whole, once), (some, more), (none, always) = runs.values()
+    assert sum(once) < sum(more) < sum(always)
+    for logs in zip(whole, some, none, strict=True):
+        shares = [log.pop("cached") for log in logs]
+        assert shares[0] == 1 > shares[1] >= shares[2] == 0
+        assert logs[0] == logs[1] == logs[2]
+
+
+def test_with_room_no_epoch_encodes_anything():
+    rig = Rig(PPO)
+    rollout, sizes = rig.rollout(), counted(rig.policy)
+    assert rig.learner.update(rollout, 0)["policy_steps"] == 12
+    assert sizes == []
+
+
+@pytest.mark.parametrize("config", [PPO, replace(GRPO, length_norm=True)], ids=["ppo", "grpo"])
+def test_micro_batches_take_the_steps_of_the_whole_batch(config):
+    config, start = replace(config, kl=KLConfig(penalty=0.1)), point_policy(chunk=3)
+    whole, split = (
+        Rig(config, policy=copy.deepcopy(start), reference=start, micro_batch=size)
+        for size in (None, 3)
+    )
+    sizes, score = [], split.policy.score
+    split.policy.score = lambda e, trace: sizes.append(len(e["state"])) or score(e, trace)
+    assert split.train()[-1] == approx(whole.train()[-1], abs=1e-4)
+    assert_close(split.weights(), whole.weights(), atol=1e-5, rtol=0)
+    assert max(sizes) == 3
+
+
+def test_imitation_learns_the_same_in_micro_batches_and_with_no_cache():
+    start, episodes = point_policy(chunk=3), demonstrations.from_expert(PointConfig().build(), 8, 0)
+    policies = [copy.deepcopy(start) for _ in range(2)]
+    sizes = counted(policies[1])
+    for policy, limits in zip(policies, [(math.inf, None), (0, 5)], strict=True):
+        list(fit(SupervisedLearner(Cloning(policy, episodes, *limits), FitConfig(10, 16), 0)))
+    assert_close(*(policy.state_dict() for policy in policies))
+    assert max(sizes) == 5
