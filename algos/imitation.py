@@ -106,7 +106,7 @@ class Cloning(Objective):
         cache, features, labels = FeatureCache(cache_bytes), [], []
         for episode in episodes:
             if (episode.frame_steps < len(episode)).any():
-                observation, own = _examples(episode, policy.horizon)
+                observation, own = _examples(episode, policy.chunk + policy.unexecuted)
                 labels.append({name: label.to(policy.device) for name, label in own.items()})
                 for seen in map(observation.__getitem__, self._rows(len(observation))):
                     features.append(cache.add(seen, policy))

@@ -45,6 +45,21 @@ class Need:
     """How to lower it."""
 
 
+def place(policy: Policy, device: torch.device) -> Policy:
+    """Move `policy` to a GPU, if that has room for its weights and the host for their moments."""
+    if device.type != "cpu":
+        learns = sum(parameter.nbytes for parameter in policy.trainable().values())
+        weights, host = sum(p.nbytes for p in policy.parameters()), torch.device("cpu")
+        for what, needed, free in (
+            (f"The weights need {{}} on {device}", weights, memory.available(device)),
+            ("Saving needs {} of the host's memory", 3 * learns, weights + memory.available(host)),
+        ):
+            if needed > free:
+                sizes = f"{what.format(memory.size(needed))}, and {memory.size(free)} is free"
+                raise HoneError(f"{sizes}. Use a larger machine, or {_SMALLER_MODEL}.")
+    return policy.to(device)
+
+
 def estimate(
     policy: Policy, env: Env, config: MemoryConfig, imitation: ImitationConfig, algo: OnPolicyConfig
 ) -> list[Need]:
@@ -58,7 +73,9 @@ def estimate(
         one = _observation(policy, env)
         single, double = (_measure(policy, Observation.join([one] * rows)) for rows in (1, 2))
     seen, encoded, trace, acting, scoring = (double - single).tolist()
-    decisions = algo.episodes * (math.ceil(env.max_steps / policy.chunk) + 1)
+    decisions = (
+        algo.episodes * bool(algo.iterations) * (math.ceil(env.max_steps / policy.chunk) + 1)
+    )
     rows = max(
         math.ceil(decisions / algo.minibatches), imitation.batch_size * bool(imitation.steps)
     )
@@ -66,25 +83,26 @@ def estimate(
     played = decisions * (1 + algo.max_refills)
     cached = min(played * encoded, config.cache_bytes)
     on_host = policy.device.type == "cpu"
-    uncached = played - cached / max(encoded, 1)
+    again, undo = cached < played * encoded, bool(algo.kl.undo and algo.iterations)
+    uncached = played - cached / encoded if again else 0
     smaller = f"set memory.micro_batch below {rows}, or tuning.gradient_checkpointing=true"
-    learning = Need("activations", rows * (scoring + encoded), smaller)
+    learning = Need("activations", rows * (max(scoring, acting * again) + encoded), smaller)
     playing = Need("acting", env.num_envs * acting, f"set sim.num_envs below {env.num_envs}")
     return [
         Need("weights", held, _SMALLER_MODEL),
         Need("gradients and moments", 3 * learns, _SMALLER_MODEL),
-        Need("undoing an update", 3 * learns * bool(algo.kl.undo), "set algo.kl.undo=null"),
+        Need("undoing an update", 3 * learns * undo, "set algo.kl.undo=null"),
         Need("the KL reference", learns * bool(algo.kl.penalty), "set algo.kl.penalty=0"),
-        Need("saving", 6 * learns * on_host, _SMALLER_MODEL),
         Need("cached features", cached, "lower memory.cache_gb"),
         Need("episodes", played * trace + uncached * seen * on_host, "lower algo.episodes"),
         max(learning, playing, key=lambda need: need.size),  # They take turns.
     ]
 
 
-def require_room(needs: list[Need], device: torch.device) -> str:
-    """A line that gives the estimate. It raises if that is more than the device has."""
+def require_room(needs: list[Need], device: torch.device, resumed: int = 0) -> str:
+    """A line that gives the estimate, if there is room. `resumed` bytes of it are held already."""
     total, room = sum(need.size for need in needs), needs[0].size + memory.available(device)
+    room += resumed * (device.type == "cpu")
     large = sorted((n for n in needs if n.size >= total / 20), key=lambda need: -need.size)
     line = f"Training needs about {memory.size(total)} of the {memory.size(room)} free on {device}"
     if total > room:

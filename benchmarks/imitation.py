@@ -47,7 +47,7 @@ def imitate(
     assert source is not None
     vision.load_state_dict(source.state_dict())
     episodes = demonstrations.from_expert(env, settings.demos_per_task, seed)
-    policy.fit(episodes)
+    policy.fit_demonstrations(episodes)
     *_, (_, last) = fit(SupervisedLearner(Cloning(policy, episodes), settings, seed))
     result = evaluate(env, policy, seed=seed)
     del result["tasks"]

@@ -25,6 +25,7 @@ USAGE = (
     + "".join(f"  {name:<14} {purpose}\n" for name, purpose in COMMANDS.items())
     + "\n`hone COMMAND --help` lists a command's keys."
 )
+_OUT_OF_MEMORY = "The GPU is full. Lower memory.micro_batch, memory.cache_gb or sim.num_envs."
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -43,6 +44,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return status
     except HoneError as error:
         print(f"hone: {error}", file=sys.stderr)
+        return 2
+    except RuntimeError as error:
+        if type(error).__name__ != "OutOfMemoryError":  # By name, so as not to import torch.
+            raise
+        print(f"hone: {_OUT_OF_MEMORY}\n{error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt as stop:
         print("\nhone: stopped. The same command goes on from what was saved.", file=sys.stderr)

@@ -9,6 +9,8 @@ import vla
 from tests.commands import ROOT, hone, metrics
 from vla.data.start import Start
 from vla.data.store import EpisodeStore
+from vla.families import exported
+from vla.families.pi.policy import Pi05Config
 
 V1 = ROOT / "tests" / "stored" / "v1"
 
@@ -25,6 +27,12 @@ def test_a_version_1_checkpoint_acts_as_it_did():
     images = {camera: frames[5] for camera, frames in episode.frames.items()}
     actions = vla.load(V1 / "run").act(images, episode.states[5], episode.instruction)
     assert actions[0] == pytest.approx([0.00160975, -0.00027212, -0.00270436, 0.480948], rel=1e-3)
+
+
+def test_a_version_1_exports_settings_open():
+    settings = exported.read(V1 / "export")
+    assert (settings["relative_to"], settings["cameras"]) == ("joints", {"base_0_rgb": "front"})
+    assert set(settings) - {"cameras"} <= {*Pi05Config.of_robot, *Pi05Config.of_model}
 
 
 @pytest.mark.slow

@@ -201,7 +201,7 @@ def as_if_trained(policy):
     actions = (0.3 * normal("actions", 200, spec.action_size)).astype(np.float32)
     actions[:, -1] = np.sign(actions[:, -1])
     states = normal("states", 201, spec.state_size).astype(np.float32)
-    policy.fit([Episode("go", actions, states, {}, none, np.zeros(200, np.uint8))])
+    policy.fit_demonstrations([Episode("go", actions, states, {}, none, np.zeros(200, np.uint8))])
     for name, parameter in policy.trainable().items():
         change = torch.from_numpy(normal(name, *parameter.shape)).float()
         parameter.data = 0.05 * change + (0 if "lora_" in name else parameter.data)

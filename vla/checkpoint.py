@@ -8,13 +8,13 @@ from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save as serialize
 
 from vla.config import build, dump
 from vla.errors import HoneError
-from vla.files import check_format, to_json, write_bytes
+from vla.files import atomic, check_format, to_json
 from vla.policy import Policy, PolicyConfig, Tensors, nest, unnest
 from vla.pretrained.borrowed import borrowed, fingerprint
+from vla.pretrained.weights import write_file
 from vla.spec import Spec
 
 FORMAT, VERSION = "hone-checkpoint", 1
@@ -82,9 +82,8 @@ def save(
     if mark := fingerprint(borrowed(policy)):
         header["borrowed"] = mark
     build(PolicyConfig, header["policy"], "policy")  # type: ignore[type-abstract]  # As `read` will.
-    # Copies, because safetensors refuses tensors that share memory, as tied weights do.
-    copies = {name: t.detach().to("cpu", copy=True).contiguous() for name, t in tensors.items()}
-    write_bytes(Path(path).expanduser(), serialize(copies, {"hone": to_json(header)}))
+    with atomic(Path(path).expanduser()) as partial:
+        write_file(partial, tensors, {"hone": to_json(header)})
 
 
 def read(path: str | os.PathLike[str], *, tensors: bool = True) -> Checkpoint:
@@ -109,6 +108,8 @@ def read(path: str | os.PathLike[str], *, tensors: bool = True) -> Checkpoint:
         notes = build(dict[str, Any], header.get("notes"), "notes")
     except HoneError as error:
         raise HoneError(f"Cannot use the checkpoint {file}. {error}") from error
+    if config.starts_programs:
+        raise HoneError(f"{file} would start a program, as no checkpoint may. Use policy= for it.")
     weights, state = unnest("policy", held), unnest("state", held)
     return Checkpoint(file, config, spec, weights, notes, state, header.get("borrowed"))
 

@@ -22,6 +22,10 @@ def available(device: torch.device, root: Path = Path("/")) -> int:
         with suppress(OSError, TypeError, ValueError):  # No such controller, or a limit of "max".
             limit = int((folder / "memory.max").read_text())
             limits.append(limit - _figure(folder / "memory.stat", "anon"))
+    with suppress(OSError, TypeError, ValueError):  # A container under the first cgroups.
+        folder = root / "sys/fs/cgroup/memory"
+        limit = int((folder / "memory.limit_in_bytes").read_text())
+        limits.append(limit - _figure(folder / "memory.stat", "total_rss"))
     return min(limits)
 
 

@@ -74,10 +74,6 @@ class Policy(nn.Module, ABC):
     unexecuted: int = 0
     """Actions that it predicts beyond the chunk. Imitation teaches those too."""
 
-    @property
-    def horizon(self) -> int:
-        return self.chunk + self.unexecuted
-
     @abstractmethod
     def encode(self, observation: Observation) -> Tensors:
         """Run the frozen part, if there is one. The result stays valid while the policy learns."""
@@ -92,9 +88,9 @@ class Policy(nn.Module, ABC):
 
     @abstractmethod
     def imitation_loss(self, encoded: Tensors, actions: Tensor) -> Tensor:
-        """[B, horizon]: the loss for each of the demonstrated `actions` [B, horizon, A]."""
+        """[B, T]: the loss for each demonstrated action [B, T, A]. T is C + `unexecuted`."""
 
-    def fit(self, episodes: Sequence[Episode]) -> None:
+    def fit_demonstrations(self, episodes: Sequence[Episode]) -> None:
         """Set the normalisation from demonstrations, of which there may be none."""
         if episodes:
             self.fit_statistics(
@@ -171,6 +167,8 @@ class PolicyConfig(ABC):
 
     pretrained: ClassVar[bool] = False
     """Whether what `build` gives can act without being trained first."""
+    starts_programs: ClassVar[bool] = False
+    """Whether `build` runs a program that the settings name. No checkpoint may ask for that."""
 
     @abstractmethod
     def build(self, spec: Spec) -> Policy:

@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from safetensors import SafetensorError
-
 from algos.tracking.progress import say
 from algos.tracking.run import read_trained
 from vla.errors import HoneError
@@ -36,10 +34,7 @@ def export_policy(config: ExportConfig) -> dict[str, Any]:
     policy = saved.policy()
     assert isinstance(policy, Family)
     with atomic_folder(out) as folder:
-        try:
-            policy.export(folder)
-        except SafetensorError as error:  # That is how it reports a full disk.
-            raise OSError(str(error)) from error
+        policy.export(folder)
     say(f"Exported {saved.path} to {out}")
     files = sorted(str(file.relative_to(out)) for file in out.rglob("*") if file.is_file())
     return {"out": str(out), "files": files}

@@ -12,7 +12,7 @@ from algos.collector import LocalCollector
 from algos.evaluation import describe, evaluate, held_out
 from algos.grounding import Grounding, GroundingConfig, render_scenes, thawed
 from algos.imitation import Cloning, ImitationConfig, SupervisedLearner, fit
-from algos.memory import MemoryConfig, estimate, require_room
+from algos.memory import MemoryConfig, estimate, place, require_room
 from algos.on_policy.config import OnPolicyConfig
 from algos.on_policy.learner import OnPolicyLearner
 from algos.on_policy.loop import improve
@@ -32,6 +32,7 @@ from vla.config import NonNegative, Positive, Seed, dump
 from vla.critics.reward import EnvReward, RewardConfig, RewardModel
 from vla.data.episode import Episode
 from vla.errors import HoneError
+from vla.families.family import Family
 from vla.files import read_json, write_json
 from vla.modular import ModularConfig
 from vla.policy import BlackBox, Policy, PolicyConfig
@@ -97,17 +98,29 @@ def train_sim(config: TrainSimConfig, began: float | None = None) -> dict[str, A
                 save_seconds=config.save_seconds,
                 began=began,
             )
-            run.policy.to(device).spec.require(env.spec, user="the policy", source="the simulator")
+            place(run.policy, device).spec.require(
+                env.spec, user="the policy", source="the simulator"
+            )
             reward = config.reward.build(env.spec)
             summary = None
             try:
-                needs = estimate(run.policy, env, config.memory, config.imitation, config.algo)
-                say(require_room(needs, device))
+                _announce(config, env, run)
                 _stages(config, env, reward, run)
                 summary = _conclude(run)
             finally:
                 wandb.close(summary)
     return summary
+
+
+def _announce(config: TrainSimConfig, env: Env, run: Run) -> None:
+    policy = run.policy
+    if isinstance(policy, Family):
+        say(f"Cameras: {', '.join(f'{slot}={name}' for slot, name in policy.cameras.items())}")
+    if run.pending("rl"):
+        imitates = run.pending("imitation") and bool(config.src or not config.checkpoint)
+        imitation = replace(config.imitation, steps=config.imitation.steps * imitates)
+        needs = estimate(policy, env, config.memory, imitation, config.algo)
+        say(require_room(needs, policy.device, run.resumed_bytes))
 
 
 def _stages(config: TrainSimConfig, env: Env, reward: RewardModel, run: Run) -> None:
@@ -173,7 +186,7 @@ def _ground(config: TrainSimConfig, env: Env, run: Run) -> None:
 
 def _imitate(config: TrainSimConfig, episodes: list[Episode], run: Run) -> None:
     if not config.checkpoint:
-        run.policy.fit(episodes)
+        run.policy.fit_demonstrations(episodes)
     if not episodes:
         return
     say(f"Imitating {len(episodes)} demonstrations")

@@ -67,9 +67,10 @@ class PolicyGradient(nn.Module):
 
     def counts(self, batch: Batch) -> Tensors:
         """Those of the Terms that `forward` would give a weight."""
-        ran = batch.fixed["ran"].float()
+        fixed, ran = batch.fixed, batch.fixed["ran"].float()
+        units = losses.pool(fixed["log_prob"], fixed["ran"], self.config.ratio)
         return {
-            "policy_loss": batch.fixed["weights"].sum(),
+            "policy_loss": fixed["weights"].expand_as(units).sum(),
             "entropy": ran.sum(),
             "reference_kl": ran.sum(),
             "value_loss": ran.new_tensor(len(batch)),

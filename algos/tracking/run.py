@@ -92,6 +92,8 @@ class Run:
             progress.say(f"Resuming {folder.path}")
         else:
             self.policy, self._state, self.ledger = new_policy(), {}, Ledger()
+        for litter in latest.parent.glob(".tmp*"):  # What a kill leaves of safetensors' writing.
+            litter.unlink()
         folder.rewind(self.ledger.metrics_size)
         self.clock = Clock(self.ledger.seconds)
         self._wandb, self._unreported = wandb, dict(_TROUBLES)
@@ -101,6 +103,11 @@ class Run:
     def wall_seconds(self) -> float:
         """Over every command that has worked on the run, but for work that a kill lost."""
         return time.monotonic() - self._origin
+
+    @property
+    def resumed_bytes(self) -> int:
+        """Of the learner's state that is waiting to be taken up."""
+        return sum(tensor.nbytes for tensor in self._state.values())
 
     def pending(self, stage: str) -> bool:
         return stage not in self.ledger.finished

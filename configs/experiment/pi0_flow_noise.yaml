@@ -8,7 +8,7 @@ policy:
   source: RLinf/RLinf-Pi0-ManiSkill-25Main-SFT
   method: noise
   steps: 4
-  horizon: 50
+  horizon: 8
   chunk: 5
 algo:
   iterations: 1000

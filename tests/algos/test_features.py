@@ -81,6 +81,15 @@ def test_micro_batches_take_the_steps_of_the_whole_batch(config):
     assert max(sizes) == 3
 
 
+@pytest.mark.parametrize("ratio", ["token", "action", "chunk"])
+def test_the_counts_known_beforehand_are_those_of_the_loss(ratio):
+    config, policy = replace(PPO, ratio=ratio, kl=KLConfig(penalty=0.1)), point_policy(chunk=3)
+    rig = Rig(config, policy=policy, reference=policy)
+    batch, objective = rig.learner.prepare(rig.rollout())[0], rig.learner.objective
+    weighted = {name: term.count for name, term in objective(batch).items() if term.weight}
+    assert_close(objective.counts(batch), weighted)
+
+
 def test_imitation_learns_the_same_in_micro_batches_and_with_no_cache():
     start, episodes = point_policy(chunk=3), demonstrations.from_expert(PointConfig().build(), 8, 0)
     policies = [copy.deepcopy(start) for _ in range(2)]

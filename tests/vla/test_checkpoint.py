@@ -10,6 +10,7 @@ import vla
 from tests.toys import point_policy
 from vla import checkpoint
 from vla.errors import HoneError
+from vla.families.lerobot.policy import LeRobotConfig
 
 
 @pytest.fixture
@@ -83,3 +84,17 @@ def test_weights_that_are_not_finite_are_never_saved(policy, file):
     with pytest.raises(HoneError, match="log_std is not finite"):
         checkpoint.save(policy, file)
     assert file.read_bytes() == good
+
+
+def test_a_checkpoint_cannot_have_a_program_started(tmp_path):
+    policy = point_policy()
+    policy.config = LeRobotConfig(source=str(tmp_path), python="/bin/echo")
+    checkpoint.save(policy, file := tmp_path / "policy.safetensors")
+    with pytest.raises(HoneError, match="would start a program"):
+        vla.load(file)
+
+
+def test_a_checkpoint_can_be_read_by_whoever_can_read_other_files(tmp_path):
+    checkpoint.save(point_policy(), file := tmp_path / "policy.safetensors")
+    (other := tmp_path / "other").touch()
+    assert file.stat().st_mode == other.stat().st_mode

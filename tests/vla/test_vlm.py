@@ -153,6 +153,11 @@ def test_bfloat16_halves_the_frozen_weights_and_stays_near_float32(make):
     assert 0 < gap.abs().max() < 0.01
 
 
+def test_what_learns_starts_from_its_exact_weights_in_bfloat16_too(make):
+    exact, half = (make(tuning={"mode": "full", "dtype": d}) for d in ("float32", "bfloat16"))
+    assert_close(half.trainable(), exact.trainable(), rtol=0, atol=0)
+
+
 def test_with_lora_the_reference_is_the_same_model_with_its_adapter_off(make):
     policy = make(tuning={"mode": "lora"})
     reference = Reference(policy, policy.trainable())

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from vla import memory
 from vla.errors import HoneError
 from vla.layers import mlp
 from vla.observation import LabelledScenes, Observation
@@ -167,10 +168,20 @@ class Locator(Grounder):
     def prepare(self, scenes: LabelledScenes) -> LabelledScenes:
         if (look := self._look) is None:
             return scenes
-        patches = {
-            name: torch.cat([look(part).half().cpu() for part in scenes.images[name].split(64)])
-            for name in self.cameras
-        }
+        shape = (len(scenes.state), *look(scenes.images[self.cameras[0]][:1]).shape[1:])
+        needed, free = (
+            2 * len(self.cameras) * math.prod(shape),
+            memory.available(torch.device("cpu")),
+        )
+        if needed > free:
+            raise HoneError(
+                f"The scenes' patches need {memory.size(needed)}, and {memory.size(free)} is free. "
+                "Lower grounding.scenes or policy.backbone.image_size."
+            )
+        patches = {name: torch.empty(shape, dtype=torch.float16) for name in self.cameras}
+        for name, whole in patches.items():
+            for frames, part in zip(scenes.images[name].split(64), whole.split(64), strict=True):
+                part.copy_(look(frames))
         return replace(scenes, images=patches)
 
     def forward(self, observation: Observation) -> Tensor:

@@ -51,7 +51,10 @@ class VisionLanguageModel(nn.Module):
         self._special = sorted(self._processor.tokenizer.get_added_vocab(), key=len, reverse=True)
 
         language = self.model.get_decoder()
-        tuning.freeze(self.model)
+        if not tune_vision:
+            tuning.freeze(*(part for part in self.model.children() if part is not language))
+            for parameter in self.model.parameters(recurse=False):
+                parameter.requires_grad_(False)
         tuning.tune(self.model if tune_vision else language)
         tuning.wrap(_layers(language))
         if tune_vision:

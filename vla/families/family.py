@@ -1,24 +1,31 @@
 """What the published VLAs share: where they come from, how they meet a robot, and export."""
 
 from abc import abstractmethod
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
-from vla.config import Positive
+from vla.config import Positive, build, default, dump
 from vla.data.episode import Episode
-from vla.errors import HoneError, suggest
+from vla.errors import HoneError
+from vla.families import exported
+from vla.families.cameras import NONE, match_cameras
 from vla.families.embodiment import Embodiment, Gripper
 from vla.families.normalizer import Normalizer
 from vla.policy import Policy, PolicyConfig
-from vla.pretrained.source import anchored
+from vla.pretrained.source import FILES, anchored, locate
 from vla.pretrained.tuning import Tuning
 from vla.spec import Spec
 
 
 @dataclass(kw_only=True)
 class FamilyConfig(PolicyConfig):
+    of_robot: ClassVar[tuple[str, ...]] = ("state", "relative_to", "gripper")
+    """Settings that an export records, and that go with its statistics."""
+    of_model: ClassVar[tuple[str, ...]] = ("chunk",)
+    """Those that it records, and that hold on any robot."""
+
     source: str
     """The checkpoint: its name on the Hugging Face Hub, or a folder."""
     revision: str | None = None
@@ -26,7 +33,7 @@ class FamilyConfig(PolicyConfig):
     statistics: Literal["published", "fresh"] = "published"
     """The checkpoint's own normalisation, or for a new robot or task, the demonstrations'."""
     cameras: dict[str, str] = field(default_factory=dict)
-    """The robot's camera for each of the model's. By default, by name, then wrist to wrist."""
+    """The robot's camera for each of the model's. By default, by name, then hand to hand."""
     state: tuple[str, ...] | None = None
     """The state fields that the model reads, in its order. By default, all."""
     relative_to: str | None = None
@@ -55,18 +62,44 @@ class Family(Policy):
     config: FamilyConfig
     cameras: dict[str, str]
     """The robot's camera for each of the model's that has one, in the model's order."""
+    renames_cameras = False
+    """Whether an export calls the cameras as the robot does, so that they need no matching."""
     embodiment: Embodiment
 
-    def __init__(self, config: FamilyConfig, spec: Spec) -> None:
+    def __init__(self, config: FamilyConfig, spec: Spec, files: Sequence[str] = FILES) -> None:
+        """From here on, use `self.config`: an export of Hone's fills in what is at its default."""
         super().__init__()
-        self.config, self.spec = config, spec
-        self.state_columns = spec.state_columns(config.state, "policy.state")
+        self.folder = locate(config.source, config.revision, files)
+        self._exported = exported.read(self.folder)
+        self.config, self.spec = self._as_exported(config), spec
+        self.state_columns = spec.state_columns(self.config.state, "policy.state")
+
+    @property
+    def horizon(self) -> int:
+        return self.chunk + self.unexecuted
 
     @abstractmethod
-    def export(self, folder: Path) -> None:
+    def write(self, folder: Path) -> None:
         """Fill the empty `folder` with the layout that the family's own tools load."""
 
-    def fit(self, episodes: Sequence[Episode]) -> None:
+    def export(self, folder: Path) -> None:
+        self.write(folder)
+        exported.write(folder, self.recorded())
+
+    def recorded(self) -> dict[str, Any]:
+        config, settings = self.config, dump(self.config, type(self.config))
+        names = (*config.of_robot, *config.of_model)
+        cameras = {} if self.renames_cameras else self.cameras
+        return {name: settings[name] for name in names} | {"cameras": cameras}
+
+    def _as_exported(self, config: FamilyConfig) -> FamilyConfig:
+        cls, names = type(config), config.of_model + config.of_robot * config.pretrained
+        unset = [name for name in names if getattr(config, name) == default(cls, name)]
+        if not (found := {name: self._exported[name] for name in unset if name in self._exported}):
+            return config
+        return build(cls, dump(config, cls) | found, f"{self.folder / exported.NAME}: policy")
+
+    def fit_demonstrations(self, episodes: Sequence[Episode]) -> None:
         if self.config.statistics == "published":
             return
         if not episodes:
@@ -87,9 +120,12 @@ class Family(Policy):
 
     def attach_cameras(self, slots: Sequence[str], optional: Collection[str] = ()) -> None:
         """Give each of the model's `slots` a camera, and drop the spare ones from the Spec."""
-        config = self.config
+        config, have = self.config, [camera.name for camera in self.spec.cameras]
+        before = build(dict[str, str], self._exported.get("cameras", {}), exported.NAME)
+        fits = config.pretrained and before and all(name in have for name in before.values())
+        given = dict.fromkeys(optional, NONE) | before if fits else {}
         self.cameras, self.spec = match_cameras(
-            self.spec, config.cameras, config.source, slots, optional
+            self.spec, config.cameras or given, config.source, slots, optional
         )
 
     def embody(
@@ -115,6 +151,15 @@ class Family(Policy):
                 f"The actions of {config.source} are to be measured from the state, but this "
                 "robot's are relative already. Use absolute control, or unset policy.relative_to."
             )
+        if (
+            gripper
+            and action.clip
+            and not action.mask[-1]
+            and max(abs(gripper.closed), abs(gripper.open)) > 1
+        ):
+            raise HoneError(
+                "This family's gripper is not normalised. Keep policy.gripper within 1."
+            )
         self.embodiment = Embodiment(
             spec,
             state=state,
@@ -125,45 +170,3 @@ class Family(Policy):
         )
         if config.statistics == "published":
             self.embodiment.require_same_units(config.source)
-
-
-def match_cameras(
-    spec: Spec,
-    given: Mapping[str, str],
-    source: str,
-    slots: Sequence[str],
-    optional: Collection[str] = (),
-) -> tuple[dict[str, str], Spec]:
-    """A camera for each of `slots`, as `given` or by name, and the Spec with only those."""
-    have = [camera.name for camera in spec.cameras]
-    chosen = dict(given)
-    for slot, name in chosen.items():
-        if slot not in slots:
-            raise HoneError(f"policy.cameras: the model has no {slot!r}. {suggest(slot, slots)}")
-        if name not in have:
-            raise HoneError(f"policy.cameras: the robot has no {name!r}. {suggest(name, have)}")
-    if not chosen:
-        chosen = _matched(slots, have)
-    lacking = [slot for slot in slots if slot not in chosen and slot not in optional]
-    if lacking or not chosen:
-        slot = (lacking or slots)[0]
-        raise HoneError(
-            f"{source} needs the camera {slot!r}, and none of the robot's "
-            f"({', '.join(have)}) is matched to it. Add one to the simulator, or name one for "
-            f"each of {', '.join(slots)}, as in policy.cameras.{slot}=NAME."
-        )
-    used = tuple(camera for camera in spec.cameras if camera.name in chosen.values())
-    return {slot: chosen[slot] for slot in slots if slot in chosen}, replace(spec, cameras=used)
-
-
-def _matched(slots: Sequence[str], cameras: Sequence[str]) -> dict[str, str]:
-    """Cameras for slots: those of the same name, then wrist to wrist and the others in order."""
-    chosen = {slot: name for slot in slots if (name := slot.rpartition(".")[2]) in cameras}
-    for wrist in (True, False):
-        free = [c for c in cameras if c not in chosen.values() and ("wrist" in c) == wrist]
-        open_slots = [s for s in slots if s not in chosen and ("wrist" in s) == wrist]
-        chosen |= zip(open_slots, free, strict=False)
-    if not any("wrist" in slot for slot in slots):  # Such as camera1 and camera2.
-        free = [camera for camera in cameras if camera not in chosen.values()]
-        chosen |= zip([slot for slot in slots if slot not in chosen], free, strict=False)
-    return chosen

@@ -1,5 +1,6 @@
 """What the flow-matching families share. Each gives a prefix and a velocity, and gets RL."""
 
+import math
 from abc import abstractmethod
 from dataclasses import dataclass, replace
 from functools import partial
@@ -18,6 +19,8 @@ from vla.policy import Sample, Score, Tensors
 
 @dataclass(kw_only=True)
 class FlowFamilyConfig(FamilyConfig):
+    of_model = (*FamilyConfig.of_model, "steps")
+
     method: Literal["sde", "noise"] = "sde"
     """Flow-SDE makes one step random, and scores it. Flow-Noise makes all, and scores the path."""
     steps: Annotated[int | None, Positive] = None
@@ -31,6 +34,13 @@ class FlowFamilyConfig(FamilyConfig):
         super().__post_init__()
         if self.std_range[0] > self.std_range[1]:
             raise HoneError("std_range must be [least,most].")
+
+
+def clock(time: Tensor, width: int, least: float, most: float) -> Tensor:
+    """[B, width]: sines and cosines with those periods. In float64, since they turn 250 times."""
+    shares = torch.linspace(0, 1, width // 2, dtype=torch.float64, device=time.device)
+    angles = 2 * math.pi * time[:, None].double() / (least * (most / least) ** shares)
+    return torch.cat([angles.sin(), angles.cos()], 1).float()
 
 
 class FlowFamily(Family):

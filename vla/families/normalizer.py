@@ -29,7 +29,7 @@ class Normalizer(nn.Module):
 
     def __init__(self, size: int, mode: Mode, eps: float = 1e-8, *, clip: bool = False) -> None:
         super().__init__()
-        self.size, self.mode, self._eps, self._clip = size, mode, eps, clip
+        self.size, self.mode, self._eps, self.clip = size, mode, eps, clip
         table = torch.tensor([0, 1, -1, 1, -1, 1], dtype=torch.float64)
         self.register_buffer("table", table[:, None].repeat(1, size))
         self.register_buffer("known", torch.zeros(len(NAMES), dtype=torch.bool))
@@ -74,7 +74,7 @@ class Normalizer(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         centre, scale = self._affine()
         z = ((x - centre) / scale).float()
-        return z.clamp(-1, 1) if self._clip else z
+        return z.clamp(-1, 1) if self.clip else z
 
     def inverse(self, z: Tensor) -> Tensor:
         centre, scale = self._affine()

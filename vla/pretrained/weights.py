@@ -54,6 +54,22 @@ def read_file(file: Path) -> dict[str, Tensor]:
         ) from error
 
 
+def write_file(file: Path, tensors: Mapping[str, Tensor], metadata: dict[str, str]) -> None:
+    """It copies only what it must: a model may fill half of the memory."""
+    own, seen = {}, set()
+    for name, tensor in tensors.items():
+        tied = (place := tensor.untyped_storage().data_ptr()) in seen  # safetensors refuses those.
+        own[name] = tensor.detach().to("cpu", copy=tied).contiguous()
+        seen.add(place)
+    try:
+        file.touch()
+        usual = file.stat().st_mode
+        save_file(own, file, metadata)
+        file.chmod(usual)  # safetensors leaves it for its owner alone.
+    except SafetensorError as error:  # That is how it reports a full disk.
+        raise OSError(str(error)) from error
+
+
 def require_fit(own: Mapping[str, Tensor], given: Mapping[str, Tensor], source: object) -> None:
     """Raise unless `given`, from `source`, has just the names and shapes of `own`."""
     faults = {
@@ -112,9 +128,7 @@ def write_weights(
     places: dict[str, str] = {}
     for number, shard in enumerate(shards, 1):
         file = f"model-{number:05}-of-{len(shards):05}.safetensors" if shards[1:] else SINGLE
-        # Copies, because safetensors refuses tensors that share memory, as tied weights do.
-        copies = {name: t.detach().to("cpu", copy=True).contiguous() for name, t in shard.items()}
-        save_file(copies, folder / file, {"format": "pt"})
+        write_file(folder / file, shard, {"format": "pt"})
         places |= dict.fromkeys(shard, file)
     if shards[1:]:
         total = sum(tensor.nbytes for tensor in weights.values())

@@ -13,8 +13,8 @@ from torch.testing import assert_close
 
 from vla.data.episode import Episode
 from vla.errors import HoneError
+from vla.families.cameras import match_cameras
 from vla.families.embodiment import Embodiment, Gripper
-from vla.families.family import match_cameras
 from vla.families.normalizer import Normalizer
 from vla.heads.sampler import FlowSampler
 from vla.pretrained.tuning import Tuning
@@ -109,6 +109,27 @@ def test_cameras_are_matched_or_refused_by_name(slots, given, expected):
         cameras, used = match_cameras(spec, given, "model", slots)
         assert list(cameras.values()) == expected
         assert {camera.name for camera in used.cameras} == set(expected)
+
+
+@pytest.mark.parametrize(
+    ("names", "given", "expected"),
+    [
+        (["hand_camera", "base_camera"], {}, ["base_camera", "hand_camera"]),
+        (["high", "right_wrist", "left_wrist"], {}, ["high", "left_wrist", "right_wrist"]),
+        (["front", "wrist"], {"base": "front"}, ["front", "wrist"]),
+        (["front", "side"], {}, "see the camera 'side' as its 'left_wrist_0'"),
+        (["front", "side"], {"left_wrist_0": "side"}, ["front", "side"]),
+        (["front", "wrist"], {"left_wrist_0": "none", "right_wrist_0": "none"}, ["front"]),
+    ],
+)
+def test_no_camera_is_dropped_or_swapped_unasked(names, given, expected):
+    spec = replace(SPEC, cameras=tuple(Camera(name, 8, 8) for name in names))
+    slots = ["base", "left_wrist_0", "right_wrist_0"]
+    if isinstance(expected, str):
+        with pytest.raises(HoneError, match=expected):
+            match_cameras(spec, given, "model", slots, slots[1:])
+    else:
+        assert list(match_cameras(spec, given, "model", slots, slots[1:])[0].values()) == expected
 
 
 @pytest.mark.parametrize("method", ["sde", "noise"])

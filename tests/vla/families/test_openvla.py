@@ -140,7 +140,9 @@ def test_a_shorter_chunk_is_the_start_of_the_horizon(make):
 @pytest.mark.parametrize("kind", KINDS)
 def test_imitation_teaches_a_new_robot_and_the_export_keeps_it(make, kind, tmp_path):
     spec = tiny.robot(size=3, state=2, frame=(32, 32), joints=True)
-    options = {"relative_to": "proprio"} | ({} if kind == "openvla" else {"horizon": 2})
+    options = {"relative_to": "proprio"} | (
+        {} if kind == "openvla" else {"horizon": 2, "stop_token": False}
+    )
     policy = make(kind, spec, statistics="fresh", tuning=Tuning("lora", lora_rank=4), **options)
     observation = observe(spec)
     encoded = tiny.as_if_trained(policy).encode(observation)
@@ -153,7 +155,7 @@ def test_imitation_teaches_a_new_robot_and_the_export_keeps_it(make, kind, tmp_p
     learned = draw(policy, observation, explore=False)[1].actions
     assert (learned - actions).abs().mean() < 0.1
     policy.export(tmp_path)
-    again = draw(make(kind, spec, tmp_path, **options), observation, explore=False)[1].actions
+    again = draw(make(kind, spec, tmp_path), observation, explore=False)[1].actions
     torch.testing.assert_close(again, learned, rtol=0, atol=1e-4)
 
 

@@ -125,5 +125,5 @@ def test_it_trains_in_the_simulator(saved, tmp_path, family, algo, words):
     sizes = ("policy.steps=2", "policy.max_tokens=120")
     policy = families.assert_trains(run, algo, *source, *sizes, *words)
     assert cli.main(["export-policy", f"checkpoint={run}", f"out={out}"]) == 0
-    again = tiny_pi.build(family, out, policy.spec, chunk=6, steps=2, max_tokens=120)
+    again = tiny_pi.build(family, out, policy.spec, max_tokens=120)
     tiny_pi.assert_near(tiny_pi.actions(again), tiny_pi.actions(policy))

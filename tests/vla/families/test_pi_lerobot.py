@@ -107,7 +107,7 @@ def test_it_loads_our_exports(root, lerobot, theirs, tmp_path):
             build(family, base)
         other = Tuning("lora" if mode == "full" else "full")
         moved = build(family, base, tuning=other, statistics="fresh", relative_to=relative_to)
-        moved.fit(tiny_pi.episodes())
+        moved.fit_demonstrations(tiny_pi.episodes())
         for name, policy in ((f"tuned-{family}", tuned), (f"moved-{family}", moved)):
             ours[name] = actions(train(policy))
             assert_near(actions(build(family, export(policy, root / "exports" / name))), ours[name])

@@ -158,7 +158,7 @@ def test_it_moves_to_a_new_robot_with_relative_actions(saved, tmp_path, family):
     with pytest.raises(HoneError, match=r"policy.state=\[joints,"):
         build(family, saved[family], spec, **settings)
     policy = build(family, saved[family], spec, state=("joints", "tool"), **settings)
-    policy.fit(tiny_pi.episodes(spec))
+    policy.fit_demonstrations(tiny_pi.episodes(spec))
     out = export(train(policy), tmp_path / "out")
     written = json.loads((out / "assets/hone/norm_stats.json").read_text())["norm_stats"]
     assert [len(written[kind]["q99"]) for kind in ("state", "actions")] == [12, 7]
@@ -258,7 +258,11 @@ def test_faulty_weights_are_refused_by_name(folder, change, message):
         ("config.json", '{"type": "act"}', "LeRobot's 'act'"),
         ("config.json", '{"type": "pi0", "resize_imgs_with_padding": [224, 224]}', "first port"),
         ("config.json", '{"type": "pi05", "use_visual_memory": true}', "use_visual_memory"),
-        ("hone.json", '{"delta_actions": -1}', "delta_actions must be 0 or more"),
+        (
+            "hone.json",
+            '{"format": "hone-export", "version": 1, "policy": {"delta_actions": -1}}',
+            "delta_actions must be 0 or more",
+        ),
         ("model.safetensors", "version https://git-lfs", "git lfs pull"),
         ("paligemma_tokenizer.model", "words", "is not a tokenizer"),
         ("tokenizer.json", "{}", "is not a tokenizer"),

@@ -103,7 +103,7 @@ def test_a_model_without_a_processor_gets_one_with_fresh_statistics(family, tmp_
     with pytest.raises(HoneError, match=r"'actions' in .*processor_config.json lacks"):
         build(family, folder)
     policy = build(family, folder, statistics="fresh")
-    policy.fit(tiny_pi.episodes())
+    policy.fit_demonstrations(tiny_pi.episodes())
     out = export(tiny_pi.train(policy), tmp_path / "out")
     assert_near(actions(policy), theirs(family, out))
 

@@ -267,7 +267,7 @@ def test_relative_actions_on_a_new_robot_export_if_lerobot_can_say_them(source, 
     episode = Episode("go", actions, states, {}, np.zeros(0, np.int64), np.zeros(9, np.uint8))
     settings = {"statistics": "fresh", "relative_to": "joints", "image_size": 48}
     policy = load(source, spec, state=("joints", "gripper_width", "force"), **settings)
-    policy.fit([episode])
+    policy.fit_demonstrations([episode])
     assert_acts_as_lerobot(policy, exported(policy, tmp_path), tmp_path)
     with pytest.raises(HoneError, match=r"policy.state=\[joints,"):
         load(source, spec, **settings).export(tmp_path)

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any, Literal
 
 import torch
-from safetensors.torch import save_file
 from torch import Tensor
 
 from vla.config import build
@@ -40,7 +39,7 @@ from vla.families.lerobot.steps import (
 from vla.families.normalizer import Mode, Normalizer
 from vla.files import write_json
 from vla.pretrained.source import copy_settings, locate, read_mapping
-from vla.pretrained.weights import read_file
+from vla.pretrained.weights import read_file, write_file
 
 STATE, ACTION = "observation.state", "action"
 _BUFFERS = ("normalize_inputs.", "normalize_targets.", "unnormalize_outputs.")
@@ -128,6 +127,7 @@ class Layout:
             raise HoneError(f"{self.folder / 'config.json'} lists no cameras. Restore it.")
         if fresh:
             family.attach_cameras(list(self.cameras), optional=self.cameras)
+            family.renames_cameras = True
         else:
             family.attach_cameras(
                 trained_cameras(self.cameras, self.renames, self._statistics(NORMALIZE))
@@ -176,7 +176,7 @@ class Layout:
             index, eps = index_of(steps[file], name), self._scaling(name).eps
             step = new_step(name, eps=eps, features=features | outputs, norm_map=modes)
             steps[file][index] = step | {"state_file": f"{file}_step_{index}_{name}.safetensors"}
-            save_file(statistics, target / steps[file][index]["state_file"])
+            write_file(target / steps[file][index]["state_file"], statistics, {"format": "pt"})
             write_json(target / f"{file}.json", {"name": file, "steps": steps[file]})
         if (self.step(TOKENIZER) or {}).get("artifacts"):
             (folder := target / self.tokenizer().name).mkdir(exist_ok=True)

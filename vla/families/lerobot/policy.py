@@ -3,17 +3,19 @@
 import os
 import sys
 from dataclasses import dataclass, field
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
 import torch
 from torch import Tensor
 
 from vla.config import Positive, build
 from vla.errors import HoneError
+from vla.families.cameras import match_cameras
 from vla.families.embodiment import Embodiment, Gripper
-from vla.families.family import match_cameras
 from vla.families.lerobot.layout import ACTION, STATE, Feature, camera_names, trained_cameras
 from vla.families.lerobot.process import Child
+from vla.families.lerobot.steps import POST, PRE
 from vla.families.normalizer import Normalizer
 from vla.observation import Observation
 from vla.policy import BlackBox, PolicyConfig
@@ -23,7 +25,7 @@ from vla.spec import Spec
 
 @dataclass(kw_only=True)
 class LeRobotConfig(PolicyConfig):
-    pretrained = True
+    pretrained = starts_programs = True
 
     source: str
     """The checkpoint: its name on the Hugging Face Hub, or its folder pretrained_model."""
@@ -36,7 +38,7 @@ class LeRobotConfig(PolicyConfig):
     settings: dict[str, str] = field(default_factory=dict)
     """Changes to its config.json, as in settings.n_action_steps=10."""
     cameras: dict[str, str] = field(default_factory=dict)
-    """The robot's camera for each of the model's. By default, by name, then wrist to wrist."""
+    """The robot's camera for each of the model's. By default, by name, then hand to hand."""
     any_image_size: bool = False
     """Allow pictures of another size than it was trained on, for a policy that resizes them."""
     state: tuple[str, ...] | None = None
@@ -90,6 +92,7 @@ class LeRobotPolicy(BlackBox):
         read_mapping(folder / "config.json")
         if (folder / "adapter_config.json").exists():
             raise HoneError(f"{folder} holds a PEFT adapter. Merge it, and save the whole policy.")
+        _refuse_own_code(folder)
         settings = {"folder": str(folder), "device": config.device, "settings": config.settings}
         python = os.path.expanduser(config.python or sys.executable)
         self.child = Child(python, config.source, settings | {"threads": torch.get_num_threads()})
@@ -124,6 +127,17 @@ class LeRobotPolicy(BlackBox):
             )
         embodiment = self._embodiment.cpu()  # A job moves every policy to its own device.
         return embodiment.to_robot(actions, observation.state.cpu())
+
+
+def _refuse_own_code(folder: Path) -> None:
+    """LeRobot imports and calls whatever a processor's step names as its class."""
+    for file in (path for name in (PRE, POST) if (path := folder / f"{name}.json").exists()):
+        for step in build(list[dict[str, Any]], read_mapping(file).get("steps"), f"{file}: steps"):
+            if "class" in step and not str(step["class"]).startswith("lerobot"):
+                raise HoneError(
+                    f"{file} would call {step['class']!r}, which is not LeRobot's. If that is your "
+                    "own step, register it in a LeRobot plugin, and save the policy again."
+                )
 
 
 def wire(config: LeRobotConfig, spec: Spec, about: About) -> Wiring:

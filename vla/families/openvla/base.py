@@ -21,7 +21,7 @@ from vla.families.openvla.prompt import Prompter
 from vla.files import write_json
 from vla.observation import Observation
 from vla.policy import Tensors
-from vla.pretrained.source import anchored, copy_settings, locate, read_mapping
+from vla.pretrained.source import anchored, copy_settings, read_mapping
 from vla.pretrained.weights import empty, load_into, merged, read_weights, write_weights
 from vla.spec import Spec
 
@@ -31,6 +31,8 @@ _SHARD_BYTES = 5e9
 
 @dataclass(kw_only=True)
 class PrismaticConfig(FamilyConfig):
+    of_model = (*FamilyConfig.of_model, "images")
+
     unnorm_key: str | None = None
     """The dataset whose statistics to use, where there are several, or a name for fresh ones."""
     adapter: str | None = None
@@ -52,8 +54,7 @@ class PrismaticPolicy(Family):
     config: PrismaticConfig
 
     def __init__(self, config: PrismaticConfig, spec: Spec) -> None:
-        super().__init__(config, spec)
-        self.folder = locate(config.source, config.revision, layout.FILES)
+        super().__init__(config, spec, layout.FILES)
         self.architecture = layout.read_architecture(self.folder)
         self.prompter = Prompter(self.folder, config.prompt_length)
         self.width = self.architecture.text.hidden_size
@@ -138,7 +139,7 @@ class PrismaticPolicy(Family):
             weights[_OUTPUT_LAYER] = self.tokens.output_layer()
         return weights
 
-    def export(self, folder: Path) -> None:
+    def write(self, folder: Path) -> None:
         statistics = self._published or {self.config.unnorm_key or "hone": self._fresh()}
         config = read_mapping(self.folder / layout.CONFIG) | {"norm_stats": statistics}
         copy_settings(self.folder, folder)

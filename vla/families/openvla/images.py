@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from vla.errors import require_extra
+from vla.families.pictures import resized
 
 _CROP_AREA = 0.9
 _JPEG_QUALITY = 95
@@ -33,7 +34,8 @@ class ImageConfig:
         """RGB uint8 [B, H, W, 3] to uint8 [B, 3, size, size]."""
         images = (_through_jpeg(frames) if self.jpeg else frames).permute(0, 3, 1, 2)
         if images.shape[2:] != (size, size):
-            images = (_lanczos if self.resize == "lanczos" else _bicubic)(images, size)
+            lanczos = self.resize == "lanczos"
+            images = _lanczos(images, size) if lanczos else resized(images, (size, size), "BICUBIC")
         return _center_crop(images) if self.center_crop else images
 
 
@@ -76,23 +78,6 @@ def _lanczos_taps(source: int, target: int) -> tuple[Tensor, Tensor]:
     weights = torch.where(x > 1e-3, _LOBES * first * second / (pi * pi * x * x), 1)
     weights *= (x <= _LOBES) & (rows >= 0) & (rows < source)
     return rows.clamp(0, source - 1), weights * (1 / sum(weights))
-
-
-def _bicubic(images: Tensor, size: int) -> Tensor:
-    """Pillow goes across and then down, and rounds to bytes after each."""
-    for _ in range(2):
-        weights = _bicubic_weights(images.shape[-1], size).to(images.device)
-        images = (images.double() @ weights.T + 0.5).floor().clamp(0, 255).byte().mT
-    return images
-
-
-@cache
-def _bicubic_weights(source: int, target: int) -> Tensor:
-    """[target, source], in Pillow's fixed point."""
-    old, new = (torch.arange(n, dtype=torch.float64) + 0.5 for n in (source, target))
-    x = (old - source / target * new[:, None]).abs() / max(source / target, 1)
-    weights = torch.where(x < 1, (1.5 * x - 2.5) * x**2 + 1, (1 - x) * (x - 2) ** 2 / 2 * (x < 2))
-    return (weights / weights.sum(1, keepdim=True) * 2**22).round() / 2**22
 
 
 def _center_crop(images: Tensor) -> Tensor:

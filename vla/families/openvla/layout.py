@@ -3,12 +3,12 @@
 import io
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import torch
 from torch import Tensor
 
-from vla.config import build
+from vla.config import Bound, build
 from vla.errors import HoneError, suggest
 from vla.families.openvla.model import Architecture
 from vla.families.openvla.vision import DINOV2, SIGLIP, TowerSize
@@ -20,6 +20,7 @@ from vla.pretrained.weights import read_file
 CONFIG, PROCESSOR, STATISTICS = "config.json", "preprocessor_config.json", "dataset_statistics.json"
 FILES = ("*.json", "model*.safetensors", "tokenizer.model", "*_checkpoint.pt", "*_prismatic.py")
 """What is downloaded. The code is never run: it is copied to exports, for upstream's loader."""
+_Bins: Any = Annotated[int, Bound(lambda x: x >= 2, "2 or more")]
 _SUPPORTED = {
     "model_type": "openvla",
     "vision_backbone_id": "dinosiglip-vit-so-224px",
@@ -63,7 +64,7 @@ def read_architecture(folder: Path) -> Architecture:
         given = {key: value for key, value in config["text_config"].items() if key in _LLAMA}
         text = LlamaConfig.from_dict(given, attn_implementation="sdpa")
         end = text.vocab_size - config.get("pad_to_multiple_of", 64)
-        action_ids = range(end - config.get("n_action_bins", 256), end)
+        action_ids = range(end - build(_Bins, config.get("n_action_bins", 256), "bins"), end)
         pixels = int(config.get("image_sizes", [224])[0])
     except Exception as error:  # Transformers' own checks raise errors of many kinds.
         raise HoneError(f"{folder / CONFIG} is damaged ({error!r}). Download it again.") from error
@@ -153,8 +154,9 @@ def merge_adapter(weights: Tensors, source: str, dtype: torch.dtype) -> None:
     for layer in sorted({name.partition(".lora_")[0] for name in stored if ".lora_" in name}):
         try:
             base = weights[f"{layer}.weight"]
-            down, up = (stored[f"{layer}.lora_{side}.weight"].flatten(1).float() for side in "AB")
-            total = torch.addmm(base.flatten(1).float(), up, down, alpha=alpha / len(down))
+            down, up = (stored[f"{layer}.lora_{side}.weight"].flatten(1).double() for side in "AB")
+            # In float64, so that every processor rounds the sum to the same weights.
+            total = torch.addmm(base.flatten(1).double(), up, down, alpha=alpha / len(down))
         except (KeyError, RuntimeError) as error:
             raise HoneError(
                 f"The adapter {folder} does not fit the model at {layer}. Set policy.source to "

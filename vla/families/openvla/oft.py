@@ -26,6 +26,9 @@ _SLOTS = (("image",), ("image", "wrist"), ("image", "left_wrist", "right_wrist")
 
 @dataclass(kw_only=True)
 class OFTConfig(PrismaticConfig):
+    of_robot = (*PrismaticConfig.of_robot, "wrists")
+    of_model = (*PrismaticConfig.of_model, "horizon", "normalization", "stop_token")
+
     action_head: Literal["tokens", "l1"] | None = None
     """By default, l1 if the checkpoint has such a head."""
     proprio: bool | None = None
@@ -52,6 +55,7 @@ class OFT(PrismaticPolicy):
 
     def __init__(self, config: OFTConfig, spec: Spec) -> None:
         super().__init__(config, spec)
+        config = self.config
         head, projector = (find_part(self.folder, part) for part in (_HEAD, _PROPRIO))
         l1 = config.action_head == "l1" if config.action_head else head is not None
         self.set_chunk(config.horizon, config.horizon)
@@ -104,8 +108,8 @@ class OFT(PrismaticPolicy):
             return super().weights()
         return super().weights() | self.proprio.state_dict(prefix=f"{_PROPRIO}.")
 
-    def export(self, folder: Path) -> None:
-        super().export(folder)
+    def write(self, folder: Path) -> None:
+        super().write(folder)
         if isinstance(self.head, GaussianAround):
             write_part(folder, _HEAD, self.head.mean.state_dict())
         if self.proprio is not None:

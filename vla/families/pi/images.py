@@ -1,11 +1,11 @@
 """From a camera's frames to the vision tower's square. Each upstream gets there differently."""
 
-from functools import cache
 from typing import Literal
 
-import torch
 from torch import Tensor
 from torch.nn import functional as F
+
+from vla.families.pictures import resized
 
 Resize = Literal["openpi", "lerobot", "corner", "stretch"]
 """openpi's and LeRobot's fit the frame in the middle of a black square, with different filters.
@@ -25,7 +25,7 @@ def prepare(frames: Tensor, size: int, resize: Resize) -> Tensor:
         scale = min(size / height, size / width)
         shape = max(int(height * scale), 1), max(int(width * scale), 1)
     if resize == "openpi":
-        images = _as_pillow(images, shape)
+        images = resized(images, shape, "BILINEAR")
     elif resize == "lerobot":
         images = F.interpolate(images.float(), shape, mode="bilinear")
     else:
@@ -39,22 +39,3 @@ def prepare(frames: Tensor, size: int, resize: Resize) -> Tensor:
 def _bicubic(images: Tensor, shape: tuple[int, int]) -> Tensor:
     """On the CPU, as in transformers: no other device can do it in bytes, which rounds its way."""
     return F.interpolate(images.cpu(), shape, mode="bicubic", antialias=True).to(images.device)
-
-
-def _as_pillow(images: Tensor, shape: tuple[int, int]) -> Tensor:
-    """Pillow's bilinear filter goes across and then down, and rounds to bytes after each."""
-    for length in reversed(shape):
-        if length != images.shape[-1]:
-            weights = _triangle(images.shape[-1], length).to(images.device)
-            images = (images.double() @ weights + 0.5).floor()
-        images = images.mT
-    return images
-
-
-@cache
-def _triangle(source: int, target: int) -> Tensor:
-    """[source, target]: each old pixel's share of the new ones, in Pillow's 22-bit fixed point."""
-    old, new = (torch.arange(n, dtype=torch.float64) + 0.5 for n in (source, target))
-    scale = source / target
-    weights = (1 - (old[:, None] - scale * new).abs() / max(scale, 1)).clamp(min=0)
-    return (weights / weights.sum(0) * 2**22 + 0.5).floor() / 2**22

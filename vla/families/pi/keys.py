@@ -77,11 +77,18 @@ def measure(stored: Mapping[str, Tensor], settings: Settings, source: object) ->
         pattern = rf"(?:{'|'.join(map(re.escape, prefixes))})layers\.(\d+)\."
         return len({found[1] for name in weights if (found := re.match(pattern, name))})
 
+    def divided(width: int, heads: int) -> int:
+        if width % heads:
+            raise HoneError(
+                f"The config of {source} has {heads} heads, which do not fit. Restore it."
+            )
+        return width // heads
+
     def gemma(prefix: str) -> GemmaSize:
         mlp, width = shape(f"{prefix}layers.0.mlp.up_proj.weight")
         queries = shape(f"{prefix}layers.0.self_attn.q_proj.weight")[0]
         keys = shape(f"{_LANGUAGE}layers.0.self_attn.k_proj.weight")[0]
-        size = keys // settings.kv_heads
+        size = divided(keys, settings.kv_heads)
         layers = depth(_LANGUAGE, _EXPERT)
         return GemmaSize(width, layers, mlp, queries // size, settings.kv_heads, size)
 
@@ -89,6 +96,7 @@ def measure(stored: Mapping[str, Tensor], settings: Settings, source: object) ->
     patch = shape(f"{_VISION}embeddings.patch_embedding.weight", 4)[-1]
     side = patch * math.isqrt(shape(f"{_VISION}embeddings.position_embedding.weight")[0])
     mlp, width = shape(f"{_VISION}encoder.layers.0.mlp.fc1.weight")
+    divided(width, settings.vision_heads)
     pi05 = any(name.endswith("layernorm.dense.weight") for name in weights)
     return Architecture(
         pi05,

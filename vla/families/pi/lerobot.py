@@ -63,6 +63,8 @@ class LeRobot(Layout):
             "lerobot",
             "lerobot",
             said.chunk_size,
+            # LeRobot 0.4 padded the state. Only a config from 0.5.1 on shows that it is later.
+            prompt_state="binned" if "use_relative_actions" in config else None,
             executed=said.n_action_steps,
             steps=said.num_inference_steps,
             max_tokens=length,

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers import SiglipVisionConfig, SiglipVisionModel
 
+from vla.families.flow import clock
 from vla.families.pi.gemma import Gemma, GemmaSize
 
 
@@ -110,13 +111,11 @@ class Expert(nn.Module):
             return self.action_out_proj(hidden), hidden
 
     def _embed(self, state: Tensor, x: Tensor, time: Tensor) -> tuple[Tensor, Tensor | None]:
-        actions, (least, most) = self.action_in_proj(x), self._architecture.periods
-        shares = torch.linspace(0, 1, actions.shape[-1] // 2, dtype=torch.float64, device=x.device)
-        angles = 2 * math.pi * time[:, None].double() / (least * (most / least) ** shares)
-        clock = torch.cat([angles.sin(), angles.cos()], 1).float()
+        actions = self.action_in_proj(x)
+        when = clock(time, actions.shape[-1], *self._architecture.periods)
         if self._architecture.pi05:
-            return actions, F.silu(self.time_mlp_out(F.silu(self.time_mlp_in(clock))))
-        both = torch.cat([actions, clock[:, None].expand_as(actions)], 2)
+            return actions, F.silu(self.time_mlp_out(F.silu(self.time_mlp_in(when))))
+        both = torch.cat([actions, when[:, None].expand_as(actions)], 2)
         actions = self.action_time_mlp_out(F.silu(self.action_time_mlp_in(both)))
         state = F.pad(state, (0, self._architecture.state_width - state.shape[1]))
         return torch.cat([self.state_proj(state)[:, None], actions], 1), None

@@ -1,9 +1,9 @@
 """π0 and π0.5 (arXiv 2410.24164 and 2504.16054), from openpi, LeRobot or transformers."""
 
 from collections.abc import MutableMapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -14,17 +14,15 @@ from vla.errors import HoneError
 from vla.families.flow import FlowFamily, FlowFamilyConfig
 from vla.families.pi import images, keys, prompt
 from vla.families.pi.hf import Transformers
-from vla.families.pi.layout import Layout, PromptState, pick
+from vla.families.pi.layout import Layout, PromptState
 from vla.families.pi.lerobot import LeRobot
 from vla.families.pi.openpi import Openpi
-from vla.files import write_json
 from vla.observation import Observation
 from vla.policy import Tensors, nest, unnest
-from vla.pretrained.source import anchored, locate, read_mapping
+from vla.pretrained.source import anchored, read_mapping
 from vla.pretrained.weights import merged, read_weights, write_weights
 from vla.spec import Spec
 
-_NOTES = "hone.json"
 Prefix = tuple[Tensor, Tensor, Tensor]
 """The VLM's keys and values, their mask, and the normalised state."""
 
@@ -32,6 +30,7 @@ Prefix = tuple[Tensor, Tensor, Tensor]
 @dataclass(kw_only=True)
 class Pi0Config(FlowFamilyConfig):
     pi05: ClassVar[bool] = False
+    of_robot = (*FlowFamilyConfig.of_robot, "delta_actions")
 
     unnorm_key: str | None = None
     """Which statistics, where there are several: openpi's asset id, such as droid."""
@@ -49,6 +48,8 @@ class Pi0Config(FlowFamilyConfig):
         if self.tokenizer:
             file = Path(self.tokenizer).expanduser()
             self.tokenizer = str(file.absolute()) if file.is_file() else anchored(self.tokenizer)
+        if ".." in Path(key := self.unnorm_key or "").parts or Path(key).is_absolute():
+            raise HoneError(f"unnorm_key must be an asset's id, such as droid, not {key!r}.")
         if self.delta_actions and (self.statistics == "fresh" or self.relative_to):
             raise HoneError(
                 "delta_actions describes published statistics. Unset it, and for a new robot, "
@@ -62,17 +63,10 @@ class Pi0Config(FlowFamilyConfig):
 @dataclass(kw_only=True)
 class Pi05Config(Pi0Config):
     pi05: ClassVar[bool] = True
+    of_model = (*Pi0Config.of_model, "prompt_state")
 
     prompt_state: PromptState | None = None
     """How the prompt tells the state: binned; padded to 32 first, as LeRobot 0.4 did; or none."""
-
-
-@dataclass
-class _Notes:
-    """What an export has to say, and some layout has no place for."""
-
-    prompt_state: PromptState | None = None
-    delta_actions: Annotated[int, NonNegative] = 0
 
 
 class Pi(FlowFamily):
@@ -82,11 +76,10 @@ class Pi(FlowFamily):
 
     def __init__(self, config: Pi0Config, spec: Spec) -> None:
         super().__init__(config, spec)
-        self._folder = folder = locate(config.source, config.revision)
+        folder, config = self.folder, self.config
         weights = read_weights(folder)
         self._layout = _layout(folder, weights, config.unnorm_key)
-        settings, file = self._layout.settings, folder / _NOTES
-        notes = pick(_Notes, read_mapping(file), file) if file.exists() else _Notes()
+        settings = self._layout.settings
         self._architecture = architecture = keys.measure(weights, settings, config.source)
         if architecture.pi05 != config.pi05:
             name, option = ("π0.5", "pi05") if architecture.pi05 else ("π0", "pi0")
@@ -97,8 +90,8 @@ class Pi(FlowFamily):
                 "to the action_horizon of the openpi config that trained it."
             )
         self.set_chunk(horizon, settings.executed)
-        self._prompt_state = self._choose_prompt_state(notes)
-        self._meet_robot(notes)
+        self._prompt_state = self._choose_prompt_state()
+        self._meet_robot()
         self._max_tokens = config.max_tokens or settings.max_tokens or (200 if config.pi05 else 48)
         tokenizer = prompt.find_tokenizer(config.tokenizer, folder, self._layout)
         self._vocabulary = prompt.Vocabulary(tokenizer, architecture.vocabulary)
@@ -131,7 +124,7 @@ class Pi(FlowFamily):
     def velocity(self, prefix: Prefix, x: Tensor, time: Tensor) -> tuple[Tensor, Tensor]:
         return self.expert(*prefix, x, time)
 
-    def export(self, folder: Path) -> None:
+    def write(self, folder: Path) -> None:
         """In the source's layout. What has not learned is the source's, in the source's dtype."""
         config, changed = self.config, self.expert.state_dict(prefix="expert.")
         if config.tuning.mode != "frozen":
@@ -139,26 +132,25 @@ class Pi(FlowFamily):
             changed |= {f"vlm.{name}": t for name, t in vlm.items() if t.dtype == torch.float32}
         self._layout.write(folder, self, config.steps or self._layout.settings.steps)
         self._vocabulary.copy_to(folder)
-        notes = _Notes(self._prompt_state if config.pi05 else None)
-        if not isinstance(self._layout, LeRobot):
-            notes.delta_actions = len(self.embodiment.anchors)
-        write_json(folder / _NOTES, asdict(notes))
-        write_weights(folder, keys.updated(read_weights(self._folder), changed))
+        write_weights(folder, keys.updated(read_weights(self.folder), changed))
 
-    def _choose_prompt_state(self, notes: _Notes) -> PromptState:
+    def recorded(self) -> dict[str, Any]:
+        return super().recorded() | {"prompt_state": self._prompt_state}
+
+    def _choose_prompt_state(self) -> PromptState:
         config = self.config
         if not isinstance(config, Pi05Config):
             return "none"
-        chosen = config.prompt_state or notes.prompt_state or self._layout.settings.prompt_state
+        chosen = config.prompt_state or self._layout.settings.prompt_state
         if chosen is None and config.statistics == "published":
             raise HoneError(
                 f"{config.source} does not say whether its prompts had the state. Set "
                 "policy.prompt_state=binned, or none if the openpi config that trained it has "
-                "discrete_state_input=False, as pi05_libero does."
+                "discrete_state_input=False, as pi05_libero does, or padded if LeRobot 0.4 did."
             )
         return chosen or "binned"
 
-    def _meet_robot(self, notes: _Notes) -> None:
+    def _meet_robot(self) -> None:
         config, columns = self.config, self.state_columns
         if not config.pi05 and len(columns) > (room := self._architecture.state_width):
             raise HoneError(
@@ -167,7 +159,7 @@ class Pi(FlowFamily):
             )
         reads_state = not config.pi05 or self._prompt_state != "none"
         self._layout.attach(self, pi05=config.pi05, reads_state=reads_state)
-        deltas = notes.delta_actions if config.delta_actions is None else config.delta_actions
+        deltas = config.delta_actions
         if deltas and config.statistics == "published" and not config.relative_to:
             if deltas > (most := min(len(columns), self.spec.action_size)):
                 raise HoneError(f"policy.delta_actions is {deltas}. Lower it to {most} or less.")

@@ -19,6 +19,7 @@ from torch.nn import functional
 from transformers import AutoModel, SmolVLMConfig, SmolVLMForConditionalGeneration
 
 from vla.errors import HoneError
+from vla.families.flow import clock
 from vla.families.smolvla.settings import Settings
 from vla.pretrained.tuning import Tuning
 
@@ -124,7 +125,18 @@ class Network(nn.Module):
         """At noisy `actions` [B, H, W] and `time` [B]. Also the expert's last layer."""
         with _float32(actions):
             x = self.action_in_proj(actions)
-            x = torch.cat([x, self._clock(time)[:, None].expand_as(x)], -1)
+            x = torch.cat(
+                [
+                    x,
+                    clock(
+                        time,
+                        self.expert_width,
+                        self._settings.min_period,
+                        self._settings.max_period,
+                    )[:, None].expand_as(x),
+                ],
+                -1,
+            )
             x = self.action_time_mlp_out(functional.silu(self.action_time_mlp_in(x)))
         steps = torch.arange(x.shape[1], device=x.device)
         prefix = memory.mask[:, None].expand(-1, len(steps), -1)
@@ -156,15 +168,6 @@ class Network(nn.Module):
             values.append(value)
         key, value = _keys_and_values(last, x, positions, final)
         return [*keys, key], [*values, value], functional.rms_norm(x, x.shape[-1:])
-
-    def _clock(self, time: Tensor) -> Tensor:
-        """Sines and cosines, in float64 since the shortest period turns 250 times."""
-        low, high = self._settings.min_period, self._settings.max_period
-        share = torch.linspace(
-            0, 1, self.expert_width // 2, dtype=torch.float64, device=time.device
-        )
-        angles = 2 * math.pi * time.double()[:, None] / (low * (high / low) ** share)
-        return torch.cat([angles.sin(), angles.cos()], -1).float()
 
 
 def _self_attend(

@@ -19,7 +19,7 @@ from vla.families.smolvla.network import Memory, Network
 from vla.families.smolvla.settings import Count, read_settings
 from vla.observation import Observation
 from vla.policy import Tensors, nest, unnest
-from vla.pretrained.source import locate, read_mapping
+from vla.pretrained.source import read_mapping
 from vla.pretrained.weights import empty, load_into, merged, read_weights, write_weights
 from vla.spec import Spec
 
@@ -38,7 +38,7 @@ class SmolVLA(FlowFamily):
 
     def __init__(self, config: SmolVLAConfig, spec: Spec) -> None:
         super().__init__(config, spec)
-        folder = locate(config.source, config.revision)
+        folder, config = self.folder, self.config
         self._settings = settings = read_settings(folder)
         vlm_name = config.vlm or settings.vlm_model_name
         # The first checkpoints were saved from a compiled model.
@@ -61,9 +61,9 @@ class SmolVLA(FlowFamily):
             raise HoneError(f"{error} It is the SmolVLM, which policy.vlm can name.") from error
         vlm = _read_vlm(vlm_folder)
         self._set_image_size(vlm)
-        own = layout.step(TOKENIZER) or {}
-        named = config.vlm is None or own.get("artifacts")
-        self._tokenizer = _read_tokenizer(layout.tokenizer() if named else vlm_folder)
+        if config.vlm and not (layout.step(TOKENIZER) or {}).get("artifacts"):
+            layout.settings(TOKENIZER)["tokenizer_name"] = config.vlm
+        self._tokenizer = _read_tokenizer(layout.tokenizer())
         length = layout.settings(TOKENIZER).get("max_length", 512)
         self._length: int = build(Count, length, f"{folder}: max_length")
         with empty():
@@ -99,7 +99,7 @@ class SmolVLA(FlowFamily):
     def velocity(self, prefix: Memory, x: Tensor, time: Tensor) -> tuple[Tensor, Tensor]:
         return self.model.velocity(prefix, x, time)
 
-    def export(self, folder: Path) -> None:
+    def write(self, folder: Path) -> None:
         self._layout.write(
             folder,
             self,
