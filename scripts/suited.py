@@ -18,6 +18,8 @@ def suited(policy: PolicyConfig, *, has_demonstrations: bool) -> dict[str, Any]:
     mode = model.tuning.mode
     if isinstance(model, VLMConfig) and mode == "frozen":
         return {}
+    if isinstance(model, VLMConfig) and model.locator:  # Its gate keeps the adapters' pull small.
+        return {"memory": {"micro_batch": 32}}
     algo: dict[str, Any] = {"lr": 1e-4 if mode == "lora" else 5e-6, "epochs": 2}
     if mode == "full":
         algo["kl"] = {"undo": None}

@@ -39,6 +39,7 @@ def test_a_large_model_gets_defaults_that_suit_it_under_what_the_user_sets():
     own = configure("policy=openvla", "algo=grpo", "algo.epochs=9", "src=demos")
     assert (own.algo.lr, own.algo.epochs, own.imitation.steps) == (1e-4, 9, 2000)
     assert configure("policy=smolvla", "policy.statistics=fresh").imitation.steps == 2000
+    assert configure("experiment=smolvlm_lora").imitation == configure().imitation
     assert configure("experiment=oft_grpo").algo.lr == 2e-5
 
 

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
@@ -33,9 +34,19 @@ def locate(source: str, revision: str | None = None, files: Sequence[str] = FILE
         raise HoneError(f"There is no folder {source}. {advice}")
 
     from huggingface_hub import snapshot_download
+    from huggingface_hub.utils import tqdm  # type: ignore[attr-defined]
+
+    class Bar(tqdm):
+        """Only on a terminal, and only if there is something to wait for."""
+
+        def __init__(self, *args: Any, **options: Any) -> None:
+            super().__init__(*args, **options | {"delay": 1, "disable": not sys.stderr.isatty()})
 
     try:
-        return Path(snapshot_download(source, revision=revision, allow_patterns=list(files)))
+        found = snapshot_download(
+            source, revision=revision, allow_patterns=list(files), tqdm_class=Bar
+        )
+        return Path(found)
     except Exception as error:  # The HTTP client's errors share no base with the hub's own.
         cause = " ".join(str(error).split())[:200]
         raise HoneError(

@@ -191,6 +191,12 @@ def test_an_interpreter_that_will_not_do_is_named(folder, env, python, words):
         LeRobotConfig(source=folder, python=python).build(env.spec)
 
 
+def test_a_step_that_would_call_other_code_is_refused(folder, env, tmp_path):
+    (tmp_path / "policy_preprocessor.json").write_text('{"steps": [{"class": "builtins.print"}]}')
+    with pytest.raises(HoneError, match=r"would call 'builtins\.print'"):
+        LeRobotConfig(source=folder).build(env.spec)
+
+
 def test_a_busy_child_ends_with_a_killed_parent(act, tmp_path):
     os.mkfifo(alive := tmp_path / "alive")  # The child holds it open for as long as it lives.
     python = tmp_path / "python"

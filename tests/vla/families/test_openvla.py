@@ -148,7 +148,8 @@ def test_imitation_teaches_a_new_robot_and_the_export_keeps_it(make, kind, tmp_p
     encoded = tiny.as_if_trained(policy).encode(observation)
     actions = policy.embodiment.to_robot(torch.rand(3, policy.chunk, 3) - 0.5, observation.state)
     optimizer = torch.optim.Adam(policy.trainable().values(), 1e-2)
-    for _ in range(60):
+    for step in range(60):
+        optimizer.param_groups[0]["lr"] = 1e-2 * min(1, (60 - step) / 20)  # Or L1 never settles.
         optimizer.zero_grad()
         policy.imitation_loss(encoded, actions).mean().backward()
         optimizer.step()

@@ -119,7 +119,7 @@ def test_it_loads_our_exports(root, lerobot, theirs, tmp_path):
 
 def test_a_missing_camera_is_refused(root, theirs):
     with pytest.raises(HoneError, match="needs the camera 'wrist'"):
-        build("pi0", root / "saved" / "pi0", cameras={"front": "front"})
+        build("pi0", root / "saved" / "pi0", cameras={"wrist": "none"})
 
 
 @pytest.mark.parametrize("resize", ["corner", "stretch"])

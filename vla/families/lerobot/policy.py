@@ -133,7 +133,7 @@ def _refuse_own_code(folder: Path) -> None:
     """LeRobot imports and calls whatever a processor's step names as its class."""
     for file in (path for name in (PRE, POST) if (path := folder / f"{name}.json").exists()):
         for step in build(list[dict[str, Any]], read_mapping(file).get("steps"), f"{file}: steps"):
-            if "class" in step and not str(step["class"]).startswith("lerobot"):
+            if "class" in step and not str(step["class"]).startswith("lerobot."):
                 raise HoneError(
                     f"{file} would call {step['class']!r}, which is not LeRobot's. If that is your "
                     "own step, register it in a LeRobot plugin, and save the policy again."
