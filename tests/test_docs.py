@@ -12,7 +12,7 @@ from tests.commands import ROOT, TINY, hone, metrics
 from vla import checkpoint
 from vla.modular import ModularConfig
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def block(page, language):
