@@ -24,7 +24,7 @@ _SMALLER_MODEL = "set tuning.dtype=bfloat16, or tuning.mode=lora or frozen"
 
 @dataclass
 class MemoryConfig:
-    """These change a result by rounding and by imitation's noise alone, so a resumed run may."""
+    """A resumed run may change these. They alter only rounding, and imitation's random draws."""
 
     cache_gb: Annotated[float, NonNegative] = 4.0
     """For what the frozen part made of an iteration's frames. Any more is encoded in every pass."""

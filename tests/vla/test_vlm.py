@@ -14,7 +14,7 @@ import vla
 from algos import demonstrations
 from algos.collector import LocalCollector
 from algos.imitation import Cloning, FitConfig, ImitationConfig, SupervisedLearner, fit
-from algos.memory import MemoryConfig, estimate
+from algos.memory import MemoryConfig, estimate, place
 from algos.on_policy.config import CriticConfig, OnPolicyConfig
 from algos.on_policy.learner import OnPolicyLearner
 from algos.on_policy.reference import Reference
@@ -156,6 +156,18 @@ def test_bfloat16_halves_the_frozen_weights_and_stays_near_float32(make):
 def test_what_learns_starts_from_its_exact_weights_in_bfloat16_too(make):
     exact, half = (make(tuning={"mode": "full", "dtype": d}) for d in ("float32", "bfloat16"))
     assert_close(half.trainable(), exact.trainable(), rtol=0, atol=0)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("mode", ["frozen", "lora"])
+def test_it_learns_on_a_gpu_in_bfloat16_with_a_full_cache(make, brief, mode):
+    tuning = {"mode": mode, "dtype": "bfloat16", "gradient_checkpointing": True}
+    policy, env = place(make(tuning=tuning), torch.device("cuda")), brief[0]
+    collector = LocalCollector(env, policy, HeightReward(), "timeout", cache_bytes=0)
+    rollout = collector.collect(RoundRobin(env.tasks, Purpose.TRAINING, 0).pick(0, 4))
+    algo, size = OnPolicyConfig(critic=CriticConfig(warmup=0)), env.privileged().shape[1]
+    learner = OnPolicyLearner(policy, algo, privileged_size=size, micro_batch=2)
+    assert learner.update(rollout, 0)["policy_steps"] > 0
 
 
 def test_with_lora_the_reference_is_the_same_model_with_its_adapter_off(make):

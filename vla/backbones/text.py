@@ -24,10 +24,7 @@ class SentenceEncoder:
 
     def __call__(self, sentences: Sequence[str]) -> tuple[Tensor, Tensor]:
         """Each token's embedding [Q, L, width], and which are real and not padding [Q, L]."""
-        tokens = [self._embed(sentence) for sentence in sentences]
-        lengths = torch.tensor([len(sentence) for sentence in tokens])
-        padded = pad_sequence(tokens, batch_first=True)
-        return padded, torch.arange(padded.shape[1]) < lengths[:, None]
+        return padded([self._embed(sentence) for sentence in sentences])
 
     @torch.no_grad()
     def _run(self, sentence: str) -> Tensor:
@@ -37,6 +34,13 @@ class SentenceEncoder:
         )
         hidden: Tensor = self._model(**inputs).last_hidden_state[0]
         return torch.nn.functional.layer_norm(hidden, hidden.shape[-1:])
+
+
+def padded(sentences: list[Tensor]) -> tuple[Tensor, Tensor]:
+    """Each sentence's tokens in one tensor, and which of those are not padding."""
+    lengths = torch.tensor([len(sentence) for sentence in sentences])
+    tokens = pad_sequence(sentences, batch_first=True)
+    return tokens, torch.arange(tokens.shape[1]) < lengths[:, None]
 
 
 @functools.cache

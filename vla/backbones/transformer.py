@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from safetensors import SafetensorError
 from torch import Tensor, nn
-from torch.nn.utils.rnn import pad_sequence
 
+from vla.backbones.text import padded
 from vla.errors import HoneError, require_extra
 from vla.observation import Observation
 from vla.policy import Tensors
@@ -121,10 +121,7 @@ class VisionLanguageModel(nn.Module):
 
     def words(self, sentences: Sequence[str]) -> tuple[Tensor, Tensor]:
         """Each sentence as the pretrained model reads it alone, [Q, L, width], and its mask."""
-        tokens = [self._words(sentence) for sentence in sentences]
-        lengths = torch.tensor([len(sentence) for sentence in tokens])
-        padded = pad_sequence(tokens, batch_first=True)
-        return padded, torch.arange(padded.shape[1]) < lengths[:, None]
+        return padded([self._words(sentence) for sentence in sentences])
 
     @torch.no_grad()
     def _read(self, sentence: str) -> Tensor:

@@ -1,5 +1,6 @@
 """A diagonal Gaussian over the chunk, with a learned spread that does not depend on the input."""
 
+from abc import abstractmethod
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -28,9 +29,23 @@ class GaussianConfig(HeadConfig):
         return GaussianHead(self, width, chunk, action)
 
 
-class GaussianHead(Head):
+class NormalHead(Head):
     """The trace is the draw before it is cut to the action's range, so its density is exact."""
 
+    @abstractmethod
+    def _normal(self, features: Tensor) -> Normal: ...
+
+    def sample(self, features: Tensor, noise: Tensor, *, explore: bool) -> Sample:
+        normal = self._normal(features)
+        draw = normal.loc + normal.scale * noise if explore else normal.loc
+        return Sample(draw, {"draw": draw}, normal.log_prob(draw))
+
+    def score(self, features: Tensor, trace: Tensors) -> tuple[Tensor, Tensor]:
+        normal = self._normal(features)
+        return normal.log_prob(trace["draw"]), normal.entropy()
+
+
+class GaussianHead(NormalHead):
     def __init__(self, config: GaussianConfig, width: int, chunk: int, action: ActionSpec) -> None:
         super().__init__()
         self.noise_shape = (chunk, len(action.names))
@@ -42,15 +57,6 @@ class GaussianHead(Head):
     def _normal(self, features: Tensor) -> Normal:
         mean = self.mean(features).unflatten(-1, self.noise_shape)
         return Normal(mean, self._heat * self.log_std.exp(), validate_args=False)
-
-    def sample(self, features: Tensor, noise: Tensor, *, explore: bool) -> Sample:
-        normal = self._normal(features)
-        draw = normal.loc + normal.scale * noise if explore else normal.loc
-        return Sample(draw, {"draw": draw}, normal.log_prob(draw))
-
-    def score(self, features: Tensor, trace: Tensors) -> tuple[Tensor, Tensor]:
-        normal = self._normal(features)
-        return normal.log_prob(trace["draw"]), normal.entropy()
 
     def imitation_loss(self, features: Tensor, actions: Tensor) -> Tensor:
         return (self._normal(features).loc - actions).square().mean(-1)

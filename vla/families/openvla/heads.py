@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.distributions import Normal
 
+from vla.heads.gaussian import NormalHead
 from vla.heads.head import Head
 from vla.heads.tokens import judge, pick
 from vla.policy import Sample, Tensors
@@ -93,21 +94,12 @@ class _Residual(nn.Module):
         return x + self.ffn(x)
 
 
-class GaussianAround(Head):
+class GaussianAround(NormalHead):
     """A regressor has no probabilities, so RL gets a learned spread `std` [C, A] around it."""
 
     def __init__(self, mean: nn.Module, std: Tensor, temperature: float) -> None:
         super().__init__()
         self.mean, self.log_std, self._heat = mean, nn.Parameter(std.log()), temperature**0.5
-
-    def sample(self, features: Tensor, noise: Tensor, *, explore: bool) -> Sample:
-        normal = self._normal(features)
-        draw = normal.loc + normal.scale * noise if explore else normal.loc
-        return Sample(draw, {"draw": draw}, normal.log_prob(draw))
-
-    def score(self, features: Tensor, trace: Tensors) -> tuple[Tensor, Tensor]:
-        normal = self._normal(features)
-        return normal.log_prob(trace["draw"]), normal.entropy()
 
     def imitation_loss(self, features: Tensor, actions: Tensor) -> Tensor:
         return (self.mean(features) - actions).abs().mean(-1)
