@@ -30,6 +30,9 @@ def main(arguments: Sequence[str]) -> int:
     line = settings.parse("train_sim", arguments)
     data = compose(line)
     name = Path(line.choices.get("experiment") or line.choices.get("algo", "ppo")).stem
+    policy = line.choices.get("policy")
+    if policy != "compact" and policy in line.options["policy"]:
+        name = f"{policy}-{name}"
     data.setdefault("out", f"runs/{name}-seed{data.get('seed', 0)}")
     if line.help:
         return settings.show(__doc__, TrainSimConfig, line, data)

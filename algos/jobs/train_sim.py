@@ -127,6 +127,8 @@ def _stages(config: TrainSimConfig, env: Env, reward: RewardModel, run: Run) -> 
     if run.pending("imitation"):
         with run.clock("demonstrations"):  # First, so that a fault in them shows at once.
             episodes = _demonstrations(config, env, run.policy)
+            if not config.checkpoint:
+                run.policy.fit_demonstrations(episodes)
         if run.pending("grounding"):
             _ground(config, env, run)
             run.finish("grounding")
@@ -185,8 +187,6 @@ def _ground(config: TrainSimConfig, env: Env, run: Run) -> None:
 
 
 def _imitate(config: TrainSimConfig, episodes: list[Episode], run: Run) -> None:
-    if not config.checkpoint:
-        run.policy.fit_demonstrations(episodes)
     if not episodes:
         return
     say(f"Imitating {len(episodes)} demonstrations")

@@ -6,8 +6,10 @@ from pathlib import Path
 import pytest
 import torch
 
+from scripts import cli
 from tests import tiny_openvla as tiny
 from tests.families import (
+    SMALL_RUN,
     assert_scores_as_sampled,
     assert_sees_every_camera,
     assert_trains,
@@ -270,3 +272,12 @@ def test_the_wrong_family_a_wrong_adapter_and_a_long_prompt_are_refused(make, so
         make("tokens", adapter=str(adapter))
     with pytest.raises(HoneError, match=r"raise policy\.prompt_length"):
         make("openvla").encode(replace(observe(SPEC), instructions=["go on " * 20] * 3))
+
+
+def test_fresh_statistics_need_demonstrations_and_the_refusal_leaves_nothing(
+    sources, tmp_path, capsys
+):
+    words = ("policy=openvla", f"policy.source={sources['openvla']}", "imitation.steps=0")
+    assert cli.main(["train-sim", *SMALL_RUN, *words, f"out={tmp_path / 'run'}"]) == 2
+    assert "fresh needs demonstrations" in capsys.readouterr().err
+    assert not list(tmp_path.iterdir())
