@@ -59,10 +59,6 @@ class Optimizer:
         self._max_grad_norm = max_grad_norm
         self._skips = 0
 
-    def step(self, terms: Terms, rates: Mapping[str, float]) -> bool:
-        """Descend on the weighted means. If anything is not finite, change nothing, and say no."""
-        return self.apply(self.accumulate([terms], {}), rates)
-
     def accumulate(self, parts: Iterable[Terms], counts: Mapping[str, Tensor]) -> Terms:
         """Take the gradient of a batch that comes in `parts`, and return its Terms.
 
@@ -82,7 +78,7 @@ class Optimizer:
         return whole
 
     def apply(self, terms: Terms, rates: Mapping[str, float]) -> bool:
-        """The rest of `step`, given what `accumulate` returned."""
+        """Descend by what `accumulate` found. If any is not finite, change nothing, and say no."""
         finite = torch.stack([term.mean for term in terms.values() if term.weight]).isfinite().all()
         for group in self._adam.param_groups:
             group["lr"] = rates[group["name"]]

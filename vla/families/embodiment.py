@@ -27,6 +27,10 @@ class Gripper:
     binary: bool = False
     """Whether the robot is sent only the nearer of the two."""
 
+    def __post_init__(self) -> None:
+        if self.closed == self.open:
+            raise HoneError("gripper needs two different values, as in [0,1].")
+
 
 class Embodiment(nn.Module):
     """The model's action is the robot's, less its anchors, with the model's gripper, normalised.

@@ -40,6 +40,7 @@ class Runner:
         try:
             self.chunk = self.policy.chunk_inference_spec().execution_steps
         except (AttributeError, NotImplementedError, ValueError):
+            # An older LeRobot, or a policy that offers no such chunk.
             self.chunk = None
             if hasattr(processor, "bind_relative_anchor"):
                 processor.bind_relative_anchor(self.policy, self.before)

@@ -50,8 +50,8 @@ class LeRobotConfig(PolicyConfig):
 
     def __post_init__(self) -> None:
         self.source = anchored(self.source)
-        if self.gripper and self.gripper[0] == self.gripper[1]:
-            raise HoneError("gripper needs two different values, as in [0,1].")
+        if self.gripper:
+            Gripper(*self.gripper)  # It checks them.
 
     def build(self, spec: Spec) -> "LeRobotPolicy":
         return LeRobotPolicy(self, spec)
