@@ -2,13 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Protocol, Self, runtime_checkable
 
 import torch
 from torch import Tensor
 
 from vla.data.start import Start
+from vla.errors import HoneError, suggest
 from vla.observation import LabelledScenes, Observation
 from vla.spec import Spec
 
@@ -25,6 +26,17 @@ class TaskInfo(Protocol):
     def wordings(self) -> Sequence[str]:
         """Ways to say the instruction, for training."""
         ...
+
+
+@dataclass(frozen=True)
+class NamedTask:
+    """A task of another project's: a name and the words for it."""
+
+    name: str
+    instruction: str
+
+    def wordings(self) -> Sequence[str]:
+        return (self.instruction,)
 
 
 @dataclass(frozen=True)
@@ -47,6 +59,14 @@ class Step:
     """bool [B, C]: the episode was cut short, by the time limit or by a fault."""
     fault: Tensor
     """bool [B]: the simulation went wrong. The episode must not be learned from."""
+
+    @staticmethod
+    def stack(steps: Sequence["Step"]) -> "Step":
+        """One Step of a chunk, from a Step without the chunk axis for each of its actions."""
+        columns = {
+            f.name: torch.stack([getattr(s, f.name) for s in steps], 1) for f in fields(Step)
+        }
+        return Step(**{**columns, "fault": columns["fault"].any(1)})
 
 
 class Env(ABC):
@@ -90,6 +110,27 @@ class Env(ABC):
         self.close()
 
 
+def rows_to_reset(env: Env, starts: Sequence[Start], mask: Tensor | None) -> list[int]:
+    """The env that each of `starts` is for, once the arguments of `reset` are known to be sound."""
+    rows = list(range(env.num_envs)) if mask is None else mask.nonzero()[:, 0].tolist()
+    if len(starts) != len(rows):
+        raise HoneError(f"reset needs a start for each of {len(rows)} envs, got {len(starts)}.")
+    names = dict.fromkeys(task.name for task in env.tasks)
+    for start in starts:
+        if start.task not in names:
+            raise HoneError(f"There is no task {start.task!r}. {suggest(start.task, names)}")
+    return rows
+
+
+def require_chunk(env: Env, actions: Tensor) -> None:
+    """Raise unless `actions` have the shape that `step` takes."""
+    count, size = env.num_envs, env.spec.action_size
+    if actions.ndim != 3 or actions.shape[::2] != (count, size) or not actions.shape[1]:
+        raise HoneError(
+            f"step needs actions of shape [{count}, chunk, {size}], got {list(actions.shape)}."
+        )
+
+
 @dataclass
 class EnvConfig(ABC):
     """The settings of a simulator. A subclass is what `sim._target_` names."""
@@ -110,6 +151,31 @@ class HasExpert(Protocol):
 class HasScenes(Protocol):
     def scenes(self, starts: Sequence[Start]) -> LabelledScenes:
         """A posed still for each start, labelled for every task. It ends all running episodes."""
+        ...
+
+
+@runtime_checkable
+class HasSnapshots(Protocol):
+    def snapshots(self) -> list[tuple[float, ...]]:
+        """Where each env is now, as a `Start.snapshot` of the same task. Its clock begins anew."""
+        ...
+
+
+@runtime_checkable
+class CanRunOn(Protocol):
+    """An Env whose benchmark reports success at the end of an episode too."""
+
+    can_run_on: bool
+    """Whether it heeds `Start.run_on`."""
+
+
+@runtime_checkable
+class HasOfficialStarts(Protocol):
+    """A task that a benchmark evaluates from a fixed list of starts."""
+
+    @property
+    def official_starts(self) -> int:
+        """How many there are. `Start.official` counts them from 0."""
         ...
 
 

@@ -15,3 +15,9 @@ class Start:
     """The words given to the policy, in place of the task's own."""
     layout: tuple[tuple[float, ...], ...] | None = None
     """Each object's (x, y, z, qw, qx, qy, qz), in place of the seed's layout."""
+    snapshot: tuple[float, ...] | None = None
+    """A moment of another episode to begin from, as `sims.env.HasSnapshots` gave it."""
+    official: int | None = None
+    """Which of a benchmark's own starts for the task to use, in place of the seed's layout."""
+    run_on: bool = False
+    """Go on after a success, until the time limit, in a simulator that `sims.env.CanRunOn`."""
