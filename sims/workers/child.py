@@ -1,0 +1,59 @@
+"""The script that a worker runs, under an interpreter that may not have Hone installed.
+
+Its arguments are the descriptors of its socket and of its lifeline, and then any folders to
+import from.
+"""
+
+import fcntl
+import importlib.util
+import os
+import signal
+import sys
+import threading
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+
+
+def main() -> None:
+    channel, lifeline, *folders = sys.argv[1:]
+    del sys.argv[1:]  # Some simulators read them.
+    _end_with_parent(int(lifeline))
+    os.set_inheritable(int(channel), False)
+    own = [folder for folder in sys.path if Path(folder).resolve() != HERE]
+    sys.path[:] = dict.fromkeys([*folders, *own])
+    for package in ("vla", "sims"):
+        _lend(package)
+    from sims.workers.host import serve
+
+    serve(int(channel))
+    os._exit(0)  # Renderers are slow to tear down, and some crash as they do.
+
+
+def _lend(package: str) -> None:
+    """Import a package of Hone's, but not its neighbours, which may be another numpy or mujoco."""
+    spec = importlib.util.spec_from_file_location(
+        package, HERE.parents[1] / package / "__init__.py"
+    )
+    assert spec is not None
+    assert spec.loader is not None
+    sys.modules[package] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules[package])
+
+
+def _end_with_parent(lifeline: int) -> None:
+    """Nothing is written to the lifeline: it closes when the parent ends, however that happens."""
+
+    def watch() -> None:
+        os.read(lifeline, 1)
+        os.killpg(0, signal.SIGKILL)
+
+    if sys.platform == "linux":  # The kernel also ends a worker that is stuck holding the GIL.
+        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
+        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+    threading.Thread(target=watch, daemon=True).start()
+
+
+if __name__ == "__main__":
+    main()
