@@ -51,6 +51,11 @@ RECIPES = {
         check="import bddl.parsing, libero, mujoco, numba",
         assets="lerobot/libero-assets",
     ),
+    "metaworld": Recipe(
+        "Meta-World on MuJoCo 3.3.0",
+        pip=("metaworld==3.1.2", "gymnasium>=1.4,<2"),
+        check="import metaworld.policies",
+    ),
 }
 
 
