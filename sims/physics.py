@@ -7,6 +7,10 @@ import torch
 from torch import Tensor
 
 from sims.tasks.task import World
+from sims.variation import Variation
+
+RUNAWAY = 1e3
+"""A speed (m/s or rad/s) that nothing on a table reaches unless the solver has diverged."""
 
 
 @dataclass(frozen=True)
@@ -25,13 +29,20 @@ class Reading:
 
 
 class Physics(Protocol):
-    """B copies of `sims.scene`. Arguments cover all B, and a bool `mask` picks those to act on."""
+    """B copies of a `sims.scene.Scene`.
+
+    Arguments cover all B, and a bool `mask` picks those to act on.
+    """
 
     device: torch.device
     joint_range: Tensor
     """[J, 2] rad."""
     max_width: float
     """Of the open gripper, in metres."""
+
+    def vary(self, rows: Tensor, variation: Variation) -> None:
+        """Give the scenes at the indices `rows` a row each of `variation`. A `place` follows."""
+        ...
 
     def place(self, mask: Tensor, joints: Tensor, width: Tensor, poses: Tensor) -> None:
         """Start afresh and at rest, with the arm, the gripper [B] and the props [B, O, 7] so."""

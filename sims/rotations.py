@@ -16,6 +16,13 @@ def inverse(q: Tensor) -> Tensor:
     return torch.cat([q[..., :1], -q[..., 1:]], -1)
 
 
+def rotate(q: Tensor, vector: Tensor) -> Tensor:
+    """`vector` [..., 3] turned by `q`."""
+    axis, vector = torch.broadcast_tensors(q[..., 1:], vector)
+    twice = 2 * torch.linalg.cross(axis, vector)
+    return vector + q[..., :1] * twice + torch.linalg.cross(axis, twice)
+
+
 def from_rotvec(rotvec: Tensor) -> Tensor:
     """The quaternion of an axis scaled by its angle in radians."""
     half = rotvec.norm(dim=-1, keepdim=True) / 2

@@ -1,19 +1,22 @@
 """Our own tasks as an Env, on any physics engine."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, fields
-from typing import Annotated, Literal
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Literal, get_args
 
 import torch
 from torch import Tensor
 
 from sims.control import Controller
+from sims.delay import Delay
 from sims.draws import Draws
-from sims.env import Env, EnvConfig, Step
+from sims.env import Env, EnvConfig, Step, require_chunk, rows_to_reset
 from sims.physics import Physics
 from sims.robots.arm import Arm
+from sims.staging import Stage, all_props
 from sims.tasks import pick_place
-from sims.tasks.task import AXES, Task
+from sims.tasks.task import AXES, Prop, Task
+from sims.variation import Randomization, Shift, draw_variation
 from vla.config import Positive
 from vla.data.start import Start
 from vla.errors import HoneError, suggest
@@ -21,14 +24,14 @@ from vla.observation import LabelledScenes, Observation
 from vla.spec import Camera, Spec, StateField
 
 StateName = Literal["tool_position", "tool_quaternion", "gripper_width", "joint_positions"]
-_HOME_JITTER = 0.03
-"""Each joint starts up to this many radians from home."""
+_VARIATION_STREAM = 2
+"""Keeps a start's variation apart from its layout, which is drawn from the bare seed."""
 
 
 @dataclass
 class TabletopConfig(EnvConfig):
     tasks: list[Task] = field(default_factory=pick_place.suite)
-    """Each is a mapping with a `_target_`. They take turns, and share their props."""
+    """Each is a mapping with a `_target_`. They take turns."""
     arm: Arm = field(default_factory=Arm)
     num_envs: Annotated[int, Positive] = 256
     """Scenes that are simulated side by side."""
@@ -46,6 +49,9 @@ class TabletopConfig(EnvConfig):
     """The longest motion of one action along an axis, in metres."""
     max_turn: Annotated[float, Positive] = 0.2
     """The largest rotation of one action about an axis, in radians."""
+    randomization: Randomization = field(default_factory=Randomization, kw_only=True)
+    shift: Shift | None = field(default=None, kw_only=True)
+    """Play in conditions that training never has. `evaluate shifts=true` goes through them all."""
 
     def __post_init__(self) -> None:
         names = [task.name for task in self.tasks]
@@ -54,19 +60,25 @@ class TabletopConfig(EnvConfig):
         if not self.state:
             raise HoneError("state needs at least one field.")
         for task in self.tasks:
-            if task.props != self.tasks[0].props:
-                raise HoneError(f"Tasks {names[0]} and {task.name} must have the same props.")
             if task.max_steps < 1:
                 raise HoneError(f"Task {task.name} needs max_steps of at least 1.")
             if unknown := [axis for axis in task.axes if axis not in AXES]:
                 raise HoneError(f"There is no axis {unknown[0]!r}. {suggest(unknown[0], AXES)}")
+
+        self.scene_props()
+
+    def scene_props(self) -> tuple[Prop, ...]:
+        return all_props(self.tasks, self.shift)
+
+    def shifted(self) -> dict[str, EnvConfig]:
+        return {name: replace(self, shift=name) for name in get_args(Shift)}
 
     def camera_specs(self) -> tuple[Camera, ...]:
         return tuple(Camera(name, self.image_size, self.image_size) for name in self.cameras)
 
 
 class TabletopEnv(Env):
-    """Success pays 1 and ends the episode. It has an expert, labelled scenes and a viewer."""
+    """Success pays 1 and ends the episode. It has an expert, scenes, snapshots and a viewer."""
 
     tasks: Sequence[Task]
 
@@ -86,7 +98,9 @@ class TabletopEnv(Env):
         self._all = ~self._running
         self._home = torch.tensor(config.arm.home, device=device).expand(count, -1)
         self._open = torch.full((count,), physics.max_width, device=device)
-        layout = self.tasks[0].layout(Draws([(0,)])).to(device)
+        self._config, self._props = config, config.scene_props()
+        self._stage = Stage(self.tasks, config.arm.home, physics.max_width, config.shift)
+        layout = self._stage.spread(0, self.tasks[0].layout(Draws([(0,)]))).to(device)
         physics.place(self._all, self._home, self._open, layout.expand(count, -1, -1))
         self.reading = physics.read()
         """The true state of every env, renewed by each reset and step."""
@@ -103,6 +117,7 @@ class TabletopEnv(Env):
             max_move=config.max_move,
             max_turn=config.max_turn,
         )
+        self._delay = Delay(count, config.randomization.latency, config.control_hz, device)
         parts = self._state_parts()
         self.spec = Spec(
             config.camera_specs(),
@@ -112,39 +127,26 @@ class TabletopEnv(Env):
         )
 
     def reset(self, starts: Sequence[Start], mask: Tensor | None = None) -> None:
-        mask = self._all if mask is None else mask
-        rows = mask.nonzero()[:, 0]
-        if len(starts) != len(rows):
-            raise HoneError(f"reset needs a start for each of {len(rows)} envs, got {len(starts)}.")
-        if not starts:
+        if not (numbers := rows_to_reset(self, starts, mask)):
             return
-        joints, poses = self._home.clone(), self._poses()
-        for index, members, draws in self._by_task(starts):
-            jitter = _HOME_JITTER * (2 * draws.uniform(joints.shape[1]) - 1)
-            joints[rows[members]] += jitter.to(self.device)
-            poses[rows[members]] = self.tasks[index].layout(draws).to(self.device)
-        for row, start in zip(rows.tolist(), starts, strict=True):
-            if start.layout is not None:
-                poses[row] = self._checked(start.layout)
-        for row, start in zip(rows.tolist(), starts, strict=True):
-            own = self.tasks[self._names[start.task]].instruction
-            self._instructions[row] = own if start.instruction is None else start.instruction
+        arranged = self._stage.begin(starts)
+        mask = self._all if mask is None else mask
+        rows = torch.tensor(numbers, device=self.device)
+        whole = self._home.clone(), self._open.clone(), self._poses()
+        for part, own in zip(whole, arranged, strict=True):
+            part[rows] = own.to(self.device)
+        for row, start in zip(numbers, starts, strict=True):
+            words = self.tasks[self._names[start.task]].instruction
+            self._instructions[row] = words if start.instruction is None else start.instruction
         self._task[rows] = torch.tensor([self._names[s.task] for s in starts], device=self.device)
         self._steps[rows], self._running[rows] = 0, True
-        self.physics.place(mask, joints, self._open, poses)
+        self._delay.begin(rows, self._vary(rows, starts), whole[1][rows] / self.physics.max_width)
+        self.physics.place(mask, *whole)
         self.reading = self.physics.read()
 
     def step(self, actions: Tensor) -> Step:
-        count, size = self.num_envs, self.spec.action_size
-        if actions.ndim != 3 or actions.shape[::2] != (count, size) or not actions.shape[1]:
-            raise HoneError(
-                f"step needs actions of shape [{count}, chunk, {size}], got {list(actions.shape)}."
-            )
-        steps = [self._step_once(action) for action in actions.float().unbind(1)]
-        columns = {
-            f.name: torch.stack([getattr(s, f.name) for s in steps], 1) for f in fields(Step)
-        }
-        return Step(**{**columns, "fault": columns["fault"].any(1)})
+        require_chunk(self, actions)
+        return Step.stack([self._step_once(action) for action in actions.float().unbind(1)])
 
     def _step_once(self, action: Tensor) -> Step:
         """A Step without the chunk axis."""
@@ -152,10 +154,11 @@ class TabletopEnv(Env):
         sound = action.isfinite().all(-1)
         moving = ran & sound
         command = self._controller.widen(torch.where(moving[:, None], action, 0.0))
-        joints, motion = self._controller.targets(
-            self.reading, command[:, :6], self._free[self._task]
-        )
-        self.physics.advance(moving, joints, command[:, 6] * self.physics.max_width)
+        free, arrived = self._free[self._task], self._delay(command)
+        joints, motion = self._controller.targets(self.reading, arrived[:, :6], free)
+        if arrived is not command:  # What is recorded is what was sent.
+            motion = self._controller.targets(self.reading, command[:, :6], free)[1]
+        self.physics.advance(moving, joints, arrived[:, 6] * self.physics.max_width)
         self.reading = self.physics.read()
         self._steps += ran
 
@@ -200,15 +203,19 @@ class TabletopEnv(Env):
         commands = self._of_own_task(lambda task: task.expert(self.reading.world))
         return self._controller.narrow(commands)
 
+    def snapshots(self) -> list[tuple[float, ...]]:
+        width = self.reading.world.gripper_width[:, None]
+        rows = torch.cat([self.reading.joints, width, self._poses().flatten(1)], -1)
+        return list(map(tuple, rows.tolist()))
+
     def scenes(self, starts: Sequence[Start]) -> LabelledScenes:
         mask = torch.arange(self.num_envs, device=self.device) < len(starts)
+        rows = torch.tensor(rows_to_reset(self, starts, mask), device=self.device)
         poses, width = self._poses(), self._open.clone()
         goal = self.reading.world.tool_position.clone()
-        for index, members, draws in self._by_task(starts):
-            still = self.tasks[index].still(draws)
-            poses[members] = still.poses.to(self.device)
-            goal[members] = still.tool_position.to(self.device)
-            width[members] = still.gripper_width.to(self.device)
+        for part, own in zip((goal, width, poses), self._stage.stills(starts), strict=True):
+            part[rows] = own.to(self.device)
+        self._vary(rows, starts)
         self._running = ~self._all
         joints = self._home
         for _ in range(6):
@@ -238,29 +245,20 @@ class TabletopEnv(Env):
         results = torch.stack([function(task) for task in self.tasks], 1)
         return results[torch.arange(self.num_envs, device=self.device), self._task]
 
-    def _by_task(self, starts: Sequence[Start]) -> list[tuple[int, list[int], Draws]]:
-        """For each task among `starts`: its index, its places in `starts`, and their streams."""
-        groups: dict[int, list[int]] = {}
-        for place, start in enumerate(starts):
-            if start.task not in self._names:
-                raise HoneError(
-                    f"There is no task {start.task!r}. {suggest(start.task, self._names)}"
-                )
-            groups.setdefault(self._names[start.task], []).append(place)
-        return [
-            (i, places, Draws((starts[p].seed,) for p in places)) for i, places in groups.items()
-        ]
+    def _vary(self, rows: Tensor, starts: Sequence[Start]) -> Tensor | None:
+        """Give each start its own world, if they differ. Returns their latencies."""
+        config = self._config
+        if not config.randomization.varied(config.shift):
+            return None
+        draws = Draws((start.seed, 0, _VARIATION_STREAM) for start in starts)
+        variation = draw_variation(
+            config.randomization, config.shift, draws, len(self._props), len(config.cameras)
+        ).to(self.device)
+        self.physics.vary(rows, variation)
+        return variation.latency
 
     def _poses(self) -> Tensor:
         return torch.cat([self.reading.world.position, self.reading.world.quaternion], -1)
-
-    def _checked(self, layout: Sequence[Sequence[float]]) -> Tensor:
-        props = self.reading.world.props
-        if [len(pose) for pose in layout] == [7] * len(props):
-            poses = torch.tensor(layout, dtype=torch.float32, device=self.device)
-            if poses.isfinite().all():
-                return poses
-        raise HoneError(f"A layout needs a finite (x, y, z, qw, qx, qy, qz) for each of {props}.")
 
     def _state_parts(self) -> dict[str, tuple[Tensor, str]]:
         world = self.reading.world

@@ -1,19 +1,20 @@
 """Draws a batch of MuJoCo states, on several threads with an OpenGL context each."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import mujoco
 import numpy as np
 from numpy.typing import NDArray
 
 from sims.mujoco import gl
-from vla.errors import HoneError, suggest
 from vla.spec import Camera
 
 Floats = NDArray[np.float64]
 Frames = NDArray[np.uint8]
+Fields = Mapping[str, NDArray[Any]]
 
 
 class Renderer:
@@ -23,12 +24,6 @@ class Renderer:
         self, model: mujoco.MjModel, cameras: Sequence[Camera], threads: int, *, fine: bool = False
     ) -> None:
         """`fine` pictures have shadows and smooth edges, and cost far more."""
-        known = [model.camera(i).name for i in range(model.ncam)]
-        for camera in cameras:
-            if camera.name not in known:
-                raise HoneError(
-                    f"There is no camera {camera.name!r}. {suggest(camera.name, known)}"
-                )
         model = copy.copy(model)
         size = max((max(camera.height, camera.width) for camera in cameras), default=1)
         model.vis.global_.offwidth = model.vis.global_.offheight = size
@@ -42,14 +37,15 @@ class Renderer:
             thread = ThreadPoolExecutor(1, "render")
             self._workers.append((thread, thread.submit(_Painter, model, cameras, size).result()))
 
-    def render(self, qpos: Floats, mocap_pos: Floats, mocap_quat: Floats) -> dict[str, Frames]:
-        """Camera name -> RGB [n, H, W, 3], for n states."""
+    def render(
+        self, qpos: Floats, mocap_pos: Floats, mocap_quat: Floats, fields: Fields
+    ) -> dict[str, Frames]:
+        """Camera name -> RGB [n, H, W, 3], for n states with their own `fields` of the model."""
+        state = {"qpos": qpos, "mocap_pos": mocap_pos, "mocap_quat": mocap_quat}
         frames = [np.empty((len(qpos), c.height, c.width, 3), np.uint8) for c in self._cameras]
         count = len(self._workers)
         jobs = [
-            thread.submit(
-                painter.paint, range(i, len(qpos), count), qpos, mocap_pos, mocap_quat, frames
-            )
+            thread.submit(painter.paint, range(i, len(qpos), count), state, fields, frames)
             for i, (thread, painter) in enumerate(self._workers)
         ]
         for job in jobs:
@@ -74,7 +70,7 @@ class _Painter:
         except (mujoco.FatalError, AttributeError) as error:
             raise gl.no_gl(error) from error
         mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
-        self._model, self._data = model, mujoco.MjData(model)
+        self._model, self._data = copy.copy(model), mujoco.MjData(model)
         self._scene = mujoco.MjvScene(model, maxgeom=model.ngeom + 64)
         self._options = mujoco.MjvOption()
         self._views = []
@@ -83,12 +79,13 @@ class _Painter:
             view.type, view.fixedcamid = mujoco.mjtCamera.mjCAMERA_FIXED, model.cam(camera.name).id
             self._views.append((view, mujoco.MjrRect(0, 0, camera.width, camera.height)))
 
-    def paint(
-        self, rows: range, qpos: Floats, mocap_pos: Floats, mocap_quat: Floats, out: list[Frames]
-    ) -> None:
+    def paint(self, rows: range, state: Fields, fields: Fields, out: list[Frames]) -> None:
         model, data, scene = self._model, self._data, self._scene
+        slots = [(getattr(data, name), values) for name, values in state.items()]
+        slots += [(getattr(model, name), values) for name, values in fields.items()]
         for row in rows:
-            data.qpos, data.mocap_pos, data.mocap_quat = qpos[row], mocap_pos[row], mocap_quat[row]
+            for slot, values in slots:
+                slot[:] = values[row]
             mujoco.mj_kinematics(model, data)
             mujoco.mj_camlight(model, data)
             for (view, rect), frames in zip(self._views, out, strict=True):

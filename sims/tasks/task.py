@@ -16,6 +16,30 @@ AXES = ("x", "y", "z", "rx", "ry", "rz")
 
 
 @dataclass(frozen=True)
+class Part:
+    """A further shape of a prop."""
+
+    shape: Literal["box", "cylinder"]
+    size: tuple[float, ...]
+    offset: tuple[float, float, float]
+    """Of its centre, in metres along the prop's own axes."""
+    color: tuple[float, float, float] | None = None
+    """By default, the prop's."""
+
+
+@dataclass(frozen=True)
+class Slide:
+    """How a prop runs along the x axis of a fixed one, as a drawer does in its cabinet."""
+
+    within: str
+    """The fixed prop's name."""
+    shut: tuple[float, float, float]
+    """Where its centre is when it is shut, in the fixed prop's frame."""
+    travel: float
+    """How far it opens, in metres."""
+
+
+@dataclass(frozen=True)
 class Prop:
     """An object on the table."""
 
@@ -28,6 +52,11 @@ class Prop:
     """Kilograms, or None for an object that stays where the layout puts it."""
     clearance: float
     """The radius (m) that a layout keeps free around it."""
+    parts: tuple[Part, ...] = ()
+    """They share its mass equally with its own shape."""
+    slides: Slide | None = None
+    solid: bool = True
+    """If not, it is only seen, like a mark on the table."""
 
 
 @dataclass(frozen=True)
@@ -69,8 +98,9 @@ class Still:
 class Task(ABC):
     """Subclass this, best as a dataclass, and name the subclass in `sim.tasks`.
 
-    All tasks of a suite share one list of props. The functions get the whole batch on the
-    simulator's device, so they must not branch on a tensor's value.
+    The scene has the props of all the tasks of a suite, and those of other tasks are out of sight,
+    so find a prop in the `World` by `index`. The functions get the whole batch on the simulator's
+    device. They must not branch on a tensor's value, and should make no tensor from a list.
     """
 
     props: tuple[Prop, ...]
@@ -121,9 +151,16 @@ class Task(ABC):
 
 
 def scatter(
-    draws: Draws, props: Sequence[Prop], low: tuple[float, float], high: tuple[float, float]
+    draws: Draws,
+    props: Sequence[Prop],
+    low: tuple[float, float],
+    high: tuple[float, float],
+    avoid: Tensor | None = None,
 ) -> Tensor:
-    """[B, O, 7]: `props` standing on the table at any yaw, with their clearances kept."""
+    """[B, O, 7]: `props` standing on the table at any yaw, with their clearances kept.
+
+    They stay clear of the circles `avoid` too: [B, N, 3], each an x, a y and a radius.
+    """
     rows, tries = torch.arange(len(draws)), 64
     clearance = torch.tensor([prop.clearance for prop in props])
     order = clearance.argsort(descending=True, stable=True).tolist()  # The big ones need room.
@@ -139,6 +176,9 @@ def scatter(
             placed = order[:count]
             gaps = (candidates[:, prop, :, None] - attempt[:, None, placed]).norm(dim=-1)
             free = (gaps >= clearance[prop] + clearance[placed]).all(-1)
+            if avoid is not None:
+                gaps = (candidates[:, prop, :, None] - avoid[:, None, :, :2]).norm(dim=-1)
+                free &= (gaps >= clearance[prop] + avoid[:, None, :, 2]).all(-1)
             attempt[:, prop] = candidates[rows, prop, free.byte().argmax(-1)]
             fits &= free.any(-1)
         places = torch.where(settled[:, None, None], places, attempt)

@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from sims import ik, rotations
+from sims.mjcf import ARM, build_spec
 from sims.robots.arm import Arm
-from sims.scene import ARM, build_model
 
-MODEL = build_model(Arm(), (), 0.01)
+MODEL = build_spec(Arm(), (), 0.01).compile()
 # Franka's modified Denavit-Hartenberg table (a, d, alpha / pi) and joint limits.
 TABLE = [
     (0, 0.333, 0, -2.8973, 2.8973),

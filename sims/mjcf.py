@@ -1,0 +1,130 @@
+"""The tabletop as a MuJoCo model: an arm, a table, a light, cameras and a task's props."""
+
+from collections.abc import Sequence
+
+import mujoco
+import numpy as np
+
+from sims.robots.arm import Arm
+from sims.robots.load import load
+from sims.tasks.task import Part, Prop
+from sims.variation import TEXTURES
+from vla.errors import HoneError
+
+_TABLETOP = """
+<mujoco>
+  <option integrator="implicitfast" cone="elliptic" impratio="5" tolerance="1e-6">
+    <flag autoreset="disable"/>
+  </option>
+  <size memory="512K"/>
+  <statistic extent="1" center="0.5 0 0.1"/>
+  <visual>
+    <headlight ambient="0.45 0.45 0.45" diffuse="0 0 0" specular="0 0 0"/>
+    <map znear="0.01" zfar="10" shadowclip="1"/>
+  </visual>
+  <worldbody>
+    <light type="directional" pos="1.2 0.4 2" dir="-0.45 -0.2 -1" diffuse="0.6 0.6 0.6"
+           specular="0 0 0"/>
+    <geom name="table" type="plane" size="3 3 4" pos="0.3 0 0" rgba="0.47 0.38 0.3 1"
+          conaffinity="3"/>
+    <camera name="front" pos="1.2 0 0.45" xyaxes="0 1 0 -0.52 0 0.855" fovy="40"/>
+    <camera name="viewer" pos="1.25 -0.5 0.62" xyaxes="0.53 0.85 0 -0.4 0.25 0.88" fovy="44"/>
+  </worldbody>
+</mujoco>
+"""
+ARM = "arm/"
+"""What the names of the arm's bodies, joints and actuators begin with."""
+VIEWER = "viewer"
+"""The camera from which videos are filmed."""
+TABLE = "table"
+PATTERNS = tuple(f"pattern{number}" for number in range(1, TEXTURES + 1))
+"""The materials that the table may have."""
+_PATTERN_PIXELS = 64
+_DRAWER_DRAG = 0.5, 5.0
+"""Of a sliding prop: dry friction in N, and damping in N s/m."""
+
+
+def build_spec(
+    arm: Arm, props: Sequence[Prop], timestep: float, *, patterns: bool = False
+) -> mujoco.MjSpec:
+    """Each prop is a body, and each has a contact sensor, under its own name."""
+    spec = mujoco.MjSpec.from_string(_TABLETOP)
+    spec.option.timestep = timestep
+    try:
+        robot = load(arm)
+        robot.option = spec.option
+        spec.attach(robot, prefix=ARM, frame=spec.worldbody.add_frame())
+        for camera in spec.cameras:
+            camera.name = camera.name.removeprefix(ARM)
+        for index, prop in sorted(enumerate(props), key=lambda item: bool(item[1].slides)):
+            _add_prop(spec, prop, ARM + arm.hand, position=(0.2 * index, 1.0, prop.size[-1]))
+    except ValueError as error:
+        raise _unsound(arm, error) from error
+    if patterns:
+        _add_patterns(spec)
+    return spec
+
+
+def compiled(spec: mujoco.MjSpec, arm: Arm) -> mujoco.MjModel:
+    try:
+        return spec.compile()
+    except ValueError as error:
+        raise _unsound(arm, error) from error
+
+
+def _unsound(arm: Arm, error: ValueError) -> HoneError:
+    return HoneError(
+        f"The scene with the arm {arm.mjcf!r} does not compile: {error}\n"
+        "Check sim.arm and the tasks' props."
+    )
+
+
+def _add_prop(spec: mujoco.MjSpec, prop: Prop, hand: str, position: tuple[float, ...]) -> None:
+    if slide := prop.slides:
+        body = spec.body(slide.within).add_body(name=prop.name, pos=slide.shut)
+        joint = body.add_joint(name=prop.name, type=mujoco.mjtJoint.mjJNT_SLIDE, axis=(1, 0, 0))
+        joint.range = 0, slide.travel
+        joint.frictionloss, joint.damping[0] = _DRAWER_DRAG
+        spec.add_exclude(bodyname1=slide.within, bodyname2=prop.name)
+    else:
+        body = spec.worldbody.add_body(name=prop.name, pos=position, mocap=prop.mass is None)
+        if prop.mass is not None:
+            body.add_freejoint(name=prop.name)
+    parts = (Part(prop.shape, prop.size, (0.0, 0.0, 0.0)), *prop.parts)
+    for part in parts:
+        geom = body.add_geom(
+            type=getattr(mujoco.mjtGeom, f"mjGEOM_{part.shape.upper()}"),
+            size=(*part.size, 0.0)[:3],
+            pos=part.offset,
+            rgba=(*(part.color or prop.color), 1.0),
+            contype=int(prop.solid),
+            conaffinity=3 * prop.solid,
+        )
+        if prop.mass is not None:
+            geom.mass = prop.mass / len(parts)
+    spec.add_sensor(
+        name=prop.name,
+        type=mujoco.mjtSensor.mjSENS_CONTACT,
+        objtype=mujoco.mjtObj.mjOBJ_XBODY,  # For this sensor: the body and all below it.
+        objname=hand,
+        reftype=mujoco.mjtObj.mjOBJ_BODY,
+        refname=prop.name,
+        intprm=(1 << int(mujoco.mjtConDataField.mjCONDATA_FOUND), 0, 1),
+    )
+
+
+def _add_patterns(spec: mujoco.MjSpec) -> None:
+    """Grey patterns that tile, and darken the table's own colour: stripes, checks and blotches."""
+    size = _PATTERN_PIXELS
+    places = np.stack(np.mgrid[:size, :size], -1) * 2 * np.pi / size
+    for number, name in enumerate(PATTERNS):
+        draws, count = np.random.default_rng(number), (1, 2, 4, 12)[number % 4]
+        waves = draws.integers(1, 5, (2, count)) * draws.choice([-1, 1], (2, count))
+        relief = np.sin(places @ waves + draws.uniform(0, 2 * np.pi, count)).sum(-1)
+        grey = 255 * (0.8 + 0.2 * np.tanh(3 * relief / relief.std()))
+        texture = spec.add_texture(
+            name=name, type=mujoco.mjtTexture.mjTEXTURE_2D, width=size, height=size, nchannel=3
+        )
+        texture.data = grey.astype(np.uint8).repeat(3).tobytes()
+        material = spec.add_material(name=name, texuniform=True, texrepeat=(5, 5), specular=0)
+        material.textures[mujoco.mjtTextureRole.mjTEXROLE_RGB] = name

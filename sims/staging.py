@@ -1,0 +1,162 @@
+"""From starts to how the arm and every prop of the scene begin. All is on the CPU."""
+
+import copy
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from sims.draws import Draws
+from sims.tasks.task import Prop, Task, World, scatter
+from sims.variation import Shift
+from vla.data.start import Start
+from vla.errors import HoneError
+
+DISTRACTORS = (
+    Prop("distractor_can", "cylinder", (0.018, 0.02), (0.1, 0.75, 0.8), 0.05, 0.03),
+    Prop("distractor_brick", "box", (0.028, 0.016, 0.015), (0.95, 0.5, 0.7), 0.05, 0.035),
+    Prop("distractor_cube", "box", (0.02, 0.02, 0.02), (0.15, 0.15, 0.15), 0.05, 0.03),
+)
+"""In colours that no task of ours has."""
+_HOME_JITTER = 0.03
+"""Each joint starts up to this many radians from home."""
+_MARGIN = 0.18
+"""The share of a region's shorter side by which a shift widens it on every side."""
+_WINGS = 5.0
+"""Props that a task does not use stand this many metres away, where no camera looks."""
+
+
+def all_props(tasks: Sequence[Task], shift: Shift | None) -> tuple[Prop, ...]:
+    """Those of the whole scene."""
+    props: dict[str, Prop] = {}
+    for task in tasks:
+        fixed = [prop.name for prop in task.props if prop.mass is None]
+        for prop in task.props:
+            if props.setdefault(prop.name, prop) != prop:
+                raise HoneError(f"Two different props are called {prop.name!r}. Rename one.")
+            if prop.slides and (prop.mass is None or prop.slides.within not in fixed):
+                raise HoneError(
+                    f"{prop.name} slides, so it needs a mass, and {task.name} needs a prop "
+                    f"{prop.slides.within!r} that has none."
+                )
+    return (*props.values(), *(DISTRACTORS if shift == "distractors" else ()))
+
+
+class Stage:
+    def __init__(
+        self, tasks: Sequence[Task], home: Sequence[float], max_width: float, shift: Shift | None
+    ) -> None:
+        self._tasks, self._shift, self._max_width = tasks, shift, max_width
+        self._home, self._props = torch.tensor(home), all_props(tasks, shift)
+        self._names = tuple(prop.name for prop in self._props)
+        self._own = [[self._names.index(prop.name) for prop in task.props] for task in tasks]
+        self._away = torch.tensor(
+            [[_WINGS, _WINGS + i / 2, p.size[-1], 1, 0, 0, 0] for i, p in enumerate(self._props)]
+        ).reshape(-1, 7)
+
+    def begin(self, starts: Sequence[Start]) -> tuple[Tensor, Tensor, Tensor]:
+        """The joints [n, J], the gripper's width [n] and the poses [n, O, 7]."""
+        joints = self._home.repeat(len(starts), 1)
+        width = torch.full((len(starts),), self._max_width)
+        poses = torch.zeros(len(starts), *self._away.shape)
+        for task, members, draws in self._by_task(starts):
+            joints[members] += _HOME_JITTER * (2 * draws.uniform(len(self._home)) - 1)
+            poses[members] = self._layout(task, draws)
+            for row in members:
+                start = starts[row]
+                if start.official is not None:
+                    raise HoneError(f"{start.task} has no official starts. Leave `official` out.")
+                if start.layout is not None:
+                    poses[row, self._own[task]] = self._checked(start.layout, self._tasks[task])
+                if start.snapshot is not None:
+                    joints[row], width[row], poses[row] = self._unpacked(start.snapshot)
+        return joints, width, poses
+
+    def stills(self, starts: Sequence[Start]) -> tuple[Tensor, Tensor, Tensor]:
+        """The tool's position [n, 3], the gripper's width [n] and the poses [n, O, 7]."""
+        tool, width = torch.zeros(len(starts), 3), torch.zeros(len(starts))
+        poses = torch.zeros(len(starts), *self._away.shape)
+        for task, members, draws in self._by_task(starts):
+            still = self._tasks[task].still(draws)
+            tool[members], width[members] = still.tool_position, still.gripper_width
+            poses[members] = self.spread(task, still.poses)
+        return tool, width, poses
+
+    def spread(self, task: int, poses: Tensor) -> Tensor:
+        """The poses of all the scene's props, from those of one task's own."""
+        whole = self._away.repeat(len(poses), 1, 1)
+        whole[:, self._own[task]] = poses
+        return whole
+
+    def _layout(self, index: int, draws: Draws) -> Tensor:
+        task = self._tasks[index]
+        if self._shift == "layout":
+            return self._outlying(index, draws)
+        poses = self.spread(index, task.layout(draws))
+        if self._shift == "distractors":
+            radii = torch.tensor([prop.clearance for prop in self._props]).expand(len(poses), -1)
+            taken = torch.cat([poses[..., :2], radii[..., None]], -1)
+            poses[:, -len(DISTRACTORS) :] = scatter(draws, DISTRACTORS, *_widened(task), taken)
+        return poses
+
+    def _outlying(self, index: int, draws: Draws) -> Tensor:
+        """Layouts in a wider region, in which something that is named lies outside the usual."""
+        task = self._tasks[index]
+        wider, (low, high) = copy.copy(task), torch.tensor(task.region)
+        wider.region = _widened(task)
+        poses = torch.zeros(len(draws), *self._away.shape)
+        found = torch.zeros(len(draws), dtype=torch.bool)
+        for _ in range(200):
+            attempt = self.spread(index, wider.layout(draws.fork()))
+            poses = torch.where(found[:, None, None], poses, attempt)
+            named = task.targets(self._at_rest(attempt))[..., :2]
+            found |= ((named < low) | (named > high)).flatten(1).any(-1)
+            if found.all():
+                return poses
+        raise HoneError(
+            f"The layout shift widens a task's region, but {task.name} puts nothing that it names "
+            "outside the usual one. Have its layout follow self.region."
+        )
+
+    def _at_rest(self, poses: Tensor) -> World:
+        count, props = poses.shape[:2]
+        return World(
+            self._names,
+            tool_position=torch.zeros(count, 3),
+            tool_quaternion=torch.eye(4)[1].expand(count, -1),
+            gripper_width=torch.full((count,), self._max_width),
+            position=poses[..., :3],
+            quaternion=poses[..., 3:],
+            velocity=torch.zeros(count, props, 6),
+            touching=torch.zeros(count, props, dtype=torch.bool),
+        )
+
+    def _by_task(self, starts: Sequence[Start]) -> Iterator[tuple[int, list[int], Draws]]:
+        """For each task among `starts`: its index, its places in `starts`, and their streams."""
+        for index, task in enumerate(self._tasks):
+            if places := [place for place, start in enumerate(starts) if start.task == task.name]:
+                yield index, places, Draws((starts[place].seed,) for place in places)
+
+    def _checked(self, layout: Sequence[Sequence[float]], task: Task) -> Tensor:
+        names = tuple(prop.name for prop in task.props)
+        if [len(pose) for pose in layout] == [7] * len(names):
+            poses = torch.tensor(layout, dtype=torch.float32)
+            if poses.isfinite().all():
+                return poses
+        raise HoneError(f"A layout needs a finite (x, y, z, qw, qx, qy, qz) for each of {names}.")
+
+    def _unpacked(self, snapshot: Sequence[float]) -> tuple[Tensor, Tensor, Tensor]:
+        numbers, sizes = torch.tensor(snapshot), [len(self._home), 1, self._away.numel()]
+        if numbers.shape != (sum(sizes),) or not numbers.isfinite().all():
+            raise HoneError(
+                f"A snapshot of this scene is {sum(sizes)} finite numbers. Take it with "
+                "`snapshots`, from a simulator with the same arm and tasks."
+            )
+        joints, width, poses = numbers.split(sizes)
+        return joints, width[0], poses.reshape(-1, 7)
+
+
+def _widened(task: Task) -> tuple[tuple[float, float], tuple[float, float]]:
+    (x0, y0), (x1, y1) = task.region
+    margin = _MARGIN * min(x1 - x0, y1 - y0)
+    return (x0 - margin, y0 - margin), (x1 + margin, y1 + margin)
