@@ -19,6 +19,7 @@ COMMANDS = {
     "serve": "serve a checkpoint over openpi's websocket protocol",
     "export-policy": "write a tuned published VLA in the layout of its own tools",
     "setup-sim": "set up a simulator that needs an environment of its own",
+    "check-sim": "check that a simulator keeps the Env contract",
     "doctor": "check this machine, and say how to fix what fails",
 }
 USAGE = (

@@ -1,0 +1,4 @@
+defaults:
+  - sim: mujoco
+  - cluster: local
+  - _self_

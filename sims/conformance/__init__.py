@@ -1,0 +1,1 @@
+"""Whether an Env keeps its contract. `sims.conformance.suite.check(env)` says."""

@@ -1,0 +1,190 @@
+"""Checks of how episodes end. They share two long runs: one idle, and one of the expert."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from sims.conformance.probe import HALF, Probe, Record, Skipped, expect, frames, join, pick
+from sims.env import CanRunOn, HasExpert
+from vla.data.start import Start
+
+_CHUNK = 7
+"""Idle actions in a call. A prime, so that a time limit falls inside a chunk."""
+_TRIES = 3
+"""The expert gets at least this many episodes in which to succeed once."""
+
+
+@dataclass(frozen=True)
+class Run:
+    """Every env's episode to its end, and what became of the finished envs afterwards."""
+
+    episodes: list[Record]
+    """Each env's steps, and as many more as the slowest env needed."""
+    lengths: list[int]
+    """0 for an episode that did not end within `max_steps`."""
+    nearly: Record | None
+    """Env 0, one action before its time limit."""
+    ended: dict[int, Record]
+    later: dict[int, Record]
+    """The same envs as `ended`, after more actions and a neighbour's reset."""
+
+    def flag(self, name: str, row: int) -> bool:
+        """At the last action of an env's episode."""
+        return bool(self.episodes[row][name][self.lengths[row] - 1])
+
+
+class Endings(Probe):
+    """A Probe that also plays episodes out."""
+
+    @property
+    def limit(self) -> int:
+        """The task's own time limit, if it tells it."""
+        return int(getattr(self.task, "max_steps", self.env.max_steps))
+
+    @cached_property
+    def idle(self) -> Run:
+        return self.play(self.starts(), expert=False, stagger=self.count > 1)
+
+    @cached_property
+    def expert(self) -> tuple[list[Start], Run]:
+        """The first batch of the expert's with a success in it, or else its last."""
+        if not isinstance(self.env, HasExpert):
+            raise Skipped("It has no expert.")
+        for first in range(0, _TRIES, self.count):
+            run = self.play(starts := self.starts(first), expert=True)
+            if any(episode["success"].any() for episode in run.episodes):
+                break
+        return starts, run
+
+    def play(self, starts: Sequence[Start], *, expert: bool, stagger: bool = False) -> Run:
+        """With `stagger`, the last env begins again when the others are a few steps on."""
+        env, last = self.env, self.count - 1
+        env.reset(starts)
+        steps = [] if expert else [self.step(self.wander[:, :HALF])]
+        time, nearly = HALF * len(steps), None
+        began = [0] * last + [time * stagger]
+        over = _ends(steps[0]).any(1) if steps else torch.zeros(self.count, dtype=torch.bool)
+        if stagger:
+            env.reset(starts[-1:], self.mask([last]))
+            over[last] = False
+        while not over.all() and time < env.max_steps + began[last]:
+            if expert and isinstance(env, HasExpert):
+                actions = env.expert()[:, None]
+            else:
+                left = self.limit - 1 - time
+                nearly = self.look(0, images=True) if left == 0 and not over[0] else nearly
+                actions = self.hold(self.rest, min(left, _CHUNK) if left > 0 else _CHUNK)
+            steps.append(self.step(actions))
+            over, time = over | _ends(steps[-1]).any(1), time + actions.shape[1]
+
+        watched = self.few()[:-1] or [0]
+        ended = {row: self.look(row, images=row == 0) for row in watched}
+        steps.append(self.step(self.wander[:, :1]))
+        kept = time + 1
+        if stagger:
+            env.reset(starts[-1:], self.mask([last]))
+        steps.append(self.step(self.wander[:, :2] * torch.tensor([1, torch.nan])[:, None]))
+        later = {row: self.look(row, images=row == 0) for row in watched}
+
+        whole = join(steps)
+        episodes = [
+            pick(pick(whole, row), slice(began[row], kept if stagger and row == last else None))
+            for row in range(self.count)
+        ]
+        ends = [_ends(episode)[: env.max_steps].nonzero() for episode in episodes]
+        return Run(episodes, [int(e[0]) + 1 if len(e) else 0 for e in ends], nearly, ended, later)
+
+
+def time_limit(probe: Endings) -> str:
+    """The time limit truncates and does not terminate, on a clock that is each env's own."""
+    run, most = probe.idle, probe.env.max_steps
+    expect(all(run.lengths), f"every episode to end within max_steps={most}", "one went on")
+    rows = [row for row in range(probe.count) if not run.flag("fault", row)]
+    expect(rows, "idle episodes without a fault", "each had one")
+    for row in rows:
+        if run.lengths[row] == probe.limit and not run.flag("success", row):
+            expect(
+                not run.flag("terminated", row),
+                f"the time limit, at step {probe.limit}, to set truncated alone",
+                "it set terminated, so nothing would be bootstrapped there",
+            )
+    lengths = sorted({run.lengths[row] for row in rows if not run.flag("terminated", row)})
+    if not lengths:
+        raise Skipped("Every idle episode terminated before the time limit.")
+    expect(len(lengths) == 1, "one time limit for a task", f"it fell at steps {lengths}")
+    return f"truncated at step {lengths[0]}"
+
+
+def success(probe: Endings) -> str:
+    """The expert succeeds, and its success is not a truncation."""
+    _, run = probe.expert
+    won = [row for row, episode in enumerate(run.episodes) if episode["success"].any()]
+    expect(won, f"the expert to succeed at {probe.task.name}", "it never did")
+    for row in won:
+        episode = run.episodes[row]
+        first = int(episode["success"].nonzero()[0])
+        timed_out = first + 1 >= probe.limit and not episode["terminated"][first]
+        expect(
+            timed_out or not episode["truncated"][first],
+            "a success not to be truncated",
+            f"that at step {first + 1} was",
+        )
+    ends = any(run.flag("terminated", row) for row in won)
+    return f"{len(won)} of {probe.count} by the expert; it " + ("terminates" if ends else "goes on")
+
+
+def freezing(probe: Endings) -> str:
+    """A finished env runs nothing, resets only when told to, and keeps its last observation."""
+    runs = {"idle": probe.idle}
+    if isinstance(probe.env, HasExpert):
+        runs["expert's"] = probe.expert[1]
+    if not any(all(run.lengths) for run in runs.values()):
+        raise Skipped("No batch of episodes ended.")
+    for kind, run in runs.items():
+        for row in [row for row, length in enumerate(run.lengths) if length]:
+            length, episode = run.lengths[row], run.episodes[row]
+            what = f"the {kind} episode that ended at step {length}"
+            expect(episode["ran"][:length].all(), f"`ran` throughout {what}", "it has a gap")
+            for name, column in episode.items():
+                expect(not column[length:].any(), f"`{name}` to be zero after {what}", "it is not")
+            if row in run.ended:
+                final = {"state": episode["state"][length - 1]}
+                probe.same(final, run.ended[row], f"to observe the last state of {what}")
+                probe.same(run.ended[row], run.later[row], f"nothing to change after {what}")
+
+    nearly, ended = probe.idle.nearly, probe.idle.ended[0]
+    if nearly and probe.idle.lengths[0] == probe.limit:
+        true = {name: nearly[name] for name in ("state", "privileged")}
+        if not probe.difference(true, ended, 1e-3):
+            expected = "the last frame of a still scene to be like the one before"
+            probe.same(frames(nearly), frames(ended), expected, max(1e-3, probe.tolerance))
+    return f"after the {' and the '.join(runs)} episodes"
+
+
+def run_on(probe: Endings) -> str:
+    """With `Start.run_on`, an episode goes on from its success to the time limit."""
+    if not (isinstance(probe.env, CanRunOn) and probe.env.can_run_on):
+        raise Skipped("It does not offer to run on.")
+    starts, plain = probe.expert
+    run = probe.play([replace(start, run_on=True) for start in starts], expert=True)
+    won = [row for row, episode in enumerate(run.episodes) if episode["success"].any()]
+    expect(won, "success to be reported while running on", "it never was")
+    for row in won:
+        first = int(run.episodes[row]["success"].nonzero()[0]) + 1
+        expect(
+            run.lengths[row] and not run.flag("terminated", row),
+            f"an episode to run on from its success at step {first} until it is truncated",
+            f"it terminated at step {run.lengths[row]}" if run.lengths[row] else "it never ended",
+        )
+    if any(plain.flag("terminated", row) for row in won):
+        again = probe.play(starts, expert=True)
+        stops = any(again.flag("terminated", row) for row in won)
+        expect(stops, "run_on to hold for its own episode alone", "the next ran on too")
+    return f"to step {run.lengths[won[0]]}"
+
+
+def _ends(steps: Record) -> Tensor:
+    return steps["terminated"] | steps["truncated"]

@@ -1,0 +1,199 @@
+"""Checks that actions do what the Spec says, by moving the robot and watching it."""
+
+import re
+from functools import cached_property
+from itertools import pairwise
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+
+from sims import rotations
+from sims.conformance.endings import Endings
+from sims.conformance.probe import Probe, Record, Skipped, changed, expect, frames
+
+_MOVES, _TURNS = ("dx", "dy", "dz"), ("drx", "dry", "drz")
+_STRIDE = 0.02
+"""Metres that the tool moves between two frames: a few pixels, which optical flow can follow."""
+_FLOW_SIZE = 192
+_CLEAR = 0.3
+"""A direction in a picture counts once this share of the motion, which is at most 1, has it."""
+
+
+class Motions(Endings):
+    """A Probe that also films the tool as it moves along each axis."""
+
+    def push(self, name: str, sign: float) -> Tensor:
+        """[A]: the action that moves one axis alone, at half its limit."""
+        action = self.env.spec.action
+        if not action.relative or name not in action.names or action.frame not in ("base", "world"):
+            raise Skipped(f"It has no relative action {name} along the base's or the world's axes.")
+        push, column = self.rest.clone(), action.names.index(name)
+        push[column] = (self.high if sign > 0 else self.low)[column] / 2
+        return push
+
+    def film(self, name: str) -> list[Record]:
+        """Frames of env 0 as the tool goes along the axis `name`, from its low end to its high."""
+        if not self.env.spec.cameras:
+            raise Skipped("It has no camera.")
+        forth, back = self.push(name, 1), self.push(name, -1)
+        self.env.reset(self.starts())
+        self._travel(self.push("dz", 1))  # Clear of the table, and with the gripper settled.
+        self._travel(forth)
+        looks = [self.look(0, images=True)]
+        for _ in range(2):
+            self._travel(back)
+            looks.insert(0, self.look(0, images=True))
+        self.pictures |= {f"-{name}": looks[0], f"+{name}": looks[-1]}
+        return [frames(look) for look in looks]
+
+    @cached_property
+    def flows(self) -> dict[str, dict[str, Tensor]]:
+        """Axis, camera -> [2]: the way (right, down) that the picture moves as the tool does."""
+        films = {n: self.film(n) for n in _MOVES if n == "dz" or n in self.env.spec.action.names}
+        return {
+            name: {camera: _flow([own[camera] for own in film]) for camera in film[0]}
+            for name, film in films.items()
+        }
+
+    def _travel(self, action: Tensor) -> None:
+        """Until the tool has gone a stride; for a fifth of a second, if the state lacks it."""
+        spec = self.env.spec
+        if "tool_position" not in [field.name for field in spec.state]:
+            self.step(self.hold(action, max(1, round(spec.control_hz / 5))))
+            return
+        columns = self.columns("tool_position")
+        origin = self.look(0)["state"][columns]
+        for _ in range(max(1, round(spec.control_hz / 2))):
+            now = self.step(self.hold(action, 1))["state"][0, 0, columns]
+            if (now - origin).norm() >= _STRIDE:
+                return
+
+
+def axes(probe: Motions) -> str:
+    """Each of dx dy dz drx dry drz moves or turns the tool about its own axis, the right way."""
+    spec = probe.env.spec
+    known = [field.name for field in spec.state]
+    wanted = _MOVES * ("tool_position" in known) + _TURNS * ("tool_quaternion" in known)
+    names = [name for name in wanted if name in spec.action.names]
+    if not names:
+        raise Skipped("It needs dx, dy or dz with tool_position, or a turn with tool_quaternion.")
+    tried, steps = [], max(1, round(spec.control_hz / 5))
+    for name in names:
+        ends = []
+        for push in (probe.push(name, -1), probe.push(name, 1)):
+            probe.env.reset(probe.starts())
+            done = probe.step(probe.hold(push, steps))["executed"][
+                0, :, spec.action.names.index(name)
+            ]
+            ends.append(probe.look(0)["state"])
+        if not done.any():  # This task locks the axis.
+            continue
+        if name in _MOVES:
+            field, axis = "tool_position", _MOVES.index(name)
+            change = (ends[1] - ends[0])[probe.columns(field)]
+        else:
+            field, axis = "tool_quaternion", _TURNS.index(name)
+            low, high = (end[probe.columns(field)] for end in ends)
+            change = rotations.to_rotvec(rotations.multiply(high, rotations.inverse(low)))
+        expect(
+            change[axis] > max(1e-4, 0.7 * float(change.norm())),
+            f"+{name} to take {field} {'along' if name in _MOVES else 'about'} +{name[-1]}",
+            f"from -{name} to +{name} it changed by {_round(change)}",
+        )
+        tried.append(name)
+    if not tried:
+        raise Skipped("The task locks every axis.")
+    return " ".join(tried)
+
+
+def gripper(probe: Probe) -> str:
+    """The end of the last action's range that the Spec calls open does part the fingers."""
+    spec = probe.env.spec
+    if spec.action.gripper == "none":
+        raise Skipped("It has no gripper.")
+    names = [f.name for f in spec.state if f.size <= 2 and re.search("gripper|finger", f.name)]
+    names = [name for name in names if not re.search("vel|speed|force|touch", name)]
+    if not names:
+        raise Skipped("No state field of one or two numbers has gripper or finger in its name.")
+    name = "gripper_width" if "gripper_width" in names else names[0]
+    shut = probe.rest.clone()
+    shut[-1] = 2 * probe.middle[-1] - shut[-1]
+    widths = {}
+    for caption, action in (("open", probe.rest), ("closed", shut)):
+        probe.env.reset(probe.starts())
+        probe.step(probe.hold(action, max(2, round(0.75 * spec.control_hz))))
+        probe.pictures[caption] = look = probe.look(0, images=True)
+        fingers = look["state"][probe.columns(name)]  # Two may count in opposite senses.
+        widths[caption] = float(fingers.abs().sum() if len(fingers) == 2 else fingers)
+    found = f"{widths['open']:.3g} when opened and {widths['closed']:.3g} when closed"
+    expect(
+        widths["open"] - widths["closed"] > 0.1 * max(map(abs, widths.values())),
+        f"an action of {probe.rest[-1]:g} to open the gripper ({spec.action.gripper})",
+        f"{name} is {found}",
+    )
+    return f"{name} is {found}"
+
+
+def orientation(probe: Motions) -> str:
+    """In each camera that is not on the hand, the robot goes up the picture when it is raised."""
+    fixed = [c.name for c in probe.env.spec.cameras if not re.search("wrist|hand", c.name)]
+    if not fixed:
+        raise Skipped("It has no camera that is not on the hand.")
+    clear = []
+    for name in fixed:
+        right, down = flow = probe.flows["dz"][name]
+        if flow.norm() >= _CLEAR:
+            expect(
+                -down > right.abs(),
+                f"the robot to go up in camera {name} as dz raises it",
+                f"it went {_way(flow)}, by (right, down) = {_round(flow)}",
+            )
+            clear.append(name)
+    return _verdict("upright", clear, fixed)
+
+
+def mirroring(probe: Motions) -> str:
+    """Seen from above, +y is a quarter turn anticlockwise from +x. In a mirror it is clockwise."""
+    probe.push("dx", 1), probe.push("dy", 1)
+    clear, cameras = [], list(probe.flows["dx"])
+    for name in cameras:
+        x, y = probe.flows["dx"][name], probe.flows["dy"][name]
+        turn = float(x[1] * y[0] - x[0] * y[1])
+        if abs(turn) >= _CLEAR**2:
+            expect(
+                turn > 0,
+                f"+y to be anticlockwise from +x in camera {name}, if it looks from above",
+                f"dx moves the picture {_way(x)} and dy {_way(y)}, as in a mirror",
+            )
+            clear.append(name)
+    return _verdict("not mirrored", clear, cameras)
+
+
+def _flow(film: list[Tensor]) -> Tensor:
+    """[2]: the optical flow where the frames change, summed, over the sum of its lengths."""
+    total, length, size = np.zeros(2), 0.0, (_FLOW_SIZE, _FLOW_SIZE)
+    finder = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
+    for pair in pairwise(film):
+        one, other = (cv2.resize(cv2.cvtColor(f.numpy(), cv2.COLOR_RGB2GRAY), size) for f in pair)
+        moving = cv2.resize(changed(*pair).float().numpy(), size) > 0.5
+        flow = finder.calc(one, other, np.zeros((*size, 2), np.float32))[moving]
+        total, length = total + flow.sum(0), length + float(np.linalg.norm(flow, axis=1).sum())
+    return torch.from_numpy(total / max(length, 1e-9))
+
+
+def _verdict(finding: str, clear: list[str], cameras: list[str]) -> str:
+    unclear = ", ".join(name for name in cameras if name not in clear)
+    if not clear:
+        raise Skipped(f"Nothing moves clearly enough in {unclear}.")
+    return f"{finding}: {', '.join(clear)}" + (f"; cannot tell: {unclear}" if unclear else "")
+
+
+def _way(flow: Tensor) -> str:
+    axis = int(flow.abs().argmax())
+    return (("left", "right"), ("up", "down"))[axis][int(flow[axis] > 0)]
+
+
+def _round(vector: Tensor) -> tuple[float, ...]:
+    return tuple(round(value, 3) for value in vector.tolist())
