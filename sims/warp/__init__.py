@@ -1,0 +1,1 @@
+"""MuJoCo Warp, on a GPU or on one CPU core."""

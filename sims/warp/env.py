@@ -1,0 +1,52 @@
+"""`sim=warp`: the tabletop tasks in MuJoCo Warp. This module loads without it."""
+
+from dataclasses import dataclass, field, replace
+from typing import Annotated
+
+import torch
+
+from sims.scene import Scene
+from sims.tabletop import TabletopConfig, TabletopEnv
+from vla.config import Positive
+from vla.errors import HoneError, require_extra
+
+WORLDS = {"cuda": 4096, "cpu": 24}
+"""By default. The CPU steps them one by one, the idle ones too, so more would gain nothing."""
+
+
+@dataclass
+class WarpConfig(TabletopConfig):
+    num_envs: Annotated[int | None, Positive] = None  # type: ignore[assignment]
+    """Worlds that are simulated side by side. By default, 4096 on a GPU and 24 on the CPU."""
+    device: str = field(default="auto", kw_only=True)
+    """Where the worlds are: cpu, cuda or cuda:N. auto takes a GPU if there is one."""
+    max_contacts: Annotated[int | None, Positive] = field(default=None, kw_only=True)
+    """The room in each world. More is a fault. By default, enough for the scene's props."""
+    deterministic: bool = field(default=True, kw_only=True)
+    """Have a GPU add in a fixed order, so that a start repeats. The CPU always does."""
+
+    def build(self, threads: int = 1) -> TabletopEnv:
+        require_extra("warp", "mujoco_warp", "warp")
+        device = self._device()
+        count = self.num_envs or WORLDS[device.type]
+        scene = Scene(self, device)
+
+        from sims.warp.physics import WarpPhysics
+
+        physics = WarpPhysics(scene, count, self.max_contacts, deterministic=self.deterministic)
+        return TabletopEnv(replace(self, num_envs=count), physics)
+
+    def _device(self) -> torch.device:
+        gpus = (
+            torch.cuda.device_count() if self.device != "cpu" and torch.cuda.is_available() else 0
+        )
+        known = ["auto", "cpu", *(["cuda"] if gpus else []), *(f"cuda:{i}" for i in range(gpus))]
+        if self.device not in known:
+            raise HoneError(
+                f"sim.device={self.device} is not on this machine. Choose from: {', '.join(known)}."
+            )
+        if self.device in ("auto", "cuda"):
+            return (
+                torch.device("cuda", torch.cuda.current_device()) if gpus else torch.device("cpu")
+            )
+        return torch.device(self.device)
