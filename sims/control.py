@@ -85,6 +85,9 @@ class Controller:
     def track(self, now: Reading, twist: Tensor, max_change: Tensor) -> Tensor:
         """Joint angles [B, J] after one step of differential IK, within the joints' limits."""
         jacobian = ik.jacobian(now.world.tool_position, now.anchors, now.axes)
-        change = ik.solve(jacobian, twist, _POSTURE_GAIN * (self._home.joints - now.joints))
         low, high = self._joint_range.T
+        if len(low) < 6:
+            change = ik.position_first(jacobian, twist, low - now.joints, high - now.joints)
+        else:
+            change = ik.solve(jacobian, twist, _POSTURE_GAIN * (self._home.joints - now.joints))
         return (now.joints + ik.limit(change, max_change)).clamp(low, high)

@@ -27,3 +27,31 @@ def solve(jac: Tensor, twist: Tensor, posture: Tensor, damping: float = 0.02) ->
 def limit(change: Tensor, most: Tensor) -> Tensor:
     """Shrink each row of `change` [B, J] until it is within +-`most` [J], keeping its direction."""
     return change / (change.abs() / most).amax(-1, keepdim=True).clamp(min=1)
+
+
+def position_first(jac: Tensor, twist: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    """As `solve`, for an arm with too few joints for every twist. It turns only as it is free to.
+
+    The change stays from `low` to `high` [B, J]: the other joints make up for one at its limit.
+    """
+    change, free = torch.zeros_like(low), torch.ones_like(low, dtype=torch.bool)
+    spare = torch.eye(low.shape[1], dtype=jac.dtype, device=jac.device)
+    for _ in range(2):
+        pinned = (change * ~free)[..., None]
+        linear, angular = (jac * free[:, None]).split(3, 1)
+        move, turn = (twist[..., None] - jac @ pinned).split(3, 1)
+        # Damping grows with the error, so that the arm settles even when it is stretched out.
+        inverse = _inverse(linear, 0.005**2 + 0.2 * move.square().sum(1, keepdim=True))
+        moved, idle = inverse @ move, spare - inverse @ linear
+        damping = 0.05**2 + 0.6 * twist[:, 3:, None].norm(dim=1, keepdim=True)
+        turned = idle @ _inverse(angular @ idle, damping) @ (turn - angular @ moved)
+        wanted = (pinned + moved + turned)[..., 0]
+        change = wanted.clamp(low, high)
+        free = free & (change == wanted)
+    return change
+
+
+def _inverse(jac: Tensor, damping: Tensor) -> Tensor:
+    """The pseudo-inverse of `jac` [B, 3, J], with `damping` [B, 1, 1] added to its Gram matrix."""
+    gram = jac @ jac.mT + damping * torch.eye(3, dtype=jac.dtype, device=jac.device)
+    return torch.linalg.solve_ex(gram, jac).result.mT

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import mujoco
 import numpy as np
 
-from sims.robots.arm import Arm
-from sims.robots.load import load
+from sims.robots.arm import PATCH, Arm, Patch
+from sims.robots.load import Robot
 from sims.tasks.task import Part, Prop
 from sims.variation import TEXTURES
 from vla.errors import HoneError
@@ -45,15 +45,16 @@ _DRAWER_DRAG = 0.5, 5.0
 
 
 def build_spec(
-    arm: Arm, props: Sequence[Prop], timestep: float, *, patterns: bool = False
+    robot: Robot, props: Sequence[Prop], timestep: float, *, patterns: bool = False
 ) -> mujoco.MjSpec:
     """Each prop is a body, and each has a contact sensor, under its own name."""
-    spec = mujoco.MjSpec.from_string(_TABLETOP)
+    spec, arm = mujoco.MjSpec.from_string(_TABLETOP), robot.arm
+    if arm.patch:
+        _follow(spec, arm.patch)
     spec.option.timestep = timestep
     try:
-        robot = load(arm)
-        robot.option = spec.option
-        spec.attach(robot, prefix=ARM, frame=spec.worldbody.add_frame())
+        robot.spec.option = spec.option
+        spec.attach(robot.spec, prefix=ARM, frame=spec.worldbody.add_frame())
         for camera in spec.cameras:
             camera.name = camera.name.removeprefix(ARM)
         for index, prop in sorted(enumerate(props), key=lambda item: bool(item[1].slides)):
@@ -70,6 +71,14 @@ def compiled(spec: mujoco.MjSpec, arm: Arm) -> mujoco.MjModel:
         return spec.compile()
     except ValueError as error:
         raise _unsound(arm, error) from error
+
+
+def _follow(spec: mujoco.MjSpec, patch: Patch) -> None:
+    """Move the cameras, so that they see `patch` as they would the Panda's."""
+    usual, own = (np.pad(corners, ((0, 0), (0, 1))) for corners in (PATCH, patch))
+    scale = (np.ptp(own, 0)[:2] / np.ptp(usual, 0)[:2]).max()
+    for camera in spec.cameras:
+        camera.pos = own.mean(0) + scale * (camera.pos - usual.mean(0))
 
 
 def _unsound(arm: Arm, error: ValueError) -> HoneError:

@@ -6,6 +6,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+from sims.robots.arm import Arm
 from sims.tasks.task import World
 from sims.variation import Variation
 
@@ -35,6 +36,8 @@ class Physics(Protocol):
     """
 
     device: torch.device
+    arm: Arm
+    """The scene's, in which nothing is left to derive."""
     joint_range: Tensor
     """[J, 2] rad."""
     max_width: float

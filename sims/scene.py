@@ -13,7 +13,7 @@ from torch import Tensor
 from sims import rotations
 from sims.mjcf import ARM, PATTERNS, TABLE, build_spec, compiled
 from sims.physics import Reading
-from sims.robots.load import finger_travel
+from sims.robots.load import finger_travel, load
 from sims.tabletop import TabletopConfig
 from sims.tasks.task import World
 from sims.variation import Variation
@@ -47,12 +47,13 @@ class Kinematics(Protocol):
 
 class Scene:
     def __init__(self, config: TabletopConfig, device: torch.device) -> None:
-        arm, self.device = config.arm, device
+        robot, self.device = load(config.arm), device
+        self.arm = arm = robot.arm
         self.props, self.cameras = config.scene_props(), config.camera_specs()
         self.varied = config.randomization.varied(config.shift)
         """The settings of `Randomization` that are in use."""
         timestep = 1 / (config.control_hz * config.substeps)
-        self.spec = build_spec(arm, self.props, timestep, patterns="texture" in self.varied)
+        self.spec = build_spec(robot, self.props, timestep, patterns="texture" in self.varied)
         self.model = model = compiled(self.spec, arm)
         known = [model.camera(i).name for i in range(model.ncam)]
         if unknown := [name for name in config.cameras if name not in known]:
@@ -71,7 +72,7 @@ class Scene:
         self._fingers = self._index([joint.qposadr[0] for joint in joints[count:]])
         self.joint_range = self._floats([joint.range for joint in joints[:count]]).float()
         closed, opened = map(self._floats, finger_travel(arm, model, ARM))
-        self.max_width = float((opened - closed).abs().sum())
+        self.max_width = arm.opening or float((opened - closed).abs().sum())
         self._closed, self._per_metre = closed, (opened - closed) / self.max_width
 
         # Joint targets run along a straight line through the period. A position servo trails such

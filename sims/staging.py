@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from sims.draws import Draws
+from sims.robots.arm import PATCH, Patch
 from sims.tasks.task import Prop, Task, World, scatter
 from sims.variation import Shift
 from vla.data.start import Start
@@ -40,6 +41,22 @@ def all_props(tasks: Sequence[Task], shift: Shift | None) -> tuple[Prop, ...]:
                     f"{prop.slides.within!r} that has none."
                 )
     return (*props.values(), *(DISTRACTORS if shift == "distractors" else ()))
+
+
+def on_patch(task: Task, patch: Patch | None) -> Task:
+    """`task`, with its region where in an arm's `patch` it is in the Panda's.
+
+    A region of the task's own that lies within the patch already is kept.
+    """
+    if patch is None:
+        return task
+    region, usual, own = (torch.tensor(x, dtype=torch.float64) for x in (task.region, PATCH, patch))
+    if not region.equal(usual) and region.equal(region.clamp(*own)):
+        return task
+    moved = copy.copy(task)
+    (x0, y0), (x1, y1) = own[0].lerp(own[1], (region - usual[0]) / (usual[1] - usual[0])).tolist()
+    moved.region = (x0, y0), (x1, y1)
+    return moved
 
 
 class Stage:

@@ -12,8 +12,8 @@ from sims.delay import Delay
 from sims.draws import Draws
 from sims.env import Env, EnvConfig, Step, require_chunk, rows_to_reset
 from sims.physics import Physics
-from sims.robots.arm import Arm
-from sims.staging import Stage, all_props
+from sims.robots.arm import PATCH, Arm
+from sims.staging import Stage, all_props, on_patch
 from sims.tasks import pick_place
 from sims.tasks.task import AXES, Prop, Task
 from sims.variation import Randomization, Shift, draw_variation
@@ -83,7 +83,8 @@ class TabletopEnv(Env):
     tasks: Sequence[Task]
 
     def __init__(self, config: TabletopConfig, physics: Physics) -> None:
-        self.tasks, self.num_envs = config.tasks, config.num_envs
+        arm, self.num_envs = physics.arm, config.num_envs
+        self.tasks = [on_patch(task, arm.patch) for task in config.tasks]
         self.max_steps = max(task.max_steps for task in self.tasks)
         self.physics, self.device = physics, physics.device
         count, device = self.num_envs, self.device
@@ -96,10 +97,11 @@ class TabletopEnv(Env):
         self._running = torch.zeros(count, dtype=torch.bool, device=device)
         self._instructions = [self.tasks[0].instruction] * count
         self._all = ~self._running
-        self._home = torch.tensor(config.arm.home, device=device).expand(count, -1)
+        self._home = torch.tensor(arm.home, device=device).expand(count, -1)
         self._open = torch.full((count,), physics.max_width, device=device)
+        self._middle = torch.tensor([*torch.tensor(arm.patch or PATCH).mean(0), 0.1], device=device)
         self._config, self._props = config, config.scene_props()
-        self._stage = Stage(self.tasks, config.arm.home, physics.max_width, config.shift)
+        self._stage = Stage(self.tasks, arm.home, physics.max_width, config.shift)
         layout = self._stage.spread(0, self.tasks[0].layout(Draws([(0,)]))).to(device)
         physics.place(self._all, self._home, self._open, layout.expand(count, -1, -1))
         self.reading = physics.read()
@@ -109,7 +111,7 @@ class TabletopEnv(Env):
             raise HoneError(f"Every task's targets must name as many things, not {named}.")
 
         self._controller = Controller(
-            config.arm,
+            arm,
             self.reading,
             physics.joint_range,
             [axis for axis in AXES if any(axis in task.axes for task in self.tasks)],
@@ -193,7 +195,7 @@ class TabletopEnv(Env):
         from_tool = targets - world.tool_position[:, None]
         gaps = torch.cat([from_tool, targets.diff(dim=1)], 1).flatten(1)
         others = [
-            10 * (world.tool_position - world.tool_position.new_tensor([0.5, 0.0, 0.1])),
+            10 * (world.tool_position - self._middle),
             2 * world.gripper_width[:, None] / self.physics.max_width - 1,
             world.touching.any(-1, keepdim=True).float(),
         ]

@@ -27,7 +27,7 @@ class MujocoPhysics:
 
     def __init__(self, scene: Scene, num_envs: int, threads: int) -> None:
         _hush()
-        self.scene, self.model = scene, scene.model
+        self.scene, self.model, self.arm = scene, scene.model, scene.arm
         self.joint_range, self.max_width = scene.joint_range, scene.max_width
         self._batch = batch = Batch(scene.model, num_envs, threads)
         for field in _POSES:

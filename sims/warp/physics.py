@@ -38,7 +38,7 @@ class WarpPhysics:
         self, scene: Scene, num_envs: int, max_contacts: int | None, *, deterministic: bool
     ) -> None:
         self.scene, self.model, self.device = scene, scene.model, scene.device
-        self.joint_range, self.max_width = scene.joint_range, scene.max_width
+        self.arm, self.joint_range, self.max_width = scene.arm, scene.joint_range, scene.max_width
         self.max_contacts = max_contacts or _usual_contacts(scene)
         varied = [*scene.varied_fields, *(_FROM_MASS if "mass" in scene.varied else ())]
         self.worlds = worlds = Worlds(self.model, num_envs, self.device, varied, self.max_contacts)
