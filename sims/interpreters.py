@@ -51,6 +51,10 @@ RECIPES = {
         check="import bddl.parsing, libero, mujoco, numba",
         assets="lerobot/libero-assets",
     ),
+    "maniskill": Recipe(
+        "lavapipe, a Vulkan driver with which ManiSkill runs without a GPU",
+        conda=("mesa-lavapipe=26.2.3",),
+    ),
     "metaworld": Recipe(
         "Meta-World on MuJoCo 3.3.0",
         pip=("metaworld==3.1.2", "gymnasium>=1.4,<2"),
@@ -79,13 +83,13 @@ def folder(name: str) -> Path:
 
 
 def python(name: str, own: Path | str | None = None) -> Path:
-    """The interpreter that has the simulator `name`. `own` is the user's `sim.python`."""
+    """The interpreter that has the simulator `name`. `own` is the user's `sim.workers.python`."""
     if own is None:
         return folder(name) / "bin" / "python"
     if found := shutil.which(os.path.expanduser(own)):
         return Path(found).absolute()  # Not resolved: an environment's python is a link.
     raise HoneError(
-        f"sim.python: {own} is not a program. Name the python of an environment that has {name}, "
+        f"sim.workers.python: {own} is not a program. Name a python that has {name}, "
         f"or leave it out and run: hone setup-sim {name}"
     )
 
