@@ -194,8 +194,8 @@ class _Probe:
         geoms = [g for g in self.geoms if bodies & set(lineage(model.geom_bodyid[g]))]
         if not geoms:
             raise HoneError(
-                f"Finger {model.joint(joints[0]).name!r} of {self._source.name} has no collision "
-                "shape, so it could not grasp. Give it one, or check sim.arm.fingers."
+                f"Finger {model.joint(joints[0]).name!r} of {self._source.name} has no shape "
+                "that MuJoCo reads. Give it a collision shape, or check sim.arm.fingers."
             )
         return geoms
 

@@ -78,7 +78,7 @@ class Reach:
                 if (joints := self._solve(seed, self._at(radius), down)) is not None:
                     heights = self._data.xanchor[1 : self._count, 2] / self._length
                     strain = np.square((joints - self._middle) / (self._high - self._middle))
-                    found.append((10 * heights.mean() - strain.sum(), joints, down))
+                    found.append((round(10 * heights.mean() - strain.sum(), 2), joints, down))
             if found:
                 _, joints, down = max(found, key=lambda one: one[0])
                 return radius, joints, down
@@ -116,6 +116,9 @@ class Reach:
             jac, miss = weights[:, None] * jacobian[:, : self._count], weights * error
             damping = (1e-5 + 0.5 * miss @ miss) * np.eye(self._count)
             change = np.linalg.solve(jac.T @ jac + damping, jac.T @ miss)
+            if self._count > 6:  # Spare freedom goes to centring the joints.
+                spare = np.linalg.svd(jac).Vh[6:]
+                change += 0.2 * spare.T @ spare @ (self._middle - joints)
             joints = (joints + change).clip(self._low, self._high)
         return None
 

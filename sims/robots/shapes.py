@@ -16,8 +16,11 @@ def is_mesh(model: mujoco.MjModel, geom: int) -> bool:
 
 
 def collides(model: mujoco.MjModel, geom: int) -> bool:
-    paired = geom in model.pair_geom1 or geom in model.pair_geom2
-    return bool(model.geom_contype[geom] or model.geom_conaffinity[geom] or paired)
+    """A link that has no collision shape at all collides as it looks."""
+    solid = (model.geom_contype | model.geom_conaffinity) != 0
+    solid[model.pair_geom1] = solid[model.pair_geom2] = True
+    links = model.body_weldid[model.geom_bodyid]
+    return bool(solid[geom] or not solid[links == links[geom]].any())
 
 
 def points(model: mujoco.MjModel, geom: int) -> Floats:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import warnings
 import xml.etree.ElementTree as ET
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -67,7 +68,8 @@ def read(path: Path, packages: Mapping[str, str]) -> Source:
             for joint in root.iterfind("joint")
             for limit in joint.iterfind("limit")
         }
-        return Source(path.name, spec.compile(), speeds)
+        with warnings.catch_warnings(action="ignore"):  # Of textures and such, which go unused.
+            return Source(path.name, spec.compile(), speeds)
     except ValueError as error:
         raise HoneError(f"MuJoCo cannot load {path}: {str(error).strip()}") from error
 
