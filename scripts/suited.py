@@ -1,12 +1,17 @@
-"""Defaults for training a large pretrained model, in place of those that suit the compact policy.
+"""Defaults for other models and simulators, in place of those that suit the main job.
 
 They lie under the config files and the command line, so anything that a user sets wins.
 """
 
 from typing import Any
 
+from sims.env import EnvConfig
+from sims.gyms.env import GymnasiumConfig
+from vla.backbones.plain import PlainConfig
 from vla.backbones.vlm import VLMConfig
+from vla.config import TARGET, dump
 from vla.families.family import FamilyConfig
+from vla.heads.gaussian import GaussianConfig
 from vla.modular import ModularConfig
 from vla.policy import PolicyConfig
 
@@ -27,3 +32,25 @@ def suited(policy: PolicyConfig, *, has_demonstrations: bool) -> dict[str, Any]:
     if policy.pretrained and not has_demonstrations:
         imitation["steps"] = 0
     return {"algo": algo, "imitation": imitation, "memory": {"micro_batch": 8}, "save_seconds": 300}
+
+
+def suited_to_sim(sim: EnvConfig, policy: PolicyConfig, data: dict[str, Any]) -> dict[str, Any]:
+    """For the plain policy in a Gymnasium environment, which it may have to learn from nothing."""
+    plain = isinstance(policy, ModularConfig) and isinstance(policy.backbone, PlainConfig)
+    if not (plain and isinstance(sim, GymnasiumConfig)):
+        return {}
+    under: dict[str, Any] = {
+        "algo": {"iterations": 100, "episodes": 32, "gamma": 0.99, "gae_lambda": 0.9},
+        "imitation": {"demos_per_task": 10},
+        "evaluation": {"episodes": 100},
+    }
+    imitates = (sim.expert or data.get("src")) and data.get("imitation", {}).get("steps") != 0
+    if imitates or data.get("checkpoint"):
+        return under
+    head = {TARGET: dump(GaussianConfig())[TARGET], "hidden": [64, 64], "std": 0.5}
+    algo = under["algo"] | {
+        "lr": 3e-3,
+        "minibatches": 8,
+        "critic": {"hidden": [64, 64], "lr": 3e-3},
+    }
+    return under | {"policy": {"chunk": 1, "head": head}, "imitation": {"steps": 0}, "algo": algo}

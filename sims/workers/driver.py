@@ -41,6 +41,8 @@ class Description:
     """Whether `reset` heeds `Start.layout`."""
     lacks: tuple[str, ...] = ()
     """Optional methods that the class has, but that these settings cannot serve."""
+    notes: tuple[str, ...] = ()
+    """Lines that the user should see, once."""
 
 
 @dataclass(frozen=True)

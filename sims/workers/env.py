@@ -1,5 +1,6 @@
 """A batched Env over worker processes, each of which hosts some single environments."""
 
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -65,6 +66,8 @@ class WorkerEnv(Env):
             setattr(self, name, getattr(self, f"_{name}"))
         if about.can_run_on:
             self.can_run_on = True
+        for note in about.notes:
+            print(note, file=sys.stderr)
 
     def reset(self, starts: Sequence[Start], mask: Tensor | None = None) -> None:
         begun = dict(zip(rows_to_reset(self, starts, mask), starts, strict=True))

@@ -1,0 +1,2 @@
+# Any Gymnasium environment with continuous actions. Name it with sim.id=.
+_target_: sims.gyms.env.GymnasiumConfig

@@ -1,0 +1,1 @@
+"""Gymnasium environments, in worker processes. Workers import this package too."""

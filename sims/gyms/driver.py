@@ -1,0 +1,168 @@
+"""The driver of a Gymnasium environment, or of several that take turns."""
+
+import copy
+import functools
+import json
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import gymnasium
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from sims.gyms import keys
+from sims.gyms.settings import RENDER, CameraKey, GymSettings
+from sims.gyms.single import Single, imported, narrow
+from sims.gyms.survey import ENDINGS, is_key, survey
+from sims.workers.driver import Description, Driver, Outcome
+from vla.config import build
+from vla.data.start import Start
+from vla.errors import HoneError, suggest
+from vla.spec import Camera
+
+
+class _Stock:
+    """A worker's environments. Its drivers share those that are idle, which keeps them few."""
+
+    def __init__(self, settings: GymSettings) -> None:
+        self.settings, self._tasks = settings, {str(task.name): task for task in settings.tasks}
+        cameras = (settings.cameras or {}).values()
+        self.renders = settings.film or any(camera.key == RENDER for camera in cameras)
+        self.expert = _function(settings.expert) if settings.expert else None
+        self.idle = {name: [self._make(name)] for name in self._tasks}
+        self.surveys = {
+            name: survey(self.idle[name][0], task, settings) for name, task in self._tasks.items()
+        }
+        first, *others = self.surveys.values()
+        for other in others:
+            lines = first.spec.mismatches(other.spec)
+            if lines or first.settings.cameras != other.settings.cameras:
+                raise HoneError(
+                    f"The tasks {first.task.name} and {other.task.name} must have the same "
+                    f"observations, actions and rate: {'; '.join(lines) or 'their cameras differ'}."
+                )
+        self.description: Description | None = None
+
+    def take(self, task: str) -> Single:
+        env = self.idle[task].pop() if self.idle[task] else self._make(task)
+        if self.renders and not env.drawn:  # MuJoCo aims a free camera at the first thing it draws.
+            env.reset(0)
+            env.render()
+        return env
+
+    def _make(self, name: str) -> Single:
+        settings, task = self.settings, self._tasks[name]
+        try:
+            return Single(
+                str(task.id),
+                settings.kwargs | task.kwargs,
+                task.max_steps or settings.max_steps,
+                vector=settings.vector,
+                renders=self.renders,
+            )
+        except (TypeError, gymnasium.error.Error) as error:
+            raise HoneError(f"Gymnasium cannot make {task.id}: {error}") from error
+
+
+@functools.cache
+def _stock(settings: str) -> _Stock:
+    return _Stock(build(GymSettings, json.loads(settings)))
+
+
+class GymDriver(Driver):
+    def __init__(self, **settings: Any) -> None:
+        """`settings` are a `GymSettings` in which every task has its name and id."""
+        self._stock = _stock(json.dumps(settings))
+        self._survey = next(iter(self._stock.surveys.values()))
+        self._env = self._stock.take(self._survey.task.name)
+        self._steps, self._return = 0, 0.0
+        self._expert: Callable[[Any], ArrayLike] | None = None
+
+    def describe(self) -> Description:
+        stock, first, settings = self._stock, self._survey, self._stock.settings
+        if stock.description is None:
+            surveys = stock.surveys.values()
+            cameras = tuple(Camera(name, *x.shape[:2]) for name, x in self.render().items())
+            offers = {"expert": settings.expert, "view": settings.film}
+            stock.description = Description(
+                replace(first.spec, cameras=cameras),
+                tuple(own.task for own in surveys),
+                first.privileged_size,
+                settings.success_ends,
+                lacks=tuple(name for name, offered in offers.items() if not offered),
+                notes=tuple(note for own in surveys for note in own.notes),
+            )
+        return stock.description
+
+    def reset(self, start: Start) -> str | None:
+        if start.task != self._survey.task.name:
+            self._stock.idle[self._survey.task.name].append(self._env)
+            self._survey, self._env = self._stock.surveys[start.task], self._stock.take(start.task)
+        self._env.reset(narrow(start.seed) if self._survey.small_seeds else start.seed)
+        self._steps, self._return, self._expert = 0, 0.0, None
+        words = str(self._survey.settings.instruction)
+        return str(self._env.found[words]) if is_key(words) else words
+
+    def step(self, action: NDArray[np.float32]) -> Outcome:
+        settings = self._survey.settings
+        reward, terminated, truncated = self._env.step(action)
+        self._steps, self._return = self._steps + 1, self._return + reward
+        truncated = not terminated and (truncated or self._steps >= self._survey.task.max_steps)
+        verdicts = []
+        if (key := settings.success) in ENDINGS:
+            verdicts.append(terminated if key == "terminated" else truncated)
+        elif key is not None:
+            found = self._env.found
+            verdicts.append(keys.has(found, key) and keys.numbers(found, key, "sim.success").all())
+        if settings.min_return is not None:
+            verdicts.append((terminated or truncated) and self._return >= settings.min_return)
+        success = bool(verdicts) and all(verdicts)
+        paid = reward if settings.reward == "env" else float(success)
+        return Outcome(paid, success, terminated, truncated)
+
+    def state(self) -> ArrayLike:
+        fields = (self._survey.settings.state or {}).values()
+        return self._numbers([field.key for field in fields], "sim.state")
+
+    def privileged(self) -> ArrayLike:
+        return self._numbers(list(self._survey.settings.privileged), "sim.privileged")
+
+    def render(self) -> dict[str, NDArray[Any]]:
+        settings = self._survey.settings
+        return {
+            name: self._picture(camera, settings.image_size)
+            for name, camera in (settings.cameras or {}).items()
+        }
+
+    def view(self, size: int) -> ArrayLike:
+        cameras = (self._survey.settings.cameras or {}).values()
+        return self._picture(next((c for c in cameras if c.key == RENDER), CameraKey()), size)
+
+    def expert(self) -> ArrayLike:
+        assert self._stock.expert is not None
+        self._expert = self._expert or self._stock.expert(self._env.env)
+        # A copy, since some experts do their sums in the observation itself.
+        return np.ravel(self._expert(copy.deepcopy(self._env.observation)))
+
+    def close(self) -> None:
+        idle = self._stock.idle.values()
+        for env in (self._env, *(own.pop() for own in idle for _ in range(len(own)))):
+            env.env.close()
+
+    def _numbers(self, names: list[str], setting: str) -> ArrayLike:
+        return np.concatenate([[], *(keys.numbers(self._env.found, key, setting) for key in names)])
+
+    def _picture(self, camera: CameraKey, size: int | None) -> NDArray[np.uint8]:
+        frame = self._env.render() if camera.key == RENDER else self._env.found[camera.key]
+        return keys.picture(frame, camera, size)
+
+
+def _function(path: str) -> Callable[[Any], Callable[[Any], ArrayLike]]:
+    module, colon, name = path.partition(":")
+    if not colon:
+        raise HoneError(f"sim.expert must be module:function, not {path!r}.")
+    names = {k: v for k, v in vars(imported(module, "sim.expert")).items() if callable(v)}
+    if name not in names:
+        raise HoneError(f"sim.expert: {module} has no function {name!r}. {suggest(name, names)}")
+    return names[name]

@@ -1,0 +1,44 @@
+"""`sim=gymnasium`: any Gymnasium environment with continuous actions, by its id."""
+
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
+from typing import Annotated
+
+from sims.env import EnvConfig
+from sims.gyms.settings import GymSettings, GymTask
+from sims.mujoco import gl
+from sims.workers.env import WorkerEnv
+from sims.workers.pool import Launch, WorkersConfig
+from vla.config import Positive, dump
+from vla.errors import HoneError
+
+
+@dataclass
+class GymnasiumConfig(GymSettings, EnvConfig):
+    num_envs: Annotated[int, Positive] = 16
+    """Environments that run side by side."""
+    workers: WorkersConfig = field(default_factory=WorkersConfig)
+
+    def build(self, threads: int = 1) -> WorkerEnv:
+        own = {f.name: getattr(self, f.name) for f in fields(GymSettings)}
+        settings = replace(GymSettings(**own), tasks=self._named_tasks())
+        launch = Launch(
+            "sims.gyms.driver:GymDriver",
+            dump(settings, GymSettings),
+            self._python(),
+            {"MUJOCO_GL": gl.backend(), "SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy"},
+        )
+        return WorkerEnv(launch, self.workers, self.num_envs, threads)
+
+    def _python(self) -> Path | None:
+        return None
+
+    def _named_tasks(self) -> list[GymTask]:
+        tasks = []
+        for task in self.tasks or [GymTask()]:
+            if not (id := task.id or self.id):
+                raise HoneError("sim=gymnasium needs an environment, as in sim.id=Pendulum-v1.")
+            tasks.append(replace(task, id=id, name=task.name or id.rpartition(":")[2]))
+        if len(set(names := [task.name for task in tasks])) < len(tasks):
+            raise HoneError(f"Give each of sim.tasks a name of its own. They are {names}.")
+        return tasks

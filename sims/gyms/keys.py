@@ -1,0 +1,104 @@
+"""Reading numbers and pictures out of an observation and its info, by key."""
+
+import functools
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sims.gyms.settings import CameraKey
+from vla.errors import HoneError
+
+Leaves = dict[str, Any]
+_SLICED = re.compile(r"(.+)\[\s*(-?\d+)?\s*(:)?\s*(-?\d+)?\s*\]")
+
+
+def leaves(value: Any, name: str) -> Leaves:
+    """Everything in nested dicts and tuples, by dotted key."""
+    if not isinstance(value, Mapping | tuple):
+        return {name: value}
+    parts = value.items() if isinstance(value, Mapping) else enumerate(value)
+    return {k: leaf for key, part in parts for k, leaf in leaves(part, f"{name}.{key}").items()}
+
+
+def is_numbers(value: Any) -> bool:
+    return np.asarray(value).dtype.kind in "biuf"
+
+
+def is_picture(value: Any) -> bool:
+    array = np.asarray(value)
+    return array.dtype == np.uint8 and array.ndim in (2, 3) and sorted(array.shape)[-2] >= 8
+
+
+def has(found: Leaves, key: str) -> bool:
+    return bool(_under(found, _parse(key)[0]))
+
+
+def numbers(found: Leaves, key: str, setting: str) -> NDArray[np.float32]:
+    """What `key` holds, flat. `setting` is the one to blame."""
+    name, part = _parse(key)
+    if not (values := _under(found, name)) or not all(map(is_numbers, values)):
+        raise missing(found, key, setting, "numbers")
+    whole = np.concatenate([np.asarray(value, np.float32).ravel() for value in values])
+    reach = max(abs(part.start or 0), abs(part.stop or 0))
+    if reach > len(whole) or not len(whole[part]):
+        raise HoneError(f"{setting}: {key} does not fit {name}, which has {len(whole)} numbers.")
+    return whole[part]
+
+
+def missing(found: Leaves, key: str, setting: str, kind: str) -> HoneError:
+    def shown(name: str, value: Any) -> str:
+        return name + ("" if isinstance(value, str) else str(list(np.shape(value))))
+
+    known = ", ".join(shown(*leaf).removesuffix("[]") for leaf in found.items())
+    return HoneError(f"{setting}: the environment has no {kind} at {key!r}. Its keys: {known}.")
+
+
+def picture(value: Any, camera: CameraKey, size: int | None) -> NDArray[np.uint8]:
+    """Upright RGB uint8 [H, W, 3], from grey, colour or RGBA, with channels first or last."""
+    image = np.asarray(value)
+    image = image[..., None] if image.ndim == 2 else image
+    if image.ndim == 3 and image.shape[-1] not in (1, 3, 4):
+        image = np.moveaxis(image, 0, -1)
+    unit = image.dtype.kind == "f" and image.min(initial=0) >= 0 and image.max(initial=0) <= 1.001
+    if image.ndim != 3 or image.shape[-1] not in (1, 3, 4) or not (unit or image.dtype == np.uint8):
+        raise HoneError(
+            f"sim.cameras: {camera.key} must be one picture, uint8 or from 0 to 1. "
+            f"It is {image.dtype} of shape {list(np.shape(value))}."
+        )
+    image = (255 * image).round().astype(np.uint8) if unit else image
+    image = image.repeat(3, -1) if image.shape[-1] == 1 else image[..., :3]
+    flips = (
+        camera.flip in ("vertical", "both"),
+        camera.flip in ("horizontal", "both"),
+        camera.channels == "bgr",
+    )
+    image = np.flip(image, [axis for axis, flip in enumerate(flips) if flip])
+    if size is None or image.shape[:2] == (size, size):
+        return image
+    down, across = (_shares(side, size) for side in image.shape[:2])
+    planes = np.ascontiguousarray(np.moveaxis(image, -1, 0), np.float32)
+    return np.moveaxis(down @ planes @ across.T, 0, -1).round().astype(np.uint8)
+
+
+@functools.cache
+def _shares(old: int, new: int) -> NDArray[np.float32]:
+    """[new, old]: how much of each new pixel an old one covers. A worker may have no OpenCV."""
+    edges = np.arange(new + 1)[:, None] * old / new
+    return np.diff((edges - np.arange(old)).clip(0, 1), axis=0).astype(np.float32) * new / old
+
+
+@functools.cache
+def _parse(key: str) -> tuple[str, slice]:
+    if not (match := _SLICED.fullmatch(key)):
+        return key, slice(None)
+    first, last = (None if text is None else int(text) for text in match.group(2, 4))
+    return match[1], slice(first, last if match[3] or first is None else first + 1 or None)
+
+
+def _under(found: Leaves, name: str) -> list[Any]:
+    if name in found:
+        return [found[name]]
+    return [found[key] for key in sorted(found) if key.startswith(f"{name}.")]

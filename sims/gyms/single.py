@@ -1,0 +1,160 @@
+"""One Gymnasium environment that never shows the next episode, however it resets itself."""
+
+import importlib
+import random
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+from gymnasium.vector import SyncVectorEnv, VectorEnv
+from gymnasium.vector.utils import iterate
+from numpy.typing import NDArray
+
+from sims.gyms.keys import Leaves, leaves
+from vla.errors import HoneError, suggest
+
+_FINAL = ("final_obs", "final_observation")
+"""Where an env that resets in the same step leaves the last observation, by its age."""
+
+
+class Single:
+    """A plain environment, or a vector of one.
+
+    It is never stepped after an ending, so resets at the next step do not happen. After a reset in
+    the same step, the last observation and info are taken from where Gymnasium keeps them.
+    """
+
+    def __init__(
+        self, id: str, kwargs: Mapping[str, Any], limit: int | None, *, vector: bool, renders: bool
+    ) -> None:
+        self.spec = spec = _find(id)
+        options = {"render_mode": "rgb_array"} if renders else {}
+        longer = {"max_episode_steps": limit} if limit and spec.max_episode_steps else {}
+        self.env: Any
+        if vector or spec.entry_point is None:
+            self.env = gymnasium.make_vec(spec, 1, **{**options, **longer, **kwargs})
+            _require_one(self.env, id, renders)
+        else:
+            self.env = gymnasium.make(spec, **{**options, **longer, **kwargs})
+        self._vector = isinstance(self.env, VectorEnv)
+        self.action_space = self.env.single_action_space if self._vector else self.env.action_space
+        self.observation: Any = None
+        self.found: Leaves = {}
+        """The latest observation and info."""
+        self._chance = np.random.MT19937(0)
+        self.drawn = False
+
+    def reset(self, seed: int) -> None:
+        # Some draw from the global generators, which the envs of one worker must not share.
+        self._chance = np.random.MT19937(seed)
+        np.random.set_bit_generator(self._chance)
+        random.seed(seed)
+        self._keep(*self.env.reset(seed=seed), ended=False)
+
+    def step(self, action: NDArray[Any]) -> tuple[float, bool, bool]:
+        """The reward, terminated and truncated."""
+        np.random.set_bit_generator(self._chance)
+        space = self.env.action_space
+        observation, *verdicts, info = self.env.step(
+            action.astype(space.dtype).reshape(space.shape)
+        )
+        reward, terminated, truncated = (np.asarray(verdict).item() for verdict in verdicts)
+        self._keep(observation, info, ended=terminated or truncated)
+        return float(reward), bool(terminated), bool(truncated)
+
+    def render(self) -> Any:
+        # Gymnasium's MuJoCo envs draw in whichever OpenGL context is current, be it another's.
+        if viewer := getattr(getattr(self._core(), "mujoco_renderer", None), "viewer", None):
+            viewer.make_context_current()
+        frame, self.drawn = self.env.render(), True
+        if self._vector and (isinstance(frame, list | tuple) or np.ndim(frame) == 4):
+            frame = frame[0]
+        if frame is None:
+            raise HoneError(f"{self.spec.id} renders nothing with render_mode=rgb_array.")
+        return frame
+
+    def rate(self) -> float | None:
+        """Actions a second, if it says."""
+        if isinstance(seconds := getattr(self._core(), "dt", None), float) and seconds > 0:
+            return round(1 / seconds, 6)
+        return self.env.metadata.get("render_fps")
+
+    def _core(self) -> Any:
+        core = self.env.unwrapped
+        return core.envs[0].unwrapped if isinstance(core, SyncVectorEnv) else core
+
+    def _keep(self, observation: Any, info: Mapping[str, Any], *, ended: bool) -> None:
+        if final := next((key for key in _FINAL if ended and key in info), None):
+            observation, info = info[final], info.get("final_info", {})
+        if self._vector:
+            listed = isinstance(observation, np.ndarray) and observation.dtype == object
+            batch = observation if listed else iterate(self.env.observation_space, observation)
+            observation, info = next(iter(batch)), _first(info)
+        self.observation, self.found = (
+            observation,
+            leaves(observation, "obs") | leaves(info, "info"),
+        )
+
+
+def narrow(seed: int) -> int:
+    """A start's seed in 31 bits. The top bits stay, so training and evaluation never share one."""
+    mixed = int(np.random.SeedSequence(seed).generate_state(1)[0])
+    return (seed >> 60) % 8 << 28 | mixed % 2**28
+
+
+def imported(module: str, setting: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except (ModuleNotFoundError, ValueError, TypeError) as error:
+        if isinstance(error, ImportError) and not f"{module}.".startswith(f"{error.name}."):
+            raise
+        raise HoneError(
+            f"{setting}: cannot import {module!r}. Check the name, and install its package or put "
+            "its folder on PYTHONPATH."
+        ) from error
+
+
+def _find(id: str) -> EnvSpec:
+    module, _, name = id.rpartition(":")
+    if module:
+        imported(module, "sim.id")
+    known = gymnasium.registry
+    versions = [spec for spec in known.values() if spec.id.rpartition("-v")[0] == name]
+    if spec := known.get(name) or max(versions, key=lambda s: s.version or 0, default=None):
+        return spec
+    raise HoneError(
+        f"Gymnasium has no environment {name!r}. {suggest(name, known)}\n"
+        "If importing a module registers it, write sim.id=module:Id."
+    )
+
+
+def _require_one(env: VectorEnv[Any, Any, Any], id: str, renders: bool) -> None:
+    if env.num_envs != 1:
+        raise HoneError(
+            f"{id} made {env.num_envs} envs where one was asked for. Hone resets each env by "
+            "itself, so name an id for each in sim.tasks."
+        )
+    if not renders:
+        return
+    mode = env.metadata.get("autoreset_mode")
+    if isinstance(core := env.unwrapped, SyncVectorEnv):
+        core.autoreset_mode = gymnasium.vector.AutoresetMode.NEXT_STEP
+    elif getattr(mode, "value", mode) == "SameStep":
+        raise HoneError(
+            f"{id} resets in the step that ends an episode, so render() misses the last frame. "
+            "Take cameras from its observation, or choose another auto-reset mode in sim.kwargs."
+        )
+
+
+def _first(info: Any) -> Any:
+    """The info of a vector's only env, without the masks that say which envs have a key."""
+    if not isinstance(info, Mapping):
+        return info[0] if np.ndim(info) else info
+    masks = {f"_{key}" for key in info}
+    return {
+        key: _first(value)
+        for key, value in info.items()
+        if key not in masks and np.all(info.get(f"_{key}", True))
+    }

@@ -1,0 +1,86 @@
+"""The plain backbone: nothing pretrained and nothing grounded, so it suits any simulator.
+
+It learns end to end, from the state, from a small network on each camera, and from the instruction.
+"""
+
+import functools
+import hashlib
+import re
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Annotated
+
+import torch
+from torch import Tensor, nn
+
+from vla.backbones.backbone import Backbone, BackboneConfig
+from vla.config import Positive
+from vla.observation import Observation
+from vla.policy import Tensors
+from vla.spec import Spec
+
+_CODE = 32
+"""Numbers that stand for an instruction."""
+
+
+@dataclass
+class PlainConfig(BackboneConfig):
+    channels: Annotated[int, Positive] = 32
+    """The width of each camera's network, and the number of points that it finds."""
+    state: tuple[str, ...] | None = None
+    """The state fields that the policy reads. By default, all."""
+
+    def build(self, spec: Spec) -> "PlainBackbone":
+        return PlainBackbone(self, spec)
+
+
+class PlainBackbone(Backbone):
+    def __init__(self, config: PlainConfig, spec: Spec) -> None:
+        super().__init__()
+        self._cameras = [camera.name for camera in spec.cameras]
+        self._columns = spec.state_columns(config.state, "policy.backbone.state")
+        self.eyes = nn.ModuleList(_Points(config.channels) for _ in self._cameras)
+        self.width = len(self._columns) + _CODE + 2 * config.channels * len(self._cameras)
+
+    def encode(self, observation: Observation) -> Tensors:
+        code = torch.stack([_code(text) for text in observation.instructions])
+        images = {f"image_{name}": observation.images[name] for name in self._cameras}
+        return {"words": code.to(observation.state.device), **images}
+
+    def forward(self, encoded: Tensors) -> Tensor:
+        words = encoded["words"]
+        eyes = zip(self._cameras, self.eyes, strict=True)
+        seen = [eye(encoded[f"image_{name}"], words) for name, eye in eyes]
+        return torch.cat([encoded["state"][:, self._columns], words, *seen], -1)
+
+
+class _Points(nn.Module):
+    """Where each channel of a small network fires, given the instruction: a spatial softmax."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.stem = nn.Sequential(
+            nn.Conv2d(3, channels, 6, stride=4, padding=2),
+            nn.SiLU(),
+            nn.Conv2d(channels, channels, 3, padding=1),
+            nn.GroupNorm(1, channels),
+        )
+        self.film = nn.Linear(_CODE, 2 * channels)
+        self.maps = nn.Conv2d(channels, channels, 1, bias=False)
+
+    def forward(self, images: Tensor, words: Tensor) -> Tensor:
+        gain, shift = self.film(words)[..., None, None].chunk(2, 1)
+        features = self.stem(images.permute(0, 3, 1, 2) / 127.5 - 1)
+        maps = self.maps(nn.functional.silu(features * (1 + gain) + shift))
+        weights = maps.flatten(2).softmax(-1)
+        axes = (torch.linspace(-2, 2, side, device=maps.device) for side in maps.shape[2:])
+        return (weights @ torch.cartesian_prod(*axes)).flatten(1)
+
+
+@functools.lru_cache(maxsize=8192)
+def _code(text: str) -> Tensor:
+    """The sum of a hash of each word and each pair. It tells instructions apart, and no more."""
+    words = ["", *re.findall(r"\w+", text.casefold()), ""]
+    terms = [*words[1:-1], *map(" ".join, pairwise(words))]
+    hashes = [list(hashlib.shake_128(term.encode()).digest(_CODE)) for term in terms]
+    return (torch.tensor(hashes) / 127.5 - 1).sum(0) / len(terms) ** 0.5
