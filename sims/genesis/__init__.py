@@ -1,0 +1,1 @@
+"""The tabletop tasks in Genesis, on a GPU or the CPU."""

@@ -1,0 +1,145 @@
+"""A batched Genesis scene that is spoken to in the terms of the MuJoCo model."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sims.genesis import runtime
+from sims.genesis.entities import add_entities
+from sims.scene import Scene
+from vla.spec import Camera
+
+_LAMP = 3.5
+"""The intensity at which Genesis's lamp is about as bright as MuJoCo's."""
+
+
+class Engine:
+    """It remembers only masses and friction: every other result follows from the last `load`.
+
+    Genesis can step only all of its envs, and carries guesses from step to step. So the caller
+    keeps the state, and loads it anew for each period.
+    """
+
+    def __init__(self, scene: Scene, num_envs: int, cameras: Sequence[Camera] = ()) -> None:
+        gs, model, device = runtime.start(scene.device), scene.model, scene.device
+        with runtime.contained():
+            self._world = world = _world(gs, scene)
+            links = np.array(add_entities(gs, world, scene))
+            near, far = model.stat.extent * np.array([model.vis.map.znear, model.vis.map.zfar])
+            self.cameras = [
+                world.add_camera(
+                    res=(c.width, c.height), fov=model.cam(c.name).fovy[0], near=near, far=far
+                )
+                for c in cameras
+            ]
+            """Genesis's own. They see env 0."""
+            world.build(n_envs=num_envs)
+        self._solver = solver = world.rigid_solver
+        self._state = solver.get_state()
+
+        self._links = torch.tensor(links, device=device)
+        self._mocap = torch.tensor(links[model.body_mocapid >= 0], device=device)
+        props = [model.body(prop.name).id for prop in scene.props]
+        self._props = torch.tensor(links[props], device=device)
+        self._loose = [body for body in props if model.body_dofnum[body]]
+        self._loose_links = links[self._loose].tolist()
+        self._in_hand = torch.zeros(solver.n_links, dtype=torch.bool, device=device)
+        self._in_hand[torch.tensor(links[_hand(scene)], device=device)] = True
+
+        joints = model.actuator_trnid[:, 0]
+        self._motors = torch.tensor(model.jnt_dofadr[joints], device=device).long()
+        limited = model.actuator_ctrllimited[:, None]
+        limits = np.where(limited, model.actuator_ctrlrange, [-np.inf, np.inf])
+        self._low, self._high = torch.tensor(limits.T, device=device).float()
+        self._zero = torch.tensor(model.qpos0[model.jnt_qposadr[joints]], device=device).float()
+
+    def load(self, qpos: Tensor, qvel: Tensor, mocap_pos: Tensor, mocap_quat: Tensor) -> None:
+        """Put every env in that state, with no contacts, guesses or errors left from before."""
+        state = self._state
+        state.qpos[:], state.dofs_vel[:] = qpos, qvel
+        state.links_pos[:, self._mocap], state.links_quat[:, self._mocap] = mocap_pos, mocap_quat
+        self._solver.collider.reset()
+        self._solver.set_state(0, state)
+
+    def run(self, controls: Tensor) -> Tensor:
+        """A step for each `ctrl` of `controls` [B, steps, nu]. Returns bool [B]: it failed."""
+        for targets in (controls.clamp(self._low, self._high) - self._zero).unbind(1):
+            self._solver.control_dofs_position(targets, self._motors)
+            # `Scene.step` would wait for the device, and raise for all envs if one had failed.
+            self._solver.substep(0)
+        return self._solver.get_error_envs_mask()
+
+    def motion(self) -> tuple[Tensor, Tensor]:
+        """`qpos` and `qvel`."""
+        return self._solver.get_qpos(), self._solver.get_dofs_velocity()
+
+    def poses(self) -> tuple[Tensor, Tensor]:
+        """`xpos` and `xquat`."""
+        solver = self._solver
+        return solver.get_links_pos()[:, self._links], solver.get_links_quat()[:, self._links]
+
+    def touching(self) -> Tensor:
+        """bool [B, O]: each prop met the hand or a finger in the last step."""
+        contacts = self._solver.collider.get_contacts(is_padded=True)
+        ends = torch.stack([contacts["link_a"], contacts["link_b"]], -1).long()
+        live = torch.arange(ends.shape[1], device=ends.device) < contacts["n_contacts"][:, None]
+        by_hand = live & self._in_hand[ends].any(-1)
+        return ((ends[..., None] == self._props).any(2) & by_hand[..., None]).any(1)
+
+    def set_masses(self, rows: Tensor, body_mass: Tensor, body_inertia: Tensor) -> None:
+        """Of the props that move, in the envs `rows`. Genesis derives the rest from the poses."""
+        if self._loose:
+            # Scaling the inertia that is there would gather rounding errors from start to start.
+            inertia = body_inertia[:, self._loose].diag_embed()
+            self._solver.set_links_inertia(inertia, self._loose_links, rows)
+            self._solver.set_links_mass(body_mass[:, self._loose], self._loose_links, rows)
+
+    def set_friction(self, rows: Tensor, factor: Tensor) -> None:
+        """Multiply the model's friction by `factor` [n], from the next `load` on."""
+        self._state.friction_ratio[rows] = factor[:, None]
+
+    def close(self) -> None:
+        self._world.destroy()
+
+
+def _world(gs: Any, scene: Scene) -> Any:
+    """Genesis reads neither options nor lights from a model."""
+    model = scene.model
+    lamp = {"type": "directional", "dir": model.light_dir[0].tolist(), "color": (1.0, 1.0, 1.0)}
+    return gs.Scene(
+        sim_options=gs.options.SimOptions(dt=model.opt.timestep, gravity=tuple(model.opt.gravity)),
+        rigid_options=gs.options.RigidOptions(
+            integrator=gs.integrator.implicitfast,
+            friction_cone=gs.friction_cone.elliptic,
+            impratio=model.opt.impratio,
+            enable_torsional_friction=bool(model.geom_condim.max() >= 4),
+            enable_rolling_friction=bool(model.geom_condim.max() >= 6),
+            enable_self_collision=False,
+            # The other kind keeps its order from step to step, and so from episode to episode.
+            broadphase_traversal=gs.broadphase_traversal.ALL_VS_ALL,
+            # Even where no mass varies, since each choice of these is minutes of compiling.
+            batch_links_info=True,
+            batch_dofs_info=True,
+        ),
+        vis_options=gs.options.VisOptions(
+            rendered_envs_idx=[0],
+            shadow=False,
+            background_color=(0.0, 0.0, 0.0),
+            ambient_light=tuple((model.vis.headlight.ambient**2.2).tolist()),
+            lights=[lamp | {"intensity": _LAMP}],
+        ),
+        show_viewer=False,
+    )
+
+
+def _hand(scene: Scene) -> list[int]:
+    """The bodies whose contacts with the props the model's sensors count."""
+    model = scene.model
+    bodies = [model.sensor(prop.name).objid[0] for prop in scene.props[:1]]
+    for body in range(1, model.nbody):
+        if model.body_parentid[body] in bodies:
+            bodies.append(body)
+    return bodies

@@ -1,0 +1,53 @@
+"""`sim=genesis`: the tabletop tasks in Genesis. This module loads without it."""
+
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Literal
+
+import torch
+
+from sims.genesis.physics import GenesisPhysics
+from sims.scene import Scene
+from sims.tabletop import TabletopConfig, TabletopEnv
+from vla.config import Positive
+from vla.errors import HoneError, require_extra
+
+ENVS = {"cuda": 1024, "cpu": 32}
+"""By default. The CPU steps them one by one, the idle ones too, so more would gain little."""
+_LOOKS = ("light_turn", "brightness", "color", "texture")
+"""What Genesis's rasteriser cannot change once its scene is built."""
+
+
+@dataclass
+class GenesisConfig(TabletopConfig):
+    num_envs: Annotated[int | None, Positive] = None  # type: ignore[assignment]
+    """Scenes that are simulated side by side. By default, 1024 on a GPU and 32 on the CPU."""
+    device: Literal["auto", "cpu", "cuda"] = field(default="auto", kw_only=True)
+    """Where the scenes are. auto takes a GPU if there is one."""
+    renderer: Literal["mujoco", "genesis"] = field(default="mujoco", kw_only=True)
+    """Who draws the cameras' frames. genesis is slower, and cannot vary light or colours."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        varied = self.randomization.varied(self.shift)
+        if self.renderer == "genesis" and (looks := [name for name in _LOOKS if name in varied]):
+            raise HoneError(
+                f"renderer=genesis cannot vary {', '.join(looks)}, as "
+                f"{'shift=light' if self.shift == 'light' else 'randomization'} asks. "
+                "Set sim.renderer=mujoco."
+            )
+
+    def build(self, threads: int = 1) -> TabletopEnv:
+        require_extra("genesis", "genesis")
+        device = self._device()
+        count = self.num_envs or ENVS[device.type]
+        physics = GenesisPhysics(
+            Scene(self, device), count, min(threads, count), own_cameras=self.renderer == "genesis"
+        )
+        return TabletopEnv(replace(self, num_envs=count), physics)
+
+    def _device(self) -> torch.device:
+        if self.device != "cpu" and torch.cuda.is_available():
+            return torch.device("cuda", torch.cuda.current_device())
+        if self.device == "cuda":
+            raise HoneError("sim.device=cuda is not on this machine. Choose from: auto, cpu.")
+        return torch.device("cpu")
