@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from sims.env import Env, HasExpert
-from vla.data.episode import Source
+from vla.data.episode import Episode, Source
 from vla.data.start import Start
 from vla.errors import HoneError
 from vla.observation import Observation
@@ -125,3 +125,31 @@ class Expert:
 
     def take(self, count: int) -> Tensor:
         return self._env.expert()[:, None]
+
+
+class Replay:
+    """Repeats the actions of `episodes`, which must be played in order. Then it holds the last."""
+
+    chunk = 1
+    source = Source.EXPERT
+    together = False
+
+    def __init__(self, env: Env, episodes: Sequence[Episode]) -> None:
+        self._waiting = iter(episodes)
+        self._left = [torch.zeros(1, env.spec.action_size)] * env.num_envs
+        self._never = torch.zeros(env.num_envs, dtype=torch.bool, device=env.device)
+
+    def begin(self, rows: Tensor, starts: Sequence[Start]) -> None:
+        for row in rows.tolist():
+            self._left[row] = torch.tensor(next(self._waiting).actions)
+
+    def due(self) -> Tensor:
+        return self._never
+
+    def decide(self, rows: Tensor, observation: Observation) -> None:
+        """It does not look."""
+
+    def take(self, count: int) -> Tensor:
+        actions = torch.stack([left[:1] for left in self._left])
+        self._left = [left[len(left) > 1 :] for left in self._left]
+        return actions.to(self._never.device)

@@ -1,11 +1,14 @@
 """Episodes to imitate: the scripted expert's, or a user's."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
-from algos.actor import Expert
+from torch import Tensor
+
+from algos.actor import Expert, Replay
 from algos.play import Keep, play
 from algos.starts import Purpose, RoundRobin
-from sims.env import Env
+from sims.env import Env, HasSnapshots
 from vla.data.episode import Episode
 from vla.data.store import EpisodeStore
 from vla.errors import HoneError
@@ -31,6 +34,34 @@ def from_expert(env: Env, per_task: int, seed: int) -> list[Episode]:
         f"{_ROUNDS * per_task}, and {per_task} are needed. Raise the task's max_steps, mend its "
         "expert, or give demonstrations with src=."
     )
+
+
+def moments(env: Env, episodes: Sequence[Episode]) -> dict[str, list[tuple[float, ...]]]:
+    """By task, a snapshot before each action of those `episodes` that succeed when replayed."""
+    fix = "Set starts.along_demonstrations=0"
+    if not isinstance(env, HasSnapshots):
+        raise HoneError(f"{type(env).__name__} cannot begin from a snapshot. {fix}.")
+    names = {task.name for task in env.tasks}
+    known = [episode for episode in episodes if episode.start and episode.start.task in names]
+    starts = [episode.start for episode in known if episode.start]
+    taken: list[list[tuple[float, ...]]] = [[] for _ in known]
+
+    def watch(mask: Tensor, episode: Tensor) -> None:
+        snapshots = env.snapshots()
+        for row in mask.nonzero()[:, 0].tolist():
+            taken[int(episode[row])].append(snapshots[row])
+
+    rollout = play(env, Replay(env, known), starts, watch=watch)
+    found: dict[str, list[tuple[float, ...]]] = {}
+    for start, own, success in zip(starts, taken, rollout.outcome["success"].tolist(), strict=True):
+        if success:
+            found.setdefault(start.task, []).extend(own[:-1])
+    if not found:
+        raise HoneError(
+            f"None of the {len(episodes)} demonstrations succeeds when its actions are replayed "
+            f"from its start. {fix}, or collect some in this simulator."
+        )
+    return found
 
 
 def from_store(src: str, spec: Spec) -> list[Episode]:

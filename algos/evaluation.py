@@ -11,7 +11,7 @@ from typing import NotRequired, TypedDict
 from algos.actor import Actor
 from algos.play import play
 from algos.starts import Purpose, RoundRobin
-from sims.env import Env, TaskInfo
+from sims.env import CanRunOn, Env, HasOfficialStarts, TaskInfo
 from vla.data.start import Start
 from vla.errors import HoneError, suggest
 from vla.files import read_yaml
@@ -19,6 +19,7 @@ from vla.policy import Policy
 
 Instructions = Mapping[str, Sequence[str]]
 """A task's name -> the words that the policy is given in place of its instruction, in turn."""
+_TRIES = 3
 _Z = NormalDist().inv_cdf(0.975)
 
 
@@ -30,6 +31,11 @@ class Evaluation(TypedDict):
     low: float
     high: float
     tasks: NotRequired[dict[str, "Evaluation"]]
+    at_end: NotRequired["Evaluation"]
+    """Success at the time limit, where the simulator can run on. The rest is at any time."""
+    faults: NotRequired[int]
+    """Episodes that were lost to a fault, if any were."""
+    shifts: NotRequired[dict[str, "Evaluation"]]
 
 
 def evaluate(
@@ -39,21 +45,64 @@ def evaluate(
     seed: int = 0,
     instructions: Instructions | None = None,
 ) -> Evaluation:
-    """Play the policy's best guess once from each start. A fault counts as a failure."""
-    starts = held_out(env.tasks, episodes, seed, instructions)
-    rollout = play(env, Actor(policy, env, explore=False), starts)
-    return tally([start.task for start in starts], rollout.outcome["success"].tolist())
+    """Play the policy's best guess once from each start.
+
+    An episode that is lost to a fault is played again. One that never ends soundly is a failure.
+    """
+    runs_on = isinstance(env, CanRunOn) and env.can_run_on
+    starts = [replace(s, run_on=runs_on) for s in held_out(env.tasks, episodes, seed, instructions)]
+    actor, left, faults = Actor(policy, env, explore=False), list(range(len(starts))), 0
+    success, at_end = [False] * len(starts), [False] * len(starts)
+    for _ in range(_TRIES):
+        outcome = play(env, actor, [starts[number] for number in left]).outcome
+        played, left = left, []
+        columns = (outcome[name].tolist() for name in ("fault", "success", "at_end"))
+        for number, fault, *verdicts in zip(played, *columns, strict=True):
+            if fault:
+                left.append(number)
+            else:
+                success[number], at_end[number] = verdicts
+        faults += len(left)
+        if not left:
+            break
+    tasks = [start.task for start in starts]
+    result = tally(tasks, success)
+    if runs_on:
+        result["at_end"] = tally(tasks, at_end)
+    if faults:
+        result["faults"] = faults
+    return result
 
 
 def held_out(
     tasks: Sequence[TaskInfo], count: int, seed: int, instructions: Instructions | None = None
 ) -> list[Start]:
-    """The first `count` starts that `seed` keeps for evaluation. No run ever trains on them."""
-    starts = RoundRobin(tasks, Purpose.EVALUATION, seed).pick(0, count)
+    """The first `count` starts that `seed` keeps for evaluation. No run ever trains on them.
+
+    A benchmark's official starts each come once, so there may be fewer than `count`.
+    """
+    official = [task.official_starts for task in tasks if isinstance(task, HasOfficialStarts)]
+    picker = RoundRobin(tasks, Purpose.EVALUATION, seed)
+    if len(official) < len(tasks):
+        starts = picker.pick(0, count)
+    else:
+        turns = [(k, i) for k in range(max(official)) for i, n in enumerate(official) if k < n]
+        picked = picker.pick(0, min(count, len(turns)), [task for _, task in turns])
+        starts = [replace(start, official=k) for start, (k, _) in zip(picked, turns, strict=False)]
     for number, start in enumerate(starts):
         if words := (instructions or {}).get(start.task):
             starts[number] = replace(start, instruction=words[number // len(tasks) % len(words)])
     return starts
+
+
+def coverage(tasks: Sequence[TaskInfo], count: int) -> str:
+    """A warning if `count` starts are only some of a benchmark's official ones, or else nothing."""
+    total = sum(task.official_starts for task in tasks if isinstance(task, HasOfficialStarts))
+    if count >= total:
+        return ""
+    return (
+        f"That is {count} of the {total} official starts. The benchmark's protocol takes them all."
+    )
 
 
 def tally(tasks: Sequence[str], successes: Sequence[bool]) -> Evaluation:
@@ -75,10 +124,20 @@ def wilson(successes: int, episodes: int) -> tuple[float, float]:
 
 
 def describe(result: Evaluation) -> str:
-    return (
+    words = (
         f"{result['success']:.1%} of {result['episodes']} episodes "
         f"(95% interval {result['low']:.1%} to {result['high']:.1%})"
     )
+    if "at_end" in result:
+        words += f" at any time, {result['at_end']['success']:.1%} at the end"
+    if "faults" in result:
+        words += f"; {result['faults']} more were lost to faults"
+    return words
+
+
+def table(rows: Mapping[str, Evaluation]) -> str:
+    width = max(map(len, rows))
+    return "\n".join(f"{name:<{width}}  {describe(row)}" for name, row in rows.items())
 
 
 def read_instructions(path: str | Path, tasks: Sequence[TaskInfo]) -> Instructions:

@@ -59,6 +59,7 @@ def render_scenes(env: Env, count: int, seed: int) -> LabelledScenes:
         torch.cat([part.state for part in parts]),
         torch.cat([part.offsets for part in parts]),
         join([part.pixels for part in parts]),
+        parts[0].skills,
     )
 
 

@@ -17,6 +17,7 @@ from vla.data.start import Start
 Bootstrap = Literal["never", "timeout", "always"]
 Watcher = Callable[[Tensor, Tensor], None]
 """Called with the envs that have moved or begun (bool [B]), and each env's episode number [B]."""
+_VERDICTS = ("success", "at_end", "terminated", "fault")
 
 
 @dataclass(frozen=True)
@@ -80,9 +81,7 @@ class _Game:
                 "actions": torch.zeros(count, time, env.spec.action_size),
                 "states": torch.zeros(count, time + 1, env.spec.state_size),
                 "rewards": torch.zeros(count, time),
-            } | {
-                k: torch.zeros(count, dtype=torch.bool) for k in ("success", "terminated", "fault")
-            }
+            } | {verdict: torch.zeros(count, dtype=torch.bool) for verdict in _VERDICTS}
         self.instructions: list[str] = []
         self.decisions: list[Moments] = []
         self.frames: list[Moments] = []
@@ -137,6 +136,8 @@ class _Game:
         outcome["rewards"][episode[:, None], time] = step.reward[rows]
         outcome["length"][episode] += step.ran[rows].sum(1)
         outcome["success"][episode] |= step.success[rows].any(1)
+        last = within == step.ran[rows].sum(1, keepdim=True) - 1
+        outcome["at_end"][episode] = (step.success[rows] & last).any(1)
         outcome["terminated"][episode] |= step.terminated[rows].any(1)
         outcome["fault"][episode] |= step.fault[rows]
         self.running = rows & ~(step.terminated | step.truncated).any(1)

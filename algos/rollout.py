@@ -54,8 +54,8 @@ class Rollout:
     instructions: list[str]
     source: Source
     outcome: Tensors
-    """length [N]; bool success, terminated and fault [N]; actions [N, T, A]; rewards [N, T];
-    states [N, T + 1, S]."""
+    """length [N]; bool success (at any time), at_end (at the last step), terminated and fault [N];
+    actions [N, T, A]; rewards [N, T]; states [N, T + 1, S]."""
     decisions: Moments | None
     """With features, and the columns "trace" and "seen" (log_prob [M, C, A], privileged [M, P]).
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from enum import IntEnum
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
@@ -26,6 +26,15 @@ class StartPicker(Protocol):
         ...
 
 
+@runtime_checkable
+class Adapts(Protocol):
+    """A StartPicker that wants to know what came of its starts."""
+
+    def learn(self, starts: Sequence[Start], successes: Sequence[bool]) -> dict[str, float]:
+        """Returns metrics."""
+        ...
+
+
 class RoundRobin:
     """The tasks take turns. A start depends on its number alone, so there is no state to save."""
 
@@ -39,13 +48,15 @@ class RoundRobin:
         self._wordings = [task.wordings() for task in tasks] if reword else None
         self._base = (purpose << _SEED_BITS | seed) << _INDEX_BITS
 
-    def pick(self, first: int, count: int) -> list[Start]:
+    def pick(self, first: int, count: int, tasks: Sequence[int] | None = None) -> list[Start]:
+        """`tasks` says whose turn each is, by index, if not the next one's."""
         if first + count > 2**_INDEX_BITS:
             raise HoneError(f"One seed has {2**_INDEX_BITS} starts. Go on with another seed.")
-        return [self._start(number) for number in range(first, first + count)]
+        numbers = range(first, first + count)
+        return list(map(self._start, numbers, tasks or (n % len(self._names) for n in numbers)))
 
-    def _start(self, number: int) -> Start:
-        task, seed = number % len(self._names), self._base | number
+    def _start(self, number: int, task: int) -> Start:
+        seed = self._base | number
         if self._wordings is None:
             return Start(self._names[task], seed)
         choices = self._wordings[task]

@@ -1,6 +1,8 @@
 defaults:
   - _self_
   - sim: null  # mujoco, or the one that `checkpoint` was trained in.
+  - tasks: null  # The simulator's own.
+  - randomization: null
   - policy: compact
   - head: null  # The policy's own.
   - algo: ppo

@@ -1,6 +1,7 @@
 """Measure a checkpoint's success on held-out starts.
 
 hone evaluate checkpoint=runs/ppo-seed0
+hone evaluate checkpoint=runs/ppo-seed0 shifts=true out=runs/shifts
 hone evaluate checkpoint=runs/ppo-seed0 instructions=words.yaml out=runs/reworded
 """
 

@@ -24,13 +24,19 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
+from sims.tabletop import TabletopConfig
 from vla import checkpoint, config
 from vla.errors import HoneError, suggest
 from vla.files import read_yaml, to_json
 
 T = TypeVar("T")
 CONFIGS = Path(__file__).resolve().parents[1] / "configs"
-_PACKAGES = {"experiment": "_global_", "head": "policy.head"}
+_PACKAGES = {
+    "experiment": "_global_",
+    "head": "policy.head",
+    "tasks": "sim",
+    "randomization": "sim.randomization",
+}
 """Where a group's keys go, if not under its own name."""
 
 
@@ -100,14 +106,21 @@ def compose(cls: type, line: CommandLine, under: dict[str, Any] | None = None) -
         cause = str(error.__cause__ or error).strip().split("\n\n")[0]
         raise HoneError(f"The config files do not compose. {cause}") from error
     source = "sim" in line.options and late.get("checkpoint", data.get("checkpoint"))
-    if (
-        source
-        and inherits
-        and (sim := checkpoint.read(str(source), tensors=False).notes.get("sim"))
-    ):
-        data["sim"] = _merge(sim, data.get("sim", {}))
+    if source and (sim := checkpoint.read(str(source), tensors=False).notes.get("sim")):
+        own = data.get("sim", {})
+        data["sim"] = _merge(sim if inherits else _portable(sim, own), own)
     _override(cls, data, late, line)
     return dict(data)
+
+
+def _portable(trained: dict[str, Any], chosen: Any) -> dict[str, Any]:
+    """The settings of a checkpoint's tabletop that another engine takes over, such as its tasks."""
+    with suppress(HoneError, AttributeError):  # Building the config will say what is wrong.
+        engines = {config.resolve(TabletopConfig, sim, "sim") for sim in (trained, chosen)}
+        if len(engines) > 1:
+            shared = config.field_types(TabletopConfig).keys() - {"num_envs"}
+            return {key: value for key, value in trained.items() if key in shared}
+    return {}
 
 
 def _groups(line: CommandLine, groups: Sequence[str]) -> Any:

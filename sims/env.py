@@ -180,6 +180,20 @@ class HasOfficialStarts(Protocol):
 
 
 @runtime_checkable
+class HasUnseenWordings(Protocol):
+    def unseen_wordings(self) -> Sequence[str]:
+        """Ways to say a task's instruction that are not among its `wordings`."""
+        ...
+
+
+@runtime_checkable
+class HasShifts(Protocol):
+    def shifted(self) -> dict[str, EnvConfig]:
+        """An EnvConfig's own Spec and tasks, in conditions that training never has, by axis."""
+        ...
+
+
+@runtime_checkable
 class HasViewer(Protocol):
     def view(self, mask: Tensor, size: int) -> Tensor:
         """RGB uint8 [n, size, size, 3]: the envs of `mask`, drawn for people to watch."""

@@ -111,6 +111,8 @@ def _add_prop(spec: mujoco.MjSpec, prop: Prop, hand: str, position: tuple[float,
         )
         if prop.mass is not None:
             geom.mass = prop.mass / len(parts)
+        if prop.friction is not None:
+            geom.friction[0], geom.priority = prop.friction, 1
     spec.add_sensor(
         name=prop.name,
         type=mujoco.mjtSensor.mjSENS_CONTACT,

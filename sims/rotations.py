@@ -36,6 +36,11 @@ def to_rotvec(q: Tensor) -> Tensor:
     return 2 * q[..., 1:] / torch.sinc(half / torch.pi)
 
 
+def axis(q: Tensor, which: int) -> Tensor:
+    """[..., 3]: where `q` takes the x, y or z axis, numbered from 0."""
+    return rotate(q, torch.eye(3, dtype=q.dtype, device=q.device)[which])
+
+
 def from_yaw(yaw: Tensor) -> Tensor:
     """[..., 4] from angles [...] about the vertical."""
     zero = torch.zeros_like(yaw)

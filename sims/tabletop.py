@@ -228,12 +228,14 @@ class TabletopEnv(Env):
 
         world = self.reading.world
         targets = torch.stack([task.targets(world) for task in self.tasks], 1)
+        kinds = list(dict.fromkeys(map(type, self.tasks)))
         pixels = self.physics.project(targets.flatten(1, 2))
         return LabelledScenes(
             self.physics.render(mask),
             self._state()[mask],
             (targets - world.tool_position[:, None, None])[mask],
             {name: p.unflatten(1, targets.shape[1:3])[mask] for name, p in pixels.items()},
+            torch.tensor([kinds.index(type(task)) for task in self.tasks], device=self.device),
         )
 
     def view(self, mask: Tensor, size: int) -> Tensor:

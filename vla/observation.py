@@ -12,6 +12,9 @@ from torch import Tensor
 from vla.errors import HoneError
 from vla.spec import Spec
 
+ABSENT = 3.0
+"""A thing that is labelled as further away than this many metres is not in the scene."""
+
 
 @dataclass(frozen=True)
 class Observation:
@@ -57,6 +60,8 @@ class LabelledScenes:
     """[B, Q, K, 3]: from the gripper to each thing, in metres along the robot base's axes."""
     pixels: dict[str, Tensor]
     """Camera name -> [B, Q, K, 2]: (right, down), with -1 and 1 at the picture's edges."""
+    skills: Tensor | None = None
+    """long [Q]: what kind of task each instruction is of, such as lifting or pushing, from 0."""
 
     def select(self, scenes: Tensor, queries: Tensor, target: torch.device) -> "LabelledScenes":
         """Some of the scenes with some of their labels, by index, on the device `target`."""
@@ -65,6 +70,7 @@ class LabelledScenes:
             self.state[scenes].to(target),
             self.offsets[scenes][:, queries].to(target),
             {name: pixels[scenes][:, queries].to(target) for name, pixels in self.pixels.items()},
+            None if self.skills is None else self.skills.to(target)[queries],
         )
 
 

@@ -11,9 +11,11 @@ from algos.play import Keep, play
 from algos.starts import Purpose, RoundRobin
 from algos.tracking import progress
 from algos.tracking.folder import RunFolder
-from sims.env import EnvConfig
+from sims.env import Env, EnvConfig
 from sims.mujoco.env import MujocoConfig
 from vla.config import Positive, Seed
+from vla.data.episode import Episode
+from vla.data.start import Start
 from vla.data.store import EpisodeStore
 from vla.errors import HoneError
 from vla.files import write_json
@@ -68,7 +70,7 @@ def collect(config: CollectConfig) -> Evaluation:
         with progress.bar("collect", config.episodes, len(store)) as advance:
             while (missing := config.episodes - len(store)) > 0:
                 starts = picker.pick(store.next_number, min(batch, missing))
-                episodes = play(env, actor, starts, Keep(frames="all")).episodes()
+                episodes = _sound(env, actor, starts)
                 for start, episode in zip(starts, episodes, strict=True):
                     store.append(episode)
                     verdicts.append((start.task, bool(episode.success)))
@@ -77,3 +79,15 @@ def collect(config: CollectConfig) -> Evaluation:
         write_json(folder.path / "summary.json", result)
     progress.say(f"{folder.path}: success in {describe(result)}")
     return result
+
+
+def _sound(env: Env, actor: Acts, starts: list[Start]) -> list[Episode]:
+    """An episode from each start. One that is lost to a fault is played once more."""
+    rollout = play(env, actor, starts, Keep(frames="all"))
+    episodes = rollout.episodes()
+    if lost := rollout.outcome["fault"].nonzero()[:, 0].tolist():
+        progress.say(f"{len(lost)} episodes were lost to faults, and are played again.")
+        again = play(env, actor, [starts[number] for number in lost], Keep(frames="all"))
+        for number, episode in zip(lost, again.episodes(), strict=True):
+            episodes[number] = episode
+    return episodes

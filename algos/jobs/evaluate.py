@@ -8,6 +8,7 @@ from algos import evaluation
 from algos.cluster.local import ClusterConfig
 from algos.evaluation import Evaluation
 from algos.jobs.subject import subject
+from algos.shifts import Shifts
 from algos.tracking.folder import RunFolder
 from algos.tracking.progress import say
 from algos.tracking.report import write_report
@@ -24,7 +25,7 @@ class EvaluateConfig:
     checkpoint: str | None = None
     """A run folder or a checkpoint file."""
     episodes: Annotated[int, Positive] = 600
-    """Held-out starts. The tasks take turns."""
+    """Held-out starts. The tasks take turns. A benchmark's official starts come once each."""
     seed: Annotated[int, Seed] = 0
     """Picks the starts. A run's own seed gives those of its summary."""
     instructions: str | None = None
@@ -35,6 +36,8 @@ class EvaluateConfig:
     """How many of the first starts to film, if there is an `out`."""
     policy: PolicyConfig | None = field(default=None, kw_only=True)
     """In place of a checkpoint, a policy that needs no training, such as policy=remote."""
+    shifts: bool = field(default=False, kw_only=True)
+    """Play as many again under each held-out shift: layout, distractors, camera, light, wording."""
     sim: EnvConfig = field(default_factory=MujocoConfig)
     """On the command line, it starts out as the one that the checkpoint was trained in."""
     cluster: ClusterConfig = field(default_factory=ClusterConfig)
@@ -50,11 +53,15 @@ def evaluate(config: EvaluateConfig) -> Evaluation:
         words = None
         if config.instructions:
             words = evaluation.read_instructions(config.instructions, env.tasks)
+        shifts = Shifts(config.sim, env, threads) if config.shifts else None
         policy = subject(config.checkpoint, config.policy, env.spec, device)
         result = evaluation.evaluate(env, policy, config.episodes, config.seed, words)
-        rows = {**result["tasks"], "all tasks": result}
-        for name, row in rows.items():
-            say(f"{name:<{max(map(len, rows))}}  {evaluation.describe(row)}")
+        say(evaluation.table({**result["tasks"], "all tasks": result}))
+        if warning := evaluation.coverage(env.tasks, config.episodes):
+            say(warning)
+        if shifts:
+            result["shifts"] = shifts.evaluate(policy, config.episodes, config.seed, words)
+            say(f"Under each shift:\n{evaluation.table(result['shifts'])}")
         if folder:
             count = min(config.videos, config.episodes)
             starts = evaluation.held_out(env.tasks, count, config.seed, words)

@@ -9,7 +9,8 @@ import vla
 from algos import demonstrations
 from algos.cluster.local import ClusterConfig
 from algos.collector import LocalCollector
-from algos.evaluation import describe, evaluate, held_out
+from algos.curriculum import Snapshots, StartsConfig, TrainingStarts
+from algos.evaluation import coverage, describe, evaluate, held_out, table
 from algos.grounding import Grounding, GroundingConfig, render_scenes, thawed
 from algos.imitation import Cloning, ImitationConfig, SupervisedLearner, fit
 from algos.memory import MemoryConfig, estimate, place, require_room
@@ -18,11 +19,11 @@ from algos.on_policy.learner import OnPolicyLearner
 from algos.on_policy.loop import improve
 from algos.on_policy.reference import Reference
 from algos.optim import seeded
-from algos.starts import Purpose, RoundRobin
+from algos.shifts import Shifts
 from algos.tracking.folder import RunFolder
 from algos.tracking.progress import duration, say
 from algos.tracking.report import write_report
-from algos.tracking.run import Run, checkpoint_path, has_finished, read_trained
+from algos.tracking.run import Beside, Run, checkpoint_path, has_finished, read_trained
 from algos.tracking.video import Film, film
 from algos.tracking.wandb_log import WandbConfig, WandbLog
 from sims.env import Env, EnvConfig
@@ -48,6 +49,8 @@ class EvaluationConfig:
     """Held-out starts, the same ones before and after RL."""
     videos: Annotated[int, NonNegative] = 6
     """How many of the first of them to film."""
+    shift_episodes: Annotated[int, NonNegative] = 0
+    """Starts for each held-out shift, as in `evaluate shifts=true`, before and after RL."""
 
 
 @dataclass
@@ -73,6 +76,7 @@ class TrainSimConfig:
     save_seconds: Annotated[float, NonNegative] = 10.0
     """About the most work that a kill can lose."""
     memory: MemoryConfig = field(default_factory=MemoryConfig)
+    starts: StartsConfig = field(default_factory=StartsConfig)
 
 
 def train_sim(config: TrainSimConfig, began: float | None = None) -> dict[str, Any]:
@@ -105,7 +109,7 @@ def train_sim(config: TrainSimConfig, began: float | None = None) -> dict[str, A
             summary = None
             try:
                 _announce(config, env, run)
-                _stages(config, env, reward, run)
+                _stages(config, env, reward, run, threads)
                 summary = _conclude(run)
             finally:
                 wandb.close(summary)
@@ -123,12 +127,14 @@ def _announce(config: TrainSimConfig, env: Env, run: Run) -> None:
         say(require_room(needs, policy.device, run.resumed_bytes))
 
 
-def _stages(config: TrainSimConfig, env: Env, reward: RewardModel, run: Run) -> None:
+def _stages(config: TrainSimConfig, env: Env, reward: RewardModel, run: Run, threads: int) -> None:
+    shifts = Shifts(config.sim, env, threads) if config.evaluation.shift_episodes else None
+    with run.clock("demonstrations"):  # First, so that a fault in them shows at once.
+        episodes = _demonstrations(config, env, run.policy) if run.pending("imitation") else []
+        snapshots = _snapshots(config, env, run, episodes)
     if run.pending("imitation"):
-        with run.clock("demonstrations"):  # First, so that a fault in them shows at once.
-            episodes = _demonstrations(config, env, run.policy)
-            if not config.checkpoint:
-                run.policy.fit_demonstrations(episodes)
+        if not config.checkpoint:
+            run.policy.fit_demonstrations(episodes)
         if run.pending("grounding"):
             _ground(config, env, run)
             run.finish("grounding")
@@ -136,13 +142,13 @@ def _stages(config: TrainSimConfig, env: Env, reward: RewardModel, run: Run) -> 
         run.export("imitation")
         run.finish("imitation")
     if run.pending("before"):
-        run.finish("before", _examine(config, env, run, "before"))
+        run.finish("before", _examine(config, env, shifts, run, "before"))
     if run.pending("rl"):
-        _reinforce(config, env, reward, run)
+        _reinforce(config, env, reward, snapshots, run)
         run.export("final")
         run.finish("rl")
     if run.pending("after"):
-        run.finish("after", _examine(config, env, run, "after"))
+        run.finish("after", _examine(config, env, shifts, run, "after"))
 
 
 def _inherited(path: str, given: PolicyConfig) -> PolicyConfig:
@@ -173,6 +179,17 @@ def _demonstrations(config: TrainSimConfig, env: Env, policy: Policy) -> list[Ep
     return demonstrations.from_expert(env, config.imitation.demos_per_task, config.seed)
 
 
+def _snapshots(config: TrainSimConfig, env: Env, run: Run, episodes: list[Episode]) -> Snapshots:
+    """Along what is imitated, which `episodes` are unless that is over. Else the expert's."""
+    if not config.starts.along_demonstrations or not run.pending("rl"):
+        return {}
+    episodes = episodes or _demonstrations(config, env, run.policy)
+    per_task = config.imitation.demos_per_task
+    return demonstrations.moments(
+        env, episodes or demonstrations.from_expert(env, per_task, config.seed)
+    )
+
+
 def _ground(config: TrainSimConfig, env: Env, run: Run) -> None:
     settings, grounder = config.grounding, run.policy.grounder()
     if grounder is None or config.checkpoint or not settings.steps:
@@ -198,7 +215,9 @@ def _imitate(config: TrainSimConfig, episodes: list[Episode], run: Run) -> None:
         run.follow("imitation", config.imitation.steps, learner, partial(fit, learner), note)
 
 
-def _reinforce(config: TrainSimConfig, env: Env, reward: RewardModel, run: Run) -> None:
+def _reinforce(
+    config: TrainSimConfig, env: Env, reward: RewardModel, snapshots: Snapshots, run: Run
+) -> None:
     algo, policy, reference = config.algo, run.policy, None
     if algo.kl.penalty:
         reference = Reference(policy, read(checkpoint_path(run.folder, "imitation")).weights)
@@ -213,16 +232,25 @@ def _reinforce(config: TrainSimConfig, env: Env, reward: RewardModel, run: Run) 
     collector = LocalCollector(
         env, policy, reward, algo.needs_bootstrap, run.clock, config.memory.cache_bytes
     )
-    picker = RoundRobin(env.tasks, Purpose.TRAINING, config.seed, reword=True)
+    picker = TrainingStarts(config.starts, env.tasks, config.seed, snapshots)
     loop = partial(improve, collector, learner, picker, algo, clock=run.clock)
-    run.follow("rl", algo.iterations, learner, loop, "success {success:.0%} while exploring")
+    saved = Beside(learner, "starts", picker)
+    run.follow("rl", algo.iterations, saved, loop, "success {success:.0%} while exploring")
 
 
-def _examine(config: TrainSimConfig, env: Env, run: Run, label: str) -> dict[str, Any]:
+def _examine(
+    config: TrainSimConfig, env: Env, shifts: Shifts | None, run: Run, label: str
+) -> dict[str, Any]:
     settings = config.evaluation
     with run.clock("evaluation"):
         result = evaluate(env, run.policy, settings.episodes, config.seed)
     say(f"{_HEADINGS[label]}: {describe(result)}")
+    if warning := coverage(env.tasks, settings.episodes):
+        say(warning)
+    if shifts:
+        with run.clock("evaluation"):
+            result["shifts"] = shifts.evaluate(run.policy, settings.shift_episodes, config.seed)
+        say(table(result["shifts"]))
     with run.clock("videos"):
         starts = held_out(env.tasks, min(settings.videos, settings.episodes), config.seed)
         films = film(env, run.policy, starts, run.folder.path, label)

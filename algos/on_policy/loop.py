@@ -10,8 +10,9 @@ from algos.advantages import informative
 from algos.collector import Collector
 from algos.on_policy.config import OnPolicyConfig
 from algos.rollout import Rollout
-from algos.starts import StartPicker
+from algos.starts import Adapts, StartPicker
 from algos.tracking.clock import Clock
+from vla.data.start import Start
 from vla.errors import HoneError
 from vla.policy import Tensors, join
 
@@ -36,7 +37,7 @@ def improve(
 ) -> Iterator[tuple[int, dict[str, float]]]:
     """Collect, update, report. After each iteration it yields how many are done, and metrics.
 
-    Nothing is carried from one iteration to the next but the learner, so that is all to save.
+    Nothing is carried from one iteration to the next but the learner and the picker.
     """
     clock = clock or Clock()
     for iteration in range(first, config.iterations):
@@ -56,6 +57,7 @@ def gather(
     wanted = config.episodes // size
     kept: list[Rollout] = []
     played: list[Tensors] = []
+    starts: list[Start] = []
     missing = wanted
     for refill in range(1 + config.max_refills):
         # First rounds run through the starts without a gap, so every task gets its turn. Refills
@@ -65,6 +67,7 @@ def gather(
         rollout = collector.collect([replace(s, trial=t) for s in picked for t in range(size)])
         fault = rollout.outcome["fault"] | ~rollout.returns.isfinite()
         played.append({**rollout.outcome, "return": rollout.returns, "fault": fault})
+        starts += rollout.starts
         rollout = _without(fault, rollout)
         if config.filter_groups:
             rollout = rollout.keep(informative(rollout.returns, rollout.groups))
@@ -75,7 +78,7 @@ def gather(
 
     outcome, useful = join(played), sum(kept[1:], kept[0])
     return useful, {
-        "success": outcome["success"].float().mean().item(),
+        **_successes(picker, starts, outcome),
         "return": outcome["return"].nanmean().item(),
         "length": outcome["length"].float().mean().item(),
         "episodes": len(outcome["length"]),
@@ -86,11 +89,27 @@ def gather(
     }
 
 
+def _successes(picker: StartPicker, starts: list[Start], outcome: Tensors) -> dict[str, float]:
+    """Episodes that began part way are easier, so they have a rate of their own."""
+    rates: dict[str, list[bool]] = {}
+    whole, won = [], []
+    for start, success, fault in zip(
+        starts, outcome["success"].tolist(), outcome["fault"].tolist(), strict=True
+    ):
+        name = "success" if start.snapshot is None else "success_part_way"
+        rates.setdefault(name, []).append(success)
+        if start.snapshot is None and not fault:
+            whole.append(start)
+            won.append(success)
+    metrics = {name: sum(own) / len(own) for name, own in rates.items()}
+    return metrics | (picker.learn(whole, won) if isinstance(picker, Adapts) else {})
+
+
 def _without(fault: Tensor, rollout: Rollout) -> Rollout:
     if fault.all() and len(rollout) >= 8:
         raise HoneError(
-            f"All {len(rollout)} episodes had an unstable simulation, or an action or reward that "
-            "was not finite. Nothing was learned from them. Raise sim.substeps, or check the "
-            "task and the reward."
+            f"All {len(rollout)} episodes had an unstable simulation, a worker that failed, or an "
+            "action or reward that was not finite. Nothing was learned from them. Raise "
+            "sim.substeps, or check the task and the reward."
         )
     return rollout.keep(~fault) if fault.any() else rollout

@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from algos.evaluation import Evaluation
-from algos.tracking.charts import line_chart
+from algos.tracking.charts import bar_chart, line_chart
 from algos.tracking.folder import RunFolder
 from algos.tracking.progress import duration
 from algos.tracking.video import Film
@@ -36,7 +36,7 @@ small { color: var(--soft); font-size: 13px } big { display: block; font-size: 2
 .takes { display: flex; gap: 6px } .takes div { flex: 1 } video { width: 100%; display: block }
 svg text { font-size: 13px; fill: var(--soft) } circle { fill: var(--accent) }
 polyline { fill: none; stroke: var(--accent); stroke-width: 2; stroke-linejoin: round }
-table { border-collapse: collapse } pre { overflow-x: auto }
+table { border-collapse: collapse } pre { overflow-x: auto } svg { max-width: 100% }
 th, td { text-align: left; padding: .3em 2em .3em 0; border-bottom: 1px solid var(--line) }
 .bar { display: inline-block; height: .7em; background: var(--accent) }
 """
@@ -58,6 +58,7 @@ def write_report(
     sections = {
         "The first held-out starts": _videos(folder.path, films),
         "Tasks": _tasks(results),
+        "Held-out shifts": _shifts(folder.path, results),
         "Curves": _curves(folder.metrics()),
         "Where the time went": _time(seconds),
         "Settings": _settings(folder.info),
@@ -100,13 +101,32 @@ def _videos(run: Path, films: Mapping[str, Sequence[Film]]) -> str:
 
 
 def _tasks(results: Mapping[str, Evaluation]) -> str:
-    columns = [result["tasks"] for result in results.values()]
+    columns = {label: result["tasks"] for label, result in results.items()}
+    for label, result in results.items():
+        if "at_end" in result:
+            columns[f"{label}, at the end"] = result["at_end"]["tasks"]
+    return _rates("Task", columns)
+
+
+def _shifts(run: Path, results: Mapping[str, Evaluation]) -> str:
+    """The table and the plot, which is saved on its own too."""
+    columns = {k: {"none": own, **own["shifts"]} for k, own in results.items() if "shifts" in own}
+    if not columns:
+        return ""
+    plot = bar_chart("Success under each held-out shift", columns)
+    write_text(run / "shifts.svg", plot)
+    return f'<div class="row">{_rates("Shift", columns)}{plot}</div>'
+
+
+def _rates(kind: str, columns: Mapping[str, Mapping[str, Evaluation]]) -> str:
+    def cell(result: Evaluation) -> str:
+        return f"{result['success']:.1%} <small>{_interval(result)}</small>"
+
     rows = [
-        [escape(task)]
-        + [f"{own[task]['success']:.1%} <small>{_interval(own[task])}</small>" for own in columns]
-        for task in columns[0]
+        [escape(name), *(cell(own[name]) for own in columns.values())]
+        for name in next(iter(columns.values()))
     ]
-    return _table(["Task", *results], rows)
+    return _table([kind, *columns], rows)
 
 
 def _curves(metrics: Sequence[Mapping[str, Any]]) -> str:

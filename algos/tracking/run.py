@@ -18,12 +18,12 @@ from algos.tracking.wandb_log import WandbLog
 from vla import checkpoint
 from vla.config import build, dump
 from vla.errors import HoneError
-from vla.policy import Policy, Tensors
+from vla.policy import Policy, Tensors, nest, unnest
 
 Loop = Callable[[int], Iterator[tuple[int, dict[str, float]]]]
 """Given the steps already done, it yields the steps done and metrics whenever it could be saved."""
 _TROUBLES = {
-    "faults": "episodes were left out, because the simulation was unstable or a reward not finite",
+    "faults": "episodes were left out, for a fault in the simulator or a reward not finite",
     "skipped": "gradient steps were left out, because the loss was not finite",
     "kl_undone": "update was taken back, because it went beyond algo.kl.undo",
 }
@@ -34,6 +34,20 @@ class Stateful(Protocol):
     def state_dict(self) -> Tensors: ...
 
     def load_state_dict(self, state: Tensors) -> None: ...
+
+
+class Beside:
+    """A learner's state with another's beside it, under `name`."""
+
+    def __init__(self, learner: Stateful, name: str, other: Stateful) -> None:
+        self._learner, self._name, self._other = learner, name, other
+
+    def state_dict(self) -> Tensors:
+        return self._learner.state_dict() | nest(self._name, self._other.state_dict())
+
+    def load_state_dict(self, state: Tensors) -> None:
+        self._other.load_state_dict(unnest(self._name, state))
+        self._learner.load_state_dict(state)
 
 
 @dataclass

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from sims.draws import Draws
+from sims.tasks import wordings
+from sims.tasks.handling import HALF, at_rest, carrying, put_on
 from sims.tasks.task import Prop, Still, Task, World
-from sims.tasks.wordings import put_on
 
-HALF = 0.02
-"""Half a cube's side, in metres."""
+Color = Literal["red", "green", "blue"]
 PLATE_RADIUS, PLATE_TOP = 0.06, 0.01
 
 CUBES = {
@@ -32,7 +32,7 @@ PLATES = {
 
 @dataclass
 class PickPlace(Task):
-    cube: Literal["red", "green", "blue"] = "red"
+    cube: Color = "red"
     plate: Literal["yellow", "white"] = "yellow"
     axes: tuple[str, ...] = ("x", "y", "z")
     """The fingers square a cube up as they close, so the hand need not turn."""
@@ -49,7 +49,10 @@ class PickPlace(Task):
         return f"put the {self.cube} cube on the {self.plate} plate"
 
     def wordings(self) -> list[str]:
-        return put_on(self.cube, ("cube", "block", "box"), self.plate, ("plate", "dish", "disc"))
+        return wordings.put_on(self.cube, wordings.CUBE, self.plate, ("plate", "dish", "disc"))
+
+    def unseen_wordings(self) -> list[str]:
+        return wordings.unseen_put_on(self.cube, self.plate, ("plate", "saucer", "tray"))
 
     def targets(self, world: World) -> Tensor:
         cube, plate = world.index(CUBES[self.cube]), world.index(PLATES[self.plate])
@@ -57,62 +60,20 @@ class PickPlace(Task):
 
     def success(self, world: World) -> Tensor:
         """The cube lies on the plate itself, at rest, and the gripper does not touch it."""
-        index = world.index(CUBES[self.cube])
+        own = CUBES[self.cube]
         cube, plate = self.targets(world).unbind(1)
-        linear, angular = world.velocity[:, index].unflatten(-1, (2, 3)).norm(dim=-1).unbind(-1)
         inside = (cube - plate)[:, :2].norm(dim=-1) < PLATE_RADIUS - HALF
         lying = (cube[:, 2] - (PLATE_TOP + HALF)).abs() < 0.003
-        return inside & lying & (linear < 0.01) & (angular < 0.2) & ~world.touching[:, index]
+        return inside & lying & at_rest(world, own) & ~world.touching[:, world.index(own)]
 
     def expert(self, world: World) -> Tensor:
-        cube, plate = self.targets(world).unbind(1)
-        tool, width = world.tool_position, world.gripper_width
-        off_cube = (cube - tool)[:, :2].norm(dim=-1)
-        off_plate = (plate - cube)[:, :2].norm(dim=-1)
-        touching = world.touching[:, world.index(CUBES[self.cube])]
-        around = (off_cube < 0.012 + 0.012 * touching) & ((cube - tool)[:, 2].abs() < 0.012)
-        held = around & touching & (width < 3 * HALF)
-        placed = (off_plate < 0.02) & (cube[:, 2] < PLATE_TOP + HALF + 0.008)
-
-        # Both moves come down a funnel: the further from the goal, the higher the hand stays.
-        reach = cube - tool
-        reach[:, 2] += (2.5 * (off_cube - 0.008)).clamp(0, 0.08)
-        reach[:, 2] += 0.06 * ((width < 3.2 * HALF) & ~around)  # Open before coming down.
-        carry = plate - cube
-        carry[:, 2] += PLATE_TOP / 2 + HALF + (2.5 * (off_plate - 0.012)).clamp(0, 0.07)
-        too_low = (cube[:, 2] < 2.5 * HALF) & (off_plate > 0.03)
-        carry[:, :2] *= torch.where(too_low, 0.1, 1.0)[:, None]
-
-        motion = torch.where(held[:, None], carry, reach) * ~placed[:, None]
-        opening = (placed | ~around).float()
-        return torch.cat([motion, torch.zeros_like(motion), opening[:, None]], -1)
+        return put_on(world, CUBES[self.cube], PLATES[self.plate], tolerance=0.02)
 
     def still(self, draws: Draws) -> Still:
-        """The hand anywhere, or near the cube, or carrying it, or letting it go over the plate."""
         anywhere = super().still(draws)
-        poses = anywhere.poses.clone()
-        index = self.props.index(CUBES[self.cube])
-        cube, plate = poses[:, index, :3], poses[:, self.props.index(PLATES[self.plate]), :3]
-        phase = draws.uniform(1)
-        roaming, reaching, carrying = phase < 0.2, phase < 0.6, phase < 0.8
-
-        # The hand's offset from what it works on: mostly small, where precision counts.
-        near = draws.normal(3) * 0.06 * draws.uniform(1)
-        near[:, 2] = 1.5 * near[:, 2].abs() - 0.006
+        plate = anywhere.poses[:, self.props.index(PLATES[self.plate]), :3]
         seat = plate + torch.tensor([0, 0, PLATE_TOP / 2 + HALF])
-        low = anywhere.tool_position * torch.tensor([1, 1, 0.6])
-        tool = torch.where(reaching, cube + near, torch.where(carrying, low, seat + near))
-        tool = torch.where(roaming, anywhere.tool_position, tool)
-
-        gripped = ~reaching & (carrying | (draws.uniform(1) < 0.7))
-        in_hand = tool + draws.between((-0.018, -0.002, -0.018), (0.018, 0.002, 0.008))
-        in_hand[:, 2].clamp_(min=HALF)
-        dropped = seat + draws.between((-0.04, -0.04, 0.0), (0.04, 0.04, 0.0))
-        poses[:, index, :3] = torch.where(reaching, cube, torch.where(gripped, in_hand, dropped))
-        squared = gripped & (draws.uniform(1) < 0.8)
-        poses[:, index, 3:] = torch.where(squared, torch.eye(4)[0], poses[:, index, 3:])
-        grip = torch.where(squared[:, 0], 2 * HALF, (2.2 + 1.8 * draws.uniform()) * HALF)
-        return Still(poses, tool, torch.where(gripped[:, 0], grip, anywhere.gripper_width))
+        return carrying(anywhere, draws, self.props.index(CUBES[self.cube]), seat)
 
 
 def suite() -> list[Task]:

@@ -57,6 +57,8 @@ class Prop:
     slides: Slide | None = None
     solid: bool = True
     """If not, it is only seen, like a mark on the table."""
+    friction: float | None = None
+    """Against the table and other props, in place of the usual 1."""
 
 
 @dataclass(frozen=True)
@@ -123,6 +125,10 @@ class Task(ABC):
     def wordings(self) -> Sequence[str]:
         """Ways to say the instruction, for training."""
         return (self.instruction,)
+
+    def unseen_wordings(self) -> Sequence[str]:
+        """Ways to say it that training never has, for evaluation's wording shift."""
+        return ()
 
     def layout(self, draws: Draws) -> Tensor:
         """[B, O, 7]: position and quaternion of each prop. By default, scattered over `region`."""

@@ -39,14 +39,14 @@ class CompactBackbone(Backbone):
             raise HoneError("The compact backbone needs a camera. Name one in sim.cameras.")
         self._gaps, channels = Gaps(config, spec), config.channels
         words, width = partial(_words, config.text_model), sentence_encoder(config.text_model).width
-        reader = Reader(words, width, config.things, len(spec.cameras), channels)
+        reader = Reader(words, width, config.things, len(spec.cameras), channels, config.skills)
         stems = (PixelStem(camera, channels) for camera in spec.cameras)
         eyes = [Eye(stem, stem.cells, channels) for stem in stems]
         self.locator = Locator(spec, reader, eyes).requires_grad_(False).eval()
         self.width = self._gaps.width
 
     def encode(self, observation: Observation) -> Tensors:
-        return {"offsets": self.locator(observation)}
+        return self.locator(observation)
 
     def forward(self, encoded: Tensors) -> Tensor:
         return self._gaps(encoded)

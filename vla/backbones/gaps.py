@@ -1,6 +1,6 @@
 """What a head is told of the things that a locator has found."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated
 
 import torch
@@ -27,6 +27,9 @@ class GapsConfig:
     """Noise (m) on where things seem to be, in imitation. A smooth policy is easier to improve."""
     state_jitter: Annotated[float, NonNegative] = 0.3
     """The same for the state, in standard deviations."""
+    skills: Annotated[int, NonNegative] = field(default=0, kw_only=True)
+    """How many kinds of task there are to tell apart, such as lifting and pushing. With 0 the head
+    is told only where the named things are, which is enough for one kind."""
 
 
 class Gaps:
@@ -37,7 +40,7 @@ class Gaps:
             names = tuple(field.name for field in spec.state if field.name not in hidden)
         self._columns = sorted(set(spec.state_columns(names, "head_state")))
         self._spreads = {"offsets": config.offset_jitter, "state": config.state_jitter}
-        self.width = 8 * config.things + len(self._columns)
+        self.width = 8 * config.things + len(self._columns) + config.skills
 
     def __call__(self, encoded: Tensors) -> Tensor:
         """The gaps from the gripper to the first thing, and from each thing to the next."""
@@ -46,8 +49,10 @@ class Gaps:
         distances = torch.stack([gaps.norm(dim=-1), gaps[..., :2].norm(dim=-1)], -1)
         closeness = 3 * (-distances / _NEAR).exp() - 1  # Tells "in hand" from "just missed".
         seen = torch.cat([gaps / _FAR, (gaps / _NEAR).tanh(), closeness], -1).flatten(1)
-        return torch.cat([seen, encoded["state"][:, self._columns]], -1)
+        skill = [3 * encoded["skill"]] if "skill" in encoded else []
+        return torch.cat([seen, encoded["state"][:, self._columns], *skill], -1)
 
     def jitter(self, encoded: Tensors) -> Tensors:
-        """The offsets and the state alone, with noise."""
-        return {k: encoded[k] + s * torch.randn_like(encoded[k]) for k, s in self._spreads.items()}
+        """What the locator gave and the state alone, with noise."""
+        noisy = {k: encoded[k] + s * torch.randn_like(encoded[k]) for k, s in self._spreads.items()}
+        return noisy | {key: encoded[key] for key in encoded.keys() & {"skill"}}

@@ -16,7 +16,7 @@ from torch.nn import functional
 from vla import memory
 from vla.errors import HoneError
 from vla.layers import mlp
-from vla.observation import LabelledScenes, Observation
+from vla.observation import ABSENT, LabelledScenes, Observation
 from vla.policy import Grounder, Tensors
 from vla.spec import Camera, Spec
 from vla.transforms import Standardize
@@ -50,19 +50,31 @@ class Sighting:
 class Reader(nn.Module):
     """Sentences to queries [Q, K, size]. Each query attends to the words that name its thing."""
 
-    def __init__(self, words: Words, width: int, things: int, cameras: int, channels: int) -> None:
+    def __init__(
+        self, words: Words, width: int, things: int, cameras: int, channels: int, skills: int = 0
+    ) -> None:
         super().__init__()
         self._words, self.things = words, things
         self.attention = nn.Linear(width, things)
         self.query = nn.Linear(width, cameras * (channels + 1))
+        self.verb = nn.Linear(width, skills) if skills else None
 
     def forward(self, sentences: Sequence[str]) -> Tensor:
+        tokens, real = self._tokens(sentences)
+        weights = self.attention(tokens).masked_fill(~real[..., None], -torch.inf).softmax(1)
+        return self.query(weights.mT @ tokens) / 4
+
+    def skill(self, sentences: Sequence[str]) -> Tensor:
+        """[Q, skills]: the logits of the kind of task that each sentence asks for."""
+        assert self.verb is not None
+        tokens, real = self._tokens(sentences)
+        return self.verb((tokens * real[..., None]).sum(1) / real.sum(1, keepdim=True))
+
+    def _tokens(self, sentences: Sequence[str]) -> tuple[Tensor, Tensor]:
         device = self.query.weight.device
         tokens, real = (x.to(device) for x in self._words(sentences))
         # Heavy dropout stands in for the wordings that training does not have.
-        tokens = functional.dropout(tokens, 0.5, self.training)
-        weights = self.attention(tokens).masked_fill(~real[..., None], -torch.inf).softmax(1)
-        return self.query(weights.mT @ tokens) / 4
+        return functional.dropout(tokens, 0.5, self.training), real
 
 
 class PixelStem(nn.Conv2d):
@@ -184,18 +196,26 @@ class Locator(Grounder):
                 part.copy_(look(frames))
         return replace(scenes, images=patches)
 
-    def forward(self, observation: Observation) -> Tensor:
-        """[B, K, 3]: metres from the gripper to each thing."""
+    def forward(self, observation: Observation) -> Tensors:
+        """The "offsets" [B, K, 3] from the gripper (m), and the chance of each "skill", if any."""
         sentences = {text: i for i, text in enumerate(dict.fromkeys(observation.instructions))}
-        queries = self.reader(list(sentences))[[sentences[t] for t in observation.instructions]]
-        return self._locate(observation.images, observation.state, queries)[0]
+        rows = [sentences[text] for text in observation.instructions]
+        queries = self.reader(list(sentences))[rows]
+        found = {"offsets": self._locate(observation.images, observation.state, queries)[0]}
+        if self.reader.verb is not None:
+            found["skill"] = self.reader.skill(list(sentences)).softmax(-1)[rows]
+        return found
 
     def fit_statistics(self, scenes: LabelledScenes) -> None:
+        key = f"policy.backbone.{'locator.' * bool(self._look)}"
         if (named := scenes.offsets.shape[2]) != self.things:
             raise HoneError(
                 f"The tasks name {named} things each, but the policy looks for {self.things}. "
-                f"Set policy.backbone.{'locator.' * bool(self._look)}things={named}."
+                f"Set {key}things={named}."
             )
+        kinds = 0 if scenes.skills is None else int(scenes.skills.max()) + 1
+        if self.reader.verb is not None and not 0 < kinds <= self.reader.verb.out_features:
+            raise HoneError(f"The tasks are of {kinds} kinds. Set {key}skills={kinds}.")
         self.state_norm.fit(scenes.state)
         for name, eye in zip(self.cameras, self.eyes, strict=True):
             if isinstance(stem := eye.get_submodule("maps.0"), PatchStem):
@@ -205,13 +225,18 @@ class Locator(Grounder):
         queries = self.reader(instructions).flatten(0, 1).expand(len(scenes.state), -1, -1)
         offsets, sightings = self._locate(scenes.images, scenes.state, queries)
         truth = scenes.offsets.flatten(1, 2)
-        error = (offsets - truth).norm(dim=-1)
+        there = (truth.norm(dim=-1) < ABSENT).float()  # Of the rest, learn only "out of view".
+        error = (offsets - truth).norm(dim=-1) * there / there.mean().clamp(min=1e-3)
         loss = 10 * error / (0.05 + truth.norm(dim=-1))  # What is near must be known best.
         for name, eye, sighting in zip(self.cameras, self.eyes, sightings, strict=True):
             assert isinstance(eye, Eye)
             loss = loss + 0.3 * eye.loss(sighting, scenes.pixels[name].flatten(1, 2))
         shape = scenes.offsets.shape[:3]
-        return loss.reshape(shape), error.detach().reshape(shape)
+        loss = loss.reshape(shape)
+        if self.reader.verb is not None and scenes.skills is not None:
+            logits = self.reader.skill(instructions)
+            loss = loss + functional.cross_entropy(logits, scenes.skills, reduction="none")[:, None]
+        return loss, error.detach().reshape(shape)
 
     def _locate(
         self, images: Tensors, state: Tensor, queries: Tensor

@@ -113,7 +113,7 @@ class VLMBackbone(Backbone):
         if self.locator is not None:
             seen = dict(zip(self.locator.cameras, patches.unbind(1), strict=True))
             looked_at = Observation(seen, observation.state, observation.instructions)
-            encoded["offsets"] = self.locator(looked_at)
+            encoded |= self.locator(looked_at)
         return encoded
 
     def forward(self, encoded: Tensors) -> Tensor:
@@ -140,7 +140,9 @@ def _locator(config: LocatorConfig, vlm: VisionLanguageModel, spec: Spec) -> Loc
         raise HoneError("A locator needs a SmolVLM, Idefics3 or LLaVA model. Set locator=null.")
     look = partial(vlm.patches, depth=config.depth)
     count, width = look(torch.zeros(1, 8, 8, 3, dtype=torch.uint8)).shape[1:]
-    reader = Reader(vlm.words, vlm.width, config.things, len(spec.cameras), config.channels)
+    reader = Reader(
+        vlm.words, vlm.width, config.things, len(spec.cameras), config.channels, config.skills
+    )
     stems = (PatchStem(math.isqrt(count), width, config.channels) for _ in spec.cameras)
     eyes = [Eye(stem, stem.cells, config.channels) for stem in stems]
     return Locator(spec, reader, eyes, look).requires_grad_(False).eval()

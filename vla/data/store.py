@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save as serialize
 
-from vla.config import build, dump
+from vla.config import build, default, dump
 from vla.data.episode import Ending, Episode
 from vla.data.start import Start
 from vla.errors import HoneError
@@ -109,9 +109,12 @@ class EpisodeStore:
             if pictures := [cv2.imencode(".png", frame[..., ::-1])[1].ravel() for frame in frames]:
                 arrays[f"png/{camera}"] = np.concatenate(pictures)
                 arrays[f"png_ends/{camera}"] = np.cumsum([len(picture) for picture in pictures])
-        facts = _Facts(**{name: getattr(episode, name) for name in _Facts.__annotations__})
+        facts = dump(_Facts(**{k: getattr(episode, k) for k in _Facts.__annotations__}), _Facts)
+        for rare in ("snapshot", "official", "run_on") if episode.start else ():
+            if getattr(episode.start, rare) is default(Start, rare):
+                del facts["start"][rare]
         file = self.folder / "episodes" / f"{self.next_number:06}.safetensors"
-        write_bytes(file, serialize(arrays, {"hone": to_json(dump(facts, _Facts))}))
+        write_bytes(file, serialize(arrays, {"hone": to_json(facts)}))
         self._files.append(file)
 
 

@@ -1,0 +1,86 @@
+"""Start pickers for training: harder tasks more often, and starts part way through a solution."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Annotated
+
+import numpy as np
+import torch
+
+from algos.starts import Purpose, RoundRobin
+from sims.env import TaskInfo
+from vla.config import Bound, Fraction
+from vla.data.start import Start
+from vla.policy import Tensors
+
+Snapshots = Mapping[str, Sequence[tuple[float, ...]]]
+"""A task's name -> moments of its demonstrations."""
+_GOLDEN = (5**0.5 - 1) / 2
+"""Its multiples fill the unit interval evenly, so even a small batch has each task's share."""
+_SNAPSHOT_STREAM = 3
+
+
+@dataclass
+class StartsConfig:
+    curriculum: bool = False
+    """Favour the tasks whose success is nearest to 50%. Otherwise the tasks take turns."""
+    even: Annotated[float, Fraction] = 0.25
+    """The share of the curriculum's starts that is spread evenly, so that no task is forgotten."""
+    window: Annotated[float, Bound(lambda x: x > 1, "above 1")] = 50.0
+    """About how many of a task's latest episodes the curriculum judges it by."""
+    along_demonstrations: Annotated[float, Fraction] = 0.0
+    """The share of starts that are a moment of a demonstration, drawn evenly from all of them."""
+
+
+class TrainingStarts:
+    """A start depends on its number, and on the results that `learn` has been given so far."""
+
+    def __init__(
+        self, config: StartsConfig, tasks: Sequence[TaskInfo], seed: int, snapshots: Snapshots
+    ) -> None:
+        self._config, self._snapshots = config, snapshots
+        self._names = [task.name for task in tasks]
+        self._plain = RoundRobin(tasks, Purpose.TRAINING, seed, reword=True)
+        self._wins, self._tries = np.zeros((2, len(tasks)))
+
+    def shares(self) -> dict[str, float]:
+        """Of each task, by p (1 - p): the variance of its outcome, which is what RL learns from."""
+        success = (self._wins + 1) / (self._tries + 2)
+        variance, even = success * (1 - success), self._config.even
+        shares = even / len(success) + (1 - even) * variance / variance.sum()
+        return dict(zip(self._names, shares.tolist(), strict=True))
+
+    def pick(self, first: int, count: int) -> list[Start]:
+        tasks = None
+        if self._config.curriculum:
+            edges = np.cumsum(list(self.shares().values()))[:-1]
+            tasks = np.searchsorted(edges, np.arange(first, first + count) * _GOLDEN % 1).tolist()
+        return [self._advanced(start) for start in self._plain.pick(first, count, tasks)]
+
+    def learn(self, starts: Sequence[Start], successes: Sequence[bool]) -> dict[str, float]:
+        """Take in the results of episodes that began at their beginning. Returns metrics."""
+        if not self._config.curriculum:
+            return {}
+        used = {f"share/{name}": share for name, share in self.shares().items()}
+        kept = 1 - 1 / self._config.window
+        for start, success in zip(starts, successes, strict=True):
+            task = self._names.index(start.task)
+            self._wins[task] = kept * self._wins[task] + success
+            self._tries[task] = kept * self._tries[task] + 1
+        return used
+
+    def state_dict(self) -> Tensors:
+        state = {"wins": torch.tensor(self._wins), "tries": torch.tensor(self._tries)}
+        return state if self._config.curriculum else {}
+
+    def load_state_dict(self, state: Tensors) -> None:
+        if self._config.curriculum:
+            self._wins, self._tries = (state[key].numpy().copy() for key in ("wins", "tries"))
+
+    def _advanced(self, start: Start) -> Start:
+        if not (moments := self._snapshots.get(start.task)):
+            return start
+        draws = np.random.default_rng((start.seed, 0, _SNAPSHOT_STREAM))
+        if draws.random() >= self._config.along_demonstrations:
+            return start
+        return replace(start, snapshot=moments[draws.integers(len(moments))])

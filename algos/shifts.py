@@ -1,0 +1,34 @@
+"""How a policy fares in conditions that training never has, one axis at a time."""
+
+from algos.evaluation import Evaluation, Instructions, evaluate
+from sims.env import Env, EnvConfig, HasShifts, HasUnseenWordings
+from vla.errors import HoneError
+from vla.policy import Policy
+
+
+class Shifts:
+    def __init__(self, sim: EnvConfig, env: Env, threads: int) -> None:
+        """`env` is `sim`, built. Each shifted simulator is built in its turn, beside it."""
+        self._env, self._threads = env, threads
+        self._sims = sim.shifted() if isinstance(sim, HasShifts) else {}
+        self._unseen = {
+            task.name: task.unseen_wordings() if isinstance(task, HasUnseenWordings) else ()
+            for task in env.tasks
+        }
+        if not self._sims and not all(self._unseen.values()):
+            raise HoneError(
+                f"{type(sim).__name__} has no held-out shifts. Leave them out. To try other "
+                "wordings, give evaluate instructions=FILE."
+            )
+
+    def evaluate(
+        self, policy: Policy, episodes: int, seed: int, instructions: Instructions | None = None
+    ) -> dict[str, Evaluation]:
+        """By axis, on the seeds of `evaluate`. Wording is left out if a task has no unseen ones."""
+        results = {}
+        for axis, sim in self._sims.items():
+            with sim.build(self._threads) as env:
+                results[axis] = evaluate(env, policy, episodes, seed, instructions)
+        if all(self._unseen.values()):
+            results["wording"] = evaluate(self._env, policy, episodes, seed, self._unseen)
+        return results

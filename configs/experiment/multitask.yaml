@@ -1,0 +1,19 @@
+# @package _global_
+# One policy for all our tasks but the peg, with a curriculum, and examined under every shift.
+defaults:
+  - override /tasks: multitask
+policy:
+  backbone: {skills: 5}
+grounding:
+  steps: 3000
+  scenes: 16000
+  queries: 10
+starts:
+  curriculum: true
+algo:
+  iterations: 80
+  episodes: 160
+evaluation:
+  episodes: 600
+  videos: 10
+  shift_episodes: 200

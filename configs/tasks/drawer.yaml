@@ -1,0 +1,4 @@
+# @package sim
+# Open a drawer.
+tasks:
+  - {_target_: sims.tasks.drawer.OpenDrawer}

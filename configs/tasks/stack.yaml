@@ -1,0 +1,4 @@
+# @package sim
+# Stack a cube on another.
+tasks:
+  - {_target_: sims.tasks.cubes.Stack}
