@@ -1,7 +1,7 @@
 """A user's own simulator, backbone and rewards, so small that their answers are known on paper."""
 
 import math
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -10,9 +10,10 @@ from algos.collector import LocalCollector
 from algos.on_policy.learner import OnPolicyLearner
 from algos.on_policy.loop import improve
 from algos.starts import Purpose, RoundRobin
-from sims.env import Env, EnvConfig, Step
+from sims.env import Env, EnvConfig, Step, require_chunk, rows_to_reset
 from vla.backbones.backbone import Backbone, BackboneConfig
 from vla.critics.reward import EnvReward, Judgement, RewardConfig, RewardModel
+from vla.errors import HoneError
 from vla.heads.flow import FlowConfig
 from vla.heads.gaussian import GaussianConfig
 from vla.heads.tokens import TokenConfig
@@ -71,40 +72,42 @@ class PointEnv(Env):
         self.steps = torch.zeros(self.num_envs, dtype=torch.long)
         self.running = torch.zeros(self.num_envs, dtype=torch.bool)
         self.doomed = self.running.clone()
+        self.words = np.full(self.num_envs, Homing.instruction, object)
 
     def reset(self, starts, mask=None):
-        rows = range(self.num_envs) if mask is None else mask.nonzero()[:, 0].tolist()
+        rows = rows_to_reset(self, starts, mask)
+        if any((s.layout, s.snapshot, s.official) != (None, None, None) for s in starts):
+            raise HoneError("A point begins from its seed alone.")
         every = self.config.fault_every
         for row, start in zip(rows, starts, strict=True):
             self.position[row] = torch.tensor(np.random.default_rng(start.seed).uniform(-1, 1, 2))
             self.steps[row], self.running[row] = 0, True
             self.doomed[row] = bool(every) and start.seed % every == 0
+            self.words[row] = start.instruction or Homing.instruction
 
     def step(self, actions):
-        steps = [self._once(action) for action in actions.unbind(1)]
-        columns = {
-            f.name: torch.stack([getattr(s, f.name) for s in steps], 1) for f in fields(Step)
-        }
-        return Step(**columns | {"fault": columns["fault"].any(1)})
+        require_chunk(self, actions)
+        return Step.stack([self._once(action) for action in actions.unbind(1)])
 
     def _once(self, action):
         ran, config = self.running, self.config
-        executed = action.clamp(-0.3, 0.3) * ran[:, None]
+        sound = action.isfinite().all(-1)
+        executed = torch.where((ran & sound)[:, None], action.clamp(-0.3, 0.3), 0.0)
         self.position = self.position + executed
         self.steps += ran
-        fault = ran & self.doomed
+        fault = ran & (self.doomed | ~sound)
         success = ran & ~fault & (self.position.norm(dim=-1) < config.radius)
         late = ran & ~success & (self.steps >= self.max_steps)
         terminated = success | late & config.terminate
         truncated = ~terminated & (late | fault)
         self.running = ran & ~terminated & ~truncated
-        reward = torch.where(fault, torch.nan, success + config.wage * ran)
+        reward = torch.where(ran & self.doomed, torch.nan, success + config.wage * ran)
         state = self.position * ran[:, None]
         return Step(ran, executed, state, reward, success, terminated, truncated, fault)
 
     def observe(self, mask=None, *, images=True):
-        state = self.position.clone() if mask is None else self.position[mask]
-        return Observation({}, state, ["go home"] * len(state))
+        mask = torch.ones_like(self.running) if mask is None else mask
+        return Observation({}, self.position[mask], list(self.words[mask.numpy()]))
 
     def privileged(self):
         return self.position.norm(dim=-1, keepdim=True)

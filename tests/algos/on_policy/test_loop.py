@@ -93,6 +93,7 @@ def test_a_reward_that_is_not_finite_counts_as_a_fault():
 
 def test_room_for_refills_starves_no_task():
     rig = Rig(replace(GROUPS, iterations=4, episodes=12, filter_groups=False, max_refills=1))
-    rig.picker = RoundRobin(suite(), Purpose.TRAINING, 0)
+    rig.env.tasks = suite()
+    rig.picker = RoundRobin(rig.env.tasks, Purpose.TRAINING, 0)
     tasks = Counter(start.task for i in range(4) for start in gathered(rig, i)[0].starts)
     assert list(tasks.values()) == [8] * 6
