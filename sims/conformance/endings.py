@@ -13,6 +13,8 @@ from vla.data.start import Start
 
 _CHUNK = 7
 """Idle actions in a call. A prime, so that a time limit falls inside a chunk."""
+_STILL = {"state": 1e-3, "privileged": 1e-2}
+"""A scene that changes by less in a step stands still. Privileged state is often magnified."""
 _TRIES = 3
 """The expert gets at least this many episodes in which to succeed once."""
 
@@ -157,8 +159,7 @@ def freezing(probe: Endings) -> str:
 
     nearly, ended = probe.idle.nearly, probe.idle.ended[0]
     if nearly and probe.idle.lengths[0] == probe.limit:
-        true = {name: nearly[name] for name in ("state", "privileged")}
-        if not probe.difference(true, ended, 1e-3):
+        if not any(probe.difference({k: nearly[k]}, ended, most) for k, most in _STILL.items()):
             expected = "the last frame of a still scene to be like the one before"
             probe.same(frames(nearly), frames(ended), expected, max(1e-3, probe.tolerance))
     return f"after the {' and the '.join(runs)} episodes"

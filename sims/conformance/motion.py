@@ -39,7 +39,6 @@ class Motions(Endings):
             raise Skipped("It has no camera.")
         forth, back = self.push(name, 1), self.push(name, -1)
         self.env.reset(self.starts())
-        self._travel(self.push("dz", 1))  # Clear of the table, and with the gripper settled.
         self._travel(forth)
         looks = [self.look(0, images=True)]
         for _ in range(2):
@@ -51,7 +50,7 @@ class Motions(Endings):
     @cached_property
     def flows(self) -> dict[str, dict[str, Tensor]]:
         """Axis, camera -> [2]: the way (right, down) that the picture moves as the tool does."""
-        films = {n: self.film(n) for n in _MOVES if n == "dz" or n in self.env.spec.action.names}
+        films = {name: self.film(name) for name in _MOVES if name in self.env.spec.action.names}
         return {
             name: {camera: _flow([own[camera] for own in film]) for camera in film[0]}
             for name, film in films.items()
@@ -59,13 +58,12 @@ class Motions(Endings):
 
     def _travel(self, action: Tensor) -> None:
         """Until the tool has gone a stride; for a fifth of a second, if the state lacks it."""
-        spec = self.env.spec
-        if "tool_position" not in [field.name for field in spec.state]:
-            self.step(self.hold(action, max(1, round(spec.control_hz / 5))))
+        if "tool_position" not in [field.name for field in self.env.spec.state]:
+            self.step(self.hold(action, self.steps(0.2)))
             return
         columns = self.columns("tool_position")
         origin = self.look(0)["state"][columns]
-        for _ in range(max(1, round(spec.control_hz / 2))):
+        for _ in range(self.steps(0.5)):
             now = self.step(self.hold(action, 1))["state"][0, 0, columns]
             if (now - origin).norm() >= _STRIDE:
                 return
@@ -79,7 +77,7 @@ def axes(probe: Motions) -> str:
     names = [name for name in wanted if name in spec.action.names]
     if not names:
         raise Skipped("It needs dx, dy or dz with tool_position, or a turn with tool_quaternion.")
-    tried, steps = [], max(1, round(spec.control_hz / 5))
+    tried, steps = [], probe.steps(0.2)
     for name in names:
         ends = []
         for push in (probe.push(name, -1), probe.push(name, 1)):
@@ -123,7 +121,7 @@ def gripper(probe: Probe) -> str:
     widths = {}
     for caption, action in (("open", probe.rest), ("closed", shut)):
         probe.env.reset(probe.starts())
-        probe.step(probe.hold(action, max(2, round(0.75 * spec.control_hz))))
+        probe.step(probe.hold(action, probe.steps(0.75)))
         probe.pictures[caption] = look = probe.look(0, images=True)
         fingers = look["state"][probe.columns(name)]  # Two may count in opposite senses.
         widths[caption] = float(fingers.abs().sum() if len(fingers) == 2 else fingers)
@@ -141,6 +139,7 @@ def orientation(probe: Motions) -> str:
     fixed = [c.name for c in probe.env.spec.cameras if not re.search("wrist|hand", c.name)]
     if not fixed:
         raise Skipped("It has no camera that is not on the hand.")
+    probe.push("dz", 1)
     clear = []
     for name in fixed:
         right, down = flow = probe.flows["dz"][name]

@@ -22,11 +22,14 @@ def snapshots(probe: Endings) -> str:
         raise Skipped("It offers no snapshots.")
     env.reset(starts)
     probe.step(probe.wander[:, :HALF])
-    taken, then = env.snapshots(), probe.look(0, images=True)
+    taken = env.snapshots()
     expect(len(taken) == probe.count, f"{probe.count} snapshots", f"got {len(taken)}")
     went = probe.step(probe.wander[:, HALF:])
     probe.same(probe.baseline.late, went, "taking snapshots to change nothing")
 
+    probe.step(probe.hold(probe.rest, probe.steps(0.5)))  # A snapshot need not hold speeds.
+    taken, then = env.snapshots(), probe.look(0, images=True)
+    went = probe.step(probe.wander[:, HALF:])
     resumed = [replace(s, snapshot=own) for s, own in zip(starts, taken, strict=True)][::-1]
     env.reset(resumed)
     now = probe.look(probe.count - 1, images=True)

@@ -80,6 +80,9 @@ class Probe:
         mask[list(rows)] = True
         return mask.to(self.env.device)
 
+    def steps(self, seconds: float) -> int:
+        return max(1, round(seconds * self.env.spec.control_hz))
+
     def hold(self, action: Tensor, steps: int) -> Tensor:
         """[B, steps, A]: the one `action` over and over, in every env."""
         return action.repeat(self.count, steps, 1)
