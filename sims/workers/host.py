@@ -133,7 +133,10 @@ def serve(descriptor: int) -> None:
         return wire.send(channel, {"error": str(error)})
     except Exception as error:
         cause = "".join(traceback.format_exception_only(type(error), error)).strip()
-        return wire.send(channel, {"failure": cause, "import": isinstance(error, ImportError)})
+        if isinstance(error, ImportError):
+            return wire.send(channel, {"lacks": cause})
+        last = traceback.extract_tb(error.__traceback__)[-1]
+        return wire.send(channel, {"failure": f"{cause} ({last.filename}, line {last.lineno})"})
     wire.send(channel, slots[0].describe())
 
     while True:

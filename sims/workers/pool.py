@@ -104,8 +104,8 @@ class _Worker:
             answer = self.receive("start_timeout")
             if "error" in answer:
                 raise HoneError(answer["error"])
-            if answer.get("import"):
-                raise HoneError(f"{self._python}: {answer['failure']}\n{self._launch.install}")
+            if "lacks" in answer:
+                raise HoneError(f"{self._python}: {answer['lacks']}\n{self._launch.install}")
             if "failure" in answer:
                 raise _Lost(f"raised {answer['failure']}")
             self._about = answer
