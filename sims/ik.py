@@ -36,6 +36,7 @@ def position_first(jac: Tensor, twist: Tensor, low: Tensor, high: Tensor) -> Ten
     """
     change, free = torch.zeros_like(low), torch.ones_like(low, dtype=torch.bool)
     spare = torch.eye(low.shape[1], dtype=jac.dtype, device=jac.device)
+    off = twist[:, 3:, None].norm(dim=1, keepdim=True)
     for _ in range(2):
         pinned = (change * ~free)[..., None]
         linear, angular = (jac * free[:, None]).split(3, 1)
@@ -43,8 +44,9 @@ def position_first(jac: Tensor, twist: Tensor, low: Tensor, high: Tensor) -> Ten
         # Damping grows with the error, so that the arm settles even when it is stretched out.
         inverse = _inverse(linear, 0.005**2 + 0.2 * move.square().sum(1, keepdim=True))
         moved, idle = inverse @ move, spare - inverse @ linear
-        damping = 0.05**2 + 0.6 * twist[:, 3:, None].norm(dim=1, keepdim=True)
-        turned = idle @ _inverse(angular @ idle, damping) @ (turn - angular @ moved)
+        turned = idle @ _inverse(angular @ idle, 0.05**2 + 0.6 * off) @ (turn - angular @ moved)
+        # Near the best that it can do, it stops, or it would creep on for seconds.
+        turned *= (1 - 0.1 * off / turned.norm(dim=1, keepdim=True).clamp(min=1e-9)).clamp(min=0)
         wanted = (pinned + moved + turned)[..., 0]
         change = wanted.clamp(low, high)
         free = free & (change == wanted)

@@ -8,4 +8,4 @@ arm:
   max_speed: [4.9]
   # These two would be derived. Of two homes, this one has the real camera mount facing outwards.
   home: [-0.16, -0.36, 0.36, 1.5708, -1.6821]
-  patch: [[0.13, -0.155], [0.25, 0.155]]
+  patch: [[0.13, -0.18], [0.28, 0.18]]

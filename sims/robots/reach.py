@@ -11,6 +11,8 @@ from vla.errors import HoneError
 
 _GRASP_HEIGHT, _HOME_HEIGHT = 0.03, 0.2
 _STEP = 0.005
+_SLANTED = 1.15
+"""How much farther an arm is asked to reach if its controller lets the hand slant."""
 _MARGIN = 0.05
 """Radians that a pose keeps from the joints' limits."""
 
@@ -38,6 +40,7 @@ class Reach:
         (x0, y0), (x1, y1) = np.array(PATCH) - self._pivot
         if near <= x0 and np.hypot(x1, max(-y0, y1)) <= far:
             return PATCH
+        far *= _SLANTED if self._count < 6 else 1
         end = min((near + np.sqrt(near**2 + 8 * far**2)) / 4, near + x1 - x0)
         side = min(np.sqrt(max(far**2 - end**2, 0)), (y1 - y0) / 2)
         (x0, y0), (x1, y1) = (
@@ -49,7 +52,7 @@ class Reach:
         """Raise unless the tool gets to each corner of `patch`, if need be at a slant."""
         for x, y in itertools.product(*zip(*patch, strict=True)):
             goal = np.array([x, y, _GRASP_HEIGHT])
-            self._solve(self._posture, goal, self._down, upright=0.02)
+            self._solve(self._posture, goal, self._down, upright=0.02 if self._count < 6 else 0.2)
             if np.linalg.norm(self._tool.xpos - goal) > 0.01 or self._tool.xmat[8] > -0.85:
                 raise HoneError(
                     f"The arm cannot point down at ({x:.3g}, {y:.3g}), a corner of its patch. It "
