@@ -3,6 +3,7 @@
 import importlib
 import random
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import gymnasium
@@ -29,7 +30,8 @@ class Single:
     def __init__(
         self, id: str, kwargs: Mapping[str, Any], limit: int | None, *, vector: bool, renders: bool
     ) -> None:
-        self.spec = spec = _find(id)
+        # Gymnasium's checker breaks after a reset that raised, as one with a large seed may.
+        self.spec = spec = replace(_find(id), disable_env_checker=True)
         options = {"render_mode": "rgb_array"} if renders else {}
         longer = {"max_episode_steps": limit} if limit and spec.max_episode_steps else {}
         self.env: Any
