@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 import torch
 
-from sims import interpreters
+from sims.maniskill import vulkan
 from vla.errors import HoneError, suggest
 
 if TYPE_CHECKING:
@@ -137,7 +137,7 @@ def explained(config: "ManiSkillConfig", *, gpu: bool) -> Iterator[None]:
         raise
     except (Exception, SystemExit) as error:  # A task is anyone's code.
         if re.search("vulkan|vk::|rendering device", str(error), re.IGNORECASE):
-            raise _no_vulkan(error, gpu) from error
+            raise vulkan.missing(error, gpu) from error
         raise HoneError(
             f"ManiSkill cannot run {config.task} with these settings: {error!r}. "
             "Check sim.robot, sim.control_mode, sim.reward and sim.kwargs against the task's class."
@@ -178,10 +178,7 @@ def _registered(config: "ManiSkillConfig") -> Any:
 
 def _import_maniskill() -> None:
     """SAPIEN reads which Vulkan driver to use once, so that is settled first."""
-    chosen = os.environ.get("VK_ICD_FILENAMES") or os.environ.get("VK_DRIVER_FILES")
-    if not chosen and not torch.cuda.is_available() and (folder := interpreters.find("maniskill")):
-        drivers = map(str, folder.glob("share/vulkan/icd.d/lvp_icd.*.json"))
-        os.environ["VK_ICD_FILENAMES"] = os.pathsep.join(drivers)
+    os.environ.update(vulkan.variables())
     # Mesa's software rasteriser would spread each small frame over all cores, at a loss.
     os.environ.setdefault("LP_NUM_THREADS", "0")
     os.environ.setdefault("MS_RENDERER_LOG_LEVEL", "error")
@@ -217,15 +214,3 @@ def _no_assets(name: str) -> HoneError:
         f"{name} needs assets that are not on this machine. To download them, run: "
         f"python -m mani_skill.utils.download_asset {name}"
     )
-
-
-def _no_vulkan(cause: BaseException, gpu: bool) -> HoneError:
-    fix = "To render without a GPU, run: hone setup-sim maniskill"
-    if gpu or torch.cuda.is_available():
-        fix = (
-            "Install the Vulkan part of NVIDIA's driver. In a container, set "
-            "NVIDIA_DRIVER_CAPABILITIES=all."
-        )
-    if chosen := os.environ.get("VK_ICD_FILENAMES"):
-        fix += f"\nCheck or unset VK_ICD_FILENAMES, which is {chosen}."
-    return HoneError(f"ManiSkill finds no Vulkan device that it can use ({cause}).\n{fix}")
