@@ -11,6 +11,7 @@ from torch import Tensor
 from vla.data.start import Start
 from vla.errors import HoneError, suggest
 from vla.observation import LabelledScenes, Observation
+from vla.policy import PolicyConfig
 from vla.spec import Spec
 
 
@@ -138,6 +139,10 @@ class EnvConfig(ABC):
     @abstractmethod
     def build(self, threads: int) -> Env:
         """Make the Env, which may keep `threads` cores busy."""
+
+    def suited_to(self, policy: PolicyConfig) -> Self:
+        """These settings, with any that depend on who plays filled in. Jobs ask before `build`."""
+        return self
 
 
 @runtime_checkable

@@ -1,12 +1,12 @@
 """Record episodes of the scripted expert or of a checkpoint."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated
 
 from algos.actor import Actor, Acts, Expert
 from algos.cluster.local import ClusterConfig
 from algos.evaluation import Evaluation, describe, tally
-from algos.jobs.subject import subject
+from algos.jobs.subject import sim_for, subject
 from algos.play import Keep, play
 from algos.starts import Purpose, RoundRobin
 from algos.tracking import progress
@@ -50,6 +50,7 @@ class CollectConfig:
 
 def collect(config: CollectConfig) -> Evaluation:
     """Returns the success of all the episodes in the folder."""
+    config = replace(config, sim=sim_for(config.sim, config.checkpoint, config.policy))
     threads, device = config.cluster.claim()
     with (
         RunFolder(config.out, "collect", config, ("cluster", "episodes")) as folder,

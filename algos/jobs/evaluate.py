@@ -1,13 +1,13 @@
 """Evaluate a checkpoint on held-out starts."""
 
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated
 
 from algos import evaluation
 from algos.cluster.local import ClusterConfig
 from algos.evaluation import Evaluation
-from algos.jobs.subject import subject
+from algos.jobs.subject import sim_for, subject
 from algos.shifts import Shifts
 from algos.tracking.folder import RunFolder
 from algos.tracking.progress import say
@@ -44,6 +44,7 @@ class EvaluateConfig:
 
 
 def evaluate(config: EvaluateConfig) -> Evaluation:
+    config = replace(config, sim=sim_for(config.sim, config.checkpoint, config.policy))
     threads, device = config.cluster.claim()
     with ExitStack() as stack:
         folder = None

@@ -3,6 +3,8 @@
 import torch
 
 from algos.tracking.run import read_trained
+from sims.env import EnvConfig
+from vla.checkpoint import read
 from vla.errors import HoneError
 from vla.policy import Policy, PolicyConfig
 from vla.spec import Spec
@@ -18,3 +20,9 @@ def subject(
             raise HoneError("That policy= is untrained. Train it, and give its checkpoint=.")
         return config.build(spec).eval().to(device)
     raise HoneError("Give a checkpoint= or a policy=, and not both.")
+
+
+def sim_for(sim: EnvConfig, checkpoint: str | None, config: PolicyConfig | None) -> EnvConfig:
+    """`sim`, as it suits the policy that `subject` will give, if there is one."""
+    policy = read(checkpoint, tensors=False).config if checkpoint else config
+    return sim.suited_to(policy) if policy else sim

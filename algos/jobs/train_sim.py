@@ -87,6 +87,7 @@ def train_sim(config: TrainSimConfig, began: float | None = None) -> dict[str, A
     began = time.monotonic() if began is None else began
     if config.checkpoint:
         config = replace(config, policy=_inherited(config.checkpoint, config.policy))
+    config = replace(config, sim=config.sim.suited_to(config.policy))
     threads, device = config.cluster.claim()
     with RunFolder(config.out, "train-sim", config, _FREE) as folder:
         if (summary_path := folder.path / "summary.json").exists():
