@@ -79,7 +79,7 @@ def test_an_environment_is_made_once_after_failed_and_interrupted_attempts(toy, 
 def test_a_users_own_interpreter_is_taken_as_it_is(tmp_path):
     (link := tmp_path / "python").symlink_to(sys.executable)
     assert interpreters.python("libero", link) == link
-    with pytest.raises(HoneError, match=r"sim\.python: .* is not a program"):
+    with pytest.raises(HoneError, match=r"sim\.workers\.python: .* is not a program"):
         interpreters.python("libero", tmp_path)
 
 

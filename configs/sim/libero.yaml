@@ -1,0 +1,2 @@
+# LIBERO's five suites: see docs/simulators/libero.md. First run: hone setup-sim libero
+_target_: sims.libero.env.LiberoConfig

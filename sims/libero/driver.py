@@ -1,0 +1,170 @@
+"""One LIBERO env, as a worker hosts it."""
+
+import functools
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from xml.etree import ElementTree
+
+import mujoco
+import numpy as np
+from numpy.typing import NDArray
+
+from sims.libero import package
+from sims.libero.stage import Array, Stages, open_gl
+from sims.libero.world import World, scene_xml
+from sims.workers.driver import Description, Driver, Outcome, TaskDescription
+from vla.data.start import Start
+from vla.errors import HoneError
+from vla.spec import ActionSpec, Camera, Spec, StateField
+
+_CAMERAS = {
+    "agentview": ("agentview", 1),
+    "eye_in_hand": ("robot0_eye_in_hand", 1),
+    "image": ("agentview", -1),
+    "wrist_image": ("robot0_eye_in_hand", -1),
+}
+"""LIBERO's camera, and the direction of the columns. Its frames are upside down, and the field
+turns them by 180 degrees, which leaves them upright and mirrored."""
+_FIELDS = {
+    "tool_position": (3, "m"),
+    "tool_axis_angle": (3, "rad"),
+    "finger_positions": (2, "m"),
+    "tool_quaternion": (4, "wxyz"),
+    "gripper_width": (1, "m"),
+    "joint_positions": (7, "rad"),
+}
+_ACTION = ActionSpec(
+    names=("dx", "dy", "dz", "drx", "dry", "drz", "gripper"),
+    units=("0.05 m",) * 3 + ("0.5 rad",) * 3 + ("1",),
+    low=(-1.0,) * 7,
+    high=(1.0,) * 7,
+    space="end_effector",
+    relative=True,
+    frame="world",
+    gripper="high_closes",
+)
+_THINGS = 4
+"""The most objects of interest that any task has."""
+_stages = functools.cache(Stages)
+
+
+class LiberoDriver(Driver):
+    def __init__(
+        self,
+        *,
+        assets: str,
+        suite: str,
+        tasks: Sequence[int | str] | None,
+        cameras: Sequence[str],
+        size: int,
+        state: Sequence[str],
+        max_steps: int,
+        settle_steps: int,
+        official_seed: int,
+        spare_scenes: int,
+    ) -> None:
+        self._tasks = {t.name: t for t in package.tasks(package.load(assets), suite, tasks)}
+        for task in self._tasks.values():
+            _require_assets(task)
+        open_gl()
+        mujoco.set_mju_user_warning(_warn)
+        self._spec = Spec(
+            tuple(Camera(name, size, size) for name in cameras),
+            tuple(StateField(name, *_FIELDS[name]) for name in state),
+            _ACTION,
+            control_hz=20.0,
+        )
+        self._max_steps, self._settle_steps = max_steps, settle_steps
+        self._official_seed, self._stages = official_seed, _stages(spare_scenes)
+        self._world: World
+
+    def describe(self) -> Description:
+        tasks = tuple(
+            TaskDescription(
+                name, t.instruction, self._max_steps, len(package.read_starts(t.starts))
+            )
+            for name, t in self._tasks.items()
+        )
+        return Description(self._spec, tasks, privileged_size=3 * _THINGS)
+
+    def reset(self, start: Start) -> None:
+        world = World(self._tasks[start.task], self._stages)
+        if hasattr(self, "_world"):
+            self._stages.leave(self._world.stage)
+        self._world = world
+        if start.snapshot is not None:
+            world.begin_at(start.snapshot)
+            return
+        if start.official is None:
+            world.begin(start.seed)
+        else:
+            world.begin_official(start.official, self._official_seed)
+        world.settle(self._settle_steps)
+
+    def step(self, action: NDArray[np.float32]) -> Outcome:
+        success = self._world.step(action.astype(np.float64))
+        return Outcome(float(success), success, fault=self._world.unstable)
+
+    def state(self) -> Array:
+        world, robot = self._world, self._world.env.robots[0]
+        data, fingers = world.look(), world.joints[robot._ref_gripper_joint_pos_indexes]
+        quaternion = data.body(robot.robot_model.eef_name).xquat
+        fields = {
+            "tool_position": data.site_xpos[robot.eef_site_id],
+            "tool_axis_angle": _axis_angle(quaternion),
+            "finger_positions": fingers,
+            "tool_quaternion": quaternion,
+            "gripper_width": fingers[:1] - fingers[1:],
+            "joint_positions": world.joints[robot._ref_joint_pos_indexes],
+        }
+        return np.array([value for field in self._spec.state for value in fields[field.name]])
+
+    def privileged(self) -> Array:
+        """From the tool to each of the task's objects of interest, and then zeros."""
+        env, data = self._world.env, self._world.look()
+        offsets = np.zeros((_THINGS, 3))
+        for row, name in enumerate(env.obj_of_interest[:_THINGS]):
+            body = env.obj_body_id.get(name)  # Or it is a region, such as a drawer's inside.
+            place = data.site(name).xpos if body is None else data.xpos[body]
+            offsets[row] = place - data.site_xpos[env.robots[0].eef_site_id]
+        return offsets.ravel()
+
+    def render(self) -> dict[str, Array]:
+        self._world.look()
+        draw, frames = functools.cache(self._world.stage.draw), {}
+        for camera in self._spec.cameras:
+            name, direction = _CAMERAS[camera.name]
+            frames[camera.name] = draw(name, camera.height)[:, ::direction]
+        return frames
+
+    def view(self, size: int) -> Array:
+        self._world.look()
+        return self._world.stage.draw("agentview", size)
+
+    def snapshot(self) -> Array:
+        return self._world.snapshot()
+
+
+@functools.cache
+def _require_assets(task: package.Task) -> None:
+    try:
+        for element in ElementTree.fromstring(scene_xml(task)).iterfind(".//*[@file]"):
+            Path(element.attrib["file"]).stat()
+    except (OSError, ElementTree.ParseError) as error:
+        raise HoneError(
+            f"An asset of {task.name} is missing or damaged: {error}. Name a whole copy of them "
+            "with sim.assets=, or remove this one and run: hone setup-sim libero"
+        ) from error
+
+
+def _axis_angle(quaternion: Array) -> Array:
+    """With an angle of up to 2π. The hand points down, near π, where the shorter turn jumps."""
+    cosine = np.clip(quaternion[0], -1, 1)
+    sine = np.sqrt(1 - cosine**2)
+    return quaternion[1:] * 2 * np.arccos(cosine) / sine if sine else np.zeros(3)
+
+
+def _warn(message: str) -> None:
+    """In place of MuJoCo's own, which leaves a log in the working folder."""
+    print(message, file=sys.stderr)

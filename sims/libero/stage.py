@@ -1,0 +1,109 @@
+"""A compiled scene and its renderer, which all of a worker's envs in that scene share.
+
+Compiling one takes seconds and most of a gigabyte, and LIBERO would do so at every reset.
+"""
+
+import functools
+import gc
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import mujoco
+import numpy as np
+from numpy.typing import NDArray
+
+from vla.errors import HoneError
+
+Array = NDArray[Any]
+
+
+class Stage:
+    def __init__(self, xml: str) -> None:
+        try:
+            self.model = model = mujoco.MjModel.from_xml_string(xml)
+        except ValueError as error:
+            raise HoneError(f"LIBERO cannot load a scene: {error}\nCheck sim.assets.") from error
+        self._varying = (model.body_pos, model.body_quat, model.site_rgba)
+        self._compiled = [array.copy() for array in self._varying]
+        self._data, self._scene = mujoco.MjData(model), mujoco.MjvScene(model, maxgeom=1000)
+        self._options, self._camera = mujoco.MjvOption(), mujoco.MjvCamera()
+        self._options.geomgroup[0] = False  # The collision shapes.
+        self._camera.type = mujoco.mjtCamera.mjCAMERA_FIXED
+
+    def dressing(self) -> list[Array]:
+        """What LIBERO changes in the model: where the furniture is, and what is lit. A copy."""
+        return [array.copy() for array in self._varying]
+
+    def dress(self, dressing: Sequence[Array] | None = None) -> None:
+        """By default, as it was compiled."""
+        for array, values in zip(self._varying, dressing or self._compiled, strict=True):
+            array[:] = values
+
+    @contextmanager
+    def dressed(self, dressing: Sequence[Array]) -> Iterator[None]:
+        """Lend the model to an episode. What that changes goes back into its `dressing`."""
+        self.dress(dressing)
+        yield
+        for array, values in zip(self._varying, dressing, strict=True):
+            values[:] = array
+
+    def pose(self, dressing: Sequence[Array], qpos: Array) -> Any:
+        """An MjData with everything in its place, until the next call."""
+        self.dress(dressing)
+        self._data.qpos[:] = qpos
+        for compute in (mujoco.mj_kinematics, mujoco.mj_comPos, mujoco.mj_camlight):
+            compute(self.model, self._data)
+        return self._data
+
+    def draw(self, camera: str, size: int) -> NDArray[np.uint8]:
+        """The latest pose, upright."""
+        context, window = self._context, mujoco.MjrRect(0, 0, size, size)
+        if size > min(context.offWidth, context.offHeight):
+            mujoco.mjr_resizeOffscreen(size, size, context)
+        mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, context)
+        self._camera.fixedcamid, everything = (
+            self.model.camera(camera).id,
+            mujoco.mjtCatBit.mjCAT_ALL,
+        )
+        mujoco.mjv_updateScene(
+            self.model, self._data, self._options, None, self._camera, everything, self._scene
+        )
+        mujoco.mjr_render(window, self._scene, context)
+        frame = np.empty((size, size, 3), np.uint8)
+        mujoco.mjr_readPixels(frame, None, window, context)
+        return frame[::-1]
+
+    @functools.cached_property
+    def _context(self) -> Any:
+        open_gl()
+        return mujoco.MjrContext(self.model, mujoco.mjtFontScale.mjFONTSCALE_150)
+
+
+class Stages:
+    """A stage lasts while an env is in it, or while it is among the `spare` that were last left."""
+
+    def __init__(self, spare: int) -> None:
+        self._spare = spare
+        self._alive: weakref.WeakValueDictionary[str, Stage] = weakref.WeakValueDictionary()
+        self._left: list[Stage] = []
+
+    def enter(self, xml: str) -> Stage:
+        if (stage := self._alive.get(xml)) is None:
+            gc.collect()  # robosuite's objects hold each other, and so the old models.
+            stage = self._alive[xml] = Stage(xml)
+        return stage
+
+    def leave(self, stage: Stage) -> None:
+        self._left = [stage, *(other for other in self._left if other is not stage)][: self._spare]
+
+
+@functools.cache
+def open_gl() -> object:
+    """The worker's one OpenGL context. robosuite's picks its GPU by CUDA_VISIBLE_DEVICES."""
+    from robosuite.utils.binding_utils import GLContext
+
+    context = GLContext(max_width=640, max_height=480, device_id=-1)
+    context.make_current()
+    return context
