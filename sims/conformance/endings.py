@@ -158,10 +158,13 @@ def freezing(probe: Endings) -> str:
                 probe.same(run.ended[row], run.later[row], f"nothing to change after {what}")
 
     nearly, ended = probe.idle.nearly, probe.idle.ended[0]
-    if nearly and probe.idle.lengths[0] == probe.limit:
-        if not any(probe.difference({k: nearly[k]}, ended, most) for k, most in _STILL.items()):
-            expected = "the last frame of a still scene to be like the one before"
-            probe.same(frames(nearly), frames(ended), expected, max(1e-3, probe.tolerance))
+    if (
+        nearly
+        and probe.idle.lengths[0] == probe.limit
+        and not any(probe.difference({k: nearly[k]}, ended, most) for k, most in _STILL.items())
+    ):
+        expected = "the last frame of a still scene to be like the one before"
+        probe.same(frames(nearly), frames(ended), expected, max(1e-3, probe.tolerance))
     return f"after the {' and the '.join(runs)} episodes"
 
 

@@ -1,6 +1,7 @@
 """Checks that actions do what the Spec says, by moving the robot and watching it."""
 
 import re
+from collections.abc import Callable
 from functools import cached_property
 from itertools import pairwise
 
@@ -14,6 +15,11 @@ from sims.conformance.endings import Endings
 from sims.conformance.probe import Probe, Record, Skipped, changed, expect, frames
 
 _MOVES, _TURNS = ("dx", "dy", "dz"), ("drx", "dry", "drz")
+_ATTITUDES: dict[str, Callable[[Tensor], Tensor]] = {
+    "tool_quaternion": torch.clone,
+    "tool_axis_angle": rotations.from_rotvec,
+}
+"""State fields that say how the tool is turned, each with the way to its quaternion."""
 _STRIDE = 0.02
 """Metres that the tool moves between two frames: a few pixels, which optical flow can follow."""
 _FLOW_SIZE = 192
@@ -73,7 +79,8 @@ def axes(probe: Motions) -> str:
     """Each of dx dy dz drx dry drz moves or turns the tool about its own axis, the right way."""
     spec = probe.env.spec
     known = [field.name for field in spec.state]
-    wanted = _MOVES * ("tool_position" in known) + _TURNS * ("tool_quaternion" in known)
+    attitude = next((name for name in _ATTITUDES if name in known), "")
+    wanted = _MOVES * ("tool_position" in known) + _TURNS * bool(attitude)
     names = [name for name in wanted if name in spec.action.names]
     if not names:
         raise Skipped("It needs dx, dy or dz with tool_position, or a turn with tool_quaternion.")
@@ -92,8 +99,8 @@ def axes(probe: Motions) -> str:
             field, axis = "tool_position", _MOVES.index(name)
             change = (ends[1] - ends[0])[probe.columns(field)]
         else:
-            field, axis = "tool_quaternion", _TURNS.index(name)
-            low, high = (end[probe.columns(field)] for end in ends)
+            field, axis = attitude, _TURNS.index(name)
+            low, high = (_ATTITUDES[field](end[probe.columns(field)]) for end in ends)
             change = rotations.to_rotvec(rotations.multiply(high, rotations.inverse(low)))
         expect(
             change[axis] > max(1e-4, 0.7 * float(change.norm())),
