@@ -3,6 +3,7 @@
     hone doctor
 
 It exits with 1 if training cannot work here. What is optional is reported, and fails nothing.
+Optional simulators are looked for but not started; `hone check-sim sim=NAME` tries one in full.
 """
 
 if __name__ == "__main__":
@@ -18,8 +19,9 @@ import subprocess
 import textwrap
 import time
 from collections.abc import Callable, Sequence
+from importlib import metadata
 
-from vla.errors import HoneError
+from vla.errors import HoneError, require_extra
 
 _IMPORTS = ("torch", "sims.mujoco.env", "transformers", "hydra", "cv2", "gymnasium", "av", "rich")
 
@@ -100,6 +102,41 @@ def gpu() -> str:
     raise HoneError("None. Training runs on the CPU.")
 
 
+def warp() -> str:
+    require_extra("warp", "mujoco_warp", "warp")
+    return f"{_versions('mujoco-warp', 'warp-lang')}, on the {_processor()}"
+
+
+def maniskill() -> str:
+    require_extra("maniskill", "mani_skill", "sapien")
+    from sims.maniskill import vulkan
+
+    vulkan.require(gpu=_processor() == "GPU")
+    return f"{_versions('mani-skill', 'sapien')}, with Vulkan on the {_processor()}"
+
+
+def genesis() -> str:
+    require_extra("genesis", "genesis")
+    _require_gl()
+    return f"{_versions('genesis-world')}, on the {_processor()}"
+
+
+def libero() -> str:
+    from sims import interpreters
+
+    python = interpreters.python("libero")
+    _require_gl()
+    return f"{python}\nits meshes are in {interpreters.assets('libero')}"
+
+
+def metaworld() -> str:
+    from sims import interpreters
+
+    python = interpreters.python("metaworld")
+    _require_gl()
+    return str(python)
+
+
 def wandb() -> str:
     if not importlib.util.find_spec("wandb"):
         raise HoneError('Not installed. For wandb.mode=online, run: pip install ".[wandb]"')
@@ -114,6 +151,26 @@ def ros() -> str:
     return os.environ.get("ROS_DISTRO", "rclpy is installed")
 
 
+def _versions(*packages: str) -> str:
+    """Read from their metadata, since importing a simulator takes seconds."""
+    return ", ".join(f"{name} {metadata.version(name)}" for name in packages)
+
+
+def _processor() -> str:
+    import torch
+
+    return "GPU" if torch.cuda.is_available() else "CPU"
+
+
+def _require_gl() -> None:
+    from sims.mujoco import gl
+
+    try:
+        gl.open_context(8).free()
+    except HoneError as error:
+        raise HoneError("It needs OpenGL. The line of the renderer has the fix.") from error
+
+
 NEEDED: dict[str, Callable[[], str]] = {
     "packages": packages,
     "renderer": renderer,
@@ -121,7 +178,16 @@ NEEDED: dict[str, Callable[[], str]] = {
     "text model": sentence_encoder,
     "video": video,
 }
-OPTIONAL: dict[str, Callable[[], str]] = {"GPU": gpu, "W&B": wandb, "ROS 2": ros}
+OPTIONAL: dict[str, Callable[[], str]] = {
+    "GPU": gpu,
+    "Warp": warp,
+    "ManiSkill": maniskill,
+    "Genesis": genesis,
+    "LIBERO": libero,
+    "Meta-World": metaworld,
+    "W&B": wandb,
+    "ROS 2": ros,
+}
 
 
 def main(arguments: Sequence[str]) -> int:

@@ -1,9 +1,12 @@
 import ctypes.util
+import importlib.util
 import sys
 
 import pytest
 
+from scripts import doctor
 from tests.commands import TINY, hone, needed
+from vla.errors import HoneError
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="Linux's GL")]
 NO_DRIVER = {"MUJOCO_GL": "egl", "__EGL_VENDOR_LIBRARY_FILENAMES": "/no/driver.json"}
@@ -15,6 +18,32 @@ def test_a_sound_machine_passes(backend):
     done = hone("doctor", MUJOCO_GL=backend)
     assert done.returncode == 0, done.stdout
     assert f"ok   renderer    {backend}" in done.stdout
+    for name in ("Warp", "ManiSkill", "Genesis", "LIBERO", "Meta-World"):
+        assert f"   {name}  " in done.stdout
+
+
+@pytest.mark.parametrize("name", ["libero", "metaworld"])
+def test_a_simulator_that_is_not_set_up_gets_its_command(monkeypatch, tmp_path, name):
+    monkeypatch.setenv("HONE_SIM_HOME", str(tmp_path))
+    with pytest.raises(HoneError, match=f"hone setup-sim {name}"):
+        getattr(doctor, name)()
+
+
+@pytest.mark.parametrize(
+    ("name", "module"),
+    [("warp", "mujoco_warp"), ("maniskill", "mani_skill"), ("genesis", "genesis")],
+)
+def test_a_simulator_that_is_not_installed_gets_its_extra(monkeypatch, name, module):
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(HoneError, match=rf'pip install ".\[{name}\]"'):
+        getattr(doctor, name)()
+
+
+def test_maniskill_without_a_vulkan_driver_gets_the_fix(monkeypatch):
+    needed(importlib.util.find_spec("mani_skill"), "the extra maniskill")
+    monkeypatch.setenv("VK_ICD_FILENAMES", "/no/driver.json")
+    with pytest.raises(HoneError, match=r"(?s)no Vulkan device.*unset VK_ICD_FILENAMES"):
+        doctor.maniskill()
 
 
 def test_a_broken_renderer_fails_with_its_fix_and_the_rest_is_still_checked():
