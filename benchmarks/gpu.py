@@ -1,0 +1,229 @@
+"""Checks and times every GPU path that is installed. It exits with 1 if one fails.
+
+python benchmarks/gpu.py
+python benchmarks/gpu.py --only warp --sizes 1024 16384
+python benchmarks/gpu.py --cpu
+"""
+
+import argparse
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from tempfile import TemporaryDirectory, TemporaryFile
+from typing import Any
+
+import torch
+from _shared import ROOT, report
+
+from vla.errors import HoneError, require_extra
+
+Figures = dict[str, Any]
+_CPU_SIZES = (2, 4)
+_LEAST_SUCCESS = 0.9
+"""An expert fails if its whole 95% interval lies below this."""
+_SOFTWARE = "llvmpipe|softpipe|swrast"
+_SHORT_RUN = (
+    "grounding.scenes=24",
+    "grounding.steps=20",
+    "grounding.batch_size=8",
+    "imitation.demos_per_task=1",
+    "imitation.steps=20",
+    "algo.iterations=2",
+    "algo.critic.warmup=1",
+    "evaluation.episodes=6",
+    "evaluation.videos=0",
+)
+"""Every stage of train-sim, through one update of the policy. It learns next to nothing."""
+
+
+@dataclass(frozen=True)
+class Simulator:
+    name: str
+    sizes: tuple[int, ...]
+    """Numbers of envs to time on a GPU."""
+    modules: tuple[str, ...] = ()
+    """What the extra of its name brings."""
+    on_gpu: tuple[str, ...] = ()
+    on_cpu: tuple[str, ...] = ()
+    variables: dict[str, str] = field(default_factory=dict)
+
+
+_CUDA, _CPU = ("sim.device=cuda",), ("sim.device=cpu",)
+SIMULATORS = {
+    "egl": Simulator("mujoco", (64, 256, 1024), variables={"MUJOCO_GL": "egl"}),
+    "warp": Simulator("warp", (256, 1024, 4096), ("mujoco_warp", "warp"), _CUDA, _CPU),
+    "maniskill": Simulator(
+        "maniskill", (64, 256, 1024), ("mani_skill",), ("sim.backend=gpu",), ("sim.backend=cpu",)
+    ),
+    "genesis": Simulator("genesis", (64, 256, 1024), ("genesis",), _CUDA, _CPU),
+}
+PATHS = (*SIMULATORS, "learner", "tests")
+
+
+@dataclass(frozen=True)
+class Part:
+    """What one process does."""
+
+    name: str
+    command: Sequence[str | Path]
+    judge: Callable[[str], Figures]
+    """From the last line of its output to its `status`, a `summary` and any figures."""
+    variables: dict[str, str] = field(default_factory=dict)
+
+
+def parts(path: str, sizes: Sequence[int] | None, gpu: bool, scratch: Path) -> Iterator[Part]:
+    """Raises HoneError, with the fix, if `path` is not installed."""
+    if path == "tests":
+        require_extra("dev", "pytest")
+        pytest = ["-m", "pytest", "-q", "-m", "gpu", "-p", "no:cacheprovider", "--color=no"]
+        yield Part("pytest", [*pytest, "--tb=line"], judge_tests)
+        return
+    sim = SIMULATORS.get(path, Simulator("mujoco", ()))
+    require_extra(sim.name, *sim.modules)
+    keys = [f"sim={sim.name}", *(sim.on_gpu if gpu else sim.on_cpu)]
+    keys.append(f"cluster.device={'cuda' if gpu else 'cpu'}")
+    if path != "learner":
+        check = ["scripts/check_sim.py", *keys, f"sim.num_envs={32 if gpu else 2}"]
+        yield Part("conformance", check, judge_conformance, sim.variables)
+        for size in sizes or (sim.sizes if gpu else _CPU_SIZES):
+            speed = ["benchmarks/_sim_speed.py", *keys, f"sim.num_envs={size}"]
+            yield Part(f"{size} envs", speed, lambda line: judge_speed(line, gpu), sim.variables)
+    if path != "egl":
+        batch = [f"{key}={96 if gpu else 6}" for key in ("sim.num_envs", "algo.episodes")]
+        train = ["scripts/train_sim.py", *keys, *_SHORT_RUN, *batch, f"out={scratch / path}"]
+        yield Part("train-sim", train, judge_training)
+
+
+def judge_conformance(line: str) -> Figures:
+    found = json.loads(line)
+    counts = ", ".join(f"{len(found[key])} {key}" for key in ("passed", "failed", "skipped"))
+    faults = [f"{c['name']}: {c['detail']}" for c in found["checks"] if c["status"] == "failed"]
+    return _verdict(counts, faults) | {key: found[key] for key in ("failed", "skipped")}
+
+
+def judge_speed(line: str, gpu: bool) -> Figures:
+    found = json.loads(line)
+    expert, renderer, faults = found["expert"], found.get("opengl", ""), []
+    if expert["high"] < _LEAST_SUCCESS:
+        faults.append(f"The expert's success is below {_LEAST_SUCCESS:.0%}.")
+    if gpu and re.search(_SOFTWARE, renderer):
+        faults.append(
+            f"EGL draws on the CPU, with {renderer}. Install the EGL part of NVIDIA's driver. "
+            "In a container, set NVIDIA_DRIVER_CAPABILITIES=all."
+        )
+    summary = (
+        f"{found['steps_per_second']:,.0f} steps/s, {found['frames_per_second']:,.0f} frames/s, "
+        f"expert {expert['success']:.1%} of {expert['episodes']}, {found['faults']} faults"
+    )
+    return found | _verdict(summary, faults)
+
+
+def judge_training(line: str) -> Figures:
+    found = json.loads(line)
+    figures = {key: found[key] for key in ("episodes", "env_steps")}
+    words = f"RL on {found['episodes']} episodes, {found['env_steps']} steps"
+    return figures | {"stage_seconds": found["seconds"]} | _verdict(words, [])
+
+
+def judge_tests(line: str) -> Figures:
+    counts = {word: int(count) for count, word in re.findall(r"(\d+) ([a-z]+)", line)}
+    if not counts:
+        raise ValueError(line)
+    if counts.keys() & {"failed", "error", "errors"}:
+        return _verdict(line, ["To see which, run: python -m pytest -m gpu"])
+    return {"status": "passed" if "passed" in counts else "skipped", "summary": line}
+
+
+def run(part: Part, limit: float) -> Figures:
+    """In a process group of its own, all of which ends with it."""
+    variables = {k: v for k, v in os.environ.items() if k != "PYOPENGL_PLATFORM"} | part.variables
+    began, command = time.monotonic(), [sys.executable, *part.command]
+    with TemporaryFile() as out, TemporaryFile() as err:
+        process = subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=out,
+            stderr=err,
+            cwd=ROOT,
+            env=variables,
+            process_group=0,
+        )
+        try:
+            status: int | None = process.wait(limit)
+        except subprocess.TimeoutExpired:
+            status = None
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+        for file in (out, err):
+            file.seek(0)
+        lines, errors = (f.read().decode(errors="replace").splitlines() for f in (out, err))
+    spent = {"seconds": time.monotonic() - began}
+    if status is None:
+        return _verdict(f"not done in {limit:g} s", ["Raise --limit, if it is only slow."]) | spent
+    with suppress(ValueError, LookupError, TypeError):  # It ended without its result.
+        figures = part.judge(lines[-1])
+        if not status or figures["status"] == "failed":
+            return figures | spent
+    return _verdict(f"exit status {status}", (errors or lines)[-6:] or ["It said nothing."]) | spent
+
+
+def _verdict(summary: str, faults: Sequence[str]) -> Figures:
+    return {"status": "failed" if faults else "passed", "summary": "\n".join([summary, *faults])}
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--only", nargs="+", choices=PATHS, default=PATHS)
+    parser.add_argument("--sizes", nargs="+", type=_positive, help="numbers of envs to time")
+    parser.add_argument("--limit", type=_positive, default=1200, help="seconds for each process")
+    parser.add_argument("--cpu", action="store_true", help="the same on the CPU, at small sizes")
+    options = parser.parse_args()
+    gpu = not options.cpu
+    if gpu and not torch.cuda.is_available():
+        print(
+            f"torch {torch.__version__} finds no CUDA GPU, so nothing was run. "
+            "`hone doctor` says why, and --cpu runs the same on the CPU."
+        )
+        report({"gpu": None, "failed": [], "not_installed": {}, "paths": {}})
+        return 2
+
+    paths: dict[str, Figures] = {}
+    failed, lacking = [], {}
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that `run` ends its process.
+    with TemporaryDirectory() as scratch:
+        for path in dict.fromkeys(options.only):
+            try:
+                for part in parts(path, options.sizes, gpu, Path(scratch)):
+                    paths.setdefault(path, {})[part.name] = figures = run(part, options.limit)
+                    failed += [f"{path}: {part.name}"] * (figures["status"] == "failed")
+                    summary = figures["summary"].replace("\n", "\n" + " " * 9)
+                    print(f"{figures['status']:<9}{path:<11}{part.name:<13}{summary}", flush=True)
+            except HoneError as error:
+                lacking[path] = str(error)
+                print(f"{'absent':<9}{path:<11}{error}", flush=True)
+    name = torch.cuda.get_device_name() if gpu else None
+    report({"gpu": name, "failed": failed, "not_installed": lacking, "paths": paths})
+    return int(bool(failed))
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
