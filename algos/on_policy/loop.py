@@ -64,10 +64,13 @@ def gather(
         # have numbers of their own, and do not always begin at the same task.
         first = (refill * config.iterations + iteration) * wanted
         picked = picker.pick(first + iteration % (wanted - missing + 1), missing)
-        rollout = collector.collect([replace(s, trial=t) for s in picked for t in range(size)])
-        fault = rollout.outcome["fault"] | ~rollout.returns.isfinite()
-        played.append({**rollout.outcome, "return": rollout.returns, "fault": fault})
-        starts += rollout.starts
+        for _ in range(2):  # One crash of a simulator's only worker can take every episode.
+            rollout = collector.collect([replace(s, trial=t) for s in picked for t in range(size)])
+            fault = rollout.outcome["fault"] | ~rollout.returns.isfinite()
+            played.append({**rollout.outcome, "return": rollout.returns, "fault": fault})
+            starts += rollout.starts
+            if not fault.all():
+                break
         rollout = _without(fault, rollout)
         if config.filter_groups:
             rollout = rollout.keep(informative(rollout.returns, rollout.groups))
@@ -85,7 +88,7 @@ def gather(
         "env_steps": int(outcome["length"].sum()),
         "used": len(useful),
         "faults": int(outcome["fault"].sum()),
-        "refills": len(played) - 1,
+        "refills": len(kept) - 1,
     }
 
 
