@@ -12,6 +12,8 @@ from sims.genesis.entities import add_entities
 from sims.scene import Scene
 from vla.spec import Camera
 
+_MAX_CONTACTS = 512
+"""In one env; more is a fault. Left to itself, Genesis takes megabytes an env for a full scene."""
 _LAMP = 3.5
 """The intensity at which Genesis's lamp is about as bright as MuJoCo's."""
 
@@ -68,7 +70,7 @@ class Engine:
         """A step for each `ctrl` of `controls` [B, steps, nu]. Returns bool [B]: it failed."""
         for targets in (controls.clamp(self._low, self._high) - self._zero).unbind(1):
             self._solver.control_dofs_position(targets, self._motors)
-            # `Scene.step` would wait for the device, and raise for all envs if one had failed.
+            # `Scene.step` would raise for all envs if one had failed.
             self._solver.substep(0)
         return self._solver.get_error_envs_mask()
 
@@ -83,10 +85,9 @@ class Engine:
 
     def touching(self) -> Tensor:
         """bool [B, O]: each prop met the hand or a finger in the last step."""
-        contacts = self._solver.collider.get_contacts(is_padded=True)
+        contacts = self._solver.collider.get_contacts()  # Padded with the link -1.
         ends = torch.stack([contacts["link_a"], contacts["link_b"]], -1).long()
-        live = torch.arange(ends.shape[1], device=ends.device) < contacts["n_contacts"][:, None]
-        by_hand = live & self._in_hand[ends].any(-1)
+        by_hand = self._in_hand[ends].any(-1)
         return ((ends[..., None] == self._props).any(2) & by_hand[..., None]).any(1)
 
     def set_masses(self, rows: Tensor, body_mass: Tensor, body_inertia: Tensor) -> None:
@@ -118,6 +119,9 @@ def _world(gs: Any, scene: Scene) -> Any:
             enable_torsional_friction=bool(model.geom_condim.max() >= 4),
             enable_rolling_friction=bool(model.geom_condim.max() >= 6),
             enable_self_collision=False,
+            # The general method may find a single point where a finger presses hard on a face.
+            box_box_detection=True,
+            max_contacts=_MAX_CONTACTS,
             # The other kind keeps its order from step to step, and so from episode to episode.
             broadphase_traversal=gs.broadphase_traversal.ALL_VS_ALL,
             # Even where no mass varies, since each choice of these is minutes of compiling.

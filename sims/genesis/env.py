@@ -37,8 +37,8 @@ class GenesisConfig(TabletopConfig):
             )
 
     def build(self, threads: int = 1) -> TabletopEnv:
-        require_extra("genesis", "genesis")
         device = self._device()
+        require_extra("genesis", "genesis")
         count = self.num_envs or ENVS[device.type]
         physics = GenesisPhysics(
             Scene(self, device), count, min(threads, count), own_cameras=self.renderer == "genesis"
