@@ -9,7 +9,7 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from sims.mujoco.env import MujocoConfig
-from sims.tasks import pick_place
+from sims.tasks import pick_place, suites
 from sims.tasks.task import Task
 from vla.config import build
 from vla.data.start import Start
@@ -72,4 +72,6 @@ def register(task: Task) -> str:
     return name
 
 
-IDS = tuple(map(register, pick_place.suite()))
+ALL_IDS = tuple(map(register, suites.everything()))
+IDS = ALL_IDS[: len(pick_place.suite())]
+"""Those of the default suite."""

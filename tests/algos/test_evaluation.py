@@ -1,8 +1,10 @@
+from types import SimpleNamespace
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from algos.evaluation import evaluate, held_out, read_instructions, tally, wilson
+from algos.evaluation import coverage, evaluate, held_out, read_instructions, tally, wilson
 from algos.starts import Purpose, RoundRobin
 from sims.tasks.pick_place import suite
 from tests.toys import PointConfig, point_policy
@@ -33,6 +35,29 @@ def test_a_fault_counts_as_a_failure():
     assert evaluate(PointConfig(radius=9).build(), policy, 40)["success"] == 1
     result = evaluate(PointConfig(radius=9, fault_every=4).build(), policy, 40)
     assert (result["success"], result["episodes"]) == (0.75, 40)
+    assert result["faults"] == 30  # Each of the ten was tried three times.
+
+
+def test_an_episode_that_is_lost_once_is_played_again_and_counted():
+    env = PointConfig(radius=9, fault_every=4, num_envs=40).build()
+    step = env.step
+
+    def mended(actions):
+        env.config.fault_every = None
+        return step(actions)
+
+    env.step = mended
+    result = evaluate(env, point_policy(), 40)
+    assert (result["success"], result["episodes"], result["faults"]) == (1, 40, 10)
+
+
+@given(st.lists(st.integers(1, 6), min_size=1, max_size=4), st.integers(0, 30))
+def test_official_starts_come_once_each(sizes, count):
+    tasks = [SimpleNamespace(name=str(i), official_starts=n) for i, n in enumerate(sizes)]
+    pairs = [(int(start.task), start.official) for start in held_out(tasks, count, 0)]
+    assert len(set(pairs)) == len(pairs) == min(count, sum(sizes))
+    assert all(0 <= number < sizes[task] for task, number in pairs)
+    assert bool(coverage(tasks, count)) == (count < sum(sizes))
 
 
 @given(SEEDS, SEEDS, st.integers(0, 2**28 - 30))
