@@ -1,13 +1,20 @@
 # Each target sets up .venv first, if it has to. ARGS go to the command: make train ARGS="seed=1"
 BIN := .venv/bin
+# Two files of tests at a time. `make test SPREAD=` runs them in one process.
+SPREAD ?= -n 2 --dist=loadfile
 
-.PHONY: train test lint setup
+.PHONY: train test test-all lint setup
 
 train: setup
 	$(BIN)/python scripts/train_sim.py $(ARGS)
 
-test: setup
-	$(BIN)/pytest $(ARGS)
+test:
+	@sh scripts/setup.sh warp maniskill
+	$(BIN)/pytest $(SPREAD) $(ARGS)
+
+test-all:
+	@sh scripts/setup.sh warp maniskill genesis
+	$(BIN)/pytest $(SPREAD) --heavy $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .

@@ -1,6 +1,7 @@
 #!/bin/sh
 # Makes .venv, with a torch to suit this machine, and sees to headless OpenGL.
-# It is quick when there is nothing to do. PYTHON chooses the interpreter.
+# It is quick when there is nothing to do. PYTHON chooses the interpreter, and any arguments name
+# further extras to install.
 set -eu
 cd "$(dirname "$0")/.."
 TORCH=2.13.0
@@ -57,12 +58,14 @@ can_render() {
 }
 
 .venv/bin/python -c 'import pip' 2>/dev/null || make_venv
-if ! cmp -s pyproject.toml .venv/installed.toml; then
-    .venv/bin/python -c 'import torch' 2>/dev/null || install_torch
-    echo "setup: installing Hone and its dependencies"
-    pip_install --editable ".[dev]"
-    cp pyproject.toml .venv/installed.toml
-fi
+for extra in dev "$@"; do
+    if ! cmp -s pyproject.toml ".venv/installed-$extra.toml"; then
+        .venv/bin/python -c 'import torch' 2>/dev/null || install_torch
+        echo "setup: installing Hone with the extra $extra"
+        pip_install --editable ".[$extra]"
+        cp pyproject.toml ".venv/installed-$extra.toml"
+    fi
+done
 if ! can_render; then
     echo "setup: installing the OpenGL libraries"
     # shellcheck disable=SC2086
