@@ -10,10 +10,12 @@ from torch import Tensor
 from vla.observation import Observation
 from vla.policy import Policy, Tensors, join, take
 
+_MANY_PARTS, _SMALL_BYTES = 32, 2**26
+
 
 @dataclass(frozen=True)
 class Features:
-    """N encoded observations. Picking and joining rows copies none of them, large as they are."""
+    """N encoded observations. Picking and joining rows copies none of them, if they are large."""
 
     parts: tuple[Tensors | Observation, ...]
     """Each batch as it was encoded or, if there was no room for that, as it was seen."""
@@ -33,7 +35,17 @@ class Features:
         for batch in batches:
             places.append(batch.places + torch.tensor([len(parts), 0]))
             parts += batch.parts
-        return Features(tuple(parts), torch.cat(places))
+        return Features(tuple(parts), torch.cat(places))._compacted()
+
+    def _compacted(self) -> "Features":
+        """In one part if that is a small copy. Long episodes give thousands, each slow to read."""
+        kept = [part for part in self.parts if not isinstance(part, Observation)]
+        size = sum(tensor.nbytes for part in kept for tensor in part.values())
+        if len(kept) < max(len(self.parts), _MANY_PARTS) or size > _SMALL_BYTES:
+            return self
+        firsts = torch.tensor([0, *(len(next(iter(part.values()))) for part in kept)]).cumsum(0)
+        rows = firsts[self.places[:, 0]] + self.places[:, 1]
+        return Features((join(kept),), torch.stack([torch.zeros_like(rows), rows], 1))
 
     @property
     def cached(self) -> float:

@@ -98,3 +98,12 @@ def test_imitation_learns_the_same_in_micro_batches_and_with_no_cache():
         list(fit(SupervisedLearner(Cloning(policy, episodes, *limits), FitConfig(10, 16), 0)))
     assert_close(*(policy.state_dict() for policy in policies))
     assert max(sizes) == 5
+
+
+def test_many_small_parts_become_one_with_the_same_rows():
+    rows = torch.arange(120.0).split([1, 2, 3] * 20)
+    seen = [Observation({}, part[:, None], [""] * len(part)) for part in rows]
+    parts = [FeatureCache().keep(one, {"x": one.state}) for one in seen]
+    whole = Features.join([part[torch.arange(len(part)).flip(0)] for part in parts])
+    assert len(whole.parts) == 1
+    assert torch.equal(whole.read(None)["x"][:, 0], torch.cat([part.flip(0) for part in rows]))
