@@ -3,6 +3,7 @@
 import ctypes
 import os
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -40,6 +41,12 @@ class Bare(Driver):
         if how == "hang":
             Path(self.traps, "hanging").touch()
             ctypes.PyDLL(None).sleep(600)  # It keeps the GIL.
+        if how == "dawdle":
+            time.sleep(0.2)
+        if how == "meet":
+            Path(self.traps, f"here{os.getpid()}").touch()
+            while len(list(Path(self.traps).glob("here*"))) < 2:
+                time.sleep(0.01)
         if how == "prompt":
             input("Download it? ")
         if how == "tell":
@@ -77,7 +84,7 @@ class Bare(Driver):
     def draw(self, size):
         frame = np.full((size, size, 3), 40, np.uint8)
         column, row = ((self.point + 1) / 2 * (size - 1)).round().astype(int)
-        frame[row, column] = 255
+        frame[-1 - row, column] = 255
         return frame
 
 
@@ -92,7 +99,7 @@ class Full(Bare):
     def scene(self, start):
         self.reset(start)
         offsets = np.tile([*self.state(), 0.0], (2, 1, 1))
-        return Labels(offsets, {"top": np.tile(self.point, (2, 1, 1))})
+        return Labels(offsets, {"top": np.tile(self.point * [1, -1], (2, 1, 1))})
 
     def view(self, size):
         return self.draw(size)

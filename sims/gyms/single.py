@@ -40,7 +40,7 @@ class Single:
             _require_one(self.env, id, renders)
         else:
             self.env = gymnasium.make(spec, **{**options, **longer, **kwargs})
-        self._vector = isinstance(self.env, VectorEnv)
+        self._vector, self._renders = isinstance(self.env, VectorEnv), renders
         self.action_space = self.env.single_action_space if self._vector else self.env.action_space
         self.observation: Any = None
         self.found: Leaves = {}
@@ -89,6 +89,8 @@ class Single:
 
     def _keep(self, observation: Any, info: Mapping[str, Any], *, ended: bool) -> None:
         if final := next((key for key in _FINAL if ended and key in info), None):
+            if self._renders:
+                raise _too_late(self.spec.id)
             observation, info = info[final], info.get("final_info", {})
         if self._vector:
             listed = isinstance(observation, np.ndarray) and observation.dtype == object
@@ -144,10 +146,14 @@ def _require_one(env: VectorEnv[Any, Any, Any], id: str, renders: bool) -> None:
     if isinstance(core := env.unwrapped, SyncVectorEnv):
         core.autoreset_mode = gymnasium.vector.AutoresetMode.NEXT_STEP
     elif getattr(mode, "value", mode) == "SameStep":
-        raise HoneError(
-            f"{id} resets in the step that ends an episode, so render() misses the last frame. "
-            "Take cameras from its observation, or choose another auto-reset mode in sim.kwargs."
-        )
+        raise _too_late(id)
+
+
+def _too_late(id: str) -> HoneError:
+    return HoneError(
+        f"{id} resets in the step that ends an episode, so render() misses the last frame. "
+        "Take cameras from its observation, or choose another auto-reset mode in sim.kwargs."
+    )
 
 
 def _first(info: Any) -> Any:

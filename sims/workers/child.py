@@ -10,6 +10,7 @@ import os
 import signal
 import sys
 import threading
+import traceback
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
@@ -26,8 +27,13 @@ def main() -> None:
         _lend(package)
     from sims.workers.host import serve
 
-    serve(int(channel))
-    os._exit(0)  # Renderers are slow to tear down, and some crash as they do.
+    # It leaves without tearing down, at which renderers are slow, and some crash.
+    try:
+        serve(int(channel))
+    except Exception:
+        traceback.print_exc()
+        os._exit(1)
+    os._exit(0)
 
 
 def _lend(package: str) -> None:

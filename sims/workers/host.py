@@ -6,7 +6,6 @@ has a result for each. An empty message in between says that the worker is still
 
 import importlib
 import socket
-import sys
 import time
 import traceback
 from collections.abc import Callable
@@ -151,10 +150,6 @@ def serve(descriptor: int) -> None:
                 pulse()
         except HoneError as error:
             wire.send(channel, {"error": str(error)})
-        except Exception:
-            traceback.print_exc()
-            sys.stderr.flush()
-            raise SystemExit(1) from None
         else:
             wire.send(channel, {"results": results})
     for slot in slots:

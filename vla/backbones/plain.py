@@ -7,7 +7,6 @@ import functools
 import hashlib
 import re
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Annotated
 
 import torch
@@ -79,8 +78,8 @@ class _Points(nn.Module):
 
 @functools.lru_cache(maxsize=8192)
 def _code(text: str) -> Tensor:
-    """The sum of a hash of each word and each pair. It tells instructions apart, and no more."""
-    words = ["", *re.findall(r"\w+", text.casefold()), ""]
-    terms = [*words[1:-1], *map(" ".join, pairwise(words))]
+    """A sum of hashes of each word, alone and with its place. It only tells sentences apart."""
+    words = re.findall(r"\w+", text.casefold()) or [text]
+    terms = [*words, *(f"{place} {word}" for place, word in enumerate(words))]
     hashes = [list(hashlib.shake_128(term.encode()).digest(_CODE)) for term in terms]
     return (torch.tensor(hashes) / 127.5 - 1).sum(0) / len(terms) ** 0.5
