@@ -91,6 +91,8 @@ def compose(cls: type, line: CommandLine, under: dict[str, Any] | None = None) -
         # Hydra puts an experiment above every group, even one that was chosen beside it.
         if "experiment" in line.choices and (beside := line.choices.keys() - {"experiment"}):
             chosen = _groups(line, sorted(beside))
+            if "sim" in beside:
+                data["sim"] = _carried(_groups(line, ["experiment"]).get("sim", {}), chosen["sim"])
             for group in beside:
                 data = _merge(data, _only(chosen, _PACKAGES.get(group, group).split(".")))
         inherits = isinstance(own := data.get("sim", {}), dict) and config.TARGET not in own
@@ -111,6 +113,12 @@ def compose(cls: type, line: CommandLine, under: dict[str, Any] | None = None) -
         data["sim"] = _merge(sim if inherits else _portable(sim, own), own)
     _override(cls, data, late, line)
     return dict(data)
+
+
+def _carried(experiment: dict[str, Any], chosen: dict[str, Any]) -> dict[str, Any]:
+    """An experiment's settings for its simulator, as far as they hold for the one chosen."""
+    same = len({sim[config.TARGET] for sim in (experiment, chosen) if config.TARGET in sim}) < 2
+    return experiment if same else _portable(experiment, chosen)
 
 
 def _portable(trained: dict[str, Any], chosen: Any) -> dict[str, Any]:

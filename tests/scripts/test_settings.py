@@ -92,6 +92,13 @@ def test_a_group_on_the_command_line_beats_an_experiments_keys(tmp_path):
     assert (algo.advantage, algo.epochs) == ("group", 2)
 
 
+def test_another_simulator_leaves_out_an_experiments_settings_for_its_own(tmp_path):
+    (file := tmp_path / "mine.yaml").write_text("_target_: tests.toys.PointConfig")
+    assert configure("experiment=oft_ppo", f"sim={file}").sim == configure(f"sim={file}").sim
+    assert configure("experiment=oft_grpo", "sim=mujoco").sim == configure().sim
+    assert configure("experiment=oft_grpo", "sim=libero").sim.suite == "libero_10"
+
+
 def test_a_head_on_the_command_line_takes_the_place_of_an_experiments(tmp_path):
     (file := tmp_path / "mine.yaml").write_text("_target_: vla.heads.tokens.TokenConfig\nbins: 7")
     assert configure("experiment=flow_noise", f"head={file}").policy.head == TokenConfig(bins=7)
