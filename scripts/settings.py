@@ -110,6 +110,9 @@ def compose(cls: type, line: CommandLine, under: dict[str, Any] | None = None) -
     source = "sim" in line.options and late.get("checkpoint", data.get("checkpoint"))
     if source and (sim := checkpoint.read(str(source), tensors=False).notes.get("sim")):
         own = data.get("sim", {})
+        if isinstance(sim, dict) and isinstance(workers := sim.get("workers"), dict):
+            # No checkpoint may name a program to run.
+            sim["workers"] = {k: v for k, v in workers.items() if k not in ("python", "variables")}
         data["sim"] = _merge(sim if inherits else _portable(sim, own), own)
     _override(cls, data, late, line)
     return dict(data)

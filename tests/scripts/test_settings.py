@@ -8,7 +8,10 @@ from hypothesis import strategies as st
 from algos.jobs.train_sim import TrainSimConfig
 from scripts import cli, settings, train_sim
 from sims.tasks.pick_place import PickPlace
+from sims.workers.pool import WorkersConfig
 from tests.commands import TINY, start
+from tests.toys import point_policy
+from vla import checkpoint
 from vla.config import build
 from vla.heads.flow import FlowConfig
 from vla.heads.tokens import TokenConfig
@@ -97,6 +100,14 @@ def test_another_simulator_leaves_out_an_experiments_settings_for_its_own(tmp_pa
     assert configure("experiment=oft_ppo", f"sim={file}").sim == configure(f"sim={file}").sim
     assert configure("experiment=oft_grpo", "sim=mujoco").sim == configure().sim
     assert configure("experiment=oft_grpo", "sim=libero").sim.suite == "libero_10"
+
+
+def test_a_checkpoint_does_not_choose_the_program_that_its_workers_run(tmp_path):
+    workers = {"count": 3, "python": "theirs", "variables": {"PYTHONPATH": "theirs"}}
+    notes = {"sim": {"_target_": "sims.libero.env.LiberoConfig", "workers": workers}}
+    checkpoint.save(point_policy(), file := tmp_path / "theirs.safetensors", notes)
+    assert configure(f"checkpoint={file}").sim.workers == WorkersConfig(count=3)
+    assert configure(f"checkpoint={file}", "sim.workers.python=mine").sim.workers.python == "mine"
 
 
 def test_a_head_on_the_command_line_takes_the_place_of_an_experiments(tmp_path):
