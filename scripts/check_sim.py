@@ -36,7 +36,7 @@ class CheckSimConfig:
     """Those to report. Others run too, where these depend on them."""
     task: str | None = None
     """The task that is played. By default, the first."""
-    tolerance: Annotated[float | None, config.Positive] = None
+    tolerance: Annotated[float | None, config.NonNegative] = None
     """How far replays may differ. By default, 1e-5 on a CPU and 1e-3 on a GPU."""
     sheet: str | None = None
     """A .png file to write, of the frames that the checks saw."""

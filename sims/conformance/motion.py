@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable
-from functools import cached_property
 from itertools import pairwise
 
 import cv2
@@ -30,12 +29,16 @@ _CLEAR = 0.3
 class Motions(Endings):
     """A Probe that also films the tool as it moves along each axis."""
 
-    def push(self, name: str, sign: float) -> Tensor:
-        """[A]: the action that moves one axis alone, at half its limit."""
+    def column(self, name: str) -> int:
+        """Where the motion `name` lies in an action. The check is skipped without it."""
         action = self.env.spec.action
         if not action.relative or name not in action.names or action.frame not in ("base", "world"):
             raise Skipped(f"It has no relative action {name} along the base's or the world's axes.")
-        push, column = self.rest.clone(), action.names.index(name)
+        return action.names.index(name)
+
+    def push(self, name: str, sign: float) -> Tensor:
+        """[A]: the action that moves one axis alone, at half its limit."""
+        push, column = self.rest.clone(), self.column(name)
         push[column] = (self.high if sign > 0 else self.low)[column] / 2
         return push
 
@@ -53,14 +56,10 @@ class Motions(Endings):
         self.pictures |= {f"-{name}": looks[0], f"+{name}": looks[-1]}
         return [frames(look) for look in looks]
 
-    @cached_property
-    def flows(self) -> dict[str, dict[str, Tensor]]:
-        """Axis, camera -> [2]: the way (right, down) that the picture moves as the tool does."""
-        films = {name: self.film(name) for name in _MOVES if name in self.env.spec.action.names}
-        return {
-            name: {camera: _flow([own[camera] for own in film]) for camera in film[0]}
-            for name, film in films.items()
-        }
+    def flow(self, name: str) -> dict[str, Tensor]:
+        """Camera -> [2]: the way (right, down) that its picture moves as the tool goes along."""
+        film = self.film(name)
+        return {camera: _flow([own[camera] for own in film]) for camera in film[0]}
 
     def _travel(self, action: Tensor) -> None:
         """Until the tool has gone a stride; for a fifth of a second, if the state lacks it."""
@@ -89,9 +88,7 @@ def axes(probe: Motions) -> str:
         ends = []
         for push in (probe.push(name, -1), probe.push(name, 1)):
             probe.env.reset(probe.starts())
-            done = probe.step(probe.hold(push, steps))["executed"][
-                0, :, spec.action.names.index(name)
-            ]
+            done = probe.step(probe.hold(push, steps))["executed"][0, :, probe.column(name)]
             ends.append(probe.look(0)["state"])
         if not done.any():  # This task locks the axis.
             continue
@@ -146,10 +143,9 @@ def orientation(probe: Motions) -> str:
     fixed = [c.name for c in probe.env.spec.cameras if not re.search("wrist|hand", c.name)]
     if not fixed:
         raise Skipped("It has no camera that is not on the hand.")
-    probe.push("dz", 1)
-    clear = []
+    clear, flows = [], probe.flow("dz")
     for name in fixed:
-        right, down = flow = probe.flows["dz"][name]
+        right, down = flow = flows[name]
         if flow.norm() >= _CLEAR:
             expect(
                 -down > right.abs(),
@@ -162,10 +158,10 @@ def orientation(probe: Motions) -> str:
 
 def mirroring(probe: Motions) -> str:
     """Seen from above, +y is a quarter turn anticlockwise from +x. In a mirror it is clockwise."""
-    probe.push("dx", 1), probe.push("dy", 1)
-    clear, cameras = [], list(probe.flows["dx"])
+    along_x, along_y = probe.flow("dx"), probe.flow("dy")
+    clear, cameras = [], list(along_x)
     for name in cameras:
-        x, y = probe.flows["dx"][name], probe.flows["dy"][name]
+        x, y = along_x[name], along_y[name]
         turn = float(x[1] * y[0] - x[0] * y[1])
         if abs(turn) >= _CLEAR**2:
             expect(

@@ -28,17 +28,15 @@ def seeding(probe: Probe) -> str:
     env.reset([replace(start, trial=1) for start in starts])
     replay(0, probe.wander, "the same episode from the same seed after other episodes")
 
+    def differs(bits: int) -> bool:
+        env.reset([replace(starts[0], seed=starts[0].seed ^ bits), *starts[1:]])
+        looks = (probe.look(0, images=images) for images in (False, True))
+        return any(probe.difference(usual.first[0], look) for look in looks)
+
     # Runs and purposes differ in a seed's high bits. Three tries allow for a short list of layouts.
     for bit in (0, 32, 60):
-        for times in (1, 2, 3):
-            seed = starts[0].seed ^ (times << bit) % 2**62
-            env.reset([replace(starts[0], seed=seed), *starts[1:]])
-            if any(
-                probe.difference(usual.first[0], probe.look(0, images=i)) for i in (False, True)
-            ):
-                break
-        else:
-            expect(False, f"seeds that differ from bit {bit} up to give other starts", "none did")
+        found = any(differs(bits << bit) for bits in (1, 2, 3))
+        expect(found, f"seeds that differ at bit {bit} to give other starts", "none did")
     return f"to within {probe.tolerance:g}" + ("" if last else ", in the one env that there is")
 
 

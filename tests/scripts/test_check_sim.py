@@ -37,7 +37,7 @@ def test_a_users_broken_simulator_fails(call):
         ("task=blue_cube_on_white", "Did you mean 'blue_cube_on_white_plate'"),
         ("sheet=frames.txt", "must name a .png"),
         ("sheet=frames.png sim.cameras=[]", "no camera"),
-        ("tolerance=0", "above 0"),
+        ("tolerance=-1", "0 or more"),
         ("sim=mujoko", "Did you mean 'mujoco'"),
     ],
 )
