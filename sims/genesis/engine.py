@@ -9,6 +9,7 @@ from torch import Tensor
 
 from sims.genesis import runtime
 from sims.genesis.entities import add_entities
+from sims.genesis.servos import Servos
 from sims.scene import Scene
 from vla.spec import Camera
 
@@ -51,12 +52,7 @@ class Engine:
         self._in_hand = torch.zeros(solver.n_links, dtype=torch.bool, device=device)
         self._in_hand[torch.tensor(links[_hand(scene)], device=device)] = True
 
-        joints = model.actuator_trnid[:, 0]
-        self._motors = torch.tensor(model.jnt_dofadr[joints], device=device).long()
-        limited = model.actuator_ctrllimited[:, None]
-        limits = np.where(limited, model.actuator_ctrlrange, [-np.inf, np.inf])
-        self._low, self._high = torch.tensor(limits.T, device=device).float()
-        self._zero = torch.tensor(model.qpos0[model.jnt_qposadr[joints]], device=device).float()
+        self._servos = Servos(solver, model, device)
 
     def load(self, qpos: Tensor, qvel: Tensor, mocap_pos: Tensor, mocap_quat: Tensor) -> None:
         """Put every env in that state, with no contacts, guesses or errors left from before."""
@@ -68,8 +64,8 @@ class Engine:
 
     def run(self, controls: Tensor) -> Tensor:
         """A step for each `ctrl` of `controls` [B, steps, nu]. Returns bool [B]: it failed."""
-        for targets in (controls.clamp(self._low, self._high) - self._zero).unbind(1):
-            self._solver.control_dofs_position(targets, self._motors)
+        for control in controls.unbind(1):
+            self._servos.steer(control)
             # `Scene.step` would raise for all envs if one had failed.
             self._solver.substep(0)
         return self._solver.get_error_envs_mask()
