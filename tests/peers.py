@@ -25,6 +25,28 @@ def lerobot_python() -> Path:
     return needed(python, f"LeRobot in an environment of its own: {problem}")
 
 
+def wheel_files(requirement: str) -> Path:
+    """The folder of one released package, installed without its dependencies, for its data."""
+    folder = _cache() / requirement.replace("==", "-")
+    with (_cache() / f"{folder.name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (folder / "ready").exists():
+            uv = [sys.executable, "-m", "uv", "-q", "--native-tls", "pip", "install", "--no-cache"]
+            options = ["--no-deps", "--only-binary=:all:", "--python", sys.executable, "--target"]
+            done = subprocess.run(
+                [*uv, *options, folder, requirement], capture_output=True, text=True, cwd=_cache()
+            )
+            needed(not done.returncode, f"{requirement}: {done.stderr[-2000:]}")
+            (folder / "ready").touch()
+    return folder
+
+
+def _cache() -> Path:
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "hone-tests"
+    cache.mkdir(parents=True, exist_ok=True)
+    return cache
+
+
 def call_lerobot(function: str, *arguments: object, **options: object):
     """A function of lerobot_side.py. One process serves all calls, since it is slow to start."""
     process = _lerobot_side()
@@ -49,10 +71,9 @@ def _lerobot_side() -> subprocess.Popen:
 
 @functools.cache
 def _lerobot() -> tuple[Path | None, str]:
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "hone-tests"
+    cache = _cache()
     prefix = cache / f"lerobot-{hashlib.sha256(repr((CONDA, PIP)).encode()).hexdigest()[:8]}"
     python, ready = prefix / "bin" / "python", prefix / "ready"
-    cache.mkdir(parents=True, exist_ok=True)
     with (cache / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if ready.exists():
