@@ -100,12 +100,14 @@ class Arm:
     def __post_init__(self) -> None:
         if self.file is None:
             self._check_own_model()
+        elif self.mjcf != default(Arm, "mjcf"):
+            raise HoneError("Give either mjcf or file, not both.")
         else:
             for key, blank in _DERIVED.items():
                 if getattr(self, key) == default(Arm, key):
                     setattr(self, key, blank)
-        if not self.fingers:
-            raise HoneError("fingers must name at least one joint.")
+        if not 0 < len(self.fingers) == len(set(self.fingers)):
+            raise HoneError("fingers must name at least one joint, and none twice.")
         for key in ("closed", "opened"):
             if len(getattr(self, key)) not in (0, len(self.fingers)):
                 raise HoneError(f"{key} must have one entry for each of {list(self.fingers)}.")
@@ -115,12 +117,12 @@ class Arm:
             raise HoneError("patch must be [[least x, least y], [most x, most y]].")
 
     def _check_own_model(self) -> None:
-        if not len(self.joints) == len(self.home) == len(self.max_speed):
-            raise HoneError("joints, home and max_speed must have one entry for each joint.")
         keys = list(self.__dataclass_fields__)
         for key in keys[keys.index("file") :]:
             if getattr(self, key) != default(Arm, key):
                 raise HoneError(f"{key} has no effect on mjcf. Give the model as file.")
+        if not len(self.joints) == len(self.home) == len(self.max_speed):
+            raise HoneError("joints, home and max_speed must have one entry for each joint.")
 
     @property
     def path(self) -> Path:

@@ -6,15 +6,15 @@ import mujoco
 import numpy as np
 
 from sims.robots import reach, servos
-from sims.robots.arm import Arm, Point
+from sims.robots.arm import Arm, Patch, Point
 from sims.robots.gripper import Gripper, measure
 from sims.robots.rebuild import rebuild
-from sims.robots.shapes import Floats
+from sims.robots.shapes import Floats, points
 from sims.robots.source import Source, read
 from vla.errors import HoneError, suggest
 
 _TOOL = "hone_tool"
-_LEAST_JOINTS = 4
+_LEAST_JOINTS = 5
 
 
 @dataclass(frozen=True)
@@ -69,11 +69,7 @@ def _adapt(arm: Arm) -> Robot:
     if data.body(_TOOL).xmat[0] < 0:  # As on the Panda, the tool's x axis is forward at home.
         tool.quat = _quaternion(gripper.axes * (-1, -1, 1))
     _add_wrist_camera(spec, source, arm)
-    low, high = reach.box(patch, float(data.body(_TOOL).xpos[2]))
-    low, high = (
-        (arm.reach_low if any(arm.reach_low) else low),
-        (arm.reach_high if any(arm.reach_high) else high),
-    )
+    low, high = _reach_box(arm, patch, data.body(_TOOL).xpos)
     adapted = Arm(
         mjcf=str(arm.file),
         joints=tuple(names),
@@ -95,12 +91,12 @@ def _adapt(arm: Arm) -> Robot:
 def _parts(source: Source, arm: Arm) -> tuple[int, list[int], list[int]]:
     """The ids of the hand, of the arm's joints from the base outwards, and of `arm.fingers`."""
     model, kinds = source.model, mujoco.mjtJoint
-    drivers = [source.find("joint", name, "fingers") for name in dict.fromkeys(arm.fingers)]
+    drivers = [source.find("joint", name, "fingers") for name in arm.fingers]
     if arm.hand:
         hand = source.find("body", arm.hand, "hand")
     else:
         hand = int(model.body_weldid[model.body_parentid[model.jnt_bodyid[min(drivers)]]])
-    for name, body in zip(arm.fingers, model.jnt_bodyid[drivers], strict=False):
+    for name, body in zip(arm.fingers, model.jnt_bodyid[drivers], strict=True):
         if hand not in source.lineage(body)[:-1]:
             raise HoneError(
                 f"The joint {name!r} of {source.name} is not on the hand, {model.body(hand).name!r}"
@@ -160,6 +156,18 @@ def _given_home(model: mujoco.MjModel, arm: Arm, names: list[str]) -> list[float
     return list(arm.home)
 
 
+def _reach_box(arm: Arm, patch: Patch, home: Floats) -> tuple[Point, Point]:
+    low, high = reach.box(patch, home)
+    low = arm.reach_low if any(arm.reach_low) else low
+    high = arm.reach_high if any(arm.reach_high) else high
+    if (home < low).any() or (home > high).any():
+        raise HoneError(
+            f"At home the tool is at {home.round(3)}, outside the box from {np.round(low, 3)} to "
+            f"{np.round(high, 3)}. Change sim.arm.home, or reach_low and reach_high."
+        )
+    return low, high
+
+
 def _add_wrist_camera(spec: mujoco.MjSpec, source: Source, arm: Arm) -> None:
     """The arm's other cameras keep their names, unless the scene needs those."""
     settings, own = arm.camera, {camera.name: camera for camera in spec.cameras}
@@ -177,7 +185,7 @@ def _add_wrist_camera(spec: mujoco.MjSpec, source: Source, arm: Arm) -> None:
         return
     position = np.array(settings.position or _clear_of_hand(spec))
     back = position - settings.target
-    right = np.cross((1.0, 0.0, -1.0), back)
+    right = np.cross((1.0, 0.0, 0.0), back)  # The tool's x axis is up in the picture.
     if np.linalg.norm(right) < 1e-6:
         raise HoneError("sim.arm.camera.target must lie ahead of its position, along the tool's z.")
     axes = np.stack([right, np.cross(back, right), back], 1)
@@ -186,15 +194,17 @@ def _add_wrist_camera(spec: mujoco.MjSpec, source: Source, arm: Arm) -> None:
 
 
 def _clear_of_hand(spec: mujoco.MjSpec) -> Point:
-    """In front of the fingers, and outside whatever lies between there and their tips."""
+    """Where the Panda has its camera, or farther forward if the hand would be in the way."""
     model = spec.compile()
-    data, back = mujoco.MjData(model), -0.053
+    data, forward, back = mujoco.MjData(model), 0.06, -0.053
     mujoco.mj_kinematics(model, data)
     tool = data.body(_TOOL)
-    x, _, z = tool.xmat.reshape(3, 3).T
-    far = 0.15
-    hit = mujoco.mj_ray(model, data, tool.xpos + far * x + back * z, -x, None, True, -1, None)
-    return max(0.06, far - hit + 0.02 if hit >= 0 else 0), 0.0, back
+    on_hand = model.body_weldid[model.geom_bodyid] == model.body_weldid[tool.id]
+    for geom in np.flatnonzero(on_hand).tolist():
+        own = points(model, geom) @ data.geom_xmat[geom].reshape(3, 3).T + data.geom_xpos[geom]
+        x, _, z = ((own - tool.xpos) @ tool.xmat.reshape(3, 3)).T
+        forward = np.max(x[z > back - 0.01] + 0.015, initial=forward)
+    return float(forward), 0.0, back
 
 
 def _quaternion(axes: Floats) -> Floats:

@@ -131,9 +131,9 @@ class Reach:
         mujoco.mj_comPos(self._model, self._data)
 
 
-def box(patch: Patch, height: float) -> tuple[Point, Point]:
-    """Where the tool may go: around `patch` and above its home `height`, as for the Panda."""
+def box(patch: Patch, home: Floats) -> tuple[Point, Point]:
+    """Where the tool may go: around `patch` and above its place at `home`, as for the Panda."""
     low, high = np.array(patch)
     margin = (high - low) * (0.08 / 0.28, 0.1 / 0.44)
     (x0, y0), (x1, y1) = (low - margin).tolist(), (high + margin).tolist()
-    return (x0, y0, 0.012), (x1, y1, height + 0.12)
+    return (x0, y0, 0.012), (x1, y1, float(home[2]) + 0.12)

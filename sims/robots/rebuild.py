@@ -36,7 +36,7 @@ def rebuild(
     # The base and the first link may rest on the table, so they touch nothing.
     resting = (0, model.body_weldid[source.lineage(hand)[0]], model.jnt_bodyid[min(joints)])
 
-    made = {}
+    made: dict[int, mujoco.MjsBody] = {}
     for index in range(1, model.nbody):
         if (lineage := source.lineage(index))[0] != source.lineage(hand)[0]:
             continue
@@ -53,7 +53,7 @@ def rebuild(
         body.ipos, body.iquat = old.ipos, old.iquat
         for joint in np.flatnonzero(model.jnt_bodyid == index):
             if joint in joints or joint in gripper.joints:
-                _copy_joint(model, joint, body)
+                _copy_joint(model, int(joint), body)
         grips = model.body_weldid[index] in fingers
         geoms = [int(geom) for geom in np.flatnonzero(model.geom_bodyid == index)]
         solid = [geom for geom in geoms if shapes.collides(model, geom)]

@@ -16,11 +16,12 @@ def is_mesh(model: mujoco.MjModel, geom: int) -> bool:
 
 
 def collides(model: mujoco.MjModel, geom: int) -> bool:
-    """A link that has no collision shape at all collides as it looks."""
-    solid = (model.geom_contype | model.geom_conaffinity) != 0
-    solid[model.pair_geom1] = solid[model.pair_geom2] = True
+    """Of a link's shapes, those that would hit a plain object. Failing those, the next best."""
+    bits = model.geom_contype | model.geom_conaffinity
+    rank = (bits != 0) + (bits & 1)
+    rank[model.pair_geom1] = rank[model.pair_geom2] = 2
     links = model.body_weldid[model.geom_bodyid]
-    return bool(solid[geom] or not solid[links == links[geom]].any())
+    return bool(rank[geom] == rank[links == links[geom]].max())
 
 
 def points(model: mujoco.MjModel, geom: int) -> Floats:
