@@ -21,6 +21,9 @@ from vla.data.start import Start
 from vla.errors import HoneError, suggest
 from vla.spec import Camera
 
+_SPARE_RENDERERS = 4
+"""The most idle environments that are kept once they have drawn. A renderer can take 150 MB."""
+
 
 class _Stock:
     """A worker's environments. Its drivers share those that are idle, which keeps them few."""
@@ -30,9 +33,9 @@ class _Stock:
         cameras = (settings.cameras or {}).values()
         self.renders = settings.film or any(camera.key == RENDER for camera in cameras)
         self.expert = _function(settings.expert) if settings.expert else None
-        self.idle = {name: [self._make(name)] for name in self._tasks}
+        self._idle = {self._make(name): name for name in self._tasks}
         self.surveys = {
-            name: survey(self.idle[name][0], task, settings) for name, task in self._tasks.items()
+            name: survey(env, self._tasks[name], settings) for env, name in self._idle.items()
         }
         first, *others = self.surveys.values()
         for other in others:
@@ -45,11 +48,24 @@ class _Stock:
         self.description: Description | None = None
 
     def take(self, task: str) -> Single:
-        env = self.idle[task].pop() if self.idle[task] else self._make(task)
+        env = next((env for env, own in self._idle.items() if own == task), None) or self._make(
+            task
+        )
+        self._idle.pop(env, None)
         if self.renders and not env.drawn:  # MuJoCo aims a free camera at the first thing it draws.
             env.reset(0)
             env.render()
         return env
+
+    def give(self, env: Single, task: str) -> None:
+        self._idle[env] = task
+        for spare in [env for env in self._idle if env.drawn][:-_SPARE_RENDERERS]:
+            del self._idle[spare]
+            spare.close()
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.popitem()[0].close()
 
     def _make(self, name: str) -> Single:
         settings, task = self.settings, self._tasks[name]
@@ -75,9 +91,15 @@ class GymDriver(Driver):
         """`settings` are a `GymSettings` in which every task has its name and id."""
         self._stock = _stock(json.dumps(settings))
         self._survey = next(iter(self._stock.surveys.values()))
-        self._env = self._stock.take(self._survey.task.name)
+        self._held: Single | None = None
         self._steps, self._return = 0, 0.0
         self._expert: Callable[[Any], ArrayLike] | None = None
+
+    @property
+    def _env(self) -> Single:
+        """Taken at its first use, since the task is not known before."""
+        self._held = self._held or self._stock.take(self._survey.task.name)
+        return self._held
 
     def describe(self) -> Description:
         stock, first, settings = self._stock, self._survey, self._stock.settings
@@ -97,8 +119,8 @@ class GymDriver(Driver):
 
     def reset(self, start: Start) -> str | None:
         if start.task != self._survey.task.name:
-            self._stock.idle[self._survey.task.name].append(self._env)
-            self._survey, self._env = self._stock.surveys[start.task], self._stock.take(start.task)
+            self._release()
+            self._survey = self._stock.surveys[start.task]
         self._env.reset(narrow(start.seed) if self._survey.small_seeds else start.seed)
         self._steps, self._return, self._expert = 0, 0.0, None
         words = str(self._survey.settings.instruction)
@@ -109,7 +131,7 @@ class GymDriver(Driver):
         reward, terminated, truncated = self._env.step(action)
         self._steps, self._return = self._steps + 1, self._return + reward
         truncated = not terminated and (truncated or self._steps >= self._survey.task.max_steps)
-        verdicts = []
+        verdicts: list[object] = []
         if (key := settings.success) in ENDINGS:
             verdicts.append(terminated if key == "terminated" else truncated)
         elif key is not None:
@@ -146,9 +168,13 @@ class GymDriver(Driver):
         return np.ravel(self._expert(copy.deepcopy(self._env.observation)))
 
     def close(self) -> None:
-        idle = self._stock.idle.values()
-        for env in (self._env, *(own.pop() for own in idle for _ in range(len(own)))):
-            env.env.close()
+        self._release()
+        self._stock.close()
+
+    def _release(self) -> None:
+        if self._held:
+            self._stock.give(self._held, self._survey.task.name)
+        self._held = None
 
     def _numbers(self, names: list[str], setting: str) -> ArrayLike:
         return np.concatenate([[], *(keys.numbers(self._env.found, key, setting) for key in names)])

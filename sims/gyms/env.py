@@ -1,5 +1,6 @@
 """`sim=gymnasium`: any Gymnasium environment with continuous actions, by its id."""
 
+import sys
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Annotated
@@ -22,11 +23,11 @@ class GymnasiumConfig(GymSettings, EnvConfig):
     def build(self, threads: int = 1) -> WorkerEnv:
         own = {f.name: getattr(self, f.name) for f in fields(GymSettings)}
         settings = replace(GymSettings(**own), tasks=self._named_tasks())
+        headless = {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy"}
+        if sys.platform == "linux":  # Gymnasium would try a window first.
+            headless["MUJOCO_GL"] = gl.backend()
         launch = Launch(
-            "sims.gyms.driver:GymDriver",
-            dump(settings, GymSettings),
-            self._python(),
-            {"MUJOCO_GL": gl.backend(), "SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy"},
+            "sims.gyms.driver:GymDriver", dump(settings, GymSettings), self._python(), headless
         )
         return WorkerEnv(launch, self.workers, self.num_envs, threads)
 

@@ -75,7 +75,7 @@ def picture(value: Any, camera: CameraKey, size: int | None) -> NDArray[np.uint8
         camera.flip in ("horizontal", "both"),
         camera.channels == "bgr",
     )
-    image = np.flip(image, [axis for axis, flip in enumerate(flips) if flip])
+    image = np.flip(image, tuple(axis for axis, flip in enumerate(flips) if flip))
     if size is None or image.shape[:2] == (size, size):
         return image
     down, across = (_shares(side, size) for side in image.shape[:2])
@@ -87,7 +87,7 @@ def picture(value: Any, camera: CameraKey, size: int | None) -> NDArray[np.uint8
 def _shares(old: int, new: int) -> NDArray[np.float32]:
     """[new, old]: how much of each new pixel an old one covers. A worker may have no OpenCV."""
     edges = np.arange(new + 1)[:, None] * old / new
-    return np.diff((edges - np.arange(old)).clip(0, 1), axis=0).astype(np.float32) * new / old
+    return (np.diff((edges - np.arange(old)).clip(0, 1), axis=0) * new / old).astype(np.float32)
 
 
 @functools.cache

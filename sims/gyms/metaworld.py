@@ -77,7 +77,7 @@ class MetaworldConfig(GymnasiumConfig):
         self._named_tasks()
 
     def _python(self) -> Path | None:
-        return None if self.workers.python else interpreters.python("metaworld")
+        return interpreters.python("metaworld", self.workers.python)
 
     def _named_tasks(self) -> list[GymTask]:
         names = [n for part in self.suite.split(",") for n in SUITES.get(part, [part.strip()])]

@@ -18,6 +18,7 @@ from vla.errors import HoneError, suggest
 
 _FINAL = ("final_obs", "final_observation")
 """Where an env that resets in the same step leaves the last observation, by its age."""
+_draw_from = np.random.set_bit_generator  # type: ignore[attr-defined]
 
 
 class Single:
@@ -51,13 +52,13 @@ class Single:
     def reset(self, seed: int) -> None:
         # Some draw from the global generators, which the envs of one worker must not share.
         self._chance = np.random.MT19937(seed)
-        np.random.set_bit_generator(self._chance)
+        _draw_from(self._chance)
         random.seed(seed)
         self._keep(*self.env.reset(seed=seed), ended=False)
 
     def step(self, action: NDArray[Any]) -> tuple[float, bool, bool]:
         """The reward, terminated and truncated."""
-        np.random.set_bit_generator(self._chance)
+        _draw_from(self._chance)
         space = self.env.action_space
         observation, *verdicts, info = self.env.step(
             action.astype(space.dtype).reshape(space.shape)
@@ -68,7 +69,7 @@ class Single:
 
     def render(self) -> Any:
         # Gymnasium's MuJoCo envs draw in whichever OpenGL context is current, be it another's.
-        if viewer := getattr(getattr(self._core(), "mujoco_renderer", None), "viewer", None):
+        if viewer := self._viewer():
             viewer.make_context_current()
         frame, self.drawn = self.env.render(), True
         if self._vector and (isinstance(frame, list | tuple) or np.ndim(frame) == 4):
@@ -82,6 +83,17 @@ class Single:
         if isinstance(seconds := getattr(self._core(), "dt", None), float) and seconds > 0:
             return round(1 / seconds, 6)
         return self.env.metadata.get("render_fps")
+
+    def close(self) -> None:
+        if viewer := self._viewer():  # Left to itself, it would free another's textures or windows.
+            viewer.make_context_current()
+            viewer.con.free()
+            viewer.free()
+            self._core().mujoco_renderer._viewers.clear()
+        self.env.close()
+
+    def _viewer(self) -> Any:
+        return getattr(getattr(self._core(), "mujoco_renderer", None), "viewer", None)
 
     def _core(self) -> Any:
         core = self.env.unwrapped

@@ -127,7 +127,7 @@ def _action(space: Any, meaning: ActionMeaning, task: str) -> ActionSpec:
         if (given := getattr(meaning, name)) is not None and len(given) != size:
             raise HoneError(f"sim.action.{name} needs {size} entries for {task}, not {len(given)}.")
     low, high = meaning.low or space.low.ravel(), meaning.high or space.high.ravel()
-    if not (np.abs([low, high]) < 1e30).all():
+    if not (np.abs(np.array([low, high])) < 1e30).all():
         raise HoneError(f"{task}'s actions have no limits. Set sim.action.low and sim.action.high.")
     return ActionSpec(
         meaning.names or tuple(f"a{index}" for index in range(size)),

@@ -183,7 +183,8 @@ class Pool:
         """Call a method of `host.Slot` for some envs. Those whose worker fails get no result."""
         if not self._workers:
             raise HoneError("The simulator has been closed. Build it again.")
-        count, results, errors = len(self._workers), {}, []
+        count, errors = len(self._workers), []
+        results: dict[int, Any] = {}
         asked: dict[int, list[int]] = {}
         for row in arguments:
             asked.setdefault(row % count, []).append(row)

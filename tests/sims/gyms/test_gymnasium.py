@@ -174,16 +174,17 @@ def test_narrow_seeds_keep_purposes_apart():
 
 
 def test_mujoco_envs_in_one_worker_each_draw_their_own_scene():
-    settings = {"cameras": {"eye": {}}, "kwargs": {"width": 48, "height": 48}, "max_steps": 2}
-    tasks = [{"name": "a"}, {"name": "b", "kwargs": {"width": 24, "height": 24}}]
-    with make("Reacher-v5", tasks=tasks, image_size=24, **settings) as env:
-        env.reset([Start("a", 1), Start("a", 2)])
+    """Also when one of them goes through so many tasks that renderers are closed."""
+    tasks = [{"name": str(i), "kwargs": {"width": 24 + i, "height": 24}} for i in range(6)]
+    with make("Reacher-v5", tasks=tasks, image_size=24, cameras={"eye": {}}, max_steps=2) as env:
+        env.reset([Start("0", 1), Start("0", 2)])
         frames = env.observe().images["eye"]
         assert not torch.equal(*frames)
-        env.reset([Start("b", 0), Start("b", 0)])
-        env.observe()
-        env.reset([Start("a", 2), Start("a", 1)])
-        assert torch.equal(env.observe().images["eye"].flip(0), frames)
+        for task in "123450":
+            env.reset([Start(task, 2)], torch.tensor([False, True]))
+            assert torch.equal(env.observe().images["eye"][0], frames[0])
+        assert torch.equal(env.observe().images["eye"], frames)
+        assert env.pool.replaced == 0
 
 
 def test_pictures_of_any_layout():
