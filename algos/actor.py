@@ -110,7 +110,7 @@ class Expert:
         if not isinstance(env, HasExpert):
             raise HoneError(
                 f"{type(env).__name__} has no scripted expert. Give train-sim demonstrations "
-                "with src=, or collect a policy with checkpoint=."
+                "with src= or none with imitation.steps=0, or collect a policy with checkpoint=."
             )
         self._env = env
 

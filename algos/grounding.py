@@ -38,7 +38,7 @@ def render_scenes(env: Env, count: int, seed: int) -> LabelledScenes:
     if not isinstance(env, HasScenes):
         raise HoneError(
             f"{type(env).__name__} has no labelled scenes to ground the policy's vision on. "
-            "Give it a `scenes` method, or choose a policy that needs no grounding."
+            "Give it a `scenes` method, or choose one that needs no grounding: policy=plain."
         )
     shapes = {camera.name: (count, camera.height, camera.width, 3) for camera in env.spec.cameras}
     needed = sum(map(math.prod, shapes.values()))
