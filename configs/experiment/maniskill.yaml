@@ -6,6 +6,7 @@ defaults:
 sim:
   task: PushCube-v1
   control_mode: pd_ee_delta_pos
+  exact: false
 grounding:
   scenes: 3000
   steps: 1200

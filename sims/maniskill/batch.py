@@ -29,7 +29,8 @@ class BatchEnv(Env):
     def __init__(self, config: "ManiSkillConfig", scene: Scene) -> None:
         self.scene, self.spec, self.device = scene, scene.spec, scene.device
         self.num_envs, self.max_steps = scene.num_envs, scene.max_steps
-        self._config, self._instructions = config, self._words(config)
+        self._config = config
+        self._instructions = self._words()
         self.tasks = [NamedTask(config.task, self._instructions[0])]
         self._seeds = [0] * self.num_envs
         self._all = torch.ones(self.num_envs, dtype=torch.bool, device=self.device)
@@ -47,7 +48,7 @@ class BatchEnv(Env):
             return
         self.privileged()  # The others' contacts cannot be read after the scene's reset.
         seeds = [_seed_of(start) for start in starts]
-        self.scene.reset(rows, seeds)
+        self.scene.reset(rows, seeds, exact=self._config.exact)
         state, saved = self.scene.state(), self.scene.save()
         self._resume(dict(zip(rows, starts, strict=True)), state, saved)
         self._state = torch.where(mask[:, None], state, self._state)
@@ -60,7 +61,7 @@ class BatchEnv(Env):
             self._run_on.masked_scatter(mask, run_on),
         )
         self._steps = self._steps * ~mask
-        own = self._words(self._config)
+        own = self._words()
         for row, seed, start in zip(rows, seeds, starts, strict=True):
             self._seeds[row] = seed
             self._instructions[row] = own[row] if start.instruction is None else start.instruction
@@ -153,8 +154,8 @@ class BatchEnv(Env):
     def _read_privileged(self) -> Tensor:
         return self.scene.true_state().nan_to_num().clamp(-10, 10)
 
-    def _words(self, config: "ManiSkillConfig") -> list[str]:
-        task = self.scene.task
+    def _words(self) -> list[str]:
+        config, task = self._config, self.scene.task
         if config.instruction is None and hasattr(task, "get_language_instruction"):
             own = task.get_language_instruction()
             return [own] * self.num_envs if isinstance(own, str) else list(own)
@@ -185,7 +186,7 @@ class CubeEnv(BatchEnv):
 
     def scenes(self, starts: Sequence[Start]) -> LabelledScenes:
         mask = torch.arange(self.num_envs, device=self.device) < len(starts)
-        self.reset(starts, mask)
+        self.scene.reset(rows_to_reset(self, starts, mask), list(map(_seed_of, starts)))
         seeds = [start.seed for start in starts] + [0] * (self.num_envs - len(starts))
         self._script.pose(self.scene.task, Draws((seed, 1) for seed in seeds))
         self.scene.read()
@@ -210,14 +211,15 @@ class CubeEnv(BatchEnv):
 
 
 def open_batch(config: "ManiSkillConfig", num_envs: int, *, gpu: bool) -> BatchEnv:
-    """The Env, once it has taken a step and a picture. On the CPU, `num_envs` must be 1."""
-    scene = Scene(config, num_envs, gpu=gpu)
+    """The Env, once its task has stepped, reset and drawn. On the CPU, `num_envs` must be 1."""
+    task, max_steps = upstream.make(config, num_envs, gpu=gpu)
     with upstream.explained(config, gpu=gpu):
-        script = cubes.script_for(config.task, scene.task)
+        scene = Scene(config, task, max_steps)
+        limits = torch.tensor([scene.spec.action.low, scene.spec.action.high], device=scene.device)
+        scene.step(limits.mean(0).expand(num_envs, -1))
+        scene.reset([0], [0])
+        script = cubes.script_for(config.task, task)
         env = CubeEnv(config, scene, script) if script else BatchEnv(config, scene)
-        low, high = torch.tensor([env.spec.action.low, env.spec.action.high], device=env.device)
-        scene.step(((low + high) / 2).expand(num_envs, -1))
-        env.step(low.expand(num_envs, 1, -1))  # All are frozen, so this puts them back.
         env.observe()
     return env
 

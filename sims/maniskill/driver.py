@@ -1,5 +1,6 @@
 """What a worker runs. A scene on the CPU holds one env, so this is a batch of one."""
 
+import gc
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -19,6 +20,7 @@ class ManiSkillDriver(Driver):
     def __init__(self, **settings: Any) -> None:
         self._env = open_batch(build(ManiSkillConfig, settings, "sim"), 1, gpu=False)
         self._still: dict[str, torch.Tensor] | None = None
+        gc.freeze()  # ManiSkill collects garbage at each rebuild, and would walk every module.
 
     def describe(self) -> Description:
         env = self._env

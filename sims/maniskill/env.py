@@ -39,7 +39,7 @@ class ManiSkillConfig(EnvConfig):
     """By default pd_ee_delta_pose, or the robot's first mode if it lacks that one."""
     gripper: Literal["opens", "closes"] | None = None
     """What a high command to ManiSkill does to the gripper of a robot that Hone does not know."""
-    reward: Literal["sparse", "dense", "normalized_dense"] = "sparse"
+    reward: Literal["sparse", "dense", "normalized_dense", "none"] = "sparse"
     """Which of the task's rewards it pays."""
     cameras: dict[str, str] | None = None
     """The policy's name for a camera -> ManiSkill's. By default all, under their own names."""
@@ -51,6 +51,8 @@ class ManiSkillConfig(EnvConfig):
     """The time limit, in place of the registered one."""
     kwargs: dict[str, Any] = field(default_factory=dict)
     """Further arguments of the task's class, such as robot_init_qpos_noise or sensor_configs."""
+    exact: bool = True
+    """On the CPU, build the scene anew for each episode. Otherwise replays drift by millimetres."""
     backend: Literal["auto", "gpu", "cpu"] = "auto"
     """One batched scene on a GPU, or worker processes. auto takes a GPU if there is one."""
     num_envs: Annotated[int | None, Positive] = None

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from sims.maniskill import upstream
 from sims.maniskill.actions import Actions, controllers, joint_unit
 from vla.errors import HoneError, suggest
 from vla.spec import Camera, Spec, StateField
@@ -22,14 +21,14 @@ _UNITS = {"pos": "m", "position": "m", "pose": "m, wxyz", "grasped": "flag"}
 
 
 class Scene:
-    """A task that rebuilds its scene for each episode renews every part of `task`: keep none."""
+    """A reset that rebuilds the scene renews every part of `task`, so keep none of them."""
 
-    def __init__(self, config: "ManiSkillConfig", num_envs: int, *, gpu: bool) -> None:
-        task, self.max_steps = upstream.make(config, num_envs, gpu=gpu)
-        self.task, self.num_envs, self.device = task, num_envs, task.elapsed_steps.device
+    def __init__(self, config: "ManiSkillConfig", task: Any, max_steps: int) -> None:
+        self.task, self.max_steps = task, max_steps
+        self.num_envs, self.device = task.num_envs, task.elapsed_steps.device
         if task.agent is None:
             raise HoneError(f"{config.task} has no robot. Name one in sim.robot.")
-        if task.reconfiguration_freq and num_envs > 1:
+        if task.reconfiguration_freq and self.num_envs > 1:
             raise HoneError(
                 f"{config.task} rebuilds its scene between episodes, which would end all the "
                 "others in a batch. Set sim.kwargs.reconfiguration_freq=0, or sim.backend=cpu."
@@ -58,12 +57,16 @@ class Scene:
             self._info = self.task.get_info()
             self._extra = self.task._get_obs_extra(self._info)
 
-    def reset(self, rows: Sequence[int], seeds: Sequence[int]) -> None:
-        """Seeds are ManiSkill's, of 32 bits."""
+    def reset(self, rows: Sequence[int], seeds: Sequence[int], *, exact: bool = False) -> None:
+        """Seeds are ManiSkill's, of 32 bits.
+
+        The order in which PhysX solves contacts depends on all that a scene has been through. So
+        with `exact`, a scene on the CPU is rebuilt.
+        """
         task, index = self.task, torch.tensor(rows, device=self.device)
         targets = self._targets() if self.num_envs > 1 else {}
         task.hone_seeds = tuple(zip(rows, seeds, strict=True))
-        if task.reconfiguration_freq:
+        if task.reconfiguration_freq or (exact and not task.gpu_sim_enabled):
             observation, self._info = task.reset(seed=seeds[0], options={"reconfigure": True})
         else:
             with self._untouched():

@@ -1,5 +1,6 @@
 """Makes one of ManiSkill's environments, quietly, and says what is missing if it cannot."""
 
+import functools
 import importlib
 import io
 import logging
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from sims.maniskill.env import ManiSkillConfig
 
 _USUAL_MODE = "pd_ee_delta_pose"
+_DOWNLOAD = "python -m mani_skill.utils.download_asset"
 _VIEWER = {"width": 256, "height": 256, "shader_pack": "minimal"}
 
 
@@ -34,7 +36,16 @@ class Steered:
     """The env and the seed of each start of the reset that is under way."""
 
     def _get_obs_with_sensor_data(self: Any, info: Any, *_: object, **__: object) -> Any:
-        return self._get_obs_state_dict(info)
+        return {"agent": self._get_obs_agent(), "extra": self._get_obs_extra(info)}
+
+    def compute_sparse_reward(self, obs: Any, action: Any, info: Any) -> Any:
+        if "fail" in info and "success" not in info:  # ManiSkill negates it, which a bool refuses.
+            info = {**info, "success": torch.zeros_like(info["fail"])}
+        return super().compute_sparse_reward(obs=obs, action=action, info=info)  # type: ignore[misc]
+
+    def _setup_scene(self: Any) -> None:
+        super()._setup_scene()  # type: ignore[misc]
+        _keep_renderer()
 
     def _setup_sensors(self: Any, options: Any) -> None:
         super()._setup_sensors(options)  # type: ignore[misc]
@@ -79,10 +90,9 @@ def make(config: "ManiSkillConfig", num_envs: int, *, gpu: bool) -> tuple[Any, i
         raise HoneError(f"{config.task} is registered with no time limit. Set sim.max_steps.")
     task = registered.cls
     if config.reward not in task.SUPPORTED_REWARD_MODES:
-        known = [mode for mode in task.SUPPORTED_REWARD_MODES if mode != "none"]
         raise HoneError(
             f"sim.reward: {config.task} has no {config.reward} reward. "
-            + suggest(config.reward, known)
+            + suggest(config.reward, task.SUPPORTED_REWARD_MODES)
         )
     sized = dict.fromkeys(("width", "height"), config.image_size) if config.image_size else {}
     arguments = {
@@ -138,9 +148,13 @@ def explained(config: "ManiSkillConfig", *, gpu: bool) -> Iterator[None]:
     except (Exception, SystemExit) as error:  # A task is anyone's code.
         if re.search("vulkan|vk::|rendering device", str(error), re.IGNORECASE):
             raise vulkan.missing(error, gpu) from error
+        fix = "Check sim.robot, sim.control_mode and sim.kwargs against the task's class."
+        if isinstance(error, FileNotFoundError):  # Not every task registers its assets.
+            fix = (
+                f"If that is an asset of ManiSkill's, find its name with: {_DOWNLOAD} --list scene"
+            )
         raise HoneError(
-            f"ManiSkill cannot run {config.task} with these settings: {error!r}. "
-            "Check sim.robot, sim.control_mode, sim.reward and sim.kwargs against the task's class."
+            f"ManiSkill cannot run {config.task}: {type(error).__name__}: {error}\n{fix}"
         ) from error
     finally:
         download_asset.prompt_yes_no = asks
@@ -186,6 +200,7 @@ def _import_maniskill() -> None:
     try:
         with warnings.catch_warnings(action="ignore"):
             import mani_skill
+            import sapien
     except (ImportError, OSError) as error:
         raise HoneError(
             f"ManiSkill is installed, but cannot be imported: {error}\n"
@@ -193,6 +208,18 @@ def _import_maniskill() -> None:
             "sudo apt-get install -y libgl1 libglib2.0-0 libx11-6"
         ) from error
     mani_skill.logger.setLevel(logging.ERROR)
+    sapien.set_log_level("error")
+
+
+@functools.cache
+def _keep_renderer() -> object:
+    """SAPIEN drops its renderer with its last user, and a new one takes seconds to prepare.
+
+    A task that rebuilds its scene would pay that for every episode.
+    """
+    import sapien
+
+    return sapien.render.RenderMaterial()
 
 
 def _enable_gpu() -> None:
@@ -212,5 +239,5 @@ def _enable_gpu() -> None:
 def _no_assets(name: str) -> HoneError:
     return HoneError(
         f"{name} needs assets that are not on this machine. To download them, run: "
-        f"python -m mani_skill.utils.download_asset {name}"
+        f"{_DOWNLOAD} {name}"
     )
