@@ -1,3 +1,4 @@
+import importlib.util
 import json
 
 import cv2
@@ -16,7 +17,7 @@ from sims.gyms.env import GymnasiumConfig
 from sims.gyms.settings import CameraKey
 from sims.gyms.single import narrow
 from tests import gyms
-from tests.commands import metrics
+from tests.commands import metrics, needed
 from tests.conformance import conform
 from vla.config import build
 from vla.data.start import Start
@@ -175,6 +176,7 @@ def test_narrow_seeds_keep_purposes_apart():
 
 def test_mujoco_envs_in_one_worker_each_draw_their_own_scene():
     """Also when one of them goes through so many tasks that renderers are closed."""
+    needed(importlib.util.find_spec("imageio"), "imageio, which Gymnasium's MuJoCo envs import")
     tasks = [{"name": str(i), "kwargs": {"width": 24 + i, "height": 24}} for i in range(6)]
     with make("Reacher-v5", tasks=tasks, image_size=24, cameras={"eye": {}}, max_steps=2) as env:
         env.reset([Start("0", 1), Start("0", 2)])
