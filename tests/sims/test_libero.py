@@ -191,7 +191,8 @@ def test_training_keeps_off_the_official_starts_and_evaluation_plays_each_once(
 def test_a_published_model_trains_on_the_cameras_that_it_knows(assets, tmp_path):
     (source := tmp_path / "oft").mkdir()
     policy = ("policy=openvla_oft", f"policy.source={tiny_openvla.write(source, l1=True)}")
-    rest = (f"sim.assets={assets}", "policy.tuning.dtype=float32", f"out={tmp_path / 'run'}")
+    policy += ("policy.tuning.dtype=float32", "policy.prompt_length=160")  # A token is a letter.
+    rest = (f"sim.assets={assets}", f"out={tmp_path / 'run'}")
     assert cli.main(["train-sim", *RUN, *policy, *rest]) == 0
     assert [row["policy_steps"] for row in metrics(tmp_path / "run")] == [1, 1]
     assert tuple(vla.load(tmp_path / "run").cameras.values()) == PUBLISHED
