@@ -193,11 +193,11 @@ class CubeEnv(BatchEnv):
         self._running, self._state, self._saved = ~self._all, self.scene.state(), self.scene.save()
         world = self._script.read(self.scene.task)
         things = torch.stack([world.cube, world.goal], 1)
-        pixels = self.scene.project(things)
+        images, pixels = self.scene.render(mask), self.scene.project(things)
         for places in pixels.values():
             places[:, 1] = places[:, 1] if self._script.shows_goal else 2.0
         return LabelledScenes(
-            self.scene.render(mask),
+            images,
             self._state[mask],
             (things - world.tool[:, None])[mask, None],
             {name: places[mask, None] for name, places in pixels.items()},

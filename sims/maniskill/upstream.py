@@ -89,10 +89,13 @@ def make(config: "ManiSkillConfig", num_envs: int, *, gpu: bool) -> tuple[Any, i
     if not (limit := config.max_steps or registered.max_episode_steps):
         raise HoneError(f"{config.task} is registered with no time limit. Set sim.max_steps.")
     task = registered.cls
-    if config.reward not in task.SUPPORTED_REWARD_MODES:
+    rewards = list(task.SUPPORTED_REWARD_MODES)
+    if rewards == ["none"]:  # Such as the Bridge tasks. Their verdict makes a sparse reward.
+        rewards.append("sparse")
+    if config.reward not in rewards:
         raise HoneError(
             f"sim.reward: {config.task} has no {config.reward} reward. "
-            + suggest(config.reward, task.SUPPORTED_REWARD_MODES)
+            + suggest(config.reward, rewards)
         )
     sized = dict.fromkeys(("width", "height"), config.image_size) if config.image_size else {}
     arguments = {
@@ -112,7 +115,8 @@ def make(config: "ManiSkillConfig", num_envs: int, *, gpu: bool) -> tuple[Any, i
     if config.control_mode:
         arguments["control_mode"] = config.control_mode
     cameras = None if config.cameras is None else tuple(config.cameras.values())
-    steered = type(task.__name__, (Steered, task), {"hone_cameras": cameras})
+    own = {"hone_cameras": cameras, "SUPPORTED_REWARD_MODES": rewards}
+    steered = type(task.__name__, (Steered, task), own)
     if gpu:
         _enable_gpu()
     with explained(config, gpu=gpu):
