@@ -24,6 +24,11 @@ class StayLow(PushCubeEnv):
         return [f"stay {'left' if y > 0 else 'right'}" for y in self.obj.pose.p[:, 1]]
 
 
+@register_env("Unpaid-v0", max_episode_steps=6)
+class Unpaid(StayLow):
+    SUPPORTED_REWARD_MODES = ("none",)
+
+
 @register_env("WipeTableTop-v2")
 class Endless(PushCubeEnv):
     pass
