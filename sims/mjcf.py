@@ -127,7 +127,7 @@ def _add_prop(spec: mujoco.MjSpec, prop: Prop, hand: str, position: tuple[float,
 def _add_patterns(spec: mujoco.MjSpec) -> None:
     """Grey patterns that tile, and darken the table's own colour: stripes, checks and blotches."""
     size = _PATTERN_PIXELS
-    places = np.stack(np.mgrid[:size, :size], -1) * 2 * np.pi / size
+    places = np.indices((size, size)).transpose(1, 2, 0) * 2 * np.pi / size
     for number, name in enumerate(PATTERNS):
         draws, count = np.random.default_rng(number), (1, 2, 4, 12)[number % 4]
         waves = draws.integers(1, 5, (2, count)) * draws.choice([-1, 1], (2, count))

@@ -25,7 +25,8 @@ def test_links_lead_somewhere(page):
     for path, anchor in links:
         assert (target := page.parent / path).exists(), path
         if anchor:
-            assert f"# {anchor.replace('-', ' ')}\n" in target.read_text("utf-8").lower(), anchor
+            headings = re.findall(r"^#+ (.+)", target.read_text("utf-8").lower(), re.M)
+            assert anchor in [heading.replace(" ", "-") for heading in headings]
 
 
 def test_every_public_name_exists():
