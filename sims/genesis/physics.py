@@ -106,8 +106,10 @@ class GenesisPhysics:
         return self.scene.project(*self._camera_poses(), points)
 
     def close(self) -> None:
-        for part in filter(None, (self._pictures, self._cameras, self._engine)):
-            part.close()
+        self._pictures.close()
+        self._engine.close()
+        if self._cameras:
+            self._cameras.close()
 
     def _state(self) -> list[Tensor]:
         return [self._data.qpos, self._data.mocap_pos, self._data.mocap_quat]
