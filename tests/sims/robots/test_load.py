@@ -111,6 +111,13 @@ def test_the_wrist_camera_is_the_files_or_looks_at_its_target(scene):
     assert model.camera("wrist").fovy == 50
 
 
+def test_full_meshes_are_drawn_on_request_and_never_collide(urdf):
+    for meshes, pieces in (("hulls", 4), ("full", 1)):
+        model = loaded(urdf, meshes=meshes)[1]
+        own = model.geom_bodyid == model.body("left_finger").id
+        assert model.geom_contype[own].tolist() == [0] * pieces + [2] * 8
+
+
 def test_the_opening_can_be_narrowed_or_given_by_the_joints(urdf):
     assert loaded(urdf, opening=0.06)[0].opened == pytest.approx((0.03, -0.03), abs=1e-4)
     assert loaded(urdf, opened=[0.02])[0].opening == pytest.approx(0.04, abs=1e-4)

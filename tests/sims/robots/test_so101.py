@@ -11,7 +11,6 @@ import yaml
 from algos.evaluation import held_out
 from sims.env import EnvConfig
 from sims.robots.arm import Arm
-from sims.robots.load import load
 from tests.commands import ROOT, TINY, hone, metrics
 from tests.conformance import conform
 from tests.peers import wheel_files
@@ -61,11 +60,6 @@ def test_the_expert_works_with_the_published_files(published, so101, suffix):
         assert ours == pytest.approx(theirs, abs=0.002)
 
 
-def test_full_meshes_are_kept_on_request(published):
-    arm = Arm(file=str(published / "so101_new_calib.xml"), fingers=("gripper",), meshes="full")
-    assert load(arm).spec.compile().nmeshface > 322_564
-
-
 def test_the_expert_works_with_our_model():
     with build(EnvConfig, SHIPPED | {"num_envs": 120, "cameras": []}).build(1) as env:
         assert expert_success(env) >= 0.95
@@ -104,6 +98,7 @@ def test_the_position_comes_first_and_the_hand_points_down_where_it_can(so101):
 @pytest.mark.slow
 def test_it_trains(tmp_path):
     less = "grounding.steps=2", "imitation.steps=2", "algo.iterations=2", "evaluation.videos=0"
+    less += "sim.cameras=[front]", "algo.episodes=6", "evaluation.episodes=6"
     done = hone("train-sim", "sim=so101", *TINY, *less, "cluster.threads=1", f"out={tmp_path}/run")
     assert done.returncode == 0, done.stderr
     assert [row["step"] for row in metrics(tmp_path / "run") if row["stage"] == "rl"] == [1, 2]
