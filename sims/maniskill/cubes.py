@@ -13,7 +13,8 @@ from sims.draws import Draws
 _HALF = 0.02
 """Half a cube's side, in metres."""
 _OPEN = 0.08
-_ROBOTS = ("panda", "panda_wristcam")
+_PADS = {"panda": (0.018, 0.002), "panda_wristcam": (0.002, 0.018)}
+"""For each robot, how far along x and y a held cube may be from the tool. Fingers close on one."""
 _MODES = ("pd_ee_delta_pos", "pd_ee_delta_pose")
 
 
@@ -33,6 +34,9 @@ class Script(ABC):
     """What the task calls its cube and its goal."""
     shows_goal: bool
     """Whether the policy's cameras can see the goal."""
+
+    def __init__(self, robot: str) -> None:
+        self._pads = _PADS[robot]
 
     @abstractmethod
     def expert(self, world: World) -> tuple[Tensor, Tensor]:
@@ -80,7 +84,8 @@ class PickCube(Script):
         way = torch.lerp(start.cube, start.goal, (1.3 * draws.uniform(1)).clamp(max=1))
         carried = way + 0.02 * draws.normal(3)
         carried[:, 2].clamp_(min=_HALF)
-        in_hand = draws.between((-0.018, -0.002, -0.012), (0.018, 0.002, 0.018))
+        x, y = self._pads
+        in_hand = draws.between((-x, -y, -0.012), (x, y, 0.018))
         tool = torch.where(carrying, carried + in_hand, start.cube + _near(draws))
         tool = torch.where(roaming, draws.between((-0.15, -0.15, 0.02), (0.15, 0.15, 0.35)), tool)
         squared = carrying[:, 0] & (draws.uniform() < 0.8)
@@ -118,9 +123,10 @@ class PushCube(Script):
 
 def script_for(name: str, task: Any) -> Script | None:
     """The script of the task `name`, if it has one for this robot and control mode."""
-    if task.robot_uids not in _ROBOTS or task.control_mode not in _MODES:
-        return None
-    return {"PickCube-v1": PickCube(), "PushCube-v1": PushCube()}.get(name)
+    scripts: dict[str, type[Script]] = {"PickCube-v1": PickCube, "PushCube-v1": PushCube}
+    if name in scripts and task.robot_uids in _PADS and task.control_mode in _MODES:
+        return scripts[name](task.robot_uids)
+    return None
 
 
 def _near(draws: Draws) -> Tensor:

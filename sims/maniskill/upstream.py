@@ -152,7 +152,7 @@ def explained(config: "ManiSkillConfig", *, gpu: bool) -> Iterator[None]:
     except (Exception, SystemExit) as error:  # A task is anyone's code.
         if re.search("vulkan|vk::|rendering device", str(error), re.IGNORECASE):
             raise vulkan.missing(error, gpu) from error
-        fix = "Check sim.robot, sim.control_mode and sim.kwargs against the task's class."
+        fix = "Check sim.robot, sim.control_mode, sim.reward and sim.kwargs against its class."
         if isinstance(error, FileNotFoundError):  # Not every task registers its assets.
             fix = (
                 f"If that is an asset of ManiSkill's, find its name with: {_DOWNLOAD} --list scene"
