@@ -11,8 +11,8 @@ from sims.scene import Scene
 from sims.warp.worlds import Worlds, shared
 from vla.spec import Camera
 
-_GPU_RAYS = 2**22
-"""In one launch: enough to fill a GPU."""
+RAYS = {"cuda": 2**22, "cpu": 1}
+"""In one launch: enough to fill a GPU. The CPU gains nothing from more than one world."""
 
 
 class Renderer:
@@ -36,10 +36,9 @@ class Renderer:
 
         `fine` pictures have shadows, and on a GPU smooth edges.
         """
-        on_gpu = scene.device.type == "cuda"
-        samples = 2 if fine and on_gpu else 1
+        samples = 2 if fine and scene.device.type == "cuda" else 1
         self._cameras, self._sizes = cameras, [camera.height * camera.width for camera in cameras]
-        fit = _GPU_RAYS // (sum(self._sizes) * samples**2) if on_gpu else 1
+        fit = RAYS[scene.device.type] // (sum(self._sizes) * samples**2)
         self._count = max(1, min(fit, num_envs))
         worlds = Worlds(scene.model, self._count, scene.device, looks)
         self._slots = [(worlds.of_data(name), values) for name, values in state.items()]

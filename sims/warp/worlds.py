@@ -18,7 +18,7 @@ from vla.errors import HoneError
 
 _SPARE_WORLDS = 8
 _PATIENCE = 15.0
-"""Seconds after which a capture is surely compiling, and the user is told why nothing happens."""
+"""Seconds after which a capture is probably compiling, and the user is told why nothing happens."""
 
 
 class Worlds:
@@ -114,5 +114,8 @@ def _open(device: torch.device) -> wp.Device:
 
 
 def _explain_wait() -> None:
-    where = wp.config.kernel_cache_dir
-    print(f"Compiling Warp's kernels for this scene, once, into {where}", file=sys.stderr)
+    print(
+        "Loading Warp's kernels. Those of a new scene take minutes to compile, and are kept in "
+        f"{wp.config.kernel_cache_dir}",
+        file=sys.stderr,
+    )

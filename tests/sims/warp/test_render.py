@@ -6,6 +6,7 @@ from torch.testing import assert_close
 
 from algos.evaluation import held_out
 from sims.mujoco.env import MujocoConfig
+from sims.warp.env import WarpConfig
 
 pytestmark = pytest.mark.slow
 
@@ -41,3 +42,11 @@ def test_some_worlds_are_drawn_as_they_are_among_all(varied, rows):
     mask = torch.tensor([row in rows for row in range(6)], device=varied.device)
     whole = {name: frames[mask] for name, frames in varied.observe().images.items()}
     assert_close(varied.observe(mask).images, whole, atol=0, rtol=0)
+
+
+def test_frames_do_not_depend_on_how_many_are_traced_at_once(varied, randomization, monkeypatch):
+    monkeypatch.setattr("sims.warp.render.RAYS", {varied.device.type: 4 * 2 * 64**2})
+    config = WarpConfig(num_envs=6, device=varied.device.type, randomization=randomization)
+    starts = held_out(varied.tasks, 6, 0)
+    with config.build() as in_fours:
+        assert_close(in_fours.scenes(starts).images, varied.scenes(starts).images, atol=0, rtol=0)
