@@ -83,4 +83,4 @@ class TrainingStarts:
         draws = np.random.default_rng((start.seed, 0, _SNAPSHOT_STREAM))
         if draws.random() >= self._config.along_demonstrations:
             return start
-        return replace(start, snapshot=moments[draws.integers(len(moments))])
+        return replace(start, snapshot=moments[int(draws.integers(len(moments)))])

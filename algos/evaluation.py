@@ -34,7 +34,7 @@ class Evaluation(TypedDict):
     at_end: NotRequired["Evaluation"]
     """Success at the time limit, where the simulator can run on. The rest is at any time."""
     faults: NotRequired[int]
-    """Episodes that were lost to a fault, if any were."""
+    """Tries that ended in a fault, if any did."""
     shifts: NotRequired[dict[str, "Evaluation"]]
 
 
@@ -131,12 +131,12 @@ def describe(result: Evaluation) -> str:
     if "at_end" in result:
         words += f" at any time, {result['at_end']['success']:.1%} at the end"
     if "faults" in result:
-        words += f"; {result['faults']} more were lost to faults"
+        words += f"; {result['faults']} tries ended in a fault"
     return words
 
 
 def table(rows: Mapping[str, Evaluation]) -> str:
-    width = max(map(len, rows))
+    width = max(map(len, rows), default=0)
     return "\n".join(f"{name:<{width}}  {describe(row)}" for name, row in rows.items())
 
 

@@ -1,6 +1,7 @@
 """How a policy fares in conditions that training never has, one axis at a time."""
 
 from algos.evaluation import Evaluation, Instructions, evaluate
+from algos.tracking.progress import say
 from sims.env import Env, EnvConfig, HasShifts, HasUnseenWordings
 from vla.errors import HoneError
 from vla.policy import Policy
@@ -24,11 +25,16 @@ class Shifts:
     def evaluate(
         self, policy: Policy, episodes: int, seed: int, instructions: Instructions | None = None
     ) -> dict[str, Evaluation]:
-        """By axis, on the seeds of `evaluate`. Wording is left out if a task has no unseen ones."""
+        """By axis, on the seeds of `evaluate`. One that these tasks cannot have is left out."""
         results = {}
         for axis, sim in self._sims.items():
-            with sim.build(self._threads) as env:
-                results[axis] = evaluate(env, policy, episodes, seed, instructions)
+            try:
+                with sim.build(self._threads) as env:
+                    results[axis] = evaluate(env, policy, episodes, seed, instructions)
+            except HoneError as error:
+                say(f"The {axis} shift is left out. {error}")
         if all(self._unseen.values()):
             results["wording"] = evaluate(self._env, policy, episodes, seed, self._unseen)
+        else:
+            say("The wording shift is left out, since a task has no unseen_wordings.")
         return results

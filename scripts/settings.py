@@ -24,10 +24,11 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
-from sims.tabletop import TabletopConfig
 from vla import checkpoint, config
 from vla.errors import HoneError, suggest
 from vla.files import read_yaml, to_json
+
+from . import carried
 
 T = TypeVar("T")
 CONFIGS = Path(__file__).resolve().parents[1] / "configs"
@@ -92,7 +93,7 @@ def compose(cls: type, line: CommandLine, under: dict[str, Any] | None = None) -
         if "experiment" in line.choices and (beside := line.choices.keys() - {"experiment"}):
             chosen = _groups(line, sorted(beside))
             if "sim" in beside:
-                data["sim"] = _carried(_groups(line, ["experiment"]).get("sim", {}), chosen["sim"])
+                data["sim"] = carried.from_experiment(_groups(line, ["experiment"]), chosen["sim"])
             for group in beside:
                 data = _merge(data, _only(chosen, _PACKAGES.get(group, group).split(".")))
         inherits = isinstance(own := data.get("sim", {}), dict) and config.TARGET not in own
@@ -110,28 +111,9 @@ def compose(cls: type, line: CommandLine, under: dict[str, Any] | None = None) -
     source = "sim" in line.options and late.get("checkpoint", data.get("checkpoint"))
     if source and (sim := checkpoint.read(str(source), tensors=False).notes.get("sim")):
         own = data.get("sim", {})
-        if isinstance(sim, dict) and isinstance(workers := sim.get("workers"), dict):
-            # No checkpoint may name a program to run.
-            sim["workers"] = {k: v for k, v in workers.items() if k not in ("python", "variables")}
-        data["sim"] = _merge(sim if inherits else _portable(sim, own), own)
+        data["sim"] = _merge(carried.from_checkpoint(sim, own), own)
     _override(cls, data, late, line)
     return dict(data)
-
-
-def _carried(experiment: dict[str, Any], chosen: dict[str, Any]) -> dict[str, Any]:
-    """An experiment's settings for its simulator, as far as they hold for the one chosen."""
-    same = len({sim[config.TARGET] for sim in (experiment, chosen) if config.TARGET in sim}) < 2
-    return experiment if same else _portable(experiment, chosen)
-
-
-def _portable(trained: dict[str, Any], chosen: Any) -> dict[str, Any]:
-    """The settings of a checkpoint's tabletop that another engine takes over, such as its tasks."""
-    with suppress(HoneError, AttributeError):  # Building the config will say what is wrong.
-        engines = {config.resolve(TabletopConfig, sim, "sim") for sim in (trained, chosen)}
-        if len(engines) > 1:
-            shared = config.field_types(TabletopConfig).keys() - {"num_envs"}
-            return {key: value for key, value in trained.items() if key in shared}
-    return {}
 
 
 def _groups(line: CommandLine, groups: Sequence[str]) -> Any:

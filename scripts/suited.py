@@ -44,7 +44,8 @@ def suited_to_sim(sim: EnvConfig, policy: PolicyConfig, data: dict[str, Any]) ->
         "imitation": {"demos_per_task": 10},
         "evaluation": {"episodes": 100},
     }
-    imitates = (sim.expert or data.get("src")) and data.get("imitation", {}).get("steps") != 0
+    skipped = isinstance(own := data.get("imitation"), dict) and own.get("steps") == 0
+    imitates = (sim.expert or data.get("src")) and not skipped
     if imitates or data.get("checkpoint"):
         return under
     head = {TARGET: dump(GaussianConfig())[TARGET], "hidden": [64, 64], "std": 0.5}

@@ -70,3 +70,8 @@ class Physics(Protocol):
         ...
 
     def close(self) -> None: ...
+
+
+def put(target: Tensor, mask: Tensor, values: Tensor | int) -> None:
+    """`target[mask] = values[mask]`, without the host having to count the rows."""
+    target.copy_(torch.where(mask.view(-1, *[1] * (target.ndim - 1)), values, target))

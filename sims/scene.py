@@ -128,6 +128,13 @@ class Scene:
         qpos[:, self._slide_qpos] = out.clamp(min=0).minimum(self._travel)
         return qpos, position, quaternion
 
+    def aloft(self) -> Tensor:
+        """[nq]: what to add to `qpos` to lift each free body clear of all else."""
+        heights = self.model.jnt_qposadr[self.model.jnt_type == mujoco.mjtJoint.mjJNT_FREE] + 2
+        lift = np.zeros(self.model.nq)
+        lift[heights] = 2 + np.arange(len(heights))
+        return self._floats(lift).float()
+
     def controls(self, qpos: Tensor, joints: Tensor, width: Tensor) -> Tensor:
         """[B, substeps, nu]: `ctrl` for each step of `Physics.advance`, typed as `qpos` is."""
         now = qpos[:, None, self._joints]

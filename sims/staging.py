@@ -23,6 +23,8 @@ _HOME_JITTER = 0.03
 """Each joint starts up to this many radians from home."""
 _MARGIN = 0.18
 """The share of a region's shorter side by which a shift widens it on every side."""
+_SAMPLES = 2000
+"""Layouts from which a task's usual extent is taken."""
 _WINGS = 5.0
 """Props that a task does not use stand this many metres away, where no camera looks."""
 
@@ -70,6 +72,7 @@ class Stage:
         self._away = torch.tensor(
             [[_WINGS, _WINGS + i / 2, p.size[-1], 1, 0, 0, 0] for i, p in enumerate(self._props)]
         ).reshape(-1, 7)
+        self._bounds: dict[int, tuple[Tensor, Tensor]] = {}
 
     def begin(self, starts: Sequence[Start]) -> tuple[Tensor, Tensor, Tensor]:
         """The joints [n, J], the gripper's width [n] and the poses [n, O, 7]."""
@@ -119,7 +122,7 @@ class Stage:
     def _outlying(self, index: int, draws: Draws) -> Tensor:
         """Layouts in a wider region, in which something that is named lies outside the usual."""
         task = self._tasks[index]
-        wider, (low, high) = copy.copy(task), torch.tensor(task.region)
+        wider, (low, high) = copy.copy(task), self._usual(index)
         wider.region = _widened(task)
         poses = torch.zeros(len(draws), *self._away.shape)
         found = torch.zeros(len(draws), dtype=torch.bool)
@@ -134,6 +137,16 @@ class Stage:
             f"The layout shift widens a task's region, but {task.name} puts nothing that it names "
             "outside the usual one. Have its layout follow self.region."
         )
+
+    def _usual(self, index: int) -> tuple[Tensor, Tensor]:
+        """Corners [K, 2] of where each named thing may be: the region, and what is seen beyond."""
+        if index not in self._bounds:
+            task = self._tasks[index]
+            poses = self.spread(index, task.layout(Draws((seed,) for seed in range(_SAMPLES))))
+            named, (low, high) = task.targets(self._at_rest(poses)), torch.tensor(task.region)
+            least, most = named[..., :2].aminmax(dim=0)
+            self._bounds[index] = low.minimum(least), high.maximum(most)
+        return self._bounds[index]
 
     def _at_rest(self, poses: Tensor) -> World:
         count, props = poses.shape[:2]

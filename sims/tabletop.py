@@ -71,6 +71,8 @@ class TabletopConfig(EnvConfig):
         return all_props(self.tasks, self.shift)
 
     def shifted(self) -> dict[str, EnvConfig]:
+        if self.shift:
+            raise HoneError("The shifts are tried one at a time. Leave out sim.shift.")
         return {name: replace(self, shift=name) for name in get_args(Shift)}
 
     def camera_specs(self) -> tuple[Camera, ...]:

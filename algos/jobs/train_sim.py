@@ -28,6 +28,7 @@ from algos.tracking.video import Film, film
 from algos.tracking.wandb_log import WandbConfig, WandbLog
 from sims.env import Env, EnvConfig
 from sims.mujoco.env import MujocoConfig
+from sims.tabletop import TabletopConfig
 from vla.checkpoint import read
 from vla.config import NonNegative, Positive, Seed, dump
 from vla.critics.reward import EnvReward, RewardConfig, RewardModel
@@ -77,6 +78,12 @@ class TrainSimConfig:
     """About the most work that a kill can lose."""
     memory: MemoryConfig = field(default_factory=MemoryConfig)
     starts: StartsConfig = field(default_factory=StartsConfig)
+
+    def __post_init__(self) -> None:
+        if isinstance(self.sim, TabletopConfig) and self.sim.shift:
+            raise HoneError(
+                "sim.shift is held out for evaluate. To train on more, use randomization=."
+            )
 
 
 def train_sim(config: TrainSimConfig, began: float | None = None) -> dict[str, Any]:

@@ -1,15 +1,8 @@
 # @package _global_
 # RLinf's GRPO on a token-head OFT, trained whole, for LIBERO-Long.
 defaults:
-  - override /sim: libero
   - override /policy: openvla_oft
   - override /algo: grpo
-sim:
-  suite: libero_10
-  cameras: [image]
-  num_envs: 64
-  max_steps: 512
-  settle_steps: 15
 policy:
   source: Haozhan72/Openvla-oft-SFT-libero10-traj1
   temperature: 1.6

@@ -1,16 +1,8 @@
 # @package _global_
 # RLinf's PPO with LoRA on a token-head OFT, for ManiSkill.
 defaults:
-  - override /sim: maniskill
   - override /policy: openvla_oft
   - override /algo: ppo
-sim:
-  task: PutOnPlateInScene25Main-v3
-  imports: [rlinf.envs.maniskill]  # The task and its assets are RLinf's.
-  control_mode: arm_pd_ee_target_delta_pose_align2_gripper_pd_joint_pos
-  gripper: opens
-  kwargs: {obj_set: train, sim_config: {sim_freq: 500, control_freq: 5}}
-  num_envs: 128
 policy:
   source: RLinf/RLinf-OpenVLAOFT-ManiSkill-Base-Main
   adapter: RLinf/RLinf-OpenVLAOFT-ManiSkill-Base-Lora

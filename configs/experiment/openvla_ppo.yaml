@@ -1,12 +1,8 @@
 # @package _global_
 # VLA-RL: PPO with LoRA on OpenVLA, for LIBERO-Spatial (arXiv 2505.18719).
 defaults:
-  - override /sim: libero
   - override /policy: openvla
   - override /algo: ppo
-sim:
-  suite: libero_spatial
-  cameras: [image]
 policy:
   source: openvla/openvla-7b-finetuned-libero-spatial
   temperature: 1.5

@@ -1,14 +1,8 @@
 # @package _global_
 # π_RL: Flow-SDE on π0.5's action expert, for LIBERO-Spatial (arXiv 2510.25889).
 defaults:
-  - override /sim: libero
   - override /policy: pi05
   - override /algo: ppo
-sim:
-  suite: libero_spatial
-  num_envs: 64
-  max_steps: 240
-  settle_steps: 15
 policy:
   source: RLinf/RLinf-Pi05-LIBERO-SFT
   steps: 3

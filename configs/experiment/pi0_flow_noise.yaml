@@ -2,17 +2,8 @@
 # π_RL: Flow-Noise on π0's action expert, for ManiSkill (arXiv 2510.25889).
 # The rate was tuned for a path's mean log-probability, and here it is the sum. KL control is on.
 defaults:
-  - override /sim: maniskill
   - override /policy: pi0
   - override /algo: ppo
-sim:
-  task: PutOnPlateInScene25Main-v3
-  imports: [rlinf.envs.maniskill]  # The task and its assets are RLinf's.
-  control_mode: arm_pd_ee_target_delta_pose_align2_gripper_pd_joint_pos
-  gripper: opens
-  kwargs: {obj_set: train, sim_config: {sim_freq: 500, control_freq: 5}}
-  state: [joint_positions]
-  num_envs: 320
 policy:
   source: RLinf/RLinf-Pi0-ManiSkill-25Main-SFT
   method: noise

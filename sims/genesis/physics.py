@@ -11,7 +11,7 @@ from sims import rotations
 from sims.genesis.cameras import Cameras
 from sims.genesis.engine import Engine
 from sims.mujoco.pictures import Pictures
-from sims.physics import RUNAWAY, Reading
+from sims.physics import RUNAWAY, Reading, put
 from sims.scene import Scene
 from sims.variation import Variation
 
@@ -46,7 +46,7 @@ class GenesisPhysics:
 
         self._data = _Data(**{name: each(getattr(rest, name)) for name in _Data.__annotations__})
         self._rest = [each(x) for x in (rest.qpos, rest.qvel, rest.mocap_pos, rest.mocap_quat)]
-        self._aloft = each(_aloft(model))
+        self._aloft = scene.aloft()
         self._joint_pos, self._joint_axis = each(model.jnt_pos), each(model.jnt_axis)
         self._mounts = {"cam_pos": each(model.cam_pos), "cam_quat": each(model.cam_quat)}
         self._joint_bodies = torch.tensor(model.jnt_bodyid, device=self.device).long()
@@ -67,9 +67,9 @@ class GenesisPhysics:
     def place(self, mask: Tensor, joints: Tensor, width: Tensor, poses: Tensor) -> None:
         data = self._data
         for own, new in zip(self._state(), self.scene.placed(joints, width, poses), strict=True):
-            _put(own, mask, new)
+            put(own, mask, new)
         for stale in (data.qvel, self._touching, self._unstable):
-            _put(stale, mask, 0)
+            put(stale, mask, 0)
         self._engine.load(data.qpos, data.qvel, data.mocap_pos, data.mocap_quat)
         self._take_poses(mask)
 
@@ -85,9 +85,9 @@ class GenesisPhysics:
         self._unstable |= mask & ~sound
         # A broken env keeps its last sound state, so that nothing downstream meets a NaN.
         moved = mask & sound
-        _put(data.qpos, moved, qpos)
-        _put(data.qvel, moved, qvel)
-        _put(self._touching, moved, engine.touching())
+        put(data.qpos, moved, qpos)
+        put(data.qvel, moved, qvel)
+        put(self._touching, moved, engine.touching())
         self._take_poses(moved)
 
     def read(self) -> Reading:
@@ -117,7 +117,7 @@ class GenesisPhysics:
     def _take_poses(self, mask: Tensor) -> None:
         data = self._data
         for own, new in zip((data.xpos, data.xquat), self._engine.poses(), strict=True):
-            _put(own, mask, new)
+            put(own, mask, new)
         origin, turn = data.xpos[:, self._joint_bodies], data.xquat[:, self._joint_bodies]
         data.xanchor = origin + rotations.rotate(turn, self._joint_pos)
         data.xaxis = rotations.rotate(turn, self._joint_axis)
@@ -129,16 +129,3 @@ class GenesisPhysics:
         facing = rotations.multiply(turn, mounts["cam_quat"])
         axes = rotations.rotate(facing[:, :, None], torch.eye(3, device=self.device))
         return origin + rotations.rotate(turn, mounts["cam_pos"]), axes.mT
-
-
-def _put(target: Tensor, mask: Tensor, values: Tensor | int) -> None:
-    """`target[mask] = values[mask]`, without the host having to count the rows."""
-    target.copy_(torch.where(mask.view(-1, *[1] * (target.ndim - 1)), values, target))
-
-
-def _aloft(model: mujoco.MjModel) -> np.ndarray:
-    """What to add to `qpos` to lift each free body clear of all else."""
-    heights = model.jnt_qposadr[model.jnt_type == mujoco.mjtJoint.mjJNT_FREE] + 2
-    lift = np.zeros(model.nq)
-    lift[heights] = 2 + np.arange(len(heights))
-    return lift

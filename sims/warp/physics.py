@@ -6,12 +6,11 @@ from types import SimpleNamespace
 
 import mujoco
 import mujoco_warp as mjw
-import numpy as np
 import torch
 from torch import Tensor
 
 from sims.mjcf import VIEWER
-from sims.physics import RUNAWAY, Reading
+from sims.physics import RUNAWAY, Reading, put
 from sims.scene import Scene
 from sims.variation import Variation
 from sims.warp.render import Renderer
@@ -52,7 +51,7 @@ class WarpPhysics:
             self._touching = torch.zeros(num_envs, len(scene.props), dtype=torch.bool)
             self._unstable = torch.zeros(num_envs, dtype=torch.bool)
             self._crowded = torch.zeros((), dtype=torch.bool)
-            self._aloft = torch.tensor(_aloft(self.model), dtype=torch.float32)
+            self._aloft = scene.aloft()
         self._warned = False
         state = {name: self._live[name] for name in _PLACED}
         looks = {name: self._own[name] for name in scene.varied_fields if name not in _FELT}
@@ -70,9 +69,9 @@ class WarpPhysics:
     def place(self, mask: Tensor, joints: Tensor, width: Tensor, poses: Tensor) -> None:
         self._warn()
         for name, values in zip(_PLACED, self.scene.placed(joints, width, poses), strict=True):
-            _put(self._live[name], mask, values)
+            put(self._live[name], mask, values)
         for stale in (*(self._live[name] for name in _MOTION), self._touching, self._unstable):
-            _put(stale, mask, 0)
+            put(stale, mask, 0)
         self._pose()
 
     def advance(self, mask: Tensor, joints: Tensor, width: Tensor) -> None:
@@ -94,8 +93,8 @@ class WarpPhysics:
         # A broken world keeps its last sound state too, so that nothing downstream meets a NaN.
         kept = idle | broken
         for name, values in before.items():
-            _put(self._live[name], kept, values)
-        _put(self._touching, ~kept, data.sensordata[:, self.scene.sensors] > 0)
+            put(self._live[name], kept, values)
+        put(self._touching, ~kept, data.sensordata[:, self.scene.sensors] > 0)
         self._pose()
 
     def read(self) -> Reading:
@@ -126,23 +125,10 @@ class WarpPhysics:
             )
 
 
-def _put(target: Tensor, mask: Tensor, values: Tensor | int) -> None:
-    """`target[mask] = values[mask]`, without the host having to count the rows."""
-    target.copy_(torch.where(mask.view(-1, *[1] * (target.ndim - 1)), values, target))
-
-
 def _usual_contacts(scene: Scene) -> int:
     """A shape that lies on the table has at most four."""
     loose = [prop for prop in scene.props if prop.mass is not None and not prop.slides]
     return _HAND_CONTACTS + 4 * sum(1 + len(prop.parts) for prop in loose)
-
-
-def _aloft(model: mujoco.MjModel) -> list[float]:
-    """What to add to `qpos` to lift each free body clear of all else."""
-    heights = model.jnt_qposadr[model.jnt_type == mujoco.mjtJoint.mjJNT_FREE] + 2
-    lift = np.zeros(model.nq)
-    lift[heights] = 2 + np.arange(len(heights))
-    return lift.tolist()
 
 
 def _from_mass(model: mujoco.MjModel, mass: Tensor) -> dict[str, Tensor]:

@@ -11,9 +11,11 @@ import pytest
 import vla
 from algos.jobs.evaluate import EvaluateConfig
 from scripts import settings
+from sims.env import EnvConfig
 from sims.tasks import suites
 from tests.commands import TINY, TOY, assert_same_run, hone, metrics, start, wait_for
-from vla.config import build
+from vla import checkpoint
+from vla.config import build, dump
 
 AXES = ["layout", "distractors", "camera", "light", "wording"]
 MIXED = (
@@ -42,6 +44,10 @@ def sim_of(*arguments):
     return build(EvaluateConfig, data).sim
 
 
+def test_no_run_trains_on_a_shift(call):
+    assert "held out" in call("train-sim", "sim.shift=camera").refusal
+
+
 def test_the_shipped_lists_of_tasks_are_the_suites():
     assert sim_of("tasks=multitask").tasks == suites.multitask()
     assert sim_of("tasks=pick_place").tasks == sim_of().tasks
@@ -49,11 +55,16 @@ def test_the_shipped_lists_of_tasks_are_the_suites():
 
 
 @pytest.mark.slow
-def test_another_engine_takes_over_the_tasks_that_a_checkpoint_was_trained_on(run):
+def test_another_engine_takes_over_the_tasks_that_a_checkpoint_was_trained_on(run, tmp_path):
     own, other = sim_of(f"checkpoint={run}"), sim_of(f"checkpoint={run}", "sim=warp")
     assert type(own) is not type(other)
     assert (other.tasks, other.image_size) == (own.tasks, 32)
     assert other.randomization == own.randomization
+    notes = {"sim": dump(other, EnvConfig)}
+    checkpoint.save(vla.load(run), file := tmp_path / "from_warp.safetensors", notes)
+    for engine in ("warp", "mujoco", "so101"):
+        assert sim_of(f"checkpoint={file}", f"sim={engine}").tasks == own.tasks
+    assert sim_of(f"checkpoint={file}", "sim=so101").arm == sim_of("sim=so101").arm
     assert sim_of(f"checkpoint={run}", "tasks=lift").image_size == 32
 
 

@@ -32,7 +32,7 @@ def test_the_command_and_the_library_have_the_same_defaults():
 def test_every_shipped_option_composes(file):
     required = ["policy.source=mine"] if file.stem == "lerobot" else []
     config = configure(f"{file.parent.name}={file.stem}", *required)
-    assert (config.algo.advantage == "group") == file.stem.endswith("grpo")
+    assert (config.algo.advantage == "group") == ("grpo" in file.stem)
 
 
 def test_a_large_model_gets_defaults_that_suit_it_under_what_the_user_sets():
@@ -97,9 +97,13 @@ def test_a_group_on_the_command_line_beats_an_experiments_keys(tmp_path):
 
 def test_another_simulator_leaves_out_an_experiments_settings_for_its_own(tmp_path):
     (file := tmp_path / "mine.yaml").write_text("_target_: tests.toys.PointConfig")
-    assert configure("experiment=oft_ppo", f"sim={file}").sim == configure(f"sim={file}").sim
-    assert configure("experiment=oft_grpo", "sim=mujoco").sim == configure().sim
-    assert configure("experiment=oft_grpo", "sim=libero").sim.suite == "libero_10"
+    assert (
+        configure("experiment=oft_ppo_maniskill", f"sim={file}").sim == configure(f"sim={file}").sim
+    )
+    assert configure("experiment=oft_grpo_libero", "sim=mujoco").sim == configure().sim
+    assert configure("experiment=oft_grpo_libero", "sim=libero").sim.suite == "libero_10"
+    bare, placed = configure("experiment=oft_grpo"), configure("experiment=oft_grpo_libero")
+    assert (bare.sim, bare.algo, bare.policy) == (configure().sim, placed.algo, placed.policy)
 
 
 def test_a_checkpoint_does_not_choose_the_program_that_its_workers_run(tmp_path):

@@ -11,14 +11,17 @@ from torch.testing import assert_close
 from algos.actor import Expert
 from algos.evaluation import held_out
 from algos.play import play
+from algos.shifts import Shifts
 from sims import rotations
 from sims.delay import Delay
 from sims.draws import Draws
 from sims.mujoco.env import MujocoConfig
 from sims.staging import DISTRACTORS
 from sims.tasks import suites
+from sims.tasks.drawer import OpenDrawer
 from sims.tasks.pick_place import CUBES, PickPlace
 from sims.variation import Randomization, draw_variation
+from tests.toys import point_policy
 from vla.data.start import Start
 from vla.errors import HoneError
 
@@ -132,13 +135,26 @@ def test_the_layout_shift_puts_something_named_where_training_never_does():
         assert play(env, Expert(env), starts).outcome["success"].sum() >= 22
 
 
-def test_a_task_that_ignores_its_region_has_no_layout_shift():
+def test_no_shifted_cabinet_stands_where_training_has_one():
+    with built(200, [OpenDrawer()], shift="layout", cameras=()) as env:
+        env.reset(held_out(env.tasks, 200, 0))
+        x, y, _ = env.reading.world.position[:, 1].T
+        knob = env.reading.world.position[:, 0, 1]
+    assert ((x < 0.341) | (y.abs() > 0.22) | (knob.abs() > 0.24)).all()
+
+
+def test_a_task_that_ignores_its_region_has_every_shift_but_layout(capsys):
     class Fixed(PickPlace):
         def layout(self, draws):
-            return PickPlace().layout(draws)
+            return PickPlace().layout(Draws([(0,)] * len(draws)))
 
-    with built(1, [Fixed()], shift="layout") as env, pytest.raises(HoneError, match="layout follow self"):
-        env.reset(STARTS[:1])
+    config = MujocoConfig([Fixed(max_steps=2)], num_envs=1, cameras=())
+    with config.build() as env:
+        results = Shifts(config, env, 1).evaluate(point_policy(spec=env.spec), 1, 0)
+    assert list(results) == ["distractors", "camera", "light", "wording"]
+    assert "The layout shift is left out" in capsys.readouterr().err
+    with pytest.raises(HoneError, match="one at a time"):
+        Shifts(config.shifted()["light"], env, 1)
 
 
 def test_distractors_join_the_same_layout_and_keep_clear_of_it():

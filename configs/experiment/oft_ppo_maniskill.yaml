@@ -1,0 +1,12 @@
+# @package _global_
+# The recipe oft_ppo, on the benchmark of its published run.
+defaults:
+  - oft_ppo
+  - override /sim: maniskill
+sim:
+  task: PutOnPlateInScene25Main-v3
+  imports: [rlinf.envs.maniskill]  # The task and its assets are RLinf's.
+  control_mode: arm_pd_ee_target_delta_pose_align2_gripper_pd_joint_pos
+  gripper: opens
+  kwargs: {obj_set: train, sim_config: {sim_freq: 500, control_freq: 5}}
+  num_envs: 128
