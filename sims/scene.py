@@ -6,6 +6,7 @@ All is torch on one device, and nothing here waits for a GPU.
 import math
 from typing import Any, Protocol
 
+import mujoco
 import numpy as np
 import torch
 from torch import Tensor
