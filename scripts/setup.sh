@@ -73,3 +73,8 @@ if ! can_render; then
         fail "cannot install them from here. Run: sudo apt-get install -y $GL_PACKAGES"
     can_render || fail "there is still no OpenGL. For the cause, run: .venv/bin/hone doctor"
 fi
+# ManiSkill and Genesis bring the build of OpenCV that has windows.
+if ! .venv/bin/python -c 'import cv2' 2>/dev/null; then
+    apt_install libglib2.0-0 libx11-6 ||
+        fail "OpenCV lacks libraries. Run: sudo apt-get install -y libglib2.0-0 libx11-6"
+fi
