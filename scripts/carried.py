@@ -1,14 +1,19 @@
 """Which of a checkpoint's or an experiment's `sim` settings hold for the simulator chosen."""
 
+import copy
 import functools
 from contextlib import suppress
 from typing import Any
 
 from algos.tracking.progress import say
+from sims.gyms.env import GymnasiumConfig
 from sims.mujoco.env import MujocoConfig
 from sims.tabletop import TabletopConfig
 from vla.config import TARGET, field_types, resolve
 from vla.errors import HoneError
+
+_say_once = functools.cache(say)
+"""A command may compose its settings twice."""
 
 
 def from_experiment(experiment: dict[str, Any], chosen: dict[str, Any]) -> dict[str, Any]:
@@ -23,12 +28,9 @@ def from_checkpoint(trained: Any, chosen: Any) -> Any:
     if not (isinstance(trained, dict) and isinstance(chosen, dict)):
         return {}
     if TARGET not in chosen:
-        if isinstance(workers := trained.get("workers"), dict):  # It may name no program to run.
-            safe = {k: v for k, v in workers.items() if k not in ("python", "variables")}
-            return trained | {"workers": safe}
-        return trained
+        return _harmless(trained)
     if not (kept := _tabletop(trained, chosen)) and trained.get(TARGET) == chosen[TARGET]:
-        _warn_once()
+        _say_once("This sim= has its own settings. Leave it out to use the checkpoint's.")
     return kept
 
 
@@ -42,6 +44,15 @@ def _tabletop(before: dict[str, Any], chosen: dict[str, Any]) -> dict[str, Any]:
     return {}
 
 
-@functools.cache
-def _warn_once() -> None:
-    say("This sim= has its own tasks and settings. Leave it out to use the checkpoint's.")
+def _harmless(trained: dict[str, Any]) -> dict[str, Any]:
+    """Without what names a program to run or a function to call, but for Hone's own expert."""
+    sim, unsafe = copy.deepcopy(trained), {}
+    with suppress(HoneError):
+        resolve(GymnasiumConfig, sim, "sim")
+        if sim.get("expert") != "sims.gyms.sawyer:expert":
+            unsafe["sim.expert"] = sim.pop("expert", None)
+    if isinstance(workers := sim.get("workers"), dict):
+        unsafe |= {f"sim.workers.{key}": workers.pop(key, None) for key in ("python", "variables")}
+    if keys := [key for key, value in unsafe.items() if value]:
+        _say_once(f"A checkpoint does not pass on {', '.join(keys)}. Give it again if you need it.")
+    return sim

@@ -23,9 +23,9 @@ class Dot(gymnasium.Env):
     metadata = {"render_modes": ["rgb_array"], "render_fps": 5}  # noqa: RUF012
     action_space = spaces.Box(-0.3, 0.3, (2,))
 
-    def __init__(self, render_mode=None, trap=None, goal=0.0, legacy=False, late=False):
+    def __init__(self, render_mode=None, trap=None, goal=0.0, legacy=False, late=False, shy=None):
         self.render_mode, self.trap, self.goal = render_mode, trap and Path(trap), goal
-        self.legacy, self.late = legacy, late
+        self.legacy, self.late, self.shy = legacy, late, shy
         arm = spaces.Dict(place=spaces.Box(-2, 2, (2,)), clock=spaces.Box(0, np.inf, (1,)))
         self.observation_space = spaces.Dict(arm=arm, top=spaces.Box(0, 255, (16, 24, 3), np.uint8))
 
@@ -52,6 +52,8 @@ class Dot(gymnasium.Env):
 
     def tell(self, there, last):
         verdict = {"is_success": there} if last or not self.late else {}
+        if self.shy is not None and not there:
+            verdict = self.shy
         return {**verdict, "words": f"go to {self.goal}", "truth": {"gap": self.goal - self.place}}
 
     def observe(self):

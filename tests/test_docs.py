@@ -23,7 +23,8 @@ def block(page, language):
 def test_links_lead_somewhere(page):
     links = re.findall(r"\]\((?!https:)([^)#]+)(?:#([^)]+))?\)", page.read_text("utf-8"))
     for path, anchor in links:
-        assert (target := page.parent / path).exists(), path
+        target = page.parent / path
+        assert target.exists(), path
         if anchor:
             headings = re.findall(r"^#+ (.+)", target.read_text("utf-8").lower(), re.M)
             assert anchor in [heading.replace(" ", "-") for heading in headings]

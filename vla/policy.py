@@ -176,7 +176,7 @@ class PolicyConfig(ABC):
 
 
 def take(tensors: Tensors, rows: Tensor) -> Tensors:
-    return {name: tensor[rows] for name, tensor in tensors.items()}
+    return {name: tensor[rows.to(tensor.device)] for name, tensor in tensors.items()}
 
 
 def join(parts: Sequence[Tensors]) -> Tensors:

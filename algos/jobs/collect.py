@@ -23,6 +23,8 @@ from vla.policy import PolicyConfig
 
 _BATCH_BYTES = 2**28
 """Of the frames that are in memory at one time."""
+_SPARE_SEEDS = 2**27
+"""Flips a start's seed to one of the same purpose that no dataset is long enough to reach."""
 
 
 @dataclass
@@ -68,27 +70,43 @@ def collect(config: CollectConfig) -> Evaluation:
         size = (env.max_steps + 1) * sum(3 * c.height * c.width for c in env.spec.cameras)
         batch = min(env.num_envs, max(1, _BATCH_BYTES // max(size, 1)))
         (folder.path / "summary.json").unlink(missing_ok=True)
+        faults = 0
         with progress.bar("collect", config.episodes, len(store)) as advance:
             while (missing := config.episodes - len(store)) > 0:
                 starts = picker.pick(store.next_number, min(batch, missing))
-                episodes = _sound(env, actor, starts)
+                episodes, lost = _sound(env, actor, starts)
+                faults += lost
                 for start, episode in zip(starts, episodes, strict=True):
                     store.append(episode)
                     verdicts.append((start.task, bool(episode.success)))
                 advance(len(store), f"{sum(success for _, success in verdicts)} successes")
         result = tally(*zip(*verdicts, strict=True))
+        if faults:
+            result["faults"] = faults
         write_json(folder.path / "summary.json", result)
     progress.say(f"{folder.path}: success in {describe(result)}")
     return result
 
 
-def _sound(env: Env, actor: Acts, starts: list[Start]) -> list[Episode]:
-    """An episode from each start. One that is lost to a fault is played once more."""
-    rollout = play(env, actor, starts, Keep(frames="all"))
-    episodes = rollout.episodes()
-    if lost := rollout.outcome["fault"].nonzero()[:, 0].tolist():
-        progress.say(f"{len(lost)} episodes were lost to faults, and are played again.")
-        again = play(env, actor, [starts[number] for number in lost], Keep(frames="all"))
-        for number, episode in zip(lost, again.episodes(), strict=True):
-            episodes[number] = episode
-    return episodes
+def _sound(env: Env, actor: Acts, starts: list[Start]) -> tuple[list[Episode], int]:
+    """An episode for each start, and how many were dropped for a fault on the way.
+
+    Such a start is played once more, and then gives way to one with another seed.
+    """
+    episodes: dict[int, Episode] = {}
+    left, faults = dict(enumerate(starts)), 0
+    for change in (0, 0, _SPARE_SEEDS):
+        tried = [replace(start, seed=start.seed ^ change) for start in left.values()]
+        rollout = play(env, actor, tried, Keep(frames="all"))
+        results = zip(list(left), rollout.episodes(), rollout.outcome["fault"], strict=True)
+        for number, episode, fault in results:
+            if not fault:
+                episodes[number] = episode
+                del left[number]
+        faults += len(left)
+        if not left:
+            return [episodes[number] for number in range(len(starts))], faults
+    raise HoneError(
+        f"{next(iter(left.values())).task} ended in a fault three times running. Check the "
+        "simulator with hone check-sim. The episodes so far are kept."
+    )

@@ -105,7 +105,12 @@ class GymDriver(Driver):
         stock, first, settings = self._stock, self._survey, self._stock.settings
         if stock.description is None:
             surveys = stock.surveys.values()
-            cameras = tuple(Camera(name, *x.shape[:2]) for name, x in self.render().items())
+            try:
+                cameras = tuple(Camera(name, *x.shape[:2]) for name, x in self.render().items())
+                if settings.film:
+                    self.view(8)
+            except gymnasium.error.DependencyNotInstalled as error:
+                raise HoneError(f"{first.task.name} cannot be drawn: {error}") from error
             offers = {"expert": settings.expert, "view": settings.film}
             stock.description = Description(
                 replace(first.spec, cameras=cameras),

@@ -33,7 +33,7 @@ def is_picture(value: Any) -> bool:
 
 
 def has(found: Leaves, key: str) -> bool:
-    return bool(_under(found, _parse(key)[0]))
+    return any(value is not None for value in _under(found, _parse(key)[0]))
 
 
 def numbers(found: Leaves, key: str, setting: str) -> NDArray[np.float32]:

@@ -37,10 +37,10 @@ class Single:
         longer = {"max_episode_steps": limit} if limit and spec.max_episode_steps else {}
         self.env: Any
         if vector or spec.entry_point is None:
-            self.env = gymnasium.make_vec(spec, 1, **{**options, **longer, **kwargs})
+            self.env = gymnasium.make_vec(spec, 1, **{**options, **kwargs, **longer})
             _require_one(self.env, id, renders)
         else:
-            self.env = gymnasium.make(spec, **{**options, **longer, **kwargs})
+            self.env = gymnasium.make(spec, **{**options, **kwargs, **longer})
         self._vector, self._renders = isinstance(self.env, VectorEnv), renders
         self.action_space = self.env.single_action_space if self._vector else self.env.action_space
         self.observation: Any = None

@@ -58,9 +58,15 @@ def survey(env: Single, task: GymTask, given: GymSettings) -> Survey:
     if not all(map(np.array_equal, first, again)):
         notes.append(f"{name} starts differently with the same seed, so runs will not repeat.")
 
-    limit, success = _trial(env, action, task.max_steps or given.max_steps, given, name)
+    asked = (given.kwargs | task.kwargs).get("max_episode_steps")
+    limit, success = _trial(env, action, task.max_steps or given.max_steps or asked, given, name)
     enough = given.min_return
     if success is None and enough is None and (enough := env.spec.reward_threshold) is None:
+        if given.reward == "success" or given.success_ends:
+            raise HoneError(
+                f"{name} reports no success, which sim.reward=success and sim.success_ends need. "
+                "Set sim.success or sim.min_return."
+            )
         notes.append(
             f"{name} reports no success, so its rate will read 0%; metrics.jsonl has the returns. "
             "To define success, set sim.success or sim.min_return."
@@ -145,8 +151,9 @@ def _trial(
     env: Single, action: ActionSpec, limit: int | None, given: GymSettings, task: str
 ) -> tuple[int, str | None]:
     """The time limit and the key of success. Some envs show them only as an episode ends."""
-    limit = limit or given.kwargs.get("max_episode_steps") or env.spec.max_episode_steps
-    success = given.success if given.success in ENDINGS else None
+    limit = limit or env.spec.max_episode_steps
+    # The usual keys are taken on trust, since some envs report a success only when there is one.
+    success = given.success if given.success in (*ENDINGS, *_SUCCESS) else None
     wanted = [given.success] if given.success else _SUCCESS if given.min_return is None else []
     still = np.mean([action.low, action.high], 0)
     for count in range(1, (limit or _PATIENCE) + 1):

@@ -1,5 +1,6 @@
 """The Env contract on one batched scene: thousands of envs on a GPU, or one on the CPU."""
 
+import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -16,6 +17,11 @@ from vla.observation import LabelledScenes, Observation
 
 if TYPE_CHECKING:
     from sims.maniskill.env import ManiSkillConfig
+
+_DISTURBS = (
+    "Warning: resetting one env of {} moves the others, so a batch of it does not play as single "
+    "envs do. For results that you can trust, set sim.backend=cpu."
+)
 
 
 class BatchEnv(Env):
@@ -217,7 +223,10 @@ def open_batch(config: "ManiSkillConfig", num_envs: int, *, gpu: bool) -> BatchE
         scene = Scene(config, task, max_steps)
         limits = torch.tensor([scene.spec.action.low, scene.spec.action.high], device=scene.device)
         scene.step(limits.mean(0).expand(num_envs, -1))
+        others = scene.save()[1:]
         scene.reset([0], [0])
+        if num_envs > 1 and not torch.allclose(scene.save()[1:], others, atol=1e-3):
+            print(_DISTURBS.format(config.task), file=sys.stderr)
         script = cubes.script_for(config.task, task)
         env = CubeEnv(config, scene, script) if script else BatchEnv(config, scene)
         env.observe()

@@ -153,6 +153,7 @@ def explained(config: "ManiSkillConfig", *, gpu: bool) -> Iterator[None]:
         if re.search("vulkan|vk::|rendering device", str(error), re.IGNORECASE):
             raise vulkan.missing(error, gpu) from error
         fix = "Check sim.robot, sim.control_mode, sim.reward and sim.kwargs against its class."
+        fix += " Some tasks cannot reset one env of a batch, and need sim.backend=cpu." * gpu
         if isinstance(error, FileNotFoundError):  # Not every task registers its assets.
             fix = (
                 f"If that is an asset of ManiSkill's, find its name with: {_DOWNLOAD} --list scene"

@@ -38,3 +38,11 @@ def test_a_checkpoints_episodes_are_marked_as_its_own(call, tiny_run):
     assert (noisy.sources == Source.POLICY).all()
     assert noisy.start == calm.start
     assert not np.array_equal(noisy.actions[0], calm.actions[0])
+
+
+def test_an_episode_that_ends_in_a_fault_is_dropped_counted_and_made_up_for(call):
+    toy = ("collect", "sim._target_=tests.toys.PointConfig", "episodes=9")
+    summary = call(*toy, "sim.fault_every=3", "out=some").summary
+    assert (summary["success"], summary["episodes"], summary["faults"]) == (1, 9, 6)
+    assert all(episode.start.seed % 3 for episode in EpisodeStore("some"))
+    assert "a fault three times" in call(*toy, "sim.fault_every=1", "out=all").refusal

@@ -112,6 +112,10 @@ def test_a_checkpoint_does_not_choose_the_program_that_its_workers_run(tmp_path)
     checkpoint.save(point_policy(), file := tmp_path / "theirs.safetensors", notes)
     assert configure(f"checkpoint={file}").sim.workers == WorkersConfig(count=3)
     assert configure(f"checkpoint={file}", "sim.workers.python=mine").sim.workers.python == "mine"
+    for expert, kept in {"mine:expert": False, "sims.gyms.sawyer:expert": True}.items():
+        sim = {"_target_": "sims.gyms.env.GymnasiumConfig", "id": "Pendulum-v1", "expert": expert}
+        checkpoint.save(point_policy(), file, {"sim": sim})
+        assert configure(f"checkpoint={file}").sim.expert == (expert if kept else None)
 
 
 def test_a_head_on_the_command_line_takes_the_place_of_an_experiments(tmp_path):

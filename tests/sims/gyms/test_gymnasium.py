@@ -250,3 +250,26 @@ def test_ppo_learns_from_nothing_and_the_other_commands_follow(tmp_path, capsys)
     assert again["success"] == summary["after"]["success"]
     call("collect", f"checkpoint={run}", "episodes=2", f"out={tmp_path / 'episodes'}")
     assert len(list(tmp_path.glob("episodes/episodes/*"))) == 2
+
+
+@pytest.mark.parametrize("otherwise", [{}, {"is_success": None}])
+def test_a_success_counts_though_failure_is_never_reported(otherwise):
+    with make(kwargs={"shy": otherwise}, success="info.is_success") as env:
+        env.reset([Start(env.tasks[0].name, seed) for seed in range(2)])
+        steps = [env.step(-env.observe().state[:, None, 1:]) for _ in range(5)]
+    assert sum(step.success.sum() for step in steps) == 2
+
+
+def test_each_way_to_give_a_time_limit_holds():
+    tasks = [
+        {"name": "a", "kwargs": {"max_episode_steps": 210}},
+        {"name": "b", "kwargs": {"max_episode_steps": 10}, "max_steps": 30},
+    ]
+    with make("Pendulum-v1", tasks=tasks) as env:
+        env.reset([Start("a", 0), Start("b", 0)])
+        assert still(env, 220).ran.sum(1).tolist() == [210, 30]
+
+
+def test_success_cannot_be_the_reward_where_there_is_none():
+    with pytest.raises(HoneError, match="reports no success"):
+        make("Pendulum-v1", reward="success")
