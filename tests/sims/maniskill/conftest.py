@@ -8,13 +8,17 @@ from sims import interpreters
 from sims.maniskill.batch import open_batch
 from sims.maniskill.env import ManiSkillConfig
 from tests.commands import needed
+from vla.errors import HoneError
 
 
 @pytest.fixture(scope="session")
 def installed():
     needed(importlib.util.find_spec("mani_skill"), 'the extra "maniskill"')
-    driver = os.environ.get("VK_ICD_FILENAMES") or interpreters.find("maniskill")
-    needed(driver or torch.cuda.is_available(), "a Vulkan driver: hone setup-sim maniskill")
+    if not (os.environ.get("VK_ICD_FILENAMES") or torch.cuda.is_available()):
+        try:
+            interpreters.install("maniskill")
+        except HoneError as error:
+            needed(None, f"a Vulkan driver: {error}")
 
 
 @pytest.fixture
