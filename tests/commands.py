@@ -27,6 +27,7 @@ TINY = (
     "evaluation.episodes=12",
     "evaluation.videos=1",
     "cluster.device=cpu",
+    "cluster.threads=1",
 )
 """Every stage of the main job in the real simulator, in seconds. It learns next to nothing."""
 TOY = (

@@ -27,7 +27,6 @@ MIXED = (
     "starts.curriculum=true",
     "starts.along_demonstrations=0.4",
     "evaluation.shift_episodes=4",
-    "cluster.threads=1",
 )
 
 

@@ -27,6 +27,7 @@ def test_a_pixel_policy_really_learns(tmp_path):
         "evaluation.episodes=200",
         "evaluation.videos=0",
         "cluster.device=cpu",
+        "cluster.threads=1",
         f"out={tmp_path}",
     )
     assert done.returncode == 0, done.stderr
