@@ -4,6 +4,7 @@ All is torch on one device, and nothing here waits for a GPU.
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 import mujoco
@@ -14,9 +15,10 @@ from torch import Tensor
 from sims import rotations
 from sims.mjcf import ARM, PATTERNS, TABLE, build_spec, compiled
 from sims.physics import Reading
+from sims.robots.arm import Arm
 from sims.robots.load import finger_travel, load
 from sims.tabletop import TabletopConfig
-from sims.tasks.task import World
+from sims.tasks.task import Prop, World
 from sims.variation import Variation
 from vla.errors import HoneError, suggest
 
@@ -33,6 +35,11 @@ FIELDS = {
 """The model's fields that each setting of `Randomization` changes."""
 _ON_ARM = 0.25
 """How far a camera on the arm moves, for each metre that a fixed one does."""
+
+
+def build_model(arm: Arm, props: Sequence[Prop], timestep: float) -> mujoco.MjModel:
+    """The scene's model alone, for those who step it themselves."""
+    return compiled(build_spec(load(arm), props, timestep), arm)
 
 
 class Kinematics(Protocol):
