@@ -4,12 +4,13 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from statistics import NormalDist
 from typing import NotRequired, TypedDict
 
 from algos.actor import Actor
-from algos.play import play
+from algos.play import play_soundly
 from algos.starts import Purpose, RoundRobin
 from sims.env import CanRunOn, Env, HasOfficialStarts, TaskInfo
 from vla.data.start import Start
@@ -51,24 +52,15 @@ def evaluate(
     """
     runs_on = isinstance(env, CanRunOn) and env.can_run_on
     starts = [replace(s, run_on=runs_on) for s in held_out(env.tasks, episodes, seed, instructions)]
-    actor, left, faults = Actor(policy, env, explore=False), list(range(len(starts))), 0
-    success, at_end = [False] * len(starts), [False] * len(starts)
-    for _ in range(_TRIES):
-        outcome = play(env, actor, [starts[number] for number in left]).outcome
-        played, left = left, []
-        columns = (outcome[name].tolist() for name in ("fault", "success", "at_end"))
-        for number, fault, *verdicts in zip(played, *columns, strict=True):
-            if fault:
-                left.append(number)
-            else:
-                success[number], at_end[number] = verdicts
-        faults += len(left)
-        if not left:
-            break
-    tasks = [start.task for start in starts]
-    result = tally(tasks, success)
+    places, sound, faults = play_soundly(env, Actor(policy, env, explore=False), [starts] * _TRIES)
+
+    def rate(verdict: str) -> Evaluation:
+        won = set(compress(places, sound.outcome[verdict].tolist()))
+        return tally([start.task for start in starts], [n in won for n in range(len(starts))])
+
+    result = rate("success")
     if runs_on:
-        result["at_end"] = tally(tasks, at_end)
+        result["at_end"] = rate("at_end")
     if faults:
         result["faults"] = faults
     return result

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Literal
 
 import torch
@@ -63,6 +64,28 @@ def play(
         if keep.bootstrap == "timeout":
             valued &= step.truncated.any(1)
         game.look(decide=valued, film=ended & (keep.frames != "none"))
+
+
+def play_soundly(
+    env: Env, actor: Acts, tries: Sequence[Sequence[Start]], keep: Keep = Keep()
+) -> tuple[list[int], Rollout, int]:
+    """Play the first list of starts. After a fault, an episode takes its start from the next list.
+
+    Returns the places in the lists that ended soundly, their episodes, and the count of faults.
+    """
+    left, faults = list(range(len(tries[0]))), 0
+    places: list[int] = []
+    parts: list[Rollout] = []
+    for starts in tries:
+        rollout = play(env, actor, [starts[place] for place in left], keep)
+        fault = rollout.outcome["fault"]
+        parts.append(rollout.keep(~fault) if fault.any() else rollout)
+        places += compress(left, (~fault).tolist())
+        left = list(compress(left, fault.tolist()))
+        faults += len(left)
+        if not left:
+            break
+    return places, sum(parts[1:], parts[0]), faults
 
 
 class _Game:

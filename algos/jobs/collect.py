@@ -7,7 +7,7 @@ from algos.actor import Actor, Acts, Expert
 from algos.cluster.local import ClusterConfig
 from algos.evaluation import Evaluation, describe, tally
 from algos.jobs.subject import sim_for, subject
-from algos.play import Keep, play
+from algos.play import Keep, play_soundly
 from algos.starts import Purpose, RoundRobin
 from algos.tracking import progress
 from algos.tracking.folder import RunFolder
@@ -93,20 +93,12 @@ def _sound(env: Env, actor: Acts, starts: list[Start]) -> tuple[list[Episode], i
 
     Such a start is played once more, and then gives way to one with another seed.
     """
-    episodes: dict[int, Episode] = {}
-    left, faults = dict(enumerate(starts)), 0
-    for change in (0, 0, _SPARE_SEEDS):
-        tried = [replace(start, seed=start.seed ^ change) for start in left.values()]
-        rollout = play(env, actor, tried, Keep(frames="all"))
-        results = zip(list(left), rollout.episodes(), rollout.outcome["fault"], strict=True)
-        for number, episode, fault in results:
-            if not fault:
-                episodes[number] = episode
-                del left[number]
-        faults += len(left)
-        if not left:
-            return [episodes[number] for number in range(len(starts))], faults
-    raise HoneError(
-        f"{next(iter(left.values())).task} ended in a fault three times running. Check the "
-        "simulator with hone check-sim. The episodes so far are kept."
-    )
+    spare = [replace(start, seed=start.seed ^ _SPARE_SEEDS) for start in starts]
+    places, sound, faults = play_soundly(env, actor, [starts, starts, spare], Keep(frames="all"))
+    episodes = dict(zip(places, sound.episodes(), strict=True))
+    if lost := [start for place, start in enumerate(starts) if place not in episodes]:
+        raise HoneError(
+            f"{lost[0].task} ended in a fault three times running. Check the simulator with "
+            "hone check-sim. The episodes so far are kept."
+        )
+    return [episodes[place] for place in range(len(starts))], faults
