@@ -3,9 +3,8 @@
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Literal
 
-import torch
-
 from sims.genesis.physics import GenesisPhysics
+from sims.physics import choose_device
 from sims.scene import Scene
 from sims.tabletop import TabletopConfig, TabletopEnv
 from vla.config import Positive
@@ -37,17 +36,10 @@ class GenesisConfig(TabletopConfig):
             )
 
     def build(self, threads: int = 1) -> TabletopEnv:
-        device = self._device()
+        device = choose_device(self.device)
         require_extra("genesis", "genesis")
         count = self.num_envs or ENVS[device.type]
         physics = GenesisPhysics(
             Scene(self, device), count, min(threads, count), own_cameras=self.renderer == "genesis"
         )
         return TabletopEnv(replace(self, num_envs=count), physics)
-
-    def _device(self) -> torch.device:
-        if self.device != "cpu" and torch.cuda.is_available():
-            return torch.device("cuda", torch.cuda.current_device())
-        if self.device == "cuda":
-            raise HoneError("sim.device=cuda is not on this machine. Choose from: auto, cpu.")
-        return torch.device("cpu")

@@ -3,12 +3,11 @@
 from dataclasses import dataclass, field, replace
 from typing import Annotated
 
-import torch
-
+from sims.physics import choose_device
 from sims.scene import Scene
 from sims.tabletop import TabletopConfig, TabletopEnv
 from vla.config import Positive
-from vla.errors import HoneError, require_extra
+from vla.errors import require_extra
 
 WORLDS = {"cuda": 4096, "cpu": 24}
 """By default. The CPU steps them one by one, the idle ones too, so more would gain nothing."""
@@ -27,7 +26,7 @@ class WarpConfig(TabletopConfig):
 
     def build(self, threads: int = 1) -> TabletopEnv:
         require_extra("warp", "mujoco_warp", "warp")
-        device = self._device()
+        device = choose_device(self.device)
         count = self.num_envs or WORLDS[device.type]
         scene = Scene(self, device)
 
@@ -35,18 +34,3 @@ class WarpConfig(TabletopConfig):
 
         physics = WarpPhysics(scene, count, self.max_contacts, deterministic=self.deterministic)
         return TabletopEnv(replace(self, num_envs=count), physics)
-
-    def _device(self) -> torch.device:
-        gpus = (
-            torch.cuda.device_count() if self.device != "cpu" and torch.cuda.is_available() else 0
-        )
-        known = ["auto", "cpu", *(["cuda"] if gpus else []), *(f"cuda:{i}" for i in range(gpus))]
-        if self.device not in known:
-            raise HoneError(
-                f"sim.device={self.device} is not on this machine. Choose from: {', '.join(known)}."
-            )
-        if self.device in ("auto", "cuda"):
-            return (
-                torch.device("cuda", torch.cuda.current_device()) if gpus else torch.device("cpu")
-            )
-        return torch.device(self.device)
