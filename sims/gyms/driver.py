@@ -3,6 +3,7 @@
 import copy
 import functools
 import json
+import os
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -11,6 +12,7 @@ import gymnasium
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from sims import egl
 from sims.gyms import keys
 from sims.gyms.settings import RENDER, CameraKey, GymSettings
 from sims.gyms.single import Single, imported, narrow
@@ -32,6 +34,8 @@ class _Stock:
         self.settings, self._tasks = settings, {str(task.name): task for task in settings.tasks}
         cameras = (settings.cameras or {}).values()
         self.renders = settings.film or any(camera.key == RENDER for camera in cameras)
+        if os.environ.get("MUJOCO_GL") == "egl":
+            egl.render_on_own_gpu()
         self.expert = _function(settings.expert) if settings.expert else None
         self._idle = {self._make(name): name for name in self._tasks}
         self.surveys = {

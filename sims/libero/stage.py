@@ -14,6 +14,7 @@ import mujoco
 import numpy as np
 from numpy.typing import NDArray
 
+from sims.mujoco import gl
 from vla.errors import HoneError
 
 Array = NDArray[Any]
@@ -101,9 +102,5 @@ class Stages:
 
 @functools.cache
 def open_gl() -> object:
-    """The worker's one OpenGL context. robosuite's picks its GPU by CUDA_VISIBLE_DEVICES."""
-    from robosuite.utils.binding_utils import GLContext
-
-    context = GLContext(max_width=640, max_height=480, device_id=-1)
-    context.make_current()
-    return context
+    """The worker's one OpenGL context. robosuite's would take a CUDA number for one of EGL's."""
+    return gl.open_context(640)

@@ -12,6 +12,7 @@ import sys
 import warnings
 from typing import Protocol
 
+from sims import egl
 from vla.errors import HoneError
 
 INSTALL = "sudo apt-get install -y libegl1 libgl1 libosmesa6 libgl1-mesa-dri"
@@ -35,13 +36,15 @@ def backend() -> str:
 
 
 def open_context(size: int) -> Context:
-    """A new context, current on the calling thread."""
+    """A new context, current on the calling thread, and on the process's own GPU if it has one."""
     # Mesa's software rasteriser would spread each tiny frame over all cores, at a loss.
     os.environ.setdefault("LP_NUM_THREADS", "0")
     try:
         if backend() not in ("egl", "osmesa", "cgl", "glfw"):
             raise ValueError("it is not one of egl, osmesa, cgl and glfw")
         base = importlib.import_module(f"mujoco.{backend()}").GLContext
+        if backend() == "egl":
+            egl.render_on_own_gpu()
         # Without this default, a context that fails to open prints a traceback as it is deleted.
         careful = type("GLContext", (base,), {"_context": None})
         with warnings.catch_warnings(action="ignore"):
