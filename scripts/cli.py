@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import metadata
 
 from vla.errors import HoneError, suggest
@@ -14,6 +14,7 @@ BEGAN = time.monotonic()
 """Before torch is imported, so that a run's time is that of the whole command."""
 COMMANDS = {
     "train-sim": "train a policy in simulation: imitation, then RL",
+    "compare": "compare runs of train-sim in one report",
     "evaluate": "measure a checkpoint's success on held-out starts",
     "collect": "record episodes of the scripted expert or of a checkpoint",
     "serve": "serve a checkpoint over openpi's websocket protocol",
@@ -30,7 +31,13 @@ USAGE = (
 _OUT_OF_MEMORY = "The GPU is full. Lower memory.micro_batch, memory.cache_gb or sim.num_envs."
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
+def _complain(words: str) -> None:
+    print(words, file=sys.stderr)
+
+
+def main(
+    arguments: Sequence[str] | None = None, complain: Callable[[str], None] = _complain
+) -> int:
     """The exit status: 0 when done, 2 for bad input, and 128 + N when stopped by signal N."""
     command, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     if command in ("-h", "--help", "--version"):
@@ -45,15 +52,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
         return status
     except HoneError as error:
-        print(f"hone: {error}", file=sys.stderr)
+        complain(f"hone: {error}")
         return 2
     except RuntimeError as error:
         if type(error).__name__ != "OutOfMemoryError":  # By name, so as not to import torch.
             raise
-        print(f"hone: {_OUT_OF_MEMORY}\n{error}", file=sys.stderr)
+        complain(f"hone: {_OUT_OF_MEMORY}\n{error}")
         return 2
     except KeyboardInterrupt as stop:
-        print("\nhone: stopped. The same command goes on from what was saved.", file=sys.stderr)
+        _complain("\nhone: stopped. The same command goes on from what was saved.")
         return 128 + int(getattr(stop, "number", signal.SIGINT))
     except BrokenPipeError:  # As in `| head`. Python would try to flush again on its way out.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -51,6 +51,17 @@ class CommandLine:
     values: dict[str, str] = dataclasses.field(default_factory=dict)
     help: bool = False
 
+    def arguments(self) -> list[str]:
+        return [f"{key}={value}" for key, value in (self.choices | self.values).items()]
+
+
+class Several(HoneError):
+    """A key was given a sweep of values."""
+
+    def __init__(self, key: str, text: str) -> None:
+        super().__init__(f"{key}={text} is a sweep. Give one value, or run train-sim with -m.")
+        self.key = key
+
 
 def parse(name: str, arguments: Sequence[str]) -> CommandLine:
     defaults = read_yaml(CONFIGS / f"{name}.yaml")["defaults"]
@@ -140,6 +151,8 @@ def _choose(line: CommandLine, group: str) -> str:
     if choice in line.options[group]:
         return f"{group}={choice}"
     if not choice.lower().endswith((".yaml", ".yml")):
+        if "," in choice:
+            raise Several(group, choice)
         offer = suggest(choice, line.options[group])
         raise HoneError(f"There is no {group} {choice!r}. {offer} A .yaml file's path works too.")
     node = read_yaml(Path(choice).expanduser())
@@ -203,11 +216,16 @@ def _child(hint: Any, node: Any, name: str, where: str) -> tuple[Any, str | int,
 
 
 def _value(hint: Any, key: str, text: str) -> Any:
-    if config.bare(hint) in (str, Path) or get_origin(config.bare(hint)) is Literal:
+    if config.bare(hint) in (str, Path):
         return None if text == "null" else text
+    word = get_origin(config.bare(hint)) is Literal
     with suppress(HydraException):
-        if not (parsed := OverridesParser.create().parse_override(f"x={text}")).is_sweep_override():
+        if (parsed := OverridesParser.create().parse_override(f"x={text}")).is_sweep_override():
+            raise Several(key, text)
+        if not word:
             return parsed.value()
+    if word:
+        return None if text == "null" else text
     raise HoneError(f"Cannot read {key}={text}. Give one value, such as 0.5, true, null or [a,b].")
 
 

@@ -2,8 +2,13 @@
 
     hone train-sim seed=1
     hone train-sim experiment=grpo out=runs/mine
+    hone train-sim -m seed=0,1,2 algo.lr=4e-4,8e-4
 
 The same command on the same `out` resumes. By default, `out` is runs/EXPERIMENT-seedSEED.
+
+  -m, --multirun  Sweep: a run for each combination, and a report that compares them, all in `out`
+  member=N        With -m, only the run of that number, from 0, as for a job array
+  --check         Check the settings, and list the runs without starting any
 """
 
 if __name__ == "__main__":
@@ -17,6 +22,8 @@ from pathlib import Path
 from typing import Any
 
 from algos.jobs.train_sim import TrainSimConfig, train_sim
+from algos.tracking import comparison_report
+from algos.tracking.folder import recognise
 from sims.env import EnvConfig
 from sims.gyms.env import GymnasiumConfig
 from vla import checkpoint
@@ -27,22 +34,103 @@ from vla.files import to_json
 from vla.modular import ModularConfig
 from vla.policy import PolicyConfig
 
-from . import cli, settings
+from . import cli, multirun, settings, sweep
 from .suited import suited, suited_to_sim
+
+_FLAGS = ("-m", "--multirun", "--check")
+_RAY_UPLOADS = "/runtime_resources/working_dir_files/"
+"""In the path of the copy of `--working-dir` that a Ray job runs in."""
 
 
 def main(arguments: Sequence[str]) -> int:
-    line = settings.parse("train_sim", arguments)
+    line, sweeps = parse(arguments)
+    only = line.values.pop("member", None)
+    if only is not None and not sweeps:
+        raise HoneError("member= picks one run of a sweep. Add -m, or leave it out.")
+    if line.help:
+        line = multirun.members(line, compose)[0].line if sweeps else line
+        data = compose(line)
+        return settings.show(__doc__, TrainSimConfig, line, {"out": _out(line, data)} | data)
+    if not sweeps:
+        config = configure(line)
+        if "--check" in arguments:
+            return _check([config])
+        print(to_json(train_sim(config, cli.BEGAN)))
+        return 0
+    out, plans, configs = plan(line)
+    if only is not None and not (only.isdecimal() and int(only) < len(plans)):
+        raise HoneError(f"member must be from 0 to {len(plans) - 1} in this sweep, not {only}.")
+    comparison_report.require_free(out)
+    if "--check" in arguments:
+        return _check(configs)
+    for config in configs:
+        require_resumable(config)
+    return sweep.run(out, plans, None if only is None else int(only))
+
+
+def parse(arguments: Sequence[str]) -> tuple[settings.CommandLine, bool]:
+    """The command line, and whether it asks for a sweep."""
+    line = settings.parse("train_sim", [word for word in arguments if word not in _FLAGS])
+    return line, "-m" in arguments or "--multirun" in arguments
+
+
+def configure(line: settings.CommandLine) -> TrainSimConfig:
     data = compose(line)
+    config = build(TrainSimConfig, {"out": _out(line, data)} | data)
+    if _RAY_UPLOADS in str(Path(config.out).expanduser().resolve()):
+        raise HoneError(
+            "Ray deletes a job's working directory, and the run would go with it. "
+            "Give out= as an absolute path on a file system that the nodes share."
+        )
+    return config
+
+
+def plan(line: settings.CommandLine) -> tuple[Path, list[sweep.Planned], list[TrainSimConfig]]:
+    """A sweep's folder, and its runs with their configs, all checked."""
+    members = multirun.members(line, compose)
+    fixed = {group: own for group, own in line.choices.items() if group not in members[0].swept}
+    usual = f"runs/{_name(replace(line, choices=fixed))}-sweep"
+    usual = "runs/sweep" if {"experiment", "algo"} & members[0].swept.keys() else usual
+    out = Path(line.values.get("out") or compose(members[0].line).get("out") or usual).expanduser()
+    plans, configs = [], []
+    for member in members:
+        try:
+            config = configure(replace(member.line, values=member.line.values | {"out": str(out)}))
+        except HoneError as error:
+            swept = " ".join(f"{key}={value}" for key, value in member.swept.items())
+            raise HoneError(f"With {swept}: {error}" if swept else str(error)) from error
+        folder = out / member.folder(config.seed)
+        arguments = [*member.line.arguments(), f"out={folder}"]
+        plans.append(sweep.Planned(folder, arguments, member.setting, config.seed))
+        configs.append(replace(config, out=str(folder)))
+    return out, plans, configs
+
+
+def require_resumable(config: TrainSimConfig) -> None:
+    from algos.jobs import train_sim as job
+
+    if config.checkpoint:
+        config = replace(config, policy=job._inherited(config.checkpoint, config.policy))
+    config = replace(config, sim=config.sim.suited_to(config.policy))
+    recognise(Path(config.out).expanduser(), "train-sim", config, job._FREE)
+
+
+def _check(configs: Sequence[TrainSimConfig]) -> int:
+    for config in configs:
+        require_resumable(config)
+    ray = any(getattr(config.cluster, "placement", "local") != "local" for config in configs)
+    print(to_json({"ray": ray, "runs": [config.out for config in configs]}))
+    return 0
+
+
+def _name(line: settings.CommandLine) -> str:
     name = Path(line.choices.get("experiment") or line.choices.get("algo", "ppo")).stem
     policy = line.choices.get("policy")
-    if policy != "compact" and policy in line.options["policy"]:
-        name = f"{policy}-{name}"
-    data.setdefault("out", f"runs/{name}-seed{data.get('seed', 0)}")
-    if line.help:
-        return settings.show(__doc__, TrainSimConfig, line, data)
-    print(to_json(train_sim(build(TrainSimConfig, data), cli.BEGAN)))
-    return 0
+    return f"{policy}-{name}" if policy != "compact" and policy in line.options["policy"] else name
+
+
+def _out(line: settings.CommandLine, data: dict[str, Any]) -> str:
+    return f"runs/{_name(line)}-seed{data.get('seed', 0)}"
 
 
 def compose(line: settings.CommandLine) -> dict[str, Any]:

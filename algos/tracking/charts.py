@@ -6,21 +6,35 @@ from html import escape
 
 from algos.evaluation import Evaluation
 
+Points = Sequence[tuple[float, float]]
 _WIDTH, _HEIGHT = 440, 220
 _LEFT, _RIGHT, _TOP, _BOTTOM = 52, 22, 10, 40
 _MAX_POINTS = 500
 _FILLS = ("#2a78d6", "#a3b1c2")
 """Of the last series of bars, and of the one before."""
+_INKS = ("#2a78d6", "#e8801a", "#1d9e75", "#d6408b", "#8a63d2", "#b59a00", "#18a8c4", "#8c5a3c")
 
 
-def line_chart(
-    title: str, x_label: str, points: Sequence[tuple[float, float]], *, share: bool = False
-) -> str:
+def colour(number: int) -> str:
+    """One for each series. Beyond the palette, hues are the golden angle apart."""
+    return _INKS[number] if number < len(_INKS) else f"hsl({137.5 * number % 360:.0f} 55% 50%)"
+
+
+def line_chart(title: str, x_label: str, points: Points, *, share: bool = False) -> str:
     """A figure, or nothing if there are no points. A `share` is drawn from 0% to 100%."""
-    if not points:
+    return lines_chart(title, x_label, [(colour(0), points)], share=share)
+
+
+def lines_chart(
+    title: str, x_label: str, lines: Sequence[tuple[str, Points]], *, share: bool = False
+) -> str:
+    """The same for several lines, each with its colour."""
+    lines = [
+        (ink, own[::-1][:: math.ceil(len(own) / _MAX_POINTS)][::-1]) for ink, own in lines if own
+    ]
+    if not lines:
         return ""
-    points = points[::-1][:: math.ceil(len(points) / _MAX_POINTS)][::-1]
-    xs, ys = zip(*points, strict=True)
+    xs, ys = zip(*(point for _, own in lines for point in own), strict=True)
     x_ticks = ticks(0, max(xs))
     y_ticks = ticks(0, 1) if share else ticks(min(0, *ys), max(0, *ys))
 
@@ -37,15 +51,19 @@ def line_chart(
         for y in y_ticks
     ]
     parts += [
-        f'<text x="{across(x):.1f}" y="{_HEIGHT - 24}" text-anchor="middle">{x:,.10g}</text>'
+        f'<text x="{across(x):.1f}" y="{_HEIGHT - 24}" text-anchor="middle">{_short(x)}</text>'
         for x in x_ticks
     ]
-    line = " ".join(f"{across(x):.1f},{down(y):.1f}" for x, y in points)
+    for ink, own in lines:
+        line = " ".join(f"{across(x):.1f},{down(y):.1f}" for x, y in own)
+        parts.append(
+            f'<polyline stroke="{ink}" points="{line}"/><circle fill="{ink}" '
+            f'cx="{across(own[-1][0]):.1f}" cy="{down(own[-1][1]):.1f}" r="3"/>'
+        )
     return (
         f"<figure><figcaption>{escape(title)}</figcaption>"
         f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" aria-label="{escape(title)}">'
-        f'{"".join(parts)}<polyline points="{line}"/>'
-        f'<circle cx="{across(xs[-1]):.1f}" cy="{down(ys[-1]):.1f}" r="3"/>'
+        f"{''.join(parts)}"
         f'<text x="{across(x_ticks[-1] / 2)}" y="{_HEIGHT - 5}" text-anchor="middle">'
         f"{escape(x_label)}</text></svg></figure>"
     )
@@ -88,6 +106,11 @@ def bar_chart(title: str, series: Mapping[str, Mapping[str, Evaluation]]) -> str
         f'role="img" aria-label="{escape(title)}" font-family="sans-serif" font-size="13" '
         f'fill="#777">{"".join(parts)}</svg>'
     )
+
+
+def _short(tick: float) -> str:
+    """Millions of steps would not fit under the axis."""
+    return f"{tick / 1e6:,.10g}M" if tick >= 1e6 else f"{tick:,.10g}"
 
 
 def ticks(low: float, high: float) -> list[float]:

@@ -39,9 +39,10 @@ class RunFolder:
         """`free` are the config's top-level keys that may change without making a different run."""
         self.path = Path(out).expanduser()
         self.metrics_path = self.path / "metrics.jsonl"
-        self._command, self._config, self._free = command, config, {"out", *free}
+        self._command, self._config = command, config
         build(type(config), dump(config, type(config)))  # One made in Python is unchecked so far.
-        self._recognise()  # Before the lock, so that a stranger's folder is left as it was.
+        # Before the lock too, so that a stranger's folder is left as it was.
+        recognise(self.path, command, config, free)
         self._made = [p for p in (self.path, *self.path.parents) if not os.path.exists(p)]
         try:
             self.path.mkdir(parents=True, exist_ok=True)
@@ -50,7 +51,7 @@ class RunFolder:
             raise cannot_write(self.path, error) from error
         try:
             self._take_lock()
-            self.info = self._recognise() or self._begin()
+            self.info = recognise(self.path, command, config, free) or self._begin()
             """What `run.json` holds."""
             if not (resolved := self.path / "config.yaml").exists():
                 write_text(resolved, yaml.safe_dump(self.info["config"], sort_keys=False))
@@ -74,12 +75,7 @@ class RunFolder:
             os.truncate(self.metrics_path, kept.rfind(b"\n") + 1)
 
     def metrics(self) -> list[dict[str, Any]]:
-        rows = []
-        data = self.metrics_path.read_bytes() if self.metrics_path.exists() else b""
-        for line in data.splitlines():
-            with suppress(ValueError):  # A power cut can tear a line. That costs a curve a point.
-                rows.append(json.loads(line))
-        return rows
+        return read_metrics(self.metrics_path)
 
     def close(self) -> None:
         self._lock.close()
@@ -88,17 +84,13 @@ class RunFolder:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if kind is HoneError and self._names() <= _PAPERWORK:  # Bad input leaves nothing behind.
+        if kind is HoneError and _names(self.path) <= _PAPERWORK:  # Bad input leaves nothing.
             with suppress(OSError):
                 for name in _PAPERWORK:
                     (self.path / name).unlink(missing_ok=True)
                 for folder in self._made:
                     folder.rmdir()
         self.close()
-
-    def _names(self) -> set[str]:
-        names = {file.name for file in self.path.glob("*")} if os.path.isdir(self.path) else set()
-        return {name for name in names - {".DS_Store"} if not name.endswith(PARTIAL)}
 
     def _take_lock(self) -> None:
         try:
@@ -109,33 +101,6 @@ class RunFolder:
             ) from error
         except OSError:
             pass  # Some clusters' file systems have no locks. That must not stop a run.
-
-    def _recognise(self) -> dict[str, Any] | None:
-        """What the folder says of its run, or None if it is empty. Raises unless it is ours."""
-        index, fix = self.path / "run.json", "Nothing was changed. Choose another out=."
-        if not os.path.isfile(index):
-            if os.path.lexists(self.path) and not self.path.is_dir():
-                raise HoneError(f"{self.path} is not a folder. {fix}")
-            if self._names() - {_LOCK}:
-                raise HoneError(f"{self.path} is not empty, and holds no run of Hone. {fix}")
-            return None
-        info = check_format(read_json(index), FORMAT, VERSION, index)
-        if info.get("command") != self._command:
-            raise HoneError(f"{self.path} holds a different run, of {info.get('command')}. {fix}")
-        cls, stored = type(self._config), info.get("config")
-        with suppress(HoneError):  # Keys that are newer than the run take their defaults.
-            stored = dump(build(cls, stored), cls)
-        changes = [
-            f"  {key}: was {was!r}, is now {now!r}\n"
-            for key, was, now in _differences(stored, dump(self._config, cls))
-            if key.split(".")[0] not in self._free
-        ]
-        if changes:
-            raise HoneError(
-                f"{self.path} holds a different run:\n{''.join(changes[:8])}"
-                "Nothing was changed. Choose another out=, or repeat its settings to resume it."
-            )
-        return info
 
     def _begin(self) -> dict[str, Any]:
         info = {
@@ -149,6 +114,50 @@ class RunFolder:
         }
         write_json(self.path / "run.json", info)
         return info
+
+
+def recognise(
+    path: Path, command: str, config: object, free: Sequence[str] = ()
+) -> dict[str, Any] | None:
+    """What the folder says of its run, or None if it is empty. Raises unless it is this one."""
+    index, fix = path / "run.json", "Nothing was changed. Choose another out=."
+    if not os.path.isfile(index):
+        if os.path.lexists(path) and not path.is_dir():
+            raise HoneError(f"{path} is not a folder. {fix}")
+        if _names(path) - {_LOCK}:
+            raise HoneError(f"{path} is not empty, and holds no run of Hone. {fix}")
+        return None
+    info = check_format(read_json(index), FORMAT, VERSION, index)
+    if info.get("command") != command:
+        raise HoneError(f"{path} holds a different run, of {info.get('command')}. {fix}")
+    cls, stored = type(config), info.get("config")
+    with suppress(HoneError):  # Keys that are newer than the run take their defaults.
+        stored = dump(build(cls, stored), cls)
+    changes = [
+        f"  {key}: was {was!r}, is now {now!r}\n"
+        for key, was, now in _differences(stored, dump(config, cls))
+        if key.split(".")[0] not in ("out", *free)
+    ]
+    if changes:
+        raise HoneError(
+            f"{path} holds a different run:\n{''.join(changes[:8])}"
+            "Nothing was changed. Choose another out=, or repeat its settings to resume it."
+        )
+    return info
+
+
+def read_metrics(file: Path) -> list[dict[str, Any]]:
+    rows = []
+    data = file.read_bytes() if file.exists() else b""
+    for line in data.splitlines():
+        with suppress(ValueError):  # A power cut can tear a line. That costs a curve a point.
+            rows.append(json.loads(line))
+    return rows
+
+
+def _names(path: Path) -> set[str]:
+    names = {file.name for file in path.glob("*")} if os.path.isdir(path) else set()
+    return {name for name in names - {".DS_Store"} if not name.endswith(PARTIAL)}
 
 
 def versions() -> dict[str, str]:

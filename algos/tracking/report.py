@@ -33,9 +33,11 @@ small { color: var(--soft); font-size: 13px } big { display: block; font-size: 2
 .row { display: flex; flex-wrap: wrap; gap: 1em 3.5em }
 .grid { stroke: var(--line) }
 .tiles { display: grid; gap: 1.5em; grid-template-columns: repeat(auto-fill, minmax(310px, 1fr)) }
+.wide { grid-template-columns: repeat(auto-fit, minmax(310px, 1fr)) }
+.wide polyline { stroke-width: 1.2 } .wide svg text { font-size: 11px }
 .takes { display: flex; gap: 6px } .takes div { flex: 1 } video { width: 100%; display: block }
-svg text { font-size: 13px; fill: var(--soft) } circle { fill: var(--accent) }
-polyline { fill: none; stroke: var(--accent); stroke-width: 2; stroke-linejoin: round }
+svg text { font-size: 13px; fill: var(--soft) }
+polyline { fill: none; stroke-width: 2; stroke-linejoin: round }
 table { border-collapse: collapse } pre { overflow-x: auto } svg { max-width: 100% }
 th, td { text-align: left; padding: .3em 2em .3em 0; border-bottom: 1px solid var(--line) }
 .bar { display: inline-block; height: .7em; background: var(--accent) }
@@ -50,7 +52,6 @@ def write_report(
     seconds: Mapping[str, float],
 ) -> Path:
     """`results` and `films` are by heading, such as "Before RL". `facts` go next to the results."""
-    name = escape(folder.path.resolve().name)
     headline = [
         f"<div>{escape(label)}<big>{result['success']:.1%}</big><small>{_interval(result)}</small></div>"
         for label, result in results.items()
@@ -63,19 +64,31 @@ def write_report(
         "Where the time went": _time(seconds),
         "Settings": _settings(folder.info),
     }
-    page = folder.path / "report.html"
+    lead = (
+        f'<div class="row">{"".join(headline)}</div>'
+        "<p><small>Success is the simulator's verdict on held-out starts, "
+        "with a 95% Wilson interval.</small></p>"
+    )
     write_text(
-        page,
+        file := folder.path / "report.html", page(folder.path.resolve().name, lead, sections)
+    )
+    return file
+
+
+def page(name: str, lead: str, sections: Mapping[str, str]) -> str:
+    """`name` is text, and the rest is HTML. A section that is empty is left out."""
+    return (
         '<!doctype html><html lang="en"><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
-        f'<link rel="icon" href="data:,"><title>{name} · Hone</title><style>{_STYLE}</style>'
-        f'<h1>{name}</h1><div class="row">{"".join(headline)}</div>'
-        "<p><small>Success is the simulator's verdict on held-out starts, "
-        "with a 95% Wilson interval.</small></p>\n"
+        f'<link rel="icon" href="data:,"><title>{escape(name)} · Hone</title>'
+        f"<style>{_STYLE}</style><h1>{escape(name)}</h1>{lead}\n"
         + "".join(f"<h2>{title}</h2>{body}\n" for title, body in sections.items() if body)
-        + "</html>\n",
+        + "</html>\n"
     )
-    return page
+
+
+def rate(result: Evaluation, between: str = " ") -> str:
+    return f"{result['success']:.1%}{between}<small>{_interval(result)}</small>"
 
 
 def _interval(result: Evaluation) -> str:
@@ -119,14 +132,11 @@ def _shifts(run: Path, results: Mapping[str, Evaluation]) -> str:
 
 
 def _rates(kind: str, columns: Mapping[str, Mapping[str, Evaluation]]) -> str:
-    def cell(result: Evaluation) -> str:
-        return f"{result['success']:.1%} <small>{_interval(result)}</small>"
-
     rows = [
-        [escape(name), *(cell(own[name]) for own in columns.values())]
+        [escape(name), *(rate(own[name]) for own in columns.values())]
         for name in next(iter(columns.values()))
     ]
-    return _table([kind, *columns], rows)
+    return table([kind, *columns], rows)
 
 
 def _curves(metrics: Sequence[Mapping[str, Any]]) -> str:
@@ -149,7 +159,7 @@ def _time(seconds: Mapping[str, float]) -> str:
         ]
         for name, spent in sorted(seconds.items(), key=lambda item: -item[1])
     ]
-    return _table(["Part", "Time", "Share"], rows) if rows else ""
+    return table(["Part", "Time", "Share"], rows) if rows else ""
 
 
 def _settings(info: Mapping[str, Any]) -> str:
@@ -165,7 +175,7 @@ def _tiles(figures: Iterable[str]) -> str:
     return f'<div class="tiles">{body}</div>' if (body := "".join(figures)) else ""
 
 
-def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     """`headings` are text. The cells of `rows` are HTML already."""
     head = "".join(f"<th>{escape(heading)}</th>" for heading in headings)
     body = "".join(f"<tr>{''.join(f'<td>{cell}</td>' for cell in row)}</tr>" for row in rows)

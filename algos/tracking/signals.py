@@ -3,9 +3,12 @@
 import os
 import signal
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from types import FrameType
+
+_ECHO_SECONDS = 2
 
 
 class Stopped(KeyboardInterrupt):
@@ -21,13 +24,19 @@ def deferred() -> Iterator[list[int]]:
     """Inside the block, a first signal is only added to the list that this yields.
 
     The block is to save and leave when it sees that; `Stopped` is raised then. A second signal
-    raises it at once.
+    raises it at once, but for a SIGTERM just after the first: a scheduler sends one to every
+    process of a job, and our parent may then pass its own on.
     """
     received: list[int] = []
+    first = 0.0
 
     def handle(number: int, frame: FrameType | None) -> None:
+        nonlocal first
         if received:
+            if number == signal.SIGTERM and time.monotonic() - first < _ECHO_SECONDS:
+                return
             raise Stopped(number)
+        first = time.monotonic()
         received.append(number)
         # Not through sys.stderr, whose lock the interrupted code may hold.
         with suppress(OSError):
