@@ -19,6 +19,7 @@ COMMANDS = {
     "collect": "record episodes of the scripted expert or of a checkpoint",
     "serve": "serve a checkpoint over openpi's websocket protocol",
     "export-policy": "write a tuned published VLA in the layout of its own tools",
+    "prefetch": "download what train-sim will need, for nodes with no network",
     "setup-sim": "set up a simulator that needs an environment of its own",
     "check-sim": "check that a simulator keeps the Env contract",
     "doctor": "check this machine, and say how to fix what fails",

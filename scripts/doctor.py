@@ -137,6 +137,11 @@ def metaworld() -> str:
     return str(python)
 
 
+def ray() -> str:
+    require_extra("ray", "ray")
+    return f"{_versions('ray')}, for any cluster= but local"
+
+
 def wandb() -> str:
     if not importlib.util.find_spec("wandb"):
         raise HoneError('Not installed. For wandb.mode=online, run: pip install ".[wandb]"')
@@ -185,6 +190,7 @@ OPTIONAL: dict[str, Callable[[], str]] = {
     "Genesis": genesis,
     "LIBERO": libero,
     "Meta-World": metaworld,
+    "Ray": ray,
     "W&B": wandb,
     "ROS 2": ros,
 }

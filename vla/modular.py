@@ -27,6 +27,9 @@ class ModularConfig(PolicyConfig):
     def build(self, spec: Spec) -> "ModularPolicy":
         return ModularPolicy(self, spec)
 
+    def fetch(self) -> list[str]:
+        return self.backbone.fetch()
+
 
 class ModularPolicy(Policy):
     """It owns the normalisation: the backbone gets a standard state, the head works in [-1, 1]."""

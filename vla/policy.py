@@ -174,6 +174,10 @@ class PolicyConfig(ABC):
     def build(self, spec: Spec) -> Policy:
         """A new policy for `spec`, with this object as its `config`."""
 
+    def fetch(self) -> list[str]:
+        """Download what `build` would, and load no large model. Returns where each thing is."""
+        return []
+
 
 def take(tensors: Tensors, rows: Tensor) -> Tensors:
     return {name: tensor[rows.to(tensor.device)] for name, tensor in tensors.items()}

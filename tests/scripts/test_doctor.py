@@ -18,7 +18,7 @@ def test_a_sound_machine_passes(backend):
     done = hone("doctor", MUJOCO_GL=backend)
     assert done.returncode == 0, done.stdout
     assert f"ok   renderer    {backend}" in done.stdout
-    for name in ("Warp", "ManiSkill", "Genesis", "LIBERO", "Meta-World"):
+    for name in ("Warp", "ManiSkill", "Genesis", "LIBERO", "Meta-World", "Ray"):
         assert f"   {name}  " in done.stdout
 
 
@@ -31,9 +31,9 @@ def test_a_simulator_that_is_not_set_up_gets_its_command(monkeypatch, tmp_path, 
 
 @pytest.mark.parametrize(
     ("name", "module"),
-    [("warp", "mujoco_warp"), ("maniskill", "mani_skill"), ("genesis", "genesis")],
+    [("warp", "mujoco_warp"), ("maniskill", "mani_skill"), ("genesis", "genesis"), ("ray", "ray")],
 )
-def test_a_simulator_that_is_not_installed_gets_its_extra(monkeypatch, name, module):
+def test_what_is_not_installed_gets_its_extra(monkeypatch, name, module):
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(HoneError, match=rf'pip install ".\[{name}\]"'):
         getattr(doctor, name)()

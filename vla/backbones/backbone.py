@@ -34,3 +34,7 @@ class Backbone(nn.Module, ABC):
 class BackboneConfig(ABC):
     @abstractmethod
     def build(self, spec: Spec) -> Backbone: ...
+
+    def fetch(self) -> list[str]:
+        """As `PolicyConfig.fetch`."""
+        return []

@@ -31,6 +31,10 @@ class CompactConfig(GapsConfig, _TextConfig):
     def build(self, spec: Spec) -> "CompactBackbone":
         return CompactBackbone(self, spec)
 
+    def fetch(self) -> list[str]:
+        """It is small, and only loading it tells which of its many files transformers wants."""
+        return [sentence_encoder(self.text_model).source]
+
 
 class CompactBackbone(Backbone):
     def __init__(self, config: CompactConfig, spec: Spec) -> None:

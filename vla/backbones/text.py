@@ -18,7 +18,8 @@ class SentenceEncoder:
     """It runs on the CPU and is not a Module: checkpoints name it, and do not hold its weights."""
 
     def __init__(self, name: str) -> None:
-        self._tokenizer, self._model = _load(os.environ.get("HONE_TEXT_MODEL") or name)
+        self.source = os.environ.get("HONE_TEXT_MODEL") or name
+        self._tokenizer, self._model = _load(self.source)
         self.width: int = self._model.config.hidden_size
         self._embed = functools.lru_cache(maxsize=8192)(self._run)
 

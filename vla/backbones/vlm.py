@@ -64,6 +64,9 @@ class VLMConfig(BackboneConfig):
     def build(self, spec: Spec) -> "VLMBackbone":
         return VLMBackbone(self, spec)
 
+    def fetch(self) -> list[str]:
+        return [str(locate(self.source, self.revision))]
+
 
 class Pool(nn.Module):
     """Tokens [B, L, D] to [B, _QUERIES * size], by attention."""

@@ -55,6 +55,9 @@ class FamilyConfig(PolicyConfig):
     def pretrained(self) -> bool:  # type: ignore[override]
         return self.statistics == "published"
 
+    def fetch(self) -> list[str]:
+        return [str(locate(self.source, self.revision))]
+
 
 class Family(Policy):
     """A subclass loads its model, calls `attach_cameras` and `embody`, and sets the sizes."""

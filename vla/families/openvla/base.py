@@ -21,7 +21,7 @@ from vla.families.openvla.prompt import Prompter
 from vla.files import write_json
 from vla.observation import Observation
 from vla.policy import Tensors
-from vla.pretrained.source import anchored, copy_settings, read_mapping
+from vla.pretrained.source import anchored, copy_settings, locate, read_mapping
 from vla.pretrained.weights import empty, load_into, merged, read_weights, write_weights
 from vla.spec import Spec
 
@@ -46,6 +46,10 @@ class PrismaticConfig(FamilyConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.adapter = self.adapter and anchored(self.adapter)
+
+    def fetch(self) -> list[str]:
+        model = str(locate(self.source, self.revision, layout.FILES))
+        return [model, str(layout.locate_adapter(self.adapter))] if self.adapter else [model]
 
 
 class PrismaticPolicy(Family):

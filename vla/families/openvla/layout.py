@@ -137,10 +137,14 @@ def write_part(folder: Path, part: str, weights: Mapping[str, Tensor]) -> None:
     write_bytes(folder / f"{part}--latest_checkpoint.pt", buffer.getvalue())
 
 
+def locate_adapter(source: str) -> Path:
+    folder = locate(source, files=["*adapter_config.json", "*adapter_model.safetensors"])
+    return folder / "lora_adapter" if (folder / "lora_adapter").is_dir() else folder
+
+
 def merge_adapter(weights: Tensors, source: str, dtype: torch.dtype) -> None:
     """Add peft's LoRA adapter at `source` to `weights`. Those that it changes become `dtype`."""
-    folder = locate(source, files=["*adapter_config.json", "*adapter_model.safetensors"])
-    folder = folder / "lora_adapter" if (folder / "lora_adapter").is_dir() else folder
+    folder = locate_adapter(source)
     config = read_mapping(folder / "adapter_config.json")
     variants = ("use_dora", "use_rslora", "rank_pattern", "alpha_pattern", "fan_in_fan_out")
     if used := [name for name in variants if config.get(name)]:

@@ -19,7 +19,7 @@ from vla.families.pi.lerobot import LeRobot
 from vla.families.pi.openpi import Openpi
 from vla.observation import Observation
 from vla.policy import Tensors, nest, unnest
-from vla.pretrained.source import anchored, read_mapping
+from vla.pretrained.source import anchored, locate, read_mapping
 from vla.pretrained.weights import merged, read_weights, write_weights
 from vla.spec import Spec
 
@@ -58,6 +58,11 @@ class Pi0Config(FlowFamilyConfig):
 
     def build(self, spec: Spec) -> "Pi":
         return Pi(self, spec)
+
+    def fetch(self) -> list[str]:
+        folder = locate(self.source, self.revision)
+        layout = _layout(folder, {}, self.unnorm_key)
+        return [str(folder), str(prompt.find_tokenizer(self.tokenizer, folder, layout))]
 
 
 @dataclass(kw_only=True)

@@ -7,7 +7,7 @@ from vla.config import Positive
 from vla.errors import HoneError
 from vla.families.flow import FlowFamilyConfig
 from vla.policy import Policy
-from vla.pretrained.source import anchored
+from vla.pretrained.source import anchored, locate
 from vla.spec import Spec
 
 
@@ -32,3 +32,10 @@ class SmolVLAConfig(FlowFamilyConfig):
         from vla.families.smolvla.policy import SmolVLA  # Transformers takes seconds to import.
 
         return SmolVLA(self, spec)
+
+    def fetch(self) -> list[str]:
+        from vla.families.smolvla.policy import open_layout
+
+        folder = locate(self.source, self.revision)
+        layout, vlm = open_layout(folder, {}, self.vlm)
+        return [str(folder), str(vlm), str(layout.tokenizer())]

@@ -40,13 +40,10 @@ class SmolVLA(FlowFamily):
         super().__init__(config, spec)
         folder, config = self.folder, self.config
         self._settings = settings = read_settings(folder)
-        vlm_name = config.vlm or settings.vlm_model_name
         # The first checkpoints were saved from a compiled model.
         weights = {k.replace("._orig_mod.", "."): t for k, t in read_weights(folder).items()}
-        text = new_step(
-            TOKENIZER, tokenizer_name=vlm_name, max_length=settings.tokenizer_max_length
-        )
-        self._layout = layout = Layout(folder, weights, [new_step(_NEWLINE), text])
+        layout, vlm_folder = open_layout(folder, weights, config.vlm)
+        self._layout = layout
         if len(self.state_columns) > settings.max_state_dim:
             raise HoneError(
                 f"{config.source} has room for {settings.max_state_dim} state dimensions, and "
@@ -55,14 +52,8 @@ class SmolVLA(FlowFamily):
         layout.attach(self, config.unnorm_key)
         self.set_chunk(settings.chunk_size, settings.n_action_steps)
 
-        try:
-            vlm_folder = locate_settings(vlm_name)
-        except HoneError as error:
-            raise HoneError(f"{error} It is the SmolVLM, which policy.vlm can name.") from error
         vlm = _read_vlm(vlm_folder)
         self._set_image_size(vlm)
-        if config.vlm and not (layout.step(TOKENIZER) or {}).get("artifacts"):
-            layout.settings(TOKENIZER)["tokenizer_name"] = config.vlm
         self._tokenizer = _read_tokenizer(layout.tokenizer())
         length = layout.settings(TOKENIZER).get("max_length", 512)
         self._length: int = build(Count, length, f"{folder}: max_length")
@@ -171,6 +162,20 @@ class SmolVLA(FlowFamily):
             x = functional.interpolate(x, (height, width), mode="bilinear")
             x = functional.pad(x, (side - width, 0, side - height, 0))
         return 2 * x - 1
+
+
+def open_layout(folder: Path, weights: Tensors, vlm: str | None) -> tuple[Layout, Path]:
+    """The checkpoint's layout, and the folder of its SmolVLM's settings, which `vlm` may name."""
+    settings = read_settings(folder)
+    name = vlm or settings.vlm_model_name
+    text = new_step(TOKENIZER, tokenizer_name=name, max_length=settings.tokenizer_max_length)
+    layout = Layout(folder, weights, [new_step(_NEWLINE), text])
+    if vlm and not (layout.step(TOKENIZER) or {}).get("artifacts"):
+        layout.settings(TOKENIZER)["tokenizer_name"] = vlm
+    try:
+        return layout, locate_settings(name)
+    except HoneError as error:
+        raise HoneError(f"{error} It is the SmolVLM, which policy.vlm can name.") from error
 
 
 def _read_vlm(folder: Path) -> SmolVLMConfig:

@@ -1,0 +1,75 @@
+"""Download the pretrained files that train-sim will need, for nodes that have no network.
+
+    hone prefetch experiment=pi05_flow_sde_libero
+    hone prefetch -m policy=pi0,pi05
+
+It takes train-sim's arguments, and needs no GPU. The files go to Hugging Face's cache, which the
+environment variable HF_HOME places. On the nodes, set it to the same folder, and HF_HUB_OFFLINE=1.
+It exits with 1 if the simulator still lacks something, and says what to run.
+"""
+
+if __name__ == "__main__":
+    import _clone
+
+    _clone.run("prefetch")
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from huggingface_hub import constants
+
+from algos.tracking.progress import say
+from sims import interpreters
+from sims.env import EnvConfig
+from sims.gyms.metaworld import MetaworldConfig
+from sims.libero.env import LiberoConfig
+from sims.maniskill.env import ManiSkillConfig
+from vla import checkpoint
+from vla.errors import HoneError
+from vla.files import to_json
+from vla.policy import PolicyConfig
+
+from . import train_sim
+
+_MANISKILL = (
+    "ManiSkill keeps its own assets, and SAPIEN downloads a library on its first use of a GPU. "
+    "To learn what they lack, run hone check-sim with the same sim settings, on a machine with "
+    "a network that shares the nodes' home folder."
+)
+
+
+def main(arguments: Sequence[str]) -> int:
+    line, sweeps = train_sim.parse(arguments)
+    if line.help:
+        print(__doc__)
+        return 0
+    line.values.pop("member", None)
+    configs = train_sim.plan(line)[2] if sweeps else [train_sim.configure(line)]
+    policies: list[PolicyConfig] = []
+    for config in configs:
+        source = config.checkpoint
+        policy = checkpoint.read(source, tensors=False).config if source else config.policy
+        policies += [policy] * (policy not in policies)
+    fetched = list(dict.fromkeys(place for policy in policies for place in policy.fetch()))
+    missing = list(dict.fromkeys(lack for config in configs for lack in _lacks(config.sim)))
+    for lack in missing:
+        say(lack)
+    if any(isinstance(config.sim, ManiSkillConfig) for config in configs):
+        say(_MANISKILL)
+    print(to_json({"cache": constants.HF_HUB_CACHE, "fetched": fetched, "missing": missing}))
+    return int(bool(missing))
+
+
+def _lacks(sim: EnvConfig) -> Iterator[str]:
+    """What `setup-sim` has yet to bring."""
+    looks = []
+    if isinstance(sim, LiberoConfig):
+        looks.append(partial(interpreters.python, "libero", sim.workers.python))
+        looks += [] if sim.assets else [partial(interpreters.assets, "libero")]
+    elif isinstance(sim, MetaworldConfig):
+        looks.append(partial(interpreters.python, "metaworld", sim.workers.python))
+    for look in looks:
+        try:
+            look()
+        except HoneError as error:
+            yield str(error)
