@@ -3,22 +3,36 @@
 import copy
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from itertools import pairwise
+from typing import Any, Protocol
 
 import mujoco
 import numpy as np
 from numpy.typing import NDArray
 
 from sims.mujoco import gl
+from sims.mujoco.solids import SLICES
 from vla.spec import Camera
 
 Floats = NDArray[np.float64]
 Frames = NDArray[np.uint8]
 Fields = Mapping[str, NDArray[Any]]
+_LEAST_SHARE = 4
+"""Fewer scenes than this are not worth waking a thread for."""
+
+
+class Painter(Protocol):
+    """It is made and used on one thread, whose OpenGL context it draws in."""
+
+    def paint(self, rows: slice, state: Fields, fields: Fields, out: list[Frames]) -> None:
+        """Fill `rows` of each camera's frames in `out`."""
+        ...
+
+    def close(self) -> None: ...
 
 
 class Renderer:
-    """MuJoCo's calls release the interpreter lock, so the threads do draw at the same time."""
+    """Drawing releases the interpreter lock, so the threads do draw at the same time."""
 
     def __init__(
         self, model: mujoco.MjModel, cameras: Sequence[Camera], threads: int, *, fine: bool = False
@@ -29,13 +43,16 @@ class Renderer:
         model.vis.global_.offwidth = model.vis.global_.offheight = size
         quality = model.vis.quality
         # A software rasteriser's time goes on vertices, and small frames cannot show many.
-        quality.numslices, quality.numstacks, quality.numquads = (20, 4, 1) if fine else (12, 2, 1)
+        quality.numslices, quality.numstacks = (20, 4) if fine else (SLICES, 2)
+        quality.numquads = 1
         quality.offsamples, quality.shadowsize = (4, 1024) if fine else (0, 0)
         self._cameras = tuple(cameras)
-        self._workers: list[tuple[ThreadPoolExecutor, _Painter]] = []
+        self._workers: list[tuple[ThreadPoolExecutor, gl.Context, Painter]] = []
         for _ in range(threads if cameras else 0):
             thread = ThreadPoolExecutor(1, "render")
-            self._workers.append((thread, thread.submit(_Painter, model, cameras, size).result()))
+            context = thread.submit(gl.open_context, size).result()
+            painter = thread.submit(_painter, model, cameras, fine=fine).result()
+            self._workers.append((thread, context, painter))
 
     def render(
         self, qpos: Floats, mocap_pos: Floats, mocap_quat: Floats, fields: Fields
@@ -43,28 +60,38 @@ class Renderer:
         """Camera name -> RGB [n, H, W, 3], for n states with their own `fields` of the model."""
         state = {"qpos": qpos, "mocap_pos": mocap_pos, "mocap_quat": mocap_quat}
         frames = [np.empty((len(qpos), c.height, c.width, 3), np.uint8) for c in self._cameras]
-        count = len(self._workers)
+        count = min(len(self._workers), max(len(qpos) // _LEAST_SHARE, 1))
+        shares = pairwise(np.linspace(0, len(qpos), count + 1, dtype=int).tolist())
         jobs = [
-            thread.submit(painter.paint, range(i, len(qpos), count), state, fields, frames)
-            for i, (thread, painter) in enumerate(self._workers)
+            thread.submit(painter.paint, slice(*share), state, fields, frames)
+            for share, (thread, _, painter) in zip(shares, self._workers, strict=False)
         ]
         for job in jobs:
             job.result()
-        # OpenGL's rows run from the bottom up.
-        return {c.name: f[:, ::-1].copy() for c, f in zip(self._cameras, frames, strict=True)}
+        return {camera.name: own for camera, own in zip(self._cameras, frames, strict=True)}
 
     def close(self) -> None:
         while self._workers:
-            thread, painter = self._workers.pop()
+            thread, context, painter = self._workers.pop()
             thread.submit(painter.close).result()
+            thread.submit(context.free).result()
             thread.shutdown()
 
 
-class _Painter:
-    """One thread's context and scratch data."""
+def _painter(model: mujoco.MjModel, cameras: Sequence[Camera], *, fine: bool) -> Painter:
+    """The fastest that can draw this scene in the current context."""
+    if not fine:
+        from sims.mujoco import layers  # Only now: PyOpenGL keeps the backend that it first finds.
 
-    def __init__(self, model: mujoco.MjModel, cameras: Sequence[Camera], size: int) -> None:
-        self._gl = gl.open_context(size)
+        if layers.can_draw(model, cameras):
+            return layers.Layers(model, cameras)
+    return OneByOne(model, cameras)
+
+
+class OneByOne:
+    """MuJoCo's own renderer, which draws anything: meshes, textures and shadows too."""
+
+    def __init__(self, model: mujoco.MjModel, cameras: Sequence[Camera]) -> None:
         try:
             self._context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_50)
         except (mujoco.FatalError, AttributeError) as error:
@@ -79,11 +106,11 @@ class _Painter:
             view.type, view.fixedcamid = mujoco.mjtCamera.mjCAMERA_FIXED, model.cam(camera.name).id
             self._views.append((view, mujoco.MjrRect(0, 0, camera.width, camera.height)))
 
-    def paint(self, rows: range, state: Fields, fields: Fields, out: list[Frames]) -> None:
+    def paint(self, rows: slice, state: Fields, fields: Fields, out: list[Frames]) -> None:
         model, data, scene = self._model, self._data, self._scene
         slots = [(getattr(data, name), values) for name, values in state.items()]
         slots += [(getattr(model, name), values) for name, values in fields.items()]
-        for row in rows:
+        for row in range(rows.start, rows.stop):
             for slot, values in slots:
                 slot[:] = values[row]
             mujoco.mj_kinematics(model, data)
@@ -94,7 +121,8 @@ class _Painter:
                 )
                 mujoco.mjr_render(rect, scene, self._context)
                 mujoco.mjr_readPixels(frames[row], None, rect, self._context)
+        for frames in out:
+            frames[rows] = frames[rows, ::-1]  # OpenGL's rows run from the bottom up.
 
     def close(self) -> None:
         self._context.free()
-        self._gl.free()

@@ -1,0 +1,51 @@
+"""The triangles of MuJoCo's plain shapes, cut as coarsely as its renderer cuts them for frames."""
+
+from itertools import product
+from typing import Any
+
+import mujoco
+import numpy as np
+from numpy.typing import NDArray
+
+SLICES = 12
+"""Sides of a round shape."""
+_Geom = mujoco.mjtGeom
+KINDS = tuple(
+    map(int, (_Geom.mjGEOM_PLANE, _Geom.mjGEOM_BOX, _Geom.mjGEOM_CYLINDER, _Geom.mjGEOM_CAPSULE))
+)
+Array = NDArray[Any]
+
+
+def solid(kind: int, size: Array) -> tuple[Array, Array]:
+    """Vertices [V, 6], each a position and a normal, and triangles [T, 3] that face outwards."""
+    if kind == KINDS[0]:
+        corners = _face(2, 1) * [*size[:2], 0, 1, 1, 1]
+    elif kind == KINDS[1]:
+        faces = [_face(axis, side) for axis, side in product(range(3), (-1, 1))]
+        corners = np.concatenate(faces) * [*size, 1, 1, 1]
+    else:
+        corners = _round(size[0], size[1], pointed=kind == KINDS[3])
+    vertices, triangles = np.unique(corners.reshape(-1, 6), axis=0, return_inverse=True)
+    return vertices, triangles.reshape(-1, 3)
+
+
+def _face(axis: int, side: int) -> Array:
+    """[2, 3, 6]: one side of the cube from -1 to 1."""
+    square = np.array([[-1, -1, side], [1, -1, side], [1, 1, side], [-1, 1, side]])[::side]
+    normals = np.tile([0, 0, side], (4, 1))
+    corners = np.hstack([np.roll(part, axis + 1, 1) for part in (square, normals)])
+    return corners[[[0, 1, 2], [0, 2, 3]]]
+
+
+def _round(radius: float, half: float, *, pointed: bool) -> Array:
+    """[T, 3, 6]: a tube with flat ends or, for a capsule, with a cone on each."""
+    angles = 2 * np.pi * np.arange(SLICES) / SLICES
+    out, up = np.stack([np.cos(angles), np.sin(angles), 0 * angles], 1), np.array([0, 0, 1])
+    low, high = (np.hstack([radius * out + side * half * up, out]) for side in (-1, 1))
+    low_next, high_next = np.roll(low, -1, 0), np.roll(high, -1, 0)
+    triangles: list[tuple[Array, ...]] = [(low, low_next, high_next), (low, high_next, high)]
+    for side, tube in ((-1, low), (1, high)):
+        tip = np.tile([0, 0, side * (half + radius * pointed), 0, 0, side], (SLICES, 1))
+        rim = tube if pointed else np.hstack([tube[:, :3], tip[:, 3:]])
+        triangles.append((tip, rim, np.roll(rim, -1, 0))[::side])
+    return np.concatenate([np.stack(corners, 1) for corners in triangles])

@@ -1,0 +1,44 @@
+import numpy as np
+import pytest
+import torch
+
+from algos.evaluation import held_out
+from sims.mujoco import render
+from sims.mujoco.env import MujocoConfig
+from sims.tasks import suites
+from sims.variation import Randomization
+from tests.commands import needed
+
+VARIED = Randomization(0.4, 0.3, 0.1, camera_move=0.03, camera_turn=0.1, mass=2.0)
+
+
+def stills(count, threads=1, skip=0, **settings):
+    """Posed scenes' frames [cameras, n, H, W, 3], and the kinds of painter that drew them."""
+    with MujocoConfig(num_envs=count, **settings).build(threads) as env:
+        frames = env.scenes(held_out(env.tasks, count, 0)[skip:]).images
+        workers = env.physics._pictures._renderer._workers
+        return torch.stack(list(frames.values())), {type(w[-1]).__name__ for w in workers}
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"randomization": VARIED, "image_size": 50}, {"tasks": suites.everything()}]
+)
+def test_layers_give_the_frames_of_mujocos_own_renderer(monkeypatch, settings):
+    ours, painters = stills(70, **settings)
+    needed(painters == {"Layers"}, "OpenGL 4.5")
+    monkeypatch.setattr(render, "_painter", lambda *given, fine: render.OneByOne(*given))
+    theirs, painters = stills(70, **settings)
+    assert painters == {"OneByOne"}
+    off = (ours.int() - theirs.int()).abs().amax(-1)
+    assert (off > 1).float().mean() < 1e-4
+    assert len(np.unique(theirs.numpy())) > 100
+
+
+def test_a_frame_is_the_same_in_any_place_of_any_batch():
+    whole, _ = stills(45, randomization=VARIED)
+    part, _ = stills(45, threads=3, skip=13, randomization=VARIED)
+    assert torch.equal(whole[:, 13:], part)
+
+
+def test_a_scene_with_textures_is_left_to_mujoco():
+    assert stills(2, randomization=Randomization(texture=1.0))[1] == {"OneByOne"}
