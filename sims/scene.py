@@ -153,26 +153,28 @@ class Scene:
 
     def reading(self, data: Kinematics, touching: Tensor, unstable: Tensor) -> Reading:
         """A copy, which later steps do not change. `touching` is bool [B, O]."""
-        velocity = data.qvel.new_zeros(len(touching), len(self.props), 6)
-        velocity[:, self._free] = data.qvel[:, self._free_qvel]
-        speed = data.qvel[:, self._slide_qvel, None]
-        velocity[:, self._sliding, :3] = speed * data.xaxis[:, self._slide_ids]
-        width = ((data.qpos[:, self._fingers] - self._closed) / self._per_metre).mean(-1)
+        velocity = data.qvel.new_zeros(len(touching), len(self.props), 6, dtype=torch.float32)
+        free = _take(data.qvel, self._free_qvel.flatten()).view(len(touching), -1, 6)
+        velocity.index_copy_(1, self._free, free)
+        if len(self._sliding):
+            speed = data.qvel[:, self._slide_qvel, None]
+            velocity[:, self._sliding, :3] = (speed * data.xaxis[:, self._slide_ids]).float()
+        fingers = data.qpos.index_select(1, self._fingers)
         world = World(
             props=self._names,
             tool_position=data.xpos[:, self._tool].to(torch.float32, copy=True),
             tool_quaternion=data.xquat[:, self._tool].to(torch.float32, copy=True),
-            gripper_width=width.float(),
-            position=data.xpos[:, self._bodies].float(),
-            quaternion=data.xquat[:, self._bodies].float(),
-            velocity=velocity.float(),
+            gripper_width=((fingers - self._closed) / self._per_metre).mean(-1).float(),
+            position=_take(data.xpos, self._bodies),
+            quaternion=_take(data.xquat, self._bodies),
+            velocity=velocity,
             touching=touching.clone(),
         )
         return Reading(
             world,
-            joints=data.qpos[:, self._joints].float(),
-            anchors=data.xanchor[:, self._joint_ids].float(),
-            axes=data.xaxis[:, self._joint_ids].float(),
+            joints=_take(data.qpos, self._joints),
+            anchors=_take(data.xanchor, self._joint_ids),
+            axes=_take(data.xaxis, self._joint_ids),
             unstable=unstable.clone(),
         )
 
@@ -236,3 +238,8 @@ class Scene:
 
     def _floats(self, numbers: Any) -> Tensor:
         return torch.tensor(np.array(numbers, np.float64), device=self.device)
+
+
+def _take(values: Tensor, columns: Tensor) -> Tensor:
+    """`values[:, columns]` in float32."""
+    return values.float().index_select(1, columns)

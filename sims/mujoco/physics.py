@@ -1,6 +1,7 @@
 """The tabletop's physics on CPU cores, through `mujoco.batch.Batch`."""
 
 import contextlib
+import copy
 import warnings
 from types import SimpleNamespace
 
@@ -29,15 +30,19 @@ class MujocoPhysics:
         _hush()
         self.scene, self.model, self.arm = scene, scene.model, scene.arm
         self.joint_range, self.max_width = scene.joint_range, scene.max_width
-        self._batch = batch = Batch(scene.model, num_envs, threads)
+        # A prop that lies still sleeps, and costs nothing until something touches it.
+        model = copy.copy(scene.model)
+        model.opt.enableflags |= mujoco.mjtEnableBit.mjENBL_SLEEP
+        self._batch = batch = Batch(model, num_envs, threads, persistent=True)
         for field in _POSES:
             batch.bind(field)
         with warnings.catch_warnings(action="ignore"):  # That the poses are read-only.
             live = {n: torch.from_numpy(getattr(batch, n)) for n in (*_POSES, *_STATE, "qvel")}
         self._data = SimpleNamespace(**live)
         self._own = {name: batch.expand(name) for name in scene.varied_fields if name in _FELT}
-        self._touching = torch.zeros(num_envs, len(scene.props), dtype=torch.bool)
-        self._unstable = torch.zeros(num_envs, dtype=torch.bool)
+        self._touching = np.zeros((num_envs, len(scene.props)), bool)
+        self._unstable = np.zeros(num_envs, bool)
+        self._qvel, self._sensors = batch.qvel, scene.sensors.numpy()
         self._pictures = Pictures(scene, num_envs, threads)
 
     def vary(self, rows: Tensor, variation: Variation) -> None:
@@ -55,11 +60,16 @@ class MujocoPhysics:
         for name, values in zip(_STATE, state, strict=True):
             getattr(batch, name)[ids] = values.numpy()
         batch.forward(ids, mujoco.mjtStage.mjSTAGE_POS)
-        self._touching[mask] = self._unstable[mask] = False
+        self._touching[ids] = self._unstable[ids] = False
 
     def advance(self, mask: Tensor, joints: Tensor, width: Tensor) -> None:
         batch, ids = self._batch, _ids(mask)
-        control = self.scene.controls(self._data.qpos[mask], joints[mask], width[mask]).numpy()
+        if not len(ids):
+            return
+        mujoco.set_mjcb_time(None)  # Each new MjData turns on a profiler that slows every step.
+        rows = torch.from_numpy(ids)
+        own = (whole.index_select(0, rows) for whole in (self._data.qpos, joints, width))
+        control = self.scene.controls(*own).numpy()
         before, warned = batch.state[ids], batch.warning[ids]
         sensed = np.zeros((*control.shape[:2], self.model.nsensordata))
         with contextlib.suppress(SimulationError):  # `status` has it, and the others ran.
@@ -73,16 +83,17 @@ class MujocoPhysics:
         broken = (
             (batch.status[ids] != 0)
             | (batch.warning[ids] != warned).reshape(len(ids), batch.warning[0].size).any(-1)
-            | ~(np.abs(batch.qvel[ids]) < RUNAWAY).all(-1)
+            | ~(np.abs(self._qvel[ids]) < RUNAWAY).all(-1)
         )
         # Keep the last sound state, so that nothing downstream meets a NaN.
         batch.state[ids[broken]] = before[broken]
-        self._unstable[mask] |= torch.from_numpy(broken)
-        self._touching[mask] = torch.from_numpy(sensed[:, -1])[:, self.scene.sensors] > 0
+        self._unstable[ids] |= broken
+        self._touching[ids] = sensed[:, -1, self._sensors] > 0
         batch.forward(ids[~broken], mujoco.mjtStage.mjSTAGE_POS)
 
     def read(self) -> Reading:
-        return self.scene.reading(self._data, self._touching, self._unstable)
+        touching, unstable = map(torch.from_numpy, (self._touching, self._unstable))
+        return self.scene.reading(self._data, touching, unstable)
 
     def render(self, mask: Tensor) -> dict[str, Tensor]:
         return self._pictures.render(mask, self._state())

@@ -59,8 +59,7 @@ def command(motion: Tensor, opened: Tensor, turn: Tensor | None = None) -> Tenso
 
 def at_rest(world: World, prop: Prop) -> Tensor:
     """bool [B]: slower than 1 cm/s and 0.2 rad/s."""
-    speeds = world.velocity[:, world.index(prop)].unflatten(-1, (2, 3)).norm(dim=-1)
-    return (speeds[:, 0] < 0.01) & (speeds[:, 1] < 0.2)
+    return world.resting[:, world.index(prop)]
 
 
 def nearby(draws: Draws) -> Tensor:

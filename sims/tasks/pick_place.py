@@ -61,7 +61,7 @@ class PickPlace(Task):
     def success(self, world: World) -> Tensor:
         """The cube lies on the plate itself, at rest, and the gripper does not touch it."""
         own = CUBES[self.cube]
-        cube, plate = self.targets(world).unbind(1)
+        cube, plate = (world.position[:, world.index(p)] for p in (own, PLATES[self.plate]))
         inside = (cube - plate)[:, :2].norm(dim=-1) < PLATE_RADIUS - HALF
         lying = (cube[:, 2] - (PLATE_TOP + HALF)).abs() < 0.003
         return inside & lying & at_rest(world, own) & ~world.touching[:, world.index(own)]

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 import torch
@@ -83,6 +84,12 @@ class World:
 
     def index(self, prop: Prop) -> int:
         return self.props.index(prop.name)
+
+    @cached_property
+    def resting(self) -> Tensor:
+        """bool [B, O]: slower than 1 cm/s and 0.2 rad/s."""
+        speed, spin = self.velocity.unflatten(-1, (2, 3)).norm(dim=-1).unbind(-1)
+        return (speed < 0.01) & (spin < 0.2)
 
 
 @dataclass(frozen=True)
