@@ -29,6 +29,8 @@ _SAMPLES = 2000
 """Scenes that are enough for the patches' statistics."""
 _LOOKS = 6
 """Numbers that describe what is at a spot, such as its size."""
+_AT_ONCE = 2**14
+"""The cells that a CPU takes at a time. More would leave its cache, and need fresh pages."""
 _UNIT = 0.1
 """The metres in a unit of the last layer."""
 Words = Callable[[Sequence[str]], tuple[Tensor, Tensor]]
@@ -93,6 +95,24 @@ class PixelStem(nn.Conv2d):
         return super().forward(images.permute(0, 3, 1, 2).float().sub_(112).div_(64))
 
 
+class Dilated(nn.Conv2d):
+    """A 3 x 3 convolution over every second cell."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__(channels, channels, 3, padding=2, dilation=2)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        batch, channels, height, width = maps.shape
+        if not (self.training and maps.is_cpu) or height % 2 or width % 2:
+            return super().forward(maps)
+        # It is a plain convolution of four interleaved maps, whose gradient takes half the time.
+        cells = maps.permute(0, 2, 3, 1).reshape(batch, height // 2, 2, width // 2, 2, channels)
+        apart = cells.permute(0, 2, 4, 1, 3, 5).flatten(0, 2).permute(0, 3, 1, 2)
+        apart = functional.conv2d(apart, self.weight, self.bias, padding=1)
+        cells = apart.permute(0, 2, 3, 1).unflatten(0, (batch, 2, 2)).permute(0, 3, 1, 4, 2, 5)
+        return cells.reshape(batch, height, width, channels).permute(0, 3, 1, 2)
+
+
 class PatchStem(nn.Linear):
     """A vision transformer's `side` x `side` patches [B, P, width] to a finer feature map."""
 
@@ -129,8 +149,8 @@ class Eye(nn.Module):
             nn.ReLU(inplace=True),
             nn.Conv2d(channels, channels, 3, padding=1),
             nn.ReLU(inplace=True),
-            nn.Conv2d(channels, channels, 3, padding=2, dilation=2),
-            nn.ReLU(inplace=True),
+            Dilated(channels),
+            nn.ReLU(),
         )
         for layer in self.maps[::2].children():
             nn.init.kaiming_normal_(layer.get_parameter("weight"), nonlinearity="relu")
@@ -142,20 +162,30 @@ class Eye(nn.Module):
 
     def forward(self, images: Tensor, queries: Tensor) -> Sighting:
         """`queries` are [B, N, channels + 1]; the last number is the logit of "out of view"."""
-        cells = self.maps(images).permute(0, 2, 3, 1).flatten(1, 2)
-        logits = queries[..., :-1] @ cells.mT
+        size = max(_AT_ONCE // len(self.grid), 1) if images.is_cpu else len(images)
+        parts = map(self._attend, images.split(size), queries[..., :-1].split(size))
+        logits, spot, found = map(torch.cat, zip(*parts, strict=True))
         log_prob = torch.cat([logits, queries[..., -1:]], -1).log_softmax(-1)
-        weights = logits.softmax(-1)
-        nudge, looks = self.looks(weights @ cells).split([2, _LOOKS], -1)
-        pixel = weights @ self.grid + 0.05 * nudge
+        nudge, looks = self.looks(found).split([2, _LOOKS], -1)
+        pixel = spot + 0.05 * nudge
         seen = 1 - log_prob[..., -1:].exp()
         return Sighting(log_prob, pixel, torch.cat([seen, 3 * seen * pixel, seen * looks], -1))
+
+    def _attend(self, images: Tensor, queries: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Each query's logits over the cells, and the mean place and features that they pick."""
+        cells = self.maps(images).permute(0, 2, 3, 1).flatten(1, 2)
+        # In this order the cells' gradient has its channels last, as the convolutions want it.
+        logits = (cells @ queries.mT).mT.contiguous()
+        weights = logits.softmax(-1)
+        return logits, weights @ self.grid, weights @ cells
 
     def loss(self, sighting: Sighting, pixel: Tensor) -> Tensor:
         """[B, N]: cross-entropy with the four cells around `pixel`, and the distance from it."""
         inside = (pixel.abs() < 1).all(-1)
-        near = pixel.clamp(self.grid[0], self.grid[-1])[..., None, :] - self.grid
-        shares = (1 - near.abs() * pixel.new_tensor(self.cells) / 2).clamp(min=0).prod(-1)
+        (width, height), (x, y) = self.cells, pixel.clamp(self.grid[0], self.grid[-1]).split(1, -1)
+        across = (1 - (x - self.grid[:width, 0]).abs() * width / 2).clamp(min=0)
+        down = (1 - (y - self.grid[::width, 1]).abs() * height / 2).clamp(min=0)
+        shares = (down[..., None] * across[..., None, :]).flatten(-2)
         found = -(shares * sighting.log_prob[..., :-1]).sum(-1)
         missed = (sighting.pixel - pixel.clamp(-1, 1)).abs().sum(-1)
         return torch.where(inside, found + 5 * missed, -sighting.log_prob[..., -1])

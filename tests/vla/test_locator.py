@@ -1,0 +1,38 @@
+import pytest
+import torch
+from torch import nn
+from torch.testing import assert_close
+
+from vla.backbones.locator import Dilated, Eye, PixelStem
+from vla.spec import Camera
+
+
+def eye(height, width):
+    stem = PixelStem(Camera("front", height, width), 8)
+    return Eye(stem, stem.cells, 8)
+
+
+@pytest.mark.parametrize("size", [(16, 16), (6, 10), (5, 8)])
+def test_the_dilated_layer_learns_as_torchs_own(size):
+    layer, maps = Dilated(4), torch.randn(3, 4, *size, requires_grad=True)
+    results = []
+    for output in (layer(maps), nn.Conv2d.forward(layer, maps)):
+        gradients = torch.autograd.grad(output.sin().sum(), [maps, *layer.parameters()])
+        results.append((output, *gradients))
+    assert_close(*results, atol=1e-4, rtol=1e-4)
+
+
+def test_a_large_batch_is_seen_as_its_rows_are():
+    images, queries = torch.randint(256, (70, 64, 64, 3), dtype=torch.uint8), torch.randn(70, 2, 9)
+    own = eye(64, 64).eval()
+    assert_close(own(images, queries).summary[-3:], own(images[-3:], queries[-3:]).summary)
+
+
+def test_the_target_is_shared_among_the_four_cells_around_a_spot():
+    own = eye(16, 32)
+    sighting = own(torch.zeros(1, 16, 32, 3, dtype=torch.uint8), torch.randn(1, 1, 9))
+    shares = {10: 0.375, 11: 0.125, 18: 0.375, 19: 0.125}
+    pixel = sum(share * own.grid[cell] for cell, share in shares.items())
+    found = -sum(share * sighting.log_prob[0, 0, cell] for cell, share in shares.items())
+    missed = (sighting.pixel[0, 0] - pixel).abs().sum()
+    assert_close(own.loss(sighting, pixel[None, None])[0, 0], found + 5 * missed)
