@@ -44,7 +44,7 @@ def main(
     if command in ("-h", "--help", "--version"):
         print(f"hone {metadata.version('hone-vla')}" if command == "--version" else USAGE)
         return 0
-    _share_cores()
+    share_cores()
     try:
         if command not in COMMANDS:
             raise HoneError(f"There is no command {command!r}. {suggest(command, COMMANDS)}")
@@ -68,7 +68,7 @@ def main(
         return 128 + signal.SIGPIPE
 
 
-def _share_cores() -> None:
+def share_cores() -> None:
     """Let torch's idle threads sleep after a moment. It reads this when it is imported.
 
     By default they spin for long, and two runs on the same cores then take 30 times as long.
