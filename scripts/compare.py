@@ -28,7 +28,8 @@ def main(arguments: Sequence[str]) -> int:
     if {"-h", "--help"} & set(arguments):
         print(__doc__)
         return 0
-    out, paths = Path("runs/comparison"), {}
+    out = Path("runs/comparison")
+    paths: dict[Path, Path] = {}
     for word in arguments:
         if word == "out=":
             raise HoneError("out= has no value. Give it one, or leave it out.")

@@ -105,4 +105,4 @@ def devices() -> list[Device]:
     handles, count = (c_void_p * _MOST)(), c_int()
     if not ask("eglQueryDevicesEXT", _MOST, handles, byref(count)):
         return []
-    return [describe(handle) for handle in handles[: count.value]]
+    return [describe(handle) for handle in handles[: count.value] if handle]

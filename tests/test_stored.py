@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 import vla
+from algos.tracking.comparison_report import is_comparison
 from tests.commands import ROOT, hone, metrics
 from vla.data.start import Start
 from vla.data.store import EpisodeStore
@@ -27,6 +28,10 @@ def test_a_version_1_checkpoint_acts_as_it_did():
     images = {camera: frames[5] for camera, frames in episode.frames.items()}
     actions = vla.load(V1 / "run").act(images, episode.states[5], episode.instruction)
     assert actions[0] == pytest.approx([0.00160975, -0.00027212, -0.00270436, 0.480948], rel=1e-3)
+
+
+def test_a_version_1_comparison_is_known_as_one():
+    assert is_comparison(V1 / "comparison")
 
 
 def test_a_version_1_exports_settings_open():

@@ -109,8 +109,9 @@ def bar_chart(title: str, series: Mapping[str, Mapping[str, Evaluation]]) -> str
 
 
 def _short(tick: float) -> str:
-    """Millions of steps would not fit under the axis."""
-    return f"{tick / 1e6:,.10g}M" if tick >= 1e6 else f"{tick:,.10g}"
+    """Six digits would not fit under the axis."""
+    unit, letter = (1e6, "M") if tick >= 1e6 else (1e3, "k") if tick >= 1e4 else (1, "")
+    return f"{tick / unit:,.10g}{letter}"
 
 
 def ticks(low: float, high: float) -> list[float]:

@@ -20,7 +20,10 @@ FORMAT, VERSION = "hone-comparison", 1
 LOCK, SUMMARY, REPORT = ".lock", "summary.json", "report.html"
 _RESULTS = ("before", "after", "episodes", "env_steps", "wall_seconds")
 _HEADINGS = ("Before RL", "After RL", "RL steps", "Time")
-_AXES = (("total_env_steps", 1, "environment steps of RL"), ("seconds", 60, "minutes, in all"))
+_AXES = (
+    ("total_env_steps", 1, "environment steps of RL"),
+    ("seconds", 60, "minutes since the start"),
+)
 
 
 def is_comparison(path: Path) -> bool:
@@ -99,7 +102,8 @@ def _cells(result: Mapping[str, Any] | None) -> list[str]:
     if not result:
         return [""] * len(_HEADINGS)
     costs = [f"{result['env_steps']:,.0f}", duration(result["wall_seconds"])]
-    return [rate(result["before"], "<br>"), rate(result["after"], "<br>"), *costs]
+    cells = [rate(result["before"], "<br>"), rate(result["after"], "<br>"), *costs]
+    return [f'<span class="whole">{cell}</span>' for cell in cells]
 
 
 def _settings(settings: Mapping[str, Sequence[Entry]]) -> str:

@@ -31,7 +31,7 @@ body { font: 15px/1.45 system-ui, sans-serif; max-width: 1120px; margin: 2em aut
 h1, td, figcaption { overflow-wrap: anywhere } h2 { margin-top: 1.8em } figure { margin: 0 }
 small { color: var(--soft); font-size: 13px } big { display: block; font-size: 2.4em }
 .row { display: flex; flex-wrap: wrap; gap: 1em 3.5em }
-.grid { stroke: var(--line) }
+.grid { stroke: var(--line) } .whole { white-space: nowrap } p.row { row-gap: .2em }
 .tiles { display: grid; gap: 1.5em; grid-template-columns: repeat(auto-fill, minmax(310px, 1fr)) }
 .wide { grid-template-columns: repeat(auto-fit, minmax(310px, 1fr)) }
 .wide polyline { stroke-width: 1.2 } .wide svg text { font-size: 11px }
