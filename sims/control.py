@@ -34,12 +34,16 @@ class Controller:
         max_turn: float,
     ) -> None:
         device = joint_range.device
-        self._home, self._joint_range = home, joint_range
-        self._reach = torch.tensor([arm.reach_low, arm.reach_high], device=device)
+        self._home, self._joint_range = home, joint_range.unbind(1)
+        self._reach = torch.tensor([arm.reach_low, arm.reach_high], device=device).unbind()
+        # The turn from any pose to home's is linear in its quaternion, and this is the matrix.
+        inverses = rotations.inverse(torch.eye(4, device=device))
+        self._homeward = rotations.multiply(home.world.tool_quaternion[0], inverses)
         self._max_change = torch.tensor(arm.max_speed, device=device) / control_hz
         most = (max_move,) * 3 + (max_turn,) * 3
         self._high = torch.tensor([*most, 1.0], device=device)
         self._low = torch.cat([-self._high[:6], self._high.new_zeros(1)])
+        self._most = self._low[:6], self._high[:6]
         used = [AXES.index(axis) for axis in axes]
         self._columns = torch.tensor([*used, 6], device=device)
         self.spec = ActionSpec(
@@ -54,14 +58,14 @@ class Controller:
         )
 
     def widen(self, actions: Tensor) -> Tensor:
-        """Commands [B, 7], within the limits, from the Spec's actions [B, A]."""
-        commands = actions.new_zeros(len(actions), 7).index_copy(1, self._columns, actions)
+        """Commands [..., 7], within the limits, from the Spec's actions [..., A]."""
+        commands = actions.new_zeros(*actions.shape[:-1], 7).index_copy(-1, self._columns, actions)
         return commands.clamp(self._low, self._high)
 
     def narrow(self, commands: Tensor) -> Tensor:
-        """The Spec's actions from commands [B, 7]. Too long a motion keeps its direction."""
-        move, turn = (ik.limit(commands[:, s], self._high[s]) for s in (slice(3), slice(3, 6)))
-        return torch.cat([move, turn, commands[:, 6:].clamp(0, 1)], -1)[:, self._columns]
+        """The Spec's actions from commands [..., 7]. Too long a motion keeps its direction."""
+        move, turn = (ik.limit(commands[..., s], self._high[s]) for s in (slice(3), slice(3, 6)))
+        return torch.cat([move, turn, commands[..., 6:].clamp(0, 1)], -1)[..., self._columns]
 
     def targets(self, now: Reading, motion: Tensor, free: Tensor) -> tuple[Tensor, Tensor]:
         """Joint targets [B, J] for `motion` [B, 6], and what is left of it after locks and walls.
@@ -69,23 +73,21 @@ class Controller:
         Axes that are not `free` (bool [B, 6]) are steered to their home values.
         """
         position = now.world.tool_position
-        move = (position + motion[:, :3]).clamp(self._reach[0], self._reach[1]) - position
+        move = (position + motion[:, :3]).clamp(*self._reach) - position
         allowed = torch.cat([move, motion[:, 3:]], -1)
         twist = torch.where(free, allowed, self.error(now, self._home.world.tool_position))
-        twist = twist.clamp(self._low[:6], self._high[:6])
+        twist = twist.clamp(*self._most)
         return self.track(now, twist, self._max_change), twist * free
 
     def error(self, now: Reading, position: Tensor) -> Tensor:
         """The twist [B, 6] that takes the tool to `position`, turned as it is at home."""
-        turn = rotations.multiply(
-            self._home.world.tool_quaternion, rotations.inverse(now.world.tool_quaternion)
-        )
+        turn = (now.world.tool_quaternion[..., None] * self._homeward).sum(1)
         return torch.cat([position - now.world.tool_position, rotations.to_rotvec(turn)], -1)
 
     def track(self, now: Reading, twist: Tensor, max_change: Tensor) -> Tensor:
         """Joint angles [B, J] after one step of differential IK, within the joints' limits."""
         jacobian = ik.jacobian(now.world.tool_position, now.anchors, now.axes)
-        low, high = self._joint_range.T
+        low, high = self._joint_range
         if len(low) < 6:
             change = ik.position_first(jacobian, twist, low - now.joints, high - now.joints)
         else:

@@ -145,7 +145,7 @@ class Scene:
 
     def controls(self, qpos: Tensor, joints: Tensor, width: Tensor) -> Tensor:
         """[B, substeps, nu]: `ctrl` for each step of `Physics.advance`, typed as `qpos` is."""
-        now = qpos[:, None, self._joints]
+        now = qpos.index_select(1, self._joints)[:, None]
         arm = now + self._ramp.to(qpos.dtype) * (joints[:, None] - now)
         fingers = self._finger_joints(width).to(qpos.dtype)[:, None].expand(-1, arm.shape[1], -1)
         control = qpos.new_zeros(*arm.shape[:2], self.model.nu)
@@ -159,7 +159,7 @@ class Scene:
         if len(self._sliding):
             speed = data.qvel[:, self._slide_qvel, None]
             velocity[:, self._sliding, :3] = (speed * data.xaxis[:, self._slide_ids]).float()
-        fingers = data.qpos.index_select(1, self._fingers)
+        fingers = data.qpos[:, self._fingers]
         world = World(
             props=self._names,
             tool_position=data.xpos[:, self._tool].to(torch.float32, copy=True),
@@ -242,4 +242,4 @@ class Scene:
 
 def _take(values: Tensor, columns: Tensor) -> Tensor:
     """`values[:, columns]` in float32."""
-    return values.float().index_select(1, columns)
+    return values.index_select(1, columns).float()

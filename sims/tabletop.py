@@ -98,7 +98,7 @@ class TabletopEnv(Env):
         self._steps = torch.zeros_like(self._task)
         self._running = torch.zeros(count, dtype=torch.bool, device=device)
         self._instructions = [self.tasks[0].instruction] * count
-        self._all = ~self._running
+        self._all, self._rows = ~self._running, torch.arange(count, device=device)
         self._home = torch.tensor(arm.home, device=device).expand(count, -1)
         self._open = torch.full((count,), physics.max_width, device=device)
         self._middle = torch.tensor([*torch.tensor(arm.patch or PATCH).mean(0), 0.1], device=device)
@@ -150,15 +150,33 @@ class TabletopEnv(Env):
 
     def step(self, actions: Tensor) -> Step:
         require_chunk(self, actions)
-        return Step.stack([self._step_once(action) for action in actions.float().unbind(1)])
+        # Small tensors cost by the call, so whatever can wait is done once for the whole chunk.
+        actions, free, limit = actions.float(), self._free[self._task], self._limits[self._task]
+        sound = actions.isfinite().all(-1)
+        commands = self._controller.widen(torch.where(sound[..., None], actions, 0.0))
+        chunk = zip(commands.unbind(1), sound.unbind(1), strict=True)
+        steps = [self._step_once(command, own, free, limit) for command, own in chunk]
+        ran, motion, state, success, fault, going = (
+            torch.stack(column, 1) for column in zip(*steps, strict=True)
+        )
+        executed = self._controller.narrow(torch.cat([motion, commands[..., 6:]], -1))
+        return Step(
+            ran=ran,
+            executed=executed * (ran & sound)[..., None],
+            state=state * ran[..., None],
+            reward=success.float(),
+            success=success,
+            terminated=success.clone(),
+            truncated=ran & ~success & ~going,
+            fault=fault.any(1),
+        )
 
-    def _step_once(self, action: Tensor) -> Step:
-        """A Step without the chunk axis."""
-        ran = self._running
-        sound = action.isfinite().all(-1)
+    def _step_once(
+        self, command: Tensor, sound: Tensor, free: Tensor, limit: Tensor
+    ) -> tuple[Tensor, ...]:
+        """Who ran, the motion, the state, success, fault, and who goes on."""
+        ran, arrived = self._running, self._delay(command)
         moving = ran & sound
-        command = self._controller.widen(torch.where(moving[:, None], action, 0.0))
-        free, arrived = self._free[self._task], self._delay(command)
         joints, motion = self._controller.targets(self.reading, arrived[:, :6], free)
         if arrived is not command:  # What is recorded is what was sent.
             motion = self._controller.targets(self.reading, command[:, :6], free)[1]
@@ -166,21 +184,10 @@ class TabletopEnv(Env):
         self.reading = self.physics.read()
         self._steps += ran
 
-        fault = ran & (~sound | self.reading.unstable)
-        success = ran & ~fault & self._of_own_task(lambda task: task.success(self.reading.world))
-        truncated = ran & ~success & (fault | (self._steps >= self._limits[self._task]))
-        self._running = ran & ~success & ~truncated
-        executed = self._controller.narrow(torch.cat([motion, command[:, 6:]], -1))
-        return Step(
-            ran=ran,
-            executed=executed * moving[:, None],
-            state=self._state() * ran[:, None],
-            reward=success.float(),
-            success=success,
-            terminated=success,
-            truncated=truncated,
-            fault=fault,
-        )
+        stable = moving & ~self.reading.unstable
+        success = stable & self._of_own_task(lambda task: task.success(self.reading.world))
+        self._running = stable & ~success & (self._steps < limit)
+        return ran, motion, self._state(), success, ran ^ stable, self._running
 
     def observe(self, mask: Tensor | None = None, *, images: bool = True) -> Observation:
         mask = self._all if mask is None else mask
@@ -213,7 +220,7 @@ class TabletopEnv(Env):
         return list(map(tuple, rows.tolist()))
 
     def scenes(self, starts: Sequence[Start]) -> LabelledScenes:
-        mask = torch.arange(self.num_envs, device=self.device) < len(starts)
+        mask = self._rows < len(starts)
         rows = torch.tensor(rows_to_reset(self, starts, mask), device=self.device)
         poses, width = self._poses(), self._open.clone()
         goal = self.reading.world.tool_position.clone()
@@ -249,7 +256,7 @@ class TabletopEnv(Env):
     def _of_own_task(self, function: Callable[[Task], Tensor]) -> Tensor:
         """Apply each task's function to the whole batch, and keep each env's own."""
         results = torch.stack([function(task) for task in self.tasks], 1)
-        return results[torch.arange(self.num_envs, device=self.device), self._task]
+        return results[self._rows, self._task]
 
     def _vary(self, rows: Tensor, starts: Sequence[Start]) -> Tensor | None:
         """Give each start its own world, if they differ. Returns their latencies."""

@@ -59,7 +59,13 @@ def command(motion: Tensor, opened: Tensor, turn: Tensor | None = None) -> Tenso
 
 def at_rest(world: World, prop: Prop) -> Tensor:
     """bool [B]: slower than 1 cm/s and 0.2 rad/s."""
-    return world.resting[:, world.index(prop)]
+    return world.once(resting)[:, world.index(prop)]
+
+
+def resting(world: World) -> Tensor:
+    """bool [B, O]: `at_rest` for every prop."""
+    speed, spin = world.velocity.unflatten(-1, (2, 3)).norm(dim=-1).unbind(-1)
+    return (speed < 0.01) & (spin < 0.2)
 
 
 def nearby(draws: Draws) -> Tensor:

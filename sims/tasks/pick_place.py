@@ -8,7 +8,7 @@ from torch import Tensor
 
 from sims.draws import Draws
 from sims.tasks import wordings
-from sims.tasks.handling import HALF, at_rest, carrying, put_on
+from sims.tasks.handling import HALF, carrying, put_on, resting
 from sims.tasks.task import Prop, Still, Task, World
 
 Color = Literal["red", "green", "blue"]
@@ -60,11 +60,8 @@ class PickPlace(Task):
 
     def success(self, world: World) -> Tensor:
         """The cube lies on the plate itself, at rest, and the gripper does not touch it."""
-        own = CUBES[self.cube]
-        cube, plate = (world.position[:, world.index(p)] for p in (own, PLATES[self.plate]))
-        inside = (cube - plate)[:, :2].norm(dim=-1) < PLATE_RADIUS - HALF
-        lying = (cube[:, 2] - (PLATE_TOP + HALF)).abs() < 0.003
-        return inside & lying & at_rest(world, own) & ~world.touching[:, world.index(own)]
+        cube, plate = world.index(CUBES[self.cube]), world.index(PLATES[self.plate])
+        return world.once(_served)[:, cube, plate]
 
     def expert(self, world: World) -> Tensor:
         return put_on(world, CUBES[self.cube], PLATES[self.plate], tolerance=0.02)
@@ -74,6 +71,14 @@ class PickPlace(Task):
         plate = anywhere.poses[:, self.props.index(PLATES[self.plate]), :3]
         seat = plate + torch.tensor([0, 0, PLATE_TOP / 2 + HALF])
         return carrying(anywhere, draws, self.props.index(CUBES[self.cube]), seat)
+
+
+def _served(world: World) -> Tensor:
+    """bool [B, O, O]: success, were the first prop the task's cube and the second its plate."""
+    x, y, z = world.position.unbind(-1)
+    apart = (x[..., None] - x[:, None]).hypot(y[..., None] - y[:, None])
+    lying = ((z - (PLATE_TOP + HALF)).abs() < 0.003) & world.once(resting) & ~world.touching
+    return (apart < PLATE_RADIUS - HALF) & lying[..., None]
 
 
 def suite() -> list[Task]:

@@ -1,7 +1,7 @@
 """A tabletop task: batched functions of the world that name no simulator."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -85,11 +85,15 @@ class World:
     def index(self, prop: Prop) -> int:
         return self.props.index(prop.name)
 
+    def once(self, function: Callable[["World"], Tensor]) -> Tensor:
+        """`function(self)`, worked out only for the first task of a suite that asks."""
+        if function not in self._known:
+            self._known[function] = function(self)
+        return self._known[function]
+
     @cached_property
-    def resting(self) -> Tensor:
-        """bool [B, O]: slower than 1 cm/s and 0.2 rad/s."""
-        speed, spin = self.velocity.unflatten(-1, (2, 3)).norm(dim=-1).unbind(-1)
-        return (speed < 0.01) & (spin < 0.2)
+    def _known(self) -> dict[object, Tensor]:
+        return {}
 
 
 @dataclass(frozen=True)
