@@ -4,6 +4,8 @@ from torch import nn
 from torch.testing import assert_close
 
 from vla.backbones.locator import Dilated, Eye, PixelStem
+from vla.backbones.reader import Reader
+from vla.backbones.text import padded
 from vla.spec import Camera
 
 
@@ -36,3 +38,23 @@ def test_the_target_is_shared_among_the_four_cells_around_a_spot():
     found = -sum(share * sighting.log_prob[0, 0, cell] for cell, share in shares.items())
     missed = (sighting.pixel[0, 0] - pixel).abs().sum()
     assert_close(own.loss(sighting, pixel[None, None])[0, 0], found + 5 * missed)
+
+
+def test_a_sentence_is_read_once_until_the_weights_change():
+    read = []
+
+    def words(sentences):
+        read.extend(sentences)
+        return padded([torch.tensor([[ord(c) % 7, 1.0] for c in text]) for text in sentences])
+
+    reader, other = (Reader(words, 2, 2, 1, 4, 3).requires_grad_(False).eval() for _ in range(2))
+    said = ["up", "down", "up"]
+    assert_close(reader.recall(said), (reader(said), reader.skill(said).softmax(-1)))
+    read.clear()
+    reader.recall(said)
+    assert not read
+
+    reader.load_state_dict(other.state_dict())
+    assert_close(reader.recall(said)[0], other(said))
+    reader.train().query.bias.add_(1)
+    assert_close(reader.eval().recall(said)[0], other(said) + 1 / 4)

@@ -12,7 +12,8 @@ from torch import Tensor
 
 from vla.backbones.backbone import Backbone, BackboneConfig
 from vla.backbones.gaps import Gaps, GapsConfig
-from vla.backbones.locator import Eye, Locator, PixelStem, Reader
+from vla.backbones.locator import Eye, Locator, PixelStem
+from vla.backbones.reader import Reader
 from vla.backbones.text import sentence_encoder
 from vla.errors import HoneError
 from vla.observation import Observation

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from vla import memory
+from vla.backbones.reader import Reader
 from vla.errors import HoneError
 from vla.layers import mlp
 from vla.observation import ABSENT, LabelledScenes, Observation
@@ -33,8 +34,6 @@ _AT_ONCE = 2**14
 """The cells that a CPU takes at a time. More would leave its cache, and need fresh pages."""
 _UNIT = 0.1
 """The metres in a unit of the last layer."""
-Words = Callable[[Sequence[str]], tuple[Tensor, Tensor]]
-"""From sentences to each token's embedding [Q, L, width], and which are not padding [Q, L]."""
 
 
 @dataclass(frozen=True)
@@ -47,36 +46,6 @@ class Sighting:
     """[B, N, 2]: where it is, if it is in view."""
     summary: Tensor
     """[B, N, 3 + _LOOKS]."""
-
-
-class Reader(nn.Module):
-    """Sentences to queries [Q, K, size]. Each query attends to the words that name its thing."""
-
-    def __init__(
-        self, words: Words, width: int, things: int, cameras: int, channels: int, skills: int = 0
-    ) -> None:
-        super().__init__()
-        self._words, self.things = words, things
-        self.attention = nn.Linear(width, things)
-        self.query = nn.Linear(width, cameras * (channels + 1))
-        self.verb = nn.Linear(width, skills) if skills else None
-
-    def forward(self, sentences: Sequence[str]) -> Tensor:
-        tokens, real = self._tokens(sentences)
-        weights = self.attention(tokens).masked_fill(~real[..., None], -torch.inf).softmax(1)
-        return self.query(weights.mT @ tokens) / 4
-
-    def skill(self, sentences: Sequence[str]) -> Tensor:
-        """[Q, skills]: the logits of the kind of task that each sentence asks for."""
-        assert self.verb is not None
-        tokens, real = self._tokens(sentences)
-        return self.verb((tokens * real[..., None]).sum(1) / real.sum(1, keepdim=True))
-
-    def _tokens(self, sentences: Sequence[str]) -> tuple[Tensor, Tensor]:
-        device = self.query.weight.device
-        tokens, real = (x.to(device) for x in self._words(sentences))
-        # Heavy dropout stands in for the wordings that training does not have.
-        return functional.dropout(tokens, 0.5, self.training), real
 
 
 class PixelStem(nn.Conv2d):
@@ -228,13 +197,9 @@ class Locator(Grounder):
 
     def forward(self, observation: Observation) -> Tensors:
         """The "offsets" [B, K, 3] from the gripper (m), and the chance of each "skill", if any."""
-        sentences = {text: i for i, text in enumerate(dict.fromkeys(observation.instructions))}
-        rows = [sentences[text] for text in observation.instructions]
-        queries = self.reader(list(sentences))[rows]
+        queries, skill = self.reader.recall(observation.instructions)
         found = {"offsets": self._locate(observation.images, observation.state, queries)[0]}
-        if self.reader.verb is not None:
-            found["skill"] = self.reader.skill(list(sentences)).softmax(-1)[rows]
-        return found
+        return found | ({"skill": skill} if self.reader.verb is not None else {})
 
     def fit_statistics(self, scenes: LabelledScenes) -> None:
         key = f"policy.backbone.{'locator.' * bool(self._look)}"

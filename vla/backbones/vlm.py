@@ -14,7 +14,8 @@ from torch import Tensor, nn
 
 from vla.backbones.backbone import Backbone, BackboneConfig
 from vla.backbones.gaps import Gaps, GapsConfig
-from vla.backbones.locator import Eye, Locator, PatchStem, Reader
+from vla.backbones.locator import Eye, Locator, PatchStem
+from vla.backbones.reader import Reader
 from vla.backbones.transformer import VisionLanguageModel
 from vla.config import Positive
 from vla.errors import HoneError
