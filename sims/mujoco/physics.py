@@ -66,7 +66,6 @@ class MujocoPhysics:
         batch, ids = self._batch, _ids(mask)
         if not len(ids):
             return
-        mujoco.set_mjcb_time(None)  # Each new MjData turns on a profiler that slows every step.
         rows = torch.from_numpy(ids)
         own = (whole.index_select(0, rows) for whole in (self._data.qpos, joints, width))
         control = self.scene.controls(*own).numpy()
