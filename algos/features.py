@@ -10,7 +10,7 @@ from torch import Tensor
 from vla.observation import Observation
 from vla.policy import Policy, Tensors, join, take
 
-_MANY_PARTS, _SMALL_BYTES = 32, 2**26
+_SMALL_BYTES = 2**26
 
 
 @dataclass(frozen=True)
@@ -38,10 +38,10 @@ class Features:
         return Features(tuple(parts), torch.cat(places))._compacted()
 
     def _compacted(self) -> "Features":
-        """In one part if that is a small copy. Long episodes give thousands, each slow to read."""
+        """In one part if that is a small copy. Every further part slows each minibatch."""
         kept = [part for part in self.parts if not isinstance(part, Observation)]
         size = sum(tensor.nbytes for part in kept for tensor in part.values())
-        if len(kept) < max(len(self.parts), _MANY_PARTS) or size > _SMALL_BYTES:
+        if len(kept) < max(len(self.parts), 2) or size > _SMALL_BYTES:
             return self
         firsts = torch.tensor([0, *(len(next(iter(part.values()))) for part in kept)]).cumsum(0)
         rows = firsts[self.places[:, 0]] + self.places[:, 1]
@@ -55,6 +55,8 @@ class Features:
 
     def read(self, policy: Policy) -> Tensors:
         """The rows, of which `policy` encodes those that were not kept."""
+        if len(self.parts) == 1 and not isinstance(whole := self.parts[0], Observation):
+            return take(whole, self.places[:, 1])
         kept, seen, kept_at, seen_at = [], [], [], []
         for number in self.places[:, 0].unique().tolist():
             at, part = (self.places[:, 0] == number).nonzero()[:, 0], self.parts[number]
