@@ -17,7 +17,7 @@ from vla.spec import Camera
 Floats = NDArray[np.float64]
 Frames = NDArray[np.uint8]
 Fields = Mapping[str, NDArray[Any]]
-_LEAST_SHARE = 4
+_LEAST_SHARE = 8
 """Fewer scenes than this are not worth waking a thread for."""
 
 

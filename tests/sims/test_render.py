@@ -21,7 +21,13 @@ def stills(count, threads=1, skip=0, **settings):
 
 
 @pytest.mark.parametrize(
-    "settings", [{}, {"randomization": VARIED, "image_size": 50}, {"tasks": suites.everything()}]
+    "settings",
+    [
+        {},
+        {"randomization": Randomization(camera_turn=0.8)},
+        {"randomization": VARIED, "image_size": 50},
+        {"tasks": suites.everything()},
+    ],
 )
 def test_layers_give_the_frames_of_mujocos_own_renderer(monkeypatch, settings):
     ours, painters = stills(70, **settings)
