@@ -1,0 +1,200 @@
+"""The settings of a run on Ray, and which slot each of its workers gets. This needs no Ray."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, is_dataclass, replace
+from typing import Annotated, Literal
+
+import torch
+
+from algos.cluster.local import ClusterConfig
+from sims.env import EnvConfig
+from vla.config import NonNegative, Positive
+from vla.errors import HoneError, suggest
+
+Resources = dict[str, float]
+"""As Ray names them: "CPU" and "GPU"."""
+_MOST_SLOTS = 8
+"""Of a node with no GPU, by default. More would cut the batch of envs too fine."""
+_DEVICES = ("auto", "cpu", "cuda")
+
+
+@dataclass
+class RayConfig(ClusterConfig):
+    """The cluster is cut into slots: a GPU with its share of the cores, or else cores alone."""
+
+    threads: Annotated[int | None, Positive] = None
+    """Cores in a slot. By default, a GPU's share of its node; with no GPU, an eighth of a node."""
+    device: str = "auto"
+    """cpu or cuda. auto gives each slot a GPU if the cluster has any."""
+    placement: Literal["collocated", "disaggregated", "hybrid"] = "collocated"
+    """Roles take turns on every slot; or each has its own; or the learners borrow the others'."""
+    address: str | None = None
+    """A running Ray: auto, or HOST:PORT. By default RAY_ADDRESS, or else a private one here."""
+    slots: Annotated[int | None, Positive] = None
+    """How many to take. By default, all that the cluster has."""
+    simulators: Annotated[int | None, Positive] = None
+    """Workers that share out `sim.num_envs`. Counts that are left out follow from `slots`."""
+    inference: Annotated[int | None, Positive] = None
+    """Workers that run the policy for the simulators. Collocated simulators run it themselves."""
+    rewards: Annotated[int, NonNegative] = 0
+    """Workers that run the reward model. With 0, the simulators do."""
+    learners: Annotated[int | None, Positive] = None
+    """Workers that share each gradient step. Without GPUs, one by default."""
+    groups: Annotated[int, Positive] = 1
+    """Batches of envs in a simulator. One is stepped while the others' actions are worked out."""
+    staleness: Annotated[int, NonNegative] = 0
+    """Updates by which the weights that play may lag. Above 0, playing overlaps learning."""
+    strategy: Literal["ddp", "fsdp"] = "ddp"
+    """Whether each learner holds all that learns, with its gradients and moments, or a share."""
+    offload: bool | None = None
+    """Whether a role leaves its device while another has its turn. By default, on a shared GPU."""
+    simulator_gpus: bool = True
+    """Whether simulators with slots of their own need a GPU in them, where slots have one."""
+    wait_seconds: Annotated[float, Positive] = 30.0
+    """For slots that are missing or busy. Raise it for a cluster that scales itself."""
+    stall_seconds: Annotated[float, Positive] = 1800.0
+    """A worker that spends longer on its share of one iteration is taken for dead."""
+
+    def __post_init__(self) -> None:
+        if self.device not in _DEVICES:
+            raise HoneError(f"Ray picks each worker's GPU. {suggest(self.device, _DEVICES)}")
+        if self.placement == "collocated" and (self.inference or self.groups > 1):
+            raise HoneError(
+                "Collocated simulators run the policy themselves, so inference and groups do not "
+                "apply. Leave them out, or use cluster=hybrid."
+            )
+        if self.offload and self.staleness:
+            raise HoneError("With staleness, roles do not take turns. Leave out offload.")
+        if self.address and "://" in self.address:
+            raise HoneError(
+                "address must be auto or the head's HOST:PORT, from a node of the cluster. "
+                "From any other machine, use `ray job submit`."
+            )
+
+    def claim(self) -> tuple[int, torch.device]:
+        raise HoneError("Only train-sim runs on Ray. Leave out cluster=.")
+
+
+@dataclass(frozen=True)
+class Plan:
+    slots: list[Resources]
+    simulators: list[int]
+    """Each worker's slot."""
+    inference: list[int]
+    rewards: list[int]
+    learners: list[int]
+
+    @property
+    def gpus(self) -> bool:
+        return any("GPU" in slot for slot in self.slots)
+
+    @property
+    def takes_turns(self) -> bool:
+        """Whether a learner shares its slot with a worker that holds the policy too."""
+        return bool(set(self.learners) & set(self.inference or self.simulators))
+
+    def __str__(self) -> str:
+        roles = ("simulators", "inference", "rewards", "learners")
+        counts = ", ".join(f"{role} {n}" for role in roles if (n := len(getattr(self, role))))
+        return f"{counts}, on {amounts(self.slots)}"
+
+
+def plan(config: RayConfig, nodes: Sequence[Resources]) -> Plan:
+    """The workers that `config` asks of `nodes`. `shortfall` says whether they fit."""
+    graphic = [node for node in nodes if node.get("GPU") and node.get("CPU")]
+    gpus = config.device == "cuda" or (config.device == "auto" and bool(graphic))
+    if gpus:
+        cores = min((node["CPU"] // node["GPU"] for node in graphic), default=1)
+    else:
+        cores = min((n["CPU"] / _MOST_SLOTS for n in nodes if n.get("CPU")), default=1)
+    plain: Resources = {"CPU": config.threads or max(1, math.ceil(cores))}
+    slot = plain | ({"GPU": 1} if gpus else {})
+    count = config.slots or max(1, sum(_room(node, slot) for node in nodes))
+
+    if config.placement == "collocated":
+        learners = config.learners or (count if gpus else 1)
+        simulators = config.simulators or count
+        seats = [list(range(n)) for n in (simulators, 0, config.rewards, learners)]
+        return _checked(config, Plan([slot] * max(map(len, seats)), *seats))
+
+    apart, light = config.placement == "disaggregated", gpus and not config.simulator_gpus
+    left = count - config.rewards * apart
+    learners = config.learners or (max(1, left // (2 if light else 4)) if gpus else 1)
+    left -= learners * apart
+    rest = left - config.simulators if config.simulators else left // 2
+    inference = config.inference or max(1, left if light else rest)
+    simulators = config.simulators or max(1, inference if light else left - inference)
+    # Where there are fewer slots than roles, lone workers move in together.
+    first = 0 if count == 1 and simulators == inference == 1 and not light else simulators
+    last = first + inference
+    thinkers = list(range(first, last))
+    if apart and (learners > 1 or count > last - first * light):
+        teachers = list(range(last, last + learners))
+    else:  # Inference's slots first, since those hold the model.
+        lent = thinkers + ([] if light else list(range(first)))
+        wanted = config.learners or (len(lent) if gpus and not apart else 1)
+        teachers = (lent + list(range(last, last + wanted)))[:wanted]
+    last = max(last, max(teachers) + 1)
+    judges = [last + i if apart else thinkers[i % inference] for i in range(config.rewards)]
+    last += config.rewards * apart
+    slots = [plain if light else slot] * first + [slot] * (last - first)
+    return _checked(config, Plan(slots, list(range(simulators)), thinkers, judges, teachers))
+
+
+def shortfall(slots: Sequence[Resources], nodes: Sequence[Resources]) -> str:
+    """What `nodes` lack to hold `slots`, as a sentence. Empty if they fit."""
+    free, homeless = [dict(node) for node in nodes], []
+    for slot in sorted(slots, key=lambda slot: -slot.get("GPU", 0)):
+        if home := next((node for node in free if _room(node, slot)), None):
+            home.update({name: home[name] - amount for name, amount in slot.items()})
+        else:
+            homeless.append(slot)
+    if not homeless:
+        return ""
+    return (
+        f"The run needs {amounts(slots)}, and finds {amounts(nodes)} on "
+        f"{_some(len(nodes), 'node')}. There is no room for {len(homeless)} of its "
+        f"{_some(len(slots), 'slot')}, of {amounts(homeless[:1])} each."
+    )
+
+
+def amounts(parts: Sequence[Resources]) -> str:
+    cores, gpus = (sum(part.get(name, 0) for part in parts) for name in ("CPU", "GPU"))
+    return _some(cores, "core") + (f" and {_some(gpus, 'GPU')}" if gpus else "")
+
+
+def portions(total: int, parts: int) -> list[int]:
+    """`total` in `parts` that differ by one at most."""
+    return [total // parts + (part < total % parts) for part in range(parts)]
+
+
+def divided(sim: EnvConfig, parts: int) -> list[EnvConfig]:
+    """`sim` with its envs shared out. One that leaves their number open is built whole by each."""
+    named = is_dataclass(sim) and any(f.name == "num_envs" for f in fields(sim))
+    if not named or not (total := vars(sim)["num_envs"]):
+        return [sim] * parts
+    if total < parts:
+        raise HoneError(
+            f"sim.num_envs is {total} over the whole cluster, which has {parts} batches to fill. "
+            "Raise it, or lower cluster.simulators or cluster.groups."
+        )
+    return [replace(sim, num_envs=n) for n in portions(total, parts)]  # type: ignore[call-arg]
+
+
+def _checked(config: RayConfig, result: Plan) -> Plan:
+    counted = sum("GPU" in slot for slot in result.slots) or len(result.slots)
+    if config.slots and counted > config.slots:
+        raise HoneError(
+            f"These workers ({result}) need {counted} slots, and cluster.slots is "
+            f"{config.slots}. Raise it, or ask for fewer."
+        )
+    return result
+
+
+def _room(node: Resources, slot: Resources) -> int:
+    return int(min(node.get(name, 0) // amount for name, amount in slot.items()))
+
+
+def _some(count: float, noun: str) -> str:
+    return f"{count:g} {noun}{'s' * (count != 1)}"
