@@ -105,6 +105,9 @@ def compose(cls: type, line: CommandLine, under: dict[str, Any] | None = None) -
             chosen = _groups(line, sorted(beside))
             if "sim" in beside:
                 data["sim"] = carried.from_experiment(_groups(line, ["experiment"]), chosen["sim"])
+            if line.choices.get("cluster") == "local":
+                own = _groups(line, ["experiment"])["cluster"]  # Ray's keys mean nothing here.
+                data["cluster"] = {} if isinstance(own, dict) and config.TARGET in own else own
             for group in beside:
                 data = _merge(data, _only(chosen, _PACKAGES.get(group, group).split(".")))
         inherits = isinstance(own := data.get("sim", {}), dict) and config.TARGET not in own

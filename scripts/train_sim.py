@@ -21,6 +21,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from algos.cluster.config import RayConfig
+from algos.jobs import train_sim as job
 from algos.jobs.train_sim import TrainSimConfig, train_sim
 from algos.tracking import comparison_report
 from algos.tracking.folder import recognise
@@ -107,8 +109,7 @@ def plan(line: settings.CommandLine) -> tuple[Path, list[sweep.Planned], list[Tr
 
 
 def require_resumable(config: TrainSimConfig) -> None:
-    from algos.jobs import train_sim as job
-
+    """Raise if its `out` holds anything but this run, as the job would once it had begun."""
     if config.checkpoint:
         config = replace(config, policy=job._inherited(config.checkpoint, config.policy))
     config = replace(config, sim=config.sim.suited_to(config.policy))
@@ -118,7 +119,7 @@ def require_resumable(config: TrainSimConfig) -> None:
 def _check(configs: Sequence[TrainSimConfig]) -> int:
     for config in configs:
         require_resumable(config)
-    ray = any(getattr(config.cluster, "placement", "local") != "local" for config in configs)
+    ray = any(isinstance(config.cluster, RayConfig) for config in configs)
     print(to_json({"ray": ray, "runs": [config.out for config in configs]}))
     return 0
 

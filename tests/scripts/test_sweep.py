@@ -71,6 +71,7 @@ def test_bad_input_is_refused_before_any_run(call, words, message):
 def test_a_check_lists_the_runs_and_starts_none(call):
     runs = ["runs/ppo-sweep/seed=3", "runs/ppo-sweep/seed=1"]
     assert call("train-sim", "--check", "-m", "seed=3,1").summary == {"ray": False, "runs": runs}
+    assert call("train-sim", "--check", "cluster=hybrid").out.startswith('{"ray": true')
     assert not list(Path().iterdir())
 
 
