@@ -151,7 +151,7 @@ status=$?
 ((status != 137)) || interrupted=${interrupted:-"The driver was killed"}
 [[ -z $nodes ]] || stop_ray
 
-# Slurm requeues by itself what it pre-empts, and what was cancelled must stay so.
+# A job that Slurm is ending already is left to it: one that was cancelled must stay so.
 if ((status != 0)) && [[ -n $interrupted && $(squeue -h -j "$job" -o %T) == RUNNING ]]; then
     if ((${SLURM_RESTART_COUNT:-0} < ${HONE_REQUEUES:-20})); then
         say "$interrupted. Requeuing job $job."
