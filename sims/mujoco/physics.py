@@ -32,7 +32,8 @@ class MujocoPhysics:
         self.joint_range, self.max_width = scene.joint_range, scene.max_width
         # A prop that lies still sleeps, and costs nothing until something touches it.
         model = copy.copy(scene.model)
-        model.opt.enableflags |= mujoco.mjtEnableBit.mjENBL_SLEEP
+        if int(mujoco.mjtEq.mjEQ_TENDON) not in model.eq_type:  # With one, MuJoCo refuses.
+            model.opt.enableflags |= mujoco.mjtEnableBit.mjENBL_SLEEP
         self._batch = batch = Batch(model, num_envs, threads, persistent=True)
         for field in _POSES:
             batch.bind(field)
