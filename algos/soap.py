@@ -1,0 +1,71 @@
+"""SOAP (Vyas et al., 2024): Adam, in the axes in which a layer's gradients are uncorrelated."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_BETAS = 0.9, 0.99
+_MEMORY = 0.95
+"""The decay of the gradients' covariances."""
+_REFRESH = 25
+"""Steps between two eigendecompositions, which are most of its cost."""
+_WIDEST = 512
+"""A longer side of a weight keeps its own axes."""
+
+
+class Soap(torch.optim.Optimizer):
+    """A weight is taken as a matrix [outputs, the rest]. For a bias this is plain Adam.
+
+    Adam's state loads into it. It needs whole weights, and not shards of them.
+    """
+
+    def __init__(self, groups: Iterable[dict[str, Any]], lr: float = 1e-3) -> None:
+        super().__init__(groups, {"lr": lr})
+
+    @torch.no_grad()
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            for weight in group["params"]:
+                if weight.grad is not None:
+                    change = _direction(weight.grad, self.state[weight])
+                    weight.sub_(change.view_as(weight), alpha=group["lr"])
+
+
+def _direction(gradient: Tensor, state: dict[str, Tensor]) -> Tensor:
+    if not state:
+        state["step"] = torch.zeros(())
+        state |= {name: gradient.new_zeros(gradient.shape) for name in ("exp_avg", "exp_avg_sq")}
+    step, is_matrix = int(state["step"].add_(1)), gradient.ndim > 1
+    shape = (len(gradient), -1) if is_matrix else (1, -1)
+    gradient = gradient.reshape(shape)
+    mean, square = state["exp_avg"].view(shape), state["exp_avg_sq"].view(shape)
+    left = _axes(gradient, state, "left", step) if is_matrix else None
+    right = _axes(gradient.T, state, "right", step) if is_matrix else None
+
+    def turned(x: Tensor, *, back: bool = False) -> Tensor:
+        x = x if left is None else (left if back else left.T) @ x
+        return x if right is None else x @ (right.T if back else right)
+
+    first, second = _BETAS
+    mean.lerp_(gradient, 1 - first)
+    square.lerp_(turned(gradient).square(), 1 - second)
+    spread = (square / (1 - second**step)).sqrt_().add_(1e-8).mul_(1 - first**step)
+    return turned(turned(mean) / spread, back=True)
+
+
+def _axes(rows: Tensor, state: dict[str, Tensor], side: str, step: int) -> Tensor | None:
+    """The eigenvectors of the running covariance of `rows`, as columns."""
+    if len(rows) > _WIDEST:
+        return None
+    covariance, axes = f"{side}_covariance", f"{side}_axes"
+    if fresh := covariance not in state:
+        state[covariance] = rows.new_zeros(len(rows), len(rows))
+    state[covariance].addmm_(rows, rows.T, beta=_MEMORY)
+    if fresh or step < 4 or step % _REFRESH == 1:
+        # The ridge keeps the solver converging where a unit has had no gradient at all.
+        ridge = 1e-6 * state[covariance].diagonal().mean() + 1e-12
+        steady = state[covariance] + ridge * torch.eye(len(rows), device=rows.device)
+        state[axes] = torch.linalg.eigh(steady).eigenvectors.contiguous()
+    return state[axes]
