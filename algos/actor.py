@@ -1,6 +1,7 @@
 """The actor: what stands between a policy and a batch of envs, and remembers what is queued."""
 
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -25,6 +26,10 @@ class Decision:
     sample: Sample
 
 
+Answer = Callable[[], Decision]
+"""It waits for a decision that is being worked out elsewhere, if it has to."""
+
+
 class Acts(Protocol):
     """Whatever can play episodes. `rows` are integer indices of envs."""
 
@@ -41,32 +46,32 @@ class Acts(Protocol):
         """bool [B]: the envs that need an observation before they can move."""
         ...
 
-    def decide(self, rows: Tensor, observation: Observation) -> Decision | None: ...
+    def decide(self, rows: Tensor, observation: Observation) -> Answer | None:
+        """Answers must be called for in order, before the next `take`."""
+        ...
 
     def take(self, count: int) -> Tensor:
         """The next `count` actions of every env, [B, count, A]: 1, or the whole chunk."""
         ...
 
 
-class Actor:
-    """Acts by a policy. Its noise belongs to the start, not to the env that happens to run it."""
+class Queued(ABC):
+    """Acts by chunks. Its noise belongs to the start, not to the env that happens to run it."""
 
     source = Source.POLICY
+    together = False
 
-    def __init__(self, policy: Policy, env: Env, *, explore: bool) -> None:
-        policy.spec.require(env.spec, user="the policy", source="the simulator")
-        self.policy, self.chunk, self._explore = policy, policy.chunk, explore
-        shape = (env.num_envs, policy.chunk, env.spec.action_size)
-        self._queue = torch.zeros(shape, device=env.device)
+    def __init__(self, env: Env, chunk: int, noise_shape: tuple[int, ...]) -> None:
+        self.chunk, self._noise_shape = chunk, noise_shape
+        self._queue = torch.zeros(env.num_envs, chunk, env.spec.action_size, device=env.device)
         self._queued = torch.zeros(env.num_envs, dtype=torch.long, device=env.device)
         self._noise: dict[int, np.random.Generator] = {}
-        self.together = isinstance(policy, BlackBox) and policy.remembers
-        self._wave = torch.arange(env.num_envs, device=env.device)
+
+    @abstractmethod
+    def _ask(self, rows: Tensor, observation: Observation, noise: Tensor) -> Answer: ...
 
     def begin(self, rows: Tensor, starts: Sequence[Start]) -> None:
-        self._queued[rows], self._wave = 0, rows
-        if isinstance(self.policy, BlackBox):
-            self.policy.begin(starts[0].seed)
+        self._queued[rows] = 0
         for row, start in zip(rows.tolist(), starts, strict=True):
             key = np.random.SeedSequence(start.seed, spawn_key=(_NOISE_STREAM, start.trial))
             self._noise[row] = np.random.default_rng(key)
@@ -74,28 +79,53 @@ class Actor:
     def due(self) -> Tensor:
         return self._queued <= 0
 
-    @torch.no_grad()
-    def decide(self, rows: Tensor, observation: Observation) -> Decision:
-        policy = self.policy
-        draws = [
-            self._noise[r].standard_normal(policy.noise_shape, np.float32) for r in rows.tolist()
-        ]
-        noise = torch.from_numpy(np.stack(draws)).to(policy.device)
-        if self.together:  # An env that has ended keeps its row, and is shown a neighbour's view.
-            shown = torch.searchsorted(rows, self._wave).clamp(max=len(rows) - 1)
-            encoded = policy.encode(observation[shown].to(policy.device))
-            encoded = take(encoded, torch.searchsorted(self._wave, rows).to(policy.device))
-        else:
-            encoded = policy.encode(observation.to(policy.device))
-        sample = policy.sample(encoded, noise, explore=self._explore)
-        self._queue[rows], self._queued[rows] = sample.actions.to(self._queue), self.chunk
-        return Decision(encoded, sample)
+    def decide(self, rows: Tensor, observation: Observation) -> Answer:
+        shape = self._noise_shape
+        draws = [self._noise[row].standard_normal(shape, np.float32) for row in rows.tolist()]
+        pending = self._ask(rows, observation, torch.from_numpy(np.stack(draws)))
+        self._queued[rows] = self.chunk
+
+        def answer() -> Decision:
+            decision = pending()
+            self._queue[rows] = decision.sample.actions.to(self._queue)
+            return decision
+
+        return answer
 
     def take(self, count: int) -> Tensor:
         actions = self._queue[:, :count]
         self._queue = self._queue.roll(-count, 1)
         self._queued -= count
         return actions
+
+
+class Actor(Queued):
+    """Acts by a policy in this process."""
+
+    def __init__(self, policy: Policy, env: Env, *, explore: bool) -> None:
+        policy.spec.require(env.spec, user="the policy", source="the simulator")
+        super().__init__(env, policy.chunk, policy.noise_shape)
+        self.policy, self._explore = policy, explore
+        self.together = isinstance(policy, BlackBox) and policy.remembers
+        self._wave = torch.arange(env.num_envs, device=env.device)
+
+    def begin(self, rows: Tensor, starts: Sequence[Start]) -> None:
+        super().begin(rows, starts)
+        self._wave = rows
+        if isinstance(self.policy, BlackBox):
+            self.policy.begin(starts[0].seed)
+
+    @torch.no_grad()
+    def _ask(self, rows: Tensor, observation: Observation, noise: Tensor) -> Answer:
+        policy = self.policy
+        if self.together:  # An env that has ended keeps its row, and is shown a neighbour's view.
+            shown = torch.searchsorted(rows, self._wave).clamp(max=len(rows) - 1)
+            encoded = policy.encode(observation[shown].to(policy.device))
+            encoded = take(encoded, torch.searchsorted(self._wave, rows).to(policy.device))
+        else:
+            encoded = policy.encode(observation.to(policy.device))
+        sample = policy.sample(encoded, noise.to(policy.device), explore=self._explore)
+        return lambda: Decision(encoded, sample)
 
 
 class Expert:

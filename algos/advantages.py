@@ -32,10 +32,12 @@ def gae(
     return advantages
 
 
-def standardize(advantages: Tensor) -> Tensor:
-    if len(advantages) < 2:
+def standardize(advantages: Tensor, among: Tensor | None = None) -> Tensor:
+    """By the mean and the spread of those `among`, which by default are themselves."""
+    among = advantages if among is None else among
+    if len(among) < 2:
         return advantages
-    return (advantages - advantages.mean()) / (advantages.std() + 1e-5)
+    return (advantages - among.mean()) / (among.std() + 1e-5)
 
 
 def group_advantages(returns: Tensor, groups: Tensor) -> Tensor:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 import numpy as np
 import torch
@@ -19,13 +19,16 @@ from vla.data.start import Start
 from vla.errors import HoneError
 from vla.policy import Policy, Tensors
 
+W_contra = TypeVar("W_contra", contravariant=True)
+"""Trainable weights as a learner hands them over: the tensors, or where they can be fetched."""
 
-class Collector(Protocol):
+
+class Collector(Protocol[W_contra]):
     def collect(self, starts: Sequence[Start]) -> Rollout:
         """A whole episode from each start, in order, exploring, and paid by the reward model."""
         ...
 
-    def set_weights(self, weights: Tensors, version: int) -> None:
+    def set_weights(self, weights: W_contra, version: int) -> None:
         """Act with these trainable weights from now on."""
         ...
 
@@ -60,20 +63,21 @@ class LocalCollector:
 
     def collect(self, starts: Sequence[Start]) -> Rollout:
         rollout = play(self._env, self._actor, starts, self._keep, clock=self._clock)
-        rollout = replace(rollout, version=self._version)
         with self._clock("reward"):
-            outcome = {**rollout.outcome, "rewards": self._judge(rollout)}
-        return replace(rollout, outcome=outcome, frames=None)
+            return judged(replace(rollout, version=self._version), self._reward)
 
-    def _judge(self, rollout: Rollout) -> torch.Tensor:
-        episodes = rollout.episodes()
-        paid = [judgement.rewards for judgement in self._reward(episodes)]
-        if [np.shape(rewards) for rewards in paid] != [(len(episode),) for episode in episodes]:
-            raise HoneError(
-                f"{type(self._reward).__name__} must return a Judgement for each episode, "
-                "with one reward for each action."
-            )
-        padded = np.zeros(rollout.outcome["rewards"].shape, np.float32)
-        for row, rewards in zip(padded, paid, strict=True):
-            row[: len(rewards)] = rewards
-        return torch.from_numpy(padded).to(self._env.device)
+
+def judged(rollout: Rollout, reward: RewardModel) -> Rollout:
+    """With the rewards that `reward` pays, and without the frames that it may have needed."""
+    episodes, own = rollout.episodes(), rollout.outcome["rewards"]
+    paid = [judgement.rewards for judgement in reward(episodes)]
+    if [np.shape(rewards) for rewards in paid] != [(len(episode),) for episode in episodes]:
+        raise HoneError(
+            f"{type(reward).__name__} must return a Judgement for each episode, "
+            "with one reward for each action."
+        )
+    padded = np.zeros(own.shape, np.float32)
+    for row, rewards in zip(padded, paid, strict=True):
+        row[: len(rewards)] = rewards
+    outcome = {**rollout.outcome, "rewards": torch.from_numpy(padded).to(own.device)}
+    return replace(rollout, outcome=outcome, frames=None)

@@ -4,13 +4,14 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import compress
 from pathlib import Path
 from statistics import NormalDist
 from typing import NotRequired, TypedDict
 
 from algos.actor import Actor
-from algos.play import play_soundly
+from algos.play import Player, play, soundly
 from algos.starts import Purpose, RoundRobin
 from sims.env import CanRunOn, Env, HasOfficialStarts, TaskInfo
 from vla.data.start import Start
@@ -50,16 +51,27 @@ def evaluate(
 
     An episode that is lost to a fault is played again. One that never ends soundly is a failure.
     """
+    player = partial(play, env, Actor(policy, env, explore=False))
+    return examine(player, exam(env, episodes, seed, instructions))
+
+
+def exam(
+    env: Env, episodes: int, seed: int, instructions: Instructions | None = None
+) -> list[Start]:
+    """The held-out starts, which run on to the time limit where `env` can."""
     runs_on = isinstance(env, CanRunOn) and env.can_run_on
-    starts = [replace(s, run_on=runs_on) for s in held_out(env.tasks, episodes, seed, instructions)]
-    places, sound, faults = play_soundly(env, Actor(policy, env, explore=False), [starts] * _TRIES)
+    return [replace(s, run_on=runs_on) for s in held_out(env.tasks, episodes, seed, instructions)]
+
+
+def examine(player: Player, starts: Sequence[Start]) -> Evaluation:
+    places, sound, faults = soundly(player, [starts] * _TRIES)
 
     def rate(verdict: str) -> Evaluation:
         won = set(compress(places, sound.outcome[verdict].tolist()))
         return tally([start.task for start in starts], [n in won for n in range(len(starts))])
 
     result = rate("success")
-    if runs_on:
+    if starts[0].run_on:
         result["at_end"] = rate("at_end")
     if faults:
         result["faults"] = faults

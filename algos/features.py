@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from vla.observation import Observation
-from vla.policy import Policy, Tensors, join, take
+from vla.policy import Policy, Tensors, join, moved, take
 
 _SMALL_BYTES = 2**26
 
@@ -47,6 +47,11 @@ class Features:
         rows = firsts[self.places[:, 0]] + self.places[:, 1]
         return Features((join(kept),), torch.stack([torch.zeros_like(rows), rows], 1))
 
+    def to(self, device: torch.device) -> "Features":
+        """What was encoded goes to `device`. Observations stay on the host until they are read."""
+        parts = [p if isinstance(p, Observation) else moved(p, device) for p in self.parts]
+        return Features(tuple(parts), self.places)
+
     @property
     def cached(self) -> float:
         """The share of the rows that need no encoding."""
@@ -78,16 +83,20 @@ class FeatureCache:
     def __init__(self, budget: float = math.inf) -> None:
         self._budget = self._room = budget
 
+    @property
+    def full(self) -> bool:
+        return self._room < 0
+
     def keep(self, observation: Observation, encoded: Tensors) -> Features:
         self._room -= sum(tensor.nbytes for tensor in encoded.values())
-        part = encoded if self._room >= 0 else observation.to(torch.device("cpu"))
+        part = observation.to(torch.device("cpu")) if self.full else encoded
         rows = torch.arange(len(observation))
         return Features((part,), torch.stack([torch.zeros_like(rows), rows], 1))
 
     @torch.no_grad()
     def add(self, observation: Observation, policy: Policy) -> Features:
         """As `keep`, and `policy` encodes them only if there is room left."""
-        encoded = policy.encode(observation.to(policy.device)) if self._room >= 0 else {}
+        encoded = {} if self.full else policy.encode(observation.to(policy.device))
         return self.keep(observation, encoded)
 
     def clear(self) -> None:

@@ -2,15 +2,18 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import Annotated, Any
+from functools import partial
+from typing import Annotated, Any, Protocol
 
 import torch
 from torch import Tensor, nn
 
 from algos.features import FeatureCache, Features
-from algos.optim import Optimizer, Terms, seeded, summed
+from algos.optim import Optimizer, Terms, muted, seeded, summed
+from algos.team import Team
 from vla.config import NonNegative, Positive
 from vla.data.episode import Episode
 from vla.errors import HoneError
@@ -47,26 +50,41 @@ class Objective(nn.Module, ABC):
     @abstractmethod
     def forward(self, batch: Any) -> Terms: ...
 
-    def split(self, batch: Any) -> tuple[Sequence[Any], Tensors]:
-        """`batch` in parts that fit in memory, and the counts that `Optimizer.accumulate` needs."""
-        return [batch], {}
+    def split(self, batch: Any, team: Team) -> tuple[Sequence[Callable[[], Terms]], Tensors]:
+        """This member's share of `batch`, in parts that fit in memory, for `Optimizer.accumulate`."""
+        assert team.size == 1, (
+            "only an objective that can split its batch can have several learners"
+        )
+        return [partial(self, batch)], {}
+
+
+class Fits(Protocol):
+    @property
+    def config(self) -> FitConfig: ...
+
+    def update(self, step: int) -> dict[str, float]: ...
 
 
 class SupervisedLearner:
-    def __init__(self, objective: Objective, config: FitConfig, seed: int) -> None:
+    def __init__(
+        self, objective: Objective, config: FitConfig, seed: int, team: Team | None = None
+    ) -> None:
         self.objective, self.config, self._seed = objective, config, seed
-        self._optimizer = Optimizer(
-            {"all": (p for p in objective.parameters() if p.requires_grad)}, 1.0
-        )
+        self._team = team or Team()
+        self._team.adopt(objective)
+        learning = [p for p in objective.parameters() if p.requires_grad]
+        self._optimizer = Optimizer({"all": learning}, 1.0, self._team)
 
     def update(self, step: int) -> dict[str, float]:
         """One gradient step. Returns each Term's mean, or nothing if it was not finite."""
-        config = self.config
+        config, team = self.config, self._team
         warm = min(1.0, (step + 1) / (0.03 * config.steps))
         rate = config.lr * warm * (1 + math.cos(math.pi * step / config.steps)) / 2
         with seeded(self._seed, step):
-            parts, counts = self.objective.split(self.objective.draw(config.batch_size))
-            terms = self._optimizer.accumulate(map(self.objective, parts), counts)
+            parts, counts = self.objective.split(self.objective.draw(config.batch_size), team)
+            # All drew the same batch. The noise that each adds to its share must differ.
+            with seeded(self._seed, step, team.rank) if team.rank else nullcontext():
+                terms = self._optimizer.accumulate(parts, counts)
         if not self._optimizer.apply(terms, {"all": rate}):
             return {}
         return {name: term.mean.item() for name, term in terms.items()}
@@ -78,7 +96,7 @@ class SupervisedLearner:
         self._optimizer.load_state_dict(state)
 
 
-def fit(learner: SupervisedLearner, first: int = 0) -> Iterator[tuple[int, dict[str, float]]]:
+def fit(learner: Fits, first: int = 0) -> Iterator[tuple[int, dict[str, float]]]:
     """The loop. Every LOG_EVERY steps it yields the steps done, and the means since last time."""
     steps = learner.config.steps
     for begin in range(first, steps, LOG_EVERY):
@@ -118,10 +136,20 @@ class Cloning(Objective):
         rows = torch.randint(len(self._features), (size,))
         return self._features[rows], take(self._labels, rows)
 
-    def split(self, batch: _Batch) -> tuple[list[_Batch], Tensors]:
+    def split(self, batch: _Batch, team: Team) -> tuple[list[Callable[[], Terms]], Tensors]:
         features, labels = batch
-        parts = [(features[rows], take(labels, rows)) for rows in self._rows(len(features))]
-        return parts, {"loss": labels["valid"].float().sum()}
+        everyone = torch.arange(len(features))
+        shares = everyone.tensor_split(team.size)
+        pieces = team.own(everyone, list(map(len, shares)), self._micro_batch)
+        mine = shares[team.rank]
+
+        def part(rows: Tensor) -> Terms:
+            some = mine[rows] if len(rows) else everyone[:1]
+            terms: Terms = self((features[some], take(labels, some)))
+            return terms if len(rows) else muted(terms)
+
+        counts = {"loss": take(labels, mine)["valid"].float().sum()}
+        return [partial(part, rows) for rows in pieces], counts
 
     def forward(self, batch: _Batch) -> Terms:
         features, labels = batch

@@ -51,6 +51,11 @@ def clipped_surrogate(
     return loss if dual is None else torch.minimum(loss, dual * advantages.abs())
 
 
+def importance(log_ratio: Tensor, cap: float) -> Tensor:
+    """The weight of a draw of an older policy, given log(present / older), truncated at `cap`."""
+    return log_ratio.clamp(max=_MAX_LOG_RATIO).exp().clamp(max=cap)
+
+
 def value_loss(values: Tensor, old: Tensor, targets: Tensor, clip: float | None) -> Tensor:
     """The Huber error of `values`; with `clip`, no less than that of values held near `old`."""
     loss = functional.huber_loss(values, targets, reduction="none", delta=10.0)

@@ -2,7 +2,7 @@
 
 import math
 import weakref
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
 import torch
@@ -20,6 +20,7 @@ from vla.observation import Observation
 from vla.policy import Policy
 
 _SMALLER_MODEL = "set tuning.dtype=bfloat16, or tuning.mode=lora or frozen"
+_SHARDED = ("gradients and moments", "undoing an update", "the KL reference")
 
 
 @dataclass
@@ -97,6 +98,11 @@ def estimate(
         Need("episodes", played * trace + uncached * seen * on_host, "lower algo.episodes"),
         max(learning, playing, key=lambda need: need.size),  # They take turns.
     ]
+
+
+def shared(needs: list[Need], learners: int) -> list[Need]:
+    """What is left to each of `learners` that shard what learns. Weights are loaded whole."""
+    return [replace(n, size=n.size / learners) if n.name in _SHARDED else n for n in needs]
 
 
 def require_room(needs: list[Need], device: torch.device, resumed: int = 0) -> str:

@@ -1,13 +1,15 @@
 """One guarded gradient step, shared by every loop."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from algos.team import Team, like, whole
 from vla.errors import HoneError
 from vla.policy import Tensors
 
@@ -38,44 +40,59 @@ def summed(values: Tensor, weights: Tensor | None = None, weight: float = 1.0) -
     return Term((torch.where(weights > 0, values, 0) * weights).sum(), weights.sum(), weight)
 
 
-def added(whole: Terms, part: Terms) -> Terms:
-    """The Terms of a batch so far, with those of one more part, and without their graph."""
+def muted(terms: Terms) -> Terms:
+    """`terms`, counting for nothing. A learner with no rows must still go through the motions."""
+    return {name: Term(0 * term.total, 0 * term.count, term.weight) for name, term in terms.items()}
+
+
+def added(parts: Sequence[Terms], team: Team) -> Terms:
+    """The Terms of a whole batch, without their graph, from each member's `parts` of it."""
+    table = [
+        [x.detach() for term in part.values() for x in (term.total, term.count)] for part in parts
+    ]
+    sums = team.sum(torch.stack([torch.stack(row) for row in table]).sum(0)).view(-1, 2)
     return {
-        name: Term(
-            term.total.detach() + (whole[name].total if whole else 0),
-            term.count + (whole[name].count if whole else 0),
-            term.weight,
-        )
-        for name, term in part.items()
+        name: Term(total, count, term.weight)
+        for (name, term), (total, count) in zip(parts[0].items(), sums, strict=True)
     }
 
 
 class Optimizer:
     """Adam over named groups of parameters, each with its own rate and its own gradient clip."""
 
-    def __init__(self, groups: Mapping[str, Iterable[Tensor]], max_grad_norm: float) -> None:
+    def __init__(
+        self, groups: Mapping[str, Iterable[Tensor]], max_grad_norm: float, team: Team | None = None
+    ) -> None:
         self._groups = [{"name": name, "params": list(group)} for name, group in groups.items()]
         self._adam = torch.optim.Adam(self._groups, betas=(0.9, 0.99), fused=True)
-        self._max_grad_norm = max_grad_norm
+        self._max_grad_norm, self._team = max_grad_norm, team or Team()
         self._skips = 0
 
-    def accumulate(self, parts: Iterable[Terms], counts: Mapping[str, Tensor]) -> Terms:
-        """Take the gradient of a batch that comes in `parts`, and return its Terms.
+    def accumulate(self, parts: Sequence[Callable[[], Terms]], counts: Tensors) -> Terms:
+        """Take the gradient of a batch, given this member's `parts` of it, and return its Terms.
 
-        A part is done with before the next is made, so the whole batch's `counts` must be known
-        beforehand, for each Term that has a weight. A batch of one part needs none.
+        A part is done with before the next is made, so the `counts` of all these parts must be
+        known beforehand, for each Term that has a weight. A batch of one part needs none.
         """
         self._adam.zero_grad()
-        whole: Terms = {}
-        for terms in parts:
-            if shares := [
+        if counts:
+            totals = self._team.sum(torch.stack(list(counts.values())))
+            counts = dict(zip(counts, totals, strict=True))
+        done: list[Terms] = []
+
+        def loss(part: Callable[[], Terms]) -> Tensor:
+            terms = part()
+            done.append({n: replace(t, total=t.total.detach()) for n, t in terms.items()})
+            shares = [
                 term.weight * replace(term, count=counts.get(name, term.count)).mean
                 for name, term in terms.items()
                 if term.weight
-            ]:
-                torch.stack(shares).sum().backward()
-            whole = added(whole, terms)
-        return whole
+            ]
+            return torch.stack(shares).sum()
+
+        for number, part in enumerate(parts, 1):
+            self._team.backward(partial(loss, part), last=number == len(parts))
+        return added(done, self._team)
 
     def apply(self, terms: Terms, rates: Mapping[str, float]) -> bool:
         """Descend by what `accumulate` found. If any is not finite, change nothing, and say no."""
@@ -83,7 +100,7 @@ class Optimizer:
         for group in self._adam.param_groups:
             group["lr"] = rates[group["name"]]
             norm = torch.nn.utils.clip_grad_norm_(group["params"], self._max_grad_norm)
-            finite = finite & norm.isfinite()
+            finite = finite & whole(norm).isfinite()
         if finite:
             self._adam.step()
             self._skips = 0
@@ -103,10 +120,12 @@ class Optimizer:
 
     def load_state_dict(self, tensors: Tensors) -> None:
         state: dict[int, Tensors] = {}
+        parameters = [p for group in self._adam.param_groups for p in group["params"]]
         for name, value in tensors.items():
             if name != "skips":
                 index, key = name.split(".")
-                state.setdefault(int(index), {})[key] = value.clone()
+                copy = value.clone() if key == "step" else like(parameters[int(index)], value)
+                state.setdefault(int(index), {})[key] = copy
         self._adam.load_state_dict({**self._adam.state_dict(), "state": state})
         self._skips = int(tensors["skips"])
 

@@ -1,23 +1,26 @@
 """Plays a list of starts to their ends. Training, evaluation and recording all go through here."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import compress
+from itertools import compress, zip_longest
 from typing import Literal
 
 import torch
 from torch import Tensor
 
-from algos.actor import Acts
+from algos.actor import Acts, Answer
 from algos.features import FeatureCache
 from algos.rollout import Moments, Rollout
 from algos.tracking.clock import Clock
 from sims.env import Env, Step
 from vla.data.start import Start
+from vla.observation import Observation
 
 Bootstrap = Literal["never", "timeout", "always"]
 Watcher = Callable[[Tensor, Tensor], None]
 """Called with the envs that have moved or begun (bool [B]), and each env's episode number [B]."""
+Player = Callable[[Sequence[Start]], Rollout]
+"""`play`, wherever it happens."""
 _VERDICTS = ("success", "at_end", "terminated", "fault")
 
 
@@ -45,15 +48,36 @@ def play(
 ) -> Rollout:
     """One episode from each start. An env that finishes takes the next start that is left."""
     game = _Game(env, actor, starts, keep, clock or Clock())
+    for _ in _turns(game, watch):
+        pass
+    return game.rollout()
+
+
+def play_in_turns(
+    tables: Sequence[tuple[Env, Acts, Sequence[Start]]], keep: Keep, clock: Clock
+) -> Rollout:
+    """`play` at each table. While one waits for a decision from elsewhere, the next is stepped."""
+    games = [_Game(env, actor, starts, keep, clock) for env, actor, starts in tables if starts]
+    for _ in zip_longest(*map(_turns, games)):
+        pass
+    first, *rest = (game.rollout() for game in games)
+    return sum(rest, first)
+
+
+def _turns(game: "_Game", watch: Watcher | None = None) -> Iterator[None]:
+    """The loop. It yields when it has asked for actions, and cannot go on without them."""
+    env, actor, keep = game.env, game.actor, game.keep
     stride = 1 if watch or keep.frames == "all" else actor.chunk
     while True:
         begun = game.restart()
         if watch and begun.any():
             watch(begun, game.episode)
         running = game.running
-        if not running.any():
-            return game.rollout()
         game.look(decide=running & actor.due(), film=running & (keep.frames == "all"))
+        yield
+        game.listen()
+        if not running.any():
+            return
         with game.clock("physics"):
             step = env.step(actor.take(stride))
         game.record(step)
@@ -69,6 +93,11 @@ def play(
 def play_soundly(
     env: Env, actor: Acts, tries: Sequence[Sequence[Start]], keep: Keep = Keep()
 ) -> tuple[list[int], Rollout, int]:
+    """`soundly`, in this process."""
+    return soundly(lambda starts: play(env, actor, starts, keep), tries)
+
+
+def soundly(player: Player, tries: Sequence[Sequence[Start]]) -> tuple[list[int], Rollout, int]:
     """Play the first list of starts. After a fault, an episode takes its start from the next list.
 
     Returns the places in the lists that ended soundly, their episodes, and the count of faults.
@@ -77,7 +106,7 @@ def play_soundly(
     places: list[int] = []
     parts: list[Rollout] = []
     for starts in tries:
-        rollout = play(env, actor, [starts[place] for place in left], keep)
+        rollout = player([starts[place] for place in left])
         fault = rollout.outcome["fault"]
         parts.append(rollout.keep(~fault) if fault.any() else rollout)
         places += compress(left, (~fault).tolist())
@@ -108,6 +137,7 @@ class _Game:
         self.instructions: list[str] = []
         self.decisions: list[Moments] = []
         self.frames: list[Moments] = []
+        self._asked: list[tuple[Answer, Observation, Moments | None]] = []
 
     def restart(self) -> Tensor:
         """Give idle envs the next starts, and say which got one."""
@@ -141,13 +171,25 @@ class _Game:
         if not torch.equal(decide, mask):
             observation = observation[decide[mask].nonzero()[:, 0]]
         with self.clock("inference"):
-            decision = self.actor.decide(decide.nonzero()[:, 0], observation)
-        if self.keep.decisions and decision:
-            sample, cache = decision.sample, self.keep.cache or FeatureCache()
-            seen = {"log_prob": sample.log_prob, "privileged": self.env.privileged()[decide]}
-            moments = self._moments(decide, trace=sample.trace, seen=seen)
-            features = cache.keep(observation, decision.encoded)
-            self.decisions.append(replace(moments, features=features))
+            answer = self.actor.decide(decide.nonzero()[:, 0], observation)
+        if answer:
+            moments = None
+            if self.keep.decisions:
+                moments = self._moments(decide, seen={"privileged": self.env.privileged()[decide]})
+            self._asked.append((answer, observation, moments))
+
+    def listen(self) -> None:
+        """Take in the decisions that `look` has asked for."""
+        for answer, observation, moments in self._asked:
+            with self.clock("inference"):
+                decision = answer()
+            if moments is not None:
+                sample, cache = decision.sample, self.keep.cache or FeatureCache()
+                seen = {"log_prob": sample.log_prob, **moments.columns["seen"]}
+                columns = {"trace": sample.trace, "seen": seen}
+                features = cache.keep(observation, decision.encoded)
+                self.decisions.append(replace(moments, columns=columns, features=features))
+        self._asked.clear()
 
     def record(self, step: Step) -> None:
         rows, outcome = self.running, self.outcome

@@ -11,7 +11,7 @@ from torch import Tensor
 from algos.features import Features
 from vla.data.episode import Episode, Source
 from vla.data.start import Start
-from vla.policy import Tensors, join, take
+from vla.policy import Tensors, join, moved, take
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,12 @@ class Moments:
         columns = {name: take(group, rows) for name, group in self.columns.items()}
         features = None if self.features is None else self.features[rows]
         return Moments(self.episode[rows], self.step[rows], columns, features)
+
+    def to(self, device: torch.device) -> "Moments":
+        """The data goes to `device`, and the indices stay."""
+        columns = {name: moved(group, device) for name, group in self.columns.items()}
+        features = None if self.features is None else self.features.to(device)
+        return replace(self, columns=columns, features=features)
 
     @staticmethod
     def merge(parts: Sequence["Moments"]) -> "Moments | None":

@@ -16,6 +16,7 @@ from _sb3_envs import Kind, sentences, vector_env
 from _sb3_ppo import ALGO, DECISIONS, TunedPPO, Tuning, Vision
 
 from algos.evaluation import evaluate
+from algos.jobs.workshop import Workshop
 from algos.tracking.run import Loop, Run, Stateful
 from scripts import train_sim
 from sims.env import Env
@@ -99,17 +100,19 @@ def run_hone(course: Course, seed: int) -> dict[str, Any]:
     """The command train-sim itself, logs and checkpoints included, with its RL loop cut short."""
     follow, results = Run.follow, []
 
-    def timed(run: Run, stage: str, steps: int, learner: Stateful, loop: Loop, note: str) -> None:
+    def timed(
+        run: Run, shop: Workshop, stage: str, steps: int, loop: Loop, note: str, **beside: Stateful
+    ) -> None:
         def raced(first: int) -> Iterator[tuple[int, dict[str, float]]]:
             race, updates = Race(course, seed), 0
             for done, metrics in loop(first):
                 yield done, metrics
                 updates += int(metrics["policy_steps"])
-                if race.over(run.policy, int(metrics["env_steps"])):
+                if race.over(shop.policy, int(metrics["env_steps"])):
                     break
             results.append(race.result() | {"policy_updates": updates})
 
-        follow(run, stage, steps, learner, raced, note)
+        follow(run, shop, stage, steps, raced, note, **beside)
 
     with (
         TemporaryDirectory() as folder,

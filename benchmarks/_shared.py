@@ -57,3 +57,15 @@ def report(figures: Mapping[str, object]) -> None:
         processor = about.splitlines()[0].strip("\t: ")
     machine = {"processor": processor, "cores": usable_cores(), **versions()}
     print(json.dumps({**figures, "machine": machine}))
+
+
+def imitator(run: str | Path) -> str:
+    """The argument with which RL begins where it did in `run`."""
+    return f"checkpoint={Path(run, 'checkpoints', 'imitation.safetensors').absolute()}"
+
+
+def rl_rows(run: Path) -> list[dict[str, Any]]:
+    """The metrics of each RL iteration that `run` has logged so far."""
+    file = run / "metrics.jsonl"
+    lines = file.read_text().split("\n")[:-1] if file.exists() else []
+    return [row for row in map(json.loads, lines) if row["stage"] == "rl"]

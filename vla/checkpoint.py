@@ -67,9 +67,13 @@ def save(
     path: str | os.PathLike[str],
     notes: dict[str, Any] | None = None,
     state: Tensors | None = None,
+    gathered: Tensors | None = None,
 ) -> None:
-    """Write `policy` to the file `path`, whole or not at all. It refuses NaN and infinity."""
-    tensors = nest("policy", _own(policy)) | nest("state", state or {})
+    """Write `policy` to the file `path`, whole or not at all. It refuses NaN and infinity.
+
+    `gathered` are the whole of any weights of which the policy holds only a shard.
+    """
+    tensors = nest("policy", _own(policy) | (gathered or {})) | nest("state", state or {})
     if broken := _not_finite(tensors):
         raise HoneError(f"{broken} is not finite, so {path} was left as it was. Lower the rate.")
     header = {

@@ -183,6 +183,10 @@ def take(tensors: Tensors, rows: Tensor) -> Tensors:
     return {name: tensor[rows.to(tensor.device)] for name, tensor in tensors.items()}
 
 
+def moved(tensors: Tensors, device: torch.device) -> Tensors:
+    return {name: tensor.to(device) for name, tensor in tensors.items()}
+
+
 def join(parts: Sequence[Tensors]) -> Tensors:
     return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
 

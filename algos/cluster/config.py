@@ -19,6 +19,10 @@ _MOST_SLOTS = 8
 _DEVICES = ("auto", "cpu", "cuda")
 
 
+class Lost(Exception):
+    """A worker died or stalled, or its node did. The work can be done again by another."""
+
+
 @dataclass
 class RayConfig(ClusterConfig):
     """The cluster is cut into slots: a GPU with its share of the cores, or else cores alone."""

@@ -1,89 +1,63 @@
 """The main job: ground the vision, imitate a few demonstrations, then improve by RL."""
 
 import time
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, closing
+from dataclasses import replace
 from functools import partial
-from typing import Annotated, Any
+from typing import Any, Protocol
 
-import vla
-from algos import demonstrations
-from algos.cluster.local import ClusterConfig
-from algos.collector import LocalCollector
-from algos.curriculum import Snapshots, StartsConfig, TrainingStarts
-from algos.evaluation import coverage, describe, evaluate, held_out, table
-from algos.grounding import Grounding, GroundingConfig, render_scenes, thawed
-from algos.imitation import Cloning, ImitationConfig, SupervisedLearner, fit
-from algos.memory import MemoryConfig, estimate, place, require_room
-from algos.on_policy.config import OnPolicyConfig
-from algos.on_policy.learner import OnPolicyLearner
-from algos.on_policy.loop import improve
-from algos.on_policy.reference import Reference
-from algos.optim import seeded
-from algos.shifts import Shifts
+from algos.cluster.config import Lost, RayConfig
+from algos.collector import Collector
+from algos.curriculum import Snapshots, TrainingStarts
+from algos.evaluation import Evaluation, coverage, describe, table
+from algos.imitation import Fits, fit
+from algos.jobs.train_config import EvaluationConfig, TrainSimConfig
+from algos.jobs.workshop import Workshop
+from algos.on_policy.loop import Learner, improve
 from algos.tracking.folder import RunFolder
 from algos.tracking.progress import duration, say
 from algos.tracking.report import write_report
-from algos.tracking.run import Beside, Run, checkpoint_path, has_finished, read_trained
-from algos.tracking.video import Film, film
-from algos.tracking.wandb_log import WandbConfig, WandbLog
-from sims.env import Env, EnvConfig
-from sims.mujoco.env import MujocoConfig
-from sims.tabletop import TabletopConfig
-from vla.checkpoint import read
-from vla.config import NonNegative, Positive, Seed, dump
-from vla.critics.reward import EnvReward, RewardConfig, RewardModel
-from vla.data.episode import Episode
-from vla.errors import HoneError
-from vla.families.family import Family
+from algos.tracking.run import Keeper, Run, has_finished, read_trained
+from algos.tracking.video import Film
+from algos.tracking.wandb_log import WandbLog
+from sims.env import EnvConfig, TaskInfo
+from vla.config import dump
+from vla.errors import HoneError, require_extra
 from vla.files import read_json, write_json
 from vla.modular import ModularConfig
-from vla.policy import BlackBox, Policy, PolicyConfig
+from vla.policy import PolicyConfig
 
+__all__ = ["EvaluationConfig", "TrainSimConfig", "train_sim"]
 _HEADINGS = {"before": "Before RL", "after": "After RL"}
 _FREE = ("cluster", "memory", "wandb", "save_seconds")
 """The settings that a resumed run may change."""
+_RESTARTS = 3
+"""Of the learners, from the same save."""
 
 
-@dataclass
-class EvaluationConfig:
-    episodes: Annotated[int, Positive] = 600
-    """Held-out starts, the same ones before and after RL."""
-    videos: Annotated[int, NonNegative] = 6
-    """How many of the first of them to film."""
-    shift_episodes: Annotated[int, NonNegative] = 0
-    """Starts for each held-out shift, as in `evaluate shifts=true`, before and after RL."""
+class Site(Keeper, Protocol):
+    """Where the stages run: a `Workshop` in this process, or a `Crew` on Ray."""
 
+    def open(self) -> Sequence[TaskInfo]:
+        """Take up the run as it was last saved, or begin it."""
+        ...
 
-@dataclass
-class TrainSimConfig:
-    out: str
-    """The run folder. The same settings on the same folder resume."""
-    seed: Annotated[int, Seed] = 0
-    """Decides the first weights, the demonstrations, and every start."""
-    src: str | None = None
-    """A folder of episodes to imitate, in place of the scripted expert's."""
-    checkpoint: str | None = None
-    """A trained policy to start from. It is not grounded again, and imitates only `src`."""
-    sim: EnvConfig = field(default_factory=MujocoConfig)
-    """On the command line, a `checkpoint` brings the one that it was trained in."""
-    policy: PolicyConfig = field(default_factory=ModularConfig)
-    grounding: GroundingConfig = field(default_factory=GroundingConfig)
-    imitation: ImitationConfig = field(default_factory=ImitationConfig)
-    algo: OnPolicyConfig = field(default_factory=OnPolicyConfig)
-    reward: RewardConfig = field(default_factory=EnvReward)
-    evaluation: EvaluationConfig = field(default_factory=EvaluationConfig)
-    cluster: ClusterConfig = field(default_factory=ClusterConfig)
-    wandb: WandbConfig = field(default_factory=WandbConfig)
-    save_seconds: Annotated[float, NonNegative] = 10.0
-    """About the most work that a kill can lose."""
-    memory: MemoryConfig = field(default_factory=MemoryConfig)
-    starts: StartsConfig = field(default_factory=StartsConfig)
+    def demonstrate(self) -> Snapshots: ...
 
-    def __post_init__(self) -> None:
-        if isinstance(self.sim, TabletopConfig) and self.sim.shift:
-            raise HoneError(
-                "sim.shift is held out for evaluate. To train on more, use randomization=."
-            )
+    def grounding(self) -> Fits | None: ...
+
+    def imitation(self) -> Fits | None: ...
+
+    def reinforcement(self) -> tuple[Collector[Any], Learner[Any]]: ...
+
+    def evaluate(self, name: str) -> Evaluation:
+        """The policy as it is now, which has been exported under `name`."""
+        ...
+
+    def shifts(self) -> dict[str, Evaluation]: ...
+
+    def film(self, label: str) -> list[dict[str, Any]]: ...
 
 
 def train_sim(config: TrainSimConfig, began: float | None = None) -> dict[str, Any]:
@@ -95,68 +69,70 @@ def train_sim(config: TrainSimConfig, began: float | None = None) -> dict[str, A
     if config.checkpoint:
         config = replace(config, policy=_inherited(config.checkpoint, config.policy))
     config = replace(config, sim=config.sim.suited_to(config.policy))
-    threads, device = config.cluster.claim()
     with RunFolder(config.out, "train-sim", config, _FREE) as folder:
         if (summary_path := folder.path / "summary.json").exists():
             say(f"{folder.path} has finished already. To train further, use it as checkpoint=.")
             return dict(read_json(summary_path))
-        with config.sim.build(threads) as env:
-            wandb = WandbLog(config.wandb, folder)
-            run = Run(
-                folder,
-                partial(_new_policy, config, env),
-                {"sim": dump(config.sim, EnvConfig)},
-                wandb,
-                save_seconds=config.save_seconds,
-                began=began,
-            )
-            place(run.policy, device).spec.require(
-                env.spec, user="the policy", source="the simulator"
-            )
-            reward = config.reward.build(env.spec)
-            summary = None
-            try:
-                _announce(config, env, run)
-                _stages(config, env, reward, run, threads)
-                summary = _conclude(run)
-            finally:
-                wandb.close(summary)
+        wandb, summary = WandbLog(config.wandb, folder), None
+        notes = {"sim": dump(config.sim, EnvConfig)}
+        try:
+            run = Run(folder, notes, wandb, save_seconds=config.save_seconds, began=began)
+            with _site(config, run) as site:
+                _persevere(config, site, run)
+            summary = _conclude(run)
+        finally:
+            wandb.close(summary)
     return summary
 
 
-def _announce(config: TrainSimConfig, env: Env, run: Run) -> None:
-    policy = run.policy
-    if isinstance(policy, Family):
-        say(f"Cameras: {', '.join(f'{slot}={name}' for slot, name in policy.cameras.items())}")
-    if run.pending("rl"):
-        imitates = run.pending("imitation") and bool(config.src or not config.checkpoint)
-        imitation = replace(config.imitation, steps=config.imitation.steps * imitates)
-        needs = estimate(policy, env, config.memory, imitation, config.algo)
-        say(require_room(needs, policy.device, run.resumed_bytes))
+def _site(config: TrainSimConfig, run: Run) -> AbstractContextManager[Site]:
+    if not isinstance(config.cluster, RayConfig):
+        return closing(Workshop(config, run.folder.path, *config.cluster.claim(), run.clock))
+    require_extra("ray", "ray")
+    from algos.cluster.crew import hired
+
+    return hired(config, config.cluster, run)
 
 
-def _stages(config: TrainSimConfig, env: Env, reward: RewardModel, run: Run, threads: int) -> None:
-    shifts = Shifts(config.sim, env, threads) if config.evaluation.shift_episodes else None
+def _persevere(config: TrainSimConfig, site: Site, run: Run) -> None:
+    """The stages, again from the last save whenever a learner is lost."""
+    saves: list[tuple[int, int]] = []
+    while True:
+        try:
+            return _stages(config, site, run)
+        except Lost as error:
+            say(f"A learner was lost ({error}). Going on from the last checkpoint.")
+            run.rewind()
+            saves.append((len(run.ledger.finished), run.ledger.step))
+            if saves.count(saves[-1]) > _RESTARTS:
+                raise HoneError(
+                    f"Learners were lost {_RESTARTS + 1} times with nothing saved between. If "
+                    "they ran out of memory, lower memory.micro_batch or set "
+                    "cluster.strategy=fsdp. The same command resumes."
+                ) from error
+
+
+def _stages(config: TrainSimConfig, site: Site, run: Run) -> None:
+    tasks = site.open()
     with run.clock("demonstrations"):  # First, so that a fault in them shows at once.
-        episodes = _demonstrations(config, env, run.policy) if run.pending("imitation") else []
-        snapshots = _snapshots(config, env, run, episodes)
+        snapshots = site.demonstrate()
+    if run.pending("grounding"):
+        with run.clock("grounding"):
+            _fit(site, run, "grounding", site.grounding(), "error {error_mm:.1f} mm")
+        run.finish(site, "grounding")
     if run.pending("imitation"):
-        if not config.checkpoint:
-            run.policy.fit_demonstrations(episodes)
-        if run.pending("grounding"):
-            _ground(config, env, run)
-            run.finish("grounding")
-        _imitate(config, episodes, run)
-        run.export("imitation")
-        run.finish("imitation")
+        with run.clock("imitation"):
+            _fit(site, run, "imitation", site.imitation(), "loss {loss:.4f}")
+        run.export(site, "imitation")
+        run.finish(site, "imitation")
     if run.pending("before"):
-        run.finish("before", _examine(config, env, shifts, run, "before"))
+        run.finish(site, "before", _examine(config, site, run, tasks, "before", "imitation"))
     if run.pending("rl"):
-        _reinforce(config, env, reward, snapshots, run)
-        run.export("final")
-        run.finish("rl")
+        _reinforce(config, site, run, TrainingStarts(config.starts, tasks, config.seed, snapshots))
+        run.export(site, "final")
+        run.finish(site, "rl")
     if run.pending("after"):
-        run.finish("after", _examine(config, env, shifts, run, "after"))
+        run.finish(site, "after", _examine(config, site, run, tasks, "after", "final"))
 
 
 def _inherited(path: str, given: PolicyConfig) -> PolicyConfig:
@@ -169,100 +145,33 @@ def _inherited(path: str, given: PolicyConfig) -> PolicyConfig:
     return saved.config
 
 
-def _new_policy(config: TrainSimConfig, env: Env) -> Policy:
-    if config.checkpoint:
-        return vla.load(config.checkpoint)
-    with seeded(config.seed):
-        policy = config.policy.build(env.spec).eval()
-    if isinstance(policy, BlackBox):
-        raise policy.cannot_learn()
-    return policy
+def _fit(site: Site, run: Run, stage: str, learner: Fits | None, note: str) -> None:
+    if learner:
+        run.follow(site, stage, learner.config.steps, partial(fit, learner), note)
 
 
-def _demonstrations(config: TrainSimConfig, env: Env, policy: Policy) -> list[Episode]:
-    if config.src:
-        return demonstrations.from_store(config.src, policy.spec)
-    if config.checkpoint or not config.imitation.steps:
-        return []
-    return demonstrations.from_expert(env, config.imitation.demos_per_task, config.seed)
-
-
-def _snapshots(config: TrainSimConfig, env: Env, run: Run, episodes: list[Episode]) -> Snapshots:
-    """Along what is imitated, which `episodes` are unless that is over. Else the expert's."""
-    if not config.starts.along_demonstrations or not run.pending("rl"):
-        return {}
-    episodes = episodes or _demonstrations(config, env, run.policy)
-    per_task = config.imitation.demos_per_task
-    return demonstrations.moments(
-        env, episodes or demonstrations.from_expert(env, per_task, config.seed)
-    )
-
-
-def _ground(config: TrainSimConfig, env: Env, run: Run) -> None:
-    settings, grounder = config.grounding, run.policy.grounder()
-    if grounder is None or config.checkpoint or not settings.steps:
-        return
-    say(f"Rendering {settings.scenes} still scenes to ground the vision on")
-    with run.clock("grounding"), thawed(grounder):
-        scenes = render_scenes(env, settings.scenes, config.seed)
-        objective = Grounding(grounder, scenes, env.tasks, settings.queries)
-        learner = SupervisedLearner(objective, settings, config.seed)
-        note = "error {error_mm:.1f} mm"
-        run.follow("grounding", settings.steps, learner, partial(fit, learner), note)
-
-
-def _imitate(config: TrainSimConfig, episodes: list[Episode], run: Run) -> None:
-    if not episodes:
-        return
-    say(f"Imitating {len(episodes)} demonstrations")
-    with run.clock("imitation"):
-        memory = config.memory
-        cloning = Cloning(run.policy, episodes, memory.cache_bytes, memory.micro_batch)
-        learner = SupervisedLearner(cloning, config.imitation, config.seed)
-        note = "loss {loss:.4f}"
-        run.follow("imitation", config.imitation.steps, learner, partial(fit, learner), note)
-
-
-def _reinforce(
-    config: TrainSimConfig, env: Env, reward: RewardModel, snapshots: Snapshots, run: Run
-) -> None:
-    algo, policy, reference = config.algo, run.policy, None
-    if algo.kl.penalty:
-        reference = Reference(policy, read(checkpoint_path(run.folder, "imitation")).weights)
-    learner = OnPolicyLearner(
-        policy,
-        algo,
-        privileged_size=env.privileged().shape[1],
-        seed=config.seed,
-        reference=reference,
-        micro_batch=config.memory.micro_batch,
-    )
-    collector = LocalCollector(
-        env, policy, reward, algo.needs_bootstrap, run.clock, config.memory.cache_bytes
-    )
-    picker = TrainingStarts(config.starts, env.tasks, config.seed, snapshots)
-    loop = partial(improve, collector, learner, picker, algo, clock=run.clock)
-    saved = Beside(learner, "starts", picker)
-    run.follow("rl", algo.iterations, saved, loop, "success {success:.0%} while exploring")
+def _reinforce(config: TrainSimConfig, site: Site, run: Run, picker: TrainingStarts) -> None:
+    lag = config.cluster.staleness if isinstance(config.cluster, RayConfig) else 0
+    collector, learner = site.reinforcement()
+    loop = partial(improve, collector, learner, picker, config.algo, clock=run.clock, staleness=lag)
+    note = "success {success:.0%} while exploring"
+    run.follow(site, "rl", config.algo.iterations, loop, note, starts=picker)
 
 
 def _examine(
-    config: TrainSimConfig, env: Env, shifts: Shifts | None, run: Run, label: str
+    config: TrainSimConfig, site: Site, run: Run, tasks: Sequence[TaskInfo], label: str, name: str
 ) -> dict[str, Any]:
-    settings = config.evaluation
     with run.clock("evaluation"):
-        result = evaluate(env, run.policy, settings.episodes, config.seed)
+        result = site.evaluate(name)
     say(f"{_HEADINGS[label]}: {describe(result)}")
-    if warning := coverage(env.tasks, settings.episodes):
+    if warning := coverage(tasks, config.evaluation.episodes):
         say(warning)
-    if shifts:
+    if config.evaluation.shift_episodes:
         with run.clock("evaluation"):
-            result["shifts"] = shifts.evaluate(run.policy, settings.shift_episodes, config.seed)
+            result["shifts"] = site.shifts()
         say(table(result["shifts"]))
     with run.clock("videos"):
-        starts = held_out(env.tasks, min(settings.videos, settings.episodes), config.seed)
-        films = film(env, run.policy, starts, run.folder.path, label)
-    return {"evaluation": result, "films": [asdict(one) for one in films]}
+        return {"evaluation": result, "films": site.film(label)}
 
 
 def _conclude(run: Run) -> dict[str, Any]:
@@ -285,6 +194,7 @@ def _conclude(run: Run) -> dict[str, Any]:
         "env_steps": ledger.env_steps,
         "wall_seconds": run.wall_seconds,
         "seconds": seconds,
+        **({"worker_seconds": ledger.workers} if ledger.workers else {}),
     }
     write_json(run.folder.path / "summary.json", summary)
     say(f"Report: {page}")

@@ -83,6 +83,8 @@ class OnPolicyConfig:
 
     critic: CriticConfig = field(default_factory=CriticConfig)
     kl: KLConfig = field(default_factory=KLConfig)
+    max_importance: Annotated[float, Bound(lambda x: x >= 1, "1 or more")] = 2.0
+    """With `cluster.staleness`: the most weight that an older policy's draw can be given."""
 
     def __post_init__(self) -> None:
         if (self.advantage == "group" or self.filter_groups) and self.group_size < 2:

@@ -2,6 +2,8 @@
 
 import math
 from collections import defaultdict
+from contextlib import nullcontext
+from functools import partial
 from statistics import fmean
 
 import torch
@@ -11,9 +13,10 @@ from algos import advantages, losses
 from algos.features import Features
 from algos.on_policy.config import OnPolicyConfig
 from algos.on_policy.objective import Batch, Critic, PolicyGradient
-from algos.on_policy.reference import Scores
-from algos.optim import Optimizer, Terms, seeded
+from algos.on_policy.reference import Reference, Scores
+from algos.optim import Optimizer, Terms, added, muted, seeded
 from algos.rollout import Rollout
+from algos.team import Team, assign
 from vla.errors import HoneError
 from vla.policy import Policy, Tensors, nest, take, unnest
 
@@ -31,44 +34,55 @@ class OnPolicyLearner:
         seed: int = 0,
         reference: Scores | None = None,
         micro_batch: int | None = None,
+        team: Team | None = None,
     ) -> None:
         """`reference` is the policy that `config.kl.penalty` pulls towards."""
         if config.kl.penalty and reference is None:
             raise HoneError("kl.penalty needs a reference policy.")
         self.policy, self.config, self._seed, self._reference = policy, config, seed, reference
-        self._micro_batch = micro_batch
+        self._micro_batch, self._team = micro_batch, team or Team()
         self.critic: Critic | None = None
-        groups = {"policy": list(policy.trainable().values())}
         if config.advantage == "gae":
             with seeded(seed):
                 self.critic = Critic(config.critic, policy.width, privileged_size).to(policy.device)
-            groups["critic"] = list(self.critic.parameters())
         self.objective = PolicyGradient(policy, self.critic, config)
-        self._optimizer = Optimizer(groups, config.max_grad_norm)
+        self._team.adopt(self.objective)
+        groups = {"policy": list(policy.trainable().values())}
+        if self.critic is not None:
+            groups["critic"] = list(self.critic.parameters())
+        self._optimizer = Optimizer(groups, config.max_grad_norm, self._team)
         # Adam's first steps move every weight by the whole rate, so KL control starts low.
         self._rate_scale = 1.0 if config.kl.target is None else _RATE_STEP**-3
 
     def weights(self) -> Tensors:
         return self.policy.trainable()
 
-    def update(self, rollout: Rollout, iteration: int) -> dict[str, float]:
-        """A few epochs on `rollout`, under KL control. Returns what there is to log."""
+    def update(self, rollout: Rollout, iteration: int, *, spare: bool = False) -> dict[str, float]:
+        """A few epochs on `rollout`, under KL control. Returns what there is to log.
+
+        In a team, each member brings its own whole groups of episodes, and the result is that of
+        one learner with them all. One that has none brings any, as `spare`.
+        """
         if not len(rollout):
             return {}
         config, kl = self.config, self.config.kl
-        batch, report = self.prepare(rollout)
+        stale = rollout.version is not None and rollout.version < iteration
+        batch, report = self.prepare(rollout, stale=stale, spare=spare)
+        sizes = self._team.sizes(0 if spare else len(batch))
         decay = 1 - (1 - config.final_lr) * iteration / max(config.iterations - 1, 1)
         rates = {"policy": config.lr * decay * self._rate_scale, "critic": config.critic.lr}
         warming = self.critic is not None and iteration < config.critic.warmup
         backup = self._snapshot() if kl.undo and not warming else None
         with seeded(self._seed, iteration):
-            report |= self._descend(batch, rates, with_policy=not warming)
+            report |= self._descend(batch, sizes, rates, with_policy=not warming)
         if warming:
             return report
 
         with torch.no_grad():
-            parts = [self.objective(batch[rows])["kl"] for rows in self._split(len(batch))]
-        moved = float(sum(part.total for part in parts) / sum(part.count for part in parts))
+            parts = [
+                self._team.run(partial(self._terms, batch, rows)) for rows in self._split(sizes)
+            ]
+        moved = float(added(parts, self._team)["kl"].mean)
         undone = backup is not None and kl.undo is not None and not moved < kl.undo
         if backup is not None and undone:
             self._restore(backup)
@@ -80,7 +94,9 @@ class OnPolicyLearner:
         return report | {"kl": moved, "kl_undone": undone, "lr": rates["policy"]}
 
     @torch.no_grad()
-    def prepare(self, rollout: Rollout) -> tuple[Batch, dict[str, float]]:
+    def prepare(
+        self, rollout: Rollout, *, stale: bool = False, spare: bool = False
+    ) -> tuple[Batch, dict[str, float]]:
         """Score the rollout's decisions again, and work out their advantages."""
         assert rollout.decisions is not None, "the collector must keep its decisions"
         assert rollout.decisions.features is not None
@@ -92,9 +108,13 @@ class OnPolicyLearner:
         rewards = rollout.outcome["rewards"][episode[:, None], time].to(device)
         episode, acted = episode.to(device), ran.any(1)
 
+        def everyone(rows: Tensor) -> Tensor:
+            return self._team.join(rows[:0] if spare else rows)
+
         # The ratio starts at exactly 1, whatever precision or kernels the collector had.
         log_prob, features = self._rescore(self.policy, encoded, trace)
-        gap = (log_prob - columns["seen"]["log_prob"]).abs()[ran]
+        drift = log_prob - columns["seen"]["log_prob"]
+        gap = everyone(drift.abs()[ran])
         report = {"log_prob_gap": gap.mean().item(), "log_prob_gap_max": gap.max().item()}
         report["cached"] = encoded.cached
         fixed = {
@@ -104,67 +124,90 @@ class OnPolicyLearner:
                 ran, episode, config.ratio, by_length=config.length_norm
             ),
         }
-        if self._reference is not None:
-            fixed["reference"] = self._rescore(self._reference, encoded, trace)[0]
+        if (
+            stale
+        ):  # The clip stays around the present policy, and this makes up the rest of the way.
+            weights = losses.importance(
+                losses.pool(drift, ran, config.ratio), config.max_importance
+            )
+            used = everyone(weights[(fixed["weights"] > 0).expand_as(weights)])
+            fixed["importance"] = weights
+            report["effective_share"] = (used.mean().square() / used.square().mean()).item()
+        if (reference := self._reference) is not None:
+            swaps = isinstance(reference, Reference)  # Once, and while its weights are in shards.
+            with reference.in_force() if swaps else nullcontext(reference) as judge:  # type: ignore[attr-defined]
+                fixed["reference"] = self._rescore(judge, encoded, trace)[0]
 
         if self.critic is None:
             scores = advantages.group_advantages(rollout.returns, rollout.groups)
             fixed["advantages"] = scores.to(device)[episode]
         else:
             inputs = self.critic.inputs(features, columns["seen"]["privileged"])
-            values = self.critic(inputs)
+            values = self._team.run(partial(self.critic, inputs))
             follows = torch.cat([episode[1:] == episode[:-1], acted.new_zeros(1)])
             paid, discounts = advantages.chunk_returns(rewards, ran, config.gamma)
             raw = advantages.gae(paid, discounts, values, acted, follows, config.gae_lambda)
             fixed |= {"critic_input": inputs, "values": values, "targets": raw + values}
-            fixed["advantages"] = raw.masked_scatter(acted, advantages.standardize(raw[acted]))
-            unexplained = raw[acted].var(correction=0) / (raw + values)[acted].var(correction=0)
-            report |= {
-                "value": values[acted].mean().item(),
-                "explained_variance": 1 - unexplained.item(),
-            }
+            errors, guesses = everyone(raw[acted]), everyone(values[acted])
+            standard = advantages.standardize(raw[acted], errors)
+            fixed["advantages"] = raw.masked_scatter(acted, standard)
+            unexplained = errors.var(correction=0) / (errors + guesses).var(correction=0)
+            report |= {"value": guesses.mean().item(), "explained_variance": 1 - unexplained.item()}
         return Batch(encoded, trace, fixed)[acted], report
 
     def _descend(
-        self, batch: Batch, rates: dict[str, float], *, with_policy: bool
+        self, batch: Batch, sizes: list[int], rates: dict[str, float], *, with_policy: bool
     ) -> dict[str, float]:
         """The epochs. The policy stops when it has gone far enough; the critic goes on."""
         logs: dict[str, list[float]] = defaultdict(list)
         target, steps, skipped, stopped = self.config.kl.target, 0, 0, False
-        for _ in range(self.config.epochs):
-            order = torch.randperm(len(batch))
-            for rows in order.chunk(self.config.minibatches):
-                terms = self._gradients(batch[rows], with_policy=with_policy)
-                if with_policy and target is not None and terms["kl"].mean > 2 * target:
-                    with_policy, stopped = False, True
-                    terms = self._gradients(batch[rows], with_policy=False)
-                if not terms:
-                    break
-                if not self._optimizer.apply(terms, rates):
-                    skipped += 1
-                    continue
-                steps += with_policy
-                for name, term in terms.items():
-                    logs[name].append(term.mean.item())
+        orders = [torch.randperm(sum(sizes)) for _ in range(self.config.epochs)]
+        for rows in (rows for order in orders for rows in order.chunk(self.config.minibatches)):
+            terms = self._gradients(batch, rows, sizes, with_policy=with_policy)
+            if with_policy and target is not None and terms["kl"].mean > 2 * target:
+                with_policy, stopped = False, True
+                terms = self._gradients(batch, rows, sizes, with_policy=False)
+            if not terms:
+                break
+            if not self._optimizer.apply(terms, rates):
+                skipped += 1
+                continue
+            steps += with_policy
+            for name, term in terms.items():
+                logs[name].append(term.mean.item())
         means = {name: fmean(values) for name, values in logs.items()}
         return means | {"policy_steps": steps, "kl_stopped": stopped, "skipped": skipped}
 
-    def _gradients(self, batch: Batch, *, with_policy: bool) -> Terms:
-        size = self._micro_batch if with_policy else None
-        pieces = torch.arange(len(batch)).split(size or len(batch))
-        parts = (self.objective(batch[rows], with_policy=with_policy) for rows in pieces)
-        return self._optimizer.accumulate(parts, self.objective.counts(batch))
+    def _gradients(
+        self, batch: Batch, rows: Tensor, sizes: list[int], *, with_policy: bool
+    ) -> Terms:
+        """`rows` are a minibatch of the whole team's decisions."""
+        if not with_policy and self.critic is None:
+            return {}
+        pieces = self._team.own(rows, sizes, self._micro_batch if with_policy else None)
+        parts = [partial(self._terms, batch, own, with_policy=with_policy) for own in pieces]
+        alone = self._team.size == len(pieces) == 1
+        counts = {} if alone else self.objective.counts(batch[torch.cat(pieces)])
+        return self._optimizer.accumulate(parts, counts)
 
-    def _split(self, count: int) -> tuple[Tensor, ...]:
-        size = math.ceil(count / self.config.minibatches)
-        return torch.arange(count).split(min(size, self._micro_batch or size))
+    def _terms(self, batch: Batch, rows: Tensor, *, with_policy: bool = True) -> Terms:
+        some = batch[rows if len(rows) else rows.new_zeros(1)]
+        terms: Terms = self.objective(some, with_policy=with_policy)
+        return terms if len(rows) else muted(terms)
+
+    def _split(self, sizes: list[int]) -> list[Tensor]:
+        size = math.ceil(max(sizes) / self.config.minibatches)
+        return self._team.own(torch.arange(sum(sizes)), sizes, min(size, self._micro_batch or size))
 
     def _rescore(self, judge: Scores, encoded: Features, trace: Tensors) -> tuple[Tensor, Tensor]:
-        scores = [
-            judge.score(encoded[rows].read(self.policy), take(trace, rows))
-            for rows in self._split(len(encoded))
-        ]
-        return torch.cat([s.log_prob for s in scores]), torch.cat([s.features for s in scores])
+        log_probs, features = [], []
+        for rows in self._split(self._team.sizes(len(encoded))):
+            some = rows if len(rows) else rows.new_zeros(1)
+            work = partial(judge.score, encoded[some].read(self.policy), take(trace, some))
+            score = self._team.run(work)
+            log_probs.append(score.log_prob[: len(rows)])
+            features.append(score.features[: len(rows)])
+        return torch.cat(log_probs), torch.cat(features)
 
     def state_dict(self) -> Tensors:
         """All that an update changes, but for the policy's own weights."""
@@ -176,7 +219,7 @@ class OnPolicyLearner:
 
     def load_state_dict(self, state: Tensors) -> None:
         if self.critic:
-            self.critic.load_state_dict(unnest("critic", state))
+            assign(self.critic.state_dict(), unnest("critic", state))
         self._optimizer.load_state_dict(unnest("optimizer", state))
         self._rate_scale = float(state["rate_scale"])
 
@@ -186,4 +229,4 @@ class OnPolicyLearner:
 
     def _restore(self, snapshot: Tensors) -> None:
         self.load_state_dict(snapshot)
-        self.policy.load_state_dict(unnest("policy", snapshot), strict=False)
+        assign(self.weights(), unnest("policy", snapshot))

@@ -1,8 +1,11 @@
 """The on-policy loop. It knows a collector and a learner, and not where either runs."""
 
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import Protocol
+from functools import partial
+from typing import Any, Protocol, TypeVar
 
 from torch import Tensor
 
@@ -16,42 +19,57 @@ from vla.data.start import Start
 from vla.errors import HoneError
 from vla.policy import Tensors, join
 
+W = TypeVar("W")
+W_co = TypeVar("W_co", covariant=True)
+_Gathered = tuple[Rollout, dict[str, float]]
 
-class Learner(Protocol):
+
+class Learner(Protocol[W_co]):
     def update(self, rollout: Rollout, iteration: int) -> dict[str, float]: ...
 
-    def weights(self) -> Tensors: ...
-
-    def state_dict(self) -> Tensors: ...
-
-    def load_state_dict(self, state: Tensors) -> None: ...
+    def weights(self) -> W_co: ...
 
 
 def improve(
-    collector: Collector,
-    learner: Learner,
+    collector: Collector[W],
+    learner: Learner[W],
     picker: StartPicker,
     config: OnPolicyConfig,
     first: int = 0,
     clock: Clock | None = None,
+    staleness: int = 0,
 ) -> Iterator[tuple[int, dict[str, float]]]:
     """Collect, update, report. After each iteration it yields how many are done, and metrics.
 
-    Nothing is carried from one iteration to the next but the learner and the picker.
+    With `staleness`, collecting runs that many iterations ahead, while the learner updates. Its
+    `weights` must then be a copy. Nothing else is carried over but the learner and the picker.
     """
-    clock = clock or Clock()
-    for iteration in range(first, config.iterations):
-        collector.set_weights(learner.weights(), version=iteration)
-        rollout, collected = gather(collector, picker, config, iteration)
-        with clock("update"):
-            learned = learner.update(rollout, iteration)
-        del rollout  # Or its features would be held while the next are collected.
-        yield iteration + 1, collected | learned
+
+    def collect(weights: W, version: int, iteration: int) -> _Gathered:
+        collector.set_weights(weights, version)
+        rollout, figures = gather(collector, picker, config, iteration)
+        return rollout, figures | ({"staleness": iteration - version} if staleness else {})
+
+    clock, background = clock or Clock(), ThreadPoolExecutor(1, "collector")
+    ordered: deque[Callable[[], _Gathered]] = deque()
+    try:
+        for iteration in range(first, config.iterations):
+            weights, horizon = learner.weights(), min(iteration + staleness + 1, config.iterations)
+            for due in range(iteration + len(ordered), horizon):
+                order = partial(collect, weights, iteration, due)
+                ordered.append(background.submit(order).result if staleness else order)
+            rollout, collected = ordered.popleft()()
+            with clock("update"):
+                learned = learner.update(rollout, iteration)
+            del rollout  # Or its features would be held while the next are collected.
+            yield iteration + 1, collected | learned
+    finally:
+        background.shutdown(wait=False, cancel_futures=True)
 
 
 def gather(
-    collector: Collector, picker: StartPicker, config: OnPolicyConfig, iteration: int
-) -> tuple[Rollout, dict[str, float]]:
+    collector: Collector[Any], picker: StartPicker, config: OnPolicyConfig, iteration: int
+) -> _Gathered:
     """An iteration's episodes that are worth learning from, and figures on all that were played."""
     size = config.group_size
     wanted = config.episodes // size

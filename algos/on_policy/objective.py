@@ -24,6 +24,7 @@ class Batch:
 
     ran [M, C], weights, log_prob [M, C, A] and advantages [M]. With a value function, also
     critic_input, values and targets. With a KL penalty, also reference [M, C, A].
+    If older weights played, also importance, with the shape of `losses.pool`.
     """
 
     def __len__(self) -> int:
@@ -89,6 +90,8 @@ class PolicyGradient(nn.Module):
             config.clip_high,
             config.dual_clip,
         )
+        if "importance" in fixed:
+            surrogate = surrogate * fixed["importance"]
         ratio = log_ratio.detach().exp()
         clipped = (ratio < 1 - config.clip_low) | (ratio > 1 + config.clip_high)
         actions = ran.float()

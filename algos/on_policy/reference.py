@@ -1,9 +1,12 @@
 """The policy that a KL penalty pulls towards."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Protocol
 
 import torch
 
+from algos.team import like, local
 from vla.policy import Policy, Score, Tensors
 
 
@@ -20,18 +23,26 @@ class Reference:
 
     def __init__(self, policy: Policy, weights: Tensors) -> None:
         self._policy = policy
-        self._other = {
-            name: weights[name].to(p, copy=True) for name, p in policy.trainable().items()
-        }
+        self._other = {name: weights[name].detach().clone() for name in policy.trainable()}
 
     @torch.no_grad()
     def score(self, encoded: Tensors, trace: Tensors) -> Score:
+        with self.in_force() as policy:
+            return policy.score(encoded, trace)
+
+    @contextmanager
+    def in_force(self) -> Iterator[Policy]:
         self._swap()
         try:
-            return self._policy.score(encoded, trace)
+            yield self._policy
         finally:
             self._swap()
 
     def _swap(self) -> None:
+        """In place, since DDP and FSDP hold on to a parameter's memory."""
         for name, parameter in self._policy.trainable().items():
-            parameter.data, self._other[name] = self._other[name], parameter.data
+            other, self._other[name] = (
+                like(parameter, self._other[name]),
+                parameter.detach().clone(),
+            )
+            local(parameter).copy_(local(other))

@@ -2,12 +2,12 @@
 
 All that a run has to remember is in one file, `checkpoints/latest.safetensors`, which is replaced
 whole: the policy, the present stage's learner, and a ledger. Metrics written after it are dropped
-on resuming, and written again.
+on resuming, and written again. Learners that shard their state add a file each, which it names.
 """
 
 import time
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -18,7 +18,7 @@ from algos.tracking.wandb_log import WandbLog
 from vla import checkpoint
 from vla.config import build, dump
 from vla.errors import HoneError
-from vla.policy import Policy, Tensors, nest, unnest
+from vla.policy import Tensors, nest, unnest
 
 Loop = Callable[[int], Iterator[tuple[int, dict[str, float]]]]
 """Given the steps already done, it yields the steps done and metrics whenever it could be saved."""
@@ -26,6 +26,7 @@ _TROUBLES = {
     "faults": "episodes were left out, for a fault in the simulator or a reward not finite",
     "skipped": "gradient steps were left out, because the loss was not finite",
     "kl_undone": "update was taken back, because it went beyond algo.kl.undo",
+    "lost": "episodes were lost with their node before they could be learned from",
 }
 """Metrics that a person is told of, the first time that they are not zero."""
 
@@ -36,18 +37,16 @@ class Stateful(Protocol):
     def load_state_dict(self, state: Tensors) -> None: ...
 
 
-class Beside:
-    """A learner's state with another's beside it, under `name`."""
+class Keeper(Protocol):
+    """Whoever holds the policy, and the present stage's learner."""
 
-    def __init__(self, learner: Stateful, name: str, other: Stateful) -> None:
-        self._learner, self._name, self._other = learner, name, other
+    def save(self, path: Path, notes: dict[str, Any], beside: Tensors | None) -> None:
+        """Write the policy. Unless `beside` is None, write that and the learner's state too."""
+        ...
 
-    def state_dict(self) -> Tensors:
-        return self._learner.state_dict() | nest(self._name, self._other.state_dict())
-
-    def load_state_dict(self, state: Tensors) -> None:
-        self._other.load_state_dict(unnest(self._name, state))
-        self._learner.load_state_dict(state)
+    def resume(self) -> Tensors:
+        """Give the learner its saved state. Returns what was saved beside it."""
+        ...
 
 
 @dataclass
@@ -61,10 +60,32 @@ class Ledger:
     wall_seconds: float = 0.0
     seconds: dict[str, float] = field(default_factory=dict)
     metrics_size: int = 0
+    workers: dict[str, float] = field(default_factory=dict)
+    """On Ray, the seconds that all workers together spent on each part of RL."""
 
 
-def checkpoint_path(folder: RunFolder, name: str) -> Path:
-    return folder.path / checkpoint.FOLDER / f"{name}.safetensors"
+def checkpoint_path(folder: Path, name: str) -> Path:
+    return folder / checkpoint.FOLDER / f"{name}.safetensors"
+
+
+def read_latest(
+    folder: Path, *, tensors: bool = True
+) -> tuple[checkpoint.Checkpoint, Ledger] | None:
+    """What the run in `folder` has saved, if anything."""
+    if not (latest := checkpoint_path(folder, "latest")).exists():
+        return None
+    try:
+        saved = checkpoint.read(latest, tensors=tensors)
+        return saved, build(Ledger, saved.notes.get("ledger"), f"{latest}: ledger")
+    except HoneError as error:
+        raise cannot_resume(str(error)) from error
+
+
+def cannot_resume(cause: str) -> HoneError:
+    return HoneError(
+        f"{cause}\nThis run cannot resume without that file. Begin again with another "
+        "out=, and with checkpoint= if the run has a sound one."
+    )
 
 
 def read_trained(path: str, *, tensors: bool = True) -> checkpoint.Checkpoint:
@@ -84,7 +105,6 @@ class Run:
     def __init__(
         self,
         folder: RunFolder,
-        new_policy: Callable[[], Policy],
         notes: Mapping[str, Any],
         wandb: WandbLog,
         *,
@@ -93,62 +113,69 @@ class Run:
     ) -> None:
         """`notes` go into every checkpoint. `began` is the command's start, by `time.monotonic`."""
         self.folder, self._notes, self._save_seconds = folder, dict(notes), save_seconds
-        if (latest := checkpoint_path(folder, "latest")).exists():
-            try:
-                saved = checkpoint.read(latest)
-                self.ledger = build(Ledger, saved.notes.get("ledger"), f"{latest}: ledger")
-            except HoneError as error:
-                raise HoneError(
-                    f"{error}\nThis run cannot resume without that file. Begin again with another "
-                    "out=, and with checkpoint= if the run has a sound one."
-                ) from error
-            self.policy, self._state = saved.policy(), saved.state
+        self.ledger = self._saved_ledger()
+        if checkpoint_path(folder.path, "latest").exists():
             progress.say(f"Resuming {folder.path}")
-        else:
-            self.policy, self._state, self.ledger = new_policy(), {}, Ledger()
-        for litter in latest.parent.glob(".tmp*"):  # What a kill leaves of safetensors' writing.
-            litter.unlink()
-        folder.rewind(self.ledger.metrics_size)
         self.clock = Clock(self.ledger.seconds)
         self._wandb, self._unreported = wandb, dict(_TROUBLES)
         self._origin, self._saved = began - self.ledger.wall_seconds, time.monotonic()
+
+    def rewind(self) -> None:
+        """Go back to the last save, in all but the time that has been spent."""
+        spent = self.ledger
+        self.ledger = replace(self._saved_ledger(), seconds=spent.seconds, workers=spent.workers)
 
     @property
     def wall_seconds(self) -> float:
         """Over every command that has worked on the run, but for work that a kill lost."""
         return time.monotonic() - self._origin
 
-    @property
-    def resumed_bytes(self) -> int:
-        """Of the learner's state that is waiting to be taken up."""
-        return sum(tensor.nbytes for tensor in self._state.values())
-
     def pending(self, stage: str) -> bool:
         return stage not in self.ledger.finished
 
-    def follow(self, stage: str, steps: int, learner: Stateful, loop: Loop, note: str) -> None:
-        """Run `loop` to its end, logging and saving. `note` formats its metrics for the bar."""
+    def follow(
+        self,
+        keeper: Keeper,
+        stage: str,
+        steps: int,
+        loop: Loop,
+        note: str,
+        **beside: Stateful,
+    ) -> None:
+        """Run `loop` to its end, logging and saving. `note` formats its metrics for the bar.
+
+        Whatever is `beside` the learner is saved and resumed with it.
+        """
         ledger = self.ledger
         if ledger.step:
-            learner.load_state_dict(self._state)
-        self._state = {}
+            state = keeper.resume()
+            for name, other in beside.items():
+                other.load_state_dict(unnest(name, state))
         with progress.bar(stage, steps, ledger.step) as advance, signals.deferred() as stop:
             for done, metrics in loop(ledger.step):
                 ledger.step = done
                 self._log(stage, metrics)
                 advance(ledger.step, note.format_map(_Figures(metrics)))
                 if stop or time.monotonic() - self._saved >= self._save_seconds:
-                    self._save(learner.state_dict())
+                    states = [nest(name, other.state_dict()) for name, other in beside.items()]
+                    self._save(keeper, {k: v for state in states for k, v in state.items()})
                 if stop:
                     break
 
-    def finish(self, stage: str, result: object = None) -> None:
+    def finish(self, keeper: Keeper, stage: str, result: object = None) -> None:
         self.ledger.finished[stage], self.ledger.step = result, 0
-        self._save({})
+        self._save(keeper, None)
 
-    def export(self, name: str) -> None:
+    def export(self, keeper: Keeper, name: str) -> None:
         """Save the policy alone."""
-        checkpoint.save(self.policy, checkpoint_path(self.folder, name), self._notes)
+        keeper.save(checkpoint_path(self.folder.path, name), self._notes, None)
+
+    def _saved_ledger(self) -> Ledger:
+        _, ledger = read_latest(self.folder.path, tensors=False) or (None, Ledger())
+        for litter in (self.folder.path / checkpoint.FOLDER).glob(".tmp*"):
+            litter.unlink()  # What a kill leaves of safetensors' writing.
+        self.folder.rewind(ledger.metrics_size)
+        return ledger
 
     def _log(self, stage: str, metrics: dict[str, float]) -> None:
         ledger = self.ledger
@@ -163,10 +190,10 @@ class Run:
             trouble = f"{metrics[name]:.0f} {self._unreported.pop(name)}"
             progress.say(f'{trouble}. For any more, see "{name}" in metrics.jsonl.')
 
-    def _save(self, state: Tensors) -> None:
+    def _save(self, keeper: Keeper, beside: Tensors | None) -> None:
         self.ledger.wall_seconds = self.wall_seconds
         notes = self._notes | {"ledger": dump(self.ledger, Ledger)}
-        checkpoint.save(self.policy, checkpoint_path(self.folder, "latest"), notes, state)
+        keeper.save(checkpoint_path(self.folder.path, "latest"), notes, beside)
         self._saved = time.monotonic()
 
 

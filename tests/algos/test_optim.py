@@ -8,7 +8,7 @@ RATES = {"all": 0.1}
 
 
 def step(optimizer, loss):
-    return optimizer.apply(optimizer.accumulate([{"loss": summed(loss)}], {}), RATES)
+    return optimizer.apply(optimizer.accumulate([lambda: {"loss": summed(loss)}], {}), RATES)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,95 @@
+"""Teams of several learners over torch.distributed: NCCL on GPUs, and gloo on CPUs."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor import Shard, distribute_tensor
+from torch.nn.parallel import DistributedDataParallel
+
+from algos.team import Team
+
+T = TypeVar("T")
+UNIT = 2**20
+"""A linear layer with this many weights is gathered when it runs, and then let go."""
+
+
+class _Door(nn.Module):
+    """DDP and FSDP act when a module is called. So all work on an objective goes through this."""
+
+    def __init__(self, objective: nn.Module) -> None:
+        super().__init__()
+        self.objective = objective
+
+    def forward(self, work: Callable[[], T]) -> T:
+        return work()
+
+
+class _Several(Team):
+    def __init__(self, device: torch.device) -> None:
+        """The process must be in torch.distributed's default group already."""
+        self.rank, self.size, self._device = dist.get_rank(), dist.get_world_size(), device
+
+    def gather(self, values: Tensor) -> Tensor:
+        own = values.detach().to(self._device).contiguous()
+        each = [torch.empty_like(own) for _ in range(self.size)]
+        dist.all_gather(each, own)
+        return torch.stack(each).to(values.device)
+
+
+class Replicas(_Several):
+    """DDP: each learner holds everything."""
+
+    def adopt(self, objective: nn.Module) -> None:
+        # Unused, for one: the whole policy, while the critic warms up.
+        self._door = DistributedDataParallel(
+            _Door(objective), broadcast_buffers=False, find_unused_parameters=True, init_sync=False
+        )
+
+    def backward(self, loss: Callable[[], Tensor], *, last: bool) -> None:
+        with nullcontext() if last else self._door.no_sync():
+            (self._door(loss) * self.size).backward()  # DDP takes a mean.
+
+
+class Shards(_Several):
+    """FSDP2: each learner holds a share of what learns, with its gradients and moments.
+
+    What is frozen stays whole. So `Policy.encode` needs no other learner, and one that has cached
+    fewer features than the rest cannot leave them waiting.
+    """
+
+    def __init__(self, device: torch.device, unit: int = UNIT) -> None:
+        super().__init__(device)
+        self._mesh, self._unit = init_device_mesh(device.type, (self.size,)), unit
+
+    def shard(self, tensor: Tensor) -> Tensor:
+        return distribute_tensor(tensor, self._mesh, [Shard(0)], src_data_rank=None).clone()
+
+    def adopt(self, objective: nn.Module) -> None:
+        self._door = _Door(objective)
+        named = [p for _, p in objective.named_parameters(remove_duplicate=False)]
+        seen: set[Tensor] = set()
+        tied = {p for p in named if p in seen or seen.add(p)}  # type: ignore[func-returns-value]
+        options: dict[str, Any] = {
+            "mesh": self._mesh,
+            "reshard_after_forward": True,
+            "ignored_params": {p for p in named if not p.requires_grad},
+        }
+        # Not whole blocks: the families reach into those, and call their layers one by one.
+        for layer in objective.modules():
+            large = isinstance(layer, nn.Linear) and layer.weight.numel() >= self._unit
+            if large and layer.weight.requires_grad and layer.weight not in tied:  # type: ignore[union-attr]
+                fully_shard(layer, **options)
+        fully_shard(self._door, **options)
+
+    def run(self, work: Callable[[], T]) -> T:
+        with torch.no_grad():
+            return self._door(work)  # type: ignore[no-any-return, unused-ignore]
+
+    def backward(self, loss: Callable[[], Tensor], *, last: bool) -> None:
+        (self._door(loss) * self.size).backward()  # So does FSDP.

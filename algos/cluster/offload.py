@@ -1,0 +1,38 @@
+"""Lending a device to another role."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor, UntypedStorage
+
+from algos.team import local
+
+
+class Offload:
+    """It empties storages and fills them again. So whatever points at the tensors still does.
+
+    `Module.to` would make new ones, which DDP, FSDP and the optimiser would not know.
+    """
+
+    def __init__(self) -> None:
+        self._away: list[tuple[UntypedStorage, Tensor]] = []
+
+    def leave(self, tensors: Iterable[Tensor]) -> None:
+        """Nothing may touch `tensors` until `restore`."""
+        for tensor in map(local, tensors):
+            storage = tensor.untyped_storage()
+            if storage.nbytes() and storage.resizable():
+                self._away.append((storage, _bytes(storage).to("cpu", copy=True)))
+                storage.resize_(0)
+        if torch.cuda.is_initialized():
+            torch.cuda.empty_cache()
+
+    def restore(self) -> None:
+        while self._away:
+            storage, kept = self._away.pop()
+            storage.resize_(len(kept))
+            _bytes(storage).copy_(kept)
+
+
+def _bytes(storage: UntypedStorage) -> Tensor:
+    return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)

@@ -1,0 +1,209 @@
+"""The workers that play: simulators, inference and rewards. Each class becomes a Ray actor.
+
+Every call names the weights that it wants, so a new worker needs no catching up.
+"""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate, pairwise
+
+import torch
+from torch import Tensor
+
+from algos.actor import Actor, Acts, Answer, Decision, Queued
+from algos.cluster import wire
+from algos.cluster.config import portions
+from algos.cluster.local import ClusterConfig
+from algos.cluster.offload import Offload
+from algos.cluster.wire import Handle, Weights, fetch
+from algos.collector import judged
+from algos.features import FeatureCache
+from algos.memory import place
+from algos.play import Bootstrap, Keep, play_in_turns
+from algos.rollout import Rollout
+from algos.team import assign
+from algos.tracking.clock import Clock
+from sims.env import Env, EnvConfig
+from vla import checkpoint
+from vla.critics.reward import RewardConfig, RewardModel
+from vla.data.start import Start
+from vla.observation import Observation
+from vla.policy import Policy, Tensors
+from vla.spec import Spec
+
+Report = tuple[Tensors, dict[str, float]]
+"""For the driver: a few numbers for each episode, and the seconds spent."""
+
+
+@dataclass(frozen=True)
+class Order:
+    """What is the same for all who share out one list of starts."""
+
+    weights: Weights
+    chunk: int
+    noise_shape: tuple[int, ...]
+    explore: bool = False
+    """Whether the episodes are to be learned from. If not, only the Report is kept."""
+    bootstrap: Bootstrap = "never"
+    cache_bytes: float = 0.0
+    """For each simulator."""
+
+
+class Worker:
+    def __init__(self, threads: int, has_gpu: bool) -> None:
+        with suppress(OSError):  # So that relative paths mean what the user meant.
+            os.chdir(os.environ["HONE_DRIVER_FOLDER"])
+        wire.send_tensors_as_arrays()
+        self._threads, self._has_gpu, self._offload = threads, has_gpu, Offload()
+
+    @cached_property
+    def _device(self) -> torch.device:
+        """Not in `__init__`, whose errors Ray would take for a death."""
+        return ClusterConfig(self._threads, "cuda" if self._has_gpu else "cpu").claim()[1]
+
+
+class _Thinker(Worker):
+    """A worker that may hold the policy."""
+
+    _policy: Policy | None = None
+    _weights: Weights | None = None
+
+    def rest(self) -> None:
+        """Leave the device, until the policy is next needed."""
+        if self._policy is not None:
+            self._offload.leave([*self._policy.parameters(), *self._policy.buffers()])
+
+    def _at(self, weights: Weights) -> Policy:
+        self._offload.restore()
+        if self._policy is None:
+            self._policy = place(checkpoint.read(weights.checkpoint).policy(), self._device)
+        elif weights != self._weights and weights.trained is None:
+            checkpoint.read(weights.checkpoint).fill(self._policy)
+        if weights != self._weights and weights.trained is not None:
+            assign(self._policy.trainable(), fetch(weights.trained))
+        self._weights = weights
+        return self._policy
+
+
+class Inference(_Thinker):
+    def __init__(self, threads: int, has_gpu: bool, _: None) -> None:
+        super().__init__(threads, has_gpu)
+
+    def ready(self) -> None:
+        self._device  # noqa: B018
+
+    @torch.no_grad()
+    def decide(
+        self, order: Order, observation: Observation, noise: Tensor, with_features: bool
+    ) -> tuple[Decision, float]:
+        with (clock := Clock())("busy"):
+            policy = self._at(order.weights)
+            encoded = policy.encode(observation.to(policy.device))
+            sample = policy.sample(encoded, noise.to(policy.device), explore=order.explore)
+        return Decision(encoded if with_features else {}, sample), clock.seconds["busy"]
+
+
+class _Caller(Queued):
+    """Acts by an inference worker, and does not wait for it until it must."""
+
+    def __init__(
+        self, env: Env, server: Handle, order: Order, cache: FeatureCache, clock: Clock
+    ) -> None:
+        super().__init__(env, order.chunk, order.noise_shape)
+        self._server, self._order, self._cache, self._clock = server, order, cache, clock
+
+    def _ask(self, rows: Tensor, observation: Observation, noise: Tensor) -> Answer:
+        wanted = self._order.explore and not self._cache.full
+        reply = self._server.decide.remote(self._order, observation, noise, wanted)
+
+        def answer() -> Decision:
+            decision, seconds = fetch(reply)
+            self._clock.add({"serving": seconds})
+            return decision  # type: ignore[no-any-return, unused-ignore]
+
+        return answer
+
+
+class Simulator(_Thinker):
+    def __init__(
+        self, threads: int, has_gpu: bool, own: tuple[list[EnvConfig], RewardConfig | None]
+    ) -> None:
+        """`own` are its groups of envs, and the reward if no other worker pays that."""
+        super().__init__(threads, has_gpu)
+        self._sims, self._reward_config = own
+        self._cached: tuple[Weights, FeatureCache] | None = None
+
+    @cached_property
+    def _envs(self) -> list[Env]:
+        self._device  # noqa: B018
+        return [sim.build(self._threads) for sim in self._sims]
+
+    @cached_property
+    def _reward(self) -> RewardModel | None:
+        return self._reward_config and self._reward_config.build(self._envs[0].spec)
+
+    def ready(self) -> None:
+        self._envs, self._reward  # noqa: B018
+
+    def play(
+        self, order: Order, starts: Sequence[Start], servers: Sequence[Handle], frames: bool
+    ) -> tuple[Report, tuple[Rollout, Spec] | None]:
+        """An episode from each start. With no `servers`, it runs the policy itself."""
+        if not self._cached or self._cached[0] != order.weights:
+            self._cached = order.weights, FeatureCache(order.cache_bytes)
+        clock, cache, envs, reward = Clock(), self._cached[1], self._envs, self._reward
+        actors: list[Acts] = [
+            _Caller(env, servers[i % len(servers)], order, cache, clock)
+            if servers
+            else Actor(self._at(order.weights), env, explore=order.explore)
+            for i, env in enumerate(envs)
+        ]
+        shares = [starts[a:b] for a, b in spans(len(starts), len(envs))]
+        frames = order.explore and (reward.needs_frames if reward else frames)
+        keep = Keep(order.explore, order.bootstrap, "decisions" if frames else "none", cache)
+        rollout = play_in_turns(list(zip(envs, actors, shares, strict=True)), keep, clock)
+        if servers:
+            seconds = clock.seconds
+            seconds["waiting"], seconds["inference"] = seconds["inference"], seconds.pop("serving")
+        if reward and order.explore:
+            with clock("reward"):
+                rollout = judged(rollout, reward)
+        return _report(rollout, clock), (rollout, envs[0].spec) if order.explore else None
+
+
+class Reward(Worker):
+    def __init__(self, threads: int, has_gpu: bool, config: RewardConfig) -> None:
+        super().__init__(threads, has_gpu)
+        self._config = config
+        self._model: RewardModel | None = None
+
+    def ready(self) -> None:
+        self._device  # noqa: B018
+
+    def needs_frames(self, spec: Spec) -> bool:
+        return self._built(spec).needs_frames
+
+    def judge(
+        self, report: Report, played: tuple[Rollout, Spec]
+    ) -> tuple[Report, tuple[Rollout, Spec]]:
+        (rollout, spec), clock = played, Clock(report[1])
+        with clock("reward"):
+            rollout = judged(rollout, self._built(spec))
+        return _report(rollout, clock), (rollout, spec)
+
+    def _built(self, spec: Spec) -> RewardModel:
+        self._model = self._model or self._config.build(spec)
+        return self._model
+
+
+def spans(total: int, parts: int) -> list[tuple[int, int]]:
+    """From where to where each of `portions` runs."""
+    return list(pairwise(accumulate(portions(total, parts), initial=0)))
+
+
+def _report(rollout: Rollout, clock: Clock) -> Report:
+    brief = {name: column for name, column in rollout.outcome.items() if column.ndim == 1}
+    return brief | {"rewards": rollout.returns[:, None]}, clock.seconds

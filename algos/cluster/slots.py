@@ -1,0 +1,136 @@
+"""Joining Ray, reserving the slots as one placement group, and starting workers in them."""
+
+import logging
+import os
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray.util.placement_group import placement_group_table
+from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+
+from algos.cluster import wire
+from algos.cluster.config import Plan, RayConfig, Resources, amounts, plan, shortfall
+from algos.cluster.local import usable_cores
+from algos.cluster.reach import require_head
+from algos.tracking.progress import say
+from vla.errors import HoneError
+
+_ROOT = Path(__file__).resolve().parents[2]
+_INHERITED = (
+    "HONE_",
+    "HF_HOME",
+    "HF_HUB_",
+    "MUJOCO_GL",
+    "OMP_WAIT",
+    "GOMP_SPIN",
+    "NCCL_",
+    "MALLOC_",
+)
+"""The driver's environment variables that begin so are the workers' too."""
+_GPU_SHARE = 0.01
+"""The slot holds the GPU. A worker asks for a little of it, so that Ray shows it that one alone."""
+
+
+class Slots:
+    def __init__(self, config: RayConfig, *, private: bool) -> None:
+        """It waits for them only if the cluster could grow, or others could let theirs go."""
+        deadline = time.monotonic() + config.wait_seconds
+        while lack := shortfall((wanted := plan(config, _nodes())).slots, _nodes()):
+            if private or time.monotonic() > deadline:
+                raise HoneError(
+                    f"{lack} Add nodes, or ask for less in cluster.slots, cluster.threads, "
+                    "cluster.device or the counts of workers."
+                )
+            time.sleep(1)
+        self.plan: Plan = wanted
+        self._group = ray.util.placement_group(wanted.slots, strategy="PACK")
+        if not self._group.wait(max(deadline - time.monotonic(), 5)):
+            free = amounts([ray.available_resources()])
+            self.release()
+            raise HoneError(
+                f"The run needs {amounts(wanted.slots)}, and other work on the cluster leaves "
+                f"{free} free. Lower cluster.slots, or raise cluster.wait_seconds."
+            )
+        say(f"Workers: {wanted}")
+
+    def alive(self) -> list[int]:
+        """The slots whose node is up. Ray moves the others as soon as some node has room."""
+        up = {node["NodeID"] for node in ray.nodes() if node["Alive"]}
+        homes = placement_group_table(self._group)["bundles_to_node_id"]
+        return [slot for slot, node in homes.items() if node in up]
+
+    def refuge(self, home: int) -> int | None:
+        """A slot that is alive, and like `home`."""
+        slots = self.plan.slots
+        return next((slot for slot in self.alive() if slots[slot] == slots[home]), None)
+
+    def start(self, role: type, slot: int, *arguments: Any) -> wire.Handle:
+        """`role(threads, has_gpu, *arguments)` as a process in `slot`."""
+        size = self.plan.slots[slot]
+        variables = {key: value for key, value in os.environ.items() if key.startswith(_INHERITED)}
+        paths = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+        clone = [str(_ROOT)] * (_ROOT / "pyproject.toml").exists()
+        variables["PYTHONPATH"] = os.pathsep.join(clone + [os.path.abspath(p) for p in paths if p])
+        variables["HONE_DRIVER_FOLDER"] = os.getcwd()
+        if "GPU" not in size:
+            variables["CUDA_VISIBLE_DEVICES"] = ""
+        remote = ray.remote(role).options(
+            num_cpus=0,
+            num_gpus=_GPU_SHARE * size.get("GPU", 0),
+            scheduling_strategy=PlacementGroupSchedulingStrategy(self._group, slot),
+            runtime_env={"env_vars": variables},
+        )
+        return remote.remote(int(size["CPU"]), "GPU" in size, *arguments)
+
+    def release(self) -> None:
+        """That ends every worker too."""
+        ray.util.remove_placement_group(self._group)
+
+
+@contextmanager
+def reserved(config: RayConfig) -> Iterator[Slots]:
+    """A program that has called `ray.init` itself keeps its connection."""
+    with ExitStack() as stack:
+        private = False
+        if not ray.is_initialized():
+            address = config.address or os.environ.get("RAY_ADDRESS")
+            private = not address
+            stack.callback(ray.shutdown)
+            _join(address) if address else _start_private()
+        wire.send_tensors_as_arrays()
+        slots = Slots(config, private=private)
+        stack.callback(slots.release)
+        yield slots
+
+
+def _join(address: str) -> None:
+    try:
+        require_head(address)
+        _init(address)
+    except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
+        raise HoneError(
+            f"Cannot join the Ray cluster at {address}: {str(error).strip().splitlines()[0]}\n"
+            "Run this on one of its nodes, with its token if it has one; `ray status` must work. "
+            "For a private Ray on this machine, leave out cluster.address and RAY_ADDRESS."
+        ) from error
+
+
+def _start_private() -> None:
+    """It listens on loopback alone, and reports to nobody."""
+    os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
+    _init("local", num_cpus=usable_cores(), include_dashboard=False, _node_ip_address="127.0.0.1")
+
+
+def _init(address: str, **options: Any) -> None:
+    hook = sys.excepthook
+    ray.init(address, logging_level=logging.ERROR, **options)
+    sys.excepthook = hook
+
+
+def _nodes() -> list[Resources]:
+    return [node["Resources"] for node in ray.nodes() if node["Alive"]]

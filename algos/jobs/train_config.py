@@ -1,0 +1,62 @@
+"""The settings of the main job."""
+
+from dataclasses import dataclass, field
+from typing import Annotated
+
+from algos.cluster.local import ClusterConfig
+from algos.curriculum import StartsConfig
+from algos.grounding import GroundingConfig
+from algos.imitation import ImitationConfig
+from algos.memory import MemoryConfig
+from algos.on_policy.config import OnPolicyConfig
+from algos.tracking.wandb_log import WandbConfig
+from sims.env import EnvConfig
+from sims.mujoco.env import MujocoConfig
+from sims.tabletop import TabletopConfig
+from vla.config import NonNegative, Positive, Seed
+from vla.critics.reward import EnvReward, RewardConfig
+from vla.errors import HoneError
+from vla.modular import ModularConfig
+from vla.policy import PolicyConfig
+
+
+@dataclass
+class EvaluationConfig:
+    episodes: Annotated[int, Positive] = 600
+    """Held-out starts, the same ones before and after RL."""
+    videos: Annotated[int, NonNegative] = 6
+    """How many of the first of them to film."""
+    shift_episodes: Annotated[int, NonNegative] = 0
+    """Starts for each held-out shift, as in `evaluate shifts=true`, before and after RL."""
+
+
+@dataclass
+class TrainSimConfig:
+    out: str
+    """The run folder. The same settings on the same folder resume."""
+    seed: Annotated[int, Seed] = 0
+    """Decides the first weights, the demonstrations, and every start."""
+    src: str | None = None
+    """A folder of episodes to imitate, in place of the scripted expert's."""
+    checkpoint: str | None = None
+    """A trained policy to start from. It is not grounded again, and imitates only `src`."""
+    sim: EnvConfig = field(default_factory=MujocoConfig)
+    """On the command line, a `checkpoint` brings the one that it was trained in."""
+    policy: PolicyConfig = field(default_factory=ModularConfig)
+    grounding: GroundingConfig = field(default_factory=GroundingConfig)
+    imitation: ImitationConfig = field(default_factory=ImitationConfig)
+    algo: OnPolicyConfig = field(default_factory=OnPolicyConfig)
+    reward: RewardConfig = field(default_factory=EnvReward)
+    evaluation: EvaluationConfig = field(default_factory=EvaluationConfig)
+    cluster: ClusterConfig = field(default_factory=ClusterConfig)
+    wandb: WandbConfig = field(default_factory=WandbConfig)
+    save_seconds: Annotated[float, NonNegative] = 10.0
+    """About the most work that a kill can lose."""
+    memory: MemoryConfig = field(default_factory=MemoryConfig)
+    starts: StartsConfig = field(default_factory=StartsConfig)
+
+    def __post_init__(self) -> None:
+        if isinstance(self.sim, TabletopConfig) and self.sim.shift:
+            raise HoneError(
+                "sim.shift is held out for evaluate. To train on more, use randomization=."
+            )

@@ -1,0 +1,216 @@
+"""The main job's policy, simulator and present learner, in one process.
+
+`cluster=local` has one. On Ray, each learner is one.
+"""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import asdict, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+
+import vla
+from algos import demonstrations, memory
+from algos.collector import LocalCollector
+from algos.curriculum import Snapshots
+from algos.evaluation import Evaluation, evaluate, held_out
+from algos.grounding import Grounding, render_scenes, thawed
+from algos.imitation import Cloning, SupervisedLearner
+from algos.jobs.train_config import TrainSimConfig
+from algos.on_policy.learner import OnPolicyLearner
+from algos.on_policy.reference import Reference
+from algos.optim import seeded
+from algos.shifts import Shifts
+from algos.team import Team
+from algos.tracking import shards
+from algos.tracking.clock import Clock
+from algos.tracking.progress import say
+from algos.tracking.run import Ledger, checkpoint_path, read_latest
+from algos.tracking.video import film
+from sims.env import Env, TaskInfo
+from vla.checkpoint import Checkpoint, read
+from vla.critics.reward import RewardModel
+from vla.data.episode import Episode
+from vla.families.family import Family
+from vla.policy import BlackBox, Policy, Tensors, nest, unnest
+
+
+class Workshop:
+    policy: Policy
+    _saved: Checkpoint | None
+
+    def __init__(
+        self, config: TrainSimConfig, folder: Path, threads: int, device: torch.device, clock: Clock
+    ) -> None:
+        self.config, self._folder, self._clock = config, folder, clock
+        self._threads, self._device = threads, device
+        self.team = Team()
+        self.learner: SupervisedLearner | OnPolicyLearner | None = None
+        self.episodes: list[Episode] = []
+        self._stage = ExitStack()
+
+    @cached_property
+    def env(self) -> Env:
+        return self.config.sim.build(self._threads)
+
+    @cached_property
+    def reward(self) -> RewardModel:
+        return self.config.reward.build(self.env.spec)
+
+    def close(self) -> None:
+        """Let the simulator go. It is built again if it is needed."""
+        if env := vars(self).pop("env", None):
+            env.close()
+
+    def open(self) -> Sequence[TaskInfo]:
+        self.load()
+        self.reward  # noqa: B018  # Bad settings show before any training.
+        self.announce()
+        return self.env.tasks
+
+    def load(self) -> None:
+        """The policy as it was last saved, or else a new one."""
+        self._end_stage()
+        vars(self).pop("policy", None)  # Or two would be held.
+        self._saved, self._ledger = read_latest(self._folder) or (None, Ledger())
+        self.policy = memory.place(
+            self._saved.policy() if self._saved else self._new_policy(), self._device
+        )
+        self._saved = self._saved and replace(self._saved, weights={})
+
+    def announce(self, learners: int = 1, *, sharded: bool = False) -> None:
+        """Check that the run can go ahead, and say what each of its `learners` will need."""
+        config, policy, env = self.config, self.policy, self.env
+        policy.spec.require(env.spec, user="the policy", source="the simulator")
+        if config.evaluation.shift_episodes:
+            Shifts(config.sim, env, self._threads)
+        if isinstance(policy, Family):
+            say(f"Cameras: {', '.join(f'{slot}={name}' for slot, name in policy.cameras.items())}")
+        if self._pending("rl"):
+            imitates = self._pending("imitation") and bool(config.src or not config.checkpoint)
+            imitation, algo = config.imitation, config.algo
+            batch = -(-imitation.batch_size // learners)
+            imitation = replace(imitation, steps=imitation.steps * imitates, batch_size=batch)
+            groups = -(-algo.episodes // (algo.group_size * learners))
+            algo = replace(algo, episodes=groups * algo.group_size)
+            needs = memory.estimate(policy, env, config.memory, imitation, algo)
+            held = sum(t.nbytes for t in self._saved.state.values()) if self._saved else 0
+            needs = memory.shared(needs, learners if sharded else 1)
+            say(memory.require_room(needs, policy.device, held))
+
+    def demonstrate(self) -> Snapshots:
+        """Get `episodes`, if they are still to be imitated. Returns the moments to start RL from."""
+        config = self.config
+        if self._pending("imitation"):
+            self.episodes = self._demonstrations()
+            if not config.checkpoint:
+                self.policy.fit_demonstrations(self.episodes)
+        if not config.starts.along_demonstrations or not self._pending("rl"):
+            return {}
+        episodes = self.episodes or self._demonstrations() or self._from_expert()
+        return demonstrations.moments(self.env, episodes)
+
+    def grounding(self) -> SupervisedLearner | None:
+        config, grounder = self.config, self.policy.grounder()
+        settings = config.grounding
+        if grounder is None or config.checkpoint or not settings.steps:
+            return None
+        say(f"Rendering {settings.scenes} still scenes to ground the vision on")
+        self._stage.enter_context(thawed(grounder))
+        scenes = render_scenes(self.env, settings.scenes, config.seed)
+        objective = Grounding(grounder, scenes, self.env.tasks, settings.queries)
+        self.learner = SupervisedLearner(objective, settings, config.seed)
+        return self.learner
+
+    def imitation(self) -> SupervisedLearner | None:
+        self._end_stage()
+        config, episodes, self.episodes = self.config, self.episodes, []
+        if not episodes:
+            return None
+        if not self.team.rank:
+            say(f"Imitating {len(episodes)} demonstrations")
+        limits = config.memory
+        cloning = Cloning(self.policy, episodes, limits.cache_bytes, limits.micro_batch)
+        self.learner = SupervisedLearner(cloning, config.imitation, config.seed, self.team)
+        return self.learner
+
+    def reinforcement(self) -> tuple[LocalCollector, OnPolicyLearner]:
+        config = self.config
+        learner = self.improver(self.env.privileged().shape[1])
+        bootstrap, room = config.algo.needs_bootstrap, config.memory.cache_bytes
+        collector = LocalCollector(self.env, self.policy, self.reward, bootstrap, self._clock, room)
+        return collector, learner
+
+    def improver(self, privileged_size: int) -> OnPolicyLearner:
+        self._end_stage()
+        config, reference = self.config, None
+        if config.algo.kl.penalty:
+            imitator = read(checkpoint_path(self._folder, "imitation"))
+            reference = Reference(self.policy, imitator.weights)
+        self.learner = OnPolicyLearner(
+            self.policy,
+            config.algo,
+            privileged_size=privileged_size,
+            seed=config.seed,
+            reference=reference,
+            micro_batch=config.memory.micro_batch,
+            team=self.team,
+        )
+        return self.learner
+
+    def evaluate(self, name: str) -> Evaluation:
+        self._end_stage()
+        return evaluate(self.env, self.policy, self.config.evaluation.episodes, self.config.seed)
+
+    def shifts(self) -> dict[str, Evaluation]:
+        config = self.config
+        shifts = Shifts(config.sim, self.env, self._threads)
+        return shifts.evaluate(self.policy, config.evaluation.shift_episodes, config.seed)
+
+    def film(self, label: str) -> list[dict[str, Any]]:
+        settings = self.config.evaluation
+        if not (count := min(settings.videos, settings.episodes)):
+            return []
+        starts = held_out(self.env.tasks, count, self.config.seed)
+        return [asdict(one) for one in film(self.env, self.policy, starts, self._folder, label)]
+
+    def save(self, path: Path, notes: dict[str, Any], beside: Tensors | None) -> None:
+        state = {} if beside is None or not self.learner else self.learner.state_dict() | beside
+        shards.save(self.team, self.policy, path, notes, state)
+
+    def resume(self) -> Tensors:
+        assert self.learner
+        assert self._saved
+        state, self._saved = shards.state(self._saved, self.team.shard), None
+        self.learner.load_state_dict(state)
+        return nest("starts", unnest("starts", state))
+
+    def _pending(self, stage: str) -> bool:
+        return stage not in self._ledger.finished
+
+    def _end_stage(self) -> None:
+        self._stage.close()
+        self.learner = None
+
+    def _new_policy(self) -> Policy:
+        config, spec = self.config, self.env.spec
+        if config.checkpoint:
+            return vla.load(config.checkpoint)
+        with seeded(config.seed):
+            policy = config.policy.build(spec).eval()
+        if isinstance(policy, BlackBox):
+            raise policy.cannot_learn()
+        return policy
+
+    def _demonstrations(self) -> list[Episode]:
+        config = self.config
+        if config.src:
+            return demonstrations.from_store(config.src, self.policy.spec)
+        return [] if config.checkpoint or not config.imitation.steps else self._from_expert()
+
+    def _from_expert(self) -> list[Episode]:
+        config = self.config
+        return demonstrations.from_expert(self.env, config.imitation.demos_per_task, config.seed)
