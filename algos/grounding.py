@@ -8,7 +8,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Annotated
+from typing import Annotated, Literal
 
 import torch
 
@@ -24,13 +24,15 @@ from vla.policy import Grounder, join
 
 @dataclass
 class GroundingConfig(FitConfig):
-    steps: Annotated[int, NonNegative] = 2000
-    batch_size: Annotated[int, Positive] = 48
-    lr: Annotated[float, Positive] = 5e-3
+    steps: Annotated[int, NonNegative] = 1000
+    batch_size: Annotated[int, Positive] = 24
+    lr: Annotated[float, Positive] = 8e-3
     scenes: Annotated[int, Positive] = 12000
     """Still scenes to render. They have no actions."""
     queries: Annotated[int, Positive] = 6
     """Instructions asked of every scene in a batch, each in a wording drawn at random."""
+    optimizer: Literal["auto", "adam"] = "auto"
+    """auto is SOAP for a vision that learns from pixels, and otherwise Adam."""
 
 
 def render_scenes(env: Env, count: int, seed: int) -> LabelledScenes:
@@ -69,6 +71,7 @@ class Grounding(Objective):
     ) -> None:
         super().__init__()
         self.grounder, self._scenes, self._queries = grounder, grounder.prepare(scenes), queries
+        self.precondition = grounder.from_pixels
         self._wordings = [task.wordings() for task in tasks]
         grounder.fit_statistics(self._scenes)
 

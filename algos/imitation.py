@@ -43,6 +43,9 @@ class ImitationConfig(FitConfig):
 class Objective(nn.Module, ABC):
     """A supervised method: its data and its loss."""
 
+    precondition = False
+    """Whether SOAP suits it better than Adam. Only for one learner."""
+
     @abstractmethod
     def draw(self, size: int) -> Any:
         """A batch, by torch's global random numbers."""
@@ -51,7 +54,7 @@ class Objective(nn.Module, ABC):
     def forward(self, batch: Any) -> Terms: ...
 
     def split(self, batch: Any, team: Team) -> tuple[Sequence[Callable[[], Terms]], Tensors]:
-        """This member's share of `batch`, in parts that fit in memory, for `Optimizer.accumulate`."""
+        """This member's share of `batch` in parts that fit, for `Optimizer.accumulate`."""
         assert team.size == 1, (
             "only an objective that can split its batch can have several learners"
         )
@@ -73,7 +76,9 @@ class SupervisedLearner:
         self._team = team or Team()
         self._team.adopt(objective)
         learning = [p for p in objective.parameters() if p.requires_grad]
-        self._optimizer = Optimizer({"all": learning}, 1.0, self._team)
+        self._optimizer = Optimizer(
+            {"all": learning}, 1.0, self._team, precondition=objective.precondition
+        )
 
     def update(self, step: int) -> dict[str, float]:
         """One gradient step. Returns each Term's mean, or nothing if it was not finite."""

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from algos.soap import Soap
 from algos.team import Team, like, whole
 from vla.errors import HoneError
 from vla.policy import Tensors
@@ -61,10 +62,17 @@ class Optimizer:
     """Adam over named groups of parameters, each with its own rate and its own gradient clip."""
 
     def __init__(
-        self, groups: Mapping[str, Iterable[Tensor]], max_grad_norm: float, team: Team | None = None
+        self,
+        groups: Mapping[str, Iterable[Tensor]],
+        max_grad_norm: float,
+        team: Team | None = None,
+        *,
+        precondition: bool = False,
     ) -> None:
+        """With `precondition` it is SOAP, whose steps cost more and go further."""
         self._groups = [{"name": name, "params": list(group)} for name, group in groups.items()]
-        self._adam = torch.optim.Adam(self._groups, betas=(0.9, 0.99), fused=True)
+        adam = partial(torch.optim.Adam, betas=(0.9, 0.99), fused=True)
+        self._adam = Soap(self._groups) if precondition else adam(self._groups)
         self._max_grad_norm, self._team = max_grad_norm, team or Team()
         self._skips = 0
 

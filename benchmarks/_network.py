@@ -30,7 +30,7 @@ class Host:
                 raise OSError("This system does not allow `unshare -rn`.")
             time.sleep(0.01)
         self.pid = self._holder.pid
-        self.enter = ["nsenter", f"-t{self.pid}", "-U", "-n", "--preserve-credentials"]
+        self.enter: list[str] = ["nsenter", f"-t{self.pid}", "-U", "-n", "--preserve-credentials"]
         self.ip("link set lo up")
 
     def ip(self, words: str) -> None:

@@ -22,10 +22,8 @@ from pathlib import Path
 from typing import Any
 
 from algos.cluster.config import RayConfig
-from algos.jobs import train_sim as job
-from algos.jobs.train_sim import TrainSimConfig, train_sim
+from algos.jobs.train_sim import TrainSimConfig, require_resumable, train_sim
 from algos.tracking import comparison_report
-from algos.tracking.folder import recognise
 from sims.env import EnvConfig
 from sims.gyms.env import GymnasiumConfig
 from vla import checkpoint
@@ -106,14 +104,6 @@ def plan(line: settings.CommandLine) -> tuple[Path, list[sweep.Planned], list[Tr
         plans.append(sweep.Planned(folder, arguments, member.setting, config.seed))
         configs.append(replace(config, out=str(folder)))
     return out, plans, configs
-
-
-def require_resumable(config: TrainSimConfig) -> None:
-    """Raise if its `out` holds anything but this run, as the job would once it had begun."""
-    if config.checkpoint:
-        config = replace(config, policy=job._inherited(config.checkpoint, config.policy))
-    config = replace(config, sim=config.sim.suited_to(config.policy))
-    recognise(Path(config.out).expanduser(), "train-sim", config, job._FREE)
 
 
 def _check(configs: Sequence[TrainSimConfig]) -> int:

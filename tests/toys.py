@@ -158,6 +158,22 @@ class HeightReward(RewardConfig, RewardModel):
         return [Judgement(episode.actions[:, 2].copy()) for episode in episodes]
 
 
+@dataclass
+class ReachReward(RewardConfig, RewardModel):
+    """Pays 2 for success, by way of the frames' last step, so it works only if it gets those."""
+
+    needs_frames = True
+
+    def build(self, spec):
+        return self
+
+    def __call__(self, episodes):
+        last = [np.arange(1, len(e) + 1) == e.frame_steps[-1] for e in episodes]
+        return [
+            Judgement(np.float32(2 * e.success) * at) for e, at in zip(episodes, last, strict=True)
+        ]
+
+
 def point_policy(chunk=2, std=0.5, spec=SPEC):
     return ModularConfig(StateConfig(), GaussianConfig((32,), std), chunk).build(spec).eval()
 

@@ -108,8 +108,9 @@ def plan(config: RayConfig, nodes: Sequence[Resources]) -> Plan:
     """The workers that `config` asks of `nodes`. `shortfall` says whether they fit."""
     graphic = [node for node in nodes if node.get("GPU") and node.get("CPU")]
     gpus = config.device == "cuda" or (config.device == "auto" and bool(graphic))
-    if gpus:
-        cores = min((node["CPU"] // node["GPU"] for node in graphic), default=1)
+    light = gpus and not config.simulator_gpus and config.placement != "collocated"
+    if gpus:  # Simulators with no GPU get half of the cores.
+        cores = min((n["CPU"] // (n["GPU"] * (1 + light)) for n in graphic), default=1)
     else:
         cores = min((n["CPU"] / _MOST_SLOTS for n in nodes if n.get("CPU")), default=1)
     plain: Resources = {"CPU": config.threads or max(1, math.ceil(cores))}
@@ -122,7 +123,7 @@ def plan(config: RayConfig, nodes: Sequence[Resources]) -> Plan:
         seats = [list(range(n)) for n in (simulators, 0, config.rewards, learners)]
         return _checked(config, Plan([slot] * max(map(len, seats)), *seats))
 
-    apart, light = config.placement == "disaggregated", gpus and not config.simulator_gpus
+    apart = config.placement == "disaggregated"
     left = count - config.rewards * apart
     learners = config.learners or (max(1, left // (2 if light else 4)) if gpus else 1)
     left -= learners * apart

@@ -1,5 +1,7 @@
 """Teams of several learners over torch.distributed: NCCL on GPUs, and gloo on CPUs."""
 
+import warnings
+from collections import Counter
 from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any, TypeVar
@@ -47,9 +49,11 @@ class Replicas(_Several):
 
     def adopt(self, objective: nn.Module) -> None:
         # Unused, for one: the whole policy, while the critic warms up.
-        self._door = DistributedDataParallel(
-            _Door(objective), broadcast_buffers=False, find_unused_parameters=True, init_sync=False
-        )
+        options: dict[str, Any] = {"find_unused_parameters": True, "init_sync": False}
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):  # Renamed in 2.13.
+            self._door = DistributedDataParallel(
+                _Door(objective), broadcast_buffers=False, **options
+            )
 
     def backward(self, loss: Callable[[], Tensor], *, last: bool) -> None:
         with nullcontext() if last else self._door.no_sync():
@@ -72,24 +76,25 @@ class Shards(_Several):
 
     def adopt(self, objective: nn.Module) -> None:
         self._door = _Door(objective)
-        named = [p for _, p in objective.named_parameters(remove_duplicate=False)]
-        seen: set[Tensor] = set()
-        tied = {p for p in named if p in seen or seen.add(p)}  # type: ignore[func-returns-value]
+        uses = Counter(p for _, p in objective.named_parameters(remove_duplicate=False))
         options: dict[str, Any] = {
             "mesh": self._mesh,
             "reshard_after_forward": True,
-            "ignored_params": {p for p in named if not p.requires_grad},
+            "ignored_params": {p for p in uses if not p.requires_grad},
         }
         # Not whole blocks: the families reach into those, and call their layers one by one.
         for layer in objective.modules():
-            large = isinstance(layer, nn.Linear) and layer.weight.numel() >= self._unit
-            if large and layer.weight.requires_grad and layer.weight not in tied:  # type: ignore[union-attr]
+            if not isinstance(layer, nn.Linear) or layer.weight.numel() < self._unit:
+                continue
+            if layer.weight.requires_grad and uses[layer.weight] == 1:
+                # Its output is a view, and an in-place step on that would drop FSDP's hook.
+                layer.register_forward_hook(lambda _layer, _inputs, output: output.clone())
                 fully_shard(layer, **options)
         fully_shard(self._door, **options)
 
     def run(self, work: Callable[[], T]) -> T:
         with torch.no_grad():
-            return self._door(work)  # type: ignore[no-any-return, unused-ignore]
+            return self._door(work)
 
     def backward(self, loss: Callable[[], Tensor], *, last: bool) -> None:
         (self._door(loss) * self.size).backward()  # So does FSDP.

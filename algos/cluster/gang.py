@@ -29,9 +29,7 @@ class Gang:
                 )
             time.sleep(1)
         if len(homes) < len(wanted):
-            say(
-                f"{len(homes)} of the {len(wanted)} learners have a node, and go on without the rest."
-            )
+            say(f"Going on with {len(homes)} of the {len(wanted)} learners, for want of nodes.")
         self._slots, self._homes = slots, homes
         self.members: list[Handle] = [slots.start(Learner, home, *arguments) for home in homes]
         self.chief = self.members[0]
@@ -58,7 +56,8 @@ class Gang:
 
     def wait(self, calls: Sequence[Ref], limit: float | None = None) -> list[Any]:
         """The answers. The first failure is raised at once, since the rest would wait for ever."""
-        results, waiting, began = {}, list(calls), time.monotonic()
+        results: dict[Ref, Any] = {}
+        waiting, began = list(calls), time.monotonic()
         while waiting:
             done, waiting = ray.wait(waiting, timeout=5)
             if not done and not set(self._homes) <= set(self._slots.alive()):

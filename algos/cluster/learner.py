@@ -12,6 +12,7 @@ from typing import Any
 import ray
 import torch
 import torch.distributed as dist
+from torch.distributed import TCPStore  # type: ignore[attr-defined]
 
 from algos.cluster.config import Lost, RayConfig
 from algos.cluster.roles import Worker
@@ -89,7 +90,7 @@ class Learner(Worker):
         family = socket.AF_INET6 if ":" in address else socket.AF_INET
         listener = socket.create_server((address, 0), family=family)
         port = listener.getsockname()[1]
-        self._meeting = dist.TCPStore(
+        self._meeting = TCPStore(
             address, port, size, True, wait_for_workers=False, master_listen_fd=listener.detach()
         )
         return address, port
@@ -105,7 +106,7 @@ class Learner(Worker):
             torch.cuda.set_device(0)
         dist.init_process_group(
             "nccl" if self._has_gpu else "gloo",
-            store=dist.TCPStore(*place, size) if rank else self._meeting,
+            store=TCPStore(*place, size) if rank else self._meeting,
             rank=rank,
             world_size=size,
             timeout=timedelta(seconds=self._cluster.stall_seconds),
@@ -153,7 +154,7 @@ class Learner(Worker):
         self._shop.improver(privileged_size)
 
     def regroup(self, *, together: bool) -> None:
-        """Take the policy afresh from the last save, since a team changes the one that it adopts."""
+        """Take the policy afresh from the last save: a team changes the one that it adopts."""
         self._offload.restore()
         if self._size == 1:
             return

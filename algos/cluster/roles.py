@@ -122,7 +122,7 @@ class _Caller(Queued):
         def answer() -> Decision:
             decision, seconds = fetch(reply)
             self._clock.add({"serving": seconds})
-            return decision  # type: ignore[no-any-return, unused-ignore]
+            return decision
 
         return answer
 
@@ -143,7 +143,7 @@ class Simulator(_Thinker):
 
     @cached_property
     def _reward(self) -> RewardModel | None:
-        return self._reward_config and self._reward_config.build(self._envs[0].spec)
+        return self._reward_config.build(self._envs[0].spec) if self._reward_config else None
 
     def ready(self) -> None:
         self._envs, self._reward  # noqa: B018

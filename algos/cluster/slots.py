@@ -79,7 +79,7 @@ class Slots:
         variables["HONE_DRIVER_FOLDER"] = os.getcwd()
         if "GPU" not in size:
             variables["CUDA_VISIBLE_DEVICES"] = ""
-        remote = ray.remote(role).options(
+        remote: Any = ray.remote(role).options(
             num_cpus=0,
             num_gpus=_GPU_SHARE * size.get("GPU", 0),
             scheduling_strategy=PlacementGroupSchedulingStrategy(self._group, slot),

@@ -1,6 +1,7 @@
 """The settings of the main job."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Annotated
 
 from algos.cluster.local import ClusterConfig
@@ -16,8 +17,12 @@ from sims.tabletop import TabletopConfig
 from vla.config import NonNegative, Positive, Seed
 from vla.critics.reward import EnvReward, RewardConfig
 from vla.errors import HoneError
+from vla.files import read_json
 from vla.modular import ModularConfig
 from vla.policy import PolicyConfig
+
+_FORMER_GROUNDING = {"steps": 2000, "batch_size": 48, "lr": 5e-3}
+"""The defaults of the runs whose settings have no `grounding.optimizer`."""
 
 
 @dataclass
@@ -60,3 +65,20 @@ class TrainSimConfig:
             raise HoneError(
                 "sim.shift is held out for evaluate. To train on more, use randomization=."
             )
+
+
+def as_begun(config: TrainSimConfig) -> TrainSimConfig:
+    """`config`, with the defaults that its run began under, so that the same command resumes."""
+    try:
+        stored = dict(read_json(Path(config.out).expanduser() / "run.json")["config"]["grounding"])
+    except (HoneError, LookupError, TypeError, ValueError):  # The run folder will say what it is.
+        return config
+    if "optimizer" in stored:
+        return config
+    now, usual = vars(config.grounding), vars(GroundingConfig())
+    kept = {
+        key: stored[key]
+        for key, former in _FORMER_GROUNDING.items()
+        if now[key] == usual[key] and stored.get(key) == former
+    }
+    return replace(config, grounding=replace(config.grounding, optimizer="auto", **kept))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager, closing
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any, Protocol
 
 from algos.cluster.config import Lost, RayConfig
@@ -12,10 +13,10 @@ from algos.collector import Collector
 from algos.curriculum import Snapshots, TrainingStarts
 from algos.evaluation import Evaluation, coverage, describe, table
 from algos.imitation import Fits, fit
-from algos.jobs.train_config import EvaluationConfig, TrainSimConfig
+from algos.jobs.train_config import EvaluationConfig, TrainSimConfig, as_begun
 from algos.jobs.workshop import Workshop
 from algos.on_policy.loop import Learner, improve
-from algos.tracking.folder import RunFolder
+from algos.tracking.folder import RunFolder, recognise
 from algos.tracking.progress import duration, say
 from algos.tracking.report import write_report
 from algos.tracking.run import Keeper, Run, has_finished, read_trained
@@ -28,7 +29,7 @@ from vla.files import read_json, write_json
 from vla.modular import ModularConfig
 from vla.policy import PolicyConfig
 
-__all__ = ["EvaluationConfig", "TrainSimConfig", "train_sim"]
+__all__ = ["EvaluationConfig", "TrainSimConfig", "require_resumable", "train_sim"]
 _HEADINGS = {"before": "Before RL", "after": "After RL"}
 _FREE = ("cluster", "memory", "wandb", "save_seconds")
 """The settings that a resumed run may change."""
@@ -66,9 +67,7 @@ def train_sim(config: TrainSimConfig, began: float | None = None) -> dict[str, A
     `began` is when the command did, by `time.monotonic`, if that was before this call.
     """
     began = time.monotonic() if began is None else began
-    if config.checkpoint:
-        config = replace(config, policy=_inherited(config.checkpoint, config.policy))
-    config = replace(config, sim=config.sim.suited_to(config.policy))
+    config = _settled(config)
     with RunFolder(config.out, "train-sim", config, _FREE) as folder:
         if (summary_path := folder.path / "summary.json").exists():
             say(f"{folder.path} has finished already. To train further, use it as checkpoint=.")
@@ -83,6 +82,17 @@ def train_sim(config: TrainSimConfig, began: float | None = None) -> dict[str, A
         finally:
             wandb.close(summary)
     return summary
+
+
+def require_resumable(config: TrainSimConfig) -> None:
+    """Raise if its `out` holds anything but this run, as the job would once it had begun."""
+    recognise(Path(config.out).expanduser(), "train-sim", _settled(config), _FREE)
+
+
+def _settled(config: TrainSimConfig) -> TrainSimConfig:
+    if config.checkpoint:
+        config = replace(config, policy=_inherited(config.checkpoint, config.policy))
+    return as_begun(replace(config, sim=config.sim.suited_to(config.policy)))
 
 
 def _site(config: TrainSimConfig, run: Run) -> AbstractContextManager[Site]:

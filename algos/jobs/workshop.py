@@ -102,7 +102,7 @@ class Workshop:
             say(memory.require_room(needs, policy.device, held))
 
     def demonstrate(self) -> Snapshots:
-        """Get `episodes`, if they are still to be imitated. Returns the moments to start RL from."""
+        """Get `episodes`, if they are yet to be imitated. Returns the moments to start RL from."""
         config = self.config
         if self._pending("imitation"):
             self.episodes = self._demonstrations()
@@ -122,6 +122,7 @@ class Workshop:
         self._stage.enter_context(thawed(grounder))
         scenes = render_scenes(self.env, settings.scenes, config.seed)
         objective = Grounding(grounder, scenes, self.env.tasks, settings.queries)
+        objective.precondition &= settings.optimizer == "auto"
         self.learner = SupervisedLearner(objective, settings, config.seed)
         return self.learner
 

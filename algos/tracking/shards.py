@@ -34,7 +34,7 @@ def save(team: Team, policy: Policy, path: Path, notes: dict[str, Any], state: T
         with atomic(path.with_name(names[team.rank])) as partial:
             write_file(partial, own, {})
         team.sizes(0)  # Wait for all to have written.
-    gathered = {}
+    gathered: Tensors = {}
     for name, tensor in policy.state_dict().items():
         if is_sharded(tensor):
             tensor = whole(tensor)

@@ -9,6 +9,8 @@ sim:
   exact: false
 grounding:
   scenes: 3000
+  optimizer: adam
+  lr: 5e-3
   steps: 1200
   batch_size: 32
   queries: 1

@@ -1,14 +1,18 @@
+import copy
 from collections import Counter
 from dataclasses import replace
 
 import pytest
+import torch
 from torch.testing import assert_close
 
-from algos.on_policy.config import OnPolicyConfig
-from algos.on_policy.loop import gather
+from algos.collector import LocalCollector
+from algos.on_policy.config import CriticConfig, OnPolicyConfig
+from algos.on_policy.loop import gather, improve
 from algos.starts import Purpose, RoundRobin
 from sims.tasks.pick_place import suite
-from tests.toys import FlatReward, PointConfig, Rig
+from tests.toys import FlatReward, PointConfig, Rig, point_policy
+from vla.critics.reward import EnvReward
 from vla.errors import HoneError
 
 GROUPS = OnPolicyConfig("group", iterations=2, episodes=64, group_size=4, filter_groups=True)
@@ -97,3 +101,34 @@ def test_room_for_refills_starves_no_task():
     rig.picker = RoundRobin(rig.env.tasks, Purpose.TRAINING, 0)
     tasks = Counter(start.task for i in range(4) for start in gathered(rig, i)[0].starts)
     assert list(tasks.values()) == [8] * 6
+
+
+def test_with_staleness_the_weights_that_play_lag_by_just_that_much():
+    rig = Rig(OnPolicyConfig(iterations=6, episodes=16, critic=CriticConfig(warmup=0)))
+    player = copy.deepcopy(rig.policy)
+    collector = LocalCollector(rig.env, player, EnvReward(), "timeout")
+    rig.learner.weights = rig.weights  # A copy.
+    logs = [log for _, log in improve(collector, rig.learner, rig.picker, rig.config, 1, None, 2)]
+    assert [log["staleness"] for log in logs] == [0, 1, 2, 2, 2]
+    assert [log["log_prob_gap"] > 1e-4 for log in logs] == [False, True, True, True, True]
+    assert ["effective_share" in log for log in logs] == [False, True, True, True, True]
+
+
+def test_importance_weights_give_the_present_policys_gradient_from_an_older_ones_draws():
+    """One action a ~ N(m, s^2), whose advantage is a^2. The gradient of its mean by m is 2 m."""
+    config = OnPolicyConfig("group", episodes=20000, group_size=2, dual_clip=None)
+    policy = point_policy(chunk=1, std=0.5)
+    rig = Rig(replace(config, max_importance=1e3), PointConfig(20000, 1), policy)
+    last = policy.head.mean[-1]
+    last.weight.data.zero_(), last.bias.data.zero_()
+    rollout = rig.rollout()
+    last.bias.data[0] = 0.3
+
+    def slope(stale):
+        batch = rig.learner.prepare(rollout, stale=stale)[0]
+        batch.fixed["advantages"] = batch.trace["draw"][:, 0, 0].square()
+        loss = rig.learner.objective(batch)["policy_loss"].mean
+        return -torch.autograd.grad(loss, last.bias)[0][0].item()
+
+    assert slope(True) == pytest.approx(0.6, abs=0.08)
+    assert slope(False) == pytest.approx(-0.3, abs=0.08)  # Uncorrected, it has the wrong sign.

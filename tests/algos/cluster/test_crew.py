@@ -1,0 +1,155 @@
+"""train-sim on a real Ray, of two nodes with a cable between them."""
+
+import json
+import signal
+import subprocess
+import time
+from dataclasses import dataclass
+
+import pytest
+from torch.testing import assert_close
+
+from scripts import cli
+from tests.commands import TOY, metrics
+from vla import checkpoint
+
+pytestmark = pytest.mark.slow
+GRPO = ("algo=grpo", "algo.group_size=4", "reward._target_=tests.toys.ReachReward")
+
+
+@pytest.fixture(scope="module")
+def nodes(namespaces):
+    with namespaces(pair=True) as (head, other):
+        for host in (head, other):
+            host.start_ray(head, cores=2)
+        yield head, other
+
+
+@dataclass
+class Job:
+    process: subprocess.Popen
+    out: object
+
+    @property
+    def said(self):
+        return self.out.with_suffix(".log").read_text()
+
+    def until(self, condition):
+        deadline = time.monotonic() + 300
+        while not (found := condition()):
+            assert self.process.poll() is None, self.said
+            assert time.monotonic() < deadline, self.said
+            time.sleep(0.05)
+        return found
+
+    def goes_on(self):
+        """Until it has logged further than it ever had."""
+        goal = len(rl(self.out)) + 3
+        self.until(lambda: len(rl(self.out)) >= goal)
+
+    def end(self, status=0):
+        assert self.process.wait(300) == status, self.said
+        assert "Traceback" not in self.said
+
+
+def begin(host, out, *arguments, head=None):
+    address = [f"cluster.address={head.ray_address}"] if head else []
+    with out.with_suffix(".log").open("w") as log:
+        words = [*TOY, *address, *arguments, f"out={out}"]
+        return Job(host.train(words, stdout=log, stderr=log), out)
+
+
+def rl(out):
+    return [row for row in metrics(out) if row["stage"] == "rl"]
+
+
+def assert_as_in_one_process(out, *arguments):
+    alone = out.with_name("alone")
+    assert cli.main(["train-sim", *TOY, *arguments, f"out={alone}"]) == 0
+    assert_close(*(checkpoint.read(run).weights for run in (out, alone)), atol=1e-4, rtol=0)
+    for ours, theirs in zip(metrics(out), metrics(alone), strict=True):
+        assert ours | {"seconds": 0} == pytest.approx(theirs | {"seconds": 0}, abs=1e-3)
+    ours, theirs = (json.loads((run / "summary.json").read_text()) for run in (out, alone))
+    assert [ours[key] for key in ("before", "after")] == [
+        theirs[key] for key in ("before", "after")
+    ]
+    return ours
+
+
+def test_every_role_at_once_learns_what_one_process_does(nodes, tmp_path):
+    """GRPO with refills, so that receipts are filtered and joined. Three learners span the cable."""
+    roles = ("cluster=hybrid", "cluster.simulators=2", "cluster.inference=1", "cluster.rewards=1")
+    arguments = (*roles, "cluster.learners=3", "cluster.offload=true", *GRPO)
+    job = begin(nodes[0], tmp_path / "run", *arguments, head=nodes[0])
+    job.end()
+    assert any(row["refills"] for row in rl(job.out))
+    summary = assert_as_in_one_process(job.out, *GRPO)
+    assert {"physics", "inference", "waiting", "reward"} <= set(summary["worker_seconds"])
+
+
+def test_a_sharded_run_whose_driver_is_killed_resumes_on_other_learners(nodes, tmp_path):
+    head, out, common = nodes[0], tmp_path / "run", ("algo.iterations=12", "save_seconds=0")
+    roles = ("cluster=collocated", "cluster.simulators=1", "cluster.strategy=fsdp")
+    for learners, step in ((2, 3), (3, 6)):
+        job = begin(head, out, *roles, f"cluster.learners={learners}", *common, head=head)
+        job.until(lambda step=step: len(rl(out)) >= step)
+        job.process.kill()
+        job.process.wait()
+        assert len(checkpoint.read(out).notes["shards"]) == learners
+    assert cli.main(["train-sim", *TOY, *common, f"out={out}"]) == 0
+    assert not list(out.rglob("*shard*"))
+    assert_as_in_one_process(out, *common)
+
+
+def test_too_large_a_request_says_what_is_missing_and_leaves_nothing(nodes, tmp_path):
+    settings = ("cluster=hybrid", "cluster.device=cuda", "cluster.wait_seconds=1")
+    job = begin(nodes[0], tmp_path / "run", *settings, head=nodes[0])
+    job.end(2)
+    assert "needs 1 core and 1 GPU, and finds 4 cores on 2 nodes" in job.said
+    assert not job.out.exists()
+
+
+def test_a_head_that_is_not_there_is_reported(nodes, tmp_path):
+    job = begin(nodes[0], tmp_path / "run", "cluster=hybrid", "cluster.address=10.99.0.2:1")
+    job.end(2)
+    assert "nothing answers at 10.99.0.2:1" in job.said
+
+
+def test_training_goes_on_through_every_loss(nodes, tmp_path):
+    head, other = nodes
+    settings = ("cluster=async", "algo.iterations=100000", "save_seconds=0")
+    job = begin(head, tmp_path / "run", *settings, head=head)
+    job.goes_on()
+    for role in ("Simulator", "Inference", "Learner"):
+        (head.workers(role) + other.workers(role))[0].kill()
+        job.until(lambda role=role: f"{role.lower()} w" in job.said)
+        job.goes_on()
+    other.crash()
+    job.goes_on()
+    other.start_ray(head, cores=2)
+    job.until(lambda: any(other.workers(role) for role in ("Simulator", "Inference", "Learner")))
+    job.goes_on()
+    job.process.send_signal(signal.SIGTERM)
+    job.end(128 + signal.SIGTERM)
+    rows = rl(job.out)
+    assert [row["step"] for row in rows] == list(range(1, len(rows) + 1))
+    assert checkpoint.read(job.out).notes["ledger"]["step"] == len(rows)
+    assert {row["episodes"] for row in rows} == {16}
+    assert {row["staleness"] for row in rows} == {0, 1}
+
+
+def test_a_private_ray_listens_on_loopback_and_replaces_a_worker_that_hangs(namespaces, tmp_path):
+    with namespaces() as (host,):
+        settings = ("cluster=collocated", "cluster.slots=1", "cluster.stall_seconds=40")
+        job = begin(host, tmp_path / "run", *settings, "algo.iterations=100000")
+        job.goes_on()
+        sockets = host.start("ss", "-Hltn", stdout=subprocess.PIPE, text=True).communicate()[0]
+        assert {"127.0.0.1" in line.split()[3] for line in sockets.splitlines()} == {True}, sockets
+        host.workers("Simulator")[0].suspend()
+        job.goes_on()
+        job.process.send_signal(signal.SIGINT)
+        job.end(128 + signal.SIGINT)
+        deadline = time.monotonic() + 60
+        while left := host.processes():
+            assert time.monotonic() < deadline, left
+            time.sleep(0.2)

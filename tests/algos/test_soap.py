@@ -1,0 +1,64 @@
+import torch
+from safetensors.torch import load, save
+from torch.testing import assert_close
+
+from algos.grounding import Grounding, render_scenes, thawed
+from algos.imitation import FitConfig, SupervisedLearner
+from algos.optim import Optimizer, summed
+from algos.soap import Soap
+from vla.modular import ModularConfig
+
+
+def regression(steps, *, precondition, stop_at=None):
+    """A layer's error on inputs whose scales differ a hundredfold, along mixed axes."""
+    torch.manual_seed(0)
+    mix = torch.logspace(-2, 0, 16)[:, None] * torch.linalg.qr(torch.randn(16, 16)).Q
+    inputs, layer = torch.randn(256, 16) @ mix, torch.nn.Linear(16, 4)
+    truth = inputs @ torch.randn(16, 4)
+    optimizer = Optimizer({"all": layer.parameters()}, 1.0, precondition=precondition)
+    for step in range(steps):
+        if step == stop_at:
+            saved = load(save(optimizer.state_dict()))
+            optimizer = Optimizer({"all": layer.parameters()}, 1.0, precondition=True)
+            optimizer.load_state_dict(saved)
+        parts = [lambda: {"loss": summed((layer(inputs) - truth).square())}]
+        terms = optimizer.accumulate(parts, {})
+        assert optimizer.apply(terms, {"all": 0.1 * (1 - step / steps)})
+    return terms["loss"].mean.item()
+
+
+def test_it_learns_far_faster_than_adam_where_inputs_are_correlated():
+    assert regression(100, precondition=True) < 0.1 * regression(100, precondition=False)
+
+
+def test_it_resumes_to_the_bit():
+    assert regression(60, precondition=True, stop_at=30) == regression(60, precondition=True)
+
+
+def test_it_goes_on_from_adams_state():
+    assert regression(100, precondition=False, stop_at=10) < regression(100, precondition=False)
+
+
+def test_a_bias_moves_as_under_adam():
+    ours, theirs = (torch.ones(5, requires_grad=True) for _ in range(2))
+    optimizers = Soap([{"params": [ours]}]), torch.optim.Adam([theirs], betas=(0.9, 0.99))
+    for gradient in torch.randn(10, 5):
+        ours.grad = theirs.grad = gradient
+        for optimizer in optimizers:
+            optimizer.step()
+    assert_close(ours, theirs)
+
+
+def test_a_weight_with_no_gradient_stays():
+    weight = torch.ones(3, 600, requires_grad=True)
+    weight.grad = torch.zeros_like(weight)
+    Soap([{"params": [weight]}]).step()
+    assert (weight == 1).all()
+
+
+def test_the_compact_vision_is_grounded_with_it(env):
+    with thawed(grounder := ModularConfig().build(env.spec).grounder()):
+        objective = Grounding(grounder, render_scenes(env, 6, 0), env.tasks, 1)
+        learner = SupervisedLearner(objective, FitConfig(1, 4), 0)
+        learner.update(0)
+    assert any(name.endswith("left_axes") for name in learner.state_dict())
