@@ -62,3 +62,9 @@ class RoundRobin:
         choices = self._wordings[task]
         choice = int(np.random.SeedSequence(seed).generate_state(1)[0]) % len(choices)
         return Start(self._names[task], seed, instruction=choices[choice])
+
+
+def rewordings(tasks: Sequence[TaskInfo]) -> list[str]:
+    """What training may say in place of the tasks' own instructions."""
+    own = {task.instruction for task in tasks}
+    return [words for task in tasks for words in task.wordings() if words not in own]

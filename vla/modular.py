@@ -1,5 +1,6 @@
 """A policy made of any backbone and any head."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Annotated
 
@@ -62,6 +63,9 @@ class ModularPolicy(Policy):
     def fit_statistics(self, states: Tensor, actions: Tensor) -> None:
         # Actions keep the Spec's limits: a few demonstrations do not show all that RL may need.
         self.state_norm.fit(states)
+
+    def read_ahead(self, instructions: Sequence[str]) -> None:
+        self.backbone.read_ahead(instructions)
 
     def grounder(self) -> Grounder | None:
         return self.backbone.grounder()

@@ -104,6 +104,9 @@ class Policy(nn.Module, ABC):
     def fit_statistics(self, states: Tensor, actions: Tensor) -> None:
         """Set the normalisation from demonstrations' `states` [N, S] and `actions` [M, A]."""
 
+    def read_ahead(self, instructions: Sequence[str]) -> None:
+        """These are to come. A policy that keeps what it makes of each may do that now, in bulk."""
+
     def grounder(self) -> Grounder | None:
         return None
 

@@ -7,6 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import ray
+
 from algos.cluster.config import RayConfig, divided
 from algos.cluster.gang import Gang
 from algos.cluster.learner import Outline
@@ -19,6 +21,7 @@ from algos.evaluation import Evaluation, examine
 from algos.imitation import FitConfig
 from algos.jobs.train_config import TrainSimConfig
 from algos.rollout import Rollout
+from algos.starts import rewordings
 from algos.tracking.clock import Clock
 from algos.tracking.run import Run, checkpoint_path
 from sims.env import TaskInfo
@@ -54,7 +57,7 @@ class Crew:
     def __init__(self, config: TrainSimConfig, cluster: RayConfig, run: Run, slots: Slots) -> None:
         self._config, self._cluster, self._run, self._slots = config, cluster, run, slots
         self._folder, plan = run.folder.path.absolute(), slots.plan
-        self.players = Players(slots, cluster, config.sim, config.reward, Clock(run.ledger.workers))
+        self.players = Players(slots, cluster, config.sim, config.reward)
         shared = plan.gpus and plan.takes_turns and not cluster.staleness
         self._offloads = shared if cluster.offload is None else cluster.offload
         self._together = False
@@ -95,8 +98,10 @@ class Crew:
         self._turn_to_learn()
         self._together = True
         self._gang.all("reinforcement", self._outline.privileged_size)
+        order = self._order("imitation")
         order = replace(
-            self._order("imitation"),
+            order,
+            weights=replace(order.weights, instructions=ray.put(rewordings(self._outline.tasks))),
             explore=True,
             bootstrap=config.algo.needs_bootstrap,
             cache_bytes=config.memory.cache_bytes * len(self._gang.members) / len(plan.simulators),
@@ -176,4 +181,6 @@ class _Learner:
     def update(self, rollout: Rollout, iteration: int) -> dict[str, float]:
         assert isinstance(rollout, Receipt)
         self.take_turn()
-        return self.gang.update(rollout, iteration)
+        with (clock := Clock(dict(rollout.seconds)))("update"):
+            metrics = self.gang.update(rollout, iteration)
+        return metrics | {f"seconds/{part}": spent for part, spent in clock.seconds.items()}

@@ -3,6 +3,7 @@
 import itertools
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
@@ -16,7 +17,6 @@ from algos.cluster.roles import Inference, Order, Reward, Simulator, spans
 from algos.cluster.slots import Slots
 from algos.cluster.wire import Handle, Ref, fetch
 from algos.rollout import Rollout
-from algos.tracking.clock import Clock
 from sims.env import EnvConfig
 from vla.critics.reward import RewardConfig
 from vla.data.episode import Source
@@ -38,9 +38,12 @@ class Receipt(Rollout):
     """
 
     parts: dict[int, Ref] = field(default_factory=dict)
+    seconds: Counter[str] = field(default_factory=Counter)
+    """What all the workers together spent on each part of the work."""
 
     def __add__(self, other: Self) -> Self:
-        return replace(super().__add__(other), parts=self.parts | other.parts)
+        parts, seconds = self.parts | other.parts, self.seconds + other.seconds
+        return replace(super().__add__(other), parts=parts, seconds=seconds)
 
 
 @dataclass(frozen=True)
@@ -53,9 +56,8 @@ class _Job:
 
 class Players:
     def __init__(
-        self, slots: Slots, config: RayConfig, sim: EnvConfig, reward: RewardConfig, clock: Clock
+        self, slots: Slots, config: RayConfig, sim: EnvConfig, reward: RewardConfig
     ) -> None:
-        """`clock` gets the seconds that the workers spend on episodes to learn from."""
         plan, groups = slots.plan, config.groups
         sims, own = divided(sim, len(plan.simulators) * groups), None if plan.rewards else reward
         seats = [
@@ -67,7 +69,7 @@ class Players:
             Pool(slots, config, Inference, [(slot, None) for slot in plan.inference]),
             Pool(slots, config, Reward, [(slot, reward) for slot in plan.rewards]),
         )
-        self._config, self._clock, self._numbers = config, clock, itertools.count()
+        self._config, self._numbers = config, itertools.count()
         self._busy, self._shift = threading.Lock(), 0
         self._frames = False
 
@@ -115,6 +117,7 @@ class Players:
         places: list[int] = []
         outcomes: list[Tensors] = []
         parts: dict[int, Ref] = {}
+        spent: Counter[str] = Counter()
         while left:
             jobs, done = self._deal(order, starts, left, check), len(places)
             self._await(jobs, check)
@@ -129,7 +132,7 @@ class Players:
                 rows = torch.arange(len(job.places))
                 outcomes.append(outcome | {"part": torch.full_like(rows, number), "row": rows})
                 places += job.places
-                self._clock.add(seconds if order.explore else {})
+                spent.update(seconds)
             if left:
                 if (failures := 0 if len(places) > done else failures + 1) >= _ROUNDS:
                     raise _hopeless()
@@ -137,7 +140,7 @@ class Players:
                     pool.doubt()
         outcome = take(join(outcomes), torch.tensor(places).argsort())
         words = [""] * len(starts)
-        return Receipt(list(starts), words, Source.POLICY, outcome, None, None, parts=parts)
+        return Receipt(list(starts), words, Source.POLICY, outcome, None, None, None, parts, spent)
 
     def _deal(
         self, order: Order, starts: Sequence[Start], left: list[int], check: Callable[[], None]

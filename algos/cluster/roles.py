@@ -4,6 +4,7 @@ Every call names the weights that it wants, so a new worker needs no catching up
 """
 
 import os
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -84,6 +85,8 @@ class _Thinker(Worker):
             checkpoint.read(weights.checkpoint).fill(self._policy)
         if weights != self._weights and weights.trained is not None:
             assign(self._policy.trainable(), fetch(weights.trained))
+        if weights.instructions and not (self._weights and self._weights.instructions):
+            self._policy.read_ahead(fetch(weights.instructions))
         self._weights = weights
         return self._policy
 
@@ -164,10 +167,13 @@ class Simulator(_Thinker):
         shares = [starts[a:b] for a, b in spans(len(starts), len(envs))]
         frames = order.explore and (reward.needs_frames if reward else frames)
         keep = Keep(order.explore, order.bootstrap, "decisions" if frames else "none", cache)
+        began = time.perf_counter()
         rollout = play_in_turns(list(zip(envs, actors, shares, strict=True)), keep, clock)
-        if servers:
-            seconds = clock.seconds
-            seconds["waiting"], seconds["inference"] = seconds["inference"], seconds.pop("serving")
+        seconds = clock.seconds
+        serving = seconds.pop("serving", None)
+        seconds["handling"] = time.perf_counter() - began - sum(seconds.values())
+        if serving is not None:
+            seconds["waiting"], seconds["inference"] = seconds["inference"], serving
         if reward and order.explore:
             with clock("reward"):
                 rollout = judged(rollout, reward)

@@ -77,6 +77,7 @@ class Slots:
         clone = [str(_ROOT)] * (_ROOT / "pyproject.toml").exists()
         variables["PYTHONPATH"] = os.pathsep.join(clone + [os.path.abspath(p) for p in paths if p])
         variables["HONE_DRIVER_FOLDER"] = os.getcwd()
+        variables["TORCH_CPP_LOG_LEVEL"] = os.environ.get("TORCH_CPP_LOG_LEVEL", "ERROR")
         if "GPU" not in size:
             variables["CUDA_VISIBLE_DEVICES"] = ""
         remote: Any = ray.remote(role).options(

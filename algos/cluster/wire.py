@@ -27,6 +27,8 @@ class Weights:
     """A file that has what is frozen, or names it."""
     trained: Ref | None = None
     """What learns, if it has moved on since."""
+    instructions: Ref | None = None
+    """For `Policy.read_ahead`."""
 
 
 def send_tensors_as_arrays() -> None:

@@ -204,7 +204,6 @@ def _conclude(run: Run) -> dict[str, Any]:
         "env_steps": ledger.env_steps,
         "wall_seconds": run.wall_seconds,
         "seconds": seconds,
-        **({"worker_seconds": ledger.workers} if ledger.workers else {}),
     }
     write_json(run.folder.path / "summary.json", summary)
     say(f"Report: {page}")

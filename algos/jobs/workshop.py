@@ -24,6 +24,7 @@ from algos.on_policy.learner import OnPolicyLearner
 from algos.on_policy.reference import Reference
 from algos.optim import seeded
 from algos.shifts import Shifts
+from algos.starts import rewordings
 from algos.team import Team
 from algos.tracking import shards
 from algos.tracking.clock import Clock
@@ -119,6 +120,7 @@ class Workshop:
         if grounder is None or config.checkpoint or not settings.steps:
             return None
         say(f"Rendering {settings.scenes} still scenes to ground the vision on")
+        self.policy.read_ahead(rewordings(self.env.tasks))
         self._stage.enter_context(thawed(grounder))
         scenes = render_scenes(self.env, settings.scenes, config.seed)
         objective = Grounding(grounder, scenes, self.env.tasks, settings.queries)
@@ -140,6 +142,7 @@ class Workshop:
 
     def reinforcement(self) -> tuple[LocalCollector, OnPolicyLearner]:
         config = self.config
+        self.policy.read_ahead(rewordings(self.env.tasks))
         learner = self.improver(self.env.privileged().shape[1])
         bootstrap, room = config.algo.needs_bootstrap, config.memory.cache_bytes
         collector = LocalCollector(self.env, self.policy, self.reward, bootstrap, self._clock, room)

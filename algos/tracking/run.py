@@ -60,8 +60,6 @@ class Ledger:
     wall_seconds: float = 0.0
     seconds: dict[str, float] = field(default_factory=dict)
     metrics_size: int = 0
-    workers: dict[str, float] = field(default_factory=dict)
-    """On Ray, the seconds that all workers together spent on each part of RL."""
 
 
 def checkpoint_path(folder: Path, name: str) -> Path:
@@ -122,8 +120,7 @@ class Run:
 
     def rewind(self) -> None:
         """Go back to the last save, in all but the time that has been spent."""
-        spent = self.ledger
-        self.ledger = replace(self._saved_ledger(), seconds=spent.seconds, workers=spent.workers)
+        self.ledger = replace(self._saved_ledger(), seconds=self.ledger.seconds)
 
     @property
     def wall_seconds(self) -> float:

@@ -115,3 +115,11 @@ def test_a_copy_of_the_text_model_stands_in_for_its_name(tmp_path, monkeypatch):
 def test_a_gpu_acts_as_the_cpu_does(policy, seen):
     on_cpu = policy.act(**arrays(seen))
     assert_close(policy.cuda().act(**arrays(seen)), on_cpu, atol=1e-3, rtol=0)
+
+
+def test_sentences_that_are_read_ahead_mean_what_they_do_alone():
+    sentences = ["lift the cube", "push the cube", "put the red cube on the white plate", "go"]
+    alone, ahead = (SentenceEncoder(CompactConfig.text_model) for _ in range(2))
+    ahead.read_ahead(sentences)
+    ahead._model = None  # So that it cannot read them again.
+    torch.testing.assert_close(ahead(sentences), alone(sentences), atol=1e-4, rtol=0)

@@ -1,6 +1,7 @@
 """What a backbone is: observations to features [B, H], in a frozen part and a trained part."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from torch import Tensor, nn
@@ -25,6 +26,9 @@ class Backbone(nn.Module, ABC):
     def augment(self, encoded: Tensors) -> Tensors:
         """A random variant of `encoded` that calls for the same actions. Only imitation uses it."""
         return encoded
+
+    def read_ahead(self, instructions: Sequence[str]) -> None:
+        """As `Policy.read_ahead`."""
 
     def grounder(self) -> Grounder | None:
         return None

@@ -48,7 +48,7 @@ class CompactBackbone(Backbone):
         stems = (PixelStem(camera, channels) for camera in spec.cameras)
         eyes = [Eye(stem, stem.cells, channels) for stem in stems]
         self.locator = Locator(spec, reader, eyes).requires_grad_(False).eval()
-        self.width = self._gaps.width
+        self.width, self._text_model = self._gaps.width, config.text_model
 
     def encode(self, observation: Observation) -> Tensors:
         return self.locator(observation)
@@ -58,6 +58,9 @@ class CompactBackbone(Backbone):
 
     def augment(self, encoded: Tensors) -> Tensors:
         return self._gaps.jitter(encoded)
+
+    def read_ahead(self, instructions: Sequence[str]) -> None:
+        sentence_encoder(self._text_model).read_ahead(instructions)
 
     def grounder(self) -> Grounder:
         return self.locator

@@ -2,6 +2,7 @@
 
 import functools
 import os
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from torch.nn.utils.rnn import pad_sequence
 from vla.errors import HoneError
 
 MAX_TOKENS = 128
+_BATCH = 32
 
 
 class SentenceEncoder:
@@ -22,18 +24,35 @@ class SentenceEncoder:
         self._tokenizer, self._model = _load(self.source)
         self.width: int = self._model.config.hidden_size
         self._embed = functools.lru_cache(maxsize=8192)(self._run)
+        self._read: dict[str, Tensor] = {}
 
     def __call__(self, sentences: Sequence[str]) -> tuple[Tensor, Tensor]:
         """Each token's embedding [Q, L, width], and which are real and not padding [Q, L]."""
-        return padded([self._embed(sentence) for sentence in sentences])
+        return padded([self._read[s] if s in self._read else self._embed(s) for s in sentences])
+
+    def read_ahead(self, sentences: Sequence[str]) -> None:
+        """Read them in batches of equal length, several times as fast as one by one.
+
+        The last bits of a result depend on its batch. So a run gives the same list each time,
+        before it asks for any of them.
+        """
+        by_length = defaultdict(list)
+        for sentence in dict.fromkeys(sentences):
+            if sentence not in self._read:
+                by_length[len(self._tokenizer.tokenize(sentence))].append(sentence)
+        for alike in by_length.values():
+            for batch in (alike[i : i + _BATCH] for i in range(0, len(alike), _BATCH)):
+                self._read.update(zip(batch, self._hidden(batch), strict=True))
+
+    def _run(self, sentence: str) -> Tensor:
+        return self._hidden([sentence])[0]
 
     @torch.no_grad()
-    def _run(self, sentence: str) -> Tensor:
-        # Alone, because the last bits of a result would depend on what it was batched with.
+    def _hidden(self, sentences: list[str]) -> Tensor:
         inputs = self._tokenizer(
-            sentence, truncation=True, max_length=MAX_TOKENS, return_tensors="pt"
+            sentences, truncation=True, max_length=MAX_TOKENS, return_tensors="pt"
         )
-        hidden: Tensor = self._model(**inputs).last_hidden_state[0]
+        hidden: Tensor = self._model(**inputs).last_hidden_state
         return torch.nn.functional.layer_norm(hidden, hidden.shape[-1:])
 
 

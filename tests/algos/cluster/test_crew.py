@@ -68,23 +68,24 @@ def assert_as_in_one_process(out, *arguments):
     assert cli.main(["train-sim", *TOY, *arguments, f"out={alone}"]) == 0
     assert_close(*(checkpoint.read(run).weights for run in (out, alone)), atol=1e-4, rtol=0)
     for ours, theirs in zip(metrics(out), metrics(alone), strict=True):
-        assert ours | {"seconds": 0} == pytest.approx(theirs | {"seconds": 0}, abs=1e-3)
+        del theirs["seconds"]
+        assert {name: ours[name] for name in theirs} == pytest.approx(theirs, abs=1e-3)
     ours, theirs = (json.loads((run / "summary.json").read_text()) for run in (out, alone))
     assert [ours[key] for key in ("before", "after")] == [
         theirs[key] for key in ("before", "after")
     ]
-    return ours
 
 
 def test_every_role_at_once_learns_what_one_process_does(nodes, tmp_path):
-    """GRPO with refills, so that receipts are filtered and joined. Three learners span the cable."""
+    """GRPO's refills filter and join receipts. Three learners must span the cable."""
     roles = ("cluster=hybrid", "cluster.simulators=2", "cluster.inference=1", "cluster.rewards=1")
     arguments = (*roles, "cluster.learners=3", "cluster.offload=true", *GRPO)
     job = begin(nodes[0], tmp_path / "run", *arguments, head=nodes[0])
     job.end()
     assert any(row["refills"] for row in rl(job.out))
-    summary = assert_as_in_one_process(job.out, *GRPO)
-    assert {"physics", "inference", "waiting", "reward"} <= set(summary["worker_seconds"])
+    assert_as_in_one_process(job.out, *GRPO)
+    parts = ("physics", "inference", "waiting", "reward", "update")
+    assert all(rl(job.out)[-1][f"seconds/{part}"] > 0 for part in parts)
 
 
 def test_a_sharded_run_whose_driver_is_killed_resumes_on_other_learners(nodes, tmp_path):
