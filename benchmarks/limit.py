@@ -1,6 +1,6 @@
 """How near the main job's RL phase comes to the limit that its parts set.
 
-python benchmarks/limit.py [RUN] [--against CHECKOUT]
+python benchmarks/limit.py [RUN [SETTING ...]] [--against CHECKOUT]
 
 RUN is the folder of a finished default run; without it, one is trained first. With --against, the
 parts of that other checkout of Hone are timed too, in turn with the rest.
@@ -31,7 +31,7 @@ from algos.tracking.folder import read_metrics  # noqa: E402
 ROUNDS = 3
 
 
-def whole_rate(run: Path) -> float:
+def whole_rate(run: Path, settings: list[str]) -> float:
     """Env steps a second of train-sim's own RL phase on all cores, by its own log."""
     steps = seconds = 0.0
     for name, count in _parts.STRETCHES.items():
@@ -44,6 +44,7 @@ def whole_rate(run: Path) -> float:
                 "evaluation.videos=0",
                 "save_seconds=3",  # Sooner than by default, or a stretch would end with none.
                 f"out={out}",
+                *settings,
             ]
             cli.main(["train-sim", *arguments], sys.exit)
             rows = read_metrics(Path(out) / "metrics.jsonl")[_parts.WARMUP - 1 :]
@@ -73,6 +74,7 @@ def rates(rounds: list[dict[str, float]]) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", nargs="?")
+    parser.add_argument("settings", nargs="*", help="further ones for train-sim, such as cluster=")
     parser.add_argument("--against", type=lambda path: Path(path).resolve())
     options = parser.parse_args()
     if options.run and not (Path(options.run) / "checkpoints" / "final.safetensors").is_file():
@@ -85,7 +87,7 @@ def main() -> None:
         workloads = _parts.main_job(run)
         for number in range(1, ROUNDS + 1):
             ours.append(_parts.costs(workloads))
-            whole.append(whole_rate(run))
+            whole.append(whole_rate(run, options.settings))
             if options.against:
                 theirs.append(costs_in(options.against, run))
             spent = ", ".join(f"{part} {1e6 * cost:.0f} µs" for part, cost in ours[-1].items())
