@@ -21,18 +21,29 @@ from vla.errors import HoneError
 from vla.observation import LabelledScenes
 from vla.policy import Grounder, join
 
+_BUDGETS = {"soap": FitConfig(1000, 24, 8e-3), "adam": FitConfig(2000, 48, 5e-3)}
+
 
 @dataclass
-class GroundingConfig(FitConfig):
-    steps: Annotated[int, NonNegative] = 1000
-    batch_size: Annotated[int, Positive] = 24
-    lr: Annotated[float, Positive] = 8e-3
+class GroundingConfig:
+    steps: Annotated[int | None, NonNegative] = None
+    """Gradient steps: 1,000 with SOAP, and 2,000 with Adam. With 0 the stage is left out."""
+    batch_size: Annotated[int | None, Positive] = None
+    """Scenes in a step: 24 with SOAP, and 48 with Adam."""
+    lr: Annotated[float | None, Positive] = None
+    """The peak of a short warm-up and a cosine decay: 8e-3 with SOAP, and 5e-3 with Adam."""
     scenes: Annotated[int, Positive] = 12000
     """Still scenes to render. They have no actions."""
     queries: Annotated[int, Positive] = 6
     """Instructions asked of every scene in a batch, each in a wording drawn at random."""
-    optimizer: Literal["auto", "adam"] = "auto"
-    """auto is SOAP for a vision that learns from pixels, and otherwise Adam."""
+    optimizer: Literal["soap", "adam"] | None = None
+    """By default SOAP for the compact policy, and Adam for any other."""
+
+    @property
+    def fit(self) -> FitConfig:
+        usual = _BUDGETS[self.optimizer or "adam"]
+        given = {key: value for key in vars(usual) if (value := getattr(self, key)) is not None}
+        return replace(usual, **given)
 
 
 def render_scenes(env: Env, count: int, seed: int) -> LabelledScenes:
@@ -71,7 +82,6 @@ class Grounding(Objective):
     ) -> None:
         super().__init__()
         self.grounder, self._scenes, self._queries = grounder, grounder.prepare(scenes), queries
-        self.precondition = grounder.from_pixels
         self._wordings = [task.wordings() for task in tasks]
         grounder.fit_statistics(self._scenes)
 

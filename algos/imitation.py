@@ -43,9 +43,6 @@ class ImitationConfig(FitConfig):
 class Objective(nn.Module, ABC):
     """A supervised method: its data and its loss."""
 
-    precondition = False
-    """Whether SOAP suits it better than Adam. Only for one learner."""
-
     @abstractmethod
     def draw(self, size: int) -> Any:
         """A batch, by torch's global random numbers."""
@@ -70,15 +67,19 @@ class Fits(Protocol):
 
 class SupervisedLearner:
     def __init__(
-        self, objective: Objective, config: FitConfig, seed: int, team: Team | None = None
+        self,
+        objective: Objective,
+        config: FitConfig,
+        seed: int,
+        team: Team | None = None,
+        *,
+        soap: bool = False,
     ) -> None:
         self.objective, self.config, self._seed = objective, config, seed
         self._team = team or Team()
         self._team.adopt(objective)
         learning = [p for p in objective.parameters() if p.requires_grad]
-        self._optimizer = Optimizer(
-            {"all": learning}, 1.0, self._team, precondition=objective.precondition
-        )
+        self._optimizer = Optimizer({"all": learning}, 1.0, self._team, precondition=soap)
 
     def update(self, step: int) -> dict[str, float]:
         """One gradient step. Returns each Term's mean, or nothing if it was not finite."""

@@ -21,12 +21,10 @@ def suited(policy: PolicyConfig, *, has_demonstrations: bool) -> dict[str, Any]:
     if not isinstance(model, FamilyConfig | VLMConfig):
         return {}
     mode = model.tuning.mode
-    if isinstance(model, VLMConfig) and model.locator:
-        patient = {"grounding": {"steps": 2000, "batch_size": 48, "lr": 5e-3}}  # It uses Adam.
-        # The locator's gate keeps the adapters' pull small.
-        return patient if mode == "frozen" else {**patient, "memory": {"micro_batch": 32}}
     if isinstance(model, VLMConfig) and mode == "frozen":
         return {}
+    if isinstance(model, VLMConfig) and model.locator:  # Its gate keeps the adapters' pull small.
+        return {"memory": {"micro_batch": 32}}
     algo: dict[str, Any] = {"lr": 1e-4 if mode == "lora" else 5e-6, "epochs": 2}
     if mode == "full":
         algo["kl"] = {"undo": None}

@@ -45,9 +45,6 @@ class Score:
 class Grounder(nn.Module, ABC):
     """The part of a policy that can learn to find things from still scenes, with no actions."""
 
-    from_pixels = False
-    """Whether it is a small network that learns to see from nothing."""
-
     def prepare(self, scenes: LabelledScenes) -> LabelledScenes:
         """Run whatever is frozen, once. The other methods are given the result."""
         return scenes

@@ -84,7 +84,7 @@ class Crew:
 
     def grounding(self) -> _Fitter | None:
         step = partial(self._gang.first, "step")
-        return _Fitter(self._config.grounding, step) if self._gang.first("grounding") else None
+        return _Fitter(self._config.grounding.fit, step) if self._gang.first("grounding") else None
 
     def imitation(self) -> _Fitter | None:
         self._together = True

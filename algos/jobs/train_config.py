@@ -14,15 +14,13 @@ from algos.tracking.wandb_log import WandbConfig
 from sims.env import EnvConfig
 from sims.mujoco.env import MujocoConfig
 from sims.tabletop import TabletopConfig
+from vla.backbones.compact import CompactConfig
 from vla.config import NonNegative, Positive, Seed
 from vla.critics.reward import EnvReward, RewardConfig
 from vla.errors import HoneError
 from vla.files import read_json
 from vla.modular import ModularConfig
 from vla.policy import PolicyConfig
-
-_FORMER_GROUNDING = {"steps": 2000, "batch_size": 48, "lr": 5e-3}
-"""The defaults of the runs whose settings have no `grounding.optimizer`."""
 
 
 @dataclass
@@ -67,18 +65,19 @@ class TrainSimConfig:
             )
 
 
-def as_begun(config: TrainSimConfig) -> TrainSimConfig:
-    """`config`, with the defaults that its run began under, so that the same command resumes."""
+def with_grounding(config: TrainSimConfig) -> TrainSimConfig:
+    """`config`, with the grounding settings that were left open filled in."""
+    policy, grounding = config.policy, config.grounding
+    if _predates_soap(Path(config.out).expanduser()) and grounding.optimizer != "soap":
+        grounding = replace(grounding, optimizer=None)  # As that run has it. It means Adam.
+    elif grounding.optimizer is None:
+        compact = isinstance(policy, ModularConfig) and isinstance(policy.backbone, CompactConfig)
+        grounding = replace(grounding, optimizer="soap" if compact else "adam")
+    return replace(config, grounding=replace(grounding, **vars(grounding.fit)))
+
+
+def _predates_soap(run: Path) -> bool:
     try:
-        stored = dict(read_json(Path(config.out).expanduser() / "run.json")["config"]["grounding"])
-    except (HoneError, LookupError, TypeError, ValueError):  # The run folder will say what it is.
-        return config
-    if "optimizer" in stored:
-        return config
-    now, usual = vars(config.grounding), vars(GroundingConfig())
-    kept = {
-        key: stored[key]
-        for key, former in _FORMER_GROUNDING.items()
-        if now[key] == usual[key] and stored.get(key) == former
-    }
-    return replace(config, grounding=replace(config.grounding, optimizer="auto", **kept))
+        return "optimizer" not in read_json(run / "run.json")["config"]["grounding"]
+    except (HoneError, LookupError, TypeError):  # The run folder will say what it holds.
+        return False

@@ -13,7 +13,7 @@ from algos.collector import Collector
 from algos.curriculum import Snapshots, TrainingStarts
 from algos.evaluation import Evaluation, coverage, describe, table
 from algos.imitation import Fits, fit
-from algos.jobs.train_config import EvaluationConfig, TrainSimConfig, as_begun
+from algos.jobs.train_config import EvaluationConfig, TrainSimConfig, with_grounding
 from algos.jobs.workshop import Workshop
 from algos.on_policy.loop import Learner, improve
 from algos.tracking.folder import RunFolder, recognise
@@ -92,7 +92,7 @@ def require_resumable(config: TrainSimConfig) -> None:
 def _settled(config: TrainSimConfig) -> TrainSimConfig:
     if config.checkpoint:
         config = replace(config, policy=_inherited(config.checkpoint, config.policy))
-    return as_begun(replace(config, sim=config.sim.suited_to(config.policy)))
+    return with_grounding(replace(config, sim=config.sim.suited_to(config.policy)))
 
 
 def _site(config: TrainSimConfig, run: Run) -> AbstractContextManager[Site]:

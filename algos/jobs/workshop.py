@@ -117,15 +117,15 @@ class Workshop:
     def grounding(self) -> SupervisedLearner | None:
         config, grounder = self.config, self.policy.grounder()
         settings = config.grounding
-        if grounder is None or config.checkpoint or not settings.steps:
+        if grounder is None or config.checkpoint or not settings.fit.steps:
             return None
         say(f"Rendering {settings.scenes} still scenes to ground the vision on")
         self.policy.read_ahead(rewordings(self.env.tasks))
         self._stage.enter_context(thawed(grounder))
         scenes = render_scenes(self.env, settings.scenes, config.seed)
         objective = Grounding(grounder, scenes, self.env.tasks, settings.queries)
-        objective.precondition &= settings.optimizer == "auto"
-        self.learner = SupervisedLearner(objective, settings, config.seed)
+        soap = settings.optimizer == "soap"
+        self.learner = SupervisedLearner(objective, settings.fit, config.seed, soap=soap)
         return self.learner
 
     def imitation(self) -> SupervisedLearner | None:

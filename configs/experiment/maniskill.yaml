@@ -8,9 +8,8 @@ sim:
   control_mode: pd_ee_delta_pos
   exact: false
 grounding:
-  scenes: 3000
   optimizer: adam
-  lr: 5e-3
+  scenes: 3000
   steps: 1200
   batch_size: 32
   queries: 1

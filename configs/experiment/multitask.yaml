@@ -7,8 +7,6 @@ policy:
 grounding:
   optimizer: adam
   steps: 3000
-  batch_size: 48
-  lr: 5e-3
   scenes: 16000
   queries: 10
 imitation:

@@ -47,7 +47,8 @@ def open_context(size: int) -> Context:
             egl.render_on_own_gpu()
         # Without this default, a context that fails to open prints a traceback as it is deleted.
         careful = type("GLContext", (base,), {"_context": None})
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings():  # LIBERO's Python may be 3.10, which has no `action`.
+            warnings.simplefilter("ignore")
             context: Context = careful(size, size)
             context.make_current()
     except Exception as error:  # PyOpenGL fails in many ways when a library is missing.

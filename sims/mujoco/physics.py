@@ -34,6 +34,8 @@ class MujocoPhysics:
         model = copy.copy(scene.model)
         if int(mujoco.mjtEq.mjEQ_TENDON) not in model.eq_type:  # With one, MuJoCo refuses.
             model.opt.enableflags |= mujoco.mjtEnableBit.mjENBL_SLEEP
+            # It counts steps, and shorter ones give a prop that topples less time to show it.
+            model.opt.sleep_tolerance *= min(1, model.opt.timestep / 0.01)
         self._batch = batch = Batch(model, num_envs, threads, persistent=True)
         for field in _POSES:
             batch.bind(field)

@@ -1,6 +1,7 @@
 """Draws a batch of MuJoCo states, on several threads with an OpenGL context each."""
 
 import copy
+import warnings
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
@@ -50,8 +51,7 @@ class Renderer:
         self._workers: list[tuple[ThreadPoolExecutor, gl.Context, Painter]] = []
         for _ in range(threads if cameras else 0):
             thread = ThreadPoolExecutor(1, "render")
-            context = thread.submit(gl.open_context, size).result()
-            painter = thread.submit(_painter, model, cameras, fine=fine).result()
+            context, painter = thread.submit(_easel, model, cameras, size, fine=fine).result()
             self._workers.append((thread, context, painter))
 
     def render(
@@ -78,14 +78,23 @@ class Renderer:
             thread.shutdown()
 
 
-def _painter(model: mujoco.MjModel, cameras: Sequence[Camera], *, fine: bool) -> Painter:
-    """The fastest that can draw this scene in the current context."""
+def _easel(
+    model: mujoco.MjModel, cameras: Sequence[Camera], size: int, *, fine: bool
+) -> tuple[gl.Context, Painter]:
+    """A new context, and the fastest painter that can draw this scene in it."""
+    context = gl.open_context(size)
     if not fine:
-        from sims.mujoco import layers  # Only now: PyOpenGL keeps the backend that it first finds.
+        try:
+            from sims.mujoco import layers  # Only now: PyOpenGL keeps the backend that it finds.
 
-        if layers.can_draw(model, cameras):
-            return layers.Layers(model, cameras)
-    return OneByOne(model, cameras)
+            if layers.can_draw(model, cameras):
+                return context, layers.Layers(model, cameras)
+        except Exception as error:  # A driver may refuse what it says it has, in many ways.
+            words = f"The layered renderer failed ({error}), so MuJoCo's own is used."
+            warnings.warn(words, stacklevel=1)
+            context.free()  # With whatever was left set in it.
+            context = gl.open_context(size)
+    return context, OneByOne(model, cameras)
 
 
 class OneByOne:

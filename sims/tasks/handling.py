@@ -59,7 +59,7 @@ def command(motion: Tensor, opened: Tensor, turn: Tensor | None = None) -> Tenso
 
 def at_rest(world: World, prop: Prop) -> Tensor:
     """bool [B]: slower than 1 cm/s and 0.2 rad/s."""
-    return world.once(resting)[:, world.index(prop)]
+    return world.once(resting)[:, world.index(prop)].clone()
 
 
 def resting(world: World) -> Tensor:

@@ -60,8 +60,11 @@ class PickPlace(Task):
 
     def success(self, world: World) -> Tensor:
         """The cube lies on the plate itself, at rest, and the gripper does not touch it."""
-        cube, plate = world.index(CUBES[self.cube]), world.index(PLATES[self.plate])
-        return world.once(_served)[:, cube, plate]
+        own = world.index(CUBES[self.cube])
+        if type(self).targets is PickPlace.targets:  # Then the whole suite can share the work.
+            return world.once(_served)[:, own, world.index(PLATES[self.plate])].clone()
+        let_go = world.once(resting) & ~world.touching
+        return _lies_on(*self.targets(world).unbind(1)) & let_go[:, own]
 
     def expert(self, world: World) -> Tensor:
         return put_on(world, CUBES[self.cube], PLATES[self.plate], tolerance=0.02)
@@ -75,10 +78,13 @@ class PickPlace(Task):
 
 def _served(world: World) -> Tensor:
     """bool [B, O, O]: success, were the first prop the task's cube and the second its plate."""
-    x, y, z = world.position.unbind(-1)
-    apart = (x[..., None] - x[:, None]).hypot(y[..., None] - y[:, None])
-    lying = ((z - (PLATE_TOP + HALF)).abs() < 0.003) & world.once(resting) & ~world.touching
-    return (apart < PLATE_RADIUS - HALF) & lying[..., None]
+    let_go = world.once(resting) & ~world.touching
+    return _lies_on(world.position[:, :, None], world.position[:, None]) & let_go[..., None]
+
+
+def _lies_on(cube: Tensor, plate: Tensor) -> Tensor:
+    apart = (cube[..., 0] - plate[..., 0]).hypot(cube[..., 1] - plate[..., 1])
+    return (apart < PLATE_RADIUS - HALF) & ((cube[..., 2] - (PLATE_TOP + HALF)).abs() < 0.003)
 
 
 def suite() -> list[Task]:

@@ -86,7 +86,7 @@ class World:
         return self.props.index(prop.name)
 
     def once(self, function: Callable[["World"], Tensor]) -> Tensor:
-        """`function(self)`, worked out only for the first task of a suite that asks."""
+        """`function(self)`, worked out once for all the tasks of a suite. Do not change it."""
         if function not in self._known:
             self._known[function] = function(self)
         return self._known[function]

@@ -2,10 +2,11 @@ import torch
 from safetensors.torch import load, save
 from torch.testing import assert_close
 
-from algos.grounding import Grounding, render_scenes, thawed
-from algos.imitation import FitConfig, SupervisedLearner
+from algos.grounding import GroundingConfig
+from algos.jobs.train_config import TrainSimConfig, with_grounding
 from algos.optim import Optimizer, summed
 from algos.soap import Soap
+from tests.toys import StateConfig
 from vla.modular import ModularConfig
 
 
@@ -56,9 +57,11 @@ def test_a_weight_with_no_gradient_stays():
     assert (weight == 1).all()
 
 
-def test_the_compact_vision_is_grounded_with_it(env):
-    with thawed(grounder := ModularConfig().build(env.spec).grounder()):
-        objective = Grounding(grounder, render_scenes(env, 6, 0), env.tasks, 1)
-        learner = SupervisedLearner(objective, FitConfig(1, 4), 0)
-        learner.update(0)
-    assert any(name.endswith("left_axes") for name in learner.state_dict())
+def test_the_compact_vision_alone_is_grounded_with_it_by_default(tmp_path):
+    def settled(**settings):
+        return with_grounding(TrainSimConfig(str(tmp_path), **settings)).grounding
+
+    adam = GroundingConfig(2000, 48, 5e-3, optimizer="adam")
+    assert settled() == GroundingConfig(1000, 24, 8e-3, optimizer="soap")
+    assert settled(policy=ModularConfig(StateConfig())) == adam
+    assert settled(grounding=GroundingConfig(optimizer="adam")) == adam

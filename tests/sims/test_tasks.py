@@ -9,7 +9,7 @@ from algos.actor import Expert
 from algos.evaluation import held_out
 from algos.play import play
 from sims.draws import Draws
-from sims.tasks.pick_place import PickPlace, suite
+from sims.tasks.pick_place import CUBES, PLATES, PickPlace, suite
 from sims.tasks.task import World, scatter
 from vla.errors import HoneError
 
@@ -94,3 +94,28 @@ def test_the_scripted_expert_solves_the_suite(env):
     assert not outcome["fault"].any()
     assert torch.equal(outcome["success"], outcome["terminated"])
     assert torch.equal(outcome["success"].float(), outcome["rewards"].sum(1))
+
+
+def test_a_subclass_of_pick_place_has_its_own_targets_and_its_own_verdicts():
+    class Swapped(PickPlace):
+        def targets(self, world):
+            return PickPlace("red", "white").targets(world)
+
+    plain, props = PickPlace("red", "white"), PickPlace("red", "white").props
+    position = torch.arange(len(props) * 3.0).reshape(1, -1, 3)
+    seat = position[0, props.index(PLATES["white"]), :2].tolist()
+    position[0, props.index(CUBES["red"])] = torch.tensor([*seat, 0.03])
+    world = World(
+        props=tuple(prop.name for prop in props),
+        tool_position=torch.zeros(1, 3),
+        tool_quaternion=torch.zeros(1, 4),
+        gripper_width=torch.zeros(1),
+        position=position,
+        quaternion=torch.zeros(1, len(props), 4),
+        velocity=torch.zeros(1, len(props), 6),
+        touching=torch.zeros(1, len(props), dtype=torch.bool),
+    )
+    plain.success(world).fill_(False)
+    assert plain.success(world)
+    assert Swapped("red", "yellow").success(world)
+    assert not PickPlace("red", "yellow").success(world)

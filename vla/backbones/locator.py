@@ -172,7 +172,7 @@ class Locator(Grounder):
         super().__init__()
         self.cameras, self.things = [camera.name for camera in spec.cameras], reader.things
         self.reader, self.eyes, self._look = reader, nn.ModuleList(eyes), look
-        self.from_pixels, self.state_norm = look is None, Standardize(spec.state_size)
+        self.state_norm = Standardize(spec.state_size)
         inputs = len(spec.cameras) * (3 + _LOOKS) + spec.state_size + self.things
         self.place = mlp(inputs, (128, 128), 3)
 
