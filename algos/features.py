@@ -48,9 +48,17 @@ class Features:
         return Features((join(kept),), torch.stack([torch.zeros_like(rows), rows], 1))
 
     def to(self, device: torch.device) -> "Features":
-        """What was encoded goes to `device`. Observations stay on the host until they are read."""
-        parts = [p if isinstance(p, Observation) else moved(p, device) for p in self.parts]
-        return Features(tuple(parts), self.places)
+        """Only its own rows of what was encoded go there. Observations wait until they are read."""
+        parts: list[Tensors | Observation] = []
+        places = self.places.clone()
+        for number in self.places[:, 0].unique().tolist():
+            at, part = self.places[:, 0] == number, self.parts[number]
+            places[at, 0] = len(parts)
+            if not isinstance(part, Observation):
+                rows, places[at, 1] = self.places[at, 1].unique(return_inverse=True)
+                part = moved(take(part, rows), device)
+            parts.append(part)
+        return Features(tuple(parts), places)
 
     @property
     def cached(self) -> float:

@@ -23,6 +23,10 @@ class Lost(Exception):
     """A worker died or stalled, or its node did. The work can be done again by another."""
 
 
+class WeightsLost(Lost):
+    """The weights went with their learner's node, so no other worker could do better."""
+
+
 @dataclass
 class RayConfig(ClusterConfig):
     """The cluster is cut into slots: a GPU with its share of the cores, or else cores alone."""

@@ -15,6 +15,9 @@ from algos.cluster.wire import Handle, Ref, fetch
 from algos.tracking.progress import say
 from vla.errors import HoneError
 
+_LONG = ("ready", "open", "do", "grounding", "imitation", "reinforcement", "regroup")
+"""The calls that load a model or go through a dataset. They may take ten times as long."""
+
 
 class Gang:
     def __init__(self, slots: Slots, config: RayConfig, *arguments: Any) -> None:
@@ -41,29 +44,38 @@ class Gang:
             self.wait([m.meet.remote(place, rank, size) for rank, m in enumerate(self.members)])
 
     def dismiss(self) -> None:
+        """It returns when they are gone, so that none can still replace the checkpoint."""
         for member in self.members:
             ray.kill(member)
+        knocks = [member.episodes.remote() for member in self.members]
+        ray.wait(knocks, num_returns=len(knocks), timeout=self._config.wait_seconds)
 
-    def first(self, method: str, *arguments: Any, **options: Any) -> Any:
+    def first(self, method: str, *arguments: Any) -> Any:
         """Call the chief."""
-        return self.wait([getattr(self.chief, method).remote(*arguments, **options)])[0]
+        return self.wait([getattr(self.chief, method).remote(*arguments)], method in _LONG)[0]
 
-    def all(self, method: str, *arguments: Any, **options: Any) -> Any:
+    def all(self, method: str, *arguments: Any) -> Any:
         """Call everyone. Returns the chief's answer."""
-        return self.wait([getattr(m, method).remote(*arguments, **options) for m in self.members])[
-            0
-        ]
+        calls = [getattr(member, method).remote(*arguments) for member in self.members]
+        return self.wait(calls, method in _LONG)[0]
 
-    def wait(self, calls: Sequence[Ref], limit: float | None = None) -> list[Any]:
+    def wait(self, calls: Sequence[Ref], long: bool = False) -> list[Any]:
         """The answers. The first failure is raised at once, since the rest would wait for ever."""
+        try:
+            return self._answers(calls, self._config.stall_seconds * (10 if long else 1))
+        except Lost:
+            self.dismiss()
+            raise
+
+    def _answers(self, calls: Sequence[Ref], limit: float) -> list[Any]:
         results: dict[Ref, Any] = {}
         waiting, began = list(calls), time.monotonic()
         while waiting:
             done, waiting = ray.wait(waiting, timeout=5)
             if not done and not set(self._homes) <= set(self._slots.alive()):
                 raise Lost("its node is gone")
-            if not done and limit and time.monotonic() - began > limit:
-                raise Lost("it took more than cluster.stall_seconds")
+            if not done and time.monotonic() - began > limit:
+                raise Lost(f"no answer in {limit:g} s: see cluster.stall_seconds")
             try:
                 results |= {call: fetch(call) for call in done}
             except RuntimeError as error:
@@ -74,21 +86,21 @@ class Gang:
 
     def weights(self) -> Ref:
         calls = [member.weights.options(num_returns=2).remote() for member in self.members]
-        self.wait([done for done, _ in calls], self._config.stall_seconds)
+        self.wait([done for done, _ in calls])
         return calls[0][1]
 
     def update(self, receipt: Receipt, iteration: int) -> dict[str, float]:
         """Each learner fetches a run of whole groups from the nodes that played them."""
-        count, limit = len(receipt), self._config.stall_seconds
+        count = len(receipt)
         while len(receipt):
             groups, size = receipt.groups, len(self.members)
             runs = torch.arange(int(groups.max()) + 1).tensor_split(size)
             shares = [torch.isin(groups, run if len(run) else runs[0][:1]) for run in runs]
             calls = [_send(m, receipt.keep(s)) for m, s in zip(self.members, shares, strict=True)]
-            if not (lost := [part for parts in self.wait(calls, limit) for part in parts]):
+            if not (lost := [part for parts in self.wait(calls) for part in parts]):
                 pairs = zip(self.members, runs, strict=True)
                 calls = [member.update.remote(iteration, not len(run)) for member, run in pairs]
-                metrics: dict[str, float] = self.wait(calls, limit)[0]
+                metrics: dict[str, float] = self.wait(calls)[0]
                 return metrics | ({"lost": count - len(receipt)} if len(receipt) < count else {})
             receipt = receipt.keep(~torch.isin(receipt.outcome["part"], torch.tensor(lost)))
         return {"lost": count} if count else {}

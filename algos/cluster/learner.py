@@ -2,6 +2,7 @@
 
 import os
 import socket
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
@@ -31,6 +32,9 @@ from vla.data.start import Start
 from vla.errors import HoneError
 from vla.policy import Tensors
 from vla.spec import Spec
+
+_LOOKS = 20
+"""At the checkpoint, five seconds apart. NFS keeps what it knows of a file for a minute."""
 
 
 @dataclass(frozen=True)
@@ -164,7 +168,21 @@ class Learner(Worker):
         self._shop.load()
         if together:
             several = Shards if self._cluster.strategy == "fsdp" else Replicas
-            self._shop.team = several(self._device)
+            self._agree(team := several(self._device))
+            self._shop.team = team
+
+    def _agree(self, team: Team) -> None:
+        """A network's file system can show a node the file that has just been replaced."""
+        for _ in range(_LOOKS):
+            moment = torch.tensor(self._shop.ledger.wall_seconds, dtype=torch.float64)
+            if len(team.gather(moment).unique()) == 1:
+                return
+            time.sleep(5)
+            self._shop.load()
+        raise HoneError(
+            f"The learners' nodes go on seeing different checkpoints in {self._folder}. "
+            "Put out= on a file system whose caches expire. The same command resumes."
+        )
 
     def receive(
         self, parts: dict[int, Ref], rows: list[tuple[int, int]], version: int

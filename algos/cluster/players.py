@@ -11,7 +11,7 @@ from typing import Self
 import ray
 import torch
 
-from algos.cluster.config import Lost, RayConfig, divided
+from algos.cluster.config import Lost, RayConfig, WeightsLost, divided
 from algos.cluster.pool import Pool
 from algos.cluster.roles import Inference, Order, Reward, Simulator, spans
 from algos.cluster.slots import Slots
@@ -74,7 +74,8 @@ class Players:
         self._frames = False
 
     def prepare(self, spec: Spec) -> None:
-        """Have any reward workers' model built, so that bad settings show before any training."""
+        """Have the simulators and rewards built, so that bad settings show before any training."""
+        self._pools[0].ready(lambda: None)
         for _ in range(_ROUNDS):
             try:
                 for judge in self._pools[2].ready(lambda: None)[:1]:
@@ -125,6 +126,8 @@ class Players:
             for job in jobs:
                 try:
                     outcome, seconds = fetch(job.report, self._config.wait_seconds)
+                except WeightsLost:
+                    raise
                 except Lost:
                     left += job.places
                     continue

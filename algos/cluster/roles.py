@@ -16,7 +16,7 @@ from torch import Tensor
 
 from algos.actor import Actor, Acts, Answer, Decision, Queued
 from algos.cluster import wire
-from algos.cluster.config import portions
+from algos.cluster.config import Lost, WeightsLost, portions
 from algos.cluster.local import ClusterConfig
 from algos.cluster.offload import Offload
 from algos.cluster.wire import Handle, Weights, fetch
@@ -84,7 +84,10 @@ class _Thinker(Worker):
         elif weights != self._weights and weights.trained is None:
             checkpoint.read(weights.checkpoint).fill(self._policy)
         if weights != self._weights and weights.trained is not None:
-            assign(self._policy.trainable(), fetch(weights.trained))
+            try:
+                assign(self._policy.trainable(), fetch(weights.trained))
+            except Lost as error:
+                raise WeightsLost("with its weights") from error
         if weights.instructions and not (self._weights and self._weights.instructions):
             self._policy.read_ahead(fetch(weights.instructions))
         self._weights = weights

@@ -2,7 +2,9 @@
 
 import logging
 import os
+import signal
 import sys
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -128,9 +130,12 @@ def _start_private() -> None:
 
 
 def _init(address: str, **options: Any) -> None:
-    hook = sys.excepthook
+    """Errors and SIGTERM stay ours to handle."""
+    hook, handler = sys.excepthook, signal.getsignal(signal.SIGTERM)
     ray.init(address, logging_level=logging.ERROR, **options)
     sys.excepthook = hook
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, handler)
 
 
 def _nodes() -> list[Resources]:

@@ -3,6 +3,7 @@
 `cluster=local` has one. On Ray, each learner is one.
 """
 
+import gc
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, replace
@@ -75,8 +76,9 @@ class Workshop:
     def load(self) -> None:
         """The policy as it was last saved, or else a new one."""
         self._end_stage()
-        vars(self).pop("policy", None)  # Or two would be held.
-        self._saved, self._ledger = read_latest(self._folder) or (None, Ledger())
+        if vars(self).pop("policy", None) is not None:
+            gc.collect()  # Or two would be held: FSDP and checkpointing make cycles.
+        self._saved, self.ledger = read_latest(self._folder) or (None, Ledger())
         self.policy = memory.place(
             self._saved.policy() if self._saved else self._new_policy(), self._device
         )
@@ -193,7 +195,7 @@ class Workshop:
         return nest("starts", unnest("starts", state))
 
     def _pending(self, stage: str) -> bool:
-        return stage not in self._ledger.finished
+        return stage not in self.ledger.finished
 
     def _end_stage(self) -> None:
         self._stage.close()

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Protocol
 
+from algos.cluster.config import Lost
 from algos.tracking import progress, signals
 from algos.tracking.clock import Clock
 from algos.tracking.folder import RunFolder
@@ -148,7 +149,7 @@ class Run:
             state = keeper.resume()
             for name, other in beside.items():
                 other.load_state_dict(unnest(name, state))
-        with progress.bar(stage, steps, ledger.step) as advance, signals.deferred() as stop:
+        with progress.bar(stage, steps, ledger.step) as advance, signals.deferred(Lost) as stop:
             for done, metrics in loop(ledger.step):
                 ledger.step = done
                 self._log(stage, metrics)
@@ -170,7 +171,7 @@ class Run:
     def _saved_ledger(self) -> Ledger:
         _, ledger = read_latest(self.folder.path, tensors=False) or (None, Ledger())
         for litter in (self.folder.path / checkpoint.FOLDER).glob(".tmp*"):
-            litter.unlink()  # What a kill leaves of safetensors' writing.
+            litter.unlink(missing_ok=True)  # What a kill leaves of safetensors' writing.
         self.folder.rewind(ledger.metrics_size)
         return ledger
 

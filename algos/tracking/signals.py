@@ -20,7 +20,7 @@ class Stopped(KeyboardInterrupt):
 
 
 @contextmanager
-def deferred() -> Iterator[list[int]]:
+def deferred(*passing: type[Exception]) -> Iterator[list[int]]:
     """Inside the block, a first signal is only added to the list that this yields.
 
     The block is to save and leave when it sees that; `Stopped` is raised then. A second signal
@@ -47,6 +47,9 @@ def deferred() -> Iterator[list[int]]:
     previous = {number: signal.signal(number, handle) for number in numbers}
     try:
         yield received
+    except passing:
+        if not received:  # Otherwise the same signal has most likely ended a worker.
+            raise
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)

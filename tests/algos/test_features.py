@@ -107,3 +107,10 @@ def test_many_small_parts_become_one_with_the_same_rows():
     whole = Features.join([part[torch.arange(len(part)).flip(0)] for part in parts])
     assert len(whole.parts) == 1
     assert torch.equal(whole.read(None)["x"][:, 0], torch.cat([part.flip(0) for part in rows]))
+
+
+def test_only_the_rows_in_use_are_moved():
+    parts = tuple({"x": torch.arange(first, first + 4.0)} for first in (0, 10, 20))
+    some = Features(parts, torch.tensor([[2, 3], [0, 1], [2, 0], [2, 3]])).to(torch.device("cpu"))
+    assert some.read(None)["x"].tolist() == [23, 1, 20, 23]
+    assert [len(part["x"]) for part in some.parts] == [1, 2]

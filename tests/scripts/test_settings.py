@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from algos.jobs.train_config import with_grounding
 from algos.jobs.train_sim import TrainSimConfig
 from scripts import cli, settings, train_sim
 from sims.tasks.pick_place import PickPlace
@@ -86,7 +87,7 @@ def test_an_experiment_may_be_a_file_of_ones_own(tmp_path):
 
 
 def test_a_runs_resolved_config_gives_the_same_run_again(tiny_run):
-    assert configure(f"experiment={tiny_run / 'config.yaml'}") == configure(*TINY)
+    assert configure(f"experiment={tiny_run / 'config.yaml'}") == with_grounding(configure(*TINY))
 
 
 def test_a_group_on_the_command_line_beats_an_experiments_keys(tmp_path):

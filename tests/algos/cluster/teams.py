@@ -74,11 +74,18 @@ def build(model, folder):
         if model == "pi05":
             source = tiny_pi.save_openpi(model, folder)
             policy = tiny_pi.build(
-                model, source, env.spec, steps=2, tuning=Tuning("full"), **common
+                model,
+                source,
+                env.spec,
+                steps=2,
+                tuning=Tuning("full", gradient_checkpointing=True),
+                **common,
             )
         else:
             source = str(tiny_openvla.write(folder, pixels=28))
-            policy = OFTConfig(source=source, tuning=Tuning("lora"), **common).build(env.spec)
+            policy = OFTConfig(
+                source=source, tuning=Tuning("lora", gradient_checkpointing=True), **common
+            ).build(env.spec)
     return policy.eval(), sim, HeightReward()
 
 
