@@ -62,11 +62,11 @@ def speeds(host: Host, run: str, placements: list[str], rounds: int) -> dict[str
     base = usual[BASELINE]  # There, each role runs while the others wait.
     costs = Costs(base["simulation"], base["inference"], base["update"])
     figures: dict[str, Any] = {"role_microseconds": {k: 1e6 * s for k, s in vars(costs).items()}}
-    for name, own in usual.items():
+    for name, times in usual.items():
         expected = step_seconds(name, costs, simulators=2 if name == "collocated" else 1)
-        speedup, predicted = base["all"] / own["all"], step_seconds(BASELINE, costs) / expected
+        speedup, predicted = base["all"] / times["all"], step_seconds(BASELINE, costs) / expected
         figures[name] = {
-            "steps_per_second": 1 / own["all"],
+            "steps_per_second": 1 / times["all"],
             "predicted_steps_per_second": 1 / expected,
             "speedup": speedup,
             "predicted_speedup": predicted,

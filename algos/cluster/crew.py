@@ -132,7 +132,7 @@ class Crew:
     def _alone(self, *call: Any) -> Any:
         self._turn_to_learn()
         if self._together:
-            self._gang.first("regroup", together=False)
+            self._gang.first("withdraw")
             self._together = False
         return self._gang.first("do", *call)
 

@@ -76,7 +76,7 @@ class Shards(_Several):
 
     def adopt(self, objective: nn.Module) -> None:
         self._door = _Door(objective)
-        uses = Counter(p for _, p in objective.named_parameters(remove_duplicate=False))
+        uses = Counter[Tensor](p for _, p in objective.named_parameters(remove_duplicate=False))
         options: dict[str, Any] = {
             "mesh": self._mesh,
             "reshard_after_forward": True,

@@ -15,7 +15,7 @@ from algos.cluster.wire import Handle, Ref, fetch
 from algos.tracking.progress import say
 from vla.errors import HoneError
 
-_LONG = ("ready", "open", "do", "grounding", "imitation", "reinforcement", "regroup")
+_LONG = ("ready", "open", "do", "grounding", "imitation", "reinforcement", "withdraw")
 """The calls that load a model or go through a dataset. They may take ten times as long."""
 
 

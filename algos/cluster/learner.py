@@ -144,7 +144,7 @@ class Learner(Worker):
         return self._shop.grounding() is not None
 
     def imitation(self, episodes: list[Episode]) -> bool:
-        self.regroup(together=True)
+        self._team_up()
         self._shop.episodes = episodes
         return self._shop.imitation() is not None
 
@@ -154,21 +154,23 @@ class Learner(Worker):
 
     def reinforcement(self, privileged_size: int) -> None:
         self._shop.close()
-        self.regroup(together=True)
+        self._team_up()
         self._shop.improver(privileged_size)
 
-    def regroup(self, *, together: bool) -> None:
+    def withdraw(self) -> None:
         """Take the policy afresh from the last save: a team changes the one that it adopts."""
         self._offload.restore()
-        if self._size == 1:
-            return
-        from algos.cluster.distributed import Replicas, Shards
+        if self._size > 1:
+            self._shop.team = Team()
+            self._shop.load()
 
-        self._shop.team = Team()
-        self._shop.load()
-        if together:
-            several = Shards if self._cluster.strategy == "fsdp" else Replicas
-            self._agree(team := several(self._device))
+    def _team_up(self) -> None:
+        self.withdraw()
+        if self._size > 1:
+            from algos.cluster.distributed import Replicas, Shards
+
+            team = (Shards if self._cluster.strategy == "fsdp" else Replicas)(self._device)
+            self._agree(team)
             self._shop.team = team
 
     def _agree(self, team: Team) -> None:
