@@ -66,7 +66,8 @@ def test_the_preset_is_the_recipe_with_a_learner_and_a_simulator_on_each_of_8_gp
         return train_sim.configure(train_sim.parse(["out=x", *words])[0])
 
     preset = configure("experiment=pi05_libero_8gpu")
-    assert replace(preset, cluster=ClusterConfig()) == configure("experiment=pi05_flow_sde_libero")
+    recipe = configure("experiment=pi05_flow_sde_libero", "policy.tuning.dtype=bfloat16")
+    assert replace(preset, cluster=ClusterConfig()) == recipe
     placed = plan(preset.cluster, [{"CPU": 96, "GPU": 8}])
     assert placed.slots == [{"CPU": 12, "GPU": 1}] * 8
     assert placed.learners == placed.simulators == list(range(8))

@@ -52,11 +52,11 @@ class Workshop:
         self.team = Team()
         self.learner: SupervisedLearner | OnPolicyLearner | None = None
         self.episodes: list[Episode] = []
-        self._stage = ExitStack()
+        self._stage, self._built = ExitStack(), ExitStack()
 
     @cached_property
     def env(self) -> Env:
-        return self.config.sim.build(self._threads)
+        return self._built.enter_context(self.config.sim.build(self._threads))
 
     @cached_property
     def reward(self) -> RewardModel:
@@ -64,8 +64,8 @@ class Workshop:
 
     def close(self) -> None:
         """Let the simulator go. It is built again if it is needed."""
-        if env := vars(self).pop("env", None):
-            env.close()
+        vars(self).pop("env", None)
+        self._built.close()
 
     def open(self) -> Sequence[TaskInfo]:
         self.load()

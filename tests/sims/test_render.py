@@ -3,7 +3,6 @@ import pytest
 import torch
 
 from algos.evaluation import held_out
-from sims.mujoco import render
 from sims.mujoco.env import MujocoConfig
 from sims.tasks import suites
 from sims.variation import Randomization
@@ -32,8 +31,9 @@ def stills(count, threads=1, skip=0, **settings):
 def test_layers_give_the_frames_of_mujocos_own_renderer(monkeypatch, settings):
     ours, painters = stills(70, **settings)
     needed(painters == {"Layers"}, "OpenGL 4.5")
-    monkeypatch.setattr(render, "_painter", lambda *given, fine: render.OneByOne(*given))
-    theirs, painters = stills(70, **settings)
+    monkeypatch.setattr("sims.mujoco.layers._VERTEX", "a driver would refuse this")
+    with pytest.warns(UserWarning, match="MuJoCo's own is used"):
+        theirs, painters = stills(70, **settings)
     assert painters == {"OneByOne"}
     off = (ours.int() - theirs.int()).abs().amax(-1)
     assert (off > 1).float().mean() < 1e-4
