@@ -32,6 +32,7 @@ _INHERITED = (
     "GOMP_SPIN",
     "NCCL_",
     "MALLOC_",
+    "RAY_IGNORE_UNHANDLED",
 )
 """The driver's environment variables that begin so are the workers' too."""
 _GPU_SHARE = 0.01
@@ -98,6 +99,8 @@ class Slots:
 @contextmanager
 def reserved(config: RayConfig) -> Iterator[Slots]:
     """A program that has called `ray.init` itself keeps its connection."""
+    # A failed call has several results. One is read, and Ray would print a traceback for the rest.
+    os.environ.setdefault("RAY_IGNORE_UNHANDLED_ERRORS", "1")
     with ExitStack() as stack:
         private = False
         if not ray.is_initialized():
