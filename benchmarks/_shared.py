@@ -66,6 +66,6 @@ def imitator(run: str | Path) -> str:
 
 def rl_rows(run: Path) -> list[dict[str, Any]]:
     """The metrics of each RL iteration that `run` has logged so far."""
-    file = run / "metrics.jsonl"
-    lines = file.read_text().split("\n")[:-1] if file.exists() else []
-    return [row for row in map(json.loads, lines) if row["stage"] == "rl"]
+    from algos.tracking.folder import read_metrics
+
+    return [row for row in read_metrics(run / "metrics.jsonl") if row["stage"] == "rl"]

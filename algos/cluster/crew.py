@@ -70,10 +70,8 @@ class Crew:
         config, batches = self._config, len(self._slots.plan.simulators) * self._cluster.groups
         own = replace(config, sim=divided(config.sim, batches)[0])
         run_id = self._run.folder.info["id"]
-        self._gang, self._together = (
-            Gang(self._slots, self._cluster, own, self._folder, run_id),
-            False,
-        )
+        self._gang = Gang(self._slots, self._cluster, own, self._folder, run_id)
+        self._together = False
         self._gang.assemble()
         self._outline = self._gang.first("open")
         self.players.prepare(self._outline.spec)
