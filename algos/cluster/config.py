@@ -27,6 +27,17 @@ class WeightsLost(Lost):
     """The weights went with their learner's node, so no other worker could do better."""
 
 
+class Regroup(Lost):
+    """Nothing is lost: all has just been saved, so that learners can return to a node."""
+
+
+def no_node(role: str) -> HoneError:
+    return HoneError(
+        f"Every node that could hold a {role} is lost. "
+        "The same command resumes, on whatever the cluster has then."
+    )
+
+
 @dataclass
 class RayConfig(ClusterConfig):
     """The cluster is cut into slots: a GPU with its share of the cores, or else cores alone."""

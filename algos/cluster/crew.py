@@ -9,7 +9,7 @@ from typing import Any
 
 import ray
 
-from algos.cluster.config import RayConfig, divided
+from algos.cluster.config import RayConfig, Regroup, divided
 from algos.cluster.gang import Gang
 from algos.cluster.learner import Outline
 from algos.cluster.players import Players, Receipt
@@ -120,6 +120,8 @@ class Crew:
 
     def save(self, path: Path, notes: dict[str, Any], beside: Tensors | None) -> None:
         self._holders("do", "save", path.absolute(), notes, beside)
+        if beside is not None and self._gang.could_return():
+            raise Regroup
 
     def resume(self) -> Tensors:
         return self._holders("do", "resume")

@@ -7,13 +7,12 @@ from typing import Any
 import ray
 import torch
 
-from algos.cluster.config import Lost, RayConfig
+from algos.cluster.config import Lost, RayConfig, no_node
 from algos.cluster.learner import Learner
 from algos.cluster.players import Receipt
 from algos.cluster.slots import Slots
 from algos.cluster.wire import Handle, Ref, fetch
 from algos.tracking.progress import say
-from vla.errors import HoneError
 
 _LONG = ("ready", "open", "do", "grounding", "imitation", "reinforcement", "withdraw")
 """The calls that load a model or go through a dataset. They may take ten times as long."""
@@ -26,10 +25,7 @@ class Gang:
         wanted, deadline = slots.plan.learners, time.monotonic() + config.wait_seconds
         while not (homes := _homes(slots)):
             if time.monotonic() > deadline:
-                raise HoneError(
-                    "Every node that could hold a learner is lost. "
-                    "The same command resumes, on whatever the cluster has then."
-                )
+                raise no_node("learner")
             time.sleep(1)
         if len(homes) < len(wanted):
             say(f"Going on with {len(homes)} of the {len(wanted)} learners, for want of nodes.")
@@ -42,6 +38,11 @@ class Gang:
         if (size := len(self.members)) > 1:
             place = self.first("host", size)
             self.wait([m.meet.remote(place, rank, size) for rank, m in enumerate(self.members)])
+
+    def could_return(self) -> bool:
+        """Whether a learner's slot that had no node when they started has one now."""
+        vacant = set(self._slots.plan.learners) - set(self._homes)
+        return bool(vacant and vacant & set(self._slots.alive()))
 
     def dismiss(self) -> None:
         """It returns when they are gone, so that none can still replace the checkpoint."""

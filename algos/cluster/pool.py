@@ -7,7 +7,7 @@ from typing import Any
 
 import ray
 
-from algos.cluster.config import Lost, RayConfig
+from algos.cluster.config import Lost, RayConfig, no_node
 from algos.cluster.slots import Slots
 from algos.cluster.wire import Handle, Ref, fetch
 from algos.tracking.progress import say
@@ -44,6 +44,7 @@ class Pool:
 
         `check` is called while it waits, and may raise.
         """
+        self._go_home()
         patience, homeless = 0.0, time.monotonic()
         while self._workers:
             self._listen(patience)
@@ -60,10 +61,7 @@ class Pool:
                 say(f"No {self._name} has a node. One moves in with other workers.")
                 self._replace(0, refuge)
             elif time.monotonic() - homeless > self._config.wait_seconds:
-                raise HoneError(
-                    f"Every node that could hold a {self._name} is lost. "
-                    "The same command resumes, on whatever the cluster has then."
-                )
+                raise no_node(self._name)
         return []
 
     def doubt(self) -> None:
@@ -74,6 +72,12 @@ class Pool:
         if asked:
             probes = [worker.probe for worker in asked]
             ray.wait(probes, num_returns=len(probes), timeout=_ANSWER_SECONDS)
+
+    def _go_home(self) -> None:
+        for number, (home, _) in enumerate(self._seats):
+            if self._workers[number].slot != home and home in self._slots.alive():
+                say(f"The {self._name} {number} has a node again, and returns to it.")
+                self._replace(number, home)
 
     def _listen(self, seconds: float) -> None:
         probes = [worker.probe for worker in self._workers if worker.probe is not None]

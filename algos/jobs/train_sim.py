@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
-from algos.cluster.config import Lost, RayConfig
+from algos.cluster.config import Lost, RayConfig, Regroup
 from algos.collector import Collector
 from algos.curriculum import Snapshots, TrainingStarts
 from algos.evaluation import Evaluation, coverage, describe, table
@@ -110,6 +110,9 @@ def _persevere(config: TrainSimConfig, site: Site, run: Run) -> None:
     while True:
         try:
             return _stages(config, site, run)
+        except Regroup:
+            say("A node is back. The learners return to it, from the checkpoint just saved.")
+            run.rewind()
         except Lost as error:
             say(f"A learner was lost ({error}). Going on from the last checkpoint.")
             run.rewind()

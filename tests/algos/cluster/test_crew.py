@@ -121,14 +121,16 @@ def test_training_goes_on_through_every_loss(nodes, tmp_path):
     settings = ("cluster=async", "algo.iterations=100000", "save_seconds=0")
     job = begin(head, tmp_path / "run", *settings, head=head)
     job.goes_on()
-    for role in ("Simulator", "Inference", "Learner"):
+    roles = ("Simulator", "Inference", "Learner")
+    for role in roles:
         (head.workers(role) + other.workers(role))[0].kill()
         job.until(lambda role=role: f"{role.lower()} w" in job.said)
         job.goes_on()
+    lodgers = job.until(lambda: [role for role in roles if other.workers(role)])
     other.crash()
     job.goes_on()
     other.start_ray(head, cores=2)
-    job.until(lambda: any(other.workers(role) for role in ("Simulator", "Inference", "Learner")))
+    job.until(lambda: all(map(other.workers, lodgers)))
     job.goes_on()
     job.process.send_signal(signal.SIGTERM)
     job.end(128 + signal.SIGTERM)
