@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from sims.env import Env, HasExpert
+from vla.agents.residual import Residual
 from vla.data.episode import Episode, Source
 from vla.data.start import Start
 from vla.errors import HoneError
@@ -60,6 +61,7 @@ class Queued(ABC):
 
     source = Source.POLICY
     together = False
+    _stream = _NOISE_STREAM
 
     def __init__(self, env: Env, chunk: int, noise_shape: tuple[int, ...]) -> None:
         self.chunk, self._noise_shape = chunk, noise_shape
@@ -71,10 +73,14 @@ class Queued(ABC):
     def _ask(self, rows: Tensor, observation: Observation, noise: Tensor) -> Answer: ...
 
     def begin(self, rows: Tensor, starts: Sequence[Start]) -> None:
-        self._queued[rows] = 0
+        self.clear(rows)
         for row, start in zip(rows.tolist(), starts, strict=True):
-            key = np.random.SeedSequence(start.seed, spawn_key=(_NOISE_STREAM, start.trial))
+            key = np.random.SeedSequence(start.seed, spawn_key=(self._stream, start.trial))
             self._noise[row] = np.random.default_rng(key)
+
+    def clear(self, rows: Tensor) -> None:
+        """Forget what is queued for these envs."""
+        self._queued[rows] = 0
 
     def due(self) -> Tensor:
         return self._queued <= 0
@@ -91,6 +97,10 @@ class Queued(ABC):
             return decision
 
         return answer
+
+    def peek(self) -> Tensor:
+        """[B, A]: each env's next action."""
+        return self._queue[:, 0]
 
     def take(self, count: int) -> Tensor:
         actions = self._queue[:, :count]
@@ -126,6 +136,50 @@ class Actor(Queued):
             encoded = policy.encode(observation.to(policy.device))
         sample = policy.sample(encoded, noise.to(policy.device), explore=self._explore)
         return lambda: Decision(encoded, sample)
+
+
+class Corrected(Queued):
+    """Acts by a residual. The base plans once a chunk, and each of its actions is corrected."""
+
+    _stream = _NOISE_STREAM + 1
+
+    def __init__(self, policy: Residual, env: Env, *, explore: bool, probe: int = 0) -> None:
+        """The base is left to itself for each episode's first steps, from none to `probe`."""
+        super().__init__(env, 1, (env.spec.action_size,))
+        self.policy, self._explore, self._probe = policy, explore, probe
+        self._base = Actor(policy.base, env, explore=False)
+        self._probing = torch.zeros_like(self._queued)
+        self.together = self._base.together
+
+    def begin(self, rows: Tensor, starts: Sequence[Start]) -> None:
+        super().begin(rows, starts)
+        self._base.begin(rows, starts)
+        for row in rows.tolist() if self._probe else ():
+            self._probing[row] = int(self._noise[row].integers(self._probe + 1))
+
+    def clear(self, rows: Tensor) -> None:
+        super().clear(rows)
+        self._base.clear(rows)
+
+    def take(self, count: int) -> Tensor:
+        probing, self._probing = self._probing > 0, self._probing - 1
+        return torch.where(probing[:, None, None], self._base.take(count), super().take(count))
+
+    @torch.no_grad()
+    def _ask(self, rows: Tensor, observation: Observation, noise: Tensor) -> Answer:
+        policy, encoded = self.policy, None
+        if len(due := self._base.due()[rows].nonzero()[:, 0]):
+            planned = self._base.decide(rows[due], observation[due])()
+            encoded = planned.encoded if len(due) == len(rows) else None
+        row, proposed = policy.row(observation.to(policy.device), encoded), self._base.peek()[rows]
+        sample = policy.correct(row, proposed, noise.to(policy.device), explore=self._explore)
+        return lambda: Decision(row, sample)
+
+
+def actor_for(policy: Policy, env: Env, *, explore: bool) -> Queued:
+    if isinstance(policy, Residual):
+        return Corrected(policy, env, explore=explore)
+    return Actor(policy, env, explore=explore)
 
 
 class Expert:

@@ -7,6 +7,7 @@ from typing import Protocol, TypeVar
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from algos.actor import Actor
 from algos.features import FeatureCache
@@ -15,6 +16,7 @@ from algos.rollout import Rollout
 from algos.tracking.clock import Clock
 from sims.env import Env
 from vla.critics.reward import RewardModel
+from vla.data.episode import Episode
 from vla.data.start import Start
 from vla.errors import HoneError
 from vla.policy import Policy, Tensors
@@ -69,15 +71,19 @@ class LocalCollector:
 
 def judged(rollout: Rollout, reward: RewardModel) -> Rollout:
     """With the rewards that `reward` pays, and without the frames that it may have needed."""
-    episodes, own = rollout.episodes(), rollout.outcome["rewards"]
-    paid = [judgement.rewards for judgement in reward(episodes)]
-    if [np.shape(rewards) for rewards in paid] != [(len(episode),) for episode in episodes]:
+    own = rollout.outcome["rewards"]
+    padded = np.zeros(own.shape, np.float32)
+    for row, rewards in zip(padded, paid(rollout.episodes(), reward), strict=True):
+        row[: len(rewards)] = rewards
+    outcome = {**rollout.outcome, "rewards": torch.from_numpy(padded).to(own.device)}
+    return replace(rollout, outcome=outcome, frames=None)
+
+
+def paid(episodes: Sequence[Episode], reward: RewardModel) -> list[NDArray[np.float32]]:
+    rewards = [judgement.rewards for judgement in reward(episodes)]
+    if [np.shape(own) for own in rewards] != [(len(episode),) for episode in episodes]:
         raise HoneError(
             f"{type(reward).__name__} must return a Judgement for each episode, "
             "with one reward for each action."
         )
-    padded = np.zeros(own.shape, np.float32)
-    for row, rewards in zip(padded, paid, strict=True):
-        row[: len(rewards)] = rewards
-    outcome = {**rollout.outcome, "rewards": torch.from_numpy(padded).to(own.device)}
-    return replace(rollout, outcome=outcome, frames=None)
+    return rewards

@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import NormalDist
 from typing import NotRequired, TypedDict
 
-from algos.actor import Actor
+from algos.actor import actor_for
 from algos.play import Player, play, soundly
 from algos.starts import Purpose, RoundRobin
 from sims.env import CanRunOn, Env, HasOfficialStarts, TaskInfo
@@ -51,7 +51,7 @@ def evaluate(
 
     An episode that is lost to a fault is played again. One that never ends soundly is a failure.
     """
-    player = partial(play, env, Actor(policy, env, explore=False))
+    player = partial(play, env, actor_for(policy, env, explore=False))
     return examine(player, exam(env, episodes, seed, instructions))
 
 

@@ -7,6 +7,8 @@ defaults:
   - head: null  # The policy's own.
   - algo: ppo
   - reward: env
+  - operator: null
+  - encoder: null  # The policy's own frozen features.
   - cluster: local
   - experiment: null
 

@@ -50,7 +50,9 @@ def main(arguments: Sequence[str]) -> int:
         source = config.checkpoint
         policy = checkpoint.read(source, tensors=False).config if source else config.policy
         policies += [policy] * (policy not in policies)
-    fetched = list(dict.fromkeys(place for policy in policies for place in policy.fetch()))
+    places = [policy.fetch() for policy in policies]
+    places += [config.encoder.fetch() for config in configs if config.encoder]
+    fetched = list(dict.fromkeys(place for own in places for place in own))
     missing = list(dict.fromkeys(lack for config in configs for lack in _lacks(config.sim)))
     for lack in missing:
         say(lack)

@@ -27,8 +27,9 @@ from algos.tracking import comparison_report
 from sims.env import EnvConfig
 from sims.gyms.env import GymnasiumConfig
 from vla import checkpoint
+from vla.agents.adapted import base_of
 from vla.backbones.compact import CompactConfig
-from vla.config import build, with_target
+from vla.config import TARGET, build, with_target
 from vla.errors import HoneError
 from vla.files import to_json
 from vla.modular import ModularConfig
@@ -133,11 +134,13 @@ def compose(line: settings.CommandLine) -> dict[str, Any]:
         sim = _sim(data)
         policy = build(PolicyConfig, data["policy"], "policy")  # type: ignore[type-abstract]
         if source := data.get("checkpoint"):
-            policy = checkpoint.read(str(source), tensors=False).config
+            policy = base_of(checkpoint.read(str(source), tensors=False).config)
     except HoneError:  # The job will raise it. Help is given all the same.
         return data
     under = suited(policy, has_demonstrations=bool(data.get("src")))
     under = under or suited_to_sim(sim, policy, data)
+    if isinstance(algo := data.get("algo"), dict) and TARGET in algo:
+        under.pop("algo", None)  # Those are the on-policy loop's.
     return settings.compose(TrainSimConfig, line, under) if under else data
 
 

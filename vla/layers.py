@@ -16,3 +16,20 @@ def mlp(inputs: int, hidden: Sequence[int], outputs: int, *, last_gain: float = 
     last.weight.data *= last_gain
     last.bias.data *= last_gain
     return nn.Sequential(*layers, last)
+
+
+def normed(inputs: int, hidden: Sequence[int], outputs: int) -> nn.Module:
+    """Layers with LayerNorm, and an output that starts out as zero."""
+    sizes = [inputs, *hidden]
+    layers: list[nn.Module] = []
+    for before, after in pairwise(sizes):
+        layers += [nn.Linear(before, after), nn.LayerNorm(after), nn.ReLU()]
+    last = nn.Linear(sizes[-1], outputs)
+    nn.init.zeros_(last.weight)
+    nn.init.zeros_(last.bias)
+    return nn.Sequential(*layers, last)
+
+
+def squeeze(inputs: int, outputs: int) -> nn.Module:
+    """Many features to a few, each between -1 and 1."""
+    return nn.Sequential(nn.Linear(inputs, outputs), nn.LayerNorm(outputs), nn.Tanh())

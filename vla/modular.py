@@ -10,6 +10,7 @@ from torch import Tensor
 from vla.backbones.backbone import BackboneConfig
 from vla.backbones.compact import CompactConfig
 from vla.config import Positive
+from vla.heads.flow import FlowHead
 from vla.heads.gaussian import GaussianConfig
 from vla.heads.head import HeadConfig
 from vla.observation import Observation
@@ -43,6 +44,7 @@ class ModularPolicy(Policy):
         self.backbone = config.backbone.build(spec)
         self.head = config.head.build(self.backbone.width, config.chunk, spec.action)
         self.width, self.noise_shape = self.backbone.width, self.head.noise_shape
+        self.is_flow = isinstance(self.head, FlowHead)
 
     @torch.no_grad()
     def encode(self, observation: Observation) -> Tensors:
@@ -55,6 +57,9 @@ class ModularPolicy(Policy):
     def score(self, encoded: Tensors, trace: Tensors) -> Score:
         features = self.backbone(encoded)
         return Score(*self.head.score(features, trace), features)
+
+    def value_features(self, encoded: Tensors) -> Tensor:
+        return self.backbone(encoded)
 
     def imitation_loss(self, encoded: Tensors, actions: Tensor) -> Tensor:
         features = self.backbone(self.backbone.augment(encoded))

@@ -73,6 +73,8 @@ class Policy(nn.Module, ABC):
     """The standard normal numbers that one draw uses."""
     unexecuted: int = 0
     """Actions that it predicts beyond the chunk. Imitation teaches those too."""
+    is_flow: bool = False
+    """Whether its best guess is a flow that starts from `noise[:, 0]`, which is [B, >= C, >= A]."""
 
     @abstractmethod
     def encode(self, observation: Observation) -> Tensors:
@@ -89,6 +91,13 @@ class Policy(nn.Module, ABC):
     @abstractmethod
     def imitation_loss(self, encoded: Tensors, actions: Tensor) -> Tensor:
         """[B, T]: the loss for each demonstrated action [B, T, A]. T is C + `unexecuted`."""
+
+    def value_features(self, encoded: Tensors) -> Tensor:
+        """`Score.features`, with no draw to judge."""
+        noise = torch.zeros(
+            len(next(iter(encoded.values()))), *self.noise_shape, device=self.device
+        )
+        return self.score(encoded, self.sample(encoded, noise, explore=False).trace).features
 
     def fit_demonstrations(self, episodes: Sequence[Episode]) -> None:
         """Set the normalisation from demonstrations, of which there may be none."""

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from vla import wire
+from vla.agents.residual import Residual
 from vla.config import dump
 from vla.errors import HoneError, require_extra
 from vla.policy import Policy
@@ -19,6 +20,9 @@ from vla.spec import Spec
 if TYPE_CHECKING:
     from websockets.http11 import Request, Response
     from websockets.sync.server import Server, ServerConnection
+
+_PLANNED = "planned"
+"""What is left of the chunk of a residual's base. The client holds it, so it knows of resets."""
 
 
 class PolicyServer:
@@ -63,13 +67,17 @@ class PolicyServer:
             )
         parts = self._names.inverse({key: given[key] for key in self._names.names.values()})
         state, prompt = parts.pop(wire.STATE), _text(parts.pop(wire.PROMPT))
+        rest = {}
         with self._turn:
             began = time.perf_counter()
-            actions = self._policy.act(parts, state, prompt)
+            if isinstance(policy := self._policy, Residual):
+                actions, rest[_PLANNED] = policy.follow(parts, state, prompt, given.get(_PLANNED))
+            else:
+                actions = policy.act(parts, state, prompt)
             spent = time.perf_counter() - began
         if not np.isfinite(actions).all():
             raise HoneError("The policy's actions were not finite. Check the state's units.")
-        return {"actions": actions, "server_timing": {"infer_ms": 1000 * spent}}
+        return {"actions": actions, **rest, "server_timing": {"infer_ms": 1000 * spent}}
 
     def _talk(self, connection: "ServerConnection") -> None:
         from websockets import ConnectionClosed

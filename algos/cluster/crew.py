@@ -101,7 +101,7 @@ class Crew:
             order,
             weights=replace(order.weights, instructions=ray.put(rewordings(self._outline.tasks))),
             explore=True,
-            bootstrap=config.algo.needs_bootstrap,
+            bootstrap=config.on_policy.needs_bootstrap,
             cache_bytes=config.memory.cache_bytes * len(self._gang.members) / len(plan.simulators),
         )
         clock = Clock() if self._cluster.staleness else self._run.clock  # Its times must add up.

@@ -224,7 +224,7 @@ class Learner(Worker):
         if not hasattr(self._shop, "policy"):
             return
         policy, learner = self._shop.policy, self._shop.learner
-        (learner.objective if learner else policy).zero_grad()
+        getattr(learner, "objective", policy).zero_grad()
         state = learner.state_dict().values() if learner else ()
         self._offload.leave([*policy.parameters(), *policy.buffers(), *state])
 

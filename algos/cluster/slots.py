@@ -73,32 +73,48 @@ class Slots:
         return next((slot for slot in self.alive() if slots[slot] == slots[home]), None)
 
     def start(self, role: type, slot: int, *arguments: Any) -> wire.Handle:
-        """`role(threads, has_gpu, *arguments)` as a process in `slot`."""
         size = self.plan.slots[slot]
-        variables = {key: value for key, value in os.environ.items() if key.startswith(_INHERITED)}
-        paths = os.environ.get("PYTHONPATH", "").split(os.pathsep)
-        clone = [str(_ROOT)] * (_ROOT / "pyproject.toml").exists()
-        variables["PYTHONPATH"] = os.pathsep.join(clone + [os.path.abspath(p) for p in paths if p])
-        variables["HONE_DRIVER_FOLDER"] = os.getcwd()
-        variables["TORCH_CPP_LOG_LEVEL"] = os.environ.get("TORCH_CPP_LOG_LEVEL", "ERROR")
-        if "GPU" not in size:
-            variables["CUDA_VISIBLE_DEVICES"] = ""
-        remote: Any = ray.remote(role).options(
+        return spawn(
+            role,
+            size,
+            *arguments,
             num_cpus=0,
             num_gpus=_GPU_SHARE * size.get("GPU", 0),
             scheduling_strategy=PlacementGroupSchedulingStrategy(self._group, slot),
-            runtime_env={"env_vars": variables},
         )
-        return remote.remote(int(size["CPU"]), "GPU" in size, *arguments)
 
     def release(self) -> None:
         """That ends every worker too."""
         ray.util.remove_placement_group(self._group)
 
 
+def spawn(role: type, size: Resources, *arguments: Any, **options: Any) -> wire.Handle:
+    """`role(threads, has_gpu, *arguments)` as a process. `options` tell Ray where."""
+    variables = {key: value for key, value in os.environ.items() if key.startswith(_INHERITED)}
+    paths = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    clone = [str(_ROOT)] * (_ROOT / "pyproject.toml").exists()
+    variables["PYTHONPATH"] = os.pathsep.join(clone + [os.path.abspath(p) for p in paths if p])
+    variables["HONE_DRIVER_FOLDER"] = os.getcwd()
+    variables["TORCH_CPP_LOG_LEVEL"] = os.environ.get("TORCH_CPP_LOG_LEVEL", "ERROR")
+    if "GPU" not in size:
+        variables["CUDA_VISIBLE_DEVICES"] = ""
+    remote: Any = ray.remote(role).options(runtime_env={"env_vars": variables}, **options)
+    return remote.remote(int(size["CPU"]), "GPU" in size, *arguments)
+
+
 @contextmanager
 def reserved(config: RayConfig) -> Iterator[Slots]:
-    """A program that has called `ray.init` itself keeps its connection."""
+    with connected(config) as private:
+        slots = Slots(config, private=private)
+        try:
+            yield slots
+        finally:
+            slots.release()
+
+
+@contextmanager
+def connected(config: RayConfig) -> Iterator[bool]:
+    """Yields whether the Ray is a private one. A program that has joined one itself keeps that."""
     # A failed call has several results. One is read, and Ray would print a traceback for the rest.
     os.environ.setdefault("RAY_IGNORE_UNHANDLED_ERRORS", "1")
     with ExitStack() as stack:
@@ -109,9 +125,7 @@ def reserved(config: RayConfig) -> Iterator[Slots]:
             stack.callback(ray.shutdown)
             _join(address) if address else _start_private()
         wire.send_tensors_as_arrays()
-        slots = Slots(config, private=private)
-        stack.callback(slots.release)
-        yield slots
+        yield private
 
 
 def _join(address: str) -> None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Annotated
 
-from algos.actor import Actor, Acts, Expert
+from algos.actor import Acts, Corrected, Expert, actor_for
 from algos.cluster.local import ClusterConfig
 from algos.evaluation import Evaluation, describe, tally
 from algos.jobs.subject import sim_for, subject
@@ -13,13 +13,14 @@ from algos.tracking import progress
 from algos.tracking.folder import RunFolder
 from sims.env import Env, EnvConfig
 from sims.mujoco.env import MujocoConfig
-from vla.config import Positive, Seed
+from vla.agents.residual import Residual
+from vla.config import NonNegative, Positive, Seed
 from vla.data.episode import Episode
 from vla.data.start import Start
 from vla.data.store import EpisodeStore
 from vla.errors import HoneError
 from vla.files import write_json
-from vla.policy import PolicyConfig
+from vla.policy import Policy, PolicyConfig
 
 _BATCH_BYTES = 2**28
 """Of the frames that are in memory at one time."""
@@ -44,8 +45,12 @@ class CollectConfig:
     sim: EnvConfig = field(default_factory=MujocoConfig)
     """On the command line, it starts out as the one that the checkpoint was trained in."""
     cluster: ClusterConfig = field(default_factory=ClusterConfig)
+    probe: Annotated[int, NonNegative] = 0
+    """A residual leaves its base alone for up to this many first steps, and then recovers."""
 
     def __post_init__(self) -> None:
+        if self.probe and not self.checkpoint:
+            raise HoneError("probe= needs the checkpoint= of a residual.")
         if self.explore and not self.checkpoint:
             raise HoneError("explore=true needs a checkpoint=. The scripted expert has no noise.")
 
@@ -61,7 +66,7 @@ def collect(config: CollectConfig) -> Evaluation:
         actor: Acts
         if config.checkpoint or config.policy:
             policy = subject(config.checkpoint, config.policy, env.spec, device)
-            actor = Actor(policy, env, explore=config.explore)
+            actor = _actor(policy, env, config)
         else:
             actor = Expert(env)
         store = EpisodeStore.create(folder.path, env.spec)
@@ -86,6 +91,14 @@ def collect(config: CollectConfig) -> Evaluation:
         write_json(folder.path / "summary.json", result)
     progress.say(f"{folder.path}: success in {describe(result)}")
     return result
+
+
+def _actor(policy: Policy, env: Env, config: CollectConfig) -> Acts:
+    if not config.probe:
+        return actor_for(policy, env, explore=config.explore)
+    if not isinstance(policy, Residual):
+        raise HoneError(f"probe= is for a residual, and {config.checkpoint} is none. Leave it out.")
+    return Corrected(policy, env, explore=config.explore, probe=config.probe)
 
 
 def _sound(env: Env, actor: Acts, starts: list[Start]) -> tuple[list[Episode], int]:

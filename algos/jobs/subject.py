@@ -4,6 +4,7 @@ import torch
 
 from algos.tracking.run import read_trained
 from sims.env import EnvConfig
+from vla.agents.adapted import AdaptedConfig
 from vla.checkpoint import read
 from vla.errors import HoneError
 from vla.policy import Policy, PolicyConfig
@@ -25,4 +26,5 @@ def subject(
 def sim_for(sim: EnvConfig, checkpoint: str | None, config: PolicyConfig | None) -> EnvConfig:
     """`sim`, as it suits the policy that `subject` will give, if there is one."""
     policy = read(checkpoint, tensors=False).config if checkpoint else config
+    policy = policy.base if isinstance(policy, AdaptedConfig) else policy
     return sim.suited_to(policy) if policy else sim

@@ -5,18 +5,23 @@ from pathlib import Path
 from typing import Annotated
 
 from algos.cluster.local import ClusterConfig
+from algos.config import AlgoConfig
 from algos.curriculum import StartsConfig
 from algos.grounding import GroundingConfig
 from algos.imitation import ImitationConfig
 from algos.memory import MemoryConfig
+from algos.off_policy.config import OffPolicyConfig
 from algos.on_policy.config import OnPolicyConfig
+from algos.operators.operator import OperatorConfig
 from algos.tracking.wandb_log import WandbConfig
 from sims.env import EnvConfig
 from sims.mujoco.env import MujocoConfig
 from sims.tabletop import TabletopConfig
+from vla.backbones.backbone import BackboneConfig
 from vla.backbones.compact import CompactConfig
 from vla.config import NonNegative, Positive, Seed
 from vla.critics.reward import EnvReward, RewardConfig
+from vla.critics.takeovers import TakeoverReward
 from vla.errors import HoneError
 from vla.files import read_json
 from vla.modular import ModularConfig
@@ -48,7 +53,7 @@ class TrainSimConfig:
     policy: PolicyConfig = field(default_factory=ModularConfig)
     grounding: GroundingConfig = field(default_factory=GroundingConfig)
     imitation: ImitationConfig = field(default_factory=ImitationConfig)
-    algo: OnPolicyConfig = field(default_factory=OnPolicyConfig)
+    algo: AlgoConfig = field(default_factory=OnPolicyConfig)
     reward: RewardConfig = field(default_factory=EnvReward)
     evaluation: EvaluationConfig = field(default_factory=EvaluationConfig)
     cluster: ClusterConfig = field(default_factory=ClusterConfig)
@@ -57,12 +62,35 @@ class TrainSimConfig:
     """About the most work that a kill can lose."""
     memory: MemoryConfig = field(default_factory=MemoryConfig)
     starts: StartsConfig = field(default_factory=StartsConfig)
+    operator: OperatorConfig | None = None
+    """Whoever may take over while an off-policy agent practises."""
+    encoder: BackboneConfig | None = None
+    """An off-policy agent's own, in place of the policy's frozen features."""
 
     def __post_init__(self) -> None:
         if isinstance(self.sim, TabletopConfig) and self.sim.shift:
             raise HoneError(
                 "sim.shift is held out for evaluate. To train on more, use randomization=."
             )
+        if isinstance(self.reward, TakeoverReward) and not self.operator:
+            raise HoneError("That reward is for takeovers. Add operator=scripted, or your own.")
+        if not isinstance(self.algo, OffPolicyConfig):
+            if self.operator or self.encoder:
+                raise HoneError("operator= and encoder= are for off-policy RL. Add algo=residual.")
+        elif self.operator and not self.algo.agent.chooses_actions:
+            raise HoneError("This agent cannot learn from takeovers. Leave out operator=.")
+        elif self.starts.curriculum:
+            raise HoneError("starts.curriculum is for on-policy RL. Use algo.revisit.")
+        elif self.policy.starts_programs:
+            raise HoneError(
+                "No checkpoint may start a program, so that policy cannot be saved as a base. "
+                "Put it behind a server, and use policy=remote."
+            )
+
+    @property
+    def on_policy(self) -> OnPolicyConfig:
+        """The settings of the on-policy loop. In an off-policy run, it has nothing to do."""
+        return self.algo if isinstance(self.algo, OnPolicyConfig) else OnPolicyConfig(iterations=0)
 
 
 def with_grounding(config: TrainSimConfig) -> TrainSimConfig:

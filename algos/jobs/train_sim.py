@@ -13,8 +13,10 @@ from algos.collector import Collector
 from algos.curriculum import Snapshots, TrainingStarts
 from algos.evaluation import Evaluation, coverage, describe, table
 from algos.imitation import Fits, fit
+from algos.jobs.practice import Studio
 from algos.jobs.train_config import EvaluationConfig, TrainSimConfig, with_grounding
 from algos.jobs.workshop import Workshop
+from algos.off_policy.config import OffPolicyConfig
 from algos.on_policy.loop import Learner, improve
 from algos.tracking.folder import RunFolder, recognise
 from algos.tracking.progress import duration, say
@@ -23,6 +25,7 @@ from algos.tracking.run import Keeper, Run, has_finished, read_trained
 from algos.tracking.video import Film
 from algos.tracking.wandb_log import WandbLog
 from sims.env import EnvConfig, TaskInfo
+from vla.agents.adapted import base_of
 from vla.config import dump
 from vla.errors import HoneError, require_extra
 from vla.files import read_json, write_json
@@ -96,6 +99,8 @@ def _settled(config: TrainSimConfig) -> TrainSimConfig:
 
 
 def _site(config: TrainSimConfig, run: Run) -> AbstractContextManager[Site]:
+    if isinstance(config.algo, OffPolicyConfig):
+        return closing(Studio(config, run.folder.path, run.clock))
     if not isinstance(config.cluster, RayConfig):
         return closing(Workshop(config, run.folder.path, *config.cluster.claim(), run.clock))
     require_extra("ray", "ray")
@@ -141,9 +146,10 @@ def _stages(config: TrainSimConfig, site: Site, run: Run) -> None:
     if run.pending("before"):
         run.finish(site, "before", _examine(config, site, run, tasks, "before", "imitation"))
     if run.pending("rl"):
-        _reinforce(config, site, run, TrainingStarts(config.starts, tasks, config.seed, snapshots))
+        picker = TrainingStarts(config.starts, tasks, config.seed, snapshots)
+        account = _reinforce(config, site, run, picker)
         run.export(site, "final")
-        run.finish(site, "rl")
+        run.finish(site, "rl", account)
     if run.pending("after"):
         run.finish(site, "after", _examine(config, site, run, tasks, "after", "final"))
 
@@ -153,9 +159,11 @@ def _inherited(path: str, given: PolicyConfig) -> PolicyConfig:
     saved = read_trained(path, tensors=False)
     if not has_finished(saved, "imitation"):
         raise HoneError(f"{path} stopped before imitation ended. Resume it by its own command.")
-    if given not in (ModularConfig(), saved.config):
+    if (base := base_of(saved.config)) is not saved.config:
+        say(f"{path} has an agent on a base. This run starts from the base alone.")
+    if given not in (ModularConfig(), base):
         raise HoneError("A checkpoint= brings its own policy settings. Leave out it or them.")
-    return saved.config
+    return base
 
 
 def _fit(site: Site, run: Run, stage: str, learner: Fits | None, note: str) -> None:
@@ -163,12 +171,19 @@ def _fit(site: Site, run: Run, stage: str, learner: Fits | None, note: str) -> N
         run.follow(site, stage, learner.config.steps, partial(fit, learner), note)
 
 
-def _reinforce(config: TrainSimConfig, site: Site, run: Run, picker: TrainingStarts) -> None:
+def _reinforce(
+    config: TrainSimConfig, site: Site, run: Run, picker: TrainingStarts
+) -> dict[str, Any] | None:
+    """Returns what off-policy practice has cost."""
+    if isinstance(site, Studio):
+        return site.practise(run, picker)
     lag = config.cluster.staleness if isinstance(config.cluster, RayConfig) else 0
     collector, learner = site.reinforcement()
-    loop = partial(improve, collector, learner, picker, config.algo, clock=run.clock, staleness=lag)
+    algo = config.on_policy
+    loop = partial(improve, collector, learner, picker, algo, clock=run.clock, staleness=lag)
     note = "success {success:.0%} while exploring"
-    run.follow(site, "rl", config.algo.iterations, loop, note, starts=picker)
+    run.follow(site, "rl", algo.iterations, loop, note, starts=picker)
+    return None
 
 
 def _examine(
@@ -194,17 +209,21 @@ def _conclude(run: Run) -> dict[str, Any]:
     seconds = ledger.seconds | {
         "start-up and the rest": max(wall - sum(ledger.seconds.values()), 0)
     }
+    account, facts = ledger.finished["rl"] or {}, {"RL episodes": f"{ledger.episodes:,}"}
+    if account:
+        facts["Robot minutes"] = f"{account['robot_minutes']:.1f}"
     page = write_report(
         run.folder,
         {heading: exam["evaluation"] for heading, exam in exams.items()},
         {heading: [Film(**one) for one in exam["films"]] for heading, exam in exams.items()},
-        {"RL episodes": f"{ledger.episodes:,}", "Time": duration(wall)},
+        facts | {"Time": duration(wall)},
         seconds,
     )
     summary = {
         **{label: ledger.finished[label]["evaluation"] for label in _HEADINGS},
         "episodes": ledger.episodes,
         "env_steps": ledger.env_steps,
+        **account,
         "wall_seconds": run.wall_seconds,
         "seconds": seconds,
     }

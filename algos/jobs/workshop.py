@@ -13,7 +13,6 @@ from typing import Any
 
 import torch
 
-import vla
 from algos import demonstrations, memory
 from algos.collector import LocalCollector
 from algos.curriculum import Snapshots
@@ -30,9 +29,10 @@ from algos.team import Team
 from algos.tracking import shards
 from algos.tracking.clock import Clock
 from algos.tracking.progress import say
-from algos.tracking.run import Ledger, checkpoint_path, read_latest
+from algos.tracking.run import Ledger, Stateful, checkpoint_path, read_latest
 from algos.tracking.video import film
 from sims.env import Env, TaskInfo
+from vla.agents.adapted import Adapted
 from vla.checkpoint import Checkpoint, read
 from vla.critics.reward import RewardModel
 from vla.data.episode import Episode
@@ -42,6 +42,7 @@ from vla.policy import BlackBox, Policy, Tensors, nest, unnest
 
 class Workshop:
     policy: Policy
+    accepts_black_box = False
     _saved: Checkpoint | None
 
     def __init__(
@@ -50,7 +51,7 @@ class Workshop:
         self.config, self._folder, self._clock = config, folder, clock
         self._threads, self._device = threads, device
         self.team = Team()
-        self.learner: SupervisedLearner | OnPolicyLearner | None = None
+        self.learner: Stateful | None = None
         self.episodes: list[Episode] = []
         self._stage, self._built = ExitStack(), ExitStack()
 
@@ -92,9 +93,9 @@ class Workshop:
             Shifts(config.sim, env, self._threads)
         if isinstance(policy, Family):
             say(f"Cameras: {', '.join(f'{slot}={name}' for slot, name in policy.cameras.items())}")
-        if self._pending("rl"):
+        if self._pending("rl") and not isinstance(policy, Adapted | BlackBox):
             imitates = self._pending("imitation") and bool(config.src or not config.checkpoint)
-            imitation, algo = config.imitation, config.algo
+            imitation, algo = config.imitation, config.on_policy
             batch = -(-imitation.batch_size // learners)
             imitation = replace(imitation, steps=imitation.steps * imitates, batch_size=batch)
             groups = -(-algo.episodes // (algo.group_size * learners))
@@ -146,19 +147,19 @@ class Workshop:
         config = self.config
         self.policy.read_ahead(rewordings(self.env.tasks))
         learner = self.improver(self.env.privileged().shape[1])
-        bootstrap, room = config.algo.needs_bootstrap, config.memory.cache_bytes
+        bootstrap, room = config.on_policy.needs_bootstrap, config.memory.cache_bytes
         collector = LocalCollector(self.env, self.policy, self.reward, bootstrap, self._clock, room)
         return collector, learner
 
     def improver(self, privileged_size: int) -> OnPolicyLearner:
         self._end_stage()
         config, reference = self.config, None
-        if config.algo.kl.penalty:
+        if config.on_policy.kl.penalty:
             imitator = read(checkpoint_path(self._folder, "imitation"))
             reference = Reference(self.policy, imitator.weights)
         self.learner = OnPolicyLearner(
             self.policy,
-            config.algo,
+            config.on_policy,
             privileged_size=privileged_size,
             seed=config.seed,
             reference=reference,
@@ -204,10 +205,12 @@ class Workshop:
     def _new_policy(self) -> Policy:
         config, spec = self.config, self.env.spec
         if config.checkpoint:
-            return vla.load(config.checkpoint)
-        with seeded(config.seed):
-            policy = config.policy.build(spec).eval()
-        if isinstance(policy, BlackBox):
+            policy = read(config.checkpoint).policy()
+            policy = (isinstance(policy, Adapted) and policy.release()) or policy
+        else:
+            with seeded(config.seed):
+                policy = config.policy.build(spec).eval()
+        if isinstance(policy, BlackBox) and not self.accepts_black_box:
             raise policy.cannot_learn()
         return policy
 

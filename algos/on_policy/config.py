@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
+from algos.config import AlgoConfig
 from algos.losses import Granularity
 from algos.play import Bootstrap
 from vla.config import Bound, Fraction, NonNegative, Positive
@@ -36,7 +37,7 @@ class KLConfig:
 
 
 @dataclass
-class OnPolicyConfig:
+class OnPolicyConfig(AlgoConfig):
     advantage: Literal["gae", "group"] = "gae"
     """From a value function (PPO), or from other tries at the same start (GRPO)."""
     iterations: Annotated[int, NonNegative] = 70
@@ -93,6 +94,10 @@ class OnPolicyConfig:
             raise HoneError(
                 f"episodes ({self.episodes}) must be a multiple of group_size ({self.group_size})."
             )
+
+    @property
+    def rounds(self) -> int:
+        return self.iterations
 
     @property
     def needs_bootstrap(self) -> Bootstrap:

@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from algos.evaluation import Evaluation
-from algos.tracking.charts import bar_chart, line_chart
+from algos.tracking.charts import bar_chart, colour, line_chart, lines_chart
 from algos.tracking.folder import RunFolder
 from algos.tracking.progress import duration
 from algos.tracking.video import Film
@@ -22,9 +22,17 @@ _CURVES = (
     ("rl", "entropy", "Entropy (nats an action)"),
     ("rl", "explained_variance", "Variance that the value function explains"),
     ("rl", "log_prob_gap", "Log-probability gap, rollout to trainer"),
+    ("rl", "value", "The critics' mean value"),
+    ("rl", "critic", "The critics' loss"),
     ("grounding", "error_mm", "Grounding error on its training scenes (mm)"),
     ("imitation", "loss", "Imitation loss"),
 )
+_PRACTICE = (
+    ("Unassisted success", "success", "held_out"),
+    ("Share of steps taken over", "taken_over", ""),
+    ("Seconds to finish a task, unassisted", "task_seconds", "held_out_seconds"),
+)
+"""Each chart's title, its metric in practice, and its metric on the held-out starts."""
 _STYLE = """
 :root { color-scheme: light dark; --line: #8884; --soft: #777; --accent: #2a78d6 }
 body { font: 15px/1.45 system-ui, sans-serif; max-width: 1120px; margin: 2em auto; padding: 0 1em }
@@ -56,11 +64,13 @@ def write_report(
         f"<div>{escape(label)}<big>{result['success']:.1%}</big><small>{_interval(result)}</small></div>"
         for label, result in results.items()
     ] + [f"<div>{escape(label)}<big>{escape(fact)}</big></div>" for label, fact in facts.items()]
+    metrics = folder.metrics()
     sections = {
+        "Practice": _practice([row for row in metrics if "robot_minutes" in row]),
         "The first held-out starts": _videos(folder.path, films),
         "Tasks": _tasks(results),
         "Held-out shifts": _shifts(folder.path, results),
-        "Curves": _curves(folder.metrics()),
+        "Curves": _curves(metrics),
         "Where the time went": _time(seconds),
         "Settings": _settings(folder.info),
     }
@@ -144,9 +154,25 @@ def _curves(metrics: Sequence[Mapping[str, Any]]) -> str:
     for stage, key, title in _CURVES:
         x, x_label = ("total_episodes", "RL episodes") if stage == "rl" else ("step", "steps")
         rows = [row for row in metrics if row["stage"] == stage and row.get(key) is not None]
-        points = [(row[x], row[key]) for row in rows]
+        points = [(row[x], row[key]) for row in rows if key != "success" or "taken_over" not in row]
         charts.append(line_chart(title, x_label, points, share=key == "success"))
     return _tiles(charts)
+
+
+def _practice(rows: Sequence[Mapping[str, Any]]) -> str:
+    charts = []
+    for x, x_label in (("total_episodes", "episodes"), ("robot_minutes", "robot minutes")):
+        for title, *keys in _PRACTICE:
+            lines = [
+                (colour(ink), [(row[x], row[key]) for row in rows if key in row])
+                for ink, key in zip((1, 0), keys, strict=True)
+            ]
+            charts.append(lines_chart(title, x_label, lines, share=keys[0] != "task_seconds"))
+    names = ("the best guess, on the held-out starts", "the latest 20 episodes of practice")
+    legend = (
+        f'<span><b style="color:{colour(n)}">●</b> {name}</span>' for n, name in enumerate(names)
+    )
+    return f'<p class="row">{"".join(legend)}</p>{_tiles(charts)}' if rows else ""
 
 
 def _time(seconds: Mapping[str, float]) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from algos.actor import Actor
+from algos.actor import actor_for
 from algos.play import play
 from sims.env import Env, HasViewer
 from vla.data.start import Start
@@ -42,7 +42,7 @@ def film(env: Env, policy: Policy, starts: Sequence[Start], run: Path, label: st
 
     if not starts or not (isinstance(env, HasViewer) or env.spec.cameras):
         return []
-    rollout = play(env, Actor(policy, env, explore=False), starts, watch=watch)
+    rollout = play(env, actor_for(policy, env, explore=False), starts, watch=watch)
     films = []
     for number, (episode, own) in enumerate(zip(rollout.episodes(), frames, strict=True)):
         file, rate = f"videos/{label}_{number}.mp4", env.spec.control_hz

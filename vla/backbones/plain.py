@@ -18,7 +18,7 @@ from vla.observation import Observation
 from vla.policy import Tensors
 from vla.spec import Spec
 
-_CODE = 32
+CODE = 32
 """Numbers that stand for an instruction."""
 
 
@@ -39,12 +39,12 @@ class PlainBackbone(Backbone):
         self._cameras = [camera.name for camera in spec.cameras]
         self._columns = spec.state_columns(config.state, "policy.backbone.state")
         self.eyes = nn.ModuleList(_Points(config.channels) for _ in self._cameras)
-        self.width = len(self._columns) + _CODE + 2 * config.channels * len(self._cameras)
+        self.width = len(self._columns) + CODE + 2 * config.channels * len(self._cameras)
 
     def encode(self, observation: Observation) -> Tensors:
-        code = torch.stack([_code(text) for text in observation.instructions])
+        words = torch.stack([code(text) for text in observation.instructions])
         images = {f"image_{name}": observation.images[name] for name in self._cameras}
-        return {"words": code.to(observation.state.device), **images}
+        return {"words": words.to(observation.state.device), **images}
 
     def forward(self, encoded: Tensors) -> Tensor:
         words = encoded["words"]
@@ -64,7 +64,7 @@ class _Points(nn.Module):
             nn.Conv2d(channels, channels, 3, padding=1),
             nn.GroupNorm(1, channels),
         )
-        self.film = nn.Linear(_CODE, 2 * channels)
+        self.film = nn.Linear(CODE, 2 * channels)
         self.maps = nn.Conv2d(channels, channels, 1, bias=False)
 
     def forward(self, images: Tensor, words: Tensor) -> Tensor:
@@ -77,9 +77,9 @@ class _Points(nn.Module):
 
 
 @functools.lru_cache(maxsize=8192)
-def _code(text: str) -> Tensor:
+def code(text: str) -> Tensor:
     """A sum of hashes of each word, alone and with its place. It only tells sentences apart."""
     words = re.findall(r"\w+", text.casefold()) or [text]
     terms = [*words, *(f"{place} {word}" for place, word in enumerate(words))]
-    hashes = [list(hashlib.shake_128(term.encode()).digest(_CODE)) for term in terms]
+    hashes = [list(hashlib.shake_128(term.encode()).digest(CODE)) for term in terms]
     return (torch.tensor(hashes) / 127.5 - 1).sum(0) / len(terms) ** 0.5

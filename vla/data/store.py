@@ -94,6 +94,11 @@ class EpisodeStore:
             ) from error
         return episode
 
+    def truncate(self, count: int) -> None:
+        """Remove all but the first `count` episodes."""
+        while len(self) > count:
+            self._files.pop().unlink()
+
     def append(self, episode: Episode) -> None:
         try:
             episode.check(self.spec)

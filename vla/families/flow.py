@@ -47,6 +47,7 @@ class FlowFamily(Family):
     """A subclass calls `set_flow` last. Its `encode` keeps the robot's raw state as "state"."""
 
     config: FlowFamilyConfig
+    is_flow = True
 
     @abstractmethod
     def prefix(self, encoded: Tensors) -> tuple[Any, Tensor]:
@@ -87,6 +88,9 @@ class FlowFamily(Family):
     def score(self, encoded: Tensors, trace: Tensors) -> Score:
         prefix, features = self._prefix(encoded)
         return Score(*self._sampler.score(partial(self._field, prefix), trace), features.float())
+
+    def value_features(self, encoded: Tensors) -> Tensor:
+        return self._prefix(encoded)[1].float()
 
     def imitation_loss(self, encoded: Tensors, actions: Tensor) -> Tensor:
         """Over the whole horizon, at times from Beta(1.5, 1), as these models were trained."""

@@ -1,0 +1,14 @@
+"""What `algo=` chooses between."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+
+@dataclass
+class AlgoConfig(ABC):
+    """The settings of the on-policy loop, or of the off-policy one."""
+
+    @property
+    @abstractmethod
+    def rounds(self) -> int:
+        """How many times at most the loop collects and learns."""

@@ -1,0 +1,182 @@
+"""The main job's RL stage when it is off-policy: one env, as a robot would run it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import fields, replace
+from functools import partial
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+import torch
+
+from algos.actor import actor_for
+from algos.cluster.config import RayConfig
+from algos.cluster.local import ClusterConfig
+from algos.evaluation import exam, examine
+from algos.imitation import SupervisedLearner
+from algos.jobs.train_config import TrainSimConfig
+from algos.jobs.workshop import Workshop
+from algos.off_policy.collector import Practice
+from algos.off_policy.config import OffPolicyConfig
+from algos.off_policy.learner import Brief, Lesson, OffPolicyLearner
+from algos.off_policy.link import Link, Tutor
+from algos.off_policy.loop import Bench, practise
+from algos.off_policy.process import LearnerProcess
+from algos.off_policy.replay import Entry, Replay
+from algos.optim import seeded
+from algos.play import play
+from algos.rollout import Rollout
+from algos.starts import StartPicker
+from algos.tracking.clock import Clock
+from algos.tracking.run import Run, cannot_resume
+from sims.env import EnvConfig, TaskInfo
+from vla.agents.adapted import Adapted, adapt
+from vla.data.episode import Episode
+from vla.data.start import Start
+from vla.data.store import EpisodeStore
+from vla.errors import require_extra
+from vla.policy import BlackBox, nest
+
+Hire = Callable[[Brief, Lesson], Tutor]
+_NOTE = "unassisted {success:.0%}, taken over {taken_over:.0%}, {robot_minutes:.1f} robot minutes"
+
+
+class Studio(Workshop):
+    """A Workshop whose policy, once it has been taught, is frozen and given an agent."""
+
+    accepts_black_box = True
+
+    def __init__(self, config: TrainSimConfig, folder: Path, clock: Clock) -> None:
+        assert isinstance(config.algo, OffPolicyConfig)
+        self.algo, on_ray = config.algo, isinstance(config.cluster, RayConfig)
+        super().__init__(
+            config, folder, *(ClusterConfig() if on_ray else config.cluster).claim(), clock
+        )
+        self._hire: Hire | None = None
+
+    def open(self) -> Sequence[TaskInfo]:
+        """All that could be refused is tried now, before any training."""
+        tasks = super().open()
+        if self._pending("rl"):
+            if not isinstance(self.policy, Adapted):
+                self._adapted().release()
+            if self.config.operator:
+                self.config.operator.build(self.env).close()
+            self._hire = self._built.enter_context(
+                _tutors(self.config.cluster, self._threads, self._device)
+            )
+        return tasks
+
+    def imitation(self) -> SupervisedLearner | None:
+        """A base that was given is left as it is. The demonstrations are for the replay buffer."""
+        if self.config.checkpoint or isinstance(self.policy, BlackBox):
+            self.episodes = []
+        return super().imitation()
+
+    def practise(self, run: Run, picker: StartPicker) -> dict[str, Any]:
+        """The stage. Returns what it has cost, for the summary."""
+        config, algo, folder = self.config, self.algo, self._folder.absolute()
+        self._end_stage()
+        with ExitStack() as stack:
+            env = stack.enter_context(_alone(config.sim).build(1))
+            if operator := config.operator.build(env) if config.operator else None:
+                stack.callback(operator.close)
+            shown = self._guidance() if not run.ledger.step else []
+            self.policy = policy = self._with_agent(shown)
+            collector = Practice(env, policy, self.reward, operator, self._clock)
+            replay = Replay(folder / "replay")
+            for episode in shown[len(replay) :] if algo.agent.chooses_actions else ():
+                replay.append(*collector.demonstration(episode))
+            if sum(not entry.demonstration for entry in replay.entries) < run.ledger.step:
+                raise cannot_resume(f"{replay.folder} lacks episodes that the run has played.")
+
+            brief = Brief(algo, policy.shape, replay.folder, config.seed, config.memory.cache_bytes)
+            first = {name: tensor.cpu().clone() for name, tensor in policy.agent.own().items()}
+            hire = self._hire or partial(OffPolicyLearner, device=self._device)
+            link = Link(
+                partial(hire, brief), Lesson(0, nest("acting", first)), apart=bool(self._hire)
+            )
+            self.learner = stack.enter_context(closing(link))
+            stack.callback(torch.set_num_threads, torch.get_num_threads())
+            torch.set_num_threads(1)  # A batch of one gains nothing by more.
+            record = self._recorder(replay)
+            bench = Bench(env, collector, replay, link, picker, self._examine, record, self._clock)
+            run.follow(self, "rl", algo.episodes, partial(practise, bench, algo), _NOTE)
+        return self._account(replay.entries)
+
+    def _account(self, entries: Sequence[Entry]) -> dict[str, Any]:
+        hz = self.policy.spec.control_hz
+        played, shown = ([e for e in entries if e.demonstration == kind] for kind in (False, True))
+        seconds = [
+            sum(e.steps / hz + self.algo.reset_seconds for e in own) for own in (played, shown)
+        ]
+        return {
+            "robot_minutes": seconds[0] / 60,
+            "operator_steps": sum(entry.taken_over for entry in played),
+            "demonstrations": len(shown),
+            "demonstration_minutes": seconds[1] / 60,
+        }
+
+    def _adapted(self) -> Adapted:
+        with seeded(self.config.seed):
+            return adapt(self.policy, self.algo.agent, self.config.encoder).to(self._device)
+
+    def _with_agent(self, shown: Sequence[Episode]) -> Adapted:
+        if isinstance(self.policy, Adapted):
+            return self.policy
+        policy = self._adapted()
+        if shown:
+            states = np.concatenate([episode.states for episode in shown])
+            policy.agent.state_norm.fit(torch.from_numpy(states))
+        return policy
+
+    def _guidance(self) -> list[Episode]:
+        """The demonstrations: the user's, or else the expert's if they would be used."""
+        if self.config.src:
+            return self._demonstrations()
+        return self._from_expert() if self.algo.guided else []
+
+    def _recorder(self, replay: Replay) -> Callable[[int, Episode | None], None]:
+        if not self.algo.record:
+            return lambda number, episode: None
+        store = EpisodeStore.create(self._folder / "practice", self.env.spec)
+        # A kill may have come between recording an episode and adding it to the replay buffer.
+        store.truncate(sum(not (entry.demonstration or entry.fault) for entry in replay.entries))
+        return lambda number, episode: store.append(episode) if episode else None
+
+    def _examine(self) -> dict[str, float]:
+        env, config, steps = self.env, self.config, []
+        actor = actor_for(self.policy, env, explore=False)
+
+        def player(starts: Sequence[Start]) -> Rollout:
+            outcome = (rollout := play(env, actor, starts)).outcome
+            steps.extend(outcome["length"][outcome["success"]].tolist())
+            return rollout
+
+        with self._clock("evaluation"):
+            result = examine(player, exam(env, config.evaluation.episodes, config.seed))
+        seconds = {"held_out_seconds": fmean(steps) / env.spec.control_hz} if steps else {}
+        return {"held_out": result["success"], **seconds}
+
+
+@contextmanager
+def _tutors(cluster: ClusterConfig, threads: int, device: torch.device) -> Iterator[Hire | None]:
+    """How to start a learner apart from the actor. With one core and no GPU, they take turns."""
+    if isinstance(cluster, RayConfig):
+        require_extra("ray", "ray")
+        from algos.cluster.tutor import tutors
+
+        with tutors(cluster) as hire:
+            yield hire
+    elif threads > 1 or device.type != "cpu":
+        own = ClusterConfig(max(threads - 1, 1), str(device))
+        yield lambda brief, lesson: LearnerProcess(brief, own, lesson)
+    else:
+        yield None
+
+
+def _alone(sim: EnvConfig) -> EnvConfig:
+    named = any(field.name == "num_envs" for field in fields(sim))
+    return replace(sim, num_envs=1) if named else sim  # type: ignore[call-arg]

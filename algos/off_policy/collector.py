@@ -1,0 +1,117 @@
+"""Practice on one robot: an episode at a time, turned into rows for the replay buffer."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from algos.actor import actor_for
+from algos.collector import paid
+from algos.off_policy.replay import Columns, Entry
+from algos.operators.operator import Operator, Watched
+from algos.play import Keep, play
+from algos.tracking.clock import Clock
+from sims.env import Env
+from vla.agents.adapted import Adapted
+from vla.critics.reward import RewardModel
+from vla.data.episode import Episode, Source
+from vla.data.start import Start
+from vla.errors import HoneError
+from vla.observation import Observation
+from vla.policy import Tensors, join
+
+
+class Practice:
+    def __init__(
+        self,
+        env: Env,
+        policy: Adapted,
+        reward: RewardModel,
+        operator: Operator | None,
+        clock: Clock,
+    ) -> None:
+        self._env, self._policy, self._reward, self._operator = env, policy, reward, operator
+        self._clock, self._actor = clock, actor_for(policy, env, explore=True)
+        self._version = 0
+
+    def set_weights(self, weights: Tensors, version: int) -> None:
+        """Only between episodes, so that an episode has one policy."""
+        self._policy.agent.adopt(weights)
+        self._version = version
+
+    def collect(self, start: Start, spent: int) -> tuple[Episode, Entry, Columns]:
+        """`spent` are the steps that the operator has taken over so far."""
+        actor, keep = Watched(self._actor, self._operator, spent), Keep(False, "always", "all")
+        rollout = play(self._env, actor, [start], keep, clock=self._clock)
+        sources = np.array(actor.sources, np.uint8)
+        episode = replace(rollout.episodes()[0], sources=sources, policy_version=self._version)
+        columns = {} if rollout.outcome["fault"][0] else self._columns(episode, actor, shown=False)
+        return episode, _entry(episode, shown=False, fault=not columns), columns
+
+    def demonstration(self, episode: Episode) -> tuple[Entry, Columns]:
+        """The policy is shown each of its observations in turn, as if it had been there."""
+        episode = _whole(episode)
+        actor, first = Watched(self._actor, None, 0), torch.tensor([0])
+        actor.begin(first, [episode.start or Start("", 0)])
+        for step, state in enumerate(torch.tensor(episode.states)):
+            images = {name: torch.tensor(own[step][None]) for name, own in episode.frames.items()}
+            actor.decide(first, Observation(images, state[None], [episode.instruction]))
+            actor.take(1)
+        columns = self._columns(episode, actor, shown=True)
+        return _entry(episode, shown=True, fault=not columns), columns
+
+    def _columns(self, episode: Episode, actor: Watched, *, shown: bool) -> Columns:
+        """A row for each decision, and the last for the end. There is none if any is not finite."""
+        with self._clock("reward"):
+            (rewards,) = paid([episode], self._reward)
+        steps = np.array([step for step, _ in actor.traces])
+        row, acted = join([trace for _, trace in actor.traces]), steps[:-1]
+        executed = torch.tensor(episode.actions[np.minimum(steps, len(episode) - 1)])
+        row["choice"] = self._policy.chosen(row, executed.to(self._policy.device))
+        columns = {
+            name: (own.half() if own.dtype == torch.bfloat16 else own).cpu().numpy()
+            for name, own in row.items()
+        }
+        columns |= {
+            "reward": np.append(np.add.reduceat(rewards, acted), 0).astype(np.float32),
+            "steps": np.append(np.diff(steps), 0).astype(np.int32),
+            "guided": np.append(shown | (episode.sources[acted] == Source.OPERATOR), False),
+        }
+        return columns if all(np.isfinite(own).all() for own in columns.values()) else {}
+
+
+def _entry(episode: Episode, *, shown: bool, fault: bool) -> Entry:
+    return Entry(
+        episode.start,
+        demonstration=shown,
+        steps=len(episode),
+        taken_over=int((episode.sources == Source.OPERATOR).sum()),
+        success=bool(episode.success),
+        terminated=episode.ending == "terminated",
+        fault=fault,
+        version=episode.policy_version,
+    )
+
+
+def _whole(episode: Episode) -> Episode:
+    """A demonstration with all that may be unknown filled in: it succeeded at its last step."""
+    count = len(episode.states) - 1
+    if count < 1 or (episode.frames and len(episode.frame_steps) <= count):
+        raise HoneError(
+            "Off-policy RL needs demonstrations with a frame at every step, and two steps at "
+            "least. Record them with `hone collect`."
+        )
+    rewards = np.zeros(count, np.float32)
+    if episode.rewards is None:
+        rewards[-1] = 1
+    else:  # If the last observation is unknown, so is what the last action led to.
+        rewards += episode.rewards[:count]
+        rewards[-1] += episode.rewards[count:].sum()
+    return replace(
+        episode,
+        actions=episode.actions[:count],
+        sources=episode.sources[:count],
+        rewards=rewards,
+        ending="terminated" if episode.ending == "unknown" else episode.ending,
+        success=True,
+    )

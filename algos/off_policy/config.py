@@ -1,0 +1,108 @@
+"""The settings of the off-policy loop. Each method is a set of values for them."""
+
+from dataclasses import dataclass, field
+from typing import Annotated
+
+from algos.config import AlgoConfig
+from vla.agents.agent import AgentConfig
+from vla.agents.residual import ResidualConfig
+from vla.config import Bound, Fraction, NonNegative, Positive
+from vla.errors import HoneError
+
+
+@dataclass
+class CriticsConfig:
+    members: Annotated[int, NonNegative] = 4
+    """Of the ensemble. With none there is no RL, and only `cloning` teaches."""
+    judges: Annotated[int, Positive] = 2
+    """A target is the least of this many members, drawn at random."""
+    hidden: tuple[Annotated[int, Positive], ...] = (192, 192)
+    """The widths of each member's layers."""
+    lr: Annotated[float, Positive] = 1e-3
+    """Also for the encoder and the gripper's critic."""
+    polyak: Annotated[float, Fraction] = 0.02
+    """The share of the way that the targets' weights follow at each update."""
+    low: float | None = 0.0
+    """The least that a return can be, if that is known. Targets are cut to it."""
+    high: float | None = 1.0
+    """The most."""
+
+    def __post_init__(self) -> None:
+        if 0 < self.members < self.judges:
+            raise HoneError(f"judges ({self.judges}) cannot be more than members ({self.members}).")
+        if self.low is not None and self.high is not None and self.low >= self.high:
+            raise HoneError("low must be below high. Either may be null.")
+
+
+@dataclass
+class OffPolicyConfig(AlgoConfig):
+    agent: AgentConfig = field(default_factory=ResidualConfig)
+    episodes: Annotated[int, NonNegative] = 250
+    """To practise for, one at a time. Warm-up is among them."""
+    minutes: Annotated[float | None, Positive] = None
+    """No episode is begun that could end after this many robot minutes."""
+    reset_seconds: Annotated[float, NonNegative] = 5.0
+    """What a reset counts for in robot minutes."""
+    warmup: Annotated[int, NonNegative] = 10
+    """Episodes in which the agent follows no critic yet."""
+    offline_updates: Annotated[int, NonNegative] = 0
+    """On the demonstrations alone, before the first episode."""
+
+    updates: Annotated[float, Positive] = 2.0
+    """For each decision that is stored: the update-to-data ratio."""
+    actor_every: Annotated[int, Positive] = 2
+    """The agent learns at one update in this many."""
+    batch_size: Annotated[int, Bound(lambda x: x >= 2, "2 or more")] = 128
+    """Transitions in an update."""
+    guided: Annotated[float, Fraction] = 0.5
+    """The share of each batch that is from the demonstrations and the takeovers."""
+    keep_successes: bool = False
+    """Count the agent's own successful episodes among those too."""
+    gamma: Annotated[float, Fraction] = 0.97
+    """The discount for one action."""
+    n_step: Annotated[int, Positive] = 3
+    """Decisions whose rewards a target sums, before it trusts the critics."""
+    endless: bool = False
+    """Bootstrap at every ending, so that not even an episode's end tells of its success."""
+    critics: CriticsConfig = field(default_factory=CriticsConfig)
+    lr: Annotated[float, Positive] = 3e-4
+    """The agent's rate."""
+    average: Annotated[float, Fraction] = 0.01
+    """The share of the way that the acting weights follow the agent's at each of its updates."""
+    entropy: float | None = None
+    """The entropy to hold for each dimension, as in SAC. Otherwise the noise stays `agent.std`."""
+    temperature: Annotated[float, Positive] = 0.01
+    """The weight that the entropy starts with."""
+    restraint: Annotated[float, NonNegative] = 0.01
+    """The weight of a pull of the agent's mean towards zero, which for a residual is the base."""
+    cloning: Annotated[float, NonNegative] = 0.0
+    """The weight of imitating the demonstrations and the takeovers."""
+    gripper_penalty: Annotated[float, NonNegative] = 0.02
+    """What a discrete gripper's critic is charged for each change of its command."""
+    shift: Annotated[float, Fraction] = 0.04
+    """A trained encoder's frames are moved at random, by up to this share of their side."""
+
+    revisit: Annotated[float, Fraction] = 0.0
+    """The chance of returning to a start from which the policy has failed or needed help."""
+    lag: Annotated[int, NonNegative] = 1
+    """Episodes by which the acting weights may trail. From 1, learning overlaps acting."""
+    wait: bool = True
+    """Wait between episodes for a learner that trails further. A run can then be repeated."""
+    stall_seconds: Annotated[float, Positive] = 1800.0
+    """A learner that takes longer over one episode's updates is taken for dead."""
+    evaluate_every: Annotated[int | None, Positive] = 25
+    """Episodes between evaluations on the held-out starts, which nothing learns from."""
+    record: bool = True
+    """Keep each episode with its frames, as a dataset in the run's folder `practice`."""
+
+    def __post_init__(self) -> None:
+        if not self.critics.members and not (self.cloning and self.guided):
+            raise HoneError("With no critics, nothing would learn. Set cloning and guided above 0.")
+        if not self.agent.chooses_actions and (self.cloning or self.offline_updates):
+            raise HoneError(
+                "Nobody demonstrates this agent's choices. Set cloning and offline_updates to 0."
+            )
+
+    @property
+    def rounds(self) -> int:
+        return self.episodes

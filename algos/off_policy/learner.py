@@ -1,0 +1,141 @@
+"""The off-policy learner. What it makes of an episode depends on its last lesson alone.
+
+So it holds nothing that could be lost: another takes over from that lesson and the replay buffer.
+"""
+
+import time
+from collections import defaultdict
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from algos.off_policy.config import OffPolicyConfig
+from algos.off_policy.objective import ActorCritic, follow
+from algos.off_policy.replay import Replay
+from algos.off_policy.sampler import Sampler
+from algos.optim import Optimizer, seeded
+from vla.agents.agent import Shape
+from vla.errors import HoneError
+from vla.policy import Tensors, nest, unnest
+from vla.pretrained.borrowed import borrowed
+
+_MAX_GRAD_NORM = 1.0
+_TEMPERATURE_RATE = 3e-3
+_ARRIVAL_SECONDS = 60
+"""For an episode to show on a network's file system."""
+
+
+@dataclass(frozen=True)
+class Brief:
+    """What a learner is made from, wherever it runs."""
+
+    config: OffPolicyConfig
+    shape: Shape
+    replay: Path
+    seed: int
+    memory_bytes: float
+
+
+@dataclass(frozen=True)
+class Lesson:
+    episodes: int
+    """How many of the replay buffer's have been learned from, demonstrations included."""
+    state: Tensors
+    """The weights to act with, under "acting/". After the first lesson, the learner's own too."""
+    metrics: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def weights(self) -> Tensors:
+        return unnest("acting", self.state)
+
+
+class OffPolicyLearner:
+    def __init__(self, brief: Brief, lesson: Lesson, device: torch.device) -> None:
+        config, self._brief, self._device = brief.config, brief, device
+        self._sampler = Sampler(Replay(brief.replay), config, brief.memory_bytes)
+        with seeded(brief.seed):
+            agent = config.agent.build(brief.shape).eval()
+            agent.adopt(lesson.weights)
+            self.objective = ActorCritic(agent, config).to(device)
+            self._acting = config.agent.build(brief.shape).to(device)
+            self._acting.adopt(lesson.weights)
+        gripper = agent.gripper.parameters() if agent.gripper else ()
+        groups = {
+            "agent": list(agent.actor.parameters()),
+            "critics": [*self.objective.critics.parameters(), *agent.eyes(), *gripper],
+            "temperature": [self.objective.log_temperature],
+        }
+        self._rates = dict(
+            zip(groups, (config.lr, config.critics.lr, _TEMPERATURE_RATE), strict=True)
+        )
+        self._optimizer = Optimizer(groups, _MAX_GRAD_NORM)
+        self._updates = 0
+        if learned := unnest("learning", lesson.state):
+            self.objective.load_state_dict(self.objective.state_dict() | learned)
+            self._optimizer.load_state_dict(unnest("optimizer", lesson.state))
+            self._updates = int(lesson.state["updates"])
+        self._await(lesson.episodes)
+        while self._sampler.count < lesson.episodes:
+            self._sampler.advance()
+
+    def learn(self, episodes: int) -> Lesson:
+        """Take in the replay buffer up to that many episodes, and do the updates that are due."""
+        config, sampler, began = self._brief.config, self._sampler, time.perf_counter()
+        self._await(episodes)
+        while sampler.count < episodes:
+            sampler.advance()
+        practised = sum(not entry.demonstration for entry in sampler.replay.entries[:episodes])
+        due = int(config.updates * len(sampler.practice))
+        due += config.offline_updates * bool(len(sampler.guided))
+        figures: defaultdict[str, list[Tensor]] = defaultdict(list)
+        with seeded(self._brief.seed, episodes):
+            while self._updates < due:
+                for name, figure in self._update(trust=practised > config.warmup).items():
+                    figures[name].append(figure)
+        metrics = {name: torch.stack(own).mean().item() for name, own in figures.items()}
+        metrics["skipped"] = sum(map(float, figures["skipped"]))
+        if config.entropy is not None:
+            metrics["temperature"] = self.objective.log_temperature.exp().item()
+        metrics |= {"updates": self._updates, "transitions": len(sampler.practice)}
+        metrics["seconds/update"] = time.perf_counter() - began
+        return Lesson(episodes, self._state(), metrics)
+
+    def close(self) -> None:
+        """It holds nothing open."""
+
+    def _update(self, *, trust: bool) -> Tensors:
+        config, objective = self._brief.config, self.objective
+        self._updates += 1
+        act = not config.critics.members or self._updates % config.actor_every == 0
+        act &= trust or bool(config.cloning)
+        batch = self._sampler.draw().to(self._device)
+        terms = self._optimizer.accumulate([partial(objective, batch, act=act, trust=trust)], {})
+        if not self._optimizer.apply(terms, self._rates):
+            return {"skipped": torch.ones(())}
+        objective.follow()
+        if act:
+            follow(self._acting, objective.agent, config.average)
+        return {name: term.mean for name, term in terms.items()}
+
+    def _state(self) -> Tensors:
+        lent = borrowed(self.objective)
+        learned = {k: v for k, v in self.objective.state_dict().items() if k not in lent}
+        state = nest("acting", self._acting.own()) | nest("learning", learned)
+        state |= nest("optimizer", self._optimizer.state_dict())
+        state["updates"] = torch.tensor(self._updates)
+        return {name: tensor.detach().to("cpu", copy=True) for name, tensor in state.items()}
+
+    def _await(self, episodes: int) -> None:
+        replay, deadline = self._sampler.replay, time.monotonic() + _ARRIVAL_SECONDS
+        replay.refresh()
+        while len(replay) < episodes:
+            if time.monotonic() > deadline:
+                raise HoneError(
+                    f"The learner finds {len(replay)} of the {episodes} episodes in "
+                    f"{replay.folder}. Put out= on a file system that the nodes share."
+                )
+            time.sleep(0.1)
+            replay.refresh()

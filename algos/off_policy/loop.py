@@ -1,0 +1,134 @@
+"""The off-policy loop. It knows a collector and a link to a learner, and not where either runs.
+
+The replay buffer is its only memory. Resumed from an older checkpoint, it goes over the episodes
+that are there already, and plays none twice.
+"""
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean
+
+import numpy as np
+
+from algos.off_policy.collector import Practice
+from algos.off_policy.config import OffPolicyConfig
+from algos.off_policy.link import Link
+from algos.off_policy.replay import Entry, Replay
+from algos.starts import StartPicker
+from algos.tracking.clock import Clock
+from sims.env import Env
+from vla.data.episode import Episode
+from vla.data.start import Start
+from vla.errors import HoneError
+
+WINDOW = 20
+"""The latest episodes, over which the rates of practice are taken."""
+_TRIES = 3
+"""At one start."""
+_FAULTS = 5
+_REVISIT_STREAM = 5
+
+
+@dataclass(frozen=True)
+class Bench:
+    """What the loop works with."""
+
+    env: Env
+    collector: Practice
+    replay: Replay
+    """The demonstrations are in it already."""
+    link: Link
+    picker: StartPicker
+    examine: Callable[[], dict[str, float]]
+    """Figures of the acting weights on the held-out starts."""
+    record: Callable[[int, Episode | None], None]
+    """Given each new episode by its number, or None for one that is not sound."""
+    clock: Clock
+
+
+def practise(
+    bench: Bench, config: OffPolicyConfig, first: int = 0
+) -> Iterator[tuple[int, dict[str, float]]]:
+    """Play, store, and have it learned. After each episode it yields their count, and metrics."""
+    replay, link, hz = bench.replay, bench.link, bench.env.spec.control_hz
+    shown = sum(entry.demonstration for entry in replay.entries)
+
+    def adopt(episodes: int, patient: Callable[[], bool] = lambda: True) -> None:
+        with bench.clock("waiting for the learner"):
+            lesson = link.take(shown + episodes, patient)
+        bench.collector.set_weights(lesson.weights, lesson.episodes - shown)
+
+    def minutes(history: Sequence[Entry]) -> float:
+        return sum(entry.steps / hz + config.reset_seconds for entry in history) / 60
+
+    def over(history: Sequence[Entry]) -> bool:
+        longest = (bench.env.max_steps / hz + config.reset_seconds) / 60
+        return len(history) >= config.episodes or minutes(history) + longest > (
+            config.minutes or np.inf
+        )
+
+    history = replay.entries[shown : shown + first]
+    for count in range(shown, shown + first + 1):
+        link.order(count)
+    adopt(max(first - config.lag, 0))
+    while not over(history):
+        if (number := len(history)) == len(replay) - shown:
+            start = next_start(bench.picker, history, config.revisit)
+            spent = sum(entry.taken_over for entry in history)
+            episode, entry, columns = bench.collector.collect(start, spent)
+            bench.record(number, None if entry.fault else episode)
+            replay.append(entry, columns)
+            _require_sound(replay.entries[-_FAULTS:])
+        history.append(replay.entries[shown + number])
+        link.order(shown + (done := len(history)))
+        metrics = _rates(history, hz) | {"robot_minutes": minutes(history)}
+        if over(history) or (config.evaluate_every and done % config.evaluate_every == 0):
+            adopt(done)
+            metrics |= bench.examine() if config.evaluate_every else {}
+        elif config.wait:
+            adopt(done - config.lag, lambda: not link.away)
+        else:
+            adopt(sys.maxsize, lambda: False)
+        behind = {"learner_behind": shown + done - link.lesson.episodes}
+        yield done, link.lesson.metrics | metrics | behind
+
+
+def next_start(picker: StartPicker, history: Sequence[Entry], revisit: float) -> Start:
+    """A new one or, by the chance `revisit`, the latest that is yet to be solved with no help."""
+    last = {replace(entry.start, trial=0): entry for entry in history if entry.start}
+    (new,) = picker.pick(len(last), 1)
+    unsolved = [
+        replace(entry.start, trial=entry.start.trial + 1)
+        for entry in last.values()
+        if entry.start and not _unassisted(entry) and entry.start.trial + 1 < _TRIES
+    ]
+    chance = np.random.default_rng((new.seed, len(history), _REVISIT_STREAM)).random()
+    return unsolved[-1] if unsolved and chance < revisit else new
+
+
+def _unassisted(entry: Entry) -> bool:
+    return entry.success and not entry.taken_over
+
+
+def _rates(history: Sequence[Entry], hz: float) -> dict[str, float]:
+    recent, last = history[-WINDOW:], history[-1]
+    finished = [entry.steps / hz for entry in recent if _unassisted(entry)]
+    return {
+        "success": fmean(map(_unassisted, recent)),
+        "success_with_help": fmean(entry.success for entry in recent),
+        "taken_over": sum(e.taken_over for e in recent) / sum(e.steps for e in recent),
+        **({"task_seconds": fmean(finished)} if finished else {}),
+        "operator_steps": sum(entry.taken_over for entry in history),
+        "episodes": 1,
+        "env_steps": last.steps,
+        "faults": last.fault,
+    }
+
+
+def _require_sound(latest: Sequence[Entry]) -> None:
+    if sum(entry.fault for entry in latest) >= _FAULTS:
+        raise HoneError(
+            f"{_FAULTS} episodes in a row had a fault in the simulator, or an action or a reward "
+            "that was not finite. Nothing was learned from them. Check the task and the reward."
+        )

@@ -1,0 +1,122 @@
+"""The losses of the off-policy loop."""
+
+import copy
+import math
+
+import torch
+from torch import Tensor, nn
+
+from algos.off_policy.config import OffPolicyConfig
+from algos.off_policy.critics import Critics
+from algos.off_policy.sampler import Batch
+from algos.optim import Terms, summed
+from vla.agents.agent import Agent, log_density
+from vla.policy import Tensors
+
+_MARGIN = 0.05
+"""By which a guide's gripper command is to be worth more than the other, where it is cloned."""
+
+
+class ActorCritic(nn.Module):
+    def __init__(self, agent: Agent, config: OffPolicyConfig) -> None:
+        super().__init__()
+        self.agent, self._config, settings = agent, config, config.critics
+        critics = Critics(settings.members, agent.width + agent.size, settings.hidden)
+        self.critics, self.targets = critics, _frozen_copy(critics)
+        self.gripper_target = agent.gripper and _frozen_copy(agent.gripper)
+        self.log_temperature = nn.Parameter(torch.tensor(math.log(config.temperature)))
+
+    def forward(self, batch: Batch, *, act: bool, trust: bool) -> Terms:
+        """With `act` the agent learns too, and with `trust` it follows the critics."""
+        config = self._config
+        seen = self.agent.see(shifted(batch.now, config.shift))
+        if not config.critics.members:
+            return self._acting(batch, seen, trust=False)
+        terms = self._judging(batch, seen)
+        return terms | self._acting(batch, seen.detach(), trust=trust) if act else terms
+
+    @torch.no_grad()
+    def follow(self) -> None:
+        """Move the targets after the critics."""
+        pairs = ((self.targets, self.critics), (self.gripper_target, self.agent.gripper))
+        for target, source in pairs:
+            if target is not None and source is not None:
+                follow(target, source, self._config.critics.polyak)
+
+    def _judging(self, batch: Batch, seen: Tensor) -> Terms:
+        agent, config, choice = self.agent, self._config, batch.now["choice"]
+        with torch.no_grad():
+            later = agent.see(shifted(batch.later, config.shift))
+            # The best guess: what is wanted is the value of the policy as it will be used.
+            ahead = agent.choice(agent.spread(later, batch.later)[0], batch.later)
+            judges = torch.randperm(config.critics.members)[: config.critics.judges]
+            value = self.targets(later, ahead, lambda weights: weights[judges]).amin(0)
+            target = self._bounded(batch.reward + batch.discount * value)
+        values = self.critics(seen, choice[:, : agent.size])
+        terms = {"critic": summed((values - target).square()), "value": summed(values, weight=0)}
+        if agent.gripper is not None and self.gripper_target is not None:  # Double DQN.
+            with torch.no_grad():
+                best = agent.gripper(later).argmax(-1, keepdim=True)
+                value = self.gripper_target(later).gather(1, best)[:, 0]
+                target = self._bounded(batch.reward + batch.discount * value)
+                target -= config.gripper_penalty * batch.changes
+            taken = agent.gripper(seen).gather(1, (choice[:, -1:] > 0).long())[:, 0]
+            terms["gripper"] = summed((taken - target).square())
+        return terms
+
+    def _acting(self, batch: Batch, seen: Tensor, *, trust: bool) -> Terms:
+        agent, config, row = self.agent, self._config, batch.now
+        mean, log_std = agent.spread(seen, row)
+        terms = {"restraint": summed(mean.square(), weight=config.restraint)}
+        if trust:
+            noise = torch.randn_like(mean)
+            draw = mean + (log_std.detach() if config.entropy is None else log_std).exp() * noise
+            values = self.critics(seen, agent.choice(draw, row), Tensor.detach)
+            terms["actor"] = summed(-values)
+            if config.entropy is not None:
+                entropy = -log_density(draw, noise, log_std) / agent.size
+                heat = self.log_temperature
+                terms["entropy"] = summed(entropy, weight=-agent.size * math.exp(heat.item()))
+                terms["temperature"] = summed(heat * (entropy.detach() - config.entropy))
+        if config.cloning:
+            guided = row["guided"].float()
+            errors = (agent.choice(mean, row) - row["choice"][:, : agent.size]).square()
+            terms["cloning"] = summed(errors.mean(-1), guided, config.cloning)
+            if agent.gripper is not None:
+                lead = agent.gripper(seen).diff()[:, 0] * (2.0 * (row["choice"][:, -1] > 0) - 1)
+                terms["gripper_cloning"] = summed((_MARGIN - lead).relu(), guided, config.cloning)
+        return terms
+
+    def _bounded(self, returns: Tensor) -> Tensor:
+        low, high = self._config.critics.low, self._config.critics.high
+        return returns.clamp(-math.inf if low is None else low, math.inf if high is None else high)
+
+
+def shifted(row: Tensors, share: float) -> Tensors:
+    """`row` with each of its frames moved at random, by whole pixels. Edges are repeated."""
+
+    def move(frames: Tensor) -> Tensor:
+        count, height, width, _ = frames.shape
+        lines = []
+        for side in (height, width):
+            most = round(share * side)
+            places = torch.arange(side) + torch.randint(-most, most + 1, (count, 1))
+            lines.append(places.clamp(0, side - 1).to(frames.device))
+        pixels = (lines[0][:, :, None] * width + lines[1][:, None]).flatten(1)[..., None]
+        return frames.flatten(1, 2).gather(1, pixels.expand(-1, -1, 3)).view_as(frames)
+
+    return {name: move(own) if _is_frames(own) else own for name, own in row.items()}
+
+
+@torch.no_grad()
+def follow(target: nn.Module, source: nn.Module, share: float) -> None:
+    for behind, ahead in zip(target.parameters(), source.parameters(), strict=True):
+        behind.lerp_(ahead, share)
+
+
+def _is_frames(column: Tensor) -> bool:
+    return column.dtype == torch.uint8 and column.ndim == 4 and column.shape[-1] == 3
+
+
+def _frozen_copy(module: nn.Module) -> nn.Module:
+    return copy.deepcopy(module).requires_grad_(False)

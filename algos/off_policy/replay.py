@@ -1,0 +1,159 @@
+"""The replay buffer on disk: one process appends episodes to it, and any number may read.
+
+`rows.bin` has a record of fixed size for each decision, and one more for each episode's last
+observation. A row's successor is the next row, so nothing is kept twice. An episode exists once
+its line is in `episodes.jsonl`, which is written after its rows. Neither file is ever changed,
+only added to, so a reader needs no lock, and cannot see half of anything.
+"""
+
+import json
+import os
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vla.config import build, dump
+from vla.data.start import Start
+from vla.errors import HoneError
+from vla.files import cannot_write, check_format, read_json, to_json, write_json
+
+FORMAT, VERSION = "hone-replay", 1
+_HEADER, _ROWS, _INDEX = "replay.json", "rows.bin", "episodes.jsonl"
+Columns = dict[str, NDArray[Any]]
+
+
+@dataclass(frozen=True)
+class Entry:
+    """What is known of an episode without reading its rows."""
+
+    start: Start | None
+    demonstration: bool
+    steps: int
+    taken_over: int
+    """Of those steps."""
+    success: bool
+    terminated: bool
+    fault: bool = False
+    """Then it has no rows, but the robot's time was spent."""
+    version: int | None = None
+    """How many episodes of practice the weights that played it had learned from."""
+    rows: int = 0
+    checksum: int = 0
+
+
+class Replay:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.entries: list[Entry] = []
+        self.firsts = [0]
+        """Each entry's first row, and then the next one's."""
+        self._read = 0
+        self._layout: np.dtype[np.void] | None = None
+        self.refresh()
+
+    def __len__(self) -> int:
+        return len(self.entries)
+
+    @property
+    def layout(self) -> np.dtype[np.void]:
+        if self._layout is None:
+            file = self.folder / _HEADER
+            columns = check_format(read_json(file), FORMAT, VERSION, file).get("columns")
+            known = build(dict[str, tuple[str, tuple[int, ...]]], columns, f"{file}: columns")
+            try:
+                self._layout = np.dtype([(name, *kind) for name, kind in known.items()])
+            except (TypeError, ValueError) as error:
+                raise self._damaged(f"{_HEADER}: {error}") from error
+            if any(self._layout[name].base.kind not in "biuf" for name in known):
+                raise self._damaged(f"{_HEADER} names a column that is not of numbers")
+        return self._layout
+
+    def refresh(self) -> None:
+        """Take in the episodes that have been added since."""
+        if not (index := self.folder / _INDEX).exists():
+            return
+        with index.open("rb") as file:
+            file.seek(self._read)
+            *lines, _unfinished = file.read().split(b"\n")
+        for line in lines:
+            try:
+                self._note(build(Entry, json.loads(line)), len(line) + 1)
+            except (HoneError, ValueError) as error:
+                raise self._damaged(f"line {len(self) + 1} of {_INDEX}: {error}") from error
+
+    def append(self, entry: Entry, columns: Columns) -> None:
+        """Whatever a crash has left beyond the last whole episode is written over."""
+        data, rows = b"", len(next(iter(columns.values()), ()))
+        if rows:
+            kinds = {name: [own.dtype.str, own.shape[1:]] for name, own in columns.items()}
+            if not self.firsts[-1]:
+                write_json(
+                    self.folder / _HEADER,
+                    {"format": FORMAT, "version": VERSION} | {"columns": kinds},
+                )
+            if np.dtype([(name, *kind) for name, kind in kinds.items()]) != self.layout:
+                raise HoneError(
+                    f"This episode's columns ({kinds}) are not those of the replay buffer "
+                    f"({self.layout}). The encoder must give the same shapes for every task."
+                )
+            records = np.empty(rows, self.layout)
+            for name, column in columns.items():
+                records[name] = column
+            data = records.tobytes()
+            self._write(_ROWS, self.firsts[-1] * self.layout.itemsize, data)
+        entry = replace(entry, rows=rows, checksum=zlib.crc32(data))
+        line = to_json(dump(entry, Entry)).encode() + b"\n"
+        self._write(_INDEX, self._read, line)
+        self._note(entry, len(line))
+
+    def episode(self, number: int) -> NDArray[np.void]:
+        """The rows of an entry that has some."""
+        entry, size = self.entries[number], self.layout.itemsize
+        (data,) = self._pieces([self.firsts[number] * size], entry.rows * size)
+        if zlib.crc32(data) != entry.checksum:
+            raise self._damaged(f"the rows of episode {number} have changed")
+        return np.frombuffer(data, self.layout)
+
+    def rows(self, numbers: NDArray[np.int64]) -> NDArray[np.void]:
+        size = self.layout.itemsize
+        return np.frombuffer(b"".join(self._pieces((numbers * size).tolist(), size)), self.layout)
+
+    def _pieces(self, places: list[int], size: int) -> Iterator[bytes]:
+        try:
+            with (self.folder / _ROWS).open("rb") as file:
+                for place in places:
+                    file.seek(place)
+                    if len(data := file.read(size)) < size:
+                        raise self._damaged(f"{_ROWS} is cut off")
+                    yield data
+        except OSError as error:
+            raise self._damaged(f"{_ROWS}: {error.strerror}") from error
+
+    def _write(self, name: str, place: int, data: bytes) -> None:
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            with (self.folder / name).open("ab") as file:
+                if file.tell() < place:
+                    raise self._damaged(f"{name} is cut off")
+                file.truncate(place)
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+        except OSError as error:
+            raise cannot_write(self.folder / name, error) from error
+
+    def _note(self, entry: Entry, size: int) -> None:
+        self.entries.append(entry)
+        self.firsts.append(self.firsts[-1] + entry.rows)
+        self._read += size
+
+    def _damaged(self, how: str) -> HoneError:
+        return HoneError(
+            f"The replay buffer {self.folder} is damaged: {how}. Restore it from a copy, or begin "
+            "again with another out=."
+        )

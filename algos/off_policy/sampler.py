@@ -1,0 +1,116 @@
+"""Batches of n-step transitions from a replay buffer."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from algos.off_policy.config import OffPolicyConfig
+from algos.off_policy.replay import Replay
+from vla.policy import Tensors, moved
+
+_TRANSITION = np.dtype(
+    [
+        ("row", np.int64),
+        ("later", np.int64),
+        ("reward", np.float32),
+        ("discount", np.float32),
+        ("changes", np.float32),
+    ]
+)
+
+
+@dataclass(frozen=True)
+class Batch:
+    now: Tensors
+    """Rows: what the agent was shown, its "choice", and whether that was "guided" by another."""
+    later: Tensors
+    """The rows n decisions on, or their episodes' last."""
+    reward: Tensor
+    """The discounted sum between the two."""
+    discount: Tensor
+    """For the value of `later`. It is zero after a true end."""
+    changes: Tensor
+    """The discounted count of changes of sign in a choice's last number: a gripper's command."""
+
+    def to(self, device: torch.device) -> "Batch":
+        sums = (x.to(device) for x in (self.reward, self.discount, self.changes))
+        return Batch(moved(self.now, device), moved(self.later, device), *sums)
+
+
+class Sampler:
+    """Its two buffers are lists of the same rows: all of practice, and what a guide has done."""
+
+    def __init__(self, replay: Replay, config: OffPolicyConfig, memory_bytes: float) -> None:
+        """Rows are kept in memory until they fill `memory_bytes`. The rest are read from disk."""
+        self.replay, self._config, self._memory_bytes = replay, config, memory_bytes
+        self.count = 0
+        """Of the episodes that have been taken in."""
+        self.practice = self.guided = np.empty(0, _TRANSITION)
+        self._held: NDArray[np.void] | None = None
+
+    def advance(self) -> int:
+        """Take in the next episode. Returns the number of its decisions."""
+        number, config, replay = self.count, self._config, self.replay
+        entry, first = replay.entries[number], replay.firsts[number]
+        self.count += 1
+        if not entry.rows:
+            return 0
+        rows = replay.episode(number)
+        if self._held is None:  # Pages that are never written to take no memory.
+            self._held = np.empty(int(self._memory_bytes // rows.itemsize), rows.dtype)
+        room = self._held[first : first + len(rows)]
+        room[:] = rows[: len(room)]
+        made = transitions(rows, config, ends=entry.terminated and not config.endless)
+        made["row"] += first
+        made["later"] += first
+        if not entry.demonstration:
+            self.practice = np.concatenate([self.practice, made])
+        guided = rows["guided"][:-1] | (entry.success and config.keep_successes)
+        self.guided = np.concatenate([self.guided, made[guided]])
+        return len(made)
+
+    def draw(self) -> Batch:
+        """By torch's global random numbers. An empty buffer leaves its share to the other."""
+        size = self._config.batch_size
+        guided = round(size * self._config.guided) if len(self.practice) else size
+        guided *= bool(len(self.guided))
+        shares = ((self.guided, guided), (self.practice, size - guided))
+        drawn = np.concatenate(
+            [own[torch.randint(len(own), (n,)).numpy()] for own, n in shares if n]
+        )
+        sums = (torch.from_numpy(drawn[key].copy()) for key in ("reward", "discount", "changes"))
+        return Batch(self._rows(drawn["row"]), self._rows(drawn["later"]), *sums)
+
+    def _rows(self, numbers: NDArray[np.int64]) -> Tensors:
+        assert self._held is not None
+        held = numbers < len(self._held)
+        if held.all():
+            rows = self._held.take(numbers)
+        else:
+            rows = np.empty(len(numbers), self._held.dtype)
+            rows[held], rows[~held] = (
+                self._held.take(numbers[held]),
+                self.replay.rows(numbers[~held]),
+            )
+        return {name: torch.from_numpy(rows[name].copy()) for name in rows.dtype.names or ()}
+
+
+def transitions(rows: NDArray[Any], config: OffPolicyConfig, *, ends: bool) -> NDArray[Any]:
+    """One for each of an episode's `rows` but the last. `ends` says that nothing follows that."""
+    count = len(rows) - 1
+    made, now = np.zeros(count, _TRANSITION), np.arange(count)
+    sign = rows["choice"][:count, -1] > 0
+    changed = np.append(np.diff(sign, prepend=sign[:1]), False)
+    weight = np.ones(count)
+    for ahead in range(config.n_step):  # The last row has no reward, and takes no steps.
+        at = np.minimum(now + ahead, count)
+        made["reward"] += weight * rows["reward"][at]
+        made["changes"] += weight * changed[at]
+        weight = weight * config.gamma ** rows["steps"][at]
+    made["row"], made["later"] = now, np.minimum(now + config.n_step, count)
+    made["discount"] = weight * ~((made["later"] == count) & ends)
+    return made

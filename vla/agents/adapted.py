@@ -1,0 +1,111 @@
+"""A frozen base and an agent, as one policy."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from vla.agents.agent import Agent, AgentConfig, Shape
+from vla.backbones.backbone import BackboneConfig
+from vla.errors import HoneError
+from vla.observation import Observation
+from vla.policy import BlackBox, Policy, PolicyConfig, Score, Tensors, moved, nest
+from vla.spec import Spec
+
+
+@dataclass
+class AdaptedConfig(PolicyConfig):
+    agent: AgentConfig
+    """What learned."""
+    base: PolicyConfig | None = None
+    """What it corrects, steers, or only sees through."""
+    encoder: BackboneConfig | None = None
+    """The agent's own, in place of the base's features."""
+
+    @property
+    def starts_programs(self) -> bool:  # type: ignore[override]
+        return bool(self.base and self.base.starts_programs)
+
+    def build(self, spec: Spec) -> "Adapted":
+        return self.agent.around(self, self.base.build(spec) if self.base else None, spec)
+
+    def fetch(self) -> list[str]:
+        return [place for part in (self.base, self.encoder) if part for place in part.fetch()]
+
+
+class Adapted(Policy):
+    """The trace of a draw is its row for the replay buffer."""
+
+    config: AdaptedConfig
+    agent: Agent
+
+    def __init__(self, config: AdaptedConfig, base: Policy | None, spec: Spec) -> None:
+        super().__init__()
+        if base is None and (config.agent.needs_base or not config.encoder):
+            raise HoneError(f"{type(config.agent).__name__} needs a base policy.")
+        if isinstance(base, BlackBox) and not config.encoder:
+            raise HoneError(
+                "A black box has no features to learn from. "
+                "Add encoder=pretrained or encoder=trained."
+            )
+        self.config, self.spec = config, spec
+        self.shape = Shape(spec, config.encoder, *((base.width, base.chunk) if base else (0, 1)))
+        self.agent = config.agent.build(self.shape)
+        self._frozen = list(base.trainable().values()) if base else []
+        self.base = base.requires_grad_(False) if base else None
+        self.width = self.agent.width
+
+    def release(self) -> Policy | None:
+        """The base, able to learn again."""
+        for parameter in self._frozen:
+            parameter.requires_grad_(True)
+        return self.base
+
+    def encode(self, observation: Observation) -> Tensors:
+        """The row, and under "base/" whatever the base encoded."""
+        base = self.base.encode(observation.to(self.base.device)) if self.base else {}
+        return self.row(observation, base) | nest("base", base)
+
+    @torch.no_grad()
+    def row(self, observation: Observation, encoded: Tensors | None = None) -> Tensors:
+        """`encoded` is the base's work on `observation`, if that has been done already."""
+        row = self.agent.look(observation)
+        if self.base and not self.config.encoder:
+            encoded = self.base.encode(observation) if encoded is None else encoded
+            row["features"] = self.base.value_features(encoded)
+        return moved(row, self.device)
+
+    @abstractmethod
+    def chosen(self, row: Tensors, executed: Tensor) -> Tensor:
+        """The choices to learn from, given the first action [B, A] executed after each row."""
+
+    def score(self, encoded: Tensors, trace: Tensors) -> Score:
+        raise _off_policy_alone()
+
+    def imitation_loss(self, encoded: Tensors, actions: Tensor) -> Tensor:
+        raise _off_policy_alone()
+
+
+def adapt(base: Policy, agent: AgentConfig, encoder: BackboneConfig | None) -> Adapted:
+    """A new agent around `base`, which is frozen, or left out if nothing would use it."""
+    used = base if agent.needs_base or not encoder else None
+    config = AdaptedConfig(agent, used.config if used else None, encoder)
+    return agent.around(config, used, base.spec).eval()
+
+
+def base_of(config: PolicyConfig) -> PolicyConfig:
+    """The settings of a policy without its agent, if it has one."""
+    if not isinstance(config, AdaptedConfig):
+        return config
+    if not config.base:
+        raise HoneError("That checkpoint is an agent with no base, so no run can start from it.")
+    return config.base
+
+
+def without_base(encoded: Tensors) -> Tensors:
+    return {name: tensor for name, tensor in encoded.items() if not name.startswith("base/")}
+
+
+def _off_policy_alone() -> HoneError:
+    return HoneError("An agent learns only off-policy. Train its base, or use algo=residual.")

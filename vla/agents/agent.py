@@ -1,0 +1,142 @@
+"""The small network that off-policy RL trains. It may correct a base, steer one, or act alone.
+
+What it is shown at a decision is a row of named tensors, which the replay buffer keeps:
+"state"; the base's "features", or what its own encoder's frozen part gives, under "encoded/";
+and for a residual, the action that the base "proposed".
+"""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from vla.backbones.backbone import BackboneConfig
+from vla.config import Positive
+from vla.errors import HoneError
+from vla.layers import normed, squeeze
+from vla.observation import Observation
+from vla.policy import Policy, Tensors, nest, unnest
+from vla.pretrained.borrowed import borrowed
+from vla.spec import Spec
+from vla.transforms import Rescale, Standardize
+
+if TYPE_CHECKING:
+    from vla.agents.adapted import Adapted, AdaptedConfig
+
+_WIDEST = 128
+"""A base's features that are wider than this are projected down to it."""
+_LOG_STD = (-5.0, 1.0)
+
+
+@dataclass(frozen=True)
+class Shape:
+    """All that an agent must know of what it is built around. A learner never loads the base."""
+
+    spec: Spec
+    encoder: BackboneConfig | None
+    features: int
+    """The width of the base's, which are read if there is no encoder."""
+    chunk: int
+    """The base's."""
+
+
+@dataclass
+class AgentConfig(ABC):
+    needs_base: ClassVar[bool] = True
+    chooses_actions: ClassVar[bool] = True
+    """Whether its choices are actions, so that it can learn from those of others."""
+
+    hidden: tuple[Annotated[int, Positive], ...] = (192, 192)
+    """The widths of the agent's layers."""
+    std: Annotated[float, Positive] = 0.2
+    """Of its exploration, before the tanh. With `algo.entropy`, only where that starts from."""
+    state: tuple[str, ...] | None = None
+    """The state fields that it reads beside the features. By default, all."""
+
+    @abstractmethod
+    def build(self, shape: Shape) -> "Agent": ...
+
+    @abstractmethod
+    def around(self, config: "AdaptedConfig", base: Policy | None, spec: Spec) -> "Adapted":
+        """The policy that `base` and such an agent make."""
+
+
+class Agent(nn.Module):
+    """A Gaussian through a tanh. Its mean starts out as exactly zero."""
+
+    def __init__(self, config: AgentConfig, shape: Shape, size: int, extra: int = 0) -> None:
+        """It chooses `size` numbers in [-1, 1]. Its `context` is `extra` numbers wide."""
+        super().__init__()
+        spec, self.size, self._log_std = shape.spec, size, math.log(config.std)
+        self.state_norm = Standardize(spec.state_size)
+        self.action_norm = Rescale(spec.action.low, spec.action.high)
+        self._columns = spec.state_columns(config.state, "algo.agent.state")
+        self.encoder = shape.encoder.build(spec) if shape.encoder else None
+        if self.encoder and self.encoder.grounder():
+            raise HoneError("That encoder must be grounded first. Make it the policy's backbone.")
+        width = self.encoder.width if self.encoder else shape.features
+        self.narrow: nn.Module = nn.Identity()
+        if not self.encoder and width > _WIDEST:
+            self.narrow, width = (
+                nn.Sequential(nn.LayerNorm(width), squeeze(width, _WIDEST)),
+                _WIDEST,
+            )
+        self.width = width + len(self._columns)
+        """Of what `see` gives."""
+        self.actor = normed(self.width + extra, config.hidden, 2 * size)
+        self.gripper: nn.Module | None = None
+        """The values of a discrete gripper's low and high command, if that is not in `size`."""
+
+    def look(self, observation: Observation) -> Tensors:
+        """The row, but for what the base adds to it."""
+        encoded = self.encoder.encode(observation) if self.encoder else {}
+        return {"state": observation.state, **nest("encoded", encoded)}
+
+    def see(self, row: Tensors) -> Tensor:
+        """[B, width]. The critics read this too, and theirs is the gradient that trains it."""
+        state = self.state_norm(row["state"])
+        if self.encoder:
+            features = self.encoder(unnest("encoded", row) | {"state": state})
+        else:
+            features = self.narrow(row["features"])
+        return torch.cat([features, state[:, self._columns]], -1)
+
+    def spread(self, seen: Tensor, row: Tensors) -> tuple[Tensor, Tensor]:
+        """The Gaussian's mean and log spread, [B, size] each."""
+        mean, wider = self.actor(self.context(seen, row)).chunk(2, -1)
+        return mean, (self._log_std + wider).clamp(*_LOG_STD)
+
+    def context(self, seen: Tensor, row: Tensors) -> Tensor:
+        return seen
+
+    def choice(self, draw: Tensor, row: Tensors) -> Tensor:
+        """What the critics judge, given a draw of the Gaussian."""
+        return draw.tanh()
+
+    def choose(self, seen: Tensor, row: Tensors, noise: Tensor, *, explore: bool) -> Tensor:
+        """The draw for `noise` [B, size], or the mean."""
+        mean, log_std = self.spread(seen, row)
+        return mean + log_std.exp() * noise if explore else mean
+
+    def eyes(self) -> list[nn.Parameter]:
+        """What learns in `see`."""
+        parts = (self.narrow, self.encoder or nn.Identity())
+        return [p for part in parts for p in part.parameters() if p.requires_grad]
+
+    def own(self) -> Tensors:
+        """Its weights and statistics, without those of a pretrained encoder."""
+        lent = borrowed(self)
+        return {name: tensor for name, tensor in self.state_dict().items() if name not in lent}
+
+    def adopt(self, own: Tensors) -> None:
+        self.load_state_dict(self.state_dict() | own)
+
+
+def log_density(draw: Tensor, noise: Tensor, log_std: Tensor) -> Tensor:
+    """[B]: of tanh(draw), where `draw` is the mean plus `noise` spreads."""
+    gaussian = -(noise.square() + math.log(2 * math.pi)) / 2 - log_std
+    return (gaussian - 2 * (math.log(2) - draw - functional.softplus(-2 * draw))).sum(-1)

@@ -1,0 +1,66 @@
+"""An agent that acts by itself, as in RLPD and HIL-SERL."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+import torch
+from torch import Tensor
+
+from vla.agents.adapted import Adapted, AdaptedConfig
+from vla.agents.agent import Agent, AgentConfig, Shape
+from vla.config import Fraction
+from vla.layers import normed
+from vla.observation import Observation
+from vla.policy import Policy, Sample, Tensors
+from vla.spec import Spec
+
+
+@dataclass
+class DirectConfig(AgentConfig):
+    needs_base = False
+
+    discrete_gripper: bool = True
+    """Whether a critic of its own sets the gripper, to one end of its range or the other."""
+    flips: Annotated[float, Fraction] = 0.02
+    """The chance that exploring does the opposite with that gripper."""
+
+    def build(self, shape: Shape) -> "Driver":
+        return Driver(self, shape)
+
+    def around(self, config: AdaptedConfig, base: Policy | None, spec: Spec) -> "Direct":
+        return Direct(config, base, spec, self.flips)
+
+
+class Driver(Agent):
+    def __init__(self, config: DirectConfig, shape: Shape) -> None:
+        discrete = config.discrete_gripper and shape.spec.action.gripper != "none"
+        super().__init__(config, shape, shape.spec.action_size - discrete)
+        self.gripper = normed(self.width, config.hidden, 2) if discrete else None
+
+
+class Direct(Adapted):
+    """A base, if it has one, lends only its features."""
+
+    def __init__(
+        self, config: AdaptedConfig, base: Policy | None, spec: Spec, flips: float
+    ) -> None:
+        super().__init__(config, base, spec)
+        self.chunk, self.noise_shape, self._flips = 1, (spec.action_size,), flips
+
+    def encode(self, observation: Observation) -> Tensors:
+        return self.row(observation)
+
+    def sample(self, encoded: Tensors, noise: Tensor, *, explore: bool) -> Sample:
+        agent = self.agent
+        seen = agent.see(encoded)
+        draw = agent.choose(seen, encoded, noise[:, : agent.size], explore=explore)
+        choice = agent.choice(draw, encoded)
+        if agent.gripper is not None:
+            flipped = (torch.special.ndtr(noise[:, -1]) < self._flips) & explore
+            high = agent.gripper(seen).argmax(-1).bool() ^ flipped
+            choice = torch.cat([choice, 2.0 * high[:, None] - 1], -1)
+        actions = agent.action_norm.inverse(choice)[:, None]
+        return Sample(actions, encoded, torch.zeros_like(actions))
+
+    def chosen(self, row: Tensors, executed: Tensor) -> Tensor:
+        return self.agent.action_norm(executed).clamp(-1, 1)

@@ -1,0 +1,132 @@
+"""Residual RL: a bounded correction at every step, to the actions of a frozen, chunked base."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from torch import Tensor
+
+from vla.agents.adapted import Adapted, AdaptedConfig, without_base
+from vla.agents.agent import Agent, AgentConfig, Shape
+from vla.config import Positive
+from vla.errors import HoneError
+from vla.heads.head import per_dimension
+from vla.observation import from_arrays
+from vla.policy import Policy, Sample, Tensors, unnest
+from vla.spec import Spec
+
+
+@dataclass
+class ResidualConfig(AgentConfig):
+    scale: Annotated[float, Positive] = 0.5
+    """The largest correction, where an action's range is [-1, 1]."""
+    gripper_scale: Annotated[float, Positive] = 2.0
+    """The same for the gripper. It takes 2 to open one that the base would close."""
+
+    def build(self, shape: Shape) -> "Corrector":
+        return Corrector(self, shape)
+
+    def around(self, config: AdaptedConfig, base: Policy | None, spec: Spec) -> "Residual":
+        return Residual(config, base, spec)
+
+
+class Corrector(Agent):
+    """The critics judge the sum, so they can learn from anyone's actions."""
+
+    scale: Tensor
+
+    def __init__(self, config: ResidualConfig, shape: Shape) -> None:
+        size = shape.spec.action_size
+        super().__init__(config, shape, size, extra=size)
+        scale = per_dimension(shape.spec.action, config.scale, config.gripper_scale)
+        self.register_buffer("scale", scale, persistent=False)
+
+    def context(self, seen: Tensor, row: Tensors) -> Tensor:
+        return torch.cat([seen, self.action_norm(row["proposed"])], -1)
+
+    def choice(self, draw: Tensor, row: Tensors) -> Tensor:
+        total = self.action_norm(row["proposed"]) + self.scale * draw.tanh()
+        return _Clip.apply(total)
+
+    def action(self, draw: Tensor, row: Tensors) -> Tensor:
+        """`choice` in the Spec's units. With no correction it is the base's, to the last bit."""
+        low, high = self.action_norm.low, self.action_norm.high
+        return (row["proposed"] + (high - low) / 2 * self.scale * draw.tanh()).clamp(low, high)
+
+
+class _Clip(torch.autograd.Function):
+    """To [-1, 1]. From beyond a limit, a gradient still passes if it leads back in."""
+
+    @staticmethod
+    def forward(ctx: torch.autograd.function.FunctionCtx, x: Tensor) -> Tensor:
+        clipped = x.clamp(-1, 1)
+        ctx.save_for_backward(x - clipped)
+        return clipped
+
+    @staticmethod
+    def backward(ctx: torch.autograd.function.FunctionCtx, gradient: Tensor) -> Tensor:
+        (beyond,) = ctx.saved_tensors  # type: ignore[attr-defined]
+        return gradient * (beyond * gradient >= 0)
+
+
+class Residual(Adapted):
+    """Whoever keeps the base's chunk calls `correct`. Otherwise the base plans at every step."""
+
+    agent: Corrector
+    base: Policy
+
+    def __init__(self, config: AdaptedConfig, base: Policy | None, spec: Spec) -> None:
+        super().__init__(config, base, spec)
+        self.chunk = 1
+        self.noise_shape = (spec.action_size + math.prod(self.base.noise_shape),)
+
+    def correct(self, row: Tensors, proposed: Tensor, noise: Tensor, *, explore: bool) -> Sample:
+        """`proposed` and `noise` are [B, A]."""
+        agent, limits = self.agent, self.agent.action_norm
+        row = row | {"proposed": proposed.to(limits.low).clamp(limits.low, limits.high)}
+        actions = agent.action(agent.choose(agent.see(row), row, noise, explore=explore), row)
+        return Sample(actions[:, None], row, torch.zeros_like(actions[:, None]))
+
+    def sample(self, encoded: Tensors, noise: Tensor, *, explore: bool) -> Sample:
+        own, rest = noise.tensor_split([self.spec.action_size], 1)
+        rest = rest.reshape(len(noise), *self.base.noise_shape)
+        planned = self.base.sample(unnest("base", encoded), rest, explore=False).actions
+        return self.correct(without_base(encoded), planned[:, 0], own, explore=explore)
+
+    def chosen(self, row: Tensors, executed: Tensor) -> Tensor:
+        return self.agent.action_norm(executed).clamp(-1, 1)
+
+    @torch.no_grad()
+    def follow(
+        self,
+        images: Mapping[str, ArrayLike],
+        state: ArrayLike,
+        instruction: str,
+        planned: ArrayLike | None = None,
+    ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        """As `act`, and what is left of the base's chunk, to be given back as `planned`.
+
+        The base then plans once a chunk, as in training. Give none after a reset or a takeover.
+        """
+        observation = from_arrays(self.spec, images, state, instruction).to(self.device)
+        plan, encoded = self._checked(planned), None
+        if not len(plan):
+            encoded = self.base.encode(observation.to(self.base.device))
+            noise = torch.randn(1, *self.base.noise_shape, device=self.base.device)
+            plan = self.base.sample(encoded, noise, explore=False).actions[0]
+        row = self.row(observation, encoded)
+        sample = self.correct(row, plan[:1], torch.zeros(()), explore=False)
+        return sample.actions[0].cpu().numpy(), plan[1:].cpu().numpy()
+
+    def _checked(self, planned: ArrayLike | None) -> Tensor:
+        try:
+            plan = np.array(() if planned is None else planned, np.float32)
+            if not plan.size or (plan.shape[1:] == (self.agent.size,) and np.isfinite(plan).all()):
+                return torch.from_numpy(plan.reshape(-1, self.agent.size))
+        except (TypeError, ValueError):
+            pass
+        raise HoneError("planned must be what the last answer gave under that name, or left out.")

@@ -1,0 +1,58 @@
+"""DSRL (arXiv 2506.15799): the agent chooses the noise that a frozen flow starts from."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+import torch
+from torch import Tensor
+
+from vla.agents.adapted import Adapted, AdaptedConfig, without_base
+from vla.agents.agent import Agent, AgentConfig, Shape
+from vla.config import Positive
+from vla.errors import HoneError
+from vla.policy import Policy, Sample, Tensors, unnest
+from vla.spec import Spec
+
+
+@dataclass
+class SteeringConfig(AgentConfig):
+    chooses_actions = False
+
+    bound: Annotated[float, Positive] = 2.5
+    """The largest noise, in standard deviations."""
+    shared: bool = True
+    """Whether all the actions of a chunk get the same noise, which leaves less to learn."""
+
+    def build(self, shape: Shape) -> Agent:
+        return Agent(self, shape, shape.spec.action_size * (1 if self.shared else shape.chunk))
+
+    def around(self, config: AdaptedConfig, base: Policy | None, spec: Spec) -> "Steered":
+        return Steered(config, base, spec, self.bound)
+
+
+class Steered(Adapted):
+    base: Policy
+
+    def __init__(
+        self, config: AdaptedConfig, base: Policy | None, spec: Spec, bound: float
+    ) -> None:
+        if base is not None and not base.is_flow:
+            raise HoneError(
+                "DSRL steers a flow, and this policy is none. Use head=flow_sde, a flow family "
+                "such as policy=pi0, or algo=residual."
+            )
+        super().__init__(config, base, spec)
+        self.chunk, self.noise_shape, self._bound = self.base.chunk, (self.agent.size,), bound
+
+    def sample(self, encoded: Tensors, noise: Tensor, *, explore: bool) -> Sample:
+        agent, row, size = self.agent, without_base(encoded), self.spec.action_size
+        choice = agent.choice(agent.choose(agent.see(row), row, noise, explore=explore), row)
+        steps = self._bound * choice.unflatten(1, (-1, size))
+        # What is predicted and not executed gets the last action's noise, and padding gets none.
+        given = noise.new_zeros(len(noise), *self.base.noise_shape)
+        given[:, 0, :, :size] = steps[:, torch.arange(given.shape[2]).clamp(max=steps.shape[1] - 1)]
+        actions = self.base.sample(unnest("base", encoded), given, explore=False).actions
+        return Sample(actions, row | {"choice": choice}, torch.zeros_like(actions))
+
+    def chosen(self, row: Tensors, executed: Tensor) -> Tensor:
+        return row["choice"]
