@@ -14,13 +14,13 @@ from vla.errors import HoneError
 class CriticsConfig:
     members: Annotated[int, NonNegative] = 4
     """Of the ensemble. With none there is no RL, and only `cloning` teaches."""
-    judges: Annotated[int, Positive] = 2
+    judges: Annotated[int, Positive] = 1
     """A target is the least of this many members, drawn at random."""
-    hidden: tuple[Annotated[int, Positive], ...] = (192, 192)
+    hidden: tuple[Annotated[int, Positive], ...] = (128, 128)
     """The widths of each member's layers."""
     lr: Annotated[float, Positive] = 1e-3
     """Also for the encoder and the gripper's critic."""
-    polyak: Annotated[float, Fraction] = 0.02
+    polyak: Annotated[float, Fraction] = 0.05
     """The share of the way that the targets' weights follow at each update."""
     low: float | None = 0.0
     """The least that a return can be, if that is known. Targets are cut to it."""
@@ -58,7 +58,7 @@ class OffPolicyConfig(AlgoConfig):
     """The share of each batch that is from the demonstrations and the takeovers."""
     keep_successes: bool = False
     """Count the agent's own successful episodes among those too."""
-    gamma: Annotated[float, Fraction] = 0.97
+    gamma: Annotated[float, Fraction] = 0.95
     """The discount for one action."""
     n_step: Annotated[int, Positive] = 3
     """Decisions whose rewards a target sums, before it trusts the critics."""
@@ -73,8 +73,8 @@ class OffPolicyConfig(AlgoConfig):
     """The entropy to hold for each dimension, as in SAC. Otherwise the noise stays `agent.std`."""
     temperature: Annotated[float, Positive] = 0.01
     """The weight that the entropy starts with."""
-    restraint: Annotated[float, NonNegative] = 0.01
-    """The weight of a pull of the agent's mean towards zero, which for a residual is the base."""
+    restraint: Annotated[float, NonNegative] = 0.15
+    """The weight of a pull towards what the agent does untrained, which for a residual is the base."""
     cloning: Annotated[float, NonNegative] = 0.0
     """The weight of imitating the demonstrations and the takeovers."""
     gripper_penalty: Annotated[float, NonNegative] = 0.02

@@ -21,13 +21,12 @@ class Critics(nn.Module):
         self.weights[-1].data *= 0.1
 
     def forward(
-        self, seen: Tensor, choice: Tensor, using: Callable[[Tensor], Tensor] | None = None
+        self, x: Tensor, using: Callable[[Tensor], Tensor] | None = None
     ) -> Tensor:
         """[members, B]. Each parameter goes through `using`, to pick members or to detach it."""
-        x = torch.cat([seen, choice], -1)
         for depth, layer in enumerate(zip(self.weights, self.biases, strict=True)):
             weight, bias = map(using, layer) if using else layer
             if depth:
-                x = functional.layer_norm(x, x.shape[-1:]).relu()
+                x = functional.layer_norm(x, x.shape[-1:]).relu_()
             x = torch.baddbmm(bias, x.expand(len(weight), -1, -1), weight)
         return x[..., 0]

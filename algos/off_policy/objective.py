@@ -13,6 +13,8 @@ from algos.optim import Terms, summed
 from vla.agents.agent import Agent, log_density
 from vla.policy import Tensors
 
+_SATURATION = 1e-3
+"""The weight of keeping the mean where the tanh still has a slope."""
 _MARGIN = 0.05
 """By which a guide's gripper command is to be worth more than the other, where it is cloned."""
 
@@ -21,7 +23,7 @@ class ActorCritic(nn.Module):
     def __init__(self, agent: Agent, config: OffPolicyConfig) -> None:
         super().__init__()
         self.agent, self._config, settings = agent, config, config.critics
-        critics = Critics(settings.members, agent.width + agent.size, settings.hidden)
+        critics = Critics(settings.members, agent.case_width, settings.hidden)
         self.critics, self.targets = critics, _frozen_copy(critics)
         self.gripper_target = agent.gripper and _frozen_copy(agent.gripper)
         self.log_temperature = nn.Parameter(torch.tensor(math.log(config.temperature)))
@@ -50,9 +52,9 @@ class ActorCritic(nn.Module):
             # The best guess: what is wanted is the value of the policy as it will be used.
             ahead = agent.choice(agent.spread(later, batch.later)[0], batch.later)
             judges = torch.randperm(config.critics.members)[: config.critics.judges]
-            value = self.targets(later, ahead, lambda weights: weights[judges]).amin(0)
+            value = self.targets(agent.case(later, batch.later, ahead), lambda weights: weights[judges]).amin(0)
             target = self._bounded(batch.reward + batch.discount * value)
-        values = self.critics(seen, choice[:, : agent.size])
+        values = self.critics(agent.case(seen, batch.now, choice[:, : agent.size]))
         terms = {"critic": summed((values - target).square()), "value": summed(values, weight=0)}
         if agent.gripper is not None and self.gripper_target is not None:  # Double DQN.
             with torch.no_grad():
@@ -67,11 +69,15 @@ class ActorCritic(nn.Module):
     def _acting(self, batch: Batch, seen: Tensor, *, trust: bool) -> Terms:
         agent, config, row = self.agent, self._config, batch.now
         mean, log_std = agent.spread(seen, row)
-        terms = {"restraint": summed(mean.square(), weight=config.restraint)}
+        best = agent.choice(mean, row)
+        terms = {
+            "restraint": summed((best - agent.choice(0 * mean, row)).square(), weight=config.restraint),
+            "saturation": summed(mean.square(), weight=_SATURATION),
+        }
         if trust:
             noise = torch.randn_like(mean)
             draw = mean + (log_std.detach() if config.entropy is None else log_std).exp() * noise
-            values = self.critics(seen, agent.choice(draw, row), Tensor.detach)
+            values = self.critics(agent.case(seen, row, agent.choice(draw, row)), Tensor.detach)
             terms["actor"] = summed(-values)
             if config.entropy is not None:
                 entropy = -log_density(draw, noise, log_std) / agent.size
@@ -80,7 +86,7 @@ class ActorCritic(nn.Module):
                 terms["temperature"] = summed(heat * (entropy.detach() - config.entropy))
         if config.cloning:
             guided = row["guided"].float()
-            errors = (agent.choice(mean, row) - row["choice"][:, : agent.size]).square()
+            errors = (best - row["choice"][:, : agent.size]).square()
             terms["cloning"] = summed(errors.mean(-1), guided, config.cloning)
             if agent.gripper is not None:
                 lead = agent.gripper(seen).diff()[:, 0] * (2.0 * (row["choice"][:, -1] > 0) - 1)

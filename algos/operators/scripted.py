@@ -21,14 +21,14 @@ _STILL = 0.1
 
 @dataclass
 class ScriptedConfig(OperatorConfig):
-    patience: Annotated[int, Positive] = 3
+    patience: Annotated[int, Positive] = 2
     """It decides to step in when this many actions in a row have been wrong."""
     headway: float = 0.25
     """An action is wrong if it makes less than this share of the expert's motion, or if it sets
     the gripper the other way."""
     delay: Annotated[int, NonNegative] = 3
-    """Its reaction time, in steps. The policy goes on acting meanwhile."""
-    hold: Annotated[int, Positive] = 4
+    """Its reaction time, in steps. The policy goes on meanwhile, and may right itself."""
+    hold: Annotated[int, Positive] = 8
     """It keeps control for this many steps, and then until the policy would do right."""
     noise: Annotated[float, NonNegative] = 0.1
     """The spread of its hand, as a share of its motion's length."""
@@ -68,6 +68,9 @@ class Scripted(Operator):
             self._alarm = self._held = 0
         if self._alarm < config.patience + config.delay:
             self._alarm = self._alarm + 1 if wrong or self._alarm >= config.patience else 0
+            return None
+        if not (self._held or wrong):  # The policy has righted itself in the meantime.
+            self._alarm = 0
             return None
         self._held += 1
         self._left -= 1

@@ -50,9 +50,9 @@ class AgentConfig(ABC):
     chooses_actions: ClassVar[bool] = True
     """Whether its choices are actions, so that it can learn from those of others."""
 
-    hidden: tuple[Annotated[int, Positive], ...] = (192, 192)
+    hidden: tuple[Annotated[int, Positive], ...] = (128, 128)
     """The widths of the agent's layers."""
-    std: Annotated[float, Positive] = 0.2
+    std: Annotated[float, Positive] = 0.4
     """Of its exploration, before the tanh. With `algo.entropy`, only where that starts from."""
     state: tuple[str, ...] | None = None
     """The state fields that it reads beside the features. By default, all."""
@@ -87,6 +87,7 @@ class Agent(nn.Module):
             )
         self.width = width + len(self._columns)
         """Of what `see` gives."""
+        self.case_width = self.width + extra + size
         self.actor = normed(self.width + extra, config.hidden, 2 * size)
         self.gripper: nn.Module | None = None
         """The values of a discrete gripper's low and high command, if that is not in `size`."""
@@ -114,8 +115,12 @@ class Agent(nn.Module):
         return seen
 
     def choice(self, draw: Tensor, row: Tensors) -> Tensor:
-        """What the critics judge, given a draw of the Gaussian."""
+        """What a draw of the Gaussian comes to, in [-1, 1]."""
         return draw.tanh()
+
+    def case(self, seen: Tensor, row: Tensors, choice: Tensor) -> Tensor:
+        """What a critic is shown of `choice`: [B, `case_width`]."""
+        return torch.cat([self.context(seen, row), choice], -1)
 
     def choose(self, seen: Tensor, row: Tensors, noise: Tensor, *, explore: bool) -> Tensor:
         """The draw for `noise` [B, size], or the mean."""

@@ -35,7 +35,7 @@ class ResidualConfig(AgentConfig):
 
 
 class Corrector(Agent):
-    """The critics judge the sum, so they can learn from anyone's actions."""
+    """Its choice is the sum, so it can learn from anyone's actions."""
 
     scale: Tensor
 
@@ -51,6 +51,13 @@ class Corrector(Agent):
     def choice(self, draw: Tensor, row: Tensors) -> Tensor:
         total = self.action_norm(row["proposed"]) + self.scale * draw.tanh()
         return _Clip.apply(total)
+
+    def case(self, seen: Tensor, row: Tensors, choice: Tensor) -> Tensor:
+        """The base's action and the correction, apart.
+
+        Shown only their sum, a critic takes what the base does in good states for the cause of them.
+        """
+        return super().case(seen, row, (choice - self.action_norm(row["proposed"])) / self.scale)
 
     def action(self, draw: Tensor, row: Tensors) -> Tensor:
         """`choice` in the Spec's units. With no correction it is the base's, to the last bit."""
