@@ -67,12 +67,14 @@ def render_scenes(env: Env, count: int, seed: int) -> LabelledScenes:
         for name, whole in images.items():
             whole[first : first + size] = part.images[name]
         parts.append(replace(part, images={}))
+    headings = [part.headings for part in parts if part.headings is not None]
     return LabelledScenes(
         images,
         torch.cat([part.state for part in parts]),
         torch.cat([part.offsets for part in parts]),
         join([part.pixels for part in parts]),
         parts[0].skills,
+        torch.cat(headings) if headings else None,
     )
 
 

@@ -79,9 +79,11 @@ class Controller:
         twist = twist.clamp(*self._most)
         return self.track(now, twist, self._max_change), twist * free
 
-    def error(self, now: Reading, position: Tensor) -> Tensor:
-        """The twist [B, 6] that takes the tool to `position`, turned as it is at home."""
+    def error(self, now: Reading, position: Tensor, turned: Tensor | None = None) -> Tensor:
+        """The twist [B, 6] that takes the tool to `position`, as at home or `turned` from that."""
         turn = (now.world.tool_quaternion[..., None] * self._homeward).sum(1)
+        if turned is not None:
+            turn = rotations.multiply(rotations.from_rotvec(turned), turn)
         return torch.cat([position - now.world.tool_position, rotations.to_rotvec(turn)], -1)
 
     def track(self, now: Reading, twist: Tensor, max_change: Tensor) -> Tensor:

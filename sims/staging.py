@@ -92,15 +92,17 @@ class Stage:
                     joints[row], width[row], poses[row] = self._unpacked(start.snapshot)
         return joints, width, poses
 
-    def stills(self, starts: Sequence[Start]) -> tuple[Tensor, Tensor, Tensor]:
-        """The tool's position [n, 3], the gripper's width [n] and the poses [n, O, 7]."""
-        tool, width = torch.zeros(len(starts), 3), torch.zeros(len(starts))
+    def stills(self, starts: Sequence[Start]) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The tool's position and turn [n, 3], the gripper's width [n] and the poses [n, O, 7]."""
+        (tool, turn), width = torch.zeros(2, len(starts), 3), torch.zeros(len(starts))
         poses = torch.zeros(len(starts), *self._away.shape)
         for task, members, draws in self._by_task(starts):
             still = self._tasks[task].still(draws)
             tool[members], width[members] = still.tool_position, still.gripper_width
             poses[members] = self.spread(task, still.poses)
-        return tool, width, poses
+            if still.tool_turn is not None:
+                turn[members] = still.tool_turn
+        return tool, turn, width, poses
 
     def spread(self, task: int, poses: Tensor) -> Tensor:
         """The poses of all the scene's props, from those of one task's own."""

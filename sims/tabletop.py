@@ -224,7 +224,8 @@ class TabletopEnv(Env):
         rows = torch.tensor(rows_to_reset(self, starts, mask), device=self.device)
         poses, width = self._poses(), self._open.clone()
         goal = self.reading.world.tool_position.clone()
-        for part, own in zip((goal, width, poses), self._stage.stills(starts), strict=True):
+        turn = torch.zeros_like(goal)
+        for part, own in zip((goal, turn, width, poses), self._stage.stills(starts), strict=True):
             part[rows] = own.to(self.device)
         self._vary(rows, starts)
         self._running = ~self._all
@@ -232,12 +233,13 @@ class TabletopEnv(Env):
         for _ in range(6):
             self.physics.place(mask, joints, width, poses)
             self.reading = self.physics.read()
-            twist = self._controller.error(self.reading, goal)
+            twist = self._controller.error(self.reading, goal, turn if turn.any() else None)
             joints = self._controller.track(self.reading, twist, joints.new_tensor(0.6))
 
         world = self.reading.world
         targets = torch.stack([task.targets(world) for task in self.tasks], 1)
         kinds = list(dict.fromkeys(map(type, self.tasks)))
+        headings = [own for task in self.tasks if (own := task.headings(world)) is not None]
         pixels = self.physics.project(targets.flatten(1, 2))
         return LabelledScenes(
             self.physics.render(mask),
@@ -245,6 +247,7 @@ class TabletopEnv(Env):
             (targets - world.tool_position[:, None, None])[mask],
             {name: p.unflatten(1, targets.shape[1:3])[mask] for name, p in pixels.items()},
             torch.tensor([kinds.index(type(task)) for task in self.tasks], device=self.device),
+            torch.stack(headings, 1)[mask] if len(headings) == len(self.tasks) else None,
         )
 
     def view(self, mask: Tensor, size: int) -> Tensor:

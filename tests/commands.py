@@ -45,6 +45,15 @@ TOY = (
     "cluster.threads=1",
 )
 """The same on a user's own simulator and backbone, in a fraction of a second."""
+PRACTICE = (
+    *(word for word in TOY if not word.startswith("algo.")),
+    "algo.agent.hidden=[32]",
+    "algo.critics.hidden=[32]",
+    "algo.critics.lr=3e-3",
+    "algo.batch_size=32",
+    "algo.warmup=2",
+)
+"""That, for an off-policy `algo=`."""
 
 
 def needed(found, what):

@@ -9,6 +9,9 @@ import vla
 from scripts import cli
 from tests.commands import metrics
 from vla import checkpoint
+from vla.agents.adapted import adapt
+from vla.agents.residual import ResidualConfig
+from vla.agents.steering import SteeringConfig
 from vla.observation import Observation
 from vla.policy import take
 
@@ -92,6 +95,24 @@ def gradients(policy):
     return {name: p.grad for name, p in policy.trainable().items() if p.grad is not None}
 
 
+def assert_takes_an_agent(policy):
+    """A residual reads its features and starts out as it. A flow can be steered too."""
+    observation = observe(policy.spec)
+    encoded, own = draw(policy, observation, explore=False)
+    features = policy.score(encoded, own.trace).features
+    residual = adapt(policy, ResidualConfig(), None)
+    row, limits = residual.row(observation), residual.agent.action_norm
+    torch.testing.assert_close(row["features"], features)
+    corrected = residual.correct(row, own.actions[:, 0], torch.zeros(()), explore=False)
+    assert corrected.actions.equal(own.actions[:, :1].clamp(limits.low, limits.high))
+    if policy.is_flow:
+        steered = adapt(policy, SteeringConfig(), None)
+        one, other = (draw(steered, observation, seed)[1].actions for seed in (0, 1))
+        assert one.shape == own.actions.shape
+        assert not one.equal(other)
+    residual.release()
+
+
 def assert_trains(out, algo, *words):
     """Imitation and then `algo` move the policy of `words`, on a robot that is new to it."""
     group = ("algo.group_size=2",) if algo == "grpo" else ()
@@ -104,4 +125,5 @@ def assert_trains(out, algo, *words):
     policy = vla.load(out)
     assert any(not torch.equal(p, before[name]) for name, p in policy.trainable().items())
     assert json.loads((out / "summary.json").read_text())["episodes"] >= 4
+    assert_takes_an_agent(policy)
     return policy

@@ -62,6 +62,8 @@ class LabelledScenes:
     """Camera name -> [B, Q, K, 2]: (right, down), with -1 and 1 at the picture's edges."""
     skills: Tensor | None = None
     """long [Q]: what kind of task each instruction is of, such as lifting or pushing, from 0."""
+    headings: Tensor | None = None
+    """[B, Q, K]: each thing's angle from the gripper about the vertical, times its symmetry."""
 
     def select(self, scenes: Tensor, queries: Tensor, target: torch.device) -> "LabelledScenes":
         """Some of the scenes with some of their labels, by index, on the device `target`."""
@@ -71,6 +73,7 @@ class LabelledScenes:
             self.offsets[scenes][:, queries].to(target),
             {name: pixels[scenes][:, queries].to(target) for name, pixels in self.pixels.items()},
             None if self.skills is None else self.skills.to(target)[queries],
+            None if self.headings is None else self.headings[scenes][:, queries].to(target),
         )
 
 

@@ -48,9 +48,9 @@ class OffPolicyConfig(AlgoConfig):
     offline_updates: Annotated[int, NonNegative] = 0
     """On the demonstrations alone, before the first episode."""
 
-    updates: Annotated[float, Positive] = 2.0
+    updates: Annotated[float, Positive] = 1.0
     """For each decision that is stored: the update-to-data ratio."""
-    actor_every: Annotated[int, Positive] = 2
+    actor_every: Annotated[int, Positive] = 1
     """The agent learns at one update in this many."""
     batch_size: Annotated[int, Bound(lambda x: x >= 2, "2 or more")] = 128
     """Transitions in an update."""
@@ -60,7 +60,7 @@ class OffPolicyConfig(AlgoConfig):
     """Count the agent's own successful episodes among those too."""
     gamma: Annotated[float, Fraction] = 0.95
     """The discount for one action."""
-    n_step: Annotated[int, Positive] = 3
+    n_step: Annotated[int, Positive] = 2
     """Decisions whose rewards a target sums, before it trusts the critics."""
     endless: bool = False
     """Bootstrap at every ending, so that not even an episode's end tells of its success."""
@@ -79,6 +79,8 @@ class OffPolicyConfig(AlgoConfig):
     """The weight of imitating the demonstrations and the takeovers."""
     gripper_penalty: Annotated[float, NonNegative] = 0.02
     """What a discrete gripper's critic is charged for each change of its command."""
+    jitter: Annotated[float, NonNegative] = 0.0
+    """Noise on the features in learning, which does for frozen ones what shifts do for frames."""
     shift: Annotated[float, Fraction] = 0.04
     """A trained encoder's frames are moved at random, by up to this share of their side."""
 

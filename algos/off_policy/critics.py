@@ -20,9 +20,7 @@ class Critics(nn.Module):
         self.biases = nn.ParameterList(torch.zeros(members, 1, after) for _, after in sizes)
         self.weights[-1].data *= 0.1
 
-    def forward(
-        self, x: Tensor, using: Callable[[Tensor], Tensor] | None = None
-    ) -> Tensor:
+    def forward(self, x: Tensor, using: Callable[[Tensor], Tensor] | None = None) -> Tensor:
         """[members, B]. Each parameter goes through `using`, to pick members or to detach it."""
         for depth, layer in enumerate(zip(self.weights, self.biases, strict=True)):
             weight, bias = map(using, layer) if using else layer

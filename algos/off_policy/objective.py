@@ -5,6 +5,7 @@ import math
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from algos.off_policy.config import OffPolicyConfig
 from algos.off_policy.critics import Critics
@@ -15,6 +16,8 @@ from vla.policy import Tensors
 
 _SATURATION = 1e-3
 """The weight of keeping the mean where the tanh still has a slope."""
+_CLOSE = 0.02
+"""Down to this size, every error in cloning pulls as hard: a millimetre may matter."""
 _MARGIN = 0.05
 """By which a guide's gripper command is to be worth more than the other, where it is cloned."""
 
@@ -32,6 +35,8 @@ class ActorCritic(nn.Module):
         """With `act` the agent learns too, and with `trust` it follows the critics."""
         config = self._config
         seen = self.agent.see(shifted(batch.now, config.shift))
+        if config.jitter:
+            seen = seen + config.jitter * torch.randn_like(seen)
         if not config.critics.members:
             return self._acting(batch, seen, trust=False)
         terms = self._judging(batch, seen)
@@ -52,7 +57,9 @@ class ActorCritic(nn.Module):
             # The best guess: what is wanted is the value of the policy as it will be used.
             ahead = agent.choice(agent.spread(later, batch.later)[0], batch.later)
             judges = torch.randperm(config.critics.members)[: config.critics.judges]
-            value = self.targets(agent.case(later, batch.later, ahead), lambda weights: weights[judges]).amin(0)
+            value = self.targets(
+                agent.case(later, batch.later, ahead), lambda weights: weights[judges]
+            ).amin(0)
             target = self._bounded(batch.reward + batch.discount * value)
         values = self.critics(agent.case(seen, batch.now, choice[:, : agent.size]))
         terms = {"critic": summed((values - target).square()), "value": summed(values, weight=0)}
@@ -71,7 +78,9 @@ class ActorCritic(nn.Module):
         mean, log_std = agent.spread(seen, row)
         best = agent.choice(mean, row)
         terms = {
-            "restraint": summed((best - agent.choice(0 * mean, row)).square(), weight=config.restraint),
+            "restraint": summed(
+                (best - agent.choice(0 * mean, row)).square(), weight=config.restraint
+            ),
             "saturation": summed(mean.square(), weight=_SATURATION),
         }
         if trust:
@@ -86,7 +95,9 @@ class ActorCritic(nn.Module):
                 terms["temperature"] = summed(heat * (entropy.detach() - config.entropy))
         if config.cloning:
             guided = row["guided"].float()
-            errors = (best - row["choice"][:, : agent.size]).square()
+            errors = functional.smooth_l1_loss(
+                best, row["choice"][:, : agent.size], reduction="none", beta=_CLOSE
+            )
             terms["cloning"] = summed(errors.mean(-1), guided, config.cloning)
             if agent.gripper is not None:
                 lead = agent.gripper(seen).diff()[:, 0] * (2.0 * (row["choice"][:, -1] > 0) - 1)

@@ -15,8 +15,6 @@ from vla.errors import HoneError
 from vla.transforms import Rescale
 
 _STREAM = 4
-_STILL = 0.1
-"""A motion shorter than this, where an action's range is [-1, 1], has no direction to speak of."""
 
 
 @dataclass
@@ -26,12 +24,14 @@ class ScriptedConfig(OperatorConfig):
     headway: float = 0.25
     """An action is wrong if it makes less than this share of the expert's motion, or if it sets
     the gripper the other way."""
+    care: Annotated[float, NonNegative] = 0.1
+    """The shortest motion of the expert's that it minds, where an action's range is [-1, 1]."""
     delay: Annotated[int, NonNegative] = 3
     """Its reaction time, in steps. The policy goes on meanwhile, and may right itself."""
     hold: Annotated[int, Positive] = 8
     """It keeps control for this many steps, and then until the policy would do right."""
     noise: Annotated[float, NonNegative] = 0.1
-    """The spread of its hand, as a share of its motion's length."""
+    """The spread of its hand, as a share of its motion along each axis."""
     fumble: Annotated[float, Fraction] = 0.0
     """The chance, at each step, that it sets the gripper the wrong way."""
     budget: Annotated[int, NonNegative] = 2000
@@ -77,9 +77,10 @@ class Scripted(Operator):
         arm, gripper = wanted.tensor_split([self._arm])
         shake = torch.from_numpy(self._random.standard_normal(self._arm, np.float32))
         gripper = -gripper if self._random.random() < config.fumble else gripper
-        return self._units.inverse(torch.cat([arm + config.noise * arm.norm() * shake, gripper]))
+        return self._units.inverse(torch.cat([arm + config.noise * arm * shake, gripper]))
 
     def _is_wrong(self, proposed: Tensor, wanted: Tensor) -> bool:
         (ours, grip), (theirs, right) = (x.tensor_split([self._arm]) for x in (proposed, wanted))
-        lags = theirs.norm() > _STILL and ours @ theirs < self._config.headway * theirs @ theirs
+        config = self._config
+        lags = theirs.norm() > config.care and ours @ theirs < config.headway * theirs @ theirs
         return bool(lags or (grip * right < 0).any())

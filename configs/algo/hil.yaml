@@ -1,5 +1,11 @@
-# A residual that learns from takeovers too, with room to do whatever the operator does.
+# A residual that clones takeovers too, with room to do whatever the operator does.
 _target_: algos.off_policy.config.OffPolicyConfig
-agent: {scale: 1.0}
+agent:
+  scale: 1.0
+  gripper_scale: 2.0
+  std: 0.1
 episodes: 150
+lr: 1e-3
+restraint: 0
 cloning: 0.3
+jitter: 0.05

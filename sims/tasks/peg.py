@@ -8,7 +8,7 @@ from torch import Tensor
 from sims import rotations
 from sims.draws import Draws
 from sims.tasks import wordings
-from sims.tasks.handling import command, grasp, nearby
+from sims.tasks.handling import command, grasp
 from sims.tasks.task import AXES, Part, Prop, Still, Task, World
 
 SIDE, LENGTH, GAP, DEPTH = 0.024, 0.08, 0.0005, 0.03
@@ -94,17 +94,46 @@ class InsertPeg(Task):
         motion, turn = torch.where(held, carry, reach), torch.where(held, line_up, square_up)
         return command(motion, ~grip.around, turn)
 
+    def headings(self, world: World) -> Tensor:
+        things = world.quaternion[:, [world.index(prop) for prop in self.props]]
+        return 4 * (_yaw(things) - _yaw(world.tool_quaternion)[:, None])
+
     def still(self, draws: Draws) -> Still:
-        """The hand anywhere, or near the peg, or holding it over the hole."""
-        anywhere = super().still(draws)
-        poses, phase = anywhere.poses.clone(), draws.uniform(1)
-        holding, near = phase > 0.55, nearby(draws)
-        over = poses[:, 1, :3] + near + torch.tensor([0, 0, _FLOOR + DEPTH + LENGTH / 2])
-        poses[:, 0, :3] = torch.where(holding, over, poses[:, 0, :3])
-        poses[:, 0, 3:] = torch.where(holding, torch.eye(4)[0], poses[:, 0, 3:])
-        tool = poses[:, 0, :3] + torch.tensor([0, 0, _HOLD]) + near * ~holding
-        width = torch.where(holding[:, 0], SIDE, anywhere.gripper_width)
-        return Still(poses, torch.where(phase < 0.2, anywhere.tool_position, tool), width)
+        """The hand anywhere, or near the peg, or holding it: anywhere, or over the hole."""
+        anywhere, phase = super().still(draws), draws.uniform(1)
+        roaming, holding, carrying = phase < 0.15, phase > 0.4, (phase > 0.4) & (phase < 0.52)
+        poses = anywhere.poses.clone()
+        # How nearly the hand is lined up. Precision counts most where it nearly is.
+        off = torch.where(holding, 0.02, 0.1) ** draws.uniform(1)
+        near = 0.05 * off * draws.normal(3)
+        sunk = (draws.uniform() < 0.15) & (off[:, 0] < 0.06)
+        near[:, 2] = torch.where(sunk, -DEPTH * draws.uniform(), near[:, 2].abs())
+
+        square = _yaw(torch.where(holding, poses[:, 1, 3:], poses[:, 0, 3:]))
+        yaw = _quarter(square) + 0.6 * off[:, 0].sqrt() * draws.normal()
+        yaw = torch.where((roaming | carrying)[:, 0], 1.1 * (2 * draws.uniform() - 1), yaw)
+        turn = rotations.multiply(
+            rotations.from_rotvec(0.03 * draws.normal(3)), rotations.from_yaw(yaw)
+        )
+        grip = torch.tensor([0, 0, _HOLD]) + torch.tensor([0.003, 0.0003, 0.004]) * draws.normal(3)
+        tip = poses[:, 1, :3] + near + torch.tensor([0, 0, _FLOOR + DEPTH])
+        tip = torch.where(carrying, anywhere.tool_position * torch.tensor([1, 1, 0.3]), tip)
+        in_hand = tip + rotations.rotate(turn, torch.tensor([0, 0, LENGTH / 2]))
+        poses[:, 0] = torch.where(holding, torch.cat([in_hand, turn], -1), poses[:, 0])
+        tool = poses[:, 0, :3] + rotations.rotate(turn, grip) + near * ~holding
+        width = torch.where(holding[:, 0], SIDE - 0.003, anywhere.gripper_width.clamp(min=SIDE))
+        tool = torch.where(roaming, anywhere.tool_position, tool)
+        return Still(poses, tool, width, rotations.to_rotvec(turn))
+
+
+def _yaw(quaternion: Tensor) -> Tensor:
+    x, y, _ = rotations.axis(quaternion, 0).unbind(-1)
+    return torch.atan2(y, x)
+
+
+def _quarter(angle: Tensor) -> Tensor:
+    """The angle nearest to zero that is the same for a square."""
+    return (angle + torch.pi / 4) % (torch.pi / 2) - torch.pi / 4
 
 
 def _squaring(moving: Tensor, square: Tensor, upwards: int) -> Tensor:
@@ -112,4 +141,4 @@ def _squaring(moving: Tensor, square: Tensor, upwards: int) -> Tensor:
     (ax, ay, _), (bx, by, _) = (rotations.axis(q, 0).unbind(-1) for q in (moving, square))
     angle = torch.atan2(ax * by - ay * bx, ax * bx + ay * by)
     x, y, _ = (upwards * rotations.axis(moving, 2)).unbind(-1)
-    return torch.stack([y, -x, (angle + torch.pi / 4) % (torch.pi / 2) - torch.pi / 4], -1)
+    return torch.stack([y, -x, _quarter(angle)], -1)

@@ -106,6 +106,8 @@ class Still:
     """[B, 3]."""
     gripper_width: Tensor
     """[B]."""
+    tool_turn: Tensor | None = None
+    """[B, 3]: the tool's rotation from home, as a rotation vector in the base frame."""
 
 
 class Task(ABC):
@@ -159,6 +161,13 @@ class Task(ABC):
     @abstractmethod
     def targets(self, world: World) -> Tensor:
         """[B, K, 3]: where the things are that the instruction names, in the order of use."""
+
+    def headings(self, world: World) -> Tensor | None:
+        """[B, K]: how far each of `targets` is turned from the tool, if the policy must know.
+
+        Each is an angle about the vertical, times the thing's symmetry: 4 for a square.
+        """
+        return None
 
     def still(self, draws: Draws) -> Still:
         """Scenes like those that a policy will meet. By default, the hand is anywhere above."""

@@ -32,8 +32,10 @@ def test_the_command_and_the_library_have_the_same_defaults():
 )
 def test_every_shipped_option_composes(file):
     required = ["policy.source=mine"] if file.stem == "lerobot" else []
+    if file.parent.name in ("operator", "encoder") or file.stem == "takeovers":
+        required = ["experiment=hil"]
     config = configure(f"{file.parent.name}={file.stem}", *required)
-    assert (config.algo.advantage == "group") == ("grpo" in file.stem)
+    assert (config.on_policy.advantage == "group") == ("grpo" in file.stem)
 
 
 def test_a_large_model_gets_defaults_that_suit_it_under_what_the_user_sets():

@@ -24,7 +24,7 @@ from vla.spec import Spec
 class ResidualConfig(AgentConfig):
     scale: Annotated[float, Positive] = 0.5
     """The largest correction, where an action's range is [-1, 1]."""
-    gripper_scale: Annotated[float, Positive] = 2.0
+    gripper_scale: Annotated[float, Positive] = 1.0
     """The same for the gripper. It takes 2 to open one that the base would close."""
 
     def build(self, shape: Shape) -> "Corrector":

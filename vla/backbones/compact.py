@@ -47,7 +47,7 @@ class CompactBackbone(Backbone):
         reader = Reader(words, width, config.things, len(spec.cameras), channels, config.skills)
         stems = (PixelStem(camera, channels) for camera in spec.cameras)
         eyes = [Eye(stem, stem.cells, channels) for stem in stems]
-        self.locator = Locator(spec, reader, eyes).requires_grad_(False).eval()
+        self.locator = Locator(spec, reader, eyes, turns=config.turns).requires_grad_(False).eval()
         self.width, self._text_model = self._gaps.width, config.text_model
 
     def encode(self, observation: Observation) -> Tensors:

@@ -6,6 +6,7 @@ from typing import Annotated
 import torch
 from torch import Tensor
 
+from vla.backbones import turning
 from vla.config import NonNegative, Positive
 from vla.policy import Tensors
 from vla.spec import Spec
@@ -30,6 +31,8 @@ class GapsConfig:
     skills: Annotated[int, NonNegative] = field(default=0, kw_only=True)
     """How many kinds of task there are to tell apart, such as lifting and pushing. With 0 the head
     is told only where the named things are, which is enough for one kind."""
+    turns: bool = field(default=False, kw_only=True)
+    """Find how each thing is turned too, and tell the head of gaps down to a millimetre."""
 
 
 class Gaps:
@@ -41,6 +44,7 @@ class Gaps:
         self._columns = sorted(set(spec.state_columns(names, "head_state")))
         self._spreads = {"offsets": config.offset_jitter, "state": config.state_jitter}
         self.width = 8 * config.things + len(self._columns) + config.skills
+        self.width += turning.width(config.things) * config.turns
 
     def __call__(self, encoded: Tensors) -> Tensor:
         """The gaps from the gripper to the first thing, and from each thing to the next."""
@@ -50,9 +54,10 @@ class Gaps:
         closeness = 3 * (-distances / _NEAR).exp() - 1  # Tells "in hand" from "just missed".
         seen = torch.cat([gaps / _FAR, (gaps / _NEAR).tanh(), closeness], -1).flatten(1)
         skill = [3 * encoded["skill"]] if "skill" in encoded else []
-        return torch.cat([seen, encoded["state"][:, self._columns], *skill], -1)
+        fine = [turning.features(encoded, gaps)] if "headings" in encoded else []
+        return torch.cat([seen, encoded["state"][:, self._columns], *skill, *fine], -1)
 
     def jitter(self, encoded: Tensors) -> Tensors:
         """What the locator gave and the state alone, with noise."""
         noisy = {k: encoded[k] + s * torch.randn_like(encoded[k]) for k, s in self._spreads.items()}
-        return noisy | {key: encoded[key] for key in encoded.keys() & {"skill"}}
+        return noisy | {key: encoded[key] for key in encoded.keys() & {"skill", "headings", "tilt"}}

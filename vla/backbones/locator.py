@@ -15,6 +15,7 @@ from torch.nn import functional
 
 from vla import memory
 from vla.backbones.reader import Reader
+from vla.backbones.turning import Turning
 from vla.errors import HoneError
 from vla.layers import mlp
 from vla.observation import ABSENT, LabelledScenes, Observation
@@ -167,6 +168,8 @@ class Locator(Grounder):
         reader: Reader,
         eyes: Sequence[Eye],
         look: Callable[[Tensor], Tensor] | None = None,
+        *,
+        turns: bool = False,
     ) -> None:
         """If the eyes are given a frozen model's patches and not frames, `look` makes those."""
         super().__init__()
@@ -174,7 +177,8 @@ class Locator(Grounder):
         self.reader, self.eyes, self._look = reader, nn.ModuleList(eyes), look
         self.state_norm = Standardize(spec.state_size)
         inputs = len(spec.cameras) * (3 + _LOOKS) + spec.state_size + self.things
-        self.place = mlp(inputs, (128, 128), 3)
+        self._turning = Turning(spec) if turns else None
+        self.place = mlp(inputs, (128, 128), Turning.OUTPUTS if turns else 3)
 
     def prepare(self, scenes: LabelledScenes) -> LabelledScenes:
         if (look := self._look) is None:
@@ -198,7 +202,7 @@ class Locator(Grounder):
     def forward(self, observation: Observation) -> Tensors:
         """The "offsets" [B, K, 3] from the gripper (m), and the chance of each "skill", if any."""
         queries, skill = self.reader.recall(observation.instructions)
-        found = {"offsets": self._locate(observation.images, observation.state, queries)[0]}
+        found = self._locate(observation.images, observation.state, queries)[0]
         return found | ({"skill": skill} if self.reader.verb is not None else {})
 
     def fit_statistics(self, scenes: LabelledScenes) -> None:
@@ -211,6 +215,8 @@ class Locator(Grounder):
         kinds = 0 if scenes.skills is None else int(scenes.skills.max()) + 1
         if self.reader.verb is not None and not 0 < kinds <= self.reader.verb.out_features:
             raise HoneError(f"The tasks are of {kinds} kinds. Set {key}skills={kinds}.")
+        if self._turning and scenes.headings is None:
+            raise HoneError(f"Not every task says how its things are turned. Set {key}turns=false.")
         self.state_norm.fit(scenes.state)
         for name, eye in zip(self.cameras, self.eyes, strict=True):
             if isinstance(stem := eye.get_submodule("maps.0"), PatchStem):
@@ -218,11 +224,13 @@ class Locator(Grounder):
 
     def errors(self, scenes: LabelledScenes, instructions: Sequence[str]) -> tuple[Tensor, Tensor]:
         queries = self.reader(instructions).flatten(0, 1).expand(len(scenes.state), -1, -1)
-        offsets, sightings = self._locate(scenes.images, scenes.state, queries)
-        truth = scenes.offsets.flatten(1, 2)
+        found, sightings = self._locate(scenes.images, scenes.state, queries)
+        offsets, truth = found["offsets"], scenes.offsets.flatten(1, 2)
         there = (truth.norm(dim=-1) < ABSENT).float()  # Of the rest, learn only "out of view".
         error = (offsets - truth).norm(dim=-1) * there / there.mean().clamp(min=1e-3)
         loss = 10 * error / (0.05 + truth.norm(dim=-1))  # What is near must be known best.
+        if self._turning and scenes.headings is not None:
+            loss = loss + there * self._turning.loss(found, truth, scenes.headings.flatten(1, 2))
         for name, eye, sighting in zip(self.cameras, self.eyes, sightings, strict=True):
             assert isinstance(eye, Eye)
             loss = loss + 0.3 * eye.loss(sighting, scenes.pixels[name].flatten(1, 2))
@@ -235,8 +243,8 @@ class Locator(Grounder):
 
     def _locate(
         self, images: Tensors, state: Tensor, queries: Tensor
-    ) -> tuple[Tensor, list[Sighting]]:
-        """Offsets [B, N, 3] for `queries` [B, N, size], in which the K things take turns."""
+    ) -> tuple[Tensors, list[Sighting]]:
+        """What is found [B, N, ...] for `queries` [B, N, size], in which the K things take turns."""
         batch, count = queries.shape[:2]
         own = queries.chunk(len(self.eyes), -1)
         sightings = [
@@ -244,6 +252,7 @@ class Locator(Grounder):
             for name, eye, query in zip(self.cameras, self.eyes, own, strict=True)
         ]
         which = torch.eye(self.things, device=state.device).repeat(batch, count // self.things, 1)
-        state = self.state_norm(state)[:, None].expand(-1, count, -1)
-        inputs = torch.cat([*(sighting.summary for sighting in sightings), state, which], -1)
-        return _UNIT * self.place(inputs), sightings
+        robot = self.state_norm(state)[:, None].expand(-1, count, -1)
+        inputs = torch.cat([*(sighting.summary for sighting in sightings), robot, which], -1)
+        placed = _UNIT * self.place(inputs)
+        return self._turning(placed, state) if self._turning else {"offsets": placed}, sightings

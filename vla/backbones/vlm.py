@@ -149,4 +149,4 @@ def _locator(config: LocatorConfig, vlm: VisionLanguageModel, spec: Spec) -> Loc
     )
     stems = (PatchStem(math.isqrt(count), width, config.channels) for _ in spec.cameras)
     eyes = [Eye(stem, stem.cells, config.channels) for stem in stems]
-    return Locator(spec, reader, eyes, look).requires_grad_(False).eval()
+    return Locator(spec, reader, eyes, look, turns=config.turns).requires_grad_(False).eval()

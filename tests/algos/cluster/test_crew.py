@@ -10,7 +10,7 @@ import pytest
 from torch.testing import assert_close
 
 from scripts import cli
-from tests.commands import TOY, metrics
+from tests.commands import PRACTICE, TOY, metrics
 from vla import checkpoint
 
 pytestmark = pytest.mark.slow
@@ -52,10 +52,10 @@ class Job:
         assert "Traceback" not in self.said
 
 
-def begin(host, out, *arguments, head=None):
+def begin(host, out, *arguments, head=None, toy=TOY):
     address = [f"cluster.address={head.ray_address}"] if head else []
     with out.with_suffix(".log").open("w") as log:
-        words = [*TOY, *address, *arguments, f"out={out}"]
+        words = [*toy, *address, *arguments, f"out={out}"]
         return Job(host.train(words, stdout=log, stderr=log), out)
 
 
@@ -114,6 +114,23 @@ def test_a_head_that_is_not_there_is_reported(nodes, tmp_path):
     job = begin(nodes[0], tmp_path / "run", "cluster=hybrid", "cluster.address=10.99.0.2:1")
     job.end(2)
     assert "nothing answers at 10.99.0.2:1" in job.said
+
+
+def test_an_actor_practises_on_while_its_learners_node_is_lost(nodes, tmp_path):
+    head, other = nodes
+    words = [*PRACTICE, "algo=residual", "algo.episodes=100000", "algo.evaluate_every=null"]
+    job = begin(head, tmp_path / "run", "cluster=async", head=head, toy=words)
+    job.goes_on()
+    assert (len(head.workers("Tutor")), len(other.workers("Tutor"))) == (0, 1)
+    other.crash()
+    job.until(lambda: "The learner is back" in job.said)
+    other.start_ray(head, cores=2)
+    job.goes_on()
+    job.process.send_signal(signal.SIGTERM)
+    job.end(128 + signal.SIGTERM)
+    *rows, last = rl(job.out)
+    assert max(row["learner_behind"] for row in rows) > 1
+    assert last["transitions"] == rows[-last["learner_behind"]]["total_env_steps"]
 
 
 def test_training_goes_on_through_every_loss(nodes, tmp_path):

@@ -1,0 +1,147 @@
+"""Operators, and what is stored of their takeovers."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from torch.testing import assert_close
+
+from algos import demonstrations
+from algos.off_policy.collector import Practice
+from algos.off_policy.loop import next_start
+from algos.off_policy.replay import Entry
+from algos.operators.operator import Operator
+from algos.operators.scripted import ScriptedConfig
+from algos.starts import Purpose, RoundRobin
+from algos.tracking.clock import Clock
+from tests.toys import PointConfig, point_policy
+from vla.agents.adapted import adapt
+from vla.agents.residual import ResidualConfig
+from vla.critics.reward import EnvReward
+from vla.critics.takeovers import TakeoverReward
+from vla.data.episode import Source
+from vla.data.start import Start
+from vla.errors import HoneError
+from vla.modular import ModularConfig
+
+START = Start("homing", 3)
+
+
+class Hand(Operator):
+    def __init__(self, at):
+        self.at = at
+
+    def begin(self, start, spent):
+        self.step = -1
+
+    def act(self, proposed):
+        self.step += 1
+        return self.at.get(self.step)
+
+
+def practice(operator=None, reward=None, **sim):
+    env = PointConfig(**{"num_envs": 1, "radius": 0.0} | sim).build()
+    policy = adapt(point_policy(chunk=4), ResidualConfig(), None)
+    operator = operator.build(env) if isinstance(operator, ScriptedConfig) else operator
+    return policy, Practice(env, policy, reward or EnvReward(), operator, Clock())
+
+
+def plan(policy, state):
+    return torch.from_numpy(policy.base.act({}, state, "go home"))
+
+
+def test_the_executed_action_is_stored_and_flagged():
+    _, collector = practice(Hand({2: torch.tensor([9.0, -0.15])}))
+    episode, entry, rows = collector.collect(START, 0)
+    assert episode.sources.tolist() == [0, 0, Source.OPERATOR, 0, 0, 0, 0, 0]
+    assert rows["guided"].nonzero()[0].tolist() == [2]
+    assert episode.actions[2] == pytest.approx([0.3, -0.15])
+    assert rows["choice"][2] == pytest.approx([1, -0.5])
+    assert rows["choice"][:-1] * 0.3 == pytest.approx(episode.actions, abs=1e-6)
+    assert (rows["state"] == episode.states).all()
+    assert (entry.steps, entry.taken_over, entry.terminated) == (8, 1, False)
+
+
+def test_a_takeover_and_a_reset_each_clear_the_queued_chunk():
+    policy, collector = practice(Hand({1: torch.tensor([0.3, 0.3])}))
+    for start in (START, replace(START, seed=4)):  # The first ends in the middle of a chunk.
+        episode, _, rows = collector.collect(start, 0)
+        plans = [plan(policy, episode.states[step])[:n] for step, n in ((0, 2), (2, 4), (6, 3))]
+        assert_close(torch.from_numpy(rows["proposed"]), torch.cat(plans))
+
+
+def test_each_demonstration_gets_the_bases_actions_from_its_own_first_step():
+    policy, collector = practice(radius=0.05)
+    for shown in demonstrations.from_expert(PointConfig(radius=0.05).build(), 3, 0):
+        entry, rows = collector.demonstration(shown)
+        assert_close(torch.from_numpy(rows["proposed"][0]), plan(policy, shown.states[0])[0])
+        assert (entry.demonstration, entry.terminated) == (True, True)
+        assert rows["guided"].tolist() == [True] * len(shown) + [False]
+        assert rows["reward"][-2] == rows["reward"].sum() == 1
+
+
+def test_a_demonstration_with_no_last_observation_or_rewards_ends_a_step_sooner():
+    shown = max(demonstrations.from_expert(PointConfig().build(), 6, 0), key=len)
+    bare = replace(shown, states=shown.states[:-1], rewards=None, ending="unknown", success=None)
+    entry, rows = practice()[1].demonstration(bare)
+    assert (entry.steps, entry.terminated, rows["reward"][-2]) == (len(shown) - 1, True, 1)
+
+
+def test_an_operators_nonsense_is_refused_and_its_nan_is_not_learned_from():
+    with pytest.raises(HoneError, match=r"Hand\.act must return None or a tensor of 2"):
+        practice(Hand({0: [0, 0]}))[1].collect(START, 0)
+    _, entry, rows = practice(Hand({1: torch.tensor([torch.nan, 0])}))[1].collect(START, 0)
+    assert (entry.fault, entry.steps, rows) == (True, 2, {})
+
+
+@pytest.mark.parametrize(
+    ("taken", "rewards"),
+    [([2, 3], [0, -1, 0, 0, 0]), ([0], [0] * 5), ([1, 4], [-1, 0, 0, -1, 0])],
+)
+def test_rlif_blames_the_last_step_before_each_takeover_and_pays_nothing_else(taken, rewards):
+    hand = Hand(dict.fromkeys(taken, torch.zeros(2)))
+    _, _, rows = practice(hand, TakeoverReward(), max_steps=5, wage=1.0)[1].collect(START, 0)
+    assert rows["reward"][:-1].tolist() == rewards
+
+
+def flags(config, wrong, spent=0):
+    """When the scripted operator acts, as a policy does right or `wrong` at each step."""
+    env = PointConfig(num_envs=1).build()
+    env.reset([START])
+    (operator := config.build(env)).begin(START, spent)
+    right = env.expert()[0]
+    return "".join(".x"[operator.act(-right if c == "w" else right) is not None] for c in wrong)
+
+
+@pytest.mark.parametrize(
+    ("wrong", "spent", "taken"),
+    [
+        ("..........", 0, ".........."),
+        ("w.w.w.w.w.", 0, ".........."),
+        ("wwwww.....", 0, "....xxx..."),
+        ("wwwwwwwww.", 0, "....xxxxx."),
+        ("www.......", 0, ".........."),
+        ("wwwwwwwwww", 8, "....xx...."),
+    ],
+)
+def test_the_scripted_operator_waits_reacts_holds_and_runs_out(wrong, spent, taken):
+    assert flags(ScriptedConfig(patience=2, delay=2, hold=3, budget=10), wrong, spent) == taken
+
+
+def test_the_scripted_operator_gets_a_stuck_policy_through_the_real_task(env):
+    policy = adapt(ModularConfig().build(env.spec), ResidualConfig(std=0.01), None)
+    operator = ScriptedConfig(patience=1, delay=1).build(env)
+    collector = Practice(env, policy, EnvReward(), operator, Clock())
+    starts = RoundRobin(env.tasks, Purpose.TRAINING, 0).pick(0, 3)
+    entries = [collector.collect(start, 0)[1] for start in starts]
+    assert all(entry.success and 0 < entry.taken_over < entry.steps for entry in entries)
+    assert not collector.collect(starts[0], ScriptedConfig().budget)[1].success
+
+
+def test_practice_returns_to_a_start_until_it_is_solved_unassisted_but_not_for_ever():
+    picker, history = RoundRobin(PointConfig().build().tasks, Purpose.TRAINING, 0), []
+    for success, helped in [(0, 0), (1, 3), (1, 0), (0, 0), (0, 0), (0, 0), (1, 0)]:
+        history.append(Entry(next_start(picker, history, 1.0), False, 5, helped, success, success))
+    assert [(e.start.seed, e.start.trial) for e in history] == [*np.ndindex(2, 3), (2, 0)]
+    assert next_start(picker, history[:1], 0.0) == Start("homing", 1)
