@@ -2,7 +2,7 @@
 _target_: algos.off_policy.config.OffPolicyConfig
 agent:
   _target_: vla.agents.steering.SteeringConfig
-  std: 0.4
 guided: 0
-updates: 8
+updates: 4
 n_step: 1
+restraint: 0.03

@@ -1,5 +1,6 @@
 # A residual that learns to need no help. It goes with reward=takeovers and an operator.
 _target_: algos.off_policy.config.OffPolicyConfig
-critics: {low: -3, high: 0}
-gamma: 0.9
+critics: {low: -5, high: 0}
+n_step: 5
+restraint: 0.3
 endless: true

@@ -3,6 +3,8 @@ _target_: algos.off_policy.config.OffPolicyConfig
 agent:
   _target_: vla.agents.direct.DirectConfig
   hidden: [256, 256]
-  std: 0.1
-entropy: -1.5
+  std: 0.5
+entropy: -0.5
 restraint: 0
+updates: 4
+actor_every: 2

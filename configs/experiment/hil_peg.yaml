@@ -7,6 +7,6 @@ defaults:
 sim: {image_size: 96, num_envs: 100}
 policy:
   backbone: {turns: true, offset_jitter: 0.0005, state_jitter: 0.05, head_state: [gripper_width]}
-grounding: {steps: 3000, scenes: 24000, queries: 1}
+grounding: {steps: 5000, scenes: 32000, queries: 1}
 imitation: {demos_per_task: 20}
 evaluation: {episodes: 200}

@@ -101,13 +101,14 @@ class InsertPeg(Task):
     def still(self, draws: Draws) -> Still:
         """The hand anywhere, or near the peg, or holding it: anywhere, or over the hole."""
         anywhere, phase = super().still(draws), draws.uniform(1)
-        roaming, holding, carrying = phase < 0.15, phase > 0.4, (phase > 0.4) & (phase < 0.52)
+        roaming, holding, carrying = phase < 0.12, phase > 0.47, (phase > 0.47) & (phase < 0.58)
         poses = anywhere.poses.clone()
         # How nearly the hand is lined up. Precision counts most where it nearly is.
         off = torch.where(holding, 0.02, 0.1) ** draws.uniform(1)
         near = 0.05 * off * draws.normal(3)
         sunk = (draws.uniform() < 0.15) & (off[:, 0] < 0.06)
-        near[:, 2] = torch.where(sunk, -DEPTH * draws.uniform(), near[:, 2].abs())
+        above = near[:, 2].abs() + 0.1 * draws.uniform() ** 2 * ~holding[:, 0]
+        near[:, 2] = torch.where(sunk, -DEPTH * draws.uniform(), above)
 
         square = _yaw(torch.where(holding, poses[:, 1, 3:], poses[:, 0, 3:]))
         yaw = _quarter(square) + 0.6 * off[:, 0].sqrt() * draws.normal()
@@ -115,15 +116,17 @@ class InsertPeg(Task):
         turn = rotations.multiply(
             rotations.from_rotvec(0.03 * draws.normal(3)), rotations.from_yaw(yaw)
         )
-        grip = torch.tensor([0, 0, _HOLD]) + torch.tensor([0.003, 0.0003, 0.004]) * draws.normal(3)
+        grip = torch.tensor([0, 0, _HOLD]) + torch.tensor([0.004, 0.0003, 0.005]) * draws.normal(3)
         tip = poses[:, 1, :3] + near + torch.tensor([0, 0, _FLOOR + DEPTH])
         tip = torch.where(carrying, anywhere.tool_position * torch.tensor([1, 1, 0.3]), tip)
         in_hand = tip + rotations.rotate(turn, torch.tensor([0, 0, LENGTH / 2]))
         poses[:, 0] = torch.where(holding, torch.cat([in_hand, turn], -1), poses[:, 0])
         tool = poses[:, 0, :3] + rotations.rotate(turn, grip) + near * ~holding
-        width = torch.where(holding[:, 0], SIDE - 0.003, anywhere.gripper_width.clamp(min=SIDE))
+        squeezed = SIDE - 0.005 * draws.uniform()  # The fingers sink into what they hold.
+        width = torch.where(holding[:, 0], squeezed, anywhere.gripper_width)
         tool = torch.where(roaming, anywhere.tool_position, tool)
-        return Still(poses, tool, width, rotations.to_rotvec(turn))
+        slipped = rotations.from_rotvec(0.03 * draws.normal(3) * torch.eye(3)[1])
+        return Still(poses, tool, width, rotations.to_rotvec(rotations.multiply(turn, slipped)))
 
 
 def _yaw(quaternion: Tensor) -> Tensor:

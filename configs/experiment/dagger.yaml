@@ -1,0 +1,8 @@
+# @package _global_
+# The baseline for experiment=hil: the same takeovers, cloned with no RL.
+defaults:
+  - override /algo: dagger
+  - override /operator: scripted
+algo:
+  agent: {state: [gripper_width]}
+evaluation: {episodes: 200}

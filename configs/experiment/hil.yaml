@@ -1,0 +1,8 @@
+# @package _global_
+# The same as experiment=residual, with a scripted operator who takes over.
+defaults:
+  - override /algo: hil
+  - override /operator: scripted
+algo:
+  agent: {state: [gripper_width]}
+evaluation: {episodes: 200}

@@ -1,0 +1,7 @@
+# @package _global_
+# The main job's imitator, frozen, and a residual that practises on one env.
+defaults:
+  - override /algo: residual
+algo:
+  agent: {state: [gripper_width]}  # The features say where things are, as seen from the hand.
+evaluation: {episodes: 200}
