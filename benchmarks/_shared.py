@@ -69,3 +69,8 @@ def rl_rows(run: Path) -> list[dict[str, Any]]:
     from algos.tracking.folder import read_metrics
 
     return [row for row in read_metrics(run / "metrics.jsonl") if row["stage"] == "rl"]
+
+
+def first_at(curve: Mapping[int, float], level: float) -> int | None:
+    """The first count of episodes at which success has reached `level`, if it ever did."""
+    return next((episodes for episodes, success in curve.items() if success >= level), None)

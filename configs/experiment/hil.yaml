@@ -5,4 +5,5 @@ defaults:
   - override /operator: scripted
 algo:
   agent: {state: [gripper_width]}
+  evaluate_every: 10
 evaluation: {episodes: 200}

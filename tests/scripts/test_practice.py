@@ -1,6 +1,5 @@
 """train-sim with the off-policy loop, as its users run it."""
 
-import json
 import shutil
 import signal
 import threading
@@ -71,7 +70,9 @@ def test_each_method_learns_from_a_base_that_knows_nothing(call, words):
 
 def test_robot_minutes_count_steps_and_resets_and_end_the_run(call, tmp_path):
     words = (*HELPED, "algo.episodes=999", "algo.minutes=0.5", "algo.evaluate_every=2", "out=run")
-    summary = call("train-sim", *PRACTICE, "imitation.steps=0", "evaluation.episodes=99", *words).summary
+    summary = call(
+        "train-sim", *PRACTICE, "imitation.steps=0", "evaluation.episodes=99", *words
+    ).summary
     assert summary["robot_minutes"] == pytest.approx(
         (summary["env_steps"] / 10 + 5 * summary["episodes"]) / 60
     )

@@ -87,7 +87,7 @@ def test_probing_leaves_the_first_steps_to_the_base():
     probed = actions(Corrected(policy, env, explore=False, probe=5), env)
     same = (probed == actions(Actor(policy.base, env, explore=False), env)).all(-1)
     assert same.equal(same.cumprod(1).bool())
-    assert 1 < len(same.sum(1).unique())
+    assert len(same.sum(1).unique()) > 1
     assert same.sum(1).max() <= 5
 
 

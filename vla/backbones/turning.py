@@ -11,6 +11,8 @@ from vla.spec import Spec
 
 _FINE, _WAVE = 0.004, 0.04
 """Metres: the scale on which a head sees small gaps, and the period by which it sees heights."""
+_NEAR = 0.02
+"""Metres to the side, beyond which those fade."""
 _SLANT = 0.1
 """Radians of tilt that a head sees as 1."""
 
@@ -51,6 +53,9 @@ def features(encoded: Tensors, gaps: Tensor) -> Tensor:
     angles = torch.atan2(sin, cos)
     angles = (angles.diff(prepend=0 * angles[:, :1]) + math.pi) % (2 * math.pi) - math.pi
     height = 2 * math.pi * gaps[..., 2] / _WAVE
-    own = [angles / 2, (3 * angles).tanh(), angles.cos(), height.sin(), height.cos()]
-    fine = torch.cat([torch.stack(own, -1), (gaps[..., :2] / _FINE).tanh()], -1)
-    return torch.cat([fine.flatten(1), encoded["tilt"] / _SLANT], -1)
+    turns = torch.stack([angles / 2, (3 * angles).tanh()], -1)
+    fine = torch.stack([angles.cos(), height.sin(), height.cos()], -1)
+    fine = torch.cat([fine, 2 * (gaps[..., :2] / _FINE).tanh()], -1)
+    # From afar the fine features mean nothing, and a few demonstrations would be learned by them.
+    fine = fine * (-(gaps[..., :2].norm(dim=-1, keepdim=True) / _NEAR).square()).exp()
+    return torch.cat([turns.flatten(1), fine.flatten(1), encoded["tilt"] / _SLANT], -1)
