@@ -74,7 +74,7 @@ class OffPolicyConfig(AlgoConfig):
     temperature: Annotated[float, Positive] = 0.01
     """The weight that the entropy starts with."""
     restraint: Annotated[float, NonNegative] = 0.15
-    """The weight of a pull towards what the agent does untrained, which for a residual is the base."""
+    """The weight of a pull towards what an untrained agent does: for a residual, the base."""
     cloning: Annotated[float, NonNegative] = 0.0
     """The weight of imitating the demonstrations and the takeovers."""
     gripper_penalty: Annotated[float, NonNegative] = 0.02

@@ -139,5 +139,5 @@ def test_what_cannot_be_adapted_says_why(env):
         adapt(point_policy(), SteeringConfig(), None)
     with pytest.raises(HoneError, match="must be grounded first"):
         adapt(base(spec=env.spec), ResidualConfig(), CompactConfig())
-    with pytest.raises(HoneError, match="algo.agent.state: no state field 'x'"):
+    with pytest.raises(HoneError, match=r"algo\.agent\.state: no state field 'x'"):
         adapt(base(), ResidualConfig(state=("x",)), PlainConfig())

@@ -55,7 +55,7 @@ class Corrector(Agent):
     def case(self, seen: Tensor, row: Tensors, choice: Tensor) -> Tensor:
         """The base's action and the correction, apart.
 
-        Shown only their sum, a critic takes what the base does in good states for the cause of them.
+        Shown only their sum, a critic takes what the base does in good states for their cause.
         """
         return super().case(seen, row, (choice - self.action_norm(row["proposed"])) / self.scale)
 

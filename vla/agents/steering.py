@@ -22,19 +22,22 @@ class SteeringConfig(AgentConfig):
     """The largest noise, in standard deviations."""
     shared: bool = True
     """Whether all the actions of a chunk get the same noise, which leaves less to learn."""
+    chunk: Annotated[int | None, Positive] = None
+    """Execute at most this many of the base's actions. Fewer give more decisions to learn from."""
 
     def build(self, shape: Shape) -> Agent:
-        return Agent(self, shape, shape.spec.action_size * (1 if self.shared else shape.chunk))
+        chunk = 1 if self.shared else min(shape.chunk, self.chunk or shape.chunk)
+        return Agent(self, shape, shape.spec.action_size * chunk)
 
     def around(self, config: AdaptedConfig, base: Policy | None, spec: Spec) -> "Steered":
-        return Steered(config, base, spec, self.bound)
+        return Steered(config, base, spec, self)
 
 
 class Steered(Adapted):
     base: Policy
 
     def __init__(
-        self, config: AdaptedConfig, base: Policy | None, spec: Spec, bound: float
+        self, config: AdaptedConfig, base: Policy | None, spec: Spec, own: SteeringConfig
     ) -> None:
         if base is not None and not base.is_flow:
             raise HoneError(
@@ -42,7 +45,8 @@ class Steered(Adapted):
                 "such as policy=pi0, or algo=residual."
             )
         super().__init__(config, base, spec)
-        self.chunk, self.noise_shape, self._bound = self.base.chunk, (self.agent.size,), bound
+        self.chunk = min(self.base.chunk, own.chunk or self.base.chunk)
+        self.noise_shape, self._bound = (self.agent.size,), own.bound
 
     def sample(self, encoded: Tensors, noise: Tensor, *, explore: bool) -> Sample:
         agent, row, size = self.agent, without_base(encoded), self.spec.action_size
@@ -52,6 +56,7 @@ class Steered(Adapted):
         given = noise.new_zeros(len(noise), *self.base.noise_shape)
         given[:, 0, :, :size] = steps[:, torch.arange(given.shape[2]).clamp(max=steps.shape[1] - 1)]
         actions = self.base.sample(unnest("base", encoded), given, explore=False).actions
+        actions = actions[:, : self.chunk]
         return Sample(actions, row | {"choice": choice}, torch.zeros_like(actions))
 
     def chosen(self, row: Tensors, executed: Tensor) -> Tensor:

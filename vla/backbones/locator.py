@@ -244,7 +244,7 @@ class Locator(Grounder):
     def _locate(
         self, images: Tensors, state: Tensor, queries: Tensor
     ) -> tuple[Tensors, list[Sighting]]:
-        """What is found [B, N, ...] for `queries` [B, N, size], in which the K things take turns."""
+        """What is found [B, N, ...] for `queries` [B, N, size], whose K things take turns."""
         batch, count = queries.shape[:2]
         own = queries.chunk(len(self.eyes), -1)
         sightings = [

@@ -27,7 +27,7 @@ class Turning:
         self._columns = spec.state_columns(["tool_quaternion"], "sim.state")
 
     def __call__(self, placed: Tensor, state: Tensor) -> Tensors:
-        """A camera on the hand sees offsets in the tool's frame. No network need learn to turn them."""
+        """A camera on the hand sees offsets in the tool's frame. Here they are turned exactly."""
         fixed, carried, heading = placed.split([3, 3, 2], -1)
         w, x, y, z = state[:, self._columns].unbind(-1)
         cross = torch.stack([0 * w, -z, y, z, 0 * w, -x, -y, x, 0 * w], -1).unflatten(-1, (3, 3))
