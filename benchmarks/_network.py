@@ -46,6 +46,14 @@ class Host:
 
     def start_ray(self, head: "Host", cores: int = 1, gpus: int = 0) -> None:
         """Make it a node of the cluster whose head is `head`. It returns once the node is up."""
+        for _ in range(2):  # Ray draws its ports at random, and now and then one twice.
+            try:
+                return self._start_node(head, cores, gpus)
+            except OSError:
+                self.crash()
+        return self._start_node(head, cores, gpus)
+
+    def _start_node(self, head: "Host", cores: int, gpus: int) -> None:
         own = [f"--port={_PORT}", "--head", "--include-dashboard=false"]
         node = self.start(
             *(sys.executable, "-u", "-m", "ray.scripts.scripts", "start", "--block"),
@@ -115,6 +123,7 @@ def network(*, pair: bool = False) -> Iterator[list[Host]]:
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": secrets.token_hex(16),
             "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_worker_niceness": "0",  # Or whatever else runs here could starve the workers.
             "HF_HUB_OFFLINE": "1",
         }
         variables["HF_HOME"] = os.path.expanduser(variables["HF_HOME"])

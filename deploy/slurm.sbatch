@@ -90,6 +90,7 @@ run() {
     [[ -z $interrupted ]] || return 143
     "$@" &
     work=$!
+    [[ -z $interrupted ]] || kill -TERM "$work" # The signal came as it was being started.
     while kill -0 "$work" 2>/dev/null; do
         if [[ -n $nodes && -z $interrupted ]] && ! kill -0 "$nodes" 2>/dev/null; then
             interrupt "Ray has ended"

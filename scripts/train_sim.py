@@ -23,13 +23,14 @@ from typing import Any
 
 from algos.cluster.config import RayConfig
 from algos.jobs.train_sim import TrainSimConfig, require_resumable, train_sim
+from algos.off_policy.config import OffPolicyConfig
 from algos.tracking import comparison_report
 from sims.env import EnvConfig
 from sims.gyms.env import GymnasiumConfig
 from vla import checkpoint
 from vla.agents.adapted import base_of
 from vla.backbones.compact import CompactConfig
-from vla.config import TARGET, build, with_target
+from vla.config import TARGET, build, resolve, with_target
 from vla.errors import HoneError
 from vla.files import to_json
 from vla.modular import ModularConfig
@@ -139,9 +140,18 @@ def compose(line: settings.CommandLine) -> dict[str, Any]:
         return data
     under = suited(policy, has_demonstrations=bool(data.get("src")))
     under = under or suited_to_sim(sim, policy, data)
-    if isinstance(algo := data.get("algo"), dict) and TARGET in algo:
+    if _is_off_policy(data.get("algo")):
         under.pop("algo", None)  # Those are the on-policy loop's.
     return settings.compose(TrainSimConfig, line, under) if under else data
+
+
+def _is_off_policy(algo: object) -> bool:
+    try:
+        return (
+            isinstance(algo, dict) and TARGET in algo and bool(resolve(OffPolicyConfig, algo, ""))
+        )
+    except HoneError:
+        return False
 
 
 def _has_no_scenes(line: settings.CommandLine) -> bool:

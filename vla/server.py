@@ -21,9 +21,6 @@ if TYPE_CHECKING:
     from websockets.http11 import Request, Response
     from websockets.sync.server import Server, ServerConnection
 
-_PLANNED = "planned"
-"""What is left of the chunk of a residual's base. The client holds it, so it knows of resets."""
-
 
 class PolicyServer:
     """Any number of clients may connect. The policy answers one request at a time."""
@@ -71,7 +68,9 @@ class PolicyServer:
         with self._turn:
             began = time.perf_counter()
             if isinstance(policy := self._policy, Residual):
-                actions, rest[_PLANNED] = policy.follow(parts, state, prompt, given.get(_PLANNED))
+                actions, rest[wire.PLANNED] = policy.follow(
+                    parts, state, prompt, given.get(wire.PLANNED)
+                )
             else:
                 actions = policy.act(parts, state, prompt)
             spent = time.perf_counter() - began
@@ -84,6 +83,7 @@ class PolicyServer:
 
         policy = self._policy
         about = {"spec": dump(policy.spec, Spec), "chunk": policy.chunk, "keys": self._names.names}
+        about |= {"plans": True} if isinstance(policy, Residual) else {}
         with suppress(ConnectionClosed):
             connection.send(wire.pack({"hone": about}))
             for message in connection:

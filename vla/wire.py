@@ -16,6 +16,8 @@ from vla.transforms import Rename
 MAX_BYTES = 2**26
 """Of one message."""
 STATE, PROMPT = "state", "prompt"
+PLANNED = "planned"
+"""What is left of the chunk of a residual's base. The client holds it, so it knows of resets."""
 
 
 def names(spec: Spec, keys: Mapping[str, str]) -> Rename:

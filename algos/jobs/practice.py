@@ -14,11 +14,12 @@ import torch
 from algos.actor import actor_for
 from algos.cluster.config import RayConfig
 from algos.cluster.local import ClusterConfig
+from algos.collector import paid
 from algos.evaluation import exam, examine
 from algos.imitation import SupervisedLearner
 from algos.jobs.train_config import TrainSimConfig
 from algos.jobs.workshop import Workshop
-from algos.off_policy.collector import Practice
+from algos.off_policy.collector import Practice, whole
 from algos.off_policy.config import OffPolicyConfig
 from algos.off_policy.learner import Brief, Lesson, OffPolicyLearner
 from algos.off_policy.link import Link, Tutor
@@ -31,13 +32,14 @@ from algos.rollout import Rollout
 from algos.starts import StartPicker
 from algos.tracking.clock import Clock
 from algos.tracking.run import Run, cannot_resume
-from sims.env import EnvConfig, TaskInfo
+from sims.env import EnvConfig, HasExpert, TaskInfo
 from vla.agents.adapted import Adapted, adapt
 from vla.data.episode import Episode
 from vla.data.start import Start
 from vla.data.store import EpisodeStore
-from vla.errors import require_extra
-from vla.policy import BlackBox, nest
+from vla.errors import HoneError, require_extra
+from vla.modular import ModularPolicy
+from vla.policy import BlackBox, Policy, nest
 
 Hire = Callable[[Brief, Lesson], Tutor]
 _NOTE = "unassisted {success:.0%}, taken over {taken_over:.0%}, {robot_minutes:.1f} robot minutes"
@@ -55,6 +57,7 @@ class Studio(Workshop):
             config, folder, *(ClusterConfig() if on_ray else config.cluster).claim(), clock
         )
         self._hire: Hire | None = None
+        self._shown: list[Episode] = []
 
     def open(self) -> Sequence[TaskInfo]:
         """All that could be refused is tried now, before any training."""
@@ -64,6 +67,8 @@ class Studio(Workshop):
                 self._adapted().release()
             if self.config.operator:
                 self.config.operator.build(self.env).close()
+            begun = self.ledger.step and not self._pending("before")
+            self._shown = [] if begun else self._guidance()
             self._hire = self._built.enter_context(
                 _tutors(self.config.cluster, self._threads, self._device)
             )
@@ -83,7 +88,7 @@ class Studio(Workshop):
             env = stack.enter_context(_alone(config.sim).build(1))
             if operator := config.operator.build(env) if config.operator else None:
                 stack.callback(operator.close)
-            shown = self._guidance() if not run.ledger.step else []
+            shown, self._shown = self._shown, []
             self.policy = policy = self._with_agent(shown)
             collector = Practice(env, policy, self.reward, operator, self._clock)
             replay = Replay(folder / "replay")
@@ -130,13 +135,33 @@ class Studio(Workshop):
         if shown:
             states = np.concatenate([episode.states for episode in shown])
             policy.agent.state_norm.fit(torch.from_numpy(states))
+        elif isinstance(self.policy, ModularPolicy):
+            policy.agent.state_norm.load_state_dict(self.policy.state_norm.state_dict())
         return policy
 
     def _guidance(self) -> list[Episode]:
         """The demonstrations: the user's, or else the expert's if they would be used."""
         if self.config.src:
-            return self._demonstrations()
-        return self._from_expert() if self.algo.guided else []
+            shown = self._demonstrations()
+        elif self.algo.guided and not isinstance(self.env, HasExpert):
+            raise HoneError(
+                f"{type(self.env).__name__} has no scripted expert to fill the replay buffer. Give "
+                "demonstrations with src=, or do without: algo.guided=0."
+            )
+        else:
+            shown = self._from_expert() if self.algo.guided else []
+        if shown and self.algo.agent.chooses_actions:
+            checked = [whole(episode) for episode in shown]
+            if misfit := self.algo.misfit(paid(checked[:1], self.reward)[0]):
+                raise HoneError(misfit)
+        return shown
+
+    def announce(self, learners: int = 1, *, sharded: bool = False) -> None:
+        """A base that does not imitate is only run, and needs no room to learn in."""
+        if not self.config.checkpoint or isinstance(self.policy, Adapted | BlackBox):
+            return super().announce()
+        with _frozen(self.policy):
+            return super().announce()
 
     def _recorder(self, replay: Replay) -> Callable[[int, Episode | None], None]:
         if not self.algo.record:
@@ -175,6 +200,17 @@ def _tutors(cluster: ClusterConfig, threads: int, device: torch.device) -> Itera
         yield lambda brief, lesson: LearnerProcess(brief, own, lesson)
     else:
         yield None
+
+
+@contextmanager
+def _frozen(policy: Policy) -> Iterator[None]:
+    learns = list(policy.trainable().values())
+    policy.requires_grad_(False)
+    try:
+        yield
+    finally:
+        for parameter in learns:
+            parameter.requires_grad_(True)
 
 
 def _alone(sim: EnvConfig) -> EnvConfig:

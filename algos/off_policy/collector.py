@@ -50,12 +50,12 @@ class Practice:
 
     def demonstration(self, episode: Episode) -> tuple[Entry, Columns]:
         """The policy is shown each of its observations in turn, as if it had been there."""
-        episode = _whole(episode)
-        actor, first = Watched(self._actor, None, 0), torch.tensor([0])
+        episode, device = whole(episode), self._env.device
+        actor, first = Watched(self._actor, None, 0), torch.tensor([0], device=device)
         actor.begin(first, [episode.start or Start("", 0)])
         for step, state in enumerate(torch.tensor(episode.states)):
             images = {name: torch.tensor(own[step][None]) for name, own in episode.frames.items()}
-            actor.decide(first, Observation(images, state[None], [episode.instruction]))
+            actor.decide(first, Observation(images, state[None], [episode.instruction]).to(device))
             actor.take(1)
         columns = self._columns(episode, actor, shown=True)
         return _entry(episode, shown=True, fault=not columns), columns
@@ -93,13 +93,13 @@ def _entry(episode: Episode, *, shown: bool, fault: bool) -> Entry:
     )
 
 
-def _whole(episode: Episode) -> Episode:
+def whole(episode: Episode) -> Episode:
     """A demonstration with all that may be unknown filled in: it succeeded at its last step."""
     count = len(episode.states) - 1
     if count < 1 or (episode.frames and len(episode.frame_steps) <= count):
         raise HoneError(
             "Off-policy RL needs demonstrations with a frame at every step, and two steps at "
-            "least. Record them with `hone collect`."
+            "least. Record them with `hone collect`, or do without: algo.guided=0 and no src=."
         )
     rewards = np.zeros(count, np.float32)
     if episode.rewards is None:

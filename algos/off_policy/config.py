@@ -1,6 +1,9 @@
 """The settings of the off-policy loop. Each method is a set of values for them."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import accumulate
+from math import inf
 from typing import Annotated
 
 from algos.config import AlgoConfig
@@ -32,6 +35,10 @@ class CriticsConfig:
             raise HoneError(f"judges ({self.judges}) cannot be more than members ({self.members}).")
         if self.low is not None and self.high is not None and self.low >= self.high:
             raise HoneError("low must be below high. Either may be null.")
+
+    @property
+    def span(self) -> tuple[float, float]:
+        return -inf if self.low is None else self.low, inf if self.high is None else self.high
 
 
 @dataclass
@@ -108,3 +115,15 @@ class OffPolicyConfig(AlgoConfig):
     @property
     def rounds(self) -> int:
         return self.episodes
+
+    def misfit(self, rewards: Iterable[float]) -> str | None:
+        """What to say of an episode's `rewards`, if its returns lie where targets are cut off."""
+        low, high = self.critics.span
+        for total in accumulate([*rewards][::-1], lambda later, now: now + self.gamma * later):
+            if self.critics.members and not low - 1e-4 <= total <= high + 1e-4:
+                return (
+                    f"An episode has a return of {total:.3g}, and the critics are held from "
+                    f"{low:g} to {high:g}, so they cannot learn it. Set algo.critics.low and "
+                    "algo.critics.high to suit the reward, or to null."
+                )
+        return None

@@ -17,6 +17,7 @@ from algos.off_policy.link import Link
 from algos.off_policy.replay import Entry, Replay
 from algos.starts import StartPicker
 from algos.tracking.clock import Clock
+from algos.tracking.progress import say
 from sims.env import Env
 from vla.data.episode import Episode
 from vla.data.start import Start
@@ -68,7 +69,7 @@ def practise(
             config.minutes or np.inf
         )
 
-    history = replay.entries[shown : shown + first]
+    history, misfit = replay.entries[shown : shown + first], None
     for count in range(shown, shown + first + 1):
         link.order(count)
     adopt(max(first - config.lag, 0))
@@ -80,6 +81,8 @@ def practise(
             bench.record(number, None if entry.fault else episode)
             replay.append(entry, columns)
             _require_sound(replay.entries[-_FAULTS:])
+            if not misfit and (misfit := config.misfit(columns.get("reward", ()))):
+                say(misfit)
         history.append(replay.entries[shown + number])
         link.order(shown + (done := len(history)))
         metrics = _rates(history, hz) | {"robot_minutes": minutes(history)}
@@ -92,6 +95,11 @@ def practise(
             adopt(sys.maxsize, lambda: False)
         behind = {"learner_behind": shown + done - link.lesson.episodes}
         yield done, link.lesson.metrics | metrics | behind
+    if config.episodes and config.critics.members and len(history) <= config.warmup:
+        say(
+            f"Practice ended after {len(history)} episodes, within its warm-up, so the agent never "
+            "followed a critic. Raise algo.episodes or algo.minutes, or lower algo.warmup."
+        )
 
 
 def next_start(picker: StartPicker, history: Sequence[Entry], revisit: float) -> Start:

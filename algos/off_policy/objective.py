@@ -105,8 +105,7 @@ class ActorCritic(nn.Module):
         return terms
 
     def _bounded(self, returns: Tensor) -> Tensor:
-        low, high = self._config.critics.low, self._config.critics.high
-        return returns.clamp(-math.inf if low is None else low, math.inf if high is None else high)
+        return returns.clamp(*self._config.critics.span)
 
 
 def shifted(row: Tensors, share: float) -> Tensors:

@@ -23,7 +23,7 @@ from vla.errors import HoneError
 class LearnerProcess:
     def __init__(self, brief: Brief, cluster: ClusterConfig, lesson: Lesson) -> None:
         self._channel, theirs = socket.socketpair()
-        self._channel.settimeout(brief.config.stall_seconds)
+        self._channel.settimeout(min(brief.config.stall_seconds, threading.TIMEOUT_MAX))
         with theirs:
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-m", __name__, str(theirs.fileno())],

@@ -60,10 +60,7 @@ class Sampler:
         if not entry.rows:
             return 0
         rows = replay.episode(number)
-        if self._held is None:  # Pages that are never written to take no memory.
-            self._held = np.empty(int(self._memory_bytes // rows.itemsize), rows.dtype)
-        room = self._held[first : first + len(rows)]
-        room[:] = rows[: len(room)]
+        self._hold(rows, first)
         made = transitions(rows, config, ends=entry.terminated and not config.endless)
         made["row"] += first
         made["later"] += first
@@ -84,6 +81,15 @@ class Sampler:
         )
         sums = (torch.from_numpy(drawn[key].copy()) for key in ("reward", "discount", "changes"))
         return Batch(self._rows(drawn["row"]), self._rows(drawn["later"]), *sums)
+
+    def _hold(self, rows: NDArray[np.void], first: int) -> None:
+        most, end = int(self._memory_bytes // rows.itemsize), first + len(rows)
+        if self._held is None:
+            self._held = np.empty(0, rows.dtype)
+        if len(self._held) < min(end, most):
+            self._held.resize(min(2 * end, most), refcheck=False)  # No view of it is kept.
+        room = self._held[first:end]
+        room[:] = rows[: len(room)]
 
     def _rows(self, numbers: NDArray[np.int64]) -> Tensors:
         assert self._held is not None

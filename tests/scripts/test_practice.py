@@ -4,6 +4,7 @@ import shutil
 import signal
 import threading
 import time
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -32,10 +33,13 @@ def rl(out):
 
 def learner_of(process):
     deadline = time.monotonic() + 120
-    while not (found := psutil.Process(process.pid).children()):
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-    return found[0]
+    while time.monotonic() < deadline:
+        for child in psutil.Process(process.pid).children():
+            with suppress(psutil.Error):
+                if "algos.off_policy.process" in child.cmdline():
+                    return child
+        time.sleep(0.02)
+    pytest.fail("No learner was started.")
 
 
 def assert_each_transition_once(out):
@@ -90,8 +94,8 @@ def test_apart_and_killed_again_and_again_it_ends_as_in_one_process(call, tmp_pa
     out, apart = tmp_path / "run", (*words, "cluster.threads=2", f"out={tmp_path / 'run'}")
     for step, saving, number in ((9, 0, signal.SIGTERM), (30, 999, signal.SIGKILL)):
         with start("train-sim", *apart, f"save_seconds={saving}") as process:
-            wait_for(process, out, "rl", step)
             learner = learner_of(process)
+            wait_for(process, out, "rl", step)
             process.send_signal(number)
             assert "Traceback" not in process.communicate()[1]
         assert not psutil.wait_procs([learner], 30)[1] or learner.status() == "zombie"
@@ -107,8 +111,9 @@ def test_apart_and_killed_again_and_again_it_ends_as_in_one_process(call, tmp_pa
 def test_the_actor_goes_on_without_a_learner_and_none_of_its_work_is_lost(tmp_path):
     words = ("algo=residual", "algo.episodes=150", "algo.evaluate_every=null", "cluster.threads=2")
     with start("train-sim", *PRACTICE, *words, f"out={(out := tmp_path / 'run')}") as process:
+        learner = learner_of(process)
         wait_for(process, out, "rl", 5)
-        learner_of(process).kill()
+        learner.kill()
         _, said = process.communicate()
     assert process.returncode == 0, said
     assert "The learner was lost (its process ended). Acting goes on with its last weights." in said
@@ -189,6 +194,8 @@ def test_a_run_whose_replay_buffer_is_gone_does_not_pretend_to_resume(call, tmp_
         (["algo=dsrl"], "DSRL steers a flow"),
         (["algo=dsrl", "head=flow_sde", "operator=scripted"], "cannot learn from takeovers"),
         (["algo=rlif", "reward=takeovers"], "Add operator=scripted"),
+        (["algo=rlif"], "Set algo.critics.low and algo.critics.high"),
+        (["algo=hil", "reward=takeovers", "operator=scripted"], "rewards are negative"),
         (["algo=dagger", "algo.cloning=0"], "nothing would learn"),
         (["algo=residual", "algo.critics.judges=9"], "cannot be more than members"),
         (["algo=residual", "algo.iterations=3"], "Unknown key 'algo.iterations'"),

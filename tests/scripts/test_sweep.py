@@ -82,7 +82,7 @@ def statuses(summary):
 @pytest.mark.slow
 def test_a_sweep_outlives_a_failure_and_a_signal_and_resumes(call):
     assert call("collect", *TOY[:1], "episodes=4", "out=demos").summary
-    fixed = (*TOY, "algo.iterations=20", "save_seconds=1000")
+    fixed = (*TOY, "algo.iterations=120", "save_seconds=1000")
     words = ("-m", *fixed, "src=choice(gone,demos)", "out=Zoë's #1")
     out = Path("Zoë's #1")
     run = out / "src=demos,seed=0"
@@ -91,7 +91,7 @@ def test_a_sweep_outlives_a_failure_and_a_signal_and_resumes(call):
         process.terminate()
         _, err = process.communicate()
     assert (process.returncode, "Traceback" in err) == (128 + signal.SIGTERM, False)
-    assert checkpoint.read(run).notes["ledger"]["step"] == metrics(run)[-1]["step"] < 20
+    assert checkpoint.read(run).notes["ledger"]["step"] == metrics(run)[-1]["step"] < 120
     assert statuses(json.loads((out / "summary.json").read_text())) == ["failed", "unfinished"]
 
     before = snapshot(out)
@@ -102,7 +102,7 @@ def test_a_sweep_outlives_a_failure_and_a_signal_and_resumes(call):
     assert (summary["finished"], statuses(summary)) == (False, ["failed", "finished"])
     assert "gone does not exist" in summary["settings"][0]["runs"][0]["error"]
     assert 'href="src%3Ddemos%2Cseed%3D0/report.html"' in (out / "report.html").read_text()
-    assert [row["step"] for row in metrics(run) if row["stage"] == "rl"] == list(range(1, 21))
+    assert [row["step"] for row in metrics(run) if row["stage"] == "rl"] == list(range(1, 121))
 
 
 @pytest.mark.slow

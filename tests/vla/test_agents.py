@@ -1,5 +1,7 @@
 """A base and an agent as one policy."""
 
+import threading
+
 import numpy as np
 import pytest
 import torch
@@ -20,6 +22,7 @@ from vla.backbones.plain import PlainConfig
 from vla.backbones.vision import VisionConfig
 from vla.data.start import Start
 from vla.errors import HoneError
+from vla.families.remote import RemoteConfig
 from vla.modular import ModularConfig
 from vla.server import PolicyServer
 
@@ -80,6 +83,15 @@ def test_a_client_that_gives_the_plan_back_acts_as_the_actor_does(tmp_path):
     for nonsense in ("soon", np.zeros((2, 5)), np.full((1, 2), np.nan), np.zeros(2)):
         with pytest.raises(HoneError, match="planned must be"):
             server.answer({"observation/state": episode.states[0], "planned": nonsense})
+
+
+def test_a_served_residual_plays_remotely_as_it_does_here():
+    env, policy = PointConfig(radius=0).build(), stirred(adapt(base(), ResidualConfig(), None))
+    with PolicyServer(policy, {}, None).listen("127.0.0.1", 0) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        remote = RemoteConfig(f"ws://127.0.0.1:{server.socket.getsockname()[1]}").build(env.spec)
+        played = [actions(actor_for(one, env, explore=False), env) for one in (policy, remote)]
+    assert torch.allclose(*played, atol=1e-5)
 
 
 def test_probing_leaves_the_first_steps_to_the_base():

@@ -68,6 +68,11 @@ class RemotePolicy(BlackBox):
         self.spec = build(Spec, about["spec"], f"{config.url}: spec") if "spec" in about else spec
         self.chunk = config.chunk or about.get("chunk", _OPENPI_CHUNK)
         self._names = wire.names(self.spec, about.get("keys", {}) | config.keys)
+        self.remembers = about.get("plans") is True
+        self._plans: dict[int, dict[str, Any]] = {}
+
+    def begin(self, seed: int) -> None:
+        self._plans.clear()
 
     def actions(self, observation: Observation) -> Tensor:
         return torch.stack([self._ask(observation, row) for row in range(len(observation))])
@@ -78,7 +83,9 @@ class RemotePolicy(BlackBox):
             wire.STATE: observation.state[row].cpu().numpy(),
             wire.PROMPT: observation.instructions[row],
         }
-        answer = self._exchange(self._names(parts))
+        answer = self._exchange(self._names(parts) | self._plans.get(row, {}))
+        if self.remembers:
+            self._plans[row] = {wire.PLANNED: answer.get(wire.PLANNED)}
         actions, size = answer.get("actions"), self.spec.action_size
         if not isinstance(actions, np.ndarray) or actions.dtype.kind not in "iuf":
             raise HoneError(f'{self.config.url} sent no array of "actions", but {list(answer)}.')

@@ -5,6 +5,7 @@ python -m tests.algos.cluster.teams RANK FOLDER
 
 import copy
 import json
+import os
 import sys
 from dataclasses import dataclass, replace
 from functools import partial
@@ -179,4 +180,5 @@ if __name__ == "__main__":
         for number, (name, case) in enumerate(CASES.items()):
             result = compare(case, make_team, folder / f"{strategy}{number}")
             print(json.dumps({"strategy": strategy, "case": name, **result}), flush=True)
-    dist.destroy_process_group()
+    dist.barrier()
+    os._exit(0)  # Tearing gloo down can abort the process, once its peer has gone.

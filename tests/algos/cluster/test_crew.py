@@ -6,6 +6,7 @@ import subprocess
 import time
 from dataclasses import dataclass
 
+import psutil
 import pytest
 from torch.testing import assert_close
 
@@ -63,6 +64,10 @@ def rl(out):
     return [row for row in metrics(out) if row["stage"] == "rl"]
 
 
+def shards(out):
+    return len(checkpoint.read(out, tensors=False).notes.get("shards", ()))
+
+
 def assert_as_in_one_process(out, *arguments):
     alone = out.with_name("alone")
     assert cli.main(["train-sim", *TOY, *arguments, f"out={alone}"]) == 0
@@ -89,14 +94,15 @@ def test_every_role_at_once_learns_what_one_process_does(nodes, tmp_path):
 
 
 def test_a_sharded_run_whose_driver_is_killed_resumes_on_other_learners(nodes, tmp_path):
-    head, out, common = nodes[0], tmp_path / "run", ("algo.iterations=12", "save_seconds=0")
+    head, out, common = nodes[0], tmp_path / "run", ("algo.iterations=20", "save_seconds=0")
     roles = ("cluster=collocated", "cluster.simulators=1", "cluster.strategy=fsdp")
     for learners, step in ((2, 3), (3, 6)):
         job = begin(head, out, *roles, f"cluster.learners={learners}", *common, head=head)
-        job.until(lambda step=step: len(rl(out)) >= step)
+        job.until(lambda step=step, count=learners: len(rl(out)) >= step and shards(out) == count)
         job.process.kill()
         job.process.wait()
-        assert len(checkpoint.read(out).notes["shards"]) == learners
+        assert not psutil.wait_procs([p for host in nodes for p in host.workers("Learner")], 120)[1]
+        assert shards(out) == learners
     assert cli.main(["train-sim", *TOY, *common, f"out={out}"]) == 0
     assert not list(out.rglob("*shard*"))
     assert_as_in_one_process(out, *common)
@@ -118,19 +124,20 @@ def test_a_head_that_is_not_there_is_reported(nodes, tmp_path):
 
 def test_an_actor_practises_on_while_its_learners_node_is_lost(nodes, tmp_path):
     head, other = nodes
-    words = [*PRACTICE, "algo=residual", "algo.episodes=100000", "algo.evaluate_every=null"]
+    words = [*PRACTICE, "algo=residual", "algo.episodes=300", "algo.evaluate_every=null"]
     job = begin(head, tmp_path / "run", "cluster=async", head=head, toy=words)
     job.goes_on()
-    assert (len(head.workers("Tutor")), len(other.workers("Tutor"))) == (0, 1)
+    tutors = [len(host.workers("Tutor")) for host in nodes]
     other.crash()
-    job.until(lambda: "The learner is back" in job.said)
-    other.start_ray(head, cores=2)
-    job.goes_on()
-    job.process.send_signal(signal.SIGTERM)
-    job.end(128 + signal.SIGTERM)
-    *rows, last = rl(job.out)
+    try:
+        job.end()
+    finally:
+        other.start_ray(head, cores=2)
+    assert tutors == [0, 1]
+    assert "The learner is back" in job.said
+    rows = rl(job.out)
     assert max(row["learner_behind"] for row in rows) > 1
-    assert last["transitions"] == rows[-last["learner_behind"]]["total_env_steps"]
+    assert rows[-1]["transitions"] == rows[-1]["updates"] == rows[-1]["total_env_steps"]
 
 
 def test_training_goes_on_through_every_loss(nodes, tmp_path):
