@@ -22,6 +22,7 @@ from pathlib import Path
 from typing import Any
 
 from algos.cluster.config import RayConfig
+from algos.config import AlgoConfig
 from algos.jobs.train_sim import TrainSimConfig, require_resumable, train_sim
 from algos.off_policy.config import OffPolicyConfig
 from algos.tracking import comparison_report
@@ -146,11 +147,11 @@ def compose(line: settings.CommandLine) -> dict[str, Any]:
 
 
 def _is_off_policy(algo: object) -> bool:
+    if not (isinstance(algo, dict) and TARGET in algo):
+        return False
     try:
-        return (
-            isinstance(algo, dict) and TARGET in algo and bool(resolve(OffPolicyConfig, algo, ""))
-        )
-    except HoneError:
+        return issubclass(resolve(AlgoConfig, algo, "algo"), OffPolicyConfig)
+    except HoneError:  # The job will raise it.
         return False
 
 
