@@ -10,6 +10,7 @@ import pytest
 
 from tests.commands import ROOT, TINY, hone, metrics
 from vla import checkpoint
+from vla.data.store import EpisodeStore
 from vla.modular import ModularConfig
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -44,6 +45,18 @@ def test_the_readmes_example_plays_an_episode(env, tmp_path):
     command = [sys.executable, "-c", block("README.md", "python")]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert (done.stdout, done.stderr) == ("success: False\n", "")
+
+
+@pytest.mark.slow
+def test_a_users_own_operator_takes_over(tmp_path):
+    (tmp_path / "mine.py").write_text(block("docs/practice.md", "python"))
+    words = ("experiment=hil", "operator._target_=mine.NoDiving", "operator.fastest=0", "out=run")
+    sizes = [word for word in TINY if not word.startswith("algo.")]
+    done = hone("train-sim", *words, *sizes, "algo.episodes=1", cwd=tmp_path, PYTHONPATH=".")
+    assert done.returncode == 0, done.stderr
+    (episode,) = EpisodeStore(tmp_path / "run" / "practice")
+    assert episode.actions[:, 2].min() == 0
+    assert json.loads(done.stdout)["operator_steps"] == (episode.actions[:, 2] == 0).sum() > 0
 
 
 @pytest.mark.slow

@@ -5,5 +5,6 @@ defaults:
   - override /algo: dsrl
 imitation: {steps: 3000}
 algo:
-  agent: {state: [gripper_width]}
+  # From two demonstrations a task, this flow hardly varies within its own noise.
+  agent: {state: [gripper_width], bound: 6, chunk: 2}
 evaluation: {episodes: 200}
