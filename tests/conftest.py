@@ -6,7 +6,7 @@ import torch
 from hypothesis import settings
 
 from sims.mujoco.env import MujocoConfig
-from tests.commands import TINY, hone, needed
+from tests.commands import ROOT, TINY, hone, needed
 
 os.environ["WANDB_ERROR_REPORTING"] = "false"
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
@@ -50,3 +50,10 @@ def tiny_run(tmp_path_factory):
 def chromium():
     names = ("chromium", "chromium-browser", "google-chrome")
     return needed(next(filter(None, map(shutil.which, names)), None), "chromium on the PATH")
+
+
+@pytest.fixture(scope="session")
+def outside():
+    """A folder of public datasets, which is not part of Hone. HONE_TEST_DATA may name it."""
+    folder = Path(os.environ.get("HONE_TEST_DATA", ROOT.parent / "shared" / "outside"))
+    return folder if folder.is_dir() else pytest.skip("needs the public datasets")

@@ -41,7 +41,7 @@ class ActionSpec:
     units: tuple[str, ...]
     low: tuple[float, ...]
     high: tuple[float, ...]
-    space: Literal["end_effector", "joint"]
+    space: Literal["end_effector", "joint", "unknown"]
     relative: bool
     """Whether motion is a change from the measured pose. The gripper is always absolute."""
     frame: str

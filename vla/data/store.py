@@ -1,13 +1,13 @@
 """Episodes on disk: a folder with `dataset.json`, and one safetensors file for each episode.
 
 Each file appears whole or not at all, so a crash loses at most the episode being written.
-Frames are PNG, so nothing is lost.
+Frames are PNG, so that nothing is lost, or else a video for each camera.
 """
 
 import json
 import os
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -18,13 +18,15 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save as serialize
 
 from vla.config import build, default, dump
+from vla.data import video
 from vla.data.episode import Ending, Episode
 from vla.data.start import Start
 from vla.errors import HoneError
 from vla.files import check_format, read_json, to_json, write_bytes, write_json
 from vla.spec import Spec
 
-FORMAT, VERSION = "hone-episodes", 1
+FORMAT, VERSION = "hone-episodes", 2
+"""A store with no video is written as version 1, which it is."""
 INDEX = "dataset.json"
 _COLUMNS = {
     "actions": np.float32,
@@ -46,6 +48,11 @@ class _Facts:
     policy_version: int | None
 
 
+@dataclass(frozen=True)
+class _Header:
+    video: video.Encoding | None
+
+
 class EpisodeStore:
     """A sequence of Episodes that are read one at a time. One process at a time may append."""
 
@@ -57,17 +64,22 @@ class EpisodeStore:
             raise HoneError(f"{self.folder} {what}. Give a folder that `hone collect` wrote.")
         header = check_format(read_json(index), FORMAT, VERSION, index)
         self.spec = build(Spec, header.get("spec"), f"{index}: spec")
+        self.encoding = build(_Header, {"video": header.get("video")}, str(index)).video
         self._files = sorted(
             (f for f in (self.folder / "episodes").glob("*.safetensors") if f.stem.isdecimal()),
             key=lambda file: int(file.stem),
         )
 
     @classmethod
-    def create(cls, folder: str | os.PathLike[str], spec: Spec) -> Self:
-        """A new store, or the one that is there if it has the same Spec."""
+    def create(
+        cls, folder: str | os.PathLike[str], spec: Spec, encoding: video.Encoding | None = None
+    ) -> Self:
+        """A new store, or the one that is there, with its own encoding, if it has the same Spec."""
         index = Path(folder).expanduser() / INDEX
         if not index.exists():
-            write_json(index, {"format": FORMAT, "version": VERSION, "spec": dump(spec, Spec)})
+            header = {"format": FORMAT, "version": 1, "spec": dump(spec, Spec)}
+            more = {"version": VERSION, **dump(_Header(encoding), _Header)} if encoding else {}
+            write_json(index, header | more)
         store = cls(folder)
         store.spec.require(spec, user=f"the episodes in {folder}", source="the new episodes")
         return store
@@ -77,6 +89,10 @@ class EpisodeStore:
         """The next episode's file name. It is more than the length if files were removed."""
         return int(self._files[-1].stem) + 1 if self._files else 0
 
+    @property
+    def files(self) -> tuple[Path, ...]:
+        return tuple(self._files)
+
     def __len__(self) -> int:
         return len(self._files)
 
@@ -84,10 +100,15 @@ class EpisodeStore:
         return (self[index] for index in range(len(self)))
 
     def __getitem__(self, index: int) -> Episode:
+        return self.read(index)
+
+    def read(self, index: int, cameras: Collection[str] | None = None) -> Episode:
+        """With the frames of `cameras` alone, if they are given."""
         file = self._files[index]
+        wanted = tuple(c for c in self.spec.cameras if cameras is None or c.name in cameras)
         try:
-            episode = _read(file)
-            episode.check(self.spec)
+            episode = _read(file, cameras)
+            episode.check(replace(self.spec, cameras=wanted))
         except (HoneError, SafetensorError, OSError, ValueError, KeyError, cv2.error) as error:
             raise HoneError(
                 f"The episode {file} is damaged ({error}). Copy it again, or remove it."
@@ -111,7 +132,12 @@ class EpisodeStore:
         }
         arrays |= {f"extras/{k}": np.ascontiguousarray(v) for k, v in episode.extras.items()}
         for camera, frames in episode.frames.items():
-            if pictures := [cv2.imencode(".png", frame[..., ::-1])[1].ravel() for frame in frames]:
+            if self.encoding and len(frames):
+                film = video.encode(frames, self.spec.control_hz, self.encoding)
+                arrays[f"mp4/{camera}"] = np.frombuffer(film, np.uint8)
+            elif pictures := [
+                cv2.imencode(".png", frame[..., ::-1])[1].ravel() for frame in frames
+            ]:
                 arrays[f"png/{camera}"] = np.concatenate(pictures)
                 arrays[f"png_ends/{camera}"] = np.cumsum([len(picture) for picture in pictures])
         facts = dump(_Facts(**{k: getattr(episode, k) for k in _Facts.__annotations__}), _Facts)
@@ -123,10 +149,14 @@ class EpisodeStore:
         self._files.append(file)
 
 
-def _read(file: Path) -> Episode:
+def _read(file: Path, cameras: Collection[str] | None) -> Episode:
+    def wanted(name: str) -> bool:
+        kind, _, camera = name.partition("/")
+        return cameras is None or kind not in ("png", "mp4") or camera in cameras
+
     with safe_open(file, "np") as stored:
         facts = build(_Facts, json.loads((stored.metadata() or {})["hone"]))
-        arrays = {name: stored.get_tensor(name) for name in stored.keys()}  # noqa: SIM118
+        arrays = {name: stored.get_tensor(name) for name in filter(wanted, stored.keys())}
 
     def named(prefix: str) -> dict[str, NDArray[Any]]:
         return {k.removeprefix(prefix): v for k, v in arrays.items() if k.startswith(prefix)}
@@ -134,6 +164,9 @@ def _read(file: Path) -> Episode:
     frames = {
         camera: np.stack([_decode(p) for p in np.split(data, arrays[f"png_ends/{camera}"][:-1])])
         for camera, data in named("png/").items()
+    }
+    frames |= {
+        name: np.stack([*video.decode(film.tobytes())]) for name, film in named("mp4/").items()
     }
     columns = {
         name: arrays[name].astype(dtype)

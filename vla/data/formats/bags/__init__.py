@@ -1,0 +1,1 @@
+"""ROS 2 bags, read with no ROS installed."""

@@ -1,0 +1,67 @@
+"""Tells a dataset's format from its files, and opens it."""
+
+import os
+from pathlib import Path
+
+from vla.data.dataset import Dataset, require_sound
+from vla.data.formats.native import NativeDataset
+from vla.data.reading import Reading
+from vla.data.store import INDEX
+from vla.errors import HoneError, require_extra
+
+HDF5 = (".hdf5", ".h5")
+_BAGS = (".mcap", ".db3")
+_OF_A_RUN = ("recording", "practice")
+
+
+def open_dataset(src: str | os.PathLike[str], reading: Reading | None = None) -> Dataset:
+    """Episodes in any format that Hone reads. A run folder stands for those that it recorded."""
+    path = Path(src).expanduser()
+    if not os.path.exists(path):
+        raise HoneError(f"{path} does not exist. Give a dataset's folder or file.")
+    try:
+        dataset = _open(path, reading or Reading())
+    except OSError as error:
+        raise HoneError(f"Cannot read {path}: {error.strerror or error}.") from error
+    try:
+        require_sound(dataset)
+    except HoneError:
+        dataset.close()
+        raise
+    return dataset
+
+
+def _open(path: Path, reading: Reading) -> Dataset:
+    for folder in (path, *(path / name for name in _OF_A_RUN)):
+        if (folder / INDEX).is_file():
+            return NativeDataset(folder, reading)
+    if (path / "meta" / "info.json").is_file():
+        require_extra("data", "pyarrow")
+        from vla.data.formats.lerobot.reader import LeRobotDataset
+
+        return LeRobotDataset(path, reading)
+    if (path / "data" / "metadata.json").is_file():
+        require_extra("data", "h5py", "pyarrow")
+        from vla.data.formats.minari_reader import MinariDataset
+
+        return MinariDataset(path, reading)
+    files = sorted(path.iterdir()) if path.is_dir() else [path]
+    suffixes = {file.suffix.lower() for file in files if not file.name.startswith(".")}
+    if suffixes & set(HDF5):
+        require_extra("data", "h5py")
+        from vla.data.formats.hdf5_reader import Hdf5Dataset
+
+        return Hdf5Dataset(path, reading)
+    if suffixes & set(_BAGS) or (path / "metadata.yaml").is_file():
+        require_extra("data", "rosbags")
+        from vla.data.formats.bags.reader import BagDataset
+
+        return BagDataset(path, reading)
+    if (path / "run.json").is_file():
+        raise HoneError(f"The run {path} has recorded no episodes. Run it with record.every=1.")
+    within = ", ".join(file.name for file in files if file.is_dir())[:200]
+    raise HoneError(
+        f"{path} is no dataset that Hone reads: its own episodes, LeRobot (meta/info.json), Minari "
+        "(data/metadata.json), HDF5 (.hdf5, .h5) or a ROS 2 bag (.mcap, .db3)."
+        + (f" If one of its folders is, give that: {within}." if within else "")
+    )

@@ -1,0 +1,33 @@
+"""What every writer is."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+from vla.data.episode import Episode
+from vla.data.video import Encoding
+from vla.spec import Spec
+
+
+@dataclass(frozen=True)
+class Plan:
+    spec: Spec
+    name: str
+    """The last part of the path that the export will have."""
+    gamma: float = 0.99
+    """Of the returns-to-go."""
+    video: Encoding = field(default_factory=Encoding)
+    flat: bool = False
+    """HDF5 alone: D4RL's arrays, in place of robomimic's groups."""
+
+
+class Writer(Protocol):
+    def __call__(self, episodes: Iterable[tuple[str, Episode]], out: Path, plan: Plan) -> list[str]:
+        """Write `episodes`, holding one at a time. Returns a sentence on each thing not kept.
+
+        Each comes with its split, "train" or "valid", and all of the first come first. There is at
+        least one, and each has frames if the Spec has cameras. `out` is an empty folder, or for
+        HDF5 a file that is not there yet. The caller renames it when all is written.
+        """
+        ...

@@ -1,0 +1,43 @@
+"""How to read a dataset. Whatever is left open is guessed, and the guess is shown."""
+
+from dataclasses import dataclass, field
+from typing import Annotated
+
+from vla.config import Positive
+
+
+@dataclass
+class BagReading:
+    joints: tuple[str, ...] | None = None
+    """Those to take from JointState messages, by name and in this order. By default, all."""
+    gap_seconds: Annotated[float, Positive] = 1.0
+    """An episode ends where the state's messages pause for longer."""
+    episodes: str | None = None
+    """A topic that marks episodes: a Bool that is true during one, or a String that begins one."""
+    episode_seconds: Annotated[float | None, Positive] = None
+    """Cut longer episodes into pieces of this length."""
+
+
+@dataclass
+class Reading:
+    state: tuple[str, ...] | None = None
+    """The columns, or a bag's topics, that are joined into the state."""
+    action: tuple[str, ...] | None = None
+    """The same for the action."""
+    cameras: dict[str, str] = field(default_factory=dict)
+    """Hone's name for each camera to read, as in cameras.front=observation.images.top."""
+    frames: bool = True
+    """Whether to read any camera."""
+    image_size: Annotated[int | None, Positive] = None
+    """Resize the frames to squares of this side."""
+    reward: str | None = None
+    """The column or topic of the rewards."""
+    success: str | None = None
+    """One that is true at some step of each episode that succeeded."""
+    instruction: str | None = None
+    """The words for episodes that have none."""
+    fps: Annotated[float | None, Positive] = None
+    """The control rate of a file that does not tell it. A bag is resampled to it."""
+    skip_bad: bool = False
+    """Leave out the episodes that cannot be read, and list them, in place of stopping."""
+    bag: BagReading = field(default_factory=BagReading)
