@@ -16,7 +16,7 @@ from tests.commands import needed
 # LeRobot needs Python 3.12 and torchvision. conda-forge has both, with a torch that has no CUDA.
 # Without micromamba, uv brings them, and gigabytes of CUDA besides.
 CONDA = ("python=3.12", "pytorch=2.13=cpu_generic*", "torchvision=0.28=cpu*")
-PIP = ("lerobot[diffusion,pi,smolvla]==0.7.1", "dm-tree")
+PIP = ("lerobot[dataset,diffusion,pi,smolvla]==0.7.1", "dm-tree")
 
 
 def lerobot_python() -> Path:
