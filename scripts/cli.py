@@ -14,9 +14,13 @@ BEGAN = time.monotonic()
 """Before torch is imported, so that a run's time is that of the whole command."""
 COMMANDS = {
     "train-sim": "train a policy in simulation: imitation, then RL",
+    "train-offline": "train a policy on recorded episodes: imitation, or offline RL",
     "compare": "compare runs of train-sim in one report",
     "evaluate": "measure a checkpoint's success on held-out starts",
     "collect": "record episodes of the scripted expert or of a checkpoint",
+    "inspect-dataset": "say what a dataset holds, and write a page to browse it",
+    "import-dataset": "copy datasets of any format into Hone's own store",
+    "export-dataset": "write episodes as a LeRobot, Minari or HDF5 dataset",
     "serve": "serve a checkpoint over openpi's websocket protocol",
     "export-policy": "write a tuned published VLA in the layout of its own tools",
     "prefetch": "download what train-sim will need, for nodes with no network",
@@ -26,7 +30,7 @@ COMMANDS = {
 }
 USAGE = (
     "usage: hone COMMAND [key=value ...]\n\n"
-    + "".join(f"  {name:<14} {purpose}\n" for name, purpose in COMMANDS.items())
+    + "".join(f"  {name:<16} {purpose}\n" for name, purpose in COMMANDS.items())
     + "\n`hone COMMAND --help` lists a command's keys."
 )
 _OUT_OF_MEMORY = "The GPU is full. Lower memory.micro_batch, memory.cache_gb or sim.num_envs."
@@ -61,7 +65,8 @@ def main(
         complain(f"hone: {_OUT_OF_MEMORY}\n{error}")
         return 2
     except KeyboardInterrupt as stop:
-        _complain("\nhone: stopped. The same command goes on from what was saved.")
+        notes = getattr(stop, "__notes__", ["The same command goes on from what was saved."])
+        _complain(f"\nhone: stopped. {notes[0]}")
         return 128 + int(getattr(stop, "number", signal.SIGINT))
     except BrokenPipeError:  # As in `| head`. Python would try to flush again on its way out.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -24,11 +24,9 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
-from vla import checkpoint, config
+from vla import config
 from vla.errors import HoneError, suggest
 from vla.files import read_yaml, to_json
-
-from . import carried
 
 T = TypeVar("T")
 CONFIGS = Path(__file__).resolve().parents[1] / "configs"
@@ -84,11 +82,28 @@ def parse(name: str, arguments: Sequence[str]) -> CommandLine:
 
 
 def run(
-    about: str | None, name: str, arguments: Sequence[str], cls: type[T], job: Callable[[T], Any]
+    about: str | None,
+    name: str,
+    arguments: Sequence[str],
+    cls: type[T],
+    job: Callable[[T], Any],
+    repeated: Sequence[str] = (),
 ) -> int:
-    """A whole command: its help, or else `job` on its config, and the result as JSON."""
+    """A whole command: its help, or else `job` on its config, and the result as JSON.
+
+    The keys in `repeated` are lists of text, and are given once for each item.
+    """
     line = parse(name, arguments)
+    given = [key for key in repeated if line.values.pop(key, None)]
     data = compose(cls, line)
+    pairs = [argument.lstrip("+").partition("=") for argument in arguments]
+    for key in given:
+        *parents, last = key.split(".")
+        node = data
+        for parent in parents:
+            node = node.setdefault(parent, {})
+        if isinstance(node, dict):  # If not, building the config will say what is wrong.
+            node[last] = [value for own, _, value in pairs if own == key]
     if line.help:
         return show(about, cls, line, data)
     if (result := job(config.build(cls, data))) is not None:
@@ -104,6 +119,8 @@ def compose(cls: type, line: CommandLine, under: dict[str, Any] | None = None) -
         if "experiment" in line.choices and (beside := line.choices.keys() - {"experiment"}):
             chosen = _groups(line, sorted(beside))
             if "sim" in beside:
+                from . import carried  # Not at the top: the commands on datasets need no torch.
+
                 data["sim"] = carried.from_experiment(_groups(line, ["experiment"]), chosen["sim"])
             if line.choices.get("cluster") == "local":
                 own = _groups(line, ["experiment"])["cluster"]  # Ray's keys mean nothing here.
@@ -123,9 +140,14 @@ def compose(cls: type, line: CommandLine, under: dict[str, Any] | None = None) -
         cause = str(error.__cause__ or error).strip().split("\n\n")[0]
         raise HoneError(f"The config files do not compose. {cause}") from error
     source = "sim" in line.options and late.get("checkpoint", data.get("checkpoint"))
-    if source and (sim := checkpoint.read(str(source), tensors=False).notes.get("sim")):
-        own = data.get("sim", {})
-        data["sim"] = _merge(carried.from_checkpoint(sim, own), own)
+    if source:
+        from vla import checkpoint
+
+        from . import carried
+
+        if sim := checkpoint.read(str(source), tensors=False).notes.get("sim"):
+            own = data.get("sim", {})
+            data["sim"] = _merge(carried.from_checkpoint(sim, own), own)
     _override(cls, data, late, line)
     return dict(data)
 
@@ -238,7 +260,7 @@ def show(about: str | None, cls: type, line: CommandLine, data: dict[str, Any]) 
     if line.options:
         print("Groups (each also takes the path of a .yaml file):")
     for group, options in line.options.items():
-        print(f"  {group}={'|'.join(options)}")
+        print(f"  {group}={'|'.join(options) or 'FILE.yaml'}")
     print("\nKeys:")
     for key, value, meaning in _keys(cls, data):
         text = value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))

@@ -1,0 +1,185 @@
+"""Where a new dataset goes. It appears whole or not at all, and takes nothing else's place."""
+
+import fcntl
+import os
+import re
+import shutil
+import signal
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from types import FrameType
+
+from algos.tracking.signals import Stopped
+from vla.data.card import PAPERS
+from vla.data.formats.opening import open_dataset
+from vla.data.reading import Reading
+from vla.data.selection import SPLITS
+from vla.data.store import INDEX
+from vla.errors import HoneError
+from vla.files import PARTIAL, cannot_write
+
+HDF5_FILE = "data.hdf5"
+_PARTS = {
+    INDEX: {INDEX, "episodes", SPLITS, "run.json", "config.yaml", "summary.json", ".lock"},
+    "meta/info.json": {"meta", "data", "videos", "images", ".gitattributes", ".cache"},
+    "data/metadata.json": {"data"},
+    HDF5_FILE: {HDF5_FILE},
+}
+"""The file that marks each kind of dataset, and all that its folder holds but for its papers."""
+_FIX = "Nothing was changed. Choose another out=."
+
+
+@dataclass
+class Destination:
+    path: Path
+    """Absolute, and through no link."""
+    overwrite: bool
+    single: bool = False
+    """Whether it is one file, with its papers beside it, in place of a folder."""
+
+    def paper(self, name: str) -> Path:
+        return self.path.with_name(f"{self.path.name}.{name}") if self.single else self.path / name
+
+    def check(self, sources: Sequence[Path], read: Sequence[Path] = ()) -> None:
+        """Raise unless it may be written. `read` are the `sources`' own episodes, as in a run."""
+        try:
+            self._check(sources, read)
+        except OSError as error:
+            raise cannot_write(self.path, error) from error
+
+    def _check(self, sources: Sequence[Path], read: Sequence[Path]) -> None:
+        out = self.path
+        if out.exists() and out.is_dir() == self.single:
+            raise HoneError(f"{out} is {'a' if self.single else 'not a'} folder. {_FIX}")
+        taken = out.exists() and (self.single or any(out.iterdir()))
+        for source in (*sources, *read) if taken else read:
+            if _within(out, source) or _within(source, out):
+                raise HoneError(f"{out} is, holds or lies within the source {source}. {_FIX}")
+        if os.path.ismount(out) or _within(Path.cwd(), out):
+            raise HoneError(f"{out} is in use, as a mount or by your shell. Give a folder in it.")
+        if taken and (why := self._objection()):
+            raise HoneError(f"{out} exists and {why}, so it is never overwritten. {_FIX}")
+        there = [out] if taken else [*filter(os.path.lexists, map(self.paper, PAPERS))]
+        if there and not self.overwrite:
+            raise HoneError(f"{there[0]} exists. Choose another out=, or add overwrite=true.")
+
+    def _objection(self) -> str:
+        if not self.single:
+            parts = next(
+                (own for mark, own in _PARTS.items() if (self.path / mark).is_file()), None
+            )
+            if parts is None:
+                return "is no dataset of a kind that Hone writes"
+            if strays := set(os.listdir(self.path)) - parts - {*PAPERS, ".DS_Store"}:
+                return f"holds {min(strays)}, which is no part of a dataset"
+        try:
+            open_dataset(self.path, Reading(frames=False)).close()
+        except HoneError:
+            return "is no dataset that Hone can read"
+        return ""
+
+    @contextmanager
+    def staged(self, sources: Sequence[Path]) -> Iterator["Destination"]:
+        """Yields a hidden place to write to, which becomes this one if the block ends well."""
+        out = self.path
+        stage = out.with_name(f".{out.name[:48]}.{os.getpid()}{PARTIAL}")
+        made = [folder for folder in out.parents if not os.path.exists(folder)]
+        new = Destination(stage / "new", False, self.single)
+        with _signals() as (received, patient):
+            try:
+                out.parent.mkdir(parents=True, exist_ok=True)
+                _clear_abandoned(stage)
+                (stage if self.single else new.path).mkdir(parents=True)
+                with _locked(stage):
+                    yield new
+                    for file in filter(Path.is_file, stage.rglob("*")):
+                        with file.open("rb+") as written:
+                            os.fsync(written.fileno())
+                    self.check(sources)  # Much may have happened meanwhile.
+                    patient.set()
+                    if received:  # A library has swallowed the exception.
+                        raise Stopped(received[0])
+                    self._take(new, stage / "old")
+            except OSError as error:
+                raise cannot_write(out, error) from error
+            except KeyboardInterrupt as stop:
+                stop.add_note("Nothing was written.")
+                raise
+            finally:
+                patient.set()
+                shutil.rmtree(stage, ignore_errors=True)
+                with suppress(OSError):
+                    for folder in made:
+                        folder.rmdir()
+
+    def _take(self, new: "Destination", rubbish: Path) -> None:
+        out = self.path
+        for name in PAPERS if self.single else ():
+            self.paper(name).unlink(missing_ok=True)
+            if new.paper(name).exists():
+                new.paper(name).replace(self.paper(name))
+        if self.single or not (out.exists() and any(out.iterdir())):
+            new.path.replace(out)
+            return
+        # In plain sight, so that a kill between these lines loses nothing.
+        old = out.rename(out.with_name(f"{out.name[:48]}.replaced-{os.getpid()}"))
+        try:
+            new.path.rename(out)
+        except OSError:
+            old.rename(out)
+            raise
+        old.rename(rubbish)
+
+
+def _within(path: Path, folder: Path) -> bool:
+    """By what the names lead to, since some file systems ignore case."""
+    real = Path(os.path.realpath(path))
+    above = filter(os.path.exists, (real, *real.parents))
+    return os.path.exists(folder) and any(os.path.samefile(own, folder) for own in above)
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[bool]:
+    """Yields whether the lock was had. It is not, either, on a file system that has none."""
+    descriptor, had = os.open(folder, os.O_RDONLY), False
+    try:
+        with suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            had = True
+        yield had
+    finally:
+        os.close(descriptor)
+
+
+def _clear_abandoned(stage: Path) -> None:
+    """Remove what killed commands with the same `out` have left."""
+    pattern = rf"{re.escape(stage.name.rsplit('.', 2)[0])}\.[0-9]+{re.escape(PARTIAL)}"
+    for name in os.listdir(stage.parent):
+        if re.fullmatch(pattern, name):
+            with suppress(OSError), _locked(stage.with_name(name)) as had:
+                if had or name == stage.name:
+                    shutil.rmtree(stage.with_name(name))
+
+
+@contextmanager
+def _signals() -> Iterator[tuple[list[int], threading.Event]]:
+    """Ctrl-C and SIGTERM are listed, and raise `Stopped` until the event is set."""
+    received: list[int] = []
+    patient = threading.Event()
+
+    def handle(number: int, frame: FrameType | None) -> None:
+        received.append(number)
+        if not patient.is_set():
+            raise Stopped(number)
+
+    in_main = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM) if in_main else ()
+    previous = {number: signal.signal(number, handle) for number in numbers}
+    try:
+        yield received, patient
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

@@ -1,0 +1,3 @@
+defaults:
+  - read: null  # A user's own file of read. keys.
+  - _self_

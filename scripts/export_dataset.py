@@ -1,0 +1,27 @@
+"""Write episodes, or those that a run recorded, as a LeRobot, Minari or HDF5 dataset.
+
+hone export-dataset src=data/expert format=lerobot out=exports/expert
+hone export-dataset src=runs/a src=runs/b only.success=true valid=0.1 out=exports/best.hdf5
+"""
+
+if __name__ == "__main__":
+    import _clone
+
+    _clone.run("export-dataset")
+
+from collections.abc import Sequence
+
+from algos.jobs.convert_dataset import ExportConfig, export_dataset
+
+from . import settings
+
+
+def main(arguments: Sequence[str]) -> int:
+    return settings.run(
+        __doc__,
+        "export_dataset",
+        arguments,
+        ExportConfig,
+        export_dataset,
+        repeated=["src", "only.task"],
+    )

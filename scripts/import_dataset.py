@@ -1,0 +1,27 @@
+"""Copy episodes from LeRobot, Minari, HDF5, ROS 2 bags or Hone itself into Hone's own store.
+
+hone import-dataset src=demos.hdf5 out=data/demos
+hone import-dataset src=bags/monday src=bags/tuesday read=arm.yaml out=data/arm
+"""
+
+if __name__ == "__main__":
+    import _clone
+
+    _clone.run("import-dataset")
+
+from collections.abc import Sequence
+
+from algos.jobs.convert_dataset import ImportConfig, import_dataset
+
+from . import settings
+
+
+def main(arguments: Sequence[str]) -> int:
+    return settings.run(
+        __doc__,
+        "import_dataset",
+        arguments,
+        ImportConfig,
+        import_dataset,
+        repeated=["src", "only.task"],
+    )

@@ -1,0 +1,207 @@
+"""The README.md of a dataset that Hone writes, and the credit that its sources keep."""
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import yaml
+
+from vla.data.dataset import UNKNOWN, Dataset, inside
+from vla.data.selection import Choice
+from vla.data.statistics import Survey, counted
+from vla.errors import HoneError
+from vla.files import read_text
+
+PAPERS = CARD, LICENSE, NOTICE = "README.md", "LICENSE", "NOTICE"
+"""In a dataset's folder. Beside one that is a file, they follow its name: demos.hdf5.LICENSE."""
+FORMATS = {
+    "hone": "Hone episodes",
+    "lerobot": "LeRobot v3.0",
+    "minari": "Minari",
+    "hdf5": "robomimic HDF5",
+    "flat": "flat HDF5",
+}
+_NAMES = {LICENSE: r"(licen[cs]e|copying)([-.].*)?", NOTICE: r"notice(\..*)?"}
+_ROWS = 200
+_OUTCOME = (
+    "Each step also has its reward, its return-to-go, terminated and truncated, success (set on "
+    "the last step), intervention (an operator acted), its source (0 policy, 1 scripted expert, 2 "
+    "operator, 3 unknown) and the policy's version. What is unknown reads as 0, false, or a "
+    "version of -1."
+)
+
+
+class Credit:
+    """The licences and notices that lie in the sources' own folders."""
+
+    def __init__(self, sources: Sequence[Path], licence: Path | None = None) -> None:
+        self.licensed: list[bool] = []
+        """For each source, whether a licence came with it."""
+        self.given = licence is not None
+        found: dict[str, dict[bytes, list[str]]] = {LICENSE: {}, NOTICE: {}}
+        for source in sources:
+            for kind, texts in found.items():
+                for file in _papers(source, _NAMES[kind]):
+                    texts.setdefault(_bytes(file), []).append(_name(source))
+            self.licensed.append(bool(_papers(source, _NAMES[LICENSE])))
+        if licence:
+            found[LICENSE].setdefault(_bytes(licence), ["this dataset"])
+        self.files = {kind: _joined(texts) for kind, texts in found.items() if texts}
+        """What to write, by name."""
+        first, *others = {_hub_licence(source) for source in sources}
+        self.hub_licence = None if others else first
+        """Its short name, if the cards of all the sources give the same."""
+
+
+def write(
+    name: str,
+    kind: str,
+    survey: Survey,
+    choices: Sequence[Choice],
+    credit: Credit,
+    settings: Sequence[str],
+    losses: Sequence[str],
+) -> str:
+    """The card's text. `kind` is a key of FORMATS, and `losses` are what that could not hold."""
+    front: dict[str, object] = {"license": credit.hub_licence} if credit.hub_licence else {}
+    front |= {"pretty_name": name, "task_categories": ["robotics"], "tags": ["hone"]}
+    if kind == "lerobot":
+        files = {"config_name": "default", "data_files": "data/*/*.parquet"}
+        front |= {"tags": ["LeRobot", "hone"], "configs": [files]}
+    valid = sum(len(choice.valid) for choice in choices)
+    contents = survey.overview()
+    contents["Split"] = f"{len(survey.lengths) - valid:,} train, {valid:,} valid"
+    tasks = [
+        (task or "(none)", own.total(), own["succeeded"], own["failed"])
+        for task, own in survey.tasks.items()
+    ]
+    skipped = [
+        _private(why, choice.dataset)
+        for choice in choices
+        for _, why in sorted(choice.dataset.skipped.items())
+    ]
+    sections = {
+        "Contents": _table(("Of", "It holds"), contents.items()),
+        "Tasks": _table(("Instruction", "Episodes", "Succeeded", "Failed"), tasks),
+        "Columns": _columns(survey) + f"\n\n{_OUTCOME}" * (kind != "hone"),
+        "Oddities": _list(survey.findings()),
+        "What the format does not hold": _list(losses),
+        "Sources": _sources(choices, credit),
+        "Filters and settings": _list(settings),
+        "Episodes that could not be read": _list(skipped),
+    }
+    return (
+        f"---\n{yaml.safe_dump(front, sort_keys=False)}---\n\n# {_text(name)}\n\n"
+        f"A robot dataset that Hone wrote. Its format is {FORMATS[kind]}.\n"
+        + "".join(f"\n## {title}\n\n{body}\n" for title, body in sections.items() if body)
+    )
+
+
+def _columns(survey: Survey) -> str:
+    action = survey.spec.action
+    units = {
+        "action": action.units,
+        "state": [field.unit for field in survey.spec.state for _ in range(field.size)],
+    }
+    rows = [
+        (f"{part} {i}", name, units[part][i], f"{own.low[i]:.5g}", f"{own.high[i]:.5g}")
+        for part, own in survey.columns.items()
+        for i, name in enumerate(own.names)
+    ]
+    meaning = "The sources do not say what the actions mean."
+    if action.space != UNKNOWN:
+        meaning = (
+            f"Actions are {'relative' if action.relative else 'absolute'}, in "
+            f"{action.space.replace('_', '-')} space and the frame {_text(action.frame)}. "
+            f"Gripper: {action.gripper.replace('_', ' ')}."
+        )
+    return f"{meaning}\n\n{_table(('Dimension', 'Name', 'Unit', 'Least', 'Most'), rows)}"
+
+
+def _sources(choices: Sequence[Choice], credit: Credit) -> str:
+    parts = []
+    for choice, licensed in zip(choices, credit.licensed, strict=True):
+        dataset = choice.dataset
+        licence = f"Its licence is in {LICENSE}." if licensed else "No licence file came with it."
+        lines = [f"Its {part} is read from {own}." for part, own in dataset.mapping.items()]
+        parts += [
+            f"**{_text(_title(dataset))}** ({_text(dataset.format)}): {len(choice.numbers):,} of "
+            f"{counted(len(dataset), 'episode')}. {licence}",
+            _list(_private(line, dataset) for line in (*lines, *dataset.notes)),
+        ]
+    given = [f"The licence that was given for the whole is in {LICENSE}."] * credit.given
+    return "\n\n".join(filter(None, parts + given))
+
+
+def _table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [f"| {' | '.join(_text(str(cell)) for cell in row)} |" for row in (headings, *rows)]
+    more = f"\n\nThere are {len(lines) - 1 - _ROWS:,} more." * (len(lines) - 1 > _ROWS)
+    return "\n".join([lines[0], "|---" * len(headings) + "|", *lines[1 : _ROWS + 1]]) + more
+
+
+def _list(lines: Iterable[str]) -> str:
+    return "\n".join(f"- {_text(line)}" for line in lines)
+
+
+def _text(text: str) -> str:
+    """On one line, and with nothing that Markdown or a browser would act on."""
+    text = "".join(c if c.isprintable() else " " for c in text)
+    text = re.sub(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])|^#|:(?=//)", r"\\\g<0>", text)
+    return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+
+
+def _name(path: Path) -> str:
+    return Path(os.path.abspath(path)).name
+
+
+def _title(dataset: Dataset) -> str:
+    """With the run's name, for the episodes that it recorded."""
+    path = Path(os.path.abspath(dataset.path))
+    return f"{path.parent.name}/{path.name}" if (path.parent / "run.json").is_file() else path.name
+
+
+def _private(text: str, dataset: Dataset) -> str:
+    """`text` without the folders above `dataset`, which tell of its owner's machine."""
+    paths = dataset.path, Path(os.path.abspath(dataset.path)), dataset.path.resolve()
+    for above in sorted({str(path.parent) for path in paths} - {".", "/"}, key=len, reverse=True):
+        text = text.replace(above + os.sep, "")
+    return re.sub(r"(?<![^\s'\"(])/(?:home|Users|root)/[^\s'\",]*/", "", text)
+
+
+def _papers(source: Path, pattern: str) -> list[Path]:
+    """The files of such a name that go with `source`. A link that leads elsewhere is left."""
+    folder, found = (source, []) if source.is_dir() else (source.parent, [])
+    with suppress(OSError):
+        names = sorted(os.listdir(folder))
+        for prefix in ("",) if source.is_dir() else (f"{re.escape(source.name)}\\.", ""):
+            for name in filter(re.compile(prefix + pattern, re.IGNORECASE).fullmatch, names):
+                with suppress(HoneError):
+                    found += filter(Path.is_file, [inside(folder, name)])
+            if found:
+                break
+    return found
+
+
+def _bytes(file: Path) -> bytes:
+    read_text(file)  # Which refuses what is missing, huge, or no text.
+    return file.read_bytes()
+
+
+def _joined(texts: dict[bytes, list[str]]) -> bytes:
+    if len(texts) == 1:
+        return next(iter(texts))
+    return b"\n\n".join(
+        f"==== For {', '.join(names)} ====\n\n".encode(errors="backslashreplace") + text
+        for text, names in texts.items()
+    )
+
+
+def _hub_licence(source: Path) -> str | None:
+    for file in _papers(source, re.escape(CARD)):
+        with suppress(HoneError):
+            front = re.match(r"---\n(.*?\n)---", read_text(file), re.DOTALL)
+            if front and (found := re.search(r"(?m)^license: *['\"]?([\w.-]+)['\"]? *$", front[1])):
+                return found[1]
+    return None

@@ -1,0 +1,193 @@
+"""Which episodes of some datasets to take, which of those to hold out, and the Spec they share."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from vla.config import build
+from vla.data.dataset import UNKNOWN, Dataset
+from vla.data.episode import Episode, Source
+from vla.data.store import INDEX
+from vla.errors import HoneError, suggest
+from vla.files import read_json, write_json
+from vla.spec import Spec
+
+Actor = Literal["policy", "expert", "operator"]
+SPLITS = "splits.json"
+"""In Hone's own store: the file names of the episodes that are held out, under "valid"."""
+_HELD_OUT = ("valid", "val", "validation", "test", "eval")
+
+
+@dataclass
+class Filter:
+    task: tuple[str, ...] = ()
+    """An instruction or a task's name, in which * stands for any text. Repeat it for several."""
+    success: bool | None = None
+    """Successes alone, or failures alone. An episode with no verdict is neither."""
+    source: Actor | None = None
+    """Episodes in which the policy, the expert or the operator chose an action."""
+    without: Actor | None = None
+    """Episodes in which that one chose none."""
+    version: str | None = None
+    """Policy versions, as in 3 or 0,10-19 or 40- for all from 40."""
+    episodes: str | None = None
+    """Episodes by the numbers in their names, written in the same way."""
+    split: Literal["train", "valid"] | None = None
+    """Those that the dataset itself does not hold out, or those that it does."""
+
+    def __post_init__(self) -> None:
+        _ranges(self.version, "version")
+        _ranges(self.episodes, "episodes")
+
+    def words(self) -> list[str]:
+        """As on a command line."""
+        rest = {k: v for k, v in vars(self).items() if k != "task" and v is not None}
+        return [f"only.task={task}" for task in self.task] + [
+            f"only.{key}={str(value).lower()}" for key, value in rest.items()
+        ]
+
+    def passes(self, episode: Episode) -> bool:
+        """All but `episodes` and `split`, which need no reading."""
+        actors = {source.name.lower() for source in Source if source in episode.sources}
+        return (
+            (not self.task or any(_matches(task, _tasks(episode)) for task in self.task))
+            and self.success in (None, episode.success)
+            and (self.source is None or self.source in actors)
+            and self.without not in actors
+            and _among(episode.policy_version, self.version)
+        )
+
+
+@dataclass
+class Choice:
+    """The episodes that are taken from one dataset."""
+
+    dataset: Dataset
+    numbers: list[int]
+    valid: set[int] = field(default_factory=set)
+    """Those of them that are held out."""
+
+
+def choose(datasets: Sequence[Dataset], only: Filter) -> list[Choice]:
+    """By a pass without frames. It raises if nothing is left, or if no episode has a task asked."""
+    choices, tasks = [], set[str]()
+    for dataset in datasets:
+        valid, numbers = held_out(dataset), []
+        wanted = [
+            number
+            for number, own in enumerate(own_numbers(dataset))
+            if _among(own, only.episodes)
+            and only.split in (None, "valid" if number in valid else "train")
+        ]
+        for number, episode in dataset.episodes(wanted, frames=False):
+            tasks.update(_tasks(episode) if only.task else ())
+            if only.passes(episode):
+                numbers.append(number)
+        choices.append(Choice(dataset, numbers, valid.intersection(numbers)))
+    for task in only.task if tasks else ():
+        if not _matches(task, tasks):
+            known = sorted(tasks)
+            offer = suggest(task, known)
+            offer = offer if len(offer) < 1000 else suggest(task, known[:10])
+            raise HoneError(f"only.task: no episode has the task {task!r}. {offer}")
+    if not any(choice.numbers for choice in choices):
+        raise nothing_left(datasets, only)
+    return choices
+
+
+def nothing_left(datasets: Sequence[Dataset], only: Filter) -> HoneError:
+    names = ", ".join(str(dataset.path) for dataset in datasets)
+    cause = "can be read. Mend them."
+    if words := " ".join(only.words()):
+        cause = f"is left by {words}. See what there is with hone inspect-dataset."
+    skips = [line for dataset in datasets for line in dataset.skips().splitlines()]
+    return HoneError("\n".join([f"No episode of {names} {cause}", *skips[:10]]))
+
+
+def split(choices: Sequence[Choice], share: float, seed: int) -> None:
+    """Hold out `share` of all the episodes at random, in place of those that were."""
+    every = [(choice, number) for choice in choices for number in choice.numbers]
+    if share and len(every) < 2:
+        raise HoneError(f"valid={share:g} needs two episodes, and there is one. Leave it out.")
+    count = min(max(round(share * len(every)), 1), len(every) - 1) if share else 0
+    for choice in choices:
+        choice.valid.clear()
+    for place in np.random.default_rng(seed).permutation(len(every))[:count]:
+        choice, number = every[place]
+        choice.valid.add(number)
+
+
+def shared_spec(datasets: Sequence[Dataset]) -> Spec:
+    """They must agree, but where the actions' meaning is unknown, their limits are joined."""
+    first, *others = datasets
+    spec = first.spec
+    for dataset in others:
+        own = dataset.spec
+        if spec.action.space == own.action.space == UNKNOWN and spec.action_size == own.action_size:
+            low = tuple(map(min, spec.action.low, own.action.low))
+            high = tuple(map(max, spec.action.high, own.action.high))
+            spec, own = (
+                replace(one, action=replace(one.action, low=low, high=high)) for one in (spec, own)
+            )
+        lines = spec.mismatches(own)
+        if spare := set(own.cameras) - set(spec.cameras) if not lines else ():
+            lines = [f"cameras: has also {', '.join(sorted(map(str, spare)))}"]
+        if lines:
+            raise HoneError(
+                f"{dataset.path} cannot be merged with {first.path}.\n"
+                + "".join(f"  {line}\n" for line in lines)
+                + "Choose what they share with read. keys, such as read.cameras and "
+                "read.image_size, or keep them apart."
+            )
+    return spec
+
+
+def own_numbers(dataset: Dataset) -> Sequence[int]:
+    """The last number in each episode's name, unless those repeat. Then they count from 0."""
+    found = [re.findall(r"[0-9]{1,18}", label) for label in dataset.labels]
+    numbers = [int(digits[-1]) for digits in found if digits]
+    return numbers if len(set(numbers)) == len(dataset) else range(len(dataset))
+
+
+def held_out(dataset: Dataset) -> set[int]:
+    """The episodes that the dataset itself keeps from training."""
+    file = dataset.path / SPLITS
+    if (dataset.path / INDEX).is_file() and file.is_file():
+        names = set(build(dict[str, list[str]], read_json(file), str(file)).get("valid", ()))
+        return {number for number, label in enumerate(dataset.labels) if label in names}
+    return {number for name in _HELD_OUT for number in dataset.splits.get(name, ())}
+
+
+def hold_out(store: Path, names: Sequence[str]) -> None:
+    """Mark some episodes of Hone's own store, by their files' names."""
+    write_json(store / SPLITS, {"valid": names})
+
+
+def _tasks(episode: Episode) -> list[str]:
+    return [episode.instruction, *([episode.start.task] if episode.start else [])]
+
+
+def _matches(pattern: str, tasks: Iterable[str]) -> bool:
+    stars_only = re.sub(r"[?[]", r"[\g<0>]", pattern)
+    return any(fnmatchcase(task, stars_only) for task in tasks)
+
+
+def _among(number: int | None, text: str | None) -> bool:
+    if text is None or number is None:
+        return text is None
+    return any(low <= number <= high for low, high in _ranges(text, ""))
+
+
+def _ranges(text: str | None, key: str) -> list[tuple[int, float]]:
+    ranges = []
+    for part in [] if text is None else text.strip("[]").split(","):
+        found = re.fullmatch(r"([0-9]{1,18})(-([0-9]{0,18}))?", part.replace(" ", ""))
+        if not found or int(found[3] or found[1]) < int(found[1]):
+            raise HoneError(f"{key} must be numbers or ranges, as in 0,10-19,40- and not {text!r}.")
+        ranges.append((int(found[1]), np.inf if found[3] == "" else int(found[3] or found[1])))
+    return ranges

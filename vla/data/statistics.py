@@ -1,0 +1,250 @@
+"""What a dataset really holds, from one pass over its episodes, and where its metadata is wrong."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vla.data.dataset import Declared
+from vla.data.episode import Episode, Source
+from vla.spec import Spec
+
+EXACT_NUMBERS = 2**24
+"""Quantiles are exact up to this many numbers, which is frames times dimensions."""
+GAP = 1.5
+"""Time stamps that are more control periods apart than this have a gap between them."""
+_LISTED = 10
+_TOLERANCES = {"min": 1e-3, "max": 1e-3, "mean": 1e-3, "std": 1e-3, "q01": 1e-2, "q99": 1e-2}
+"""As shares of a dimension's range. Tools differ in how they interpolate a quantile."""
+
+
+class Columns:
+    """Running statistics of rows. Beyond `limit` numbers, quantiles are of an even sample."""
+
+    def __init__(self, names: list[str], limit: int = EXACT_NUMBERS) -> None:
+        self.names, self.count, size = names, 0, len(names)
+        self.low, self.high = np.full(size, np.inf), np.full(size, -np.inf)
+        self.mean, self._squares = np.zeros(size), np.zeros(size)
+        self._sample = np.empty((limit // max(size, 1), size), np.float32)
+        self._filled, self._random = 0, np.random.default_rng(0)
+
+    @property
+    def exact(self) -> bool:
+        return self.count <= len(self._sample)
+
+    @property
+    def constant(self) -> list[int]:
+        return np.flatnonzero(self.low == self.high).tolist()
+
+    def add(self, rows: NDArray[np.float32]) -> None:
+        before, self.count = self.count, self.count + len(rows)
+        self.low, self.high = np.minimum(self.low, rows.min(0)), np.maximum(self.high, rows.max(0))
+        mean, share = rows.mean(0, dtype=np.float64), len(rows) / self.count
+        self._squares += ((rows - mean) ** 2).sum(0) + (mean - self.mean) ** 2 * before * share
+        self.mean += (mean - self.mean) * share
+        room = min(len(rows), len(self._sample) - self._filled)
+        self._sample[self._filled : self._filled + room] = rows[:room]
+        self._filled += room
+        # A reservoir: the nth row takes one of n places, most of which are outside the sample.
+        places = self._random.integers(np.arange(before + room, self.count) + 1)
+        kept = places < len(self._sample)
+        self._sample[places[kept]] = rows[room:][kept]
+
+    def measures(self) -> dict[str, list[float]]:
+        """By the names in `Declared.statistics`. Quantiles are numpy's default, linear."""
+        columns = self._sample[: self._filled].T
+        quantiles = [np.quantile(column.astype(float), (0.01, 0.99)).tolist() for column in columns]
+        return {
+            "min": self.low.tolist(),
+            "max": self.high.tolist(),
+            "mean": self.mean.tolist(),
+            "std": np.sqrt(self._squares / self.count).tolist(),
+            "q01": [low for low, _ in quantiles],
+            "q99": [high for _, high in quantiles],
+        }
+
+
+@dataclass(frozen=True)
+class Gap:
+    episode: str
+    step: int
+    """The one after the gap."""
+    seconds: float
+
+
+class Clock:
+    """What time stamps tell, in the episodes that have them."""
+
+    def __init__(self, fps: float) -> None:
+        self.fps, self.gaps, self.backwards = fps, 0, 0
+        self.longest: list[Gap] = []
+        self.first_backwards: Gap | None = None
+        self._ticks, self._seconds = 0, 0.0
+
+    @property
+    def rate(self) -> float | None:
+        """Steps a second, by each episode's median."""
+        return self._ticks / self._seconds if self._seconds else None
+
+    def add(self, label: str, stamps: NDArray[Any]) -> None:
+        with np.errstate(invalid="ignore"):
+            steps = np.diff(stamps.astype(float).ravel())
+        rising = np.isfinite(steps) & (steps > 0)
+        if len(wrong := np.flatnonzero(~rising)) and not self.backwards:
+            self.first_backwards = Gap(label, int(wrong[0]) + 1, float(steps[wrong[0]]))
+        late = np.flatnonzero(rising & (steps > GAP / self.fps))
+        self.gaps, self.backwards = self.gaps + len(late), self.backwards + len(wrong)
+        found = [Gap(label, int(step) + 1, float(steps[step])) for step in late]
+        self.longest = sorted(self.longest + found, key=lambda gap: -gap.seconds)[:_LISTED]
+        if count := int(rising.sum()):
+            self._ticks += count
+            self._seconds += count * float(np.median(steps[rising]))
+
+    def findings(self) -> Iterator[str]:
+        if self.rate and abs(self.rate / self.fps - 1) > 0.05:
+            yield f"Its time stamps run at {self.rate:.4g} a second, and it claims {self.fps:g}."
+        for gap in self.longest[:1]:
+            yield (
+                f"It has {counted(self.gaps, 'gap')} in time. The longest is {gap.seconds:.4g} s, "
+                f"before step {gap.step} of {gap.episode}."
+            )
+        if first := self.first_backwards:
+            yield (
+                f"Time does not advance at {counted(self.backwards, 'step')}, first at step "
+                f"{first.step} of {first.episode}."
+            )
+
+
+class Survey:
+    """Counts and statistics of the episodes that it is shown, with a row for each action."""
+
+    def __init__(self, spec: Spec, limit: int = EXACT_NUMBERS) -> None:
+        states = [
+            f"{f.name}[{i}]" if f.size > 1 else f.name for f in spec.state for i in range(f.size)
+        ]
+        self.spec, self.clock = spec, Clock(spec.control_hz)
+        self.columns = {
+            "action": Columns(list(spec.action.names), limit),
+            "state": Columns(states, limit),
+        }
+        self.lengths: list[int] = []
+        self.returns: list[float] = []
+        """Of the episodes whose rewards are known."""
+        self.tasks: dict[str, Counter[str]] = {}
+        """For each instruction: how many episodes had each `verdict`."""
+        self.endings: Counter[str] = Counter()
+        self.sources: Counter[str] = Counter()
+        """Of actions."""
+        self.versions: set[int] = set()
+
+    @property
+    def frames(self) -> int:
+        return self.columns["action"].count
+
+    @property
+    def verdicts(self) -> Counter[str]:
+        return sum(self.tasks.values(), Counter[str]())
+
+    def add(self, label: str, episode: Episode) -> None:
+        self.columns["action"].add(episode.actions)
+        self.columns["state"].add(episode.states[: len(episode)])
+        self.lengths.append(len(episode))
+        self.tasks.setdefault(episode.instruction, Counter())[verdict(episode)] += 1
+        self.endings[episode.ending] += 1
+        for source in Source:
+            if count := int((episode.sources == source).sum()):
+                self.sources[source.name.lower()] += count
+        if episode.rewards is not None:
+            self.returns.append(float(episode.rewards.sum(dtype=float)))
+        if episode.policy_version is not None:
+            self.versions.add(episode.policy_version)
+        if (stamps := episode.extras.get("timestamp")) is not None and stamps.size == len(stamps):
+            self.clock.add(label, stamps)
+
+    def overview(self) -> dict[str, str]:
+        """For people, by heading."""
+        fps, lengths, returns = self.spec.control_hz, self.lengths, self.returns
+        lines = {
+            "Episodes": f"{len(lengths):,}, of {_span(min(lengths), max(lengths))} steps",
+            "Frames": f"{self.frames:,} at {fps:g} a second, or {self.frames / fps / 60:,.1f} min",
+            "Cameras": ", ".join(map(str, self.spec.cameras)) or "none",
+            "Success": _shares(self.verdicts),
+            "Endings": _shares(self.endings),
+            "Returns": "unknown",
+            "Actions by": _shares(self.sources),
+        }
+        if returns:
+            some = f", in {counted(len(returns), 'episode')}" * (len(returns) < len(lengths))
+            mean = f"{np.mean(returns):.4g} on average"
+            lines["Returns"] = f"{_span(min(returns), max(returns))}, {mean}{some}"
+        if self.versions:
+            lines["Policy versions"] = _span(min(self.versions), max(self.versions))
+        return lines
+
+    def findings(self) -> Iterator[str]:
+        """A sentence on each thing that would trouble training."""
+        for part, columns in self.columns.items():
+            if constant := columns.constant:
+                names = [f"{columns.names[i]} = {columns.low[i]:.4g}" for i in constant[:_LISTED]]
+                yield (
+                    f"The {part} is constant in {len(constant)} of "
+                    f"{counted(len(columns.names), 'dimension')}: {', '.join(names)}"
+                    f"{' and more' * (len(constant) > _LISTED)}."
+                )
+        yield from self.clock.findings()
+
+    def disagreements(self, declared: Declared) -> Iterator[str]:
+        """A sentence on each stored total or statistic that is not that of the frames."""
+        totals = {
+            "episodes": (declared.episodes, len(self.lengths)),
+            "frames": (declared.frames, self.frames),
+        }
+        for name, (said, found) in totals.items():
+            if said not in (None, found):
+                yield f"Its metadata claims {said:,} {name}, and {found:,} were read."
+        for part, columns in self.columns.items():
+            if stored := declared.statistics.get(part):
+                yield from _differences(part, columns, stored)
+
+
+def _differences(part: str, columns: Columns, stored: dict[str, list[float]]) -> Iterator[str]:
+    measures, size = columns.measures(), len(columns.names)
+    span, largest = columns.high - columns.low, np.maximum(abs(columns.low), abs(columns.high))
+    for name in (name for name in _TOLERANCES if name in stored):
+        said, found = np.array(stored[name], float), np.array(measures[name])
+        if said.shape != found.shape:
+            yield f"The stored {name} of the {part} has {said.size} numbers, and needs {size}."
+            continue
+        room = _TOLERANCES[name] * span + 1e-5 * largest + 1e-7
+        if name == "std":  # It may be divided by n - 1, or be summed from squares in float32.
+            room += found / max(columns.count - 1, 1) + 1e-3 * largest
+        errors = np.nan_to_num(abs(said - found) / room, nan=np.inf)
+        if wrong := int((errors > 1).sum()):
+            worst = errors.argmax()
+            yield (
+                f"The stored {name} of the {part} is wrong in {wrong} of "
+                f"{counted(size, 'dimension')}: for {columns.names[worst]} it is "
+                f"{said[worst]:.5g}, and the frames give {found[worst]:.5g}."
+            )
+
+
+def verdict(episode: Episode) -> str:
+    return "unknown" if episode.success is None else "succeeded" if episode.success else "failed"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def _span(low: float, high: float) -> str:
+    ends = dict.fromkeys(f"{x:,}" if isinstance(x, int) else f"{x:.4g}" for x in (low, high))
+    return " to ".join(ends)
+
+
+def _shares(counts: Counter[str]) -> str:
+    if set(counts) == {"unknown"}:
+        return "unknown"
+    return ", ".join(f"{count:,} {name}" for name, count in counts.most_common())
