@@ -1,0 +1,69 @@
+"""d3rlpy trains on a flat export, by the lines that the manual gives."""
+
+import fcntl
+import json
+import os
+import re
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from tests.commands import ROOT, needed
+from tests.episodes import SPEC, made_up
+from tests.peers import _cache
+from vla.data.formats.hdf5_writer import write
+from vla.data.formats.writing import Plan
+
+# With all that it needs and Hone's environment lacks. It pins a Gymnasium that it can do without.
+PACKAGES = (
+    "d3rlpy==2.8.1 gym==0.26.2 gym-notices==0.1.0 structlog==26.1.0 colorama==0.4.6 "
+    "dataclasses-json==0.6.7 marshmallow==3.26.2 typing-inspect==0.9.0 scikit-learn==1.9.1 "
+    "joblib==1.6.0 threadpoolctl==3.8.0 narwhals==2.31.0 scipy==1.17.1"
+)
+REPORT = """
+import json
+print(json.dumps({
+    "terminated": [episode.terminated for episode in dataset.episodes],
+    "actions": iql.predict(np.float32([[1, 0, 0, 0], [-1, 0, 0, 0]])).tolist(),
+}))
+"""
+
+
+@pytest.fixture
+def d3rlpy_folder():
+    folder = _cache() / "d3rlpy-2.8.1"
+    with (_cache() / "d3rlpy.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (folder / "ready").exists():
+            uv = [sys.executable, "-m", "uv", "-q", "--native-tls", "pip", "install", "--no-cache"]
+            options = ["--no-deps", "--python", sys.executable, "--target", folder]
+            done = subprocess.run(
+                [*uv, *options, *PACKAGES.split()], capture_output=True, text=True, cwd=_cache()
+            )
+            needed(not done.returncode, f"d3rlpy: {done.stderr[-2000:]}")
+            (folder / "ready").touch()
+    return folder
+
+
+@pytest.mark.slow
+def test_iql_learns_from_an_export(tmp_path, d3rlpy_folder):
+    spec = replace(SPEC, cameras=())
+    episodes = [made_up(number, 50, spec) for number in range(8)]
+    taught = [("train", replace(e, actions=np.tanh(e.states[:-1, :2]) / 2)) for e in episodes]
+    write(taught, tmp_path / "flat.hdf5", Plan(spec, "flat.hdf5", flat=True))
+    manual = (ROOT / "docs" / "datasets" / "hdf5.md").read_text()
+    [lines] = re.findall(r"```python\n(import d3rlpy.*?)```", manual, re.DOTALL)
+    done = subprocess.run(
+        [sys.executable, "-c", lines.replace("10_000", "60") + REPORT],
+        cwd=tmp_path,
+        env=os.environ | {"PYTHONPATH": str(d3rlpy_folder), "OMP_NUM_THREADS": "1"},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    found = json.loads(done.stdout.splitlines()[-1])
+    assert found["terminated"] == [True, False] * 4
+    np.testing.assert_allclose(found["actions"], [[0.38, 0], [-0.38, 0]], atol=0.15)

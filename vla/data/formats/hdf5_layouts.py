@@ -1,0 +1,240 @@
+"""The ways in which the field lays out episodes in one HDF5 file."""
+
+import os
+import re
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from vla.data.dataset import MAX_EPISODES, Declared, inside
+from vla.data.episode import Source
+from vla.data.formats.hdf5_files import attribute, child, column, columns, members, open_file
+from vla.data.formats.tables import (
+    Column,
+    Dialect,
+    Table,
+    count,
+    dig,
+    natural,
+    number,
+    parsed,
+    read_metadata,
+    text,
+    under,
+)
+from vla.errors import HoneError
+
+MAX_ROWS = 100_000_000
+"""Of flat arrays."""
+_BLOCK = 2**20
+_SOURCES = {
+    "motionplanning": Source.EXPERT,
+    "human": Source.OPERATOR,
+    "teleoperation": Source.OPERATOR,
+    "rl": Source.POLICY,
+}
+
+
+class Part(ABC):
+    """One file. It is open from when a table is asked for until `close`."""
+
+    names: list[str]
+    dialect: Dialect
+
+    def __init__(self, path: Path, file: h5py.File) -> None:
+        self.path, self.declared = path, Declared()
+        self.splits: dict[str, list[int]] = {}
+        self._index(file)
+
+    @abstractmethod
+    def _index(self, file: h5py.File) -> None: ...
+
+    @abstractmethod
+    def table(self, number: int) -> Table: ...
+
+    @cached_property
+    def file(self) -> h5py.File:
+        return open_file(self.path)
+
+    def close(self) -> None:
+        if (file := vars(self).pop("file", None)) is not None:
+            file.close()
+
+
+def open_part(path: Path) -> Part:
+    with open_file(path) as file:
+        names = members(file)
+        if "data" in names and isinstance(child(file, "data"), h5py.Group):
+            return Robomimic(path, file)
+        if any(re.fullmatch(r"traj_\d+", name) for name in names):
+            return ManiSkill(path, file)
+        if {"terminals", "timeouts"} & set(names):
+            return Flat(path, file)
+    if "episode_0" in names:
+        raise HoneError("it looks like Minari's. Give the folder that holds data/metadata.json")
+    raise HoneError(
+        "it has no layout that Hone reads: robomimic's and LIBERO's (data/demo_0), ManiSkill's "
+        f"(traj_0) or D4RL's (actions, terminals). It holds: {', '.join(names[:12]) or 'nothing'}"
+    )
+
+
+class Robomimic(Part):
+    """data/demo_N, which robosuite's recordings and LIBERO have too."""
+
+    def _index(self, file: h5py.File) -> None:
+        data = child(file, "data")
+        self.names = sorted(members(data), key=natural)
+        self.declared = Declared(count(data.attrs.get("num_demos")), count(data.attrs.get("total")))
+        env, raw, problem = (
+            parsed(attribute(data, name), f"its attribute {name}")
+            for name in ("env_args", "env_info", "problem_info")
+        )
+        settings = env.get("env_kwargs", raw)
+        self.dialect = Dialect(
+            "robosuite HDF5" if raw and not env else "robomimic HDF5",
+            "obs",
+            sparse=dig(settings, "reward_shaping") is False,
+            fps=number(dig(settings, "control_freq")),
+            limit=number(dig(settings, "max_episode_steps") or dig(settings, "horizon")),
+            control=text(dig(settings, "controller_configs", "type")),
+            instruction=text(env.get("lang") or dig(settings, "env_lang")),
+            header=attribute(data, "hone") or None,
+        )
+        if problem or self._replayed_libero(data):
+            self._libero(data, problem.get("language_instruction"))
+        self._masks(child(file, "mask"))
+
+    def table(self, number: int) -> Table:
+        demo = child(child(self.file, "data"), self.names[number])
+        found = columns(demo)
+        about = parsed(attribute(demo, "ep_meta"), "its attribute ep_meta")
+        words = attribute(demo, "instruction") or text(about.get("lang"))
+        verdict = demo.attrs.get("success")
+        success = bool(verdict) if isinstance(verdict, np.bool_ | np.integer) else None
+        return Table(found, self.dialect, words, success, attribute(demo, "hone") or None)
+
+    def _replayed_libero(self, data: h5py.Group) -> bool:
+        """Copies that were replayed to drop idle steps have lost the attributes."""
+        try:
+            first = child(data, self.names[0]) if self.names else None
+            return {"agentview_rgb", "ee_states"} <= set(members(child(first, "obs")))
+        except HoneError:  # That episode's own fault, and told when it is read.
+            return False
+
+    def _libero(self, data: h5py.Group, words: Any) -> None:
+        words = text("".join(map(str, words)) if isinstance(words, list) else words).strip('"')
+        named = re.sub(r"^.*SCENE\d+_|_demo$", "", self.path.stem).replace("_", " ")
+        flipped = attribute(data, "macros_image_convention") != "opencv"
+        self.dialect = replace(
+            self.dialect,
+            format="LIBERO HDF5",
+            libero=True,
+            upside_down=flipped,
+            sparse=True,
+            instruction=words or named,
+            notes=["Its frames are stored upside down, and are turned upright."] * flipped
+            + ["The instruction is taken from the file's name."] * (not words),
+        )
+
+    def _masks(self, masks: Any) -> None:
+        numbers = {name: at for at, name in enumerate(self.names)}
+        for split in members(masks):
+            mask = child(masks, split)
+            if not isinstance(mask, h5py.Dataset) or mask.ndim != 1 or mask.nbytes > 2**26:
+                raise HoneError(f"mask/{split} is not a list of demos. Correct it, or remove it")
+            named = {text(name) for name in column(mask).read(0, len(mask))}
+            if present := sorted(numbers[name] for name in named if name in numbers):
+                self.splits[split] = present
+            if absent := len(named) - len(present):
+                self.dialect.notes.append(f"mask/{split} names demos that are absent ({absent}).")
+
+
+class ManiSkill(Part):
+    """traj_N, with a JSON file of the same name beside it."""
+
+    def _index(self, file: h5py.File) -> None:
+        self.names = sorted((n for n in members(file) if n.startswith("traj_")), key=natural)
+        beside = self.path.with_suffix(".json")
+        there = os.path.lexists(beside)
+        about = read_metadata(inside(beside.parent, beside.name)) if there else {}
+        settings = dig(about, "env_info", "env_kwargs")
+        if isinstance(episodes := about.get("episodes"), list):
+            steps = [count(dig(episode, "elapsed_steps")) for episode in episodes]
+            total = None if None in steps else sum(filter(None, steps))
+            self.declared = Declared(len(episodes), total)
+        task, mode = text(dig(about, "env_info", "env_id")), text(dig(settings, "control_mode"))
+        told = f"Its task is {task or 'not named'}, and its control mode {mode or 'not named'}."
+        self.dialect = Dialect(
+            "ManiSkill HDF5",
+            "obs",
+            final=True,
+            fps=number(dig(settings, "sim_config", "control_freq")),
+            control=mode,
+            source=_SOURCES.get(text(about.get("source_type")), Source.UNKNOWN),
+            notes=[told if there else f"{beside.name} is missing, which tells the control mode."],
+        )
+
+    def table(self, number: int) -> Table:
+        return Table(columns(child(self.file, self.names[number])), self.dialect)
+
+
+class Flat(Part):
+    """D4RL's arrays, with all the episodes end to end."""
+
+    def _index(self, file: h5py.File) -> None:
+        found = columns(file, without=["metadata"])
+        marks = [name for name in ("terminals", "timeouts") if name in found]
+        if not marks or not all(found[m].numeric and found[m].width == 1 for m in marks):
+            raise HoneError("its terminals and timeouts must have one number for each step")
+        self._rows = rows = len(found[marks[0]])
+        if rows > MAX_ROWS:
+            raise HoneError(f"it has {rows:,} steps, and the limit is {MAX_ROWS:,}. Split it")
+        for name, one in found.items():
+            groups = ("observations", "next_observations", "images", "actions", "rewards", *marks)
+            if len(one) != rows and any(under(name, group) for group in groups):
+                raise HoneError(
+                    f"{name} has {len(one):,} rows and {marks[0]} {rows:,}. Make them equal"
+                )
+        self.dialect = Dialect("D4RL HDF5", "observations", header=attribute(file, "hone") or None)
+        valid = found.get("infos/valid") if self.dialect.header else None
+        self._cut([found[name] for name in marks], valid if valid and len(valid) == rows else None)
+        if "timeouts" not in found:
+            self.dialect.notes.append("It has no timeouts, so only terminals end its episodes.")
+
+    def _cut(self, marks: list[Column], valid: Column | None) -> None:
+        self._edges = [0]
+        for first in range(0, self._rows, _BLOCK):
+            stop = min(first + _BLOCK, self._rows)
+            ended = np.any([mark.read(first, stop).reshape(-1) != 0 for mark in marks], 0)
+            ended[-1] |= stop == self._rows
+            if valid and valid.width == 1:
+                for at, held_out in enumerate(valid.read(first, stop)[ended], len(self._edges) - 1):
+                    self.splits.setdefault("valid" if held_out else "train", []).append(at)
+            self._edges += (first + np.flatnonzero(ended) + 1).tolist()
+            if len(self._edges) > MAX_EPISODES + 1:
+                raise HoneError(f"it has more than {MAX_EPISODES:,} episodes, the limit. Split it")
+        self.names = [f"episode {at}" for at in range(len(self._edges) - 1)]
+
+    @cached_property
+    def _columns(self) -> dict[str, Column]:
+        found = columns(self.file, without=["metadata"])
+        return {name: one for name, one in found.items() if len(one) == self._rows}
+
+    def table(self, number: int) -> Table:
+        first, stop = self._edges[number : number + 2]
+        found = {name: one.window(first, stop) for name, one in self._columns.items()}
+        own = found.get("infos/episode") if self.dialect.header else None
+        kept = child(child(self.file, "metadata"), "hone") if own and own.width == 1 else None
+        if not (own and isinstance(kept, h5py.Dataset) and kept.ndim == 1):
+            return Table(found, self.dialect)
+        row = int(own.read(0, 1).item())
+        return Table(found, self.dialect, kept=text(column(kept).read(row, row + 1)) or None)
+
+    def close(self) -> None:
+        vars(self).pop("_columns", None)
+        super().close()

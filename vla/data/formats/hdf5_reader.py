@@ -1,0 +1,83 @@
+"""HDF5 demonstrations: robomimic, robosuite, LIBERO, ManiSkill and D4RL. A file, or a folder."""
+
+from bisect import bisect_right
+from pathlib import Path
+
+from vla.data.dataset import Declared, inside
+from vla.data.formats.hdf5_layouts import Part, open_part
+from vla.data.formats.opening import HDF5
+from vla.data.formats.table_reader import TableDataset
+from vla.data.formats.tables import Table, blamed, natural
+from vla.errors import HoneError
+
+
+class Hdf5Dataset(TableDataset):
+    _open: Part | None = None
+    """One file is open at a time."""
+
+    def _index(self) -> None:
+        folder = self.path.is_dir()
+        labels: list[str] = []
+        self._firsts: list[int] = []
+        self._parts: list[Part | HoneError] = []
+        for file in _files(self.path) if folder else [self.path]:
+            self._firsts.append(len(labels))
+            try:
+                with blamed(file):
+                    part = open_part(inside(self.path, file.name) if folder else file)
+            except HoneError as error:
+                if not folder:
+                    raise
+                if not self.reading.skip_bad:
+                    raise HoneError(
+                        f"{error} Or add read.skip_bad=true to leave it out."
+                    ) from error
+                # It stands as one bad episode, so that it is listed with the others.
+                self._parts.append(HoneError(str(error).removeprefix(str(file)).lstrip(": ")))
+                labels.append(file.name)
+                continue
+            self._parts.append(part)
+            for split, numbers in part.splits.items():
+                self.splits.setdefault(split, []).extend(len(labels) + at for at in numbers)
+            labels += [f"{file.name}, {name}" if folder else name for name in part.names]
+        self.labels = labels
+        parts = [part for part in self._parts if isinstance(part, Part)]
+        _require_alike(parts)
+        self.declared = Declared(
+            _total([part.declared.episodes for part in parts]),
+            _total([part.declared.frames for part in parts]),
+        )
+
+    def _table(self, number: int) -> Table:
+        at = bisect_right(self._firsts, number) - 1
+        if isinstance(part := self._parts[at], HoneError):
+            raise part
+        if part is not self._open:
+            self.close()
+            self._open = part
+        return part.table(number - self._firsts[at])
+
+    def close(self) -> None:
+        if self._open:
+            self._open.close()
+
+
+def _files(folder: Path) -> list[Path]:
+    files = (f for f in folder.iterdir() if f.suffix.lower() in HDF5 and f.name[0] != ".")
+    return sorted(files, key=lambda file: natural(file.name))
+
+
+def _require_alike(parts: list[Part]) -> None:
+    """Actions of the same size may still mean different things."""
+    fields = {"format": "layout", "fps": "rate", "control": "controller", "header": "Spec"}
+    for part in parts[1:]:
+        for field, what in fields.items():
+            if getattr(part.dialect, field) != getattr(parts[0].dialect, field):
+                raise HoneError(
+                    f"{parts[0].path} and {part.path.name} differ in their {what}, so they are "
+                    "not one dataset. Give one of the files."
+                )
+
+
+def _total(counts: list[int | None]) -> int | None:
+    return None if None in counts else sum(filter(None, counts))

@@ -1,0 +1,98 @@
+"""Exports to Minari's HDF5 storage, with every pixel kept."""
+
+import json
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from numpy.typing import ArrayLike
+
+from vla.data.columns import held, outcome
+from vla.data.episode import Episode
+from vla.data.formats.hdf5_files import STRING, add_frames, created, frames_in
+from vla.data.formats.table_export import Header, Kept, Losses, all_states, keys, storable
+from vla.data.formats.writing import Plan
+from vla.files import write_json
+
+_MINARI = "0.5.4"
+"""The version whose files these are. Minari opens those of no version later than itself."""
+
+
+def write(episodes: Iterable[tuple[str, Episode]], out: Path, plan: Plan) -> list[str]:
+    spec, losses, total = plan.spec, Losses("truncated"), 0
+    names = [camera.name for camera in spec.cameras]
+    paths = [f"observations/{key}" for key in keys(["state", *names])]
+    state, cameras = paths[0] if names else "observations", dict(zip(names, paths[1:], strict=True))
+    header = Header(spec, (state,), cameras, plan.gamma)
+    splits: dict[str, list[int]] = {"train": [], "valid": []}
+    (out / "data").mkdir()
+    with created(main := out / "data" / "main_data.hdf5") as file:
+        for number, (split, episode) in enumerate(episodes):
+            losses.add(episode)
+            group = file.create_group(f"episode_{number}")
+            group.attrs.update(id=number, total_steps=len(episode), hone=Kept.json_of(episode))
+            _write_episode(group, episode, header, losses)
+            splits[split].append(number)
+            total += len(episode)
+    name = _identifier(plan.name)
+    observations = _box((spec.state_size,), "float32", -np.inf, np.inf)
+    if cameras:
+        spaces = {"state": observations}
+        for c in spec.cameras:
+            spaces[cameras[c.name].partition("/")[2]] = _box(
+                (c.height, c.width, 3), "uint8", 0, 255
+            )
+        observations = {"type": "Dict", "subspaces": spaces}
+    actions = _box((spec.action_size,), "float32", spec.action.low, spec.action.high)
+    metadata = {
+        "dataset_id": name,
+        "minari_version": _MINARI,
+        "data_format": "hdf5",
+        "jpeg_encoding": False,
+        "total_episodes": sum(map(len, splits.values())),
+        "total_steps": total,
+        "dataset_size": round(main.stat().st_size / 1e6, 1),
+        "description": f"Robot episodes at {spec.control_hz:g} Hz, exported by Hone.",
+        "splits": splits,
+        "hone": header.to_json(),
+        "action_space": json.dumps(actions),
+        "observation_space": json.dumps(observations, separators=(",", ":")),
+    }
+    write_json(out / "data" / "metadata.json", metadata)
+    rename = f"Minari's names have the form NAME-v0, so rename the folder to {name}. "
+    return [
+        *losses.notes(),
+        "It names no Gymnasium environment, so Minari's recover_environment() cannot make one.",
+        f"{rename * (name != plan.name)}To load it, set MINARI_DATASETS_PATH to the folder that "
+        f'it is in, and call minari.load_dataset("{name}").',
+    ]
+
+
+def _write_episode(group: h5py.Group, episode: Episode, header: Header, losses: Losses) -> None:
+    steps, infos = len(episode), outcome(episode, header.gamma)
+    group[header.state[0]] = all_states(episode)
+    group["actions"], group["rewards"] = episode.actions, infos.pop("reward")
+    group["terminations"] = infos["terminated"]
+    group["truncations"] = (np.arange(steps) == steps - 1) & ~infos["terminated"]
+    for name, rows in (infos | losses.extras(episode)).items():
+        # As in Gymnasium, the first info is that of the reset, when nothing has happened yet.
+        reset = np.zeros_like(rows[:1]) if rows.dtype == bool else rows[:1]
+        group[f"infos/{name}"] = np.concatenate([reset, rows])
+    group["infos/instruction"] = np.array([storable(episode.instruction)] * (steps + 1), STRING)
+    for camera in header.spec.cameras:
+        target = frames_in(group, header.cameras[camera.name], camera)
+        add_frames(held(episode, camera.name, steps + 1), steps + 1, [target])
+
+
+def _box(shape: tuple[int, ...], dtype: str, low: ArrayLike, high: ArrayLike) -> dict[str, Any]:
+    """Minari needs the limits of each number."""
+    low, high = (np.full(shape, limit, dtype).tolist() for limit in (low, high))
+    return {"type": "Box", "dtype": dtype, "shape": shape, "low": low, "high": high}
+
+
+def _identifier(name: str) -> str:
+    plain = re.sub(r"[^-\w]+", "_", name)
+    return plain if re.fullmatch(r".+-v(0|[1-9][0-9]*)", plain) else f"{plain or 'episodes'}-v0"

@@ -1,0 +1,210 @@
+"""Makes Episodes of tables. The readers of HDF5 and Minari say only where each table is."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vla.data.dataset import MAX_SIDE, Dataset, MissingFramesError, fitted, require_size
+from vla.data.episode import Ending, Episode, Source
+from vla.data.formats.table_export import Header, restored
+from vla.data.formats.table_mapping import USUAL_FPS, choose, layout_of
+from vla.data.formats.tables import DAMAGE, Column, Table, blamed, text
+from vla.data.reading import BagReading, Reading
+from vla.errors import HoneError
+from vla.spec import Camera, Spec
+
+_BLOCK_BYTES, _MAX_EXTRA_BYTES = 2**25, 2**30
+_TRIES = 100
+"""How many bad episodes may come before the one that the columns are guessed from."""
+_MIRRORED = ("image", "wrist_image")
+"""The cameras that `sim=libero` mirrors, as the published models expect."""
+
+
+class TableDataset(Dataset):
+    errors = DAMAGE
+
+    def __init__(self, path: Path, reading: Reading) -> None:
+        super().__init__(path, reading)
+        if reading.bag != BagReading():
+            raise HoneError(f"{path} is no ROS 2 bag, and needs no read.bag. Leave it out.")
+        try:
+            self._index()
+            self._survey()
+        except BaseException:
+            self.close()
+            raise
+
+    @abstractmethod
+    def _index(self) -> None:
+        """Set `labels`, and what the metadata tells."""
+
+    @abstractmethod
+    def _table(self, number: int) -> Table: ...
+
+    def _survey(self) -> None:
+        """Map the columns of the first episode that has any that will do."""
+        errors = []
+        for number in range(min(len(self), _TRIES if self.reading.skip_bad else 1)):
+            try:
+                with blamed(f"{self.path}, {self.labels[number]}"):
+                    return self._map(self._table(number))
+            except HoneError as error:
+                errors.append(error)
+        raise errors[0] if errors else HoneError(f"{self.path} has no episodes. Check the path.")
+
+    def _map(self, table: Table) -> None:
+        dialect, reading = table.dialect, self.reading
+        header = Header.from_json(dialect.header, self.path) if dialect.header else None
+        self._choice, notes = choose(table, reading, header)
+        self.layout = layout_of(table, self._choice, reading, header)
+        self.format, self.mapping = dialect.format, self._choice.mapping()
+        self.notes += dialect.notes + notes
+        if header and not isinstance(self.layout, Spec):
+            self.notes.append("It is not read as Hone wrote it, so its units are unknown.")
+        if not (header or reading.fps) and dialect.fps is None:
+            self.notes.append(f"It tells no control rate: {USUAL_FPS:g} Hz is assumed (read.fps=).")
+        if "reward" not in self.mapping:
+            self.notes.append("It has no rewards.")
+        if "done" in self.mapping:
+            self.notes.append(
+                "`dones` may mark only the end of a recording: an episode is terminated if it "
+                "succeeded, truncated if it is as long as the time limit, and otherwise unknown."
+            )
+
+    def _read(self, number: int, cameras: Sequence[Camera]) -> Episode:
+        table, choice = self._table(number), self._choice
+        steps = len(_column(table, choice.action[0]))
+        if not steps:
+            raise HoneError("it has no steps")
+        for part in (choice.state, choice.action):
+            require_size(steps, sum(_column(table, name).width for name in part), cameras)
+        state = [_observed(table, name, steps) for name in choice.state]
+        seen = {c.name: _pictured(table, choice.cameras[c.name], steps) for c in cameras}
+        # The last observation is known only if all of it is.
+        known = min((sum(map(len, pieces)) for pieces in state), default=steps + 1)
+        shown = min([known, *(sum(map(len, pieces)) for pieces in seen.values())])
+        states = [
+            np.concatenate([_numbers(piece, name) for piece in pieces])[:known]
+            for name, pieces in zip(choice.state, state, strict=True)
+        ]
+        actions = [_numbers(_stepwise(table, name, steps), name) for name in choice.action]
+        single = {
+            part: _numbers(_stepwise(table, name, steps), name, np.float64).reshape(steps)
+            for part, name in choice.single.items()
+            if part != "instruction"
+        }
+        success = bool((single["success"] > 0).any()) if "success" in single else table.success
+        version = int(single["policy version"][0]) if "policy version" in single else -1
+        sources = single.get("source", np.full(steps, table.dialect.source))
+        extras = {"timestamp": single["timestamp"]} if "timestamp" in single else {}
+        episode = Episode(
+            instruction=self._instruction(table),
+            actions=np.concatenate(actions, 1),
+            states=np.concatenate([np.empty((known, 0), np.float32), *states], 1),
+            frames={c.name: self._frames(table, seen[c.name], c, shown) for c in cameras},
+            frame_steps=np.arange(shown if cameras else 0),
+            sources=np.where(np.isin(sources, list(Source)), sources, Source.UNKNOWN).astype("u1"),
+            rewards=single["reward"].astype(np.float32) if "reward" in single else None,
+            ending=_ending(single, success, steps == table.dialect.limit),
+            success=success,
+            policy_version=None if version < 0 else version,
+            extras=extras | _extras(table, steps),
+        )
+        return restored(episode, table.kept, self.reading) if table.kept else episode
+
+    def _instruction(self, table: Table) -> str:
+        column = table.columns.get(self._choice.single.get("instruction", ""))
+        words = text(column.read(0, 1)) if column and column.width == 1 else ""
+        return table.instruction or words or table.dialect.instruction
+
+    def _frames(
+        self, table: Table, pieces: list[Column], camera: Camera, count: int
+    ) -> NDArray[np.uint8]:
+        frames, done = np.empty((count, camera.height, camera.width, 3), np.uint8), 0
+        down = -1 if table.dialect.upside_down else 1
+        across = -1 if table.dialect.libero and camera.name in _MIRRORED else 1
+        for piece in pieces:
+            size = piece.picture or (0, 0)
+            resized = self.reading.image_size and 0 < min(size) <= max(size) <= MAX_SIDE
+            if size != (camera.height, camera.width) and not resized:
+                raise HoneError(f"its frames of the shape {piece.shape[1:]} do not fit {camera}")
+            rows, block = min(len(piece), count - done), max(_BLOCK_BYTES // piece.width, 1)
+            for first in range(0, rows, block):
+                for frame in piece.read(first, min(first + block, rows)):
+                    upright = _rgb(frame)[::down, ::across]
+                    frames[done], done = fitted(upright, camera, self.reading), done + 1
+        return frames
+
+
+def _column(table: Table, name: str) -> Column:
+    if name not in table.columns or not table.columns[name].numeric:
+        raise HoneError(f"it has no numbers under {name!r}, as the first episode has")
+    return table.columns[name]
+
+
+def _sized(table: Table, name: str, steps: int, rows: int) -> Column:
+    if len(column := _column(table, name)) != rows:
+        raise HoneError(f"{name} has {len(column):,} rows, and {steps:,} actions need {rows:,}")
+    return column
+
+
+def _stepwise(table: Table, name: str, steps: int) -> Column:
+    """A row for each action. Minari's infos begin with one for the reset."""
+    column = _column(table, name)
+    if table.dialect.final and name.startswith("infos/") and len(column) == steps + 1:
+        return column.window(1, steps + 1)
+    return _sized(table, name, steps, steps)
+
+
+def _observed(table: Table, name: str, steps: int) -> list[Column]:
+    """The pieces of a row for each step, the last one too if the file has it."""
+    column = _sized(table, name, steps, steps + table.dialect.final)
+    if table.dialect.final or f"next_{name}" not in table.columns:
+        return [column]
+    after = _sized(table, f"next_{name}", steps, steps)
+    if after.shape != column.shape:
+        raise HoneError(f"next_{name} has the shape {after.shape}, and {name} {column.shape}")
+    return [column, after.window(steps - 1, steps)]
+
+
+def _pictured(table: Table, name: str, steps: int) -> list[Column]:
+    if name not in table.columns:
+        raise MissingFramesError(f"it lacks the frames {name!r}")
+    return _observed(table, name, steps)
+
+
+def _numbers(column: Column, name: str, dtype: type[Any] = np.float32) -> NDArray[Any]:
+    """[rows, width]."""
+    rows = column.read(0, len(column)).reshape(len(column), column.width)
+    with np.errstate(over="ignore"):
+        sound = np.isfinite(rows.astype(np.float32, copy=False)).all(1)
+    if not sound.all():
+        raise HoneError(f"{name} holds NaN or infinity")
+    return rows.astype(dtype, copy=False)
+
+
+def _rgb(frame: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    if frame.ndim == 2:
+        return frame[..., None].repeat(3, -1)
+    return frame if frame.shape[-1] == 3 else frame.transpose(1, 2, 0)
+
+
+def _ending(single: dict[str, NDArray[Any]], success: bool | None, at_limit: bool) -> Ending:
+    last = {part: rows[-1] for part, rows in single.items()}
+    if last.get("terminated") or (last.get("done") and success):
+        return "terminated"
+    return "truncated" if last.get("truncated", at_limit) else "unknown"
+
+
+def _extras(table: Table, steps: int) -> dict[str, NDArray[Any]]:
+    """Those that Hone exported."""
+    names = [name for name in table.columns if name.startswith(("extras/", "infos/extras/"))]
+    columns = {name: _stepwise(table, name, steps) for name in names if table.dialect.header}
+    if sum(steps * c.width * c.dtype.itemsize for c in columns.values()) > _MAX_EXTRA_BYTES:
+        raise HoneError(f"its extras take more than {_MAX_EXTRA_BYTES >> 30} GiB, the limit")
+    return {unquote(name.partition("extras/")[2]): c.read(0, steps) for name, c in columns.items()}

@@ -1,0 +1,166 @@
+"""An episode as HDF5 and Minari hold it: named arrays, which are read only when they are needed."""
+
+import json
+import math
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vla.config import TARGET
+from vla.data.episode import Source
+from vla.errors import HoneError
+from vla.files import read_json
+
+TEXT = np.dtype(str)
+DAMAGE = (OSError, ValueError, LookupError, RuntimeError, TypeError, OverflowError)
+"""What h5py and pyarrow raise for a damaged file."""
+_MAX_JSON = 256 * 2**20
+
+
+@dataclass(frozen=True)
+class Column:
+    shape: tuple[int, ...]
+    """Rows first."""
+    dtype: np.dtype[Any]
+    read: Callable[[int, int], NDArray[Any]]
+    """The rows from one up to another."""
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    @property
+    def width(self) -> int:
+        return math.prod(self.shape[1:])
+
+    @property
+    def numeric(self) -> bool:
+        return self.dtype.kind in "biuf"
+
+    @property
+    def picture(self) -> tuple[int, int] | None:
+        """The height and width, if its rows are RGB, with the channels last or first, or grey."""
+        match self.shape[1:] if self.dtype == np.uint8 else ():
+            case (height, width, 3) | (3, height, width):
+                return height, width
+            case (height, width) if min(height, width) >= 32:
+                return height, width
+        return None
+
+    def window(self, first: int, stop: int) -> "Column":
+        shape = (stop - first, *self.shape[1:])
+        return Column(shape, self.dtype, lambda a, b: self.read(first + a, first + b))
+
+
+@dataclass
+class Dialect:
+    """What a file says of all its episodes, and how its kind lays them out."""
+
+    format: str
+    observations: str
+    """The array or the group that holds them."""
+    final: bool = False
+    """Whether they have a row for after the last action. If not, "next_" columns may tell it."""
+    libero: bool = False
+    upside_down: bool = False
+    sparse: bool = False
+    """Whether there is a reward only on success."""
+    fps: float | None = None
+    limit: float | None = None
+    """The steps after which time runs out."""
+    control: str = ""
+    """The file's word for what its actions mean."""
+    instruction: str = ""
+    source: Source = Source.UNKNOWN
+    header: str | None = None
+    """The JSON of a `Header`, if Hone wrote the file."""
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Table:
+    columns: dict[str, Column]
+    """By their paths, as in "obs/eef_pos"."""
+    dialect: Dialect
+    instruction: str = ""
+    success: bool | None = None
+    kept: str | None = None
+    """The JSON of a `Kept`, if Hone wrote the episode."""
+
+
+def under(name: str, group: str) -> bool:
+    return name == group or name.startswith(f"{group}/")
+
+
+def natural(name: str) -> list[tuple[str, int, str]]:
+    """A key that sorts demo_10 after demo_2."""
+    runs = re.findall(r"(\D*)0*(\d*)", name)
+    return [(letters, len(digits), digits) for letters, digits in runs]
+
+
+def text(value: object) -> str:
+    """What h5py gives for a string, in any of its forms. Anything else is empty."""
+    if isinstance(value, np.ndarray) and value.size:
+        value = value.flat[0]
+    if isinstance(value, str):
+        value = value.encode(errors="replace")
+    if not isinstance(value, bytes):
+        return ""
+    return value.decode("utf-8-sig", "replace").replace("\r\n", "\n").strip()
+
+
+def parsed(source: str, what: str) -> dict[str, Any]:
+    """A JSON object, which is empty for no text. None of it can name a class to import."""
+    try:
+        found = json.loads(
+            source or "{}", object_hook=lambda data: {k: v for k, v in data.items() if k != TARGET}
+        )
+    except (ValueError, RecursionError) as error:
+        raise HoneError(f"{what} is not JSON ({error}). Correct it, or remove it") from error
+    if not isinstance(found, dict):
+        raise HoneError(f"{what} is not a JSON object. Correct it, or remove it")
+    return found
+
+
+def read_metadata(path: Path) -> dict[str, Any]:
+    """A JSON object that may be large: Minari lists the limits of every pixel."""
+    if (size := path.stat().st_size) > _MAX_JSON:
+        raise HoneError(f"{path.name} is over {_MAX_JSON >> 20} MB, which is the limit")
+    found = json.loads(path.read_bytes()) if size > 2**23 else read_json(path)
+    if not isinstance(found, dict):
+        raise HoneError(f"{path.name} is not a JSON object. Restore it from a copy")
+    return found
+
+
+def dig(data: object, *keys: str) -> Any:
+    """`data[keys[0]][keys[1]]...`, or None."""
+    for key in keys:
+        data = data.get(key) if isinstance(data, dict) else None
+    return data
+
+
+def number(value: object) -> float | None:
+    """None for anything but a number."""
+    numeric = isinstance(value, int | float | np.integer | np.floating)
+    return float(value) if numeric and not isinstance(value, bool) else None  # type: ignore[arg-type]
+
+
+def count(value: object) -> int | None:
+    found = number(value)
+    return int(found) if found is not None and found.is_integer() else None
+
+
+@contextmanager
+def blamed(where: object) -> Iterator[None]:
+    """Put `where` before any error, and make a library's into a HoneError."""
+    try:
+        yield
+    except HoneError as error:
+        raise HoneError(f"{where}: {str(error).rstrip('.')}.") from error
+    except DAMAGE as error:
+        raise HoneError(f"{where} cannot be read ({error}). Copy it again.") from error
