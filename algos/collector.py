@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from algos.actor import Actor
 from algos.features import FeatureCache
 from algos.play import Bootstrap, Keep, play
+from algos.recording import Recorder, frames_for
 from algos.rollout import Rollout
 from algos.tracking.clock import Clock
 from sims.env import Env
@@ -51,9 +52,7 @@ class LocalCollector:
         self._env, self._reward, self._clock = env, reward, clock or Clock()
         self._actor = Actor(policy, env, explore=True)
         self._cache = FeatureCache(cache_bytes)
-        self._keep = Keep(
-            True, bootstrap, "decisions" if reward.needs_frames else "none", self._cache
-        )
+        self._keep = Keep(True, bootstrap, frames_for(reward), self._cache)
         self._version = 0
 
     @torch.no_grad()
@@ -73,8 +72,10 @@ def judged(rollout: Rollout, reward: RewardModel) -> Rollout:
     """With the rewards that `reward` pays, and without the frames that it may have needed."""
     own = rollout.outcome["rewards"]
     padded = np.zeros(own.shape, np.float32)
-    for row, rewards in zip(padded, paid(rollout.episodes(), reward), strict=True):
+    for row, rewards in zip(padded, every := paid(rollout.episodes(), reward), strict=True):
         row[: len(rewards)] = rewards
+    if isinstance(reward, Recorder):
+        reward.keep(rollout, every)
     outcome = {**rollout.outcome, "rewards": torch.from_numpy(padded).to(own.device)}
     return replace(rollout, outcome=outcome, frames=None)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 @dataclass
 class AlgoConfig(ABC):
-    """The settings of the on-policy loop, or of the off-policy one."""
+    """The settings of the on-policy loop, of the off-policy one, or of an offline method."""
 
     @property
     @abstractmethod

@@ -3,15 +3,25 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import torch
 from torch import Tensor
 
 from algos.actor import Expert, Replay
+from algos.off_policy.collector import whole
+from algos.off_policy.config import OffPolicyConfig
+from algos.offline.corpus import Corpus
 from algos.play import Keep, play
 from algos.starts import Purpose, RoundRobin
+from algos.tracking.progress import say
 from sims.env import Env, HasSnapshots
+from vla import memory
+from vla.data.dataset import Dataset
 from vla.data.episode import Episode
-from vla.data.store import EpisodeStore
+from vla.data.formats.opening import open_dataset
+from vla.data.reading import Reading
 from vla.errors import HoneError
+from vla.observation import Observation
+from vla.policy import Policy
 from vla.spec import Spec
 
 _ROUNDS = 10
@@ -64,16 +74,76 @@ def moments(env: Env, episodes: Sequence[Episode]) -> dict[str, list[tuple[float
     return found
 
 
-def from_store(src: str, spec: Spec) -> list[Episode]:
-    """The episodes in the folder `src` that are not known to have failed."""
-    store = EpisodeStore(src)
-    spec.require(store.spec, user="the policy", source=f"the dataset {src}")
-    cameras = [camera.name for camera in spec.cameras]
-    episodes = [
-        replace(episode, frames={k: v for k, v in episode.frames.items() if k in cameras})
-        for episode in store
-        if episode.success is not False
-    ]
+def from_store(
+    src: str, spec: Spec, reading: Reading | None = None, *, failures: bool = False
+) -> list[Episode]:
+    """The episodes of the dataset `src`. Those known to have failed only with `failures`."""
+    with open_dataset(src, reading) as dataset:
+        if dataset.mapping or dataset.notes:
+            say(dataset.describe())
+        require_fit(dataset, spec)
+        verdicts = dataset.episodes(frames=False)
+        numbers = [n for n, episode in verdicts if failures or episode.success is not False]
+        episodes = list(Corpus(((dataset, numbers),), spec))
+    if dataset.skipped:
+        say(dataset.skips())
     if not episodes:
-        raise HoneError(f"None of the {len(store)} episodes in {src} is a success. Collect more.")
+        raise HoneError(f"None of the {len(dataset)} episodes in {src} is a success. Collect more.")
     return episodes
+
+
+def require_fit(dataset: Dataset, spec: Spec) -> None:
+    """Raise unless a policy of `spec` can learn from it, as far as the dataset tells."""
+    found, source = dataset.spec, f"the dataset {dataset.path}"
+    if dataset.exact or found == spec:
+        return spec.require(found, user="the policy", source=source)
+    trusted = replace(
+        found,
+        state=spec.state if found.state_size == spec.state_size else found.state,
+        action=spec.action if found.action_size == spec.action_size else found.action,
+    )
+    if lines := spec.mismatches(trusted):
+        if found.action_size != spec.action_size:
+            lines = [line for line in lines if not line.startswith("action.")]
+            lines.append(f"action: needs {list(spec.action.names)}, got {list(found.action.names)}")
+        raise HoneError(
+            f"Spec mismatch: {source} does not fit the policy.\n"
+            + "".join(f"  {line}\n" for line in lines)
+            + "Choose its columns with read.state, read.action and read.cameras, and resize with "
+            "read.image_size; or train a policy for it with train-offline."
+        )
+    limits = spec.action.low, spec.action.high, found.action.low, found.action.high
+    beyond = [
+        name
+        for name, low, high, least, most in zip(spec.action.names, *limits, strict=True)
+        if max(low - least, most - high) > (high - low) / 10
+    ]
+    say(
+        f"{dataset.path} does not tell its units, so they are taken to be the policy's."
+        + f" Its {', '.join(beyond)} seem to go beyond the robot's limits: check." * bool(beyond)
+    )
+
+
+def require_replayable(episode: Episode, algo: OffPolicyConfig) -> None:
+    """Raise unless off-policy RL can learn from the likes of it."""
+    rewards = whole(episode).rewards
+    if rewards is not None and (misfit := algo.misfit(rewards)):
+        raise HoneError(misfit)
+
+
+def require_room(dataset: Dataset, policy: Policy, cache_bytes: float) -> None:
+    """Raise if the frames whose features the cache has no room for would not fit in memory."""
+    cameras = policy.spec.cameras
+    count = sum(len(episode) for _, episode in dataset.episodes(frames=False))
+    images = {c.name: torch.zeros(1, c.height, c.width, 3, dtype=torch.uint8) for c in cameras}
+    one = Observation(images, torch.zeros(1, policy.spec.state_size), ["do it"]).to(policy.device)
+    with torch.no_grad():
+        encoded = max(sum(tensor.nbytes for tensor in policy.encode(one).values()), 1)
+    cached = min(count, cache_bytes // encoded)
+    needed = cached * encoded + (count - cached) * sum(image.nbytes for image in images.values())
+    if needed > (free := memory.available(torch.device("cpu"))):
+        raise HoneError(
+            f"The {count:,} frames of {dataset.path} need {memory.size(needed)} of memory, and "
+            f"{memory.size(free)} is free. Set read.image_size or read.cameras, or train on a "
+            "part of it that import-dataset has picked."
+        )

@@ -1,13 +1,15 @@
 """The supervised loop, and behaviour cloning as one use of it."""
 
 import math
+import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Annotated, Any, Protocol
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -15,13 +17,14 @@ from algos.features import FeatureCache, Features
 from algos.optim import Optimizer, Terms, muted, seeded, summed
 from algos.team import Team
 from vla.config import NonNegative, Positive
-from vla.data.episode import Episode
+from vla.data.columns import returns_to_go
+from vla.data.episode import Episode, Source
 from vla.errors import HoneError
 from vla.observation import Observation
-from vla.policy import Policy, Tensors, join, take
+from vla.policy import Policy, Tensors, join, moved, take
 
 LOG_EVERY = 50
-_Batch = tuple[Features, Tensors]
+Batch = tuple[Features, Tensors]
 
 
 @dataclass
@@ -112,37 +115,79 @@ def fit(learner: Fits, first: int = 0) -> Iterator[tuple[int, dict[str, float]]]
         yield end, {**means, "skipped": end - begin - len(logs)}
 
 
-class Cloning(Objective):
-    """At each frame of `episodes`, predict the chunk of actions that followed it.
+@dataclass(frozen=True)
+class Examples:
+    """Each frame of some episodes, with the chunk of actions that followed it."""
 
-    The frozen part of the policy runs once, here, as far as `cache_bytes` has room for the result.
-    """
+    features: Features
+    labels: Tensors
+    """The "actions" [N, T, A] and "valid" [N, T]; the numbers of the "episode" and its "step"; a
+    hash of its "task"; whether an operator "helped" there; with a discount, the "return"."""
+    micro_batch: int | None = None
+
+    @staticmethod
+    def of(
+        policy: Policy,
+        episodes: Iterable[Episode],
+        cache_bytes: float = math.inf,
+        micro_batch: int | None = None,
+        gamma: float | None = None,
+        endings: Iterator[str] | None = None,
+    ) -> "Examples":
+        """The frozen part of the policy runs once, here, as far as `cache_bytes` has room.
+
+        `endings` are words to add to each example's instruction.
+        """
+        cache, features, labels = FeatureCache(cache_bytes), [], []
+        for number, episode in enumerate(episodes):
+            if (episode.frame_steps < len(episode)).any():
+                observation, own = _examples(episode, policy.chunk + policy.unexecuted, gamma)
+                if endings:
+                    words = [text + next(endings) for text in observation.instructions]
+                    observation = replace(observation, instructions=words)
+                own["episode"] = torch.full((count := len(observation),), number)
+                labels.append(moved(own, policy.device))
+                for rows in torch.arange(count).split(micro_batch or count):
+                    features.append(cache.add(observation[rows], policy))
+        if not labels:
+            raise HoneError("The demonstrations have no frames, so there is nothing to imitate.")
+        return Examples(Features.join(features), join(labels), micro_batch)
+
+    def __len__(self) -> int:
+        return len(self.features)
+
+    def __add__(self, other: "Examples") -> "Examples":
+        later = other.labels | {"episode": other.labels["episode"] + self.labels["episode"][-1] + 1}
+        features = Features.join([self.features, other.features])
+        return replace(self, features=features, labels=join([self.labels, later]))
+
+    def batches(self, policy: Policy) -> Iterator[tuple[Tensors, Tensors]]:
+        """All of them in order: what is encoded, and the labels."""
+        for rows in torch.arange(len(self)).split(self.micro_batch or 512):
+            yield self.features[rows].read(policy), take(self.labels, rows)
+
+
+class Cloning(Objective):
+    """At each frame of `episodes`, predict the chunk of actions that followed it."""
 
     def __init__(
         self,
         policy: Policy,
-        episodes: Sequence[Episode],
+        episodes: Sequence[Episode] | Examples,
         cache_bytes: float = math.inf,
         micro_batch: int | None = None,
     ) -> None:
         super().__init__()
         self.policy, self._micro_batch = policy, micro_batch
-        cache, features, labels = FeatureCache(cache_bytes), [], []
-        for episode in episodes:
-            if (episode.frame_steps < len(episode)).any():
-                observation, own = _examples(episode, policy.chunk + policy.unexecuted)
-                labels.append({name: label.to(policy.device) for name, label in own.items()})
-                for seen in map(observation.__getitem__, self._rows(len(observation))):
-                    features.append(cache.add(seen, policy))
-        if not labels:
-            raise HoneError("The demonstrations have no frames, so there is nothing to imitate.")
-        self._features, self._labels = Features.join(features), join(labels)
+        if not isinstance(episodes, Examples):
+            episodes = Examples.of(policy, episodes, cache_bytes, micro_batch)
+        self._features, self._labels = episodes.features, episodes.labels
 
-    def draw(self, size: int) -> _Batch:
-        rows = torch.randint(len(self._features), (size,))
+    def draw(self, size: int) -> Batch:
+        rows = self._rows(size)
         return self._features[rows], take(self._labels, rows)
 
-    def split(self, batch: _Batch, team: Team) -> tuple[list[Callable[[], Terms]], Tensors]:
+    def split(self, batch: Batch, team: Team) -> tuple[list[Callable[[], Terms]], Tensors]:
         features, labels = batch
         everyone = torch.arange(len(features))
         shares = everyone.tensor_split(team.size)
@@ -157,16 +202,16 @@ class Cloning(Objective):
         counts = {"loss": take(labels, mine)["valid"].float().sum()}
         return [partial(part, rows) for rows in pieces], counts
 
-    def forward(self, batch: _Batch) -> Terms:
+    def forward(self, batch: Batch) -> Terms:
         features, labels = batch
         loss = self.policy.imitation_loss(features.read(self.policy), labels["actions"])
         return {"loss": summed(loss, labels["valid"].float())}
 
-    def _rows(self, count: int) -> tuple[Tensor, ...]:
-        return torch.arange(count).split(self._micro_batch or count)
+    def _rows(self, size: int) -> Tensor:
+        return torch.randint(len(self._features), (size,))
 
 
-def _examples(episode: Episode, horizon: int) -> tuple[Observation, Tensors]:
+def _examples(episode: Episode, horizon: int, gamma: float | None) -> tuple[Observation, Tensors]:
     steps = torch.tensor(episode.frame_steps)
     steps = steps[steps < len(episode)]
     observation = Observation(
@@ -175,7 +220,18 @@ def _examples(episode: Episode, horizon: int) -> tuple[Observation, Tensors]:
         [episode.instruction] * len(steps),
     )
     time: Tensor = steps[:, None] + torch.arange(horizon)
-    return observation, {
+    labels = {
         "actions": torch.tensor(episode.actions)[time.clamp(max=len(episode) - 1)],
         "valid": time < len(episode),
+        "step": steps,
+        "task": torch.full_like(steps, zlib.crc32(_task(episode).encode(errors="replace"))),
+        "helped": torch.tensor(episode.sources == Source.OPERATOR)[steps],
     }
+    if gamma is not None:
+        rewards = np.zeros(len(episode), np.float32) if episode.rewards is None else episode.rewards
+        labels["return"] = torch.from_numpy(returns_to_go(rewards, gamma))[steps]
+    return observation, labels
+
+
+def _task(episode: Episode) -> str:
+    return episode.start.task if episode.start else episode.instruction

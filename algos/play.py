@@ -17,6 +17,7 @@ from vla.data.start import Start
 from vla.observation import Observation
 
 Bootstrap = Literal["never", "timeout", "always"]
+Frames = Literal["none", "decisions", "all"]
 Watcher = Callable[[Tensor, Tensor], None]
 """Called with the envs that have moved or begun (bool [B]), and each env's episode number [B]."""
 Player = Callable[[Sequence[Start]], Rollout]
@@ -31,7 +32,7 @@ class Keep:
     decisions: bool = False
     bootstrap: Bootstrap = "never"
     """At which endings the last observation is encoded too."""
-    frames: Literal["none", "decisions", "all"] = "none"
+    frames: Frames = "none"
     """With any frames, the last one is kept too."""
     cache: FeatureCache | None = None
     """Limits the decisions' features."""

@@ -15,6 +15,9 @@ from vla.heads.gaussian import GaussianConfig
 from vla.modular import ModularConfig
 from vla.policy import PolicyConfig
 
+OFFLINE = {"algo": ("awr", "imitation", "recap", "successes"), "experiment": ("offline",)}
+"""The shipped options that suit train-offline alone."""
+
 
 def suited(policy: PolicyConfig, *, has_demonstrations: bool) -> dict[str, Any]:
     model = policy.backbone if isinstance(policy, ModularConfig) else policy

@@ -18,6 +18,9 @@ from vla.policy import Grounder, Policy, PolicyConfig, Sample, Score, Tensors
 from vla.spec import Spec
 from vla.transforms import Rescale, Standardize
 
+CONDITION = "condition"
+"""In imitation, what is encoded may have [B, H] under this name, to be added to the features."""
+
 
 @dataclass
 class ModularConfig(PolicyConfig):
@@ -63,6 +66,8 @@ class ModularPolicy(Policy):
 
     def imitation_loss(self, encoded: Tensors, actions: Tensor) -> Tensor:
         features = self.backbone(self.backbone.augment(encoded))
+        if CONDITION in encoded:
+            features = features + encoded[CONDITION]
         return self.head.imitation_loss(features, self.action_norm(actions))
 
     def fit_statistics(self, states: Tensor, actions: Tensor) -> None:

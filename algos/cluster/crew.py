@@ -20,6 +20,7 @@ from algos.curriculum import Snapshots
 from algos.evaluation import Evaluation, examine
 from algos.imitation import FitConfig
 from algos.jobs.train_config import TrainSimConfig
+from algos.recording import recorded
 from algos.rollout import Rollout
 from algos.starts import rewordings
 from algos.tracking.clock import Clock
@@ -57,7 +58,8 @@ class Crew:
     def __init__(self, config: TrainSimConfig, cluster: RayConfig, run: Run, slots: Slots) -> None:
         self._config, self._cluster, self._run, self._slots = config, cluster, run, slots
         self._folder, plan = run.folder.path.absolute(), slots.plan
-        self.players = Players(slots, cluster, config.sim, config.reward)
+        reward = recorded(config.reward, run.folder.path, config.record)
+        self.players = Players(slots, cluster, config.sim, reward)
         shared = plan.gpus and plan.takes_turns and not cluster.staleness
         self._offloads = shared if cluster.offload is None else cluster.offload
         self._together = False
@@ -167,7 +169,8 @@ class _Collector:
 
     def collect(self, starts: Sequence[Start]) -> Rollout:
         with self._clock("collecting"):
-            return replace(self._play(self._order, starts), version=self._version)
+            order = replace(self._order, version=self._version)
+            return replace(self._play(order, starts), version=self._version)
 
 
 @dataclass(frozen=True)

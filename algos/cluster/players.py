@@ -16,6 +16,7 @@ from algos.cluster.pool import Pool
 from algos.cluster.roles import Inference, Order, Reward, Simulator, spans
 from algos.cluster.slots import Slots
 from algos.cluster.wire import Handle, Ref, fetch
+from algos.play import Frames
 from algos.rollout import Rollout
 from sims.env import EnvConfig
 from vla.critics.reward import RewardConfig
@@ -71,7 +72,7 @@ class Players:
         )
         self._config, self._numbers = config, itertools.count()
         self._busy, self._shift = threading.Lock(), 0
-        self._frames = False
+        self._frames: Frames = "none"
 
     def prepare(self, spec: Spec) -> None:
         """Have the simulators and rewards built, so that bad settings show before any training."""

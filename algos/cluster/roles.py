@@ -7,7 +7,7 @@ import os
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
 
@@ -23,7 +23,8 @@ from algos.cluster.wire import Handle, Weights, fetch
 from algos.collector import judged
 from algos.features import FeatureCache
 from algos.memory import place
-from algos.play import Bootstrap, Keep, play_in_turns
+from algos.play import Bootstrap, Frames, Keep, play_in_turns
+from algos.recording import frames_for
 from algos.rollout import Rollout
 from algos.team import assign
 from algos.tracking.clock import Clock
@@ -51,6 +52,7 @@ class Order:
     bootstrap: Bootstrap = "never"
     cache_bytes: float = 0.0
     """For each simulator."""
+    version: int | None = None
 
 
 class Worker:
@@ -155,7 +157,7 @@ class Simulator(_Thinker):
         self._envs, self._reward  # noqa: B018
 
     def play(
-        self, order: Order, starts: Sequence[Start], servers: Sequence[Handle], frames: bool
+        self, order: Order, starts: Sequence[Start], servers: Sequence[Handle], frames: Frames
     ) -> tuple[Report, tuple[Rollout, Spec] | None]:
         """An episode from each start. With no `servers`, it runs the policy itself."""
         if not self._cached or self._cached[0] != order.weights:
@@ -168,11 +170,11 @@ class Simulator(_Thinker):
             for i, env in enumerate(envs)
         ]
         shares = [starts[a:b] for a, b in spans(len(starts), len(envs))]
-        frames = order.explore and (reward.needs_frames if reward else frames)
-        keep = Keep(order.explore, order.bootstrap, "decisions" if frames else "none", cache)
+        frames = frames_for(reward) if reward else frames
+        keep = Keep(order.explore, order.bootstrap, frames if order.explore else "none", cache)
         began = time.perf_counter()
         rollout = play_in_turns(list(zip(envs, actors, shares, strict=True)), keep, clock)
-        seconds = clock.seconds
+        rollout, seconds = replace(rollout, version=order.version), clock.seconds
         serving = seconds.pop("serving", None)
         seconds["handling"] = time.perf_counter() - began - sum(seconds.values())
         if serving is not None:
@@ -192,8 +194,8 @@ class Reward(Worker):
     def ready(self) -> None:
         self._device  # noqa: B018
 
-    def needs_frames(self, spec: Spec) -> bool:
-        return self._built(spec).needs_frames
+    def needs_frames(self, spec: Spec) -> Frames:
+        return frames_for(self._built(spec))
 
     def judge(
         self, report: Report, played: tuple[Rollout, Spec]

@@ -8,6 +8,7 @@ from algos.cluster.local import ClusterConfig
 from algos.evaluation import Evaluation, describe, tally
 from algos.jobs.subject import sim_for, subject
 from algos.play import Keep, play_soundly
+from algos.recording import Record, encoding
 from algos.starts import Purpose, RoundRobin
 from algos.tracking import progress
 from algos.tracking.folder import RunFolder
@@ -47,6 +48,8 @@ class CollectConfig:
     cluster: ClusterConfig = field(default_factory=ClusterConfig)
     probe: Annotated[int, NonNegative] = 0
     """A residual leaves its base alone for up to this many first steps, and then recovers."""
+    record: Record = "lossless"
+    """How frames are kept. Video is several times smaller."""
 
     def __post_init__(self) -> None:
         if self.probe and not self.checkpoint:
@@ -69,8 +72,9 @@ def collect(config: CollectConfig) -> Evaluation:
             actor = _actor(policy, env, config)
         else:
             actor = Expert(env)
-        store = EpisodeStore.create(folder.path, env.spec)
-        verdicts = [(e.start.task if e.start else e.instruction, bool(e.success)) for e in store]
+        store = EpisodeStore.create(folder.path, env.spec, encoding(config.record))
+        kept = (store.read(number, cameras=()) for number in range(len(store)))
+        verdicts = [(e.start.task if e.start else e.instruction, bool(e.success)) for e in kept]
         picker = RoundRobin(env.tasks, Purpose.DEMONSTRATION, config.seed)
         size = (env.max_steps + 1) * sum(3 * c.height * c.width for c in env.spec.cameras)
         batch = min(env.num_envs, max(1, _BATCH_BYTES // max(size, 1)))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import fields, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -15,6 +15,8 @@ from algos.actor import actor_for
 from algos.cluster.config import RayConfig
 from algos.cluster.local import ClusterConfig
 from algos.collector import paid
+from algos.config import AlgoConfig
+from algos.demonstrations import from_store
 from algos.evaluation import exam, examine
 from algos.imitation import SupervisedLearner
 from algos.jobs.train_config import TrainSimConfig
@@ -28,18 +30,20 @@ from algos.off_policy.process import LearnerProcess
 from algos.off_policy.replay import Entry, Replay
 from algos.optim import seeded
 from algos.play import play
+from algos.recording import encoding
 from algos.rollout import Rollout
 from algos.starts import StartPicker
 from algos.tracking.clock import Clock
 from algos.tracking.run import Run, cannot_resume
 from sims.env import EnvConfig, HasExpert, TaskInfo
-from vla.agents.adapted import Adapted, adapt
+from vla.agents.adapted import Adapted, AdaptedConfig, adapt
+from vla.checkpoint import read
 from vla.data.episode import Episode
 from vla.data.start import Start
 from vla.data.store import EpisodeStore
 from vla.errors import HoneError, require_extra
 from vla.modular import ModularPolicy
-from vla.policy import BlackBox, Policy, nest
+from vla.policy import BlackBox, Policy, Tensors, nest, unnest
 
 Hire = Callable[[Brief, Lesson], Tutor]
 _NOTE = "unassisted {success:.0%}, taken over {taken_over:.0%}, {robot_minutes:.1f} robot minutes"
@@ -97,11 +101,14 @@ class Studio(Workshop):
             if sum(not entry.demonstration for entry in replay.entries) < run.ledger.step:
                 raise cannot_resume(f"{replay.folder} lacks episodes that the run has played.")
 
+            algo = replace(algo, offline_updates=0) if self._drilled else algo
             brief = Brief(algo, policy.shape, replay.folder, config.seed, config.memory.cache_bytes)
             first = {name: tensor.cpu().clone() for name, tensor in policy.agent.own().items()}
             hire = self._hire or partial(OffPolicyLearner, device=self._device)
             link = Link(
-                partial(hire, brief), Lesson(0, nest("acting", first)), apart=bool(self._hire)
+                partial(hire, brief),
+                Lesson(0, nest("acting", first) | self._drilled),
+                apart=bool(self._hire),
             )
             self.learner = stack.enter_context(closing(link))
             stack.callback(torch.set_num_threads, torch.get_num_threads())
@@ -124,6 +131,18 @@ class Studio(Workshop):
             "demonstration_minutes": seconds[1] / 60,
         }
 
+    @cached_property
+    def _drilled(self) -> Tensors:
+        """The agent and the critics of `checkpoint`, if train-offline has left them there."""
+        if not self.config.checkpoint or not keeps_agent(self.config.checkpoint, self.algo):
+            return {}
+        return nest("learning", unnest("learning", read(self.config.checkpoint).state))
+
+    def _new_policy(self) -> Policy:
+        if self.config.checkpoint and self._drilled:
+            return read(self.config.checkpoint).policy()
+        return super()._new_policy()
+
     def _adapted(self) -> Adapted:
         with seeded(self.config.seed):
             return adapt(self.policy, self.algo.agent, self.config.encoder).to(self._device)
@@ -142,7 +161,8 @@ class Studio(Workshop):
     def _guidance(self) -> list[Episode]:
         """The demonstrations: the user's, or else the expert's if they would be used."""
         if self.config.src:
-            shown = self._demonstrations()
+            config, failures = self.config, self.algo.offline
+            shown = from_store(self.config.src, self.policy.spec, config.read, failures=failures)
         elif self.algo.guided and not isinstance(self.env, HasExpert):
             raise HoneError(
                 f"{type(self.env).__name__} has no scripted expert to fill the replay buffer. Give "
@@ -164,9 +184,10 @@ class Studio(Workshop):
             return super().announce()
 
     def _recorder(self, replay: Replay) -> Callable[[int, Episode | None], None]:
-        if not self.algo.record:
+        if not (self.algo.record or self.config.record):
             return lambda number, episode: None
-        store = EpisodeStore.create(self._folder / "practice", self.env.spec)
+        folder = self._folder / "practice"
+        store = EpisodeStore.create(folder, self.env.spec, encoding(self.config.record))
         # A kill may have come between recording an episode and adding it to the replay buffer.
         store.truncate(sum(not (entry.demonstration or entry.fault) for entry in replay.entries))
         return lambda number, episode: store.append(episode) if episode else None
@@ -184,6 +205,20 @@ class Studio(Workshop):
             result = examine(player, exam(env, config.evaluation.episodes, config.seed))
         seconds = {"held_out_seconds": fmean(steps) / env.spec.control_hz} if steps else {}
         return {"held_out": result["success"], **seconds}
+
+
+def keeps_agent(checkpoint: str, algo: AlgoConfig) -> bool:
+    """Whether a run of `algo` goes on with the agent of `checkpoint`, and not its base alone."""
+    saved = read(checkpoint, tensors=False)
+    if not (isinstance(algo, OffPolicyConfig) and algo.offline and "critics" in saved.notes):
+        return False
+    agent = saved.config.agent if isinstance(saved.config, AdaptedConfig) else None
+    if (agent, saved.notes["critics"]) != (algo.agent, algo.shape_of_critics):
+        raise HoneError(
+            f"The agent and the critics of {checkpoint} are not those of this algo. Repeat the "
+            "algo= of that run, with its algo.agent and algo.critics keys."
+        )
+    return True
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from algos.memory import MemoryConfig
 from algos.off_policy.config import OffPolicyConfig
 from algos.on_policy.config import OnPolicyConfig
 from algos.operators.operator import OperatorConfig
+from algos.recording import Record
 from algos.tracking.wandb_log import WandbConfig
 from sims.env import EnvConfig
 from sims.mujoco.env import MujocoConfig
@@ -22,6 +23,7 @@ from vla.backbones.compact import CompactConfig
 from vla.config import NonNegative, Positive, Seed
 from vla.critics.reward import EnvReward, RewardConfig
 from vla.critics.takeovers import TakeoverReward
+from vla.data.reading import Reading
 from vla.errors import HoneError
 from vla.files import read_json
 from vla.modular import ModularConfig
@@ -45,7 +47,7 @@ class TrainSimConfig:
     seed: Annotated[int, Seed] = 0
     """Decides the first weights, the demonstrations, and every start."""
     src: str | None = None
-    """A folder of episodes to imitate, in place of the scripted expert's."""
+    """A dataset to imitate, in any format that Hone reads, in place of the scripted expert's."""
     checkpoint: str | None = None
     """A trained policy to start from. It is not grounded again, and imitates only `src`."""
     sim: EnvConfig = field(default_factory=MujocoConfig)
@@ -66,8 +68,13 @@ class TrainSimConfig:
     """Whoever may take over while an off-policy agent practises."""
     encoder: BackboneConfig | None = None
     """An off-policy agent's own, in place of the policy's frozen features."""
+    read: Reading = field(default_factory=Reading)
+    record: Record | None = None
+    """Keep RL's episodes with all their frames, as a dataset in the run's folder."""
 
     def __post_init__(self) -> None:
+        if not isinstance(self.algo, OnPolicyConfig | OffPolicyConfig):
+            raise HoneError("That algo learns from recorded episodes. Give it to train-offline.")
         if isinstance(self.sim, TabletopConfig) and self.sim.shift:
             raise HoneError(
                 "sim.shift is held out for evaluate. To train on more, use randomization=."

@@ -1,7 +1,7 @@
 """The main job: ground the vision, imitate a few demonstrations, then improve by RL."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, closing
 from dataclasses import replace
 from functools import partial
@@ -10,10 +10,11 @@ from typing import Any, Protocol
 
 from algos.cluster.config import Lost, RayConfig, Regroup
 from algos.collector import Collector
+from algos.config import AlgoConfig
 from algos.curriculum import Snapshots, TrainingStarts
 from algos.evaluation import Evaluation, coverage, describe, table
 from algos.imitation import Fits, fit
-from algos.jobs.practice import Studio
+from algos.jobs.practice import Studio, keeps_agent
 from algos.jobs.train_config import EvaluationConfig, TrainSimConfig, with_grounding
 from algos.jobs.workshop import Workshop
 from algos.off_policy.config import OffPolicyConfig
@@ -70,7 +71,7 @@ def train_sim(config: TrainSimConfig, began: float | None = None) -> dict[str, A
     `began` is when the command did, by `time.monotonic`, if that was before this call.
     """
     began = time.monotonic() if began is None else began
-    config = _settled(config)
+    config = settled(config)
     with RunFolder(config.out, "train-sim", config, _FREE) as folder:
         if (summary_path := folder.path / "summary.json").exists():
             say(f"{folder.path} has finished already. To train further, use it as checkpoint=.")
@@ -89,12 +90,12 @@ def train_sim(config: TrainSimConfig, began: float | None = None) -> dict[str, A
 
 def require_resumable(config: TrainSimConfig) -> None:
     """Raise if its `out` holds anything but this run, as the job would once it had begun."""
-    recognise(Path(config.out).expanduser(), "train-sim", _settled(config), _FREE)
+    recognise(Path(config.out).expanduser(), "train-sim", settled(config), _FREE)
 
 
-def _settled(config: TrainSimConfig) -> TrainSimConfig:
+def settled(config: TrainSimConfig) -> TrainSimConfig:
     if config.checkpoint:
-        config = replace(config, policy=_inherited(config.checkpoint, config.policy))
+        config = replace(config, policy=_inherited(config.checkpoint, config.policy, config.algo))
     return with_grounding(replace(config, sim=config.sim.suited_to(config.policy)))
 
 
@@ -136,37 +137,37 @@ def _stages(config: TrainSimConfig, site: Site, run: Run) -> None:
         snapshots = site.demonstrate()
     if run.pending("grounding"):
         with run.clock("grounding"):
-            _fit(site, run, "grounding", site.grounding(), "error {error_mm:.1f} mm")
+            supervise(site, run, "grounding", site.grounding(), "error {error_mm:.1f} mm")
         run.finish(site, "grounding")
     if run.pending("imitation"):
         with run.clock("imitation"):
-            _fit(site, run, "imitation", site.imitation(), "loss {loss:.4f}")
+            supervise(site, run, "imitation", site.imitation(), "loss {loss:.4f}")
         run.export(site, "imitation")
         run.finish(site, "imitation")
     if run.pending("before"):
-        run.finish(site, "before", _examine(config, site, run, tasks, "before", "imitation"))
+        run.finish(site, "before", examine(config, site, run, tasks, "before", "imitation"))
     if run.pending("rl"):
         picker = TrainingStarts(config.starts, tasks, config.seed, snapshots)
         account = _reinforce(config, site, run, picker)
         run.export(site, "final")
         run.finish(site, "rl", account)
     if run.pending("after"):
-        run.finish(site, "after", _examine(config, site, run, tasks, "after", "final"))
+        run.finish(site, "after", examine(config, site, run, tasks, "after", "final"))
 
 
-def _inherited(path: str, given: PolicyConfig) -> PolicyConfig:
+def _inherited(path: str, given: PolicyConfig, algo: AlgoConfig) -> PolicyConfig:
     """The settings of the policy at `path`, if a run can start from it."""
     saved = read_trained(path, tensors=False)
     if not has_finished(saved, "imitation"):
         raise HoneError(f"{path} stopped before imitation ended. Resume it by its own command.")
-    if (base := base_of(saved.config)) is not saved.config:
+    if (base := base_of(saved.config)) is not saved.config and not keeps_agent(path, algo):
         say(f"{path} has an agent on a base. This run starts from the base alone.")
     if given not in (ModularConfig(), base):
         raise HoneError("A checkpoint= brings its own policy settings. Leave out it or them.")
     return base
 
 
-def _fit(site: Site, run: Run, stage: str, learner: Fits | None, note: str) -> None:
+def supervise(site: Site, run: Run, stage: str, learner: Fits | None, note: str) -> None:
     if learner:
         run.follow(site, stage, learner.config.steps, partial(fit, learner), note)
 
@@ -186,12 +187,18 @@ def _reinforce(
     return None
 
 
-def _examine(
-    config: TrainSimConfig, site: Site, run: Run, tasks: Sequence[TaskInfo], label: str, name: str
+def examine(
+    config: TrainSimConfig,
+    site: Site,
+    run: Run,
+    tasks: Sequence[TaskInfo],
+    label: str,
+    name: str,
+    headings: Mapping[str, str] = _HEADINGS,
 ) -> dict[str, Any]:
     with run.clock("evaluation"):
         result = site.evaluate(name)
-    say(f"{_HEADINGS[label]}: {describe(result)}")
+    say(f"{headings[label]}: {describe(result)}")
     if warning := coverage(tasks, config.evaluation.episodes):
         say(warning)
     if config.evaluation.shift_episodes:

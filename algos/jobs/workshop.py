@@ -23,6 +23,7 @@ from algos.jobs.train_config import TrainSimConfig
 from algos.on_policy.learner import OnPolicyLearner
 from algos.on_policy.reference import Reference
 from algos.optim import seeded
+from algos.recording import recorded
 from algos.shifts import Shifts
 from algos.starts import rewordings
 from algos.team import Team
@@ -38,6 +39,7 @@ from vla.critics.reward import RewardModel
 from vla.data.episode import Episode
 from vla.families.family import Family
 from vla.policy import BlackBox, Policy, Tensors, nest, unnest
+from vla.spec import Spec
 
 
 class Workshop:
@@ -61,7 +63,7 @@ class Workshop:
 
     @cached_property
     def reward(self) -> RewardModel:
-        return self.config.reward.build(self.env.spec)
+        return recorded(self.config.reward, self._folder, self.config.record).build(self.env.spec)
 
     def close(self) -> None:
         """Let the simulator go. It is built again if it is needed."""
@@ -195,6 +197,11 @@ class Workshop:
         self.learner.load_state_dict(state)
         return nest("starts", unnest("starts", state))
 
+    @property
+    def _spec(self) -> Spec:
+        """Of a new policy."""
+        return self.env.spec
+
     def _pending(self, stage: str) -> bool:
         return stage not in self.ledger.finished
 
@@ -203,11 +210,12 @@ class Workshop:
         self.learner = None
 
     def _new_policy(self) -> Policy:
-        config, spec = self.config, self.env.spec
+        config = self.config
         if config.checkpoint:
             policy = read(config.checkpoint).policy()
             policy = (isinstance(policy, Adapted) and policy.release()) or policy
         else:
+            spec = self._spec
             with seeded(config.seed):
                 policy = config.policy.build(spec).eval()
         if isinstance(policy, BlackBox) and not self.accepts_black_box:
@@ -217,7 +225,7 @@ class Workshop:
     def _demonstrations(self) -> list[Episode]:
         config = self.config
         if config.src:
-            return demonstrations.from_store(config.src, self.policy.spec)
+            return demonstrations.from_store(config.src, self.policy.spec, config.read)
         return [] if config.checkpoint or not config.imitation.steps else self._from_expert()
 
     def _from_expert(self) -> list[Episode]:

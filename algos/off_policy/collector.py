@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from algos.actor import actor_for
 from algos.collector import paid
@@ -46,7 +47,7 @@ class Practice:
         sources = np.array(actor.sources, np.uint8)
         episode = replace(rollout.episodes()[0], sources=sources, policy_version=self._version)
         columns = {} if rollout.outcome["fault"][0] else self._columns(episode, actor, shown=False)
-        return episode, _entry(episode, shown=False, fault=not columns), columns
+        return episode, entry_of(episode, shown=False, fault=not columns), columns
 
     def demonstration(self, episode: Episode) -> tuple[Entry, Columns]:
         """The policy is shown each of its observations in turn, as if it had been there."""
@@ -58,29 +59,41 @@ class Practice:
             actor.decide(first, Observation(images, state[None], [episode.instruction]).to(device))
             actor.take(1)
         columns = self._columns(episode, actor, shown=True)
-        return _entry(episode, shown=True, fault=not columns), columns
+        return entry_of(episode, shown=True, fault=not columns), columns
 
     def _columns(self, episode: Episode, actor: Watched, *, shown: bool) -> Columns:
-        """A row for each decision, and the last for the end. There is none if any is not finite."""
         with self._clock("reward"):
             (rewards,) = paid([episode], self._reward)
         steps = np.array([step for step, _ in actor.traces])
-        row, acted = join([trace for _, trace in actor.traces]), steps[:-1]
-        executed = torch.tensor(episode.actions[np.minimum(steps, len(episode) - 1)])
-        row["choice"] = self._policy.chosen(row, executed.to(self._policy.device))
-        columns = {
-            name: (own.half() if own.dtype == torch.bfloat16 else own).cpu().numpy()
-            for name, own in row.items()
-        }
-        columns |= {
-            "reward": np.append(np.add.reduceat(rewards, acted), 0).astype(np.float32),
-            "steps": np.append(np.diff(steps), 0).astype(np.int32),
-            "guided": np.append(shown | (episode.sources[acted] == Source.OPERATOR), False),
-        }
-        return columns if all(np.isfinite(own).all() for own in columns.values()) else {}
+        row = join([trace for _, trace in actor.traces])
+        return rows_of(self._policy, episode, row, steps, rewards, shown=shown)
 
 
-def _entry(episode: Episode, *, shown: bool, fault: bool) -> Entry:
+def rows_of(
+    policy: Adapted,
+    episode: Episode,
+    row: Tensors,
+    steps: NDArray[np.int64],
+    rewards: NDArray[np.float32],
+    *,
+    shown: bool,
+) -> Columns:
+    """A row for each of `steps`, of which the last is the end. None if any is not finite."""
+    acted, executed = steps[:-1], torch.tensor(episode.actions[steps.clip(max=len(episode) - 1)])
+    row = row | {"choice": policy.chosen(row, executed.to(policy.device))}
+    columns = {
+        name: (own.half() if own.dtype == torch.bfloat16 else own).cpu().numpy()
+        for name, own in row.items()
+    }
+    columns |= {
+        "reward": np.append(np.add.reduceat(rewards, acted), 0).astype(np.float32),
+        "steps": np.append(np.diff(steps), 0).astype(np.int32),
+        "guided": np.append(shown | (episode.sources[acted] == Source.OPERATOR), False),
+    }
+    return columns if all(np.isfinite(own).all() for own in columns.values()) else {}
+
+
+def entry_of(episode: Episode, *, shown: bool, fault: bool) -> Entry:
     return Entry(
         episode.start,
         demonstration=shown,
@@ -94,7 +107,7 @@ def _entry(episode: Episode, *, shown: bool, fault: bool) -> Entry:
 
 
 def whole(episode: Episode) -> Episode:
-    """A demonstration with all that may be unknown filled in: it succeeded at its last step."""
+    """A demonstration with all that is unknown filled in, as if it succeeded at its last step."""
     count = len(episode.states) - 1
     if count < 1 or (episode.frames and len(episode.frame_steps) <= count):
         raise HoneError(
@@ -103,7 +116,7 @@ def whole(episode: Episode) -> Episode:
         )
     rewards = np.zeros(count, np.float32)
     if episode.rewards is None:
-        rewards[-1] = 1
+        rewards[-1] = episode.success is not False
     else:  # If the last observation is unknown, so is what the last action led to.
         rewards += episode.rewards[:count]
         rewards[-1] += episode.rewards[count:].sum()
@@ -113,5 +126,5 @@ def whole(episode: Episode) -> Episode:
         sources=episode.sources[:count],
         rewards=rewards,
         ending="terminated" if episode.ending == "unknown" else episode.ending,
-        success=True,
+        success=episode.success is not False,
     )

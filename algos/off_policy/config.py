@@ -104,13 +104,32 @@ class OffPolicyConfig(AlgoConfig):
     record: bool = True
     """Keep each episode with its frames, as a dataset in the run's folder `practice`."""
 
+    expectile: Annotated[float | None, Bound(lambda x: 0 < x < 1, "between 0 and 1")] = None
+    """IQL: a state is worth this expectile of its recorded actions' values, and no others count."""
+    sharpness: Annotated[float, Positive] = 30.0
+    """IQL imitates an action by the weight exp(sharpness x advantage), up to 20."""
+    conservatism: Annotated[float, NonNegative] = 0.0
+    """Cal-QL: the weight of lowering the values of actions that are not in the data."""
+
     def __post_init__(self) -> None:
         if not self.critics.members and not (self.cloning and self.guided):
             raise HoneError("With no critics, nothing would learn. Set cloning and guided above 0.")
+        if self.offline and not self.critics.members:
+            raise HoneError("expectile and conservatism are for critics. Set critics.members.")
         if not self.agent.chooses_actions and (self.cloning or self.offline_updates):
             raise HoneError(
                 "Nobody demonstrates this agent's choices. Set cloning and offline_updates to 0."
             )
+
+    @property
+    def offline(self) -> bool:
+        """Whether it is made to learn from a dataset's failures too."""
+        return bool(self.expectile or self.conservatism)
+
+    @property
+    def shape_of_critics(self) -> list[int]:
+        """What must be the same for their weights to fit."""
+        return [self.critics.members, *self.critics.hidden, int(bool(self.expectile))]
 
     @property
     def rounds(self) -> int:

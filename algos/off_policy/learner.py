@@ -63,9 +63,10 @@ class OffPolicyLearner:
             self._acting = config.agent.build(brief.shape).to(device)
             self._acting.adopt(lesson.weights)
         gripper = agent.gripper.parameters() if agent.gripper else ()
+        worth = self.objective.worth.parameters() if self.objective.worth else ()
         groups = {
             "agent": list(agent.actor.parameters()),
-            "critics": [*self.objective.critics.parameters(), *agent.eyes(), *gripper],
+            "critics": [*self.objective.critics.parameters(), *agent.eyes(), *gripper, *worth],
             "temperature": [self.objective.log_temperature],
         }
         self._rates = dict(
@@ -75,6 +76,7 @@ class OffPolicyLearner:
         self._updates = 0
         if learned := unnest("learning", lesson.state):
             self.objective.load_state_dict(self.objective.state_dict() | learned)
+        if "updates" in lesson.state:
             self._optimizer.load_state_dict(unnest("optimizer", lesson.state))
             self._updates = int(lesson.state["updates"])
         self._await(lesson.episodes)
@@ -83,17 +85,25 @@ class OffPolicyLearner:
 
     def learn(self, episodes: int) -> Lesson:
         """Take in the replay buffer up to that many episodes, and do the updates that are due."""
-        config, sampler, began = self._brief.config, self._sampler, time.perf_counter()
+        config, sampler = self._brief.config, self._sampler
         self._await(episodes)
         while sampler.count < episodes:
             sampler.advance()
         practised = sum(not entry.demonstration for entry in sampler.replay.entries[:episodes])
         due = int(config.updates * len(sampler.practice))
         due += config.offline_updates * bool(len(sampler.guided))
+        return self._study(due, (episodes,), trust=config.offline or practised > config.warmup)
+
+    def drill(self, updates: int) -> Lesson:
+        """Go on to that many updates in all, on the episodes that it has."""
+        return self._study(updates, (self._sampler.count, updates), trust=True)
+
+    def _study(self, due: int, key: tuple[int, ...], *, trust: bool) -> Lesson:
+        config, sampler, began = self._brief.config, self._sampler, time.perf_counter()
         figures: defaultdict[str, list[Tensor]] = defaultdict(list)
-        with seeded(self._brief.seed, episodes):
+        with seeded(self._brief.seed, *key):
             while self._updates < due:
-                for name, figure in self._update(trust=practised > config.warmup).items():
+                for name, figure in self._update(trust=trust).items():
                     figures[name].append(figure)
         metrics = {name: torch.stack(own).mean().item() for name, own in figures.items()}
         metrics["skipped"] = sum(map(float, figures["skipped"]))
@@ -101,7 +111,7 @@ class OffPolicyLearner:
             metrics["temperature"] = self.objective.log_temperature.exp().item()
         metrics |= {"updates": self._updates, "transitions": len(sampler.practice)}
         metrics["seconds/update"] = time.perf_counter() - began
-        return Lesson(episodes, self._state(), metrics)
+        return Lesson(sampler.count, self._state(), metrics)
 
     def close(self) -> None:
         """It holds nothing open."""

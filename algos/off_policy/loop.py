@@ -95,7 +95,12 @@ def practise(
             adopt(sys.maxsize, lambda: False)
         behind = {"learner_behind": shown + done - link.lesson.episodes}
         yield done, link.lesson.metrics | metrics | behind
-    if config.episodes and config.critics.members and len(history) <= config.warmup:
+    if (
+        config.critics.members
+        and not config.offline
+        and config.episodes > 0
+        and len(history) <= config.warmup
+    ):
         say(
             f"Practice ended after {len(history)} episodes, within its warm-up, so the agent never "
             "followed a critic. Raise algo.episodes or algo.minutes, or lower algo.warmup."

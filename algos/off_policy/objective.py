@@ -20,6 +20,9 @@ _CLOSE = 0.02
 """Down to this size, every error in cloning pulls as hard: a millimetre may matter."""
 _MARGIN = 0.05
 """By which a guide's gripper command is to be worth more than the other, where it is cloned."""
+_MAX_WEIGHT = 20.0
+_TRIED, _SOFTNESS = 2, 0.1
+"""Cal-QL's choices of each kind, and the temperature of their soft maximum."""
 
 
 class ActorCritic(nn.Module):
@@ -30,6 +33,10 @@ class ActorCritic(nn.Module):
         self.critics, self.targets = critics, _frozen_copy(critics)
         self.gripper_target = agent.gripper and _frozen_copy(agent.gripper)
         self.log_temperature = nn.Parameter(torch.tensor(math.log(config.temperature)))
+        self.worth = None
+        """IQL's value of a state."""
+        if config.expectile:
+            self.worth = Critics(1, agent.case_width - agent.size, settings.hidden)
 
     def forward(self, batch: Batch, *, act: bool, trust: bool) -> Terms:
         """With `act` the agent learns too, and with `trust` it follows the critics."""
@@ -43,6 +50,19 @@ class ActorCritic(nn.Module):
         return terms | self._acting(batch, seen.detach(), trust=trust) if act else terms
 
     @torch.no_grad()
+    def signs(self, batch: Batch) -> dict[str, float]:
+        """Of over-fitting and of over-estimation, on transitions that it has not learned from."""
+        agent, row = self.agent, batch.now
+        seen, recorded = agent.see(row), row["choice"][:, : agent.size]
+        best = agent.choice(agent.spread(seen, row)[0], row)
+        figures = {"error": (best - recorded).abs().mean()}
+        if self._config.critics.members:
+            theirs, ours = (self.critics(agent.case(seen, row, x)).mean() for x in (recorded, best))
+            figures["critic"] = self._judging(batch, seen)["critic"].mean
+            figures |= {"excess": theirs - batch.returns.mean(), "promise": ours - theirs}
+        return {name: figure.item() for name, figure in figures.items()}
+
+    @torch.no_grad()
     def follow(self) -> None:
         """Move the targets after the critics."""
         pairs = ((self.targets, self.critics), (self.gripper_target, self.agent.gripper))
@@ -54,15 +74,13 @@ class ActorCritic(nn.Module):
         agent, config, choice = self.agent, self._config, batch.now["choice"]
         with torch.no_grad():
             later = agent.see(shifted(batch.later, config.shift))
-            # The best guess: what is wanted is the value of the policy as it will be used.
-            ahead = agent.choice(agent.spread(later, batch.later)[0], batch.later)
-            judges = torch.randperm(config.critics.members)[: config.critics.judges]
-            value = self.targets(
-                agent.case(later, batch.later, ahead), lambda weights: weights[judges]
-            ).amin(0)
-            target = self._bounded(batch.reward + batch.discount * value)
+            target = self._bounded(batch.reward + batch.discount * self._ahead(later, batch.later))
         values = self.critics(agent.case(seen, batch.now, choice[:, : agent.size]))
         terms = {"critic": summed((values - target).square()), "value": summed(values, weight=0)}
+        if self.worth is not None and config.expectile:
+            terms["worth"] = summed(expectile_loss(self._advantage(batch, seen), config.expectile))
+        if config.conservatism:
+            terms["doubt"] = summed(self._doubt(batch, seen) - values, weight=config.conservatism)
         if agent.gripper is not None and self.gripper_target is not None:  # Double DQN.
             with torch.no_grad():
                 best = agent.gripper(later).argmax(-1, keepdim=True)
@@ -72,6 +90,33 @@ class ActorCritic(nn.Module):
             taken = agent.gripper(seen).gather(1, (choice[:, -1:] > 0).long())[:, 0]
             terms["gripper"] = summed((taken - target).square())
         return terms
+
+    def _ahead(self, seen: Tensor, row: Tensors) -> Tensor:
+        agent, critics = self.agent, self._config.critics
+        if self.worth is not None:
+            return self.worth(agent.context(seen, row))[0]
+        # The best guess: what is wanted is the value of the policy as it will be used.
+        case = agent.case(seen, row, agent.choice(agent.spread(seen, row)[0], row))
+        judges = torch.randperm(critics.members)[: critics.judges]
+        return self.targets(case, lambda weights: weights[judges]).amin(0)
+
+    def _advantage(self, batch: Batch, seen: Tensor) -> Tensor:
+        assert self.worth is not None
+        agent, row = self.agent, batch.now
+        value = self.targets(agent.case(seen, row, row["choice"][:, : agent.size])).amin(0)
+        return value.detach() - self.worth(agent.context(seen, row))[0]
+
+    def _doubt(self, batch: Batch, seen: Tensor) -> Tensor:
+        """[members, B]: the soft maximum of the values of the agent's own and of random choices."""
+        agent, row = self.agent, batch.now
+        with torch.no_grad():
+            mean, log_std = agent.spread(seen, row)
+            own = mean + log_std.exp() * torch.randn(_TRIED, *mean.shape, device=mean.device)
+            wild = (1.998 * torch.rand_like(own) - 0.999).atanh()
+            choices = [agent.choice(draw, row) for draw in (*own, *wild)]
+        cases = torch.cat([agent.case(seen, row, choice) for choice in choices])
+        values = self.critics(cases).unflatten(1, (2, _TRIED, -1))
+        return calibrated(values[:, 0], values[:, 1], batch.returns)
 
     def _acting(self, batch: Batch, seen: Tensor, *, trust: bool) -> Terms:
         agent, config, row = self.agent, self._config, batch.now
@@ -83,7 +128,11 @@ class ActorCritic(nn.Module):
             ),
             "saturation": summed(mean.square(), weight=_SATURATION),
         }
-        if trust:
+        if self.worth is not None:
+            weights = (config.sharpness * self._advantage(batch, seen).detach()).exp()
+            errors = (best - row["choice"][:, : agent.size]).square().mean(-1)
+            terms["actor"] = summed(errors, weights.clamp(1e-6, _MAX_WEIGHT))
+        elif trust:
             noise = torch.randn_like(mean)
             draw = mean + (log_std.detach() if config.entropy is None else log_std).exp() * noise
             values = self.critics(agent.case(seen, row, agent.choice(draw, row)), Tensor.detach)
@@ -106,6 +155,16 @@ class ActorCritic(nn.Module):
 
     def _bounded(self, returns: Tensor) -> Tensor:
         return returns.clamp(*self._config.critics.span)
+
+
+def expectile_loss(advantage: Tensor, expectile: float) -> Tensor:
+    return torch.where(advantage > 0, expectile, 1 - expectile) * advantage.square()
+
+
+def calibrated(own: Tensor, wild: Tensor, returns: Tensor) -> Tensor:
+    """Cal-QL's soft maximum over the second axis. No own choice counts for less than `returns`."""
+    every = torch.cat([own.maximum(returns), wild], 1)
+    return _SOFTNESS * ((every / _SOFTNESS).logsumexp(1) - math.log(every.shape[1]))
 
 
 def shifted(row: Tensors, share: float) -> Tensors:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from algos.off_policy.config import OffPolicyConfig
 from algos.off_policy.replay import Replay
+from vla.data.columns import returns_to_go
 from vla.policy import Tensors, moved
 
 _TRANSITION = np.dtype(
@@ -19,6 +20,7 @@ _TRANSITION = np.dtype(
         ("reward", np.float32),
         ("discount", np.float32),
         ("changes", np.float32),
+        ("returns", np.float32),
     ]
 )
 
@@ -35,9 +37,11 @@ class Batch:
     """For the value of `later`. It is zero after a true end."""
     changes: Tensor
     """The discounted count of changes of sign in a choice's last number: a gripper's command."""
+    returns: Tensor
+    """The discounted sum of all the rewards that followed in the episode."""
 
     def to(self, device: torch.device) -> "Batch":
-        sums = (x.to(device) for x in (self.reward, self.discount, self.changes))
+        sums = (x.to(device) for x in (self.reward, self.discount, self.changes, self.returns))
         return Batch(moved(self.now, device), moved(self.later, device), *sums)
 
 
@@ -79,7 +83,7 @@ class Sampler:
         drawn = np.concatenate(
             [own[torch.randint(len(own), (n,)).numpy()] for own, n in shares if n]
         )
-        sums = (torch.from_numpy(drawn[key].copy()) for key in ("reward", "discount", "changes"))
+        sums = (torch.from_numpy(drawn[key].copy()) for key in (_TRANSITION.names or ())[2:])
         return Batch(self._rows(drawn["row"]), self._rows(drawn["later"]), *sums)
 
     def _hold(self, rows: NDArray[np.void], first: int) -> None:
@@ -119,4 +123,8 @@ def transitions(rows: NDArray[Any], config: OffPolicyConfig, *, ends: bool) -> N
         weight = weight * config.gamma ** rows["steps"][at]
     made["row"], made["later"] = now, np.minimum(now + config.n_step, count)
     made["discount"] = weight * ~((made["later"] == count) & ends)
+    before = np.cumsum(rows["steps"][:count]) - rows["steps"][:count]
+    spread = np.zeros(before[-1] + 1, np.float32)
+    spread[before] = rows["reward"][:count]
+    made["returns"] = returns_to_go(spread, config.gamma)[before]
     return made

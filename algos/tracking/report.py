@@ -33,6 +33,15 @@ _PRACTICE = (
     ("Seconds to finish a task, unassisted", "task_seconds", "held_out_seconds"),
 )
 """Each chart's title, its metric in practice, and its metric on the held-out starts."""
+_SIGNS = (
+    ("Loss", "loss", "held_out_loss"),
+    ("Action error", "", "held_out_error"),
+    ("Error of the values", "value_loss", "held_out_value_loss"),
+    ("The critics' loss", "critic", "held_out_critic"),
+    ("Values beyond the true returns", "", "held_out_excess"),
+    ("Gain that the critics promise", "", "held_out_promise"),
+)
+"""The same for an offline run, on its training episodes and on those held out."""
 _STYLE = """
 :root { color-scheme: light dark; --line: #8884; --soft: #777; --accent: #2a78d6 }
 body { font: 15px/1.45 system-ui, sans-serif; max-width: 1120px; margin: 2em auto; padding: 0 1em }
@@ -70,12 +79,12 @@ def write_report(
         "The first held-out starts": _videos(folder.path, films),
         "Tasks": _tasks(results),
         "Held-out shifts": _shifts(folder.path, results),
+        "Choosing a checkpoint": _signs(metrics),
         "Curves": _curves(metrics),
         "Where the time went": _time(seconds),
         "Settings": _settings(folder.info),
     }
-    lead = (
-        f'<div class="row">{"".join(headline)}</div>'
+    lead = f'<div class="row">{"".join(headline)}</div>' + bool(results) * (
         "<p><small>Success is the simulator's verdict on held-out starts, "
         "with a 95% Wilson interval.</small></p>"
     )
@@ -128,7 +137,7 @@ def _tasks(results: Mapping[str, Evaluation]) -> str:
     for label, result in results.items():
         if "at_end" in result:
             columns[f"{label}, at the end"] = result["at_end"]["tasks"]
-    return _rates("Task", columns)
+    return _rates("Task", columns) if columns else ""
 
 
 def _shifts(run: Path, results: Mapping[str, Evaluation]) -> str:
@@ -169,10 +178,25 @@ def _practice(rows: Sequence[Mapping[str, Any]]) -> str:
             ]
             charts.append(lines_chart(title, x_label, lines, share=keys[0] != "task_seconds"))
     names = ("the best guess, on the held-out starts", "the latest 20 episodes of practice")
-    legend = (
-        f'<span><b style="color:{colour(n)}">●</b> {name}</span>' for n, name in enumerate(names)
-    )
-    return f'<p class="row">{"".join(legend)}</p>{_tiles(charts)}' if rows else ""
+    return _legend(names) + _tiles(charts) if rows else ""
+
+
+def _signs(metrics: Sequence[Mapping[str, Any]]) -> str:
+    charts = []
+    for stage in dict.fromkeys(row["stage"] for row in metrics):
+        rows = [row for row in metrics if row["stage"] == stage]
+        for title, *keys in _SIGNS:
+            lines = [
+                (colour(ink), [(row["step"], row[key]) for row in rows if row.get(key) is not None])
+                for ink, key in zip((1, 0), keys, strict=True)
+            ]
+            charts += [lines_chart(f"{title}: {stage}", "steps", lines)] if lines[1][1] else []
+    return _legend(("held-out episodes", "training episodes")) + _tiles(charts) if charts else ""
+
+
+def _legend(names: Sequence[str]) -> str:
+    dots = (f'<span><b style="color:{colour(n)}">●</b> {x}</span>' for n, x in enumerate(names))
+    return f'<p class="row">{"".join(dots)}</p>'
 
 
 def _time(seconds: Mapping[str, float]) -> str:

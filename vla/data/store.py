@@ -121,6 +121,10 @@ class EpisodeStore:
             self._files.pop().unlink()
 
     def append(self, episode: Episode) -> None:
+        self._files.append(self.put(self.next_number, episode))
+
+    def put(self, number: int, episode: Episode) -> Path:
+        """Write it under that number, as many processes may. A store sees it once reopened."""
         try:
             episode.check(self.spec)
         except HoneError as error:
@@ -144,9 +148,9 @@ class EpisodeStore:
         for rare in ("snapshot", "official", "run_on") if episode.start else ():
             if getattr(episode.start, rare) is default(Start, rare):
                 del facts["start"][rare]
-        file = self.folder / "episodes" / f"{self.next_number:06}.safetensors"
+        file = self.folder / "episodes" / f"{number:06}.safetensors"
         write_bytes(file, serialize(arrays, {"hone": to_json(facts)}))
-        self._files.append(file)
+        return file
 
 
 def _read(file: Path, cameras: Collection[str] | None) -> Episode:

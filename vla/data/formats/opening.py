@@ -52,13 +52,14 @@ def _open(path: Path, reading: Reading) -> Dataset:
         from vla.data.formats.hdf5_reader import Hdf5Dataset
 
         return Hdf5Dataset(path, reading)
-    if suffixes & set(_BAGS) or (path / "metadata.yaml").is_file():
+    bags = any(file.suffix in _BAGS or file.name == "metadata.yaml" for file in path.glob("*/*"))
+    if suffixes & set(_BAGS) or (path / "metadata.yaml").is_file() or bags:
         require_extra("data", "rosbags")
         from vla.data.formats.bags.reader import BagDataset
 
         return BagDataset(path, reading)
     if (path / "run.json").is_file():
-        raise HoneError(f"The run {path} has recorded no episodes. Run it with record.every=1.")
+        raise HoneError(f"The run {path} has recorded no episodes. Run it with record=lossless.")
     within = ", ".join(file.name for file in files if file.is_dir())[:200]
     raise HoneError(
         f"{path} is no dataset that Hone reads: its own episodes, LeRobot (meta/info.json), Minari "

@@ -1,0 +1,221 @@
+"""Where an offline run's stages take place. It needs a simulator only to ground, judge or play."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cached_property, partial
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file, save
+from torch import Tensor
+
+from algos import demonstrations
+from algos.actor import Actor
+from algos.imitation import Cloning, Examples, FitConfig, Objective, SupervisedLearner, fit
+from algos.jobs.offline_config import TrainOfflineConfig
+from algos.jobs.train_config import TrainSimConfig
+from algos.jobs.workshop import Workshop
+from algos.off_policy.config import OffPolicyConfig
+from algos.off_policy.learner import Brief
+from algos.offline import cloning, values
+from algos.offline.config import AdvantageConfig, CloningConfig
+from algos.offline.corpus import Corpus, split
+from algos.offline.critics import Drill, fill
+from algos.optim import seeded
+from algos.play import Keep, play
+from algos.recording import FOLDER
+from algos.starts import Purpose, RoundRobin
+from algos.tracking import progress
+from algos.tracking.run import Loop, Run, checkpoint_path
+from vla import checkpoint
+from vla.agents.adapted import Adapted, adapt
+from vla.data.dataset import Dataset
+from vla.data.formats.opening import open_dataset
+from vla.data.store import EpisodeStore
+from vla.files import write_bytes
+from vla.modular import ModularPolicy
+from vla.policy import Tensors, nest, unnest
+from vla.spec import Spec
+
+_FIRST_START = 2**24
+"""Beyond any that `collect` will reach."""
+_PLAYED_AT_ONCE = 100
+_Figures = Callable[[], dict[str, float]]
+
+
+class Library(Workshop):
+    train: Corpus
+    valid: Corpus
+
+    def __init__(
+        self, offline: TrainOfflineConfig, shared: TrainSimConfig, dataset: Dataset, run: Run
+    ) -> None:
+        """`shared` has those of the settings that a Workshop reads."""
+        super().__init__(shared, run.folder.path, *shared.cluster.claim(), run.clock)
+        self._offline, self._dataset, self._run = offline, dataset, run
+
+    def prepare(self) -> None:
+        """All that could be refused is tried now, before any training."""
+        config, algo, dataset = self._offline, self._offline.algo, self._dataset
+        self.load()
+        spec = self.policy.spec
+        demonstrations.require_fit(dataset, spec)
+        if config.sim:
+            spec.require(self.env.spec, user="the policy", source="the simulator")
+        only = isinstance(algo, CloningConfig) and algo.successes_only
+        self.train, self.valid = split(
+            dataset, spec, config.valid, config.seed, successes_only=only
+        )
+        self._given = self.train
+        if not isinstance(algo, CloningConfig):
+            self.train.require_rewards()
+        if isinstance(algo, OffPolicyConfig):
+            demonstrations.require_replayable(next(iter(self.train)), algo)
+        demonstrations.require_room(dataset, self.policy, config.memory.cache_bytes)
+        progress.say(f"Training on {len(self.train)} episodes, and holding out {len(self.valid)}")
+        if self._pending("imitation") and not config.checkpoint:
+            self.policy.fit_demonstrations(list(self.train.episodes(frames=False)))
+
+    def imitate(self) -> None:
+        self._end_stage()
+        if self._offline.imitation.steps:
+            objective = Cloning(self.policy, self._examples, micro_batch=self._micro_batch)
+            self._fit("imitation", objective, self._offline.imitation, self.held_out)
+
+    def held_out(self, weights: Tensor | None = None) -> dict[str, float]:
+        """How well the policy imitates the episodes that were held out, if any were."""
+        return cloning.held_out(self.policy, self._unseen, weights) if len(self.valid) else {}
+
+    def play(self, number: int) -> None:
+        """Bring the recording up to what round `number` learns from."""
+        algo, env = self._advantage, self.env
+        store = EpisodeStore.create(self._folder / FOLDER, env.spec)
+        picker = RoundRobin(env.tasks, Purpose.DEMONSTRATION, self.config.seed, reword=True)
+        actor, end = Actor(self.policy, env, explore=True), number * algo.episodes
+        for first in range(max(store.next_number, end - algo.episodes), end, _PLAYED_AT_ONCE):
+            starts = picker.pick(_FIRST_START + first, min(_PLAYED_AT_ONCE, end - first))
+            rollout = replace(play(env, actor, starts, Keep(frames="all")), version=number)
+            for place, episode in enumerate(rollout.episodes()):
+                if not rollout.outcome["fault"][place]:
+                    store.put(first + place, episode)
+
+    def take_in(self) -> None:
+        """Train on all that has been played, too."""
+        played = open_dataset(self._folder / FOLDER)
+        self.train = replace(self._given, parts=(*self._given.parts, (played, range(len(played)))))
+        vars(self).pop("_examples", None)
+
+    def judge(self, stage: str) -> None:
+        """Fit the values, and keep the advantages of the examples, the held-out ones last."""
+        algo, examples = self._advantage, self._examples
+        everything = examples + self._unseen if len(self.valid) else examples
+        with seeded(self.config.seed):
+            objective = values.Values(self.policy, everything, algo, len(examples))
+        self.learner = learner = SupervisedLearner(objective, algo.values, self.config.seed)
+        self._run.follow(self, stage, algo.values.steps, partial(fit, learner), "")
+        write_bytes(self._advantages, save({"advantages": objective.advantages().cpu()}))
+
+    def tune(self, stage: str) -> None:
+        algo, policy, examples = self._advantage, self.policy, self._examples
+        every = load_file(self._advantages)["advantages"].to(policy.device)
+        known = len(examples)
+        objective: Cloning
+        if algo.use == "weight":
+            weights = values.weights(every, algo)
+            objective = cloning.Weighted(policy, examples, weights[:known], self._micro_batch)
+        else:
+            labels = (examples + self._unseen if len(self.valid) else examples).labels
+            weights = values.positives(every, labels, algo.positive).float()
+            objective = self._conditioned(weights[:known] == 0)
+        own = weights[:known].double()
+        share = {"effective_share": (own.mean().square() / own.square().mean()).item()}
+        config = replace(self._offline.imitation, steps=algo.steps)
+        self._fit(stage, objective, config, lambda: share | self.held_out(weights[known:]))
+
+    def drill(self, algo: OffPolicyConfig) -> None:
+        """The policy is frozen, and an agent learns on it."""
+        self._end_stage()
+        if not isinstance(policy := self.policy, Adapted):
+            with seeded(self.config.seed):
+                self.policy = policy = adapt(policy, algo.agent, None).to(self._device)
+            states = [torch.tensor(e.states) for e in self.train.episodes(frames=False)]
+            policy.agent.state_norm.fit(torch.cat(states))
+        replay = fill(self._folder / "replay", policy, self.train)
+        unseen = fill(self._folder / "replay" / "held_out", policy, self.valid)
+        room = self._offline.memory.cache_bytes
+        brief = Brief(algo, policy.shape, replay.folder, self.config.seed, room)
+        self.learner = drill = Drill(brief, policy, unseen)
+        self._follow("critics", algo.offline_updates, drill, dict, "value {value:.3f}")
+
+    def conclude(self, notes: dict[str, object]) -> None:
+        """The final checkpoint. An agent's keeps its critics, for practice to go on with."""
+        state: Tensors = {}
+        if isinstance(algo := self._offline.algo, OffPolicyConfig) and self.learner:
+            state = nest("learning", unnest("learning", self.learner.state_dict()))
+            notes = notes | {"critics": algo.shape_of_critics}
+        checkpoint.save(self.policy, checkpoint_path(self._folder, "final"), notes, state)
+
+    @property
+    def _spec(self) -> Spec:
+        return self.env.spec if self._offline.sim else self._dataset.spec
+
+    @property
+    def _advantage(self) -> AdvantageConfig:
+        assert isinstance(self._offline.algo, AdvantageConfig)
+        return self._offline.algo
+
+    @property
+    def _advantages(self) -> Path:
+        return self._folder / "advantages.safetensors"
+
+    @property
+    def _micro_batch(self) -> int | None:
+        return self._offline.memory.micro_batch
+
+    @cached_property
+    def _examples(self) -> Examples:
+        return self._encoded(self.train)
+
+    @cached_property
+    def _unseen(self) -> Examples:
+        return self._encoded(self.valid)
+
+    def _encoded(self, corpus: Corpus, endings: Iterator[str] | None = None) -> Examples:
+        algo, memory = self._offline.algo, self._offline.memory
+        gamma = algo.gamma if isinstance(algo, AdvantageConfig) else None
+        room = memory.cache_bytes * len(corpus) / (len(self.train) + len(self.valid))
+        with self._clock("reading"):
+            return Examples.of(self.policy, corpus, room, memory.micro_batch, gamma, endings)
+
+    def _conditioned(self, negative: Tensor) -> Cloning:
+        policy, examples = self.policy, self._examples
+        if isinstance(policy, ModularPolicy):
+            marked = replace(examples, labels=examples.labels | {"negative": negative})
+            return cloning.Conditioned(policy, marked, self._micro_batch)
+        del examples, self._examples  # Or two sets of features would be held.
+        endings = (cloning.NEGATIVE * bad for bad in negative.tolist())
+        return Cloning(policy, self._encoded(self.train, endings), micro_batch=self._micro_batch)
+
+    def _fit(self, stage: str, objective: Objective, config: FitConfig, figures: _Figures) -> None:
+        self.learner = learner = SupervisedLearner(objective, config, self.config.seed)
+        self._follow(stage, config.steps, partial(fit, learner), figures, "loss {loss:.4f}")
+
+    def _follow(self, stage: str, steps: int, loop: Loop, figures: _Figures, note: str) -> None:
+        """With `figures` at each tenth of the way, and a checkpoint at each of the snapshots."""
+
+        def watched(first: int) -> Iterator[tuple[int, dict[str, float]]]:
+            for done, metrics in loop(first):
+                keep = _passes(first, done, steps, self._offline.snapshots)
+                if keep or _passes(first, done, steps, 10):
+                    metrics |= figures()
+                if keep:
+                    self._run.export(self, f"{stage}-step{done}")
+                first = done
+                yield done, metrics
+
+        with self._clock(stage.rstrip("-0123456789")):
+            self._run.follow(self, stage, steps, watched, note)
+
+
+def _passes(before: int, now: int, steps: int, marks: int) -> bool:
+    return before * marks // steps < now * marks // steps

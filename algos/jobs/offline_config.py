@@ -1,0 +1,68 @@
+"""The settings of train-offline."""
+
+from dataclasses import dataclass, field
+from typing import Annotated
+
+from algos.cluster.config import RayConfig
+from algos.cluster.local import ClusterConfig
+from algos.config import AlgoConfig
+from algos.grounding import GroundingConfig
+from algos.imitation import FitConfig
+from algos.jobs.train_config import EvaluationConfig
+from algos.memory import MemoryConfig
+from algos.off_policy.config import OffPolicyConfig
+from algos.offline.config import AdvantageConfig, CloningConfig
+from algos.tracking.wandb_log import WandbConfig
+from sims.env import EnvConfig
+from vla.config import Bound, NonNegative, Seed
+from vla.data.reading import Reading
+from vla.errors import HoneError
+from vla.modular import ModularConfig
+from vla.policy import PolicyConfig
+
+
+@dataclass
+class TrainOfflineConfig:
+    out: str
+    """The run folder. The same settings on the same folder resume."""
+    src: str
+    """A dataset in any format that Hone reads, or a run that has recorded."""
+    seed: Annotated[int, Seed] = 0
+    """Decides the first weights, the episodes that are held out, and every start."""
+    checkpoint: str | None = None
+    """A trained policy to start from."""
+    read: Reading = field(default_factory=Reading)
+    valid: Annotated[float | None, Bound(lambda x: 0 <= x < 1, "from 0, and below 1")] = None
+    """The share of the episodes to hold out. By default the dataset's own, or else a tenth."""
+    sim: EnvConfig | None = None
+    """To ground in, to evaluate in, and for further rounds. A `checkpoint` brings its own."""
+    policy: PolicyConfig = field(default_factory=ModularConfig)
+    """With no tabletop to ground it in, the plain backbone takes the compact one's place."""
+    grounding: GroundingConfig = field(default_factory=GroundingConfig)
+    imitation: FitConfig = field(default_factory=FitConfig)
+    """Every method begins with it."""
+    algo: AlgoConfig = field(default_factory=CloningConfig)
+    snapshots: Annotated[int, NonNegative] = 4
+    """Checkpoints to keep along each stage, to choose from by their held-out figures."""
+    evaluation: EvaluationConfig = field(default_factory=EvaluationConfig)
+    cluster: ClusterConfig = field(default_factory=ClusterConfig)
+    memory: MemoryConfig = field(default_factory=MemoryConfig)
+    wandb: WandbConfig = field(default_factory=WandbConfig)
+    save_seconds: Annotated[float, NonNegative] = 10.0
+    """About the most work that a kill can lose."""
+
+    def __post_init__(self) -> None:
+        algo = self.algo
+        drills = isinstance(algo, OffPolicyConfig) and algo.offline_updates
+        if not (drills or isinstance(algo, CloningConfig | AdvantageConfig)):
+            raise HoneError(
+                "That algo learns only by playing, in train-sim. Choose algo=imitation, successes, "
+                "awr, recap, iql or calql."
+            )
+        if isinstance(algo, AdvantageConfig) and algo.more_rounds and not self.sim:
+            raise HoneError(
+                "algo.more_rounds needs a sim= to play in. For a robot's episodes, run this "
+                "command again on them, with checkpoint=."
+            )
+        if isinstance(self.cluster, RayConfig):
+            raise HoneError("train-offline runs on one machine. Leave out cluster=.")

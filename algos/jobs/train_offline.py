@@ -1,0 +1,155 @@
+"""Train on recorded episodes: imitation first, and then a method that knows good from bad."""
+
+import time
+from contextlib import ExitStack, closing
+from dataclasses import fields, replace
+from typing import Any
+
+from algos.jobs.library import Library
+from algos.jobs.offline_config import TrainOfflineConfig
+from algos.jobs.train_config import TrainSimConfig
+from algos.jobs.train_sim import examine, settled, supervise
+from algos.off_policy.config import OffPolicyConfig
+from algos.offline.config import AdvantageConfig
+from algos.tracking.folder import RunFolder
+from algos.tracking.progress import duration, say
+from algos.tracking.report import write_report
+from algos.tracking.run import Run
+from algos.tracking.video import Film
+from algos.tracking.wandb_log import WandbLog
+from sims.env import EnvConfig
+from sims.tabletop import TabletopConfig
+from vla.backbones.compact import CompactConfig
+from vla.backbones.plain import PlainConfig
+from vla.config import dump
+from vla.data.dataset import Dataset
+from vla.data.formats.opening import open_dataset
+from vla.errors import HoneError
+from vla.files import read_json, write_json
+from vla.modular import ModularConfig
+
+__all__ = ["TrainOfflineConfig", "train_offline"]
+_FREE = ("cluster", "memory", "wandb", "save_seconds")
+_HEADINGS = {"before": "After imitation", "after": "At the end"}
+_PLAIN_SIDE = 64
+
+
+def train_offline(config: TrainOfflineConfig, began: float | None = None) -> dict[str, Any]:
+    """Run the job, or resume it, and return its summary."""
+    began = time.monotonic() if began is None else began
+    config, shared = _settled(config)
+    with ExitStack() as stack:
+        config, dataset = _opened(config, stack)
+        folder = stack.enter_context(RunFolder(config.out, "train-offline", config, _FREE))
+        if (summary_path := folder.path / "summary.json").exists():
+            say(f"{folder.path} has finished already. To train further, use it as checkpoint=.")
+            return dict(read_json(summary_path))
+        wandb, summary = WandbLog(config.wandb, folder), None
+        notes: dict[str, object] = {"sim": dump(config.sim, EnvConfig)} if config.sim else {}
+        try:
+            run = Run(folder, notes, wandb, save_seconds=config.save_seconds, began=began)
+            with closing(Library(config, shared, dataset, run)) as site:
+                _stages(config, site, run, notes)
+                summary = _conclude(run, site, dataset)
+        finally:
+            wandb.close(summary)
+    return summary
+
+
+def _settled(config: TrainOfflineConfig) -> tuple[TrainOfflineConfig, TrainSimConfig]:
+    policy = config.policy
+    grounds = config.checkpoint or isinstance(config.sim, TabletopConfig)
+    if not grounds and isinstance(policy, ModularConfig) and policy.backbone == CompactConfig():
+        config = replace(config, policy=replace(policy, backbone=PlainConfig()))
+    same = {field.name for field in fields(TrainSimConfig)} - {"algo", "imitation", "read"}
+    shared = settled(TrainSimConfig(**{k: v for k, v in vars(config).items() if k in same and v}))
+    sim = config.sim and shared.sim
+    return replace(config, policy=shared.policy, grounding=shared.grounding, sim=sim), shared
+
+
+def _opened(config: TrainOfflineConfig, stack: ExitStack) -> tuple[TrainOfflineConfig, Dataset]:
+    """A new plain policy is given small frames, unless their size is set."""
+    dataset, policy = stack.enter_context(open_dataset(config.src, config.read)), config.policy
+    plain = isinstance(policy, ModularConfig) and isinstance(policy.backbone, PlainConfig)
+    free = not (config.checkpoint or config.sim or config.read.image_size or dataset.exact)
+    if plain and free and any(max(c.height, c.width) > 128 for c in dataset.layout.cameras):
+        say(f"Frames are read at {_PLAIN_SIDE} pixels a side. Set read.image_size for another.")
+        return _opened(replace(config, read=replace(config.read, image_size=_PLAIN_SIDE)), stack)
+    say(dataset.describe())
+    return config, dataset
+
+
+def _stages(config: TrainOfflineConfig, site: Library, run: Run, notes: dict[str, object]) -> None:
+    algo = config.algo
+
+    def exam(stage: str, label: str) -> None:
+        if run.pending(stage) and config.sim:
+            tasks = site.env.tasks
+            run.finish(site, stage, examine(site.config, site, run, tasks, label, stage, _HEADINGS))
+
+    site.prepare()
+    if run.pending("grounding"):
+        if site.policy.grounder() and not (config.sim or config.checkpoint):
+            raise HoneError("That backbone must be grounded. Add a sim=, or use policy=plain.")
+        with run.clock("grounding"):
+            supervise(site, run, "grounding", site.grounding(), "error {error_mm:.1f} mm")
+        run.finish(site, "grounding")
+    if run.pending("start"):
+        run.finish(site, "start", site.held_out())
+    if run.pending("imitation"):
+        site.imitate()
+        run.export(site, "imitation")
+        run.finish(site, "imitation", site.held_out())
+    exam("before", "before")
+    for number in range(algo.rounds if isinstance(algo, AdvantageConfig) else 0):
+        if not run.pending(tuning := f"tuning-{number}"):
+            continue
+        if number:
+            if run.pending(playing := f"playing-{number}"):
+                with run.clock("playing"):
+                    site.play(number)
+                run.finish(site, playing)
+            site.take_in()
+        if run.pending(judging := f"values-{number}"):
+            with run.clock("values"):
+                site.judge(judging)
+            run.finish(site, judging)
+        site.tune(tuning)
+        run.finish(site, tuning)
+    if run.pending("rl"):
+        if isinstance(algo, OffPolicyConfig):
+            site.drill(algo)
+        site.conclude(notes)
+        run.finish(site, "rl")
+    if algo.rounds or isinstance(algo, OffPolicyConfig):
+        exam("after", "after")
+
+
+def _conclude(run: Run, site: Library, dataset: Dataset) -> dict[str, Any]:
+    """Write the report, and then the summary, which marks the run as finished."""
+    done, wall = run.ledger.finished, run.wall_seconds
+    exams = {heading: done[label] for label, heading in _HEADINGS.items() if label in done}
+    errors = {name: done[name].get("held_out_error") for name in ("start", "imitation")}
+    facts = {"Episodes": f"{len(site.train):,}", "Time": duration(wall)}
+    if len(site.valid):
+        facts["Held-out action error"] = "{start:.3f} → {imitation:.3f}".format_map(errors)
+    page = write_report(
+        run.folder,
+        {heading: exam["evaluation"] for heading, exam in exams.items()},
+        {heading: [Film(**one) for one in exam["films"]] for heading, exam in exams.items()},
+        facts,
+        run.ledger.seconds,
+    )
+    results = {label: done.get(label, done.get("before")) for label in _HEADINGS}
+    summary = {
+        **{label: exam["evaluation"] for label, exam in results.items() if exam},
+        "trained_on": len(site.train),
+        "held_out": len(site.valid),
+        "held_out_error": {"before": errors["start"], "after": errors["imitation"]},
+        "skipped": [why for _, why in sorted(dataset.skipped.items())],
+        "wall_seconds": run.wall_seconds,
+        "seconds": run.ledger.seconds,
+    }
+    write_json(run.folder.path / "summary.json", summary)
+    say(f"{dataset.skips()}\nReport: {page}".strip())
+    return summary

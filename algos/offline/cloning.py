@@ -1,0 +1,74 @@
+"""Cloning that favours good actions, and how any cloning does on episodes that it has not seen."""
+
+import torch
+from torch import Tensor
+
+from algos.imitation import Batch, Cloning, Examples
+from algos.optim import Terms, seeded, summed
+from vla.modular import CONDITION
+from vla.policy import Policy
+
+NEGATIVE = " Advantage: negative"
+"""What a language model reads after the instruction of a bad action."""
+
+
+class Weighted(Cloning):
+    """Advantage-weighted regression. An example is drawn as often as it weighs."""
+
+    def __init__(
+        self, policy: Policy, examples: Examples, weights: Tensor, micro_batch: int | None = None
+    ) -> None:
+        super().__init__(policy, examples, micro_batch=micro_batch)
+        self._edges = (weights.double().cumsum(0) / weights.double().sum()).cpu()[:-1]
+
+    def _rows(self, size: int) -> Tensor:
+        return torch.searchsorted(self._edges, torch.rand(size, dtype=torch.double))
+
+
+class Conditioned(Cloning):
+    """RECAP for a head on a backbone: the features of a "negative" example have a mark added.
+
+    The good ones have none, so what is trained is an ordinary policy, and does what they did.
+    """
+
+    def __init__(self, policy: Policy, examples: Examples, micro_batch: int | None = None) -> None:
+        super().__init__(policy, examples, micro_batch=micro_batch)
+        with torch.no_grad():
+            first, _ = next(examples.batches(policy))
+            size = policy.value_features(first).float().square().mean().sqrt()
+        self.mark: Tensor
+        with seeded(0):
+            mark = 3 * torch.randn(policy.width).sign().to(policy.device) * size
+        self.register_buffer("mark", mark)
+
+    def forward(self, batch: Batch) -> Terms:
+        features, labels = batch
+        encoded = features.read(self.policy) | {CONDITION: labels["negative"][:, None] * self.mark}
+        loss = self.policy.imitation_loss(encoded, labels["actions"])
+        return {"loss": summed(loss, labels["valid"].float())}
+
+
+@torch.no_grad()
+def held_out(policy: Policy, examples: Examples, weights: Tensor | None = None) -> dict[str, float]:
+    """The loss, and the mean distance of the best guess from the recorded actions.
+
+    That is where an action's range is [-1, 1]. `weights` are for each example.
+    """
+    action = policy.spec.action
+    low, high = (torch.tensor(x, device=policy.device) for x in (action.low, action.high))
+    totals, begin = torch.zeros(2, 2, device=policy.device), 0
+    with seeded(0):
+        for encoded, labels in examples.batches(policy):
+            actions, counts = labels["actions"], labels["valid"].float()
+            if weights is not None:
+                counts, begin = counts * weights[begin:][: len(counts), None], begin + len(counts)
+            noise = torch.randn(len(actions), *policy.noise_shape, device=policy.device)
+            guess = policy.sample(encoded, noise, explore=False).actions
+            errors = (2 * (guess - actions[:, : policy.chunk]) / (high - low)).abs().mean(-1)
+            terms = (
+                summed(policy.imitation_loss(encoded, actions), counts),
+                summed(errors, counts[:, : policy.chunk]),
+            )
+            totals += torch.stack([torch.stack([term.total, term.count]) for term in terms])
+    loss, error = (totals[:, 0] / totals[:, 1].clamp(min=1e-12)).tolist()
+    return {"held_out_loss": loss, "held_out_error": error}

@@ -1,0 +1,85 @@
+"""IQL and Cal-QL with no Env: a dataset goes into the replay buffer, and the learner is drilled."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from algos.off_policy.collector import entry_of, rows_of, whole
+from algos.off_policy.learner import Brief, Lesson, OffPolicyLearner
+from algos.off_policy.replay import Replay
+from algos.off_policy.sampler import Sampler
+from algos.optim import seeded
+from vla.agents.adapted import Adapted
+from vla.agents.residual import Residual
+from vla.data.episode import Episode
+from vla.observation import Observation
+from vla.policy import Tensors, join, nest, take
+
+_LOG_EVERY, _FRAMES, _HELD_OUT_ROWS = 250, 64, 4096
+
+
+def fill(folder: Path, policy: Adapted, episodes: Iterable[Episode]) -> Replay:
+    """The replay buffer in `folder`, with those of `episodes` added that it does not have yet."""
+    replay = Replay(folder)
+    for number, episode in enumerate(episodes):
+        if number >= len(replay):
+            episode = whole(episode)
+            assert episode.rewards is not None
+            with seeded(number):
+                row, steps = _shown(policy, episode), np.arange(len(episode) + 1)
+            columns = rows_of(policy, episode, row, steps, episode.rewards, shown=True)
+            replay.append(entry_of(episode, shown=True, fault=not columns), columns)
+    return replay
+
+
+@torch.no_grad()
+def _shown(policy: Adapted, episode: Episode) -> Tensors:
+    """What the agent would have seen at each step. A residual's base plans once a chunk."""
+    images = {name: torch.tensor(frames) for name, frames in episode.frames.items()}
+    count, base = len(episode.states), policy.base
+    seen = Observation(images, torch.tensor(episode.states), [episode.instruction] * count)
+    parts, chunk = [], base.chunk if base else 1
+    for steps in torch.arange(count).split(chunk * max(_FRAMES // chunk, 1)):
+        observation = seen[steps].to(policy.device)
+        encoded = base.encode(observation) if base else None
+        parts.append(policy.row(observation, encoded))
+        if isinstance(policy, Residual) and encoded is not None:
+            due, limits = torch.arange(0, len(steps), chunk), policy.agent.action_norm
+            noise = torch.randn(len(due), *policy.base.noise_shape, device=policy.device)
+            plans = policy.base.sample(take(encoded, due), noise, explore=False).actions
+            parts[-1]["proposed"] = plans.flatten(0, 1)[: len(steps)].clamp(limits.low, limits.high)
+    return join(parts)
+
+
+class Drill:
+    """An OffPolicyLearner's `offline_updates`, a few at a time, with the signs of going wrong."""
+
+    def __init__(self, brief: Brief, policy: Adapted, held_out: Replay) -> None:
+        self._brief, self._policy, self._episodes = brief, policy, len(Replay(brief.replay))
+        self._held_out = Sampler(held_out, replace(brief.config, batch_size=_HELD_OUT_ROWS), 2**28)
+        for _ in held_out.entries:
+            self._held_out.advance()
+        first = {name: tensor.cpu().clone() for name, tensor in policy.agent.own().items()}
+        self._lesson = Lesson(self._episodes, nest("acting", first))
+
+    def __call__(self, first: int) -> Iterator[tuple[int, dict[str, float]]]:
+        learner = OffPolicyLearner(self._brief, self._lesson, self._policy.device)
+        total = self._brief.config.offline_updates
+        for begin in range(first, total, _LOG_EVERY):
+            self._lesson = learner.drill(done := min(begin + _LOG_EVERY, total))
+            self._policy.agent.adopt(self._lesson.weights)
+            signs: dict[str, float] = {}
+            if len(self._held_out.guided):
+                with seeded(0):
+                    batch = self._held_out.draw().to(self._policy.device)
+                    signs = learner.objective.signs(batch)
+            yield done, self._lesson.metrics | {f"held_out_{k}": v for k, v in signs.items()}
+
+    def state_dict(self) -> Tensors:
+        return self._lesson.state
+
+    def load_state_dict(self, state: Tensors) -> None:
+        self._lesson = Lesson(self._episodes, state)

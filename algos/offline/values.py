@@ -1,0 +1,89 @@
+"""Advantages of recorded actions, by value functions that have not seen their episodes."""
+
+import torch
+from torch import Tensor
+
+from algos.imitation import Examples, Objective
+from algos.off_policy.critics import Critics
+from algos.offline.config import AdvantageConfig
+from algos.optim import Terms, summed
+from vla.policy import Policy, Tensors
+from vla.transforms import Standardize
+
+_ROWS = 4096
+
+
+class Values(Objective):
+    """Regression on the returns, from the policy's features as they are now.
+
+    A value function that knows an episode by heart finds no advantage in it, so each of them
+    leaves out a fold of the episodes. Its error on that fold shows over-fitting too.
+    """
+
+    def __init__(
+        self, policy: Policy, examples: Examples, config: AdvantageConfig, known: int
+    ) -> None:
+        """It learns from the first `known` of the examples, and judges all."""
+        super().__init__()
+        self._known = known
+        self._config, self._labels, self._chunk = config, examples.labels, policy.chunk
+        with torch.no_grad():
+            parts = [policy.value_features(encoded) for encoded, _ in examples.batches(policy)]
+        features = torch.cat(parts).float()
+        (norm := Standardize(features.shape[1]).to(policy.device)).fit(features)
+        self._features, returns = norm(features), self._labels["return"]
+        self._mean, self._spread = returns.mean(), returns.std(correction=0).clamp(min=1e-6)
+        self._returns = (returns - self._mean) / self._spread
+        self._fold = self._labels["episode"] % config.values.folds
+        self.members = Critics(config.values.folds, features.shape[1], config.values.hidden)
+        self.to(policy.device)
+
+    def draw(self, size: int) -> Tensor:
+        return torch.randint(self._known, (size,)).to(self._fold.device)
+
+    def forward(self, rows: Tensor) -> Terms:
+        errors = (self.members(self._features[rows]) - self._returns[rows]).square()
+        unseen = torch.arange(len(errors), device=rows.device)[:, None] == self._fold[rows]
+        return {
+            "value_loss": summed(errors, (~unseen).float()),
+            "held_out_value_loss": summed(errors, unseen.float(), weight=0),
+        }
+
+    @torch.no_grad()
+    def advantages(self) -> Tensor:
+        every = torch.cat([self.members(part) for part in self._features.split(_ROWS)], 1)
+        values = self._mean + self._spread * every.gather(0, self._fold[None])[0]
+        config = self._config
+        return advantages(self._labels, values, self._chunk, config.gamma, config.gae_lambda)
+
+
+def advantages(labels: Tensors, values: Tensor, chunk: int, gamma: float, mix: float) -> Tensor:
+    """[N]: the λ-return of each example's chunk, less its value. Nothing follows an episode's end.
+
+    The examples are in order of "episode" and "step", and "return" is discounted by `gamma`.
+    """
+    episode, step, returns = labels["episode"], labels["step"], labels["return"]
+    place = episode * (int(step.max()) + chunk + 1) + step
+    later = torch.searchsorted(place, place + chunk).clamp(max=len(place) - 1)
+    discount = gamma ** (step[later] - step).clamp(min=0) * (place[later] >= place + chunk)
+    discount = discount * (episode[later] == episode)
+    # What the λ-return adds to the plain one, summed along each chain by doubling its stride.
+    gain, carried = discount * (1 - mix) * (values - returns)[later], discount * mix
+    while carried.any():
+        gain, carried, later = gain + carried * gain[later], carried * carried[later], later[later]
+    return returns + gain - values
+
+
+def weights(advantage: Tensor, config: AdvantageConfig) -> Tensor:
+    scaled = advantage / advantage.std(correction=0).clamp(min=1e-8) / config.temperature
+    return scaled.exp().clamp(1e-12, config.max_weight)
+
+
+def positives(advantage: Tensor, labels: Tensors, share: float) -> Tensor:
+    """bool [N]: the best `share` of each task's examples, and what an operator did."""
+    good = labels["helped"].clone()
+    for task in labels["task"].unique():
+        own = labels["task"] == task
+        ordered = advantage[own].sort().values
+        good |= own & (advantage >= ordered[int((1 - share) * len(ordered))])
+    return good

@@ -1,0 +1,10 @@
+# A residual that imitates the better of the recorded actions, by critics that try no others.
+_target_: algos.off_policy.config.OffPolicyConfig
+agent: {scale: 1.0, gripper_scale: 2.0, std: 0.1}
+expectile: 0.7
+offline_updates: 10000
+gamma: 0.97
+n_step: 4
+lr: 1e-3
+restraint: 0
+critics: {members: 2, judges: 2, polyak: 0.02}

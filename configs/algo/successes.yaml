@@ -1,0 +1,3 @@
+# For train-offline: imitation of all but the failures.
+_target_: algos.offline.config.CloningConfig
+successes_only: true

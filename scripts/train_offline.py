@@ -1,0 +1,61 @@
+"""Train a policy on recorded episodes, in any format that Hone reads.
+
+    hone train-offline src=data/my_lerobot_set
+    hone train-offline experiment=offline src=data/mixed
+    hone train-offline algo=iql checkpoint=runs/ppo-seed0 src=data/mixed
+
+The same command on the same `out` resumes. By default, `out` is runs/EXPERIMENT-seedSEED.
+"""
+
+if __name__ == "__main__":
+    import _clone
+
+    _clone.run("train-offline")
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from algos.jobs.train_offline import TrainOfflineConfig, train_offline
+from vla import checkpoint
+from vla.agents.adapted import base_of
+from vla.config import build, with_target
+from vla.errors import HoneError
+from vla.files import to_json
+from vla.policy import PolicyConfig
+
+from . import cli, settings
+from .suited import OFFLINE, suited
+
+
+def main(arguments: Sequence[str]) -> int:
+    line = parse(arguments)
+    data = compose(line)
+    if line.help:
+        return settings.show(__doc__, TrainOfflineConfig, line, data)
+    print(to_json(train_offline(build(TrainOfflineConfig, data), cli.BEGAN)))
+    return 0
+
+
+def parse(arguments: Sequence[str]) -> settings.CommandLine:
+    line = settings.parse("train_offline", arguments)
+    line.options["algo"] = sorted([*OFFLINE["algo"], "calql", "iql"])
+    line.options["experiment"] = list(OFFLINE["experiment"])
+    return line
+
+
+def compose(line: settings.CommandLine) -> dict[str, Any]:
+    data = settings.compose(TrainOfflineConfig, line)
+    try:
+        own = with_target(TrainOfflineConfig, "policy", data.get("policy", {}))
+        policy = build(PolicyConfig, own, "policy")  # type: ignore[type-abstract]
+        if source := data.get("checkpoint"):
+            policy = base_of(checkpoint.read(str(source), tensors=False).config)
+    except HoneError:  # The job will raise it. Help is given all the same.
+        under = {}
+    else:
+        under = {k: v for k, v in suited(policy, has_demonstrations=True).items() if k != "algo"}
+    if under:
+        data = settings.compose(TrainOfflineConfig, line, under | {"snapshots": 0})
+    name = Path(line.choices.get("experiment") or line.choices.get("algo", "imitation")).stem
+    return {"out": f"runs/{name}-seed{data.get('seed', 0)}"} | data
