@@ -139,7 +139,8 @@ def _lines(survey: Survey) -> Iterator[str]:
     yield from (f"{title:<16} {text}" for title, text in survey.overview().items())
     tasks = sorted(survey.tasks.items(), key=lambda item: -item[1].total())
     for place, (task, own) in enumerate(tasks[:_LISTED]):
-        yield f"{'Tasks' * (not place):<16} {own.total():,} of {repr(task) if task else 'none'}"
+        words = f"of {task!r}" if task else "with no instruction"
+        yield f"{'Tasks' * (not place):<16} {own.total():,} {words}"
     if len(tasks) > _LISTED:
         yield f"{'':<16} and {counted(len(tasks) - _LISTED, 'more task')}"
     width = max(len(name) for own in survey.columns.values() for name in ("action", *own.names))

@@ -31,7 +31,7 @@ _STYLE = """<style>
 li, summary span { overflow-wrap: anywhere } li { margin: .2em 0 }
 .episode { border-bottom: 1px solid var(--line) }
 .episode summary, .heads { display: grid; gap: 1em; padding: .4em .5em;
-  grid-template-columns: 11em minmax(0, 1fr) 4em 11em 4em }
+  grid-template-columns: 13em minmax(0, 1fr) 4em 11em 4em }
 .heads { font-weight: bold; border-bottom: 1px solid var(--line) }
 .episode summary { cursor: pointer }
 .episode summary:hover, .episode[open] summary { background: #2a78d622 }
@@ -39,10 +39,10 @@ li, summary span { overflow-wrap: anywhere } li { margin: .2em 0 }
 .play { display: grid; gap: 1.5em; grid-template-columns: 2fr 3fr; padding: 1em .5em }
 .play > div:first-child { position: sticky; top: 1em; align-self: start; overflow-wrap: anywhere }
 .absent { border: 1px dashed var(--soft); color: var(--soft); margin: 0; padding: 2em 1em }
-.curves { display: grid; gap: .5em 1em; align-content: start;
+.curves { display: grid; gap: .5em 1em; align-content: start; align-items: end;
   grid-template-columns: repeat(auto-fit, minmax(var(--least), 1fr)) }
-.curves small { display: flex; justify-content: space-between; gap: .5em; white-space: nowrap }
-.curves small span:first-child { overflow: hidden; text-overflow: ellipsis }
+.curves small { display: flex; justify-content: space-between; gap: 0 .5em; flex-wrap: wrap }
+.curves small span:first-child { overflow-wrap: anywhere; color: CanvasText }
 .curve { position: relative; background: #8881; cursor: crosshair }
 .curve svg { display: block; width: 100%; height: 42px }
 .curve polyline { stroke-width: 1.4; vector-effect: non-scaling-stroke }
@@ -166,12 +166,13 @@ def episode(dataset: Dataset, number: int, shown: Episode, lack: str | None, fir
     curves = [] if shown.rewards is None else [_curve("reward", shown.rewards, colour(2), shade)]
     for i in moving[:_CURVES]:
         curves.append(_curve(spec.action.names[i], shown.actions[:, i], colour(0), shade))
+    more = f" and {len(still) - 8} more" * (len(still) > 8)
     remarks = [
         f"Cameras: {', '.join(shown.frames)}." * bool(shown.frames),
         f"Policy version {shown.policy_version}." * (shown.policy_version is not None),
         f"An operator acted in {counted(int(taken.sum()), 'step')}, in orange." * bool(shade),
         "Its rewards are unknown." * (shown.rewards is None),
-        f"Constant here: {', '.join(still[:_CURVES])}." * bool(still),
+        f"Constant here: {', '.join(still[:8])}{more}." * bool(still),
         f"Only the first {_CURVES} dimensions that move are drawn." * (len(moving) > _CURVES),
     ]
     remark = escape(" ".join(filter(None, remarks)))
@@ -185,7 +186,7 @@ def episode(dataset: Dataset, number: int, shown: Episode, lack: str | None, fir
         f'<details class="episode" name="episode"{" open" * first}>'
         f"<summary>{''.join(f'<span>{cell}</span>' for cell in cells)}</summary>"
         f'<div class="play"><div>{view}<small>{remark}</small></div>'
-        f'<div class="curves" style="--least:{140 if len(curves) > 14 else 240}px">'
+        f'<div class="curves" style="--least:{190 if len(curves) > 14 else 240}px">'
         f"{''.join(curves)}</div></div></details>\n"
     )
 
@@ -227,7 +228,7 @@ def _curve(name: str, values: NDArray[np.float32], ink: str, shade: str) -> str:
     points = " ".join(f"{step + 0.5:g},{y:.0f}" for step, y in zip(steps, down, strict=True))
     return (
         f'<div><small><span title="{escape(name)}">{escape(name)}</span>'
-        f"<span>{low:.3g} to {high:.3g}</span></small>"
+        f"<span>{low:z.3g} to {high:z.3g}</span></small>"
         f'<div class="curve"><svg viewBox="0 0 {len(values)} 100" preserveAspectRatio="none">'
         f'{shade}<polyline stroke="{ink}" points="{points}"/></svg></div></div>'
     )

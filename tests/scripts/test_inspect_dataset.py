@@ -1,6 +1,7 @@
 import base64
 import html
 import io
+import json
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -87,6 +88,21 @@ def test_a_bad_episode_is_an_error_unless_it_is_skipped(call):
     assert (found["episodes"], len(found["skipped"])) == (1, 1)
     store.files[0].write_bytes(b"")
     assert "No episode" in call("inspect-dataset", "src=a", "read.skip_bad=true").refusal
+
+
+def test_wrong_statistics_and_a_lost_video_in_a_lerobot_set_are_told(call):
+    stored(map(made_up, range(2)))
+    assert call("export-dataset", "src=a", "out=b").status == 0
+    assert call("inspect-dataset", "src=b", "json=true").summary["findings"] == []
+    stats = json.loads((file := Path("b/meta/stats.json")).read_text())
+    stats["action"]["q99"][1] -= 0.1
+    file.write_text(json.dumps(stats))
+    for video in Path("b/videos").rglob("*.mp4"):
+        video.unlink()
+    found = call("inspect-dataset", "src=b", "json=true").summary
+    (wrong,) = found["wrong_metadata"]
+    assert "q99 of the action is wrong in 1 of 2 dimensions: for grip" in wrong
+    assert (found["frames"], len(found["missing_frames"])) == (10, 2)
 
 
 def test_a_public_set_with_few_of_its_episodes_is_found_out(call, outside):

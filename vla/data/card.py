@@ -25,6 +25,13 @@ FORMATS = {
 }
 _NAMES = {LICENSE: r"(licen[cs]e|copying)([-.].*)?", NOTICE: r"notice(\..*)?"}
 _ROWS = 200
+_PLACES = {
+    "hone": "Each file in `episodes/` has `actions`, `states`, `rewards` and the frames.",
+    "lerobot": "The columns are `action`, `observation.state` and the rest in `meta/info.json`.",
+    "minari": "An episode has `actions`, `observations`, `rewards`, and the rest in `infos`.",
+    "hdf5": "Each `data/demo_N` has `actions`, `rewards`, and each field and camera in `obs/`.",
+    "flat": "The arrays are `actions`, `observations`, `rewards`, and the rest in `infos/`.",
+}
 _OUTCOME = (
     "Each step also has its reward, its return-to-go, terminated and truncated, success (set on "
     "the last step), intervention (an operator acted), its source (0 policy, 1 scripted expert, 2 "
@@ -85,7 +92,7 @@ def write(
     sections = {
         "Contents": _table(("Of", "It holds"), contents.items()),
         "Tasks": _table(("Instruction", "Episodes", "Succeeded", "Failed"), tasks),
-        "Columns": _columns(survey) + f"\n\n{_OUTCOME}" * (kind != "hone"),
+        "Columns": f"{_PLACES[kind]} {_columns(survey)}" + f"\n\n{_OUTCOME}" * (kind != "hone"),
         "Oddities": _list(survey.findings()),
         "What the format does not hold": _list(losses),
         "Sources": _sources(choices, credit),
@@ -125,7 +132,7 @@ def _sources(choices: Sequence[Choice], credit: Credit) -> str:
     for choice, licensed in zip(choices, credit.licensed, strict=True):
         dataset = choice.dataset
         licence = f"Its licence is in {LICENSE}." if licensed else "No licence file came with it."
-        lines = [f"Its {part} is read from {own}." for part, own in dataset.mapping.items()]
+        lines = [f"Read as {part}: {own}" for part, own in dataset.mapping.items()]
         parts += [
             f"**{_text(_title(dataset))}** ({_text(dataset.format)}): {len(choice.numbers):,} of "
             f"{counted(len(dataset), 'episode')}. {licence}",
@@ -172,7 +179,8 @@ def _private(text: str, dataset: Dataset) -> str:
 
 def _papers(source: Path, pattern: str) -> list[Path]:
     """The files of such a name that go with `source`. A link that leads elsewhere is left."""
-    folder, found = (source, []) if source.is_dir() else (source.parent, [])
+    folder = source if source.is_dir() else source.parent
+    found: list[Path] = []
     with suppress(OSError):
         names = sorted(os.listdir(folder))
         for prefix in ("",) if source.is_dir() else (f"{re.escape(source.name)}\\.", ""):

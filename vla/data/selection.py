@@ -135,6 +135,8 @@ def shared_spec(datasets: Sequence[Dataset]) -> Spec:
                 replace(one, action=replace(one.action, low=low, high=high)) for one in (spec, own)
             )
         lines = spec.mismatches(own)
+        if spec.action_size != own.action_size:  # Then so do its units and limits.
+            lines = [line for line in lines if not re.match(r"action\.(units|low|high)", line)]
         if spare := set(own.cameras) - set(spec.cameras) if not lines else ():
             lines = [f"cameras: has also {', '.join(sorted(map(str, spare)))}"]
         if lines:

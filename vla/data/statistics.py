@@ -167,9 +167,11 @@ class Survey:
     def overview(self) -> dict[str, str]:
         """For people, by heading."""
         fps, lengths, returns = self.spec.control_hz, self.lengths, self.returns
+        seconds = self.frames / fps
+        time = f"{seconds:.3g} s" if seconds < 120 else f"{seconds / 60:,.0f} min"
         lines = {
             "Episodes": f"{len(lengths):,}, of {_span(min(lengths), max(lengths))} steps",
-            "Frames": f"{self.frames:,} at {fps:g} a second, or {self.frames / fps / 60:,.1f} min",
+            "Frames": f"{self.frames:,} at {fps:g} a second, or {time}",
             "Cameras": ", ".join(map(str, self.spec.cameras)) or "none",
             "Success": _shares(self.verdicts),
             "Endings": _shares(self.endings),
@@ -178,8 +180,8 @@ class Survey:
         }
         if returns:
             some = f", in {counted(len(returns), 'episode')}" * (len(returns) < len(lengths))
-            mean = f"{np.mean(returns):.4g} on average"
-            lines["Returns"] = f"{_span(min(returns), max(returns))}, {mean}{some}"
+            mean = f", {np.mean(returns):.4g} on average" * (min(returns) < max(returns))
+            lines["Returns"] = f"{_span(min(returns), max(returns))}{mean}{some}"
         if self.versions:
             lines["Policy versions"] = _span(min(self.versions), max(self.versions))
         return lines
