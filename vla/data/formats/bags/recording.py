@@ -1,0 +1,122 @@
+"""One pass over a bag: its numbers by name, and the places of its images."""
+
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from vla.data.dataset import MAX_WIDTH
+from vla.data.formats.bags import messages as m
+from vla.data.formats.bags.clock import JITTER, Series, Times
+from vla.data.formats.bags.storage import Bag, Message, parse
+from vla.data.formats.bags.topics import Choice
+from vla.errors import HoneError
+
+MAX_NUMBERS = 50_000_000
+"""Of one bag's chosen topics. Each takes about 50 bytes while the bag is being resampled."""
+
+
+class Column(NamedTuple):
+    topic: str
+    name: str = ""
+    """Of one of its numbers. A camera has none."""
+
+
+@dataclass
+class _Track:
+    rows: "array[int]" = field(default_factory=lambda: array("I"))
+    """Which of the bag's messages each value is from."""
+    delays: "array[float]" = field(default_factory=lambda: array("d"))
+    values: "array[float]" = field(default_factory=lambda: array("d"))
+
+
+class Recording:
+    def __init__(self, bag: Bag, choice: Choice) -> None:
+        self.names: dict[str, dict[str, None]] = defaultdict(dict)
+        """Each topic's numbers, in the order in which they first came."""
+        self.faults: list[tuple[int, str]] = []
+        """The row of each message that cannot be read, and why."""
+        self.marks: list[tuple[int, str | None]] = []
+        """The row at which each episode begins, with its words, or ends, with None."""
+        self._tracks: dict[Column, _Track] = defaultdict(_Track)
+        self._places: dict[str, array[int]] = {t: array("q") for t in choice.cameras.values()}
+        self._seen: Counter[tuple[str, int, int]] = Counter()
+        self._count, logged, stamps = 0, array("q"), array("d")
+        for topic in choice.topics & bag.topics.keys():
+            if (own := bag.topics[topic]).kind != choice.kinds[topic] and own.messages:
+                raise HoneError(f"{topic} is a {own.kind}, and elsewhere a {choice.kinds[topic]}")
+        for row, message in enumerate(bag.messages(choice.topics)):
+            logged.append(message.logged)
+            try:
+                stamps.append(self._add(row, message, choice))
+            except HoneError as error:
+                stamps.append(0)
+                self.faults.append((row, f"a message on {message.topic} is damaged: {error}"))
+            if self._count > MAX_NUMBERS:
+                raise HoneError(
+                    f"its topics hold over {MAX_NUMBERS:,} numbers. Choose fewer with read.state=, "
+                    "or split it with `ros2 bag convert`"
+                )
+        self.arrived: Times = np.array(logged, np.float64) / 1e9
+        self._stamps = np.array(stamps)
+
+    def count(self, column: Column) -> int:
+        return len(self._tracks[column].rows)
+
+    def series(self, column: Column) -> Series:
+        """A camera's values are [N, 3]: the file, the time there, and the rank at that time."""
+        track = self._tracks[column]
+        rows, places = np.asarray(track.rows), self._places.get(column.topic)
+        values = np.asarray(track.values) if places is None else np.reshape(places, (-1, 3))
+        return Series.of(self.arrived[rows], self._stamps[rows], np.asarray(track.delays), values)
+
+    def lead(self, columns: Iterable[Column], gap: float) -> Column:
+        """The busiest of `columns`. Where the bag's own time goes back in it, that is undone."""
+        column = max(columns, key=self.count)
+        rows = np.asarray(self._tracks[column].rows, np.int64)
+        shifts = np.zeros(len(self.arrived))
+        for index in np.flatnonzero(np.diff(self.arrived[rows]) < -JITTER):
+            steps = np.diff(self.arrived[rows[index] : rows[index + 1] + 1])
+            shifts[rows[index] + 1 + steps.argmin()] = min(2 * gap, 1e6) - steps.min()
+        self.arrived = self.arrived + shifts.cumsum()
+        return column
+
+    def _add(self, row: int, message: Message, choice: Choice) -> float:
+        """Returns its stamp."""
+        topic, kind = message.topic, choice.kinds[message.topic]
+        if topic in self._places:
+            key = topic, message.file, message.logged
+            self._places[topic].extend((message.file, message.logged, self._seen[key]))
+            self._seen[key] += 1
+            self._append(Column(topic), row, 0, 0)
+            with suppress(HoneError):  # It is reported if the frame is ever asked for.
+                return m.stamp(parse(message.data, kind))
+            return 0.0
+        parsed = parse(message.data, kind)
+        if topic == choice.marker:
+            words = (
+                (parsed.data.strip() or None) if kind == m.STRING else "" if parsed.data else None
+            )
+            if kind == m.STRING or not self.marks or words != self.marks[-1][1]:
+                self.marks.append((row, words))
+        for delay, numbers in m.numbers(kind, parsed) if kind in m.NUMERIC else ():
+            names = self.names[topic]
+            named = kind in m.JOINTS and "0" not in numbers
+            if names and numbers and not named and len(numbers) != len(names):
+                raise HoneError(f"it has {len(numbers)} numbers, and the first had {len(names)}")
+            if numbers.keys() - names and len(names.keys() | numbers) > MAX_WIDTH:
+                raise HoneError(f"the topic names over {MAX_WIDTH:,} joints")
+            for name, value in numbers.items():
+                names[name] = None
+                self._append(Column(topic, name), row, delay, value)
+        return m.stamp(parsed)
+
+    def _append(self, column: Column, row: int, delay: float, value: float) -> None:
+        track, self._count = self._tracks[column], self._count + 1
+        track.rows.append(row)
+        track.delays.append(delay)
+        track.values.append(value)

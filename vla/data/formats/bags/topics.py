@@ -1,0 +1,172 @@
+"""Which topics are read as what: the user's choice, or else a guess from names and types."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+
+from vla.data.dataset import chosen_cameras
+from vla.data.formats.bags import messages as m
+from vla.data.formats.bags.storage import Bag, Topic, parse
+from vla.data.reading import Reading
+from vla.errors import HoneError, suggest
+from vla.spec import Camera
+
+_COMMAND = re.compile(
+    r"(?<![a-z])(cmds?|commands?|commanded|targets?|actions?|desired|setpoints?|leader)(?![a-z])"
+)
+_PLAIN = re.compile(r"(image|color|colour|rgb|raw|rect|compressed|_)*")
+"""A part of a camera's topic that does not tell it from another."""
+
+
+@dataclass
+class Choice:
+    kinds: dict[str, str]
+    """Of every topic."""
+    state: tuple[str, ...]
+    action: tuple[str, ...]
+    """One that is in the state too stands for its values at the next step."""
+    reward: str | None
+    success: str | None
+    marker: str | None
+    cameras: dict[Camera, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def topics(self) -> set[str]:
+        named = (*self.state, *self.action, self.reward, self.success, self.marker)
+        return {*filter(None, named), *self.cameras.values()}
+
+
+def choose(bags: Sequence[Bag], reading: Reading) -> Choice:
+    topics: dict[str, Topic] = {}
+    for bag in bags:
+        for name, (kind, count) in bag.topics.items():
+            first, before = topics.get(name, (kind, 0))
+            topics[name] = Topic(first if before else kind, before + count)
+    for key, names, kinds in (
+        ("state", reading.state, m.NUMERIC),
+        ("action", reading.action, m.NUMERIC),
+        ("reward", [reading.reward], m.SCALARS),
+        ("success", [reading.success], m.SCALARS),
+        ("bag.episodes", [reading.bag.episodes], (m.BOOL, m.STRING)),
+    ):
+        for own in filter(None, names or ()):
+            _require(key, own, kinds, topics)
+    live = {name: topic.kind for name, topic in sorted(topics.items()) if topic.messages}
+    state = reading.state or _state(live, reading.action or ())
+    if not state:
+        held = [f"{name} ({_short(kind)})" for name, kind in live.items()]
+        raise HoneError(
+            f"it has no JointState messages to take the state from. It holds {_some(held)}. "
+            "Record /joint_states too, or name topics of numbers with read.state="
+        )
+    joints = tuple(name for name in state if topics[name].kind in m.JOINTS)
+    action = reading.action or _commands({k: v for k, v in live.items() if k not in state})
+    choice = Choice(
+        {name: topic.kind for name, topic in topics.items()},
+        tuple(dict.fromkeys(state)),
+        tuple(dict.fromkeys(action or joints or state)),
+        reading.reward,
+        reading.success,
+        reading.bag.episodes,
+    )
+    if not action:
+        what = "joint positions" if joints else "state"
+        choice.notes.append(f"No command topic was found: each action is the next step's {what}.")
+    if reading.frames:
+        _add_cameras(choice, bags, [name for name in live if live[name] in m.IMAGES], reading)
+    if spare := [name for name in live if live[name] in m.NUMERIC and name not in choice.topics]:
+        choice.notes.append(f"Also there, for read.state= or read.action=: {_some(spare)}.")
+    return choice
+
+
+def _require(key: str, name: str, kinds: Collection[str], topics: Mapping[str, Topic]) -> None:
+    fitting = suggest(name, [own for own, topic in topics.items() if topic.kind in kinds][:200])
+    if name not in topics:
+        raise HoneError(f"read.{key}: there is no topic {name!r}. {fitting}")
+    if topics[name].kind not in kinds:
+        raise HoneError(
+            f"read.{key}: {name} is a {topics[name].kind}, and Hone reads only standard types "
+            f"such as {_some([*map(_short, kinds)], 5)} as that. {fitting}"
+        )
+
+
+def _state(live: Mapping[str, str], taken: Collection[str]) -> tuple[str, ...]:
+    joints = [name for name, kind in live.items() if kind == m.JOINT_STATE]
+    measured = [name for name in joints if name not in taken and not _COMMAND.search(name.lower())]
+    if "/joint_states" in measured:
+        return ("/joint_states",)
+    return tuple([n for n in measured if n.endswith("/joint_states")] or (measured or joints)[:1])
+
+
+def _commands(live: Mapping[str, str]) -> tuple[str, ...]:
+    """Those of one level, since a pose and the joints that it became are the same command."""
+    named = [n for n, kind in live.items() if kind == m.TRAJECTORY or _COMMAND.search(n.lower())]
+    hands = [n for n in named if "grip" in n.lower() and live[n] in m.JOINTS + m.ARRAYS + m.SCALARS]
+    for kinds in (m.JOINTS + m.ARRAYS, m.POSES, m.TWISTS):
+        if arms := [name for name in named if live[name] in kinds and name not in hands]:
+            return (*arms, *hands)
+    return ()
+
+
+def _add_cameras(choice: Choice, bags: Sequence[Bag], found: list[str], reading: Reading) -> None:
+    sides: dict[str, tuple[int, int]] = {}
+    names = _camera_names(found)
+    for name, topic in chosen_cameras(names, reading).items():
+        if not reading.cameras and topic.removesuffix("/compressed") in sides:  # The same camera.
+            continue
+        try:
+            sides[topic] = _sides(next(bag for bag in bags if _has(bag, topic)), topic)
+        except HoneError as error:
+            if reading.cameras:
+                raise HoneError(
+                    f"read.cameras.{name}: {topic} cannot be read: {error}. Choose another, or add "
+                    "read.frames=false"
+                ) from error
+            choice.notes.append(f"{topic} is left out: {str(error).rstrip('.')}.")
+        else:
+            choice.cameras[Camera(name, *sides[topic])] = topic
+    if not reading.cameras:  # Without those that were left out, shorter names may do.
+        short = {topic: name for name, topic in _camera_names([*sides]).items()}
+        choice.cameras = {Camera(short[topic], *own): topic for topic, own in sides.items()}
+
+
+def _camera_names(topics: Sequence[str]) -> dict[str, str]:
+    """/cameras/front/image_raw is "front", unless another would be too."""
+    parts = [re.findall(r"\w+", topic) or ["camera"] for topic in topics]
+    short = [([p for p in own if not _PLAIN.fullmatch(p)] or own[:1])[-1] for own in parts]
+    names: dict[str, str] = {}
+    for topic, own, name in zip(topics, parts, short, strict=True):
+        name = name if short.count(name) == 1 else "_".join(own)
+        names[f"{name}_{len(names)}" if name in names else name] = topic
+    return names
+
+
+def _has(bag: Bag, topic: str) -> bool:
+    return topic in bag.topics and bag.topics[topic].messages > 0
+
+
+def _sides(bag: Bag, topic: str) -> tuple[int, int]:
+    """The height and width of the first of its first few images that can be decoded."""
+    kind, fault = bag.topics[topic].kind, HoneError("it has no messages")
+    try:
+        for message in islice(bag.messages([topic]), 5):
+            try:
+                height, width, _ = m.frame(kind, parse(message.data, kind)).shape
+            except HoneError as error:
+                fault = error
+            else:
+                return height, width
+    finally:
+        bag.close()
+    raise fault
+
+
+def _short(kind: str) -> str:
+    return kind.rpartition("/")[2]
+
+
+def _some(names: Sequence[str], most: int = 8) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return (", ".join(names[:most]) or "nothing") + more
