@@ -1,7 +1,9 @@
 """Frames to video and back, with every frame at a time stamp of its own."""
 
 import io
+import os
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
@@ -9,6 +11,8 @@ from typing import Annotated, BinaryIO, Literal
 
 import av
 import numpy as np
+from av.video.frame import PictureType
+from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 
 from vla.config import Bound, Positive
@@ -16,6 +20,9 @@ from vla.errors import HoneError
 
 Frame = NDArray[np.uint8]
 _ENCODERS = {"h264": "libx264", "av1": "libsvtav1", "lossless": "libx264rgb"}
+_SMALL = 128 * 128
+"""With no more pixels than this, a codec's threads cost more than they bring."""
+_MAX_PIXELS = {"max_pixels": str(8256 * 8256)}
 
 
 @dataclass
@@ -27,34 +34,160 @@ class Encoding:
     keyframes: Annotated[int, Positive] = 2
     """Frames from one to the next. Few make a random frame quick to read, and many a small file."""
 
+    def options(self) -> dict[str, str]:
+        """For the encoder. Without B-frames, a file can be cut at any keyframe."""
+        quality = {"qp": "0"} if self.codec == "lossless" else {"crf": str(self.crf)}
+        if self.codec == "av1":  # To which a crf of 0 means its default.
+            return {"g": str(self.keyframes), "crf": str(max(self.crf, 1)), "preset": "12"}
+        return {"g": str(self.keyframes), "preset": "veryfast", "bf": "0", **quality}
+
+    def pixel_format(self, height: int, width: int) -> str:
+        if self.codec == "lossless":
+            return "rgb24"
+        return "yuv444p" if self.codec == "h264" and (height % 2 or width % 2) else "yuv420p"
+
+
+def frame_rate(fps: float) -> Fraction:
+    """The rate that a video of `fps` frames a second really has."""
+    return max(Fraction(fps).limit_denominator(1001), Fraction(1, 1001))
+
 
 class VideoWriter:
     """An MP4 file. Its size is that of the first frame."""
 
     def __init__(self, file: Path | BinaryIO, fps: float, encoding: Encoding) -> None:
-        self.count, self._encoding = 0, encoding
-        self._container = av.open(file, "w", format="mp4")
-        options = {"g": str(encoding.keyframes)}
-        options |= {"qp": "0"} if encoding.codec == "lossless" else {"crf": str(encoding.crf)}
-        rate = Fraction(fps).limit_denominator(1001)
-        stream = self._container.add_stream(_ENCODERS[encoding.codec], rate, options)
+        os.environ.setdefault("SVT_LOG", "0")  # That encoder prints past FFmpeg's own log.
+        self.count, self.bytes = 0, 0
+        """The frames added, and the size of those that the encoder has finished."""
+        self._encoding, self._reformatter = encoding, VideoReformatter()
+        if isinstance(file, Path):
+            self._container = av.open(str(file.absolute()), "w", "mp4", {"movflags": "faststart"})
+        else:
+            self._container = av.open(file, "w", "mp4")
+        name = _ENCODERS[encoding.codec]
+        stream = self._container.add_stream(name, frame_rate(fps), encoding.options())
         assert isinstance(stream, av.VideoStream)
         self._stream = stream
 
-    def add(self, frame: Frame) -> None:
+    def add(self, frame: Frame, *, key: bool = False) -> None:
+        """With `key`, decoding can begin at this frame."""
         if not self.count:
-            codec, (height, width, _) = self._stream.codec_context, frame.shape
-            codec.height, codec.width = height, width
-            halved = "yuv444p" if height % 2 or width % 2 else "yuv420p"
-            codec.pix_fmt = "rgb24" if self._encoding.codec == "lossless" else halved
-        picture = av.VideoFrame.from_ndarray(np.ascontiguousarray(frame), format="rgb24")
+            self._begin(*frame.shape[:2])
+        picture = av.VideoFrame.from_numpy_buffer(np.ascontiguousarray(frame), format="rgb24")
+        picture = self._reformatter.reformat(picture, format=self._format, threads=1)
         picture.pts, self.count = self.count, self.count + 1
-        self._container.mux(self._stream.encode(picture))
+        picture.pict_type = PictureType.I if key else PictureType.NONE
+        self._encode(picture)
 
     def close(self) -> None:
-        if self.count:
-            self._container.mux(self._stream.encode())
-        self._container.close()
+        with self._container:
+            if self.count:
+                self._encode(None)
+
+    def _begin(self, height: int, width: int) -> None:
+        codec = self._stream.codec_context
+        codec.height, codec.width = height, width
+        codec.pix_fmt = self._format = self._encoding.pixel_format(height, width)
+        codec.thread_type, codec.thread_count = "FRAME", int(height * width <= _SMALL)
+        try:
+            codec.open()
+        except av.FFmpegError as error:
+            raise HoneError(
+                f"The codec {self._encoding.codec} refuses frames of {height}x{width} at "
+                f"{float(codec.framerate or 0):g} a second ({error.strerror}). Choose another."
+            ) from error
+
+    def _encode(self, picture: av.VideoFrame | None) -> None:
+        for packet in self._stream.encode(picture):
+            self.bytes += packet.size
+            packet.duration = packet.duration or 1  # Or the last frame may be given no time.
+            self._container.mux_one(packet)
+
+
+class VideoReader:
+    """An MP4, Matroska or AVI file. Playlists, which can name other files or URLs, are refused."""
+
+    def __init__(self, file: Path | bytes, name: str = "its video") -> None:
+        self.name, self._reformatter, self._fresh = name, VideoReformatter(), True
+        with ExitStack() as stack, self._faults():
+            data = io.BytesIO(file) if isinstance(file, bytes) else file.open("rb")
+            kind = self._kind(stack.enter_context(data).read(40))
+            data.seek(0)
+            alone = {"protocol_whitelist": "none", **_MAX_PIXELS}
+            self._container = stack.enter_context(
+                av.open(data, "r", kind, alone, metadata_errors="replace")
+            )
+            streams = self._container.streams.video
+            if not streams or not streams[0].codec_context or not streams[0].time_base:
+                raise HoneError(f"{name} holds no pictures that can be decoded")
+            self._stream, self._tick = streams[0], float(streams[0].time_base)
+            codec = self._stream.codec_context
+            self.height, self.width = codec.height, codec.width
+            self.count = self._stream.frames
+            """The frames that it claims to have, or 0 if it does not say."""
+            codec.options = dict(_MAX_PIXELS)
+            codec.thread_type, codec.thread_count = "AUTO", int(self.height * self.width <= _SMALL)
+            self.close = stack.pop_all().close
+
+    def frames(self) -> Iterator[Frame]:
+        """All of them."""
+        with self._faults():
+            yield from map(self._rgb, self._pictures(0))
+
+    def at(self, times: Iterable[float], tolerance: float) -> Iterator[Frame]:
+        """The frame that is nearest to each of `times`, in seconds, and within `tolerance` of it.
+
+        Times that rise are decoded in one pass, from the keyframe before the first.
+        """
+        pictures: Iterator[av.VideoFrame] = iter(())
+        near: list[av.VideoFrame] = []
+        last = np.inf
+        with self._faults():
+            for time in times:
+                if time < last:
+                    pictures, near = self._pictures(time + min(tolerance, 1e-3)), []
+                last = time
+                while not near or near[-1].time < time - min(tolerance, 1e-3):
+                    if (picture := next(pictures, None)) is None:
+                        break
+                    near = [*near[-1:], picture]
+                gaps = [abs(picture.time - time) for picture in near]
+                if not gaps or min(gaps) > tolerance:
+                    raise HoneError(f"{self.name} has no frame at {time:.3f} s. Is it cut off?")
+                yield self._rgb(near[gaps.index(min(gaps))])
+
+    def _pictures(self, since: float) -> Iterator[av.VideoFrame]:
+        """From the last keyframe that is not after `since`."""
+        if since or not self._fresh:
+            self._container.seek(int(min(max(since, 0), 1e8) / self._tick), stream=self._stream)
+        self._fresh = False
+        for picture in self._container.decode(self._stream):
+            if picture.is_corrupt or picture.pts is None:
+                raise HoneError(f"{self.name} has a damaged frame")
+            yield picture
+
+    def _rgb(self, picture: av.VideoFrame) -> Frame:
+        rgb = self._reformatter.reformat(picture, format="rgb24", threads=1)
+        return rgb.to_ndarray().astype(np.uint8, copy=False)
+
+    def _kind(self, head: bytes) -> str:
+        """FFmpeg is told the container, since it would also recognise a playlist."""
+        if head[4:8] in (b"ftyp", b"moov", b"mdat", b"free", b"wide"):
+            return "mp4"
+        if head.startswith(b"\x1aE\xdf\xa3"):
+            return "matroska"
+        if head.startswith(b"RIFF") and head[8:12] == b"AVI ":
+            return "avi"
+        if b"git-lfs" in head:
+            raise HoneError(f"{self.name} is only a Git LFS pointer. Run `git lfs pull`")
+        raise HoneError(f"{self.name} is not an MP4, Matroska or AVI file, and no other is read")
+
+    @contextmanager
+    def _faults(self) -> Iterator[None]:
+        try:
+            yield
+        except av.FFmpegError as error:
+            raise HoneError(f"{self.name} cannot be decoded ({error.strerror})") from error
 
 
 def encode(frames: Iterable[Frame], fps: float, encoding: Encoding) -> bytes:
@@ -67,9 +200,5 @@ def encode(frames: Iterable[Frame], fps: float, encoding: Encoding) -> bytes:
 
 def decode(data: bytes) -> Iterator[Frame]:
     """What `encode` was given."""
-    try:
-        with av.open(io.BytesIO(data), "r", format="mp4") as container:
-            for picture in container.decode(video=0):
-                yield picture.to_ndarray(format="rgb24").astype(np.uint8, copy=False)
-    except av.FFmpegError as error:
-        raise HoneError(f"its video cannot be decoded ({error.strerror})") from error
+    with closing(VideoReader(data)) as reader:
+        yield from reader.frames()

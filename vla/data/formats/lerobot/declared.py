@@ -1,0 +1,65 @@
+"""The totals and statistics that a dataset claims."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from vla.data.dataset import Declared, inside
+from vla.data.formats.lerobot.meta import Meta
+from vla.errors import HoneError
+from vla.files import read_json
+
+_NAMES = ("min", "max", "mean", "std", "q01", "q99")
+_WHOLE, _EACH = "meta/stats.json", "meta/episodes_stats.jsonl"
+_MAX_BYTES = 2**26
+
+
+def declared(
+    meta: Meta, rows: Sequence[int], parts: Mapping[str, Mapping[str, int]], notes: list[str]
+) -> Declared:
+    """`parts` has the width of each column of "state" and "action". `rows` are those present."""
+    totals = (meta.info.get(f"total_{name}") for name in ("episodes", "frames"))
+    episodes, frames = (total if type(total) is int else None for total in totals)
+    found, name = Declared(episodes, frames), _WHOLE
+    try:
+        stats = {}
+        if (file := inside(meta.root, name)).is_file():
+            stats = read_json(file)
+        elif (file := inside(meta.root, name := _EACH)).is_file():
+            if file.stat().st_size > _MAX_BYTES:
+                notes.append(f"{name} is over {_MAX_BYTES >> 20} MB, and is not checked.")
+            else:
+                stats = _pooled(meta, rows, [c for columns in parts.values() for c in columns])
+        for part, columns in parts.items():
+            for statistic in _NAMES:
+                if columns and all(statistic in stats.get(column, ()) for column in columns):
+                    values = [np.array(stats[c][statistic], float).ravel() for c in columns]
+                    joined = np.concatenate(values).reshape(sum(columns.values()))
+                    found.statistics.setdefault(part, {})[statistic] = joined.tolist()
+    except (HoneError, LookupError, TypeError, ValueError, AttributeError, OverflowError):
+        notes.append(f"{name} is damaged, or does not fit the columns, and is not checked.")
+        found.statistics = {}
+    return found
+
+
+def _pooled(meta: Meta, rows: Sequence[int], columns: Sequence[str]) -> dict[str, dict[str, Any]]:
+    """Of the episodes that are present. Their quantiles cannot be pooled."""
+    present = {meta.index(row) for row in rows}
+    sums: dict[str, list[Any]] = {}
+    with np.errstate(all="ignore"):
+        for entry in meta.lines(_EACH):
+            for column in set(columns) if entry["episode_index"] in present else ():
+                if own := entry["stats"].get(column):
+                    low, high, mean, std, count = (
+                        np.array(own[name], float).ravel() for name in (*_NAMES[:4], "count")
+                    )
+                    so_far = sums.get(column, [low, high, 0, 0, 0])
+                    more = count, count * mean, count * (std**2 + mean**2)
+                    sums[column] = [np.minimum(so_far[0], low), np.maximum(so_far[1], high)]
+                    sums[column] += [a + b for a, b in zip(so_far[2:], more, strict=True)]
+        return {
+            column: {"min": low, "max": high, "mean": total / count}
+            | {"std": np.sqrt((squares / count - (total / count) ** 2).clip(0))}
+            for column, (low, high, count, total, squares) in sums.items()
+        }

@@ -1,0 +1,121 @@
+"""Which columns are the state, the action and the outcome, and what those say of an episode."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vla.data.episode import Ending, Episode, Source
+from vla.data.formats.lerobot import names
+from vla.data.reading import Reading
+from vla.errors import HoneError, suggest
+
+Features = Mapping[str, Mapping[str, Any]]
+_USUAL = {
+    "reward": ("reward", "rewards"),
+    "success": ("success", "is_success", "next.is_success", "is_episode_successful"),
+    "done": ("done", "dones"),
+    "terminated": ("terminated", "is_terminal"),
+    "truncated": ("truncated",),
+    "intervention": ("is_intervention", "complementary_info.is_intervention"),
+    "source": (),
+    "policy_version": (),
+}
+"""The names that each goes by, besides the one that Hone writes."""
+_PREFIXES = {
+    "state": ("observation.state.", "observation.states.", "state.", "observation."),
+    "action": ("action.", "actions."),
+}
+
+
+def numeric(features: Features) -> dict[str, int]:
+    """The declared width of each column of numbers."""
+    return {
+        name: math.prod(map(int, feature["shape"]))
+        for name, feature in features.items()
+        if feature["dtype"].startswith(("float", "double", "int", "uint", "bool"))
+    }
+
+
+def vector(part: str, features: Features, reading: Reading) -> tuple[str, ...]:
+    """The columns that are joined into the "state" or the "action"."""
+    known = numeric(features)
+    if (chosen := getattr(reading, part)) is not None:
+        return tuple(dict.fromkeys(_known(column, part, known) for column in chosen))
+    for name in (names.STATE if part == "state" else names.ACTION, part, f"{part}s"):
+        if name in known:
+            return (name,)
+    flat = [name for name in known if len(features[name]["shape"]) < 2]
+    groups = (tuple(name for name in flat if name.startswith(x)) for x in _PREFIXES[part])
+    return next(filter(None, groups), ())
+
+
+def outcome_columns(features: Features, reading: Reading) -> dict[str, str]:
+    """The column of each of "reward", "success", "done" and so on that there is one for."""
+    known, found = numeric(features), {}
+    for part, usual in _USUAL.items():
+        if part in ("reward", "success") and (chosen := getattr(reading, part)) is not None:
+            found[part] = _known(chosen, part, known)
+            if known[chosen] != 1:
+                raise HoneError(f"read.{part}: {chosen!r} has {known[chosen]} numbers a row, not 1")
+        elif guesses := [name for name in (names.OUTCOME[part], *usual) if known.get(name) == 1]:
+            found[part] = guesses[0]
+    if not {"source", "intervention", "policy_version"} <= found.keys():
+        found.pop("source", None)  # In another's dataset, the word may mean anything.
+    return found
+
+
+def labels(column: str, feature: Mapping[str, Any], width: int) -> list[str]:
+    """A name for each dimension. Writers give a list, a list of one list, or a mapping to one."""
+    given = feature.get("names")
+    if isinstance(given, dict):
+        given = [*given.values()] if all(isinstance(x, list) for x in given.values()) else [*given]
+    if isinstance(given, list):
+        flat = [name for item in given for name in (item if isinstance(item, list) else [item])]
+        if all(isinstance(name, str) for name in flat) and len({*flat}) == len(flat) == width:
+            return flat
+    return [column] if width == 1 else [f"{column}.{i}" for i in range(width)]
+
+
+def episode_of(
+    instruction: str,
+    states: NDArray[np.float32],
+    actions: NDArray[np.float32],
+    outcome: Mapping[str, NDArray[Any]],
+) -> Episode:
+    """With no frames. `outcome` has [T] for each of the `outcome_columns`."""
+    success = bool((outcome["success"] > 0).any()) if "success" in outcome else None
+    last = {part: bool(column[-1]) for part, column in outcome.items()}
+    # "Done" alone may be a time-out.
+    ended = last.get("done") and (success or "truncated" in last)
+    ending: Ending = "unknown"
+    if last.get("terminated") or (ended and not last.get("truncated")):
+        ending = "terminated"
+    elif last.get("truncated") or (last.get("done") and "terminated" in last):
+        ending = "truncated"
+    sources = np.full(len(actions), Source.UNKNOWN, np.uint8)
+    if "source" in outcome and np.isin(outcome["source"], [*Source]).all():
+        sources = outcome["source"].astype(np.uint8)
+    elif "intervention" in outcome:
+        sources[:] = np.where(outcome["intervention"] > 0, Source.OPERATOR, Source.POLICY)
+    version = int(outcome["policy_version"][0]) if "policy_version" in outcome else -1
+    return Episode(
+        instruction,
+        actions,
+        states,
+        {},
+        np.empty(0, np.int64),
+        sources,
+        outcome["reward"].astype(np.float32) if "reward" in outcome else None,
+        ending,
+        success,
+        policy_version=version if version >= 0 else None,
+    )
+
+
+def _known(column: str, key: str, known: Mapping[str, int]) -> str:
+    if column not in known:
+        raise HoneError(f"read.{key}: no column of numbers is {column!r}. {suggest(column, known)}")
+    return column

@@ -1,0 +1,274 @@
+"""LeRobot v2.0, v2.1 and v3.0 as a Dataset."""
+
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from vla.data.dataset import (
+    UNKNOWN,
+    Dataset,
+    Layout,
+    chosen_cameras,
+    fitted,
+    inside,
+    require_size,
+)
+from vla.data.episode import Episode
+from vla.data.formats.lerobot import features, names, sidecar
+from vla.data.formats.lerobot.cameras import Cameras
+from vla.data.formats.lerobot.declared import declared
+from vla.data.formats.lerobot.meta import Meta
+from vla.data.formats.lerobot.tables import Tables
+from vla.data.reading import BagReading, Reading
+from vla.data.video import Frame, frame_rate
+from vla.errors import HoneError, suggest
+from vla.spec import Camera, StateField
+
+
+class LeRobotDataset(Dataset):
+    errors = (pa.ArrowException,)
+
+    def __init__(self, path: Path, reading: Reading) -> None:
+        super().__init__(path, reading)
+        self._tables = Tables(path)
+        self._cameras: Cameras | None = None
+        try:
+            self._open()
+        except HoneError as error:
+            self.close()
+            text = str(error) if str(path) in str(error) else f"{path}: {error}"
+            raise HoneError(text if text.endswith((".", "?")) else f"{text}.") from error
+
+    def close(self) -> None:
+        self._tables.close()
+        if self._cameras:
+            self._cameras.close()
+
+    def _open(self) -> None:
+        if self.reading.bag != BagReading():
+            raise HoneError("it is no ROS 2 bag, and needs no read.bag. Leave that out")
+        self._meta = meta = Meta(self.path)
+        self.format = f"LeRobot {meta.version}"
+        if not (fps := meta.fps or self.reading.fps):
+            raise HoneError(f"meta/info.json has the fps {meta.info.get('fps')!r}. Give read.fps=")
+        self._fps, self._rows = fps, self._present()
+        self.labels = [f"episode {meta.index(row)}" for row in self._rows]
+        self.splits = meta.splits(self._rows)
+        self._choose_columns()
+        self.declared = declared(meta, self._rows, self._parts, self.notes)
+        self._sidecar = self._own()
+        cameras = self._choose_cameras()
+        state, action = self._parts["state"], self._parts["action"]
+        usual = state.keys() == meta.features.keys() & {names.STATE} and [*action] == [names.ACTION]
+        if self._sidecar and usual and self.reading.fps in (None, self._sidecar.spec.control_hz):
+            self.layout = replace(self._sidecar.spec, cameras=cameras)
+        else:
+            labels = [x for c, n in action.items() for x in features.labels(c, meta.features[c], n)]
+            if len({*labels}) < len(labels):
+                labels = [x for c, n in action.items() for x in features.labels(c, {}, n)]
+            fields = (StateField(c.removeprefix("observation."), state[c], UNKNOWN) for c in state)
+            self.layout = Layout(cameras, tuple(fields), tuple(labels), self.reading.fps or fps)
+        if not usual or self._outcome != features.outcome_columns(meta.features, Reading()):
+            self._sidecar = None
+        if not any(map(_words, [*meta.tasks.values(), *meta.first_tasks])):
+            self.notes.append("Its tasks have no words. read.instruction= gives them some.")
+
+    def _present(self) -> list[int]:
+        """The rows of the episodes whose numbers have been downloaded."""
+        meta, there = self._meta, cache(lambda name: os.path.isfile(self.path / name))
+        if not len(meta):
+            raise HoneError("its metadata lists no episode")
+        inside(self.path, meta.file(0))
+        rows = [row for row in range(len(meta)) if there(meta.file(row))]
+        if not rows:
+            raise HoneError(
+                f"its metadata lists {len(meta):,} episodes, and their data files, such as "
+                f"{meta.file(0)}, are missing. Download the folder data/ too"
+            )
+        if len(rows) < len(meta):
+            self.notes.append(
+                f"Only {len(rows):,} of the {len(meta):,} episodes that it lists have a data file."
+            )
+        return rows
+
+    def _choose_columns(self) -> None:
+        known = self._meta.features
+        widths = features.numeric(known)
+        self._parts = {
+            part: {
+                column: widths[column] if known[column]["shape"] else self._width(column)
+                for column in features.vector(part, known, self.reading)
+            }
+            for part in ("state", "action")
+        }
+        if not sum(self._parts["action"].values()):
+            raise HoneError(f"it has no action. Give read.action=. {suggest('action', widths)}")
+        if not self._parts["state"]:
+            self.notes.append("It is read with no state. read.state= names columns for one.")
+        for columns in self._parts.values():
+            require_size(1, sum(columns.values()))
+        self._outcome = features.outcome_columns(known, self.reading)
+        self.mapping = {part: " + ".join(own) for part, own in self._parts.items() if own}
+        self.mapping |= self._outcome
+        if "done" in self._outcome and not {"terminated", "truncated"} & self._outcome.keys():
+            self.notes.append(
+                f"{self._outcome['done']} does not tell a time-out from a true end, so an "
+                "episode's ending is unknown unless it is marked as a success."
+            )
+        self._extras = [column for column in widths if column.startswith(names.EXTRAS)]
+        self._needed = [*self._parts["state"], *self._parts["action"], *self._outcome.values()]
+        used = {*self._needed, *self._extras, *names.INDICES, names.OUTCOME["return_to_go"]}
+        if spare := [column for column in widths if column not in used]:
+            self.notes.append(f"Columns that are not read: {', '.join(spare)}.")
+
+    def _width(self, column: str) -> int:
+        """Of one that is declared with no shape, which is not always a single number."""
+        with suppress(HoneError, KeyError):
+            if self._tables.rows(name := self._meta.file(self._rows[0]), None):
+                return self._tables.numbers(name, range(1), [column])[column].shape[1]
+        return 1
+
+    def _own(self) -> sidecar.Sidecar | None:
+        """Hone's metadata, if Hone wrote the dataset and the columns are still as it says."""
+        if not os.path.isfile(self.path / sidecar.HEADER):
+            return None
+        try:
+            own = sidecar.Sidecar(self.path)
+        except HoneError as error:
+            self.notes.append(f"Only LeRobot's columns are read: {error}")
+            return None
+        spec, widths = own.spec, features.numeric(self._meta.features)
+        sizes = widths.get(names.STATE, 0), widths.get(names.ACTION)
+        rate = float(frame_rate(spec.control_hz))
+        if sizes == (spec.state_size, spec.action_size) and rate == self._fps:
+            return own
+        self.notes.append(f"Only LeRobot's columns are read: {sidecar.HEADER} no longer fits them.")
+        return None
+
+    def _choose_cameras(self) -> tuple[Camera, ...]:
+        self._cameras = cameras = Cameras(self._meta, self._tables, self._rows, self._fps)
+        found = cameras.names()
+        if self._sidecar:
+            found = {key.removeprefix(names.IMAGES): key for key in found.values()}
+        self._keys = chosen_cameras(found, self.reading)
+        if not self.reading.frames:
+            self._keys = {}
+        elif not self.reading.cameras:
+            absent = [key for key in found.values() if not cameras.first_file(key)]
+            if len(absent) < len(found):
+                self._keys = {name: key for name, key in found.items() if key not in absent}
+                self.notes += [f"The camera {key} has no files, and is left out." for key in absent]
+            elif absent:
+                self.notes.append("Its videos are missing. The numbers can still be read.")
+            self.notes += [f"The depth camera {key} is left out." for key in cameras.depth]
+        self.mapping |= {f"camera {name}": key for name, key in self._keys.items()}
+        sizes = {key: cameras.size(key) for key in self._keys.values()}
+        for key, (height, width) in sizes.items():
+            if (height, width) != cameras.declared_size(key):
+                self.notes.append(f"{key} is {height}x{width}, whatever meta/info.json says.")
+        return tuple(Camera(name, *sizes[key]) for name, key in self._keys.items())
+
+    def _read(self, number: int, cameras: Sequence[Camera]) -> Episode:
+        meta, row = self._meta, self._rows[number]
+        name = meta.file(row)
+        rows = self._tables.rows(name, meta.index(row) if meta.shared else None)
+        require_size(len(rows), cameras=cameras)
+        if not rows or meta.length(row) not in (None, len(rows)):
+            listed = meta.length(row) or "none"
+            raise HoneError(f"{name} has {len(rows)} rows of it, and the metadata lists {listed}")
+        wanted = dict.fromkeys([*self._needed, *self._extras, "timestamp", "task_index"])
+        columns = self._tables.numbers(name, rows, [*wanted])
+        with np.errstate(over="ignore"):
+            episode = self._plain(row, name, columns, len(rows))
+        times = np.arange(len(rows)) / self._fps
+        if "timestamp" in columns:
+            times = _column(columns, "timestamp", 1, name)[:, 0].astype(np.float64)
+
+        line, shapes = self._line(row, columns), {}
+        if line:
+            shapes = {names.EXTRAS + extra: shape for extra, shape in line.extras.items()}
+        extras = {"timestamp": times}
+        for column in self._extras:
+            if column in columns and (column in shapes or not line):
+                values = columns[column]
+                shape = shapes.get(column, () if values.shape[1] == 1 else values.shape[1:])
+                extras[column.removeprefix(names.EXTRAS)] = values.reshape(len(rows), *shape)
+
+        count = len(rows) + bool(line and line.facts.last_state is not None)
+        frames = {c.name: self._frames(c, row, rows, times, count) for c in cameras}
+        steps = np.arange(count if frames else 0)
+        episode = replace(episode, frames=frames, frame_steps=steps, extras=extras)
+        if not line:
+            return episode
+        # The table has the last word on the instruction, since LeRobot can edit it in place.
+        instruction = self._task(row, columns)
+        return replace(line.facts, instruction=instruction).restore(episode)
+
+    def _plain(
+        self, row: int, name: str, columns: Mapping[str, NDArray[Any]], steps: int
+    ) -> Episode:
+        states, actions = (
+            np.concatenate(
+                [np.empty((steps, 0)), *(_column(columns, c, n, name) for c, n in own.items())], 1
+            ).astype(np.float32)
+            for own in self._parts.values()
+        )
+        outcome = {k: _column(columns, c, 1, name)[:, 0] for k, c in self._outcome.items()}
+        return features.episode_of(_words(self._task(row, columns)), states, actions, outcome)
+
+    def _task(self, row: int, columns: Mapping[str, NDArray[Any]]) -> str:
+        index = columns["task_index"].flat[0] if "task_index" in columns else -1
+        return self._meta.tasks.get(index, self._meta.first_tasks[row])
+
+    def _line(self, row: int, columns: Mapping[str, NDArray[Any]]) -> sidecar.Line | None:
+        if not self._sidecar:
+            return None
+        starts = (v[row] for k, v in self._meta.table.items() if k.endswith("/from_timestamp"))
+        line = self._sidecar.line(self._meta.index(row))
+        if line and line.checksum == sidecar.checksum(columns, starts):
+            return line
+        note = "Some episodes have changed since Hone wrote it: only their columns are read."
+        self.notes += [note] * (note not in self.notes)
+        return None
+
+    def _frames(
+        self, camera: Camera, row: int, rows: range, times: NDArray[np.float64], count: int
+    ) -> Frame:
+        assert self._cameras
+        key, done = self._keys[camera.name], 0
+        source = self._cameras.frames(key, row, rows, times, count)
+        frames = np.empty((count, camera.height, camera.width, 3), np.uint8)
+        for done, stored in enumerate(source, 1):
+            if (frame := fitted(stored, camera, self.reading)).shape != frames.shape[1:]:
+                raise HoneError(
+                    f"{key} has a frame of {frame.shape[0]}x{frame.shape[1]}, where others are "
+                    f"{camera.height}x{camera.width}. Set read.image_size="
+                )
+            frames[done - 1] = frame
+        if done < count:
+            video = key if self._meta.features[key]["dtype"] == "video" else None
+            raise HoneError(f"{self._meta.file(row, video)} ends after {done} of {count} frames")
+        return frames
+
+
+def _column(columns: Mapping[str, NDArray[Any]], column: str, width: int, file: str) -> Any:
+    if column not in columns:
+        raise HoneError(f"{file} has no column {column!r}")
+    if (found := columns[column].shape[1]) != width:
+        raise HoneError(f"{file} has {found} numbers a row in {column!r}, and should have {width}")
+    if not (sound := np.isfinite(columns[column]).all(1)).all():
+        raise HoneError(f"{file} has NaN or infinity in {column!r}, at step {sound.argmin()}")
+    return columns[column]
+
+
+def _words(task: str) -> str:
+    """Some writers leave nothing but separators."""
+    return task if task.strip(" \t\r\n|,;") else ""

@@ -1,0 +1,96 @@
+"""Series of numbered files, each of which takes whole episodes until it is full."""
+
+from abc import ABC, abstractmethod
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from vla.data.columns import held
+from vla.data.episode import Episode
+from vla.data.formats.lerobot import names, stats
+from vla.data.video import Encoding, VideoWriter
+
+CHUNK = 1000
+"""Files to a folder."""
+DATA_MB, VIDEO_MB = 100, 200
+_ROW_GROUPS = 1000
+"""A parquet file's writer holds a description of each until the end."""
+_SECONDS = 1000
+"""From 1,024 s on, float32 times are further apart than LeRobot's tolerance of 0.1 ms."""
+
+
+class _Series(ABC):
+    def __init__(self, out: Path, template: str, key: str = "") -> None:
+        self._out, self._template, self._key, self._number = out, template, key, 0
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def _place(self, *, full: bool) -> dict[str, int]:
+        if full:
+            self.close()
+            self._number += 1
+        return {"chunk_index": self._number // CHUNK, "file_index": self._number % CHUNK}
+
+    def _path(self) -> Path:
+        path = self._out / self._template.format(video_key=self._key, **self._place(full=False))
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return path
+
+
+class Tables(_Series):
+    _writer: pq.ParquetWriter | None = None
+    _groups = 0
+
+    def place(self) -> dict[str, int]:
+        """The file that the next table goes into."""
+        size = self._path().stat().st_size if self._writer else 0
+        return self._place(full=size >= DATA_MB * 2**20 or self._groups >= _ROW_GROUPS)
+
+    def add(self, table: pa.Table) -> None:
+        """As one row group."""
+        if not self._writer:
+            self._writer = pq.ParquetWriter(self._path(), table.schema)
+        self._writer.write_table(table)
+        self._groups += 1
+
+    def close(self) -> None:
+        writer, self._writer, self._groups = self._writer, None, 0
+        if writer:
+            writer.close()
+
+
+class Films(_Series):
+    """One camera's. An encoder lasts as long as its file, and nothing is written twice."""
+
+    _writer: VideoWriter | None = None
+
+    def __init__(self, out: Path, camera: str, fps: float, encoding: Encoding) -> None:
+        super().__init__(out, names.VIDEO_PATH, names.IMAGES + camera)
+        self._camera, self._fps, self._encoding = camera, fps, encoding
+
+    def add(self, episode: Episode) -> tuple[dict[str, float], NDArray[np.int64]]:
+        """Returns where it lies, and its `shades`. What follows the last action lies just after."""
+        steps, count, writer = len(episode), len(episode.states), self._writer
+        full = writer is not None and (
+            writer.bytes >= VIDEO_MB * 2**20 or writer.count + count > _SECONDS * self._fps
+        )
+        place = self._place(full=full)
+        if not self._writer:
+            self._writer = VideoWriter(self._path(), self._fps, self._encoding)
+        first, shades = self._writer.count, np.zeros((3, 256), np.int64)
+        for step, frame in enumerate(held(episode, self._camera, count)):
+            # With keyframes at both ends, LeRobot can cut an episode out without encoding it again.
+            self._writer.add(frame, key=step in (0, steps))
+            if step < steps:
+                shades += stats.shades(frame, step)
+        span = {"from_timestamp": first / self._fps, "to_timestamp": (first + steps) / self._fps}
+        return {**place, **span}, shades
+
+    def close(self) -> None:
+        writer, self._writer = self._writer, None
+        if writer:
+            writer.close()

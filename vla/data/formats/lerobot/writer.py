@@ -1,0 +1,250 @@
+"""Episodes as a LeRobot v3.0 dataset."""
+
+import json
+import math
+import re
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from itertools import chain
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from vla.data.columns import Facts, outcome
+from vla.data.dataset import MAX_WIDTH
+from vla.data.episode import Episode
+from vla.data.formats.lerobot import names, rolling, sidecar, stats
+from vla.data.formats.writing import Plan
+from vla.data.video import Encoding, frame_rate
+from vla.errors import HoneError
+from vla.files import write_json
+from vla.spec import Camera
+
+Columns = dict[str, NDArray[Any]]
+"""Each is [T, width]."""
+_PLAIN = re.compile(r"[\w.+@ -]{1,100}")
+_TOLERANCE = 1e-4
+"""By default, LeRobot refuses a frame that is more seconds than this from its row's time stamp."""
+_BATCH = 32
+"""Episodes to a row group of their table."""
+
+
+def write(episodes: Iterable[tuple[str, Episode]], out: Path, plan: Plan) -> list[str]:
+    for camera in plan.spec.cameras:
+        if not _PLAIN.fullmatch(camera.name):
+            raise HoneError(
+                f"The camera {camera.name!r} cannot name a folder of a LeRobot dataset. "
+                f"Rename it, as in read.cameras.front={camera.name}."
+            )
+    with ExitStack() as stack:
+        export = _Export(out, plan, stack)
+        for split, episode in episodes:
+            export.add(split, episode)
+        export.finish()
+    return list(export.notes)
+
+
+class _Export:
+    def __init__(self, out: Path, plan: Plan, stack: ExitStack) -> None:
+        self.out, self.plan, self.fps = out, plan, float(frame_rate(plan.spec.control_hz))
+        self.count, self.frames = 0, 0
+        self.tasks: dict[str, int] = {}
+        self.splits: dict[str, tuple[int, int]] = {}
+        self.notes: dict[str, None] = {}
+        self.form: Columns = {}
+        """The first episode's columns, with no rows."""
+        self.rows: list[dict[str, Any]] = []
+        (out / "meta").mkdir()
+        self.lines = stack.enter_context((out / sidecar.LINES).open("w", encoding="utf-8"))
+        self.spill = stack.enter_context(TemporaryFile(dir=out))  # noqa: SIM115
+        self.data = stack.enter_context(closing(rolling.Tables(out, names.DATA_PATH)))
+        self.index = stack.enter_context(closing(rolling.Tables(out, names.EPISODES_PATH)))
+        self.films = {
+            names.IMAGES + camera.name: stack.enter_context(
+                closing(rolling.Films(out, camera.name, self.fps, plan.video))
+            )
+            for camera in plan.spec.cameras
+        }
+        self.shades = {key: np.zeros((3, 256), np.int64) for key in self.films}
+        self.pool = stack.enter_context(ThreadPoolExecutor(len(self.films) or 1))
+
+    def add(self, split: str, episode: Episode) -> None:
+        """Each camera is encoded in a thread, while this one sees to the numbers."""
+        jobs = {key: self.pool.submit(film.add, episode) for key, film in self.films.items()}
+        steps, task = len(episode), episode.instruction.encode(errors="replace").decode()
+        columns = self._columns(episode, self.tasks.setdefault(task, len(self.tasks)))
+        extras = self._extras(episode)
+        if not self.count:
+            self.form = {name: column[:0].copy() for name, column in (columns | extras).items()}
+            self.totals = stats.Totals(sum(c.shape[1] for c in self.form.values()), self.spill)
+        for name in (name for name in self.form if name not in columns):
+            if name not in extras:
+                self.notes[f"{name} is 0 in the episodes that lack it."] = None
+            columns[name] = extras.get(name, np.zeros_like(self.form[name], shape=(steps, 1)))
+            columns[name] = np.broadcast_to(columns[name], (steps, self.form[name].shape[1]))
+
+        row: dict[str, Any] = {"episode_index": self.count, "tasks": [task], "length": steps}
+        row |= {f"data/{name}": number for name, number in self.data.place().items()}
+        row |= {"dataset_from_index": self.frames, "dataset_to_index": self.frames + steps}
+        self.data.add(pa.table({name: _arrow(column) for name, column in columns.items()}))
+        numbers = np.concatenate([*columns.values()], 1, dtype=np.float64)
+        numbers[~np.isfinite(numbers)] = 0  # An extra may hold NaN, and JSON may not.
+        self.totals.add(numbers)
+        summary, shades = stats.of_rows(numbers), {}
+        for key, job in jobs.items():
+            place, shades[key] = job.result()
+            row |= {f"videos/{key}/{name}": value for name, value in place.items()}
+            self.shades[key] += shades[key]
+        for key, own in self._stats(summary, shades, steps).items():
+            row |= {f"stats/{key}/{name}": value for name, value in own.items()}
+        self.rows.append(row)
+        if len(self.rows) == _BATCH:
+            self._flush()
+
+        check = sidecar.checksum(columns, (row[f"videos/{key}/from_timestamp"] for key in jobs))
+        shapes = {k: v.shape[1:] for k, v in episode.extras.items() if names.EXTRAS + k in extras}
+        print(sidecar.Line(check, Facts.of(episode), shapes).to_json(), file=self.lines)
+        self.splits[split] = self.splits.get(split, (self.count,))[0], self.count + 1
+        self.count, self.frames = self.count + 1, self.frames + steps
+        if jobs and np.setdiff1d(np.arange(steps), episode.frame_steps).size:
+            self.notes["A step at which no frame was taken shows the last one before it."] = None
+
+    def finish(self) -> None:
+        self._flush()
+        meta, everything = self.out / "meta", self.totals.stats()
+        write_json(meta / "stats.json", self._stats(everything, self.shades, self.frames))
+        pq.write_table(_tasks(self.tasks), meta / "tasks.parquet")
+        sidecar.write_header(self.out, self.plan.spec)
+        info = {
+            "codebase_version": "v3.0",
+            "robot_type": None,
+            "total_episodes": self.count,
+            "total_frames": self.frames,
+            "total_tasks": len(self.tasks),
+            "chunks_size": rolling.CHUNK,
+            "data_files_size_in_mb": rolling.DATA_MB,
+            "video_files_size_in_mb": rolling.VIDEO_MB,
+            "fps": _whole(self.fps),
+            "splits": {name: f"{first}:{end}" for name, (first, end) in self.splits.items()},
+            "data_path": names.DATA_PATH,
+            "video_path": names.VIDEO_PATH if self.films else None,
+            "features": self._features(),
+        }
+        write_json(meta / "info.json", info)
+        if self.films and self.plan.video.codec != "lossless":
+            self.notes["The videos are lossy. The codec `lossless` keeps every pixel."] = None
+        self.notes[
+            "LeRobot's columns show an unknown reward as 0, and an unknown success as false, and "
+            f"have no row after the last action. Hone reads all that back from {sidecar.LINES}."
+        ] = None
+
+    def _columns(self, episode: Episode, task: int) -> Columns:
+        steps, parts = np.arange(len(episode)), outcome(episode, self.plan.gamma)
+        parts["done"] = parts["terminated"] | parts["truncated"]
+        times = (steps / self.fps).astype(np.float32)
+        if self.films and abs(times - steps / self.fps).max() > _TOLERANCE:
+            self.notes[
+                "An episode is too long for float32 time stamps to keep within LeRobot's "
+                f"tolerance. Open the dataset with tolerance_s={0.25 / self.fps:.2g}."
+            ] = None
+        indices = times, steps, np.full_like(steps, self.count), self.frames + steps
+        columns = {
+            names.ACTION: episode.actions.astype(np.float32),
+            names.STATE: episode.states[steps].astype(np.float32),
+            **{column: parts[part] for part, column in names.OUTCOME.items()},
+            **dict(zip(names.INDICES, (*indices, np.full_like(steps, task)), strict=True)),
+        }
+        return {name: x.reshape(len(steps), -1) for name, x in columns.items() if x.size}
+
+    def _extras(self, episode: Episode) -> Columns:
+        """Those with a row of numbers for each action, and of the form that the first one's had."""
+        kept = {}
+        for name, array in episode.extras.items():
+            key, width = names.EXTRAS + name, math.prod(array.shape[1:])
+            fits = array.shape[:1] == (len(episode),) and array.dtype.kind in "biuf"
+            if self.count:
+                form = self.form.get(key)
+                fits &= form is not None and (form.dtype, form.shape[1]) == (array.dtype, width)
+            if fits and 0 < width <= MAX_WIDTH and _PLAIN.fullmatch(name):
+                kept[key] = array.reshape(len(episode), width)
+            else:
+                self.notes[
+                    f"The extra {name!r} is left out where it is not a row of numbers for each "
+                    "action, with a plain name, in the same form as in the first episode."
+                ] = None
+        return kept
+
+    def _stats(
+        self, numbers: stats.Stats, shades: dict[str, NDArray[np.int64]], count: int
+    ) -> dict[str, dict[str, list[Any]]]:
+        found, start = {}, 0
+        for key, column in self.form.items():
+            end = start + column.shape[1]
+            found[key], start = {name: value[start:end] for name, value in numbers.items()}, end
+        found |= {key: stats.of_shades(counts) for key, counts in shades.items()}
+        return {
+            key: {name: value.tolist() for name, value in own.items()} | {"count": [count]}
+            for key, own in found.items()
+        }
+
+    def _flush(self) -> None:
+        if self.rows:
+            place = {f"meta/episodes/{name}": number for name, number in self.index.place().items()}
+            self.index.add(pa.Table.from_pylist([row | place for row in self.rows]))
+            self.rows = []
+
+    def _features(self) -> dict[str, dict[str, Any]]:
+        spec = self.plan.spec
+        fields = (
+            [f"{field.name}.{i}" for i in range(field.size)] if field.size > 1 else [field.name]
+            for field in spec.state
+        )
+        labels = {names.ACTION: spec.action.names, names.STATE: [*chain.from_iterable(fields)]}
+        return {
+            key: {"dtype": column.dtype.name, "shape": column.shape[1:], "names": labels.get(key)}
+            for key, column in self.form.items()
+        } | {names.IMAGES + c.name: _video(c, self.fps, self.plan.video) for c in spec.cameras}
+
+
+def _video(camera: Camera, fps: float, encoding: Encoding) -> dict[str, Any]:
+    pixels = encoding.pixel_format(camera.height, camera.width)
+    info = {
+        "video.height": camera.height,
+        "video.width": camera.width,
+        "video.codec": "av1" if encoding.codec == "av1" else "h264",
+        "video.pix_fmt": "gbrp" if pixels == "rgb24" else pixels,
+        "video.is_depth_map": False,
+        "video.fps": _whole(fps),
+        "video.channels": 3,
+        "has_audio": False,
+    }
+    shape, axes = [camera.height, camera.width, 3], ["height", "width", "channels"]
+    return {"dtype": "video", "shape": shape, "names": axes, "info": info}
+
+
+def _arrow(column: NDArray[Any]) -> pa.Array:
+    """To LeRobot, a column of one number a row is not a column of lists."""
+    flat, width = pa.array(column.ravel()), column.shape[1]
+    return flat if width == 1 else pa.FixedSizeListArray.from_arrays(flat, width)
+
+
+def _tasks(tasks: dict[str, int]) -> pa.Table:
+    """LeRobot reads this with pandas, and takes the frame's index for the words."""
+    text = "__index_level_0__"
+    columns = [
+        {"name": name, "field_name": name or text, "pandas_type": kind, "numpy_type": numpy}
+        | {"metadata": None}
+        for name, kind, numpy in (("task_index", "int64", "int64"), (None, "unicode", "object"))
+    ]
+    pandas = json.dumps({"index_columns": [text], "column_indexes": [], "columns": columns})
+    return pa.table({"task_index": [*tasks.values()], text: [*tasks]}, metadata={"pandas": pandas})
+
+
+def _whole(number: float) -> float:
+    return int(number) if number.is_integer() else number
