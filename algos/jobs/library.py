@@ -6,6 +6,7 @@ from functools import cached_property, partial
 from pathlib import Path
 
 import torch
+from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor
 
@@ -26,7 +27,7 @@ from algos.play import Keep, play
 from algos.recording import FOLDER
 from algos.starts import Purpose, RoundRobin
 from algos.tracking import progress
-from algos.tracking.run import Loop, Run, checkpoint_path
+from algos.tracking.run import Loop, Run, cannot_resume, checkpoint_path
 from vla import checkpoint
 from vla.agents.adapted import Adapted, adapt
 from vla.data.dataset import Dataset
@@ -40,6 +41,7 @@ from vla.spec import Spec
 _FIRST_START = 2**24
 """Beyond any that `collect` will reach."""
 _PLAYED_AT_ONCE = 100
+_VALUES = "error {value_loss:.2f}, and {held_out_value_loss:.2f} on other episodes"
 _Figures = Callable[[], dict[str, float]]
 
 
@@ -111,13 +113,18 @@ class Library(Workshop):
         everything = examples + self._unseen if len(self.valid) else examples
         with seeded(self.config.seed):
             objective = values.Values(self.policy, everything, algo, len(examples))
-        self.learner = learner = SupervisedLearner(objective, algo.values, self.config.seed)
-        self._run.follow(self, stage, algo.values.steps, partial(fit, learner), "")
-        write_bytes(self._advantages, save({"advantages": objective.advantages().cpu()}))
+        self.learner = learner = values.ValuesLearner(objective, algo.values, self.config.seed)
+        self._run.follow(self, stage, algo.values.steps, partial(fit, learner), _VALUES)
+        found = {"advantages": objective.advantages().cpu(), "size": objective.size.cpu()}
+        write_bytes(self._advantages, save(found))
 
     def tune(self, stage: str) -> None:
         algo, policy, examples = self._advantage, self.policy, self._examples
-        every = load_file(self._advantages)["advantages"].to(policy.device)
+        try:
+            found = load_file(self._advantages)
+        except (OSError, SafetensorError) as error:
+            raise cannot_resume(f"{self._advantages} is missing or damaged.") from error
+        every = found["advantages"].to(policy.device)
         known = len(examples)
         objective: Cloning
         if algo.use == "weight":
@@ -126,7 +133,7 @@ class Library(Workshop):
         else:
             labels = (examples + self._unseen if len(self.valid) else examples).labels
             weights = values.positives(every, labels, algo.positive).float()
-            objective = self._conditioned(weights[:known] == 0)
+            objective = self._conditioned(weights[:known] == 0, found["size"].item())
         own = weights[:known].double()
         share = {"effective_share": (own.mean().square() / own.square().mean()).item()}
         config = replace(self._offline.imitation, steps=algo.steps)
@@ -187,11 +194,11 @@ class Library(Workshop):
         with self._clock("reading"):
             return Examples.of(self.policy, corpus, room, memory.micro_batch, gamma, endings)
 
-    def _conditioned(self, negative: Tensor) -> Cloning:
+    def _conditioned(self, negative: Tensor, size: float) -> Cloning:
         policy, examples = self.policy, self._examples
         if isinstance(policy, ModularPolicy):
             marked = replace(examples, labels=examples.labels | {"negative": negative})
-            return cloning.Conditioned(policy, marked, self._micro_batch)
+            return cloning.Conditioned(policy, marked, size, self._micro_batch)
         del examples, self._examples  # Or two sets of features would be held.
         endings = (cloning.NEGATIVE * bad for bad in negative.tolist())
         return Cloning(policy, self._encoded(self.train, endings), micro_batch=self._micro_batch)

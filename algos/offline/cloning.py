@@ -31,19 +31,17 @@ class Conditioned(Cloning):
     The good ones have none, so what is trained is an ordinary policy, and does what they did.
     """
 
-    def __init__(self, policy: Policy, examples: Examples, micro_batch: int | None = None) -> None:
+    def __init__(
+        self, policy: Policy, examples: Examples, size: float, micro_batch: int | None = None
+    ) -> None:
+        """`size` is that of a typical feature."""
         super().__init__(policy, examples, micro_batch=micro_batch)
-        with torch.no_grad():
-            first, _ = next(examples.batches(policy))
-            size = policy.value_features(first).float().square().mean().sqrt()
-        self.mark: Tensor
         with seeded(0):
-            mark = 3 * torch.randn(policy.width).sign().to(policy.device) * size
-        self.register_buffer("mark", mark)
+            self._mark = 3 * size * torch.randn(policy.width).sign().to(policy.device)
 
     def forward(self, batch: Batch) -> Terms:
         features, labels = batch
-        encoded = features.read(self.policy) | {CONDITION: labels["negative"][:, None] * self.mark}
+        encoded = features.read(self.policy) | {CONDITION: labels["negative"][:, None] * self._mark}
         loss = self.policy.imitation_loss(encoded, labels["actions"])
         return {"loss": summed(loss, labels["valid"].float())}
 

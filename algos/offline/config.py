@@ -38,13 +38,13 @@ class AdvantageConfig(AlgoConfig):
     """Imitate good actions more often; or imitate all, and mark the bad ones as such (RECAP)."""
     temperature: Annotated[float, Positive] = 0.5
     """An action that is better by this many of the advantages' spreads weighs e times as much."""
-    max_weight: Annotated[float, Positive] = 20.0
+    max_weight: Annotated[float, Positive] = 100.0
     """The most that an action may weigh, where one of no advantage weighs 1."""
     positive: Annotated[float, Bound(lambda x: 0 < x < 1, "between 0 and 1")] = 0.3
     """In conditioning, the share of each task's actions that is good. Takeovers all are."""
     gamma: Annotated[float, Fraction] = 0.98
     """The discount for one action."""
-    gae_lambda: Annotated[float, Fraction] = 0.8
+    gae_lambda: Annotated[float, Fraction] = 0.0
     """For each chunk. At 1 an action is judged by what followed, and at 0 by the values alone."""
     values: ValuesConfig = field(default_factory=ValuesConfig)
     steps: Annotated[int, Positive] = 4000

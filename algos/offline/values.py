@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor
 
-from algos.imitation import Examples, Objective
+from algos.imitation import Examples, Objective, SupervisedLearner
 from algos.off_policy.critics import Critics
 from algos.offline.config import AdvantageConfig
 from algos.optim import Terms, summed
-from vla.policy import Policy, Tensors
+from vla.policy import Policy, Tensors, nest, unnest
 from vla.transforms import Standardize
 
 _ROWS = 4096
@@ -30,6 +30,8 @@ class Values(Objective):
         with torch.no_grad():
             parts = [policy.value_features(encoded) for encoded, _ in examples.batches(policy)]
         features = torch.cat(parts).float()
+        self.size = features.square().mean().sqrt()
+        """Of a typical feature."""
         (norm := Standardize(features.shape[1]).to(policy.device)).fit(features)
         self._features, returns = norm(features), self._labels["return"]
         self._mean, self._spread = returns.mean(), returns.std(correction=0).clamp(min=1e-6)
@@ -55,6 +57,17 @@ class Values(Objective):
         values = self._mean + self._spread * every.gather(0, self._fold[None])[0]
         config = self._config
         return advantages(self._labels, values, self._chunk, config.gamma, config.gae_lambda)
+
+
+class ValuesLearner(SupervisedLearner):
+    """What it trains is no part of the policy, so its state has the weights too."""
+
+    def state_dict(self) -> Tensors:
+        return nest("values", self.objective.state_dict()) | nest("adam", super().state_dict())
+
+    def load_state_dict(self, state: Tensors) -> None:
+        self.objective.load_state_dict(unnest("values", state))
+        super().load_state_dict(unnest("adam", state))
 
 
 def advantages(labels: Tensors, values: Tensor, chunk: int, gamma: float, mix: float) -> Tensor:

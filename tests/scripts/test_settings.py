@@ -6,8 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from algos.jobs.train_config import with_grounding
+from algos.jobs.train_offline import TrainOfflineConfig
 from algos.jobs.train_sim import TrainSimConfig
-from scripts import cli, settings, train_sim
+from scripts import cli, settings, train_offline, train_sim
+from scripts.suited import OFFLINE
 from sims.tasks.pick_place import PickPlace
 from sims.workers.pool import WorkersConfig
 from tests.commands import TINY, start
@@ -31,6 +33,12 @@ def test_the_command_and_the_library_have_the_same_defaults():
     "file", sorted(settings.CONFIGS.glob("*/*.yaml")), ids=lambda f: f"{f.parent.name}={f.stem}"
 )
 def test_every_shipped_option_composes(file):
+    if file.stem in OFFLINE.get(group := file.parent.name, ()):
+        line = train_offline.parse(["src=x", f"{group}={file.stem}"])
+        assert (
+            build(TrainOfflineConfig, train_offline.compose(line)).out == f"runs/{file.stem}-seed0"
+        )
+        return
     required = ["policy.source=mine"] if file.stem == "lerobot" else []
     if file.parent.name in ("operator", "encoder") or file.stem == "takeovers":
         required = ["experiment=hil"]

@@ -23,6 +23,7 @@ UNKNOWN = "unknown"
 MAX_EPISODES, MAX_STEPS, MAX_WIDTH, MAX_SIDE = 1_000_000, 100_000, 4096, 8192
 MAX_FRAME_BYTES = 4 * 2**30
 """Of one episode, decoded and resized."""
+_DAMAGE: tuple[type[Exception], ...] = (HoneError, OSError, ValueError, LookupError, cv2.error)
 
 
 class MissingFramesError(HoneError):
@@ -116,7 +117,7 @@ class Dataset(ABC):
 
     def read(self, number: int, *, frames: bool = True) -> Episode:
         """The episode, checked. An error names the file and the episode."""
-        spec = self._provisional
+        spec, damage = self._provisional, _DAMAGE + self.errors
         try:
             episode = self._read(number, spec.cameras if frames else ())
             if not len(episode):
@@ -124,7 +125,7 @@ class Dataset(ABC):
             if not episode.frames:
                 episode = replace(episode, frame_steps=np.empty(0, np.int64))
             episode.check(spec)
-        except (HoneError, OSError, ValueError, LookupError, cv2.error, *self.errors) as error:
+        except damage as error:
             missing = isinstance(error, MissingFramesError)
             raise (MissingFramesError if missing else HoneError)(
                 f"{self.path}, {self.labels[number]}: {str(error).rstrip('.')}."

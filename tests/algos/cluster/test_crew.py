@@ -13,6 +13,7 @@ from torch.testing import assert_close
 from scripts import cli
 from tests.commands import PRACTICE, TOY, metrics
 from vla import checkpoint
+from vla.data.store import EpisodeStore
 
 pytestmark = pytest.mark.slow
 GRPO = ("algo=grpo", "algo.group_size=4", "reward._target_=tests.toys.ReachReward")
@@ -84,11 +85,16 @@ def assert_as_in_one_process(out, *arguments):
 def test_every_role_at_once_learns_what_one_process_does(nodes, tmp_path):
     """GRPO's refills filter and join receipts. Three learners must span the cable."""
     roles = ("cluster=hybrid", "cluster.simulators=2", "cluster.inference=1", "cluster.rewards=1")
-    arguments = (*roles, "cluster.learners=3", "cluster.offload=true", *GRPO)
+    arguments = (*roles, "cluster.learners=3", "cluster.offload=true", *GRPO, "record=lossless")
     job = begin(nodes[0], tmp_path / "run", *arguments, head=nodes[0])
     job.end()
     assert any(row["refills"] for row in rl(job.out))
-    assert_as_in_one_process(job.out, *GRPO)
+    assert_as_in_one_process(job.out, *GRPO, "record=lossless")
+    ours, theirs = (EpisodeStore(run / "recording") for run in (job.out, tmp_path / "alone"))
+    assert [(e.start, e.policy_version) for e in ours] == [
+        (e.start, e.policy_version) for e in theirs
+    ]
+    assert len(ours) == rl(job.out)[-1]["total_episodes"]
     parts = ("physics", "inference", "waiting", "reward", "update")
     assert all(rl(job.out)[-1][f"seconds/{part}"] > 0 for part in parts)
 

@@ -13,7 +13,7 @@ from torch.testing import assert_close
 
 from algos.off_policy.config import CriticsConfig, OffPolicyConfig
 from algos.off_policy.critics import Critics
-from algos.off_policy.objective import ActorCritic, shifted
+from algos.off_policy.objective import ActorCritic, calibrated, shifted
 from algos.off_policy.sampler import Batch
 from tests.toys import SPEC
 from vla.agents.agent import Shape, log_density
@@ -37,7 +37,7 @@ def batch(reward=0.0, discount=0.97, changes=0.0, choice=(0.0, 0.0), guided=Fals
         "choice": torch.tensor([choice]),
         "guided": torch.tensor([guided]),
     }
-    return Batch(row, row, *torch.tensor([[reward], [discount], [changes]]))
+    return Batch(row, row, *torch.tensor([[reward], [discount], [changes], [0.0]]))
 
 
 @torch.no_grad()
@@ -57,6 +57,39 @@ def test_the_target_is_the_least_of_the_judges_within_the_range_of_returns(
     fix(made.critics, [2.0, 3.0])
     loss = made(batch(float(reward), float(discount)), act=False, trust=True)["critic"].mean
     assert loss.item() == pytest.approx(((2 - target) ** 2 + (3 - target) ** 2) / 2)
+
+
+@pytest.mark.parametrize(("value", "loss"), [(0.3, 0.036), (0.7, 0.004)])
+def test_iql_fits_an_expectile_and_bootstraps_from_it(value, loss):
+    made = objective(expectile=0.9)
+    fix(made.targets, [0.9, 0.5])
+    fix(made.critics, [0.0, 0.0])
+    fix(made.worth, [value])
+    terms = made(batch(discount=0.5), act=False, trust=True)
+    assert terms["worth"].mean.item() == pytest.approx(loss)
+    assert terms["critic"].mean.item() == pytest.approx((0.5 * value) ** 2)
+
+
+def test_iql_imitates_by_the_exponential_of_the_advantage():
+    made = objective(expectile=0.9, sharpness=10)
+    fix(made.targets, [0.9, 0.5])
+    fix(made.worth, [0.3])
+    actor = made(batch(choice=(0.5, 0.5)), act=True, trust=True)["actor"]
+    assert (actor.count.item(), actor.mean.item()) == pytest.approx((math.exp(2), 0.25))
+
+
+def test_cal_ql_lowers_no_choice_of_its_own_below_the_return():
+    own = torch.tensor([[[0.1], [0.6]]], requires_grad=True)
+    soft = calibrated(own, torch.tensor([[[0.0], [0.2]]]), torch.tensor([0.4]))
+    assert soft.item() == pytest.approx(0.1 * math.log(sum(map(math.exp, (4, 6, 0, 2))) / 4))
+    assert (torch.autograd.grad(soft, own)[0] > 0).flatten().tolist() == [False, True]
+
+
+def test_the_signs_are_values_beyond_the_returns_and_beyond_the_data():
+    made = objective()
+    fix(made.critics, [0.5, 0.7])
+    signs = made.signs(replace(batch(choice=(0.2, -0.4)), returns=torch.tensor([0.25])))
+    assert [signs[k] for k in ("excess", "promise", "error")] == pytest.approx([0.35, 0, 0.3])
 
 
 def test_the_grippers_critic_picks_with_one_network_and_values_with_the_other():

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from vla.data.dataset import Dataset, MissingFramesError, chosen_cameras, fitted
+from vla.data.dataset import MAX_EPISODES, Dataset, MissingFramesError, chosen_cameras, fitted
 from vla.data.episode import Episode
 from vla.data.reading import Reading
 from vla.data.store import EpisodeStore
@@ -24,6 +24,8 @@ class NativeDataset(Dataset):
                 raise HoneError(f"{path} is Hone's own, and needs no read.{key}. Leave it out.")
         self._store = EpisodeStore(path)
         spec, self.labels = self._store.spec, [file.name for file in self._store.files]
+        if self._store.next_number > MAX_EPISODES:  # A recording's files are not numbered in turn.
+            self.labels = [f"episode {number}" for number in range(len(self._store))]
         own = {camera.name: camera for camera in spec.cameras}
         self._cameras = chosen_cameras({name: name for name in own}, reading)
         cameras = (replace(own[stored], name=name) for name, stored in self._cameras.items())
