@@ -239,7 +239,7 @@ class TabletopEnv(Env):
         world = self.reading.world
         targets = torch.stack([task.targets(world) for task in self.tasks], 1)
         kinds = list(dict.fromkeys(map(type, self.tasks)))
-        headings = [own for task in self.tasks if (own := task.headings(world)) is not None]
+        headings = [angles for task in self.tasks if (angles := task.headings(world)) is not None]
         pixels = self.physics.project(targets.flatten(1, 2))
         return LabelledScenes(
             self.physics.render(mask),

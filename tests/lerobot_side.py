@@ -1,4 +1,4 @@
-"""Runs under LeRobot's interpreter: makes tiny policies with its code, and runs them with it.
+"""Runs under LeRobot's interpreter: makes tiny policies and datasets with its code, and uses them.
 
 Each line of stdin is a call in JSON, and gets a line in answer.
 """
@@ -15,7 +15,7 @@ from lerobot import processor
 from lerobot.configs import FeatureType, NormalizationMode, PolicyFeature, PreTrainedConfig
 from lerobot.envs.utils import preprocess_observation
 from lerobot.policies import factory
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 
 
 def save(folder, kind, settings, cameras, state, action, renames=None, absolute=None, unseen=()):
@@ -134,6 +134,61 @@ def describe(folder):
     """What Hone's child says of a checkpoint, without the wait for a new interpreter."""
     child = runpy.run_path(Path(__file__).parents[1] / "vla/families/lerobot/child.py")
     return child["Runner"](folder, "cpu", {}, 1).describe()
+
+
+def read_dataset(root, out):
+    """Every row as LeRobot gives it to a learner. The frames go into the file `out`."""
+    dataset = _dataset(root)
+    cameras, pictures, rows = dataset.meta.camera_keys, {}, []
+    for start in range(0, len(dataset), 500):
+        for item in dataset.__getitems__(range(start, min(start + 500, len(dataset)))):
+            for key in cameras:
+                pictures.setdefault(key, []).append(item.pop(key).permute(1, 2, 0))
+            rows.append({key: x if key == "task" else x.tolist() for key, x in item.items()})
+    save_file({key: torch.stack(frames) for key, frames in pictures.items()}, out)
+    stats = {k: {n: x.tolist() for n, x in own.items()} for k, own in dataset.meta.stats.items()}
+    return {"rows": rows, "stats": stats, "fps": dataset.fps}
+
+
+def read_frames(root, out):
+    """The first camera's frames, an episode at a time, by LeRobot's own windows of time."""
+    meta = _dataset(root).meta
+    key, steps = meta.camera_keys[0], meta.episodes[0]["length"]
+    dataset = _dataset(root, delta_timestamps={key: [step / meta.fps for step in range(steps)]})
+    frames = [dataset[episode["dataset_from_index"]][key] for episode in meta.episodes]
+    save_file({key: torch.cat(frames).permute(0, 2, 3, 1).contiguous()}, out)
+
+
+def write_dataset(root, files, tasks, fps, kinds):
+    """A file of columns for each episode. `kinds` says which are a "video" or an "image"."""
+    from lerobot.datasets import LeRobotDataset
+
+    episodes = [{k: x.numpy() for k, x in load_file(file).items()} for file in files]
+    features = {
+        key: {"dtype": kinds.get(key, x.dtype.name), "shape": x.shape[1:]}
+        | {"names": ["height", "width", "channels"] if key in kinds else None}
+        for key, x in episodes[0].items()
+    }
+    dataset = LeRobotDataset.create("local/test", fps, features, root, video_backend="pyav")
+    for episode, task in zip(episodes, tasks, strict=True):
+        for step in range(len(episode["action"])):
+            dataset.add_frame({key: x[step] for key, x in episode.items()} | {"task": task})
+        dataset.save_episode(parallel_encoding=False)
+    dataset.finalize()
+
+
+def edit_dataset(root, out, delete):
+    """The dataset twice over, without the episodes `delete`."""
+    from lerobot.datasets import dataset_tools
+
+    twice = dataset_tools.merge_datasets([_dataset(root)] * 2, "local/twice", f"{out}-twice")
+    dataset_tools.delete_episodes(twice, delete, out)
+
+
+def _dataset(root, **options):
+    from lerobot.datasets import LeRobotDataset
+
+    return LeRobotDataset("local/test", root, video_backend="pyav", return_uint8=True, **options)
 
 
 def _config(kind, settings, cameras, state, action):

@@ -9,6 +9,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 from tests.commands import needed
@@ -58,13 +59,16 @@ def call_lerobot(function: str, *arguments: object, **options: object):
 
 @functools.cache
 def _lerobot_side() -> subprocess.Popen:
+    python, cache = lerobot_python(), tempfile.mkdtemp()
     process = subprocess.Popen(
-        [lerobot_python(), "-I", Path(__file__).with_name("lerobot_side.py")],
+        [python, "-I", Path(__file__).with_name("lerobot_side.py")],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,
-        env=os.environ | {"OMP_NUM_THREADS": "1"},
+        env=os.environ
+        | {"OMP_NUM_THREADS": "1", "HF_HUB_OFFLINE": "1", "HF_DATASETS_CACHE": cache},
     )
+    atexit.register(shutil.rmtree, cache, ignore_errors=True)
     atexit.register(process.communicate)
     return process
 

@@ -3,12 +3,16 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 
 import vla
 from algos.jobs.train_sim import TrainSimConfig, require_resumable
+from algos.off_policy.replay import Replay
 from algos.tracking.comparison_report import is_comparison
+from scripts import cli
 from tests.commands import ROOT, hone, metrics
+from tests.episodes import assert_same, made_up
 from vla.config import build
 from vla.data.start import Start
 from vla.data.store import EpisodeStore
@@ -66,3 +70,24 @@ def test_a_run_of_the_former_grounding_defaults_is_still_the_same_commands(tmp_p
     require_resumable(command(optimizer="adam", steps=2000))
     with pytest.raises(HoneError, match=r"grounding.steps: was 2000, is now 7"):
         require_resumable(command(steps=7))
+
+
+def test_version_2_episodes_open():
+    (episode,) = EpisodeStore(V1.with_name("v2") / "episodes")
+    assert_same(episode, made_up(1, 3), lossy=True)
+
+
+def test_a_version_1_replay_buffer_opens():
+    replay = Replay(V1 / "practice" / "replay")
+    assert [entry.demonstration for entry in replay.entries] == [True] * 2 + [False] * 3
+    rows = replay.episode(0)
+    assert (rows["reward"][-2], rows["guided"][0]) == (1, True)
+    assert np.diff(rows["state"], axis=0) == pytest.approx(0.3 * rows["choice"][:-1], abs=1e-6)
+
+
+@pytest.mark.slow
+def test_a_version_1_off_policy_run_resumes(tmp_path):
+    shutil.copytree(V1 / "practice", run := tmp_path / "run")
+    assert cli.main(["train-sim", f"experiment={run / 'config.yaml'}", f"out={run}"]) == 0
+    assert metrics(run)[:-2] == metrics(V1 / "practice")
+    assert metrics(run)[-1]["updates"] == metrics(run)[-1]["total_env_steps"]

@@ -118,8 +118,13 @@ def _convert(
             settings = [f"valid={config.valid:g}", f"seed={config.seed}", *settings]
         survey = Survey(spec, limit=0)
         total = sum(len(choice.numbers) for choice in choices)
-        with out.staged(sources) as new, progress.bar("write", total) as advance:
-            episodes = _stream(choices, config.only, survey, advance, train_first=kind != "hone")
+        with out.staged(sources) as (new, heed), progress.bar("write", total) as advance:
+
+            def tick(done: int) -> None:
+                heed()
+                advance(done, f"{survey.frames:,} frames")
+
+            episodes = _stream(choices, config.only, survey, tick, train_first=kind != "hone")
             losses = write(episodes, new.path, spec)
             for choice in choices:
                 choice.numbers = [n for n in choice.numbers if n not in choice.dataset.skipped]
@@ -148,7 +153,7 @@ def _stream(
     choices: Sequence[Choice],
     only: Filter,
     survey: Survey,
-    advance: Callable[[int, str], None],
+    tick: Callable[[int], None],
     *,
     train_first: bool,
 ) -> Iterator[tuple[str, Episode]]:
@@ -161,7 +166,7 @@ def _stream(
             survey.add(choice.dataset.labels[number], episode)
             yield "valid" if number in choice.valid else "train", episode
             del episode
-        advance(done, f"{survey.frames:,} frames")
+        tick(done)
     if not survey.frames:
         raise nothing_left([choice.dataset for choice in choices], only)
 

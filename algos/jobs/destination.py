@@ -6,7 +6,7 @@ import re
 import shutil
 import signal
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -82,26 +82,28 @@ class Destination:
         return ""
 
     @contextmanager
-    def staged(self, sources: Sequence[Path]) -> Iterator["Destination"]:
-        """Yields a hidden place to write to, which becomes this one if the block ends well."""
+    def staged(self, sources: Sequence[Path]) -> Iterator[tuple["Destination", Callable[[], None]]]:
+        """Yields a hidden place to write to, which becomes this one if the block ends well.
+
+        With it comes a function to call often, which raises if Ctrl-C or SIGTERM has come.
+        """
         out = self.path
         stage = out.with_name(f".{out.name[:48]}.{os.getpid()}{PARTIAL}")
         made = [folder for folder in out.parents if not os.path.exists(folder)]
         new = Destination(stage / "new", False, self.single)
-        with _signals() as (received, patient):
+        with _signals() as (heed, patient):
             try:
                 out.parent.mkdir(parents=True, exist_ok=True)
                 _clear_abandoned(stage)
                 (stage if self.single else new.path).mkdir(parents=True)
                 with _locked(stage):
-                    yield new
+                    yield new, heed
                     for file in filter(Path.is_file, stage.rglob("*")):
                         with file.open("rb+") as written:
                             os.fsync(written.fileno())
                     self.check(sources)  # Much may have happened meanwhile.
                     patient.set()
-                    if received:  # A library has swallowed the exception.
-                        raise Stopped(received[0])
+                    heed()
                     self._take(new, stage / "old")
             except OSError as error:
                 raise cannot_write(out, error) from error
@@ -165,21 +167,28 @@ def _clear_abandoned(stage: Path) -> None:
 
 
 @contextmanager
-def _signals() -> Iterator[tuple[list[int], threading.Event]]:
-    """Ctrl-C and SIGTERM are listed, and raise `Stopped` until the event is set."""
+def _signals() -> Iterator[tuple[Callable[[], None], threading.Event]]:
+    """A first signal waits for the function, since h5py's finalisers can swallow an exception.
+
+    A second raises at once, unless the event is set.
+    """
     received: list[int] = []
     patient = threading.Event()
 
+    def heed() -> None:
+        if received:
+            raise Stopped(received[0])
+
     def handle(number: int, frame: FrameType | None) -> None:
         received.append(number)
-        if not patient.is_set():
+        if len(received) > 1 and not patient.is_set():
             raise Stopped(number)
 
     in_main = threading.current_thread() is threading.main_thread()
     numbers = (signal.SIGINT, signal.SIGTERM) if in_main else ()
     previous = {number: signal.signal(number, handle) for number in numbers}
     try:
-        yield received, patient
+        yield heed, patient
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)

@@ -29,6 +29,7 @@ from vla.data.store import EpisodeStore
 
 def append(store, episode, real=EpisodeStore.append):
     real(store, episode)
+    assert len(store) == 1
     assert not {"torch", "mujoco"} & set(sys.modules)
     os.kill(os.getpid(), int(sys.argv[1]))
 

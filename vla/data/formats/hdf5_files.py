@@ -1,11 +1,13 @@
 """HDF5 files, read without being led to any other, and frames written into them."""
 
+import io
+import itertools
 import math
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import h5py
 import numpy as np
@@ -15,6 +17,7 @@ from vla.data.formats.tables import TEXT, Column, text
 from vla.errors import HoneError
 from vla.spec import Camera
 
+T = TypeVar("T")
 STRING = h5py.string_dtype()
 _MAX_NODES, _MAX_DEPTH, _MAX_CHUNK_BYTES, _MAX_STRING = 2000, 16, 2**30, 2**20
 
@@ -23,7 +26,7 @@ def open_file(path: Path) -> h5py.File:
     if not path.is_file():
         raise HoneError(f"there is no file {path.name}. Copy it again")
     try:
-        return h5py.File(path, "r")
+        return _frugal(h5py.File(path, "r", rdcc_nbytes=2**20))
     except BlockingIOError as error:
         raise HoneError("another program is writing it. Wait until that has ended") from error
     except PermissionError:
@@ -107,10 +110,50 @@ def attribute(node: Any, name: str) -> str:
     return text(node.attrs.get(name))
 
 
+class _Sink(io.FileIO):
+    """Keeps a failed write from HDF5, which would take the process down with it."""
+
+    error: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        rest = whole = memoryview(data).cast("B")
+        with self._noting():
+            while rest and not self.error:
+                rest = rest[super().write(rest) :]
+        return len(whole)
+
+    def truncate(self, size: int | None = None) -> int:
+        with self._noting():
+            super().truncate(size)
+        return size or 0
+
+    @contextmanager
+    def _noting(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self.error = self.error or OSError(*error.args)
+
+
 @contextmanager
-def created(path: Path) -> Iterator[h5py.File]:
-    with h5py.File(path, "w-") as file:
-        yield file
+def created(path: Path, items: Iterable[T]) -> Iterator[tuple[h5py.File, Iterator[T]]]:
+    """A new file, and the `items` to write into it. They end early if the disk is full."""
+    with _Sink(path, "x+") as sink:
+        try:
+            with _frugal(h5py.File(sink, "w")) as file:
+                yield file, itertools.takewhile(lambda _: not sink.error, items)
+        finally:
+            if sink.error:
+                raise sink.error
+
+
+def _frugal(file: h5py.File) -> h5py.File:
+    """HDF5 would otherwise keep ever more on episodes that are long past."""
+    cache = file.id.get_mdc_config()
+    cache.set_initial_size = True
+    cache.min_size = cache.initial_size = cache.max_size = 2**19
+    file.id.set_mdc_config(cache)
+    return file
 
 
 def frames_in(group: h5py.Group, name: str, camera: Camera) -> h5py.Dataset:

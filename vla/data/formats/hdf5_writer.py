@@ -21,8 +21,8 @@ _GYM = 2
 
 
 def write(episodes: Iterable[tuple[str, Episode]], out: Path, plan: Plan) -> list[str]:
-    with created(out) as file:
-        return (_flat if plan.flat else _robomimic)(episodes, file, plan)
+    with created(out, episodes) as (file, coming):
+        return (_flat if plan.flat else _robomimic)(coming, file, plan)
 
 
 def _robomimic(episodes: Iterable[tuple[str, Episode]], file: h5py.File, plan: Plan) -> list[str]:

@@ -67,7 +67,9 @@ class MinariDataset(TableDataset):
             raise HoneError(
                 f"its data_format is {self._storage!r}, and Hone reads {', '.join(_STORAGES)}"
             )
-        self.declared = Declared(*(count(about.get(k)) for k in ("total_episodes", "total_steps")))
+        self.declared = Declared(
+            count(about.get("total_episodes")), count(about.get("total_steps"))
+        )
         self._spaces: dict[str, dict[str, Any]] = {}
         for name, key in (("observations", "observation_space"), ("actions", "action_space")):
             if not isinstance(source := about.get(key, ""), str):

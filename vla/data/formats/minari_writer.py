@@ -29,8 +29,8 @@ def write(episodes: Iterable[tuple[str, Episode]], out: Path, plan: Plan) -> lis
     header = Header(spec, (state,), cameras, plan.gamma)
     splits: dict[str, list[int]] = {"train": [], "valid": []}
     (out / "data").mkdir()
-    with created(main := out / "data" / "main_data.hdf5") as file:
-        for number, (split, episode) in enumerate(episodes):
+    with created(main := out / "data" / "main_data.hdf5", episodes) as (file, coming):
+        for number, (split, episode) in enumerate(coming):
             losses.add(episode)
             group = file.create_group(f"episode_{number}")
             group.attrs.update(id=number, total_steps=len(episode), hone=Kept.json_of(episode))

@@ -39,8 +39,8 @@ class Choice:
 
 def choose(table: Table, reading: Reading, header: Header | None) -> tuple[Choice, list[str]]:
     """With notes on it."""
-    columns, notes = table.columns, []
-    pictures = _pictures(table)
+    columns, pictures = table.columns, _pictures(table)
+    notes: list[str] = []
     if header:
         own = {name: column for name, column in header.cameras.items() if column in columns}
         pictures = {k: v for k, v in pictures.items() if v not in own.values()}

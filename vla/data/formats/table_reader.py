@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 from urllib.parse import unquote
 
 import numpy as np
@@ -26,7 +26,7 @@ _MIRRORED = ("image", "wrist_image")
 
 
 class TableDataset(Dataset):
-    errors = DAMAGE
+    errors: ClassVar[tuple[type[Exception], ...]] = DAMAGE
 
     def __init__(self, path: Path, reading: Reading) -> None:
         super().__init__(path, reading)

@@ -18,6 +18,7 @@ from vla.errors import HoneError
 from vla.files import read_json
 
 TEXT = np.dtype(str)
+DAMAGE: tuple[type[Exception], ...]
 DAMAGE = (OSError, ValueError, LookupError, RuntimeError, TypeError, OverflowError)
 """What h5py and pyarrow raise for a damaged file."""
 _MAX_JSON = 256 * 2**20

@@ -24,7 +24,7 @@ PACKAGES = (
     "joblib==1.6.0 threadpoolctl==3.8.0 narwhals==2.31.0 scipy==1.17.1"
 )
 REPORT = """
-import json
+import json, numpy as np
 print(json.dumps({
     "terminated": [episode.terminated for episode in dataset.episodes],
     "actions": iql.predict(np.float32([[1, 0, 0, 0], [-1, 0, 0, 0]])).tolist(),

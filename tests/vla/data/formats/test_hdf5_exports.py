@@ -1,6 +1,8 @@
 """Exports to both HDF5 layouts and to Minari: what comes back, and what others find in them."""
 
+import errno
 import json
+import resource
 from dataclasses import replace
 
 import h5py
@@ -157,3 +159,15 @@ def test_hones_metadata_imports_nothing_and_has_a_version(tmp_path, monkeypatch)
     edit("data", '"version": 1', '"version": 99')
     with pytest.raises(HoneError, match=r"version 99.*Upgrade"):
         open_dataset(out)
+
+
+@every_layout
+def test_a_full_disk_is_an_ordinary_error(tmp_path, layout):
+    episodes, limits = [made_up(n) for n in range(8)], resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, limits[1]))
+    try:
+        with pytest.raises(OSError, match="too large") as caught:
+            export(tmp_path, layout, episodes)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert caught.value.errno == errno.EFBIG

@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -10,6 +11,8 @@ import h5py
 import numpy as np
 import pytest
 
+from sims import interpreters
+from sims.maniskill import vulkan
 from tests.commands import needed
 from tests.episodes import paint_of, painted
 from vla.data.dataset import MissingFramesError
@@ -154,34 +157,38 @@ def test_libero_is_read_as_its_simulator_shows_it(tmp_path):
 RECORD = """
 import sys, gymnasium, mani_skill.envs, numpy as np
 from mani_skill.utils.wrappers.record import RecordEpisode
-env = gymnasium.make("PickCube-v1", obs_mode="state_dict", control_mode="pd_joint_delta_pos",
-    render_backend="none", max_episode_steps=3, sim_config={"control_freq": 25})
+env = gymnasium.make("PickCube-v1", obs_mode="rgbd", control_mode="pd_joint_delta_pos",
+    render_backend="cpu", max_episode_steps=3, sim_config={"control_freq": 25})
 env = RecordEpisode(env, sys.argv[1], trajectory_name="t", save_video=False, source_type="rl")
 for seed in range(2):
     env.reset(seed=seed)
     for step in range(3):
         seen, reward, *_ = env.step(np.full(8, step / 4, np.float32))
 env.close()
-np.savez(sys.argv[1] + "/last.npz", joints=seen["agent"]["qpos"][0], reward=reward)
+frame, joints = seen["sensor_data"]["base_camera"]["rgb"][0], seen["agent"]["qpos"][0]
+np.savez(sys.argv[1] + "/last.npz", frame=frame, joints=joints, reward=reward)
 """
 
 
-@pytest.mark.slow
+@pytest.mark.heavy
 def test_what_maniskill_records(tmp_path):
     needed(importlib.util.find_spec("mani_skill"), 'the extra "maniskill"')
-    done = subprocess.run([sys.executable, "-c", RECORD, tmp_path], capture_output=True, text=True)
+    interpreters.install("maniskill")
+    command, variables = [sys.executable, "-c", RECORD, tmp_path], os.environ | vulkan.variables()
+    done = subprocess.run(command, env=variables, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     dataset, (_, episode) = read_all(tmp_path)
     last = np.load(tmp_path / "last.npz")
     assert (dataset.spec.control_hz, dataset.declared.frames) == (25, 6)
     assert dataset.spec.state[0] == StateField("agent/qpos", 9, "unknown")
     assert (episode.states[3, :9] == last["joints"]).all()
+    assert (episode.frames["base_camera"][3] == last["frame"]).all()
     assert (episode.actions[:, 0].tolist(), episode.rewards[2]) == ([0, 0.25, 0.5], last["reward"])
     assert (episode.ending, episode.success) == ("truncated", False)
     assert (episode.sources == Source.POLICY).all()
 
 
-def test_maniskills_cameras_and_a_missing_json(tmp_path):
+def test_maniskills_layout_with_and_without_its_json(tmp_path):
     trajectory = {
         "actions": rows(2, 4),
         "obs/agent/qpos": rows(3, 9),
@@ -194,6 +201,12 @@ def test_maniskills_cameras_and_a_missing_json(tmp_path):
     assert [*map(paint_of, episode.frames["base_camera"])] == [0, 1, 2]
     assert (episode.states.shape, episode.ending, episode.success) == ((3, 9), "terminated", True)
     assert "t.json is missing" in dataset.describe()
+    about = {"env_info": {"env_kwargs": {"sim_config": {"control_freq": 25}}}}
+    about |= {"source_type": "motionplanning", "episodes": [{"elapsed_steps": 2}]}
+    (tmp_path / "t.json").write_text(json.dumps(about, indent=1), "utf-8-sig", newline="\r\n")
+    dataset, [episode] = read_all(path)
+    assert (dataset.spec.control_hz, dataset.declared.frames) == (25, 2)
+    assert (episode.sources == Source.EXPERT).all()
 
 
 def test_flat_arrays_are_cut_where_episodes_end(tmp_path):

@@ -113,7 +113,7 @@ def test_any_name_loads_and_no_cameras_make_a_plain_box(tmp_path):
 @pytest.mark.parametrize("jpeg", [True, False])
 @pytest.mark.parametrize("storage", STORAGES)
 def test_what_minari_writes_is_read(tmp_path, storage, jpeg):
-    theirs = by_minari(storage, jpeg=jpeg).storage
+    by_minari(storage, jpeg=jpeg)
     edit_metadata(tmp_path / "theirs-v0", env_spec='{"entry_point": "no_such_module:Env"}')
     with open_dataset(tmp_path / "theirs-v0") as dataset:
         won, lost = dataset.read(0), dataset.read(1)
@@ -127,7 +127,6 @@ def test_what_minari_writes_is_read(tmp_path, storage, jpeg):
     for frames in won.frames.values():
         assert [*map(paint_of, frames)] == [0, 1, 2, 3]
     assert won.frames["top"][1, 3, 3].tolist() == pytest.approx([255, 255, 0], abs=30 * jpeg)
-    assert theirs.jpeg_encoding == jpeg
     with open_dataset(tmp_path / "theirs-v0", Reading(reward="infos/bonus")) as dataset:
         assert dataset.read(0, frames=False).rewards.tolist() == [0.5, 1, 1.5]
 

@@ -225,7 +225,9 @@ class LeRobotDataset(Dataset):
         return features.episode_of(_words(self._task(row, columns)), states, actions, outcome)
 
     def _task(self, row: int, columns: Mapping[str, NDArray[Any]]) -> str:
-        index = columns["task_index"].flat[0] if "task_index" in columns else -1
+        index = -1
+        if "task_index" in columns:
+            index = _column(columns, "task_index", 1, self._meta.file(row))[0, 0]
         return self._meta.tasks.get(index, self._meta.first_tasks[row])
 
     def _line(self, row: int, columns: Mapping[str, NDArray[Any]]) -> sidecar.Line | None:
