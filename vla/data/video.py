@@ -134,6 +134,35 @@ class VideoReader:
         with self._faults():
             yield from map(self._rgb, self._pictures(0))
 
+    def times(self) -> list[float]:
+        """When each frame is shown, in seconds from the first. Ask first; nothing is decoded."""
+        with self._faults():
+            self._fresh = False
+            packets = [
+                (packet.dts if packet.pts is None else packet.pts, packet.is_discard)
+                for packet in self._container.demux(self._stream)
+                if packet.size and not packet.is_corrupt
+            ]
+        # An edit list may leave frames out of the index, and AVI counts those that were dropped.
+        indexed = len(self._stream.index_entries) if "mp4" in self._container.format.name else 0
+        if len(packets) < indexed:
+            raise HoneError(f"{self.name} is cut off after {len(packets)} of {indexed} frames")
+        stamps = sorted(stamp for stamp, hidden in packets if stamp is not None and not hidden)
+        return [(stamp - stamps[0]) * self._tick for stamp in stamps]
+
+    def upright(self, numbers: Iterable[int]) -> Iterator[Frame]:
+        """The frames with these numbers, which never fall, turned as a player would turn them."""
+        pictures, reached = enumerate(self._pictures(0)), -1
+        with self._faults():
+            for number in numbers:
+                if number > reached:
+                    picture = next((own for place, own in pictures if place == number), None)
+                    if picture is None:
+                        raise HoneError(f"{self.name} has no frame {number}, and may be cut off")
+                    turned = np.rot90(self._rgb(picture), round(picture.rotation / 90))
+                    frame, reached = np.ascontiguousarray(turned), number
+                yield frame
+
     def at(self, times: Iterable[float], tolerance: float) -> Iterator[Frame]:
         """The frame that is nearest to each of `times`, in seconds, and within `tolerance` of it.
 
