@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
@@ -71,20 +71,43 @@ class ExportConfig(ConvertConfig):
     video: Encoding = field(default_factory=Encoding)
 
 
+@dataclass(frozen=True)
+class Form:
+    """How a dataset is written."""
+
+    kind: str
+    """A key of `card.FORMATS`."""
+    write: Write
+    settings: Sequence[str] = ()
+    """For its card."""
+    revise: Callable[[int, Episode], Episode] = lambda number, episode: episode
+    """Given each episode with its number in the source."""
+    files: Mapping[str, bytes] = field(default_factory=dict)
+    """More to put beside the card."""
+
+
 def import_dataset(config: ImportConfig) -> dict[str, Any]:
     """Returns the folder, and counts of what it holds."""
-    out = Destination(_real(config.out), config.overwrite)
-    return _convert(config, out, "hone", partial(_store, config), [])
+    return _convert(config, Destination(real(config.out), config.overwrite), stored(config))
 
 
 def export_dataset(config: ExportConfig) -> dict[str, Any]:
     """Returns the folder or file, counts of what it holds, and what the format could not."""
-    single = Path(config.out).suffix.lower() in HDF5
+    out = Destination(real(config.out), config.overwrite, Path(config.out).suffix.lower() in HDF5)
+    return _convert(config, out, exported(config, out))
+
+
+def stored(config: ImportConfig) -> Form:
+    return Form("hone", partial(_store, config))
+
+
+def exported(config: ExportConfig, out: Destination) -> Form:
+    single = out.single
     kind = config.format or ("hdf5" if single or config.flat else "lerobot")
     if kind != "hdf5" and (single or config.flat):
         what = f"out={config.out}" if single else "flat=true"
         raise HoneError(f"{what} is for format=hdf5, and not for {kind}. Change one of them.")
-    out, writer = Destination(_real(config.out), config.overwrite, single), _writer(kind)
+    writer = _writer(kind)
     if kind != "lerobot" and config.video != Encoding():
         progress.say(f"format={kind} holds no video, so the video. keys change nothing.")
 
@@ -95,45 +118,55 @@ def export_dataset(config: ExportConfig) -> dict[str, Any]:
     settings = [f"gamma={config.gamma:g}"]
     if kind == "lerobot":
         settings += [f"video.{key}={value}" for key, value in vars(config.video).items()]
-    return _convert(config, out, "flat" if config.flat else kind, write, settings)
+    return Form("flat" if config.flat else kind, write, settings)
 
 
-def _convert(
-    config: ConvertConfig, out: Destination, kind: str, write: Write, settings: list[str]
-) -> dict[str, Any]:
+def _convert(config: ConvertConfig, out: Destination, form: Form) -> dict[str, Any]:
     sources = [Path(src).expanduser() for src in config.src]
     out.check(sources)
     with ExitStack() as stack:
         datasets = [stack.enter_context(open_dataset(src, config.read)) for src in sources]
-        for path, count in Counter(_real(dataset.path) for dataset in datasets).items():
+        for path, count in Counter(real(dataset.path) for dataset in datasets).items():
             if count > 1:
                 raise HoneError(f"{path} is given as src= {count} times. Give it once.")
         out.check(sources, [dataset.path for dataset in datasets])
         for dataset in datasets:
             progress.say(dataset.describe())
         credit = card.Credit(sources, Path(config.license).expanduser() if config.license else None)
-        choices, spec = choose(datasets, config.only), shared_spec(datasets)
-        if config.valid is not None:
-            split(choices, config.valid, config.seed)
-            settings = [f"valid={config.valid:g}", f"seed={config.seed}", *settings]
-        survey = Survey(spec, limit=0)
-        total = sum(len(choice.numbers) for choice in choices)
-        with out.staged(sources) as (new, heed), progress.bar("write", total) as advance:
+        return copy(config, out, form, choose(datasets, config.only), credit)
 
-            def tick(done: int) -> None:
-                heed()
-                advance(done, f"{survey.frames:,} frames")
 
-            episodes = _stream(choices, config.only, survey, tick, train_first=kind != "hone")
-            losses = write(episodes, new.path, spec)
-            for choice in choices:
-                choice.numbers = [n for n in choice.numbers if n not in choice.dataset.skipped]
-                choice.valid.intersection_update(choice.numbers)
-            words = [*config.only.words(), *settings]
-            text = card.write(out.path.name, kind, survey, choices, credit, words, losses)
-            write_text(new.paper(card.CARD), text)
-            for name, data in credit.files.items():
-                write_bytes(new.paper(name), data)
+def copy(
+    config: ConvertConfig,
+    out: Destination,
+    form: Form,
+    choices: Sequence[Choice],
+    credit: card.Credit,
+) -> dict[str, Any]:
+    """Write `choices`, which are of the sources of `config`."""
+    sources, kind = [Path(src).expanduser() for src in config.src], form.kind
+    datasets, words = [choice.dataset for choice in choices], config.only.words()
+    spec = shared_spec(datasets)
+    if config.valid is not None:
+        split(choices, config.valid, config.seed)
+        words += [f"valid={config.valid:g}", f"seed={config.seed}"]
+    words += form.settings
+    survey = Survey(spec, limit=0)
+    total = sum(len(choice.numbers) for choice in choices)
+    with out.staged(sources) as (new, heed), progress.bar("write", total) as advance:
+
+        def tick(done: int) -> None:
+            heed()
+            advance(done, f"{survey.frames:,} frames")
+
+        losses = form.write(_stream(choices, config.only, survey, tick, form), new.path, spec)
+        for choice in choices:
+            choice.numbers = [n for n in choice.numbers if n not in choice.dataset.skipped]
+            choice.valid.intersection_update(choice.numbers)
+        text = card.write(out.path.name, kind, survey, choices, credit, words, losses)
+        write_text(new.paper(card.CARD), text)
+        for name, data in {**credit.files, **form.files}.items():
+            write_bytes(new.paper(name), data)
     skips = [dataset.skips() for dataset in datasets if dataset.skipped]
     count, valid = len(survey.lengths), sum(len(choice.valid) for choice in choices)
     held = f", {valid:,} held out" * bool(valid)
@@ -154,15 +187,15 @@ def _stream(
     only: Filter,
     survey: Survey,
     tick: Callable[[int], None],
-    *,
-    train_first: bool,
+    form: Form,
 ) -> Iterator[tuple[str, Episode]]:
     """The chosen episodes with their splits, one at a time. `survey` is shown each."""
     order = [(choice, number) for choice in choices for number in choice.numbers]
-    if train_first:
+    if form.kind != "hone":
         order.sort(key=lambda pair: pair[1] in pair[0].valid)
     for done, (choice, number) in enumerate(order, 1):
         for _, episode in choice.dataset.episodes([number]):
+            episode = form.revise(number, episode)
             survey.add(choice.dataset.labels[number], episode)
             yield "valid" if number in choice.valid else "train", episode
             del episode
@@ -207,5 +240,5 @@ def _writer(kind: str) -> Writer:
     return hdf5_writer.write
 
 
-def _real(path: str | Path) -> Path:
+def real(path: str | Path) -> Path:
     return Path(os.path.realpath(os.path.expanduser(path)))

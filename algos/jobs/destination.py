@@ -6,7 +6,7 @@ import re
 import shutil
 import signal
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,7 +21,7 @@ from vla.data.store import INDEX
 from vla.errors import HoneError
 from vla.files import PARTIAL, cannot_write
 
-HDF5_FILE = "data.hdf5"
+HDF5_FILE, FINDER = "data.hdf5", ".DS_Store"
 _PARTS = {
     INDEX: {INDEX, "episodes", SPLITS, "run.json", "config.yaml", "summary.json", ".lock"},
     "meta/info.json": {"meta", "data", "videos", "images", ".gitattributes", ".cache"},
@@ -39,6 +39,8 @@ class Destination:
     overwrite: bool
     single: bool = False
     """Whether it is one file, with its papers beside it, in place of a folder."""
+    besides: Collection[str] = ()
+    """What else the command puts in the folder."""
 
     def paper(self, name: str) -> Path:
         return self.path.with_name(f"{self.path.name}.{name}") if self.single else self.path / name
@@ -60,20 +62,21 @@ class Destination:
                 raise HoneError(f"{out} is, holds or lies within the source {source}. {_FIX}")
         if os.path.ismount(out) or _within(Path.cwd(), out):
             raise HoneError(f"{out} is in use, as a mount or by your shell. Give a folder in it.")
-        if taken and (why := self._objection()):
+        if taken and (why := self.objection()):
             raise HoneError(f"{out} exists and {why}, so it is never overwritten. {_FIX}")
         there = [out] if taken else [*filter(os.path.lexists, map(self.paper, PAPERS))]
         if there and not self.overwrite:
             raise HoneError(f"{there[0]} exists. Choose another out=, or add overwrite=true.")
 
-    def _objection(self) -> str:
+    def objection(self) -> str:
+        """Why what is there may never be replaced, if it may not."""
         if not self.single:
             parts = next(
                 (own for mark, own in _PARTS.items() if (self.path / mark).is_file()), None
             )
             if parts is None:
                 return "is no dataset of a kind that Hone writes"
-            if strays := set(os.listdir(self.path)) - parts - {*PAPERS, ".DS_Store"}:
+            if strays := set(os.listdir(self.path)) - parts - {*PAPERS, *self.besides, FINDER}:
                 return f"holds {min(strays)}, which is no part of a dataset"
         try:
             open_dataset(self.path, Reading(frames=False)).close()

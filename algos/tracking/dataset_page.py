@@ -3,7 +3,7 @@
 import base64
 import math
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from html import escape
 from itertools import islice
@@ -177,7 +177,7 @@ def episode(dataset: Dataset, number: int, shown: Episode, lack: str | None, fir
     ]
     remark = escape(" ".join(filter(None, remarks)))
     if shown.frames:
-        data = base64.b64encode(_film(dataset, shown)).decode()
+        data = base64.b64encode(film(dataset, shown, len(shown))).decode()
         view = f'<video src="data:video/mp4;base64,{data}" loop muted playsinline controls></video>'
     else:
         why = f"The video is missing: {lack}" if lack else "No camera was read."
@@ -191,31 +191,31 @@ def episode(dataset: Dataset, number: int, shown: Episode, lack: str | None, fir
     )
 
 
-def _film(dataset: Dataset, shown: Episode) -> bytes:
-    """The cameras side by side, in their own proportions, and with the even sides H.264 needs."""
+def film(dataset: Dataset, shown: Episode, count: int) -> bytes:
+    """Of its first `count` steps."""
     cameras, fps = dataset.layout.cameras, dataset.spec.control_hz
-    stride, across = math.ceil(fps / _MAX_FPS - 0.01) or 1, math.ceil(len(cameras) ** 0.5)
+    stride = math.ceil(fps / _MAX_FPS - 0.01) or 1
+    steps = zip(*(held(shown, camera.name, count) for camera in cameras), strict=True)
+    pictures = (mosaic(cameras, frames, _SIDE) for frames in islice(steps, 0, None, stride))
+    return encode(pictures, max(fps / stride, 0.1), Encoding("h264", 28, 30))
+
+
+def mosaic(cameras: Sequence[Camera], frames: Iterable[Frame], side: int) -> Frame:
+    """The cameras side by side, in their own proportions, and with the even sides H.264 needs."""
 
     def size(camera: Camera) -> tuple[int, int]:
-        scale = _SIDE / max(camera.height, camera.width)
+        scale = side / max(camera.height, camera.width)
         scale = scale if scale < 1 else int(scale)
         return max(round(camera.width * scale), 1), max(round(camera.height * scale), 1)
 
-    sizes = [size(camera) for camera in cameras]
+    sizes, across = [size(camera) for camera in cameras], math.ceil(len(cameras) ** 0.5)
     width, height = (max(sides) + max(sides) % 2 for sides in zip(*sizes, strict=True))
-
-    def pictures() -> Iterator[Frame]:
-        steps = zip(*(held(shown, camera.name, len(shown)) for camera in cameras), strict=True)
-        for frames in islice(steps, 0, None, stride):
-            down = math.ceil(len(cameras) / across)
-            picture = np.zeros((down * height, across * width, 3), np.uint8)
-            for place, (frame, (w, h)) in enumerate(zip(frames, sizes, strict=True)):
-                top, left = place // across * height, place % across * width
-                small = cv2.resize(frame, (w, h), interpolation=cv2.INTER_AREA)
-                picture[top : top + h, left : left + w] = small
-            yield picture
-
-    return encode(pictures(), max(fps / stride, 0.1), Encoding("h264", 28, 30))
+    picture = np.zeros((math.ceil(len(cameras) / across) * height, across * width, 3), np.uint8)
+    for place, (frame, (w, h)) in enumerate(zip(frames, sizes, strict=True)):
+        top, left = place // across * height, place % across * width
+        small = cv2.resize(frame, (w, h), interpolation=cv2.INTER_AREA)
+        picture[top : top + h, left : left + w] = small
+    return picture
 
 
 def _curve(name: str, values: NDArray[np.float32], ink: str, shade: str) -> str:
