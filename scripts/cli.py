@@ -15,8 +15,10 @@ BEGAN = time.monotonic()
 COMMANDS = {
     "train-sim": "train a policy in simulation: imitation, then RL",
     "train-offline": "train a policy on recorded episodes: imitation, or offline RL",
+    "train-critic": "train a critic that judges progress and success from pictures",
     "compare": "compare runs of train-sim in one report",
     "evaluate": "measure a checkpoint's success on held-out starts",
+    "score": "draw a critic's progress beside a video, or write its rewards into a dataset",
     "collect": "record episodes of the scripted expert or of a checkpoint",
     "inspect-dataset": "say what a dataset holds, and write a page to browse it",
     "import-dataset": "copy datasets of any format into Hone's own store",

@@ -1,0 +1,123 @@
+"""The settings of `score`, and the folder that it writes."""
+
+import math
+import os
+from dataclasses import dataclass, field
+from typing import Annotated, Literal
+
+from algos.jobs.convert_dataset import real
+from algos.jobs.destination import FINDER, Destination
+from algos.offline.config import AdvantageConfig
+from vla.config import Bound, Fraction, NonNegative, Positive
+from vla.critics.critic import Critic, CriticConfig
+from vla.critics.dense import CriticReward
+from vla.critics.trained import Trained
+from vla.data.reading import Reading
+from vla.data.selection import Filter
+from vla.data.video import Encoding
+from vla.errors import HoneError
+
+FILES = SUMMARY, PAGE, CURVES, EPISODES, FILM = (
+    "summary.json",
+    "report.html",
+    "progress.csv",
+    "episodes.csv",
+    "progress.mp4",
+)
+
+
+@dataclass
+class ScoreConfig:
+    src: str
+    """A video, a folder of frames, a folder with either for each camera, or a dataset."""
+    critic: CriticConfig = field(default_factory=Trained)
+    instruction: str | None = None
+    """The task, in words. For a dataset, the critic is told this in place of the episodes' own."""
+    out: str | None = None
+    """A new or empty folder. Without, the numbers are only printed."""
+    overwrite: bool = False
+    """Replace what `score` wrote at `out`, once the new is whole."""
+    seconds: Annotated[float | None, Positive] = None
+    """From one judged frame to the next. By default 0.2 in a video, and 4 steps in a dataset."""
+    every: Annotated[int | None, Positive] = None
+    """The same, in frames or steps. The last frame is judged too."""
+    max_frames: Annotated[int, Bound(lambda x: x >= 2, "2 or more")] = 300
+    """The most that are judged of one video or episode. Those of a longer one are further apart."""
+    fps: Annotated[float, Bound(lambda x: 0.01 <= x <= 10_000, "from 0.01 to 10000")] = 10.0
+    """The rate of a folder of frames."""
+    side: Annotated[int, Positive] = 512
+    """A video's or a folder's frames are shrunk to at most this many pixels a side."""
+    backwards: bool | None = None
+    """Judge it played backwards too, for vroc. By default a video is, and a dataset is not."""
+    threshold: Annotated[float | None, Bound(lambda x: 0 < x < 1, "between 0 and 1")] = None
+    """The probability from which a task counts as done. By default, the critic's own."""
+    patience: Annotated[int, Positive] = CriticReward.patience
+    """Judged frames in a row that must seem done."""
+    show: Annotated[int, NonNegative] = 6
+    """How many of a dataset's episodes the page plays."""
+    write: bool = False
+    """Make `out` a copy of the dataset whose rewards are the critic's."""
+    outcome: Literal["env", "critic"] | None = None
+    """Who pays for finishing. By default the critic, if it judges that. It then ends episodes."""
+    shaping: Literal["potential", "level", "none"] = CriticReward.shaping
+    """Pay the change in progress, so that dawdling earns nothing, or its level at every step."""
+    weight: Annotated[float, NonNegative] = CriticReward.weight
+    """Of the shaping."""
+    gamma: Annotated[float, Fraction] = AdvantageConfig.gamma
+    """The discount in the change of progress. Give that of the method that will learn from it."""
+    format: Literal["hone", "lerobot", "minari", "hdf5"] = "hone"
+    """Of the copy."""
+    video: Encoding | None = None
+    """Any of video.codec, video.crf and video.keyframes stores the copy's frames as video."""
+    png: bool = False
+    """Store them as PNG at any size. By default, those over 256 x 256 pixels become video."""
+    only: Filter = field(default_factory=Filter)
+    read: Reading = field(default_factory=Reading)
+
+    def __post_init__(self) -> None:
+        if self.seconds and self.every:
+            raise HoneError("seconds= and every= say the same thing. Leave one of them out.")
+        if self.write and not self.out:
+            raise HoneError("write=true needs a place for the new dataset. Add out=FOLDER.")
+        if not self.write and (self.format != "hone" or self.outcome or self.video or self.png):
+            raise HoneError("format=, outcome=, video. and png= are for a copy. Add write=true.")
+
+    def destination(self) -> Destination | None:
+        return _Scores(real(self.out), self.overwrite, copy=self.write) if self.out else None
+
+    def spacing(self, fps: float, default: int) -> int:
+        """Frames from one that is judged to the next, but for `max_frames`."""
+        return self.every or (max(round(self.seconds * fps), 1) if self.seconds else default)
+
+    def least_spacing(self, last: int) -> int:
+        """That which `max_frames` allows, for the frames from 0 to `last`."""
+        return math.ceil(last / (self.max_frames - 1))
+
+    def reward(self, critic: Critic) -> CriticReward:
+        if critic.threshold is None and (self.threshold or self.outcome == "critic"):
+            key = "threshold=" if self.threshold else "outcome=critic"
+            raise HoneError(f"That critic does not say when a task is done. Leave out {key}.")
+        return CriticReward(
+            self.critic,
+            outcome=self.outcome or ("env" if critic.threshold is None else "critic"),
+            shaping=self.shaping,
+            weight=self.weight,
+            gamma=self.gamma,
+            threshold=self.threshold or critic.threshold,
+            patience=self.patience,
+        )
+
+
+@dataclass
+class _Scores(Destination):
+    besides: tuple[str, ...] = FILES
+    copy: bool = False
+    """Whether a dataset is to be written. Nothing less takes the place of one."""
+
+    def objection(self) -> str:
+        there = set(os.listdir(self.path))
+        if CURVES not in there:
+            return "is not what score wrote"
+        if not (others := there - {*FILES, FINDER}):
+            return ""
+        return super().objection() if self.copy else f"holds {min(others)}, which is no score"

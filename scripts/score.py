@@ -1,0 +1,36 @@
+"""Draw a critic's progress beside a video, or write its rewards into a copy of a dataset.
+
+hone score critic=runs/critic src=attempt.mp4 instruction="clean the table" out=scores/attempt
+hone score critic=runs/critic src=data/mixed write=true out=data/rewarded
+
+critic= is a run folder or a file of train-critic, or one of the options below.
+"""
+
+if __name__ == "__main__":
+    import _clone
+
+    _clone.run("score")
+
+import os
+from collections.abc import Sequence
+
+from algos.jobs.score import score
+from algos.jobs.score_config import ScoreConfig
+from vla.errors import HoneError, suggest
+
+from . import settings
+
+
+def main(arguments: Sequence[str]) -> int:
+    if sum(argument.startswith("src=") for argument in arguments) > 1:
+        raise HoneError("score reads one video, folder or dataset at a time. Give src= once.")
+    line = settings.parse("score", arguments)
+    critic, options = line.choices.get("critic", "trained"), line.options["critic"]
+    if critic not in options and not critic.lower().endswith((".yaml", ".yml")):
+        if not os.path.exists(os.path.expanduser(critic)):
+            raise HoneError(
+                f"critic={critic} does not exist. Give a run folder of train-critic, a .yaml file, "
+                f"or an option. {suggest(critic, options)}"
+            )
+        arguments = [*arguments, "critic=trained", f"critic.checkpoint={critic}"]
+    return settings.run(__doc__, "score", arguments, ScoreConfig, score, repeated=["only.task"])
