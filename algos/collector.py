@@ -7,7 +7,6 @@ from typing import Protocol, TypeVar
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from algos.actor import Actor
 from algos.features import FeatureCache
@@ -16,11 +15,11 @@ from algos.recording import Recorder, frames_for
 from algos.rollout import Rollout
 from algos.tracking.clock import Clock
 from sims.env import Env
-from vla.critics.reward import RewardModel
+from vla.critics.reward import Judgement, RewardModel
 from vla.data.episode import Episode
 from vla.data.start import Start
 from vla.errors import HoneError
-from vla.policy import Policy, Tensors
+from vla.policy import Policy, Tensors, moved
 
 W_contra = TypeVar("W_contra", contravariant=True)
 """Trainable weights as a learner hands them over: the tensors, or where they can be fetched."""
@@ -52,7 +51,7 @@ class LocalCollector:
         self._env, self._reward, self._clock = env, reward, clock or Clock()
         self._actor = Actor(policy, env, explore=True)
         self._cache = FeatureCache(cache_bytes)
-        self._keep = Keep(True, bootstrap, frames_for(reward), self._cache)
+        self._keep = Keep(True, bootstrap, frames_for(reward, policy.chunk), self._cache)
         self._version = 0
 
     @torch.no_grad()
@@ -70,21 +69,32 @@ class LocalCollector:
 
 def judged(rollout: Rollout, reward: RewardModel) -> Rollout:
     """With the rewards that `reward` pays, and without the frames that it may have needed."""
-    own = rollout.outcome["rewards"]
+    own, found = rollout.outcome["rewards"], judgements(rollout.episodes(), reward)
     padded = np.zeros(own.shape, np.float32)
-    for row, rewards in zip(padded, every := paid(rollout.episodes(), reward), strict=True):
-        row[: len(rewards)] = rewards
+    for row, judgement in zip(padded, found, strict=True):
+        row[: len(judgement.rewards)] = judgement.rewards
     if isinstance(reward, Recorder):
-        reward.keep(rollout, every)
-    outcome = {**rollout.outcome, "rewards": torch.from_numpy(padded).to(own.device)}
-    return replace(rollout, outcome=outcome, frames=None)
+        reward.keep(rollout, [judgement.rewards for judgement in found])
+    columns = {
+        "rewards": torch.from_numpy(padded),
+        "critic_score": torch.tensor([judgement.score for judgement in found]),
+        "critic_done": torch.tensor([judgement.said_done for judgement in found]),
+        "unreadable": torch.tensor([judgement.unreadable for judgement in found]),
+    }
+    outcome = {**rollout.outcome, **moved(columns, own.device), "played": rollout.outcome["length"]}
+    rollout = replace(rollout, outcome=outcome, frames=None)
+    if any(judgement.ends for judgement in found):
+        return rollout.ended_at(
+            torch.tensor([one.done_at or 0 for one in found], device=own.device)
+        )
+    return rollout
 
 
-def paid(episodes: Sequence[Episode], reward: RewardModel) -> list[NDArray[np.float32]]:
-    rewards = [judgement.rewards for judgement in reward(episodes)]
-    if [np.shape(own) for own in rewards] != [(len(episode),) for episode in episodes]:
+def judgements(episodes: Sequence[Episode], reward: RewardModel) -> list[Judgement]:
+    found = reward(episodes)
+    if [np.shape(own.rewards) for own in found] != [(len(episode),) for episode in episodes]:
         raise HoneError(
             f"{type(reward).__name__} must return a Judgement for each episode, "
             "with one reward for each action."
         )
-    return rewards
+    return found

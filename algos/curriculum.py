@@ -36,9 +36,15 @@ class TrainingStarts:
     """A start depends on its number, and on the results that `learn` has been given so far."""
 
     def __init__(
-        self, config: StartsConfig, tasks: Sequence[TaskInfo], seed: int, snapshots: Snapshots
+        self,
+        config: StartsConfig,
+        tasks: Sequence[TaskInfo],
+        seed: int,
+        snapshots: Snapshots,
+        *,
+        run_on: bool = False,
     ) -> None:
-        self._config, self._snapshots = config, snapshots
+        self._config, self._snapshots, self._run_on = config, snapshots, run_on
         self._names = [task.name for task in tasks]
         self._plain = RoundRobin(tasks, Purpose.TRAINING, seed, reword=True)
         self._wins, self._tries = np.zeros((2, len(tasks)))
@@ -55,7 +61,8 @@ class TrainingStarts:
         if self._config.curriculum:
             edges = np.cumsum(list(self.shares().values()))[:-1]
             tasks = np.searchsorted(edges, np.arange(first, first + count) * _GOLDEN % 1).tolist()
-        return [self._advanced(start) for start in self._plain.pick(first, count, tasks)]
+        starts = [self._advanced(start) for start in self._plain.pick(first, count, tasks)]
+        return [replace(start, run_on=True) for start in starts] if self._run_on else starts
 
     def learn(self, starts: Sequence[Start], successes: Sequence[bool]) -> dict[str, float]:
         """Take in the results of episodes that began at their beginning. Returns metrics."""

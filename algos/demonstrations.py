@@ -124,11 +124,12 @@ def require_fit(dataset: Dataset, spec: Spec) -> None:
     )
 
 
-def require_replayable(episode: Episode, algo: OffPolicyConfig) -> None:
-    """Raise unless off-policy RL can learn from the likes of it."""
-    rewards = whole(episode).rewards
-    if rewards is not None and (misfit := algo.misfit(rewards)):
-        raise HoneError(misfit)
+def require_replayable(corpus: Corpus, algo: OffPolicyConfig) -> None:
+    """Raise unless off-policy RL can learn from it."""
+    whole(next(iter(corpus)))
+    for episode in corpus.episodes(frames=False):
+        if episode.rewards is not None and (misfit := algo.misfit(episode.rewards)):
+            raise HoneError(misfit)
 
 
 def require_room(dataset: Dataset, policy: Policy, cache_bytes: float) -> None:

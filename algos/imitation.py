@@ -220,18 +220,15 @@ def _examples(episode: Episode, horizon: int, gamma: float | None) -> tuple[Obse
         [episode.instruction] * len(steps),
     )
     time: Tensor = steps[:, None] + torch.arange(horizon)
+    helped = episode.sources == Source.OPERATOR  # All of it is a demonstration, and may be bad.
     labels = {
         "actions": torch.tensor(episode.actions)[time.clamp(max=len(episode) - 1)],
         "valid": time < len(episode),
         "step": steps,
-        "task": torch.full_like(steps, zlib.crc32(_task(episode).encode(errors="replace"))),
-        "helped": torch.tensor(episode.sources == Source.OPERATOR)[steps],
+        "task": torch.full_like(steps, zlib.crc32(episode.task.encode(errors="replace"))),
+        "helped": torch.tensor(helped & ~helped.all())[steps],
     }
     if gamma is not None:
         rewards = np.zeros(len(episode), np.float32) if episode.rewards is None else episode.rewards
         labels["return"] = torch.from_numpy(returns_to_go(rewards, gamma))[steps]
     return observation, labels
-
-
-def _task(episode: Episode) -> str:
-    return episode.start.task if episode.start else episode.instruction

@@ -19,6 +19,7 @@ from vla.data.store import EpisodeStore
 from vla.data.video import Encoding
 from vla.errors import HoneError
 from vla.files import atomic_folder
+from vla.policy import Policy
 from vla.spec import Spec
 
 Record = Literal["lossless", "video"]
@@ -46,6 +47,9 @@ class Recorder(RewardModel):
 
     def __init__(self, config: Recording, spec: Spec) -> None:
         self._config, self._spec, self._reward = config, spec, config.reward.build(spec)
+
+    def share(self, policy: Policy) -> None:
+        self._reward.share(policy)
 
     def __call__(self, episodes: Sequence[Episode]) -> list[Judgement]:
         return self._reward(episodes)
@@ -75,7 +79,7 @@ def recorded(reward: RewardConfig, run: Path, record: Record | None) -> RewardCo
     return Recording(reward, run.absolute() / FOLDER, record) if record else reward
 
 
-def frames_for(reward: RewardModel) -> Frames:
-    if isinstance(reward, Recorder):
+def frames_for(reward: RewardModel, chunk: int) -> Frames:
+    if isinstance(reward, Recorder) or (reward.frames_every or 0) % chunk:
         return "all"
     return "decisions" if reward.needs_frames else "none"

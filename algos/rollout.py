@@ -106,6 +106,15 @@ class Rollout:
             frames=among(self.frames),
         )
 
+    def ended_at(self, steps: Tensor) -> Self:
+        """Each truly ends after that many `steps` [N]. Where that is 0, it was only cut short."""
+        ended, decisions = steps > 0, self.decisions
+        length = torch.where(ended, steps, self.outcome["length"])
+        if decisions is not None:
+            decisions = decisions[decisions.step < (length + ~ended)[decisions.episode]]
+        outcome = self.outcome | {"length": length, "terminated": ended}
+        return replace(self, outcome=outcome, decisions=decisions)
+
     def __add__(self, other: Self) -> Self:
         def both(mine: Moments | None, theirs: Moments | None) -> Moments | None:
             if mine is None or theirs is None:

@@ -1,4 +1,4 @@
-"""LeRobot's side of export.py, under its own interpreter. A line of JSON in, and the seconds out."""
+"""LeRobot's side of export.py, under its own interpreter: JSON in, and the seconds out."""
 
 # mypy: disable-error-code="import-not-found"
 

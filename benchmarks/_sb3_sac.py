@@ -26,7 +26,7 @@ Vector = NDArray[np.float32]
 
 @dataclass(frozen=True)
 class Tuning:
-    """The network, batch, discount and n-step are Hone's. docs/practice.md lists what was tried."""
+    """The network, batch, discount and n-step are Hone's."""
 
     learning_rate: float = 1e-3
     ent_coef: str = "auto_0.01"

@@ -17,6 +17,7 @@ from vla.policy import PolicyConfig
 
 OFFLINE = {"algo": ("awr", "imitation", "recap", "successes"), "experiment": ("offline",)}
 """The shipped options that suit train-offline alone."""
+CRITIC_EXPERIMENTS = ("progress_critic", "progress_critic_vlm", "success_classifier")
 
 
 def suited(policy: PolicyConfig, *, has_demonstrations: bool) -> dict[str, Any]:

@@ -38,7 +38,7 @@ from vla.modular import ModularConfig
 from vla.policy import PolicyConfig
 
 from . import cli, multirun, settings, sweep
-from .suited import OFFLINE, suited, suited_to_sim
+from .suited import CRITIC_EXPERIMENTS, OFFLINE, suited, suited_to_sim
 
 _FLAGS = ("-m", "--multirun", "--check")
 _RAY_UPLOADS = "/runtime_resources/working_dir_files/"
@@ -80,6 +80,11 @@ def parse(arguments: Sequence[str]) -> tuple[settings.CommandLine, bool]:
                 f"{group}={line.choices[group]} is for train-offline. Use that command."
             )
         line.options[group] = [name for name in line.options[group] if name not in names]
+    if (chosen := line.choices.get("experiment")) in CRITIC_EXPERIMENTS:
+        raise HoneError(f"experiment={chosen} is for train-critic. Use that command.")
+    line.options["experiment"] = sorted({*line.options["experiment"]} - {*CRITIC_EXPERIMENTS})
+    if "reward.critic" in line.values:  # Short for the file of a trained one.
+        line.values["reward.critic.checkpoint"] = line.values.pop("reward.critic")
     return line, "-m" in arguments or "--multirun" in arguments
 
 

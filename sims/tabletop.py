@@ -97,6 +97,8 @@ class TabletopEnv(Env):
         self._task = torch.zeros(count, dtype=torch.long, device=device)
         self._steps = torch.zeros_like(self._task)
         self._running = torch.zeros(count, dtype=torch.bool, device=device)
+        self._stops = ~self._running
+        """Whether a success ends the episode."""
         self._instructions = [self.tasks[0].instruction] * count
         self._all, self._rows = ~self._running, torch.arange(count, device=device)
         self._home = torch.tensor(arm.home, device=device).expand(count, -1)
@@ -144,6 +146,7 @@ class TabletopEnv(Env):
             self._instructions[row] = words if start.instruction is None else start.instruction
         self._task[rows] = torch.tensor([self._names[s.task] for s in starts], device=self.device)
         self._steps[rows], self._running[rows] = 0, True
+        self._stops[rows] = torch.tensor([not s.run_on for s in starts], device=self.device)
         self._delay.begin(rows, self._vary(rows, starts), whole[1][rows] / self.physics.max_width)
         self.physics.place(mask, *whole)
         self.reading = self.physics.read()
@@ -160,14 +163,15 @@ class TabletopEnv(Env):
             torch.stack(column, 1) for column in zip(*steps, strict=True)
         )
         executed = self._controller.narrow(torch.cat([motion, commands[..., 6:]], -1))
+        terminated = success & self._stops[:, None]
         return Step(
             ran=ran,
             executed=executed * (ran & sound)[..., None],
             state=state * ran[..., None],
             reward=success.float(),
             success=success,
-            terminated=success.clone(),
-            truncated=ran & ~success & ~going,
+            terminated=terminated,
+            truncated=ran & ~terminated & ~going,
             fault=fault.any(1),
         )
 
@@ -186,7 +190,7 @@ class TabletopEnv(Env):
 
         stable = moving & ~self.reading.unstable
         success = stable & self._of_own_task(lambda task: task.success(self.reading.world))
-        self._running = stable & ~success & (self._steps < limit)
+        self._running = stable & ~(success & self._stops) & (self._steps < limit)
         return ran, motion, self._state(), success, ran ^ stable, self._running
 
     def observe(self, mask: Tensor | None = None, *, images: bool = True) -> Observation:

@@ -12,6 +12,10 @@ class HoneError(Exception):
     """
 
 
+class UnreachableError(HoneError):
+    """A server has stopped answering. A run saves where it is before it stops for this."""
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest of `known` to `word`, or else lists them."""
     choices = list(known)

@@ -1,4 +1,4 @@
-"""How much memory there is to use."""
+"""Which device to use, and how much memory there is."""
 
 import os
 import re
@@ -7,7 +7,22 @@ from pathlib import Path
 
 import torch
 
+from vla.errors import HoneError
+
 GB = 10**9
+
+
+def device_named(name: str, key: str) -> torch.device:
+    """The device that the setting `key` asks for. "auto" takes a GPU if there is one."""
+    gpus = torch.cuda.device_count() if name != "cpu" else 0
+    if name == "auto":
+        return torch.device("cuda" if gpus and torch.cuda.is_available() else "cpu")
+    known = ["cpu", *(["cuda"] if gpus else []), *(f"cuda:{i}" for i in range(gpus))]
+    if name not in known:
+        raise HoneError(
+            f"{key}={name} is not on this machine. Choose from: auto, {', '.join(known)}."
+        )
+    return torch.device(name)
 
 
 def available(device: torch.device, root: Path = Path("/")) -> int:

@@ -21,6 +21,7 @@ from algos.evaluation import Evaluation, examine
 from algos.imitation import FitConfig
 from algos.jobs.train_config import TrainSimConfig
 from algos.recording import recorded
+from algos.rewards import in_run
 from algos.rollout import Rollout
 from algos.starts import rewordings
 from algos.tracking.clock import Clock
@@ -58,7 +59,8 @@ class Crew:
     def __init__(self, config: TrainSimConfig, cluster: RayConfig, run: Run, slots: Slots) -> None:
         self._config, self._cluster, self._run, self._slots = config, cluster, run, slots
         self._folder, plan = run.folder.path.absolute(), slots.plan
-        reward = recorded(config.reward, run.folder.path, config.record)
+        reward = in_run(config.reward, config.algo, run.folder.path, apart=True)
+        reward = recorded(reward, run.folder.path, config.record)
         self.players = Players(slots, cluster, config.sim, reward)
         shared = plan.gpus and plan.takes_turns and not cluster.staleness
         self._offloads = shared if cluster.offload is None else cluster.offload
@@ -76,7 +78,7 @@ class Crew:
         self._together = False
         self._gang.assemble()
         self._outline = self._gang.first("open")
-        self.players.prepare(self._outline.spec)
+        self.players.prepare(self._outline.spec, self._outline.chunk)
         return self._outline.tasks
 
     def demonstrate(self) -> Snapshots:

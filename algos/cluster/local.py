@@ -9,7 +9,7 @@ from typing import Annotated
 import torch
 
 from vla.config import Positive
-from vla.errors import HoneError
+from vla.memory import device_named
 
 _TORCH_THREADS = 8
 """More than this slows small networks down. The simulator still gets every core."""
@@ -26,16 +26,7 @@ class ClusterConfig:
         """Set torch's threads. Returns the number of cores for the simulator, and the device."""
         threads = self.threads or usable_cores()
         torch.set_num_threads(min(threads, _TORCH_THREADS))
-        gpus = torch.cuda.device_count() if self.device != "cpu" else 0
-        if self.device == "auto":
-            return threads, torch.device("cuda" if gpus and torch.cuda.is_available() else "cpu")
-        known = ["cpu", *(["cuda"] if gpus else []), *(f"cuda:{i}" for i in range(gpus))]
-        if self.device not in known:
-            raise HoneError(
-                f"cluster.device={self.device} is not on this machine. "
-                f"Choose from: auto, {', '.join(known)}."
-            )
-        return threads, torch.device(self.device)
+        return threads, device_named(self.device, "cluster.device")
 
 
 def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:

@@ -74,13 +74,13 @@ class Players:
         self._busy, self._shift = threading.Lock(), 0
         self._frames: Frames = "none"
 
-    def prepare(self, spec: Spec) -> None:
+    def prepare(self, spec: Spec, chunk: int) -> None:
         """Have the simulators and rewards built, so that bad settings show before any training."""
         self._pools[0].ready(lambda: None)
         for _ in range(_ROUNDS):
             try:
                 for judge in self._pools[2].ready(lambda: None)[:1]:
-                    self._frames = fetch(judge.needs_frames.remote(spec))
+                    self._frames = fetch(judge.needs_frames.remote(spec, chunk))
                 return
             except Lost:
                 self._pools[2].doubt()

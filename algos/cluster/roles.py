@@ -170,7 +170,7 @@ class Simulator(_Thinker):
             for i, env in enumerate(envs)
         ]
         shares = [starts[a:b] for a, b in spans(len(starts), len(envs))]
-        frames = frames_for(reward) if reward else frames
+        frames = frames_for(reward, order.chunk) if reward else frames
         keep = Keep(order.explore, order.bootstrap, frames if order.explore else "none", cache)
         began = time.perf_counter()
         rollout = play_in_turns(list(zip(envs, actors, shares, strict=True)), keep, clock)
@@ -194,8 +194,8 @@ class Reward(Worker):
     def ready(self) -> None:
         self._device  # noqa: B018
 
-    def needs_frames(self, spec: Spec) -> Frames:
-        return frames_for(self._built(spec))
+    def needs_frames(self, spec: Spec, chunk: int) -> Frames:
+        return frames_for(self._built(spec), chunk)
 
     def judge(
         self, report: Report, played: tuple[Rollout, Spec]

@@ -50,6 +50,8 @@ class CollectConfig:
     """A residual leaves its base alone for up to this many first steps, and then recovers."""
     record: Record = "lossless"
     """How frames are kept. Video is several times smaller."""
+    reword: bool = False
+    """Say each instruction in one of its task's wordings, as RL does."""
 
     def __post_init__(self) -> None:
         if self.probe and not self.checkpoint:
@@ -74,8 +76,8 @@ def collect(config: CollectConfig) -> Evaluation:
             actor = Expert(env)
         store = EpisodeStore.create(folder.path, env.spec, encoding(config.record))
         kept = (store.read(number, cameras=()) for number in range(len(store)))
-        verdicts = [(e.start.task if e.start else e.instruction, bool(e.success)) for e in kept]
-        picker = RoundRobin(env.tasks, Purpose.DEMONSTRATION, config.seed)
+        verdicts = [(e.task, bool(e.success)) for e in kept]
+        picker = RoundRobin(env.tasks, Purpose.DEMONSTRATION, config.seed, reword=config.reword)
         size = (env.max_steps + 1) * sum(3 * c.height * c.width for c in env.spec.cameras)
         batch = min(env.num_envs, max(1, _BATCH_BYTES // max(size, 1)))
         (folder.path / "summary.json").unlink(missing_ok=True)

@@ -72,11 +72,19 @@ class Library(Workshop):
         if not isinstance(algo, CloningConfig):
             self.train.require_rewards()
         if isinstance(algo, OffPolicyConfig):
-            demonstrations.require_replayable(next(iter(self.train)), algo)
+            demonstrations.require_replayable(self.train, algo)
+            if not isinstance(self.policy, Adapted):
+                with seeded(config.seed):
+                    adapt(self.policy, algo.agent, None).release()
         demonstrations.require_room(dataset, self.policy, config.memory.cache_bytes)
         progress.say(f"Training on {len(self.train)} episodes, and holding out {len(self.valid)}")
         if self._pending("imitation") and not config.checkpoint:
             self.policy.fit_demonstrations(list(self.train.episodes(frames=False)))
+
+    def begin(self) -> dict[str, float]:
+        """Leave grounding, whose dropout would blur the first held-out figures. Returns those."""
+        self._end_stage()
+        return self.held_out()
 
     def imitate(self) -> None:
         self._end_stage()
@@ -86,7 +94,9 @@ class Library(Workshop):
 
     def held_out(self, weights: Tensor | None = None) -> dict[str, float]:
         """How well the policy imitates the episodes that were held out, if any were."""
-        return cloning.held_out(self.policy, self._unseen, weights) if len(self.valid) else {}
+        if not len(self.valid) or not (weights is None or weights.any()):
+            return {}
+        return cloning.held_out(self.policy, self._unseen, weights)
 
     def play(self, number: int) -> None:
         """Bring the recording up to what round `number` learns from."""
@@ -109,30 +119,28 @@ class Library(Workshop):
 
     def judge(self, stage: str) -> None:
         """Fit the values, and keep the advantages of the examples, the held-out ones last."""
-        algo, examples = self._advantage, self._examples
-        everything = examples + self._unseen if len(self.valid) else examples
+        algo, everything = self._advantage, self._everything()
         with seeded(self.config.seed):
-            objective = values.Values(self.policy, everything, algo, len(examples))
+            objective = values.Values(self.policy, everything, algo, len(self._examples))
         self.learner = learner = values.ValuesLearner(objective, algo.values, self.config.seed)
         self._run.follow(self, stage, algo.values.steps, partial(fit, learner), _VALUES)
         found = {"advantages": objective.advantages().cpu(), "size": objective.size.cpu()}
         write_bytes(self._advantages, save(found))
 
     def tune(self, stage: str) -> None:
-        algo, policy, examples = self._advantage, self.policy, self._examples
+        algo, policy = self._advantage, self.policy
         try:
             found = load_file(self._advantages)
         except (OSError, SafetensorError) as error:
             raise cannot_resume(f"{self._advantages} is missing or damaged.") from error
         every = found["advantages"].to(policy.device)
-        known = len(examples)
+        known = len(self._examples)
         objective: Cloning
         if algo.use == "weight":
             weights = values.weights(every, algo)
-            objective = cloning.Weighted(policy, examples, weights[:known], self._micro_batch)
+            objective = cloning.Weighted(policy, self._examples, weights[:known], self._micro_batch)
         else:
-            labels = (examples + self._unseen if len(self.valid) else examples).labels
-            weights = values.positives(every, labels, algo.positive).float()
+            weights = values.positives(every, self._everything().labels, algo.positive).float()
             objective = self._conditioned(weights[:known] == 0, found["size"].item())
         own = weights[:known].double()
         share = {"effective_share": (own.mean().square() / own.square().mean()).item()}
@@ -154,13 +162,16 @@ class Library(Workshop):
         self.learner = drill = Drill(brief, policy, unseen)
         self._follow("critics", algo.offline_updates, drill, dict, "value {value:.3f}")
 
-    def conclude(self, notes: dict[str, object]) -> None:
-        """The final checkpoint. An agent's keeps its critics, for practice to go on with."""
+    def export(self, name: str) -> None:
+        """An agent's checkpoint keeps its critics, for practice to go on with."""
+        notes: dict[str, object] = self._run.notes
         state: Tensors = {}
-        if isinstance(algo := self._offline.algo, OffPolicyConfig) and self.learner:
+        if isinstance(algo := self._offline.algo, OffPolicyConfig) and isinstance(
+            self.learner, Drill
+        ):
             state = nest("learning", unnest("learning", self.learner.state_dict()))
             notes = notes | {"critics": algo.shape_of_critics}
-        checkpoint.save(self.policy, checkpoint_path(self._folder, "final"), notes, state)
+        checkpoint.save(self.policy, checkpoint_path(self._folder, name), notes, state)
 
     @property
     def _spec(self) -> Spec:
@@ -186,6 +197,9 @@ class Library(Workshop):
     @cached_property
     def _unseen(self) -> Examples:
         return self._encoded(self.valid)
+
+    def _everything(self) -> Examples:
+        return self._examples + self._unseen if len(self.valid) else self._examples
 
     def _encoded(self, corpus: Corpus, endings: Iterator[str] | None = None) -> Examples:
         algo, memory = self._offline.algo, self._offline.memory
@@ -216,7 +230,7 @@ class Library(Workshop):
                 if keep or _passes(first, done, steps, 10):
                     metrics |= figures()
                 if keep:
-                    self._run.export(self, f"{stage}-step{done}")
+                    self.export(f"{stage}-step{done}")
                 first = done
                 yield done, metrics
 

@@ -14,8 +14,9 @@ import torch
 from algos.actor import actor_for
 from algos.cluster.config import RayConfig
 from algos.cluster.local import ClusterConfig
-from algos.collector import paid
+from algos.collector import judgements
 from algos.config import AlgoConfig
+from algos.critics.watch import watched
 from algos.demonstrations import from_store
 from algos.evaluation import exam, examine
 from algos.imitation import SupervisedLearner
@@ -31,6 +32,7 @@ from algos.off_policy.replay import Entry, Replay
 from algos.optim import seeded
 from algos.play import play
 from algos.recording import encoding
+from algos.rewards import trains_its_critic
 from algos.rollout import Rollout
 from algos.starts import StartPicker
 from algos.tracking.clock import Clock
@@ -94,6 +96,7 @@ class Studio(Workshop):
                 stack.callback(operator.close)
             shown, self._shown = self._shown, []
             self.policy = policy = self._with_agent(shown)
+            self.reward.share(policy.base or policy)
             collector = Practice(env, policy, self.reward, operator, self._clock)
             replay = Replay(folder / "replay")
             for episode in shown[len(replay) :] if algo.agent.chooses_actions else ():
@@ -115,7 +118,8 @@ class Studio(Workshop):
             torch.set_num_threads(1)  # A batch of one gains nothing by more.
             record = self._recorder(replay)
             bench = Bench(env, collector, replay, link, picker, self._examine, record, self._clock)
-            run.follow(self, "rl", algo.episodes, partial(practise, bench, algo), _NOTE)
+            loop = watched(partial(practise, bench, algo), run.folder.metrics())
+            run.follow(self, "rl", algo.episodes, loop, _NOTE)
         return self._account(replay.entries)
 
     def _account(self, entries: Sequence[Entry]) -> dict[str, Any]:
@@ -172,8 +176,10 @@ class Studio(Workshop):
             shown = self._from_expert() if self.algo.guided else []
         if shown and self.algo.agent.chooses_actions:
             checked = [whole(episode) for episode in shown]
-            if misfit := self.algo.misfit(paid(checked[:1], self.reward)[0]):
-                raise HoneError(misfit)
+            if not trains_its_critic(self.config.reward):
+                for found in judgements(checked, self.reward):
+                    if misfit := self.algo.misfit(found.rewards):
+                        raise HoneError(misfit)
         return shown
 
     def announce(self, learners: int = 1, *, sharded: bool = False) -> None:

@@ -6,6 +6,7 @@ from typing import Annotated
 
 from algos.cluster.local import ClusterConfig
 from algos.config import AlgoConfig
+from algos.critics.config import CriticTraining
 from algos.curriculum import StartsConfig
 from algos.grounding import GroundingConfig
 from algos.imitation import ImitationConfig
@@ -14,6 +15,7 @@ from algos.off_policy.config import OffPolicyConfig
 from algos.on_policy.config import OnPolicyConfig
 from algos.operators.operator import OperatorConfig
 from algos.recording import Record
+from algos.rewards import require_suited
 from algos.tracking.wandb_log import WandbConfig
 from sims.env import EnvConfig
 from sims.mujoco.env import MujocoConfig
@@ -71,6 +73,8 @@ class TrainSimConfig:
     read: Reading = field(default_factory=Reading)
     record: Record | None = None
     """Keep RL's episodes with all their frames, as a dataset in the run's folder."""
+    critic_training: CriticTraining = field(default_factory=CriticTraining)
+    """If the reward needs a trained critic and names none: one is trained so, after imitation."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.algo, OnPolicyConfig | OffPolicyConfig):
@@ -79,6 +83,7 @@ class TrainSimConfig:
             raise HoneError(
                 "sim.shift is held out for evaluate. To train on more, use randomization=."
             )
+        require_suited(self.reward, self.algo)
         if isinstance(self.reward, TakeoverReward) and not self.operator:
             raise HoneError("That reward is for takeovers. Add operator=scripted, or your own.")
         if not isinstance(self.algo, OffPolicyConfig):

@@ -49,7 +49,7 @@ def train_offline(config: TrainOfflineConfig, began: float | None = None) -> dic
         try:
             run = Run(folder, notes, wandb, save_seconds=config.save_seconds, began=began)
             with closing(Library(config, shared, dataset, run)) as site:
-                _stages(config, site, run, notes)
+                _stages(config, site, run)
                 summary = _conclude(run, site, dataset)
         finally:
             wandb.close(summary)
@@ -79,7 +79,7 @@ def _opened(config: TrainOfflineConfig, stack: ExitStack) -> tuple[TrainOfflineC
     return config, dataset
 
 
-def _stages(config: TrainOfflineConfig, site: Library, run: Run, notes: dict[str, object]) -> None:
+def _stages(config: TrainOfflineConfig, site: Library, run: Run) -> None:
     algo = config.algo
 
     def exam(stage: str, label: str) -> None:
@@ -88,6 +88,11 @@ def _stages(config: TrainOfflineConfig, site: Library, run: Run, notes: dict[str
             run.finish(site, stage, examine(site.config, site, run, tasks, label, stage, _HEADINGS))
 
     site.prepare()
+    if (digest := site.train.digest()) != run.ledger.finished.setdefault("data", digest):
+        raise HoneError(
+            f"The episodes of {config.src} have changed since {config.out} began. Restore them, "
+            "or begin again with another out=."
+        )
     if run.pending("grounding"):
         if site.policy.grounder() and not (config.sim or config.checkpoint):
             raise HoneError("That backbone must be grounded. Add a sim=, or use policy=plain.")
@@ -95,7 +100,7 @@ def _stages(config: TrainOfflineConfig, site: Library, run: Run, notes: dict[str
             supervise(site, run, "grounding", site.grounding(), "error {error_mm:.1f} mm")
         run.finish(site, "grounding")
     if run.pending("start"):
-        run.finish(site, "start", site.held_out())
+        run.finish(site, "start", site.begin())
     if run.pending("imitation"):
         site.imitate()
         run.export(site, "imitation")
@@ -115,11 +120,13 @@ def _stages(config: TrainOfflineConfig, site: Library, run: Run, notes: dict[str
                 site.judge(judging)
             run.finish(site, judging)
         site.tune(tuning)
-        run.finish(site, tuning)
+        run.finish(site, tuning, site.held_out())
+    if algo.rounds > 1:
+        site.take_in()
     if run.pending("rl"):
         if isinstance(algo, OffPolicyConfig):
             site.drill(algo)
-        site.conclude(notes)
+        site.export("final")
         run.finish(site, "rl")
     if algo.rounds or isinstance(algo, OffPolicyConfig):
         exam("after", "after")
@@ -129,10 +136,13 @@ def _conclude(run: Run, site: Library, dataset: Dataset) -> dict[str, Any]:
     """Write the report, and then the summary, which marks the run as finished."""
     done, wall = run.ledger.finished, run.wall_seconds
     exams = {heading: done[label] for label, heading in _HEADINGS.items() if label in done}
-    errors = {name: done[name].get("held_out_error") for name in ("start", "imitation")}
+    stages = {"start": "start", "imitation": "imitation"}
+    if rounds := sum(stage.startswith("tuning") for stage in done):
+        stages["tuned"] = f"tuning-{rounds - 1}"
+    errors = {name: done[stage].get("held_out_error") for name, stage in stages.items()}
     facts = {"Episodes": f"{len(site.train):,}", "Time": duration(wall)}
     if len(site.valid):
-        facts["Held-out action error"] = "{start:.3f} → {imitation:.3f}".format_map(errors)
+        facts["Held-out action error"] = " → ".join(f"{error:.3f}" for error in errors.values())
     page = write_report(
         run.folder,
         {heading: exam["evaluation"] for heading, exam in exams.items()},
@@ -145,7 +155,7 @@ def _conclude(run: Run, site: Library, dataset: Dataset) -> dict[str, Any]:
         **{label: exam["evaluation"] for label, exam in results.items() if exam},
         "trained_on": len(site.train),
         "held_out": len(site.valid),
-        "held_out_error": {"before": errors["start"], "after": errors["imitation"]},
+        "held_out_error": errors,
         "skipped": [why for _, why in sorted(dataset.skipped.items())],
         "wall_seconds": run.wall_seconds,
         "seconds": run.ledger.seconds,

@@ -9,20 +9,24 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from algos.cluster.config import Lost, RayConfig, Regroup
+from algos.cluster.local import ClusterConfig
 from algos.collector import Collector
 from algos.config import AlgoConfig
+from algos.critics.watch import watched
 from algos.curriculum import Snapshots, TrainingStarts
 from algos.evaluation import Evaluation, coverage, describe, table
 from algos.imitation import Fits, fit
+from algos.jobs import school
 from algos.jobs.practice import Studio, keeps_agent
 from algos.jobs.train_config import EvaluationConfig, TrainSimConfig, with_grounding
 from algos.jobs.workshop import Workshop
 from algos.off_policy.config import OffPolicyConfig
 from algos.on_policy.loop import Learner, improve
+from algos.rewards import CRITIC, trains_its_critic
 from algos.tracking.folder import RunFolder, recognise
 from algos.tracking.progress import duration, say
 from algos.tracking.report import write_report
-from algos.tracking.run import Keeper, Run, has_finished, read_trained
+from algos.tracking.run import Keeper, Run, checkpoint_path, has_finished, read_trained
 from algos.tracking.video import Film
 from algos.tracking.wandb_log import WandbLog
 from sims.env import EnvConfig, TaskInfo
@@ -146,8 +150,12 @@ def _stages(config: TrainSimConfig, site: Site, run: Run) -> None:
         run.finish(site, "imitation")
     if run.pending("before"):
         run.finish(site, "before", examine(config, site, run, tasks, "before", "imitation"))
+    if run.pending("critic") and trains_its_critic(config.reward):
+        with run.clock("the critic"):
+            run.finish(site, "critic", _teach_critic(config, run.folder.path))
     if run.pending("rl"):
-        picker = TrainingStarts(config.starts, tasks, config.seed, snapshots)
+        run_on = config.reward.ends_episodes
+        picker = TrainingStarts(config.starts, tasks, config.seed, snapshots, run_on=run_on)
         account = _reinforce(config, site, run, picker)
         run.export(site, "final")
         run.finish(site, "rl", account)
@@ -172,6 +180,22 @@ def supervise(site: Site, run: Run, stage: str, learner: Fits | None, note: str)
         run.follow(site, stage, learner.config.steps, partial(fit, learner), note)
 
 
+def _teach_critic(config: TrainSimConfig, run: Path) -> dict[str, Any]:
+    """A run of its own, on the imitator's episodes. On Ray, it takes place in the driver."""
+    say("The reward names no trained critic, so one is trained now.")
+    own = school.TrainCriticConfig(
+        **vars(config.critic_training),
+        out=str(run / CRITIC),
+        seed=config.seed,
+        sim=config.sim,
+        cluster=ClusterConfig() if isinstance(config.cluster, RayConfig) else config.cluster,
+        save_seconds=config.save_seconds,
+    )
+    with RunFolder(own.out, "train-critic", own, school.FREE) as folder:
+        summary = school.teach(own, folder, str(checkpoint_path(run, "imitation")))
+    return {key: value for key, value in summary.items() if "seconds" not in key}
+
+
 def _reinforce(
     config: TrainSimConfig, site: Site, run: Run, picker: TrainingStarts
 ) -> dict[str, Any] | None:
@@ -183,7 +207,9 @@ def _reinforce(
     algo = config.on_policy
     loop = partial(improve, collector, learner, picker, algo, clock=run.clock, staleness=lag)
     note = "success {success:.0%} while exploring"
-    run.follow(site, "rl", algo.iterations, loop, note, starts=picker)
+    run.follow(
+        site, "rl", algo.iterations, watched(loop, run.folder.metrics()), note, starts=picker
+    )
     return None
 
 
@@ -231,6 +257,7 @@ def _conclude(run: Run) -> dict[str, Any]:
         "episodes": ledger.episodes,
         "env_steps": ledger.env_steps,
         **account,
+        **({"critic": ledger.finished["critic"]} if "critic" in ledger.finished else {}),
         "wall_seconds": run.wall_seconds,
         "seconds": seconds,
     }

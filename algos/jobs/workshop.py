@@ -24,6 +24,7 @@ from algos.on_policy.learner import OnPolicyLearner
 from algos.on_policy.reference import Reference
 from algos.optim import seeded
 from algos.recording import recorded
+from algos.rewards import in_run
 from algos.shifts import Shifts
 from algos.starts import rewordings
 from algos.team import Team
@@ -63,7 +64,8 @@ class Workshop:
 
     @cached_property
     def reward(self) -> RewardModel:
-        return recorded(self.config.reward, self._folder, self.config.record).build(self.env.spec)
+        reward = in_run(self.config.reward, self.config.algo, self._folder)
+        return recorded(reward, self._folder, self.config.record).build(self.env.spec)
 
     def close(self) -> None:
         """Let the simulator go. It is built again if it is needed."""
@@ -148,6 +150,7 @@ class Workshop:
     def reinforcement(self) -> tuple[LocalCollector, OnPolicyLearner]:
         config = self.config
         self.policy.read_ahead(rewordings(self.env.tasks))
+        self.reward.share(self.policy)
         learner = self.improver(self.env.privileged().shape[1])
         bootstrap, room = config.on_policy.needs_bootstrap, config.memory.cache_bytes
         collector = LocalCollector(self.env, self.policy, self.reward, bootstrap, self._clock, room)

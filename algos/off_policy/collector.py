@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 
 from algos.actor import actor_for
-from algos.collector import paid
+from algos.collector import judgements
 from algos.off_policy.replay import Columns, Entry
 from algos.operators.operator import Operator, Watched
 from algos.play import Keep, play
@@ -46,8 +46,9 @@ class Practice:
         rollout = play(self._env, actor, [start], keep, clock=self._clock)
         sources = np.array(actor.sources, np.uint8)
         episode = replace(rollout.episodes()[0], sources=sources, policy_version=self._version)
-        columns = {} if rollout.outcome["fault"][0] else self._columns(episode, actor, shown=False)
-        return episode, entry_of(episode, shown=False, fault=not columns), columns
+        if rollout.outcome["fault"][0]:
+            return episode, entry_of(episode, shown=False, fault=True), {}
+        return episode, *self._paid(episode, actor, shown=False)
 
     def demonstration(self, episode: Episode) -> tuple[Entry, Columns]:
         """The policy is shown each of its observations in turn, as if it had been there."""
@@ -58,15 +59,20 @@ class Practice:
             images = {name: torch.tensor(own[step][None]) for name, own in episode.frames.items()}
             actor.decide(first, Observation(images, state[None], [episode.instruction]).to(device))
             actor.take(1)
-        columns = self._columns(episode, actor, shown=True)
-        return entry_of(episode, shown=True, fault=not columns), columns
+        return self._paid(episode, actor, shown=True)
 
-    def _columns(self, episode: Episode, actor: Watched, *, shown: bool) -> Columns:
+    def _paid(self, episode: Episode, actor: Watched, *, shown: bool) -> tuple[Entry, Columns]:
         with self._clock("reward"):
-            (rewards,) = paid([episode], self._reward)
-        steps = np.array([step for step, _ in actor.traces])
-        row = join([trace for _, trace in actor.traces])
-        return rows_of(self._policy, episode, row, steps, rewards, shown=shown)
+            (found,) = judgements([episode], self._reward)
+        kept, steps = found.ended(episode), np.array([step for step, _ in actor.traces])
+        steps = np.append(steps[steps < len(kept)], len(kept))
+        row = join([trace for _, trace in actor.traces[: len(steps)]])
+        columns = rows_of(self._policy, kept, row, steps, found.rewards[: len(kept)], shown=shown)
+        entry = entry_of(replace(episode, ending=kept.ending), shown=shown, fault=not columns)
+        if found.progress is not None or found.unreadable:
+            score, done = (None if np.isnan(x) else x for x in (found.score, found.said_done))
+            entry = replace(entry, critic=(score, done, found.unreadable))
+        return entry, columns
 
 
 def rows_of(

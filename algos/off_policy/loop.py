@@ -11,6 +11,7 @@ from statistics import fmean
 
 import numpy as np
 
+from algos.critics.watch import agreement
 from algos.off_policy.collector import Practice
 from algos.off_policy.config import OffPolicyConfig
 from algos.off_policy.link import Link
@@ -132,11 +133,20 @@ def _rates(history: Sequence[Entry], hz: float) -> dict[str, float]:
         "success_with_help": fmean(entry.success for entry in recent),
         "taken_over": sum(e.taken_over for e in recent) / sum(e.steps for e in recent),
         **({"task_seconds": fmean(finished)} if finished else {}),
+        **_trust(recent),
         "operator_steps": sum(entry.taken_over for entry in history),
         "episodes": 1,
         "env_steps": last.steps,
         "faults": last.fault,
     }
+
+
+def _trust(recent: Sequence[Entry]) -> dict[str, float]:
+    """In the reward's critic, if it has one."""
+    if not (said := [(*entry.critic, entry.success) for entry in recent if entry.critic]):
+        return {}
+    score, done, unreadable, success = np.array(said, np.float64).T
+    return agreement(score, done, success) | {"unreadable": unreadable[-1]}
 
 
 def _require_sound(latest: Sequence[Entry]) -> None:

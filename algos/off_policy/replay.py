@@ -44,6 +44,8 @@ class Entry:
     """How many episodes of practice the weights that played it had learned from."""
     rows: int = 0
     checksum: int = 0
+    critic: tuple[float | None, float | None, int] | None = None
+    """If one paid it: its last progress, whether it found it done, and its unreadable frames."""
 
 
 class Replay:

@@ -1,5 +1,6 @@
 """The episodes of an offline run: which are trained on, which are held out, and their rewards."""
 
+import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -7,10 +8,9 @@ import numpy as np
 
 from vla.data.dataset import Dataset
 from vla.data.episode import Episode
+from vla.data.selection import held_out
 from vla.errors import HoneError
 from vla.spec import Spec
-
-_SPLIT_STREAM = 6
 
 
 @dataclass(frozen=True)
@@ -28,11 +28,15 @@ class Corpus:
         return self.episodes(frames=True)
 
     def episodes(self, *, frames: bool) -> Iterator[Episode]:
-        """Where a success is known and the rewards are not, it pays 1 at its last step."""
+        """With what a run's reward paid, if it recorded that. A mere verdict pays 1 at the end."""
         names = [camera.name for camera in self.spec.cameras]
         for dataset, numbers in self.parts:
             for _, episode in dataset.episodes(numbers, frames=frames and bool(names)):
-                if episode.rewards is None and episode.success is not None:
+                if (paid := episode.extras.get("paid")) is not None and paid.shape == (
+                    len(episode),
+                ):
+                    episode = replace(episode, rewards=paid.astype(np.float32))
+                elif episode.rewards is None and episode.success is not None:
                     last = np.arange(len(episode)) == len(episode) - 1
                     episode = replace(episode, rewards=np.float32(episode.success) * last)
                 if not names:
@@ -40,27 +44,45 @@ class Corpus:
                 own = {name: frames for name, frames in episode.frames.items() if name in names}
                 yield replace(episode, frames=own)
 
+    def digest(self) -> str:
+        """Of the actions and the rewards, by which a resumed run knows its data."""
+        found = hashlib.sha256()
+        for episode in self.episodes(frames=False):
+            found.update(episode.actions.tobytes())
+            found.update(b"" if episode.rewards is None else episode.rewards.tobytes())
+        return found.hexdigest()
+
     def require_rewards(self) -> None:
-        paid = [episode.rewards for episode in self.episodes(frames=False)]
-        if any(own is None for own in paid) or not any(
-            own.any() for own in paid if own is not None
-        ):
+        paid, path = [e.rewards for e in self.episodes(frames=False)], self.parts[0][0].path
+        if any(own is None for own in paid):
             raise HoneError(
-                f"This method learns from rewards, and {self.parts[0][0].path} lacks them. Name "
-                "their column with read.reward= or read.success=, or use algo=imitation."
+                f"This method learns from rewards, and {path} lacks them. Name their column with "
+                "read.reward= or read.success=, add a critic's with hone score, or use "
+                "algo=imitation."
+            )
+        if not any(own.any() for own in paid if own is not None):
+            raise HoneError(
+                f"This method learns from rewards, and those of {path} are all 0. Add some "
+                "successes, or a critic's rewards with hone score."
             )
 
 
 def split(
     dataset: Dataset, spec: Spec, share: float | None, seed: int, *, successes_only: bool = False
 ) -> tuple[Corpus, Corpus]:
-    """The episodes to train on, and those to hold out. With no `share`, the dataset's own."""
-    verdicts = {number: episode.success for number, episode in dataset.episodes(frames=False)}
-    held = set(dataset.splits.get("valid", ())) if share is None else set()
-    if not held and share != 0 and len(verdicts) > 1:
-        count = min(max(round((share or 0.1) * len(verdicts)), 1), len(verdicts) - 1)
-        random = np.random.default_rng((seed, _SPLIT_STREAM))
-        held = set(random.permutation(list(verdicts))[:count].tolist())
+    """The episodes to train on, and those to hold out. With no `share`, the dataset's own.
+
+    Each episode's actions decide its side, so it stays there when others are added.
+    """
+    verdicts, lots = {}, {}
+    for number, episode in dataset.episodes(frames=False):
+        verdicts[number] = episode.success
+        drawn = hashlib.sha256(f"{seed} ".encode() + episode.actions.tobytes()).digest()
+        lots[number] = int.from_bytes(drawn[:6], "big") / 2**48
+    held = held_out(dataset) if share is None else set()
+    if not held and share != 0 and len(lots) > 1:
+        first, *between, _ = sorted(lots, key=lots.__getitem__)
+        held = {first, *(number for number in between if lots[number] < (share or 0.1))}
     kept = [n for n, success in verdicts.items() if not (successes_only and success is False)]
     train, valid = ([n for n in kept if (n in held) == side] for side in (False, True))
     if not train:

@@ -36,7 +36,10 @@ class Values(Objective):
         self._features, returns = norm(features), self._labels["return"]
         self._mean, self._spread = returns.mean(), returns.std(correction=0).clamp(min=1e-6)
         self._returns = (returns - self._mean) / self._spread
-        self._fold = self._labels["episode"] % config.values.folds
+        # Drawn, since tasks are often played in turn, and a fold must not be one task.
+        episode = self._labels["episode"]
+        drawn = torch.randperm(int(episode.max()) + 1).to(episode.device)
+        self._fold = drawn[episode] % config.values.folds
         self.members = Critics(config.values.folds, features.shape[1], config.values.hidden)
         self.to(policy.device)
 

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from algos.advantages import informative
 from algos.collector import Collector
+from algos.critics.watch import agreement
 from algos.on_policy.config import OnPolicyConfig
 from algos.rollout import Rollout
 from algos.starts import Adapts, StartPicker
@@ -100,10 +101,11 @@ def gather(
     outcome, useful = join(played), sum(kept[1:], kept[0])
     return useful, {
         **_successes(picker, starts, outcome),
+        **_trust(outcome),
         "return": outcome["return"].nanmean().item(),
         "length": outcome["length"].float().mean().item(),
         "episodes": len(outcome["length"]),
-        "env_steps": int(outcome["length"].sum()),
+        "env_steps": int(outcome.get("played", outcome["length"]).sum()),
         "used": len(useful),
         "faults": int(outcome["fault"].sum()),
         "refills": len(kept) - 1,
@@ -124,6 +126,15 @@ def _successes(picker: StartPicker, starts: list[Start], outcome: Tensors) -> di
             won.append(success)
     metrics = {name: sum(own) / len(own) for name, own in rates.items()}
     return metrics | (picker.learn(whole, won) if isinstance(picker, Adapts) else {})
+
+
+def _trust(outcome: Tensors) -> dict[str, float]:
+    """In the reward's critic, if it has one."""
+    if "critic_score" not in outcome:
+        return {}
+    columns = (outcome[name].cpu() for name in ("critic_score", "critic_done", "success"))
+    unreadable = int(outcome["unreadable"].sum())
+    return agreement(*columns) | ({"unreadable": unreadable} if unreadable else {})
 
 
 def _without(fault: Tensor, rollout: Rollout) -> Rollout:

@@ -17,6 +17,8 @@ from vla.files import write_text
 
 _CURVES = (
     ("rl", "success", "Success in training, with exploration noise"),
+    ("rl", "critic_score", "Progress at the end, as the reward's critic sees it"),
+    ("rl", "critic_agreement", "Episodes on which that critic agrees with the true verdict"),
     ("rl", "length", "Steps in an episode"),
     ("rl", "kl", "KL of an update (nats an action)"),
     ("rl", "entropy", "Entropy (nats an action)"),
@@ -27,6 +29,7 @@ _CURVES = (
     ("grounding", "error_mm", "Grounding error on its training scenes (mm)"),
     ("imitation", "loss", "Imitation loss"),
 )
+_SHARES = ("success", "critic_score", "critic_agreement")
 _PRACTICE = (
     ("Unassisted success", "success", "held_out"),
     ("Share of steps taken over", "taken_over", ""),
@@ -42,6 +45,10 @@ _SIGNS = (
     ("Gain that the critics promise", "", "held_out_promise"),
 )
 """The same for an offline run, on its training episodes and on those held out."""
+_FOOLED = (
+    "<p>By step {} of RL, the critic's score had risen while true success had not. "
+    "The policy may have learned to fool it.</p>"
+)
 _STYLE = """
 :root { color-scheme: light dark; --line: #8884; --soft: #777; --accent: #2a78d6 }
 body { font: 15px/1.45 system-ui, sans-serif; max-width: 1120px; margin: 2em auto; padding: 0 1em }
@@ -74,7 +81,9 @@ def write_report(
         for label, result in results.items()
     ] + [f"<div>{escape(label)}<big>{escape(fact)}</big></div>" for label, fact in facts.items()]
     metrics = folder.metrics()
+    fooled = [row["step"] for row in metrics if row.get("critic_fooled")]
     sections = {
+        "Warning": _FOOLED.format(fooled[0]) if fooled else "",
         "Practice": _practice([row for row in metrics if "robot_minutes" in row]),
         "The first held-out starts": _videos(folder.path, films),
         "Tasks": _tasks(results),
@@ -82,7 +91,7 @@ def write_report(
         "Choosing a checkpoint": _signs(metrics),
         "Curves": _curves(metrics),
         "Where the time went": _time(seconds),
-        "Settings": _settings(folder.info),
+        "Settings": settings(folder.info),
     }
     lead = f'<div class="row">{"".join(headline)}</div>' + bool(results) * (
         "<p><small>Success is the simulator's verdict on held-out starts, "
@@ -125,7 +134,7 @@ def _videos(run: Path, films: Mapping[str, Sequence[Film]]) -> str:
             f"controls></video><small>{escape(label)}: {verdict}</small></div>"
         )
 
-    return _tiles(
+    return tiles(
         f"<figure><figcaption>“{escape(takes[0].instruction)}”</figcaption>"
         f'<div class="takes">{"".join(map(take, films, takes))}</div></figure>'
         for takes in zip(*films.values(), strict=True)
@@ -164,8 +173,8 @@ def _curves(metrics: Sequence[Mapping[str, Any]]) -> str:
         x, x_label = ("total_episodes", "RL episodes") if stage == "rl" else ("step", "steps")
         rows = [row for row in metrics if row["stage"] == stage and row.get(key) is not None]
         points = [(row[x], row[key]) for row in rows if key != "success" or "taken_over" not in row]
-        charts.append(line_chart(title, x_label, points, share=key == "success"))
-    return _tiles(charts)
+        charts.append(line_chart(title, x_label, points, share=key in _SHARES))
+    return tiles(charts)
 
 
 def _practice(rows: Sequence[Mapping[str, Any]]) -> str:
@@ -178,7 +187,7 @@ def _practice(rows: Sequence[Mapping[str, Any]]) -> str:
             ]
             charts.append(lines_chart(title, x_label, lines, share=keys[0] != "task_seconds"))
     names = ("the best guess, on the held-out starts", "the latest 20 episodes of practice")
-    return _legend(names) + _tiles(charts) if rows else ""
+    return legend(names) + tiles(charts) if rows else ""
 
 
 def _signs(metrics: Sequence[Mapping[str, Any]]) -> str:
@@ -191,10 +200,10 @@ def _signs(metrics: Sequence[Mapping[str, Any]]) -> str:
                 for ink, key in zip((1, 0), keys, strict=True)
             ]
             charts += [lines_chart(f"{title}: {stage}", "steps", lines)] if lines[1][1] else []
-    return _legend(("held-out episodes", "training episodes")) + _tiles(charts) if charts else ""
+    return legend(("held-out episodes", "training episodes")) + tiles(charts) if charts else ""
 
 
-def _legend(names: Sequence[str]) -> str:
+def legend(names: Sequence[str]) -> str:
     dots = (f'<span><b style="color:{colour(n)}">●</b> {x}</span>' for n, x in enumerate(names))
     return f'<p class="row">{"".join(dots)}</p>'
 
@@ -212,7 +221,7 @@ def _time(seconds: Mapping[str, float]) -> str:
     return table(["Part", "Time", "Share"], rows) if rows else ""
 
 
-def _settings(info: Mapping[str, Any]) -> str:
+def settings(info: Mapping[str, Any]) -> str:
     versions = ", ".join(f"{name} {version}" for name, version in info["versions"].items())
     config = yaml.safe_dump(info["config"], sort_keys=False, allow_unicode=True)
     return (
@@ -221,7 +230,7 @@ def _settings(info: Mapping[str, Any]) -> str:
     )
 
 
-def _tiles(figures: Iterable[str]) -> str:
+def tiles(figures: Iterable[str]) -> str:
     return f'<div class="tiles">{body}</div>' if (body := "".join(figures)) else ""
 
 

@@ -18,7 +18,7 @@ from algos.tracking.folder import RunFolder
 from algos.tracking.wandb_log import WandbLog
 from vla import checkpoint
 from vla.config import build, dump
-from vla.errors import HoneError
+from vla.errors import HoneError, UnreachableError
 from vla.policy import Tensors, nest, unnest
 
 Loop = Callable[[int], Iterator[tuple[int, dict[str, float]]]]
@@ -28,6 +28,7 @@ _TROUBLES = {
     "skipped": "gradient steps were left out, because the loss was not finite",
     "kl_undone": "update was taken back, because it went beyond algo.kl.undo",
     "lost": "episodes were lost with their node before they could be learned from",
+    "unreadable": "frames were left out, because the critic's reply could not be read",
 }
 """Metrics that a person is told of, the first time that they are not zero."""
 
@@ -100,6 +101,10 @@ def has_finished(saved: checkpoint.Checkpoint, stage: str) -> bool:
     return "ledger" not in saved.notes or stage in build(Ledger, saved.notes["ledger"]).finished
 
 
+def _policy_notes(file: Path) -> Mapping[str, Any]:
+    return checkpoint.read(file, tensors=False).notes
+
+
 class Run:
     def __init__(
         self,
@@ -109,9 +114,11 @@ class Run:
         *,
         save_seconds: float,
         began: float,
+        read_notes: Callable[[Path], Mapping[str, Any]] = _policy_notes,
     ) -> None:
         """`notes` go into every checkpoint. `began` is the command's start, by `time.monotonic`."""
-        self.folder, self._notes, self._save_seconds = folder, dict(notes), save_seconds
+        self._read_notes = read_notes
+        self.folder, self.notes, self._save_seconds = folder, dict(notes), save_seconds
         self.ledger = self._saved_ledger()
         if checkpoint_path(folder.path, "latest").exists():
             progress.say(f"Resuming {folder.path}")
@@ -149,16 +156,26 @@ class Run:
             state = keeper.resume()
             for name, other in beside.items():
                 other.load_state_dict(unnest(name, state))
+
+        def save() -> None:
+            states = [nest(name, other.state_dict()) for name, other in beside.items()]
+            self._save(keeper, {k: v for state in states for k, v in state.items()})
+
         with progress.bar(stage, steps, ledger.step) as advance, signals.deferred(Lost) as stop:
-            for done, metrics in loop(ledger.step):
-                ledger.step = done
-                self._log(stage, metrics)
-                advance(ledger.step, note.format_map(_Figures(metrics)))
-                if stop or time.monotonic() - self._saved >= self._save_seconds:
-                    states = [nest(name, other.state_dict()) for name, other in beside.items()]
-                    self._save(keeper, {k: v for state in states for k, v in state.items()})
-                if stop:
-                    break
+            try:
+                for done, metrics in loop(ledger.step):
+                    ledger.step = done
+                    self._log(stage, metrics)
+                    advance(ledger.step, note.format_map(_Figures(metrics)))
+                    if stop or time.monotonic() - self._saved >= self._save_seconds:
+                        save()
+                    if stop:
+                        break
+            except UnreachableError as error:
+                save()
+                raise UnreachableError(
+                    f"{error}\nThe run is saved at step {ledger.step}. The same command resumes."
+                ) from error
 
     def finish(self, keeper: Keeper, stage: str, result: object = None) -> None:
         self.ledger.finished[stage], self.ledger.step = result, 0
@@ -166,10 +183,15 @@ class Run:
 
     def export(self, keeper: Keeper, name: str) -> None:
         """Save the policy alone."""
-        keeper.save(checkpoint_path(self.folder.path, name), self._notes, None)
+        keeper.save(checkpoint_path(self.folder.path, name), self.notes, None)
 
     def _saved_ledger(self) -> Ledger:
-        _, ledger = read_latest(self.folder.path, tensors=False) or (None, Ledger())
+        ledger = Ledger()
+        if (latest := checkpoint_path(self.folder.path, "latest")).exists():
+            try:
+                ledger = build(Ledger, self._read_notes(latest).get("ledger"), f"{latest}: ledger")
+            except HoneError as error:
+                raise cannot_resume(str(error)) from error
         for litter in (self.folder.path / checkpoint.FOLDER).glob(".tmp*"):
             litter.unlink(missing_ok=True)  # What a kill leaves of safetensors' writing.
         self.folder.rewind(ledger.metrics_size)
@@ -190,7 +212,7 @@ class Run:
 
     def _save(self, keeper: Keeper, beside: Tensors | None) -> None:
         self.ledger.wall_seconds = self.wall_seconds
-        notes = self._notes | {"ledger": dump(self.ledger, Ledger)}
+        notes = self.notes | {"ledger": dump(self.ledger, Ledger)}
         keeper.save(checkpoint_path(self.folder.path, "latest"), notes, beside)
         self._saved = time.monotonic()
 

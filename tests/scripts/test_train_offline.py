@@ -3,11 +3,14 @@
 import json
 import shutil
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 from torch.testing import assert_close
 
+from algos.jobs.library import Library
+from algos.offline.corpus import split
 from algos.tracking.run import Run
 from scripts import cli
 from tests import tiny_pi
@@ -59,7 +62,8 @@ def mixed(tmp_path_factory):
 def test_each_method_does_better_than_what_it_was_shown(call, mixed, words):
     summary = call("train-offline", *POINT, f"src={mixed}", *words, "out=run").summary
     assert summary["after"]["success"] > summary["before"]["success"] + 0.15
-    assert (summary["trained_on"], summary["held_out"]) == (270, 30)
+    assert summary["trained_on"] + summary["held_out"] == 300
+    assert 15 < summary["held_out"] < 45
     assert call("evaluate", "checkpoint=run", "episodes=100").summary == summary["after"]
 
 
@@ -101,7 +105,23 @@ def test_stopped_after_every_save_it_ends_as_if_it_had_not_been(call, mixed, mon
     assert_close(*(checkpoint.read(run).weights for run in ("whole", "broken")), rtol=0, atol=0)
     same = ("before", "after", "trained_on", "held_out_error")
     assert [outcome.summary[key] for key in same] == [whole[key] for key in same]
-    assert whole["trained_on"] == 9 + 10 * len(more)
+    assert whole["trained_on"] + whole["held_out"] == 10 + 10 * len(more)
+
+
+def test_held_out_episodes_stay_so_as_data_grows_and_a_run_refuses_the_change(
+    call, mixed, monkeypatch
+):
+    def held(dataset):
+        return {episode.actions.tobytes() for episode in split(dataset, dataset.spec, 0.3, 0)[1]}
+
+    assert call("import-dataset", f"src={mixed}", "only.episodes=20-59", "out=data").summary
+    assert held(open_dataset("data")) < held(open_dataset(mixed))
+    with monkeypatch.context() as patch:
+        patch.setattr(Library, "imitate", Mock(side_effect=KeyboardInterrupt))
+        assert call("train-offline", *POINT, "src=data", "out=run").status == 130
+    (store := EpisodeStore("data")).append(replace(one := next(iter(store)), actions=-one.actions))
+    store.append(replace(one, actions=one.actions / 2))
+    assert "have changed since" in call("train-offline", *POINT, "src=data", "out=run").refusal
 
 
 def test_practice_goes_on_with_the_agent_and_the_critics(call, mixed, tmp_path):
@@ -118,6 +138,7 @@ def test_practice_goes_on_with_the_agent_and_the_critics(call, mixed, tmp_path):
     first = metrics(tmp_path / "online")[-1]
     assert first["updates"] == summary["env_steps"]
     assert first["value"] > last["value"] > 0.1  # New critics would give nothing, after so few.
+    assert "critics" in checkpoint.read("offline/checkpoints/critics-step250.safetensors").notes
     assert "are not those of this algo" in call(*online, "algo.critics.members=3").refusal
 
 
@@ -153,7 +174,7 @@ def test_imitation_of_a_public_dataset_lowers_the_held_out_error(call, outside, 
     sizes = ("imitation.steps=150", "imitation.batch_size=16", "read.image_size=16")
     words = (f"src={outside / 'lerobot_v20_gr1'}", "cluster.threads=1", "out=run")
     errors = call("train-offline", *words, *sizes).summary["held_out_error"]
-    assert errors["after"] < 0.7 * errors["before"]
+    assert errors["imitation"] < 0.7 * errors["start"]
     assert (tmp_path / "run" / "checkpoints" / "imitation-step150.safetensors").exists()
 
 
@@ -179,13 +200,14 @@ def test_a_bad_episode_stops_it_unless_it_is_to_be_skipped(call, mixed, tmp_path
     assert not (tmp_path / "run").exists()
     (skipped,) = call(*words, "read.skip_bad=true").summary["skipped"]
     assert file.name in skipped
-    assert json.loads((tmp_path / "run" / "summary.json").read_text())["trained_on"] == 269
+    summary = json.loads((tmp_path / "run" / "summary.json").read_text())
+    assert summary["trained_on"] + summary["held_out"] == 299
 
 
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        (["algo=awr"], "learns from rewards"),
+        (["algo=awr"], "are all 0"),
         (["algo=awr", "algo.more_rounds=1"], "needs a sim="),
         (["algo=ppo"], "There is no algo 'ppo'"),
         (["algo=iql", "algo.offline_updates=0"], "learns only by playing"),

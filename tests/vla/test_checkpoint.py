@@ -62,7 +62,7 @@ def test_a_pickle_is_refused(policy, file):
         (lambda t, h: t.pop("policy/head.log_std"), r"head.log_std: needs \(2, 2\), has none"),
         (lambda t, h: t.update({"policy/spare": torch.ones(1)}), "spare: needs none"),
         (lambda t, h: t["policy/head.log_std"].fill_(torch.nan), "log_std is not finite"),
-        (lambda t, h: h["policy"].update(chunk=3), "do not fit its policy"),
+        (lambda t, h: h["policy"].update(chunk=3), "do not fit its network"),
         (lambda t, h: h.update(version=2), "version 2, .* Upgrade"),
         (lambda t, h: h.clear(), "is not a hone-checkpoint file"),
         (lambda t, h: h["policy"].update(_target_="gone.Config"), "cannot import 'gone.Config'"),

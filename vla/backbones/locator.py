@@ -205,6 +205,22 @@ class Locator(Grounder):
         found = self._locate(observation.images, observation.state, queries)[0]
         return found | ({"skill": skill} if self.reader.verb is not None else {})
 
+    def sightings(self, images: Tensors, instructions: Sequence[Sequence[str]]) -> Tensor:
+        """[B, Q, sighting_size]: what the eyes alone find, under Q lists of B instructions."""
+        queries, skills = zip(*map(self.reader.recall, instructions), strict=True)
+        own = torch.cat(queries, 1).chunk(len(self.eyes), -1)
+        found = [
+            eye(self._look(images[name]) if self._look else images[name], query).summary
+            for name, eye, query in zip(self.cameras, self.eyes, own, strict=True)
+        ]
+        seen = torch.cat(found, -1).unflatten(1, (len(instructions), -1)).flatten(2)
+        return torch.cat([seen, torch.stack(skills, 1)], -1)
+
+    @property
+    def sighting_size(self) -> int:
+        skills = self.reader.verb.out_features if self.reader.verb else 0
+        return self.things * len(self.eyes) * (3 + _LOOKS) + skills
+
     def fit_statistics(self, scenes: LabelledScenes) -> None:
         key = f"policy.backbone.{'locator.' * bool(self._look)}"
         if (named := scenes.offsets.shape[2]) != self.things:

@@ -1,7 +1,7 @@
 """One of transformers' vision-language models: its own prompt and pictures in, its tokens out."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,7 @@ from vla.spec import Camera
 
 _TILED = ("idefics3", "smolvlm")
 """Their processors enlarge a picture and cut it into tiles, unless they are told not to."""
-_SEPARABLE = (*_TILED, "llava")
+SEPARABLE = (*_TILED, "llava")
 """Their language model needs nothing of a picture but its tokens, so those can be kept."""
 _TEXT = ("input_ids", "attention_mask", "token_type_ids", "mm_token_type_ids")
 """The inputs that have an entry for each token."""
@@ -45,10 +45,10 @@ class VisionLanguageModel(nn.Module):
         self.model, self._processor = _load(folder, layers)
         config = self.model.config
         self.width: int = config.get_text_config().hidden_size
-        self.separable = config.model_type in _SEPARABLE and not tune_vision
-        self._options = _untile(self._processor, config, image_size)
+        self.separable = config.model_type in SEPARABLE and not tune_vision
+        self._options = untile(self._processor, config, image_size, "policy.backbone.image_size")
         self._size = image_size
-        self._special = sorted(self._processor.tokenizer.get_added_vocab(), key=len, reverse=True)
+        self._plain = plain_for(self._processor.tokenizer)
 
         language = self.model.get_decoder()
         if not tune_vision:
@@ -153,12 +153,6 @@ class VisionLanguageModel(nn.Module):
         message = {"role": "user", "content": content}
         return self._processor.apply_chat_template([message], add_generation_prompt=True)
 
-    def _plain(self, text: str) -> str:
-        """Words such as <image> stay words."""
-        for token in self._special:
-            text = text.replace(token, f"{token[0]} {token[1:]}" if token.strip()[1:] else token)
-        return text
-
     def _resized(self, frame: Any) -> Any:
         from PIL import Image
 
@@ -166,19 +160,34 @@ class VisionLanguageModel(nn.Module):
         return picture.resize((self._size, self._size)) if self._size else picture
 
 
-def _load(folder: Path, layers: int | None) -> tuple[Any, Any]:
+def plain_for(tokenizer: Any) -> Callable[[str], str]:
+    """A function after which words such as <image> stay words."""
+    return functools.partial(_plain, sorted(tokenizer.get_added_vocab(), key=len, reverse=True))
+
+
+def _plain(special: Sequence[str], text: str) -> str:
+    for token in special:
+        text = text.replace(token, f"{token[0]} {token[1:]}" if token.strip()[1:] else token)
+    return text
+
+
+def pretrained(
+    folder: Path, key: str, auto: str = "AutoModelForImageTextToText", dtype: Any = "auto"
+) -> tuple[Any, Any]:
+    """The model that the setting `key` names, as transformers' class `auto`, and its processor."""
     require_extra("vla", "PIL")
-    from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor
+    import transformers
+    from transformers import AutoConfig, AutoProcessor
     from transformers.utils import logging
 
     logging.disable_progress_bar()
     try:
         config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
-        with _quiet():
-            loaded: Any = AutoModelForImageTextToText.from_pretrained(
+        with quiet():
+            loaded = getattr(transformers, auto).from_pretrained(
                 folder,
                 config=config,
-                dtype="auto",
+                dtype=dtype,
                 use_safetensors=True,
                 trust_remote_code=False,
                 output_loading_info=True,
@@ -189,27 +198,32 @@ def _load(folder: Path, layers: int | None) -> tuple[Any, Any]:
         cause = " ".join(str(error).split())[:300]
         raise HoneError(
             f"Cannot load {folder} as a vision-language model: {cause}\n"
-            "Set policy.backbone.source to one that transformers loads without remote code."
+            f"Set {key} to one that transformers loads without remote code."
         ) from error
     model, report = loaded
     for kind in ("missing", "unexpected", "mismatched"):
         if names := sorted(map(str, report[f"{kind}_keys"])):
             raise HoneError(f"{folder} has {kind} weights: {', '.join(names[:8])}. Restore it.")
+    return model.eval(), processor
+
+
+def _load(folder: Path, layers: int | None) -> tuple[Any, Any]:
+    model, processor = pretrained(folder, "policy.backbone.source")
     model = model.base_model  # Without the head that predicts words.
     stack = _layers(model.get_decoder())
     if layers is not None and layers > len(stack):
         raise HoneError(f"{folder} has {len(stack)} language layers. Lower policy.backbone.layers.")
     del stack[layers or len(stack) :]
-    return model.eval(), processor
+    return model, processor
 
 
-def _untile(processor: Any, config: Any, size: int | None) -> dict[str, Any]:
+def untile(processor: Any, config: Any, size: int | None, key: str) -> dict[str, Any]:
     """Have `processor` give each picture as one tile of `size`. Returns what to call it with."""
     if config.model_type not in _TILED:
         return {}
     size, step = size or config.vision_config.image_size, config.vision_config.patch_size
     if size % (step := step * config.scale_factor):
-        raise HoneError(f"policy.backbone.image_size must be a multiple of {step}, not {size}.")
+        raise HoneError(f"{key} must be a multiple of {step}, not {size}.")
     processor.image_seq_len, edge = (size // step) ** 2, {"longest_edge": size}
     return {"do_image_splitting": False, "size": edge, "max_image_size": edge}
 
@@ -241,7 +255,7 @@ def _adapters_off(model: nn.Module) -> Iterator[None]:
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
+def quiet() -> Iterator[None]:
     from transformers.utils import logging
 
     level = logging.get_verbosity()

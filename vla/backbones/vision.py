@@ -55,7 +55,7 @@ class VisionBackbone(Backbone):
         if not spec.cameras:
             raise HoneError("An image model needs a camera. Name one in sim.cameras.")
         self._config, self._cameras = config, [camera.name for camera in spec.cameras]
-        self.model, settings = _load(config)
+        self.model, settings = load_model(config.source, config.revision)
         borrow(self.model.requires_grad_(False))
         for name in ("mean", "std"):
             values = torch.tensor(settings.get(f"image_{name}", [0.5] * 3))
@@ -96,12 +96,15 @@ class VisionBackbone(Backbone):
         return functional.layer_norm(cells, cells.shape[-1:])
 
 
-def _load(config: VisionConfig) -> tuple[Any, dict[str, Any]]:
+def load_model(
+    source: str, revision: str | None, processor: str = "preprocessor_config.json"
+) -> tuple[Any, dict[str, Any]]:
+    """The model, and the settings in its file `processor`."""
     from transformers import AutoModel
     from transformers.utils import logging
 
-    folder = locate(config.source, config.revision)
-    settings = read_mapping(folder / "preprocessor_config.json")
+    folder = locate(source, revision)
+    settings = read_mapping(folder / processor)
     logging.disable_progress_bar()
     try:
         with torch.random.fork_rng([]):
@@ -110,7 +113,7 @@ def _load(config: VisionConfig) -> tuple[Any, dict[str, Any]]:
             )
     except (OSError, ValueError, SafetensorError) as error:
         raise HoneError(
-            f"Cannot load the image model {config.source}: {str(error).splitlines()[0]} "
+            f"Cannot load the image model {source}: {str(error).splitlines()[0]} "
             "Give one that transformers knows, with safetensors weights."
         ) from error
     return getattr(model, "vision_model", model), settings

@@ -2,13 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from vla.data.episode import Episode
 from vla.errors import HoneError
+from vla.policy import Policy
 from vla.spec import Spec
 
 
@@ -22,6 +23,45 @@ class Judgement:
     """[T]: how far along the task is after each action, from 0 to 1."""
     done: NDArray[np.float32] | None = None
     """[T]: the probability that the task is done after each action."""
+    done_at: int | None = None
+    """The number of actions after which it first finds the task done, if it does."""
+    ends: bool = False
+    """Whether that is where the episode ends, whatever the Env said. Without one, it timed out."""
+    unreadable: int = 0
+    """Frames that were left out, because a model's reply made no sense."""
+
+    @property
+    def score(self) -> float:
+        """The progress at its end, or NaN."""
+        if self.progress is None or not len(self.progress):
+            return np.nan
+        return float(self.progress[self.done_at - 1 if self.ends and self.done_at else -1])
+
+    @property
+    def said_done(self) -> float:
+        """1 or 0, or NaN if it does not judge that."""
+        return np.nan if self.done is None else float(self.done_at is not None)
+
+    def ended(self, episode: Episode) -> Episode:
+        """`episode` with these rewards, and as far as it is to be learned from."""
+        if not self.ends:
+            return replace(episode, rewards=self.rewards)
+        end, frames = self.done_at or len(episode), episode.frame_steps
+        kept = frames <= end
+        return replace(
+            episode,
+            actions=episode.actions[:end],
+            states=episode.states[: end + 1],
+            frames={name: own[kept] for name, own in episode.frames.items()},
+            frame_steps=frames[kept],
+            sources=episode.sources[:end],
+            rewards=self.rewards[:end],
+            ending="terminated" if self.done_at else "truncated",
+            extras={
+                name: own[kept] if len(own) == len(frames) else own[:end]
+                for name, own in episode.extras.items()
+            },
+        )
 
 
 class RewardModel(ABC):
@@ -29,9 +69,14 @@ class RewardModel(ABC):
 
     needs_frames: bool = False
     """Whether episodes must come with the frames that the policy saw, and the last."""
+    frames_every: int | None = None
+    """If it needs a frame at each multiple of this many steps, whatever the policy saw."""
 
     @abstractmethod
     def __call__(self, episodes: Sequence[Episode]) -> list[Judgement]: ...
+
+    def share(self, policy: Policy) -> None:  # noqa: B027
+        """It runs beside `policy`, and may use those of its frozen weights that equal its own."""
 
 
 @dataclass
@@ -40,6 +85,15 @@ class RewardConfig(ABC):
 
     @abstractmethod
     def build(self, spec: Spec) -> RewardModel: ...
+
+    @property
+    def ends_episodes(self) -> bool:
+        """Whether its Judgements do. The Env is then asked to play on after a success."""
+        return False
+
+    def fetch(self) -> list[str]:
+        """As `PolicyConfig.fetch`."""
+        return []
 
 
 @dataclass

@@ -53,6 +53,11 @@ class Episode:
     def __len__(self) -> int:
         return len(self.actions)
 
+    @property
+    def task(self) -> str:
+        """Its name or, if that is unknown, its instruction."""
+        return self.start.task if self.start else self.instruction
+
     def check(self, spec: Spec) -> None:
         """Raise unless the arrays are finite, and agree with each other and with `spec`."""
         steps, frames = len(self), len(self.frame_steps)

@@ -36,3 +36,14 @@ def fingerprint(weights: Mapping[str, Tensor]) -> str | None:
         digests.append(hashlib.sha256(sample.numpy().tobytes()).digest())
     # By value alone: a library that renames its modules has not changed the model.
     return hashlib.sha256(b"".join(sorted(digests))).hexdigest()[:16] if digests else None
+
+
+def share_frozen(model: nn.Module, other: nn.Module) -> None:
+    """Let go of each of `model`'s frozen weights that `other` has too, and use that one's."""
+    theirs = dict(other.named_parameters())
+    for name, mine in model.named_parameters():
+        twin = theirs.get(name)
+        if twin is None or mine.requires_grad or twin.requires_grad:
+            continue
+        if (mine.device, mine.dtype) == (twin.device, twin.dtype) and mine.equal(twin):
+            mine.data = twin.data

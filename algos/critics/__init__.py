@@ -1,0 +1,1 @@
+"""Teaching critics, and finding out how far to trust them."""

@@ -1,0 +1,40 @@
+"""Train a critic, on a dataset, on labelled pictures, or on the episodes that a policy plays."""
+
+import time
+from typing import Any
+
+from algos.cluster.config import RayConfig
+from algos.jobs.school import FREE, PLAYER, TrainCriticConfig, teach
+from algos.jobs.train_sim import EvaluationConfig, TrainSimConfig, train_sim
+from algos.on_policy.config import OnPolicyConfig
+from algos.tracking.folder import RunFolder
+from algos.tracking.progress import say
+from algos.tracking.run import checkpoint_path
+from vla.errors import HoneError
+
+__all__ = ["TrainCriticConfig", "train_critic"]
+
+
+def train_critic(config: TrainCriticConfig, began: float | None = None) -> dict[str, Any]:
+    """Run the job, or resume it, and return its summary."""
+    began = time.monotonic() if began is None else began
+    if isinstance(config.cluster, RayConfig):
+        raise HoneError("train-critic runs on one machine. Leave out cluster=.")
+    with RunFolder(config.out, "train-critic", config, FREE) as folder:
+        policy = config.checkpoint
+        if (folder.path / "summary.json").exists():
+            say(f"{folder.path} has finished already.")
+        elif not (policy or config.src):
+            home = folder.path / PLAYER
+            if not (home / "summary.json").exists():
+                say("There is no src= and no checkpoint=, so a policy is taught first, to play.")
+                shared = {
+                    key: getattr(config, key) for key in ("seed", "sim", "cluster", "save_seconds")
+                }
+                brief = {
+                    "algo": OnPolicyConfig(iterations=0),
+                    "evaluation": EvaluationConfig(60, 0),
+                }
+                train_sim(TrainSimConfig(str(home), **shared, **vars(config.player), **brief))
+            policy = str(checkpoint_path(home, "imitation"))
+        return teach(config, folder, policy, began)

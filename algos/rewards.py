@@ -1,0 +1,72 @@
+"""A reward's settings in a run: what it must be told of the run, and what cannot go together."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import ClassVar
+
+from algos.config import AlgoConfig
+from algos.off_policy.config import OffPolicyConfig
+from algos.on_policy.config import OnPolicyConfig
+from algos.tracking.run import checkpoint_path
+from vla.critics.dense import CriticReward
+from vla.critics.encoders import PolicyFeatures
+from vla.critics.latent import SelfReferential
+from vla.critics.reward import RewardConfig
+from vla.critics.trained import Trained
+from vla.errors import HoneError
+
+CRITIC = "critic"
+"""The folder of the critic that a run trains for itself."""
+
+
+@dataclass
+class _ToCome(Trained):
+    to_come: ClassVar[bool] = True
+
+
+def trains_its_critic(reward: RewardConfig) -> bool:
+    critic = reward.critic if isinstance(reward, CriticReward) else None
+    return isinstance(critic, Trained) and not critic.checkpoint
+
+
+def in_run(
+    reward: RewardConfig, algo: AlgoConfig, run: Path, *, apart: bool = False
+) -> RewardConfig:
+    """With what was left open filled in. If it runs `apart` from the policy, it loads its own."""
+    if isinstance(reward, SelfReferential) and isinstance(reward.encoder, PolicyFeatures) and apart:
+        own = reward.encoder.checkpoint or str(checkpoint_path(run.absolute(), "imitation"))
+        return replace(reward, encoder=replace(reward.encoder, checkpoint=own))
+    if not isinstance(reward, CriticReward):
+        return reward
+    if trains_its_critic(reward):
+        own = str(checkpoint_path(run.absolute() / CRITIC, "final"))
+        reward = replace(reward, critic=_ToCome(**vars(reward.critic) | {"checkpoint": own}))
+    return reward if reward.gamma is not None else replace(reward, gamma=_discount(algo))
+
+
+def require_suited(reward: RewardConfig, algo: AlgoConfig) -> None:
+    if isinstance(reward, SelfReferential) and isinstance(algo, OffPolicyConfig):
+        raise HoneError(
+            "That reward ranks a batch, and this algo plays one episode. Use algo=grpo."
+        )
+    if not isinstance(reward, CriticReward):
+        return
+    shapes = reward.shaping == "potential" and reward.weight > 0
+    if (
+        isinstance(algo, OnPolicyConfig)
+        and algo.needs_bootstrap == "always"
+        and (shapes or reward.ends_episodes)
+    ):
+        raise HoneError("That reward takes a true end for one. Set algo.bootstrap=timeout.")
+    if isinstance(algo, OffPolicyConfig) and shapes and algo.critics.span[0] > -reward.weight:
+        raise HoneError(
+            "Shaping can take back what it has paid, so a return may be below 0. "
+            f"Set algo.critics.low={-reward.weight:g}."
+        )
+
+
+def _discount(algo: AlgoConfig) -> float:
+    """GRPO compares plain sums."""
+    if isinstance(algo, OnPolicyConfig):
+        return algo.gamma if algo.advantage == "gae" else 1.0
+    return algo.gamma if isinstance(algo, OffPolicyConfig) else 1.0

@@ -1,0 +1,2 @@
+# Frozen DINOv2-small.
+_target_: vla.backbones.vision.VisionConfig

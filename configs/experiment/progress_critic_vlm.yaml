@@ -1,0 +1,10 @@
+# @package _global_
+# For train-critic: the same on frozen SmolVLM-256M, under a locator that is grounded first.
+defaults:
+  - override /backbone: vlm
+backbone:
+  image_size: 64
+  layers: 8
+  locator: {depth: 3}
+grounding: {scenes: 4000, lr: 3e-3}
+episodes: 600

@@ -1,0 +1,2 @@
+# Shaping by a trained critic: reward.critic=RUN, or else one that this run trains.
+_target_: vla.critics.dense.CriticReward

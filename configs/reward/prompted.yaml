@@ -1,0 +1,4 @@
+# The probability that a vision-language model gives to the task being done.
+_target_: vla.critics.dense.CriticReward
+critic:
+  _target_: vla.critics.prompted.done.Prompted

@@ -1,0 +1,3 @@
+# @package teacher
+defaults:
+  - /critic@_here_: prompted

@@ -1,0 +1,36 @@
+"""Train a critic that judges progress and success from pictures and the instruction.
+
+    hone train-critic experiment=progress_critic              # teaches a policy, which plays for it
+    hone train-critic checkpoint=runs/ppo-seed0/checkpoints/imitation.safetensors
+    hone train-critic src=data/my_lerobot_set backbone=vlm
+    hone train-critic src=pictures instruction="the plug is in"   # in success/ and failure/
+
+The same command on the same `out` resumes. By default, `out` is runs/EXPERIMENT-seedSEED.
+"""
+
+if __name__ == "__main__":
+    import _clone
+
+    _clone.run("train-critic")
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from algos.jobs.train_critic import TrainCriticConfig, train_critic
+from vla.config import build
+from vla.files import to_json
+
+from . import cli, settings
+from .suited import CRITIC_EXPERIMENTS
+
+
+def main(arguments: Sequence[str]) -> int:
+    line = settings.parse("train_critic", arguments)
+    line.options["experiment"] = list(CRITIC_EXPERIMENTS)
+    data = settings.compose(TrainCriticConfig, line)
+    name = Path(line.choices.get("experiment", "critic")).stem
+    data = {"out": f"runs/{name}-seed{data.get('seed', 0)}"} | data
+    if line.help:
+        return settings.show(__doc__, TrainCriticConfig, line, data)
+    print(to_json(train_critic(build(TrainCriticConfig, data), cli.BEGAN)))
+    return 0

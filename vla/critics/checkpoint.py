@@ -1,0 +1,59 @@
+"""A learned critic in one safetensors file, with its config and Spec. Nothing is pickled."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from vla import stored
+from vla.checkpoint import find
+from vla.config import build, dump
+from vla.critics.network import Network, NetworkConfig
+from vla.errors import HoneError
+from vla.policy import Tensors, nest, unnest
+from vla.spec import Spec
+
+FORMAT, VERSION = "hone-critic", 1
+
+
+@dataclass(frozen=True)
+class Saved:
+    path: Path
+    config: NetworkConfig
+    spec: Spec
+    notes: dict[str, Any]
+    weights: Tensors
+    state: Tensors
+    borrowed: str | None
+
+    def network(self) -> Network:
+        with torch.random.fork_rng([]):
+            network = self.config.build(self.spec)
+        stored.fill(network, self.weights, self.borrowed, self.path)
+        return network.eval()
+
+
+def save(network: Network, path: Path, notes: dict[str, Any], state: Tensors) -> None:
+    header = {
+        "format": FORMAT,
+        "version": VERSION,
+        "network": dump(network.config, NetworkConfig),
+        "spec": dump(network.spec, Spec),
+        "notes": notes,
+    }
+    stored.write(network, path, header, nest("network", stored.own(network)) | nest("state", state))
+
+
+def read(path: str | os.PathLike[str], *, tensors: bool = True) -> Saved:
+    file = find(path, "train-critic")
+    header, held = stored.opened(file, FORMAT, VERSION, tensors=tensors)
+    try:
+        config = build(NetworkConfig, header.get("network"), "network")
+        spec = build(Spec, header.get("spec"), "spec")
+        notes = build(dict[str, Any], header.get("notes"), "notes")
+    except HoneError as error:
+        raise HoneError(f"Cannot use the critic {file}. {error}") from error
+    weights, state = unnest("network", held), unnest("state", held)
+    return Saved(file, config, spec, notes, weights, state, header.get("borrowed"))

@@ -1,0 +1,79 @@
+"""What a critic is: pictures and words in, how far along the task is out."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vla.data.episode import Episode
+from vla.errors import HoneError
+from vla.policy import Policy
+from vla.spec import Camera
+
+
+@dataclass(frozen=True)
+class Clip:
+    """F moments of one attempt. It has no room for states or verdicts, so no critic can see any."""
+
+    instruction: str
+    frames: dict[str, NDArray[np.uint8]]
+    """Camera name -> RGB [F, H, W, 3]. There is at least one camera, and one frame."""
+
+    def __len__(self) -> int:
+        return len(next(iter(self.frames.values())))
+
+    def __getitem__(self, rows: slice | NDArray[np.int64]) -> "Clip":
+        return Clip(self.instruction, {name: own[rows] for name, own in self.frames.items()})
+
+    @staticmethod
+    def of(episode: Episode, every: int = 1) -> tuple["Clip", NDArray[np.int64]]:
+        """The first frame of each `every` steps, and the very last; and the steps of those."""
+        if not episode.frames or not len(steps := episode.frame_steps):
+            raise HoneError("A critic needs pictures, and these episodes have none. Add a camera.")
+        firsts = np.unique(steps // every, return_index=True)[1]
+        rows = np.union1d(firsts, len(steps) - 1)
+        return Clip(episode.instruction, episode.frames)[rows], steps[rows]
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """Of a clip's F frames. NaN stands where a model's reply could not be read."""
+
+    progress: NDArray[np.float32]
+    """[F]: 1 when the task is done, 0 when it is not begun, and below 0 when it has been undone."""
+    done: NDArray[np.float32] | None = None
+    """[F]: the probability that the task is done."""
+
+    @property
+    def readable(self) -> NDArray[np.bool_]:
+        """[F]."""
+        return np.isfinite(self.progress + (0 if self.done is None else self.done))
+
+
+class Critic(ABC):
+    """What it says of a frame may depend on those before, and on no later one or other clip."""
+
+    cameras: tuple[Camera, ...] = ()
+    """Those that it must be shown, at any size. With none, it takes whatever there is."""
+    threshold: float | None = None
+    """The probability from which it calls a task done. None if it does not judge that."""
+
+    @abstractmethod
+    def __call__(self, clips: Sequence[Clip]) -> list[Assessment]: ...
+
+    def share(self, policy: Policy) -> None:  # noqa: B027
+        """It runs beside `policy`, and may use those of its frozen weights that equal its own."""
+
+
+@dataclass
+class CriticConfig(ABC):
+    """The settings of a critic. A subclass is what `critic._target_` names."""
+
+    @abstractmethod
+    def build(self) -> Critic: ...
+
+    def fetch(self) -> list[str]:
+        """As `PolicyConfig.fetch`."""
+        return []

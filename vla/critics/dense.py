@@ -1,0 +1,133 @@
+"""Any critic as a reward: shaping by its progress, and the outcome by its word if need be."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Annotated, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vla.config import Bound, Fraction, NonNegative, Positive
+from vla.critics.critic import Assessment, Clip, Critic, CriticConfig
+from vla.critics.reward import EnvReward, Judgement, RewardConfig, RewardModel
+from vla.critics.trained import Trained
+from vla.data.episode import Episode
+from vla.errors import HoneError, suggest
+from vla.policy import Policy
+from vla.spec import Spec
+
+Vector = NDArray[np.float32]
+
+
+@dataclass
+class CriticReward(RewardConfig):
+    critic: CriticConfig = field(default_factory=Trained)
+    outcome: Literal["env", "critic"] = "env"
+    """Who pays for finishing. The critic pays 1 when the task seems done, and ends the episode."""
+    shaping: Literal["potential", "level", "none"] = "potential"
+    """Pay the change in progress, so that dawdling earns nothing, or its level at every step."""
+    weight: Annotated[float, NonNegative] = 0.5
+    """Of the shaping. Below 1, no failure can earn as much as a success."""
+    gamma: Annotated[float | None, Fraction] = None
+    """The discount in the change of progress. A run fills in its learner's."""
+    every: Annotated[int, Positive] = 4
+    """Steps from one frame that is judged to the next. The last is judged too."""
+    threshold: Annotated[float | None, Bound(lambda x: 0 < x < 1, "between 0 and 1")] = None
+    """The probability from which a task counts as done. By default, the critic's own."""
+    patience: Annotated[int, Positive] = 1
+    """Judged frames in a row that must seem done."""
+
+    @property
+    def ends_episodes(self) -> bool:
+        return self.outcome == "critic"
+
+    def build(self, spec: Spec) -> "Paymaster":
+        model = Paymaster(self, spec)
+        if not (isinstance(self.critic, Trained) and self.critic.to_come):
+            model.critic  # noqa: B018  # Bad settings show before any training.
+        return model
+
+    def fetch(self) -> list[str]:
+        return self.critic.fetch()
+
+
+class Paymaster(RewardModel):
+    needs_frames = True
+
+    def __init__(self, config: CriticReward, spec: Spec) -> None:
+        self._config, self.frames_every = config, config.every
+        self._cameras = [camera.name for camera in spec.cameras]
+        if not self._cameras:
+            raise HoneError("A critic needs pictures, and there is no camera. Add one.")
+
+    @cached_property
+    def critic(self) -> Critic:
+        critic = self._config.critic.build()
+        for camera in critic.cameras:
+            if camera.name not in self._cameras:
+                raise HoneError(
+                    f"The critic needs the camera {camera.name!r}, and there is none of that name. "
+                    f"{suggest(camera.name, self._cameras)}"
+                )
+        if self._config.ends_episodes and critic.threshold is None:
+            raise HoneError("That critic does not say when a task is done. Set outcome=env.")
+        return critic
+
+    def share(self, policy: Policy) -> None:
+        self.critic.share(policy)
+
+    def __call__(self, episodes: Sequence[Episode]) -> list[Judgement]:
+        seen = [Clip.of(episode, self._config.every) for episode in episodes]
+        found = self.critic([clip for clip, _ in seen])
+        config = replace(self._config, threshold=self._config.threshold or self.critic.threshold)
+        return [
+            judge(episode, steps, assessment, config)
+            for episode, (_, steps), assessment in zip(episodes, seen, found, strict=True)
+        ]
+
+
+def judge(
+    episode: Episode, steps: NDArray[np.int64], found: Assessment, config: CriticReward
+) -> Judgement:
+    """`found` is of the frames at `steps`. Between those, and past an unreadable one, it holds."""
+    count, readable = len(episode), found.readable
+    unreadable = int((~readable).sum())
+    if not readable.any():  # With nobody else to pay it, the episode is left out.
+        paid = np.full(count, np.nan, np.float32) if config.ends_episodes else _own(episode)
+        return Judgement(paid, unreadable=unreadable)
+    steps = steps[readable]
+    latest = (np.searchsorted(steps, np.arange(count + 1), "right") - 1).clip(0)
+    progress, done, done_at = found.progress[readable].clip(0, 1)[latest], None, None
+    if found.done is not None:
+        done = found.done[readable][latest[1:]]
+    if found.done is not None and config.threshold:
+        seems = (found.done[readable] >= config.threshold) & (steps > 0)
+        runs = np.convolve(seems, np.ones(config.patience))[: len(steps)]
+        if len(hits := steps[runs >= config.patience]):
+            # If the last observation is unknown, the last frame speaks for the last action too.
+            done_at = count if hits[0] == len(episode.states) - 1 else int(hits[0])
+
+    if config.ends_episodes:
+        end, terminal = done_at or count, done_at is not None
+        rewards = np.zeros(count, np.float32)
+        rewards[end - 1] = terminal
+    else:
+        end, terminal, rewards = count, episode.ending == "terminated", _own(episode)
+    if config.shaping == "potential":
+        gamma = 1.0 if config.gamma is None else config.gamma
+        rewards[:end] += config.weight * shaping(progress[: end + 1], gamma, terminal=terminal)
+    elif config.shaping == "level":
+        rewards[:end] += config.weight * progress[1 : end + 1]
+    return Judgement(rewards, progress[1:], done, done_at, config.ends_episodes, unreadable)
+
+
+def shaping(potential: Vector, gamma: float, *, terminal: bool) -> Vector:
+    """[T] from [T + 1]. Discounted, it adds up to what the two ends say, whatever lay between."""
+    following = potential[1:].copy()
+    following[-1] *= not terminal
+    return np.float32(gamma) * following - potential[:-1]
+
+
+def _own(episode: Episode) -> Vector:
+    return EnvReward()([episode])[0].rewards

@@ -1,0 +1,185 @@
+"""A whole clip as one point, for comparing attempts."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
+
+from vla import checkpoint
+from vla.backbones.locator import Locator
+from vla.backbones.vision import VisionConfig, load_model
+from vla.config import Positive
+from vla.critics.critic import Clip
+from vla.critics.trained import batches, spaced
+from vla.errors import HoneError
+from vla.memory import device_named
+from vla.observation import Observation
+from vla.policy import Policy, Tensors
+from vla.pretrained.source import anchored, locate
+from vla.spec import Spec
+
+
+class Encoder(ABC):
+    @abstractmethod
+    def __call__(self, clips: Sequence[Clip]) -> NDArray[np.float32]:
+        """[N, D]."""
+
+    def share(self, policy: Policy) -> None:  # noqa: B027
+        """As `Critic.share`."""
+
+
+@dataclass
+class EncoderConfig(ABC):
+    @abstractmethod
+    def build(self, spec: Spec) -> Encoder: ...
+
+    def fetch(self) -> list[str]:
+        return []
+
+
+@dataclass
+class PolicyFeatures(EncoderConfig):
+    """What a policy's frozen part makes of the pictures and the words, with a state of zeros."""
+
+    checkpoint: str | None = None
+    """By default, the run's own policy."""
+    moments: Annotated[int, Positive] = 1
+    """A clip is the means of this many stretches of it, side by side."""
+
+    def build(self, spec: Spec) -> Encoder:
+        return _OfPolicy(self)
+
+
+@dataclass
+class ImageFeatures(EncoderConfig):
+    source: str = "facebook/dinov2-small"
+    """One of transformers' ViTs or ResNets: its name on the Hugging Face Hub, or a folder."""
+    image_size: Annotated[int, Positive] = 112
+    moments: Annotated[int, Positive] = 1
+    """A clip is the means of this many stretches of it, side by side."""
+    device: str = "auto"
+
+    def __post_init__(self) -> None:
+        self.source = anchored(self.source)
+
+    def build(self, spec: Spec) -> Encoder:
+        return _OfImages(self, spec)
+
+    def fetch(self) -> list[str]:
+        return [str(locate(self.source))]
+
+
+@dataclass
+class VideoFeatures(EncoderConfig):
+    source: str = "facebook/vjepa2-vitl-fpc64-256"
+    """A V-JEPA 2: its name on the Hugging Face Hub, or a folder."""
+    frames: Annotated[int, Positive] = 16
+    """Evenly spaced, of each camera."""
+    device: str = "auto"
+
+    def __post_init__(self) -> None:
+        self.source = anchored(self.source)
+
+    def build(self, spec: Spec) -> Encoder:
+        return _OfVideo(self)
+
+    def fetch(self) -> list[str]:
+        return [str(locate(self.source))]
+
+
+class _OfPolicy(Encoder):
+    def __init__(self, config: PolicyFeatures) -> None:
+        self._config = config
+
+    @cached_property
+    def _policy(self) -> Policy:
+        if not self._config.checkpoint:
+            raise HoneError("Name the policy whose features are wanted, as encoder.checkpoint=.")
+        return checkpoint.read(self._config.checkpoint).policy().to(device_named("auto", ""))
+
+    def share(self, policy: Policy) -> None:
+        if not self._config.checkpoint:
+            self._policy = policy
+
+    @torch.no_grad()
+    def __call__(self, clips: Sequence[Clip]) -> NDArray[np.float32]:
+        policy = self._policy
+        parts = batches(policy.spec.cameras, clips, policy.device)
+        features = torch.cat([self._features(images, words) for images, (words,) in parts])
+        return _pooled(features, clips, self._config.moments)
+
+    def _features(self, images: Tensors, words: list[str]) -> Tensor:
+        policy = self._policy
+        if isinstance(locator := policy.grounder(), Locator):
+            return locator.sightings(images, [words])[:, 0]
+        state = torch.zeros(len(words), policy.spec.state_size, device=policy.device)
+        found = policy.encode(Observation(images, state, words)).values()
+        kept = [own.float() for own in found if own.is_floating_point() or own.dtype == torch.uint8]
+        # Tokens are averaged. Where nothing is frozen, what is left is each picture's columns.
+        return torch.cat(
+            [(own.mean(1) if own.ndim > 2 else own).reshape(len(words), -1) for own in kept], 1
+        )
+
+
+class _OfImages(Encoder):
+    def __init__(self, config: ImageFeatures, spec: Spec) -> None:
+        self._config, self._spec = config, spec
+        self._device = device_named(config.device, "reward.encoder.device")
+        vision = VisionConfig(config.source, image_size=config.image_size, grid=1)
+        self._backbone = vision.build(spec).to(self._device)
+
+    def __call__(self, clips: Sequence[Clip]) -> NDArray[np.float32]:
+        features = [
+            self._backbone.encode(Observation(images, torch.zeros(0), words))["grids"].flatten(1)
+            for images, (words,) in batches(self._spec.cameras, clips, self._device)
+        ]
+        return _pooled(torch.cat(features).float(), clips, self._config.moments)
+
+
+class _OfVideo(Encoder):
+    def __init__(self, config: VideoFeatures) -> None:
+        self._frames, self._device = (
+            config.frames,
+            device_named(config.device, "reward.encoder.device"),
+        )
+        model, settings = load_model(config.source, None, "video_preprocessor_config.json")
+        if model.config.model_type != "vjepa2":
+            raise HoneError(
+                f"{config.source} is no V-JEPA 2. For an image model, use reward=srpo_dinov2."
+            )
+        if config.frames % (size := model.config.tubelet_size):
+            raise HoneError(f"reward.encoder.frames must be a multiple of {size}.")
+        self._model = model.eval().to(self._device)
+        self._mean, self._std = (
+            255 * torch.tensor(settings.get(f"image_{name}", [0.5] * 3))[:, None, None]
+            for name in ("mean", "std")
+        )
+
+    @torch.no_grad()
+    def __call__(self, clips: Sequence[Clip]) -> NDArray[np.float32]:
+        return torch.stack([self._point(clip) for clip in clips]).cpu().numpy()
+
+    def _point(self, clip: Clip) -> Tensor:
+        """Whole frames are resized, since a crop could lose what the task is about."""
+        size, films = (self._model.config.crop_size,) * 2, []
+        for frames in clip[spaced(len(clip), self._frames)].frames.values():
+            pixels = torch.from_numpy(frames).permute(0, 3, 1, 2).float()
+            pixels = functional.interpolate(pixels, size, mode="bilinear", antialias=True)
+            films.append((pixels - self._mean) / self._std)
+        return (
+            self._model.get_vision_features(torch.stack(films).to(self._device)).mean(1).flatten()
+        )
+
+
+def _pooled(features: Tensor, clips: Sequence[Clip], moments: int) -> NDArray[np.float32]:
+    each = features.cpu().split([len(clip) for clip in clips])
+    return torch.stack(
+        [functional.adaptive_avg_pool1d(own.T, moments).flatten() for own in each]
+    ).numpy()

@@ -1,0 +1,145 @@
+"""What the critics that ask a vision-language model share: its settings, and the cache."""
+
+import json
+import math
+import re
+from abc import abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Annotated
+
+import numpy as np
+
+from vla.config import NonNegative, Positive
+from vla.critics.critic import Clip, Critic, CriticConfig
+from vla.critics.measures import Numbers
+from vla.critics.prompted import reading
+from vla.critics.prompted.cache import Cache, key
+from vla.critics.prompted.local import Local
+from vla.critics.prompted.question import Model, Picture, Question, Reply, cameras, pictures
+from vla.critics.prompted.server import Server, api_root
+from vla.critics.prompted.template import filled
+from vla.errors import HoneError
+from vla.memory import device_named
+from vla.pretrained.source import anchored, locate
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
+_SAVED_EVERY = 64
+
+
+@dataclass
+class Asking(CriticConfig):
+    model: str | None = None
+    """A name on the Hub or a folder; by default SmolVLM-256M. With `url`, the server's name for it."""
+    url: str | None = None
+    """Of an OpenAI-compatible server, as in http://127.0.0.1:8000/v1. Without, the model is local."""
+    camera: str | None = None
+    """The one that it looks through. By default, the first."""
+    image_size: Annotated[int | None, Positive] = None
+    """The side that frames are resized to. By default, the model decides."""
+    system: str | None = None
+    """A system message."""
+    logprobs: bool = True
+    """Weigh the answers by their probabilities. Without, the one that is given counts alone."""
+    max_tokens: Annotated[int, Positive] = 16
+    """Of a reply that is read as text."""
+    batch_size: Annotated[int, Positive] = 8
+    """Questions in a local batch, or in flight to a server."""
+    cache: str | None = None
+    """A file that keeps the replies for other runs."""
+    device: str = "auto"
+    revision: str | None = None
+    """A branch, tag or commit on the Hub."""
+    api_key_env: str | None = None
+    """The name of the environment variable that holds the server's key."""
+    timeout: Annotated[float, Positive] = 60.0
+    """Seconds to wait for each reply."""
+    retries: Annotated[int, NonNegative] = 5
+    """Of each request, after pauses that double from half a second."""
+
+    def __post_init__(self) -> None:
+        if self.url:
+            self.url = api_root(self.url)
+        elif self.model and "://" in self.model:
+            raise HoneError("model is a model's name. Give a server's address as url.")
+        elif self.model:
+            self.model = anchored(self.model)
+        if self.api_key_env and not re.fullmatch(r"[A-Z_][A-Z0-9_]*", self.api_key_env):
+            raise HoneError(
+                "api_key_env is the name of an environment variable in capitals, such as "
+                "OPENAI_API_KEY, and never the key itself."
+            )
+
+    def build(self) -> Critic:
+        critic = self.critic(self.open())
+        if self.url:  # What the server will not do shows now, and not after hours of imitation.
+            frames = np.random.default_rng(0).integers(256, size=(2, 64, 64, 3), dtype=np.uint8)
+            critic.try_out(Clip("wait", {self.camera or "front": frames}))
+        return critic
+
+    def fetch(self) -> list[str]:
+        return [] if self.url else [str(locate(self.model or DEFAULT_MODEL, self.revision))]
+
+    def open(self) -> Model:
+        """The model, which several critics may share."""
+        if self.url:
+            return Server(
+                self.url, self.model, self.api_key_env, self.batch_size, self.timeout, self.retries
+            )
+        device = device_named(self.device, "critic.device")
+        folder = locate(self.model or DEFAULT_MODEL, self.revision)
+        return Local(folder, device, self.image_size, self.batch_size)
+
+    @abstractmethod
+    def critic(self, model: Model) -> "Asker": ...
+
+
+class Asker(Critic):
+    def __init__(self, config: Asking, model: Model) -> None:
+        self._settings, self._model, self._cache = config, model, Cache(config.cache)
+        self.cameras = cameras(config.camera)
+
+    def try_out(self, clip: Clip) -> None:
+        """Ask the model itself, whatever the cache holds."""
+        kept, self._cache = self._cache, Cache()
+        try:
+            self([clip])
+        finally:
+            self._cache = kept
+
+    def _pictures(self, clip: Clip) -> list[Picture]:
+        return pictures(clip, self._settings.camera, self._settings.image_size)
+
+    def _question(
+        self, prompt: str, clip: Clip, *, choice: bool = True, **shown: Sequence[Picture]
+    ) -> Question:
+        config = self._settings
+        parts = filled(prompt, self._model.plain(clip.instruction), **shown)
+        logprobs = choice and config.logprobs
+        return Question(parts, 1 if logprobs else config.max_tokens, logprobs, config.system)
+
+    def _choose(self, questions: Sequence[Question], answers: Mapping[str, float]) -> Numbers:
+        read = reading.expected if self._settings.logprobs else reading.said
+        return self._ask(questions, lambda reply: read(reply, answers))
+
+    def _ask(self, questions: Sequence[Question], read: Callable[[Reply], float]) -> Numbers:
+        """Each different question is asked once. An unreadable reply is not kept for next time."""
+        keys = [key(self._model.identity, question.content) for question in questions]
+        values = {name: read(Reply(**json.loads(r))) for name, r in self._cache.get(keys).items()}
+        asked = {k: own for k, own in zip(keys, questions, strict=True) if k not in values}
+        names, fresh = list(asked), dict[str, str]()
+        try:
+            for number, reply in self._model(list(asked.values())):
+                value = values[names[number]] = read(reply)
+                if not math.isnan(value):
+                    fresh[names[number]] = json.dumps(asdict(reply))
+                if len(fresh) >= _SAVED_EVERY:
+                    self._cache.put(fresh)
+                    fresh = {}
+        finally:  # What was answered before a server died is not asked again.
+            self._cache.put(fresh)
+        return np.array([values[name] for name in keys], np.float64)
+
+
+def by_clip(values: Numbers, sizes: Sequence[int]) -> list[Numbers]:
+    return np.split(values, np.cumsum(sizes, dtype=np.int64))[:-1]

@@ -1,0 +1,89 @@
+"""What models have said, by a digest of what they were asked: in memory, and in a file if wanted."""
+
+import hashlib
+import json
+import sqlite3
+from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from vla.errors import HoneError
+
+T = TypeVar("T")
+_TABLE = "hone_replies_1"
+_REMEMBERED = 50_000
+
+
+def key(*content: object) -> str:
+    return hashlib.sha256(json.dumps(content).encode()).hexdigest()
+
+
+def weights_in(folder: Path) -> str:
+    """What tells one model's files from another's, and from themselves once they have changed."""
+    files = sorted(file for file in folder.resolve().iterdir() if file.is_file())
+    return key([(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files])
+
+
+class Recent(Generic[T]):
+    """The `limit` values that were used last."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit, self._held = limit, OrderedDict[str, T]()
+
+    def get(self, name: str) -> T | None:
+        if name in self._held:
+            self._held.move_to_end(name)
+        return self._held.get(name)
+
+    def put(self, name: str, value: T) -> None:
+        self._held[name] = value
+        if len(self._held) > self._limit:
+            self._held.popitem(last=False)
+
+
+class Cache:
+    """Text by key. Several processes may share the file, and each write is kept or not as a whole."""
+
+    def __init__(self, file: str | None = None) -> None:
+        self._recent = Recent[str](_REMEMBERED)
+        self._file = Path(file).expanduser().absolute() if file else None
+        if self._file:
+            with self._opened() as base:
+                base.execute(
+                    f"CREATE TABLE IF NOT EXISTS {_TABLE} (key TEXT PRIMARY KEY, value TEXT)"
+                )
+
+    def get(self, keys: list[str]) -> dict[str, str]:
+        """Those of `keys` that it has."""
+        found = {name: held for name in keys if (held := self._recent.get(name)) is not None}
+        if self._file and (missing := set(keys) - set(found)):
+            with self._opened() as base:
+                for name in missing:
+                    for (held,) in base.execute(
+                        f"SELECT value FROM {_TABLE} WHERE key = ?", [name]
+                    ):
+                        found[name] = held
+                        self._recent.put(name, held)
+        return found
+
+    def put(self, values: dict[str, str]) -> None:
+        for name, value in values.items():
+            self._recent.put(name, value)
+        if self._file and values:
+            with self._opened() as base:
+                base.executemany(f"INSERT OR REPLACE INTO {_TABLE} VALUES (?, ?)", values.items())
+
+    @contextmanager
+    def _opened(self) -> Iterator[sqlite3.Connection]:
+        """No connection is kept, so none crosses a thread or a fork."""
+        assert self._file
+        try:
+            self._file.parent.mkdir(parents=True, exist_ok=True)
+            with closing(sqlite3.connect(self._file, timeout=60)) as base, base:
+                yield base
+        except (OSError, sqlite3.Error) as error:
+            raise HoneError(
+                f"Cannot use {self._file} as a cache ({error}). Set critic.cache to another file."
+            ) from error

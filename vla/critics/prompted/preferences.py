@@ -1,0 +1,65 @@
+"""After RL-VLM-F (arXiv 2402.03681): which of two frames is nearer the goal, if either."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated
+
+import numpy as np
+
+from vla.config import Fraction
+from vla.critics.critic import Assessment, Clip
+from vla.critics.prompted.asking import Asker, Asking, by_clip
+from vla.critics.prompted.question import Model
+from vla.critics.prompted.template import template
+
+_ANSWERS = {"1": -1.0, "2": 1.0, "0": 0.0}
+
+
+@dataclass
+class Preferences(Asking):
+    prompt: str = (
+        "Picture 1: {first}\nPicture 2: {second}\nA robot's task: {instruction}\n"
+        "In which picture is the task nearer to being done? Answer 1 or 2, or 0 if you cannot tell."
+    )
+    """Text or a file. The answer is 1 or 2, or 0 for neither."""
+    margin: Annotated[float, Fraction] = 0.1
+    """A preference that is weaker than this counts as unsure."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.prompt = template(self.prompt, "prompt", "first", "second")
+
+    def critic(self, model: Model) -> "PreferenceCritic":
+        return PreferenceCritic(self, model)
+
+
+class PreferenceCritic(Asker):
+    """A frame's progress is how far it is preferred to the clip's first, from -1 to 1.
+
+    Each pair is asked in both orders, so that a liking for one position cancels.
+    """
+
+    def __init__(self, config: Preferences, model: Model) -> None:
+        super().__init__(config, model)
+        self._config = config
+
+    def __call__(self, clips: Sequence[Clip]) -> list[Assessment]:
+        questions, others = [], []
+        for clip in clips:
+            seen = self._pictures(clip)
+            others.append([row for row, own in enumerate(seen) if own.digest != seen[0].digest])
+            questions += [
+                self._question(self._config.prompt, clip, first=[seen[a]], second=[seen[b]])
+                for row in others[-1]
+                for a, b in ((0, row), (row, 0))
+            ]
+        said = self._choose(questions, _ANSWERS)
+        lean = (said[::2] - said[1::2]) / 2
+        # With whole answers, only two that agree make a preference.
+        lean[abs(lean) < (self._config.margin if self._config.logprobs else 1)] = 0
+        found = [Assessment(np.zeros(len(clip), np.float32)) for clip in clips]
+        for own, rows, values in zip(
+            found, others, by_clip(lean, list(map(len, others))), strict=True
+        ):
+            own.progress[rows] = values
+        return found

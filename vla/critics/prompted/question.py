@@ -1,0 +1,80 @@
+"""What a model is asked and what it replies, wherever it runs."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from vla.critics.critic import Clip
+from vla.errors import HoneError, suggest
+from vla.spec import Camera
+
+LIKELIEST = 20
+"""The first tokens whose probabilities a reply has. OpenAI's API and vLLM give no more."""
+
+
+class Picture:
+    def __init__(self, frame: NDArray[np.uint8], size: int | None = None) -> None:
+        if size and frame.shape[:2] != (size, size):
+            how = cv2.INTER_AREA if size <= min(frame.shape[:2]) else cv2.INTER_CUBIC
+            frame = np.asarray(cv2.resize(frame, (size, size), interpolation=how), np.uint8)
+        self.pixels = np.ascontiguousarray(frame)
+        self.digest = f"{frame.shape}{hashlib.sha256(self.pixels.data).hexdigest()}"
+
+
+@dataclass(frozen=True)
+class Question:
+    parts: tuple[str | Picture, ...]
+    tokens: int = 1
+    """The most that the reply may have."""
+    logprobs: bool = True
+    """Whether the reply needs `chances`."""
+    system: str | None = None
+
+    @property
+    def pictures(self) -> list[Picture]:
+        return [part for part in self.parts if isinstance(part, Picture)]
+
+    @property
+    def content(self) -> list[object]:
+        """All that the reply depends on but the model, as plain data."""
+        parts = [part if isinstance(part, str) else [part.digest] for part in self.parts]
+        return [parts, self.tokens, self.logprobs, self.system]
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str = ""
+    chances: list[tuple[str, float]] = field(default_factory=list)
+    """The likeliest first tokens, each with its probability."""
+    cut: bool = False
+    """Whether the model had more to say."""
+
+
+class Model(ABC):
+    identity: str
+    """Two models that have the same give the same replies."""
+
+    @abstractmethod
+    def __call__(self, questions: Sequence[Question]) -> Iterator[tuple[int, Reply]]:
+        """Each reply with its question's number, as they come."""
+
+    @abstractmethod
+    def plain(self, text: str) -> str:
+        """`text` with nothing in it that the model would take for a special token."""
+
+
+def cameras(name: str | None) -> tuple[Camera, ...]:
+    """`Critic.cameras` of one that looks through the camera `name`, at any size."""
+    return (Camera(name, 224, 224),) if name else ()
+
+
+def pictures(clip: Clip, camera: str | None, size: int | None = None) -> list[Picture]:
+    """Those of `camera`, or else of the first."""
+    if camera and camera not in clip.frames:
+        raise HoneError(f"There is no camera {camera!r}. {suggest(camera, clip.frames)}")
+    return [Picture(frame, size) for frame in clip.frames[camera or next(iter(clip.frames))]]

@@ -1,0 +1,118 @@
+"""After VLM-RL (arXiv 2412.15544): how much more a frame is like a good text than a bad one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Annotated
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from vla.backbones.transformer import plain_for, pretrained
+from vla.config import Positive
+from vla.critics.critic import Assessment, Clip, Critic, CriticConfig
+from vla.critics.measures import Numbers
+from vla.critics.prompted.asking import by_clip
+from vla.critics.prompted.cache import Cache, key, weights_in
+from vla.critics.prompted.question import Picture, cameras, pictures
+from vla.critics.prompted.template import template, worded
+from vla.errors import HoneError
+from vla.memory import device_named
+from vla.pretrained.source import anchored, locate
+
+
+@dataclass
+class Siglip(CriticConfig):
+    model: str = "google/siglip-base-patch16-224"
+    """A SigLIP or a CLIP: its name on the Hub, or a folder."""
+    good: str = "a robot has finished this task: {instruction}"
+    bad: str = "a robot has not begun this task: {instruction}"
+    """Both do best when they say what is to be seen."""
+    band: tuple[float, float] = (-0.03, 0.03)
+    """The lead of the good text's cosine over the bad one's at which progress is 0, and 1."""
+    camera: str | None = None
+    """The one that it looks through. By default, the first."""
+    batch_size: Annotated[int, Positive] = 32
+    cache: str | None = None
+    """A file that keeps the leads for other runs."""
+    device: str = "auto"
+    revision: str | None = None
+    """A branch, tag or commit on the Hub."""
+
+    def __post_init__(self) -> None:
+        self.model = anchored(self.model)
+        self.good, self.bad = template(self.good, "good"), template(self.bad, "bad")
+        if self.good == self.bad:
+            raise HoneError("good and bad are the same text. Change one.")
+        if self.band[0] >= self.band[1]:
+            raise HoneError("band must rise, as in [-0.03,0.03].")
+
+    def build(self) -> "Contrast":
+        return Contrast(self)
+
+    def fetch(self) -> list[str]:
+        return [str(locate(self.model, self.revision))]
+
+
+class Contrast(Critic):
+    def __init__(self, config: Siglip) -> None:
+        self._config, self.cameras, self._cache = (
+            config,
+            cameras(config.camera),
+            Cache(config.cache),
+        )
+        device = device_named(config.device, "critic.device")
+        folder = locate(config.model, config.revision)
+        model, self._processor = pretrained(folder, "critic.model", "AutoModel", torch.float32)
+        if not all(hasattr(model, f"get_{kind}_features") for kind in ("text", "image")):
+            raise HoneError(f"{config.model} is no SigLIP or CLIP. Set critic.model to one.")
+        self._model, self._identity = model.to(device), weights_in(folder)
+        self._direction = lru_cache(maxsize=4096)(self._good_less_bad)
+
+    def __call__(self, clips: Sequence[Clip]) -> list[Assessment]:
+        low, high = self._config.band
+        along = ((self.leads(clips) - low) / (high - low)).clip(0, 1)
+        return [Assessment(own.astype(np.float32)) for own in by_clip(along, [*map(len, clips)])]
+
+    def leads(self, clips: Sequence[Clip]) -> Numbers:
+        """The good text's cosine less the bad one's, for all the clips' frames in a row."""
+        config = self._config
+        seen = [(c.instruction, own) for c in clips for own in pictures(c, config.camera)]
+        keys = [key(self._identity, config.good, config.bad, text, p.digest) for text, p in seen]
+        known = self._cache.get(keys)
+        wanted = list({k: own for k, own in zip(keys, seen, strict=True) if k not in known}.items())
+        for first in range(0, len(wanted), config.batch_size):
+            batch = dict(wanted[first : first + config.batch_size])
+            directions = torch.stack([self._direction(text) for text, _ in batch.values()])
+            leads = (self._embedded([own for _, own in batch.values()]) * directions).sum(1)
+            fresh = dict(zip(batch, map(repr, leads.tolist()), strict=True))
+            self._cache.put({name: lead for name, lead in fresh.items() if lead != "nan"})
+            known |= fresh
+        return np.array([float(known[name]) for name in keys], np.float64)
+
+    @torch.no_grad()
+    def _embedded(self, seen: Sequence[Picture]) -> Tensor:
+        inputs = self._processor.image_processor(
+            [own.pixels for own in seen], input_data_format="channels_last", return_tensors="pt"
+        )
+        found = self._model.get_image_features(**inputs.to(self._model.device))
+        return functional.normalize(found.pooler_output, dim=1)
+
+    @torch.no_grad()
+    def _good_less_bad(self, instruction: str) -> Tensor:
+        tokenizer = self._processor.tokenizer
+        words = plain_for(tokenizer)(instruction)
+        length = self._model.config.text_config.max_position_embeddings
+        texts = [worded(own, words) for own in (self._config.good, self._config.bad)]
+        # SigLIP was trained on padded text, and reads its last token.
+        ids = tokenizer(texts, padding="max_length", max_length=length, verbose=False).input_ids
+        if (spare := length - max(map(len, ids))) < 0:
+            raise HoneError(
+                f"With the instruction {instruction[:200]!r}, critic.good or critic.bad is "
+                f"{-spare} tokens too long for the model. Shorten it."
+            )
+        found = self._model.get_text_features(torch.tensor(ids, device=self._model.device))
+        good, bad = functional.normalize(found.pooler_output, dim=1)
+        return good - bad

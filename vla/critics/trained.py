@@ -1,0 +1,140 @@
+"""A critic that `train-critic` has made."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import ClassVar
+
+import cv2
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from vla.critics import checkpoint
+from vla.critics.critic import Assessment, Clip, Critic, CriticConfig
+from vla.critics.network import Network, progress
+from vla.data.formats.opening import open_dataset
+from vla.errors import HoneError, suggest
+from vla.memory import device_named
+from vla.policy import Policy, Tensors
+from vla.pretrained.borrowed import share_frozen
+from vla.spec import Camera
+
+_PIXELS = 2**20
+"""Of one camera, in a batch."""
+
+
+@dataclass
+class Trained(CriticConfig):
+    checkpoint: str | None = None
+    """A run of train-critic, or a file of one. Without, train-sim trains one after imitation."""
+    reference: str | None = None
+    """A dataset with a success to show it, for each instruction or one for all."""
+    device: str = "auto"
+    to_come: ClassVar[bool] = False
+    """Whether the file is yet to be written."""
+
+    def build(self) -> "Learned":
+        if not self.checkpoint:
+            raise HoneError("Name a run of train-critic, as in critic=runs/progress_critic-seed0.")
+        saved = checkpoint.read(self.checkpoint)
+        if "ledger" in saved.notes:
+            raise HoneError(f"{self.checkpoint} has not finished. Resume it by its own command.")
+        network = saved.network().to(device_named(self.device, "critic.device"))
+        return Learned(network, _references(self.reference) if self.reference else ())
+
+    def fetch(self) -> list[str]:
+        if not self.checkpoint:
+            return []
+        return checkpoint.read(self.checkpoint, tensors=False).config.backbone.fetch()
+
+
+class Learned(Critic):
+    def __init__(self, network: Network, references: Sequence[Clip] = ()) -> None:
+        if references and not network.config.reference_frames:
+            raise HoneError("This critic was trained to take no reference. Leave that out.")
+        self.network, self.cameras = network, network.spec.cameras
+        self.threshold = float(network.threshold)
+        self._references = {clip.instruction: clip for clip in references}
+        self._reference = lru_cache(maxsize=4096)(self._embedded_reference)
+
+    def share(self, policy: Policy) -> None:
+        if isinstance(backbone := getattr(policy, "backbone", None), torch.nn.Module):
+            share_frozen(self.network.sight.backbone, backbone)
+
+    def __call__(self, clips: Sequence[Clip]) -> list[Assessment]:
+        found = []
+        for remains, logits in self.read(clips):
+            done = self.network.chance(logits)
+            along = progress(remains[0], remains) if self.network.config.progress else done
+            found.append(Assessment(along.numpy(), done.numpy()))
+        return found
+
+    @torch.no_grad()
+    def read(self, clips: Sequence[Clip]) -> list[tuple[Tensor, Tensor]]:
+        """What the network gives for each clip's frames, on the CPU."""
+        if not clips:
+            return []
+        sizes = [len(clip) for clip in clips]
+        embedded = self._embedded(clips)
+        for own, clip in zip(embedded.split(sizes), clips, strict=True):
+            if (reference := self._reference(clip.instruction)) is not None:
+                own += self.network.consult(own, reference.expand(len(own), -1, -1))
+        remains, logits = (own.cpu().split(sizes) for own in self.network(embedded))
+        return list(zip(remains, logits, strict=True))
+
+    def _embedded(self, clips: Sequence[Clip]) -> Tensor:
+        network = self.network
+        parts = batches(self.cameras, clips, network.device)
+        return torch.cat([network.embed(*network.sight.encode(*part)) for part in parts])
+
+    def _embedded_reference(self, instruction: str) -> Tensor | None:
+        known = self._references
+        if not (clip := known.get(next(iter(known)) if len(known) == 1 else instruction)):
+            return None
+        frames = clip[spaced(len(clip), self.network.config.reference_frames)].frames
+        return self._embedded([Clip(instruction, frames)])
+
+
+def batches(
+    cameras: Sequence[Camera],
+    clips: Sequence[Clip],
+    device: torch.device,
+    others: Sequence[str] | None = None,
+) -> Iterator[tuple[Tensors, list[list[str]]]]:
+    """The clips' frames at the cameras' sizes, with their instructions, and `others` if given."""
+    lists = [[clip.instruction for clip in clips], *([others] if others else [])]
+    words = [np.repeat(np.array(own, object), [len(clip) for clip in clips]) for own in lists]
+    frames = {c.name: [frame for clip in clips for frame in _fitted(clip, c)] for c in cameras}
+    size = max(_PIXELS // max(camera.height * camera.width for camera in cameras), 1)
+    for first in range(0, len(words[0]), size):
+        rows = slice(first, first + size)
+        images = {k: torch.from_numpy(np.stack(own[rows])).to(device) for k, own in frames.items()}
+        yield images, [own[rows].tolist() for own in words]
+
+
+def spaced(length: int, count: int) -> NDArray[np.int64]:
+    """`count` rows from the first to the last. With few, some repeat."""
+    return np.linspace(0, length - 1, count).round().astype(np.int64)
+
+
+def _fitted(clip: Clip, camera: Camera) -> Sequence[NDArray[np.uint8]]:
+    if (frames := clip.frames.get(camera.name)) is None:
+        offer = suggest(camera.name, clip.frames)
+        raise HoneError(f"The critic needs the camera {camera.name!r}, which is missing. {offer}")
+    if frames.shape[1:3] == (camera.height, camera.width):
+        return list(frames)
+    size = camera.width, camera.height
+    return [np.uint8(cv2.resize(own, size, interpolation=cv2.INTER_AREA)) for own in frames]
+
+
+def _references(src: str) -> list[Clip]:
+    with open_dataset(src) as dataset:
+        firsts: dict[str, int] = {}
+        for number, episode in dataset.episodes(frames=False):
+            if episode.success is not False:
+                firsts.setdefault(episode.instruction, number)
+        if not firsts:
+            raise HoneError(f"{src} has no success to serve as a reference. Give one that has.")
+        return [Clip.of(episode)[0] for _, episode in dataset.episodes(list(firsts.values()))]

@@ -1,0 +1,73 @@
+"""A network in one safetensors file, under a JSON header: what policies and critics share."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+from torch import nn
+
+from vla.errors import HoneError
+from vla.files import atomic, check_format, to_json
+from vla.policy import Tensors
+from vla.pretrained.borrowed import borrowed, fingerprint
+from vla.pretrained.weights import write_file
+
+
+def own(model: nn.Module) -> Tensors:
+    """Its tensors, but for those of a pretrained model that it only names."""
+    named = borrowed(model)
+    return {name: tensor for name, tensor in model.state_dict().items() if name not in named}
+
+
+def write(model: nn.Module, path: Path, header: dict[str, Any], tensors: Tensors) -> None:
+    """Whole or not at all. It refuses NaN and infinity."""
+    if broken := _not_finite(tensors):
+        raise HoneError(f"{broken} is not finite, so {path} was left as it was. Lower the rate.")
+    if mark := fingerprint(borrowed(model)):
+        header = header | {"borrowed": mark}
+    with atomic(path) as partial:
+        write_file(partial, tensors, {"hone": to_json(header)})
+
+
+def opened(file: Path, kind: str, version: int, *, tensors: bool) -> tuple[dict[str, Any], Tensors]:
+    """The header of a file of that format, and its `tensors` if they are wanted."""
+    try:
+        with safe_open(file, "pt") as stored:
+            header = json.loads((stored.metadata() or {}).get("hone", "null"))
+            check_format(header, kind, version, file)
+            names = stored.keys() if tensors else []
+            held = {name: stored.get_tensor(name).clone() for name in names}
+    except (SafetensorError, OSError, ValueError) as error:
+        raise HoneError(
+            f"The checkpoint {file} is cut off, damaged or not a safetensors file ({error}). "
+            "Copy it again, or use another checkpoint of the run."
+        ) from error
+    if broken := _not_finite(held):
+        raise HoneError(f"The checkpoint {file} is damaged: {broken} is not finite. Use another.")
+    return header, held
+
+
+def fill(model: nn.Module, weights: Tensors, mark: str | None, path: Path) -> None:
+    """Load strictly: no weight may be missing, spare or of another shape."""
+    if fingerprint(borrowed(model)) != mark:
+        raise HoneError(
+            f"The pretrained model that {path} names has changed since it was trained. "
+            "Restore that model's files, or put them under its last name in HONE_MODELS."
+        )
+    needed = {name: tuple(tensor.shape) for name, tensor in own(model).items()}
+    stored = {name: tuple(tensor.shape) for name, tensor in weights.items()}
+    if wrong := sorted(name for name in needed | stored if needed.get(name) != stored.get(name)):
+        lines = [
+            f"  {name}: needs {needed.get(name, 'none')}, has {stored.get(name, 'none')}\n"
+            for name in wrong[:8]
+        ]
+        raise HoneError(
+            f"{len(wrong)} weights of {path} do not fit its network:\n{''.join(lines)}"
+            "Load it with the code and the pretrained models that it was trained with."
+        )
+    model.load_state_dict(weights, strict=mark is None)
+
+
+def _not_finite(tensors: Tensors) -> str | None:
+    return next((name for name, tensor in tensors.items() if not tensor.isfinite().all()), None)
