@@ -30,9 +30,9 @@ _SAVED_EVERY = 64
 @dataclass
 class Asking(CriticConfig):
     model: str | None = None
-    """A name on the Hub or a folder; by default SmolVLM-256M. With `url`, the server's name for it."""
+    """On the Hub or in a folder; by default SmolVLM-256M. With `url`, the server's name for it."""
     url: str | None = None
-    """Of an OpenAI-compatible server, as in http://127.0.0.1:8000/v1. Without, the model is local."""
+    """Of an OpenAI-compatible server, as in http://127.0.0.1:8000/v1. Without, it runs here."""
     camera: str | None = None
     """The one that it looks through. By default, the first."""
     image_size: Annotated[int | None, Positive] = None

@@ -1,4 +1,4 @@
-"""What models have said, by a digest of what they were asked: in memory, and in a file if wanted."""
+"""What models have said, by a digest of the question: in memory, and in a file if wanted."""
 
 import hashlib
 import json
@@ -44,7 +44,7 @@ class Recent(Generic[T]):
 
 
 class Cache:
-    """Text by key. Several processes may share the file, and each write is kept or not as a whole."""
+    """Text by key. Several processes may share the file, and no write is kept in part."""
 
     def __init__(self, file: str | None = None) -> None:
         self._recent = Recent[str](_REMEMBERED)

@@ -1,7 +1,7 @@
 """After TOPReward (arXiv 2602.19313): progress is the probability of "the task is done".
 
-The paper rescales each episode's values to run from 0 to 1. That would make every failure end like a
-success, and a frame depend on later ones, so here the probability stands as it is.
+The paper rescales each episode's values to run from 0 to 1. That would make every failure end like
+a success, and a frame depend on later ones, so here the probability stands as it is.
 """
 
 from collections.abc import Sequence

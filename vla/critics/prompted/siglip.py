@@ -58,11 +58,8 @@ class Siglip(CriticConfig):
 
 class Contrast(Critic):
     def __init__(self, config: Siglip) -> None:
-        self._config, self.cameras, self._cache = (
-            config,
-            cameras(config.camera),
-            Cache(config.cache),
-        )
+        self._config, self._cache = config, Cache(config.cache)
+        self.cameras = cameras(config.camera)
         device = device_named(config.device, "critic.device")
         folder = locate(config.model, config.revision)
         model, self._processor = pretrained(folder, "critic.model", "AutoModel", torch.float32)
