@@ -22,6 +22,8 @@ import numpy as np
 import torch
 from PIL import Image
 
+from vla.critics.critic import Clip
+
 NAME = "tiny"
 
 
@@ -71,6 +73,17 @@ class Raw:
 
 HANG, DROP = object(), object()
 """In place of a response: silence until the server stops, and a closed connection."""
+
+
+def grey(*levels, instruction="brighten"):
+    """A clip with a plain frame of each level."""
+    frames = [np.full((8, 8, 3), level, np.uint8) for level in levels]
+    return Clip(instruction, {"front": np.stack(frames)})
+
+
+def brightness(chat):
+    """The level of each of its pictures."""
+    return tuple(int(picture.mean()) for picture in chat.pictures)
 
 
 def by_brightness(chat):

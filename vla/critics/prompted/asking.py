@@ -143,3 +143,9 @@ class Asker(Critic):
 
 def by_clip(values: Numbers, sizes: Sequence[int]) -> list[Numbers]:
     return np.split(values, np.cumsum(sizes, dtype=np.int64))[:-1]
+
+
+def unless_unread(progress: Numbers, seen: Sequence[Picture]) -> Numbers:
+    """The first picture is at 0 without a question. If no reply was read, that is unknown too."""
+    asked = progress[[own.digest != seen[0].digest for own in seen]]
+    return np.full_like(progress, np.nan) if len(asked) and np.isnan(asked).all() else progress

@@ -106,7 +106,7 @@ class Local(Model):
         if new := {name: row for row, name in enumerate(digests) if name not in known}:
             chosen = pixels.flatten(0, -4)[list(new.values())]
             seen = self._model.base_model.get_image_features(
-                pixel_values=chosen[None] if pixels.ndim == 5 else chosen
+                pixel_values=chosen[:, None] if pixels.ndim == 5 else chosen
             )
             for name, own in zip(new, seen.pooler_output, strict=True):
                 known[name] = own.clone()

@@ -10,7 +10,7 @@ import numpy as np
 from vla.config import Positive
 from vla.critics.critic import Assessment, Clip
 from vla.critics.measures import Numbers, accumulated
-from vla.critics.prompted.asking import Asker, Asking, by_clip
+from vla.critics.prompted.asking import Asker, Asking, by_clip, unless_unread
 from vla.critics.prompted.question import Model, Picture
 from vla.critics.prompted.reading import YES_OR_NO, share
 from vla.critics.prompted.template import template
@@ -64,12 +64,13 @@ class PairCritic(Asker):
 
     def _progress(self, clips: Sequence[Clip], seen: list[list[Picture]]) -> list[Numbers]:
         config, known = self._config, [Steps() for _ in clips]
+        ahead = None
         while wanted := [
             (n, a, b)
             for n, own in enumerate(seen)
-            for a, b in _chain(own, known[n])
-            if (a, b) not in known[n]
+            for a, b in [step for step in _chain(own, known[n]) if step not in known[n]][:ahead]
         ]:
+            ahead = 1  # Each gap is bridged in its turn, so no frame is asked about over twice.
             questions = [
                 self._question(
                     config.prompt, clips[n], choice=False, before=[seen[n][a]], after=[seen[n][b]]
@@ -83,7 +84,7 @@ class PairCritic(Asker):
         for own, steps in zip(seen, known, strict=True):
             chain, progress = _chain(own, steps), np.full(len(own), np.nan)
             progress[[0, *(b for _, b in chain)]] = accumulated([steps[pair] for pair in chain])
-            found.append(progress)
+            found.append(unless_unread(progress, own))
         return found
 
 

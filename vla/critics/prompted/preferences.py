@@ -8,7 +8,7 @@ import numpy as np
 
 from vla.config import Fraction
 from vla.critics.critic import Assessment, Clip
-from vla.critics.prompted.asking import Asker, Asking, by_clip
+from vla.critics.prompted.asking import Asker, Asking, by_clip, unless_unread
 from vla.critics.prompted.question import Model
 from vla.critics.prompted.template import template
 
@@ -44,9 +44,9 @@ class PreferenceCritic(Asker):
         self._config = config
 
     def __call__(self, clips: Sequence[Clip]) -> list[Assessment]:
+        shown = [self._pictures(clip) for clip in clips]
         questions, others = [], []
-        for clip in clips:
-            seen = self._pictures(clip)
+        for clip, seen in zip(clips, shown, strict=True):
             others.append([row for row, own in enumerate(seen) if own.digest != seen[0].digest])
             questions += [
                 self._question(self._config.prompt, clip, first=[seen[a]], second=[seen[b]])
@@ -57,9 +57,9 @@ class PreferenceCritic(Asker):
         lean = (said[::2] - said[1::2]) / 2
         # With whole answers, only two that agree make a preference.
         lean[abs(lean) < (self._config.margin if self._config.logprobs else 1)] = 0
-        found = [Assessment(np.zeros(len(clip), np.float32)) for clip in clips]
-        for own, rows, values in zip(
-            found, others, by_clip(lean, list(map(len, others))), strict=True
-        ):
-            own.progress[rows] = values
+        found, leans = [], by_clip(lean, list(map(len, others)))
+        for seen, rows, values in zip(shown, others, leans, strict=True):
+            progress = np.zeros(len(seen))
+            progress[rows] = values
+            found.append(Assessment(unless_unread(progress, seen).astype(np.float32)))
         return found

@@ -20,7 +20,9 @@ from vla.critics.prompted.question import Picture, cameras, pictures
 from vla.critics.prompted.template import template, worded
 from vla.errors import HoneError
 from vla.memory import device_named
-from vla.pretrained.source import anchored, locate
+from vla.pretrained.source import anchored, locate, read_mapping
+
+_KINDS = ("siglip", "siglip2", "clip")
 
 
 @dataclass
@@ -62,9 +64,9 @@ class Contrast(Critic):
         self.cameras = cameras(config.camera)
         device = device_named(config.device, "critic.device")
         folder = locate(config.model, config.revision)
-        model, self._processor = pretrained(folder, "critic.model", "AutoModel", torch.float32)
-        if not all(hasattr(model, f"get_{kind}_features") for kind in ("text", "image")):
+        if read_mapping(folder / "config.json").get("model_type") not in _KINDS:
             raise HoneError(f"{config.model} is no SigLIP or CLIP. Set critic.model to one.")
+        model, self._processor = pretrained(folder, "critic.model", "AutoModel", torch.float32)
         self._model, self._identity = model.to(device), weights_in(folder)
         self._direction = lru_cache(maxsize=4096)(self._good_less_bad)
 
