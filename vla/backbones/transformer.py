@@ -182,8 +182,8 @@ def pretrained(
 
     logging.disable_progress_bar()
     try:
-        config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
         with quiet():
+            config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
             loaded = getattr(transformers, auto).from_pretrained(
                 folder,
                 config=config,

@@ -1,4 +1,4 @@
-"""The prompted critics on real architectures with a few random weights, here and behind a server."""
+"""The prompted critics on real architectures with a few random weights, local and served."""
 
 import shutil
 from functools import cache
