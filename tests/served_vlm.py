@@ -58,6 +58,8 @@ class Said:
     chances: dict | list = field(default_factory=dict)
     """First tokens with their probabilities. With none, the reply has no logprobs."""
     cut: bool = False
+    later: list = field(default_factory=list)
+    """The `chances` of each further token."""
 
 
 @dataclass
@@ -130,10 +132,13 @@ class Transformer:
             return_dict_in_generate=True,
         )
         said = output.sequences[0, inputs["input_ids"].shape[1] :]
-        top = output.logits[0][0].softmax(0).topk(chat.body.get("top_logprobs", 0))
-        chances = [(tokenizer.decode(token), float(p)) for p, token in zip(*top, strict=True)]
+        tops = [own[0].softmax(0).topk(chat.body.get("top_logprobs", 0)) for own in output.logits]
+        first, *later = (
+            [(tokenizer.decode(token), float(p)) for p, token in zip(*top, strict=True)]
+            for top in tops
+        )
         cut = int(said[-1]) != tokenizer.eos_token_id
-        return Said(tokenizer.decode(said, skip_special_tokens=True), chances, cut)
+        return Said(tokenizer.decode(said, skip_special_tokens=True), first, cut, later)
 
 
 class Served:
@@ -237,11 +242,15 @@ def _completion(said, request):
         "logprobs": None,
     }
     if request.get("logprobs") and said.chances:
-        chances = said.chances.items() if isinstance(said.chances, dict) else said.chances
-        ranked = sorted(chances, key=lambda own: -own[1])[: request["top_logprobs"]]
-        top = [{"token": token, "logprob": math.log(p) if p else None} for token, p in ranked]
-        choice["logprobs"] = {"content": [top[0] | {"top_logprobs": top}]}
+        steps = [said.chances, *said.later][: request["max_tokens"]]
+        choice["logprobs"] = {"content": [_step(own, request["top_logprobs"]) for own in steps]}
     return _json({"object": "chat.completion", "model": request["model"], "choices": [choice]})
+
+
+def _step(chances, count):
+    ranked = sorted(chances.items() if isinstance(chances, dict) else chances, key=lambda x: -x[1])
+    top = [{"token": token, "logprob": math.log(p) if p else None} for token, p in ranked[:count]]
+    return top[0] | {"top_logprobs": top}
 
 
 def _json(data):

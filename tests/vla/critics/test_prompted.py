@@ -106,6 +106,11 @@ def test_each_frame_comes_last_after_as_many_earlier_ones(server, frames, shown)
     assert sorted(map(brightness, server.chats)) == shown
 
 
+def test_a_blank_before_a_digit_is_passed_over(server):
+    said = Said(" 1", {" ": 0.99, "0": 0.01}, later=[{"1": 0.6, "0": 0.2}])
+    assert_allclose(started(server, Prompted, lambda chat: said)([grey(0)])[0].done, [0.75])
+
+
 def test_the_chosen_camera_arrives_to_the_bit(server):
     frames = np.random.default_rng(0).integers(256, size=(2, 1, 6, 10, 3), dtype=np.uint8)
     clip = Clip("wave", {"front": frames[0], "wrist": frames[1]})

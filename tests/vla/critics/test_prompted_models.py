@@ -16,7 +16,7 @@ from tests.served_vlm import Served, Transformer
 from vla.critics.critic import Clip
 from vla.critics.prompted.done import Prompted
 from vla.critics.prompted.preferences import Preferences
-from vla.critics.prompted.question import Picture, Question
+from vla.critics.prompted.question import CHOICE_TOKENS, Picture, Question
 from vla.critics.prompted.siglip import Siglip
 from vla.errors import HoneError
 from vla.pretrained.source import locate
@@ -105,6 +105,16 @@ def test_served_and_local_critics_agree(local, served, kind, settings):
     ours = np.concatenate([a.progress for a in kind(**settings).critic(local())(clips)])
     assert np.ptp(ours) > 1e-3
     assert_allclose(ours, theirs, atol=1e-5, equal_nan=False)
+
+
+def test_real_smolvlm_is_read_past_the_blank_that_it_puts_before_a_digit():
+    picture = Picture(np.full((64, 64, 3), (255, 0, 0), np.uint8))
+    texts = ("What is 3 - 2? Answer with one digit.", "Is it red? Answer Yes or No.")
+    model = Prompted(image_size=64, device="cpu").open()
+    replies = dict(model([Question((picture, text), CHOICE_TOKENS) for text in texts]))
+    assert replies[0].text == " " + replies[0].chances[0][0]
+    assert replies[0].chances[0][0].isdigit()
+    assert {token for token, _ in replies[1].chances[:2]} == {" Yes", " No"}
 
 
 def test_questions_go_in_batches_and_each_picture_is_encoded_once(local):

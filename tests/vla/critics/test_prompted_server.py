@@ -144,7 +144,9 @@ def test_a_server_without_logprobs_is_read_by_its_words(server):
 
 
 def completion(logprob):
-    weighed = {"content": [{"top_logprobs": [{"token": "Yes", "logprob": logprob}]}]}
+    weighed = {
+        "content": [{"token": "Yes", "top_logprobs": [{"token": "Yes", "logprob": logprob}]}]
+    }
     choice = {"message": {"content": "Yes"}, "logprobs": weighed}
     return Raw(body=json.dumps({"choices": [choice]}).encode())
 

@@ -16,7 +16,15 @@ from vla.critics.measures import Numbers
 from vla.critics.prompted import reading
 from vla.critics.prompted.cache import Cache, key
 from vla.critics.prompted.local import Local
-from vla.critics.prompted.question import Model, Picture, Question, Reply, cameras, pictures
+from vla.critics.prompted.question import (
+    CHOICE_TOKENS,
+    Model,
+    Picture,
+    Question,
+    Reply,
+    cameras,
+    pictures,
+)
 from vla.critics.prompted.server import Server, api_root
 from vla.critics.prompted.template import filled
 from vla.errors import HoneError
@@ -116,7 +124,8 @@ class Asker(Critic):
         config = self._settings
         parts = filled(prompt, self._model.plain(clip.instruction), **shown)
         logprobs = choice and config.logprobs
-        return Question(parts, 1 if logprobs else config.max_tokens, logprobs, config.system)
+        tokens = CHOICE_TOKENS if logprobs else config.max_tokens
+        return Question(parts, tokens, logprobs, config.system)
 
     def _choose(self, questions: Sequence[Question], answers: Mapping[str, float]) -> Numbers:
         read = reading.expected if self._settings.logprobs else reading.said

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from vla.backbones.transformer import SEPARABLE, plain_for, pretrained, quiet, untile
 from vla.critics.prompted.cache import Recent, key, weights_in
-from vla.critics.prompted.question import LIKELIEST, Model, Question, Reply
+from vla.critics.prompted.question import LIKELIEST, Model, Question, Reply, stripped
 from vla.errors import HoneError
 
 _KEPT_PICTURES = 512
@@ -66,16 +66,15 @@ class Local(Model):
                 output_logits=True,
                 return_dict_in_generate=True,
             )
-        likeliest = output.logits[0].float().softmax(-1).topk(LIKELIEST)
-        said = output.sequences[:, -len(output.logits) :]
-        return [
-            Reply(
-                tokenizer.decode(ids, skip_special_tokens=True),
-                [(tokenizer.decode([token]), p) for token, p in zip(tokens, chances, strict=True)],
-                cut=ends.isdisjoint(ids),
-            )
-            for ids, chances, tokens in zip(*(x.tolist() for x in (said, *likeliest)), strict=True)
-        ]
+        replies = []
+        for row, ids in enumerate(output.sequences[:, -len(output.logits) :].tolist()):
+            step = next((n for n, own in enumerate(ids) if stripped(tokenizer.decode([own]))), 0)
+            top = output.logits[step][row].float().softmax(-1).topk(LIKELIEST)
+            tokens = [tokenizer.decode([token]) for token in top.indices.tolist()]
+            chances = list(zip(tokens, top.values.tolist(), strict=True))
+            text = tokenizer.decode(ids, skip_special_tokens=True)
+            replies.append(Reply(text, chances, cut=ends.isdisjoint(ids)))
+        return replies
 
     def _inputs(self, questions: Sequence[Question]) -> dict[str, Tensor]:
         from PIL import Image

@@ -14,7 +14,14 @@ from vla.errors import HoneError, suggest
 from vla.spec import Camera
 
 LIKELIEST = 20
-"""The first tokens whose probabilities a reply has. OpenAI's API and vLLM give no more."""
+"""The tokens whose probabilities a reply has. OpenAI's API and vLLM give no more."""
+CHOICE_TOKENS = 2
+"""The length of a reply whose probabilities are read. Many models put a blank before a digit."""
+
+
+def stripped(token: str) -> str:
+    """Without blanks, nor the signs that tokenizers have for them."""
+    return token.strip(" \t\n\u2581\u0120\u010a")
 
 
 class Picture:
@@ -50,7 +57,7 @@ class Question:
 class Reply:
     text: str = ""
     chances: list[tuple[str, float]] = field(default_factory=list)
-    """The likeliest first tokens, each with its probability."""
+    """The likeliest first tokens, after any blank that it began with, and their probabilities."""
     cut: bool = False
     """Whether the model had more to say."""
 

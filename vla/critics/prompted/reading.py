@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Mapping
 
-from vla.critics.prompted.question import Reply
+from vla.critics.prompted.question import Reply, stripped
 
 YES_OR_NO = {"yes": 1.0, "true": 1.0, "1": 1.0, "no": 0.0, "false": 0.0, "0": 0.0}
 _ON_TOPIC = 0.05
@@ -14,7 +14,7 @@ _NUMBER = re.compile(r"(?:(?:score|progress|answer) ?[:=] ?)?([+-]?) ?(\d+(?:\.\
 
 def expected(reply: Reply, answers: Mapping[str, float]) -> float:
     """The mean of the `answers`' values, weighed by their probabilities as the first token."""
-    words = ((token.strip(" \t\n\u2581\u0120").lower(), chance) for token, chance in reply.chances)
+    words = ((stripped(token).lower(), chance) for token, chance in reply.chances)
     found = [(answers[word], chance) for word, chance in words if word in answers]
     total = sum(chance for _, chance in found)
     return (

@@ -20,7 +20,7 @@ import cv2
 import httpx2
 
 from vla.critics.prompted.cache import key
-from vla.critics.prompted.question import LIKELIEST, Model, Picture, Question, Reply
+from vla.critics.prompted.question import LIKELIEST, Model, Picture, Question, Reply, stripped
 from vla.errors import HoneError, UnreachableError, suggest
 
 FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 120.0
@@ -187,7 +187,8 @@ def _part(part: str | Picture) -> dict[str, Any]:
 def _chances(choice: Any) -> list[tuple[str, float]]:
     """llama.cpp writes the logarithm of 0 as null."""
     with suppress(*_MALFORMED):
-        likeliest = choice["logprobs"]["content"][0]["top_logprobs"]
+        steps = choice["logprobs"]["content"]
+        likeliest = next((own for own in steps if stripped(own["token"])), steps[0])["top_logprobs"]
         known = [(str(e["token"]), e["logprob"]) for e in likeliest if e["logprob"] is not None]
         if all(logarithm < 1e-3 for _, logarithm in known):
             return [(token, math.exp(logarithm)) for token, logarithm in known]
