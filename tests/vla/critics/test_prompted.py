@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from scripts import cli
 from tests.served_vlm import Said, Served, brightness, grey
 from vla.critics.critic import Clip
 from vla.critics.measures import voc
@@ -270,3 +271,17 @@ def test_bad_settings_are_refused_before_any_model_is_loaded(kind, settings, mes
         kind(**settings)
     assert message in str(refusal.value)
     assert "hunter2" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "score src=a critic=preferences critic.margin=0 critic.url=nowhere",
+        "train-sim reward=prompted reward.critic.frames=2 reward.critic.url=nowhere",
+        "train-sim reward=pairs reward.critic.scale=1 reward.critic.url=nowhere",
+        "train-critic labels=preferences teacher=preferences teacher.margin=0 teacher.url=nowhere",
+    ],
+)
+def test_each_command_hands_a_critic_its_keys(line, capsys, tmp_path):
+    assert cli.main([*line.split(), f"out={tmp_path / 'out'}"]) != 0
+    assert "url must be like" in capsys.readouterr().err
