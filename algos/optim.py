@@ -147,5 +147,7 @@ def seeded(*key: int) -> Iterator[None]:
     with torch.random.fork_rng(
         range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
     ):
-        torch.manual_seed(int(np.random.SeedSequence(key).generate_state(1, np.uint64)[0]))
+        # For each kind of device that is not in use, torch.manual_seed formats a whole traceback.
+        generators = torch if torch.cuda.is_available() else torch.default_generator
+        generators.manual_seed(int(np.random.SeedSequence(key).generate_state(1, np.uint64)[0]))
         yield

@@ -12,8 +12,11 @@ from algos.off_policy.replay import Replay
 from algos.tracking.comparison_report import is_comparison
 from scripts import cli
 from tests.commands import ROOT, hone, metrics
-from tests.episodes import assert_same, made_up
+from tests.episodes import SPEC, assert_same, made_up
 from vla.config import build
+from vla.critics.critic import Clip
+from vla.critics.trained import Trained
+from vla.data.formats.opening import open_dataset
 from vla.data.start import Start
 from vla.data.store import EpisodeStore
 from vla.errors import HoneError
@@ -70,6 +73,24 @@ def test_a_run_of_the_former_grounding_defaults_is_still_the_same_commands(tmp_p
     require_resumable(command(optimizer="adam", steps=2000))
     with pytest.raises(HoneError, match=r"grounding.steps: was 2000, is now 7"):
         require_resumable(command(steps=7))
+
+
+def test_a_version_1_critic_judges_as_it_did():
+    frames = np.zeros((3, 16, 16, 3), np.uint8)
+    frames[..., 0] = np.array([20, 120, 230])[:, None, None]
+    (found,) = Trained(str(V1 / "critic.safetensors")).build()(
+        [Clip("light the red lamp", {"front": frames})]
+    )
+    assert [*found.progress, found.done[-1]] == pytest.approx(
+        [-0.0, 0.3999, 0.9754, 0.9726], abs=1e-3
+    )
+
+
+@pytest.mark.parametrize("name", ["lerobot", "tables.hdf5"])
+def test_a_version_1_export_opens_with_all_that_its_format_lacks(name):
+    with open_dataset(V1 / name) as dataset:
+        assert dataset.spec == SPEC
+        assert_same(dataset.read(0), made_up(1, 3), lossy=True)
 
 
 def test_version_2_episodes_open():

@@ -15,7 +15,7 @@ Labels = Literal["time", "milestones", "preferences", "verdicts"]
 
 @dataclass
 class CriticFit(FitConfig):
-    steps: Annotated[int, Positive] = 3000
+    steps: Annotated[int, Positive] = 1500
     """Gradient steps."""
     batch_size: Annotated[int, Bound(lambda x: x >= 4, "4 or more")] = 128
     """Pairs of frames in a step, and as many single ones for done."""
@@ -28,7 +28,7 @@ class CriticTraining:
     labels: Labels = "time"
     """Progress is the order of a success's frames, its gripper's and its stops' milestones, or what
     `teacher` prefers. With verdicts alone there is none, and the critic is a success classifier."""
-    episodes: Annotated[int, Positive] = 900
+    episodes: Annotated[int, Positive] = 600
     """That the policy plays for it, if there is no dataset."""
     backbone: BackboneConfig | None = None
     """By default the policy's own, or with no policy a frozen DINOv2."""
@@ -49,7 +49,7 @@ class CriticTraining:
     """Whether known failures teach what is not done. They never teach progress by time."""
     valid: Annotated[float, Bound(lambda x: 0 < x < 0.5, "between 0 and 0.5")] = 0.15
     """The share of the episodes that the report is on. As many again calibrate done."""
-    false_alarms: Annotated[float, Fraction] = 0.02
+    false_alarms: Annotated[float, Fraction] = 0.05
     """The threshold lets at most this share of the episodes seem done before they are."""
     teacher: CriticConfig | None = None
     """With labels=preferences: the critic that is asked which of two frames is further along."""

@@ -25,6 +25,7 @@ class Paper:
     truth: NDArray[np.float32]
     """[F]: whether it was done, or NaN."""
     found: Assessment
+    """Its progress is of the attempt alone, without what followed a success."""
     backwards: Assessment | None = None
     wrongly: Assessment | None = None
     """Under another task's instruction."""
@@ -34,7 +35,8 @@ def sit(critic: Critic, material: Material, seed: int) -> list[Paper]:
     papers, random = [], np.random.default_rng((seed, _WRONG_STREAM))
     for takes in batched(material.takes("valid")):
         for take, found in zip(takes, critic([take.clip for take in takes]), strict=True):
-            clip, success = take.clip, take.success is not False
+            clip, success = take.clip[take.attempt], take.success is not False
+            found = replace(found, progress=found.progress[take.attempt])
             height = min(own.shape[1] for own in clip.frames.values())
             last = np.hstack([own[-1, :height] for own in clip.frames.values()])
             paper = Paper(clip.instruction, success, last, take.done, found)

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from algos.critics.config import CriticTraining
 from vla.critics.critic import Clip
+from vla.critics.reward import Judgement
 from vla.data.episode import Episode
 from vla.spec import Spec
 
@@ -16,6 +17,8 @@ _CHANGED = 12
 """Levels by which a pixel must differ. Less is a camera's noise, or a codec's."""
 _UNDONE, _DONE = 0.8, 0.95
 """The clock before which a success is not done, and after which it is."""
+_AFTERWARDS = 0.6
+"""Seconds."""
 _STOPPED = 0.15
 """Of an episode's usual speed."""
 
@@ -32,9 +35,36 @@ class Take:
     """[F]: 1, 0, or NaN where that is not known."""
     clock: Vector | None = None
     """[F]: from 0 to 1. A failure has none."""
+    afterwards: int = 0
+    """Of its last frames, those that were taken once the attempt was over."""
+
+    @property
+    def attempt(self) -> slice:
+        return slice(len(self.clip) - self.afterwards)
 
 
 def take_of(episode: Episode, spec: Spec, config: CriticTraining) -> Take:
+    """If an Env has let a success run on, the first moments after it show done more plainly."""
+    ran_on = episode.start and episode.start.run_on and episode.success
+    if not ran_on or episode.rewards is None:
+        return _attempt(episode, spec, config)
+    holds = np.flatnonzero(episode.rewards == episode.rewards.max()) + 1
+    take = _attempt(
+        Judgement(episode.rewards, done_at=holds[0], ends=True).ended(episode), spec, config
+    )
+    later = holds[(holds > holds[0]) & (holds <= holds[0] + _AFTERWARDS * spec.control_hz)]
+    rows = np.flatnonzero(np.isin(episode.frame_steps, later))
+    frames = {
+        k: np.concatenate([own, episode.frames[k][rows]]) for k, own in take.clip.frames.items()
+    }
+    assert take.clock is not None
+    done, clock = (
+        np.append(own, np.ones(len(rows), np.float32)) for own in (take.done, take.clock)
+    )
+    return Take(Clip(episode.instruction, frames), take.task, True, done, clock, len(rows))
+
+
+def _attempt(episode: Episode, spec: Spec, config: CriticTraining) -> Take:
     clip, steps = Clip.of(episode, max(round(config.seconds * spec.control_hz), 1))
     if episode.success is False:
         return Take(clip, episode.task, False, np.zeros(len(clip), np.float32))

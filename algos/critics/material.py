@@ -107,7 +107,7 @@ def few_frames(material: Material) -> Material:
         undone = np.flatnonzero(take.done == 0)
         picked = [*undone[-1:], *np.random.default_rng(number).permutation(undone)[:1]]
         rows = np.unique([*picked, len(take.done) - 1])
-        return replace(take, clip=take.clip[rows], done=take.done[rows], clock=None)
+        return replace(take, clip=take.clip[rows], done=take.done[rows], clock=None, afterwards=0)
 
     return replace(material, read=read)
 

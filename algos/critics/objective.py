@@ -106,7 +106,8 @@ class Judging(Objective):
         wanted, places = torch.cat([batch.rows, batch.references.flatten()]).unique(
             return_inverse=True
         )
-        embedded = network.embed(moved(take(self._table, wanted), network.device))[places]
+        encoded = network.sight.augment(moved(take(self._table, wanted), network.device))
+        embedded = network.embed(encoded).index_select(0, places.to(network.device))
         own, shown = embedded[: len(batch.rows)], embedded[len(batch.rows) :]
         if len(told := batch.told.to(own.device)):
             hints = network.consult(own[told], shown.unflatten(0, batch.references.shape))

@@ -12,7 +12,7 @@ from algos.recording import Record, encoding
 from algos.starts import Purpose, RoundRobin
 from algos.tracking import progress
 from algos.tracking.folder import RunFolder
-from sims.env import Env, EnvConfig
+from sims.env import CanRunOn, Env, EnvConfig
 from sims.mujoco.env import MujocoConfig
 from vla.agents.residual import Residual
 from vla.config import NonNegative, Positive, Seed
@@ -52,6 +52,8 @@ class CollectConfig:
     """How frames are kept. Video is several times smaller."""
     reword: bool = False
     """Say each instruction in one of its task's wordings, as RL does."""
+    run_on: bool = False
+    """Play on from a success to the time limit, if the simulator can. It pays while that holds."""
 
     def __post_init__(self) -> None:
         if self.probe and not self.checkpoint:
@@ -81,10 +83,11 @@ def collect(config: CollectConfig) -> Evaluation:
         size = (env.max_steps + 1) * sum(3 * c.height * c.width for c in env.spec.cameras)
         batch = min(env.num_envs, max(1, _BATCH_BYTES // max(size, 1)))
         (folder.path / "summary.json").unlink(missing_ok=True)
-        faults = 0
+        faults, run_on = 0, config.run_on and isinstance(env, CanRunOn) and env.can_run_on
         with progress.bar("collect", config.episodes, len(store)) as advance:
             while (missing := config.episodes - len(store)) > 0:
                 starts = picker.pick(store.next_number, min(batch, missing))
+                starts = [replace(start, run_on=run_on) for start in starts]
                 episodes, lost = _sound(env, actor, starts)
                 faults += lost
                 for start, episode in zip(starts, episodes, strict=True):

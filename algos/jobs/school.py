@@ -192,18 +192,9 @@ class School:
         if not src:
             src, cluster = str(self._folder / EPISODES), config.cluster
             if not Path(src, "summary.json").exists():
-                collect(
-                    CollectConfig(
-                        src,
-                        config.episodes,
-                        self._policy,
-                        True,
-                        config.seed,
-                        config.sim,
-                        cluster,
-                        reword=True,
-                    )
-                )
+                plain = CollectConfig(src, config.episodes, self._policy, seed=config.seed)
+                how = {"explore": True, "reword": True, "run_on": True}
+                collect(replace(plain, sim=config.sim, cluster=cluster, **how))
         reading = replace(config.read, instruction=config.instruction or config.read.instruction)
         dataset = self._stack.enter_context(open_dataset(src, reading))
         large = any(max(c.height, c.width) > material.SIDE for c in dataset.layout.cameras)

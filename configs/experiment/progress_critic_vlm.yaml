@@ -7,4 +7,3 @@ backbone:
   layers: 8
   locator: {depth: 3}
 grounding: {scenes: 4000, lr: 3e-3}
-episodes: 600

@@ -5,11 +5,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from algos.jobs.school import TrainCriticConfig
+from algos.jobs.score_config import ScoreConfig
 from algos.jobs.train_config import with_grounding
 from algos.jobs.train_offline import TrainOfflineConfig
 from algos.jobs.train_sim import TrainSimConfig
 from scripts import cli, settings, train_offline, train_sim
-from scripts.suited import OFFLINE
+from scripts.suited import CRITIC_EXPERIMENTS, OFFLINE
 from sims.tasks.pick_place import PickPlace
 from sims.workers.pool import WorkersConfig
 from tests.commands import TINY, start
@@ -39,11 +41,20 @@ def test_every_shipped_option_composes(file):
             build(TrainOfflineConfig, train_offline.compose(line)).out == f"runs/{file.stem}-seed0"
         )
         return
+    if group in ("backbone", "teacher", "critic") or file.stem in CRITIC_EXPERIMENTS:
+        job, command = (
+            (ScoreConfig, "score") if group == "critic" else (TrainCriticConfig, "train_critic")
+        )
+        line = settings.parse(command, ["src=x", "out=y", f"{group}={file.stem}"])
+        assert build(job, settings.compose(job, line)).out == "y"
+        return
     required = ["policy.source=mine"] if file.stem == "lerobot" else []
     if file.parent.name in ("operator", "encoder") or file.stem == "takeovers":
         required = ["experiment=hil"]
     config = configure(f"{file.parent.name}={file.stem}", *required)
-    assert (config.on_policy.advantage == "group") == ("grpo" in file.stem)
+    assert (config.on_policy.advantage == "group") == (
+        "grpo" in file.stem or (group, file.stem) == ("experiment", "srpo")
+    )
 
 
 def test_a_large_model_gets_defaults_that_suit_it_under_what_the_user_sets():

@@ -22,7 +22,7 @@ from vla.errors import HoneError
 from vla.memory import device_named
 from vla.observation import Observation
 from vla.policy import Policy, Tensors
-from vla.pretrained.source import anchored, locate
+from vla.pretrained.source import anchored, locate, read_mapping
 from vla.spec import Spec
 
 
@@ -62,9 +62,11 @@ class ImageFeatures(EncoderConfig):
     source: str = "facebook/dinov2-small"
     """One of transformers' ViTs or ResNets: its name on the Hugging Face Hub, or a folder."""
     image_size: Annotated[int, Positive] = 112
+    """The side that frames are resized to."""
     moments: Annotated[int, Positive] = 1
     """A clip is the means of this many stretches of it, side by side."""
     device: str = "auto"
+    """auto, cpu, cuda or cuda:N."""
 
     def __post_init__(self) -> None:
         self.source = anchored(self.source)
@@ -83,6 +85,7 @@ class VideoFeatures(EncoderConfig):
     frames: Annotated[int, Positive] = 16
     """Evenly spaced, of each camera."""
     device: str = "auto"
+    """auto, cpu, cuda or cuda:N."""
 
     def __post_init__(self) -> None:
         self.source = anchored(self.source)
@@ -149,11 +152,11 @@ class _OfVideo(Encoder):
             config.frames,
             device_named(config.device, "reward.encoder.device"),
         )
-        model, settings = load_model(config.source, None, "video_preprocessor_config.json")
-        if model.config.model_type != "vjepa2":
+        if read_mapping(locate(config.source) / "config.json").get("model_type") != "vjepa2":
             raise HoneError(
                 f"{config.source} is no V-JEPA 2. For an image model, use reward=srpo_dinov2."
             )
+        model, settings = load_model(config.source, None, "video_preprocessor_config.json")
         if config.frames % (size := model.config.tubelet_size):
             raise HoneError(f"reward.encoder.frames must be a multiple of {size}.")
         self._model = model.eval().to(self._device)

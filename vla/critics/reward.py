@@ -58,7 +58,7 @@ class Judgement:
             rewards=self.rewards[:end],
             ending="terminated" if self.done_at else "truncated",
             extras={
-                name: own[kept] if len(own) == len(frames) else own[:end]
+                name: own[kept] if len(own) == len(frames) != len(episode) else own[:end]
                 for name, own in episode.extras.items()
             },
         )

@@ -17,6 +17,8 @@ from vla.transforms import Standardize
 
 _THUMBNAIL, _GIST = 8, 16
 """The side that each frame is shrunk to, and the numbers that are made of them all."""
+_BLUR = 0.2, 0.3
+"""Noise on the sightings and on the thumbnail. Without, successes are learned by heart."""
 
 
 class Sight(nn.Module, ABC):
@@ -30,6 +32,10 @@ class Sight(nn.Module, ABC):
     @abstractmethod
     def forward(self, encoded: Tensors) -> Tensor:
         """[B, width]."""
+
+    def augment(self, encoded: Tensors) -> Tensors:
+        """A random variant to train on."""
+        return self.backbone.augment(encoded)
 
     def fit_statistics(self, encoded: Tensors) -> None:
         """Set the normalisation."""
@@ -76,6 +82,10 @@ class Located(Sight):
 
     def forward(self, encoded: Tensors) -> Tensor:
         return torch.cat([self.norm(encoded["sightings"]), self.gist(encoded["thumbnail"])], -1)
+
+    def augment(self, encoded: Tensors) -> Tensors:
+        spreads = {"sightings": _BLUR[0] * self.norm.scale, "thumbnail": _BLUR[1]}
+        return {name: own + spreads[name] * torch.randn_like(own) for name, own in encoded.items()}
 
     def fit_statistics(self, encoded: Tensors) -> None:
         self.norm.fit(encoded["sightings"])

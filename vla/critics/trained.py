@@ -32,6 +32,7 @@ class Trained(CriticConfig):
     reference: str | None = None
     """A dataset with a success to show it, for each instruction or one for all."""
     device: str = "auto"
+    """auto, cpu, cuda or cuda:N."""
     to_come: ClassVar[bool] = False
     """Whether the file is yet to be written."""
 
@@ -126,7 +127,7 @@ def _fitted(clip: Clip, camera: Camera) -> Sequence[NDArray[np.uint8]]:
     if frames.shape[1:3] == (camera.height, camera.width):
         return list(frames)
     size = camera.width, camera.height
-    return [np.uint8(cv2.resize(own, size, interpolation=cv2.INTER_AREA)) for own in frames]
+    return [np.asarray(cv2.resize(own, size, None, 0, 0, cv2.INTER_AREA)) for own in frames]
 
 
 def _references(src: str) -> list[Clip]:

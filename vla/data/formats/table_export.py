@@ -19,7 +19,7 @@ from vla.data.reading import Reading
 from vla.files import check_format, to_json
 from vla.spec import Spec
 
-FORMAT, VERSION = "hone-export", 1
+FORMAT, VERSION = "hone-tables", 1
 
 
 @dataclass(frozen=True)

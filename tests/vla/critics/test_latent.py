@@ -1,0 +1,70 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+import transformers as hf
+
+from tests import lamps
+from tests.episodes import made_up
+from vla.critics.encoders import ImageFeatures, VideoFeatures
+from vla.critics.latent import SelfReferential, centres, ranked
+from vla.errors import HoneError
+from vla.modular import ModularConfig
+
+
+def lit(level, success, task="red"):
+    """An episode in which the red lamp rises to `level`."""
+    frames = np.zeros((5, 16, 16, 3), np.uint8)
+    frames[..., 0] = np.linspace(0, level, 5)[:, None, None]
+    episode = made_up(0, 4, lamps.SPEC)
+    start = replace(episode.start, task=task)
+    return replace(episode, frames={"front": frames}, success=success, start=start)
+
+
+def test_failures_earn_by_their_place_between_the_nearest_and_the_furthest():
+    config, home = SelfReferential(), np.zeros((1, 1))
+    found = ranked(home, np.array([[1.0], [-2], [4]]), config)
+    assert found == pytest.approx([0.59598, 0.50468, 0.00402], abs=1e-5)
+    assert ranked(home, np.ones((1, 1)), config) == pytest.approx([0.3])
+
+
+def test_each_way_of_succeeding_is_a_centre_and_a_stray_is_none():
+    points = np.array([[0.0], [0.4], [0.8], [10], [10.2], [5]])
+    assert centres(points, 0.1)[:, 0] == pytest.approx([0.4, 10.1])
+    assert centres(points, 0.001)[:, 0] == pytest.approx([4.4])
+
+
+def tiny_vjepa(folder):
+    sizes = {"hidden_size": 24, "num_attention_heads": 2, "num_hidden_layers": 1}
+    predictor = {f"pred_{key}": value for key, value in sizes.items()}
+    config = hf.VJEPA2Config(crop_size=32, frames_per_clip=4, **sizes, **predictor)
+    hf.VJEPA2Model(config).save_pretrained(folder)
+    (folder / "video_preprocessor_config.json").write_text("{}")
+    return VideoFeatures(str(folder), frames=4)
+
+
+def tiny_dino(folder):
+    config = hf.Dinov2Config(hidden_size=24, num_attention_heads=2, num_hidden_layers=1)
+    hf.Dinov2Model(config).save_pretrained(folder)
+    (folder / "preprocessor_config.json").write_text("{}")
+    return ImageFeatures(str(folder), image_size=28)
+
+
+@pytest.mark.parametrize("encoder", [None, tiny_dino, tiny_vjepa])
+def test_a_near_miss_ranks_above_a_poor_try_within_its_own_task(encoder, tmp_path):
+    torch.manual_seed(0)
+    config = SelfReferential(encoder(tmp_path), every=1) if encoder else SelfReferential(every=1)
+    reward = config.build(lamps.SPEC)
+    reward.share(ModularConfig(lamps.EyesConfig()).build(lamps.SPEC))
+    episodes = [lit(250, True), lit(20, False), lit(230, False), lit(240, False, "green")]
+    paid = np.array([found.rewards for found in reward(episodes)])
+    assert not paid[:, :-1].any()
+    assert paid[:, -1] == pytest.approx([1, 0.00402, 0.59598, 0], abs=1e-5)
+    with pytest.raises(HoneError, match="needs each episode's verdict"):
+        reward([lit(9, None)])
+
+
+def test_an_image_model_is_refused_as_a_video_one(tmp_path):
+    with pytest.raises(HoneError, match="is no V-JEPA 2"):
+        VideoFeatures(tiny_dino(tmp_path).source).build(lamps.SPEC)
