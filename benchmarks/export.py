@@ -96,7 +96,8 @@ def save_columns(episode: Episode, file: Path) -> str:
     parts["done"] = parts["terminated"] | parts["truncated"]
     columns: dict[str, Any] = {names.ACTION: episode.actions, names.STATE: episode.states[:-1]}
     columns |= {name: parts[part][:, None] for part, name in names.OUTCOME.items()}
-    np.savez(file, **columns, **{names.IMAGES + k: x[:-1] for k, x in episode.frames.items()})
+    columns |= {names.IMAGES + name: frames[:-1] for name, frames in episode.frames.items()}
+    np.savez(file, **columns)
     return str(file)
 
 

@@ -92,7 +92,8 @@ def from_pictures(src: str, instruction: str | None, side: int | None, share: fl
         height, width = read_picture(file).shape[:2]
         own = side or (SIDE if max(height, width) > SIDE else None)
         cameras.append(Camera(name, own or height, own or width))
-    spec = Spec(tuple(cameras), (), ActionSpec((), (), (), (), UNKNOWN, False, UNKNOWN, "none"), 1)
+    no_action = ActionSpec((), (), (), (), "unknown", False, UNKNOWN, "none")
+    spec = Spec(tuple(cameras), (), no_action, 1)
     moments = [(files, True) for files in won] + [(files, False) for files in lost]
     numbers = _parted(range(len(won)), range(len(won), len(moments)), share)
     read = partial(_picture, moments, spec, instruction)

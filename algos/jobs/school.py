@@ -38,7 +38,7 @@ from vla.data.reading import Reading
 from vla.errors import HoneError
 from vla.files import read_json, write_json
 from vla.modular import ModularConfig, ModularPolicy
-from vla.policy import PolicyConfig, Tensors
+from vla.policy import Policy, PolicyConfig, Tensors
 
 FREE = ("cluster", "wandb", "save_seconds")
 EPISODES, PLAYER = "episodes", "player"
@@ -192,9 +192,10 @@ class School:
         if not src:
             src, cluster = str(self._folder / EPISODES), config.cluster
             if not Path(src, "summary.json").exists():
-                plain = CollectConfig(src, config.episodes, self._policy, seed=config.seed)
-                how = {"explore": True, "reword": True, "run_on": True}
-                collect(replace(plain, sim=config.sim, cluster=cluster, **how))
+                playing = CollectConfig(
+                    src, config.episodes, self._policy, sim=config.sim, cluster=cluster
+                )
+                collect(replace(playing, seed=config.seed, explore=True, reword=True, run_on=True))
         reading = replace(config.read, instruction=config.instruction or config.read.instruction)
         dataset = self._stack.enter_context(open_dataset(src, reading))
         large = any(max(c.height, c.width) > material.SIDE for c in dataset.layout.cameras)
@@ -215,10 +216,11 @@ class School:
             saved = checkpoint.read(latest)
             self.network, self._state = saved.network().to(self._device), saved.state
             return
-        lender, spec = None, whole.spec
+        lender: Policy | None = None
+        spec = whole.spec
         if self._policy and not self._config.backbone:
             lender = policies.read(self._policy).policy()
-            lender = lender.base if isinstance(lender, Adapted) else lender
+            lender = (isinstance(lender, Adapted) and lender.base) or lender
             if missing := {c.name for c in lender.spec.cameras} - {c.name for c in spec.cameras}:
                 raise HoneError(
                     f"The policy's backbone needs the camera {min(missing)!r}, which the data "

@@ -28,13 +28,19 @@ def train_critic(config: TrainCriticConfig, began: float | None = None) -> dict[
             home = folder.path / PLAYER
             if not (home / "summary.json").exists():
                 say("There is no src= and no checkpoint=, so a policy is taught first, to play.")
-                shared = {
-                    key: getattr(config, key) for key in ("seed", "sim", "cluster", "save_seconds")
-                }
-                brief = {
-                    "algo": OnPolicyConfig(iterations=0),
-                    "evaluation": EvaluationConfig(60, 0),
-                }
-                train_sim(TrainSimConfig(str(home), **shared, **vars(config.player), **brief))
+                train_sim(_imitation_alone(config, str(home)))
             policy = str(checkpoint_path(home, "imitation"))
         return teach(config, folder, policy, began)
+
+
+def _imitation_alone(config: TrainCriticConfig, out: str) -> TrainSimConfig:
+    return TrainSimConfig(
+        out,
+        seed=config.seed,
+        sim=config.sim,
+        algo=OnPolicyConfig(iterations=0),
+        evaluation=EvaluationConfig(episodes=60, videos=0),
+        cluster=config.cluster,
+        save_seconds=config.save_seconds,
+        **vars(config.player),
+    )

@@ -84,8 +84,11 @@ class Located(Sight):
         return torch.cat([self.norm(encoded["sightings"]), self.gist(encoded["thumbnail"])], -1)
 
     def augment(self, encoded: Tensors) -> Tensors:
-        spreads = {"sightings": _BLUR[0] * self.norm.scale, "thumbnail": _BLUR[1]}
-        return {name: own + spreads[name] * torch.randn_like(own) for name, own in encoded.items()}
+        found, small = encoded["sightings"], encoded["thumbnail"]
+        return {
+            "sightings": found + _BLUR[0] * self.norm.scale * torch.randn_like(found),
+            "thumbnail": small + _BLUR[1] * torch.randn_like(small),
+        }
 
     def fit_statistics(self, encoded: Tensors) -> None:
         self.norm.fit(encoded["sightings"])

@@ -124,7 +124,7 @@ def test_questions_go_in_batches_and_each_picture_is_encoded_once(local):
         model.model.connector.register_forward_hook(lambda _, __, out: pictures.append(len(out))),
     ):
         Prompted().critic(local())([noise(7, seed=2)])
-    assert (batches, sum(pictures)) == ([3, 3, 1], 7)
+    assert (batches[::CHOICE_TOKENS], sum(pictures)) == ([3, 3, 1], 7)
 
 
 def test_special_tokens_in_an_instruction_stay_text(local):

@@ -154,7 +154,7 @@ class _Export:
                 f"tolerance. Open the dataset with tolerance_s={0.25 / self.fps:.2g}."
             ] = None
         indices = times, steps, np.full_like(steps, self.count), self.frames + steps
-        columns = {
+        columns: dict[str, Any] = {
             names.ACTION: episode.actions.astype(np.float32),
             names.STATE: episode.states[steps].astype(np.float32),
             **{column: parts[part] for part, column in names.OUTCOME.items()},
