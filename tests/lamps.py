@@ -27,7 +27,7 @@ LAMPS = (
 """For train-sim."""
 CLUMSY = (*LAMPS, "policy.head.std=1.2")
 """While it explores, it succeeds about half the time."""
-LESSON = ("episodes=80", "fit.steps=300", "fit.batch_size=64", "width=32", "seconds=0.1")
+LESSON = ("episodes=80", "fit.steps=300", "fit.lr=1e-2", "width=32", "seconds=0.1")
 """For train-critic."""
 
 

@@ -52,10 +52,12 @@ class CriticTraining:
     false_alarms: Annotated[float, Fraction] = 0.05
     """The threshold lets at most this share of the episodes seem done before they are."""
     teacher: CriticConfig | None = None
-    """With labels=preferences: the critic that is asked which of two frames is further along."""
+    """A critic to ask which of two frames is further along. The labels are then its preferences."""
     pairs: Annotated[int, Positive] = 1000
     """That it is asked about."""
 
     def __post_init__(self) -> None:
+        if self.teacher and self.labels == "time":
+            self.labels = "preferences"
         if (self.labels == "preferences") != bool(self.teacher):
             raise HoneError("labels=preferences and a teacher go together. Give both, or neither.")

@@ -121,7 +121,7 @@ def _stages(config: TrainOfflineConfig, site: Library, run: Run) -> None:
             run.finish(site, judging)
         site.tune(tuning)
         run.finish(site, tuning, site.held_out())
-    if algo.rounds > 1:
+    if isinstance(algo, AdvantageConfig) and algo.more_rounds:
         site.take_in()
     if run.pending("rl"):
         if isinstance(algo, OffPolicyConfig):

@@ -1,2 +1,2 @@
 # Advantages from a value function. The defaults of OnPolicyConfig are PPO's.
-advantage: gae
+{}  # With no key, so that the config.yaml of an off-policy run can lie over it.

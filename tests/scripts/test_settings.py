@@ -50,7 +50,7 @@ def test_every_shipped_option_composes(file):
         return
     required = ["policy.source=mine"] if file.stem == "lerobot" else []
     if file.parent.name in ("operator", "encoder") or file.stem == "takeovers":
-        required = ["experiment=hil"]
+        required = ["experiment=rlif"]
     config = configure(f"{file.parent.name}={file.stem}", *required)
     assert (config.on_policy.advantage == "group") == (
         "grpo" in file.stem or (group, file.stem) == ("experiment", "srpo")

@@ -23,7 +23,7 @@ from vla.spec import Camera
 
 pytestmark = pytest.mark.slow
 EYES = ("backbone._target_=tests.lamps.EyesConfig", *WORLD[1:], *LESSON[1:])
-METER = ("labels=preferences", "teacher._target_=tests.lamps.Meter", "pairs=200")
+METER = ("teacher._target_=tests.lamps.Meter", "pairs=200")
 
 
 @pytest.fixture(scope="module")
@@ -43,7 +43,9 @@ def rising(colour, instruction):
 
 
 def test_time_order_alone_teaches_progress_done_and_the_instruction(call, played):
-    summary = call("train-critic", f"src={played}", *EYES, "failures=false", "out=run").summary
+    summary = call(
+        "train-critic", f"src={played}", *EYES, "failures=false", "wrong=0.5", "out=run"
+    ).summary
     assert min(summary["voc"], summary["vroc"], summary["success_auc"]) > 0.9
     assert summary["wrong_progress"] < 0.4  # A clumsy hand turns up the other lamp too.
     critic = Trained("run").build()
@@ -55,7 +57,7 @@ def test_time_order_alone_teaches_progress_done_and_the_instruction(call, played
     assert "Under a wrong instruction" in Path("run/report.html").read_text()
 
 
-@pytest.mark.parametrize("words", [("labels=milestones",), METER], ids=lambda words: words[0])
+@pytest.mark.parametrize("words", [("labels=milestones",), METER], ids=["milestones", "teacher"])
 def test_other_labels_teach_progress_too(call, played, words):
     summary = call("train-critic", f"src={played}", *EYES, *words, "out=run").summary
     assert summary["voc"] > 0.8
