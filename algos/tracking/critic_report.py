@@ -30,6 +30,7 @@ _MEANINGS = {
     "false_alarms": ("False alarms", "Episodes that seemed done when they were not"),
     "misses": ("Misses", "Successes that never seemed done"),
 }
+_HEADLINE = ("voc", "success_auc", "wrong_progress", "false_alarms", "misses")
 _CURVES, _PICTURES = 20, 3
 
 
@@ -38,7 +39,9 @@ def write_critic_report(
 ) -> Path:
     known = {name: value for name, value in marks.items() if np.isfinite(value)}
     headline = "".join(
-        f"<div>{_MEANINGS[name][0]}<big>{known[name]:.2f}</big></div>" for name in list(known)[:4]
+        f"<div>{_MEANINGS[name][0]}<big>{known[name]:.2f}</big></div>"
+        for name in _HEADLINE
+        if name in known
     )
     won = sum(paper.success for paper in papers)
     lead = (
@@ -97,7 +100,8 @@ def _progress(papers: Sequence[Paper]) -> str:
 
 def _mistakes(papers: Sequence[Paper]) -> str:
     def chance(paper: Paper) -> float:
-        return float(paper.found.progress[-1] if paper.found.done is None else paper.found.done[-1])
+        progress, done = paper.found.progress, paper.found.done
+        return float((progress if done is None else done)[len(progress) - 1])
 
     def figure(paper: Paper) -> str:
         data = base64.b64encode(cv2.imencode(".png", paper.last[..., ::-1])[1].tobytes()).decode()
