@@ -27,7 +27,7 @@ def test_every_combination_gets_a_folder_named_by_its_values():
 
 
 def test_groups_words_and_lists_sweep_too():
-    runs = plan("algo=glob(*)", "sim.cameras=[front],[front,wrist]").values()
+    runs = plan("algo=glob(*po)", "sim.cameras=[front],[front,wrist]").values()
     assert [(c.algo.advantage, len(c.sim.cameras)) for c in runs] == [
         (advantage, cameras) for advantage in ("group", "gae") for cameras in (1, 2)
     ]
