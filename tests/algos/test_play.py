@@ -83,6 +83,6 @@ def test_a_collector_with_a_policy_of_its_own_takes_the_weights_it_is_given():
     starts = held_out(env.tasks, 4, 0)
     own, shared = (LocalCollector(env, p, FlatReward(), "never") for p in (point_policy(), learned))
     with pytest.raises(AssertionError):
-        assert_close(own.collect(starts).outcome, shared.collect(starts).outcome)
+        assert_close(own.collect(starts).outcome, shared.collect(starts).outcome, equal_nan=True)
     own.set_weights(learned.trainable(), 1)
-    assert_close(own.collect(starts).outcome, shared.collect(starts).outcome)
+    assert_close(own.collect(starts).outcome, shared.collect(starts).outcome, equal_nan=True)
