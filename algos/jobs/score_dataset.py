@@ -176,6 +176,7 @@ def _paid(episode: Episode, curve: Curve, reward: CriticReward) -> Episode:
         "progress": judgement.progress,
         "done_probability": judgement.done,
         "replaced_rewards": episode.rewards,
+        "paid": None,  # What a run once paid would be learned from in place of the critic's.
     }
     ended = judgement.ended(episode)
     extras = {name: own for name, own in ended.extras.items() if name not in columns}

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from algos.offline.config import AdvantageConfig
+from algos.offline.corpus import Corpus
 from algos.tracking import score_film
 from scripts import cli
 from tests.episodes import SPEC, awkward, made_up
@@ -256,6 +257,14 @@ def test_a_dataset_with_no_rewards_is_paid_by_any_critic(score, tmp_path, done):
     assert [own.rewards[-1] for own in paid] == pytest.approx(np.add(finished, 0.1))
     assert [own.instruction for own in paid] == [own.instruction or "go" for own in episodes]
     assert not any("replaced_rewards" in own.extras for own in paid)
+
+
+def test_offline_rl_gets_the_critics_rewards_and_not_what_a_run_once_paid(score, tmp_path):
+    store(tmp_path / "data", [replace(MIXED[0], extras={"paid": 9 + MIXED[0].rewards})])
+    score(BRIGHT, "src=data", "every=1", "write=true", "shaping=none", "show=0", "out=out")
+    with open_dataset(tmp_path / "out") as dataset:
+        (episode,) = Corpus(((dataset, [0]),), dataset.spec)
+    assert episode.rewards.tolist() == [0, 1]
 
 
 def test_only_its_own_output_is_replaced_and_only_when_asked(score, tmp_path):
