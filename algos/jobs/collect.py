@@ -53,7 +53,7 @@ class CollectConfig:
     reword: bool = False
     """Say each instruction in one of its task's wordings, as RL does."""
     run_on: bool = False
-    """Play on from a success to the time limit, if the simulator can. It pays while that holds."""
+    """Play on from a success to the time limit, in a simulator that is evaluated so: ManiSkill."""
 
     def __post_init__(self) -> None:
         if self.probe and not self.checkpoint:
