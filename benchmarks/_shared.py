@@ -1,5 +1,6 @@
 """What the benchmarks have in common. Importing it makes them measure this clone's code."""
 
+import argparse
 import json
 import os
 import platform
@@ -14,6 +15,13 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(1, str(ROOT))
+
+
+def add_seed_options(parser: argparse.ArgumentParser) -> None:
+    """Those of a benchmark that goes on from each seed's imitator."""
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--keep", metavar="FOLDER", help="keep the runs, in FOLDER/seedN")
+    parser.add_argument("--bases", metavar="FOLDER", help="use the imitators of FOLDER/seedN")
 
 
 def train(arguments: Sequence[str], out: Path) -> dict[str, Any]:

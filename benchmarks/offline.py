@@ -13,7 +13,7 @@ from statistics import fmean
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from _shared import ROOT, imitator, report
+from _shared import ROOT, add_seed_options, imitator, report
 
 _ONLINE = (4, 6, 10)
 """Iterations of PPO after which the policy that went online is judged. Each is a run."""
@@ -50,10 +50,8 @@ def measure(folder: Path, seed: int, base: list[str], methods: list[str]) -> dic
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--methods", nargs="+", default=[], help="further values of algo=")
-    parser.add_argument("--keep", metavar="FOLDER", help="keep the runs, in FOLDER/seedN")
-    parser.add_argument("--bases", metavar="FOLDER", help="use the imitators of FOLDER/seedN")
+    add_seed_options(parser)
     options = parser.parse_args()
 
     runs = []

@@ -10,7 +10,7 @@ from statistics import fmean
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from _shared import first_at, imitator, report, rl_rows, train
+from _shared import add_seed_options, first_at, imitator, report, rl_rows, train
 
 _COSTS = ("episodes", "robot_minutes", "operator_steps", "demonstrations", "command_seconds")
 
@@ -30,9 +30,7 @@ def measure(arguments: list[str], out: Path) -> dict[str, Any]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("overrides", nargs="+", metavar="key=value", help="for train-sim")
-    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
-    parser.add_argument("--keep", metavar="FOLDER", help="keep the runs, as FOLDER/seedN")
-    parser.add_argument("--bases", metavar="FOLDER", help="use the imitators of FOLDER/seedN")
+    add_seed_options(parser)
     options = parser.parse_args()
 
     runs = []

@@ -17,7 +17,7 @@ from statistics import fmean
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from _shared import ROOT, imitator, report, rl_rows, train
+from _shared import ROOT, add_seed_options, imitator, report, rl_rows, train
 
 from vla.files import read_json
 
@@ -62,11 +62,9 @@ def race(words: list[str], out: Path, level: float) -> int | None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("overrides", nargs="*", metavar="key=value", help="for both sides")
-    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--only", nargs="+", choices=[*PAIRS], default=[*PAIRS])
     parser.add_argument("--level", type=float, default=0.8)
-    parser.add_argument("--keep", metavar="FOLDER", help="keep the runs, in FOLDER/seedN")
-    parser.add_argument("--bases", metavar="FOLDER", help="use the imitators of FOLDER/seedN")
+    add_seed_options(parser)
     options = parser.parse_args()
 
     runs = []

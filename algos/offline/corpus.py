@@ -32,9 +32,8 @@ class Corpus:
         names = [camera.name for camera in self.spec.cameras]
         for dataset, numbers in self.parts:
             for _, episode in dataset.episodes(numbers, frames=frames and bool(names)):
-                if (paid := episode.extras.get("paid")) is not None and paid.shape == (
-                    len(episode),
-                ):
+                paid = episode.extras.get("paid")
+                if paid is not None and paid.shape == (len(episode),):
                     episode = replace(episode, rewards=paid.astype(np.float32))
                 elif episode.rewards is None and episode.success is not None:
                     last = np.arange(len(episode)) == len(episode) - 1

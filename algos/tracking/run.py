@@ -68,14 +68,12 @@ def checkpoint_path(folder: Path, name: str) -> Path:
     return folder / checkpoint.FOLDER / f"{name}.safetensors"
 
 
-def read_latest(
-    folder: Path, *, tensors: bool = True
-) -> tuple[checkpoint.Checkpoint, Ledger] | None:
+def read_latest(folder: Path) -> tuple[checkpoint.Checkpoint, Ledger] | None:
     """What the run in `folder` has saved, if anything."""
     if not (latest := checkpoint_path(folder, "latest")).exists():
         return None
     try:
-        saved = checkpoint.read(latest, tensors=tensors)
+        saved = checkpoint.read(latest)
         return saved, build(Ledger, saved.notes.get("ledger"), f"{latest}: ledger")
     except HoneError as error:
         raise cannot_resume(str(error)) from error
