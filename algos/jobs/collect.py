@@ -12,7 +12,7 @@ from algos.recording import Record, encoding
 from algos.starts import Purpose, RoundRobin
 from algos.tracking import progress
 from algos.tracking.folder import RunFolder
-from sims.env import CanRunOn, Env, EnvConfig
+from sims.env import Env, EnvConfig
 from sims.mujoco.env import MujocoConfig
 from vla.agents.residual import Residual
 from vla.config import NonNegative, Positive, Seed
@@ -53,7 +53,7 @@ class CollectConfig:
     reword: bool = False
     """Say each instruction in one of its task's wordings, as RL does."""
     run_on: bool = False
-    """Play on from a success to the time limit, in a simulator that is evaluated so: ManiSkill."""
+    """Play on from a success to the time limit, where the simulator can."""
 
     def __post_init__(self) -> None:
         if self.probe and not self.checkpoint:
@@ -83,11 +83,11 @@ def collect(config: CollectConfig) -> Evaluation:
         size = (env.max_steps + 1) * sum(3 * c.height * c.width for c in env.spec.cameras)
         batch = min(env.num_envs, max(1, _BATCH_BYTES // max(size, 1)))
         (folder.path / "summary.json").unlink(missing_ok=True)
-        faults, run_on = 0, config.run_on and isinstance(env, CanRunOn) and env.can_run_on
+        faults = 0
         with progress.bar("collect", config.episodes, len(store)) as advance:
             while (missing := config.episodes - len(store)) > 0:
                 starts = picker.pick(store.next_number, min(batch, missing))
-                starts = [replace(start, run_on=run_on) for start in starts]
+                starts = [replace(start, run_on=config.run_on) for start in starts]
                 episodes, lost = _sound(env, actor, starts)
                 faults += lost
                 for start, episode in zip(starts, episodes, strict=True):
