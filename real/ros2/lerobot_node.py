@@ -1,0 +1,298 @@
+"""A LeRobot robot or teleoperator on ROS 2, in radians and with a gripper of 0 to 1.
+
+    python lerobot_node.py --robot.type=so101_follower --robot.port=/dev/ttyACM0 --robot.id=ID
+    python lerobot_node.py --teleop.type=so101_leader --teleop.port=/dev/ttyACM1 --teleop.id=ID
+
+It runs in LeRobot's Python, so it imports nothing of Hone. It imports LeRobot and ROS 2 only once
+it can report their absence, and heed a signal.
+"""
+
+import difflib
+import importlib
+import math
+import pkgutil
+import re
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, is_dataclass
+from pathlib import Path
+from typing import Any
+
+COMMAND_AGE = 0.25
+"""Seconds. A command that was stamped further from now is not executed."""
+_JPEG_QUALITY = 90
+_REPEAT = 5.0
+"""Seconds between complaints about the same thing."""
+_UNITS = {"degrees": (math.degrees(1), 100.0), "radians": (1.0, 1.0)}
+"""What a device calls one radian, and an open gripper."""
+
+
+class Refusal(Exception):
+    """Its message says what to change."""
+
+
+class Bridge:
+    def __init__(self, node: Any, device: Any, scales: dict[str, float], *, robot: bool) -> None:
+        from rclpy.qos import QoSProfile, ReliabilityPolicy
+        from sensor_msgs.msg import CompressedImage, JointState
+
+        self._node, self._device, self._scales = node, device, scales
+        self._read = device.get_observation if robot else device.get_action
+        self._states = node.create_publisher(JointState, "joint_states", 10)
+        self._cameras = {
+            name: node.create_publisher(CompressedImage, f"{name}/image_raw/compressed", 2)
+            for name, shape in (device.observation_features if robot else {}).items()
+            if isinstance(shape, tuple) and shape[2:] == (3,)
+        }
+        self._frames: dict[str, bytes] = {}
+        self._command: tuple[Any, int] | None = None
+        self._complained: dict[str, float] = {}
+        if robot:
+            newest = QoSProfile(depth=1, reliability=ReliabilityPolicy.BEST_EFFORT)
+            node.create_subscription(JointState, "joint_commands", self._hear, newest)
+
+    def start(self) -> None:
+        seen = self._read()
+        # Connecting turns the torque on, and a servo may still have the goal of an earlier run.
+        if getattr(self._device, "supports_position_hold", False):
+            self._send({name: seen[f"{name}.pos"] for name in self._scales})
+
+    def tick(self) -> None:
+        with self._surviving("a command was not executed"):
+            self._obey()
+        with self._surviving("the device cannot be read"):
+            self._publish()
+
+    def _hear(self, message: Any, about: dict[str, int]) -> None:
+        stamp = message.header.stamp
+        self._command = message, stamp.sec * 10**9 + stamp.nanosec or about["source_timestamp"]
+
+    def _obey(self) -> None:
+        if not self._command:
+            return
+        (message, stamp), self._command = self._command, None
+        if abs(age := (time.time_ns() - stamp) / 1e9) > COMMAND_AGE:
+            raise Refusal(f"it is stamped {abs(age):.2f} s from this clock")
+        given = dict(zip(message.name, message.position, strict=False))
+        goal = {name: given.get(name, math.nan) * scale for name, scale in self._scales.items()}
+        if lacking := [name for name, value in goal.items() if not math.isfinite(value)]:
+            raise Refusal(f"it has no finite position for {', '.join(lacking)}")
+        self._send(goal)
+
+    def _send(self, goal: dict[str, float]) -> None:
+        wheels = {key: 0.0 for key in self._device.action_features if key.endswith(".vel")}
+        self._device.send_action(wheels | {f"{name}.pos": value for name, value in goal.items()})
+
+    def _publish(self) -> None:
+        import cv2
+
+        now = self._node.get_clock().now().to_msg()  # Before a read that stalls, not after it.
+        seen = self._read()
+        state = self._states.msg_type(name=list(self._scales))
+        state.header.stamp = now
+        state.position = [float(seen[f"{k}.pos"]) / scale for k, scale in self._scales.items()]
+        self._states.publish(state)
+        for name, publisher in self._cameras.items():
+            if (pixels := seen[name].tobytes()) == self._frames.get(name):
+                continue
+            self._frames[name] = pixels
+            frame = cv2.cvtColor(seen[name], cv2.COLOR_RGB2BGR)
+            _, jpeg = cv2.imencode(".jpg", frame, [cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY])
+            picture = publisher.msg_type(format="bgr8; jpeg compressed bgr8")
+            picture.header.stamp, picture.header.frame_id = now, name
+            picture.data.frombytes(jpeg.tobytes())
+            publisher.publish(picture)
+
+    @contextmanager
+    def _surviving(self, trouble: str) -> Iterator[None]:
+        """To end would turn the torque off, and drop the arm for one garbled packet."""
+        try:
+            yield
+        except Exception as error:
+            if (now := time.monotonic()) - self._complained.get(trouble, -math.inf) > _REPEAT:
+                self._complained[trouble] = now
+                _say(f"{trouble}: {error}")
+
+
+def types_named(kind: str) -> list[str]:
+    """On the command line. A config's own `type` may be an alias: so100 for so101."""
+    return re.findall(rf"--{kind}\.(?:\w+\.)*type[= ](\S+)", " ".join(sys.argv))
+
+
+def register(package: str, registry: Any, wanted: list[str]) -> None:
+    """A type is known once it is imported. Some take seconds, so the likeliest go first."""
+    folders = importlib.import_module(package).__path__
+    names = [module.name for module in pkgutil.iter_modules(folders) if module.ispkg]
+    likely = [name for own in wanted for name in difflib.get_close_matches(own, names)]
+    for name in likely + names:
+        if wanted and set(wanted) <= set(registry.get_known_choices()):
+            return
+        with suppress(ImportError):
+            importlib.import_module(f"{package}.{name}")
+
+
+def read_settings() -> Any:
+    import draccus
+    from lerobot.cameras import CameraConfig
+    from lerobot.robots import RobotConfig
+    from lerobot.teleoperators import TeleoperatorConfig
+    from lerobot.utils.import_utils import register_third_party_plugins
+
+    register_third_party_plugins()
+    robots, teleops = types_named("robot"), types_named("teleop")
+    if robots or not teleops:
+        register("lerobot.cameras", CameraConfig, [])
+        register("lerobot.robots", RobotConfig, robots)
+    if teleops or not robots:
+        register("lerobot.teleoperators", TeleoperatorConfig, teleops)
+
+    @dataclass
+    class Settings:
+        robot: RobotConfig | None = None
+        teleop: TeleoperatorConfig | None = None
+        namespace: str | None = None
+        """By default /follower for a robot, and /leader for a teleoperator."""
+        hz: float = 60.0
+        """Of readings and commands."""
+        units: str | None = None
+        """For a device that does not say: degrees (a gripper of 0 to 100) or radians (0 to 1)."""
+
+    try:
+        settings = draccus.parse(Settings)
+    except draccus.utils.DraccusException as error:
+        raise Refusal(str(error)) from error
+    if bool(settings.robot) == bool(settings.teleop):
+        raise Refusal("Give either --robot.type or --teleop.type, and start a node for each.")
+    if not 10 <= settings.hz <= 1000:
+        raise Refusal("--hz must be from 10 to 1000.")
+    if settings.units not in (None, *_UNITS):
+        raise Refusal("--units must be degrees or radians.")
+    return settings
+
+
+def standardise(config: Any) -> None:
+    """Ask for degrees and RGB wherever there is a choice: of each arm, and each camera."""
+    from lerobot.cameras import ColorMode
+
+    if is_dataclass(config):
+        for key, value in {"use_degrees": True, "color_mode": ColorMode.RGB}.items():
+            if hasattr(config, key):
+                setattr(config, key, value)
+        config = vars(config)
+    for part in config.values() if isinstance(config, dict) else ():
+        standardise(part)
+
+
+def scale_of(device: Any, joint: str, units: str | None) -> float:
+    """What the device calls one radian of that joint, or an open gripper."""
+    side, _, rest = joint.partition("_")
+    if arm := getattr(device, f"{side}_arm", None):
+        return scale_of(arm, rest, units)
+    bus: Any = getattr(device, "bus", None)
+    motor: Any = getattr(bus, "motors", {}).get(joint)
+    mode, gripper = getattr(motor, "norm_mode", None), "gripper" in joint
+    if (whole := {"range_m100_100": 200, "range_0_100": 100}.get(mode or "")) and not gripper:
+        ends = bus.calibration[joint]
+        turns = (ends.range_max - ends.range_min) / (bus.resolution(motor.model) - 1)
+        return whole / (turns * math.tau)
+    if mode or getattr(getattr(device, "config", None), "use_degrees", False):
+        units = "degrees"
+    if not units:
+        raise Refusal(
+            f"{device.name} does not say what {joint} is measured in. Give --units=degrees (with "
+            "a gripper of 0 to 100) or --units=radians (0 to 1)."
+        )
+    return _UNITS[units][gripper]
+
+
+@contextmanager
+def connected(settings: Any) -> Iterator[Any]:
+    from lerobot.robots import make_robot_from_config
+    from lerobot.teleoperators import make_teleoperator_from_config
+
+    kind, config = ("robot", settings.robot) if settings.robot else ("teleop", settings.teleop)
+    name = (types_named(kind) or [config.type])[0]
+    standardise(config)
+    device = (make_robot_from_config if settings.robot else make_teleoperator_from_config)(config)
+    try:
+        device.connect(calibrate=False)
+    except Exception as error:
+        raise Refusal(
+            f"{name} did not connect. Check its power, --{kind}.port and any cameras, and "
+            f"that you may open them. {error}"
+        ) from error
+    try:
+        if not device.is_calibrated:
+            flags = [key for key in ("port", "id") if getattr(config, key, None)]
+            stored = device.calibration_fpath
+            raise Refusal(
+                f"The calibration {stored} {'does not fit' if stored.exists() else 'is missing'}. "
+                f"Check --{kind}.id, or run: lerobot-calibrate --{kind}.type={name} "
+                + " ".join(f"--{kind}.{key}={getattr(config, key)}" for key in flags)
+            )
+        yield device
+    finally:
+        device.disconnect()
+
+
+def run(stopping: Callable[[], bool]) -> None:
+    try:
+        import rclpy
+        import sensor_msgs.msg  # noqa: F401
+        from rclpy.signals import SignalHandlerOptions
+        from rclpy.utilities import remove_ros_args
+
+        arguments, sys.argv = sys.argv, remove_ros_args(sys.argv)
+        settings = read_settings()
+    except ImportError as error:
+        raise Refusal(
+            f"{error}. Source ROS 2's setup.bash, and use a Python of its version that has LeRobot."
+        ) from error
+    if stopping():
+        return
+    with ExitStack() as stack:
+        rclpy.init(args=arguments, signal_handler_options=SignalHandlerOptions.NO)
+        stack.callback(rclpy.try_shutdown)
+        namespace = settings.namespace or ("/follower" if settings.robot else "/leader")
+        node = rclpy.create_node("lerobot", namespace=namespace, start_parameter_services=False)
+        stack.callback(node.destroy_node)
+        device = stack.enter_context(connected(settings))
+        joints = [k.removesuffix(".pos") for k in device.action_features if k.endswith(".pos")]
+        if not joints:
+            raise Refusal(f"{device.name} has no joint positions: no action's name ends in .pos.")
+        scales = {joint: scale_of(device, joint, settings.units) for joint in joints}
+        bridge = Bridge(node, device, scales, robot=bool(settings.robot))
+        bridge.start()
+        print(f"{device.name} is on {node.get_namespace()}: {', '.join(joints)}", flush=True)
+        due = time.monotonic()
+        while not stopping():
+            rclpy.spin_once(node, timeout_sec=0)
+            bridge.tick()
+            due = max(due + 1 / settings.hz, now := time.monotonic())
+            time.sleep(due - now)
+
+
+def _say(words: str) -> None:
+    print("lerobot_node:", *words.split(), file=sys.stderr, flush=True)
+
+
+def main() -> int:
+    # The files beside this one would hide a plugin's own `driver` or `sensors`.
+    here = Path(__file__).resolve().parent
+    sys.path[:] = [folder for folder in sys.path if Path(folder).resolve() != here]
+    signals: list[int] = []
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda received, _: signals.append(received))
+    try:
+        run(lambda: bool(signals))
+    except Exception as error:  # LeRobot, its plugins and rclpy report bad input with any class.
+        _say(str(error) if isinstance(error, Refusal) else f"{type(error).__name__}: {error}")
+        return 2
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
