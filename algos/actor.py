@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 import torch
@@ -56,6 +56,13 @@ class Acts(Protocol):
         ...
 
 
+@runtime_checkable
+class Yields(Protocol):
+    def overruled(self, executed: Tensor) -> None:
+        """An operator has done `executed` [1, A] in place of the first env's last action."""
+        ...
+
+
 class Queued(ABC):
     """Acts by chunks. Its noise belongs to the start, not to the env that happens to run it."""
 
@@ -81,6 +88,9 @@ class Queued(ABC):
     def clear(self, rows: Tensor) -> None:
         """Forget what is queued for these envs."""
         self._queued[rows] = 0
+
+    def overruled(self, executed: Tensor) -> None:
+        self.clear(torch.tensor([0]))  # What was planned is for a path not taken.
 
     def due(self) -> Tensor:
         return self._queued <= 0
@@ -143,11 +153,19 @@ class Corrected(Queued):
 
     _stream = _NOISE_STREAM + 1
 
-    def __init__(self, policy: Residual, env: Env, *, explore: bool, probe: int = 0) -> None:
+    def __init__(
+        self,
+        policy: Residual,
+        env: Env,
+        *,
+        explore: bool,
+        probe: int = 0,
+        base: Queued | None = None,
+    ) -> None:
         """The base is left to itself for each episode's first steps, from none to `probe`."""
         super().__init__(env, 1, (env.spec.action_size,))
         self.policy, self._explore, self._probe = policy, explore, probe
-        self._base = Actor(policy.base, env, explore=False)
+        self._base = base or Actor(policy.base, env, explore=False)
         self._probing = torch.zeros_like(self._queued)
         self.together = self._base.together
 
@@ -161,6 +179,10 @@ class Corrected(Queued):
         super().clear(rows)
         self._base.clear(rows)
 
+    def overruled(self, executed: Tensor) -> None:
+        super().overruled(executed)
+        self._base.overruled(executed)
+
     def take(self, count: int) -> Tensor:
         probing, self._probing = self._probing > 0, self._probing - 1
         return torch.where(probing[:, None, None], self._base.take(count), super().take(count))
@@ -170,7 +192,7 @@ class Corrected(Queued):
         policy, encoded = self.policy, None
         if len(due := self._base.due()[rows].nonzero()[:, 0]):
             planned = self._base.decide(rows[due], observation[due])()
-            encoded = planned.encoded if len(due) == len(rows) else None
+            encoded = (planned.encoded or None) if len(due) == len(rows) else None
         row, proposed = policy.row(observation.to(policy.device), encoded), self._base.peek()[rows]
         sample = policy.correct(row, proposed, noise.to(policy.device), explore=self._explore)
         return lambda: Decision(row, sample)

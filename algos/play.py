@@ -8,11 +8,11 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from algos.actor import Acts, Answer
+from algos.actor import Acts, Answer, Yields
 from algos.features import FeatureCache
 from algos.rollout import Moments, Rollout
 from algos.tracking.clock import Clock
-from sims.env import Env, Step
+from sims.env import Env, HasOperator, Step
 from vla.data.start import Start
 from vla.observation import Observation
 
@@ -69,6 +69,7 @@ def _turns(game: "_Game", watch: Watcher | None = None) -> Iterator[None]:
     """The loop. It yields when it has asked for actions, and cannot go on without them."""
     env, actor, keep = game.env, game.actor, game.keep
     stride = 1 if watch or keep.frames == "all" else actor.chunk
+    operated = env if isinstance(env, HasOperator) else None
     while True:
         begun = game.restart()
         if watch and begun.any():
@@ -82,6 +83,8 @@ def _turns(game: "_Game", watch: Watcher | None = None) -> Iterator[None]:
         with game.clock("physics"):
             step = env.step(actor.take(stride))
         game.record(step)
+        if operated and operated.taken_over().any() and isinstance(actor, Yields):
+            actor.overruled(step.executed[:, -1])
         if watch:
             watch(running, game.episode)
         ended = running & ~game.running

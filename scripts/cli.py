@@ -14,21 +14,24 @@ BEGAN = time.monotonic()
 """Before torch is imported, so that a run's time is that of the whole command."""
 COMMANDS = {
     "train-sim": "train a policy in simulation: imitation, then RL",
+    "train-real": "improve a policy on a robot over ROS 2, with a person in the loop",
     "train-offline": "train a policy on recorded episodes: imitation, or offline RL",
     "train-critic": "train a critic that judges progress and success from pictures",
     "compare": "compare runs of train-sim in one report",
     "evaluate": "measure a checkpoint's success on held-out starts",
     "score": "draw a critic's progress beside a video, or write its rewards into a dataset",
-    "collect": "record episodes of the scripted expert or of a checkpoint",
+    "collect": "record episodes of the scripted expert, of a checkpoint, or of a person",
     "inspect-dataset": "say what a dataset holds, and write a page to browse it",
     "import-dataset": "copy datasets of any format into Hone's own store",
     "export-dataset": "write episodes as a LeRobot, Minari or HDF5 dataset",
+    "deploy": "run a checkpoint on a robot over ROS 2",
+    "node": "run one of a robot's nodes by itself: safety, console or a simulated robot",
     "serve": "serve a checkpoint over openpi's websocket protocol",
     "export-policy": "write a tuned published VLA in the layout of its own tools",
     "prefetch": "download what train-sim will need, for nodes with no network",
     "setup-sim": "set up a simulator that needs an environment of its own",
     "check-sim": "check that a simulator keeps the Env contract",
-    "doctor": "check this machine, and say how to fix what fails",
+    "doctor": "check this machine or a robot, and say how to fix what fails",
 }
 USAGE = (
     "usage: hone COMMAND [key=value ...]\n\n"

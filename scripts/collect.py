@@ -2,6 +2,9 @@
 
 hone collect episodes=60 out=data/expert
 hone collect checkpoint=runs/ppo-seed0 explore=true out=data/policy
+hone collect robot=cell.yaml teleop=gamepad task.instructions="lift it" out=data/mine
+
+With robot=, it records on that robot over ROS 2, and --help lists other keys.
 """
 
 if __name__ == "__main__":
@@ -13,8 +16,10 @@ from collections.abc import Sequence
 
 from algos.jobs.collect import CollectConfig, collect
 
-from . import settings
+from . import on_robot, settings
 
 
 def main(arguments: Sequence[str]) -> int:
+    if on_robot.wanted(arguments):
+        return on_robot.operate(__doc__, "collect", arguments)
     return settings.run(__doc__, "collect", arguments, CollectConfig, collect)

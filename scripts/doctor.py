@@ -1,9 +1,11 @@
 """Check this machine, and say how to fix what fails.
 
     hone doctor
+    hone doctor robot=cell.yaml teleop=gamepad checkpoint=runs/mine
 
 It exits with 1 if training cannot work here. What is optional is reported, and fails nothing.
 Optional simulators are looked for but not started; `hone check-sim sim=NAME` tries one in full.
+With robot=, it checks that robot's topics and the checkpoint's Spec instead, and moves nothing.
 """
 
 if __name__ == "__main__":
@@ -200,14 +202,26 @@ def main(arguments: Sequence[str]) -> int:
     if {"-h", "--help"} & set(arguments):
         print(__doc__)
         return 0
+    if any(word.startswith("robot=") for word in arguments):
+        from .robot_doctor import findings
+
+        marks = [
+            _print("ok" if well else "FAIL", n, words) for n, well, words in findings(arguments)
+        ]
+        return int(any(marks))
     if arguments:
-        raise HoneError(f"doctor takes no arguments. Leave out {arguments[0]!r}.")
+        raise HoneError(f"doctor takes no arguments without robot=. Leave out {arguments[0]!r}.")
     failed = False
     for name, check in (NEEDED | OPTIONAL).items():
         try:
             mark, words = "ok", check()
         except Exception as error:  # Whatever is broken, the other checks are still of use.
             mark, words = "FAIL" if name in NEEDED else "--", str(error)
-        failed |= mark == "FAIL"
-        print(f"{mark:<5}{name:<12}{textwrap.indent(words, ' ' * 17).lstrip()}", flush=True)
+        failed |= _print(mark, name, words)
     return int(failed)
+
+
+def _print(mark: str, name: str, words: str) -> bool:
+    """Returns whether it is a failure."""
+    print(f"{mark:<5}{name:<12}{textwrap.indent(words, ' ' * 17).lstrip()}", flush=True)
+    return mark == "FAIL"

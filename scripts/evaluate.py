@@ -3,6 +3,9 @@
 hone evaluate checkpoint=runs/ppo-seed0
 hone evaluate checkpoint=runs/ppo-seed0 shifts=true out=runs/shifts
 hone evaluate checkpoint=runs/ppo-seed0 instructions=words.yaml out=runs/reworded
+hone evaluate checkpoint=runs/ppo-seed0 robot=sim
+
+With robot=, it plays on that robot over ROS 2, and --help lists other keys.
 """
 
 if __name__ == "__main__":
@@ -14,8 +17,10 @@ from collections.abc import Sequence
 
 from algos.jobs.evaluate import EvaluateConfig, evaluate
 
-from . import settings
+from . import on_robot, settings
 
 
 def main(arguments: Sequence[str]) -> int:
+    if on_robot.wanted(arguments):
+        return on_robot.operate(__doc__, "evaluate", arguments)
     return settings.run(__doc__, "evaluate", arguments, EvaluateConfig, evaluate)

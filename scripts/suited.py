@@ -18,6 +18,7 @@ from vla.policy import PolicyConfig
 OFFLINE = {"algo": ("awr", "imitation", "recap", "successes"), "experiment": ("offline",)}
 """The shipped options that suit train-offline alone."""
 CRITIC_EXPERIMENTS = ("progress_critic", "progress_critic_vlm", "success_classifier")
+ROBOT_EXPERIMENTS = ("ros_hil", "ros_ppo")
 
 
 def suited(policy: PolicyConfig, *, has_demonstrations: bool) -> dict[str, Any]:

@@ -38,7 +38,7 @@ from vla.modular import ModularConfig
 from vla.policy import PolicyConfig
 
 from . import cli, multirun, settings, sweep
-from .suited import CRITIC_EXPERIMENTS, OFFLINE, suited, suited_to_sim
+from .suited import CRITIC_EXPERIMENTS, OFFLINE, ROBOT_EXPERIMENTS, suited, suited_to_sim
 
 _FLAGS = ("-m", "--multirun", "--check")
 _RAY_UPLOADS = "/runtime_resources/working_dir_files/"
@@ -80,9 +80,10 @@ def parse(arguments: Sequence[str]) -> tuple[settings.CommandLine, bool]:
                 f"{group}={line.choices[group]} is for train-offline. Use that command."
             )
         line.options[group] = [name for name in line.options[group] if name not in names]
-    if (chosen := line.choices.get("experiment")) in CRITIC_EXPERIMENTS:
-        raise HoneError(f"experiment={chosen} is for train-critic. Use that command.")
-    line.options["experiment"] = sorted({*line.options["experiment"]} - {*CRITIC_EXPERIMENTS})
+    for command, names in (("train-critic", CRITIC_EXPERIMENTS), ("train-real", ROBOT_EXPERIMENTS)):
+        if (chosen := line.choices.get("experiment")) in names:
+            raise HoneError(f"experiment={chosen} is for {command}. Use that command.")
+        line.options["experiment"] = sorted({*line.options["experiment"]} - {*names})
     if "reward.critic" in line.values:  # Short for the file of a trained one.
         line.values["reward.critic.checkpoint"] = line.values.pop("reward.critic")
     return line, "-m" in arguments or "--multirun" in arguments
@@ -138,11 +139,11 @@ def _out(line: settings.CommandLine, data: dict[str, Any]) -> str:
     return f"runs/{_name(line)}-seed{data.get('seed', 0)}"
 
 
-def compose(line: settings.CommandLine) -> dict[str, Any]:
+def compose(line: settings.CommandLine, cls: type = TrainSimConfig) -> dict[str, Any]:
     """The settings, with the defaults that suit their policy and their simulator."""
     if _has_no_scenes(line):
         line = replace(line, choices={**line.choices, "policy": "plain"})
-    data = settings.compose(TrainSimConfig, line)
+    data = settings.compose(cls, line)
     try:
         sim = _sim(data)
         policy = build(PolicyConfig, data["policy"], "policy")  # type: ignore[type-abstract]
@@ -152,12 +153,12 @@ def compose(line: settings.CommandLine) -> dict[str, Any]:
         return data
     under = suited(policy, has_demonstrations=bool(data.get("src")))
     under = under or suited_to_sim(sim, policy, data)
-    if _is_off_policy(data.get("algo")):
+    if is_off_policy(data.get("algo")):
         under.pop("algo", None)  # Those are the on-policy loop's.
-    return settings.compose(TrainSimConfig, line, under) if under else data
+    return settings.compose(cls, line, under) if under else data
 
 
-def _is_off_policy(algo: object) -> bool:
+def is_off_policy(algo: object) -> bool:
     if not (isinstance(algo, dict) and TARGET in algo):
         return False
     try:

@@ -175,6 +175,15 @@ class CanRunOn(Protocol):
 
 
 @runtime_checkable
+class HasOperator(Protocol):
+    """A batch of one, which someone can take over without going through the actor."""
+
+    def taken_over(self) -> Tensor:
+        """bool [1, C]: those actions of the last `step` in whose place theirs were executed."""
+        ...
+
+
+@runtime_checkable
 class HasOfficialStarts(Protocol):
     """A task that a benchmark evaluates from a fixed list of starts."""
 

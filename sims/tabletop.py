@@ -114,7 +114,7 @@ class TabletopEnv(Env):
         if len(set(named.values())) > 1:
             raise HoneError(f"Every task's targets must name as many things, not {named}.")
 
-        self._controller = Controller(
+        self.controller = Controller(
             arm,
             self.reading,
             physics.joint_range,
@@ -128,7 +128,7 @@ class TabletopEnv(Env):
         self.spec = Spec(
             config.camera_specs(),
             tuple(StateField(n, parts[n][0].shape[1], parts[n][1]) for n in config.state),
-            self._controller.spec,
+            self.controller.spec,
             config.control_hz,
         )
 
@@ -156,13 +156,13 @@ class TabletopEnv(Env):
         # Small tensors cost by the call, so whatever can wait is done once for the whole chunk.
         actions, free, limit = actions.float(), self._free[self._task], self._limits[self._task]
         sound = actions.isfinite().all(-1)
-        commands = self._controller.widen(torch.where(sound[..., None], actions, 0.0))
+        commands = self.controller.widen(torch.where(sound[..., None], actions, 0.0))
         chunk = zip(commands.unbind(1), sound.unbind(1), strict=True)
         steps = [self._step_once(command, own, free, limit) for command, own in chunk]
         ran, motion, state, success, fault, going = (
             torch.stack(column, 1) for column in zip(*steps, strict=True)
         )
-        executed = self._controller.narrow(torch.cat([motion, commands[..., 6:]], -1))
+        executed = self.controller.narrow(torch.cat([motion, commands[..., 6:]], -1))
         terminated = success & self._stops[:, None]
         return Step(
             ran=ran,
@@ -181,9 +181,9 @@ class TabletopEnv(Env):
         """Who ran, the motion, the state, success, fault, and who goes on."""
         ran, arrived = self._running, self._delay(command)
         moving = ran & sound
-        joints, motion = self._controller.targets(self.reading, arrived[:, :6], free)
+        joints, motion = self.controller.targets(self.reading, arrived[:, :6], free)
         if arrived is not command:  # What is recorded is what was sent.
-            motion = self._controller.targets(self.reading, command[:, :6], free)[1]
+            motion = self.controller.targets(self.reading, command[:, :6], free)[1]
         self.physics.advance(moving, joints, arrived[:, 6] * self.physics.max_width)
         self.reading = self.physics.read()
         self._steps += ran
@@ -216,7 +216,7 @@ class TabletopEnv(Env):
 
     def expert(self) -> Tensor:
         commands = self._of_own_task(lambda task: task.expert(self.reading.world))
-        return self._controller.narrow(commands)
+        return self.controller.narrow(commands)
 
     def snapshots(self) -> list[tuple[float, ...]]:
         width = self.reading.world.gripper_width[:, None]
@@ -237,8 +237,8 @@ class TabletopEnv(Env):
         for _ in range(6):
             self.physics.place(mask, joints, width, poses)
             self.reading = self.physics.read()
-            twist = self._controller.error(self.reading, goal, turn if turn.any() else None)
-            joints = self._controller.track(self.reading, twist, joints.new_tensor(0.6))
+            twist = self.controller.error(self.reading, goal, turn if turn.any() else None)
+            joints = self.controller.track(self.reading, twist, joints.new_tensor(0.6))
 
         world = self.reading.world
         targets = torch.stack([task.targets(world) for task in self.tasks], 1)

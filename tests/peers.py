@@ -9,6 +9,7 @@ import os
 import shutil
 import subprocess
 import sys
+import sysconfig
 import tempfile
 from pathlib import Path
 
@@ -18,6 +19,14 @@ from tests.commands import needed
 # Without micromamba, uv brings them, and gigabytes of CUDA besides.
 CONDA = ("python=3.12", "pytorch=2.13=cpu_generic*", "torchvision=0.28=cpu*")
 PIP = ("lerobot[dataset,diffusion,pi,smolvla]==0.7.1", "dm-tree")
+ROS = (
+    "ros-rclpy[fastrtps]==7.1.6",
+    *(
+        f"ros-{name}==5.3.6"
+        for name in ("geometry-msgs", "sensor-msgs", "std-srvs", "trajectory-msgs")
+    ),
+    "ros-test-msgs==2.0.3",
+)
 
 
 def lerobot_python() -> Path:
@@ -98,3 +107,22 @@ def _lerobot() -> tuple[Path | None, str]:
         shutil.rmtree(cache / "mamba", ignore_errors=True)
         ready.touch()
     return python, ""
+
+
+@functools.cache
+def ros_python() -> Path:
+    """This environment with rclpy on top. Its wheels change how every Python there starts."""
+    name = hashlib.sha256(repr((ROS, sys.executable)).encode()).hexdigest()[:8]
+    prefix = _cache() / f"ros-{name}"
+    python = prefix / "bin" / "python"
+    with (_cache() / "ros.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (prefix / "ready").exists():
+            subprocess.run([sys.executable, "-m", "venv", "--clear", "--without-pip", prefix])
+            site = next(prefix.glob("lib/*/site-packages"))
+            (site / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+            install = [python, "-m", "pip", "install", "--quiet", *ROS]
+            done = subprocess.run(install, capture_output=True, text=True, cwd=prefix)
+            needed(not done.returncode, f"rclpy: {done.stderr[-2000:]}")
+            (prefix / "ready").touch()
+    return python

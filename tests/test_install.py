@@ -13,7 +13,8 @@ import pytest
 from tests.commands import ROOT, TINY
 
 pytestmark = pytest.mark.slow
-PACKAGES = {"vla": "", "sims": "", "algos": "", "scripts": "hone_vla/", "configs": "hone_vla/"}
+PACKAGES = dict.fromkeys(("vla", "sims", "algos", "real"), "")
+PACKAGES |= dict.fromkeys(("scripts", "configs"), "hone_vla/")
 PIP = (sys.executable, "-m", "pip", "--quiet")
 OFFLINE = ("--no-deps", "--no-build-isolation", "--no-index")
 
@@ -49,7 +50,7 @@ def test_the_wheel_holds_every_source_file_and_no_other(clone, wheel):
         f"{prefix}{file.relative_to(clone)}"
         for name, prefix in PACKAGES.items()
         for file in (clone / name).rglob("*")
-        if file.is_file() and file.suffix != ".sh"
+        if file.is_file() and file.suffix != ".sh" and "hone_ros" not in file.parts
     }
     with zipfile.ZipFile(wheel) as archive:
         assert {name for name in archive.namelist() if ".dist-info/" not in name} == expected

@@ -57,6 +57,14 @@ class ModularPolicy(Policy):
         sample = self.head.sample(self.backbone(encoded), noise, explore=explore)
         return replace(sample, actions=self.action_norm.inverse(sample.actions))
 
+    def continuation(
+        self, encoded: Tensors, noise: Tensor, planned: Tensor, weights: Tensor
+    ) -> Tensor:
+        if not isinstance(self.head, FlowHead):
+            return super().continuation(encoded, noise, planned, weights)
+        guided = self.head.guided(self.backbone(encoded), noise, self.action_norm(planned), weights)
+        return self.action_norm.inverse(guided)
+
     def score(self, encoded: Tensors, trace: Tensors) -> Score:
         features = self.backbone(encoded)
         return Score(*self.head.score(features, trace), features)

@@ -99,6 +99,17 @@ class Policy(nn.Module, ABC):
         )
         return self.score(encoded, self.sample(encoded, noise, explore=False).trace).features
 
+    def continuation(
+        self, encoded: Tensors, noise: Tensor, planned: Tensor, weights: Tensor
+    ) -> Tensor:
+        """A best guess [B, C, A] that goes on smoothly from the last chunk.
+
+        `planned` [B, K, A] is what is left of that, and `weights` [K] how closely to keep to each.
+        """
+        actions, count = self.sample(encoded, noise, explore=False).actions, len(weights)
+        faded = torch.lerp(actions[:, :count], planned.to(actions), weights.to(actions)[:, None])
+        return torch.cat([faded, actions[:, count:]], 1)
+
     def fit_demonstrations(self, episodes: Sequence[Episode]) -> None:
         """Set the normalisation from demonstrations, of which there may be none."""
         if episodes:

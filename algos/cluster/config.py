@@ -92,7 +92,7 @@ class RayConfig(ClusterConfig):
             )
 
     def claim(self) -> tuple[int, torch.device]:
-        raise HoneError("Only train-sim runs on Ray. Leave out cluster=.")
+        raise HoneError("Only train-sim and train-real run on Ray. Leave out cluster=.")
 
 
 @dataclass(frozen=True)

@@ -25,22 +25,22 @@ class Tutor(Worker):
         return self._learner.learn(episodes)
 
 
-class RayTutor:
-    def __init__(self, config: RayConfig, brief: Brief, lesson: Lesson) -> None:
-        """It goes to another node than the actor's, if one that is alive has room."""
-        self._opening: tuple[Brief, Lesson] | None = brief, lesson
-        self._seconds, self._closed = brief.config.stall_seconds, False
+class Away:
+    """One worker. It goes to another node than the actor's, if one that is alive has room."""
+
+    def __init__(self, config: RayConfig, role: type, stall_seconds: float) -> None:
+        self._seconds, self._closed = stall_seconds, False
         self._node, size = _home(config)
         self._handle = spawn(
-            Tutor,
+            role,
             size,
             num_cpus=size["CPU"],
             num_gpus=size.get("GPU", 0),
             label_selector={"ray.io/node-id": self._node},
         )
 
-    def learn(self, episodes: int) -> Lesson:
-        call, self._opening = self._handle.learn.remote(episodes, self._opening), None
+    def call(self, method: str, *arguments: object) -> Any:
+        call = getattr(self._handle, method).remote(*arguments)
         deadline = time.monotonic() + self._seconds
         while not ray.wait([call], timeout=1)[0]:
             if self._closed or self._node not in _alive():
@@ -54,10 +54,26 @@ class RayTutor:
         ray.kill(self._handle)
 
 
+class RayTutor(Away):
+    def __init__(self, config: RayConfig, brief: Brief, lesson: Lesson) -> None:
+        super().__init__(config, Tutor, brief.config.stall_seconds)
+        self._opening: tuple[Brief, Lesson] | None = brief, lesson
+
+    def learn(self, episodes: int) -> Lesson:
+        opening, self._opening = self._opening, None
+        return self.call("learn", episodes, opening)
+
+
 @contextmanager
-def tutors(config: RayConfig) -> Iterator[Callable[[Brief, Lesson], RayTutor]]:
+def joined(config: RayConfig) -> Iterator[None]:
     with connected(config):
         _home(config)  # A cluster that has no room says so before any training.
+        yield
+
+
+@contextmanager
+def tutors(config: RayConfig) -> Iterator[Callable[[Brief, Lesson], RayTutor]]:
+    with joined(config):
         yield lambda brief, lesson: RayTutor(config, brief, lesson)
 
 

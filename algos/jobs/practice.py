@@ -37,7 +37,7 @@ from algos.rollout import Rollout
 from algos.starts import StartPicker
 from algos.tracking.clock import Clock
 from algos.tracking.run import Run, cannot_resume
-from sims.env import EnvConfig, HasExpert, TaskInfo
+from sims.env import Env, EnvConfig, HasExpert, TaskInfo
 from vla.agents.adapted import Adapted, AdaptedConfig, adapt
 from vla.checkpoint import read
 from vla.data.episode import Episode
@@ -71,8 +71,7 @@ class Studio(Workshop):
         if self._pending("rl"):
             if not isinstance(self.policy, Adapted):
                 self._adapted().release()
-            if self.config.operator:
-                self.config.operator.build(self.env).close()
+            self._try_operator()
             begun = self.ledger.step and not self._pending("before")
             self._shown = [] if begun else self._guidance()
             self._hire = self._built.enter_context(
@@ -91,13 +90,10 @@ class Studio(Workshop):
         config, algo, folder = self.config, self.algo, self._folder.absolute()
         self._end_stage()
         with ExitStack() as stack:
-            env = stack.enter_context(_alone(config.sim).build(1))
-            if operator := config.operator.build(env) if config.operator else None:
-                stack.callback(operator.close)
             shown, self._shown = self._shown, []
             self.policy = policy = self._with_agent(shown)
             self.reward.share(policy.base or policy)
-            collector = Practice(env, policy, self.reward, operator, self._clock)
+            env, collector = self._station(policy, stack)
             replay = Replay(folder / "replay")
             for episode in shown[len(replay) :] if algo.agent.chooses_actions else ():
                 replay.append(*collector.demonstration(episode))
@@ -121,6 +117,18 @@ class Studio(Workshop):
             loop = watched(partial(practise, bench, algo), run.folder.metrics())
             run.follow(self, "rl", algo.episodes, loop, _NOTE)
         return self._account(replay.entries)
+
+    def _try_operator(self) -> None:
+        if self.config.operator:
+            self.config.operator.build(self.env).close()
+
+    def _station(self, policy: Adapted, stack: ExitStack) -> tuple[Env, Practice]:
+        """Where practice takes place, for as long as `stack` lasts."""
+        config = self.config
+        env = stack.enter_context(_alone(config.sim).build(1))
+        if operator := config.operator.build(env) if config.operator else None:
+            stack.callback(operator.close)
+        return env, Practice(env, policy, self.reward, operator, self._clock)
 
     def _account(self, entries: Sequence[Entry]) -> dict[str, Any]:
         hz = self.policy.spec.control_hz
@@ -167,13 +175,8 @@ class Studio(Workshop):
         if self.config.src:
             config, failures = self.config, self.algo.offline
             shown = from_store(self.config.src, self.policy.spec, config.read, failures=failures)
-        elif self.algo.guided and not isinstance(self.env, HasExpert):
-            raise HoneError(
-                f"{type(self.env).__name__} has no scripted expert to fill the replay buffer. Give "
-                "demonstrations with src=, or do without: algo.guided=0."
-            )
         else:
-            shown = self._from_expert() if self.algo.guided else []
+            shown = self._guides() if self.algo.guided else []
         if shown and self.algo.agent.chooses_actions:
             checked = [whole(episode) for episode in shown]
             if not trains_its_critic(self.config.reward):
@@ -181,6 +184,14 @@ class Studio(Workshop):
                     if misfit := self.algo.misfit(found.rewards):
                         raise HoneError(misfit)
         return shown
+
+    def _guides(self) -> list[Episode]:
+        if not isinstance(self.env, HasExpert):
+            raise HoneError(
+                f"{type(self.env).__name__} has no scripted expert to fill the replay buffer. Give "
+                "demonstrations with src=, or do without: algo.guided=0."
+            )
+        return self._from_expert()
 
     def announce(self, learners: int = 1, *, sharded: bool = False) -> None:
         """A base that does not imitate is only run, and needs no room to learn in."""

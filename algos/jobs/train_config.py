@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated
 
+from algos.cluster.config import RayConfig
 from algos.cluster.local import ClusterConfig
 from algos.config import AlgoConfig
 from algos.critics.config import CriticTraining
@@ -84,12 +85,12 @@ class TrainSimConfig:
                 "sim.shift is held out for evaluate. To train on more, use randomization=."
             )
         require_suited(self.reward, self.algo)
-        if isinstance(self.reward, TakeoverReward) and not self.operator:
+        if isinstance(self.reward, TakeoverReward) and not self.helped:
             raise HoneError("That reward is for takeovers. Add operator=scripted, or your own.")
         if not isinstance(self.algo, OffPolicyConfig):
-            if self.operator or self.encoder:
+            if self.helped or self.encoder:
                 raise HoneError("operator= and encoder= are for off-policy RL. Add algo=residual.")
-        elif self.operator and not self.algo.agent.chooses_actions:
+        elif self.helped and not self.algo.agent.chooses_actions:
             raise HoneError("This agent cannot learn from takeovers. Leave out operator=.")
         elif isinstance(self.reward, TakeoverReward) and self.algo.critics.low == 0:
             raise HoneError(
@@ -103,6 +104,16 @@ class TrainSimConfig:
                 "No checkpoint may start a program, so that policy cannot be saved as a base. "
                 "Put it behind a server, and use policy=remote."
             )
+
+    @property
+    def helped(self) -> bool:
+        """Whether there are takeovers to learn from."""
+        return bool(self.operator)
+
+    @property
+    def lag(self) -> int:
+        """The iterations by which on-policy collecting runs ahead of learning."""
+        return self.cluster.staleness if isinstance(self.cluster, RayConfig) else 0
 
     @property
     def on_policy(self) -> OnPolicyConfig:

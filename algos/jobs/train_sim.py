@@ -1,12 +1,12 @@
 """The main job: ground the vision, imitate a few demonstrations, then improve by RL."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from algos.cluster.config import Lost, RayConfig, Regroup
 from algos.cluster.local import ClusterConfig
@@ -38,8 +38,9 @@ from vla.modular import ModularConfig
 from vla.policy import PolicyConfig
 
 __all__ = ["EvaluationConfig", "TrainSimConfig", "require_resumable", "train_sim"]
+C = TypeVar("C", bound=TrainSimConfig)
 _HEADINGS = {"before": "Before RL", "after": "After RL"}
-_FREE = ("cluster", "memory", "wandb", "save_seconds")
+FREE = ("cluster", "memory", "wandb", "save_seconds")
 """The settings that a resumed run may change."""
 _RESTARTS = 3
 """Of the learners, from the same save."""
@@ -76,31 +77,42 @@ def train_sim(config: TrainSimConfig, began: float | None = None) -> dict[str, A
     """
     began = time.monotonic() if began is None else began
     config = settled(config)
-    with RunFolder(config.out, "train-sim", config, _FREE) as folder:
-        if (summary_path := folder.path / "summary.json").exists():
-            say(f"{folder.path} has finished already. To train further, use it as checkpoint=.")
-            return dict(read_json(summary_path))
-        wandb, summary = WandbLog(config.wandb, folder), None
-        notes = {"sim": dump(config.sim, EnvConfig)}
-        try:
-            run = Run(folder, notes, wandb, save_seconds=config.save_seconds, began=began)
-            with _site(config, run) as site:
-                _persevere(config, site, run)
-            summary = _conclude(run)
-        finally:
-            wandb.close(summary)
+    with RunFolder(config.out, "train-sim", config, FREE) as folder:
+        return conduct(config, folder, {"sim": dump(config.sim, EnvConfig)}, _site, began)
+
+
+def conduct(
+    config: C,
+    folder: RunFolder,
+    notes: Mapping[str, Any],
+    site_of: Callable[[C, Run], AbstractContextManager[Site]],
+    began: float,
+) -> dict[str, Any]:
+    """The stages that are left, wherever they run. `notes` go into every checkpoint."""
+    if (summary_path := folder.path / "summary.json").exists():
+        say(f"{folder.path} has finished already. To train further, use it as checkpoint=.")
+        return dict(read_json(summary_path))
+    wandb, summary = WandbLog(config.wandb, folder), None
+    try:
+        run = Run(folder, notes, wandb, save_seconds=config.save_seconds, began=began)
+        with site_of(config, run) as site:
+            _persevere(config, site, run)
+        summary = _conclude(run)
+    finally:
+        wandb.close(summary)
     return summary
 
 
 def require_resumable(config: TrainSimConfig) -> None:
     """Raise if its `out` holds anything but this run, as the job would once it had begun."""
-    recognise(Path(config.out).expanduser(), "train-sim", settled(config), _FREE)
+    recognise(Path(config.out).expanduser(), "train-sim", settled(config), FREE)
 
 
-def settled(config: TrainSimConfig) -> TrainSimConfig:
+def settled(config: C) -> C:
     if config.checkpoint:
         config = replace(config, policy=_inherited(config.checkpoint, config.policy, config.algo))
-    return with_grounding(replace(config, sim=config.sim.suited_to(config.policy)))
+    config = replace(config, sim=config.sim.suited_to(config.policy))
+    return replace(config, grounding=with_grounding(config).grounding)
 
 
 def _site(config: TrainSimConfig, run: Run) -> AbstractContextManager[Site]:
@@ -202,9 +214,8 @@ def _reinforce(
     """Returns what off-policy practice has cost."""
     if isinstance(site, Studio):
         return site.practise(run, picker)
-    lag = config.cluster.staleness if isinstance(config.cluster, RayConfig) else 0
     collector, learner = site.reinforcement()
-    algo = config.on_policy
+    algo, lag = config.on_policy, config.lag
     loop = partial(improve, collector, learner, picker, algo, clock=run.clock, staleness=lag)
     note = "success {success:.0%} while exploring"
     run.follow(
@@ -243,7 +254,7 @@ def _conclude(run: Run) -> dict[str, Any]:
         "start-up and the rest": max(wall - sum(ledger.seconds.values()), 0)
     }
     account, facts = ledger.finished["rl"] or {}, {"RL episodes": f"{ledger.episodes:,}"}
-    if account:
+    if "robot_minutes" in account:
         facts["Robot minutes"] = f"{account['robot_minutes']:.1f}"
     page = write_report(
         run.folder,
@@ -257,6 +268,7 @@ def _conclude(run: Run) -> dict[str, Any]:
         "episodes": ledger.episodes,
         "env_steps": ledger.env_steps,
         **account,
+        **ledger.finished.get("site", {}),
         **({"critic": ledger.finished["critic"]} if "critic" in ledger.finished else {}),
         "wall_seconds": run.wall_seconds,
         "seconds": seconds,

@@ -7,6 +7,7 @@ import torch
 from numpy.typing import NDArray
 
 from algos.actor import actor_for
+from algos.ahead import InferenceConfig, paced_actor
 from algos.collector import judgements
 from algos.off_policy.replay import Columns, Entry
 from algos.operators.operator import Operator, Watched
@@ -30,9 +31,11 @@ class Practice:
         reward: RewardModel,
         operator: Operator | None,
         clock: Clock,
+        inference: InferenceConfig | None = None,
     ) -> None:
         self._env, self._policy, self._reward, self._operator = env, policy, reward, operator
-        self._clock, self._actor = clock, actor_for(policy, env, explore=True)
+        self._actor = paced_actor(policy, env, inference or InferenceConfig(), explore=True)
+        self._clock = clock
         self._version = 0
 
     def set_weights(self, weights: Tensors, version: int) -> None:
@@ -53,7 +56,8 @@ class Practice:
     def demonstration(self, episode: Episode) -> tuple[Entry, Columns]:
         """The policy is shown each of its observations in turn, as if it had been there."""
         episode, device = whole(episode), self._env.device
-        actor, first = Watched(self._actor, None, 0), torch.tensor([0], device=device)
+        actor = Watched(actor_for(self._policy, self._env, explore=True), None, 0)
+        first = torch.tensor([0], device=device)
         actor.begin(first, [episode.start or Start("", 0)])
         for step, state in enumerate(torch.tensor(episode.states)):
             images = {name: torch.tensor(own[step][None]) for name, own in episode.frames.items()}

@@ -152,6 +152,7 @@ def _trust(recent: Sequence[Entry]) -> dict[str, float]:
 def _require_sound(latest: Sequence[Entry]) -> None:
     if sum(entry.fault for entry in latest) >= _FAULTS:
         raise HoneError(
-            f"{_FAULTS} episodes in a row had a fault in the simulator, or an action or a reward "
-            "that was not finite. Nothing was learned from them. Check the task and the reward."
+            f"{_FAULTS} episodes in a row had a fault in the simulator or the robot, or an action "
+            "or a reward that was not finite. Nothing was learned from them. Check the task and "
+            "the reward."
         )

@@ -31,6 +31,19 @@ class Learner(Protocol[W_co]):
     def weights(self) -> W_co: ...
 
 
+class Overlapped:
+    """A learner in the collector's process, as `improve` needs it with `staleness`."""
+
+    def __init__(self, learner: Learner[Tensors]) -> None:
+        self._learner = learner
+
+    def update(self, rollout: Rollout, iteration: int) -> dict[str, float]:
+        return self._learner.update(rollout, iteration)
+
+    def weights(self) -> Tensors:
+        return {name: tensor.detach().clone() for name, tensor in self._learner.weights().items()}
+
+
 def improve(
     collector: Collector[W],
     learner: Learner[W],

@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
 from algos.actor import Answer, Queued
@@ -78,5 +77,10 @@ class Watched:
                     f"{actions.shape[2]} numbers, not {instead!r}."
                 )
             actions[0, 0] = instead
-            self._actor.clear(torch.tensor([0]))  # What was planned is for a path not taken.
+            self._actor.overruled(instead[None])
         return actions
+
+    def overruled(self, executed: Tensor) -> None:
+        """By an operator whose device reaches the robot by itself."""
+        self.sources[-1] = Source.OPERATOR
+        self._actor.overruled(executed)

@@ -9,6 +9,8 @@ from contextlib import contextmanager, suppress
 from types import FrameType
 
 _ECHO_SECONDS = 2
+_deferred: list[list[int]] = []
+"""What each block that is under way has received."""
 
 
 class Stopped(KeyboardInterrupt):
@@ -17,6 +19,13 @@ class Stopped(KeyboardInterrupt):
     def __init__(self, number: int) -> None:
         super().__init__()
         self.number = number
+
+
+def heed() -> None:
+    """Raise `Stopped` now if a signal has been put off. For work that must not run on."""
+    for received in _deferred:
+        if received:
+            raise Stopped(received[0])
 
 
 @contextmanager
@@ -45,12 +54,14 @@ def deferred(*passing: type[Exception]) -> Iterator[list[int]]:
     in_main = threading.current_thread() is threading.main_thread()
     numbers = (signal.SIGINT, signal.SIGTERM) if in_main else ()
     previous = {number: signal.signal(number, handle) for number in numbers}
+    _deferred.append(received)
     try:
         yield received
     except passing:
         if not received:  # Otherwise the same signal has most likely ended a worker.
             raise
     finally:
+        _deferred.pop()
         for number, handler in previous.items():
             signal.signal(number, handler)
     if received:

@@ -14,6 +14,7 @@ from torch import Tensor
 from algos.actor import actor_for
 from algos.play import play
 from sims.env import Env, HasViewer
+from vla.data.episode import Episode
 from vla.data.start import Start
 from vla.files import write_bytes
 from vla.policy import Policy
@@ -43,12 +44,17 @@ def film(env: Env, policy: Policy, starts: Sequence[Start], run: Path, label: st
     if not starts or not (isinstance(env, HasViewer) or env.spec.cameras):
         return []
     rollout = play(env, actor_for(policy, env, explore=False), starts, watch=watch)
-    films = []
-    for number, (episode, own) in enumerate(zip(rollout.episodes(), frames, strict=True)):
-        file, rate = f"videos/{label}_{number}.mp4", env.spec.control_hz
-        write_bytes(run / file, encode(own + own[-1:] * round(_HOLD_SECONDS * rate), rate))
-        films.append(Film(file, episode.instruction, bool(episode.success), len(episode)))
-    return films
+    return [
+        write_film(run, f"videos/{label}_{number}.mp4", episode, own, env.spec.control_hz)
+        for number, (episode, own) in enumerate(zip(rollout.episodes(), frames, strict=True))
+    ]
+
+
+def write_film(
+    run: Path, file: str, episode: Episode, frames: list[NDArray[np.uint8]], rate: float
+) -> Film:
+    write_bytes(run / file, encode(frames + frames[-1:] * round(_HOLD_SECONDS * rate), rate))
+    return Film(file, episode.instruction, bool(episode.success), len(episode))
 
 
 def encode(frames: Sequence[NDArray[np.uint8]], rate: float) -> bytes:

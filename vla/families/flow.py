@@ -85,6 +85,13 @@ class FlowFamily(Family):
         sample = self._sampler.sample(field, noise, explore=explore)
         return replace(sample, actions=self.embodiment.to_robot(sample.actions, encoded["state"]))
 
+    def continuation(
+        self, encoded: Tensors, noise: Tensor, planned: Tensor, weights: Tensor
+    ) -> Tensor:
+        field, state = partial(self._field, self._prefix(encoded)[0]), encoded["state"]
+        planned = self.embodiment.from_robot(planned, state)
+        return self.embodiment.to_robot(self._sampler.guided(field, noise, planned, weights), state)
+
     def score(self, encoded: Tensors, trace: Tensors) -> Score:
         prefix, features = self._prefix(encoded)
         return Score(*self._sampler.score(partial(self._field, prefix), trace), features.float())

@@ -66,6 +66,9 @@ class FlowHead(Head):
     def sample(self, features: Tensor, noise: Tensor, *, explore: bool) -> Sample:
         return self._sampler.sample(partial(self._field, features), noise, explore=explore)
 
+    def guided(self, features: Tensor, noise: Tensor, planned: Tensor, weights: Tensor) -> Tensor:
+        return self._sampler.guided(partial(self._field, features), noise, planned, weights)
+
     def score(self, features: Tensor, trace: Tensors) -> tuple[Tensor, Tensor]:
         return self._sampler.score(partial(self._field, features), trace)
 

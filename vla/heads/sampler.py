@@ -20,6 +20,8 @@ from vla.policy import Sample, Tensors
 
 Field = Callable[[Tensor, Tensor], tuple[Tensor, Tensor | None]]
 """From x [B, S, H, W] and time [B, S]: the velocity, and Flow-Noise's raw spread [B, S, C, A]."""
+_GUIDANCE = 5.0
+"""The most that real-time chunking multiplies its pull by."""
 
 
 def sde_step(x: Tensor, velocity: Tensor, time: Tensor, delta: float, level: float) -> Normal:
@@ -75,6 +77,21 @@ class FlowSampler:
         }
         log_prob = self._joint(torch.cat(log_probs, 1)[rows, random], trace)
         return Sample(self._cut(points[:, -1]), trace, log_prob)
+
+    def guided(self, field: Field, noise: Tensor, planned: Tensor, weights: Tensor) -> Tensor:
+        """Real-time chunking (arXiv 2506.07339): each Euler step is pulled so that the first of
+        the actions [B, C, A] that it leads to come near `planned` [B, K, A], by `weights` [K]."""
+        x = noise[:, :1]
+        for k in range(self.steps):
+            time = 1 - k / self.steps
+            with torch.enable_grad():
+                x = x.detach().requires_grad_()
+                velocity = field(x, x.new_full((len(x), 1), time))[0]
+                guess = self._cut(x - time * velocity)[:, 0, : len(weights)]
+                (pull,) = torch.autograd.grad(guess, x, (planned - guess) * weights[:, None])
+            gain = min((time**2 + (1 - time) ** 2) / max(time * (1 - time), 1e-9), _GUIDANCE)
+            x = (x + (gain * pull - velocity) / self.steps).detach()
+        return self._cut(x[:, 0])
 
     def score(self, field: Field, trace: Tensors) -> tuple[Tensor, Tensor]:
         """Log-probability and entropy, [B, C, A] each."""

@@ -1,0 +1,149 @@
+"""Inference that runs ahead of the chunk, so that a slow policy never keeps one robot waiting."""
+
+import math
+import time
+from collections import deque
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+import torch
+from torch import Tensor
+
+from algos.actor import Actor, Answer, Corrected, Decision, Queued, actor_for
+from algos.tracking.progress import say
+from sims.env import Env
+from vla.agents.adapted import Adapted
+from vla.agents.residual import Residual
+from vla.config import NonNegative
+from vla.data.start import Start
+from vla.errors import HoneError
+from vla.observation import Observation
+from vla.policy import Policy, Sample
+
+_MEMORY = 8
+"""The delay to plan for is the longest of this many."""
+
+
+@dataclass
+class InferenceConfig:
+    ahead: bool = False
+    """Work out the next chunk while this one runs. It must be twice as long as that takes."""
+    join: Literal["smooth", "abrupt"] = "smooth"
+    """A flow is guided to agree with the last chunk, and any other policy is faded into it."""
+    delay: Annotated[float, NonNegative] = 0.0
+    """Seconds to add to each inference, to rehearse a slow policy."""
+
+
+def paced_actor(policy: Policy, env: Env, config: InferenceConfig, *, explore: bool) -> Queued:
+    if not (config.ahead or config.delay):
+        return actor_for(policy, env, explore=explore)
+    if isinstance(policy, Residual):
+        base = paced_actor(policy.base, env, config, explore=False)
+        return Corrected(policy, env, explore=explore, base=base)
+    if not config.ahead:
+        return _Slowed(policy, env, config.delay, explore=explore)
+    if isinstance(policy, Adapted) or policy.chunk < 2:
+        raise HoneError(
+            "inference.ahead is for a policy with chunks, or for a residual's base. Leave it out."
+        )
+    return Ahead(policy, env, config)
+
+
+def soft_mask(frozen: int, overlap: int) -> Tensor:
+    """[overlap]: real-time chunking's weights (arXiv 2506.07339). They are 1 for the actions that
+    will have run before the answer comes, and fade over the rest of the last chunk."""
+    left = ((overlap - torch.arange(overlap)) / (overlap - min(frozen, overlap) + 1)).clamp(max=1)
+    return left * torch.expm1(left) / (math.e - 1)
+
+
+class Ahead(Queued):
+    """Of a batch of one. It looks at every step, and if it runs out of actions, it stays put."""
+
+    def __init__(self, policy: Policy, env: Env, config: InferenceConfig) -> None:
+        policy.spec.require(env.spec, user="the policy", source="the robot")
+        super().__init__(env, 1, policy.noise_shape)
+        self._policy, self._config, self._spec = policy, config, env.spec
+        self._direct, self._thread = (
+            Actor(policy, env, explore=False),
+            ThreadPoolExecutor(1, "ahead"),
+        )
+        self._delays: deque[int] = deque(maxlen=_MEMORY)
+        self._asked: Future[Tensor] | None = None
+        self._plan = self._nothing = torch.zeros(0, env.spec.action_size)
+        self._last: Tensor | None = None
+        self._since, self._outdated = 0, False
+        self.starved = 0
+        """Steps for which it had no action, takeovers apart."""
+
+    def begin(self, rows: Tensor, starts: Sequence[Start]) -> None:
+        if self._asked:
+            self._asked.exception()
+        self._asked, self._plan, self._last, self._outdated = None, self._nothing, None, False
+        super().begin(rows, starts)
+        self._direct.begin(rows, starts)
+
+    def overruled(self, executed: Tensor) -> None:
+        self._plan, self._last, self._outdated = self._nothing, executed[0].cpu(), True
+
+    def take(self, count: int) -> Tensor:
+        self._plan, self._since = self._plan[1:], self._since + 1
+        actions = super().take(count)
+        self._last = actions[0, 0].cpu()
+        return actions
+
+    def _ask(self, rows: Tensor, observation: Observation, noise: Tensor) -> Answer:
+        if self._last is None:  # An episode's time runs from its first action.
+            began = time.monotonic()
+            self._plan, self._since = self._infer(observation, noise, self._nothing, 0), 0
+            self._delays.append(math.ceil((time.monotonic() - began) * self._spec.control_hz))
+        elif self._asked and self._asked.done():
+            chunk, self._asked = self._asked.result(), None
+            self._delays.append(self._since)
+            self._plan = self._plan if self._outdated else chunk[self._since :]
+        delay = max(self._delays)
+        due = self._since >= max(delay, self._policy.chunk // 3) or len(self._plan) <= delay
+        if not self._asked and due and self._last is not None:
+            self._asked = self._thread.submit(self._infer, observation, noise, self._plan, delay)
+            self._since, self._outdated = 0, False
+        action = (self._plan[0] if len(self._plan) else self._stay())[None, None]
+        return lambda: Decision({}, Sample(action, {}, torch.zeros_like(action)))
+
+    def _stay(self) -> Tensor:
+        assert self._last is not None
+        if 2 * max(self._delays) > self._policy.chunk:
+            self.starved += 1
+            if self.starved == 1:
+                say(
+                    f"Inference takes {max(self._delays)} steps, and a chunk has only "
+                    f"{self._policy.chunk}, so the arm will pause. Raise policy.chunk."
+                )
+        action, arm = (
+            self._last.clone(),
+            self._spec.action_size - (self._spec.action.gripper != "none"),
+        )
+        action[:arm] *= not self._spec.action.relative
+        return action
+
+    @torch.no_grad()
+    def _infer(
+        self, observation: Observation, noise: Tensor, planned: Tensor, delay: int
+    ) -> Tensor:
+        time.sleep(self._config.delay)
+        policy, device = self._policy, self._policy.device
+        encoded, noise = policy.encode(observation.to(device)), noise.to(device)
+        if self._config.join == "abrupt" or not len(planned):
+            return policy.sample(encoded, noise, explore=False).actions[0].cpu()
+        weights = soft_mask(delay, len(planned)).to(device)
+        return policy.continuation(encoded, noise, planned[None].to(device), weights)[0].cpu()
+
+
+class _Slowed(Actor):
+    def __init__(self, policy: Policy, env: Env, seconds: float, *, explore: bool) -> None:
+        super().__init__(policy, env, explore=explore)
+        self._seconds = seconds
+
+    def _ask(self, rows: Tensor, observation: Observation, noise: Tensor) -> Answer:
+        time.sleep(self._seconds)
+        return super()._ask(rows, observation, noise)

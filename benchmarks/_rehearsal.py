@@ -1,0 +1,143 @@
+"""A job on the simulated robot, started as a launch file does it, and a node that watches it."""
+
+import json
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from typing import Any
+
+import numpy as np
+from _shared import ROOT
+from sensor_msgs.msg import JointState, Joy
+from std_msgs.msg import String
+from std_srvs.srv import Trigger
+
+from real.nodes import SETTINGS, Node, Supervisor
+from real.rig import Rig
+from real.ros2.driver import command_type
+from real.ros2.graph import Graph, stamp_of, stamped
+from real.ros2.link import Statuses
+from real.ros2.sensors import kind_of, xyz
+from real.safety import Status
+from real.teleop import REQUESTS, WORDS, Stick
+from vla.config import build
+
+
+class Watcher:
+    """Its times are those at which it hears of things, so each is a little late."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph, rig, robot = graph, graph.rig, graph.rig.robot
+        self._statuses, self.status, self.news = Statuses(graph), Status(), dict[str, Any]()
+        self._commands = graph.inbox(command_type(robot.command), robot.command.topic, 64)
+        self._poses = robot.pose and graph.inbox(kind_of(robot, "pose"), robot.pose.topic, 64)
+        self._run = graph.inbox(String, rig.topic("run"), 1, latched=True)
+        self._stick = rig.teleop if isinstance(rig.teleop, Stick) else None
+        self._joys = self._stick and graph.inbox(Joy, self._stick.topic, 16)
+        self._drills = graph.outlet(String, rig.topic("drill"))
+        self._actions = graph.outlet(JointState, rig.topic("action"))
+        self._services = {
+            name: graph.node.create_client(Trigger, rig.topic(name)) for name in (*REQUESTS, *WORDS)
+        }
+        self.commands: list[tuple[float, bytes]] = []
+        self.path: list[tuple[float, float, float, float]] = []
+        """The stamp and the position of each pose."""
+        self.episodes: list[list[float]] = []
+        """The stamps at which each began and ended."""
+        self.takeovers: list[float] = []
+        """Seconds from each Joy that asks for one, until the status after its first command."""
+        self._asked: float | None = None
+        self._held = self._playing = False
+
+    def until(self, done: Callable[[], object], seconds: float = 120) -> float:
+        """Returns the time at which it was so."""
+        deadline = time.monotonic() + seconds
+        while not done():
+            if time.monotonic() > deadline:
+                raise TimeoutError(f"{self.status}, {self.news.get('doing')!r}")
+            time.sleep(0.004)
+            self._listen()
+        return time.monotonic()
+
+    def wait(self, seconds: float) -> None:
+        end = time.monotonic() + seconds
+        self.until(lambda: time.monotonic() > end, 2 * seconds + 10)
+
+    def ask(self, request: str) -> str:
+        self.until(self._services[request].service_is_ready)
+        reply = self._services[request].call_async(Trigger.Request())
+        self.until(lambda: self.graph.spin() or reply.done())  # type: ignore[func-returns-value]
+        return str(reply.result().message)
+
+    def drill(self, word: str) -> None:
+        self._drills.publish(String(data=word))
+
+    def act(self, name: str, action: Sequence[float]) -> None:
+        message = JointState(name=self.graph.rig.robot.action_names, position=action)
+        self._actions.publish(stamped(message, self.graph.clock(), name))
+
+    def still_since(self, since: float) -> bool:
+        """Whether no command since then has asked for motion."""
+        sent = [self._commands.read(data) for at, data in self.commands if at > since]
+        if self.graph.rig.robot.command.kind == "twist":
+            return not np.any([xyz(own.twist.linear) + xyz(own.twist.angular) for own in sent])
+        return all(own.pose == sent[0].pose for own in sent)
+
+    def _listen(self) -> None:
+        now, clock = time.monotonic(), time.time()
+        self.status, self.news = self._statuses() or Status(), self._run.latest() or self.news
+        self.commands = self.commands[-500:] + [(now, data) for data in self._commands.raw()]
+        for data in self._poses.raw() if self._poses else ():
+            self.path.append((stamp_of(data), *xyz(self._poses.read(data).pose.position)))  # type: ignore[union-attr]
+        if (playing := self.news.get("doing") == "") != self._playing:
+            self.episodes.append([clock]) if playing else self.episodes[-1].append(clock)
+            self._playing = playing
+        if self._stick and self._joys:
+            for data in self._joys.raw():
+                held = bool(self._joys.read(data).buttons[self._stick.buttons["hold"]])
+                self._asked = stamp_of(data) if held and not self._held else self._asked
+                self._held = held
+        if self._asked and self.status.control == "operator":
+            self.takeovers.append(clock - self._asked)
+            self._asked = None
+
+
+class Rehearsal:
+    def __init__(self, command: Sequence[str], nodes: Supervisor, watcher: Watcher) -> None:
+        self._command, self.nodes, self.watcher = command, nodes, watcher
+        self.job = self.start()
+
+    def start(self) -> subprocess.Popen[bytes]:
+        self.job = subprocess.Popen([*self._command, "nodes=false"], stdout=subprocess.PIPE)
+        return self.job
+
+    def kill(self) -> None:
+        self.job.kill()
+        self.job.wait()
+
+    def summary(self) -> dict[str, Any]:
+        """Once the job has ended."""
+        self.watcher.until(lambda: self.job.poll() is not None, 7200)
+        printed = self.job.communicate()[0]
+        if self.job.returncode:
+            sys.exit(self.job.returncode)
+        return dict(json.loads(printed))
+
+
+@contextmanager
+def rehearsal(command: str, *arguments: str) -> Iterator[Rehearsal]:
+    words = [sys.executable, str(ROOT / "scripts" / f"{command.replace('-', '_')}.py"), *arguments]
+    planned = subprocess.run([*words, "--plan"], stdout=subprocess.PIPE)
+    if planned.returncode:
+        sys.exit(planned.returncode)
+    nodes = [Node(**node) for node in json.loads(planned.stdout)]
+    rig = build(Rig, json.loads(nodes[0].variables[SETTINGS])["rig"])
+    if not rig.simulate:
+        sys.exit("This is for the simulated robot alone. Add simulate=true.")
+    with ExitStack() as stack:
+        others = stack.enter_context(closing(Supervisor(nodes)))
+        running = Rehearsal(words, others, Watcher(stack.enter_context(Graph("watcher", rig))))
+        stack.callback(running.kill)
+        yield running

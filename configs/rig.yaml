@@ -1,0 +1,4 @@
+defaults:
+  - robot: null
+  - teleop: keyboard
+  - _self_

@@ -1,0 +1,18 @@
+defaults:
+  - _self_
+  - robot: null
+  - teleop: keyboard
+  - policy: compact
+  - head: null
+  - algo: hil
+  - reward: env  # The operator's verdict.
+  - encoder: null
+  - cluster: local
+  - operator: null
+  - sim: null  # For a rehearsal: the robot's own, or the one that the checkpoint was trained in.
+  - tasks: null
+  - randomization: null
+  - experiment: null
+
+seed: 0
+evaluation: {episodes: 20}

@@ -1,0 +1,142 @@
+"""The operator's page, on loopback. It knows no ROS."""
+
+import hmac
+import json
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from typing import Any, Protocol
+from urllib.parse import unquote, urlsplit
+
+from real.teleop import REQUESTS, WORDS
+from vla.errors import HoneError
+from vla.files import to_json
+
+_FILES = {
+    "/": ("index.html", "text/html"),
+    "/console.css": ("console.css", "text/css"),
+    "/console.js": ("console.js", "text/javascript"),
+}
+"""They hold no data. All else needs the token."""
+_HOSTS = ("127.0.0.1", "localhost")
+_POLICY = "default-src 'self'; img-src blob: data:; frame-ancestors 'none'; base-uri 'none'"
+_LONGEST = 4096
+
+
+class Desk(Protocol):
+    """What is behind the page. It is called from many threads."""
+
+    def state(self) -> dict[str, Any]: ...
+
+    def frame(self, camera: str) -> bytes | None:
+        """A JPEG."""
+        ...
+
+    def ask(self, request: str) -> str:
+        """Returns why it was refused, if it was."""
+        ...
+
+    def keys(self, stick: Sequence[float], down: set[str]) -> None: ...
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version, timeout, disable_nagle_algorithm = "HTTP/1.1", 10, True
+
+    def __init__(self, desk: Desk, token: str, *arguments: Any) -> None:
+        self._desk, self._token = desk, token
+        with suppress(ConnectionError):
+            super().__init__(*arguments)
+
+    def do_GET(self) -> None:
+        camera = self.path.removeprefix("/camera/")
+        if not self._admitted(needs_token=self.path not in _FILES):
+            return
+        if self.path in _FILES:
+            name, kind = _FILES[self.path]
+            self._reply(Path(__file__).with_name(name).read_bytes(), f"{kind}; charset=utf-8")
+        elif self.path == "/state":
+            self._reply(to_json(self._desk.state()).encode())
+        elif camera != self.path and (frame := self._desk.frame(unquote(camera))):
+            self._reply(frame, "image/jpeg")
+        else:
+            self._refuse(HTTPStatus.NOT_FOUND, "There is nothing of that name.")
+
+    def do_POST(self) -> None:
+        if not self._admitted(needs_token=True):
+            return
+        size = self.headers.get("Content-Length", "0")
+        if not size.isdecimal() or int(size) > _LONGEST:
+            return self._refuse(HTTPStatus.BAD_REQUEST, f"Send at most {_LONGEST} bytes.")
+        body, refusal = self.rfile.read(int(size)), ""
+        if self.path[1:] in (*REQUESTS, *WORDS):
+            refusal = self._desk.ask(self.path[1:])
+        elif self.path == "/keys" and (keys := _keys(body)):
+            self._desk.keys(*keys)
+        else:
+            return self._refuse(HTTPStatus.BAD_REQUEST, "That is no request of the console's.")
+        self._reply(to_json({"refusal": refusal}).encode())
+
+    def log_message(self, format: str, *args: Any) -> None:
+        pass
+
+    def _admitted(self, *, needs_token: bool) -> bool:
+        """A page elsewhere can reach loopback, by a form or by a name that it has pointed here."""
+        host, name = self.headers.get("Host", ""), None
+        with suppress(ValueError):
+            name = urlsplit(f"//{host}").hostname
+        given = self.headers.get("Authorization", "").encode()
+        if name not in _HOSTS or self.headers.get("Origin", f"http://{host}") != f"http://{host}":
+            self._refuse(HTTPStatus.FORBIDDEN, "Only the console's own page may ask.")
+        elif needs_token and not hmac.compare_digest(given, f"Bearer {self._token}".encode()):
+            self._refuse(HTTPStatus.UNAUTHORIZED, "Open the link that the command printed.")
+        else:
+            return True
+        return False
+
+    def _refuse(self, status: HTTPStatus, why: str) -> None:
+        self._reply(to_json({"refusal": why}).encode(), status=status)
+
+    def _reply(
+        self, body: bytes, kind: str = "application/json", status: HTTPStatus = HTTPStatus.OK
+    ) -> None:
+        self.send_response(status)
+        for name, value in {
+            "Content-Type": kind,
+            "Content-Length": str(len(body)),
+            "Cache-Control": "no-store",
+            "Content-Security-Policy": _POLICY,
+            "X-Content-Type-Options": "nosniff",
+            "Connection": "keep-alive" if status == HTTPStatus.OK else "close",
+        }.items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(body)
+
+
+def _keys(body: bytes) -> tuple[list[float], set[str]] | None:
+    with suppress(ValueError, TypeError, KeyError, RecursionError):
+        said = json.loads(body)
+        if len(said["stick"]) == 6 and {*said["stick"]} <= {-1, 0, 1}:
+            return said["stick"], {*said["down"]} & {"hold", "open", "close"}
+    return None
+
+
+@contextmanager
+def serving(desk: Desk, port: int, token: str) -> Iterator[str]:
+    """Yields the link to open. A browser never sends its last part, which is the token."""
+    try:
+        server = ThreadingHTTPServer((_HOSTS[0], port), partial(_Handler, desk, token))
+    except OSError as error:
+        raise HoneError(
+            f"The console cannot have port {port} ({error.strerror}). Choose another console.port."
+        ) from error
+    with server:
+        threading.Thread(target=server.serve_forever, args=(0.1,), daemon=True).start()
+        try:
+            yield f"http://{_HOSTS[0]}:{server.server_port}/#{token}"
+        finally:
+            server.shutdown()

@@ -1,0 +1,116 @@
+"""Play on a robot without learning: to record, to evaluate, or to work."""
+
+import time
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Annotated, Any
+
+from algos.ahead import paced_actor
+from algos.cluster.local import ClusterConfig
+from algos.evaluation import describe
+from algos.jobs.subject import subject
+from algos.operators.operator import OperatorConfig
+from algos.play import Keep, play
+from algos.recording import Record
+from algos.starts import Purpose, RoundRobin
+from algos.tracking.folder import RunFolder
+from algos.tracking.progress import say
+from algos.tracking.report import write_report
+from real.body import Body
+from real.env import Phase, RobotEnv
+from real.jobs.station import FREE, RobotJob, films, fitted, rounds, station, store_for
+from real.reel import live_critic
+from sims.env import EnvConfig
+from sims.mujoco.env import MujocoConfig
+from vla.config import NonNegative, Positive, Seed
+from vla.critics.reward import EnvReward, RewardConfig
+from vla.data.start import Start
+from vla.errors import HoneError
+from vla.files import write_json
+from vla.policy import PolicyConfig
+
+_PHASES: dict[str, Phase] = {
+    "collect": "practice",
+    "evaluate": "evaluation",
+    "deploy": "deployment",
+}
+
+
+@dataclass(kw_only=True)
+class OperateConfig(RobotJob):
+    out: str | None = None
+    """A dataset of every episode. The same command resumes. By default, a new one in runs/."""
+    episodes: Annotated[int | None, Positive] = None
+    """By default 20, but deploy goes on until it is stopped."""
+    checkpoint: str | None = None
+    """A run folder or a checkpoint file. To collect with none is to teleoperate."""
+    policy: PolicyConfig | None = None
+    """In place of a checkpoint, a policy that needs no training, such as policy=remote."""
+    reward: RewardConfig = field(default_factory=EnvReward)
+    """A critic whose progress the console shows. It may end episodes, but not in an evaluation."""
+    seed: Annotated[int, Seed] = 0
+    record: Record = "lossless"
+    """How frames are kept. Video is several times smaller."""
+    videos: Annotated[int, NonNegative] = 6
+    """How many of an evaluation's first episodes its report shows."""
+    sim: EnvConfig = field(default_factory=MujocoConfig)
+    """Of a rehearsal. On the command line, it starts out as the checkpoint's."""
+    operator: OperatorConfig | None = None
+    """In a rehearsal, a script at the gamepad."""
+    cluster: ClusterConfig = field(default_factory=partial(ClusterConfig, threads=1))
+
+    def require_playable(self, command: str) -> None:
+        if self.checkpoint or self.policy:
+            return
+        if command != "collect":
+            raise HoneError("Give a checkpoint= or a policy=.")
+        if not self.teleop:
+            raise HoneError("With no checkpoint=, you drive. Choose a device with teleop=.")
+
+
+def operate(config: OperateConfig, command: str) -> dict[str, Any]:
+    """`command` is collect, evaluate or deploy. Returns the success of all in the folder."""
+    config.require_playable(command)
+    config = replace(config, out=config.out or time.strftime(f"runs/{command}-%Y%m%d-%H%M%S"))
+    assert config.out
+    policy, device = None, config.cluster.claim()[1]
+    if config.checkpoint or config.policy:
+        policy = subject(config.checkpoint, config.policy, Body(config.robot).spec, device)
+    like = policy.spec if policy else None
+    critic = live_critic(config.reward, config.reward.build(fitted(config, like).spec))
+    with (
+        RunFolder(config.out, command, config, (*FREE, "cluster", "episodes")) as folder,
+        station(config, like) as env,
+    ):
+        env.critic, purpose = critic, Purpose.DEMONSTRATION
+        if command == "evaluate":
+            purpose = Purpose.EVALUATION
+        picker = RoundRobin(env.tasks, purpose, config.seed)
+        actor = paced_actor(policy, env, config.inference, explore=False) if policy else None
+        store = store_for(config, folder.path, env)
+        (folder.path / "summary.json").unlink(missing_ok=True)
+        say(f"Every episode is kept in {folder.path}")
+        result = rounds(
+            env,
+            _PHASES[command] if actor else "teleoperation",
+            store,
+            lambda start: (
+                play(env, actor, [start], Keep(frames="all")) if actor else _drive(env, start)
+            ),
+            lambda number: picker.pick(number, 1)[0],
+            config.episodes or (None if command == "deploy" else 20),
+        )
+        say(f"{folder.path}: success in {describe(result)}")
+        if command == "evaluate":
+            shown = films(store, config.videos, folder.path, "start")
+            say(f"Report: {write_report(folder, {'Success': result}, {'Outcome': shown}, {}, {})}")
+        summary = {**result, **env.timing()}
+        write_json(folder.path / "summary.json", summary)
+    return summary
+
+
+def _drive(env: RobotEnv, start: Start) -> None:
+    """The policy's part is to ask for nothing, and to count the steps."""
+    env.reset([start])
+    while env.running:
+        env.step(env.still()[None, None])

@@ -1,0 +1,262 @@
+"""The main job's stages on a robot. The loops are the same; only the Env and the exams differ."""
+
+import copy
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import asdict, dataclass, fields, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from algos.ahead import InferenceConfig, paced_actor
+from algos.cluster.config import RayConfig
+from algos.cluster.local import ClusterConfig
+from algos.collector import Collector, LocalCollector
+from algos.evaluation import Evaluation, held_out
+from algos.imitation import SupervisedLearner
+from algos.jobs import train_sim
+from algos.jobs.practice import Studio
+from algos.jobs.train_config import EvaluationConfig, TrainSimConfig
+from algos.jobs.workshop import Workshop
+from algos.off_policy.collector import Practice
+from algos.off_policy.config import OffPolicyConfig
+from algos.off_policy.replay import Replay
+from algos.on_policy.config import OnPolicyConfig
+from algos.on_policy.loop import Learner, Overlapped
+from algos.play import Keep, play
+from algos.rewards import in_run, trains_its_critic
+from algos.tracking.folder import RunFolder
+from algos.tracking.progress import say
+from algos.tracking.run import Run, checkpoint_path
+from real.env import RobotEnv
+from real.jobs.station import FREE, RobotJob, films, fitted, rounds, station, store_for
+from real.reel import live_critic
+from sims.env import Env, EnvConfig
+from vla.agents.adapted import Adapted
+from vla.checkpoint import read
+from vla.config import dump
+from vla.critics.reward import RewardModel
+from vla.data.episode import Episode
+from vla.data.store import EpisodeStore
+from vla.errors import HoneError, require_extra
+from vla.spec import Spec
+
+_LABELS = {"imitation": "before", "final": "after"}
+
+
+@dataclass(kw_only=True)
+class TrainRealConfig(TrainSimConfig, RobotJob):  # type: ignore[misc]
+    def __post_init__(self) -> None:
+        RobotJob.__post_init__(self)
+        TrainSimConfig.__post_init__(self)
+        if trains_its_critic(self.reward):
+            raise HoneError("Train a critic first, with train-critic, and give reward.critic=RUN.")
+        if self.evaluation.shift_episodes or self.starts.along_demonstrations:
+            raise HoneError(
+                "evaluation.shift_episodes and starts.along_demonstrations need a simulator. "
+                "Leave them out."
+            )
+        if isinstance(self.algo, OnPolicyConfig) and self.inference != InferenceConfig():
+            raise HoneError("PPO scores whole chunks as they were drawn. Leave out inference.*.")
+        if self.unattended and not (self.operator or self.reward.ends_episodes):
+            raise HoneError("With nobody there, a critic must judge. Add reward=classifier.")
+        from_nothing = isinstance(self.algo, OffPolicyConfig) and self.encoder
+        if not (
+            self.checkpoint or self.src or self.policy.pretrained or from_nothing or self.simulate
+        ):
+            raise HoneError("Give a checkpoint= to improve, or demonstrations to imitate as src=.")
+
+    @property
+    def helped(self) -> bool:
+        learns = isinstance(self.algo, OffPolicyConfig) and self.algo.agent.chooses_actions
+        return bool(self.teleop and learns)
+
+    @property
+    def lag(self) -> int:
+        """The robot never waits for an update."""
+        return max(super().lag, 1)
+
+    @property
+    def taught_in_sim(self) -> bool:
+        return self.simulate and not (self.checkpoint or self.src or self.policy.pretrained)
+
+
+def train_real(config: TrainRealConfig, began: float | None = None) -> dict[str, Any]:
+    """Run the job, or resume it, and return its summary."""
+    began = time.monotonic() if began is None else began
+    config = check(config)
+    notes = {"sim": dump(config.sim, EnvConfig)} if config.simulate else {}
+    with RunFolder(config.out, "train-real", config, (*train_sim.FREE, *FREE)) as folder:
+        if config.taught_in_sim:
+            config = replace(config, checkpoint=_teach(config, folder.path / "base"))
+        return train_sim.conduct(config, folder, notes, _site, began)
+
+
+def check(config: TrainRealConfig) -> TrainRealConfig:
+    """What can be refused before anything is started. Returns the settings, filled in."""
+    config = train_sim.settled(config)
+    if config.taught_in_sim:
+        with replace(config.sim, num_envs=1).build(1) as env:  # type: ignore[call-arg]
+            try:
+                fitted(config, env.spec)
+            except HoneError as error:
+                raise HoneError(
+                    "A policy that is taught in that sim= would not fit this robot. Record "
+                    f"demonstrations on it with hone collect, and give them as src=.\n{error}"
+                ) from error
+    fitted(config, _spec(config))
+    config.plan()
+    return config
+
+
+def _spec(config: TrainRealConfig) -> Spec | None:
+    return read(config.checkpoint, tensors=False).spec if config.checkpoint else None
+
+
+def _teach(config: TrainRealConfig, out: Path) -> str:
+    say("There is no checkpoint to improve, so one is taught in the simulator first.")
+    own = ("seed", "sim", "policy", "grounding", "imitation", "memory", "save_seconds")
+    base = TrainSimConfig(
+        str(out),
+        **{
+            field.name: getattr(config, field.name) for field in fields(config) if field.name in own
+        },
+        algo=OnPolicyConfig(iterations=0),
+        evaluation=EvaluationConfig(config.evaluation.episodes, videos=0),
+        cluster=_here(config.cluster),
+    )
+    if not (out / "summary.json").exists():
+        train_sim.train_sim(base)
+    return str(checkpoint_path(out, "imitation"))
+
+
+def _here(cluster: ClusterConfig) -> ClusterConfig:
+    return ClusterConfig() if isinstance(cluster, RayConfig) else cluster
+
+
+@contextmanager
+def _site(config: TrainRealConfig, run: Run) -> Iterator[train_sim.Site]:
+    site: _AtRobot
+    if isinstance(config.algo, OffPolicyConfig):
+        site = RobotStudio(config, run.folder.path, run.clock)
+    else:
+        site = RobotWorkshop(config, run.folder.path, *_here(config.cluster).claim(), run.clock)
+    with closing(site):
+        yield site
+        run.ledger.finished["site"] = site.env.timing()
+
+
+class _AtRobot(Workshop):
+    """Each episode is kept as it ends, so an evaluation resumes too, and its films cost nothing."""
+
+    config: TrainRealConfig
+
+    @cached_property
+    def env(self) -> RobotEnv:
+        return self._built.enter_context(station(self.config, _spec(self.config)))
+
+    @cached_property
+    def reward(self) -> RewardModel:
+        settings = in_run(self.config.reward, self.config.algo, self._folder)
+        reward = settings.build(self.env.spec)
+        self.env.critic = live_critic(settings, reward)
+        return reward
+
+    def grounding(self) -> SupervisedLearner | None:
+        if (
+            self.policy.grounder()
+            and not self.config.checkpoint
+            and self.config.grounding.fit.steps
+        ):
+            raise HoneError(
+                "This policy's vision is grounded on a simulator's labels, and a robot has none. "
+                "Give a checkpoint=, or use a policy that learns from pixels: policy=plain."
+            )
+        return None
+
+    def evaluate(self, name: str) -> Evaluation:
+        self._end_stage()
+        return self._exam(_LABELS[name])
+
+    def film(self, label: str) -> list[dict[str, Any]]:
+        most = self.config.evaluation.videos
+        return list(
+            map(asdict, films(self._store(f"evaluation/{label}"), most, self._folder, label))
+        )
+
+    def _exam(self, label: str) -> Evaluation:
+        env, config, store = self.env, self.config, self._store(f"evaluation/{label}")
+        starts = held_out(env.tasks, config.evaluation.episodes, config.seed)
+        actor = paced_actor(self.policy, env, config.inference, explore=False)
+        if config.unattended and not config.operator and len(store) < len(starts):
+            env.ask("an evaluation needs your verdicts; press Reset to begin")
+        torch.set_num_threads(1)  # A batch of one gains nothing by more.
+        return rounds(
+            env,
+            "evaluation",
+            store,
+            lambda start: play(env, actor, [start], Keep(frames="all")),
+            starts.__getitem__,
+            len(starts),
+        )
+
+    def _store(self, name: str) -> EpisodeStore:
+        return store_for(self.config, self._folder / name, self.env)
+
+    def _from_expert(self) -> list[Episode]:
+        return []
+
+
+class RobotStudio(_AtRobot, Studio):
+    def _try_operator(self) -> None:
+        """It is the simulated robot's node that has one."""
+        paced_actor(self.policy, self.env, self.config.inference, explore=False)
+
+    def _guides(self) -> list[Episode]:
+        return []
+
+    def _station(self, policy: Adapted, stack: ExitStack) -> tuple[Env, Practice]:
+        env, config = self.env, self.config
+        phase = env.phase("practice" if config.helped else "on-policy", self._store("practice"))
+        stack.enter_context(phase)
+        return env, Practice(env, policy, self.reward, None, self._clock, config.inference)
+
+    def _recorder(self, replay: Replay) -> Callable[[int, Episode | None], None]:
+        return lambda number, episode: None
+
+    def _examine(self) -> dict[str, float]:
+        with self._clock("evaluation"):
+            return {"held_out": self._exam(f"at{len(self._store('practice'))}")["success"]}
+
+
+class RobotWorkshop(_AtRobot):
+    def reinforcement(self) -> tuple[Collector[Any], Learner[Any]]:  # type: ignore[override]
+        """A thread plays with a copy of what learns, while the last batch is learned from."""
+        config, policy, learner = self.config, self.policy, self.improver(0)
+        self.reward.share(policy)
+        frozen = {id(own): own for own in policy.parameters() if not own.requires_grad}
+        self._stage.enter_context(self.env.phase("on-policy", self._store("practice")))
+        self._stage.callback(sys.setswitchinterval, sys.getswitchinterval())
+        sys.setswitchinterval(0.0005)  # Or each of the actor's calls could wait 5 ms for its turn.
+        collector = LocalCollector(
+            self.env,
+            copy.deepcopy(policy, frozen),
+            self.reward,
+            config.on_policy.needs_bootstrap,
+            self._clock,
+            config.memory.cache_bytes,
+        )
+        if not isinstance(config.cluster, RayConfig):
+            return collector, Overlapped(learner)
+        require_extra("ray", "ray")
+        from algos.cluster.improver import improving
+
+        imitator = checkpoint_path(self._folder.absolute(), "imitation")
+        remote = improving(
+            config.cluster, learner, imitator, config.seed, config.memory.micro_batch
+        )
+        return collector, Overlapped(self._stage.enter_context(remote))

@@ -1,0 +1,100 @@
+"""The nodes that a job needs beside it. A launch file starts the same from the same plan."""
+
+import json
+import os
+import secrets
+import subprocess
+import sys
+import threading
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from real.rig import Rig
+from vla.config import dump
+from vla.errors import HoneError
+
+SETTINGS, TOKEN = "HONE_NODE", "HONE_CONSOLE_TOKEN"
+WITH_PARENT = "--with-parent"
+_RESPAWNS = 20
+
+
+@dataclass(frozen=True)
+class Node:
+    name: str
+    command: list[str]
+    variables: dict[str, str]
+    """The settings are among them, since any user of the machine can read a command line."""
+    respawn: bool
+    """A safety node that is started again is disarmed."""
+
+
+def plan(rig: Rig, simulation: Mapping[str, Any]) -> list[Node]:
+    """`simulation` has the `sim` and the `operator` of a rehearsal, as plain data."""
+    shared = {
+        SETTINGS: json.dumps({"rig": dump(rig, Rig), **simulation}),
+        "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
+        "OMP_NUM_THREADS": "1",
+        "OPENBLAS_NUM_THREADS": "1",
+    }
+    token = {TOKEN: os.environ.get(TOKEN) or secrets.token_urlsafe()}
+    return [
+        Node(
+            name,
+            [sys.executable, "-P", "-m", "real.ros2.run", name],
+            shared | (token if name == "console" else {}),
+            respawn=name != "robot",
+        )
+        for name in ["safety", *["console"] * rig.console.enabled, *["robot"] * rig.simulate]
+    ]
+
+
+class Supervisor:
+    """Its nodes end when this process does, however that happens."""
+
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        self._nodes, self._closed, self._trouble = nodes, threading.Event(), ""
+        self.processes = {node.name: _start(node) for node in nodes}
+        self._thread = threading.Thread(target=self._watch, name="nodes", daemon=True)
+        self._thread.start()
+
+    def check(self) -> None:
+        if self._trouble:
+            raise HoneError(self._trouble)
+
+    def close(self) -> None:
+        """In order, so that the robot still hears the safety node's last command."""
+        self._closed.set()
+        self._thread.join()
+        for process in self.processes.values():
+            with suppress(subprocess.TimeoutExpired):
+                process.communicate(timeout=5)
+            process.kill()
+            process.wait()
+
+    def _watch(self) -> None:
+        left = _RESPAWNS
+        while not (self._closed.wait(0.2) or self._trouble):
+            for node in self._nodes:
+                if (status := self.processes[node.name].poll()) is None:
+                    continue
+                self.processes[node.name].communicate()
+                if node.respawn and status != 2 and (left := left - 1) >= 0:
+                    print(f"The {node.name} node ended, and is started again.", file=sys.stderr)
+                    self.processes[node.name] = _start(node)
+                else:
+                    self._trouble = (
+                        f"The {node.name} node has ended, with status {status}; see its last "
+                        "words above. The same command resumes."
+                    )
+
+
+def _start(node: Node) -> subprocess.Popen[bytes]:
+    return subprocess.Popen(
+        [*node.command, WITH_PARENT],
+        env=os.environ | node.variables,
+        stdin=subprocess.PIPE,
+        stdout=2,  # A command's own is for its result.
+        process_group=0,  # Ctrl-C is for the job to handle.
+    )

@@ -1,0 +1,215 @@
+"""The actor's side of the safety node: steps on time, waiting for the operator, and resets."""
+
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from algos.tracking import signals
+from algos.tracking.progress import say
+from real.body import Body
+from real.link import Link
+from real.rig import AWAITED, Rig
+from real.safety import Status
+from real.space import Vector
+from vla.data.start import Start
+from vla.errors import HoneError, UnreachableError
+
+_RESET_STREAM = 6
+_ANSWER, _GLANCE = 0.2, 0.02
+"""Seconds: for the safety node to take an action up, and between looks while waiting."""
+
+
+class Interrupted(Exception):
+    """The robot cannot go on for now."""
+
+
+@dataclass(frozen=True)
+class Beat:
+    """What came of one step."""
+
+    status: Status
+    sensed: dict[str, Any]
+    late: float
+    """Seconds from when the step was due until its action was sent."""
+
+
+class Pilot:
+    def __init__(
+        self, rig: Rig, body: Body, link: Link, patience: float | None, check: Callable[[], None]
+    ) -> None:
+        """It waits for the operator for `patience` seconds, or for ever. `check` may raise."""
+        self._rig, self._body, self._link, self._check = rig, body, link, check
+        self._patience, self._period = patience, 1 / rig.robot.control_hz
+        self._name, self._count = uuid.uuid4().hex[:8], 0
+        self._due: float | None = None
+        self.closed, self._printed = False, ""
+        self.waiting: Callable[[str], None] = lambda why: None
+        """It is told what is being waited for."""
+
+    def step(self, action: Vector) -> Beat:
+        """Send `action`, and return when the next is due."""
+        link, name = self._link, self._next_name()
+        self._alive()
+        now = link.time()
+        link.act(name, action.tolist())
+        late = 0.0 if self._due is None else now - self._due
+        # A step that is a little late is cut short. After one that is very late, time begins anew.
+        self._due = now + self._period - (late if 0 <= late < self._period / 2 else 0)
+        self._sleep(now)
+        deadline = time.monotonic() + _ANSWER
+        while not ((status := link.status()) and status.step == name):
+            if time.monotonic() > deadline:
+                raise Interrupted("the safety node does not answer")
+            time.sleep(0.002)
+        return Beat(status, self.sense(), late)
+
+    def sense(self) -> dict[str, Any]:
+        try:
+            return self._link.sense()
+        except HoneError as error:
+            raise Interrupted(str(error)) from error
+
+    def reset(self, start: Start, *, by_hand: bool) -> tuple[Status, dict[str, Any]]:
+        """Take the arm home and have the scene laid out, however many tries that takes.
+
+        An episode that is played `by_hand` begins when the operator has control.
+        """
+        for _ in self._while(lambda: "the reset keeps being interrupted", quietly=True):
+            with suppress(Interrupted):
+                self._ready()
+                self._go_home(start)
+                self._lay_out(start)
+                status, self._due = self._ready(), None
+                for _ in self._while(lambda: AWAITED) if by_hand else ():
+                    if (status := self._link.status() or status).control == "operator":
+                        break
+                return status, self.sense()
+        raise AssertionError
+
+    def hear(self, said: dict[str, int], words: tuple[str, ...], seconds: float) -> str | None:
+        """The first of `words` that has been said since `said`, or is in that time."""
+        deadline = time.monotonic() + seconds
+        while True:
+            if (status := self._link.status()) and (word := newly_said(said, status, words)):
+                return word
+            if time.monotonic() >= deadline:
+                return None
+            self._alive()
+            time.sleep(_GLANCE)
+
+    def _ready(self) -> Status:
+        for _ in self._while(self._obstacle):
+            if not self._obstacle() and (status := self._link.status()):
+                return status
+        raise AssertionError
+
+    def _obstacle(self) -> str:
+        if not (status := self._link.status()):
+            return "the safety node is silent"
+        if status.holds:
+            return status.holds[0]
+        if status.state != "armed":
+            return f"the robot is {status.state} ({status.reason})"
+        try:
+            self.sense()
+        except Interrupted as error:
+            return str(error)
+        return "the operator has control" if status.control in ("operator", "aligning") else ""
+
+    def _go_home(self, start: Start) -> None:
+        robot, space = self._rig.robot, self._body.space
+        if self._rig.dry_run:
+            return
+        home, size = space.home.copy(), 3 if robot.cartesian else len(space.home)
+        chance = np.random.default_rng((start.seed, _RESET_STREAM))
+        home[:size] += chance.uniform(-1, 1, size) * robot.reset.jitter * space.free[:size]
+        deadline, self._due = time.monotonic() + robot.reset.seconds, None
+        self.waiting("the arm is going home")
+        for place in (*robot.reset.via, home):
+            goal = space.inside(np.concatenate([place, space.home[len(place) :]]))
+            if not self._go(goal, deadline):
+                self.ask("the arm did not get home; free it, and press Reset")
+                raise Interrupted
+
+    def _go(self, goal: Vector, deadline: float) -> bool:
+        robot, body, space = self._rig.robot, self._body, self._body.space
+        sensed = self.sense()
+        sent = body.where(sensed)
+        while time.monotonic() < deadline:
+            at = body.where(sensed)
+            near = (np.abs(space.motion(at, goal)) <= robot.reset.tolerance * space.lead).all()
+            if near and sensed.get("gripper", 1) > 0.9:
+                return True
+            motion = space.motion(at if robot.cartesian else sent, goal)
+            motion /= max(np.abs(motion / (robot.reset.speed * space.step)).max(), 1)
+            motion *= sensed.get("gripper", 1) > 0.5  # Not with a thing still in its hand.
+            arm = motion[space.free] if robot.cartesian else sent + motion
+            beat = self.step(np.append(arm, [1.0] * bool(robot.gripper)))
+            if beat.status.spoiled or beat.status.taken_over:
+                raise Interrupted
+            sensed, sent = beat.sensed, np.array(beat.status.executed[: len(at)])
+        return False
+
+    def _lay_out(self, start: Start) -> None:
+        scene = self._rig.robot.reset.scene
+        if scene == "operator":
+            self.ask("lay out the scene, and press Reset")
+        elif scene == "node":
+            name = self._next_name()
+            for _ in self._while(lambda: f"no node answers {self._rig.topic('scene')}"):
+                if self._link.lay_out(name, start):
+                    break
+            time.sleep(max((c.max_age for c in self._rig.robot.eyes.values()), default=0))
+
+    def ask(self, what: str) -> None:
+        """Wait for the operator to press Reset."""
+        said = (self._link.status() or Status()).said
+        for _ in self._while(lambda: what):
+            if (status := self._link.status()) and newly_said(said, status, ("reset",)):
+                return
+
+    def _while(self, why: Callable[[], str], *, quietly: bool = False) -> Iterator[None]:
+        """Turns of a wait. Unless it is short, the operator is told `why`."""
+        began, told, printed = time.monotonic(), "", -np.inf
+        while True:
+            self._alive()
+            yield
+            time.sleep(_GLANCE)
+            waited, reason = time.monotonic() - began, why()
+            if reason and reason != told and waited > 0.3 and not quietly:
+                self.waiting(told := reason)
+                if waited - printed > 2 and reason != self._printed:
+                    say(f"Waiting: {reason}.")
+                    printed, self._printed = waited, reason
+            if self._patience is not None and waited > self._patience and reason:
+                raise UnreachableError(f"Nobody came in {self._patience:g} s, and {reason}.")
+
+    def _sleep(self, since: float) -> None:
+        assert self._due is not None
+        give_up = time.monotonic() + 10 * self._period + 1
+        while (now := self._link.time()) < self._due:
+            if now < since or time.monotonic() > give_up:
+                raise Interrupted("the clock has stopped, or been set back")
+            time.sleep(0.001 if self._rig.robot.sim_time else self._due - now)
+        if self._rig.robot.sim_time and now > self._due + self._period:
+            raise Interrupted("the clock has jumped")
+
+    def _next_name(self) -> str:
+        self._count += 1
+        return f"{self._name}/{self._count}"
+
+    def _alive(self) -> None:
+        """A robot does not finish its episode before it heeds Ctrl-C."""
+        if self.closed:
+            raise UnreachableError("The robot has been let go.")
+        signals.heed()
+        self._check()
+
+
+def newly_said(before: dict[str, int], status: Status, words: tuple[str, ...]) -> str | None:
+    return next((w for w in words if status.said.get(w, 0) > before.get(w, 0)), None)

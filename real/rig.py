@@ -1,0 +1,76 @@
+"""What every node must agree on, and what a job on a robot adds to that."""
+
+from dataclasses import dataclass, field, fields
+from typing import Annotated
+
+from real.robot import Robot, require_name
+from real.teleop import Device
+from vla.config import Bound, Fraction, NonNegative, Positive
+
+REHEARSAL_DOMAIN = 87
+AWAITED = "take over to begin"
+"""What a run is doing until a demonstration begins."""
+
+
+@dataclass
+class Console:
+    enabled: bool = True
+    port: Annotated[int, Bound(lambda x: 0 < x < 2**16, "from 1 to 65535")] = 8765
+    """On loopback alone. From another machine, forward it with ssh -L."""
+
+
+@dataclass
+class Flaws:
+    """Of the simulated robot."""
+
+    delay: Annotated[float, NonNegative] = 0.0
+    """Seconds by which commands reach it late, and its readings come late."""
+    drops: Annotated[float, Fraction] = 0.0
+    """The share of messages that is lost, in both directions."""
+    noise: Annotated[float, NonNegative] = 0.0
+    """The spread of its positions, in metres or radians."""
+    pixel_noise: Annotated[float, NonNegative] = 0.0
+    """The spread of its pixels, out of 255."""
+
+
+@dataclass(kw_only=True)
+class Rig:
+    robot: Robot
+    teleop: Device | None = None
+    """The device to take over with. While it is silent, the arm holds."""
+    console: Console = field(default_factory=Console)
+    dry_run: bool = False
+    """Do all as usual, and send the robot nothing."""
+    simulate: bool = False
+    """Rehearse: a simulated robot speaks this one's topics, on loopback alone."""
+    flaws: Flaws = field(default_factory=Flaws)
+    namespace: str = "/hone"
+    """Of Hone's own topics and services."""
+    domain: Annotated[int | None, Bound(lambda x: 0 <= x <= 232, "from 0 to 232")] = None
+    """By default ROS_DOMAIN_ID, but for a rehearsal 87, to keep it from a real robot's driver."""
+
+    def __post_init__(self) -> None:
+        require_name(self.namespace)
+        self.simulate = self.simulate or self.robot.simulated
+        if self.simulate:
+            self.robot = self.robot.rehearsed()
+        if self.teleop:
+            self.teleop.require_suited(self.robot)
+
+    @property
+    def rig(self) -> "Rig":
+        """Without what a subclass adds."""
+        return Rig(**{own.name: getattr(self, own.name) for own in fields(Rig)})
+
+    def topic(self, name: str) -> str:
+        return f"/{self.namespace.strip('/')}/{name}"
+
+
+@dataclass
+class TaskConfig:
+    instructions: tuple[str, ...] = ()
+    """They take turns. A rehearsal has the tasks of its sim= instead."""
+    seconds: Annotated[float | None, Positive] = None
+    """The time limit of an episode. By default 10, or in a rehearsal that of its tasks."""
+    verdict_seconds: Annotated[float | None, NonNegative] = None
+    """The wait for a verdict once time is up. By default 2, or with a scripted operator none."""

@@ -1,0 +1,143 @@
+"""A robot's topics as Feeds."""
+
+import time
+from collections.abc import Callable, Collection
+from functools import partial
+from typing import Any
+
+import numpy as np
+from geometry_msgs.msg import PoseStamped, WrenchStamped
+from sensor_msgs.msg import CompressedImage, Image, JointState
+from std_msgs.msg import Bool
+
+from real.robot import CameraSensor, Robot
+from real.ros2.graph import Graph, Inbox, stamp_of
+from real.senses import Feed
+from real.space import Vector
+from vla.errors import HoneError
+
+_SAMPLES = 4096
+"""Bytes of a frame that are compared with the last, to tell a camera that has frozen."""
+
+
+class Sensors:
+    def __init__(
+        self, graph: Graph, names: Collection[str] | None = None, *, pictures: bool, history: bool
+    ) -> None:
+        """Without `pictures`, a camera is only watched. Without `history`, only news is kept."""
+        self._graph, robot = graph, graph.rig.robot
+        self.feeds: dict[str, Feed] = {}
+        self._inboxes: dict[str, Inbox] = {}
+        self._wanted: dict[str, Callable[[bytes], bool]] = {}
+        for name, sensor in robot.sensors.items():
+            if names is not None and name not in names:
+                continue
+            camera = sensor if isinstance(sensor, CameraSensor) else None
+            depth = (4 if camera else 200) if history else 1 if camera else 4
+            inbox = graph.inbox(kind_of(robot, name), sensor.topic, depth, reliable=sensor.reliable)
+            read = _reader(robot, name) if pictures or not camera else None
+            self._inboxes[name] = inbox
+            self.feeds[name] = Feed(name, sensor, partial(_value, inbox, read), depth)
+            if camera and not camera.repeats:
+                self._wanted[name] = _Changes()
+        if robot.gripper:  # Two drivers may take turns on /joint_states.
+            self._wanted["gripper"] = partial(_mentions, robot.gripper.joint)
+        self._wanted["joints"] = partial(_mentions, robot.joints.names[0])
+        self.passed_over: dict[str, bytes] = {}
+        """By sensor, the last message that was of no use."""
+
+    def poll(self) -> float:
+        """Returns the monotonic time."""
+        news = {name: inbox.raw() for name, inbox in self._inboxes.items()}
+        clock, now = self._graph.clock(), time.monotonic()
+        for name, messages in news.items():
+            for data in messages:
+                if name in self._wanted and not self._wanted[name](data):
+                    self.passed_over[name] = data
+                else:
+                    self.feeds[name].add(0 if name == "fault" else stamp_of(data), data, clock, now)
+        return now
+
+    def explain(self, name: str) -> str:
+        """What is wrong with the messages that were passed over."""
+        if name not in self.passed_over:
+            return ""
+        if name not in ("joints", "gripper"):
+            return "it repeats one picture; if it is meant to, set repeats: true"
+        return f"its joints are {self._inboxes[name].read(self.passed_over[name]).name}"
+
+
+def kind_of(robot: Robot, name: str) -> Any:
+    if camera := robot.eyes.get(name):
+        return CompressedImage if camera.compressed else Image
+    return {"pose": PoseStamped, "wrench": WrenchStamped, "fault": Bool}.get(name, JointState)
+
+
+def positions(message: Any, names: Collection[str]) -> Vector:
+    known = dict(zip(message.name, message.position, strict=False))
+    if missing := [name for name in names if name not in known]:
+        raise HoneError(f"it has no position for {missing[0]!r}, but for {list(known)}")
+    return _finite([known[name] for name in names])
+
+
+def _value(inbox: Inbox, read: Callable[[Any], Any] | None, data: bytes) -> Any:
+    return read(inbox.read(data)) if read else None
+
+
+def _reader(robot: Robot, name: str) -> Callable[[Any], Any]:
+    if camera := robot.eyes.get(name):
+        return partial(_picture, camera)
+    if name == "gripper" and (gripper := robot.gripper):
+        return lambda message: gripper.opening(positions(message, [gripper.joint])[0])
+    readers: dict[str, Callable[[Any], Any]] = {
+        "joints": lambda message: positions(message, robot.joints.names),
+        "pose": partial(pose_of, robot.frame),
+        "wrench": lambda m: _finite([*xyz(m.wrench.force), *xyz(m.wrench.torque)]),
+        "fault": lambda message: message.data,
+    }
+    return readers[name]
+
+
+def pose_of(frame: str, message: Any) -> Vector:
+    if (own := message.header.frame_id.lstrip("/")) not in ("", frame):
+        raise HoneError(f"it is in the frame {own!r}, and robot.frame is {frame!r}")
+    turn = message.pose.orientation
+    pose = _finite([*xyz(message.pose.position), turn.w, *xyz(turn)])
+    if abs(pose[3:] @ pose[3:] - 1) > 0.1:
+        raise HoneError("its orientation is no unit quaternion")
+    return pose
+
+
+def _picture(camera: CameraSensor, message: Any) -> Any:
+    from vla.data.formats.bags import messages  # With OpenCV, which the safety node does without.
+
+    frame = messages.frame(messages.COMPRESSED if camera.compressed else messages.IMAGE, message)
+    if not camera.crop:
+        return frame
+    top, left, height, width = camera.crop
+    if top + height > frame.shape[0] or left + width > frame.shape[1]:
+        raise HoneError(f"its crop reaches beyond a frame of {frame.shape[0]}x{frame.shape[1]}")
+    return frame[top : top + height, left : left + width]
+
+
+def xyz(vector: Any) -> tuple[float, float, float]:
+    return vector.x, vector.y, vector.z
+
+
+def _finite(numbers: list[float]) -> Vector:
+    if not np.isfinite(values := np.array(numbers, np.float64)).all():
+        raise HoneError("it is not finite")
+    return values
+
+
+def _mentions(joint: str, data: bytes) -> bool:
+    return joint.encode() + b"\0" in data
+
+
+class _Changes:
+    _last = b""
+
+    def __call__(self, data: bytes) -> bool:
+        # Between the header and the end, whose padding may be anything.
+        last, self._last = self._last, data[128 : -8 : len(data) // _SAMPLES | 1]
+        return last != self._last

@@ -1,0 +1,209 @@
+"""A simulated robot in real time, on the topics of a robot's file."""
+
+import array
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from functools import reduce
+from math import inf
+from typing import Any
+
+import cv2
+import numpy as np
+from rosgraph_msgs.msg import Clock
+from sensor_msgs.msg import JointState, Joy
+from std_msgs.msg import String
+
+from algos.operators.operator import OperatorConfig
+from real.rehearsal.arm import HZ, SimulatedArm
+from real.rehearsal.hands import Hands, stick_of
+from real.rig import Rig
+from real.robot import VALUE
+from real.ros2.driver import command_type, interface, set_pose, set_vectors
+from real.ros2.graph import Graph, Inbox, stamped, ticks
+from real.ros2.link import Statuses
+from real.ros2.sensors import kind_of, pose_of, positions, xyz
+from sims.env import EnvConfig
+from vla.config import build
+from vla.data.start import Start
+from vla.errors import HoneError
+
+_LEAPS = {"jump": 100.0, "rewind": -100.0}
+_DRILLS = ("freeze", "unplug", "fault", *_LEAPS)
+
+
+class SimNode:
+    def __init__(self, graph: Graph, arm: SimulatedArm, operator: OperatorConfig | None) -> None:
+        self._graph, self._arm, rig, robot = graph, arm, graph.rig, graph.rig.robot
+        self._robot, self._flaws, self._chance = robot, rig.flaws, np.random.default_rng(0)
+        self._outlets = {
+            sensor.topic: graph.outlet(kind_of(robot, name), sensor.topic, reliable=sensor.reliable)
+            for name, sensor in robot.sensors.items()
+        }
+        self._commands = graph.inbox(command_type(robot.command), robot.command.topic, 1)
+        grip = robot.gripper.command if robot.gripper else None
+        self._grips = grip and graph.inbox(interface(grip.type), grip.name, 1, reliable=True)
+        self._clock = graph.outlet(Clock, "/clock") if robot.sim_time else None
+        self._scenes = graph.inbox(String, rig.topic("scene"), 1, reliable=True)
+        self._laid_out = graph.outlet(String, rig.topic("scene_done"))
+        self._drills = graph.inbox(String, rig.topic("drill"), 4, reliable=True)
+        self._hands = Hands(operator, arm, rig) if operator else None
+        if self._hands:
+            self._joy = graph.outlet(Joy, stick_of(rig).topic)
+            self._actions = graph.inbox(JointState, rig.topic("action"), 1)
+            self._run = graph.inbox(String, rig.topic("run"), 1, latched=True)
+            self._status = Statuses(graph)
+        self._under_way: deque[tuple[float, Callable[[Any], object], Any]] = deque()
+        self._news: dict[str, Any] = {}
+        self._broken: set[str] = set()
+        self._twist, self._twisted = np.zeros(6), -inf
+        self._scene, self._now, self._ticks, self._leap = "", 0.0, 0, 0.0
+
+    def tick(self, now: float) -> None:
+        self._now, self._ticks, robot = now, self._ticks + 1, self._robot
+        self._drill()
+        self._lay_out()
+        if self._hands:
+            self._operate(self._hands)
+        self._receive(self._commands, self._obey)
+        if self._grips:
+            self._receive(self._grips, self._grasp)
+        self._deliver()
+        if now - self._twisted <= (robot.command.timeout or -inf):
+            self._arm.drift(self._twist)
+        self._arm.tick()
+        stamp = self._clocked()
+        if self._clock:
+            self._clock.publish(Clock(clock=stamped(Joy(), stamp).header.stamp))
+        for topic, message in self._readings().items():
+            self._post(self._outlets[topic].publish, _stamped(message, stamp, robot.frame))
+        self._deliver()
+
+    def _clocked(self) -> float:
+        return (1000 + self._ticks / HZ if self._clock else self._graph.clock()) + self._leap
+
+    def _post(self, deliver: Callable[[Any], object], message: Any) -> None:
+        if self._chance.random() >= self._flaws.drops:
+            self._under_way.append((self._now + self._flaws.delay, deliver, message))
+
+    def _deliver(self) -> None:
+        while self._under_way and self._under_way[0][0] <= self._now:
+            _, deliver, message = self._under_way.popleft()
+            with suppress(HoneError):  # A driver ignores what it cannot read.
+                deliver(message)
+
+    def _receive(self, inbox: Inbox, obey: Callable[[Any], None]) -> None:
+        for message in inbox.messages():
+            self._post(obey, message)
+
+    def _obey(self, message: Any) -> None:
+        robot, arm, gripper = self._robot, self._arm, self._robot.gripper
+        if robot.command.kind == "pose":
+            arm.target = pose_of(robot.frame, message)
+        elif robot.command.kind == "twist":
+            self._twist = np.array([*xyz(message.twist.linear), *xyz(message.twist.angular)])
+            self._twisted = self._now
+        else:
+            names = (
+                [*robot.joints.names, *[gripper.joint] * (not gripper.command)] if gripper else []
+            )
+            names = names or [*robot.joints.names]
+            if hasattr(message, "data"):
+                message = JointState(name=names, position=message.data)
+            elif hasattr(message, "points"):
+                message = JointState(name=message.joint_names, position=message.points[0].positions)
+            arm.target, rest = np.split(positions(message, names), [len(robot.joints.names)])
+            if gripper and len(rest):
+                arm.opening = gripper.opening(float(rest[0]))
+
+    def _grasp(self, message: Any) -> None:
+        gripper = self._robot.gripper
+        assert gripper
+        assert gripper.command
+        path = next(k for k, given in gripper.command.fields.items() if given in (VALUE, [VALUE]))
+        value = np.ravel(reduce(getattr, path.split("."), message))[0]
+        self._arm.opening = float(np.clip(gripper.opening(value), 0, 1))
+
+    def _readings(self) -> dict[str, Any]:
+        """By topic."""
+        robot, read, made = self._robot, self._arm.readings(), {}
+        joints = dict(zip(robot.joints.names, self._noisy(read["joints"]).tolist(), strict=True))
+        states = {robot.joints.topic: joints}
+        if gripper := robot.gripper:
+            states.setdefault(gripper.topic, {})[gripper.joint] = gripper.position(read["gripper"])
+        for topic, own in states.items():  # By name, as ros2_control has them.
+            made[topic] = JointState(name=sorted(own), position=[own[n] for n in sorted(own)])
+        if robot.pose:
+            made[robot.pose.topic] = pose = kind_of(robot, "pose")()
+            set_pose(pose.pose, np.append(self._noisy(read["pose"][:3]), read["pose"][3:]))
+        if robot.wrench:
+            made[robot.wrench.topic] = load = kind_of(robot, "wrench")()
+            set_vectors(read["wrench"], load.wrench.force, load.wrench.torque)
+        if robot.fault:
+            faulty = read["fault"] or "fault" in self._broken
+            made[robot.fault.topic] = kind_of(robot, "fault")(data=faulty)
+        for name, frame in list(self._arm.frames().items())["freeze" in self._broken :]:
+            made[robot.eyes[name].topic] = self._picture(name, frame)
+        return made
+
+    def _noisy(self, values: Any) -> Any:
+        return values + self._flaws.noise * self._chance.standard_normal(len(values))
+
+    def _picture(self, name: str, frame: Any) -> Any:
+        if spread := self._flaws.pixel_noise:
+            frame = self._chance.normal(frame, spread).clip(0, 255).astype(np.uint8)
+        message = kind_of(self._robot, name)()
+        if self._robot.eyes[name].compressed:
+            message.format, frame = (
+                "rgb8; jpeg compressed bgr8",
+                cv2.imencode(".jpg", frame[..., ::-1])[1],
+            )
+        else:
+            message.height, message.width = frame.shape[:2]
+            message.encoding, message.step = "rgb8", 3 * message.width
+        message.data = array.array("B", frame.tobytes())
+        return message
+
+    def _lay_out(self) -> None:
+        if not (asked := self._scenes.latest()):
+            return
+        if (name := str(asked.get("name"))) != self._scene:
+            try:
+                self._arm.lay_out(start := build(Start, asked.get("start"), "start"))
+            except HoneError as error:
+                return print(f"robot: cannot lay that scene out. {error}", flush=True)
+            self._scene = name
+            if self._hands:
+                self._hands.begin(start)
+        self._laid_out.publish(String(data=name))
+
+    def _operate(self, hands: Hands) -> None:
+        self._news = self._run.latest() or self._news
+        for action in self._actions.messages():
+            if tuple(action.name) == self._robot.action_names:
+                hands.see(np.array(action.position), self._news)
+        axes, buttons = hands.joy(self._status(), self._news)
+        if "unplug" not in self._broken:
+            self._joy.publish(stamped(Joy(axes=axes, buttons=buttons), self._clocked()))
+
+    def _drill(self) -> None:
+        for word in (message.data for message in self._drills.messages()):
+            self._broken = self._broken | {word} if word in _DRILLS else set()
+            self._leap = self._leap + _LEAPS.get(word, 0) if self._broken or self._clock else 0
+            print(f"robot: {word if self._broken else 'mended'}", flush=True)
+
+
+def _stamped(message: Any, clock: float, frame: str) -> Any:
+    return stamped(message, clock, frame) if hasattr(message, "header") else message
+
+
+def run(
+    rig: Rig, sim: EnvConfig, operator: OperatorConfig | None, stopping: Callable[[], bool]
+) -> None:
+    arm = SimulatedArm(sim, rig.robot)
+    with arm.env, Graph("robot", rig, sim_time=False) as graph:
+        node = SimNode(graph, arm, operator)
+        for now in ticks(HZ):
+            if stopping():
+                return
+            node.tick(now)

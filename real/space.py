@@ -1,0 +1,116 @@
+"""Where an arm can be, as a box of plain numbers, so that one set of limits serves every robot.
+
+A joint is its angle. A tool is its position, and its turn from home as a rotation vector in the
+base frame: a tool that points down is near zero there, and never near ±π.
+"""
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from real.robot import AXES, Robot
+
+Vector = NDArray[np.float64]
+
+
+class Space:
+    """Of joints."""
+
+    def __init__(self, robot: Robot) -> None:
+        limits = robot.limits
+        self.low, self.high = np.array(limits.low), np.array(limits.high)
+        self.step, self.speed, self.lead = (
+            self._each(own) for own in (limits.step, limits.speed, limits.lead)
+        )
+        self.home = self.point(robot.home)
+        self.free = np.ones(len(self.low), np.bool_)
+
+    def point(self, measured: ArrayLike) -> Vector:
+        """From what the robot reports and is sent."""
+        return np.array(measured, np.float64)
+
+    def target(self, point: Vector) -> Vector:
+        """The inverse of `point`."""
+        return point
+
+    def moved(self, point: Vector, motion: Vector) -> Vector:
+        return point + motion
+
+    def motion(self, start: Vector, end: Vector) -> Vector:
+        """The inverse of `moved`."""
+        return end - start
+
+    def inside(self, point: Vector) -> Vector:
+        return point.clip(self.low, self.high)
+
+    def slowed(self, motion: Vector, seconds: float) -> Vector:
+        """As much of `motion`, in its own direction, as the speed limits allow in that time."""
+        needed = float((self._lengths(motion) / self.speed).max())
+        return motion if needed <= seconds else motion * (seconds / needed)
+
+    def _each(self, limit: tuple[float, ...]) -> Vector:
+        return np.broadcast_to(limit, self.low.shape).astype(np.float64)
+
+    def _lengths(self, motion: Vector) -> Vector:
+        return np.abs(motion)
+
+
+class ToolSpace(Space):
+    def __init__(self, robot: Robot) -> None:
+        self._centre = np.array(robot.home[3:]) / np.linalg.norm(robot.home[3:])
+        super().__init__(robot)
+        self.free = np.array([axis in robot.axes for axis in AXES])
+
+    def point(self, measured: ArrayLike) -> Vector:
+        pose = np.asarray(measured, np.float64)
+        return np.concatenate([pose[:3], to_rotvec(multiply(pose[3:], inverse(self._centre)))])
+
+    def target(self, point: Vector) -> Vector:
+        return np.concatenate([point[:3], multiply(from_rotvec(point[3:]), self._centre)])
+
+    def moved(self, point: Vector, motion: Vector) -> Vector:
+        turn = multiply(from_rotvec(motion[3:]), from_rotvec(point[3:]))
+        return np.concatenate([point[:3] + motion[:3], to_rotvec(turn)])
+
+    def motion(self, start: Vector, end: Vector) -> Vector:
+        turn = multiply(from_rotvec(end[3:]), from_rotvec(-start[3:]))
+        return np.concatenate([end[:3] - start[:3], to_rotvec(turn)])
+
+    def _each(self, limit: tuple[float, ...]) -> Vector:
+        return np.repeat(np.array(limit, np.float64), 3)
+
+    def _lengths(self, motion: Vector) -> Vector:
+        return np.repeat(np.linalg.norm(motion.reshape(2, 3), axis=1), 3)
+
+
+def space_of(robot: Robot) -> Space:
+    return ToolSpace(robot) if robot.cartesian else Space(robot)
+
+
+# As in sims.rotations, but with no torch. Quaternions are (w, x, y, z).
+
+
+def multiply(a: Vector, b: Vector) -> Vector:
+    (w, x, y, z), (s, t, u, v) = a.tolist(), b.tolist()
+    return np.array(
+        [
+            w * s - x * t - y * u - z * v,
+            w * t + x * s + y * v - z * u,
+            w * u - x * v + y * s + z * t,
+            w * v + x * u - y * t + z * s,
+        ]
+    )
+
+
+def inverse(q: Vector) -> Vector:
+    return q * (1, -1, -1, -1)
+
+
+def from_rotvec(rotvec: Vector) -> Vector:
+    angle = float(np.sqrt(rotvec @ rotvec))
+    return np.array([np.cos(angle / 2), *rotvec * (np.sin(angle / 2) / angle if angle else 0.5)])
+
+
+def to_rotvec(q: Vector) -> Vector:
+    """`q` may be of any length."""
+    sine = float(np.sqrt(q[1:] @ q[1:]))
+    return q[1:] * (np.copysign(2 * np.arctan2(sine, abs(q[0])) / sine, q[0]) if sine else 0.0)

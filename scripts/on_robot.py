@@ -1,0 +1,64 @@
+"""What the commands on a robot share."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from vla.errors import HoneError
+from vla.files import to_json
+
+from . import settings
+
+if TYPE_CHECKING:
+    from real.jobs.station import RobotJob
+
+PLAN = "--plan"
+_WORDS = "task.instructions"
+
+
+def wanted(arguments: Sequence[str]) -> bool:
+    return any(word.lstrip("+").startswith("robot=") for word in arguments)
+
+
+def read(
+    name: str, arguments: Sequence[str], compose: Callable[[settings.CommandLine], dict[str, Any]]
+) -> tuple[settings.CommandLine, dict[str, Any]]:
+    """The command line and its settings. `task.instructions=` is given once for each."""
+    line = settings.parse(name, [word for word in arguments if word != PLAN])
+    if "reward.critic" in line.values:  # Short for the file of a trained one.
+        line.values["reward.critic.checkpoint"] = line.values.pop("reward.critic")
+    line.values.pop(_WORDS, None)
+    if "operator" in line.choices:  # The keyboard lacks the buttons that a script needs.
+        line.choices.setdefault("teleop", "gamepad")
+    data = compose(replace(line, values={}))
+    if not isinstance(robot := data.get("robot"), dict):
+        if not line.help:
+            known = ", ".join(line.options["robot"])
+            raise HoneError(f"Choose a robot=: one of {known}, or the path of your own .yaml file.")
+        robot, line.choices["robot"] = {}, "sim"
+    if robot.get("sim", "mujoco") != "mujoco" and "sim" in line.options:
+        line.choices.setdefault("sim", str(robot["sim"]))
+    data, pairs = compose(line), [word.lstrip("+").partition("=") for word in arguments]
+    if words := [value for key, _, value in pairs if key == _WORDS]:
+        data["task"] = data.get("task", {}) | {"instructions": words}
+    return line, data
+
+
+def print_plan(job: "RobotJob") -> int:
+    print(to_json([vars(node) for node in job.plan()]))
+    return 0
+
+
+def operate(about: str | None, command: str, arguments: Sequence[str]) -> int:
+    from real.jobs import operate as job
+    from vla.config import build
+
+    line, data = read("operate", arguments, lambda own: settings.compose(job.OperateConfig, own))
+    if line.help:
+        return settings.show(about, job.OperateConfig, line, data)
+    config = build(job.OperateConfig, data)
+    if PLAN in arguments:
+        config.require_playable(command)
+        return print_plan(config)
+    print(to_json(job.operate(config, command)))
+    return 0

@@ -1,0 +1,30 @@
+"""`hone doctor robot=...`."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from real.body import Body
+from real.rig import Rig
+from real.ros2 import require_ros
+from vla import checkpoint
+from vla.config import build
+
+from . import on_robot, settings
+
+
+@dataclass(kw_only=True)
+class Patient(Rig):
+    checkpoint: str | None = None
+
+
+def findings(arguments: Sequence[str]) -> Iterator[tuple[str, bool, str]]:
+    _, data = on_robot.read("rig", arguments, lambda own: settings.compose(Patient, own))
+    config = build(Patient, data)
+    if config.checkpoint:
+        spec = checkpoint.read(config.checkpoint, tensors=False).spec
+        gaps = spec.mismatches(Body(config.robot, spec).spec)
+        yield "checkpoint", not gaps, "\n".join(gaps) or "its Spec fits the robot"
+    require_ros()
+    from real.ros2.checkup import checkup
+
+    yield from checkup(config.rig)

@@ -1,0 +1,165 @@
+"""Messages as drivers and cameras really send and take them."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import cv2
+import numpy as np
+import pytest
+from geometry_msgs.msg import PoseStamped
+from rclpy.action import ActionServer
+from sensor_msgs.msg import CompressedImage, Image, JointState
+from std_srvs.srv import SetBool
+from test_msgs.action import Fibonacci
+
+from real.rig import Rig
+from real.robot import JOINT_MESSAGES, Call, CameraSensor
+from real.ros2 import loopback
+from real.ros2.checkup import checkup
+from real.ros2.driver import Caller, Driver, command_type
+from real.ros2.graph import Graph, stamped
+from real.ros2.sensors import Sensors
+from real.safety import Order
+from tests.real.rigs import robot
+from vla.errors import HoneError
+
+RGB = np.repeat(np.uint8([[[250, 20, 90]] * 16, [[10, 200, 30]] * 16]), 16, 0)
+
+
+@pytest.fixture
+def join(monkeypatch):
+    for name, value in loopback().items():
+        monkeypatch.setenv(name, value)
+    graphs = []
+
+    def graph(robot, name="test"):
+        graphs.append(Graph(name, Rig(robot=robot, domain=72)))
+        return graphs[-1]
+
+    yield graph
+    for own in graphs:
+        own.close()
+
+
+def until(done, *graphs):
+    deadline = time.monotonic() + 20
+    while not (found := done()):
+        assert time.monotonic() < deadline
+        for graph in graphs:
+            graph.spin(0.01)
+    return found
+
+
+def raw(encoding, pixels, padding):
+    rows = np.pad(pixels.reshape(len(pixels), -1), [(0, 0), (0, padding)])
+    return Image(height=32, width=16, encoding=encoding, step=rows.shape[1], data=rows.tobytes())
+
+
+def packed(kind):
+    data = cv2.imencode(f".{kind}", RGB[..., ::-1])[1].tobytes()
+    return CompressedImage(format=f"bgr8; {kind} compressed bgr8", data=data)
+
+
+def heard(join, own, name, message):
+    """From a best-effort publisher."""
+    ours, theirs = join(own), join(own, "driver")
+    sensors = Sensors(ours, [name], pictures=True, history=True)
+    outlet = theirs.outlet(type(message), own.sensors[name].topic, reliable=False)
+
+    def send():
+        outlet.publish(stamped(message, theirs.clock(), message.header.frame_id))
+        return sensors.poll() and sensors.feeds[name].count
+
+    until(send, ours)
+    return sensors, send
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        raw("rgb8", RGB, 0),
+        raw("bgr8", RGB[..., ::-1], 16),
+        raw("bgra8", cv2.cvtColor(RGB, cv2.COLOR_RGB2BGRA), 4),
+        packed("png"),
+        packed("jpeg"),
+    ],
+    ids=["rgb", "padded", "alpha", "png", "jpeg"],
+)
+def test_frames_come_as_rgb_and_one_that_repeats_is_no_news(join, message):
+    topic = "/eye/compressed" if isinstance(message, CompressedImage) else "/eye"
+    own = robot("franka", cameras={"eye": CameraSensor(topic, crop=(20, 2, 8, 10))})
+    sensors, send = heard(join, own, "eye", message)
+    np.testing.assert_allclose(sensors.feeds["eye"].value, RGB[20:28, 2:12], atol=4)
+    until(lambda: send() and sensors.explain("eye"))
+    assert sensors.feeds["eye"].count == 1
+
+
+def test_joints_come_in_any_order_among_others(join):
+    names = ["other", *reversed((own := robot("so101")).joints.names)]
+    sensors, _ = heard(join, own, "joints", JointState(name=names, position=np.arange(6.0)))
+    assert sensors.feeds["joints"].value.tolist() == [5, 4, 3, 2, 1]
+
+
+def test_a_pose_in_another_frame_is_refused(join):
+    sensors, _ = heard(join, robot("ur"), "pose", stamped(PoseStamped(), 0, "base_link"))
+    with pytest.raises(HoneError, match="in the frame 'base_link'"):
+        sensors.feeds["pose"].at(0)
+
+
+@pytest.mark.parametrize("kind", JOINT_MESSAGES)
+def test_joints_are_commanded_in_each_kind_of_message(join, kind):
+    own = robot("so101", command=replace(robot("so101").command, type=kind))
+    driver, theirs = Driver(join(own)), join(own, "driver")
+    inbox = theirs.inbox(command_type(own.command), own.command.topic, 1)
+    order = Order(np.arange(5.0), np.zeros(6), 0.25)
+    (sent,) = until(lambda: driver.send(order) or inbox.messages(), theirs)
+    values = getattr(sent, "data", None) or getattr(sent, "points", [sent])[0]
+    values = getattr(values, "position", None) or getattr(values, "positions", values)
+    assert list(values) == [0, 1, 2, 3, 4, 0.25]
+    assert not driver.objections()
+    theirs.outlet(type(sent), own.command.topic)
+    assert "another node publishes" in until(driver.objections, theirs)[0]
+
+
+def test_a_call_reaches_a_service_and_an_action(join):
+    ours, theirs, got = join(robot("ur")), join(robot("ur"), "driver"), []
+    theirs.node.create_service(SetBool, "/on", lambda ask, reply: got.append(ask.data) or reply)
+
+    def execute(goal):
+        got.append(goal.request.order)
+        goal.succeed()
+        return Fibonacci.Result()
+
+    server = ActionServer(theirs.node, Fibonacci, "/grip", execute)
+    service = Caller(ours, Call("/on", "std_srvs/srv/SetBool", {"data": True}))
+    action = Caller(ours, Call("/grip", "test_msgs/action/Fibonacci", {"order": "$value"}))
+    for count, send in enumerate((service, lambda: action(7.0))):
+        until(send, ours)
+        until(lambda count=count: len(got) > count, ours, theirs)
+    server.destroy()
+    assert got == [True, 7]
+    with pytest.raises(HoneError, match="cannot take `odder: 1`"):
+        Caller(ours, Call("/grip", "test_msgs/action/Fibonacci", {"odder": 1}))
+
+
+def test_the_checkup_names_each_cause(join):
+    own = robot("franka")
+    own = replace(own, pose=replace(own.pose, reliable=True))
+    theirs = join(own, "driver")
+    theirs.outlet(PoseStamped, own.pose.topic, reliable=False)
+    theirs.outlet(PoseStamped, own.wrench.topic)
+    theirs.outlet(CompressedImage, "/camera/front/image_raw/compressed")
+    joints = theirs.outlet(JointState, own.joints.topic)
+    message = JointState(name=["panda_joint1"], position=[0.0])
+    theirs.node.create_timer(0.05, lambda: joints.publish(message))
+    with ThreadPoolExecutor() as pool:
+        looking = pool.submit(lambda: {name: words for name, _, words in checkup(theirs.rig)})
+        until(looking.done, theirs)
+    found = looking.result()
+    assert "Set its reliable: false" in found["pose"]
+    assert "geometry_msgs/msg/WrenchStamped is needed" in found["wrench"]
+    assert "Did you mean '/camera/front/image_raw/compressed'" in found["front"]
+    assert "its joints are ['panda_joint1']" in found["joints"]
+    assert "Activate the controller" in found["command"]
+    assert "Install control_msgs" in found["grasp"]

@@ -1,0 +1,118 @@
+"""Whatever is asked of the safety guard, its commands keep to the limits."""
+
+from dataclasses import replace
+from math import pi
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from mujoco import mju_quat2Mat
+
+from real.space import from_rotvec, multiply, space_of, to_rotvec
+from real.teleop import Hand
+from tests.real.rigs import NAMES, Cell, robot
+
+TINY = 1e-9
+number = st.one_of(st.floats(-0.1, 0.1), st.floats(), st.sampled_from([pi, -pi, pi - TINY, 1e308]))
+push = st.one_of(st.none(), st.lists(st.floats(-1, 1), min_size=6, max_size=6))
+move = st.tuples(st.lists(number, min_size=7, max_size=7), push, st.booleans(), st.integers(1, 8))
+home = st.tuples(st.sampled_from(np.eye(3).tolist()), st.sampled_from([0, pi, -pi, pi - 0.01]))
+
+
+def matrix(quaternion):
+    flat = np.zeros(9)
+    mju_quat2Mat(flat, quaternion)
+    return flat.reshape(3, 3)
+
+
+def turned(name, axis, angle):
+    own = robot(name)
+    turn = from_rotvec(angle * np.array(axis)).tolist()
+    return replace(own, home=(*own.home[:3], *turn)) if own.cartesian else own
+
+
+@pytest.mark.parametrize("name", NAMES)
+@given(moves=st.lists(move, min_size=1, max_size=6), home=home)
+def test_no_actions_give_a_command_outside_the_limits(name, moves, home):
+    own = turned(name, *home)
+    centre, size = space_of(own).home, 1.5 * space_of(own).step  # Walls within two steps.
+    near = replace(own.limits, low=tuple(centre - size), high=tuple(centre + size))
+    cell = Cell(replace(own, limits=near)).arm()
+    space, hz, last = cell.space, own.command.hz, cell.space.home
+    for action, stick, cell.blocked, repeats in moves:
+        cell.hand = Hand(np.array(stick[: len(last)])) if stick else cell.rest
+        for tick in range(repeats * 3):
+            if not tick % 3:
+                cell.act(action[: len(own.action_names)])
+            before = cell.at
+            assert cell.tick().state == "armed"
+            point, order = space.point(cell.orders[-1].target), cell.orders[-1]
+            assert (space.low - TINY <= point).all()
+            assert (point <= space.high + TINY).all()
+            assert (np.abs(point - before) <= space.lead + TINY).all()
+            assert (np.abs(point - last) <= space.speed / hz + TINY).all()
+            assert (np.abs(point - space.home)[~space.free] < 0.01).all()
+            assert order.opening is None or 0 <= order.opening <= 1
+            if own.command.kind == "twist":
+                assert (
+                    np.linalg.norm(order.twist.reshape(2, 3), axis=1) <= space.speed[::3] + TINY
+                ).all()
+                left_standing = space.moved(before, order.twist * own.command.timeout)
+                assert np.abs(left_standing - space.inside(left_standing)).max() < 1e-3
+            last = point
+
+
+@given(home=home, turn=st.lists(st.floats(-1.7, 1.7), min_size=3, max_size=3), flip=st.booleans())
+def test_a_pose_near_half_a_turn_has_no_seam(home, turn, flip):
+    space, turn = space_of(own := turned("franka", *home)), np.array(turn)
+    pose = space.target(np.array([0.5, 0, 0.2, *turn]))
+    expected = matrix(from_rotvec(turn)) @ matrix(np.array(own.home[3:]))
+    np.testing.assert_allclose(matrix(pose[3:]), expected, atol=1e-9)
+    pose[3:] *= -1 if flip else 1
+    np.testing.assert_allclose(space.point(pose)[3:], turn, atol=1e-9)
+
+
+def test_two_quarter_turns_are_a_third_of_one_about_the_diagonal():
+    both = multiply(from_rotvec(np.array([0, 0, pi / 2])), from_rotvec(np.array([pi / 2, 0, 0])))
+    np.testing.assert_allclose(to_rotvec(both), np.full(3, 2 * pi / 3 / 3**0.5))
+
+
+@pytest.mark.parametrize("name", NAMES)
+@given(seed=st.integers(0, 2**16), part=st.integers(0, 2))
+def test_a_stored_takeover_replayed_repeats_the_motion(name, seed, part):
+    """The stick moves `part` of the way through each step, and the policy pulls the other way."""
+    chance, first, again = np.random.default_rng(seed), Cell(robot(name)), Cell(robot(name))
+    ticks = round(first.robot.command.hz / first.robot.control_hz)
+    first.arm(), again.arm()
+    first.hand = Hand(np.zeros(len(first.at)), down=frozenset({"hold"}))
+    for _ in range(4):
+        first.act(first.onward(-1))
+        first.tick(part * ticks // 6)
+        stick, opening = chance.uniform(-1, 1, len(first.at)), float(chance.integers(2))
+        first.hand = replace(first.hand, stick=stick, opening=opening)
+        stored = first.tick(ticks - part * ticks // 6)
+        assert stored.taken_over
+        assert not again.step(stored.executed).taken_over
+    first.hand = replace(first.hand, stick=first.rest.stick)
+    for cell in (first, again):
+        cell.tick(25)
+    assert np.abs(first.at - first.space.home).max() > 0.05 * first.space.step.min()
+    assert (np.abs(again.at - first.at) <= 0.15 * first.space.step).all()
+    assert again.opening == first.opening
+
+
+def test_an_arm_that_trails_still_covers_each_step():
+    cell = Cell(robot("franka"), stiffness=0.25).arm()
+    for _ in range(8):
+        cell.step([0.01, 0, 0, 0, 0, 0, 1])
+    cell.tick(40)
+    assert cell.at[0] - cell.space.home[0] == pytest.approx(0.08, abs=1e-3)
+
+
+def test_pushing_against_a_thing_winds_nothing_up():
+    cell = Cell(robot("franka")).arm()
+    cell.blocked = True
+    for _ in range(10):
+        cell.step([0, 0, -0.005, 0, 0, 0, 1])
+    assert cell.orders[-1].target[2] == pytest.approx(cell.at[2] - 0.005)

@@ -1,0 +1,51 @@
+"""What the commands on a robot refuse, before they need ROS."""
+
+import pytest
+
+from tests.commands import ROOT
+
+REAL = ("robot=franka", "task.instructions=lift it")
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["train-real"], "Choose a robot=: one of franka, sim, so101, ur"),
+        (["train-real", "robot=frank"], "Did you mean 'franka'"),
+        (["train-real", "robot=franka"], "Say what the robot is to do"),
+        (["train-real", *REAL], "Give a checkpoint= to improve"),
+        (["train-real", *REAL, "operator=scripted"], "it is for rehearsals"),
+        (["train-real", *REAL, "teleop=leader"], "A leader arm gives joints"),
+        (["train-real", *REAL, "robot.home=[0.9,0,0.2,0,1,0,0]"], "outside the limits"),
+        (["train-real", *REAL, "robot.limits.high=[1,1,1,0.2,0.2,3.1]"], "half a turn"),
+        (["train-real", *REAL, "robot.wrench=null"], "need a wrench topic"),
+        (["deploy", "robot=ur", "robot.command.timeout=null"], "its last twist would stand"),
+        (["deploy", *REAL], "Give a checkpoint= or a policy="),
+        (["collect", "robot=sim", "task.instructions=x"], "Leave out task.instructions"),
+        (["collect", "robot=sim", "console.enabled=false"], "The keyboard is the console's"),
+        (["train-real", "robot=sim", "unattended=60"], "a critic must judge"),
+        (["train-real", "robot=sim", "reward=classifier"], "Train a critic first"),
+        (["train-real", "robot=sim", "algo=ppo", "inference.ahead=true"], "Leave out inference"),
+        (["train-real", "robot=so101", "simulate=true"], "Record demonstrations on it"),
+        (["train-sim", "experiment=ros_hil"], "is for train-real"),
+        (["node", "safty"], "Did you mean 'safety'"),
+    ],
+)
+def test_bad_settings_leave_nothing(call, tmp_path, words, message):
+    assert message in call(*words).refusal
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_slip_in_a_robots_file_is_named(call, tmp_path):
+    text = (ROOT / "configs" / "robot" / "franka.yaml").read_text()
+    (tmp_path / "my cell.yaml").write_text(
+        text.replace("force:", "froce:"), "utf-8-sig", newline="\r\n"
+    )
+    assert (
+        "'robot.limits.froce'. Did you mean 'force'" in call("doctor", "robot=my cell.yaml").refusal
+    )
+
+
+@pytest.mark.parametrize("command", ["train-real", "deploy", "node"])
+def test_help_lists_the_limits(call, command):
+    assert "robot.limits.lead" in call(command, "--help").out
