@@ -2,6 +2,7 @@
 
 import time
 import uuid
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -20,6 +21,8 @@ from vla.data.start import Start
 from vla.errors import HoneError, UnreachableError
 
 _RESET_STREAM = 6
+_LEAD = 0.3
+"""The most of a step by which the policy looks before its tick."""
 _ANSWER, _GLANCE = 0.2, 0.02
 """Seconds: for the safety node to take an action up, and between looks while waiting."""
 
@@ -47,20 +50,26 @@ class Pilot:
         self._patience, self._period = patience, 1 / rig.robot.control_hz
         self._name, self._count = uuid.uuid4().hex[:8], 0
         self._due: float | None = None
+        self._thinking, self._woke = deque([0.0], maxlen=64), 0.0
         self.closed, self._printed = False, ""
         self.waiting: Callable[[str], None] = lambda why: None
         """It is told what is being waited for."""
 
     def step(self, action: Vector) -> Beat:
-        """Send `action`, and return when the next is due."""
+        """Send `action` on its tick. It returns in time for the next to be worked out."""
         link, name = self._link, self._next_name()
         self._alive()
+        if self._due is not None:
+            self._thinking.append(link.time() - self._woke)
+            self._sleep(self._woke, self._due)
         now = link.time()
         link.act(name, action.tolist())
         late = 0.0 if self._due is None else now - self._due
         # A step that is a little late is cut short. After one that is very late, time begins anew.
         self._due = now + self._period - (late if 0 <= late < self._period / 2 else 0)
-        self._sleep(now)
+        usual = sorted(self._thinking)[-len(self._thinking) // 8]
+        self._sleep(now, self._due - min(usual, _LEAD * self._period))
+        self._woke = link.time()
         deadline = time.monotonic() + _ANSWER
         while not ((status := link.status()) and status.step == name):
             if time.monotonic() > deadline:
@@ -189,14 +198,13 @@ class Pilot:
             if self._patience is not None and waited > self._patience and reason:
                 raise UnreachableError(f"Nobody came in {self._patience:g} s, and {reason}.")
 
-    def _sleep(self, since: float) -> None:
-        assert self._due is not None
+    def _sleep(self, since: float, until: float) -> None:
         give_up = time.monotonic() + 10 * self._period + 1
-        while (now := self._link.time()) < self._due:
+        while (now := self._link.time()) < until:
             if now < since or time.monotonic() > give_up:
                 raise Interrupted("the clock has stopped, or been set back")
-            time.sleep(0.001 if self._rig.robot.sim_time else self._due - now)
-        if self._rig.robot.sim_time and now > self._due + self._period:
+            time.sleep(0.001 if self._rig.robot.sim_time else until - now)
+        if self._rig.robot.sim_time and now > max(until, since) + 10 * self._period:
             raise Interrupted("the clock has jumped")
 
     def _next_name(self) -> str:

@@ -139,8 +139,8 @@ class Command:
 
 @dataclass(kw_only=True)
 class Limits:
-    """Of the tool, or of the joints if it takes those. The tool's rates are a pair: metres,
-    then radians. For joints give one number for each, or one for all."""
+    """Of the tool, or of the joints if it takes those. The tool's rates are a pair:
+    metres, then radians. For joints give one number for each, or one for all."""
 
     low: Numbers
     """x, y and z in the base frame, and the turn about each from home; or each joint's angle."""
@@ -162,7 +162,7 @@ class Limits:
 @dataclass
 class Reset:
     via: tuple[Numbers, ...] = ()
-    """Places to pass on the way home, each x, y and z or all the joints. The gripper opens first."""
+    """Places to pass on the way home: x, y and z, or all the joints. The gripper opens first."""
     speed: Annotated[float, Bound(lambda x: 0 < x <= 1, "above 0, and at most 1")] = 0.5
     """As a share of limits.step."""
     jitter: Annotated[float, NonNegative] = 0.0

@@ -8,4 +8,5 @@ algo:
   agent: {state: [gripper_width]}
   episodes: 200
   minutes: 20
+  updates: 2
 evaluation: {episodes: 100}

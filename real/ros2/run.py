@@ -7,6 +7,7 @@ import signal
 import sys
 import threading
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from real.nodes import SETTINGS, TOKEN, WITH_PARENT
@@ -22,6 +23,9 @@ def node(name: str, settings: Mapping[str, Any], stop: threading.Event) -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: stop.set())
     rig = build(Rig, settings["rig"])
+    if name != "console":
+        with suppress(PermissionError):  # Where it may, it goes before other work.
+            os.nice(-10)
     if name == "safety":
         from real.ros2 import safety_node
 

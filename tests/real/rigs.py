@@ -47,7 +47,10 @@ def free_port():
 
 
 def untrained(env, folder):
-    checkpoint.save(ModularConfig().build(env.spec), file := folder / "base.safetensors")
+    """It drifts to one side."""
+    policy = ModularConfig().build(env.spec)
+    policy.head.mean[-1].bias.data[1::4] = 0.2
+    checkpoint.save(policy, file := folder / "base.safetensors")
     return file
 
 

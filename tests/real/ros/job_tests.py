@@ -28,55 +28,58 @@ def base(env, tmp_path_factory):
     return str(untrained(env, tmp_path_factory.mktemp("base")))
 
 
-class TestTheSimulatedPanda:
-    @pytest.fixture(scope="class")
-    def train(self, launch, base):
-        return launch("train", robot="sim", checkpoint=base, args=" ".join((*PANDA, *BRIEF)))
+@pytest.fixture(scope="module")
+def train(launch, base):
+    """The tests that use it come first, since a launch ends the nodes of the last."""
+    return launch("train", robot="sim", checkpoint=base, args=" ".join((*PANDA, *BRIEF)))
 
-    def test_takeovers_are_stored_and_learned_from(self, call, train, launch, tmp_path):
-        summary = call(*train, "algo.episodes=2", "algo.warmup=1").summary
-        episodes = list(EpisodeStore("run/practice"))
-        taken = sum((episode.sources == Source.OPERATOR).sum() for episode in episodes)
-        assert summary["operator_steps"] == taken > 4
-        assert metrics(tmp_path / "run")[-1]["updates"] > 0
-        assert Replay(tmp_path / "run" / "replay").episode(0)["guided"].any()
-        assert summary["ticks"] > 30
-        assert (tmp_path / "run" / "videos" / "after_0.mp4").exists()
-        assert call("export-dataset", "src=run", "out=run.hdf5").summary["episodes"] >= 2
-        loaded = Path(f"/proc/{launch.nodes.processes['safety'].pid}/maps").read_text()
-        assert "librcl.so" in loaded
-        assert "torch" not in loaded
 
-    def test_rlif_is_paid_by_takeovers(self, call, train, tmp_path):
-        assert call(*train, "algo=rlif", "reward=takeovers", "algo.episodes=1").summary
-        assert Replay(tmp_path / "run" / "replay").episode(0)["reward"].min() == -1
+def test_takeovers_are_stored_and_learned_from(call, train, launch, tmp_path):
+    summary = call(*train, "algo.episodes=2", "algo.warmup=1").summary
+    episodes = list(EpisodeStore("run/practice"))
+    taken = sum((episode.sources == Source.OPERATOR).sum() for episode in episodes)
+    assert summary["operator_steps"] == taken > 4
+    assert metrics(tmp_path / "run")[-1]["updates"] > 0
+    assert Replay(tmp_path / "run" / "replay").episode(0)["guided"].any()
+    assert summary["ticks"] > 30
+    assert (tmp_path / "run" / "videos" / "after_0.mp4").exists()
+    assert call("export-dataset", "src=run", "out=run.hdf5").summary["episodes"] >= 2
+    loaded = Path(f"/proc/{launch.nodes.processes['safety'].pid}/maps").read_text()
+    assert "librcl.so" in loaded
+    assert "torch" not in loaded
 
-    def test_a_critic_ends_and_pays_a_residuals_episodes(self, call, train, tmp_path):
-        critic = ("reward=classifier", "reward.critic._target_=tests.real.rigs.Hasty")
-        ahead = ("inference.ahead=true", "task.seconds=3", "unattended=60")
-        assert call(*train, "algo=residual", *critic, *ahead, "algo.episodes=1").summary
-        (episode,) = EpisodeStore("run/practice")
-        assert (episode.success, len(episode) < 30) == (None, True)
-        assert Replay(tmp_path / "run" / "replay").episode(0)["reward"].tolist() == [0, 0, 1, 0]
 
-    def test_ppo_learns_while_the_robot_plays_on(self, call, train, base, tmp_path):
-        assert call(*train, *PPO).summary
-        assert_learned(tmp_path / "run", base)
+def test_rlif_is_paid_by_takeovers(call, train, tmp_path):
+    assert call(*train, "algo=rlif", "reward=takeovers", "algo.episodes=1").summary
+    assert Replay(tmp_path / "run" / "replay").episode(0)["reward"].min() == -1
 
-    def test_the_doctor_finds_it_well_but_for_a_checkpoint_that_does_not_fit(
-        self, call, train, base
-    ):
-        words = (
-            "doctor",
-            "robot=sim",
-            "teleop=gamepad",
-            "domain=73",
-            *patient("sim"),
-            f"checkpoint={base}",
-        )
-        done = call(*words)
-        assert (done.status, "FAIL" in done.out) == (0, False), done.out
-        assert "control_hz: needs 10.0, got 20.0" in call(*words, "robot.control_hz=20").out
+
+def test_a_critic_ends_and_pays_a_residuals_episodes(call, train, tmp_path):
+    critic = ("reward=classifier", "reward.critic._target_=tests.real.rigs.Hasty")
+    ahead = ("inference.ahead=true", "task.seconds=3", "unattended=60")
+    assert call(*train, "algo=residual", *critic, *ahead, "algo.episodes=1").summary
+    (episode,) = EpisodeStore("run/practice")
+    assert (episode.success, len(episode) < 30) == (None, True)
+    assert Replay(tmp_path / "run" / "replay").episode(0)["reward"].tolist() == [0, 0, 1, 0]
+
+
+def test_ppo_learns_while_the_robot_plays_on(call, train, base, tmp_path):
+    assert call(*train, *PPO).summary
+    assert_learned(tmp_path / "run", base)
+
+
+def test_the_doctor_finds_it_well_but_for_a_checkpoint_that_does_not_fit(call, train, base):
+    words = (
+        "doctor",
+        "robot=sim",
+        "teleop=gamepad",
+        "domain=73",
+        *patient("sim"),
+        f"checkpoint={base}",
+    )
+    done = call(*words)
+    assert (done.status, "FAIL" in done.out) == (0, False), done.out
+    assert "control_hz: needs 10.0, got 20.0" in call(*words, "robot.control_hz=20").out
 
 
 def assert_learned(run, base):
@@ -96,9 +99,10 @@ def test_ppo_with_its_learner_on_ray(namespaces, base, tmp_path):  # noqa: F811
 
 
 def test_an_so101_is_shown_a_task_and_then_practises_it_in_joints(call, launch):
-    words = " ".join((*SCRIPTED, *patient("so101"), "sim.image_size=32", "task.seconds=2"))
+    words = " ".join((*SCRIPTED, *patient("so101"), "sim.image_size=32", "tasks=lift"))
     given = {"robot": "so101", "simulate": "true", "out": "shown", "episodes": "1", "args": words}
-    assert call(*(collect := launch("teleop", **given))).summary
+    collect = launch("teleop", **given)
+    assert call(*collect).summary
     store = EpisodeStore("shown")
     assert (store.spec.control_hz, store.spec.action.units[0]) == (30, "deg")
     assert np.ptp(store[0].states[:, :5], axis=0).max() > 15
