@@ -7,6 +7,7 @@ It needs ROS 2 and psutil. The arguments go to train-real.
 """
 
 import argparse
+import sys
 import time
 from collections.abc import Callable
 from functools import partial
@@ -71,13 +72,14 @@ def kill_safety(running: Rehearsal) -> dict[str, Any]:
     """Nothing is left to say that it holds, so this is the time until the tool itself is still."""
     watcher, guard = running.watcher, running.watcher.status.guard
     under_way(watcher)
-    began = time.time()
+    began, watcher.path = time.time(), watcher.path[-1:]
     running.nodes.processes["safety"].kill()
-    watcher.until(lambda: watcher.status.guard not in ("", guard))
-    disarmed = watcher.status.state == "disarmed"
-    path = np.array([row for row in watcher.path if row[0] > began - 0.05])
+    watcher.wait(0.5)
+    path = np.array(watcher.path)
     moving = path[np.abs(path[:, 1:] - path[-1, 1:]).max(1) > 1e-3, 0]
-    return {"hold_ms": 1e3 * (moving.max(initial=began) - began), "still": disarmed}
+    seconds = float(moving.max(initial=began) - began)
+    watcher.until(lambda: watcher.status.guard not in ("", guard))
+    return {"hold_ms": 1e3 * seconds, "still": bool(began + seconds < path[-1, 0] - 0.15)}
 
 
 def goes_on(running: Rehearsal, victim: Callable[[], int | None]) -> dict[str, Any]:
@@ -126,6 +128,7 @@ def drills(running: Rehearsal, out: Path) -> dict[str, Any]:
     for name, drill in each.items():
         next_episode()
         found[name] = drill()
+        print(name, found[name], file=sys.stderr)
     next_episode()
     found["actor"] = hold(watcher, running.job.kill, "")
     running.job.communicate()

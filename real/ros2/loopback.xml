@@ -1,17 +1,13 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<!-- Fast DDS on this machine alone, with room in shared memory for camera frames. -->
+<!-- Fast DDS on this machine alone, and with no shared memory, whose locks a killed node can keep. -->
 <profiles xmlns="http://www.eprosima.com/XMLSchemas/fastRTPS_Profiles">
   <transport_descriptors>
     <transport_descriptor>
       <transport_id>loopback</transport_id>
       <type>UDPv4</type>
+      <receiveBufferSize>4194304</receiveBufferSize>
       <maxInitialPeersRange>16</maxInitialPeersRange>
       <interfaceWhiteList><address>127.0.0.1</address></interfaceWhiteList>
-    </transport_descriptor>
-    <transport_descriptor>
-      <transport_id>memory</transport_id>
-      <type>SHM</type>
-      <segment_size>16777216</segment_size>
     </transport_descriptor>
   </transport_descriptors>
   <participant profile_name="hone" is_default_profile="true">
@@ -19,7 +15,6 @@
       <useBuiltinTransports>false</useBuiltinTransports>
       <userTransports>
         <transport_id>loopback</transport_id>
-        <transport_id>memory</transport_id>
       </userTransports>
       <builtin>
         <discovery_config>
