@@ -74,6 +74,8 @@ class Ahead(Queued):
         self._plan = self._nothing = torch.zeros(0, env.spec.action_size)
         self._last: Tensor | None = None
         self._since, self._outdated = 0, False
+        self._left = 0
+        """Of the plan, when the next was asked for. Only so many of that can have been run."""
         self.starved = 0
         """Steps for which it had no action, takeovers apart."""
 
@@ -101,12 +103,12 @@ class Ahead(Queued):
         elif self._asked and self._asked.done():
             chunk, self._asked = self._asked.result(), None
             self._delays.append(self._since)
-            self._plan = self._plan if self._outdated else chunk[self._since :]
+            self._plan = self._plan if self._outdated else chunk[min(self._since, self._left) :]
         delay = max(self._delays)
         due = self._since >= max(delay, self._policy.chunk // 3) or len(self._plan) <= delay
         if not self._asked and due and self._last is not None:
             self._asked = self._thread.submit(self._infer, observation, noise, self._plan, delay)
-            self._since, self._outdated = 0, False
+            self._since, self._outdated, self._left = 0, False, len(self._plan)
         action = (self._plan[0] if len(self._plan) else self._stay())[None, None]
         return lambda: Decision({}, Sample(action, {}, torch.zeros_like(action)))
 

@@ -37,7 +37,7 @@ class Watcher:
         self._stick = rig.teleop if isinstance(rig.teleop, Stick) else None
         self._joys = self._stick and graph.inbox(Joy, self._stick.topic, 16)
         self._drills = graph.outlet(String, rig.topic("drill"))
-        self._actions = graph.outlet(JointState, rig.topic("action"))
+        self._actions = graph.outlet(JointState, rig.action_topic)
         self._services = {
             name: graph.node.create_client(Trigger, rig.topic(name)) for name in (*REQUESTS, *WORDS)
         }

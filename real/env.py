@@ -20,6 +20,7 @@ from real.safety import Status
 from sims.env import Env, Step, TaskInfo, require_chunk, rows_to_reset
 from vla.data.start import Start
 from vla.data.store import EpisodeStore
+from vla.errors import UnreachableError
 from vla.observation import Observation
 
 Phase = Literal["practice", "on-policy", "evaluation", "teleoperation", "deployment"]
@@ -28,7 +29,7 @@ Outcome = Literal["success", "failure", "time", "fault"]
 _VERDICTS = ("discard", "failure", "success", "reset")
 _CURVE = 400
 """The latest episodes, for the console's curves."""
-LATE = 0.02
+LATE, _FAULTS = 0.02, 5
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,7 @@ class RobotEnv(Env):
         self._reel = Reel.blank(self.spec, self.tasks[0].instruction)
         self._began, self.running, self._busy = Status(), False, threading.RLock()
         self._still, self._judged = np.zeros(self.spec.action_size), True
+        self._faults = 0
         self._taken: list[bool] = []
         self._curve: list[tuple[bool, float]] = []
         pilot.waiting = self._tell
@@ -157,6 +159,8 @@ class RobotEnv(Env):
         body, reel = self._body, self._reel
         try:
             beat = self._pilot.step(body.to_robot(action))
+            while self._waits(beat.status):  # Stored, it would teach the policy to freeze.
+                beat = self._pilot.step(body.to_robot(action))
         except Interrupted as error:
             reel.add(np.zeros_like(action), reel.states[-1], reel.frames[-1], taken=False)
             return self._spoil(str(error))
@@ -170,18 +174,22 @@ class RobotEnv(Env):
         word = newly_said(self._began.said, status, _VERDICTS)
         if word == "discard":
             return "fault"
-        if status.state in ("stopped", "recovering"):
+        if status.stops > self._began.stops:
             return "failure"
-        if status.spoiled:
-            return self._spoil(status.spoiled)
+        if status.spoiled or status.upsets > self._began.upsets:
+            return self._spoil(status.spoiled or "the arm was held between two steps")
         if status.taken_over and self._phase in ("evaluation", "on-policy"):
             return "failure"
         if not word and ((done := self._seems_done()) or len(reel) >= self.max_steps):
             self._tell("was that a success?")
-            word = self._pilot.hear(self._began.said, _VERDICTS, self._rules.verdict_seconds)
+            word = self._pilot.hear(self._began, _VERDICTS, self._rules.verdict_seconds)
             word, self._judged = word or "reset", bool(word) or not done
         outcomes: dict[str | None, Any] = {"discard": "fault", "reset": "time"}
         return outcomes.get(word, word)
+
+    def _waits(self, status: Status) -> bool:
+        quiet = status.said == self._began.said and status.upsets == self._began.upsets
+        return status.idle and quiet and self._phase not in ("evaluation", "on-policy")
 
     def _seems_done(self) -> bool:
         if not self.critic:
@@ -206,6 +214,12 @@ class RobotEnv(Env):
                 self._store.append(episode if self._judged else replace(episode, success=None))
             self._curve = [*self._curve[1 - _CURVE :], Reel.point(episode)]
         self._tell("the episode is over")
+        self._faults = self._faults + 1 if outcome == "fault" else 0
+        if self._faults >= _FAULTS:
+            raise UnreachableError(
+                f"{_FAULTS} episodes in a row were held up or discarded. Check the robot with "
+                "hone doctor."
+            )
 
     def _tell(self, doing: str) -> None:
         """With nothing else, it is playing."""

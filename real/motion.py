@@ -27,6 +27,9 @@ class Motion:
         self.reference, self._before = self.space.inside(measured), measured
         self.hold()
 
+    def near(self, measured: Vector, leads: float) -> bool:
+        return bool((np.abs(self.reference - measured) <= leads * self.space.lead).all())
+
     def hold(self) -> None:
         """Go no further."""
         self.goal, self._anchor = self.reference, self.reference
@@ -34,12 +37,13 @@ class Motion:
 
     def begin(self, measured: Vector, now: float) -> None:
         """A step. A tool's is from where it is, so that pushing against a thing winds nothing up.
-        But what it trails by while it moves is still to come, or every step would fall short.
+        But what it trails by while it moves is still to come, or every step would fall short;
+        and what it sags by is not given up, or it would sink.
 
-        A joint's is from its last target, or one that sags under its load would sink.
+        A joint's is from its last target.
         """
-        moved, self._before = measured - self._before, measured
-        coming = (self.goal - measured).clip(moved.clip(max=0), moved.clip(min=0))
+        moved, self._before, sag = measured - self._before, measured, self.space.sag
+        coming = (self.goal - measured).clip(moved.clip(max=0) - sag, moved.clip(min=0) + sag)
         self._anchor = measured + coming if self._robot.cartesian else self.reference
         self._total = self._rate = np.zeros_like(measured)
         self.until = now + self.period

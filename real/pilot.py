@@ -20,7 +20,7 @@ from real.space import Vector
 from vla.data.start import Start
 from vla.errors import HoneError, UnreachableError
 
-_RESET_STREAM = 6
+_RESET_STREAM, _OPEN = 6, 0.9
 _LEAD = 0.3
 """The most of a step by which the policy looks before its tick."""
 _ANSWER, _GLANCE = 0.2, 0.02
@@ -92,19 +92,26 @@ class Pilot:
             with suppress(Interrupted):
                 self._ready()
                 self._go_home(start)
+                home, stops = self._body.where(self.sense()), self._ready().stops
                 self._lay_out(start)
                 status, self._due = self._ready(), None
+                moved = np.abs(self._body.where(self.sense()) - home) > self._body.space.lead
+                if status.stops != stops or moved.any():
+                    continue
                 for _ in self._while(lambda: AWAITED) if by_hand else ():
                     if (status := self._link.status() or status).control == "operator":
                         break
                 return status, self.sense()
         raise AssertionError
 
-    def hear(self, said: dict[str, int], words: tuple[str, ...], seconds: float) -> str | None:
-        """The first of `words` that has been said since `said`, or is in that time."""
+    def hear(self, began: Status, words: tuple[str, ...], seconds: float) -> str | None:
+        """The first of `words` that is said since `began`, or in that time. A stop is a failure."""
         deadline = time.monotonic() + seconds
         while True:
-            if (status := self._link.status()) and (word := newly_said(said, status, words)):
+            status = self._link.status() or began
+            if word := newly_said(began.said, status, words) or "failure" * (
+                status.stops > began.stops
+            ):
                 return word
             if time.monotonic() >= deadline:
                 return None
@@ -120,6 +127,10 @@ class Pilot:
     def _obstacle(self) -> str:
         if not (status := self._link.status()):
             return "the safety node is silent"
+        if status.dry_run != self._rig.dry_run:
+            raise HoneError(
+                "Of this job and the safety node, one has dry_run=true. Give it to both."
+            )
         if status.holds:
             return status.holds[0]
         if status.state != "armed":
@@ -134,6 +145,9 @@ class Pilot:
         robot, space = self._rig.robot, self._body.space
         if self._rig.dry_run:
             return
+        if robot.reset.scene == "operator" and self.sense().get("gripper", 1) < _OPEN:
+            self.ask("the gripper is about to open; take what it holds, and press Reset")
+            self._ready()
         home, size = space.home.copy(), 3 if robot.cartesian else len(space.home)
         chance = np.random.default_rng((start.seed, _RESET_STREAM))
         home[:size] += chance.uniform(-1, 1, size) * robot.reset.jitter * space.free[:size]
@@ -152,7 +166,7 @@ class Pilot:
         while time.monotonic() < deadline:
             at = body.where(sensed)
             near = (np.abs(space.motion(at, goal)) <= robot.reset.tolerance * space.lead).all()
-            if near and sensed.get("gripper", 1) > 0.9:
+            if near and sensed.get("gripper", 1) > _OPEN:
                 return True
             motion = space.motion(at if robot.cartesian else sent, goal)
             motion /= max(np.abs(motion / (robot.reset.speed * space.step)).max(), 1)
@@ -177,10 +191,12 @@ class Pilot:
 
     def ask(self, what: str) -> None:
         """Wait for the operator to press Reset."""
-        said = (self._link.status() or Status()).said
+        began = Status()
         for _ in self._while(lambda: what):
-            if (status := self._link.status()) and newly_said(said, status, ("reset",)):
-                return
+            if status := self._link.status():
+                began = began if status.guard == began.guard else status
+                if newly_said(began.said, status, ("reset",)):
+                    return
 
     def _while(self, why: Callable[[], str], *, quietly: bool = False) -> Iterator[None]:
         """Turns of a wait. Unless it is short, the operator is told `why`."""

@@ -62,6 +62,11 @@ class Rig:
         """Without what a subclass adds."""
         return Rig(**{own.name: getattr(self, own.name) for own in fields(Rig)})
 
+    @property
+    def action_topic(self) -> str:
+        """A dry run has its own, which no safety node that moves a robot can hear."""
+        return self.topic("dry_action" if self.dry_run else "action")
+
     def topic(self, name: str) -> str:
         return f"/{self.namespace.strip('/')}/{name}"
 

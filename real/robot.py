@@ -151,6 +151,8 @@ class Limits:
     """Of the target, a second."""
     lead: tuple[Annotated[float, Positive], ...]
     """How far the target may be from the arm. Times its stiffness, that is the most it pushes."""
+    sag: tuple[Annotated[float, NonNegative], Annotated[float, NonNegative]] | None = None
+    """The most by which a tool at rest misses its target. With more than this, it would drift."""
     force: Annotated[float | None, Positive] = None
     """Newtons on the wrench topic, beyond which the arm is stopped."""
     torque: Annotated[float | None, Positive] = None
@@ -282,6 +284,8 @@ class Robot:
             )
 
     def _check_joints(self) -> None:
+        if self.limits.sag:
+            raise HoneError("limits.sag is for a tool. Joints do not drift, so leave it out.")
         count = (len(self.joints.names),)
         self._require_sizes({"home": count, "limits": count, "rates": (1, *count), "via": count})
 

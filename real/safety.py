@@ -57,8 +57,14 @@ class Status:
     said: dict[str, int] = field(default_factory=dict)
     """How often the operator has said each word."""
     gaps: list[float] = field(default_factory=list)
-    """From a leader's joints to the robot's, while it is lined up."""
+    """From a leader's joints and gripper to the robot's, while it is lined up."""
     dry_run: bool = False
+    idle: bool = False
+    """Whether that step has only waited for the operator, to line up or to push again."""
+    upsets: int = 0
+    """How often it has been held or disarmed, so that none is missed between two looks."""
+    stops: int = 0
+    """The same for stops."""
 
 
 class Guard:
@@ -73,7 +79,11 @@ class Guard:
         self.calls: list[Literal["prepare", "recover"]] = []
         """For the node to take, and to send to the driver."""
         self._reason, self._since, self._recoveries = "not armed yet", -inf, 0
-        self._recovering = -inf
+        self._recovering, self._upsets, self._stops = -inf, 0, 0
+        self._free = self._engaged = self._active = False
+        """Whether it may move; whether the operator had it last; whether this step has asked to."""
+        self._left_at = 1.0
+        """The gripper's opening when it was last armed."""
         self._holds: list[str] = []
         self._said = dict.fromkeys(WORDS, 0)
         self._hand: Hand | None = None
@@ -116,7 +126,7 @@ class Guard:
         if self._actor not in ("", actor) and self.state in ("armed", "recovering"):
             self._become("disarmed", "another program has begun to send actions", now)
         self._actor, self._step, self._spoiled, self._taken = actor, name, "", 0.0
-        self._action, wanted = None, self._robot.action_names
+        self._action, self._active, wanted = None, False, self._robot.action_names
         if tuple(names) != wanted or len(values) != len(wanted):
             self._spoiled = f"the action has {list(names)}, and this robot takes {list(wanted)}"
         elif not np.isfinite(values).all():
@@ -134,19 +144,17 @@ class Guard:
         self._check(now)
         motion, measured = self._motion, self._measured()
         if self.state != "armed" or self._holds or measured is None:
-            self._spoiled = self._spoiled or "; ".join(self._holds) or self._reason
-            self.control, self._action = "nobody", None
-            motion.hold()
-            sends = self.state == "armed" or now - self._since < _LAST_WORDS
-            return self._order(None) if sends else None
-        self.control = self._controller(measured, now)
+            return self._hold(now)
+        self._free, self.control = True, self._controller(measured, now)
+        self._engaged = self.control in ("operator", "aligning")
+        self._active |= self.control != "aligning" and self._pushed in (-inf, now)
         if self.control == "operator":
             self._follow_operator(measured, now)
         elif self.control == "policy":
             self._follow_policy(now)
         else:
             motion.hold()
-        self._taken += seconds * (self.control in ("operator", "aligning"))
+        self._taken += seconds * self._engaged
         motion.advance(measured, now, seconds)
         return self._order(measured if self.control in ("operator", "policy") else None)
 
@@ -155,7 +163,10 @@ class Guard:
         grip = [self._grip() if self._opening is None else self._opening]
         helped = self.control in ("operator", "aligning")
         to_come = helped * min(max(motion.until - self._last, 0.0), motion.period)
-        aligning = self.control == "aligning" and hand and measured is not None
+        gaps = []
+        if self.control == "aligning" and hand and hand.joints is not None and measured is not None:
+            gaps = (measured - hand.joints).tolist()
+            gaps += [] if hand.opening is None else [self._grip() - hand.opening]
         return Status(
             self._name,
             self.state,
@@ -167,7 +178,26 @@ class Guard:
             self._taken + to_come > motion.period / 2,
             self._spoiled,
             dict(self._said),
-            (measured - hand.joints).tolist() if aligning else [],  # type: ignore[operator, union-attr]
+            gaps,
+            idle=helped and not self._active,
+            upsets=self._upsets,
+            stops=self._stops,
+        )
+
+    def _hold(self, now: float) -> Order | None:
+        """A target is sent only where the arm is known to be near. A driver that has just come
+        back, with its arm elsewhere, would leap to it."""
+        motion, at = self._motion, self._fresh(now)
+        self._upsets += self._free
+        self._spoiled = self._spoiled or "; ".join(self._holds) or self._reason
+        self.control, self._action, self._free, self._lined_up = "nobody", None, False, False
+        motion.hold()
+        if at is not None:
+            motion.advance(at, now, 0.0)
+        near = at is not None and motion.near(at, 1.001)
+        sends = self.state == "armed" or now - self._since < _LAST_WORDS
+        return (
+            self._order(None) if sends and (near or self._robot.command.kind == "twist") else None
         )
 
     def _arm(self, now: float) -> str:
@@ -179,6 +209,8 @@ class Guard:
         if problem := next(filter(None, problems), ""):
             return f"It cannot be armed: {problem}."
         self._recoveries, self._actor = self._robot.limits.recoveries, ""
+        if abs(self._grip() - self._left_at) > 0.1:  # It must not close again on what was freed.
+            self._opening = None
         self.calls.append("prepare")
         self._become("armed", "", now)
         return ""
@@ -186,20 +218,24 @@ class Guard:
     def _become(self, state: State, reason: str, now: float) -> None:
         """Leaving "armed" takes the spring out: the target becomes where the arm is."""
         was, self.state, self._reason = self.state, state, reason
+        self._stops += state in ("stopped", "recovering") and was != state
+        self._left_at = self._grip() if was == "armed" else self._left_at
         if "armed" in (was, state) or "recovering" in (was, state):
             self._since = now if was == "armed" else -inf
             self._recovering = now
-            self._claimed, self._action, self._pushed = False, None, -inf
-            fresh = not self._feeds["pose" if self._robot.cartesian else "joints"].trouble(now)
-            if fresh and (measured := self._measured()) is not None:
+            self._claimed, self._engaged, self._action, self._pushed = False, False, None, -inf
+            if (measured := self._fresh(now)) is not None:
                 self._motion.rest(measured)
 
     def _check(self, now: float) -> None:
         self._holds = self._troubles(now)
         if self._device and (lost := self._feeds["teleop"].trouble(now)):
             self._hand = None
-            if self.state == "armed" and self.control in ("operator", "aligning"):
+            if self.state == "armed" and self._engaged:
                 self._become("disarmed", f"in a takeover, {lost}", now)  # Not back to the policy.
+        held = self.state == "armed" and not self._free
+        if held and (at := self._fresh(now)) is not None and not self._motion.near(at, 2):
+            self._become("disarmed", "the arm has moved while it was held", now)
         if self.state == "armed" and (danger := self._danger()):
             self._recoveries -= 1
             self.calls += ["recover"] * (self._recoveries >= 0)
@@ -293,6 +329,10 @@ class Guard:
     def _measured(self) -> Vector | None:
         value = self._value("pose" if self._robot.cartesian else "joints")
         return None if value is None else self._motion.space.point(value)
+
+    def _fresh(self, now: float) -> Vector | None:
+        stale = self._feeds["pose" if self._robot.cartesian else "joints"].trouble(now)
+        return None if stale else self._measured()
 
     def _grip(self) -> float:
         return min(max(float(self._value("gripper") or 0.0), 0.0), 1.0)

@@ -21,6 +21,7 @@ class Space:
         self.step, self.speed, self.lead = (
             self._each(own) for own in (limits.step, limits.speed, limits.lead)
         )
+        self.sag = self._each(limits.sag) if limits.sag else 0 * self.lead
         self.home = self.point(robot.home)
         self.free = np.ones(len(self.low), np.bool_)
 

@@ -4,7 +4,7 @@
     hone node console robot=cell.yaml teleop=gamepad
     hone node robot robot=franka simulate=true operator=scripted
 
-Give each the same robot, teleop, simulate, namespace and domain as the job.
+Give each the same robot, teleop, simulate, dry_run, namespace and domain as the job.
 """
 
 if __name__ == "__main__":

@@ -32,6 +32,7 @@ def main(arguments: Sequence[str]) -> int:
     line.options["experiment"] = list(ROBOT_EXPERIMENTS)
     chosen = {group: Path(choice).stem for group, choice in line.choices.items()}
     name = chosen.get("experiment") or f"{chosen.get('robot')}-{chosen.get('algo', 'hil')}"
+    name += "-dry" * (data.get("dry_run") is True)
     data = {"out": f"runs/{name}-seed{data.get('seed', 0)}"} | data
     data["algo"] = _for_one_robot(data["algo"]) | data["algo"]
     if line.help:

@@ -29,6 +29,7 @@ limits:
   step: [0.01, 0.06]
   speed: [0.18, 0.8]
   lead: [0.02, 0.12]
+  sag: [0.006, 0.04]  # A soft controller, under a load and with friction.
   force: 40
   torque: 10
 recover:

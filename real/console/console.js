@@ -85,7 +85,7 @@ function show({ status, run, sensors, cameras, gaps, keys }) {
   draw($("taken"), curve.map(([, taken]) => taken));
   $("last").textContent = curve.length ? `episode ${run.episode}` : "";
   fill($("sensors"), sensors.map((s) => [s.trouble, s.name, s.trouble || "ok", s.trouble ? "" : `${s.age_ms} ms old`]));
-  fill($("gaps"), gaps.map((gap) => [!gap.near, gap.name, `turn the leader by ${gap.degrees}°`]));
+  fill($("gaps"), gaps.map((gap) => [!gap.near, `leader's ${gap.name}`, gap.words]));
   for (const name of cameras) {
     if (!figures.has(name)) film(name);
     figures.get(name).className = sensors.find((s) => s.name === name).trouble ? "bad" : "";

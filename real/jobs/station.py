@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -32,7 +32,6 @@ from vla.spec import Spec
 
 FREE = ("robot", "teleop", "console", "namespace", "domain", "inference", "unattended", "nodes")
 """The settings that a resumed run may change, so long as the Spec stays."""
-_FAULTS = 5
 
 
 @dataclass(kw_only=True)
@@ -121,15 +120,8 @@ def rounds(
         stack.enter_context(env.phase(phase, store))
         advance = episodes and stack.enter_context(progress.bar(phase, episodes, len(store)))
         for number in range(len(store), episodes) if episodes else count(len(store)):
-            for trial in range(_FAULTS):
-                play(replace(start(number), trial=trial))
-                if len(store) > number:
-                    break
-            else:
-                raise HoneError(
-                    f"{_FAULTS} episodes in a row were held up or discarded. Check the robot with "
-                    "hone doctor. The same command resumes."
-                )
+            while len(store) <= number:
+                play(start(number))
             verdicts.append((start(number).task, bool(store.read(number, ()).success)))
             if advance:
                 advance(number + 1, f"{sum(success for _, success in verdicts)} successes")

@@ -14,6 +14,7 @@ from std_srvs.srv import Trigger
 
 from real.console.server import serving
 from real.rig import Rig
+from real.robot import Robot
 from real.ros2.graph import Graph
 from real.ros2.link import Statuses
 from real.ros2.sensors import Sensors
@@ -47,17 +48,14 @@ class RosDesk:
                 {"name": name, "trouble": feed.trouble(now), "age_ms": np.rint(1e3 * feed.age(now))}
                 for name, feed in self._sensors.feeds.items()
             ]
-        gaps = [
-            {"name": name, "degrees": round(degrees(gap)), "near": abs(gap) <= device.tolerance}
-            for name, gap in zip(robot.joints.names, status.gaps if status else (), strict=False)
-            if isinstance(device, Leader)
-        ]
         return {
             "status": status and vars(status),
             "run": self._news,
             "sensors": sensors,
             "cameras": list(robot.eyes),
-            "gaps": gaps,
+            "gaps": _advice(status.gaps, robot, device)
+            if status and isinstance(device, Leader)
+            else [],
             "keys": bool(self._keys),
         }
 
@@ -85,6 +83,26 @@ class RosDesk:
         if self._keys and self._joy:
             buttons = self._keys.write(np.zeros(0), down & self._keys.buttons.keys())[1]
             self._joy.publish(Joy(axes=[float(push) for push in stick], buttons=buttons))
+
+
+def _advice(gaps: list[float], robot: Robot, leader: Leader) -> list[dict[str, Any]]:
+    names = robot.joints.names
+    turns = [
+        {
+            "name": name,
+            "words": f"turn it by {degrees(gap):.0f}°",
+            "near": abs(gap) <= leader.tolerance,
+        }
+        for name, gap in zip(names, gaps, strict=False)
+    ]
+    return turns + [
+        {
+            "name": "gripper",
+            "words": f"open it by {gap:.0%}",
+            "near": abs(gap) <= leader.grip_tolerance,
+        }
+        for gap in gaps[len(names) :]
+    ]
 
 
 def run(rig: Rig, token: str, stopping: Callable[[], bool]) -> None:

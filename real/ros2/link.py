@@ -41,7 +41,7 @@ class RosLink:
         wanted = ("joints", "pose", "gripper", *cameras)
         self._sensors = Sensors(graph, wanted, pictures=True, history=True)
         self.status = Statuses(graph)
-        self._actions = graph.outlet(JointState, rig.topic("action"))
+        self._actions = graph.outlet(JointState, rig.action_topic)
         self._news = graph.outlet(String, rig.topic("run"), latched=True)
         self._scenes = graph.outlet(String, rig.topic("scene"))
         self._laid_out = graph.inbox(String, rig.topic("scene_done"), 4, reliable=True)

@@ -39,7 +39,7 @@ class SafetyNode:
             )
         self._guard = Guard(rig.robot, rig.teleop, self._feeds)
         self._driver = None if rig.dry_run else Driver(graph)
-        self._actions = graph.inbox(JointState, rig.topic("action"), 1, reliable=True)
+        self._actions = graph.inbox(JointState, rig.action_topic, 1, reliable=True)
         self._status = graph.outlet(String, rig.topic("status"))
         for request in (*REQUESTS, *WORDS):
             graph.node.create_service(Trigger, rig.topic(request), partial(self._serve, request))
@@ -54,6 +54,8 @@ class SafetyNode:
                 feed.add(stamp_of(data), data, graph.clock(), now)
                 if not feed.trouble(now):
                     guard.handle(feed.value, now)
+                elif feed.value and "stop" in feed.value.down:  # However late it comes.
+                    guard.ask("stop", now)
         for data in self._actions.raw()[-1:]:
             action = self._actions.read(data)
             late = abs(graph.clock() - stamp_of(data)) > _ACTION_AGE

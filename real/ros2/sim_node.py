@@ -50,7 +50,7 @@ class SimNode:
         self._hands = Hands(operator, arm, rig) if operator else None
         if self._hands:
             self._joy = graph.outlet(Joy, stick_of(rig).topic)
-            self._actions = graph.inbox(JointState, rig.topic("action"), 1)
+            self._actions = graph.inbox(JointState, rig.action_topic, 1)
             self._run = graph.inbox(String, rig.topic("run"), 1, latched=True)
             self._status = Statuses(graph)
         self._under_way: deque[tuple[float, Callable[[Any], object], Any]] = deque()

@@ -95,7 +95,7 @@ def test_after_a_takeover_no_older_plan_is_followed():
     with Timetable(delay=2) as table:
         table.take(4)
         table.actor.overruled(torch.ones(1, 2))
-        assert table.take(4) == [0, 0, 0, 3.02]
+        assert table.take(4) == [0, 0, 0, 3]
 
 
 def test_a_policy_without_chunks_is_refused():

@@ -63,7 +63,9 @@ def test_a_device_lost_in_a_takeover_does_not_give_the_arm_to_the_policy():
     cell = Cell(robot("ur")).arm()
     cell.hand = pressing(push=0.5)
     assert cell.step(cell.onward()).taken_over
-    cell.silent = {"teleop"}
+    cell.silent = {"front"}  # On the same hub, and the first to be missed.
+    cell.tick(3)
+    cell.silent = {"front", "teleop"}
     assert_holds(cell, acting=True)
     cell.silent, cell.hand = set(), pressing("arm")  # Found down, and so not pressed.
     assert cell.step(cell.onward()).state == "disarmed"
@@ -129,7 +131,8 @@ def test_a_leader_is_followed_only_once_it_has_lined_up():
     cell.hand = Hand(joints=home + 0.5, opening=1.0)
     cell.guard.ask("take_over", cell.now)
     status = cell.step(cell.onward())
-    assert (status.control, status.gaps) == ("aligning", pytest.approx([-0.5] * 5))
+    assert (status.control, status.gaps) == ("aligning", pytest.approx([*[-0.5] * 5, 0]))
+    assert status.idle
     np.testing.assert_array_equal(cell.at, home)
     cell.hand = Hand(joints=home + 0.05, opening=0.0)
     assert cell.tick().control == "aligning"  # It would drop or crush what it holds.
@@ -138,6 +141,49 @@ def test_a_leader_is_followed_only_once_it_has_lined_up():
     cell.hand = Hand(joints=home - 0.5, opening=0.9)
     cell.tick(100)
     np.testing.assert_allclose(cell.at, home - 0.5, atol=1e-6)
+    cell.silent = {"front"}
+    cell.tick(20)
+    cell.silent, cell.hand = set(), Hand(joints=home, opening=0.9)  # It has been put down.
+    assert cell.tick(20).control == "aligning"
+
+
+@pytest.mark.parametrize("name", ["franka", "so101"])
+def test_an_arm_that_moved_while_its_driver_was_away_is_not_sent_back(name):
+    cell = Cell(robot(name)).arm()
+    cell.step(cell.onward())
+    cell.silent = {"pose", "joints"}
+    cell.tick(20)
+    fallen = cell.at = cell.at - 3 * cell.space.lead * (np.arange(len(cell.at)) < 3)
+    cell.tick(20)
+    cell.silent = set()
+    assert cell.step(cell.onward()).state == "disarmed"
+    np.testing.assert_allclose(cell.at, fallen)
+
+
+def test_a_gripper_that_was_opened_after_a_stop_stays_open():
+    cell = Cell(robot("franka")).arm()
+    cell.step([0, 0, 0, 0, 0, 0, 0])
+    for request in ("stop", "release"):
+        cell.guard.ask(request, cell.now)
+        cell.tick(20)
+    cell.opening = 1.0
+    cell.tick()
+    cell.arm().tick(5)
+    assert cell.opening == 1
+
+
+def test_a_hold_between_two_looks_is_counted_and_lingering_is_idle():
+    cell = Cell(robot("sim")).arm()
+    cell.hand = pressing(push=0.5)
+    assert not cell.step(cell.onward()).idle
+    cell.hand = cell.rest
+    assert cell.step(cell.onward()).idle
+    cell.tick(30)
+    cell.silent = {"front"}
+    cell.tick(25)
+    cell.silent = set()
+    status = cell.step(cell.onward())
+    assert (status.spoiled, status.upsets, status.idle) == ("", 1, False)
 
 
 def test_a_gamepads_buttons_and_triggers_are_read():

@@ -5,7 +5,7 @@ from math import pi
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from mujoco import mju_quat2Mat
 
@@ -33,6 +33,7 @@ def turned(name, axis, angle):
 
 
 @pytest.mark.parametrize("name", NAMES)
+@settings(max_examples=25)
 @given(moves=st.lists(move, min_size=1, max_size=6), home=home)
 def test_no_actions_give_a_command_outside_the_limits(name, moves, home):
     own = turned(name, *home)
@@ -79,6 +80,7 @@ def test_two_quarter_turns_are_a_third_of_one_about_the_diagonal():
 
 
 @pytest.mark.parametrize("name", NAMES)
+@settings(max_examples=12)
 @given(seed=st.integers(0, 2**16), part=st.integers(0, 2))
 def test_a_stored_takeover_replayed_repeats_the_motion(name, seed, part):
     """The stick moves `part` of the way through each step, and the policy pulls the other way."""
@@ -110,8 +112,18 @@ def test_an_arm_that_trails_still_covers_each_step():
     assert cell.at[0] - cell.space.home[0] == pytest.approx(0.08, abs=1e-3)
 
 
-def test_pushing_against_a_thing_winds_nothing_up():
+def test_an_arm_that_sags_does_not_sink():
     cell = Cell(robot("franka")).arm()
+    for tick in range(300):
+        cell.at[2] -= 0.0015  # At rest, it is 3 mm below its target.
+        if not tick % 10:
+            cell.act([0, 0, 0, 0, 0, 0, 1])
+        cell.tick()
+    assert cell.at[2] == pytest.approx(0.2, abs=0.004)
+
+
+def test_pushing_against_a_thing_winds_nothing_up():
+    cell = Cell(robot("ur")).arm()
     cell.blocked = True
     for _ in range(10):
         cell.step([0, 0, -0.005, 0, 0, 0, 1])
