@@ -24,6 +24,8 @@ COMMANDS = {
     "inspect-dataset": "say what a dataset holds, and write a page to browse it",
     "import-dataset": "copy datasets of any format into Hone's own store",
     "export-dataset": "write episodes as a LeRobot, Minari or HDF5 dataset",
+    "print-board": "write a ChArUco board to print",
+    "calibrate": "find a camera's intrinsics and poses from pictures of that board",
     "deploy": "run a checkpoint on a robot over ROS 2",
     "node": "run one of a robot's nodes by itself: safety, console or a simulated robot",
     "serve": "serve a checkpoint over openpi's websocket protocol",

@@ -11,6 +11,7 @@ from algos.jobs.train_sim import TrainSimConfig, require_resumable
 from algos.off_policy.replay import Replay
 from algos.tracking.comparison_report import is_comparison
 from scripts import cli
+from sims.twin.lens import read_lens
 from tests.commands import ROOT, hone, metrics
 from tests.episodes import SPEC, assert_same, made_up
 from vla.config import build
@@ -112,3 +113,9 @@ def test_a_version_1_off_policy_run_resumes(tmp_path):
     assert cli.main(["train-sim", f"experiment={run / 'config.yaml'}", f"out={run}"]) == 0
     assert metrics(run)[:-2] == metrics(V1 / "practice")
     assert metrics(run)[-1]["updates"] == metrics(run)[-1]["total_env_steps"]
+
+
+def test_a_version_1_calibration_gives_its_intrinsics():
+    lens = read_lens(V1 / "calibration")
+    assert (lens.width, lens.height, len(lens.distortion)) == (640, 480, 5)
+    assert (lens.fx, lens.cy) == pytest.approx((610, 232), abs=3)

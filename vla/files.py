@@ -109,8 +109,13 @@ def read_json(path: Path) -> Any:
 
 def read_yaml(path: Path, *, all_text: bool = False) -> Any:
     """With `all_text`, "no" and "1.0" stay words. A key that is given twice is an error."""
+    return parse_yaml(read_text(path), path, all_text=all_text)
+
+
+def parse_yaml(text: str, path: Path, *, all_text: bool = False) -> Any:
+    """`path` is the file to blame."""
     # Text copied from a web page has no-break spaces where YAML needs plain ones.
-    text = re.sub(r"(?m)(^|[:-])[ \xa0]+", lambda m: m[0].replace("\xa0", " "), read_text(path))
+    text = re.sub(r"(?m)(^|[:-])[ \xa0]+", lambda m: m[0].replace("\xa0", " "), text)
     loader = yaml.BaseLoader if all_text else yaml.SafeLoader
     try:
         documents = list(yaml.compose_all(text, loader))

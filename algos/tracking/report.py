@@ -93,8 +93,9 @@ def write_report(
         "Where the time went": _time(seconds),
         "Settings": settings(folder.info),
     }
+    judge = "operator" if "robot" in folder.info["config"] else "simulator"
     lead = f'<div class="row">{"".join(headline)}</div>' + bool(results) * (
-        "<p><small>Success is the simulator's verdict on held-out starts, "
+        f"<p><small>Success is the {judge}'s verdict on held-out starts, "
         "with a 95% Wilson interval.</small></p>"
     )
     write_text(

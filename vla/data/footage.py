@@ -15,12 +15,12 @@ from vla.data.video import Frame, VideoReader
 from vla.errors import HoneError
 
 _PICTURES = (".png", ".jpg", ".jpeg", ".bmp", ".webp")
-_VIDEOS = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi")
+VIDEOS = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi")
 
 
 def pictures(folder: Path) -> list[Path]:
     """Its image files in the order of their numbers, so that frame2 comes before frame10."""
-    return _files(folder, _PICTURES)
+    return files(folder, _PICTURES)
 
 
 def read_picture(file: Path) -> NDArray[np.uint8]:
@@ -91,9 +91,9 @@ def _sources(src: Path) -> dict[str, Path | list[Path]]:
         return {src.stem: [src] if src.suffix.lower() in _PICTURES else src}
     found: list[tuple[str, Path | list[Path]]] = []
     if len(own := pictures(src)) < 2:  # One may be a thumbnail.
-        found += [(file.stem, file) for file in _files(src, _VIDEOS)]
+        found += [(file.stem, file) for file in files(src, VIDEOS)]
         folders = filter(os.path.isdir, _listed(src))
-        found += [(folder.name, files) for folder in folders if (files := pictures(folder))]
+        found += [(folder.name, held) for folder in folders if (held := pictures(folder))]
     names = [name for name, _ in found]
     if twice := [name for name in names if names.count(name) > 1]:
         raise HoneError(f"{src} has the camera {twice[0]!r} twice. Give one of them, or remove it.")
@@ -129,7 +129,7 @@ def _shrunk(frames: Iterable[Frame], side: int) -> Iterator[Frame]:
         yield cv2.resize(frame, size, interpolation=cv2.INTER_AREA).astype(np.uint8, copy=False)
 
 
-def _files(folder: Path, suffixes: Sequence[str]) -> list[Path]:
+def files(folder: Path, suffixes: Sequence[str]) -> list[Path]:
     return [own for own in _listed(folder) if own.suffix.lower() in suffixes and not own.is_dir()]
 
 

@@ -1,0 +1,164 @@
+"""Print a board, and find a camera from pictures of it."""
+
+import base64
+import os
+from dataclasses import dataclass, field
+from html import escape
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import cv2
+import numpy as np
+
+from algos.jobs.convert_dataset import real
+from algos.jobs.destination import FINDER, Destination
+from algos.tracking.progress import say
+from algos.tracking.report import page, tiles
+from sims.twin import calibration
+from sims.twin.board import Board
+from sims.twin.calibration import Calibration, View
+from sims.twin.lens import FORMAT, VERSION, read_lens
+from sims.twin.photos import Photos
+from vla.config import Bound, dump
+from vla.errors import HoneError, require_extra
+from vla.files import write_bytes, write_json, write_text
+
+_SUMMARY, _PAGE, _CAMERA = _FILES = "summary.json", "report.html", "camera.yaml"
+
+
+@dataclass
+class PrintConfig:
+    out: str = "board.pdf"
+    board: Board = field(default_factory=Board)
+    paper: Literal["a4", "a3", "letter"] = "a4"
+    overwrite: bool = False
+
+
+@dataclass
+class CalibrateConfig:
+    src: str
+    """A folder of photos, one photo, or a video."""
+    out: str | None = None
+    """A folder for the summary, a report, and camera.yaml for ROS. Without it, it only prints."""
+    board: Board = field(default_factory=Board)
+    intrinsics: str | None = None
+    """If they are known: OpenCV's or ROS's YAML, fx, fy, cx and cy in one, or an earlier `out`."""
+    frames: Annotated[int, Bound(lambda x: x >= calibration.VIEWS, "8 or more")] = 40
+    """How many to take from a video."""
+    overwrite: bool = False
+
+
+def print_board(config: PrintConfig) -> dict[str, Any]:
+    require_extra("twin", "PIL")
+    if (out := Path(config.out).expanduser()).suffix.lower() != ".pdf":
+        raise HoneError(f"The board is a PDF, which keeps its size. Give out={out.stem}.pdf.")
+    if os.path.lexists(out) and not config.overwrite:
+        raise HoneError(f"{out} exists. Choose another out=, or add overwrite=true.")
+    write_bytes(out, config.board.sheet(config.paper))
+    say(f"Print {out} at 100%, and check that the board is {1e3 * config.board.size[0]:g} mm wide.")
+    return {"out": str(out), "board": dump(config.board, Board)}
+
+
+def calibrate(config: CalibrateConfig) -> dict[str, Any]:
+    """Returns the summary. A calibration that cannot be trusted raises, and writes nothing."""
+    require_extra("twin", "PIL")
+    src, out = (
+        Path(config.src).expanduser(),
+        config.out and _Out(real(config.out), config.overwrite),
+    )
+    if out:
+        out.check([src])
+    known = read_lens(Path(config.intrinsics).expanduser()) if config.intrinsics else None
+    like = (known.width, known.height) if known and known.width and known.height else None
+    photos = Photos(src, config.frames, like)
+    found = calibration.calibrate(photos, photos.size, config.board, known)
+    for note in found.notes:
+        say(note)
+    say(f"{len(found.used)} of {len(found.views)} pictures agree to {found.error:.2f} pixels.")
+    summary = _summary(found)
+    if out:
+        with out.staged([src]) as (new, _):
+            write_text(new.path / _PAGE, _report(found, src.name))
+            write_text(new.path / _CAMERA, found.lens.camera_info())
+            write_json(new.path / _SUMMARY, summary)
+        say(f"Report: {out.path / _PAGE}")
+    return summary
+
+
+class _Out(Destination):
+    def objection(self) -> str:
+        return "is not what calibrate wrote" * ({*os.listdir(self.path)} - {FINDER} != {*_FILES})
+
+
+def _distance(view: View, board: Board) -> float:
+    return float(np.linalg.norm(view.rotation @ [*np.divide(board.size, 2), 0] + view.tvec))
+
+
+def _summary(found: Calibration) -> dict[str, Any]:
+    shown = found.shown
+    return {
+        "format": FORMAT,
+        "version": VERSION,
+        **vars(found.lens),
+        "std_px": found.doubt,
+        "reprojection_px": found.error,
+        "board": {**vars(shown.board), "layout": shown.layout, "inverted": shown.inverted},
+        "pictures": {
+            view.name: {
+                "rvec": view.rvec.tolist(),
+                "tvec": view.tvec.tolist(),
+                "position": (-view.rotation.T @ view.tvec).tolist(),
+                "distance_m": _distance(view, shown.board),
+                "reprojection_px": view.error,
+            }
+            for view in found.used
+        },
+        "left_out": {view.name: view.left_out for view in found.views if view.left_out},
+        "notes": found.notes,
+    }
+
+
+def _report(found: Calibration, name: str) -> str:
+    lens, board = found.lens, found.shown.board
+    facts = {
+        "Error": f"{found.error:.2f} px",
+        "Pictures": f"{len(found.used)} of {len(found.views)}",
+    }
+    for key in ("fx", "fy", "cx", "cy"):
+        spread = f" ± {found.doubt[key]:.1f}" if found.doubt else ""
+        facts[key] = f"{getattr(lens, key):.1f}{spread}"
+
+    def figure(view: View) -> str:
+        words = view.left_out or f"{_distance(view, board):.3f} m away, off by {view.error:.2f} px"
+        picture = ""
+        if view.thumbnail is not None:
+            data = base64.b64encode(
+                cv2.imencode(".jpg", _overlay(view, found))[1].tobytes()
+            ).decode()
+            picture = f'<img style="width:100%" alt="" src="data:image/jpeg;base64,{data}">'
+        caption = f"{escape(view.name)}<br><small>{escape(words)}</small>"
+        return f"<figure>{picture}<figcaption>{caption}</figcaption></figure>"
+
+    unused = [figure(view) for view in found.views if view.left_out]
+    lead = "".join(f"<div>{key}<big>{value}</big></div>" for key, value in facts.items())
+    sections = {
+        "Notes": "".join(f"<p>{escape(note)}</p>" for note in found.notes),
+        "The board as it was placed, over each picture": tiles(map(figure, found.used)),
+        "Left out": tiles(unused) if unused else "",
+    }
+    return page(name, f'<div class="row">{lead}</div>', sections)
+
+
+def _overlay(view: View, found: Calibration) -> Any:
+    """BGR."""
+    assert view.thumbnail is not None
+    assert found.lens.width
+    picture, board = np.ascontiguousarray(view.thumbnail[..., ::-1]), found.shown.board
+    if view.left_out:
+        return picture
+    grid = np.mgrid[: board.squares[0] + 1, : board.squares[1] + 1, :1].T * board.square_m
+    points = cv2.projectPoints(grid.reshape(-1, 3), view.rvec, view.tvec, *found.lens.arrays)[0]
+    points = (points.reshape(*grid.shape[1:3], 2) + 0.5) * picture.shape[1] / found.lens.width - 0.5
+    fine = (16 * points.clip(-1e4, 1e4)).astype(np.int32)
+    lines = list(map(np.ascontiguousarray, (*fine, *fine.swapaxes(0, 1))))
+    return cv2.polylines(picture, lines, False, (60, 220, 40), 1, cv2.LINE_AA, 4)

@@ -1,0 +1,21 @@
+"""Find a camera's intrinsics, and where each picture was taken, from pictures of a board.
+
+hone calibrate src=photos out=runs/camera
+hone calibrate src=walk.mov board.squares=[5,7] board.square_m=0.04 board.dictionary=DICT_6X6_250
+hone calibrate src=one.jpg intrinsics=camera.yaml
+"""
+
+if __name__ == "__main__":
+    import _clone
+
+    _clone.run("calibrate")
+
+from collections.abc import Sequence
+
+from algos.jobs.calibrate import CalibrateConfig, calibrate
+
+from . import settings
+
+
+def main(arguments: Sequence[str]) -> int:
+    return settings.run(__doc__, "calibrate", arguments, CalibrateConfig, calibrate)

@@ -1,0 +1,195 @@
+"""From pictures of the board to the lens and each picture's pose, or else to why there are none."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from math import degrees, hypot
+
+import cv2
+import numpy as np
+
+from sims.twin.board import Board
+from sims.twin.finding import Corners, Grey, Points, Print, corners, recognise
+from sims.twin.lens import Lens
+from sims.twin.photos import Photo, Size
+from vla.data.video import Frame
+from vla.errors import HoneError
+
+VIEWS, TILT = 8, 20.0
+"""The least from which a lens is found: pictures, and degrees between two of them."""
+DOUBT = 0.01
+"""The most standard deviation in fx, fy, cx and cy, as a share of the focal length."""
+ERROR = 0.0008
+"""The most reprojection error, as a share of the diagonal: 0.64 pixels at 640x480."""
+_THUMBNAIL, _SAMPLES = 480, 8
+
+
+@dataclass
+class View:
+    name: str
+    thumbnail: Frame | None = None
+    seen: Corners | None = None
+    """In the pixels of the lens."""
+    left_out: str = ""
+    rvec: Points = field(default_factory=lambda: np.zeros(3))
+    """With `tvec`, it takes the board's frame to the camera's: x right, y down, z ahead."""
+    tvec: Points = field(default_factory=lambda: np.zeros(3))
+    error: float = 0.0
+    """The root mean square distance of its corners from where they should be, in pixels."""
+
+    @property
+    def rotation(self) -> Points:
+        return np.asarray(cv2.Rodrigues(self.rvec)[0], np.float64)
+
+
+@dataclass(frozen=True)
+class Calibration:
+    lens: Lens
+    doubt: dict[str, float]
+    """The standard deviations of what was found of the lens, in pixels."""
+    shown: Print
+    views: list[View]
+    notes: list[str]
+
+    @property
+    def used(self) -> list[View]:
+        return [view for view in self.views if not view.left_out]
+
+    @property
+    def error(self) -> float:
+        weights = [len(_seen(view).on_board) for view in self.used]
+        return float(np.sqrt(np.average([view.error**2 for view in self.used], weights=weights)))
+
+
+def calibrate(photos: Iterable[Photo], size: Size, board: Board, known: Lens | None) -> Calibration:
+    """A lens that is `known` is not fitted, and then one picture is enough."""
+    views, shown = _look(photos, size, board)
+    blurs = [view.seen.blur for view in views if view.seen]
+    sharp = np.quantile(blurs or [0], 0.25)
+    for view in views:
+        if view.seen and view.seen.blur > max(2.2 * sharp, 0.002 * hypot(*size)):
+            view.left_out = f"it is blurred, by {view.seen.blur:.0f} pixels"
+    limit, doubt = ERROR * hypot(*size), dict[str, float]()
+    while True:
+        used = [view for view in views if not view.left_out]
+        _require_enough(views, 1 if known else VIEWS)
+        lens, doubt = (known, doubt) if known else _fit(used, size)
+        for view in used:
+            _place(view, lens)
+        worst, usual = max(used, key=lambda v: v.error), np.median([v.error for v in used])
+        if usual > limit or worst.error <= max(min(4 * usual, 2 * limit), limit / 2):
+            break
+        worst.left_out = f"it is off by {worst.error:.1f} pixels: moved, or of another zoom or lens"
+    found = Calibration(replace(lens, width=size[0], height=size[1]), doubt, shown, views, [])
+    _require_sound(found, limit, fitted=not known)
+    found.notes.extend(_remarks(found, size, fitted=not known))
+    return found
+
+
+def _look(photos: Iterable[Photo], size: Size, board: Board) -> tuple[list[View], Print]:
+    views, greys = [], dict[int, Grey]()
+    for number, photo in enumerate(photos):
+        views.append(View(photo.name, left_out=photo.trouble))
+        if (pixels := photo.pixels) is not None:
+            greys[number] = np.asarray(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY), np.uint8)
+            small = _THUMBNAIL, round(_THUMBNAIL * size[1] / size[0])
+            views[-1].thumbnail = np.asarray(
+                cv2.resize(pixels, small, interpolation=cv2.INTER_AREA)
+            )
+    _require_enough(views, 1)
+    shown = recognise(list(islice(greys.values(), 0, None, -(-len(greys) // _SAMPLES))), board)
+    for number, grey in greys.items():
+        if seen := corners(grey, shown):
+            scale = np.divide(size, grey.shape[::-1])
+            found = (seen.in_picture + 0.5) * scale - 0.5
+            views[number].seen = replace(seen, in_picture=found, blur=seen.blur * scale[0])
+        else:
+            views[
+                number
+            ].left_out = "too little of the board can be made out: far, hidden or blurred"
+    return views, shown
+
+
+def _seen(view: View) -> Corners:
+    assert view.seen
+    return view.seen
+
+
+def _fit(views: list[View], size: Size) -> tuple[Lens, dict[str, float]]:
+    """With no k3, which a board that does not fill the picture leaves free to run wild."""
+    seen = [_seen(view) for view in views]
+    try:
+        _, matrix, distortion, _, _, spread, *_ = cv2.calibrateCameraExtended(  # type: ignore[call-overload]
+            [own.on_board.astype(np.float32) for own in seen],
+            [own.in_picture.astype(np.float32) for own in seen],
+            size,
+            None,
+            None,
+            flags=cv2.CALIB_FIX_K3,
+        )
+    except cv2.error as error:
+        raise _from_one_angle() from error
+    values = matrix[[0, 1, 0, 1], [0, 1, 2, 2]].tolist()
+    doubt = dict(zip(("fx", "fy", "cx", "cy"), spread.ravel().tolist(), strict=False))
+    return Lens(*values, tuple(distortion.ravel().tolist())), doubt  # type: ignore[call-arg]
+
+
+def _place(view: View, lens: Lens) -> None:
+    seen = _seen(view)
+    points = seen.on_board, seen.in_picture, *lens.arrays
+    poses = []
+    # A flat thing has two poses that look much alike.
+    for guess in zip(*cv2.solvePnPGeneric(*points, flags=cv2.SOLVEPNP_IPPE)[1:3], strict=True):
+        rvec, tvec = cv2.solvePnPRefineLM(*points, *guess)
+        gaps = cv2.projectPoints(seen.on_board, rvec, tvec, *lens.arrays)[0][:, 0] - seen.in_picture
+        poses.append((float(np.sqrt((gaps**2).sum(1).mean())), rvec.ravel(), tvec.ravel()))
+    view.error, view.rvec, view.tvec = min(poses, key=lambda pose: pose[0])  # type: ignore[assignment]
+
+
+def _require_enough(views: list[View], least: int) -> None:
+    if (count := sum(not view.left_out for view in views)) >= least:
+        return
+    reasons = Counter(view.left_out.split(",")[0].split(":")[0] for view in views if view.left_out)
+    lines = "".join(f"\n  {times} left out: {why}" for why, times in reasons.most_common(4))
+    raise HoneError(
+        f"Too few views: {count} of the {len(views)} pictures can be used, and {least} are needed. "
+        f"Take about 20 sharp ones from all sides{', or give intrinsics=' * (least > 1)}.{lines}"
+    )
+
+
+def _from_one_angle() -> HoneError:
+    return HoneError(
+        "The pictures see the board from one angle, which cannot tell focal length from distance. "
+        "Add some from each side, tilted by 30 to 45 degrees."
+    )
+
+
+def _require_sound(found: Calibration, limit: float, *, fitted: bool) -> None:
+    normals, lens = np.array([view.rotation[:, 2] for view in found.used]), found.lens
+    if fitted and degrees(np.arccos(min((normals @ normals.T).min(), 1))) < TILT:
+        raise _from_one_angle()
+    if not found.error <= limit:
+        cause = "the zoom never changes" if fitted else "the intrinsics are this camera's"
+        raise HoneError(
+            f"The corners are off by {found.error:.2f} pixels, and {limit:.2f} is the most to "
+            f"trust. Check that the board is flat, that the pictures are sharp, and that {cause}."
+        )
+    for name, spread in found.doubt.items():
+        if not spread <= DOUBT * lens.fx:
+            raise HoneError(
+                f"The pictures give {name} only to within {spread:.0f} pixels. Add some in which "
+                "the board is nearer, is tilted, and lies in each corner of the picture."
+            )
+
+
+def _remarks(found: Calibration, size: Size, *, fitted: bool) -> list[str]:
+    notes = [f"{view.name} is left out: {view.left_out}." for view in found.views if view.left_out]
+    notes += ["The board has the layout of OpenCV before 4.6."] * (found.shown.layout == "old")
+    notes += ["The board's colours are inverted."] * found.shown.inverted
+    points = np.concatenate([_seen(view).in_picture for view in found.used]).astype(np.float32)
+    if fitted and (share := cv2.contourArea(cv2.convexHull(points)) / np.prod(size)) < 0.4:
+        notes.append(
+            f"The board covered {share:.0%} of the picture. Beyond, distortion is a guess."
+        )
+    return notes
