@@ -17,10 +17,11 @@ from _shared import report, train
 
 FLOW = (
     "experiment=flow_sde",
-    "policy.chunk=12",
-    "imitation.demos_per_task=40",
-    "imitation.steps=8000",
-    "sim.randomization.latency=0.1",
+    "policy.chunk=10",
+    "sim.max_move=0.02",
+    "imitation.demos_per_task=60",
+    "imitation.steps=10000",
+    "sim.randomization.latency=0.08",
     "algo.iterations=0",
     "evaluation.episodes=120",
     "evaluation.videos=0",

@@ -109,10 +109,10 @@ class Pilot:
         deadline = time.monotonic() + seconds
         while True:
             status = self._link.status() or began
-            if word := newly_said(began.said, status, words) or "failure" * (
-                status.stops > began.stops
-            ):
+            if word := newly_said(began.said, status, words):
                 return word
+            if status.stops > began.stops:
+                return "failure"
             if time.monotonic() >= deadline:
                 return None
             self._alive()
