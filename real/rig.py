@@ -15,6 +15,7 @@ AWAITED = "take over to begin"
 @dataclass
 class Console:
     enabled: bool = True
+    """Without it, the operator needs a device's buttons, or the services."""
     port: Annotated[int, Bound(lambda x: 0 < x < 2**16, "from 1 to 65535")] = 8765
     """On loopback alone. From another machine, forward it with ssh -L."""
 

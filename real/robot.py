@@ -28,6 +28,7 @@ def require_name(name: str) -> None:
 @dataclass
 class Sensor:
     topic: str
+    """To listen on."""
     max_age: Annotated[float, Positive] = 0.15
     """Seconds. With nothing newer, the arm holds."""
     reliable: bool = False
@@ -74,6 +75,7 @@ class Call:
     """Something to send: to a topic, a service or an action, as its type says."""
 
     name: str
+    """Of the topic, the service or the action."""
     type: str
     """As in std_srvs/srv/Trigger or control_msgs/action/GripperCommand."""
     fields: dict[str, Any] = field(default_factory=dict)
@@ -90,9 +92,11 @@ class Gripper(Sensor):
     """Its topic has JointState."""
 
     joint: str
+    """Its name there."""
     closed: float
     """The joint's position, in its messages and in commands."""
     opened: float
+    """The same, when it is open."""
     width: Annotated[float, Positive]
     """Metres between the open fingers."""
     command: Call | None = None
@@ -119,6 +123,7 @@ class Command:
     kind: Literal["pose", "twist", "joints"]
     """PoseStamped, TwistStamped in m/s and rad/s, or positions."""
     topic: str
+    """That the driver listens on."""
     type: str = JOINT_MESSAGES[0]
     """For joints. Also std_msgs/msg/Float64MultiArray, or trajectory_msgs/msg/JointTrajectory."""
     hz: Annotated[float, Bound(lambda x: 20 <= x <= 500, "from 20 to 500")] = 100.0
@@ -145,6 +150,7 @@ class Limits:
     low: Numbers
     """x, y and z in the base frame, and the turn about each from home; or each joint's angle."""
     high: Numbers
+    """The box's far corner."""
     step: tuple[Annotated[float, Positive], ...]
     """The most that one action asks for, along an axis."""
     speed: tuple[Annotated[float, Positive], ...]

@@ -29,9 +29,12 @@ _SUMMARY, _PAGE, _CAMERA = _FILES = "summary.json", "report.html", "camera.yaml"
 @dataclass
 class PrintConfig:
     out: str = "board.pdf"
+    """The file to write."""
     board: Board = field(default_factory=Board)
     paper: Literal["a4", "a3", "letter"] = "a4"
+    """a4, a3 or letter."""
     overwrite: bool = False
+    """Replace what is at `out`."""
 
 
 @dataclass
@@ -46,6 +49,7 @@ class CalibrateConfig:
     frames: Annotated[int, Bound(lambda x: x >= calibration.VIEWS, "8 or more")] = 40
     """How many to take from a video."""
     overwrite: bool = False
+    """Replace what is at `out`."""
 
 
 def print_board(config: PrintConfig) -> dict[str, Any]:

@@ -49,6 +49,7 @@ class OperateConfig(RobotJob):
     reward: RewardConfig = field(default_factory=EnvReward)
     """A critic whose progress the console shows. It may end episodes, but not in an evaluation."""
     seed: Annotated[int, Seed] = 0
+    """Picks the starts: the jitter of home, and a rehearsal's layouts."""
     record: Record = "lossless"
     """How frames are kept. Video is several times smaller."""
     videos: Annotated[int, NonNegative] = 6

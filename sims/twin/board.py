@@ -30,6 +30,7 @@ class Board:
     marker_m: Metres | None = None
     """The side of a marker. By default three quarters of a square, or what the pictures show."""
     dictionary: str = "DICT_5X5_250"
+    """Of the markers, by its name in OpenCV."""
 
     def __post_init__(self) -> None:
         self.dictionary = f"DICT_{self.dictionary.strip().upper().removeprefix('DICT_')}"

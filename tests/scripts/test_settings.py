@@ -10,8 +10,9 @@ from algos.jobs.score_config import ScoreConfig
 from algos.jobs.train_config import with_grounding
 from algos.jobs.train_offline import TrainOfflineConfig
 from algos.jobs.train_sim import TrainSimConfig
-from scripts import cli, settings, train_offline, train_sim
-from scripts.suited import CRITIC_EXPERIMENTS, OFFLINE
+from real.jobs.train_real import TrainRealConfig
+from scripts import cli, on_robot, settings, train_offline, train_sim
+from scripts.suited import CRITIC_EXPERIMENTS, OFFLINE, ROBOT_EXPERIMENTS
 from sims.tasks.pick_place import PickPlace
 from sims.workers.pool import WorkersConfig
 from tests.commands import TINY, start
@@ -47,6 +48,12 @@ def test_every_shipped_option_composes(file):
         )
         line = settings.parse(command, ["src=x", "out=y", f"{group}={file.stem}"])
         assert build(job, settings.compose(job, line)).out == "y"
+        return
+    if group in ("robot", "teleop") or file.stem in ROBOT_EXPERIMENTS:
+        words = ["robot=so101"] * (group == "teleop") + [f"{group}={file.stem}", "simulate=true"]
+        job = TrainRealConfig
+        data = on_robot.read("train_real", words, lambda line: train_sim.compose(line, job))[1]
+        assert build(job, data | {"out": "y"}).robot.reset.scene == "node"
         return
     required = ["policy.source=mine"] if file.stem == "lerobot" else []
     if file.parent.name in ("operator", "encoder") or file.stem == "takeovers":
