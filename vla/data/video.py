@@ -52,6 +52,20 @@ def frame_rate(fps: float) -> Fraction:
     return max(Fraction(fps).limit_denominator(1001), Fraction(1, 1001))
 
 
+@contextmanager
+def _scheduled_as_before() -> Iterator[None]:
+    """As root, SVT-AV1 makes its caller a real-time thread, which then starves all others."""
+    if not hasattr(os, "sched_getscheduler"):
+        yield
+        return
+    policy, priority = os.sched_getscheduler(0), os.sched_getparam(0)
+    try:
+        yield
+    finally:
+        if os.sched_getscheduler(0) != policy:
+            os.sched_setscheduler(0, policy, priority)
+
+
 class VideoWriter:
     """An MP4 file. Its size is that of the first frame."""
 
@@ -90,7 +104,8 @@ class VideoWriter:
         codec.pix_fmt = self._format = self._encoding.pixel_format(height, width)
         codec.thread_type, codec.thread_count = "FRAME", int(height * width <= _SMALL)
         try:
-            codec.open()
+            with _scheduled_as_before():
+                codec.open()
         except av.FFmpegError as error:
             raise HoneError(
                 f"The codec {self._encoding.codec} refuses frames of {height}x{width} at "

@@ -1,3 +1,4 @@
+import os
 from contextlib import closing
 
 import av
@@ -75,3 +76,9 @@ def test_a_cut_off_video_is_refused():
     data = encode(map(painted, range(20)), 10, Encoding())
     with pytest.raises(HoneError, match="its video"):
         [*decode(data[: len(data) // 2])]
+
+
+def test_av1_leaves_the_caller_its_scheduling():
+    before = os.sched_getscheduler(0)
+    encode(np.zeros((2, 64, 64, 3), np.uint8), 10, Encoding("av1"))
+    assert os.sched_getscheduler(0) == before
