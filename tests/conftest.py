@@ -15,7 +15,9 @@ settings.load_profile("quick")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--heavy", action="store_true", help="run Genesis's and LIBERO's tests too")
+    parser.addoption(
+        "--heavy", action="store_true", help="run the tests that CI has no time for too"
+    )
 
 
 def pytest_collection_modifyitems(config, items):

@@ -56,7 +56,7 @@ def test_the_wheel_holds_every_source_file_and_no_other(clone, wheel):
         assert {name for name in archive.namelist() if ".dist-info/" not in name} == expected
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.heavy)])
 def test_the_installed_command_trains(clone, wheel, tmp_path, source):
     run(sys.executable, "-m", "venv", "--without-pip", "venv", cwd=tmp_path)
     python, hone = (tmp_path / "venv" / "bin" / name for name in ("python", "hone"))

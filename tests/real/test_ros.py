@@ -14,9 +14,10 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize("name", ["wire", "job", "console"])
-def test_with_rclpy(name):
+def test_with_rclpy(name, pytestconfig):
     tests = Path(__file__).with_name("ros") / f"{name}_tests.py"
     command = [ros_python(), "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", tests]
+    command += ["--heavy"] * pytestconfig.getoption("heavy")
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     if "skipped" in done.stdout:

@@ -88,6 +88,7 @@ def test_the_policy_tells_skills_apart_in_words_that_it_never_saw(run):
 
 
 @pytest.mark.slow
+@pytest.mark.heavy
 def test_a_stopped_curriculum_goes_on_as_if_it_had_not_been(run, tmp_path):
     with start("train-sim", *MIXED, f"out={tmp_path}") as process:
         wait_for(process, tmp_path, "rl", 2)

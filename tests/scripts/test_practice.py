@@ -122,6 +122,7 @@ def test_the_actor_goes_on_without_a_learner_and_none_of_its_work_is_lost(tmp_pa
     assert_each_transition_once(out)
 
 
+@pytest.mark.heavy
 def test_a_learner_that_is_stuck_delays_no_step_and_is_replaced(tmp_path):
     words = ("algo=residual", "algo.episodes=99999", "algo.evaluate_every=null", "algo.wait=false")
     more = ("algo.stall_seconds=25", "cluster.threads=2", f"out={(out := tmp_path / 'run')}")

@@ -14,6 +14,7 @@ from vla.families.pi.layout import PALIGEMMA
 
 
 @pytest.mark.slow
+@pytest.mark.heavy
 def test_a_node_with_no_network_trains_on_what_was_fetched(tmp_path, monkeypatch):
     cut_off = [needed(shutil.which("unshare"), "unshare"), "--map-root-user", "--net"]
     needed(subprocess.run([*cut_off, "true"]).returncode == 0, "network namespaces")

@@ -17,6 +17,7 @@ class Crash(BaseException):
 
 
 @pytest.mark.slow
+@pytest.mark.heavy
 def test_kill_9_in_every_stage(tiny_run, tmp_path):
     arguments = (*TINY, "save_seconds=0", f"out={tmp_path}")
     for stage, step in [("grounding", 100), ("imitation", 150), ("rl", 3), ("rl", 6)]:
@@ -28,8 +29,8 @@ def test_kill_9_in_every_stage(tiny_run, tmp_path):
     assert_same_run(tmp_path, tiny_run)
 
 
-@pytest.mark.parametrize("algo", ["ppo", "grpo"])
-@pytest.mark.parametrize("save_seconds", [0, 1000])
+@pytest.mark.parametrize("algo", ["ppo", pytest.param("grpo", marks=pytest.mark.heavy)])
+@pytest.mark.parametrize("save_seconds", [0, pytest.param(1000, marks=pytest.mark.heavy)])
 def test_a_crash_at_every_write(call, monkeypatch, algo, save_seconds):
     """It leaves what a kill would: half of the file or line that was being written."""
     command = ("train-sim", *TOY, f"algo={algo}", f"save_seconds={save_seconds}")
@@ -66,7 +67,9 @@ def test_a_crash_at_every_write(call, monkeypatch, algo, save_seconds):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize(
+    "number", [pytest.param(signal.SIGINT, marks=pytest.mark.heavy), signal.SIGTERM]
+)
 def test_a_signal_saves_all_that_was_done_and_exits(call, number):
     arguments = (*TOY, "algo.iterations=60", "save_seconds=1000")
     with start("train-sim", *arguments, "out=run") as process:

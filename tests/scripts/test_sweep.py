@@ -80,6 +80,7 @@ def statuses(summary):
 
 
 @pytest.mark.slow
+@pytest.mark.heavy
 def test_a_sweep_outlives_a_failure_and_a_signal_and_resumes(call):
     assert call("collect", *TOY[:1], "episodes=4", "out=demos").summary
     fixed = (*TOY, "algo.iterations=120", "save_seconds=1000")

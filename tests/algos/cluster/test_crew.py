@@ -99,6 +99,7 @@ def test_every_role_at_once_learns_what_one_process_does(nodes, tmp_path):
     assert all(rl(job.out)[-1][f"seconds/{part}"] > 0 for part in parts)
 
 
+@pytest.mark.heavy
 def test_a_sharded_run_whose_driver_is_killed_resumes_on_other_learners(nodes, tmp_path):
     head, out, common = nodes[0], tmp_path / "run", ("algo.iterations=20", "save_seconds=0")
     roles = ("cluster=collocated", "cluster.simulators=1", "cluster.strategy=fsdp")
@@ -128,6 +129,7 @@ def test_a_head_that_is_not_there_is_reported(nodes, tmp_path):
     assert "nothing answers at 10.99.0.2:1" in job.said
 
 
+@pytest.mark.heavy
 def test_an_actor_practises_on_while_its_learners_node_is_lost(nodes, tmp_path):
     head, other = nodes
     words = [*PRACTICE, "algo=residual", "algo.episodes=300", "algo.evaluate_every=null"]

@@ -89,6 +89,7 @@ def assert_learned(run, base):
     assert any(not torch.equal(before[name], after[name]) for name in before)
 
 
+@pytest.mark.heavy
 def test_ppo_with_its_learner_on_ray(namespaces, base, tmp_path):  # noqa: F811
     words = ("robot=sim", f"checkpoint={base}", *PANDA, *BRIEF, *PPO, "cluster=collocated")
     with namespaces() as (host,):

@@ -25,6 +25,7 @@ def python():
     return interpreters.python("metaworld")
 
 
+@pytest.mark.heavy
 def test_it_conforms(python):
     settings = {"suite": "pick-place-v3", "num_envs": 2, "max_steps": 80}
     with build(MetaworldConfig, SHIPPED | settings).build(1) as env:

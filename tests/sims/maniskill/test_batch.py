@@ -8,6 +8,7 @@ from tests.commands import ROOT
 
 
 @pytest.mark.slow
+@pytest.mark.heavy
 def test_the_batched_env_in_a_process_of_its_own(installed):
     """Once MuJoCo has drawn, a process holds the system's X libraries, too old for lavapipe."""
     tests = Path(__file__).with_name("batch_tests.py")

@@ -10,6 +10,7 @@ import transformers as hf
 from numpy.testing import assert_allclose
 from PIL import Image
 from safetensors.torch import load_file, save_file
+from sentencepiece import SentencePieceTrainer
 
 from tests import tiny_vlm
 from tests.served_vlm import Served, Transformer
@@ -19,7 +20,6 @@ from vla.critics.prompted.preferences import Preferences
 from vla.critics.prompted.question import CHOICE_TOKENS, Picture, Question
 from vla.critics.prompted.siglip import Siglip
 from vla.errors import HoneError
-from vla.pretrained.source import locate
 
 EDGE = {"longest_edge": 32}
 UNTILED = {"do_image_splitting": False, "size": EDGE, "max_image_size": EDGE}
@@ -151,9 +151,15 @@ def test_a_cache_does_not_outlive_the_weights(tiny, tmp_path):
 @pytest.fixture(scope="module")
 def siglip(tmp_path_factory):
     folder, tower = tmp_path_factory.mktemp("siglip"), TOWER | {"num_attention_heads": 2}
-    words = locate(Siglip.model, files=["spiece.model", "tokenizer_config.json"])
+    said = f"{Siglip.good} {Siglip.bad} done a mess stack the cups fold the towel and then"
+    SentencePieceTrainer.train(
+        sentence_iterator=iter([said]),
+        model_prefix=folder / "words",
+        model_type="word",
+        vocab_size=20,
+    )
     pictures = hf.SiglipImageProcessor(size={"height": 32, "width": 32})
-    processor = hf.SiglipProcessor(pictures, hf.SiglipTokenizer.from_pretrained(words))
+    processor = hf.SiglipProcessor(pictures, hf.SiglipTokenizer(str(folder / "words.model")))
     vision = tower | {"image_size": 32, "patch_size": 8}
     torch.manual_seed(0)
     model = hf.SiglipModel(hf.SiglipConfig(text_config=tower, vision_config=vision)).eval()
