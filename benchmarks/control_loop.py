@@ -15,6 +15,8 @@ import numpy as np
 from _rehearsal import Watcher, rehearsal
 from _shared import report, train
 
+from vla.data.store import EpisodeStore
+
 FLOW = (
     "experiment=flow_sde",
     "policy.chunk=10",
@@ -58,6 +60,13 @@ def jerk(watcher: Watcher) -> float:
     return float(np.sqrt((np.concatenate(jerks, 1) ** 2).sum(0).mean()) / _STRIDE**3)
 
 
+def asked_jerk(folder: Path) -> float:
+    """The same of the motions that were asked for, which knows nothing of pauses between steps."""
+    store = EpisodeStore(folder)
+    turns = [np.diff(store.read(n, ()).actions[:, :3], 2, 0) for n in range(len(store))]
+    return float(np.sqrt((np.concatenate(turns) ** 2).sum(1).mean()) * store.spec.control_hz**3)
+
+
 def joins(flow: Path, episodes: int, folder: Path) -> dict[str, Any]:
     found = {}
     for name, words in JOINS.items():
@@ -66,6 +75,7 @@ def joins(flow: Path, episodes: int, folder: Path) -> dict[str, Any]:
             summary, watcher = running.summary(), running.watcher
         found[name] = {key: summary[key] for key in ("success", "low", "high", "late_share")}
         found[name] |= {"jerk": jerk(watcher), "seconds": np.mean(np.diff(watcher.episodes))}
+        found[name]["asked_jerk"] = asked_jerk(folder / name)
         print(name, found[name], flush=True)
     return found
 
@@ -73,7 +83,7 @@ def joins(flow: Path, episodes: int, folder: Path) -> dict[str, Any]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--only", choices=["timing", "joins"])
-    parser.add_argument("--episodes", type=int, default=60, help="of practice, and for each join")
+    parser.add_argument("--episodes", type=int, default=36, help="of practice, and for each join")
     parser.add_argument("--base", metavar="CHECKPOINT", help="to practise from")
     parser.add_argument("--flow", metavar="RUN", help="a flow policy with chunks of 8 or more")
     parser.add_argument("--keep", metavar="FOLDER", help="keep the runs there; it must be new")
