@@ -18,6 +18,8 @@ class Purpose(IntEnum):
     EVALUATION = 1
     DEMONSTRATION = 2
     GROUNDING = 3
+    MAPPING = 4
+    SEEDING = 5
 
 
 class StartPicker(Protocol):

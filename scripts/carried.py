@@ -39,7 +39,8 @@ def _tabletop(before: dict[str, Any], chosen: dict[str, Any]) -> dict[str, Any]:
     with suppress(HoneError):  # Building the config will say what is wrong.
         engines = [resolve(TabletopConfig, sim, "sim") for sim in (before, chosen)]
         if not all(issubclass(engine, MujocoConfig) for engine in engines):
-            shared = field_types(TabletopConfig).keys() - {"num_envs"} - chosen.keys()
+            shared = field_types(TabletopConfig).keys() & field_types(engines[1]).keys()
+            shared -= {"num_envs", *chosen}
             return {key: value for key, value in before.items() if key in shared}
     return {}
 

@@ -4,7 +4,7 @@ All is torch on one device, and nothing here waits for a GPU.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import mujoco
@@ -31,8 +31,11 @@ FIELDS = {
     "camera_turn": ("cam_quat",),
     "mass": ("body_mass", "body_inertia"),
     "friction": ("geom_friction",),
+    "gain": ("actuator_gainprm", "actuator_biasprm"),
 }
 """The model's fields that each setting of `Randomization` changes."""
+Furnish = Callable[[mujoco.MjSpec, Arm], None]
+"""It changes the plain tabletop's model before that is compiled."""
 _ON_ARM = 0.25
 """How far a camera on the arm moves, for each metre that a fixed one does."""
 
@@ -54,7 +57,9 @@ class Kinematics(Protocol):
 
 
 class Scene:
-    def __init__(self, config: TabletopConfig, device: torch.device) -> None:
+    def __init__(
+        self, config: TabletopConfig, device: torch.device, furnish: Furnish | None = None
+    ) -> None:
         robot, self.device = load(config.arm), device
         self.arm = arm = robot.arm
         self.props, self.cameras = config.scene_props(), config.camera_specs()
@@ -62,6 +67,8 @@ class Scene:
         """The settings of `Randomization` that are in use."""
         timestep = 1 / (config.control_hz * config.substeps)
         self.spec = build_spec(robot, self.props, timestep, patterns="texture" in self.varied)
+        if furnish:
+            furnish(self.spec, arm)
         self.model = model = compiled(self.spec, arm)
         known = [model.camera(i).name for i in range(model.ncam)]
         if unknown := [name for name in config.cameras if name not in known]:
@@ -228,6 +235,8 @@ class Scene:
         own["body_mass"][:, self._bodies] *= variation.mass.exp()
         own["body_inertia"][:, self._bodies] *= variation.mass.exp()[..., None]
         own["geom_friction"][..., 0] *= variation.friction.exp()[:, None]
+        for name in FIELDS["gain"]:
+            own[name] *= variation.gain.exp()[:, None, None]
         return {name: own[name] for name in self.varied_fields}
 
     def _finger_joints(self, width: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """Domain randomisation: how one episode's world differs from the nominal one."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Annotated, Literal
 
 import torch
@@ -42,6 +42,10 @@ class Randomization:
     """All sliding friction is up to this many times higher or lower."""
     latency: Annotated[float, Bound(lambda x: 0 <= x <= 10, "from 0 to 10")] = 0.0
     """The seconds by which actions arrive late."""
+    least_latency: Annotated[float, NonNegative] = 0.0
+    """They are never less late than this, unless `latency` is less."""
+    gain: _Factor = 1.0
+    """Every servo is up to this many times stiffer or softer."""
 
     def varied(self, shift: Shift | None = None) -> set[str]:
         """The names of the settings that are in use, with those that `shift` changes."""
@@ -71,6 +75,8 @@ class Variation:
     """[B]: the logarithm of the factor."""
     latency: Tensor
     """[B]: seconds."""
+    gain: Tensor = field(default_factory=lambda: torch.zeros(1))
+    """[B]: the logarithm of the factor."""
 
     def to(self, device: torch.device) -> "Variation":
         return Variation(*(getattr(self, f.name).to(device) for f in fields(self)))
@@ -92,6 +98,7 @@ def draw_variation(
     def signed(*shape: int) -> Tensor:
         return 2 * draws.uniform(*shape) - 1
 
+    least = min(config.least_latency, config.latency)
     patterned = draws.uniform() < config.texture
     return Variation(
         light_turn=vector("light_turn"),
@@ -102,5 +109,6 @@ def draw_variation(
         camera_turn=vector("camera_turn", cameras),
         mass=torch.tensor(config.mass).log() * signed(props),
         friction=torch.tensor(config.friction).log() * signed(),
-        latency=config.latency * draws.uniform(),
+        latency=least + (config.latency - least) * draws.uniform(),
+        gain=torch.tensor(config.gain).log() * signed(),
     )

@@ -79,7 +79,7 @@ def calibrate(config: CalibrateConfig) -> dict[str, Any]:
     for note in found.notes:
         say(note)
     say(f"{len(found.used)} of {len(found.views)} pictures agree to {found.error:.2f} pixels.")
-    summary = _summary(found)
+    summary = summarise(found)
     if out:
         with out.staged([src]) as (new, _):
             write_text(new.path / _PAGE, _report(found, src.name))
@@ -98,7 +98,7 @@ def _distance(view: View, board: Board) -> float:
     return float(np.linalg.norm(view.rotation @ [*np.divide(board.size, 2), 0] + view.tvec))
 
 
-def _summary(found: Calibration) -> dict[str, Any]:
+def summarise(found: Calibration) -> dict[str, Any]:
     shown = found.shown
     return {
         "format": FORMAT,

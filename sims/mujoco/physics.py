@@ -14,12 +14,12 @@ from torch import Tensor
 
 from sims.mujoco.pictures import Pictures
 from sims.physics import RUNAWAY, Reading
-from sims.scene import Scene
+from sims.scene import FIELDS, Scene
 from sims.variation import Variation
 
 _POSES = ("xpos", "xquat", "xanchor", "xaxis", "cam_xpos", "cam_xmat")
 _STATE = ("qpos", "mocap_pos", "mocap_quat")
-_FELT = ("body_mass", "body_inertia", "geom_friction", "cam_pos", "cam_quat")
+_FELT = ("body_mass", "body_inertia", "geom_friction", "cam_pos", "cam_quat", *FIELDS["gain"])
 """The fields that may vary and that the batch needs. The rest are only seen."""
 
 

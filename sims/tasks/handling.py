@@ -75,22 +75,27 @@ def nearby(draws: Draws) -> Tensor:
     return near
 
 
-def carrying(anywhere: Still, draws: Draws, index: int, seat: Tensor) -> Still:
-    """The hand anywhere, or near cube `index`, or carrying it, or letting it go at `seat`."""
+def carrying(
+    anywhere: Still, draws: Draws, index: int, seat: Tensor, half: float = HALF, low: float = HALF
+) -> Still:
+    """The hand anywhere, or near prop `index`, or carrying it, or letting it go at `seat`.
+
+    It is 2 `half` wide, and its centre is `low` above the table when it stands there.
+    """
     poses = anywhere.poses.clone()
     cube, phase = poses[:, index, :3], draws.uniform(1)
     roaming, reaching, moving = phase < 0.2, phase < 0.6, phase < 0.8
 
-    near, low = nearby(draws), anywhere.tool_position * torch.tensor([1, 1, 0.6])
-    tool = torch.where(reaching, cube + near, torch.where(moving, low, seat + near))
+    near, lower = nearby(draws), anywhere.tool_position * torch.tensor([1, 1, 0.6])
+    tool = torch.where(reaching, cube + near, torch.where(moving, lower, seat + near))
     tool = torch.where(roaming, anywhere.tool_position, tool)
 
     gripped = ~reaching & (moving | (draws.uniform(1) < 0.7))
     in_hand = tool + draws.between((-0.018, -0.002, -0.018), (0.018, 0.002, 0.008))
-    in_hand[:, 2].clamp_(min=HALF)
+    in_hand[:, 2].clamp_(min=low)
     dropped = seat + draws.between((-0.04, -0.04, 0.0), (0.04, 0.04, 0.0))
     poses[:, index, :3] = torch.where(reaching, cube, torch.where(gripped, in_hand, dropped))
     squared = gripped & (draws.uniform(1) < 0.8)
     poses[:, index, 3:] = torch.where(squared, torch.eye(4)[0], poses[:, index, 3:])
-    grip = torch.where(squared[:, 0], 2 * HALF, (2.2 + 1.8 * draws.uniform()) * HALF)
+    grip = torch.where(squared[:, 0], 2 * half, (2.2 + 1.8 * draws.uniform()) * half)
     return Still(poses, tool, torch.where(gripped[:, 0], grip, anywhere.gripper_width))

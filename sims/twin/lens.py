@@ -40,6 +40,12 @@ class Lens:
         matrix = [[self.fx, 0, self.cx], [0, self.fy, self.cy], [0, 0, 1]]
         return np.array(matrix), np.array(self.distortion)
 
+    def resized(self, size: tuple[int, ...]) -> "Lens":
+        """For the same pictures at another width and height."""
+        x, y = size[0] / (self.width or size[0]), size[1] / (self.height or size[1])
+        centre = (self.cx + 0.5) * x - 0.5, (self.cy + 0.5) * y - 0.5
+        return Lens(self.fx * x, self.fy * y, *centre, self.distortion, size[0], size[1])
+
     def camera_info(self) -> str:
         """As ROS's camera drivers read it."""
 

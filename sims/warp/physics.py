@@ -11,7 +11,7 @@ from torch import Tensor
 
 from sims.mjcf import VIEWER
 from sims.physics import RUNAWAY, Reading, put
-from sims.scene import Scene
+from sims.scene import FIELDS, Scene
 from sims.variation import Variation
 from sims.warp.render import Renderer
 from sims.warp.worlds import Worlds
@@ -21,7 +21,7 @@ _PLACED = ("qpos", "mocap_pos", "mocap_quat")
 _MOTION = ("qvel", "act", "qacc_warmstart")
 """With `qpos`, all that one step hands to the next."""
 _OUTPUTS = ("xpos", "xquat", "xanchor", "xaxis", "cam_xpos", "cam_xmat", "sensordata", "overflow")
-_FELT = ("body_mass", "body_inertia", "geom_friction")
+_FELT = ("body_mass", "body_inertia", "geom_friction", *FIELDS["gain"])
 """The fields that may vary and that no camera sees."""
 _FROM_MASS = ("body_subtreemass", "body_invweight0", "dof_invweight0")
 _FLAGS = mjw.OverflowType

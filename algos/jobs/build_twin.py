@@ -1,0 +1,161 @@
+"""Build a twin from pictures of a workspace with a board in it."""
+
+import os
+import time
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import cv2
+import mujoco
+import numpy as np
+
+from algos.jobs.calibrate import CalibrateConfig, summarise
+from algos.jobs.convert_dataset import real
+from algos.jobs.destination import FINDER, Destination
+from algos.tracking.progress import say
+from algos.tracking.twin_report import overlay, twin_page
+from sims.mjcf import ARM
+from sims.twin.description import FILE, Twin
+from sims.twin.model import MJCF, as_photographed
+from sims.twin.optics import Photographer, quaternion
+from sims.twin.table import Shot
+from vla.errors import HoneError, require_extra
+from vla.files import write_json, write_text
+
+if TYPE_CHECKING:
+    from sims.twin.building import Built
+    from sims.twin.survey import Survey
+
+MODULES = ("PIL", "scipy", "skimage", "trimesh", "coacd", "xatlas", "fast_simplification")
+_WIDTH = 480
+_POOR = 0.003
+"""Metres by which an object's outline may be off, before the user is warned."""
+
+
+@dataclass
+class BuildTwinConfig(CalibrateConfig):
+    out: str | None = None
+    """The twin's folder."""
+    scene: str | None = None
+    """A YAML file that names the objects, states the tasks, and has the robot's cameras."""
+
+    def __post_init__(self) -> None:
+        if not self.out:
+            raise HoneError("out is required: give the twin's folder, as in out=twins/desk.")
+
+
+class _Out(Destination):
+    def objection(self) -> str:
+        own = {FILE, MJCF, "assets", "summary.json", "report.html", "identified.json", FINDER}
+        names = set(os.listdir(self.path))
+        return "holds more than a twin" * (FILE not in names or bool(names - own))
+
+
+def build_twin(config: BuildTwinConfig) -> dict[str, Any]:
+    """Returns the summary. Pictures that cannot be trusted raise, and nothing is written."""
+    require_extra("twin", *MODULES)
+    from sims.twin import building, survey
+
+    began, src, out = (
+        time.monotonic(),
+        Path(config.src).expanduser(),
+        _Out(real(config.out or ""), config.overwrite),
+    )
+    scene = Path(config.scene).expanduser() if config.scene else None
+    out.check(sources := [src, *filter(None, [scene])])
+    brief, home = (survey.read_brief(scene), scene.parent) if scene else (survey.Brief(), Path())
+    known = Path(config.intrinsics).expanduser() if config.intrinsics else None
+    photos, found = survey.located(src, config.board, known, config.frames)
+    say(f"{len(found.used)} of {len(found.views)} pictures agree to {found.error:.2f} pixels.")
+    where = survey.survey(brief, home, config.board, config.frames)
+    shots = survey.shots_of(photos, found, where.board, where.height)
+    with out.staged(sources) as (new, heed):
+        built = building.build(shots, where, brief, config.board, home, new.path)
+        heed()
+        summary = summarise(found) | _summary(built, where)
+        summary["notes"] += [*where.notes, *built.notes, *_doubts(summary["objects"])]
+        overlays = _overlays(built, shots, where, new.path, summary)
+        summary["wall_seconds"] = time.monotonic() - began
+        write_text(new.path / "report.html", twin_page(out.path.name, summary, overlays))
+        write_json(new.path / "summary.json", summary)
+    for note in summary["notes"]:
+        say(note)
+    for name, own in built.twin.objects.items():
+        say("{}: {:.0f} x {:.0f} x {:.0f} mm".format(name, *np.multiply(own.size, 1e3)))
+    if not built.twin.tasks:
+        say(f"Now name the objects and state a task, in {out.path / FILE}")
+    say(f"Report: {out.path / 'report.html'}")
+    return summary
+
+
+def _summary(built: "Built", where: "Survey") -> dict[str, Any]:
+    return {
+        "board_in_base": {
+            "position": where.board[:3, 3].tolist(),
+            "quaternion": quaternion(where.board).tolist(),
+        },
+        "cameras": {
+            name: {"mount": eye.mount, "position": eye.position, "quaternion": eye.quaternion}
+            | where.errors[name]
+            for name, eye in built.twin.cameras.items()
+        },
+        "objects": {
+            name: {"size": own.size, "position": own.position, "hulls": len(own.hulls)}
+            | {"outline_mm": 1e3 * _median(built.errors.get(name, []))}
+            for name, own in built.twin.objects.items()
+        },
+    }
+
+
+def _doubts(objects: dict[str, Any]) -> list[str]:
+    return [
+        f"The outline of {name} is {own['outline_mm']:.0f} mm off the pictures'. Do not trust its "
+        "shape: stand it further from the rest, or give a scan."
+        for name, own in objects.items()
+        if own["outline_mm"] > 1e3 * _POOR
+    ]
+
+
+def _overlays(
+    built: "Built", shots: Sequence[Shot], where: "Survey", folder: Path, summary: dict[str, Any]
+) -> list[str]:
+    """It adds each picture's errors to `summary`."""
+    model, figures = _without_arm(built.twin, folder), []
+    data, own = mujoco.MjData(model), [(shots, 1 / built.flat.gains)]
+    own += [(where.shots[name][:3], [eye.gain] * 3) for name, eye in built.twin.cameras.items()]
+    for some, gains in own:
+        if not some:
+            continue
+        with Photographer(model, some[0].lens, _WIDTH) as photographer:
+            for number, (shot, gain) in enumerate(zip(some, gains, strict=False)):
+                pose = shot.pose.copy()
+                pose[2, 3] += where.height
+                drawn = (
+                    (photographer.shoot(data, pose) * np.array(gain)).clip(0, 255).astype(np.uint8)
+                )
+                seen = cv2.resize(shot.pixels, drawn.shape[1::-1], interpolation=cv2.INTER_AREA)
+                levels = float(np.median(cv2.absdiff(seen, drawn).mean(-1)))
+                words = f"colours off by {levels:.0f} of 255"
+                if some is shots:
+                    outline = 1e3 * _median([errors[number] for errors in built.errors.values()])
+                    summary["pictures"][shot.name] |= {"outline_mm": outline, "levels": levels}
+                    words += f", outlines by {outline:.1f} mm" * (outline == outline)
+                figures.append(overlay(shot.name, seen, drawn, words))
+    return figures
+
+
+def _without_arm(twin: Twin, folder: Path) -> mujoco.MjModel:
+    """Nothing says how it stood for the pictures."""
+    model = as_photographed(twin, folder).compile()
+    for geom, body in enumerate(model.geom_bodyid):
+        if model.body(body).name.startswith(ARM) and model.body_weldid[body]:
+            model.geom_group[geom] = 3
+    return model
+
+
+def _median(values: Sequence[float]) -> float:
+    with warnings.catch_warnings(action="ignore"):  # Of none, it is NaN.
+        return float(np.nanmedian(values))

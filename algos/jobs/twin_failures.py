@@ -1,0 +1,159 @@
+"""Map where a policy fails in a twin, and keep those layouts for the robot to practise."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from html import escape
+from itertools import product
+from typing import Annotated, Any
+
+import cv2
+import numpy as np
+import torch
+
+from algos.actor import actor_for
+from algos.cluster.local import ClusterConfig
+from algos.evaluation import describe, tally
+from algos.jobs.subject import subject
+from algos.play import play
+from algos.starts import Purpose, RoundRobin
+from algos.tracking import progress
+from algos.tracking.folder import RunFolder
+from algos.tracking.report import page, tiles
+from algos.tracking.twin_report import headline
+from algos.twin.targets import FILE, Place, Target, write_targets
+from sims.draws import Draws
+from sims.tasks.relations import Related
+from sims.twin.description import Twin
+from sims.twin.env import TwinConfig
+from sims.twin.optics import matrix, project
+from vla.config import Fraction, Positive, Seed
+from vla.files import write_json, write_text
+
+_CELLS = 4, 6
+
+
+@dataclass
+class MapConfig:
+    sim: TwinConfig
+    checkpoint: str
+    """A run folder or a checkpoint file."""
+    out: str
+    """A folder for starts.json, which a run takes as starts.targets, and for the map."""
+    layouts: Annotated[int, Positive] = 400
+    """The tasks take turns. No evaluation ever has them."""
+    tries: Annotated[int, Positive] = 4
+    """At each, with the twin's randomisation drawn anew."""
+    below: Annotated[float, Fraction] = 0.8
+    """A layout is kept if its success is below this."""
+    seed: Annotated[int, Seed] = 0
+    """Picks the layouts."""
+    cluster: ClusterConfig = field(default_factory=ClusterConfig)
+
+
+def map_failures(config: MapConfig) -> dict[str, Any]:
+    threads, device = config.cluster.claim()
+    with (
+        RunFolder(config.out, "map-failures", config, ("cluster", "below")) as folder,
+        config.sim.build(threads) as env,
+    ):
+        actor = actor_for(subject(config.checkpoint, None, env.spec, device), env, explore=False)
+        picker, count = RoundRobin(env.tasks, Purpose.MAPPING, config.seed), config.layouts
+        tasks = {task.name: task for task in env.tasks if isinstance(task, Related)}
+        starts = [
+            replace(
+                own,
+                layout=tuple(map(tuple, tasks[own.task].layout(Draws([(own.seed,)]))[0].tolist())),
+            )
+            for own in picker.pick(0, count)
+        ]
+        wins = []
+        with progress.bar("map", config.tries, 0) as advance:
+            for turn in range(config.tries):
+                again = [replace(own, seed=own.seed + turn * count) for own in starts]
+                wins.append(play(env, actor, again).outcome["success"].cpu())
+                advance(turn + 1, "")
+        rates, twin = torch.stack(wins).float().mean(0).tolist(), config.sim.described
+        every = [
+            Target(tasks[own.task].instruction, rate, _places(twin, own.layout or ()))
+            for own, rate in zip(starts, rates, strict=True)
+        ]
+        hard = sorted(
+            (own for own in every if own.success < config.below), key=lambda own: own.success
+        )
+        result = tally([own.task for own in starts] * config.tries, torch.cat(wins).tolist())
+        maps = [
+            _map(
+                task,
+                name,
+                [own for own in every if own.instruction == task.instruction],
+                config.below,
+            )
+            for task in tasks.values()
+            for name in filter(None, (task.thing, task.other))
+        ]
+        lead = headline(
+            {"Success": f"{result['success']:.1%}", "Layouts kept": f"{len(hard)} of {count}"}
+        )
+        sections = {
+            "Success by where each object starts, from above, with the robot at the top": tiles(
+                maps
+            )
+        }
+        write_text(folder.path / "report.html", page(folder.path.resolve().name, lead, sections))
+        write_targets(folder.path, hard)
+        write_json(
+            folder.path / "summary.json",
+            summary := {**result, "layouts": count, "targets": len(hard)},
+        )
+    progress.say(
+        f"Success in {describe(result)}. {folder.path / FILE} has the {len(hard)} hardest layouts."
+    )
+    progress.say(f"Report: {folder.path / 'report.html'}")
+    return summary
+
+
+def _places(twin: Twin, layout: Sequence[Any]) -> dict[str, Place]:
+    places = {}
+    for (name, thing), pose in zip(twin.objects.items(), layout, strict=True):
+        turns = np.linspace(0, 2 * np.pi, 16, endpoint=False)
+        rim = (
+            np.c_[np.cos(turns), np.sin(turns)]
+            if thing.outline == "round"
+            else [*product((-1, 1), repeat=2)]
+        )
+        corners = np.array([(*xy, z) for xy in rim for z in (-1, 1)]) * thing.size / 2
+        points, outlines = corners @ matrix(0, pose[3:])[:3, :3].T + pose[:3], {}
+        for camera, eye in twin.cameras.items():
+            top, left, tall, wide = eye.crop or (0, 0, eye.lens.height, eye.lens.width)
+            spots = (project(points, eye.pose, eye.lens) + 0.5 - (left, top)) / np.array(
+                [wide, tall]
+            )
+            if eye.mount == "base" and np.isfinite(spots).all():
+                hull = cv2.convexHull(spots.astype(np.float32)).reshape(-1, 2).tolist()
+                outlines[camera] = [(round(x, 4), round(y, 4)) for x, y in hull]
+        places[name] = Place(pose, outlines)
+    return places
+
+
+def _map(task: Related, name: str, tried: Sequence[Target], below: float) -> str:
+    """Millimetres are its units: y to the right, and x down."""
+    low, high = 1e3 * np.array(task.region)
+    spots = 1e3 * np.array([own.places[name].pose[:2] for own in tried]).reshape(-1, 2) - low
+    rates, size = np.array([own.success for own in tried]), (high - low) / _CELLS
+    shapes = []
+    for cell in product(*map(range, _CELLS)):
+        if (within := (spots // size == cell).all(1)).any():
+            (y, x), rate = size * cell, rates[within].mean()
+            shapes.append(
+                f'<rect x="{x:.0f}" y="{y:.0f}" width="{size[1]:.0f}" height="{size[0]:.0f}" '
+                f'fill="#d6452a" fill-opacity="{0.06 + 0.8 * (1 - rate):.2f}"/>'
+                f'<text x="{x + 4:.0f}" y="{y + 15:.0f}">{rate:.0%}</text>'
+            )
+    shapes += [
+        f'<circle cx="{x:.0f}" cy="{y:.0f}" r="3" fill="#d6452a"/>' for y, x in spots[rates < below]
+    ]
+    return (
+        f"<figure><figcaption>{escape(name)}, in “{escape(task.instruction)}”</figcaption>"
+        f'<svg viewBox="0 0 {high[1] - low[1]:.0f} {high[0] - low[0]:.0f}" role="img">{"".join(shapes)}</svg>'
+        "<small>Each dot is a layout that was kept.</small></figure>"
+    )

@@ -1,0 +1,1 @@
+"""What is done with a twin and a robot's episodes: replay, identification, widening, failures."""

@@ -1,0 +1,135 @@
+"""System identification: the dynamics under which a twin best repeats a robot's episodes.
+
+It is a robust least-squares fit with a prior, by finite differences of whole replays. What the
+episodes do not tell keeps the prior's spread, and so stays widely randomised.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from scipy.optimize import least_squares
+
+from algos.twin.recorded import Recorded
+from algos.twin.replay import replay
+from sims.twin.description import Twin
+from sims.twin.env import TwinConfig
+from sims.twin.furniture import Dynamics
+from sims.twin.optics import Floats
+
+_TYPICAL = 0.002
+"""Metres. A gap counts ever less beyond this, since a missed contact is not to be fitted."""
+_NUDGE = 0.06
+"""Of a prior's spread: large enough to step over the roughness of contacts."""
+_LONGEST = 0.5
+_SIGMAS = 2
+_LEAST = {"delay": 0.01, "gain": 1.1, "friction": 1.2, "mass": 1.2}
+"""The narrowest ranges of randomisation, for all that the model itself has wrong."""
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    low: float
+    high: float
+    """With `low`, two standard deviations each way."""
+
+
+@dataclass(frozen=True)
+class _Prior:
+    mean: float
+    spread: float
+    """Of seconds, or else of a logarithm."""
+    seconds: bool = False
+
+    def at(self, z: float) -> float:
+        if self.seconds:
+            return float(np.clip(self.mean + self.spread * z, 0, _LONGEST))
+        return float(self.mean * np.exp(self.spread * z))
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        if self.seconds:
+            return -self.mean / self.spread, (_LONGEST - self.mean) / self.spread
+        return -3, 3
+
+
+def identify(
+    sim: TwinConfig, recorded: Sequence[Recorded], threads: int, tell: Callable[[float], None]
+) -> dict[str, Estimate]:
+    """By the name of each of `Dynamics`, and `mass/OBJECT`. `tell` is given each round's error."""
+    twin = sim.described
+    priors = {"delay": _Prior(0.05, 0.1, True), "lag": _Prior(0.01, 0.03, True)}
+    priors |= {name: _Prior(1, 0.5) for name in ("gain", "gripper_speed")}
+    priors["friction"] = _Prior(1, 0.3)
+    priors |= {
+        f"mass/{n}": _Prior(own.mass, 0.6) for n, own in twin.objects.items() if not own.fixed
+    }
+    low, high = np.array([prior.bounds for prior in priors.values()]).T
+    owners = np.concatenate([[n] * (len(own.episode.states) - 1) for n, own in enumerate(recorded)])
+
+    def values(z: Floats) -> dict[str, float]:
+        return {name: prior.at(own) for (name, prior), own in zip(priors.items(), z, strict=True)}
+
+    def gaps(z: Floats) -> Floats:
+        """[steps, 4], in typical gaps, and squashed."""
+        played = replay(sim, _with(twin, values(z)), recorded, threads)
+        own = torch.cat([torch.cat([one.tool, one.gripper], 1) for one in played]).double().numpy()
+        return np.sign(own) * np.sqrt(np.log1p((own / _TYPICAL) ** 2))
+
+    def slopes(z: Floats) -> Floats:
+        """[steps, 4, P]. A slope that differs on its two sides is a contact's jump, and counts as 0."""
+        here, columns = gaps(z), []
+        tell(float(np.abs(here).mean()))
+        for nudge in _NUDGE * np.eye(len(z)) * [1 if own.seconds else 4 for own in priors.values()]:
+            sides = [
+                (gaps(z + way * nudge) - here) / (way * nudge.sum())
+                for way in (1, -1)
+                if ((low <= z + way * nudge) & (z + way * nudge <= high)).all()
+            ]
+            columns.append(np.median([*sides, 0 * here][: 2 * len(sides) - 1], 0))
+        return np.stack(columns, -1)
+
+    # The steps of an episode share their errors, so each episode counts as one measurement an axis.
+    weight = np.bincount(owners)[owners, None] ** -0.5
+
+    def residuals(z: Floats) -> Floats:
+        return np.concatenate([(weight * gaps(z)).ravel(), z])
+
+    def jacobian(z: Floats) -> Floats:
+        return np.vstack([(weight[..., None] * slopes(z)).reshape(-1, len(z)), np.eye(len(z))])
+
+    delays = np.outer(np.linspace(-0.4, 2.5, 12), np.eye(len(priors))[0])
+    first = min(delays, key=lambda z: float(np.square(residuals(z)).sum()))
+    fit = least_squares(residuals, first, jacobian, (low, high), ftol=3e-3, max_nfev=12)
+    spread = _SIGMAS * np.sqrt(np.diag(np.linalg.inv(fit.jac.T @ fit.jac)))
+    best, least, most = (values(fit.x + way * spread) for way in (0, -1, 1))
+    return {name: Estimate(best[name], least[name], most[name]) for name in priors}
+
+
+def tuned(twin: Twin, found: dict[str, Estimate]) -> Twin:
+    """With those values, and randomised over their ranges."""
+
+    def factor(kind: str) -> float:
+        own = [e.high / e.value for name, e in found.items() if name.partition("/")[0] == kind]
+        return round(max(_LEAST[kind], *own, 1), 2)
+
+    delay, lag = found["delay"], found["lag"]
+    reach = max(np.hypot(delay.high - delay.value, lag.high - lag.value), _LEAST["delay"])
+    varied = replace(
+        twin.randomization,
+        least_latency=round(max(delay.value - reach, 0), 3),
+        latency=round(delay.value + reach, 3),
+        gain=factor("gain"),
+        friction=factor("friction"),
+        mass=factor("mass"),
+    )
+    values = {name: float(f"{own.value:.3g}") for name, own in found.items()}
+    return replace(_with(twin, values), randomization=varied)
+
+
+def _with(twin: Twin, values: dict[str, float]) -> Twin:
+    objects = {n: replace(o, mass=values.get(f"mass/{n}", o.mass)) for n, o in twin.objects.items()}
+    dynamics = Dynamics(**{name: own for name, own in values.items() if "/" not in name})
+    return replace(twin, objects=objects, dynamics=dynamics)

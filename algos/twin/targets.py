@@ -1,0 +1,70 @@
+"""The layouts that a twin has found hard, as a file that a run on the robot takes its starts from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from sims.env import TaskInfo
+from vla.config import build, dump
+from vla.errors import HoneError, suggest
+from vla.files import check_format, read_json, write_json
+
+FORMAT, VERSION, FILE = "hone-starts", 1, "starts.json"
+Layout = tuple[tuple[float, ...], ...]
+
+
+@dataclass(frozen=True)
+class Place:
+    pose: tuple[float, float, float, float, float, float, float]
+    outlines: dict[str, list[tuple[float, float]]]
+    """For each fixed camera: its outline in the frame, as shares of the width and the height."""
+
+
+@dataclass(frozen=True)
+class Target:
+    instruction: str
+    success: float
+    """In the twin."""
+    places: dict[str, Place]
+
+
+def write_targets(folder: Path, targets: list[Target]) -> None:
+    starts = [dump(own, Target) for own in targets]
+    write_json(folder / FILE, {"format": FORMAT, "version": VERSION, "starts": starts})
+
+
+class Targets:
+    def __init__(self, path: str, tasks: Sequence[TaskInfo]) -> None:
+        """A target is for the task that has its instruction."""
+        file = Path(path).expanduser()
+        file = file / FILE if file.is_dir() else file
+        data = check_format(read_json(file), FORMAT, VERSION, file).get("starts")
+        targets = build(list[Target], data, f"{file}: starts")
+        self.layouts: dict[str, list[Layout]] = {task.name: [] for task in tasks}
+        """By task."""
+        self._places: dict[Layout, dict[str, Place]] = {}
+        for target in targets:
+            for task in (task for task in tasks if task.instruction == target.instruction):
+                names = [prop.name for prop in getattr(task, "props", ())] or list(target.places)
+                if missing := [name for name in names if name not in target.places]:
+                    raise HoneError(
+                        f"{file} does not place {missing[0]}. Name the twin's objects as this task's: {names}."
+                    )
+                self.layouts[task.name].append(
+                    layout := tuple(target.places[n].pose for n in names)
+                )
+                self._places[layout] = target.places
+        if targets and not self._places:
+            words = targets[0].instruction
+            offer = suggest(words, [task.instruction for task in tasks])
+            raise HoneError(
+                f"{file} is for {words!r}, which is no task's instruction here. {offer}"
+            )
+
+    def guide(self, layout: Layout | None) -> list[dict[str, Any]]:
+        """For the console: where to put each object, if `layout` is one of these."""
+        return [
+            {"name": name, "x": own.pose[0], "y": own.pose[1], "outlines": own.outlines}
+            for name, own in self._places.get(layout or (), {}).items()
+        ]

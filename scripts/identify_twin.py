@@ -1,0 +1,19 @@
+"""Fit a twin's delay, gains, friction and masses to episodes of its robot, and update its file.
+
+hone identify-twin sim.twin=twins/desk src=data/shown
+"""
+
+if __name__ == "__main__":
+    import _clone
+
+    _clone.run("identify-twin")
+
+from collections.abc import Sequence
+
+from algos.jobs.twin_gap import IdentifyConfig, identify_twin
+
+from . import settings
+
+
+def main(arguments: Sequence[str]) -> int:
+    return settings.run(__doc__, "identify_twin", arguments, IdentifyConfig, identify_twin)

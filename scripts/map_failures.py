@@ -1,0 +1,20 @@
+"""Find the layouts from which a checkpoint fails in a twin, to practise those on the robot.
+
+hone map-failures sim.twin=twins/desk checkpoint=runs/twin out=runs/failures
+hone train-real robot=cell.yaml checkpoint=runs/twin starts.targets=runs/failures
+"""
+
+if __name__ == "__main__":
+    import _clone
+
+    _clone.run("map-failures")
+
+from collections.abc import Sequence
+
+from algos.jobs.twin_failures import MapConfig, map_failures
+
+from . import settings
+
+
+def main(arguments: Sequence[str]) -> int:
+    return settings.run(__doc__, "map_failures", arguments, MapConfig, map_failures)

@@ -1,0 +1,19 @@
+"""Warp a robot's demonstrations to new layouts in its twin, and keep those that succeed.
+
+hone widen sim.twin=twins/desk src=data/shown episodes=200 out=data/widened
+"""
+
+if __name__ == "__main__":
+    import _clone
+
+    _clone.run("widen")
+
+from collections.abc import Sequence
+
+from algos.jobs.twin_widen import WidenConfig, widen
+
+from . import settings
+
+
+def main(arguments: Sequence[str]) -> int:
+    return settings.run(__doc__, "widen", arguments, WidenConfig, widen)

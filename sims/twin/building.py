@@ -1,0 +1,183 @@
+"""From placed pictures to a twin's folder."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from math import degrees
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+
+from sims.twin import carving, meshes, scans, table
+from sims.twin.board import Board
+from sims.twin.description import Table, Thing, Twin
+from sims.twin.furniture import Skin, sheet
+from sims.twin.meshes import Mesh, Shape
+from sims.twin.model import write
+from sims.twin.optics import Floats
+from sims.twin.outlines import Outlines
+from sims.twin.survey import Brief, Named, Survey
+from sims.twin.table import Flat, Grid, Shot
+from vla.errors import HoneError
+from vla.files import write_bytes, write_text
+
+ASSETS = "assets"
+VIEWS, GAP, LOW = 8, 150.0, 42.0
+"""For shapes: the least pictures, and the most degrees between two, and above the table."""
+NEAR, FAR = (0.5, 1000), (0.9, 1024)
+"""Metres from the board, and cells across: for finding things, and for the table's texture."""
+_MATCH, _PAPER, _DENSITY = 0.08, 0.025, 500.0
+
+
+@dataclass(frozen=True)
+class Built:
+    twin: Twin
+    flat: Flat
+    errors: dict[str, list[float]]
+    """For each object that is in the pictures, and each picture: metres between the outlines."""
+    notes: list[str]
+
+
+def build(
+    shots: Sequence[Shot], where: Survey, brief: Brief, board: Board, source: Path, out: Path
+) -> Built:
+    """Write the twin into `out`. The brief's paths are from `source`."""
+    corners = [(x, y, 0, 1) for x in (0, board.size[0]) for y in (0, board.size[1])]
+    paper = (np.array(corners) @ where.board.T)[:, :2]
+    middle = paper.mean(0)
+    _require_all_sides(shots, middle)
+    flat = table.flatten(shots, Grid.around(middle, *NEAR))
+    masks = carving.silhouettes(flat, flat.grid.covering(paper, 0.003))
+    outlines = Outlines(flat, masks, shots)
+    found = [outlines.boxed(meshes.surface(own)) for own in carving.carve(flat, masks, shots)]
+    shapes, notes = _shapes(found, brief, meshes.from_pictures(shots, flat.gains), source)
+
+    wide = table.flatten(shots, Grid.around(middle, *FAR))
+    hidden = wide.grid.covering(paper, _PAPER)
+    for own in found:  # With its shadow.
+        hidden |= wide.grid.covering(own.convex_hull.vertices, 0.01 + own.extents[2])
+    picture, known = table.texture(wide, hidden)
+    (x0, y0), (x1, y1) = middle - FAR[0], middle + FAR[0]
+    top = sheet(picture, [(x0, y0, 0), (x1, y0, 0), (x1, y1, 0), (x0, y1, 0)])
+    rim = np.concatenate([picture[[0, -1]], picture[:, [0, -1]].swapaxes(0, 1)]).reshape(-1, 3)
+    arm = brief.arm
+    if arm.file and not arm.path.is_absolute():
+        arm = replace(arm, file=str((source / arm.path).absolute()))
+    twin = Twin(
+        tasks=brief.tasks,
+        region=brief.region,
+        axes=brief.axes,
+        arm=arm,
+        objects={
+            name: _thing(shape, brief.objects.get(name), out, f"{ASSETS}/object_{number}")
+            for number, (name, shape) in enumerate(shapes.items(), 1)
+        },
+        cameras={
+            name: replace(eye, gain=_gain(where.shots[name], wide.grid, picture, known))
+            for name, eye in where.eyes.items()
+        },
+        table=Table(
+            where.height, *_save(top, out, f"{ASSETS}/table"), tuple(np.median(rim, 0) / 255)
+        ),
+    )
+    write(twin, out)
+    errors = {
+        name: outlines.errors(
+            own.skin.vertices @ own.pose[:3, :3].T + own.pose[:3, 3], own.skin.faces
+        )
+        for name, own in shapes.items()
+        if any(np.linalg.norm(one.bounds.mean(0) - own.pose[:3, 3]) < _MATCH for one in found)
+    }
+    return Built(twin, flat, errors, notes)
+
+
+def _require_all_sides(shots: Sequence[Shot], middle: Floats) -> None:
+    ways = np.array([shot.pose[:3, 3] for shot in shots]) - (*middle, 0)
+    around = np.sort(np.arctan2(ways[:, 1], ways[:, 0]))
+    gap = degrees(np.diff(around, append=around[0] + 2 * np.pi).max())
+    low = np.degrees(np.arcsin(ways[:, 2] / np.linalg.norm(ways, axis=1))) < LOW
+    if len(shots) < VIEWS:
+        raise HoneError(
+            f"Too few views: {len(shots)} can be used, and shapes need {VIEWS}. Take about 20."
+        )
+    if gap > GAP:
+        raise HoneError(
+            f"The pictures go only {360 - gap:.0f}° round the table, which cannot show the objects' "
+            f"shapes. Go at least {360 - GAP:.0f}° round."
+        )
+    if low.sum() < 3:
+        raise HoneError(
+            "The pictures are all from above, which cannot show the objects' heights. Add some "
+            "from each side, about 30° above the table."
+        )
+
+
+def _shapes(
+    found: list[Mesh], brief: Brief, paint: meshes.Paint, source: Path
+) -> tuple[dict[str, Shape], list[str]]:
+    shapes, notes, left = {}, [], list(found)
+    places = ", ".join("[{:.2f}, {:.2f}]".format(*own.bounds.mean(0)) for own in found)
+    for name, named in brief.objects.items():
+        gaps = [np.linalg.norm(own.bounds.mean(0)[:2] - named.at) for own in left]
+        seen = left.pop(int(np.argmin(gaps))) if min(gaps, default=1) < _MATCH else None
+        if named.scan:
+            scan = scans.read_scan(source / Path(named.scan).expanduser())
+            mesh, own, units = scans.placed(scan, named.scan, named.units, named.up, seen, named.at)
+            notes += [f"{named.scan} is taken to be in {units}."] * (units != (named.units or "m"))
+            notes += [f"{name} is not in the pictures, so nothing checks its scan."] * (not seen)
+            shapes[name] = meshes.shape(mesh, own, 3 * meshes.FACES)
+        elif seen:
+            shapes[name] = meshes.shape(seen, paint)
+        else:
+            raise HoneError(
+                f"Nothing was found within {100 * _MATCH:g} cm of {name}, at {list(named.at)}. "
+                f"{f'Things stand at {places}.' if found else 'Nothing stands on the table.'} "
+                "Correct its at. If it is clear, shiny or of the table's colour, give a scan."
+            )
+    for number, own in enumerate(left, 1):
+        if brief.objects:
+            notes.append(
+                "What stands at [{:.2f}, {:.2f}] has no name, and is left out.".format(
+                    *own.bounds.mean(0)
+                )
+            )
+        else:
+            shapes[f"object_{number}"] = meshes.shape(own, paint)
+    notes += ["No object was found. Stand them near the board, and apart."] * (not shapes)
+    return shapes, notes
+
+
+def _thing(shape: Shape, named: Named | None, out: Path, stem: str) -> Thing:
+    hulls = [f"{stem}_hull_{number}.obj" for number in range(len(shape.hulls))]
+    for file, hull in zip(hulls, shape.hulls, strict=True):
+        write_text(out / file, meshes.obj(hull.vertices, hull.faces))
+    mass = (named and named.mass) or max(
+        round(_DENSITY * sum(own.volume for own in shape.hulls), 3), 0.005
+    )
+    return Thing(
+        tuple(shape.size.round(4)),
+        tuple(shape.pose[:2, 3].round(4)),
+        round(np.arctan2(shape.pose[1, 0], shape.pose[0, 0]), 3),
+        mass,
+        *_save(shape.skin, out, stem),
+        tuple(hulls),
+        "round" if shape.round else "square",
+        bool(named and named.fixed),
+    )
+
+
+def _save(skin: Skin, out: Path, stem: str) -> tuple[str, str]:
+    write_text(out / f"{stem}.obj", meshes.obj(skin.vertices, skin.faces, skin.spots))
+    write_bytes(out / f"{stem}.png", cv2.imencode(".png", skin.picture[..., ::-1])[1].tobytes())
+    return f"{stem}.obj", f"{stem}.png"
+
+
+def _gain(shots: Sequence[Shot], grid: Grid, picture: Any, known: Any) -> Any:
+    """How much brighter than the phone these see the table."""
+    ratios = [np.empty((0, 3))]
+    for shot in shots:
+        own, inside = shot.sample(grid.points()[::8, ::8])
+        ratios.append(((own + 1.0) / (picture[::8, ::8] + 1.0))[inside & known[::8, ::8]])
+    every = np.concatenate(ratios)
+    return tuple(np.median(every, 0).round(3)) if len(every) > 50 else (1.0, 1.0, 1.0)

@@ -1,0 +1,70 @@
+"""`sim=twin`: a scene that `build-twin` has made, in MuJoCo or in MuJoCo Warp."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Annotated
+
+from sims.robots.arm import Arm
+from sims.tabletop import TabletopConfig
+from sims.tasks.task import Task
+from sims.twin.description import FILE, Twin, read_twin
+from sims.twin.filming import Engine, FilmedEnv, Flaws, Plain
+from sims.twin.model import arm_of, furnisher
+from sims.variation import Randomization
+from vla.config import Positive
+from vla.errors import HoneError
+
+
+@dataclass
+class TwinConfig(TabletopConfig):
+    tasks: list[Task] = field(init=False)
+    arm: Arm = field(init=False)
+    num_envs: Annotated[int | None, Positive] = None  # type: ignore[assignment]
+    """Scenes that are simulated side by side. By default, as in the engine's own sim=."""
+    cameras: tuple[str, ...] | None = None  # type: ignore[assignment]
+    """Those that the policy sees. By default all the twin's, or if it has none, front and wrist."""
+    twin: str | None = field(default=None, kw_only=True)
+    """The folder that build-twin wrote."""
+    engine: Engine = field(default="mujoco", kw_only=True)
+    """mujoco or warp."""
+    device: str = field(default="auto", kw_only=True)
+    """Warp's: cpu, cuda or cuda:N."""
+    randomize: bool = field(default=True, kw_only=True)
+    """Vary episodes as the twin's file says. Keys under `randomization` take the place of its."""
+
+    def __post_init__(self) -> None:
+        if not self.twin:
+            raise HoneError("Say which twin, as in sim.twin=twins/desk.")
+        self.folder = Path(self.twin).expanduser()
+        self.folder = self.folder.parent if self.folder.name == FILE else self.folder
+        self.twin, self.described = str(self.folder.absolute()), read_twin(self.folder)
+        if not self.described.tasks:
+            first = next(iter(self.described.objects), "cup")
+            raise HoneError(
+                f"The twin has no task yet. State one in {self.folder / FILE}, as in\n"
+                f"  tasks:\n  - goal: {first} lifted"
+            )
+        self.tasks, self.arm = self.described.stated(), arm_of(self.described, self.folder)
+        if self.cameras is None:
+            self.cameras = tuple(sorted(self.described.cameras)) or ("front", "wrist")
+        super().__post_init__()
+
+    def build(self, threads: int = 1) -> FilmedEnv:
+        return self.build_from(self.described, threads)
+
+    def build_from(self, twin: Twin, threads: int = 1) -> FilmedEnv:
+        """With `twin` in place of what the folder's file says."""
+        delay = twin.dynamics.delay
+        varied = twin.randomization if self.randomize else Randomization()
+        if not varied.latency:
+            varied = replace(varied, latency=delay, least_latency=delay)
+        given = {name: getattr(self.randomization, name) for name in self.randomization.varied()}
+        return FilmedEnv(
+            Plain.of(self, tasks=twin.stated(), randomization=replace(varied, **given)),
+            furnisher(twin, self.folder),
+            {name: eye.optics for name, eye in twin.cameras.items()},
+            (twin.flaws if self.randomize else Flaws()).draw,
+            threads,
+            self.engine,
+            self.device,
+        )

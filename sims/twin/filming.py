@@ -1,0 +1,106 @@
+"""A tabletop that is furnished, and seen through real lenses by imperfect sensors."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Annotated, Any, Literal
+
+import torch
+from torch import Tensor
+
+from sims.draws import Draws
+from sims.mujoco.physics import MujocoPhysics
+from sims.physics import Physics, choose_device
+from sims.scene import Furnish, Scene
+from sims.tabletop import TabletopConfig, TabletopEnv
+from sims.twin.optics import FINER, Filmed, Optics, Sensor
+from sims.warp.env import WORLDS
+from vla.config import Fraction, NonNegative
+from vla.data.start import Start
+from vla.errors import require_extra
+
+Engine = Literal["mujoco", "warp"]
+_SENSOR_STREAM = 7
+_CONTACTS = 96
+
+
+@dataclass
+class Flaws:
+    """Each is the most that an episode's frames may have."""
+
+    exposure: Annotated[float, Fraction] = 0.0
+    """Each camera's brightness, as a share. Half as much again tints it."""
+    blur: Annotated[float, Fraction] = 0.0
+    """The share of each pixel that is the mean of the nine around it."""
+    noise: Annotated[float, NonNegative] = 0.0
+    """A standard deviation, in levels of 255."""
+
+    def draw(self, draws: Draws, cameras: int) -> Sensor:
+        level, tint = (2 * draws.uniform(cameras, size) - 1 for size in (1, 3))
+        return Sensor(
+            1 + self.exposure * (level + tint / 2),
+            self.blur * draws.uniform(),
+            self.noise * draws.uniform(),
+            (1000 * draws.uniform()).long(),
+        )
+
+
+@dataclass
+class Plain(TabletopConfig):
+    """A tabletop's settings with nothing left to derive, for a `FilmedEnv` to be made from."""
+
+    @classmethod
+    def of(cls, config: TabletopConfig, **changes: Any) -> "Plain":
+        return cls(**{f.name: getattr(config, f.name) for f in fields(TabletopConfig)} | changes)
+
+    def build(self, threads: int = 1) -> TabletopEnv:
+        return FilmedEnv(self, None, {}, Flaws().draw, threads)
+
+
+class FilmedEnv(TabletopEnv):
+    def __init__(
+        self,
+        config: Plain,
+        furnish: Furnish | None,
+        optics: Mapping[str, Optics],
+        sensor: Callable[[Draws, int], Sensor],
+        threads: int,
+        engine: Engine = "mujoco",
+        device: str = "auto",
+    ) -> None:
+        """`sensor` is given each start's draws, and the count of cameras."""
+        where = choose_device(device if engine == "warp" else "cpu")
+        count = config.num_envs or (WORLDS[where.type] if engine == "warp" else 256)
+        finer = Plain.of(config, image_size=round(FINER * config.image_size))
+        self.scene, self._sensor = Scene(finer, where, furnish), sensor
+        physics = _physics(self.scene, count, threads, engine)
+        self._filmed = Filmed(physics, config.camera_specs(), optics, count)
+        super().__init__(Plain.of(config, num_envs=count), self._filmed)
+        self.at_home = self.reading.world.tool_quaternion[0]
+        """How the tool is turned there."""
+
+    def _vary(self, rows: Tensor, starts: Sequence[Start]) -> Tensor | None:
+        draws = Draws((start.seed, 0, _SENSOR_STREAM) for start in starts)
+        self._filmed.spoil(rows, self._sensor(draws, len(self.spec.cameras)))
+        return super()._vary(rows, starts)
+
+    def reaching(self, position: Tensor, turn: Tensor | None = None) -> Tensor:
+        """Joint angles that put each env's tool at `position` [B, 3], turned from home by `turn`.
+
+        It ends all running episodes.
+        """
+        joints, poses, self._running = self._home, self._poses(), ~self._all
+        for _ in range(8):
+            self.physics.place(self._all, joints, self._open, poses)
+            self.reading = self.physics.read()
+            twist = self.controller.error(self.reading, position, turn)
+            joints = self.controller.track(self.reading, twist, torch.tensor(0.6).to(joints))
+        return joints
+
+
+def _physics(scene: Scene, count: int, threads: int, engine: Engine) -> Physics:
+    if engine == "mujoco":
+        return MujocoPhysics(scene, count, min(threads, count))
+    require_extra("warp", "mujoco_warp", "warp")
+    from sims.warp.physics import WarpPhysics
+
+    return WarpPhysics(scene, count, _CONTACTS, deterministic=True)

@@ -1,0 +1,148 @@
+"""From a carved solid or a scan to an object: a small textured mesh, and convex hulls."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import coacd
+import cv2
+import numpy as np
+import trimesh
+import xatlas
+from scipy import ndimage
+from skimage.measure import marching_cubes
+
+from sims.twin.carving import Solid
+from sims.twin.furniture import Skin
+from sims.twin.optics import Floats, matrix
+from sims.twin.table import Shot
+
+Mesh = Any
+Paint = Callable[[Floats, Floats], Floats]
+"""The colours [N, 3] at points that have these normals. NaN where they are not known."""
+FACES, _CORNERS, _SIDE = 300, 40, 128
+_CONVEX = 0.8
+"""A thing that fills this share of its convex hull collides by that."""
+
+
+@dataclass(frozen=True)
+class Shape:
+    """In its own frame, whose origin is the middle of its extents."""
+
+    skin: Skin
+    hulls: list[Mesh]
+    pose: Floats
+    round: bool
+
+    @property
+    def size(self) -> Floats:
+        return np.ptp(self.skin.vertices, axis=0)
+
+
+def surface(solid: Solid) -> Mesh:
+    """In the table's frame."""
+    filled = np.pad(ndimage.gaussian_filter(solid.filled, (0, 1, 1)), [(0, 1), (0, 0), (0, 0)])
+    vertices, faces, *_ = marching_cubes(filled.T, 0.5, spacing=(solid.step,) * 3)
+    parts = trimesh.Trimesh(vertices + solid.origin, faces).split(only_watertight=False)
+    whole = max(parts, key=lambda part: part.area)
+    whole.fix_normals()
+    return whole
+
+
+def shape(whole: Mesh, paint: Paint, faces: int = FACES) -> Shape:
+    """`whole` stands on the table, and `paint` takes points in the table's frame."""
+    outline = cv2.convexHull(whole.vertices[:, :2].astype(np.float32))
+    middle, sides, angle = cv2.minAreaRect(outline)
+    yaw = np.radians(angle + 90 * (sides[0] < sides[1]))
+    pose = matrix((*middle, whole.bounds[:, 2].mean()), (np.cos(yaw / 2), 0, 0, np.sin(yaw / 2)))
+    own = whole.copy().apply_transform(np.linalg.inv(pose))
+    small = own.simplify_quadric_decimation(face_count=faces) if len(own.faces) > faces else own
+    small = (
+        small.copy()
+        .apply_translation(-small.bounds.mean(0))
+        .apply_scale(own.extents / small.extents)
+    )
+    skin = _baked(
+        small,
+        lambda points, normals: paint(
+            points @ pose[:3, :3].T + pose[:3, 3], normals @ pose[:3, :3].T
+        ),
+    )
+    return Shape(skin, _hulls(own, small), pose, cv2.contourArea(outline) < 0.86 * np.prod(sides))
+
+
+def from_pictures(shots: Sequence[Shot], gains: Floats) -> Paint:
+    """The median of the pictures that face each point best, without the light that a twin adds."""
+
+    def paint(points: Floats, normals: Floats) -> Floats:
+        colours, facing = [], []
+        for shot, gain in zip(shots, gains, strict=True):
+            own, inside = shot.sample((points - 0.001 * normals)[None].astype(np.float32))
+            ways = shot.pose[:3, 3] - points
+            facing.append(inside[0] * (ways * normals).sum(1) / np.linalg.norm(ways, axis=1))
+            colours.append(np.where(facing[-1][:, None] > 0.25, own[0] * gain, np.nan))
+        best = np.take_along_axis(np.array(colours), np.argsort(facing, 0)[-5:, :, None], 0)
+        usual = np.ma.median(np.ma.masked_invalid(best), 0).filled(np.nan)
+        return usual / (0.6 + 0.39 * normals[:, 2:].clip(0))
+
+    return paint
+
+
+def obj(vertices: Floats, faces: Any, spots: Floats | None = None) -> str:
+    mesh = trimesh.Trimesh(vertices, faces, process=False)
+    if spots is not None:
+        mesh.visual = trimesh.visual.TextureVisuals(uv=spots * (1, -1) + (0, 1))
+    text = trimesh.exchange.obj.export_obj(mesh, include_normals=False, digits=5, header=None)
+    return "".join(line for line in text.splitlines(True) if not line.startswith(("mtl", "usemtl")))
+
+
+def _baked(mesh: Mesh, paint: Paint) -> Skin:
+    atlas, packing = xatlas.Atlas(), xatlas.PackOptions()
+    packing.resolution, packing.padding = _SIDE, 2
+    atlas.add_mesh(mesh.vertices, mesh.faces)
+    atlas.generate(pack_options=packing)
+    sources, faces, spots = atlas[0]
+    vertices, owners = mesh.vertices[sources], np.full((_SIDE, _SIDE), -1, np.int32)
+    corners = spots[faces] * _SIDE - 0.5
+    for number, own in enumerate(corners):
+        cv2.fillConvexPoly(owners, (16 * own).astype(np.int32), number, shift=4)
+    rows, columns = np.nonzero(owners >= 0)
+    face, flat = owners[rows, columns], np.pad(corners, [(0, 0), (0, 0), (0, 1)])
+    with np.errstate(all="ignore"):
+        shares = trimesh.triangles.points_to_barycentric(flat[face], np.c_[columns, rows, 0 * rows])
+    shares = np.nan_to_num(shares, nan=1, posinf=1).clip(1e-6, 1)
+    points = (shares[..., None] * vertices[faces[face]]).sum(1) / shares.sum(1, keepdims=True)
+    picture = np.full((_SIDE, _SIDE, 3), np.nan)
+    picture[rows, columns] = paint(points, mesh.face_normals[face])
+    nearest = ndimage.distance_transform_edt(np.isnan(picture[..., 0]), None, False, True)
+    picture = np.nan_to_num(picture[tuple(nearest)], nan=128).clip(0, 255).astype(np.uint8)
+    return Skin(np.array(vertices), faces.astype(int), spots.astype(float), picture)
+
+
+def _hulls(whole: Mesh, small: Mesh) -> list[Mesh]:
+    pieces = [whole.vertices]
+    if not whole.is_watertight or abs(whole.volume) < _CONVEX * whole.convex_hull.volume:
+        coacd.set_log_level("error")
+        parts = coacd.run_coacd(
+            coacd.Mesh(small.vertices, small.faces),
+            threshold=0.08,
+            max_convex_hull=16,
+            mcts_iterations=30,
+            mcts_nodes=8,
+            mcts_max_depth=2,
+            seed=0,
+        )
+        pieces = [points.clip(*whole.bounds) for points, _ in parts]
+    return [_hull(points, whole.bounds[0, 2]) for points in pieces]
+
+
+def _hull(points: Floats, floor: float) -> Mesh:
+    """With few corners, and a foot that is flat. What is nearly a box is one."""
+    box = trimesh.creation.box(bounds=trimesh.PointCloud(points).bounds)
+    if trimesh.convex.convex_hull(points).volume > 0.84 * box.volume:
+        return box
+    points = np.c_[points[:, :2], np.where(points[:, 2] < floor + 0.002, floor, points[:, 2])]
+    ways = trimesh.creation.icosphere(1).vertices[:_CORNERS] / box.extents
+    turns = np.linspace(0, 2 * np.pi, 8, endpoint=False)
+    ways = np.vstack([ways, np.c_[np.cos(turns), np.sin(turns), -50 + 0 * turns]])
+    return trimesh.convex.convex_hull(points[np.unique((points @ ways.T).argmax(0))])

@@ -1,0 +1,100 @@
+"""A twin's description as a MuJoCo model."""
+
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import mujoco
+import numpy as np
+
+from sims.mjcf import TABLE, build_spec
+from sims.robots.arm import PATCH, Arm
+from sims.robots.load import load
+from sims.scene import Furnish
+from sims.twin.description import FILE, Twin
+from sims.twin.furniture import Files, add_skin, mount, reshape, tune
+from vla.config import default
+from vla.errors import HoneError
+from vla.files import read_text, write_text
+
+MJCF = "scene.xml"
+_NOTICE = "<!-- For other tools. Hone writes this from twin.yaml, and reads only that. -->\n"
+
+
+def arm_of(twin: Twin, folder: Path) -> Arm:
+    """With its file found, and its reach fitted to the twin's table."""
+    arm, changes = twin.arm, {}
+    if arm.file and not arm.path.is_absolute():
+        changes["file"] = str(folder / arm.path)
+    regions = np.array([task.region or twin.region for task in twin.tasks] or [twin.region])
+    low, high = regions[:, 0].min(0), regions[:, 1].max(0)
+    if arm.file:
+        patch = arm.patch or (tuple(low.tolist()), tuple(high.tolist()))
+        return replace(arm, patch=patch, **changes)  # type: ignore[arg-type]
+    for key, shift in (("reach_low", low - PATCH[0]), ("reach_high", high - PATCH[1])):
+        if getattr(arm, key) == default(Arm, key):
+            wider = np.minimum(shift, 0) if key == "reach_low" else np.maximum(shift, 0)
+            # A table within a millimetre or two of the base is level with it.
+            lift = twin.table.height * (abs(twin.table.height) > 0.002)
+            changes[key] = tuple(np.add(getattr(arm, key), [*wider, lift]).tolist())  # type: ignore[assignment]
+    return replace(arm, **changes)  # type: ignore[arg-type]
+
+
+def furnisher(twin: Twin, folder: Path) -> Furnish:
+    """It raises now if a file is missing."""
+    looks = {}
+    for name, own in {**twin.objects, TABLE: twin.table}.items():
+        for file in (own.mesh, own.texture, *getattr(own, "hulls", ())):
+            if not (folder / file).is_file():
+                raise HoneError(
+                    f"The twin {folder} lacks {file}, of {name}. Copy the whole folder."
+                )
+    for name, thing in twin.objects.items():
+        scale = thing.size / _extents(folder / thing.mesh)
+        looks[name] = Files(thing.mesh, thing.texture, thing.hulls, scale.tolist())
+    return partial(_furnish, twin, folder.absolute(), looks)
+
+
+def as_photographed(twin: Twin, folder: Path) -> mujoco.MjSpec:
+    """The whole scene, with each object where it stood."""
+    robot = load(arm_of(twin, folder))
+    spec = build_spec(robot, twin.props, 0.01)
+    furnisher(twin, folder)(spec, robot.arm)
+    for name, thing in twin.objects.items():
+        body = spec.body(name)
+        body.pos = *thing.position, twin.table.height + thing.size[2] / 2
+        body.quat = np.cos(thing.yaw / 2), 0, 0, np.sin(thing.yaw / 2)
+    return spec
+
+
+def write(twin: Twin, folder: Path) -> None:
+    """Its two files. The assets are there already."""
+    spec = as_photographed(twin, folder)
+    spec.compile()
+    write_text(folder / FILE, twin.text())
+    write_text(folder / MJCF, _NOTICE + spec.to_xml())
+
+
+def _furnish(
+    twin: Twin, folder: Path, looks: dict[str, Files], spec: mujoco.MjSpec, arm: Arm
+) -> None:
+    spec.modelfiledir, table = str(folder), twin.table
+    plane = spec.geom(TABLE)
+    plane.pos[2], plane.rgba[:3] = table.height, table.beyond
+    top = spec.worldbody.add_body(name=TABLE, pos=(0, 0, table.height))
+    add_skin(spec, top, f"{TABLE}/skin", Files(table.mesh, table.texture))
+    for name, files in looks.items():
+        reshape(spec, name, files)
+    for name, eye in twin.cameras.items():
+        mount(spec, arm, name, eye.pose, eye.optics, on_tool=eye.mount == "tool")
+    tune(spec, arm, twin.dynamics)
+
+
+def _extents(file: Path) -> np.ndarray:
+    rows = [line.split()[1:4] for line in read_text(file).splitlines() if line.startswith("v ")]
+    try:
+        if (extents := np.ptp(np.array(rows, float).reshape(-1, 3), axis=0)).min() > 0:
+            return extents
+    except ValueError:
+        pass
+    raise HoneError(f"{file} is not a solid OBJ mesh. Restore it, or build the twin again.")

@@ -1,0 +1,188 @@
+"""The scene's file, and from it where the board lies and where each camera is."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Annotated, Literal
+
+import numpy as np
+
+from sims.twin.board import Board
+from sims.twin.calibration import Calibration, calibrate
+from sims.twin.description import Eye, Kilograms, Setting
+from sims.twin.hand_eye import hand_eye, levelled, lying, read_poses, seen_from
+from sims.twin.lens import read_lens
+from sims.twin.optics import Crop, Floats, quaternion
+from sims.twin.photos import Photos
+from sims.twin.scans import Units, Up
+from sims.twin.table import Shot
+from vla.config import Bound, build
+from vla.errors import HoneError, suggest
+from vla.files import read_yaml
+
+
+@dataclass
+class Named:
+    at: tuple[float, float]
+    """About where it stands in the pictures: x and y from the robot's base."""
+    mass: Kilograms | None = None
+    """By default, half that of as much water."""
+    fixed: bool = False
+    scan: str | None = None
+    """A mesh to use in place of what the pictures give. It need not be in them."""
+    units: Units | None = None
+    up: Up | None = None
+    """Of the scan, if they are guessed wrongly."""
+
+
+@dataclass
+class Mounted:
+    pictures: str
+    """A folder of the board, as this camera sees it."""
+    mount: Literal["base", "tool"] = "base"
+    poses: str | None = None
+    """A table of the tool's pose in each. For a fixed camera, the tool held the board."""
+    on_table: str | None = None
+    """For a fixed camera: the picture in which the board lies as it did for the phone."""
+    intrinsics: str | None = None
+    crop: Crop | None = None
+
+    def __post_init__(self) -> None:
+        if self.mount == "tool" and not self.poses:
+            raise HoneError("A camera on the tool needs poses, the tool's in each picture.")
+        if self.mount == "base" and not (self.poses or self.on_table):
+            raise HoneError("A fixed camera needs on_table, its picture of the board as it lay.")
+
+
+@dataclass
+class Brief(Setting):
+    objects: dict[str, Named] = field(default_factory=dict)
+    cameras: dict[str, Mounted] = field(default_factory=dict)
+    board_at: tuple[float, float, float, float] | None = None
+    """With no hand-eye calibration: x, y and z of its middle, and its yaw, from the robot's base."""
+    board_thickness: Annotated[float, Bound(lambda x: 0 <= x <= 0.03, "from 0 to 0.03 m")] = 0.0
+
+    def __post_init__(self) -> None:
+        self.check(self.objects, [name for name, own in self.objects.items() if own.fixed])
+        if "viewer" in self.cameras:
+            raise HoneError("The camera called viewer is Hone's own. Choose another name.")
+
+
+@dataclass(frozen=True)
+class Survey:
+    board: Floats
+    """Its frame in the base's."""
+    height: float
+    """Of the table."""
+    eyes: dict[str, Eye]
+    shots: dict[str, list[Shot]]
+    """Each camera's pictures of the table."""
+    errors: dict[str, dict[str, float]]
+    notes: list[str]
+
+
+def read_brief(path: Path) -> Brief:
+    data = read_yaml(path) or {}
+    try:
+        kept = {k: v for k, v in data.items() if v is not None} if isinstance(data, dict) else data
+        return build(Brief, kept)
+    except HoneError as error:
+        raise HoneError(f"{path}: {error}") from error
+
+
+def located(
+    src: Path, board: Board, intrinsics: Path | None, frames: int
+) -> tuple[Photos, Calibration]:
+    known = read_lens(intrinsics) if intrinsics else None
+    like = (known.width, known.height) if known and known.width and known.height else None
+    photos = Photos(src, frames, like)
+    return photos, calibrate(photos, photos.size, board, known)
+
+
+def shots_of(
+    photos: Photos,
+    found: Calibration,
+    board: Floats,
+    height: float,
+    names: Iterable[str] | None = None,
+) -> list[Shot]:
+    """Those that were placed, or that `names` has too, in the frame of the table."""
+    wanted, shots = None if names is None else set(names), []
+    for photo, view in zip(photos, found.views, strict=True):
+        if (
+            photo.pixels is not None
+            and not view.left_out
+            and (wanted is None or view.name in wanted)
+        ):
+            pose = board @ np.linalg.inv(seen_from(view))
+            pose[2, 3] -= height
+            shots.append(
+                Shot(view.name, photo.pixels, found.lens.resized(photo.pixels.shape[1::-1]), pose)
+            )
+    return shots
+
+
+def survey(brief: Brief, folder: Path, board: Board, frames: int) -> Survey:
+    """The brief's paths are from `folder`."""
+    looks, mounts, errors, places = {}, {}, {}, []
+    for name, camera in brief.cameras.items():
+        try:
+            known = folder / Path(camera.intrinsics).expanduser() if camera.intrinsics else None
+            looks[name] = _, found = located(
+                folder / Path(camera.pictures).expanduser(), board, known, frames
+            )
+            errors[name] = {"reprojection_px": found.error}
+            flat = _on_table(camera, found)
+            if camera.poses:
+                tools, on_tool = (
+                    read_poses(folder / Path(camera.poses).expanduser()),
+                    camera.mount == "tool",
+                )
+                solved = hand_eye(found, tools, on_tool=on_tool)
+                mounts[name], errors[name]["hand_eye_mm"] = solved.camera, 1e3 * solved.error
+                if on_tool or flat is not None:
+                    places.append(
+                        levelled(solved.board if on_tool else solved.camera @ flat, board)
+                    )
+        except HoneError as error:
+            raise HoneError(f"The camera {name}: {error}") from error
+    notes = [f"{name}: {note}" for name, (_, found) in looks.items() for note in found.notes]
+    if not (places or brief.board_at):
+        notes.append(
+            "Nothing says where the robot is, so the board is taken to lie in the middle of the "
+            "region. Give a camera's poses, or board_at, in a scene= file."
+        )
+    where = brief.board_at or (*np.mean(brief.region, 0), brief.board_thickness, 0.0)
+    place = places[0] if places else lying(board, *where)
+    if (gap := max((np.abs(own - place)[:3, 3].max() for own in places), default=0)) > 0.01:
+        raise HoneError(
+            f"The cameras put the board {1e3 * gap:.0f} mm apart. Leave it where it lies for the "
+            "phone, for every camera on the tool, and for each on_table."
+        )
+    height, eyes, shots = float(place[2, 3] - brief.board_thickness), {}, {}
+    for name, camera in brief.cameras.items():
+        photos, found = looks[name]
+        pose = mounts[name] if camera.poses else place @ np.linalg.inv(_on_table(camera, found))  # type: ignore[arg-type]
+        try:
+            eyes[name] = Eye(
+                camera.mount, tuple(pose[:3, 3]), tuple(quaternion(pose)), found.lens, camera.crop
+            )
+        except HoneError as error:
+            raise HoneError(f"The camera {name}: {error}") from error
+        shown = None if camera.mount == "tool" else [camera.on_table or ""]
+        shots[name] = [
+            replace(own, name=f"{name}/{own.name}")
+            for own in shots_of(photos, found, place, height, shown)
+        ]
+    return Survey(place, height, eyes, shots, errors, notes)
+
+
+def _on_table(camera: Mounted, found: Calibration) -> Floats | None:
+    if not camera.on_table or camera.mount == "tool":
+        return None
+    views = {view.name: view for view in found.views}
+    if not (view := views.get(camera.on_table)):
+        raise HoneError(f"It has no picture {camera.on_table!r}. {suggest(camera.on_table, views)}")
+    if view.left_out:
+        raise HoneError(f"{view.name} is of no use, since {view.left_out}. Take it again.")
+    return seen_from(view)
