@@ -1,4 +1,4 @@
-"""Start pickers for training: harder tasks more often, and starts part way through a solution."""
+"""Start pickers for training: harder tasks, hard layouts, and moments of a solution."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from algos.starts import Purpose, RoundRobin
+from algos.twin.targets import Targets
 from sims.env import TaskInfo
 from vla.config import Bound, Fraction
 from vla.data.start import Start
@@ -17,7 +18,7 @@ Snapshots = Mapping[str, Sequence[tuple[float, ...]]]
 """A task's name -> moments of its demonstrations."""
 _GOLDEN = (5**0.5 - 1) / 2
 """Its multiples fill the unit interval evenly, so even a small batch has each task's share."""
-_SNAPSHOT_STREAM = 3
+_SNAPSHOT_STREAM, _TARGET_STREAM = 3, 9
 
 
 @dataclass
@@ -30,6 +31,10 @@ class StartsConfig:
     """About how many of a task's latest episodes the curriculum judges it by."""
     along_demonstrations: Annotated[float, Fraction] = 0.0
     """The share of starts that are a moment of a demonstration, drawn evenly from all of them."""
+    targets: str | None = None
+    """What map-failures wrote: layouts from which the policy fails in a twin."""
+    targeted: Annotated[float, Fraction] = 0.5
+    """The share of starts that are one of those."""
 
 
 class TrainingStarts:
@@ -48,6 +53,7 @@ class TrainingStarts:
         self._names = [task.name for task in tasks]
         self._plain = RoundRobin(tasks, Purpose.TRAINING, seed, reword=True)
         self._wins, self._tries = np.zeros((2, len(tasks)))
+        self._targets = Targets(config.targets, tasks).layouts if config.targets else {}
 
     def shares(self) -> dict[str, float]:
         """Of each task, by p (1 - p): the variance of its outcome, which is what RL learns from."""
@@ -85,6 +91,10 @@ class TrainingStarts:
             self._wins, self._tries = (state[key].numpy().copy() for key in ("wins", "tries"))
 
     def _advanced(self, start: Start) -> Start:
+        if layouts := self._targets.get(start.task):
+            draws = np.random.default_rng((start.seed, 0, _TARGET_STREAM))
+            if draws.random() < self._config.targeted:
+                return replace(start, layout=layouts[int(draws.integers(len(layouts)))])
         if not (moments := self._snapshots.get(start.task)):
             return start
         draws = np.random.default_rng((start.seed, 0, _SNAPSHOT_STREAM))

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from algos.features import FeatureCache, Features
 from algos.optim import Optimizer, Terms, muted, seeded, summed
 from algos.team import Team
-from vla.config import NonNegative, Positive
+from vla.config import Fraction, NonNegative, Positive
 from vla.data.columns import returns_to_go
 from vla.data.episode import Episode, Source
 from vla.errors import HoneError
@@ -41,6 +41,14 @@ class FitConfig:
 class ImitationConfig(FitConfig):
     demos_per_task: Annotated[int, Positive] = 2
     """Successful episodes taken from the scripted expert, unless `src` gives some."""
+
+
+@dataclass
+class CoTraining:
+    src: str
+    """A second dataset to imitate beside the demonstrations, such as the robot's own few."""
+    share: Annotated[float, Fraction] = 0.25
+    """Its share of each batch, however small it is."""
 
 
 class Objective(nn.Module, ABC):
@@ -209,6 +217,19 @@ class Cloning(Objective):
 
     def _rows(self, size: int) -> Tensor:
         return torch.randint(len(self._features), (size,))
+
+
+class CoCloning(Cloning):
+    """The `last` of the episodes have `share` of each batch."""
+
+    def __init__(self, policy: Policy, examples: Examples, last: int, share: float) -> None:
+        super().__init__(policy, examples, micro_batch=examples.micro_batch)
+        numbers = examples.labels["episode"].cpu()
+        theirs = numbers > numbers.max() - last
+        self._weights = torch.where(theirs, share / theirs.sum(), (1 - share) / (~theirs).sum())
+
+    def _rows(self, size: int) -> Tensor:
+        return torch.multinomial(self._weights, size, replacement=True)
 
 
 def _examples(episode: Episode, horizon: int, gamma: float | None) -> tuple[Observation, Tensors]:

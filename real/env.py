@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from algos.tracking.progress import say
+from algos.twin.targets import Targets
 from real.body import Body
 from real.link import Link
 from real.pilot import Interrupted, Pilot, newly_said
@@ -48,6 +49,9 @@ class RobotEnv(Env):
         self.spec, self.tasks, self.max_steps = body.spec, rules.tasks, rules.max_steps
         self._body, self._link, self._pilot, self._rules = body, link, pilot, rules
         self.critic: LiveCritic | None = None
+        self.targets: Targets | None = None
+        """A start that is one of these is shown to whoever lays out the scene."""
+        self._places: list[dict[str, Any]] = []
         self.lateness: list[float] = []
         """Of each step but an episode's first, in seconds."""
         self._phase: Phase = "deployment"
@@ -80,7 +84,9 @@ class RobotEnv(Env):
         words = next(task.instruction for task in self.tasks if task.name == start.task)
         with self._busy:
             self._reel.instruction = start.instruction or words  # For whoever lays out the scene.
+            self._places = self.targets.guide(start.layout) if self.targets else []
             self._began, sensed = self._pilot.reset(start, by_hand=by_hand)
+            self._places = []
             self._reel = Reel(
                 start, self._reel.instruction, body.state(sensed), body.frames(sensed)
             )
@@ -231,5 +237,6 @@ class RobotEnv(Env):
                 "episode": len(self._store) if self._store is not None else len(self._curve),
                 "progress": self._reel.progress,
                 "curve": self._curve,
+                "places": self._places,
             }
         )

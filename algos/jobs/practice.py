@@ -37,6 +37,7 @@ from algos.rollout import Rollout
 from algos.starts import StartPicker
 from algos.tracking.clock import Clock
 from algos.tracking.run import Run, cannot_resume
+from algos.twin.seeding import sow
 from sims.env import Env, EnvConfig, HasExpert, TaskInfo
 from vla.agents.adapted import Adapted, AdaptedConfig, adapt
 from vla.checkpoint import read
@@ -72,6 +73,8 @@ class Studio(Workshop):
             if not isinstance(self.policy, Adapted):
                 self._adapted().release()
             self._try_operator()
+            if self.config.seeding:
+                self.config.seeding.build(self.policy.spec).close()
             begun = self.ledger.step and not self._pending("before")
             self._shown = [] if begun else self._guidance()
             self._hire = self._built.enter_context(
@@ -97,11 +100,15 @@ class Studio(Workshop):
             replay = Replay(folder / "replay")
             for episode in shown[len(replay) :] if algo.agent.chooses_actions else ():
                 replay.append(*collector.demonstration(episode))
+            if config.seeding:
+                with self._clock("seeding"):
+                    sow(config.seeding, policy, self.reward, replay, config.seed)
             if sum(not entry.demonstration for entry in replay.entries) < run.ledger.step:
                 raise cannot_resume(f"{replay.folder} lacks episodes that the run has played.")
 
             algo = replace(algo, offline_updates=0) if self._drilled else algo
             brief = Brief(algo, policy.shape, replay.folder, config.seed, config.memory.cache_bytes)
+            brief = replace(brief, seeded=bool(config.seeding))
             first = {name: tensor.cpu().clone() for name, tensor in policy.agent.own().items()}
             hire = self._hire or partial(OffPolicyLearner, device=self._device)
             link = Link(
@@ -131,7 +138,7 @@ class Studio(Workshop):
         return env, Practice(env, policy, self.reward, operator, self._clock)
 
     def _account(self, entries: Sequence[Entry]) -> dict[str, Any]:
-        hz = self.policy.spec.control_hz
+        hz, entries = self.policy.spec.control_hz, [e for e in entries if not e.simulated]
         played, shown = ([e for e in entries if e.demonstration == kind] for kind in (False, True))
         seconds = [
             sum(e.steps / hz + self.algo.reset_seconds for e in own) for own in (played, shown)

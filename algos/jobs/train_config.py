@@ -10,7 +10,7 @@ from algos.config import AlgoConfig
 from algos.critics.config import CriticTraining
 from algos.curriculum import StartsConfig
 from algos.grounding import GroundingConfig
-from algos.imitation import ImitationConfig
+from algos.imitation import CoTraining, ImitationConfig
 from algos.memory import MemoryConfig
 from algos.off_policy.config import OffPolicyConfig
 from algos.on_policy.config import OnPolicyConfig
@@ -18,6 +18,7 @@ from algos.operators.operator import OperatorConfig
 from algos.recording import Record
 from algos.rewards import require_suited
 from algos.tracking.wandb_log import WandbConfig
+from algos.twin.seeding import SeedingConfig
 from sims.env import EnvConfig
 from sims.mujoco.env import MujocoConfig
 from sims.tabletop import TabletopConfig
@@ -76,6 +77,8 @@ class TrainSimConfig:
     """Keep RL's episodes with all their frames, as a dataset in the run's folder."""
     critic_training: CriticTraining = field(default_factory=CriticTraining)
     """If the reward needs a trained critic and names none: one is trained so, after imitation."""
+    co_train: CoTraining | None = None
+    seeding: SeedingConfig | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.algo, OnPolicyConfig | OffPolicyConfig):
@@ -85,6 +88,10 @@ class TrainSimConfig:
                 "sim.shift is held out for evaluate. To train on more, use randomization=."
             )
         require_suited(self.reward, self.algo)
+        if self.seeding and not (
+            isinstance(self.algo, OffPolicyConfig) and self.algo.critics.members
+        ):
+            raise HoneError("seeding.twin fills a replay buffer for critics. Add algo=residual.")
         if isinstance(self.reward, TakeoverReward) and not self.helped:
             raise HoneError("That reward is for takeovers. Add operator=scripted, or your own.")
         if not isinstance(self.algo, OffPolicyConfig):

@@ -29,6 +29,7 @@ from algos.tracking.report import write_report
 from algos.tracking.run import Keeper, Run, checkpoint_path, has_finished, read_trained
 from algos.tracking.video import Film
 from algos.tracking.wandb_log import WandbLog
+from algos.twin.targets import Targets
 from sims.env import EnvConfig, TaskInfo
 from vla.agents.adapted import base_of
 from vla.config import dump
@@ -149,6 +150,8 @@ def _persevere(config: TrainSimConfig, site: Site, run: Run) -> None:
 
 def _stages(config: TrainSimConfig, site: Site, run: Run) -> None:
     tasks = site.open()
+    if config.starts.targets and run.pending("rl"):
+        Targets(config.starts.targets, tasks)  # A fault in it shows before any training.
     with run.clock("demonstrations"):  # First, so that a fault in them shows at once.
         snapshots = site.demonstrate()
     if run.pending("grounding"):

@@ -18,7 +18,7 @@ from algos.collector import LocalCollector
 from algos.curriculum import Snapshots
 from algos.evaluation import Evaluation, evaluate, held_out
 from algos.grounding import Grounding, render_scenes, thawed
-from algos.imitation import Cloning, SupervisedLearner
+from algos.imitation import Cloning, CoCloning, Examples, SupervisedLearner
 from algos.jobs.train_config import TrainSimConfig
 from algos.on_policy.learner import OnPolicyLearner
 from algos.on_policy.reference import Reference
@@ -56,6 +56,8 @@ class Workshop:
         self.team = Team()
         self.learner: Stateful | None = None
         self.episodes: list[Episode] = []
+        self._second = 0
+        """How many of those are to be co-trained on."""
         self._stage, self._built = ExitStack(), ExitStack()
 
     @cached_property
@@ -98,7 +100,9 @@ class Workshop:
         if isinstance(policy, Family):
             say(f"Cameras: {', '.join(f'{slot}={name}' for slot, name in policy.cameras.items())}")
         if self._pending("rl") and not isinstance(policy, Adapted | BlackBox):
-            imitates = self._pending("imitation") and bool(config.src or not config.checkpoint)
+            imitates = self._pending("imitation") and bool(
+                config.src or config.co_train or not config.checkpoint
+            )
             imitation, algo = config.imitation, config.on_policy
             batch = -(-imitation.batch_size // learners)
             imitation = replace(imitation, steps=imitation.steps * imitates, batch_size=batch)
@@ -114,6 +118,10 @@ class Workshop:
         config = self.config
         if self._pending("imitation"):
             self.episodes = self._demonstrations()
+            if beside := config.co_train:
+                more = demonstrations.from_store(beside.src, self.policy.spec, config.read)
+                self._second = len(more) * bool(self.episodes)
+                self.episodes = self.episodes + more
             if not config.checkpoint:
                 self.policy.fit_demonstrations(self.episodes)
         if not config.starts.along_demonstrations or not self._pending("rl"):
@@ -143,7 +151,10 @@ class Workshop:
         if not self.team.rank:
             say(f"Imitating {len(episodes)} demonstrations")
         limits = config.memory
-        cloning = Cloning(self.policy, episodes, limits.cache_bytes, limits.micro_batch)
+        examples = Examples.of(self.policy, episodes, limits.cache_bytes, limits.micro_batch)
+        cloning = Cloning(self.policy, examples, micro_batch=limits.micro_batch)
+        if config.co_train and self._second:
+            cloning = CoCloning(self.policy, examples, self._second, config.co_train.share)
         self.learner = SupervisedLearner(cloning, config.imitation, config.seed, self.team)
         return self.learner
 

@@ -110,6 +110,10 @@ class OffPolicyConfig(AlgoConfig):
     """IQL imitates an action by the weight exp(sharpness x advantage), up to 20."""
     conservatism: Annotated[float, NonNegative] = 0.0
     """Cal-QL: the weight of lowering the values of actions that are not in the data."""
+    simulated: Annotated[float, Bound(lambda x: 0 <= x <= 0.75, "from 0 to 0.75")] = 0.25
+    """The share of each batch that is from a twin, if `seeding.twin` has given some."""
+    wariness: Annotated[float, NonNegative] = 0.01
+    """H2O: the weight of lowering the values of a twin's transitions that the robot's belie."""
 
     def __post_init__(self) -> None:
         if not self.critics.members and not (self.cloning and self.guided):

@@ -37,6 +37,8 @@ class Brief:
     replay: Path
     seed: int
     memory_bytes: float
+    seeded: bool = False
+    """Whether the replay buffer has a twin's episodes."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,7 @@ class OffPolicyLearner:
         with seeded(brief.seed):
             agent = config.agent.build(brief.shape).eval()
             agent.adopt(lesson.weights)
-            self.objective = ActorCritic(agent, config).to(device)
+            self.objective = ActorCritic(agent, config, seeded=brief.seeded).to(device)
             self._acting = config.agent.build(brief.shape).to(device)
             self._acting.adopt(lesson.weights)
         gripper = agent.gripper.parameters() if agent.gripper else ()
@@ -72,6 +74,9 @@ class OffPolicyLearner:
         self._rates = dict(
             zip(groups, (config.lr, config.critics.lr, _TEMPERATURE_RATE), strict=True)
         )
+        if own := self.objective.discriminators:
+            groups["discriminators"] = list(own.parameters())
+            self._rates["discriminators"] = config.critics.lr
         self._optimizer = Optimizer(groups, _MAX_GRAD_NORM)
         self._updates = 0
         if learned := unnest("learning", lesson.state):

@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from algos.off_policy.config import OffPolicyConfig
 from algos.off_policy.critics import Critics
+from algos.off_policy.dynamics import Discriminators, optimism
 from algos.off_policy.sampler import Batch
 from algos.optim import Terms, summed
 from vla.agents.agent import Agent, log_density
@@ -26,7 +27,8 @@ _TRIED, _SOFTNESS = 2, 0.1
 
 
 class ActorCritic(nn.Module):
-    def __init__(self, agent: Agent, config: OffPolicyConfig) -> None:
+    def __init__(self, agent: Agent, config: OffPolicyConfig, *, seeded: bool = False) -> None:
+        """If it is `seeded`, some of its batches are from a twin."""
         super().__init__()
         self.agent, self._config, settings = agent, config, config.critics
         critics = Critics(settings.members, agent.case_width, settings.hidden)
@@ -37,6 +39,7 @@ class ActorCritic(nn.Module):
         """IQL's value of a state."""
         if config.expectile:
             self.worth = Critics(1, agent.case_width - agent.size, settings.hidden)
+        self.discriminators = Discriminators(agent.case_width, agent.width) if seeded else None
 
     def forward(self, batch: Batch, *, act: bool, trust: bool) -> Terms:
         """With `act` the agent learns too, and with `trust` it follows the critics."""
@@ -75,8 +78,11 @@ class ActorCritic(nn.Module):
         with torch.no_grad():
             later = agent.see(shifted(batch.later, config.shift))
             target = self._bounded(batch.reward + batch.discount * self._ahead(later, batch.later))
-        values = self.critics(agent.case(seen, batch.now, choice[:, : agent.size]))
-        terms = {"critic": summed((values - target).square()), "value": summed(values, weight=0)}
+        case = agent.case(seen, batch.now, choice[:, : agent.size])
+        values = self.critics(case)
+        terms, weights = self._sifting(batch, case, values)
+        terms["critic"] = summed(weights * (values - target).square())
+        terms["value"] = summed(values, weight=0)
         if self.worth is not None and config.expectile:
             terms["worth"] = summed(expectile_loss(self._advantage(batch, seen), config.expectile))
         if config.conservatism:
@@ -88,8 +94,18 @@ class ActorCritic(nn.Module):
                 target = self._bounded(batch.reward + batch.discount * value)
                 target -= config.gripper_penalty * batch.changes
             taken = agent.gripper(seen).gather(1, (choice[:, -1:] > 0).long())[:, 0]
-            terms["gripper"] = summed((taken - target).square())
+            terms["gripper"] = summed(weights * (taken - target).square())
         return terms
+
+    def _sifting(self, batch: Batch, case: Tensor, values: Tensor) -> tuple[Terms, Tensor | float]:
+        """H2O's terms, and the weight of each transition's error."""
+        if self.discriminators is None or batch.simulated is None or batch.next is None:
+            return {}, 1.0
+        with torch.no_grad():
+            change = self.agent.see(batch.next) - self.agent.see(batch.now)
+        terms, weights, gaps = self.discriminators(case, change, own := batch.simulated)
+        excess = optimism(values[:, own], gaps[own], values[:, ~own])
+        return terms | {"optimism": summed(excess, weight=self._config.wariness)}, weights
 
     def _ahead(self, seen: Tensor, row: Tensors) -> Tensor:
         agent, critics = self.agent, self._config.critics

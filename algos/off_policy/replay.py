@@ -46,6 +46,8 @@ class Entry:
     checksum: int = 0
     critic: tuple[float | None, float | None, int] | None = None
     """If one paid it: its last progress, whether it found it done, and its unreadable frames."""
+    simulated: bool = False
+    """Played in a twin before practice began, and so listed among the demonstrations."""
 
 
 class Replay:

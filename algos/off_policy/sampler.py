@@ -1,6 +1,6 @@
 """Batches of n-step transitions from a replay buffer."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -39,21 +39,28 @@ class Batch:
     """The discounted count of changes of sign in a choice's last number: a gripper's command."""
     returns: Tensor
     """The discounted sum of all the rewards that followed in the episode."""
+    simulated: Tensor | None = None
+    """bool [B]: from a twin. It is None if none are, and then so is `next`."""
+    next: Tensors | None = None
+    """The rows one decision on."""
 
     def to(self, device: torch.device) -> "Batch":
         sums = (x.to(device) for x in (self.reward, self.discount, self.changes, self.returns))
-        return Batch(moved(self.now, device), moved(self.later, device), *sums)
+        batch = Batch(moved(self.now, device), moved(self.later, device), *sums)
+        if self.simulated is None or self.next is None:
+            return batch
+        return replace(batch, simulated=self.simulated.to(device), next=moved(self.next, device))
 
 
 class Sampler:
-    """Its two buffers are lists of the same rows: all of practice, and what a guide has done."""
+    """Its buffers are lists of the same rows: all of practice, a guide's, and a twin's."""
 
     def __init__(self, replay: Replay, config: OffPolicyConfig, memory_bytes: float) -> None:
         """Rows are kept in memory until they fill `memory_bytes`. The rest are read from disk."""
         self.replay, self._config, self._memory_bytes = replay, config, memory_bytes
         self.count = 0
         """Of the episodes that have been taken in."""
-        self.practice = self.guided = np.empty(0, _TRANSITION)
+        self.practice = self.guided = self.simulated = np.empty(0, _TRANSITION)
         self._held: NDArray[np.void] | None = None
 
     def advance(self) -> int:
@@ -65,9 +72,14 @@ class Sampler:
             return 0
         rows = replay.episode(number)
         self._hold(rows, first)
+        if entry.simulated:  # H2O's weight is of one step.
+            config = replace(config, n_step=1)
         made = transitions(rows, config, ends=entry.terminated and not config.endless)
         made["row"] += first
         made["later"] += first
+        if entry.simulated:
+            self.simulated = np.concatenate([self.simulated, made])
+            return len(made)
         if not entry.demonstration:
             self.practice = np.concatenate([self.practice, made])
         guided = rows["guided"][:-1] | (entry.success and config.keep_successes)
@@ -77,14 +89,20 @@ class Sampler:
     def draw(self) -> Batch:
         """By torch's global random numbers. An empty buffer leaves its share to the other."""
         size = self._config.batch_size
+        seeded = round(size * self._config.simulated) * bool(len(self.simulated))
+        size -= seeded
         guided = round(size * self._config.guided) if len(self.practice) else size
         guided *= bool(len(self.guided))
-        shares = ((self.guided, guided), (self.practice, size - guided))
+        shares = ((self.guided, guided), (self.practice, size - guided), (self.simulated, seeded))
         drawn = np.concatenate(
             [own[torch.randint(len(own), (n,)).numpy()] for own, n in shares if n]
         )
         sums = (torch.from_numpy(drawn[key].copy()) for key in (_TRANSITION.names or ())[2:])
-        return Batch(self._rows(drawn["row"]), self._rows(drawn["later"]), *sums)
+        batch = Batch(self._rows(drawn["row"]), self._rows(drawn["later"]), *sums)
+        if not seeded:
+            return batch
+        simulated = torch.arange(len(drawn)) >= size
+        return replace(batch, simulated=simulated, next=self._rows(drawn["row"] + 1))
 
     def _hold(self, rows: NDArray[np.void], first: int) -> None:
         most, end = int(self._memory_bytes // rows.itemsize), first + len(rows)

@@ -64,7 +64,7 @@ def identify(
     priors |= {name: _Prior(1, 0.5) for name in ("gain", "gripper_speed")}
     priors["friction"] = _Prior(1, 0.3)
     priors |= {
-        f"mass/{n}": _Prior(own.mass, 0.6) for n, own in twin.objects.items() if not own.fixed
+        f"mass/{n}": _Prior(own.mass, 0.8) for n, own in twin.objects.items() if not own.fixed
     }
     low, high = np.array([prior.bounds for prior in priors.values()]).T
     owners = np.concatenate([[n] * (len(own.episode.states) - 1) for n, own in enumerate(recorded)])

@@ -89,13 +89,36 @@ function show({ status, run, sensors, cameras, gaps, keys }) {
   for (const name of cameras) {
     if (!figures.has(name)) film(name);
     figures.get(name).className = sensors.find((s) => s.name === name).trouble ? "bad" : "";
+    mark(figures.get(name).querySelector("svg"), run.places ?? [], name);
+  }
+  fill($("places"), (run.places ?? []).map(({ name, x, y }) => [
+    false, `Put ${name}`, `${Math.round(100 * x)} cm ahead of the base`,
+    `${Math.abs(Math.round(100 * y))} cm to its ${y < 0 ? "right" : "left"}`,
+  ]));
+}
+
+// Where each object is to be put, over a camera's picture.
+function mark(sheet, places, camera) {
+  sheet.replaceChildren();
+  const add = (tag, attributes) => {
+    const shape = sheet.appendChild(document.createElementNS(sheet.namespaceURI, tag));
+    for (const [key, value] of Object.entries(attributes)) shape.setAttribute(key, value);
+    return shape;
+  };
+  for (const { name, outlines } of places.filter((place) => place.outlines[camera])) {
+    const corners = outlines[camera].map((corner) => corner.map((share) => 100 * share));
+    add("polygon", { points: corners.join(" ") });
+    const [x, y] = corners.reduce((top, corner) => (corner[1] < top[1] ? corner : top));
+    add("text", { x, y: y - 1 }).textContent = name;
   }
 }
 
 async function film(name) {
   const [figure, image, caption] = ["figure", "img", "figcaption"].map((tag) => document.createElement(tag));
   caption.textContent = image.alt = name;
-  figure.append(image, caption);
+  const holder = figure.appendChild(document.createElement("div"));
+  holder.append(image, $("marks").content.cloneNode(true));
+  figure.append(caption);
   figures.set(name, $("cameras").appendChild(figure));
   for (;;) {
     const frame = await call(`camera/${encodeURIComponent(name)}`).then((reply) => reply.blob()).catch(() => null);

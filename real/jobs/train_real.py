@@ -32,6 +32,7 @@ from algos.rewards import in_run, trains_its_critic
 from algos.tracking.folder import RunFolder
 from algos.tracking.progress import say
 from algos.tracking.run import Run, checkpoint_path
+from algos.twin.targets import Targets
 from real.env import RobotEnv
 from real.jobs.station import FREE, RobotJob, films, fitted, rounds, station, store_for
 from real.reel import live_critic
@@ -157,7 +158,10 @@ class _AtRobot(Workshop):
 
     @cached_property
     def env(self) -> RobotEnv:
-        return self._built.enter_context(station(self.config, _spec(self.config)))
+        env = self._built.enter_context(station(self.config, _spec(self.config)))
+        if path := self.config.starts.targets:
+            env.targets = Targets(path, env.tasks)
+        return env
 
     @cached_property
     def reward(self) -> RewardModel:

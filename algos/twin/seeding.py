@@ -1,0 +1,70 @@
+"""Seeding a robot's replay buffer with what its policy does in the twin."""
+
+from dataclasses import dataclass, replace
+from typing import Annotated, get_args
+
+from algos.off_policy.collector import Practice
+from algos.off_policy.replay import Replay
+from algos.starts import Purpose, RoundRobin
+from algos.tracking import progress
+from algos.tracking.clock import Clock
+from sims.env import Env
+from sims.tabletop import StateName
+from sims.twin.env import TwinConfig
+from vla.agents.adapted import Adapted
+from vla.config import Positive
+from vla.critics.reward import RewardModel
+from vla.spec import Spec
+
+
+@dataclass
+class SeedingConfig:
+    twin: str
+    """A twin's folder. The policy explores in it first, and H2O weighs what it finds there."""
+    episodes: Annotated[int, Positive] = 200
+    """Successes and failures alike."""
+
+    def build(self, spec: Spec) -> Env:
+        """The twin as a batch of one, that sees and acts as `spec` says."""
+        names, highs = spec.action.names, spec.action.high
+        most = {
+            key: highs[names.index(axis)]
+            for key, axes in (("max_move", "xyz"), ("max_turn", ("rx", "ry", "rz")))
+            for axis in (f"d{own}" for own in axes)
+            if axis in names
+        }
+        sim = TwinConfig(twin=self.twin, num_envs=1, control_hz=spec.control_hz, **most)  # type: ignore[arg-type]
+        known = [field.name for field in spec.state if field.name in get_args(StateName)]
+        env = replace(
+            sim,
+            cameras=tuple(camera.name for camera in spec.cameras),
+            image_size=spec.cameras[0].height if spec.cameras else sim.image_size,
+            state=tuple(known) or sim.state,  # type: ignore[arg-type]
+        ).build(1)
+        try:
+            spec.require(env.spec, user="the policy", source=f"the twin {self.twin}")
+        except BaseException:
+            env.close()
+            raise
+        return env
+
+
+def sow(
+    config: SeedingConfig, policy: Adapted, reward: RewardModel, replay: Replay, seed: int
+) -> None:
+    """Add what `replay` still lacks of them. They come before all practice, and cost no robot time."""
+    done = sum(entry.simulated for entry in replay.entries)
+    if done >= config.episodes:
+        return
+    with (
+        config.build(policy.spec) as env,
+        progress.bar("seeding", config.episodes, done) as advance,
+    ):
+        collector = Practice(env, policy, reward, None, Clock())
+        starts = RoundRobin(env.tasks, Purpose.SEEDING, seed, reword=True).pick(
+            done, config.episodes - done
+        )
+        for number, start in enumerate(starts, done + 1):
+            _, entry, columns = collector.collect(start, 0)
+            replay.append(replace(entry, demonstration=True, simulated=True), columns)
+            advance(number, "")
