@@ -11,6 +11,7 @@ from algos.jobs.train_sim import TrainSimConfig, require_resumable
 from algos.off_policy.replay import Replay
 from algos.tracking.comparison_report import is_comparison
 from scripts import cli
+from sims.twin.env import TwinConfig
 from sims.twin.lens import read_lens
 from tests.commands import ROOT, hone, metrics
 from tests.episodes import SPEC, assert_same, made_up
@@ -119,3 +120,10 @@ def test_a_version_1_calibration_gives_its_intrinsics():
     lens = read_lens(V1 / "calibration")
     assert (lens.width, lens.height, len(lens.distortion)) == (640, 480, 5)
     assert (lens.fx, lens.cy) == pytest.approx((610, 232), abs=3)
+
+
+def test_a_version_1_twin_opens_and_runs():
+    with TwinConfig(twin=str(V1 / "twin"), num_envs=1).build() as env:
+        env.reset([Start("jar_on_coaster", 0)])
+        assert env.observe().instructions == ["put the jar on the coaster"]
+        assert env.reading.world.position[0, :, 2] == pytest.approx([0.022, 0.026, 0.006], abs=1e-3)

@@ -124,7 +124,8 @@ def _overlays(
 ) -> list[str]:
     """It adds each picture's errors to `summary`."""
     model, figures = _without_arm(built.twin, folder), []
-    data, own = mujoco.MjData(model), [(shots, 1 / built.flat.gains)]
+    data = mujoco.MjData(model)
+    own: list[tuple[Sequence[Shot], Any]] = [(shots, 1 / built.flat.gains)]
     own += [(where.shots[name][:3], [eye.gain] * 3) for name, eye in built.twin.cameras.items()]
     for some, gains in own:
         if not some:

@@ -154,6 +154,6 @@ def _map(task: Related, name: str, tried: Sequence[Target], below: float) -> str
     ]
     return (
         f"<figure><figcaption>{escape(name)}, in “{escape(task.instruction)}”</figcaption>"
-        f'<svg viewBox="0 0 {high[1] - low[1]:.0f} {high[0] - low[0]:.0f}" role="img">{"".join(shapes)}</svg>'
-        "<small>Each dot is a layout that was kept.</small></figure>"
+        f'<svg viewBox="0 0 {high[1] - low[1]:.0f} {high[0] - low[0]:.0f}" role="img">'
+        f"{''.join(shapes)}</svg><small>Each dot is a layout that was kept.</small></figure>"
     )

@@ -1,4 +1,4 @@
-"""H2O: how far to trust a twin's transitions, by how like the robot's they are (arXiv 2206.13464)."""
+"""H2O (arXiv 2206.13464): a twin's transitions are trusted as far as they are like the robot's."""
 
 import torch
 from torch import Tensor, nn
@@ -50,5 +50,5 @@ def trust(log_ratio: Tensor) -> Tensor:
 
 
 def optimism(simulated: Tensor, gaps: Tensor, real: Tensor) -> Tensor:
-    """By how much the twin's values [..., S] exceed the robot's [..., R], most where it is wrong."""
+    """How far the twin's values [..., S], weighted by their gaps, exceed the robot's [..., R]."""
     return (simulated + (gaps / gaps.sum()).log()).logsumexp(-1) - real.mean(-1)

@@ -1,6 +1,6 @@
 """Batches of n-step transitions from a replay buffer."""
 
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -39,6 +39,7 @@ class Batch:
     """The discounted count of changes of sign in a choice's last number: a gripper's command."""
     returns: Tensor
     """The discounted sum of all the rewards that followed in the episode."""
+    _: KW_ONLY
     simulated: Tensor | None = None
     """bool [B]: from a twin. It is None if none are, and then so is `next`."""
     next: Tensors | None = None

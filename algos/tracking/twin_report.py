@@ -12,7 +12,8 @@ from algos.tracking.report import page, tiles
 
 _FADE = """<style>.over { position: relative } .over img { width: 100%; display: block }
 .over img + img { position: absolute; inset: 0; opacity: var(--twin, .5) }</style>
-<label>The picture <input type="range" max="1" step="0.05" value="0.5" aria-label="Share of the twin"
+<label>The picture <input type="range" max="1" step="0.05" value="0.5"
+aria-label="Share of the twin"
 oninput="document.body.style.setProperty('--twin', this.value)"> the twin</label>"""
 
 
@@ -50,9 +51,9 @@ def headline(facts: Mapping[str, str]) -> str:
 
 
 def twin_page(name: str, summary: Mapping[str, Any], overlays: Sequence[str]) -> str:
-    objects, cameras = summary["objects"], summary["cameras"]
+    objects, cameras, used = summary["objects"], summary["cameras"], len(summary["pictures"])
     facts = {
-        "Pictures": f"{len(summary['pictures'])} of {len(summary['pictures']) + len(summary['left_out'])}",
+        "Pictures": f"{used} of {used + len(summary['left_out'])}",
         "The board's corners": f"{summary['reprojection_px']:.2f} px",
         "Objects": str(len(objects)),
     }

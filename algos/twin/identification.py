@@ -79,7 +79,7 @@ def identify(
         return np.sign(own) * np.sqrt(np.log1p((own / _TYPICAL) ** 2))
 
     def slopes(z: Floats) -> Floats:
-        """[steps, 4, P]. A slope that differs on its two sides is a contact's jump, and counts as 0."""
+        """[steps, 4, P]. Of its two sides the gentler counts, since a contact makes jumps."""
         here, columns = gaps(z), []
         tell(float(np.abs(here).mean()))
         for nudge in _NUDGE * np.eye(len(z)) * [1 if own.seconds else 4 for own in priors.values()]:

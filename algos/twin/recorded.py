@@ -1,4 +1,4 @@
-"""A robot's episodes as starts in its twin. Where the objects stood is found in the first frames."""
+"""A robot's episodes as starts in its twin. The objects are found in their first frames."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

@@ -30,7 +30,9 @@ def replay(
     grace = round(sim.control_hz / 2)
     longest = max(len(own.episode) for own in recorded) + grace
     twin = replace(twin, tasks=[replace(task, max_steps=longest) for task in twin.tasks])
-    sim = replace(sim, num_envs=len(recorded), randomize=False, cameras=sim.cameras * frames)
+    sim = replace(
+        sim, num_envs=len(recorded), randomize=False, cameras=sim.cameras if frames else ()
+    )
     with sim.build_from(twin, threads) as env:
         actions = torch.zeros(len(recorded), longest, env.spec.action_size)
         for row, own in zip(actions, recorded, strict=True):

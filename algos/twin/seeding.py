@@ -52,7 +52,7 @@ class SeedingConfig:
 def sow(
     config: SeedingConfig, policy: Adapted, reward: RewardModel, replay: Replay, seed: int
 ) -> None:
-    """Add what `replay` still lacks of them. They come before all practice, and cost no robot time."""
+    """Add what `replay` still lacks of them. They come before all practice."""
     done = sum(entry.simulated for entry in replay.entries)
     if done >= config.episodes:
         return

@@ -1,4 +1,4 @@
-"""The layouts that a twin has found hard, as a file that a run on the robot takes its starts from."""
+"""The layouts that a twin has found hard, as a file of starts for a run on the robot."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -49,7 +49,8 @@ class Targets:
                 names = [prop.name for prop in getattr(task, "props", ())] or list(target.places)
                 if missing := [name for name in names if name not in target.places]:
                     raise HoneError(
-                        f"{file} does not place {missing[0]}. Name the twin's objects as this task's: {names}."
+                        f"{file} does not place {missing[0]}. Give the twin's objects the names "
+                        f"that this task has for them: {names}."
                     )
                 self.layouts[task.name].append(
                     layout := tuple(target.places[n].pose for n in names)

@@ -1,7 +1,7 @@
 """A demonstration, warped to another layout and followed in the twin.
 
 Its path is pinned to the start, then to the object where the gripper closes, then to the target
-where it opens. Between those, it shifts as far as it has travelled across, so descents stay straight.
+where it opens. Between those, it shifts as it travels across, so that descents stay straight.
 """
 
 from collections.abc import Sequence

@@ -91,7 +91,7 @@ class Capture:
         write_text(out / "scene.yaml", _SCENE)
 
     def _walk(self, count: int, close: int) -> Iterator[tuple[str, Floats]]:
-        """Round the table as far as the robot lets one, low and high. Then the board, from close."""
+        """Round the table as far as the robot allows, low and high. Then the board, close up."""
         turns = np.radians([*np.linspace(-140, 140, count), *np.linspace(-100, 100, close)])
         for number, around in enumerate(turns):
             near = number >= count
@@ -123,7 +123,7 @@ class Capture:
         self._put("board", self._on_table)
 
     def _peer(self, count: int, rows: list[str]) -> Iterator[tuple[str, Floats]]:
-        """The wrist's camera looks at the board from several sides, and is turned about its axis."""
+        """The wrist's camera looks at the board from several sides, turned about its axis."""
         around, spin = np.linspace(0, 2 * np.pi, count, endpoint=False), np.arange(count) % 3 - 1
         turns = np.stack([0.42 * np.cos(around), 0.42 * np.sin(around) - 0.3, 0.6 * spin], 1)
         with StandInConfig(num_envs=count, cameras=()).build() as env:
@@ -150,7 +150,7 @@ class Capture:
         corners = 1 - 0.35 * ((across - lens.cx) ** 2 + (down - lens.cy) ** 2) / lens.width**2
         with Photographer(self._model, lens, lens.width) as photographer:
             for name, pose in views:
-                seen = photographer.shoot(self._data, pose).astype(np.float32)
+                seen: Any = photographer.shoot(self._data, pose).astype(np.float32)
                 seen = cv2.GaussianBlur(seen, (0, 0), chance.uniform(0.6, 1.1))
                 gain = chance.normal(1, 0.05) * chance.normal(optics.gain, 0.012)
                 seen *= (corners[..., None] * gain).astype(np.float32)

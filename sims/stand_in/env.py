@@ -1,4 +1,4 @@
-"""`sim=stand_in`: the stand-in's robot, which gives away nothing but frames and its own readings."""
+"""`sim=stand_in`: the stand-in's robot, which gives only frames and its own readings."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace

@@ -1,5 +1,6 @@
 """A task that is stated as a relation between any props: on, in, near or lifted."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -22,6 +23,8 @@ _PHRASES = {
 _USUAL = {"near": 0.04, "lifted": 0.1}
 _SLACK = 0.006
 """Metres by which a thing may seem to hover, since its shape is known only by its extents."""
+_GENTLE = 0.55
+"""The share of the way that the expert asks for, so that a robot with delay does not overshoot."""
 _FINGERS = 0.025
 """The most by which the tool goes below the top of what it grasps."""
 
@@ -81,7 +84,7 @@ class Related(Task):
         spot[:, 2] += max(self._a.size[-1] - _FINGERS, 0)
         grip, carry = grasp(world, self._a, spot, min(self._width, 0.024)), other - place
         held = grip.around & world.touching[:, world.index(self._a)]
-        held &= world.gripper_width < 2.9 * self._width
+        held &= world.gripper_width < min(2 * math.hypot(*_extents(self._a)[:2]) + 0.004, 0.07)
         if self.relation == "lifted":
             carry[:, 2] = 0.04
             return command(torch.where(held[:, None], carry, grip.reach), ~grip.around)
@@ -95,7 +98,7 @@ class Related(Task):
         carry[:, 2] = seat - bottom + (2.5 * (off - 0.6 * close)).clamp(0, 0.07)
         carry[:, :2] *= torch.where((bottom < rim + 0.02) & (off > 0.03), 0.1, 1.0)[:, None]
         motion = torch.where(held[:, None], carry, grip.reach) * ~placed[:, None]
-        return command(motion, placed | ~grip.around)
+        return command(_GENTLE * motion, placed | ~grip.around)
 
     def still(self, draws: Draws) -> Still:
         level = replace(self, table=0.0)

@@ -103,8 +103,8 @@ def _require_all_sides(shots: Sequence[Shot], middle: Floats) -> None:
         )
     if gap > GAP:
         raise HoneError(
-            f"The pictures go only {360 - gap:.0f}° round the table, which cannot show the objects' "
-            f"shapes. Go at least {360 - GAP:.0f}° round."
+            f"The pictures go only {360 - gap:.0f}° round the table, which cannot show the "
+            f"objects' shapes. Go at least {360 - GAP:.0f}° round."
         )
     if low.sum() < 3:
         raise HoneError(

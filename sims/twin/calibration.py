@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 
 from sims.twin.board import Board
-from sims.twin.finding import Corners, Grey, Points, Print, corners, recognise
+from sims.twin.finding import LEAST, Corners, Grey, Points, Print, corners, recognise
 from sims.twin.lens import Lens
 from sims.twin.photos import Photo, Size
 from vla.data.video import Frame
@@ -22,7 +22,7 @@ DOUBT = 0.01
 """The most standard deviation in fx, fy, cx and cy, as a share of the focal length."""
 ERROR = 0.0008
 """The most reprojection error, as a share of the diagonal: 0.64 pixels at 640x480."""
-_THUMBNAIL, _SAMPLES = 480, 8
+_THUMBNAIL, _SAMPLES, _TRIMS = 480, 8, 4
 
 
 @dataclass
@@ -83,6 +83,13 @@ def calibrate(photos: Iterable[Photo], size: Size, board: Board, known: Lens | N
         worst.left_out = f"it is off by {worst.error:.1f} pixels: moved, or of another zoom or lens"
     found = Calibration(replace(lens, width=size[0], height=size[1]), doubt, shown, views, [])
     _require_sound(found, limit, fitted=not known)
+    for _ in range(_TRIMS):  # Only now, so that no poor calibration is trimmed into a good one.
+        if not _trim(used, lens):
+            break
+        lens, doubt = (known, doubt) if known else _fit(used, size)
+        for view in used:
+            _place(view, lens)
+        found = replace(found, lens=replace(lens, width=size[0], height=size[1]), doubt=doubt)
     found.notes.extend(_remarks(found, size, fitted=not known))
     return found
 
@@ -145,6 +152,20 @@ def _place(view: View, lens: Lens) -> None:
         gaps = cv2.projectPoints(seen.on_board, rvec, tvec, *lens.arrays)[0][:, 0] - seen.in_picture
         poses.append((float(np.sqrt((gaps**2).sum(1).mean())), rvec.ravel(), tvec.ravel()))
     view.error, view.rvec, view.tvec = min(poses, key=lambda pose: pose[0])  # type: ignore[assignment]
+
+
+def _trim(views: list[View], lens: Lens) -> bool:
+    """Drop each view's worst corner if it is far off, as one beside something in the way is."""
+    gaps = []
+    for view in views:
+        placed = cv2.projectPoints(_seen(view).on_board, view.rvec, view.tvec, *lens.arrays)[0]
+        gaps.append(np.linalg.norm(placed[:, 0] - _seen(view).in_picture, axis=1))
+    limit, trimmed = max(6 * float(np.median(np.concatenate(gaps))), 0.3), False
+    for view, own in zip(views, gaps, strict=True):
+        if own.max() > limit and len(own) > 2 * LEAST:
+            seen, kept, trimmed = _seen(view), own < own.max(), True
+            view.seen = Corners(seen.on_board[kept], seen.in_picture[kept], seen.blur)
+    return trimmed
 
 
 def _require_enough(views: list[View], least: int) -> None:

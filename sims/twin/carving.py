@@ -131,7 +131,7 @@ def _top(filled: Floats, eyes: Floats, corner: Any) -> int:
         for number, layer in enumerate(filled.astype(np.float32)):
             down = _onto_table(eye, number - 0.5, corner)
             down[:, 2] -= ends.min(1)
-            areas.append(np.maximum(covered, cv2.warpAffine(layer, down, size), covered).sum())
+            areas.append(np.maximum(covered, cv2.warpAffine(layer, down, size), out=covered).sum())
         gains += np.diff(areas, prepend=0)
     # What a layer would add if the thing went on straight up is in proportion to its width.
     widths = np.sqrt((filled > 0.5).sum((1, 2))).clip(1)

@@ -112,7 +112,8 @@ class Eye:
             0 <= top < top + tall <= self.lens.height and 0 <= left < left + wide <= self.lens.width
         ):
             raise HoneError(
-                f"crop must be [top, left, height, width] within {self.lens.width}x{self.lens.height}."
+                "crop must be [top, left, height, width], within a picture of "
+                f"{self.lens.width}x{self.lens.height}."
             )
 
     @property

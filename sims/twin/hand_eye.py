@@ -53,8 +53,8 @@ def levelled(pose: Floats, board: Board) -> Floats:
             f"The board comes out tilted by {tilt:.1f}° against the robot's base. It must lie flat "
             "on a table that is level with the base, and the poses must be in the base's frame."
         )
-    middle = pose @ [*np.divide(board.size, 2), 0, 1]
-    return lying(board, *middle[:3], np.arctan2(pose[1, 0], pose[0, 0]))
+    x, y, z, _ = pose @ [*np.divide(board.size, 2), 0, 1]
+    return lying(board, x, y, z, np.arctan2(pose[1, 0], pose[0, 0]))
 
 
 def hand_eye(found: Calibration, tools: Mapping[str, Floats], *, on_tool: bool) -> HandEye:
@@ -78,7 +78,8 @@ def hand_eye(found: Calibration, tools: Mapping[str, Floats], *, on_tool: bool) 
     camera = np.eye(4)
     camera[:3, :3], camera[:3, 3:] = cv2.calibrateHandEye(*parts, method=cv2.CALIB_HAND_EYE_PARK)  # type: ignore[call-overload]
     board = movers[0] @ camera @ seen[0]
-    corners = np.c_[found.shown.board.opencv().getChessboardCorners(), np.ones(_count(found))].T
+    corners = cv2.convertPointsToHomogeneous(found.shown.board.opencv().getChessboardCorners())
+    corners = corners.reshape(-1, 4).T
 
     def moved(change: Floats) -> tuple[Floats, Floats]:
         return camera @ _small(change[:6]), board @ _small(change[6:])
@@ -131,11 +132,6 @@ def read_poses(path: Path) -> dict[str, Floats]:
             raise HoneError(f"{path} has {name} twice. Keep one of them.")
         poses[name] = matrix(numbers[:3], numbers[3:])
     return poses
-
-
-def _count(found: Calibration) -> int:
-    across, down = found.shown.board.squares
-    return (across - 1) * (down - 1)
 
 
 def _small(change: Floats) -> Floats:

@@ -20,7 +20,9 @@ from sims.twin.table import Shot
 Mesh = Any
 Paint = Callable[[Floats, Floats], Floats]
 """The colours [N, 3] at points that have these normals. NaN where they are not known."""
-FACES, _CORNERS, _SIDE = 300, 40, 128
+FACES, _SIDE = 300, 128
+_SIDES, _SLOPES = 12, (-100, -0.4, 0.4, 100)
+"""The directions in which a hull has its corners."""
 _CONVEX = 0.8
 """A thing that fills this share of its convex hull collides by that."""
 
@@ -133,16 +135,17 @@ def _hulls(whole: Mesh, small: Mesh) -> list[Mesh]:
             seed=0,
         )
         pieces = [points.clip(*whole.bounds) for points, _ in parts]
-    return [_hull(points, whole.bounds[0, 2]) for points in pieces]
+    return [_hull(points) for points in pieces]
 
 
-def _hull(points: Floats, floor: float) -> Mesh:
-    """With few corners, and a foot that is flat. What is nearly a box is one."""
+def _hull(points: Floats) -> Mesh:
+    """With few corners. Its foot and its top are flat, or things would rock on their facets."""
     box = trimesh.creation.box(bounds=trimesh.PointCloud(points).bounds)
-    if trimesh.convex.convex_hull(points).volume > 0.84 * box.volume:
+    if trimesh.convex.convex_hull(points).volume > 0.95 * box.volume:
         return box
-    points = np.c_[points[:, :2], np.where(points[:, 2] < floor + 0.002, floor, points[:, 2])]
-    ways = trimesh.creation.icosphere(1).vertices[:_CORNERS] / box.extents
-    turns = np.linspace(0, 2 * np.pi, 8, endpoint=False)
-    ways = np.vstack([ways, np.c_[np.cos(turns), np.sin(turns), -50 + 0 * turns]])
-    return trimesh.convex.convex_hull(points[np.unique((points @ ways.T).argmax(0))])
+    points = np.array(points)
+    for end in box.bounds[:, 2]:
+        points[np.abs(points[:, 2] - end) < min(0.002, box.extents[2] / 4), 2] = end
+    turns = np.linspace(0, 2 * np.pi, _SIDES, endpoint=False)
+    ways = [(np.cos(turn), np.sin(turn), slope) for turn in turns for slope in _SLOPES]
+    return trimesh.convex.convex_hull(points[(points @ (ways / box.extents).T).argmax(0)])

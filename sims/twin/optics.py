@@ -27,7 +27,7 @@ FINER = 1.5
 """Pixels that are drawn along a side, for each one of a frame."""
 _FLIP = np.diag([1.0, -1.0, -1.0])
 """Between OpenCV's camera axes (x right, y down, z ahead) and MuJoCo's."""
-_GRAINS = 61
+_GRAINS, _EDGE = 61, cv2.BORDER_REPLICATE
 
 
 def matrix(position: Any, quaternion: Any) -> Floats:
@@ -110,7 +110,8 @@ class Optics:
     def place(self, pinhole: Tensor) -> Tensor:
         """The other way round: [..., 2] in that picture to this one."""
         lens, (top, left, tall, wide) = self.lens, self.crop or _whole(self.lens)
-        x, y = _distorted(*(pinhole.clamp(-1, 1) * self.reach).unbind(-1), lens)
+        rays = pinhole.clamp(-1, 1) * self.reach
+        x, y = _distorted(rays[..., 0], rays[..., 1], lens)
         x, y = lens.fx * x + lens.cx + 0.5 - left, lens.fy * y + lens.cy + 0.5 - top
         found = torch.stack([2 * x / wide - 1, 2 * y / tall - 1], -1)
         return torch.where((pinhole.abs() < 1).all(-1, keepdim=True), found, 1.1 * pinhole)
@@ -127,7 +128,7 @@ class Sensor:
     noise: Tensor
     """[B]: a standard deviation, in levels of 255."""
     grain: Tensor
-    """long [B]: which noise comes next."""
+    """long [B]: picks the pattern of the noise."""
 
 
 class Filmed:
@@ -149,7 +150,8 @@ class Filmed:
         with physics.device:
             self._sensor = Sensor(
                 torch.ones(count, len(cameras), 3),
-                *torch.zeros(2, count),
+                torch.zeros(count),
+                torch.zeros(count),
                 torch.zeros(count, dtype=torch.long),
             )
 
@@ -160,12 +162,10 @@ class Filmed:
         for name, whole in vars(self._sensor).items():
             whole[rows] = getattr(sensor, name).to(whole)
 
-    def advance(self, mask: Tensor, joints: Tensor, width: Tensor) -> None:
-        self._sensor.grain.add_(mask)
-        self._physics.advance(mask, joints, width)
-
     def render(self, mask: Tensor) -> dict[str, Tensor]:
         frames, sensor = self._physics.render(mask), self._sensor
+        # The noise changes as the arm moves, so that one moment always looks the same.
+        grain = (sensor.grain + (10 * self._physics.read().joints.sum(1)).long())[mask]
         blur, noise = (own[mask, None, None, None] for own in (sensor.blur, sensor.noise))
         for number, (name, grid) in enumerate(self._grids.items()):
             drawn = frames[name].permute(0, 3, 1, 2).float()
@@ -173,7 +173,7 @@ class Filmed:
             seen = functional.grid_sample(drawn, grids, "bilinear", "border", align_corners=False)
             seen.lerp_(_smoothed(seen), blur)
             seen *= (sensor.gain[mask, number] * self._gains[name])[..., None, None]
-            seen.addcmul_(self._grains[(sensor.grain[mask] + 17 * number) % _GRAINS], noise)
+            seen.addcmul_(self._grains[(grain + 17 * number) % _GRAINS], noise)
             frames[name] = seen.round_().clamp_(0, 255).byte().permute(0, 2, 3, 1).contiguous()
         return frames
 
@@ -209,7 +209,7 @@ class Photographer:
         fields = {name: getattr(model, name)[None] for name in ("cam_pos", "cam_quat")}
         state = (own[None] for own in (data.qpos, data.mocap_pos, data.mocap_quat))
         (drawn,) = self._renderer.render(*state, fields)[VIEWER]  # type: ignore[call-arg]
-        return cv2.remap(drawn, self._map, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
+        return np.asarray(cv2.remap(drawn, self._map, None, cv2.INTER_LINEAR, None, _EDGE))
 
     def __enter__(self) -> Self:
         return self

@@ -28,7 +28,7 @@ class Outlines:
         self._fields = [_signed(mask > 0.5) * flat.grid.step for mask in masks]
 
     def boxed(self, carved: Mesh) -> Mesh:
-        """A box, if it is one. Carving leaves a flat side bulging where no picture looks along it."""
+        """A box, if it is one. Carving leaves a side bulging if no picture looks along it."""
         middle, sides, angle = cv2.minAreaRect(carved.vertices[:, :2].astype(np.float32))
         guess = np.array([*middle, *sides, carved.extents[2], np.radians(angle) / 50])
         views = range(len(self._eyes))

@@ -14,7 +14,7 @@ from vla.errors import HoneError
 
 Units = Literal["m", "cm", "mm", "in"]
 Up = Literal["x", "y", "z", "-x", "-y", "-z"]
-METRES = {"m": 1.0, "cm": 0.01, "mm": 0.001, "in": 0.0254}
+METRES: dict[Units, float] = {"m": 1.0, "cm": 0.01, "mm": 0.001, "in": 0.0254}
 _KINDS = (".glb", ".gltf", ".obj", ".ply", ".stl")
 _MISFIT = 0.012
 """The most metres between the outlines of a scan and of the thing in the pictures."""
@@ -45,7 +45,8 @@ def placed(
     """
     size, corners = scan.extents.max(), scan.convex_hull.vertices
     if not units and seen:
-        units = min(METRES, key=lambda own: abs(np.log(METRES[own] * size / seen.extents.max())))  # type: ignore[assignment]
+        misses = {key: abs(np.log(own * size / seen.extents.max())) for key, own in METRES.items()}
+        units = min(misses, key=misses.__getitem__)
     if not (units := units or ("m" if size < 0.6 else "mm" if size > 25 else None)):
         raise HoneError(f"{name} is {size:.3g} across. Say of what, with units: m, cm, mm or in.")
     ups = (

@@ -1,6 +1,7 @@
 """The scene's file, and from it where the board lies and where each camera is."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Literal
@@ -59,7 +60,7 @@ class Brief(Setting):
     objects: dict[str, Named] = field(default_factory=dict)
     cameras: dict[str, Mounted] = field(default_factory=dict)
     board_at: tuple[float, float, float, float] | None = None
-    """With no hand-eye calibration: x, y and z of its middle, and its yaw, from the robot's base."""
+    """With no hand-eye calibration: its middle's x, y and z from the robot's base, and its yaw."""
     board_thickness: Annotated[float, Bound(lambda x: 0 <= x <= 0.03, "from 0 to 0.03 m")] = 0.0
 
     def __post_init__(self) -> None:
@@ -124,29 +125,12 @@ def shots_of(
 
 def survey(brief: Brief, folder: Path, board: Board, frames: int) -> Survey:
     """The brief's paths are from `folder`."""
-    looks, mounts, errors, places = {}, {}, {}, []
+    looks = {}
     for name, camera in brief.cameras.items():
-        try:
-            known = folder / Path(camera.intrinsics).expanduser() if camera.intrinsics else None
-            looks[name] = _, found = located(
-                folder / Path(camera.pictures).expanduser(), board, known, frames
-            )
-            errors[name] = {"reprojection_px": found.error}
-            flat = _on_table(camera, found)
-            if camera.poses:
-                tools, on_tool = (
-                    read_poses(folder / Path(camera.poses).expanduser()),
-                    camera.mount == "tool",
-                )
-                solved = hand_eye(found, tools, on_tool=on_tool)
-                mounts[name], errors[name]["hand_eye_mm"] = solved.camera, 1e3 * solved.error
-                if on_tool or flat is not None:
-                    places.append(
-                        levelled(solved.board if on_tool else solved.camera @ flat, board)
-                    )
-        except HoneError as error:
-            raise HoneError(f"The camera {name}: {error}") from error
-    notes = [f"{name}: {note}" for name, (_, found) in looks.items() for note in found.notes]
+        with _blaming(name):
+            looks[name] = _Look(camera, folder, board, frames)
+    notes = [f"{name}: {note}" for name, look in looks.items() for note in look.found.notes]
+    places = [look.board for look in looks.values() if look.board is not None]
     if not (places or brief.board_at):
         notes.append(
             "Nothing says where the robot is, so the board is taken to lie in the middle of the "
@@ -160,21 +144,51 @@ def survey(brief: Brief, folder: Path, board: Board, frames: int) -> Survey:
             "phone, for every camera on the tool, and for each on_table."
         )
     height, eyes, shots = float(place[2, 3] - brief.board_thickness), {}, {}
-    for name, camera in brief.cameras.items():
-        photos, found = looks[name]
-        pose = mounts[name] if camera.poses else place @ np.linalg.inv(_on_table(camera, found))  # type: ignore[arg-type]
-        try:
-            eyes[name] = Eye(
-                camera.mount, tuple(pose[:3, 3]), tuple(quaternion(pose)), found.lens, camera.crop
-            )
-        except HoneError as error:
-            raise HoneError(f"The camera {name}: {error}") from error
-        shown = None if camera.mount == "tool" else [camera.on_table or ""]
-        shots[name] = [
-            replace(own, name=f"{name}/{own.name}")
-            for own in shots_of(photos, found, place, height, shown)
-        ]
-    return Survey(place, height, eyes, shots, errors, notes)
+    for name, look in looks.items():
+        with _blaming(name):
+            eyes[name] = look.eye(place)
+        shown = None if look.camera.mount == "tool" else [look.camera.on_table or ""]
+        own = shots_of(look.photos, look.found, place, height, shown)
+        shots[name] = [replace(shot, name=f"{name}/{shot.name}") for shot in own]
+    return Survey(place, height, eyes, shots, {n: own.errors for n, own in looks.items()}, notes)
+
+
+class _Look:
+    """What one of the robot's cameras has seen of the board."""
+
+    def __init__(self, camera: Mounted, folder: Path, board: Board, frames: int) -> None:
+        self.camera = camera
+        known = folder / Path(camera.intrinsics).expanduser() if camera.intrinsics else None
+        pictures = folder / Path(camera.pictures).expanduser()
+        self.photos, self.found = located(pictures, board, known, frames)
+        self.errors = {"reprojection_px": self.found.error}
+        self._flat = _on_table(camera, self.found)
+        self._pose: Floats | None = None
+        self.board: Floats | None = None
+        """Where that lay, if this camera can tell."""
+        if camera.poses:
+            tools = read_poses(folder / Path(camera.poses).expanduser())
+            solved = hand_eye(self.found, tools, on_tool=camera.mount == "tool")
+            self._pose, self.errors["hand_eye_mm"] = solved.camera, 1e3 * solved.error
+            if camera.mount == "tool":
+                self.board = levelled(solved.board, board)
+            elif self._flat is not None:
+                self.board = levelled(solved.camera @ self._flat, board)
+
+    def eye(self, board: Floats) -> Eye:
+        if (pose := self._pose) is None:
+            assert self._flat is not None
+            pose = board @ np.linalg.inv(self._flat)
+        place, turn = tuple(pose[:3, 3]), tuple(quaternion(pose))
+        return Eye(self.camera.mount, place, turn, self.found.lens, self.camera.crop)
+
+
+@contextmanager
+def _blaming(camera: str) -> Iterator[None]:
+    try:
+        yield
+    except HoneError as error:
+        raise HoneError(f"The camera {camera}: {error}") from error
 
 
 def _on_table(camera: Mounted, found: Calibration) -> Floats | None:

@@ -32,7 +32,7 @@ class Shot:
         spots = np.nan_to_num(project(points, self.pose, self.lens), nan=-9).astype(np.float32)
         inside = ((spots >= 1) & (spots < np.array(self.pixels.shape[1::-1]) - 2)).all(-1)
         source = cv2.GaussianBlur(self.pixels, (0, 0), blur) if blur else self.pixels
-        return cv2.remap(source, spots, None, cv2.INTER_LINEAR), inside  # type: ignore[call-overload]
+        return np.asarray(cv2.remap(source, spots, None, cv2.INTER_LINEAR)), inside
 
 
 @dataclass(frozen=True)

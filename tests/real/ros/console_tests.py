@@ -116,6 +116,22 @@ def test_a_person_arms_drives_judges_and_stops(page, job, tmp_path):
     assert moved[1] > 0.03 > 0.01 > np.abs(moved[::2]).max()
 
 
+def test_it_shows_where_to_put_the_objects(page):
+    page.goto(f"http://127.0.0.1:{PORT}/#{SECRET}")
+    link = RosLink(Rig(robot=robot("sim"), domain=74), [])
+    outlines = {"front": [(0.25, 0.5), (0.5, 0.5), (0.5, 0.75)]}
+    link.tell({"places": [{"name": WORDS, "x": 0.41, "y": -0.12, "outlines": outlines}]})
+    expect(page.locator("#places td")).to_have_text(
+        [f"Put {WORDS}", "41 cm ahead of the base", "12 cm to its right"]
+    )
+    mark, frame = (
+        page.locator("figure polygon").bounding_box(),
+        page.get_by_alt_text("front").bounding_box(),
+    )
+    assert (mark["y"] - frame["y"]) / frame["height"] == pytest.approx(0.5, abs=0.02)
+    link.close()
+
+
 def test_words_stay_text_and_a_dead_node_shows(page, launch):
     page.goto(f"http://127.0.0.1:{PORT}/#{SECRET}")
     link = RosLink(Rig(robot=robot("sim"), domain=74), [])
