@@ -1,6 +1,6 @@
 """What a user would photograph, were the stand-in their robot: 40 pictures, and a scene file."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -72,7 +72,7 @@ class Capture:
         self._data = mujoco.MjData(self._model)
         yaw = 0.06 + 0.05 * self._chance.standard_normal()
         self._on_table = matrix(_MIDDLE, (np.cos(yaw / 2), 0, 0, np.sin(yaw / 2)))
-        self.poses: dict[str, Floats] = {}
+        self.walk = dict(self._walk(18, 4))
         """Where each of the phone's pictures was truly taken."""
 
     def write(self, out: Path) -> None:
@@ -83,7 +83,7 @@ class Capture:
             )
         self._put("board", self._on_table)
         self._bend(_PARKED)
-        self._film(out / "phone", world.PHONE, self._walk(18, 4))
+        self._film(out / "phone", world.PHONE, self.walk.items())
         self._film(out / "front", world.OPTICS["front"], self._wave(8))
         rows = ["picture,x,y,z,qw,qx,qy,qz"]
         self._film(out / "wrist", world.OPTICS["wrist"], self._peer(9, rows))
@@ -106,8 +106,7 @@ class Capture:
             pose = world.looking(
                 aim + self._chance.uniform(0.58, 0.68) / (1 + near) * way, aim, level
             )
-            self.poses[name := f"IMG_{number + 1:04}.jpg"] = pose
-            yield name, pose
+            yield f"IMG_{number + 1:04}.jpg", pose
 
     def _wave(self, count: int) -> Iterator[tuple[str, Floats]]:
         """The board where it lay, and then held up in each part of the fixed camera's view."""
@@ -141,7 +140,7 @@ class Capture:
             rows.append(",".join([f"{number}.jpg", *(f"{value:.6f}" for value in told)]))
             yield f"{number}.jpg", pose @ world.CAMERAS["wrist"]
 
-    def _film(self, folder: Path, optics: Optics, views: Iterator[tuple[str, Floats]]) -> None:
+    def _film(self, folder: Path, optics: Optics, views: Iterable[tuple[str, Floats]]) -> None:
         """With its own exposure, dark corners, blur, noise and JPEG's losses."""
         lens, chance = optics.lens, self._chance
         assert lens.width
