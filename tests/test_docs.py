@@ -9,6 +9,7 @@ import sys
 import pytest
 
 from tests.commands import ROOT, TINY, hone, metrics
+from tests.guides import blocks
 from vla import checkpoint
 from vla.data.store import EpisodeStore
 from vla.modular import ModularConfig
@@ -17,7 +18,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def block(page, language):
-    return re.search(rf"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.S)[1]
+    return blocks(page, language)[0]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

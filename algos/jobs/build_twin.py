@@ -18,7 +18,7 @@ from algos.jobs.destination import FINDER, Destination
 from algos.tracking.progress import say
 from algos.tracking.twin_report import overlay, twin_page
 from sims.mjcf import ARM
-from sims.twin.description import FILE, Twin
+from sims.twin.description import FILE, FORMER, Twin
 from sims.twin.model import MJCF, as_photographed
 from sims.twin.optics import Photographer, quaternion
 from sims.twin.table import Shot
@@ -49,7 +49,8 @@ class BuildTwinConfig(CalibrateConfig):
 
 class _Out(Destination):
     def objection(self) -> str:
-        own = {FILE, MJCF, "assets", "summary.json", "report.html", "identified.json", FINDER}
+        own = {FILE, FORMER, MJCF, FINDER, "assets", "report.html"}
+        own |= {"summary.json", "identified.json"}
         names = set(os.listdir(self.path))
         return "holds more than a twin" * (FILE not in names or bool(names - own))
 

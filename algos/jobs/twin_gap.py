@@ -18,13 +18,13 @@ from algos.tracking.twin_report import grid, headline, video
 from algos.tracking.video import encode
 from algos.twin.recorded import Recorded, read_recorded
 from algos.twin.replay import Replayed, gap, replay
-from sims.twin.description import FILE
+from sims.twin.description import FILE, FORMER
 from sims.twin.env import TwinConfig
 from sims.twin.model import write
 from vla.config import Bound, NonNegative, Positive
 from vla.data.reading import Reading
 from vla.errors import HoneError, require_extra
-from vla.files import write_json, write_text
+from vla.files import write_bytes, write_json, write_text
 
 IDENTIFIED = "identified.json"
 _WORDS = {
@@ -125,9 +125,11 @@ def identify_twin(config: IdentifyConfig) -> dict[str, Any]:
         "written": ratio <= 1.05,
     }
     if summary["written"]:
+        write_bytes(sim.folder / FORMER, (sim.folder / FILE).read_bytes())
         write(twins["after"], sim.folder)
         write_json(sim.folder / IDENTIFIED, summary)
         say(f"{sim.folder / FILE} now has these values, and is randomised over their ranges.")
+        say(f"What it held before, with any comments, is in {FORMER}.")
     else:
         say("That is no better, so the twin is left as it was. Record more episodes.")
     return summary

@@ -19,14 +19,13 @@ _STIFFNESS = np.repeat([1000.0, 30.0], 3)
 
 
 def tabletop(sim: EnvConfig, robot: Robot) -> TabletopConfig:
-    """`sim`, as it is run for `robot`."""
+    """`sim`, as it is run for `robot`. Its latency has no effect: that is `flaws.delay` here."""
     if not isinstance(sim, TabletopConfig):
         raise HoneError("The simulated robot needs one of our tabletops. Use sim=mujoco or so101.")
     return replace(
         sim,
         num_envs=1,
         cameras=tuple(robot.eyes),
-        randomization=replace(sim.randomization, latency=0.0),  # That is flaws.delay here.
         control_hz=HZ,
         substeps=max(round(sim.substeps * sim.control_hz / HZ), 1),
         max_move=min(

@@ -22,6 +22,8 @@ from vla.errors import HoneError, suggest
 from vla.files import check_format, read_yaml
 
 FORMAT, VERSION, FILE = "hone-twin", 1, "twin.yaml"
+FORMER = "twin.before.yaml"
+"""That file as it was before it was last written anew, with the user's comments."""
 Length = Annotated[float, Bound(lambda x: 0 < x <= 1, "in metres, above 0 and at most 1")]
 Kilograms = Annotated[float, Bound(lambda x: 0 < x <= 20, "in kilograms, at most 20")]
 _TAKEN = ("world", "table")

@@ -13,7 +13,9 @@ from tests.real.rigs import free_port, patient, untrained
 pytestmark = pytest.mark.slow
 
 
-@pytest.mark.parametrize("name", ["wire", "job", "console"])
+@pytest.mark.parametrize(
+    "name", ["wire", "job", "console", pytest.param("guide", marks=pytest.mark.heavy)]
+)
 def test_with_rclpy(name, pytestconfig):
     tests = Path(__file__).with_name("ros") / f"{name}_tests.py"
     command = [ros_python(), "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", tests]

@@ -106,7 +106,8 @@ def test_a_co_trained_dataset_has_its_share_however_small(shown):
 
 def test_from_demonstrations_to_practice_on_the_stand_in(shown, tmp_path, monkeypatch):
     def change(data):
-        data["dynamics"], data["randomization"]["latency"] = {"delay": 0.06, "lag": 0.015}, 0
+        data["dynamics"] = {"delay": 0.06, "lag": 0.015, "gain": 0.6, "gripper_speed": 0.7}
+        data["randomization"]["latency"] = 0
 
     monkeypatch.chdir(tmp_path)
     twin, src = copied(tmp_path, change), shown[0].folder
