@@ -42,7 +42,7 @@ NO_TWIN = (
     "algo.evaluate_every=60",
     "evaluation.episodes=50",
 )
-"""With no twin there are no labels to ground vision on, so it is learned from the robot's pixels."""
+"""With no twin there are no labels to ground vision on, so it learns from the robot's pixels."""
 
 
 class Seed:

@@ -11,6 +11,7 @@ from tests.commands import ROOT, TINY, hone, needed
 
 os.environ["WANDB_ERROR_REPORTING"] = "false"
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
+settings.register_profile("fuzz", settings.get_profile("quick"), max_examples=500)
 settings.load_profile("quick")
 
 

@@ -10,9 +10,11 @@ import vla
 from algos.jobs.train_sim import TrainSimConfig, require_resumable
 from algos.off_policy.replay import Replay
 from algos.tracking.comparison_report import is_comparison
+from algos.twin.targets import Targets
 from scripts import cli
 from sims.twin.env import TwinConfig
 from sims.twin.lens import read_lens
+from tests import interface
 from tests.commands import ROOT, hone, metrics
 from tests.episodes import SPEC, assert_same, made_up
 from vla.config import build
@@ -127,3 +129,18 @@ def test_a_version_1_twin_opens_and_runs():
         env.reset([Start("jar_on_coaster", 0)])
         assert env.observe().instructions == ["put the jar on the coaster"]
         assert env.reading.world.position[0, :, 2] == pytest.approx([0.022, 0.026, 0.006], abs=1e-3)
+
+
+def test_version_1_starts_lay_out_their_twin():
+    with TwinConfig(twin=str(V1 / "twin"), num_envs=1, cameras=()).build() as env:
+        targets = Targets(str(V1 / "starts.json"), env.tasks)
+    (layout,) = (own for layouts in targets.layouts.values() for own in layouts)
+    guide = targets.guide(layout)
+    assert [own["name"] for own in guide] == ["block", "jar", "coaster"]
+    assert all(len(own["outlines"]["front"]) > 3 for own in guide)
+
+
+def test_no_public_name_argument_command_or_key_has_gone():
+    now, promised = interface.today(), interface.promised()
+    assert promised.keys() - now.keys() == set()
+    assert {name: gone for name, words in promised.items() if (gone := words - now[name])} == {}

@@ -21,7 +21,7 @@ from vla.spec import Spec
 class SeedingConfig:
     twin: str
     """A twin's folder. The policy explores in it first, and H2O weighs what it finds there."""
-    episodes: Annotated[int, Positive] = 200
+    episodes: Annotated[int, Positive] = 60
     """Successes and failures alike."""
 
     def build(self, spec: Spec) -> Env:

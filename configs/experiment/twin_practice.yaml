@@ -1,8 +1,15 @@
 # @package _global_
-# Ten minutes on the robot with takeovers, for a checkpoint= from a twin.
+# Ten minutes on the robot with takeovers, for a checkpoint= from a twin. Such a policy nearly does
+# it already, so the residual is held close to it, and clones nobody's other way of doing it.
 defaults:
-  - override /algo: hil
+  - override /algo: residual
 algo:
-  agent: {state: [gripper_width]}
+  agent: {state: [gripper_width], std: 0.15}
   episodes: 1000
   minutes: 10
+  warmup: 20
+  updates: 2
+  guided: 0.1
+  gamma: 0.98
+  restraint: 3
+  jitter: 0.05
