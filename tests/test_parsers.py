@@ -59,7 +59,7 @@ DOCUMENTS = {
 }
 TEXTS = DOCUMENTS | {
     "poses": (
-        "picture,x,y,z,qw,qx,qy,qz\na.jpg,0.4,0,0.3,0,1,0,0\nb.jpg,0,0,1,1,0,0,0\n",
+        "picture,x,y,z,qw,qx,qy,qz\na.jpg,-0.4,0,0.3,0,1,0,0\nb.jpg,0,0,1,1,0,0,0\n",
         read_poses,
     )
 }
@@ -141,3 +141,17 @@ def test_a_models_reply_is_a_share_or_unreadable(data, text):
     reply = Reply(text=spliced(data, text))
     for value in (reading.share(reply, 100), reading.said(reply, reading.YES_OR_NO)):
         assert math.isnan(value) or -1 <= value <= 1
+
+
+@pytest.mark.parametrize(
+    ("name", "plain", "typeset"),
+    [("twin", ", ", ",\xa0"), ("franka", ": ", ":\xa0"), ("poses", "-0.4", "\u2212\uff10.4")],
+)
+def test_text_from_a_web_page_reads_as_typed(file, name, plain, typeset):
+    text, read = TEXTS[name]
+    assert plain in text
+    found = []
+    for own in (text, text.replace(plain, typeset)):
+        file.write_text(own, "utf-8")
+        found.append(repr(read(file)))
+    assert found[0] == found[1]

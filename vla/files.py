@@ -115,7 +115,7 @@ def read_yaml(path: Path, *, all_text: bool = False) -> Any:
 def parse_yaml(text: str, path: Path, *, all_text: bool = False) -> Any:
     """`path` is the file to blame."""
     # Text copied from a web page has no-break spaces where YAML needs plain ones.
-    text = re.sub(r"(?m)(^|[:-])[ \xa0]+", lambda m: m[0].replace("\xa0", " "), text)
+    text = re.sub(r"(?m)(^|[:,-])[ \xa0]+", lambda m: m[0].replace("\xa0", " "), text)
     loader = yaml.BaseLoader if all_text else yaml.SafeLoader
     try:
         documents = list(yaml.compose_all(text, loader))
@@ -154,7 +154,9 @@ def check_format(header: object, name: str, version: int, path: Path) -> dict[st
     """`header`, if it says that its file is a `name` of a version up to `version`."""
     if not isinstance(header, dict) or header.get("format") != name:
         raise HoneError(f"{path} is not a {name} file. Check the path.")
-    if not isinstance(found := header.get("version"), int) or not 1 <= found <= version:
+    if not isinstance(found := header.get("version"), int):
+        raise HoneError(f"{path} has version {found!r}. Write a whole number, with no quotes.")
+    if not 1 <= found <= version:
         raise HoneError(
             f"{path} has {name} version {found!r}, and this Hone reads up to {version}. "
             "Upgrade hone-vla."

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from math import degrees
 from pathlib import Path
+from unicodedata import normalize
 
 import cv2
 import numpy as np
@@ -121,7 +122,8 @@ def read_poses(path: Path) -> dict[str, Floats]:
     for row in rows:
         try:
             name, *cells = (row[heads.index(column)] for column in _COLUMNS)
-            numbers = np.array([cell.replace(",", ".") for cell in cells], float)
+            plain = (normalize("NFKC", cell).replace("\u2212", "-") for cell in cells)
+            numbers = np.array([cell.replace(",", ".") for cell in plain], float)
         except (IndexError, ValueError) as error:
             raise HoneError(f"{path}: the row {','.join(row)} needs seven numbers.") from error
         if not (abs(np.linalg.norm(numbers[3:]) - 1) < 0.02 and np.abs(numbers[:3]).max() < 5):
