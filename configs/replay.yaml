@@ -1,3 +1,5 @@
 defaults:
   - cluster: local
   - _self_
+
+sim: {}

@@ -8,6 +8,7 @@ import ast
 import dataclasses
 import inspect
 import json
+import re
 import textwrap
 import uuid
 from collections.abc import Callable, Iterator, Sequence
@@ -37,6 +38,7 @@ _PACKAGES = {
     "randomization": "sim.randomization",
 }
 """Where a group's keys go, if not under its own name."""
+_ON_RAY = ("train_sim", "train_real")
 
 
 @dataclasses.dataclass
@@ -256,11 +258,12 @@ def _value(hint: Any, key: str, text: str) -> Any:
 
 def show(about: str | None, cls: type, line: CommandLine, data: dict[str, Any]) -> int:
     """Print `--help`: the groups, and every key with its value under the arguments given."""
-    print(about)
+    print(re.sub(r"^ *(?=hone )", "    ", inspect.cleandoc(about or ""), flags=re.M))
     if line.options:
-        print("Groups (each also takes the path of a .yaml file):")
+        print("\nGroups (each also takes the path of a .yaml file):")
     for group, options in line.options.items():
-        print(f"  {group}={'|'.join(options) or 'FILE.yaml'}")
+        alone = group == "cluster" and line.name not in _ON_RAY
+        print(f"  {group}={'local' if alone else '|'.join(options) or 'FILE.yaml'}")
     print("\nKeys:")
     for key, value, meaning in _keys(cls, data):
         text = value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))

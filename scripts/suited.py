@@ -10,15 +10,26 @@ from sims.gyms.env import GymnasiumConfig
 from vla.backbones.plain import PlainConfig
 from vla.backbones.vlm import VLMConfig
 from vla.config import TARGET, dump
+from vla.errors import HoneError
 from vla.families.family import FamilyConfig
 from vla.heads.gaussian import GaussianConfig
 from vla.modular import ModularConfig
 from vla.policy import PolicyConfig
 
+from .settings import CommandLine
+
 OFFLINE = {"algo": ("awr", "imitation", "recap", "successes"), "experiment": ("offline",)}
 """The shipped options that suit train-offline alone."""
 CRITIC_EXPERIMENTS = ("progress_critic", "progress_critic_vlm", "success_classifier")
 ROBOT_EXPERIMENTS = ("ros_hil", "ros_ppo")
+
+
+def refuse_offline(line: CommandLine) -> None:
+    """And leave those options out of the help."""
+    for group, names in OFFLINE.items():
+        if (chosen := line.choices.get(group)) in names:
+            raise HoneError(f"{group}={chosen} is for train-offline. Use that command.")
+        line.options[group] = [name for name in line.options[group] if name not in names]
 
 
 def suited(policy: PolicyConfig, *, has_demonstrations: bool) -> dict[str, Any]:

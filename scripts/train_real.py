@@ -22,13 +22,14 @@ from vla.config import build
 from vla.files import to_json
 
 from . import cli, on_robot, settings, train_sim
-from .suited import ROBOT_EXPERIMENTS
+from .suited import ROBOT_EXPERIMENTS, refuse_offline
 
 
 def main(arguments: Sequence[str]) -> int:
     line, data = on_robot.read(
         "train_real", arguments, lambda own: train_sim.compose(own, TrainRealConfig)
     )
+    refuse_offline(line)
     line.options["experiment"] = list(ROBOT_EXPERIMENTS)
     chosen = {group: Path(choice).stem for group, choice in line.choices.items()}
     name = chosen.get("experiment") or f"{chosen.get('robot')}-{chosen.get('algo', 'hil')}"

@@ -38,7 +38,7 @@ from vla.modular import ModularConfig
 from vla.policy import PolicyConfig
 
 from . import cli, multirun, settings, sweep
-from .suited import CRITIC_EXPERIMENTS, OFFLINE, ROBOT_EXPERIMENTS, suited, suited_to_sim
+from .suited import CRITIC_EXPERIMENTS, ROBOT_EXPERIMENTS, refuse_offline, suited, suited_to_sim
 
 _FLAGS = ("-m", "--multirun", "--check")
 _RAY_UPLOADS = "/runtime_resources/working_dir_files/"
@@ -74,12 +74,7 @@ def main(arguments: Sequence[str]) -> int:
 def parse(arguments: Sequence[str]) -> tuple[settings.CommandLine, bool]:
     """The command line, and whether it asks for a sweep."""
     line = settings.parse("train_sim", [word for word in arguments if word not in _FLAGS])
-    for group, names in OFFLINE.items():
-        if line.choices.get(group) in names:
-            raise HoneError(
-                f"{group}={line.choices[group]} is for train-offline. Use that command."
-            )
-        line.options[group] = [name for name in line.options[group] if name not in names]
+    refuse_offline(line)
     for command, names in (("train-critic", CRITIC_EXPERIMENTS), ("train-real", ROBOT_EXPERIMENTS)):
         if (chosen := line.choices.get("experiment")) in names:
             raise HoneError(f"experiment={chosen} is for {command}. Use that command.")

@@ -38,7 +38,7 @@ _POOR = 0.003
 @dataclass
 class BuildTwinConfig(CalibrateConfig):
     out: str | None = None
-    """The twin's folder."""
+    """Required: a new folder for the twin."""
     scene: str | None = None
     """A YAML file that names the objects, states the tasks, and has the robot's cameras."""
 

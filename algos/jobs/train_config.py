@@ -78,7 +78,9 @@ class TrainSimConfig:
     critic_training: CriticTraining = field(default_factory=CriticTraining)
     """If the reward needs a trained critic and names none: one is trained so, after imitation."""
     co_train: CoTraining | None = None
+    """With co_train.src=, a second dataset is imitated beside the demonstrations."""
     seeding: SeedingConfig | None = None
+    """With seeding.twin=, an off-policy agent first explores in that twin."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.algo, OnPolicyConfig | OffPolicyConfig):

@@ -15,7 +15,7 @@ from scripts import cli, on_robot, settings, train_offline, train_sim
 from scripts.suited import CRITIC_EXPERIMENTS, OFFLINE, ROBOT_EXPERIMENTS
 from sims.tasks.pick_place import PickPlace
 from sims.workers.pool import WorkersConfig
-from tests.commands import TINY, start
+from tests.commands import ROOT, TINY, start
 from tests.toys import point_policy
 from vla import checkpoint
 from vla.config import build
@@ -58,6 +58,8 @@ def test_every_shipped_option_composes(file):
     required = ["policy.source=mine"] if file.stem == "lerobot" else []
     if file.parent.name in ("operator", "encoder") or file.stem == "takeovers":
         required = ["experiment=rlif"]
+    if file.stem == "twin":
+        required = [f"sim.twin={ROOT / 'tests/stored/v1/twin'}"]
     config = configure(f"{file.parent.name}={file.stem}", *required)
     assert (config.on_policy.advantage == "group") == (
         "grpo" in file.stem or (group, file.stem) == ("experiment", "srpo")
@@ -229,8 +231,23 @@ def test_every_command_has_help(call, command):
     outcome = call(command, "--help")
     assert outcome.status == 0
     assert f"hone {command}" in outcome.out
+    assert f"\n    hone {command}" in outcome.out
+    assert ("collocated|" in outcome.out) == (command in ("train-sim", "train-real"))
     keys = outcome.out.partition("Keys:")[2]
     assert not re.findall(r"^  (\S+)=.*\n(?!      )", keys, re.M), "these keys have no meaning"
+
+
+@pytest.mark.parametrize("command", ["identify-twin", "replay", "widen", "map-failures"])
+def test_a_command_on_a_twin_says_how_to_name_it(call, command):
+    assert "\n  sim.twin=" in call(command, "--help").out
+    given = "checkpoint=run" if command == "map-failures" else "src=shown"
+    out = [] if command == "identify-twin" else ["out=new"]
+    assert "sim.twin=twins/desk" in call(command, given, *out).refusal
+
+
+def test_an_offline_method_is_neither_offered_nor_tried_on_a_robot(call):
+    assert "awr" not in call("train-real", "--help").out
+    assert "is for train-offline" in call("train-real", "robot=sim", "algo=awr").refusal
 
 
 def test_a_reader_that_stops_early_causes_no_traceback():
