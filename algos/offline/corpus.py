@@ -71,17 +71,21 @@ def split(
 ) -> tuple[Corpus, Corpus]:
     """The episodes to train on, and those to hold out. With no `share`, the dataset's own.
 
-    Each episode's actions decide its side, so it stays there when others are added.
+    Each episode's actions decide its side, so it stays there when others are added. One is
+    always left to train on, and that is one with a reward if any has one.
     """
-    verdicts, lots = {}, {}
+    verdicts, lots, rewarded = {}, {}, set()
     for number, episode in dataset.episodes(frames=False):
         verdicts[number] = episode.success
+        if episode.success or (episode.rewards is not None and episode.rewards.any()):
+            rewarded.add(number)
         drawn = hashlib.sha256(f"{seed} ".encode() + episode.actions.tobytes()).digest()
         lots[number] = int.from_bytes(drawn[:6], "big") / 2**48
     held = held_out(dataset) if share is None else set()
     if not held and share != 0 and len(lots) > 1:
-        first, *between, _ = sorted(lots, key=lots.__getitem__)
-        held = {first, *(number for number in between if lots[number] < (share or 0.1))}
+        spared = max(rewarded or lots, key=lots.__getitem__)
+        first, *others = sorted(lots.keys() - {spared}, key=lots.__getitem__)
+        held = {first, *(number for number in others if lots[number] < (share or 0.1))}
     kept = [n for n, success in verdicts.items() if not (successes_only and success is False)]
     train, valid = ([n for n in kept if (n in held) == side] for side in (False, True))
     if not train:

@@ -124,6 +124,15 @@ def test_held_out_episodes_stay_so_as_data_grows_and_a_run_refuses_the_change(
     assert "have changed since" in call("train-offline", *POINT, "src=data", "out=run").refusal
 
 
+def test_the_only_success_is_never_held_out(call, mixed):
+    assert call("import-dataset", f"src={mixed}", "only.episodes=0-9", "out=few").summary
+    few = open_dataset("few")
+    for seed in range(20):
+        trained, held = split(few, few.spec, 0.5, seed)
+        assert any(episode.success for episode in trained)
+        assert len(held)
+
+
 def test_practice_goes_on_with_the_agent_and_the_critics(call, mixed, tmp_path):
     words = ("algo=iql", *DRILL, f"src={mixed}")
     offline = call("train-offline", *POINT, *words, "out=offline").summary

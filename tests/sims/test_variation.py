@@ -25,8 +25,8 @@ from tests.toys import point_policy
 from vla.data.start import Start
 from vla.errors import HoneError
 
-ALL = Randomization(0.4, 0.4, 0.08, 1.0, 0.02, 0.03, 3.0, 1.4, 0.15)
-FELT = ("mass", "friction", "latency")
+ALL = Randomization(0.4, 0.4, 0.08, 1.0, 0.02, 0.03, 3.0, 1.4, 0.15, gain=1.5)
+FELT = ("mass", "friction", "latency", "gain")
 STARTS = held_out([PickPlace()], 6, 0)
 
 
@@ -48,13 +48,21 @@ def nominal():
         return first_frame_and_last_poses(env)
 
 
-@pytest.mark.parametrize("name", [field.name for field in fields(Randomization)])
+@pytest.mark.parametrize("name", sorted(ALL.varied()))
 def test_each_setting_changes_the_pictures_or_the_motion_and_not_both(nominal, name):
     with built(randomization=Randomization(**{name: getattr(ALL, name)})) as env:
         varied = first_frame_and_last_poses(env)
     seen, felt = ((a != b).flatten(1).any(1) for a, b in zip(varied, nominal, strict=True))
     assert (felt if name in FELT else seen).sum() >= 5
     assert not (seen if name in FELT else felt).any()
+
+
+def test_every_other_setting_is_tried_and_the_least_latency_is_a_floor():
+    assert {field.name for field in fields(Randomization)} - ALL.varied() == {"least_latency"}
+    config = Randomization(latency=0.15, least_latency=0.1)
+    latency = draw_variation(config, None, Draws((n,) for n in range(200)), 1, 1).latency
+    assert 0.1 <= latency.min() < 0.105
+    assert 0.145 < latency.max() <= 0.15
 
 
 def test_a_start_has_the_same_world_in_any_env_and_after_any_other():
