@@ -80,6 +80,8 @@ def calibrate(photos: Iterable[Photo], size: Size, board: Board, known: Lens | N
         worst, usual = max(used, key=lambda v: v.error), np.median([v.error for v in used])
         if usual > limit or worst.error <= max(min(4 * usual, 2 * limit), limit / 2):
             break
+        if _trim([worst], lens):  # One corner is to blame, and the rest of the picture is sound.
+            continue
         worst.left_out = f"it is off by {worst.error:.1f} pixels: moved, or of another zoom or lens"
     found = Calibration(replace(lens, width=size[0], height=size[1]), doubt, shown, views, [])
     _require_sound(found, limit, fitted=not known)
