@@ -2,6 +2,8 @@
 BIN := .venv/bin
 # Two files of tests at a time. `make test SPREAD=` runs them in one process.
 SPREAD ?= -n 2 --dist=loadfile
+# `make test MARKS=` adds the long tests, as CI does.
+MARKS ?= not long
 
 .PHONY: train test test-all lint setup
 
@@ -10,7 +12,7 @@ train: setup
 
 test:
 	@sh scripts/setup.sh warp maniskill
-	$(BIN)/pytest $(SPREAD) $(ARGS)
+	$(BIN)/pytest $(SPREAD) -m "$(MARKS)" $(ARGS)
 
 test-all:
 	@sh scripts/setup.sh warp maniskill genesis

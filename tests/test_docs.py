@@ -49,6 +49,7 @@ def test_the_readmes_example_plays_an_episode(env, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_users_own_operator_takes_over(tmp_path):
     (tmp_path / "mine.py").write_text(block("docs/practice.md", "python"))
     words = ("experiment=hil", "operator._target_=mine.NoDiving", "operator.fastest=0", "out=run")

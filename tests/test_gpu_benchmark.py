@@ -32,6 +32,7 @@ def command(gpu, monkeypatch, capsys):
 
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="Linux's GL")
+@pytest.mark.long
 def test_a_path_is_checked_and_timed_and_a_missing_one_gets_its_fix(gpu, command, monkeypatch):
     monkeypatch.setitem(sys.modules, "genesis", None)
     status, out, found = command("--cpu", "--only", "genesis", "egl", "--sizes", "3")

@@ -12,7 +12,7 @@ import pytest
 
 from tests.commands import ROOT, TINY
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.long]
 PACKAGES = dict.fromkeys(("vla", "sims", "algos", "real"), "")
 PACKAGES |= dict.fromkeys(("scripts", "configs"), "hone_vla/")
 PIP = (sys.executable, "-m", "pip", "--quiet")

@@ -158,6 +158,7 @@ def test_the_trial_chooses_the_fastest_of_each_way(sb3, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_both_sides_run_and_one_that_gives_up_has_no_time(sb3, tiny_run, monkeypatch):
     monkeypatch.setenv("OMP_WAIT_POLICY", "passive")  # Or importing it would set that for good.
     weights, config = tiny_run / "checkpoints/imitation.safetensors", MujocoConfig(image_size=32)

@@ -21,7 +21,7 @@ from tests.peers import lerobot_python
 from tests.real import lerobot_devices as devices
 from tests.real.lerobot_devices import HIGH, JOINTS, LOW, Servos
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.long]
 NODE = ROOT / "real" / "ros2" / "lerobot_node.py"
 START = [2000, 2512, 1488, 2100, 1900, 1500]
 TICK = math.tau / 4095

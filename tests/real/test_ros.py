@@ -10,7 +10,7 @@ from tests.commands import ROOT
 from tests.peers import ros_python
 from tests.real.rigs import free_port, patient, untrained
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.long]
 
 
 @pytest.mark.parametrize(

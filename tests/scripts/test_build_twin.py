@@ -16,7 +16,7 @@ from sims.stand_in import capture, world
 from sims.twin.description import read_twin
 from sims.twin.env import TwinConfig
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.long]
 
 
 @pytest.fixture(scope="module")

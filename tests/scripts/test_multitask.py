@@ -54,6 +54,7 @@ def test_the_shipped_lists_of_tasks_are_the_suites():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_another_engine_takes_over_the_tasks_that_a_checkpoint_was_trained_on(run, tmp_path):
     own, other = sim_of(f"checkpoint={run}"), sim_of(f"checkpoint={run}", "sim=warp")
     assert type(own) is not type(other)

@@ -89,6 +89,7 @@ def test_robot_minutes_count_steps_and_resets_and_end_the_run(call, tmp_path):
     assert page.count(">robot minutes</text>") == 3
 
 
+@pytest.mark.long
 def test_apart_and_killed_again_and_again_it_ends_as_in_one_process(call, tmp_path):
     words = (*PRACTICE, *HELPED, "algo.episodes=60", "algo.revisit=0.5", "algo.evaluate_every=7")
     out, apart = tmp_path / "run", (*words, "cluster.threads=2", f"out={tmp_path / 'run'}")
@@ -108,6 +109,7 @@ def test_apart_and_killed_again_and_again_it_ends_as_in_one_process(call, tmp_pa
     assert_close(*(checkpoint.read(run).weights for run in (out, "alone")), rtol=0, atol=0)
 
 
+@pytest.mark.long
 def test_the_actor_goes_on_without_a_learner_and_none_of_its_work_is_lost(tmp_path):
     words = ("algo=residual", "algo.episodes=150", "algo.evaluate_every=null", "cluster.threads=2")
     with start("train-sim", *PRACTICE, *words, f"out={(out := tmp_path / 'run')}") as process:

@@ -31,6 +31,7 @@ def test_kill_9_in_every_stage(tiny_run, tmp_path):
 
 @pytest.mark.parametrize("algo", ["ppo", pytest.param("grpo", marks=pytest.mark.heavy)])
 @pytest.mark.parametrize("save_seconds", [0, pytest.param(1000, marks=pytest.mark.heavy)])
+@pytest.mark.long
 def test_a_crash_at_every_write(call, monkeypatch, algo, save_seconds):
     """It leaves what a kill would: half of the file or line that was being written."""
     command = ("train-sim", *TOY, f"algo={algo}", f"save_seconds={save_seconds}")
@@ -70,6 +71,7 @@ def test_a_crash_at_every_write(call, monkeypatch, algo, save_seconds):
 @pytest.mark.parametrize(
     "number", [pytest.param(signal.SIGINT, marks=pytest.mark.heavy), signal.SIGTERM]
 )
+@pytest.mark.long
 def test_a_signal_saves_all_that_was_done_and_exits(call, number):
     arguments = (*TOY, "algo.iterations=60", "save_seconds=1000")
     with start("train-sim", *arguments, "out=run") as process:

@@ -23,7 +23,11 @@ import vla
 from tests.commands import TOY, needed, start
 from vla.data.store import EpisodeStore
 
-pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:::openpi_client.*")]
+pytestmark = [
+    pytest.mark.long,
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore:::openpi_client.*"),
+]
 IMAGE = np.zeros((32, 32, 3), np.uint8)
 REQUEST = {
     "observation/image": IMAGE,

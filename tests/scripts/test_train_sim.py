@@ -13,6 +13,7 @@ from vla import checkpoint
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_pixel_policy_really_learns(tmp_path):
     """The main job from nothing, with fewer steps: two tasks that differ only in their words."""
     task = "{_target_:sims.tasks.pick_place.PickPlace,cube:%s}"

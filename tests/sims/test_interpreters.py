@@ -41,6 +41,7 @@ def toy(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_an_environment_is_made_once_after_failed_and_interrupted_attempts(toy, home, capsys):
     with pytest.raises(HoneError, match=r"(?s)failed while installing.*no-such-package"):
         interpreters.install("toy", Recipe("", pip=toy.bare))

@@ -15,7 +15,7 @@ from tests.commands import PRACTICE, TOY, metrics
 from vla import checkpoint
 from vla.data.store import EpisodeStore
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.long]
 GRPO = ("algo=grpo", "algo.group_size=4", "reward._target_=tests.toys.ReachReward")
 
 

@@ -10,6 +10,7 @@ from tests.algos.cluster.teams import CASES, TEAMS
 from tests.commands import ROOT
 
 pytestmark = [
+    pytest.mark.long,
     pytest.mark.slow,
     pytest.mark.parametrize("case", CASES),
     pytest.mark.parametrize("strategy", TEAMS),

@@ -32,7 +32,7 @@ from vla.data.store import EpisodeStore
 from vla.errors import HoneError
 from vla.modular import ModularConfig
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.long]
 SIM = TwinConfig(twin=str(STORED))
 ONE = ("cluster.threads=1", "cluster.device=cpu")
 

@@ -13,6 +13,8 @@ from vla.config import build
 from vla.errors import HoneError
 from vla.files import read_yaml
 
+pytestmark = pytest.mark.long
+
 SHIPPED = read_yaml(ROOT / "configs" / "sim" / "metaworld.yaml")
 
 

@@ -16,6 +16,8 @@ from vla.data.start import Start
 from vla.errors import HoneError
 from vla.spec import Camera
 
+pytestmark = pytest.mark.long
+
 TINY = (
     "grounding.scenes=6",
     "grounding.steps=10",

@@ -96,6 +96,7 @@ def test_the_position_comes_first_and_the_hand_points_down_where_it_can(so101):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_it_trains(tmp_path):
     less = "grounding.steps=2", "imitation.steps=2", "algo.iterations=2", "evaluation.videos=0"
     less += "sim.cameras=[front]", "algo.episodes=6", "evaluation.episodes=6"

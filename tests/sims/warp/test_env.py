@@ -16,6 +16,8 @@ from sims.warp.env import WORLDS, WarpConfig
 from tests.commands import ROOT, TINY, metrics
 from vla.errors import HoneError
 
+pytestmark = pytest.mark.long
+
 
 @pytest.mark.slow
 def test_it_conforms(device):

@@ -18,7 +18,7 @@ from sims.tasks.peg import InsertPeg
 from sims.warp.env import WarpConfig
 from tests.waits import WaitsError, no_waiting
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.long]
 PILE = tuple((0.5 + 0.002 * i, 0.001 * i, 0.012, 1, 0, 0, 0) for i in range(5))
 """Every prop inside every other."""
 

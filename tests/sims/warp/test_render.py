@@ -8,7 +8,7 @@ from algos.evaluation import held_out
 from sims.mujoco.env import MujocoConfig
 from sims.warp.env import WarpConfig
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.long]
 
 
 def difference(ours, theirs):

@@ -26,7 +26,7 @@ from vla.errors import HoneError
 from vla.families.lerobot.policy import About, LeRobotConfig, wire
 from vla.spec import Camera
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.long]
 LENGTHS = (9, 4, 7, 5, 11, 6)
 """Of the six tasks' episodes."""
 TOP, WRIST = "observation.images.top", "observation.images.wrist"

@@ -19,7 +19,7 @@ from vla.families.pi.hf import Transformers
 from vla.families.pi.layout import SLOTS
 from vla.pretrained.tuning import Tuning
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.long]
 FAMILIES = ("pi0", "pi05")
 
 

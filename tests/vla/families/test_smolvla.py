@@ -21,7 +21,7 @@ from vla.pretrained.tuning import Tuning
 from vla.pretrained.weights import empty
 from vla.spec import ActionSpec, Camera, Spec, StateField
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.long]
 JOINTS = (*(f"joint{i}" for i in range(5)), "gripper")
 ARM = Spec(
     (Camera("front", 48, 70), Camera("wrist", 30, 21)),

@@ -49,6 +49,7 @@ def d3rlpy_folder():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_iql_learns_from_an_export(tmp_path, d3rlpy_folder):
     spec = replace(SPEC, cameras=())
     episodes = [made_up(number, 50, spec) for number in range(8)]
