@@ -4,7 +4,6 @@ The simulator's poses are labels for this step alone. The policy acts on pixels.
 """
 
 import math
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -16,6 +15,7 @@ from algos.imitation import FitConfig, Objective
 from algos.optim import Terms, summed
 from algos.starts import Purpose, RoundRobin
 from sims.env import Env, HasScenes, TaskInfo
+from vla import memory
 from vla.config import NonNegative, Positive
 from vla.errors import HoneError
 from vla.observation import LabelledScenes
@@ -55,9 +55,9 @@ def render_scenes(env: Env, count: int, seed: int) -> LabelledScenes:
         )
     shapes = {camera.name: (count, camera.height, camera.width, 3) for camera in env.spec.cameras}
     needed = sum(map(math.prod, shapes.values()))
-    if needed > 0.8 * os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
+    if needed > memory.available(torch.device("cpu")):
         raise HoneError(
-            f"The scenes need {needed / 1e9:.0f} GB, too much for this machine's memory. "
+            f"The scenes need {memory.size(needed)}, too much for this machine's memory. "
             "Lower grounding.scenes or sim.image_size."
         )
     images = {name: torch.empty(shape, dtype=torch.uint8) for name, shape in shapes.items()}
