@@ -55,7 +55,7 @@ def render_scenes(env: Env, count: int, seed: int) -> LabelledScenes:
         )
     shapes = {camera.name: (count, camera.height, camera.width, 3) for camera in env.spec.cameras}
     needed = sum(map(math.prod, shapes.values()))
-    if needed > memory.available(torch.device("cpu")):
+    if needed > 0.8 * memory.available(torch.device("cpu")):
         raise HoneError(
             f"The scenes need {memory.size(needed)}, too much for this machine's memory. "
             "Lower grounding.scenes or sim.image_size."
