@@ -12,7 +12,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from vla.data.dataset import Declared, inside
-from vla.data.formats import hdf5_files, minari_arrow
+from vla.data.formats import hdf5_files, images, minari_arrow
 from vla.data.formats.table_reader import TableDataset
 from vla.data.formats.tables import (
     DAMAGE,
@@ -149,14 +149,7 @@ def _shaped(column: Column, space: dict[str, Any]) -> Column:
 
 
 def _decoded(jpeg: bytes, shape: tuple[int, ...]) -> NDArray[Any]:
-    """Its size is checked first, since a few bytes can ask for gigabytes."""
-    at = 2
-    while jpeg[at : at + 1] == b"\xff" and jpeg[at + 1 : at + 2] not in b"\xc0\xc1\xc2":
-        at += 2 + int.from_bytes(jpeg[at + 2 : at + 4])
-    size = int.from_bytes(jpeg[at + 5 : at + 7]), int.from_bytes(jpeg[at + 7 : at + 9])
-    if jpeg.startswith(b"\xff\xd8") and jpeg.endswith(b"\xff\xd9") and size == shape[:2]:
-        colour = cv2.IMREAD_COLOR_RGB if shape[2:] else cv2.IMREAD_GRAYSCALE
-        frame = cv2.imdecode(np.frombuffer(jpeg, np.uint8), colour | cv2.IMREAD_IGNORE_ORIENTATION)
-        if frame is not None:
-            return frame
+    colour = cv2.IMREAD_COLOR_RGB if shape[2:] else cv2.IMREAD_GRAYSCALE
+    if images.sides(jpeg) == shape[:2] and (frame := images.decoded(jpeg, colour)) is not None:
+        return frame
     raise HoneError(f"one of its frames is not a whole JPEG of {shape[0]}x{shape[1]}")

@@ -121,6 +121,7 @@ def test_images_are_read_from_bytes_or_from_files_inside(root):
         return [*map(paint_of, read(root).frames["top"])]
 
     assert frames(path="a.png") == [7] * 4
+    assert frames(bytes=jpeg[:2] + b"\xff" + jpeg[2:]) == [7] * 4  # A marker may be padded.
     with pytest.raises(HoneError, match="leads outside"):
         frames(path="../a.png")
     with pytest.raises(MissingFramesError, match=r"b\.png is missing"):

@@ -4,9 +4,7 @@ Only their fields are used, so they may come from rosbags or from rclpy. A `kind
 of a type, as in "sensor_msgs/msg/Image".
 """
 
-import struct
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from typing import Any
 
 import cv2
@@ -14,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vla.data.dataset import MAX_SIDE, MAX_WIDTH
+from vla.data.formats import images
 from vla.errors import HoneError
 
 Numbers = dict[str, float]
@@ -90,31 +89,15 @@ def _decompressed(data: bytes, form: str) -> NDArray[np.uint8]:
     if "compresseddepth" in form or form.startswith(_DEPTHS):
         raise HoneError("it is depth, which Hone does not read")
     picture = None
-    if sides := _sides(data):
+    if sides := images.sides(data):
         _require_sides(*sides)
-        flags = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION
-        with suppress(cv2.error):
-            picture = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
+        picture = images.decoded(data, cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
     if picture is None:
         raise HoneError(f"an image of {len(data):,} bytes is not a whole JPEG or PNG")
     if picture.dtype != np.uint8:
         raise HoneError("it has 16 bits a pixel, as depth does, which Hone does not read")
     # The format's last word is the order of the channels that the encoder was handed.
     return np.array(picture if "compressed rgb" in form else picture[..., ::-1], np.uint8)
-
-
-def _sides(data: bytes) -> tuple[int, int] | None:
-    """The height and width that a whole PNG or JPEG claims."""
-    if data.startswith(b"\x89PNG") and b"IEND" in data[24:]:
-        width, height = struct.unpack_from(">II", data, 16)
-        return height, width
-    at = 2 if data.startswith(b"\xff\xd8") else len(data)
-    while at + 9 <= len(data) and data[at] == 0xFF:
-        marker, length, _, height, width = struct.unpack_from(">BHBHH", data, at + 1)
-        if marker in (0xC0, 0xC1, 0xC2):
-            return (height, width) if data.rfind(b"\xff\xd9") > at else None
-        at += 1 if marker == 0xFF else 2 + length
-    return None
 
 
 def _require_sides(height: int, width: int) -> None:

@@ -2,7 +2,6 @@
 
 import os
 import re
-import struct
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
@@ -13,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vla.data.dataset import MAX_SIDE, MissingFramesError, inside
+from vla.data.formats import images
 from vla.data.formats.lerobot.meta import Meta
 from vla.data.formats.lerobot.tables import Tables
 from vla.data.video import Frame, VideoReader
@@ -60,7 +60,7 @@ class Cameras:
     def size(self, key: str) -> tuple[int, int]:
         """That of its first frame, or if that cannot be had, the declared one."""
         if name := self.first_file(key):
-            with suppress(HoneError, OSError, LookupError, ValueError, cv2.error):
+            with suppress(HoneError, OSError, LookupError, ValueError):
                 if self._meta.features[key]["dtype"] == "image":
                     (cell,) = self._tables.cells(name, range(1), key)
                     return self._image(cell, name).shape[:2]
@@ -108,10 +108,9 @@ class Cameras:
                 data = file.read(_MAX_IMAGE_BYTES)
         if data is None:
             raise MissingFramesError(f"{name} has a row with no image")
-        picture = None
-        if isinstance(data, bytes) and 0 < _longer_side(data) <= MAX_SIDE:
-            flags = cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION
-            picture = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
+        picture, sides = None, images.sides(data) if isinstance(data, bytes) else None
+        if sides and max(sides) <= MAX_SIDE:
+            picture = images.decoded(data, cv2.IMREAD_COLOR)
         if picture is None:
             raise HoneError(
                 f"{name} has an image that is no whole PNG or JPEG, or has a side over {MAX_SIDE}"
@@ -123,17 +122,3 @@ def _is_depth(feature: Mapping[str, Any]) -> bool:
     infos = (feature.get(key) for key in ("info", "video_info"))
     marks = ("is_depth_map", "video.is_depth_map")
     return any(info.get(mark) for info in infos if isinstance(info, dict) for mark in marks)
-
-
-def _longer_side(data: bytes) -> int:
-    """By the header of a PNG or a JPEG, or else 0."""
-    with suppress(struct.error):
-        if data.startswith(b"\x89PNG"):
-            return max(struct.unpack_from(">II", data, 16))
-        place = 2
-        while data.startswith(b"\xff\xd8"):
-            kind, length, height, width = struct.unpack_from(">HHxHH", data, place)
-            if kind in (0xFFC0, 0xFFC1, 0xFFC2):
-                return max(height, width)
-            place += 2 + length
-    return 0
