@@ -1,5 +1,6 @@
 """What every reader is: numbered episodes, read one at a time, and an account of what it found."""
 
+import json
 import math
 import os
 from abc import ABC, abstractmethod
@@ -7,12 +8,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from vla.config import TARGET
 from vla.data.episode import Episode
 from vla.data.reading import Reading
 from vla.errors import HoneError, suggest
@@ -228,6 +230,14 @@ def require_sound(dataset: Dataset) -> None:
                 f"{dataset.path} has the camera {camera}, and a side may be from 1 to {MAX_SIDE}. "
                 "Choose others with read.cameras."
             )
+
+
+def untrusted_json(text: str | bytes) -> Any:
+    """A dataset's JSON, less any key by which `build` would import a class. Raises ValueError."""
+    try:
+        return json.loads(text, object_hook=lambda own: {k: own[k] for k in own if k != TARGET})
+    except RecursionError as error:
+        raise ValueError(str(error)) from error
 
 
 def inside(root: Path, relative: str) -> Path:

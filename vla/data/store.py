@@ -4,7 +4,6 @@ Each file appears whole or not at all, so a crash loses at most the episode bein
 Frames are PNG, so that nothing is lost, or else a video for each camera.
 """
 
-import json
 import os
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
@@ -19,14 +18,15 @@ from safetensors.numpy import save as serialize
 
 from vla.config import build, default, dump
 from vla.data import video
+from vla.data.dataset import untrusted_json
 from vla.data.episode import Ending, Episode
 from vla.data.start import Start
 from vla.errors import HoneError
-from vla.files import check_format, read_json, to_json, write_bytes, write_json
+from vla.files import check_format, read_text, to_json, write_bytes, write_json
 from vla.spec import Spec
 
 FORMAT, VERSION = "hone-episodes", 2
-"""A store with no video is written as version 1, which it is."""
+"""Version 2 adds video. A store without is marked 1, so that older releases can read it."""
 INDEX = "dataset.json"
 _COLUMNS = {
     "actions": np.float32,
@@ -62,7 +62,10 @@ class EpisodeStore:
         if not os.path.isfile(index):
             what = f"has no {INDEX}" if os.path.exists(self.folder) else "does not exist"
             raise HoneError(f"{self.folder} {what}. Give a folder that `hone collect` wrote.")
-        header = check_format(read_json(index), FORMAT, VERSION, index)
+        try:
+            header = check_format(untrusted_json(read_text(index)), FORMAT, VERSION, index)
+        except ValueError as error:
+            raise HoneError(f"{index} is damaged: {error}. Restore it from a copy.") from error
         self.spec = build(Spec, header.get("spec"), f"{index}: spec")
         self.encoding = build(_Header, {"video": header.get("video")}, str(index)).video
         self._files = sorted(
@@ -145,6 +148,7 @@ class EpisodeStore:
                 arrays[f"png/{camera}"] = np.concatenate(pictures)
                 arrays[f"png_ends/{camera}"] = np.cumsum([len(picture) for picture in pictures])
         facts = dump(_Facts(**{k: getattr(episode, k) for k in _Facts.__annotations__}), _Facts)
+        # Older releases refuse these keys, so they are written only where they are set.
         for rare in ("snapshot", "official", "run_on") if episode.start else ():
             if getattr(episode.start, rare) is default(Start, rare):
                 del facts["start"][rare]
@@ -159,7 +163,7 @@ def _read(file: Path, cameras: Collection[str] | None) -> Episode:
         return cameras is None or kind not in ("png", "mp4") or camera in cameras
 
     with safe_open(file, "np") as stored:
-        facts = build(_Facts, json.loads((stored.metadata() or {})["hone"]))
+        facts = build(_Facts, untrusted_json((stored.metadata() or {})["hone"]))
         arrays = {name: stored.get_tensor(name) for name in filter(wanted, stored.keys())}
 
     def named(prefix: str) -> dict[str, NDArray[Any]]:

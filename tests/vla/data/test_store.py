@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from safetensors import safe_open
+from safetensors.numpy import load_file, save
 
 from tests import toys
 from vla.data.episode import Episode
@@ -79,3 +81,16 @@ def test_another_spec_and_a_cut_off_episode_are_named(tmp_path):
     file.write_bytes(file.read_bytes()[:-9])
     with pytest.raises(HoneError, match=r"000000\.safetensors is damaged"):
         list(EpisodeStore(tmp_path))
+
+
+def test_a_store_cannot_have_a_module_imported(tmp_path, monkeypatch):
+    (tmp_path / "named_by_a_store.py").write_text("raise AssertionError('imported')")
+    monkeypatch.syspath_prepend(tmp_path)
+    EpisodeStore.create(tmp_path, SPEC).append(episode())
+    named = '{"_target_": "named_by_a_store.X", '
+    index, file = tmp_path / "dataset.json", tmp_path / "episodes" / "000000.safetensors"
+    index.write_text(index.read_text().replace('"spec": {', f'"spec": {named}'))
+    with safe_open(file, "np") as stored:
+        facts = stored.metadata()["hone"].replace("{", named)
+    file.write_bytes(save(load_file(file), {"hone": facts}))
+    np.testing.assert_equal(vars(EpisodeStore(tmp_path)[0]), vars(episode()))

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from vla.config import TARGET
+from vla.data.dataset import untrusted_json
 from vla.data.episode import Source
 from vla.errors import HoneError
 from vla.files import read_json
@@ -118,10 +118,8 @@ def text(value: object) -> str:
 def parsed(source: str, what: str) -> dict[str, Any]:
     """A JSON object, which is empty for no text. None of it can name a class to import."""
     try:
-        found = json.loads(
-            source or "{}", object_hook=lambda data: {k: v for k, v in data.items() if k != TARGET}
-        )
-    except (ValueError, RecursionError) as error:
+        found = untrusted_json(source or "{}")
+    except ValueError as error:
         raise HoneError(f"{what} is not JSON ({error}). Correct it, or remove it") from error
     if not isinstance(found, dict):
         raise HoneError(f"{what} is not a JSON object. Correct it, or remove it")

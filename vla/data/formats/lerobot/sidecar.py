@@ -1,6 +1,5 @@
 """What Hone keeps beside LeRobot's metadata: the Spec, and a line of facts for each episode."""
 
-import json
 import zlib
 from array import array
 from collections.abc import Iterable, Mapping
@@ -11,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from vla.config import TARGET, build, dump
+from vla.config import build, dump
 from vla.data.columns import Facts
-from vla.data.dataset import MAX_EPISODES, inside
+from vla.data.dataset import MAX_EPISODES, inside, untrusted_json
 from vla.data.formats.lerobot import names
 from vla.errors import HoneError
 from vla.files import check_format, read_text, to_json, write_json
@@ -73,7 +72,7 @@ class Sidecar:
 
 
 def _parse(text: str | bytes, where: str) -> Any:
-    try:  # Without any key that would have a class imported.
-        return json.loads(text, object_hook=lambda x: {k: x[k] for k in x if k != TARGET})
-    except (ValueError, RecursionError) as error:
+    try:
+        return untrusted_json(text)
+    except ValueError as error:
         raise HoneError(f"{where} is damaged ({error}).") from error
