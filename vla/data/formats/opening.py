@@ -1,6 +1,7 @@
 """Tells a dataset's format from its files, and opens it."""
 
 import os
+import re
 from pathlib import Path
 
 from vla.data.dataset import Dataset, require_sound
@@ -10,7 +11,7 @@ from vla.data.store import INDEX
 from vla.errors import HoneError, require_extra
 
 HDF5 = (".hdf5", ".h5")
-_BAGS = (".mcap", ".db3")
+BAG_FILE = re.compile(r"[^.].*\.(mcap|db3)(\.zstd)?", re.IGNORECASE)
 _OF_A_RUN = ("recording", "practice")
 
 
@@ -52,8 +53,8 @@ def _open(path: Path, reading: Reading) -> Dataset:
         from vla.data.formats.hdf5_reader import Hdf5Dataset
 
         return Hdf5Dataset(path, reading)
-    bags = any(file.suffix in _BAGS or file.name == "metadata.yaml" for file in path.glob("*/*"))
-    if suffixes & set(_BAGS) or (path / "metadata.yaml").is_file() or bags:
+    names = (file.name for file in (*files, *path.glob("*/*")))
+    if any(BAG_FILE.fullmatch(name) or name == "metadata.yaml" for name in names):
         require_extra("data", "rosbags")
         from vla.data.formats.bags.reader import BagDataset
 

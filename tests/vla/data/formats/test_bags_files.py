@@ -58,6 +58,14 @@ def test_bare_split_and_compressed_bags_read_the_same(tmp_path, storage):
         assert_same(found, expected)
 
 
+@both
+def test_a_compressed_file_needs_no_metadata(tmp_path, storage):
+    bag = write(tmp_path / "bag", arm(), storage, CompressionMode.FILE)
+    (bag / "metadata.yaml").unlink()
+    for path in (data_file(bag), bag, tmp_path):
+        assert [*map(len, episodes(path))] == [10]
+
+
 def test_a_folder_of_bags_is_matched_by_name_and_bad_ones_are_listed(tmp_path):
     write(tmp_path / "demo2", arm())
     swapped = [(t, topic, joints(WALL + t, b=-t, a=t)) for t, topic, _ in arm()]

@@ -23,13 +23,13 @@ from rosbags.typesys import Stores, get_typestore
 from rosbags.typesys.store import Typestore
 
 from vla.data.dataset import inside
+from vla.data.formats.opening import BAG_FILE
 from vla.errors import HoneError
 from vla.files import read_yaml
 
 METADATA, MAX_VERSION = "metadata.yaml", 9
 MAX_MESSAGE_BYTES, MAX_FILE_BYTES = 2**28, 64 * 2**30
 """Of what was compressed, once it is unpacked."""
-_FILE = re.compile(r"[^.].*\.(mcap|db3)(\.zstd)?", re.IGNORECASE)
 _ZSTD = b"\x28\xb5\x2f\xfd"
 _REINDEX = "Remove it, or make it anew with `ros2 bag reindex`"
 
@@ -169,7 +169,7 @@ def find(path: Path) -> Iterator[tuple[Bag, HoneError | None]]:
         # A recorder that was killed leaves its files, and no metadata.
         places = [index.parent for index in path.glob(f"*/{METADATA}")]
         loose = [file for file in (*path.glob("*"), *path.glob("*/*")) if file.parent not in places]
-        places += [file for file in loose if _FILE.fullmatch(file.name) and file.is_file()]
+        places += [file for file in loose if BAG_FILE.fullmatch(file.name) and file.is_file()]
         places = [place for place in places if not place.relative_to(path).parts[0].startswith(".")]
     last: Bag | None = None
     for place in sorted(places, key=lambda p: re.sub(r"\d+", lambda m: m[0].zfill(20), str(p))):
@@ -240,7 +240,7 @@ def _listed(folder: Path) -> tuple[list[Path], int | None]:
     if version < 4:  # These begin each path with the folder's name.
         files = [inside(folder, file.name) for file in files]
     for file in files:
-        if not _FILE.fullmatch(file.name):
+        if not BAG_FILE.fullmatch(file.name):
             raise HoneError(
                 f"{index} names {file.name!r}, and Hone reads .mcap and .db3 files. Convert the "
                 "bag with `ros2 bag convert`."
