@@ -6,7 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from vla.data.dataset import MAX_EPISODES, Dataset, MissingFramesError, chosen_cameras, fitted
+from vla.data.dataset import (
+    MAX_EPISODES,
+    Dataset,
+    MissingFramesError,
+    chosen_cameras,
+    fitted,
+    require_size,
+)
 from vla.data.episode import Episode
 from vla.data.reading import Reading
 from vla.data.store import EpisodeStore
@@ -36,7 +43,9 @@ class NativeDataset(Dataset):
         if cameras and not episode.frames:
             raise MissingFramesError("it was recorded with no frames")
         frames = {camera.name: episode.frames[self._cameras[camera.name]] for camera in cameras}
-        for camera in cameras if self.reading.image_size else ():
-            resized = [fitted(frame, camera, self.reading) for frame in frames[camera.name]]
-            frames[camera.name] = np.stack(resized)
+        if cameras and self.reading.image_size:
+            require_size(len(episode.frame_steps), cameras=cameras)
+            for camera in cameras:
+                resized = [fitted(frame, camera, self.reading) for frame in frames[camera.name]]
+                frames[camera.name] = np.stack(resized)
         return replace(episode, frames=frames)
