@@ -171,9 +171,11 @@ def _title(dataset: Dataset) -> str:
 
 def _private(text: str, dataset: Dataset) -> str:
     """`text` without the folders above `dataset`, which tell of its owner's machine."""
-    paths = dataset.path, Path(os.path.abspath(dataset.path)), dataset.path.resolve()
-    for above in sorted({str(path.parent) for path in paths} - {".", "/"}, key=len, reverse=True):
+    paths = Path(os.path.abspath(dataset.path)), dataset.path.resolve()
+    for above in sorted({str(path.parent) for path in paths} - {"/"}, key=len, reverse=True):
         text = text.replace(above + os.sep, "")
+    if len(dataset.path.parts) > 1:  # A relative folder, such as data/, may recur within it.
+        text = text.replace(str(dataset.path), dataset.path.name)
     return re.sub(r"(?<![^\s'\"(])/(?:home|Users|root)/[^\s'\",]*/", "", text)
 
 
