@@ -273,6 +273,13 @@ def test_bad_settings_are_refused_before_any_model_is_loaded(kind, settings, mes
     assert "hunter2" not in str(refusal.value)
 
 
+def test_one_word_is_a_text_and_not_a_missing_file():
+    config = Siglip(good="tidy", bad="messy.")
+    assert (config.good, config.bad) == ("tidy", "messy.")
+    with pytest.raises(HoneError, match=r"Cannot read good\.txt"):
+        Siglip(good="good.txt")
+
+
 @pytest.mark.parametrize(
     "line",
     [

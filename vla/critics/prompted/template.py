@@ -11,6 +11,8 @@ from vla.files import read_text
 
 _PLACE = re.compile(r"\{(\w+)\}")
 _WORDS = "instruction"
+_PATH = re.compile(r"[^\s{<]*(/[^\s{<]*|\.\w+)")
+"""One word with a suffix or a folder, which is taken for a file even if there is none."""
 
 
 def template(given: str, key: str, *pictures: str) -> str:
@@ -20,7 +22,7 @@ def template(given: str, key: str, *pictures: str) -> str:
     `pictures`, {} is the instruction, and in a prompt of one line, \\n is a line break.
     """
     text, file = given, os.path.expanduser(given)
-    if os.path.isfile(file) or (given and not re.search(r"[\s{<]", given)):
+    if os.path.isfile(file) or _PATH.fullmatch(given):
         text = read_text(Path(file)).strip()
     if "\n" not in text:
         text = text.replace("\\n", "\n")
