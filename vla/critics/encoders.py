@@ -56,6 +56,11 @@ class PolicyFeatures(EncoderConfig):
     def build(self, spec: Spec) -> Encoder:
         return _OfPolicy(self)
 
+    def fetch(self) -> list[str]:
+        if not self.checkpoint:
+            return []
+        return checkpoint.read(self.checkpoint, tensors=False).config.fetch()
+
 
 @dataclass
 class ImageFeatures(EncoderConfig):
@@ -148,10 +153,8 @@ class _OfImages(Encoder):
 
 class _OfVideo(Encoder):
     def __init__(self, config: VideoFeatures) -> None:
-        self._frames, self._device = (
-            config.frames,
-            device_named(config.device, "reward.encoder.device"),
-        )
+        self._frames = config.frames
+        self._device = device_named(config.device, "reward.encoder.device")
         if read_mapping(locate(config.source) / "config.json").get("model_type") != "vjepa2":
             raise HoneError(
                 f"{config.source} is no V-JEPA 2. For an image model, use reward=srpo_dinov2."

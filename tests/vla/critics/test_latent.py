@@ -7,7 +7,8 @@ import transformers as hf
 
 from tests import lamps
 from tests.episodes import made_up
-from vla.critics.encoders import ImageFeatures, VideoFeatures
+from vla import checkpoint
+from vla.critics.encoders import ImageFeatures, PolicyFeatures, VideoFeatures
 from vla.critics.latent import SelfReferential, centres, ranked
 from vla.errors import HoneError
 from vla.modular import ModularConfig
@@ -68,3 +69,11 @@ def test_a_near_miss_ranks_above_a_poor_try_within_its_own_task(encoder, tmp_pat
 def test_an_image_model_is_refused_as_a_video_one(tmp_path):
     with pytest.raises(HoneError, match="is no V-JEPA 2"):
         VideoFeatures(tiny_dino(tmp_path).source).build(lamps.SPEC)
+
+
+def test_what_another_policy_borrows_is_fetched(tmp_path, monkeypatch):
+    policy = ModularConfig(lamps.EyesConfig()).build(lamps.SPEC)
+    checkpoint.save(policy, file := tmp_path / "policy.safetensors")
+    monkeypatch.setattr(lamps.EyesConfig, "fetch", lambda self: ["borrowed"])
+    assert PolicyFeatures(str(file)).fetch() == ["borrowed"]
+    assert PolicyFeatures().fetch() == []
