@@ -28,10 +28,10 @@ def auc(scores: ArrayLike, truth: ArrayLike) -> float:
     return float((ranks(values)[true].mean() - (true.sum() - 1) / 2) / (~true).sum())
 
 
-def reliability(chances: ArrayLike, truth: ArrayLike, bins: int = 10) -> Numbers:
+def reliability(chances: ArrayLike, truth: ArrayLike) -> Numbers:
     """For each tenth of `chances` that has any: their mean, the share that is true, their count."""
     values, true = _known(chances, truth)
-    which = np.minimum(values * bins, bins - 1).astype(np.int64)
+    which = np.minimum(values * 10, 9).astype(np.int64)
     rows = [which == number for number in np.unique(which)]
     return np.array([(values[own].mean(), true[own].mean(), own.sum()) for own in rows]).reshape(
         -1, 3

@@ -1,6 +1,5 @@
 """An episode as a table with a row for each action, which is what the field's formats hold."""
 
-import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,10 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from vla.config import build, dump
 from vla.data.episode import Ending, Episode, Source
 from vla.data.start import Start
-from vla.files import to_json
 
 
 def returns_to_go(rewards: NDArray[np.float32], gamma: float) -> NDArray[np.float32]:
@@ -74,13 +71,6 @@ class Facts:
             tuple(episode.states[-1].tolist()) if len(episode.states) > len(episode) else None,
             None if every else tuple(episode.frame_steps.tolist()),
         )
-
-    @staticmethod
-    def from_json(text: str) -> "Facts":
-        return build(Facts, json.loads(text), "its Hone metadata")
-
-    def to_json(self) -> str:
-        return to_json(dump(self, Facts))
 
     def restore(self, episode: Episode) -> Episode:
         """`episode` as it was, given it as the table has it, with frames from step 0 on."""

@@ -16,6 +16,7 @@ from vla.data.columns import Facts
 from vla.data.episode import Episode
 from vla.data.formats.tables import parsed, text
 from vla.data.reading import Reading
+from vla.data.statistics import counted
 from vla.files import check_format, to_json
 from vla.spec import Spec
 
@@ -24,6 +25,8 @@ FORMAT, VERSION = "hone-tables", 1
 
 @dataclass(frozen=True)
 class Header:
+    """What an export says of all its episodes."""
+
     spec: Spec
     state: tuple[str, ...]
     """The columns that are joined into it."""
@@ -42,6 +45,8 @@ class Header:
 
 @dataclass(frozen=True)
 class Kept:
+    """What it says of one. `steps` tells whether another tool has cut the episode since."""
+
     steps: int
     facts: Facts
 
@@ -124,7 +129,7 @@ class Losses:
         return kept
 
     def notes(self) -> list[str]:
-        notes = [f"{what} ({n} episode{'s' * (n != 1)})." for what, n in self._counts.items()]
+        notes = [f"{what} ({counted(n, 'episode')})." for what, n in self._counts.items()]
         if self.dropped:
             names = ", ".join(sorted(self.dropped))
             notes.append(f"Left out, for want of numbers at every step: the extras {names}.")
