@@ -27,6 +27,8 @@ from vla.files import (
 )
 
 FORMAT, VERSION = "hone-run", 1
+FINDER = ".DS_Store"
+"""What macOS leaves in a folder that has been looked at."""
 _LOCK = ".lock"
 _PAPERWORK = {_LOCK, "run.json", "config.yaml"}
 _PACKAGES = ("hone-vla", "torch", "mujoco", "transformers", "numpy")
@@ -83,8 +85,9 @@ class RunFolder:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if kind is HoneError and _names(self.path) <= _PAPERWORK:  # Bad input leaves nothing.
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        # Bad input leaves nothing, so that the mended command is not taken for a different run.
+        if isinstance(error, HoneError) and contents(self.path) <= _PAPERWORK:
             with suppress(OSError):
                 for name in _PAPERWORK:
                     (self.path / name).unlink(missing_ok=True)
@@ -124,7 +127,7 @@ def recognise(
     if not os.path.isfile(index):
         if os.path.lexists(path) and not path.is_dir():
             raise HoneError(f"{path} is not a folder. {fix}")
-        if _names(path) - {_LOCK}:
+        if contents(path) - {_LOCK}:
             raise HoneError(f"{path} is not empty, and holds no run of Hone. {fix}")
         return None
     info = check_format(read_json(index), FORMAT, VERSION, index)
@@ -155,9 +158,10 @@ def read_metrics(file: Path) -> list[dict[str, Any]]:
     return rows
 
 
-def _names(path: Path) -> set[str]:
+def contents(path: Path) -> set[str]:
+    """The names in a folder, if it is one, but for what a crash or a file browser has left."""
     names = {file.name for file in path.glob("*")} if os.path.isdir(path) else set()
-    return {name for name in names - {".DS_Store"} if not name.endswith(PARTIAL)}
+    return {name for name in names - {FINDER} if not name.endswith(PARTIAL)}
 
 
 def versions() -> dict[str, str]:
