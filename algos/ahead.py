@@ -76,8 +76,7 @@ class Ahead(Queued):
         self._since, self._outdated = 0, False
         self._left = 0
         """Of the plan, when the next was asked for. Only so many of that can have been run."""
-        self.starved = 0
-        """Steps for which it had no action, takeovers apart."""
+        self._warned = False
 
     def begin(self, rows: Tensor, starts: Sequence[Start]) -> None:
         if self._asked:
@@ -114,13 +113,12 @@ class Ahead(Queued):
 
     def _stay(self) -> Tensor:
         assert self._last is not None
-        if 2 * max(self._delays) > self._policy.chunk:
-            self.starved += 1
-            if self.starved == 1:
-                say(
-                    f"Inference takes {max(self._delays)} steps, and a chunk has only "
-                    f"{self._policy.chunk}, so the arm will pause. Raise policy.chunk."
-                )
+        if 2 * max(self._delays) > self._policy.chunk and not self._warned:
+            self._warned = True
+            say(
+                f"Inference takes {max(self._delays)} steps, and a chunk has only "
+                f"{self._policy.chunk}, so the arm will pause. Raise policy.chunk."
+            )
         action, arm = (
             self._last.clone(),
             self._spec.action_size - (self._spec.action.gripper != "none"),

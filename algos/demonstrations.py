@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from algos.actor import Expert, Replay
+from algos.memory import blank
 from algos.off_policy.collector import whole
 from algos.off_policy.config import OffPolicyConfig
 from algos.offline.corpus import Corpus
@@ -20,7 +21,6 @@ from vla.data.episode import Episode
 from vla.data.formats.opening import open_dataset
 from vla.data.reading import Reading
 from vla.errors import HoneError
-from vla.observation import Observation
 from vla.policy import Policy
 from vla.spec import Spec
 
@@ -134,14 +134,13 @@ def require_replayable(corpus: Corpus, algo: OffPolicyConfig) -> None:
 
 def require_room(dataset: Dataset, policy: Policy, cache_bytes: float) -> None:
     """Raise if the frames whose features the cache has no room for would not fit in memory."""
-    cameras = policy.spec.cameras
     count = sum(len(episode) for _, episode in dataset.episodes(frames=False))
-    images = {c.name: torch.zeros(1, c.height, c.width, 3, dtype=torch.uint8) for c in cameras}
-    one = Observation(images, torch.zeros(1, policy.spec.state_size), ["do it"]).to(policy.device)
+    one = blank(policy, "do it")
     with torch.no_grad():
         encoded = max(sum(tensor.nbytes for tensor in policy.encode(one).values()), 1)
+    pixels = sum(image.nbytes for image in one.images.values())
     cached = min(count, cache_bytes // encoded)
-    needed = cached * encoded + (count - cached) * sum(image.nbytes for image in images.values())
+    needed = cached * encoded + (count - cached) * pixels
     if needed > (free := memory.available(torch.device("cpu"))):
         raise HoneError(
             f"The {count:,} frames of {dataset.path} need {memory.size(needed)} of memory, and "

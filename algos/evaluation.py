@@ -153,10 +153,10 @@ def read_instructions(path: str | Path, tasks: Sequence[TaskInfo]) -> Instructio
             f"{path} must map instructions to other words, in lines such as:\n"
             f"  {tasks[0].instruction}: the words to say instead"
         )
-    names = {_plain(key): task.name for task in tasks for key in (task.name, task.instruction)}
+    names = {plain(key): task.name for task in tasks for key in (task.name, task.instruction)}
     instructions: dict[str, list[str]] = {}
     for key, value in entries.items():
-        if (name := names.get(_plain(key))) is None:
+        if (name := names.get(plain(key))) is None:
             known = [task.instruction for task in tasks]
             raise HoneError(f"{path}: no task has the instruction {key!r}. {suggest(key, known)}")
         if name in instructions:
@@ -168,7 +168,8 @@ def read_instructions(path: str | Path, tasks: Sequence[TaskInfo]) -> Instructio
     return instructions
 
 
-def _plain(text: str) -> str:
+def plain(text: str) -> str:
+    """An instruction as it is compared: without its case, its spacing or a full stop."""
     return " ".join(text.casefold().split()).rstrip(".")
 
 

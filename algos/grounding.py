@@ -11,11 +11,13 @@ from typing import Annotated, Literal
 
 import torch
 
-from algos.imitation import FitConfig, Objective
+from algos.imitation import FitConfig, Objective, SupervisedLearner
 from algos.optim import Terms, summed
 from algos.starts import Purpose, RoundRobin
 from sims.env import Env, HasScenes, TaskInfo
 from vla import memory
+from vla.backbones.backbone import BackboneConfig
+from vla.backbones.compact import CompactConfig
 from vla.config import NonNegative, Positive
 from vla.errors import HoneError
 from vla.observation import LabelledScenes
@@ -44,6 +46,21 @@ class GroundingConfig:
         usual = _BUDGETS[self.optimizer or "adam"]
         given = {key: value for key in vars(usual) if (value := getattr(self, key)) is not None}
         return replace(usual, **given)
+
+    def suited_to(self, backbone: BackboneConfig | None) -> "GroundingConfig":
+        """With the optimizer filled in, if it was left open."""
+        if self.optimizer:
+            return self
+        return replace(self, optimizer="soap" if isinstance(backbone, CompactConfig) else "adam")
+
+
+def grounding_learner(
+    grounder: Grounder, env: Env, config: GroundingConfig, seed: int
+) -> SupervisedLearner:
+    """On scenes that are rendered now. `grounder` must be `thawed` for as long as it learns."""
+    scenes = render_scenes(env, config.scenes, seed)
+    objective = Grounding(grounder, scenes, env.tasks, config.queries)
+    return SupervisedLearner(objective, config.fit, seed, soap=config.optimizer == "soap")
 
 
 def render_scenes(env: Env, count: int, seed: int) -> LabelledScenes:

@@ -185,10 +185,11 @@ class Cloning(Objective):
         cache_bytes: float = math.inf,
         micro_batch: int | None = None,
     ) -> None:
+        """The two limits are for `Examples.of`. Examples that are made already bring their own."""
         super().__init__()
-        self.policy, self._micro_batch = policy, micro_batch
         if not isinstance(episodes, Examples):
             episodes = Examples.of(policy, episodes, cache_bytes, micro_batch)
+        self.policy, self._micro_batch = policy, episodes.micro_batch
         self._features, self._labels = episodes.features, episodes.labels
 
     def draw(self, size: int) -> Batch:
@@ -223,7 +224,7 @@ class CoCloning(Cloning):
     """The `last` of the episodes have `share` of each batch."""
 
     def __init__(self, policy: Policy, examples: Examples, last: int, share: float) -> None:
-        super().__init__(policy, examples, micro_batch=examples.micro_batch)
+        super().__init__(policy, examples)
         numbers = examples.labels["episode"].cpu()
         theirs = numbers > numbers.max() - last
         self._weights = torch.where(theirs, share / theirs.sum(), (1 - share) / (~theirs).sum())
@@ -241,7 +242,8 @@ def _examples(episode: Episode, horizon: int, gamma: float | None) -> tuple[Obse
         [episode.instruction] * len(steps),
     )
     time: Tensor = steps[:, None] + torch.arange(horizon)
-    helped = episode.sources == Source.OPERATOR  # All of it is a demonstration, and may be bad.
+    # Where an operator did every step, it is a demonstration, which may be bad, and no takeover.
+    helped = episode.sources == Source.OPERATOR
     labels = {
         "actions": torch.tensor(episode.actions)[time.clamp(max=len(episode) - 1)],
         "valid": time < len(episode),

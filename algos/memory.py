@@ -71,7 +71,7 @@ def estimate(
     held = sum(tensor.nbytes for tensor in (*policy.parameters(), *policy.buffers()))
     learns = sum(parameter.nbytes for parameter in policy.trainable().values())
     with seeded(0):  # The difference leaves out what does not grow with the batch.
-        one = _observation(policy, env)
+        one = blank(policy, max((task.instruction for task in env.tasks), key=len))
         single, double = (_measure(policy, Observation.join([one] * rows)) for rows in (1, 2))
     seen, encoded, trace, acting, scoring = (double - single).tolist()
     decisions = (
@@ -117,13 +117,15 @@ def require_room(needs: list[Need], device: torch.device, resumed: int = 0) -> s
     return f"{line}: {', '.join(f'{need.name} {memory.size(need.size)}' for need in large)}"
 
 
-def _observation(policy: Policy, env: Env) -> Observation:
+def blank(policy: Policy, instruction: str) -> Observation:
+    """One grey observation, to measure on."""
     images = {
         camera.name: torch.full((1, camera.height, camera.width, 3), 128, dtype=torch.uint8)
         for camera in policy.spec.cameras
     }
-    longest = max((task.instruction for task in env.tasks), key=len)
-    return Observation(images, torch.zeros(1, policy.spec.state_size), [longest]).to(policy.device)
+    return Observation(images, torch.zeros(1, policy.spec.state_size), [instruction]).to(
+        policy.device
+    )
 
 
 def _measure(policy: Policy, observation: Observation) -> Tensor:

@@ -94,6 +94,10 @@ class RayConfig(ClusterConfig):
     def claim(self) -> tuple[int, torch.device]:
         raise HoneError("Only train-sim and train-real run on Ray. Leave out cluster=.")
 
+    def here(self) -> ClusterConfig:
+        """`threads` and `device` are a slot's, so the driver takes the defaults."""
+        return ClusterConfig()
+
 
 @dataclass(frozen=True)
 class Plan:

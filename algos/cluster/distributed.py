@@ -48,7 +48,7 @@ class Replicas(_Several):
     """DDP: each learner holds everything."""
 
     def adopt(self, objective: nn.Module) -> None:
-        # Unused, for one: the whole policy, while the critic warms up.
+        # Parameters can go unused: all of the policy's do while the critic warms up.
         options: dict[str, Any] = {"find_unused_parameters": True, "init_sync": False}
         with warnings.catch_warnings(action="ignore", category=FutureWarning):  # Renamed in 2.13.
             self._door = DistributedDataParallel(
@@ -97,4 +97,4 @@ class Shards(_Several):
             return self._door(work)
 
     def backward(self, loss: Callable[[], Tensor], *, last: bool) -> None:
-        (self._door(loss) * self.size).backward()  # So does FSDP.
+        (self._door(loss) * self.size).backward()  # FSDP takes a mean.

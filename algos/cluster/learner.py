@@ -137,15 +137,16 @@ class Learner(Worker):
         self._offload.restore()
         return getattr(self._shop, method)(*arguments)
 
-    def episodes(self) -> list[Episode]:
-        return self._shop.episodes
+    def episodes(self) -> tuple[list[Episode], int]:
+        """The chief's demonstrations, and how many of them are co-trained on, for `imitation`."""
+        return self._shop.episodes, self._shop.co_trained
 
     def grounding(self) -> bool:
         return self._shop.grounding() is not None
 
-    def imitation(self, episodes: list[Episode]) -> bool:
+    def imitation(self, episodes: tuple[list[Episode], int]) -> bool:
         self._team_up()
-        self._shop.episodes = episodes
+        self._shop.episodes, self._shop.co_trained = episodes
         return self._shop.imitation() is not None
 
     def step(self, number: int) -> dict[str, float]:

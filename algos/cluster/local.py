@@ -28,6 +28,10 @@ class ClusterConfig:
         torch.set_num_threads(min(threads, _TORCH_THREADS))
         return threads, device_named(self.device, "cluster.device")
 
+    def here(self) -> "ClusterConfig":
+        """The settings for work that stays in this process."""
+        return self
+
 
 def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
     """The cores that a scheduler's affinity mask and a container's quota leave to this process."""

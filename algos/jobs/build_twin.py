@@ -1,5 +1,6 @@
 """Build a twin from pictures of a workspace with a board in it."""
 
+import math
 import os
 import time
 import warnings
@@ -13,8 +14,8 @@ import mujoco
 import numpy as np
 
 from algos.jobs.calibrate import CalibrateConfig, summarise
-from algos.jobs.convert_dataset import real
-from algos.jobs.destination import FINDER, Destination
+from algos.jobs.destination import Destination, real
+from algos.tracking.folder import FINDER
 from algos.tracking.progress import say
 from algos.tracking.twin_report import overlay, twin_page
 from sims.mjcf import ARM
@@ -144,7 +145,7 @@ def _overlays(
                 if some is shots:
                     outline = 1e3 * _median([errors[number] for errors in built.errors.values()])
                     summary["pictures"][shot.name] |= {"outline_mm": outline, "levels": levels}
-                    words += f", outlines by {outline:.1f} mm" * (outline == outline)
+                    words += f", outlines by {outline:.1f} mm" * (not math.isnan(outline))
                 figures.append(overlay(shot.name, seen, drawn, words))
     return figures
 

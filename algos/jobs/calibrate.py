@@ -10,8 +10,8 @@ from typing import Annotated, Any, Literal
 import cv2
 import numpy as np
 
-from algos.jobs.convert_dataset import real
-from algos.jobs.destination import FINDER, Destination
+from algos.jobs.destination import Destination, real
+from algos.tracking.folder import FINDER
 from algos.tracking.progress import say
 from algos.tracking.report import page, tiles
 from sims.twin import calibration

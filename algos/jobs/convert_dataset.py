@@ -1,6 +1,5 @@
 """From datasets in any format to one: Hone's own store, or LeRobot, Minari or HDF5."""
 
-import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
@@ -9,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from algos.jobs.destination import HDF5_FILE, Destination
+from algos.jobs.destination import HDF5_FILE, Destination, real
 from algos.tracking import progress
 from vla.config import Bound, Fraction, Seed
 from vla.data import card
@@ -238,7 +237,3 @@ def _writer(kind: str) -> Writer:
     from vla.data.formats import hdf5_writer
 
     return hdf5_writer.write
-
-
-def real(path: str | Path) -> Path:
-    return Path(os.path.realpath(os.path.expanduser(path)))

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from types import FrameType
 
+from algos.tracking.folder import FINDER
 from algos.tracking.signals import Stopped
 from vla.data.card import PAPERS
 from vla.data.formats.opening import open_dataset
@@ -21,7 +22,7 @@ from vla.data.store import INDEX
 from vla.errors import HoneError
 from vla.files import PARTIAL, cannot_write
 
-HDF5_FILE, FINDER = "data.hdf5", ".DS_Store"
+HDF5_FILE = "data.hdf5"
 _PARTS = {
     INDEX: {INDEX, "episodes", SPLITS, "run.json", "config.yaml", "summary.json", ".lock"},
     "meta/info.json": {"meta", "data", "videos", "images", ".gitattributes", ".cache"},
@@ -139,10 +140,15 @@ class Destination:
         old.rename(rubbish)
 
 
+def real(path: str | Path) -> Path:
+    """`path` as a Destination takes it: absolute, and through no link."""
+    return Path(os.path.realpath(os.path.expanduser(path)))
+
+
 def _within(path: Path, folder: Path) -> bool:
     """By what the names lead to, since some file systems ignore case."""
-    real = Path(os.path.realpath(path))
-    above = filter(os.path.exists, (real, *real.parents))
+    target = Path(os.path.realpath(path))
+    above = filter(os.path.exists, (target, *target.parents))
     return os.path.exists(folder) and any(os.path.samefile(own, folder) for own in above)
 
 

@@ -89,7 +89,7 @@ class Library(Workshop):
     def imitate(self) -> None:
         self._end_stage()
         if self._offline.imitation.steps:
-            objective = Cloning(self.policy, self._examples, micro_batch=self._micro_batch)
+            objective = Cloning(self.policy, self._examples)
             self._fit("imitation", objective, self._offline.imitation, self.held_out)
 
     def held_out(self, weights: Tensor | None = None) -> dict[str, float]:
@@ -138,7 +138,7 @@ class Library(Workshop):
         objective: Cloning
         if algo.use == "weight":
             weights = values.weights(every, algo)
-            objective = cloning.Weighted(policy, self._examples, weights[:known], self._micro_batch)
+            objective = cloning.Weighted(policy, self._examples, weights[:known])
         else:
             weights = values.positives(every, self._everything().labels, algo.positive).float()
             objective = self._conditioned(weights[:known] == 0, found["size"].item())
@@ -186,10 +186,6 @@ class Library(Workshop):
     def _advantages(self) -> Path:
         return self._folder / "advantages.safetensors"
 
-    @property
-    def _micro_batch(self) -> int | None:
-        return self._offline.memory.micro_batch
-
     @cached_property
     def _examples(self) -> Examples:
         return self._encoded(self.train)
@@ -212,10 +208,10 @@ class Library(Workshop):
         policy, examples = self.policy, self._examples
         if isinstance(policy, ModularPolicy):
             marked = replace(examples, labels=examples.labels | {"negative": negative})
-            return cloning.Conditioned(policy, marked, size, self._micro_batch)
+            return cloning.Conditioned(policy, marked, size)
         del examples, self._examples  # Or two sets of features would be held.
         endings = (cloning.NEGATIVE * bad for bad in negative.tolist())
-        return Cloning(policy, self._encoded(self.train, endings), micro_batch=self._micro_batch)
+        return Cloning(policy, self._encoded(self.train, endings))
 
     def _fit(self, stage: str, objective: Objective, config: FitConfig, figures: _Figures) -> None:
         self.learner = learner = SupervisedLearner(objective, config, self.config.seed)

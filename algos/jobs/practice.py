@@ -59,10 +59,8 @@ class Studio(Workshop):
 
     def __init__(self, config: TrainSimConfig, folder: Path, clock: Clock) -> None:
         assert isinstance(config.algo, OffPolicyConfig)
-        self.algo, on_ray = config.algo, isinstance(config.cluster, RayConfig)
-        super().__init__(
-            config, folder, *(ClusterConfig() if on_ray else config.cluster).claim(), clock
-        )
+        self.algo = config.algo
+        super().__init__(config, folder, *config.cluster.here().claim(), clock)
         self._hire: Hire | None = None
         self._shown: list[Episode] = []
 

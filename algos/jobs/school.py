@@ -4,6 +4,7 @@ import time
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
+from math import isnan
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,20 +15,19 @@ from algos.critics import calibration, exam, material, preferences
 from algos.critics.config import CriticTraining
 from algos.critics.material import Material
 from algos.critics.objective import Judging, batched
-from algos.grounding import Grounding, GroundingConfig, render_scenes, thawed
+from algos.grounding import GroundingConfig, grounding_learner, thawed
 from algos.imitation import ImitationConfig, SupervisedLearner, fit
 from algos.jobs.collect import CollectConfig, collect
 from algos.optim import seeded
 from algos.tracking.critic_report import write_critic_report
 from algos.tracking.folder import RunFolder
 from algos.tracking.progress import say
-from algos.tracking.run import Run, checkpoint_path
-from algos.tracking.wandb_log import WandbConfig, WandbLog
+from algos.tracking.run import Run, checkpoint_path, complete
+from algos.tracking.wandb_log import WandbConfig
 from sims.env import EnvConfig
 from sims.mujoco.env import MujocoConfig
 from vla import checkpoint as policies
 from vla.agents.adapted import Adapted, base_of
-from vla.backbones.compact import CompactConfig
 from vla.backbones.vision import VisionConfig
 from vla.config import NonNegative, Seed
 from vla.critics import checkpoint
@@ -36,7 +36,7 @@ from vla.critics.trained import Learned
 from vla.data.formats.opening import open_dataset
 from vla.data.reading import Reading
 from vla.errors import HoneError
-from vla.files import read_json, write_json
+from vla.files import read_json
 from vla.modular import ModularConfig, ModularPolicy
 from vla.policy import Policy, PolicyConfig, Tensors
 
@@ -81,22 +81,20 @@ def teach(
     """`policy` is the checkpoint of the one that there is. Returns the summary."""
     if (summary_path := folder.path / "summary.json").exists():
         return dict(read_json(summary_path))
-    wandb, summary = WandbLog(config.wandb, folder), None
-    try:
-        run = Run(
-            folder,
-            {},
-            wandb,
-            save_seconds=config.save_seconds,
-            began=began or time.monotonic(),
-            read_notes=lambda file: checkpoint.read(file, tensors=False).notes,
-        )
+
+    def work(run: Run) -> dict[str, Any]:
         with ExitStack() as stack:
-            summary = School(config, run, policy, stack).teach()
-        write_json(summary_path, summary)
-    finally:
-        wandb.close(summary)
-    return summary
+            return School(config, run, policy, stack).teach()
+
+    return complete(
+        work,
+        folder,
+        {},
+        config.wandb,
+        save_seconds=config.save_seconds,
+        began=began or time.monotonic(),
+        read_notes=lambda file: checkpoint.read(file, tensors=False).notes,
+    )
 
 
 class School:
@@ -145,7 +143,7 @@ class School:
             checkpoint.save(self.network, checkpoint_path(self._folder, "final"), {}, {})
             papers = exam.sit(Learned(self.network), whole, config.seed)
         marks = exam.marks(papers, float(self.network.threshold))
-        say(", ".join(f"{name} {value:.2f}" for name, value in marks.items() if value == value))
+        say(", ".join(f"{name} {value:.2f}" for name, value in marks.items() if not isnan(value)))
         say(f"Report: {write_critic_report(run.folder, papers, marks)}")
         asked = run.ledger.finished.get("asking")
         return {
@@ -234,23 +232,16 @@ class School:
 
     def _ground(self) -> None:
         config, grounder = self._config, self.network.sight.backbone.grounder()
-        if not (grounder and config.backbone):
+        settings = config.grounding.suited_to(config.backbone)
+        if not (grounder and config.backbone and settings.fit.steps):
             return
-        usual = "soap" if isinstance(config.backbone, CompactConfig) else "adam"
-        settings = replace(config.grounding, optimizer=config.grounding.optimizer or usual)  # type: ignore[arg-type]
         with config.sim.build(self._threads) as env, thawed(grounder):
             self.network.spec.require(
                 env.spec, user="the critic", source="the simulator that grounds it"
             )
             say(f"Rendering {settings.scenes} still scenes to ground the critic's vision on")
-            scenes = render_scenes(env, settings.scenes, config.seed)
-            objective = Grounding(grounder, scenes, env.tasks, settings.queries)
-            soap = settings.optimizer == "soap"
-            self._follow(
-                "grounding",
-                SupervisedLearner(objective, settings.fit, config.seed, soap=soap),
-                "error {error_mm:.1f} mm",
-            )
+            learner = grounding_learner(grounder, env, settings, config.seed)
+            self._follow("grounding", learner, "error {error_mm:.1f} mm")
 
     def _follow(self, stage: str, learner: SupervisedLearner, note: str) -> None:
         self._learner = learner

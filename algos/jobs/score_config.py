@@ -5,9 +5,9 @@ import os
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
-from algos.jobs.convert_dataset import real
-from algos.jobs.destination import FINDER, Destination
+from algos.jobs.destination import Destination, real
 from algos.offline.config import AdvantageConfig
+from algos.tracking.folder import FINDER
 from vla.config import Bound, Fraction, NonNegative, Positive
 from vla.critics.critic import Critic, CriticConfig
 from vla.critics.dense import CriticReward

@@ -23,7 +23,6 @@ from sims.env import EnvConfig
 from sims.mujoco.env import MujocoConfig
 from sims.tabletop import TabletopConfig
 from vla.backbones.backbone import BackboneConfig
-from vla.backbones.compact import CompactConfig
 from vla.config import NonNegative, Positive, Seed
 from vla.critics.reward import EnvReward, RewardConfig
 from vla.critics.takeovers import TakeoverReward
@@ -134,14 +133,16 @@ def with_grounding(config: TrainSimConfig) -> TrainSimConfig:
     """`config`, with the grounding settings that were left open filled in."""
     policy, grounding = config.policy, config.grounding
     if _predates_soap(Path(config.out).expanduser()) and grounding.optimizer != "soap":
-        grounding = replace(grounding, optimizer=None)  # As that run has it. It means Adam.
-    elif grounding.optimizer is None:
-        compact = isinstance(policy, ModularConfig) and isinstance(policy.backbone, CompactConfig)
-        grounding = replace(grounding, optimizer="soap" if compact else "adam")
+        grounding = replace(grounding, optimizer=None)  # Which is Adam.
+    else:
+        grounding = grounding.suited_to(
+            policy.backbone if isinstance(policy, ModularConfig) else None
+        )
     return replace(config, grounding=replace(grounding, **vars(grounding.fit)))
 
 
 def _predates_soap(run: Path) -> bool:
+    """Whether the folder holds a run whose stored config has no grounding.optimizer."""
     try:
         return "optimizer" not in read_json(run / "run.json")["config"]["grounding"]
     except (HoneError, LookupError, TypeError):  # The run folder will say what it holds.

@@ -8,15 +8,14 @@ from typing import Any
 from algos.jobs.library import Library
 from algos.jobs.offline_config import TrainOfflineConfig
 from algos.jobs.train_config import TrainSimConfig
-from algos.jobs.train_sim import examine, settled, supervise
+from algos.jobs.train_sim import FREE, examine, settled, supervise
 from algos.off_policy.config import OffPolicyConfig
 from algos.offline.config import AdvantageConfig
 from algos.tracking.folder import RunFolder
 from algos.tracking.progress import duration, say
 from algos.tracking.report import write_report
-from algos.tracking.run import Run
+from algos.tracking.run import Run, complete
 from algos.tracking.video import Film
-from algos.tracking.wandb_log import WandbLog
 from sims.env import EnvConfig
 from sims.tabletop import TabletopConfig
 from vla.backbones.compact import CompactConfig
@@ -25,11 +24,10 @@ from vla.config import dump
 from vla.data.dataset import Dataset
 from vla.data.formats.opening import open_dataset
 from vla.errors import HoneError
-from vla.files import read_json, write_json
+from vla.files import read_json
 from vla.modular import ModularConfig
 
 __all__ = ["TrainOfflineConfig", "train_offline"]
-_FREE = ("cluster", "memory", "wandb", "save_seconds")
 _HEADINGS = {"before": "After imitation", "after": "At the end"}
 _PLAIN_SIDE = 64
 
@@ -40,23 +38,24 @@ def train_offline(config: TrainOfflineConfig, began: float | None = None) -> dic
     config, shared = _settled(config)
     with ExitStack() as stack:
         config, dataset = _opened(config, stack)
-        folder = stack.enter_context(RunFolder(config.out, "train-offline", config, _FREE))
+        folder = stack.enter_context(RunFolder(config.out, "train-offline", config, FREE))
         if (summary_path := folder.path / "summary.json").exists():
             say(f"{folder.path} has finished already. To train further, use it as checkpoint=.")
             return dict(read_json(summary_path))
-        wandb, summary = WandbLog(config.wandb, folder), None
-        notes: dict[str, object] = {"sim": dump(config.sim, EnvConfig)} if config.sim else {}
-        try:
-            run = Run(folder, notes, wandb, save_seconds=config.save_seconds, began=began)
+
+        def work(run: Run) -> dict[str, Any]:
             with closing(Library(config, shared, dataset, run)) as site:
                 _stages(config, site, run)
-                summary = _conclude(run, site, dataset)
-        finally:
-            wandb.close(summary)
-    return summary
+                return _conclude(run, site, dataset)
+
+        notes = {"sim": dump(config.sim, EnvConfig)} if config.sim else {}
+        return complete(
+            work, folder, notes, config.wandb, save_seconds=config.save_seconds, began=began
+        )
 
 
 def _settled(config: TrainOfflineConfig) -> tuple[TrainOfflineConfig, TrainSimConfig]:
+    """`config`, with what was left open filled in; and the same as a Workshop reads it."""
     policy = config.policy
     grounds = config.checkpoint or isinstance(config.sim, TabletopConfig)
     if not grounds and isinstance(policy, ModularConfig) and policy.backbone == CompactConfig():
@@ -133,7 +132,7 @@ def _stages(config: TrainOfflineConfig, site: Library, run: Run) -> None:
 
 
 def _conclude(run: Run, site: Library, dataset: Dataset) -> dict[str, Any]:
-    """Write the report, and then the summary, which marks the run as finished."""
+    """Write the report, and return the summary."""
     done, wall = run.ledger.finished, run.wall_seconds
     exams = {heading: done[label] for label, heading in _HEADINGS.items() if label in done}
     stages = {"start": "start", "imitation": "imitation"}
@@ -160,6 +159,5 @@ def _conclude(run: Run, site: Library, dataset: Dataset) -> dict[str, Any]:
         "wall_seconds": run.wall_seconds,
         "seconds": run.ledger.seconds,
     }
-    write_json(run.folder.path / "summary.json", summary)
     say(f"{dataset.skips()}\nReport: {page}".strip())
     return summary

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 from algos.cluster.config import Lost, RayConfig, Regroup
-from algos.cluster.local import ClusterConfig
 from algos.collector import Collector
 from algos.config import AlgoConfig
 from algos.critics.watch import watched
@@ -26,15 +25,14 @@ from algos.rewards import CRITIC, trains_its_critic
 from algos.tracking.folder import RunFolder, recognise
 from algos.tracking.progress import duration, say
 from algos.tracking.report import write_report
-from algos.tracking.run import Keeper, Run, checkpoint_path, has_finished, read_trained
+from algos.tracking.run import Keeper, Run, checkpoint_path, complete, has_finished, read_trained
 from algos.tracking.video import Film
-from algos.tracking.wandb_log import WandbLog
 from algos.twin.targets import Targets
 from sims.env import EnvConfig, TaskInfo
 from vla.agents.adapted import base_of
 from vla.config import dump
 from vla.errors import HoneError, require_extra
-from vla.files import read_json, write_json
+from vla.files import read_json
 from vla.modular import ModularConfig
 from vla.policy import PolicyConfig
 
@@ -93,15 +91,15 @@ def conduct(
     if (summary_path := folder.path / "summary.json").exists():
         say(f"{folder.path} has finished already. To train further, use it as checkpoint=.")
         return dict(read_json(summary_path))
-    wandb, summary = WandbLog(config.wandb, folder), None
-    try:
-        run = Run(folder, notes, wandb, save_seconds=config.save_seconds, began=began)
+
+    def work(run: Run) -> dict[str, Any]:
         with site_of(config, run) as site:
             _persevere(config, site, run)
-        summary = _conclude(run)
-    finally:
-        wandb.close(summary)
-    return summary
+        return _conclude(run)
+
+    return complete(
+        work, folder, notes, config.wandb, save_seconds=config.save_seconds, began=began
+    )
 
 
 def require_resumable(config: TrainSimConfig) -> None:
@@ -203,7 +201,7 @@ def _teach_critic(config: TrainSimConfig, run: Path) -> dict[str, Any]:
         out=str(run / CRITIC),
         seed=config.seed,
         sim=config.sim,
-        cluster=ClusterConfig() if isinstance(config.cluster, RayConfig) else config.cluster,
+        cluster=config.cluster.here(),
         save_seconds=config.save_seconds,
     )
     with RunFolder(own.out, "train-critic", own, school.FREE) as folder:
@@ -250,7 +248,7 @@ def examine(
 
 
 def _conclude(run: Run) -> dict[str, Any]:
-    """Write the report, and then the summary, which marks the run as finished."""
+    """Write the report, and return the summary."""
     ledger, wall = run.ledger, run.wall_seconds
     exams = {heading: ledger.finished[label] for label, heading in _HEADINGS.items()}
     seconds = ledger.seconds | {
@@ -276,6 +274,5 @@ def _conclude(run: Run) -> dict[str, Any]:
         "wall_seconds": run.wall_seconds,
         "seconds": seconds,
     }
-    write_json(run.folder.path / "summary.json", summary)
     say(f"Report: {page}")
     return summary

@@ -96,7 +96,7 @@ def replay_episodes(config: ReplayConfig) -> dict[str, Any]:
 
 
 def identify_twin(config: IdentifyConfig) -> dict[str, Any]:
-    """The twin's file is changed only if the held-out episodes are then repeated no worse."""
+    """The twin's file is changed only if the held-out episodes' gap grows by 5% at most."""
     require_extra("twin", "scipy")
     from algos.twin.identification import identify, tuned
 

@@ -17,7 +17,7 @@ from algos import demonstrations, memory
 from algos.collector import LocalCollector
 from algos.curriculum import Snapshots
 from algos.evaluation import Evaluation, evaluate, held_out
-from algos.grounding import Grounding, render_scenes, thawed
+from algos.grounding import grounding_learner, thawed
 from algos.imitation import Cloning, CoCloning, Examples, SupervisedLearner
 from algos.jobs.train_config import TrainSimConfig
 from algos.on_policy.learner import OnPolicyLearner
@@ -56,8 +56,8 @@ class Workshop:
         self.team = Team()
         self.learner: Stateful | None = None
         self.episodes: list[Episode] = []
-        self._second = 0
-        """How many of those are to be co-trained on."""
+        self.co_trained = 0
+        """How many of the last of those are `co_train`'s, and have its share of each batch."""
         self._stage, self._built = ExitStack(), ExitStack()
 
     @cached_property
@@ -116,18 +116,18 @@ class Workshop:
     def demonstrate(self) -> Snapshots:
         """Get `episodes`, if they are yet to be imitated. Returns the moments to start RL from."""
         config = self.config
-        if self._pending("imitation"):
-            self.episodes = self._demonstrations()
-            if beside := config.co_train:
-                more = demonstrations.from_store(beside.src, self.policy.spec, config.read)
-                self._second = len(more) * bool(self.episodes)
-                self.episodes = self.episodes + more
+        imitates = self._pending("imitation")
+        along = config.starts.along_demonstrations and self._pending("rl")
+        if not (imitates or along):
+            return {}
+        own, more = self._demonstrations(), []
+        if config.co_train:
+            more = demonstrations.from_store(config.co_train.src, self.policy.spec, config.read)
+        if imitates:
+            self.episodes, self.co_trained = own + more, len(more) if own else 0
             if not config.checkpoint:
                 self.policy.fit_demonstrations(self.episodes)
-        if not config.starts.along_demonstrations or not self._pending("rl"):
-            return {}
-        episodes = self.episodes or self._demonstrations() or self._from_expert()
-        return demonstrations.moments(self.env, episodes)
+        return demonstrations.moments(self.env, own + more or self._from_expert()) if along else {}
 
     def grounding(self) -> SupervisedLearner | None:
         config, grounder = self.config, self.policy.grounder()
@@ -137,10 +137,7 @@ class Workshop:
         say(f"Rendering {settings.scenes} still scenes to ground the vision on")
         self.policy.read_ahead(rewordings(self.env.tasks))
         self._stage.enter_context(thawed(grounder))
-        scenes = render_scenes(self.env, settings.scenes, config.seed)
-        objective = Grounding(grounder, scenes, self.env.tasks, settings.queries)
-        soap = settings.optimizer == "soap"
-        self.learner = SupervisedLearner(objective, settings.fit, config.seed, soap=soap)
+        self.learner = grounding_learner(grounder, self.env, settings, config.seed)
         return self.learner
 
     def imitation(self) -> SupervisedLearner | None:
@@ -152,9 +149,9 @@ class Workshop:
             say(f"Imitating {len(episodes)} demonstrations")
         limits = config.memory
         examples = Examples.of(self.policy, episodes, limits.cache_bytes, limits.micro_batch)
-        cloning = Cloning(self.policy, examples, micro_batch=limits.micro_batch)
-        if config.co_train and self._second:
-            cloning = CoCloning(self.policy, examples, self._second, config.co_train.share)
+        cloning = Cloning(self.policy, examples)
+        if config.co_train and self.co_trained:
+            cloning = CoCloning(self.policy, examples, self.co_trained, config.co_train.share)
         self.learner = SupervisedLearner(cloning, config.imitation, config.seed, self.team)
         return self.learner
 

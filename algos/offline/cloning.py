@@ -15,10 +15,8 @@ NEGATIVE = " Advantage: negative"
 class Weighted(Cloning):
     """Advantage-weighted regression. An example is drawn as often as it weighs."""
 
-    def __init__(
-        self, policy: Policy, examples: Examples, weights: Tensor, micro_batch: int | None = None
-    ) -> None:
-        super().__init__(policy, examples, micro_batch=micro_batch)
+    def __init__(self, policy: Policy, examples: Examples, weights: Tensor) -> None:
+        super().__init__(policy, examples)
         self._edges = (weights.double().cumsum(0) / weights.double().sum()).cpu()[:-1]
 
     def _rows(self, size: int) -> Tensor:
@@ -31,11 +29,9 @@ class Conditioned(Cloning):
     The good ones have none, so what is trained is an ordinary policy, and does what they did.
     """
 
-    def __init__(
-        self, policy: Policy, examples: Examples, size: float, micro_batch: int | None = None
-    ) -> None:
+    def __init__(self, policy: Policy, examples: Examples, size: float) -> None:
         """`size` is that of a typical feature."""
-        super().__init__(policy, examples, micro_batch=micro_batch)
+        super().__init__(policy, examples)
         with seeded(0):
             self._mark = 3 * size * torch.randn(policy.width).sign().to(policy.device)
 

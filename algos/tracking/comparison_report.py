@@ -11,10 +11,11 @@ from urllib.parse import quote
 
 from algos.tracking.charts import colour, lines_chart
 from algos.tracking.comparison import Entry, by_setting, summarize
+from algos.tracking.folder import contents
 from algos.tracking.progress import duration
 from algos.tracking.report import page, rate, table
 from vla.errors import HoneError
-from vla.files import PARTIAL, cannot_write, check_format, read_json, write_json, write_text
+from vla.files import cannot_write, check_format, read_json, write_json, write_text
 
 FORMAT, VERSION = "hone-comparison", 1
 LOCK, SUMMARY, REPORT = ".lock", "summary.json", "report.html"
@@ -37,8 +38,7 @@ def require_free(out: Path) -> None:
     fix = "Nothing was changed. Choose another out=."
     if os.path.lexists(out) and not os.path.isdir(out):
         raise HoneError(f"{out} is not a folder. {fix}")
-    names = {file.name for file in out.glob("*")} if os.path.isdir(out) else set()
-    if any(not n.endswith(PARTIAL) for n in names - {LOCK, ".DS_Store"}) and not is_comparison(out):
+    if contents(out) - {LOCK} and not is_comparison(out):
         raise HoneError(f"{out} is not empty, and holds no sweep or comparison. {fix}")
 
 

@@ -15,10 +15,11 @@ from algos.cluster.config import Lost
 from algos.tracking import progress, signals
 from algos.tracking.clock import Clock
 from algos.tracking.folder import RunFolder
-from algos.tracking.wandb_log import WandbLog
+from algos.tracking.wandb_log import WandbConfig, WandbLog
 from vla import checkpoint
 from vla.config import build, dump
 from vla.errors import HoneError, UnreachableError
+from vla.files import write_json
 from vla.policy import Tensors, nest, unnest
 
 Loop = Callable[[int], Iterator[tuple[int, dict[str, float]]]]
@@ -213,6 +214,27 @@ class Run:
         notes = self.notes | {"ledger": dump(self.ledger, Ledger)}
         keeper.save(checkpoint_path(self.folder.path, "latest"), notes, beside)
         self._saved = time.monotonic()
+
+
+def complete(
+    work: Callable[[Run], dict[str, Any]],
+    folder: RunFolder,
+    notes: Mapping[str, Any],
+    wandb: WandbConfig,
+    *,
+    save_seconds: float,
+    began: float,
+    read_notes: Callable[[Path], Mapping[str, Any]] = _policy_notes,
+) -> dict[str, Any]:
+    """Give `work` its Run, and write the summary that it returns. That marks the run finished."""
+    log, summary = WandbLog(wandb, folder), None
+    try:
+        run = Run(folder, notes, log, save_seconds=save_seconds, began=began, read_notes=read_notes)
+        write_json(folder.path / "summary.json", found := work(run))
+        summary = found
+    finally:
+        log.close(summary)
+    return summary
 
 
 class _Figures(dict[str, float]):

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from algos.demonstrations import from_store
+from algos.evaluation import plain
 from algos.tracking import progress
 from sims import rotations
 from sims.tasks.relations import Related
@@ -71,9 +72,6 @@ def column(env: FilmedEnv, states: Tensor, name: str) -> Tensor | None:
 
 
 def _task_of(episode: Episode, env: FilmedEnv) -> Related:
-    def plain(words: str) -> str:
-        return " ".join(words.casefold().split()).rstrip(".")
-
     for task in env.tasks:
         if plain(episode.instruction) in map(plain, task.wordings()):
             assert isinstance(task, Related)

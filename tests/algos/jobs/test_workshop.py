@@ -1,0 +1,55 @@
+"""The stages' site in one process."""
+
+import pytest
+import torch
+
+from algos import demonstrations
+from algos.cluster.learner import Learner
+from algos.cluster.offload import Offload
+from algos.curriculum import StartsConfig
+from algos.imitation import CoTraining, ImitationConfig
+from algos.jobs.train_config import TrainSimConfig
+from algos.jobs.workshop import Workshop
+from algos.tracking.clock import Clock
+from tests.toys import SPEC, PointConfig, point_policy
+from vla.data.store import EpisodeStore
+
+
+@pytest.fixture
+def workshop(tmp_path):
+    """Makes those of one run: 20 demonstrations, and a second dataset of one with half a batch."""
+    store = EpisodeStore.create(tmp_path / "second", SPEC)
+    store.append(demonstrations.from_expert(PointConfig().build(), 1, 1)[0])
+
+    def make(**settings):
+        config = TrainSimConfig(
+            str(tmp_path / "run"),
+            sim=PointConfig(),
+            policy=point_policy().config,
+            imitation=ImitationConfig(demos_per_task=20),
+            co_train=CoTraining(str(store.folder), 0.5),
+            **settings,
+        )
+        shop = Workshop(config, tmp_path / "run", 1, torch.device("cpu"), Clock())
+        shop.load()
+        return shop
+
+    return make
+
+
+def test_every_learner_gives_a_co_trained_dataset_its_share(workshop):
+    chief, other = learners = [object.__new__(Learner) for _ in range(2)]  # With no Ray.
+    for learner in learners:
+        learner._shop, learner._offload, learner._size = workshop(), Offload(), 1
+    chief.do("demonstrate")
+    assert other.imitation(chief.episodes())
+    _, labels = other._shop.learner.objective.draw(4000)
+    assert (labels["episode"] == 20).float().mean() == pytest.approx(0.5, abs=0.05)
+
+
+def test_a_resumed_run_starts_along_the_same_demonstrations(workshop, monkeypatch):
+    monkeypatch.setattr(demonstrations, "moments", lambda env, shown: [e.start for e in shown])
+    fresh, resumed = (workshop(starts=StartsConfig(along_demonstrations=0.5)) for _ in range(2))
+    resumed.ledger.finished["imitation"] = None
+    assert resumed.demonstrate() == fresh.demonstrate()
+    assert (len(fresh.episodes), resumed.episodes) == (21, [])
