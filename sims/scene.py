@@ -4,7 +4,7 @@ All is torch on one device, and nothing here waits for a GPU.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import mujoco
@@ -18,7 +18,7 @@ from sims.physics import Reading
 from sims.robots.arm import Arm
 from sims.robots.load import finger_travel, load
 from sims.tabletop import TabletopConfig
-from sims.tasks.task import Prop, World
+from sims.tasks.task import World
 from sims.variation import Variation
 from vla.errors import HoneError, suggest
 
@@ -40,11 +40,6 @@ _ON_ARM = 0.25
 """How far a camera on the arm moves, for each metre that a fixed one does."""
 
 
-def build_model(arm: Arm, props: Sequence[Prop], timestep: float) -> mujoco.MjModel:
-    """The scene's model alone, for those who step it themselves."""
-    return compiled(build_spec(load(arm), props, timestep), arm)
-
-
 class Kinematics(Protocol):
     """B scenes' arrays of these names in `mujoco.MjData`, in either float type."""
 
@@ -57,6 +52,8 @@ class Kinematics(Protocol):
 
 
 class Scene:
+    """The compiled model, and the conversions between its arrays and the terms of `Physics`."""
+
     def __init__(
         self, config: TabletopConfig, device: torch.device, furnish: Furnish | None = None
     ) -> None:
@@ -73,12 +70,9 @@ class Scene:
         known = [model.camera(i).name for i in range(model.ncam)]
         if unknown := [name for name in config.cameras if name not in known]:
             raise HoneError(f"There is no camera {unknown[0]!r}. {suggest(unknown[0], known)}")
-        try:
-            joints = [model.joint(ARM + name) for name in (*arm.joints, *arm.fingers)]
-            motors = [model.actuator(joint.name).id for joint in joints]
-            self._tool = model.body(ARM + arm.tool).id
-        except KeyError as error:
-            raise HoneError(f"sim.arm names a part that {arm.mjcf!r} lacks: {error}") from error
+        joints = [model.joint(ARM + name) for name in (*arm.joints, *arm.fingers)]
+        motors = [model.actuator(joint.name).id for joint in joints]
+        self._tool = model.body(ARM + arm.tool).id
 
         count = len(arm.joints)
         self._motors = self._index(motors)

@@ -31,17 +31,32 @@ def load(arm: Arm) -> Robot:
     if arm.path.suffix.lower() in (".urdf", ".xacro"):
         raise HoneError(f"sim.arm.mjcf takes only MJCF. Give sim.arm.file={arm.mjcf} instead.")
     try:
-        return Robot(mujoco.MjSpec.from_file(str(arm.path)), arm)
+        spec = mujoco.MjSpec.from_file(str(arm.path))
     except ValueError as error:
         raise HoneError(
             f"The arm {arm.mjcf!r} does not compile: {error}\nCheck sim.arm.mjcf."
         ) from error
+    _require_parts(spec, arm)
+    return Robot(spec, arm)
 
 
 def finger_travel(arm: Arm, robot: mujoco.MjModel, prefix: str) -> tuple[list[float], list[float]]:
     """Each finger joint's position when the gripper is closed, and when it is open."""
     tops = [robot.joint(prefix + name).range[1] for name in arm.fingers]
     return list(arm.closed or [0.0] * len(tops)), list(arm.opened or tops)
+
+
+def _require_parts(spec: mujoco.MjSpec, arm: Arm) -> None:
+    """Raise unless a model that was written for Hone has all that `arm` names."""
+    parts = {"body": spec.bodies, "joint": spec.joints, "actuator": spec.actuators}
+    named = [("hand", "body", arm.hand), ("tool", "body", arm.tool)]
+    for key, names in (("joints", arm.joints), ("fingers", arm.fingers)):
+        named += [(key, kind, name) for name in names for kind in ("joint", "actuator")]
+    for key, kind, name in named:
+        if name not in (known := [part.name for part in parts[kind] if part.name]):
+            raise HoneError(
+                f"sim.arm.{key}: {arm.mjcf} has no {kind} {name!r}. {suggest(name, known)}"
+            )
 
 
 def _adapt(arm: Arm) -> Robot:

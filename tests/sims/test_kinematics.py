@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from sims import ik, rotations
-from sims.mjcf import ARM
+from sims.mjcf import ARM, build_spec
 from sims.robots.arm import Arm
-from sims.scene import build_model
+from sims.robots.load import load
 
-MODEL = build_model(Arm(), (), 0.01)
+MODEL = build_spec(load(Arm()), (), 0.01).compile()
 # Franka's modified Denavit-Hartenberg table (a, d, alpha / pi) and joint limits.
 TABLE = [
     (0, 0.333, 0, -2.8973, 2.8973),

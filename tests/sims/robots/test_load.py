@@ -203,6 +203,12 @@ def test_a_model_written_for_hone_is_used_as_it_is(urdf):
         load(Arm(mjcf=str(urdf)))
 
 
+def test_a_joint_without_its_own_actuator_is_named(tmp_path):
+    edit(shutil.copy(Arm().path, tmp_path / "arm.xml"), 'position name="joint3"', "position")
+    with pytest.raises(HoneError, match=r"sim\.arm\.joints: .* no actuator 'joint3'"):
+        load(Arm(mjcf=str(tmp_path / "arm.xml")))
+
+
 def test_the_pandas_values_are_derived_anew_for_a_file_and_come_out_the_same():
     given = build(Arm, dump(Arm(), Arm) | {"file": "panda.xml"})  # As the command line gives it.
     assert (given.home, build(Arm, dump(given, Arm))) == ((), given)

@@ -111,6 +111,8 @@ def test_what_is_written_reads_back_and_opens_in_mujoco_alone(tmp_path):
         (lambda d: d["objects"]["jar"].update(mesh="twin.yaml"), "not a solid OBJ"),
         (lambda d: d["objects"].update({"my cup": d["objects"]["jar"]}), "as in red_cup"),
         (lambda d: d["cameras"]["front"].update(crop=[0, 900, 960, 960]), "1280x960"),
+        (lambda d: d.update(arm={"tool": "tcp"}), "sim.arm.tool: .* no body 'tcp'"),
+        (lambda d: d.update(arm={"fingers": ["left"]}), "sim.arm.fingers: .* no joint 'left'"),
     ],
 )
 def test_a_mistake_in_the_file_is_named(tmp_path, change, words):
