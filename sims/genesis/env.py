@@ -1,5 +1,6 @@
 """`sim=genesis`: the tabletop tasks in Genesis. This module loads without it."""
 
+import sys
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Literal
 
@@ -36,6 +37,8 @@ class GenesisConfig(TabletopConfig):
             )
 
     def build(self, threads: int = 1) -> TabletopEnv:
+        if "gain" in self.randomization.varied():
+            print("Warning: sim.randomization.gain has no effect in Genesis.", file=sys.stderr)
         device = choose_device(self.device)
         require_extra("genesis", "genesis")
         count = self.num_envs or ENVS[device.type]

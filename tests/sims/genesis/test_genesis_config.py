@@ -41,3 +41,10 @@ def test_the_light_shift_is_refused_before_any_shift_is_played():
     GenesisConfig(renderer="genesis", shift="camera")
     with pytest.raises(HoneError, match="shift=light"):
         GenesisConfig(renderer="genesis").shifted()
+
+
+def test_a_gain_that_it_cannot_vary_is_not_passed_over_in_silence(monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "genesis", None)
+    with pytest.raises(HoneError, match="extra"):
+        GenesisConfig(randomization=Randomization(gain=1.5)).build()
+    assert "sim.randomization.gain has no effect" in capsys.readouterr().err
