@@ -80,7 +80,8 @@ class MetaworldConfig(GymnasiumConfig):
         return interpreters.python("metaworld", self.workers.python)
 
     def _named_tasks(self) -> list[GymTask]:
-        names = [n for part in self.suite.split(",") for n in SUITES.get(part, [part.strip()])]
+        parts = map(str.strip, self.suite.split(","))
+        names = [name for part in parts for name in SUITES.get(part, [part])]
         if unknown := [name for name in names if name not in INSTRUCTIONS]:
             offer = suggest(unknown[0], [*SUITES, *INSTRUCTIONS])
             raise HoneError(f"Meta-World has no task or suite {unknown[0]!r}. {offer}")

@@ -14,6 +14,7 @@ from scripts import cli
 from sims.env import HasExpert, HasViewer, NamedTask
 from sims.gyms import keys
 from sims.gyms.env import GymnasiumConfig
+from sims.gyms.metaworld import MetaworldConfig
 from sims.gyms.settings import CameraKey
 from sims.gyms.single import narrow
 from tests import gyms
@@ -273,3 +274,7 @@ def test_each_way_to_give_a_time_limit_holds():
 def test_success_cannot_be_the_reward_where_there_is_none():
     with pytest.raises(HoneError, match="reports no success"):
         make("Pendulum-v1", reward="success")
+
+
+def test_a_space_may_stand_before_a_suite_of_meta_worlds():
+    assert len(MetaworldConfig(suite="hammer-v3, MT10")._named_tasks()) == 11
