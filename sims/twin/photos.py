@@ -116,7 +116,12 @@ def _opened(file: Path) -> Any:
         import pillow_heif
 
         pillow_heif.register_heif_opener()
-    return Image.open(file)
+    try:
+        return Image.open(file)
+    except Image.DecompressionBombError as error:
+        raise HoneError(
+            f"{file} has too many pixels. Take or export the photos at 50 megapixels or less."
+        ) from error
 
 
 def _quarters(image: Any) -> int:
