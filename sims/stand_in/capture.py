@@ -16,7 +16,7 @@ from sims.stand_in import world
 from sims.stand_in.env import StandInConfig
 from sims.twin.board import Board
 from sims.twin.furniture import add_skin, sheet
-from sims.twin.optics import Floats, Optics, Photographer, matrix, quaternion
+from sims.twin.optics import Floats, Optics, Photographer, matrix, quaternion, yawed
 from vla.config import Seed
 from vla.errors import HoneError
 from vla.files import atomic_folder, write_bytes, write_text
@@ -71,16 +71,14 @@ class Capture:
         self._model = spec.compile()
         self._data = mujoco.MjData(self._model)
         yaw = 0.06 + 0.05 * self._chance.standard_normal()
-        self._on_table = matrix(_MIDDLE, (np.cos(yaw / 2), 0, 0, np.sin(yaw / 2)))
+        self._on_table = yawed(_MIDDLE, yaw)
         self.walk = dict(self._walk(18, 4))
         """Where each of the phone's pictures was truly taken."""
 
     def write(self, out: Path) -> None:
         for prop in world.PROPS:
             x, y, yaw = PLACES[prop.name]
-            self._put(
-                prop.name, matrix((x, y, prop.size[-1]), (np.cos(yaw / 2), 0, 0, np.sin(yaw / 2)))
-            )
+            self._put(prop.name, yawed((x, y, prop.size[-1]), yaw))
         self._put("board", self._on_table)
         self._bend(_PARKED)
         self._film(out / "phone", world.PHONE, self.walk.items())

@@ -13,7 +13,7 @@ from scipy.optimize import least_squares
 
 from sims.twin.board import Board
 from sims.twin.calibration import Calibration, View
-from sims.twin.optics import Floats, matrix
+from sims.twin.optics import Floats, matrix, yawed
 from vla.errors import HoneError
 from vla.files import read_text
 
@@ -44,7 +44,7 @@ def seen_from(view: View) -> Floats:
 
 def lying(board: Board, x: float, y: float, z: float, yaw: float) -> Floats:
     """The board's frame when it is face up, with its middle there. At 0, its rows run along x."""
-    middle = matrix((x, y, z), (np.cos(yaw / 2), 0, 0, np.sin(yaw / 2))) @ _LYING
+    middle = yawed((x, y, z), yaw) @ _LYING
     return middle @ matrix((*np.divide(board.size, -2), 0), (1, 0, 0, 0))
 
 

@@ -14,7 +14,7 @@ from skimage.measure import marching_cubes
 
 from sims.twin.carving import Solid
 from sims.twin.furniture import Skin
-from sims.twin.optics import Floats, matrix
+from sims.twin.optics import Floats, yawed
 from sims.twin.table import Shot
 
 Mesh = Any
@@ -56,7 +56,7 @@ def shape(whole: Mesh, paint: Paint, faces: int = FACES) -> Shape:
     outline = cv2.convexHull(whole.vertices[:, :2].astype(np.float32))
     middle, sides, angle = cv2.minAreaRect(outline)
     yaw = np.radians(angle + 90 * (sides[0] < sides[1]))
-    pose = matrix((*middle, whole.bounds[:, 2].mean()), (np.cos(yaw / 2), 0, 0, np.sin(yaw / 2)))
+    pose = yawed((*middle, whole.bounds[:, 2].mean()), yaw)
     own = whole.copy().apply_transform(np.linalg.inv(pose))
     small = own.simplify_quadric_decimation(face_count=faces) if len(own.faces) > faces else own
     small = (

@@ -38,6 +38,11 @@ def matrix(position: Any, quaternion: Any) -> Floats:
     return pose
 
 
+def yawed(position: Any, yaw: float) -> Floats:
+    """A pose as [4, 4], which is turned about the vertical alone."""
+    return matrix(position, (np.cos(yaw / 2), 0, 0, np.sin(yaw / 2)))
+
+
 def quaternion(turn: Floats) -> Floats:
     found = np.zeros(4)
     mujoco.mju_mat2Quat(found, np.ascontiguousarray(turn[:3, :3]).ravel())

@@ -11,7 +11,7 @@ from scipy import ndimage
 from scipy.optimize import least_squares
 
 from sims.twin.meshes import Mesh
-from sims.twin.optics import Floats, matrix
+from sims.twin.optics import Floats, yawed
 from sims.twin.table import Flat, Shot
 
 _CORNERS = np.array([*product((-0.5, 0.5), (-0.5, 0.5), (0, 1))])
@@ -79,7 +79,7 @@ class Outlines:
 
 def _box(box: Floats) -> Floats:
     """From its x and y, its extents, and its yaw in units that move a corner about as much."""
-    pose = matrix((*box[:2], 0), (np.cos(25 * box[5]), 0, 0, np.sin(25 * box[5])))
+    pose = yawed((*box[:2], 0), 50 * box[5])
     return (_CORNERS * box[2:5]) @ pose[:3, :3].T + pose[:3, 3]
 
 

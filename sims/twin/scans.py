@@ -9,7 +9,7 @@ import trimesh
 from scipy.spatial import KDTree
 
 from sims.twin.meshes import Mesh, Paint
-from sims.twin.optics import Floats, matrix
+from sims.twin.optics import Floats, yawed
 from vla.errors import HoneError
 
 Units = Literal["m", "cm", "mm", "in"]
@@ -49,19 +49,14 @@ def placed(
         units = min(misses, key=misses.__getitem__)
     if not (units := units or ("m" if size < 0.6 else "mm" if size > 25 else None)):
         raise HoneError(f"{name} is {size:.3g} across. Say of what, with units: m, cm, mm or in.")
-    ups = (
-        [up]
-        if up
-        else ["z", "y", "x", "-z", "-y", "-x"]
-        if seen
-        else ["y" if ".gl" in name.lower() else "z"]
-    )
+    if not (up or seen):
+        up = "y" if name.lower().endswith((".glb", ".gltf")) else "z"  # As glTF lays down.
     tries = []
-    for way in ups:
+    for way in [up] if up else ["z", "y", "x", "-z", "-y", "-x"]:
         axis = np.eye(3)["xyz".index(way[-1])] * (-1 if way[0] == "-" else 1)
         upright = trimesh.geometry.align_vectors(axis, (0, 0, 1)) * ([METRES[units]] * 3 + [1])
-        for half in np.radians(np.arange(0, 180, 1.5) if seen else [0]):
-            pose = matrix(0, (np.cos(half), 0, 0, np.sin(half))) @ upright
+        for yaw in np.radians(np.arange(0, 360, 3) if seen else [0]):
+            pose = yawed(0, yaw) @ upright
             points = corners @ pose[:3, :3].T
             middle = seen.bounds.mean(0)[:2] if seen else at
             pose[:3, 3] = *middle - (points.min(0) + points.max(0))[:2] / 2, -points[:, 2].min()

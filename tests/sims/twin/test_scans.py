@@ -39,6 +39,12 @@ def test_a_scan_that_is_not_in_the_pictures_is_known_by_its_size_or_refused():
         scans.placed(cone(), "a.obj", None, None, trimesh.creation.box((0.2, 0.02, 0.02)), (0, 0))
 
 
+@pytest.mark.parametrize(("name", "height"), [("wine.glass.obj", 0.06), ("a.GLB", 0.1)])
+def test_only_a_gltf_scan_is_taken_to_have_y_up(name, height):
+    mesh = scans.placed(cone(), name, None, None, None, (0, 0))[0]
+    assert mesh.extents[2] == pytest.approx(height)
+
+
 @pytest.mark.parametrize(
     ("name", "words"), [("a.glb", "damaged"), ("a.usdz", "GLB, OBJ or PLY"), ("a.obj", "no solid")]
 )
