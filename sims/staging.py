@@ -62,6 +62,8 @@ def on_patch(task: Task, patch: Patch | None) -> Task:
 
 
 class Stage:
+    """Lays out a suite's scene for each start. The props of the other tasks stand far away."""
+
     def __init__(
         self, tasks: Sequence[Task], home: Sequence[float], max_width: float, shift: Shift | None
     ) -> None:
@@ -188,7 +190,7 @@ class Stage:
         return joints, width[0], poses.reshape(-1, 7)
 
 
-def _widened(task: Task) -> tuple[tuple[float, float], tuple[float, float]]:
+def _widened(task: Task) -> Patch:
     (x0, y0), (x1, y1) = task.region
     margin = _MARGIN * min(x1 - x0, y1 - y0)
     return (x0 - margin, y0 - margin), (x1 + margin, y1 + margin)

@@ -1,6 +1,6 @@
 """Domain randomisation: how one episode's world differs from the nominal one."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, fields
 from typing import Annotated, Literal
 
 import torch
@@ -75,7 +75,7 @@ class Variation:
     """[B]: the logarithm of the factor."""
     latency: Tensor
     """[B]: seconds."""
-    gain: Tensor = field(default_factory=lambda: torch.zeros(1))
+    gain: Tensor
     """[B]: the logarithm of the factor."""
 
     def to(self, device: torch.device) -> "Variation":

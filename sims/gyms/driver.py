@@ -52,9 +52,8 @@ class _Stock:
         self.description: Description | None = None
 
     def take(self, task: str) -> Single:
-        env = next((env for env, own in self._idle.items() if own == task), None) or self._make(
-            task
-        )
+        idle = (env for env, own in self._idle.items() if own == task)
+        env = next(idle, None) or self._make(task)
         self._idle.pop(env, None)
         if self.renders and not env.drawn:  # MuJoCo aims a free camera at the first thing it draws.
             env.reset(0)

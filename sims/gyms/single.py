@@ -17,7 +17,7 @@ from sims.gyms.keys import Leaves, leaves
 from vla.errors import HoneError, suggest
 
 _FINAL = ("final_obs", "final_observation")
-"""Where an env that resets in the same step leaves the last observation, by its age."""
+"""Where an env that resets in the same step leaves the last observation: new name, and old."""
 _draw_from = np.random.set_bit_generator  # type: ignore[attr-defined]
 
 

@@ -134,6 +134,6 @@ class Reach:
 def box(patch: Patch, home: Floats) -> tuple[Point, Point]:
     """Where the tool may go: around `patch` and above its place at `home`, as for the Panda."""
     low, high = np.array(patch)
-    margin = (high - low) * (0.08 / 0.28, 0.1 / 0.44)
+    margin = (high - low) * (0.08 / 0.28, 0.1 / 0.44)  # The Panda's, over its patch's sides.
     (x0, y0), (x1, y1) = (low - margin).tolist(), (high + margin).tolist()
     return (x0, y0, 0.012), (x1, y1, float(home[2]) + 0.12)

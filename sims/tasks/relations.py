@@ -9,6 +9,7 @@ from torch import Tensor
 
 from sims import rotations
 from sims.draws import Draws
+from sims.robots.arm import Patch
 from sims.tasks import wordings
 from sims.tasks.handling import carrying, command, grasp, resting
 from sims.tasks.task import Prop, Still, Task, World, scatter
@@ -21,6 +22,7 @@ _PHRASES = {
     "lifted": ("lift the {a}", "pick up the {a}", "raise the {a} off the table"),
 }
 _USUAL = {"near": 0.04, "lifted": 0.1}
+"""The `distance` of a task that gives none, in metres."""
 _SLACK = 0.006
 """Metres by which a thing may seem to hover, since its shape is known only by its extents."""
 _GENTLE = 0.55
@@ -41,7 +43,7 @@ class Related(Task):
     """The instruction, and then any other ways to say it."""
     distance: float | None = None
     """For near, the widest gap between the two. For lifted, the least above the table."""
-    region: tuple[tuple[float, float], tuple[float, float]] = Task.region
+    region: Patch = Task.region
     table: float = 0.0
     """Its height."""
     axes: tuple[str, ...] = ("x", "y", "z")

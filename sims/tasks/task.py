@@ -11,6 +11,7 @@ from torch import Tensor
 
 from sims import rotations
 from sims.draws import Draws
+from sims.robots.arm import PATCH, Patch
 from vla.errors import HoneError
 
 AXES = ("x", "y", "z", "rx", "ry", "rz")
@@ -122,7 +123,7 @@ class Task(ABC):
     axes: tuple[str, ...] = AXES
     """The tool's axes that the policy moves. The others are held at their home values."""
     max_steps: int = 48
-    region: tuple[tuple[float, float], tuple[float, float]] = ((0.36, -0.22), (0.64, 0.22))
+    region: Patch = PATCH
     """Opposite (x, y) corners of the patch of table in which props' centres lie."""
 
     @property

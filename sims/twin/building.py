@@ -27,7 +27,10 @@ VIEWS, GAP, LOW = 8, 150.0, 42.0
 """For shapes: the least pictures, and the most degrees between two, and above the table."""
 NEAR, FAR = (0.5, 1000), (0.9, 1024)
 """Metres from the board, and cells across: for finding things, and for the table's texture."""
-_MATCH, _PAPER, _DENSITY = 0.08, 0.025, 500.0
+_MATCH, _PAPER = 0.08, 0.025
+"""Metres: the most from an object's `at` to what was found, and of paper around the board."""
+_DENSITY = 500.0
+"""kg/m³, of an object whose mass is not given."""
 
 
 @dataclass(frozen=True)
