@@ -30,13 +30,15 @@ def agreement(scores: ArrayLike, said_done: ArrayLike, success: ArrayLike) -> di
 
 def fooled(rows: Sequence[Mapping[str, Any]]) -> str | None:
     """The warning, if the critic's score has lately risen far more than success has."""
-    windows, rest = [], [row for row in rows if row.get("critic_score") is not None]
-    while sum(row["episodes"] for row in rest) >= _WINDOW:
-        own = [rest.pop()]
-        while sum(row["episodes"] for row in own) < _WINDOW:
-            own.append(rest.pop())
+    windows: list[tuple[float, float]] = []
+    own: list[Mapping[str, Any]] = []
+    for latest in reversed([row for row in rows if row.get("critic_score") is not None]):
+        own.append(latest)
+        if sum(row["episodes"] for row in own) < _WINDOW:
+            continue
         success = mean([row.get("success_with_help", row.get("success")) for row in own])
         windows.append((mean([row["critic_score"] for row in own]), success))
+        own = []
         (score, won), (then, won_then) = windows[0], windows[-1]
         if score - then >= _RISE:
             if not won - won_then < (score - then) / 4:

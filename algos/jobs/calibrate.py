@@ -1,6 +1,5 @@
 """Print a board, and find a camera from pictures of it."""
 
-import base64
 import os
 from dataclasses import dataclass, field
 from html import escape
@@ -12,8 +11,8 @@ import numpy as np
 
 from algos.jobs.destination import Destination, real
 from algos.tracking.folder import FINDER
+from algos.tracking.markup import headline, page, picture, tiles
 from algos.tracking.progress import say
-from algos.tracking.report import page, tiles
 from sims.twin import calibration
 from sims.twin.board import Board
 from sims.twin.calibration import Calibration, View
@@ -134,35 +133,29 @@ def _report(found: Calibration, name: str) -> str:
 
     def figure(view: View) -> str:
         words = view.left_out or f"{_distance(view, board):.3f} m away, off by {view.error:.2f} px"
-        picture = ""
-        if view.thumbnail is not None:
-            data = base64.b64encode(
-                cv2.imencode(".jpg", _overlay(view, found))[1].tobytes()
-            ).decode()
-            picture = f'<img style="width:100%" alt="" src="data:image/jpeg;base64,{data}">'
+        shown = "" if view.thumbnail is None else picture(_overlay(view, found))
         caption = f"{escape(view.name)}<br><small>{escape(words)}</small>"
-        return f"<figure>{picture}<figcaption>{caption}</figcaption></figure>"
+        return f"<figure>{shown}<figcaption>{caption}</figcaption></figure>"
 
     unused = [figure(view) for view in found.views if view.left_out]
-    lead = "".join(f"<div>{key}<big>{value}</big></div>" for key, value in facts.items())
     sections = {
         "Notes": "".join(f"<p>{escape(note)}</p>" for note in found.notes),
         "The board as it was placed, over each picture": tiles(map(figure, found.used)),
         "Left out": tiles(unused) if unused else "",
     }
-    return page(name, f'<div class="row">{lead}</div>', sections)
+    return page(name, headline(facts), sections)
 
 
 def _overlay(view: View, found: Calibration) -> Any:
-    """BGR."""
+    """Its thumbnail in RGB, with the board's lines where the calibration puts them."""
     assert view.thumbnail is not None
     assert found.lens.width
-    picture, board = np.ascontiguousarray(view.thumbnail[..., ::-1]), found.shown.board
+    pixels, board = view.thumbnail.copy(), found.shown.board
     if view.left_out:
-        return picture
+        return pixels
     grid = np.mgrid[: board.squares[0] + 1, : board.squares[1] + 1, :1].T * board.square_m
     points = cv2.projectPoints(grid.reshape(-1, 3), view.rvec, view.tvec, *found.lens.arrays)[0]
-    points = (points.reshape(*grid.shape[1:3], 2) + 0.5) * picture.shape[1] / found.lens.width - 0.5
+    points = (points.reshape(*grid.shape[1:3], 2) + 0.5) * pixels.shape[1] / found.lens.width - 0.5
     fine = (16 * points.clip(-1e4, 1e4)).astype(np.int32)
     lines = list(map(np.ascontiguousarray, (*fine, *fine.swapaxes(0, 1))))
-    return cv2.polylines(picture, lines, False, (60, 220, 40), 1, cv2.LINE_AA, 4)
+    return cv2.polylines(pixels, lines, False, (40, 220, 60), 1, cv2.LINE_AA, 4)

@@ -18,8 +18,7 @@ from algos.play import play
 from algos.starts import Purpose, RoundRobin
 from algos.tracking import progress
 from algos.tracking.folder import RunFolder
-from algos.tracking.report import page, tiles
-from algos.tracking.twin_report import headline
+from algos.tracking.markup import headline, tiles, write_page
 from algos.twin.targets import FILE, Place, Target, write_targets
 from sims.draws import Draws
 from sims.tasks.relations import Related
@@ -27,7 +26,7 @@ from sims.twin.description import Twin
 from sims.twin.env import TwinConfig
 from sims.twin.optics import matrix, project
 from vla.config import Fraction, Positive, Seed
-from vla.files import write_json, write_text
+from vla.files import write_json
 
 _CELLS = 4, 6
 
@@ -94,12 +93,8 @@ def map_failures(config: MapConfig) -> dict[str, Any]:
         lead = headline(
             {"Success": f"{result['success']:.1%}", "Layouts kept": f"{len(hard)} of {count}"}
         )
-        sections = {
-            "Success by where each object starts, from above, with the robot at the top": tiles(
-                maps
-            )
-        }
-        write_text(folder.path / "report.html", page(folder.path.resolve().name, lead, sections))
+        title = "Success by where each object starts, from above, with the robot at the top"
+        report = write_page(folder.path, lead, {title: tiles(maps)})
         write_targets(folder.path, hard)
         write_json(
             folder.path / "summary.json",
@@ -108,7 +103,7 @@ def map_failures(config: MapConfig) -> dict[str, Any]:
     progress.say(
         f"Success in {describe(result)}. {folder.path / FILE} has the {len(hard)} hardest layouts."
     )
-    progress.say(f"Report: {folder.path / 'report.html'}")
+    progress.say(f"Report: {report}")
     return summary
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field
+from html import escape
 from itertools import count
 from typing import Annotated, Any
 
@@ -12,9 +13,9 @@ import numpy as np
 from algos.cluster.local import ClusterConfig
 from algos.tracking import progress
 from algos.tracking.folder import RunFolder
+from algos.tracking.markup import headline, tiles, video, write_page
 from algos.tracking.progress import say
-from algos.tracking.report import page, tiles
-from algos.tracking.twin_report import grid, headline, video
+from algos.tracking.twin_report import grid
 from algos.tracking.video import encode
 from algos.twin.recorded import Recorded, read_recorded
 from algos.twin.replay import Replayed, gap, replay
@@ -24,7 +25,7 @@ from sims.twin.model import write
 from vla.config import Bound, NonNegative, Positive
 from vla.data.reading import Reading
 from vla.errors import HoneError, require_extra
-from vla.files import write_bytes, write_json, write_text
+from vla.files import write_bytes, write_json
 
 IDENTIFIED = "identified.json"
 _WORDS = {
@@ -74,7 +75,8 @@ def replay_episodes(config: ReplayConfig) -> dict[str, Any]:
         say(_told(summary))
         if folder:
             films = [
-                video(_beside(theirs, ours, sim.control_hz), theirs.episode.instruction)
+                f"<figure>{video(_beside(theirs, ours, sim.control_hz))}"
+                f"<figcaption>“{escape(theirs.episode.instruction)}”</figcaption></figure>"
                 for theirs, ours in zip(recorded[: config.videos], played, strict=False)
             ]
             keys = [key for key in _WORDS if key in summary]
@@ -87,11 +89,9 @@ def replay_episodes(config: ReplayConfig) -> dict[str, Any]:
                 "Each episode": grid(["Episode", *(_WORDS[key][0] for key in keys)], rows),
             }
             lead = headline({_WORDS[key][0]: _WORDS[key][1].format(summary[key]) for key in keys})
-            write_text(
-                folder.path / "report.html", page(folder.path.resolve().name, lead, sections)
-            )
+            report = write_page(folder.path, lead, sections)
             write_json(folder.path / "summary.json", summary)
-            say(f"Report: {folder.path / 'report.html'}")
+            say(f"Report: {report}")
     return summary
 
 

@@ -12,10 +12,11 @@ from urllib.parse import quote
 from algos.tracking.charts import colour, lines_chart
 from algos.tracking.comparison import Entry, by_setting, summarize
 from algos.tracking.folder import contents
+from algos.tracking.markup import table, write_page
 from algos.tracking.progress import duration
-from algos.tracking.report import page, rate, table
+from algos.tracking.report import rate
 from vla.errors import HoneError
-from vla.files import cannot_write, check_format, read_json, write_json, write_text
+from vla.files import cannot_write, check_format, read_json, write_json
 
 FORMAT, VERSION = "hone-comparison", 1
 LOCK, SUMMARY, REPORT = ".lock", "summary.json", "report.html"
@@ -78,7 +79,7 @@ def write_comparison(out: Path, entries: Sequence[Entry]) -> dict[str, Any]:
         "Wilson's over the episodes, so with one seed it says nothing of other seeds.</small></p>"
     )
     sections = {"Curves": _curves(settings), "Runs": _runs(out, settings)}
-    write_text(out / REPORT, page(out.resolve().name, lead, sections))
+    write_page(out, lead, sections)
     return summary
 
 
@@ -136,8 +137,8 @@ def _curves(settings: Mapping[str, Sequence[Entry]]) -> str:
         )
         for x, unit, x_label in _AXES
     )
-    legend = "".join(f"<span>{_key(number, name)}</span>" for number, name in enumerate(settings))
-    return charts and f'<div class="tiles wide">{charts}</div><p class="row">{legend}</p>'
+    keys = "".join(f"<span>{_key(number, name)}</span>" for number, name in enumerate(settings))
+    return charts and f'<div class="tiles wide">{charts}</div><p class="row">{keys}</p>'
 
 
 def _runs(out: Path, settings: Mapping[str, Sequence[Entry]]) -> str:

@@ -1,20 +1,18 @@
 """The report of train-critic: can it be trusted, and where is it wrong?"""
 
-import base64
 from collections.abc import Mapping, Sequence
 from html import escape
 from pathlib import Path
 
-import cv2
 import numpy as np
 
 from algos.critics.exam import Paper, labelled
 from algos.tracking.charts import colour, line_chart, lines_chart
 from algos.tracking.folder import RunFolder
-from algos.tracking.report import legend, page, settings, table, tiles
+from algos.tracking.markup import headline, legend, picture, table, tiles, write_page
+from algos.tracking.report import settings
 from vla.critics.critic import Assessment
 from vla.critics.measures import reliability
-from vla.files import write_text
 
 _MEANINGS = {
     "voc": ("Value-order correlation", "Of progress with time, on successes. 1 is best."),
@@ -38,14 +36,10 @@ def write_critic_report(
     folder: RunFolder, papers: Sequence[Paper], marks: Mapping[str, float]
 ) -> Path:
     known = {name: value for name, value in marks.items() if np.isfinite(value)}
-    headline = "".join(
-        f"<div>{_MEANINGS[name][0]}<big>{known[name]:.2f}</big></div>"
-        for name in _HEADLINE
-        if name in known
-    )
+    facts = {_MEANINGS[name][0]: f"{known[name]:.2f}" for name in _HEADLINE if name in known}
     won = sum(paper.success for paper in papers)
     lead = (
-        f'<div class="row">{headline}</div><p><small>On {won} successes and {len(papers) - won} '
+        f"{headline(facts)}<p><small>On {won} successes and {len(papers) - won} "
         "failures that were neither trained nor calibrated on.</small></p>"
     )
     rows = [
@@ -74,10 +68,7 @@ def write_critic_report(
         "Training": tiles(losses),
         "Settings": settings(folder.info),
     }
-    write_text(
-        file := folder.path / "report.html", page(folder.path.resolve().name, lead, sections)
-    )
-    return file
+    return write_page(folder.path, lead, sections)
 
 
 def _progress(papers: Sequence[Paper]) -> str:
@@ -104,9 +95,8 @@ def _mistakes(papers: Sequence[Paper]) -> str:
         return float((progress if done is None else done)[len(progress) - 1])
 
     def figure(paper: Paper) -> str:
-        data = base64.b64encode(cv2.imencode(".png", paper.last[..., ::-1])[1].tobytes()).decode()
         return (
-            f'<figure><img style="width:100%" alt="" src="data:image/png;base64,{data}">'
+            f"<figure>{picture(paper.last, 'png')}"
             f"<figcaption>“{escape(paper.instruction)}”<br><small>"
             f"{'Succeeded' if paper.success else 'Failed'}, and seemed {chance(paper):.0%} done"
             "</small></figcaption></figure>"

@@ -1,6 +1,5 @@
 """A page to browse a dataset in. It is one file, which holds its own curves and videos."""
 
-import base64
 import math
 import os
 from collections.abc import Iterable, Sequence
@@ -14,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from algos.tracking.charts import colour
+from algos.tracking.markup import bullets, headline, page, table, video
 from algos.tracking.progress import duration
-from algos.tracking.report import page, table
 from vla.data.columns import held
 from vla.data.dataset import Dataset
 from vla.data.episode import Episode, Source
@@ -112,7 +111,6 @@ def whole(
     }
     if judged := count - verdicts["unknown"]:
         facts["Succeeded"] = f"{verdicts['succeeded']:,} of {judged:,}"
-    headline = "".join(f"<div>{title}<big>{fact}</big></div>" for title, fact in facts.items())
     about = escape(" · ".join([dataset.format, *filters]))
     heads = "".join(f"<span>{h}</span>" for h in ("Name", "Task", "Steps", "Outcome", "Return"))
     tasks = [
@@ -122,7 +120,7 @@ def whole(
     contents = [[title, escape(text)] for title, text in survey.overview().items()]
     read = [[escape(part), escape(column)] for part, column in dataset.mapping.items()]
     sections = {
-        "Findings": _list([*findings, *dataset.notes, *dataset.skips().splitlines()]),
+        "Findings": bullets([*findings, *dataset.notes, *dataset.skips().splitlines()][:_ROWS]),
         "Episodes": (
             f"<p><small>{len(episodes):,} of {count:,}. Click one to play it, and a curve to go to "
             "that moment. show= and only.episodes= choose others.</small></p>"
@@ -139,7 +137,7 @@ def whole(
         "State": _dimensions(survey.columns["state"]),
         "How it was read": _table(["Part", "From"], read),
     }
-    lead = f'{_STYLE}<p><small>{about}</small></p><div class="row">{headline}</div>'
+    lead = f"{_STYLE}<p><small>{about}</small></p>{headline(facts)}"
     return page(Path(os.path.abspath(dataset.path)).name, lead, sections) + _MARK
 
 
@@ -177,8 +175,7 @@ def episode(dataset: Dataset, number: int, shown: Episode, lack: str | None, fir
     ]
     remark = escape(" ".join(filter(None, remarks)))
     if shown.frames:
-        data = base64.b64encode(film(dataset, shown, len(shown))).decode()
-        view = f'<video src="data:video/mp4;base64,{data}" loop muted playsinline controls></video>'
+        view = video(film(dataset, shown, len(shown)), autoplay=False)
     else:
         why = f"The video is missing: {lack}" if lack else "No camera was read."
         view = f'<p class="absent">{escape(why)}</p>'
@@ -285,8 +282,3 @@ def _judged(verdicts: dict[str, int]) -> tuple[object, object]:
 def _table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     more = f"<p><small>There are {len(rows) - _ROWS:,} more.</small></p>" * (len(rows) > _ROWS)
     return table(headings, rows[:_ROWS]) + more if rows else ""
-
-
-def _list(lines: Iterable[str]) -> str:
-    items = "".join(f"<li>{escape(line)}</li>" for line in islice(lines, _ROWS))
-    return items and f"<ul>{items}</ul>"

@@ -1,7 +1,6 @@
 """`report.html`: one file that holds its own curves and videos, to be mailed or opened offline."""
 
-import base64
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from html import escape
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ import yaml
 from algos.evaluation import Evaluation
 from algos.tracking.charts import bar_chart, colour, line_chart, lines_chart
 from algos.tracking.folder import RunFolder
+from algos.tracking.markup import legend, table, tiles, video, write_page
 from algos.tracking.progress import duration
 from algos.tracking.video import Film
 from vla.files import write_text
@@ -49,23 +49,6 @@ _FOOLED = (
     "<p>By step {} of RL, the critic's score had risen while true success had not. "
     "The policy may have learned to fool it.</p>"
 )
-_STYLE = """
-:root { color-scheme: light dark; --line: #8884; --soft: #777; --accent: #2a78d6 }
-body { font: 15px/1.45 system-ui, sans-serif; max-width: 1120px; margin: 2em auto; padding: 0 1em }
-h1, td, figcaption { overflow-wrap: anywhere } h2 { margin-top: 1.8em } figure { margin: 0 }
-small { color: var(--soft); font-size: 13px } big { display: block; font-size: 2.4em }
-.row { display: flex; flex-wrap: wrap; gap: 1em 3.5em }
-.grid { stroke: var(--line) } .whole { white-space: nowrap } p.row { row-gap: .2em }
-.tiles { display: grid; gap: 1.5em; grid-template-columns: repeat(auto-fill, minmax(310px, 1fr)) }
-.wide { grid-template-columns: repeat(auto-fit, minmax(310px, 1fr)) }
-.wide polyline { stroke-width: 1.2 } .wide svg text { font-size: 11px }
-.takes { display: flex; gap: 6px } .takes div { flex: 1 } video { width: 100%; display: block }
-svg text { font-size: 13px; fill: var(--soft) }
-polyline { fill: none; stroke-width: 2; stroke-linejoin: round }
-table { border-collapse: collapse } pre { overflow-x: auto } svg { max-width: 100% }
-th, td { text-align: left; padding: .3em 2em .3em 0; border-bottom: 1px solid var(--line) }
-.bar { display: inline-block; height: .7em; background: var(--accent) }
-"""
 
 
 def write_report(
@@ -98,22 +81,7 @@ def write_report(
         f"<p><small>Success is the {judge}'s verdict on held-out starts, "
         "with a 95% Wilson interval.</small></p>"
     )
-    write_text(
-        file := folder.path / "report.html", page(folder.path.resolve().name, lead, sections)
-    )
-    return file
-
-
-def page(name: str, lead: str, sections: Mapping[str, str]) -> str:
-    """`name` is text, and the rest is HTML. A section that is empty is left out."""
-    return (
-        '<!doctype html><html lang="en"><meta charset="utf-8">'
-        '<meta name="viewport" content="width=device-width, initial-scale=1">'
-        f'<link rel="icon" href="data:,"><title>{escape(name)} · Hone</title>'
-        f"<style>{_STYLE}</style><h1>{escape(name)}</h1>{lead}\n"
-        + "".join(f"<h2>{title}</h2>{body}\n" for title, body in sections.items() if body)
-        + "</html>\n"
-    )
+    return write_page(folder.path, lead, sections)
 
 
 def rate(result: Evaluation, between: str = " ") -> str:
@@ -128,12 +96,8 @@ def _videos(run: Path, films: Mapping[str, Sequence[Film]]) -> str:
     def take(label: str, film: Film) -> str:
         if not (file := run / film.file).is_file():
             return ""
-        data = base64.b64encode(file.read_bytes()).decode()
         verdict = f"done, {film.steps} steps" if film.success else "failed"
-        return (
-            f'<div><video src="data:video/mp4;base64,{data}" autoplay loop muted playsinline '
-            f"controls></video><small>{escape(label)}: {verdict}</small></div>"
-        )
+        return f"<div>{video(file.read_bytes())}<small>{escape(label)}: {verdict}</small></div>"
 
     return tiles(
         f"<figure><figcaption>“{escape(takes[0].instruction)}”</figcaption>"
@@ -204,11 +168,6 @@ def _signs(metrics: Sequence[Mapping[str, Any]]) -> str:
     return legend(("held-out episodes", "training episodes")) + tiles(charts) if charts else ""
 
 
-def legend(names: Sequence[str]) -> str:
-    dots = (f'<span><b style="color:{colour(n)}">●</b> {x}</span>' for n, x in enumerate(names))
-    return f'<p class="row">{"".join(dots)}</p>'
-
-
 def _time(seconds: Mapping[str, float]) -> str:
     total = sum(seconds.values())
     rows = [
@@ -229,14 +188,3 @@ def settings(info: Mapping[str, Any]) -> str:
         f"<p>{escape(versions)}; commit {escape(info['commit'] or 'unknown')}</p>"
         f"<details><summary>The resolved config</summary><pre>{escape(config)}</pre></details>"
     )
-
-
-def tiles(figures: Iterable[str]) -> str:
-    return f'<div class="tiles">{body}</div>' if (body := "".join(figures)) else ""
-
-
-def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """`headings` are text. The cells of `rows` are HTML already."""
-    head = "".join(f"<th>{escape(heading)}</th>" for heading in headings)
-    body = "".join(f"<tr>{''.join(f'<td>{cell}</td>' for cell in row)}</tr>" for row in rows)
-    return f"<table><tr>{head}</tr>{body}</table>"

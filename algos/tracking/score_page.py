@@ -1,6 +1,5 @@
 """The page of `score`: each curve beside its playing video. It is one file."""
 
-import base64
 import math
 from collections.abc import Mapping, Sequence
 from html import escape
@@ -11,7 +10,7 @@ from numpy.typing import NDArray
 
 from algos.tracking.charts import colour
 from algos.tracking.curve import Axes, Curve
-from algos.tracking.report import page
+from algos.tracking.markup import bullets, page, video
 from vla.data.statistics import counted
 from vla.files import to_json
 
@@ -81,7 +80,7 @@ def single(curve: Curve, film: bytes, about: str, notes: Sequence[str]) -> str:
         f"<small>{escape(about)}; {judged}. {_HINT}</small>"
         f"{_facts(facts, curve.unreadable)}{_play(curve, film)}{_SCRIPT}"
     )
-    return page(curve.name, lead, {"Notes": _list(notes)})
+    return page(curve.name, lead, {"Notes": bullets(notes[:_LINES])})
 
 
 def several(
@@ -105,8 +104,9 @@ def several(
     lead = f"{_STYLE}<small>{escape(about)}</small>{_facts(facts, summary['unreadable'])}"
     episodes = "".join(_heading(curve) + _play(curve, film) for curve, film in shown)
     choice = f"{len(shown):,} of {len(curves):,}. show= and only.episodes= choose others. {_HINT}"
+    notes = [*summary["notes"], *(f"Left out {why}" for why in summary["skipped"])]
     sections = {
-        "Notes": _list([*summary["notes"], *(f"Left out {why}" for why in summary["skipped"])]),
+        "Notes": bullets(notes[:_LINES]),
         "Progress": _overview(curves),
         "Episodes": episodes and f"<small>{choice}</small>{episodes}{_SCRIPT}",
     }
@@ -137,11 +137,7 @@ def _play(curve: Curve, film: bytes) -> str:
     if curve.unreadable:
         keys.append(f"<small>{counted(curve.unreadable, 'unreadable frame')}</small>")
     data = escape(to_json({key: numbers[key] for key in ("seconds", "progress", "done")}))
-    return (
-        f'<div class="play" data-curve="{data}"><video src="data:video/mp4;base64,'
-        f'{base64.b64encode(film).decode()}" autoplay loop muted playsinline controls></video>'
-        f"{_chart(axes, keys, marks)}</div>\n"
-    )
+    return f'<div class="play" data-curve="{data}">{video(film)}{_chart(axes, keys, marks)}</div>\n'
 
 
 def _overview(curves: Sequence[Curve]) -> str:
@@ -195,8 +191,3 @@ def _facts(facts: Sequence[tuple[str, str, str]], unreadable: int) -> str:
 
 def _figure(value: float, form: str = ".2f") -> str:
     return "" if math.isnan(value) else format(value, f"z{form}")
-
-
-def _list(lines: Sequence[str]) -> str:
-    items = "".join(f"<li>{escape(line)}</li>" for line in lines[:_LINES])
-    return items and f"<ul>{items}</ul>"

@@ -1,12 +1,9 @@
 """Films of a policy, for people to watch."""
 
-import io
 from collections.abc import Sequence
 from dataclasses import dataclass
-from fractions import Fraction
 from pathlib import Path
 
-import av
 import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
@@ -14,12 +11,14 @@ from torch import Tensor
 from algos.actor import actor_for
 from algos.play import play
 from sims.env import Env, HasViewer
+from vla.data import video
 from vla.data.episode import Episode
 from vla.data.start import Start
 from vla.files import write_bytes
 from vla.policy import Policy
 
 SIZE = 256
+_ENCODING = video.Encoding("h264", crf=22, keyframes=250)
 _HOLD_SECONDS = 1.0
 """The last frame stays up this long, so that the outcome can be seen in a looping video."""
 
@@ -59,18 +58,9 @@ def write_film(
 
 def encode(frames: Sequence[NDArray[np.uint8]], rate: float) -> bytes:
     """RGB frames as H.264 in MP4, which every browser plays."""
-    buffer = io.BytesIO()
-    with av.open(buffer, "w", format="mp4") as container:
-        stream = container.add_stream(
-            "libx264", Fraction(rate).limit_denominator(1000), {"crf": "22", "preset": "veryfast"}
-        )
-        codec = stream.codec_context
-        codec.height, codec.width = (side + side % 2 for side in frames[0].shape[:2])
-        codec.pix_fmt = "yuv420p"
-        for frame in frames:
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")))
-        container.mux(stream.encode())
-    return buffer.getvalue()
+    height, width = frames[0].shape[:2]
+    even = ((0, height % 2), (0, width % 2), (0, 0))  # Browsers want 4:2:0, which needs even sides.
+    return video.encode((np.pad(frame, even, "edge") for frame in frames), rate, _ENCODING)
 
 
 def _view(env: Env, mask: Tensor) -> NDArray[np.uint8]:
