@@ -9,7 +9,7 @@ from algos.tracking.progress import say
 from sims.gyms.env import GymnasiumConfig
 from sims.mujoco.env import MujocoConfig
 from sims.tabletop import TabletopConfig
-from vla.config import TARGET, field_types, resolve
+from vla.config import TARGET, field_types, resolve, same_class
 from vla.errors import HoneError
 
 _say_once = functools.cache(say)
@@ -20,8 +20,7 @@ def from_experiment(experiment: dict[str, Any], chosen: dict[str, Any]) -> dict[
     own = experiment.get("sim")
     if not isinstance(own, dict):
         return {}
-    same = len({sim[TARGET] for sim in (own, chosen) if TARGET in sim}) < 2
-    return own if same else _tabletop(own, chosen)
+    return own if same_class(own, chosen) else _tabletop(own, chosen)
 
 
 def from_checkpoint(trained: Any, chosen: Any) -> Any:

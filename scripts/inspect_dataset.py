@@ -18,7 +18,7 @@ from . import settings
 
 
 def main(arguments: Sequence[str]) -> int:
-    if sum(argument.startswith("src=") for argument in arguments) > 1:
+    if len(settings.values_of("src", arguments)) > 1:
         raise HoneError("inspect-dataset reads one dataset at a time. Give src= once.")
     return settings.run(
         __doc__,

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from vla.config import build
 from vla.errors import HoneError
 from vla.files import to_json
 
@@ -25,12 +26,10 @@ def read(
 ) -> tuple[settings.CommandLine, dict[str, Any]]:
     """The command line and its settings. `task.instructions=` is given once for each."""
     line = settings.parse(name, [word for word in arguments if word != PLAN])
-    if "reward.critic" in line.values:  # Short for the file of a trained one.
-        line.values["reward.critic.checkpoint"] = line.values.pop("reward.critic")
     line.values.pop(_WORDS, None)
     if "operator" in line.choices:  # The keyboard lacks the buttons that a script needs.
         line.choices.setdefault("teleop", "gamepad")
-    data = compose(replace(line, values={}))
+    data = compose(replace(line, values={}))  # The robot's file may choose the simulator.
     if not isinstance(robot := data.get("robot"), dict):
         if not line.help:
             known = ", ".join(line.options["robot"])
@@ -38,9 +37,8 @@ def read(
         robot, line.choices["robot"] = {}, "sim"
     if robot.get("sim", "mujoco") != "mujoco" and "sim" in line.options:
         line.choices.setdefault("sim", str(robot["sim"]))
-    data, pairs = compose(line), [word.lstrip("+").partition("=") for word in arguments]
-    if words := [value for key, _, value in pairs if key == _WORDS]:
-        data["task"] = data.get("task", {}) | {"instructions": words}
+    data = compose(line)
+    settings.put_repeated(data, _WORDS, arguments)
     return line, data
 
 
@@ -51,7 +49,6 @@ def print_plan(job: "RobotJob") -> int:
 
 def operate(about: str | None, command: str, arguments: Sequence[str]) -> int:
     from real.jobs import operate as job
-    from vla.config import build
 
     line, data = read("operate", arguments, lambda own: settings.compose(job.OperateConfig, own))
     if line.help:

@@ -53,7 +53,8 @@ def main(arguments: Sequence[str]) -> int:
     places = [policy.fetch() for policy in policies]
     places += [config.encoder.fetch() for config in configs if config.encoder]
     places += [config.reward.fetch() for config in configs]
-    places += [own.fetch() for config in configs if (own := config.critic_training.backbone)]
+    for training in (config.critic_training for config in configs):
+        places += [own.fetch() for own in (training.backbone, training.teacher) if own]
     fetched = list(dict.fromkeys(place for own in places for place in own))
     missing = list(dict.fromkeys(lack for config in configs for lack in _lacks(config.sim)))
     for lack in missing:

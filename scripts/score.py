@@ -22,7 +22,7 @@ from . import settings
 
 
 def main(arguments: Sequence[str]) -> int:
-    if sum(argument.startswith("src=") for argument in arguments) > 1:
+    if len(settings.values_of("src", arguments)) > 1:
         raise HoneError("score reads one video, folder or dataset at a time. Give src= once.")
     line = settings.parse("score", arguments)
     critic, options = line.choices.get("critic", "trained"), line.options["critic"]

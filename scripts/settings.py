@@ -80,7 +80,31 @@ def parse(name: str, arguments: Sequence[str]) -> CommandLine:
             raise HoneError(f"{key}= has no value. Give it one, or leave it out.")
         else:
             (line.choices if key in groups else line.values)[key] = value
+    if "reward" in groups and "reward.critic" in line.values:  # Short for a trained one's file.
+        line.values["reward.critic.checkpoint"] = line.values.pop("reward.critic")
     return line
+
+
+def values_of(key: str, arguments: Sequence[str]) -> list[str]:
+    """Every value that `key` is given. `parse` keeps only the last."""
+    pairs = (argument.lstrip("+").partition("=") for argument in arguments)
+    return [value for own, _, value in pairs if own == key]
+
+
+def put_repeated(data: dict[str, Any], key: str, arguments: Sequence[str]) -> None:
+    """Set the list of text at the dotted `key`, if it is given, once for each item."""
+    if not (values := values_of(key, arguments)):
+        return
+    *parents, last = key.split(".")
+    for parent in parents:
+        if not isinstance(data := data.setdefault(parent, {}), dict):
+            return  # Building the config will say what is wrong.
+    data[last] = values
+
+
+def with_out(name: str, data: dict[str, Any]) -> dict[str, Any]:
+    """`data`, whose run folder is runs/NAME-seedSEED unless it names one."""
+    return {"out": f"runs/{name}-seed{data.get('seed', 0)}"} | data
 
 
 def run(
@@ -96,16 +120,10 @@ def run(
     The keys in `repeated` are lists of text, and are given once for each item.
     """
     line = parse(name, arguments)
-    given = [key for key in repeated if line.values.pop(key, None)]
+    line.values = {key: value for key, value in line.values.items() if key not in repeated}
     data = compose(cls, line)
-    pairs = [argument.lstrip("+").partition("=") for argument in arguments]
-    for key in given:
-        *parents, last = key.split(".")
-        node = data
-        for parent in parents:
-            node = node.setdefault(parent, {})
-        if isinstance(node, dict):  # If not, building the config will say what is wrong.
-            node[last] = [value for own, _, value in pairs if own == key]
+    for key in repeated:
+        put_repeated(data, key, arguments)
     if line.help:
         return show(about, cls, line, data)
     if (result := job(config.build(cls, data))) is not None:
@@ -125,12 +143,14 @@ def compose(cls: type, line: CommandLine, under: dict[str, Any] | None = None) -
 
                 data["sim"] = carried.from_experiment(_groups(line, ["experiment"]), chosen["sim"])
             if line.choices.get("cluster") == "local":
-                own = _groups(line, ["experiment"])["cluster"]  # Ray's keys mean nothing here.
+                own = _groups(line, ["experiment"]).get("cluster", {})
+                # Ray's keys mean nothing here.
                 data["cluster"] = {} if isinstance(own, dict) and config.TARGET in own else own
             for group in beside:
                 data = _merge(data, _only(chosen, _PACKAGES.get(group, group).split(".")))
         inherits = isinstance(own := data.get("sim", {}), dict) and config.TARGET not in own
-        # `${key}` in a file sees the command line, but nothing else is ever interpolated.
+        # Two kinds of value go in last: text with `${`, since only the files are interpolated,
+        # and keys of a simulator whose class the checkpoint may yet bring.
         late = {
             key: value
             for key, value in line.values.items()
@@ -138,7 +158,7 @@ def compose(cls: type, line: CommandLine, under: dict[str, Any] | None = None) -
         }
         _override(cls, data, {k: v for k, v in line.values.items() if k not in late}, line)
         data = OmegaConf.to_container(OmegaConf.create(data), resolve=True)
-    except (HydraException, OmegaConfBaseException, YAMLError) as error:
+    except (HydraException, OmegaConfBaseException, YAMLError, ValueError) as error:
         cause = str(error.__cause__ or error).strip().split("\n\n")[0]
         raise HoneError(f"The config files do not compose. {cause}") from error
     source = "sim" in line.options and late.get("checkpoint", data.get("checkpoint"))
@@ -155,6 +175,7 @@ def compose(cls: type, line: CommandLine, under: dict[str, Any] | None = None) -
 
 
 def _groups(line: CommandLine, groups: Sequence[str]) -> Any:
+    """The command's own file as plain data, with the choices for only these `groups` made."""
     with hydra.initialize_config_dir(str(CONFIGS), version_base="1.3"):
         return OmegaConf.to_container(hydra.compose(line.name, [_choose(line, g) for g in groups]))
 
@@ -165,9 +186,7 @@ def _only(data: Any, path: Sequence[str]) -> Any:
 
 def _merge(under: Any, over: Any) -> Any:
     """`over`, filled in from `under` wherever the two describe the same class."""
-    if not (isinstance(under, dict) and isinstance(over, dict)):
-        return over
-    if len({side[config.TARGET] for side in (under, over) if config.TARGET in side}) > 1:
+    if not (isinstance(under, dict) and isinstance(over, dict) and config.same_class(under, over)):
         return over
     return under | {key: _merge(under.get(key), value) for key, value in over.items()}
 

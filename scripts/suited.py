@@ -7,9 +7,11 @@ from typing import Any
 
 from sims.env import EnvConfig
 from sims.gyms.env import GymnasiumConfig
+from vla import checkpoint
+from vla.agents.adapted import base_of
 from vla.backbones.plain import PlainConfig
 from vla.backbones.vlm import VLMConfig
-from vla.config import TARGET, dump
+from vla.config import TARGET, build, dump, field_types, with_target
 from vla.errors import HoneError
 from vla.families.family import FamilyConfig
 from vla.heads.gaussian import GaussianConfig
@@ -32,7 +34,21 @@ def refuse_offline(line: CommandLine) -> None:
         line.options[group] = [name for name in line.options[group] if name not in names]
 
 
+def part(cls: type, name: str, data: dict[str, Any]) -> Any:
+    """The field `name` of the config `cls`, built from `data` ahead of the rest."""
+    return build(field_types(cls)[name], with_target(cls, name, data.get(name, {})), name)
+
+
+def policy_of(cls: type, data: dict[str, Any]) -> PolicyConfig:
+    """What the job `cls` would train: the base in its checkpoint, or else its `policy`."""
+    policy: PolicyConfig = part(cls, "policy", data)
+    if source := data.get("checkpoint"):
+        return base_of(checkpoint.read(str(source), tensors=False).config)
+    return policy
+
+
 def suited(policy: PolicyConfig, *, has_demonstrations: bool) -> dict[str, Any]:
+    """For a published family, or a vision-language backbone that learns."""
     model = policy.backbone if isinstance(policy, ModularConfig) else policy
     if not isinstance(model, FamilyConfig | VLMConfig):
         return {}

@@ -29,7 +29,7 @@ def main(arguments: Sequence[str]) -> int:
     line.options["experiment"] = list(CRITIC_EXPERIMENTS)
     data = settings.compose(TrainCriticConfig, line)
     name = Path(line.choices.get("experiment", "critic")).stem
-    data = {"out": f"runs/{name}-seed{data.get('seed', 0)}"} | data
+    data = settings.with_out(name, data)
     if line.help:
         return settings.show(__doc__, TrainCriticConfig, line, data)
     print(to_json(train_critic(build(TrainCriticConfig, data), cli.BEGAN)))

@@ -17,15 +17,12 @@ from pathlib import Path
 from typing import Any
 
 from algos.jobs.train_offline import TrainOfflineConfig, train_offline
-from vla import checkpoint
-from vla.agents.adapted import base_of
-from vla.config import build, with_target
+from vla.config import build
 from vla.errors import HoneError
 from vla.files import to_json
-from vla.policy import PolicyConfig
 
 from . import cli, settings
-from .suited import OFFLINE, suited
+from .suited import OFFLINE, policy_of, suited
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -47,10 +44,7 @@ def parse(arguments: Sequence[str]) -> settings.CommandLine:
 def compose(line: settings.CommandLine) -> dict[str, Any]:
     data = settings.compose(TrainOfflineConfig, line)
     try:
-        own = with_target(TrainOfflineConfig, "policy", data.get("policy", {}))
-        policy = build(PolicyConfig, own, "policy")  # type: ignore[type-abstract]
-        if source := data.get("checkpoint"):
-            policy = base_of(checkpoint.read(str(source), tensors=False).config)
+        policy = policy_of(TrainOfflineConfig, data)
     except HoneError:  # The job will raise it. Help is given all the same.
         under = {}
     else:
@@ -58,4 +52,4 @@ def compose(line: settings.CommandLine) -> dict[str, Any]:
     if under:
         data = settings.compose(TrainOfflineConfig, line, under | {"snapshots": 0})
     name = Path(line.choices.get("experiment") or line.choices.get("algo", "imitation")).stem
-    return {"out": f"runs/{name}-seed{data.get('seed', 0)}"} | data
+    return settings.with_out(name, data)

@@ -34,8 +34,9 @@ def main(arguments: Sequence[str]) -> int:
     chosen = {group: Path(choice).stem for group, choice in line.choices.items()}
     name = chosen.get("experiment") or f"{chosen.get('robot')}-{chosen.get('algo', 'hil')}"
     name += "-dry" * (data.get("dry_run") is True)
-    data = {"out": f"runs/{name}-seed{data.get('seed', 0)}"} | data
-    data["algo"] = _for_one_robot(data["algo"]) | data["algo"]
+    data = settings.with_out(name, data)
+    if isinstance(algo := data.get("algo"), dict):
+        data["algo"] = _for_one_robot(algo) | algo
     if line.help:
         return settings.show(__doc__, TrainRealConfig, line, data)
     config = build(TrainRealConfig, data)

@@ -26,19 +26,23 @@ from algos.config import AlgoConfig
 from algos.jobs.train_sim import TrainSimConfig, require_resumable, train_sim
 from algos.off_policy.config import OffPolicyConfig
 from algos.tracking import comparison_report
-from sims.env import EnvConfig
 from sims.gyms.env import GymnasiumConfig
-from vla import checkpoint
-from vla.agents.adapted import base_of
 from vla.backbones.compact import CompactConfig
-from vla.config import TARGET, build, resolve, with_target
+from vla.config import TARGET, build, resolve
 from vla.errors import HoneError
 from vla.files import to_json
 from vla.modular import ModularConfig
-from vla.policy import PolicyConfig
 
 from . import cli, multirun, settings, sweep
-from .suited import CRITIC_EXPERIMENTS, ROBOT_EXPERIMENTS, refuse_offline, suited, suited_to_sim
+from .suited import (
+    CRITIC_EXPERIMENTS,
+    ROBOT_EXPERIMENTS,
+    part,
+    policy_of,
+    refuse_offline,
+    suited,
+    suited_to_sim,
+)
 
 _FLAGS = ("-m", "--multirun", "--check")
 _RAY_UPLOADS = "/runtime_resources/working_dir_files/"
@@ -52,8 +56,8 @@ def main(arguments: Sequence[str]) -> int:
         raise HoneError("member= picks one run of a sweep. Add -m, or leave it out.")
     if line.help:
         line = multirun.members(line, compose)[0].line if sweeps else line
-        data = compose(line)
-        return settings.show(__doc__, TrainSimConfig, line, {"out": _out(line, data)} | data)
+        data = settings.with_out(_name(line), compose(line))
+        return settings.show(__doc__, TrainSimConfig, line, data)
     if not sweeps:
         config = configure(line)
         if "--check" in arguments:
@@ -79,14 +83,11 @@ def parse(arguments: Sequence[str]) -> tuple[settings.CommandLine, bool]:
         if (chosen := line.choices.get("experiment")) in names:
             raise HoneError(f"experiment={chosen} is for {command}. Use that command.")
         line.options["experiment"] = sorted({*line.options["experiment"]} - {*names})
-    if "reward.critic" in line.values:  # Short for the file of a trained one.
-        line.values["reward.critic.checkpoint"] = line.values.pop("reward.critic")
     return line, "-m" in arguments or "--multirun" in arguments
 
 
 def configure(line: settings.CommandLine) -> TrainSimConfig:
-    data = compose(line)
-    config = build(TrainSimConfig, {"out": _out(line, data)} | data)
+    config = build(TrainSimConfig, settings.with_out(_name(line), compose(line)))
     if _RAY_UPLOADS in str(Path(config.out).expanduser().resolve()):
         raise HoneError(
             "Ray deletes a job's working directory, and the run would go with it. "
@@ -101,7 +102,8 @@ def plan(line: settings.CommandLine) -> tuple[Path, list[sweep.Planned], list[Tr
     fixed = {group: own for group, own in line.choices.items() if group not in members[0].swept}
     usual = f"runs/{_name(replace(line, choices=fixed))}-sweep"
     usual = "runs/sweep" if {"experiment", "algo"} & members[0].swept.keys() else usual
-    out = Path(line.values.get("out") or compose(members[0].line).get("out") or usual).expanduser()
+    named = line.values.get("out") or compose(members[0].line).get("out")
+    out = Path(build(str, named or usual, "out")).expanduser()
     plans, configs = [], []
     for member in members:
         try:
@@ -130,20 +132,16 @@ def _name(line: settings.CommandLine) -> str:
     return f"{policy}-{name}" if policy != "compact" and policy in line.options["policy"] else name
 
 
-def _out(line: settings.CommandLine, data: dict[str, Any]) -> str:
-    return f"runs/{_name(line)}-seed{data.get('seed', 0)}"
-
-
 def compose(line: settings.CommandLine, cls: type = TrainSimConfig) -> dict[str, Any]:
-    """The settings, with the defaults that suit their policy and their simulator."""
+    """The settings, with the defaults that suit their policy and their simulator.
+
+    Only composing tells which those two are. So where there are such defaults, it composes again.
+    """
     if _has_no_scenes(line):
         line = replace(line, choices={**line.choices, "policy": "plain"})
     data = settings.compose(cls, line)
     try:
-        sim = _sim(data)
-        policy = build(PolicyConfig, data["policy"], "policy")  # type: ignore[type-abstract]
-        if source := data.get("checkpoint"):
-            policy = base_of(checkpoint.read(str(source), tensors=False).config)
+        sim, policy = part(TrainSimConfig, "sim", data), policy_of(TrainSimConfig, data)
     except HoneError:  # The job will raise it. Help is given all the same.
         return data
     under = suited(policy, has_demonstrations=bool(data.get("src")))
@@ -168,13 +166,8 @@ def _has_no_scenes(line: settings.CommandLine) -> bool:
         return False
     try:
         chosen = settings.compose(TrainSimConfig, replace(line, values={}))
-        policy = build(PolicyConfig, chosen["policy"], "policy")  # type: ignore[type-abstract]
+        policy = part(TrainSimConfig, "policy", chosen)
         compact = isinstance(policy, ModularConfig) and isinstance(policy.backbone, CompactConfig)
-        return compact and isinstance(_sim(chosen), GymnasiumConfig)
+        return compact and isinstance(part(TrainSimConfig, "sim", chosen), GymnasiumConfig)
     except HoneError:
         return False
-
-
-def _sim(data: dict[str, Any]) -> EnvConfig:
-    sim = with_target(TrainSimConfig, "sim", data.get("sim", {}))
-    return build(EnvConfig, sim, "sim")  # type: ignore[type-abstract]

@@ -123,6 +123,11 @@ def with_target(cls: type, name: str, data: Any) -> Any:
     return data
 
 
+def same_class(one: Mapping[str, object], other: Mapping[str, object]) -> bool:
+    """Whether two mappings may describe one class: they do unless each names another."""
+    return TARGET not in one or TARGET not in other or one[TARGET] == other[TARGET]
+
+
 def unknown_key(cls: type, name: str, where: str) -> HoneError:
     """The error for `name`, which `cls` lacks."""
     return HoneError(f"Unknown key {_join(where, name)!r}. {suggest(str(name), field_types(cls))}")

@@ -1,4 +1,4 @@
-# HG-DAgger: the same residual clones the same takeovers, with no critics and no reward.
+# HG-DAgger: the residual of algo=hil only clones takeovers, with no critics and no reward.
 defaults:
   - hil
   - _self_

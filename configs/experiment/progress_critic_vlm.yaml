@@ -1,5 +1,5 @@
 # @package _global_
-# For train-critic: the same on frozen SmolVLM-256M, under a locator that is grounded first.
+# For train-critic: progress_critic on frozen SmolVLM-256M, under a locator that is grounded first.
 defaults:
   - override /backbone: vlm
 backbone:

@@ -78,6 +78,13 @@ def test_smolvla_brings_the_settings_of_its_vlm_and_not_its_weights(call, hub, t
     assert weights == {"lab/smol": True, "lab/vlm": False}
 
 
+def test_the_teacher_of_a_runs_own_critic_is_fetched(call, hub):
+    teacher = ("_target_=vla.critics.prompted.siglip.Siglip", "model=lab/teacher")
+    words = (f"critic_training.teacher.{word}" for word in teacher)
+    assert call("prefetch", "policy=plain", "reward=progress", *words).summary
+    assert [name for name, *_ in hub] == ["lab/teacher"]
+
+
 def test_a_simulator_that_is_not_set_up_gets_its_command(call, monkeypatch, tmp_path):
     monkeypatch.setenv("HONE_SIM_HOME", str(tmp_path))
     outcome = call("prefetch", "sim=libero", "policy=plain")

@@ -200,6 +200,8 @@ def test_a_file_changes_a_checkpoints_simulator_and_does_not_replace_it(tiny_run
         ("collect out=data episodes=0", "episodes must be above 0"),
         ("collect out=data explore=true", "needs a checkpoint"),
         ("doctor x", "takes no arguments"),
+        ("train-sim out=~no-such-user/run", "as in ~/runs"),
+        ("inspect-dataset +src=a +src=b", "Give src= once"),
     ],
 )
 def test_bad_input_gets_one_message_and_leaves_nothing(call, words, message):
@@ -223,6 +225,34 @@ def test_bad_input_gets_one_message_and_leaves_nothing(call, words, message):
 def test_a_bad_experiment_file_gets_one_message(call, text, message):
     Path("mine.yaml").write_text(text)
     assert message in call("train-sim", "experiment=mine.yaml").refusal
+
+
+@pytest.mark.parametrize(
+    ("text", "words", "message"),
+    [
+        ("defaults:\n  override /algo: grpo", "train-sim", "defaults must be a list"),
+        ("sim: {_target_: [a]}\nseed: -1", "train-sim sim=mujoco", "seed must be from 0"),
+        ("out: 3", "train-sim -m seed=0,1", "out must be text"),
+        ("algo:", "train-real robot=sim", "algo must be a mapping"),
+    ],
+)
+def test_a_slip_in_a_file_gets_one_message_beside_other_arguments(call, text, words, message):
+    Path("mine.yaml").write_text(text)
+    assert message in call(*words.split(), "experiment=mine.yaml").refusal
+
+
+@pytest.mark.parametrize("group", ["policy", "cluster"])
+def test_a_group_that_an_experiment_takes_away_has_its_defaults(tmp_path, group):
+    (file := tmp_path / "mine.yaml").write_text(f"defaults:\n  - override /{group}: null")
+    assert configure(f"experiment={file}", "cluster=local") == configure()
+
+
+def test_a_policys_file_that_names_no_class_gets_the_defaults_that_suit_it(tmp_path):
+    text = "backbone: {_target_: vla.backbones.vlm.VLMConfig, tuning: {mode: lora}}"
+    (file := tmp_path / "mine.yaml").write_text(text)
+    assert configure(f"policy={file}") == configure(
+        "policy=vlm", "policy.backbone.tuning.mode=lora"
+    )
 
 
 @pytest.mark.parametrize("command", cli.COMMANDS)
