@@ -103,6 +103,13 @@ def test_a_text_model_that_is_not_there_is_explained(tmp_path):
         sentence_encoder(str(tmp_path))
 
 
+def test_a_text_model_that_is_cut_off_is_explained(tmp_path):
+    (tmp_path / "config.json").write_text('{"model_type": "bert", "num_hidden_layers": 1}')
+    (tmp_path / "model.safetensors").write_bytes(b"cut")
+    with pytest.raises(HoneError, match="Cannot load the sentence encoder"):
+        sentence_encoder(str(tmp_path))
+
+
 def test_a_copy_of_the_text_model_stands_in_for_its_name(tmp_path, monkeypatch):
     usual = sentence_encoder(CompactConfig.text_model)
     for part in (usual._model, usual._tokenizer):

@@ -29,6 +29,10 @@ def test_rescaled_actions_never_leave_their_range(z):
     assert_close(scale(action), torch.tensor([z, z]).clamp(-1, 1))
 
 
+def test_limits_may_be_whole_numbers():
+    assert Rescale((0, -2), (4, 2)).inverse(torch.tensor([0.5, -1])).tolist() == [3, -2]
+
+
 def test_renaming_can_be_undone_even_if_it_swaps_names():
     swap, data = Rename({"a": "b", "b": "a", "c": "d"}), {"a": 1, "b": 2, "c": 3}
     assert swap(data) == {"b": 1, "a": 2, "d": 3}

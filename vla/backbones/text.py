@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from safetensors import SafetensorError
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
@@ -85,7 +86,7 @@ def _load(name: str) -> tuple[Any, Any]:
                 return load(local_files_only=True)  # No waiting on a network that is not needed.
             except (OSError, ValueError):
                 return load()
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, SafetensorError) as error:
             raise HoneError(
                 f"Cannot load the sentence encoder {name!r}: {str(error).splitlines()[0]}\n"
                 "Its first use needs access to the Hugging Face Hub. Without that, set the "
