@@ -1,6 +1,5 @@
 """A frozen base and an agent, as one policy."""
 
-from abc import abstractmethod
 from dataclasses import dataclass
 
 import torch
@@ -76,9 +75,9 @@ class Adapted(Policy):
             row["features"] = self.base.value_features(encoded)
         return moved(row, self.device)
 
-    @abstractmethod
     def chosen(self, row: Tensors, executed: Tensor) -> Tensor:
         """The choices to learn from, given the first action [B, A] executed after each row."""
+        return self.agent.action_norm(executed).clamp(-1, 1)
 
     def score(self, encoded: Tensors, trace: Tensors) -> Score:
         raise _off_policy_alone()

@@ -14,13 +14,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from vla import stored
 from vla.backbones.backbone import BackboneConfig
 from vla.config import Positive
 from vla.errors import HoneError
 from vla.layers import normed, squeeze
 from vla.observation import Observation
 from vla.policy import Policy, Tensors, nest, unnest
-from vla.pretrained.borrowed import borrowed
 from vla.spec import Spec
 from vla.transforms import Rescale, Standardize
 
@@ -81,10 +81,8 @@ class Agent(nn.Module):
         width = self.encoder.width if self.encoder else shape.features
         self.narrow: nn.Module = nn.Identity()
         if not self.encoder and width > _WIDEST:
-            self.narrow, width = (
-                nn.Sequential(nn.LayerNorm(width), squeeze(width, _WIDEST)),
-                _WIDEST,
-            )
+            self.narrow = nn.Sequential(nn.LayerNorm(width), squeeze(width, _WIDEST))
+            width = _WIDEST
         self.width = width + len(self._columns)
         """Of what `see` gives."""
         self.case_width = self.width + extra + size
@@ -134,8 +132,7 @@ class Agent(nn.Module):
 
     def own(self) -> Tensors:
         """Its weights and statistics, without those of a pretrained encoder."""
-        lent = borrowed(self)
-        return {name: tensor for name, tensor in self.state_dict().items() if name not in lent}
+        return stored.own(self)
 
     def adopt(self, own: Tensors) -> None:
         self.load_state_dict(self.state_dict() | own)

@@ -61,6 +61,3 @@ class Direct(Adapted):
             choice = torch.cat([choice, 2.0 * high[:, None] - 1], -1)
         actions = agent.action_norm.inverse(choice)[:, None]
         return Sample(actions, encoded, torch.zeros_like(actions))
-
-    def chosen(self, row: Tensors, executed: Tensor) -> Tensor:
-        return self.agent.action_norm(executed).clamp(-1, 1)

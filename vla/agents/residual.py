@@ -104,9 +104,6 @@ class Residual(Adapted):
         planned = self.base.sample(unnest("base", encoded), rest, explore=False).actions
         return self.correct(without_base(encoded), planned[:, 0], own, explore=explore)
 
-    def chosen(self, row: Tensors, executed: Tensor) -> Tensor:
-        return self.agent.action_norm(executed).clamp(-1, 1)
-
     @torch.no_grad()
     def follow(
         self,

@@ -23,6 +23,8 @@ from vla.spec import Spec
 
 @dataclass
 class _TextConfig(BackboneConfig):
+    """A base of its own, so that `text_model` is the first of `CompactConfig`'s fields."""
+
     text_model: str = "sentence-transformers/all-MiniLM-L6-v2"
     """A BERT-like encoder: its name on the Hugging Face Hub, or a folder."""
 

@@ -184,11 +184,8 @@ class Locator(Grounder):
         if (look := self._look) is None:
             return scenes
         shape = (len(scenes.state), *look(scenes.images[self.cameras[0]][:1]).shape[1:])
-        needed, free = (
-            2 * len(self.cameras) * math.prod(shape),
-            memory.available(torch.device("cpu")),
-        )
-        if needed > free:
+        needed = torch.float16.itemsize * len(self.cameras) * math.prod(shape)
+        if needed > (free := memory.available(torch.device("cpu"))):
             raise HoneError(
                 f"The scenes' patches need {memory.size(needed)}, and {memory.size(free)} is free. "
                 "Lower grounding.scenes or policy.backbone.image_size."

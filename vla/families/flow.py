@@ -37,10 +37,19 @@ class FlowFamilyConfig(FamilyConfig):
 
 
 def clock(time: Tensor, width: int, least: float, most: float) -> Tensor:
-    """[B, width]: sines and cosines with those periods. In float64, since they turn 250 times."""
+    """[B, width]: sines and cosines of `time`, with periods from `least` to `most`.
+
+    In float64, since the fastest usually goes round 250 times between 0 and 1.
+    """
     shares = torch.linspace(0, 1, width // 2, dtype=torch.float64, device=time.device)
     angles = 2 * math.pi * time[:, None].double() / (least * (most / least) ** shares)
     return torch.cat([angles.sin(), angles.cos()], 1).float()
+
+
+def rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    """The rotary position embedding of `x` [..., D], given those of its angles [..., D / 2]."""
+    first, second = x.chunk(2, -1)
+    return torch.cat([first * cos - second * sin, second * cos + first * sin], -1).to(x.dtype)
 
 
 class FlowFamily(Family):

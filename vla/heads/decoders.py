@@ -49,8 +49,7 @@ class CausalDecoder(nn.Module):
             eos_token_id=None,
         )
         self.transformer, self.out = LlamaModel(config), nn.Linear(_SIZE, bins)
-        renamed = "cache" in inspect.signature(self.transformer.forward).parameters
-        self._cache_name = "cache" if renamed else "past_key_values"  # As in transformers 5.17.
+        self._cache_name = cache_keyword(self.transformer)
 
     def forward(self, features: Tensor, tokens: Tensor) -> Tensor:
         """All the logits in one pass, given all the `tokens` [B, L]."""
@@ -70,3 +69,8 @@ class CausalDecoder(nn.Module):
             logits.append(self.out(output.last_hidden_state))
             tokens.append(choose(logits[-1], slice(place, place + 1)))
         return torch.cat(tokens[1:], 1), torch.cat(logits, 1)
+
+
+def cache_keyword(model: nn.Module) -> str:
+    """The argument by which `model` takes its KV cache, which depends on transformers' version."""
+    return "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"

@@ -58,10 +58,7 @@ class TokenHead(Head):
         tokens, logits = (
             part.unflatten(1, self.noise_shape) for part in self.decoder.decode(features, choose)
         )
-        log_prob, _ = judge(logits, tokens, self._temperature)
-        # A token is always a fine action, so logits that are not finite would go unnoticed.
-        actions = torch.where(log_prob.isnan(), torch.nan, self.values[tokens])
-        return Sample(actions, {"tokens": tokens}, log_prob)
+        return sample_of(logits, tokens, self.values, self._temperature)
 
     def score(self, features: Tensor, trace: Tensors) -> tuple[Tensor, Tensor]:
         return judge(self._logits(features, trace["tokens"]), trace["tokens"], self._temperature)
@@ -85,6 +82,14 @@ def pick(logits: Tensor, noise: Tensor, temperature: float, *, explore: bool) ->
         return logits.argmax(-1)
     below = (logits.float() / temperature).log_softmax(-1).exp().cumsum(-1)[..., :-1]
     return (below < torch.special.ndtr(noise)[..., None]).sum(-1)
+
+
+def sample_of(logits: Tensor, tokens: Tensor, values: Tensor, temperature: float) -> Sample:
+    """The draw of `tokens` [B, C, A], which stand for `values` [bins]."""
+    log_prob, _ = judge(logits, tokens, temperature)
+    # A token is always a fine action, so logits that are not finite would go unnoticed.
+    actions = torch.where(log_prob.isnan(), torch.nan, values[tokens])
+    return Sample(actions, {"tokens": tokens}, log_prob)
 
 
 def judge(logits: Tensor, tokens: Tensor, temperature: float) -> tuple[Tensor, Tensor]:

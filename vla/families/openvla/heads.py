@@ -6,7 +6,7 @@ from torch.distributions import Normal
 
 from vla.heads.gaussian import NormalHead
 from vla.heads.head import Head
-from vla.heads.tokens import judge, pick
+from vla.heads.tokens import judge, pick, sample_of
 from vla.policy import Sample, Tensors
 
 
@@ -42,10 +42,7 @@ class ActionTokens(Head):
         return self.as_sample(features, self.choose(features, noise, explore=explore))
 
     def as_sample(self, features: Tensor, tokens: Tensor) -> Sample:
-        log_prob, _ = self.score(features, {"tokens": tokens})
-        # A token is always a fine action, so logits that are not finite would go unnoticed.
-        actions = torch.where(log_prob.isnan(), torch.nan, self.values[tokens])
-        return Sample(actions, {"tokens": tokens}, log_prob)
+        return sample_of(self._logits(features), tokens, self.values, self._temperature)
 
     def score(self, features: Tensor, trace: Tensors) -> tuple[Tensor, Tensor]:
         return judge(self._logits(features), trace["tokens"], self._temperature)

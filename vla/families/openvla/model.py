@@ -1,6 +1,5 @@
 """The Prismatic network: two vision towers, a projector and Llama 2, under the published names."""
 
-import inspect
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, cast
 
@@ -8,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from vla.families.openvla.vision import Mlp, Tower, TowerSize
+from vla.heads.decoders import cache_keyword
 
 if TYPE_CHECKING:
     from transformers import Cache, LlamaConfig
@@ -45,8 +45,7 @@ class Prismatic(nn.Module):
         self.language_model = nn.ModuleDict({"model": LlamaModel(text), "lm_head": words})
         colours = torch.tensor(architecture.colours)[..., None, None]
         self.register_buffer("colours", colours, persistent=False)
-        renamed = "cache" in inspect.signature(self.llama.forward).parameters
-        self._cache_name = "cache" if renamed else "past_key_values"  # As in transformers 5.17.
+        self._cache_name = cache_keyword(self.llama)
 
     @property
     def towers(self) -> list[Tower]:

@@ -12,6 +12,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from vla.families.flow import rotate
+
 _EPSILON = 1e-6
 _ROPE_BASE = 10_000
 
@@ -56,16 +58,19 @@ class Attention(nn.Module):
     def forward(
         self, x: Tensor, turn: Tensor, mask: Tensor, past: Tensor | None
     ) -> tuple[Tensor, Tensor]:
-        """The result, and these tokens' keys and values: [B, 2, K, L, D], as in `past`."""
+        """The result, and these tokens' keys and values: [B, 2, K, L, D], as in `past`.
+
+        `turn` is the cosines and the sines of their rotary angles, stacked.
+        """
         size = self._size
         queries, keys, values = (
             project(x).unflatten(-1, (-1, size.head_size)).transpose(1, 2)
             for project in (self.q_proj, self.k_proj, self.v_proj)
         )
-        own = torch.stack([_rotate(keys, turn), values], 1)
+        own = torch.stack([rotate(keys, *turn), values], 1)
         keys, values = (own if past is None else torch.cat([past.to(own), own], 3)).unbind(1)
         # Heads that share their keys are laid end to end, so that the keys are never repeated.
-        queries = _rotate(queries, turn).reshape(len(x), size.kv_heads, -1, size.head_size)
+        queries = rotate(queries, *turn).reshape(len(x), size.kv_heads, -1, size.head_size)
         if mask.shape[1] > 1:
             mask = mask.repeat(1, size.heads // size.kv_heads, 1)
         mixed = F.scaled_dot_product_attention(queries, keys, values, mask[:, None])
@@ -130,9 +135,3 @@ class Gemma(nn.Module):
             x, own = layer(x, turn, mask, past, time)
             made.append(own)
         return self.norm(x, time)[0], made
-
-
-def _rotate(x: Tensor, turn: Tensor) -> Tensor:
-    """The rotary position embedding, given its angles' cosines and sines."""
-    (first, second), (cos, sin) = x.chunk(2, -1), turn
-    return torch.cat([first * cos - second * sin, second * cos + first * sin], -1).to(x.dtype)

@@ -40,9 +40,8 @@ class _Tower:
 
     def __post_init__(self) -> None:
         usual = {"rope_theta": 10_000, "rope_type": "default"}
-        if {self.rms_norm_eps, self.layer_norm_eps} != {
-            1e-6
-        } or usual | self.rope_parameters != usual:
+        epsilons = {self.rms_norm_eps, self.layer_norm_eps}
+        if epsilons != {1e-6} or usual | self.rope_parameters != usual:
             raise HoneError("Its rope_parameters or its norms' eps are not those of PaliGemma.")
 
 

@@ -19,7 +19,7 @@ from torch.nn import functional
 from transformers import AutoModel, SmolVLMConfig, SmolVLMForConditionalGeneration
 
 from vla.errors import HoneError
-from vla.families.flow import clock
+from vla.families.flow import clock, rotate
 from vla.families.smolvla.settings import Settings
 from vla.pretrained.tuning import Tuning
 
@@ -125,18 +125,9 @@ class Network(nn.Module):
         """At noisy `actions` [B, H, W] and `time` [B]. Also the expert's last layer."""
         with _float32(actions):
             x = self.action_in_proj(actions)
-            x = torch.cat(
-                [
-                    x,
-                    clock(
-                        time,
-                        self.expert_width,
-                        self._settings.min_period,
-                        self._settings.max_period,
-                    )[:, None].expand_as(x),
-                ],
-                -1,
-            )
+            periods = self._settings.min_period, self._settings.max_period
+            when = clock(time, self.expert_width, *periods)
+            x = torch.cat([x, when[:, None].expand_as(x)], -1)
             x = self.action_time_mlp_out(functional.silu(self.action_time_mlp_in(x)))
         steps = torch.arange(x.shape[1], device=x.device)
         prefix = memory.mask[:, None].expand(-1, len(steps), -1)
@@ -205,8 +196,7 @@ def _rotate(x: Tensor, positions: Tensor) -> Tensor:
     size = x.shape[-1]
     periods = _ROTARY_BASE ** (torch.arange(0, size, 2, device=x.device) / size)
     angles = positions[:, None, :, None] / periods
-    cos, sin, (first, second) = angles.cos(), angles.sin(), x.float().chunk(2, -1)
-    return torch.cat([first * cos - second * sin, second * cos + first * sin], -1).to(x.dtype)
+    return rotate(x.float(), angles.cos(), angles.sin()).to(x.dtype)
 
 
 def _split(x: Tensor, size: int) -> Tensor:
