@@ -1,22 +1,18 @@
 """Servos on a pseudo-terminal, and the means to run LeRobot's Python on ROS 2."""
 
 import fcntl
-import hashlib
 import itertools
 import os
 import select
 import shutil
 import struct
-import subprocess
-import sys
 import threading
 import time
 import tty
 from contextlib import contextmanager
 
 from real.ros2 import loopback
-from tests.commands import needed
-from tests.peers import _cache, lerobot_python
+from tests.peers import UV_INSTALL, _cache, digest, lerobot_python, made
 
 WHEELS = ("ros-rclpy[fastrtps]==7.1.6", "ros-sensor-msgs==5.3.6", "rustypot==1.16.0")
 JOINTS = ("shoulder_pan", "shoulder_lift", "elbow_flex", "wrist_flex", "wrist_roll", "gripper")
@@ -131,24 +127,16 @@ def free_domain():
 def ros_variables():
     """Those that give LeRobot's Python rclpy and its servos' library, on this machine alone."""
     python = lerobot_python()
-    folder = _cache() / f"lerobot-ros-{hashlib.sha256(repr(WHEELS).encode()).hexdigest()[:8]}"
-    site = folder / "lib" / "python3.12" / "site-packages"  # The wheels fit no --target.
-    with (_cache() / f"{folder.name}.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (folder / "ready").exists():
-            shutil.rmtree(folder, ignore_errors=True)
-            uv = [sys.executable, "-m", "uv", "-q", "--native-tls", "pip", "install", "--no-cache"]
-            done = subprocess.run(
-                [*uv, "--python", python, "--prefix", folder, *WHEELS],
-                capture_output=True,
-                text=True,
-                cwd=_cache(),
-            )
-            needed(not done.returncode, f"rclpy for LeRobot's Python: {done.stderr[-2000:]}")
-            for name in ("numpy*", "setuptools*", "*yaml", "pyyaml*"):  # LeRobot has its own.
-                for copy in site.glob(name):
-                    shutil.rmtree(copy)
-            (folder / "ready").touch()
+    packages = "lib/python3.12/site-packages"  # The wheels fit no --target.
+
+    def commands(prefix):
+        yield [*UV_INSTALL, "--python", python, "--prefix", prefix, *WHEELS]
+        for name in ("numpy*", "setuptools*", "*yaml", "pyyaml*"):  # LeRobot has its own.
+            for copy in (prefix / packages).glob(name):
+                shutil.rmtree(copy)
+
+    folder = made(f"lerobot-ros-{digest(*WHEELS)}", commands)
+    site = folder / packages
     return loopback() | {
         "PYTHONPATH": str(site),
         "LD_LIBRARY_PATH": os.pathsep.join(map(str, [folder / "lib", *site.glob("ros_*.libs")])),

@@ -1,6 +1,5 @@
 """d3rlpy trains on a flat export, by the lines that the manual gives."""
 
-import fcntl
 import json
 import os
 import re
@@ -11,9 +10,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tests.commands import ROOT, needed
+from tests.commands import ROOT
 from tests.episodes import SPEC, made_up
-from tests.peers import _cache
+from tests.peers import UV_INSTALL, digest, made
 from vla.data.formats.hdf5_writer import write
 from vla.data.formats.writing import Plan
 
@@ -34,18 +33,8 @@ print(json.dumps({
 
 @pytest.fixture
 def d3rlpy_folder():
-    folder = _cache() / "d3rlpy-2.8.1"
-    with (_cache() / "d3rlpy.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (folder / "ready").exists():
-            uv = [sys.executable, "-m", "uv", "-q", "--native-tls", "pip", "install", "--no-cache"]
-            options = ["--no-deps", "--python", sys.executable, "--target", folder]
-            done = subprocess.run(
-                [*uv, *options, *PACKAGES.split()], capture_output=True, text=True, cwd=_cache()
-            )
-            needed(not done.returncode, f"d3rlpy: {done.stderr[-2000:]}")
-            (folder / "ready").touch()
-    return folder
+    install = [*UV_INSTALL, "--no-deps", "--python", sys.executable, *PACKAGES.split()]
+    return made(f"d3rlpy-{digest(PACKAGES)}", lambda folder: [[*install, "--target", folder]])
 
 
 @pytest.mark.slow
