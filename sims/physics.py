@@ -9,7 +9,7 @@ from torch import Tensor
 from sims.robots.arm import Arm
 from sims.tasks.task import World
 from sims.variation import Variation
-from vla.errors import HoneError
+from vla.memory import device_named
 
 RUNAWAY = 1e3
 """A speed (m/s or rad/s) that nothing on a table reaches unless the solver has diverged."""
@@ -75,15 +75,10 @@ class Physics(Protocol):
 
 def choose_device(name: str) -> torch.device:
     """The device that `sim.device` asks for, with its index. auto takes a GPU if there is one."""
-    gpus = torch.cuda.device_count() if name != "cpu" and torch.cuda.is_available() else 0
-    known = ["auto", "cpu", *(["cuda"] if gpus else []), *(f"cuda:{i}" for i in range(gpus))]
-    if name not in known:
-        raise HoneError(
-            f"sim.device={name} is not on this machine. Choose from: {', '.join(known)}."
-        )
-    if name in ("auto", "cuda"):
-        return torch.device("cuda", torch.cuda.current_device()) if gpus else torch.device("cpu")
-    return torch.device(name)
+    device = device_named(name, "sim.device")
+    if device.type == "cuda" and device.index is None:
+        return torch.device("cuda", torch.cuda.current_device())
+    return device
 
 
 def put(target: Tensor, mask: Tensor, values: Tensor | int) -> None:

@@ -14,9 +14,9 @@ GB = 10**9
 
 def device_named(name: str, key: str) -> torch.device:
     """The device that the setting `key` asks for. "auto" takes a GPU if there is one."""
-    gpus = torch.cuda.device_count() if name != "cpu" else 0
+    gpus = torch.cuda.device_count() if name != "cpu" and torch.cuda.is_available() else 0
     if name == "auto":
-        return torch.device("cuda" if gpus and torch.cuda.is_available() else "cpu")
+        return torch.device("cuda" if gpus else "cpu")
     known = ["cpu", *(["cuda"] if gpus else []), *(f"cuda:{i}" for i in range(gpus))]
     if name not in known:
         raise HoneError(

@@ -11,6 +11,7 @@ from scripts import cli
 from tests.commands import TOY
 from tests.toys import PointConfig, point_policy
 from vla import memory
+from vla.errors import HoneError
 
 ALGO = OnPolicyConfig(episodes=100, minibatches=2)
 WEIGHTS = 4 * (2 * 32 + 32 + 32 * 4 + 4 + 4)
@@ -60,3 +61,10 @@ def test_a_jobs_limit_counts_wherever_it_is_set(tmp_path):
         file.write_text(text)
         seen.append(memory.available(torch.device("cpu"), tmp_path))
     assert seen == [5000 * 1024] * 4 + [3000]
+
+
+def test_a_gpu_that_is_counted_but_cannot_be_used_is_not_offered(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with pytest.raises(HoneError, match=r"Choose from: auto, cpu\."):
+        memory.device_named("cuda", "cluster.device")
