@@ -1,5 +1,6 @@
 """The tabletop tasks for Gymnasium: `gymnasium.make("sims.gym:Hone/RedCubeOnYellowPlate-v0")`."""
 
+from dataclasses import replace
 from typing import Any
 
 import gymnasium
@@ -28,8 +29,7 @@ class GymEnv(gymnasium.Env[Arrays, NDArray[np.float32]]):
     metadata: dict[str, Any] = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012
 
     def __init__(self, task: Task, render_mode: str | None = None, **settings: Any) -> None:
-        config = build(MujocoConfig, settings)
-        config.tasks, config.num_envs = [task], 1
+        config = replace(build(MujocoConfig, settings), tasks=[task], num_envs=1)
         self.sim, self.task, self.render_mode = config.build(), task, render_mode
         spec = self.sim.spec
         self.metadata = {**self.metadata, "render_fps": spec.control_hz}

@@ -225,20 +225,14 @@ class TabletopEnv(Env):
 
     def scenes(self, starts: Sequence[Start]) -> LabelledScenes:
         mask = self._rows < len(starts)
-        rows = torch.tensor(rows_to_reset(self, starts, mask), device=self.device)
+        rows = self._rows[rows_to_reset(self, starts, mask)]
         poses, width = self._poses(), self._open.clone()
         goal = self.reading.world.tool_position.clone()
         turn = torch.zeros_like(goal)
         for part, own in zip((goal, turn, width, poses), self._stage.stills(starts), strict=True):
             part[rows] = own.to(self.device)
         self._vary(rows, starts)
-        self._running = ~self._all
-        joints = self._home
-        for _ in range(6):
-            self.physics.place(mask, joints, width, poses)
-            self.reading = self.physics.read()
-            twist = self.controller.error(self.reading, goal, turn if turn.any() else None)
-            joints = self.controller.track(self.reading, twist, joints.new_tensor(0.6))
+        self._reach(mask, goal, turn if turn.any() else None, width, poses, rounds=6)
 
         world = self.reading.world
         targets = torch.stack([task.targets(world) for task in self.tasks], 1)
@@ -259,6 +253,28 @@ class TabletopEnv(Env):
 
     def close(self) -> None:
         self.physics.close()
+
+    def _reach(
+        self,
+        mask: Tensor,
+        goal: Tensor,
+        turn: Tensor | None,
+        width: Tensor,
+        poses: Tensor,
+        *,
+        rounds: int,
+    ) -> Tensor:
+        """End all episodes, and place the arm `rounds` times, from home towards `goal`.
+
+        Returns the joint angles that a further round would try.
+        """
+        joints, self._running = self._home, ~self._all
+        for _ in range(rounds):
+            self.physics.place(mask, joints, width, poses)
+            self.reading = self.physics.read()
+            twist = self.controller.error(self.reading, goal, turn)
+            joints = self.controller.track(self.reading, twist, joints.new_tensor(0.6))
+        return joints
 
     def _of_own_task(self, function: Callable[[Task], Tensor]) -> Tensor:
         """Apply each task's function to the whole batch, and keep each env's own."""

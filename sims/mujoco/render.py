@@ -51,7 +51,12 @@ class Renderer:
         self._workers: list[tuple[ThreadPoolExecutor, gl.Context, Painter]] = []
         for _ in range(threads if cameras else 0):
             thread = ThreadPoolExecutor(1, "render")
-            context, painter = thread.submit(_easel, model, cameras, size, fine=fine).result()
+            try:
+                context, painter = thread.submit(_easel, model, cameras, size, fine=fine).result()
+            except BaseException:
+                thread.shutdown()
+                self.close()
+                raise
             self._workers.append((thread, context, painter))
 
     def render(
@@ -94,7 +99,11 @@ def _easel(
             warnings.warn(words, stacklevel=1)
             context.free()  # With whatever was left set in it.
             context = gl.open_context(size)
-    return context, OneByOne(model, cameras)
+    try:
+        return context, OneByOne(model, cameras)
+    except BaseException:
+        context.free()
+        raise
 
 
 class OneByOne:

@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Annotated, Any, Literal
 
-import torch
 from torch import Tensor
 
 from sims.draws import Draws
@@ -88,13 +87,7 @@ class FilmedEnv(TabletopEnv):
 
         It ends all running episodes.
         """
-        joints, poses, self._running = self._home, self._poses(), ~self._all
-        for _ in range(8):
-            self.physics.place(self._all, joints, self._open, poses)
-            self.reading = self.physics.read()
-            twist = self.controller.error(self.reading, position, turn)
-            joints = self.controller.track(self.reading, twist, torch.tensor(0.6).to(joints))
-        return joints
+        return self._reach(self._all, position, turn, self._open, self._poses(), rounds=8)
 
 
 def _physics(scene: Scene, count: int, threads: int, engine: Engine) -> Physics:

@@ -5,7 +5,9 @@ import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 
-from sims.gym import IDS
+from sims.gym import IDS, GymEnv
+from sims.tasks.pick_place import PickPlace
+from vla.errors import HoneError
 
 
 @pytest.mark.filterwarnings("ignore:.*Box")  # Advice on ranges; ours are in metres.
@@ -34,3 +36,8 @@ def test_a_vector_env_times_out_and_goes_on():
         envs.reset(seed=0)
         cut = [envs.step(np.zeros((2, 4), np.float32))[3].all() for _ in range(52)]
     assert np.flatnonzero(cut).tolist() == [47]
+
+
+def test_a_task_is_checked_as_in_any_config():
+    with pytest.raises(HoneError, match="max_steps of at least 1"):
+        GymEnv(PickPlace(max_steps=0))

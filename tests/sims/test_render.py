@@ -1,12 +1,18 @@
+from unittest.mock import Mock
+
+import mujoco
 import numpy as np
 import pytest
 import torch
 
 from algos.evaluation import held_out
+from sims.mujoco import render
 from sims.mujoco.env import MujocoConfig
 from sims.tasks import suites
 from sims.variation import Randomization
 from tests.commands import needed
+from vla.errors import HoneError
+from vla.spec import Camera
 
 VARIED = Randomization(0.4, 0.3, 0.1, camera_move=0.03, camera_turn=0.1, mass=2.0)
 
@@ -48,3 +54,14 @@ def test_a_frame_is_the_same_in_any_place_of_any_batch():
 
 def test_a_scene_with_textures_is_left_to_mujoco():
     assert stills(2, randomization=Randomization(texture=1.0))[1] == {"OneByOne"}
+
+
+def test_a_renderer_that_fails_to_open_frees_what_it_had_opened(monkeypatch):
+    contexts, painter = [Mock(), Mock()], Mock()
+    monkeypatch.setattr(render.gl, "open_context", Mock(side_effect=contexts))
+    monkeypatch.setattr(render, "OneByOne", Mock(side_effect=[painter, HoneError("No room.")]))
+    model = mujoco.MjModel.from_xml_string("<mujoco/>")
+    with pytest.raises(HoneError, match="No room"):
+        render.Renderer(model, [Camera("front", 8, 8)], 2, fine=True)
+    for release in (painter.close, *(context.free for context in contexts)):
+        release.assert_called_once()
