@@ -30,7 +30,7 @@ class TwinConfig(TabletopConfig):
     device: str = field(default="auto", kw_only=True)
     """Warp's: cpu, cuda or cuda:N."""
     randomize: bool = field(default=True, kw_only=True)
-    """Vary episodes as the twin's file says. Keys under `randomization` take the place of its."""
+    """Vary episodes as the twin's file says. Keys under `randomization` that are on replace its."""
 
     def __post_init__(self) -> None:
         if not self.twin:
