@@ -3,6 +3,7 @@
 from algos.evaluation import Evaluation, Instructions, evaluate
 from algos.tracking.progress import say
 from sims.env import Env, EnvConfig, HasShifts, HasUnseenWordings
+from sims.tasks.task import LayoutError
 from vla.errors import HoneError
 from vla.policy import Policy
 
@@ -28,10 +29,13 @@ class Shifts:
         """By axis, on the seeds of `evaluate`. One that these tasks cannot have is left out."""
         results = {}
         for axis, sim in self._sims.items():
+            env = None
             try:
                 with sim.build(self._threads) as env:
                     results[axis] = evaluate(env, policy, episodes, seed, instructions)
             except HoneError as error:
+                if env is not None and not isinstance(error, LayoutError):
+                    raise  # The fault is not the shift's.
                 say(f"The {axis} shift is left out. {error}")
         if all(self._unseen.values()):
             results["wording"] = evaluate(self._env, policy, episodes, seed, self._unseen)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from sims.draws import Draws
 from sims.robots.arm import PATCH, Patch
-from sims.tasks.task import Prop, Task, World, scatter
+from sims.tasks.task import LayoutError, Prop, Task, World, scatter
 from sims.variation import Shift
 from vla.data.start import Start
 from vla.errors import HoneError
@@ -137,7 +137,7 @@ class Stage:
             found |= ((named < low) | (named > high)).flatten(1).any(-1)
             if found.all():
                 return poses
-        raise HoneError(
+        raise LayoutError(
             f"The layout shift widens a task's region, but {task.name} puts nothing that it names "
             "outside the usual one. Have its layout follow self.region."
         )

@@ -17,6 +17,10 @@ from vla.errors import HoneError
 AXES = ("x", "y", "z", "rx", "ry", "rz")
 
 
+class LayoutError(HoneError):
+    """A task's props cannot be laid out as is asked."""
+
+
 @dataclass(frozen=True)
 class Part:
     """A further shape of a prop."""
@@ -214,7 +218,7 @@ def scatter(
             height = torch.tensor([prop.size[-1] for prop in props]).expand(len(draws), -1)
             yaw = 2 * torch.pi * draws.uniform(len(props))
             return torch.cat([places, height[..., None], rotations.from_yaw(yaw)], -1)
-    raise HoneError(
+    raise LayoutError(
         f"{len(props)} props do not fit between {low} and {high}. "
         "Widen the task's region, or lower the props' clearance."
     )

@@ -178,3 +178,14 @@ def test_distractors_join_the_same_layout_and_keep_clear_of_it():
 def test_a_vector_turns_as_its_quaternion_says():
     quarter = rotations.from_yaw(torch.tensor(torch.pi / 2))
     assert_close(rotations.rotate(quarter, torch.tensor([1.0, 0, 2])), torch.tensor([0.0, 1, 2]))
+
+
+def test_a_policy_that_fails_is_not_taken_for_a_shift_that_is_left_out(monkeypatch, capsys):
+    def dead(*_):
+        raise HoneError("The server has gone.")
+
+    monkeypatch.setattr("algos.shifts.evaluate", dead)
+    config = MujocoConfig([PickPlace()], num_envs=1, cameras=())
+    with config.build() as env, pytest.raises(HoneError, match="has gone"):
+        Shifts(config, env, 1).evaluate(point_policy(spec=env.spec), 1, 0)
+    assert "left out" not in capsys.readouterr().err
