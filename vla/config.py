@@ -33,6 +33,7 @@ class Bound:
 
 Positive = Bound(lambda x: x > 0, "above 0")
 NonNegative = Bound(lambda x: x >= 0, "0 or more")
+TwoOrMore = Bound(lambda x: x >= 2, "2 or more")
 Fraction = Bound(lambda x: 0 <= x <= 1, "from 0 to 1")
 Seed = Bound(lambda x: 0 <= x < 2**32, "from 0 to 4294967295")
 

@@ -83,6 +83,12 @@ def to_json(data: object, indent: int | None = None) -> str:
     return json.dumps(strict(data), indent=indent)
 
 
+def refuse_lfs_pointer(head: bytes, name: str) -> None:
+    """Raise if the file that begins with `head` is what a clone without Git LFS leaves."""
+    if head.startswith(b"version https://git-lfs"):
+        raise HoneError(f"{name} is only a Git LFS pointer. Run `git lfs pull`")
+
+
 def read_text(path: Path) -> str:
     """UTF-8, UTF-16 or UTF-32 with or without a mark, or else Windows-1252; any line endings."""
     try:

@@ -11,6 +11,7 @@ from algos.cluster.local import ClusterConfig
 from sims.env import EnvConfig
 from vla.config import NonNegative, Positive
 from vla.errors import HoneError, suggest
+from vla.words import counted
 
 Resources = dict[str, float]
 """As Ray names them: "CPU" and "GPU"."""
@@ -178,14 +179,14 @@ def shortfall(slots: Sequence[Resources], nodes: Sequence[Resources]) -> str:
         return ""
     return (
         f"The run needs {amounts(slots)}, and finds {amounts(nodes)} on "
-        f"{_some(len(nodes), 'node')}. There is no room for {len(homeless)} of its "
-        f"{_some(len(slots), 'slot')}, of {amounts(homeless[:1])} each."
+        f"{counted(len(nodes), 'node')}. There is no room for {len(homeless)} of its "
+        f"{counted(len(slots), 'slot')}, of {amounts(homeless[:1])} each."
     )
 
 
 def amounts(parts: Sequence[Resources]) -> str:
     cores, gpus = (sum(part.get(name, 0) for part in parts) for name in ("CPU", "GPU"))
-    return _some(cores, "core") + (f" and {_some(gpus, 'GPU')}" if gpus else "")
+    return counted(cores, "core") + (f" and {counted(gpus, 'GPU')}" if gpus else "")
 
 
 def portions(total: int, parts: int) -> list[int]:
@@ -207,10 +208,10 @@ def divided(sim: EnvConfig, parts: int) -> list[EnvConfig]:
 
 
 def _checked(config: RayConfig, result: Plan) -> Plan:
-    counted = sum("GPU" in slot for slot in result.slots) or len(result.slots)
-    if config.slots and counted > config.slots:
+    needed = sum("GPU" in slot for slot in result.slots) or len(result.slots)
+    if config.slots and needed > config.slots:
         raise HoneError(
-            f"These workers ({result}) need {counted} slots, and cluster.slots is "
+            f"These workers ({result}) need {needed} slots, and cluster.slots is "
             f"{config.slots}. Raise it, or ask for fewer."
         )
     return result
@@ -218,7 +219,3 @@ def _checked(config: RayConfig, result: Plan) -> Plan:
 
 def _room(node: Resources, slot: Resources) -> int:
     return int(min(node.get(name, 0) // amount for name, amount in slot.items()))
-
-
-def _some(count: float, noun: str) -> str:
-    return f"{count:g} {noun}{'s' * (count != 1)}"

@@ -17,12 +17,13 @@ from vla.data.formats.opening import HDF5, open_dataset
 from vla.data.formats.writing import Plan, Writer
 from vla.data.reading import Reading
 from vla.data.selection import Choice, Filter, choose, hold_out, nothing_left, shared_spec, split
-from vla.data.statistics import Survey, counted
+from vla.data.statistics import Survey
 from vla.data.store import INDEX, EpisodeStore
 from vla.data.video import Encoding
 from vla.errors import HoneError, require_extra
 from vla.files import PARTIAL, write_bytes, write_text
 from vla.spec import Spec
+from vla.words import counted
 
 Episodes = Iterable[tuple[str, Episode]]
 Write = Callable[[Episodes, Path, Spec], list[str]]

@@ -15,9 +15,10 @@ from vla.data.episode import Episode
 from vla.data.formats.opening import open_dataset
 from vla.data.reading import Reading
 from vla.data.selection import Filter, choose, held_out, nothing_left
-from vla.data.statistics import Survey, counted
+from vla.data.statistics import Survey
 from vla.errors import HoneError
 from vla.files import write_text
+from vla.words import counted
 
 _BRIEF = ("episodes", "frames", "fps", "tasks", "action_q01", "action_q99", "page")
 _LISTED = 10

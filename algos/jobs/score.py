@@ -20,11 +20,11 @@ from vla.critics.critic import Assessment, Clip
 from vla.critics.dense import CriticReward, judge
 from vla.data.episode import Episode
 from vla.data.footage import Footage, open_footage
-from vla.data.formats.opening import open_dataset
+from vla.data.formats.opening import NoDatasetError, open_dataset
 from vla.data.reading import Reading
-from vla.data.statistics import counted
 from vla.errors import HoneError
 from vla.files import write_json, write_text
+from vla.words import counted
 
 _SECONDS = 0.2
 
@@ -38,9 +38,7 @@ def score(config: ScoreConfig) -> dict[str, Any]:
         out.check([src])
     try:
         dataset = open_dataset(src, config.read)
-    except HoneError as error:
-        if "is no dataset that Hone reads" not in str(error):
-            raise
+    except NoDatasetError as error:
         if not (footage := open_footage(src, config.fps)):
             raise HoneError(f"{error} It has no video and no frames, either.") from error
     else:

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 from algos.jobs.destination import Destination, real
 from algos.offline.config import AdvantageConfig
 from algos.tracking.folder import FINDER
-from vla.config import Bound, Fraction, NonNegative, Positive
+from vla.config import Bound, Fraction, NonNegative, Positive, TwoOrMore
 from vla.critics.critic import Critic, CriticConfig
 from vla.critics.dense import CriticReward
 from vla.critics.trained import Trained
@@ -41,7 +41,7 @@ class ScoreConfig:
     """From one judged frame to the next. By default 0.2 in a video, and 4 steps in a dataset."""
     every: Annotated[int | None, Positive] = None
     """The same, in frames or steps. The last frame is judged too."""
-    max_frames: Annotated[int, Bound(lambda x: x >= 2, "2 or more")] = 300
+    max_frames: Annotated[int, TwoOrMore] = 300
     """The most that are judged of one video or episode. Those of a longer one are further apart."""
     fps: Annotated[float, Bound(lambda x: 0.01 <= x <= 10_000, "from 0.01 to 10000")] = 10.0
     """The rate of a folder of frames."""

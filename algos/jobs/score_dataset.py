@@ -21,10 +21,10 @@ from vla.data.card import Credit
 from vla.data.dataset import Dataset
 from vla.data.episode import Episode
 from vla.data.selection import Choice, choose, nothing_left
-from vla.data.statistics import counted
 from vla.data.video import Encoding
 from vla.errors import HoneError
 from vla.files import to_json, write_bytes
+from vla.words import counted
 
 _BATCH, _BATCH_BYTES = 8, 2**27
 Seen = tuple[int, Episode, Clip, NDArray[np.int64]]

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from algos.config import AlgoConfig
 from algos.imitation import FitConfig
-from vla.config import Bound, Fraction, NonNegative, Positive
+from vla.config import Bound, Fraction, NonNegative, Positive, TwoOrMore
 
 
 @dataclass
@@ -28,7 +28,7 @@ class ValuesConfig(FitConfig):
     """The peak of a short warm-up and a cosine decay to zero."""
     hidden: tuple[Annotated[int, Positive], ...] = (128, 128)
     """The widths of a value function's layers."""
-    folds: Annotated[int, Bound(lambda x: x >= 2, "2 or more")] = 4
+    folds: Annotated[int, TwoOrMore] = 4
     """Value functions. Each is kept from a share of the episodes, and judges those."""
 
 

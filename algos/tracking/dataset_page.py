@@ -18,10 +18,11 @@ from algos.tracking.progress import duration
 from vla.data.columns import held
 from vla.data.dataset import Dataset
 from vla.data.episode import Episode, Source
-from vla.data.statistics import Columns, Survey, counted, verdict
+from vla.data.statistics import Columns, Survey, verdict
 from vla.data.video import Encoding, Frame, encode
 from vla.errors import HoneError
 from vla.spec import Camera
+from vla.words import counted
 
 _MARK = "<!-- hone inspect-dataset -->\n"
 _SIDE, _MAX_FPS = 320, 30

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from algos.tracking.charts import colour
 from algos.tracking.curve import Axes, Curve
 from algos.tracking.markup import bullets, page, video
-from vla.data.statistics import counted
 from vla.files import to_json
+from vla.words import counted
 
 PROGRESS, DONE = colour(0), colour(1)
 _VERDICTS = {True: ("succeeded", colour(2)), False: ("failed", colour(3)), None: ("", PROGRESS)}

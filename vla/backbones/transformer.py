@@ -1,26 +1,24 @@
 """One of transformers' vision-language models: its own prompt and pictures in, its tokens out."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from vla.backbones.text import padded
-from vla.errors import HoneError, require_extra
+from vla.errors import HoneError
 from vla.observation import Observation
 from vla.policy import Tensors
+from vla.pretrained.models import TILED, plain_for, pretrained, untile
 from vla.pretrained.tuning import Tuning
 from vla.spec import Camera
 
-_TILED = ("idefics3", "smolvlm")
-"""Their processors enlarge a picture and cut it into tiles, unless they are told not to."""
-SEPARABLE = (*_TILED, "llava")
+SEPARABLE = (*TILED, "llava")
 """Their language model needs nothing of a picture but its tokens, so those can be kept."""
 _TEXT = ("input_ids", "attention_mask", "token_type_ids", "mm_token_type_ids")
 """The inputs that have an entry for each token."""
@@ -160,53 +158,6 @@ class VisionLanguageModel(nn.Module):
         return picture.resize((self._size, self._size)) if self._size else picture
 
 
-def plain_for(tokenizer: Any) -> Callable[[str], str]:
-    """A function after which words such as <image> stay words."""
-    return functools.partial(_plain, sorted(tokenizer.get_added_vocab(), key=len, reverse=True))
-
-
-def _plain(special: Sequence[str], text: str) -> str:
-    for token in special:
-        text = text.replace(token, f"{token[0]} {token[1:]}" if token.strip()[1:] else token)
-    return text
-
-
-def pretrained(
-    folder: Path, key: str, auto: str = "AutoModelForImageTextToText", dtype: Any = "auto"
-) -> tuple[Any, Any]:
-    """The model that the setting `key` names, as transformers' class `auto`, and its processor."""
-    require_extra("vla", "PIL")
-    import transformers
-    from transformers import AutoConfig, AutoProcessor
-    from transformers.utils import logging
-
-    logging.disable_progress_bar()
-    try:
-        with quiet():
-            config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
-            loaded = getattr(transformers, auto).from_pretrained(
-                folder,
-                config=config,
-                dtype=dtype,
-                use_safetensors=True,
-                trust_remote_code=False,
-                output_loading_info=True,
-                ignore_mismatched_sizes=True,  # They are refused below, by name.
-            )
-            processor = AutoProcessor.from_pretrained(folder, trust_remote_code=False)
-    except (OSError, ValueError, ImportError, RuntimeError, SafetensorError) as error:
-        cause = " ".join(str(error).split())[:300]
-        raise HoneError(
-            f"Cannot load {folder} as a vision-language model: {cause}\n"
-            f"Set {key} to one that transformers loads without remote code."
-        ) from error
-    model, report = loaded
-    for kind in ("missing", "unexpected", "mismatched"):
-        if names := sorted(map(str, report[f"{kind}_keys"])):
-            raise HoneError(f"{folder} has {kind} weights: {', '.join(names[:8])}. Restore it.")
-    return model.eval(), processor
-
-
 def _load(folder: Path, layers: int | None) -> tuple[Any, Any]:
     model, processor = pretrained(folder, "policy.backbone.source")
     model = model.base_model  # Without the head that predicts words.
@@ -215,17 +166,6 @@ def _load(folder: Path, layers: int | None) -> tuple[Any, Any]:
         raise HoneError(f"{folder} has {len(stack)} language layers. Lower policy.backbone.layers.")
     del stack[layers or len(stack) :]
     return model, processor
-
-
-def untile(processor: Any, config: Any, size: int | None, key: str) -> dict[str, Any]:
-    """Have `processor` give each picture as one tile of `size`. Returns what to call it with."""
-    if config.model_type not in _TILED:
-        return {}
-    size, step = size or config.vision_config.image_size, config.vision_config.patch_size
-    if size % (step := step * config.scale_factor):
-        raise HoneError(f"{key} must be a multiple of {step}, not {size}.")
-    processor.image_seq_len, edge = (size // step) ** 2, {"longest_edge": size}
-    return {"do_image_splitting": False, "size": edge, "max_image_size": edge}
 
 
 def _layers(tower: nn.Module) -> nn.ModuleList:
@@ -252,15 +192,3 @@ def _adapters_off(model: nn.Module) -> Iterator[None]:
     finally:
         for layer in adapted:
             layer.enable_adapters(True)
-
-
-@contextmanager
-def quiet() -> Iterator[None]:
-    from transformers.utils import logging
-
-    level = logging.get_verbosity()
-    logging.set_verbosity_error()
-    try:
-        yield
-    finally:
-        logging.set_verbosity(level)

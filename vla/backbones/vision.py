@@ -1,10 +1,9 @@
 """A frozen, pretrained image model, under a small network that learns where in a frame to look."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated
 
 import torch
-from safetensors import SafetensorError
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -16,7 +15,8 @@ from vla.layers import squeeze
 from vla.observation import Observation
 from vla.policy import Tensors
 from vla.pretrained.borrowed import borrow
-from vla.pretrained.source import anchored, locate, read_mapping
+from vla.pretrained.models import load_model
+from vla.pretrained.source import anchored, locate
 from vla.spec import Spec
 
 _MAPS = 4
@@ -94,26 +94,3 @@ class VisionBackbone(Backbone):
             maps = maps[:, -(side**2) :].mT.unflatten(2, (side, side))
         cells = functional.adaptive_avg_pool2d(maps, self._config.grid).flatten(2).mT
         return functional.layer_norm(cells, cells.shape[-1:])
-
-
-def load_model(
-    source: str, revision: str | None, processor: str = "preprocessor_config.json"
-) -> tuple[Any, dict[str, Any]]:
-    """The model, and the settings in its file `processor`."""
-    from transformers import AutoModel
-    from transformers.utils import logging
-
-    folder = locate(source, revision)
-    settings = read_mapping(folder / processor)
-    logging.disable_progress_bar()
-    try:
-        with torch.random.fork_rng([]):
-            model = AutoModel.from_pretrained(
-                folder, use_safetensors=True, trust_remote_code=False, dtype=torch.float32
-            )
-    except (OSError, ValueError, SafetensorError) as error:
-        raise HoneError(
-            f"Cannot load the image model {source}: {str(error).splitlines()[0]} "
-            "Give one that transformers knows, with safetensors weights."
-        ) from error
-    return getattr(model, "vision_model", model), settings

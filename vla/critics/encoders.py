@@ -14,7 +14,7 @@ from torch.nn import functional
 
 from vla import checkpoint
 from vla.backbones.locator import Locator
-from vla.backbones.vision import VisionConfig, load_model
+from vla.backbones.vision import VisionConfig
 from vla.config import Positive
 from vla.critics.critic import Clip
 from vla.critics.trained import batches, spaced
@@ -22,6 +22,7 @@ from vla.errors import HoneError
 from vla.memory import device_named
 from vla.observation import Observation
 from vla.policy import Policy, Tensors
+from vla.pretrained.models import load_model
 from vla.pretrained.source import anchored, locate, read_mapping
 from vla.spec import Spec
 

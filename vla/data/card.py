@@ -10,9 +10,10 @@ import yaml
 
 from vla.data.dataset import UNKNOWN, Dataset, inside
 from vla.data.selection import Choice
-from vla.data.statistics import Survey, counted
+from vla.data.statistics import Survey
 from vla.errors import HoneError
 from vla.files import read_text
+from vla.words import counted
 
 PAPERS = CARD, LICENSE, NOTICE = "README.md", "LICENSE", "NOTICE"
 """In a dataset's folder. Beside one that is a file, they follow its name: demos.hdf5.LICENSE."""

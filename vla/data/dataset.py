@@ -19,6 +19,7 @@ from vla.data.episode import Episode
 from vla.data.reading import Reading
 from vla.errors import HoneError, suggest
 from vla.spec import ActionSpec, Camera, Spec, StateField
+from vla.words import counted
 
 UNKNOWN = "unknown"
 """The unit, frame or space of numbers whose file does not say."""
@@ -156,7 +157,7 @@ class Dataset(ABC):
 
     def describe(self) -> str:
         """What was taken for what, and the notes."""
-        lines = [f"{self.path}: {self.format}, {len(self)} episode{'s' * (len(self) != 1)}"]
+        lines = [f"{self.path}: {self.format}, {counted(len(self), 'episode')}"]
         lines += [f"  {part} <- {column}" for part, column in self.mapping.items()]
         return "\n".join([*lines, *(f"  {note}" for note in self.notes)])
 

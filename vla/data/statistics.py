@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from vla.data.dataset import Declared
 from vla.data.episode import Episode, Source
 from vla.spec import Spec
+from vla.words import counted
 
 EXACT_NUMBERS = 2**24
 """Quantiles are exact up to this many numbers, which is frames times dimensions."""
@@ -235,10 +236,6 @@ def _differences(part: str, columns: Columns, stored: dict[str, list[float]]) ->
 
 def verdict(episode: Episode) -> str:
     return "unknown" if episode.success is None else "succeeded" if episode.success else "failed"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _span(low: float, high: float) -> str:

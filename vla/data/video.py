@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from vla.config import Bound, Positive
 from vla.errors import HoneError
+from vla.files import refuse_lfs_pointer
 
 Frame = NDArray[np.uint8]
 _ENCODERS = {"h264": "libx264", "av1": "libsvtav1", "lossless": "libx264rgb"}
@@ -222,8 +223,7 @@ class VideoReader:
             return "matroska"
         if head.startswith(b"RIFF") and head[8:12] == b"AVI ":
             return "avi"
-        if b"git-lfs" in head:
-            raise HoneError(f"{self.name} is only a Git LFS pointer. Run `git lfs pull`")
+        refuse_lfs_pointer(head, self.name)
         raise HoneError(f"{self.name} is not an MP4, Matroska or AVI file, and no other is read")
 
     @contextmanager

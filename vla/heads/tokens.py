@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import torch
 from torch import Tensor, nn
 
-from vla.config import Bound, NonNegative, Positive
+from vla.config import NonNegative, Positive, TwoOrMore
 from vla.heads.decoders import CausalDecoder, ParallelDecoder
 from vla.heads.head import Head, HeadConfig, per_dimension
 from vla.policy import Sample, Tensors
@@ -17,7 +17,7 @@ from vla.spec import ActionSpec
 class TokenConfig(HeadConfig):
     decoding: Literal["parallel", "autoregressive"] = "parallel"
     """All of a chunk's tokens at once, or each given those before it."""
-    bins: Annotated[int, Bound(lambda x: x >= 2, "2 or more")] = 21
+    bins: Annotated[int, TwoOrMore] = 21
     """Values that a token can take. An odd number has one for standing still."""
     hidden: tuple[Annotated[int, Positive], ...] = (256, 256)
     """The widths of the layers that read the backbone's features."""

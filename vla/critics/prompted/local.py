@@ -8,10 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from vla.backbones.transformer import SEPARABLE, plain_for, pretrained, quiet, untile
+from vla.backbones.transformer import SEPARABLE
 from vla.critics.prompted.cache import Recent, key, weights_in
 from vla.critics.prompted.question import LIKELIEST, Model, Question, Reply, stripped
 from vla.errors import HoneError
+from vla.pretrained.models import plain_for, pretrained, quiet, untile
 
 _KEPT_PICTURES = 512
 

@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from vla.backbones.transformer import plain_for, pretrained
 from vla.config import Positive
 from vla.critics.critic import Assessment, Clip, Critic, CriticConfig
 from vla.critics.measures import Numbers
@@ -20,6 +19,7 @@ from vla.critics.prompted.question import Picture, cameras, pictures
 from vla.critics.prompted.template import template, worded
 from vla.errors import HoneError
 from vla.memory import device_named
+from vla.pretrained.models import plain_for, pretrained
 from vla.pretrained.source import anchored, locate, read_mapping
 
 _KINDS = ("siglip", "siglip2", "clip")

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from vla.data.formats.tables import TEXT, Column, text
 from vla.errors import HoneError
+from vla.files import refuse_lfs_pointer
 from vla.spec import Camera
 
 T = TypeVar("T")
@@ -33,9 +34,7 @@ def open_file(path: Path) -> h5py.File:
         raise
     except OSError as error:
         with path.open("rb") as file:
-            pointer = file.read(64).startswith(b"version https://git-lfs")
-        if pointer:
-            raise HoneError("it is only a Git LFS pointer. Run `git lfs pull`") from error
+            refuse_lfs_pointer(file.read(40), "it")
         raise HoneError(f"it is cut off, or is not HDF5 ({error}). Copy it again") from error
 
 

@@ -15,6 +15,10 @@ BAG_FILE = re.compile(r"[^.].*\.(mcap|db3)(\.zstd)?", re.IGNORECASE)
 _OF_A_RUN = ("recording", "practice")
 
 
+class NoDatasetError(HoneError):
+    """The files are of no format that Hone reads."""
+
+
 def open_dataset(src: str | os.PathLike[str], reading: Reading | None = None) -> Dataset:
     """Episodes in any format that Hone reads. A run folder stands for those that it recorded."""
     path = Path(src).expanduser()
@@ -62,7 +66,7 @@ def _open(path: Path, reading: Reading) -> Dataset:
     if (path / "run.json").is_file():
         raise HoneError(f"The run {path} has recorded no episodes. Run it with record=lossless.")
     within = ", ".join(file.name for file in files if file.is_dir())[:200]
-    raise HoneError(
+    raise NoDatasetError(
         f"{path} is no dataset that Hone reads: its own episodes, LeRobot (meta/info.json), Minari "
         "(data/metadata.json), HDF5 (.hdf5, .h5) or a ROS 2 bag (.mcap, .db3)."
         + (f" If one of its folders is, give that: {within}." if within else "")

@@ -16,9 +16,9 @@ from vla.data.columns import Facts
 from vla.data.episode import Episode
 from vla.data.formats.tables import parsed, text
 from vla.data.reading import Reading
-from vla.data.statistics import counted
 from vla.files import check_format, to_json
 from vla.spec import Spec
+from vla.words import counted
 
 FORMAT, VERSION = "hone-tables", 1
 

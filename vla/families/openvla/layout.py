@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import torch
 from torch import Tensor
 
-from vla.config import Bound, build
+from vla.config import TwoOrMore, build
 from vla.errors import HoneError, suggest
 from vla.families.openvla.model import Architecture
 from vla.families.openvla.vision import DINOV2, SIGLIP, TowerSize
@@ -20,7 +20,7 @@ from vla.pretrained.weights import read_file
 CONFIG, PROCESSOR, STATISTICS = "config.json", "preprocessor_config.json", "dataset_statistics.json"
 FILES = ("*.json", "model*.safetensors", "tokenizer.model", "*_checkpoint.pt", "*_prismatic.py")
 """What is downloaded. The code is never run: it is copied to exports, for upstream's loader."""
-_Bins: Any = Annotated[int, Bound(lambda x: x >= 2, "2 or more")]
+_Bins: Any = Annotated[int, TwoOrMore]
 _SUPPORTED = {
     "model_type": "openvla",
     "vision_backbone_id": "dinosiglip-vit-so-224px",

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from vla.data.dataset import inside
 from vla.errors import HoneError
+from vla.files import refuse_lfs_pointer
 
 _MAX_VALUES = 2**28
 """That are decoded at once."""
@@ -38,8 +39,7 @@ def _faults(path: Path, name: str) -> Iterator[None]:
         yield
     except (pa.ArrowException, OSError, UnicodeError) as error:
         with path.open("rb") as file:
-            if b"git-lfs" in file.read(40):
-                raise HoneError(f"{name} is only a Git LFS pointer. Run `git lfs pull`") from error
+            refuse_lfs_pointer(file.read(40), name)
         cause = " ".join(str(error).split())[:200].rstrip(".")
         raise HoneError(f"{name} is cut off or damaged ({cause}). Download it again") from error
 

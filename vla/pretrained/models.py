@@ -1,0 +1,109 @@
+"""Loads transformers' own models, and readies their processors."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+
+from vla.errors import HoneError, require_extra
+from vla.pretrained.source import locate, read_mapping
+
+TILED = ("idefics3", "smolvlm")
+"""Their processors enlarge a picture and cut it into tiles, unless they are told not to."""
+
+
+def pretrained(
+    folder: Path, key: str, auto: str = "AutoModelForImageTextToText", dtype: Any = "auto"
+) -> tuple[Any, Any]:
+    """The model that the setting `key` names, as transformers' class `auto`, and its processor."""
+    require_extra("vla", "PIL")
+    import transformers
+    from transformers import AutoConfig, AutoProcessor
+    from transformers.utils import logging
+
+    logging.disable_progress_bar()
+    try:
+        with quiet():
+            config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+            loaded = getattr(transformers, auto).from_pretrained(
+                folder,
+                config=config,
+                dtype=dtype,
+                use_safetensors=True,
+                trust_remote_code=False,
+                output_loading_info=True,
+                ignore_mismatched_sizes=True,  # They are refused below, by name.
+            )
+            processor = AutoProcessor.from_pretrained(folder, trust_remote_code=False)
+    except (OSError, ValueError, ImportError, RuntimeError, SafetensorError) as error:
+        cause = " ".join(str(error).split())[:300]
+        raise HoneError(
+            f"Cannot load {folder} as a vision-language model: {cause}\n"
+            f"Set {key} to one that transformers loads without remote code."
+        ) from error
+    model, report = loaded
+    for kind in ("missing", "unexpected", "mismatched"):
+        if names := sorted(map(str, report[f"{kind}_keys"])):
+            raise HoneError(f"{folder} has {kind} weights: {', '.join(names[:8])}. Restore it.")
+    return model.eval(), processor
+
+
+def load_model(
+    source: str, revision: str | None, processor: str = "preprocessor_config.json"
+) -> tuple[Any, dict[str, Any]]:
+    """The model, and the settings in its file `processor`."""
+    from transformers import AutoModel
+    from transformers.utils import logging
+
+    folder = locate(source, revision)
+    settings = read_mapping(folder / processor)
+    logging.disable_progress_bar()
+    try:
+        with torch.random.fork_rng([]):
+            model = AutoModel.from_pretrained(
+                folder, use_safetensors=True, trust_remote_code=False, dtype=torch.float32
+            )
+    except (OSError, ValueError, SafetensorError) as error:
+        raise HoneError(
+            f"Cannot load the image model {source}: {str(error).splitlines()[0]} "
+            "Give one that transformers knows, with safetensors weights."
+        ) from error
+    return getattr(model, "vision_model", model), settings
+
+
+def untile(processor: Any, config: Any, size: int | None, key: str) -> dict[str, Any]:
+    """Have `processor` give each picture as one tile of `size`. Returns what to call it with."""
+    if config.model_type not in TILED:
+        return {}
+    size, step = size or config.vision_config.image_size, config.vision_config.patch_size
+    if size % (step := step * config.scale_factor):
+        raise HoneError(f"{key} must be a multiple of {step}, not {size}.")
+    processor.image_seq_len, edge = (size // step) ** 2, {"longest_edge": size}
+    return {"do_image_splitting": False, "size": edge, "max_image_size": edge}
+
+
+def plain_for(tokenizer: Any) -> Callable[[str], str]:
+    """A function after which words such as <image> stay words."""
+    return functools.partial(_plain, sorted(tokenizer.get_added_vocab(), key=len, reverse=True))
+
+
+def _plain(special: Sequence[str], text: str) -> str:
+    for token in special:
+        text = text.replace(token, f"{token[0]} {token[1:]}" if token.strip()[1:] else token)
+    return text
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    from transformers.utils import logging
+
+    level = logging.get_verbosity()
+    logging.set_verbosity_error()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(level)
