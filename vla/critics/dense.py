@@ -28,7 +28,7 @@ class CriticReward(RewardConfig):
     shaping: Literal["potential", "level", "none"] = "potential"
     """Pay the change in progress, so that dawdling earns nothing, or its level at every step."""
     weight: Annotated[float, NonNegative] = 0.5
-    """Of the shaping. Below 1, no failure can earn as much as a success."""
+    """Of the shaping. Under potential and below 1, no failure earns as much as a success."""
     gamma: Annotated[float | None, Fraction] = None
     """The discount in the change of progress. A run fills in its learner's."""
     every: Annotated[int, Positive] = 4

@@ -1,5 +1,6 @@
 """A critic that `train-critic` has made."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -58,6 +59,7 @@ class Learned(Critic):
         self.network, self.cameras = network, network.spec.cameras
         self.threshold = float(network.threshold)
         self._references = {clip.instruction: clip for clip in references}
+        self._warned = False
         self._reference = lru_cache(maxsize=4096)(self._embedded_reference)
 
     def share(self, policy: Policy) -> None:
@@ -93,6 +95,13 @@ class Learned(Critic):
     def _embedded_reference(self, instruction: str) -> Tensor | None:
         known = self._references
         if not (clip := known.get(next(iter(known)) if len(known) == 1 else instruction)):
+            if known and not self._warned:
+                self._warned = True
+                warnings.warn(
+                    f"critic.reference has no success for {instruction!r}. That instruction, and "
+                    "any other that it lacks, is judged without one.",
+                    stacklevel=1,
+                )
             return None
         frames = clip[spaced(len(clip), self.network.config.reference_frames)].frames
         return self._embedded([Clip(instruction, frames)])
@@ -132,10 +141,12 @@ def _fitted(clip: Clip, camera: Camera) -> Sequence[NDArray[np.uint8]]:
 
 def _references(src: str) -> list[Clip]:
     with open_dataset(src) as dataset:
-        firsts: dict[str, int] = {}
+        won: dict[str, int] = {}
+        unjudged: dict[str, int] = {}
         for number, episode in dataset.episodes(frames=False):
             if episode.success is not False:
-                firsts.setdefault(episode.instruction, number)
+                (won if episode.success else unjudged).setdefault(episode.instruction, number)
+        firsts = unjudged | won
         if not firsts:
             raise HoneError(f"{src} has no success to serve as a reference. Give one that has.")
-        return [Clip.of(episode)[0] for _, episode in dataset.episodes(list(firsts.values()))]
+        return [Clip.of(episode)[0] for _, episode in dataset.episodes(sorted(firsts.values()))]
