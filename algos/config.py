@@ -6,7 +6,10 @@ from dataclasses import dataclass
 
 @dataclass
 class AlgoConfig(ABC):
-    """The settings of the on-policy loop, of the off-policy one, or of an offline method."""
+    """The settings of the on-policy loop, of the off-policy one, or of an offline method.
+
+    It must stay abstract: that is how `build` knows to give keys with no `_target_` to the default.
+    """
 
     @property
     @abstractmethod

@@ -36,6 +36,7 @@ from algos.rewards import trains_its_critic
 from algos.rollout import Rollout
 from algos.starts import StartPicker
 from algos.tracking.clock import Clock
+from algos.tracking.progress import say
 from algos.tracking.run import Run, cannot_resume
 from algos.twin.seeding import sow
 from sims.env import Env, EnvConfig, HasExpert, TaskInfo
@@ -84,6 +85,8 @@ class Studio(Workshop):
         """A base that was given is left as it is. The demonstrations are for the replay buffer."""
         if self.config.checkpoint or isinstance(self.policy, BlackBox):
             self.episodes = []
+            if self.config.co_train:
+                say("co_train.src is left out, since off-policy RL does not teach a given base.")
         return super().imitation()
 
     def practise(self, run: Run, picker: StartPicker) -> dict[str, Any]:
@@ -138,14 +141,11 @@ class Studio(Workshop):
     def _account(self, entries: Sequence[Entry]) -> dict[str, Any]:
         hz, entries = self.policy.spec.control_hz, [e for e in entries if not e.simulated]
         played, shown = ([e for e in entries if e.demonstration == kind] for kind in (False, True))
-        seconds = [
-            sum(e.steps / hz + self.algo.reset_seconds for e in own) for own in (played, shown)
-        ]
         return {
-            "robot_minutes": seconds[0] / 60,
+            "robot_minutes": self.algo.robot_minutes((entry.steps for entry in played), hz),
             "operator_steps": sum(entry.taken_over for entry in played),
             "demonstrations": len(shown),
-            "demonstration_minutes": seconds[1] / 60,
+            "demonstration_minutes": self.algo.robot_minutes((entry.steps for entry in shown), hz),
         }
 
     @cached_property
@@ -205,14 +205,14 @@ class Studio(Workshop):
         with _frozen(self.policy):
             return super().announce()
 
-    def _recorder(self, replay: Replay) -> Callable[[int, Episode | None], None]:
+    def _recorder(self, replay: Replay) -> Callable[[Episode], object]:
         if not (self.algo.record or self.config.record):
-            return lambda number, episode: None
+            return lambda episode: None
         folder = self._folder / "practice"
         store = EpisodeStore.create(folder, self.env.spec, encoding(self.config.record))
         # A kill may have come between recording an episode and adding it to the replay buffer.
         store.truncate(sum(not (entry.demonstration or entry.fault) for entry in replay.entries))
-        return lambda number, episode: store.append(episode) if episode else None
+        return store.append
 
     def _examine(self) -> dict[str, float]:
         env, config, steps = self.env, self.config, []

@@ -88,7 +88,7 @@ def rows_of(
     *,
     shown: bool,
 ) -> Columns:
-    """A row for each of `steps`, of which the last is the end. None if any is not finite."""
+    """A row for each of `steps`, of which the last is the end. It is empty if any is not finite."""
     acted, executed = steps[:-1], torch.tensor(episode.actions[steps.clip(max=len(episode) - 1)])
     row = row | {"choice": policy.chosen(row, executed.to(policy.device))}
     columns = {

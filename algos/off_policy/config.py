@@ -2,15 +2,18 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from itertools import accumulate
+from itertools import repeat
 from math import inf
 from typing import Annotated
 
 from algos.config import AlgoConfig
 from vla.agents.agent import AgentConfig
 from vla.agents.residual import ResidualConfig
-from vla.config import Bound, Fraction, NonNegative, Positive
+from vla.config import Bound, Fraction, NonNegative, Positive, TwoOrMore
 from vla.errors import HoneError
+
+WINDOW = 20
+"""The latest episodes, over which the rates of practice are taken."""
 
 
 @dataclass
@@ -59,7 +62,7 @@ class OffPolicyConfig(AlgoConfig):
     """For each decision that is stored: the update-to-data ratio."""
     actor_every: Annotated[int, Positive] = 1
     """The agent learns at one update in this many."""
-    batch_size: Annotated[int, Bound(lambda x: x >= 2, "2 or more")] = 128
+    batch_size: Annotated[int, TwoOrMore] = 128
     """Transitions in an update."""
     guided: Annotated[float, Fraction] = 0.5
     """The share of each batch that is from the demonstrations and the takeovers."""
@@ -139,10 +142,19 @@ class OffPolicyConfig(AlgoConfig):
     def rounds(self) -> int:
         return self.episodes
 
-    def misfit(self, rewards: Iterable[float]) -> str | None:
-        """What to say of an episode's `rewards`, if its returns lie where targets are cut off."""
-        low, high = self.critics.span
-        for total in accumulate([*rewards][::-1], lambda later, now: now + self.gamma * later):
+    def robot_minutes(self, lengths: Iterable[int], hz: float) -> float:
+        """What episodes of these `lengths` take, with their resets."""
+        return sum(steps / hz + self.reset_seconds for steps in lengths) / 60
+
+    def misfit(self, rewards: Iterable[float], steps: Iterable[int] | None = None) -> str | None:
+        """What to say of an episode's `rewards`, if its returns lie where targets are cut off.
+
+        Each reward is for one action, unless `steps` gives their numbers.
+        """
+        (low, high), total = self.critics.span, 0.0
+        paid = zip(rewards, repeat(1) if steps is None else steps, strict=False)
+        for reward, count in reversed([*paid]):
+            total = reward + self.gamma**count * total
             if self.critics.members and not low - 1e-4 <= total <= high + 1e-4:
                 return (
                     f"An episode has a return of {total:.3g}, and the critics are held from "

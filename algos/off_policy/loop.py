@@ -13,7 +13,7 @@ import numpy as np
 
 from algos.critics.watch import agreement
 from algos.off_policy.collector import Practice
-from algos.off_policy.config import OffPolicyConfig
+from algos.off_policy.config import WINDOW, OffPolicyConfig
 from algos.off_policy.link import Link
 from algos.off_policy.replay import Entry, Replay
 from algos.starts import StartPicker
@@ -24,8 +24,6 @@ from vla.data.episode import Episode
 from vla.data.start import Start
 from vla.errors import HoneError
 
-WINDOW = 20
-"""The latest episodes, over which the rates of practice are taken."""
 _TRIES = 3
 """At one start."""
 _FAULTS = 5
@@ -44,8 +42,8 @@ class Bench:
     picker: StartPicker
     examine: Callable[[], dict[str, float]]
     """Figures of the acting weights on the held-out starts."""
-    record: Callable[[int, Episode | None], None]
-    """Given each new episode by its number, or None for one that is not sound."""
+    record: Callable[[Episode], object]
+    """Given each new episode that is sound."""
     clock: Clock
 
 
@@ -62,10 +60,10 @@ def practise(
         bench.collector.set_weights(lesson.weights, lesson.episodes - shown)
 
     def minutes(history: Sequence[Entry]) -> float:
-        return sum(entry.steps / hz + config.reset_seconds for entry in history) / 60
+        return config.robot_minutes((entry.steps for entry in history), hz)
 
     def over(history: Sequence[Entry]) -> bool:
-        longest = (bench.env.max_steps / hz + config.reset_seconds) / 60
+        longest = config.robot_minutes([bench.env.max_steps], hz)
         return len(history) >= config.episodes or minutes(history) + longest > (
             config.minutes or np.inf
         )
@@ -79,10 +77,12 @@ def practise(
             start = next_start(bench.picker, history, config.revisit)
             spent = sum(entry.taken_over for entry in history)
             episode, entry, columns = bench.collector.collect(start, spent)
-            bench.record(number, None if entry.fault else episode)
+            if not entry.fault:
+                bench.record(episode)
             replay.append(entry, columns)
             _require_sound(replay.entries[-_FAULTS:])
-            if not misfit and (misfit := config.misfit(columns.get("reward", ()))):
+            paid = columns.get("reward", ()), columns.get("steps", ())
+            if not misfit and (misfit := config.misfit(*paid)):
                 say(misfit)
         history.append(replay.entries[shown + number])
         link.order(shown + (done := len(history)))

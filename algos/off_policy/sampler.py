@@ -64,13 +64,13 @@ class Sampler:
         self.practice = self.guided = self.simulated = np.empty(0, _TRANSITION)
         self._held: NDArray[np.void] | None = None
 
-    def advance(self) -> int:
-        """Take in the next episode. Returns the number of its decisions."""
+    def advance(self) -> None:
+        """Take in the next episode."""
         number, config, replay = self.count, self._config, self.replay
         entry, first = replay.entries[number], replay.firsts[number]
         self.count += 1
         if not entry.rows:
-            return 0
+            return
         rows = replay.episode(number)
         self._hold(rows, first)
         if entry.simulated:  # H2O's weight is of one step.
@@ -80,12 +80,11 @@ class Sampler:
         made["later"] += first
         if entry.simulated:
             self.simulated = np.concatenate([self.simulated, made])
-            return len(made)
+            return
         if not entry.demonstration:
             self.practice = np.concatenate([self.practice, made])
         guided = rows["guided"][:-1] | (entry.success and config.keep_successes)
         self.guided = np.concatenate([self.guided, made[guided]])
-        return len(made)
 
     def draw(self) -> Batch:
         """By torch's global random numbers. An empty buffer leaves its share to the other."""

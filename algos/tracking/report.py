@@ -8,6 +8,7 @@ from typing import Any
 import yaml
 
 from algos.evaluation import Evaluation
+from algos.off_policy.config import WINDOW
 from algos.tracking.charts import bar_chart, colour, line_chart, lines_chart
 from algos.tracking.folder import RunFolder
 from algos.tracking.markup import legend, table, tiles, video, write_page
@@ -151,7 +152,7 @@ def _practice(rows: Sequence[Mapping[str, Any]]) -> str:
                 for ink, key in zip((1, 0), keys, strict=True)
             ]
             charts.append(lines_chart(title, x_label, lines, share=keys[0] != "task_seconds"))
-    names = ("the best guess, on the held-out starts", "the latest 20 episodes of practice")
+    names = ("the best guess, on the held-out starts", f"the latest {WINDOW} episodes of practice")
     return legend(names) + tiles(charts) if rows else ""
 
 

@@ -14,7 +14,6 @@ import torch
 
 from algos.ahead import InferenceConfig, paced_actor
 from algos.cluster.config import RayConfig
-from algos.cluster.local import ClusterConfig
 from algos.collector import Collector, LocalCollector
 from algos.evaluation import Evaluation, held_out
 from algos.imitation import SupervisedLearner
@@ -128,15 +127,11 @@ def _teach(config: TrainRealConfig, out: Path) -> str:
         },
         algo=OnPolicyConfig(iterations=0),
         evaluation=EvaluationConfig(config.evaluation.episodes, videos=0),
-        cluster=_here(config.cluster),
+        cluster=config.cluster.here(),
     )
     if not (out / "summary.json").exists():
         train_sim.train_sim(base)
     return str(checkpoint_path(out, "imitation"))
-
-
-def _here(cluster: ClusterConfig) -> ClusterConfig:
-    return ClusterConfig() if isinstance(cluster, RayConfig) else cluster
 
 
 @contextmanager
@@ -145,7 +140,7 @@ def _site(config: TrainRealConfig, run: Run) -> Iterator[train_sim.Site]:
     if isinstance(config.algo, OffPolicyConfig):
         site = RobotStudio(config, run.folder.path, run.clock)
     else:
-        site = RobotWorkshop(config, run.folder.path, *_here(config.cluster).claim(), run.clock)
+        site = RobotWorkshop(config, run.folder.path, *config.cluster.here().claim(), run.clock)
     with closing(site):
         yield site
         run.ledger.finished["site"] = site.env.timing()
@@ -229,8 +224,8 @@ class RobotStudio(_AtRobot, Studio):
         stack.enter_context(phase)
         return env, Practice(env, policy, self.reward, None, self._clock, config.inference)
 
-    def _recorder(self, replay: Replay) -> Callable[[int, Episode | None], None]:
-        return lambda number, episode: None
+    def _recorder(self, replay: Replay) -> Callable[[Episode], object]:
+        return lambda episode: None
 
     def _examine(self) -> dict[str, float]:
         with self._clock("evaluation"):

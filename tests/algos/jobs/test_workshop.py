@@ -8,8 +8,10 @@ from algos.cluster.learner import Learner
 from algos.cluster.offload import Offload
 from algos.curriculum import StartsConfig
 from algos.imitation import CoTraining, ImitationConfig
+from algos.jobs.practice import Studio
 from algos.jobs.train_config import TrainSimConfig
 from algos.jobs.workshop import Workshop
+from algos.off_policy.config import OffPolicyConfig
 from algos.tracking.clock import Clock
 from tests.toys import SPEC, PointConfig, point_policy
 from vla.data.store import EpisodeStore
@@ -53,3 +55,15 @@ def test_a_resumed_run_starts_along_the_same_demonstrations(workshop, monkeypatc
     resumed.ledger.finished["imitation"] = None
     assert resumed.demonstrate() == fresh.demonstrate()
     assert (len(fresh.episodes), resumed.episodes) == (21, [])
+
+
+def test_off_policy_rl_says_that_a_given_base_is_not_co_trained(tmp_path, capsys):
+    config = TrainSimConfig(
+        str(tmp_path),
+        sim=PointConfig(),
+        checkpoint="base",
+        algo=OffPolicyConfig(),
+        co_train=CoTraining("second"),
+    )
+    assert Studio(config, tmp_path, Clock()).imitation() is None
+    assert "co_train.src is left out" in capsys.readouterr().err

@@ -11,7 +11,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from algos.off_policy.config import OffPolicyConfig
+from algos.off_policy.config import CriticsConfig, OffPolicyConfig
 from algos.off_policy.replay import Replay
 from algos.off_policy.sampler import Sampler, transitions
 from tests.commands import ROOT
@@ -145,3 +145,9 @@ def test_sampling_while_another_process_writes_and_is_killed(tmp_path):
             finally:
                 writer.kill()
     assert len(made.practice) == sum(entry.steps for entry in made.replay.entries)
+
+
+def test_a_decision_of_several_actions_is_discounted_for_each_in_the_check_of_returns():
+    config = OffPolicyConfig(gamma=0.5, critics=CriticsConfig(low=0, high=1))
+    assert "return of 1.25" in config.misfit([0.75, 1])
+    assert config.misfit([0.75, 1], [2, 2]) is None
