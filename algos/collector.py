@@ -13,6 +13,7 @@ from algos.features import FeatureCache
 from algos.play import Bootstrap, Keep, play
 from algos.recording import Recorder, frames_for
 from algos.rollout import Rollout
+from algos.team import assign
 from algos.tracking.clock import Clock
 from sims.env import Env
 from vla.critics.reward import Judgement, RewardModel
@@ -56,8 +57,7 @@ class LocalCollector:
 
     @torch.no_grad()
     def set_weights(self, weights: Tensors, version: int) -> None:
-        for name, parameter in self._actor.policy.trainable().items():
-            parameter.copy_(weights[name])
+        assign(self._actor.policy.trainable(), weights)
         self._version = version
         self._cache.clear()
 

@@ -124,9 +124,8 @@ class OnPolicyLearner:
                 ran, episode, config.ratio, by_length=config.length_norm
             ),
         }
-        if (
-            stale
-        ):  # The clip stays around the present policy, and this makes up the rest of the way.
+        if stale:
+            # The clip stays around the present policy, and this makes up the rest of the way.
             weights = losses.importance(
                 losses.pool(drift, ran, config.ratio), config.max_importance
             )

@@ -104,10 +104,9 @@ class SimNode:
             self._twist = np.array([*xyz(message.twist.linear), *xyz(message.twist.angular)])
             self._twisted = self._now
         else:
-            names = (
-                [*robot.joints.names, *[gripper.joint] * (not gripper.command)] if gripper else []
-            )
-            names = names or [*robot.joints.names]
+            names = [*robot.joints.names]
+            if gripper and not gripper.command:
+                names.append(gripper.joint)
             if hasattr(message, "data"):
                 message = JointState(name=names, position=message.data)
             elif hasattr(message, "points"):
