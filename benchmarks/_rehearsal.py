@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
 import numpy as np
-from _shared import ROOT
+from _shared import script
 from sensor_msgs.msg import JointState, Joy
 from std_msgs.msg import String
 from std_srvs.srv import Trigger
@@ -92,7 +92,9 @@ class Watcher:
         for data in self._poses.raw() if self._poses else ():
             self.path.append((stamp_of(data), *xyz(self._poses.read(data).pose.position)))  # type: ignore[union-attr]
         if (playing := self.news.get("doing") == "") != self._playing:
-            self.episodes.append([clock]) if playing else self.episodes[-1].append(clock)
+            if playing:
+                self.episodes.append([])
+            self.episodes[-1].append(clock)
             self._playing = playing
         if self._stick and self._joys:
             for data in self._joys.raw():
@@ -107,11 +109,10 @@ class Watcher:
 class Rehearsal:
     def __init__(self, command: Sequence[str], nodes: Supervisor, watcher: Watcher) -> None:
         self._command, self.nodes, self.watcher = command, nodes, watcher
-        self.job = self.start()
+        self.start()
 
-    def start(self) -> subprocess.Popen[bytes]:
+    def start(self) -> None:
         self.job = subprocess.Popen([*self._command, "nodes=false"], stdout=subprocess.PIPE)
-        return self.job
 
     def kill(self) -> None:
         self.job.kill()
@@ -128,7 +129,7 @@ class Rehearsal:
 
 @contextmanager
 def rehearsal(command: str, *arguments: str) -> Iterator[Rehearsal]:
-    words = [sys.executable, str(ROOT / "scripts" / f"{command.replace('-', '_')}.py"), *arguments]
+    words = [*script(command), *arguments]
     planned = subprocess.run([*words, "--plan"], stdout=subprocess.PIPE)
     if planned.returncode:
         sys.exit(planned.returncode)

@@ -24,11 +24,24 @@ def add_seed_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--bases", metavar="FOLDER", help="use the imitators of FOLDER/seedN")
 
 
+def script(command: str) -> list[str]:
+    """The words that start one of Hone's commands, such as train-sim, from this clone."""
+    return [sys.executable, str(ROOT / "scripts" / f"{command.replace('-', '_')}.py")]
+
+
+def hone(command: str, *arguments: str, cwd: Path | None = None) -> dict[str, Any]:
+    """What the command prints, as JSON. If it fails, the benchmark ends with its status."""
+    done = subprocess.run([*script(command), *arguments], cwd=cwd, stdout=subprocess.PIPE)
+    if done.returncode:
+        sys.exit(done.returncode)
+    return json.loads(done.stdout)
+
+
 def train(arguments: Sequence[str], out: Path) -> dict[str, Any]:
     """Run train-sim as a user would. Its summary, with the whole process's time and peak memory."""
     if out.exists():
         sys.exit(f"{out} exists, and a resumed run cannot be timed. Remove it, or choose another.")
-    command = [sys.executable, str(ROOT / "scripts" / "train_sim.py"), *arguments, f"out={out}"]
+    command = [*script("train-sim"), *arguments, f"out={out}"]
     began = time.monotonic()
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
@@ -70,6 +83,21 @@ def report(figures: Mapping[str, object]) -> None:
 def imitator(run: str | Path) -> str:
     """The argument with which RL begins where it did in `run`."""
     return f"checkpoint={Path(run, 'checkpoints', 'imitation.safetensors').absolute()}"
+
+
+def seed_base(bases: str | None, seed: int) -> list[str]:
+    """The arguments that --bases gives the run of `seed`."""
+    return [imitator(Path(bases, f"seed{seed}"))] if bases else []
+
+
+def overall(evaluation: Mapping[str, Any]) -> dict[str, Any]:
+    """Without the figures of each task."""
+    return {key: value for key, value in evaluation.items() if key != "tasks"}
+
+
+def interval(evaluation: Mapping[str, Any]) -> dict[str, float]:
+    """Its success, and the ends of the 95% interval."""
+    return {key: evaluation[key] for key in ("success", "low", "high")}
 
 
 def rl_rows(run: Path) -> list[dict[str, Any]]:

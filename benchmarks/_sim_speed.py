@@ -7,8 +7,8 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-import _shared  # noqa: F401
 import torch
+from _shared import overall
 
 from algos.actor import Expert
 from algos.evaluation import held_out, tally
@@ -56,7 +56,7 @@ def measure(env: Env) -> dict[str, object]:
     frames()  # It may compile, as the first steps have.
     return {
         "device": str(env.device),
-        "expert": {key: value for key, value in result.items() if key != "tasks"},
+        "expert": overall(result),
         "faults": int(outcome["fault"].sum()),
         "steps_per_second": rate(steps, env.device, partial(env.reset, starts[: env.num_envs])),
         "frames_per_second": rate(frames, env.device, lambda: None),

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 from _rehearsal import Watcher, rehearsal
-from _shared import report, train
+from _shared import interval, report, train
 
 from vla.data.store import EpisodeStore
 
@@ -73,7 +73,7 @@ def joins(flow: Path, episodes: int, folder: Path) -> dict[str, Any]:
         common = (f"checkpoint={flow}", f"episodes={episodes}", f"out={folder / name}")
         with rehearsal("evaluate", "robot=sim", "operator=scripted", *common, *words) as running:
             summary, watcher = running.summary(), running.watcher
-        found[name] = {key: summary[key] for key in ("success", "low", "high", "late_share")}
+        found[name] = interval(summary) | {"late_share": summary["late_share"]}
         found[name] |= {"jerk": jerk(watcher), "seconds": np.mean(np.diff(watcher.episodes))}
         found[name]["asked_jerk"] = asked_jerk(folder / name)
         print(name, found[name], flush=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
 
-from _shared import report, train
+from _shared import imitator, report, train
 
 PICKERS = {
     "uniform": (),
@@ -30,7 +30,7 @@ def main() -> None:
         if not (run := arguments.run):
             train(["experiment=multitask", "algo.iterations=0"], run := Path(scratch) / "imitator")
         common = (
-            f"checkpoint={Path(run) / 'checkpoints' / 'imitation.safetensors'}",
+            imitator(run),
             f"algo.iterations={arguments.iterations}",
             "algo.episodes=160",
             "evaluation.videos=0",
@@ -38,9 +38,7 @@ def main() -> None:
         )
         for name, settings in PICKERS.items():
             results = [
-                train([*common, *settings, f"seed={seed}"], Path(scratch) / f"{name}{seed}")[
-                    "after"
-                ]
+                train([*common, *settings, f"seed={seed}"], Path(scratch, f"{name}{seed}"))["after"]
                 for seed in arguments.seeds
             ]
             figures[name] = {

@@ -18,7 +18,7 @@ from tempfile import TemporaryDirectory
 
 import psutil
 from _network import network
-from _shared import report, rl_rows
+from _shared import interval, report, rl_rows
 
 _ROLES = ("Simulator", "Inference", "Learner")
 _SECONDS, _NODE_ITERATION = 60, 10
@@ -66,7 +66,7 @@ def main() -> None:
         if driver.returncode:
             raise SystemExit(driver.returncode)
     summary = json.loads(said.splitlines()[-1])
-    ends = {k: {n: summary[k][n] for n in ("success", "low", "high")} for k in ("before", "after")}
+    ends = {label: interval(summary[label]) for label in ("before", "after")}
     report(
         {"settings": settings, **ends, "wall_seconds": summary["wall_seconds"], "events": events}
     )

@@ -21,9 +21,8 @@ def measure(envs: int, arguments: list[str]) -> tuple[float, float]:
     sized = (f"sim.num_envs={envs}", f"algo.episodes={envs}")
     iterations = f"algo.iterations={2 if envs == SIZES[-1] else 4}"
     with TemporaryDirectory() as folder:
-        peak = train([*arguments, *_SHORT, *sized, iterations], out := Path(folder, "run"))[
-            "peak_gb"
-        ]
+        out = Path(folder, "run")
+        peak = train([*arguments, *_SHORT, *sized, iterations], out)["peak_gb"]
         first, *rest = rl_rows(out)
     return (rest[-1]["seconds"] - first["seconds"]) / sum(row["env_steps"] for row in rest), peak
 

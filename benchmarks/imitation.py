@@ -8,7 +8,7 @@ Each variant trains a new head on one run's grounded vision.
 import argparse
 from dataclasses import replace
 
-from _shared import report, trained
+from _shared import overall, report, trained
 
 import vla
 from algos import demonstrations
@@ -49,9 +49,7 @@ def imitate(
     episodes = demonstrations.from_expert(env, settings.demos_per_task, seed)
     policy.fit_demonstrations(episodes)
     *_, (_, last) = fit(SupervisedLearner(Cloning(policy, episodes), settings, seed))
-    result = evaluate(env, policy, seed=seed)
-    del result["tasks"]
-    return {**result, "loss": last["loss"]}
+    return overall(evaluate(env, policy, seed=seed)) | {"loss": last["loss"]}
 
 
 def main() -> None:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
-from _shared import report, trained
+from _shared import overall, report, trained
 from torch import Tensor
 
 import vla
@@ -55,7 +55,7 @@ def reworded(
 
 def redirected(
     env: TabletopEnv, policy: Policy, tasks: Sequence[PickPlace], episodes: int
-) -> dict[str, Evaluation]:
+) -> dict[str, object]:
     """The simulator runs one task, and the policy is told the one with another cube."""
     starts, pairs = held_out(tasks, episodes, 0), []
     for number, start in enumerate(starts):
@@ -82,12 +82,7 @@ def redirected(
         "own_cube_placed": done[every, own_task],
         "own_cube_moved": moved[every, own_task],
     }
-    return {name: _overall(tally([""] * episodes, v.tolist())) for name, v in verdicts.items()}
-
-
-def _overall(result: Evaluation) -> Evaluation:
-    del result["tasks"]
-    return result
+    return {name: overall(tally([""] * episodes, v.tolist())) for name, v in verdicts.items()}
 
 
 def main() -> None:
@@ -101,7 +96,7 @@ def main() -> None:
         unseen, by_pattern = reworded(env, policy, tasks, episodes)
         report(
             {
-                "own_words": _overall(evaluate(env, policy, episodes)),
+                "own_words": overall(evaluate(env, policy, episodes)),
                 "unseen_words": unseen,
                 **redirected(env, policy, tasks, episodes),
                 "by_pattern": by_pattern,

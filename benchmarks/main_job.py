@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
 
-from _shared import report, train
+from _shared import overall, report, train
 
 _COSTS = ("episodes", "env_steps", "command_seconds", "peak_gb", "busy_cores", "seconds")
 
@@ -26,10 +26,7 @@ def main() -> None:
         for seed in arguments.seeds:
             out = Path(arguments.keep or scratch) / f"seed{seed}"
             summary = train([*arguments.overrides, f"seed={seed}"], out)
-            exams = {
-                label: {key: value for key, value in summary[label].items() if key != "tasks"}
-                for label in ("before", "after")
-            }
+            exams = {label: overall(summary[label]) for label in ("before", "after")}
             runs.append({"seed": seed, **exams, **{key: summary[key] for key in _COSTS}})
     after = [run["after"]["success"] for run in runs]
     report(

@@ -18,7 +18,7 @@ from typing import Any
 
 from _model import Costs, step_seconds
 from _network import Host, network
-from _shared import imitator, report, rl_rows
+from _shared import imitator, interval, report, rl_rows
 
 BASELINE = "disaggregated"
 PLACEMENTS = (BASELINE, "hybrid", "async", "collocated")
@@ -93,9 +93,7 @@ def main() -> None:
         if not options.success:
             return report(speeds(host, options.run, placements, options.rounds))
         ends = {n: train(host, imitator(options.run), f"cluster={n}")[1] for n in placements}
-        report(
-            {n: {k: end["after"][k] for k in ("success", "low", "high")} for n, end in ends.items()}
-        )
+        report({name: interval(end["after"]) for name, end in ends.items()})
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from statistics import fmean
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from _shared import add_seed_options, first_at, imitator, report, rl_rows, train
+from _shared import add_seed_options, first_at, report, rl_rows, seed_base, train
 
 _COSTS = ("episodes", "robot_minutes", "operator_steps", "demonstrations", "command_seconds")
 
@@ -36,7 +36,7 @@ def main() -> None:
     runs = []
     with TemporaryDirectory() as scratch:
         for seed in options.seeds:
-            base = [imitator(Path(options.bases, f"seed{seed}"))] if options.bases else []
+            base = seed_base(options.bases, seed)
             out = Path(options.keep or scratch) / f"seed{seed}"
             runs.append({"seed": seed} | measure([*options.overrides, *base, f"seed={seed}"], out))
     shared = [step for step in runs[0]["curve"] if all(step in run["curve"] for run in runs)]

@@ -11,8 +11,8 @@ import json
 import math
 from dataclasses import dataclass, fields
 
+import _shared  # noqa: F401  # So that this clone's code is imported.
 from _model import Costs, step_seconds
-from _shared import ROOT  # noqa: F401  # So that this clone's code is imported.
 
 from algos.cluster.config import RayConfig, plan
 

@@ -8,9 +8,6 @@ types. With --keep, what has been done is not done again.
 """
 
 import argparse
-import json
-import subprocess
-import sys
 import time
 from pathlib import Path
 from statistics import fmean
@@ -19,7 +16,7 @@ from typing import Any
 
 import cv2
 import numpy as np
-from _shared import ROOT, report, rl_rows
+from _shared import hone, report, rl_rows
 
 from sims.stand_in import capture, world
 from sims.twin.description import read_twin
@@ -27,6 +24,7 @@ from sims.twin.optics import Floats, matrix
 from vla.files import read_json, write_json
 
 LEVEL, MOST_MINUTES = 0.9, 60
+TWIN = "sim.twin=twin"
 ROBOT = ("sim=stand_in", "operator=scripted", "operator.budget=100000", "evaluation.videos=0")
 NO_TWIN = (
     "policy=plain",
@@ -47,12 +45,8 @@ NO_TWIN = (
 
 class Seed:
     def __init__(self, seed: int, folder: Path, threads: int) -> None:
-        self._seed, self._folder, self._threads = (
-            f"seed={seed}",
-            folder,
-            f"cluster.threads={threads}",
-        )
-        self._number, self._twin = seed, "sim.twin=twin"
+        self._number, self._folder = seed, folder
+        self._seed, self._threads = f"seed={seed}", f"cluster.threads={threads}"
         folder.mkdir(parents=True, exist_ok=True)
 
     def build(self) -> dict[str, Any]:
@@ -62,9 +56,9 @@ class Seed:
         self._shown()
         fresh = ("sim=stand_in", "episodes=12", "seed=1000", "out=fresh", self._threads)
         self._run("fresh", "collect", *fresh)
-        gap = ("replay", self._twin, "src=fresh", self._threads)
+        gap = ("replay", TWIN, "src=fresh", self._threads)
         before = self._run("gap_before", *gap)
-        fit = self._run("identify", "identify-twin", self._twin, "src=shown", self._threads)
+        fit = self._run("identify", "identify-twin", TWIN, "src=shown", self._threads)
         after = self._run("gap_after", *gap)
         return {
             "build_seconds": built["command_seconds"],
@@ -77,7 +71,7 @@ class Seed:
 
     def with_twin(self) -> dict[str, Any]:
         self.build()
-        usual = (self._twin, self._seed, self._threads)
+        usual = (TWIN, self._seed, self._threads)
         wide = self._run("widen", "widen", *usual, "src=shown", "out=wide")
         words = ("experiment=twin", "src=wide", "co_train.src=shown", "out=taught")
         taught = self._run("taught", "train-sim", *usual, *words)
@@ -156,15 +150,9 @@ class Seed:
 
     def _run(self, name: str, command: str, *words: str) -> dict[str, Any]:
         if not (file := self._folder / "results" / f"{name}.json").exists():
-            script, began = ROOT / "scripts" / f"{command.replace('-', '_')}.py", time.monotonic()
-            done = subprocess.run(
-                [sys.executable, script, *words], cwd=self._folder, stdout=subprocess.PIPE
-            )
-            if done.returncode:
-                sys.exit(done.returncode)
-            write_json(
-                file, json.loads(done.stdout) | {"command_seconds": time.monotonic() - began}
-            )
+            began = time.monotonic()
+            summary = hone(command, *words, cwd=self._folder)
+            write_json(file, summary | {"command_seconds": time.monotonic() - began})
         return dict(read_json(file))
 
 

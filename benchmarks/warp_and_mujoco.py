@@ -16,21 +16,21 @@ from sims.tabletop import TabletopEnv
 from sims.warp.env import WarpConfig
 
 
-def agreement(warp: TabletopEnv, mujoco: TabletopEnv) -> dict[str, object]:
-    """Both get the actions of MuJoCo's expert, so nothing corrects Warp's drift."""
-    episodes = warp.num_envs
-    for env in (warp, mujoco):
+def agreement(other: TabletopEnv, mujoco: TabletopEnv) -> dict[str, object]:
+    """Both get the actions of MuJoCo's expert, so nothing corrects the other engine's drift."""
+    episodes = other.num_envs
+    for env in (other, mujoco):
         env.reset(held_out(env.tasks, episodes, 0))
     worst, levels, wins = torch.zeros(2, episodes), [], torch.zeros(2)
     running = torch.ones(episodes, dtype=torch.bool)
     while running.any():
-        seen = warp.observe(running.to(warp.device)).images
+        seen = other.observe(running.to(other.device)).images
         for name, frames in mujoco.observe(running).images.items():
             levels.append((seen[name].cpu().float() - frames).abs().flatten(0, 2))
         actions = mujoco.expert()[:, None]
-        steps = warp.step(actions.to(warp.device)), mujoco.step(actions)
+        steps = other.step(actions.to(other.device)), mujoco.step(actions)
         wins += torch.tensor([int(step.success.sum()) for step in steps])
-        ours, theirs = warp.reading.world, mujoco.reading.world
+        ours, theirs = other.reading.world, mujoco.reading.world
         tool = (ours.tool_position.cpu() - theirs.tool_position).norm(dim=-1)
         props = (ours.position.cpu() - theirs.position).norm(dim=-1).amax(1)
         running = steps[0].ran[:, 0].cpu() & steps[1].ran[:, 0]
