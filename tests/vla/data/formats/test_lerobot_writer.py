@@ -155,7 +155,7 @@ def test_each_frame_of_fifty_long_episodes_comes_back_as_itself(tmp_path):
 
 
 def test_files_roll_over(tmp_path, monkeypatch):
-    for name, value in {"CHUNK": 2, "DATA_MB": 0.003, "VIDEO_MB": 0.0005}.items():
+    for name, value in {"CHUNK": 2, "DATA_MB": 0.002, "VIDEO_MB": 0.0005}.items():
         monkeypatch.setattr(rolling, name, value)
     monkeypatch.setattr("vla.data.formats.lerobot.writer._BATCH", 1)
     episodes = [made_up(number, 20) for number in range(6)]
@@ -166,6 +166,19 @@ def test_files_roll_over(tmp_path, monkeypatch):
         assert_same(back, episode, lossy=True)
     call_lerobot("read_frames", tmp_path / "x", tmp_path / "frames")
     assert [*map(paint_of, load_file(tmp_path / "frames")[FRONT])] == shown(episodes, "front")
+
+
+def test_short_episodes_share_row_groups_and_none_is_split(tmp_path, monkeypatch):
+    monkeypatch.setattr(rolling, "_GROUP_BYTES", 4000)
+    spec = replace(SPEC, cameras=())
+    episodes = [made_up(number, 5, spec) for number in range(40)]
+    export(tmp_path / "x", episodes, spec)
+    about = pq.read_metadata(tmp_path / "x/data/chunk-000/file-000.parquet")
+    sizes = [about.row_group(group).num_rows for group in range(about.num_row_groups)]
+    assert 1 < len(sizes) < 10
+    assert not any(size % 5 for size in sizes)
+    for back, episode in zip(read(tmp_path / "x")[1], episodes, strict=True):
+        assert_same(back, episode)
 
 
 def test_no_video_outlasts_the_precision_of_float32_times(tmp_path):

@@ -16,8 +16,8 @@ from vla.data.video import Encoding, VideoWriter
 CHUNK = 1000
 """Files to a folder."""
 DATA_MB, VIDEO_MB = 100, 200
-_ROW_GROUPS = 1000
-"""A parquet file's writer holds a description of each until the end."""
+_GROUP_BYTES = 2**19
+"""Short episodes share a row group, since a writer holds 1.5 kB for each column of each group."""
 _SECONDS = 1000
 """From 1,024 s on, float32 times are further apart than LeRobot's tolerance of 0.1 ms."""
 
@@ -42,25 +42,36 @@ class _Series(ABC):
 
 
 class Tables(_Series):
-    _writer: pq.ParquetWriter | None = None
-    _groups = 0
+    def __init__(self, out: Path, template: str) -> None:
+        super().__init__(out, template)
+        self._writer: pq.ParquetWriter | None = None
+        self._waiting: list[pa.Table] = []
+        self._waiting_bytes = 0
 
     def place(self) -> dict[str, int]:
         """The file that the next table goes into."""
-        size = self._path().stat().st_size if self._writer else 0
-        return self._place(full=size >= DATA_MB * 2**20 or self._groups >= _ROW_GROUPS)
+        size = self._path().stat().st_size + self._waiting_bytes if self._writer else 0
+        return self._place(full=size >= DATA_MB * 2**20)
 
     def add(self, table: pa.Table) -> None:
-        """As one row group."""
+        """It is kept whole, in one row group."""
         if not self._writer:
             self._writer = pq.ParquetWriter(self._path(), table.schema)
-        self._writer.write_table(table)
-        self._groups += 1
+        self._waiting.append(table)
+        self._waiting_bytes += table.nbytes
+        if self._waiting_bytes >= _GROUP_BYTES:
+            self._write(self._writer)
 
     def close(self) -> None:
-        writer, self._writer, self._groups = self._writer, None, 0
+        writer, self._writer = self._writer, None
         if writer:
-            writer.close()
+            with writer:
+                self._write(writer)
+
+    def _write(self, writer: pq.ParquetWriter) -> None:
+        waiting, self._waiting, self._waiting_bytes = self._waiting, [], 0
+        if waiting:
+            writer.write_table(pa.concat_tables(waiting))
 
 
 class Films(_Series):

@@ -32,7 +32,7 @@ _PLAIN = re.compile(r"[\w.+@ -]{1,100}")
 _TOLERANCE = 1e-4
 """By default, LeRobot refuses a frame that is more seconds than this from its row's time stamp."""
 _BATCH = 32
-"""Episodes to a row group of their table."""
+"""Episodes whose descriptions are made into a table at once."""
 
 
 def write(episodes: Iterable[tuple[str, Episode]], out: Path, plan: Plan) -> list[str]:
