@@ -11,7 +11,7 @@ import mujoco
 import numpy as np
 from numpy.typing import NDArray
 
-from sims.mujoco import gl
+from sims.mujoco import gl, rasteriser
 from sims.mujoco.solids import SLICES
 from vla.spec import Camera
 
@@ -49,10 +49,11 @@ class Renderer:
         quality.offsamples, quality.shadowsize = (4, 1024) if fine else (0, 0)
         self._cameras = tuple(cameras)
         self._workers: list[tuple[ThreadPoolExecutor, gl.Context, Painter]] = []
-        for _ in range(threads if cameras else 0):
+        for number in range(threads if cameras else 0):
             thread = ThreadPoolExecutor(1, "render")
+            easel = thread.submit(_easel, model, cameras, size, fine=fine, apart=number % 2 == 1)
             try:
-                context, painter = thread.submit(_easel, model, cameras, size, fine=fine).result()
+                context, painter = easel.result()
             except BaseException:
                 thread.shutdown()
                 self.close()
@@ -84,10 +85,15 @@ class Renderer:
 
 
 def _easel(
-    model: mujoco.MjModel, cameras: Sequence[Camera], size: int, *, fine: bool
+    model: mujoco.MjModel, cameras: Sequence[Camera], size: int, *, fine: bool, apart: bool
 ) -> tuple[gl.Context, Painter]:
-    """A new context, and the fastest painter that can draw this scene in it."""
+    """A new context, and the fastest painter that can draw this scene in it.
+
+    With `apart` it is on the second software rasteriser, if there is one.
+    """
     context = gl.open_context(size)
+    if apart:
+        context = rasteriser.second(context)
     if not fine:
         try:
             from sims.mujoco import layers  # Only now: PyOpenGL keeps the backend that it finds.

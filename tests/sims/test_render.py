@@ -1,3 +1,4 @@
+import itertools
 from unittest.mock import Mock
 
 import mujoco
@@ -6,7 +7,7 @@ import pytest
 import torch
 
 from algos.evaluation import held_out
-from sims.mujoco import render
+from sims.mujoco import gl, rasteriser, render
 from sims.mujoco.env import MujocoConfig
 from sims.tasks import suites
 from sims.variation import Randomization
@@ -52,6 +53,36 @@ def test_a_frame_is_the_same_in_any_place_of_any_batch():
     assert torch.equal(whole[:, 13:], part)
 
 
+def displays(threads):
+    """The number of EGL displays that so many threads draw on."""
+    with MujocoConfig(num_envs=threads).build(threads) as env:
+        from OpenGL import EGL
+
+        workers = env.physics._pictures._renderer._workers
+        software = workers[0][0].submit(rasteriser._renderer).result().startswith(b"llvmpipe")
+        if not (software and gl.backend() == "egl"):
+            pytest.skip("only Mesa's software rasteriser, through EGL, is doubled")
+        return len({w[0].submit(EGL.eglGetCurrentDisplay).result().address for w in workers})
+
+
+def test_threads_share_two_software_rasterisers_that_draw_the_same():
+    assert displays(3) == 2
+    patterned = {"randomization": Randomization(texture=1.0)}
+    assert torch.equal(stills(16, **patterned)[0], stills(16, threads=2, **patterned)[0])
+
+
+@pytest.mark.parametrize("flaw", ["no platform", "another renderer"])
+def test_without_a_like_second_rasteriser_the_first_draws_all(monkeypatch, flaw):
+    usual = stills(16)[0]
+    if flaw == "no platform":
+        monkeypatch.setattr(rasteriser, "_SURFACELESS", 0x3FFF)
+    else:
+        names = (b"llvmpipe %d" % number for number in itertools.count())
+        monkeypatch.setattr(rasteriser, "_renderer", names.__next__)
+    assert displays(2) == 1
+    assert torch.equal(stills(16, threads=2)[0], usual)
+
+
 def test_a_scene_with_textures_is_left_to_mujoco():
     assert stills(2, randomization=Randomization(texture=1.0))[1] == {"OneByOne"}
 
@@ -59,6 +90,7 @@ def test_a_scene_with_textures_is_left_to_mujoco():
 def test_a_renderer_that_fails_to_open_frees_what_it_had_opened(monkeypatch):
     contexts, painter = [Mock(), Mock()], Mock()
     monkeypatch.setattr(render.gl, "open_context", Mock(side_effect=contexts))
+    monkeypatch.setattr(rasteriser, "second", lambda context: context)
     monkeypatch.setattr(render, "OneByOne", Mock(side_effect=[painter, HoneError("No room.")]))
     model = mujoco.MjModel.from_xml_string("<mujoco/>")
     with pytest.raises(HoneError, match="No room"):
