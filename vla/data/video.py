@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Annotated, BinaryIO, Literal
 
 import av
+import cv2
 import numpy as np
 from av.video.frame import PictureType
 from av.video.reformatter import VideoReformatter
@@ -23,6 +24,8 @@ Frame = NDArray[np.uint8]
 _ENCODERS = {"h264": "libx264", "av1": "libsvtav1", "lossless": "libx264rgb"}
 _SMALL = 128 * 128
 """With no more pixels than this, a codec's threads cost more than they bring."""
+_CHROMA = np.array([[0, 0, 0, 0], [-0.1482, -0.291, 0.4392, 128], [0.4392, -0.3678, -0.0714, 128]])
+"""From RGB to BT.601's Cb and Cr. OpenCV is fastest with three rows, so the first is padding."""
 _MAX_PIXELS = {"max_pixels": str(8256 * 8256)}
 
 
@@ -67,6 +70,16 @@ def _scheduled_as_before() -> Iterator[None]:
             os.sched_setscheduler(0, policy, priority)
 
 
+def _yuv420(frame: Frame) -> Frame:
+    """Faster than FFmpeg. OpenCV alone would take the colour of one pixel in four, not the mean."""
+    height, width, _ = frame.shape
+    planes = np.asarray(cv2.cvtColor(frame, cv2.COLOR_RGB2YUV_I420), np.uint8)
+    half = cv2.resize(frame, (width // 2, height // 2), interpolation=cv2.INTER_AREA)
+    chroma = planes.reshape(-1)[height * width :].reshape(2, height // 2, width // 2)
+    _, chroma[0], chroma[1] = cv2.split(cv2.transform(half, _CHROMA))
+    return planes
+
+
 class VideoWriter:
     """An MP4 file. Its size is that of the first frame."""
 
@@ -88,8 +101,12 @@ class VideoWriter:
         """With `key`, decoding can begin at this frame."""
         if not self.count:
             self._begin(*frame.shape[:2])
-        picture = av.VideoFrame.from_numpy_buffer(np.ascontiguousarray(frame), format="rgb24")
-        picture = self._reformatter.reformat(picture, format=self._format, threads=1)
+        frame = np.ascontiguousarray(frame)
+        if self._format == "yuv420p" and not (frame.shape[0] % 2 or frame.shape[1] % 2):
+            picture = av.VideoFrame.from_numpy_buffer(_yuv420(frame), format="yuv420p")
+        else:
+            picture = av.VideoFrame.from_numpy_buffer(frame, format="rgb24")
+            picture = self._reformatter.reformat(picture, format=self._format, threads=1)
         picture.pts, self.count = self.count, self.count + 1
         picture.pict_type = PictureType.I if key else PictureType.NONE
         self._encode(picture)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.episodes import paint_of, painted
-from vla.data.video import Encoding, VideoReader, decode, encode
+from vla.data.video import Encoding, VideoReader, _yuv420, decode, encode
 from vla.errors import HoneError
 
 
@@ -18,6 +18,15 @@ def test_frames_come_back_in_silence(codec, size, capfd):
     assert [paint_of(frame) for frame in found] == [1, 2, 3, 4, 5]
     assert found[0].shape == (*size, 3)
     assert capfd.readouterr() == ("", "")
+
+
+def test_colours_are_ffmpegs_and_each_block_has_its_mean():
+    for color in np.random.default_rng(0).integers(20, 236, (50, 3)):
+        flat = np.full((6, 16, 3), color, np.uint8)
+        theirs = av.VideoFrame.from_ndarray(flat, "rgb24").to_ndarray(format="yuv420p")
+        np.testing.assert_allclose(_yuv420(flat), theirs.astype(int), atol=1)
+        striped = flat + np.resize([[20, 0, -20], [-20, 0, 20]], (16, 3))
+        assert (_yuv420(striped.astype(np.uint8))[6:] == _yuv420(flat)[6:]).all()
 
 
 def test_lossless_keeps_every_pixel_even_of_a_buffer_that_is_reused():
