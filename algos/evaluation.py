@@ -16,7 +16,7 @@ from algos.starts import Purpose, RoundRobin
 from sims.env import CanRunOn, Env, HasOfficialStarts, TaskInfo
 from vla.data.start import Start
 from vla.errors import HoneError, suggest
-from vla.files import read_yaml
+from vla.files import read_yaml, user_path
 from vla.policy import Policy
 
 Instructions = Mapping[str, Sequence[str]]
@@ -146,7 +146,7 @@ def table(rows: Mapping[str, Evaluation]) -> str:
 
 def read_instructions(path: str | Path, tasks: Sequence[TaskInfo]) -> Instructions:
     """A YAML map from a task's instruction (or its name) to other words, or to a list of them."""
-    path = Path(path).expanduser()
+    path = user_path(path)
     entries = read_yaml(path, all_text=True)
     if not isinstance(entries, dict):
         raise HoneError(

@@ -29,13 +29,15 @@ class Shifts:
         """By axis, on the seeds of `evaluate`. One that these tasks cannot have is left out."""
         results = {}
         for axis, sim in self._sims.items():
-            env = None
             try:
-                with sim.build(self._threads) as env:
-                    results[axis] = evaluate(env, policy, episodes, seed, instructions)
+                env = sim.build(self._threads)
             except HoneError as error:
-                if env is not None and not isinstance(error, LayoutError):
-                    raise  # The fault is not the shift's.
+                say(f"The {axis} shift is left out. {error}")
+                continue
+            try:
+                with env:
+                    results[axis] = evaluate(env, policy, episodes, seed, instructions)
+            except LayoutError as error:  # Any other fault is not the shift's.
                 say(f"The {axis} shift is left out. {error}")
         if all(self._unseen.values()):
             results["wording"] = evaluate(self._env, policy, episodes, seed, self._unseen)

@@ -13,7 +13,6 @@ if __name__ == "__main__":
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
-from pathlib import Path
 from typing import Annotated
 
 from algos.cluster.local import ClusterConfig
@@ -23,7 +22,7 @@ from sims.env import EnvConfig
 from sims.mujoco.env import MujocoConfig
 from vla import config
 from vla.errors import HoneError
-from vla.files import to_json, write_bytes
+from vla.files import to_json, user_path, write_bytes
 
 from . import settings
 
@@ -61,7 +60,7 @@ def check_sim(job: CheckSimConfig) -> Report:
             results.append(suite.run(name))
             print(results[-1], flush=True)
         if job.sheet and suite.run("shapes").status == "passed":
-            write_bytes(Path(job.sheet).expanduser(), sheet(suite.pictures()))
+            write_bytes(user_path(job.sheet), sheet(suite.pictures()))
     return Report(tuple(results))
 
 

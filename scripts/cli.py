@@ -47,7 +47,6 @@ USAGE = (
     + "\n`hone COMMAND --help` lists a command's keys."
 )
 _OUT_OF_MEMORY = "The GPU is full. Lower memory.micro_batch, memory.cache_gb or sim.num_envs."
-_NO_HOME = "Cannot find the home folder for a path with ~. Write it as in ~/runs, or in full."
 
 
 def _complain(words: str) -> None:
@@ -74,12 +73,9 @@ def main(
         complain(f"hone: {error}")
         return 2
     except RuntimeError as error:
-        if type(error).__name__ == "OutOfMemoryError":  # By name, so as not to import torch.
-            complain(f"hone: {_OUT_OF_MEMORY}\n{error}")
-        elif "determine home directory" in str(error):  # From `Path.expanduser`, on any path.
-            complain(f"hone: {_NO_HOME}")
-        else:
+        if type(error).__name__ != "OutOfMemoryError":  # By name, so as not to import torch.
             raise
+        complain(f"hone: {_OUT_OF_MEMORY}\n{error}")
         return 2
     except KeyboardInterrupt as stop:
         notes = getattr(stop, "__notes__", ["The same command goes on from what was saved."])

@@ -21,7 +21,7 @@ from algos.tracking.comparison_report import REPORT, claimed, is_comparison, wri
 from algos.tracking.progress import say
 from vla.config import build, dump
 from vla.errors import HoneError
-from vla.files import to_json
+from vla.files import to_json, user_path
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -34,9 +34,9 @@ def main(arguments: Sequence[str]) -> int:
         if word == "out=":
             raise HoneError("out= has no value. Give it one, or leave it out.")
         if word.startswith("out="):
-            out = Path(word.removeprefix("out=")).expanduser()
+            out = user_path(word.removeprefix("out="))
         else:
-            paths |= {run.resolve(): run for run in _runs(Path(word).expanduser())}
+            paths |= {run.resolve(): run for run in _runs(user_path(word))}
     if not paths:
         raise HoneError("Name the runs to compare, as in: hone compare runs/ppo-seed*")
     entries = [read_run(path) for path in paths.values()]

@@ -27,7 +27,7 @@ from yaml import YAMLError
 
 from vla import config
 from vla.errors import HoneError, suggest
-from vla.files import read_yaml, to_json
+from vla.files import read_yaml, to_json, user_path
 
 T = TypeVar("T")
 CONFIGS = Path(__file__).resolve().parents[1] / "configs"
@@ -201,7 +201,7 @@ def _choose(line: CommandLine, group: str) -> str:
             raise Several(group, choice)
         offer = suggest(choice, line.options[group])
         raise HoneError(f"There is no {group} {choice!r}. {offer} A .yaml file's path works too.")
-    node = read_yaml(Path(choice).expanduser())
+    node = read_yaml(user_path(choice))
     if not isinstance(node, dict):
         raise HoneError(f"{choice} must hold lines of `key: value`.")
     name = f"file_{uuid.uuid4().hex}"

@@ -30,7 +30,7 @@ from sims.gyms.env import GymnasiumConfig
 from vla.backbones.compact import CompactConfig
 from vla.config import TARGET, build, resolve
 from vla.errors import HoneError
-from vla.files import to_json
+from vla.files import to_json, user_path
 from vla.modular import ModularConfig
 
 from . import cli, multirun, settings, sweep
@@ -88,7 +88,7 @@ def parse(arguments: Sequence[str]) -> tuple[settings.CommandLine, bool]:
 
 def configure(line: settings.CommandLine) -> TrainSimConfig:
     config = build(TrainSimConfig, settings.with_out(_name(line), compose(line)))
-    if _RAY_UPLOADS in str(Path(config.out).expanduser().resolve()):
+    if _RAY_UPLOADS in str(user_path(config.out).resolve()):
         raise HoneError(
             "Ray deletes a job's working directory, and the run would go with it. "
             "Give out= as an absolute path on a file system that the nodes share."
@@ -103,7 +103,7 @@ def plan(line: settings.CommandLine) -> tuple[Path, list[sweep.Planned], list[Tr
     usual = f"runs/{_name(replace(line, choices=fixed))}-sweep"
     usual = "runs/sweep" if {"experiment", "algo"} & members[0].swept.keys() else usual
     named = line.values.get("out") or compose(members[0].line).get("out")
-    out = Path(build(str, named or usual, "out")).expanduser()
+    out = user_path(build(str, named or usual, "out"))
     plans, configs = [], []
     for member in members:
         try:

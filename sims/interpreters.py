@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import IO
 
 from vla.errors import HoneError, suggest
-from vla.files import cannot_write
+from vla.files import cannot_write, user_path
 
 READY = ".ready"
 """Written last. A folder without it is what an interrupted or failed attempt left."""
@@ -66,7 +66,7 @@ RECIPES = {
 def home() -> Path:
     """Where the environments are kept: `HONE_SIM_HOME`, or else in the user's cache folder."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return Path(os.environ.get("HONE_SIM_HOME") or cache / "hone" / "sims").expanduser().absolute()
+    return user_path(os.environ.get("HONE_SIM_HOME") or cache / "hone" / "sims").absolute()
 
 
 def find(name: str) -> Path | None:

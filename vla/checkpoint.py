@@ -9,6 +9,7 @@ import torch
 
 from vla.config import build, dump
 from vla.errors import HoneError
+from vla.files import user_path
 from vla.policy import Policy, PolicyConfig, Tensors, nest, unnest
 from vla.spec import Spec
 from vla.stored import fill, opened, own, write
@@ -61,7 +62,7 @@ def save(
     }
     build(PolicyConfig, header["policy"], "policy")  # type: ignore[type-abstract]  # As `read` will.
     tensors = nest("policy", own(policy) | (gathered or {})) | nest("state", state or {})
-    write(policy, Path(path).expanduser(), header, tensors)
+    write(policy, user_path(path), header, tensors)
 
 
 def read(path: str | os.PathLike[str], *, tensors: bool = True) -> Checkpoint:
@@ -82,7 +83,7 @@ def read(path: str | os.PathLike[str], *, tensors: bool = True) -> Checkpoint:
 
 def find(path: str | os.PathLike[str], command: str = "train-sim") -> Path:
     """`path` if it is a file; in a run folder, the final checkpoint, or else the latest."""
-    path = Path(path).expanduser()
+    path = user_path(path)
     names = ("final.safetensors", "latest.safetensors")
     for candidate in (path, *(folder / name for folder in (path / FOLDER, path) for name in names)):
         if os.path.isfile(candidate):  # Unlike Path's, it answers for any string.

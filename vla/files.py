@@ -20,6 +20,16 @@ PARTIAL = ".partial"
 _MAX_TEXT = 16 * 2**20
 
 
+def user_path(*parts: str | os.PathLike[str]) -> Path:
+    """A path as a user gave it, with any ~ written out."""
+    try:
+        return Path(*parts).expanduser()
+    except RuntimeError as error:
+        raise HoneError(
+            f"Cannot find the home folder in {Path(*parts)}. Write it as in ~/runs, or in full."
+        ) from error
+
+
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yields a name to write to. It takes the place of `path` only if the block ends well."""

@@ -15,6 +15,7 @@ from vla.critics.critic import Clip
 from vla.data.dataset import UNKNOWN, Dataset
 from vla.data.footage import pictures, read_picture
 from vla.errors import HoneError
+from vla.files import user_path
 from vla.spec import ActionSpec, Camera, Spec
 
 PARTS = ("train", "calibration", "valid")
@@ -71,7 +72,7 @@ def from_dataset(dataset: Dataset, config: CriticTraining, seed: int) -> Materia
 
 
 def has_pictures(src: str) -> bool:
-    return any(os.path.isdir(Path(src, name).expanduser()) for name in _VERDICTS)
+    return any(os.path.isdir(user_path(src, name)) for name in _VERDICTS)
 
 
 def from_pictures(src: str, instruction: str | None, side: int | None, share: float) -> Material:
@@ -81,7 +82,7 @@ def from_pictures(src: str, instruction: str | None, side: int | None, share: fl
     """
     if not instruction:
         raise HoneError("Pictures do not say what the task was. Give that as instruction=.")
-    won, lost = (_moments(Path(src, name).expanduser()) for name in _VERDICTS)
+    won, lost = (_moments(user_path(src, name)) for name in _VERDICTS)
     if won[0].keys() != lost[0].keys():
         raise HoneError(
             f"In {src}, success has the cameras {list(won[0])} and failure {list(lost[0])}. "

@@ -24,7 +24,7 @@ from sims.twin.model import MJCF, as_photographed
 from sims.twin.optics import Photographer, quaternion
 from sims.twin.table import Shot
 from vla.errors import HoneError, require_extra
-from vla.files import write_json, write_text
+from vla.files import user_path, write_json, write_text
 
 if TYPE_CHECKING:
     from sims.twin.building import Built
@@ -63,13 +63,13 @@ def build_twin(config: BuildTwinConfig) -> dict[str, Any]:
 
     began, src, out = (
         time.monotonic(),
-        Path(config.src).expanduser(),
+        user_path(config.src),
         _Out(real(config.out or ""), config.overwrite),
     )
-    scene = Path(config.scene).expanduser() if config.scene else None
+    scene = user_path(config.scene) if config.scene else None
     out.check(sources := [src, *filter(None, [scene])])
     brief, home = (survey.read_brief(scene), scene.parent) if scene else (survey.Brief(), Path())
-    known = Path(config.intrinsics).expanduser() if config.intrinsics else None
+    known = user_path(config.intrinsics) if config.intrinsics else None
     photos, found = survey.located(src, config.board, known, config.frames)
     say(f"{len(found.used)} of {len(found.views)} pictures agree to {found.error:.2f} pixels.")
     where = survey.survey(brief, home, config.board, config.frames)

@@ -3,7 +3,6 @@
 import os
 from dataclasses import dataclass, field
 from html import escape
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import cv2
@@ -20,7 +19,7 @@ from sims.twin.lens import FORMAT, VERSION, read_lens
 from sims.twin.photos import Photos
 from vla.config import Bound, dump
 from vla.errors import HoneError, require_extra
-from vla.files import write_bytes, write_json, write_text
+from vla.files import user_path, write_bytes, write_json, write_text
 
 _SUMMARY, _PAGE, _CAMERA = _FILES = "summary.json", "report.html", "camera.yaml"
 
@@ -53,7 +52,7 @@ class CalibrateConfig:
 
 def print_board(config: PrintConfig) -> dict[str, Any]:
     require_extra("twin", "PIL")
-    if (out := Path(config.out).expanduser()).suffix.lower() != ".pdf":
+    if (out := user_path(config.out)).suffix.lower() != ".pdf":
         raise HoneError(f"The board is a PDF, which keeps its size. Give out={out.stem}.pdf.")
     if os.path.lexists(out) and not config.overwrite:
         raise HoneError(f"{out} exists. Choose another out=, or add overwrite=true.")
@@ -66,12 +65,12 @@ def calibrate(config: CalibrateConfig) -> dict[str, Any]:
     """Returns the summary. A calibration that cannot be trusted raises, and writes nothing."""
     require_extra("twin", "PIL")
     src, out = (
-        Path(config.src).expanduser(),
+        user_path(config.src),
         config.out and _Out(real(config.out), config.overwrite),
     )
     if out:
         out.check([src])
-    known = read_lens(Path(config.intrinsics).expanduser()) if config.intrinsics else None
+    known = read_lens(user_path(config.intrinsics)) if config.intrinsics else None
     like = (known.width, known.height) if known and known.width and known.height else None
     photos = Photos(src, config.frames, like)
     found = calibration.calibrate(photos, photos.size, config.board, known)

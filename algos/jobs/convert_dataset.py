@@ -21,7 +21,7 @@ from vla.data.statistics import Survey
 from vla.data.store import INDEX, EpisodeStore
 from vla.data.video import Encoding
 from vla.errors import HoneError, require_extra
-from vla.files import PARTIAL, write_bytes, write_text
+from vla.files import PARTIAL, user_path, write_bytes, write_text
 from vla.spec import Spec
 from vla.words import counted
 
@@ -122,7 +122,7 @@ def exported(config: ExportConfig, out: Destination) -> Form:
 
 
 def _convert(config: ConvertConfig, out: Destination, form: Form) -> dict[str, Any]:
-    sources = [Path(src).expanduser() for src in config.src]
+    sources = [user_path(src) for src in config.src]
     out.check(sources)
     with ExitStack() as stack:
         datasets = [stack.enter_context(open_dataset(src, config.read)) for src in sources]
@@ -132,7 +132,7 @@ def _convert(config: ConvertConfig, out: Destination, form: Form) -> dict[str, A
         out.check(sources, [dataset.path for dataset in datasets])
         for dataset in datasets:
             progress.say(dataset.describe())
-        credit = card.Credit(sources, Path(config.license).expanduser() if config.license else None)
+        credit = card.Credit(sources, user_path(config.license) if config.license else None)
         return copy(config, out, form, choose(datasets, config.only), credit)
 
 
@@ -144,7 +144,7 @@ def copy(
     credit: card.Credit,
 ) -> dict[str, Any]:
     """Write `choices`, which are of the sources of `config`."""
-    sources, kind = [Path(src).expanduser() for src in config.src], form.kind
+    sources, kind = [user_path(src) for src in config.src], form.kind
     datasets, words = [choice.dataset for choice in choices], config.only.words()
     spec = shared_spec(datasets)
     if config.valid is not None:

@@ -2,14 +2,13 @@
 
 import os
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from algos.tracking.progress import say
 from algos.tracking.run import read_trained
 from vla.errors import HoneError
 from vla.families.family import Family, FamilyConfig
-from vla.files import atomic_folder
+from vla.files import atomic_folder, user_path
 
 
 @dataclass
@@ -22,7 +21,7 @@ class ExportConfig:
 
 def export_policy(config: ExportConfig) -> dict[str, Any]:
     """Returns the folder and the names of its files."""
-    out = Path(config.out).expanduser().absolute()
+    out = user_path(config.out).absolute()
     if os.path.lexists(out) and (not out.is_dir() or any(out.iterdir())):
         raise HoneError(f"{out} exists and is not an empty folder. Choose another out=.")
     saved = read_trained(config.checkpoint)

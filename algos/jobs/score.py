@@ -23,7 +23,7 @@ from vla.data.footage import Footage, open_footage
 from vla.data.formats.opening import NoDatasetError, open_dataset
 from vla.data.reading import Reading
 from vla.errors import HoneError
-from vla.files import write_json, write_text
+from vla.files import user_path, write_json, write_text
 from vla.words import counted
 
 _SECONDS = 0.2
@@ -31,7 +31,7 @@ _SECONDS = 0.2
 
 def score(config: ScoreConfig) -> dict[str, Any]:
     """Returns the summary."""
-    src, out = Path(config.src).expanduser(), config.destination()
+    src, out = user_path(config.src), config.destination()
     if not os.path.exists(src):
         raise HoneError(f"{src} does not exist. Give a video, a folder of frames, or a dataset.")
     if out:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -23,7 +22,7 @@ from vla.data.episode import Episode
 from vla.data.selection import Choice, choose, nothing_left
 from vla.data.video import Encoding
 from vla.errors import HoneError
-from vla.files import to_json, write_bytes
+from vla.files import to_json, user_path, write_bytes
 from vla.words import counted
 
 _BATCH, _BATCH_BYTES = 8, 2**27
@@ -32,7 +31,7 @@ Seen = tuple[int, Episode, Clip, NDArray[np.int64]]
 
 
 def score_dataset(config: ScoreConfig, dataset: Dataset, out: Destination | None) -> dict[str, Any]:
-    src = Path(config.src).expanduser()
+    src = user_path(config.src)
     if out:
         out.check([src], [dataset.path])
     writing = (*_form(config, out), Credit([src])) if out and config.write else None

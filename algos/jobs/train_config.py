@@ -28,7 +28,7 @@ from vla.critics.reward import EnvReward, RewardConfig
 from vla.critics.takeovers import TakeoverReward
 from vla.data.reading import Reading
 from vla.errors import HoneError
-from vla.files import read_json
+from vla.files import read_json, user_path
 from vla.modular import ModularConfig
 from vla.policy import PolicyConfig
 
@@ -132,7 +132,7 @@ class TrainSimConfig:
 def with_grounding(config: TrainSimConfig) -> TrainSimConfig:
     """`config`, with the grounding settings that were left open filled in."""
     policy, grounding = config.policy, config.grounding
-    if _predates_soap(Path(config.out).expanduser()) and grounding.optimizer != "soap":
+    if _predates_soap(user_path(config.out)) and grounding.optimizer != "soap":
         grounding = replace(grounding, optimizer=None)  # Which is Adam.
     else:
         grounding = grounding.suited_to(

@@ -32,7 +32,7 @@ from sims.env import EnvConfig, TaskInfo
 from vla.agents.adapted import base_of
 from vla.config import dump
 from vla.errors import HoneError, require_extra
-from vla.files import read_json
+from vla.files import read_json, user_path
 from vla.modular import ModularConfig
 from vla.policy import PolicyConfig
 
@@ -104,7 +104,7 @@ def conduct(
 
 def require_resumable(config: TrainSimConfig) -> None:
     """Raise if its `out` holds anything but this run, as the job would once it had begun."""
-    recognise(Path(config.out).expanduser(), "train-sim", settled(config), FREE)
+    recognise(user_path(config.out), "train-sim", settled(config), FREE)
 
 
 def settled(config: C) -> C:

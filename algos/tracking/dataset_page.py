@@ -21,6 +21,7 @@ from vla.data.episode import Episode, Source
 from vla.data.statistics import Columns, Survey, verdict
 from vla.data.video import Encoding, Frame, encode
 from vla.errors import HoneError
+from vla.files import user_path
 from vla.spec import Camera
 from vla.words import counted
 
@@ -79,7 +80,7 @@ for (const episode of document.querySelectorAll(".episode")) {
 
 def claim(out: str) -> Path:
     """The page's file, unless something that is no such page is there."""
-    file = Path(out).expanduser()
+    file = user_path(out)
     if file.suffix.lower() not in (".html", ".htm"):
         file /= "report.html"
     with suppress(OSError):

@@ -22,6 +22,7 @@ from vla.files import (
     check_format,
     read_json,
     to_json,
+    user_path,
     write_json,
     write_text,
 )
@@ -39,7 +40,7 @@ class RunFolder:
 
     def __init__(self, out: str, command: str, config: object, free: Sequence[str] = ()) -> None:
         """`free` are the config's top-level keys that may change without making a different run."""
-        self.path = Path(out).expanduser()
+        self.path = user_path(out)
         self.metrics_path = self.path / "metrics.jsonl"
         self._command, self._config = command, config
         build(type(config), dump(config, type(config)))  # One made in Python is unchecked so far.

@@ -8,7 +8,7 @@ from typing import Any
 from sims.env import TaskInfo
 from vla.config import build, dump
 from vla.errors import HoneError, suggest
-from vla.files import check_format, read_json, write_json
+from vla.files import check_format, read_json, user_path, write_json
 
 FORMAT, VERSION, FILE = "hone-starts", 1, "starts.json"
 Layout = tuple[tuple[float, ...], ...]
@@ -37,7 +37,7 @@ def write_targets(folder: Path, targets: list[Target]) -> None:
 class Targets:
     def __init__(self, path: str, tasks: Sequence[TaskInfo]) -> None:
         """A target is for the task that has its instruction."""
-        file = Path(path).expanduser()
+        file = user_path(path)
         file = file / FILE if file.is_dir() else file
         data = check_format(read_json(file), FORMAT, VERSION, file).get("starts")
         targets = build(list[Target], data, f"{file}: starts")

@@ -13,6 +13,7 @@ from vla.backbones.compact import CompactConfig
 from vla.config import NonNegative, Positive, Seed
 from vla.errors import HoneError
 from vla.families.family import FamilyConfig
+from vla.files import user_path
 from vla.modular import ModularConfig
 from vla.policy import PolicyConfig
 
@@ -83,7 +84,7 @@ class LiberoConfig(EnvConfig):
             if len(set(names)) < len(names):
                 raise HoneError(f"{key} names one twice: {list(names)}.")
         if self.assets:  # So that a checkpoint finds them from any folder.
-            self.assets = str(Path(self.assets).expanduser().absolute())
+            self.assets = str(user_path(self.assets).absolute())
 
     def suited_to(self, policy: PolicyConfig) -> Self:
         if isinstance(policy, ModularConfig) and isinstance(policy.backbone, CompactConfig):

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from vla.config import Bound, Positive, default
 from vla.errors import HoneError
+from vla.files import user_path
 
 Point = tuple[float, float, float]
 Patch = tuple[tuple[float, float], tuple[float, float]]
@@ -131,4 +132,4 @@ class Arm:
         shipped = Path(__file__).parent / name
         if shipped.name == name and shipped.is_file():
             return shipped
-        return Path(name).expanduser()
+        return user_path(name)

@@ -14,6 +14,7 @@ import numpy as np
 
 from sims.robots.shapes import Floats
 from vla.errors import HoneError, suggest
+from vla.files import user_path
 
 _READABLE = (".stl", ".obj", ".msh")
 
@@ -146,7 +147,7 @@ def _locate(name: str, urdf: Path, meshdir: str, packages: Mapping[str, str]) ->
 def _package_folders(package: str, folder: Path, given: Mapping[str, str]) -> Iterator[Path]:
     """Where a ROS package may be, the likeliest first."""
     if package in given:
-        yield Path(given[package]).expanduser()
+        yield user_path(given[package])
         return
     above = [folder, *folder.parents]
     yield from (parent / package for parent in above)

@@ -19,7 +19,7 @@ from sims.twin.furniture import add_skin, sheet
 from sims.twin.optics import Floats, Optics, Photographer, matrix, quaternion, yawed
 from vla.config import Seed
 from vla.errors import HoneError
-from vla.files import atomic_folder, write_bytes, write_text
+from vla.files import atomic_folder, user_path, write_bytes, write_text
 
 BOARD = Board()
 PLACES = {"block": (0.41, 0.175, 0.5), "jar": (0.6, 0.185, 0.0), "coaster": (0.5, -0.215, 0.0)}
@@ -53,9 +53,7 @@ class CaptureConfig:
 
 
 def photograph(config: CaptureConfig) -> dict[str, Any]:
-    if (out := Path(config.out).expanduser()).exists() and not (
-        out.is_dir() and not any(out.iterdir())
-    ):
+    if (out := user_path(config.out)).exists() and not (out.is_dir() and not any(out.iterdir())):
         raise HoneError(f"{out} exists. Choose another out=.")
     with atomic_folder(out) as new:
         Capture(config.seed).write(new)

@@ -20,7 +20,7 @@ from sims.twin.outlines import Outlines
 from sims.twin.survey import Brief, Named, Survey
 from sims.twin.table import Flat, Grid, Shot
 from vla.errors import HoneError
-from vla.files import write_bytes, write_text
+from vla.files import user_path, write_bytes, write_text
 
 ASSETS = "assets"
 VIEWS, GAP, LOW = 8, 150.0, 42.0
@@ -125,7 +125,7 @@ def _shapes(
         gaps = [np.linalg.norm(own.bounds.mean(0)[:2] - named.at) for own in left]
         seen = left.pop(int(np.argmin(gaps))) if min(gaps, default=1) < _MATCH else None
         if named.scan:
-            scan = scans.read_scan(source / Path(named.scan).expanduser())
+            scan = scans.read_scan(source / user_path(named.scan))
             mesh, own, units = scans.placed(scan, named.scan, named.units, named.up, seen, named.at)
             notes += [f"{named.scan} is taken to be in {units}."] * (units != (named.units or "m"))
             notes += [f"{name} is not in the pictures, so nothing checks its scan."] * (not seen)

@@ -1,7 +1,6 @@
 """`sim=twin`: a scene that `build-twin` has made, in MuJoCo or in MuJoCo Warp."""
 
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Annotated
 
 from sims.robots.arm import Arm
@@ -13,6 +12,7 @@ from sims.twin.model import arm_of, furnisher
 from sims.variation import Randomization
 from vla.config import Positive
 from vla.errors import HoneError
+from vla.files import user_path
 
 
 @dataclass
@@ -35,7 +35,7 @@ class TwinConfig(TabletopConfig):
     def __post_init__(self) -> None:
         if not self.twin:
             raise HoneError("Say which twin, as in sim.twin=twins/desk.")
-        self.folder = Path(self.twin).expanduser()
+        self.folder = user_path(self.twin)
         self.folder = self.folder.parent if self.folder.name == FILE else self.folder
         self.twin, self.described = str(self.folder.absolute()), read_twin(self.folder)
         if not self.described.tasks:

@@ -19,7 +19,7 @@ from sims.twin.scans import Units, Up
 from sims.twin.table import Shot
 from vla.config import Bound, build
 from vla.errors import HoneError, suggest
-from vla.files import read_yaml
+from vla.files import read_yaml, user_path
 
 
 @dataclass
@@ -158,8 +158,8 @@ class _Look:
 
     def __init__(self, camera: Mounted, folder: Path, board: Board, frames: int) -> None:
         self.camera = camera
-        known = folder / Path(camera.intrinsics).expanduser() if camera.intrinsics else None
-        pictures = folder / Path(camera.pictures).expanduser()
+        known = folder / user_path(camera.intrinsics) if camera.intrinsics else None
+        pictures = folder / user_path(camera.pictures)
         self.photos, self.found = located(pictures, board, known, frames)
         self.errors = {"reprojection_px": self.found.error}
         self._flat = _on_table(camera, self.found)
@@ -167,7 +167,7 @@ class _Look:
         self.board: Floats | None = None
         """Where that lay, if this camera can tell."""
         if camera.poses:
-            tools = read_poses(folder / Path(camera.poses).expanduser())
+            tools = read_poses(folder / user_path(camera.poses))
             solved = hand_eye(self.found, tools, on_tool=camera.mount == "tool")
             self._pose, self.errors["hand_eye_mm"] = solved.camera, 1e3 * solved.error
             if camera.mount == "tool":

@@ -22,7 +22,7 @@ from vla.data.dataset import untrusted_json
 from vla.data.episode import Ending, Episode
 from vla.data.start import Start
 from vla.errors import HoneError
-from vla.files import check_format, read_text, to_json, write_bytes, write_json
+from vla.files import check_format, read_text, to_json, user_path, write_bytes, write_json
 from vla.spec import Spec
 
 FORMAT, VERSION = "hone-episodes", 2
@@ -57,7 +57,7 @@ class EpisodeStore:
     """A sequence of Episodes that are read one at a time. One process at a time may append."""
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
-        self.folder = Path(folder).expanduser()
+        self.folder = user_path(folder)
         index = self.folder / INDEX
         if not os.path.isfile(index):
             what = f"has no {INDEX}" if os.path.exists(self.folder) else "does not exist"
@@ -78,7 +78,7 @@ class EpisodeStore:
         cls, folder: str | os.PathLike[str], spec: Spec, encoding: video.Encoding | None = None
     ) -> Self:
         """A new store, or the one that is there, with its own encoding, if it has the same Spec."""
-        index = Path(folder).expanduser() / INDEX
+        index = user_path(folder) / INDEX
         if not index.exists():
             header = {"format": FORMAT, "version": 1, "spec": dump(spec, Spec)}
             more = {"version": VERSION, **dump(_Header(encoding), _Header)} if encoding else {}

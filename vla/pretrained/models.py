@@ -14,6 +14,8 @@ from vla.pretrained.source import locate, read_mapping
 
 TILED = ("idefics3", "smolvlm")
 """Their processors enlarge a picture and cut it into tiles, unless they are told not to."""
+_SAFELY: dict[str, Any] = {"use_safetensors": True, "trust_remote_code": False}
+"""No pickle is opened, and no code that came with a model is run."""
 
 
 def pretrained(
@@ -23,29 +25,18 @@ def pretrained(
     require_extra("vla", "PIL")
     import transformers
     from transformers import AutoConfig, AutoProcessor
-    from transformers.utils import logging
 
-    logging.disable_progress_bar()
-    try:
-        with quiet():
-            config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
-            loaded = getattr(transformers, auto).from_pretrained(
-                folder,
-                config=config,
-                dtype=dtype,
-                use_safetensors=True,
-                trust_remote_code=False,
-                output_loading_info=True,
-                ignore_mismatched_sizes=True,  # They are refused below, by name.
-            )
-            processor = AutoProcessor.from_pretrained(folder, trust_remote_code=False)
-    except (OSError, ValueError, ImportError, RuntimeError, SafetensorError) as error:
-        cause = " ".join(str(error).split())[:300]
-        raise HoneError(
-            f"Cannot load {folder} as a vision-language model: {cause}\n"
-            f"Set {key} to one that transformers loads without remote code."
-        ) from error
-    model, report = loaded
+    fix = f"Set {key} to one that transformers loads without remote code."
+    with _loading(f"{folder} as a vision-language model", fix), quiet():
+        model, report = getattr(transformers, auto).from_pretrained(
+            folder,
+            config=AutoConfig.from_pretrained(folder, trust_remote_code=False),
+            dtype=dtype,
+            output_loading_info=True,
+            ignore_mismatched_sizes=True,  # They are refused below, by name.
+            **_SAFELY,
+        )
+        processor = AutoProcessor.from_pretrained(folder, trust_remote_code=False)
     for kind in ("missing", "unexpected", "mismatched"):
         if names := sorted(map(str, report[f"{kind}_keys"])):
             raise HoneError(f"{folder} has {kind} weights: {', '.join(names[:8])}. Restore it.")
@@ -57,22 +48,25 @@ def load_model(
 ) -> tuple[Any, dict[str, Any]]:
     """The model, and the settings in its file `processor`."""
     from transformers import AutoModel
-    from transformers.utils import logging
 
     folder = locate(source, revision)
     settings = read_mapping(folder / processor)
+    fix = "Give one that transformers knows, with safetensors weights."
+    with _loading(f"the image model {source}", fix), torch.random.fork_rng([]):
+        model = AutoModel.from_pretrained(folder, dtype=torch.float32, **_SAFELY)
+    return getattr(model, "vision_model", model), settings
+
+
+@contextmanager
+def _loading(what: str, fix: str) -> Iterator[None]:
+    from transformers.utils import logging
+
     logging.disable_progress_bar()
     try:
-        with torch.random.fork_rng([]):
-            model = AutoModel.from_pretrained(
-                folder, use_safetensors=True, trust_remote_code=False, dtype=torch.float32
-            )
-    except (OSError, ValueError, SafetensorError) as error:
-        raise HoneError(
-            f"Cannot load the image model {source}: {str(error).splitlines()[0]} "
-            "Give one that transformers knows, with safetensors weights."
-        ) from error
-    return getattr(model, "vision_model", model), settings
+        yield
+    except (OSError, ValueError, ImportError, RuntimeError, SafetensorError) as error:
+        cause = " ".join(str(error).split())[:300]
+        raise HoneError(f"Cannot load {what}: {cause}\n{fix}") from error
 
 
 def untile(processor: Any, config: Any, size: int | None, key: str) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 from vla.errors import HoneError
+from vla.files import user_path
 
 T = TypeVar("T")
 _TABLE = "hone_replies_1"
@@ -48,7 +49,7 @@ class Cache:
 
     def __init__(self, file: str | None = None) -> None:
         self._recent = Recent[str](_REMEMBERED)
-        self._file = Path(file).expanduser().absolute() if file else None
+        self._file = user_path(file).absolute() if file else None
         if self._file:
             with self._opened() as base:
                 base.execute(

@@ -9,6 +9,7 @@ from vla.data.formats.native import NativeDataset
 from vla.data.reading import Reading
 from vla.data.store import INDEX
 from vla.errors import HoneError, require_extra
+from vla.files import user_path
 
 HDF5 = (".hdf5", ".h5")
 BAG_FILE = re.compile(r"[^.].*\.(mcap|db3)(\.zstd)?", re.IGNORECASE)
@@ -21,7 +22,7 @@ class NoDatasetError(HoneError):
 
 def open_dataset(src: str | os.PathLike[str], reading: Reading | None = None) -> Dataset:
     """Episodes in any format that Hone reads. A run folder stands for those that it recorded."""
-    path = Path(src).expanduser()
+    path = user_path(src)
     if not os.path.exists(path):
         raise HoneError(f"{path} does not exist. Give a dataset's folder or file.")
     try:

@@ -17,6 +17,7 @@ from vla.families.pi.hf import Transformers
 from vla.families.pi.layout import Layout, PromptState
 from vla.families.pi.lerobot import LeRobot
 from vla.families.pi.openpi import Openpi
+from vla.files import user_path
 from vla.observation import Observation
 from vla.policy import Tensors, nest, unnest
 from vla.pretrained.source import anchored, locate, read_mapping
@@ -46,7 +47,7 @@ class Pi0Config(FlowFamilyConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.tokenizer:
-            file = Path(self.tokenizer).expanduser()
+            file = user_path(self.tokenizer)
             self.tokenizer = str(file.absolute()) if file.is_file() else anchored(self.tokenizer)
         if ".." in Path(key := self.unnorm_key or "").parts or Path(key).is_absolute():
             raise HoneError(f"unnorm_key must be an asset's id, such as droid, not {key!r}.")
