@@ -3,12 +3,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-import transformers as hf
 
 from tests import lamps
 from tests.episodes import made_up
+from tests.tiny_critics import tiny_dino, tiny_vjepa
 from vla import checkpoint
-from vla.critics.encoders import ImageFeatures, PolicyFeatures, VideoFeatures
+from vla.critics.encoders import PolicyFeatures, VideoFeatures
 from vla.critics.latent import SelfReferential, centres, ranked
 from vla.errors import HoneError
 from vla.modular import ModularConfig
@@ -34,22 +34,6 @@ def test_each_way_of_succeeding_is_a_centre_and_a_stray_is_none():
     points = np.array([[0.0], [0.4], [0.8], [10], [10.2], [5]])
     assert centres(points, 0.1)[:, 0] == pytest.approx([0.4, 10.1])
     assert centres(points, 0.001)[:, 0] == pytest.approx([4.4])
-
-
-def tiny_vjepa(folder):
-    sizes = {"hidden_size": 24, "num_attention_heads": 2, "num_hidden_layers": 1}
-    predictor = {f"pred_{key}": value for key, value in sizes.items()}
-    config = hf.VJEPA2Config(crop_size=32, frames_per_clip=4, **sizes, **predictor)
-    hf.VJEPA2Model(config).save_pretrained(folder)
-    (folder / "video_preprocessor_config.json").write_text("{}")
-    return VideoFeatures(str(folder), frames=4)
-
-
-def tiny_dino(folder):
-    config = hf.Dinov2Config(hidden_size=24, num_attention_heads=2, num_hidden_layers=1)
-    hf.Dinov2Model(config).save_pretrained(folder)
-    (folder / "preprocessor_config.json").write_text("{}")
-    return ImageFeatures(str(folder), image_size=28)
 
 
 @pytest.mark.parametrize("encoder", [None, tiny_dino, tiny_vjepa])

@@ -10,10 +10,10 @@ import transformers as hf
 from numpy.testing import assert_allclose
 from PIL import Image
 from safetensors.torch import load_file, save_file
-from sentencepiece import SentencePieceTrainer
 
 from tests import tiny_vlm
 from tests.served_vlm import Served, Transformer
+from tests.tiny_critics import tiny_siglip
 from vla.critics.critic import Clip
 from vla.critics.prompted.done import Prompted
 from vla.critics.prompted.preferences import Preferences
@@ -23,7 +23,6 @@ from vla.errors import HoneError
 
 EDGE = {"longest_edge": 32}
 UNTILED = {"do_image_splitting": False, "size": EDGE, "max_image_size": EDGE}
-TOWER = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 1}
 
 
 def noise(count, instruction="stack the cups", seed=0):
@@ -150,23 +149,7 @@ def test_a_cache_does_not_outlive_the_weights(tiny, tmp_path):
 
 @pytest.fixture(scope="module")
 def siglip(tmp_path_factory):
-    folder, tower = tmp_path_factory.mktemp("siglip"), TOWER | {"num_attention_heads": 2}
-    said = f"{Siglip.good} {Siglip.bad} done a mess stack the cups fold the towel and then"
-    SentencePieceTrainer.train(
-        sentence_iterator=iter([said]),
-        model_prefix=folder / "words",
-        model_type="word",
-        vocab_size=20,
-    )
-    pictures = hf.SiglipImageProcessor(size={"height": 32, "width": 32})
-    processor = hf.SiglipProcessor(pictures, hf.SiglipTokenizer(str(folder / "words.model")))
-    vision = tower | {"image_size": 32, "patch_size": 8}
-    torch.manual_seed(0)
-    model = hf.SiglipModel(hf.SiglipConfig(text_config=tower, vision_config=vision)).eval()
-    model.logit_scale.data[:], model.logit_bias.data[:] = 0, 0  # So that its logits are cosines.
-    model.save_pretrained(folder)
-    processor.save_pretrained(folder)
-    return str(folder), model, processor
+    return tiny_siglip(tmp_path_factory.mktemp("siglip"))
 
 
 def test_siglip_gives_the_lead_of_the_good_text_within_its_band(siglip):

@@ -1,7 +1,6 @@
 """SmolVLA against LeRobot's own, which makes the tiny checkpoints and loads the exports."""
 
 import functools
-import json
 import shutil
 from dataclasses import replace
 
@@ -12,6 +11,7 @@ from safetensors.torch import load_file, save_file
 
 from tests import families
 from tests.peers import call_lerobot
+from tests.tiny_smolvla import TINY, edit, tiny_vlm
 from vla.data.episode import Episode
 from vla.errors import HoneError
 from vla.families.lerobot.layout import locate_settings
@@ -36,14 +36,6 @@ INSTRUCTIONS = ["pick up cube 12", "put the blue cube, the café's, on the plate
 """The second is cut, and from the left."""
 FRONT, WRIST = "observation.images.front", "observation.images.wrist"
 ONE, TWO, THREE = (f"observation.images.camera{i}" for i in (1, 2, 3))
-TINY = {
-    "chunk_size": 6,
-    "n_action_steps": 4,
-    "num_steps": 3,
-    "num_vlm_layers": 4,
-    "resize_imgs_with_padding": (32, 32),
-    "tokenizer_max_length": 16,
-}
 VARIANTS = {
     "usual": ({}, {}),
     "the real tokenizer": ({}, {}),
@@ -96,27 +88,6 @@ def publish(tmp_path_factory):
     return publish
 
 
-def tiny_vlm(folder, whole_vocabulary):
-    """The real SmolVLM's files, with its mix of dtypes, but narrow, shallow and with few words."""
-    real = locate_settings(Settings.vlm_model_name)
-    folder.mkdir()
-    for name in ("", "tokenizer_", "preprocessor_", "processor_"):
-        shutil.copyfile(real / f"{name}config.json", folder / f"{name}config.json")
-    tokenizer = json.loads((real / "tokenizer.json").read_text())
-    sizes = {"hidden_size": 16, "intermediate_size": 24, "num_attention_heads": 4}
-    text = sizes | {"num_hidden_layers": 5, "num_key_value_heads": 2, "head_dim": 8}
-    vision = sizes | {"num_hidden_layers": 2, "image_size": 32, "patch_size": 4}
-    if not whole_vocabulary:
-        model, text["vocab_size"], tokenizer["added_tokens"] = tokenizer["model"], 1024, []
-        model["vocab"] = {word: i for word, i in model["vocab"].items() if i < 1000}
-        model["merges"] = model["merges"][:700]
-        edit(folder / "tokenizer_config.json", lambda c: c.pop("added_tokens_decoder"))
-    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
-    edit(folder / "config.json", lambda config: config["text_config"].update(text))
-    edit(folder / "config.json", lambda config: config["vision_config"].update(vision))
-    return folder
-
-
 @pytest.fixture(scope="module")
 def source(publish):
     return publish("usual")
@@ -157,15 +128,6 @@ def nudged(policy):
     for weight in policy.trainable().values():
         weight.data += 0.05 * torch.randn_like(weight)
     return policy
-
-
-def edit(file, change):
-    if file.suffix == ".json":
-        change(data := json.loads(file.read_text()))
-        file.write_text(json.dumps(data))
-    else:
-        change(data := {name: tensor.clone() for name, tensor in load_file(file).items()})
-        save_file(data, file)
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
