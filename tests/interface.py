@@ -11,18 +11,18 @@ from scripts import cli
 from tests.commands import ROOT
 
 STORED = ROOT / "tests" / "stored" / "interface.json"
+PACKAGES = ("vla", "sims", "algos", "real")
 
 
 def today():
-    """For each public name its arguments, for each command its keys, for each group its options."""
+    """The arguments of each public name and method, each command's keys, each group's options."""
     found = {}
     table = (ROOT / "docs/api.md").read_text("utf-8")
     for module, names in re.findall(r"^\| `(.+?)` \| (.+?) \|", table, re.M):
         for name in re.findall(r"\w+", names):
-            own, words = getattr(importlib.import_module(module), name), set()
-            with suppress(TypeError, ValueError):
-                words |= {*inspect.signature(own).parameters}
-            found[f"{module}.{name}"] = words
+            own = getattr(importlib.import_module(module), name)
+            found[f"{module}.{name}"] = arguments(own)
+            found |= {f"{module}.{name}.{key}": arguments(it) for key, it in members(own).items()}
     for command in cli.COMMANDS:
         with redirect_stdout(said := io.StringIO()):
             assert cli.main([command, "--help"]) == 0
@@ -30,6 +30,23 @@ def today():
     for file in ROOT.glob("configs/*/*.yaml"):
         found.setdefault(f"{file.parent.name}=", set()).add(file.stem)
     return found
+
+
+def arguments(own):
+    with suppress(TypeError, ValueError):
+        return {*inspect.signature(own).parameters} - {"self"}
+    return set()
+
+
+def members(own):
+    """The public methods and properties that a class has from Hone, and not from a library."""
+    ours = [cls for cls in getattr(own, "__mro__", ()) if cls.__module__.split(".")[0] in PACKAGES]
+    return {
+        key: getattr(own, key)
+        for cls in ours
+        for key, it in vars(cls).items()
+        if not key.startswith("_") and (inspect.isroutine(it) or isinstance(it, property))
+    }
 
 
 def promised():
