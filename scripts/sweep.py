@@ -15,7 +15,7 @@ from typing import Any
 from algos.tracking import comparison_report as report
 from algos.tracking.comparison import Entry, read_run
 from algos.tracking.progress import say
-from algos.tracking.signals import Stopped
+from algos.tracking.signals import Stopped, handled_by
 from vla.errors import HoneError
 from vla.files import read_text, to_json, write_text
 
@@ -83,12 +83,8 @@ def _attempt(arguments: Sequence[str]) -> str | None:
             received.append(number)
             child.send_signal(number)
 
-        previous = {n: signal.signal(n, forward) for n in (signal.SIGINT, signal.SIGTERM)}
-        try:
+        with handled_by(forward):
             said = child.communicate()[0].decode(errors="replace")
-        finally:
-            for number, handler in previous.items():
-                signal.signal(number, handler)
     if received:
         raise Stopped(received[0])
     if (status := child.returncode) == 2 and "hone: " in said:

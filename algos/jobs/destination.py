@@ -4,7 +4,6 @@ import fcntl
 import os
 import re
 import shutil
-import signal
 import threading
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -13,7 +12,7 @@ from pathlib import Path
 from types import FrameType
 
 from algos.tracking.folder import FINDER
-from algos.tracking.signals import Stopped
+from algos.tracking.signals import Stopped, handled_by
 from vla.data.card import PAPERS
 from vla.data.formats.opening import open_dataset
 from vla.data.reading import Reading
@@ -193,11 +192,5 @@ def _signals() -> Iterator[tuple[Callable[[], None], threading.Event]]:
         if len(received) > 1 and not patient.is_set():
             raise Stopped(number)
 
-    in_main = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if in_main else ()
-    previous = {number: signal.signal(number, handle) for number in numbers}
-    try:
+    with handled_by(handle):
         yield heed, patient
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)

@@ -14,7 +14,7 @@ from algos.offline.config import AdvantageConfig
 from algos.tracking.folder import RunFolder
 from algos.tracking.progress import duration, say
 from algos.tracking.report import write_report
-from algos.tracking.run import Run, complete
+from algos.tracking.run import Run, complete, finished
 from algos.tracking.video import Film
 from sims.env import EnvConfig
 from sims.tabletop import TabletopConfig
@@ -24,7 +24,6 @@ from vla.config import dump
 from vla.data.dataset import Dataset
 from vla.data.formats.opening import open_dataset
 from vla.errors import HoneError
-from vla.files import read_json
 from vla.modular import ModularConfig
 
 __all__ = ["TrainOfflineConfig", "train_offline"]
@@ -39,9 +38,8 @@ def train_offline(config: TrainOfflineConfig, began: float | None = None) -> dic
     with ExitStack() as stack:
         config, dataset = _opened(config, stack)
         folder = stack.enter_context(RunFolder(config.out, "train-offline", config, FREE))
-        if (summary_path := folder.path / "summary.json").exists():
-            say(f"{folder.path} has finished already. To train further, use it as checkpoint=.")
-            return dict(read_json(summary_path))
+        if (summary := finished(folder)) is not None:
+            return summary
 
         def work(run: Run) -> dict[str, Any]:
             with closing(Library(config, shared, dataset, run)) as site:

@@ -25,14 +25,22 @@ from algos.rewards import CRITIC, trains_its_critic
 from algos.tracking.folder import RunFolder, recognise
 from algos.tracking.progress import duration, say
 from algos.tracking.report import write_report
-from algos.tracking.run import Keeper, Run, checkpoint_path, complete, has_finished, read_trained
+from algos.tracking.run import (
+    Keeper,
+    Run,
+    checkpoint_path,
+    complete,
+    finished,
+    has_finished,
+    read_trained,
+)
 from algos.tracking.video import Film
 from algos.twin.targets import Targets
 from sims.env import EnvConfig, TaskInfo
 from vla.agents.adapted import base_of
 from vla.config import dump
 from vla.errors import HoneError, require_extra
-from vla.files import read_json, user_path
+from vla.files import user_path
 from vla.modular import ModularConfig
 from vla.policy import PolicyConfig
 
@@ -88,9 +96,8 @@ def conduct(
     began: float,
 ) -> dict[str, Any]:
     """The stages that are left, wherever they run. `notes` go into every checkpoint."""
-    if (summary_path := folder.path / "summary.json").exists():
-        say(f"{folder.path} has finished already. To train further, use it as checkpoint=.")
-        return dict(read_json(summary_path))
+    if (summary := finished(folder)) is not None:
+        return summary
 
     def work(run: Run) -> dict[str, Any]:
         with site_of(config, run) as site:
@@ -151,7 +158,10 @@ def _stages(config: TrainSimConfig, site: Site, run: Run) -> None:
     if config.starts.targets and run.pending("rl"):
         Targets(config.starts.targets, tasks)  # A fault in it shows before any training.
     with run.clock("demonstrations"):  # First, so that a fault in them shows at once.
-        snapshots = site.demonstrate()
+        snapshots = {} if config.skips_base else site.demonstrate()
+    if config.skips_base:
+        for stage in filter(run.pending, ("grounding", "imitation", "before")):
+            run.finish(site, stage)
     if run.pending("grounding"):
         with run.clock("grounding"):
             supervise(site, run, "grounding", site.grounding(), "error {error_mm:.1f} mm")
@@ -250,7 +260,8 @@ def examine(
 def _conclude(run: Run) -> dict[str, Any]:
     """Write the report, and return the summary."""
     ledger, wall = run.ledger, run.wall_seconds
-    exams = {heading: ledger.finished[label] for label, heading in _HEADINGS.items()}
+    labels = [label for label in _HEADINGS if ledger.finished[label]]
+    exams = {_HEADINGS[label]: ledger.finished[label] for label in labels}
     seconds = ledger.seconds | {
         "start-up and the rest": max(wall - sum(ledger.seconds.values()), 0)
     }
@@ -265,7 +276,7 @@ def _conclude(run: Run) -> dict[str, Any]:
         seconds,
     )
     summary = {
-        **{label: ledger.finished[label]["evaluation"] for label in _HEADINGS},
+        **{label: ledger.finished[label]["evaluation"] for label in labels},
         "episodes": ledger.episodes,
         "env_steps": ledger.env_steps,
         **account,

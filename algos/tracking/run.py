@@ -19,7 +19,7 @@ from algos.tracking.wandb_log import WandbConfig, WandbLog
 from vla import checkpoint
 from vla.config import build, dump
 from vla.errors import HoneError, UnreachableError
-from vla.files import write_json
+from vla.files import read_json, write_json
 from vla.policy import Tensors, nest, unnest
 
 Loop = Callable[[int], Iterator[tuple[int, dict[str, float]]]]
@@ -214,6 +214,14 @@ class Run:
         notes = self.notes | {"ledger": dump(self.ledger, Ledger)}
         keeper.save(checkpoint_path(self.folder.path, "latest"), notes, beside)
         self._saved = time.monotonic()
+
+
+def finished(folder: RunFolder) -> dict[str, Any] | None:
+    """The summary of a policy's run that needs no more work."""
+    if not (file := folder.path / "summary.json").exists():
+        return None
+    progress.say(f"{folder.path} has finished already. To train further, use it as checkpoint=.")
+    return dict(read_json(file))
 
 
 def complete(

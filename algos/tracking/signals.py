@@ -4,7 +4,7 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from types import FrameType
 
@@ -26,6 +26,19 @@ def heed() -> None:
     for received in _deferred:
         if received:
             raise Stopped(received[0])
+
+
+@contextmanager
+def handled_by(handle: Callable[[int, FrameType | None], None]) -> Iterator[None]:
+    """Both signals, inside the block. Python gives them to the main thread alone."""
+    in_main = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM) if in_main else ()
+    previous = {number: signal.signal(number, handle) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
 
 
 @contextmanager
@@ -51,18 +64,14 @@ def deferred(*passing: type[Exception]) -> Iterator[list[int]]:
         with suppress(OSError):
             os.write(2, b"\nSaving after this step. Press Ctrl-C again to stop at once.\n")
 
-    in_main = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if in_main else ()
-    previous = {number: signal.signal(number, handle) for number in numbers}
     _deferred.append(received)
     try:
-        yield received
+        with handled_by(handle):
+            yield received
     except passing:
         if not received:  # Otherwise the same signal has most likely ended a worker.
             raise
     finally:
         _deferred.pop()
-        for number, handler in previous.items():
-            signal.signal(number, handler)
     if received:
         raise Stopped(received[0])
