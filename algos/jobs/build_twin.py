@@ -19,7 +19,7 @@ from algos.tracking.folder import FINDER
 from algos.tracking.progress import say
 from algos.tracking.twin_report import overlay, twin_page
 from sims.mjcf import ARM
-from sims.twin.description import FILE, FORMER, Twin
+from sims.twin.description import FILE, FORMER, FORMERS, Twin
 from sims.twin.model import MJCF, as_photographed
 from sims.twin.optics import Photographer, quaternion
 from sims.twin.table import Shot
@@ -52,6 +52,7 @@ class _Out(Destination):
     def objection(self) -> str:
         own = {FILE, FORMER, MJCF, FINDER, "assets", "report.html"}
         own |= {"summary.json", "identified.json"}
+        own |= {file.name for file in self.path.glob(FORMERS)}
         names = set(os.listdir(self.path))
         return "holds more than a twin" * (FILE not in names or bool(names - own))
 

@@ -19,6 +19,7 @@ from algos.starts import Purpose, RoundRobin
 from algos.tracking import progress
 from algos.tracking.folder import RunFolder
 from algos.tracking.markup import headline, tiles, write_page
+from algos.twin.fitting import require_settings
 from algos.twin.targets import FILE, Place, Target, write_targets
 from sims.draws import Draws
 from sims.tasks.relations import Related
@@ -55,7 +56,10 @@ def map_failures(config: MapConfig) -> dict[str, Any]:
         RunFolder(config.out, "map-failures", config, ("cluster", "below")) as folder,
         config.sim.build(threads) as env,
     ):
-        actor = actor_for(subject(config.checkpoint, None, env.spec, device), env, explore=False)
+        policy = subject(config.checkpoint, None, env.spec, device)
+        if policy.spec.mismatches(env.spec):
+            require_settings(config.sim, env.spec, policy.spec, "the policy")
+        actor = actor_for(policy, env, explore=False)
         picker, count = RoundRobin(env.tasks, Purpose.MAPPING, config.seed), config.layouts
         tasks = {task.name: task for task in env.tasks if isinstance(task, Related)}
         starts = [

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field
 from html import escape
 from itertools import count
+from pathlib import Path
 from typing import Annotated, Any
 
 import cv2
@@ -19,7 +20,7 @@ from algos.tracking.twin_report import grid
 from algos.tracking.video import encode
 from algos.twin.recorded import Recorded, read_recorded
 from algos.twin.replay import Replayed, gap, replay
-from sims.twin.description import FILE, FORMER
+from sims.twin.description import FILE, FORMER, FORMERS
 from sims.twin.env import TwinConfig
 from sims.twin.model import write
 from vla.config import Bound, NonNegative, Positive
@@ -125,14 +126,23 @@ def identify_twin(config: IdentifyConfig) -> dict[str, Any]:
         "written": ratio <= 1.05,
     }
     if summary["written"]:
-        write_bytes(sim.folder / FORMER, (sim.folder / FILE).read_bytes())
+        former = _set_aside(sim.folder)
         write(twins["after"], sim.folder)
         write_json(sim.folder / IDENTIFIED, summary)
         say(f"{sim.folder / FILE} now has these values, and is randomised over their ranges.")
-        say(f"What it held before, with any comments, is in {FORMER}.")
+        say(f"What it held before, with any comments, is in {former}.")
     else:
         say("That is no better, so the twin is left as it was. Record more episodes.")
     return summary
+
+
+def _set_aside(folder: Path) -> str:
+    """Copy the twin's file to a name that is free, and return that."""
+    name, numbers = FORMER, count(2)
+    while (folder / name).exists():
+        name = FORMERS.replace("*", str(next(numbers)))
+    write_bytes(folder / name, (folder / FILE).read_bytes())
+    return name
 
 
 def _told(figures: dict[str, Any]) -> str:

@@ -48,7 +48,8 @@ def widen(config: WidenConfig) -> dict[str, Any]:
                     if tried >= _TRIES * (len(store) + 10):
                         raise HoneError(
                             f"Only {len(store)} of {tried} warped demonstrations succeed. See with "
-                            "hone replay whether the twin repeats them, and run identify-twin."
+                            "hone replay whether the twin repeats them, and run identify-twin. "
+                            "A slow robot needs a higher max_steps in its task."
                         )
                     starts = picker.pick(tried, _BATCH)
                     for episode in play(

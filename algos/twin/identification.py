@@ -64,7 +64,9 @@ def identify(
     priors |= {name: _Prior(1, 0.5) for name in ("gain", "gripper_speed")}
     priors["friction"] = _Prior(1, 0.3)
     priors |= {
-        f"mass/{n}": _Prior(own.mass, 0.8) for n, own in twin.objects.items() if not own.fixed
+        f"mass/{name}": _Prior(own.mass, 0.8)
+        for name, own in twin.objects.items()
+        if not (own.fixed or own.weighed)
     }
     low, high = np.array([prior.bounds for prior in priors.values()]).T
     owners = np.concatenate([[n] * (len(own.episode.states) - 1) for n, own in enumerate(recorded)])
@@ -109,11 +111,11 @@ def identify(
 
 
 def tuned(twin: Twin, found: dict[str, Estimate]) -> Twin:
-    """With those values, and randomised over their ranges."""
+    """With those values, and randomised over their ranges. What was not fitted stays."""
 
     def factor(kind: str) -> float:
         own = [e.high / e.value for name, e in found.items() if name.partition("/")[0] == kind]
-        return round(max(_LEAST[kind], *own, 1), 2)
+        return round(max(_LEAST[kind], *own), 2) if own else getattr(twin.randomization, kind)
 
     delay, lag = found["delay"], found["lag"]
     reach = max(np.hypot(delay.high - delay.value, lag.high - lag.value), _LEAST["delay"])

@@ -1,15 +1,15 @@
 """Seeding a robot's replay buffer with what its policy does in the twin."""
 
 from dataclasses import dataclass, replace
-from typing import Annotated, get_args
+from typing import Annotated
 
 from algos.off_policy.collector import Practice
 from algos.off_policy.replay import Replay
 from algos.starts import Purpose, RoundRobin
 from algos.tracking import progress
 from algos.tracking.clock import Clock
+from algos.twin.fitting import settings_for
 from sims.env import Env
-from sims.tabletop import StateName
 from sims.twin.env import TwinConfig
 from vla.agents.adapted import Adapted
 from vla.config import Positive
@@ -26,21 +26,7 @@ class SeedingConfig:
 
     def build(self, spec: Spec) -> Env:
         """The twin as a batch of one, that sees and acts as `spec` says."""
-        names, highs = spec.action.names, spec.action.high
-        most = {
-            key: highs[names.index(axis)]
-            for key, axes in (("max_move", "xyz"), ("max_turn", ("rx", "ry", "rz")))
-            for axis in (f"d{own}" for own in axes)
-            if axis in names
-        }
-        sim = TwinConfig(twin=self.twin, num_envs=1, control_hz=spec.control_hz, **most)  # type: ignore[arg-type]
-        known = [field.name for field in spec.state if field.name in get_args(StateName)]
-        env = replace(
-            sim,
-            cameras=tuple(camera.name for camera in spec.cameras),
-            image_size=spec.cameras[0].height if spec.cameras else sim.image_size,
-            state=tuple(known) or sim.state,  # type: ignore[arg-type]
-        ).build(1)
+        env = TwinConfig(twin=self.twin, num_envs=1, **settings_for(spec)).build(1)
         try:
             spec.require(env.spec, user="the policy", source=f"the twin {self.twin}")
         except BaseException:

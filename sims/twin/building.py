@@ -167,6 +167,7 @@ def _thing(shape: Shape, named: Named | None, out: Path, stem: str) -> Thing:
         tuple(hulls),
         "round" if shape.round else "square",
         bool(named and named.fixed),
+        weighed=bool(named and named.mass),
     )
 
 

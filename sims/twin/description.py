@@ -23,7 +23,9 @@ from vla.files import check_format, read_yaml
 
 FORMAT, VERSION, FILE = "hone-twin", 1, "twin.yaml"
 FORMER = "twin.before.yaml"
-"""That file as it was before it was last written anew, with the user's comments."""
+"""That file as it was before it was first written anew, with the user's comments."""
+FORMERS = "twin.before.*.yaml"
+"""As it was each later time, numbered from 2."""
 Length = Annotated[float, Bound(lambda x: 0 < x <= 1, "in metres, above 0 and at most 1")]
 Kilograms = Annotated[float, Bound(lambda x: 0 < x <= 20, "in kilograms, at most 20")]
 _TAKEN = ("world", "table")
@@ -82,6 +84,8 @@ class Thing:
     """From above. It decides what counts as over it."""
     fixed: bool = False
     """Whether it stays wherever an episode begins with it, as a plate does."""
+    weighed: bool = False
+    """Whether its `mass` is known, so that identification leaves it."""
 
     def __post_init__(self) -> None:
         if not self.hulls:
@@ -197,6 +201,9 @@ class Twin(Setting):
     def text(self) -> str:
         data = {"format": FORMAT, "version": VERSION, **_brief(self, every=True)}
         data["arm"] = _brief(self.arm)
+        for thing in data["objects"].values():
+            if not thing["weighed"]:
+                del thing["weighed"]
         options: dict[str, Any] = {"sort_keys": False, "default_flow_style": None, "width": 100}
         return _HEADING + yaml.safe_dump(data, allow_unicode=True, **options)
 

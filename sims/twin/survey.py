@@ -27,7 +27,7 @@ class Named:
     at: tuple[float, float]
     """About where it stands in the pictures: x and y from the robot's base."""
     mass: Kilograms | None = None
-    """By default, half that of as much water."""
+    """As weighed. By default, half that of as much water, until it is identified."""
     fixed: bool = False
     scan: str | None = None
     """A mesh to use in place of what the pictures give. It need not be in them."""

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from html import escape
 
 import numpy as np
 import pytest
@@ -115,7 +116,22 @@ def test_from_demonstrations_to_practice_on_the_stand_in(shown, tmp_path, monkey
         (f"sim.twin={twin}", "sim.num_envs=8", *ONE),
         ("evaluation.episodes=2", "evaluation.videos=0"),
     )
-    assert cli.main(["replay", *sim, f"src={src}", "episodes=1", "out=gap"]) == 0
+    markup = "put the <b>block</b> & <script>go</script>"
+    marked = copied(tmp_path / "marked", change)
+    text = (marked / "twin.yaml").read_text()
+    text = text.replace("- goal: block on", f"- instruction: {markup}\n  goal: block on")
+    (marked / "twin.yaml").write_text(text)
+    marked_sim = (f"sim.twin={marked}", *sim[1:])
+    EpisodeStore.create(tmp_path / "said", shown[0].spec).append(
+        replace(shown[0][0], instruction=markup)
+    )
+
+    def stays_text(out):
+        page = (tmp_path / out / "report.html").read_text()
+        return escape(markup) in page and markup not in page
+
+    assert cli.main(["replay", *marked_sim, "src=said", "episodes=1", "out=gap"]) == 0
+    assert stays_text("gap")
     assert json.loads((tmp_path / "gap/summary.json").read_text())["tool_mm"] < 20
     assert "<video" in (tmp_path / "gap/report.html").read_text()
 
@@ -130,6 +146,12 @@ def test_from_demonstrations_to_practice_on_the_stand_in(shown, tmp_path, monkey
         cli.main(["map-failures", *sim, "checkpoint=taught", "layouts=4", "tries=1", "out=hard"])
         == 0
     )
+    words = ("checkpoint=taught", "layouts=2", "tries=1", "out=mapped")
+    assert cli.main(["map-failures", *marked_sim, *words]) == 0
+    assert stays_text("mapped")
+    said = []
+    assert cli.main(["map-failures", *sim, "sim.max_move=0.01", *words[:3], "out=no"], said.append)
+    assert said[0].endswith("sim.twin: sim.max_move=0.04")
 
     words = (
         "experiment=twin_practice",

@@ -1,0 +1,104 @@
+"""A twin meets a real robot's file, weighed objects, and a second identification."""
+
+import re
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+import trimesh
+import yaml
+
+from algos.jobs import twin_gap
+from algos.jobs.build_twin import _Out
+from algos.twin import identification, recorded
+from algos.twin.replay import Replayed
+from algos.twin.seeding import SeedingConfig
+from real.body import Body
+from real.robot import Robot
+from scripts import cli
+from sims.twin import building
+from sims.twin.description import read_twin
+from sims.twin.env import TwinConfig
+from sims.twin.furniture import sheet
+from sims.twin.survey import Named
+from tests.commands import ROOT
+from tests.episodes import made_up
+from tests.twins import copied
+from vla.config import build
+from vla.data.store import EpisodeStore
+from vla.files import read_yaml
+
+
+def test_the_refusal_and_the_guide_fit_a_twin_to_the_franka(tmp_path, monkeypatch):
+    monkeypatch.setattr(recorded, "_BATCH", 1)
+    spec = Body(build(Robot, read_yaml(ROOT / "configs/robot/franka.yaml"))).spec
+    src, twin = tmp_path / "shown", copied(tmp_path)
+    episode = replace(made_up(0, spec=spec), instruction="wave", success=True)
+    EpisodeStore.create(src, spec).append(episode)
+
+    def refusal(*more):
+        said, words = [], (f"sim.twin={twin}", f"src={src}", f"out={tmp_path}/wide")
+        assert cli.main(["widen", *words, "cluster.threads=1", *more], said.append) == 2
+        return said[0]
+
+    settings, axes = re.search(r"sim.twin: (.*)\n.*twin.yaml: (.*)", refusal()).groups()
+    guide = (ROOT / "docs/guides/robot-lab.md").read_text("utf-8")
+    assert all(words in guide for words in (f"`{settings}`", f"`{axes}`", "task.instructions="))
+    file = twin / "twin.yaml"
+    file.write_text(yaml.safe_dump(read_yaml(file) | yaml.safe_load(axes), sort_keys=False))
+    assert "has the instruction 'wave'" in refusal(*settings.split())  # So the episode was read.
+    with SeedingConfig(str(twin)).build(spec) as env:
+        assert env.spec == spec
+
+
+@pytest.fixture
+def identify(monkeypatch):
+    """`identify-twin`, on episodes that tell nothing."""
+    episode = SimpleNamespace(states=np.zeros((3, 8)), success=None)
+    still = Replayed(torch.zeros(2, 3), torch.zeros(2, 1), False, {})
+    episodes = [SimpleNamespace(episode=episode)] * 4
+    monkeypatch.setattr(twin_gap, "read_recorded", lambda *_, **__: episodes)
+    for module in (twin_gap, identification):
+        monkeypatch.setattr(module, "replay", lambda sim, twin, own, threads: [still] * len(own))
+    return lambda twin: twin_gap.identify_twin(
+        twin_gap.IdentifyConfig(TwinConfig(twin=str(twin)), "shown")
+    )
+
+
+@pytest.mark.parametrize(
+    ("weighed", "varied"), [((), 4.95), (("block",), 4.95), (("block", "jar"), 1.1)]
+)
+def test_a_weighed_mass_is_not_fitted(identify, tmp_path, weighed, varied):
+    def change(data):
+        data["randomization"]["mass"] = 1.1
+        for name in weighed:
+            data["objects"][name] |= {"mass": 0.1625, "weighed": True}
+
+    found = identify(folder := copied(tmp_path, change))["parameters"]
+    twin = read_twin(folder)
+    assert {name[5:] for name in found if "/" in name} == {"block", "jar"} - {*weighed}
+    assert all(twin.objects[name].mass == 0.1625 for name in weighed)
+    assert twin.randomization.mass == varied
+    assert (folder / "twin.yaml").read_text().count("weighed") == len(weighed)
+
+
+@pytest.mark.parametrize("mass", [None, 0.16])
+def test_a_mass_in_the_scenes_file_counts_as_weighed(tmp_path, mass):
+    box = trimesh.creation.box([0.04] * 3)
+    skin = sheet(np.zeros((2, 2, 3), np.uint8), box.vertices[[0, 2, 6, 4]])
+    shape = SimpleNamespace(hulls=[box], size=box.extents, pose=np.eye(4), skin=skin, round=False)
+    thing = building._thing(shape, Named((0.4, 0), mass), tmp_path, "block")
+    assert (thing.mass, thing.weighed) == (mass or 0.032, bool(mass))
+
+
+def test_no_identification_loses_an_earlier_file(identify, tmp_path):
+    file, texts = copied(tmp_path) / "twin.yaml", []
+    for number in range(3):
+        texts.append(f"# Note {number}\n{file.read_text()}")
+        file.write_text(texts[-1])
+        identify(file.parent)
+    names = ("twin.before.yaml", "twin.before.2.yaml", "twin.before.3.yaml")
+    assert [file.with_name(name).read_text() for name in names] == texts
+    assert not _Out(file.parent, True).objection()
