@@ -12,7 +12,7 @@ from algos.actor import Acts, Answer, Yields
 from algos.features import FeatureCache
 from algos.rollout import Moments, Rollout
 from algos.tracking.clock import Clock
-from sims.env import Env, HasOperator, Step
+from sims.env import Env, HasOperator, MayLackVerdicts, Step
 from vla.data.start import Start
 from vla.observation import Observation
 
@@ -138,6 +138,9 @@ class _Game:
                 "states": torch.zeros(count, time + 1, env.spec.state_size),
                 "rewards": torch.zeros(count, time),
             } | {verdict: torch.zeros(count, dtype=torch.bool) for verdict in _VERDICTS}
+        self._doubtful = env if isinstance(env, MayLackVerdicts) else None
+        if self._doubtful:
+            self.outcome["unjudged"] = torch.zeros_like(self.outcome["success"])
         self.instructions: list[str] = []
         self.decisions: list[Moments] = []
         self.frames: list[Moments] = []
@@ -209,6 +212,8 @@ class _Game:
         outcome["at_end"][episode] = (step.success[rows] & last).any(1)
         outcome["terminated"][episode] |= step.terminated[rows].any(1)
         outcome["fault"][episode] |= step.fault[rows]
+        if self._doubtful:
+            outcome["unjudged"][episode] = self._doubtful.unjudged()[rows]
         self.running = rows & ~(step.terminated | step.truncated).any(1)
 
     def rollout(self) -> Rollout:

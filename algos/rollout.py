@@ -61,7 +61,8 @@ class Rollout:
     source: Source
     outcome: Tensors
     """length [N]; bool success (at any time), at_end (at the last step), terminated and fault [N];
-    actions [N, T, A]; rewards [N, T]; states [N, T + 1, S]."""
+    actions [N, T, A]; rewards [N, T]; states [N, T + 1, S]. From an Env that may lack verdicts,
+    also bool unjudged [N]."""
     decisions: Moments | None
     """With features, and the columns "trace" and "seen" (log_prob [M, C, A], privileged [M, P]).
 
@@ -138,6 +139,7 @@ class Rollout:
             owner, steps = self.frames.episode.cpu().numpy(), self.frames.step.cpu().numpy()
             images = {k: v.cpu().numpy() for k, v in self.frames.columns["images"].items()}
         edges = np.searchsorted(owner, np.arange(len(self) + 1))
+        unjudged = outcome.get("unjudged", np.zeros(len(self), np.bool_))
         return [
             Episode(
                 instruction=self.instructions[i],
@@ -148,7 +150,7 @@ class Rollout:
                 sources=np.full(length, self.source, np.uint8),
                 rewards=outcome["rewards"][i, :length],
                 ending="terminated" if outcome["terminated"][i] else "truncated",
-                success=bool(outcome["success"][i]),
+                success=None if unjudged[i] else bool(outcome["success"][i]),
                 start=self.starts[i],
                 policy_version=self.version,
             )

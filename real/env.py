@@ -136,6 +136,9 @@ class RobotEnv(Env):
     def taken_over(self) -> Tensor:
         return torch.tensor([self._taken])
 
+    def unjudged(self) -> Tensor:
+        return torch.tensor([not self._judged])
+
     def still(self) -> Tensor:
         """[A]: the action that asks for nothing new."""
         action = self._still.copy()

@@ -38,7 +38,7 @@ class Flaws:
 class Rig:
     robot: Robot
     teleop: Device | None = None
-    """The device to take over with. While it is silent, the arm holds."""
+    """The device to take over with. While it is silent, the arm holds. With null, there is none."""
     console: Console = field(default_factory=Console)
     dry_run: bool = False
     """Do all as usual, and send the robot nothing."""

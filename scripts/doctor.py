@@ -6,6 +6,7 @@
 It exits with 1 if training cannot work here. What is optional is reported, and fails nothing.
 Optional simulators are looked for but not started; `hone check-sim sim=NAME` tries one in full.
 With robot=, it checks that robot's topics and the checkpoint's Spec instead, and moves nothing.
+`hone doctor --help robot=NAME` lists the keys for that.
 """
 
 if __name__ == "__main__":
@@ -199,16 +200,19 @@ OPTIONAL: dict[str, Callable[[], str]] = {
 
 
 def main(arguments: Sequence[str]) -> int:
-    if {"-h", "--help"} & set(arguments):
-        print(__doc__)
-        return 0
+    asks = {"-h", "--help"} & set(arguments)
     if any(word.startswith("robot=") for word in arguments):
-        from .robot_doctor import findings
+        from .robot_doctor import findings, show
 
+        if asks:
+            return show(__doc__, arguments)
         marks = [
             _print("ok" if well else "FAIL", n, words) for n, well, words in findings(arguments)
         ]
         return int(any(marks))
+    if asks:
+        print(__doc__)
+        return 0
     if arguments:
         raise HoneError(f"doctor takes no arguments without robot=. Leave out {arguments[0]!r}.")
     failed = False

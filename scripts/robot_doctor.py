@@ -15,6 +15,12 @@ from . import on_robot, settings
 @dataclass(kw_only=True)
 class Patient(Rig):
     checkpoint: str | None = None
+    """A run folder or a checkpoint file, whose Spec is compared with the robot's."""
+
+
+def show(about: str | None, arguments: Sequence[str]) -> int:
+    line, data = on_robot.read("rig", arguments, lambda own: settings.compose(Patient, own))
+    return settings.show(about, Patient, line, data)
 
 
 def findings(arguments: Sequence[str]) -> Iterator[tuple[str, bool, str]]:

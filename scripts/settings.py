@@ -78,6 +78,9 @@ def parse(name: str, arguments: Sequence[str]) -> CommandLine:
             raise HoneError(f"Arguments are key=value, as in {hint}, and {argument!r} is not.")
         elif not value:
             raise HoneError(f"{key}= has no value. Give it one, or leave it out.")
+        elif key == "teleop" and key in groups:  # With null, it is a key that empties the group.
+            line.values.pop(key, None)
+            (line.values if value == "null" else line.choices)[key] = value
         else:
             (line.choices if key in groups else line.values)[key] = value
     if "reward" in groups and "reward.critic" in line.values:  # Short for a trained one's file.
@@ -282,7 +285,8 @@ def show(about: str | None, cls: type, line: CommandLine, data: dict[str, Any]) 
         print("\nGroups (each also takes the path of a .yaml file):")
     for group, options in line.options.items():
         alone = group == "cluster" and line.name not in _ON_RAY
-        print(f"  {group}={'local' if alone else '|'.join(options) or 'FILE.yaml'}")
+        offered = "|".join(options + ["null"] * (group == "teleop")) or "FILE.yaml"
+        print(f"  {group}={'local' if alone else offered}")
     print("\nKeys:")
     for key, value, meaning in _keys(cls, data):
         text = value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))

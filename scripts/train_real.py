@@ -30,7 +30,7 @@ def main(arguments: Sequence[str]) -> int:
         "train_real", arguments, lambda own: train_sim.compose(own, TrainRealConfig)
     )
     refuse_offline(line)
-    line.options["experiment"] = list(ROBOT_EXPERIMENTS)
+    line.options["experiment"] = [*ROBOT_EXPERIMENTS, "twin_practice"]
     chosen = {group: Path(choice).stem for group, choice in line.choices.items()}
     name = chosen.get("experiment") or f"{chosen.get('robot')}-{chosen.get('algo', 'hil')}"
     name += "-dry" * (data.get("dry_run") is True)

@@ -184,6 +184,13 @@ class HasOperator(Protocol):
 
 
 @runtime_checkable
+class MayLackVerdicts(Protocol):
+    def unjudged(self) -> Tensor:
+        """bool [B]: the episode has ended with no verdict, so its lack of success says nothing."""
+        ...
+
+
+@runtime_checkable
 class HasOfficialStarts(Protocol):
     """A task that a benchmark evaluates from a fixed list of starts."""
 

@@ -16,20 +16,30 @@ _Loop = Callable[[int], Iterator[tuple[int, dict[str, float]]]]
 
 
 def agreement(scores: ArrayLike, said_done: ArrayLike, success: ArrayLike) -> dict[str, float]:
-    """From each episode's last progress, and whether it was called done. Either may be NaN."""
-    said, true = np.asarray(said_done, np.float64), np.asarray(success, np.bool_)
+    """From each episode's last progress, whether it was called done, and its verdict.
+
+    Any may be NaN. An episode with no verdict counts only towards the score.
+    """
+    score, said, verdicts = (np.asarray(own, np.float64) for own in (scores, said_done, success))
+    judged = ~np.isnan(verdicts)
+    said, true = said[judged], verdicts[judged] > 0
     figures = {
         "critic_score": mean(scores),
-        "critic_auc": auc(scores, true),
+        "critic_auc": auc(score[judged], true),
         "critic_agreement": mean(1 - abs(said - true)),
         "critic_false_alarms": mean(said[~true]),
         "critic_misses": mean(1 - said[true]),
+        **({} if judged.all() else {"unjudged": mean(~judged)}),
     }
     return {name: value for name, value in figures.items() if np.isfinite(value)}
 
 
 def fooled(rows: Sequence[Mapping[str, Any]]) -> str | None:
-    """The warning, if the critic's score has lately risen far more than success has."""
+    """The warning, if the critic's score has lately risen far more than success has.
+
+    A row with unjudged episodes has no true success rate: the rest are those not called done.
+    """
+    rows = [row for row in rows if not row.get("unjudged")]
     windows: list[tuple[float, float]] = []
     own: list[Mapping[str, Any]] = []
     for latest in reversed([row for row in rows if row.get("critic_score") is not None]):
@@ -60,7 +70,7 @@ def watched(loop: _Loop, earlier: Sequence[Mapping[str, Any]]) -> _Loop:
             if "critic_score" in metrics:
                 warned = any(row.get("critic_fooled") for row in rows[-10:])
                 rows.append(metrics)
-                warning = fooled(rows)
+                warning = None if metrics.get("unjudged") else fooled(rows)
                 metrics["critic_fooled"] = bool(warning)
                 if warning and not warned:
                     say(warning)

@@ -119,6 +119,11 @@ class TrainSimConfig:
         return bool(self.operator)
 
     @property
+    def skips_base(self) -> bool:
+        """Whether the run begins at RL, with no policy taught or evaluated before it."""
+        return False
+
+    @property
     def lag(self) -> int:
         """The iterations by which on-policy collecting runs ahead of learning."""
         return self.cluster.staleness if isinstance(self.cluster, RayConfig) else 0

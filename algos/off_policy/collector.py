@@ -109,7 +109,7 @@ def entry_of(episode: Episode, *, shown: bool, fault: bool) -> Entry:
         demonstration=shown,
         steps=len(episode),
         taken_over=int((episode.sources == Source.OPERATOR).sum()),
-        success=bool(episode.success),
+        success=None if episode.success is None else bool(episode.success),
         terminated=episode.ending == "terminated",
         fault=fault,
         version=episode.policy_version,

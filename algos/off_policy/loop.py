@@ -115,14 +115,19 @@ def next_start(picker: StartPicker, history: Sequence[Entry], revisit: float) ->
     unsolved = [
         replace(entry.start, trial=entry.start.trial + 1)
         for entry in last.values()
-        if entry.start and not _unassisted(entry) and entry.start.trial + 1 < _TRIES
+        if entry.start and _unsolved(entry) and entry.start.trial + 1 < _TRIES
     ]
     chance = np.random.default_rng((new.seed, len(history), _REVISIT_STREAM)).random()
     return unsolved[-1] if unsolved and chance < revisit else new
 
 
+def _unsolved(entry: Entry) -> bool:
+    """With no verdict, the critic's word that it was done must do."""
+    return bool(entry.taken_over) if entry.success is None else not _unassisted(entry)
+
+
 def _unassisted(entry: Entry) -> bool:
-    return entry.success and not entry.taken_over
+    return bool(entry.success) and not entry.taken_over
 
 
 def _rates(history: Sequence[Entry], hz: float) -> dict[str, float]:
@@ -130,7 +135,7 @@ def _rates(history: Sequence[Entry], hz: float) -> dict[str, float]:
     finished = [entry.steps / hz for entry in recent if _unassisted(entry)]
     return {
         "success": fmean(map(_unassisted, recent)),
-        "success_with_help": fmean(entry.success for entry in recent),
+        "success_with_help": fmean(bool(entry.success) for entry in recent),
         "taken_over": sum(e.taken_over for e in recent) / sum(e.steps for e in recent),
         **({"task_seconds": fmean(finished)} if finished else {}),
         **_trust(recent),

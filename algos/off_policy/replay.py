@@ -12,12 +12,12 @@ import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from vla.config import build, dump
+from vla.config import NonNegative, build, dump
 from vla.data.start import Start
 from vla.errors import HoneError
 from vla.files import cannot_write, check_format, read_json, to_json, write_json
@@ -36,13 +36,14 @@ class Entry:
     steps: int
     taken_over: int
     """Of those steps."""
-    success: bool
+    success: bool | None
+    """None if a critic ended it, and nobody gave a verdict."""
     terminated: bool
     fault: bool = False
     """Then it has no rows, but the robot's time was spent."""
     version: int | None = None
     """How many episodes of practice the weights that played it had learned from."""
-    rows: int = 0
+    rows: Annotated[int, NonNegative] = 0
     checksum: int = 0
     critic: tuple[float | None, float | None, int] | None = None
     """If one paid it: its last progress, whether it found it done, and its unreadable frames."""
@@ -87,7 +88,7 @@ class Replay:
         for line in lines:
             try:
                 self._note(build(Entry, json.loads(line)), len(line) + 1)
-            except (HoneError, ValueError) as error:
+            except (HoneError, ValueError, RecursionError) as error:
                 raise self._damaged(f"line {len(self) + 1} of {_INDEX}: {error}") from error
 
     def append(self, entry: Entry, columns: Columns) -> None:
@@ -130,11 +131,11 @@ class Replay:
     def _pieces(self, places: list[int], size: int) -> Iterator[bytes]:
         try:
             with (self.folder / _ROWS).open("rb") as file:
+                if places and max(places) + size > os.fstat(file.fileno()).st_size:
+                    raise self._damaged(f"{_ROWS} is cut off")
                 for place in places:
                     file.seek(place)
-                    if len(data := file.read(size)) < size:
-                        raise self._damaged(f"{_ROWS} is cut off")
-                    yield data
+                    yield file.read(size)
         except OSError as error:
             raise self._damaged(f"{_ROWS}: {error.strerror}") from error
 

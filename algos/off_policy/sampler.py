@@ -83,7 +83,7 @@ class Sampler:
             return
         if not entry.demonstration:
             self.practice = np.concatenate([self.practice, made])
-        guided = rows["guided"][:-1] | (entry.success and config.keep_successes)
+        guided = rows["guided"][:-1] | bool(entry.success and config.keep_successes)
         self.guided = np.concatenate([self.guided, made[guided]])
 
     def draw(self) -> Batch:

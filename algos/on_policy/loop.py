@@ -129,14 +129,15 @@ def _successes(picker: StartPicker, starts: list[Start], outcome: Tensors) -> di
     """Episodes that began part way are easier, so they have a rate of their own."""
     rates: dict[str, list[bool]] = {}
     whole, won = [], []
-    for start, success, fault in zip(
-        starts, outcome["success"].tolist(), outcome["fault"].tolist(), strict=True
+    solved = outcome["success"] | outcome.get("unjudged", False)  # Then by the critic's word.
+    for start, success, done, fault in zip(
+        starts, outcome["success"].tolist(), solved.tolist(), outcome["fault"].tolist(), strict=True
     ):
         name = "success" if start.snapshot is None else "success_part_way"
         rates.setdefault(name, []).append(success)
         if start.snapshot is None and not fault:
             whole.append(start)
-            won.append(success)
+            won.append(done)
     metrics = {name: sum(own) / len(own) for name, own in rates.items()}
     return metrics | (picker.learn(whole, won) if isinstance(picker, Adapts) else {})
 
@@ -145,7 +146,10 @@ def _trust(outcome: Tensors) -> dict[str, float]:
     """In the reward's critic, if it has one."""
     if "critic_score" not in outcome:
         return {}
-    columns = (outcome[name].cpu() for name in ("critic_score", "critic_done", "success"))
+    verdicts = outcome["success"].float()
+    if "unjudged" in outcome:
+        verdicts = verdicts.masked_fill(outcome["unjudged"], float("nan"))
+    columns = (own.cpu() for own in (outcome["critic_score"], outcome["critic_done"], verdicts))
     unreadable = int(outcome["unreadable"].sum())
     return agreement(*columns) | ({"unreadable": unreadable} if unreadable else {})
 

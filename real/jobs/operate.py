@@ -3,6 +3,7 @@
 import time
 from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
 from typing import Annotated, Any
 
 from algos.ahead import paced_actor
@@ -72,7 +73,18 @@ class OperateConfig(RobotJob):
 def operate(config: OperateConfig, command: str) -> dict[str, Any]:
     """`command` is collect, evaluate or deploy. Returns the success of all in the folder."""
     config.require_playable(command)
-    config = replace(config, out=config.out or time.strftime(f"runs/{command}-%Y%m%d-%H%M%S"))
+    if config.out:
+        return _operate(config, command)
+    out = time.strftime(f"runs/{command}-%Y%m%d-%H%M%S")
+    try:
+        return _operate(replace(config, out=out), command)
+    except KeyboardInterrupt as stop:
+        again = f"To go on from what was saved, add out={out} to the same command."
+        stop.add_note(again if Path(out).exists() else "Nothing was written.")
+        raise
+
+
+def _operate(config: OperateConfig, command: str) -> dict[str, Any]:
     assert config.out
     policy, device = None, config.cluster.claim()[1]
     if config.checkpoint or config.policy:

@@ -37,12 +37,16 @@ from real.jobs.station import FREE, RobotJob, films, fitted, rounds, station, st
 from real.reel import live_critic
 from sims.env import Env, EnvConfig
 from vla.agents.adapted import Adapted
+from vla.backbones.plain import PlainConfig
 from vla.checkpoint import read
 from vla.config import dump
 from vla.critics.reward import RewardModel
+from vla.critics.takeovers import TakeoverReward
 from vla.data.episode import Episode
 from vla.data.store import EpisodeStore
 from vla.errors import HoneError, require_extra
+from vla.modular import ModularConfig
+from vla.policy import Policy
 from vla.spec import Spec
 
 _LABELS = {"imitation": "before", "final": "after"}
@@ -52,6 +56,8 @@ _LABELS = {"imitation": "before", "final": "after"}
 class TrainRealConfig(TrainSimConfig, RobotJob):  # type: ignore[misc]
     def __post_init__(self) -> None:
         RobotJob.__post_init__(self)
+        if isinstance(self.reward, TakeoverReward) and not self.teleop:
+            raise HoneError("That reward is for takeovers. Choose a device with teleop=.")
         TrainSimConfig.__post_init__(self)
         if trains_its_critic(self.reward):
             raise HoneError("Train a critic first, with train-critic, and give reward.critic=RUN.")
@@ -76,13 +82,20 @@ class TrainRealConfig(TrainSimConfig, RobotJob):  # type: ignore[misc]
         return bool(self.teleop and learns)
 
     @property
+    def skips_base(self) -> bool:
+        """An agent that needs no base, and has an encoder of its own, would discard one."""
+        alone = isinstance(self.algo, OffPolicyConfig) and not self.algo.agent.needs_base
+        return bool(alone and self.encoder and not self.checkpoint)
+
+    @property
     def lag(self) -> int:
         """The robot never waits for an update."""
         return max(super().lag, 1)
 
     @property
     def taught_in_sim(self) -> bool:
-        return self.simulate and not (self.checkpoint or self.src or self.policy.pretrained)
+        given = self.checkpoint or self.src or self.policy.pretrained
+        return self.simulate and not (given or self.skips_base)
 
 
 def train_real(config: TrainRealConfig, began: float | None = None) -> dict[str, Any]:
@@ -211,6 +224,11 @@ class _AtRobot(Workshop):
 
 
 class RobotStudio(_AtRobot, Studio):
+    def _new_policy(self) -> Policy:
+        if self.config.skips_base:  # It only carries the Spec to the agent, so nothing is loaded.
+            return ModularConfig(backbone=PlainConfig()).build(self._spec).eval()
+        return super()._new_policy()
+
     def _try_operator(self) -> None:
         """It is the simulated robot's node that has one."""
         paced_actor(self.policy, self.env, self.config.inference, explore=False)

@@ -28,6 +28,9 @@ REAL = ("robot=franka", "task.instructions=lift it")
         (["train-real", "robot=sim", "reward=classifier"], "Train a critic first"),
         (["train-real", "robot=sim", "algo=ppo", "inference.ahead=true"], "Leave out inference"),
         (["train-real", "robot=so101", "simulate=true"], "Record demonstrations on it"),
+        (["collect", *REAL, "teleop=null"], "Choose a device with teleop="),
+        (["train-real", "experiment=ros_hil", "teleop=null"], "Add teleop=gamepad"),
+        (["train-real", *REAL, "teleop=null", "algo=rlif", "reward=takeovers"], "Choose a device"),
         (["train-sim", "experiment=ros_hil"], "is for train-real"),
         (["node", "safty"], "Did you mean 'safety'"),
     ],
@@ -50,3 +53,16 @@ def test_a_slip_in_a_robots_file_is_named(call, tmp_path):
 @pytest.mark.parametrize("command", ["train-real", "deploy", "node"])
 def test_help_lists_the_limits(call, command):
     assert "robot.limits.lead" in call(command, "--help").out
+
+
+@pytest.mark.parametrize(
+    ("words", "line"),
+    [
+        (["doctor", "robot=franka"], "robot.limits.lead"),
+        (["train-real"], "experiment=ros_hil|ros_ppo|twin_practice"),
+        (["deploy", "teleop=gamepad", "teleop=null"], "  teleop=null"),
+        (["deploy", "teleop=null", "teleop=gamepad"], "  teleop.topic="),
+    ],
+)
+def test_help_shows(call, words, line):
+    assert line in call(*words, "--help").out
