@@ -1,6 +1,5 @@
 """However a file, an argument or a reply is damaged, it is either read or refused in words."""
 
-import copy
 import json
 import math
 from contextlib import suppress
@@ -24,21 +23,14 @@ from sims.twin.hand_eye import read_poses
 from sims.twin.lens import read_lens
 from sims.twin.survey import read_brief
 from tests.commands import ROOT
+from tests.damage import altered, read_or_refused, spliced
 from tests.twins import STORED
 from vla import wire
 from vla.config import build
 from vla.critics.prompted import reading
 from vla.critics.prompted.question import Reply
-from vla.errors import HoneError
 from vla.files import read_yaml
 
-ODD = [None, True, 0, -1, 3, 0.5, 1e300, 10**30, math.nan, math.inf, "", " ", "x", "0", "${a}"]
-VALUES = st.recursive(
-    st.sampled_from(ODD),
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(ODD), inner),
-    max_leaves=4,
-)
-SPLINTERS = st.sampled_from([*"\0\t\r\n ,;:-#&*!|>'\"[]{}%@=.e9é", "nan", "---", "<<: ", "!!set "])
 TASKS = [NamedTask(name, f"put the {name} on the coaster") for name in ("block", "jar")]
 LENS = "image_width: 64\nimage_height: 48\ndistortion: [0.1, 0, 0, 0, 0]\ncamera_matrix:\n"
 
@@ -69,32 +61,6 @@ PARSED = {name: yaml.safe_load(text) for name, (text, _) in DOCUMENTS.items()}
 @pytest.fixture(scope="module")
 def file(tmp_path_factory):
     return tmp_path_factory.mktemp("parsers") / "twin.yaml"
-
-
-def spliced(data, text):
-    for _ in range(data.draw(st.integers(1, 3))):
-        at, cut = data.draw(st.integers(0, len(text))), data.draw(st.sampled_from([0, 1, 9, 9999]))
-        text = text[:at] + data.draw(SPLINTERS) + text[at + cut :]
-    return text
-
-
-def altered(data, node):
-    """With one part of it, at any depth, replaced or left out."""
-    if not (node and isinstance(node, dict | list)) or not data.draw(st.integers(0, 5)):
-        return data.draw(VALUES)
-    node = copy.copy(node)
-    key = data.draw(st.sampled_from([*node] if isinstance(node, dict) else range(len(node))))
-    node[key] = altered(data, node[key])
-    if not data.draw(st.integers(0, 7)):
-        del node[key]
-    return node
-
-
-def read_or_refused(read, *arguments):
-    try:
-        assert read(*arguments) is not None
-    except HoneError as error:
-        assert len(str(error).split()) > 2  # noqa: PT017
 
 
 @pytest.mark.parametrize("name", TEXTS)

@@ -32,6 +32,7 @@ FINDER = ".DS_Store"
 """What macOS leaves in a folder that has been looked at."""
 _LOCK = ".lock"
 _PAPERWORK = {_LOCK, "run.json", "config.yaml"}
+_FACTS: dict[str, Any] = {"id": str, "commit": str | None, "versions": dict[str, str]}
 _PACKAGES = ("hone-vla", "torch", "mujoco", "transformers", "numpy")
 
 
@@ -147,15 +148,20 @@ def recognise(
             f"{path} holds a different run:\n{''.join(changes[:8])}"
             "Nothing was changed. Choose another out=, or repeat its settings to resume it."
         )
-    return info
+    try:
+        return info | {key: build(hint, info.get(key), key) for key, hint in _FACTS.items()}
+    except HoneError as error:
+        raise HoneError(f"{index} is damaged: {error} Restore it from a copy.") from error
 
 
 def read_metrics(file: Path) -> list[dict[str, Any]]:
     rows = []
     data = file.read_bytes() if file.exists() else b""
     for line in data.splitlines():
-        with suppress(ValueError):  # A power cut can tear a line. That costs a curve a point.
-            rows.append(json.loads(line))
+        # A power cut can tear a line. That costs a curve a point.
+        with suppress(ValueError, RecursionError):
+            if isinstance(row := json.loads(line), dict):
+                rows.append(row)
     return rows
 
 

@@ -88,10 +88,13 @@ def test_pictures_make_a_calibrated_classifier(call):
             cv2.imwrite(f"pictures/{name}/{number}.png", picture)
     words = ("train-critic", "src=pictures", *EYES, "out=run")
     assert "Give that as instruction=" in call(*words).refusal
-    summary = call(*words, "instruction=light the red lamp").summary
+    summary = call(*words, "instruction=light the <b>red</b> lamp").summary
     assert (summary["done_auc"], summary["false_alarms"], summary["voc"]) == (1, 0, None)
     assert summary["misses"] < 0.2 > summary["calibration_error"]
     assert summary["episodes"] == {"train": 140, "calibration": 30, "valid": 30}
+    page = Path("run/report.html").read_text("utf-8")
+    assert "“light the &lt;b&gt;red&lt;/b&gt; lamp”" in page
+    assert "<b>red" not in page
 
 
 def test_stopped_after_every_save_it_ends_as_if_it_had_not_been(call, played, monkeypatch):

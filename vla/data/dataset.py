@@ -26,7 +26,8 @@ UNKNOWN = "unknown"
 MAX_EPISODES, MAX_STEPS, MAX_WIDTH, MAX_SIDE = 1_000_000, 100_000, 4096, 8192
 MAX_FRAME_BYTES = 4 * 2**30
 """Of one episode, decoded and resized."""
-_DAMAGE: tuple[type[Exception], ...] = (HoneError, OSError, ValueError, LookupError, cv2.error)
+_DAMAGE: tuple[type[Exception], ...]
+_DAMAGE = (HoneError, OSError, ValueError, LookupError, OverflowError, cv2.error)
 
 
 class MissingFramesError(HoneError):
@@ -58,7 +59,7 @@ class Dataset(ABC):
     """A reader's `__init__` reads no more than it must to set `labels` and `layout`."""
 
     errors: ClassVar[tuple[type[Exception], ...]] = ()
-    """What its library raises for a damaged file, besides OSError, ValueError and LookupError."""
+    """What its library raises for a damaged file, besides those of `_DAMAGE`."""
     format: str
     """For people, as in "LeRobot v2.1"."""
     labels: Sequence[str]

@@ -21,9 +21,11 @@ def template(given: str, key: str, *pictures: str) -> str:
     A released critic's prompt can be given as its authors wrote it: each <image> is the next of
     `pictures`, {} is the instruction, and in a prompt of one line, \\n is a line break.
     """
-    text, file = given, os.path.expanduser(given)
-    if os.path.isfile(file) or _PATH.fullmatch(given):
-        text = read_text(Path(file)).strip()
+    text = given
+    if "\0" not in given:  # No path has one.
+        file = os.path.expanduser(given)
+        if os.path.isfile(file) or _PATH.fullmatch(given):
+            text = read_text(Path(file)).strip()
     if "\n" not in text:
         text = text.replace("\\n", "\n")
     text = text.replace("{}", f"{{{_WORDS}}}")
