@@ -38,7 +38,7 @@ def opened(file: Path, kind: str, version: int, *, tensors: bool) -> tuple[dict[
             check_format(header, kind, version, file)
             names = stored.keys() if tensors else []
             held = {name: stored.get_tensor(name).clone() for name in names}
-    except (SafetensorError, OSError, ValueError) as error:
+    except (SafetensorError, OSError, ValueError, RecursionError) as error:
         raise HoneError(
             f"The checkpoint {file} is cut off, damaged or not a safetensors file ({error}). "
             "Copy it again, or use another checkpoint of the run."
