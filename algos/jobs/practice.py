@@ -123,7 +123,8 @@ class Studio(Workshop):
             record = self._recorder(replay)
             bench = Bench(env, collector, replay, link, picker, self._examine, record, self._clock)
             loop = watched(partial(practise, bench, algo), run.folder.metrics())
-            run.follow(self, "rl", algo.episodes, loop, _NOTE)
+            note = _NOTE + (f" of {algo.minutes:g}" if algo.minutes else "")
+            run.follow(self, "rl", algo.episodes, loop, note, at_most=bool(algo.minutes))
         return self._account(replay.entries)
 
     def _try_operator(self) -> None:

@@ -20,8 +20,13 @@ def say(text: str) -> None:
 
 
 @contextmanager
-def bar(title: str, total: int, done: int = 0) -> Iterator[Callable[[int, str], None]]:
-    """Yields a function that takes the amount now done, and a few words on how it is going."""
+def bar(
+    title: str, total: int, done: int = 0, *, at_most: bool = False
+) -> Iterator[Callable[[int, str], None]]:
+    """Yields a function that takes the amount now done, and a few words on how it is going.
+
+    With `at_most`, the work may end long before `total`, so no time is foretold.
+    """
     console = _console()
     began = printed = time.monotonic()
     progress = Progress(
@@ -39,7 +44,8 @@ def bar(title: str, total: int, done: int = 0) -> Iterator[Callable[[int, str], 
         nonlocal printed
         now = time.monotonic()
         left = (now - began) / max(count - done, 1) * (total - count)
-        timing = f"{duration(left)} left" if count < total else f"took {duration(now - began)}"
+        timing = "" if at_most else f"{duration(left)} left"
+        timing = timing if count < total else f"took {duration(now - began)}"
         progress.update(task, completed=count, description=f"{note}  {timing}")
         if progress.disable and (count == total or now - printed > _LOG_SECONDS):
             console.print(f"{title:<10} {count}/{total}  {note}  {timing}")

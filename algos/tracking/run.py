@@ -144,6 +144,8 @@ class Run:
         steps: int,
         loop: Loop,
         note: str,
+        *,
+        at_most: bool = False,
         **beside: Stateful,
     ) -> None:
         """Run `loop` to its end, logging and saving. `note` formats its metrics for the bar.
@@ -160,7 +162,8 @@ class Run:
             states = [nest(name, other.state_dict()) for name, other in beside.items()]
             self._save(keeper, {k: v for state in states for k, v in state.items()})
 
-        with progress.bar(stage, steps, ledger.step) as advance, signals.deferred(Lost) as stop:
+        bar = progress.bar(stage, steps, ledger.step, at_most=at_most)
+        with bar as advance, signals.deferred(Lost) as stop:
             try:
                 for done, metrics in loop(ledger.step):
                     ledger.step = done

@@ -19,6 +19,15 @@ def test_a_log_gets_plain_lines_with_the_time_left(capsys, monkeypatch):
     ]
 
 
+def test_work_that_may_end_early_foretells_no_time(capsys, monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr(progress.time, "monotonic", lambda: now[0])
+    with progress.bar("rl", 1000, at_most=True) as advance:
+        now[0] = 40
+        advance(4, "0.5 robot minutes of 10")
+    assert capsys.readouterr().err.strip() == "rl         4/1000  0.5 robot minutes of 10"
+
+
 def test_a_terminal_gets_a_bar():
     code = "from algos.tracking.progress import bar\nwith bar('rl', 4) as a: a(2, 'success 50%')"
     screen, terminal = pty.openpty()
