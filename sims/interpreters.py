@@ -65,7 +65,7 @@ RECIPES = {
 
 def home() -> Path:
     """Where the environments are kept: `HONE_SIM_HOME`, or else in the user's cache folder."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
     return user_path(os.environ.get("HONE_SIM_HOME") or cache / "hone" / "sims").absolute()
 
 

@@ -37,6 +37,7 @@ from real.jobs.station import FREE, RobotJob, films, fitted, rounds, station, st
 from real.reel import live_critic
 from sims.env import Env, EnvConfig
 from vla.agents.adapted import Adapted
+from vla.backbones.compact import CompactConfig
 from vla.backbones.plain import PlainConfig
 from vla.checkpoint import read
 from vla.config import dump
@@ -83,9 +84,12 @@ class TrainRealConfig(TrainSimConfig, RobotJob):  # type: ignore[misc]
 
     @property
     def skips_base(self) -> bool:
-        """An agent that needs no base, and has an encoder of its own, would discard one."""
+        """The default policy cannot be taught on a robot, and an agent may do without it."""
         alone = isinstance(self.algo, OffPolicyConfig) and not self.algo.agent.needs_base
-        return bool(alone and self.encoder and not self.checkpoint)
+        backbone = self.policy.backbone if isinstance(self.policy, ModularConfig) else None
+        needs_labels = isinstance(backbone, CompactConfig) and self.grounding.steps != 0
+        taught = self.checkpoint or self.taught_in_sim
+        return bool(alone and self.encoder and needs_labels and not taught)
 
     @property
     def lag(self) -> int:
@@ -94,8 +98,7 @@ class TrainRealConfig(TrainSimConfig, RobotJob):  # type: ignore[misc]
 
     @property
     def taught_in_sim(self) -> bool:
-        given = self.checkpoint or self.src or self.policy.pretrained
-        return self.simulate and not (given or self.skips_base)
+        return self.simulate and not (self.checkpoint or self.src or self.policy.pretrained)
 
 
 def train_real(config: TrainRealConfig, began: float | None = None) -> dict[str, Any]:

@@ -88,6 +88,17 @@ def test_an_agent_with_no_base_goes_straight_to_practice(call, base, tmp_path):
 
 
 @pytest.mark.parametrize(
+    "words",
+    [(), ("src=a", "policy=plain"), ("src=a", "grounding.steps=0")],
+)
+def test_a_base_that_can_be_taught_is_still_the_baseline(call, monkeypatch, words):
+    monkeypatch.setattr("scripts.train_real.train_real", lambda config, _: config.skips_base)
+    rlpd = (*TRAIN, "algo=rlpd", "encoder=trained")
+    assert call(*rlpd, "src=a").summary is True
+    assert call(*rlpd, *words).summary is False
+
+
+@pytest.mark.parametrize(
     "algo",
     [
         ("algo=residual", "algo.episodes=2", "algo.revisit=1", "algo.updates=1"),
