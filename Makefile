@@ -10,8 +10,10 @@ MARKS ?= not long
 train: setup
 	$(BIN)/python scripts/train_sim.py $(ARGS)
 
+# The tests start hundreds of commands. Where PYTHONDONTWRITEBYTECODE is set, each would compile Hone.
 test:
 	@sh scripts/setup.sh warp maniskill
+	@$(BIN)/python -m compileall -q vla sims algos real scripts
 	$(BIN)/pytest $(SPREAD) -m "$(MARKS)" $(ARGS)
 
 test-all:
