@@ -20,7 +20,7 @@ from vla.heads.gaussian import GaussianConfig
 from vla.modular import ModularConfig
 from vla.server import PolicyServer
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.long]
 HEADS = ("gaussian", "tokens", "autoregressive", "flow_sde", "flow_noise")
 BOXES = ("remote", "lerobot")
 POLICIES = (*HEADS, "plain", "vlm", "openvla", "openvla_oft", "pi0", "pi05", "remote")

@@ -40,6 +40,7 @@ def test_every_public_name_exists():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_readmes_example_plays_an_episode(env, tmp_path):
     file = tmp_path / "runs" / "ppo-seed0" / "checkpoints" / "final.safetensors"
     checkpoint.save(ModularConfig().build(env.spec), file)
@@ -62,6 +63,7 @@ def test_a_users_own_operator_takes_over(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_users_own_task_and_reward_train(tmp_path):
     (tmp_path / "mine.py").write_text(block("docs/extending.md", "python"))
     (tmp_path / "hover.yaml").write_text(block("docs/extending.md", "yaml"))

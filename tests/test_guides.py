@@ -51,6 +51,7 @@ def test_a_researcher_compares_ppo_and_grpo_on_ray(namespaces, tmp_path):  # noq
     assert "camera" in json.loads(done.stdout or "{}").get("shifts", done.stderr)
 
 
+@pytest.mark.long
 def test_an_offline_user_rewards_trains_and_exports(call, tmp_path):  # noqa: F811
     chance, files = np.random.default_rng(0), []
     for number in range(12):  # A lamp is turned up, by a hand that sometimes dawdles.

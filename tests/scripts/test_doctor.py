@@ -13,6 +13,7 @@ NO_DRIVER = {"MUJOCO_GL": "egl", "__EGL_VENDOR_LIBRARY_FILENAMES": "/no/driver.j
 
 
 @pytest.mark.parametrize("backend", ["", "osmesa"])
+@pytest.mark.long
 def test_a_sound_machine_passes(backend):
     needed(not backend or ctypes.util.find_library("OSMesa"), "libosmesa6")
     done = hone("doctor", MUJOCO_GL=backend)
@@ -46,6 +47,7 @@ def test_maniskill_without_a_vulkan_driver_gets_the_fix(monkeypatch):
         doctor.maniskill()
 
 
+@pytest.mark.long
 def test_a_broken_renderer_fails_with_its_fix_and_the_rest_is_still_checked():
     done = hone("doctor", **NO_DRIVER)
     assert done.returncode == 1

@@ -101,6 +101,7 @@ def test_a_stopped_curriculum_goes_on_as_if_it_had_not_been(run, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_evaluate_repeats_the_runs_shifts(call, run):
     shutil.copytree(run, "run")
     result = call("evaluate", "checkpoint=run", "shifts=true", "episodes=4", "videos=0", "out=o")

@@ -107,6 +107,7 @@ def test_a_sweep_outlives_a_failure_and_a_signal_and_resumes(call):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_sweep_that_cannot_begin_leaves_nothing(call):
     assert "gone does not exist" in call("train-sim", "-m", *TOY, "src=gone").refusal
     assert not list(Path().iterdir())

@@ -97,6 +97,7 @@ def test_pictures_make_a_calibrated_classifier(call):
     assert "<b>red" not in page
 
 
+@pytest.mark.long
 def test_stopped_after_every_save_it_ends_as_if_it_had_not_been(call, played, monkeypatch):
     words = ("train-critic", f"checkpoint={played}", *WORLD[1:], *LESSON, *METER, "save_seconds=0")
     words = (*words, "pairs=20", "episodes=30", "fit.steps=150")

@@ -59,6 +59,7 @@ def mixed(tmp_path_factory):
     ],
     ids=lambda words: " ".join(word for word in words if "." not in word),
 )
+@pytest.mark.long
 def test_each_method_does_better_than_what_it_was_shown(call, mixed, words):
     summary = call("train-offline", *POINT, f"src={mixed}", *words, "out=run").summary
     assert summary["after"]["success"] > summary["before"]["success"] + 0.15
@@ -87,6 +88,7 @@ def test_recording_keeps_each_episode_and_changes_nothing(call, tmp_path):
     ],
     ids=lambda words: words[0],
 )
+@pytest.mark.long
 def test_stopped_after_every_save_it_ends_as_if_it_had_not_been(call, mixed, monkeypatch, words):
     assert call("import-dataset", f"src={mixed}", "only.episodes=0-9", "out=few").summary
     more = ["algo.episodes=10"] if "algo=recap" in words else []
@@ -133,6 +135,7 @@ def test_the_only_success_is_never_held_out(call, mixed):
         assert len(held)
 
 
+@pytest.mark.long
 def test_practice_goes_on_with_the_agent_and_the_critics(call, mixed, tmp_path):
     words = ("algo=iql", *DRILL, f"src={mixed}")
     offline = call("train-offline", *POINT, *words, "out=offline").summary

@@ -134,6 +134,7 @@ def test_a_run_that_cannot_learn_stops_with_sound_weights(call):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_wandb_gets_the_curves_and_the_summary(tmp_path, monkeypatch):
     def read(*query):
         command = [sys.executable, "-m", "wandb", "leet", *query, run / "wandb"]

@@ -76,6 +76,7 @@ def test_the_tokens_are_those_that_transformers_gives(make, tiny, kind):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_real_smolvlms_tokens_are_those_that_transformers_gives(env):
     policy = ModularConfig(VLMConfig(image_size=64)).build(env.spec).eval()
     assert_tokens_are_transformers_own(

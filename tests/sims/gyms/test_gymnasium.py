@@ -238,6 +238,7 @@ def test_a_wrong_setting_is_refused_at_once(settings, words):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_ppo_learns_from_nothing_and_the_other_commands_follow(tmp_path, capsys):
     def call(*arguments):
         assert cli.main([*arguments, "cluster.threads=1", "cluster.device=cpu"]) == 0

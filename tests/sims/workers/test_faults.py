@@ -150,6 +150,7 @@ def test_workers_ignore_ctrl_c_and_end_with_a_parent_that_is_killed(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_training_goes_on_through_kills_stops_and_exceptions(tmp_path, capsys):
     """It has one worker, so each failure takes every episode that is running."""
     out, trap = tmp_path / "run", tmp_path / "trap"

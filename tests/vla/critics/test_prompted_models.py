@@ -106,6 +106,7 @@ def test_served_and_local_critics_agree(local, served, kind, settings):
     assert_allclose(ours, theirs, atol=1e-5, equal_nan=False)
 
 
+@pytest.mark.long
 def test_real_smolvlm_is_read_past_the_blank_that_it_puts_before_a_digit():
     picture = Picture(np.full((64, 64, 3), (255, 0, 0), np.uint8))
     texts = ("What is 3 - 2? Answer with one digit.", "Is it red? Answer Yes or No.")
