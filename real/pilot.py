@@ -21,6 +21,8 @@ from vla.data.start import Start
 from vla.errors import HoneError, UnreachableError
 
 _RESET_STREAM, _OPEN = 6, 0.9
+_STILL = 0.5
+"""An arm has come to rest once a step brings it no nearer than this share of reset.tolerance."""
 _LEAD = 0.3
 """The most of a step by which the policy looks before its tick."""
 _ANSWER, _GLANCE = 0.2, 0.02
@@ -160,22 +162,32 @@ class Pilot:
                 raise Interrupted
 
     def _go(self, goal: Vector, deadline: float) -> bool:
+        """Readings are of the past, and an arm that is steered by them overshoots. So the way is
+        counted in what has been sent. A tool that then rests short of `goal` sets out again."""
         robot, body, space = self._rig.robot, self._body, self._body.space
-        sensed = self.sense()
-        sent = body.where(sensed)
+        near = robot.reset.tolerance * space.lead
+        oldest = max(sensor.max_age for sensor in robot.sensors.values())
+        sensed, rested = self.sense(), 0.0
+        at = sent = body.where(sensed)
         while time.monotonic() < deadline:
-            at = body.where(sensed)
-            near = (np.abs(space.motion(at, goal)) <= robot.reset.tolerance * space.lead).all()
-            if near and sensed.get("gripper", 1) > _OPEN:
-                return True
-            motion = space.motion(at if robot.cartesian else sent, goal)
+            motion = space.motion(sent, goal) * space.free
             motion /= max(np.abs(motion / (robot.reset.speed * space.step)).max(), 1)
             motion *= sensed.get("gripper", 1) > 0.5  # Not with a thing still in its hand.
             arm = motion[space.free] if robot.cartesian else sent + motion
             beat = self.step(np.append(arm, [1.0] * bool(robot.gripper)))
             if beat.status.spoiled or beat.status.taken_over:
                 raise Interrupted
-            sensed, sent = beat.sensed, np.array(beat.status.executed[: len(at)])
+            sensed, executed = beat.sensed, np.array(beat.status.executed[: len(arm)])
+            motion[space.free] = executed if robot.cartesian else executed - sent
+            before, at, sent = at, body.where(sensed), space.moved(sent, motion)
+            gained = space.motion(before, at) * np.sign(space.motion(before, goal))
+            still = (np.maximum(np.abs(motion), gained) <= _STILL * near).all()
+            there = (np.abs(space.motion(at, goal)) <= near).all()
+            if still and there and sensed.get("gripper", 1) > _OPEN:
+                return True
+            rested = rested + self._period if still else 0.0
+            if robot.cartesian and rested > oldest:
+                sent, rested = at, 0.0
         return False
 
     def _lay_out(self, start: Start) -> None:
