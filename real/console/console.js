@@ -17,6 +17,7 @@ const $ = (id) => document.getElementById(id);
 const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 const pressed = new Set();
 const figures = new Map();
+const drawn = new Map();
 let keyboard = false;
 let wake = () => {};
 
@@ -54,7 +55,14 @@ function showStatus(status) {
   banner(title, status.state === "armed" && status.holds.length ? "alarm" : mood, why.filter(Boolean).join("; "));
 }
 
+// What is made anew ten times a second cannot be selected, or read out.
+function changed(element, content) {
+  const before = drawn.get(element);
+  return drawn.set(element, JSON.stringify(content)).get(element) !== before;
+}
+
 function fill(table, rows) {
+  if (!changed(table, rows)) return;
   table.replaceChildren();
   for (const [bad, ...cells] of rows) {
     const row = table.insertRow();
@@ -99,6 +107,7 @@ function show({ status, run, sensors, cameras, gaps, keys }) {
 
 // Where each object is to be put, over a camera's picture.
 function mark(sheet, places, camera) {
+  if (!changed(sheet, places)) return;
   sheet.replaceChildren();
   const add = (tag, attributes) => {
     const shape = sheet.appendChild(document.createElementNS(sheet.namespaceURI, tag));

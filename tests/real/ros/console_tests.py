@@ -124,10 +124,14 @@ def test_it_shows_where_to_put_the_objects(page):
     expect(page.locator("#places td")).to_have_text(
         [f"Put {WORDS}", "41 cm ahead of the base", "12 cm to its right"]
     )
-    mark, frame = (
-        page.locator("figure polygon").bounding_box(),
-        page.get_by_alt_text("front").bounding_box(),
+    outline, picture = (
+        page.locator("figure polygon").element_handle(),
+        page.get_by_alt_text("front"),
     )
+    expect(picture).to_have_js_property("naturalWidth", 64)
+    for _ in range(3):  # It is not drawn anew with each state.
+        page.wait_for_event("response", lambda reply: reply.url.endswith("/state"))
+    mark, frame = outline.bounding_box(), picture.bounding_box()
     assert (mark["y"] - frame["y"]) / frame["height"] == pytest.approx(0.5, abs=0.02)
     link.close()
 
