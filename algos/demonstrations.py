@@ -14,7 +14,9 @@ from algos.offline.corpus import Corpus
 from algos.play import Keep, play
 from algos.starts import Purpose, RoundRobin
 from algos.tracking.progress import say
+from algos.twin.fitting import require_settings
 from sims.env import Env, HasSnapshots
+from sims.twin.env import TwinConfig
 from vla import memory
 from vla.data.dataset import Dataset
 from vla.data.episode import Episode
@@ -75,12 +77,22 @@ def moments(env: Env, episodes: Sequence[Episode]) -> dict[str, list[tuple[float
 
 
 def from_store(
-    src: str, spec: Spec, reading: Reading | None = None, *, failures: bool = False
+    src: str,
+    spec: Spec,
+    reading: Reading | None = None,
+    *,
+    failures: bool = False,
+    twin: TwinConfig | None = None,
 ) -> list[Episode]:
-    """The episodes of the dataset `src`. Those known to have failed only with `failures`."""
+    """The episodes of the dataset `src`. Those known to have failed only with `failures`.
+
+    If `spec` is that of a `twin`, a refusal names the settings that would make it fit.
+    """
     with open_dataset(src, reading) as dataset:
         if dataset.mapping or dataset.notes:
             say(dataset.describe())
+        if twin and dataset.exact:
+            require_settings(twin, spec, dataset.spec, f"the dataset {dataset.path}")
         require_fit(dataset, spec)
         verdicts = dataset.episodes(frames=False)
         numbers = [n for n, episode in verdicts if failures or episode.success is not False]

@@ -17,7 +17,6 @@ from algos.cluster.local import ClusterConfig
 from algos.collector import judgements
 from algos.config import AlgoConfig
 from algos.critics.watch import watched
-from algos.demonstrations import from_store
 from algos.evaluation import exam, examine
 from algos.imitation import SupervisedLearner
 from algos.jobs.train_config import TrainSimConfig
@@ -179,8 +178,7 @@ class Studio(Workshop):
     def _guidance(self) -> list[Episode]:
         """The demonstrations: the user's, or else the expert's if they would be used."""
         if self.config.src:
-            config, failures = self.config, self.algo.offline
-            shown = from_store(self.config.src, self.policy.spec, config.read, failures=failures)
+            shown = self._stored(self.config.src, failures=self.algo.offline)
         else:
             shown = self._guides() if self.algo.guided else []
         if shown and self.algo.agent.chooses_actions:

@@ -34,6 +34,8 @@ from algos.tracking.progress import say
 from algos.tracking.run import Ledger, Stateful, checkpoint_path, read_latest
 from algos.tracking.video import film
 from sims.env import Env, TaskInfo
+from sims.twin.env import TwinConfig
+from sims.twin.filming import FilmedEnv
 from vla.agents.adapted import Adapted
 from vla.checkpoint import Checkpoint, read
 from vla.critics.reward import RewardModel
@@ -122,7 +124,7 @@ class Workshop:
             return {}
         own, more = self._demonstrations(), []
         if config.co_train:
-            more = demonstrations.from_store(config.co_train.src, self.policy.spec, config.read)
+            more = self._stored(config.co_train.src)
         if imitates:
             self.episodes, self.co_trained = own + more, len(more) if own else 0
             if not config.checkpoint:
@@ -236,8 +238,14 @@ class Workshop:
     def _demonstrations(self) -> list[Episode]:
         config = self.config
         if config.src:
-            return demonstrations.from_store(config.src, self.policy.spec, config.read)
+            return self._stored(config.src)
         return [] if config.checkpoint or not config.imitation.steps else self._from_expert()
+
+    def _stored(self, src: str, *, failures: bool = False) -> list[Episode]:
+        sim, spec, reading = self.config.sim, self.policy.spec, self.config.read
+        # A robot that is rehearsed in a twin has its Spec from its own file.
+        twin = sim if isinstance(sim, TwinConfig) and isinstance(self.env, FilmedEnv) else None
+        return demonstrations.from_store(src, spec, reading, failures=failures, twin=twin)
 
     def _from_expert(self) -> list[Episode]:
         config = self.config

@@ -10,13 +10,11 @@ from torch import Tensor
 from algos.demonstrations import from_store
 from algos.evaluation import plain
 from algos.tracking import progress
-from algos.twin.fitting import require_settings
 from sims import rotations
 from sims.tasks.relations import Related
 from sims.twin.env import TwinConfig
 from sims.twin.filming import FilmedEnv
 from vla.data.episode import Episode
-from vla.data.formats.opening import open_dataset
 from vla.data.reading import Reading
 from vla.data.start import Start
 from vla.errors import HoneError, suggest
@@ -49,10 +47,7 @@ def read_recorded(
     with replace(sim, num_envs=_BATCH, randomize=False).build(threads) as env:
         if "tool_position" not in sim.state:
             raise HoneError("That needs tool_position among the robot's state, and in sim.state.")
-        with open_dataset(src, reading) as dataset:
-            if dataset.exact:
-                require_settings(sim, env.spec, dataset.spec, f"the dataset {dataset.path}")
-        episodes = from_store(src, env.spec, reading, failures=failures)[:most]
+        episodes = from_store(src, env.spec, reading, failures=failures, twin=sim)[:most]
         tasks = [_task_of(episode, env) for episode in episodes]
         if any(not len(own.frame_steps) or own.frame_steps[0] for own in episodes):
             raise HoneError(

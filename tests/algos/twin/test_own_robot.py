@@ -53,6 +53,16 @@ def test_the_refusal_and_the_guide_fit_a_twin_to_the_franka(tmp_path, monkeypatc
         assert env.spec == spec
 
 
+@pytest.mark.parametrize("key", ["src", "co_train.src"])
+def test_training_in_a_twin_names_the_settings_that_a_robots_dataset_needs(tmp_path, key):
+    spec = Body(build(Robot, read_yaml(ROOT / "configs/robot/franka.yaml"))).spec
+    EpisodeStore.create(tmp_path / "shown", spec).append(made_up(0, spec=spec))
+    said, twin = [], ("experiment=twin", f"sim.twin={copied(tmp_path)}", "sim.num_envs=1")
+    words = (f"{key}={tmp_path}/shown", "imitation.demos_per_task=1", f"out={tmp_path}/run")
+    assert cli.main(["train-sim", *twin, *words, "cluster.threads=1"], said.append) == 2
+    assert re.search(r"Add to each command that has sim.twin: .*sim.max_move=0.01", said[0])
+
+
 @pytest.fixture
 def identify(monkeypatch):
     """`identify-twin`, on episodes that tell nothing."""
