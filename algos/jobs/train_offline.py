@@ -14,7 +14,7 @@ from algos.offline.config import AdvantageConfig
 from algos.tracking.folder import RunFolder
 from algos.tracking.progress import duration, say
 from algos.tracking.report import write_report
-from algos.tracking.run import Run, complete, finished
+from algos.tracking.run import Run, complete, earlier_summary
 from algos.tracking.video import Film
 from sims.env import EnvConfig
 from sims.tabletop import TabletopConfig
@@ -38,7 +38,7 @@ def train_offline(config: TrainOfflineConfig, began: float | None = None) -> dic
     with ExitStack() as stack:
         config, dataset = _opened(config, stack)
         folder = stack.enter_context(RunFolder(config.out, "train-offline", config, FREE))
-        if (summary := finished(folder)) is not None:
+        if (summary := earlier_summary(folder)) is not None:
             return summary
 
         def work(run: Run) -> dict[str, Any]:

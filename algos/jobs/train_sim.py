@@ -30,7 +30,7 @@ from algos.tracking.run import (
     Run,
     checkpoint_path,
     complete,
-    finished,
+    earlier_summary,
     has_finished,
     read_trained,
 )
@@ -96,7 +96,7 @@ def conduct(
     began: float,
 ) -> dict[str, Any]:
     """The stages that are left, wherever they run. `notes` go into every checkpoint."""
-    if (summary := finished(folder)) is not None:
+    if (summary := earlier_summary(folder)) is not None:
         return summary
 
     def work(run: Run) -> dict[str, Any]:

@@ -44,8 +44,8 @@ def bar(
         nonlocal printed
         now = time.monotonic()
         left = (now - began) / max(count - done, 1) * (total - count)
-        timing = "" if at_most else f"{duration(left)} left"
-        timing = timing if count < total else f"took {duration(now - began)}"
+        forecast = "" if at_most else f"{duration(left)} left"
+        timing = forecast if count < total else f"took {duration(now - began)}"
         progress.update(task, completed=count, description=f"{note}  {timing}")
         if progress.disable and (count == total or now - printed > _LOG_SECONDS):
             console.print(f"{title:<10} {count}/{total}  {note}  {timing}")

@@ -219,7 +219,7 @@ class Run:
         self._saved = time.monotonic()
 
 
-def finished(folder: RunFolder) -> dict[str, Any] | None:
+def earlier_summary(folder: RunFolder) -> dict[str, Any] | None:
     """The summary of a policy's run that needs no more work."""
     if not (file := folder.path / "summary.json").exists():
         return None
