@@ -7,6 +7,7 @@ from typing import Annotated, Literal, get_args
 import torch
 from torch import Tensor
 
+from sims.carry import Carry
 from sims.control import Controller
 from sims.delay import Delay
 from sims.draws import Draws
@@ -124,6 +125,8 @@ class TabletopEnv(Env):
             max_turn=config.max_turn,
         )
         self._delay = Delay(count, config.randomization.latency, config.control_hz, device)
+        self.carry: Carry | None = None
+        """A twin may have one."""
         parts = self._state_parts()
         self.spec = Spec(
             config.camera_specs(),
@@ -148,6 +151,8 @@ class TabletopEnv(Env):
         self._steps[rows], self._running[rows] = 0, True
         self._stops[rows] = torch.tensor([not s.run_on for s in starts], device=self.device)
         self._delay.begin(rows, self._vary(rows, starts), whole[1][rows] / self.physics.max_width)
+        if self.carry:
+            self.carry.begin(rows)
         self.physics.place(mask, *whole)
         self.reading = self.physics.read()
 
@@ -181,8 +186,9 @@ class TabletopEnv(Env):
         """Who ran, the motion, the state, success, fault, and who goes on."""
         ran, arrived = self._running, self._delay(command)
         moving = ran & sound
-        joints, motion = self.controller.targets(self.reading, arrived[:, :6], free)
-        if arrived is not command:  # What is recorded is what was sent.
+        asked = self.carry(self.reading, arrived[:, :6]) if self.carry else arrived[:, :6]
+        joints, motion = self.controller.targets(self.reading, asked, free)
+        if self.carry or arrived is not command:  # What is recorded is what was sent.
             motion = self.controller.targets(self.reading, command[:, :6], free)[1]
         self.physics.advance(moving, joints, arrived[:, 6] * self.physics.max_width)
         self.reading = self.physics.read()

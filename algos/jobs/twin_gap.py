@@ -99,7 +99,7 @@ def replay_episodes(config: ReplayConfig) -> dict[str, Any]:
 def identify_twin(config: IdentifyConfig) -> dict[str, Any]:
     """The twin's file is changed only if the held-out episodes' gap grows by 5% at most."""
     require_extra("twin", "scipy")
-    from algos.twin.identification import identify, tuned
+    from algos.twin.identification import best_fit
 
     threads, sim = config.cluster.claim()[0], config.sim
     recorded = read_recorded(config.src, sim, config.read, threads, config.episodes, failures=True)
@@ -109,20 +109,22 @@ def identify_twin(config: IdentifyConfig) -> dict[str, Any]:
         )
     kept = len(recorded) - len(recorded) // 4
     fitted, held_out, rounds = recorded[:kept], recorded[kept:], count(1)
-    with progress.bar("fitting", 12, 0) as advance:
-        found = identify(sim, fitted, threads, lambda _: advance(next(rounds), ""))
-    twins = {"before": sim.described, "after": tuned(sim.described, found)}
+    with progress.bar("fitting", 24, at_most=True) as advance:
+        chosen, found = best_fit(sim, fitted, threads, lambda _: advance(next(rounds), ""))
+    twins = {"before": sim.described, "after": chosen}
     summary: dict[str, Any] = {
         label: gap(held_out, replay(sim, twin, held_out, threads)) for label, twin in twins.items()
     }
     for name, own in found.items():
         say(f"{name:<24} {own.value:.3g}, from {own.low:.3g} to {own.high:.3g}")
+    say(f"{'carries':<24} {str(chosen.dynamics.carries).lower()}")
     for label in twins:
         say(f"On {len(held_out)} held-out episodes, {label}: {_told(summary[label])}")
     ratio = summary["after"]["tool_mm"] / max(summary["before"]["tool_mm"], 1e-9)
     summary |= {"error_ratio": ratio, "fitted": len(fitted), "held_out": len(held_out)}
     summary |= {
         "parameters": {name: asdict(own) for name, own in found.items()},
+        "carries": chosen.dynamics.carries,
         "written": ratio <= 1.05,
     }
     if summary["written"]:

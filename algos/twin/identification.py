@@ -6,6 +6,7 @@ episodes do not tell keeps the prior's spread, and so stays widely randomised.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,7 +16,6 @@ from algos.twin.recorded import Recorded
 from algos.twin.replay import replay
 from sims.twin.description import Twin
 from sims.twin.env import TwinConfig
-from sims.twin.furniture import Dynamics
 from sims.twin.optics import Floats
 
 _TYPICAL = 0.002
@@ -55,11 +55,31 @@ class _Prior:
         return -3, 3
 
 
-def identify(
+def best_fit(
     sim: TwinConfig, recorded: Sequence[Recorded], threads: int, tell: Callable[[float], None]
+) -> tuple[Twin, dict[str, Estimate]]:
+    """The tuned twin, and its estimates, with `dynamics.carries` off or on as fits better.
+
+    Each gets a whole fit, since a wrong lag or gain can pass for either.
+    """
+    fits = []
+    for carries in (False, True):
+        twin = replace(sim.described, dynamics=replace(sim.described.dynamics, carries=carries))
+        found = identify(sim, recorded, threads, tell, twin)
+        fits.append((tuned(twin, found), found))
+    return min(fits, key=lambda fit: np.square(_gaps(sim, fit[0], recorded, threads)).sum())
+
+
+def identify(
+    sim: TwinConfig,
+    recorded: Sequence[Recorded],
+    threads: int,
+    tell: Callable[[float], None],
+    twin: Twin | None = None,
 ) -> dict[str, Estimate]:
-    """By the name of each of `Dynamics`, and `mass/OBJECT`. `tell` is given each round's error."""
-    twin = sim.described
+    """By the name of each number of `Dynamics`, and `mass/OBJECT`. `tell` is given each round's
+    error. A `twin` takes the place of what the folder's file says."""
+    twin = twin or sim.described
     priors = {"delay": _Prior(0.05, 0.1, True), "lag": _Prior(0.01, 0.03, True)}
     priors |= {name: _Prior(1, 0.5) for name in ("gain", "gripper_speed")}
     priors["friction"] = _Prior(1, 0.3)
@@ -75,10 +95,7 @@ def identify(
         return {name: prior.at(own) for (name, prior), own in zip(priors.items(), z, strict=True)}
 
     def gaps(z: Floats) -> Floats:
-        """[steps, 4], in typical gaps, and squashed."""
-        played = replay(sim, _with(twin, values(z)), recorded, threads)
-        own = torch.cat([torch.cat([one.tool, one.gripper], 1) for one in played]).double().numpy()
-        return np.sign(own) * np.sqrt(np.log1p((own / _TYPICAL) ** 2))
+        return _gaps(sim, _with(twin, values(z)), recorded, threads)
 
     def slopes(z: Floats) -> Floats:
         """[steps, 4, P]. Of its two sides the gentler counts, since a contact makes jumps."""
@@ -131,7 +148,14 @@ def tuned(twin: Twin, found: dict[str, Estimate]) -> Twin:
     return replace(_with(twin, values), randomization=varied)
 
 
+def _gaps(sim: TwinConfig, twin: Twin, recorded: Sequence[Recorded], threads: int) -> Floats:
+    """[steps, 4], in typical gaps, and squashed."""
+    played = replay(sim, twin, recorded, threads)
+    own = torch.cat([torch.cat([one.tool, one.gripper], 1) for one in played]).double().numpy()
+    return np.sign(own) * np.sqrt(np.log1p((own / _TYPICAL) ** 2))
+
+
 def _with(twin: Twin, values: dict[str, float]) -> Twin:
     objects = {n: replace(o, mass=values.get(f"mass/{n}", o.mass)) for n, o in twin.objects.items()}
-    dynamics = Dynamics(**{name: own for name, own in values.items() if "/" not in name})
-    return replace(twin, objects=objects, dynamics=dynamics)
+    numbers: dict[str, Any] = {name: own for name, own in values.items() if "/" not in name}
+    return replace(twin, objects=objects, dynamics=replace(twin.dynamics, **numbers))

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Annotated
 
+from sims.carry import Carry
 from sims.robots.arm import Arm
 from sims.tabletop import TabletopConfig
 from sims.tasks.task import Task
@@ -59,7 +60,7 @@ class TwinConfig(TabletopConfig):
         if not varied.latency:
             varied = replace(varied, latency=delay, least_latency=delay)
         given = {name: getattr(self.randomization, name) for name in self.randomization.varied()}
-        return FilmedEnv(
+        env = FilmedEnv(
             Plain.of(self, tasks=twin.stated(), randomization=replace(varied, **given)),
             furnisher(twin, self.folder),
             {name: eye.optics for name, eye in twin.cameras.items()},
@@ -68,3 +69,5 @@ class TwinConfig(TabletopConfig):
             self.engine,
             self.device,
         )
+        env.carry = Carry(env.reading) if twin.dynamics.carries else None
+        return env

@@ -52,6 +52,8 @@ class Dynamics:
     """Likewise."""
     friction: Annotated[float, Positive] = 1.0
     """Of the objects, on the table and in the hand."""
+    carries: bool = False
+    """What a moving tool has left of a step is added to the next, as by Hone's safety node."""
 
 
 def add_skin(spec: mujoco.MjSpec, body: mujoco.MjsBody, name: str, skin: Skin | Files) -> None:

@@ -14,7 +14,7 @@ from algos.evaluation import held_out
 from algos.imitation import CoCloning, Examples
 from algos.off_policy.replay import Replay
 from algos.play import Keep, play
-from algos.twin.identification import identify, tuned
+from algos.twin.identification import best_fit, identify, tuned
 from algos.twin.recorded import Recorded, read_recorded
 from algos.twin.replay import gap, replay
 from algos.twin.targets import Targets
@@ -61,14 +61,26 @@ def test_objects_are_found_in_the_first_frames(shown, recorded):
     assert (found - shown[1]).norm(dim=-1).max() < 0.006
 
 
-def test_identification_finds_known_dynamics_and_admits_what_it_cannot_tell():
-    truth = replace(SIM.described, dynamics=Dynamics(delay=0.13, lag=0.02))
+def begun(truth):
+    """The first steps of four episodes in that twin."""
     with replace(SIM, num_envs=4, cameras=(), randomize=False).build_from(truth) as env:
         env.reset(starts := held_out(env.tasks, 4, 0))
         starts = [replace(s, snapshot=own) for s, own in zip(starts, env.snapshots(), strict=True)]
         episodes = play(env, Expert(env), starts).episodes()
     short = [replace(own, actions=own.actions[:8], states=own.states[:9]) for own in episodes]
-    recorded = [Recorded(own, own.start, None) for own in short]
+    return [Recorded(own, own.start, None) for own in short]
+
+
+@pytest.mark.parametrize("carries", [False, True])
+def test_it_is_found_whether_steps_carry_over(carries):
+    dynamics = Dynamics(delay=0.05, lag=0.015, gain=0.6, carries=carries)
+    twin, _ = best_fit(SIM, begun(replace(SIM.described, dynamics=dynamics)), 1, lambda error: None)
+    assert twin.dynamics.carries == carries
+    assert twin.dynamics.delay == pytest.approx(0.05, abs=0.01)
+
+
+def test_identification_finds_known_dynamics_and_admits_what_it_cannot_tell():
+    recorded = begun(truth := replace(SIM.described, dynamics=Dynamics(delay=0.13, lag=0.02)))
     assert gap(recorded, replay(SIM, truth, recorded, 1))["tool_mm"] < 0.1
     found = identify(SIM, recorded, 1, lambda error: None)
     assert found["delay"].value == pytest.approx(0.13, abs=0.005)

@@ -34,6 +34,7 @@ def test_a_robot_lab_goes_from_pictures_to_a_deployed_policy(call):
     said = [call(*words).summary for words in walk]
     assert [episode.success for episode in EpisodeStore("shown")] == [True] * 4
     assert said[3]["error_ratio"] < 0.5
+    assert "carries: true" in Path("twin/twin.yaml").read_text()
     assert Path("twin/twin.before.yaml").read_text() != Path("twin/twin.yaml").read_text()
     assert said[8]["operator_steps"] > 0
     assert "critic_score" in metrics(Path("runs/practised"))[-1]
