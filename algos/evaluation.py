@@ -1,4 +1,4 @@
-"""Success on held-out starts, by the simulator's verdict."""
+"""Success and reward on held-out starts, by the simulator's verdict."""
 
 import math
 from collections import defaultdict
@@ -7,32 +7,45 @@ from dataclasses import replace
 from functools import partial
 from itertools import compress
 from pathlib import Path
-from statistics import NormalDist
+from statistics import NormalDist, fmean
 from typing import NotRequired, TypedDict
+
+import torch
+from torch import Tensor
 
 from algos.actor import actor_for
 from algos.play import Player, play, soundly
 from algos.starts import Purpose, RoundRobin
-from sims.env import CanRunOn, Env, HasOfficialStarts, TaskInfo
+from sims.env import CanRunOn, Env, HasOfficialStarts, TaskInfo, group_of
 from vla.data.start import Start
 from vla.errors import HoneError, suggest
 from vla.files import read_yaml, user_path
-from vla.policy import Policy
+from vla.policy import Policy, Tensors
 
 Instructions = Mapping[str, Sequence[str]]
 """A task's name -> the words that the policy is given in place of its instruction, in turn."""
 _TRIES = 3
 _Z = NormalDist().inv_cdf(0.975)
+_Rewards = TypedDict("_Rewards", {"return": float, "max_reward": float}, total=False)
 
 
-class Evaluation(TypedDict):
-    """A success rate from 0 to 1, with its episode count and its 95% Wilson interval."""
+class Evaluation(_Rewards):
+    """A success rate from 0 to 1, with its episode count and its 95% Wilson interval.
+
+    `return` is the mean sum of an episode's rewards, and `max_reward` the mean of its highest one.
+    """
 
     success: float
     episodes: int
     low: float
     high: float
     tasks: NotRequired[dict[str, "Evaluation"]]
+    group: NotRequired[str]
+    """Of one of `tasks`, if it is in a group."""
+    groups: NotRequired[dict[str, float]]
+    """For each group, the mean of its tasks' success."""
+    group_mean: NotRequired[float]
+    """The mean of `groups`."""
     at_end: NotRequired["Evaluation"]
     """Success at the time limit, where the simulator can run on. The rest is at any time."""
     faults: NotRequired[int]
@@ -52,7 +65,7 @@ def evaluate(
     An episode that is lost to a fault is played again. One that never ends soundly is a failure.
     """
     player = partial(play, env, actor_for(policy, env, explore=False))
-    return examine(player, exam(env, episodes, seed, instructions))
+    return examine(player, exam(env, episodes, seed, instructions), env.tasks)
 
 
 def exam(
@@ -63,7 +76,8 @@ def exam(
     return [replace(s, run_on=runs_on) for s in held_out(env.tasks, episodes, seed, instructions)]
 
 
-def examine(player: Player, starts: Sequence[Start]) -> Evaluation:
+def examine(player: Player, starts: Sequence[Start], tasks: Sequence[TaskInfo] = ()) -> Evaluation:
+    """`tasks` say which groups there are."""
     places, sound, faults = soundly(player, [starts] * _TRIES)
 
     def rate(verdict: str) -> Evaluation:
@@ -71,11 +85,23 @@ def examine(player: Player, starts: Sequence[Start]) -> Evaluation:
         return tally([start.task for start in starts], [n in won for n in range(len(starts))])
 
     result = rate("success")
+    if places:
+        outcome = sound.outcome
+        highest = outcome["max_reward"] if "max_reward" in outcome else max_rewards(outcome)
+        _add_rewards(result, [starts[place].task for place in places], sound.returns, highest)
+    _add_groups(result, tasks)
     if starts[0].run_on:
         result["at_end"] = rate("at_end")
     if faults:
         result["faults"] = faults
     return result
+
+
+def max_rewards(outcome: Tensors) -> Tensor:
+    """[N]: each episode's highest reward, which may be below the zeros that pad it."""
+    rewards = outcome["rewards"]
+    padding = torch.arange(rewards.shape[1], device=rewards.device) >= outcome["length"][:, None]
+    return rewards.masked_fill(padding, -math.inf).amax(1)
 
 
 def held_out(
@@ -134,9 +160,22 @@ def describe(result: Evaluation) -> str:
     )
     if "at_end" in result:
         words += f" at any time, {result['at_end']['success']:.1%} at the end"
+    if "group_mean" in result:
+        groups = ", ".join(f"{name} {rate:.1%}" for name, rate in result["groups"].items())
+        words += f"; mean of the groups {result['group_mean']:.1%} ({groups})"
+    if has_dense_reward(result):
+        words += f"; return {result['return']:.4g}, highest reward {result['max_reward']:.3g}"
     if "faults" in result:
         words += f"; {result['faults']} tries ended in a fault"
     return words
+
+
+def has_dense_reward(result: Evaluation) -> bool:
+    """Whether its rewards say more than its success does, as a single 1 for a success does not."""
+    if "return" not in result:
+        return False
+    figures = (result["return"], result["max_reward"])
+    return not all(math.isclose(figure, result["success"], abs_tol=1e-6) for figure in figures)
 
 
 def table(rows: Mapping[str, Evaluation]) -> str:
@@ -171,6 +210,32 @@ def read_instructions(path: str | Path, tasks: Sequence[TaskInfo]) -> Instructio
 def plain(text: str) -> str:
     """An instruction as it is compared: without its case, its spacing or a full stop."""
     return " ".join(text.casefold().split()).rstrip(".")
+
+
+def _add_rewards(
+    result: Evaluation, tasks: Sequence[str], returns: Tensor, highest: Tensor
+) -> None:
+    """Given the task, the return and the highest reward of each episode that ended soundly."""
+    by_task = defaultdict(list)
+    for task, *figures in zip(tasks, returns.tolist(), highest.tolist(), strict=True):
+        if all(map(math.isfinite, figures)):
+            by_task[task].append(figures)
+    parts = [(result["tasks"][task], rows) for task, rows in by_task.items()]
+    for part, rows in [*parts, (result, [row for _, own in parts for row in own])]:
+        if rows:
+            part["return"], part["max_reward"] = map(fmean, zip(*rows, strict=True))
+
+
+def _add_groups(result: Evaluation, tasks: Sequence[TaskInfo]) -> None:
+    """A task counts once in its group, however many episodes it had. With none, it is left out."""
+    rates = defaultdict(list)
+    for task in tasks:
+        if (group := group_of(task)) is not None and (own := result["tasks"].get(task.name)):
+            own["group"] = group
+            rates[group].append(own["success"])
+    if rates:
+        result["groups"] = {group: fmean(own) for group, own in rates.items()}
+        result["group_mean"] = fmean(result["groups"].values())
 
 
 def _rate(successes: Sequence[bool]) -> Evaluation:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Protocol, Self, runtime_checkable
 
 import torch
@@ -35,6 +35,7 @@ class NamedTask:
 
     name: str
     instruction: str
+    group: str | None = field(default=None, kw_only=True)
 
     def wordings(self) -> Sequence[str]:
         return (self.instruction,)
@@ -198,6 +199,18 @@ class HasOfficialStarts(Protocol):
     def official_starts(self) -> int:
         """How many there are. `Start.official` counts them from 0."""
         ...
+
+
+@runtime_checkable
+class HasGroup(Protocol):
+    """A task that a benchmark may score in a group with others, such as those of one difficulty."""
+
+    @property
+    def group(self) -> str | None: ...
+
+
+def group_of(task: TaskInfo) -> str | None:
+    return task.group if isinstance(task, HasGroup) else None
 
 
 @runtime_checkable

@@ -38,15 +38,24 @@ class Recipe:
     """A dataset on the Hugging Face Hub that holds the simulator's meshes."""
 
 
+_RASTERISER = ("numba", "fast-simplification")
+"""What a worker needs for Hone's own frames of a MuJoCo model."""
 RECIPES = {
+    "gym_hil": Recipe(
+        "gym-hil's Panda tasks on MuJoCo 3.3.0",
+        # It asks for pygame, pynput and hidapi too, which only its gamepad and keyboard import.
+        bare=("gym-hil==0.1.14",),
+        pip=("mujoco==3.3.0", "gymnasium>=1.4,<2", *_RASTERISER),
+        check="import gym_hil.envs",
+    ),
     "libero": Recipe(
         "LIBERO on MuJoCo 3.3.0, and its meshes",
         # LIBERO asks for torch, transformers and W&B too, which only its own baselines import.
         bare=("hf-libero==0.1.6", "robosuite==1.4.0", "bddl==1.0.1"),
         pip=(
-            *("mujoco==3.3.0", "numpy>=2,<3", "numba", "scipy", "opencv-python-headless"),
+            *("mujoco==3.3.0", "numpy>=2,<3", "scipy", "opencv-python-headless"),
             *("cloudpickle", "easydict", "future", "gymnasium", "matplotlib", "networkx"),
-            *("pillow", "pyyaml", "termcolor"),
+            *("pillow", "pyyaml", "termcolor", *_RASTERISER),
         ),
         check="import bddl.parsing, libero, mujoco, numba",
         assets="lerobot/libero-assets",
@@ -57,8 +66,19 @@ RECIPES = {
     ),
     "metaworld": Recipe(
         "Meta-World on MuJoCo 3.3.0",
-        pip=("metaworld==3.1.2", "gymnasium>=1.4,<2"),
+        pip=("metaworld==3.1.2", "gymnasium>=1.4,<2", *_RASTERISER),
         check="import metaworld.policies",
+    ),
+    "ogbench": Recipe(
+        "OGBench's manipulation tasks on MuJoCo 3.3.0",
+        pip=(
+            "ogbench==1.2.2",
+            "dm-control==1.0.28",
+            "mujoco==3.3.0",
+            "gymnasium>=1.4,<2",
+            *_RASTERISER,
+        ),
+        check="import ogbench.manipspace.envs.cube_env",
     ),
 }
 

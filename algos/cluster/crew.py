@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import ray
+import torch
 
 from algos.cluster.config import RayConfig, Regroup, divided
 from algos.cluster.gang import Gang
@@ -15,9 +16,9 @@ from algos.cluster.learner import Outline
 from algos.cluster.players import Players, Receipt
 from algos.cluster.roles import Order
 from algos.cluster.slots import Slots, reserved
-from algos.cluster.wire import Ref, Weights
+from algos.cluster.wire import Ref, Weights, fetch
 from algos.curriculum import Snapshots
-from algos.evaluation import Evaluation, examine
+from algos.evaluation import Evaluation, examine, max_rewards
 from algos.imitation import FitConfig
 from algos.jobs.train_config import TrainSimConfig
 from algos.recording import recorded
@@ -114,7 +115,12 @@ class Crew:
 
     def evaluate(self, name: str) -> Evaluation:
         self._turn_to_play()
-        return examine(partial(self.players.player(), self._order(name)), self._outline.exam)
+        play, order = self.players.player(), self._order(name)
+
+        def player(starts: Sequence[Start]) -> Rollout:
+            return _with_max_rewards(play(order, starts), self._cluster.stall_seconds)
+
+        return examine(player, self._outline.exam, self._outline.tasks)
 
     def shifts(self) -> dict[str, Evaluation]:
         return self._alone("shifts")
@@ -151,6 +157,14 @@ class Crew:
     def _turn_to_learn(self) -> None:
         if self._offloads:
             self.players.rest()
+
+
+def _with_max_rewards(receipt: Receipt, timeout: float) -> Receipt:
+    """A receipt has only the sum of an episode's rewards. An evaluation's parts are small."""
+    parts = {n: max_rewards(fetch(ref, timeout)[0].outcome) for n, ref in receipt.parts.items()}
+    rows = zip(receipt.outcome["part"].tolist(), receipt.outcome["row"].tolist(), strict=True)
+    highest = torch.stack([parts[number][row] for number, row in rows])
+    return replace(receipt, outcome=receipt.outcome | {"max_reward": highest})
 
 
 class _Collector:

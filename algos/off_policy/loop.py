@@ -135,6 +135,7 @@ def _rates(history: Sequence[Entry], hz: float) -> dict[str, float]:
     finished = [entry.steps / hz for entry in recent if _unassisted(entry)]
     return {
         "success": fmean(map(_unassisted, recent)),
+        **_task_success(history),
         "success_with_help": fmean(bool(entry.success) for entry in recent),
         "taken_over": sum(e.taken_over for e in recent) / sum(e.steps for e in recent),
         **({"task_seconds": fmean(finished)} if finished else {}),
@@ -144,6 +145,14 @@ def _rates(history: Sequence[Entry], hz: float) -> dict[str, float]:
         "env_steps": last.steps,
         "faults": last.fault,
     }
+
+
+def _task_success(history: Sequence[Entry]) -> dict[str, float]:
+    """Of the latest episode's task, over its own latest episodes. No other task's has changed."""
+    if not (start := history[-1].start):
+        return {}
+    own = [entry for entry in history if entry.start and entry.start.task == start.task]
+    return {f"success/{start.task}": fmean(map(_unassisted, own[-WINDOW:]))}
 
 
 def _trust(recent: Sequence[Entry]) -> dict[str, float]:

@@ -126,7 +126,7 @@ def gather(
 
 
 def _successes(picker: StartPicker, starts: list[Start], outcome: Tensors) -> dict[str, float]:
-    """Episodes that began part way are easier, so they have a rate of their own."""
+    """Over all tasks and for each. Episodes that began part way are easier, and counted apart."""
     rates: dict[str, list[bool]] = {}
     whole, won = [], []
     solved = outcome["success"] | outcome.get("unjudged", False)  # Then by the critic's word.
@@ -135,6 +135,8 @@ def _successes(picker: StartPicker, starts: list[Start], outcome: Tensors) -> di
     ):
         name = "success" if start.snapshot is None else "success_part_way"
         rates.setdefault(name, []).append(success)
+        if start.snapshot is None:
+            rates.setdefault(f"success/{start.task}", []).append(success)
         if start.snapshot is None and not fault:
             whole.append(start)
             won.append(done)

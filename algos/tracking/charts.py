@@ -4,6 +4,8 @@ import math
 from collections.abc import Mapping, Sequence
 from html import escape
 
+import numpy as np
+
 from algos.evaluation import Evaluation
 
 Points = Sequence[tuple[float, float]]
@@ -66,6 +68,21 @@ def lines_chart(
         f"{''.join(parts)}"
         f'<text x="{across(x_ticks[-1] / 2)}" y="{_HEIGHT - 5}" text-anchor="middle">'
         f"{escape(x_label)}</text></svg></figure>"
+    )
+
+
+def sparkline(shares: Sequence[float]) -> str:
+    """A curve from 0% to 100% that fits in a line of text, as the means of up to 20 stretches."""
+    if len(shares) < 2:
+        return ""
+    means = [part.mean() for part in np.array_split(shares, min(len(shares), 20))]
+    line = " ".join(
+        f"{120 * n / (len(means) - 1):.0f},{21 - 20 * y:.1f}" for n, y in enumerate(means)
+    )
+    return (
+        '<svg width="120" height="22" role="img" aria-label="success over training">'
+        f'<path class="grid" d="M0 1H120M0 21H120"/><path fill="none" stroke="{colour(0)}" '
+        f'stroke-width="1.5" d="M{line}"/></svg>'
     )
 
 

@@ -128,7 +128,11 @@ def over_seeds(results: Sequence[Evaluation]) -> Evaluation:
     if len(rates) > 1:
         spread = _student(len(rates) - 1) * statistics.stdev(rates) / math.sqrt(len(rates))
         low, high = max(min(low, mean - spread), 0.0), min(max(high, mean + spread), 1.0)
-    return {"success": mean, "episodes": episodes, "low": low, "high": high}
+    merged: Evaluation = {"success": mean, "episodes": episodes, "low": low, "high": high}
+    for key in ("return", "max_reward", "group_mean"):
+        if all(key in own for own in results):
+            merged[key] = statistics.fmean(own[key] for own in results)
+    return merged
 
 
 def _student(freedom: int) -> float:

@@ -7,9 +7,9 @@ from typing import Any
 
 import yaml
 
-from algos.evaluation import Evaluation
+from algos.evaluation import Evaluation, has_dense_reward
 from algos.off_policy.config import WINDOW
-from algos.tracking.charts import bar_chart, colour, line_chart, lines_chart
+from algos.tracking.charts import bar_chart, colour, line_chart, lines_chart, sparkline
 from algos.tracking.folder import RunFolder
 from algos.tracking.markup import legend, table, tiles, video, write_page
 from algos.tracking.progress import duration
@@ -46,6 +46,7 @@ _SIGNS = (
     ("Gain that the critics promise", "", "held_out_promise"),
 )
 """The same for an offline run, on its training episodes and on those held out."""
+_SHOWN_TASKS = 12
 _FOOLED = (
     "<p>By step {} of RL, the critic's score had risen while true success had not. "
     "The policy may have learned to fool it.</p>"
@@ -61,7 +62,8 @@ def write_report(
 ) -> Path:
     """`results` and `films` are by heading, such as "Before RL". `facts` go next to the results."""
     headline = [
-        f"<div>{escape(label)}<big>{result['success']:.1%}</big><small>{_interval(result)}</small></div>"
+        f"<div>{escape(label)}<big>{result['success']:.1%}</big><small>{_interval(result)}"
+        f"{_rewards(result)}</small></div>"
         for label, result in results.items()
     ] + [f"<div>{escape(label)}<big>{escape(fact)}</big></div>" for label, fact in facts.items()]
     metrics = folder.metrics()
@@ -70,7 +72,8 @@ def write_report(
         "Warning": _FOOLED.format(fooled[0]) if fooled else "",
         "Practice": _practice([row for row in metrics if "robot_minutes" in row]),
         "The first held-out starts": _videos(folder.path, films),
-        "Tasks": _tasks(results),
+        "Groups of tasks": _groups(results),
+        "Tasks": _tasks(results, metrics),
         "Held-out shifts": _shifts(folder.path, results),
         "Choosing a checkpoint": _signs(metrics),
         "Curves": _curves(metrics),
@@ -93,6 +96,13 @@ def _interval(result: Evaluation) -> str:
     return f"{result['low']:.1%} to {result['high']:.1%}, {result['episodes']} episodes"
 
 
+def _rewards(result: Evaluation) -> str:
+    """A line of its own, where they say more than success does."""
+    if not has_dense_reward(result):
+        return ""
+    return f"<br>return {result['return']:.4g}, highest reward {result['max_reward']:.3g}"
+
+
 def _videos(run: Path, films: Mapping[str, Sequence[Film]]) -> str:
     def take(label: str, film: Film) -> str:
         if not (file := run / film.file).is_file():
@@ -107,12 +117,57 @@ def _videos(run: Path, films: Mapping[str, Sequence[Film]]) -> str:
     )
 
 
-def _tasks(results: Mapping[str, Evaluation]) -> str:
+def _groups(results: Mapping[str, Evaluation]) -> str:
+    grouped = {label: result for label, result in results.items() if "groups" in result}
+    if not grouped:
+        return ""
+    rows = [
+        [escape(name), *(f"{own['groups'][name]:.1%}" for own in grouped.values())]
+        for name in next(iter(grouped.values()))["groups"]
+    ]
+    means = (f"<b>{own['group_mean']:.1%}</b>" for own in grouped.values())
+    return table(["Group", *grouped], [*rows, ["<b>Mean of the groups</b>", *means]])
+
+
+def _tasks(results: Mapping[str, Evaluation], metrics: Sequence[Mapping[str, Any]]) -> str:
+    """Of many tasks, those that end with the least success are shown, and the rest folded."""
+    if not results:
+        return ""
     columns = {label: result["tasks"] for label, result in results.items()}
+    last = [*columns.values()][-1]
     for label, result in results.items():
         if "at_end" in result:
             columns[f"{label}, at the end"] = result["at_end"]["tasks"]
-    return _rates("Task", columns) if columns else ""
+    names = list(last)
+    curves = {
+        name: sparkline([row[key] for row in metrics if (key := f"success/{name}") in row])
+        for name in names
+    }
+    trained = any(curves.values())
+
+    def part(some: Sequence[str]) -> str:
+        rows = [
+            [
+                f"{escape(name)} <small>{escape(last[name].get('group', ''))}</small>",
+                *(_cell(own[name]) for own in columns.values()),
+                *[curves[name]] * trained,
+            ]
+            for name in some
+        ]
+        return table(["Task", *columns, *["Success in training"] * trained], rows)
+
+    if len(names) <= _SHOWN_TASKS:
+        return part(names)
+    names.sort(key=lambda name: last[name]["success"])
+    worst, rest = names[:_SHOWN_TASKS], names[_SHOWN_TASKS:]
+    return (
+        f"<p>The {len(worst)} of {len(names)} with the least success:</p>{part(worst)}"
+        f"<details><summary>The other {len(rest)}</summary>{part(rest)}</details>"
+    )
+
+
+def _cell(result: Evaluation) -> str:
+    return f"{rate(result)}<small>{_rewards(result)}</small>"
 
 
 def _shifts(run: Path, results: Mapping[str, Evaluation]) -> str:

@@ -11,6 +11,8 @@ from vla.config import Positive
 
 RENDER = "render"
 """The key of the picture that `render()` returns."""
+MUJOCO = "mujoco."
+"""What begins the key of a named camera of the environment's MuJoCo model."""
 
 
 @dataclass
@@ -25,12 +27,14 @@ class GymTask:
     """In place of `sim.instruction`."""
     max_steps: Annotated[int | None, Positive] = None
     """In place of `sim.max_steps`."""
+    group: str | None = None
+    """Evaluation gives the mean success of each group's tasks, and the mean of those."""
 
 
 @dataclass
 class CameraKey:
     key: str = RENDER
-    """A key that holds a picture, or `render` for what `render()` returns."""
+    """A key that holds a picture, `render` for `render()`, or `mujoco.NAME` for that camera."""
     flip: Literal["none", "vertical", "horizontal", "both"] = "none"
     """What makes it upright. Both is half a turn."""
     channels: Literal["rgb", "bgr"] = "rgb"
@@ -104,3 +108,6 @@ class GymSettings:
     """`module:function`. Given the env after each reset, it returns a function of observations."""
     film: bool = False
     """Make videos from `render()`, and not from the first camera."""
+    renderer: Literal["auto", "fast", "own"] = "auto"
+    """Who draws a MuJoCo scene: Hone's fast rasteriser, or the environment. auto takes the first
+    where OpenGL would run on the CPU."""

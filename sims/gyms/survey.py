@@ -7,7 +7,15 @@ import numpy as np
 from gymnasium import spaces
 
 from sims.gyms import keys
-from sims.gyms.settings import RENDER, ActionMeaning, CameraKey, GymSettings, GymTask, StateKey
+from sims.gyms.settings import (
+    MUJOCO,
+    RENDER,
+    ActionMeaning,
+    CameraKey,
+    GymSettings,
+    GymTask,
+    StateKey,
+)
 from sims.gyms.single import Single, narrow
 from sims.workers.driver import TaskDescription
 from vla.errors import HoneError
@@ -74,7 +82,7 @@ def survey(env: Single, task: GymTask, given: GymSettings) -> Survey:
     if not (rate := given.control_hz or env.rate()):
         notes.append(f"{name} states no control rate, so 10 Hz is assumed. Set sim.control_hz.")
     return Survey(
-        TaskDescription(name, instruction, limit),
+        TaskDescription(name, instruction, limit, group=task.group),
         replace(
             given,
             cameras=cameras,
@@ -103,7 +111,7 @@ def _observed(
         pictures = [key for key, value in seen.items() if keys.is_picture(value)]
         cameras = {_name(key, "camera"): CameraKey(key) for key in pictures}
     for name, camera in cameras.items():
-        if camera.key != RENDER and camera.key not in found:
+        if not (camera.key == RENDER or camera.key.startswith(MUJOCO) or camera.key in found):
             raise keys.missing(found, camera.key, f"sim.cameras.{name}", "picture")
     if state is None:
         shown = {camera.key for camera in cameras.values()}

@@ -27,6 +27,8 @@ class TaskDescription:
     max_steps: int
     official_starts: int = 0
     """How many starts its benchmark lists, for `Start.official`."""
+    group: str | None = None
+    """As `sims.env.HasGroup`."""
 
 
 @dataclass(frozen=True)

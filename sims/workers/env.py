@@ -53,9 +53,9 @@ class WorkerEnv(Env):
         self.spec, self.max_steps = about.spec, max(task.max_steps for task in about.tasks)
         self._described = {task.name: task for task in about.tasks}
         self.tasks = [
-            BenchmarkTask(task.name, task.instruction, task.official_starts)
+            BenchmarkTask(task.name, task.instruction, task.official_starts, group=task.group)
             if task.official_starts
-            else NamedTask(task.name, task.instruction)
+            else NamedTask(task.name, task.instruction, group=task.group)
             for task in about.tasks
         ]
         self._state = np.zeros((num_envs, self.spec.state_size), np.float32)

@@ -1,13 +1,28 @@
+import math
 from types import SimpleNamespace
 
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from algos.evaluation import coverage, evaluate, held_out, read_instructions, tally, wilson
+from algos.evaluation import (
+    coverage,
+    describe,
+    evaluate,
+    examine,
+    held_out,
+    read_instructions,
+    tally,
+    wilson,
+)
+from algos.rollout import Rollout
 from algos.starts import Purpose, RoundRobin
+from sims.env import NamedTask
 from sims.tasks.pick_place import suite
 from tests.toys import PointConfig, point_policy
+from vla.data.episode import Source
+from vla.data.start import Start
 from vla.errors import HoneError
 
 TASKS = suite()
@@ -114,3 +129,41 @@ def test_bad_instruction_files_are_explained(tmp_path, text, message):
     (file := tmp_path / "words.yaml").write_text(text)
     with pytest.raises(HoneError, match=message):
         read_instructions(file, TASKS)
+
+
+def scripted(rewards):
+    """A player of episodes with these rewards, by seed. One that ends above 0 is a success."""
+
+    def player(starts):
+        own = [rewards[start.seed] for start in starts]
+        outcome = {
+            "rewards": torch.tensor([row + [0.0] * (4 - len(row)) for row in own]),
+            "length": torch.tensor([len(row) for row in own]),
+            "success": torch.tensor([row[-1] > 0 for row in own]),
+            "fault": torch.tensor([math.isnan(row[-1]) for row in own]),
+        }
+        return Rollout(list(starts), [""] * len(own), Source.POLICY, outcome, None, None)
+
+    return player
+
+
+def test_the_return_and_the_highest_reward_leave_out_padding_and_faults():
+    rewards = [[math.nan], [-3.0, -1.0], [0.5, 2.0, 1.5], [-2.0]]
+    result = examine(scripted(rewards), [Start(task, n) for n, task in enumerate("aabb")])
+    parts = {"all": result, **result["tasks"]}
+    assert {name: (own["return"], own["max_reward"]) for name, own in parts.items()} == {
+        "all": (-2 / 3, -1 / 3),
+        "a": (-4, -1),
+        "b": (1, 0),
+    }
+    assert "return -0.6667, highest reward -0.333" in describe(result)
+    assert "groups" not in result
+
+
+def test_each_task_counts_once_in_its_group_and_each_group_once():
+    groups = {"a": "easy", "b": "easy", "c": "hard", "d": None, "unplayed": "other"}
+    tasks = [NamedTask(name, name, group=group) for name, group in groups.items()]
+    rewards = [[1.0], [1.0], [1.0], [0.0], [1.0], [0.0]]
+    result = examine(scripted(rewards), [Start(t, n) for n, t in enumerate("aaabcd")], tasks)
+    assert (result["groups"], result["group_mean"]) == ({"easy": 0.5, "hard": 1}, 0.75)
+    assert describe(result).endswith("mean of the groups 75.0% (easy 50.0%, hard 100.0%)")

@@ -90,3 +90,23 @@ def test_ticks_span_their_range(low, high):
     marks, slack = ticks(low, high), 1e-9 * max(high - low, 1)
     assert 2 <= len(marks) <= 8
     assert marks[0] - slack <= low <= high <= marks[-1] + slack
+
+
+def test_of_fifty_tasks_the_worst_are_shown_with_their_curves(tmp_path):
+    @dataclass
+    class Config:
+        pass
+
+    names = [f"task-{n:02}" for n in range(50)]
+    result = tally(names, [n < 45 for n in range(50)])
+    result |= {"groups": {"easy": 0.9}, "group_mean": 0.9, "return": 7.5, "max_reward": 2.0}
+    with RunFolder(str(tmp_path / "run"), "evaluate", Config()) as folder:
+        for step in range(3):
+            folder.log({"stage": "rl", "step": step} | {f"success/{x}": step / 2 for x in names})
+        page = write_report(folder, {"Success": result}, {}, {}, {}).read_text()
+    shown, folded = page.split("<details><summary>The other 38")
+    assert all(name in shown for name in names[45:])
+    assert names[44] in folded
+    assert page.count('d="M0,21.0 60,11.0 120,1.0"') == 50
+    assert "Mean of the groups" in shown
+    assert "return 7.5, highest reward 2<" in shown
