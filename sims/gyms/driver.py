@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from sims import egl
 from sims.gyms import keys
-from sims.gyms.settings import RENDER, CameraKey, GymSettings
+from sims.gyms.settings import MUJOCO, RENDER, CameraKey, GymSettings
 from sims.gyms.single import Single, imported, narrow
 from sims.gyms.survey import ENDINGS, is_key, survey
 from sims.workers.driver import Description, Driver, Outcome
@@ -188,7 +188,10 @@ class GymDriver(Driver):
         return np.concatenate([[], *(keys.numbers(self._env.found, key, setting) for key in names)])
 
     def _picture(self, camera: CameraKey, size: int | None) -> NDArray[np.uint8]:
-        frame = self._env.render() if camera.key == RENDER else self._env.found[camera.key]
+        if camera.key.startswith(MUJOCO):
+            frame = self._env.draw(camera.key.removeprefix(MUJOCO), size or 128)
+        else:
+            frame = self._env.render() if camera.key == RENDER else self._env.found[camera.key]
         return keys.picture(frame, camera, size)
 
 

@@ -63,6 +63,18 @@ _REST = {
     "sweep": "brush the block to the edge of the table",
 }
 INSTRUCTIONS = {f"{name}-v3": words for name, words in (_MT10 | _REST).items()}
+_HARDER = {
+    "medium": (
+        *("basketball", "bin-picking", "box-close", "coffee-pull", "coffee-push", "hammer"),
+        *("peg-insert-side", "push-wall", "soccer", "sweep", "sweep-into"),
+    ),
+    "hard": ("assembly", "hand-insert", "pick-out-of-hole", "pick-place", "push", "push-back"),
+    "very_hard": ("shelf-place", "disassemble", "stick-pull", "stick-push", "pick-place-wall"),
+}
+GROUPS = dict.fromkeys(INSTRUCTIONS, "easy") | {
+    f"{name}-v3": group for group, names in _HARDER.items() for name in names
+}
+"""Each task's difficulty, as MT50's published results group them."""
 SUITES = {"MT10": list(INSTRUCTIONS)[: len(_MT10)], "MT50": list(INSTRUCTIONS)}
 
 
@@ -85,7 +97,16 @@ class MetaworldConfig(GymnasiumConfig):
         if unknown := [name for name in names if name not in INSTRUCTIONS]:
             offer = suggest(unknown[0], [*SUITES, *INSTRUCTIONS])
             raise HoneError(f"Meta-World has no task or suite {unknown[0]!r}. {offer}")
+        keys = [*self.privileged, *(own.key for own in (self.state or {}).values())]
+        reads_info = self.success != "info.success" or any(key.startswith("info") for key in keys)
+        dense = self.reward == "env" or self.min_return is not None or reads_info
         return [
-            GymTask(self.id, name, {"task": name}, self.instruction or INSTRUCTIONS[name])
+            GymTask(
+                self.id,
+                name,
+                {"task": name, "dense": dense},
+                self.instruction or INSTRUCTIONS[name],
+                group=GROUPS[name],
+            )
             for name in dict.fromkeys(names)
         ]

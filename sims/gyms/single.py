@@ -48,6 +48,7 @@ class Single:
         """The latest observation and info."""
         self._chance = np.random.MT19937(0)
         self.drawn = False
+        self._fast: Any = None
 
     def reset(self, seed: int) -> None:
         # Some draw from the global generators, which the envs of one worker must not share.
@@ -77,6 +78,14 @@ class Single:
         if frame is None:
             raise HoneError(f"{self.spec.id} renders nothing with render_mode=rgb_array.")
         return frame
+
+    def draw(self, camera: str, size: int) -> Any:
+        """A named camera of its MuJoCo model."""
+        if self._fast is None:
+            from sims.gyms.frames import FastFrames
+
+            self._fast = FastFrames(self._core())
+        return self._fast.draw(camera, size, size)
 
     def rate(self) -> float | None:
         """Actions a second, if it says."""
