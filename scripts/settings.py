@@ -173,6 +173,8 @@ def compose(cls: type, line: CommandLine, under: dict[str, Any] | None = None) -
         if sim := checkpoint.read(str(source), tensors=False).notes.get("sim"):
             own = data.get("sim", {})
             data["sim"] = _merge(carried.from_checkpoint(sim, own), own)
+    if "sim" in line.choices and isinstance(sim := data.get("sim"), dict):
+        _infer_gymnasium(sim)
     _override(cls, data, late, line)
     return dict(data)
 
@@ -207,9 +209,25 @@ def _choose(line: CommandLine, group: str) -> str:
     node = read_yaml(user_path(choice))
     if not isinstance(node, dict):
         raise HoneError(f"{choice} must hold lines of `key: value`.")
+    if group == "sim" and "id" in node and "defaults" not in node:
+        _infer_gymnasium(node)  # Now, or it would be laid over a checkpoint's or an experiment's.
     name = f"file_{uuid.uuid4().hex}"
     ConfigStore.instance().store(name, node, group, _PACKAGES.get(group))
     return f"{group}={name}"
+
+
+def _infer_gymnasium(sim: dict[str, Any]) -> None:
+    """Give `sim` that `_target_`, if it has none and its keys are not the default simulator's."""
+    if config.TARGET in sim:
+        return
+    from sims.gyms.env import GymnasiumConfig  # Not at the top: they import torch.
+    from sims.mujoco.env import MujocoConfig
+
+    gym, usual = (len(sim.keys() & config.field_types(c)) for c in (GymnasiumConfig, MujocoConfig))
+    tasks = sim["tasks"] if isinstance(sim.get("tasks"), list) else []
+    ids = any(isinstance(task, dict) and "id" in task for task in tasks)
+    if "id" in sim or ids or gym > usual:
+        sim[config.TARGET] = f"{GymnasiumConfig.__module__}.{GymnasiumConfig.__name__}"
 
 
 def _override(cls: type, data: dict[str, Any], values: dict[str, str], line: CommandLine) -> None:

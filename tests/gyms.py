@@ -115,3 +115,6 @@ gymnasium.register("Test/Endless-v0", Dot)
 gymnasium.register("Test/Native-v0", vector_entry_point=Native)
 for name, wrapper in (("Autoreset", gymnasium.wrappers.Autoreset), ("SameStep", SameStep)):
     gymnasium.register(f"Test/{name}-v0", wrapped(wrapper))
+gymnasium.register(
+    "Test/Stacked-v0", wrapped(lambda env: gymnasium.wrappers.FrameStackObservation(env, 4))
+)

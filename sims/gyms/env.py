@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Annotated
 
+from sims import interpreters
 from sims.env import EnvConfig
 from sims.gyms.settings import GymSettings, GymTask
 from sims.mujoco import gl
@@ -19,6 +20,8 @@ class GymnasiumConfig(GymSettings, EnvConfig):
     num_envs: Annotated[int, Positive] = 16
     """Environments that run side by side."""
     workers: WorkersConfig = field(default_factory=WorkersConfig)
+    recipe: str | None = None
+    """Run in the Python that `hone setup-sim` makes under this name. By default, in Hone's own."""
 
     def build(self, threads: int = 1) -> WorkerEnv:
         own = {f.name: getattr(self, f.name) for f in fields(GymSettings)}
@@ -32,7 +35,7 @@ class GymnasiumConfig(GymSettings, EnvConfig):
         return WorkerEnv(launch, self.workers, self.num_envs, threads)
 
     def _python(self) -> Path | None:
-        return None
+        return interpreters.python(self.recipe, self.workers.python) if self.recipe else None
 
     def _named_tasks(self) -> list[GymTask]:
         tasks = []

@@ -24,12 +24,19 @@ def leaves(value: Any, name: str) -> Leaves:
 
 
 def is_numbers(value: Any) -> bool:
-    return np.asarray(value).dtype.kind in "biuf"
+    try:
+        return np.asarray(value).dtype.kind in "biuf"
+    except ValueError:  # Rows of different lengths.
+        return False
 
 
-def is_picture(value: Any) -> bool:
-    array = np.asarray(value)
-    return array.dtype == np.uint8 and array.ndim in (2, 3) and sorted(array.shape)[-2] >= 8
+def unsliced(key: str) -> str:
+    return _parse(key)[0]
+
+
+def shown(key: str, value: Any) -> str:
+    """The key, with its shape if it holds an array."""
+    return key + (str(list(np.shape(value))) if is_numbers(value) and np.ndim(value) else "")
 
 
 def has(found: Leaves, key: str) -> bool:
@@ -49,16 +56,17 @@ def numbers(found: Leaves, key: str, setting: str) -> NDArray[np.float32]:
 
 
 def missing(found: Leaves, key: str, setting: str, kind: str) -> HoneError:
-    def shown(name: str, value: Any) -> str:
-        return name + ("" if isinstance(value, str) else str(list(np.shape(value))))
-
-    known = ", ".join(shown(*leaf).removesuffix("[]") for leaf in found.items())
+    known = ", ".join(shown(*leaf) for leaf in found.items())
     return HoneError(f"{setting}: the environment has no {kind} at {key!r}. Its keys: {known}.")
 
 
 def picture(value: Any, camera: CameraKey, size: int | None) -> NDArray[np.uint8]:
     """Upright RGB uint8 [H, W, 3], from grey, colour or RGBA, with channels first or last."""
     image = np.asarray(value)
+    if camera.frame is not None:
+        if image.ndim < 3 or not -len(image) <= camera.frame < len(image):
+            raise HoneError(f"sim.cameras: {shown(camera.key, value)} has no frame {camera.frame}.")
+        image = image[camera.frame]
     image = image[..., None] if image.ndim == 2 else image
     if image.ndim == 3 and image.shape[-1] not in (1, 3, 4):
         image = np.moveaxis(image, 0, -1)

@@ -39,6 +39,8 @@ class CameraKey:
     """What makes it upright. Both is half a turn."""
     channels: Literal["rgb", "bgr"] = "rgb"
     """Their order in the environment's picture."""
+    frame: int | None = None
+    """Which to take of a stack of frames, along its first axis. -1 is the latest."""
 
 
 @dataclass
@@ -111,3 +113,5 @@ class GymSettings:
     renderer: Literal["auto", "fast", "own"] = "auto"
     """Who draws a MuJoCo scene: Hone's fast rasteriser, or the environment. auto takes the first
     where OpenGL would run on the CPU."""
+    ignore: tuple[str, ...] = ()
+    """Parts of the observation to leave out of the default cameras and state, as in [obs.depth]."""

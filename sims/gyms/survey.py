@@ -1,22 +1,23 @@
 """Trying an environment out, to check a user's keys and to fill in those that were left out."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from numpy.typing import NDArray
 
 from sims.gyms import keys
+from sims.gyms.observed import Observed, observed
 from sims.gyms.settings import (
-    MUJOCO,
-    RENDER,
     ActionMeaning,
-    CameraKey,
     GymSettings,
     GymTask,
     StateKey,
 )
 from sims.gyms.single import Single, narrow
+from sims.mapping import listed
 from sims.workers.driver import TaskDescription
 from vla.errors import HoneError
 from vla.spec import ActionSpec, Spec, StateField
@@ -47,27 +48,46 @@ def survey(env: Single, task: GymTask, given: GymSettings) -> Survey:
     except (ValueError, OverflowError, TypeError):
         env.reset(seed := narrow(seed))
     found = env.found
-    cameras, state = _observed(found, given)
-    fields = [
-        StateField(field, len(keys.numbers(found, own.key, f"sim.state.{field}")), own.unit)
-        for field, own in state.items()
-    ]
     words = task.instruction or given.instruction
     if words is None:
         words = "info.instruction" if isinstance(found.get("info.instruction"), str) else name
     if is_key(words) and not isinstance(found.get(words), str):
         raise keys.missing(found, words, "sim.instruction", "text")
     instruction = str(found[words]) if is_key(words) else words
+    others = [words] * is_key(words)
+    # First, so that a wrong slice is blamed on its own setting.
+    _read_state(found, given.state or {})
     privileged = sum(len(keys.numbers(found, key, "sim.privileged")) for key in given.privileged)
+    seen = observed(env.env, found, given, others)
+    cameras, state = seen.cameras, seen.state
+    first = _read_state(found, state)
+    fields = [
+        StateField(field, len(values), own.unit)
+        for (field, own), values in zip(state.items(), first, strict=True)
+    ]
 
-    first = [keys.numbers(found, own.key, "sim.state") for own in state.values()]
+    # Notes name the id, so that they come once for all the tasks that share it.
+    source = str(task.id).rpartition(":")[2]
     env.reset(seed)
-    again = [keys.numbers(env.found, own.key, "sim.state") for own in state.values()]
+    again = _read_state(env.found, state)
+    for own, values in zip(state.values(), again, strict=True):
+        if not np.isfinite(values).all():
+            raise HoneError(
+                f"{own.key} is not finite as {name} begins. Leave it out with sim.ignore, or name "
+                "its finite part in sim.state."
+            )
     if not all(map(np.array_equal, first, again)):
-        notes.append(f"{name} starts differently with the same seed, so runs will not repeat.")
+        notes.append(f"{source} starts differently with the same seed, so runs will not repeat.")
 
     asked = (given.kwargs | task.kwargs).get("max_episode_steps")
     limit, success = _trial(env, action, task.max_steps or given.max_steps or asked, given, name)
+    _require_steady(env, given, others, seen)
+    for own, old, new in zip(state.values(), first, _read_state(env.found, state), strict=True):
+        if len(old) != len(new):
+            raise HoneError(
+                f"{own.key} had {len(old)} numbers and then {len(new)}, and a state has a fixed "
+                "size. Leave it out with sim.ignore, or name a slice of it in sim.state."
+            )
     enough = given.min_return
     if success is None and enough is None and (enough := env.spec.reward_threshold) is None:
         if given.reward == "success" or given.success_ends:
@@ -76,22 +96,20 @@ def survey(env: Single, task: GymTask, given: GymSettings) -> Survey:
                 "Set sim.success or sim.min_return."
             )
         notes.append(
-            f"{name} reports no success, so its rate will read 0%; metrics.jsonl has the returns. "
+            f"{source} reports no success, so its rate will read 0%: go by the return. "
             "To define success, set sim.success or sim.min_return."
         )
     if not (rate := given.control_hz or env.rate()):
-        notes.append(f"{name} states no control rate, so 10 Hz is assumed. Set sim.control_hz.")
+        notes.append(f"{source} states no control rate, so 10 Hz is assumed. Set sim.control_hz.")
+    settings = replace(
+        given, cameras=cameras, state=state, success=success, min_return=enough, instruction=words
+    )
+    spec = Spec((), tuple(fields), action, float(rate or 10))
+    mapping = _mapping(settings, spec, seen.left_out, privileged)
     return Survey(
-        TaskDescription(name, instruction, limit, group=task.group),
-        replace(
-            given,
-            cameras=cameras,
-            state=state,
-            success=success,
-            min_return=enough,
-            instruction=words,
-        ),
-        Spec((), tuple(fields), action, float(rate or 10)),
+        TaskDescription(name, instruction, limit, group=task.group, mapping=mapping),
+        settings,
+        spec,
         privileged,
         seed != _SEED,
         tuple(notes),
@@ -102,32 +120,40 @@ def is_key(words: str) -> bool:
     return words.startswith(("obs.", "info."))
 
 
-def _observed(
-    found: keys.Leaves, given: GymSettings
-) -> tuple[dict[str, CameraKey], dict[str, StateKey]]:
-    seen = {key: found[key] for key in sorted(found) if key.split(".")[0] == "obs"}
-    cameras, state = given.cameras, given.state
-    if cameras is None:
-        pictures = [key for key, value in seen.items() if keys.is_picture(value)]
-        cameras = {_name(key, "camera"): CameraKey(key) for key in pictures}
-    for name, camera in cameras.items():
-        if not (camera.key == RENDER or camera.key.startswith(MUJOCO) or camera.key in found):
-            raise keys.missing(found, camera.key, f"sim.cameras.{name}", "picture")
-    if state is None:
-        shown = {camera.key for camera in cameras.values()}
-        state = {
-            _name(key, "state"): StateKey(key)
-            for key, value in seen.items()
-            if keys.is_numbers(value) and np.size(value) and np.ndim(value) < 3
-            if not (key in shown or keys.is_picture(value))
-        }
-    if not cameras and not state:
-        raise HoneError("The policy would see nothing. Name some sim.state or sim.cameras.")
-    return cameras, state
+def _read_state(found: keys.Leaves, state: dict[str, StateKey]) -> list[NDArray[np.float32]]:
+    return [keys.numbers(found, own.key, f"sim.state.{field}") for field, own in state.items()]
 
 
-def _name(key: str, whole: str) -> str:
-    return key.partition(".")[2].replace(".", "_").replace("/", "_") or whole
+def _require_steady(env: Single, given: GymSettings, others: list[str], first: Observed) -> None:
+    """Raise if the observation has other parts now than it had at the reset."""
+    now = observed(env.env, env.found, given, others)
+    if changed := sorted({*first.keys} ^ {*now.keys}):
+        raise HoneError(
+            f"Only some observations have {', '.join(changed)}. Name the parts that all of them "
+            "have in sim.state and sim.cameras."
+        )
+
+
+def _mapping(
+    settings: GymSettings, spec: Spec, left_out: Sequence[str], privileged: int
+) -> dict[str, str]:
+    """What was taken for what, given the settings as they have been filled in."""
+    cameras, state = settings.cameras or {}, settings.state or {}
+    success = [settings.success] if settings.success else []
+    if settings.min_return is not None:
+        success.append(f"a return of {settings.min_return:g}")
+    words = str(settings.instruction)
+    return {
+        "cameras": listed(
+            f"{name} = {own.key}" + ("" if own.frame is None else f", frame {own.frame}")
+            for name, own in cameras.items()
+        ),
+        "state": listed(f"{f.name} = {state[f.name].key} ({f.size})" for f in spec.state),
+        "privileged": listed(settings.privileged) + f" ({privileged} in all)" * bool(privileged),
+        "success": " and ".join(success) or "none",
+        "instruction": words if is_key(words) else f'"{words}"',
+        "left out": listed(left_out),
+    }
 
 
 def _action(space: Any, meaning: ActionMeaning, task: str) -> ActionSpec:

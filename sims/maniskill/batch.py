@@ -11,6 +11,7 @@ from sims.draws import Draws
 from sims.env import Env, NamedTask, Step, require_chunk, rows_to_reset
 from sims.maniskill import cubes, upstream, words
 from sims.maniskill.scene import Scene
+from sims.mapping import listed
 from vla.data.start import Start
 from vla.errors import HoneError
 from vla.observation import LabelledScenes, Observation
@@ -31,6 +32,7 @@ class BatchEnv(Env):
     """
 
     can_run_on = True
+    _privileged_parts = "the task's state observation"
 
     def __init__(self, config: "ManiSkillConfig", scene: Scene) -> None:
         self.scene, self.spec, self.device = scene, scene.spec, scene.device
@@ -104,6 +106,18 @@ class BatchEnv(Env):
 
     def view(self, mask: Tensor, size: int) -> Tensor:
         return self.scene.view(mask.to(self.device), size)
+
+    def mapping(self) -> dict[str, str]:
+        """What was taken for what."""
+        size = self._privileged.shape[1]
+        return {
+            "cameras": listed(f"{ours} = {theirs}" for ours, theirs in self.scene.cameras.items()),
+            "state": listed(f"{field.name} ({field.size})" for field in self.spec.state),
+            "privileged": f"{self._privileged_parts} ({size} in all)",
+            "success": "info.success" if self.scene.has_success else "none",
+            "instruction": f'"{self.tasks[0].instruction}"',
+            "left out": listed(self.scene.unused()),
+        }
 
     def close(self) -> None:
         self.scene.task.close()
@@ -179,6 +193,8 @@ class BatchEnv(Env):
 
 class CubeEnv(BatchEnv):
     """A task that has a script: an expert, labelled scenes, and gaps for the value function."""
+
+    _privileged_parts = "gaps between tool, cube and goal, then the task's state observation"
 
     def __init__(self, config: "ManiSkillConfig", scene: Scene, script: cubes.Script) -> None:
         self._script = script

@@ -27,7 +27,8 @@ class ManiSkillDriver(Driver):
         return Description(
             env.spec,
             tuple(
-                TaskDescription(task.name, task.instruction, env.max_steps) for task in env.tasks
+                TaskDescription(task.name, task.instruction, env.max_steps, mapping=env.mapping())
+                for task in env.tasks
             ),
             privileged_size=env.privileged().shape[1],
             can_run_on=True,

@@ -1,10 +1,12 @@
 """`sim=maniskill`: any task that is registered with ManiSkill 3."""
 
+import sys
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
 import torch
 
+from sims import mapping
 from sims.env import Env, EnvConfig
 from sims.workers.env import WorkerEnv
 from sims.workers.pool import Launch, WorkersConfig
@@ -80,4 +82,6 @@ class ManiSkillConfig(EnvConfig):
             )
         from sims.maniskill.batch import open_batch
 
-        return open_batch(self, self.num_envs or _GPU_ENVS, gpu=True)
+        env = open_batch(self, self.num_envs or _GPU_ENVS, gpu=True)
+        print(mapping.describe([self.task], [env.mapping()]), file=sys.stderr)
+        return env

@@ -34,22 +34,34 @@ class Scene:
                 "others in a batch. Set sim.kwargs.reconfiguration_freq=0, or sim.backend=cpu."
             )
         self.actions = Actions(task.agent, config.gripper, self.device)
-        self._cameras = {name: name for name in task.hone_offered}
-        self._cameras = self._cameras if config.cameras is None else config.cameras
-        for name in self._cameras.values():
+        self.cameras = {name: name for name in task.hone_offered}
+        self.cameras = self.cameras if config.cameras is None else config.cameras
+        for name in self.cameras.values():
             if name not in task.hone_offered:
                 raise HoneError(
                     f"sim.cameras: {config.task} has no camera {name!r} with this robot. "
                     + suggest(name, task.hone_offered)
                 )
         self.read()
-        sizes = {ours: task._sensors[theirs].config for ours, theirs in self._cameras.items()}
+        sizes = {ours: task._sensors[theirs].config for ours, theirs in self.cameras.items()}
         self.spec = Spec(
             tuple(Camera(name, size.height, size.width) for name, size in sizes.items()),
             self._state_fields(config.state),
             self.actions.spec,
             float(task.control_freq),
         )
+
+    @property
+    def has_success(self) -> bool:
+        return "success" in self._info
+
+    def unused(self) -> list[str]:
+        """The task's cameras and readings that the policy is not given."""
+        fields = {field.name for field in self.spec.state}
+        fields |= {"tcp_pose"} if fields & {"tool_position", "tool_quaternion"} else set()
+        readings = [*_JOINTS, *dict(_leaves(self._extra))]
+        cameras = [name for name in self.task.hone_offered if name not in self.cameras.values()]
+        return [*cameras, *(name for name in readings if name not in fields)]
 
     def read(self) -> None:
         """Have the task judge and describe the scene, which has been posed and not yet stepped."""
@@ -116,8 +128,8 @@ class Scene:
 
     def render(self, mask: Tensor) -> dict[str, Tensor]:
         """A GPU draws every env at once, whatever the mask."""
-        seen = self.task._get_obs_sensor_data() if self._cameras else {}
-        return {ours: seen[theirs]["rgb"][mask] for ours, theirs in self._cameras.items()}
+        seen = self.task._get_obs_sensor_data() if self.cameras else {}
+        return {ours: seen[theirs]["rgb"][mask] for ours, theirs in self.cameras.items()}
 
     def view(self, mask: Tensor, size: int) -> Tensor:
         frames = self.task.render_rgb_array(next(iter(self.task._human_render_cameras)))[mask]
@@ -129,7 +141,7 @@ class Scene:
         """Where `points` [B, N, 3] are in each frame, from -1 to 1. Behind a camera, they are 2."""
         pixels = {}
         for camera in self.spec.cameras:
-            lens = self.task._sensors[self._cameras[camera.name]].get_params()
+            lens = self.task._sensors[self.cameras[camera.name]].get_params()
             matrix = (lens["intrinsic_cv"] @ lens["extrinsic_cv"]).to(points)
             place, depth = (functional.pad(points, (0, 1), value=1) @ matrix.mT).split([2, 1], -1)
             scaled = 2 * place / depth / points.new_tensor([camera.width, camera.height]) - 1

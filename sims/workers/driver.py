@@ -8,7 +8,7 @@ or later, numpy 1 or 2, no torch). Of Hone it may import this module, `vla.spec`
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,8 @@ class TaskDescription:
     """How many starts its benchmark lists, for `Start.official`."""
     group: str | None = None
     """As `sims.env.HasGroup`."""
+    mapping: dict[str, str] = field(default_factory=dict, hash=False)
+    """What the adapter took for what, as in {"success": "info.solved"}. The user is shown it."""
 
 
 @dataclass(frozen=True)

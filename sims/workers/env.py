@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from sims import mapping
 from sims.env import Env, NamedTask, Step, require_chunk, rows_to_reset
 from sims.workers.driver import Description
 from sims.workers.host import VERDICTS
@@ -66,7 +67,9 @@ class WorkerEnv(Env):
             setattr(self, name, getattr(self, f"_{name}"))
         if about.can_run_on:
             self.can_run_on = True
-        for note in about.notes:
+        if (mappings := [task.mapping for task in about.tasks])[0]:
+            print(mapping.describe(list(self._described), mappings), file=sys.stderr)
+        for note in dict.fromkeys(about.notes):
             print(note, file=sys.stderr)
 
     def reset(self, starts: Sequence[Start], mask: Tensor | None = None) -> None:

@@ -59,7 +59,7 @@ def test_an_id_is_enough(capsys):
         assert (env.spec.control_hz, env.max_steps) == (5, gyms.LIMIT)
         assert env.tasks == [NamedTask("Test/Dot-v0", "Test/Dot-v0")]
         assert not isinstance(env, HasExpert | HasViewer)
-    assert capsys.readouterr().err == ""
+    assert capsys.readouterr().err.endswith("  left out     none\n")
     with make("Pendulum") as env:
         assert (env.spec.state_size, env.spec.action.high, env.max_steps) == (3, (2.0,), 200)
     assert "reports no success" in capsys.readouterr().err
