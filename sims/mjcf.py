@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import mujoco
 import numpy as np
 
+from sims.mjcf_meshes import add_convex_parts, add_surfaces
 from sims.robots.arm import PATCH, Arm, Patch
 from sims.robots.load import Robot
 from sims.tasks.task import Part, Prop
@@ -40,6 +41,8 @@ TABLE = "table"
 PATTERNS = tuple(f"pattern{number}" for number in range(1, TEXTURES + 1))
 """The materials that the table may have."""
 _PATTERN_PIXELS = 64
+_MESH_MEMORY = 2**20
+"""Bytes for the contacts of each mesh, which may touch with many of its parts at once."""
 _DRAWER_DRAG = 0.5, 5.0
 """Of a sliding prop: dry friction in N, and damping in N s/m."""
 
@@ -99,18 +102,10 @@ def _add_prop(spec: mujoco.MjSpec, prop: Prop, hand: str, position: tuple[float,
         body = spec.worldbody.add_body(name=prop.name, pos=position, mocap=prop.mass is None)
         if prop.mass is not None:
             body.add_freejoint(name=prop.name)
-    parts = (Part(prop.shape, prop.size, (0.0, 0.0, 0.0)), *prop.parts)
-    for part in parts:
-        geom = body.add_geom(
-            type=getattr(mujoco.mjtGeom, f"mjGEOM_{part.shape.upper()}"),
-            size=(*part.size, 0.0)[:3],
-            pos=part.offset,
-            rgba=(*(part.color or prop.color), 1.0),
-            contype=int(prop.solid),
-            conaffinity=3 * prop.solid,
-        )
+    for geom, share in _add_shapes(spec, body, prop):
+        geom.contype, geom.conaffinity = int(prop.solid), 3 * prop.solid
         if prop.mass is not None:
-            geom.mass = prop.mass / len(parts)
+            geom.mass = prop.mass * share / (1 + len(prop.parts))
         if prop.friction is not None:
             geom.friction[0], geom.priority = prop.friction, 1
     spec.add_sensor(
@@ -122,6 +117,29 @@ def _add_prop(spec: mujoco.MjSpec, prop: Prop, hand: str, position: tuple[float,
         refname=prop.name,
         intprm=(1 << int(mujoco.mjtConDataField.mjCONDATA_FOUND), 0, 1),
     )
+
+
+def _add_shapes(
+    spec: mujoco.MjSpec, body: mujoco.MjsBody, prop: Prop
+) -> list[tuple[mujoco.MjsGeom, float]]:
+    """The geoms that may collide, each with its share of the shape that it is part of."""
+    parts, geoms = list(prop.parts), []
+    if prop.shape != "mesh":
+        parts.insert(0, Part(prop.shape, prop.size, (0.0, 0.0, 0.0)))
+    elif prop.mesh:
+        add_surfaces(spec, body, prop.mesh, prop.color)
+        if prop.solid or prop.mass is not None:
+            geoms = add_convex_parts(spec, body, prop.mesh)
+            spec.memory += _MESH_MEMORY
+    for part in parts:
+        geom = body.add_geom(
+            type=getattr(mujoco.mjtGeom, f"mjGEOM_{part.shape.upper()}"),
+            size=part.size if part.shape == "box" else (part.size[0], part.size[-1], 0.0),
+            pos=part.offset,
+            rgba=(*(part.color or prop.color), 1.0),
+        )
+        geoms.append((geom, 1.0))
+    return geoms
 
 
 def _add_patterns(spec: mujoco.MjSpec) -> None:

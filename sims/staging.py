@@ -1,7 +1,8 @@
 """From starts to how the arm and every prop of the scene begin. All is on the CPU."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -33,6 +34,7 @@ def all_props(tasks: Sequence[Task], shift: Shift | None) -> tuple[Prop, ...]:
     """Those of the whole scene."""
     props: dict[str, Prop] = {}
     for task in tasks:
+        _check_props(task)
         fixed = [prop.name for prop in task.props if prop.mass is None]
         for prop in task.props:
             if props.setdefault(prop.name, prop) != prop:
@@ -42,7 +44,20 @@ def all_props(tasks: Sequence[Task], shift: Shift | None) -> tuple[Prop, ...]:
                     f"{prop.name} slides, so it needs a mass, and {task.name} needs a prop "
                     f"{prop.slides.within!r} that has none."
                 )
-    return (*props.values(), *(DISTRACTORS if shift == "distractors" else ()))
+    extra = DISTRACTORS if shift == "distractors" else ()
+    if taken := [prop.name for prop in extra if prop.name in props]:
+        raise HoneError(f"The distractors shift has its own prop {taken[0]!r}. Rename yours.")
+    return (*props.values(), *extra)
+
+
+def _check_props(task: Task) -> None:
+    props = getattr(task, "props", None)
+    if not isinstance(props, Collection) or not all(isinstance(prop, Prop) for prop in props):
+        raise HoneError(
+            f"The props of task {task.name} must be a tuple of Prop, as in props = (CUBE,)."
+        )
+    if twice := [name for name, count in Counter(p.name for p in props).items() if count > 1]:
+        raise HoneError(f"Task {task.name} has two props called {twice[0]!r}. Rename one.")
 
 
 def on_patch(task: Task, patch: Patch | None) -> Task:
@@ -71,9 +86,7 @@ class Stage:
         self._home, self._props = torch.tensor(home), all_props(tasks, shift)
         self._names = tuple(prop.name for prop in self._props)
         self._own = [[self._names.index(prop.name) for prop in task.props] for task in tasks]
-        self._away = torch.tensor(
-            [[_WINGS, _WINGS + i / 2, p.size[-1], 1, 0, 0, 0] for i, p in enumerate(self._props)]
-        ).reshape(-1, 7)
+        self._away = _parked(self._props)
         self._bounds: dict[int, tuple[Tensor, Tensor]] = {}
 
     def begin(self, starts: Sequence[Start]) -> tuple[Tensor, Tensor, Tensor]:
@@ -188,6 +201,16 @@ class Stage:
             )
         joints, width, poses = numbers.split(sizes)
         return joints, width[0], poses.reshape(-1, 7)
+
+
+def _parked(props: Sequence[Prop]) -> Tensor:
+    """[O, 7]: poses in a row out of sight, in which no two touch."""
+    poses, y = [], _WINGS
+    for prop in props:
+        more = max(max(prop.size[:-1]) - 0.2, 0)
+        poses.append([_WINGS + more, y + more, prop.size[-1], 1, 0, 0, 0])
+        y += 0.5 + 2 * more
+    return torch.tensor(poses).reshape(-1, 7)
 
 
 def _widened(task: Task) -> Patch:

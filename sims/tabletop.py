@@ -6,6 +6,7 @@ from typing import Annotated, Literal, get_args
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from sims.carry import Carry
 from sims.control import Controller
@@ -16,15 +17,17 @@ from sims.physics import Physics
 from sims.robots.arm import PATCH, Arm
 from sims.staging import Stage, all_props, on_patch
 from sims.tasks import pick_place
-from sims.tasks.task import AXES, Prop, Task
+from sims.tasks.task import AXES, Prop, Task, World
 from sims.variation import Randomization, Shift, draw_variation
 from vla.config import Positive
 from vla.data.start import Start
 from vla.errors import HoneError, suggest
-from vla.observation import LabelledScenes, Observation
+from vla.observation import ABSENT, LabelledScenes, Observation
 from vla.spec import Camera, Spec, StateField
 
 StateName = Literal["tool_position", "tool_quaternion", "gripper_width", "joint_positions"]
+_FAR_AWAY = 2 * ABSENT
+"""Every coordinate of a label for a thing that a task does not name: absent, and out of view."""
 _VARIATION_STREAM = 2
 """Keeps a start's variation apart from its layout, which is drawn from the bare seed."""
 
@@ -111,9 +114,10 @@ class TabletopEnv(Env):
         physics.place(self._all, self._home, self._open, layout.expand(count, -1, -1))
         self.reading = physics.read()
         """The true state of every env, renewed by each reset and step."""
-        named = {task.name: task.targets(self.reading.world).shape[1] for task in self.tasks}
-        if len(set(named.values())) > 1:
-            raise HoneError(f"Every task's targets must name as many things, not {named}.")
+        counts = [_count_targets(task, self.reading.world) for task in self.tasks]
+        self.things = max(counts)
+        """K: the most objects that a task names. The targets of the others are padded to it."""
+        self._named = torch.tensor([[k < n for k in range(self.things)] for n in counts]).to(device)
 
         self.controller = Controller(
             arm,
@@ -208,11 +212,14 @@ class TabletopEnv(Env):
         )
 
     def privileged(self) -> Tensor:
-        """The named things as seen from the tool and from each other, and the grip. All near 1."""
-        world = self.reading.world
-        targets = self._of_own_task(lambda task: task.targets(world))
+        """The named things as seen from the tool and from each other, and the grip. All near 1.
+
+        Where a task names fewer things than another, the rest are zeros.
+        """
+        world, named = self.reading.world, self._named[self._task, :, None]
+        targets = self._of_own_task(lambda task: self._padded(task.targets(world)))
         from_tool = targets - world.tool_position[:, None]
-        gaps = torch.cat([from_tool, targets.diff(dim=1)], 1).flatten(1)
+        gaps = torch.cat([from_tool * named, targets.diff(dim=1) * named[:, 1:]], 1).flatten(1)
         others = [
             10 * (world.tool_position - self._middle),
             2 * world.gripper_width[:, None] / self.physics.max_width - 1,
@@ -241,15 +248,20 @@ class TabletopEnv(Env):
         self._reach(mask, goal, turn if turn.any() else None, width, poses, rounds=6)
 
         world = self.reading.world
-        targets = torch.stack([task.targets(world) for task in self.tasks], 1)
+        targets = torch.stack([self._padded(task.targets(world)) for task in self.tasks], 1)
         kinds = list(dict.fromkeys(map(type, self.tasks)))
         headings = [angles for task in self.tasks if (angles := task.headings(world)) is not None]
+        headings = [self._padded(angles) for angles in headings]
         pixels = self.physics.project(targets.flatten(1, 2))
+
+        def labels(values: Tensor) -> Tensor:
+            return torch.where(self._named[..., None], values[mask], _FAR_AWAY)
+
         return LabelledScenes(
             self.physics.render(mask),
             self._state()[mask],
-            (targets - world.tool_position[:, None, None])[mask],
-            {name: p.unflatten(1, targets.shape[1:3])[mask] for name, p in pixels.items()},
+            labels(targets - world.tool_position[:, None, None]),
+            {name: labels(p.unflatten(1, targets.shape[1:3])) for name, p in pixels.items()},
             torch.tensor([kinds.index(type(task)) for task in self.tasks], device=self.device),
             torch.stack(headings, 1)[mask] if len(headings) == len(self.tasks) else None,
         )
@@ -287,6 +299,12 @@ class TabletopEnv(Env):
         results = torch.stack([function(task) for task in self.tasks], 1)
         return results[self._rows, self._task]
 
+    def _padded(self, values: Tensor) -> Tensor:
+        """[B, K, ...] from a task's own [B, k, ...], with zeros."""
+        if missing := self.things - values.shape[1]:
+            return pad(values, (0, 0) * (values.ndim - 2) + (0, missing))
+        return values
+
     def _vary(self, rows: Tensor, starts: Sequence[Start]) -> Tensor | None:
         """Give each start its own world, if they differ. Returns their latencies."""
         config = self._config
@@ -314,3 +332,13 @@ class TabletopEnv(Env):
     def _state(self) -> Tensor:
         parts = self._state_parts()
         return torch.cat([parts[state.name][0] for state in self.spec.state], -1)
+
+
+def _count_targets(task: Task, world: World) -> int:
+    shape = list(task.targets(world).shape)
+    if len(shape) != 3 or shape[::2] != [len(world.position), 3]:
+        raise HoneError(
+            f"The targets of task {task.name} must be [envs, objects, 3], not {shape}. "
+            "Return world.positions(PROP, ...)."
+        )
+    return shape[1]

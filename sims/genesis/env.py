@@ -28,6 +28,11 @@ class GenesisConfig(TabletopConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if meshes := [prop.name for prop in self.scene_props() if prop.mesh]:
+            raise HoneError(
+                f"The prop {meshes[0]!r} is a mesh, which sim=genesis does not support. "
+                "Use sim=mujoco or sim=warp."
+            )
         varied = self.randomization.varied(self.shift)
         if self.renderer == "genesis" and (looks := [name for name in _LOOKS if name in varied]):
             raise HoneError(

@@ -1,15 +1,19 @@
-"""What the tasks that pick a cube up have in common: expert moves, and scenes along the way."""
+"""What the tasks that pick a prop up share: expert moves, tests of success, and still scenes."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
+from sims import rotations
 from sims.draws import Draws
-from sims.tasks.task import Prop, Still, World
+from sims.tasks.task import Prop, Still, Task, World
 
 HALF = 0.02
 """Half a cube's side, in metres."""
+_OPEN = 0.077
+"""Metres between the fingers at which the gripper is open, however wide the prop."""
 
 
 @dataclass(frozen=True)
@@ -22,31 +26,46 @@ class Grasp:
     """bool [B]."""
 
 
-def grasp(world: World, prop: Prop, spot: Tensor | None = None, half: float = HALF) -> Grasp:
-    """Of `prop` from above, at `spot` [B, 3] (its centre by default), where it is 2 `half` wide."""
+def grasp(world: World, prop: Prop, spot: Tensor | None = None, half: float | None = None) -> Grasp:
+    """Of `prop` from above, at `spot` [B, 3], where it is 2 `half` wide.
+
+    By default that is at its centre, or 2 cm below its top if it is tall, across its narrow side.
+    """
     index, width = world.index(prop), world.gripper_width
+    half = _half_width(prop) if half is None else half
     reach = (world.position[:, index] if spot is None else spot) - world.tool_position
+    if spot is None:
+        reach[:, 2] += _grip_height(prop)
     off, touching = reach[:, :2].norm(dim=-1), world.touching[:, index]
     around = (off < 0.6 * half + 0.012 * touching) & (reach[:, 2].abs() < 0.012)
     # The hand comes down a funnel: the further from the thing, the higher it stays.
     reach[:, 2] += (2.5 * (off - 0.4 * half)).clamp(0, 0.08)
-    reach[:, 2] += 0.06 * ((width < 3.2 * half) & ~around)  # Open before coming down.
-    return Grasp(reach, around, around & touching & (width < 3 * half))
+    reach[:, 2] += 0.06 * ((width < min(3.2 * half, _OPEN)) & ~around)  # Open before coming down.
+    return Grasp(reach, around, around & touching & (width < min(3 * half, _OPEN)))
 
 
-def put_on(world: World, cube: Prop, base: Prop, tolerance: float) -> Tensor:
-    """The expert's command that sets `cube` on `base`, within `tolerance` metres of its middle."""
-    grip, top = grasp(world, cube), 2 * base.size[-1]
-    place = world.position[:, world.index(cube)]
+def put_on(
+    world: World, prop: Prop, base: Prop, tolerance: float = 0.015, floor: float | None = None
+) -> Tensor:
+    """The expert's command that sets `prop` on `base`, within `tolerance` metres of its middle.
+
+    For a container, `floor` is the height of its inner floor above the table, and `prop` goes in.
+    """
+    grip, top, low = grasp(world, prop), 2 * base.size[-1], prop.size[-1]
+    seat = top if floor is None else floor
+    place = world.position[:, world.index(prop)]
     carry = world.position[:, world.index(base)] - place
     off = carry[:, :2].norm(dim=-1)
-    placed = (off < tolerance) & (place[:, 2] < top + HALF + 0.008)
-    carry[:, 2] += top / 2 + HALF + (2.5 * (off - 0.6 * tolerance)).clamp(0, 0.07)
-    too_low = (place[:, 2] < top + 2 * HALF) & (off > 0.03)
+    placed = (off < tolerance) & (place[:, 2] < seat + low + 0.008)
+    carry[:, 2] += seat - top / 2 + low + (2.5 * (off - 0.6 * tolerance)).clamp(0, 0.07)
+    if floor is not None:  # It stays above the rim until it is over the middle.
+        carry[:, 2] += (top - floor) * (off / tolerance - 1).clamp(0, 1)
+    too_low = (place[:, 2] < top + low + HALF) & (off > 0.03)
     carry[:, :2] *= torch.where(too_low, 0.1, 1.0)[:, None]
     motion = torch.where(grip.held[:, None], carry, grip.reach) * ~placed[:, None]
-    # A gripper with one moving jaw still touches the cube when it has opened, and must step aside.
-    leaning = placed & world.touching[:, world.index(cube)] & (world.gripper_width > 3 * HALF)
+    # A gripper with one moving jaw still touches the prop when it has opened, and must step aside.
+    opened = world.gripper_width > min(3 * _half_width(prop), _OPEN)
+    leaning = placed & world.touching[:, world.index(prop)] & opened
     motion[:, :2] += grip.reach[:, :2] * leaning[:, None]
     return command(motion, placed | ~grip.around)
 
@@ -62,6 +81,32 @@ def at_rest(world: World, prop: Prop) -> Tensor:
     return world.once(resting)[:, world.index(prop)].clone()
 
 
+def released(world: World, prop: Prop) -> Tensor:
+    """bool [B]: at rest, and not touched by the hand."""
+    return at_rest(world, prop) & ~world.touching[:, world.index(prop)]
+
+
+def upright(world: World, prop: Prop, tolerance: float = 0.2) -> Tensor:
+    """bool [B]: tilted by less than `tolerance` radians."""
+    return rotations.axis(world.quaternion[:, world.index(prop)], 2)[:, 2] > math.cos(tolerance)
+
+
+def inside(world: World, prop: Prop, container: Prop) -> Tensor:
+    """bool [B]: its origin is within the upright container's outline, and its base below the rim.
+
+    The outline is the ellipse that the container's `size` gives, less the prop's half-width.
+    """
+    place, middle = world.positions(prop, container).unbind(1)
+    turn = rotations.inverse(world.quaternion[:, world.index(container)])
+    x, y, z = rotations.rotate(turn, place - middle).unbind(-1)
+    across, along = (
+        max(half - _half_width(prop), half / 2) for half in (container.size[0], container.size[-2])
+    )
+    rim = container.size[-1]
+    within = ((x / across).hypot(y / along) < 1) & (z > -rim) & (z - prop.size[-1] < rim - 0.005)
+    return within & upright(world, container, math.pi / 4)
+
+
 def resting(world: World) -> Tensor:
     """bool [B, O]: `at_rest` for every prop."""
     speed, spin = world.velocity.unflatten(-1, (2, 3)).norm(dim=-1).unbind(-1)
@@ -73,6 +118,18 @@ def nearby(draws: Draws) -> Tensor:
     near = draws.normal(3) * 0.06 * draws.uniform(1)
     near[:, 2] = 1.5 * near[:, 2].abs() - 0.006
     return near
+
+
+def put_on_still(
+    task: Task, draws: Draws, prop: Prop, base: Prop, floor: float | None = None
+) -> Still:
+    """For `Task.still`: moments from all along `put_on` with the same arguments."""
+    anywhere, low = Task.still(task, draws), prop.size[-1]
+    seat = anywhere.poses[:, task.props.index(base), :3].clone()
+    seat[:, 2] = low + (2 * base.size[-1] if floor is None else floor)
+    found = carrying(anywhere, draws, task.props.index(prop), seat, _half_width(prop), low)
+    found.tool_position[:, 2] += _grip_height(prop)
+    return replace(found, gripper_width=found.gripper_width.clamp(max=0.08))
 
 
 def carrying(
@@ -99,3 +156,12 @@ def carrying(
     poses[:, index, 3:] = torch.where(squared, torch.eye(4)[0], poses[:, index, 3:])
     grip = torch.where(squared[:, 0], 2 * half, (2.2 + 1.8 * draws.uniform()) * half)
     return Still(poses, tool, torch.where(gripped[:, 0], grip, anywhere.gripper_width))
+
+
+def _half_width(prop: Prop) -> float:
+    return min(prop.size[:-1])
+
+
+def _grip_height(prop: Prop) -> float:
+    """Of the tool above the prop's centre, so that the palm stays clear of its top."""
+    return max(prop.size[-1] - HALF, 0.0)

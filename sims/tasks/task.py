@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
 
 import torch
 from torch import Tensor
@@ -12,59 +11,16 @@ from torch import Tensor
 from sims import rotations
 from sims.draws import Draws
 from sims.robots.arm import PATCH, Patch
-from vla.errors import HoneError
+from sims.tasks.props import Part, Prop, Slide
+from vla.errors import HoneError, suggest
+
+__all__ = ["AXES", "LayoutError", "Part", "Prop", "Slide", "Still", "Task", "World", "scatter"]
 
 AXES = ("x", "y", "z", "rx", "ry", "rz")
 
 
 class LayoutError(HoneError):
     """A task's props cannot be laid out as is asked."""
-
-
-@dataclass(frozen=True)
-class Part:
-    """A further shape of a prop."""
-
-    shape: Literal["box", "cylinder"]
-    size: tuple[float, ...]
-    offset: tuple[float, float, float]
-    """Of its centre, in metres along the prop's own axes."""
-    color: tuple[float, float, float] | None = None
-    """By default, the prop's."""
-
-
-@dataclass(frozen=True)
-class Slide:
-    """How a prop runs along the x axis of a fixed one, as a drawer does in its cabinet."""
-
-    within: str
-    """The fixed prop's name."""
-    shut: tuple[float, float, float]
-    """Where its centre is when it is shut, in the fixed prop's frame."""
-    travel: float
-    """How far it opens, in metres."""
-
-
-@dataclass(frozen=True)
-class Prop:
-    """An object on the table."""
-
-    name: str
-    shape: Literal["box", "cylinder"]
-    size: tuple[float, ...]
-    """Metres: a box's three half-lengths, or a cylinder's radius and half-height."""
-    color: tuple[float, float, float]
-    mass: float | None
-    """Kilograms, or None for an object that stays where the layout puts it."""
-    clearance: float
-    """The radius (m) that a layout keeps free around it."""
-    parts: tuple[Part, ...] = ()
-    """They share its mass equally with its own shape."""
-    slides: Slide | None = None
-    solid: bool = True
-    """If not, it is only seen, like a mark on the table."""
-    friction: float | None = None
-    """Against the table and other props, in place of the usual 1."""
 
 
 @dataclass(frozen=True)
@@ -88,7 +44,17 @@ class World:
     """bool [B, O]: in contact with the hand or a finger."""
 
     def index(self, prop: Prop) -> int:
+        """Of `prop`, along the axis O."""
+        if prop.name not in self.props:
+            raise HoneError(
+                f"The scene has no prop {prop.name!r}. Add it to the task's props. "
+                f"{suggest(prop.name, self.props)}"
+            )
         return self.props.index(prop.name)
+
+    def positions(self, *props: Prop) -> Tensor:
+        """[B, len(props), 3]: where they are, as `Task.targets` returns it."""
+        return torch.stack([self.position[:, self.index(prop)] for prop in props], 1)
 
     def once(self, function: Callable[["World"], Tensor]) -> Tensor:
         """`function(self)`, worked out once for all the tasks of a suite. Do not change it."""
@@ -165,7 +131,10 @@ class Task(ABC):
 
     @abstractmethod
     def targets(self, world: World) -> Tensor:
-        """[B, K, 3]: where the things are that the instruction names, in the order of use."""
+        """[B, K, 3]: where the things are that the instruction names, in the order of use.
+
+        K may differ from task to task.
+        """
 
     def headings(self, world: World) -> Tensor | None:
         """[B, K]: how far each of `targets` is turned from the tool, if the policy must know.

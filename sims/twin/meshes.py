@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import coacd
 import cv2
 import numpy as np
 import trimesh
@@ -12,6 +11,7 @@ import xatlas
 from scipy import ndimage
 from skimage.measure import marching_cubes
 
+from sims import convex
 from sims.twin.carving import Solid
 from sims.twin.furniture import Skin
 from sims.twin.optics import Floats, yawed
@@ -23,8 +23,7 @@ Paint = Callable[[Floats, Floats], Floats]
 FACES, _SIDE = 300, 128
 _SIDES, _SLOPES = 12, (-100, -0.4, 0.4, 100)
 """The directions in which a hull has its corners."""
-_CONVEX = 0.8
-"""A thing that fills this share of its convex hull collides by that."""
+_COARSE = convex.Detail(convex=0.8, concavity=0.08, parts=16)
 
 
 @dataclass(frozen=True)
@@ -70,7 +69,8 @@ def shape(whole: Mesh, paint: Paint, faces: int = FACES) -> Shape:
             points @ pose[:3, :3].T + pose[:3, 3], normals @ pose[:3, :3].T
         ),
     )
-    return Shape(skin, _hulls(own, small), pose, cv2.contourArea(outline) < 0.86 * np.prod(sides))
+    hulls = [_hull(points) for points in convex.decompose(own, small, _COARSE)]
+    return Shape(skin, hulls, pose, cv2.contourArea(outline) < 0.86 * np.prod(sides))
 
 
 def from_pictures(shots: Sequence[Shot], gains: Floats) -> Paint:
@@ -121,31 +121,12 @@ def _baked(mesh: Mesh, paint: Paint) -> Skin:
     return Skin(np.array(vertices), faces.astype(int), spots.astype(float), picture)
 
 
-def _hulls(whole: Mesh, small: Mesh) -> list[Mesh]:
-    pieces = [whole.vertices]
-    if not whole.is_watertight or abs(whole.volume) < _CONVEX * whole.convex_hull.volume:
-        coacd.set_log_level("error")
-        parts = coacd.run_coacd(
-            coacd.Mesh(small.vertices, small.faces),
-            threshold=0.08,
-            max_convex_hull=16,
-            mcts_iterations=30,
-            mcts_nodes=8,
-            mcts_max_depth=2,
-            seed=0,
-        )
-        pieces = [points.clip(*whole.bounds) for points, _ in parts]
-    return [_hull(points) for points in pieces]
-
-
 def _hull(points: Floats) -> Mesh:
     """With few corners. Its foot and its top are flat, or things would rock on their facets."""
     box = trimesh.creation.box(bounds=trimesh.PointCloud(points).bounds)
     if trimesh.convex.convex_hull(points).volume > 0.95 * box.volume:
         return box
-    points = np.array(points)
-    for end in box.bounds[:, 2]:
-        points[np.abs(points[:, 2] - end) < min(0.002, box.extents[2] / 4), 2] = end
+    points = convex.flattened(points, box.bounds[:, 2], min(0.002, box.extents[2] / 4))
     turns = np.linspace(0, 2 * np.pi, _SIDES, endpoint=False)
     ways = [(np.cos(turn), np.sin(turn), slope) for turn in turns for slope in _SLOPES]
     return trimesh.convex.convex_hull(points[(points @ (ways / box.extents).T).argmax(0)])

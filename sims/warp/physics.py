@@ -126,9 +126,10 @@ class WarpPhysics:
 
 
 def _usual_contacts(scene: Scene) -> int:
-    """A shape that lies on the table has at most four."""
+    """A shape that lies on the table has at most four. A mesh has a shape for each convex part."""
     loose = [prop for prop in scene.props if prop.mass is not None and not prop.slides]
-    return _HAND_CONTACTS + 4 * sum(1 + len(prop.parts) for prop in loose)
+    shapes = [scene.model.body(p.name).geomnum[0] if p.mesh else 1 + len(p.parts) for p in loose]
+    return _HAND_CONTACTS + 4 * int(sum(shapes))
 
 
 def _from_mass(model: mujoco.MjModel, mass: Tensor) -> dict[str, Tensor]:

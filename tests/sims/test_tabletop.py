@@ -162,15 +162,6 @@ def test_misuse_is_explained(fresh, misuse, message):
         misuse(fresh)
 
 
-def test_tasks_that_name_different_numbers_of_things_are_refused():
-    class Lift(PickPlace):
-        def targets(self, world):
-            return super().targets(world)[:, :1]
-
-    with pytest.raises(HoneError, match="must name as many things"):
-        MujocoConfig([PickPlace(), Lift("blue")], num_envs=1, cameras=()).build()
-
-
 def test_no_starts_give_no_scenes(env):
     scenes = env.scenes([])
     assert len(scenes.offsets) == len(scenes.images["front"]) == 0

@@ -18,7 +18,7 @@ _FAR, _NEAR = 0.1, 0.03
 @dataclass
 class GapsConfig:
     things: Annotated[int, Positive] = 2
-    """How many things an instruction names."""
+    """The most objects that an instruction names. Any task may name fewer."""
     channels: Annotated[int, Positive] = 32
     """Of each camera's convolutions."""
     head_state: tuple[str, ...] | None = None

@@ -181,6 +181,7 @@ class Locator(Grounder):
         self.place = mlp(inputs, (128, 128), Turning.OUTPUTS if turns else 3)
 
     def prepare(self, scenes: LabelledScenes) -> LabelledScenes:
+        scenes = _filled(scenes, self.things)
         if (look := self._look) is None:
             return scenes
         shape = (len(scenes.state), *look(scenes.images[self.cameras[0]][:1]).shape[1:])
@@ -222,7 +223,7 @@ class Locator(Grounder):
         key = f"policy.backbone.{'locator.' * bool(self._look)}"
         if (named := scenes.offsets.shape[2]) != self.things:
             raise HoneError(
-                f"The tasks name {named} things each, but the policy looks for {self.things}. "
+                f"A task names {named} objects, but the policy looks for at most {self.things}. "
                 f"Set {key}things={named}."
             )
         kinds = 0 if scenes.skills is None else int(scenes.skills.max()) + 1
@@ -269,3 +270,24 @@ class Locator(Grounder):
         inputs = torch.cat([*(sighting.summary for sighting in sightings), robot, which], -1)
         placed = _UNIT * self.place(inputs)
         return self._turning(placed, state) if self._turning else {"offsets": placed}, sightings
+
+
+def _filled(scenes: LabelledScenes, things: int) -> LabelledScenes:
+    """With labels for at least `things`. An instruction that names fewer repeats its last one.
+
+    So the head sees a gap of zero to each thing that is not named, and not an untrained guess.
+    """
+    count = scenes.offsets.shape[2]
+    if not count:
+        raise HoneError("No task names an object for the policy to find. Give each some targets.")
+    named = (scenes.offsets.norm(dim=-1) < ABSENT).any(0)
+    slots = torch.arange(count, device=named.device)
+    last = (slots * named).amax(1, keepdim=True)
+    source = torch.arange(max(things, count), device=named.device).minimum(last)
+    queries = torch.arange(len(source), device=named.device)[:, None]
+    return replace(
+        scenes,
+        offsets=scenes.offsets[:, queries, source],
+        pixels={name: own[:, queries, source] for name, own in scenes.pixels.items()},
+        headings=None if scenes.headings is None else scenes.headings[:, queries, source],
+    )
