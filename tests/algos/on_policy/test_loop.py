@@ -8,11 +8,12 @@ from torch.testing import assert_close
 
 from algos.collector import LocalCollector
 from algos.on_policy.config import CriticConfig, OnPolicyConfig
-from algos.on_policy.loop import gather, improve
+from algos.on_policy.loop import _successes, gather, improve
 from algos.starts import Purpose, RoundRobin
 from sims.tasks.pick_place import suite
 from tests.toys import FlatReward, PointConfig, Rig, point_policy
 from vla.critics.reward import EnvReward
+from vla.data.start import Start
 from vla.errors import HoneError
 
 GROUPS = OnPolicyConfig("group", iterations=2, episodes=64, group_size=4, filter_groups=True)
@@ -28,6 +29,13 @@ def test_a_group_shares_its_layout_and_not_its_noise():
     assert (first_states == first_states[:, :1]).all()
     assert len(first_states[:, 0].unique(dim=0)) == 16
     assert len(rollout.outcome["states"][:, 1].unique(dim=0)) == 64
+
+
+def test_each_task_has_its_own_success():
+    starts = [Start("a", 0), Start("b", 1), Start("a", 2), Start("b", 3, snapshot=(0.0,))]
+    outcome = {"success": torch.tensor([1, 0, 0, 1]).bool(), "fault": torch.zeros(4).bool()}
+    rates = {"success": 1 / 3, "success/a": 0.5, "success/b": 0, "success_part_way": 1}
+    assert _successes(None, starts, outcome) == rates
 
 
 def test_only_groups_with_mixed_outcomes_are_kept_and_refills_replace_the_others():

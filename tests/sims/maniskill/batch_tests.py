@@ -117,6 +117,17 @@ def test_the_experts_succeed_and_leave_nothing_to_the_next_episode(batch, task):
     assert torch.equal(outcome["states"][0], outcome["states"][-1])
 
 
+def test_pick_cube_gives_the_policy_its_goal_and_keeps_the_cube_privileged(batch):
+    env = batch()
+    env.reset([Start("PickCube-v1", 3)])
+    task, state = env.scene.task, env.observe().state
+    torch.testing.assert_close(state[:, -3:], task.goal_site.pose.p)
+    torch.testing.assert_close(env.privileged()[:, 41:48], task.cube.pose.raw_pose)
+    mapping = env.mapping()
+    assert mapping["state"].endswith("gripper_width (1), is_grasped (1), goal_pos (3)")
+    assert mapping["left out"] == "base_camera, joint_positions, joint_velocities"
+
+
 def test_the_last_episodes_grasp_is_not_seen_in_the_next(batch):
     env = batch(state=("is_grasped",))
     for _ in range(2):
