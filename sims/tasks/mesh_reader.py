@@ -3,6 +3,7 @@
 import functools
 import io
 import logging
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -29,8 +30,11 @@ _UPRIGHT = {
     "-z": (180, (1, 0, 0)),
 }
 """The degrees, and the axis, of the turn that takes each direction to +z."""
+_COMPRESSED = re.compile(rb'"extensionsRequired"\s*:\s*\[[^]]*(draco|meshopt)')
 _FLAT = 1e-4
 """A mesh that is thinner than this share of its length has no volume."""
+_SPECK = 1e-10
+"""Square metres. MuJoCo refuses a surface with no area, and none this small can be seen."""
 _TEXTURE_PIXELS = 512
 _PALETTE = 16
 """The most colours that are kept of a mesh whose vertices or faces have their own."""
@@ -66,10 +70,13 @@ class _Companions(trimesh.resolvers.FilePathResolver):  # type: ignore[misc]
 
     def get(self, name: str) -> bytes:
         try:
-            return super().get(name.replace("\\", "/"))
+            data = super().get(name.replace("\\", "/"))
+            if Path(name.strip()).suffix.lower() in Image.registered_extensions():
+                Image.open(io.BytesIO(data)).load()
         except (OSError, ValueError):
             self.missing.append(name.strip())
             raise
+        return data
 
 
 def read(mesh: "Mesh") -> Geometry:
@@ -118,7 +125,11 @@ def _geometry(mesh: "Mesh", data: bytes) -> Geometry:
             surfaces += _surfaces(piece, triangles, order, linear=kind.startswith("gl"))
         else:
             surfaces.append(Surface(triangles))
-    return Geometry(solid, surfaces)
+    return Geometry(solid, [own for own in surfaces if _area(own.triangles) > _SPECK])
+
+
+def _area(triangles: Floats) -> float:
+    return float(trimesh.triangles.area(triangles).sum())
 
 
 def _parse(path: Path, kind: str, data: bytes, *, materials: bool) -> list[Any]:
@@ -128,6 +139,10 @@ def _parse(path: Path, kind: str, data: bytes, *, materials: bool) -> list[Any]:
     if not data.strip():
         raise HoneError(f"{path} is empty. Export it again.")
     refuse_lfs_pointer(data, str(path))
+    if kind.startswith("gl") and _COMPRESSED.search(data):
+        raise HoneError(f"{path} has compressed geometry. Export it without Draco or meshopt.")
+    if kind == "obj":
+        data = data.replace(b"\t", b" ")  # The format allows tabs, and trimesh does not.
     logging.getLogger("trimesh").setLevel(logging.CRITICAL)
     companions = _Companions(path)
     try:
@@ -151,8 +166,8 @@ def _parse(path: Path, kind: str, data: bytes, *, materials: bool) -> list[Any]:
         )
     if companions.missing:
         raise HoneError(
-            f"{path} takes its colours from {companions.missing[0]}, which is not beside it. "
-            "Copy that file too, or give the prop a color."
+            f"{path} takes its colours from {companions.missing[0]}, which is missing or damaged. "
+            "Put it beside the mesh, or give the prop a color."
         )
     return pieces
 

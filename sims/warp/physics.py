@@ -30,6 +30,8 @@ _FAULTS = int(_FLAGS.ALL & ~_FLAGS.ITERATIONS & ~_FLAGS.LS_ITERATIONS)
 _FULL = int(_FLAGS.NEFC | _FLAGS.NJMAX_NNZ | _FLAGS.BROADPHASE | _FLAGS.NARROWPHASE | _FLAGS.CCD)
 _HAND_CONTACTS = 32
 """Room for the hand on the props and on the table, and for props on each other."""
+_HULLS = 16
+"""The most convex parts of a mesh that are taken to touch something at once."""
 
 
 class WarpPhysics:
@@ -128,8 +130,8 @@ class WarpPhysics:
 def _usual_contacts(scene: Scene) -> int:
     """A shape that lies on the table has at most four. A mesh has a shape for each convex part."""
     loose = [prop for prop in scene.props if prop.mass is not None and not prop.slides]
-    shapes = [scene.model.body(p.name).geomnum[0] if p.mesh else 1 + len(p.parts) for p in loose]
-    return _HAND_CONTACTS + 4 * int(sum(shapes))
+    hulls = sum(min(int(scene.model.body(p.name).geomnum[0]), _HULLS) for p in loose if p.mesh)
+    return _HAND_CONTACTS + 4 * (hulls + sum(1 + len(prop.parts) for prop in loose))
 
 
 def _from_mass(model: mujoco.MjModel, mass: Tensor) -> dict[str, Tensor]:

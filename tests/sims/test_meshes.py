@@ -31,7 +31,8 @@ TETRAHEDRON = "v 0 0 0\nv .1 0 0\nv 0 .1 0\nv 0 0 {}\nf 1 3 2\nf 1 2 4\nf 2 3 4\
 
 @pytest.fixture(autouse=True)
 def own_folder(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    """Not by XDG_CACHE_HOME, which would have Warp compile its kernels anew."""
+    monkeypatch.setattr(convex, "cache_folder", lambda: tmp_path / "cache")
     monkeypatch.chdir(tmp_path)
 
 
@@ -164,6 +165,24 @@ def test_each_material_of_an_obj_has_its_colour(tmp_path):
         }
 
 
+def test_tabs_stray_vertices_and_a_material_with_no_area_change_nothing(tmp_path):
+    (tmp_path / "it.mtl").write_text("newmtl a\nKd 1 0 0\nnewmtl b\nKd 0 1 0\n")
+    text = f"mtllib it.mtl\nusemtl a\n{TETRAHEDRON.format(0.1)}v 9 9 9\nusemtl b\nf 1 1 2\n"
+    (tmp_path / "it.obj").write_text(text.replace(" ", "\t"), newline="\r\n")
+    prop = Prop.from_mesh("it", "it.obj", 0.1)
+    assert prop.size == pytest.approx((0.05,) * 3)
+    assert [surface.color for surface in prop.mesh.load().surfaces] == [(1, 0, 0)]
+
+
+def test_a_damaged_texture_is_refused_unless_a_color_replaces_it(tmp_path):
+    (tmp_path / "it.png").write_text("not an image")
+    (tmp_path / "it.mtl").write_text("newmtl a\nmap_Kd it.png\n")
+    (tmp_path / "it.obj").write_text("mtllib it.mtl\nusemtl a\n" + TETRAHEDRON.format(0.1))
+    with pytest.raises(HoneError, match=r"it\.png, which is missing or damaged"):
+        Prop.from_mesh("it", "it.obj", 0.1)
+    assert Prop.from_mesh("it", "it.obj", 0.1, color=(1, 0, 0)).color == (1, 0, 0)
+
+
 def test_a_mesh_that_is_inside_out_is_turned():
     mesh = brick()
     mesh.invert()
@@ -177,6 +196,7 @@ def test_a_mesh_that_is_inside_out_is_turned():
         ("it.obj", None, {}, "No such file.*with_name"),
         ("it.obj", "", {}, "is empty"),
         ("it.fbx", "x", {}, "Export OBJ, STL or GLB"),
+        ("it.gltf", '{"extensionsRequired": ["KHR_draco_mesh_compression"]}', {}, "without Draco"),
         ("it.glb", "not a mesh", {}, "is damaged"),
         ("it.stl", "version https://git-lfs.github.com/spec/v1", {}, "git lfs pull"),
         ("it.stl", brick().export(file_type="stl")[:200], {}, "no triangles|damaged"),
