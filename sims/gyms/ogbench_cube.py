@@ -73,7 +73,7 @@ def expert(env: gymnasium.Env[Any, Any]) -> Callable[[Any], Any]:
 
 gymnasium.register(
     "Hone/CubeSingle-v0",
-    make,
+    lambda **options: make(**options),
     max_episode_steps=_OFFICIAL.max_episode_steps,
     kwargs=_OFFICIAL.kwargs,
 )
