@@ -8,9 +8,11 @@ from typing import Any
 from algos.tracking.progress import say
 from sims.gyms.env import GymnasiumConfig
 from sims.mujoco.env import MujocoConfig
+from sims.stored import implied
 from sims.tabletop import TabletopConfig
 from vla.config import TARGET, field_types, resolve, same_class
 from vla.errors import HoneError
+from vla.files import read_json, user_path
 
 _say_once = functools.cache(say)
 """A command may compose its settings twice."""
@@ -27,10 +29,18 @@ def from_checkpoint(trained: Any, chosen: Any) -> Any:
     if not (isinstance(trained, dict) and isinstance(chosen, dict)):
         return {}
     if TARGET not in chosen:
-        return _harmless(trained)
+        return _harmless(trained) | implied(trained)
     if not (kept := _tabletop(trained, chosen)) and trained.get(TARGET) == chosen[TARGET]:
         _say_once("This sim= has its own settings. Leave it out to use the checkpoint's.")
-    return kept
+    return kept | (implied(chosen) and implied(trained))
+
+
+def from_run(out: object, chosen: Any) -> dict[str, Any]:
+    """What the run in `out` did without storing it, so that its command still resumes it."""
+    with suppress(HoneError, OSError, KeyError, TypeError):  # The job will say what is wrong.
+        stored = read_json(user_path(str(out)) / "run.json")["config"]["sim"]
+        return implied(chosen) and implied(stored)
+    return {}
 
 
 def _tabletop(before: dict[str, Any], chosen: dict[str, Any]) -> dict[str, Any]:

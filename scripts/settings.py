@@ -175,6 +175,10 @@ def compose(cls: type, line: CommandLine, under: dict[str, Any] | None = None) -
             data["sim"] = _merge(carried.from_checkpoint(sim, own), own)
     if "sim" in line.choices and isinstance(sim := data.get("sim"), dict):
         _infer_gymnasium(sim)
+    if isinstance(sim := data.get("sim"), dict) and (out := late.get("out", data.get("out"))):
+        from . import carried
+
+        data["sim"] = carried.from_run(out, sim) | sim
     _override(cls, data, late, line)
     return dict(data)
 

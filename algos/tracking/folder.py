@@ -14,6 +14,7 @@ from typing import Any, Self
 
 import yaml
 
+from sims.stored import implied
 from vla.config import build, dump
 from vla.errors import HoneError
 from vla.files import (
@@ -136,6 +137,8 @@ def recognise(
     if info.get("command") != command:
         raise HoneError(f"{path} holds a different run, of {info.get('command')}. {fix}")
     cls, stored = type(config), info.get("config")
+    if isinstance(stored, dict) and (older := implied(stored.get("sim"))):
+        stored = stored | {"sim": stored["sim"] | older}
     with suppress(HoneError):  # Keys that are newer than the run take their defaults.
         stored = dump(build(cls, stored), cls)
     changes = [

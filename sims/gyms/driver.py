@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from sims import egl
 from sims.gyms import keys
+from sims.gyms.frames import Frames
 from sims.gyms.settings import MUJOCO, RENDER, CameraKey, GymSettings
 from sims.gyms.single import Single, imported, narrow
 from sims.gyms.survey import ENDINGS, is_key, survey
@@ -24,7 +25,7 @@ from vla.errors import HoneError, suggest
 from vla.spec import Camera
 
 _SPARE_RENDERERS = 4
-"""The most idle environments that are kept once they have drawn. A renderer can take 150 MB."""
+"""The most idle environments that are kept with a renderer of their own, which can take 150 MB."""
 
 
 class _Stock:
@@ -36,6 +37,7 @@ class _Stock:
         self.renders = settings.film or any(camera.key == RENDER for camera in cameras)
         if os.environ.get("MUJOCO_GL") == "egl":
             egl.render_on_own_gpu()
+        self.frames = Frames(settings.renderer)
         self.expert = _function(settings.expert) if settings.expert else None
         self._idle = {self._make(name): name for name in self._tasks}
         self.surveys = {
@@ -57,12 +59,12 @@ class _Stock:
         self._idle.pop(env, None)
         if self.renders and not env.drawn:  # MuJoCo aims a free camera at the first thing it draws.
             env.reset(0)
-            env.render()
+            env.render(self.settings.image_size)
         return env
 
     def give(self, env: Single, task: str) -> None:
         self._idle[env] = task
-        for spare in [env for env in self._idle if env.drawn][:-_SPARE_RENDERERS]:
+        for spare in [env for env in self._idle if env.is_heavy][:-_SPARE_RENDERERS]:
             del self._idle[spare]
             spare.close()
 
@@ -79,6 +81,7 @@ class _Stock:
                 task.max_steps or settings.max_steps,
                 vector=settings.vector,
                 renders=self.renders,
+                frames=self.frames,
             )
         except (TypeError, gymnasium.error.Error) as error:
             raise HoneError(f"Gymnasium cannot make {task.id}: {error}") from error
@@ -110,18 +113,19 @@ class GymDriver(Driver):
             surveys = stock.surveys.values()
             try:
                 cameras = tuple(Camera(name, *x.shape[:2]) for name, x in self.render().items())
+                is_sharp = self._has_sharp_view()
                 if settings.film:
                     self.view(8)
             except gymnasium.error.DependencyNotInstalled as error:
                 raise HoneError(f"{first.task.name} cannot be drawn: {error}") from error
-            offers = {"expert": settings.expert, "view": settings.film}
+            offers = {"expert": settings.expert, "view": settings.film or is_sharp}
             stock.description = Description(
                 replace(first.spec, cameras=cameras),
                 tuple(own.task for own in surveys),
                 first.privileged_size,
                 settings.success_ends,
                 lacks=tuple(name for name, offered in offers.items() if not offered),
-                notes=tuple(note for own in surveys for note in own.notes),
+                notes=(*(note for own in surveys for note in own.notes), *stock.frames.notes),
             )
         return stock.description
 
@@ -144,7 +148,12 @@ class GymDriver(Driver):
             verdicts.append(terminated if key == "terminated" else truncated)
         elif key is not None:
             found = self._env.found
-            verdicts.append(keys.has(found, key) and keys.numbers(found, key, "sim.success").all())
+            if isinstance(flag := found.get(key), (float, int)):
+                verdicts.append(flag)
+            else:
+                verdicts.append(
+                    keys.has(found, key) and keys.numbers(found, key, "sim.success").all()
+                )
         if settings.min_return is not None:
             verdicts.append((terminated or truncated) and self._return >= settings.min_return)
         success = bool(verdicts) and all(verdicts)
@@ -166,8 +175,10 @@ class GymDriver(Driver):
         }
 
     def view(self, size: int) -> ArrayLike:
-        cameras = (self._survey.settings.cameras or {}).values()
-        return self._picture(next((c for c in cameras if c.key == RENDER), CameraKey()), size)
+        cameras = list((self._survey.settings.cameras or {}).values())
+        if self._survey.settings.film:
+            cameras = [*(camera for camera in cameras if camera.key == RENDER), CameraKey()]
+        return self._picture(cameras[0], size)
 
     def expert(self) -> ArrayLike:
         assert self._stock.expert is not None
@@ -179,19 +190,29 @@ class GymDriver(Driver):
         self._release()
         self._stock.close()
 
+    def _has_sharp_view(self) -> bool:
+        """Whether the first camera can be drawn larger than the policy sees it, for videos."""
+        first = next(iter((self._survey.settings.cameras or {}).values()), None)
+        if first and first.key == RENDER and self._env.is_resizable is None:
+            self._env.render(8)
+        return first is not None and (
+            bool(self._env.is_resizable) if first.key == RENDER else first.key.startswith(MUJOCO)
+        )
+
     def _release(self) -> None:
         if self._held:
             self._stock.give(self._held, self._survey.task.name)
         self._held = None
 
     def _numbers(self, names: list[str], setting: str) -> ArrayLike:
-        return np.concatenate([[], *(keys.numbers(self._env.found, key, setting) for key in names)])
+        found = self._env.found
+        return np.concatenate([keys.numbers(found, key, setting) for key in names] or [[]])
 
     def _picture(self, camera: CameraKey, size: int | None) -> NDArray[np.uint8]:
         if camera.key.startswith(MUJOCO):
             frame = self._env.draw(camera.key.removeprefix(MUJOCO), size or 128)
         else:
-            frame = self._env.render() if camera.key == RENDER else self._env.found[camera.key]
+            frame = self._env.render(size) if camera.key == RENDER else self._env.found[camera.key]
         return keys.picture(frame, camera, size)
 
 

@@ -3,7 +3,7 @@
 import sys
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Self
 
 from sims import interpreters
 from sims.env import EnvConfig
@@ -13,6 +13,7 @@ from sims.workers.env import WorkerEnv
 from sims.workers.pool import Launch, WorkersConfig
 from vla.config import Positive, dump
 from vla.errors import HoneError
+from vla.policy import PolicyConfig
 
 
 @dataclass
@@ -22,6 +23,11 @@ class GymnasiumConfig(GymSettings, EnvConfig):
     workers: WorkersConfig = field(default_factory=WorkersConfig)
     recipe: str | None = None
     """Run in the Python that `hone setup-sim` makes under this name. By default, in Hone's own."""
+
+    def suited_to(self, policy: PolicyConfig) -> Self:
+        if self.renderer == "auto" and policy.pretrained:  # It has only seen the simulator's own.
+            return replace(self, renderer="own")
+        return self
 
     def build(self, threads: int = 1) -> WorkerEnv:
         own = {f.name: getattr(self, f.name) for f in fields(GymSettings)}

@@ -1,23 +1,58 @@
-"""Frames of a Gymnasium environment that is built on MuJoCo, by the fast rasteriser."""
+"""Who draws the MuJoCo scenes of a worker's Gymnasium environments.
 
-from typing import Any
+Nothing here imports MuJoCo, which most environments do without.
+"""
 
-import numpy as np
-from numpy.typing import NDArray
+import functools
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Literal
 
-from sims.raster.camera import RasterCamera, view_of
-from sims.raster.scene import Scene
+if TYPE_CHECKING:
+    from sims.raster.choice import RendererChoice
 
 
-class FastFrames:
-    def __init__(self, core: Any) -> None:
-        """`core` is the unwrapped environment, with a `model` and its `data`."""
-        self._core, self._scene = core, Scene(core.model)
-        self._cameras: dict[tuple[int | str, int, int], tuple[RasterCamera, Any]] = {}
+class Frames:
+    """The renderers that environments make ask this what to draw with, and at what size."""
 
-    def draw(self, camera: int | str, height: int, width: int) -> NDArray[np.uint8]:
-        if (key := (camera, height, width)) not in self._cameras:
-            view = view_of(self._scene.model, camera)
-            self._cameras[key] = RasterCamera(self._scene, height, width), view
-        raster, view = self._cameras[key]
-        return raster.render(self._core.data, view)
+    def __init__(self, setting: Literal["auto", "fast", "own"] = "own") -> None:
+        self._setting = setting
+        self.size: int | None = None
+        """In place of a renderer's own height and width, during `resized`."""
+        self.made: list[Any] = []
+        """The frames that the rasteriser has made at that size."""
+
+    @functools.cached_property
+    def choice(self) -> "RendererChoice":
+        from sims.raster.choice import RendererChoice
+
+        return RendererChoice(self._setting)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return self.choice.notes if "choice" in vars(self) else ()
+
+    @property
+    def is_all_fast(self) -> bool:
+        """Whether the rasteriser has drawn, and nothing else has had to."""
+        return "choice" in vars(self) and self.choice.is_all_fast
+
+    def install(self) -> None:
+        """If MuJoCo has been imported, the renderers that are made from now on are ours."""
+        if "mujoco" in sys.modules:
+            from sims.gyms import renderers
+
+            renderers.install(self)
+
+    def resized(self, render: Callable[[], Any], size: int) -> tuple[Any, bool | None]:
+        """What `render` gives with the rasteriser at `size`, and whether that is just its frames.
+
+        None means that the rasteriser drew nothing.
+        """
+        self.size, self.made = size, []
+        try:
+            frame = render()
+        finally:
+            self.size, made, self.made = None, self.made, []
+        parts = frame if isinstance(frame, list | tuple) else [frame]
+        return frame, all(any(part is own for own in made) for part in parts) if made else None

@@ -12,15 +12,23 @@ from sims.gyms.settings import CameraKey
 from vla.errors import HoneError
 
 Leaves = dict[str, Any]
+_NESTED = (Mapping, tuple)
+_PLAIN = (np.ndarray, np.generic, float, int)
+"""Most leaves. These are told far sooner than what is not a Mapping."""
 _SLICED = re.compile(r"(.+)\[\s*(-?\d+)?\s*(:)?\s*(-?\d+)?\s*\]")
 
 
 def leaves(value: Any, name: str) -> Leaves:
     """Everything in nested dicts and tuples, by dotted key."""
-    if not isinstance(value, Mapping | tuple):
+    if isinstance(value, _PLAIN) or not isinstance(value, _NESTED):
         return {name: value}
-    parts = value.items() if isinstance(value, Mapping) else enumerate(value)
-    return {k: leaf for key, part in parts for k, leaf in leaves(part, f"{name}.{key}").items()}
+    found: Leaves = {}
+    for key, part in enumerate(value) if isinstance(value, tuple) else value.items():
+        if isinstance(part, _PLAIN):
+            found[f"{name}.{key}"] = part
+        else:
+            found |= leaves(part, f"{name}.{key}")
+    return found
 
 
 def is_numbers(value: Any) -> bool:
@@ -46,9 +54,12 @@ def has(found: Leaves, key: str) -> bool:
 def numbers(found: Leaves, key: str, setting: str) -> NDArray[np.float32]:
     """What `key` holds, flat. `setting` is the one to blame."""
     name, part = _parse(key)
-    if not (values := _under(found, name)) or not all(map(is_numbers, values)):
+    if isinstance(only := found.get(name), np.ndarray) and only.dtype.kind in "biuf":
+        whole = only.astype(np.float32).ravel()
+    elif (values := _under(found, name)) and all(map(is_numbers, values)):
+        whole = np.concatenate([np.asarray(value, np.float32).ravel() for value in values])
+    else:
         raise missing(found, key, setting, "numbers")
-    whole = np.concatenate([np.asarray(value, np.float32).ravel() for value in values])
     reach = max(abs(part.start or 0), abs(part.stop or 0))
     if reach > len(whole) or not len(whole[part]):
         raise HoneError(f"{setting}: {key} does not fit {name}, which has {len(whole)} numbers.")
@@ -83,7 +94,7 @@ def picture(value: Any, camera: CameraKey, size: int | None) -> NDArray[np.uint8
         camera.flip in ("horizontal", "both"),
         camera.channels == "bgr",
     )
-    image = np.flip(image, tuple(axis for axis, flip in enumerate(flips) if flip))
+    image = image[tuple(slice(None, None, -1 if flip else 1) for flip in flips)]
     if size is None or image.shape[:2] == (size, size):
         return image
     down, across = (_shares(side, size) for side in image.shape[:2])

@@ -8,16 +8,18 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.envs.registration import EnvSpec
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 from gymnasium.vector.utils import iterate
 from numpy.typing import NDArray
 
+from sims.gyms.frames import Frames
 from sims.gyms.keys import Leaves, leaves
 from vla.errors import HoneError, suggest
 
 _FINAL = ("final_obs", "final_observation")
 """Where an env that resets in the same step leaves the last observation: new name, and old."""
+_drawing_from = np.random.get_bit_generator  # type: ignore[attr-defined]
 _draw_from = np.random.set_bit_generator  # type: ignore[attr-defined]
 
 
@@ -29,18 +31,33 @@ class Single:
     """
 
     def __init__(
-        self, id: str, kwargs: Mapping[str, Any], limit: int | None, *, vector: bool, renders: bool
+        self,
+        id: str,
+        kwargs: Mapping[str, Any],
+        limit: int | None,
+        *,
+        vector: bool,
+        renders: bool,
+        frames: Frames | None = None,
     ) -> None:
         # Gymnasium's checker breaks after a reset that raised, as one with a large seed may.
         self.spec = spec = replace(_find(id), disable_env_checker=True)
         options = {"render_mode": "rgb_array"} if renders else {}
         longer = {"max_episode_steps": limit} if limit and spec.max_episode_steps else {}
         self.env: Any
+        self._frames = frames or Frames()
+        if frames:  # Between the imports and the making, in which some make a renderer.
+            for entry in {spec.vector_entry_point if vector else None, spec.entry_point}:
+                if isinstance(entry, str):
+                    load_env_creator(entry)
+            frames.install()
         if vector or spec.entry_point is None:
             self.env = gymnasium.make_vec(spec, 1, **{**options, **kwargs, **longer})
             _require_one(self.env, id, renders)
         else:
             self.env = gymnasium.make(spec, **{**options, **kwargs, **longer})
+        if frames:
+            frames.install()
         self._vector, self._renders = isinstance(self.env, VectorEnv), renders
         self.action_space = self.env.single_action_space if self._vector else self.env.action_space
         self.observation: Any = None
@@ -48,7 +65,13 @@ class Single:
         """The latest observation and info."""
         self._chance = np.random.MT19937(0)
         self.drawn = False
-        self._fast: Any = None
+        self.is_resizable: bool | None = None
+        """Whether `render` draws at any size asked. It is known after the first time."""
+        self._named: Any = None
+        self._action_dtype, self._action_shape = (
+            self.env.action_space.dtype,
+            self.env.action_space.shape,
+        )
 
     def reset(self, seed: int) -> None:
         # Some draw from the global generators, which the envs of one worker must not share.
@@ -59,20 +82,26 @@ class Single:
 
     def step(self, action: NDArray[Any]) -> tuple[float, bool, bool]:
         """The reward, terminated and truncated."""
-        _draw_from(self._chance)
-        space = self.env.action_space
-        observation, *verdicts, info = self.env.step(
-            action.astype(space.dtype).reshape(space.shape)
-        )
-        reward, terminated, truncated = (np.asarray(verdict).item() for verdict in verdicts)
+        if _drawing_from() is not self._chance:
+            _draw_from(self._chance)
+        action = action.astype(self._action_dtype).reshape(self._action_shape)
+        observation, *verdicts, info = self.env.step(action)
+        reward, terminated, truncated = map(_number, verdicts)
         self._keep(observation, info, ended=terminated or truncated)
         return float(reward), bool(terminated), bool(truncated)
 
-    def render(self) -> Any:
+    def render(self, size: int | None = None) -> Any:
+        """At `size` if the rasteriser draws it and the env hands that on as it is."""
         # Gymnasium's MuJoCo envs draw in whichever OpenGL context is current, be it another's.
         if viewer := self._viewer():
             viewer.make_context_current()
-        frame, self.drawn = self.env.render(), True
+        if size and self.is_resizable is not False:
+            frame, is_untouched = self._frames.resized(self.env.render, size)
+            self.is_resizable = bool(is_untouched)
+            frame = self.env.render() if is_untouched is False else frame
+        else:
+            frame = self.env.render()
+        self.drawn = True
         if self._vector and (isinstance(frame, list | tuple) or np.ndim(frame) == 4):
             frame = frame[0]
         if frame is None:
@@ -81,11 +110,18 @@ class Single:
 
     def draw(self, camera: str, size: int) -> Any:
         """A named camera of its MuJoCo model."""
-        if self._fast is None:
-            from sims.gyms.frames import FastFrames
+        if self._named is None:
+            from sims.gyms.named_cameras import NamedCameras
 
-            self._fast = FastFrames(self._core())
-        return self._fast.draw(camera, size, size)
+            self._named = NamedCameras(self._core(), self._frames)
+        return self._named.draw(camera, size)
+
+    @property
+    def is_heavy(self) -> bool:
+        """Whether it may hold a renderer other than the rasteriser."""
+        return (self.drawn and not self._frames.is_all_fast) or bool(
+            self._named and self._named.renderers
+        )
 
     def rate(self) -> float | None:
         """Actions a second, if it says."""
@@ -99,10 +135,13 @@ class Single:
             viewer.con.free()
             viewer.free()
             self._core().mujoco_renderer._viewers.clear()
+        self._named = None
         self.env.close()
 
     def _viewer(self) -> Any:
-        return getattr(getattr(self._core(), "mujoco_renderer", None), "viewer", None)
+        """Gymnasium's real one, if it has been opened."""
+        viewer = getattr(getattr(self._core(), "mujoco_renderer", None), "viewer", None)
+        return getattr(viewer, "own", viewer)
 
     def _core(self) -> Any:
         core = self.env.unwrapped
@@ -175,6 +214,10 @@ def _too_late(id: str) -> HoneError:
         f"{id} resets in the step that ends an episode, so render() misses the last frame. "
         "Take cameras from its observation, or choose another auto-reset mode in sim.kwargs."
     )
+
+
+def _number(verdict: Any) -> Any:
+    return verdict if isinstance(verdict, (float, int)) else np.asarray(verdict).item()
 
 
 def _first(info: Any) -> Any:

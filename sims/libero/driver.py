@@ -4,6 +4,7 @@ import functools
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any, Literal
 from xml.etree import ElementTree
 
 import mujoco
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 from sims.libero import package
 from sims.libero.stage import Array, Stages, open_gl
 from sims.libero.world import World, scene_xml
+from sims.raster.choice import RendererChoice
 from sims.workers.driver import Description, Driver, Outcome, TaskDescription
 from vla.data.start import Start
 from vla.errors import HoneError
@@ -63,11 +65,20 @@ class LiberoDriver(Driver):
         settle_steps: int,
         official_seed: int,
         spare_scenes: int,
+        renderer: Literal["auto", "fast", "own"] = "own",
     ) -> None:
         self._tasks = {t.name: t for t in package.tasks(package.load(assets), suite, tasks)}
         for task in self._tasks.values():
             _require_assets(task)
-        open_gl()
+        self._choice = RendererChoice(renderer)
+        # An empty model stands in: none of LIBERO's has anything that the rasteriser cannot draw.
+        self._fast = (
+            _cameras()
+            if self._choice.is_fast(mujoco.MjModel.from_xml_string("<mujoco/>"))
+            else None
+        )
+        if not self._fast:
+            open_gl()
         mujoco.set_mju_user_warning(_warn)
         self._spec = Spec(
             tuple(Camera(name, size, size) for name in cameras),
@@ -86,7 +97,12 @@ class LiberoDriver(Driver):
             )
             for name, t in self._tasks.items()
         )
-        return Description(self._spec, tasks, privileged_size=3 * _THINGS)
+        return Description(
+            self._spec,
+            tasks,
+            privileged_size=3 * _THINGS,
+            notes=self._choice.notes * bool(self._spec.cameras),
+        )
 
     def reset(self, start: Start) -> None:
         world = World(self._tasks[start.task], self._stages)
@@ -135,15 +151,21 @@ class LiberoDriver(Driver):
         draw, frames = functools.cache(self._world.stage.draw), {}
         for camera in self._spec.cameras:
             name, direction = _CAMERAS[camera.name]
-            frames[camera.name] = draw(name, camera.height)[:, ::direction]
+            frames[camera.name] = draw(name, camera.height, self._fast)[:, ::direction]
         return frames
 
     def view(self, size: int) -> Array:
         self._world.look()
-        return self._world.stage.draw("agentview", size)
+        return self._world.stage.draw("agentview", size, self._fast)
 
     def snapshot(self) -> Array:
         return self._world.snapshot()
+
+
+def _cameras() -> Any:
+    from sims.raster.cameras import RasterCameras  # Only now is numba known to be there.
+
+    return RasterCameras()
 
 
 @functools.cache

@@ -74,6 +74,9 @@ class LiberoConfig(EnvConfig):
     spare_scenes: Annotated[int, NonNegative] = 2
     """The latest scenes that a worker keeps compiled when no env is in them, at 1 GB each."""
     workers: WorkersConfig = field(default_factory=WorkersConfig)
+    renderer: Literal["auto", "fast", "own"] = "auto"
+    """Who draws: Hone's fast rasteriser, or LIBERO's own renderer. auto takes the first where
+    OpenGL would run on the CPU, unless a published checkpoint plays."""
 
     def __post_init__(self) -> None:
         if self.tasks is not None and not (
@@ -89,9 +92,12 @@ class LiberoConfig(EnvConfig):
     def suited_to(self, policy: PolicyConfig) -> Self:
         if isinstance(policy, ModularConfig) and isinstance(policy.backbone, CompactConfig):
             raise HoneError(_NEEDS_A_POLICY)
+        suited = self
         if self.cameras is None and (policy.pretrained or isinstance(policy, FamilyConfig)):
-            return replace(self, cameras=("image", "wrist_image"))
-        return self
+            suited = replace(suited, cameras=("image", "wrist_image"))
+        if self.renderer == "auto" and policy.pretrained:
+            suited = replace(suited, renderer="own")
+        return suited
 
     def build(self, threads: int) -> LiberoEnv:
         python = interpreters.python("libero", self.workers.python)
@@ -106,6 +112,7 @@ class LiberoConfig(EnvConfig):
             "settle_steps": self.settle_steps,
             "official_seed": self.official_seed,
             "spare_scenes": self.spare_scenes,
+            "renderer": self.renderer,
         }
         if "MUJOCO_GL" not in self.workers.variables:
             gl.open_context(8).free()  # Here the error has its fix. robosuite cannot do without.

@@ -58,16 +58,16 @@ class Stage:
             compute(self.model, self._data)
         return self._data
 
-    def draw(self, camera: str, size: int) -> NDArray[np.uint8]:
-        """The latest pose, upright."""
+    def draw(self, camera: str, size: int, fast: Any = None) -> Array:
+        """The latest pose, upright. It is drawn by `fast`, an env's RasterCameras, if given."""
+        self._camera.fixedcamid = self.model.camera(camera).id
+        if fast:
+            return fast.render(self.model, self._data, self._camera, (size, size), self._options)
         context, window = self._context, mujoco.MjrRect(0, 0, size, size)
         if size > min(context.offWidth, context.offHeight):
             mujoco.mjr_resizeOffscreen(size, size, context)
         mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, context)
-        self._camera.fixedcamid, everything = (
-            self.model.camera(camera).id,
-            mujoco.mjtCatBit.mjCAT_ALL,
-        )
+        everything = mujoco.mjtCatBit.mjCAT_ALL
         mujoco.mjv_updateScene(
             self.model, self._data, self._options, None, self._camera, everything, self._scene
         )

@@ -6,16 +6,18 @@ code of ours runs. So the backends are imported here directly.
 
 import ctypes.util
 import functools
+import glob
 import importlib
 import os
 import sys
 import warnings
-from typing import Protocol
+from typing import Any, Protocol
 
 from sims import egl
 from vla.errors import HoneError
 
 INSTALL = "sudo apt-get install -y libegl1 libgl1 libosmesa6 libgl1-mesa-dri"
+_GPUS = ("/dev/nvidia*", "/dev/dri/*", "/dev/dxg", "/dev/nvgpu*", "/dev/nvhost*")
 
 
 class Context(Protocol):
@@ -33,6 +35,21 @@ def backend() -> str:
         only_osmesa = not ctypes.util.find_library("EGL") and ctypes.util.find_library("OSMesa")
         return "osmesa" if only_osmesa else "egl"
     return "cgl" if sys.platform == "darwin" else "glfw"
+
+
+@functools.cache
+def runs_on_cpu() -> bool:
+    """Whether OpenGL would draw in software here, or not at all. No context is left current."""
+    if backend() == "osmesa" or (sys.platform == "linux" and not any(map(glob.glob, _GPUS))):
+        return True
+    try:
+        context = open_context(8)
+    except HoneError:
+        return True
+    api: Any = importlib.import_module("OpenGL.GL")
+    name = (api.glGetString(api.GL_RENDERER) or b"").lower()
+    context.free()
+    return any(word in name for word in (b"llvmpipe", b"softpipe", b"swrast", b"software"))
 
 
 def open_context(size: int) -> Context:

@@ -15,7 +15,7 @@ from mujoco.batch import Batch
 from OpenGL import GL
 from OpenGL.GL import shaders
 
-from sims.mujoco.solids import KINDS, Array, solid
+from sims.mujoco.solids import Array, solid
 from vla.spec import Camera
 
 _PIXELS = 2**18
@@ -48,28 +48,16 @@ void main() { pixel = vec4(color, 1); }
 """
 
 
-def can_draw(model: mujoco.MjModel, cameras: Sequence[Camera]) -> bool:
-    """Whether the scene is plain enough, and the current context's OpenGL new enough."""
-    ids, head = [model.cam(camera.name).id for camera in cameras], model.vis.headlight
-    matte = not any(x.any() for x in (model.light_specular, head.specular, head.diffuse))
-    plain = (
-        np.isin(model.geom_type, KINDS).all()
-        and (model.geom_rgba[:, 3] == 1).all()
-        and (model.geom_group < 3).all()
-        and (model.geom_size[:, :2] > 0).all()
-        and not (model.nmat or model.ntex or model.nsite or model.ntendon or model.nflex)
-        and list(model.light_type) == [int(mujoco.mjtLightType.mjLIGHT_DIRECTIONAL)]
-        and not (model.cam_sensorsize[ids].any() or model.cam_projection[ids].any())
-        and len({(camera.height, camera.width) for camera in cameras}) == 1
-    )
-    if not (plain and matte and (GL.glGetString(GL.GL_VERSION) or b"") >= b"4.5"):
+def is_offered() -> bool:
+    """Whether the current context's OpenGL is new enough."""
+    if (GL.glGetString(GL.GL_VERSION) or b"") < b"4.5":
         return False
     count = GL.glGetIntegerv(GL.GL_NUM_EXTENSIONS)
     return _EXTENSION.encode() in (GL.glGetStringi(GL.GL_EXTENSIONS, i) for i in range(count))
 
 
 class Layers:
-    """A `sims.mujoco.render.Painter` for the scenes that `can_draw` accepts."""
+    """A `sims.mujoco.render.Painter` for the scenes that `solids.is_plain` accepts."""
 
     def __init__(self, model: mujoco.MjModel, cameras: Sequence[Camera]) -> None:
         self._model = model = copy.copy(model)

@@ -1,4 +1,4 @@
-"""Draws a batch of MuJoCo states, on several threads with an OpenGL context each."""
+"""Draws a batch of MuJoCo states, on several threads with a painter each."""
 
 import copy
 import warnings
@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sims.mujoco import gl, rasteriser
-from sims.mujoco.solids import SLICES
+from sims.mujoco.solids import SLICES, is_plain
+from sims.raster.support import missing_package, unsupported
 from vla.spec import Camera
 
 Floats = NDArray[np.float64]
@@ -23,7 +24,7 @@ _LEAST_SHARE = 8
 
 
 class Painter(Protocol):
-    """It is made and used on one thread, whose OpenGL context it draws in."""
+    """It is made and used on one thread, and draws in that thread's OpenGL context if in any."""
 
     def paint(self, rows: slice, state: Fields, fields: Fields, out: list[Frames]) -> None:
         """Fill `rows` of each camera's frames in `out`."""
@@ -48,7 +49,7 @@ class Renderer:
         quality.numquads = 1
         quality.offsamples, quality.shadowsize = (4, 1024) if fine else (0, 0)
         self._cameras = tuple(cameras)
-        self._workers: list[tuple[ThreadPoolExecutor, gl.Context, Painter]] = []
+        self._workers: list[tuple[ThreadPoolExecutor, gl.Context | None, Painter]] = []
         for number in range(threads if cameras else 0):
             thread = ThreadPoolExecutor(1, "render")
             easel = thread.submit(_easel, model, cameras, size, fine=fine, apart=number % 2 == 1)
@@ -80,25 +81,29 @@ class Renderer:
         while self._workers:
             thread, context, painter = self._workers.pop()
             thread.submit(painter.close).result()
-            thread.submit(context.free).result()
+            if context:
+                thread.submit(context.free).result()
             thread.shutdown()
 
 
 def _easel(
     model: mujoco.MjModel, cameras: Sequence[Camera], size: int, *, fine: bool, apart: bool
-) -> tuple[gl.Context, Painter]:
-    """A new context, and the fastest painter that can draw this scene in it.
+) -> tuple[gl.Context | None, Painter]:
+    """The fastest painter that can draw this scene, and a new context if it needs one.
 
-    With `apart` it is on the second software rasteriser, if there is one.
+    With `apart` that is on Mesa's second software rasteriser, if there is one.
     """
+    is_layered = not fine and is_plain(model, cameras)
+    if not (fine or is_layered) and (painter := _raster(model, cameras)):
+        return None, painter
     context = gl.open_context(size)
     if apart:
         context = rasteriser.second(context)
-    if not fine:
+    if is_layered:
         try:
             from sims.mujoco import layers  # Only now: PyOpenGL keeps the backend that it finds.
 
-            if layers.can_draw(model, cameras):
+            if layers.is_offered():
                 return context, layers.Layers(model, cameras)
         except Exception as error:  # A driver may refuse what it says it has, in many ways.
             words = f"The layered renderer failed ({error}), so MuJoCo's own is used."
@@ -110,6 +115,16 @@ def _easel(
     except BaseException:
         context.free()
         raise
+
+
+def _raster(model: mujoco.MjModel, cameras: Sequence[Camera]) -> Painter | None:
+    """Hone's own rasteriser, if OpenGL would run on the CPU and it can draw the model."""
+    numbers = [model.cam(camera.name).id for camera in cameras]
+    if not gl.runs_on_cpu() or unsupported(model, numbers) or missing_package():
+        return None
+    from sims.mujoco.raster import Raster  # Only now: numba takes a while to import.
+
+    return Raster(model, cameras)
 
 
 class OneByOne:

@@ -1,11 +1,14 @@
 """The triangles of MuJoCo's plain shapes, cut as coarsely as its renderer cuts them for frames."""
 
+from collections.abc import Sequence
 from itertools import product
 from typing import Any
 
 import mujoco
 import numpy as np
 from numpy.typing import NDArray
+
+from vla.spec import Camera
 
 SLICES = 12
 """Sides of a round shape."""
@@ -14,6 +17,23 @@ KINDS = tuple(
     map(int, (_Geom.mjGEOM_PLANE, _Geom.mjGEOM_BOX, _Geom.mjGEOM_CYLINDER, _Geom.mjGEOM_CAPSULE))
 )
 Array = NDArray[Any]
+
+
+def is_plain(model: mujoco.MjModel, cameras: Sequence[Camera]) -> bool:
+    """Whether it has only these shapes, matte and opaque, under one sun and simple cameras."""
+    ids, head = [model.cam(camera.name).id for camera in cameras], model.vis.headlight
+    matte = not any(x.any() for x in (model.light_specular, head.specular, head.diffuse))
+    plain = (
+        np.isin(model.geom_type, KINDS).all()
+        and (model.geom_rgba[:, 3] == 1).all()
+        and (model.geom_group < 3).all()
+        and (model.geom_size[:, :2] > 0).all()
+        and not (model.nmat or model.ntex or model.nsite or model.ntendon or model.nflex)
+        and list(model.light_type) == [int(mujoco.mjtLightType.mjLIGHT_DIRECTIONAL)]
+        and not (model.cam_sensorsize[ids].any() or model.cam_projection[ids].any())
+        and len({(camera.height, camera.width) for camera in cameras}) == 1
+    )
+    return bool(plain and matte)
 
 
 def solid(kind: int, size: Array) -> tuple[Array, Array]:

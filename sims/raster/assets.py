@@ -9,10 +9,16 @@ import mujoco
 import numpy as np
 
 from sims.raster import shapes
+from sims.raster.kernels.tables import Meshes, Textures
 from sims.raster.shapes import Array, Mesh
 
-_LARGEST = 512
-"""A texture is halved until neither side of a face is longer."""
+_MOST_TEXELS = 6 * 512**2
+"""A texture is halved until it has no more."""
+_SRGB = 2
+"""As in mjtColorSpace."""
+_LEVELS = np.linspace(0, 1, 256)
+_LINEAR = np.where(_LEVELS <= 0.04045, _LEVELS / 12.92, ((_LEVELS + 0.055) / 1.055) ** 2.4)
+_LINEAR = (255 * _LINEAR).round().astype(np.uint8)
 Span = tuple[int, int]
 """The first and the last row of an asset in its table of levels."""
 
@@ -37,24 +43,25 @@ class _Growing:
 class Assets:
     def __init__(self) -> None:
         self._vertices, self._faces = _Growing((3,), np.float32), _Growing((3,), np.int32)
-        self._corners, self._levels = _Growing((3, 5), np.float32), _Growing((5,), np.float64)
-        self._texels, self._mipmaps = _Growing((3,), np.uint8), _Growing((4,), np.int64)
+        self._corners, self._levels = _Growing((3, 5), np.float32), _Growing((6,), np.float64)
+        self._texels, self._mipmaps = _Growing((), np.uint32), _Growing((4,), np.int64)
         self._known: dict[object, Span] = {}
         self._lock = threading.Lock()
+        self.largest = 0, 0
+        """The most vertices, and the most faces, that any mesh has."""
 
     @property
-    def meshes(self) -> tuple[Array, ...]:
-        """Vertices; faces; each corner's normal and texture coordinates; and for each level, its
-        first vertex, their count, its first face, their count, and `Mesh.up_to`."""
-        return self._vertices.array, self._faces.array, self._corners.array, self._levels.array
+    def meshes(self) -> Meshes:
+        return Meshes(
+            self._vertices.array, self._faces.array, self._corners.array, self._levels.array
+        )
 
     @property
-    def textures(self) -> tuple[Array, ...]:
-        """Texels, and for each mipmap its first texel, width, height and faces (1 or 6)."""
-        return self._texels.array, self._mipmaps.array
+    def textures(self) -> Textures:
+        return Textures(self._texels.array, self._mipmaps.array)
 
-    def primitive(self, make: Callable[[], list[Mesh]]) -> Span:
-        return self._once(make, lambda: self._add_meshes(make()))
+    def primitive(self, make: Callable[..., list[Mesh]], *counts: int) -> Span:
+        return self._once((make, counts), lambda: self._add_meshes(make(*counts)))
 
     def terrain(self, model: mujoco.MjModel, index: int) -> Span:
         shape = model.hfield_nrow[index], model.hfield_ncol[index]
@@ -65,14 +72,20 @@ class Assets:
         rows = slice(first := model.mesh_faceadr[index], first + model.mesh_facenum[index])
         vertices = model.mesh_vert[model.mesh_vertadr[index] :][: model.mesh_vertnum[index]]
         faces, uv = model.mesh_face[rows], None
+        own = model.mesh_normal[model.mesh_normaladr[index] :][: model.mesh_normalnum[index]]
+        creases = bool(model.mesh_texcoordadr[index] < 0)  # Or MuJoCo takes normals as they are.
         if textured:
             uv = model.mesh_texcoord[model.mesh_texcoordadr[index] + model.mesh_facetexcoord[rows]]
 
         def add() -> Span:
-            normals = model.mesh_normal[model.mesh_normaladr[index] + model.mesh_facenormal[rows]]
-            return self._add_meshes(shapes.levels(vertices.astype(float), faces, normals, uv))
+            normals = own[model.mesh_facenormal[rows]]
+            return self._add_meshes(
+                shapes.levels(vertices.astype(float), faces, normals, uv, creases=creases)
+            )
 
-        return self._once(_digest(vertices, faces, *([] if uv is None else [uv])), add)
+        return self._once(
+            (_digest(vertices, faces, own, *([] if uv is None else [uv])), creases), add
+        )
 
     def texture(self, model: mujoco.MjModel, index: int) -> Span:
         height, width = int(model.tex_height[index]), int(model.tex_width[index])
@@ -80,7 +93,13 @@ class Assets:
         is_cube = model.tex_type[index] != mujoco.mjtTexture.mjTEXTURE_2D and height == 6 * width
         image = model.tex_data[model.tex_adr[index] :][:size]
         image = image.reshape(6 if is_cube else 1, width if is_cube else height, width, -1)
-        return self._once(_digest(image), lambda: self._add_texture(image[..., :3]))
+        # From MuJoCo 3.3.3, which makes such colours linear and shows them so.
+        is_srgb = hasattr(model, "tex_colorspace") and model.tex_colorspace[index] == _SRGB
+
+        def add() -> Span:
+            return self._add_texture(_LINEAR[image[..., :3]] if is_srgb else image[..., :3])
+
+        return self._once((_digest(image), is_srgb), add)
 
     def _once(self, key: object, add: Callable[[], Span]) -> Span:
         with self._lock:
@@ -89,33 +108,39 @@ class Assets:
             return self._known[key]
 
     def _add_meshes(self, meshes: list[Mesh]) -> Span:
-        rows = []
+        rows, radius = [], np.linalg.norm(np.abs(meshes[-1].vertices).max(0))
         for mesh in meshes:
             vertex, face = self._vertices.add(mesh.vertices), self._faces.add(mesh.faces)
             self._corners.add(np.concatenate([mesh.normals, mesh.uv], -1))
-            rows.append((vertex, len(mesh.vertices), face, len(mesh.faces), mesh.up_to))
+            counts = len(mesh.vertices), len(mesh.faces)
+            rows.append((vertex, counts[0], face, counts[1], min(mesh.up_to, 1e30), radius))
+            self.largest = max(self.largest[0], counts[0]), max(self.largest[1], counts[1])
         return self._levels.add(rows), self._levels.count - 1
 
     def _add_texture(self, image: Array) -> Span:
-        rows, exact = [], image.astype(np.float32)
+        rows = []
         while True:
-            faces, height, width = exact.shape[:3]
-            if max(height, width) <= _LARGEST:
-                first = self._texels.add(exact.round().reshape(faces * height * width, -1))
-                rows.append((first, width, height, faces))
+            faces, height, width = image.shape[:3]
+            if faces * height * width <= _MOST_TEXELS:
+                texels = np.zeros((faces * height * width, 4), np.uint8)
+                texels[:, :3] = image.reshape(len(texels), -1)
+                rows.append((self._texels.add(texels.view("<u4")[:, 0]), width, height, faces))
             if height == width == 1:
                 return self._mipmaps.add(rows), self._mipmaps.count - 1
-            exact = _halved(_halved(exact, 1), 2)
+            sums = _pairs(_pairs(image, 1), 2)
+            image = ((sums + 1 + len(rows) % 2) >> 2).astype(np.uint8)  # Halves go up, then down.
 
 
-def _halved(image: Array, axis: int) -> Array:
+def _pairs(image: Array, axis: int) -> Array:
+    """The sums of neighbours along an axis, which becomes half as long."""
     side = image.shape[axis]
     firsts = np.arange(count := max(side // 2, 1)) * side // count
-    return (image.take(firsts, axis) + image.take(np.minimum(firsts + 1, side - 1), axis)) / 2
+    seconds = np.minimum(firsts + 1, side - 1)
+    return np.add(image.take(firsts, axis), image.take(seconds, axis), dtype=np.uint16)
 
 
 def _digest(*arrays: Array) -> object:
-    return tuple((x.shape, hashlib.sha256(np.ascontiguousarray(x)).digest()) for x in arrays)
+    return tuple((x.shape, hashlib.sha256(np.ascontiguousarray(x).data).digest()) for x in arrays)
 
 
 ASSETS = Assets()

@@ -1,6 +1,6 @@
 """Triangle meshes at several levels of detail: MuJoCo's primitives, and a model's own meshes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import fast_simplification
@@ -14,7 +14,7 @@ _TRIANGLES_PER_PIXEL = 50.0
 """What a mesh gets for each pixel of its radius in the image."""
 _CREASE = 0.8
 """As in MuJoCo: a corner takes its face's normal if the cosine to its own is less than this."""
-_SLICES = (10, 20, 40)
+_SLICES = (10, 20)
 
 
 @dataclass(frozen=True)
@@ -31,10 +31,14 @@ class Mesh:
     """The largest radius in the image, in pixels, at which it is detailed enough."""
 
 
-def levels(vertices: Array, faces: Array, normals: Array, uv: Array | None) -> list[Mesh]:
+def levels(
+    vertices: Array, faces: Array, normals: Array, uv: Array | None, *, creases: bool
+) -> list[Mesh]:
     """From the coarsest to the mesh itself. `normals` and `uv` are given for each corner."""
     blank = np.zeros((*faces.shape, 2)) if uv is None else uv
-    found = [Mesh(vertices, faces, _creased(vertices, faces, normals), blank)]
+    found = [
+        Mesh(vertices, faces, _creased(vertices, faces, normals) if creases else normals, blank)
+    ]
     # Corners are welded where they agree, so a seam of the texture becomes a border, and stays.
     corners = np.concatenate([vertices[faces], blank], -1).reshape(-1, 5)
     points, faces = np.unique(corners, axis=0, return_inverse=True)
@@ -69,7 +73,8 @@ def _halved(points: Array, faces: Array, scale: float, *, textured: bool) -> tup
 def square() -> list[Mesh]:
     """From -1 to 1 in x and y, facing up."""
     corners = np.array([[-1, -1, 0], [1, -1, 0], [1, 1, 0], [-1, 1, 0]], float)
-    return [_flat(corners, np.array([[0, 1, 2], [0, 2, 3]]))]
+    mesh = _flat(corners, np.array([[0, 1, 2], [0, 2, 3]]))
+    return [replace(mesh, uv=(1 + corners[mesh.faces][..., :2] * [1, -1]) / 2)]
 
 
 def cube() -> list[Mesh]:
@@ -79,24 +84,43 @@ def cube() -> list[Mesh]:
         for side in (-1, 1)
         for turn in range(3)
     ]
-    return [_flat(np.concatenate(sides), np.concatenate([top.faces + 4 * n for n in range(6)]))]
+    mesh = _flat(np.concatenate(sides), np.concatenate([top.faces + 4 * n for n in range(6)]))
+    # A side's texture runs along the two axes that it has, in their order.
+    along = mesh.vertices[mesh.faces][np.abs(mesh.normals) < 0.5].reshape(-1, 3, 2)
+    return [replace(mesh, uv=(1 + along * [1, -1]) / 2)]
 
 
-def sphere() -> list[Mesh]:
-    """Its equator is doubled, so that moving the halves apart makes a capsule."""
+def sphere(most: int, stacks: int) -> list[Mesh]:
+    """It has at `most` so many slices, and so many `stacks`, as the model's visual quality says."""
     found = []
-    for slices in _SLICES:
-        north = np.linspace(1e-6, np.pi / 2, slices // 4 + 2)
-        latitudes = np.concatenate([-north[::-1], north])
+    for slices in _slices(most):
+        north = _latitudes(slices, stacks)
+        latitudes = np.concatenate([-north[:0:-1], north])
         profile = np.stack([np.cos(latitudes), np.sin(latitudes)], 1)
-        found.append(_revolved(profile, profile, slices))
+        found.append(_revolved(profile, profile, 0.5 - latitudes / np.pi, slices))
     return found
 
 
-def cylinder() -> list[Mesh]:
+def capsule(most: int, stacks: int) -> list[Mesh]:
+    """A sphere with several rings at its equator, whose halves are yet to be moved apart."""
+    found = []
+    for slices in _slices(most):
+        north = _latitudes(slices, stacks)
+        latitudes = np.concatenate([-north[::-1], north[:1] * -1, north[:1], north])
+        profile, share = np.stack([np.cos(latitudes), np.sin(latitudes)], 1), 2 * north / np.pi
+        heights = np.concatenate([share[::-1], [1, 0], 1 - share])
+        found.append(_revolved(profile, profile, heights, slices))
+    return found
+
+
+def cylinder(most: int) -> list[Mesh]:
     profile = np.array([[0, -1], [1, -1], [1, -1], [1, 1], [1, 1], [0, 1]], float)
     normals = np.array([[0, -1], [0, -1], [1, 0], [1, 0], [0, 1], [0, 1]], float)
-    return [_revolved(profile, normals, slices) for slices in _SLICES]
+    found = [_revolved(profile, normals, (1 - profile[:, 1]) / 2, n) for n in _slices(most)]
+    for mesh in found:
+        ends = mesh.normals[..., 2] != 0
+        mesh.uv[ends] = (1 + mesh.vertices[mesh.faces][ends][:, :2]) / 2
+    return found
 
 
 def terrain(heights: Array) -> list[Mesh]:
@@ -107,8 +131,19 @@ def terrain(heights: Array) -> list[Mesh]:
     return [_flat(np.stack([x, y, heights], -1).reshape(-1, 3), _quads(index))]
 
 
-def _revolved(profile: Array, normals: Array, slices: int) -> Mesh:
-    """`profile` and its `normals` are [n, 2]: outwards and upwards, from the bottom."""
+def _slices(most: int) -> list[int]:
+    return [slices for slices in _SLICES if 1.25 * slices < most] + [max(most, 3)]
+
+
+def _latitudes(slices: int, stacks: int) -> Array:
+    return np.linspace(1e-6, np.pi / 2, max(min(slices // 4 + 1, stacks // 2), 1) + 1)
+
+
+def _revolved(profile: Array, normals: Array, heights: Array, slices: int) -> Mesh:
+    """`profile` and its `normals` are [n, 2]: outwards and upwards, from the bottom.
+
+    `heights` are its places in the texture.
+    """
     angles = 2 * np.pi * np.arange(slices) / slices
     around = np.stack([np.cos(angles), np.sin(angles), np.ones(slices)], 1)
     vertices, normals = (
@@ -116,9 +151,11 @@ def _revolved(profile: Array, normals: Array, slices: int) -> Mesh:
     )
     index = np.arange(len(vertices)).reshape(-1, slices)
     faces = _quads(np.hstack([index, index[:, :1]]))
-    faces = faces[np.linalg.norm(_areas(vertices, faces), axis=1) > 1e-12]
-    up_to = np.inf if slices == _SLICES[-1] else 0.15 / (1 - np.cos(np.pi / slices))
-    return Mesh(vertices, faces, normals[faces], np.zeros((*faces.shape, 2)), up_to)
+    grid = np.stack(np.meshgrid(np.linspace(0, 1, slices + 1), heights), -1)
+    uv = grid.reshape(-1, 2)[_quads(np.arange(grid.size // 2).reshape(grid.shape[:2]))]
+    kept = np.linalg.norm(_areas(vertices, faces), axis=1) > 1e-12
+    up_to = 0.15 / (1 - np.cos(np.pi / slices))
+    return Mesh(vertices, faces[kept], normals[faces[kept]], uv[kept], up_to)
 
 
 def _quads(index: Array) -> Array:

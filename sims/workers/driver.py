@@ -2,8 +2,8 @@
 
 A driver's module is imported by the worker alone, perhaps under another interpreter (Python 3.10
 or later, numpy 1 or 2, no torch). Of Hone it may import this module, `vla.spec`, `vla.errors`,
-`vla.config`, `vla.data.start`, `sims.egl` and, if it has MuJoCo, `sims.mujoco.gl`. Its packages'
-`__init__` files must import nothing else.
+`vla.config`, `vla.data.start`, `sims.egl` and, if it has MuJoCo, `sims.mujoco.gl` and
+`sims.raster`. Its packages' `__init__` files must import nothing else.
 """
 
 from abc import ABC, abstractmethod

@@ -5,6 +5,7 @@ has a result for each. An empty message in between says that the worker is still
 """
 
 import importlib
+import math
 import socket
 import time
 import traceback
@@ -53,14 +54,14 @@ class Slot:
 
     def step(self, actions: NDArray[np.float32]) -> dict[str, Any]:
         """A row of the table for each action, until the episode ends."""
-        table = []
-        for action in actions:
-            executed, outcome = self._act(action)
+        table, is_finite = [], np.isfinite(actions).all(1).tolist()
+        for action, finite in zip(actions.clip(self._low, self._high), is_finite, strict=True):
+            executed, outcome = self._act(action) if finite else (np.zeros_like(action), _FAULT)
             self._left -= 1
             terminated = outcome.terminated or (outcome.success and self._success_ends)
             truncated = not terminated and (outcome.truncated or outcome.fault or self._left <= 0)
             verdicts = [outcome.reward, outcome.success, terminated, truncated, outcome.fault]
-            table.append(np.concatenate([executed, self._state, np.array(verdicts, np.float32)]))
+            table.append([*np.asarray(executed).tolist(), *self._state.tolist(), *verdicts])
             if terminated or truncated:
                 break
             self._pulse()
@@ -93,12 +94,11 @@ class Slot:
         self._driver.close()
 
     def _act(self, action: NDArray[np.float32]) -> tuple[ArrayLike, Outcome]:
-        if not np.isfinite(action).all():
-            return np.zeros_like(action), _FAULT
-        action = action.clip(self._low, self._high)
         outcome = self._driver.step(action.copy())
         state = self._read_state()
-        if outcome.fault or not (np.isfinite(state).all() and np.isfinite(outcome.reward)):
+        if outcome.fault or not (
+            math.isfinite(sum(state.tolist())) and math.isfinite(outcome.reward)
+        ):
             return action, _FAULT
         self._state = state
         return (action if outcome.executed is None else outcome.executed), outcome
@@ -171,10 +171,14 @@ def _vector(values: ArrayLike, size: int, what: str) -> NDArray[np.float32]:
 
 
 def _picture(frame: Any, height: int, width: int, camera: str) -> NDArray[Any]:
-    picture = np.array(frame)  # A copy, since drivers may share a renderer's buffer.
+    picture = np.asarray(frame)
     if picture.shape != (height, width, 3) or picture.dtype != np.uint8:
         raise HoneError(
             f"The camera {camera!r} must give uint8 of shape {(height, width, 3)}, "
             f"not {picture.dtype} of shape {picture.shape}."
         )
-    return picture
+    # A copy, since drivers may share a renderer's buffer. Whole, a mirrored one is copied slowly.
+    copy = np.empty(picture.shape, np.uint8)
+    for part in range(3) if picture.strides[1:] != (3, 1) else [slice(None)]:
+        copy[..., part] = picture[..., part]
+    return copy

@@ -28,7 +28,7 @@ def send(channel: socket.socket, message: object) -> None:
         return place
 
     text = json.dumps(message, default=plain).encode()
-    channel.sendall(_SIZES.pack(len(text), len(data)) + text + data)
+    channel.sendall(b"".join([_SIZES.pack(len(text), len(data)), text, data]))
 
 
 def receive(channel: socket.socket) -> Any:

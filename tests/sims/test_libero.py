@@ -99,6 +99,7 @@ def test_states_and_frames_are_those_of_libero_itself(assets, tmp_path):
     theirs = np.load(tmp_path / "theirs.npz")
 
     settings = {"cameras": (*PUBLISHED, "agentview"), "image_size": 128, "official_seed": 7}
+    settings["renderer"] = "own"
     with build(assets, suite="libero_90", tasks=(task, other), num_envs=2, **settings) as env:
         assert (env.max_steps, env.tasks[0].instruction) == (400, "turn off the stove")
         first = torch.tensor([True, False])
@@ -118,6 +119,16 @@ def test_states_and_frames_are_those_of_libero_itself(assets, tmp_path):
         assert torch.equal(seen.images["agentview"], seen.images["image"].flip(2))
         assert torch.equal(seen.images["agentview"], env.view(first, 128))
     assert np.ptp(theirs["state"][:, :3], axis=0).min() > 0.005
+
+
+@pytest.mark.heavy
+def test_fast_frames_are_near_to_its_own(assets):
+    frames = []
+    for renderer in ("fast", "own"):
+        with build(assets, tasks=(0,), cameras=None, image_size=96, renderer=renderer) as env:
+            env.reset([Start(env.tasks[0].name, 0, official=0)])
+            frames.append(torch.cat(list(env.observe().images.values())).float())
+    assert 0 < (frames[0] - frames[1]).abs().mean() < 10
 
 
 @pytest.mark.heavy

@@ -1,4 +1,5 @@
 import itertools
+from dataclasses import replace
 from unittest.mock import Mock
 
 import mujoco
@@ -67,8 +68,7 @@ def displays(threads):
 
 def test_threads_share_two_software_rasterisers_that_draw_the_same():
     assert displays(3) == 2
-    patterned = {"randomization": Randomization(texture=1.0)}
-    assert torch.equal(stills(16, **patterned)[0], stills(16, threads=2, **patterned)[0])
+    assert torch.equal(stills(16)[0], stills(16, threads=2)[0])
 
 
 @pytest.mark.parametrize("flaw", ["no platform", "another renderer"])
@@ -83,8 +83,16 @@ def test_without_a_like_second_rasteriser_the_first_draws_all(monkeypatch, flaw)
     assert torch.equal(stills(16, threads=2)[0], usual)
 
 
-def test_a_scene_with_textures_is_left_to_mujoco():
-    assert stills(2, randomization=Randomization(texture=1.0))[1] == {"OneByOne"}
+def test_a_scene_with_textures_is_rasterised_on_a_cpu_as_mujoco_draws_it(monkeypatch):
+    varied = replace(VARIED, texture=1.0)
+    monkeypatch.setattr(gl, "runs_on_cpu", lambda: True)
+    ours, painters = stills(24, randomization=varied)
+    assert painters == {"Raster"}
+    assert torch.equal(ours[:, 5:], stills(24, threads=2, skip=5, randomization=varied)[0])
+    monkeypatch.setattr(gl, "runs_on_cpu", lambda: False)
+    theirs, painters = stills(24, randomization=varied)
+    assert painters == {"OneByOne"}
+    assert (ours.float() - theirs.float()).abs().mean() < 1.5
 
 
 def test_a_renderer_that_fails_to_open_frees_what_it_had_opened(monkeypatch):

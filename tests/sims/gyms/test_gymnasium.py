@@ -179,7 +179,8 @@ def test_mujoco_envs_in_one_worker_each_draw_their_own_scene():
     """Also when one of them goes through so many tasks that renderers are closed."""
     needed(importlib.util.find_spec("imageio"), "imageio, which Gymnasium's MuJoCo envs import")
     tasks = [{"name": str(i), "kwargs": {"width": 24 + i, "height": 24}} for i in range(6)]
-    with make("Reacher-v5", tasks=tasks, image_size=24, cameras={"eye": {}}, max_steps=2) as env:
+    settings = {"image_size": 24, "cameras": {"eye": {}}, "max_steps": 2, "renderer": "own"}
+    with make("Reacher-v5", tasks=tasks, **settings) as env:
         env.reset([Start("0", 1), Start("0", 2)])
         frames = env.observe().images["eye"]
         assert not torch.equal(*frames)

@@ -1,0 +1,207 @@
+"""Stand-ins for `mujoco.Renderer` and for Gymnasium's off-screen viewer, which need no OpenGL.
+
+Each opens the real one when it is asked for what the rasteriser cannot do, such as depth.
+"""
+
+import functools
+import sys
+from typing import Any
+
+import mujoco
+import numpy as np
+from numpy.typing import NDArray
+
+from sims.gyms.frames import Frames
+from sims.raster.support import is_decorated
+from sims.raster.views import number_of, view_of
+
+_Renderer: Any = getattr(mujoco, "Renderer", object)  # It is missing where OpenGL is.
+_installed: list[Frames] = []
+_VIEWERS = "gymnasium.envs.mujoco.mujoco_rendering"
+_DECORATED = "the environment draws markers, labels or the like, which the fast renderer cannot"
+
+
+def install(frames: Frames) -> None:
+    """The classes are changed in place, since modules may have imported them by name."""
+    _installed[:] = [frames]
+    if _Renderer is not object:
+        _Renderer.__new__ = staticmethod(_renderer)
+    if module := sys.modules.get(_VIEWERS):
+        module.OffScreenViewer.__new__ = staticmethod(_viewer)
+
+
+def _renderer(cls: type, *_: Any, **__: Any) -> Any:
+    is_ours = cls is _Renderer and _installed[0].choice.may_be_fast()
+    return object.__new__(FastRenderer if is_ours else cls)
+
+
+def _viewer(cls: type, *arguments: Any, **options: Any) -> Any:
+    if cls is sys.modules[_VIEWERS].OffScreenViewer and _installed[0].choice.may_be_fast():
+        return FastViewer(type(cls.__name__, (cls,), {}), *arguments, **options)
+    return object.__new__(cls)
+
+
+class Painter:
+    """Draws one simulation with the rasteriser, where the worker's `Frames` allow that."""
+
+    def __init__(self, frames: Frames) -> None:
+        self.frames = frames
+        self._model: Any = None
+        self._allowed: dict[int, bool] = {}
+
+    def draw(
+        self, model: Any, data: Any, view: Any, shape: tuple[int, int], option: Any = None
+    ) -> NDArray[np.uint8] | None:
+        """None if MuJoCo's own renderer has to."""
+        frames, camera = self.frames, number_of(view)
+        if model is not self._model:
+            self._model, self._allowed = model, {}
+        if camera not in self._allowed:
+            self._allowed[camera] = frames.choice.is_fast(model, camera)
+        if not self._allowed[camera]:
+            return None
+        if option is not None and is_decorated(option):
+            frames.choice.decline(_DECORATED)
+            return None
+        size = (frames.size, frames.size) if frames.size else shape
+        frame: NDArray[np.uint8] = self._raster.render(
+            model, data, view, size, option, shape[1] / shape[0]
+        )
+        frames.made += [frame] * bool(frames.size)
+        return frame
+
+    @functools.cached_property
+    def _raster(self) -> Any:
+        from sims.raster.cameras import RasterCameras  # Only now is numba known to be there.
+
+        return RasterCameras()
+
+
+class OwnRenderer(_Renderer):  # type: ignore[misc]
+    """MuJoCo's, which as it closes would free the textures of whichever context is current."""
+
+    _gl_context = _mjr_context = None
+
+    def close(self) -> None:
+        if self._gl_context and self._mjr_context:
+            self._gl_context.make_current()
+            self._mjr_context.free()
+            self._mjr_context = None
+        super().close()
+
+
+class FastRenderer(_Renderer):  # type: ignore[misc]
+    def __init__(
+        self, model: Any, height: int = 240, width: int = 320, *more: Any, **options: Any
+    ) -> None:
+        self._model, self._height, self._width = model, height, width
+        self._open = functools.partial(OwnRenderer, model, height, width, *more, **options)
+        self._painter, self._mode, self._is_touched = Painter(_installed[0]), "", False
+        self._own: Any = None
+        self._update: tuple[Any, ...] = ()
+        """What the real renderer has yet to be told of the latest scene."""
+        self._frame: NDArray[np.uint8] | None = np.zeros((height, width, 3), np.uint8)
+        self._is_taken = False
+
+    def enable_depth_rendering(self) -> None:
+        self._mode = "depth"
+
+    def enable_segmentation_rendering(self) -> None:
+        self._mode = "segmentation"
+
+    def disable_depth_rendering(self) -> None:
+        self._mode = self._mode.replace("depth", "")
+
+    def disable_segmentation_rendering(self) -> None:
+        self._mode = self._mode.replace("segmentation", "")
+
+    def update_scene(self, data: Any, camera: Any = -1, scene_option: Any = None) -> None:
+        self._update, self._frame, self._is_taken = (data, camera, scene_option), None, False
+        if not self._is_touched:
+            view = camera if isinstance(camera, mujoco.MjvCamera) else view_of(self._model, camera)
+            shape = self._height, self._width
+            self._frame = self._painter.draw(self._model, data, view, shape, scene_option)
+        if self._frame is None or self._mode:
+            self._real()
+
+    def render(self, *, out: Any = None) -> Any:
+        if self._frame is None or self._mode or self._is_touched:
+            return self._real().render(out=out)
+        if out is not None:
+            np.copyto(out, self._frame, "unsafe")
+            return out
+        frame, self._is_taken = self._frame.copy() if self._is_taken else self._frame, True
+        return frame
+
+    def close(self) -> None:
+        if own := vars(self).get("_own"):
+            own.close()
+
+    def __getattr__(self, name: str) -> Any:
+        """Whoever reaches for the scene or the context may change it, so MuJoCo draws from then."""
+        if name not in ("_scene", "_scene_option", "_rect", "_mjr_context", "_gl_context"):
+            raise AttributeError(name)
+        self._painter.frames.choice.decline("the environment works on its renderer's scene itself")
+        self._is_touched = True
+        return getattr(self._real(), name)
+
+    def _real(self) -> Any:
+        own = self._own = self._own or self._open()
+        own.disable_depth_rendering()
+        own.disable_segmentation_rendering()
+        if self._mode:
+            getattr(own, f"enable_{self._mode}_rendering")()
+        if update := self._update:
+            self._update = ()
+            own.update_scene(*update)
+        return own
+
+
+class FastViewer:
+    def __init__(
+        self, own: type, model: Any, data: Any, width: int, height: int, *more: Any, **options: Any
+    ) -> None:
+        self.model, self.data, self.own = model, data, None
+        self.viewport = mujoco.MjrRect(0, 0, width, height)
+        self._open = lambda: own(self.model, self.data, width, height, *more, **options)
+        self._painter, self._is_marked = Painter(_installed[0]), False
+        self.cam, self.vopt = mujoco.MjvCamera(), mujoco.MjvOption()
+        self.cam.lookat, self.cam.distance = np.median(data.geom_xpos, 0), model.stat.extent
+        flags = more[1] if len(more) > 1 else options.get("visual_options")
+        for flag, value in (flags or {}).items():
+            self.vopt.flags[flag] = value
+
+    def render(
+        self, render_mode: str | None, camera_id: int | None = None, segmentation: bool = False
+    ) -> Any:
+        if camera_id is not None:
+            kinds = mujoco.mjtCamera
+            self.cam.type = kinds.mjCAMERA_FREE if camera_id == -1 else kinds.mjCAMERA_FIXED
+            self.cam.fixedcamid = camera_id
+        if render_mode == "rgb_array" and not (segmentation or self._is_marked):
+            shape = self.viewport.height, self.viewport.width
+            frame = self._painter.draw(self.model, self.data, self.cam, shape, self.vopt)
+            if frame is not None:
+                return frame
+        return self._real().render(render_mode, camera_id, segmentation)
+
+    def make_context_current(self) -> None:
+        """The real viewer's is made so whenever that is used."""
+
+    def close(self) -> None:
+        if self.own:
+            self.own.close()
+
+    def __getattr__(self, name: str) -> Any:
+        """Markers, overlays, the scene and the context are the real viewer's."""
+        if name.startswith("__"):
+            raise AttributeError(name)
+        self._painter.frames.choice.decline(_DECORATED)
+        self._is_marked = True
+        return getattr(self._real(), name)
+
+    def _real(self) -> Any:
+        own: Any = self.own or self._open()
+        self.own, own.cam, own.vopt = own, self.cam, self.vopt
+        own.make_context_current()
+        return own

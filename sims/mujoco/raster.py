@@ -1,0 +1,41 @@
+"""Frames of the tabletop by Hone's own rasteriser, for meshes and textures on a CPU."""
+
+import copy
+from collections.abc import Mapping, Sequence
+
+import mujoco
+
+from sims.mujoco.solids import Array
+from sims.raster.camera import RasterCamera
+from sims.raster.scene import Scene
+from sims.raster.views import view_of
+from vla.spec import Camera
+
+
+class Raster:
+    """A `sims.mujoco.render.Painter`. Like the others, it takes one sample of each pixel."""
+
+    def __init__(self, model: mujoco.MjModel, cameras: Sequence[Camera]) -> None:
+        self._model, self._data = copy.copy(model), mujoco.MjData(model)
+        scene = Scene(self._model)
+        self._cameras = [
+            (RasterCamera(scene, own.height, own.width, samples=1), view_of(model, own.name))
+            for own in cameras
+        ]
+
+    def paint(
+        self, rows: slice, state: Mapping[str, Array], fields: Mapping[str, Array], out: list[Array]
+    ) -> None:
+        model, data = self._model, self._data
+        slots = [(getattr(data, name), values) for name, values in state.items()]
+        slots += [(getattr(model, name), values) for name, values in fields.items()]
+        for row in range(rows.start, rows.stop):
+            for slot, values in slots:
+                slot[:] = values[row]
+            mujoco.mj_kinematics(model, data)
+            mujoco.mj_camlight(model, data)
+            for (camera, view), frames in zip(self._cameras, out, strict=True):
+                frames[row] = camera.render(data, view)
+
+    def close(self) -> None:
+        """It holds only memory."""

@@ -1,0 +1,133 @@
+"""`sim.renderer`: who draws an environment that is built on MuJoCo."""
+
+import json
+from dataclasses import dataclass
+
+import mujoco
+import pytest
+import torch
+
+from algos.tracking.folder import RunFolder
+from scripts import carried
+from sims.env import EnvConfig, HasViewer
+from sims.gyms.env import GymnasiumConfig
+from sims.libero.env import LiberoConfig
+from sims.mujoco import gl
+from sims.mujoco.env import MujocoConfig
+from sims.raster import choice
+from vla.backbones.plain import PlainConfig
+from vla.config import build, dump
+from vla.data.start import Start
+from vla.errors import HoneError
+from vla.families.pi.policy import Pi05Config
+from vla.modular import ModularConfig
+
+BALL = "tests.mujoco_gyms:Test/Ball-v0"
+CAMERAS = {"seen": {"key": "obs.pixels"}, "drawn": {}, "named": {"key": "mujoco.top"}}
+FIRST = torch.tensor([True, False])
+
+
+def make(id=BALL, **settings):
+    return build(GymnasiumConfig, {"id": id, "num_envs": 2, **settings}).build(1)
+
+
+def seen(env):
+    env.reset([Start(env.tasks[0].name, seed) for seed in (1, 2)])
+    env.step(torch.ones(2, 1, env.spec.action_size))
+    return env.observe()
+
+
+def error(first, second):
+    return (first.float() - second.float()).abs().mean().item()
+
+
+def test_every_kind_of_key_is_drawn_without_opengl_and_as_mujoco_draws_it():
+    with make(renderer="fast", cameras=CAMERAS, image_size=32) as env:
+        ours, video = seen(env), env.view(FIRST, 96) if isinstance(env, HasViewer) else None
+    with make(renderer="own", cameras=CAMERAS, image_size=32) as env:
+        theirs = seen(env)
+    assert (ours.state[:, 0].tolist(), theirs.state[:, 0].tolist()) == ([0, 0], [1, 1])
+    assert video is None  # The first camera is part of the observation, whose size is fixed.
+    for name in CAMERAS:
+        assert torch.equal(ours.images[name], ours.images["seen"])
+        assert error(theirs.images[name], theirs.images["seen"]) == 0
+    assert 0 < error(ours.images["seen"], theirs.images["seen"]) < 6
+    (red, _, blue), (no_red, *_) = ours.images["seen"][:, 16, 25].tolist()
+    assert min(red, blue) > 100 > no_red
+
+
+def test_depth_comes_from_mujoco_and_a_cropped_frame_keeps_its_view():
+    kwargs = {"depth": True, "crop": True}
+    with make(renderer="fast", cameras=CAMERAS, kwargs=kwargs, image_size=16) as env:
+        observation = seen(env)
+    assert observation.state[0].tolist() == pytest.approx([1, 1.5], abs=0.01)
+    assert error(observation.images["drawn"], observation.images["seen"]) > 3
+
+
+@pytest.mark.parametrize("id", ["Reacher-v5", "Hopper-v5"])
+def test_gymnasiums_own_envs_are_drawn_at_the_size_wanted(id):
+    """One has a free camera, and the other's follows the robot."""
+    settings = {"cameras": {"eye": {}}, "image_size": 48, "kwargs": {"width": 144, "height": 96}}
+    with make(id, renderer="fast", **settings) as env:
+        ours, video = seen(env).images["eye"], env.view(FIRST, 192)[0].float()
+    with make(id, renderer="own", **settings) as env:
+        assert error(ours, seen(env).images["eye"]) < 25  # MuJoCo's floor reflects.
+    assert error(video.view(48, 4, 48, 4, 3).mean((1, 3)), ours[0]) < 4
+    assert video.diff(dim=0).abs().max() > 60
+
+
+def test_a_model_that_it_cannot_draw_is_left_to_mujoco_or_refused(capsys):
+    with make(kwargs={"tendon": True}) as env:
+        assert seen(env).state[:, 0].all()
+    said = capsys.readouterr().err
+    assert said.count("the model has visible tendons") == gl.runs_on_cpu()
+    with pytest.raises(HoneError, match="is fast, but the model has visible tendons"):
+        make(renderer="fast", kwargs={"tendon": True})
+
+
+def test_auto_is_fast_on_a_cpu_that_has_numba(monkeypatch):
+    model = mujoco.MjModel.from_xml_string("<mujoco/>")
+    for on_cpu, missing, said in (
+        (True, None, "fast"),
+        (False, None, ""),
+        (True, "numba", "numba"),
+    ):
+        monkeypatch.setattr(gl, "runs_on_cpu", lambda: on_cpu)  # noqa: B023
+        monkeypatch.setattr(choice, "missing_package", lambda: missing)  # noqa: B023
+        auto = choice.RendererChoice("auto")
+        assert auto.is_fast(model) == (said == "fast")
+        assert [said in note for note in auto.notes] == [True] * bool(said)
+    with pytest.raises(HoneError, match="lacks numba"):
+        choice.RendererChoice("fast").is_fast(model)
+
+
+@pytest.mark.parametrize("config", [GymnasiumConfig, LiberoConfig])
+def test_a_published_checkpoint_sees_the_simulators_own_frames(config):
+    assert config().suited_to(Pi05Config(source="a/b")).renderer == "own"
+    assert config(renderer="fast").suited_to(Pi05Config(source="a/b")).renderer == "fast"
+    assert config().suited_to(ModularConfig(PlainConfig())).renderer == "auto"
+
+
+@dataclass
+class Job:
+    sim: EnvConfig
+
+
+@pytest.mark.parametrize("config", [GymnasiumConfig, LiberoConfig])
+def test_what_was_stored_without_a_renderer_keeps_the_simulators_own(config, tmp_path):
+    now = dump(config(), EnvConfig)
+    old = {key: value for key, value in now.items() if key != "renderer"}
+    chosen = {"_target_": now["_target_"]}
+    assert carried.from_checkpoint(now, {})["renderer"] == "auto"
+    assert carried.from_checkpoint(old, {})["renderer"] == "own"
+    assert carried.from_checkpoint(old, chosen) == {"renderer": "own"}
+    assert "renderer" not in carried.from_checkpoint(dump(MujocoConfig(), EnvConfig), {})
+
+    RunFolder(str(tmp_path), "job", Job(config())).close()
+    assert carried.from_run(tmp_path, chosen) == {}
+    info = json.loads((tmp_path / "run.json").read_text())
+    (tmp_path / "run.json").write_text(json.dumps(info | {"config": {"sim": old}}))
+    assert carried.from_run(tmp_path, chosen) == {"renderer": "own"}
+    RunFolder(str(tmp_path), "job", Job(config(renderer="own"))).close()
+    with pytest.raises(HoneError, match=r"sim\.renderer: was 'own', is now 'auto'"):
+        RunFolder(str(tmp_path), "job", Job(config()))
