@@ -47,17 +47,23 @@ class LocalCollector:
         bootstrap: Bootstrap,
         clock: Clock | None = None,
         cache_bytes: float = math.inf,
+        *,
+        observations: bool = False,
     ) -> None:
-        """`cache_bytes` limits the features of all that is collected with one version."""
+        """`cache_bytes` limits the features of all that is collected with one version.
+
+        With `observations`, decisions keep their frames too.
+        """
         self._env, self._reward, self._clock = env, reward, clock or Clock()
         self._actor = Actor(policy, env, explore=True)
         self._cache = FeatureCache(cache_bytes)
-        self._keep = Keep(True, bootstrap, frames_for(reward, policy.chunk), self._cache)
+        frames = frames_for(reward, policy.chunk)
+        self._keep = Keep(True, bootstrap, frames, self._cache, observations=observations)
         self._version = 0
 
     @torch.no_grad()
     def set_weights(self, weights: Tensors, version: int) -> None:
-        assign(self._actor.policy.trainable(), weights)
+        assign(self._actor.policy.changing(), weights)
         self._version = version
         self._cache.clear()
 

@@ -15,7 +15,7 @@ from algos.play import Keep, play
 from algos.starts import Purpose, RoundRobin
 from algos.tracking.progress import say
 from algos.twin.fitting import require_settings
-from sims.env import Env, HasSnapshots
+from sims.env import Env, HasSnapshots, TaskInfo
 from sims.twin.env import TwinConfig
 from vla import memory
 from vla.data.dataset import Dataset
@@ -30,15 +30,16 @@ _ROUNDS = 10
 """An expert that has not given enough successes after this many times as many tries is broken."""
 
 
-def from_expert(env: Env, per_task: int, seed: int) -> list[Episode]:
-    """Each task's first `per_task` successes, with every frame."""
+def from_expert(env: Env, per_task: int, seed: int, stride: int = 1) -> list[Episode]:
+    """Each task's first `per_task` successes, with a frame every `stride` steps."""
     picker, count = RoundRobin(env.tasks, Purpose.DEMONSTRATION, seed), per_task * len(env.tasks)
     found: dict[str, list[Episode]] = {task.name: [] for task in env.tasks}
+    keep, size = Keep(frames="all", stride=stride), 5 * env.num_envs
     for attempt in range(_ROUNDS):
         starts = [s for s in picker.pick(attempt * count, count) if len(found[s.task]) < per_task]
-        episodes = play(env, Expert(env), starts, Keep(frames="all")).episodes()
-        for start, episode in zip(starts, episodes, strict=True):
-            found[start.task] += [episode] if episode.success else []
+        for first in range(0, len(starts), size):  # Joining a rollout's frames copies them.
+            for episode in play(env, Expert(env), starts[first : first + size], keep).episodes():
+                found[episode.task] += [episode] if episode.success else []
         if not (short := [name for name, own in found.items() if len(own) < per_task]):
             return [episode for own in found.values() for episode in own[:per_task]]
     raise HoneError(
@@ -46,6 +47,14 @@ def from_expert(env: Env, per_task: int, seed: int) -> list[Episode]:
         f"{_ROUNDS * per_task}, and {per_task} are needed. Raise the task's max_steps, mend its "
         "expert, or give demonstrations with src=."
     )
+
+
+def paraphrases(episodes: Sequence[Episode], tasks: Sequence[TaskInfo]) -> list[Sequence[str]]:
+    """Each task's wordings. Any other instruction of an episode is a task of its own."""
+    groups = [list(dict.fromkeys([task.instruction, *task.wordings()])) for task in tasks]
+    known = {text for group in groups for text in group}
+    others = dict.fromkeys(e.instruction for e in episodes if e.instruction not in known)
+    return [*groups, *([text] for text in others)]
 
 
 def moments(env: Env, episodes: Sequence[Episode]) -> dict[str, list[tuple[float, ...]]]:

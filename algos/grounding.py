@@ -3,43 +3,46 @@
 The simulator's poses are labels for this step alone. The policy acts on pixels.
 """
 
-import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Literal
 
 import torch
 
+from algos.estimation import Estimation
 from algos.imitation import FitConfig, Objective, SupervisedLearner
 from algos.optim import Terms, summed
 from algos.starts import Purpose, RoundRobin
+from algos.state_frames import allocate_frames, collect_frames
 from sims.env import Env, HasScenes, TaskInfo
-from vla import memory
 from vla.backbones.backbone import BackboneConfig
 from vla.backbones.compact import CompactConfig
+from vla.backbones.general import GeneralConfig
 from vla.config import NonNegative, Positive
+from vla.data.episode import Episode
 from vla.errors import HoneError
 from vla.observation import LabelledScenes
-from vla.policy import Grounder, join
+from vla.policy import Grounder, StateEstimator, join
 
 _BUDGETS = {"soap": FitConfig(1000, 24, 8e-3), "adam": FitConfig(2000, 48, 5e-3)}
+_ESTIMATION = FitConfig(3000, 64, 4e-3)
 
 
 @dataclass
 class GroundingConfig:
     steps: Annotated[int | None, NonNegative] = None
-    """Gradient steps: 1,000 with SOAP, and 2,000 with Adam. With 0 the stage is left out."""
+    """Gradient steps: 3,000 for the general policy; for others, 1,000 with SOAP and 2,000 with
+    Adam. With 0 the stage is left out."""
     batch_size: Annotated[int | None, Positive] = None
-    """Scenes in a step: 24 with SOAP, and 48 with Adam."""
+    """Scenes in a step: 64 for the general policy; for others, 24 with SOAP and 48 with Adam."""
     lr: Annotated[float | None, Positive] = None
-    """The peak of a short warm-up and a cosine decay: 8e-3 with SOAP, and 5e-3 with Adam."""
+    """The peak of a short warm-up and a cosine decay: 4e-3, 8e-3 and 5e-3, likewise."""
     scenes: Annotated[int, Positive] = 12000
-    """Still scenes to render. They have no actions."""
+    """Scenes to render: stills or, for the general policy, frames of rollouts."""
     queries: Annotated[int, Positive] = 6
     """Instructions asked of every scene in a batch, each in a wording drawn at random."""
     optimizer: Literal["soap", "adam"] | None = None
-    """By default SOAP for the compact policy, and Adam for any other."""
+    """By default SOAP for the compact and the general policy, and Adam for any other."""
 
     @property
     def fit(self) -> FitConfig:
@@ -48,7 +51,10 @@ class GroundingConfig:
         return replace(usual, **given)
 
     def suited_to(self, backbone: BackboneConfig | None) -> "GroundingConfig":
-        """With the optimizer filled in, if it was left open."""
+        """With what depends on the backbone filled in, if it was left open."""
+        if isinstance(backbone, GeneralConfig):
+            usual = {**vars(_ESTIMATION), "optimizer": "soap"}
+            return replace(self, **{k: v for k, v in usual.items() if getattr(self, k) is None})
         if self.optimizer:
             return self
         return replace(self, optimizer="soap" if isinstance(backbone, CompactConfig) else "adam")
@@ -63,22 +69,27 @@ def grounding_learner(
     return SupervisedLearner(objective, config.fit, seed, soap=config.optimizer == "soap")
 
 
+def estimation_learner(
+    estimator: StateEstimator,
+    env: Env,
+    demonstrations: Sequence[Episode],
+    config: GroundingConfig,
+    seed: int,
+) -> SupervisedLearner:
+    """The same for vision that estimates the simulator's state, on frames of rollouts."""
+    frames = collect_frames(env, demonstrations, config.scenes, seed)
+    objective = Estimation(estimator, frames)
+    return SupervisedLearner(objective, config.fit, seed, soap=config.optimizer == "soap")
+
+
 def render_scenes(env: Env, count: int, seed: int) -> LabelledScenes:
     picker, size = RoundRobin(env.tasks, Purpose.GROUNDING, seed), env.num_envs
     if not isinstance(env, HasScenes):
         raise HoneError(
             f"{type(env).__name__} has no labelled scenes to ground the policy's vision on. "
-            "Give it a `scenes` method, or choose one that needs no grounding: policy=plain."
+            "Give it a `scenes` method, or choose one that needs no grounding: policy=general."
         )
-    shapes = {camera.name: (count, camera.height, camera.width, 3) for camera in env.spec.cameras}
-    needed = sum(map(math.prod, shapes.values()))
-    if needed > 0.8 * memory.available(torch.device("cpu")):
-        raise HoneError(
-            f"The scenes need {memory.size(needed)}, too much for this machine's memory. "
-            "Lower grounding.scenes or sim.image_size."
-        )
-    images = {name: torch.empty(shape, dtype=torch.uint8) for name, shape in shapes.items()}
-    parts = []
+    images, parts = allocate_frames(env, count), []
     for first in range(0, count, size):
         part = env.scenes(picker.pick(first, min(size, count - first)))
         for name, whole in images.items():
@@ -115,13 +126,3 @@ class Grounding(Objective):
     def forward(self, batch: tuple[LabelledScenes, list[str]]) -> Terms:
         loss, error = self.grounder.errors(*batch)
         return {"loss": summed(loss), "error_mm": summed(1000 * error, weight=0)}
-
-
-@contextmanager
-def thawed(grounder: Grounder) -> Iterator[None]:
-    """Let the grounder learn inside the block. Everywhere else it is frozen."""
-    grounder.requires_grad_(True).train()
-    try:
-        yield
-    finally:
-        grounder.requires_grad_(False).eval().zero_grad()

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Annotated, Any, Protocol
+from typing import Annotated, Any, Literal, Protocol
 
 import numpy as np
 import torch
@@ -41,6 +41,14 @@ class FitConfig:
 class ImitationConfig(FitConfig):
     demos_per_task: Annotated[int, Positive] = 2
     """Successful episodes taken from the scripted expert, unless `src` gives some."""
+    stride: Annotated[int, Positive] = 1
+    """Steps from one frame of the expert's to the next. More than 1 saves time and memory."""
+    optimizer: Literal["adam", "soap"] = "adam"
+    """SOAP's steps cost more and go much further, on a small network."""
+
+    @property
+    def soap(self) -> bool:
+        return self.optimizer == "soap"
 
 
 @dataclass

@@ -7,10 +7,10 @@ from functools import partial
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from algos.soap import Soap
-from algos.team import Team, like, whole
+from algos.team import Team, is_sharded, like, whole
 from vla.errors import HoneError
 from vla.policy import Tensors
 
@@ -71,6 +71,10 @@ class Optimizer:
     ) -> None:
         """With `precondition` it is SOAP, whose steps cost more and go further."""
         self._groups = [{"name": name, "params": list(group)} for name, group in groups.items()]
+        if precondition and any(is_sharded(p) for group in self._groups for p in group["params"]):
+            raise HoneError(
+                "SOAP needs whole weights. Use cluster.strategy=ddp, or optimizer=adam."
+            )
         adam = partial(torch.optim.Adam, betas=(0.9, 0.99), fused=True)
         self._adam = Soap(self._groups) if precondition else adam(self._groups)
         self._max_grad_norm, self._team = max_grad_norm, team or Team()
@@ -136,6 +140,16 @@ class Optimizer:
                 state.setdefault(int(index), {})[key] = copy
         self._adam.load_state_dict({**self._adam.state_dict(), "state": state})
         self._skips = int(tensors["skips"])
+
+
+@contextmanager
+def thawed(module: nn.Module) -> Iterator[None]:
+    """Let a module learn inside the block. Everywhere else it is frozen."""
+    module.requires_grad_(True).train()
+    try:
+        yield
+    finally:
+        module.requires_grad_(False).eval().zero_grad()
 
 
 @contextmanager

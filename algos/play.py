@@ -36,6 +36,10 @@ class Keep:
     """With any frames, the last one is kept too."""
     cache: FeatureCache | None = None
     """Limits the decisions' features."""
+    stride: int = 1
+    """With all frames: the steps from one to the next."""
+    observations: bool = False
+    """Keep what each decision saw, for a state estimator to learn from."""
 
 
 def play(
@@ -75,7 +79,10 @@ def _turns(game: "_Game", watch: Watcher | None = None) -> Iterator[None]:
         if watch and begun.any():
             watch(begun, game.episode)
         running = game.running
-        game.look(decide=running & actor.due(), film=running & (keep.frames == "all"))
+        film = running & (keep.frames == "all")
+        if keep.stride > 1:
+            film &= game.outcome["length"][game.episode] % keep.stride == 0
+        game.look(decide=running & actor.due(), film=film)
         yield
         game.listen()
         if not running.any():
@@ -194,6 +201,8 @@ class _Game:
                 sample, cache = decision.sample, self.keep.cache or FeatureCache()
                 seen = {"log_prob": sample.log_prob, **moments.columns["seen"]}
                 columns = {"trace": sample.trace, "seen": seen}
+                if self.keep.observations:
+                    columns["images"] = observation.images
                 features = cache.keep(observation, decision.encoded)
                 self.decisions.append(replace(moments, columns=columns, features=features))
         self._asked.clear()

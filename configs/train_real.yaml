@@ -2,7 +2,7 @@ defaults:
   - _self_
   - robot: null
   - teleop: keyboard
-  - policy: compact
+  - policy: null  # compact on our tabletop, and general in any other simulator.
   - head: null
   - algo: hil
   - reward: env  # The operator's verdict.

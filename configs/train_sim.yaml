@@ -3,7 +3,7 @@ defaults:
   - sim: null  # mujoco, or the one that `checkpoint` was trained in.
   - tasks: null  # The simulator's own.
   - randomization: null
-  - policy: compact
+  - policy: null  # compact on our tabletop, and general in any other simulator.
   - head: null  # The policy's own.
   - algo: ppo
   - reward: env

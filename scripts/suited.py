@@ -9,6 +9,7 @@ from sims.env import EnvConfig
 from sims.gyms.env import GymnasiumConfig
 from vla import checkpoint
 from vla.agents.adapted import base_of
+from vla.backbones.general import GeneralConfig
 from vla.backbones.plain import PlainConfig
 from vla.backbones.vlm import VLMConfig
 from vla.config import TARGET, build, dump, field_types, with_target
@@ -67,9 +68,10 @@ def suited(policy: PolicyConfig, *, has_demonstrations: bool) -> dict[str, Any]:
 
 
 def suited_to_sim(sim: EnvConfig, policy: PolicyConfig, data: dict[str, Any]) -> dict[str, Any]:
-    """For the plain policy in a Gymnasium environment, which it may have to learn from nothing."""
-    plain = isinstance(policy, ModularConfig) and isinstance(policy.backbone, PlainConfig)
-    if not (plain and isinstance(sim, GymnasiumConfig)):
+    """For the general policy, and for the plain one in a Gymnasium environment."""
+    backbone = policy.backbone if isinstance(policy, ModularConfig) else None
+    is_gym, is_general = isinstance(sim, GymnasiumConfig), isinstance(backbone, GeneralConfig)
+    if not (is_general or (is_gym and isinstance(backbone, PlainConfig))):
         return {}
     under: dict[str, Any] = {
         "algo": {"iterations": 100, "episodes": 32, "gamma": 0.99, "gae_lambda": 0.9},
@@ -77,13 +79,38 @@ def suited_to_sim(sim: EnvConfig, policy: PolicyConfig, data: dict[str, Any]) ->
         "evaluation": {"episodes": 100},
     }
     skipped = isinstance(own := data.get("imitation"), dict) and own.get("steps") == 0
-    imitates = (sim.expert or data.get("src")) and not skipped
-    if imitates or data.get("checkpoint"):
-        return under
+    has_expert = sim.expert if isinstance(sim, GymnasiumConfig) else True
+    if ((has_expert or data.get("src")) and not skipped) or data.get("checkpoint"):
+        return _general(data) if is_general else under
+    # RL starts from nothing.
     head = {TARGET: dump(GaussianConfig())[TARGET], "hidden": [64, 64], "std": 0.5}
+    small = (
+        {"backbone": {TARGET: dump(GeneralConfig())[TARGET], "hidden": 64}} if is_general else {}
+    )
     algo = under["algo"] | {
         "lr": 3e-3,
         "minibatches": 8,
         "critic": {"hidden": [64, 64], "lr": 3e-3},
     }
-    return under | {"policy": {"chunk": 1, "head": head}, "imitation": {"steps": 0}, "algo": algo}
+    policy_keys = {"chunk": 1, "head": head, **small}
+    return under | {"policy": policy_keys, "imitation": {"steps": 0}, "algo": algo}
+
+
+def _general(data: dict[str, Any]) -> dict[str, Any]:
+    """With demonstrations. SOAP needs whole weights, which FSDP does not keep."""
+    sharded = isinstance(own := data.get("cluster"), dict) and own.get("strategy") == "fsdp"
+    optimizer = "adam" if sharded else "soap"
+    head = {TARGET: dump(GaussianConfig())[TARGET], "std": 0.3}
+    return {
+        **({} if data.get("checkpoint") else {"policy": {"head": head}}),
+        "imitation": {"demos_per_task": 30, "optimizer": optimizer},
+        "algo": {
+            "iterations": 60,
+            "episodes": 64,
+            "gamma": 0.99,
+            "epochs": 4,
+            "lr": 4e-4,
+            "optimizer": optimizer,
+        },
+        "evaluation": {"episodes": 200},
+    }

@@ -26,12 +26,13 @@ from algos.config import AlgoConfig
 from algos.jobs.train_sim import TrainSimConfig, require_resumable, train_sim
 from algos.off_policy.config import OffPolicyConfig
 from algos.tracking import comparison_report
-from sims.gyms.env import GymnasiumConfig
+from sims.env import EnvConfig
+from sims.tabletop import TabletopConfig
 from vla.backbones.compact import CompactConfig
-from vla.config import TARGET, build, resolve
+from vla.backbones.general import GeneralConfig
+from vla.config import TARGET, build, field_types, resolve, with_target
 from vla.errors import HoneError
 from vla.files import to_json, user_path
-from vla.modular import ModularConfig
 
 from . import cli, multirun, settings, sweep
 from .suited import (
@@ -45,6 +46,7 @@ from .suited import (
 )
 
 _FLAGS = ("-m", "--multirun", "--check")
+_COMPACT_KEYS = field_types(CompactConfig).keys() - field_types(GeneralConfig).keys()
 _RAY_UPLOADS = "/runtime_resources/working_dir_files/"
 """In the path of the copy of `--working-dir` that a Ray job runs in."""
 
@@ -137,8 +139,8 @@ def compose(line: settings.CommandLine, cls: type = TrainSimConfig) -> dict[str,
 
     Only composing tells which those two are. So where there are such defaults, it composes again.
     """
-    if _has_no_scenes(line):
-        line = replace(line, choices={**line.choices, "policy": "plain"})
+    if _is_general(line):
+        line = replace(line, choices={**line.choices, "policy": "general"})
     data = settings.compose(cls, line)
     try:
         sim, policy = part(TrainSimConfig, "sim", data), policy_of(TrainSimConfig, data)
@@ -160,14 +162,28 @@ def is_off_policy(algo: object) -> bool:
         return False
 
 
-def _has_no_scenes(line: settings.CommandLine) -> bool:
-    """Whether the policy was left as the compact one, in a simulator that cannot ground it."""
-    if "policy" in line.choices or "checkpoint" in line.values or not line.choices:
+def _is_general(line: settings.CommandLine) -> bool:
+    """Whether no policy was chosen, in a simulator other than our tabletop.
+
+    A key that only the compact backbone has chooses that.
+    """
+    if "policy" in line.choices or {"checkpoint", f"policy.{TARGET}"} & line.values.keys():
+        return False
+    sim = {key: value for key, value in line.values.items() if key == f"sim.{TARGET}"}
+    if not (line.choices or sim):
         return False
     try:
-        chosen = settings.compose(TrainSimConfig, replace(line, values={}))
-        policy = part(TrainSimConfig, "policy", chosen)
-        compact = isinstance(policy, ModularConfig) and isinstance(policy.backbone, CompactConfig)
-        return compact and isinstance(part(TrainSimConfig, "sim", chosen), GymnasiumConfig)
-    except HoneError:
+        data = settings.compose(TrainSimConfig, replace(line, values=sim))
+        is_tabletop = issubclass(_sim_class(data), TabletopConfig)
+        policy = build(dict[str, Any], data.get("policy", {}))
+        keys = set(build(dict[str, Any], policy.get("backbone", {})))
+    except HoneError:  # The job will raise it.
         return False
+    keys |= {key.split(".")[2] for key in line.values if key.startswith("policy.backbone.")}
+    chosen = TARGET in {*policy, *keys} or data.get("checkpoint") or keys & _COMPACT_KEYS
+    return not (is_tabletop or chosen)
+
+
+def _sim_class(data: dict[str, Any]) -> type:
+    sim = with_target(TrainSimConfig, "sim", build(dict[str, Any], data.get("sim", {})))
+    return resolve(EnvConfig, sim, "sim")

@@ -23,7 +23,7 @@ from vla.server import PolicyServer
 pytestmark = [pytest.mark.slow, pytest.mark.long]
 HEADS = ("gaussian", "tokens", "autoregressive", "flow_sde", "flow_noise")
 BOXES = ("remote", "lerobot")
-POLICIES = (*HEADS, "plain", "vlm", "openvla", "openvla_oft", "pi0", "pi05", "remote")
+POLICIES = (*HEADS, "plain", "vlm", "openvla", "openvla_oft", "pi0", "pi05", "remote", "general")
 FROM_LEROBOT = ("smolvla", "lerobot")
 """The real LeRobot makes their checkpoints, and that takes long."""
 FLOWS = ("flow_sde", "flow_noise", "pi0", "pi05", "smolvla")
@@ -62,6 +62,8 @@ def words_for(tmp_path_factory):
             return "policy.backbone._target_=tests.lamps.EyesConfig", f"head={policy}"
         if policy == "plain":
             return ("policy=plain",)
+        if policy == "general":
+            return "policy=general", "grounding.scenes=16", "grounding.steps=1"
         if policy == "remote":
             served = ModularConfig(lamps.EyesConfig(), GaussianConfig((8,))).build(lamps.SPEC)
             server = stack.enter_context(PolicyServer(served, {}, None).listen("127.0.0.1", 0))

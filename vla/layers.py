@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
-from torch import nn
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
 
 
 def mlp(inputs: int, hidden: Sequence[int], outputs: int, *, last_gain: float = 1.0) -> nn.Module:
@@ -28,6 +30,21 @@ def normed(inputs: int, hidden: Sequence[int], outputs: int) -> nn.Module:
     nn.init.zeros_(last.weight)
     nn.init.zeros_(last.bias)
     return nn.Sequential(*layers, last)
+
+
+class Conditioned(nn.Module):
+    """Two layers, the first with gains that a condition sets (FiLM)."""
+
+    def __init__(self, inputs: int, condition: int, hidden: int) -> None:
+        super().__init__()
+        self.first, self.second = nn.Linear(inputs + condition, hidden), nn.Linear(hidden, hidden)
+        self.gains = nn.Linear(condition, hidden)
+        self.gains.weight.data *= 0.2
+
+    def forward(self, inputs: Tensor, condition: Tensor) -> Tensor:
+        first = self.first(torch.cat([inputs, condition], -1))
+        hidden = functional.silu(first * (1 + self.gains(condition)))
+        return hidden + functional.silu(self.second(hidden))
 
 
 def squeeze(inputs: int, outputs: int) -> nn.Module:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Annotated
+from typing import Annotated, Self
 
 import torch
 from torch import Tensor
@@ -14,7 +14,7 @@ from vla.heads.flow import FlowHead
 from vla.heads.gaussian import GaussianConfig
 from vla.heads.head import HeadConfig
 from vla.observation import Observation
-from vla.policy import Grounder, Policy, PolicyConfig, Sample, Score, Tensors
+from vla.policy import Grounder, Policy, PolicyConfig, Sample, Score, StateEstimator, Tensors
 from vla.spec import Spec
 from vla.transforms import Rescale, Standardize
 
@@ -31,6 +31,9 @@ class ModularConfig(PolicyConfig):
 
     def build(self, spec: Spec) -> "ModularPolicy":
         return ModularPolicy(self, spec)
+
+    def suited_to(self, privileged_size: int) -> Self:
+        return replace(self, backbone=self.backbone.suited_to(privileged_size))
 
     def fetch(self) -> list[str]:
         return self.backbone.fetch()
@@ -82,8 +85,14 @@ class ModularPolicy(Policy):
         # Actions keep the Spec's limits: a few demonstrations do not show all that RL may need.
         self.state_norm.fit(states)
 
+    def fit_instructions(self, paraphrases: Sequence[Sequence[str]]) -> None:
+        self.backbone.fit_instructions(paraphrases)
+
     def read_ahead(self, instructions: Sequence[str]) -> None:
         self.backbone.read_ahead(instructions)
 
     def grounder(self) -> Grounder | None:
         return self.backbone.grounder()
+
+    def estimator(self) -> StateEstimator | None:
+        return self.backbone.estimator()

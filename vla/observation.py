@@ -51,6 +51,24 @@ class Observation:
 
 
 @dataclass(frozen=True)
+class LabelledFrames:
+    """B observations, with what only the simulator knows of each."""
+
+    observation: Observation
+    privileged: Tensor
+    """[B, P]."""
+
+    def __len__(self) -> int:
+        return len(self.privileged)
+
+    def __getitem__(self, rows: Tensor) -> "LabelledFrames":
+        return LabelledFrames(self.observation[rows], self.privileged[rows])
+
+    def to(self, target: torch.device) -> "LabelledFrames":
+        return LabelledFrames(self.observation.to(target), self.privileged.to(target))
+
+
+@dataclass(frozen=True)
 class LabelledScenes:
     """B still scenes, with the places of the K things that each of Q instructions names."""
 

@@ -6,7 +6,7 @@ Axes: B observations, C actions in a chunk, A dimensions of an action, H feature
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 import torch
@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from vla.data.episode import Episode
 from vla.errors import HoneError
-from vla.observation import LabelledScenes, Observation, from_arrays
+from vla.observation import LabelledFrames, LabelledScenes, Observation, from_arrays
 from vla.spec import Spec
 
 Tensors = dict[str, Tensor]
@@ -57,10 +57,26 @@ class Grounder(nn.Module, ABC):
         """The loss, and the error in metres, for each scene, instruction and thing: [B, Q, K]."""
 
 
+class StateEstimator(nn.Module, ABC):
+    """The part of a policy that learns to tell the simulator's state from an observation."""
+
+    @abstractmethod
+    def inputs(self, observation: Observation) -> Tensors:
+        """All that it reads. None of it depends on what `errors` trains."""
+
+    @abstractmethod
+    def fit_statistics(self, frames: LabelledFrames) -> None: ...
+
+    @abstractmethod
+    def errors(self, inputs: Tensors, privileged: Tensor) -> Tensor:
+        """[B, P]: the estimate less the truth, in standard deviations within a task."""
+
+
 class Policy(nn.Module, ABC):
     """Observations in, chunks of actions out, both in the units of `spec`.
 
-    Learning changes the parameters that require gradients, and `encode` uses none of them.
+    Imitation and RL change the parameters that require gradients, and `encode` uses none of them.
+    A state estimator is part of `encode`, and learns only between one rollout and the next.
     """
 
     config: "PolicyConfig"
@@ -121,10 +137,16 @@ class Policy(nn.Module, ABC):
     def fit_statistics(self, states: Tensor, actions: Tensor) -> None:
         """Set the normalisation from demonstrations' `states` [N, S] and `actions` [M, A]."""
 
+    def fit_instructions(self, paraphrases: Sequence[Sequence[str]]) -> None:
+        """A new policy is told, for each task that it will learn, the sentences that ask for it."""
+
     def read_ahead(self, instructions: Sequence[str]) -> None:
         """These are to come. A policy that keeps what it makes of each may do that now, in bulk."""
 
     def grounder(self) -> Grounder | None:
+        return None
+
+    def estimator(self) -> StateEstimator | None:
         return None
 
     @property
@@ -133,6 +155,12 @@ class Policy(nn.Module, ABC):
 
     def trainable(self) -> Tensors:
         return {name: p for name, p in self.named_parameters() if p.requires_grad}
+
+    def changing(self) -> Tensors:
+        """All that on-policy RL changes: what is trainable, and the state estimator."""
+        estimator = self.estimator()
+        own = set(estimator.parameters()) if estimator else set()
+        return {name: p for name, p in self.named_parameters() if p.requires_grad or p in own}
 
     @torch.no_grad()
     def act(
@@ -196,6 +224,10 @@ class PolicyConfig(ABC):
     @abstractmethod
     def build(self, spec: Spec) -> Policy:
         """A new policy for `spec`, with this object as its `config`."""
+
+    def suited_to(self, privileged_size: int) -> Self:
+        """These settings, given how many numbers of a simulator's state can teach the vision."""
+        return self
 
     def fetch(self) -> list[str]:
         """Download what `build` would, and load no large model. Returns where each thing is."""

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import ray
-import torch
 
 from algos.cluster.config import RayConfig, Regroup, divided
 from algos.cluster.gang import Gang
@@ -16,9 +15,9 @@ from algos.cluster.learner import Outline
 from algos.cluster.players import Players, Receipt
 from algos.cluster.roles import Order
 from algos.cluster.slots import Slots, reserved
-from algos.cluster.wire import Ref, Weights, fetch
+from algos.cluster.wire import Ref, Weights
 from algos.curriculum import Snapshots
-from algos.evaluation import Evaluation, examine, max_rewards
+from algos.evaluation import Evaluation, examine
 from algos.imitation import FitConfig
 from algos.jobs.train_config import TrainSimConfig
 from algos.recording import recorded
@@ -100,12 +99,13 @@ class Crew:
         config, plan = self._config, self._slots.plan
         self._turn_to_learn()
         self._together = True
-        self._gang.all("reinforcement", self._outline.privileged_size)
+        observations = self._gang.all("reinforcement", self._outline.privileged_size)
         order = self._order("imitation")
         order = replace(
             order,
             weights=replace(order.weights, instructions=ray.put(rewordings(self._outline.tasks))),
             explore=True,
+            observations=observations,
             bootstrap=config.on_policy.needs_bootstrap,
             cache_bytes=config.memory.cache_bytes * len(self._gang.members) / len(plan.simulators),
         )
@@ -115,11 +115,7 @@ class Crew:
 
     def evaluate(self, name: str) -> Evaluation:
         self._turn_to_play()
-        play, order = self.players.player(), self._order(name)
-
-        def player(starts: Sequence[Start]) -> Rollout:
-            return _with_max_rewards(play(order, starts), self._cluster.stall_seconds)
-
+        player = partial(self.players.player(), self._order(name))
         return examine(player, self._outline.exam, self._outline.tasks)
 
     def shifts(self) -> dict[str, Evaluation]:
@@ -157,14 +153,6 @@ class Crew:
     def _turn_to_learn(self) -> None:
         if self._offloads:
             self.players.rest()
-
-
-def _with_max_rewards(receipt: Receipt, timeout: float) -> Receipt:
-    """A receipt has only the sum of an episode's rewards. An evaluation's parts are small."""
-    parts = {n: max_rewards(fetch(ref, timeout)[0].outcome) for n, ref in receipt.parts.items()}
-    rows = zip(receipt.outcome["part"].tolist(), receipt.outcome["row"].tolist(), strict=True)
-    highest = torch.stack([parts[number][row] for number, row in rows])
-    return replace(receipt, outcome=receipt.outcome | {"max_reward": highest})
 
 
 class _Collector:

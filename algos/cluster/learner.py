@@ -26,7 +26,7 @@ from algos.on_policy.learner import OnPolicyLearner
 from algos.rollout import Rollout
 from algos.team import Team, whole
 from algos.tracking.clock import Clock
-from sims.env import HasOfficialStarts, TaskInfo
+from sims.env import HasOfficialStarts, TaskInfo, group_of
 from vla.data.episode import Episode
 from vla.data.start import Start
 from vla.errors import HoneError
@@ -44,6 +44,7 @@ class _Task:
     name: str
     instruction: str
     ways: tuple[str, ...]
+    group: str | None
 
     def wordings(self) -> Sequence[str]:
         return self.ways
@@ -52,6 +53,13 @@ class _Task:
 @dataclass(frozen=True)
 class _OfficialTask(_Task):
     official_starts: int
+
+
+def _plain(task: TaskInfo) -> TaskInfo:
+    parts = task.name, task.instruction, tuple(task.wordings()), group_of(task)
+    if isinstance(task, HasOfficialStarts):
+        return _OfficialTask(*parts, task.official_starts)
+    return _Task(*parts)
 
 
 @dataclass(frozen=True)
@@ -122,12 +130,7 @@ class Learner(Worker):
         shop.load()
         shop.announce(self._size, sharded=self._cluster.strategy == "fsdp")
         env, policy, config = shop.env, shop.policy, self._config
-        tasks: list[TaskInfo] = [
-            _OfficialTask(task.name, task.instruction, tuple(task.wordings()), task.official_starts)
-            if isinstance(task, HasOfficialStarts)
-            else _Task(task.name, task.instruction, tuple(task.wordings()))
-            for task in env.tasks
-        ]
+        tasks = [_plain(task) for task in env.tasks]
         starts = exam(env, config.evaluation.episodes, config.seed)
         size = env.privileged().shape[1]
         return Outline(tasks, starts, env.spec, size, policy.chunk, policy.noise_shape)
@@ -153,10 +156,11 @@ class Learner(Worker):
         assert isinstance(self._shop.learner, SupervisedLearner)
         return self._shop.learner.update(number)
 
-    def reinforcement(self, privileged_size: int) -> None:
+    def reinforcement(self, privileged_size: int) -> bool:
+        """Returns whether rollouts must keep their observations."""
         self._shop.close()
         self._team_up()
-        self._shop.improver(privileged_size)
+        return self._shop.improver(privileged_size).needs_observations
 
     def withdraw(self) -> None:
         """Take the policy afresh from the last save: a team changes the one that it adopts."""

@@ -35,7 +35,7 @@ class Receipt(Rollout):
     """A rollout whose bulk stays on the nodes that played it, until a learner fetches it.
 
     The loop can filter and join these as it does any. `outcome` has only the verdicts, the
-    length, the sum of the rewards, and which "row" of which "part" each episode is.
+    length, the sum and maximum of the rewards, and which "row" of which "part" each episode is.
     """
 
     parts: dict[int, Ref] = field(default_factory=dict)

@@ -21,6 +21,7 @@ from algos.cluster.local import ClusterConfig
 from algos.cluster.offload import Offload
 from algos.cluster.wire import Handle, Weights, fetch
 from algos.collector import judged
+from algos.evaluation import max_rewards
 from algos.features import FeatureCache
 from algos.memory import place
 from algos.play import Bootstrap, Frames, Keep, play_in_turns
@@ -53,6 +54,8 @@ class Order:
     cache_bytes: float = 0.0
     """For each simulator."""
     version: int | None = None
+    observations: bool = False
+    """As `Keep.observations`."""
 
 
 class Worker:
@@ -87,7 +90,7 @@ class _Thinker(Worker):
             checkpoint.read(weights.checkpoint).fill(self._policy)
         if weights != self._weights and weights.trained is not None:
             try:
-                assign(self._policy.trainable(), fetch(weights.trained))
+                assign(self._policy.changing(), fetch(weights.trained))
             except Lost as error:
                 raise WeightsLost("with its weights") from error
         if weights.instructions and not (self._weights and self._weights.instructions):
@@ -171,7 +174,8 @@ class Simulator(_Thinker):
         ]
         shares = [starts[a:b] for a, b in spans(len(starts), len(envs))]
         frames = frames_for(reward, order.chunk) if reward else frames
-        keep = Keep(order.explore, order.bootstrap, frames if order.explore else "none", cache)
+        frames = frames if order.explore else "none"
+        keep = Keep(order.explore, order.bootstrap, frames, cache, observations=order.observations)
         began = time.perf_counter()
         rollout = play_in_turns(list(zip(envs, actors, shares, strict=True)), keep, clock)
         rollout, seconds = replace(rollout, version=order.version), clock.seconds
@@ -217,4 +221,5 @@ def spans(total: int, parts: int) -> list[tuple[int, int]]:
 
 def _report(rollout: Rollout, clock: Clock) -> Report:
     brief = {name: column for name, column in rollout.outcome.items() if column.ndim == 1}
-    return brief | {"rewards": rollout.returns[:, None]}, clock.seconds
+    rewards = {"rewards": rollout.returns[:, None], "max_reward": max_rewards(rollout.outcome)}
+    return brief | rewards, clock.seconds

@@ -31,6 +31,7 @@ from algos.tracking.run import Loop, Run, cannot_resume, checkpoint_path
 from vla import checkpoint
 from vla.agents.adapted import Adapted, adapt
 from vla.data.dataset import Dataset
+from vla.data.episode import Episode
 from vla.data.formats.opening import open_dataset
 from vla.data.store import EpisodeStore
 from vla.files import write_bytes
@@ -79,7 +80,7 @@ class Library(Workshop):
         demonstrations.require_room(dataset, self.policy, config.memory.cache_bytes)
         progress.say(f"Training on {len(self.train)} episodes, and holding out {len(self.valid)}")
         if self._pending("imitation") and not config.checkpoint:
-            self.policy.fit_demonstrations(list(self.train.episodes(frames=False)))
+            self.fit_statistics(self._followed(), self.env.tasks if config.sim else ())
 
     def begin(self) -> dict[str, float]:
         """Leave grounding, whose dropout would blur the first held-out figures. Returns those."""
@@ -176,6 +177,13 @@ class Library(Workshop):
     @property
     def _spec(self) -> Spec:
         return self.env.spec if self._offline.sim else self._dataset.spec
+
+    @property
+    def _teaching_size(self) -> int:
+        return super()._teaching_size if self._offline.sim else 0
+
+    def _followed(self) -> list[Episode]:
+        return list(self.train.episodes(frames=False))
 
     @property
     def _advantage(self) -> AdvantageConfig:

@@ -37,7 +37,7 @@ class TrainOfflineConfig:
     sim: EnvConfig | None = None
     """To ground in, to evaluate in, and for further rounds. A `checkpoint` brings its own."""
     policy: PolicyConfig = field(default_factory=ModularConfig)
-    """With no tabletop to ground it in, the plain backbone takes the compact one's place."""
+    """With no tabletop to ground it in, the general backbone takes the compact one's place."""
     grounding: GroundingConfig = field(default_factory=GroundingConfig)
     imitation: FitConfig = field(default_factory=FitConfig)
     """Every method begins with it."""

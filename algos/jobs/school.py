@@ -15,10 +15,10 @@ from algos.critics import calibration, exam, material, preferences
 from algos.critics.config import CriticTraining
 from algos.critics.material import Material
 from algos.critics.objective import Judging, batched
-from algos.grounding import GroundingConfig, grounding_learner, thawed
+from algos.grounding import GroundingConfig, grounding_learner
 from algos.imitation import ImitationConfig, SupervisedLearner, fit
 from algos.jobs.collect import CollectConfig, collect
-from algos.optim import seeded
+from algos.optim import seeded, thawed
 from algos.tracking.critic_report import write_critic_report
 from algos.tracking.folder import RunFolder
 from algos.tracking.progress import say

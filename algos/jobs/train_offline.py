@@ -8,7 +8,7 @@ from typing import Any
 from algos.jobs.library import Library
 from algos.jobs.offline_config import TrainOfflineConfig
 from algos.jobs.train_config import TrainSimConfig
-from algos.jobs.train_sim import FREE, examine, settled, supervise
+from algos.jobs.train_sim import FREE, examine, grounding_note, settled, supervise
 from algos.off_policy.config import OffPolicyConfig
 from algos.offline.config import AdvantageConfig
 from algos.tracking.folder import RunFolder
@@ -19,6 +19,7 @@ from algos.tracking.video import Film
 from sims.env import EnvConfig
 from sims.tabletop import TabletopConfig
 from vla.backbones.compact import CompactConfig
+from vla.backbones.general import GeneralConfig
 from vla.backbones.plain import PlainConfig
 from vla.config import dump
 from vla.data.dataset import Dataset
@@ -28,7 +29,7 @@ from vla.modular import ModularConfig
 
 __all__ = ["TrainOfflineConfig", "train_offline"]
 _HEADINGS = {"before": "After imitation", "after": "At the end"}
-_PLAIN_SIDE = 64
+_SMALL_SIDE = 64
 
 
 def train_offline(config: TrainOfflineConfig, began: float | None = None) -> dict[str, Any]:
@@ -57,7 +58,7 @@ def _settled(config: TrainOfflineConfig) -> tuple[TrainOfflineConfig, TrainSimCo
     policy = config.policy
     grounds = config.checkpoint or isinstance(config.sim, TabletopConfig)
     if not grounds and isinstance(policy, ModularConfig) and policy.backbone == CompactConfig():
-        config = replace(config, policy=replace(policy, backbone=PlainConfig()))
+        config = replace(config, policy=replace(policy, backbone=GeneralConfig()))
     same = {field.name for field in fields(TrainSimConfig)} - {"algo", "imitation", "read"}
     shared = settled(TrainSimConfig(**{k: v for k, v in vars(config).items() if k in same and v}))
     sim = config.sim and shared.sim
@@ -65,13 +66,14 @@ def _settled(config: TrainOfflineConfig) -> tuple[TrainOfflineConfig, TrainSimCo
 
 
 def _opened(config: TrainOfflineConfig, stack: ExitStack) -> tuple[TrainOfflineConfig, Dataset]:
-    """A new plain policy is given small frames, unless their size is set."""
+    """A new small policy is given small frames, unless their size is set."""
     dataset, policy = stack.enter_context(open_dataset(config.src, config.read)), config.policy
-    plain = isinstance(policy, ModularConfig) and isinstance(policy.backbone, PlainConfig)
+    backbone = policy.backbone if isinstance(policy, ModularConfig) else None
+    small = isinstance(backbone, GeneralConfig | PlainConfig)
     free = not (config.checkpoint or config.sim or config.read.image_size or dataset.exact)
-    if plain and free and any(max(c.height, c.width) > 128 for c in dataset.layout.cameras):
-        say(f"Frames are read at {_PLAIN_SIDE} pixels a side. Set read.image_size for another.")
-        return _opened(replace(config, read=replace(config.read, image_size=_PLAIN_SIDE)), stack)
+    if small and free and any(max(c.height, c.width) > 128 for c in dataset.layout.cameras):
+        say(f"Frames are read at {_SMALL_SIDE} pixels a side. Set read.image_size for another.")
+        return _opened(replace(config, read=replace(config.read, image_size=_SMALL_SIDE)), stack)
     say(dataset.describe())
     return config, dataset
 
@@ -92,9 +94,9 @@ def _stages(config: TrainOfflineConfig, site: Library, run: Run) -> None:
         )
     if run.pending("grounding"):
         if site.policy.grounder() and not (config.sim or config.checkpoint):
-            raise HoneError("That backbone must be grounded. Add a sim=, or use policy=plain.")
+            raise HoneError("That backbone must be grounded. Add a sim=, or use policy=general.")
         with run.clock("grounding"):
-            supervise(site, run, "grounding", site.grounding(), "error {error_mm:.1f} mm")
+            supervise(site, run, "grounding", site.grounding(), grounding_note(config.policy))
         run.finish(site, "grounding")
     if run.pending("start"):
         run.finish(site, "start", site.begin())

@@ -38,6 +38,7 @@ from algos.tracking.video import Film
 from algos.twin.targets import Targets
 from sims.env import EnvConfig, TaskInfo
 from vla.agents.adapted import base_of
+from vla.backbones.general import GeneralConfig
 from vla.config import dump
 from vla.errors import HoneError, require_extra
 from vla.files import user_path
@@ -164,7 +165,7 @@ def _stages(config: TrainSimConfig, site: Site, run: Run) -> None:
             run.finish(site, stage)
     if run.pending("grounding"):
         with run.clock("grounding"):
-            supervise(site, run, "grounding", site.grounding(), "error {error_mm:.1f} mm")
+            supervise(site, run, "grounding", site.grounding(), grounding_note(config.policy))
         run.finish(site, "grounding")
     if run.pending("imitation"):
         with run.clock("imitation"):
@@ -196,6 +197,12 @@ def _inherited(path: str, given: PolicyConfig, algo: AlgoConfig) -> PolicyConfig
     if given not in (ModularConfig(), base):
         raise HoneError("A checkpoint= brings its own policy settings. Leave out it or them.")
     return base
+
+
+def grounding_note(policy: PolicyConfig) -> str:
+    if isinstance(policy, ModularConfig) and isinstance(policy.backbone, GeneralConfig):
+        return "error {estimate_error:.3f} standard deviations"
+    return "error {error_mm:.1f} mm"
 
 
 def supervise(site: Site, run: Run, stage: str, learner: Fits | None, note: str) -> None:

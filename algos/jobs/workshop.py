@@ -17,12 +17,13 @@ from algos import demonstrations, memory
 from algos.collector import LocalCollector
 from algos.curriculum import Snapshots
 from algos.evaluation import Evaluation, evaluate, held_out
-from algos.grounding import grounding_learner, thawed
+from algos.grounding import estimation_learner, grounding_learner
 from algos.imitation import Cloning, CoCloning, Examples, SupervisedLearner
 from algos.jobs.train_config import TrainSimConfig
+from algos.off_policy.config import OffPolicyConfig
 from algos.on_policy.learner import OnPolicyLearner
 from algos.on_policy.reference import Reference
-from algos.optim import seeded
+from algos.optim import seeded, thawed
 from algos.recording import recorded
 from algos.rewards import in_run
 from algos.shifts import Shifts
@@ -41,7 +42,7 @@ from vla.checkpoint import Checkpoint, read
 from vla.critics.reward import RewardModel
 from vla.data.episode import Episode
 from vla.families.family import Family
-from vla.policy import BlackBox, Policy, Tensors, nest, unnest
+from vla.policy import BlackBox, Grounder, Policy, Tensors, nest, unnest
 from vla.spec import Spec
 
 
@@ -128,18 +129,29 @@ class Workshop:
         if imitates:
             self.episodes, self.co_trained = own + more, len(more) if own else 0
             if not config.checkpoint:
-                self.policy.fit_demonstrations(self.episodes)
+                self.fit_statistics(self.episodes, self.env.tasks)
         return demonstrations.moments(self.env, own + more or self._from_expert()) if along else {}
 
+    def fit_statistics(self, episodes: Sequence[Episode], tasks: Sequence[TaskInfo]) -> None:
+        self.policy.fit_demonstrations(episodes)
+        if self._saved is None:  # What has been learned since rests on it.
+            self.policy.fit_instructions(demonstrations.paraphrases(episodes, tasks))
+
     def grounding(self) -> SupervisedLearner | None:
-        config, grounder = self.config, self.policy.grounder()
-        settings = config.grounding
-        if grounder is None or config.checkpoint or not settings.fit.steps:
+        config, policy, settings = self.config, self.policy, self.config.grounding
+        vision = policy.grounder() or policy.estimator()
+        if vision is None or config.checkpoint or not settings.fit.steps:
             return None
-        say(f"Rendering {settings.scenes} still scenes to ground the vision on")
-        self.policy.read_ahead(rewordings(self.env.tasks))
-        self._stage.enter_context(thawed(grounder))
-        self.learner = grounding_learner(grounder, self.env, settings, config.seed)
+        policy.read_ahead(rewordings(self.env.tasks))
+        self._stage.enter_context(thawed(vision))
+        if isinstance(vision, Grounder):
+            say(f"Rendering {settings.scenes} still scenes to ground the vision on")
+            self.learner = grounding_learner(vision, self.env, settings, config.seed)
+        else:
+            say(f"Collecting {settings.scenes} frames, to teach the vision the simulator's state")
+            self.learner = estimation_learner(
+                vision, self.env, self._followed(), settings, config.seed
+            )
         return self.learner
 
     def imitation(self) -> SupervisedLearner | None:
@@ -154,7 +166,9 @@ class Workshop:
         cloning = Cloning(self.policy, examples)
         if config.co_train and self.co_trained:
             cloning = CoCloning(self.policy, examples, self.co_trained, config.co_train.share)
-        self.learner = SupervisedLearner(cloning, config.imitation, config.seed, self.team)
+        self.learner = SupervisedLearner(
+            cloning, config.imitation, config.seed, self.team, soap=config.imitation.soap
+        )
         return self.learner
 
     def reinforcement(self) -> tuple[LocalCollector, OnPolicyLearner]:
@@ -163,7 +177,15 @@ class Workshop:
         self.reward.share(self.policy)
         learner = self.improver(self.env.privileged().shape[1])
         bootstrap, room = config.on_policy.needs_bootstrap, config.memory.cache_bytes
-        collector = LocalCollector(self.env, self.policy, self.reward, bootstrap, self._clock, room)
+        collector = LocalCollector(
+            self.env,
+            self.policy,
+            self.reward,
+            bootstrap,
+            self._clock,
+            room,
+            observations=learner.needs_observations,
+        )
         return collector, learner
 
     def improver(self, privileged_size: int) -> OnPolicyLearner:
@@ -215,6 +237,15 @@ class Workshop:
         """Of a new policy."""
         return self.env.spec
 
+    @property
+    def _teaching_size(self) -> int:
+        """How many numbers of a simulator's state can teach a new policy's vision."""
+        return self.env.privileged().shape[1] if self.config.grounding.fit.steps else 0
+
+    def _followed(self) -> Sequence[Episode]:
+        """The demonstrations whose actions bring the vision's frames about."""
+        return self.episodes
+
     def _pending(self, stage: str) -> bool:
         return stage not in self.ledger.finished
 
@@ -228,9 +259,9 @@ class Workshop:
             policy = read(config.checkpoint).policy()
             policy = (isinstance(policy, Adapted) and policy.release()) or policy
         else:
-            spec = self._spec
+            spec, settings = self._spec, config.policy.suited_to(self._teaching_size)
             with seeded(config.seed):
-                policy = config.policy.build(spec).eval()
+                policy = settings.build(spec).eval()
         if isinstance(policy, BlackBox) and not self.accepts_black_box:
             raise policy.cannot_learn()
         return policy
@@ -248,5 +279,6 @@ class Workshop:
         return demonstrations.from_store(src, spec, reading, failures=failures, twin=twin)
 
     def _from_expert(self) -> list[Episode]:
-        config = self.config
-        return demonstrations.from_expert(self.env, config.imitation.demos_per_task, config.seed)
+        settings, seed = self.config.imitation, self.config.seed
+        stride = 1 if isinstance(self.config.algo, OffPolicyConfig) else settings.stride
+        return demonstrations.from_expert(self.env, settings.demos_per_task, seed, stride)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
 from algos.config import AlgoConfig
+from algos.estimation import EstimatorConfig
 from algos.losses import Granularity
 from algos.play import Bootstrap
 from vla.config import Bound, Fraction, NonNegative, Positive
@@ -86,6 +87,9 @@ class OnPolicyConfig(AlgoConfig):
     kl: KLConfig = field(default_factory=KLConfig)
     max_importance: Annotated[float, Bound(lambda x: x >= 1, "1 or more")] = 2.0
     """With `cluster.staleness`: the most weight that an older policy's draw can be given."""
+    optimizer: Literal["adam", "soap"] = "adam"
+    """SOAP's steps cost more and go further, on a small network."""
+    estimator: EstimatorConfig = field(default_factory=EstimatorConfig)
 
     def __post_init__(self) -> None:
         if (self.advantage == "group" or self.filter_groups) and self.group_size < 2:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from algos import advantages, losses
+from algos.estimation import EstimatorLearner
 from algos.features import Features
 from algos.on_policy.config import OnPolicyConfig
 from algos.on_policy.objective import Batch, Critic, PolicyGradient
@@ -50,12 +51,21 @@ class OnPolicyLearner:
         groups = {"policy": list(policy.trainable().values())}
         if self.critic is not None:
             groups["critic"] = list(self.critic.parameters())
-        self._optimizer = Optimizer(groups, config.max_grad_norm, self._team)
+        soap = config.optimizer == "soap"
+        self._optimizer = Optimizer(groups, config.max_grad_norm, self._team, precondition=soap)
+        self._vision: EstimatorLearner | None = None
+        if (estimator := policy.estimator()) and config.estimator.share and privileged_size:
+            self._vision = EstimatorLearner(estimator, config.estimator, self._team)
         # Adam's first steps move every weight by the whole rate, so KL control starts low.
         self._rate_scale = 1.0 if config.kl.target is None else _RATE_STEP**-3
 
     def weights(self) -> Tensors:
-        return self.policy.trainable()
+        return self.policy.changing()
+
+    @property
+    def needs_observations(self) -> bool:
+        """Whether the collector must keep the frames of each decision."""
+        return self._vision is not None
 
     def update(self, rollout: Rollout, iteration: int, *, spare: bool = False) -> dict[str, float]:
         """A few epochs on `rollout`, under KL control. Returns what there is to log.
@@ -65,11 +75,20 @@ class OnPolicyLearner:
         """
         if not len(rollout):
             return {}
+        decay = 1 - (1 - self.config.final_lr) * iteration / max(self.config.iterations - 1, 1)
+        report = self._update_policy(rollout, iteration, decay, spare=spare)
+        if self._vision:  # Last, since features that were not cached are worked out again.
+            with seeded(self._seed, iteration, 1):
+                report |= self._vision.update(rollout, decay, spare=spare)
+        return report
+
+    def _update_policy(
+        self, rollout: Rollout, iteration: int, decay: float, *, spare: bool
+    ) -> dict[str, float]:
         config, kl = self.config, self.config.kl
         stale = rollout.version is not None and rollout.version < iteration
         batch, report = self.prepare(rollout, stale=stale, spare=spare)
         sizes = self._team.sizes(0 if spare else len(batch))
-        decay = 1 - (1 - config.final_lr) * iteration / max(config.iterations - 1, 1)
         rates = {"policy": config.lr * decay * self._rate_scale, "critic": config.critic.lr}
         warming = self.critic is not None and iteration < config.critic.warmup
         backup = self._snapshot() if kl.undo and not warming else None
@@ -213,6 +232,7 @@ class OnPolicyLearner:
         return {
             **nest("critic", self.critic.state_dict() if self.critic else {}),
             **nest("optimizer", self._optimizer.state_dict()),
+            **nest("vision", self._vision.optimizer.state_dict() if self._vision else {}),
             "rate_scale": torch.tensor(self._rate_scale, dtype=torch.float64),
         }
 
@@ -220,6 +240,8 @@ class OnPolicyLearner:
         if self.critic:
             assign(self.critic.state_dict(), unnest("critic", state))
         self._optimizer.load_state_dict(unnest("optimizer", state))
+        if self._vision:
+            self._vision.optimizer.load_state_dict(unnest("vision", state))
         self._rate_scale = float(state["rate_scale"])
 
     def _snapshot(self) -> Tensors:

@@ -28,6 +28,8 @@ _CURVES = (
     ("rl", "value", "The critics' mean value"),
     ("rl", "critic", "The critics' loss"),
     ("grounding", "error_mm", "Grounding error on its training scenes (mm)"),
+    ("grounding", "estimate_error", "Vision's error on its training frames (standard deviations)"),
+    ("rl", "estimate_error", "Vision's error on RL's new frames (standard deviations)"),
     ("imitation", "loss", "Imitation loss"),
 )
 _SHARES = ("success", "critic_score", "critic_agreement")

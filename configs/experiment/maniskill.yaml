@@ -3,6 +3,7 @@
 # hundreds of times one of ours, so there are fewer scenes, and RL takes small batches.
 defaults:
   - override /sim: maniskill
+  - override /policy: compact
 sim:
   task: PushCube-v1
   control_mode: pd_ee_delta_pos

@@ -189,7 +189,7 @@ class _AtRobot(Workshop):
         ):
             raise HoneError(
                 "This policy's vision is grounded on a simulator's labels, and a robot has none. "
-                "Give a checkpoint=, or use a policy that learns from pixels: policy=plain."
+                "Give a checkpoint=, or use a policy that learns from pixels: policy=general."
             )
         return None
 

@@ -13,7 +13,7 @@ from vla.data.start import Start
 
 _CHUNK = 7
 """Idle actions in a call. A prime, so that a time limit falls inside a chunk."""
-_STILL = {"state": 1e-3, "privileged": 1e-2}
+_STILL = {"state": 1e-4, "privileged": 1e-2}
 """A scene that changes by less in a step stands still. Privileged state is often magnified."""
 _TRIES = 3
 """The expert gets at least this many episodes in which to succeed once."""

@@ -5,8 +5,9 @@ import torch
 
 from algos import demonstrations
 from algos.evaluation import evaluate
-from algos.grounding import Grounding, render_scenes, thawed
+from algos.grounding import Grounding, render_scenes
 from algos.imitation import Cloning, FitConfig, SupervisedLearner, fit
+from algos.optim import thawed
 from tests.toys import SPEC, PointConfig, point_policy
 from vla.data.store import EpisodeStore
 from vla.errors import HoneError

@@ -3,11 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 from torch import Tensor, nn
 
 from vla.observation import Observation
-from vla.policy import Grounder, Tensors
+from vla.policy import Grounder, StateEstimator, Tensors
 from vla.spec import Spec
 
 
@@ -27,10 +28,16 @@ class Backbone(nn.Module, ABC):
         """A random variant of `encoded` that calls for the same actions. Only imitation uses it."""
         return encoded
 
+    def fit_instructions(self, paraphrases: Sequence[Sequence[str]]) -> None:
+        """As `Policy.fit_instructions`."""
+
     def read_ahead(self, instructions: Sequence[str]) -> None:
         """As `Policy.read_ahead`."""
 
     def grounder(self) -> Grounder | None:
+        return None
+
+    def estimator(self) -> StateEstimator | None:
         return None
 
 
@@ -38,6 +45,10 @@ class Backbone(nn.Module, ABC):
 class BackboneConfig(ABC):
     @abstractmethod
     def build(self, spec: Spec) -> Backbone: ...
+
+    def suited_to(self, privileged_size: int) -> Self:
+        """As `PolicyConfig.suited_to`."""
+        return self
 
     def fetch(self) -> list[str]:
         """As `PolicyConfig.fetch`."""

@@ -29,7 +29,11 @@ class SentenceEncoder:
 
     def __call__(self, sentences: Sequence[str]) -> tuple[Tensor, Tensor]:
         """Each token's embedding [Q, L, width], and which are real and not padding [Q, L]."""
-        return padded([self._read[s] if s in self._read else self._embed(s) for s in sentences])
+        return padded(list(map(self.tokens, sentences)))
+
+    def tokens(self, sentence: str) -> Tensor:
+        """[L, width]."""
+        return self._read[sentence] if sentence in self._read else self._embed(sentence)
 
     def read_ahead(self, sentences: Sequence[str]) -> None:
         """Read them in batches of equal length, several times as fast as one by one.

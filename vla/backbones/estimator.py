@@ -1,0 +1,155 @@
+"""A small network that estimates a simulator's state vector from frames, text and readings."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from vla.backbones.keypoints import LOOKS, Keypoints
+from vla.layers import Conditioned, mlp
+from vla.observation import LabelledFrames, Observation
+from vla.policy import StateEstimator, Tensors
+from vla.spec import Camera, Spec
+from vla.transforms import Standardize
+
+_CELLS = 12
+"""Along the longer side of the feature map."""
+_LARGEST = 128
+"""A frame with a longer side is shrunk by a whole factor."""
+_CONTRAST = 40.0
+"""The pixel levels in a unit of the network's input."""
+_CROP_HIDDEN = 64
+_SAMPLES = 2000
+"""Frames that are enough for their mean."""
+_AT_ONCE = 64
+"""The frames that a CPU takes at a time. More would leave its cache."""
+
+
+class _CameraEncoder(nn.Module):
+    """Finds keypoints on a coarse feature map, and refines each from a small crop around it.
+
+    That costs a third of a feature map which is fine enough by itself.
+    """
+
+    mean: Tensor
+    crop: Tensor
+
+    def __init__(self, camera: Camera, channels: int, keypoints: int, text_size: int) -> None:
+        super().__init__()
+        self._shrink = math.ceil(max(camera.height, camera.width) / _LARGEST)
+        height, width = (math.ceil(side / self._shrink) for side in (camera.height, camera.width))
+        self._stride = stride = max(round(max(height, width) / _CELLS), 2)
+        self._cells = math.ceil(height / stride), math.ceil(width / stride)
+        self._padding = (0, 0, 0, -width % stride, 0, -height % stride)
+        size = torch.tensor(self._cells) * stride
+        self.register_buffer("mean", torch.full((*size.tolist(), 3), 128.0))
+        self.stem = nn.Linear(3 * stride**2, channels)
+        self.layers = nn.ModuleList(nn.Conv2d(channels, channels, 3, padding=1) for _ in range(2))
+        for layer in (self.stem, *self.layers):
+            nn.init.kaiming_normal_(layer.get_parameter("weight"), nonlinearity="relu")
+        self.points = Keypoints(self._cells, channels, keypoints, text_size)
+
+        side = torch.arange(3 * stride // 2, dtype=torch.float32)
+        crop = 2 * torch.cartesian_prod(side - side.mean(), side - side.mean()) / size
+        self.register_buffer("crop", crop, persistent=False)
+        self.pixels = nn.Linear(3 * len(crop), _CROP_HIDDEN)
+        self.context = nn.Linear(channels, _CROP_HIDDEN, bias=False)
+        self.which = nn.Parameter(torch.zeros(keypoints, _CROP_HIDDEN))
+        self.refine = mlp(_CROP_HIDDEN, (_CROP_HIDDEN,), 2 + LOOKS, last_gain=0.3)
+
+    def fit(self, frames: Tensor) -> None:
+        """What is left of a frame without the mean is what has moved."""
+        some = frames[:: math.ceil(len(frames) / _SAMPLES)]
+        sums = [self._sized(part).sum(0) for part in some.split(_AT_ONCE)]
+        self.mean.copy_(torch.stack(sums).sum(0) / len(some))
+
+    def forward(self, frames: Tensor, text: Tensor) -> Tensor:
+        """RGB uint8 [B, H, W, 3] to what `Keypoints` gives."""
+        pixels, (down, across) = self._sized(frames).sub_(self.mean).div_(_CONTRAST), self._cells
+        # On a CPU, a convolution of three channels takes twice as long as this.
+        patches = pixels.view(len(frames), down, self._stride, across, -1).transpose(2, 3)
+        maps = self.stem(patches.flatten(3)).relu().permute(0, 3, 1, 2)
+        for layer in self.layers:
+            maps = layer(maps).relu_()
+        places, features = self.points.find(maps.permute(0, 2, 3, 1), text)
+
+        grid = (places.detach()[:, :, None] + self.crop).flip(-1)
+        crops = functional.grid_sample(pixels.permute(0, 3, 1, 2), grid, align_corners=False)
+        seen = self.pixels(crops.transpose(1, 2).flatten(2)) + self.context(features) + self.which
+        return self.points.describe(places, self.points.looks(features) + self.refine(seen.relu()))
+
+    def _sized(self, frames: Tensor) -> Tensor:
+        if self._shrink > 1:
+            planes = frames.permute(0, 3, 1, 2).float()
+            frames = functional.avg_pool2d(planes, self._shrink, ceil_mode=True).permute(0, 2, 3, 1)
+        frames = functional.pad(frames, self._padding) if any(self._padding) else frames
+        return frames.to(torch.float32, copy=True, memory_format=torch.contiguous_format)
+
+
+class KeypointEstimator(StateEstimator):
+    """The instruction chooses keypoints in each camera, and an MLP turns them into the state.
+
+    It gives each number less its mean, in standard deviations within a task.
+    """
+
+    mean: Tensor
+    scale: Tensor
+    varies: Tensor
+    task_means: Tensor
+
+    def __init__(
+        self,
+        spec: Spec,
+        embed: Callable[[Sequence[str]], Tensor],
+        text_size: int,
+        size: int,
+        *,
+        channels: int,
+        keypoints: int,
+        hidden: int,
+    ) -> None:
+        super().__init__()
+        self._embed, self._cameras = embed, [camera.name for camera in spec.cameras]
+        encoders = [_CameraEncoder(own, channels, keypoints, text_size) for own in spec.cameras]
+        self.encoders, self.state_norm = nn.ModuleList(encoders), Standardize(spec.state_size)
+        inputs = sum(encoder.points.width for encoder in encoders) + spec.state_size
+        self.mlp, self.out = Conditioned(inputs, text_size, hidden), nn.Linear(hidden, size)
+        self.out.weight.data *= 0.1
+        self.register_buffer("mean", torch.zeros(size))
+        self.register_buffer("scale", torch.ones(size))
+        self.register_buffer("varies", torch.ones(size, dtype=torch.bool))
+        self.register_buffer("task_means", torch.zeros(text_size, size))
+
+    def inputs(self, observation: Observation) -> Tensors:
+        images = {f"image_{name}": observation.images[name] for name in self._cameras}
+        return {**images, "state": observation.state, "text": self._embed(observation.instructions)}
+
+    def forward(self, inputs: Tensors) -> Tensor:
+        text, found = inputs["text"], [self.state_norm(inputs["state"])]
+        size = _AT_ONCE if text.is_cpu else len(text)
+        for name, encoder in zip(self._cameras, self.encoders, strict=True):
+            parts = zip(inputs[f"image_{name}"].split(size), text.split(size), strict=True)
+            found.append(torch.cat([encoder(frames, own) for frames, own in parts]))
+        estimate = self.out(self.mlp(torch.cat(found, -1), text)) + text @ self.task_means
+        return estimate * self.varies
+
+    def fit_statistics(self, frames: LabelledFrames) -> None:
+        observation, truth = frames.observation, frames.privileged.double()
+        self.state_norm.fit(observation.state)
+        for name, encoder in zip(self._cameras, self.encoders, strict=True):
+            assert isinstance(encoder, _CameraEncoder)
+            encoder.fit(observation.images[name])
+        text, mean = self._embed(observation.instructions).cpu().double(), truth.mean(0)
+        ridge = 1e-4 * len(text) * torch.eye(text.shape[1])
+        means = torch.linalg.solve(text.T @ text + ridge, text.T @ (truth - mean))
+        within, overall = (truth - mean - text @ means).std(0), truth.std(0)
+        scale = torch.maximum(within, overall / 10).clamp(min=Standardize.CONSTANT_BELOW)
+        self.mean.copy_(mean)
+        self.scale.copy_(scale)
+        self.varies.copy_(overall >= Standardize.CONSTANT_BELOW)
+        self.task_means.copy_(means / scale)
+
+    def errors(self, inputs: Tensors, privileged: Tensor) -> Tensor:
+        return self(inputs) - (privileged - self.mean) / self.scale * self.varies

@@ -1,0 +1,118 @@
+"""The general backbone: a small VLA for any simulator or dataset, with nothing written for a task.
+
+Where a simulator offers a state vector, the vision learns to estimate it, and the policy reads
+the estimate. Elsewhere the vision is a pretrained ResNet's, under keypoints that learn by actions.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Annotated, Self
+
+import torch
+from torch import Tensor
+
+from vla.backbones.backbone import Backbone, BackboneConfig
+from vla.backbones.estimator import KeypointEstimator
+from vla.backbones.instructions import InstructionEmbedding
+from vla.backbones.pretrained_keypoints import PretrainedKeypoints
+from vla.backbones.text import sentence_encoder
+from vla.config import NonNegative, Positive
+from vla.errors import HoneError
+from vla.layers import Conditioned
+from vla.observation import Observation
+from vla.policy import StateEstimator, Tensors
+from vla.pretrained.source import anchored, locate
+from vla.spec import Spec
+
+
+@dataclass
+class GeneralConfig(BackboneConfig):
+    text_model: str = "sentence-transformers/all-MiniLM-L6-v2"
+    """A BERT-like sentence encoder: its name on the Hugging Face Hub, or a folder."""
+    text_size: Annotated[int, Positive] = 64
+    """Numbers in an instruction's embedding."""
+    estimates: Annotated[int | None, NonNegative] = None
+    """Numbers of the simulator's state that the vision learns to estimate. By default, all that
+    it offers. With 0, the vision is `image_model`'s."""
+    image_model: str = "microsoft/resnet-18"
+    """A pretrained ResNet, for where there is no such state: a Hub name, or a folder."""
+    channels: Annotated[int, Positive] = 32
+    """Of each camera's feature map."""
+    keypoints: Annotated[int, Positive] = 12
+    """That are found in each camera."""
+    hidden: Annotated[int, Positive] = 256
+    """The width of the layers that the instruction modulates."""
+    state: tuple[str, ...] | None = None
+    """The state fields that the policy reads; its vision reads them all. By default, all."""
+    jitter: Annotated[float, NonNegative] = 0.05
+    """Noise on the estimate and on the robot's state in imitation, in standard deviations."""
+
+    def __post_init__(self) -> None:
+        self.image_model = anchored(self.image_model)
+
+    def suited_to(self, privileged_size: int) -> Self:
+        if self.estimates and self.estimates != privileged_size:
+            raise HoneError(
+                f"policy.backbone.estimates is {self.estimates}, but {privileged_size} numbers of "
+                "a simulator's state can teach the vision. Leave that key out."
+            )
+        return replace(self, estimates=privileged_size) if self.estimates is None else self
+
+    def build(self, spec: Spec) -> "GeneralBackbone":
+        return GeneralBackbone(self, spec)
+
+    def fetch(self) -> list[str]:
+        images = [] if self.estimates else [str(locate(self.image_model, None))]
+        return [sentence_encoder(self.text_model).source, *images]
+
+
+class GeneralBackbone(Backbone):
+    def __init__(self, config: GeneralConfig, spec: Spec) -> None:
+        super().__init__()
+        self.text = text = InstructionEmbedding(config.text_model, config.text_size)
+        self.vision: KeypointEstimator | PretrainedKeypoints | None = None
+        sizes, seen = {"channels": config.channels, "keypoints": config.keypoints}, 0
+        if spec.cameras and config.estimates:
+            seen, sizes["hidden"] = config.estimates, config.hidden
+            self.vision = KeypointEstimator(spec, text.forward, text.size, seen, **sizes)
+            self.vision.requires_grad_(False)
+        elif spec.cameras:
+            self.vision = PretrainedKeypoints(spec, config.image_model, text.size, **sizes)
+            seen = self.vision.width
+        self._columns = spec.state_columns(config.state, "policy.backbone.state")
+        self.mlp = Conditioned(seen + len(self._columns), text.size, config.hidden)
+        self.width = seen + len(self._columns) + text.size + config.hidden
+        self._jitter = config.jitter
+
+    def encode(self, observation: Observation) -> Tensors:
+        if isinstance(self.vision, KeypointEstimator):
+            inputs = self.vision.inputs(observation)
+            return {"text": inputs["text"], "estimate": self.vision(inputs)}
+        maps = self.vision.encode(observation) if self.vision else {}
+        return {"text": self.text(observation.instructions), **maps}
+
+    def forward(self, encoded: Tensors) -> Tensor:
+        known = [encoded["estimate"]] if "estimate" in encoded else []
+        known.append(encoded["state"][:, self._columns])
+        if isinstance(self.vision, PretrainedKeypoints):
+            known.append(self.vision(encoded))
+        inputs, text = torch.cat(known, -1), encoded["text"]
+        return torch.cat([inputs, text, self.mlp(inputs, text)], -1)
+
+    def augment(self, encoded: Tensors) -> Tensors:
+        noisy = {
+            key: encoded[key] + self._jitter * torch.randn_like(encoded[key])
+            for key in ("estimate", "state")
+            if key in encoded
+        }
+        maps = self.vision.augment(encoded) if isinstance(self.vision, PretrainedKeypoints) else {}
+        return encoded | noisy | maps
+
+    def fit_instructions(self, paraphrases: Sequence[Sequence[str]]) -> None:
+        self.text.fit(paraphrases)
+
+    def read_ahead(self, instructions: Sequence[str]) -> None:
+        self.text.read_ahead(instructions)
+
+    def estimator(self) -> StateEstimator | None:
+        return self.vision if isinstance(self.vision, StateEstimator) else None

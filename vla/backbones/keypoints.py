@@ -1,0 +1,41 @@
+"""A spatial softmax whose keypoints are chosen by the instruction."""
+
+import torch
+from torch import Tensor, nn
+
+LOOKS = 4
+"""Numbers that describe what is at a keypoint, such as its size."""
+
+
+class Keypoints(nn.Module):
+    grid: Tensor
+
+    def __init__(self, cells: tuple[int, int], channels: int, count: int, text_size: int) -> None:
+        """`cells` are the height and the width of the feature map."""
+        super().__init__()
+        self.width, self._shape = count * (2 + LOOKS), (channels, count)
+        self.queries = nn.Linear(text_size, channels * count)
+        self.queries.weight.data *= 0.3
+        nn.init.normal_(self.queries.bias, 0, 0.5)
+        self.looks = nn.Linear(channels, 2 + LOOKS)
+        self._nudge = 0.5 / max(cells)
+        centres = ((2 * torch.arange(side) + 1) / side - 1 for side in cells)
+        self.register_buffer("grid", torch.cartesian_prod(*centres), persistent=False)
+
+    def forward(self, maps: Tensor, text: Tensor) -> Tensor:
+        """[B, width], from `maps` [B, h, w, channels]: each keypoint's place, and what is there."""
+        places, features = self.find(maps, text)
+        return self.describe(places, self.looks(features))
+
+    def find(self, maps: Tensor, text: Tensor) -> tuple[Tensor, Tensor]:
+        """Each keypoint's place (down, right) from -1 to 1, and the map's features there."""
+        cells = maps.flatten(1, 2)
+        queries = self.queries(text).unflatten(1, self._shape) / self._shape[0] ** 0.5
+        # In this order the cells' gradient has its channels last, as the convolutions want it.
+        weights = (cells @ queries).mT.contiguous().softmax(-1)
+        return weights @ self.grid, weights @ cells
+
+    def describe(self, places: Tensor, looks: Tensor) -> Tensor:
+        """The first two of `looks` [B, K, 2 + LOOKS] correct the place."""
+        places = places + self._nudge * looks[..., :2]
+        return torch.cat([4 * places, looks[..., 2:]], -1).flatten(1)
