@@ -46,7 +46,8 @@ def measure(env: LiberoEnv) -> dict[str, float]:
 
 if __name__ == "__main__":
     try:
-        with LiberoConfig(num_envs=1, assets=next(iter(sys.argv[1:]), None)).build(1) as built:
+        assets = next(iter(sys.argv[1:]), None)
+        with LiberoConfig(num_envs=1, assets=assets, renderer="own").build(1) as built:
             report(measure(built))
     except HoneError as error:
         sys.exit(str(error))

@@ -8,7 +8,7 @@ from mujoco import Renderer
 XML = """<mujoco><worldbody>
     <light directional="true" dir="-.5 0 -1" castshadow="false"/>
     <camera name="top" pos="0 0 1.5"/>
-    <geom type="plane" size="1 1 1"/><site name="a" pos="0 .3 .1"/>
+    <geom type="plane" size="1 1 .05"/><site name="a" pos="0 .3 .1"/>
     <body pos="0 0 .2"><joint type="slide" axis="1 0 0"/><site name="b"/>
         <geom size=".15" rgba="{red} 0 1 1"/></body></worldbody>{more}</mujoco>"""
 TENDON = '<tendon><spatial><site site="a"/><site site="b"/></spatial></tendon>'

@@ -206,7 +206,9 @@ class GymDriver(Driver):
 
     def _numbers(self, names: list[str], setting: str) -> ArrayLike:
         found = self._env.found
-        return np.concatenate([keys.numbers(found, key, setting) for key in names] or [[]])
+        return np.concatenate(
+            [keys.numbers(found, key, setting) for key in names] or [np.zeros(0, np.float32)]
+        )
 
     def _picture(self, camera: CameraKey, size: int | None) -> NDArray[np.uint8]:
         if camera.key.startswith(MUJOCO):

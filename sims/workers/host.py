@@ -54,7 +54,8 @@ class Slot:
 
     def step(self, actions: NDArray[np.float32]) -> dict[str, Any]:
         """A row of the table for each action, until the episode ends."""
-        table, is_finite = [], np.isfinite(actions).all(1).tolist()
+        table = []
+        is_finite: Any = np.isfinite(actions).all(1).tolist()
         for action, finite in zip(actions.clip(self._low, self._high), is_finite, strict=True):
             executed, outcome = self._act(action) if finite else (np.zeros_like(action), _FAULT)
             self._left -= 1

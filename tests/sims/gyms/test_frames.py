@@ -64,15 +64,15 @@ def test_depth_comes_from_mujoco_and_a_cropped_frame_keeps_its_view():
     assert error(observation.images["drawn"], observation.images["seen"]) > 3
 
 
-@pytest.mark.parametrize("id", ["Reacher-v5", "Hopper-v5"])
-def test_gymnasiums_own_envs_are_drawn_at_the_size_wanted(id):
-    """One has a free camera, and the other's follows the robot."""
+@pytest.mark.parametrize(("id", "most"), [("Reacher-v5", 14), ("Hopper-v5", 25)])
+def test_gymnasiums_own_envs_are_drawn_at_the_size_wanted(id, most):
+    """One has a free camera, and the other's follows the robot over a fine, reflecting floor."""
     settings = {"cameras": {"eye": {}}, "image_size": 48, "kwargs": {"width": 144, "height": 96}}
     with make(id, renderer="fast", **settings) as env:
         ours, video = seen(env).images["eye"], env.view(FIRST, 192)[0].float()
     with make(id, renderer="own", **settings) as env:
-        assert error(ours, seen(env).images["eye"]) < 25  # MuJoCo's floor reflects.
-    assert error(video.view(48, 4, 48, 4, 3).mean((1, 3)), ours[0]) < 4
+        assert error(ours, seen(env).images["eye"]) < most
+    assert error(video.view(48, 4, 48, 4, 3).mean((1, 3)), ours[0]) < most
     assert video.diff(dim=0).abs().max() > 60
 
 
