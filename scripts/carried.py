@@ -14,6 +14,7 @@ from vla.config import TARGET, field_types, resolve, same_class
 from vla.errors import HoneError
 from vla.files import read_json, user_path
 
+_OWN_EXPERTS = [f"sims.gyms.{name}:expert" for name in ("sawyer", "gym_hil_panda", "ogbench_cube")]
 _say_once = functools.cache(say)
 """A command may compose its settings twice."""
 
@@ -55,11 +56,11 @@ def _tabletop(before: dict[str, Any], chosen: dict[str, Any]) -> dict[str, Any]:
 
 
 def _harmless(trained: dict[str, Any]) -> dict[str, Any]:
-    """Without what names a program to run or a function to call, but for Hone's own expert."""
+    """Without what names a program to run or a function to call, but for Hone's own experts."""
     sim, unsafe = copy.deepcopy(trained), {}
     with suppress(HoneError):
         resolve(GymnasiumConfig, sim, "sim")
-        if sim.get("expert") != "sims.gyms.sawyer:expert":
+        if sim.get("expert") not in _OWN_EXPERTS:
             unsafe["sim.expert"] = sim.pop("expert", None)
     if isinstance(workers := sim.get("workers"), dict):
         unsafe |= {f"sim.workers.{key}": workers.pop(key, None) for key in ("python", "variables")}

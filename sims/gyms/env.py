@@ -2,7 +2,6 @@
 
 import sys
 from dataclasses import dataclass, field, fields, replace
-from pathlib import Path
 from typing import Annotated, Self
 
 from sims import interpreters
@@ -35,13 +34,9 @@ class GymnasiumConfig(GymSettings, EnvConfig):
         headless = {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy"}
         if sys.platform == "linux":  # Gymnasium would try a window first.
             headless["MUJOCO_GL"] = gl.backend()
-        launch = Launch(
-            "sims.gyms.driver:GymDriver", dump(settings, GymSettings), self._python(), headless
-        )
+        python = interpreters.python(self.recipe, self.workers.python) if self.recipe else None
+        launch = Launch("sims.gyms.driver:GymDriver", dump(settings, GymSettings), python, headless)
         return WorkerEnv(launch, self.workers, self.num_envs, threads)
-
-    def _python(self) -> Path | None:
-        return interpreters.python(self.recipe, self.workers.python) if self.recipe else None
 
     def _named_tasks(self) -> list[GymTask]:
         tasks = []

@@ -1,9 +1,7 @@
 """`sim=metaworld`: Meta-World's tasks and our words for them. Its keys are in its YAML file."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
-from sims import interpreters
 from sims.gyms.env import GymnasiumConfig
 from sims.gyms.settings import GymTask
 from vla.errors import HoneError, suggest
@@ -82,14 +80,12 @@ SUITES = {"MT10": list(INSTRUCTIONS)[: len(_MT10)], "MT50": list(INSTRUCTIONS)}
 class MetaworldConfig(GymnasiumConfig):
     suite: str = "MT10"
     """MT10, MT50, or some tasks with commas between them, as in reach-v3,push-v3."""
+    recipe: str | None = "metaworld"
 
     def __post_init__(self) -> None:
         if self.tasks:
             raise HoneError("Meta-World's tasks are chosen by name, as in sim.suite=reach-v3.")
         self._named_tasks()
-
-    def _python(self) -> Path | None:
-        return interpreters.python("metaworld", self.workers.python)
 
     def _named_tasks(self) -> list[GymTask]:
         parts = map(str.strip, self.suite.split(","))
