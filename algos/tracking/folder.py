@@ -14,7 +14,6 @@ from typing import Any, Self
 
 import yaml
 
-from sims.stored import implied
 from vla.config import build, dump
 from vla.errors import HoneError
 from vla.files import (
@@ -137,8 +136,10 @@ def recognise(
     if info.get("command") != command:
         raise HoneError(f"{path} holds a different run, of {info.get('command')}. {fix}")
     cls, stored = type(config), info.get("config")
-    if isinstance(stored, dict) and (older := implied(stored.get("sim"))):
-        stored = stored | {"sim": stored["sim"] | older}
+    if isinstance(stored, dict) and isinstance(sim := stored.get("sim"), dict):
+        from sims.stored import implied  # Not at the top: the commands on datasets need no torch.
+
+        stored = stored | {"sim": sim | implied(sim)}
     with suppress(HoneError):  # Keys that are newer than the run take their defaults.
         stored = dump(build(cls, stored), cls)
     changes = [

@@ -5,13 +5,11 @@ from typing import Any
 import numpy as np
 
 from sims.raster.kernels.jit import called, inlined
-from sims.raster.kernels.tables import Buffers, Lens, Meshes
+from sims.raster.kernels.tables import Buffers, Lens, Meshes, Signed, Unsigned
 from sims.raster.kernels.vectors import Vector, cross, dot, plus, projected, row, stretched, times
 
 Box = tuple[int, int, int, int]
 """Left, top, right and bottom, in samples. The last two are inside it."""
-_U = np.uint64
-"""An index of this type is not checked for being negative."""
 _FEW = 12
 """In a box of no more samples, testing each is quicker than finding where each row begins."""
 _SLACK = 1e-7
@@ -29,8 +27,8 @@ def cover(buffers: Buffers, lens: Lens, meshes: Meshes, item: Any, number: int, 
     nearest, furthest = np.float32(1 / lens.near), np.float32(1 / lens.far)
     is_opaque = item.rgba[3] >= 1
     for n in range(_candidates(buffers, lens, meshes, item)):
-        face = _U(buffers.faces[n])
-        i, j, k = _U(faces[face, 0]), _U(faces[face, 1]), _U(faces[face, 2])
+        face = Unsigned(buffers.faces[n])
+        i, j, k = Unsigned(faces[face, 0]), Unsigned(faces[face, 1]), Unsigned(faces[face, 2])
         a, b, c = row(points, i), row(points, j), row(points, k)
         edges = cross(c, b), cross(a, c), cross(b, a)
         volume = dot(a, edges[0])
@@ -49,7 +47,7 @@ def cover(buffers: Buffers, lens: Lens, meshes: Meshes, item: Any, number: int, 
         if area <= _FEW:
             u, v = left, top
             for _ in range(area):
-                ray, sample = (u, v, 1.0), _U(np.int64(v * lens.width + u))
+                ray, sample = (u, v, 1.0), Unsigned(Signed(v * lens.width + u))
                 inside = min(dot(edges[0], ray), dot(edges[1], ray), dot(edges[2], ray))
                 inverse, before = np.float32(dot(plane, ray)), depth[sample]
                 wins = (inverse >= before) & (inverse > furthest) & (inverse < nearest)
@@ -64,10 +62,10 @@ def cover(buffers: Buffers, lens: Lens, meshes: Meshes, item: Any, number: int, 
             low, high = _narrowed(lines[1], y, low, high)
             low, high = _narrowed(lines[2], y, low, high)
             low, high = np.ceil(min(low, right + 1)), np.floor(max(high, left - 1))
-            first, slope = _U(y * lens.width + int(low)), np.float32(plane[0])
+            first, slope = Unsigned(y * lens.width + int(low)), np.float32(plane[0])
             start = np.float32(plane[0] * low + plane[1] * y + plane[2])
             for x in range(int(high - low) + 1):
-                sample, inverse = first + _U(x), start + slope * np.float32(np.int32(x))
+                sample, inverse = first + Unsigned(x), start + slope * np.float32(np.int32(x))
                 before = depth[sample]
                 wins = (inverse >= before) & (inverse > furthest) & (inverse < nearest)
                 depth[sample] = inverse if wins & is_opaque else before
@@ -87,12 +85,12 @@ def _candidates(buffers: Buffers, lens: Lens, meshes: Meshes, item: Any) -> int:
         points[n, 3], points[n, 4] = x * inverse, y * inverse
     count = 0
     for n in range(int(level[3])):  # With no branches, which could not be predicted.
-        face = _U(first_face + n)
-        i, j, k = _U(faces[face, 0]), _U(faces[face, 1]), _U(faces[face, 2])
+        face = Unsigned(first_face + n)
+        i, j, k = Unsigned(faces[face, 0]), Unsigned(faces[face, 1]), Unsigned(faces[face, 2])
         left, top, right, bottom = _bounds(points, i, j, k, lens)
         faces_us = dot(row(points, i), cross(row(points, k), row(points, j))) > 0
         is_ahead = max(points[i, 2], points[j, 2], points[k, 2]) >= lens.near
-        buffers.faces[_U(count)] = face
+        buffers.faces[Unsigned(count)] = face
         count += (left <= right) & (top <= bottom) & faces_us & is_ahead
     return count
 

@@ -1,15 +1,12 @@
 """Drawing a list of items, the sky, and the image that comes of them."""
 
-import numpy as np
-
 from sims.raster.kernels.coverage import cover
 from sims.raster.kernels.jit import kernel
 from sims.raster.kernels.shading import shade
-from sims.raster.kernels.tables import Array, Buffers, Lens, Meshes, Textures
+from sims.raster.kernels.tables import Array, Buffers, Lens, Meshes, Signed, Textures, Unsigned
 from sims.raster.kernels.textures import on_cube, texel
 from sims.raster.kernels.vectors import blend, row
 
-_U = np.uint64
 _DRAWN = -1e30
 """In place of an item's distance."""
 
@@ -19,7 +16,7 @@ def draw(
     buffers: Buffers, lens: Lens, meshes: Meshes, textures: Textures, items: Array, lights: Array
 ) -> None:
     """Draw over the buffers: all that is opaque, and then the rest one by one from the furthest."""
-    box = empty = lens.width, lens.height, np.int64(-1), np.int64(-1)
+    box = empty = lens.width, lens.height, Signed(-1), Signed(-1)
     alpha = 1.0
     for number in range(len(items)):
         if items[number].rgba[3] >= 1:
@@ -33,7 +30,7 @@ def draw(
                 furthest, distance = number, items[number].distance
         if distance == _DRAWN:
             return
-        box = cover(buffers, lens, meshes, items[furthest], np.int64(furthest), empty)
+        box = cover(buffers, lens, meshes, items[furthest], Signed(furthest), empty)
         alpha, items[furthest].distance = items[furthest].rgba[3], _DRAWN
 
 
@@ -44,11 +41,16 @@ def draw_sky(
     """Into the samples in which nothing has been drawn."""
     axes, step, depth = (row(view, 0), row(view, 1), row(view, 2)), lens.samples, buffers.depth
     extra = step - 1
-    offsets = _U(0), _U(extra), _U(extra * lens.width), _U(extra * lens.width + extra)
+    offsets = (
+        Unsigned(0),
+        Unsigned(extra),
+        Unsigned(extra * lens.width),
+        Unsigned(extra * lens.width + extra),
+    )
     for top in range(0, lens.height, step):
         down = (top + extra / 2 - lens.centre_y) / lens.focal_y
         for left in range(0, lens.width, step):
-            first, is_open = _U(top * lens.width + left), False
+            first, is_open = Unsigned(top * lens.width + left), False
             for offset in offsets:
                 is_open |= depth[first + offset] == 0
             if not is_open:

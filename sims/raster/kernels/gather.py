@@ -3,11 +3,9 @@
 import math
 from typing import Any
 
-import numpy as np
-
 from sims.raster.kernels import tables
 from sims.raster.kernels.jit import called, kernel
-from sims.raster.kernels.tables import Array, Lamps, Lens, Model, Parts
+from sims.raster.kernels.tables import Array, Lamps, Lens, Model, Parts, Signed
 from sims.raster.kernels.vectors import Vector, dot, length, plus, row, turned
 
 PLANE, HFIELD, SPHERE, CAPSULE, ELLIPSOID, CYLINDER, BOX, MESH, SDF = range(9)
@@ -91,7 +89,7 @@ def _place(
     (offset, rotation), materials, texture = pose, model.materials, -1
     if textured and 0 <= material < len(materials.rgba):
         texture = materials.texid[material, _RGB]
-    shelf, number, scale = np.int64(tables.PRIMITIVES), np.int64(kind), size
+    shelf, number, scale = Signed(tables.PRIMITIVES), Signed(kind), size
     if kind == MESH or kind == SDF:  # noqa: SIM109
         if not 0 <= data < len(model.has_uv):
             return False

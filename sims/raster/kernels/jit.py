@@ -21,25 +21,23 @@ from numba.extending import register_jitable
 
 F = TypeVar("F", bound=Callable[..., Any])
 # Without its runtime, numba counts no references to arrays, which would take most of the time.
-_OPTIONS = {"fastmath": True, "error_model": "numpy", "_nrt": False}
+_OPTIONS: dict[str, Any] = {"fastmath": True, "error_model": "numpy", "_nrt": False}
 
 
 def kernel(function: F) -> F:
     """For a function that Python calls. If no folder can be written, each process compiles it."""
     with mock.patch.object(numba.config, "CACHE_LOCATOR_CLASSES", _LOCATOR, create=True):
-        return cast(F, numba.njit(cache=bool(_folder()), nogil=True, **_OPTIONS)(function))  # type: ignore
+        return cast(F, numba.njit(cache=bool(_folder()), nogil=True, **_OPTIONS)(function))
 
 
 def called(function: F) -> F:
     """For a large function that only kernels call."""
-    return cast(F, register_jitable(no_cpython_wrapper=True, **_OPTIONS)(function))  # type: ignore
+    return register_jitable(no_cpython_wrapper=True, **_OPTIONS)(function)
 
 
 def inlined(function: F) -> F:
     """For a small one."""
-    return cast(  # type: ignore
-        F, register_jitable(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
-    )
+    return register_jitable(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
 
 
 @functools.cache

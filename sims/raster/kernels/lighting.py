@@ -11,7 +11,7 @@ from sims.raster.kernels.jit import called, inlined
 from sims.raster.kernels.tables import Array
 from sims.raster.kernels.vectors import dot, plus, times
 
-_F = np.float32
+_F: Any = np.float32
 _ZERO, _HALF, _ONE, _TINY = _F(0), _F(0.5), _F(1), _F(1e-30)
 
 

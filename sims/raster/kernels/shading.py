@@ -8,7 +8,7 @@ from sims.raster.kernels import tables
 from sims.raster.kernels.coverage import Box
 from sims.raster.kernels.jit import called, inlined
 from sims.raster.kernels.lighting import light
-from sims.raster.kernels.tables import Array, Buffers, Lens, Meshes, Textures
+from sims.raster.kernels.tables import Array, Buffers, Lens, Meshes, Signed, Textures, Unsigned
 from sims.raster.kernels.textures import mixed, on_cube, packed, spread, texel
 from sims.raster.kernels.vectors import (
     Vector,
@@ -24,7 +24,6 @@ from sims.raster.kernels.vectors import (
     turned,
 )
 
-_U = np.uint64
 _FACE = 2**32 - 1
 Four = tuple[int, int, int, int]
 """The owners of a pixel's samples, row after row."""
@@ -49,7 +48,12 @@ def shade(
     owners, batch, count, step = buffers.owners, buffers.fragments[0], 0, lens.samples
     # A pixel's four samples. If it has one, they are all that one.
     extra, latest = step - 1, 0
-    offsets = _U(0), _U(extra), _U(extra * lens.width), _U(extra * lens.width + extra)
+    offsets = (
+        Unsigned(0),
+        Unsigned(extra),
+        Unsigned(extra * lens.width),
+        Unsigned(extra * lens.width + extra),
+    )
     nothing = (0.0, 0.0, 0.0), (0.0, 0.0, 0.0), (0.0, 0.0, 0.0)
     edges, normals, places, density = nothing, nothing, nothing, 0.0
     across, down, furthest = 1 / lens.focal_x, 1 / lens.focal_y, 1 / lens.far
@@ -58,7 +62,7 @@ def shade(
     for y in range(top, box[3] + 1, step):
         for column in range(columns):
             x = left + column * step
-            first = _U(y * lens.width + x)
+            first = Unsigned(y * lens.width + x)
             four = (
                 owners[first],
                 owners[first + offsets[1]],
@@ -72,9 +76,9 @@ def shade(
                 owners[first + offset] = 0
             while left_over:
                 k = _FIRST[left_over]
-                owner, i = four[k], _U(count)
+                owner, i = four[k], Unsigned(count)
                 number = (owner >> 32) - 1
-                item, mask = items[_U(number)], _mask(four, owner, 0)
+                item, mask = items[Unsigned(number)], _mask(four, owner, 0)
                 u, v = x + extra * _ACROSS[mask], y + extra * _DOWN[mask]
                 z, normal = 0.0, nothing[0]
                 if item.dense and item.texture[0] < 0:
@@ -113,7 +117,7 @@ def _mask(four: Four, owner: int, shift: int) -> int:
     """A bit for each sample that has this owner, or with a `shift` of 32, this item."""
     mask = 0
     for k in range(4):
-        mask |= np.int64(four[k] >> shift == owner >> shift) << k
+        mask |= Signed(four[k] >> shift == owner >> shift) << k
     return mask
 
 
@@ -124,7 +128,7 @@ def _triangle(item: Any, meshes: Meshes, face: int) -> Any:
     An edge gives the weight of the corner across from it, over z. The density is the share of the
     texture that one sample takes, over z cubed.
     """
-    first, own = int(meshes.levels[item.level, 0]), _U(face)
+    first, own = int(meshes.levels[item.level, 0]), Unsigned(face)
     corners, vertices, faces = meshes.corners[own], meshes.vertices, meshes.faces
     p = stretched(row(vertices, first + faces[own, 0]), item.stretch)
     q = stretched(row(vertices, first + faces[own, 1]), item.stretch)
@@ -158,7 +162,7 @@ def _normal_sum(four: Four, owner: int, corners: Array) -> Vector:
     total = 0.0, 0.0, 0.0
     for other in four:
         same = other >> 32 == owner >> 32
-        own = corners[_U((other if same else owner) & _FACE)]
+        own = corners[Unsigned((other if same else owner) & _FACE)]
         normal = plus(plus(row(own, 0), 1.0, row(own, 1)), 1.0, row(own, 2))
         total = plus(total, 1.0 if same else 0.0, normal)
     return total
@@ -177,9 +181,9 @@ def _finish(
     """Texture and light the first `count` fragments, and write them to their samples."""
     batch, colour, share = buffers.fragments[0], buffers.colour, int(256 * alpha + 0.5)
     for i in range(count):
-        item, batch.texel[i] = items[_U(batch.item[i])], 0xFFFFFF
+        item, batch.texel[i] = items[Unsigned(batch.item[i])], 0xFFFFFF
         if item.texture[0] >= 0:
-            side, s, t, area = np.int64(-1), batch.place[0, i], batch.place[1, i], batch.place[3, i]
+            side, s, t, area = Signed(-1), batch.place[0, i], batch.place[1, i], batch.place[3, i]
             if item.mapping == tables.CUBE_MAP:
                 side, s, t, scale = on_cube((s, t, batch.place[2, i]))
                 area *= scale * scale
@@ -187,8 +191,8 @@ def _finish(
     light(batch, count, lights)
     for i in range(count):
         for k in range(4 if offsets[1] else 1):
-            sample, own = _U(batch.sample[i]) + offsets[k], np.int64(batch.colour[i])
-            before = np.int64(colour[sample])
+            sample, own = Unsigned(batch.sample[i]) + offsets[k], Signed(batch.colour[i])
+            before = Signed(colour[sample])
             if share < 256:
                 own = packed(mixed(spread(before), spread(own), share))
             colour[sample] = own if batch.mask[i] >> k & 1 else before

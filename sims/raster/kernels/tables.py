@@ -6,6 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+Signed: Any = np.int64
+Unsigned: Any = np.uint64
+"""An index of this type is not checked for being negative."""
 UV, PLANAR, CUBE_MAP = range(3)
 """How a texture is mapped."""
 UNREAD, WANTED = -1, -2
