@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from algos.imitation import Objective
-from algos.optim import Optimizer, Terms, summed, thawed
+from algos.optim import WARMUP, Optimizer, Terms, summed, thawed
 from algos.rollout import Rollout
 from algos.team import Team
 from vla.config import Fraction, Positive
@@ -20,12 +20,18 @@ from vla.policy import StateEstimator, Tensors, take
 
 _PRECISE = 0.2
 """The error, in standard deviations, beyond which the loss is linear and not quadratic."""
+_OUTLIER = 0.3
+"""In RL, the loss beyond which it grows only as its logarithm."""
 
 
-def estimation_terms(errors: Tensor) -> Terms:
-    """A state has parts that no frame shows, so a large error must not outweigh the small ones."""
+def estimation_terms(errors: Tensor, *, robust: bool = False) -> Terms:
+    """A Huber loss. RL knocks things over and out of sight, so there it must be `robust` too.
+
+    That would slow down a new network, all of whose errors are large.
+    """
+    loss = (errors.square() + _PRECISE**2).sqrt() - _PRECISE
     return {
-        "estimate_loss": summed((errors.square() + _PRECISE**2).sqrt() - _PRECISE),
+        "estimate_loss": summed(_OUTLIER * (loss / _OUTLIER).log1p() if robust else loss),
         "estimate_error": summed(errors.detach().abs(), weight=0),
     }
 
@@ -49,11 +55,11 @@ class Estimation(Objective):
 class EstimatorConfig:
     """For a policy whose vision estimates the simulator's state."""
 
-    share: Annotated[float, Fraction] = 1.0
+    share: Annotated[float, Fraction] = 0.65
     """Of an iteration's frames, that its vision learns from, once each. With 0 it stays frozen."""
     batch_size: Annotated[int, Positive] = 64
     """Frames in a gradient step."""
-    lr: Annotated[float, Positive] = 8e-4
+    lr: Annotated[float, Positive] = 6e-4
     """Its learning rate, which falls as the policy's does."""
 
 
@@ -65,7 +71,9 @@ class EstimatorLearner:
 
     def __init__(self, estimator: StateEstimator, config: EstimatorConfig, team: Team) -> None:
         self._estimator, self._config, self._team = estimator, config, team
-        self.optimizer = Optimizer({"all": estimator.parameters()}, 1.0, precondition=True)
+        self.optimizer = Optimizer(
+            {"all": estimator.parameters()}, 1.0, precondition=True, warmup=WARMUP
+        )
 
     def update(self, rollout: Rollout, decay: float, *, spare: bool = False) -> dict[str, float]:
         """Every frame is new to it, so the error that it returns is that on unseen states."""
@@ -80,13 +88,15 @@ class EstimatorLearner:
         return {"estimate_error": fmean(logs)} if logs else {}
 
     def _terms(self, batch: Tensors) -> Terms:
-        return estimation_terms(self._estimator.errors(batch, batch["privileged"]))
+        return estimation_terms(self._estimator.errors(batch, batch["privileged"]), robust=True)
 
     def _chosen(self, rollout: Rollout, *, spare: bool) -> Tensors:
-        """Evenly spaced decisions, of the whole team."""
+        """Decisions of the whole team. A long episode, which is mostly stuck, gives fewer."""
         assert rollout.decisions is not None
-        count = len(rollout.decisions)
-        rows = torch.linspace(0, count - 1, max(round(self._config.share * count), 1)).long()
+        episodes = rollout.decisions.episode.cpu()
+        count = max(round(self._config.share * len(episodes)), 1)
+        with torch.random.fork_rng([]):  # Members draw different amounts, and then must agree.
+            rows = torch.multinomial(episodes.bincount()[episodes].float() ** -2, count)
         some, device = rollout.decisions[rows], next(self._estimator.parameters()).device
         observation = Observation(
             some.columns["images"],

@@ -86,6 +86,7 @@ def estimate(
     on_host = policy.device.type == "cpu"
     again, undo = cached < played * encoded, bool(algo.kl.undo and algo.iterations)
     uncached = played - cached / encoded if again else 0
+    teaches = bool(policy.estimator() and algo.estimator.share)  # Joining frames copies them.
     smaller = f"set memory.micro_batch below {rows}, or tuning.gradient_checkpointing=true"
     learning = Need("activations", rows * (max(scoring, acting * again) + encoded), smaller)
     playing = Need("acting", env.num_envs * acting, f"set sim.num_envs below {env.num_envs}")
@@ -96,6 +97,7 @@ def estimate(
         Need("the KL reference", learns * bool(algo.kl.penalty), "set algo.kl.penalty=0"),
         Need("cached features", cached, "lower memory.cache_gb"),
         Need("episodes", played * trace + uncached * seen * on_host, "lower algo.episodes"),
+        Need("frames for the vision", 2 * played * seen * teaches, "lower algo.episodes"),
         max(learning, playing, key=lambda need: need.size),  # They take turns.
     ]
 

@@ -14,6 +14,8 @@ from algos.team import Team, is_sharded, like, whole
 from vla.errors import HoneError
 from vla.policy import Tensors
 
+WARMUP = 30
+"""Steps over which SOAP comes to its learning rate, on weights that are trained already."""
 MAX_SKIPS = 20
 """Non-finite steps in a row after which training stops."""
 
@@ -68,15 +70,16 @@ class Optimizer:
         team: Team | None = None,
         *,
         precondition: bool = False,
+        warmup: int = 1,
     ) -> None:
-        """With `precondition` it is SOAP, whose steps cost more and go further."""
+        """With `precondition` it is SOAP, whose steps cost more and go further, after `warmup`."""
         self._groups = [{"name": name, "params": list(group)} for name, group in groups.items()]
         if precondition and any(is_sharded(p) for group in self._groups for p in group["params"]):
             raise HoneError(
                 "SOAP needs whole weights. Use cluster.strategy=ddp, or optimizer=adam."
             )
         adam = partial(torch.optim.Adam, betas=(0.9, 0.99), fused=True)
-        self._adam = Soap(self._groups) if precondition else adam(self._groups)
+        self._adam = Soap(self._groups, warmup=warmup) if precondition else adam(self._groups)
         self._max_grad_norm, self._team = max_grad_norm, team or Team()
         self._skips = 0
 

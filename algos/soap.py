@@ -21,8 +21,13 @@ class Soap(torch.optim.Optimizer):
     Adam's state loads into it. It needs whole weights, and not shards of them.
     """
 
-    def __init__(self, groups: Iterable[dict[str, Any]], lr: float = 1e-3) -> None:
+    def __init__(self, groups: Iterable[dict[str, Any]], lr: float = 1e-3, warmup: int = 1) -> None:
+        """The first steps know too little of the gradients, and can wreck trained weights.
+
+        So the learning rate may rise over `warmup` of them.
+        """
         super().__init__(groups, {"lr": lr})
+        self._warmup = warmup
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
@@ -30,7 +35,8 @@ class Soap(torch.optim.Optimizer):
             for weight in group["params"]:
                 if weight.grad is not None:
                     change = _direction(weight.grad, self.state[weight])
-                    weight.sub_(change.view_as(weight), alpha=group["lr"])
+                    warm = min(1.0, float(self.state[weight]["step"]) / self._warmup)
+                    weight.sub_(change.view_as(weight), alpha=warm * group["lr"])
 
 
 def _direction(gradient: Tensor, state: dict[str, Tensor]) -> Tensor:

@@ -109,7 +109,7 @@ def _general(data: dict[str, Any]) -> dict[str, Any]:
             "episodes": 64,
             "gamma": 0.99,
             "epochs": 4,
-            "lr": 4e-4,
+            "lr": 3e-4,
             "optimizer": optimizer,
         },
         "evaluation": {"episodes": 200},

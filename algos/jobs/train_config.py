@@ -23,6 +23,8 @@ from sims.env import EnvConfig
 from sims.mujoco.env import MujocoConfig
 from sims.tabletop import TabletopConfig
 from vla.backbones.backbone import BackboneConfig
+from vla.backbones.compact import CompactConfig
+from vla.backbones.general import GeneralConfig
 from vla.config import NonNegative, Positive, Seed
 from vla.critics.reward import EnvReward, RewardConfig
 from vla.critics.takeovers import TakeoverReward
@@ -132,6 +134,13 @@ class TrainSimConfig:
     def on_policy(self) -> OnPolicyConfig:
         """The settings of the on-policy loop. In an off-policy run, it has nothing to do."""
         return self.algo if isinstance(self.algo, OnPolicyConfig) else OnPolicyConfig(iterations=0)
+
+
+def without_labels(policy: PolicyConfig) -> PolicyConfig:
+    """Where nothing could ground the default backbone, the general one takes its place."""
+    if isinstance(policy, ModularConfig) and policy.backbone == CompactConfig():
+        return replace(policy, backbone=GeneralConfig())
+    return policy
 
 
 def with_grounding(config: TrainSimConfig) -> TrainSimConfig:

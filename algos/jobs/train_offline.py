@@ -7,7 +7,7 @@ from typing import Any
 
 from algos.jobs.library import Library
 from algos.jobs.offline_config import TrainOfflineConfig
-from algos.jobs.train_config import TrainSimConfig
+from algos.jobs.train_config import TrainSimConfig, without_labels
 from algos.jobs.train_sim import FREE, examine, grounding_note, settled, supervise
 from algos.off_policy.config import OffPolicyConfig
 from algos.offline.config import AdvantageConfig
@@ -18,7 +18,6 @@ from algos.tracking.run import Run, complete, earlier_summary
 from algos.tracking.video import Film
 from sims.env import EnvConfig
 from sims.tabletop import TabletopConfig
-from vla.backbones.compact import CompactConfig
 from vla.backbones.general import GeneralConfig
 from vla.backbones.plain import PlainConfig
 from vla.config import dump
@@ -55,10 +54,8 @@ def train_offline(config: TrainOfflineConfig, began: float | None = None) -> dic
 
 def _settled(config: TrainOfflineConfig) -> tuple[TrainOfflineConfig, TrainSimConfig]:
     """`config`, with what was left open filled in; and the same as a Workshop reads it."""
-    policy = config.policy
-    grounds = config.checkpoint or isinstance(config.sim, TabletopConfig)
-    if not grounds and isinstance(policy, ModularConfig) and policy.backbone == CompactConfig():
-        config = replace(config, policy=replace(policy, backbone=GeneralConfig()))
+    if not (config.checkpoint or isinstance(config.sim, TabletopConfig)):
+        config = replace(config, policy=without_labels(config.policy))
     same = {field.name for field in fields(TrainSimConfig)} - {"algo", "imitation", "read"}
     shared = settled(TrainSimConfig(**{k: v for k, v in vars(config).items() if k in same and v}))
     sim = config.sim and shared.sim

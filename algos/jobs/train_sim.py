@@ -194,7 +194,8 @@ def _inherited(path: str, given: PolicyConfig, algo: AlgoConfig) -> PolicyConfig
         raise HoneError(f"{path} stopped before imitation ended. Resume it by its own command.")
     if (base := base_of(saved.config)) is not saved.config and not keeps_agent(path, algo):
         say(f"{path} has an agent on a base. This run starts from the base alone.")
-    if given not in (ModularConfig(), base):
+    estimates = getattr(getattr(base, "backbone", None), "estimates", 0)
+    if given != ModularConfig() and given.suited_to(estimates or 0) != base:
         raise HoneError("A checkpoint= brings its own policy settings. Leave out it or them.")
     return base
 

@@ -15,7 +15,7 @@ from algos.features import Features
 from algos.on_policy.config import OnPolicyConfig
 from algos.on_policy.objective import Batch, Critic, PolicyGradient
 from algos.on_policy.reference import Reference, Scores
-from algos.optim import Optimizer, Terms, added, muted, seeded
+from algos.optim import WARMUP, Optimizer, Terms, added, muted, seeded
 from algos.rollout import Rollout
 from algos.team import Team, assign
 from vla.errors import HoneError
@@ -52,7 +52,9 @@ class OnPolicyLearner:
         if self.critic is not None:
             groups["critic"] = list(self.critic.parameters())
         soap = config.optimizer == "soap"
-        self._optimizer = Optimizer(groups, config.max_grad_norm, self._team, precondition=soap)
+        self._optimizer = Optimizer(
+            groups, config.max_grad_norm, self._team, precondition=soap, warmup=WARMUP
+        )
         self._vision: EstimatorLearner | None = None
         if (estimator := policy.estimator()) and config.estimator.share and privileged_size:
             self._vision = EstimatorLearner(estimator, config.estimator, self._team)

@@ -2,6 +2,8 @@
 # One policy for Meta-World's 50 tasks, from pixels and text. It needs: hone setup-sim metaworld
 defaults:
   - override /sim: metaworld
+  - override /policy: general
+  - override /head: gaussian
 sim:
   suite: MT50
   # The protocol of the published VLA results: this camera, 15 idle steps, and then at most 160.
@@ -14,6 +16,7 @@ sim:
   num_envs: 100
 policy:
   chunk: 5
+  head: {std: 0.3}
 grounding:
   scenes: 80000
   steps: 10000
@@ -26,10 +29,10 @@ imitation:
 starts:
   curriculum: true
 algo:
-  iterations: 80
-  episodes: 400
+  iterations: 70
+  episodes: 300
   epochs: 3
-  minibatches: 8
+  minibatches: 6
   final_lr: 0.1
   critic: {warmup: 2}
 evaluation:

@@ -19,7 +19,7 @@ from algos.evaluation import Evaluation, held_out
 from algos.imitation import SupervisedLearner
 from algos.jobs import train_sim
 from algos.jobs.practice import Studio
-from algos.jobs.train_config import EvaluationConfig, TrainSimConfig
+from algos.jobs.train_config import EvaluationConfig, TrainSimConfig, without_labels
 from algos.jobs.workshop import Workshop
 from algos.off_policy.collector import Practice
 from algos.off_policy.config import OffPolicyConfig
@@ -114,6 +114,9 @@ def train_real(config: TrainRealConfig, began: float | None = None) -> dict[str,
 
 def check(config: TrainRealConfig) -> TrainRealConfig:
     """What can be refused before anything is started. Returns the settings, filled in."""
+    ungrounded = config.src and not (config.checkpoint or config.skips_base)
+    if ungrounded and config.grounding.steps != 0:
+        config = replace(config, policy=without_labels(config.policy))
     config = train_sim.settled(config)
     if config.taught_in_sim:
         with replace(config.sim, num_envs=1).build(1) as env:  # type: ignore[call-arg]

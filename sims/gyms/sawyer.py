@@ -11,6 +11,7 @@ from typing import Any
 import gymnasium
 import mujoco
 import numpy as np
+from gymnasium.envs.mujoco import MujocoEnv
 from metaworld.env_dict import ALL_V3_ENVIRONMENTS
 from metaworld.policies import ENV_POLICY_MAP
 from metaworld.utils import reward_utils
@@ -62,7 +63,7 @@ class Seeded(gymnasium.Wrapper[Any, Any, Any, Any]):
         core._freeze_rand_vec = True
         core.reset_model()
         core.simulates = True
-        observation, info = gymnasium.envs.mujoco.MujocoEnv.reset(core)
+        observation, info = MujocoEnv.reset(core)
         core._prev_obs = observation[18:36] = observation[:18].copy()
         self._places = _places(core.model)
         for left in reversed(range(self._idle_steps)):
