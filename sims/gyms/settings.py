@@ -112,6 +112,6 @@ class GymSettings:
     """Make videos from `render()`, and not from the first camera."""
     renderer: Literal["auto", "fast", "own"] = "auto"
     """Who draws a MuJoCo scene: Hone's fast rasteriser, or the environment. auto takes the first
-    where OpenGL would run on the CPU."""
+    where it can draw the scene, unless a published checkpoint plays."""
     ignore: tuple[str, ...] = ()
     """Parts of the observation to leave out of the default cameras and state, as in [obs.depth]."""

@@ -75,8 +75,8 @@ class LiberoConfig(EnvConfig):
     """The latest scenes that a worker keeps compiled when no env is in them, at 1 GB each."""
     workers: WorkersConfig = field(default_factory=WorkersConfig)
     renderer: Literal["auto", "fast", "own"] = "auto"
-    """Who draws: Hone's fast rasteriser, or LIBERO's own renderer. auto takes the first where
-    OpenGL would run on the CPU, unless a published checkpoint plays."""
+    """Who draws: Hone's fast rasteriser, or LIBERO's own renderer. auto takes the first,
+    unless a published checkpoint plays."""
 
     def __post_init__(self) -> None:
         if self.tasks is not None and not (

@@ -25,7 +25,7 @@ class RendererChoice:
     def notes(self) -> tuple[str, ...]:
         """What the user should know of the choices so far, in one line at most."""
         if self._reason:
-            return (_OWN.format(self._reason),)
+            return (_OWN.format(self._reason),) * gl.runs_on_cpu()
         return (_FAST,) * (self._was_fast and self._setting == "auto")
 
     @property
@@ -33,9 +33,7 @@ class RendererChoice:
         return self._was_fast and not self._reason
 
     def may_be_fast(self) -> bool:
-        """Whatever the model."""
-        if self._setting != "fast" and not gl.runs_on_cpu():
-            return False
+        """Whatever the model. A GPU makes no difference, so a policy sees the same anywhere."""
         if self._setting == "own":
             self._reason = "sim.renderer is own, as it is by default for a published checkpoint"
             return False

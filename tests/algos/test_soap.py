@@ -65,3 +65,15 @@ def test_the_compact_vision_alone_is_grounded_with_it_by_default(tmp_path):
     assert settled() == GroundingConfig(1000, 24, 8e-3, optimizer="soap")
     assert settled(policy=ModularConfig(StateConfig())) == adam
     assert settled(grounding=GroundingConfig(optimizer="adam")) == adam
+
+
+def test_with_a_warm_up_the_first_step_is_that_share_of_the_learning_rate():
+    steps = []
+    for warmup in (1, 10):
+        bias = torch.zeros(3, requires_grad=True)
+        bias.grad = torch.tensor([2.0, -3.0, 0.5])
+        Soap([{"params": [bias]}], lr=0.1, warmup=warmup).step()
+        steps.append(bias.detach())
+    torch.testing.assert_close(
+        torch.stack(steps), torch.tensor([[0.1], [0.01]]) * -bias.grad.sign()
+    )

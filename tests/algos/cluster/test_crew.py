@@ -12,6 +12,7 @@ from torch.testing import assert_close
 
 from scripts import cli
 from tests.commands import PRACTICE, TOY, metrics
+from tests.dots import DOTS
 from vla import checkpoint
 from vla.data.store import EpisodeStore
 
@@ -188,3 +189,20 @@ def test_a_private_ray_listens_on_loopback_and_replaces_a_worker_that_hangs(name
         while left := host.processes():
             assert time.monotonic() < deadline, left
             time.sleep(0.2)
+
+
+@pytest.mark.parametrize("strategy", ["ddp", pytest.param("fsdp", marks=pytest.mark.heavy)])
+def test_a_state_estimator_goes_on_learning_from_every_learners_frames(nodes, tmp_path, strategy):
+    roles = ("cluster=collocated", "cluster.simulators=1", "cluster.learners=2")
+    sizes = ("grounding.scenes=100", "grounding.steps=5", "imitation.steps=5", "algo.iterations=15")
+    sizes += (
+        "algo.episodes=64",
+        "algo.epochs=1",
+        "algo.estimator.lr=1e-2",
+        "evaluation.episodes=4",
+    )
+    words = (*roles, f"cluster.strategy={strategy}", *sizes)
+    job = begin(nodes[0], tmp_path / "run", *words, head=nodes[0], toy=DOTS)
+    job.end()
+    first, *_, last = rl(job.out)
+    assert last["estimate_error"] < 0.7 * first["estimate_error"]

@@ -85,18 +85,18 @@ def test_a_model_that_it_cannot_draw_is_left_to_mujoco_or_refused(capsys):
         make(renderer="fast", kwargs={"tendon": True})
 
 
-def test_auto_is_fast_on_a_cpu_that_has_numba(monkeypatch):
+def test_auto_is_fast_on_any_machine_that_has_numba(monkeypatch):
     model = mujoco.MjModel.from_xml_string("<mujoco/>")
     for on_cpu, missing, said in (
         (True, None, "fast"),
-        (False, None, ""),
+        (False, None, "fast"),
         (True, "numba", "numba"),
     ):
         monkeypatch.setattr(gl, "runs_on_cpu", lambda: on_cpu)  # noqa: B023
         monkeypatch.setattr(choice, "missing_package", lambda: missing)  # noqa: B023
         auto = choice.RendererChoice("auto")
         assert auto.is_fast(model) == (said == "fast")
-        assert [said in note for note in auto.notes] == [True] * bool(said)
+        assert [said in note for note in auto.notes] == [True]
     with pytest.raises(HoneError, match="lacks numba"):
         choice.RendererChoice("fast").is_fast(model)
 

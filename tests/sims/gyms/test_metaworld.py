@@ -1,12 +1,13 @@
 import json
 import subprocess
 import sys
+from collections import Counter
 
 import pytest
 
 from scripts import cli
 from sims import interpreters
-from sims.gyms.metaworld import SUITES, MetaworldConfig
+from sims.gyms.metaworld import GROUPS, SUITES, MetaworldConfig
 from tests.commands import ROOT, metrics, needed
 from tests.conformance import conform
 from vla.config import build
@@ -71,3 +72,21 @@ def test_train_sim_imitates_and_updates(python, tmp_path):
     rows = metrics(tmp_path / "run")
     assert rows[0]["stage"] == "imitation"
     assert rows[-1]["policy_steps"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "tasks",
+    [
+        ["stick-push-v3", "basketball-v3", "box-close-v3", "lever-pull-v3"],
+        pytest.param(SUITES["MT50"], marks=pytest.mark.heavy),
+    ],
+)
+def test_leaving_out_rewards_and_sharing_models_changes_no_observation(python, tasks):
+    command = [python, "-m", "tests.metaworld_side", *tasks]
+    assert float(subprocess.check_output(command, cwd=ROOT)) == len(tasks)
+
+
+def test_the_groups_have_the_published_sizes():
+    assert Counter(GROUPS.values()) == {"easy": 28, "medium": 11, "hard": 6, "very_hard": 5}
+    assert list(GROUPS) == SUITES["MT50"]
