@@ -4,6 +4,7 @@ The state is a label for this alone. The policy acts on pixels.
 """
 
 from dataclasses import dataclass
+from functools import partial
 from statistics import fmean
 from typing import Annotated
 
@@ -81,8 +82,7 @@ class EstimatorLearner:
         inputs = self._chosen(rollout, spare=spare)
         with thawed(self._estimator):
             for rows in torch.randperm(len(inputs["privileged"])).split(config.batch_size):
-                batch = take(inputs, rows)
-                terms = self.optimizer.accumulate([lambda batch=batch: self._terms(batch)], {})  # type: ignore[misc]
+                terms = self.optimizer.accumulate([partial(self._terms, take(inputs, rows))], {})
                 if self.optimizer.apply(terms, {"all": config.lr * decay}):
                     logs.append(terms["estimate_error"].mean.item())
         return {"estimate_error": fmean(logs)} if logs else {}

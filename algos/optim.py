@@ -73,8 +73,9 @@ class Optimizer:
         warmup: int = 1,
     ) -> None:
         """With `precondition` it is SOAP, whose steps cost more and go further, after `warmup`."""
-        self._groups = [{"name": name, "params": list(group)} for name, group in groups.items()]
-        if precondition and any(is_sharded(p) for group in self._groups for p in group["params"]):
+        listed = {name: list(group) for name, group in groups.items()}
+        self._groups = [{"name": name, "params": group} for name, group in listed.items()]
+        if precondition and any(is_sharded(p) for group in listed.values() for p in group):
             raise HoneError(
                 "SOAP needs whole weights. Use cluster.strategy=ddp, or optimizer=adam."
             )

@@ -112,7 +112,7 @@ class _Plans:
         if not self._all:
             return starts, self._noisy([], np.full(len(starts), 0.7), _FRAMES * self._chunk)
         choices = [self._by_task[start.task] or self._all for start in starts]
-        episodes = [own[self._random.integers(len(own))] for own in choices]
+        episodes = [own[int(self._random.integers(len(own)))] for own in choices]
         steps = math.ceil(np.mean([len(episode) for episode in episodes]) / 2)
         return starts, self._noisy(episodes, np.full(len(starts), _NOISE), steps)
 

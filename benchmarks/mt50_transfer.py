@@ -32,7 +32,7 @@ def play(policy: Policy, episodes: int, tasks: list[str]) -> list[tuple[str, boo
     (camera,), endings = policy.spec.cameras, []
     script = [interpreters.python("metaworld"), "-I", ROOT / "benchmarks" / "_metaworld_own.py"]
     with subprocess.Popen(
-        [*script, str(episodes), str(camera.height), *tasks],
+        [*map(str, script), str(episodes), str(camera.height), *tasks],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,
