@@ -28,7 +28,7 @@ ROS = (
     ),
     "ros-test-msgs==2.0.3",
 )
-UV = (sys.executable, "-m", "uv", "-q", "--native-tls")
+UV = (sys.executable, "-m", "uv", "-q", "--system-certs")
 UV_INSTALL = (*UV, "pip", "install", "--no-cache")
 Command = Sequence[str | Path]
 _FAILURES: dict[str, str] = {}

@@ -30,6 +30,7 @@ from algos.tracking import progress
 from algos.tracking.run import Loop, Run, cannot_resume, checkpoint_path
 from vla import checkpoint
 from vla.agents.adapted import Adapted, adapt
+from vla.backbones.general import GeneralBackbone
 from vla.data.dataset import Dataset
 from vla.data.episode import Episode
 from vla.data.formats.opening import open_dataset
@@ -91,7 +92,9 @@ class Library(Workshop):
         self._end_stage()
         if self._offline.imitation.steps:
             objective = Cloning(self.policy, self._examples)
-            self._fit("imitation", objective, self._offline.imitation, self.held_out)
+            is_general = isinstance(getattr(self.policy, "backbone", None), GeneralBackbone)
+            soap = is_general and not self._offline.checkpoint
+            self._fit("imitation", objective, self._offline.imitation, self.held_out, soap=soap)
 
     def held_out(self, weights: Tensor | None = None) -> dict[str, float]:
         """How well the policy imitates the episodes that were held out, if any were."""
@@ -221,8 +224,16 @@ class Library(Workshop):
         endings = (cloning.NEGATIVE * bad for bad in negative.tolist())
         return Cloning(policy, self._encoded(self.train, endings))
 
-    def _fit(self, stage: str, objective: Objective, config: FitConfig, figures: _Figures) -> None:
-        self.learner = learner = SupervisedLearner(objective, config, self.config.seed)
+    def _fit(
+        self,
+        stage: str,
+        objective: Objective,
+        config: FitConfig,
+        figures: _Figures,
+        *,
+        soap: bool = False,
+    ) -> None:
+        self.learner = learner = SupervisedLearner(objective, config, self.config.seed, soap=soap)
         self._follow(stage, config.steps, partial(fit, learner), figures, "loss {loss:.4f}")
 
     def _follow(self, stage: str, steps: int, loop: Loop, figures: _Figures, note: str) -> None:

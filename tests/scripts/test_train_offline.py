@@ -182,8 +182,14 @@ def test_a_language_model_is_told_which_actions_were_bad(call, monkeypatch, tmp_
     assert any(not after[name].equal(weight) for name, weight in before.items())
 
 
-def test_imitation_of_a_public_dataset_lowers_the_held_out_error(call, outside, tmp_path):
-    sizes = ("imitation.steps=150", "imitation.batch_size=16", "read.image_size=16")
+@pytest.mark.parametrize(
+    "sizes",
+    [
+        ("policy=plain", "imitation.steps=150", "imitation.batch_size=16", "read.image_size=16"),
+        ("imitation.steps=300", "imitation.batch_size=32", "read.image_size=64"),
+    ],
+)
+def test_imitation_of_a_public_dataset_lowers_the_held_out_error(call, outside, tmp_path, sizes):
     words = (f"src={outside / 'lerobot_v20_gr1'}", "cluster.threads=1", "out=run")
     errors = call("train-offline", *words, *sizes).summary["held_out_error"]
     assert errors["imitation"] < 0.7 * errors["start"]

@@ -45,7 +45,11 @@ def test_a_run_folder_holds_the_whole_record(tiny_run):
     assert summary["env_steps"] == sum(round(row["length"] * 12) for row in rl)
     assert summary["wall_seconds"] == pytest.approx(sum(summary["seconds"].values()), abs=1)
     for label in ("before", "after"):
-        assert set(summary[label]) == {"success", "episodes", "low", "high", "tasks"}
+        assert set(summary[label]) == {
+            *("success", "episodes", "low", "high", "tasks"),
+            "return",
+            "max_reward",
+        }
         assert [task["episodes"] for task in summary[label]["tasks"].values()] == [2] * 6
         assert (tiny_run / "videos" / f"{label}_0.mp4").is_file()
     assert yaml.safe_load((tiny_run / "config.yaml").read_text())["algo"]["gamma"] == 0.98

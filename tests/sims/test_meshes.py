@@ -14,7 +14,7 @@ from PIL import Image
 from sims import convex
 from sims.genesis.env import GenesisConfig
 from sims.mujoco.env import MujocoConfig
-from sims.tasks import Draws, Prop, Task, put_on, released, scatter
+from sims.tasks.api import Draws, Prop, Task, put_on, released, scatter
 from sims.tasks.pick_place import PLATES
 from sims.warp.env import WarpConfig
 from tests.commands import needed

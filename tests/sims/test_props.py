@@ -8,7 +8,7 @@ import torch
 
 from sims import rotations
 from sims.mujoco.env import MujocoConfig
-from sims.tasks import Part, Prop, Slide, World, inside, released, upright
+from sims.tasks.api import Part, Prop, Slide, World, inside, released, upright
 from sims.tasks.cubes import Lift
 from vla.config import build, dump
 from vla.errors import HoneError

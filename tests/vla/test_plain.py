@@ -7,6 +7,7 @@ from algos.jobs.train_sim import TrainSimConfig
 from scripts import settings, train_sim
 from tests.toys import SPEC
 from vla.backbones.compact import CompactConfig
+from vla.backbones.general import GeneralConfig
 from vla.backbones.plain import PlainConfig
 from vla.config import build
 from vla.heads.gaussian import GaussianConfig
@@ -49,16 +50,18 @@ def test_it_learns_from_pixels_and_the_order_of_words():
 
 
 @pytest.mark.parametrize("extra", [(), ("head=tokens",), ("experiment=grpo",), ("policy.chunk=3",)])
-def test_gymnasium_gets_the_plain_policy_and_no_imitation(extra):
+def test_gymnasium_gets_a_small_general_policy_and_no_imitation(extra):
     config = configure("sim=gymnasium", "policy.backbone.channels=8", *extra)
-    assert (config.policy.backbone, config.imitation.steps) == (PlainConfig(8), 0)
+    assert config.policy.backbone == GeneralConfig(channels=8, hidden=64)
+    assert config.imitation.steps == 0
     assert config.policy.chunk == (3 if "policy.chunk=3" in extra else 1)
 
 
 def test_demonstrations_are_imitated_and_a_chosen_policy_is_kept():
     for arguments in (["sim=metaworld"], ["sim=gymnasium", "src=demos"]):
         config = configure(*arguments)
-        assert config.policy == ModularConfig(PlainConfig())
+        assert config.policy == ModularConfig(GeneralConfig(), GaussianConfig(std=0.3))
+        assert configure(*arguments, "policy=plain").policy == ModularConfig(PlainConfig())
         assert config.imitation.steps
     assert configure("sim=metaworld", "imitation.steps=0").policy.chunk == 1
     assert configure("sim=gymnasium", "policy=compact").policy.backbone == CompactConfig()

@@ -48,12 +48,21 @@ def load_model(
 ) -> tuple[Any, dict[str, Any]]:
     """The model, and the settings in its file `processor`."""
     from transformers import AutoModel
+    from transformers.utils import logging
 
     folder = locate(source, revision)
     settings = read_mapping(folder / processor)
     fix = "Give one that transformers knows, with safetensors weights."
     with _loading(f"the image model {source}", fix), torch.random.fork_rng([]):
-        model = AutoModel.from_pretrained(folder, dtype=torch.float32, **_SAFELY)
+        options = {"dtype": torch.float32, "output_loading_info": True, **_SAFELY}
+        level = logging.get_verbosity()
+        logging.set_verbosity_error()  # It would list a classifier's head, which is not needed.
+        try:
+            model, report = AutoModel.from_pretrained(folder, **options)
+        finally:
+            logging.set_verbosity(level)
+    if missing := sorted(key for key in report["missing_keys"] if "pooler" not in key):
+        raise HoneError(f"{folder} has missing weights: {', '.join(missing[:8])}. Restore it.")
     return getattr(model, "vision_model", model), settings
 
 
