@@ -37,10 +37,10 @@ MAX_STEPS: dict[Suite, int] = {
 """As OpenVLA, OFT and openpi evaluate."""
 _FOLDERS = ("scenes", "articulated_objects", "stable_hope_objects", "stable_scanned_objects")
 _NEEDS_A_POLICY = """\
-The compact policy needs an expert and labelled scenes, and LIBERO has neither. Add one of:
+The compact policy needs an expert and labelled scenes, and LIBERO has neither. Use one of:
   policy=openvla_oft                a published model, here one for libero_spatial
-  policy=plain src=FOLDER           a small policy that first imitates your episodes
-  policy=plain imitation.steps=0    the same from nothing, which tries the set-up out"""
+  policy=general src=FOLDER         a small policy that first imitates your episodes
+  policy=general imitation.steps=0  the same from nothing, which tries the set-up out"""
 
 
 class LiberoEnv(WorkerEnv):

@@ -250,7 +250,7 @@ def test_what_is_not_set_up_is_named_with_its_fix(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("word", "words"),
     [
-        ("seed=0", "policy=plain imitation.steps=0"),
+        ("policy=compact", "policy=general imitation.steps=0"),
         ("sim.suite=libero_spacial", "Did you mean 'libero_spatial'"),
         ("sim.tasks=[]", "names or numbers"),
         ("sim.tasks=[1.5]", "names or numbers"),
