@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import mujoco
 
+from sims.mujoco.posing import posed
 from sims.mujoco.solids import Array
 from sims.raster.camera import RasterCamera
 from sims.raster.scene import Scene
@@ -27,13 +28,7 @@ class Raster:
         self, rows: slice, state: Mapping[str, Array], fields: Mapping[str, Array], out: list[Array]
     ) -> None:
         model, data = self._model, self._data
-        slots = [(getattr(data, name), values) for name, values in state.items()]
-        slots += [(getattr(model, name), values) for name, values in fields.items()]
-        for row in range(rows.start, rows.stop):
-            for slot, values in slots:
-                slot[:] = values[row]
-            mujoco.mj_kinematics(model, data)
-            mujoco.mj_camlight(model, data)
+        for row in posed(model, data, rows, state, fields):
             for (camera, view), frames in zip(self._cameras, out, strict=True):
                 frames[row] = camera.render(data, view)
 

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sims.mujoco import gl, rasteriser
+from sims.mujoco.posing import posed
 from sims.mujoco.solids import SLICES, is_plain
 from sims.raster.support import missing_package, unsupported
 from vla.spec import Camera
@@ -147,13 +148,7 @@ class OneByOne:
 
     def paint(self, rows: slice, state: Fields, fields: Fields, out: list[Frames]) -> None:
         model, data, scene = self._model, self._data, self._scene
-        slots = [(getattr(data, name), values) for name, values in state.items()]
-        slots += [(getattr(model, name), values) for name, values in fields.items()]
-        for row in range(rows.start, rows.stop):
-            for slot, values in slots:
-                slot[:] = values[row]
-            mujoco.mj_kinematics(model, data)
-            mujoco.mj_camlight(model, data)
+        for row in posed(model, data, rows, state, fields):
             for (view, rect), frames in zip(self._views, out, strict=True):
                 mujoco.mjv_updateScene(
                     model, data, self._options, None, view, mujoco.mjtCatBit.mjCAT_ALL, scene

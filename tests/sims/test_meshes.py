@@ -254,7 +254,7 @@ def test_genesis_refuses_a_mesh():
 
 
 @pytest.mark.slow
-@pytest.mark.long
+@pytest.mark.heavy
 def test_warp_moves_a_mesh():
     needed(find_spec("mujoco_warp"), "the extra warp")
     with WarpConfig([Serve(prop_of(brick()))], num_envs=2, cameras=(), device="cpu").build() as env:
