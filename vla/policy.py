@@ -60,6 +60,9 @@ class Grounder(nn.Module, ABC):
 class StateEstimator(nn.Module, ABC):
     """The part of a policy that learns to tell the simulator's state from an observation."""
 
+    size: int
+    """P."""
+
     @abstractmethod
     def inputs(self, observation: Observation) -> Tensors:
         """All that it reads. None of it depends on what `errors` trains."""

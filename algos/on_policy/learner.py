@@ -57,6 +57,12 @@ class OnPolicyLearner:
         )
         self._vision: EstimatorLearner | None = None
         if (estimator := policy.estimator()) and config.estimator.share and privileged_size:
+            if privileged_size != estimator.size:
+                raise HoneError(
+                    f"The policy's vision estimates {estimator.size} numbers, and this simulator's "
+                    f"state has {privileged_size}. Give it the state that the policy was trained "
+                    "on, or keep the vision frozen with algo.estimator.share=0."
+                )
             self._vision = EstimatorLearner(estimator, config.estimator, self._team)
         # Adam's first steps move every weight by the whole rate, so KL control starts low.
         self._rate_scale = 1.0 if config.kl.target is None else _RATE_STEP**-3

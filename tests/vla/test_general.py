@@ -3,6 +3,8 @@ from dataclasses import replace
 import pytest
 import torch
 
+from algos.on_policy.config import OnPolicyConfig
+from algos.on_policy.learner import OnPolicyLearner
 from sims.tasks import pick_place
 from tests import dots
 from vla import checkpoint
@@ -104,3 +106,8 @@ def test_a_count_that_the_simulator_does_not_offer_is_refused():
     with pytest.raises(HoneError, match="estimates is 9, but 4"):
         replace(SMALL, estimates=9).suited_to(4)
     assert replace(SMALL, estimates=0).suited_to(4).estimates == 0
+
+
+def test_rl_refuses_to_teach_the_vision_a_state_of_another_size():
+    with pytest.raises(HoneError, match=r"estimates 2 numbers.*has 5.*share=0"):
+        OnPolicyLearner(policy_for(dots.SPEC, 2), OnPolicyConfig(), privileged_size=5)

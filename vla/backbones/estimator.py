@@ -111,6 +111,7 @@ class KeypointEstimator(StateEstimator):
         hidden: int,
     ) -> None:
         super().__init__()
+        self.size = size
         self._embed, self._cameras = embed, [camera.name for camera in spec.cameras]
         encoders = [_CameraEncoder(own, channels, keypoints, text_size) for own in spec.cameras]
         self.encoders, self.state_norm = nn.ModuleList(encoders), Standardize(spec.state_size)
