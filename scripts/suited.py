@@ -110,6 +110,7 @@ def _general(data: dict[str, Any]) -> dict[str, Any]:
             "gamma": 0.99,
             "epochs": 4,
             "lr": 3e-4,
+            "final_std": 0.5,
             "optimizer": optimizer,
         },
         "evaluation": {"episodes": 200},

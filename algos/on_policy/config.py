@@ -60,6 +60,9 @@ class OnPolicyConfig(AlgoConfig):
     """The policy's rate, at most. It falls linearly, and KL control lowers it further."""
     final_lr: Annotated[float, Fraction] = 0.2
     """The share of `lr` that is left at the last iteration."""
+    final_std: Annotated[float, Bound(lambda x: 0 < x <= 1, "above 0, and at most 1")] = 1.0
+    """The Gaussian head's standard deviation is annealed to this share of what it would be, so
+    that RL ends on the states that the deterministic policy visits."""
     max_grad_norm: Annotated[float, Positive] = 1.0
     """The policy's and the value function's gradients are each cut to this length."""
 

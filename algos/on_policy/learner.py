@@ -19,6 +19,7 @@ from algos.optim import WARMUP, Optimizer, Terms, added, muted, seeded
 from algos.rollout import Rollout
 from algos.team import Team, assign
 from vla.errors import HoneError
+from vla.heads.gaussian import GaussianHead
 from vla.policy import Policy, Tensors, nest, take, unnest
 
 _RATE_STEP = 1.5
@@ -88,6 +89,9 @@ class OnPolicyLearner:
         if self._vision:  # Last, since features that were not cached are worked out again.
             with seeded(self._seed, iteration, 1):
                 report |= self._vision.update(rollout, decay, spare=spare)
+        for head in self.policy.modules():
+            if isinstance(head, GaussianHead):
+                head.scale_std(self.config.final_std ** (1 / max(self.config.iterations, 1)))
         return report
 
     def _update_policy(

@@ -34,6 +34,7 @@ algo:
   epochs: 3
   minibatches: 6
   final_lr: 0.1
+  final_std: 0.5
   critic: {warmup: 2}
 evaluation:
   episodes: 1000

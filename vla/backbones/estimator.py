@@ -20,6 +20,11 @@ _LARGEST = 128
 """A frame with a longer side is shrunk by a whole factor."""
 _CONTRAST = 40.0
 """The pixel levels in a unit of the network's input."""
+_LIGHTING = 3.0
+"""In training, the most by which a region's brightness is disturbed, as a standard deviation in
+pixel levels. Another renderer differs by as much, which would move every keypoint."""
+_REGIONS = 6
+"""Along each side of a frame."""
 _CROP_HIDDEN = 64
 _SAMPLES = 2000
 """Frames that are enough for their mean."""
@@ -68,6 +73,8 @@ class _CameraEncoder(nn.Module):
     def forward(self, frames: Tensor, text: Tensor) -> Tensor:
         """RGB uint8 [B, H, W, 3] to what `Keypoints` gives."""
         pixels, (down, across) = self._sized(frames).sub_(self.mean).div_(_CONTRAST), self._cells
+        if self.training:
+            pixels += _lighting(pixels)
         # On a CPU, a convolution of three channels takes twice as long as this.
         patches = pixels.view(len(frames), down, self._stride, across, -1).transpose(2, 3)
         maps = self.stem(patches.flatten(3)).relu().permute(0, 3, 1, 2)
@@ -86,6 +93,15 @@ class _CameraEncoder(nn.Module):
             frames = functional.avg_pool2d(planes, self._shrink, ceil_mode=True).permute(0, 2, 3, 1)
         frames = functional.pad(frames, self._padding) if any(self._padding) else frames
         return frames.to(torch.float32, copy=True, memory_format=torch.contiguous_format)
+
+
+def _lighting(pixels: Tensor) -> Tensor:
+    """Smooth noise like `pixels` [B, H, W, 3], which is more in brightness than in colour."""
+    count, height, width, _ = pixels.shape
+    noise = torch.randn(count, _REGIONS, _REGIONS, 4, device=pixels.device)
+    strength = torch.rand(count, 1, 1, 1, device=pixels.device) * _LIGHTING / _CONTRAST
+    coarse = (strength * (noise[..., :1] + noise[..., 1:] / 2)).permute(0, 3, 1, 2)
+    return functional.interpolate(coarse, (height, width), mode="bilinear").permute(0, 2, 3, 1)
 
 
 class KeypointEstimator(StateEstimator):

@@ -1,9 +1,11 @@
 """A diagonal Gaussian over the chunk, with a learned spread that does not depend on the input."""
 
+import math
 from abc import abstractmethod
 from dataclasses import dataclass
 from typing import Annotated
 
+import torch
 from torch import Tensor, nn
 from torch.distributions import Normal
 
@@ -57,6 +59,10 @@ class GaussianHead(NormalHead):
     def _normal(self, features: Tensor) -> Normal:
         mean = self.mean(features).unflatten(-1, self.noise_shape)
         return Normal(mean, self._heat * self.log_std.exp(), validate_args=False)
+
+    def scale_std(self, factor: float) -> None:
+        with torch.no_grad():
+            self.log_std += math.log(factor)
 
     def imitation_loss(self, features: Tensor, actions: Tensor) -> Tensor:
         return (self._normal(features).loc - actions).square().mean(-1)
