@@ -1,8 +1,11 @@
 """The Episode contract: what loops, critics, buffers, importers and exporters exchange."""
 
+from bisect import bisect_right
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Any, Literal
+from itertools import pairwise
+from typing import Any, Literal, SupportsInt
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +15,7 @@ from vla.errors import HoneError
 from vla.spec import Spec
 
 Ending = Literal["terminated", "truncated", "unknown"]
+Changes = tuple[tuple[int, str], ...]
 
 
 class Source(IntEnum):
@@ -30,6 +34,7 @@ class Episode:
     """T executed actions. Step t is the moment before action t, and step T is the end."""
 
     instruction: str
+    """That of step 0. `instructions_at` gives any step's."""
     actions: NDArray[np.float32]
     """[T, A]."""
     states: NDArray[np.float32]
@@ -49,6 +54,8 @@ class Episode:
     policy_version: int | None = None
     extras: dict[str, NDArray[Any]] = field(default_factory=dict)
     """Further named columns, with a row for each action or for each frame."""
+    instruction_changes: Changes = ()
+    """Each later step at which the instruction changes, rising, with the new one."""
 
     def __len__(self) -> int:
         return len(self.actions)
@@ -56,7 +63,24 @@ class Episode:
     @property
     def task(self) -> str:
         """Its name or, if that is unknown, its instruction."""
-        return self.start.task if self.start else self.instruction
+        return self.start.task if self.start else self.full_instruction
+
+    @property
+    def instructions(self) -> list[str]:
+        """Each that it was given, in order."""
+        later = (text for step, text in self.instruction_changes if step < len(self))
+        return [self.instruction, *later]
+
+    @property
+    def full_instruction(self) -> str:
+        """All of them as one sentence, for whatever judges the episode as a whole."""
+        return ", then ".join(filter(None, self.instructions))
+
+    def instructions_at(self, steps: Iterable[SupportsInt]) -> list[str]:
+        """The instruction that holds at each of `steps`."""
+        starts = [step for step, _ in self.instruction_changes]
+        texts = [self.instruction, *(text for _, text in self.instruction_changes)]
+        return [texts[bisect_right(starts, int(step))] for step in steps]
 
     def check(self, spec: Spec) -> None:
         """Raise unless the arrays are finite, and agree with each other and with `spec`."""
@@ -79,3 +103,11 @@ class Episode:
                 raise HoneError(f"{name} holds NaN or infinity")
         if (np.diff(self.frame_steps, prepend=-1, append=known) <= 0).any():
             raise HoneError(f"its frames' steps must rise, from 0 to at most {known - 1}")
+        if any(a >= b for a, b in pairwise([0, *(step for step, _ in self.instruction_changes)])):
+            raise HoneError("the steps at which its instruction changes must rise, from 1")
+
+
+def changes_of(instructions: Iterable[str]) -> Changes:
+    """The `instruction_changes` of an episode that has these instructions, one for each step."""
+    pairs = enumerate(pairwise(instructions), 1)
+    return tuple((step, text) for step, (before, text) in pairs if text != before)
