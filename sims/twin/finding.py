@@ -44,6 +44,11 @@ def recognise(greys: list[Grey], board: Board) -> Print:
     """From the picture that shows the most of it."""
     markers, inverted = _most(greys, board.dictionary)
     if not _pattern(markers):
+        if _pattern(_most([np.ascontiguousarray(g[:, ::-1]) for g in greys], board.dictionary)[0]):
+            raise HoneError(
+                "The board is mirrored in the pictures. Turn off the camera's mirroring, which "
+                "webcams and front cameras often have on, or print the board again unmirrored."
+            )
         for name in _families(board.dictionary):
             if _pattern(own := _most(greys, name)[0]):
                 sizes = [n for n in DICTIONARIES if n.rpartition("_")[0] == name.rpartition("_")[0]]

@@ -129,6 +129,11 @@ def test_what_cannot_be_trusted_is_refused(call, pictures, tmp_path, words, mess
     assert not (tmp_path / "camera").exists()
 
 
+def test_a_mirrored_board_is_named_as_the_cause(call, pictures, tmp_path):
+    save(tmp_path / "selfie", [pictures[0][:, ::-1]])
+    assert "mirrored" in call("calibrate", "src=selfie").refusal
+
+
 def test_views_from_one_angle_are_refused(call, tmp_path):
     save(tmp_path / "flat", map(picture, poses(9, tilt=0.03)))
     assert "from one angle" in call("calibrate", "src=flat").refusal
