@@ -71,7 +71,7 @@ class Body:
     def _fields(self) -> dict[str, StateField]:
         robot, joints = self.robot, len(self.robot.joints.names)
         if robot.units == "lerobot":
-            return {"state": StateField("state", len(self._scale), "lerobot")}
+            return {"state": StateField("state", len(self._scale), "lerobot", self._action().names)}
         fields = [StateField("tool_position", 3, "m"), StateField("tool_quaternion", 4, "wxyz")]
         fields = fields * robot.cartesian + [StateField("joint_positions", joints, "rad")]
         fields += [StateField("gripper_width", 1, "m")] * bool(robot.gripper)
@@ -104,12 +104,16 @@ class Body:
         spec, theirs = self.spec, like.action
         if {camera.name for camera in like.cameras} <= self.robot.eyes.keys():
             spec = replace(spec, cameras=like.cameras)
-        if all(offered.get(field.name) == field for field in like.state):
+        if all(field.name in offered and offered[field.name].agrees(field) for field in like.state):
             spec, self._parts = replace(spec, state=like.state), [f.name for f in like.state]
         if (theirs.names, theirs.units) == (spec.action.names, spec.action.units):
             spec = replace(spec, action=replace(spec.action, low=theirs.low, high=theirs.high))
         # One of LeRobot's datasets says no more of its actions and its state than their names.
         same = (theirs.names, like.state_size) == (spec.action.names, spec.state_size)
-        if self.robot.units == "lerobot" and theirs.space == "unknown" and same:
+        moved = any(
+            name in theirs.names and name != own
+            for name, own in zip(like.state_names, theirs.names, strict=False)
+        )
+        if self.robot.units == "lerobot" and theirs.space == "unknown" and same and not moved:
             spec = replace(spec, state=like.state, action=theirs)
         self.spec = spec

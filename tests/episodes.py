@@ -73,7 +73,14 @@ def awkward():
 
 def assert_same(found, expected, *, lossy=False):
     """In all but their extras. Frames that are `lossy` need only show the same numbers."""
-    for name in ("instruction", "ending", "success", "start", "policy_version"):
+    for name in (
+        "instruction",
+        "instruction_changes",
+        "ending",
+        "success",
+        "start",
+        "policy_version",
+    ):
         assert getattr(found, name) == getattr(expected, name), name
     for name in ("actions", "states", "rewards", "sources", "frame_steps"):
         np.testing.assert_array_equal(

@@ -5,7 +5,7 @@ Images are RGB uint8, height x width x channel. Units are SI. Quaternions are (w
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Literal
 
 from vla.errors import HoneError, suggest
@@ -28,9 +28,19 @@ class StateField:
     name: str
     size: int
     unit: str
+    names: tuple[str, ...] = ()
+    """One for each number, such as a joint's, if they are known."""
+
+    def __post_init__(self) -> None:
+        if len(self.names) not in (0, self.size):
+            raise HoneError(f"{self.name} has {self.size} numbers, and {len(self.names)} names.")
 
     def __str__(self) -> str:
-        return f"{self.name}[{self.size}] in {self.unit}"
+        return f"{self.name}[{', '.join(self.names) or self.size}] in {self.unit}"
+
+    def agrees(self, other: "StateField") -> bool:
+        """In all that both tell."""
+        return self == other or replace(self, names=()) == other or self == replace(other, names=())
 
 
 @dataclass(frozen=True)
@@ -67,6 +77,15 @@ class Spec:
         return sum(field.size for field in self.state)
 
     @property
+    def state_names(self) -> tuple[str, ...]:
+        """One for each dimension. A field that has none numbers them, as in tool_position.0."""
+        return tuple(
+            field.names[i] if field.names else field.name + f".{i}" * (field.size > 1)
+            for field in self.state
+            for i in range(field.size)
+        )
+
+    @property
     def action_size(self) -> int:
         return len(self.action.names)
 
@@ -81,10 +100,11 @@ class Spec:
 
     def mismatches(self, offered: "Spec") -> list[str]:
         """A line for each field in which `offered` fails this Spec. Spare cameras are fine."""
-        pairs: dict[str, tuple[object, object]] = {
-            "state": (self.state, offered.state),
-            "control_hz": (self.control_hz, offered.control_hz),
-        }
+        pairs: dict[str, tuple[object, object]] = {}
+        same = map(StateField.agrees, self.state, offered.state)
+        if len(self.state) != len(offered.state) or not all(same):
+            pairs["state"] = (self.state, offered.state)
+        pairs["control_hz"] = (self.control_hz, offered.control_hz)
         if not set(self.cameras) <= set(offered.cameras):
             pairs["cameras"] = (self.cameras, offered.cameras)
         for field in fields(ActionSpec):

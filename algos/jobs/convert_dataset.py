@@ -1,6 +1,5 @@
 """From datasets in any format to one: Hone's own store, or LeRobot, Minari or HDF5."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -12,16 +11,18 @@ from algos.jobs.destination import HDF5_FILE, Destination, real
 from algos.tracking import progress
 from vla.config import Bound, Fraction, Seed
 from vla.data import card
+from vla.data.alignment import Alignment
 from vla.data.episode import Episode
 from vla.data.formats.opening import HDF5, open_dataset
 from vla.data.formats.writing import Plan, Writer
+from vla.data.merging import merge, require_distinct
 from vla.data.reading import Reading
-from vla.data.selection import Choice, Filter, choose, hold_out, nothing_left, shared_spec, split
+from vla.data.selection import Choice, Filter, choose, hold_out, nothing_left, split
 from vla.data.statistics import Survey
-from vla.data.store import INDEX, EpisodeStore
+from vla.data.store import EpisodeStore
 from vla.data.video import Encoding
 from vla.errors import HoneError, require_extra
-from vla.files import PARTIAL, user_path, write_bytes, write_text
+from vla.files import user_path, write_bytes, write_text
 from vla.spec import Spec
 from vla.words import counted
 
@@ -126,9 +127,7 @@ def _convert(config: ConvertConfig, out: Destination, form: Form) -> dict[str, A
     out.check(sources)
     with ExitStack() as stack:
         datasets = [stack.enter_context(open_dataset(src, config.read)) for src in sources]
-        for path, count in Counter(real(dataset.path) for dataset in datasets).items():
-            if count > 1:
-                raise HoneError(f"{path} is given as src= {count} times. Give it once.")
+        require_distinct(datasets)
         out.check(sources, [dataset.path for dataset in datasets])
         for dataset in datasets:
             progress.say(dataset.describe())
@@ -146,7 +145,10 @@ def copy(
     """Write `choices`, which are of the sources of `config`."""
     sources, kind = [user_path(src) for src in config.src], form.kind
     datasets, words = [choice.dataset for choice in choices], config.only.words()
-    spec = shared_spec(datasets)
+    spec, alignments = merge(datasets)
+    for dataset, alignment in zip(datasets, alignments, strict=True):
+        for note in alignment.notes:
+            progress.say(f"{dataset.path}: {note}")
     if config.valid is not None:
         split(choices, config.valid, config.seed)
         words += [f"valid={config.valid:g}", f"seed={config.seed}"]
@@ -159,7 +161,8 @@ def copy(
             heed()
             advance(done, f"{survey.frames:,} frames")
 
-        losses = form.write(_stream(choices, config.only, survey, tick, form), new.path, spec)
+        episodes = _stream(choices, alignments, config.only, survey, tick, form)
+        losses = form.write(episodes, new.path, spec)
         for choice in choices:
             choice.numbers = [n for n in choice.numbers if n not in choice.dataset.skipped]
             choice.valid.intersection_update(choice.numbers)
@@ -184,18 +187,20 @@ def copy(
 
 def _stream(
     choices: Sequence[Choice],
+    alignments: Sequence[Alignment],
     only: Filter,
     survey: Survey,
     tick: Callable[[int], None],
     form: Form,
 ) -> Iterator[tuple[str, Episode]]:
     """The chosen episodes with their splits, one at a time. `survey` is shown each."""
-    order = [(choice, number) for choice in choices for number in choice.numbers]
+    pairs = zip(choices, alignments, strict=True)
+    order = [(choice, number, own) for choice, own in pairs for number in choice.numbers]
     if form.kind != "hone":
-        order.sort(key=lambda pair: pair[1] in pair[0].valid)
-    for done, (choice, number) in enumerate(order, 1):
+        order.sort(key=lambda entry: entry[1] in entry[0].valid)
+    for done, (choice, number, alignment) in enumerate(order, 1):
         for _, episode in choice.dataset.episodes([number]):
-            episode = form.revise(number, episode)
+            episode = form.revise(number, alignment(episode))
             survey.add(choice.dataset.labels[number], episode)
             yield "valid" if number in choice.valid else "train", episode
             del episode
@@ -208,15 +213,14 @@ def _store(config: ImportConfig, episodes: Episodes, out: Path, spec: Spec) -> l
     large = any(camera.height * camera.width > _PNG_PIXELS for camera in spec.cameras)
     encoding = config.video or (Encoding(keyframes=30) if large and not config.png else None)
     store, valid = EpisodeStore.create(out, spec, encoding), []
-    index = (out / INDEX).rename(out / f"{INDEX}{PARTIAL}")  # What a kill leaves must not open.
-    for part, episode in episodes:
-        store.append(episode)
-        if part == "valid":
-            valid.append(len(store) - 1)
-    if valid:
-        files = store.files
-        hold_out(out, [files[number].name for number in valid])
-    index.rename(out / INDEX)
+    with store.hidden():
+        for part, episode in episodes:
+            store.append(episode)
+            if part == "valid":
+                valid.append(len(store) - 1)
+        if valid:
+            files = store.files
+            hold_out(out, [files[number].name for number in valid])
     if encoding and encoding.codec != "lossless" and spec.cameras:
         return [
             f"Frames are {encoding.codec} video at crf {encoding.crf}, which changes pixels a "

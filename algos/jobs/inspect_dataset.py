@@ -1,16 +1,18 @@
 """Say what a dataset holds, by its frames, and what is wrong with it."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from typing import Annotated, Any
 
 import numpy as np
 
 from algos.tracking import progress
 from vla.config import NonNegative
-from vla.data.dataset import Dataset, MissingFramesError
+from vla.data.dataset import Dataset, Frames, MissingFramesError
 from vla.data.episode import Episode
 from vla.data.formats.opening import open_dataset
 from vla.data.reading import Reading
@@ -22,6 +24,7 @@ from vla.words import counted
 
 _BRIEF = ("episodes", "frames", "fps", "tasks", "action_q01", "action_q99", "page")
 _LISTED = 10
+_Film = Callable[[Episode, Frames], bytes]
 
 
 @dataclass
@@ -56,17 +59,20 @@ def inspect_dataset(config: InspectConfig) -> dict[str, Any]:
         quiet = nullcontext(lambda count, note: None)
         with quiet if config.json else progress.bar("read", len(numbers)) as advance:
             for place, number in enumerate(numbers):
-                for episode in _read(dataset, number, missing):
+                is_shown = bool(due) and place >= due[-1]
+                encode = partial(dataset_page.film_of, dataset) if is_shown else None
+                for episode, film in _read(dataset, number, missing, encode):
                     survey.add(dataset.labels[number], episode)
-                    if due and place >= due[-1]:
+                    if is_shown:
                         due.pop()
-                        lack, first = missing.get(number), not shown
-                        shown.append(dataset_page.episode(dataset, number, episode, lack, first))
-                    del episode
+                        view = film or missing.get(number)
+                        shown.append(
+                            dataset_page.episode(dataset, number, episode, view, not shown)
+                        )
                 advance(place + 1, f"{survey.frames:,} frames")
     if not survey.frames:
         raise nothing_left([dataset], config.only)
-    wrong = [] if filters else list(survey.disagreements(dataset.declared))
+    wrong = [] if filters or config.read.degrees else list(survey.disagreements(dataset.declared))
     findings = [*_lacks(missing), *wrong, *survey.findings()]
     result = _summary(dataset, survey) | {
         "valid": len(valid.intersection(numbers) - dataset.skipped.keys()),
@@ -82,16 +88,22 @@ def inspect_dataset(config: InspectConfig) -> dict[str, Any]:
     return result if config.json else {key: result[key] for key in _BRIEF if key in result}
 
 
-def _read(dataset: Dataset, number: int, missing: dict[int, str]) -> Iterator[Episode]:
-    """The episode, unless it is skipped. If its frames are missing, `missing` is told why."""
+def _read(
+    dataset: Dataset, number: int, missing: dict[int, str], encode: _Film | None
+) -> Iterator[tuple[Episode, bytes | None]]:
+    """The episode without frames, and its video, unless it is skipped. Each frame is decoded once,
+    and none is kept. If they are missing, `missing` is told why."""
     if number in dataset.skipped:
         return
     try:
-        yield dataset.read(number)
+        episode, frames = dataset.stream(number)
+        film = encode(episode, frames) if encode and len(episode.frame_steps) else None
+        deque(frames, 0)
+        yield episode, film
     except MissingFramesError as error:
         for _, episode in dataset.episodes([number], frames=False):
             missing[number] = str(error)
-            yield episode
+            yield episode, None
     except HoneError as error:
         if not dataset.reading.skip_bad:
             fix = "Mend it, or add read.skip_bad=true to leave out such episodes."

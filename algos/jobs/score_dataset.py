@@ -98,7 +98,7 @@ def _survey(config: ScoreConfig, choice: Choice, assessor: Assessor) -> None:
     """What can be told without frames is said before the critic is kept busy."""
     dataset = choice.dataset
     for number, episode in dataset.episodes(choice.numbers, frames=False):
-        if not (config.instruction or episode.instruction).strip():
+        if not (config.instruction or episode.full_instruction).strip():
             raise HoneError(
                 f"{dataset.path}, {dataset.labels[number]}, does not tell its task. Give it as "
                 "instruction=, or as read.instruction= for those alone that have none."
@@ -149,7 +149,8 @@ def _batches(config: ScoreConfig, choice: Choice, assessor: Assessor) -> Iterato
             assessor.note(
                 f"Long episodes are judged more sparsely: max_frames={config.max_frames}."
             )
-        told = replace(episode, instruction=config.instruction or episode.instruction)
+        words = config.instruction or episode.full_instruction
+        told = replace(episode, instruction=words, instruction_changes=())
         clip, steps = Clip.of(told, max(every, least))
         batch.append((number, replace(episode, frames={}), clip, steps))
         del episode, told
@@ -180,7 +181,8 @@ def _paid(episode: Episode, curve: Curve, reward: CriticReward) -> Episode:
     ended = judgement.ended(episode)
     extras = {name: own for name, own in ended.extras.items() if name not in columns}
     extras |= {name: own[: len(ended)] for name, own in columns.items() if own is not None}
-    return replace(ended, instruction=episode.instruction or curve.instruction, extras=extras)
+    words = episode.instruction if episode.full_instruction else curve.instruction
+    return replace(ended, instruction=words, extras=extras)
 
 
 def _rule(reward: CriticReward) -> dict[str, Any]:

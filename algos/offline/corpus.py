@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from vla.data.alignment import align
 from vla.data.dataset import Dataset
 from vla.data.episode import Episode
 from vla.data.selection import held_out
@@ -19,7 +20,7 @@ class Corpus:
 
     parts: tuple[tuple[Dataset, Sequence[int]], ...]
     spec: Spec
-    """The policy's. Other cameras are left out."""
+    """The policy's. Dimensions are put in its order, and other cameras are left out."""
 
     def __len__(self) -> int:
         return sum(len(numbers) for _, numbers in self.parts)
@@ -31,7 +32,9 @@ class Corpus:
         """With what a run's reward paid, if it recorded that. A mere verdict pays 1 at the end."""
         names = [camera.name for camera in self.spec.cameras]
         for dataset, numbers in self.parts:
+            aligned = align(dataset.spec, self.spec, f"the dataset {dataset.path}")
             for _, episode in dataset.episodes(numbers, frames=frames and bool(names)):
+                episode = aligned(episode)
                 paid = episode.extras.get("paid")
                 if paid is not None and paid.shape == (len(episode),):
                     episode = replace(episode, rewards=paid.astype(np.float32))
@@ -75,13 +78,15 @@ def split(
     always left to train on, and that is one with a reward if any has one.
     """
     verdicts, lots, rewarded = {}, {}, set()
-    for number, episode in dataset.episodes(frames=False):
+    # An episode that only its frames show to be bad must be known before sides are drawn.
+    checked = dataset.reading.skip_bad and bool(spec.cameras)
+    for number, episode in dataset.episodes(frames=checked):
         verdicts[number] = episode.success
         if episode.success or (episode.rewards is not None and episode.rewards.any()):
             rewarded.add(number)
         drawn = hashlib.sha256(f"{seed} ".encode() + episode.actions.tobytes()).digest()
         lots[number] = int.from_bytes(drawn[:6], "big") / 2**48
-    held = held_out(dataset) if share is None else set()
+    held = held_out(dataset) & lots.keys() if share is None else set()
     if not held and share != 0 and len(lots) > 1:
         spared = max(rewarded or lots, key=lots.__getitem__)
         first, *others = sorted(lots.keys() - {spared}, key=lots.__getitem__)

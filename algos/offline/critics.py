@@ -40,7 +40,7 @@ def _shown(policy: Adapted, episode: Episode) -> Tensors:
     """What the agent would have seen at each step. A residual's base plans once a chunk."""
     images = {name: torch.tensor(frames) for name, frames in episode.frames.items()}
     count, base = len(episode.states), policy.base
-    seen = Observation(images, torch.tensor(episode.states), [episode.instruction] * count)
+    seen = Observation(images, torch.tensor(episode.states), episode.instructions_at(range(count)))
     parts, chunk = [], base.chunk if base else 1
     for steps in torch.arange(count).split(chunk * max(_FRAMES // chunk, 1)):
         observation = seen[steps].to(policy.device)

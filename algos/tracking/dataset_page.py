@@ -2,10 +2,9 @@
 
 import math
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from html import escape
-from itertools import islice
 from pathlib import Path
 
 import cv2
@@ -15,8 +14,7 @@ from numpy.typing import NDArray
 from algos.tracking.charts import colour
 from algos.tracking.markup import bullets, headline, page, table, video
 from algos.tracking.progress import duration
-from vla.data.columns import held
-from vla.data.dataset import Dataset
+from vla.data.dataset import Dataset, Frames
 from vla.data.episode import Episode, Source
 from vla.data.statistics import Columns, Survey, verdict
 from vla.data.video import Encoding, Frame, encode
@@ -143,14 +141,16 @@ def whole(
     return page(Path(os.path.abspath(dataset.path)).name, lead, sections) + _MARK
 
 
-def episode(dataset: Dataset, number: int, shown: Episode, lack: str | None, first: bool) -> str:
-    """A row that opens. `lack` is why its frames are missing, if they are."""
+def episode(
+    dataset: Dataset, number: int, shown: Episode, seen: bytes | str | None, first: bool
+) -> str:
+    """A row that opens. `seen` is its video, or why that is missing."""
     spec, outcome = dataset.spec, verdict(shown)
     ending = {"terminated": "ended", "truncated": "timed out", "unknown": ""}[shown.ending]
     told = [f'<span class="{outcome}">{outcome}</span>'] * (shown.success is not None)
     cells = (
         escape(dataset.labels[number].removesuffix(".safetensors")),
-        escape(shown.instruction),
+        escape(shown.full_instruction),
         f"{len(shown):,}",
         ", ".join(told + [ending] * bool(ending and not shown.success)) or "<small>unknown</small>",
         "" if shown.rewards is None else f"{shown.rewards.sum(dtype=float):.4g}",
@@ -168,7 +168,7 @@ def episode(dataset: Dataset, number: int, shown: Episode, lack: str | None, fir
         curves.append(_curve(spec.action.names[i], shown.actions[:, i], colour(0), shade))
     more = f" and {len(still) - 8} more" * (len(still) > 8)
     remarks = [
-        f"Cameras: {', '.join(shown.frames)}." * bool(shown.frames),
+        f"Cameras: {', '.join(c.name for c in spec.cameras)}." * isinstance(seen, bytes),
         f"Policy version {shown.policy_version}." * (shown.policy_version is not None),
         f"An operator acted in {counted(int(taken.sum()), 'step')}, in orange." * bool(shade),
         "Its rewards are unknown." * (shown.rewards is None),
@@ -176,10 +176,10 @@ def episode(dataset: Dataset, number: int, shown: Episode, lack: str | None, fir
         f"Only the first {_CURVES} dimensions that move are drawn." * (len(moving) > _CURVES),
     ]
     remark = escape(" ".join(filter(None, remarks)))
-    if shown.frames:
-        view = video(film(dataset, shown, len(shown)), autoplay=False)
+    if isinstance(seen, bytes):
+        view = video(seen, autoplay=False)
     else:
-        why = f"The video is missing: {lack}" if lack else "No camera was read."
+        why = f"The video is missing: {seen}" if seen else "No camera was read."
         view = f'<p class="absent">{escape(why)}</p>'
     return (
         f'<details class="episode" name="episode"{" open" * first}>'
@@ -192,11 +192,24 @@ def episode(dataset: Dataset, number: int, shown: Episode, lack: str | None, fir
 
 def film(dataset: Dataset, shown: Episode, count: int) -> bytes:
     """Of its first `count` steps."""
+    rows = range(len(shown.frame_steps))
+    frames = ({name: own[row] for name, own in shown.frames.items()} for row in rows)
+    return film_of(dataset, shown, frames, count)
+
+
+def film_of(dataset: Dataset, shown: Episode, frames: Frames, count: int | None = None) -> bytes:
+    """The same from `frames`, of which it holds one at a time."""
     cameras, fps = dataset.layout.cameras, dataset.spec.control_hz
     stride = math.ceil(fps / _MAX_FPS - 0.01) or 1
-    steps = zip(*(held(shown, camera.name, count) for camera in cameras), strict=True)
-    pictures = (mosaic(cameras, frames, _SIDE) for frames in islice(steps, 0, None, stride))
-    return encode(pictures, max(fps / stride, 0.1), Encoding("h264", 28, 30))
+    steps = np.arange(0, count or len(shown), stride)
+    repeats = np.bincount(np.searchsorted(shown.frame_steps, steps, "right").clip(1) - 1)
+
+    def pictures() -> Iterator[Frame]:
+        for times, own in zip(repeats.tolist(), frames, strict=False):
+            if times:
+                yield from [mosaic(cameras, (own[c.name] for c in cameras), _SIDE)] * times
+
+    return encode(pictures(), max(fps / stride, 0.1), Encoding("h264", 28, 30))
 
 
 def mosaic(cameras: Sequence[Camera], frames: Iterable[Frame], side: int) -> Frame:

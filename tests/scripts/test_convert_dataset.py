@@ -19,7 +19,7 @@ from vla.data.formats.opening import open_dataset
 from vla.data.selection import held_out
 from vla.data.store import EpisodeStore
 from vla.data.video import Encoding
-from vla.spec import Camera
+from vla.spec import Camera, StateField
 
 BLIND = replace(SPEC, cameras=())
 STOPPING = """
@@ -133,7 +133,8 @@ def test_filters(call, words, kept):
 )
 def test_bad_input_leaves_nothing(call, word, message):
     stored("a", [0])
-    assert message in call("export-dataset", "src=a", "out=new/b", "format=minari", word).refusal
+    out = [] if word.startswith("out=") else ["out=new/b"]
+    assert message in call("export-dataset", "src=a", *out, "format=minari", word).refusal
     assert os.listdir() == ["a"]
 
 
@@ -163,6 +164,30 @@ def test_specs_must_agree_but_for_the_limits_of_unknown_actions(call):
     stored("blind", [0])
     stored("seeing", [1], SPEC)
     assert "wrist" in call("import-dataset", "src=blind", "src=seeing", "out=y").refusal
+
+
+def test_an_episode_that_cannot_be_read_is_not_the_one_held_out(call):
+    blind = replace(made_up(1), frames={}, frame_steps=np.empty(0, int))
+    stored("a", [0, blind, 2], SPEC)
+    for seed in range(6):
+        words = ("src=a", f"out={seed}", f"seed={seed}", "valid=0.3", "read.skip_bad=true")
+        found = call("import-dataset", *words).summary
+        assert (found["episodes"], found["valid"]) == (2, 1)
+
+
+@pytest.mark.parametrize(
+    "words", [["out=x"], ["out=x", "format=minari"], ["out=x.h5"], ["out=x.h5", "flat=true"]]
+)
+def test_changing_instructions_and_state_names_outlast_an_export(call, words):
+    spec = replace(BLIND, state=(StateField("arm", 4, "rad", ("pan", "lift", "elbow", "jaw")),))
+    changes = ((2, "close it"), (4, "open it"))
+    told = replace(made_up(1, spec=spec), instruction="open it", instruction_changes=changes)
+    stored("a", [0, told], spec)
+    out = call("export-dataset", "src=a", *words).summary["out"]
+    assert call("import-dataset", f"src={out}", "out=b", "only.task=close it").status == 0
+    [episode] = back = EpisodeStore("b")
+    assert episode.instructions_at(range(6)) == ["open it"] * 2 + ["close it"] * 2 + ["open it"] * 2
+    assert back.spec.state_names == ("pan", "lift", "elbow", "jaw")
 
 
 def test_large_frames_become_video_unless_png_is_asked_for(call):

@@ -3,6 +3,7 @@ import html
 import io
 import json
 import re
+import tracemalloc
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import numpy as np
 import pytest
 
 from tests.episodes import SPEC, awkward, made_up, paint_of
+from vla.data.statistics import EXACT_NUMBERS
 from vla.data.store import EpisodeStore
 from vla.spec import Camera
 
@@ -58,6 +60,19 @@ def test_the_page_plays_episodes_from_all_over_at_a_reduced_size(call):
     assert shown[0][0].shape == (240, 320, 3)
     assert "Zoë's <b>" not in (text := Path(page).read_text())
     assert "Zoë's <b>" in html.unescape(text)
+
+
+def test_a_long_episode_is_never_held_whole(call):
+    spec = replace(SPEC, cameras=(Camera("front", 200, 200),))
+    stored([made_up(0, 200, spec)], spec)
+    assert call("inspect-dataset", "src=a", "read.frames=false", "out=a.html").status == 0
+    tracemalloc.start()
+    assert call("inspect-dataset", "src=a", "out=a.html").status == 0
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    statistics = 2 * 4 * EXACT_NUMBERS  # Which is reserved, and hardly touched.
+    assert peak - statistics < 200 * 200 * 200 * 3 / 4
+    assert [*map(paint_of, next(films("a.html")))] == [*range(200)]
 
 
 def test_a_page_replaces_only_a_page(call):

@@ -12,7 +12,7 @@ from vla.data.dataset import UNKNOWN, Dataset, inside
 from vla.data.selection import Choice
 from vla.data.statistics import Survey
 from vla.errors import HoneError
-from vla.files import read_text
+from vla.files import read_bytes, read_text
 from vla.words import counted
 
 PAPERS = CARD, LICENSE, NOTICE = "README.md", "LICENSE", "NOTICE"
@@ -52,10 +52,10 @@ class Credit:
         for source in sources:
             for kind, texts in found.items():
                 for file in _papers(source, _NAMES[kind]):
-                    texts.setdefault(_bytes(file), []).append(_name(source))
+                    texts.setdefault(read_bytes(file), []).append(_name(source))
             self.licensed.append(bool(_papers(source, _NAMES[LICENSE])))
         if licence:
-            found[LICENSE].setdefault(_bytes(licence), ["this dataset"])
+            found[LICENSE].setdefault(read_bytes(licence), ["this dataset"])
         self.files = {kind: _joined(texts) for kind, texts in found.items() if texts}
         """What to write, by name."""
         first, *others = {_hub_licence(source) for source in sources}
@@ -193,11 +193,6 @@ def _papers(source: Path, pattern: str) -> list[Path]:
             if found:
                 break
     return found
-
-
-def _bytes(file: Path) -> bytes:
-    read_text(file)  # Which refuses what is missing, huge, or no text.
-    return file.read_bytes()
 
 
 def _joined(texts: dict[bytes, list[str]]) -> bytes:

@@ -1,6 +1,6 @@
 """An episode as a table with a row for each action, which is what the field's formats hold."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -73,20 +73,16 @@ class Facts:
         )
 
     def restore(self, episode: Episode) -> Episode:
-        """`episode` as it was, given it as the table has it, with frames from step 0 on."""
+        """`episode` as it was, given it as the table has it, with `frame_steps` from 0 on."""
         states = episode.states[: len(episode)]
         if self.last_state is not None:
             states = np.concatenate([states, np.array([self.last_state], np.float32)])
         steps = np.array(range(len(states)) if self.frame_steps is None else self.frame_steps, int)
         steps = steps[steps < len(episode.frame_steps)]
-        frames: Mapping[str, NDArray[np.uint8]] = episode.frames
-        if len(steps) < len(episode.frame_steps):
-            frames = {camera: own[steps] for camera, own in frames.items()}
         return replace(
             episode,
             instruction=self.instruction,
             states=states,
-            frames=dict(frames),
             frame_steps=steps.astype(np.int64),
             rewards=episode.rewards if self.rewards else None,
             ending=self.ending,

@@ -3,8 +3,10 @@
 import json
 import math
 import os
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -26,6 +28,8 @@ UNKNOWN = "unknown"
 MAX_EPISODES, MAX_STEPS, MAX_WIDTH, MAX_SIDE = 1_000_000, 100_000, 4096, 8192
 MAX_FRAME_BYTES = 4 * 2**30
 """Of one episode, decoded and resized."""
+Frames = Iterator[dict[str, NDArray[np.uint8]]]
+"""For each of an episode's `frame_steps` in turn, RGB [H, W, 3] by camera."""
 _DAMAGE: tuple[type[Exception], ...]
 _DAMAGE = (HoneError, OSError, ValueError, LookupError, OverflowError, cv2.error)
 
@@ -60,6 +64,8 @@ class Dataset(ABC):
 
     errors: ClassVar[tuple[type[Exception], ...]] = ()
     """What its library raises for a damaged file, besides those of `_DAMAGE`."""
+    too_long: ClassVar[str] = ""
+    """Ends the refusal of an episode whose frames are too many, if a key can cut it."""
     format: str
     """For people, as in "LeRobot v2.1"."""
     labels: Sequence[str]
@@ -80,8 +86,8 @@ class Dataset(ABC):
         """With `skip_bad`: why each episode that has been left out so far was."""
 
     @abstractmethod
-    def _read(self, number: int, cameras: Sequence[Camera]) -> Episode:
-        """With the frames of `cameras` alone, each passed through `fitted` as it is decoded.
+    def _read(self, number: int, cameras: Sequence[Camera]) -> tuple[Episode, Frames]:
+        """The episode without its `frames`, and those of `cameras`, decoded as they are asked for.
 
         Time stamps, in seconds, go into the extra "timestamp". It calls `require_size` before it
         allocates, and raises HoneError with the file and the cause, or MissingFramesError.
@@ -100,6 +106,11 @@ class Dataset(ABC):
         return len(self.labels)
 
     @property
+    def paths(self) -> list[Path]:
+        """Of all its sources."""
+        return [self.path]
+
+    @property
     def exact(self) -> bool:
         """Whether `spec` tells the units and the meaning of the numbers."""
         return isinstance(self.layout, Spec) and self.layout.action.space != UNKNOWN
@@ -107,7 +118,7 @@ class Dataset(ABC):
     @cached_property
     def spec(self) -> Spec:
         """Where the file has none, the actions' limits are the least and the most that it holds."""
-        if isinstance(self.layout, Spec):
+        if isinstance(self.layout, Spec) and not self.reading.degrees:
             return self._provisional
         low, high = (np.full(self._provisional.action_size, x) for x in (np.inf, -np.inf))
         for _, episode in self.episodes(frames=False):
@@ -121,20 +132,40 @@ class Dataset(ABC):
 
     def read(self, number: int, *, frames: bool = True) -> Episode:
         """The episode, checked. An error names the file and the episode."""
-        spec, damage = self._provisional, _DAMAGE + self.errors
-        try:
-            episode = self._read(number, spec.cameras if frames else ())
+        episode, coming = self.stream(number, frames=frames)
+        if not (count := len(episode.frame_steps)):
+            return episode
+        with self._blamed(number):
+            try:
+                require_size(count, cameras=self._provisional.cameras)
+            except HoneError as error:
+                raise HoneError(f"{error}{self.too_long}") from error
+        return replace(episode, frames=gathered(coming, count, self._provisional.cameras))
+
+    def stream(self, number: int, *, frames: bool = True) -> tuple[Episode, Frames]:
+        """The episode without its `frames`, and those one at a time, so that any length will do.
+
+        Take them before another episode is asked for.
+        """
+        spec, (state_factors, action_factors) = self._provisional, self._factors
+        cameras = spec.cameras if frames else ()
+        with self._blamed(number):
+            episode, coming = self._read(number, cameras)
             if not len(episode):
                 raise HoneError("it has no steps")
-            if not episode.frames:
+            if not cameras:
                 episode = replace(episode, frame_steps=np.empty(0, np.int64))
-            episode.check(spec)
-        except damage as error:
-            missing = isinstance(error, MissingFramesError)
-            raise (MissingFramesError if missing else HoneError)(
-                f"{self.path}, {self.labels[number]}: {str(error).rstrip('.')}."
-            ) from error
-        return replace(episode, instruction=episode.instruction or self.reading.instruction or "")
+            episode.check(replace(spec, cameras=()))
+        if self.reading.degrees:
+            states, actions = episode.states * state_factors, episode.actions * action_factors
+            episode = replace(episode, states=states, actions=actions)
+        usual = self.reading.instruction or ""
+        episode = replace(
+            episode,
+            instruction=episode.instruction or usual,
+            instruction_changes=tuple((t, own or usual) for t, own in episode.instruction_changes),
+        )
+        return episode, self._fitted(number, coming, len(episode.frame_steps))
 
     def episodes(
         self, numbers: Sequence[int] | None = None, *, frames: bool = True
@@ -156,6 +187,10 @@ class Dataset(ABC):
             else:
                 yield number, episode
 
+    def require_reading(self) -> None:
+        """Raise if the `read.` keys that name dimensions do not fit it."""
+        assert self._factors
+
     def describe(self) -> str:
         """What was taken for what, and the notes."""
         lines = [f"{self.path}: {self.format}, {counted(len(self), 'episode')}"]
@@ -166,6 +201,34 @@ class Dataset(ABC):
         """The list of what has been left out, which is empty if nothing was."""
         return "\n".join(f"Left out {why}" for _, why in sorted(self.skipped.items()))
 
+    @contextmanager
+    def _blamed(self, number: int) -> Iterator[None]:
+        damage = _DAMAGE + self.errors
+        try:
+            yield
+        except damage as error:
+            missing = isinstance(error, MissingFramesError)
+            raise (MissingFramesError if missing else HoneError)(
+                f"{self.path}, {self.labels[number]}: {str(error).rstrip('.')}."
+            ) from error
+
+    def _fitted(self, number: int, coming: Frames, count: int) -> Frames:
+        cameras, done = self._provisional.cameras, 0
+        with self._blamed(number):
+            for frames in coming if count else ():
+                own = {c.name: fitted(frames[c.name], c, self.reading) for c in cameras}
+                for camera in cameras:
+                    if (shape := own[camera.name].shape) != (camera.height, camera.width, 3):
+                        raise HoneError(
+                            f"{camera.name} has a frame of {shape[0]}x{shape[1]}, where others "
+                            f"are {camera.height}x{camera.width}. Set read.image_size="
+                        )
+                if (done := done + 1) > count:
+                    break
+                yield own
+            if done != count:
+                raise HoneError(f"it should have {count} frames from each camera, and has not")
+
     @cached_property
     def _provisional(self) -> Spec:
         layout, side = self.layout, self.reading.image_size
@@ -174,13 +237,66 @@ class Dataset(ABC):
             for camera in (layout.cameras if self.reading.frames else ())
         )
         if isinstance(layout, Spec):
-            return replace(layout, cameras=cameras)
+            return _renamed(replace(layout, cameras=cameras), self.reading, self.path)
         size = len(layout.action_names)
         limits = (-1.0,) * size, (1.0,) * size
         action = ActionSpec(
             layout.action_names, (UNKNOWN,) * size, *limits, "unknown", False, UNKNOWN, "none"
         )
-        return Spec(cameras, layout.state, action, layout.fps)
+        return _renamed(Spec(cameras, layout.state, action, layout.fps), self.reading, self.path)
+
+    @cached_property
+    def _factors(self) -> list[NDArray[np.float32]]:
+        """For each dimension of the state, and of the action: what `read.degrees` scales it by."""
+        parts = self._provisional.state_names, self._provisional.action.names
+        if self.reading.degrees and self.exact:
+            raise HoneError(
+                f"{self.path} tells its units, and needs no read.degrees. Leave it out."
+            )
+        chosen: set[str] = set()
+        for pattern in self.reading.degrees:
+            known, form = [*parts[0], *parts[1]], re.escape(pattern).replace(r"\*", ".*")
+            if not (found := [name for name in known if re.fullmatch(form, name)]):
+                offer = suggest(pattern, dict.fromkeys(known))
+                raise HoneError(f"read.degrees: {self.path} has no dimension {pattern!r}. {offer}")
+            chosen.update(found)
+        return [np.array([np.pi / 180 if n in chosen else 1 for n in own], "f4") for own in parts]
+
+
+def _renamed(spec: Spec, reading: Reading, path: Path) -> Spec:
+    for part, size in (("state", spec.state_size), ("action", spec.action_size)):
+        given = getattr(reading, f"{part}_names")
+        if given is not None and not len(given) == len(set(given)) == size:
+            raise HoneError(
+                f"read.{part}_names has {counted(len(set(given)), 'different name')}, and the "
+                f"{part} of {path} has {counted(size, 'dimension')}. Give one for each."
+            )
+    if reading.state_names:
+        rest = iter(reading.state_names)
+        state = (replace(f, names=tuple(next(rest) for _ in range(f.size))) for f in spec.state)
+        spec = replace(spec, state=tuple(state))
+    return replace(
+        spec, action=replace(spec.action, names=reading.action_names or spec.action.names)
+    )
+
+
+def gathered(coming: Frames, count: int, cameras: Sequence[Camera]) -> dict[str, NDArray[np.uint8]]:
+    """As `Episode.frames`. There must be `count`, of the sizes of `cameras`."""
+    frames = {c.name: np.empty((count, c.height, c.width, 3), np.uint8) for c in cameras}
+    for row, own in zip(range(count), coming, strict=True):
+        for name, array in frames.items():
+            if own[name].shape != array.shape[1:]:
+                raise HoneError(f"{name} has the shape {own[name].shape}, not {array.shape[1:]}")
+            array[row] = own[name]
+    return frames
+
+
+def at_steps(cameras: dict[str, Iterator[NDArray[np.uint8]]], steps: NDArray[np.int64]) -> Frames:
+    """Those of `steps`, given each camera's frame at every step."""
+    wanted = set(steps.tolist())
+    for step, frames in enumerate(zip(*cameras.values(), strict=True)):
+        if step in wanted:
+            yield dict(zip(cameras, frames, strict=True))
 
 
 def fitted(frame: NDArray[np.uint8], camera: Camera, reading: Reading) -> NDArray[np.uint8]:
@@ -232,6 +348,7 @@ def require_sound(dataset: Dataset) -> None:
                 f"{dataset.path} has the camera {camera}, and a side may be from 1 to {MAX_SIDE}. "
                 "Choose others with read.cameras."
             )
+    dataset.require_reading()
 
 
 def untrusted_json(text: str | bytes) -> Any:

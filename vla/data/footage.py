@@ -11,6 +11,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from vla.data.formats.images import is_depth
+from vla.data.lfs import refuse_pointer
 from vla.data.video import Frame, VideoReader
 from vla.errors import HoneError
 
@@ -29,6 +31,8 @@ def read_picture(file: Path) -> NDArray[np.uint8]:
         data = np.frombuffer(file.read_bytes(), np.uint8)
     except OSError as error:
         raise HoneError(f"Cannot read {file}: {error.strerror}. Check the path.") from error
+    if is_depth(data[:32].tobytes()):
+        raise HoneError(f"{file} has one channel of 16 bits, as depth does. Give colour images.")
     level = cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
     try:
         picture = cv2.imdecode(data, cv2.IMREAD_COLOR_RGB)
@@ -37,6 +41,7 @@ def read_picture(file: Path) -> NDArray[np.uint8]:
     finally:
         cv2.utils.logging.setLogLevel(level)
     if picture is None:
+        refuse_pointer(file)
         raise HoneError(f"{file} is damaged, or is no picture. Copy it again, or remove it.")
     return picture.astype(np.uint8, copy=False)
 

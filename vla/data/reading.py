@@ -24,6 +24,14 @@ class Reading:
     """The columns, or a bag's topics, that are joined into the state."""
     action: tuple[str, ...] | None = None
     """The same for the action."""
+    state_names: tuple[str, ...] | None = None
+    """A name for each dimension of the state, in the dataset's order, in place of its own."""
+    action_names: tuple[str, ...] | None = None
+    """The same for the action."""
+    degrees: tuple[str, ...] = ()
+    """The dimensions to convert from degrees to radians. In a name, * stands for any text."""
+    same_units: bool = False
+    """The units are those of the other sources and of the policy, though the ranges differ."""
     cameras: dict[str, str] = field(default_factory=dict)
     """Hone's name for each camera to read, as in cameras.front=observation.images.top."""
     frames: bool = True

@@ -1,21 +1,18 @@
-"""Which episodes of some datasets to take, which of those to hold out, and the Spec they share."""
+"""Which episodes of some datasets to take, and which of those to hold out."""
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
-from vla.config import build
-from vla.data.dataset import UNKNOWN, Dataset
+from vla.data.dataset import Dataset
 from vla.data.episode import Episode, Source
-from vla.data.store import INDEX
 from vla.errors import HoneError, suggest
-from vla.files import read_json, write_json
-from vla.spec import Spec
+from vla.files import write_json
 
 Actor = Literal["policy", "expert", "operator"]
 SPLITS = "splits.json"
@@ -111,6 +108,17 @@ def nothing_left(datasets: Sequence[Dataset], only: Filter) -> HoneError:
 
 def split(choices: Sequence[Choice], share: float, seed: int) -> None:
     """Hold out `share` of all the episodes at random, in place of those that were."""
+    while True:
+        _draw(choices, share, seed)
+        for choice in (choice for choice in choices if choice.dataset.reading.skip_bad):
+            held = choice.dataset.episodes(sorted(choice.valid))
+            bad = choice.valid - {number for number, _ in held}
+            choice.numbers = [number for number in choice.numbers if number not in bad]
+        if all(choice.valid <= set(choice.numbers) for choice in choices):
+            return
+
+
+def _draw(choices: Sequence[Choice], share: float, seed: int) -> None:
     every = [(choice, number) for choice in choices for number in choice.numbers]
     if share and len(every) < 2:
         raise HoneError(f"valid={share:g} needs two episodes, and there is one. Leave it out.")
@@ -122,33 +130,6 @@ def split(choices: Sequence[Choice], share: float, seed: int) -> None:
         choice.valid.add(number)
 
 
-def shared_spec(datasets: Sequence[Dataset]) -> Spec:
-    """They must agree, but where the actions' meaning is unknown, their limits are joined."""
-    first, *others = datasets
-    spec = first.spec
-    for dataset in others:
-        own = dataset.spec
-        if spec.action.space == own.action.space == UNKNOWN and spec.action_size == own.action_size:
-            low = tuple(map(min, spec.action.low, own.action.low))
-            high = tuple(map(max, spec.action.high, own.action.high))
-            spec, own = (
-                replace(one, action=replace(one.action, low=low, high=high)) for one in (spec, own)
-            )
-        lines = spec.mismatches(own)
-        if spec.action_size != own.action_size:  # Then so do its units and limits.
-            lines = [line for line in lines if not re.match(r"action\.(units|low|high)", line)]
-        if spare := set(own.cameras) - set(spec.cameras) if not lines else ():
-            lines = [f"cameras: has also {', '.join(sorted(map(str, spare)))}"]
-        if lines:
-            raise HoneError(
-                f"{dataset.path} cannot be merged with {first.path}.\n"
-                + "".join(f"  {line}\n" for line in lines)
-                + "Choose what they share with read. keys, such as read.cameras and "
-                "read.image_size, or keep them apart."
-            )
-    return spec
-
-
 def own_numbers(dataset: Dataset) -> Sequence[int]:
     """The last number in each episode's name, unless those repeat. Then they count from 0."""
     found = [re.findall(r"[0-9]{1,18}", label) for label in dataset.labels]
@@ -158,10 +139,6 @@ def own_numbers(dataset: Dataset) -> Sequence[int]:
 
 def held_out(dataset: Dataset) -> set[int]:
     """The episodes that the dataset itself keeps from training."""
-    file = dataset.path / SPLITS
-    if (dataset.path / INDEX).is_file() and file.is_file():
-        names = set(build(dict[str, list[str]], read_json(file), str(file)).get("valid", ()))
-        return {number for number, label in enumerate(dataset.labels) if label in names}
     return {number for name in _HELD_OUT for number in dataset.splits.get(name, ())}
 
 
@@ -171,7 +148,7 @@ def hold_out(store: Path, names: Sequence[str]) -> None:
 
 
 def _tasks(episode: Episode) -> list[str]:
-    return [episode.instruction, *([episode.start.task] if episode.start else [])]
+    return [*episode.instructions, *([episode.start.task] if episode.start else [])]
 
 
 def _matches(pattern: str, tasks: Iterable[str]) -> bool:

@@ -124,7 +124,9 @@ class Survey:
 
     def __init__(self, spec: Spec, limit: int = EXACT_NUMBERS) -> None:
         states = [
-            f"{f.name}[{i}]" if f.size > 1 else f.name for f in spec.state for i in range(f.size)
+            f.names[i] if f.names else f.name + f"[{i}]" * (f.size > 1)
+            for f in spec.state
+            for i in range(f.size)
         ]
         self.spec, self.clock = spec, Clock(spec.control_hz)
         self.columns = {
@@ -136,6 +138,7 @@ class Survey:
         """Of the episodes whose rewards are known."""
         self.tasks: dict[str, Counter[str]] = {}
         """For each instruction: how many episodes had each `verdict`."""
+        self.verdicts: Counter[str] = Counter()
         self.endings: Counter[str] = Counter()
         self.sources: Counter[str] = Counter()
         """Of actions."""
@@ -145,15 +148,13 @@ class Survey:
     def frames(self) -> int:
         return self.columns["action"].count
 
-    @property
-    def verdicts(self) -> Counter[str]:
-        return sum(self.tasks.values(), Counter[str]())
-
     def add(self, label: str, episode: Episode) -> None:
         self.columns["action"].add(episode.actions)
         self.columns["state"].add(episode.states[: len(episode)])
         self.lengths.append(len(episode))
-        self.tasks.setdefault(episode.instruction, Counter())[verdict(episode)] += 1
+        self.verdicts[verdict(episode)] += 1
+        for instruction in dict.fromkeys(episode.instructions):
+            self.tasks.setdefault(instruction, Counter())[verdict(episode)] += 1
         self.endings[episode.ending] += 1
         for source in Source:
             if count := int((episode.sources == source).sum()):

@@ -6,6 +6,7 @@ Frames are PNG, so that nothing is lost, or else a video for each camera.
 
 import os
 from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -18,16 +19,19 @@ from safetensors.numpy import save as serialize
 
 from vla.config import build, default, dump
 from vla.data import video
-from vla.data.dataset import untrusted_json
-from vla.data.episode import Ending, Episode
+from vla.data.dataset import Frames, gathered, untrusted_json
+from vla.data.episode import Changes, Ending, Episode
+from vla.data.lfs import refuse_pointer
 from vla.data.start import Start
 from vla.errors import HoneError
-from vla.files import check_format, read_text, to_json, user_path, write_bytes, write_json
-from vla.spec import Spec
+from vla.files import PARTIAL, check_format, read_bytes, to_json, user_path, write_bytes, write_json
+from vla.spec import Camera, Spec
 
 FORMAT, VERSION = "hone-episodes", 2
 """Version 2 adds video. A store without is marked 1, so that older releases can read it."""
 INDEX = "dataset.json"
+_BLOCK = 32
+"""PNG frames that are fetched at once."""
 _COLUMNS = {
     "actions": np.float32,
     "states": np.float32,
@@ -46,11 +50,14 @@ class _Facts:
     success: bool | None
     start: Start | None
     policy_version: int | None
+    instruction_changes: Changes = ()
 
 
 @dataclass(frozen=True)
 class _Header:
     video: video.Encoding | None
+    episodes: int | None
+    """How many it should have, if that was counted as they were written."""
 
 
 class EpisodeStore:
@@ -58,16 +65,17 @@ class EpisodeStore:
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self.folder = user_path(folder)
-        index = self.folder / INDEX
+        self._index = index = self.folder / INDEX
         if not os.path.isfile(index):
             what = f"has no {INDEX}" if os.path.exists(self.folder) else "does not exist"
             raise HoneError(f"{self.folder} {what}. Give a folder that `hone collect` wrote.")
         try:
-            header = check_format(untrusted_json(read_text(index)), FORMAT, VERSION, index)
+            header = check_format(untrusted_json(read_bytes(index)), FORMAT, VERSION, index)
         except ValueError as error:
             raise HoneError(f"{index} is damaged: {error}. Restore it from a copy.") from error
         self.spec = build(Spec, header.get("spec"), f"{index}: spec")
-        self.encoding = build(_Header, {"video": header.get("video")}, str(index)).video
+        own = build(_Header, {key: header.get(key) for key in ("video", "episodes")}, str(index))
+        self._header, self.encoding, self.expected = header, own.video, own.episodes
         self._files = sorted(
             (f for f in (self.folder / "episodes").glob("*.safetensors") if f.stem.isdecimal()),
             key=lambda file: int(file.stem),
@@ -80,8 +88,11 @@ class EpisodeStore:
         """A new store, or the one that is there, with its own encoding, if it has the same Spec."""
         index = user_path(folder) / INDEX
         if not index.exists():
-            header = {"format": FORMAT, "version": 1, "spec": dump(spec, Spec)}
-            more = {"version": VERSION, **dump(_Header(encoding), _Header)} if encoding else {}
+            header: dict[str, Any] = {"format": FORMAT, "version": 1, "spec": dump(spec, Spec)}
+            for field in header["spec"]["state"]:  # Older releases refuse the key.
+                if not field["names"]:
+                    del field["names"]
+            more = {"version": VERSION, "video": dump(encoding, video.Encoding)} if encoding else {}
             write_json(index, header | more)
         store = cls(folder)
         store.spec.require(spec, user=f"the episodes in {folder}", source="the new episodes")
@@ -91,6 +102,11 @@ class EpisodeStore:
     def next_number(self) -> int:
         """The next episode's file name. It is more than the length if files were removed."""
         return int(self._files[-1].stem) + 1 if self._files else 0
+
+    @property
+    def missing(self) -> int:
+        """How many of the episodes that were appended have lost their files."""
+        return max((self.expected or 0) - len(self), 0)
 
     @property
     def files(self) -> tuple[Path, ...]:
@@ -107,24 +123,42 @@ class EpisodeStore:
 
     def read(self, index: int, cameras: Collection[str] | None = None) -> Episode:
         """With the frames of `cameras` alone, if they are given."""
-        file = self._files[index]
-        wanted = tuple(c for c in self.spec.cameras if cameras is None or c.name in cameras)
-        try:
-            episode = _read(file, cameras)
-            episode.check(replace(self.spec, cameras=wanted))
-        except (HoneError, SafetensorError, OSError, ValueError, KeyError, cv2.error) as error:
-            raise HoneError(
-                f"The episode {file} is damaged ({error}). Copy it again, or remove it."
-            ) from error
-        return episode
+        episode, coming = self.stream(index, cameras)
+        if not (count := len(episode.frame_steps)) or not (wanted := self._cameras(cameras)):
+            return episode
+        with _blamed(self._files[index]):
+            return replace(episode, frames=gathered(coming, count, wanted))
+
+    def stream(self, index: int, cameras: Collection[str] | None = None) -> tuple[Episode, Frames]:
+        """The episode without its `frames`, and those of `cameras` one at a time."""
+        file, wanted = self._files[index], self._cameras(cameras)
+        with _blamed(file):
+            episode = _read(file)
+            episode.check(replace(self.spec, cameras=()))
+        return episode, _frames(file, [c.name for c in wanted if len(episode.frame_steps)])
 
     def truncate(self, count: int) -> None:
         """Remove all but the first `count` episodes."""
+        if self.expected and self.expected > count:
+            self.expect(count)
         while len(self) > count:
             self._files.pop().unlink()
 
     def append(self, episode: Episode) -> None:
         self._files.append(self.put(self.next_number, episode))
+        self.expect(max(self.expected or 0, len(self)))
+
+    def expect(self, count: int) -> None:
+        """Record how many episodes it has, so that the loss of a file is noticed."""
+        write_json(self._index, self._header | {"episodes": count})
+        self.expected = count
+
+    @contextmanager
+    def hidden(self) -> Iterator[None]:
+        """It cannot be opened unless the block ends well, so a kill leaves no part of a dataset."""
+        self._index = self._index.rename(self.folder / f"{INDEX}{PARTIAL}")
+        yield
+        self._index = self._index.rename(self.folder / INDEX)
 
     def put(self, number: int, episode: Episode) -> Path:
         """Write it under that number, as many processes may. A store sees it once reopened."""
@@ -152,36 +186,70 @@ class EpisodeStore:
         for rare in ("snapshot", "official", "run_on") if episode.start else ():
             if getattr(episode.start, rare) is default(Start, rare):
                 del facts["start"][rare]
+        if not episode.instruction_changes:
+            del facts["instruction_changes"]
         file = self.folder / "episodes" / f"{number:06}.safetensors"
         write_bytes(file, serialize(arrays, {"hone": to_json(facts)}))
         return file
 
+    def _cameras(self, names: Collection[str] | None) -> list[Camera]:
+        return [camera for camera in self.spec.cameras if names is None or camera.name in names]
 
-def _read(file: Path, cameras: Collection[str] | None) -> Episode:
-    def wanted(name: str) -> bool:
-        kind, _, camera = name.partition("/")
-        return cameras is None or kind not in ("png", "mp4") or camera in cameras
 
+class DamagedEpisodeError(HoneError):
+    """An episode's file is not as it was written."""
+
+
+@contextmanager
+def _blamed(file: Path) -> Iterator[None]:
+    try:
+        yield
+    except DamagedEpisodeError:
+        raise
+    except (HoneError, SafetensorError, OSError, ValueError, KeyError, cv2.error) as error:
+        refuse_pointer(file)
+        raise DamagedEpisodeError(
+            f"The episode {file} is damaged ({error}). Copy it again."
+        ) from error
+
+
+def _read(file: Path) -> Episode:
     with safe_open(file, "np") as stored:
         facts = build(_Facts, untrusted_json((stored.metadata() or {})["hone"]))
-        arrays = {name: stored.get_tensor(name) for name in filter(wanted, stored.keys())}
-
-    def named(prefix: str) -> dict[str, NDArray[Any]]:
-        return {k.removeprefix(prefix): v for k, v in arrays.items() if k.startswith(prefix)}
-
-    frames = {
-        camera: np.stack([_decode(p) for p in np.split(data, arrays[f"png_ends/{camera}"][:-1])])
-        for camera, data in named("png/").items()
-    }
-    frames |= {
-        name: np.stack([*video.decode(film.tobytes())]) for name, film in named("mp4/").items()
-    }
+        names = stored.keys()
+        arrays = {n: stored.get_tensor(n) for n in names if not n.startswith(("png", "mp4/"))}
     columns = {
         name: arrays[name].astype(dtype)
         for name, dtype in _COLUMNS.items()
         if name in arrays or name != "rewards"
     }
-    return Episode(**vars(facts), **columns, frames=frames, extras=named("extras/"))
+    extras = {k.removeprefix("extras/"): v for k, v in arrays.items() if k.startswith("extras/")}
+    return Episode(**vars(facts), **columns, frames={}, extras=extras)
+
+
+def _frames(file: Path, cameras: list[str]) -> Frames:
+    with _blamed(file):
+        for frames in zip(*(_camera(file, camera) for camera in cameras), strict=True):
+            yield dict(zip(cameras, frames, strict=True))
+
+
+def _camera(file: Path, camera: str) -> Iterator[video.Frame]:
+    with safe_open(file, "np") as stored:
+        if not {f"mp4/{camera}", f"png/{camera}"} & set(names := stored.keys()):
+            raise HoneError(f"it lacks the camera {camera!r}")
+        is_video = f"mp4/{camera}" in names
+        data = stored.get_tensor(f"mp4/{camera}" if is_video else f"png_ends/{camera}")
+    if is_video:
+        yield from video.decode(data.tobytes())
+        return
+    edges = np.append(0, data.astype(np.int64))
+    if (np.diff(edges) <= 0).any():
+        raise ValueError("a frame is not a PNG")
+    for first in range(0, len(data), _BLOCK):
+        own = edges[first : first + _BLOCK + 1]
+        with safe_open(file, "np") as stored:  # Anew, or all that was mapped would stay in memory.
+            block = stored.get_slice(f"png/{camera}")[int(own[0]) : int(own[-1])]
+        yield from map(_decode, np.split(block, own[1:-1] - own[0]))
 
 
 def _decode(png: NDArray[np.uint8]) -> NDArray[np.uint8]:

@@ -158,6 +158,10 @@ class VideoReader:
             self.height, self.width = codec.height, codec.width
             self.count = self._stream.frames
             """The frames that it claims to have, or 0 if it does not say."""
+            self.rate = float(self._stream.average_rate or 0)
+            """Frames a second on average, or 0 if it does not say."""
+            channels = codec.format.components if codec.format else ()
+            self.bits, self.grey = max((c.bits for c in channels), default=8), len(channels) == 1
             codec.options = dict(_MAX_PIXELS)
             codec.thread_type, codec.thread_count = "AUTO", int(self.height * self.width <= _SMALL)
             self.close = stack.pop_all().close
@@ -218,6 +222,25 @@ class VideoReader:
                     raise HoneError(f"{self.name} has no frame at {time:.3f} s. Is it cut off?")
                 yield self._rgb(near[gaps.index(min(gaps))])
 
+    def latest(self, times: Iterable[float], longest: float) -> Iterator[Frame]:
+        """The frame on show at each of `times`, which rise, for a camera slower than they are.
+
+        One is shown for at most `longest` seconds, and the last for as long as the others.
+        """
+        pictures: Iterator[av.VideoFrame] | None = None
+        shown = frame = None
+        with self._faults():
+            for time in times:
+                if pictures is None:
+                    pictures = self._pictures(time + 1e-3)
+                    following = next(pictures, None)
+                while following and (shown is None or following.time <= time + 1e-3):
+                    shown, following, frame = following, next(pictures, None), None
+                most = longest if following else 1.5 / self.rate
+                if shown is None or not -1 / self.rate < time - shown.time < most:
+                    raise HoneError(f"{self.name} has no frame at {time:.3f} s. Is it cut off?")
+                yield (frame := self._rgb(shown) if frame is None else frame)
+
     def _pictures(self, since: float) -> Iterator[av.VideoFrame]:
         """From the last keyframe that is not after `since`."""
         if since or not self._fresh:
@@ -253,9 +276,9 @@ class VideoReader:
 
 def encode(frames: Iterable[Frame], fps: float, encoding: Encoding) -> bytes:
     writer = VideoWriter(buffer := io.BytesIO(), fps, encoding)
-    for frame in frames:
-        writer.add(frame)
-    writer.close()
+    with closing(writer):
+        for frame in frames:
+            writer.add(frame)
     return buffer.getvalue()
 
 

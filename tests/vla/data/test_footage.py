@@ -130,3 +130,9 @@ def test_what_is_no_whole_video_is_refused(tmp_path):
     file.write_text("#EXTM3U\n")
     with pytest.raises(HoneError, match=r"a\.mp4 is not an MP4"):
         open_footage(file, 10)
+
+
+def test_depth_is_not_taken_for_colour(tmp_path):
+    cv2.imwrite(str(file := tmp_path / "a.png"), np.full((4, 6), 900, np.uint16))
+    with pytest.raises(HoneError, match="as depth does"):
+        read_picture(file)

@@ -9,6 +9,8 @@ from safetensors.numpy import load_file, save
 
 from tests import toys
 from vla.data.episode import Episode
+from vla.data.formats.opening import open_dataset
+from vla.data.reading import Reading
 from vla.data.start import Start
 from vla.data.store import EpisodeStore
 from vla.errors import HoneError
@@ -94,3 +96,26 @@ def test_a_store_cannot_have_a_module_imported(tmp_path, monkeypatch):
         facts = stored.metadata()["hone"].replace("{", named)
     file.write_bytes(save(load_file(file), {"hone": facts}))
     np.testing.assert_equal(vars(EpisodeStore(tmp_path)[0]), vars(episode()))
+
+
+@pytest.mark.parametrize("lost", [1, 2])
+def test_a_missing_file_is_noticed_even_if_it_was_the_last(tmp_path, lost):
+    store = EpisodeStore.create(tmp_path, SPEC)
+    for steps in range(1, 5):
+        store.append(episode(steps))
+    store.truncate(3)
+    assert len(open_dataset(tmp_path)) == 3
+    store.files[lost].unlink()
+    with pytest.raises(HoneError, match=f"lacks 1 of its 3 episodes, such as episodes/00000{lost}"):
+        open_dataset(tmp_path)
+    assert "lacks 1" in open_dataset(tmp_path, Reading(skip_bad=True)).describe()
+
+
+def test_a_git_lfs_pointer_is_named_as_the_cause(tmp_path):
+    store = EpisodeStore.create(tmp_path, SPEC)
+    store.append(episode())
+    (bag := tmp_path / "a.mcap").write_text("version https://git-lfs.github.com/spec/v1\n")
+    store.files[0].write_text(bag.read_text())
+    for src in (tmp_path, bag):
+        with pytest.raises(HoneError, match="git lfs pull"):
+            open_dataset(src).read(0)

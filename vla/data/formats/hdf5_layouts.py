@@ -3,6 +3,7 @@
 import os
 import re
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -24,6 +25,7 @@ from vla.data.formats.tables import (
     number,
     parsed,
     read_metadata,
+    successors,
     text,
     under,
 )
@@ -86,6 +88,9 @@ def open_part(path: Path) -> Part:
 class Robomimic(Part):
     """data/demo_N, which robosuite's recordings and LIBERO have too."""
 
+    _late = False
+    """Whether each row's observation is from after its action."""
+
     def _index(self, file: h5py.File) -> None:
         data = child(file, "data")
         self.names = sorted(members(data), key=natural)
@@ -107,22 +112,45 @@ class Robomimic(Part):
         )
         if problem or self._replayed_libero(data):
             self._libero(data, problem.get("language_instruction"))
+        # LIBERO's own script alone writes problem_info beside observations. Those that replay its
+        # files record each observation before the action.
+        first = self._first(data)
+        if problem and "obs" in (held := members(first)) and "next_obs" not in held:
+            self._late = True
+            self.dialect.notes.append(
+                "Each observation was recorded after its row's action, and is paired with the next "
+                "row's. The first action has none, and is left out."
+            )
+            if self.declared.frames:
+                self.declared.frames -= len(self.names)
         self._masks(child(file, "mask"))
 
     def table(self, number: int) -> Table:
         demo = child(child(self.file, "data"), self.names[number])
         found = columns(demo)
+        if self._late:
+            rows = len(found.get("actions", ()))
+            for name, own in found.items():
+                if rows and len(own) == rows and not (under(name, "obs") or name == "robot_states"):
+                    found[name] = own.window(1, rows)
         about = parsed(attribute(demo, "ep_meta"), "its attribute ep_meta")
         words = attribute(demo, "instruction") or text(about.get("lang"))
         verdict = demo.attrs.get("success")
         success = bool(verdict) if isinstance(verdict, np.bool_ | np.integer) else None
         return Table(found, self.dialect, words, success, attribute(demo, "hone") or None)
 
+    def _first(self, data: h5py.Group) -> Any:
+        """The first demo that has anything."""
+        for name in self.names:
+            with suppress(HoneError):  # That episode's own fault, and told when it is read.
+                if members(demo := child(data, name)):
+                    return demo
+        return None
+
     def _replayed_libero(self, data: h5py.Group) -> bool:
         """Copies that were replayed to drop idle steps have lost the attributes."""
         try:
-            first = child(data, self.names[0]) if self.names else None
-            return {"agentview_rgb", "ee_states"} <= set(members(child(first, "obs")))
+            return {"agentview_rgb", "ee_states"} <= set(members(child(self._first(data), "obs")))
         except HoneError:  # That episode's own fault, and told when it is read.
             return False
 
@@ -196,7 +224,8 @@ class Flat(Part):
             raise HoneError(f"it has {rows:,} steps, and the limit is {MAX_ROWS:,}. Split it")
         for name, one in found.items():
             groups = ("observations", "next_observations", "images", "actions", "rewards", *marks)
-            if len(one) != rows and any(under(name, group) for group in groups):
+            spare = name.startswith("next_") and len(one) == rows + 1
+            if len(one) != rows and not spare and any(under(name, group) for group in groups):
                 raise HoneError(
                     f"{name} has {len(one):,} rows and {marks[0]} {rows:,}. Make them equal"
                 )
@@ -223,6 +252,10 @@ class Flat(Part):
     @cached_property
     def _columns(self) -> dict[str, Column]:
         found = columns(self.file, without=["metadata"])
+        for name, own in found.items():
+            before = found.get(name.removeprefix("next_"))
+            if before and len(before) == self._rows == len(own) - 1:
+                found[name] = successors(before, own) or own
         return {name: one for name, one in found.items() if len(one) == self._rows}
 
     def table(self, number: int) -> Table:

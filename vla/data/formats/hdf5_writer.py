@@ -12,7 +12,15 @@ from numpy.typing import NDArray
 from vla.data.columns import held, outcome
 from vla.data.episode import Episode
 from vla.data.formats.hdf5_files import STRING, add_frames, created, frames_in
-from vla.data.formats.table_export import Header, Kept, Losses, all_states, keys, storable
+from vla.data.formats.table_export import (
+    Header,
+    Kept,
+    Losses,
+    all_states,
+    instruction_rows,
+    keys,
+    storable,
+)
 from vla.data.formats.writing import Plan
 from vla.files import to_json
 
@@ -41,6 +49,8 @@ def _robomimic(episodes: Iterable[tuple[str, Episode]], file: h5py.File, plan: P
         demo.attrs["hone"] = Kept.json_of(episode)
         rows = outcome(episode, plan.gamma) | losses.extras(episode)
         rows["rewards"], rows["dones"] = rows.pop("reward"), rows["terminated"].astype(np.int64)
+        if len(episode.instructions) > 1:
+            rows["instruction"] = np.array(instruction_rows(episode, steps), STRING)
         for path, first, stop in zip(fields, edges[:-1], edges[1:], strict=True):
             rows[path], rows[f"next_{path}"] = states[:-1, first:stop], states[1:, first:stop]
         for name, array in (rows | {"actions": episode.actions}).items():
@@ -84,7 +94,7 @@ def _flat(episodes: Iterable[tuple[str, Episode]], file: h5py.File, plan: Plan) 
                 if shared.pop(name, None):
                     del file[f"infos/{name}"]
         infos |= {name: extras[name] for name in shared}
-        infos["instruction"] = np.array([storable(episode.instruction)] * steps, STRING)
+        infos["instruction"] = np.array(instruction_rows(episode, steps), STRING)
         infos["episode"], infos["valid"] = np.full(steps, number), np.full(steps, split == "valid")
         arrays = {
             "observations": states[:-1],

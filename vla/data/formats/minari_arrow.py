@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from vla.data.dataset import MAX_FRAME_BYTES, require_size
 from vla.data.formats.tables import TEXT, Column
+from vla.data.lfs import refuse_pointer
 from vla.errors import HoneError
 
 _PADDED = ("actions", "rewards", "terminations", "truncations")
@@ -25,6 +26,7 @@ def columns(path: Path) -> dict[str, Column]:
     try:
         schema, rows, fetch = _parquet(path) if path.suffix == ".parquet" else _arrow(path)
     except pa.ArrowException as error:
+        refuse_pointer(path)
         raise HoneError(f"{path.name} is cut off or damaged ({error})") from error
     require_size(rows - 1)
 

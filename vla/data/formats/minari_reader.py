@@ -85,6 +85,7 @@ class MinariDataset(TableDataset):
             f"Minari ({self._storage})",
             "observations",
             final=True,
+            spaces=True,
             header=text(about.get("hone")) or None,
             notes=discrete,
         )

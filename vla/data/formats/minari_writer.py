@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from vla.data.columns import held, outcome
 from vla.data.episode import Episode
 from vla.data.formats.hdf5_files import STRING, add_frames, created, frames_in
-from vla.data.formats.table_export import Header, Kept, Losses, all_states, keys, storable
+from vla.data.formats.table_export import Header, Kept, Losses, all_states, instruction_rows, keys
 from vla.data.formats.writing import Plan
 from vla.files import write_json
 
@@ -81,7 +81,7 @@ def _write_episode(group: h5py.Group, episode: Episode, header: Header, losses: 
         # As in Gymnasium, the first info is that of the reset, when nothing has happened yet.
         reset = np.zeros_like(rows[:1]) if rows.dtype == bool else rows[:1]
         group[f"infos/{name}"] = np.concatenate([reset, rows])
-    group["infos/instruction"] = np.array([storable(episode.instruction)] * (steps + 1), STRING)
+    group["infos/instruction"] = np.array(instruction_rows(episode, steps + 1), STRING)
     for camera in header.spec.cameras:
         target = frames_in(group, header.cameras[camera.name], camera)
         add_frames(held(episode, camera.name, steps + 1), steps + 1, [target])

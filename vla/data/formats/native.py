@@ -4,21 +4,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
-from vla.data.dataset import (
-    MAX_EPISODES,
-    Dataset,
-    MissingFramesError,
-    chosen_cameras,
-    fitted,
-    require_size,
-)
+from vla.config import build
+from vla.data.dataset import MAX_EPISODES, Dataset, Frames, MissingFramesError, chosen_cameras
 from vla.data.episode import Episode
 from vla.data.reading import Reading
-from vla.data.store import EpisodeStore
+from vla.data.selection import SPLITS
+from vla.data.store import INDEX, EpisodeStore
 from vla.errors import HoneError
+from vla.files import read_json
 from vla.spec import Camera
+from vla.words import counted
 
 
 class NativeDataset(Dataset):
@@ -37,15 +32,35 @@ class NativeDataset(Dataset):
         self._cameras = chosen_cameras({name: name for name in own}, reading)
         cameras = (replace(own[stored], name=name) for name, stored in self._cameras.items())
         self.layout = replace(spec, cameras=tuple(cameras))
+        self._notice_missing()
+        if (file := path / SPLITS).is_file():
+            held = set(build(dict[str, list[str]], read_json(file), str(file)).get("valid", ()))
+            self.splits["valid"] = [
+                n for n, own in enumerate(self._store.files) if own.name in held
+            ]
 
-    def _read(self, number: int, cameras: Sequence[Camera]) -> Episode:
-        episode = self._store.read(number, [self._cameras[camera.name] for camera in cameras])
-        if cameras and not episode.frames:
+    def _notice_missing(self) -> None:
+        store, numbers = self._store, {int(file.stem) for file in self._store.files}
+        end = max(store.expected or 0, store.next_number)
+        gaps = (n for n in range(end if end <= MAX_EPISODES else 0) if n not in numbers)
+        if (first := next(gaps, None)) is None:
+            return
+        name = f"episodes/{first:06}.safetensors"
+        if store.missing:
+            lack = f"lacks {store.missing:,} of its {counted(store.expected or 0, 'episode')}"
+            if not self.reading.skip_bad:
+                raise HoneError(
+                    f"{self.path} {lack}, such as {name}. Copy it again, or add "
+                    "read.skip_bad=true. If they were removed on purpose, set "
+                    f'"episodes" to {len(store)} in its {INDEX}.'
+                )
+            self.notes.append(f"It {lack}, such as {name}.")
+        elif store.expected is None:  # Then a gap may also be an episode that had a fault.
+            self.notes.append(f"Files are missing from its numbering, such as {name}.")
+
+    def _read(self, number: int, cameras: Sequence[Camera]) -> tuple[Episode, Frames]:
+        names = {camera.name: self._cameras[camera.name] for camera in cameras}
+        episode, coming = self._store.stream(number, names.values())
+        if cameras and not len(episode.frame_steps):
             raise MissingFramesError("it was recorded with no frames")
-        frames = {camera.name: episode.frames[self._cameras[camera.name]] for camera in cameras}
-        if cameras and self.reading.image_size:
-            require_size(len(episode.frame_steps), cameras=cameras)
-            for camera in cameras:
-                resized = [fitted(frame, camera, self.reading) for frame in frames[camera.name]]
-                frames[camera.name] = np.stack(resized)
-        return replace(episode, frames=frames)
+        return episode, ({name: own[stored] for name, stored in names.items()} for own in coming)

@@ -2,10 +2,14 @@
 
 import os
 import re
+from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
 from vla.data.dataset import Dataset, require_sound
 from vla.data.formats.native import NativeDataset
+from vla.data.guesses import require_action_apart
+from vla.data.merging import MergedDataset
 from vla.data.reading import Reading
 from vla.data.store import INDEX
 from vla.errors import HoneError, require_extra
@@ -14,23 +18,40 @@ from vla.files import user_path
 HDF5 = (".hdf5", ".h5")
 BAG_FILE = re.compile(r"[^.].*\.(mcap|db3)(\.zstd)?", re.IGNORECASE)
 _OF_A_RUN = ("recording", "practice")
+Location = str | os.PathLike[str]
 
 
 class NoDatasetError(HoneError):
     """The files are of no format that Hone reads."""
 
 
-def open_dataset(src: str | os.PathLike[str], reading: Reading | None = None) -> Dataset:
-    """Episodes in any format that Hone reads. A run folder stands for those that it recorded."""
+def open_dataset(src: Location | Sequence[Location], reading: Reading | None = None) -> Dataset:
+    """Episodes in any format that Hone reads. A run folder stands for those that it recorded.
+
+    Several sources are merged, in the order given.
+    """
+    if isinstance(src, str | os.PathLike):
+        return _open_one(src, reading or Reading())
+    if not src:
+        raise HoneError("No dataset is given. Give one as src=.")
+    with ExitStack() as stack:
+        parts = [stack.enter_context(_open_one(own, reading or Reading())) for own in src]
+        dataset = MergedDataset(parts) if len(parts) > 1 else parts[0]
+        stack.pop_all()
+    return dataset
+
+
+def _open_one(src: Location, reading: Reading) -> Dataset:
     path = user_path(src)
     if not os.path.exists(path):
         raise HoneError(f"{path} does not exist. Give a dataset's folder or file.")
     try:
-        dataset = _open(path, reading or Reading())
+        dataset = _open(path, reading)
     except OSError as error:
         raise HoneError(f"Cannot read {path}: {error.strerror or error}.") from error
     try:
         require_sound(dataset)
+        require_action_apart(dataset)
     except HoneError:
         dataset.close()
         raise

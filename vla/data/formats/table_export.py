@@ -82,6 +82,11 @@ def storable(words: str) -> str:
     return words.replace("\0", " ").encode(errors="replace").decode()
 
 
+def instruction_rows(episode: Episode, count: int) -> list[str]:
+    """For its first `count` steps."""
+    return [storable(text) for text in episode.instructions_at(range(count))]
+
+
 def keys(names: Iterable[str]) -> list[str]:
     """A name that HDF5 takes for each of `names`, and no two alike."""
     made: list[str] = []

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from vla.data.dataset import UNKNOWN, Layout, chosen_cameras, require_size
 from vla.data.formats.table_export import Header
 from vla.data.formats.tables import TEXT, Column, Table, under
+from vla.data.guesses import require_measured, require_one_action
 from vla.data.reading import Reading
 from vla.errors import HoneError, suggest
 from vla.spec import Camera, Spec, StateField
@@ -44,16 +45,19 @@ def choose(table: Table, reading: Reading, header: Header | None) -> tuple[Choic
     if header:
         own = {name: column for name, column in header.cameras.items() if column in columns}
         pictures = {k: v for k, v in pictures.items() if v not in own.values()}
-        pictures = {k: v for k, v in own.items() if columns[v].picture} | pictures
+        pictures = {k: v for k, v in own.items() if columns[v].picture(v)} | pictures
     if reading.state is not None:
         state = _named(table, reading.state, "state")
     elif header and all(name in columns for name in header.state):
         state = list(header.state)
     else:
         state = _state(table, bool(pictures), notes)
+        require_measured(state)
     action = _named(table, ("actions",) if reading.action is None else reading.action, "action")
     if not sum(columns[name].width for name in action):
         raise HoneError("its actions hold no numbers. Name their columns with read.action=")
+    if reading.action is None and not table.dialect.spaces:
+        require_one_action({name: columns[name].width for name in action})
     cameras = chosen_cameras(pictures, reading) if reading.frames else {}
     single = _single(table, reading)
     used = {*state, *action, *pictures.values(), *single.values()}
@@ -72,7 +76,8 @@ def layout_of(
     widths = [sum(columns[name].width for name in part) for part in (choice.state, choice.action)]
     require_size(0, max(widths))
     cameras = tuple(
-        Camera(name, *columns[column].picture or (0, 0)) for name, column in choice.cameras.items()
+        Camera(name, *columns[column].picture(column) or (0, 0))
+        for name, column in choice.cameras.items()
     )
     told = header.spec.control_hz if header else dialect.fps
     fps = reading.fps or (USUAL_FPS if told is None else told)
@@ -93,7 +98,7 @@ def _pictures(table: Table) -> dict[str, str]:
     """obs/agentview_image is "agentview", and obs/sensor_data/base_camera/rgb "base_camera"."""
     found: dict[str, str] = {}
     for name, column in table.columns.items():
-        if column.picture and not name.startswith(("next_", "extras/", "infos/extras/")):
+        if column.picture(name) and not name.startswith(("next_", "extras/", "infos/extras/")):
             short = re.sub(r"[_/](rgb|image)$", "", name).rpartition("/")[2]
             short = "image" if short == table.dialect.observations else short
             found[name.replace("/", "_") if short in found else short] = name
@@ -105,7 +110,7 @@ def _state(table: Table, sees: bool, notes: list[str]) -> list[str]:
         return [
             name
             for name, column in table.columns.items()
-            if under(name, group) and column.numeric and column.width and not column.picture
+            if under(name, group) and column.numeric and column.width and not column.picture(name)
             if len(column.shape) <= 2 or name == group
         ]
 

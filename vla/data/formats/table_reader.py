@@ -1,7 +1,7 @@
 """Makes Episodes of tables. The readers of HDF5 and Minari say only where each table is."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 from urllib.parse import unquote
@@ -9,11 +9,12 @@ from urllib.parse import unquote
 import numpy as np
 from numpy.typing import NDArray
 
-from vla.data.dataset import MAX_SIDE, Dataset, MissingFramesError, fitted, require_size
-from vla.data.episode import Ending, Episode, Source
+from vla.data.dataset import MAX_SIDE, Dataset, Frames, MissingFramesError, at_steps, require_size
+from vla.data.episode import Ending, Episode, Source, changes_of
+from vla.data.formats import images
 from vla.data.formats.table_export import Header, restored
 from vla.data.formats.table_mapping import USUAL_FPS, choose, layout_of
-from vla.data.formats.tables import DAMAGE, Column, Table, blamed, text
+from vla.data.formats.tables import DAMAGE, TEXT, Column, Table, blamed, successors, text
 from vla.data.reading import BagReading, Reading
 from vla.errors import HoneError
 from vla.spec import Camera, Spec
@@ -76,13 +77,13 @@ class TableDataset(Dataset):
                 "succeeded, truncated if it is as long as the time limit, and otherwise unknown."
             )
 
-    def _read(self, number: int, cameras: Sequence[Camera]) -> Episode:
+    def _read(self, number: int, cameras: Sequence[Camera]) -> tuple[Episode, Frames]:
         table, choice = self._table(number), self._choice
         steps = len(_column(table, choice.action[0]))
         if not steps:
             raise HoneError("it has no steps")
         for part in (choice.state, choice.action):
-            require_size(steps, sum(_column(table, name).width for name in part), cameras)
+            require_size(steps, sum(_column(table, name).width for name in part))
         state = [_observed(table, name, steps) for name in choice.state]
         seen = {c.name: _pictured(table, choice.cameras[c.name], steps) for c in cameras}
         # The last observation is known only if all of it is.
@@ -102,11 +103,12 @@ class TableDataset(Dataset):
         version = int(single["policy version"][0]) if "policy version" in single else -1
         sources = single.get("source", np.full(steps, table.dialect.source))
         extras = {"timestamp": single["timestamp"]} if "timestamp" in single else {}
+        instructions = self._instructions(table, steps)
         episode = Episode(
-            instruction=self._instruction(table),
+            instruction=instructions[0],
             actions=np.concatenate(actions, 1),
             states=np.concatenate([np.empty((known, 0), np.float32), *states], 1),
-            frames={c.name: self._frames(table, seen[c.name], c, shown) for c in cameras},
+            frames={},
             frame_steps=np.arange(shown if cameras else 0),
             sources=np.where(np.isin(sources, list(Source)), sources, Source.UNKNOWN).astype("u1"),
             rewards=single["reward"].astype(np.float32) if "reward" in single else None,
@@ -114,31 +116,49 @@ class TableDataset(Dataset):
             success=success,
             policy_version=None if version < 0 else version,
             extras=extras | _extras(table, steps),
+            instruction_changes=changes_of(instructions),
         )
-        return restored(episode, table.kept, self.reading) if table.kept else episode
+        episode = restored(episode, table.kept, self.reading) if table.kept else episode
+        frames = {c.name: self._frames(table, seen[c.name], c, shown) for c in cameras}
+        return episode, at_steps(frames, episode.frame_steps)
 
-    def _instruction(self, table: Table) -> str:
-        column = table.columns.get(self._choice.single.get("instruction", ""))
-        words = text(column.read(0, 1)) if column and column.width == 1 else ""
-        return table.instruction or words or table.dialect.instruction
+    def _instructions(self, table: Table, steps: int) -> list[str]:
+        """One for each step, or one for all. A row with no words keeps those before it."""
+        name = self._choice.single.get("instruction", "instruction")
+        column, texts = table.columns.get(name), [""]
+        if column and column.width == 1 and column.dtype == TEXT:
+            count = steps if len(column) in (steps, steps + 1) else 1
+            blocks = (column.read(at, min(at + 256, count)) for at in range(0, count, 256))
+            texts = []
+            for own in (text(row) for block in blocks for row in block):
+                texts.append(texts[-1] if texts and own in ("", texts[-1]) else own)
+        if len(set(texts)) == 1:
+            return [table.instruction or texts[0] or table.dialect.instruction]
+        return [own or table.instruction or table.dialect.instruction for own in texts]
 
     def _frames(
         self, table: Table, pieces: list[Column], camera: Camera, count: int
-    ) -> NDArray[np.uint8]:
-        frames, done = np.empty((count, camera.height, camera.width, 3), np.uint8), 0
+    ) -> Iterator[NDArray[np.uint8]]:
+        name = self._choice.cameras[camera.name]
         down = -1 if table.dialect.upside_down else 1
         across = -1 if table.dialect.libero and camera.name in _MIRRORED else 1
         for piece in pieces:
-            size = piece.picture or (0, 0)
+            size = piece.picture(name) or (0, 0)
             resized = self.reading.image_size and 0 < min(size) <= max(size) <= MAX_SIDE
             if size != (camera.height, camera.width) and not resized:
                 raise HoneError(f"its frames of the shape {piece.shape[1:]} do not fit {camera}")
-            rows, block = min(len(piece), count - done), max(_BLOCK_BYTES // piece.width, 1)
-            for first in range(0, rows, block):
-                for frame in piece.read(first, min(first + block, rows)):
-                    upright = _rgb(frame)[::down, ::across]
-                    frames[done], done = fitted(upright, camera, self.reading), done + 1
-        return frames
+        white = images.brightest(_rows(pieces, count)) if pieces[0].dtype.kind == "f" else 255
+        for frame in _rows(pieces, count):
+            yield images.rgb(frame, white, name)[::down, ::across]
+
+
+def _rows(pieces: list[Column], count: int) -> Iterator[NDArray[Any]]:
+    """The first `count` of them all, read a block at a time."""
+    for piece in pieces:
+        rows, block = min(len(piece), count), _BLOCK_BYTES // piece.width // piece.dtype.itemsize
+        for first in range(0, rows, block or 1):
+            yield from piece.read(first, min(first + (block or 1), rows))
+        count -= rows
 
 
 def _column(table: Table, name: str) -> Column:
@@ -163,9 +183,14 @@ def _stepwise(table: Table, name: str, steps: int) -> Column:
 
 def _observed(table: Table, name: str, steps: int) -> list[Column]:
     """The pieces of a row for each step, the last one too if the file has it."""
-    column = _sized(table, name, steps, steps + table.dialect.final)
-    if table.dialect.final or f"next_{name}" not in table.columns:
+    has_next = f"next_{name}" in table.columns
+    final = table.dialect.final or (not has_next and len(_column(table, name)) == steps + 1)
+    column = _sized(table, name, steps, steps + final)
+    if final or not has_next:
         return [column]
+    if len(spare := _column(table, f"next_{name}")) == steps + 1:
+        following = successors(column, spare)
+        return [column, following.window(steps - 1, steps)] if following else [column]
     after = _sized(table, f"next_{name}", steps, steps)
     if after.shape != column.shape:
         raise HoneError(f"next_{name} has the shape {after.shape}, and {name} {column.shape}")
@@ -186,12 +211,6 @@ def _numbers(column: Column, name: str, dtype: type[Any] = np.float32) -> NDArra
     if not sound.all():
         raise HoneError(f"{name} holds NaN or infinity")
     return rows.astype(dtype, copy=False)
-
-
-def _rgb(frame: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    if frame.ndim == 2:
-        return frame[..., None].repeat(3, -1)
-    return frame if frame.shape[-1] == 3 else frame.transpose(1, 2, 0)
 
 
 def _ending(single: dict[str, NDArray[Any]], success: bool | None, at_limit: bool) -> Ending:

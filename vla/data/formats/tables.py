@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from vla.data.dataset import untrusted_json
 from vla.data.episode import Source
+from vla.data.formats import images
 from vla.errors import HoneError
 from vla.files import read_json
 
@@ -43,15 +44,9 @@ class Column:
     def numeric(self) -> bool:
         return self.dtype.kind in "biuf"
 
-    @property
-    def picture(self) -> tuple[int, int] | None:
-        """The height and width, if its rows are RGB, with the channels last or first, or grey."""
-        match self.shape[1:] if self.dtype == np.uint8 else ():
-            case (height, width, 3) | (3, height, width):
-                return height, width
-            case (height, width) if min(height, width) >= 32:
-                return height, width
-        return None
+    def picture(self, name: str) -> tuple[int, int] | None:
+        """The height and width, if its rows are frames."""
+        return images.array_sides(name, self.shape[1:], self.dtype)
 
     def window(self, first: int, stop: int) -> "Column":
         shape = (stop - first, *self.shape[1:])
@@ -67,6 +62,8 @@ class Dialect:
     """The array or the group that holds them."""
     final: bool = False
     """Whether they have a row for after the last action. If not, "next_" columns may tell it."""
+    spaces: bool = False
+    """Whether it declares its action space, so that all the columns of that are the action."""
     libero: bool = False
     upside_down: bool = False
     sparse: bool = False
@@ -94,6 +91,21 @@ class Table:
     """The JSON of a `Kept`, if Hone wrote the episode."""
 
 
+def successors(column: Column, after: Column) -> Column | None:
+    """`after` without its one spare row, so that row t follows row t of `column`.
+
+    The spare one may be the first or the last. None if the rows do not tell which.
+    """
+    rows = len(column)
+    first = max(rows - 8, 1)
+    if first >= rows or after.shape[1:] != column.shape[1:] or column.width > 2**24:
+        return None
+    known, told = column.read(first, rows), after.read(first - 1, rows)
+    agreeing = [sum(map(np.array_equal, known, told[spare:])) for spare in (0, 1)]
+    start = int(agreeing[1] > agreeing[0])
+    return after.window(start, start + rows) if any(agreeing) else None
+
+
 def under(name: str, group: str) -> bool:
     return name == group or name.startswith(f"{group}/")
 
@@ -109,10 +121,13 @@ def text(value: object) -> str:
     if isinstance(value, np.ndarray) and value.size:
         value = value.flat[0]
     if isinstance(value, str):
-        value = value.encode(errors="replace")
+        value = value.encode(errors="surrogatepass")
     if not isinstance(value, bytes):
         return ""
-    return value.decode("utf-8-sig", "replace").replace("\r\n", "\n").strip()
+    try:
+        return value.decode("utf-8-sig").replace("\r\n", "\n").strip()
+    except UnicodeDecodeError as error:
+        raise HoneError(f"its text {value[:40]!r} is not UTF-8. Write it again as that") from error
 
 
 def parsed(source: str, what: str) -> dict[str, Any]:

@@ -144,6 +144,53 @@ def test_the_other_types_of_numbers(load):
     assert dataset.spec.action.names[-1] == "wheel.velocity"
 
 
+def test_a_covariance_is_left_aside(load):
+    spread = np.zeros(36)
+    place = make("geometry_msgs/PoseWithCovariance", pose(0, 1).pose, spread)
+    speed = make("geometry_msgs/TwistWithCovariance", twist(1), spread)
+    sent = {"/a": make("geometry_msgs/PoseWithCovarianceStamped", header(0), place), "/b": speed}
+    _, [episode] = load(arm() + [(0, *own) for own in sent.items()], action=tuple(sent))
+    close(episode.actions[0], [1, 2, 3, 7, 4, 5, 6, 1, 2, 3, 4, 5, 6])
+
+
+def talk(topics):
+    """Each topic has the joints that are named, or is an array if none is."""
+    return [
+        (t, topic, joints(WALL + t, **dict.fromkeys(names, t)) if names else array(t, t))
+        for t, _, _ in arm()
+        for topic, names in topics.items()
+    ]
+
+
+@pytest.mark.parametrize(
+    ("topics", "key"),
+    [
+        ({"/joint_commands": "ab"}, "read.state="),
+        ({"/reference/joint_states": "ab"}, "read.state="),
+        ({"/blue/joint_states": "ab", "/white/joint_states": "ab"}, "read.state="),
+        (
+            {"/joint_states": "ab", "/leader/joint_states": "ab", "/arm/commands": ""},
+            "read.action=",
+        ),
+        ({"/joint_states": "ab", "/leader": ["a", "jaw"], "/gripper/cmd": ""}, "read.action="),
+    ],
+)
+def test_a_doubtful_guess_names_its_key(load, topics, key):
+    with pytest.raises(HoneError, match=key):
+        load(talk(topics))
+
+
+def test_two_arms_are_joined_and_a_reference_is_no_state(load):
+    topics = {
+        f"/{side}/{own}": "ab"
+        for side in ("left", "right")
+        for own in ("joint_states", "ref/joint_states")
+    }
+    dataset, _ = load(talk(topics | {"/head/commands": ""}))
+    assert dataset.mapping["state"] == "/left/joint_states [2], /right/joint_states [2]"
+    assert dataset.spec.action_size == 6
+
+
 def test_a_velocity_is_zero_before_its_first_command_and_lapses(load):
     rows = [*arm(), (0.2, "/cmd_vel", twist(1))]
     _, [episode] = load(rows, bag=BagReading(gap_seconds=0.3))

@@ -154,6 +154,79 @@ def test_libero_is_read_as_its_simulator_shows_it(tmp_path):
     assert (mirrored.frames["image"] == upright[:, :, ::-1]).all()
 
 
+@pytest.mark.parametrize(("original", "actions"), [(1, [1, 2, 3]), (0, [0, 1, 2, 3])])
+def test_liberos_own_files_are_shifted_and_replayed_ones_are_not(tmp_path, original, actions):
+    """Observation t is from before action t. LIBERO's own script puts it in row t - 1."""
+    demo = {"actions": rows(4, 7), "rewards": np.uint8([0, 0, 0, 1]), "dones": [0, 0, 0, 1]}
+    demo["obs/agentview_rgb"] = film(range(original, original + 4))[:, ::-1]
+    demo |= {f"obs/{name}": rows(4, 3, original) for name in ("ee_pos", "ee_states")}
+    about = {"problem_info": '{"language_instruction": "open"}'} if original else {}
+    arrays = {f"data/demo_0/{name}": array for name, array in demo.items()}
+    dataset, [episode] = read_all(save(tmp_path / "a.hdf5", arrays, {"data": about | {"total": 4}}))
+    seen = [*range(original, original + 4)]
+    assert episode.actions[:, 0].tolist() == actions
+    assert episode.states[:, 0].tolist() == [*map(paint_of, episode.frames["agentview"])] == seen
+    assert (episode.rewards[-1], episode.success, dataset.declared.frames) == (
+        1,
+        True,
+        len(actions),
+    )
+
+
+@pytest.mark.parametrize(("first", "states"), [(1, 5), (0, 5), (50, 4)])
+def test_a_spare_row_of_next_observations_may_be_at_either_end(demos, tmp_path, first, states):
+    spare = {"robot0_eef_pos": rows(5, 3, first), "agentview_image": film(range(first, first + 5))}
+    save(demos, {f"data/demo_0/next_obs/{name}": array for name, array in spare.items()})
+    episode = read_all(demos)[1][0]
+    assert [*map(paint_of, episode.frames["agentview"])] == [*range(states)]
+    flat = {"observations": rows(4, 3), "next_observations": spare["robot0_eef_pos"]}
+    flat |= {"actions": rows(4, 2), "terminals": [0, 0, 0, 1]}
+    for own in (episode, *read_all(save(tmp_path / "flat.h5", flat))[1]):
+        assert own.states[:, 0].tolist() == [*range(states)]
+
+
+@pytest.mark.parametrize(("white", "axes"), [(1.0, (0, 1, 2, 3)), (255.0, (0, 3, 1, 2))])
+def test_frames_may_be_floats_and_depth_is_no_camera(tmp_path, white, axes):
+    levels = np.uint8([0, 1, 90, 255])[:, None, None, None] * np.ones((16, 12, 3), np.uint8)
+    demo = {"actions": rows(4, 2), "obs/top": (levels * (white / 255)).transpose(axes)}
+    demo |= {"obs/depth": np.ones((4, 32, 32), "u2"), "obs/points": np.ones((4, 16, 16, 3))}
+    path = save(tmp_path / "a.h5", {f"data/demo_0/{name}": own for name, own in demo.items()})
+    [episode] = read_all(path)[1]
+    np.testing.assert_equal(episode.frames, {"top": levels})
+    with pytest.raises(HoneError, match="obs/top has values from -"):
+        read_all(save(path, {"data/demo_0/obs/top": demo["obs/top"] - white / 2}))
+
+
+@pytest.mark.parametrize(
+    ("columns", "key"),
+    [
+        (["actions", "obs/joints", "obs/actions"], r"read.state=\[obs/joints\]"),
+        (["actions", "obs/joints", "obs/target_qpos"], r"read.state=\[obs/joints\]"),
+        (["actions/joints", "actions/ee_pose", "obs/joints"], "read.action="),
+    ],
+)
+def test_a_doubtful_guess_names_its_key(tmp_path, columns, key):
+    path = save(tmp_path / "a.h5", {f"data/demo_0/{name}": rows(4, 2) for name in columns})
+    with pytest.raises(HoneError, match=key):
+        open_dataset(path)
+    assert read_all(path, state=("joints",), action=(columns[0],))[1][0].states.shape == (4, 2)
+
+
+def test_the_action_is_found_within_the_state_under_any_name(tmp_path):
+    actions = np.random.default_rng(0).random((12, 3))
+    demo = {"actions": actions, "obs/joints": np.roll(actions, 1, 0), "obs/u": actions}
+    path = save(tmp_path / "a.h5", {f"data/demo_0/{name}": own for name, own in demo.items()})
+    with pytest.raises(HoneError, match=r"action within that step's state, in u, .*read.state="):
+        open_dataset(path)
+    assert read_all(save(path, {"data/demo_0/obs/u": actions**2}))[0].spec.state_size == 6
+
+
+def test_an_instruction_that_is_not_utf8_is_not_garbled(demos):
+    save(demos, {}, {"data/demo_0": {"instruction": np.bytes_("红色".encode("gbk"))}})
+    with pytest.raises(HoneError, match="not UTF-8"):
+        open_dataset(demos)
+
+
 RECORD = """
 import sys, gymnasium, mani_skill.envs, numpy as np
 from mani_skill.utils.wrappers.record import RecordEpisode

@@ -150,6 +150,111 @@ def test_a_shared_file_is_decoded_once(root, monkeypatch):
         assert dataset.read(0).actions.tolist() == [[0, t] for t in range(4)]
 
 
+def shared(root, files=(0, 1), **more):
+    """As v3.0. Episode n is in the data file n, and is listed as being in `files[n]`."""
+    tell(root, codebase_version="v3.0", data_path="data/episode_{file_index:03d}.parquet")
+    tell(root, video_path="videos/{video_key}/episode_{file_index:03d}.mp4")
+    (folder := root / "meta/episodes/chunk-000").mkdir(parents=True)
+    for n, file in enumerate(files):
+        row = {"episode_index": n, "length": 4, "data/file_index": file}
+        video = {"chunk_index": 0, "file_index": n, "from_timestamp": 0, "to_timestamp": 0.4}
+        video |= {key: values[n] for key, values in more.items()}
+        row |= {f"videos/observation.images.top/{key}": own for key, own in video.items()}
+        pq.write_table(pa.Table.from_pylist([row]), folder / f"{n}.parquet")
+    return folder
+
+
+@pytest.mark.parametrize("stale", [0, 7])
+def test_a_stale_data_pointer_is_followed_to_the_rows(root, stale):
+    shared(root, (0, stale))
+    assert read(root).actions.tolist() == [[1, t] for t in range(4)]
+
+
+def test_a_stale_video_pointer_never_shows_another_episode(root):
+    shared(root, file_index=(0, 0))
+    with pytest.raises(HoneError, match=r"stale videos/.*/file_index"):
+        read(root)
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_crashed_last_recording_leaves_the_others(root, version):
+    index = root / "meta/episodes.jsonl" if version == 2 else shared(root) / "1.parquet"
+    index.write_bytes(index.read_bytes()[:-9])
+    with pytest.raises(HoneError, match=r"cut off.*read.skip_bad=true"):
+        open_dataset(root)
+    with open_dataset(root, Reading(skip_bad=True)) as dataset:
+        assert [len(episode) for _, episode in dataset.episodes()] == [4]
+        assert index.name in dataset.describe()
+
+
+def test_a_slower_camera_shows_its_latest_frame_and_never_the_next_episodes(root):
+    shared(root, file_index=(0, 0), from_timestamp=(0, 0.25), to_timestamp=(0.25, 0.75))
+    file = root / VIDEO.replace("1", "0")
+    file.write_bytes(encode((painted(n, 16, 32) for n in range(3)), 4, Encoding()))
+    shown = [[*map(paint_of, read(root, n).frames["top"])] for n in range(2)]
+    assert shown == [[0, 0, 0, 0], [1, 1, 1, 2]]
+    put(root, timestamp=[0, 0.1, 0.2, 0.45])
+    file.write_bytes(encode((painted(n, 16, 32) for n in range(2)), 4, Encoding()))
+    with pytest.raises(HoneError, match="no frame at"):
+        read(root)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "white", "axes"),
+    [("uint8", 255, (0, 1, 2)), ("float32", 1, (2, 0, 1)), ("image", 255, (0, 1, 2))],
+)
+def test_frames_may_be_arrays(root, dtype, white, axes):
+    frames = [(painted(n, 16, 32) // 255 * white).transpose(axes) for n in range(4)]
+    tell(root, {"eye": {"dtype": dtype, "shape": frames[0].shape}})
+    put(root, eye=[own.astype(float if white == 1 else int).tolist() for own in frames])
+    found = read(root, cameras={"eye": "eye"}).frames["eye"]
+    assert (found == [painted(n, 16, 32) for n in range(4)]).all()
+
+
+@pytest.mark.parametrize("dtype", ["image", "depth"])
+def test_depth_is_left_out_by_name_and_never_read_as_colour(root, dtype):
+    png = cv2.imencode(".png", np.full((16, 32), 900, np.uint16))[1].tobytes()
+    tell(root, {"range": {"dtype": dtype, "shape": [16, 32, 1]}})
+    put(root, range=[{"bytes": png}] * 4)
+    (root / DATA.replace("1", "0")).unlink()
+    with open_dataset(root) as dataset:
+        assert [*dataset.read(0).frames] == ["top"]
+        assert "The depth camera range is left out" in dataset.describe()
+    with pytest.raises(HoneError, match="range is depth"):
+        read(root, 0, cameras={"a": "range"})
+
+
+def test_a_task_may_change_within_an_episode(root):
+    put(root, task_index=[0, 0, 1, 1])
+    with pytest.raises(HoneError, match="lacks the task_index 1"):
+        read(root)
+    lines(root / "meta/tasks.jsonl", {"task": "open"}, {"task": "close"})
+    assert read(root).instructions_at([1, 2]) == ["open", "close"]
+    assert read(root).full_instruction == "open, then close"
+
+
+@pytest.mark.parametrize(
+    ("parts", "joined"),
+    [
+        (["joint_position", "gripper_position"], True),
+        (["left_arm", "right_arm", "left_hand", "waist"], True),
+        (["position", "orientation"], True),
+        (["joint_position", "cartesian_position"], False),
+        (["joint_position", "joint_velocity"], False),
+        (["left_arm", "left_eef_pose", "right_arm"], False),
+    ],
+)
+def test_parts_of_an_action_are_joined_and_alternatives_are_not(root, parts, joined):
+    columns = {f"action.{part}": {"dtype": "float32", "shape": [3]} for part in parts}
+    tell(root, columns | {"action": {"dtype": "string", "shape": [1]}})
+    put(root, **{column: [[1, 2, 3]] * 4 for column in columns})
+    if joined:
+        assert read(root).actions.shape == (4, 3 * len(parts))
+    else:
+        with pytest.raises(HoneError, match=r"two forms of one action.*read.action="):
+            read(root)
+
+
 def test_a_missing_video_leaves_the_numbers(root):
     (root / VIDEO).unlink()
     with pytest.raises(MissingFramesError, match=f"episode 1: the video {VIDEO} is missing"):

@@ -20,8 +20,9 @@ JOINT_STATE, TRAJECTORY = "sensor_msgs/msg/JointState", "trajectory_msgs/msg/Joi
 IMAGE, COMPRESSED = "sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage"
 BOOL, STRING = "std_msgs/msg/Bool", "std_msgs/msg/String"
 JOINTS, IMAGES = (JOINT_STATE, TRAJECTORY), (IMAGE, COMPRESSED)
-POSES = ("geometry_msgs/msg/Pose", "geometry_msgs/msg/PoseStamped")
-TWISTS = ("geometry_msgs/msg/Twist", "geometry_msgs/msg/TwistStamped")
+_FORMS = ("", "Stamped", "WithCovariance", "WithCovarianceStamped")
+POSES = tuple(f"geometry_msgs/msg/Pose{form}" for form in _FORMS)
+TWISTS = tuple(f"geometry_msgs/msg/Twist{form}" for form in _FORMS)
 _PRIMITIVES = ("Float32", "Float64", *(f"{u}Int{n}" for u in ("", "U") for n in (8, 16, 32, 64)))
 SCALARS = (BOOL, *(f"std_msgs/msg/{name}" for name in _PRIMITIVES))
 ARRAYS = tuple(f"std_msgs/msg/{name}MultiArray" for name in _PRIMITIVES)
@@ -128,6 +129,17 @@ def _vector(vector: Any, prefix: str = "", axes: str = "xyz") -> Numbers:
     return {prefix + axis: getattr(vector, axis) for axis in axes}
 
 
+def _within(message: Any, field: str) -> Any:
+    """A stamp and a covariance each wrap what they describe, under the same name."""
+    while hasattr(message, field):
+        message = getattr(message, field)
+    return message
+
+
+def _transform(transform: Any) -> Numbers:
+    return _vector(transform.translation) | _vector(transform.rotation, "q", "wxyz")
+
+
 def _pose(pose: Any) -> Numbers:
     return _vector(pose.position) | _vector(pose.orientation, "q", "wxyz")
 
@@ -142,10 +154,14 @@ def _wrench(wrench: Any) -> Numbers:
 
 _NUMBERS: dict[str, Callable[[Any], Numbers]] = {
     JOINT_STATE: lambda m: _joints(m.name, m.position, m.velocity),
-    "geometry_msgs/msg/Pose": _pose,
-    "geometry_msgs/msg/PoseStamped": lambda m: _pose(m.pose),
-    "geometry_msgs/msg/Twist": _twist,
-    "geometry_msgs/msg/TwistStamped": lambda m: _twist(m.twist),
+    **dict.fromkeys(POSES, lambda m: _pose(_within(m, "pose"))),
+    **dict.fromkeys(TWISTS, lambda m: _twist(_within(m, "twist"))),
+    "geometry_msgs/msg/Transform": _transform,
+    "geometry_msgs/msg/TransformStamped": lambda m: _transform(m.transform),
+    "geometry_msgs/msg/Point": _vector,
+    "geometry_msgs/msg/PointStamped": lambda m: _vector(m.point),
+    "geometry_msgs/msg/Vector3": _vector,
+    "geometry_msgs/msg/Vector3Stamped": lambda m: _vector(m.vector),
     "geometry_msgs/msg/Wrench": _wrench,
     "geometry_msgs/msg/WrenchStamped": lambda m: _wrench(m.wrench),
     "nav_msgs/msg/Odometry": lambda m: _pose(m.pose.pose) | _twist(m.twist.twist),

@@ -21,6 +21,7 @@ from vla.data.dataset import (
     MAX_EPISODES,
     UNKNOWN,
     Dataset,
+    Frames,
     Layout,
     MissingFramesError,
     fitted,
@@ -38,6 +39,8 @@ from vla.errors import HoneError
 from vla.spec import Camera, StateField
 
 _NUMBERS = ("states", "actions", "rewards")
+_BLOCK_BYTES = 2**27
+"""Of frames that are decoded in one pass over a stretch of the bag."""
 
 
 class _Entry(NamedTuple):
@@ -50,6 +53,7 @@ class _Entry(NamedTuple):
 
 class BagDataset(Dataset):
     format = "ROS 2 bag"
+    too_long = ", or cut it with read.bag.episode_seconds="
     labels: list[str]
 
     def __init__(self, path: Path, reading: Reading) -> None:
@@ -177,7 +181,7 @@ class BagDataset(Dataset):
             notes.append(f"Rewards left out as outside every episode: {tally.stray_rewards:,}.")
         self.notes[:0] = notes
 
-    def _read(self, number: int, cameras: Sequence[Camera]) -> Episode:
+    def _read(self, number: int, cameras: Sequence[Camera]) -> tuple[Episode, Frames]:
         bag, cut, offset, size = self._entries[number]
         if cut.fault:
             raise HoneError(cut.fault)
@@ -189,16 +193,16 @@ class BagDataset(Dataset):
                 topic, name = columns[column]
                 raise HoneError(f"{name!r} on {topic} is NaN or infinite at step {step}")
         try:
-            require_size(len(states), max(states.shape[1], actions.shape[1]), cameras)
+            require_size(len(states), max(states.shape[1], actions.shape[1]))
         except HoneError as error:
-            raise HoneError(f"{error}, or cut it with read.bag.episode_seconds=") from error
+            raise HoneError(f"{error}{self.too_long}") from error
         topics = {camera.name: topic for camera, topic in self._columns.choice.cameras.items()}
         places = {camera: arrays[f"camera {topics[camera.name]}"] for camera in cameras}
-        return Episode(
+        episode = Episode(
             self.reading.instruction or cut.instruction,
             actions,
             states,
-            self._frames(bag, topics, places) if cameras else {},
+            {},
             np.arange(len(states)),
             np.full(len(actions), Source.UNKNOWN, np.uint8),
             arrays.get("rewards"),
@@ -206,8 +210,21 @@ class BagDataset(Dataset):
             cut.success,
             extras={"timestamp": arrays["timestamp"]},
         )
+        return episode, self._frames(bag, topics, places, len(states))
 
     def _frames(
+        self, bag: Bag, topics: dict[str, str], places: dict[Camera, NDArray[Any]], count: int
+    ) -> Frames:
+        size = _BLOCK_BYTES // sum(3 * camera.height * camera.width for camera in places) or 1
+        for first in range(0, count, size):
+            block = self._block(
+                bag, topics, {c: p[first : first + size] for c, p in places.items()}
+            )
+            for row in range(min(size, count - first)):
+                yield {name: own[row].copy() for name, own in block.items()}
+            del block
+
+    def _block(
         self, bag: Bag, topics: dict[str, str], places: dict[Camera, NDArray[Any]]
     ) -> dict[str, NDArray[np.uint8]]:
         if self._current and self._current is not bag:

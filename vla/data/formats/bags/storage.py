@@ -24,6 +24,7 @@ from rosbags.typesys.store import Typestore
 
 from vla.data.dataset import inside
 from vla.data.formats.opening import BAG_FILE
+from vla.data.lfs import refuse_pointer
 from vla.errors import HoneError
 from vla.files import read_yaml
 
@@ -258,6 +259,7 @@ def _blamed(file: Path) -> Iterator[None]:
     except HoneError:
         raise
     except Exception as error:  # On a damaged file, rosbags raises nearly anything.
+        refuse_pointer(file)
         why = " ".join(str(error).split()).rstrip(".")[:300] or type(error).__name__
         if isinstance(error, OSError) and error.filename:
             raise HoneError(f"Cannot read {file}: {why}. Check the file and the disk.") from error

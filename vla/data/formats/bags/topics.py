@@ -1,10 +1,13 @@
 """Which topics are read as what: the user's choice, or else a guess from names and types."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
+from functools import cache, partial
 from itertools import islice
 
+from vla.data import names as naming
 from vla.data.dataset import chosen_cameras
 from vla.data.formats.bags import messages as m
 from vla.data.formats.bags.storage import Bag, Topic, parse
@@ -15,6 +18,7 @@ from vla.spec import Camera
 _COMMAND = re.compile(
     r"(?<![a-z])(cmds?|commands?|commanded|targets?|actions?|desired|setpoints?|leader)(?![a-z])"
 )
+_Joints = Callable[[str], frozenset[str]]
 _PLAIN = re.compile(r"(image|color|colour|rgb|raw|rect|compressed|_)*")
 """A part of a camera's topic that does not tell it from another."""
 
@@ -54,7 +58,12 @@ def choose(bags: Sequence[Bag], reading: Reading) -> Choice:
         for own in filter(None, names or ()):
             _require(key, own, kinds, topics)
     live = {name: topic.kind for name, topic in sorted(topics.items()) if topic.messages}
-    state = reading.state or _state(live, reading.action or ())
+
+    @cache
+    def joints_of(topic: str) -> frozenset[str]:
+        return _joints(bags, topic) if live[topic] in m.JOINTS else frozenset()
+
+    state = reading.state or _state(live, reading.action or (), joints_of)
     if not state:
         held = [f"{name} ({_short(kind)})" for name, kind in live.items()]
         raise HoneError(
@@ -63,6 +72,12 @@ def choose(bags: Sequence[Bag], reading: Reading) -> Choice:
         )
     joints = tuple(name for name in state if topics[name].kind in m.JOINTS)
     action = reading.action or _commands({k: v for k, v in live.items() if k not in state})
+    if not reading.action and (pair := naming.alternatives(action, partial(_overlap, joints_of))):
+        raise HoneError(
+            f"{pair[0]} and {pair[1]} may be the same command twice, as a leader arm's and its "
+            f"relay are. Name those that the robot takes with read.action=[...], from: "
+            f"{_some(action)}"
+        )
     choice = Choice(
         {name: topic.kind for name, topic in topics.items()},
         tuple(dict.fromkeys(state)),
@@ -92,17 +107,57 @@ def _require(key: str, name: str, kinds: Collection[str], topics: Mapping[str, T
         )
 
 
-def _state(live: Mapping[str, str], taken: Collection[str]) -> tuple[str, ...]:
+def _state(live: Mapping[str, str], taken: Collection[str], joints_of: _Joints) -> tuple[str, ...]:
     joints = [name for name, kind in live.items() if kind == m.JOINT_STATE]
-    measured = [name for name in joints if name not in taken and not _COMMAND.search(name.lower())]
+    measured = [name for name in joints if not _is_command(name, m.JOINT_STATE)]
+    measured = [name for name in measured if name not in taken] or measured
     if "/joint_states" in measured:
         return ("/joint_states",)
-    return tuple([n for n in measured if n.endswith("/joint_states")] or (measured or joints)[:1])
+    if joints and not measured:
+        raise HoneError(
+            f"its only joints are on {_some(joints)}, which may be commands and not measurements. "
+            "Record /joint_states too, or name the state's topics with read.state="
+        )
+    state = [name for name in measured if name.endswith("/joint_states")] or measured
+    if pair := naming.alternatives(state, partial(_overlap, joints_of)):
+        raise HoneError(
+            f"{pair[0]} and {pair[1]} have the same joints, and either may be the robot's own. "
+            f"Name the state's topics with read.state=[...], from: {_some(measured)}"
+        )
+    return tuple(state)
+
+
+def _is_command(name: str, kind: str) -> bool:
+    if kind == m.JOINT_STATE and naming.is_command(name, of_robot=True):
+        return True
+    return kind == m.TRAJECTORY or bool(_COMMAND.search(name.lower()))
+
+
+def _joints(bags: Sequence[Bag], topic: str) -> frozenset[str]:
+    """The names in its first messages."""
+    bag, found = next(bag for bag in bags if _has(bag, topic)), set[str]()
+    with closing(bag), suppress(HoneError):  # Damage is told when the bag is read.
+        for message in islice(bag.messages([topic]), 5):
+            for _, numbers in m.numbers(kind := bag.topics[topic].kind, parse(message.data, kind)):
+                found.update(name.removesuffix(m.VELOCITY) for name in numbers)
+    return frozenset(name for name in found if not name.isdecimal())
+
+
+def _overlap(joints_of: _Joints, one: str, other: str) -> bool:
+    """Whether two topics may be of the same joints."""
+    if joints_of(one) and joints_of(other):
+        return bool(joints_of(one) & joints_of(other))
+
+    def parts(topic: str) -> set[str]:
+        has_gripper = any(naming.part(joint) == "gripper" for joint in joints_of(topic))
+        return {naming.part(topic), *["gripper"] * has_gripper}
+
+    return bool(parts(one) & parts(other))
 
 
 def _commands(live: Mapping[str, str]) -> tuple[str, ...]:
     """Those of one level, since a pose and the joints that it became are the same command."""
-    named = [n for n, kind in live.items() if kind == m.TRAJECTORY or _COMMAND.search(n.lower())]
+    named = [n for n, kind in live.items() if _is_command(n, kind)]
     hands = [n for n in named if "grip" in n.lower() and live[n] in m.JOINTS + m.ARRAYS + m.SCALARS]
     for kinds in (m.JOINTS + m.ARRAYS, m.POSES, m.TWISTS):
         if arms := [name for name in named if live[name] in kinds and name not in hands]:

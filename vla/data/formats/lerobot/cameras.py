@@ -1,9 +1,11 @@
 """A dataset's cameras, whose frames are in videos or are images among the rows."""
 
+import math
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
+from functools import cache
 from itertools import islice
 from typing import Any
 
@@ -13,22 +15,39 @@ from numpy.typing import NDArray
 
 from vla.data.dataset import MAX_SIDE, MissingFramesError, inside
 from vla.data.formats import images
+from vla.data.formats.lerobot.features import is_frames
 from vla.data.formats.lerobot.meta import Meta
 from vla.data.formats.lerobot.tables import Tables
 from vla.data.video import Frame, VideoReader
 from vla.errors import HoneError
+from vla.files import refuse_lfs_pointer
 
 _MAX_IMAGE_BYTES = 2**28
+_LONGEST_HOLD = 1.0
+"""Seconds for which a slow camera's frame stands for the rows that follow it."""
+
+
+class DepthError(HoneError):
+    """An image is depth, which would be nonsense as colour."""
 
 
 class Cameras:
     """Each is known by its column. `rows` are the episodes that are present."""
 
-    def __init__(self, meta: Meta, tables: Tables, rows: Sequence[int], fps: float) -> None:
+    def __init__(
+        self, meta: Meta, tables: Tables, rows: Sequence[int], fps: float, *, look: bool
+    ) -> None:
+        """With `look`, a frame of each tells whether it is depth, though it is not marked so."""
         self._meta, self._tables, self._rows, self._fps = meta, tables, rows, fps
         self._videos: dict[str, VideoReader] = {}
-        visual = {k: v for k, v in meta.features.items() if v["dtype"] in ("video", "image")}
-        self.depth = [key for key, feature in visual.items() if _is_depth(feature)]
+        self._overlapping = cache(meta.overlapping)
+        self._arrays = {key for key, feature in meta.features.items() if is_frames(key, feature)}
+        visual = [
+            key
+            for key, feature in meta.features.items()
+            if feature["dtype"] in ("video", "image", "depth") or key in self._arrays
+        ]
+        self.depth = [k for k in visual if _is_depth(meta.features[k]) or (look and self._deep(k))]
         self.colour = [key for key in visual if key not in self.depth]
 
     def close(self) -> None:
@@ -59,11 +78,14 @@ class Cameras:
 
     def size(self, key: str) -> tuple[int, int]:
         """That of its first frame, or if that cannot be had, the declared one."""
+        if key in self._arrays:
+            shape = [*map(int, self._meta.features[key]["shape"])]
+            return images.array_sides(key, shape, np.dtype(np.uint8)) or (0, 0)
         if name := self.first_file(key):
             with suppress(HoneError, OSError, LookupError, ValueError):
                 if self._meta.features[key]["dtype"] == "image":
                     (cell,) = self._tables.cells(name, range(1), key)
-                    return self._image(cell, name).shape[:2]
+                    return self._image(cell, name, key).shape[:2]
                 if (video := self._video(key, name)).height:
                     return video.height, video.width
         return self.declared_size(key)
@@ -72,22 +94,68 @@ class Cameras:
         self, key: str, row: int, rows: range, times: NDArray[np.float64], count: int
     ) -> Iterator[Frame]:
         """One for each of an episode's `rows`, and then up to `count` those that follow."""
-        if self._meta.features[key]["dtype"] == "image":
-            name = self._meta.file(row)
-            return (self._image(cell, name) for cell in self._tables.cells(name, rows, key))
+        video = key if self._meta.features[key]["dtype"] == "video" else None
+        done = 0
+        for frame in (
+            self._filmed(key, row, rows, times, count) if video else self._cells(key, row, rows)
+        ):
+            done += 1
+            yield frame
+        if done < count:
+            raise HoneError(f"{self._meta.file(row, video)} ends after {done} of {count} frames")
+
+    def _cells(self, key: str, row: int, rows: range) -> Iterator[Frame]:
+        """A row with no image, as a slow camera leaves, shows the one before."""
+        name, white, frame, age = self._meta.file(row), 0, None, 0
+        for cell in self._tables.cells(name, rows, key):
+            age = age + 1 if _is_empty(cell) else 0
+            if isinstance(cell, np.ndarray) and cell.dtype.kind == "f" and not white:
+                with closing(Tables(self._meta.root)) as ahead:
+                    cells = ahead.cells(name, rows, key)
+                    white = images.brightest(own for own in cells if not _is_empty(own))
+            if frame is None or not 0 < age <= _LONGEST_HOLD * self._fps:
+                frame = self._image(cell, name, key, white or 255)
+            yield frame
+
+    def _filmed(
+        self, key: str, row: int, rows: range, times: NDArray[np.float64], count: int
+    ) -> Iterator[Frame]:
         video = self._video(key, self._meta.file(row, key))
+        if row in self._overlapping(key):
+            raise HoneError(
+                f"meta/episodes gives another episode the same part of {video.name}, so one of "
+                f"them has a stale videos/{key}/file_index"
+            )
         start, end = self._meta.span(row, key, self._fps)
         # Where there are as many frames as rows, each row has its own, whatever its time stamp.
         if not start and video.count == count == len(rows):
             return islice(video.frames(), count)
-        if end is not None and round((end - start) * self._fps) == len(rows):
+        slow = 0 < video.rate < 0.95 * self._fps
+        slack = 1 / video.rate if slow else -0.5 / self._fps
+        if end is not None and round((end - start) * self._fps) == len(rows) and not slow:
             times = np.arange(count) / self._fps
-        elif end is not None and start + times.max() > end - 0.5 / self._fps:
+        elif end is not None and start + times.max() > end + slack:
             raise HoneError(
                 f"its rows run to {times.max():.3f} s, and meta/episodes gives it "
                 f"{end - start:.3f} s of {video.name}"
             )
+        if slow:  # What is shown from `end` on is the next episode's.
+            due = np.minimum(start + np.maximum.accumulate(times), (end or np.inf) - 2e-3)
+            return video.latest(due.tolist(), max(_LONGEST_HOLD, 1.5 / video.rate))
         return video.at((start + times).tolist(), 0.5 / self._fps)
+
+    def _deep(self, key: str) -> bool:
+        try:
+            if key in self._arrays or not (name := self.first_file(key)):
+                return False
+            if self._meta.features[key]["dtype"] == "video":
+                video = self._video(key, name)
+                return video.bits > 8 and (video.grey or "depth" in key.lower())
+            for cell in self._tables.cells(name, range(1), key):
+                self._image(cell, name, key)
+        except (HoneError, OSError, LookupError, ValueError) as error:
+            return isinstance(error, DepthError)
+        return False
 
     def _video(self, key: str, name: str) -> VideoReader:
         if key in self._videos and self._videos[key].name != name:
@@ -98,8 +166,15 @@ class Cameras:
             self._videos[key] = VideoReader(path, name)
         return self._videos[key]
 
-    def _image(self, cell: Any, name: str) -> Frame:
-        """A cell has a PNG or JPEG file's bytes, or its path."""
+    def _image(self, cell: Any, name: str, key: str, white: int = 255) -> Frame:
+        """A cell has a PNG or JPEG file's bytes, or its path, or an array."""
+        if isinstance(cell, np.ndarray):
+            shape = [*map(int, self._meta.features[key]["shape"])]
+            if cell.size != math.prod(shape) or cell.dtype.kind not in "iuf":
+                raise HoneError(f"{name} has a row of {key} that is no array of {shape} numbers")
+            if not images.array_sides(key, shape, np.dtype(np.uint8)):
+                raise DepthError(f"{key} has arrays of {shape}, which are not colour")
+            return images.rgb(cell.reshape(shape), white, key)
         data = cell.get("bytes") or cell.get("path") if isinstance(cell, dict) else cell
         if isinstance(data, str):
             if not (path := inside(self._meta.root, name := data)).is_file():
@@ -108,6 +183,10 @@ class Cameras:
                 data = file.read(_MAX_IMAGE_BYTES)
         if data is None:
             raise MissingFramesError(f"{name} has a row with no image")
+        if isinstance(data, bytes):
+            refuse_lfs_pointer(data, name)
+            if images.is_depth(data):
+                raise DepthError(f"{key} has an image with one channel of 16 bits, as depth does")
         picture, sides = None, images.sides(data) if isinstance(data, bytes) else None
         if sides and max(sides) <= MAX_SIDE:
             picture = images.decoded(data, cv2.IMREAD_COLOR)
@@ -118,7 +197,13 @@ class Cameras:
         return picture[..., ::-1].astype(np.uint8, copy=False)
 
 
+def _is_empty(cell: Any) -> bool:
+    return cell is None or (isinstance(cell, dict) and not any(cell.values()))
+
+
 def _is_depth(feature: Mapping[str, Any]) -> bool:
+    if feature["dtype"] == "depth":
+        return True
     infos = (feature.get(key) for key in ("info", "video_info"))
     marks = ("is_depth_map", "video.is_depth_map")
     return any(info.get(mark) for info in infos if isinstance(info, dict) for mark in marks)

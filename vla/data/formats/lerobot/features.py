@@ -1,14 +1,17 @@
 """Which columns are the state, the action and the outcome, and what those say of an episode."""
 
 import math
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from vla.data.episode import Ending, Episode, Source
+from vla.data.episode import Ending, Episode, Source, changes_of
+from vla.data.formats import images
 from vla.data.formats.lerobot import names
+from vla.data.guesses import require_measured, require_one_action
 from vla.data.reading import Reading
 from vla.errors import HoneError, suggest
 
@@ -36,7 +39,15 @@ def numeric(features: Features) -> dict[str, int]:
         name: math.prod(map(int, feature["shape"]))
         for name, feature in features.items()
         if feature["dtype"].startswith(("float", "double", "int", "uint", "bool"))
+        and not is_frames(name, feature)
     }
+
+
+def is_frames(name: str, feature: Mapping[str, Any]) -> bool:
+    """Whether it is a column of arrays that are a camera's frames."""
+    if not re.fullmatch(r"float(16|32|64)|u?int(8|16|32|64)", feature["dtype"]):
+        return False
+    return bool(images.array_sides(name, [*map(int, feature["shape"])], np.dtype(feature["dtype"])))
 
 
 def vector(part: str, features: Features, reading: Reading) -> tuple[str, ...]:
@@ -49,7 +60,12 @@ def vector(part: str, features: Features, reading: Reading) -> tuple[str, ...]:
             return (name,)
     flat = [name for name in known if len(features[name]["shape"]) < 2]
     groups = (tuple(name for name in flat if name.startswith(x)) for x in _PREFIXES[part])
-    return next(filter(None, groups), ())
+    columns = next(filter(None, groups), ())
+    if part == "state":
+        require_measured(columns)
+    else:  # A column that is declared with no shape may be of any width.
+        require_one_action({c: known[c] if features[c]["shape"] else 0 for c in columns})
+    return columns
 
 
 def outcome_columns(features: Features, reading: Reading) -> dict[str, str]:
@@ -67,20 +83,40 @@ def outcome_columns(features: Features, reading: Reading) -> dict[str, str]:
     return found
 
 
-def labels(column: str, feature: Mapping[str, Any], width: int) -> list[str]:
-    """A name for each dimension. Writers give a list, a list of one list, or a mapping to one."""
+def numbered(column: str, width: int) -> list[str]:
+    return [column] if width == 1 else [f"{column}.{i}" for i in range(width)]
+
+
+def dimension_names(features: Features, widths: Mapping[str, int]) -> dict[str, list[str]]:
+    """Those that each column gives. Where two columns share one, all begin with their column's."""
+    given = {column: _names(features[column], width) for column, width in widths.items()}
+    every = [name for own in given.values() for name in own]
+    if len({*every}) == len(every):
+        return given
+    return {column: [f"{column}.{name}" for name in own] for column, own in given.items()}
+
+
+def _names(feature: Mapping[str, Any], width: int) -> list[str]:
+    """If it has one for each dimension. Writers give a list, a list of lists, or a mapping."""
     given = feature.get("names")
     if isinstance(given, dict):
-        given = [*given.values()] if all(isinstance(x, list) for x in given.values()) else [*given]
+        if all(isinstance(x, list) for x in given.values()):
+            within = [str(name) for own in given.values() for name in own]
+            repeated = len({*within}) < len(within)  # As under "left" and "right".
+            given = [[f"{k}.{x}" for x in own] if repeated else own for k, own in given.items()]
+        elif all(type(x) is int for x in given.values()):
+            given = sorted(given, key=given.__getitem__)
+        else:
+            given = [*given]
     if isinstance(given, list):
         flat = [name for item in given for name in (item if isinstance(item, list) else [item])]
         if all(isinstance(name, str) for name in flat) and len({*flat}) == len(flat) == width:
             return flat
-    return [column] if width == 1 else [f"{column}.{i}" for i in range(width)]
+    return []
 
 
 def episode_of(
-    instruction: str,
+    instructions: Sequence[str],
     states: NDArray[np.float32],
     actions: NDArray[np.float32],
     outcome: Mapping[str, NDArray[Any]],
@@ -102,7 +138,7 @@ def episode_of(
         sources[:] = np.where(outcome["intervention"] > 0, Source.OPERATOR, Source.POLICY)
     version = int(outcome["policy_version"][0]) if "policy_version" in outcome else -1
     return Episode(
-        instruction,
+        instructions[0],
         actions,
         states,
         {},
@@ -112,6 +148,7 @@ def episode_of(
         ending,
         success,
         policy_version=version if version >= 0 else None,
+        instruction_changes=changes_of(instructions),
     )
 
 

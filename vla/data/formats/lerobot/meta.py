@@ -13,7 +13,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from vla.data.dataset import MAX_EPISODES, inside
-from vla.data.formats.lerobot.tables import opened
+from vla.data.formats.lerobot.tables import CutOffError, opened
 from vla.errors import HoneError
 from vla.files import read_json, read_text
 
@@ -29,7 +29,12 @@ _PLACES = re.compile(
 class Meta:
     """An episode is known by its row in `table`. Errors name a file within the dataset."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, *, skip_bad: bool = False) -> None:
+        self.faults: list[str] = []
+        """With `skip_bad`: the parts of the list of episodes that cannot be read."""
+        self._skip_bad = skip_bad
+        self.moved: dict[int, str] = {}
+        """By row, the data file of an episode that is not where the list says."""
         self.root, info = root, read_json(inside(root, "meta/info.json"))
         if not isinstance(info, dict):
             raise HoneError("meta/info.json does not hold an object. Restore it from a copy")
@@ -69,6 +74,8 @@ class Meta:
 
     def file(self, row: int, camera: str | None = None) -> str:
         """Of its numbers, or of a camera's video. It is not yet known to be `inside`."""
+        if not camera and row in self.moved:
+            return self.moved[row]
         key, prefix = ("video_path", f"videos/{camera}/") if camera else ("data_path", "data/")
         if not isinstance(template := self.info.get(key), str):
             raise HoneError(f'meta/info.json has no "{key}". Restore it from a copy')
@@ -107,6 +114,19 @@ class Meta:
         start = float(self.table["length"][:row][before].sum())
         return start / fps, (start + float(self.table["length"][row])) / fps
 
+    def overlapping(self, camera: str) -> set[int]:
+        """The rows that claim the same stretch of a camera's video as another row does."""
+        keys = ("to_timestamp", "from_timestamp", "file_index", "chunk_index")
+        columns = [self.table.get(f"videos/{camera}/{key}") for key in keys]
+        known = [column for column in columns if column is not None]
+        if len(known) < len(keys) or "file_index" not in str(self.info.get("video_path")):
+            return set()
+        order = np.lexsort(known)
+        ends, starts, files, chunks = (column[order] for column in known)
+        same = (files[1:] == files[:-1]) & (chunks[1:] == chunks[:-1])
+        within = same & (starts[1:] < (starts[:-1] + ends[:-1]) / 2)
+        return {*order[1:][within].tolist(), *order[:-1][within].tolist()}
+
     def splits(self, rows: Sequence[int]) -> dict[str, list[int]]:
         """The places among `rows` of each part's episodes."""
         found, declared = {}, self.info.get("splits")
@@ -117,7 +137,7 @@ class Meta:
                 found["valid" if name in ("val", "validation") else name] = within.tolist()
         return {name: places for name, places in found.items() if places}
 
-    def lines(self, name: str) -> Iterator[dict[str, Any]]:
+    def lines(self, name: str, *, skippable: bool = False) -> Iterator[dict[str, Any]]:
         """The objects of a file of JSON lines."""
         if not (file := inside(self.root, name)).is_file():
             raise HoneError(f"{name} is missing. Download it")
@@ -127,9 +147,17 @@ class Meta:
                     entry = json.loads(line)
                 except (ValueError, RecursionError):
                     entry = None
-                if not isinstance(entry, dict):
+                if isinstance(entry, dict):
+                    yield entry
+                elif skippable and entry is None:
+                    self._skip(f"{name}, line {number}, is cut off or damaged")
+                else:
                     raise HoneError(f"{name}, line {number}, is damaged. Restore it from a copy")
-                yield entry
+
+    def _skip(self, fault: str) -> None:
+        if not self._skip_bad:
+            raise HoneError(f"{fault}. Restore it, or add read.skip_bad=true to read the rest")
+        self.faults.append(fault)
 
     def _get(self, column: str, row: int) -> int:
         return int(self.table[column][row]) if column in self.table else 0
@@ -140,23 +168,31 @@ class Meta:
             where, count = "meta/episodes", 0
             for file in sorted(inside(self.root, where).glob("*/[!.]*.parquet")):
                 name = file.relative_to(self.root).as_posix()
-                with opened(self.root, name) as parquet:
-                    _require_few(count := count + parquet.metadata.num_rows, name)
-                    wanted = filter(_PLACES.fullmatch, parquet.schema_arrow.names)
-                    table = parquet.read([*wanted, "tasks"])
-                    words = table["tasks"].to_pylist() if "tasks" in table.column_names else None
-                    self.first_tasks += map(_first, words or [None] * len(table))
-                    columns = filter(_PLACES.fullmatch, table.column_names)
-                    parts.append({re.sub("^data_", "data/", c): table[c] for c in columns})
+                try:
+                    with opened(self.root, name) as parquet:
+                        if (count := count + parquet.metadata.num_rows) <= MAX_EPISODES:
+                            wanted = filter(_PLACES.fullmatch, parquet.schema_arrow.names)
+                            table = parquet.read([*wanted, "tasks"])
+                            listed = "tasks" in table.column_names
+                            words = table["tasks"].to_pylist() if listed else [None] * len(table)
+                except CutOffError as error:
+                    self._skip(str(error))
+                    continue
+                _require_few(count, name)
+                self.first_tasks += map(_first, words)
+                columns = filter(_PLACES.fullmatch, table.column_names)
+                parts.append({re.sub("^data_", "data/", c): table[c] for c in columns})
         else:
             indices, lengths = [], []
-            for entry in self.lines(where):
+            for entry in self.lines(where, skippable=True):
                 indices.append(entry.get("episode_index"))
                 lengths.append(entry.get("length"))
                 self.first_tasks.append(_first(entry.get("tasks")))
                 _require_few(len(indices), where)
             told = {"length": lengths} if any(x is not None for x in lengths) else {}
             parts.append({"episode_index": indices, **told})
+        if not parts and self.faults:
+            raise HoneError(f"{self.faults[0]}. No episode is listed elsewhere, so restore it")
         if not parts:
             raise HoneError(f"{where} is missing or empty. Download it")
         found = {name: _numbers(parts, name, where) for name in {"episode_index", *parts[0]}}
@@ -198,8 +234,11 @@ def _lines(file: Path) -> Iterator[str]:
     if file.stat().st_size <= _TEXT:
         yield from read_text(file).split("\n")
         return
-    with file.open(encoding="utf-8-sig", errors="replace") as text:
-        yield from iter(lambda: text.readline(_TEXT), "")
+    try:
+        with file.open(encoding="utf-8-sig") as text:
+            yield from iter(lambda: text.readline(_TEXT), "")
+    except UnicodeDecodeError as error:
+        raise HoneError(f"meta/{file.name} is not UTF-8. Save it again as that") from error
 
 
 def _first(tasks: object) -> str:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +15,10 @@ from numpy.typing import NDArray
 from vla.data.dataset import (
     UNKNOWN,
     Dataset,
+    Frames,
     Layout,
+    at_steps,
     chosen_cameras,
-    fitted,
     inside,
     require_size,
 )
@@ -28,7 +29,7 @@ from vla.data.formats.lerobot.declared import declared
 from vla.data.formats.lerobot.meta import Meta
 from vla.data.formats.lerobot.tables import Tables
 from vla.data.reading import BagReading, Reading
-from vla.data.video import Frame, frame_rate
+from vla.data.video import frame_rate
 from vla.errors import HoneError, suggest
 from vla.spec import Camera, StateField
 
@@ -55,7 +56,8 @@ class LeRobotDataset(Dataset):
     def _open(self) -> None:
         if self.reading.bag != BagReading():
             raise HoneError("it is no ROS 2 bag, and needs no read.bag. Leave that out")
-        self._meta = meta = Meta(self.path)
+        self._meta = meta = Meta(self.path, skip_bad=self.reading.skip_bad)
+        self.notes += [f"Episodes are left out, since {fault}." for fault in meta.faults]
         self.format = f"LeRobot {meta.version}"
         if not (fps := meta.fps or self.reading.fps):
             raise HoneError(f"meta/info.json has the fps {meta.info.get('fps')!r}. Give read.fps=")
@@ -71,10 +73,13 @@ class LeRobotDataset(Dataset):
         if self._sidecar and usual and self.reading.fps in (None, self._sidecar.spec.control_hz):
             self.layout = replace(self._sidecar.spec, cameras=cameras)
         else:
-            labels = [x for c, n in action.items() for x in features.labels(c, meta.features[c], n)]
-            if len({*labels}) < len(labels):
-                labels = [x for c, n in action.items() for x in features.labels(c, {}, n)]
-            fields = (StateField(c.removeprefix("observation."), state[c], UNKNOWN) for c in state)
+            given = features.dimension_names(meta.features, action)
+            labels = [x for c, n in action.items() for x in given[c] or features.numbered(c, n)]
+            named = features.dimension_names(meta.features, state)
+            fields = (
+                StateField(c.removeprefix("observation."), n, UNKNOWN, tuple(named[c]))
+                for c, n in state.items()
+            )
             self.layout = Layout(cameras, tuple(fields), tuple(labels), self.reading.fps or fps)
         if not usual or self._outcome != features.outcome_columns(meta.features, Reading()):
             self._sidecar = None
@@ -87,6 +92,9 @@ class LeRobotDataset(Dataset):
         if not len(meta):
             raise HoneError("its metadata lists no episode")
         inside(self.path, meta.file(0))
+        for row in range(len(meta)) if meta.shared else ():
+            if not there(meta.file(row)):
+                self._find(row)
         rows = [row for row in range(len(meta)) if there(meta.file(row))]
         if not rows:
             raise HoneError(
@@ -98,6 +106,23 @@ class LeRobotDataset(Dataset):
                 f"Only {len(rows):,} of the {len(meta):,} episodes that it lists have a data file."
             )
         return rows
+
+    def _find(self, row: int) -> None:
+        """Correct a stale `data/file_index`, if just one file has the episode's rows."""
+        if len(files := self._homes.get(self._meta.index(row), [])) == 1:
+            self._meta.moved[row] = files[0]
+            note = "meta/episodes names the wrong data file for some episodes, which are found."
+            self.notes += [note] * (note not in self.notes)
+
+    @cached_property
+    def _homes(self) -> dict[float, list[str]]:
+        """By an episode's index, the data files that have rows of it."""
+        homes: dict[float, list[str]] = {}
+        for file in sorted((self.path / "data").rglob("[!.]*.parquet")):
+            with suppress(HoneError):  # That is told of the episodes that are listed in it.
+                for index in self._tables.episodes(name := file.relative_to(self.path).as_posix()):
+                    homes.setdefault(index, []).append(name)
+        return homes
 
     def _choose_columns(self) -> None:
         known = self._meta.features
@@ -126,7 +151,11 @@ class LeRobotDataset(Dataset):
         self._extras = [column for column in widths if column.startswith(names.EXTRAS)]
         self._needed = [*self._parts["state"], *self._parts["action"], *self._outcome.values()]
         used = {*self._needed, *self._extras, *names.INDICES, names.OUTCOME["return_to_go"]}
-        if spare := [column for column in widths if column not in used]:
+        visual = ("video", "image", "depth")
+        used |= {
+            k for k, own in known.items() if own["dtype"] in visual or features.is_frames(k, own)
+        }
+        if spare := [column for column in known if column not in used]:
             self.notes.append(f"Columns that are not read: {', '.join(spare)}.")
 
     def _width(self, column: str) -> int:
@@ -154,7 +183,13 @@ class LeRobotDataset(Dataset):
         return None
 
     def _choose_cameras(self) -> tuple[Camera, ...]:
-        self._cameras = cameras = Cameras(self._meta, self._tables, self._rows, self._fps)
+        look = self.reading.frames and not self._sidecar
+        self._cameras = cameras = Cameras(
+            self._meta, self._tables, self._rows, self._fps, look=look
+        )
+        for name, key in self.reading.cameras.items():
+            if any(f".{own}".endswith(f".{key}") for own in cameras.depth):
+                raise HoneError(f"read.cameras.{name}: {key} is depth, which Hone does not read")
         found = cameras.names()
         if self._sidecar:
             found = {key.removeprefix(names.IMAGES): key for key in found.values()}
@@ -176,11 +211,13 @@ class LeRobotDataset(Dataset):
                 self.notes.append(f"{key} is {height}x{width}, whatever meta/info.json says.")
         return tuple(Camera(name, *sizes[key]) for name, key in self._keys.items())
 
-    def _read(self, number: int, cameras: Sequence[Camera]) -> Episode:
+    def _read(self, number: int, cameras: Sequence[Camera]) -> tuple[Episode, Frames]:
         meta, row = self._meta, self._rows[number]
+        if meta.shared and meta.index(row) not in self._tables.episodes(meta.file(row)):
+            self._find(row)
         name = meta.file(row)
         rows = self._tables.rows(name, meta.index(row) if meta.shared else None)
-        require_size(len(rows), cameras=cameras)
+        require_size(len(rows))
         if not rows or meta.length(row) not in (None, len(rows)):
             listed = meta.length(row) or "none"
             raise HoneError(f"{name} has {len(rows)} rows of it, and the metadata lists {listed}")
@@ -203,14 +240,14 @@ class LeRobotDataset(Dataset):
                 extras[column.removeprefix(names.EXTRAS)] = values.reshape(len(rows), *shape)
 
         count = len(rows) + bool(line and line.facts.last_state is not None)
-        frames = {c.name: self._frames(c, row, rows, times, count) for c in cameras}
-        steps = np.arange(count if frames else 0)
-        episode = replace(episode, frames=frames, frame_steps=steps, extras=extras)
-        if not line:
-            return episode
-        # The table has the last word on the instruction, since LeRobot can edit it in place.
-        instruction = self._task(row, columns)
-        return replace(line.facts, instruction=instruction).restore(episode)
+        episode = replace(episode, frame_steps=np.arange(count if cameras else 0), extras=extras)
+        if line:  # The table has the last word on the instruction, since LeRobot can edit it.
+            instruction = self._tasks(row, columns)[0]
+            episode = replace(line.facts, instruction=instruction).restore(episode)
+        assert self._cameras
+        keys = {camera.name: self._keys[camera.name] for camera in cameras}
+        frames = {n: self._cameras.frames(key, row, rows, times, count) for n, key in keys.items()}
+        return episode, at_steps(frames, episode.frame_steps)
 
     def _plain(
         self, row: int, name: str, columns: Mapping[str, NDArray[Any]], steps: int
@@ -222,13 +259,19 @@ class LeRobotDataset(Dataset):
             for own in self._parts.values()
         )
         outcome = {k: _column(columns, c, 1, name)[:, 0] for k, c in self._outcome.items()}
-        return features.episode_of(_words(self._task(row, columns)), states, actions, outcome)
+        instructions = [_words(task) for task in self._tasks(row, columns)]
+        return features.episode_of(instructions, states, actions, outcome)
 
-    def _task(self, row: int, columns: Mapping[str, NDArray[Any]]) -> str:
-        index = -1
+    def _tasks(self, row: int, columns: Mapping[str, NDArray[Any]]) -> list[str]:
+        """One for each step, or one for all."""
+        meta, indices = self._meta, [-1]
         if "task_index" in columns:
-            index = _column(columns, "task_index", 1, self._meta.file(row))[0, 0]
-        return self._meta.tasks.get(index, self._meta.first_tasks[row])
+            indices = _column(columns, "task_index", 1, meta.file(row))[:, 0].tolist()
+        if len({*indices}) == 1:
+            return [meta.tasks.get(indices[0], meta.first_tasks[row])]
+        if unknown := {*indices} - meta.tasks.keys():
+            raise HoneError(f"its task changes, and meta/tasks lacks the task_index {min(unknown)}")
+        return [meta.tasks[index] for index in indices]
 
     def _line(self, row: int, columns: Mapping[str, NDArray[Any]]) -> sidecar.Line | None:
         if not self._sidecar:
@@ -240,25 +283,6 @@ class LeRobotDataset(Dataset):
         note = "Some episodes have changed since Hone wrote it: only their columns are read."
         self.notes += [note] * (note not in self.notes)
         return None
-
-    def _frames(
-        self, camera: Camera, row: int, rows: range, times: NDArray[np.float64], count: int
-    ) -> Frame:
-        assert self._cameras
-        key, done = self._keys[camera.name], 0
-        source = self._cameras.frames(key, row, rows, times, count)
-        frames = np.empty((count, camera.height, camera.width, 3), np.uint8)
-        for done, stored in enumerate(source, 1):
-            if (frame := fitted(stored, camera, self.reading)).shape != frames.shape[1:]:
-                raise HoneError(
-                    f"{key} has a frame of {frame.shape[0]}x{frame.shape[1]}, where others are "
-                    f"{camera.height}x{camera.width}. Set read.image_size="
-                )
-            frames[done - 1] = frame
-        if done < count:
-            video = key if self._meta.features[key]["dtype"] == "video" else None
-            raise HoneError(f"{self._meta.file(row, video)} ends after {done} of {count} frames")
-        return frames
 
 
 def _column(columns: Mapping[str, NDArray[Any]], column: str, width: int, file: str) -> Any:

@@ -15,7 +15,7 @@ from vla.data.columns import Facts
 from vla.data.dataset import MAX_EPISODES, inside, untrusted_json
 from vla.data.formats.lerobot import names
 from vla.errors import HoneError
-from vla.files import check_format, read_text, to_json, write_json
+from vla.files import check_format, read_bytes, to_json, write_json
 from vla.spec import Spec
 
 HEADER, LINES = "meta/hone.json", "meta/hone.jsonl"
@@ -50,7 +50,7 @@ def write_header(out: Path, spec: Spec) -> None:
 class Sidecar:
     def __init__(self, root: Path) -> None:
         file, self._lines = inside(root, HEADER), inside(root, LINES)
-        header = check_format(_parse(read_text(file), HEADER), _FORMAT, _VERSION, file)
+        header = check_format(_parse(read_bytes(file), HEADER), _FORMAT, _VERSION, file)
         self.spec = build(Spec, header.get("spec"), f"{HEADER}: spec")
         if not self._lines.is_file():
             raise HoneError(f"{LINES} is missing.")

@@ -21,6 +21,10 @@ _KEPT_BYTES = 2**28
 """Of row groups that hold several episodes, which are kept for the next."""
 
 
+class CutOffError(HoneError):
+    """A parquet file has no end, or is otherwise damaged."""
+
+
 @contextmanager
 def opened(root: Path, name: str) -> Iterator[pq.ParquetFile]:
     if not (path := inside(root, name)).is_file():
@@ -41,7 +45,21 @@ def _faults(path: Path, name: str) -> Iterator[None]:
         with path.open("rb") as file:
             refuse_lfs_pointer(file.read(40), name)
         cause = " ".join(str(error).split())[:200].rstrip(".")
-        raise HoneError(f"{name} is cut off or damaged ({cause}). Download it again") from error
+        raise CutOffError(
+            f"{name} is cut off or damaged ({cause}), as a recording that crashed or a broken "
+            "download leaves it"
+        ) from error
+
+
+def _plain(cell: pa.Scalar) -> Any:
+    """Lists within lists become one flat array."""
+    cell = cell.value if isinstance(cell, pa.ExtensionScalar) and cell.is_valid else cell
+    if not (isinstance(cell, pa.ListScalar) and cell.is_valid):
+        return cell.as_py()
+    values = cell.values
+    while isinstance(values, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray):
+        values = values.flatten()
+    return values.to_numpy(zero_copy_only=False)
 
 
 class Tables:
@@ -67,17 +85,15 @@ class Tables:
         with self._using(name):
             if episode is None:
                 return range(self._edges[-1])
-            if name not in self._runs:
-                self._require(range(len(self._edges) - 1), ["episode_index"])
-                table = self._file.read(["episode_index"], use_threads=False)
-                owners = self._numbers(table, "episode_index")[:, :1].ravel()
-                starts = np.flatnonzero(np.diff(owners, prepend=np.nan) != 0)
-                self._runs[name] = owners[starts], np.append(starts, len(owners))
-        owners, starts = self._runs[name]
+        owners, starts = self._episodes(name)
         if len(runs := np.flatnonzero(owners == episode)) != 1:
             what = "its rows scattered among others" if len(runs) else "none of its rows"
             raise HoneError(f"{name} has {what}")
         return range(starts[runs[0]], starts[runs[0] + 1])
+
+    def episodes(self, name: str) -> list[float]:
+        """The indices of those that have rows in the file."""
+        return list(self._episodes(name)[0].tolist())
 
     def numbers(self, name: str, rows: range, columns: Sequence[str]) -> dict[str, NDArray[Any]]:
         """[T, width] for each of `columns` that the file has."""
@@ -108,8 +124,18 @@ class Tables:
                 cells = (cell for batch in batches for cell in batch[column])
             for place, cell in zip(range(row, rows.stop), cells, strict=False):
                 if place >= rows.start:
-                    yield cell.as_py()
+                    yield _plain(cell)
             self._cursors[column] = rows.stop, cells
+
+    def _episodes(self, name: str) -> tuple[NDArray[Any], NDArray[np.int64]]:
+        if name not in self._runs:
+            with self._using(name):
+                self._require(range(len(self._edges) - 1), ["episode_index"])
+                table = self._file.read(["episode_index"], use_threads=False)
+                owners = self._numbers(table, "episode_index")[:, :1].ravel()
+                starts = np.flatnonzero(np.diff(owners, prepend=np.nan) != 0)
+                self._runs[name] = owners[starts], np.append(starts, len(owners))
+        return self._runs[name]
 
     @contextmanager
     def _using(self, name: str) -> Iterator[None]:

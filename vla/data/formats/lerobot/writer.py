@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
-from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any
@@ -77,8 +76,12 @@ class _Export:
     def add(self, split: str, episode: Episode) -> None:
         """Each camera is encoded in a thread, while this one sees to the numbers."""
         jobs = {key: self.pool.submit(film.add, episode) for key, film in self.films.items()}
-        steps, task = len(episode), episode.instruction.encode(errors="replace").decode()
-        columns = self._columns(episode, self.tasks.setdefault(task, len(self.tasks)))
+        steps = len(episode)
+        tasks = [
+            own.encode(errors="replace").decode() for own in episode.instructions_at(range(steps))
+        ]
+        columns = self._columns(episode, [self.tasks.setdefault(t, len(self.tasks)) for t in tasks])
+        tasks = [*dict.fromkeys(tasks)]
         extras = self._extras(episode)
         if not self.count:
             self.form = {name: column[:0].copy() for name, column in (columns | extras).items()}
@@ -89,7 +92,7 @@ class _Export:
             columns[name] = extras.get(name, np.zeros_like(self.form[name], shape=(steps, 1)))
             columns[name] = np.broadcast_to(columns[name], (steps, self.form[name].shape[1]))
 
-        row: dict[str, Any] = {"episode_index": self.count, "tasks": [task], "length": steps}
+        row: dict[str, Any] = {"episode_index": self.count, "tasks": tasks, "length": steps}
         row |= {f"data/{name}": number for name, number in self.data.place().items()}
         row |= {"dataset_from_index": self.frames, "dataset_to_index": self.frames + steps}
         self.data.add(pa.table({name: _arrow(column) for name, column in columns.items()}))
@@ -144,7 +147,7 @@ class _Export:
             f"have no row after the last action. Hone reads all that back from {sidecar.LINES}."
         ] = None
 
-    def _columns(self, episode: Episode, task: int) -> Columns:
+    def _columns(self, episode: Episode, tasks: list[int]) -> Columns:
         steps, parts = np.arange(len(episode)), outcome(episode, self.plan.gamma)
         parts["done"] = parts["terminated"] | parts["truncated"]
         times = (steps / self.fps).astype(np.float32)
@@ -158,7 +161,7 @@ class _Export:
             names.ACTION: episode.actions.astype(np.float32),
             names.STATE: episode.states[steps].astype(np.float32),
             **{column: parts[part] for part, column in names.OUTCOME.items()},
-            **dict(zip(names.INDICES, (*indices, np.full_like(steps, task)), strict=True)),
+            **dict(zip(names.INDICES, (*indices, np.array(tasks, steps.dtype)), strict=True)),
         }
         return {name: x.reshape(len(steps), -1) for name, x in columns.items() if x.size}
 
@@ -201,11 +204,7 @@ class _Export:
 
     def _features(self) -> dict[str, dict[str, Any]]:
         spec = self.plan.spec
-        fields = (
-            [f"{field.name}.{i}" for i in range(field.size)] if field.size > 1 else [field.name]
-            for field in spec.state
-        )
-        labels = {names.ACTION: spec.action.names, names.STATE: [*chain.from_iterable(fields)]}
+        labels = {names.ACTION: spec.action.names, names.STATE: spec.state_names}
         return {
             key: {"dtype": column.dtype.name, "shape": column.shape[1:], "names": labels.get(key)}
             for key, column in self.form.items()

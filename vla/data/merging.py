@@ -1,0 +1,127 @@
+"""Several datasets as one: the Spec that they share, and how each is brought to it."""
+
+import os
+import re
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import accumulate
+from pathlib import Path
+
+from vla.data import scales
+from vla.data.alignment import Alignment, align
+from vla.data.dataset import UNKNOWN, Dataset, Frames
+from vla.data.episode import Episode
+from vla.errors import HoneError
+from vla.spec import Camera, Spec
+
+
+def merge(datasets: Sequence[Dataset]) -> tuple[Spec, list[Alignment]]:
+    """They must agree, but where the actions' meaning is unknown, their limits are joined."""
+    first, *others = datasets
+    spec, alignments = first.spec, [Alignment(first.spec)]
+    for dataset in others:
+        alignments.append(alignment := align(dataset.spec, spec, dataset.path, strict=True))
+        own = alignment.spec
+        if spec.action.space == own.action.space == UNKNOWN and spec.action_size == own.action_size:
+            low = tuple(map(min, spec.action.low, own.action.low))
+            high = tuple(map(max, spec.action.high, own.action.high))
+            spec, own = (
+                replace(one, action=replace(one.action, low=low, high=high)) for one in (spec, own)
+            )
+        if lines := _differences(spec, own):
+            raise HoneError(
+                f"{dataset.path} cannot be merged with {first.path}.\n"
+                + "".join(f"  {line}\n" for line in lines)
+                + "Choose what they share with read. keys, such as read.cameras and "
+                "read.image_size, or keep them apart."
+            )
+        if not alignment.state and not any(field.names for field in spec.state):
+            spec = _with_state_names(spec, dataset.spec)
+        dataset.notes += [note for note in alignment.notes if note not in dataset.notes]
+    if others and not (first.exact or first.reading.same_units):
+        _require_same_units(datasets, alignments, spec)
+    return spec, alignments
+
+
+def require_distinct(datasets: Sequence[Dataset]) -> None:
+    paths = [os.path.realpath(dataset.path) for dataset in datasets]
+    for path in paths:
+        if (count := paths.count(path)) > 1:
+            raise HoneError(f"{path} is given as src= {count} times. Give it once.")
+
+
+class MergedDataset(Dataset):
+    """The episodes of `parts`, in their order. Its `path` is the first one's."""
+
+    def __init__(self, parts: Sequence[Dataset]) -> None:
+        require_distinct(parts)
+        super().__init__(parts[0].path, parts[0].reading)
+        self.parts = parts
+        spec, self._alignments = merge(parts)
+        self.spec = self._provisional = spec
+        self.layout = replace(spec, cameras=parts[0].layout.cameras)
+        self.format = " and ".join(dict.fromkeys(part.format for part in parts))
+        self.labels = [f"{part.path.name}, {label}" for part in parts for label in part.labels]
+        self._firsts = [0, *accumulate(map(len, parts[:-1]))]
+        for part, first in zip(parts, self._firsts, strict=True):
+            self.mapping |= {f"{part.path}: {key}": own for key, own in part.mapping.items()}
+            self.notes += [f"{part.path}: {note}" for note in part.notes]
+            self.skipped |= {first + number: why for number, why in part.skipped.items()}
+            for name, numbers in part.splits.items():
+                self.splits.setdefault(name, []).extend(first + number for number in numbers)
+
+    @property
+    def paths(self) -> list[Path]:
+        return [part.path for part in self.parts]
+
+    def close(self) -> None:
+        for part in self.parts:
+            part.close()
+
+    def describe(self) -> str:
+        return "\n".join(part.describe() for part in self.parts)
+
+    def read(self, number: int, *, frames: bool = True) -> Episode:
+        part, own, alignment = self._place(number)
+        return alignment(part.read(own, frames=frames))
+
+    def stream(self, number: int, *, frames: bool = True) -> tuple[Episode, Frames]:
+        return self._read(number, self.spec.cameras if frames else ())
+
+    def _read(self, number: int, cameras: Sequence[Camera]) -> tuple[Episode, Frames]:
+        part, own, alignment = self._place(number)
+        episode, frames = part.stream(own, frames=bool(cameras))
+        return alignment(episode), frames
+
+    def _place(self, number: int) -> tuple[Dataset, int, Alignment]:
+        at = bisect_right(self._firsts, number) - 1
+        return self.parts[at], number - self._firsts[at], self._alignments[at]
+
+
+def _differences(spec: Spec, own: Spec) -> list[str]:
+    lines = spec.mismatches(own)
+    if spec.action_size != own.action_size:  # Then so do its units and limits.
+        lines = [line for line in lines if not re.match(r"action\.(units|low|high)", line)]
+    if spare := set(own.cameras) - set(spec.cameras) if not lines else ():
+        lines = [f"cameras: has also {', '.join(sorted(map(str, spare)))}"]
+    return lines
+
+
+def _with_state_names(spec: Spec, other: Spec) -> Spec:
+    """So that the datasets that follow are compared with names, though the first has none."""
+    same = tuple(replace(field, names=()) for field in other.state) == spec.state
+    return replace(spec, state=other.state) if same else spec
+
+
+def _require_same_units(
+    datasets: Sequence[Dataset], alignments: Sequence[Alignment], spec: Spec
+) -> None:
+    first, *others = map(scales.typical_sizes, datasets, alignments)
+    for dataset, sizes in zip(datasets[1:], others, strict=True):
+        for part, names in (("action", spec.action.names), ("state", spec.state_names)):
+            if first and sizes and (odd := scales.other_units(names, first[part], sizes[part])):
+                raise HoneError(
+                    f"{dataset.path} cannot be merged with {datasets[0].path}, since their units "
+                    f"seem to differ: in the {part}, {odd}. {scales.FIX}"
+                )
