@@ -1,10 +1,9 @@
 """Files that are never half-written, and are read as people really save them."""
 
-import codecs
+import io
 import json
 import math
 import os
-import re
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -14,6 +13,7 @@ from typing import Any
 import yaml
 
 from vla.errors import HoneError
+from vla.yaml_loader import MAX_BYTES, MAX_DEPTH, MAX_NODES, Loader
 
 PARTIAL = ".partial"
 """The ending of a file that is still being written. After a crash it is rubbish."""
@@ -99,45 +99,79 @@ def refuse_lfs_pointer(head: bytes, name: str) -> None:
         raise HoneError(f"{name} is only a Git LFS pointer. Run `git lfs pull`")
 
 
-def read_text(path: Path) -> str:
-    """UTF-8, UTF-16 or UTF-32 with or without a mark, or else Windows-1252; any line endings."""
+def read_bytes(path: Path, limit: int = _MAX_TEXT) -> bytes:
+    """Of a file that should hold text, for whatever parses it."""
     try:
         with path.open("rb") as file:
-            data = file.read(_MAX_TEXT + 1)
+            data = file.read(limit + 1)
     except OSError as error:
         raise HoneError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    if len(data) > _MAX_TEXT:
-        raise HoneError(f"{path} is over {_MAX_TEXT >> 20} MB, too big for text. Check the path.")
-    guess = json.detect_encoding(data)
-    for encoding in (guess, "cp1252") if guess == "utf-8" else (guess,):
-        with suppress(UnicodeDecodeError):
-            text = codecs.decode(data, encoding)
-            return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
-    raise HoneError(f"{path} is not text. Save it as UTF-8.")
+    if len(data) > limit:
+        raise HoneError(f"{path} is over the limit of {limit >> 20} MB. Check the path.")
+    refuse_lfs_pointer(data, str(path))
+    return data
+
+
+def read_text(path: Path) -> str:
+    """UTF-8, with any line endings."""
+    try:
+        text = io.TextIOWrapper(io.BytesIO(read_bytes(path)), "utf-8-sig").read()
+    except UnicodeDecodeError as error:
+        raise _not_utf8(path) from error
+    if "\0" in text:
+        raise _not_utf8(path)
+    return text
 
 
 def read_json(path: Path) -> Any:
     try:
-        return json.loads(read_text(path))
-    except (ValueError, RecursionError) as error:
-        raise HoneError(f"{path} is damaged: {error}. Restore it from a copy.") from error
+        return parse_json(read_bytes(path))
+    except UnicodeDecodeError as error:
+        raise _not_utf8(path) from error
+    except ValueError as error:
+        raise HoneError(f"{path} is damaged: {error}. Mend it, or restore a copy.") from error
 
 
-def read_yaml(path: Path, *, all_text: bool = False) -> Any:
-    """With `all_text`, "no" and "1.0" stay words. A key that is given twice is an error."""
-    return parse_yaml(read_text(path), path, all_text=all_text)
-
-
-def parse_yaml(text: str, path: Path, *, all_text: bool = False) -> Any:
-    """`path` is the file to blame."""
-    # Text copied from a web page has no-break spaces where YAML needs plain ones.
-    text = re.sub(r"(?m)(^|[:,-])[ \xa0]+", lambda m: m[0].replace("\xa0", " "), text)
-    loader = yaml.BaseLoader if all_text else yaml.SafeLoader
+def parse_json(data: str | bytes) -> Any:
+    """Raises ValueError, also for a key that has two values and for nesting beyond the limit."""
+    too_deep = ValueError(f"it is nested over {MAX_DEPTH} deep")
     try:
-        documents = list(yaml.compose_all(text, loader))
-        _refuse_repeats(documents, path, set())
-        found = [document for document in yaml.load_all(text, loader) if document]
-    except (yaml.YAMLError, RecursionError, ValueError) as error:
+        found = json.loads(data, object_pairs_hook=_unrepeated)
+    except RecursionError as error:
+        raise too_deep from error
+    level = [found]
+    for _ in range(MAX_DEPTH):
+        parts = (own.values() if isinstance(own, dict) else own for own in level if _nests(own))
+        if not (level := [item for part in parts for item in part if _nests(item)]):
+            return found
+    raise too_deep
+
+
+def _nests(value: object) -> bool:
+    return isinstance(value, (dict, list))
+
+
+def _unrepeated(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found = dict(pairs)
+    for key, value in pairs if len(found) < len(pairs) else ():
+        if value is not found[key] and value != found[key]:
+            raise ValueError(f"it repeats {key!r}, with two values")
+    return found
+
+
+def read_yaml(
+    path: Path, *, all_text: bool = False, max_nodes: int = MAX_NODES, without: str = ""
+) -> Any:
+    """With `all_text`, "no" and "1.0" stay words. What the pattern `without` matches is dropped."""
+    data, found = read_bytes(path, MAX_BYTES), list[Any]()
+    try:
+        loader = Loader(data, str(path), all_text=all_text, max_nodes=max_nodes, without=without)
+        while loader.check_data():
+            found += filter(None, [loader.get_data()])
+    except yaml.reader.ReaderError as error:
+        raise _not_utf8(path) from error
+    # The last three are how PyYAML fails on a value that does not fit its tag.
+    except (yaml.YAMLError, ValueError, LookupError, AttributeError) as error:
         mark = getattr(error, "problem_mark", None)
         problem = getattr(error, "problem", None) or " ".join(str(error).split())
         raise HoneError(
@@ -149,21 +183,11 @@ def parse_yaml(text: str, path: Path, *, all_text: bool = False) -> Any:
     return found[0] if found else None
 
 
-def _refuse_repeats(nodes: list[yaml.Node], path: Path, seen: set[int]) -> None:
-    for node in nodes:
-        if id(node) in seen or isinstance(node, yaml.ScalarNode):
-            continue
-        seen.add(id(node))
-        if isinstance(node, yaml.SequenceNode):
-            _refuse_repeats(node.value, path, seen)
-            continue
-        keys: set[str] = set()
-        for key, value in node.value:
-            if isinstance(key, yaml.ScalarNode) and key.value in keys:
-                line = key.start_mark.line + 1
-                raise HoneError(f"{path}, line {line}, repeats {key.value!r}. Keep one of them.")
-            keys.add(str(key.value))
-            _refuse_repeats([value], path, seen)
+def _not_utf8(path: Path) -> HoneError:
+    return HoneError(
+        f"{path} is not text in UTF-8, or has control characters. Save it again as UTF-8: editors "
+        'offer that under Save As, and spreadsheets as "CSV UTF-8".'
+    )
 
 
 def check_format(header: object, name: str, version: int, path: Path) -> dict[str, Any]:

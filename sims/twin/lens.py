@@ -1,6 +1,5 @@
 """A camera's intrinsics, and the files that people have them in."""
 
-import re
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +11,7 @@ from numpy.typing import NDArray
 
 from vla.config import Positive, build
 from vla.errors import HoneError
-from vla.files import check_format, parse_yaml, read_text
+from vla.files import check_format, read_yaml
 
 FORMAT, VERSION = "hone-calibration", 1
 _MODELS = ("plumb_bob", "rational_polynomial")
@@ -70,7 +69,7 @@ class Lens:
 def read_lens(path: Path) -> Lens:
     """OpenCV's YAML, ROS's camera_info, or plain fx, fy, cx and cy, as in calibrate's summary."""
     path = path / "summary.json" if path.is_dir() else path
-    data = parse_yaml(re.sub(r"^%YAML[: ]1\.\d|!!opencv-matrix", "", read_text(path)), path)
+    data = read_yaml(path, without=r"%YAML[: ]1\.\d|!!opencv-matrix")
     data = {str(k).lower(): v for k, v in data.items()} if isinstance(data, dict) else {}
     if data.get("format") == FORMAT:
         check_format(data, FORMAT, VERSION, path)

@@ -15,7 +15,7 @@ from sims.twin.description import FILE, Table, Thing, Twin
 from sims.twin.furniture import Files, add_skin, mount, reshape, tune
 from vla.config import default
 from vla.errors import HoneError
-from vla.files import read_text, write_text
+from vla.files import read_bytes, write_text
 
 MJCF = "scene.xml"
 _NOTICE = "<!-- For other tools. Hone writes this from twin.yaml, and reads only that. -->\n"
@@ -92,7 +92,7 @@ def _furnish(
 
 
 def _extents(file: Path) -> np.ndarray:
-    rows = [line.split()[1:4] for line in read_text(file).splitlines() if line.startswith("v ")]
+    rows = [line.split()[1:4] for line in read_bytes(file).splitlines() if line.startswith(b"v ")]
     try:
         if (extents := np.ptp(np.array(rows, float).reshape(-1, 3), axis=0)).min() > 0:
             return extents
