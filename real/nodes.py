@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from real.rig import Rig
+from vla import trust
 from vla.config import dump
 from vla.errors import HoneError
 
@@ -35,6 +36,7 @@ def plan(rig: Rig, simulation: Mapping[str, Any]) -> list[Node]:
     shared = {
         SETTINGS: json.dumps({"rig": dump(rig, Rig), **simulation}),
         "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
+        trust.VARIABLE: os.environ.get(trust.VARIABLE, ""),
         "OMP_NUM_THREADS": "1",
         "OPENBLAS_NUM_THREADS": "1",
     }

@@ -10,6 +10,7 @@ from sims.mujoco.env import MujocoConfig
 from tests.commands import ROOT, TINY, hone, needed
 
 os.environ["WANDB_ERROR_REPORTING"] = "false"
+os.environ["HONE_TRUST"] = "tests"  # Their checkpoints name their own toys.
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.register_profile("fuzz", settings.get_profile("quick"), max_examples=500)
 settings.load_profile("quick")

@@ -2,17 +2,16 @@
 
 import os
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
-
-import torch
 
 from vla.config import build, dump
 from vla.errors import HoneError
 from vla.files import user_path
 from vla.policy import Policy, PolicyConfig, Tensors, nest, unnest
 from vla.spec import Spec
-from vla.stored import fill, opened, own, write
+from vla.stored import built, fill, opened, own, write
 
 FORMAT, VERSION = "hone-checkpoint", 1
 FOLDER = "checkpoints"
@@ -33,8 +32,8 @@ class Checkpoint:
     """The fingerprint of the frozen pretrained weights, which are not among `weights`."""
 
     def policy(self) -> Policy:
-        with torch.random.fork_rng([]):
-            policy = self.config.build(self.spec)
+        make = partial(self.config.build, self.spec)
+        policy = built(make, self.config, self.weights, self.borrowed, self.path)
         self.fill(policy)
         return policy.eval()
 

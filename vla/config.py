@@ -1,7 +1,8 @@
 """Typed dataclasses from plain data, and back. Configs and stored metadata both go through here.
 
 A mapping may carry `_target_`, the import path of a dataclass that subclasses the declared type.
-Nothing else is ever called, so reading a stranger's metadata cannot run a function of its choice.
+Nothing else is ever called, and only what `vla.trust` allows is imported, so reading a stranger's
+metadata cannot run code of its choice.
 """
 
 import dataclasses
@@ -11,11 +12,12 @@ import os
 import sys
 import types
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
+from vla import trust
 from vla.errors import HoneError, suggest
 
 T = TypeVar("T")
@@ -36,6 +38,9 @@ NonNegative = Bound(lambda x: x >= 0, "0 or more")
 TwoOrMore = Bound(lambda x: x >= 2, "2 or more")
 Fraction = Bound(lambda x: 0 <= x <= 1, "from 0 to 1")
 Seed = Bound(lambda x: 0 <= x < 2**32, "from 0 to 4294967295")
+UpTo4096 = Bound(lambda x: 0 < x <= 4096, "from 1 to 4096")
+Texts = str | tuple[str, ...]
+"""One text or several. On the command line, its key is given once for each."""
 
 
 def build(cls: type[T], data: object, where: str = "") -> T:
@@ -74,6 +79,13 @@ def bare(hint: Any) -> Any:
     return hint
 
 
+def holds_texts(hint: Any) -> bool:
+    """Whether `hint` takes a list of text."""
+    if get_origin(hint) in (Annotated, Union, types.UnionType):
+        return any(map(holds_texts, get_args(hint)))
+    return bool(hint == tuple[str, ...])
+
+
 def item_type(hint: Any) -> Any:
     """What a list, tuple or dict type holds."""
     args = get_args(hint) or (Any,)
@@ -86,24 +98,43 @@ def resolve(base: type, data: Mapping[str, object], where: str) -> type:
     cls: object = base
     if path is not None:
         module, _, name = str(path).rpartition(".")
-        if not all(part.isidentifier() and part != "__main__" for part in str(path).split(".")):
+        if not (module and trust.is_name(str(path))):
             raise HoneError(
                 f"{key} must be an import path, as in package.module.Class, not {path!r}. "
                 "Define the class at the top level of a module that can be imported."
             )
-        try:
-            cls = getattr(importlib.import_module(module), name)
-        except (ImportError, AttributeError, ValueError) as error:
-            raise HoneError(
-                f"{key}: cannot import {path!r} ({error}). Check the name, and install its "
-                "package or put its folder on PYTHONPATH."
-            ) from error
+        cls = _imported(module, name, key)
     if not (isinstance(cls, type) and issubclass(cls, base) and dataclasses.is_dataclass(cls)):
         raise HoneError(f"{key} must name a dataclass that subclasses {base.__name__}: {path!r}.")
     if inspect.isabstract(cls):
         missing = ", ".join(sorted(getattr(cls, "__abstractmethods__", ())))
         raise HoneError(f"{key} must name a subclass of {cls.__name__} that defines {missing}.")
+    if path is not None:
+        trust.allow([module])  # So that this run's other processes may build it too.
     return cls
+
+
+def _imported(module: str, name: str, key: str) -> object:
+    # Not by getattr, with which a lazy module would import more.
+    if getattr(sys.modules.get(module), "__dict__", {}).get(name) is not None:
+        return vars(sys.modules[module])[name]
+    trust.require(module, key)
+    try:
+        return getattr(importlib.import_module(module), name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise HoneError(
+            f"{key}: cannot import '{module}.{name}' ({error}). Check the name, and install its "
+            "package or put its folder on PYTHONPATH."
+        ) from error
+
+
+def modules_in(data: object) -> Iterator[str]:
+    """Those of the classes that plain data names, at any depth."""
+    if isinstance(data, Mapping) and isinstance(target := data.get(TARGET), str):
+        yield target.rpartition(".")[0]
+    if isinstance(data, Mapping | list):
+        for item in data.values() if isinstance(data, Mapping) else data:
+            yield from modules_in(item)
 
 
 def default(cls: type, name: str) -> Any:
@@ -147,6 +178,9 @@ def _convert(hint: Any, data: Any, where: str) -> Any:
     if origin in (Union, types.UnionType):
         if data is None and types.NoneType in args:
             return None
+        if str in args and tuple[str, ...] in args and isinstance(data, list | tuple) and data:
+            texts = _convert(tuple[str, ...], data, where)
+            return texts if len(texts) > 1 else texts[0]
         return _convert(next(arg for arg in args if arg is not types.NoneType), data, where)
     if origin is Literal:
         if data not in args:
@@ -209,7 +243,7 @@ def _instance(cls: type, data: Mapping[str, object], where: str) -> object:
 
 
 def _wrong(where: str, wanted: str, got: object) -> HoneError:
-    return HoneError(f"{where or 'The top level'} must be {wanted}, not {got!r}.")
+    return HoneError(f"{where or 'The top level'} must be {wanted}, not {got!r:.200}.")
 
 
 def _join(where: str, key: object) -> str:

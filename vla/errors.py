@@ -16,6 +16,12 @@ class UnreachableError(HoneError):
     """A server has stopped answering. A run saves where it is before it stops for this."""
 
 
+def is_out_of_memory(error: BaseException | None) -> bool:
+    """Whether Python, NumPy or torch could not allocate. By name, so as not to import torch."""
+    by_torch = type(error).__name__ == "OutOfMemoryError" or "DefaultCPUAllocator" in str(error)
+    return isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and by_torch)
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest of `known` to `word`, or else lists them."""
     choices = list(known)

@@ -1,17 +1,26 @@
 """A network in one safetensors file, under a JSON header: what policies and critics share."""
 
-import json
+import math
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+import torch
 from safetensors import SafetensorError, safe_open
 from torch import nn
 
+from vla import trust
+from vla.allocation import AllocationError, AllocationLimit
+from vla.config import dump, modules_in
 from vla.errors import HoneError
-from vla.files import atomic, check_format, to_json
+from vla.files import atomic, check_format, parse_json, refuse_lfs_pointer, to_json
+from vla.memory import GB, available, size
 from vla.policy import Tensors
 from vla.pretrained.borrowed import borrowed, fingerprint
 from vla.pretrained.weights import write_file
+
+M = TypeVar("M", bound=nn.Module)
+_MAX_HEADER = 2**24
 
 
 def own(model: nn.Module) -> Tensors:
@@ -33,12 +42,16 @@ def write(model: nn.Module, path: Path, header: dict[str, Any], tensors: Tensors
 def opened(file: Path, kind: str, version: int, *, tensors: bool) -> tuple[dict[str, Any], Tensors]:
     """The header of a file of that format, and its `tensors` if they are wanted."""
     try:
+        with file.open("rb") as raw:
+            refuse_lfs_pointer(raw.read(40), str(file))
         with safe_open(file, "pt") as stored:
-            header = json.loads((stored.metadata() or {}).get("hone", "null"))
+            if len(text := (stored.metadata() or {}).get("hone", "null")) > _MAX_HEADER:
+                raise ValueError(f"its settings are over {_MAX_HEADER >> 20} MB")
+            header = parse_json(text)
             check_format(header, kind, version, file)
             names = stored.keys() if tensors else []
             held = {name: stored.get_tensor(name).clone() for name in names}
-    except (SafetensorError, OSError, ValueError, RecursionError) as error:
+    except (SafetensorError, OSError, ValueError) as error:
         raise HoneError(
             f"The checkpoint {file} is cut off, damaged or not a safetensors file ({error}). "
             "Copy it again, or use another checkpoint of the run."
@@ -46,6 +59,28 @@ def opened(file: Path, kind: str, version: int, *, tensors: bool) -> tuple[dict[
     if broken := _not_finite(held):
         raise HoneError(f"The checkpoint {file} is damaged: {broken} is not finite. Use another.")
     return header, held
+
+
+def built(
+    build: Callable[[], M], config: object, weights: Tensors, mark: str | None, path: Path
+) -> M:
+    """The network that `config` describes, unless that is far larger than its `weights`."""
+    held = sum(tensor.nbytes for tensor in weights.values())
+    # A pretrained model, or a user's own class, may have large parts that the file does not hold.
+    whole = mark is None and all(map(trust.is_own, modules_in(dump(config))))
+    limit = AllocationLimit(
+        each=available(torch.device("cpu")),
+        total=4 * held + GB if whole else math.inf,
+        count=4 * len(weights) + (2000 if whole else 30_000),
+    )
+    try:
+        with torch.random.fork_rng([]), limit:
+            return build()
+    except (AllocationError, MemoryError, OverflowError) as error:
+        raise HoneError(
+            f"The settings in {path} ask for {str(error) or 'a network beyond this memory'}, and "
+            f"it holds {size(held)} of weights. It is damaged, or too large for this machine."
+        ) from error
 
 
 def fill(model: nn.Module, weights: Tensors, mark: str | None, path: Path) -> None:

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,8 +10,11 @@ from safetensors.torch import load_file, save_file
 import vla
 from tests.toys import point_policy
 from vla import checkpoint
+from vla.backbones.plain import PlainConfig
 from vla.errors import HoneError
 from vla.families.lerobot.policy import LeRobotConfig
+from vla.heads.gaussian import GaussianConfig
+from vla.modular import ModularConfig
 
 
 @pytest.fixture
@@ -65,7 +69,9 @@ def test_a_pickle_is_refused(policy, file):
         (lambda t, h: h["policy"].update(chunk=3), "do not fit its network"),
         (lambda t, h: h.update(version=2), "version 2, .* Upgrade"),
         (lambda t, h: h.clear(), "is not a hone-checkpoint file"),
-        (lambda t, h: h["policy"].update(_target_="gone.Config"), "cannot import 'gone.Config'"),
+        (lambda t, h: h["policy"].update(_target_="gone.Config"), "add trust=gone"),
+        (lambda t, h: h["policy"]["head"].update(hidden=[10**6] * 2), "network of 4000.* GB"),
+        (lambda t, h: h["policy"]["head"].update(hidden=[10**30]), "ask for a network of"),
     ],
 )
 def test_loading_is_strict(file, spoil, message):
@@ -98,3 +104,12 @@ def test_a_checkpoint_can_be_read_by_whoever_can_read_other_files(tmp_path):
     checkpoint.save(point_policy(), file := tmp_path / "policy.safetensors")
     (other := tmp_path / "other").touch()
     assert file.stat().st_mode == other.stat().st_mode
+
+
+@pytest.mark.parametrize(
+    ("hidden", "message"), [((20_000, 20_000), r"1\.6 GB"), ((1,) * 10**4, "over 2,... tensors")]
+)
+def test_a_network_far_larger_than_its_weights_is_never_made(file, hidden, message):
+    large = ModularConfig(PlainConfig(), GaussianConfig(hidden=hidden))
+    with pytest.raises(HoneError, match=f"ask for a network of {message}"):
+        replace(checkpoint.read(file), config=large).policy()

@@ -59,7 +59,7 @@ def test_numbers_are_taken_as_people_write_them():
         ({"mode": "fats"}, "Did you mean 'fast'"),
         ({"pair": [1]}, "pair must be a list of 2"),
         ({"head": {"hidden": [8, -1]}}, "head.hidden.1 must be above 0"),
-        ({"head": {"_target_": "no.such.Head"}}, "cannot import 'no.such.Head'"),
+        ({"head": {"_target_": "vla.such.Head"}}, "cannot import 'vla.such.Head'"),
         ({"head": {"_target_": "vla.heads.head.HeadConfig"}}, "that defines build"),
     ],
 )

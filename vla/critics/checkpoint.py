@@ -2,10 +2,9 @@
 
 import os
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
-
-import torch
 
 from vla import stored
 from vla.checkpoint import find
@@ -29,8 +28,8 @@ class Saved:
     borrowed: str | None
 
     def network(self) -> Network:
-        with torch.random.fork_rng([]):
-            network = self.config.build(self.spec)
+        make = partial(self.config.build, self.spec)
+        network = stored.built(make, self.config, self.weights, self.borrowed, self.path)
         stored.fill(network, self.weights, self.borrowed, self.path)
         return network.eval()
 
