@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal
 
-from vla.config import Bound, Fraction, NonNegative, Positive
+from vla.config import Bound, Fraction, NonNegative, Positive, UpTo4096
 from vla.errors import HoneError, suggest
 
 AXES = ("x", "y", "z", "rx", "ry", "rz")
@@ -42,7 +42,7 @@ class Sensor:
 class CameraSensor(Sensor):
     """A topic that ends in /compressed has CompressedImage, and any other has Image."""
 
-    size: tuple[Annotated[int, Positive], Annotated[int, Positive]] = (128, 128)
+    size: tuple[Annotated[int, UpTo4096], Annotated[int, UpTo4096]] = (128, 128)
     """The height and width that frames are resized to. A checkpoint brings its own."""
     crop: tuple[int, int, int, int] | None = None
     """Top, left, height and width of the part to use."""

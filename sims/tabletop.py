@@ -13,6 +13,7 @@ from sims.control import Controller
 from sims.delay import Delay
 from sims.draws import Draws
 from sims.env import Env, EnvConfig, Step, require_chunk, rows_to_reset
+from sims.limits import require_within_limits
 from sims.physics import Physics
 from sims.robots.arm import PATCH, Arm
 from sims.staging import Stage, all_props, on_patch
@@ -58,6 +59,7 @@ class TabletopConfig(EnvConfig):
     """Play in conditions that training never has. `evaluate shifts=true` goes through them all."""
 
     def __post_init__(self) -> None:
+        require_within_limits(self.num_envs, self.image_size, len(self.cameras))
         names = [task.name for task in self.tasks]
         if not names or len(set(names)) < len(names):
             raise HoneError(f"tasks needs at least one task, and no name twice; got {names}.")

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import torch
 
-from vla.config import Positive
+from vla.config import UpTo4096
 from vla.memory import device_named
 
 _TORCH_THREADS = 8
@@ -17,7 +17,7 @@ _TORCH_THREADS = 8
 
 @dataclass
 class ClusterConfig:
-    threads: Annotated[int | None, Positive] = None
+    threads: Annotated[int | None, UpTo4096] = None
     """Cores to keep busy. By default, all that this process may use."""
     device: str = "auto"
     """Where the policy runs and learns: cpu, cuda or cuda:N. auto takes a GPU if there is one."""

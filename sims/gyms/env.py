@@ -7,6 +7,7 @@ from typing import Annotated, Self
 from sims import interpreters
 from sims.env import EnvConfig
 from sims.gyms.settings import GymSettings, GymTask
+from sims.limits import MAX_WORKER_ENVS, require_within_limits
 from sims.mujoco import gl
 from sims.workers.env import WorkerEnv
 from sims.workers.pool import Launch, WorkersConfig
@@ -22,6 +23,10 @@ class GymnasiumConfig(GymSettings, EnvConfig):
     workers: WorkersConfig = field(default_factory=WorkersConfig)
     recipe: str | None = None
     """Run in the Python that `hone setup-sim` makes under this name. By default, in Hone's own."""
+
+    def __post_init__(self) -> None:
+        cameras = 1 if self.cameras is None else len(self.cameras)
+        require_within_limits(self.num_envs, self.image_size, cameras, MAX_WORKER_ENVS)
 
     def suited_to(self, policy: PolicyConfig) -> Self:
         if self.renderer == "auto" and policy.pretrained:  # It has only seen the simulator's own.

@@ -83,6 +83,7 @@ class MetaworldConfig(GymnasiumConfig):
     recipe: str | None = "metaworld"
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.tasks:
             raise HoneError("Meta-World's tasks are chosen by name, as in sim.suite=reach-v3.")
         self._named_tasks()

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from sims import interpreters
 from sims.env import EnvConfig
+from sims.limits import MAX_WORKER_ENVS, require_within_limits
 from sims.mujoco import gl
 from sims.workers.env import WorkerEnv
 from sims.workers.pool import Launch, WorkersConfig
@@ -79,6 +80,8 @@ class LiberoConfig(EnvConfig):
     unless a published checkpoint plays."""
 
     def __post_init__(self) -> None:
+        cameras = 2 if self.cameras is None else len(self.cameras)
+        require_within_limits(self.num_envs, self.image_size, cameras, MAX_WORKER_ENVS)
         if self.tasks is not None and not (
             self.tasks and all(type(task) in (int, str) for task in self.tasks)
         ):

@@ -8,6 +8,7 @@ import torch
 
 from sims import mapping
 from sims.env import Env, EnvConfig
+from sims.limits import MAX_ENVS, MAX_WORKER_ENVS, require_within_limits
 from sims.workers.env import WorkerEnv
 from sims.workers.pool import Launch, WorkersConfig
 from vla.config import Positive, dump
@@ -62,6 +63,7 @@ class ManiSkillConfig(EnvConfig):
     workers: WorkersConfig = field(default_factory=WorkersConfig)
 
     def __post_init__(self) -> None:
+        self._require_within_limits(MAX_ENVS)
         if taken := [key for key in self.kwargs if key in _OURS]:
             raise HoneError(f"kwargs cannot hold {taken[0]}. In its place, {_OURS[taken[0]]}.")
         for key, names in (("robot", self.robot), ("state", self.state)):
@@ -70,9 +72,14 @@ class ManiSkillConfig(EnvConfig):
         if self.instruction is not None and not self.instruction.strip():
             raise HoneError("instruction needs some words. Leave it out for the task's own.")
 
+    def _require_within_limits(self, max_envs: int) -> None:
+        cameras = 1 if self.cameras is None else len(self.cameras)
+        require_within_limits(self.num_envs, self.image_size, cameras, max_envs)
+
     def build(self, threads: int = 1) -> Env:
         require_extra("maniskill", "mani_skill")
         if self.backend == "cpu" or (self.backend == "auto" and not torch.cuda.is_available()):
+            self._require_within_limits(MAX_WORKER_ENVS)
             launch = Launch("sims.maniskill.driver:ManiSkillDriver", dump(self, ManiSkillConfig))
             count = self.num_envs or self.workers.count or threads
             return WorkerEnv(launch, self.workers, count, threads)

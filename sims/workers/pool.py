@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from sims.workers import wire
-from vla.config import Positive
+from vla.config import Positive, UpTo4096
 from vla.errors import HoneError
 
 _QUIET_AND_SINGLE = {
@@ -30,7 +30,7 @@ _LIVES = 5
 
 @dataclass
 class WorkersConfig:
-    count: Annotated[int | None, Positive] = None
+    count: Annotated[int | None, UpTo4096] = None
     """Processes that share the envs. By default there is one for each of `cluster.threads`."""
     timeout: Annotated[float, Positive] = 120.0
     """Seconds that one env may take over one reset, action or picture before it counts as hung."""
