@@ -6,6 +6,7 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from http import HTTPStatus
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,6 +22,13 @@ if TYPE_CHECKING:
     from websockets.http11 import Request, Response
     from websockets.sync.server import Server, ServerConnection
 
+MAX_PROMPT = 10_000
+"""Characters."""
+_MAX_RECEIVED = 8 * wire.MAX_BYTES
+"""A message is held whole before it can be refused. Beyond this, its connection is closed."""
+_MAX_ERROR = 2000
+_LOG = logging.getLogger(__name__)
+
 
 class PolicyServer:
     """Any number of clients may connect. The policy answers one request at a time."""
@@ -29,15 +37,14 @@ class PolicyServer:
         """`keys` are as in `wire.names`. `prompt` is for requests that have none."""
         require_extra("serve", "websockets", "msgpack")
         self._policy, self._names = policy, wire.names(policy.spec, keys)
-        self._defaults = self._names({wire.PROMPT: prompt} if prompt else {})
+        self._defaults = self._names({wire.PROMPT: _text(prompt)} if prompt else {})
         self._turn = threading.Lock()
 
     def listen(self, host: str, port: int) -> "Server":
         """Bind the address. The caller runs `serve_forever`."""
         from websockets.sync.server import serve
 
-        log = logging.getLogger(__name__)
-        log.addFilter(lambda record: "handshake" not in str(record.msg))  # A probe of the port.
+        _LOG.addFilter(lambda record: "handshake" not in str(record.msg))  # A probe of the port.
         try:
             # No origins: otherwise any web page that is open on this machine could connect.
             return serve(
@@ -46,9 +53,10 @@ class PolicyServer:
                 port,
                 origins=[None],
                 compression=None,
-                max_size=wire.MAX_BYTES,
+                max_size=_MAX_RECEIVED,
+                max_queue=1,
                 process_request=_health,
-                logger=log,
+                logger=_LOG,
             )
         except (OSError, UnicodeError) as error:
             raise HoneError(
@@ -59,18 +67,20 @@ class PolicyServer:
         given = self._defaults | wire.flatten(request)
         if missing := [key for key in self._names.names.values() if key not in given]:
             raise HoneError(
-                f"The request lacks {missing}; it has {sorted(given)}. Send those, or tell the "
-                "server your names, as in keys.front=observation/image."
+                f"The request lacks {missing}; it has {sorted(islice(given, 20))}. Send those, or "
+                "tell the server your names, as in keys.front=observation/image."
             )
         parts = self._names.inverse({key: given[key] for key in self._names.names.values()})
-        state, prompt = parts.pop(wire.STATE), _text(parts.pop(wire.PROMPT))
+        prompt = _text(parts.pop(wire.PROMPT))
+        parts = {name: _array(part) for name, part in parts.items()}
+        state, planned = parts.pop(wire.STATE), given.get(wire.PLANNED)
+        if planned is not None and (planned := _array(planned)) is None:
+            raise HoneError("planned must be what the last answer gave, or left out.")
         rest = {}
         with self._turn:
             began = time.perf_counter()
             if isinstance(policy := self._policy, Residual):
-                actions, rest[wire.PLANNED] = policy.follow(
-                    parts, state, prompt, given.get(wire.PLANNED)
-                )
+                actions, rest[wire.PLANNED] = policy.follow(parts, state, prompt, planned)
             else:
                 actions = policy.act(parts, state, prompt)
             spent = time.perf_counter() - began
@@ -86,19 +96,47 @@ class PolicyServer:
         about |= {"plans": True} if isinstance(policy, Residual) else {}
         with suppress(ConnectionClosed):
             connection.send(wire.pack({"hone": about}))
-            for message in connection:
-                try:
-                    connection.send(wire.pack(self.answer(wire.unpack(message))))
-                except HoneError as error:
-                    connection.send(str(error))
+            while True:  # Not decoded, since a text frame that is not UTF-8 would end it.
+                connection.send(self._reply(connection.recv(decode=False)))
+
+    def _reply(self, message: bytes) -> bytes | str:
+        try:
+            return wire.pack(self.answer(wire.unpack(message)))
+        except HoneError as error:
+            words = str(error)
+        except Exception as error:  # Whatever one request does, the client's next may work.
+            _LOG.exception("A request failed.")
+            words = f"The policy failed on this request: {type(error).__name__}: {error}"
+        return words[:_MAX_ERROR].encode(errors="backslashreplace").decode()
 
 
 def _health(connection: "ServerConnection", request: "Request") -> "Response | None":
     return connection.respond(HTTPStatus.OK, "OK\n") if request.path == "/healthz" else None
 
 
-def _text(prompt: Any) -> Any:
+def _array(value: Any) -> Any:
+    """What is no array is made one here, where no other client waits, and only of numbers."""
+    if isinstance(value, np.ndarray):
+        return value if value.dtype.kind in "biuf" else None
+    try:
+        return np.array(value, float) if isinstance(value, list | tuple) else None
+    except (ValueError, TypeError):  # The policy says what it needs.
+        return None
+
+
+def _text(prompt: Any) -> str:
     """Datasets give their instructions as bytes, or as arrays of one string."""
-    if isinstance(prompt, np.ndarray) and prompt.size == 1:
-        prompt = prompt.item()
-    return prompt.decode(errors="replace") if isinstance(prompt, bytes) else prompt
+    try:
+        if isinstance(prompt, np.ndarray) and prompt.size == 1:
+            prompt = prompt.item()
+        text = prompt.decode() if isinstance(prompt, bytes) else prompt
+        if not isinstance(text, str):
+            raise HoneError(f"The prompt must be some text, not {type(text).__name__}.")
+        text.encode()
+    except (ValueError, SystemError) as error:  # NumPy's, for a number that is no character.
+        raise HoneError("The prompt is not valid text. Send it as UTF-8.") from error
+    if len(text) > MAX_PROMPT:
+        raise HoneError(
+            f"The prompt has {len(text):,} characters, and the limit is {MAX_PROMPT:,}. Shorten it."
+        )
+    return text

@@ -4,7 +4,7 @@ The server sends a map of metadata first. Then each request, a map that holds on
 a map with "actions" [horizon, A]. Messages are msgpack in binary frames; a text frame is an error.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,9 @@ from vla.transforms import Rename
 
 MAX_BYTES = 2**26
 """Of one message."""
+MAX_VALUES, MAX_KEY = 2**18, 200
+"""Of a message: the values in its lists and maps, where an array is one, and a key's length."""
+_MAX_LIST, _MAX_MAP = 2**16, 2**10
 STATE, PROMPT = "state", "prompt"
 PLANNED = "planned"
 """What is left of the chunk of a residual's base. The client holds it, so it knows of resets."""
@@ -43,22 +46,48 @@ def unpack(data: bytes | str) -> dict[str, Any]:
     """A message's map. Arrays may hold only numbers and text, so nothing is ever unpickled."""
     import msgpack
 
-    def array(fields: dict[Any, Any]) -> object:
+    if len(data) > MAX_BYTES:
+        raise HoneError(
+            f"A message may have at most {MAX_BYTES >> 20} MB, and this has {len(data) >> 20}."
+        )
+    values = 0
+
+    def counted(items: list[Any]) -> list[Any]:
+        nonlocal values
+        if (values := values + len(items) + 1) > MAX_VALUES:
+            raise ValueError(f"it has over {MAX_VALUES:,} values outside of arrays")
+        return items
+
+    def array(pairs: Iterable[tuple[Any, Any]]) -> object:
+        fields = dict(listed := counted(list(pairs)))
+        if len(fields) < len(listed):
+            raise ValueError("it repeats a key")
+        if any(len(key) > MAX_KEY for key in fields):
+            raise ValueError(f"it has a key of over {MAX_KEY:,} characters")
         if b"__npgeneric__" in fields:
             return fields[b"data"]
         if b"__ndarray__" not in fields:
             return fields
-        if (dtype := np.dtype(fields[b"dtype"])).kind not in "biufSU":
+        if not isinstance(kind := fields[b"dtype"], str) or len(kind) > 32:
+            raise ValueError("an array's dtype is not one")
+        if (dtype := np.dtype(kind)).kind not in "biufSU":
             raise ValueError(f"it has an array of {dtype}")
         return np.frombuffer(fields[b"data"], dtype).reshape(fields[b"shape"])
 
     try:
-        message = msgpack.unpackb(data, object_hook=array)
+        message = msgpack.unpackb(
+            data,
+            object_pairs_hook=array,
+            list_hook=counted,
+            max_array_len=_MAX_LIST,
+            max_map_len=_MAX_MAP,
+        )
         if not isinstance(message, dict):
             raise ValueError(f"it is a {type(message).__name__}")
     except (ValueError, TypeError, KeyError, OverflowError, SyntaxError) as error:
+        cause = f"{type(error).__name__}: {error!s:.200}"
         raise HoneError(
-            f"A message must be a msgpack map in a binary frame, as openpi packs it ({error!r})."
+            f"A message must be a msgpack map in a binary frame, as openpi packs it ({cause})."
         ) from error
     return message
 
@@ -68,5 +97,8 @@ def flatten(message: Mapping[Any, Any]) -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in message.items():
         inner = value.items() if isinstance(value, Mapping) else ()
-        flat |= {f"{key}/{name}": item for name, item in inner} or {str(key): value}
+        own = {f"{key}/{name}": item for name, item in inner} or {str(key): value}
+        if twice := own.keys() & flat.keys():
+            raise HoneError(f"The message has {min(twice)!r} both nested and flat. Send one.")
+        flat |= own
     return flat
