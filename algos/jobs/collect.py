@@ -1,6 +1,8 @@
 """Record episodes of the scripted expert or of a checkpoint."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from itertools import chain, count, islice
 from typing import Annotated
 
 from algos.actor import Acts, Corrected, Expert, actor_for
@@ -16,12 +18,14 @@ from sims.env import Env, EnvConfig
 from sims.mujoco.env import MujocoConfig
 from vla.agents.residual import Residual
 from vla.config import NonNegative, Positive, Seed
+from vla.data.dataset import MAX_EPISODES
 from vla.data.episode import Episode
 from vla.data.start import Start
 from vla.data.store import EpisodeStore
 from vla.errors import HoneError
 from vla.files import write_json
 from vla.policy import Policy, PolicyConfig
+from vla.words import counted
 
 _BATCH_BYTES = 2**28
 """Of the frames that are in memory at one time."""
@@ -83,15 +87,19 @@ def collect(config: CollectConfig) -> Evaluation:
         size = (env.max_steps + 1) * sum(3 * c.height * c.width for c in env.spec.cameras)
         batch = min(env.num_envs, max(1, _BATCH_BYTES // max(size, 1)))
         (folder.path / "summary.json").unlink(missing_ok=True)
-        faults = 0
-        with progress.bar("collect", config.episodes, len(store)) as advance:
-            while (missing := config.episodes - len(store)) > 0:
-                starts = picker.pick(store.next_number, min(batch, missing))
-                starts = [replace(start, run_on=config.run_on) for start in starts]
+        faults, total = 0, max(config.episodes, len(store) + store.missing)
+        numbers = _to_play(store)
+        with progress.bar("collect", total, len(store)) as advance:
+            while own := list(islice(numbers, min(batch, total - len(store)))):
+                starts = [replace(picker.pick(n, 1)[0], run_on=config.run_on) for n in own]
                 episodes, lost = _sound(env, actor, starts)
                 faults += lost
-                for start, episode in zip(starts, episodes, strict=True):
-                    store.append(episode)
+                for number, start, episode in zip(own, starts, episodes, strict=True):
+                    if number < store.next_number:
+                        store.put(number, episode)
+                        store = EpisodeStore(folder.path)
+                    else:
+                        store.append(episode)
                     verdicts.append((start.task, bool(episode.success)))
                 advance(len(store), f"{sum(success for _, success in verdicts)} successes")
         result = tally(*zip(*verdicts, strict=True))
@@ -100,6 +108,17 @@ def collect(config: CollectConfig) -> Evaluation:
         write_json(folder.path / "summary.json", result)
     progress.say(f"{folder.path}: success in {describe(result)}")
     return result
+
+
+def _to_play(store: EpisodeStore) -> Iterator[int]:
+    """The numbers of the episodes whose files are lost, and then new ones. Each is a start's."""
+    there = {int(file.stem) for file in store.files}
+    gaps = (number for number in range(store.next_number) if number not in there)
+    # Where it counts its episodes, further gaps are of those that were removed on purpose.
+    lost = list(islice(gaps, MAX_EPISODES if store.expected is None else store.missing))
+    if lacking := store.missing or len(lost):
+        progress.say(f"{store.folder} has lost {counted(lacking, 'episode')}, to be played again.")
+    return chain(lost, count(store.next_number))
 
 
 def _actor(policy: Policy, env: Env, config: CollectConfig) -> Acts:

@@ -6,16 +6,19 @@ import os
 import platform
 import subprocess
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any, Self
 
 import yaml
 
+from algos.tracking.inputs import MOVABLE, fingerprints
 from vla.config import build, dump
-from vla.errors import HoneError
+from vla.data.store import INDEX
+from vla.errors import HoneError, is_out_of_memory
 from vla.files import (
     PARTIAL,
     cannot_write,
@@ -46,7 +49,8 @@ class RunFolder:
         self._command, self._config = command, config
         build(type(config), dump(config, type(config)))  # One made in Python is unchecked so far.
         # Before the lock too, so that a stranger's folder is left as it was.
-        recognise(self.path, command, config, free)
+        self._inputs = cache(lambda: _inputs(self.path, config, free))
+        recognise(self.path, command, config, free, self._inputs)
         self._made = [p for p in (self.path, *self.path.parents) if not os.path.exists(p)]
         try:
             self.path.mkdir(parents=True, exist_ok=True)
@@ -55,8 +59,9 @@ class RunFolder:
             raise cannot_write(self.path, error) from error
         try:
             self._take_lock()
-            self.info = recognise(self.path, command, config, free) or self._begin()
+            self.info = recognise(self.path, command, config, free, self._inputs) or self._begin()
             """What `run.json` holds."""
+            self._note_new_inputs()
             if not (resolved := self.path / "config.yaml").exists():
                 write_text(resolved, yaml.safe_dump(self.info["config"], sort_keys=False))
         except BaseException:
@@ -89,7 +94,8 @@ class RunFolder:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         # Bad input leaves nothing, so that the mended command is not taken for a different run.
-        if isinstance(error, HoneError) and contents(self.path) <= _PAPERWORK:
+        bad_input = isinstance(error, HoneError) or is_out_of_memory(error)
+        if bad_input and contents(self.path) <= _PAPERWORK:
             with suppress(OSError):
                 for name in _PAPERWORK:
                     (self.path / name).unlink(missing_ok=True)
@@ -116,13 +122,26 @@ class RunFolder:
             "commit": commit(),
             "versions": versions(),
             "config": dump(self._config, type(self._config)),
+            "inputs": self._inputs(),
         }
         write_json(self.path / "run.json", info)
         return info
 
+    def _note_new_inputs(self) -> None:
+        """A run that has no fingerprint of an input is held to what that is from now on."""
+        there = contents(self.path)
+        may_go_on = "summary.json" not in there or INDEX in there
+        if may_go_on and self._inputs().keys() - self.info["inputs"].keys():
+            self.info["inputs"] = self._inputs() | self.info["inputs"]
+            write_json(self.path / "run.json", self.info)
+
 
 def recognise(
-    path: Path, command: str, config: object, free: Sequence[str] = ()
+    path: Path,
+    command: str,
+    config: object,
+    free: Sequence[str] = (),
+    inputs: Callable[[], dict[str, str]] | None = None,
 ) -> dict[str, Any] | None:
     """What the folder says of its run, or None if it is empty. Raises unless it is this one."""
     index, fix = path / "run.json", "Nothing was changed. Choose another out=."
@@ -142,20 +161,35 @@ def recognise(
         stored = stored | {"sim": sim | implied(sim)}
     with suppress(HoneError):  # Keys that are newer than the run take their defaults.
         stored = dump(build(cls, stored), cls)
+    try:
+        facts = {key: build(hint, info.get(key), key) for key, hint in _FACTS.items()}
+        facts["inputs"] = then = build(dict[str, str], info.get("inputs", {}), "inputs")
+    except HoneError as error:
+        raise HoneError(f"{index} is damaged: {error} Restore it from a copy.") from error
+    today = {} if not then else inputs() if inputs else _inputs(path, config, free)
+    same = {key for key in then if today.get(key) == then[key]}
+    moved = tuple(f"{key}." for key in same if key.rpartition(".")[2] in MOVABLE)
     changes = [
         f"  {key}: was {was!r}, is now {now!r}\n"
         for key, was, now in _differences(stored, dump(config, cls))
-        if key.split(".")[0] not in ("out", *free)
+        if key.split(".")[0] not in ("out", *free) and not f"{key}.".startswith(moved)
     ]
     if changes:
         raise HoneError(
             f"{path} holds a different run:\n{''.join(changes[:8])}"
             "Nothing was changed. Choose another out=, or repeat its settings to resume it."
         )
-    try:
-        return info | {key: build(hint, info.get(key), key) for key, hint in _FACTS.items()}
-    except HoneError as error:
-        raise HoneError(f"{index} is damaged: {error} Restore it from a copy.") from error
+    if changed := sorted(then.keys() & today.keys() - same):
+        raise HoneError(
+            f"The files of {' and '.join(f'{key}=' for key in changed)} have changed since {path} "
+            "began.\nNothing was changed. Choose another out=, or restore them to resume it."
+        )
+    return info | facts
+
+
+def _inputs(path: Path, config: object, free: Sequence[str]) -> dict[str, str]:
+    settings = dump(config, type(config))
+    return fingerprints({key: settings[key] for key in settings if key not in free}, path)
 
 
 def read_metrics(file: Path) -> list[dict[str, Any]]:

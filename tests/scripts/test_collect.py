@@ -2,7 +2,9 @@ from pathlib import Path
 
 import numpy as np
 
-from tests.commands import TINY, metrics
+from tests.commands import TINY, TOY, metrics, snapshot
+from tests.toys import point_policy
+from vla import checkpoint
 from vla.data.episode import Source
 from vla.data.store import EpisodeStore
 
@@ -46,3 +48,27 @@ def test_an_episode_that_ends_in_a_fault_is_dropped_counted_and_made_up_for(call
     assert (summary["success"], summary["episodes"], summary["faults"]) == (1, 9, 6)
     assert all(episode.start.seed % 3 for episode in EpisodeStore("some"))
     assert "a fault three times" in call(*toy, "sim.fault_every=1", "out=all").refusal
+
+
+def test_a_replaced_checkpoint_is_not_mixed_in_and_a_moved_one_goes_on(call):
+    words = ("collect", TOY[0], "out=data")
+    checkpoint.save(point_policy(), "a.safetensors")
+    assert call(*words, "checkpoint=a.safetensors", "episodes=2").summary
+    Path("a.safetensors").rename("b.safetensors")
+    checkpoint.save(point_policy(), "a.safetensors")
+    before = snapshot(Path("data"))
+    refusal = call(*words, "checkpoint=a.safetensors", "episodes=4").refusal
+    assert "checkpoint= have changed since" in refusal
+    assert snapshot(Path("data")) == before
+    assert call(*words, "checkpoint=b.safetensors", "episodes=4").summary["episodes"] == 4
+
+
+def test_lost_episodes_are_played_again_from_their_own_starts(call):
+    words = ("collect", TOY[0], "out=data")
+    summary = call(*words, "episodes=5").summary
+    starts = [episode.start for episode in EpisodeStore("data")]
+    for number in (0, 2, 4):
+        Path(f"data/episodes/{number:06}.safetensors").unlink()
+    again = call(*words, "episodes=5")
+    assert "has lost 3 episodes" in again.err
+    assert (again.summary, [episode.start for episode in EpisodeStore("data")]) == (summary, starts)
