@@ -6,6 +6,7 @@ import time
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +16,6 @@ import numpy as np
 
 from algos.jobs.calibrate import CalibrateConfig, summarise
 from algos.jobs.destination import Destination, real
-from algos.tracking.folder import FINDER
 from algos.tracking.progress import say
 from algos.tracking.twin_report import overlay, twin_page
 from sims.mjcf import ARM
@@ -49,12 +49,21 @@ class BuildTwinConfig(CalibrateConfig):
 
 
 class _Out(Destination):
+    editable = (FILE, MJCF, "identified.json")
+
     def objection(self) -> str:
-        own = {FILE, FORMER, MJCF, FINDER, "assets", "report.html"}
-        own |= {"summary.json", "identified.json"}
-        own |= {file.name for file in self.path.glob(FORMERS)}
-        names = set(os.listdir(self.path))
-        return "holds more than a twin" * (FILE not in names or bool(names - own))
+        own = {FILE, MJCF, "assets", "report.html", "summary.json", "identified.json"}
+        names = self.names()
+        known = FILE in names or self.manifest.exists()
+        return "holds more than a twin" * (not known or bool(names - own))
+
+    def holds(self, name: str) -> bool:
+        """A mesh or a texture that the twin's model uses."""
+        model = self.path / MJCF
+        return model.is_file() and os.fsencode(f'{Path(name).name}"') in model.read_bytes()
+
+    def is_kept(self, name: str) -> bool:
+        return name == FORMER or fnmatch(name, FORMERS) or super().is_kept(name)
 
 
 def build_twin(config: BuildTwinConfig) -> dict[str, Any]:

@@ -1,15 +1,16 @@
 """Print a board, and find a camera from pictures of it."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass, field
 from html import escape
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import cv2
 import numpy as np
 
 from algos.jobs.destination import Destination, real
-from algos.tracking.folder import FINDER
 from algos.tracking.markup import headline, page, picture, tiles
 from algos.tracking.progress import say
 from sims.twin import calibration
@@ -19,7 +20,7 @@ from sims.twin.lens import FORMAT, VERSION, read_lens
 from sims.twin.photos import Photos
 from vla.config import Bound, dump
 from vla.errors import HoneError, require_extra
-from vla.files import user_path, write_bytes, write_json, write_text
+from vla.files import read_bytes, user_path, write_bytes, write_json, write_text
 
 _SUMMARY, _PAGE, _CAMERA = _FILES = "summary.json", "report.html", "camera.yaml"
 
@@ -32,7 +33,7 @@ class PrintConfig:
     paper: Literal["a4", "a3", "letter"] = "a4"
     """a4, a3 or letter."""
     overwrite: bool = False
-    """Replace what is at `out`."""
+    """Replace the board at `out`."""
 
 
 @dataclass
@@ -47,7 +48,7 @@ class CalibrateConfig:
     frames: Annotated[int, Bound(lambda x: x >= calibration.VIEWS, "8 or more")] = 40
     """How many to take from a video."""
     overwrite: bool = False
-    """Replace what is at `out`."""
+    """Replace what this command wrote at `out`, unless that has been edited."""
 
 
 def print_board(config: PrintConfig) -> dict[str, Any]:
@@ -56,9 +57,20 @@ def print_board(config: PrintConfig) -> dict[str, Any]:
         raise HoneError(f"The board is a PDF, which keeps its size. Give out={out.stem}.pdf.")
     if os.path.lexists(out) and not config.overwrite:
         raise HoneError(f"{out} exists. Choose another out=, or add overwrite=true.")
+    if os.path.lexists(out) and not _is_a_board(out):
+        raise HoneError(f"{out} is no board, so it is never overwritten. Choose another out=.")
     write_bytes(out, config.board.sheet(config.paper))
     say(f"Print {out} at 100%, and check that the board is {1e3 * config.board.size[0]:g} mm wide.")
     return {"out": str(out), "board": dump(config.board, Board)}
+
+
+def _is_a_board(file: Path) -> bool:
+    """Whether it is one page as Pillow writes it, with no title and nothing added."""
+    with suppress(HoneError):
+        data = read_bytes(file)
+        marks = (b"created by Pillow", b"/Count 1\n", b"%%EOF")
+        return all(data.count(mark) == 1 for mark in marks) and b"/Title" not in data
+    return False
 
 
 def calibrate(config: CalibrateConfig) -> dict[str, Any]:
@@ -88,8 +100,12 @@ def calibrate(config: CalibrateConfig) -> dict[str, Any]:
 
 
 class _Out(Destination):
+    editable = (_CAMERA,)
+
     def objection(self) -> str:
-        return "is not what calibrate wrote" * ({*os.listdir(self.path)} - {FINDER} != {*_FILES})
+        names = self.names()
+        whole = names <= {*_FILES} if self.manifest.exists() else names == {*_FILES}
+        return "is not what calibrate wrote" * (not whole)
 
 
 def _distance(view: View, board: Board) -> float:

@@ -1,6 +1,7 @@
 """Where a new dataset goes. It appears whole or not at all, and takes nothing else's place."""
 
 import fcntl
+import filecmp
 import os
 import re
 import shutil
@@ -8,10 +9,13 @@ import threading
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from types import FrameType
+from typing import ClassVar
 
-from algos.tracking.folder import FINDER
+from algos.jobs import manifest
+from algos.tracking.progress import say
 from algos.tracking.signals import Stopped, handled_by
 from vla.data.card import PAPERS
 from vla.data.formats.opening import open_dataset
@@ -23,12 +27,22 @@ from vla.files import PARTIAL, cannot_write
 
 HDF5_FILE = "data.hdf5"
 _PARTS = {
-    INDEX: {INDEX, "episodes", SPLITS, "run.json", "config.yaml", "summary.json", ".lock"},
-    "meta/info.json": {"meta", "data", "videos", "images", ".gitattributes", ".cache"},
+    INDEX: {INDEX, "episodes", SPLITS, "run.json", "config.yaml", "summary.json"},
+    "meta/info.json": {"meta", "data", "videos", "images"},
     "data/metadata.json": {"data"},
     HDF5_FILE: {HDF5_FILE},
 }
 """The file that marks each kind of dataset, and all that its folder holds but for its papers."""
+_NESTED = re.compile(
+    r"episodes/\d+\.safetensors"
+    r"|meta/((info|stats|hone)\.json|(tasks|episodes|episodes_stats|hone)\.jsonl|tasks\.parquet)"
+    r"|(data|meta/episodes)/chunk-\d+/(file-|episode_)\d+\.parquet"
+    r"|videos/([^/]+/chunk-\d+/file-|chunk-\d+/[^/]+/episode_)\d+\.mp4"
+    r"|images/[^/]+/episode[-_]\d+/frame[-_]\d+\.png"
+    r"|data/(metadata\.json|main_data\.hdf5|\d+/(metadata\.json|part-\d+\.arrow))"
+)
+"""What the subfolders of those kinds hold."""
+_KEPT = re.compile(r"\.gitattributes|(.*\.)?previous(-\d+)?(\.\w+)?")
 _FIX = "Nothing was changed. Choose another out=."
 
 
@@ -41,9 +55,30 @@ class Destination:
     """Whether it is one file, with its papers beside it, in place of a folder."""
     besides: Collection[str] = ()
     """What else the command puts in the folder."""
+    editable: ClassVar[Collection[str]] = PAPERS
+    """Those of its files that people change by hand."""
 
     def paper(self, name: str) -> Path:
         return self.path.with_name(f"{self.path.name}.{name}") if self.single else self.path / name
+
+    @property
+    def manifest(self) -> Path:
+        if self.single:
+            return self.path.with_name(f".{self.path.name[:200]}{manifest.NAME}")
+        return self.path / manifest.NAME
+
+    def files(self) -> dict[str, Path]:
+        """All that writing here would remove, by name."""
+        if self.single:
+            own = {HDF5_FILE: self.path} | {name: self.paper(name) for name in PAPERS}
+            return {name: path for name, path in own.items() if os.path.lexists(path)}
+        found = manifest.files_in(self.path) if self.path.exists() else {}
+        return {name: path for name, path in found.items() if not self.is_kept(name)}
+
+    def names(self) -> set[str]:
+        """Of what is directly in the folder, and is neither litter nor kept."""
+        names = set(os.listdir(self.path)) - {".cache"}  # `files` has any of the user's in that.
+        return {name for name in names if not (manifest.is_litter(name) or self.is_kept(name))}
 
     def check(self, sources: Sequence[Path], read: Sequence[Path] = ()) -> None:
         """Raise unless it may be written. `read` are the `sources`' own episodes, as in a run."""
@@ -56,7 +91,7 @@ class Destination:
         out = self.path
         if out.exists() and out.is_dir() == self.single:
             raise HoneError(f"{out} is {'a' if self.single else 'not a'} folder. {_FIX}")
-        taken = out.exists() and (self.single or any(out.iterdir()))
+        taken = out.exists() and (self.single or not all(map(manifest.is_litter, os.listdir(out))))
         for source in (*sources, *read) if taken else read:
             if _within(out, source) or _within(source, out):
                 raise HoneError(f"{out} is, holds or lies within the source {source}. {_FIX}")
@@ -67,6 +102,29 @@ class Destination:
         there = [out] if taken else [*filter(os.path.lexists, map(self.paper, PAPERS))]
         if there and not self.overwrite:
             raise HoneError(f"{there[0]} exists. Choose another out=, or add overwrite=true.")
+        if theirs := self._not_written():
+            raise HoneError(
+                f"{', '.join(theirs[:3])}{f' and {len(theirs) - 3} more' * bool(theirs[3:])}: "
+                f"not as Hone wrote {out}, and so never overwritten. Nothing was changed. Move "
+                "away or delete what was added or edited, or choose another out=."
+            )
+
+    def _not_written(self) -> list[str]:
+        """The files that someone has added or changed."""
+        marks, files = manifest.read(self.manifest), self.files()
+        if marks is None:  # Then those that may have been edited are kept, by `_take`.
+            odd = (n for n in files if files[n].is_symlink() or ("/" in n and not self.holds(n)))
+        else:
+            odd = (n for n in files if not manifest.is_unchanged(files[n], marks.get(n)))
+        return [str(files[name]) for name in odd]
+
+    def holds(self, name: str) -> bool:
+        """Whether the command writes such a file into a subfolder."""
+        return bool(_NESTED.fullmatch(name))
+
+    def is_kept(self, name: str) -> bool:
+        """Whether such a file goes from the old folder into the one that replaces it."""
+        return "/" not in name and bool(_KEPT.fullmatch(name))
 
     def objection(self) -> str:
         """Why what is there may never be replaced, if it may not."""
@@ -76,8 +134,10 @@ class Destination:
             )
             if parts is None:
                 return "is no dataset of a kind that Hone writes"
-            if strays := set(os.listdir(self.path)) - parts - {*PAPERS, *self.besides, FINDER}:
+            if strays := self.names() - parts - {*PAPERS, *self.besides}:
                 return f"holds {min(strays)}, which is no part of a dataset"
+        if manifest.read(self.manifest) is not None:
+            return ""
         try:
             open_dataset(self.path, Reading(frames=False)).close()
         except HoneError:
@@ -101,6 +161,7 @@ class Destination:
                 (stage if self.single else new.path).mkdir(parents=True)
                 with _locked(stage):
                     yield new, heed
+                    manifest.write(new.manifest, new.files())
                     for file in filter(Path.is_file, stage.rglob("*")):
                         with file.open("rb+") as written:
                             os.fsync(written.fileno())
@@ -122,6 +183,9 @@ class Destination:
 
     def _take(self, new: "Destination", rubbish: Path) -> None:
         out = self.path
+        self._keep(new)
+        if self.single:
+            new.manifest.replace(self.manifest)
         for name in PAPERS if self.single else ():
             self.paper(name).unlink(missing_ok=True)
             if new.paper(name).exists():
@@ -137,6 +201,23 @@ class Destination:
             old.rename(out)
             raise
         old.rename(rubbish)
+
+    def _keep(self, new: "Destination") -> None:
+        """Copy what must outlast the old: with no manifest, all that may have been edited."""
+        home = self if self.single else new
+        for name in filter(self.is_kept, os.listdir(self.path) if self.path.is_dir() else ()):
+            if (file := self.path / name).is_symlink() or not file.is_dir():
+                shutil.copy2(file, new.paper(name), follow_symlinks=False)
+        for name in self.editable if manifest.read(self.manifest) is None else ():
+            if not (old := self.paper(name)).is_file() or (
+                new.paper(name).is_file() and filecmp.cmp(old, new.paper(name), shallow=False)
+            ):
+                continue
+            stem, suffix = os.path.splitext(name)
+            names = (f"{stem}.previous{f'-{n}' * (n > 1)}{suffix}" for n in count(1))
+            free = next(own for own in names if not os.path.lexists(home.paper(own)))
+            shutil.copy2(old, home.paper(free))
+            say(f"The old {name} may have been edited, and is kept as {self.paper(free)}.")
 
 
 def real(path: str | Path) -> Path:

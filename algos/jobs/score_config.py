@@ -1,13 +1,11 @@
 """The settings of `score`, and the folder that it writes."""
 
 import math
-import os
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
 from algos.jobs.destination import Destination, real
 from algos.offline.config import AdvantageConfig
-from algos.tracking.folder import FINDER
 from vla.config import Bound, Fraction, NonNegative, Positive, TwoOrMore
 from vla.critics.critic import Critic, CriticConfig
 from vla.critics.dense import CriticReward
@@ -113,11 +111,12 @@ class _Scores(Destination):
     besides: tuple[str, ...] = FILES
     copy: bool = False
     """Whether a dataset is to be written. Nothing less takes the place of one."""
+    editable = (*Destination.editable, CURVES, EPISODES)
 
     def objection(self) -> str:
-        there = set(os.listdir(self.path))
+        there = self.names()
         if CURVES not in there:
             return "is not what score wrote"
-        if not (others := there - {*FILES, FINDER}):
+        if not (others := there - {*FILES}):
             return ""
         return super().objection() if self.copy else f"holds {min(others)}, which is no score"
