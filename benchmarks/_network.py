@@ -42,7 +42,10 @@ class Host:
         return self._started[-1]
 
     def train(self, arguments: Sequence[str], **options: Any) -> subprocess.Popen[Any]:
-        return self.start(sys.executable, ROOT / "scripts" / "train_sim.py", *arguments, **options)
+        from scripts.arguments import overridden  # By now, the clone is on the path.
+
+        script = ROOT / "scripts" / "train_sim.py"
+        return self.start(sys.executable, script, *overridden(arguments), **options)
 
     def start_ray(self, head: "Host", cores: int = 1, gpus: int = 0) -> None:
         """Make it a node of the cluster whose head is `head`. It returns once the node is up."""

@@ -22,6 +22,7 @@ from real.ros2.link import Statuses
 from real.ros2.sensors import kind_of, xyz
 from real.safety import Status
 from real.teleop import REQUESTS, WORDS, Stick
+from scripts.arguments import overridden
 from vla.config import build
 
 
@@ -129,7 +130,7 @@ class Rehearsal:
 
 @contextmanager
 def rehearsal(command: str, *arguments: str) -> Iterator[Rehearsal]:
-    words = [*script(command), *arguments]
+    words = [*script(command), *overridden(arguments)]
     planned = subprocess.run([*words, "--plan"], stdout=subprocess.PIPE)
     if planned.returncode:
         sys.exit(planned.returncode)

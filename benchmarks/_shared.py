@@ -16,6 +16,8 @@ from typing import Any
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(1, str(ROOT))
 
+from scripts.arguments import overridden  # noqa: E402
+
 
 def add_seed_options(parser: argparse.ArgumentParser) -> None:
     """Those of a benchmark that goes on from each seed's imitator."""
@@ -31,7 +33,9 @@ def script(command: str) -> list[str]:
 
 def hone(command: str, *arguments: str, cwd: Path | None = None) -> dict[str, Any]:
     """What the command prints, as JSON. If it fails, the benchmark ends with its status."""
-    done = subprocess.run([*script(command), *arguments], cwd=cwd, stdout=subprocess.PIPE)
+    done = subprocess.run(
+        [*script(command), *overridden(arguments)], cwd=cwd, stdout=subprocess.PIPE
+    )
     if done.returncode:
         sys.exit(done.returncode)
     return json.loads(done.stdout)
@@ -41,7 +45,7 @@ def train(arguments: Sequence[str], out: Path) -> dict[str, Any]:
     """Run train-sim as a user would. Its summary, with the whole process's time and peak memory."""
     if out.exists():
         sys.exit(f"{out} exists, and a resumed run cannot be timed. Remove it, or choose another.")
-    command = [*script("train-sim"), *arguments, f"out={out}"]
+    command = [*script("train-sim"), *overridden([*arguments, f"out={out}"])]
     began = time.monotonic()
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)

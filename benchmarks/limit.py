@@ -20,6 +20,7 @@ from tempfile import TemporaryDirectory
 from _shared import report, trained
 
 from scripts import cli
+from scripts.arguments import overridden
 
 cli.share_cores()  # As a command does, before torch is imported.
 
@@ -46,7 +47,7 @@ def whole_rate(run: Path, settings: list[str]) -> float:
                 f"out={out}",
                 *settings,
             ]
-            cli.main(["train-sim", *arguments], sys.exit)
+            cli.main(["train-sim", *overridden(arguments)], sys.exit)
             rows = read_metrics(Path(out) / "metrics.jsonl")[_parts.WARMUP - 1 :]
         steps += sum(row["env_steps"] for row in rows[1:])
         seconds += rows[-1]["seconds"] - rows[0]["seconds"]

@@ -19,6 +19,7 @@ from typing import Any
 
 from _shared import ROOT, add_seed_options, imitator, report, rl_rows, train
 
+from scripts.arguments import overridden
 from vla.files import read_json
 
 PAIRS = {
@@ -49,7 +50,12 @@ def race(words: list[str], out: Path, level: float) -> int | None:
         return reached(rl_rows(out), level) if (out / "metrics.jsonl").exists() else None
 
     if not so_far():
-        command = [sys.executable, str(ROOT / "scripts" / "train_sim.py"), *words, f"out={out}"]
+        command = [
+            sys.executable,
+            str(ROOT / "scripts" / "train_sim.py"),
+            *overridden(words),
+            f"out={out}",
+        ]
         with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
             while process.poll() is None and not so_far():
                 time.sleep(1)

@@ -2,14 +2,16 @@
 
 import copy
 import functools
+import re
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any
 
 from algos.tracking.progress import say
-from sims.gyms.env import GymnasiumConfig
 from sims.mujoco.env import MujocoConfig
 from sims.stored import implied
 from sims.tabletop import TabletopConfig
+from vla import trust
 from vla.config import TARGET, field_types, resolve, same_class
 from vla.errors import HoneError
 from vla.files import read_json, user_path
@@ -44,6 +46,34 @@ def from_run(out: object, chosen: Any) -> dict[str, Any]:
     return {}
 
 
+def unasked_imports(trained: Any, chosen: Any, values: Mapping[str, str]) -> set[str]:
+    """The modules that a checkpoint's simulator would import, and that the command does not name.
+
+    `chosen` is from the command's files, and `values` are its keys.
+    """
+    texts = (text for key, text in values.items() if re.match(r"sim\.(id|imports|tasks)\b", key))
+    named = {*re.findall(r"[\w.]+", " ".join(texts)), *_imports(chosen)}
+    return _imports(trained).keys() - named
+
+
+def require_trusted(sim: Any, unasked: Collection[str]) -> None:
+    for module, key in _imports(sim).items():
+        if module in unasked:
+            trust.require(module, f"The checkpoint's {key}")
+
+
+def _imports(sim: Any) -> dict[str, str]:
+    """The modules that register its environments, each with the key that names it."""
+    if not isinstance(sim, dict):
+        return {}
+    lists = {key: own for key, own in sim.items() if isinstance(own, list)}
+    tasks, imports = lists.get("tasks", []), lists.get("imports", [])
+    ids = {"sim.id": sim.get("id")}
+    ids |= {f"sim.tasks.{n}.id": t.get("id") for n, t in enumerate(tasks) if isinstance(t, dict)}
+    found = {str(id).rpartition(":")[0]: key for key, id in ids.items() if ":" in str(id)}
+    return found | dict.fromkeys(map(str, imports), "sim.imports")
+
+
 def _tabletop(before: dict[str, Any], chosen: dict[str, Any]) -> dict[str, Any]:
     """What our engines share, such as tasks. From MuJoCo, `sim=mujoco` asks for the defaults."""
     with suppress(HoneError):  # Building the config will say what is wrong.
@@ -57,11 +87,9 @@ def _tabletop(before: dict[str, Any], chosen: dict[str, Any]) -> dict[str, Any]:
 
 def _harmless(trained: dict[str, Any]) -> dict[str, Any]:
     """Without what names a program to run or a function to call, but for Hone's own experts."""
-    sim, unsafe = copy.deepcopy(trained), {}
-    with suppress(HoneError):
-        resolve(GymnasiumConfig, sim, "sim")
-        if sim.get("expert") not in _OWN_EXPERTS:
-            unsafe["sim.expert"] = sim.pop("expert", None)
+    sim, unsafe = copy.deepcopy(trained), dict[str, object]()
+    if isinstance(expert := sim.get("expert"), str) and ":" in expert:
+        unsafe["sim.expert"] = expert not in _OWN_EXPERTS and sim.pop("expert")
     if isinstance(workers := sim.get("workers"), dict):
         unsafe |= {f"sim.workers.{key}": workers.pop(key, None) for key in ("python", "variables")}
     if keys := [key for key, value in unsafe.items() if value]:

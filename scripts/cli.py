@@ -8,7 +8,10 @@ import time
 from collections.abc import Callable, Sequence
 from importlib import metadata
 
-from vla.errors import HoneError, suggest
+from vla.errors import HoneError, is_out_of_memory, suggest
+from vla.trust import allowing
+
+from .arguments import key_of, refuse_repeats, values_of
 
 BEGAN = time.monotonic()
 """Before torch is imported, so that a run's time is that of the whole command."""
@@ -44,9 +47,11 @@ COMMANDS = {
 USAGE = (
     "usage: hone COMMAND [key=value ...]\n\n"
     + "".join(f"  {name:<16} {purpose}\n" for name, purpose in COMMANDS.items())
-    + "\n`hone COMMAND --help` lists a command's keys."
+    + "\n`hone COMMAND --help` lists a command's keys. Any command also takes trust=MODULE, which"
+    "\nlets a checkpoint have that module imported."
 )
-_OUT_OF_MEMORY = "The GPU is full. Lower memory.micro_batch, memory.cache_gb or sim.num_envs."
+_MEMORY_FULL = "These settings need more memory than there is. Lower the sizes that you have given."
+_GPU_FULL = "The GPU is full. Lower memory.micro_batch, memory.cache_gb or sim.num_envs."
 
 
 def _complain(words: str) -> None:
@@ -65,17 +70,21 @@ def main(
     try:
         if command not in COMMANDS:
             raise HoneError(f"There is no command {command!r}. {suggest(command, COMMANDS)}")
-        script = importlib.import_module(f".{command.replace('-', '_')}", __package__)
-        status = int(script.main(rest))
+        # The others of compare are paths, and a sweep's have = in them.
+        refuse_repeats([word for word in rest if command != "compare" or key_of(word) == "out"])
+        with allowing(values_of("trust", rest)):
+            script = importlib.import_module(f".{command.replace('-', '_')}", __package__)
+            status = int(script.main([word for word in rest if key_of(word) != "trust"]))
         sys.stdout.flush()
         return status
     except HoneError as error:
         complain(f"hone: {error}")
         return 2
-    except RuntimeError as error:
-        if type(error).__name__ != "OutOfMemoryError":  # By name, so as not to import torch.
+    except (RuntimeError, MemoryError) as error:
+        if not is_out_of_memory(error):
             raise
-        complain(f"hone: {_OUT_OF_MEMORY}\n{error}")
+        on_gpu = type(error).__name__ == "OutOfMemoryError"
+        complain(f"hone: {_GPU_FULL if on_gpu else _MEMORY_FULL}\n{error}")
         return 2
     except KeyboardInterrupt as stop:
         notes = getattr(stop, "__notes__", ["The same command goes on from what was saved."])

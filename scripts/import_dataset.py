@@ -17,11 +17,4 @@ from . import settings
 
 
 def main(arguments: Sequence[str]) -> int:
-    return settings.run(
-        __doc__,
-        "import_dataset",
-        arguments,
-        ImportConfig,
-        import_dataset,
-        repeated=["src", "only.task"],
-    )
+    return settings.run(__doc__, "import_dataset", arguments, ImportConfig, import_dataset)

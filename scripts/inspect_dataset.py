@@ -12,19 +12,9 @@ if __name__ == "__main__":
 from collections.abc import Sequence
 
 from algos.jobs.inspect_dataset import InspectConfig, inspect_dataset
-from vla.errors import HoneError
 
 from . import settings
 
 
 def main(arguments: Sequence[str]) -> int:
-    if len(settings.values_of("src", arguments)) > 1:
-        raise HoneError("inspect-dataset reads one dataset at a time. Give src= once.")
-    return settings.run(
-        __doc__,
-        "inspect_dataset",
-        arguments,
-        InspectConfig,
-        inspect_dataset,
-        repeated=["only.task"],
-    )
+    return settings.run(__doc__, "inspect_dataset", arguments, InspectConfig, inspect_dataset)

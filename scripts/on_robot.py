@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from real.jobs.station import RobotJob
 
 PLAN = "--plan"
-_WORDS = "task.instructions"
 
 
 def wanted(arguments: Sequence[str]) -> bool:
@@ -26,7 +25,6 @@ def read(
 ) -> tuple[settings.CommandLine, dict[str, Any]]:
     """The command line and its settings. `task.instructions=` is given once for each."""
     line = settings.parse(name, [word for word in arguments if word != PLAN])
-    line.values.pop(_WORDS, None)
     if "operator" in line.choices:  # The keyboard lacks the buttons that a script needs.
         line.choices.setdefault("teleop", "gamepad")
     data = compose(replace(line, values={}))  # The robot's file may choose the simulator.
@@ -37,9 +35,7 @@ def read(
         robot, line.choices["robot"] = {}, "sim"
     if robot.get("sim", "mujoco") != "mujoco" and "sim" in line.options:
         line.choices.setdefault("sim", str(robot["sim"]))
-    data = compose(line)
-    settings.put_repeated(data, _WORDS, arguments)
-    return line, data
+    return line, compose(line)
 
 
 def print_plan(job: "RobotJob") -> int:

@@ -19,11 +19,10 @@ from algos.jobs.score_config import ScoreConfig
 from vla.errors import HoneError, suggest
 
 from . import settings
+from .arguments import require_one, values_of
 
 
 def main(arguments: Sequence[str]) -> int:
-    if len(settings.values_of("src", arguments)) > 1:
-        raise HoneError("score reads one video, folder or dataset at a time. Give src= once.")
     line = settings.parse("score", arguments)
     critic, options = line.choices.get("critic", "trained"), line.options["critic"]
     if critic not in options and not critic.lower().endswith((".yaml", ".yml")):
@@ -32,5 +31,6 @@ def main(arguments: Sequence[str]) -> int:
                 f"critic={critic} does not exist. Give a run folder of train-critic, a .yaml file, "
                 f"or an option. {suggest(critic, options)}"
             )
+        require_one("critic", [critic, *values_of("critic.checkpoint", arguments)])
         arguments = [*arguments, "critic=trained", f"critic.checkpoint={critic}"]
-    return settings.run(__doc__, "score", arguments, ScoreConfig, score, repeated=["only.task"])
+    return settings.run(__doc__, "score", arguments, ScoreConfig, score)

@@ -25,9 +25,12 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
-from vla import config
+from vla import config, trust
 from vla.errors import HoneError, suggest
 from vla.files import read_yaml, to_json, user_path
+
+from .arguments import MERGING, refuse_repeats_within, require_one, values_of
+from .interpolation import require_bounded
 
 T = TypeVar("T")
 CONFIGS = Path(__file__).resolve().parents[1] / "configs"
@@ -39,6 +42,8 @@ _PACKAGES = {
 }
 """Where a group's keys go, if not under its own name."""
 _ON_RAY = ("train_sim", "train_real")
+_MAX_NODES = 10_000
+"""Of a user's own file. Hydra takes seconds over so many."""
 
 
 @dataclasses.dataclass
@@ -50,9 +55,14 @@ class CommandLine:
     choices: dict[str, str] = dataclasses.field(default_factory=dict)
     values: dict[str, str] = dataclasses.field(default_factory=dict)
     help: bool = False
+    repeated: dict[str, list[str]] = dataclasses.field(default_factory=dict)
+    """All the values of those keys of `values` that merge, and have several."""
+
+    def given(self, key: str) -> list[str]:
+        return self.repeated.get(key) or [(self.choices | self.values)[key]]
 
     def arguments(self) -> list[str]:
-        return [f"{key}={value}" for key, value in (self.choices | self.values).items()]
+        return [f"{key}={own}" for key in self.choices | self.values for own in self.given(key)]
 
 
 class Several(HoneError):
@@ -64,6 +74,7 @@ class Several(HoneError):
 
 
 def parse(name: str, arguments: Sequence[str]) -> CommandLine:
+    """Of a key that cannot merge, the last value counts. `cli` has refused a user's repeats."""
     defaults = read_yaml(CONFIGS / f"{name}.yaml")["defaults"]
     groups = [group for entry in defaults if isinstance(entry, dict) for group in entry]
     line = CommandLine(
@@ -84,25 +95,10 @@ def parse(name: str, arguments: Sequence[str]) -> CommandLine:
         else:
             (line.choices if key in groups else line.values)[key] = value
     if "reward" in groups and "reward.critic" in line.values:  # Short for a trained one's file.
-        line.values["reward.critic.checkpoint"] = line.values.pop("reward.critic")
+        key, short = "reward.critic.checkpoint", line.values.pop("reward.critic")
+        require_one("reward.critic", [short, line.values.setdefault(key, short)])
+    line.repeated = {key: own for key in MERGING if len(own := values_of(key, arguments)) > 1}
     return line
-
-
-def values_of(key: str, arguments: Sequence[str]) -> list[str]:
-    """Every value that `key` is given. `parse` keeps only the last."""
-    pairs = (argument.lstrip("+").partition("=") for argument in arguments)
-    return [value for own, _, value in pairs if own == key]
-
-
-def put_repeated(data: dict[str, Any], key: str, arguments: Sequence[str]) -> None:
-    """Set the list of text at the dotted `key`, if it is given, once for each item."""
-    if not (values := values_of(key, arguments)):
-        return
-    *parents, last = key.split(".")
-    for parent in parents:
-        if not isinstance(data := data.setdefault(parent, {}), dict):
-            return  # Building the config will say what is wrong.
-    data[last] = values
 
 
 def with_out(name: str, data: dict[str, Any]) -> dict[str, Any]:
@@ -116,17 +112,10 @@ def run(
     arguments: Sequence[str],
     cls: type[T],
     job: Callable[[T], Any],
-    repeated: Sequence[str] = (),
 ) -> int:
-    """A whole command: its help, or else `job` on its config, and the result as JSON.
-
-    The keys in `repeated` are lists of text, and are given once for each item.
-    """
+    """A whole command: its help, or else `job` on its config, and the result as JSON."""
     line = parse(name, arguments)
-    line.values = {key: value for key, value in line.values.items() if key not in repeated}
     data = compose(cls, line)
-    for key in repeated:
-        put_repeated(data, key, arguments)
     if line.help:
         return show(about, cls, line, data)
     if (result := job(config.build(cls, data))) is not None:
@@ -135,7 +124,13 @@ def run(
 
 
 def compose(cls: type, line: CommandLine, under: dict[str, Any] | None = None) -> dict[str, Any]:
-    """The data for `vla.config.build(cls, ...)`. `under` takes the place of some defaults."""
+    """The data for `vla.config.build(cls, ...)`. `under` takes the place of some defaults.
+
+    What the command and its own files name may be imported from then on.
+    """
+    for key, text in line.values.items():
+        named = re.findall(rf"{config.TARGET}\s*[:=]\s*['\"]?([\w.]+)\.\w", f"{key}={text}")
+        trust.allow(named)
     try:
         data: Any = _merge(under or {}, _groups(line, list(line.choices)))
         # Hydra puts an experiment above every group, even one that was chosen beside it.
@@ -157,13 +152,18 @@ def compose(cls: type, line: CommandLine, under: dict[str, Any] | None = None) -
         late = {
             key: value
             for key, value in line.values.items()
-            if "${" in value or (key.startswith("sim.") and inherits)
+            if "${" in "".join(line.given(key)) or (key.startswith("sim.") and inherits)
         }
         _override(cls, data, {k: v for k, v in line.values.items() if k not in late}, line)
+        require_bounded(data)
         data = OmegaConf.to_container(OmegaConf.create(data), resolve=True)
+        trust.allow(config.modules_in(data))
     except (HydraException, OmegaConfBaseException, YAMLError, ValueError) as error:
         cause = str(error.__cause__ or error).strip().split("\n\n")[0]
-        raise HoneError(f"The config files do not compose. {cause}") from error
+        raise HoneError(f"The config files do not compose. {cause:.2000}") from error
+    except RecursionError as error:
+        raise HoneError("The settings refer to themselves, or are nested too deep.") from error
+    unasked: set[str] = set()
     source = "sim" in line.options and late.get("checkpoint", data.get("checkpoint"))
     if source:
         from vla import checkpoint
@@ -173,6 +173,7 @@ def compose(cls: type, line: CommandLine, under: dict[str, Any] | None = None) -
         if sim := checkpoint.read(str(source), tensors=False).notes.get("sim"):
             own = data.get("sim", {})
             data["sim"] = _merge(carried.from_checkpoint(sim, own), own)
+            unasked = carried.unasked_imports(sim, own, late)
     if "sim" in line.choices and isinstance(sim := data.get("sim"), dict):
         _infer_gymnasium(sim)
     if isinstance(sim := data.get("sim"), dict) and (out := late.get("out", data.get("out"))):
@@ -180,13 +181,17 @@ def compose(cls: type, line: CommandLine, under: dict[str, Any] | None = None) -
 
         data["sim"] = carried.from_run(out, sim) | sim
     _override(cls, data, late, line)
+    if unasked:
+        carried.require_trusted(data["sim"], unasked)
     return dict(data)
 
 
 def _groups(line: CommandLine, groups: Sequence[str]) -> Any:
     """The command's own file as plain data, with the choices for only these `groups` made."""
     with hydra.initialize_config_dir(str(CONFIGS), version_base="1.3"):
-        return OmegaConf.to_container(hydra.compose(line.name, [_choose(line, g) for g in groups]))
+        data = OmegaConf.to_container(hydra.compose(line.name, [_choose(line, g) for g in groups]))
+    trust.allow(config.modules_in(data))
+    return data
 
 
 def _only(data: Any, path: Sequence[str]) -> Any:
@@ -210,7 +215,7 @@ def _choose(line: CommandLine, group: str) -> str:
             raise Several(group, choice)
         offer = suggest(choice, line.options[group])
         raise HoneError(f"There is no {group} {choice!r}. {offer} A .yaml file's path works too.")
-    node = read_yaml(user_path(choice))
+    node = read_yaml(user_path(choice), max_nodes=_MAX_NODES)
     if not isinstance(node, dict):
         raise HoneError(f"{choice} must hold lines of `key: value`.")
     if group == "sim" and "id" in node and "defaults" not in node:
@@ -253,7 +258,7 @@ def _override(cls: type, data: dict[str, Any], values: dict[str, str], line: Com
             _retarget(config.bare(hint), node, values[key], ".".join(parents))
         else:
             hint, place, _ = _child(hint, node, last, ".".join(parents))
-            node[place] = _value(hint, key, values[key])
+            node[place] = _values(hint, key, line.given(key))
 
 
 def _retarget(base: type, node: dict[str, Any], target: str, where: str) -> None:
@@ -286,11 +291,19 @@ def _child(hint: Any, node: Any, name: str, where: str) -> tuple[Any, str | int,
     return hints[name], name, default
 
 
+def _values(hint: Any, key: str, texts: list[str]) -> Any:
+    if key in MERGING and config.holds_texts(hint) and (texts[1:] or config.bare(hint) is not str):
+        return texts
+    require_one(key, texts)
+    return _value(hint, key, texts[0])
+
+
 def _value(hint: Any, key: str, text: str) -> Any:
     if config.bare(hint) in (str, Path):
         return None if text == "null" else text
     word = get_origin(config.bare(hint)) is Literal
-    with suppress(HydraException):
+    refuse_repeats_within(key, text)
+    with suppress(HydraException, RecursionError):
         if (parsed := OverridesParser.create().parse_override(f"x={text}")).is_sweep_override():
             raise Several(key, text)
         if not word:

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from scripts.arguments import overridden
 from vla import checkpoint
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -64,10 +65,13 @@ def needed(found, what):
 
 
 def start(command, *arguments, cwd=None, **variables):
-    """Without the PYOPENGL_PLATFORM that MuJoCo has set in this process."""
+    """A later argument takes an earlier one's place, so that a test can vary a shared list.
+
+    It runs without the PYOPENGL_PLATFORM that MuJoCo has set in this process.
+    """
     script = ROOT / "scripts" / f"{command.replace('-', '_')}.py"
     return subprocess.Popen(
-        [sys.executable, script, *arguments],
+        [sys.executable, script, *overridden(arguments)],
         cwd=cwd,
         env={k: v for k, v in os.environ.items() if k != "PYOPENGL_PLATFORM"} | variables,
         stdout=subprocess.PIPE,

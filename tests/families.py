@@ -7,6 +7,7 @@ import torch
 
 import vla
 from scripts import cli
+from scripts.arguments import overridden
 from tests.commands import metrics
 from vla import checkpoint
 from vla.agents.adapted import adapt
@@ -116,7 +117,12 @@ def assert_takes_an_agent(policy):
 def assert_trains(out, algo, *words):
     """Imitation and then `algo` move the policy of `words`, on a robot that is new to it."""
     group = ("algo.group_size=2",) if algo == "grpo" else ()
-    assert cli.main(["train-sim", *SMALL_RUN, f"algo={algo}", *group, *words, f"out={out}"]) == 0
+    assert (
+        cli.main(
+            overridden(["train-sim", *SMALL_RUN, f"algo={algo}", *group, *words, f"out={out}"])
+        )
+        == 0
+    )
     first, last = metrics(out)[0], metrics(out)[-1]
     assert (first["stage"], first["skipped"]) == ("imitation", 0)
     assert last["policy_steps"] > 0

@@ -12,6 +12,7 @@ import torch
 from safetensors.numpy import save_file
 
 import vla
+from scripts.arguments import overridden
 from tests import tiny_openvla, tiny_pi
 from tests.algos.cluster.conftest import namespaces  # noqa: F401
 from tests.commands import ROOT, TINY, hone, metrics, start
@@ -37,7 +38,7 @@ def test_a_researcher_compares_ppo_and_grpo_on_ray(namespaces, tmp_path):  # noq
     done = hone(*check, cwd=tmp_path, PYTHONPATH=str(tmp_path))
     assert done.returncode == 0, done.stdout + done.stderr
     with namespaces() as (host,):
-        program = (sys.executable, ROOT / "scripts" / "train_sim.py", *sweep[1:])
+        program = (sys.executable, ROOT / "scripts" / "train_sim.py", *overridden(sweep[1:]))
         inside = ("env", "-C", tmp_path, f"PYTHONPATH={tmp_path}")
         said = host.start(*inside, *program, stdout=subprocess.PIPE).communicate()[0]
     summary = json.loads(said)

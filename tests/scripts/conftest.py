@@ -4,6 +4,7 @@ from dataclasses import dataclass
 import pytest
 
 from scripts import cli
+from scripts.arguments import overridden
 
 
 @dataclass
@@ -23,8 +24,13 @@ class Outcome:
         return self.err[self.err.index("hone: ") :]
 
 
+def _laid_over(words):
+    """A later argument takes an earlier one's place, so that a test can vary a shared list."""
+    return overridden(words) if words[:1] != ("compare",) else [*map(str, words)]
+
+
 @pytest.fixture
 def call(capsys, tmp_path, monkeypatch):
     """Runs a command in this process, in an empty folder. An exception is a traceback to a user."""
     monkeypatch.chdir(tmp_path)
-    return lambda *words: Outcome(cli.main([str(word) for word in words]), *capsys.readouterr())
+    return lambda *words: Outcome(cli.main(_laid_over(words)), *capsys.readouterr())

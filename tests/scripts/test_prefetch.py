@@ -6,6 +6,7 @@ import sys
 import huggingface_hub
 import pytest
 
+from scripts.arguments import overridden
 from tests import tiny_openvla, tiny_pi
 from tests.commands import ROOT, TINY, hone, needed
 from vla import checkpoint
@@ -26,7 +27,7 @@ def test_a_node_with_no_network_trains_on_what_was_fetched(tmp_path, monkeypatch
     fetch = hone("prefetch", *words, cwd=tmp_path)
     assert fetch.returncode == 0, fetch.stderr
     assert json.loads(fetch.stdout)["cache"] == str(tmp_path / "cache" / "hub")
-    command = [*cut_off, sys.executable, ROOT / "scripts" / "train_sim.py", *words]
+    command = [*cut_off, sys.executable, ROOT / "scripts" / "train_sim.py", *overridden(words)]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 

@@ -21,7 +21,7 @@ REAL = ("robot=franka", "task.instructions=lift it")
         (["train-real", *REAL, "robot.wrench=null"], "need a wrench topic"),
         (["deploy", "robot=ur", "robot.command.timeout=null"], "its last twist would stand"),
         (["deploy", *REAL], "Give a checkpoint= or a policy="),
-        (["deploy", *REAL, "task=lift"], "task must be a mapping"),
+        (["deploy", *REAL, "task=lift"], "task has no keys inside it"),
         (["collect", "robot=sim", "task.instructions=x"], "Leave out task.instructions"),
         (["collect", "robot=sim", "console.enabled=false"], "The keyboard is the console's"),
         (["train-real", "robot=sim", "unattended=60"], "a critic must judge"),

@@ -14,6 +14,7 @@ from algos.offline.config import AdvantageConfig
 from algos.offline.corpus import Corpus
 from algos.tracking import score_film
 from scripts import cli
+from scripts.arguments import overridden
 from tests.episodes import SPEC, awkward, made_up
 from vla.backbones.plain import PlainConfig
 from vla.critics import checkpoint
@@ -74,7 +75,7 @@ def score(capsys, tmp_path, monkeypatch):
     ASKED.clear()
 
     def run(*words, status=0, command="score"):
-        found = cli.main([command, *words])
+        found = cli.main(overridden([command, *words]))
         out, run.said = capsys.readouterr()
         assert found == status, run.said
         return run.said if status else json.loads(out)

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from algos.jobs.collect import CollectConfig
 from algos.jobs.school import TrainCriticConfig
 from algos.jobs.score_config import ScoreConfig
 from algos.jobs.train_config import with_grounding
@@ -19,6 +20,7 @@ from tests.commands import ROOT, TINY, start
 from tests.toys import point_policy
 from vla import checkpoint
 from vla.config import build
+from vla.errors import HoneError
 from vla.heads.flow import FlowConfig
 from vla.heads.tokens import TokenConfig
 
@@ -96,6 +98,21 @@ def test_overrides_reach_any_depth_and_beat_the_experiment():
 @given(st.text(" '\"[](){},=:$é日\\*?~#%a1", min_size=1))
 def test_paths_are_taken_literally(path):
     assert configure(f"out={path}").out == path
+
+
+def test_a_number_with_a_leading_zero_is_decimal_wherever_it_is_given(tmp_path):
+    (file := tmp_path / "mine.yaml").write_text("seed: 010\nalgo: {iterations: 09}")
+    config = configure(f"experiment={file}", "algo.epochs=010")
+    assert (config.seed, config.algo.iterations, config.algo.epochs) == (10, 9, 10)
+
+
+@pytest.mark.parametrize("sim", sorted(file.stem for file in settings.CONFIGS.glob("sim/*.yaml")))
+def test_every_simulator_has_limits(sim):
+    twin = [f"sim.twin={ROOT / 'tests/stored/v1/twin'}"] * (sim == "twin")
+    for key, value in {"num_envs": 10**7, "image_size": 10**5}.items():
+        line = settings.parse("collect", ["out=x", f"sim={sim}", f"sim.{key}={value}", *twin])
+        with pytest.raises(HoneError, match=f"{key} may be at most"):
+            build(CollectConfig, settings.compose(CollectConfig, line))
 
 
 @pytest.mark.parametrize("path", ["007", "true", "${oc.env:HOME}", "???", "a=b"])
@@ -186,6 +203,10 @@ def test_a_file_changes_a_checkpoints_simulator_and_does_not_replace_it(tiny_run
         ("train-sim sim.tasks=[]", "at least one task"),
         ("train-sim sim.cameras=[frnt]", "Did you mean 'front'"),
         ("train-sim sim.image_size=30", "multiples of 4"),
+        ("train-sim sim.num_envs=10000000", "num_envs may be at most 65,536"),
+        ("train-sim sim.image_size=100000", "image_size may be at most 4,096"),
+        ("train-sim sim.num_envs=9000 sim.image_size=4000", "the limit is 16 GB"),
+        ("train-sim cluster.threads=100000", "from 1 to 4096"),
         ("train-sim sim.arm.mjcf=./panda.xml", "does not compile"),
         ("train-sim grounding.scenes=200000000", "Lower grounding.scenes"),
         ("train-sim wandb.mode=offline src=gone", "gone does not exist"),
@@ -219,6 +240,14 @@ def test_bad_input_gets_one_message_and_leaves_nothing(call, words, message):
         ("seed: ${gone}", "gone"),
         ("- a", "key: value"),
         ("1: 2", "Unknown key"),
+        ("seed: ${seed}", "refers to itself"),
+        ("algo: {kl: '${sim}'}\nsim: {arm: '${algo}'}", "refers to itself"),
+        pytest.param(
+            "a0: x\n" + "".join(f"a{n + 1}: ${{a{n}}}${{.a{n}}}\n" for n in range(40)),
+            "grow too big",
+            id="references that double",
+        ),
+        pytest.param(f"sim: {{cameras: {['a'] * 10_000}}}", "10,000 keys and values", id="long"),
         ("out: 2026-01-01", "out"),
     ],
 )

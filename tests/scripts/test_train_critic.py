@@ -11,6 +11,7 @@ from torch.testing import assert_close
 
 from algos.tracking.run import Run
 from scripts import cli
+from scripts.arguments import overridden
 from tests import lamps, tiny_vlm
 from tests.episodes import made_up
 from tests.lamps import CLUMSY, LESSON, WORLD, Meter
@@ -31,7 +32,7 @@ def played(tmp_path_factory):
     """A clumsy policy's successes and failures."""
     out = tmp_path_factory.mktemp("lamps") / "run"
     words = ("algo.iterations=1", "algo.episodes=120", "record=lossless")
-    assert cli.main(["train-sim", *CLUMSY, *words, f"out={out}"]) == 0
+    assert cli.main(overridden(["train-sim", *CLUMSY, *words, f"out={out}"])) == 0
     assert 30 < sum(episode.success for episode in EpisodeStore(out / "recording")) < 90
     return out
 

@@ -19,6 +19,7 @@ import torch
 
 import vla
 from scripts import cli
+from scripts.arguments import overridden
 from sims import interpreters
 from sims.env import HasExpert, HasScenes, HasSnapshots, HasViewer
 from sims.libero.env import LiberoConfig, LiberoEnv
@@ -182,7 +183,7 @@ def test_training_keeps_off_the_official_starts_and_evaluation_plays_each_once(
     monkeypatch.setattr(LiberoEnv, "reset", watched)
     sim = (f"sim.assets={assets}", "sim.suite=libero_goal", "sim.tasks=[0,turn_on_the_stove]")
     policy = ("policy=plain", "imitation.steps=0", "sim.cameras=[]")
-    assert cli.main(["train-sim", *RUN, *sim, *policy, f"out={tmp_path}"]) == 0
+    assert cli.main(overridden(["train-sim", *RUN, *sim, *policy, f"out={tmp_path}"])) == 0
     assert [row["policy_steps"] for row in metrics(tmp_path)] == [1, 1]
     assert [start.official for start in begun if start.official is not None] == [0, 0]
     assert sum(start.official is None for start in begun) >= 4
@@ -204,7 +205,7 @@ def test_a_published_model_trains_on_the_cameras_that_it_knows(assets, tmp_path)
     policy = ("policy=openvla_oft", f"policy.source={tiny_openvla.write(source, l1=True)}")
     policy += ("policy.tuning.dtype=float32", "policy.prompt_length=160")  # A token is a letter.
     rest = (f"sim.assets={assets}", f"out={tmp_path / 'run'}")
-    assert cli.main(["train-sim", *RUN, *policy, *rest]) == 0
+    assert cli.main(overridden(["train-sim", *RUN, *policy, *rest])) == 0
     assert [row["policy_steps"] for row in metrics(tmp_path / "run")] == [1, 1]
     assert tuple(vla.load(tmp_path / "run").cameras.values()) == PUBLISHED
 

@@ -20,6 +20,7 @@ from algos.on_policy.learner import OnPolicyLearner
 from algos.on_policy.reference import Reference
 from algos.starts import Purpose, RoundRobin
 from scripts import cli
+from scripts.arguments import overridden
 from sims.mujoco.env import MujocoConfig
 from sims.tasks.pick_place import PickPlace
 from tests import families, tiny_vlm
@@ -278,7 +279,12 @@ def test_the_smolvlm_experiment_runs_every_stage_with_lora_and_a_kl_penalty(tiny
         "algo.epochs=1",
     )
     assert (
-        cli.main(["train-sim", "experiment=smolvlm", *TINY, *short, *words, f"out={tmp_path}"]) == 0
+        cli.main(
+            overridden(
+                ["train-sim", "experiment=smolvlm", *TINY, *short, *words, f"out={tmp_path}"]
+            )
+        )
+        == 0
     )
     assert metrics(tmp_path)[0]["stage"] == "grounding"
     assert metrics(tmp_path)[-1]["reference_kl"] > 0

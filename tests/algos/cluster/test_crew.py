@@ -11,6 +11,7 @@ import pytest
 from torch.testing import assert_close
 
 from scripts import cli
+from scripts.arguments import overridden
 from tests.commands import PRACTICE, TOY, metrics
 from tests.dots import DOTS
 from vla import checkpoint
@@ -72,7 +73,7 @@ def shards(out):
 
 def assert_as_in_one_process(out, *arguments):
     alone = out.with_name("alone")
-    assert cli.main(["train-sim", *TOY, *arguments, f"out={alone}"]) == 0
+    assert cli.main(overridden(["train-sim", *TOY, *arguments, f"out={alone}"])) == 0
     assert_close(*(checkpoint.read(run).weights for run in (out, alone)), atol=1e-4, rtol=0)
     for ours, theirs in zip(metrics(out), metrics(alone), strict=True):
         del theirs["seconds"]
@@ -111,7 +112,7 @@ def test_a_sharded_run_whose_driver_is_killed_resumes_on_other_learners(nodes, t
         job.process.wait()
         assert not psutil.wait_procs([p for host in nodes for p in host.workers("Learner")], 120)[1]
         assert shards(out) == learners
-    assert cli.main(["train-sim", *TOY, *common, f"out={out}"]) == 0
+    assert cli.main(overridden(["train-sim", *TOY, *common, f"out={out}"])) == 0
     assert not list(out.rglob("*shard*"))
     assert_as_in_one_process(out, *common)
 

@@ -18,6 +18,7 @@ from algos.twin.seeding import SeedingConfig
 from real.body import Body
 from real.robot import Robot
 from scripts import cli
+from scripts.arguments import overridden
 from sims.twin import building
 from sims.twin.description import read_twin
 from sims.twin.env import TwinConfig
@@ -40,7 +41,7 @@ def test_the_refusal_and_the_guide_fit_a_twin_to_the_franka(tmp_path, monkeypatc
 
     def refusal(*more):
         said, words = [], (f"sim.twin={twin}", f"src={src}", f"out={tmp_path}/wide")
-        assert cli.main(["widen", *words, "cluster.threads=1", *more], said.append) == 2
+        assert cli.main(overridden(["widen", *words, "cluster.threads=1", *more]), said.append) == 2
         return said[0]
 
     settings, axes = re.search(r"sim.twin: (.*)\n.*twin.yaml: (.*)", refusal()).groups()

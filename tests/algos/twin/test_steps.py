@@ -20,6 +20,7 @@ from algos.twin.replay import gap, replay
 from algos.twin.targets import Targets
 from algos.twin.widening import warp
 from scripts import cli
+from scripts.arguments import overridden
 from sims import rotations
 from sims.env import NamedTask
 from sims.stand_in.env import StandInConfig
@@ -153,7 +154,7 @@ def test_from_demonstrations_to_practice_on_the_stand_in(shown, tmp_path, monkey
 
     small = ("grounding.scenes=16", "grounding.steps=5", "imitation.steps=20", "algo.iterations=0")
     words = ("experiment=twin", "src=wide", f"co_train.src={src}", *small, *few, "out=taught")
-    assert cli.main(["train-sim", *sim, *words]) == 0
+    assert cli.main(overridden(["train-sim", *sim, *words])) == 0
     assert (
         cli.main(["map-failures", *sim, "checkpoint=taught", "layouts=4", "tries=1", "out=hard"])
         == 0
@@ -186,7 +187,10 @@ def test_from_demonstrations_to_practice_on_the_stand_in(shown, tmp_path, monkey
         "algo.evaluate_every=null",
     )
     assert (
-        cli.main(["train-sim", *words, f"src={src}", *more, *short, *few, *ONE, "out=robot"]) == 0
+        cli.main(
+            overridden(["train-sim", *words, f"src={src}", *more, *short, *few, *ONE, "out=robot"])
+        )
+        == 0
     )
     entries = Replay(tmp_path / "robot/replay").entries
     assert [own.simulated for own in entries] == [False] * 2 + [True] * 2 + [False] * 2

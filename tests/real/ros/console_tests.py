@@ -13,6 +13,7 @@ from playwright.sync_api import expect, sync_playwright
 from real.nodes import TOKEN
 from real.rig import Rig
 from real.ros2.link import RosLink
+from scripts.arguments import overridden
 from tests.commands import start
 from tests.real.rigs import free_port, patient, robot
 from vla.data.store import EpisodeStore
@@ -33,7 +34,7 @@ def job(launch):
         *patient("sim"),
         "teleop.max_age=2",
     )
-    return launch("teleop", robot="sim", episodes="2", args=" ".join(words))
+    return launch("teleop", robot="sim", episodes="2", args=" ".join(overridden(words)))
 
 
 @pytest.fixture(scope="module")

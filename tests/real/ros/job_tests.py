@@ -10,6 +10,7 @@ import pytest
 import torch
 
 from algos.off_policy.replay import Replay
+from scripts.arguments import overridden
 from tests.algos.cluster.conftest import namespaces  # noqa: F401
 from tests.commands import ROOT, metrics
 from tests.real.rigs import patient, untrained
@@ -93,7 +94,7 @@ def assert_learned(run, base):
 def test_ppo_with_its_learner_on_ray(namespaces, base, tmp_path):  # noqa: F811
     words = ("robot=sim", f"checkpoint={base}", *PANDA, *BRIEF, *PPO, "cluster=collocated")
     with namespaces() as (host,):
-        command = (sys.executable, ROOT / "scripts" / "train_real.py", *words)
+        command = (sys.executable, ROOT / "scripts" / "train_real.py", *overridden(words))
         job = host.start(*command, f"out={tmp_path}/run", stdout=subprocess.PIPE)
         assert json.loads(job.communicate()[0])["episodes"] >= 4
     assert_learned(tmp_path / "run", base)

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from scripts import cli
+from scripts.arguments import overridden
 from tests import tiny_openvla as tiny
 from tests.families import (
     SMALL_RUN,
@@ -278,6 +279,6 @@ def test_fresh_statistics_need_demonstrations_and_the_refusal_leaves_nothing(
     sources, tmp_path, capsys
 ):
     words = ("policy=openvla", f"policy.source={sources['openvla']}", "imitation.steps=0")
-    assert cli.main(["train-sim", *SMALL_RUN, *words, f"out={tmp_path / 'run'}"]) == 2
+    assert cli.main(overridden(["train-sim", *SMALL_RUN, *words, f"out={tmp_path / 'run'}"])) == 2
     assert "fresh needs demonstrations" in capsys.readouterr().err
     assert not list(tmp_path.iterdir())
