@@ -132,11 +132,16 @@ def read_json(path: Path) -> Any:
         raise HoneError(f"{path} is damaged: {error}. Mend it, or restore a copy.") from error
 
 
-def parse_json(data: str | bytes) -> Any:
-    """Raises ValueError, also for a key that has two values and for nesting beyond the limit."""
+def parse_json(data: str | bytes, without: str | None = None) -> Any:
+    """Raises ValueError, also for a key that has two values and for nesting beyond the limit.
+
+    The key `without` is left out of every object.
+    """
     too_deep = ValueError(f"it is nested over {MAX_DEPTH} deep")
     try:
-        found = json.loads(data, object_pairs_hook=_unrepeated)
+        found = json.loads(
+            data, object_pairs_hook=lambda pairs: _unrepeated([p for p in pairs if p[0] != without])
+        )
     except RecursionError as error:
         raise too_deep from error
     level = [found]

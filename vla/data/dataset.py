@@ -1,6 +1,5 @@
 """What every reader is: numbered episodes, read one at a time, and an account of what it found."""
 
-import json
 import math
 import os
 import re
@@ -20,6 +19,7 @@ from vla.config import TARGET
 from vla.data.episode import Episode
 from vla.data.reading import Reading
 from vla.errors import HoneError, suggest
+from vla.files import parse_json
 from vla.spec import ActionSpec, Camera, Spec, StateField
 from vla.words import counted
 
@@ -353,10 +353,7 @@ def require_sound(dataset: Dataset) -> None:
 
 def untrusted_json(text: str | bytes) -> Any:
     """A dataset's JSON, less any key by which `build` would import a class. Raises ValueError."""
-    try:
-        return json.loads(text, object_hook=lambda own: {k: own[k] for k in own if k != TARGET})
-    except RecursionError as error:
-        raise ValueError(str(error)) from error
+    return parse_json(text, without=TARGET)
 
 
 def inside(root: Path, relative: str) -> Path:

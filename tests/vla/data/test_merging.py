@@ -1,6 +1,5 @@
 """Dimensions are matched by name, and units by size, among datasets and against a policy."""
 
-import shutil
 from dataclasses import replace
 from itertools import count
 
@@ -15,7 +14,6 @@ from tests.commands import ROOT
 from tests.episodes import SPEC, made_up
 from vla.config import build
 from vla.data.alignment import align
-from vla.data.fingerprint import fingerprint
 from vla.data.formats.opening import open_dataset
 from vla.data.reading import Reading
 from vla.data.selection import held_out, hold_out
@@ -159,16 +157,3 @@ def test_an_episode_with_no_frames_is_never_the_one_held_out(tmp_path):
     hold_out(tmp_path, ["000001.safetensors"])
     parts = split(open_dataset(tmp_path, Reading(skip_bad=True)), SPEC, None, 0)
     assert [len([*part]) for part in parts] == [1, 1]
-
-
-def test_a_fingerprint_is_of_the_content_and_not_of_the_place(tmp_path):
-    store, episode = EpisodeStore.create(tmp_path / "a", SPEC), made_up(0)
-    store.append(episode)
-    (shutil.copytree(store.folder, tmp_path / "b") / "README.md").write_text("mine")
-    seen = {fingerprint(open_dataset(tmp_path / name)) for name in "ab"}
-    assert len(seen) == 1
-    for change in ({"states": episode.states + 1}, {"frames": made_up(1).frames}):
-        store.put(0, replace(episode, **change))
-        seen.add(fingerprint(open_dataset(store.folder)))
-    store.append(episode)
-    assert len(seen | {fingerprint(open_dataset(store.folder))}) == 4

@@ -1,6 +1,5 @@
 """The folder meta/ of any version: what there is, and where each episode lies."""
 
-import json
 import math
 import os
 import re
@@ -15,7 +14,7 @@ from numpy.typing import NDArray
 from vla.data.dataset import MAX_EPISODES, inside
 from vla.data.formats.lerobot.tables import CutOffError, opened
 from vla.errors import HoneError
-from vla.files import read_json, read_text
+from vla.files import parse_json, read_json, read_text
 
 VERSIONS = ("v2.0", "v2.1", "v3.0")
 _FIELD = re.compile(r"\{(\w+)(?::(0?\d?d))?\}")
@@ -144,8 +143,8 @@ class Meta:
         for number, line in enumerate(_lines(file), 1):
             if line.strip():
                 try:
-                    entry = json.loads(line)
-                except (ValueError, RecursionError):
+                    entry = parse_json(line)
+                except ValueError:
                     entry = None
                 if isinstance(entry, dict):
                     yield entry
