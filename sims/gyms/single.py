@@ -13,6 +13,7 @@ from gymnasium.vector import SyncVectorEnv, VectorEnv
 from gymnasium.vector.utils import iterate
 from numpy.typing import NDArray
 
+from sims.gyms.autoreset import OverwriteCheck, protect, resets_in_step
 from sims.gyms.frames import Frames
 from sims.gyms.keys import Leaves, leaves
 from vla.errors import HoneError, suggest
@@ -53,9 +54,12 @@ class Single:
             frames.install()
         if vector or spec.entry_point is None:
             self.env = gymnasium.make_vec(spec, 1, **{**options, **kwargs, **longer})
-            _require_one(self.env, id, renders)
+            _require_one(self.env, id)
         else:
             self.env = gymnasium.make(spec, **{**options, **kwargs, **longer})
+        self.env, self._overwrites = protect(self.env), OverwriteCheck(id)
+        if renders and isinstance(self.env, VectorEnv) and resets_in_step(self.env):
+            raise _too_late(id)
         if frames:
             frames.install()
         self._vector, self._renders = isinstance(self.env, VectorEnv), renders
@@ -87,7 +91,9 @@ class Single:
         action = action.astype(self._action_dtype).reshape(self._action_shape)
         observation, *verdicts, info = self.env.step(action)
         reward, terminated, truncated = map(_number, verdicts)
-        self._keep(observation, info, ended=terminated or truncated)
+        if not (ended := terminated or truncated):
+            self._overwrites.stepped()
+        self._keep(observation, info, ended=ended)
         return float(reward), bool(terminated), bool(truncated)
 
     def render(self, size: int | None = None) -> Any:
@@ -151,14 +157,24 @@ class Single:
         if final := next((key for key in _FINAL if ended and key in info), None):
             if self._renders:
                 raise _too_late(self.spec.id)
-            observation, info = info[final], info.get("final_info", {})
-        if self._vector:
-            listed = isinstance(observation, np.ndarray) and observation.dtype == object
-            batch = observation if listed else iterate(self.env.observation_space, observation)
-            observation, info = next(iter(batch)), _first(info)
+            first, observation = self._only(observation), self._only(info[final])
+            self._overwrites.ended(leaves(observation, "obs"), leaves(first, "obs"))
+            info = info.get("final_info", {})
+        else:
+            observation = self._only(observation)
+        info = _first(info) if self._vector else info
         self.observation, self.found = (
             observation,
             leaves(observation, "obs") | leaves(info, "info"),
+        )
+
+    def _only(self, observation: Any) -> Any:
+        """That of a vector's only env."""
+        if not self._vector:
+            return observation
+        listed = isinstance(observation, np.ndarray) and observation.dtype == object
+        return next(
+            iter(observation if listed else iterate(self.env.observation_space, observation))
         )
 
 
@@ -194,19 +210,12 @@ def _find(id: str) -> EnvSpec:
     )
 
 
-def _require_one(env: VectorEnv[Any, Any, Any], id: str, renders: bool) -> None:
+def _require_one(env: VectorEnv[Any, Any, Any], id: str) -> None:
     if env.num_envs != 1:
         raise HoneError(
             f"{id} made {env.num_envs} envs where one was asked for. Hone resets each env by "
             "itself, so name an id for each in sim.tasks."
         )
-    if not renders:
-        return
-    mode = env.metadata.get("autoreset_mode")
-    if isinstance(core := env.unwrapped, SyncVectorEnv):
-        core.autoreset_mode = gymnasium.vector.AutoresetMode.NEXT_STEP
-    elif getattr(mode, "value", mode) == "SameStep":
-        raise _too_late(id)
 
 
 def _too_late(id: str) -> HoneError:
