@@ -47,6 +47,9 @@ class CriticTraining:
     """The share of the examples that is shown with another task's instruction, as no progress."""
     failures: bool = True
     """Whether known failures teach what is not done. They never teach progress by time."""
+    unlabelled: Literal["demonstrations", "success", "failure"] = "demonstrations"
+    """Of episodes with no verdict: demonstrations count as successes, and the rest, such as a
+    policy's, are left out. Or else they are all known to be successes, or all failures."""
     valid: Annotated[float, Bound(lambda x: 0 < x < 0.5, "between 0 and 0.5")] = 0.15
     """The share of the episodes that the report is on. As many again calibrate done."""
     false_alarms: Annotated[float, Fraction] = 0.05

@@ -30,7 +30,7 @@ class Take:
     clip: Clip
     task: str
     success: bool | None
-    """An episode with no verdict is taken to be a demonstration."""
+    """None for a demonstration that has no verdict."""
     done: Vector
     """[F]: 1, 0, or NaN where that is not known."""
     clock: Vector | None = None
@@ -61,7 +61,7 @@ def take_of(episode: Episode, spec: Spec, config: CriticTraining) -> Take:
     done, clock = (
         np.append(own, np.ones(len(rows), np.float32)) for own in (take.done, take.clock)
     )
-    return Take(Clip(episode.instruction, frames), take.task, True, done, clock, len(rows))
+    return Take(Clip(take.clip.instruction, frames), take.task, True, done, clock, len(rows))
 
 
 def _attempt(episode: Episode, spec: Spec, config: CriticTraining) -> Take:

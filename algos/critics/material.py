@@ -11,12 +11,16 @@ import numpy as np
 
 from algos.critics.config import CriticTraining
 from algos.critics.labels import Take, take_of
+from algos.tracking.progress import say
 from vla.critics.critic import Clip
+from vla.critics.verdicts import verdicts as verdicts_of
 from vla.data.dataset import UNKNOWN, Dataset
+from vla.data.episode import Episode
 from vla.data.footage import pictures, read_picture
 from vla.errors import HoneError
 from vla.files import user_path
 from vla.spec import ActionSpec, Camera, Spec
+from vla.words import counted
 
 PARTS = ("train", "calibration", "valid")
 SIDE = 128
@@ -48,27 +52,47 @@ class Material:
 
 
 def from_dataset(dataset: Dataset, config: CriticTraining, seed: int) -> Material:
-    spec, verdicts = dataset.spec, {}
-    wordings: dict[str, dict[str, None]] = {}
+    spec, assumed = dataset.spec, _VERDICTS.get(config.unlabelled)
+    asked: dict[int, tuple[str, str]] = {}
     if not spec.cameras:
         raise HoneError(f"A critic needs pictures, and {dataset.path} is read with no camera.")
-    for number, episode in dataset.episodes(frames=dataset.reading.skip_bad):
-        if not episode.instruction.strip():
-            raise HoneError(f"{dataset.path} has no instructions. Give one as instruction=.")
-        verdicts[number] = episode.success is not False
-        wordings.setdefault(episode.task, {})[episode.instruction] = None
+
+    def labelled(episode: Episode) -> Episode:
+        return replace(episode, success=assumed) if episode.success is None else episode
+
+    def episodes() -> Iterator[tuple[int, Episode]]:
+        for number, episode in dataset.episodes(frames=dataset.reading.skip_bad):
+            if not episode.full_instruction.strip():
+                raise HoneError(f"{dataset.path} has no instructions. Give one as instruction=.")
+            asked[number] = episode.task, episode.full_instruction
+            yield number, labelled(episode)
+
+    verdicts = {n: won for n, won in verdicts_of(episodes()).items() if won is not None}
+    wordings: dict[str, dict[str, None]] = {}
+    for task, instruction in map(asked.__getitem__, verdicts):
+        wordings.setdefault(task, {})[instruction] = None
+    unknown = (
+        f"{counted(len(asked) - len(verdicts), 'episode')} with no verdict may have failed, and "
+        "cannot be used. Name the verdicts with read.success=, or if all ended alike, set "
+        "unlabelled=success or unlabelled=failure."
+    ) * (len(verdicts) < len(asked))
     order = np.random.default_rng((seed, _SPLIT_STREAM)).permutation(list(verdicts)).tolist()
     won, lost = ([n for n in order if verdicts[n] == kind] for kind in (True, False))
     if len(won) < len(PARTS):
         raise HoneError(
             f"{len(won)} of the {len(dataset)} episodes of {dataset.path} succeeded. A critic "
-            f"needs {len(PARTS)} at the very least, and dozens to be of use. Collect more."
+            f"needs {len(PARTS)} at the very least, and dozens to be of use. "
+            f"{unknown or 'Collect more.'}"
         )
+    if unknown:
+        say(unknown)
     numbers = _parted(won, lost, config.valid)
     if not config.failures:
         numbers["train"] = [number for number in numbers["train"] if verdicts[number]]
     known = {task: list(own) for task, own in wordings.items()}
-    return Material(spec, numbers, known, lambda n: take_of(dataset.read(n), spec, config))
+    return Material(
+        spec, numbers, known, lambda n: take_of(labelled(dataset.read(n)), spec, config)
+    )
 
 
 def has_pictures(src: str) -> bool:

@@ -16,7 +16,8 @@ from algos.tracking.clock import Clock
 from sims.env import Env
 from vla.agents.adapted import Adapted
 from vla.critics.reward import RewardModel
-from vla.data.episode import Episode, Source
+from vla.critics.verdicts import is_policys
+from vla.data.episode import Ending, Episode, Source
 from vla.data.start import Start
 from vla.errors import HoneError
 from vla.observation import Observation
@@ -117,16 +118,22 @@ def entry_of(episode: Episode, *, shown: bool, fault: bool) -> Entry:
 
 
 def whole(episode: Episode) -> Episode:
-    """A demonstration with all that is unknown filled in, as if it succeeded at its last step."""
+    """A demonstration with all that is unknown filled in, as if it succeeded at its last step.
+
+    A policy's episode that has no verdict is given no success, and no end.
+    """
     count = len(episode.states) - 1
     if count < 1 or (episode.frames and len(episode.frame_steps) <= count):
         raise HoneError(
             "Off-policy RL needs demonstrations with a frame at every step, and two steps at "
             "least. Record them with `hone collect`, or do without: algo.guided=0 and no src=."
         )
-    rewards = np.zeros(count, np.float32)
+    rewards, success = np.zeros(count, np.float32), episode.success
+    if success is None and not is_policys(episode):
+        success = True
+    unsaid: Ending = "truncated" if success is None else "terminated"
     if episode.rewards is None:
-        rewards[-1] = episode.success is not False
+        rewards[-1] = bool(success)
     else:  # If the last observation is unknown, so is what the last action led to.
         rewards += episode.rewards[:count]
         rewards[-1] += episode.rewards[count:].sum()
@@ -135,6 +142,6 @@ def whole(episode: Episode) -> Episode:
         actions=episode.actions[:count],
         sources=episode.sources[:count],
         rewards=rewards,
-        ending="terminated" if episode.ending == "unknown" else episode.ending,
-        success=episode.success is not False,
+        ending=unsaid if episode.ending == "unknown" else episode.ending,
+        success=success,
     )

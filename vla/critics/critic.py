@@ -34,7 +34,7 @@ class Clip:
             raise HoneError("A critic needs pictures, and these episodes have none. Add a camera.")
         firsts = np.unique(steps // every, return_index=True)[1]
         rows = np.union1d(firsts, len(steps) - 1)
-        return Clip(episode.instruction, episode.frames)[rows], steps[rows]
+        return Clip(episode.full_instruction, episode.frames)[rows], steps[rows]
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from torch import Tensor
 from vla.critics import checkpoint
 from vla.critics.critic import Assessment, Clip, Critic, CriticConfig
 from vla.critics.network import Network, progress
+from vla.critics.verdicts import verdicts
 from vla.data.formats.opening import open_dataset
 from vla.errors import HoneError, suggest
 from vla.memory import device_named
@@ -143,9 +144,9 @@ def _references(src: str) -> list[Clip]:
     with open_dataset(src) as dataset:
         won: dict[str, int] = {}
         unjudged: dict[str, int] = {}
-        for number, episode in dataset.episodes(frames=False):
-            if episode.success is not False:
-                (won if episode.success else unjudged).setdefault(episode.instruction, number)
+        known = verdicts(dataset.episodes(frames=False))
+        for number, episode in dataset.episodes([n for n in known if known[n]], frames=False):
+            (won if episode.success else unjudged).setdefault(episode.full_instruction, number)
         firsts = unjudged | won
         if not firsts:
             raise HoneError(f"{src} has no success to serve as a reference. Give one that has.")

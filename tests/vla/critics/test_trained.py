@@ -3,19 +3,22 @@
 from dataclasses import replace
 from unittest.mock import Mock
 
+import numpy as np
 import pytest
 
 from tests.episodes import SPEC, made_up, paint_of
 from vla.critics.critic import Clip
 from vla.critics.trained import Learned, _references
+from vla.data.episode import Source
 from vla.data.store import EpisodeStore
 
 
-def test_an_episode_with_no_verdict_serves_only_where_no_success_is_known(tmp_path):
+def test_a_demonstration_with_no_verdict_serves_only_where_no_success_is_known(tmp_path):
     store = EpisodeStore.create(tmp_path / "shown", SPEC)
     told = [("lift", None), ("lift", False), ("push", None), ("lift", True), ("lift", True)]
     for number, (instruction, success) in enumerate(told):
-        store.append(replace(made_up(number), instruction=instruction, success=success))
+        shown = replace(made_up(number), sources=np.full(5, Source.OPERATOR, np.uint8))
+        store.append(replace(shown, instruction=instruction, success=success, ending="terminated"))
     clips = _references(str(store.folder))
     numbers = {clip.instruction: paint_of(clip.frames["front"][0]) // 300 for clip in clips}
     assert numbers == {"lift": 3, "push": 2}
