@@ -4,12 +4,12 @@ import json
 import string
 import zlib
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import torch
 from safetensors.torch import save_file
 
+from tests.demonstrated import shown
 from vla.families.pi.policy import Pi0Config, Pi05Config
 from vla.observation import Observation
 from vla.spec import ActionSpec, Camera, Spec, StateField
@@ -211,9 +211,8 @@ def save_openpi(family, folder):
 
 
 def episodes(spec=ARM):
-    """As much of one as fresh statistics need."""
     done = 0.1 + 0.5 * random("done", 40, spec.action_size)
-    return [SimpleNamespace(actions=done.numpy(), states=random("s", 41, spec.state_size).numpy())]
+    return shown([done.numpy()], [random("s", 41, spec.state_size).numpy()])
 
 
 def edit(file, **changes):

@@ -14,7 +14,7 @@ TINY = {
     "num_steps": 3,
     "num_vlm_layers": 4,
     "resize_imgs_with_padding": (32, 32),
-    "tokenizer_max_length": 16,
+    "tokenizer_max_length": 64,
 }
 
 

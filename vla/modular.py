@@ -1,5 +1,6 @@
 """A policy made of any backbone and any head."""
 
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Self
@@ -7,16 +8,19 @@ from typing import Annotated, Self
 import torch
 from torch import Tensor
 
+from vla.action_coding import ActionCoding
 from vla.backbones.backbone import BackboneConfig
 from vla.backbones.compact import CompactConfig
-from vla.config import Positive
+from vla.config import NonNegative, Positive
+from vla.data.episode import Episode
+from vla.default_instruction import DefaultInstruction
 from vla.heads.flow import FlowHead
 from vla.heads.gaussian import GaussianConfig
 from vla.heads.head import HeadConfig
 from vla.observation import Observation
 from vla.policy import Grounder, Policy, PolicyConfig, Sample, Score, StateEstimator, Tensors
 from vla.spec import Spec
-from vla.transforms import Rescale, Standardize
+from vla.transforms import StandardizeState
 
 CONDITION = "condition"
 """In imitation, what is encoded may have [B, H] under this name, to be added to the features."""
@@ -28,6 +32,8 @@ class ModularConfig(PolicyConfig):
     head: HeadConfig = field(default_factory=GaussianConfig)
     chunk: Annotated[int, Positive] = 4
     """Actions for each decision."""
+    extra_outputs: Annotated[int, NonNegative] = field(default=0, kw_only=True)
+    """Of the head, for rotations that go all the way round. The demonstrations set it."""
 
     def build(self, spec: Spec) -> "ModularPolicy":
         return ModularPolicy(self, spec)
@@ -42,23 +48,30 @@ class ModularConfig(PolicyConfig):
 class ModularPolicy(Policy):
     """It owns the normalisation: the backbone gets a standard state, the head works in [-1, 1]."""
 
+    config: ModularConfig
+
     def __init__(self, config: ModularConfig, spec: Spec) -> None:
         super().__init__()
         self.config, self.spec, self.chunk = config, spec, config.chunk
-        self.state_norm = Standardize(spec.state_size)
-        self.action_norm = Rescale(spec.action.low, spec.action.high)
+        self.state_norm = StandardizeState(spec)
+        self.action_norm = ActionCoding(spec.action, config.extra_outputs)
+        self.default_instruction = DefaultInstruction()
         self.backbone = config.backbone.build(spec)
-        self.head = config.head.build(self.backbone.width, config.chunk, spec.action)
+        self.head = config.head.build(self.backbone.width, config.chunk, self.action_norm.outputs)
         self.width, self.noise_shape = self.backbone.width, self.head.noise_shape
         self.is_flow = isinstance(self.head, FlowHead)
 
     @torch.no_grad()
     def encode(self, observation: Observation) -> Tensors:
+        observation = self.default_instruction(observation)
         return {**self.backbone.encode(observation), "state": self.state_norm(observation.state)}
 
     def sample(self, encoded: Tensors, noise: Tensor, *, explore: bool) -> Sample:
         sample = self.head.sample(self.backbone(encoded), noise, explore=explore)
-        return replace(sample, actions=self.action_norm.inverse(sample.actions))
+        coding = self.action_norm
+        return Sample(
+            coding.inverse(sample.actions), sample.trace, coding.per_action(sample.log_prob)
+        )
 
     def continuation(
         self, encoded: Tensors, noise: Tensor, planned: Tensor, weights: Tensor
@@ -68,9 +81,18 @@ class ModularPolicy(Policy):
         guided = self.head.guided(self.backbone(encoded), noise, self.action_norm(planned), weights)
         return self.action_norm.inverse(guided)
 
+    def blend(self, start: Tensor, end: Tensor, weights: Tensor) -> Tensor:
+        if not (rotations := self.action_norm.rotations).found:
+            return super().blend(start, end, weights)
+        return self.action_norm.limited(torch.lerp(start, rotations.unwrap(end, start), weights))
+
+    def action_error(self, actions: Tensor, truth: Tensor) -> Tensor:
+        return self.action_norm.error(actions, truth)
+
     def score(self, encoded: Tensors, trace: Tensors) -> Score:
         features = self.backbone(encoded)
-        return Score(*self.head.score(features, trace), features)
+        log_prob, entropy = map(self.action_norm.per_action, self.head.score(features, trace))
+        return Score(log_prob, entropy, features)
 
     def value_features(self, encoded: Tensors) -> Tensor:
         return self.backbone(encoded)
@@ -81,12 +103,35 @@ class ModularPolicy(Policy):
             features = features + encoded[CONDITION]
         return self.head.imitation_loss(features, self.action_norm(actions))
 
+    def fit_demonstrations(self, episodes: Sequence[Episode]) -> None:
+        """It may replace the head, so an optimiser must be made afterwards."""
+        if not episodes:
+            return
+        super().fit_demonstrations(episodes)
+        self.default_instruction.fit_demonstrations(t for e in episodes for t in e.instructions)
+        self.action_norm.fit([episode.actions for episode in episodes])
+        if (extra := self.action_norm.extra) != self.config.extra_outputs:
+            self.config = replace(self.config, extra_outputs=extra)
+            with torch.random.fork_rng([]):
+                torch.default_generator.manual_seed(_seed_of(self.head))
+                head = self.config.head.build(self.width, self.chunk, self.action_norm.outputs)
+            self.head, self.noise_shape = (
+                head.to(self.device).train(self.training),
+                head.noise_shape,
+            )
+
     def fit_statistics(self, states: Tensor, actions: Tensor) -> None:
-        # Actions keep the Spec's limits: a few demonstrations do not show all that RL may need.
         self.state_norm.fit(states)
 
     def fit_instructions(self, paraphrases: Sequence[Sequence[str]]) -> None:
-        self.backbone.fit_instructions(paraphrases)
+        self.backbone.fit_instructions(self.default_instruction.fit(paraphrases))
+
+    def check_instructions(self, paraphrases: Sequence[Sequence[str]]) -> None:
+        self.backbone.check_instructions(self.default_instruction.check(paraphrases))
+
+    @property
+    def accepts_blank(self) -> bool:
+        return self.default_instruction.accepts_blank
 
     def read_ahead(self, instructions: Sequence[str]) -> None:
         self.backbone.read_ahead(instructions)
@@ -96,3 +141,8 @@ class ModularPolicy(Policy):
 
     def estimator(self) -> StateEstimator | None:
         return self.backbone.estimator()
+
+
+def _seed_of(module: torch.nn.Module) -> int:
+    """From its first weights, and so from whatever seed it was built with."""
+    return zlib.crc32(b"".join(p.detach().cpu().numpy().tobytes() for p in module.parameters()))

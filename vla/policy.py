@@ -5,7 +5,7 @@ Axes: B observations, C actions in a chunk, A dimensions of an action, H feature
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
 import numpy as np
@@ -126,8 +126,17 @@ class Policy(nn.Module, ABC):
         `planned` [B, K, A] is what is left of that, and `weights` [K] how closely to keep to each.
         """
         actions, count = self.sample(encoded, noise, explore=False).actions, len(weights)
-        faded = torch.lerp(actions[:, :count], planned.to(actions), weights.to(actions)[:, None])
+        faded = self.blend(actions[:, :count], planned.to(actions), weights.to(actions)[:, None])
         return torch.cat([faded, actions[:, count:]], 1)
+
+    def blend(self, start: Tensor, end: Tensor, weights: Tensor) -> Tensor:
+        """`torch.lerp` between actions [..., A]. A rotation goes the short way round."""
+        return torch.lerp(start, end, weights)
+
+    def action_error(self, actions: Tensor, truth: Tensor) -> Tensor:
+        """[..., A]: how far apart they are, where a range is [-1, 1], and the short way round."""
+        low, high = actions.new_tensor([self.spec.action.low, self.spec.action.high])
+        return (2 * (actions - truth) / (high - low)).abs()
 
     def fit_demonstrations(self, episodes: Sequence[Episode]) -> None:
         """Set the normalisation from demonstrations, of which there may be none."""
@@ -141,7 +150,18 @@ class Policy(nn.Module, ABC):
         """Set the normalisation from demonstrations' `states` [N, S] and `actions` [M, A]."""
 
     def fit_instructions(self, paraphrases: Sequence[Sequence[str]]) -> None:
-        """A new policy is told, for each task that it will learn, the sentences that ask for it."""
+        """A new policy is told, for each task that it will learn, the sentences that ask for it.
+
+        That follows `fit_demonstrations`. It raises if it cannot tell the tasks apart.
+        """
+
+    def check_instructions(self, paraphrases: Sequence[Sequence[str]]) -> None:
+        """Raise unless a policy that has learned already can tell these tasks apart."""
+
+    @property
+    def accepts_blank(self) -> bool:
+        """Whether it has learned from demonstrations that had no instruction."""
+        return False
 
     def read_ahead(self, instructions: Sequence[str]) -> None:
         """These are to come. A policy that keeps what it makes of each may do that now, in bulk."""
@@ -173,9 +193,17 @@ class Policy(nn.Module, ABC):
 
         `images` maps each camera's name to RGB uint8 [H, W, 3], and `state` is [S].
         """
-        observation = from_arrays(self.spec, images, state, instruction).to(self.device)
+        observation = self.observe(images, state, instruction)
         noise = torch.randn(1, *self.noise_shape, device=self.device)
         return self.sample(self.encode(observation), noise, explore=False).actions[0].cpu().numpy()
+
+    def observe(
+        self, images: Mapping[str, ArrayLike], state: ArrayLike, instruction: str
+    ) -> Observation:
+        """The arguments of `act`, checked, as a batch of one on its device."""
+        blank = self.accepts_blank and isinstance(instruction, str) and not instruction.strip()
+        seen = from_arrays(self.spec, images, state, "none" if blank else instruction)
+        return (replace(seen, instructions=[""]) if blank else seen).to(self.device)
 
 
 class BlackBox(Policy):

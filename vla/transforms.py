@@ -4,10 +4,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from vla import outliers, rotation_detection
+from vla.buffers import OptionalBuffers
 from vla.errors import HoneError
+from vla.rotations import Rotations
+from vla.spec import Spec
 
 T = TypeVar("T")
 
@@ -45,6 +50,40 @@ class Standardize(nn.Module):
 
     def inverse(self, z: Tensor) -> Tensor:
         return self.mean + z * self.scale * self.varies
+
+
+class StandardizeState(Standardize, OptionalBuffers):
+    """For a robot's state: rotations are unwrapped first, and outliers do not set the scale."""
+
+    unbounded: Tensor | None
+    """It exists if there was nothing to fit. Beyond LIMIT, a value then grows by its logarithm."""
+
+    def __init__(self, spec: Spec) -> None:
+        super().__init__(spec.state_size)
+        self._columns = rotation_detection.state_columns(spec)
+        self.rotations = Rotations(spec.state_size)
+        self.register_optional("unbounded", torch.bool)
+
+    def fit(self, samples: Tensor) -> None:
+        if not samples.numel():
+            return
+        self.store("unbounded", None)
+        samples = samples.detach().double().cpu()
+        self.rotations.set(rotation_detection.in_states(samples.numpy(), self._columns))
+        super().fit(samples := self.rotations.unwrap(samples))
+        far = outliers.in_states(rows := samples.numpy())
+        for column in np.flatnonzero(far.any(0)).tolist():
+            kept = rows[~far[:, column], column]
+            self.mean[column], self.scale[column] = kept.mean(), max(kept.std(), self.MIN_SCALE)
+
+    def fit_nothing(self) -> None:
+        """There are no samples. Unless some were fitted before, the state keeps its own units."""
+        if not self.mean.any() and (self.scale == 1).all() and self.varies.all():
+            self.store("unbounded", True)
+
+    def forward(self, x: Tensor) -> Tensor:
+        z = super().forward(self.rotations.unwrap(x))
+        return z if self.unbounded is None else z + (x - z).sign() * (x - z).abs().log1p()
 
 
 class Rescale(nn.Module):

@@ -227,8 +227,12 @@ class School:
             spec = lender.spec
         with seeded(self._config.seed):
             self.network = settings.build(spec).eval().to(self._device)
+        backbone, paraphrases = self.network.sight.backbone, list(whole.wordings.values())
         if isinstance(lender, ModularPolicy):
-            self.network.sight.backbone.load_state_dict(lender.backbone.state_dict())
+            backbone.load_state_dict(lender.backbone.state_dict())
+            backbone.check_instructions(paraphrases)
+        else:
+            backbone.fit_instructions(paraphrases)
 
     def _ground(self) -> None:
         config, grounder = self._config, self.network.sight.backbone.grounder()

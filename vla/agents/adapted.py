@@ -1,5 +1,6 @@
 """A frozen base and an agent, as one policy."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -54,6 +55,15 @@ class Adapted(Policy):
         self._frozen = list(base.trainable().values()) if base else []
         self.base = base.requires_grad_(False) if base else None
         self.width = self.agent.width
+
+    @property
+    def accepts_blank(self) -> bool:
+        return bool(self.base and self.base.accepts_blank)
+
+    def check_instructions(self, paraphrases: Sequence[Sequence[str]]) -> None:
+        for part in (self.base, self.agent.encoder):
+            if part:
+                part.check_instructions(paraphrases)
 
     def release(self) -> Policy | None:
         """The base, able to learn again."""

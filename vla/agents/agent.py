@@ -22,7 +22,7 @@ from vla.layers import normed, squeeze
 from vla.observation import Observation
 from vla.policy import Policy, Tensors, nest, unnest
 from vla.spec import Spec
-from vla.transforms import Rescale, Standardize
+from vla.transforms import Rescale, StandardizeState
 
 if TYPE_CHECKING:
     from vla.agents.adapted import Adapted, AdaptedConfig
@@ -72,7 +72,7 @@ class Agent(nn.Module):
         """It chooses `size` numbers in [-1, 1]. Its `context` is `extra` numbers wide."""
         super().__init__()
         spec, self.size, self._log_std = shape.spec, size, math.log(config.std)
-        self.state_norm = Standardize(spec.state_size)
+        self.state_norm = StandardizeState(spec)
         self.action_norm = Rescale(spec.action.low, spec.action.high)
         self._columns = spec.state_columns(config.state, "algo.agent.state")
         self.encoder = shape.encoder.build(spec) if shape.encoder else None

@@ -15,7 +15,6 @@ from vla.agents.agent import Agent, AgentConfig, Shape
 from vla.config import Positive
 from vla.errors import HoneError
 from vla.heads.head import per_dimension
-from vla.observation import from_arrays
 from vla.policy import Policy, Sample, Tensors, unnest
 from vla.spec import Spec
 
@@ -116,7 +115,7 @@ class Residual(Adapted):
 
         The base then plans once a chunk, as in training. Give none after a reset or a takeover.
         """
-        observation = from_arrays(self.spec, images, state, instruction).to(self.device)
+        observation = self.observe(images, state, instruction)
         plan, encoded = self._checked(planned), None
         if not len(plan):
             encoded = self.base.encode(observation.to(self.base.device))

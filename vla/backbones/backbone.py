@@ -7,9 +7,18 @@ from typing import Self
 
 from torch import Tensor, nn
 
+from vla.buffers import OptionalBuffers
 from vla.observation import Observation
 from vla.policy import Grounder, StateEstimator, Tensors
 from vla.spec import Spec
+
+
+class InstructionEncoder(OptionalBuffers, ABC):
+    """A part of a backbone that turns sentences into numbers."""
+
+    @abstractmethod
+    def check(self, paraphrases: Sequence[Sequence[str]]) -> None:
+        """As `Policy.check_instructions`."""
 
 
 class Backbone(nn.Module, ABC):
@@ -30,6 +39,12 @@ class Backbone(nn.Module, ABC):
 
     def fit_instructions(self, paraphrases: Sequence[Sequence[str]]) -> None:
         """As `Policy.fit_instructions`."""
+
+    def check_instructions(self, paraphrases: Sequence[Sequence[str]]) -> None:
+        """As `Policy.check_instructions`."""
+        for part in self.children():
+            if isinstance(part, InstructionEncoder):
+                part.check(paraphrases)
 
     def read_ahead(self, instructions: Sequence[str]) -> None:
         """As `Policy.read_ahead`."""

@@ -61,6 +61,12 @@ class CompactBackbone(Backbone):
     def augment(self, encoded: Tensors) -> Tensors:
         return self._gaps.jitter(encoded)
 
+    def fit_instructions(self, paraphrases: Sequence[Sequence[str]]) -> None:
+        self.check_instructions(paraphrases)
+
+    def check_instructions(self, paraphrases: Sequence[Sequence[str]]) -> None:
+        sentence_encoder(self._text_model).require_distinct(paraphrases)
+
     def read_ahead(self, instructions: Sequence[str]) -> None:
         sentence_encoder(self._text_model).read_ahead(instructions)
 

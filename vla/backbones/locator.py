@@ -21,7 +21,7 @@ from vla.layers import mlp
 from vla.observation import ABSENT, LabelledScenes, Observation
 from vla.policy import Grounder, Tensors
 from vla.spec import Camera, Spec
-from vla.transforms import Standardize
+from vla.transforms import StandardizeState
 
 STRIDE = 4
 """Pixels for each cell of a feature map."""
@@ -175,7 +175,7 @@ class Locator(Grounder):
         super().__init__()
         self.cameras, self.things = [camera.name for camera in spec.cameras], reader.things
         self.reader, self.eyes, self._look = reader, nn.ModuleList(eyes), look
-        self.state_norm = Standardize(spec.state_size)
+        self.state_norm = StandardizeState(spec)
         inputs = len(spec.cameras) * (3 + _LOOKS) + spec.state_size + self.things
         self._turning = Turning(spec) if turns else None
         self.place = mlp(inputs, (128, 128), Turning.OUTPUTS if turns else 3)

@@ -3,9 +3,6 @@
 It learns end to end, from the state, from a small network on each camera, and from the instruction.
 """
 
-import functools
-import hashlib
-import re
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -13,13 +10,11 @@ import torch
 from torch import Tensor, nn
 
 from vla.backbones.backbone import Backbone, BackboneConfig
+from vla.backbones.hashed_words import CODE, HashedWords
 from vla.config import Positive
 from vla.observation import Observation
 from vla.policy import Tensors
 from vla.spec import Spec
-
-CODE = 32
-"""Numbers that stand for an instruction."""
 
 
 @dataclass
@@ -38,11 +33,12 @@ class PlainBackbone(Backbone):
         super().__init__()
         self._cameras = [camera.name for camera in spec.cameras]
         self._columns = spec.state_columns(config.state, "policy.backbone.state")
+        self.words = HashedWords()
         self.eyes = nn.ModuleList(_Points(config.channels) for _ in self._cameras)
         self.width = len(self._columns) + CODE + 2 * config.channels * len(self._cameras)
 
     def encode(self, observation: Observation) -> Tensors:
-        words = torch.stack([code(text) for text in observation.instructions])
+        words = self.words(observation.instructions)
         images = {f"image_{name}": observation.images[name] for name in self._cameras}
         return {"words": words.to(observation.state.device), **images}
 
@@ -74,12 +70,3 @@ class _Points(nn.Module):
         weights = maps.flatten(2).softmax(-1)
         axes = (torch.linspace(-2, 2, side, device=maps.device) for side in maps.shape[2:])
         return (weights @ torch.cartesian_prod(*axes)).flatten(1)
-
-
-@functools.lru_cache(maxsize=8192)
-def code(text: str) -> Tensor:
-    """A sum of hashes of each word, alone and with its place. It only tells sentences apart."""
-    words = re.findall(r"\w+", text.casefold()) or [text]
-    terms = [*words, *(f"{place} {word}" for place, word in enumerate(words))]
-    hashes = [list(hashlib.shake_128(term.encode()).digest(CODE)) for term in terms]
-    return (torch.tensor(hashes) / 127.5 - 1).sum(0) / len(terms) ** 0.5

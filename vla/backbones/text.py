@@ -2,6 +2,7 @@
 
 import functools
 import os
+import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -12,9 +13,14 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from vla.errors import HoneError
+from vla.words import words
 
 MAX_TOKENS = 128
 _BATCH = 32
+_FIX = (
+    "Reword it, or train a policy that can: policy=general, policy=plain, or one with a "
+    "multilingual policy.backbone.text_model."
+)
 
 
 class SentenceEncoder:
@@ -25,14 +31,38 @@ class SentenceEncoder:
         self._tokenizer, self._model = _load(self.source)
         self.width: int = self._model.config.hidden_size
         self._embed = functools.lru_cache(maxsize=8192)(self._run)
+        self.unreadable = functools.lru_cache(maxsize=8192)(self._unreadable)
         self._read: dict[str, Tensor] = {}
 
     def __call__(self, sentences: Sequence[str]) -> tuple[Tensor, Tensor]:
         """Each token's embedding [Q, L, width], and which are real and not padding [Q, L]."""
+        for sentence in sentences:
+            self.require_readable(sentence)
         return padded(list(map(self.tokens, sentences)))
 
+    def require_readable(self, sentence: str, fix: str = _FIX) -> None:
+        if cause := self.unreadable(sentence):
+            raise HoneError(
+                f"The sentence encoder {self.source} cannot read the instruction "
+                f"{sentence[:200]!r}: {cause}. {fix}"
+            )
+
+    def require_distinct(self, paraphrases: Sequence[Sequence[str]]) -> None:
+        """Raise unless it reads each sentence whole, and no two of different tasks as the same."""
+        known: dict[tuple[str, ...], tuple[int, str]] = {}
+        for task, own in enumerate(paraphrases):
+            for text in own:
+                self.require_readable(text)
+                tokens = tuple(self._tokenizer.tokenize(text, verbose=False))
+                first, other = known.setdefault(tokens, (task, text))
+                if first != task and words(other) != words(text):
+                    raise HoneError(
+                        f"The sentence encoder {self.source} cannot tell the instruction "
+                        f"{text[:200]!r} from {other[:200]!r}. {_FIX}"
+                    )
+
     def tokens(self, sentence: str) -> Tensor:
-        """[L, width]."""
+        """[L, width], of as much of it as can be read."""
         return self._read[sentence] if sentence in self._read else self._embed(sentence)
 
     def read_ahead(self, sentences: Sequence[str]) -> None:
@@ -44,10 +74,30 @@ class SentenceEncoder:
         by_length = defaultdict(list)
         for sentence in dict.fromkeys(sentences):
             if sentence not in self._read:
-                by_length[len(self._tokenizer.tokenize(sentence))].append(sentence)
+                by_length[len(self._tokenizer.tokenize(sentence, verbose=False))].append(sentence)
         for alike in by_length.values():
             for batch in (alike[i : i + _BATCH] for i in range(0, len(alike), _BATCH)):
                 self._read.update(zip(batch, self._hidden(batch), strict=True))
+
+    def _unreadable(self, sentence: str) -> str | None:
+        """Why some of it would be lost, if any would."""
+        tokenizer = self._tokenizer
+        ids = tokenizer(sentence, verbose=False).input_ids
+        if len(ids) > MAX_TOKENS:
+            return f"it has {len(ids):,} tokens, and the most is {MAX_TOKENS}"
+        if (unknown := tokenizer.unk_token_id) in ids:
+            alone = (part for part in (*sentence, *sentence.split()) if part.strip())
+            lost = next((part for part in alone if unknown in tokenizer(part).input_ids), sentence)
+            return f"it has no token for {lost[:40]!r}"
+        # An English model drops marks as accents, which in many scripts are vowels or consonants.
+        kept = unicodedata.normalize("NFD", tokenizer.decode(ids))
+        for sign in sentence:
+            marks = [
+                m for m in unicodedata.normalize("NFD", sign) if unicodedata.category(m) == "Mn"
+            ]
+            if any(mark not in kept and not "\u0300" <= mark <= "\u036f" for mark in marks):
+                return f"it drops the mark of {sign!r}"
+        return None
 
     def _run(self, sentence: str) -> Tensor:
         return self._hidden([sentence])[0]

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from vla.backbones.backbone import Backbone, BackboneConfig
-from vla.backbones.plain import CODE, code
+from vla.backbones.hashed_words import CODE, HashedWords
 from vla.config import Positive
 from vla.errors import HoneError
 from vla.layers import squeeze
@@ -71,12 +71,13 @@ class VisionBackbone(Backbone):
             torch.randn(len(self._cameras), cells, channels, _MAPS) / cells**0.5
         )
         self.what = nn.ModuleList(squeeze(channels * _MAPS, config.width) for _ in self._cameras)
+        self.words = HashedWords()
         self.width = config.width * len(self._cameras) + CODE + spec.state_size
 
     @torch.no_grad()
     def encode(self, observation: Observation) -> Tensors:
         grids = torch.stack([self._grid(observation.images[name]) for name in self._cameras], 1)
-        words = torch.stack([code(text) for text in observation.instructions])
+        words = self.words(observation.instructions)
         return {"grids": grids.half(), "words": words.to(grids.device)}
 
     def forward(self, encoded: Tensors) -> Tensor:

@@ -3,12 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from vla import outliers, rotation_detection
+from vla.action_coding import ActionCoding
 from vla.data.episode import Episode
 from vla.errors import HoneError
 from vla.families.normalizer import Normalizer
+from vla.rotations import Rotations
 from vla.spec import Spec
 from vla.transforms import Standardize
 
@@ -38,6 +42,7 @@ class Embodiment(nn.Module):
     `state_columns` are the columns of the robot's state that the model reads. `anchors` are those
     that the first dimensions of an action are measured from, if actions are to be relative.
     None among them keeps a dimension absolute, such as the first gripper of two arms.
+    Rotations that fresh statistics have found are unwrapped before all that.
     """
 
     def __init__(
@@ -57,11 +62,14 @@ class Embodiment(nn.Module):
         ends = (spec.action.low[-1], spec.action.high[-1])
         self._closed, self._open = ends if spec.action.gripper == "high_opens" else ends[::-1]
         self._arm = spec.action_size - (spec.action.gripper != "none")
+        self.state_rotations = Rotations(spec.state_size)
+        self.action_rotations = Rotations(spec.action_size)
+        self._state_kinds = rotation_detection.state_columns(spec)
 
     def model_state(self, state: Tensor) -> Tensor:
         """[B, S] of the robot, as the model reads it."""
         assert self.state is not None, "this model reads no state"
-        return self.state(state[..., self._columns])
+        return self.state(self.state_rotations.unwrap(state)[..., self._columns])
 
     def to_robot(self, actions: Tensor, state: Tensor) -> Tensor:
         """The model's [B, C, A], decided at the robot's `state`, within the robot's limits."""
@@ -70,7 +78,12 @@ class Embodiment(nn.Module):
             opening = (actions[..., -1] - gripper.closed) / (gripper.open - gripper.closed)
             opening = opening.clamp(0, 1).round() if gripper.binary else opening
             actions[..., -1] = self._closed + opening * (self._open - self._closed)
-        return actions.clamp(*actions.new_tensor([self._spec.low, self._spec.high]))
+        return self.limited(actions)
+
+    def limited(self, actions: Tensor) -> Tensor:
+        """The robot's actions within its limits, with each rotation at a value that fits them."""
+        limits = actions.new_tensor([self._spec.low, self._spec.high])
+        return self.action_rotations.wrap(actions, *limits).clamp(*limits)
 
     def from_robot(self, actions: Tensor, state: Tensor) -> Tensor:
         """The inverse of `to_robot`."""
@@ -78,17 +91,33 @@ class Embodiment(nn.Module):
 
     def fit(self, episodes: Sequence[Episode], horizon: int) -> None:
         """Fresh statistics. Relative actions are taken over `horizon` steps from each state."""
-        states, actions = [], []
-        for episode in episodes:
-            done, state = torch.tensor(episode.actions), torch.tensor(episode.states)
-            states.append(state[:, self._columns])
-            for lag in range(min(horizon if self.anchors else 1, len(done))):
-                actions.append(self._unscaled(done[lag:, None], state[: len(done) - lag])[:, 0])
+        kinds = rotation_detection.action_columns(self._spec)
+        done = [torch.tensor(episode.actions) for episode in episodes]
+        states = torch.from_numpy(np.concatenate([episode.states for episode in episodes]))
+        self.state_rotations.set(rotation_detection.in_states(states.numpy(), self._state_kinds))
+        self.action_rotations.set(
+            rotation_detection.in_actions([e.actions for e in episodes], kinds)
+        )
+        states = self.state_rotations.unwrap(states)
+        states[torch.from_numpy(outliers.in_states(states.double().numpy()))] = torch.nan
+        unwrapped = [self.action_rotations.unwrap(own).double().numpy() for own in done]
+        far = outliers.in_actions(unwrapped, [kind.is_gripper for kind in kinds])
+        kept = torch.from_numpy(np.where(far, np.nan, np.concatenate(unwrapped))).float()
+        actions = [
+            self._unscaled(own[lag:, None], state[: len(own) - lag])[:, 0]
+            for own, state in zip(
+                kept.split([len(own) for own in done]),
+                states.split([len(episode.states) for episode in episodes]),
+                strict=True,
+            )
+            for lag in range(min(horizon if self.anchors else 1, len(own)))
+        ]
         if self.state is not None:
-            self.state.fit(torch.cat(states), Standardize.MIN_SCALE)
-        limits = torch.tensor([[self._spec.low, self._spec.high]])
-        span = self._unscaled(limits, torch.zeros_like(state[:1]))[0].diff(dim=0)[0].abs()
-        self.action.fit(torch.cat(actions), _ACTION_FLOOR * span)
+            self.state.fit(states[:, self._columns], Standardize.MIN_SCALE)
+        coding = ActionCoding(self._spec)
+        coding.fit([episode.actions for episode in episodes])
+        span = self._with_models_gripper(torch.stack(coding.ends)).diff(dim=0)[0].abs()
+        self.action.fit(torch.cat(actions), _ACTION_FLOOR * span, keep_rare=True)
 
     def require_same_units(self, where: object) -> None:
         """Raise if the published statistics cannot be of this robot's actions."""
@@ -105,7 +134,15 @@ class Embodiment(nn.Module):
                 )
 
     def _unscaled(self, actions: Tensor, state: Tensor) -> Tensor:
-        actions = actions - self._origin(state)
+        origin = self._origin(state)
+        near = origin.clone()
+        for own in self.action_rotations.found:
+            if all(column is None for column in self.anchors[own.columns]):
+                near[..., own.columns] = near.new_tensor(own.centre)
+        return self._with_models_gripper(self.action_rotations.unwrap(actions, near) - origin)
+
+    def _with_models_gripper(self, actions: Tensor) -> Tensor:
+        """It changes `actions` in place."""
         if gripper := self._gripper:
             opening = (actions[..., -1] - self._closed) / (self._open - self._closed)
             actions[..., -1] = gripper.closed + opening * (gripper.open - gripper.closed)
@@ -115,4 +152,4 @@ class Embodiment(nn.Module):
         """[B, 1, A]."""
         spare = self.action.size - len(self.anchors)
         columns = [-1 if column is None else column for column in self.anchors] + [-1] * spare
-        return nn.functional.pad(state, (0, 1))[:, None, columns]
+        return nn.functional.pad(self.state_rotations.unwrap(state), (0, 1))[:, None, columns]

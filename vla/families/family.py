@@ -6,8 +6,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
+import torch
+from torch import Tensor
+
 from vla.config import Positive, build, default, dump
 from vla.data.episode import Episode
+from vla.default_instruction import DefaultInstruction
 from vla.errors import HoneError
 from vla.families import exported
 from vla.families.cameras import NONE, match_cameras
@@ -16,7 +20,11 @@ from vla.families.normalizer import Normalizer
 from vla.policy import Policy, PolicyConfig
 from vla.pretrained.source import FILES, anchored, locate
 from vla.pretrained.tuning import Tuning
+from vla.rotations import Rotation
 from vla.spec import Spec
+
+_ROTATIONS = ("state_rotations", "action_rotations")
+"""Of the embodiment. An export records them with its statistics."""
 
 
 @dataclass(kw_only=True)
@@ -60,7 +68,10 @@ class FamilyConfig(PolicyConfig):
 
 
 class Family(Policy):
-    """A subclass loads its model, calls `attach_cameras` and `embody`, and sets the sizes."""
+    """A subclass loads its model, calls `attach_cameras` and `embody`, and sets the sizes.
+
+    Its `encode` passes the observation through `default_instruction` first.
+    """
 
     config: FamilyConfig
     cameras: dict[str, str]
@@ -76,6 +87,9 @@ class Family(Policy):
         self._exported = exported.read(self.folder)
         self.config, self.spec = self._as_exported(config), spec
         self.state_columns = spec.state_columns(self.config.state, "policy.state")
+        self.default_instruction = DefaultInstruction()
+        if config.pretrained and "instruction" in self._exported:
+            self.default_instruction.set(self._recorded("instruction", str))
 
     @property
     def horizon(self) -> int:
@@ -93,7 +107,15 @@ class Family(Policy):
         config, settings = self.config, dump(self.config, type(self.config))
         names = (*config.of_robot, *config.of_model)
         cameras = {} if self.renames_cameras else self.cameras
-        return {name: settings[name] for name in names} | {"cameras": cameras}
+        found = {name: settings[name] for name in names} | {"cameras": cameras}
+        for name in _ROTATIONS:
+            if rotations := getattr(self.embodiment, name).found:
+                found[name] = dump(rotations, list[Rotation])
+        text = self.default_instruction.text
+        return found if text is None else found | {"instruction": text}
+
+    def _recorded(self, name: str, kind: Any) -> Any:
+        return build(kind, self._exported[name], f"{self.folder / exported.NAME}: policy.{name}")
 
     def _as_exported(self, config: FamilyConfig) -> FamilyConfig:
         cls, names = type(config), config.of_model + config.of_robot * config.pretrained
@@ -103,6 +125,8 @@ class Family(Policy):
         return build(cls, dump(config, cls) | found, f"{self.folder / exported.NAME}: policy")
 
     def fit_demonstrations(self, episodes: Sequence[Episode]) -> None:
+        if episodes:
+            self.default_instruction.fit_demonstrations(t for e in episodes for t in e.instructions)
         if self.config.statistics == "published":
             return
         if not episodes:
@@ -110,6 +134,26 @@ class Family(Policy):
                 "policy.statistics=fresh needs demonstrations. Raise imitation.steps above 0."
             )
         self.embodiment.fit(episodes, self.horizon)
+
+    def fit_instructions(self, paraphrases: Sequence[Sequence[str]]) -> None:
+        self.default_instruction.fit(paraphrases)
+
+    def check_instructions(self, paraphrases: Sequence[Sequence[str]]) -> None:
+        self.default_instruction.check(paraphrases)
+
+    @property
+    def accepts_blank(self) -> bool:
+        return self.default_instruction.accepts_blank
+
+    def blend(self, start: Tensor, end: Tensor, weights: Tensor) -> Tensor:
+        if not (rotations := self.embodiment.action_rotations).found:
+            return super().blend(start, end, weights)
+        return self.embodiment.limited(torch.lerp(start, rotations.unwrap(end, start), weights))
+
+    def action_error(self, actions: Tensor, truth: Tensor) -> Tensor:
+        return super().action_error(
+            actions, self.embodiment.action_rotations.unwrap(truth, actions)
+        )
 
     def set_chunk(self, horizon: int, usual: int) -> None:
         """The model predicts `horizon` actions, of which its own tools execute `usual`."""
@@ -173,3 +217,5 @@ class Family(Policy):
         )
         if config.statistics == "published":
             self.embodiment.require_same_units(config.source)
+            for name in self._exported.keys() & _ROTATIONS:
+                getattr(self.embodiment, name).set(self._recorded(name, list[Rotation]))

@@ -5,16 +5,20 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from vla.buffers import OptionalBuffers
 from vla.errors import HoneError
 
 Mode = Literal["identity", "mean_std", "min_max", "quantile"]
 NAMES = ("mean", "std", "min", "max", "q01", "q99")
 _NEEDS = {"identity": (), "mean_std": NAMES[:2], "min_max": NAMES[2:4], "quantile": NAMES[4:]}
+_RARE = 2.0
+"""In widths of the range between the quantiles."""
+_NO_BOUND = 1e30
 
 
-class Normalizer(nn.Module):
+class Normalizer(OptionalBuffers):
     """To zero mean and unit spread, or a range onto [-1, 1], on the last axis.
 
     `eps` is added to the spread or the range. With `clip`, the result is cut to [-1, 1].
@@ -26,6 +30,8 @@ class Normalizer(nn.Module):
     """Which rows of the table there are statistics for."""
     mask: Tensor
     """The dimensions that are normalised. The others pass through."""
+    bounds: Tensor | None
+    """[2, size]: what inputs are cut to, if the data had outliers."""
 
     def __init__(self, size: int, mode: Mode, eps: float = 1e-8, *, clip: bool = False) -> None:
         super().__init__()
@@ -34,6 +40,7 @@ class Normalizer(nn.Module):
         self.register_buffer("table", table[:, None].repeat(1, size))
         self.register_buffer("known", torch.zeros(len(NAMES), dtype=torch.bool))
         self.register_buffer("mask", torch.ones(size, dtype=torch.bool))
+        self.register_optional("bounds", torch.float64, 2, size)
 
     def load(self, statistics: object, where: str) -> None:
         """Take published `statistics`: arrays under NAMES, and perhaps a "mask"."""
@@ -49,22 +56,28 @@ class Normalizer(nn.Module):
         if given.get("mask") is not None:
             self.mask.copy_(self._vector(given["mask"], "mask", where))
 
-    def fit(self, samples: Tensor, floor: Tensor | float) -> None:
-        """From `samples` [N, size]. No spread or half-range is left below `floor`.
+    def fit(self, samples: Tensor, floor: Tensor | float, *, keep_rare: bool = False) -> None:
+        """From `samples` [N, size], NaN for outliers. No spread or half-range is below `floor`.
 
         The floor goes into the statistics, so that the family's own tools see it too. Without it,
-        a dimension that stood still in the data would be magnified without limit.
+        a dimension that stood still in the data would be magnified without limit. With `keep_rare`,
+        a quantile that would leave values far outside [-1, 1] gives way to the extreme.
         """
-        samples = samples.double().cpu()
+        x = samples.double().cpu().numpy()
         least = torch.as_tensor(floor, dtype=torch.float64)
-        std, mean = torch.std_mean(samples, dim=0, correction=0)
+        mean, std = torch.from_numpy(np.stack([np.nanmean(x, 0), np.nanstd(x, 0)]))
         rows = [mean, std.maximum(least)]
-        for tail in (0.0, 0.01):
-            low, high = torch.from_numpy(np.quantile(samples.numpy(), [tail, 1 - tail], axis=0))
+        ends, inner = torch.from_numpy(np.nanquantile(x, [[0, 1], [0.01, 0.99]], axis=0))
+        if keep_rare:
+            inner = torch.where((ends - inner).abs() > _RARE * inner.diff(dim=0), ends, inner)
+        for low, high in (ends, inner):
             centre, half = (low + high) / 2, ((high - low) / 2).maximum(least)
             rows += [centre - half, centre + half]
         self.table.copy_(torch.stack(rows))
         self.known.fill_(True)
+        low, high = self.table[2:4]
+        room = torch.where(torch.from_numpy(np.isnan(x).any(0)), high - low, _NO_BOUND)
+        self.store("bounds", torch.stack([low - room, high + room]) if np.isnan(x).any() else None)
 
     def statistics(self) -> dict[str, list[float]]:
         """Those that were loaded or fitted."""
@@ -73,6 +86,7 @@ class Normalizer(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         centre, scale = self._affine()
+        x = x if self.bounds is None else x.clamp(*self.bounds.to(x))
         z = ((x - centre) / scale).float()
         return z.clamp(-1, 1) if self.clip else z
 

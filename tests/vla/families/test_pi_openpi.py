@@ -167,6 +167,17 @@ def test_it_moves_to_a_new_robot_with_relative_actions(saved, tmp_path, family):
     assert_near(actions(again), actions(policy))
 
 
+def test_an_export_keeps_the_rotations_and_the_lack_of_an_instruction(saved, tmp_path):
+    (episode,) = tiny_pi.episodes()
+    episode.states[:, 0] = [3.14, -3.14] * 20 + [3.13]
+    policy = build("pi0", saved["pi0"], statistics="fresh")
+    policy.fit_demonstrations([replace(episode, instruction="")])
+    again = build("pi0", export(policy, tmp_path / "out"))
+    assert [own.first for own in again.embodiment.state_rotations.found] == [0]
+    assert again.default_instruction.text == ""
+    assert_near(actions(again), actions(policy))
+
+
 def test_rlinfs_checkpoints_load_and_export(saved, folder, tmp_path):
     """No config, a critic and a noise network among the weights, and padded statistics beside."""
     (folder / "config.json").unlink()

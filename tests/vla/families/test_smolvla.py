@@ -32,15 +32,14 @@ ARM = Spec(
     ),
     10.0,
 )
-INSTRUCTIONS = ["pick up cube 12", "put the blue cube, the café's, on the plate " * 3, "go\n"]
-"""The second is cut, and from the left."""
+INSTRUCTIONS = ["pick up cube 12", "put the blue cube, the café's, on the plate", "go\n"]
 FRONT, WRIST = "observation.images.front", "observation.images.wrist"
 ONE, TWO, THREE = (f"observation.images.camera{i}" for i in (1, 2, 3))
 VARIANTS = {
     "usual": ({}, {}),
     "the real tokenizer": ({}, {}),
     "tuned from the base": (
-        {"pad_language_to": "max_length", "prefix_length": 40, "num_expert_layers": 0},
+        {"pad_language_to": "max_length", "prefix_length": 88, "num_expert_layers": 0},
         {
             "cameras": dict.fromkeys((ONE, TWO, THREE), (256, 256)),
             "renames": {WRIST: ONE, FRONT: TWO},
@@ -148,6 +147,13 @@ def test_the_comparison_would_notice_any_input(source):
     ):
         changed, _ = act(policy, replace(observation, **change))
         assert (changed - actions).abs().amax((1, 2)).min() > 2e-3, list(change)
+
+
+def test_an_instruction_that_would_be_cut_is_refused(source):
+    observation = families.observe(ARM, [f"{verb} the cube, with care" * 9 for verb in "abc"])
+    with pytest.raises(HoneError, match=r"raise policy\.max_tokens from 64"):
+        act(load(source), observation)
+    assert act(load(source, max_tokens=96), observation)[0].isfinite().all()
 
 
 def test_the_full_size_has_lerobots_names_and_shapes():

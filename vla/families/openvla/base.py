@@ -122,6 +122,7 @@ class PrismaticPolicy(Family):
 
     @torch.no_grad()
     def encode(self, observation: Observation) -> Tensors:
+        observation = self.default_instruction(observation)
         images = [self.prepare(observation.images[name]) for name in self.cameras.values()]
         words = self.prompter(observation.instructions).to(self.device)
         encoded = {"state": observation.state, "words": words, "images": torch.stack(images, 1)}

@@ -112,6 +112,7 @@ class Pi(FlowFamily):
         self.set_flow(padded=architecture.action_width, steps=settings.steps, hidden=hidden)
 
     def encode(self, observation: Observation) -> Tensors:
+        observation = self.default_instruction(observation)
         frames = {name: observation.images[name] for name in self.cameras.values()}
         tokens, present = self._vocabulary.tokens(self._prompts(observation), self._max_tokens)
         text = {"tokens": tokens.to(self.device), "present": present.to(self.device)}

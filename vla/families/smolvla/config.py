@@ -19,6 +19,8 @@ class SmolVLAConfig(FlowFamilyConfig):
     """A Hub name or folder with the config of its SmolVLM, if not the one that it names."""
     image_size: Annotated[int | None, Positive] = None
     """The side that pictures are resized to, if not the checkpoint's. Imitate after a change."""
+    max_tokens: Annotated[int | None, Positive] = None
+    """The most that an instruction may have, if not the checkpoint's."""
     tune_vision: bool = False
     """Whether `tuning.mode` applies to the vision tower too, and not only the language model."""
 

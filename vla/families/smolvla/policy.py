@@ -55,6 +55,8 @@ class SmolVLA(FlowFamily):
         vlm = _read_vlm(vlm_folder)
         self._set_image_size(vlm)
         self._tokenizer = _read_tokenizer(layout.tokenizer())
+        if config.max_tokens:
+            layout.settings(TOKENIZER)["max_length"] = config.max_tokens
         length = layout.settings(TOKENIZER).get("max_length", 512)
         self._length: int = build(Count, length, f"{folder}: max_length")
         with empty():
@@ -67,6 +69,7 @@ class SmolVLA(FlowFamily):
 
     @torch.no_grad()
     def encode(self, observation: Observation) -> Tensors:
+        observation = self.default_instruction(observation)
         images = {name: observation.images[name] for name in self.cameras.values()}
         inputs = nest("images", images) | self._tokenize(observation.instructions)
         with self.config.tuning.autocast(self.device):
@@ -127,12 +130,15 @@ class SmolVLA(FlowFamily):
     def _tokenize(self, instructions: list[str]) -> Tensors:
         if self._layout.step(_NEWLINE):
             instructions = [text.removesuffix("\n") + "\n" for text in instructions]
+        rows = self._tokenizer(instructions, verbose=False)["input_ids"]
+        for instruction, row in zip(instructions, rows, strict=True):
+            if len(row) > self._length:
+                raise HoneError(
+                    f"The instruction {instruction[:200]!r} has {len(row)} tokens. Shorten it, or "
+                    f"raise policy.max_tokens from {self._length}."
+                )
         text = self._tokenizer(
-            instructions,
-            max_length=self._length,
-            truncation=True,
-            padding="max_length",
-            return_tensors="pt",
+            instructions, max_length=self._length, padding="max_length", return_tensors="pt"
         ).to(self.device)
         return {"tokens": text["input_ids"], "mask": text["attention_mask"].bool()}
 

@@ -1,0 +1,63 @@
+"""An instruction as a sum of hashes. It tells sentences apart, and knows nothing of their sense."""
+
+import functools
+import hashlib
+import re
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from vla.backbones.backbone import InstructionEncoder
+from vla.errors import HoneError
+from vla.words import words
+
+CODE = 32
+"""Numbers that stand for an instruction."""
+_LONG = 24
+"""Among more words than this, one would hardly show."""
+
+
+class HashedWords(InstructionEncoder):
+    whole_words: Tensor | None
+    """A checkpoint without it was trained on letters and digits alone, and reads only those."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_optional("whole_words", torch.bool)
+
+    def forward(self, sentences: Sequence[str]) -> Tensor:
+        """[B, CODE], on the CPU."""
+        return torch.stack([_code(text, self.whole_words is not None) for text in sentences])
+
+    def check(self, paraphrases: Sequence[Sequence[str]]) -> None:
+        known: dict[tuple[str, ...], tuple[int, str]] = {}
+        for task, own in enumerate(paraphrases if self.whole_words is None else ()):
+            for text in own:
+                first, other = known.setdefault(_letters(text), (task, text))
+                if first != task and words(other) != words(text):
+                    raise HoneError(
+                        f"This checkpoint reads only letters and digits, so {other[:200]!r} and "
+                        f"{text[:200]!r} are the same to it. Reword one, or train a new policy."
+                    )
+
+
+def hashed(text: str, size: int) -> Tensor:
+    """[size], evenly spread over [-1, 1]."""
+    digest = hashlib.shake_128(text.encode(errors="surrogatepass")).digest(size)
+    return torch.tensor(list(digest)) / 127.5 - 1
+
+
+def _letters(text: str) -> tuple[str, ...]:
+    return tuple(re.findall(r"\w+", text.casefold()))
+
+
+@functools.lru_cache(maxsize=8192)
+def _code(text: str, whole_words: bool) -> Tensor:
+    """Of each word, alone and with its place. Half of a long sentence's is of the whole of it."""
+    own = (words(text) if whole_words else _letters(text)) or (text,)
+    terms = [*own, *(f"{place} {word}" for place, word in enumerate(own))]
+    code: Tensor = torch.stack([hashed(term, CODE) for term in terms]).sum(0) / len(terms) ** 0.5
+    if whole_words and len(own) > _LONG:
+        return (code + hashed(" ".join(own), CODE)) / 2**0.5
+    return code
