@@ -1,16 +1,19 @@
 """Episodes to imitate: the scripted expert's, or a user's."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from algos.actor import Expert, Replay
-from algos.memory import blank
+from algos.actor import Actor, Expert, Replay
+from algos.memory import MemoryConfig, blank
 from algos.off_policy.collector import whole
 from algos.off_policy.config import OffPolicyConfig
 from algos.offline.corpus import Corpus
+from algos.offline.fit import require_fit
 from algos.play import Keep, play
 from algos.starts import Purpose, RoundRobin
 from algos.tracking.progress import say
@@ -18,10 +21,12 @@ from algos.twin.fitting import require_settings
 from sims.env import Env, HasSnapshots, TaskInfo
 from sims.twin.env import TwinConfig
 from vla import memory
-from vla.data.dataset import Dataset
+from vla.config import Texts
+from vla.critics.verdicts import is_policys
 from vla.data.episode import Episode
 from vla.data.formats.opening import open_dataset
 from vla.data.reading import Reading
+from vla.data.store import EpisodeStore
 from vla.errors import HoneError
 from vla.policy import Policy
 from vla.spec import Spec
@@ -53,7 +58,8 @@ def paraphrases(episodes: Sequence[Episode], tasks: Sequence[TaskInfo]) -> list[
     """Each task's wordings. Any other instruction of an episode is a task of its own."""
     groups = [list(dict.fromkeys([task.instruction, *task.wordings()])) for task in tasks]
     known = {text for group in groups for text in group}
-    others = dict.fromkeys(e.instruction for e in episodes if e.instruction not in known)
+    said = (text for episode in episodes for text in episode.instructions)
+    others = dict.fromkeys(text for text in said if text not in known)
     return [*groups, *([text] for text in others)]
 
 
@@ -85,15 +91,57 @@ def moments(env: Env, episodes: Sequence[Episode]) -> dict[str, list[tuple[float
     return found
 
 
+@dataclass(frozen=True)
+class StoredEpisodes:
+    """Some episodes of a dataset. They are read one at a time, whenever they are gone through."""
+
+    src: Texts
+    spec: Spec
+    reading: Reading | None
+    numbers: Sequence[int]
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __iter__(self) -> Iterator[Episode]:
+        return self.episodes(frames=True)
+
+    def episodes(self, *, frames: bool) -> Iterator[Episode]:
+        with open_dataset(self.src, self.reading) as dataset:
+            yield from Corpus(((dataset, self.numbers),), self.spec).episodes(frames=frames)
+
+
+Demonstrations = Sequence[Episode] | StoredEpisodes | Corpus
+Mixture = list[tuple[Demonstrations, float]]
+"""Sets of episodes, each with its share of a batch."""
+
+
+def mixed_in(mixture: Mixture, episodes: Demonstrations, share: float) -> Mixture:
+    """With `episodes` as that share of it, if there are any."""
+    if not len(episodes):
+        return mixture
+    return [
+        *((own, part * (1 - share)) for own, part in mixture),
+        (episodes, share if mixture else 1),
+    ]
+
+
+def light(episodes: Demonstrations) -> list[Episode]:
+    """All of them in memory, without any frames that would have to be read."""
+    if isinstance(episodes, StoredEpisodes | Corpus):
+        return list(episodes.episodes(frames=False))
+    return list(episodes)
+
+
 def from_store(
-    src: str,
+    src: Texts,
     spec: Spec,
     reading: Reading | None = None,
     *,
     failures: bool = False,
     twin: TwinConfig | None = None,
-) -> list[Episode]:
-    """The episodes of the dataset `src`. Those known to have failed only with `failures`.
+) -> StoredEpisodes:
+    """The episodes of the dataset `src`. Those that are no demonstrations only with `failures`.
 
     If `spec` is that of a `twin`, a refusal names the settings that would make it fit.
     """
@@ -103,46 +151,43 @@ def from_store(
         if twin and dataset.exact:
             require_settings(twin, spec, dataset.spec, f"the dataset {dataset.path}")
         require_fit(dataset, spec)
-        verdicts = dataset.episodes(frames=False)
-        numbers = [n for n, episode in verdicts if failures or episode.success is not False]
-        episodes = list(Corpus(((dataset, numbers),), spec))
+        # An episode that only its frames show to be bad must be known before they are counted.
+        labelled = dataset.episodes(frames=dataset.reading.skip_bad and bool(spec.cameras))
+        numbers = [n for n, episode in labelled if failures or _is_demonstration(episode)]
     if dataset.skipped:
         say(dataset.skips())
-    if not episodes:
-        raise HoneError(f"None of the {len(dataset)} episodes in {src} is a success. Collect more.")
-    return episodes
-
-
-def require_fit(dataset: Dataset, spec: Spec) -> None:
-    """Raise unless a policy of `spec` can learn from it, as far as the dataset tells."""
-    found, source = dataset.spec, f"the dataset {dataset.path}"
-    if dataset.exact or found == spec:
-        return spec.require(found, user="the policy", source=source)
-    trusted = replace(
-        found,
-        state=spec.state if found.state_size == spec.state_size else found.state,
-        action=spec.action if found.action_size == spec.action_size else found.action,
-    )
-    if lines := spec.mismatches(trusted):
-        if found.action_size != spec.action_size:
-            lines = [line for line in lines if not line.startswith("action.")]
-            lines.append(f"action: needs {list(spec.action.names)}, got {list(found.action.names)}")
+    if not numbers:
         raise HoneError(
-            f"Spec mismatch: {source} does not fit the policy.\n"
-            + "".join(f"  {line}\n" for line in lines)
-            + "Choose its columns with read.state, read.action and read.cameras, and resize with "
-            "read.image_size; or train a policy for it with train-offline."
+            f"None of the {len(dataset)} episodes in {dataset.path} is a success. Collect more."
         )
-    limits = spec.action.low, spec.action.high, found.action.low, found.action.high
-    beyond = [
-        name
-        for name, low, high, least, most in zip(spec.action.names, *limits, strict=True)
-        if max(low - least, most - high) > (high - low) / 10
-    ]
-    say(
-        f"{dataset.path} does not tell its units, so they are taken to be the policy's."
-        + f" Its {', '.join(beyond)} seem to go beyond the robot's limits: check." * bool(beyond)
-    )
+    if left := len(dataset) - len(dataset.skipped) - len(numbers):
+        say(f"{left} episodes are left out, as failures or as a policy's with no success label.")
+    return StoredEpisodes(src, spec, reading, numbers)
+
+
+def _is_demonstration(episode: Episode) -> bool:
+    """With no success label, a policy's episode may well have failed."""
+    return not is_policys(episode) if episode.success is None else episode.success
+
+
+def from_policy(
+    env: Env, policy: Policy, count: int, seed: int, folder: Path
+) -> tuple[StoredEpisodes, float]:
+    """Its successes among `count` deterministic rollouts, and its success rate.
+
+    The rollouts are kept in `folder`, and those that are there already are not made again.
+    """
+    store = EpisodeStore.create(folder, env.spec)
+    picker = RoundRobin(env.tasks, Purpose.SELF_IMITATION, seed, reword=True)
+    actor, keep = Actor(policy, env, explore=False), Keep(frames="decisions")
+    for first in range(store.next_number, count, env.num_envs):
+        rollout = play(env, actor, picker.pick(first, min(env.num_envs, count - first)), keep)
+        for place, episode in enumerate(rollout.episodes()):
+            if not rollout.outcome["fault"][place]:
+                store.put(first + place, episode)
+    with open_dataset(folder) as dataset:
+        won = [number for number, episode in dataset.episodes(frames=False) if episode.success]
+    return StoredEpisodes(str(folder.absolute()), policy.spec, None, won), len(won) / count
 
 
 def require_replayable(corpus: Corpus, algo: OffPolicyConfig) -> None:
@@ -153,18 +198,19 @@ def require_replayable(corpus: Corpus, algo: OffPolicyConfig) -> None:
             raise HoneError(misfit)
 
 
-def require_room(dataset: Dataset, policy: Policy, cache_bytes: float) -> None:
-    """Raise if the frames whose features the cache has no room for would not fit in memory."""
-    count = sum(len(episode) for _, episode in dataset.episodes(frames=False))
-    one = blank(policy, "do it")
+def require_room(
+    episodes: Iterable[Episode], policy: Policy, limits: MemoryConfig, run: Path
+) -> None:
+    """Raise if what a `DatasetCache` would keep of their frames does not fit on the run's disk."""
+    count, one = sum(map(len, episodes)), blank(policy, "do it")
     with torch.no_grad():
         encoded = max(sum(tensor.nbytes for tensor in policy.encode(one).values()), 1)
-    pixels = sum(image.nbytes for image in one.images.values())
-    cached = min(count, cache_bytes // encoded)
-    needed = cached * encoded + (count - cached) * pixels
-    if needed > (free := memory.available(torch.device("cpu"))):
+    smaller = min(encoded, one.state.nbytes + sum(image.nbytes for image in one.images.values()))
+    cached = min(count, limits.cache_bytes // encoded)
+    needed = cached * encoded + (count - cached) * smaller - limits.dataset_gb * memory.GB
+    if needed > (free := shutil.disk_usage(run).free):
         raise HoneError(
-            f"The {count:,} frames of {dataset.path} need {memory.size(needed)} of memory, and "
-            f"{memory.size(free)} is free. Set read.image_size or read.cameras, or train on a "
-            "part of it that import-dataset has picked."
+            f"The dataset's {count:,} frames need {memory.size(needed)} of disk while it trains, "
+            f"and {memory.size(free)} is free in {run}. Choose another out=, or set "
+            "read.image_size or read.cameras."
         )

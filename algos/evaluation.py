@@ -24,7 +24,7 @@ from vla.policy import Policy, Tensors
 
 Instructions = Mapping[str, Sequence[str]]
 """A task's name -> the words that the policy is given in place of its instruction, in turn."""
-_TRIES = 3
+TRIES = 3
 _Z = NormalDist().inv_cdf(0.975)
 _Rewards = TypedDict("_Rewards", {"return": float, "max_reward": float}, total=False)
 
@@ -78,7 +78,7 @@ def exam(
 
 def examine(player: Player, starts: Sequence[Start], tasks: Sequence[TaskInfo] = ()) -> Evaluation:
     """`tasks` say which groups there are."""
-    places, sound, faults = soundly(player, [starts] * _TRIES)
+    places, sound, faults = soundly(player, [starts] * TRIES)
 
     def rate(verdict: str) -> Evaluation:
         won = set(compress(places, sound.outcome[verdict].tolist()))

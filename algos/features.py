@@ -3,21 +3,41 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
 
 import torch
 from torch import Tensor
 
+from algos.row_file import FileRows, RowFile
 from vla.observation import Observation
-from vla.policy import Policy, Tensors, join, moved, take
+from vla.policy import Policy, Tensors, join, moved, nest, take, unnest
 
 _SMALL_BYTES = 2**26
+
+
+@dataclass(frozen=True)
+class _OnDisk:
+    rows: FileRows
+    instructions: list[str] | None
+    """With these, the rows are an observation's state and images. Otherwise they are encoded."""
+
+    def __getitem__(self, rows: Tensor) -> Tensors | Observation:
+        found = self.rows[rows]
+        if self.instructions is None:
+            return found
+        instructions = [self.instructions[row] for row in rows.tolist()]
+        return Observation(unnest("images", found), found["state"], instructions)
+
+
+_Part = Tensors | Observation | _OnDisk
 
 
 @dataclass(frozen=True)
 class Features:
     """N encoded observations. Picking and joining rows copies none of them, if they are large."""
 
-    parts: tuple[Tensors | Observation, ...]
+    parts: tuple[_Part, ...]
     """Each batch as it was encoded or, if there was no room for that, as it was seen."""
     places: Tensor
     """[N, 2]: each row's part, and its row there."""
@@ -30,7 +50,7 @@ class Features:
 
     @staticmethod
     def join(batches: Sequence["Features"]) -> "Features":
-        parts: list[Tensors | Observation] = []
+        parts: list[_Part] = []
         places = []
         for batch in batches:
             places.append(batch.places + torch.tensor([len(parts), 0]))
@@ -39,7 +59,7 @@ class Features:
 
     def _compacted(self) -> "Features":
         """In one part if that is a small copy. Every further part slows each minibatch."""
-        kept = [part for part in self.parts if not isinstance(part, Observation)]
+        kept = [part for part in self.parts if isinstance(part, dict)]
         size = sum(tensor.nbytes for part in kept for tensor in part.values())
         if len(kept) < max(len(self.parts), 2) or size > _SMALL_BYTES:
             return self
@@ -49,12 +69,12 @@ class Features:
 
     def to(self, device: torch.device) -> "Features":
         """Only its own rows of what was encoded go there. Observations wait until they are read."""
-        parts: list[Tensors | Observation] = []
+        parts: list[_Part] = []
         places = self.places.clone()
         for number in self.places[:, 0].unique().tolist():
             at, part = self.places[:, 0] == number, self.parts[number]
             places[at, 0] = len(parts)
-            if not isinstance(part, Observation):
+            if isinstance(part, dict):
                 rows, places[at, 1] = self.places[at, 1].unique(return_inverse=True)
                 part = moved(take(part, rows), device)
             parts.append(part)
@@ -62,22 +82,24 @@ class Features:
 
     @property
     def cached(self) -> float:
-        """The share of the rows that need no encoding."""
-        kept = torch.tensor([not isinstance(part, Observation) for part in self.parts])
+        """The share of the rows that are encoded and in memory."""
+        kept = torch.tensor([isinstance(part, dict) for part in self.parts])
         return kept[self.places[:, 0]].float().mean().item()
 
     def read(self, policy: Policy) -> Tensors:
         """The rows, of which `policy` encodes those that were not kept."""
-        if len(self.parts) == 1 and not isinstance(whole := self.parts[0], Observation):
+        if len(self.parts) == 1 and isinstance(whole := self.parts[0], dict):
             return take(whole, self.places[:, 1])
         kept, seen, kept_at, seen_at = [], [], [], []
         for number in self.places[:, 0].unique().tolist():
             at, part = (self.places[:, 0] == number).nonzero()[:, 0], self.parts[number]
-            if isinstance(part, Observation):
-                seen.append(part[self.places[at, 1]])
+            rows = self.places[at, 1]
+            own = take(part, rows) if isinstance(part, dict) else part[rows]
+            if isinstance(own, Observation):
+                seen.append(own)
                 seen_at.append(at)
             else:
-                kept.append(take(part, self.places[at, 1]))
+                kept.append(own if isinstance(part, dict) else moved(own, policy.device))
                 kept_at.append(at)
         if seen:
             with torch.no_grad():
@@ -96,10 +118,10 @@ class FeatureCache:
         return self._room < 0
 
     def keep(self, observation: Observation, encoded: Tensors) -> Features:
-        self._room -= sum(tensor.nbytes for tensor in encoded.values())
-        part = observation.to(torch.device("cpu")) if self.full else encoded
-        rows = torch.arange(len(observation))
-        return Features((part,), torch.stack([torch.zeros_like(rows), rows], 1))
+        self._room -= _size(encoded)
+        return _whole(
+            observation.to(torch.device("cpu")) if self.full else encoded, len(observation)
+        )
 
     @torch.no_grad()
     def add(self, observation: Observation, policy: Policy) -> Features:
@@ -110,3 +132,43 @@ class FeatureCache:
     def clear(self) -> None:
         """What was kept has been let go, so all the room is free again."""
         self._room = self._budget
+
+
+class DatasetCache(FeatureCache):
+    """Holds at most `in_memory` bytes, and puts the rest in a temporary file in `folder`.
+
+    Beyond `budget` bytes of encodings, it keeps the observations if they are the smaller.
+    """
+
+    def __init__(self, budget: float, in_memory: float, folder: Path) -> None:
+        super().__init__(budget)
+        self._memory, self._folder = in_memory, folder
+        self._shrinks = True
+
+    @cached_property
+    def _file(self) -> RowFile:
+        return RowFile(self._folder)
+
+    @torch.no_grad()
+    def add(self, observation: Observation, policy: Policy) -> Features:
+        seen = {"state": observation.state, **nest("images", observation.images)}
+        encoded: Tensors = {}
+        if self._shrinks or not self.full:
+            encoded = policy.encode(observation.to(policy.device))
+            self._room, self._shrinks = self._room - _size(encoded), _size(encoded) <= _size(seen)
+        is_encoded = self._shrinks or not self.full
+        self._memory -= _size(encoded if is_encoded else seen)
+        part: _Part = encoded if is_encoded else observation
+        if self._memory < 0:
+            instructions = None if is_encoded else observation.instructions
+            part = _OnDisk(self._file.add(encoded if is_encoded else seen), instructions)
+        return _whole(part, len(observation))
+
+
+def _size(tensors: Tensors) -> int:
+    return sum(tensor.nbytes for tensor in tensors.values())
+
+
+def _whole(part: _Part, count: int) -> Features:
+    rows = torch.arange(count)
+    return Features((part,), torch.stack([torch.zeros_like(rows), rows], 1))

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from algos.features import FeatureCache, Features
 from algos.optim import Optimizer, Terms, muted, seeded, summed
 from algos.team import Team
-from vla.config import Fraction, NonNegative, Positive
+from vla.config import Fraction, NonNegative, Positive, Texts
 from vla.data.columns import returns_to_go
 from vla.data.episode import Episode, Source
 from vla.errors import HoneError
@@ -24,6 +24,8 @@ from vla.observation import Observation
 from vla.policy import Policy, Tensors, join, moved, take
 
 LOG_EVERY = 50
+_PIXELS_AT_ONCE = 2**24
+"""In bytes. An encoder makes several copies of them, as floats."""
 Batch = tuple[Features, Tensors]
 
 
@@ -53,7 +55,7 @@ class ImitationConfig(FitConfig):
 
 @dataclass
 class CoTraining:
-    src: str
+    src: Texts
     """A second dataset to imitate beside the demonstrations, such as the robot's own few."""
     share: Annotated[float, Fraction] = 0.25
     """Its share of each batch, however small it is."""
@@ -149,12 +151,13 @@ class Examples:
         micro_batch: int | None = None,
         gamma: float | None = None,
         endings: Iterator[str] | None = None,
+        cache: FeatureCache | None = None,
     ) -> "Examples":
         """The frozen part of the policy runs once, here, as far as `cache_bytes` has room.
 
-        `endings` are words to add to each example's instruction.
+        `endings` are words to add to each example's instruction. A `cache` brings its own room.
         """
-        cache, features, labels = FeatureCache(cache_bytes), [], []
+        cache, features, labels = cache or FeatureCache(cache_bytes), [], []
         for number, episode in enumerate(episodes):
             if (episode.frame_steps < len(episode)).any():
                 observation, own = _examples(episode, policy.chunk + policy.unexecuted, gamma)
@@ -163,7 +166,9 @@ class Examples:
                     observation = replace(observation, instructions=words)
                 own["episode"] = torch.full((count := len(observation),), number)
                 labels.append(moved(own, policy.device))
-                for rows in torch.arange(count).split(micro_batch or count):
+                pixels = sum(image[0].nbytes for image in observation.images.values())
+                most = min(micro_batch or count, _PIXELS_AT_ONCE // max(pixels, 1) + 1)
+                for rows in torch.arange(count).split(most):
                     features.append(cache.add(observation[rows], policy))
         if not labels:
             raise HoneError("The demonstrations have no frames, so there is nothing to imitate.")
@@ -229,25 +234,35 @@ class Cloning(Objective):
 
 
 class CoCloning(Cloning):
-    """The `last` of the episodes have `share` of each batch."""
+    """Several sets of examples, each with a fixed share of a batch, however small it is."""
 
-    def __init__(self, policy: Policy, examples: Examples, last: int, share: float) -> None:
-        super().__init__(policy, examples)
-        numbers = examples.labels["episode"].cpu()
-        theirs = numbers > numbers.max() - last
-        self._weights = torch.where(theirs, share / theirs.sum(), (1 - share) / (~theirs).sum())
+    def __init__(self, policy: Policy, parts: Sequence[tuple[Examples, float]]) -> None:
+        first, *rest = (examples for examples, _ in parts)
+        super().__init__(policy, sum(rest, first))
+        self._weights = torch.cat(
+            [torch.full((len(own),), share / len(own)) for own, share in parts]
+        )
 
     def _rows(self, size: int) -> Tensor:
         return torch.multinomial(self._weights, size, replacement=True)
+
+
+def cloning_of(policy: Policy, parts: Sequence[tuple[Examples, float]]) -> Cloning:
+    return CoCloning(policy, parts) if len(parts) > 1 else Cloning(policy, parts[0][0])
+
+
+def _shared(frames: np.ndarray) -> Tensor:
+    """With no copy, where torch allows that."""
+    return torch.from_numpy(np.require(frames, requirements="CW"))
 
 
 def _examples(episode: Episode, horizon: int, gamma: float | None) -> tuple[Observation, Tensors]:
     steps = torch.tensor(episode.frame_steps)
     steps = steps[steps < len(episode)]
     observation = Observation(
-        {name: torch.tensor(frames[: len(steps)]) for name, frames in episode.frames.items()},
+        {name: _shared(frames[: len(steps)]) for name, frames in episode.frames.items()},
         torch.tensor(episode.states)[steps],
-        [episode.instruction] * len(steps),
+        episode.instructions_at(steps.tolist()),
     )
     time: Tensor = steps[:, None] + torch.arange(horizon)
     # Where an operator did every step, it is a demonstration, which may be bad, and no takeover.

@@ -3,12 +3,14 @@
 import math
 import weakref
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Annotated, Any
 
 import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from algos.features import DatasetCache
 from algos.imitation import ImitationConfig
 from algos.on_policy.config import OnPolicyConfig
 from algos.optim import seeded
@@ -29,12 +31,18 @@ class MemoryConfig:
 
     cache_gb: Annotated[float, NonNegative] = 4.0
     """For what the frozen part made of an iteration's frames. Any more is encoded in every pass."""
+    dataset_gb: Annotated[float, NonNegative] = 1.0
+    """Of a dataset's encoded frames. The rest waits in a temporary file in the run folder."""
     micro_batch: Annotated[int | None, Positive] = None
     """The most examples in one forward pass of training. Their gradients are added up."""
 
     @property
     def cache_bytes(self) -> float:
         return self.cache_gb * memory.GB
+
+    def dataset_cache(self, folder: Path, share: float = 1.0) -> DatasetCache:
+        """For that `share` of a run's data."""
+        return DatasetCache(share * self.cache_bytes, share * self.dataset_gb * memory.GB, folder)
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,8 @@ class Purpose(IntEnum):
     GROUNDING = 3
     MAPPING = 4
     SEEDING = 5
+    VALIDATION = 6
+    SELF_IMITATION = 7
 
 
 class StartPicker(Protocol):

@@ -13,7 +13,7 @@ from _shared import add_seed_options, hone, imitator, report, seed_base
 
 _ONLINE = (4, 6, 10)
 """Iterations of PPO after which the policy that went online is judged. Each is a run."""
-_QUIET = ("evaluation.episodes=300", "evaluation.videos=0")
+_QUIET = ("evaluation.episodes=300", "evaluation.videos=0", "validation.episodes=0")
 
 
 def measure(folder: Path, seed: int, base: list[str], methods: list[str]) -> dict[str, float]:

@@ -67,6 +67,11 @@ def suited(policy: PolicyConfig, *, has_demonstrations: bool) -> dict[str, Any]:
     return {"algo": algo, "imitation": imitation, "memory": {"micro_batch": 8}, "save_seconds": 300}
 
 
+def without_rollouts(data: dict[str, Any]) -> dict[str, Any]:
+    """For a checkpoint that imitates with no simulator, and so cannot imitate itself too."""
+    return {"imitation": {"lr": 1e-4}} if data.get("checkpoint") and data.get("src") else {}
+
+
 def suited_to_sim(sim: EnvConfig, policy: PolicyConfig, data: dict[str, Any]) -> dict[str, Any]:
     """For the general policy, and for the plain one in a Gymnasium environment."""
     backbone = policy.backbone if isinstance(policy, ModularConfig) else None
@@ -110,7 +115,7 @@ def _general(data: dict[str, Any]) -> dict[str, Any]:
             "gamma": 0.99,
             "epochs": 4,
             "lr": 3e-4,
-            "final_std": 0.5,
+            "final_std": 1.0 if data.get("checkpoint") else 0.5,  # Which may be annealed already.
             "optimizer": optimizer,
         },
         "evaluation": {"episodes": 200},

@@ -22,7 +22,7 @@ from vla.errors import HoneError
 from vla.files import to_json
 
 from . import cli, settings
-from .suited import OFFLINE, policy_of, suited
+from .suited import OFFLINE, policy_of, suited, without_rollouts
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -51,5 +51,7 @@ def compose(line: settings.CommandLine) -> dict[str, Any]:
         under = {k: v for k, v in suited(policy, has_demonstrations=True).items() if k != "algo"}
     if under:
         data = settings.compose(TrainOfflineConfig, line, under | {"snapshots": 0})
+    elif not data.get("sim") and (under := without_rollouts(data)):
+        data = settings.compose(TrainOfflineConfig, line, under)
     name = Path(line.choices.get("experiment") or line.choices.get("algo", "imitation")).stem
     return settings.with_out(name, data)

@@ -43,6 +43,7 @@ from .suited import (
     refuse_offline,
     suited,
     suited_to_sim,
+    without_rollouts,
 )
 
 _FLAGS = ("-m", "--multirun", "--check")
@@ -148,6 +149,8 @@ def compose(line: settings.CommandLine, cls: type = TrainSimConfig) -> dict[str,
         return data
     under = suited(policy, has_demonstrations=bool(data.get("src")))
     under = under or suited_to_sim(sim, policy, data)
+    if "robot" in field_types(cls) and not is_off_policy(data.get("algo")):
+        under = without_rollouts(data) | under
     if is_off_policy(data.get("algo")):
         under.pop("algo", None)  # Those are the on-policy loop's.
     return settings.compose(cls, line, under) if under else data

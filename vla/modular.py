@@ -106,6 +106,7 @@ class ModularPolicy(Policy):
     def fit_demonstrations(self, episodes: Sequence[Episode]) -> None:
         """It may replace the head, so an optimiser must be made afterwards."""
         if not episodes:
+            self.state_norm.fit_nothing()
             return
         super().fit_demonstrations(episodes)
         self.default_instruction.fit_demonstrations(t for e in episodes for t in e.instructions)

@@ -140,7 +140,7 @@ def _quaternions(
         turns = (q[1:] * q[:-1]).sum(1)[slice(None) if follows is None else follows]
         flips = (turns < -0.9).sum() > (abs(turns) < 0.7).sum()
         signed = flips or (named and _has_opposites(some)) if spans_turn else (along < 0).any()
-        if signed:
+        if signed or (named and follows is None and not spans_turn):
             rotation = Rotation("quaternion", first, tuple(axis.tolist()), spans_turn=spans_turn)
             ranked.append((not named, error, first, rotation))
     return [rotation for *_, rotation in sorted(ranked)]

@@ -11,6 +11,7 @@ from torch import nn
 
 from vla import trust
 from vla.allocation import AllocationError, AllocationLimit
+from vla.buffers import take_optional
 from vla.config import dump, modules_in
 from vla.errors import HoneError
 from vla.files import atomic, check_format, parse_json, refuse_lfs_pointer, to_json
@@ -90,6 +91,7 @@ def fill(model: nn.Module, weights: Tensors, mark: str | None, path: Path) -> No
             f"The pretrained model that {path} names has changed since it was trained. "
             "Restore that model's files, or put them under its last name in HONE_MODELS."
         )
+    take_optional(model, weights)
     needed = {name: tuple(tensor.shape) for name, tensor in own(model).items()}
     stored = {name: tuple(tensor.shape) for name, tensor in weights.items()}
     if wrong := sorted(name for name in needed | stored if needed.get(name) != stored.get(name)):

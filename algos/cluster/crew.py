@@ -26,6 +26,7 @@ from algos.rollout import Rollout
 from algos.starts import rewordings
 from algos.tracking.clock import Clock
 from algos.tracking.run import Run, checkpoint_path
+from algos.validation import Scores, validate, validation_starts
 from sims.env import TaskInfo
 from vla.data.start import Start
 from vla.policy import Tensors
@@ -117,6 +118,16 @@ class Crew:
         self._turn_to_play()
         player = partial(self.players.player(), self._order(name))
         return examine(player, self._outline.exam, self._outline.tasks)
+
+    def validate(self, name: str) -> Scores:
+        self._turn_to_play()
+        config, outline = self._config, self._outline
+        starts = validation_starts(outline.tasks, config.validation_episodes, config.seed)
+        player = partial(self.players.player(), self._order(name))
+        return validate(player, starts, outline.spec.control_hz)
+
+    def load(self, name: str | None = None) -> None:
+        self._alone("load", name)
 
     def shifts(self) -> dict[str, Evaluation]:
         return self._alone("shifts")

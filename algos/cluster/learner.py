@@ -18,6 +18,7 @@ from torch.distributed import TCPStore  # type: ignore[attr-defined]
 from algos.cluster.config import Lost, RayConfig
 from algos.cluster.roles import Worker
 from algos.cluster.wire import Ref, fetch
+from algos.demonstrations import Mixture
 from algos.evaluation import exam
 from algos.imitation import SupervisedLearner
 from algos.jobs.train_config import TrainSimConfig
@@ -27,7 +28,6 @@ from algos.rollout import Rollout
 from algos.team import Team, whole
 from algos.tracking.clock import Clock
 from sims.env import HasOfficialStarts, TaskInfo, group_of
-from vla.data.episode import Episode
 from vla.data.start import Start
 from vla.errors import HoneError
 from vla.policy import Tensors
@@ -140,16 +140,16 @@ class Learner(Worker):
         self._offload.restore()
         return getattr(self._shop, method)(*arguments)
 
-    def episodes(self) -> tuple[list[Episode], int]:
-        """The chief's demonstrations, and how many of them are co-trained on, for `imitation`."""
-        return self._shop.episodes, self._shop.co_trained
+    def episodes(self) -> Mixture:
+        """The chief's, for `imitation`. Each learner reads a dataset's for itself."""
+        return self._shop.imitated
 
     def grounding(self) -> bool:
         return self._shop.grounding() is not None
 
-    def imitation(self, episodes: tuple[list[Episode], int]) -> bool:
+    def imitation(self, episodes: Mixture) -> bool:
         self._team_up()
-        self._shop.episodes, self._shop.co_trained = episodes
+        self._shop.imitated = episodes
         return self._shop.imitation() is not None
 
     def step(self, number: int) -> dict[str, float]:

@@ -12,7 +12,16 @@ from torch import Tensor
 
 from algos import demonstrations
 from algos.actor import Actor
-from algos.imitation import Cloning, Examples, FitConfig, Objective, SupervisedLearner, fit
+from algos.demonstrations import Demonstrations, Mixture
+from algos.imitation import (
+    Cloning,
+    Examples,
+    FitConfig,
+    Objective,
+    SupervisedLearner,
+    cloning_of,
+    fit,
+)
 from algos.jobs.offline_config import TrainOfflineConfig
 from algos.jobs.train_config import TrainSimConfig
 from algos.jobs.workshop import Workshop
@@ -22,12 +31,15 @@ from algos.offline import cloning, values
 from algos.offline.config import AdvantageConfig, CloningConfig
 from algos.offline.corpus import Corpus, split
 from algos.offline.critics import Drill, fill
+from algos.offline.fit import require_fit
 from algos.optim import seeded
 from algos.play import Keep, play
 from algos.recording import FOLDER
 from algos.starts import Purpose, RoundRobin
 from algos.tracking import progress
 from algos.tracking.run import Loop, Run, cannot_resume, checkpoint_path
+from algos.tracking.selection import Selection
+from algos.validation import Scores
 from vla import checkpoint
 from vla.agents.adapted import Adapted, adapt
 from vla.backbones.general import GeneralBackbone
@@ -35,6 +47,7 @@ from vla.data.dataset import Dataset
 from vla.data.episode import Episode
 from vla.data.formats.opening import open_dataset
 from vla.data.store import EpisodeStore
+from vla.default_instruction import NEGATIVE
 from vla.files import write_bytes
 from vla.modular import ModularPolicy
 from vla.policy import Tensors, nest, unnest
@@ -57,13 +70,14 @@ class Library(Workshop):
         """`shared` has those of the settings that a Workshop reads."""
         super().__init__(shared, run.folder.path, *shared.cluster.claim(), run.clock)
         self._offline, self._dataset, self._run = offline, dataset, run
+        self.selection = Selection(run, self.export, None)
 
     def prepare(self) -> None:
         """All that could be refused is tried now, before any training."""
         config, algo, dataset = self._offline, self._offline.algo, self._dataset
         self.load()
         spec = self.policy.spec
-        demonstrations.require_fit(dataset, spec)
+        require_fit(dataset, spec)
         if config.sim:
             spec.require(self.env.spec, user="the policy", source="the simulator")
         only = isinstance(algo, CloningConfig) and algo.successes_only
@@ -71,6 +85,8 @@ class Library(Workshop):
             dataset, spec, config.valid, config.seed, successes_only=only
         )
         self._given = self.train
+        if self.config.validation_episodes and (config.sim or len(self.valid)):
+            self.selection = replace(self.selection, validate=self.validate)
         if not isinstance(algo, CloningConfig):
             self.train.require_rewards()
         if isinstance(algo, OffPolicyConfig):
@@ -78,9 +94,10 @@ class Library(Workshop):
             if not isinstance(self.policy, Adapted):
                 with seeded(config.seed):
                     adapt(self.policy, algo.agent, None).release()
-        demonstrations.require_room(dataset, self.policy, config.memory.cache_bytes)
+        everything = (episode for _, episode in dataset.episodes(frames=False))
+        demonstrations.require_room(everything, self.policy, config.memory, self._folder)
         progress.say(f"Training on {len(self.train)} episodes, and holding out {len(self.valid)}")
-        if self._pending("imitation") and not config.checkpoint:
+        if self._pending("imitation"):
             self.fit_statistics(self._followed(), self.env.tasks if config.sim else ())
 
     def begin(self) -> dict[str, float]:
@@ -91,7 +108,10 @@ class Library(Workshop):
     def imitate(self) -> None:
         self._end_stage()
         if self._offline.imitation.steps:
-            objective = Cloning(self.policy, self._examples)
+            mixture: Mixture = [(self.train, 1)]
+            (_, share), *own = self._with_own(mixture) if self._offline.sim else mixture
+            parts = [(self._examples, share), *((self._encoded(part), rest) for part, rest in own)]
+            objective = cloning_of(self.policy, parts)
             is_general = isinstance(getattr(self.policy, "backbone", None), GeneralBackbone)
             soap = is_general and not self._offline.checkpoint
             self._fit("imitation", objective, self._offline.imitation, self.held_out, soap=soap)
@@ -101,6 +121,15 @@ class Library(Workshop):
         if not len(self.valid) or not (weights is None or weights.any()):
             return {}
         return cloning.held_out(self.policy, self._unseen, weights)
+
+    def validate(self, name: str) -> Scores:
+        """With no simulator, by the held-out episodes: their successes, if they have any."""
+        if self._offline.sim:
+            return super().validate(name)
+        won = [episode.success for episode in self.valid.episodes(frames=False) if len(episode)]
+        examples = self._encoded(self.valid) if isinstance(self.policy, Adapted) else self._unseen
+        counted = torch.tensor([bool(success) or not any(won) for success in won])
+        return cloning.action_scores(self.policy, examples, counted)
 
     def play(self, number: int) -> None:
         """Bring the recording up to what round `number` learns from."""
@@ -208,12 +237,13 @@ class Library(Workshop):
     def _everything(self) -> Examples:
         return self._examples + self._unseen if len(self.valid) else self._examples
 
-    def _encoded(self, corpus: Corpus, endings: Iterator[str] | None = None) -> Examples:
+    def _encoded(self, corpus: Demonstrations, endings: Iterator[str] | None = None) -> Examples:
         algo, memory = self._offline.algo, self._offline.memory
         gamma = algo.gamma if isinstance(algo, AdvantageConfig) else None
-        room = memory.cache_bytes * len(corpus) / (len(self.train) + len(self.valid))
+        share = min(len(corpus) / (len(self.train) + len(self.valid)), 1)
+        cache = memory.dataset_cache(self._folder, share)
         with self._clock("reading"):
-            return Examples.of(self.policy, corpus, room, memory.micro_batch, gamma, endings)
+            return Examples.of(self.policy, corpus, 0, memory.micro_batch, gamma, endings, cache)
 
     def _conditioned(self, negative: Tensor, size: float) -> Cloning:
         policy, examples = self.policy, self._examples
@@ -221,7 +251,7 @@ class Library(Workshop):
             marked = replace(examples, labels=examples.labels | {"negative": negative})
             return cloning.Conditioned(policy, marked, size)
         del examples, self._examples  # Or two sets of features would be held.
-        endings = (cloning.NEGATIVE * bad for bad in negative.tolist())
+        endings = (NEGATIVE * bad for bad in negative.tolist())
         return Cloning(policy, self._encoded(self.train, endings))
 
     def _fit(
@@ -241,11 +271,15 @@ class Library(Workshop):
 
         def watched(first: int) -> Iterator[tuple[int, dict[str, float]]]:
             for done, metrics in loop(first):
+                is_end = done == steps
                 keep = _passes(first, done, steps, self._offline.snapshots)
+                keep |= is_end and stage != "imitation"  # Which has a checkpoint of its own.
                 if keep or _passes(first, done, steps, 10):
                     metrics |= figures()
                 if keep:
-                    self.export(f"{stage}-step{done}")
+                    self.export(name := f"{stage}-step{done}")
+                    if not (is_end and stage == "imitation"):
+                        metrics |= self.selection.consider(name)
                 first = done
                 yield done, metrics
 

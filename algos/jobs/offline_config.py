@@ -13,8 +13,9 @@ from algos.memory import MemoryConfig
 from algos.off_policy.config import OffPolicyConfig
 from algos.offline.config import AdvantageConfig, CloningConfig
 from algos.tracking.wandb_log import WandbConfig
+from algos.validation import ValidationConfig
 from sims.env import EnvConfig
-from vla.config import Bound, NonNegative, Seed
+from vla.config import Bound, NonNegative, Seed, Texts
 from vla.data.reading import Reading
 from vla.errors import HoneError
 from vla.modular import ModularConfig
@@ -25,7 +26,7 @@ from vla.policy import PolicyConfig
 class TrainOfflineConfig:
     out: str
     """The run folder. The same settings on the same folder resume."""
-    src: str
+    src: Texts
     """A dataset in any format that Hone reads, or a run that has recorded."""
     seed: Annotated[int, Seed] = 0
     """Decides the first weights, the episodes that are held out, and every start."""
@@ -41,10 +42,14 @@ class TrainOfflineConfig:
     grounding: GroundingConfig = field(default_factory=GroundingConfig)
     imitation: FitConfig = field(default_factory=FitConfig)
     """Every method begins with it."""
+    self_imitation: Annotated[float, Bound(lambda x: 0 <= x < 1, "from 0, and below 1")] = 0.5
+    """A `checkpoint` that imitates in a simulator also imitates its own successes, or it would
+    forget all but the demonstrations. They have this share of a batch, times its success rate."""
     algo: AlgoConfig = field(default_factory=CloningConfig)
     snapshots: Annotated[int, NonNegative] = 4
-    """Checkpoints to keep along each stage, to choose from by their held-out figures."""
+    """Checkpoints to keep along each stage, from which the final one is chosen."""
     evaluation: EvaluationConfig = field(default_factory=EvaluationConfig)
+    validation: ValidationConfig = field(default_factory=ValidationConfig)
     cluster: ClusterConfig = field(default_factory=ClusterConfig)
     memory: MemoryConfig = field(default_factory=MemoryConfig)
     wandb: WandbConfig = field(default_factory=WandbConfig)

@@ -4,20 +4,19 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import fields, replace
 from functools import cached_property, partial
+from itertools import islice
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 import numpy as np
 import torch
 
-from algos.actor import actor_for
 from algos.cluster.config import RayConfig
 from algos.cluster.local import ClusterConfig
 from algos.collector import judgements
 from algos.config import AlgoConfig
 from algos.critics.watch import watched
-from algos.evaluation import exam, examine
+from algos.demonstrations import Demonstrations, light
 from algos.imitation import SupervisedLearner
 from algos.jobs.train_config import TrainSimConfig
 from algos.jobs.workshop import Workshop
@@ -29,20 +28,18 @@ from algos.off_policy.loop import Bench, practise
 from algos.off_policy.process import LearnerProcess
 from algos.off_policy.replay import Entry, Replay
 from algos.optim import seeded
-from algos.play import play
 from algos.recording import encoding
 from algos.rewards import trains_its_critic
-from algos.rollout import Rollout
 from algos.starts import StartPicker
 from algos.tracking.clock import Clock
 from algos.tracking.progress import say
 from algos.tracking.run import Run, cannot_resume
+from algos.tracking.selection import Selection
 from algos.twin.seeding import sow
 from sims.env import Env, EnvConfig, HasExpert, TaskInfo
 from vla.agents.adapted import Adapted, AdaptedConfig, adapt
 from vla.checkpoint import read
 from vla.data.episode import Episode
-from vla.data.start import Start
 from vla.data.store import EpisodeStore
 from vla.errors import HoneError, require_extra
 from vla.modular import ModularPolicy
@@ -62,7 +59,7 @@ class Studio(Workshop):
         self.algo = config.algo
         super().__init__(config, folder, *config.cluster.here().claim(), clock)
         self._hire: Hire | None = None
-        self._shown: list[Episode] = []
+        self._shown: Demonstrations = ()
 
     def open(self) -> Sequence[TaskInfo]:
         """All that could be refused is tried now, before any training."""
@@ -83,12 +80,12 @@ class Studio(Workshop):
     def imitation(self) -> SupervisedLearner | None:
         """A base that was given is left as it is. The demonstrations are for the replay buffer."""
         if self.config.checkpoint or isinstance(self.policy, BlackBox):
-            self.episodes = []
+            self.imitated = []
             if self.config.co_train:
                 say("co_train.src is left out, since off-policy RL does not teach a given base.")
         return super().imitation()
 
-    def practise(self, run: Run, picker: StartPicker) -> dict[str, Any]:
+    def practise(self, run: Run, picker: StartPicker, selection: Selection) -> dict[str, Any]:
         """The stage. Returns what it has cost, for the summary."""
         config, algo, folder = self.config, self.algo, self._folder.absolute()
         self._end_stage()
@@ -98,7 +95,7 @@ class Studio(Workshop):
             self.reward.share(policy.base or policy)
             env, collector = self._station(policy, stack)
             replay = Replay(folder / "replay")
-            for episode in shown[len(replay) :] if algo.agent.chooses_actions else ():
+            for episode in islice(shown, len(replay), None) if algo.agent.chooses_actions else ():
                 replay.append(*collector.demonstration(episode))
             if config.seeding:
                 with self._clock("seeding"):
@@ -120,10 +117,12 @@ class Studio(Workshop):
             stack.callback(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(1)  # A batch of one gains nothing by more.
             record = self._recorder(replay)
-            bench = Bench(env, collector, replay, link, picker, self._examine, record, self._clock)
+            validate = selection.consider_step
+            bench = Bench(env, collector, replay, link, picker, validate, record, self._clock)
             loop = watched(partial(practise, bench, algo), run.folder.metrics())
             note = _NOTE + (f" of {algo.minutes:g}" if algo.minutes else "")
             run.follow(self, "rl", algo.episodes, loop, note, at_most=bool(algo.minutes))
+            validate(run.ledger.step)  # With no episodes, the loop has not.
         return self._account(replay.entries)
 
     def _try_operator(self) -> None:
@@ -164,29 +163,28 @@ class Studio(Workshop):
         with seeded(self.config.seed):
             return adapt(self.policy, self.algo.agent, self.config.encoder).to(self._device)
 
-    def _with_agent(self, shown: Sequence[Episode]) -> Adapted:
+    def _with_agent(self, shown: Demonstrations) -> Adapted:
         if isinstance(self.policy, Adapted):
             return self.policy
         policy = self._adapted()
         if shown:
-            states = np.concatenate([episode.states for episode in shown])
+            states = np.concatenate([episode.states for episode in light(shown)])
             policy.agent.state_norm.fit(torch.from_numpy(states))
         elif isinstance(self.policy, ModularPolicy):
             policy.agent.state_norm.load_state_dict(self.policy.state_norm.state_dict())
         return policy
 
-    def _guidance(self) -> list[Episode]:
+    def _guidance(self) -> Demonstrations:
         """The demonstrations: the user's, or else the expert's if they would be used."""
         if self.config.src:
             shown = self._stored(self.config.src, failures=self.algo.offline)
         else:
             shown = self._guides() if self.algo.guided else []
-        if shown and self.algo.agent.chooses_actions:
-            checked = [whole(episode) for episode in shown]
+        for episode in map(whole, shown if self.algo.agent.chooses_actions else ()):
             if not trains_its_critic(self.config.reward):
-                for found in judgements(checked, self.reward):
-                    if misfit := self.algo.misfit(found.rewards):
-                        raise HoneError(misfit)
+                (found,) = judgements([episode], self.reward)
+                if misfit := self.algo.misfit(found.rewards):
+                    raise HoneError(misfit)
         return shown
 
     def _guides(self) -> list[Episode]:
@@ -212,20 +210,6 @@ class Studio(Workshop):
         # A kill may have come between recording an episode and adding it to the replay buffer.
         store.truncate(sum(not (entry.demonstration or entry.fault) for entry in replay.entries))
         return store.append
-
-    def _examine(self) -> dict[str, float]:
-        env, config, steps = self.env, self.config, []
-        actor = actor_for(self.policy, env, explore=False)
-
-        def player(starts: Sequence[Start]) -> Rollout:
-            outcome = (rollout := play(env, actor, starts)).outcome
-            steps.extend(outcome["length"][outcome["success"]].tolist())
-            return rollout
-
-        with self._clock("evaluation"):
-            result = examine(player, exam(env, config.evaluation.episodes, config.seed))
-        seconds = {"held_out_seconds": fmean(steps) / env.spec.control_hz} if steps else {}
-        return {"held_out": result["success"], **seconds}
 
 
 def keeps_agent(checkpoint: str, algo: AlgoConfig) -> bool:

@@ -19,13 +19,14 @@ from algos.recording import Record
 from algos.rewards import require_suited
 from algos.tracking.wandb_log import WandbConfig
 from algos.twin.seeding import SeedingConfig
+from algos.validation import ValidationConfig
 from sims.env import EnvConfig
 from sims.mujoco.env import MujocoConfig
 from sims.tabletop import TabletopConfig
 from vla.backbones.backbone import BackboneConfig
 from vla.backbones.compact import CompactConfig
 from vla.backbones.general import GeneralConfig
-from vla.config import NonNegative, Positive, Seed
+from vla.config import Bound, NonNegative, Positive, Seed, Texts
 from vla.critics.reward import EnvReward, RewardConfig
 from vla.critics.takeovers import TakeoverReward
 from vla.data.reading import Reading
@@ -51,7 +52,7 @@ class TrainSimConfig:
     """The run folder. The same settings on the same folder resume."""
     seed: Annotated[int, Seed] = 0
     """Decides the first weights, the demonstrations, and every start."""
-    src: str | None = None
+    src: Texts | None = None
     """A dataset to imitate, in any format that Hone reads, in place of the scripted expert's."""
     checkpoint: str | None = None
     """A trained policy to start from. It is not grounded again, and imitates only `src`."""
@@ -60,9 +61,13 @@ class TrainSimConfig:
     policy: PolicyConfig = field(default_factory=ModularConfig)
     grounding: GroundingConfig = field(default_factory=GroundingConfig)
     imitation: ImitationConfig = field(default_factory=ImitationConfig)
+    self_imitation: Annotated[float, Bound(lambda x: 0 <= x < 1, "from 0, and below 1")] = 0.5
+    """A `checkpoint` that imitates in a simulator also imitates its own successes, or it would
+    forget all but the demonstrations. They have this share of a batch, times its success rate."""
     algo: AlgoConfig = field(default_factory=OnPolicyConfig)
     reward: RewardConfig = field(default_factory=EnvReward)
     evaluation: EvaluationConfig = field(default_factory=EvaluationConfig)
+    validation: ValidationConfig = field(default_factory=ValidationConfig)
     cluster: ClusterConfig = field(default_factory=ClusterConfig)
     wandb: WandbConfig = field(default_factory=WandbConfig)
     save_seconds: Annotated[float, NonNegative] = 10.0
@@ -124,6 +129,28 @@ class TrainSimConfig:
     def skips_base(self) -> bool:
         """Whether the run begins at RL, with no policy taught or evaluated before it."""
         return False
+
+    @property
+    def retrains(self) -> bool:
+        """Whether imitation changes a policy that could act before it."""
+        if not self.imitation.steps:
+            return False
+        if self.checkpoint:
+            return bool(self.src or self.co_train) and isinstance(self.algo, OnPolicyConfig)
+        return self.policy.pretrained
+
+    @property
+    def validation_episodes(self) -> int:
+        fewer = isinstance(self.algo, OnPolicyConfig)
+        return self.validation.count(self.evaluation.episodes, fewer=fewer)
+
+    @property
+    def validation_steps(self) -> set[int]:
+        """Of on-policy RL. By default they take about an eighth as many episodes as it does."""
+        algo, count = self.on_policy, self.validation_episodes
+        if not count:
+            return set()
+        return self.validation.steps(algo.iterations, algo.iterations * algo.episodes // 8 // count)
 
     @property
     def lag(self) -> int:

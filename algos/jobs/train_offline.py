@@ -5,10 +5,11 @@ from contextlib import ExitStack, closing
 from dataclasses import fields, replace
 from typing import Any
 
+from algos.jobs.evaluations import Evaluations
 from algos.jobs.library import Library
 from algos.jobs.offline_config import TrainOfflineConfig
 from algos.jobs.train_config import TrainSimConfig, without_labels
-from algos.jobs.train_sim import FREE, examine, grounding_note, settled, supervise
+from algos.jobs.train_sim import FREE, grounding_note, settled, supervise
 from algos.off_policy.config import OffPolicyConfig
 from algos.offline.config import AdvantageConfig
 from algos.tracking.folder import RunFolder
@@ -27,7 +28,7 @@ from vla.errors import HoneError
 from vla.modular import ModularConfig
 
 __all__ = ["TrainOfflineConfig", "train_offline"]
-_HEADINGS = {"before": "After imitation", "after": "At the end"}
+_HEADINGS = {"given": "As given", "before": "After imitation", "after": "At the end"}
 _SMALL_SIDE = 64
 
 
@@ -57,7 +58,9 @@ def _settled(config: TrainOfflineConfig) -> tuple[TrainOfflineConfig, TrainSimCo
     if not (config.checkpoint or isinstance(config.sim, TabletopConfig)):
         config = replace(config, policy=without_labels(config.policy))
     same = {field.name for field in fields(TrainSimConfig)} - {"algo", "imitation", "read"}
-    shared = settled(TrainSimConfig(**{k: v for k, v in vars(config).items() if k in same and v}))
+    shared = settled(
+        TrainSimConfig(**{k: v for k, v in vars(config).items() if k in same and v is not None})
+    )
     sim = config.sim and shared.sim
     return replace(config, policy=shared.policy, grounding=shared.grounding, sim=sim), shared
 
@@ -76,14 +79,9 @@ def _opened(config: TrainOfflineConfig, stack: ExitStack) -> tuple[TrainOfflineC
 
 
 def _stages(config: TrainOfflineConfig, site: Library, run: Run) -> None:
-    algo = config.algo
-
-    def exam(stage: str, label: str) -> None:
-        if run.pending(stage) and config.sim:
-            tasks = site.env.tasks
-            run.finish(site, stage, examine(site.config, site, run, tasks, label, stage, _HEADINGS))
-
     site.prepare()
+    algo, selection, tasks = config.algo, site.selection, site.env.tasks if config.sim else ()
+    exams = Evaluations(site.config, site, run, selection, tasks, _HEADINGS)
     if (digest := site.train.digest()) != run.ledger.finished.setdefault("data", digest):
         raise HoneError(
             f"The episodes of {config.src} have changed since {config.out} began. Restore them, "
@@ -92,6 +90,8 @@ def _stages(config: TrainOfflineConfig, site: Library, run: Run) -> None:
     if run.pending("grounding"):
         if site.policy.grounder() and not (config.sim or config.checkpoint):
             raise HoneError("That backbone must be grounded. Add a sim=, or use policy=general.")
+        if config.imitation.steps and (config.checkpoint or config.policy.pretrained):
+            exams.given()
         with run.clock("grounding"):
             supervise(site, run, "grounding", site.grounding(), grounding_note(config.policy))
         run.finish(site, "grounding")
@@ -99,9 +99,9 @@ def _stages(config: TrainOfflineConfig, site: Library, run: Run) -> None:
         run.finish(site, "start", site.begin())
     if run.pending("imitation"):
         site.imitate()
-        run.export(site, "imitation")
+        exams.imitated(validate=True)
         run.finish(site, "imitation", site.held_out())
-    exam("before", "before")
+    exams.before()
     for number in range(algo.rounds if isinstance(algo, AdvantageConfig) else 0):
         if not run.pending(tuning := f"tuning-{number}"):
             continue
@@ -122,16 +122,16 @@ def _stages(config: TrainOfflineConfig, site: Library, run: Run) -> None:
     if run.pending("rl"):
         if isinstance(algo, OffPolicyConfig):
             site.drill(algo)
-        site.export("final")
+        selection.write_final()
         run.finish(site, "rl")
-    if algo.rounds or isinstance(algo, OffPolicyConfig):
-        exam("after", "after")
+    if run.pending("after"):
+        exams.after(trained=bool(algo.rounds) or isinstance(algo, OffPolicyConfig))
 
 
 def _conclude(run: Run, site: Library, dataset: Dataset) -> dict[str, Any]:
     """Write the report, and return the summary."""
     done, wall = run.ledger.finished, run.wall_seconds
-    exams = {heading: done[label] for label, heading in _HEADINGS.items() if label in done}
+    exams = {heading: done[label] for label, heading in _HEADINGS.items() if done.get(label)}
     stages = {"start": "start", "imitation": "imitation"}
     if rounds := sum(stage.startswith("tuning") for stage in done):
         stages["tuned"] = f"tuning-{rounds - 1}"
@@ -145,10 +145,11 @@ def _conclude(run: Run, site: Library, dataset: Dataset) -> dict[str, Any]:
         {heading: [Film(**one) for one in exam["films"]] for heading, exam in exams.items()},
         facts,
         run.ledger.seconds,
+        **site.selection.summary(),
     )
-    results = {label: done.get(label, done.get("before")) for label in _HEADINGS}
     summary = {
-        **{label: exam["evaluation"] for label, exam in results.items() if exam},
+        **{label: done[label]["evaluation"] for label in _HEADINGS if done.get(label)},
+        **site.selection.summary(),
         "trained_on": len(site.train),
         "held_out": len(site.valid),
         "held_out_error": errors,

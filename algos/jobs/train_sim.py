@@ -13,9 +13,9 @@ from algos.collector import Collector
 from algos.config import AlgoConfig
 from algos.critics.watch import watched
 from algos.curriculum import Snapshots, TrainingStarts
-from algos.evaluation import Evaluation, coverage, describe, table
 from algos.imitation import Fits, fit
 from algos.jobs import school
+from algos.jobs.evaluations import Evaluated, Evaluations
 from algos.jobs.practice import Studio, keeps_agent
 from algos.jobs.train_config import EvaluationConfig, TrainSimConfig, with_grounding
 from algos.jobs.workshop import Workshop
@@ -26,7 +26,6 @@ from algos.tracking.folder import RunFolder, recognise
 from algos.tracking.progress import duration, say
 from algos.tracking.report import write_report
 from algos.tracking.run import (
-    Keeper,
     Run,
     checkpoint_path,
     complete,
@@ -34,6 +33,7 @@ from algos.tracking.run import (
     has_finished,
     read_trained,
 )
+from algos.tracking.selection import Selection
 from algos.tracking.video import Film
 from algos.twin.targets import Targets
 from sims.env import EnvConfig, TaskInfo
@@ -47,14 +47,14 @@ from vla.policy import PolicyConfig
 
 __all__ = ["EvaluationConfig", "TrainSimConfig", "require_resumable", "train_sim"]
 C = TypeVar("C", bound=TrainSimConfig)
-_HEADINGS = {"before": "Before RL", "after": "After RL"}
+_HEADINGS = {"given": "As given", "before": "Before RL", "after": "After RL"}
 FREE = ("cluster", "memory", "wandb", "save_seconds")
 """The settings that a resumed run may change."""
 _RESTARTS = 3
 """Of the learners, from the same save."""
 
 
-class Site(Keeper, Protocol):
+class Site(Evaluated, Protocol):
     """Where the stages run: a `Workshop` in this process, or a `Crew` on Ray."""
 
     def open(self) -> Sequence[TaskInfo]:
@@ -68,14 +68,6 @@ class Site(Keeper, Protocol):
     def imitation(self) -> Fits | None: ...
 
     def reinforcement(self) -> tuple[Collector[Any], Learner[Any]]: ...
-
-    def evaluate(self, name: str) -> Evaluation:
-        """The policy as it is now, which has been exported under `name`."""
-        ...
-
-    def shifts(self) -> dict[str, Evaluation]: ...
-
-    def film(self, label: str) -> list[dict[str, Any]]: ...
 
 
 def train_sim(config: TrainSimConfig, began: float | None = None) -> dict[str, Any]:
@@ -102,8 +94,10 @@ def conduct(
 
     def work(run: Run) -> dict[str, Any]:
         with site_of(config, run) as site:
-            _persevere(config, site, run)
-        return _conclude(run)
+            validate = site.validate if config.validation_episodes else None
+            selection = Selection(run, partial(run.export, site), validate)
+            _persevere(config, site, run, selection)
+        return _conclude(run, selection)
 
     return complete(
         work, folder, notes, config.wandb, save_seconds=config.save_seconds, began=began
@@ -133,12 +127,12 @@ def _site(config: TrainSimConfig, run: Run) -> AbstractContextManager[Site]:
     return hired(config, config.cluster, run)
 
 
-def _persevere(config: TrainSimConfig, site: Site, run: Run) -> None:
+def _persevere(config: TrainSimConfig, site: Site, run: Run, selection: Selection) -> None:
     """The stages, again from the last save whenever a learner is lost."""
     saves: list[tuple[int, int]] = []
     while True:
         try:
-            return _stages(config, site, run)
+            return _stages(config, site, run, selection)
         except Regroup:
             say("A node is back. The learners return to it, from the checkpoint just saved.")
             run.rewind()
@@ -154,8 +148,10 @@ def _persevere(config: TrainSimConfig, site: Site, run: Run) -> None:
                 ) from error
 
 
-def _stages(config: TrainSimConfig, site: Site, run: Run) -> None:
+def _stages(config: TrainSimConfig, site: Site, run: Run, selection: Selection) -> None:
     tasks = site.open()
+    exams = Evaluations(config, site, run, selection, tasks, _HEADINGS)
+    learns = bool(config.algo.rounds) or isinstance(config.algo, OffPolicyConfig)
     if config.starts.targets and run.pending("rl"):
         Targets(config.starts.targets, tasks)  # A fault in it shows before any training.
     with run.clock("demonstrations"):  # First, so that a fault in them shows at once.
@@ -164,27 +160,29 @@ def _stages(config: TrainSimConfig, site: Site, run: Run) -> None:
         for stage in filter(run.pending, ("grounding", "imitation", "before")):
             run.finish(site, stage)
     if run.pending("grounding"):
+        if config.retrains:
+            exams.given()
         with run.clock("grounding"):
             supervise(site, run, "grounding", site.grounding(), grounding_note(config.policy))
         run.finish(site, "grounding")
     if run.pending("imitation"):
         with run.clock("imitation"):
             supervise(site, run, "imitation", site.imitation(), "loss {loss:.4f}")
-        run.export(site, "imitation")
+        exams.imitated(validate=learns or config.retrains)
         run.finish(site, "imitation")
-    if run.pending("before"):
-        run.finish(site, "before", examine(config, site, run, tasks, "before", "imitation"))
+    exams.before()
     if run.pending("critic") and trains_its_critic(config.reward):
         with run.clock("the critic"):
             run.finish(site, "critic", _teach_critic(config, run.folder.path))
     if run.pending("rl"):
         run_on = config.reward.ends_episodes
         picker = TrainingStarts(config.starts, tasks, config.seed, snapshots, run_on=run_on)
-        account = _reinforce(config, site, run, picker)
-        run.export(site, "final")
+        account = _reinforce(config, site, run, picker, selection) if learns else None
+        selection.write_final()
         run.finish(site, "rl", account)
+    selection.discard()
     if run.pending("after"):
-        run.finish(site, "after", examine(config, site, run, tasks, "after", "final"))
+        exams.after(trained=learns)
 
 
 def _inherited(path: str, given: PolicyConfig, algo: AlgoConfig) -> PolicyConfig:
@@ -228,52 +226,31 @@ def _teach_critic(config: TrainSimConfig, run: Path) -> dict[str, Any]:
 
 
 def _reinforce(
-    config: TrainSimConfig, site: Site, run: Run, picker: TrainingStarts
+    config: TrainSimConfig, site: Site, run: Run, picker: TrainingStarts, selection: Selection
 ) -> dict[str, Any] | None:
     """Returns what off-policy practice has cost."""
     if isinstance(site, Studio):
-        return site.practise(run, picker)
+        return site.practise(run, picker, selection)
     collector, learner = site.reinforcement()
-    algo, lag = config.on_policy, config.lag
-    loop = partial(improve, collector, learner, picker, algo, clock=run.clock, staleness=lag)
+    algo, steps = config.on_policy, config.validation_steps
+    loop = partial(improve, collector, learner, picker, algo, clock=run.clock)
+    loop = partial(loop, staleness=config.lag, pauses=steps)
+    validated = selection.along(watched(loop, run.folder.metrics()), steps)
     note = "success {success:.0%} while exploring"
-    run.follow(
-        site, "rl", algo.iterations, watched(loop, run.folder.metrics()), note, starts=picker
-    )
+    run.follow(site, "rl", algo.iterations, validated, note, starts=picker)
     return None
 
 
-def examine(
-    config: TrainSimConfig,
-    site: Site,
-    run: Run,
-    tasks: Sequence[TaskInfo],
-    label: str,
-    name: str,
-    headings: Mapping[str, str] = _HEADINGS,
-) -> dict[str, Any]:
-    with run.clock("evaluation"):
-        result = site.evaluate(name)
-    say(f"{headings[label]}: {describe(result)}")
-    if warning := coverage(tasks, config.evaluation.episodes):
-        say(warning)
-    if config.evaluation.shift_episodes:
-        with run.clock("evaluation"):
-            result["shifts"] = site.shifts()
-        say(table(result["shifts"]))
-    with run.clock("videos"):
-        return {"evaluation": result, "films": site.film(label)}
-
-
-def _conclude(run: Run) -> dict[str, Any]:
+def _conclude(run: Run, selection: Selection) -> dict[str, Any]:
     """Write the report, and return the summary."""
     ledger, wall = run.ledger, run.wall_seconds
-    labels = [label for label in _HEADINGS if ledger.finished[label]]
+    labels = [label for label in _HEADINGS if ledger.finished.get(label)]
     exams = {_HEADINGS[label]: ledger.finished[label] for label in labels}
     seconds = ledger.seconds | {
         "start-up and the rest": max(wall - sum(ledger.seconds.values()), 0)
     }
-    account, facts = ledger.finished["rl"] or {}, {"RL episodes": f"{ledger.episodes:,}"}
+    account = (ledger.finished["rl"] or {}) | ledger.finished.get("site", {})
+    facts = {"RL episodes": f"{ledger.episodes:,}"}
     if "robot_minutes" in account:
         facts["Robot minutes"] = f"{account['robot_minutes']:.1f}"
     page = write_report(
@@ -282,13 +259,14 @@ def _conclude(run: Run) -> dict[str, Any]:
         {heading: [Film(**one) for one in exam["films"]] for heading, exam in exams.items()},
         facts | {"Time": duration(wall)},
         seconds,
+        **selection.summary(),
     )
     summary = {
         **{label: ledger.finished[label]["evaluation"] for label in labels},
+        **selection.summary(),
         "episodes": ledger.episodes,
         "env_steps": ledger.env_steps,
         **account,
-        **ledger.finished.get("site", {}),
         **({"critic": ledger.finished["critic"]} if "critic" in ledger.finished else {}),
         "wall_seconds": run.wall_seconds,
         "seconds": seconds,

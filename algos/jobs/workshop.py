@@ -7,23 +7,26 @@ import gc
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from algos import demonstrations, memory
+from algos.actor import actor_for
 from algos.collector import LocalCollector
 from algos.curriculum import Snapshots
+from algos.demonstrations import Demonstrations, Mixture, light, mixed_in
 from algos.evaluation import Evaluation, evaluate, held_out
 from algos.grounding import estimation_learner, grounding_learner
-from algos.imitation import Cloning, CoCloning, Examples, SupervisedLearner
+from algos.imitation import Examples, SupervisedLearner, cloning_of
 from algos.jobs.train_config import TrainSimConfig
 from algos.off_policy.config import OffPolicyConfig
 from algos.on_policy.learner import OnPolicyLearner
 from algos.on_policy.reference import Reference
 from algos.optim import seeded, thawed
+from algos.play import play
 from algos.recording import recorded
 from algos.rewards import in_run
 from algos.shifts import Shifts
@@ -34,16 +37,20 @@ from algos.tracking.clock import Clock
 from algos.tracking.progress import say
 from algos.tracking.run import Ledger, Stateful, checkpoint_path, read_latest
 from algos.tracking.video import film
+from algos.validation import Scores, validate, validation_starts
 from sims.env import Env, TaskInfo
 from sims.twin.env import TwinConfig
 from sims.twin.filming import FilmedEnv
 from vla.agents.adapted import Adapted
 from vla.checkpoint import Checkpoint, read
+from vla.config import Texts
 from vla.critics.reward import RewardModel
 from vla.data.episode import Episode
 from vla.families.family import Family
 from vla.policy import BlackBox, Grounder, Policy, Tensors, nest, unnest
 from vla.spec import Spec
+
+_OWN_EPISODES = 200
 
 
 class Workshop:
@@ -58,9 +65,7 @@ class Workshop:
         self._threads, self._device = threads, device
         self.team = Team()
         self.learner: Stateful | None = None
-        self.episodes: list[Episode] = []
-        self.co_trained = 0
-        """How many of the last of those are `co_train`'s, and have its share of each batch."""
+        self.imitated: Mixture = []
         self._stage, self._built = ExitStack(), ExitStack()
 
     @cached_property
@@ -83,12 +88,15 @@ class Workshop:
         self.announce()
         return self.env.tasks
 
-    def load(self) -> None:
-        """The policy as it was last saved, or else a new one."""
+    def load(self, name: str | None = None) -> None:
+        """The policy of the checkpoint `name`, or as it was last saved, or else a new one."""
         self._end_stage()
         if vars(self).pop("policy", None) is not None:
             gc.collect()  # Or two would be held: FSDP and checkpointing make cycles.
-        self._saved, self.ledger = read_latest(self._folder) or (None, Ledger())
+        if name:
+            self._saved = read(checkpoint_path(self._folder, name))
+        else:
+            self._saved, self.ledger = read_latest(self._folder) or (None, Ledger())
         self.policy = memory.place(
             self._saved.policy() if self._saved else self._new_policy(), self._device
         )
@@ -117,25 +125,32 @@ class Workshop:
             say(memory.require_room(needs, policy.device, held))
 
     def demonstrate(self) -> Snapshots:
-        """Get `episodes`, if they are yet to be imitated. Returns the moments to start RL from."""
+        """Get what is yet to be imitated. Returns the moments to start RL from."""
         config = self.config
         imitates = self._pending("imitation")
         along = config.starts.along_demonstrations and self._pending("rl")
         if not (imitates or along):
             return {}
-        own, more = self._demonstrations(), []
+        mixture = mixed_in([], self._demonstrations(), 1)
         if config.co_train:
-            more = self._stored(config.co_train.src)
+            mixture = mixed_in(mixture, self._stored(config.co_train.src), config.co_train.share)
+        episodes = [episode for part, _ in mixture for episode in light(part)]
         if imitates:
-            self.episodes, self.co_trained = own + more, len(more) if own else 0
-            if not config.checkpoint:
-                self.fit_statistics(self.episodes, self.env.tasks)
-        return demonstrations.moments(self.env, own + more or self._from_expert()) if along else {}
+            self.fit_statistics(episodes, self.env.tasks)
+            if config.src or config.co_train:
+                demonstrations.require_room(episodes, self.policy, config.memory, self._folder)
+            self.imitated = self._with_own(mixture) if config.retrains else mixture
+        return demonstrations.moments(self.env, episodes or self._from_expert()) if along else {}
 
     def fit_statistics(self, episodes: Sequence[Episode], tasks: Sequence[TaskInfo]) -> None:
+        """A checkpoint keeps its own, and must be able to tell the instructions apart."""
+        paraphrases = demonstrations.paraphrases(episodes, tasks)
+        if self.config.checkpoint:
+            self.policy.check_instructions(paraphrases)
+            return
         self.policy.fit_demonstrations(episodes)
         if self._saved is None:  # What has been learned since rests on it.
-            self.policy.fit_instructions(demonstrations.paraphrases(episodes, tasks))
+            self.policy.fit_instructions(paraphrases)
 
     def grounding(self) -> SupervisedLearner | None:
         config, policy, settings = self.config, self.policy, self.config.grounding
@@ -156,16 +171,14 @@ class Workshop:
 
     def imitation(self) -> SupervisedLearner | None:
         self._end_stage()
-        config, episodes, self.episodes = self.config, self.episodes, []
-        if not episodes:
+        config, mixture, self.imitated = self.config, self.imitated, []
+        if not mixture:
             return None
         if not self.team.rank:
-            say(f"Imitating {len(episodes)} demonstrations")
-        limits = config.memory
-        examples = Examples.of(self.policy, episodes, limits.cache_bytes, limits.micro_batch)
-        cloning = Cloning(self.policy, examples)
-        if config.co_train and self.co_trained:
-            cloning = CoCloning(self.policy, examples, self.co_trained, config.co_train.share)
+            say(f"Imitating {sum(len(part) for part, _ in mixture)} demonstrations")
+        cache, limit = config.memory.dataset_cache(self._folder), config.memory.micro_batch
+        encoded = partial(Examples.of, self.policy, micro_batch=limit, cache=cache)
+        cloning = cloning_of(self.policy, [(encoded(part), share) for part, share in mixture])
         self.learner = SupervisedLearner(
             cloning, config.imitation, config.seed, self.team, soap=config.imitation.soap
         )
@@ -209,6 +222,12 @@ class Workshop:
         self._end_stage()
         return evaluate(self.env, self.policy, self.config.evaluation.episodes, self.config.seed)
 
+    def validate(self, name: str) -> Scores:
+        env, config = self.env, self.config
+        player = partial(play, env, actor_for(self.policy, env, explore=False))
+        starts = validation_starts(env.tasks, config.validation_episodes, config.seed)
+        return validate(player, starts, env.spec.control_hz)
+
     def shifts(self) -> dict[str, Evaluation]:
         config = self.config
         shifts = Shifts(config.sim, self.env, self._threads)
@@ -244,7 +263,21 @@ class Workshop:
 
     def _followed(self) -> Sequence[Episode]:
         """The demonstrations whose actions bring the vision's frames about."""
-        return self.episodes
+        return [episode for part, _ in self.imitated for episode in light(part)]
+
+    def _with_own(self, mixture: Mixture) -> Mixture:
+        """With the successes of the checkpoint that is about to imitate."""
+        config = self.config
+        if not (config.checkpoint and config.self_imitation):
+            return mixture
+        count, folder = (
+            min(config.evaluation.episodes, _OWN_EPISODES),
+            self._folder / "self_imitation",
+        )
+        own, rate = demonstrations.from_policy(self.env, self.policy, count, config.seed, folder)
+        if len(own):
+            say(f"The policy also imitates {len(own)} successes of its own, so as to keep them")
+        return mixed_in(mixture, own, config.self_imitation * rate)
 
     def _pending(self, stage: str) -> bool:
         return stage not in self.ledger.finished
@@ -266,13 +299,13 @@ class Workshop:
             raise policy.cannot_learn()
         return policy
 
-    def _demonstrations(self) -> list[Episode]:
+    def _demonstrations(self) -> Demonstrations:
         config = self.config
         if config.src:
             return self._stored(config.src)
         return [] if config.checkpoint or not config.imitation.steps else self._from_expert()
 
-    def _stored(self, src: str, *, failures: bool = False) -> list[Episode]:
+    def _stored(self, src: Texts, *, failures: bool = False) -> Demonstrations:
         sim, spec, reading = self.config.sim, self.policy.spec, self.config.read
         # A robot that is rehearsed in a twin has its Spec from its own file.
         twin = sim if isinstance(sim, TwinConfig) and isinstance(self.env, FilmedEnv) else None

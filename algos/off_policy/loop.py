@@ -40,8 +40,8 @@ class Bench:
     """The demonstrations are in it already."""
     link: Link
     picker: StartPicker
-    examine: Callable[[], dict[str, float]]
-    """Figures of the acting weights on the held-out starts."""
+    validate: Callable[[int], dict[str, float]]
+    """Given the episodes so far, the metrics of the acting weights on the validation starts."""
     record: Callable[[Episode], object]
     """Given each new episode that is sound."""
     clock: Clock
@@ -89,7 +89,7 @@ def practise(
         metrics = _rates(history, hz) | {"robot_minutes": minutes(history)}
         if over(history) or (config.evaluate_every and done % config.evaluate_every == 0):
             adopt(done)
-            metrics |= bench.examine() if config.evaluate_every else {}
+            metrics |= bench.validate(done)
         elif config.wait:
             adopt(done - config.lag, lambda: not link.away)
         else:

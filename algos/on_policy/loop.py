@@ -1,7 +1,7 @@
 """The on-policy loop. It knows a collector and a learner, and not where either runs."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
@@ -52,11 +52,13 @@ def improve(
     first: int = 0,
     clock: Clock | None = None,
     staleness: int = 0,
+    pauses: Collection[int] = (),
 ) -> Iterator[tuple[int, dict[str, float]]]:
     """Collect, update, report. After each iteration it yields how many are done, and metrics.
 
     With `staleness`, collecting runs that many iterations ahead, while the learner updates. Its
-    `weights` must then be a copy. Nothing else is carried over but the learner and the picker.
+    `weights` must then be a copy, and the Env is idle only after the iterations in `pauses`.
+    Nothing else is carried over but the learner and the picker.
     """
 
     def collect(weights: W, version: int, iteration: int) -> _Gathered:
@@ -68,7 +70,8 @@ def improve(
     ordered: deque[Callable[[], _Gathered]] = deque()
     try:
         for iteration in range(first, config.iterations):
-            weights, horizon = learner.weights(), min(iteration + staleness + 1, config.iterations)
+            ends = (end for end in (*pauses, config.iterations) if end > iteration)
+            weights, horizon = learner.weights(), min(iteration + staleness + 1, *ends)
             for due in range(iteration + len(ordered), horizon):
                 order = partial(collect, weights, iteration, due)
                 ordered.append(background.submit(order).result if staleness else order)

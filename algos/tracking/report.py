@@ -13,6 +13,7 @@ from algos.tracking.charts import bar_chart, colour, line_chart, lines_chart, sp
 from algos.tracking.folder import RunFolder
 from algos.tracking.markup import legend, table, tiles, video, write_page
 from algos.tracking.progress import duration
+from algos.tracking.selection import MISALIGNED, verdict
 from algos.tracking.video import Film
 from vla.files import write_text
 
@@ -61,6 +62,7 @@ def write_report(
     films: Mapping[str, Sequence[Film]],
     facts: Mapping[str, str],
     seconds: Mapping[str, float],
+    validation: dict[str, Any] | None = None,
 ) -> Path:
     """`results` and `films` are by heading, such as "Before RL". `facts` go next to the results."""
     headline = [
@@ -70,14 +72,16 @@ def write_report(
     ] + [f"<div>{escape(label)}<big>{escape(fact)}</big></div>" for label, fact in facts.items()]
     metrics = folder.metrics()
     fooled = [row["step"] for row in metrics if row.get("critic_fooled")]
+    misaligned = f"<p>{MISALIGNED}</p>" * any(row.get("reward_misaligned") for row in metrics)
     sections = {
-        "Warning": _FOOLED.format(fooled[0]) if fooled else "",
+        "Warning": (_FOOLED.format(fooled[0]) if fooled else "") + misaligned,
+        "Validation": _validation(validation) if validation else "",
         "Practice": _practice([row for row in metrics if "robot_minutes" in row]),
         "The first held-out starts": _videos(folder.path, films),
         "Groups of tasks": _groups(results),
         "Tasks": _tasks(results, metrics),
         "Held-out shifts": _shifts(folder.path, results),
-        "Choosing a checkpoint": _signs(metrics),
+        "Held-out data": _signs(metrics),
         "Curves": _curves(metrics),
         "Where the time went": _time(seconds),
         "Settings": settings(folder.info),
@@ -105,12 +109,26 @@ def _rewards(result: Evaluation) -> str:
     return f"<br>return {result['return']:.4g}, highest reward {result['max_reward']:.3g}"
 
 
+def _validation(validation: dict[str, Any]) -> str:
+    is_success = validation["measure"] == "success"
+    rows = [
+        [
+            f"<b>{escape(name)}</b>" if name == validation["chosen"] else escape(name),
+            f"{own['held_out']:.1%}" if is_success else f"{own['validation_error']:.3f}",
+            ", ".join(role for role in ("start", "chosen") if validation[role] == name),
+        ]
+        for name, own in validation["checkpoints"].items()
+    ]
+    scores = table(["Checkpoint", "Success" if is_success else "Action error", ""], rows)
+    return f"<p>{escape(verdict(validation))}</p>{scores}"
+
+
 def _videos(run: Path, films: Mapping[str, Sequence[Film]]) -> str:
     def take(label: str, film: Film) -> str:
         if not (file := run / film.file).is_file():
             return ""
-        verdict = f"done, {film.steps} steps" if film.success else "failed"
-        return f"<div>{video(file.read_bytes())}<small>{escape(label)}: {verdict}</small></div>"
+        ending = f"done, {film.steps} steps" if film.success else "failed"
+        return f"<div>{video(file.read_bytes())}<small>{escape(label)}: {ending}</small></div>"
 
     return tiles(
         f"<figure><figcaption>“{escape(takes[0].instruction)}”</figcaption>"
@@ -209,7 +227,10 @@ def _practice(rows: Sequence[Mapping[str, Any]]) -> str:
                 for ink, key in zip((1, 0), keys, strict=True)
             ]
             charts.append(lines_chart(title, x_label, lines, share=keys[0] != "task_seconds"))
-    names = ("the best guess, on the held-out starts", f"the latest {WINDOW} episodes of practice")
+    names = (
+        "deterministic actions, on the validation starts",
+        f"the latest {WINDOW} episodes of practice",
+    )
     return legend(names) + tiles(charts) if rows else ""
 
 

@@ -5,6 +5,7 @@ whole: the policy, the present stage's learner, and a ledger. Metrics written af
 on resuming, and written again. Learners that shard their state add a file each, which it names.
 """
 
+import math
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -16,6 +17,7 @@ from algos.tracking import progress, signals
 from algos.tracking.clock import Clock
 from algos.tracking.folder import RunFolder
 from algos.tracking.wandb_log import WandbConfig, WandbLog
+from algos.validation import Candidate
 from vla import checkpoint
 from vla.config import build, dump
 from vla.errors import HoneError, UnreachableError
@@ -63,6 +65,8 @@ class Ledger:
     wall_seconds: float = 0.0
     seconds: dict[str, float] = field(default_factory=dict)
     metrics_size: int = 0
+    candidates: list[Candidate] = field(default_factory=list)
+    """The checkpoints that have been validated."""
 
 
 def checkpoint_path(folder: Path, name: str) -> Path:
@@ -178,6 +182,10 @@ class Run:
                 raise UnreachableError(
                     f"{error}\nThe run is saved at step {ledger.step}. The same command resumes."
                 ) from error
+
+    def save_soon(self) -> None:
+        """After the present step, however recent the last save."""
+        self._saved = -math.inf
 
     def finish(self, keeper: Keeper, stage: str, result: object = None) -> None:
         self.ledger.finished[stage], self.ledger.step = result, 0

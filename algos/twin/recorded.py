@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 import torch
@@ -47,7 +48,7 @@ def read_recorded(
     with replace(sim, num_envs=_BATCH, randomize=False).build(threads) as env:
         if "tool_position" not in sim.state:
             raise HoneError("That needs tool_position among the robot's state, and in sim.state.")
-        episodes = from_store(src, env.spec, reading, failures=failures, twin=sim)[:most]
+        episodes = [*islice(from_store(src, env.spec, reading, failures=failures, twin=sim), most)]
         tasks = [_task_of(episode, env) for episode in episodes]
         if any(not len(own.frame_steps) or own.frame_steps[0] for own in episodes):
             raise HoneError(
@@ -73,12 +74,12 @@ def column(env: FilmedEnv, states: Tensor, name: str) -> Tensor | None:
 
 def _task_of(episode: Episode, env: FilmedEnv) -> Related:
     for task in env.tasks:
-        if plain(episode.instruction) in map(plain, task.wordings()):
+        if plain(episode.full_instruction) in map(plain, task.wordings()):
             assert isinstance(task, Related)
             return task
-    offer = suggest(episode.instruction, [task.instruction for task in env.tasks])
+    offer = suggest(episode.full_instruction, [task.instruction for task in env.tasks])
     raise HoneError(
-        f"No task of the twin has the instruction {episode.instruction!r}. {offer} Give those "
+        f"No task of the twin has the instruction {episode.full_instruction!r}. {offer} Give those "
         "words as a task's instruction in twin.yaml."
     )
 

@@ -4,3 +4,4 @@ defaults:
   - override /sim: mujoco
   - override /algo: awr
 imitation: {steps: 4000}
+self_imitation: 0  # It learns from the dataset alone.

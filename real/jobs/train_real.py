@@ -3,7 +3,7 @@
 import copy
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property
@@ -15,6 +15,7 @@ import torch
 from algos.ahead import InferenceConfig, paced_actor
 from algos.cluster.config import RayConfig
 from algos.collector import Collector, LocalCollector
+from algos.demonstrations import Mixture
 from algos.evaluation import Evaluation, held_out
 from algos.imitation import SupervisedLearner
 from algos.jobs import train_sim
@@ -32,6 +33,7 @@ from algos.tracking.folder import RunFolder
 from algos.tracking.progress import say
 from algos.tracking.run import Run, checkpoint_path
 from algos.twin.targets import Targets
+from algos.validation import Scores, scored, validation_starts
 from real.env import RobotEnv
 from real.jobs.station import FREE, RobotJob, films, fitted, rounds, station, store_for
 from real.reel import live_critic
@@ -44,13 +46,15 @@ from vla.config import dump
 from vla.critics.reward import RewardModel
 from vla.critics.takeovers import TakeoverReward
 from vla.data.episode import Episode
+from vla.data.start import Start
 from vla.data.store import EpisodeStore
 from vla.errors import HoneError, require_extra
 from vla.modular import ModularConfig
 from vla.policy import Policy
 from vla.spec import Spec
 
-_LABELS = {"imitation": "before", "final": "after"}
+_LABELS = {"given": "given", "imitation": "before", "final": "after"}
+_VALIDATION_EPISODES = 20
 
 
 @dataclass(kw_only=True)
@@ -90,6 +94,21 @@ class TrainRealConfig(TrainSimConfig, RobotJob):  # type: ignore[misc]
         needs_labels = isinstance(backbone, CompactConfig) and self.grounding.steps != 0
         taught = self.checkpoint or self.taught_in_sim
         return bool(alone and self.encoder and needs_labels and not taught)
+
+    @property
+    def retrains(self) -> bool:
+        """A published model is not let onto a robot before it has imitated."""
+        return bool(self.checkpoint) and super().retrains
+
+    @property
+    def validation_episodes(self) -> int:
+        """By default, those of an evaluation up to a budget."""
+        return self.validation.count(min(self.evaluation.episodes, _VALIDATION_EPISODES))
+
+    @property
+    def validation_steps(self) -> set[int]:
+        steps = super().validation_steps
+        return steps if self.validation.every else steps & {self.on_policy.iterations}
 
     @property
     def lag(self) -> int:
@@ -161,8 +180,13 @@ def _site(config: TrainRealConfig, run: Run) -> Iterator[train_sim.Site]:
     else:
         site = RobotWorkshop(config, run.folder.path, *config.cluster.here().claim(), run.clock)
     with closing(site):
+        if count := config.validation_episodes:
+            say(
+                f"Choosing the final weights takes {count} robot episodes (validation.episodes) "
+                "for each checkpoint: by default the first and the last."
+            )
         yield site
-        run.ledger.finished["site"] = site.env.timing()
+        run.ledger.finished["site"] = site.env.timing() | site.validation_cost(run)
 
 
 class _AtRobot(Workshop):
@@ -198,7 +222,31 @@ class _AtRobot(Workshop):
 
     def evaluate(self, name: str) -> Evaluation:
         self._end_stage()
-        return self._exam(_LABELS[name])
+        starts = held_out(self.env.tasks, self.config.evaluation.episodes, self.config.seed)
+        return self._exam(self._store(f"evaluation/{_LABELS[name]}"), starts)
+
+    def validate(self, name: str) -> Scores:
+        env, config, store = self.env, self.config, self._store(f"validation/{name}")
+        starts = validation_starts(env.tasks, config.validation_episodes, config.seed)
+        self._exam(store, starts)
+        episodes = [store.read(number, ()) for number in range(len(starts))]
+        successes = [bool(episode.success) for episode in episodes]
+        seconds = [len(episode) / env.spec.control_hz for episode in episodes]
+        return scored(starts, successes, [*map(float, successes)], seconds)
+
+    def validation_cost(self, run: Run) -> dict[str, float]:
+        """For the summary. Episodes by which weights are chosen count among the robot minutes."""
+        stores = [self._store(f"validation/{one.name}") for one in run.ledger.candidates]
+        lengths = [len(store.read(number, ())) for store in stores for number in range(len(store))]
+        algo, account = self.config.algo, run.ledger.finished["rl"]
+        if not isinstance(algo, OffPolicyConfig):
+            return {"validation_episodes": len(lengths)}
+        minutes = algo.robot_minutes(lengths, self.env.spec.control_hz)
+        return {
+            "validation_episodes": len(lengths),
+            "validation_minutes": minutes,
+            "robot_minutes": account["robot_minutes"] + minutes,
+        }
 
     def film(self, label: str) -> list[dict[str, Any]]:
         most = self.config.evaluation.videos
@@ -206,9 +254,8 @@ class _AtRobot(Workshop):
             map(asdict, films(self._store(f"evaluation/{label}"), most, self._folder, label))
         )
 
-    def _exam(self, label: str) -> Evaluation:
-        env, config, store = self.env, self.config, self._store(f"evaluation/{label}")
-        starts = held_out(env.tasks, config.evaluation.episodes, config.seed)
+    def _exam(self, store: EpisodeStore, starts: Sequence[Start]) -> Evaluation:
+        env, config = self.env, self.config
         actor = paced_actor(self.policy, env, config.inference, explore=False)
         if config.unattended and not config.operator and len(store) < len(starts):
             env.ask("an evaluation needs your verdicts; press Reset to begin")
@@ -224,6 +271,10 @@ class _AtRobot(Workshop):
 
     def _store(self, name: str) -> EpisodeStore:
         return store_for(self.config, self._folder / name, self.env)
+
+    def _with_own(self, mixture: Mixture) -> Mixture:
+        """Such rollouts would cost robot time. The default learning rate is lower instead."""
+        return mixture
 
     def _from_expert(self) -> list[Episode]:
         return []
@@ -250,10 +301,6 @@ class RobotStudio(_AtRobot, Studio):
 
     def _recorder(self, replay: Replay) -> Callable[[Episode], object]:
         return lambda episode: None
-
-    def _examine(self) -> dict[str, float]:
-        with self._clock("evaluation"):
-            return {"held_out": self._exam(f"at{len(self._store('practice'))}")["success"]}
 
 
 class RobotWorkshop(_AtRobot):

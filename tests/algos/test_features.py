@@ -12,8 +12,8 @@ from pytest import approx  # noqa: PT013
 from torch.testing import assert_close
 
 from algos import demonstrations
-from algos.features import FeatureCache, Features
-from algos.imitation import Cloning, FitConfig, SupervisedLearner, fit
+from algos.features import DatasetCache, FeatureCache, Features
+from algos.imitation import Cloning, Examples, FitConfig, SupervisedLearner, fit
 from algos.on_policy.config import CriticConfig, KLConfig, OnPolicyConfig
 from tests.toys import PointConfig, Rig, point_policy
 from vla.observation import Observation
@@ -114,3 +114,20 @@ def test_only_the_rows_in_use_are_moved():
     some = Features(parts, torch.tensor([[2, 3], [0, 1], [2, 0], [2, 3]])).to(torch.device("cpu"))
     assert some.read(None)["x"].tolist() == [23, 1, 20, 23]
     assert [len(part["x"]) for part in some.parts] == [1, 2]
+
+
+@pytest.mark.parametrize("budget", [math.inf, 0])
+def test_a_dataset_on_disk_teaches_the_same_and_holds_no_memory(tmp_path, monkeypatch, budget):
+    """With no budget, encodings that are larger than their observations are not kept."""
+    policy, episodes = point_policy(), demonstrations.from_expert(PointConfig().build(), 8, 0)
+    encode = policy.encode
+    extra = lambda seen: {"flag": seen.state[:, 0] > 0, "half": seen.state.bfloat16()[:, None]}  # noqa: E731
+    monkeypatch.setattr(policy, "encode", lambda seen: encode(seen) | extra(seen))
+    whole = Examples.of(policy, episodes).features
+    spilled = Examples.of(policy, episodes, cache=DatasetCache(budget, 0, tmp_path)).features
+    rows = torch.randint(len(whole), (50,))
+    sizes = counted(policy)
+    assert_close(spilled[rows].read(policy), whole[rows].read(policy), rtol=0, atol=0)
+    assert sum(sizes) == (0 if budget else 50)
+    assert not any(isinstance(part, dict | Observation) for part in spilled.parts)
+    assert not list(tmp_path.iterdir())

@@ -13,6 +13,7 @@ from algos.jobs.library import Library
 from algos.offline.corpus import split
 from algos.tracking.run import Run
 from scripts import cli
+from scripts.arguments import overridden
 from tests import tiny_pi
 from tests.commands import PRACTICE, TOY, assert_same_run, metrics
 from tests.episodes import SPEC, made_up
@@ -43,7 +44,7 @@ def mixed(tmp_path_factory):
     """A run that has recorded a point which moves at random, and now and then gets home."""
     out = tmp_path_factory.mktemp("mixed") / "run"
     words = ("imitation.steps=0", "policy.head.std=0.7", "algo.iterations=1", "algo.episodes=300")
-    assert cli.main(["train-sim", *TOY, *words, "record=lossless", f"out={out}"]) == 0
+    assert cli.main(overridden(["train-sim", *TOY, *words, "record=lossless", f"out={out}"])) == 0
     return out
 
 

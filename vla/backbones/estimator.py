@@ -12,7 +12,7 @@ from vla.layers import Conditioned, mlp
 from vla.observation import LabelledFrames, Observation
 from vla.policy import StateEstimator, Tensors
 from vla.spec import Camera, Spec
-from vla.transforms import Standardize
+from vla.transforms import Standardize, StandardizeState
 
 _CELLS = 12
 """Along the longer side of the feature map."""
@@ -130,7 +130,7 @@ class KeypointEstimator(StateEstimator):
         self.size = size
         self._embed, self._cameras = embed, [camera.name for camera in spec.cameras]
         encoders = [_CameraEncoder(own, channels, keypoints, text_size) for own in spec.cameras]
-        self.encoders, self.state_norm = nn.ModuleList(encoders), Standardize(spec.state_size)
+        self.encoders, self.state_norm = nn.ModuleList(encoders), StandardizeState(spec)
         inputs = sum(encoder.points.width for encoder in encoders) + spec.state_size
         self.mlp, self.out = Conditioned(inputs, text_size, hidden), nn.Linear(hidden, size)
         self.out.weight.data *= 0.1

@@ -25,6 +25,7 @@ class HashedWords(InstructionEncoder):
     def __init__(self) -> None:
         super().__init__()
         self.register_optional("whole_words", torch.bool)
+        self.store("whole_words", True)
 
     def forward(self, sentences: Sequence[str]) -> Tensor:
         """[B, CODE], on the CPU."""

@@ -5,7 +5,6 @@ from abc import abstractmethod
 from dataclasses import dataclass
 from typing import Annotated
 
-import torch
 from torch import Tensor, nn
 from torch.distributions import Normal
 
@@ -61,8 +60,7 @@ class GaussianHead(NormalHead):
         return Normal(mean, self._heat * self.log_std.exp(), validate_args=False)
 
     def scale_std(self, factor: float) -> None:
-        with torch.no_grad():
-            self.log_std += math.log(factor)
+        self.log_std.data += math.log(factor)
 
     def imitation_loss(self, features: Tensor, actions: Tensor) -> Tensor:
         return (self._normal(features).loc - actions).square().mean(-1)

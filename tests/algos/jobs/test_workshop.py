@@ -32,6 +32,7 @@ def workshop(tmp_path):
             co_train=CoTraining(str(store.folder), 0.5),
             **settings,
         )
+        (tmp_path / "run").mkdir(exist_ok=True)
         shop = Workshop(config, tmp_path / "run", 1, torch.device("cpu"), Clock())
         shop.load()
         return shop
@@ -54,7 +55,7 @@ def test_a_resumed_run_starts_along_the_same_demonstrations(workshop, monkeypatc
     fresh, resumed = (workshop(starts=StartsConfig(along_demonstrations=0.5)) for _ in range(2))
     resumed.ledger.finished["imitation"] = None
     assert resumed.demonstrate() == fresh.demonstrate()
-    assert (len(fresh.episodes), resumed.episodes) == (21, [])
+    assert [[*map(len, own.imitated)] for own in (fresh, resumed)] == [[20, 1], [0, 0]]
 
 
 def test_off_policy_rl_says_that_a_given_base_is_not_co_trained(tmp_path, capsys):

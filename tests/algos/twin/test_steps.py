@@ -113,8 +113,8 @@ def test_a_warp_meets_the_moved_object_and_turns_with_it(recorded):
 def test_a_co_trained_dataset_has_its_share_however_small(shown):
     store = shown[0]
     policy = ModularConfig(PlainConfig()).build(store.spec)
-    examples = Examples.of(policy, [store[0]] * 9 + [store[1]])
-    _, labels = CoCloning(policy, examples, 1, 0.4).draw(4000)
+    parts = (Examples.of(policy, [store[0]] * 9), 0.6), (Examples.of(policy, [store[1]]), 0.4)
+    _, labels = CoCloning(policy, parts).draw(4000)
     assert (labels["episode"] == 9).float().mean() == pytest.approx(0.4, abs=0.03)
 
 

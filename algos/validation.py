@@ -1,0 +1,119 @@
+"""Measuring a run's checkpoints on validation starts, and the rule that picks the best."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import Annotated
+
+from algos.evaluation import TRIES, tally
+from algos.play import Player, soundly
+from algos.starts import Purpose, RoundRobin
+from sims.env import TaskInfo
+from vla.config import NonNegative, Positive
+from vla.data.start import Start
+
+_ENOUGH = 200
+"""Episodes that tell a gain of about five points from noise."""
+
+
+@dataclass
+class ValidationConfig:
+    """The final policy is the run's best on starts that are neither trained nor tested on."""
+
+    episodes: Annotated[int | None, NonNegative] = None
+    """For each checkpoint. By default evaluation.episodes, or with on-policy and offline training
+    a third of that, down to 200. With 0, nothing is chosen and the last weights are final."""
+    every: Annotated[int | None, Positive] = None
+    """On-policy iterations between validations. By default there are two to five in a run."""
+
+    def count(self, evaluated: int, *, fewer: bool = True) -> int:
+        """Of episodes, in a run whose evaluations have `evaluated`."""
+        if self.episodes is not None:
+            return self.episodes
+        return min(evaluated, max(_ENOUGH, evaluated // 3)) if fewer else evaluated
+
+    def steps(self, iterations: int, affordable: int) -> set[int]:
+        """The iterations after which to validate. The last is always one."""
+        if self.every:
+            return {*range(self.every, iterations, self.every), iterations}
+        times = min(max(affordable, 2), 5)
+        return {math.ceil(iterations * number / times) for number in range(1, times + 1)}
+
+
+@dataclass
+class Scores:
+    """Of one checkpoint. All of a run's are on the same starts, and are compared start by start."""
+
+    values: list[float]
+    """1 for a success, or else 0. With no Env, minus the action error on each part of the data."""
+    returns: list[float] = field(default_factory=list)
+    metrics: dict[str, float] = field(default_factory=dict)
+
+    def beats(self, other: "Scores") -> bool:
+        """Beyond noise. The return decides only if success is the same from every start."""
+        if self.values == other.values:
+            return exceeds(self.returns, other.returns)
+        return exceeds(self.values, other.values)
+
+
+@dataclass
+class Candidate:
+    name: str
+    """Of its file among the run's checkpoints."""
+    scores: Scores
+    is_start: bool = False
+    """Whether it is the one that the others must beat."""
+
+
+def exceeds(one: Sequence[float], other: Sequence[float], errors: float = 1.0) -> bool:
+    """Whether the mean of paired values is higher by more than that many standard errors.
+
+    For successes this is McNemar's test: only the starts on which the two differ count.
+    """
+    differences = [a - b for a, b in zip(one, other, strict=True)]
+    return sum(differences) > errors * math.hypot(*differences)
+
+
+def best(candidates: Sequence[Candidate]) -> Candidate:
+    """Of those that beat the start, the latest that the highest scorer does not beat.
+
+    One that is passed over is never the best again, whatever is added after it. A start that has
+    no success and no reward has nothing to lose, so it need not be beaten.
+    """
+    start = next((one for one in candidates if one.is_start), None)
+    if start and any(start.scores.values + start.scores.returns):
+        candidates = [one for one in candidates if one.scores.beats(start.scores)] or [start]
+    top = max(reversed(candidates), key=lambda c: (sum(c.scores.values), sum(c.scores.returns)))
+    return next(one for one in reversed(candidates) if not top.scores.beats(one.scores))
+
+
+def validation_starts(tasks: Sequence[TaskInfo], count: int, seed: int) -> list[Start]:
+    return RoundRobin(tasks, Purpose.VALIDATION, seed).pick(0, count)
+
+
+def validate(player: Player, starts: Sequence[Start], control_hz: float) -> Scores:
+    """One rollout from each start. One that never ends without a fault is a failure."""
+    places, sound, _ = soundly(player, [starts] * TRIES)
+    successes, returns, steps = [False] * len(starts), [0.0] * len(starts), [0] * len(starts)
+    columns = sound.outcome["success"], sound.returns.nan_to_num(0, 0, 0), sound.outcome["length"]
+    for place, *own in zip(places, *(column.tolist() for column in columns), strict=True):
+        successes[place], returns[place], steps[place] = own
+    return scored(starts, successes, returns, [count / control_hz for count in steps])
+
+
+def scored(
+    starts: Sequence[Start],
+    successes: Sequence[bool],
+    returns: Sequence[float],
+    seconds: Sequence[float],
+) -> Scores:
+    result = tally([start.task for start in starts], successes)
+    finished = [own for own, success in zip(seconds, successes, strict=True) if success]
+    metrics = {
+        "held_out": result["success"],
+        **{f"held_out/{name}": own["success"] for name, own in result["tasks"].items()},
+        "held_out_return": fmean(returns),
+        **({"held_out_seconds": fmean(finished)} if finished else {}),
+    }
+    return Scores([float(success) for success in successes], list(returns), metrics)

@@ -1,0 +1,149 @@
+"""No run hands back a worse policy than it was given."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from torch.testing import assert_close
+
+from algos.jobs.workshop import Workshop
+from algos.tracking.run import Run
+from scripts import cli
+from tests.commands import PRACTICE, TOY, assert_same_run, metrics
+from vla import checkpoint
+from vla.data.store import EpisodeStore
+
+pytestmark = pytest.mark.slow
+COMMON = ("evaluation.episodes=60", "cluster.device=cpu", "cluster.threads=1")
+HARMFUL = (
+    *("reward._target_=tests.toys.FlatReward", "algo.lr=3e-2", "algo.kl.target=null"),
+    *("algo.kl.undo=null", "algo.iterations=8", "algo.episodes=64", "algo.critic.hidden=[16]"),
+    *("algo.critic.warmup=0", "algo.gae_lambda=1"),
+)
+"""It pays for each step, so the policy learns never to finish."""
+
+
+@pytest.fixture(scope="module")
+def good(tmp_path_factory):
+    out = tmp_path_factory.mktemp("good") / "run"
+    sizes = ("imitation.demos_per_task=40", "imitation.steps=400", "imitation.lr=1e-2")
+    words = [word for word in TOY if word.startswith(("sim.", "policy."))]
+    assert cli.main(["train-sim", *words, *sizes, *COMMON, "algo.iterations=0", f"out={out}"]) == 0
+    assert json.loads((out / "summary.json").read_text())["after"]["success"] > 0.95
+    return out
+
+
+@pytest.fixture
+def backwards(call, good):
+    """Demonstrations that lead away from the goal."""
+    assert call("collect", f"checkpoint={good}", "episodes=30", "out=shown").status == 0
+    store = EpisodeStore.create("backwards", (shown := EpisodeStore("shown")).spec)
+    for episode in shown:
+        store.append(replace(episode, actions=-episode.actions))
+    return "src=backwards"
+
+
+def weights(run, name="final"):
+    return checkpoint.read(Path(run, "checkpoints", f"{name}.safetensors")).weights
+
+
+def success_of_the_last(call, run):
+    words = (f"checkpoint={run}/checkpoints/latest.safetensors", "episodes=60", "out=last")
+    return call("evaluate", *words).summary["success"]
+
+
+def test_rl_that_harms_returns_its_start_and_evaluates_it_once(call, good, monkeypatch):
+    evaluated, evaluate = [], Workshop.evaluate
+    monkeypatch.setattr(
+        Workshop, "evaluate", lambda self, name: evaluated.append(name) or evaluate(self, name)
+    )
+    words = (f"checkpoint={good}", *COMMON, *HARMFUL, "sim.wage=1", "validation.every=6")
+    done = call("train-sim", *words, "out=run")
+    assert_close(weights("run"), weights(good), rtol=0, atol=0)
+    assert (evaluated, done.summary["after"]) == (["imitation"], done.summary["before"])
+    assert done.summary["validation"]["chosen"] == done.summary["validation"]["start"]
+    for text in (done.err, Path("run/report.html").read_text()):
+        assert "Nothing beat the start" in text
+        assert "The return has risen while success has fallen" in text
+    assert [row["step"] for row in metrics(Path("run")) if "held_out/homing" in row] == [6, 8]
+    assert success_of_the_last(call, "run") < 0.8
+    kept = {file.stem for file in Path("run/checkpoints").iterdir()}
+    assert kept == {"imitation", "final", "latest"}
+
+
+def test_an_earlier_peak_is_final_and_is_what_was_evaluated(call, monkeypatch):
+    validate = Workshop.validate
+
+    def spoil_the_end(self, name):
+        scores = validate(self, name)
+        return replace(scores, values=[0.0] * 60) if name == "rl-step12" else scores
+
+    monkeypatch.setattr(Workshop, "validate", spoil_the_end)
+    words = [word for word in TOY if word.startswith(("sim.", "policy."))]
+    words += ["imitation.steps=0", "policy.head.std=0.5", "algo.lr=1e-2", "algo.episodes=64"]
+    words += ["algo.iterations=12", "validation.every=4", "algo.critic.hidden=[16]", *COMMON]
+    summary = call("train-sim", *words, "out=run").summary
+    assert summary["validation"]["chosen"] == "rl-step8"
+    assert not weights("run")["head.log_std"].equal(weights("run", "latest")["head.log_std"])
+    assert call("evaluate", "checkpoint=run", "episodes=60").summary == summary["after"]
+
+    save = Run._save
+
+    def save_and_stop(*arguments):
+        save(*arguments)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Run, "_save", save_and_stop)
+    while call("train-sim", *words, "out=stopped").status == 130:
+        pass
+    assert_same_run(Path("run"), Path("stopped"))
+
+
+def test_a_residual_that_harms_leaves_the_base_as_final(call, good):
+    words = [word for word in PRACTICE if word.startswith("algo.")]
+    words += ["algo=residual", "algo.episodes=25", "algo.agent.scale=2", "algo.restraint=0"]
+    words += ["algo.lr=1e-2", "algo.average=0.5", "algo.critics.high=null", HARMFUL[0]]
+    summary = call("train-sim", f"checkpoint={good}", *COMMON, *words, "out=run").summary
+    assert checkpoint.read("run").config == checkpoint.read(good).config
+    assert summary["after"] == summary["before"]
+    assert success_of_the_last(call, "run") < 0.9
+
+
+@pytest.mark.parametrize("command", [("train-offline",), ("train-sim", "algo.iterations=0")])
+def test_imitation_that_harms_returns_what_it_was_given(call, good, backwards, command):
+    words = (f"checkpoint={good}", backwards, "imitation.steps=200", "imitation.lr=1e-2")
+    summary = call(*command, *words, "self_imitation=0", *COMMON, "out=run").summary
+    assert summary["before"]["success"] < 0.5 < summary["given"]["success"]
+    assert summary["after"] == summary["given"]
+    assert_close(weights("run"), weights(good), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("command", [("train-offline",), ("train-sim", "algo.iterations=0")])
+def test_a_few_demonstrations_do_not_make_a_good_policy_forget(call, good, command):
+    assert call("collect", f"checkpoint={good}", "episodes=2", "out=two").status == 0
+    store = EpisodeStore.create("sideways", (shown := EpisodeStore("two")).spec)
+    for episode in shown:
+        store.append(replace(episode, actions=episode.actions * [1, 0]))
+    words = (*command, f"checkpoint={good}", "src=sideways", "imitation.steps=300", *COMMON)
+    alone = call(*words, "imitation.lr=1e-2", "self_imitation=0", "out=alone").summary
+    mixed = call(*words, "imitation.lr=1e-2", "out=mixed").summary
+    assert mixed["before"]["success"] > alone["before"]["success"] + 0.25
+
+
+def test_with_no_simulator_held_out_data_chooses_and_is_not_called_success(call, good, backwards):
+    checkpoint.save(checkpoint.read(good).policy(), "bare.safetensors")
+    words = ("checkpoint=bare.safetensors", "imitation.steps=100", "valid=0.3", *COMMON)
+    done = call("train-offline", *words, "src=shown", "imitation.lr=1", "out=run")
+    assert done.summary["validation"]["measure"] == "action_error"
+    assert done.summary["validation"]["chosen"] == "given"
+    assert "is not success" in done.err
+    assert "after" not in done.summary
+    other = call("train-offline", *words, backwards, "imitation.lr=1e-2", "out=other").summary
+    assert other["validation"]["chosen"] == "imitation"
+
+
+def test_with_no_validation_the_last_weights_are_final(call, good):
+    words = (f"checkpoint={good}", *COMMON, *HARMFUL, "validation.episodes=0", "out=run")
+    assert "validation" not in call("train-sim", *words).summary
+    assert_close(weights("run"), weights("run", "latest"), rtol=0, atol=0)
