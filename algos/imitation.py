@@ -253,7 +253,7 @@ def cloning_of(policy: Policy, parts: Sequence[tuple[Examples, float]]) -> Cloni
 
 def _shared(frames: np.ndarray) -> Tensor:
     """With no copy, where torch allows that."""
-    return torch.from_numpy(np.require(frames, requirements="CW"))
+    return torch.from_numpy(np.require(frames, requirements=("C", "W")))
 
 
 def _examples(episode: Episode, horizon: int, gamma: float | None) -> tuple[Observation, Tensors]:

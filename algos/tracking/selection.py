@@ -90,7 +90,7 @@ class Selection:
         if not (known := self.run.ledger.candidates):
             return {}
         start = next((one.name for one in known if one.is_start), None)
-        found = {
+        found: dict[str, Any] = {
             "measure": "success" if "held_out" in known[0].scores.metrics else "action_error",
             "start": start,
             "chosen": self.chosen,

@@ -7,13 +7,13 @@ import pytest
 import torch
 
 import vla
-from algos.offline.cloning import NEGATIVE
 from tests.demonstrated import imitated, policy_for, shown, spec_for
 from vla import checkpoint
 from vla.backbones.compact import CompactConfig
 from vla.backbones.general import GeneralConfig
 from vla.backbones.hashed_words import HashedWords
 from vla.backbones.instructions import InstructionEmbedding
+from vla.default_instruction import NEGATIVE
 from vla.errors import HoneError
 from vla.spec import Camera
 
