@@ -25,6 +25,9 @@ OFFLINE = {"algo": ("awr", "imitation", "recap", "successes"), "experiment": ("o
 """The shipped options that suit train-offline alone."""
 CRITIC_EXPERIMENTS = ("progress_critic", "progress_critic_vlm", "success_classifier")
 ROBOT_EXPERIMENTS = ("ros_hil", "ros_ppo")
+_EPISODES_A_NAT = 3200
+"""For each nat of KL in an update, about as in the main job. With fewer, a trained policy's update
+is mostly noise, and KL control makes that noise as large as its target."""
 
 
 def refuse_offline(line: CommandLine) -> None:
@@ -86,7 +89,10 @@ def suited_to_sim(sim: EnvConfig, policy: PolicyConfig, data: dict[str, Any]) ->
     skipped = isinstance(own := data.get("imitation"), dict) and own.get("steps") == 0
     has_expert = sim.expert if isinstance(sim, GymnasiumConfig) else True
     if ((has_expert or data.get("src")) and not skipped) or data.get("checkpoint"):
-        return _general(data) if is_general else under
+        under = _general(data) if is_general else under
+        if data.get("checkpoint"):
+            under["algo"]["kl"] = {"target": under["algo"]["episodes"] / _EPISODES_A_NAT}
+        return under
     # RL starts from nothing.
     head = {TARGET: dump(GaussianConfig())[TARGET], "hidden": [64, 64], "std": 0.5}
     small = (

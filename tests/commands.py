@@ -102,8 +102,9 @@ def wait_for(process, run, stage, step):
 
 def assert_same_run(one, other):
     """The same weights to the bit, and the same metrics and results but for their times."""
-    weights = [checkpoint.read(run).weights for run in (one, other)]
-    torch.testing.assert_close(*weights, rtol=0, atol=0)
+    for file in ("checkpoints/final.safetensors", "checkpoints/latest.safetensors"):
+        weights = [checkpoint.read(run / file).weights for run in (one, other)]
+        torch.testing.assert_close(*weights, rtol=0, atol=0)
     logs = [[row | {"seconds": 0} for row in metrics(run)] for run in (one, other)]
     assert logs[0] == logs[1]
     summaries = [json.loads((run / "summary.json").read_text()) for run in (one, other)]

@@ -39,7 +39,7 @@ def test_a_run_trains_its_own_critic_and_learns_by_its_word_alone(call, tmp_path
 
 
 def test_with_the_outcome_left_to_a_critic_nothing_is_learned_from_the_simulators_word(call):
-    words = ("train-sim", *CLUMSY, *METER, "algo.critic.privileged=false")
+    words = ("train-sim", *CLUMSY, *METER, "algo.critic.privileged=false", "validation.episodes=0")
     weights = {}
     for outcome in ("critic", "env"):
         for lies in ("false", "true"):

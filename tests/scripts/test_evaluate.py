@@ -7,7 +7,8 @@ from tests.commands import TOY
 
 
 def test_it_repeats_a_runs_own_evaluations(call):
-    summary = call("train-sim", *TOY, "evaluation.episodes=200", "seed=3", "out=run").summary
+    words = ("evaluation.episodes=200", "validation.episodes=0", "seed=3", "out=run")
+    summary = call("train-sim", *TOY, *words).summary
     assert summary["before"] != summary["after"]
     for label, file in {"after": "run", "before": "run/checkpoints/imitation.safetensors"}.items():
         again = call("evaluate", f"checkpoint={file}", "episodes=200", "seed=3", "sim.num_envs=7")

@@ -51,7 +51,7 @@ def test_its_vision_goes_on_learning_in_rl_unless_that_is_turned_off(call, share
     call("train-sim", *DOTS, *(w for w in SHORT if "iterations" not in w), *words, "out=run")
     before, after = (
         checkpoint.read(f"run/checkpoints/{name}.safetensors").weights["backbone.vision.out.weight"]
-        for name in ("imitation", "final")
+        for name in ("imitation", "latest")
     )
     assert torch.equal(before, after) == (not share)
     errors = [row.get("estimate_error") for row in metrics(Path("run")) if row["stage"] == "rl"]

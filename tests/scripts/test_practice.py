@@ -83,7 +83,8 @@ def test_robot_minutes_count_steps_and_resets_and_end_the_run(call, tmp_path):
     assert 0.5 - 5.8 / 60 < summary["robot_minutes"] <= 0.5
     taken = sum((e.sources == Source.OPERATOR).sum() for e in EpisodeStore("run/practice"))
     assert summary["operator_steps"] == taken > 0
-    assert rl(tmp_path / "run")[-1]["held_out"] == summary["after"]["success"]
+    *_, last = summary["validation"]["checkpoints"].values()
+    assert rl(tmp_path / "run")[-1]["held_out"] == last["held_out"]
     page = (tmp_path / "run" / "report.html").read_text()
     assert page.count("<figcaption>Share of steps taken over") == 2
     assert page.count(">robot minutes</text>") == 3
@@ -161,11 +162,11 @@ def test_a_remote_black_box_gets_a_residual_on_a_trained_encoder(call, tiny_run)
         assert "A black box has no features" in call(*words).refusal
         assert call(*words, "encoder=trained").summary["episodes"] == 2
         first, last = (
-            checkpoint.read(f"run/checkpoints/{n}.safetensors") for n in ("imitation", "final")
+            checkpoint.read(f"run/checkpoints/{n}.safetensors") for n in ("imitation", "latest")
         )
         assert not first.weights
         assert last.weights["agent.actor.6.weight"].any()
-        assert vla.load("run").base.chunk == 4
+        assert vla.load(last.path).base.chunk == 4
     assert Replay(first.path.parents[1] / "replay").layout["encoded/image_wrist"].shape == (
         32,
         32,
@@ -177,7 +178,7 @@ def test_hil_serl_on_a_checkpoints_features_leaves_the_checkpoint_as_it_is(call,
     call("collect", "episodes=2", "sim.image_size=32", "sim.num_envs=2", "out=data")
     words = (f"checkpoint={tiny_run}", "src=data", "algo=rlpd", "operator=scripted", "out=run")
     assert call("train-sim", *IN_MUJOCO, *words).summary["demonstrations"] == 2
-    after = checkpoint.read("run").weights
+    after = checkpoint.read("run/checkpoints/latest.safetensors").weights
     assert all(after[f"base.{k}"].equal(v) for k, v in checkpoint.read(tiny_run).weights.items())
     assert "gripper" in rl(checkpoint.find("run").parents[1])[-1]
 

@@ -9,10 +9,13 @@ from torch.testing import assert_close
 
 from algos.jobs.workshop import Workshop
 from algos.tracking.run import Run
-from scripts import cli
+from scripts import cli, train_sim
 from tests.commands import PRACTICE, TOY, assert_same_run, metrics
+from tests.toys import SPEC
 from vla import checkpoint
+from vla.backbones.plain import PlainConfig
 from vla.data.store import EpisodeStore
+from vla.modular import ModularConfig
 
 pytestmark = pytest.mark.slow
 COMMON = ("evaluation.episodes=60", "cluster.device=cpu", "cluster.threads=1")
@@ -141,6 +144,15 @@ def test_with_no_simulator_held_out_data_chooses_and_is_not_called_success(call,
     assert "after" not in done.summary
     other = call("train-offline", *words, backwards, "imitation.lr=1e-2", "out=other").summary
     assert other["validation"]["chosen"] == "imitation"
+
+
+def test_a_checkpoint_with_small_batches_takes_small_updates(good):
+    def target(*words):
+        return train_sim.configure(train_sim.parse(words)[0]).algo.kl.target
+
+    checkpoint.save(ModularConfig(PlainConfig()).build(SPEC), plain := good / "plain.safetensors")
+    assert target("sim=gymnasium", "sim.id=Pendulum-v1", f"checkpoint={plain}") == 0.01
+    assert target(f"checkpoint={good}") == 0.08
 
 
 def test_with_no_validation_the_last_weights_are_final(call, good):

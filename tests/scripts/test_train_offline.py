@@ -179,7 +179,8 @@ def test_a_language_model_is_told_which_actions_were_bad(call, monkeypatch, tmp_
     words = ("algo=recap", "src=data", "checkpoint=pi.safetensors", "cluster.threads=1", "out=run")
     assert "before" not in call("train-offline", *words, *sizes).summary
     assert {"go", "go Advantage: negative"} <= heard
-    before, after = (checkpoint.read(run).weights for run in ("pi.safetensors", "run"))
+    files = ("pi.safetensors", "run/checkpoints/latest.safetensors")
+    before, after = (checkpoint.read(file).weights for file in files)
     assert any(not after[name].equal(weight) for name, weight in before.items())
 
 

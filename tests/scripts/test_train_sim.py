@@ -60,7 +60,7 @@ def test_a_run_folder_holds_the_whole_record(tiny_run):
 def test_rl_changes_the_head_and_nothing_else(tiny_run):
     before, after = (
         checkpoint.read(tiny_run / "checkpoints" / f"{name}.safetensors").weights
-        for name in ("imitation", "final")
+        for name in ("imitation", "latest")
     )
     for name in before:
         assert torch.equal(before[name], after[name]) != name.startswith("head."), name
@@ -69,7 +69,7 @@ def test_rl_changes_the_head_and_nothing_else(tiny_run):
 def test_the_seed_decides_the_run(call):
     for seed, out in [(1, "a"), (1, "b"), (2, "c")]:
         assert call("train-sim", *TOY, f"seed={seed}", f"out={out}").summary["episodes"] == 48
-    a, b, c = (checkpoint.read(out).weights for out in "abc")
+    a, b, c = (checkpoint.read(f"{out}/checkpoints/latest.safetensors").weights for out in "abc")
     assert_close(a, b, rtol=0, atol=0)
     assert not torch.equal(a["head.log_std"], c["head.log_std"])
 
