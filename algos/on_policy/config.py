@@ -35,6 +35,9 @@ class KLConfig:
     """An update that goes this far is taken back. It costs a copy of the weights and moments."""
     penalty: Annotated[float, NonNegative] = 0.0
     """The weight of a pull towards the policy that RL started from."""
+    only_failures: bool = False
+    """That pull acts only in episodes that fail. So it fades as a task is solved, and restores
+    one that has collapsed, for which RL has no success left to learn from."""
 
 
 @dataclass

@@ -167,6 +167,9 @@ class OnPolicyLearner:
             swaps = isinstance(reference, Reference)  # Once, and while its weights are in shards.
             with reference.in_force() if swaps else nullcontext(reference) as judge:  # type: ignore[attr-defined]
                 fixed["reference"] = self._rescore(judge, encoded, trace)[0]
+            fixed["pulled"] = ~(
+                rollout.outcome["success"].to(device)[episode] & config.kl.only_failures
+            )
 
         if self.critic is None:
             scores = advantages.group_advantages(rollout.returns, rollout.groups)

@@ -23,7 +23,7 @@ class Batch:
     """What was worked out before the first gradient step.
 
     ran [M, C], weights, log_prob [M, C, A] and advantages [M]. With a value function, also
-    critic_input, values and targets. With a KL penalty, also reference [M, C, A].
+    critic_input, values and targets. With a KL penalty, also reference [M, C, A] and pulled [M].
     If older weights played, also importance, with the shape of `losses.pool`.
     """
 
@@ -103,5 +103,7 @@ class PolicyGradient(nn.Module):
         }
         if config.kl.penalty:
             drift = losses.kl_estimate(fixed["reference"] - score.log_prob).sum(-1)
-            terms["reference_kl"] = summed(drift, actions, weight=config.kl.penalty)
+            terms["reference_kl"] = summed(
+                drift * fixed["pulled"][:, None], actions, weight=config.kl.penalty
+            )
         return terms
