@@ -21,6 +21,7 @@ def measure(arguments: list[str], out: Path) -> dict[str, Any]:
     return {
         **{label: summary[label]["success"] for label in ("before", "after")},
         **{key: summary[key] for key in _COSTS},
+        "last": rows[-1]["held_out"],
         "taken_over_at_end": rows[-1]["taken_over"],
         "episodes_to_90": first_at(curve, 0.9),
         "curve": curve,
@@ -42,7 +43,8 @@ def main() -> None:
     shared = [step for step in runs[0]["curve"] if all(step in run["curve"] for run in runs)]
     curve = {step: fmean(run["curve"][step] for run in runs) for step in shared}
     means = {
-        key: fmean(run[key] for run in runs) for key in ("before", "after", "taken_over_at_end")
+        key: fmean(run[key] for run in runs)
+        for key in ("before", "after", "last", "taken_over_at_end")
     }
     report({**means, "episodes_to_90": first_at(curve, 0.9), "curve": curve, "runs": runs})
 

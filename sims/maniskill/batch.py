@@ -1,6 +1,5 @@
 """The Env contract on one batched scene: thousands of envs on a GPU, or one on the CPU."""
 
-import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -20,8 +19,8 @@ if TYPE_CHECKING:
     from sims.maniskill.env import ManiSkillConfig
 
 _DISTURBS = (
-    "Warning: resetting one env of {} moves the others, so a batch of it does not play as single "
-    "envs do. For results that you can trust, set sim.backend=cpu."
+    "Resetting one env of {} moves the others, so a batch of it would give wrong results. Set "
+    "sim.backend=cpu."
 )
 
 
@@ -242,7 +241,7 @@ def open_batch(config: "ManiSkillConfig", num_envs: int, *, gpu: bool) -> BatchE
         others = scene.save()[1:]
         scene.reset([0], [0])
         if num_envs > 1 and not torch.allclose(scene.save()[1:], others, atol=1e-3):
-            print(_DISTURBS.format(config.task), file=sys.stderr)
+            raise HoneError(_DISTURBS.format(config.task))
         script = cubes.script_for(config.task, task)
         env = CubeEnv(config, scene, script) if script else BatchEnv(config, scene)
         env.observe()

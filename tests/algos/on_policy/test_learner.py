@@ -141,6 +141,25 @@ def test_the_kl_penalty_holds_the_policy_near_its_reference():
     assert drift(5.0)["reference_kl"] < drift(1e-6)["reference_kl"] / 10
 
 
+def test_a_penalty_for_failures_alone_leaves_the_successes_out():
+    def pull(success, only_failures):
+        torch.manual_seed(0)
+        config = replace(QUICK, kl=KLConfig(penalty=1, only_failures=only_failures))
+        rig = Rig(config, policy=point_policy(), reference=point_policy())
+        rollout = rig.rollout()
+        rollout.outcome["success"][:] = success
+        return rig.learner.objective(rig.learner.prepare(rollout)[0])["reference_kl"].mean
+
+    assert pull(True, True) == 0 < pull(False, True) == pull(True, False)
+
+
+def test_the_standard_deviation_is_annealed_to_its_final_share():
+    rig = Rig(replace(QUICK, lr=1e-12, iterations=4, final_std=0.25))
+    before = rig.weights()["head.log_std"]
+    rig.train()
+    assert_close(rig.weights()["head.log_std"].exp(), before.exp() / 4)
+
+
 def test_the_entropy_bonus_widens_the_policy():
     rig = Rig(replace(QUICK, entropy=1.0, kl=FREE))
     before = rig.weights()["head.log_std"]
