@@ -55,7 +55,7 @@ def test_a_resumed_run_starts_along_the_same_demonstrations(workshop, monkeypatc
     fresh, resumed = (workshop(starts=StartsConfig(along_demonstrations=0.5)) for _ in range(2))
     resumed.ledger.finished["imitation"] = None
     assert resumed.demonstrate() == fresh.demonstrate()
-    assert [[*map(len, own.imitated)] for own in (fresh, resumed)] == [[20, 1], [0, 0]]
+    assert ([len(part) for part, _ in fresh.imitated], resumed.imitated) == ([20, 1], [])
 
 
 def test_off_policy_rl_says_that_a_given_base_is_not_co_trained(tmp_path, capsys):
