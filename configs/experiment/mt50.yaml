@@ -34,7 +34,8 @@ algo:
   epochs: 3
   minibatches: 6
   final_lr: 0.1
-  final_std: 0.5
+  final_std: 1.0
+  kl: {penalty: 0.1, only_failures: true}  # Without it, one task or another collapses.
   critic: {warmup: 2}
 evaluation:
   episodes: 1000
