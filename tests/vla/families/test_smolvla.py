@@ -110,7 +110,9 @@ def act(policy, observation):
 def assert_acts_as_lerobot(policy, folder, tmp_path):
     observation = families.observe(policy.spec, INSTRUCTIONS)
     ours, noise = act(policy, observation)
-    inputs = {"state": observation.state[:, policy.state_columns], "noise": noise.contiguous()}
+    # LeRobot takes a quaternion with the sign that it is given, and these have either.
+    state = policy.embodiment.state_rotations.unwrap(observation.state)
+    inputs = {"state": state[:, policy.state_columns], "noise": noise.contiguous()}
     save_file(observation.images | inputs, tmp_path / "inputs")
     theirs = torch.tensor(call_lerobot("chunk", folder, tmp_path / "inputs", INSTRUCTIONS))
     theirs = theirs.clamp(*torch.tensor([policy.spec.action.low, policy.spec.action.high]))
