@@ -15,6 +15,7 @@ from algos.off_policy.config import OffPolicyConfig
 from algos.offline.corpus import Corpus
 from algos.offline.fit import require_fit
 from algos.play import Keep, play
+from algos.rollout import Rollout
 from algos.starts import Purpose, RoundRobin
 from algos.tracking.progress import say
 from algos.twin.fitting import require_settings
@@ -170,6 +171,13 @@ def _is_demonstration(episode: Episode) -> bool:
     return not is_policys(episode) if episode.success is None else episode.success
 
 
+def store_sound(store: EpisodeStore, rollout: Rollout, first: int) -> None:
+    """Its episodes, numbered from `first`. One that had a fault leaves a gap."""
+    for place, episode in enumerate(rollout.episodes()):
+        if not rollout.outcome["fault"][place]:
+            store.put(first + place, episode)
+
+
 def from_policy(
     env: Env, policy: Policy, count: int, seed: int, folder: Path
 ) -> tuple[StoredEpisodes, float]:
@@ -182,9 +190,7 @@ def from_policy(
     actor, keep = Actor(policy, env, explore=False), Keep(frames="decisions")
     for first in range(store.next_number, count, env.num_envs):
         rollout = play(env, actor, picker.pick(first, min(env.num_envs, count - first)), keep)
-        for place, episode in enumerate(rollout.episodes()):
-            if not rollout.outcome["fault"][place]:
-                store.put(first + place, episode)
+        store_sound(store, rollout, first)
     with open_dataset(folder) as dataset:
         won = [number for number, episode in dataset.episodes(frames=False) if episode.success]
     return StoredEpisodes(str(folder.absolute()), policy.spec, None, won), len(won) / count

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 def load(
     path: str | os.PathLike[str], device: str = "cpu", *, trust: str | Iterable[str] = ()
 ) -> "Policy":
-    """The policy in a checkpoint file, or the newest one in a run folder.
+    """The policy in a checkpoint file, or a run folder's final one, or else its latest.
 
     `trust` names the modules, besides Hone's own, that the checkpoint may have imported.
     """

@@ -13,7 +13,7 @@ from algos.tracking.selection import Selection
 from algos.validation import Scores
 from sims.env import TaskInfo
 
-_LABELS = {"given": "given", "imitation": "before"}
+STAGES = {"given": "given", "imitation": "before", "final": "after"}
 """A checkpoint -> the stage that evaluates it."""
 
 
@@ -50,7 +50,7 @@ class Evaluations:
         if self.run.pending("given"):
             self.selection.export("given")
             self.selection.consider("given", is_start=True)
-            self.run.finish(self.site, "given", self._evaluate("given", "given"))
+            self.run.finish(self.site, "given", self._evaluate("given"))
 
     def imitated(self, *, validate: bool) -> None:
         """Imitation has ended. Its policy is the start, unless one was given."""
@@ -60,7 +60,7 @@ class Evaluations:
 
     def before(self) -> None:
         if self.tasks and self.run.pending("before"):
-            self.run.finish(self.site, "before", self._evaluate("before", "imitation"))
+            self.run.finish(self.site, "before", self._evaluate("imitation"))
 
     def after(self, *, trained: bool) -> None:
         """The final policy. `trained` says whether anything has learned since imitation."""
@@ -68,20 +68,20 @@ class Evaluations:
         chosen = selection.chosen or ("" if trained else "imitation")
         if not self.tasks:
             result = None
-        elif earlier := self.run.ledger.finished.get(_LABELS.get(chosen, "")):
+        elif earlier := self.run.ledger.finished.get(STAGES.get(chosen, "")):
             result = self._repeated(earlier)
         elif selection.is_last:
-            result = self._evaluate("after", "final")
+            result = self._evaluate("final")
         else:
             site.load("final")
-            result = self._evaluate("after", "final")
+            result = self._evaluate("final")
             site.load()
         self.run.finish(site, "after", result)
 
-    def _evaluate(self, label: str, name: str) -> dict[str, Any] | None:
+    def _evaluate(self, name: str) -> dict[str, Any] | None:
         if not self.tasks:
             return None
-        settings, clock = self.config.evaluation, self.run.clock
+        settings, clock, label = self.config.evaluation, self.run.clock, STAGES[name]
         with clock("evaluation"):
             result = self.site.evaluate(name)
         say(f"{self.headings[label]}: {describe(result)}")

@@ -140,9 +140,7 @@ class Library(Workshop):
         for first in range(max(store.next_number, end - algo.episodes), end, _PLAYED_AT_ONCE):
             starts = picker.pick(_FIRST_START + first, min(_PLAYED_AT_ONCE, end - first))
             rollout = replace(play(env, actor, starts, Keep(frames="all")), version=number)
-            for place, episode in enumerate(rollout.episodes()):
-                if not rollout.outcome["fault"][place]:
-                    store.put(first + place, episode)
+            demonstrations.store_sound(store, rollout, first)
 
     def take_in(self) -> None:
         """Train on all that has been played, too."""

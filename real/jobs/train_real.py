@@ -19,6 +19,7 @@ from algos.demonstrations import Mixture
 from algos.evaluation import Evaluation, held_out
 from algos.imitation import SupervisedLearner
 from algos.jobs import train_sim
+from algos.jobs.evaluations import STAGES
 from algos.jobs.practice import Studio
 from algos.jobs.train_config import EvaluationConfig, TrainSimConfig, without_labels
 from algos.jobs.workshop import Workshop
@@ -53,7 +54,6 @@ from vla.modular import ModularConfig
 from vla.policy import Policy
 from vla.spec import Spec
 
-_LABELS = {"given": "given", "imitation": "before", "final": "after"}
 _VALIDATION_EPISODES = 20
 
 
@@ -223,7 +223,7 @@ class _AtRobot(Workshop):
     def evaluate(self, name: str) -> Evaluation:
         self._end_stage()
         starts = held_out(self.env.tasks, self.config.evaluation.episodes, self.config.seed)
-        return self._exam(self._store(f"evaluation/{_LABELS[name]}"), starts)
+        return self._exam(self._store(f"evaluation/{STAGES[name]}"), starts)
 
     def validate(self, name: str) -> Scores:
         env, config, store = self.env, self.config, self._store(f"validation/{name}")

@@ -189,7 +189,7 @@ class Dataset(ABC):
 
     def require_reading(self) -> None:
         """Raise if the `read.` keys that name dimensions do not fit it."""
-        assert self._factors
+        self._factors  # noqa: B018
 
     def describe(self) -> str:
         """What was taken for what, and the notes."""

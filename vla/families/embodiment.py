@@ -95,9 +95,9 @@ class Embodiment(nn.Module):
         done = [torch.tensor(episode.actions) for episode in episodes]
         states = torch.from_numpy(np.concatenate([episode.states for episode in episodes]))
         self.state_rotations.set(rotation_detection.in_states(states.numpy(), self._state_kinds))
-        self.action_rotations.set(
-            rotation_detection.in_actions([e.actions for e in episodes], kinds)
-        )
+        coding = ActionCoding(self._spec)
+        coding.fit([episode.actions for episode in episodes])
+        self.action_rotations.set(coding.rotations.found)
         states = self.state_rotations.unwrap(states)
         states[torch.from_numpy(outliers.in_states(states.double().numpy()))] = torch.nan
         unwrapped = [self.action_rotations.unwrap(own).double().numpy() for own in done]
@@ -114,8 +114,6 @@ class Embodiment(nn.Module):
         ]
         if self.state is not None:
             self.state.fit(states[:, self._columns], Standardize.MIN_SCALE)
-        coding = ActionCoding(self._spec)
-        coding.fit([episode.actions for episode in episodes])
         span = self._with_models_gripper(torch.stack(coding.ends)).diff(dim=0)[0].abs()
         self.action.fit(torch.cat(actions), _ACTION_FLOOR * span, keep_rare=True)
 
