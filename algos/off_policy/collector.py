@@ -62,7 +62,8 @@ class Practice:
         actor.begin(first, [episode.start or Start("", 0)])
         for step, state in enumerate(torch.tensor(episode.states)):
             images = {name: torch.tensor(own[step][None]) for name, own in episode.frames.items()}
-            actor.decide(first, Observation(images, state[None], [episode.instruction]).to(device))
+            seen = Observation(images, state[None], episode.instructions_at([step]))
+            actor.decide(first, seen.to(device))
             actor.take(1)
         return self._paid(episode, actor, shown=True)
 

@@ -5,17 +5,26 @@ import signal
 import threading
 import time
 from contextlib import suppress
+from dataclasses import replace
 
 import psutil
 import pytest
 from torch.testing import assert_close
 
 import vla
+from algos.demonstrations import from_expert
+from algos.off_policy.collector import Practice
 from algos.off_policy.replay import Replay
+from algos.tracking.clock import Clock
 from tests.commands import PRACTICE, metrics, start, wait_for
+from tests.toys import PointConfig, point_policy
 from vla import checkpoint
+from vla.agents.adapted import adapt
+from vla.agents.residual import ResidualConfig
+from vla.critics.reward import EnvReward
 from vla.data.episode import Source
 from vla.data.store import EpisodeStore
+from vla.modular import ModularPolicy
 from vla.server import PolicyServer
 
 pytestmark = pytest.mark.slow
@@ -181,6 +190,20 @@ def test_hil_serl_on_a_checkpoints_features_leaves_the_checkpoint_as_it_is(call,
     after = checkpoint.read("run/checkpoints/latest.safetensors").weights
     assert all(after[f"base.{k}"].equal(v) for k, v in checkpoint.read(tiny_run).weights.items())
     assert "gripper" in rl(checkpoint.find("run").parents[1])[-1]
+
+
+def test_a_demonstration_is_replayed_with_the_instruction_of_each_step(monkeypatch):
+    env, heard, encode = PointConfig(num_envs=1).build(), [], ModularPolicy.encode
+    shown = max(from_expert(env, 8, 0), key=len)
+    monkeypatch.setattr(
+        ModularPolicy,
+        "encode",
+        lambda own, seen: heard.extend(seen.instructions) or encode(own, seen),
+    )
+    policy = adapt(point_policy(chunk=1), ResidualConfig(), None)
+    collector = Practice(env, policy, EnvReward(), None, Clock())
+    collector.demonstration(replace(shown, instruction="out", instruction_changes=((2, "back"),)))
+    assert heard == ["out", "out", *["back"] * (len(shown) - 1)]
 
 
 def test_a_run_whose_replay_buffer_is_gone_does_not_pretend_to_resume(call, tmp_path):
