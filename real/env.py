@@ -14,8 +14,8 @@ from torch import Tensor
 from algos.tracking.progress import say
 from algos.twin.targets import Targets
 from real.body import Body
-from real.link import Link
-from real.pilot import Interrupted, Pilot, newly_said
+from real.link import Interrupted, Link
+from real.pilot import Pilot, newly_said
 from real.reel import LiveCritic, Reel
 from real.safety import Status
 from sims.env import Env, Step, TaskInfo, require_chunk, rows_to_reset

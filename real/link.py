@@ -7,6 +7,10 @@ from real.safety import Status
 from vla.data.start import Start
 
 
+class Interrupted(Exception):
+    """The robot cannot go on for now."""
+
+
 class Link(Protocol):
     def sense(self) -> dict[str, Any]:
         """Each sensor's value at one recent moment. It raises HoneError if there is none."""

@@ -13,24 +13,19 @@ import numpy as np
 from algos.tracking import signals
 from algos.tracking.progress import say
 from real.body import Body
-from real.link import Link
-from real.rig import AWAITED, Rig
+from real.homing import Homing
+from real.link import Interrupted, Link
+from real.rig import Rig
 from real.safety import Status
 from real.space import Vector
+from real.task import AWAITED
 from vla.data.start import Start
 from vla.errors import HoneError, UnreachableError
 
-_RESET_STREAM, _OPEN = 6, 0.9
-_STILL = 0.5
-"""An arm has come to rest once a step brings it no nearer than this share of reset.tolerance."""
 _LEAD = 0.3
 """The most of a step by which the policy looks before its tick."""
 _ANSWER, _GLANCE = 0.2, 0.02
 """Seconds: for the safety node to take an action up, and between looks while waiting."""
-
-
-class Interrupted(Exception):
-    """The robot cannot go on for now."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +51,7 @@ class Pilot:
         self.closed, self._printed = False, ""
         self.waiting: Callable[[str], None] = lambda why: None
         """It is told what is being waited for."""
+        self.homing = Homing(rig, body, self)
 
     def step(self, action: Vector) -> Beat:
         """Send `action` on its tick. It returns in time for the next to be worked out."""
@@ -79,6 +75,10 @@ class Pilot:
             time.sleep(0.002)
         return Beat(status, self.sense(), late)
 
+    def pause(self) -> None:
+        """The next step is due whenever it is sent."""
+        self._due = None
+
     def sense(self) -> dict[str, Any]:
         try:
             return self._link.sense()
@@ -92,11 +92,11 @@ class Pilot:
         """
         for _ in self._while(lambda: "the reset keeps being interrupted", quietly=True):
             with suppress(Interrupted):
-                self._ready()
-                self._go_home(start)
-                home, stops = self._body.where(self.sense()), self._ready().stops
+                self.ready()
+                self.homing.go_home(start)
+                home, stops = self._body.where(self.sense()), self.ready().stops
                 self._lay_out(start)
-                status, self._due = self._ready(), None
+                status, self._due = self.ready(), None
                 moved = np.abs(self._body.where(self.sense()) - home) > self._body.space.lead
                 if status.stops != stops or moved.any():
                     continue
@@ -120,7 +120,7 @@ class Pilot:
             self._alive()
             time.sleep(_GLANCE)
 
-    def _ready(self) -> Status:
+    def ready(self) -> Status:
         for _ in self._while(self._obstacle):
             if not self._obstacle() and (status := self._link.status()):
                 return status
@@ -142,53 +142,6 @@ class Pilot:
         except Interrupted as error:
             return str(error)
         return "the operator has control" if status.control in ("operator", "aligning") else ""
-
-    def _go_home(self, start: Start) -> None:
-        robot, space = self._rig.robot, self._body.space
-        if self._rig.dry_run:
-            return
-        if robot.reset.scene == "operator" and self.sense().get("gripper", 1) < _OPEN:
-            self.ask("the gripper is about to open; take what it holds, and press Reset")
-            self._ready()
-        home, size = space.home.copy(), 3 if robot.cartesian else len(space.home)
-        chance = np.random.default_rng((start.seed, _RESET_STREAM))
-        home[:size] += chance.uniform(-1, 1, size) * robot.reset.jitter * space.free[:size]
-        deadline, self._due = time.monotonic() + robot.reset.seconds, None
-        self.waiting("the arm is going home")
-        for place in (*robot.reset.via, home):
-            goal = space.inside(np.concatenate([place, space.home[len(place) :]]))
-            if not self._go(goal, deadline):
-                self.ask("the arm did not get home; free it, and press Reset")
-                raise Interrupted
-
-    def _go(self, goal: Vector, deadline: float) -> bool:
-        """Readings are of the past, and an arm that is steered by them overshoots. So the way is
-        counted in what has been sent. A tool that then rests short of `goal` sets out again."""
-        robot, body, space = self._rig.robot, self._body, self._body.space
-        near = robot.reset.tolerance * space.lead
-        oldest = max(sensor.max_age for sensor in robot.sensors.values())
-        sensed, rested = self.sense(), 0.0
-        at = sent = body.where(sensed)
-        while time.monotonic() < deadline:
-            motion = space.motion(sent, goal) * space.free
-            motion /= max(np.abs(motion / (robot.reset.speed * space.step)).max(), 1)
-            motion *= sensed.get("gripper", 1) > 0.5  # Not with a thing still in its hand.
-            arm = motion[space.free] if robot.cartesian else sent + motion
-            beat = self.step(np.append(arm, [1.0] * bool(robot.gripper)))
-            if beat.status.spoiled or beat.status.taken_over:
-                raise Interrupted
-            sensed, executed = beat.sensed, np.array(beat.status.executed[: len(arm)])
-            motion[space.free] = executed if robot.cartesian else executed - sent
-            before, at, sent = at, body.where(sensed), space.moved(sent, motion)
-            gained = space.motion(before, at) * np.sign(space.motion(before, goal))
-            still = (np.maximum(np.abs(motion), gained) <= _STILL * near).all()
-            there = (np.abs(space.motion(at, goal)) <= near).all()
-            if still and there and sensed.get("gripper", 1) > _OPEN:
-                return True
-            rested = rested + self._period if still else 0.0
-            if robot.cartesian and rested > oldest:
-                sent, rested = at, 0.0
-        return False
 
     def _lay_out(self, start: Start) -> None:
         scene = self._rig.robot.reset.scene

@@ -1,15 +1,14 @@
 """What every node must agree on, and what a job on a robot adds to that."""
 
+import os
 from dataclasses import dataclass, field, fields
 from typing import Annotated
 
 from real.robot import Robot, require_name
 from real.teleop import Device
-from vla.config import Bound, Fraction, NonNegative, Positive
+from vla.config import Bound, Fraction, NonNegative
 
 REHEARSAL_DOMAIN = 87
-AWAITED = "take over to begin"
-"""What a run is doing until a demonstration begins."""
 
 
 @dataclass
@@ -64,19 +63,15 @@ class Rig:
         return Rig(**{own.name: getattr(self, own.name) for own in fields(Rig)})
 
     @property
+    def ros_domain(self) -> int:
+        if self.domain is not None:
+            return self.domain
+        return REHEARSAL_DOMAIN if self.simulate else int(os.environ.get("ROS_DOMAIN_ID") or 0)
+
+    @property
     def action_topic(self) -> str:
         """A dry run has its own, which no safety node that moves a robot can hear."""
         return self.topic("dry_action" if self.dry_run else "action")
 
     def topic(self, name: str) -> str:
         return f"/{self.namespace.strip('/')}/{name}"
-
-
-@dataclass
-class TaskConfig:
-    instructions: tuple[str, ...] = ()
-    """They take turns. A rehearsal has the tasks of its sim= instead."""
-    seconds: Annotated[float | None, Positive] = None
-    """The time limit of an episode. By default 10, or in a rehearsal that of its tasks."""
-    verdict_seconds: Annotated[float | None, NonNegative] = None
-    """The wait for a verdict once time is up. By default 2, or with a scripted operator none."""

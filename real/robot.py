@@ -211,13 +211,19 @@ class Robot:
     recover: tuple[Call, ...] = ()
     """Sent to the driver to lift a stop of its own."""
     units: Literal["si", "lerobot"] = "si"
-    """What a policy has joints in: radians and a gripper of 0 to 1, or degrees and 0 to 100."""
+    """What a policy has joints in: radians and a gripper of 0 to 1, or LeRobot's, with 0 to 100."""
+    lerobot_units: Literal["degrees", "range"] | None = None
+    """For data that does not say: degrees, or -100 to 100 of each joint's calibrated range."""
+    calibration: str | None = None
+    """LeRobot's calibration file for this arm, which has those ranges."""
     sim_time: bool = False
     """Stamp, and count steps, by /clock. Watchdogs never do."""
     simulated: bool = False
     """Whether there is no such robot, so that the simulated one always stands in."""
     sim: str = "mujoco"
     """The sim= whose arm stands in for it in a rehearsal."""
+    sim_driver: Literal["generic", "franka", "ur", "lerobot"] = "generic"
+    """The driver whose behaviour is simulated then."""
 
     def __post_init__(self) -> None:
         self.cameras = {name: camera for name, camera in self.cameras.items() if camera}

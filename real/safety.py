@@ -65,6 +65,8 @@ class Status:
     """How often it has been held or disarmed, so that none is missed between two looks."""
     stops: int = 0
     """The same for stops."""
+    advice: str = ""
+    """What the operator should do about the state, if it takes more than a press of Arm."""
 
 
 class Guard:

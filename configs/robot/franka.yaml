@@ -1,5 +1,6 @@
 # An FR3 with its hand: franka_ros2 3.4, and the Cartesian impedance controller of crisp_controllers.
 # Copy it, and set the cameras, home and limits for your own table.
+sim_driver: franka
 command: {kind: pose, topic: /target_pose}
 frame: base
 joints:

@@ -3,6 +3,7 @@
 control_hz: 30
 units: lerobot
 sim: so101
+sim_driver: lerobot
 command: {kind: joints, topic: /follower/joint_commands}
 joints:
   topic: /follower/joint_states

@@ -1,6 +1,7 @@
 # A UR arm with a Robotiq 2F-85: Universal_Robots_ROS2_Driver 3.8, through MoveIt Servo 2.12 as
 # ur_moveit_config sets it up. Launch that with launch_servo:=true, and activate
 # forward_position_controller. Copy this, and set the cameras, home and limits for your own table.
+sim_driver: ur
 command: {kind: twist, topic: /servo_node/delta_twist_cmds, timeout: 0.1}
 frame: base  # That of the controller's own poses, which is not base_link.
 joints:

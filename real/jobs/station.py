@@ -19,8 +19,9 @@ from real.nodes import Node, Supervisor, plan
 from real.pilot import Pilot
 from real.rehearsal.arm import tabletop
 from real.rehearsal.hands import stick_of
-from real.rig import Rig, TaskConfig
+from real.rig import Rig
 from real.ros2 import require_ros
+from real.task import TaskConfig
 from real.teleop import Stick
 from sims.env import EnvConfig, NamedTask, TaskInfo
 from sims.tabletop import TabletopConfig

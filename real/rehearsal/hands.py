@@ -9,10 +9,11 @@ from torch import Tensor
 
 from algos.operators.operator import OperatorConfig
 from real.rehearsal.arm import HZ, SimulatedArm
-from real.rig import AWAITED, Rig
+from real.rig import Rig
 from real.robot import AXES
 from real.safety import Status
 from real.space import Vector, space_of
+from real.task import AWAITED
 from real.teleop import Stick
 from sims import ik
 from vla.data.start import Start

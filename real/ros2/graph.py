@@ -21,7 +21,7 @@ from rclpy.serialization import deserialize_message
 from rclpy.signals import SignalHandlerOptions
 from std_msgs.msg import String
 
-from real.rig import REHEARSAL_DOMAIN, Rig
+from real.rig import Rig
 from real.ros2 import loopback
 from vla.files import to_json
 
@@ -68,14 +68,15 @@ class Inbox:
 
 class Graph:
     def __init__(self, name: str, rig: Rig, *, sim_time: bool | None = None) -> None:
-        domain = rig.domain
         if rig.simulate:
             os.environ.update(loopback())
-            domain = REHEARSAL_DOMAIN if domain is None else domain
         self._context = rclpy.Context()
         no_signals = SignalHandlerOptions.NO  # The process must outlive one, to hold the arm.
         rclpy.init(
-            args=[], context=self._context, domain_id=domain, signal_handler_options=no_signals
+            args=[],
+            context=self._context,
+            domain_id=rig.ros_domain,
+            signal_handler_options=no_signals,
         )
         self.sim_time = rig.robot.sim_time if sim_time is None else sim_time
         self.rig, self._polled = rig, _Polled()

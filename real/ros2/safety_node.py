@@ -11,6 +11,7 @@ from sensor_msgs.msg import JointState, Joy
 from std_msgs.msg import String
 from std_srvs.srv import Trigger
 
+from real.local import Listener
 from real.rig import Rig
 from real.ros2.driver import Driver
 from real.ros2.graph import Graph, as_json, stamp_of, ticks
@@ -43,6 +44,7 @@ class SafetyNode:
         self._status = graph.outlet(String, rig.topic("status"))
         for request in (*REQUESTS, *WORDS):
             graph.node.create_service(Trigger, rig.topic(request), partial(self._serve, request))
+        self._requests = Listener(rig, "safety")
         self._told, self._told_at, self._looked_at, self._served_at = Status(), 0.0, 0.0, 0.0
 
     def tick(self) -> None:
@@ -60,6 +62,7 @@ class SafetyNode:
             action = self._actions.read(data)
             late = abs(graph.clock() - stamp_of(data)) > _ACTION_AGE
             guard.act(action.header.frame_id, action.name, np.array(action.position), late, now)
+        self._requests.poll(lambda message: {"refusal": guard.ask(message["request"], now)})
         self._command(now)
         status = replace(guard.status(), dry_run=not self._driver)
         if self._differs(status) or now - self._told_at > _HEARTBEAT:
@@ -76,6 +79,7 @@ class SafetyNode:
         for _ in range(3):
             self._command(time.monotonic())
             time.sleep(0.01)
+        self._requests.close()
 
     def _command(self, now: float) -> None:
         order = self._guard.update(now)
