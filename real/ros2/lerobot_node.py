@@ -3,6 +3,9 @@
     python lerobot_node.py --robot.type=so101_follower --robot.port=/dev/ttyACM0 --robot.id=ID
     python lerobot_node.py --teleop.type=so101_leader --teleop.port=/dev/ttyACM1 --teleop.id=ID
 
+An arm on serial servos keeps its torque when the node ends, and when it connects. The same command
+with --limp=true turns the torque off.
+
 It runs in LeRobot's Python, so it imports nothing of Hone. It imports LeRobot and ROS 2 only once
 it can report their absence, and heed a signal.
 """
@@ -28,6 +31,9 @@ _REPEAT = 5.0
 """Seconds between complaints about the same thing."""
 _UNITS = {"degrees": (math.degrees(1), 100.0), "radians": (1.0, 1.0)}
 """What a device calls one radian, and an open gripper."""
+_MOVING_REGISTERS = ("Operating_Mode", "Phase")
+"""A servo that has torque may move when one of these is changed."""
+_LIMP = "Support the arm, and run the same command with --limp=true"
 
 
 class Refusal(Exception):
@@ -56,8 +62,9 @@ class Bridge:
 
     def start(self) -> None:
         seen = self._read()
-        # Connecting turns the torque on, and a servo may still have the goal of an earlier run.
-        if getattr(self._device, "supports_position_hold", False):
+        # Connecting turns the torque on, and a motor may still have the goal of an earlier run.
+        # Serial servos have been seen to. To send them their sagged pose would lower them further.
+        if getattr(self._device, "supports_position_hold", False) and not servo_arms(self._device):
             self._send({name: seen[f"{name}.pos"] for name in self._scales})
 
     def tick(self) -> None:
@@ -108,7 +115,7 @@ class Bridge:
 
     @contextmanager
     def _surviving(self, trouble: str) -> Iterator[None]:
-        """To end would turn the torque off, and drop the arm for one garbled packet."""
+        """One garbled packet must not end the node."""
         try:
             yield
         except Exception as error:
@@ -120,6 +127,11 @@ class Bridge:
 def types_named(kind: str) -> list[str]:
     """On the command line. A config's own `type` may be an alias: so100 for so101."""
     return re.findall(rf"--{kind}\.(?:\w+\.)*type[= ](\S+)", " ".join(sys.argv))
+
+
+def flag_given(key: str) -> bool:
+    """Whether the command line sets that key of the device, or of one of its arms."""
+    return any(re.match(rf"--(robot|teleop)\.(\w+\.)*\w*{key}(=|$)", word) for word in sys.argv)
 
 
 def register(package: str, registry: Any, wanted: list[str]) -> None:
@@ -159,6 +171,8 @@ def read_settings() -> Any:
         """Of readings and commands."""
         units: str | None = None
         """For a device that does not say: degrees (a gripper of 0 to 100) or radians (0 to 1)."""
+        limp: bool = False
+        """Turn the torque off, and end. The arm falls unless it is supported."""
 
     try:
         settings = draccus.parse(Settings)
@@ -178,6 +192,14 @@ def standardise(config: Any) -> None:
     from lerobot.cameras import ColorMode
 
     if is_dataclass(config):
+        # False was the default up to LeRobot 0.4.3, and there only a flag shows that it is meant.
+        chosen = getattr(type(config), "use_degrees", False) or flag_given("use_degrees")
+        if chosen and not getattr(config, "use_degrees", True):
+            raise Refusal(
+                "use_degrees=false would have no effect: this node's topics are in radians. Leave "
+                "it out. For a policy or data in -100 to 100, give Hone robot.lerobot_units=range "
+                "and robot.calibration=FILE."
+            )
         for key, value in {"use_degrees": True, "color_mode": ColorMode.RGB}.items():
             if hasattr(config, key):
                 setattr(config, key, value)
@@ -208,34 +230,129 @@ def scale_of(device: Any, joint: str, units: str | None) -> float:
     return _UNITS[units][gripper]
 
 
-@contextmanager
-def connected(settings: Any) -> Iterator[Any]:
-    from lerobot.robots import make_robot_from_config
-    from lerobot.teleoperators import make_teleoperator_from_config
+def servo_arms(device: Any) -> list[Any]:
+    """It, or those of its two arms, that are on a bus of Feetech or Dynamixel servos."""
+    arms = (device, getattr(device, "left_arm", None), getattr(device, "right_arm", None))
+    return [arm for arm in arms if hasattr(getattr(arm, "bus", None), "normalized_data")]
 
-    kind, config = ("robot", settings.robot) if settings.robot else ("teleop", settings.teleop)
-    name = (types_named(kind) or [config.type])[0]
-    standardise(config)
-    device = (make_robot_from_config if settings.robot else make_teleoperator_from_config)(config)
+
+@contextmanager
+def opened(bus: Any) -> Iterator[Any]:
+    """The bus alone, so that no servo is configured, and none loses its torque."""
+    bus.connect()
     try:
-        device.connect(calibrate=False)
-    except Exception as error:
-        raise Refusal(
-            f"{name} did not connect. Check its power, --{kind}.port and any cameras, and "
-            f"that you may open them. {error}"
-        ) from error
-    try:
-        if not device.is_calibrated:
-            flags = [key for key in ("port", "id") if getattr(config, key, None)]
-            stored = device.calibration_fpath
-            raise Refusal(
-                f"The calibration {stored} {'does not fit' if stored.exists() else 'is missing'}. "
-                f"Check --{kind}.id, or run: lerobot-calibrate --{kind}.type={name} "
-                + " ".join(f"--{kind}.{key}={getattr(config, key)}" for key in flags)
-            )
-        yield device
+        yield bus
     finally:
-        device.disconnect()
+        bus.disconnect(False)
+
+
+@contextmanager
+def keeping_pose(bus: Any) -> Iterator[None]:
+    """While LeRobot configures the servos, those with torque keep it, and the rest stay put.
+
+    Left alone, it turns every servo off and then on, towards whatever goal each last had.
+    """
+    disable, enable, write = bus.disable_torque, bus.enable_torque, bus.write
+
+    def raw(register: str, motor: str) -> Any:
+        return bus.read(register, motor, normalize=False, num_retry=2)
+
+    def without_torque(motors: str | list[str] | None) -> list[str]:
+        named = [motors] if isinstance(motors, str) else motors or bus.motors
+        return [motor for motor in named if not raw("Torque_Enable", motor)]
+
+    def disable_torque(motors: str | list[str] | None = None, num_retry: int = 0) -> None:
+        for motor in without_torque(motors):  # This also unlocks its settings.
+            disable(motor, num_retry)
+
+    def enable_torque(motors: str | list[str] | None = None, num_retry: int = 0) -> None:
+        for motor in without_torque(motors):
+            write("Goal_Position", motor, raw("Present_Position", motor), normalize=False)
+            enable(motor, num_retry)
+
+    def write_changes(register: str, motor: str, value: Any, **options: Any) -> None:
+        if raw("Torque_Enable", motor):
+            if raw(register, motor) == value:
+                return
+            if register in _MOVING_REGISTERS:
+                raise Refusal(f"{motor} has torque, and its {register} must change. {_LIMP} first.")
+        write(register, motor, value, **options)
+
+    bus.disable_torque, bus.enable_torque, bus.write = disable_torque, enable_torque, write_changes
+    try:
+        yield
+    finally:
+        del bus.disable_torque, bus.enable_torque, bus.write
+
+
+class Connection:
+    def __init__(self, settings: Any) -> None:
+        from lerobot.robots import make_robot_from_config
+        from lerobot.teleoperators import make_teleoperator_from_config
+
+        self._kind = "robot" if settings.robot else "teleop"
+        self._config = config = settings.robot or settings.teleop
+        self._name = (types_named(self._kind) or [config.type])[0]
+        standardise(config)
+        make = make_robot_from_config if settings.robot else make_teleoperator_from_config
+        self._device = make(config)
+        self._arms = servo_arms(self._device)
+        self._followers = self._arms if settings.robot else []
+        if not flag_given("disable_torque_on_disconnect"):
+            for arm in self._followers:
+                arm.config.disable_torque_on_disconnect = False
+
+    def __enter__(self) -> Any:
+        with self._explained(), ExitStack() as stack:
+            for arm in self._arms:  # First, since the port may be that of another arm, in mid-air.
+                with opened(arm.bus):
+                    self._require_calibrated(arm)
+            for arm in self._followers:
+                stack.enter_context(keeping_pose(arm.bus))
+            self._device.connect(calibrate=False)
+        try:
+            self._require_calibrated(self._device)
+        except Refusal:
+            self._device.disconnect()
+            raise
+        return self._device
+
+    def __exit__(self, *exception: object) -> None:
+        self._device.disconnect()
+        if not all(arm.config.disable_torque_on_disconnect for arm in self._followers):
+            with suppress(OSError):  # Its terminal may be gone.
+                print(f"The arm keeps its torque. {_LIMP} to turn that off.", flush=True)
+
+    def turn_torque_off(self) -> None:
+        if not self._arms:
+            raise Refusal(f"--limp is for Feetech and Dynamixel servos, and {self._name} has none.")
+        with self._explained():
+            for arm in self._arms:
+                with opened(arm.bus) as bus:
+                    bus.disable_torque(num_retry=5)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except Refusal:
+            raise
+        except Exception as error:
+            raise Refusal(
+                f"{self._name} did not connect. Check its power, --{self._kind}.port and any "
+                f"cameras, and that you may open them. {error}"
+            ) from error
+
+    def _require_calibrated(self, device: Any) -> None:
+        if device.is_calibrated:
+            return
+        kind, config, stored = self._kind, self._config, device.calibration_fpath
+        flags = [key for key in ("port", "id") if getattr(config, key, None)]
+        raise Refusal(
+            f"The calibration {stored} {'does not fit' if stored.exists() else 'is missing'}. "
+            f"Check --{kind}.id, or run: lerobot-calibrate --{kind}.type={self._name} "
+            + " ".join(f"--{kind}.{key}={getattr(config, key)}" for key in flags)
+        )
 
 
 def run(stopping: Callable[[], bool]) -> None:
@@ -253,13 +370,18 @@ def run(stopping: Callable[[], bool]) -> None:
         ) from error
     if stopping():
         return
+    connection = Connection(settings)
+    if settings.limp:
+        connection.turn_torque_off()
+        print("The torque is off.")
+        return
     with ExitStack() as stack:
         rclpy.init(args=arguments, signal_handler_options=SignalHandlerOptions.NO)
         stack.callback(rclpy.try_shutdown)
         namespace = settings.namespace or ("/follower" if settings.robot else "/leader")
         node = rclpy.create_node("lerobot", namespace=namespace, start_parameter_services=False)
         stack.callback(node.destroy_node)
-        device = stack.enter_context(connected(settings))
+        device = stack.enter_context(connection)
         joints = [k.removesuffix(".pos") for k in device.action_features if k.endswith(".pos")]
         if not joints:
             raise Refusal(f"{device.name} has no joint positions: no action's name ends in .pos.")
@@ -284,8 +406,9 @@ def main() -> int:
     here = Path(__file__).resolve().parent
     sys.path[:] = [folder for folder in sys.path if Path(folder).resolve() != here]
     signals: list[int] = []
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda received, _: signals.append(received))
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # As by nohup.
+            signal.signal(number, lambda received, _: signals.append(received))
     try:
         run(lambda: bool(signals))
     except Exception as error:  # LeRobot, its plugins and rclpy report bad input with any class.

@@ -2,22 +2,29 @@
 
 import fcntl
 import itertools
+import json
 import os
 import select
 import shutil
+import signal
 import struct
+import subprocess
 import threading
 import time
 import tty
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 from real.ros2 import loopback
+from tests.commands import ROOT
 from tests.peers import UV_INSTALL, _cache, digest, lerobot_python, made
 
 WHEELS = ("ros-rclpy[fastrtps]==7.1.6", "ros-sensor-msgs==5.3.6", "rustypot==1.16.0")
 JOINTS = ("shoulder_pan", "shoulder_lift", "elbow_flex", "wrist_flex", "wrist_roll", "gripper")
 LOW, HIGH = 1000, 3000
-MODEL, LIMITS, TORQUE, GOAL, PRESENT = 3, 9, 40, 42, 56
+NODE = ROOT / "real" / "ros2" / "lerobot_node.py"
+START = [2000, 2512, 1488, 2100, 1900, 1500]
+PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+MODEL, LIMITS, GAIN, MODE, TORQUE, GOAL, PRESENT = 3, 9, 21, 33, 40, 42, 56
 """Addresses in an STS3215."""
 _READ, _WRITE, _SYNC_READ, _SYNC_WRITE = 2, 3, 0x82, 0x83
 
@@ -112,7 +119,10 @@ def install_plugin(folder):
 
 @contextmanager
 def free_domain():
-    """One that no test in another process has."""
+    """HONE_TEST_DOMAIN, or else one that no test in another process has."""
+    if chosen := os.environ.get("HONE_TEST_DOMAIN"):
+        yield chosen
+        return
     for domain in itertools.cycle(range(60, 70)):
         with (_cache() / f"domain-{domain}.lock").open("w") as lock:
             try:
@@ -146,8 +156,51 @@ def ros_variables():
     }
 
 
+@contextmanager
+def node_variables(folder):
+    """The node's environment, with the plugin and a calibration called `mine` in `folder`."""
+    own = ros_variables()
+    install_plugin(folder)
+    ends = {"drive_mode": 0, "homing_offset": 0, "range_min": LOW, "range_max": HIGH}
+    calibration = {name: {"id": number, **ends} for number, name in enumerate(JOINTS, 1)}
+    for kind in ("robots/so_follower", "teleoperators/so_leader"):
+        (folder / kind).mkdir(parents=True)
+        (folder / kind / "mine.json").write_text(json.dumps(calibration))
+    own["PYTHONPATH"] += f"{os.pathsep}{folder}"
+    own |= dict.fromkeys(("HF_LEROBOT_CALIBRATION", "HF_LEROBOT_HOME", "ROS_HOME"), str(folder))
+    with free_domain() as domain:
+        yield os.environ | own | {"ROS_DOMAIN_ID": domain}
+
+
+def follower(servos):
+    return "--robot.type=so101_follower", f"--robot.port={servos.port}", "--robot.id=mine"
+
+
+@contextmanager
+def running(variables, *flags, end=signal.SIGINT, node=NODE):
+    with subprocess.Popen([lerobot_python(), node, *flags], env=variables, **PIPES) as process:
+        try:
+            assert " is on /" in process.stdout.readline(), process.stderr.read()
+            yield
+            process.send_signal(end)
+            complaints = process.communicate(timeout=20)[1]
+            assert (process.returncode, "Traceback" in complaints) == (0, False), complaints
+        finally:
+            process.kill()
+
+
+def holds_when_node_ends(variables, node=NODE):
+    """Asserts that an arm neither falls nor leaps through three runs of the node at `node`."""
+    with closing(Servos(START)) as servos:
+        for end in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            with running(variables, *follower(servos), end=end, node=node):
+                assert not servos.falls, "the arm lost its torque as the node connected"
+            assert (servos.torque, servos.falls) == ({1}, 0), f"the arm fell at {end.name}"
+            assert not servos.moves, "the arm leapt to a goal that nobody sent"
+
+
 class Servos:
-    """Six STS3215s, which are at once where they are told to be."""
+    """Six STS3215s. One that has torque is at once at its goal, which is stale to begin with."""
 
     def __init__(self, positions):
         self._memory = {number: bytearray(256) for number in range(1, 7)}
@@ -155,6 +208,9 @@ class Servos:
             struct.pack_into("<H", memory, MODEL, 777)
             struct.pack_into("<HH", memory, LIMITS, LOW, HIGH)
             struct.pack_into("<H", memory, PRESENT, position)
+            struct.pack_into("<H", memory, GOAL, LOW)
+        self.falls = self.moves = 0
+        """How often a servo has lost its torque, and has moved."""
         self.goals, self.silent, self._open = [], False, True
         self._near, self._far = os.openpty()
         tty.setraw(self._far)
@@ -169,6 +225,16 @@ class Servos:
     @property
     def positions(self):
         return [struct.unpack_from("<H", memory, PRESENT)[0] for memory in self._memory.values()]
+
+    def hold(self):
+        for memory in self._memory.values():
+            memory[GOAL : GOAL + 2], memory[TORQUE] = memory[PRESENT : PRESENT + 2], 1
+
+    def register(self, address, value=None):
+        """The values that the servos have in a register of one byte, after any new `value`."""
+        for memory in self._memory.values() if value is not None else ():
+            memory[address] = value
+        return {memory[address] for memory in self._memory.values()}
 
     def close(self):
         self._open = False
@@ -202,8 +268,13 @@ class Servos:
         return b""
 
     def _write(self, number, address, data):
-        for place in (GOAL, PRESENT) if address == GOAL else (address,):
-            self._memory[number][place : place + len(data)] = data
+        memory = self._memory[number]
+        had = memory[TORQUE]
+        memory[address : address + len(data)] = data
+        self.falls += had and not memory[TORQUE]
+        if memory[TORQUE]:
+            self.moves += memory[PRESENT : PRESENT + 2] != memory[GOAL : GOAL + 2]
+            memory[PRESENT : PRESENT + 2] = memory[GOAL : GOAL + 2]
 
     def _status(self, number, address, size):
         body = bytes([number, size + 2, 0, *self._memory[number][address : address + size]])

@@ -7,7 +7,7 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import closing, contextmanager
+from contextlib import closing
 from itertools import pairwise
 from types import SimpleNamespace
 
@@ -16,16 +16,22 @@ import numpy as np
 import pytest
 
 from real.ros2.lerobot_node import Refusal, scale_of
-from tests.commands import ROOT
 from tests.peers import lerobot_python
 from tests.real import lerobot_devices as devices
-from tests.real.lerobot_devices import HIGH, JOINTS, LOW, Servos
+from tests.real.lerobot_devices import (
+    HIGH,
+    JOINTS,
+    LOW,
+    NODE,
+    PIPES,
+    START,
+    Servos,
+    follower,
+    running,
+)
 
 pytestmark = [pytest.mark.slow, pytest.mark.long]
-NODE = ROOT / "real" / "ros2" / "lerobot_node.py"
-START = [2000, 2512, 1488, 2100, 1900, 1500]
 TICK = math.tau / 4095
-PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
 
 
 def pose(ticks):
@@ -42,17 +48,8 @@ def eventually(condition):
 
 @pytest.fixture(scope="module")
 def variables(tmp_path_factory):
-    folder, own = tmp_path_factory.mktemp("lerobot"), devices.ros_variables()
-    devices.install_plugin(folder)
-    ends = {"drive_mode": 0, "homing_offset": 0, "range_min": LOW, "range_max": HIGH}
-    calibration = {name: {"id": number, **ends} for number, name in enumerate(JOINTS, 1)}
-    for kind in ("robots/so_follower", "teleoperators/so_leader"):
-        (folder / kind).mkdir(parents=True)
-        (folder / kind / "mine.json").write_text(json.dumps(calibration))
-    own["PYTHONPATH"] += f"{os.pathsep}{folder}"
-    own |= dict.fromkeys(("HF_LEROBOT_CALIBRATION", "HF_LEROBOT_HOME", "ROS_HOME"), str(folder))
-    with devices.free_domain() as domain:
-        yield os.environ | own | {"ROS_DOMAIN_ID": domain}
+    with devices.node_variables(tmp_path_factory.mktemp("lerobot")) as own:
+        yield own
 
 
 @pytest.fixture(scope="module")
@@ -67,19 +64,6 @@ def peer(variables):
         yield call
 
 
-@contextmanager
-def running(variables, *flags, end=signal.SIGINT):
-    with subprocess.Popen([lerobot_python(), NODE, *flags], env=variables, **PIPES) as process:
-        try:
-            assert " is on /" in process.stdout.readline(), process.stderr.read()
-            yield
-            process.send_signal(end)
-            complaints = process.communicate(timeout=20)[1]
-            assert (process.returncode, "Traceback" in complaints) == (0, False), complaints
-        finally:
-            process.kill()
-
-
 def refusal(variables, *flags, python=None):
     command = [python or lerobot_python(), NODE, *flags]
     done = subprocess.run(command, env=variables, timeout=120, **PIPES)
@@ -91,21 +75,17 @@ class TestFollower:
     @pytest.fixture(scope="class")
     @classmethod
     def servos(cls, variables):
-        with closing(Servos(START)) as servos:
-            with running(
+        with (
+            closing(Servos(START)) as servos,
+            running(
                 variables,
-                "--robot.type=so101_follower",
-                f"--robot.port={servos.port}",
-                "--robot.id=mine",
-                "--robot.use_degrees=false",
+                *follower(servos),
                 "--robot.cameras={front: {type: red, width: 64, height: 48, fps: 10}}",
                 end=signal.SIGTERM,
-            ):
-                eventually(lambda: servos.goals)
-                assert servos.goals == [pytest.approx(START, abs=1)]
-                yield servos
-                assert servos.torque == {1}
-            assert servos.torque == {0}
+            ),
+        ):
+            assert (servos.torque, servos.positions) == ({1}, START)
+            yield servos
 
     def test_joints_are_stamped_radians_and_nothing_moves_unasked(self, servos, peer):
         began, goals = time.time(), len(servos.goals)
@@ -156,6 +136,50 @@ class TestFollower:
         servos.silent = False
         assert len(peer("hear", "/follower/joint_states", 3)) == 3
         assert servos.torque == {1}
+
+
+def test_the_arm_holds_through_every_signal_and_reconnection(variables):
+    devices.holds_when_node_ends(variables)
+
+
+@pytest.fixture
+def holding():
+    with closing(Servos(START)) as servos:
+        servos.hold()
+        yield servos
+
+
+def test_the_arm_holds_after_an_exception_and_is_configured_as_it_holds(variables, holding):
+    camera = "--robot.cameras={no-topic: {type: red, width: 64, height: 48, fps: 10}}"
+    assert "no-topic" in refusal(variables, *follower(holding), camera)
+    assert (holding.falls, holding.moves, holding.register(devices.GAIN)) == (0, 0, {16})
+
+
+def test_the_mode_of_a_servo_that_holds_is_not_changed(variables, holding):
+    holding.register(devices.MODE, 1)
+    assert "--limp=true" in refusal(variables, *follower(holding))
+    assert (holding.falls, holding.register(devices.MODE)) == (0, {1})
+
+
+def test_a_follower_on_the_leaders_port_does_not_fall(variables, holding):
+    holding.register(devices.LIMITS, 7)
+    flags = ("--teleop.type=so101_leader", f"--teleop.port={holding.port}", "--teleop.id=mine")
+    assert "does not fit" in refusal(variables, *flags)
+    assert not holding.falls
+
+
+def test_the_arm_goes_limp_when_it_is_asked_to(variables, holding):
+    command = [lerobot_python(), NODE, *follower(holding), "--limp=true"]
+    subprocess.run(command, env=variables, timeout=120, check=True, **PIPES)
+    assert (holding.torque, holding.moves) == ({0}, 0)
+    with running(variables, *follower(holding), "--robot.disable_torque_on_disconnect=true"):
+        assert holding.torque == {1}
+    assert holding.torque == {0}
+
+
+def test_a_wish_for_range_units_is_sent_to_the_key_that_grants_it(variables, holding):
+    words = refusal(variables, *follower(holding), "--robot.use_degrees=false")
+    assert "robot.lerobot_units=range" in words
 
 
 def test_a_leader_is_published_and_left_limp(variables, peer):
