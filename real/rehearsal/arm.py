@@ -1,4 +1,4 @@
-"""The tabletop's simulator as a robot: it follows whatever it was last sent, a tick at a time."""
+"""The tabletop's simulator as a robot's arm, its cameras and its scene."""
 
 from dataclasses import replace
 from typing import Any
@@ -7,15 +7,13 @@ import numpy as np
 import torch
 
 from real.robot import Robot
-from real.space import Vector, from_rotvec, inverse, multiply, to_rotvec
+from real.space import Vector
 from sims.env import EnvConfig
 from sims.tabletop import TabletopConfig, TabletopEnv
 from vla.data.start import Start
 from vla.errors import HoneError
 
 HZ = 50
-_STIFFNESS = np.repeat([1000.0, 30.0], 3)
-"""N/m and N m/rad. The wrench is what such a spring would give between the tool and its target."""
 
 
 def tabletop(sim: EnvConfig, robot: Robot) -> TabletopConfig:
@@ -36,11 +34,12 @@ def tabletop(sim: EnvConfig, robot: Robot) -> TabletopConfig:
 
 
 class SimulatedArm:
+    """What is true of it, whatever its driver reports. `pose` is the fingertips'."""
+
     def __init__(self, sim: EnvConfig, robot: Robot) -> None:
         env = tabletop(sim, robot).build(1)
         assert isinstance(env, TabletopEnv)
-        self.env, self._robot, self._all = env, robot, torch.tensor([True])
-        self._most = torch.tensor(env.physics.arm.max_speed) / robot.control_hz
+        self.env, self._all = env, torch.tensor([True])
         count, named = len(self.joints), len(robot.joints.names)
         if count < named or (count > named and not robot.cartesian):
             raise HoneError(
@@ -49,8 +48,6 @@ class SimulatedArm:
             )
         self._task = env.tasks[0]
         self.lay_out(Start(self._task.name, 0))
-        self.target, self.opening = self.pose if robot.cartesian else self.joints, 1.0
-        """A pose or joints, as the robot takes them; and the gripper's."""
 
     @property
     def joints(self) -> Vector:
@@ -62,34 +59,15 @@ class SimulatedArm:
         return torch.cat([world.tool_position[0], world.tool_quaternion[0]]).double().numpy()
 
     @property
+    def width(self) -> float:
+        return float(self.env.reading.world.gripper_width)
+
+    @property
     def succeeded(self) -> bool:
         return bool(self._task.success(self.env.reading.world))
 
-    def readings(self) -> dict[str, Any]:
-        reading = self.env.reading
-        return {
-            "joints": self.joints[: len(self._robot.joints.names)],
-            "pose": self.pose,
-            "gripper": float(reading.world.gripper_width) / self.env.physics.max_width,
-            "wrench": -_STIFFNESS * self._gap() if self._robot.cartesian else np.zeros(6),
-            "fault": bool(reading.unstable),
-        }
-
     def frames(self) -> dict[str, Any]:
         return {name: own[0].numpy() for name, own in self.env.physics.render(self._all).items()}
-
-    def drift(self, twist: Vector) -> None:
-        """Move the target on by a tick at that velocity."""
-        turn = multiply(from_rotvec(twist[3:] / HZ), self.target[3:])
-        self.target = np.concatenate([self.target[:3] + twist[:3] / HZ, turn])
-
-    def tick(self) -> None:
-        env, physics = self.env, self.env.physics
-        joints = torch.tensor(self._gap() if self._robot.cartesian else self.target).float()[None]
-        if self._robot.cartesian:
-            joints = env.controller.track(env.reading, joints, self._most)
-        physics.advance(self._all, joints, torch.tensor([self.opening * physics.max_width]))
-        env.reading = physics.read()
 
     def lay_out(self, start: Start) -> None:
         """As a person would: the things move, and the arm stays where it is."""
@@ -98,8 +76,3 @@ class SimulatedArm:
         env.reset([start])
         env.reset([replace(start, snapshot=arm + env.snapshots()[0][size:])])
         self._task = next(task for task in env.tasks if task.name == start.task)
-
-    def _gap(self) -> Vector:
-        pose, target = self.pose, self.target
-        turn = to_rotvec(multiply(target[3:], inverse(pose[3:])))
-        return np.concatenate([target[:3] - pose[:3], turn])

@@ -1,4 +1,4 @@
-"""An Operator at the simulated robot, whose one way to be heard is a joystick's messages."""
+"""An Operator at the simulated robot, who has a joystick and the console's Arm button."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from algos.operators.operator import OperatorConfig
+from real.local import ask_safety
 from real.rehearsal.arm import HZ, SimulatedArm
 from real.rig import Rig
 from real.robot import AXES
@@ -19,7 +20,7 @@ from sims import ik
 from vla.data.start import Start
 from vla.errors import HoneError
 
-_BUTTONS = ("hold", "open", "close", "arm", "success")
+_BUTTONS = ("hold", "open", "close", "success")
 _SURE = 3
 """Ticks for which the task must be done before it says so."""
 
@@ -43,7 +44,7 @@ class Hands:
         self._axes = [AXES.index(name[1:]) for name in arm.env.spec.action.names[:-1]]
         self._wanted: Tensor | None = None
         self._stick, self._spent, self._sure, self._ticks = np.zeros(6), 0, 0, 0
-        self._begun, self._seen = False, 0
+        self._rig, self._begun, self._seen = rig, False, 0
 
     def begin(self, start: Start) -> None:
         self._operator.begin(start, self._spent)
@@ -79,7 +80,8 @@ class Hands:
             down.add("hold")
         elif status and status.state == "disarmed" and "operator" not in status.reason:
             self._wanted = None
-            down |= {"arm"} if not status.holds and self._ticks % 10 < 5 else set()
+            if not status.holds and self._ticks % 10 == 0:
+                ask_safety(self._rig, "arm")
         return self._device.write(stick, down)
 
     def _as_motion(self, action: Vector) -> Tensor:

@@ -5,7 +5,6 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from functools import reduce
-from math import inf
 from typing import Any
 
 import cv2
@@ -15,26 +14,29 @@ from sensor_msgs.msg import JointState, Joy
 from std_msgs.msg import String
 
 from algos.operators.operator import OperatorConfig
-from real.rehearsal.arm import HZ, SimulatedArm
+from real.rehearsal.arm import HZ
+from real.rehearsal.drivers import SimulatedDriver, simulated
 from real.rehearsal.hands import Hands, stick_of
 from real.rig import Rig
 from real.robot import VALUE
 from real.ros2.driver import command_type, interface, set_pose, set_vectors
-from real.ros2.graph import Graph, Inbox, stamped, ticks
+from real.ros2.graph import Graph, Inbox, as_json, stamped, ticks
 from real.ros2.link import Statuses
 from real.ros2.sensors import kind_of, pose_of, positions, xyz
+from real.ros2.sim_vendor import VendorInterfaces
 from sims.env import EnvConfig
 from vla.config import build
 from vla.data.start import Start
 from vla.errors import HoneError
 
 _LEAPS = {"jump": 100.0, "rewind": -100.0}
-_DRILLS = ("freeze", "unplug", "fault", *_LEAPS)
 
 
 class SimNode:
-    def __init__(self, graph: Graph, arm: SimulatedArm, operator: OperatorConfig | None) -> None:
-        self._graph, self._arm, rig, robot = graph, arm, graph.rig, graph.rig.robot
+    def __init__(
+        self, graph: Graph, driver: SimulatedDriver, operator: OperatorConfig | None
+    ) -> None:
+        self._graph, self._driver, rig, robot = graph, driver, graph.rig, graph.rig.robot
         self._robot, self._flaws, self._chance = robot, rig.flaws, np.random.default_rng(0)
         self._outlets = {
             sensor.topic: graph.outlet(kind_of(robot, name), sensor.topic, reliable=sensor.reliable)
@@ -42,12 +44,16 @@ class SimNode:
         }
         self._commands = graph.inbox(command_type(robot.command), robot.command.topic, 1)
         grip = robot.gripper.command if robot.gripper else None
-        self._grips = grip and graph.inbox(interface(grip.type), grip.name, 1, reliable=True)
+        self._grips: Inbox | None = None
+        if grip and "/msg/" in grip.type:
+            self._grips = graph.inbox(interface(grip.type), grip.name, 1, reliable=True)
+        self._vendor = VendorInterfaces(graph, driver)
+        self._truth = graph.outlet(String, rig.topic("truth"))
         self._clock = graph.outlet(Clock, "/clock") if robot.sim_time else None
         self._scenes = graph.inbox(String, rig.topic("scene"), 1, reliable=True)
         self._laid_out = graph.outlet(String, rig.topic("scene_done"))
-        self._drills = graph.inbox(String, rig.topic("drill"), 4, reliable=True)
-        self._hands = Hands(operator, arm, rig) if operator else None
+        self._drills = graph.inbox(String, rig.topic("drill"), 16, reliable=True)
+        self._hands = Hands(operator, driver.arm, rig) if operator else None
         if self._hands:
             self._joy = graph.outlet(Joy, stick_of(rig).topic)
             self._actions = graph.inbox(JointState, rig.action_topic, 1)
@@ -55,12 +61,10 @@ class SimNode:
             self._status = Statuses(graph)
         self._under_way: deque[tuple[float, Callable[[Any], object], Any]] = deque()
         self._news: dict[str, Any] = {}
-        self._broken: set[str] = set()
-        self._twist, self._twisted = np.zeros(6), -inf
-        self._scene, self._now, self._ticks, self._leap = "", 0.0, 0, 0.0
+        self._scene, self._now, self._leap = "", 0.0, 0.0
 
     def tick(self, now: float) -> None:
-        self._now, self._ticks, robot = now, self._ticks + 1, self._robot
+        self._now, driver, robot = now, self._driver, self._robot
         self._drill()
         self._lay_out()
         if self._hands:
@@ -69,18 +73,21 @@ class SimNode:
         if self._grips:
             self._receive(self._grips, self._grasp)
         self._deliver()
-        if now - self._twisted <= (robot.command.timeout or -inf):
-            self._arm.drift(self._twist)
-        self._arm.tick()
+        self._vendor.receive()
+        driver.tick()
+        self._vendor.publish()
         stamp = self._clocked()
         if self._clock:
             self._clock.publish(Clock(clock=stamped(Joy(), stamp).header.stamp))
         for topic, message in self._readings().items():
-            self._post(self._outlets[topic].publish, _stamped(message, stamp, robot.frame))
+            frame = driver.wrench_frame if hasattr(message, "wrench") else robot.frame
+            self._post(self._outlets[topic].publish, _stamped(message, stamp, frame))
         self._deliver()
+        if self._truth.get_subscription_count():
+            self._truth.publish(as_json(driver.truth()))
 
     def _clocked(self) -> float:
-        return (1000 + self._ticks / HZ if self._clock else self._graph.clock()) + self._leap
+        return (1000 + self._driver.now if self._clock else self._graph.clock()) + self._leap
 
     def _post(self, deliver: Callable[[Any], object], message: Any) -> None:
         if self._chance.random() >= self._flaws.drops:
@@ -97,12 +104,12 @@ class SimNode:
             self._post(obey, message)
 
     def _obey(self, message: Any) -> None:
-        robot, arm, gripper = self._robot, self._arm, self._robot.gripper
+        robot, driver, gripper = self._robot, self._driver, self._robot.gripper
         if robot.command.kind == "pose":
-            arm.target = pose_of(robot.frame, message)
+            driver.publishers = self._graph.node.count_publishers(robot.command.topic)
+            driver.command(pose_of(robot.frame, message))
         elif robot.command.kind == "twist":
-            self._twist = np.array([*xyz(message.twist.linear), *xyz(message.twist.angular)])
-            self._twisted = self._now
+            driver.command([*xyz(message.twist.linear), *xyz(message.twist.angular)])
         else:
             names = [*robot.joints.names]
             if gripper and not gripper.command:
@@ -111,38 +118,38 @@ class SimNode:
                 message = JointState(name=names, position=message.data)
             elif hasattr(message, "points"):
                 message = JointState(name=message.joint_names, position=message.points[0].positions)
-            arm.target, rest = np.split(positions(message, names), [len(robot.joints.names)])
-            if gripper and len(rest):
-                arm.opening = gripper.opening(float(rest[0]))
+            driver.command(positions(message, names))
 
     def _grasp(self, message: Any) -> None:
         gripper = self._robot.gripper
         assert gripper
         assert gripper.command
         path = next(k for k, given in gripper.command.fields.items() if given in (VALUE, [VALUE]))
-        value = np.ravel(reduce(getattr, path.split("."), message))[0]
-        self._arm.opening = float(np.clip(gripper.opening(value), 0, 1))
+        self._driver.grip(float(np.ravel(reduce(getattr, path.split("."), message))[0]))
 
     def _readings(self) -> dict[str, Any]:
         """By topic."""
-        robot, read, made = self._robot, self._arm.readings(), {}
-        joints = dict(zip(robot.joints.names, self._noisy(read["joints"]).tolist(), strict=True))
-        states = {robot.joints.topic: joints}
-        if gripper := robot.gripper:
+        robot, driver, made = self._robot, self._driver, {}
+        read = driver.readings()
+        states: dict[str, dict[str, float]] = {}
+        if "joints" in read:
+            joints = self._noisy(read["joints"]).tolist()
+            states[robot.joints.topic] = dict(zip(robot.joints.names, joints, strict=True))
+        if (gripper := robot.gripper) and "gripper" in read:
             states.setdefault(gripper.topic, {})[gripper.joint] = gripper.position(read["gripper"])
         for topic, own in states.items():  # By name, as ros2_control has them.
             made[topic] = JointState(name=sorted(own), position=[own[n] for n in sorted(own)])
-        if robot.pose:
+        if robot.pose and "pose" in read:
             made[robot.pose.topic] = pose = kind_of(robot, "pose")()
             set_pose(pose.pose, np.append(self._noisy(read["pose"][:3]), read["pose"][3:]))
-        if robot.wrench:
+        if robot.wrench and "wrench" in read:
             made[robot.wrench.topic] = load = kind_of(robot, "wrench")()
             set_vectors(read["wrench"], load.wrench.force, load.wrench.torque)
         if robot.fault:
-            faulty = read["fault"] or "fault" in self._broken
-            made[robot.fault.topic] = kind_of(robot, "fault")(data=faulty)
-        for name, frame in list(self._arm.frames().items())["freeze" in self._broken :]:
-            made[robot.eyes[name].topic] = self._picture(name, frame)
+            made[robot.fault.topic] = kind_of(robot, "fault")(data=read["fault"])
+        if robot.eyes and driver.due(driver.camera_hz):
+            for name, frame in list(driver.arm.frames().items())["freeze" in driver.faults :]:
+                made[robot.eyes[name].topic] = self._picture(name, frame)
         return made
 
     def _noisy(self, values: Any) -> Any:
@@ -168,7 +175,7 @@ class SimNode:
             return
         if (name := str(asked.get("name"))) != self._scene:
             try:
-                self._arm.lay_out(start := build(Start, asked.get("start"), "start"))
+                self._driver.arm.lay_out(start := build(Start, asked.get("start"), "start"))
             except HoneError as error:
                 return print(f"robot: cannot lay that scene out. {error}", flush=True)
             self._scene = name
@@ -181,15 +188,19 @@ class SimNode:
         for action in self._actions.messages():
             if tuple(action.name) == self._robot.action_names:
                 hands.see(np.array(action.position), self._news)
-        axes, buttons = hands.joy(self._status(), self._news)
-        if "unplug" not in self._broken:
-            self._joy.publish(stamped(Joy(axes=axes, buttons=buttons), self._clocked()))
+        if joy := self._driver.joystick.message(*hands.joy(self._status(), self._news)):
+            self._joy.publish(stamped(Joy(axes=joy[0], buttons=joy[1]), self._clocked()))
 
     def _drill(self) -> None:
         for word in (message.data for message in self._drills.messages()):
-            self._broken = self._broken | {word} if word in _DRILLS else set()
-            self._leap = self._leap + _LEAPS.get(word, 0) if self._broken or self._clock else 0
-            print(f"robot: {word if self._broken else 'mended'}", flush=True)
+            try:
+                self._driver.drill(word)
+            except HoneError as error:
+                print(f"robot: {error}", flush=True)
+                continue
+            self._leap = 0 if word == "mend" and not self._clock else self._leap
+            self._leap += _LEAPS.get(word, 0)
+            print(f"robot: {'mended' if word == 'mend' else word}", flush=True)
 
 
 def _stamped(message: Any, clock: float, frame: str) -> Any:
@@ -199,9 +210,9 @@ def _stamped(message: Any, clock: float, frame: str) -> Any:
 def run(
     rig: Rig, sim: EnvConfig, operator: OperatorConfig | None, stopping: Callable[[], bool]
 ) -> None:
-    arm = SimulatedArm(sim, rig.robot)
-    with arm.env, Graph("robot", rig, sim_time=False) as graph:
-        node = SimNode(graph, arm, operator)
+    driver = simulated(rig.robot, sim)
+    with driver.arm.env, Graph("robot", rig, sim_time=False) as graph:
+        node = SimNode(graph, driver, operator)
         for now in ticks(HZ):
             if stopping():
                 return

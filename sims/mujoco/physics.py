@@ -46,11 +46,11 @@ class MujocoPhysics:
         self._touching = np.zeros((num_envs, len(scene.props)), bool)
         self._unstable = np.zeros(num_envs, bool)
         self._qvel, self._sensors = batch.qvel, scene.sensors.numpy()
-        self._pictures = Pictures(scene, num_envs, threads)
+        self.pictures = Pictures(scene, num_envs, threads)
 
     def vary(self, rows: Tensor, variation: Variation) -> None:
         ids, fields = rows.numpy(), self.scene.fields(variation)
-        self._pictures.vary(rows, fields)
+        self.pictures.vary(rows, fields)
         for name, values in self._own.items():
             values[ids] = fields[name].numpy()
         if self._own:
@@ -98,16 +98,16 @@ class MujocoPhysics:
         return self.scene.reading(self._data, touching, unstable)
 
     def render(self, mask: Tensor) -> dict[str, Tensor]:
-        return self._pictures.render(mask, self._state())
+        return self.pictures.render(mask, self._state())
 
     def view(self, mask: Tensor, size: int) -> Tensor:
-        return self._pictures.view(mask, self._state(), size)
+        return self.pictures.view(mask, self._state(), size)
 
     def project(self, points: Tensor) -> dict[str, Tensor]:
         return self.scene.project(self._data.cam_xpos, self._data.cam_xmat, points)
 
     def close(self) -> None:
-        self._pictures.close()
+        self.pictures.close()
 
     def _state(self) -> list[Tensor]:
         return [getattr(self._data, name) for name in _STATE]

@@ -1,6 +1,6 @@
 """Lift a cube, and stack one on another, in the scene of the default suite."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -67,8 +67,17 @@ class Lift(Task):
         return command(torch.where(grip.held[:, None], up, grip.reach), ~grip.around)
 
     def still(self, draws: Draws) -> Still:
-        anywhere, index = super().still(draws), self.props.index(CUBES[self.cube])
+        anywhere, index = super().still(draws), PickPlace.props.index(CUBES[self.cube])
         return carrying(anywhere, draws, index, anywhere.poses[:, index, :3])
+
+
+@dataclass
+class LiftHeavy(Lift):
+    """The cubes weigh 500 g, which a weak grasp drops and a soft arm sags under."""
+
+    max_steps: int = 200
+
+    props = tuple(replace(prop, mass=0.5) if prop.mass else prop for prop in PickPlace.props)
 
 
 @dataclass

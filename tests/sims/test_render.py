@@ -23,7 +23,7 @@ def stills(count, threads=1, skip=0, **settings):
     """Posed scenes' frames [cameras, n, H, W, 3], and the kinds of painter that drew them."""
     with MujocoConfig(num_envs=count, **settings).build(threads) as env:
         frames = env.scenes(held_out(env.tasks, count, 0)[skip:]).images
-        workers = env.physics._pictures._renderer._workers
+        workers = env.physics.pictures._renderer._workers
         return torch.stack(list(frames.values())), {type(w[-1]).__name__ for w in workers}
 
 
@@ -59,7 +59,7 @@ def displays(threads):
     with MujocoConfig(num_envs=threads).build(threads) as env:
         from OpenGL import EGL
 
-        workers = env.physics._pictures._renderer._workers
+        workers = env.physics.pictures._renderer._workers
         software = workers[0][0].submit(rasteriser._renderer).result().startswith(b"llvmpipe")
         if not (software and gl.backend() == "egl"):
             pytest.skip("only Mesa's software rasteriser, through EGL, is doubled")
