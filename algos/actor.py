@@ -124,6 +124,8 @@ class Actor(Queued):
 
     def __init__(self, policy: Policy, env: Env, *, explore: bool) -> None:
         policy.spec.require(env.spec, user="the policy", source="the simulator")
+        if isinstance(policy, BlackBox):
+            policy.require_fit(env.spec)
         super().__init__(env, policy.chunk, policy.noise_shape)
         self.policy, self._explore = policy, explore
         self.together = isinstance(policy, BlackBox) and policy.remembers

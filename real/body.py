@@ -10,18 +10,24 @@ from numpy.typing import NDArray
 
 from real.robot import Robot
 from real.space import Vector, space_of
-from vla.spec import ActionSpec, Camera, Spec, StateField
+from real.units import units_of
+from vla.action_range import require_steps
+from vla.data import joint_units
+from vla.data.scales import MAX_RADIANS
+from vla.errors import HoneError
+from vla.spec import ActionSpec, Camera, RobotFacts, Spec, StateField
+
+_STATE_UNIT = {"degrees": "lerobot", "range": "lerobot range"}
 
 
 class Body:
     def __init__(self, robot: Robot, like: Spec | None = None) -> None:
         """It takes the Spec `like` in all that is a choice: which cameras, at what size, which
-        state fields, and the range of actions. The robot's limits hold whatever that range is."""
+        state fields, LeRobot's units, and the range of actions. The robot's limits hold whatever
+        that range is, and steps that they would nearly always cut short are refused."""
         self.robot, self.space = robot, space_of(robot)
-        size = len(robot.action_names)
-        self._scale = np.ones(size)
-        if robot.units == "lerobot":
-            self._scale = np.array([*[180 / np.pi] * len(robot.joints.names), 100])[:size]
+        self._joint_units = _joint_units(robot, like)
+        self._units = units_of(robot, self._joint_units)
         self._home = np.array(robot.home[3:])
         cameras = tuple(Camera(name, *camera.size) for name, camera in robot.eyes.items())
         offered = self._fields()
@@ -32,6 +38,7 @@ class Body:
         self._parts = usual
         if like:
             self._become(like, offered)
+        self.spec = replace(self.spec, robot=self._facts())
 
     def state(self, sensed: Mapping[str, Any]) -> NDArray[np.float32]:
         parts = {"joint_positions": sensed["joints"]}
@@ -42,7 +49,7 @@ class Body:
         if gripper := self.robot.gripper:
             parts["gripper_width"] = [sensed["gripper"] * gripper.width]
         if self.robot.units == "lerobot":
-            parts["state"] = self.stay(sensed) * self._scale
+            parts["state"] = self._units.to_policy(self.stay(sensed))
         return np.concatenate([parts[name] for name in self._parts]).astype(np.float32)
 
     def frames(self, sensed: Mapping[str, Any]) -> dict[str, NDArray[np.uint8]]:
@@ -55,10 +62,17 @@ class Body:
         }
 
     def to_robot(self, action: NDArray[np.float32]) -> Vector:
-        return action / self._scale
+        """A tool's step beyond the limit is shortened as a whole, to keep its direction."""
+        own = self._units.to_robot(action.astype(np.float64))
+        if self.robot.cartesian:
+            free, step = self.space.free, np.zeros(len(self.space.free))
+            step[free] = own[: free.sum()]
+            excess = (abs(step) / self.space.step).reshape(2, 3).max(1).clip(min=1)
+            own[: free.sum()] = (step / excess.repeat(3))[free]
+        return own
 
     def from_robot(self, action: Vector) -> NDArray[np.float32]:
-        return (action * self._scale).astype(np.float32)
+        return self._units.to_policy(action).astype(np.float32)
 
     def where(self, sensed: Mapping[str, Any]) -> Vector:
         return self.space.point(sensed["pose" if self.robot.cartesian else "joints"])
@@ -68,10 +82,21 @@ class Body:
         arm = np.zeros(len(self.robot.axes)) if self.robot.cartesian else sensed["joints"]
         return np.append(arm, [sensed["gripper"]] if self.robot.gripper else [])
 
+    def _facts(self) -> RobotFacts:
+        robot, home = self.robot, np.array(self.robot.home)
+        joints = np.zeros(len(robot.joints.names)) if robot.cartesian else home
+        return RobotFacts(
+            tuple(self.space.step[self.space.free].tolist()),
+            tuple(self.state({"pose": home, "joints": joints, "gripper": 1.0}).tolist()),
+            robot.gripper.width if robot.gripper else None,
+            units_chosen=robot.lerobot_units == self._joint_units,
+        )
+
     def _fields(self) -> dict[str, StateField]:
         robot, joints = self.robot, len(self.robot.joints.names)
-        if robot.units == "lerobot":
-            return {"state": StateField("state", len(self._scale), "lerobot", self._action().names)}
+        if self._joint_units:
+            names = self._action().names
+            return {"state": StateField("state", len(names), _STATE_UNIT[self._joint_units], names)}
         fields = [StateField("tool_position", 3, "m"), StateField("tool_quaternion", 4, "wxyz")]
         fields = fields * robot.cartesian + [StateField("joint_positions", joints, "rad")]
         fields += [StateField("gripper_width", 1, "m")] * bool(robot.gripper)
@@ -85,14 +110,16 @@ class Body:
         else:
             low, high, units = space.low, space.high, ["rad"] * len(space.low)
         units = [*units, "fraction"]
-        if robot.units == "lerobot":
-            names, units = tuple(f"{n}.pos" for n in names), [*["deg"] * len(low), "percent"]
+        if self._joint_units:
+            names = tuple(f"{name}.pos" for name in names)
+            units = [*[joint_units.UNIT[self._joint_units]] * len(low), "percent"]
         size = len(names)
+        ends = [self._units.to_policy(np.append(*end)[:size]) for end in ((low, 0), (high, 1))]
         return ActionSpec(
             names,
             tuple(units[:size]),
-            tuple((np.append(low, 0)[:size] * self._scale).tolist()),
-            tuple((np.append(high, 1)[:size] * self._scale).tolist()),
+            tuple(np.minimum(*ends).tolist()),
+            tuple(np.maximum(*ends).tolist()),
             "end_effector" if robot.cartesian else "joint",
             relative=robot.cartesian,
             frame="base",
@@ -107,6 +134,10 @@ class Body:
         if all(field.name in offered and offered[field.name].agrees(field) for field in like.state):
             spec, self._parts = replace(spec, state=like.state), [f.name for f in like.state]
         if (theirs.names, theirs.units) == (spec.action.names, spec.action.units):
+            if self.robot.cartesian and theirs.relative:
+                limits = self.space.step[self.space.free].tolist()
+                steps = np.abs([theirs.low, theirs.high]).max(0)[: len(limits)].tolist()
+                require_steps(theirs, steps, limits, "The policy")
             spec = replace(spec, action=replace(spec.action, low=theirs.low, high=theirs.high))
         # One of LeRobot's datasets says no more of its actions and its state than their names.
         same = (theirs.names, like.state_size) == (spec.action.names, spec.state_size)
@@ -114,6 +145,27 @@ class Body:
             name in theirs.names and name != own
             for name, own in zip(like.state_names, theirs.names, strict=False)
         )
-        if self.robot.units == "lerobot" and theirs.space == "unknown" and same and not moved:
+        if self._joint_units and theirs.space == "unknown" and same and not moved:
             spec = replace(spec, state=like.state, action=theirs)
+            spec = joint_units.stating(spec, self._joint_units)
         self.spec = spec
+
+
+def _joint_units(robot: Robot, like: Spec | None) -> joint_units.JointUnits | None:
+    """Degrees are assumed only where nothing came before: for what Hone is about to record."""
+    if robot.units != "lerobot":
+        if robot.lerobot_units:
+            raise HoneError("robot.lerobot_units is for a robot with units=lerobot. Leave it out.")
+        return None
+    if like and like.action.names == tuple(f"{name}.pos" for name in robot.action_names):
+        if stated := joint_units.stated(like.action):
+            return stated
+        joints = len(robot.joints.names)
+        if np.abs([like.action.low[:joints], like.action.high[:joints]]).max() <= MAX_RADIANS:
+            raise HoneError(
+                "The policy's joints stay so near 0 that they seem to be in radians, and this "
+                "robot has LeRobot's units. Train it on data in degrees, with no read.degrees."
+            )
+        if not robot.lerobot_units:
+            raise joint_units.undecided("The policy", "robot.lerobot_units")
+    return robot.lerobot_units or "degrees"

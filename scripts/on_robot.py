@@ -35,7 +35,10 @@ def read(
         robot, line.choices["robot"] = {}, "sim"
     if robot.get("sim", "mujoco") != "mujoco" and "sim" in line.options:
         line.choices.setdefault("sim", str(robot["sim"]))
-    return line, compose(line)
+    data = compose(line)
+    if data.get("src") and (units := (data.get("robot") or {}).get("lerobot_units")):
+        data["read"] = {"lerobot_units": units} | data.get("read", {})
+    return line, data
 
 
 def print_plan(job: "RobotJob") -> int:

@@ -8,6 +8,7 @@ from real.rig import Rig
 from real.ros2 import require_ros
 from vla import checkpoint
 from vla.config import build
+from vla.errors import HoneError
 
 from . import on_robot, settings
 
@@ -28,7 +29,10 @@ def findings(arguments: Sequence[str]) -> Iterator[tuple[str, bool, str]]:
     config = build(Patient, data)
     if config.checkpoint:
         spec = checkpoint.read(config.checkpoint, tensors=False).spec
-        gaps = spec.mismatches(Body(config.robot, spec).spec)
+        try:
+            gaps = spec.mismatches(Body(config.robot, spec).spec)
+        except HoneError as error:
+            gaps = [str(error)]
         yield "checkpoint", not gaps, "\n".join(gaps) or "its Spec fits the robot"
     require_ros()
     from real.ros2.checkup import checkup

@@ -67,9 +67,10 @@ def dump(value: object, hint: Any = None) -> Any:
 
 
 def field_types(cls: type) -> dict[str, Any]:
-    """The declared type of each argument of a dataclass."""
+    """The declared type of each argument of a dataclass, but for any whose `stored` is false."""
     hints = typing.get_type_hints(cls, include_extras=True)
-    return {field.name: hints[field.name] for field in dataclasses.fields(cls) if field.init}
+    fields = (field for field in dataclasses.fields(cls) if field.metadata.get("stored", True))
+    return {field.name: hints[field.name] for field in fields if field.init}
 
 
 def bare(hint: Any) -> Any:

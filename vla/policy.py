@@ -216,6 +216,9 @@ class BlackBox(Policy):
     def begin(self, seed: int) -> None:
         """Episodes begin. It forgets what it has seen, and any noise of its own follows `seed`."""
 
+    def require_fit(self, offered: Spec) -> None:
+        """It is about to play in an Env of that Spec. Raise if comparing Specs is not enough."""
+
     @abstractmethod
     def actions(self, observation: Observation) -> Tensor:
         """[B, C, A]."""

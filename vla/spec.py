@@ -5,7 +5,7 @@ Images are RGB uint8, height x width x channel. Units are SI. Quaternions are (w
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Literal
 
 from vla.errors import HoneError, suggest
@@ -66,11 +66,28 @@ class ActionSpec:
 
 
 @dataclass(frozen=True)
+class RobotFacts:
+    """What a policy that has no Spec of its own is checked against, before it gets a robot."""
+
+    step: tuple[float, ...]
+    """The most that one action moves each of the arm's axes or joints, in m or rad."""
+    home_state: tuple[float, ...]
+    """The state at home, with the gripper open."""
+    gripper_width: float | None
+    units_chosen: bool
+    """Whether the user has said which of LeRobot's units such a policy is in."""
+
+
+@dataclass(frozen=True)
 class Spec:
     cameras: tuple[Camera, ...]
     state: tuple[StateField, ...]
     action: ActionSpec
     control_hz: float
+    robot: RobotFacts | None = field(
+        default=None, compare=False, repr=False, metadata={"stored": False}
+    )
+    """Only in the Spec that a robot offers."""
 
     @property
     def state_size(self) -> int:
@@ -107,11 +124,10 @@ class Spec:
         pairs["control_hz"] = (self.control_hz, offered.control_hz)
         if not set(self.cameras) <= set(offered.cameras):
             pairs["cameras"] = (self.cameras, offered.cameras)
-        for field in fields(ActionSpec):
-            pairs[f"action.{field.name}"] = (
-                getattr(self.action, field.name),
-                getattr(offered.action, field.name),
-            )
+        for key in (own.name for own in fields(ActionSpec)):
+            pairs[f"action.{key}"] = (getattr(self.action, key), getattr(offered.action, key))
+        if {self.action.space, offered.action.space, *self.action.units} == {"unknown"}:
+            del pairs["action.units"]  # A robot has been told them, and what it records says so.
         return [
             f"{name}: needs {_show(needed)}, got {_show(got)}"
             for name, (needed, got) in pairs.items()

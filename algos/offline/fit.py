@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from algos.tracking.progress import say
-from vla.data import scales
+from vla.data import joint_units, scales
 from vla.data.alignment import Alignment, align
 from vla.data.dataset import UNKNOWN, Dataset
 from vla.errors import HoneError
@@ -17,6 +17,13 @@ def require_fit(dataset: Dataset, spec: Spec) -> None:
     if dataset.spec == spec:
         return
     source = f"the dataset {dataset.path}"
+    ours, theirs = (joint_units.stated(one.action) for one in (spec, dataset.spec))
+    if ours and theirs and ours != theirs:
+        raise HoneError(
+            f"The joints of {source} are in {joint_units.WORDS[theirs]}, and the policy's are in "
+            f"{joint_units.WORDS[ours]}. Use data in the policy's units or, for a new policy on a "
+            f"robot, set robot.lerobot_units={theirs}."
+        )
     alignment = align(dataset.spec, spec, source)
     found = alignment.spec
     for note in alignment.notes:
@@ -37,7 +44,15 @@ def require_fit(dataset: Dataset, spec: Spec) -> None:
     trusted = dataset.reading.same_units or found.action == spec.action
     if not trusted and (odd := _other_units(dataset, alignment, spec)):
         raise HoneError(f"The units of {source} seem not to be the policy's: {odd}. {scales.FIX}")
-    say(f"{dataset.path} does not tell its units, so they are taken to be the policy's.")
+    if ours and not theirs and not dataset.reading.same_units:
+        raise joint_units.undecided(dataset.path, "read.lerobot_units")
+    if theirs and not ours and not trusted and spec.action.space == UNKNOWN:
+        raise HoneError(
+            f"The joints of {source} are in {joint_units.WORDS[theirs]}, and the policy does not "
+            "say what its own are in. If they are the same, add read.same_units=true."
+        )
+    if not (ours and theirs):
+        say(f"{dataset.path} does not tell its units, so they are taken to be the policy's.")
 
 
 def _other_units(dataset: Dataset, alignment: Alignment, spec: Spec) -> str | None:

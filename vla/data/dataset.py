@@ -5,7 +5,7 @@ import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vla.config import TARGET
+from vla.data import joint_units
 from vla.data.episode import Episode
 from vla.data.reading import Reading
 from vla.errors import HoneError, suggest
@@ -30,6 +31,8 @@ MAX_FRAME_BYTES = 4 * 2**30
 """Of one episode, decoded and resized."""
 Frames = Iterator[dict[str, NDArray[np.uint8]]]
 """For each of an episode's `frame_steps` in turn, RGB [H, W, 3] by camera."""
+_UNIT_EPISODES = 30
+"""How many are searched for evidence of their joints' units."""
 _DAMAGE: tuple[type[Exception], ...]
 _DAMAGE = (HoneError, OSError, ValueError, LookupError, OverflowError, cv2.error)
 
@@ -118,6 +121,45 @@ class Dataset(ABC):
     @cached_property
     def spec(self) -> Spec:
         """Where the file has none, the actions' limits are the least and the most that it holds."""
+        spec = self._with_limits()
+        if self.exact:
+            return spec
+        units = self._joint_units()
+        if not self.reading.degrees:
+            return joint_units.stating(spec, units) if units else spec
+        if units == "range":
+            raise HoneError(
+                f"The joints of {self.path} are in {joint_units.WORDS[units]}, and not in degrees. "
+                "Leave out read.degrees."
+            )
+        unknown = (UNKNOWN,) * spec.action_size
+        return replace(spec, action=replace(spec.action, units=unknown)) if units else spec
+
+    def _joint_units(self) -> joint_units.JointUnits | None:
+        """As its Spec says, or its numbers show; and only failing those, as the user says."""
+        spec, found = self._provisional, {}
+        if units := joint_units.stated(spec.action):
+            return units
+        if not joint_units.so_joints(spec.action.names):
+            named = any(name.endswith(".pos") for name in spec.action.names)
+            return self.reading.lerobot_units if named else None
+        for number in np.unique(np.linspace(0, len(self) - 1, _UNIT_EPISODES, dtype=int)).tolist():
+            with suppress(HoneError), self._blamed(number):  # That is told when it is asked for.
+                episode = self._read(number, ())[0]
+                if len(episode) and (units := joint_units.evident(episode, spec)):
+                    found[units] = self.labels[number]
+        if len(found) > 1:
+            raise HoneError(
+                f"{self.path} has joints in degrees in {found['degrees']}, and in "
+                f"{joint_units.WORDS['range']} in {found['range']}. Split it by its units."
+            )
+        for units in found:
+            self.notes.append(
+                f"Its joints' values show that they are in {joint_units.WORDS[units]}."
+            )
+        return next(iter(found), self.reading.lerobot_units)
+
+    def _with_limits(self) -> Spec:
         if isinstance(self.layout, Spec) and not self.reading.degrees:
             return self._provisional
         low, high = (np.full(self._provisional.action_size, x) for x in (np.inf, -np.inf))

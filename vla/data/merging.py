@@ -8,7 +8,7 @@ from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
 
-from vla.data import scales
+from vla.data import joint_units, scales
 from vla.data.alignment import Alignment, align
 from vla.data.dataset import UNKNOWN, Dataset, Frames
 from vla.data.episode import Episode
@@ -19,9 +19,14 @@ from vla.spec import Camera, Spec
 def merge(datasets: Sequence[Dataset]) -> tuple[Spec, list[Alignment]]:
     """They must agree, but where the actions' meaning is unknown, their limits are joined."""
     first, *others = datasets
-    spec, alignments = first.spec, [Alignment(first.spec)]
-    for dataset in others:
-        alignments.append(alignment := align(dataset.spec, spec, dataset.path, strict=True))
+    units = _shared_joint_units(datasets) if others else None
+    spec, *specs = (
+        joint_units.stating(one.spec, units) if units and not one.exact else one.spec
+        for one in datasets
+    )
+    alignments = [Alignment(spec)]
+    for dataset, found in zip(others, specs, strict=True):
+        alignments.append(alignment := align(found, spec, dataset.path, strict=True))
         own = alignment.spec
         if spec.action.space == own.action.space == UNKNOWN and spec.action_size == own.action_size:
             low = tuple(map(min, spec.action.low, own.action.low))
@@ -97,6 +102,26 @@ class MergedDataset(Dataset):
     def _place(self, number: int) -> tuple[Dataset, int, Alignment]:
         at = bisect_right(self._firsts, number) - 1
         return self.parts[at], number - self._firsts[at], self._alignments[at]
+
+
+def _shared_joint_units(datasets: Sequence[Dataset]) -> joint_units.JointUnits | None:
+    """Raises if some may be in one of LeRobot's units and some in the other. Their sizes match."""
+    each = [joint_units.stated(dataset.spec.action) for dataset in datasets]
+    known = {units: one.path for units, one in zip(each, datasets, strict=True) if units}
+    if len(known) > 1:
+        raise HoneError(
+            f"{known['degrees']} has its joints in degrees, and {known['range']} in "
+            f"{joint_units.WORDS['range']}, so they cannot be merged. Keep them apart."
+        )
+    for units, dataset in zip(each, datasets, strict=True):
+        action = dataset.spec.action
+        sizes = (
+            max(-action.low[at], action.high[at]) for at in joint_units.so_joints(action.names)
+        )
+        doubtful = known or max(sizes, default=0) > scales.MAX_RADIANS
+        if doubtful and not (units or dataset.exact or dataset.reading.same_units):
+            raise joint_units.undecided(dataset.path, "read.lerobot_units")
+    return next(iter(known), None)
 
 
 def _differences(spec: Spec, own: Spec) -> list[str]:

@@ -1,7 +1,7 @@
 """How to read a dataset. Whatever is left open is guessed, and the guess is shown."""
 
 from dataclasses import dataclass, field
-from typing import Annotated
+from typing import Annotated, Literal
 
 from vla.config import Positive
 
@@ -30,6 +30,8 @@ class Reading:
     """The same for the action."""
     degrees: tuple[str, ...] = ()
     """The dimensions to convert from degrees to radians. In a name, * stands for any text."""
+    lerobot_units: Literal["degrees", "range"] | None = None
+    """Of an SO arm's joints, where the data does not show it: degrees, or -100 to 100."""
     same_units: bool = False
     """The units are those of the other sources and of the policy, though the ranges differ."""
     cameras: dict[str, str] = field(default_factory=dict)

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from vla.config import Positive, build, default, dump
+from vla.data import joint_units
 from vla.data.episode import Episode
 from vla.default_instruction import DefaultInstruction
 from vla.errors import HoneError
@@ -86,6 +87,10 @@ class Family(Policy):
         self.folder = locate(config.source, config.revision, files)
         self._exported = exported.read(self.folder)
         self.config, self.spec = self._as_exported(config), spec
+        if config.pretrained:
+            known = "lerobot_units" in self._exported
+            units = self._recorded("lerobot_units", joint_units.JointUnits) if known else None
+            joint_units.require_stated(spec, config.source, units)
         self.state_columns = spec.state_columns(self.config.state, "policy.state")
         self.default_instruction = DefaultInstruction()
         if config.pretrained and "instruction" in self._exported:
@@ -111,6 +116,8 @@ class Family(Policy):
         for name in _ROTATIONS:
             if rotations := getattr(self.embodiment, name).found:
                 found[name] = dump(rotations, list[Rotation])
+        if units := joint_units.stated(self.spec.action):
+            found["lerobot_units"] = units
         text = self.default_instruction.text
         return found if text is None else found | {"instruction": text}
 

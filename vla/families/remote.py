@@ -2,22 +2,27 @@
 
 import weakref
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from vla import wire
+from vla.action_range import require_near
 from vla.config import Positive, build
+from vla.data import joint_units
 from vla.errors import HoneError, require_extra
+from vla.families.convention import Convention, Conversion
 from vla.observation import Observation
 from vla.policy import BlackBox, PolicyConfig
 from vla.spec import Spec
 
 _OPENPI_CHUNK = 5
 """How many actions openpi's own LIBERO client executes before it asks again."""
+_PROBE = "pick up the object"
 
 
 @dataclass
@@ -26,19 +31,22 @@ class RemoteConfig(PolicyConfig):
 
     url: str = "ws://127.0.0.1:8000"
     """Of a server that speaks openpi's websocket protocol."""
-    keys: dict[str, str] = field(default_factory=dict)
+    keys: dict[str, str | None] = field(default_factory=dict)
     """The request's key for a camera, state or prompt, as in keys.front=observation/image."""
     chunk: Annotated[int | None, Positive] = None
     """How many of each answer's actions to execute. By default, all of Hone's, or else 5."""
     timeout: Annotated[float, Positive] = 60.0
     """Seconds to wait for each answer."""
+    convention: Convention | None = None
+    """What the numbers of a server that is not Hone's mean. On a robot, it must be given."""
 
     def build(self, spec: Spec) -> "RemotePolicy":
         return RemotePolicy(self, spec)
 
 
 class RemotePolicy(BlackBox):
-    """Hone's own server tells its Spec. Any other is trusted to fit, as far as shapes can show."""
+    """Hone's own server tells its Spec. Any other is converted by `config.convention`, or, in a
+    simulator alone, is trusted to fit as far as shapes can show."""
 
     config: RemoteConfig
 
@@ -65,37 +73,114 @@ class RemotePolicy(BlackBox):
             ) from error
         weakref.finalize(self, stack.close)
         about = build(dict[str, Any], self._exchange(None).get("hone", {}), f"{config.url}: hone")
-        self.spec = build(Spec, about["spec"], f"{config.url}: spec") if "spec" in about else spec
-        self.chunk = config.chunk or about.get("chunk", _OPENPI_CHUNK)
-        self._names = wire.names(self.spec, about.get("keys", {}) | config.keys)
+        self._told, self._conversion, self._tried = "spec" in about, None, False
+        self.spec = build(Spec, about["spec"], f"{config.url}: spec") if self._told else spec
+        if convention := config.convention:
+            if self._told:
+                raise HoneError(
+                    f"{config.url} tells its Spec. Use policy=remote, with no convention."
+                )
+            if spec.robot and not convention.gripper_width:  # A checkpoint must keep it.
+                convention = replace(convention, gripper_width=spec.robot.gripper_width)
+                self.config = replace(config, convention=convention)
+            self._conversion = Conversion(convention, spec, config.url)
+            self.spec = self._conversion.spec
+        self._executed = config.chunk or about.get("chunk", _OPENPI_CHUNK)
+        self._stepwise = bool(self._conversion and self._conversion.stepwise)
+        self.chunk = 1 if self._stepwise else self._executed
+        keys = {name: key for name, key in config.keys.items() if key}
+        self._names = wire.names(self.spec, about.get("keys", {}) | keys)
         self.remembers = about.get("plans") is True
         self._plans: dict[int, dict[str, Any]] = {}
+        self._left: list[NDArray[Any]] | None = None
+        """Of a stepwise answer, in an episode. Each output waits for its starting state."""
+        self._prompt = ""
+        if not self._told:
+            joint_units.require_stated(spec, config.url)
+        self.require_fit(spec)
+
+    def require_fit(self, offered: Spec) -> None:
+        """A robot's server must have said what it means, and must answer a trial request so."""
+        if not offered.robot or self._tried:
+            return
+        url, convention = self.config.url, self.config.convention
+        if not (self._told or convention):
+            raise HoneError(
+                f"{url} does not say what its actions mean, so it may not drive a robot. For "
+                "openpi's servers, use policy=openpi_droid or policy=openpi_libero. For one that "
+                "was trained on Hone's recordings of this robot, add "
+                "policy.convention.action=robot and "
+                f"policy.convention.control_hz={offered.control_hz:g}. For any other, see "
+                "docs/serving.md."
+            )
+        if convention:
+            Conversion(convention, offered, url)
+        if self.spec.state != offered.state:  # It is tried once the robot has taken its Spec.
+            return
+        grey = {c.name: np.full((c.height, c.width, 3), 128, np.uint8) for c in self.spec.cameras}
+        state = np.array(offered.robot.home_state, np.float32)
+        self._converted(self._ask(grey, state, _PROBE, 0), state)
+        self._plans.clear()
+        self._tried = True
 
     def begin(self, seed: int) -> None:
         self._plans.clear()
+        self._left = []
 
     def actions(self, observation: Observation) -> Tensor:
-        return torch.stack([self._ask(observation, row) for row in range(len(observation))])
+        return torch.stack([self._chunk(observation, row) for row in range(len(observation))])
 
-    def _ask(self, observation: Observation, row: int) -> Tensor:
-        parts: dict[str, Any] = {
-            **{c.name: observation.images[c.name][row].cpu().numpy() for c in self.spec.cameras},
-            wire.STATE: observation.state[row].cpu().numpy(),
-            wire.PROMPT: observation.instructions[row],
-        }
-        answer = self._exchange(self._names(parts) | self._plans.get(row, {}))
+    def _chunk(self, observation: Observation, row: int) -> Tensor:
+        state, prompt = observation.state[row].cpu().numpy(), observation.instructions[row]
+        queued = self._stepwise and self._left is not None and len(observation) == 1
+        if queued and self._left and prompt == self._prompt:
+            outputs = self._left.pop(0)[None]
+        else:
+            frames = {
+                c.name: observation.images[c.name][row].cpu().numpy() for c in self.spec.cameras
+            }
+            outputs = self._ask(frames, state, prompt, row)
+        actions = self._converted(outputs, state)
+        if queued and len(outputs) > 1:
+            self._left, self._prompt = list(outputs[1:]), prompt
+        return torch.from_numpy(actions[: self.chunk].astype(np.float32))
+
+    def _converted(self, outputs: NDArray[Any], state: NDArray[np.float32]) -> NDArray[Any]:
+        if not (self._conversion or self._told):
+            return outputs
+        if not np.isfinite(outputs).all():
+            raise HoneError(f"{self.config.url} sent actions that are not finite. Check its model.")
+        actions = self._conversion.actions(outputs, state) if self._conversion else outputs
+        require_near(self.spec.action, actions.astype(np.float64), self.config.url)
+        return actions
+
+    def _ask(
+        self,
+        frames: dict[str, NDArray[np.uint8]],
+        state: NDArray[np.float32],
+        prompt: str,
+        row: int,
+    ) -> NDArray[Any]:
+        """The outputs [C, A] that are to be executed, as the server sent them."""
+        parts: dict[str, Any] = {**frames, wire.STATE: state, wire.PROMPT: prompt}
+        states = {}
+        if conversion := self._conversion:
+            parts |= {name: conversion.frame(frame) for name, frame in frames.items()}
+            if states := conversion.state(state):
+                del parts[wire.STATE]
+        answer = self._exchange(self._names(parts) | states | self._plans.get(row, {}))
         if self.remembers:
             self._plans[row] = {wire.PLANNED: answer.get(wire.PLANNED)}
         actions, size = answer.get("actions"), self.spec.action_size
         if not isinstance(actions, np.ndarray) or actions.dtype.kind not in "iuf":
             raise HoneError(f'{self.config.url} sent no array of "actions", but {list(answer)}.')
-        if actions.shape[1:] != (size,) or len(actions) < self.chunk:
+        if actions.shape[1:] != (size,) or len(actions) < self._executed:
             raise HoneError(
                 f"{self.config.url} sent actions of shape {list(actions.shape)}, and at least "
-                f"[{self.chunk}, {size}] are needed ({', '.join(self.spec.action.names)}). "
-                "Lower policy.chunk, or choose a simulator that has the policy's actions."
+                f"[{self._executed}, {size}] are needed ({', '.join(self.spec.action.names)}). "
+                "Lower policy.chunk, or choose a simulator or robot that has the policy's actions."
             )
-        return torch.from_numpy(actions[: self.chunk].astype(np.float32))
+        return actions[: self._executed]
 
     def _exchange(self, request: dict[str, Any] | None) -> dict[str, Any]:
         from websockets import ConnectionClosed

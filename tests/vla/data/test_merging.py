@@ -126,9 +126,9 @@ def test_names_can_be_given(recorded):
 
 def test_a_robot_refuses_a_policy_whose_state_is_in_another_order():
     robot = build(Robot, read_yaml(ROOT / "configs/robot/so101.yaml"))
-    names = Body(robot).spec.action.names
+    names, robot = Body(robot).spec.action.names, replace(robot, lerobot_units="degrees")
     for state, fits in ((names, True), ((), True), (names[::-1], False)):
-        spec = replace(spec_of(names, state), control_hz=robot.control_hz)
+        spec = replace(spec_of(names, state, 90.0), control_hz=robot.control_hz)
         assert (not spec.mismatches(Body(robot, spec).spec)) == fits
 
 

@@ -9,7 +9,9 @@ from typing import Annotated, Any
 import torch
 from torch import Tensor
 
+from vla.action_range import require_near
 from vla.config import Positive, build
+from vla.data import joint_units
 from vla.errors import HoneError
 from vla.families.cameras import match_cameras
 from vla.families.embodiment import Embodiment, Gripper
@@ -88,6 +90,7 @@ class LeRobotPolicy(BlackBox):
     def __init__(self, config: LeRobotConfig, spec: Spec) -> None:
         super().__init__()
         self.config = config
+        joint_units.require_stated(spec, config.source)
         folder = locate(config.source, config.revision)
         read_mapping(folder / "config.json")
         if (folder / "adapter_config.json").exists():
@@ -125,6 +128,11 @@ class LeRobotPolicy(BlackBox):
                 f"{self.config.source} gave actions of shape {list(actions.shape)}, and finite "
                 f"ones of shape {list(shape)} are needed. Check its weights and its statistics."
             )
+        if self.spec.robot:  # Clamping would hide it.
+            checked = actions.float().numpy().copy()
+            if self.config.gripper and self.spec.action.gripper != "none":
+                checked[..., -1] = self.spec.action.low[-1]
+            require_near(self.spec.action, checked, self.config.source)
         embodiment = self._embodiment.cpu()  # A job moves every policy to its own device.
         return embodiment.to_robot(actions, observation.state.cpu())
 

@@ -1,0 +1,206 @@
+"""What a server that has no Spec means by its numbers, and the conversion to a robot's."""
+
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any, Literal
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from vla.action_range import require_steps
+from vla.config import Positive, UpTo4096
+from vla.errors import HoneError
+from vla.spec import Camera, Spec
+
+Array = NDArray[np.float64]
+Part = Literal[
+    "joint_positions",
+    "tool_position",
+    "tool_quaternion",
+    "tool_axis_angle",
+    "gripper_width",
+    "finger_positions",
+    "gripper_opening",
+    "gripper_closure",
+]
+_FIELD_OF = {"tool_axis_angle": "tool_quaternion"} | dict.fromkeys(
+    ("finger_positions", "gripper_opening", "gripper_closure"), "gripper_width"
+)
+"""The state field that a part is worked out from, if it is not one itself."""
+_UNITS = {"joint_positions": "rad", "tool_position": "m", "tool_quaternion": "wxyz"}
+_TOOL = ("dx", "dy", "dz", "drx", "dry", "drz")
+_OVERSHOOT = 2.0
+"""A model overshoots its own range a little. This many times as far is another convention."""
+
+
+@dataclass(kw_only=True)
+class Convention:
+    action: Literal["robot", "tool_steps", "joint_steps", "joint_positions"]
+    """robot: as Hone records this robot. Steps are from the measured pose, in the base frame."""
+    control_hz: Annotated[float, Positive]
+    """The rate that it was trained at."""
+    scale: tuple[Annotated[float, Positive], ...] = ()
+    """What an output of 1 is: [metres,radians] for a tool, and [radians] for joints."""
+    limit: Annotated[float | None, Positive] = None
+    """The arm's outputs are clipped to this far from 0, before they are scaled."""
+    rotation: Literal["rotation_vector", "euler_xyz"] = "rotation_vector"
+    """Of a tool's step. Euler angles are about the base's x, then y, then z."""
+    joints: Annotated[int | None, Positive] = None
+    """How many the arm that it was trained on has."""
+    gripper: tuple[float, float] | None = None
+    """Its last output for [closed,open]."""
+    binary_gripper: bool = False
+    """Send the robot only the nearer of those two."""
+    state: dict[str, tuple[Part, ...]] = field(default_factory=dict)
+    """The parts that are joined under each key of a request. By default, the robot's state."""
+    base_position: tuple[float, float, float] | None = (0.0, 0.0, 0.0)
+    """Where the robot's base is in the frame of its tool_position. With null, it is not known."""
+    gripper_width: Annotated[float | None, Positive] = None
+    """Metres between the open fingers. A robot's file has it."""
+    image_size: tuple[Annotated[int, UpTo4096], Annotated[int, UpTo4096]] | None = None
+    """The height and width of the frames that it takes."""
+    mirrored: bool = False
+    """Whether it takes them with left and right exchanged."""
+
+    def __post_init__(self) -> None:
+        sizes = {"robot": 0, "tool_steps": 2}.get(self.action, 1)
+        if len(self.scale) != sizes:
+            example = ("left out", "[radians]", "[metres,radians]")[sizes]
+            raise HoneError(f"With action={self.action}, scale must be {example}.")
+        if self.action == "robot" and (self.gripper or self.limit):
+            raise HoneError("With action=robot, nothing is converted. Leave out gripper and limit.")
+        if self.gripper and self.gripper[0] == self.gripper[1]:
+            raise HoneError("gripper needs two different values, as in [0,1].")
+
+
+class Conversion:
+    """Between a Spec and a Convention. It refuses what it could not convert exactly."""
+
+    def __init__(self, convention: Convention, spec: Spec, source: str) -> None:
+        self._convention, self._source = convention, source
+        if size := convention.image_size:
+            spec = replace(spec, cameras=tuple(Camera(c.name, *size) for c in spec.cameras))
+        self.spec = spec
+        self._arm = spec.action_size - (spec.action.gripper != "none")
+        self._scale = np.repeat(convention.scale, 3 if len(convention.scale) == 2 else self._arm)
+        if lines := self._action_misfits() + self._state_misfits():
+            raise HoneError(
+                f"{source} does not fit this robot, by policy.convention.\n"
+                + "".join(f"  {line}\n" for line in lines)
+                + "Change the robot's settings to match, or fine-tune the policy on this robot."
+            )
+
+    @property
+    def stepwise(self) -> bool:
+        """Whether an action can be converted only once the state that it starts from is known."""
+        return self._convention.action == "joint_steps"
+
+    def frame(self, frame: NDArray[np.uint8]) -> NDArray[np.uint8]:
+        return frame[:, ::-1] if self._convention.mirrored else frame
+
+    def state(self, state: NDArray[np.float32]) -> dict[str, NDArray[np.float32]]:
+        return {
+            key: np.concatenate([self._part(part, state) for part in parts]).astype(np.float32)
+            for key, parts in self._convention.state.items()
+        }
+
+    def actions(self, outputs: NDArray[Any], state: NDArray[np.float32]) -> Array:
+        """The server's [C, A] as the robot's, if each were taken at `state`."""
+        own, actions = self._convention, outputs.astype(np.float64)
+        if own.action == "robot":
+            return actions
+        arm = actions[:, : self._arm]
+        if own.limit:
+            self._require_within(arm, -own.limit, own.limit, "the arm")
+            arm.clip(-own.limit, own.limit, out=arm)
+        arm *= self._scale
+        if self.stepwise:
+            arm += self._field("joint_positions", state)
+        if own.action == "tool_steps" and own.rotation == "euler_xyz":
+            arm[:, 3:] = [_rotation_vector(angles) for angles in arm[:, 3:]]
+        if own.gripper:
+            closed, opened = own.gripper
+            self._require_within(actions[:, -1], min(own.gripper), max(own.gripper), "the gripper")
+            opening = ((actions[:, -1] - closed) / (opened - closed)).clip(0, 1)
+            actions[:, -1] = opening >= 0.5 if own.binary_gripper else opening
+        return actions
+
+    def _require_within(self, outputs: Array, low: float, high: float, part: str) -> None:
+        ratios = abs(2 * outputs - low - high) / (high - low)
+        if ratios.max() > _OVERSHOOT:
+            raise HoneError(
+                f"{self._source} answered {outputs.flat[ratios.argmax()]:.3g} for {part}, and by "
+                f"policy.convention its outputs go from {low:g} to {high:g}, so none of that "
+                "answer was executed. Check which checkpoint it serves, and state its convention."
+            )
+
+    def _field(self, name: str, state: NDArray[np.float32]) -> Array:
+        return state[self.spec.state_columns([name], "policy.convention")].astype(np.float64)
+
+    def _part(self, part: Part, state: NDArray[np.float32]) -> Array:
+        own, values = self._convention, self._field(_FIELD_OF.get(part, part), state)
+        if part == "tool_position":
+            return values + np.array(own.base_position)
+        if part == "tool_axis_angle":  # With x above 0, a tool that points down stays near (π,0,0).
+            w, axis = np.split(values * (-1 if values[1] < 0 else 1), [1])
+            sine = np.linalg.norm(axis)
+            return np.asarray(axis * 2 * np.arctan2(sine, w) / sine if sine else axis)
+        if part == "finger_positions":
+            return values * [0.5, -0.5]
+        if part in ("gripper_opening", "gripper_closure"):
+            assert own.gripper_width
+            opening = (values / own.gripper_width).clip(0, 1)
+            return opening if part == "gripper_opening" else 1 - opening
+        return values
+
+    def _action_misfits(self) -> list[str]:
+        own, spec, action, lines = self._convention, self.spec, self.spec.action, []
+        if own.control_hz != spec.control_hz:
+            lines.append(
+                f"It acts at {own.control_hz:g} Hz, and control_hz is {spec.control_hz:g}."
+            )
+        if own.action == "robot":
+            return lines
+        names, units = action.names[: self._arm], action.units[: self._arm]
+        if own.action == "tool_steps":
+            needs = "a robot that takes a pose or a twist, along all six axes, in m and rad"
+            fits = action.relative and (names, units) == (_TOOL, ("m",) * 3 + ("rad",) * 3)
+        else:
+            needs = f"a robot that takes {own.joints or 'its'} joints, with units=si"
+            fits = (action.space, action.relative, {*units}) == ("joint", False, {"rad"})
+            fits &= own.joints in (None, self._arm)
+        if not fits:
+            lines.append(f"It needs {needs}. This one takes {', '.join(names)}.")
+        elif own.limit and spec.robot and own.action != "joint_positions":
+            try:
+                require_steps(action, (own.limit * self._scale).tolist(), spec.robot.step, "It")
+            except HoneError as error:
+                lines.append(str(error))
+        opening = (action.gripper, action.low[-1], action.high[-1]) == ("high_opens", 0, 1)
+        if own.gripper and not opening:
+            lines.append("It needs a gripper that takes an opening of 0 to 1.")
+        if not own.gripper and action.gripper != "none":
+            lines.append("The robot has a gripper. Give policy.convention.gripper=[closed,open].")
+        return lines
+
+    def _state_misfits(self) -> list[str]:
+        own, lines = self._convention, []
+        parts = {part for joined in own.state.values() for part in joined}
+        needed = {_FIELD_OF.get(part, part) for part in parts}
+        needed |= {"joint_positions"} if self.stepwise else set()
+        have = {one.name for one in self.spec.state if one.unit == _UNITS.get(one.name, "m")}
+        if lacking := sorted(needed - have):
+            lines.append(f"It reads {' and '.join(lacking)}, which the state lacks.")
+        if "tool_position" in parts and not own.base_position:
+            lines.append(
+                "Its tool_position is not from the robot's base. Say where the base is in its "
+                "frame, as policy.convention.base_position=[x,y,z]."
+            )
+        if parts & {"gripper_opening", "gripper_closure"} and not own.gripper_width:
+            lines.append("It reads a share of the gripper's width. Give that as gripper_width.")
+        return lines
+
+
+def _rotation_vector(angles: Array) -> Array:
+    x, y, z = (cv2.Rodrigues(turn)[0] for turn in np.diag(angles))
+    return np.asarray(cv2.Rodrigues(z @ y @ x)[0], np.float64).ravel()
