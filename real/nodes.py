@@ -11,12 +11,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from real.pitfalls import refuse_pitfalls
 from real.rig import Rig
 from vla import trust
 from vla.config import dump
 from vla.errors import HoneError
 
 SETTINGS, TOKEN = "HONE_NODE", "HONE_CONSOLE_TOKEN"
+LAUNCHER = "HONE_LAUNCHER"
+"""The id of the process with which a launch file's nodes and job end."""
 WITH_PARENT = "--with-parent"
 _RESPAWNS = 20
 
@@ -33,6 +36,7 @@ class Node:
 
 def plan(rig: Rig, simulation: Mapping[str, Any]) -> list[Node]:
     """`simulation` has the `sim` and the `operator` of a rehearsal, as plain data."""
+    refuse_pitfalls(rig.robot)
     shared = {
         SETTINGS: json.dumps({"rig": dump(rig, Rig), **simulation}),
         "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
@@ -64,6 +68,8 @@ class Supervisor:
     def check(self) -> None:
         if self._trouble:
             raise HoneError(self._trouble)
+        if launcher_has_ended():
+            raise HoneError("The launcher has ended. The same command resumes.")
 
     def close(self) -> None:
         """In order, so that the robot still hears the safety node's last command."""
@@ -90,6 +96,16 @@ class Supervisor:
                         f"The {node.name} node has ended, with status {status}; see its last "
                         "words above. The same command resumes."
                     )
+
+
+def launcher_has_ended() -> bool:
+    """On SIGTERM, `ros2 launch` exits and leaves its processes running."""
+    if launcher := os.environ.get(LAUNCHER):
+        try:
+            os.kill(int(launcher), 0)
+        except OSError:
+            return True
+    return False
 
 
 def _start(node: Node) -> subprocess.Popen[bytes]:

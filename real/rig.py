@@ -43,6 +43,10 @@ class Rig:
     """Do all as usual, and send the robot nothing."""
     simulate: bool = False
     """Rehearse: a simulated robot speaks this one's topics, on loopback alone."""
+    recheck: bool = False
+    """Run the guided first-run check again, or in a rehearsal, which otherwise has none."""
+    trust_domain: bool = False
+    """Let anyone on the ROS domain arm the robot and release a stop, by the services."""
     flaws: Flaws = field(default_factory=Flaws)
     namespace: str = "/hone"
     """Of Hone's own topics and services."""

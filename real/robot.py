@@ -80,11 +80,102 @@ class Call:
     """As in std_srvs/srv/Trigger or control_msgs/action/GripperCommand."""
     fields: dict[str, Any] = field(default_factory=dict)
     """Of the message, the request or the goal, as in `command.max_effort: 20`."""
+    seconds: Annotated[float, Positive] = 10.0
+    """To wait for it to work. One of `prepare` or `recover` is tried again until then."""
 
     def __post_init__(self) -> None:
         require_name(self.name)
         if not re.fullmatch(r"\w+/(msg|srv|action)/\w+", self.type, re.ASCII):
             raise HoneError(f"type must read like std_srvs/srv/Trigger, not {self.type!r}.")
+
+    @property
+    def kind(self) -> str:
+        return self.type.split("/")[1]
+
+    def given(self, value: float) -> dict[str, Any]:
+        """Its fields, with `value` for $value."""
+        return {
+            path: [value] if own == [VALUE] else value if own == VALUE else own
+            for path, own in self.fields.items()
+        }
+
+
+@dataclass
+class Controller:
+    """The ros2_control controller that moves the arm. Unless it is active, the arm is stopped."""
+
+    name: str
+    """As its manager lists it."""
+    manager: str = "/controller_manager"
+    """The manager's node."""
+    parameters: dict[str, str] = field(default_factory=dict)
+    """Values that its own text parameters must have. They are read whenever it is armed."""
+
+    def __post_init__(self) -> None:
+        require_name(self.name)
+        require_name(self.manager)
+
+    def listing(self) -> Call:
+        return self._call("list_controllers", "ListControllers", {})
+
+    def configure(self) -> Call:
+        return self._call("configure_controller", "ConfigureController", {"name": self.name})
+
+    def switch(self, way: Literal["activate", "deactivate"]) -> Call:
+        fields = {f"{way}_controllers": [self.name], "strictness": 1}  # Best effort.
+        return self._call("switch_controller", "SwitchController", fields)
+
+    def get_parameters(self) -> Call:
+        name = f"{self.manager.rpartition('/')[0]}/{self.name}/get_parameters"
+        return Call(name, "rcl_interfaces/srv/GetParameters", {"names": [*self.parameters]}, 3.0)
+
+    def _call(self, name: str, kind: str, fields: dict[str, Any]) -> Call:
+        return Call(f"{self.manager}/{name}", f"controller_manager_msgs/srv/{kind}", fields)
+
+
+@dataclass
+class Condition:
+    """A topic on which the driver says whether the robot can move."""
+
+    topic: str
+    """To listen on."""
+    type: str
+    """As in ur_dashboard_msgs/msg/SafetyMode."""
+    field: str
+    """Of that message."""
+    ok: tuple[int, ...]
+    """The values with which all is well. True is 1."""
+    problem: str
+    """What any other value means, in words for the operator."""
+    latched: bool = False
+    """Whether it is published only when it changes."""
+    stops: bool = True
+    """Whether another value stops the arm until it is released, or only holds it meanwhile."""
+
+    def __post_init__(self) -> None:
+        require_name(self.topic)
+        if not re.fullmatch(r"\w+/msg/\w+", self.type, re.ASCII):
+            raise HoneError(f"type must read like std_msgs/msg/Bool, not {self.type!r}.")
+
+
+@dataclass
+class Tool:
+    """A box for the fingertips of an arm that takes joints, by forward kinematics."""
+
+    model: str
+    """An MJCF or URDF file of the arm, with the joints' names and zeros. so101.xml is shipped."""
+    body: str
+    """The link that carries the fingertips."""
+    tip: tuple[float, float, float]
+    """Where they are in that link's frame."""
+    low: tuple[float, float, float]
+    """x, y and z in the base frame."""
+    high: tuple[float, float, float]
+    """The box's far corner."""
+
+    def __post_init__(self) -> None:
+        if any(least >= most for least, most in zip(self.low, self.high, strict=True)):
+            raise HoneError("Each of low must be below its high.")
 
 
 @dataclass(kw_only=True)
@@ -101,6 +192,12 @@ class Gripper(Sensor):
     """Metres between the open fingers."""
     command: Call | None = None
     """One of its fields is $value. Without one, the gripper follows the arm's joints in theirs."""
+    open: Call | None = None
+    """With `close`, in place of `command`, where the driver has a call for each."""
+    close: Call | None = None
+    """It must go on squeezing whatever it meets."""
+    recover: Call | None = None
+    """Called when it fails to open, before that is tried again: homing, for instance."""
     binary: bool = False
     """Only ever open or close it fully. For a driver that cannot interrupt a motion."""
 
@@ -110,6 +207,19 @@ class Gripper(Sensor):
             raise HoneError("closed and opened must differ.")
         if self.command and not any(v in (VALUE, [VALUE]) for v in self.command.fields.values()):
             raise HoneError(f"One of command.fields must be {VALUE}, as in `data: {VALUE}`.")
+        if bool(self.open) != bool(self.close) or (self.open and self.command):
+            raise HoneError("Give either command, or both open and close.")
+        self.binary = self.binary or bool(self.open)
+
+    @property
+    def calls(self) -> list[Call]:
+        """With none, the gripper follows the arm's joints in their commands."""
+        return [call for call in (self.command, self.open, self.close) if call]
+
+    def call_for(self, opening: float) -> Call:
+        call = self.command or (self.open if opening > 0.5 else self.close)
+        assert call
+        return call
 
     def opening(self, position: float) -> float:
         return (position - self.closed) / (self.opened - self.closed)
@@ -130,6 +240,10 @@ class Command:
     """Of the commands, and of the safety node's checks."""
     timeout: Annotated[float | None, Positive] = None
     """For twists: the seconds after which the driver halts by itself when none comes."""
+    max_twist: tuple[Annotated[float, Positive], Annotated[float, Positive]] | None = None
+    """For twists: the m/s and rad/s at which the driver caps one."""
+    lever: tuple[float, float, float] = (0.0, 0.0, 0.0)
+    """For twists: from the point that the driver turns about to the pose's, in the tool's frame."""
 
     def __post_init__(self) -> None:
         require_name(self.topic)
@@ -158,7 +272,9 @@ class Limits:
     lead: tuple[Annotated[float, Positive], ...]
     """How far the target may be from the arm. Times its stiffness, that is the most it pushes."""
     sag: tuple[Annotated[float, NonNegative], Annotated[float, NonNegative]] | None = None
-    """The most by which a tool at rest misses its target. With more than this, it would drift."""
+    """The most by which friction keeps a tool at rest from its target."""
+    load_sag: Annotated[float, NonNegative] = 0.0
+    """The most by which a load pulls the tool below its target, or a joint away from its own."""
     force: Annotated[float | None, Positive] = None
     """Newtons on the wrench topic, beyond which the arm is stopped."""
     torque: Annotated[float | None, Positive] = None
@@ -170,7 +286,7 @@ class Limits:
 @dataclass
 class Reset:
     via: tuple[Numbers, ...] = ()
-    """Places to pass on the way home: x, y and z, or all the joints. The gripper opens first."""
+    """Places to pass on the way home: x, y and z, or all the joints. The gripper opens before."""
     speed: Annotated[float, Bound(lambda x: 0 < x <= 1, "above 0, and at most 1")] = 0.5
     """As a share of limits.step."""
     jitter: Annotated[float, NonNegative] = 0.0
@@ -188,6 +304,9 @@ class Robot:
     control_hz: Annotated[float, Positive] = 10.0
     """Actions a second."""
     command: Command
+    controller: Controller | None = None
+    health: tuple[Condition, ...] = ()
+    """The driver's topics that say whether the robot can move."""
     joints: Joints
     pose: Sensor | None = None
     """PoseStamped, of the tool."""
@@ -205,11 +324,16 @@ class Robot:
     home: Numbers
     """x, y, z and the quaternion w, x, y, z; or each joint's angle."""
     limits: Limits
+    tool: Tool | None = None
+    table: float = 0.0
+    """The height of the table's top in the base frame, which the first-run check confirms."""
     reset: Reset = field(default_factory=Reset)
     prepare: tuple[Call, ...] = ()
-    """Sent to the driver whenever the robot is armed."""
+    """Sent to the driver, in order, whenever the robot is armed."""
+    tare: Call | None = None
+    """Zeroes the force sensor. It is sent when the robot is armed, unless it may be loaded."""
     recover: tuple[Call, ...] = ()
-    """Sent to the driver to lift a stop of its own."""
+    """Sent to the driver to lift a stop of its own, in order. Then the controller is activated."""
     units: Literal["si", "lerobot"] = "si"
     """What a policy has joints in: radians and a gripper of 0 to 1, or LeRobot's, with 0 to 100."""
     lerobot_units: Literal["degrees", "range"] | None = None
@@ -233,7 +357,7 @@ class Robot:
             raise HoneError("command.hz must be at least twice control_hz.")
         if (self.limits.force or self.limits.torque) and not self.wrench:
             raise HoneError("limits.force and limits.torque need a wrench topic.")
-        if self.gripper and not self.gripper.command and self.cartesian:
+        if self.gripper and not self.gripper.calls and self.cartesian:
             raise HoneError("The arm's commands have no joints, so give gripper.command.")
         self._check_tool() if self.cartesian else self._check_joints()
         low, high = self.limits.low, self.limits.high
@@ -243,6 +367,12 @@ class Robot:
         for place in (home, *self.reset.via):
             if not all(a <= x <= b for a, x, b in zip(low, place, high, strict=False)):
                 raise HoneError(f"{list(place)}, of home or reset.via, is outside the limits.")
+        floor = low[2] if self.cartesian else self.tool.low[2] if self.tool else self.table
+        if floor < self.table:
+            raise HoneError(
+                f"The tool may go down to z={floor:g}, and the table is at {self.table:g}. Raise "
+                "that limit, or set table to the table's height in the base frame."
+            )
 
     @property
     def cartesian(self) -> bool:
@@ -263,17 +393,11 @@ class Robot:
         return arm + ("gripper",) * bool(self.gripper)
 
     def rehearsed(self) -> "Robot":
-        """As the simulated robot offers it: with none of the drivers' services and actions."""
-        gripper = self.gripper
-        if gripper and gripper.command and "/msg/" not in gripper.command.type:
-            plain = Call(gripper.command.name, "std_msgs/msg/Float64", {"data": VALUE})
-            gripper = replace(gripper, command=plain)
+        """As the simulated robot offers it. The generic driver has no status to report."""
+        own = replace(self, controller=None, health=()) if self.sim_driver == "generic" else self
         return replace(
-            self,
-            gripper=gripper,
+            own,
             cameras={name: replace(own, repeats=True) for name, own in self.eyes.items()},
-            prepare=(),
-            recover=(),
             reset=replace(self.reset, scene="node"),
         )
 
@@ -281,6 +405,8 @@ class Robot:
         limits = self.limits
         if not self.pose:
             raise HoneError(f"A robot that takes a {self.command.kind} needs a pose topic.")
+        if self.tool:
+            raise HoneError("tool is for a robot that takes joints. This one's box is its limits.")
         if self.units != "si":
             raise HoneError("units=lerobot is for a robot that takes joints.")
         if not self.axes or list(self.axes) != [axis for axis in AXES if axis in self.axes]:
@@ -297,7 +423,7 @@ class Robot:
 
     def _check_joints(self) -> None:
         if self.limits.sag:
-            raise HoneError("limits.sag is for a tool. Joints do not drift, so leave it out.")
+            raise HoneError("limits.sag is for a tool. Joints have limits.load_sag.")
         count = (len(self.joints.names),)
         self._require_sizes({"home": count, "limits": count, "rates": (1, *count), "via": count})
 

@@ -4,37 +4,36 @@ This does not replace a hardware stop. Every time here is of the monotonic clock
 """
 
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import inf
 from typing import Literal
 
 import numpy as np
 
+from real.calls import Order, Steps, pause
+from real.driver import Driver
+from real.first_run import FirstRun
+from real.following import FollowingMonitor
+from real.intervention import Intervention
 from real.motion import Motion
+from real.procedures import Arm
 from real.robot import Robot
 from real.senses import Feed
 from real.space import Vector
-from real.teleop import REQUESTS, WORDS, Device, Hand, Leader, Stick
+from real.startup import Startup
+from real.teleop import ARMING, REQUESTS, WORDS, Device, Hand
+from vla.errors import HoneError
 
 State = Literal["disarmed", "armed", "stopped", "recovering"]
 Control = Literal["nobody", "policy", "operator", "aligning"]
 GRACE = 0.06
 """Seconds past the end of its step, after which a policy counts as silent."""
-_RECOVERY = 1.0, 10.0
-"""Seconds: the least that a recovery takes, and the most."""
+_RECOVERY = 1.0, 5.0
+"""Seconds: before a recovery with nobody there, and for the robot to be well after its calls."""
+_SQUEEZE = 0.03
 _LAST_WORDS = 0.1
 """Seconds for which a hold is still sent once the arm is no longer armed, in case one is lost."""
-
-
-@dataclass(frozen=True)
-class Order:
-    """For the driver."""
-
-    target: Vector
-    """A pose, or joints."""
-    twist: Vector
-    opening: float | None
 
 
 @dataclass(frozen=True)
@@ -67,32 +66,51 @@ class Status:
     """The same for stops."""
     advice: str = ""
     """What the operator should do about the state, if it takes more than a press of Arm."""
+    question: str = ""
+    """Of the first-run check."""
+    choices: list[str] = field(default_factory=list)
+    """Its answers. With none, it wants a number."""
+    load: float = 0.0
+    """The greater of force and torque, as a share of its limit."""
+    holding: bool = False
+    """Whether something seems to be in the gripper."""
+    grasp_height: float | None = None
+    """Of the fingertips when they closed on it, if that is known."""
 
 
 class Guard:
-    def __init__(self, robot: Robot, device: Device | None, feeds: Mapping[str, Feed]) -> None:
-        """`feeds` are by the names of `robot.sensors`, and the device's is "teleop"."""
-        self._robot, self._device, self._feeds = robot, device, feeds
+    def __init__(
+        self,
+        robot: Robot,
+        device: Device | None,
+        feeds: Mapping[str, Feed],
+        driver: Driver | None = None,
+        first_run: FirstRun | None = None,
+    ) -> None:
+        """`feeds` are by the names of `robot.sensors`, and the device's is "teleop". With no
+        `driver` it is a dry run, whose arm is not expected to move."""
+        self._robot, self._device, self._feeds, self._driver = robot, device, feeds, driver
         self._motion, self._name = Motion(robot), uuid.uuid4().hex[:8]
+        self._operator = Intervention(device, feeds.get("teleop"))
+        self._following = FollowingMonitor(self._motion.space, joints=not robot.cartesian)
+        self._arm = Arm(robot, self._motion, driver)
+        self._startup = Startup(self._arm, first_run)
+        self._recovery: Steps | None = None
         self.state: State = "disarmed"
         self.control: Control = "nobody"
-        self.objections: list[str] = []
-        """Further reasons to hold, which only the node can know."""
-        self.calls: list[Literal["prepare", "recover"]] = []
-        """For the node to take, and to send to the driver."""
         self._reason, self._since, self._recoveries = "not armed yet", -inf, 0
-        self._recovering, self._upsets, self._stops = -inf, 0, 0
+        self._upsets, self._stops, self._latched = 0, 0, False
         self._free = self._engaged = self._active = False
         """Whether it may move; whether the operator had it last; whether this step has asked to."""
+        self._commanded = self._lost = False
+        """Whether the driver has the reference; whether it has been away since it was sent one."""
         self._left_at = 1.0
         """The gripper's opening when it was last armed."""
+        self._grasped_at: Vector | None = None
         self._holds: list[str] = []
         self._said = dict.fromkeys(WORDS, 0)
-        self._hand: Hand | None = None
-        self._claimed, self._lined_up, self._pushed = False, False, -inf
         self._actor = self._step = self._spoiled = ""
         self._action: Vector | None = None
-        self._opening: float | None = None
         self._taken, self._last = 0.0, -inf
 
     def ask(self, request: str, now: float) -> str:
@@ -100,27 +118,35 @@ class Guard:
         if request in WORDS:
             self._said[request] += 1
         elif request == "stop":
-            self._become("stopped", "the operator stopped it", now)
+            self._stop("the operator stopped it", now)
         elif request == "arm":
-            return self._arm(now)
+            return self._try_arming(now)
         elif request == "disarm" and self.state != "stopped":
             self._become("disarmed", "the operator disarmed it", now)
         elif request == "release" and self.state == "stopped":
-            self.calls.append("recover")
-            self._become("disarmed", "the stop was released", now)
+            self._recover(now, unattended=False)
         elif request == "take_over" and not self._device:
             return "There is no device to take over with. Start with a teleop=."
-        elif request in ("take_over", "hand_back"):
-            self._claimed = request == "take_over"
+        elif request == "take_over":
+            self._operator.claimed = True
+        elif request == "hand_back":
+            self._operator.end()
         return ""
 
-    def handle(self, hand: Hand, now: float) -> None:
-        """Every message of the device. A button that is found down has not been pressed."""
-        before, self._hand = self._hand, hand
-        pressed = hand.down - before.down if before else hand.down & {"stop"}
-        for request in sorted(pressed & {*REQUESTS, *WORDS}, key=lambda own: own == "stop"):
-            if refusal := self.ask(request, now):
-                self._reason = self._reason if self.state == "stopped" else refusal
+    def answer(self, text: str) -> str:
+        """To the first-run check's question. Returns why it is refused, if it is."""
+        return self._arm.hear(text)
+
+    def handle(self, hand: Hand, now: float, may_arm: Callable[[], bool] = lambda: True) -> None:
+        """Every message of the device."""
+        pressed = self._operator.hear(hand) & {*REQUESTS, *WORDS}
+        for request in sorted(pressed, key=lambda own: own == "stop"):
+            if request in ARMING and not may_arm():
+                refusal = "this device may arm once you have armed from the console or hone request"
+            else:
+                refusal = self.ask(request, now)
+            if refusal and self.state == "disarmed":
+                self._reason = refusal
 
     def act(self, name: str, names: Sequence[str], values: Vector, late: bool, now: float) -> None:
         """A policy's action begins a step. Its `name` is ACTOR/NUMBER."""
@@ -137,43 +163,48 @@ class Guard:
             self._spoiled = "the action is old, or stamped by another clock"
         else:
             self._action = values
-        if (measured := self._measured()) is not None:
+        if (measured := self._measured()) is not None and not self._startup.busy:
             self._motion.begin(measured, now)
 
     def update(self, now: float) -> Order | None:
-        """Once for each command. With None, nothing is to be sent."""
+        """Once for each command. Returns what the driver was sent, if anything."""
+        arm, driver = self._arm, self._driver
         seconds, self._last = min(now - self._last, 2 / self._robot.command.hz), now
+        arm.now, arm.load, arm.grip = now, self._load(), self._grip()
+        if (measured := self._measured()) is not None:
+            arm.at = measured
+            self._motion.observe(measured, seconds)
+        if driver:
+            driver.poll(arm.grip, now)
         self._check(now)
-        motion, measured = self._motion, self._measured()
         if self.state != "armed" or self._holds or measured is None:
-            return self._hold(now)
-        self._free, self.control = True, self._controller(measured, now)
-        self._engaged = self.control in ("operator", "aligning")
-        self._active |= self.control != "aligning" and self._pushed in (-inf, now)
-        if self.control == "operator":
-            self._follow_operator(measured, now)
-        elif self.control == "policy":
-            self._follow_policy(now)
+            self._startup.interrupt()
+            order = self._hold(now)
+        elif self._startup.busy:
+            order = self._start_up(now, seconds)
         else:
-            motion.hold()
-        self._taken += seconds * self._engaged
-        motion.advance(measured, now, seconds)
-        return self._order(measured if self.control in ("operator", "policy") else None)
+            order = self._drive(measured, now, seconds)
+        if order and driver:
+            driver.send(order)
+        self._commanded |= order is not None
+        return order
 
     def status(self) -> Status:
-        motion, hand, measured = self._motion, self._hand, self._measured()
-        grip = [self._grip() if self._opening is None else self._opening]
+        motion, hand, arm = self._motion, self._operator.hand, self._arm
+        grip = [arm.grip if arm.opening is None else arm.opening]
         helped = self.control in ("operator", "aligning")
         to_come = helped * min(max(motion.until - self._last, 0.0), motion.period)
         gaps = []
-        if self.control == "aligning" and hand and hand.joints is not None and measured is not None:
-            gaps = (measured - hand.joints).tolist()
-            gaps += [] if hand.opening is None else [self._grip() - hand.opening]
+        if self.control == "aligning" and hand and hand.joints is not None:
+            gaps = (arm.at - hand.joints).tolist()
+            gaps += [] if hand.opening is None else [arm.grip - hand.opening]
+        holding, at = self._holding(), self._grasped_at
+        grasped = motion.space.fingertips(at) if holding and at is not None else None
         return Status(
             self._name,
             self.state,
             self._reason,
-            self._holds,
+            self._holds or [self._startup.doing] * self._startup.busy,
             self.control,
             self._step,
             motion.executed.tolist() + grip * bool(self._robot.gripper),
@@ -184,7 +215,46 @@ class Guard:
             idle=helped and not self._active,
             upsets=self._upsets,
             stops=self._stops,
+            advice=self._advice(),
+            question=arm.question,
+            choices=arm.choices,
+            load=round(arm.load, 3),
+            holding=holding,
+            grasp_height=None if grasped is None else round(float(grasped[2]), 4),
         )
+
+    def _drive(self, measured: Vector, now: float, seconds: float) -> Order:
+        motion, operator = self._motion, self._operator
+        speaking = self._action is not None and now < motion.until + GRACE
+        self._free = self._arm.moves = True
+        self.control = operator.control(measured, self._arm.grip, now) or (
+            "policy" if speaking else "nobody"
+        )
+        self._engaged = self.control in ("operator", "aligning")
+        self._active |= self.control != "aligning" and operator.pushed in (-inf, now)
+        if self.control == "operator":
+            self._follow_operator(measured, now)
+        elif self.control == "policy":
+            self._follow_policy(now)
+        else:
+            motion.hold()
+        self._taken += seconds * self._engaged
+        motion.advance(measured, now, seconds)
+        self._arm.leave_trail()
+        return self._order(measured if self.control in ("operator", "policy") else None)
+
+    def _start_up(self, now: float, seconds: float) -> Order | None:
+        arm, self._action = self._arm, None
+        try:
+            self._startup.advance()
+        except HoneError as error:
+            self._stop(str(error), now)
+            return self._hold(now)
+        self._spoiled = self._spoiled or self._startup.doing
+        if not arm.moves:
+            return None
+        self._motion.advance(arm.at, now, seconds)
+        return self._order(arm.at)
 
     def _hold(self, now: float) -> Order | None:
         """A target is sent only where the arm is known to be near. A driver that has just come
@@ -192,107 +262,213 @@ class Guard:
         motion, at = self._motion, self._fresh(now)
         self._upsets += self._free
         self._spoiled = self._spoiled or "; ".join(self._holds) or self._reason
-        self.control, self._action, self._free, self._lined_up = "nobody", None, False, False
+        self.control, self._action, self._free = "nobody", None, False
+        self._operator.lined_up = False
+        self._following.forget()
         motion.hold()
-        if at is not None:
+        sends = self._arm.moves and (self.state == "armed" or now - self._since < _LAST_WORDS)
+        if self.state != "armed" and at is not None and self._lost and not motion.near(at, 0.5):
+            motion.rest(at)  # In place of the target that its controller may have kept.
+            self._since, sends = now, True
+        if at is not None and sends:
             motion.advance(at, now, 0.0)
         near = at is not None and motion.near(at, 1.001)
-        sends = self.state == "armed" or now - self._since < _LAST_WORDS
-        return (
-            self._order(None) if sends and (near or self._robot.command.kind == "twist") else None
-        )
+        twists = self._robot.command.kind == "twist"
+        return self._order(None) if sends and (near or twists) else None
 
-    def _arm(self, now: float) -> str:
+    def _try_arming(self, now: float) -> str:
         if self.state == "armed":
             return ""
         if self.state == "stopped":
             return f"It is stopped: {self._reason}. Release the stop first."
-        problems = [*self._troubles(now), self._danger(), "let go of the stick" * self._pushing()]
+        if self.state == "recovering":
+            return "It is still recovering."
+        problems = [
+            self._robot_stop(),
+            *self._troubles(now),
+            self._outside(),
+            "" if self._startup.can_relieve else self._overload(),
+            "let go of the stick" * self._operator.pushing,
+        ]
         if problem := next(filter(None, problems), ""):
             return f"It cannot be armed: {problem}."
         self._recoveries, self._actor = self._robot.limits.recoveries, ""
         if abs(self._grip() - self._left_at) > 0.1:  # It must not close again on what was freed.
-            self._opening = None
-        self.calls.append("prepare")
+            self._arm.opening = None
         self._become("armed", "", now)
         return ""
 
-    def _become(self, state: State, reason: str, now: float) -> None:
+    def _stop(self, reason: str, now: float, *, failure: bool = True) -> None:
+        """A stop that is no `failure` only spoils its episode."""
+        self._stops += failure and self.state != "stopped"
+        self._become("stopped", reason, now)
+
+    def _become(
+        self, state: State, reason: str, now: float, *, release_spring: bool = True
+    ) -> None:
         """Leaving "armed" takes the spring out: the target becomes where the arm is."""
-        was, self.state, self._reason = self.state, state, reason
-        self._stops += state in ("stopped", "recovering") and was != state
+        was, self.state, self._reason, self._latched = self.state, state, reason, True
+        self._recovery = None
+        if "armed" not in (was, state):
+            return
         self._left_at = self._grip() if was == "armed" else self._left_at
-        if "armed" in (was, state) or "recovering" in (was, state):
-            self._since = now if was == "armed" else -inf
-            self._recovering = now
-            self._claimed, self._engaged, self._action, self._pushed = False, False, None, -inf
-            if (measured := self._fresh(now)) is not None:
-                self._motion.rest(measured)
+        self._since = now if was == "armed" else -inf
+        self._engaged, self._action = False, None
+        self._operator.end()
+        self._following.forget()
+        if (measured := self._fresh(now)) is not None and release_spring:
+            self._motion.rest(measured, loaded=self._commanded)
+        self._startup.begin() if state == "armed" else self._startup.cancel()
 
     def _check(self, now: float) -> None:
+        lost, driver = self._operator.trouble(now), self._driver
         self._holds = self._troubles(now)
-        if self._device and (lost := self._feeds["teleop"].trouble(now)):
-            self._hand = None
-            if self.state == "armed" and self._engaged:
-                self._become("disarmed", f"in a takeover, {lost}", now)  # Not back to the policy.
-        held = self.state == "armed" and not self._free
-        if held and (at := self._fresh(now)) is not None and not self._motion.near(at, 2):
-            self._become("disarmed", "the arm has moved while it was held", now)
-        if self.state == "armed" and (danger := self._danger()):
+        away = self._fresh(now) is None or bool(driver and driver.inactive)
+        self._lost = bool(driver and driver.buffered and (away or self._was_lost(now)))
+        if self.state == "armed" and lost and self._engaged:
+            self._become("disarmed", f"in a takeover, {lost}", now)  # Not back to the policy.
+        if self.state == "armed":
+            self._check_armed(now)
+        elif self._recovery:
+            try:
+                next(self._recovery, None)
+            except HoneError as error:
+                self._become("stopped", f"it did not recover: {error}", now)
+        elif self.state == "disarmed" and (stop := self._robot_stop()):
+            self._become("stopped", stop, now)
+            self._latched = False  # Nothing was moving, so it may end as it began.
+        elif not (self._latched or self._robot_stop()) and self.state == "stopped":
+            self._become("disarmed", "the robot is running again", now)
+
+    def _was_lost(self, now: float) -> bool:
+        """It stays so until the driver has been sent where the arm is now."""
+        at = self._fresh(now)
+        return self._lost and at is not None and not self._motion.near(at, 0.5)
+
+    def _check_armed(self, now: float) -> None:
+        arm, motion, driver, at = self._arm, self._motion, self._driver, self._fresh(now)
+        own, danger = self._robot_fault(), self._overload() or self._outside()
+        held = not (self._free or self._startup.busy)
+        if motion.runs_away or (arm.proving and danger):
+            self._halt(danger or "the arm moved away from its target by itself", now)
+        elif own or (danger and not (held and at is not None and not motion.near(at, 2))):
             self._recoveries -= 1
-            self.calls += ["recover"] * (self._recoveries >= 0)
-            self._become("recovering" if self._recoveries >= 0 else "stopped", danger, now)
-        elif self.state == "recovering" and now - self._recovering > _RECOVERY[0]:
-            if not (self._holds or self._danger()):
-                self.calls.append("prepare")
-                self._become("armed", "", now)
-            elif now - self._recovering > _RECOVERY[1]:
-                self._become("stopped", f"it did not recover: {self._reason}", now)
+            self._stop(own or danger, now)
+            if self._recoveries >= 0:
+                self._recover(now, unattended=True)
+        elif driver and (inactive := driver.controller_stop()):
+            self._stop(inactive, now, failure=False)
+        elif at is not None and not self._free and not motion.near(at, 2):
+            self._become("disarmed", "the arm has moved while it was held", now)
+        elif driver and driver.gripper and (problem := driver.gripper.problem):
+            driver.gripper.problem, arm.opening = "", None
+            self._become("disarmed", problem, now)
+        elif self._stalled(at, now):
+            self._become("disarmed", "the arm does not follow its commands", now)
+
+    def _stalled(self, at: Vector | None, now: float) -> bool:
+        if at is None or not (self._driver and self._free):
+            return False
+        return self._following.stalled(self._motion.reference, at, self._value("wrench"), now)
+
+    def _halt(self, reason: str, now: float) -> None:
+        """A controller that moves another point than the one that is read would go on for any
+        target that is made from a reading. So it is sent no other, and is deactivated."""
+        poses = self._robot.command.kind == "pose"
+        self._stops += 1
+        self._become("stopped", reason, now, release_spring=not poses)
+        if poses and self._driver:
+            self._arm.moves = self._commanded = False
+            self._driver.deactivate()
+
+    def _recover(self, now: float, *, unattended: bool) -> None:
+        driver = self._driver
+        blind = driver and not driver.observable and self._robot.recover
+        if not (unattended or blind or self._robot_stop()):
+            return self._become("disarmed", "the stop was released", now)
+        self._become("recovering", self._reason, now)
+        self._recovery = self._recovering(unattended=unattended)
+        return None
+
+    def _recovering(self, *, unattended: bool) -> Steps:
+        """The robot's calls, then a target where the arm is, and only then its controller."""
+        arm, driver = self._arm, self._driver
+        yield from pause(_RECOVERY[0] * unattended, arm.clock, "")
+        if driver and (self._robot_stop() or not driver.observable):
+            yield from driver.run(*self._robot.recover)
+            yield from self._until(
+                lambda: "the arm's position is stale" * (self._fresh(arm.now) is None)
+            )
+            yield from pause(2 * _LAST_WORDS, arm.clock, "")
+            yield from driver.activate()
+        yield from self._until(self._robot_stop)
+        if unattended:
+            yield from self._until(lambda: next(iter(self._holds), "") or self._outside())
+            self._become("armed", "", arm.now)
+        else:
+            self._become("disarmed", "the stop was released", arm.now)
+
+    def _until(self, problem: Callable[[], str]) -> Steps:
+        deadline = self._arm.now + _RECOVERY[1]
+        while found := problem():
+            if self._arm.now > deadline:
+                raise HoneError(found)
+            yield found
 
     def _troubles(self, now: float) -> list[str]:
-        return [
-            *filter(None, (feed.trouble(now) for feed in self._feeds.values())),
-            *self.objections,
+        feeds = (feed.trouble(now) for name, feed in self._feeds.items() if name != "teleop")
+        found = [
+            *feeds,
+            self._operator.trouble(now),
+            *(self._driver.holds() if self._driver else ()),
         ]
+        return list(filter(None, found))
 
-    def _danger(self) -> str:
-        limits, space = self._robot.limits, self._motion.space
+    def _robot_fault(self) -> str:
         if self._value("fault"):
             return "the robot reports a fault"
-        if (wrench := self._value("wrench")) is not None:
-            force, torque = np.linalg.norm(wrench.reshape(2, 3), axis=1)
-            if force > (limits.force or inf) or torque > (limits.torque or inf):
-                return f"the load is {force:.0f} N and {torque:.1f} N m, beyond the limit"
-        at = self._measured()
+        return self._driver.robot_stop() if self._driver else ""
+
+    def _robot_stop(self) -> str:
+        return self._robot_fault() or (self._driver.controller_stop() if self._driver else "")
+
+    def _load(self) -> float:
+        limits = self._robot.limits
+        return float((self._wrench() / (limits.force or inf, limits.torque or inf)).max())
+
+    def _wrench(self) -> Vector:
+        """The force's size and the torque's."""
+        wrench = self._value("wrench")
+        return np.zeros(2) if wrench is None else np.linalg.norm(wrench.reshape(2, 3), axis=1)
+
+    def _overload(self) -> str:
+        if self._load() <= self._startup.allowed_load:
+            return ""
+        return "the load is {:.0f} N and {:.1f} N m, beyond the limit".format(*self._wrench())
+
+    def _outside(self) -> str:
+        at, space = self._measured(), self._motion.space
         if at is not None and (np.abs(at - space.inside(at)) > space.lead).any():
             return f"the arm is at {at.round(2).tolist()}, outside its limits; move it in by hand"
         return ""
 
-    def _controller(self, measured: Vector, now: float) -> Control:
-        hand, device = self._hand, self._device
-        if isinstance(device, Leader) and hand and hand.joints is not None and self._claimed:
-            near = np.abs(hand.joints - measured).max() <= device.tolerance
-            grip = hand.opening is None or abs(hand.opening - self._grip()) <= device.grip_tolerance
-            self._lined_up = self._lined_up or bool(near and grip)
-            return "operator" if self._lined_up else "aligning"
-        self._lined_up = False
-        if isinstance(device, Stick) and hand:
-            held = self._claimed or "hold" in hand.down
-            pushed = self._pushing() or hand.opening is not None
-            self._pushed = -inf if held else now if pushed else self._pushed
-            if held or now - self._pushed <= device.linger:
-                return "operator"
-        speaking = self._action is not None and now < self._motion.until + GRACE
-        return "policy" if speaking else "nobody"
-
-    def _pushing(self) -> bool:
-        hand, device = self._hand, self._device
-        if not (isinstance(device, Stick) and hand and hand.stick is not None):
-            return False
-        return bool(np.abs(hand.stick).max() > device.deadzone)
+    def _advice(self) -> str:
+        if self._arm.question:
+            return self._arm.question
+        if self.state == "recovering":
+            return "The robot is being recovered. Stand clear."
+        if self.state == "stopped" and self._robot_stop():
+            return "Free the arm, and press Release. That recovers the robot."
+        if self.state != "armed" and self._arm.load > 1:
+            if self._startup.can_relieve:
+                return "Release the stop and arm it. The arm then backs off the way that it came."
+            return "Relieve the arm with the robot's own controls."
+        if self.control == "operator" and self._operator.unsure(self._last):
+            return "To give the arm back, touch the stick lightly or press Hand back."
+        return ""
 
     def _follow_operator(self, measured: Vector, now: float) -> None:
-        motion, hand = self._motion, self._hand
+        motion, hand = self._motion, self._operator.hand
         assert hand
         if now > motion.until + (GRACE if self._action is not None else 0):
             self._action = None  # With no policy to count steps, it counts its own.
@@ -316,17 +492,28 @@ class Guard:
         self._grasp(action[-1])
 
     def _grasp(self, opening: float | None) -> None:
+        arm = self._arm
         if (gripper := self._robot.gripper) and opening is not None:
             opening = min(max(float(opening), 0.0), 1.0)
-            self._opening = float(round(opening)) if gripper.binary else opening
+            self._grasped_at = self._grasped_at if self._holding() else arm.at
+            arm.opening = float(round(opening)) if gripper.binary else opening
+
+    def _holding(self) -> bool:
+        """Its fingers are further apart than they were told to be."""
+        arm = self._arm
+        if arm.opening is None:
+            return bool(self._robot.gripper and _SQUEEZE < arm.grip < 0.9)
+        return arm.grip > arm.opening + _SQUEEZE
 
     def _order(self, measured: Vector | None) -> Order:
-        motion, gripper = self._motion, self._robot.gripper
-        moves = measured is not None and self._robot.command.kind == "twist"
-        twist = motion.twist(measured) if moves else np.zeros(6)  # type: ignore[arg-type]
-        if gripper and not gripper.command and self._opening is None:
-            self._opening = self._grip()
-        return Order(motion.space.target(motion.reference), twist, self._opening)
+        arm, motion, gripper = self._arm, self._motion, self._robot.gripper
+        twist = np.zeros(6)
+        if measured is not None and self._robot.command.kind == "twist":
+            twist = motion.twist(measured) if arm.twist is None else arm.twist
+        if gripper and not gripper.calls and arm.opening is None:
+            arm.opening = arm.grip
+        opening = arm.opening if self.state == "armed" or not (gripper and gripper.calls) else None
+        return Order(motion.space.target(motion.reference), twist, opening)
 
     def _measured(self) -> Vector | None:
         value = self._value("pose" if self._robot.cartesian else "joints")

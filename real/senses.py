@@ -59,6 +59,11 @@ class Feed:
             return f"{about} is stale"
         return f"{about}: {problem}" if (problem := self._latest()[1]) else ""
 
+    def in_gap(self, now: float, longest: float) -> bool:
+        """Whether its only trouble is to have been silent, and for no longer than that."""
+        sound = self.value is not None and abs(self._lag) <= self.sensor.max_age
+        return sound and self.age(now) <= longest
+
     def at(self, stamp: float) -> Any:
         """The value that is stamped nearest to then."""
         nearest = min(self._kept, key=lambda kept: abs(kept[0] - stamp))

@@ -7,7 +7,9 @@ base frame: a tool that points down is near zero there, and never near ±π.
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from real.kinematics import Kinematics
 from real.robot import AXES, Robot
+from vla.errors import HoneError
 
 Vector = NDArray[np.float64]
 
@@ -22,6 +24,8 @@ class Space:
             self._each(own) for own in (limits.step, limits.speed, limits.lead)
         )
         self.sag = self._each(limits.sag) if limits.sag else 0 * self.lead
+        self.hang = -limits.load_sag + 0 * self.lead, limits.load_sag + 0 * self.lead
+        """The least and the most that a load adds to the way from the arm to its target."""
         self.home = self.point(robot.home)
         self.free = np.ones(len(self.low), np.bool_)
 
@@ -43,6 +47,18 @@ class Space:
     def inside(self, point: Vector) -> Vector:
         return point.clip(self.low, self.high)
 
+    def fingertips(self, point: Vector) -> Vector | None:
+        """Their position, if that is known."""
+        return None
+
+    def lowered(self, point: Vector, metres: float) -> Vector:
+        """With the fingertips a little lower. It needs `fingertips` to be known."""
+        return self.inside(point - metres * np.eye(len(point))[2])
+
+    def beyond(self, point: Vector) -> float:
+        """Metres by which the fingertips are outside a box that `inside` cannot always reach."""
+        return 0.0
+
     def slowed(self, motion: Vector, seconds: float) -> Vector:
         """As much of `motion`, in its own direction, as the speed limits allow in that time."""
         needed = float((self._lengths(motion) / self.speed).max())
@@ -55,11 +71,52 @@ class Space:
         return np.abs(motion)
 
 
+class BoxedJointSpace(Space):
+    """Of joints, whose fingertips must stay in a box too."""
+
+    def __init__(self, robot: Robot) -> None:
+        super().__init__(robot)
+        assert robot.tool
+        self._kinematics = Kinematics(robot.tool, robot.joints.names)
+        self._box = np.array(robot.tool.low), np.array(robot.tool.high)
+        for place in (robot.home, *robot.reset.via):
+            if self.beyond(np.array(place)):
+                tip = self.fingertips(np.array(place)).round(3).tolist()
+                raise HoneError(f"Home or reset.via puts the fingertips at {tip}, outside tool.")
+
+    def fingertips(self, point: Vector) -> Vector:
+        return self._kinematics.fingertips(point)
+
+    def lowered(self, point: Vector, metres: float) -> Vector:
+        return self.inside(point - _least_change(self._kinematics.jacobian(point), [0, 0, metres]))
+
+    def beyond(self, point: Vector) -> float:
+        return float(np.abs(self._excess(point)).max())
+
+    def inside(self, point: Vector) -> Vector:
+        """The least change of the joints, so that the fingertips slide along a wall."""
+        point = super().inside(point)
+        for _ in range(8):
+            if not (walls := np.abs(excess := self._excess(point)) > 1e-6).any():
+                break
+            rows = self._kinematics.jacobian(point)[walls]
+            point = super().inside(point - _least_change(rows, excess[walls]))
+        return point
+
+    def _excess(self, point: Vector) -> Vector:
+        tip = self.fingertips(point)
+        return tip - tip.clip(*self._box)
+
+
 class ToolSpace(Space):
     def __init__(self, robot: Robot) -> None:
         self._centre = np.array(robot.home[3:]) / np.linalg.norm(robot.home[3:])
         super().__init__(robot)
         self.free = np.array([axis in robot.axes for axis in AXES])
+        self.hang = np.zeros(6), robot.limits.load_sag * np.eye(6)[2]
+
+    def fingertips(self, point: Vector) -> Vector:
+        return point[:3]
 
     def point(self, measured: ArrayLike) -> Vector:
         pose = np.asarray(measured, np.float64)
@@ -83,8 +140,14 @@ class ToolSpace(Space):
         return np.repeat(np.linalg.norm(motion.reshape(2, 3), axis=1), 3)
 
 
+def _least_change(jacobian: Vector, motion: ArrayLike) -> Vector:
+    """Of the joints, by damped least squares."""
+    damped = jacobian @ jacobian.T + 1e-4 * np.eye(len(jacobian))
+    return jacobian.T @ np.linalg.solve(damped, np.asarray(motion, np.float64))
+
+
 def space_of(robot: Robot) -> Space:
-    return ToolSpace(robot) if robot.cartesian else Space(robot)
+    return (ToolSpace if robot.cartesian else BoxedJointSpace if robot.tool else Space)(robot)
 
 
 # As in sims.rotations, but with no torch. Quaternions are (w, x, y, z).
@@ -100,6 +163,10 @@ def multiply(a: Vector, b: Vector) -> Vector:
             w * v + x * u - y * t + z * s,
         ]
     )
+
+
+def rotated(q: Vector, vector: Vector) -> Vector:
+    return multiply(multiply(q, np.array([0.0, *vector])), inverse(q))[1:]
 
 
 def inverse(q: Vector) -> Vector:

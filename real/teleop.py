@@ -13,6 +13,8 @@ from vla.config import Fraction, NonNegative, Positive
 from vla.errors import HoneError, suggest
 
 REQUESTS = ("arm", "disarm", "stop", "release", "take_over", "hand_back")
+ARMING = ("arm", "release")
+"""The requests that lead to motion, which a stranger on the ROS domain may not make."""
 WORDS = ("success", "failure", "discard", "reset")
 """What an operator can say of an episode."""
 _HELD = ("hold", "open", "close")
@@ -55,6 +57,10 @@ class Stick(Device):
     """Seconds for which such a takeover lasts, once the stick is back."""
     source: Literal["ros", "console"] = "ros"
     """The console can publish its page's keys."""
+    max_gap: Annotated[float, Positive] = 1.0
+    """Seconds of silence after which it is lost. From max_age on, its stick counts as let go."""
+    zeros_when_lost: bool | None = None
+    """Whether its driver sends zeros once it is unplugged. By default, if it is spacenav."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -65,6 +71,15 @@ class Stick(Device):
             raise HoneError("Two of buttons have the same number. Give each its own.")
         if bad := [k for axis in self.axes for k in axis if not k.removeprefix("b").isdecimal()]:
             raise HoneError(f"axes has {bad[0]!r}. Give an axis as in 1, or a button as in b11.")
+
+    @property
+    def longest_gap(self) -> float:
+        """game_controller_node repeats itself only while no event at all comes from the pad."""
+        return self.max_gap if self.source == "ros" else 0.0
+
+    @property
+    def may_vanish(self) -> bool:
+        return "spacenav" in self.topic if self.zeros_when_lost is None else self.zeros_when_lost
 
     def require_suited(self, robot: Robot) -> None:
         if len(self.axes) > (most := 6 if robot.cartesian else max(len(robot.joints.names), 6)):

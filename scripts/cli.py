@@ -37,6 +37,7 @@ COMMANDS = {
     "stand-in": "photograph a simulated stand-in for reality, to try a twin on",
     "deploy": "run a checkpoint on a robot over ROS 2",
     "node": "run one of a robot's nodes by itself: safety, console or a simulated robot",
+    "request": "arm, stop or release a robot from the command line",
     "serve": "serve a checkpoint over openpi's websocket protocol",
     "export-policy": "write a tuned published VLA in the layout of its own tools",
     "prefetch": "download what train-sim will need, for nodes with no network",

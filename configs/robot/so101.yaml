@@ -19,4 +19,11 @@ limits:
   step: [0.07]
   speed: [2.1]
   lead: [0.25]
+  load_sag: 0.05
+tool:  # The tip of the fixed jaw.
+  model: so101.xml
+  body: gripper
+  tip: [-0.008, 0.0, -0.104]
+  low: [0.07, -0.35, 0.003]
+  high: [0.45, 0.35, 0.4]
 reset: {tolerance: 0.3}

@@ -40,7 +40,7 @@ class Dynamics:
         self._angles = np.array([joint.qposadr[0] for joint in joints])
         self._motors = np.array([model.actuator(joint.name).id for joint in joints])
         self._grips = np.array([model.actuator(joint.name).id for joint in fingers])
-        self._tool, self._hand = model.body(ARM + arm.tool).id, model.body(ARM + arm.hand).id
+        self._tool = model.body(ARM + arm.tool).id
         self.links = np.flatnonzero(model.body_rootid == model.body_rootid[self._tool])
         self._added = [model.geom(name).id for name in ("wall", "probe")]
 
@@ -83,9 +83,10 @@ class Dynamics:
         """Newtons with which each fingertip is driven inwards."""
         return max(-float(self.data.actuator_force[self._grips] @ self._per_metre), 0.0)
 
-    def pose(self, *, flange: bool = False) -> Vector:
-        """Of the fingertips; or of the hand's mount, with the same axes."""
-        place = self.data.xpos[self._hand if flange else self._tool]
+    def pose(self, offset: Vector | None = None) -> Vector:
+        """Of the fingertips, or of the point that far from them along the tool's axes."""
+        place = self.data.xpos[self._tool]
+        place = place if offset is None else place + self.rotation @ offset
         return np.concatenate([place, self.data.xquat[self._tool]])
 
     @property

@@ -1,4 +1,4 @@
-"""Listens to a robot, and says what would keep it from being armed. It publishes nothing."""
+"""Listens to a robot, and says what would keep it from being armed. It commands nothing."""
 
 import time
 from collections.abc import Iterator
@@ -8,9 +8,13 @@ import numpy as np
 from rclpy.qos import ReliabilityPolicy
 from sensor_msgs.msg import JointState, Joy
 
+from real.calls import Steps
+from real.driver import Driver
+from real.pitfalls import refuse_pitfalls
 from real.rig import Rig
 from real.robot import Sensor
-from real.ros2.driver import command_type, filled
+from real.ros2.calls import filled
+from real.ros2.driver import RosQueries, calls_of, command_type
 from real.ros2.graph import Graph, stamp_of, ticks
 from real.ros2.safety_node import hand_of
 from real.ros2.sensors import Sensors, kind_of
@@ -71,6 +75,7 @@ def checkup(rig: Rig) -> Iterator[Finding]:
             )
         yield _command(graph)
         yield from _calls(graph)
+        yield from _driver(graph)
 
 
 def _type_name(kind: Any) -> str:
@@ -107,24 +112,45 @@ def _command(graph: Graph) -> Finding:
 
 
 def _calls(graph: Graph) -> Iterator[Finding]:
-    robot, node = graph.rig.robot, graph.node
+    node = graph.node
     services = dict(node.get_service_names_and_types())
-    grip = [robot.gripper.command] if robot.gripper and robot.gripper.command else []
-    for purpose, calls in {
-        "grasp": grip,
-        "prepare": robot.prepare,
-        "recover": robot.recover,
-    }.items():
+    for purpose, calls in calls_of(graph.rig.robot).items():
         for call in calls:
             name = _whole(graph, call.name)
+            if graph.rig.simulate and call.kind != "msg":
+                continue
             try:
                 filled(call, 0.0)
             except HoneError as error:
                 yield purpose, False, str(error)
                 continue
             served = name in services or f"{name}/_action/send_goal" in services
-            there = bool(node.count_subscribers(name) if "/msg/" in call.type else served)
+            there = bool(node.count_subscribers(name) if call.kind == "msg" else served)
             yield purpose, there, name if there else f"Nothing answers at {name}. Start its driver."
+
+
+def _driver(graph: Graph) -> Iterator[Finding]:
+    """Whether the robot is running, by the safety node's own questions."""
+    robot = graph.rig.robot
+    try:
+        refuse_pitfalls(robot)
+        if not (robot.controller or robot.health):
+            return
+        queries = RosQueries(graph)
+        driver, began = Driver(robot, queries), time.monotonic()
+        reading: Steps | None = None
+        for now in ticks(100):
+            queries.poll()
+            graph.spin()
+            driver.poll(0.0, now)
+            reading = reading or (None if driver.holds() else driver.require_parameters())
+            if (reading and next(reading, None) is None) or now - began > _DISCOVERY:
+                break
+    except HoneError as error:
+        yield "driver", False, str(error)
+        return
+    problem = driver.robot_stop() or driver.controller_stop() or next(iter(driver.holds()), "")
+    yield "driver", not problem, problem or "the robot and its controller are running"
 
 
 def _whole(graph: Graph, name: str) -> str:

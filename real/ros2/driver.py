@@ -1,55 +1,74 @@
 """What is sent to a robot's driver. Only the safety node makes one."""
 
-import importlib
-from contextlib import suppress
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from geometry_msgs.msg import PoseStamped, TwistStamped
-from rclpy.action import ActionClient
+from std_msgs.msg import String
 
-from real.robot import VALUE, Call, Command
-from real.ros2.graph import Graph, stamped
-from real.safety import Order
+from real.calls import Order, Reply
+from real.robot import Call, Command, Condition, Robot
+from real.ros2.calls import Caller, SimulatedCalls, as_dict, filled, interface
+from real.ros2.graph import Graph, Inbox, stamped
 from real.space import Vector
 from vla.errors import HoneError
 
-_GRIP_STEP = 0.05
-"""A gripper's action or service is called again only for a change of this share of its range."""
 
+class RosQueries:
+    """A transport for questions alone. It makes no publisher of commands."""
 
-class Driver:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, purposes: Collection[str] = ("controller",)) -> None:
         self._graph, self._robot = graph, (robot := graph.rig.robot)
-        self._kind = command_type(robot.command)
-        self._arm = graph.outlet(self._kind, robot.command.topic)
-        grip = robot.gripper.command if robot.gripper else None
-        self._gripper = Caller(graph, grip) if grip else None
-        self._opening: float | None = None
-        self._calls = {
-            name: [Caller(graph, call) for call in getattr(robot, name)]
-            for name in ("prepare", "recover")
+        self._simulated = SimulatedCalls(graph) if graph.rig.simulate else None
+        calls = [call for purpose in purposes for call in calls_of(robot)[purpose]]
+        own = [call for call in calls if call.kind == "msg" or not self._simulated]
+        for call in own:
+            filled(call, 0.0)
+        self._callers = {
+            name: Caller(graph, call) for name, call in {c.name: c for c in own}.items()
         }
+        self._health = {condition.topic: _inbox(graph, condition) for condition in robot.health}
+
+    def send(self, order: Order) -> None:
+        raise AssertionError("Only the safety node commands the arm.")
+
+    def call(self, call: Call, value: float = 0.0) -> Reply:
+        caller = self._simulated if self._simulated and call.kind != "msg" else None
+        return (caller or self._callers[call.name])(call, value)
+
+    def news(self, condition: Condition) -> Mapping[str, Any] | None:
+        inbox = self._health[condition.topic]
+        if inbox.type is String:
+            return inbox.latest()
+        return next((as_dict(inbox.read(data)) for data in inbox.raw()[-1:]), None)
+
+    def objections(self) -> list[str]:
+        return []
+
+    def poll(self) -> bool:
+        """Returns whether a reply is awaited, which needs turns of the executor."""
+        if self._simulated:
+            self._simulated.poll()
+        return sum(caller.poll() for caller in self._callers.values()) > 0
+
+
+class RosTransport(RosQueries):
+    def __init__(self, graph: Graph) -> None:
+        super().__init__(graph, calls_of(graph.rig.robot))
+        self._kind = command_type(self._robot.command)
+        self._arm = graph.outlet(self._kind, self._robot.command.topic)
 
     def send(self, order: Order) -> None:
         self._arm.publish(self._message(order))
-        gripper, opening = self._robot.gripper, order.opening
-        if not (gripper and self._gripper) or opening is None:
-            return
-        least = 0 if self._gripper.kind == "msg" else _GRIP_STEP
-        if self._opening is None or abs(opening - self._opening) > least:
-            self._opening = opening if self._gripper(gripper.position(opening)) else None
-
-    def call(self, name: str) -> None:
-        self._opening = None
-        for caller in self._calls[name]:
-            caller()
 
     def objections(self) -> list[str]:
-        topic = self._robot.command.topic
+        topic, calls = self._robot.command.topic, calls_of(self._robot)
         found = [f"another node publishes {topic}"] * (self._graph.node.count_publishers(topic) > 1)
         found += [f"nothing subscribes to {topic}"] * (not self._arm.get_subscription_count())
-        needed = [*filter(None, [self._gripper]), *self._calls["prepare"]]
-        return found + [f"nothing answers at {own.name}" for own in needed if not own.ready]
+        for call in (*calls["grasp"], *calls["prepare"]):
+            if not (caller := self._callers.get(call.name) or self._simulated) or not caller.ready:
+                found.append(f"nothing answers at {call.name}")
+        return found
 
     def _message(self, order: Order) -> Any:
         robot, message = self._robot, self._kind()
@@ -64,7 +83,7 @@ class Driver:
     def _joints(self, message: Any, order: Order) -> Any:
         robot = self._robot
         names, values = list(robot.joints.names), order.target.tolist()
-        if robot.gripper and not robot.gripper.command and order.opening is not None:
+        if robot.gripper and not robot.gripper.calls and order.opening is not None:
             names.append(robot.gripper.joint)
             values.append(robot.gripper.position(order.opening))
         if hasattr(message, "data"):
@@ -79,62 +98,28 @@ class Driver:
         return message
 
 
-class Caller:
-    """It never waits for an answer."""
-
-    def __init__(self, graph: Graph, call: Call) -> None:
-        self._call, self.name, self.kind = call, call.name, call.type.split("/")[1]
-        filled(call, 0.0)
-        if self.kind == "msg":
-            self._end = graph.outlet(interface(call.type), call.name)
-        elif self.kind == "srv":
-            self._end = graph.node.create_client(interface(call.type), call.name)
-        else:
-            self._end = ActionClient(graph.node, interface(call.type), call.name)
-
-    @property
-    def ready(self) -> bool:
-        if self.kind == "msg":
-            return bool(self._end.get_subscription_count())
-        return self._end.service_is_ready() if self.kind == "srv" else self._end.server_is_ready()
-
-    def __call__(self, value: float = 0.0) -> bool:
-        """Whether anyone was there to be sent it."""
-        if ready := self.ready:
-            send = {"msg": "publish", "srv": "call_async", "action": "send_goal_async"}[self.kind]
-            getattr(self._end, send)(filled(self._call, value))
-        return ready
+def _inbox(graph: Graph, condition: Condition) -> Inbox:
+    """A simulated driver sends JSON in place of a type from its vendor's own package."""
+    kind = String
+    if not graph.rig.simulate or condition.type.startswith("std_msgs/"):
+        kind = interface(condition.type)
+        if condition.field not in kind.get_fields_and_field_types():
+            raise HoneError(f"{condition.type} has no {condition.field!r}. Check robot.health.")
+    return graph.inbox(kind, condition.topic, 1, latched=condition.latched)
 
 
-def filled(call: Call, value: float) -> Any:
-    """The message, the request or the goal."""
-    kind = interface(call.type)
-    message = (getattr(kind, "Goal", None) or getattr(kind, "Request", kind))()
-    for path, given in call.fields.items():
-        *parents, last = path.split(".")
-        wanted = [value] if given == [VALUE] else value if given == VALUE else given
-        with suppress(AttributeError, AssertionError, TypeError, ValueError, OverflowError):
-            part = message
-            for parent in parents:
-                part = getattr(part, parent)
-            usual = getattr(part, last)
-            plain = type(usual) in (bool, int, float)
-            setattr(part, last, type(usual)(wanted) if plain else wanted)
-            continue
-        raise HoneError(
-            f"{call.type} cannot take `{path}: {given}`. Check the fields of {call.name}."
-        )
-    return message
-
-
-def interface(name: str) -> Any:
-    package, kind, last = name.split("/")
-    try:
-        return getattr(importlib.import_module(f"{package}.{kind}"), last)
-    except (ImportError, AttributeError) as error:
-        raise HoneError(
-            f"There is no {name} here. Install {package}, and source the workspace that has it."
-        ) from error
+def calls_of(robot: Robot) -> dict[str, list[Call]]:
+    """All that the driver may be sent beside commands, by purpose."""
+    gripper, own, managing = robot.gripper, robot.controller, []
+    if own:
+        managing = [own.listing(), own.configure(), own.switch("activate")]
+        managing += [own.get_parameters()] * bool(own.parameters)
+    return {
+        "grasp": gripper.calls if gripper else [],
+        "prepare": [*robot.prepare, *filter(None, [robot.tare])],
+        "controller": managing,
+        "recover": [*robot.recover, *filter(None, [gripper.recover if gripper else None])],
+    }
 
 
 def command_type(command: Command) -> Any:

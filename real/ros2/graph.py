@@ -42,6 +42,7 @@ def _qos(depth: int, *, reliable: bool, latched: bool) -> QoSProfile:
 class Inbox:
     def __init__(self, subscription: Any) -> None:
         self._subscription, self.type = subscription, subscription.msg_type
+        self.topic: str = subscription.topic_name
 
     def raw(self) -> list[bytes]:
         """What has come since the last call, oldest first."""

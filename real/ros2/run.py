@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from real.nodes import SETTINGS, TOKEN, WITH_PARENT
+from real.nodes import SETTINGS, TOKEN, WITH_PARENT, launcher_has_ended
 from real.rig import Rig
 from real.ros2 import require_ros
 from vla.config import build
@@ -23,17 +23,21 @@ def node(name: str, settings: Mapping[str, Any], stop: threading.Event) -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: stop.set())
     rig = build(Rig, settings["rig"])
+
+    def stopping() -> bool:
+        return stop.is_set() or launcher_has_ended()
+
     if name != "console":
         with suppress(PermissionError):  # Where it may, it goes before other work.
             os.nice(-10)
     if name == "safety":
         from real.ros2 import safety_node
 
-        safety_node.run(rig, stop.is_set)
+        safety_node.run(rig, stopping)
     elif name == "console":
         from real.ros2 import console_node
 
-        console_node.run(rig, os.environ.get(TOKEN) or secrets.token_urlsafe(), stop.is_set)
+        console_node.run(rig, os.environ.get(TOKEN) or secrets.token_urlsafe(), stopping)
     else:
         import torch
 
@@ -45,7 +49,7 @@ def node(name: str, settings: Mapping[str, Any], stop: threading.Event) -> None:
         sim = build(EnvConfig, settings["sim"], "sim")  # type: ignore[type-abstract]
         operator = settings["operator"] and build(OperatorConfig, settings["operator"])  # type: ignore[type-abstract]
         with torch.inference_mode():
-            sim_node.run(rig, sim, operator, stop.is_set)
+            sim_node.run(rig, sim, operator, stopping)
 
 
 def _main(name: str, *flags: str) -> int:

@@ -19,7 +19,8 @@ from real.rehearsal.drivers import SimulatedDriver, simulated
 from real.rehearsal.hands import Hands, stick_of
 from real.rig import Rig
 from real.robot import VALUE
-from real.ros2.driver import command_type, interface, set_pose, set_vectors
+from real.ros2.calls import interface
+from real.ros2.driver import command_type, set_pose, set_vectors
 from real.ros2.graph import Graph, Inbox, as_json, stamped, ticks
 from real.ros2.link import Statuses
 from real.ros2.sensors import kind_of, pose_of, positions, xyz
@@ -112,7 +113,7 @@ class SimNode:
             driver.command([*xyz(message.twist.linear), *xyz(message.twist.angular)])
         else:
             names = [*robot.joints.names]
-            if gripper and not gripper.command:
+            if gripper and not gripper.calls:
                 names.append(gripper.joint)
             if hasattr(message, "data"):
                 message = JointState(name=names, position=message.data)

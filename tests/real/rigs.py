@@ -8,7 +8,7 @@ import numpy as np
 from real.robot import Robot
 from real.safety import Guard
 from real.senses import Feed
-from real.space import space_of
+from real.space import rotated, space_of
 from real.teleop import Device, Hand, Leader
 from tests.commands import ROOT
 from vla import checkpoint
@@ -114,11 +114,16 @@ class Cell:
         arm = self.space.step[self.space.free] * share
         return [*(arm if self.robot.cartesian else self.at + arm), 1.0]
 
+    def tool_twist(self, order):
+        """The driver turns about the flange."""
+        lever = rotated(self.space.target(self.at)[3:], np.array(self.robot.command.lever))
+        return order.twist + np.append(np.cross(order.twist[3:], lever), np.zeros(3))
+
     def _follow(self, order):
         self.opening = self.opening if order.opening is None else order.opening
         if self.blocked:
             return
         if self.robot.command.kind == "twist":
-            self.at = self.space.moved(self.at, order.twist / self.robot.command.hz)
+            self.at = self.space.moved(self.at, self.tool_twist(order) / self.robot.command.hz)
         else:
             self.at = self.at + self.stiffness * (self.space.point(order.target) - self.at)

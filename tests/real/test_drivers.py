@@ -11,6 +11,7 @@ from real.rehearsal.drivers import simulated
 from real.rehearsal.drivers.ur import PROGRAM_RUNNING, SAFETY_MODE, SERVO_STATUS
 from real.robot import VALUE, Call, Command, Sensor
 from sims.env import EnvConfig
+from sims.stand_in.env import StandInConfig
 from sims.variation import Randomization
 from tests.commands import ROOT
 from tests.real.rigs import robot
@@ -221,6 +222,19 @@ def test_the_franka_recovers_only_in_order(franka):
     assert "pose" in franka.readings()
 
 
+def test_configuring_an_inactive_controller_drops_its_buffered_target(franka):
+    def configured():
+        name, kind = "/controller_manager/configure_controller", MANAGER + "ConfigureController"
+        return ask(franka, name, kind, {"name": CRISP}).result["ok"]
+
+    assert not configured()
+    franka.drill("deactivate")
+    franka.command(moved(franka, 0.05, 0, 0))
+    assert configured()
+    franka.drill("activate")
+    assert run(franka, 0.5) == approx(0, abs=1e-4)
+
+
 def test_crisp_ignores_targets_from_several_publishers(franka):
     franka.publishers = 2
     assert run(franka, 0.5, moved(franka, 0.05, 0, 0)) == approx(0, abs=1e-4)
@@ -228,6 +242,9 @@ def test_crisp_ignores_targets_from_several_publishers(franka):
 
 def test_with_the_flange_controlled_the_published_pose_is_not_a_fixed_point(franka):
     franka.drill("flange")
+    kind, names = "rcl_interfaces/srv/GetParameters", {"names": ["end_effector_frame"]}
+    values = ask(franka, f"/{CRISP}/get_parameters", kind, names).result["values"]
+    assert values[0]["string_value"] == "fr3_hand"
     assert run(franka, 0.3) == approx(0, abs=1e-4)
     assert run(franka, 3, franka.readings()["pose"])[2] == approx(-0.1034, abs=DEAD_BAND)
 
@@ -276,10 +293,10 @@ def test_servo_realises_a_share_of_a_twist(ur, asked, sent):
 def test_servo_turns_about_the_flange(ur):
     ur.drill("factory_tcp")
     flange = ur.readings()["pose"][:3]
-    assert flange - ur.arm.pose[:3] == approx([0, 0, 0.1034], abs=0.001)
+    assert flange - ur.arm.pose[:3] == approx([0, 0, 0.15], abs=0.001)
     swing = run(ur, 2, [0, 0, 0, 0.3, 0, 0])
     assert ur.readings()["pose"][:3] == approx(flange, abs=3e-4)
-    assert swing[1] == approx(2 * 0.3 * SHARE * 0.1034, rel=0.05)
+    assert swing[1] == approx(2 * 0.3 * SHARE * 0.15, rel=0.05)
 
 
 def test_a_twist_lapses_after_the_time_out(ur):
@@ -291,7 +308,7 @@ def test_a_twist_lapses_after_the_time_out(ur):
 
 def test_servo_takes_poses_of_the_flange_once_it_is_told_to(start):
     driver = start("ur", command=Command("pose", "/servo_node/pose_target_cmds"))
-    goal = moved(driver, 0.02, 0, 0.1034)
+    goal = moved(driver, 0.02, 0, 0.15)
     assert run(driver, 0.3, goal) == approx(0, abs=1e-4)
     assert set_twists(driver, 2).result["success"]
     assert run(driver, 1.5, goal) == approx([0.02, 0, 0], abs=5e-4)
@@ -419,6 +436,14 @@ def test_the_generic_driver_answers_any_call_and_takes_the_grippers(start):
     assert driver.arm.width == approx(0.02, abs=0.001)
 
 
+def test_the_generic_driver_takes_a_call_each_for_opening_and_closing(start):
+    driver = start("franka", sim_driver="generic")
+    for call, width in ((driver.robot.gripper.close, 0), (driver.robot.gripper.open, 0.08)):
+        ask(driver, call.name, call.type, call.fields)
+        run(driver, 0.6)
+        assert driver.arm.width == approx(width, abs=0.001)
+
+
 def test_a_gamepad_has_gaps_and_an_unplugged_spacemouse_sends_zeros(start):
     driver = start("sim")
     driver.drill("gaps")
@@ -436,6 +461,14 @@ def test_frames_and_masses_are_those_of_the_drivers_own_physics(start):
     run(driver, 0.5, moved(driver, 0, 0.05, 0))
     assert (driver.arm.frames()["wrist"] != before).mean() > 0.02
     assert driver.arm.env.physics.model.body("blue_cube").mass[0] != approx(0.5, abs=1e-3)
+
+
+def test_a_scene_with_its_own_optics_is_drawn_as_the_driver_moves_it():
+    driver = simulated(robot("franka"), StandInConfig())
+    with driver.arm.env:
+        before = driver.arm.frames()["wrist"].astype(int)
+        run(driver, 0.5, moved(driver, 0, 0.08, 0))
+        assert (np.abs(driver.arm.frames()["wrist"] - before) > 40).mean() > 0.01
 
 
 def test_bad_calls_drills_and_commands_are_explained(start, franka):

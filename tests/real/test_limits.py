@@ -51,15 +51,16 @@ def test_no_actions_give_a_command_outside_the_limits(name, moves, home):
             point, order = space.point(cell.orders[-1].target), cell.orders[-1]
             assert (space.low - TINY <= point).all()
             assert (point <= space.high + TINY).all()
-            assert (np.abs(point - before) <= space.lead + TINY).all()
+            assert (np.abs(point - before) <= space.lead + space.hang[1] + TINY).all()
             assert (np.abs(point - last) <= space.speed / hz + TINY).all()
             assert (np.abs(point - space.home)[~space.free] < 0.01).all()
             assert order.opening is None or 0 <= order.opening <= 1
             if own.command.kind == "twist":
+                twist = cell.tool_twist(order)
                 assert (
-                    np.linalg.norm(order.twist.reshape(2, 3), axis=1) <= space.speed[::3] + TINY
+                    np.linalg.norm(twist.reshape(2, 3), axis=1) <= space.speed[::3] + 1e-3
                 ).all()
-                left_standing = space.moved(before, order.twist * own.command.timeout)
+                left_standing = space.moved(before, twist * own.command.timeout)
                 assert np.abs(left_standing - space.inside(left_standing)).max() < 1e-3
             last = point
 
@@ -123,8 +124,29 @@ def test_an_arm_that_sags_does_not_sink():
 
 
 def test_pushing_against_a_thing_winds_nothing_up():
-    cell = Cell(robot("ur")).arm()
+    cell = Cell(robot("franka")).arm()
     cell.blocked = True
     for _ in range(10):
         cell.step([0, 0, -0.005, 0, 0, 0, 1])
-    assert cell.orders[-1].target[2] == pytest.approx(cell.at[2] - 0.005)
+    assert cell.orders[-1].target[2] == pytest.approx(cell.at[2] - 0.005 - cell.space.sag[2])
+
+
+def test_what_a_twist_cannot_keep_up_with_is_not_executed():
+    cell = Cell(robot("ur")).arm()
+    cell.blocked = True
+    executed = [cell.step([0, 0, -0.005, 0, 0, 0, 1]).executed[2] for _ in range(10)]
+    assert sum(executed) == pytest.approx(-cell.space.lead[2])
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_no_joint_targets_take_the_fingertips_out_of_their_box(seed):
+    cell, chance = Cell(robot("so101"), "leader").arm(), np.random.default_rng(seed)
+    space, tool = cell.space, cell.robot.tool
+    for _ in range(4):
+        wanted = chance.uniform(space.low, space.high)
+        wanted[1:3] = np.abs(wanted[1:3]) * [1, chance.choice([-1, 1])]  # Mostly into the table.
+        for _ in range(30):
+            assert cell.step([*wanted, 1]).state == "armed"
+    tips = np.array([space.fingertips(order.target) for order in cell.orders])
+    beyond = np.maximum(tool.low - tips, tips - tool.high).max(1)
+    assert beyond.max() == pytest.approx(0, abs=1e-4)

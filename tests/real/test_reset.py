@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from real import pilot
+from real import homing, pilot
 from real.body import Body
 from real.rig import Rig
 from tests.real.rigs import NAMES, Cell, robot
@@ -55,7 +55,10 @@ def away(name, steps, **reset):
 @pytest.fixture
 def go_home(monkeypatch):
     def go(link):
-        monkeypatch.setattr(pilot, "time", SimpleNamespace(monotonic=link.time, sleep=link.sleep))
+        for module in (pilot, homing):
+            monkeypatch.setattr(
+                module, "time", SimpleNamespace(monotonic=link.time, sleep=link.sleep)
+            )
         own = link.cell.robot
         driver = pilot.Pilot(Rig(robot=own), Body(own), link, 5, lambda: None)
         driver.reset(Start("lift", 0), by_hand=False)
@@ -93,15 +96,12 @@ def sagging(metres):
     return Lagging(cell, 0.05)
 
 
-@pytest.mark.parametrize("metres", [0.003, 0.006, 0.007])
+@pytest.mark.parametrize("metres", [0.003, 0.007, 0.015])
 def test_a_tool_that_sags_gets_there_too(go_home, metres):
-    assert np.abs(go_home(sagging(metres))[-1, :3]).max() <= 0.004
-
-
-def test_one_that_sags_far_more_than_its_file_says_does_not_sink(go_home):
-    with pytest.raises(UnreachableError, match="the arm did not get home"):
-        go_home(link := sagging(0.01))
-    assert np.min(link.past, axis=0)[2] > link.cell.space.home[2] - 0.05
+    link = sagging(metres)
+    assert (
+        np.abs(go_home(link)[-1]) <= link.cell.robot.reset.tolerance * link.cell.space.lead
+    ).all()
 
 
 def test_it_passes_through_each_via(go_home):

@@ -14,7 +14,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.long]
 
 
 @pytest.mark.parametrize(
-    "name", ["wire", "job", "console", pytest.param("guide", marks=pytest.mark.heavy)]
+    "name", ["wire", "driver", "job", "console", pytest.param("guide", marks=pytest.mark.heavy)]
 )
 def test_with_rclpy(name, pytestconfig):
     tests = Path(__file__).with_name("ros") / f"{name}_tests.py"

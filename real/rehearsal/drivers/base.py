@@ -157,8 +157,12 @@ class SimulatedDriver(ABC):
         self._running.append((work, None))
 
     def _accept(self, name: str, fields: Fields) -> Work:
-        own = self.robot.gripper.command if self.robot.gripper else None
-        if own and own.name == name:
+        gripper = self.robot.gripper
+        if gripper and gripper.open and gripper.close:
+            for opening, call in ((1.0, gripper.open), (0.0, gripper.close)):
+                if (call.name, call.fields) == (name, fields):
+                    self._grip(opening)
+        if gripper and (own := gripper.command) and own.name == name:
             key = next(k for k, given in own.fields.items() if given in (VALUE, [VALUE]))
             try:
                 self.grip(float(np.ravel(fields[key])[0]))

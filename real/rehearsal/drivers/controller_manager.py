@@ -8,7 +8,8 @@ from real.rehearsal.drivers.calls import Fields, Server, Work, wait
 _SERVICE = "controller_manager_msgs/srv/"
 _STATES = {1: "unconfigured", 2: "inactive", 3: "active"}
 _STRICT = 2
-_SWITCH_SECONDS, _HARDWARE_SECONDS = 0.1, 0.3
+_SWITCH_SECONDS, _HARDWARE_SECONDS, _CONFIGURE_SECONDS = 0.1, 0.3, 0.2
+"""Assumed."""
 _SWITCH = {
     "activate_controllers": [""],
     "deactivate_controllers": [""],
@@ -26,12 +27,13 @@ class ControllerManager:
         hardware: str,
         types: Mapping[str, str],
         commanding: Collection[str],
-        on_activate: Callable[[str], None],
+        on_activate: Callable[[str], None] = lambda _: None,
+        on_configure: Callable[[str], None] = lambda _: None,
     ) -> None:
         """`types` are by controller. Those that are `commanding` claim the same joints, so only
         the first of them starts out active."""
         self._name, self._types, self._commanding = hardware, types, set(commanding)
-        self._on_activate, self._busy = on_activate, False
+        self._on_activate, self._on_configure, self._busy = on_activate, on_configure, False
         self.hardware = "active"
         self.hardware_error = False
         """While there is one, the hardware cannot be activated."""
@@ -42,6 +44,7 @@ class ControllerManager:
         served: dict[tuple[str, str], tuple[Callable[[Fields], Work], Fields]] = {
             ("list_controllers", "ListControllers"): (self._list, {}),
             ("list_hardware_components", "ListHardwareComponents"): (self._components, {}),
+            ("configure_controller", "ConfigureController"): (self._configure, {"name": ""}),
             ("switch_controller", "SwitchController"): (self._switch, _SWITCH),
             ("set_hardware_component_state", "SetHardwareComponentState"): (self._set, _SET_STATE),
         }
@@ -89,6 +92,13 @@ class ControllerManager:
     def _components(self, _: Fields) -> Work:
         yield from ()
         return "succeeded", {"component": [{"name": self._name, "state": self._state()}]}
+
+    def _configure(self, fields: Fields) -> Work:
+        """An inactive controller is cleaned up first, and an active one is refused."""
+        if ok := (name := fields["name"]) in self._types.keys() - self.active:
+            yield from wait(_CONFIGURE_SECONDS)
+            self._on_configure(name)
+        return "succeeded", {"ok": ok}
 
     def _switch(self, fields: Fields) -> Work:
         yield from wait(_SWITCH_SECONDS)

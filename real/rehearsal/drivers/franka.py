@@ -16,7 +16,7 @@ from real.space import Vector, inverse, multiply, to_rotvec
 from vla.errors import HoneError
 
 CONTROLLER, BROADCASTER = "cartesian_impedance_controller", "franka_robot_state_broadcaster"
-_JOINT_BROADCASTER = "joint_state_broadcaster"
+_JOINT_BROADCASTER, _FINGERTIPS = "joint_state_broadcaster", "fr3_hand_tcp"
 _TYPES = {
     CONTROLLER: "crisp_controllers/CartesianController",
     BROADCASTER: "franka_robot_state_broadcaster/FrankaRobotStateBroadcaster",
@@ -25,6 +25,7 @@ _TYPES = {
 _STIFFNESS = np.repeat([500.0, 30.0], 3)
 _DAMPING = 2 * np.sqrt(_STIFFNESS)
 _ERROR_CLIP = np.repeat([0.1, 0.5], 3)
+_FLANGE = np.array([0, 0, -0.1034])
 _TORQUE_RATE = 500.0
 """N m/s."""
 _FRICTION = np.array([0.546, 0.872, 0.641, 1.279, 0.839, 0.303, 0.565]) / 2
@@ -49,16 +50,18 @@ class FrankaDriver(PhysicalDriver):
         self._fingers = Fingers(dynamics, 30.0)
         self._hand = FrankaHand(self._fingers)
         self._manager = manager = ControllerManager(
-            "FrankaHardwareInterface", _TYPES, [CONTROLLER], self._activated
+            "FrankaHardwareInterface", _TYPES, [CONTROLLER], self._activated, self._configured
         )
         self._about_base = bool(robot.wrench and robot.wrench.topic.endswith("in_base_frame"))
-        self.wrench_frame = robot.frame if self._about_base else "fr3_hand_tcp"
+        self.wrench_frame = robot.frame if self._about_base else _FINGERTIPS
         self._flange, self._bias, self._estimate = False, 0.0, np.zeros(6)
         self._buffered: Vector | None = None
         """A target that the controller has received, and has not run with yet."""
         self._activated(CONTROLLER)
         recovery = Server("error_recovery", "franka_msgs/action/ErrorRecovery", self._recover)
-        self._servers = [recovery, *manager.servers(), *self._hand.servers()]
+        kind = "rcl_interfaces/srv/GetParameters"
+        parameters = Server("get_parameters", kind, self._parameters, {"names": [""]})
+        self._servers = [recovery, parameters, *manager.servers(), *self._hand.servers()]
         self._drills |= {
             "reflex": manager.fail,
             "deactivate": lambda: manager.active.discard(CONTROLLER),
@@ -71,6 +74,10 @@ class FrankaDriver(PhysicalDriver):
     @property
     def active(self) -> bool:
         return CONTROLLER in self._manager.active
+
+    @property
+    def _offset(self) -> Vector | None:
+        return _FLANGE if self._flange else None
 
     def readings(self) -> dict[str, Any]:
         read, active = super().readings(), self._manager.active
@@ -116,7 +123,7 @@ class FrankaDriver(PhysicalDriver):
     def _control(self) -> None:
         """As with use_local_jacobian, the error is clipped along the tool's axes."""
         dynamics, goal = self._dynamics, self._goal
-        pose, rotation = dynamics.pose(flange=self._flange), dynamics.rotation
+        pose, rotation = dynamics.pose(self._offset), dynamics.rotation
         error = np.array([goal[:3] - pose[:3], to_rotvec(multiply(goal[3:], inverse(pose[3:])))])
         local = np.minimum(np.maximum((error @ rotation).ravel(), -_ERROR_CLIP), _ERROR_CLIP)
         spring = ((_STIFFNESS * local).reshape(2, 3) @ rotation.T).ravel()
@@ -130,8 +137,27 @@ class FrankaDriver(PhysicalDriver):
     def _activated(self, name: str) -> None:
         """The target becomes where the arm is, until the buffered one replaces it."""
         if name == CONTROLLER:
-            self._goal = self._dynamics.pose(flange=self._flange)
+            self._goal = self._dynamics.pose(self._offset)
             self._posture, self._torques = self._dynamics.joints, np.zeros(len(_FRICTION))
+
+    def _configured(self, name: str) -> None:
+        if name == CONTROLLER:
+            self._buffered = None
+
+    def _parameters(self, fields: Fields) -> Work:
+        """The controller's. As in rclcpp, one unknown name leaves the whole answer empty."""
+        yield from ()
+        frame = "fr3_hand" if self._flange else _FINGERTIPS
+        known: dict[str, Any] = {
+            "end_effector_frame": {"type": 4, "string_value": frame},
+            "use_local_jacobian": {"type": 1, "bool_value": True},
+        }
+        gains = [f"task.k_{part}_{axis}" for part in ("pos", "rot") for axis in "xyz"]
+        for name, value in zip(gains, _STIFFNESS.tolist(), strict=True):
+            known[name] = {"type": 3, "double_value": value}
+        names = fields["names"] if known.keys() >= set(fields["names"]) else []
+        blank = {"bool_value": False, "integer_value": 0, "double_value": 0.0, "string_value": ""}
+        return "succeeded", {"values": [blank | known[name] for name in names]}
 
     def _control_frame(self, *, flange: bool) -> None:
         """As if the controller had been configured anew."""

@@ -8,7 +8,7 @@ from real.rehearsal.drivers.physical import PhysicalDriver
 from real.robot import Robot
 from real.space import Vector
 
-STIFFNESS = 17.8
+_STIFFNESS = 17.8
 """Assumed: N m/rad of an STS3215 with LeRobot's P coefficient of 16."""
 _GRIP_SPEED, _GRIP_FORCE = 0.3, 18.0
 """Assumed: the jaw's tip at the servo's speed, and at the half torque that LeRobot allows it."""
@@ -21,7 +21,7 @@ class LeRobotDriver(PhysicalDriver):
         super().__init__(robot, arm)
         dynamics = self._dynamics
         dynamics.model.body_gravcomp[dynamics.links] = 0
-        dynamics.tune(STIFFNESS, 0)  # The joints' own damping is the motors' back EMF.
+        dynamics.tune(_STIFFNESS, 0)  # The joints' own damping is the motors' back EMF.
         self._fingers = Fingers(dynamics, _GRIP_FORCE)
         self._goal, self._powered = dynamics.joints, True
         self._range = dynamics.joint_range.double().numpy().T

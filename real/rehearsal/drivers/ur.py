@@ -37,11 +37,13 @@ _PUBLISHERS = {
     "wrench": "force_torque_sensor_broadcaster",
 }
 _NORMAL, _PROTECTIVE_STOP, _RUNNING = 1, 3, 7
-LAG = 0.034
+_LAG = 0.034
 """Assumed: seconds by which the joints trail their command. It is servoj's lookahead of 30 ms, and
 4 ms for the command to go and the measurement to come back."""
 _STOP_FORCE, _BIAS = 150.0, 8.0
 """Assumed, in newtons."""
+_GRIPPER = (0.0, 0.0, 0.15)
+"""From the flange to the fingertips, unless the robot's file says."""
 _LOCKED_SECONDS = 5.0
 _RELEASE_SECONDS, _CONNECT_SECONDS, _STOPPER_SECONDS = 0.5, 0.3, 0.1
 """Assumed: for a stop to lift, the program to connect, and controller_stopper to react."""
@@ -59,11 +61,10 @@ class URDriver(PhysicalDriver):
         self._gripper = robotiq.Robotiq(self._fingers)
         timeout = robot.command.timeout or 0.1
         self._servo = Servo(robot.command.kind, timeout, dynamics.joint_range.double().numpy())
-        self._manager = manager = ControllerManager(
-            "ur5e", _TYPES, [CONTROLLER, _TRAJECTORIES], lambda _: None
-        )
+        self._manager = manager = ControllerManager("ur5e", _TYPES, [CONTROLLER, _TRAJECTORIES])
         self._measured = self._commanded = dynamics.joints
         """At the motors, which do not yield to a load. What the model yields is the links' flex."""
+        self._flange = -np.array(robot.command.lever if any(robot.command.lever) else _GRIPPER)
         self._stopped_at: float | None = None
         self._playing, self._factory_tcp = True, False
         self._suspended: set[str] = set()
@@ -94,7 +95,7 @@ class URDriver(PhysicalDriver):
 
     def readings(self) -> dict[str, Any]:
         read, active = super().readings(), self._manager.active
-        read["pose"] = self._dynamics.pose(flange=self._factory_tcp)
+        read["pose"] = self._tcp()
         read["wrench"] = self._sensed() - self._tare
         read["fault"] |= self._stopped_at is not None
         silent = [name for name, publisher in _PUBLISHERS.items() if publisher not in active]
@@ -108,10 +109,13 @@ class URDriver(PhysicalDriver):
         }
         return topics if self._servo.paused else topics | {SERVO_STATUS: self._servo.status}
 
+    def _tcp(self) -> Vector:
+        return self._dynamics.pose(self._flange if self._factory_tcp else None)
+
     def _sensed(self) -> Vector:
         """What acts on the tool, along the TCP's axes and about it."""
         dynamics = self._dynamics
-        wrench = dynamics.wrench_at(dynamics.pose(flange=self._factory_tcp)[:3])
+        wrench = dynamics.wrench_at(self._tcp()[:3])
         local = (wrench.reshape(2, 3) @ dynamics.rotation).ravel()
         local[2] += self._bias
         return local
@@ -125,7 +129,7 @@ class URDriver(PhysicalDriver):
     def _advance(self) -> None:
         dynamics = self._dynamics
         self._fingers.tick()
-        tool0 = dynamics.pose(flange=True)
+        tool0 = dynamics.pose(self._flange)
         self._servo.aim(tool0, dynamics.jacobian(tool0[:3]))
         super()._advance()
         if self._playing and np.linalg.norm(dynamics.external[:3]) > _STOP_FORCE:
@@ -142,7 +146,7 @@ class URDriver(PhysicalDriver):
         super()._step()
 
     def _control(self) -> None:
-        dynamics, speed = self._dynamics, (self._commanded - self._measured) / LAG
+        dynamics, speed = self._dynamics, (self._commanded - self._measured) / _LAG
         self._measured = self._measured + speed * STEP
         dynamics.servo(self._measured + speed * dynamics.kv / dynamics.kp)
 

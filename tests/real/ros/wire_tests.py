@@ -7,20 +7,23 @@ from dataclasses import replace
 import cv2
 import numpy as np
 import pytest
+import rclpy
 from geometry_msgs.msg import PoseStamped
 from rclpy.action import ActionServer
 from sensor_msgs.msg import CompressedImage, Image, JointState
+from std_msgs.msg import Bool
 from std_srvs.srv import SetBool
 from test_msgs.action import Fibonacci
 
+from real.calls import Order, failure
 from real.rig import Rig
-from real.robot import JOINT_MESSAGES, Call, CameraSensor
+from real.robot import JOINT_MESSAGES, Call, CameraSensor, Controller
 from real.ros2 import loopback
+from real.ros2.calls import Caller, filled
 from real.ros2.checkup import checkup
-from real.ros2.driver import Caller, Driver, command_type
+from real.ros2.driver import RosTransport, command_type
 from real.ros2.graph import Graph, stamped
 from real.ros2.sensors import Sensors
-from real.safety import Order
 from tests.real.rigs import robot
 from vla.errors import HoneError
 
@@ -110,7 +113,7 @@ def test_a_pose_in_another_frame_is_refused(join):
 @pytest.mark.parametrize("kind", JOINT_MESSAGES)
 def test_joints_are_commanded_in_each_kind_of_message(join, kind):
     own = robot("so101", command=replace(robot("so101").command, type=kind))
-    driver, theirs = Driver(join(own)), join(own, "driver")
+    driver, theirs = RosTransport(join(own)), join(own, "driver")
     inbox = theirs.inbox(command_type(own.command), own.command.topic, 1)
     order = Order(np.arange(5.0), np.zeros(6), 0.25)
     (sent,) = until(lambda: driver.send(order) or inbox.messages(), theirs)
@@ -122,25 +125,57 @@ def test_joints_are_commanded_in_each_kind_of_message(join, kind):
     assert "another node publishes" in until(driver.objections, theirs)[0]
 
 
-def test_a_call_reaches_a_service_and_an_action(join):
-    ours, theirs, got = join(robot("ur")), join(robot("ur"), "driver"), []
-    theirs.node.create_service(SetBool, "/on", lambda ask, reply: got.append(ask.data) or reply)
+def answer(call, value, ours, theirs):
+    caller = Caller(ours, call)
+    until(lambda: caller.ready, ours)
+    reply = caller(call, value)
+    until(lambda: not caller.poll(), ours, theirs)
+    return reply
+
+
+def test_the_results_of_services_and_actions_are_read(join):
+    ours, theirs = join(robot("ur")), join(robot("ur"), "driver")
+
+    def switch(request, response):
+        response.success, response.message = request.data, "it is locked"
+        return response
 
     def execute(goal):
-        got.append(goal.request.order)
-        goal.succeed()
-        return Fibonacci.Result()
+        goal.succeed() if goal.request.order == 7 else goal.abort()
+        return Fibonacci.Result(sequence=[goal.request.order])
 
+    theirs.node.create_service(SetBool, "/on", switch)
     server = ActionServer(theirs.node, Fibonacci, "/grip", execute)
-    service = Caller(ours, Call("/on", "std_srvs/srv/SetBool", {"data": True}))
-    action = Caller(ours, Call("/grip", "test_msgs/action/Fibonacci", {"order": "$value"}))
-    for count, send in enumerate((service, lambda: action(7.0))):
-        until(send, ours)
-        until(lambda count=count: len(got) > count, ours, theirs)
+    for data, why in ((True, ""), (False, "it is locked")):
+        call = Call("/on", "std_srvs/srv/SetBool", {"data": data})
+        assert failure(answer(call, 0, ours, theirs)) == why
+    action = Call("/grip", "test_msgs/action/Fibonacci", {"order": "$value"})
+    reply = answer(action, 7.0, ours, theirs)
+    assert (failure(reply), list(reply.result["sequence"])) == ("", [7])
+    assert failure(answer(action, 8.0, ours, theirs)) == "it was aborted"
     server.destroy()
-    assert got == [True, 7]
+    absent = Call("/off", "std_srvs/srv/SetBool")
+    assert failure(Caller(ours, absent)(absent, 0)) == "nothing answers there"
     with pytest.raises(HoneError, match="cannot take `odder: 1`"):
-        Caller(ours, Call("/grip", "test_msgs/action/Fibonacci", {"odder": 1}))
+        filled(Call("/grip", "test_msgs/action/Fibonacci", {"odder": 1}), 0)
+
+
+def test_a_controllers_parameters_are_read_from_its_node(join):
+    ours, controller = join(robot("franka")), Controller("arm", parameters={"frame": "tcp"})
+    theirs = rclpy.create_node("arm", context=(other := join(robot("franka"), "d")).node.context)
+    theirs.declare_parameter("frame", "flange")
+    other._executor.add_node(theirs)
+    reply = answer(controller.get_parameters(), 0, ours, other)
+    assert reply.result["values"][0]["string_value"] == "flange"
+
+
+def test_a_latched_status_is_heard_by_a_node_that_starts_later(join):
+    running = robot("ur").health[1]
+    own = robot("so101", health=(running,))
+    outlet = (theirs := join(own, "driver")).outlet(Bool, running.topic, latched=True)
+    outlet.publish(Bool(data=False))
+    transport = RosTransport(join(own))
+    assert until(lambda: transport.news(running), theirs) == {"data": False}
 
 
 def test_the_checkup_names_each_cause(join):
@@ -162,4 +197,4 @@ def test_the_checkup_names_each_cause(join):
     assert "Did you mean '/camera/front/image_raw/compressed'" in found["front"]
     assert "its joints are ['panda_joint1']" in found["joints"]
     assert "Activate the controller" in found["command"]
-    assert "Install control_msgs" in found["grasp"]
+    assert "Install franka_msgs" in found["grasp"]

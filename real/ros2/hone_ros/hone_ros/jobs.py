@@ -81,7 +81,8 @@ def processes(job: str, arguments: Mapping[str, str]) -> list[dict[str, Any]]:
         if not shutil.which(program := node["command"][0]):
             raise LaunchError(f"The {node['name']} node needs {program}, which is not here.")
     own = {"name": job, "command": [*command, "nodes=false"], "variables": {}, "respawn": False}
-    return [*nodes, own]
+    launcher = {"HONE_LAUNCHER": str(os.getpid())}  # Each ends with it, however it ends.
+    return [one | {"variables": one["variables"] | launcher} for one in (*nodes, own)]
 
 
 def describe(job: str) -> Any:

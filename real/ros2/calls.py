@@ -1,0 +1,149 @@
+"""Calls to a driver's topics, services and actions. None of them blocks."""
+
+import importlib
+import json
+import time
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from rclpy.action import ActionClient
+from std_msgs.msg import String
+
+from real.calls import Reply
+from real.robot import Call
+from real.ros2.graph import Graph, as_json
+from vla.errors import HoneError
+
+_SUCCEEDED = 4
+"""Of action_msgs' GoalStatus."""
+
+
+class Caller:
+    """For the calls that have the name and the type of `call`."""
+
+    def __init__(self, graph: Graph, call: Call) -> None:
+        self._kind = call.kind
+        self._pending: list[tuple[float, Any, Callable[[Any], None]]] = []
+        if call.kind == "msg":
+            self._end = graph.outlet(interface(call.type), call.name)
+        elif call.kind == "srv":
+            self._end = graph.node.create_client(interface(call.type), call.name)
+        else:
+            self._end = ActionClient(graph.node, interface(call.type), call.name)
+
+    @property
+    def ready(self) -> bool:
+        if self._kind == "msg":
+            return bool(self._end.get_subscription_count())
+        return self._end.service_is_ready() if self._kind == "srv" else self._end.server_is_ready()
+
+    def poll(self) -> bool:
+        """Fill in the replies that have come. Returns whether more are awaited."""
+        pending, self._pending = self._pending, []
+        for deadline, future, then in pending:
+            if future.done():
+                then(future.result())
+            elif time.monotonic() <= deadline:
+                self._pending.append((deadline, future, then))
+            elif self._kind == "srv":
+                self._end.remove_pending_request(future)
+        return bool(self._pending)
+
+    def __call__(self, call: Call, value: float) -> Reply:
+        if not self.ready:
+            return Reply("unserved")
+        message, reply, deadline = filled(call, value), Reply(), time.monotonic() + call.seconds
+        if self._kind == "msg":
+            self._end.publish(message)
+            reply.status = "succeeded"
+        elif self._kind == "srv":
+            self._await(self._end.call_async(message), deadline, partial(_answered, reply))
+        else:
+            accepted = partial(self._accepted, reply, deadline)
+            self._await(self._end.send_goal_async(message), deadline, accepted)
+        return reply
+
+    def _await(self, future: Any, deadline: float, then: Callable[[Any], None]) -> None:
+        self._pending.append((deadline, future, then))
+
+    def _accepted(self, reply: Reply, deadline: float, goal: Any) -> None:
+        if goal.accepted:
+            self._await(goal.get_result_async(), deadline, partial(_finished, reply))
+        else:
+            reply.status = "rejected"
+
+
+class SimulatedCalls:
+    """A simulated driver takes every call as JSON on one topic, and so needs none of the vendors'
+    interface packages."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._requests = graph.outlet(String, graph.rig.topic("sim_calls"), 16)
+        self._replies = graph.inbox(String, graph.rig.topic("sim_replies"), 16, reliable=True)
+        self._pending: dict[str, Reply] = {}
+
+    @property
+    def ready(self) -> bool:
+        return bool(self._requests.get_subscription_count())
+
+    def __call__(self, call: Call, value: float) -> Reply:
+        if not self.ready:
+            return Reply("unserved")
+        self._pending[name := uuid.uuid4().hex] = reply = Reply()
+        request = {"id": name, "name": call.name, "type": call.type, "fields": call.given(value)}
+        self._requests.publish(as_json(request))
+        return reply
+
+    def poll(self) -> None:
+        for message in self._replies.messages():
+            answer = json.loads(message.data)
+            if reply := self._pending.pop(answer["id"], None):
+                reply.status, reply.result = answer["status"], answer["result"]
+
+
+def _answered(reply: Reply, response: Any) -> None:
+    reply.status, reply.result = "succeeded", as_dict(response)
+
+
+def _finished(reply: Reply, outcome: Any) -> None:
+    reply.status = "succeeded" if outcome.status == _SUCCEEDED else "aborted"
+    reply.result = as_dict(outcome.result)
+
+
+def as_dict(message: Any) -> Any:
+    if hasattr(message, "get_fields_and_field_types"):
+        return {key: as_dict(getattr(message, key)) for key in message.get_fields_and_field_types()}
+    return [as_dict(own) for own in message] if isinstance(message, list) else message
+
+
+def filled(call: Call, value: float) -> Any:
+    """The message, the request or the goal."""
+    kind = interface(call.type)
+    message = (getattr(kind, "Goal", None) or getattr(kind, "Request", kind))()
+    for path, wanted in call.given(value).items():
+        *parents, last = path.split(".")
+        with suppress(AttributeError, AssertionError, TypeError, ValueError, OverflowError):
+            part = message
+            for parent in parents:
+                part = getattr(part, parent)
+            usual = getattr(part, last)
+            plain = type(usual) in (bool, int, float)
+            setattr(part, last, type(usual)(wanted) if plain else wanted)
+            continue
+        raise HoneError(
+            f"{call.type} cannot take `{path}: {wanted}`. Check the fields of {call.name}."
+        )
+    return message
+
+
+def interface(name: str) -> Any:
+    package, kind, last = name.split("/")
+    try:
+        return getattr(importlib.import_module(f"{package}.{kind}"), last)
+    except (ImportError, AttributeError) as error:
+        raise HoneError(
+            f"There is no {name} here. Install {package}, and source the workspace that has it."
+        ) from error
