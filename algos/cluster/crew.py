@@ -83,7 +83,10 @@ class Crew:
         return self._outline.tasks
 
     def demonstrate(self) -> Snapshots:
-        return self._gang.first("do", "demonstrate")
+        snapshots: Snapshots
+        snapshots, noise_shape = self._gang.first("demonstrate")
+        self._outline = replace(self._outline, noise_shape=noise_shape)
+        return snapshots
 
     def grounding(self) -> _Fitter | None:
         step = partial(self._gang.first, "step")

@@ -14,7 +14,16 @@ from algos.cluster.slots import Slots
 from algos.cluster.wire import Handle, Ref, fetch
 from algos.tracking.progress import say
 
-_LONG = ("ready", "open", "do", "grounding", "imitation", "reinforcement", "withdraw")
+_LONG = (
+    "ready",
+    "open",
+    "do",
+    "demonstrate",
+    "grounding",
+    "imitation",
+    "reinforcement",
+    "withdraw",
+)
 """The calls that load a model or go through a dataset. They may take ten times as long."""
 
 

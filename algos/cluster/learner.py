@@ -18,6 +18,7 @@ from torch.distributed import TCPStore  # type: ignore[attr-defined]
 from algos.cluster.config import Lost, RayConfig
 from algos.cluster.roles import Worker
 from algos.cluster.wire import Ref, fetch
+from algos.curriculum import Snapshots
 from algos.demonstrations import Mixture
 from algos.evaluation import exam
 from algos.imitation import SupervisedLearner
@@ -139,6 +140,10 @@ class Learner(Worker):
         """One of the Workshop's methods that deal in plain data."""
         self._offload.restore()
         return getattr(self._shop, method)(*arguments)
+
+    def demonstrate(self) -> tuple[Snapshots, tuple[int, ...]]:
+        """With the policy's `noise_shape`, which changes if the demonstrations widen its head."""
+        return self.do("demonstrate"), self._shop.policy.noise_shape
 
     def episodes(self) -> Mixture:
         """The chief's, for `imitation`. Each learner reads a dataset's for itself."""
