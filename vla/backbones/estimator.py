@@ -8,9 +8,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from vla.backbones.keypoints import LOOKS, Keypoints
+from vla.backbones.state_rotations import state_rotations
 from vla.layers import Conditioned, mlp
 from vla.observation import LabelledFrames, Observation
 from vla.policy import StateEstimator, Tensors
+from vla.rotations import Rotations
 from vla.spec import Camera, Spec
 from vla.transforms import Standardize, StandardizeState
 
@@ -28,6 +30,8 @@ _REGIONS = 6
 _CROP_HIDDEN = 64
 _SAMPLES = 2000
 """Frames that are enough for their mean."""
+_ALIGNMENTS = 5
+"""Rounds of bringing a rotation's values to the side of their task's mean."""
 _AT_ONCE = 64
 """The frames that a CPU takes at a time. More would leave its cache."""
 
@@ -107,7 +111,8 @@ def _lighting(pixels: Tensor) -> Tensor:
 class KeypointEstimator(StateEstimator):
     """The instruction chooses keypoints in each camera, and an MLP turns them into the state.
 
-    It gives each number less its mean, in standard deviations within a task.
+    It gives each number less its mean, in standard deviations within a task. A rotation is
+    judged by whichever of its values is nearest to the estimate, so that none are averaged.
     """
 
     mean: Tensor
@@ -134,6 +139,7 @@ class KeypointEstimator(StateEstimator):
         inputs = sum(encoder.points.width for encoder in encoders) + spec.state_size
         self.mlp, self.out = Conditioned(inputs, text_size, hidden), nn.Linear(hidden, size)
         self.out.weight.data *= 0.1
+        self.rotations = Rotations(size)
         self.register_buffer("mean", torch.zeros(size))
         self.register_buffer("scale", torch.ones(size))
         self.register_buffer("varies", torch.ones(size, dtype=torch.bool))
@@ -158,9 +164,13 @@ class KeypointEstimator(StateEstimator):
         for name, encoder in zip(self._cameras, self.encoders, strict=True):
             assert isinstance(encoder, _CameraEncoder)
             encoder.fit(observation.images[name])
-        text, mean = self._embed(observation.instructions).cpu().double(), truth.mean(0)
-        ridge = 1e-4 * len(text) * torch.eye(text.shape[1])
-        means = torch.linalg.solve(text.T @ text + ridge, text.T @ (truth - mean))
+        text = self._embed(observation.instructions).cpu().double()
+        self.rotations.set(state_rotations(truth))
+        truth = self.rotations.unwrap(truth)
+        mean, means = _task_means(text, truth)
+        for _ in range(_ALIGNMENTS if self.rotations.found else 0):
+            truth = self.rotations.unwrap(truth, mean + text @ means)
+            mean, means = _task_means(text, truth)
         within, overall = (truth - mean - text @ means).std(0), truth.std(0)
         scale = torch.maximum(within, overall / 10).clamp(min=Standardize.CONSTANT_BELOW)
         self.mean.copy_(mean)
@@ -169,4 +179,12 @@ class KeypointEstimator(StateEstimator):
         self.task_means.copy_(means / scale)
 
     def errors(self, inputs: Tensors, privileged: Tensor) -> Tensor:
-        return self(inputs) - (privileged - self.mean) / self.scale * self.varies
+        estimate = self(inputs)
+        truth = self.rotations.unwrap(privileged, self.mean + self.scale * estimate.detach())
+        return estimate - (truth - self.mean) / self.scale * self.varies
+
+
+def _task_means(text: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean [P], and the ridge regression [E, P] of what is left on the embeddings."""
+    mean, ridge = truth.mean(0), 1e-4 * len(text) * torch.eye(text.shape[1])
+    return mean, torch.linalg.solve(text.T @ text + ridge, text.T @ (truth - mean))
