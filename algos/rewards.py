@@ -58,7 +58,7 @@ def require_suited(reward: RewardConfig, algo: AlgoConfig) -> None:
         and (shapes or reward.ends_episodes)
     ):
         raise HoneError("That reward takes a true end for one. Set algo.bootstrap=timeout.")
-    if isinstance(algo, OffPolicyConfig) and shapes and algo.critics.span[0] > -reward.weight:
+    if isinstance(algo, OffPolicyConfig) and shapes and algo.critics.widest[0] > -reward.weight:
         raise HoneError(
             "Shaping can take back what it has paid, so a return may be below 0. "
             f"Set algo.critics.low={-reward.weight:g}."

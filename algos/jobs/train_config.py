@@ -107,11 +107,6 @@ class TrainSimConfig:
                 raise HoneError("operator= and encoder= are for off-policy RL. Add algo=residual.")
         elif self.helped and not self.algo.agent.chooses_actions:
             raise HoneError("This agent cannot learn from takeovers. Leave out operator=.")
-        elif isinstance(self.reward, TakeoverReward) and self.algo.critics.low == 0:
-            raise HoneError(
-                "Takeovers' rewards are negative, and algo.critics.low would cut them off. "
-                "Use algo=rlif, or lower it."
-            )
         elif self.starts.curriculum:
             raise HoneError("starts.curriculum is for on-policy RL. Use algo.revisit.")
         elif self.policy.starts_programs:

@@ -29,9 +29,9 @@ class CriticsConfig:
     polyak: Annotated[float, Fraction] = 0.05
     """The share of the way that the targets' weights follow at each update."""
     low: float | None = 0.0
-    """The least that a return can be, if that is known. Targets are cut to it."""
+    """Targets are cut to it. Left at 0, it falls as far as the rewards seen so far can add up."""
     high: float | None = 1.0
-    """The most."""
+    """The same from above. Left at 1, it rises. Any other value holds, and null is no bound."""
 
     def __post_init__(self) -> None:
         if 0 < self.members < self.judges:
@@ -42,6 +42,12 @@ class CriticsConfig:
     @property
     def span(self) -> tuple[float, float]:
         return -inf if self.low is None else self.low, inf if self.high is None else self.high
+
+    @property
+    def widest(self) -> tuple[float, float]:
+        """How far `span` may follow the rewards: only bounds that were changed hold it back."""
+        (low, high), usual = self.span, CriticsConfig()
+        return -inf if low == usual.low else low, inf if high == usual.high else high
 
 
 @dataclass
@@ -151,7 +157,7 @@ class OffPolicyConfig(AlgoConfig):
 
         Each reward is for one action, unless `steps` gives their numbers.
         """
-        (low, high), total = self.critics.span, 0.0
+        (low, high), total = self.critics.widest, 0.0
         paid = zip(rewards, repeat(1) if steps is None else steps, strict=False)
         for reward, count in reversed([*paid]):
             total = reward + self.gamma**count * total
@@ -159,6 +165,6 @@ class OffPolicyConfig(AlgoConfig):
                 return (
                     f"An episode has a return of {total:.3g}, and the critics are held from "
                     f"{low:g} to {high:g}, so they cannot learn it. Set algo.critics.low and "
-                    "algo.critics.high to suit the reward, or to null."
+                    "algo.critics.high to suit the reward, or leave them to follow it."
                 )
         return None

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from algos.off_policy.bounds import ValueBounds
 from algos.off_policy.config import OffPolicyConfig
 from algos.off_policy.critics import Critics
 from algos.off_policy.dynamics import Discriminators, optimism
@@ -33,6 +34,7 @@ class ActorCritic(nn.Module):
         self.agent, self._config, settings = agent, config, config.critics
         critics = Critics(settings.members, agent.case_width, settings.hidden)
         self.critics, self.targets = critics, _frozen_copy(critics)
+        self.bounds = ValueBounds(settings)
         self.gripper_target = agent.gripper and _frozen_copy(agent.gripper)
         self.log_temperature = nn.Parameter(torch.tensor(math.log(config.temperature)))
         self.worth = None
@@ -49,6 +51,7 @@ class ActorCritic(nn.Module):
             seen = seen + config.jitter * torch.randn_like(seen)
         if not config.critics.members:
             return self._acting(batch, seen, trust=False)
+        self.bounds.widen(batch)
         terms = self._judging(batch, seen)
         return terms | self._acting(batch, seen.detach(), trust=trust) if act else terms
 
@@ -77,7 +80,7 @@ class ActorCritic(nn.Module):
         agent, config, choice = self.agent, self._config, batch.now["choice"]
         with torch.no_grad():
             later = agent.see(shifted(batch.later, config.shift))
-            target = self._bounded(batch.reward + batch.discount * self._ahead(later, batch.later))
+            target = self.bounds(batch.reward + batch.discount * self._ahead(later, batch.later))
         case = agent.case(seen, batch.now, choice[:, : agent.size])
         values = self.critics(case)
         terms, weights = self._sifting(batch, case, values)
@@ -91,7 +94,7 @@ class ActorCritic(nn.Module):
             with torch.no_grad():
                 best = agent.gripper(later).argmax(-1, keepdim=True)
                 value = self.gripper_target(later).gather(1, best)[:, 0]
-                target = self._bounded(batch.reward + batch.discount * value)
+                target = self.bounds(batch.reward + batch.discount * value)
                 target -= config.gripper_penalty * batch.changes
             taken = agent.gripper(seen).gather(1, (choice[:, -1:] > 0).long())[:, 0]
             terms["gripper"] = summed(weights * (taken - target).square())
@@ -168,9 +171,6 @@ class ActorCritic(nn.Module):
                 lead = agent.gripper(seen).diff()[:, 0] * (2.0 * (row["choice"][:, -1] > 0) - 1)
                 terms["gripper_cloning"] = summed((_MARGIN - lead).relu(), guided, config.cloning)
         return terms
-
-    def _bounded(self, returns: Tensor) -> Tensor:
-        return returns.clamp(*self._config.critics.span)
 
 
 def expectile_loss(advantage: Tensor, expectile: float) -> Tensor:

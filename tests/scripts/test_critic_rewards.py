@@ -104,8 +104,8 @@ def test_practice_stores_what_the_critic_paid_and_ends_where_it_said(call, tmp_p
     agent = (*(word for word in PRACTICE if word.startswith("algo.")), "algo.episodes=6")
     base = [word for word in LAMPS if not word.startswith("algo.")]
     words = ("train-sim", "algo=residual", *base, *agent, *METER, "reward.outcome=critic")
-    assert "Set algo.critics.low=-0.5" in call(*words).refusal
-    assert call(*words, "algo.critics.low=-0.5", "out=run").summary
+    assert "Set algo.critics.low=-0.5" in call(*words, "algo.critics.low=-0.1").refusal
+    assert call(*words, "out=run").summary
     assert metrics(tmp_path / "run")[-1]["critic_agreement"] == 1
     assert sum(episode.success for episode in EpisodeStore("run/practice")) > 2
     replay = Replay(tmp_path / "run" / "replay")
