@@ -50,7 +50,7 @@ def _shown(policy: Adapted, episode: Episode) -> Tensors:
             due, limits = torch.arange(0, len(steps), chunk), policy.agent.action_norm
             noise = torch.randn(len(due), *policy.base.noise_shape, device=policy.device)
             plans = policy.base.sample(take(encoded, due), noise, explore=False).actions
-            parts[-1]["proposed"] = plans.flatten(0, 1)[: len(steps)].clamp(limits.low, limits.high)
+            parts[-1]["proposed"] = limits.limited(plans.flatten(0, 1)[: len(steps)])
     return join(parts)
 
 

@@ -7,22 +7,26 @@ and for a residual, the action that the base "proposed".
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from vla import stored
+from vla.agents.coding import ChoiceCoding
 from vla.backbones.backbone import BackboneConfig
 from vla.config import Positive
+from vla.data.episode import Episode
 from vla.errors import HoneError
 from vla.layers import normed, squeeze
 from vla.observation import Observation
 from vla.policy import Policy, Tensors, nest, unnest
 from vla.spec import Spec
-from vla.transforms import Rescale, StandardizeState
+from vla.transforms import StandardizeState
 
 if TYPE_CHECKING:
     from vla.agents.adapted import Adapted, AdaptedConfig
@@ -73,7 +77,7 @@ class Agent(nn.Module):
         super().__init__()
         spec, self.size, self._log_std = shape.spec, size, math.log(config.std)
         self.state_norm = StandardizeState(spec)
-        self.action_norm = Rescale(spec.action.low, spec.action.high)
+        self.action_norm = ChoiceCoding(spec.action)
         self._columns = spec.state_columns(config.state, "algo.agent.state")
         self.encoder = shape.encoder.build(spec) if shape.encoder else None
         if self.encoder and self.encoder.grounder():
@@ -89,6 +93,10 @@ class Agent(nn.Module):
         self.actor = normed(self.width + extra, config.hidden, 2 * size)
         self.gripper: nn.Module | None = None
         """The values of a discrete gripper's low and high command, if that is not in `size`."""
+
+    def fit_demonstrations(self, episodes: Sequence[Episode]) -> None:
+        self.state_norm.fit(torch.from_numpy(np.concatenate([own.states for own in episodes])))
+        self.action_norm.fit([own.actions for own in episodes])
 
     def look(self, observation: Observation) -> Tensors:
         """The row, but for what the base adds to it."""

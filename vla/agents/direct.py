@@ -46,9 +46,13 @@ class Direct(Adapted):
     ) -> None:
         super().__init__(config, base, spec)
         self.chunk, self.noise_shape, self._flips = 1, (spec.action_size,), flips
+        self.agent.action_norm.adopt(base)
 
     def encode(self, observation: Observation) -> Tensors:
         return self.row(observation)
+
+    def chosen(self, row: Tensors, executed: Tensor) -> Tensor:
+        return self.agent.action_norm.choice(executed)
 
     def sample(self, encoded: Tensors, noise: Tensor, *, explore: bool) -> Sample:
         agent = self.agent
@@ -59,5 +63,5 @@ class Direct(Adapted):
             flipped = (torch.special.ndtr(noise[:, -1]) < self._flips) & explore
             high = agent.gripper(seen).argmax(-1).bool() ^ flipped
             choice = torch.cat([choice, 2.0 * high[:, None] - 1], -1)
-        actions = agent.action_norm.inverse(choice)[:, None]
+        actions = agent.action_norm.action(choice)[:, None]
         return Sample(actions, encoded, torch.zeros_like(actions))

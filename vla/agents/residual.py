@@ -34,7 +34,10 @@ class ResidualConfig(AgentConfig):
 
 
 class Corrector(Agent):
-    """Its choice is the sum, so it can learn from anyone's actions."""
+    """Its choice is the sum, so it can learn from anyone's actions.
+
+    In a rotation the sum may pass ±1: it is the value nearest to the base's.
+    """
 
     scale: Tensor
 
@@ -45,11 +48,12 @@ class Corrector(Agent):
         self.register_buffer("scale", scale, persistent=False)
 
     def context(self, seen: Tensor, row: Tensors) -> Tensor:
-        return torch.cat([seen, self.action_norm(row["proposed"])], -1)
+        proposed = self.action_norm.rotations.unwrap(row["proposed"])
+        return torch.cat([seen, self.action_norm(proposed)], -1)
 
     def choice(self, draw: Tensor, row: Tensors) -> Tensor:
         total = self.action_norm(row["proposed"]) + self.scale * draw.tanh()
-        return _Clip.apply(total)
+        return torch.where(self.action_norm.turns, total, _Clip.apply(total))
 
     def case(self, seen: Tensor, row: Tensors, choice: Tensor) -> Tensor:
         """The base's action and the correction, apart.
@@ -61,7 +65,8 @@ class Corrector(Agent):
     def action(self, draw: Tensor, row: Tensors) -> Tensor:
         """`choice` in the Spec's units. With no correction it is the base's, to the last bit."""
         low, high = self.action_norm.low, self.action_norm.high
-        return (row["proposed"] + (high - low) / 2 * self.scale * draw.tanh()).clamp(low, high)
+        correction = (high - low) / 2 * self.scale * draw.tanh()
+        return self.action_norm.limited(row["proposed"] + correction)
 
 
 class _Clip(torch.autograd.Function):
@@ -89,11 +94,17 @@ class Residual(Adapted):
         super().__init__(config, base, spec)
         self.chunk = 1
         self.noise_shape = (spec.action_size + math.prod(self.base.noise_shape),)
+        self.agent.action_norm.adopt(base)
+
+    def chosen(self, row: Tensors, executed: Tensor) -> Tensor:
+        coding = self.agent.action_norm
+        choice = coding(coding.rotations.unwrap(executed, row["proposed"]))
+        return torch.where(coding.turns, choice, choice.clamp(-1, 1))
 
     def correct(self, row: Tensors, proposed: Tensor, noise: Tensor, *, explore: bool) -> Sample:
         """`proposed` and `noise` are [B, A]."""
         agent, limits = self.agent, self.agent.action_norm
-        row = row | {"proposed": proposed.to(limits.low).clamp(limits.low, limits.high)}
+        row = row | {"proposed": limits.limited(proposed.to(limits.low))}
         actions = agent.action(agent.choose(agent.see(row), row, noise, explore=explore), row)
         return Sample(actions[:, None], row, torch.zeros_like(actions[:, None]))
 

@@ -1,0 +1,99 @@
+"""Between a robot's actions and an agent's choices, where an action may hold rotations."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from vla import rotation_detection
+from vla.families.family import Family
+from vla.modular import ModularPolicy
+from vla.policy import Policy
+from vla.rotations import Rotation, Rotations
+from vla.spec import ActionSpec
+from vla.transforms import Rescale
+
+_SHORT_OF_A_TURN = 0.005
+"""Of a turn: by how much an angle's limits may miss a whole one, as -3.14 to 3.14 do."""
+
+
+class ChoiceCoding(Rescale):
+    """`Rescale` by the Spec's limits. A rotation that passes one comes back in at the other."""
+
+    def __init__(self, action: ActionSpec) -> None:
+        super().__init__(action.low, action.high)
+        self._action = action
+        self.rotations = Rotations(len(action.names))
+
+    def adopt(self, base: Policy | None) -> None:
+        """The rotations that `base` has found in its data, and those that the Spec tells."""
+        found: list[Rotation] = []
+        if isinstance(base, ModularPolicy):
+            found = base.action_norm.rotations.found
+        elif isinstance(base, Family):
+            found = base.embodiment.action_rotations.found
+        self._set([*found, *_whole_turns(self._action)])
+
+    def fit(self, episodes: Sequence[ArrayLike]) -> None:
+        """Add the rotations of demonstrations' actions [T, A], and centre the angles on them."""
+        columns, rows = rotation_detection.action_columns(self._action), np.concatenate(episodes)
+        known = (_centred(own, rows) for own in self.rotations.found)
+        self._set([*rotation_detection.in_actions(episodes, columns), *known])
+
+    @property
+    def turns(self) -> Tensor:
+        """bool [A]: the columns of rotations."""
+        turns = torch.zeros_like(self.low, dtype=torch.bool)
+        for own in self.rotations.found:
+            turns[own.columns] = True
+        return turns
+
+    def limited(self, actions: Tensor) -> Tensor:
+        return self.rotations.wrap(actions, self.low, self.high).clamp(self.low, self.high)
+
+    def choice(self, actions: Tensor) -> Tensor:
+        """In [-1, 1], whose ends are as far as can be from a rotation's centre."""
+        choice: Tensor = self(self.rotations.unwrap(actions) - self._shift)
+        return choice.clamp(-1, 1)
+
+    def action(self, choice: Tensor) -> Tensor:
+        """The inverse of `choice`."""
+        return self.limited(self.inverse(choice) + self._shift)
+
+    @property
+    def _shift(self) -> Tensor:
+        shift, middle = torch.zeros_like(self.low), (self.low + self.high) / 2
+        for own in self.rotations.found:
+            if own.kind != "quaternion":
+                shift[own.columns] = shift.new_tensor(own.centre) - middle[own.columns]
+        return shift
+
+    def _set(self, candidates: Sequence[Rotation]) -> None:
+        """Of those that share a column, the first."""
+        free, found = np.ones(len(self.low), np.bool_), []
+        for own in candidates:
+            if free[own.columns].all():
+                free[own.columns] = False
+                found.append(own)
+        self.rotations.set(found)
+
+
+def _whole_turns(action: ActionSpec) -> Iterator[Rotation]:
+    """Absolute angles whose limits are one place. A joint's two limits are different places."""
+    for first, column in enumerate(rotation_detection.action_columns(action)):
+        low, high = action.low[first], action.high[first]
+        if action.relative or column.is_joint or len(column.periods) != 1:
+            continue
+        if abs((high - low) / (period := column.periods[0]) - 1) < _SHORT_OF_A_TURN:
+            yield Rotation("angle", first, ((low + high) / 2,), period)
+
+
+def _centred(own: Rotation, actions: np.ndarray) -> Rotation:
+    if own.kind != "angle":
+        return own
+    mean = np.exp(1j * math.tau * actions[:, own.first] / own.period).mean()
+    return replace(own, centre=(float(np.angle(mean)) * own.period / math.tau,))
