@@ -16,6 +16,7 @@ from vla.data.episode import Episode
 from vla.data.formats.opening import HDF5, open_dataset
 from vla.data.formats.writing import Plan, Writer
 from vla.data.merging import merge, require_distinct
+from vla.data.rate import require_rate
 from vla.data.reading import Reading
 from vla.data.selection import Choice, Filter, choose, hold_out, nothing_left, split
 from vla.data.statistics import Survey
@@ -145,6 +146,8 @@ def copy(
     """Write `choices`, which are of the sources of `config`."""
     sources, kind = [user_path(src) for src in config.src], form.kind
     datasets, words = [choice.dataset for choice in choices], config.only.words()
+    for dataset in datasets:
+        require_rate(dataset)
     spec, alignments = merge(datasets)
     for dataset, alignment in zip(datasets, alignments, strict=True):
         for note in alignment.notes:

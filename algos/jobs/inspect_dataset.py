@@ -15,6 +15,7 @@ from vla.config import NonNegative
 from vla.data.dataset import Dataset, Frames, MissingFramesError
 from vla.data.episode import Episode
 from vla.data.formats.opening import open_dataset
+from vla.data.rate import tells_rate
 from vla.data.reading import Reading
 from vla.data.selection import Filter, choose, held_out, nothing_left
 from vla.data.statistics import Survey
@@ -125,7 +126,7 @@ def _summary(dataset: Dataset, survey: Survey) -> dict[str, Any]:
         "format": dataset.format,
         "episodes": len(lengths),
         "frames": survey.frames,
-        "fps": spec.control_hz,
+        "fps": spec.control_hz if tells_rate(dataset) else None,
         "tasks": [task for task in survey.tasks if task],
         "task_episodes": {task: own.total() for task, own in survey.tasks.items() if task},
         "lengths": {"min": min(lengths), "median": float(np.median(lengths)), "max": max(lengths)},

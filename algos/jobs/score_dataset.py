@@ -19,6 +19,7 @@ from vla.critics.dense import CriticReward, judge
 from vla.data.card import Credit
 from vla.data.dataset import Dataset
 from vla.data.episode import Episode
+from vla.data.rate import require_rate
 from vla.data.selection import Choice, choose, nothing_left
 from vla.data.video import Encoding
 from vla.errors import HoneError
@@ -34,6 +35,8 @@ def score_dataset(config: ScoreConfig, dataset: Dataset, out: Destination | None
     src = user_path(config.src)
     if out:
         out.check([src], [dataset.path])
+    if config.write:
+        require_rate(dataset)
     writing = (*_form(config, out), Credit([src])) if out and config.write else None
     progress.say(dataset.describe())
     if not (cameras := [camera.name for camera in dataset.spec.cameras]):

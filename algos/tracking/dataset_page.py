@@ -16,6 +16,7 @@ from algos.tracking.markup import bullets, headline, page, table, video
 from algos.tracking.progress import duration
 from vla.data.dataset import Dataset, Frames
 from vla.data.episode import Episode, Source
+from vla.data.rate import tells_rate
 from vla.data.statistics import Columns, Survey, verdict
 from vla.data.video import Encoding, Frame, encode
 from vla.errors import HoneError
@@ -106,7 +107,7 @@ def whole(
     facts = {
         "Episodes": f"{count:,}",
         "Frames": f"{survey.frames:,}",
-        "Rate": f"{fps:.4g} Hz",
+        "Rate": f"{fps:.4g} Hz" if tells_rate(dataset) else "Unknown",
         "Time": duration(survey.frames / fps),
     }
     if judged := count - verdicts["unknown"]:

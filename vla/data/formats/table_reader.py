@@ -67,8 +67,12 @@ class TableDataset(Dataset):
         self.notes += dialect.notes + notes
         if header and not isinstance(self.layout, Spec):
             self.notes.append("It is not read as Hone wrote it, so its units are unknown.")
-        if not (header or reading.fps) and dialect.fps is None:
-            self.notes.append(f"It tells no control rate: {USUAL_FPS:g} Hz is assumed (read.fps=).")
+        self.tells_rate = bool(header or reading.fps) or dialect.fps is not None
+        if not self.tells_rate:
+            self.notes.append(
+                f"It tells no control rate, and times are shown as at {USUAL_FPS:g} Hz. To train a "
+                "policy on it or to convert it, give read.fps=."
+            )
         if "reward" not in self.mapping:
             self.notes.append("It has no rewards.")
         if "done" in self.mapping:
