@@ -1,7 +1,7 @@
 """What a policy's frozen part made of each observation, kept so that no epoch runs it again."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -30,7 +30,39 @@ class _OnDisk:
         return Observation(unnest("images", found), found["state"], instructions)
 
 
-_Part = Tensors | Observation | _OnDisk
+Reader = Callable[[Policy], Iterable["Features"]]
+"""Reads and encodes one episode, a batch at a time."""
+
+
+class _OnDemand:
+    """The rows of many episodes, each of which is read when one of its rows is first asked for."""
+
+    def __init__(self, readers: Sequence[Reader], counts: Sequence[int]) -> None:
+        self._unread = dict(enumerate(readers))
+        self._edges = torch.tensor([0, *counts]).cumsum(0)
+        self._features = Features((), torch.zeros(sum(counts), 2, dtype=torch.long))
+
+    def read(self, rows: Tensor, policy: Policy) -> Tensors:
+        if self._unread:
+            episodes = torch.searchsorted(self._edges[1:], rows, right=True).unique().tolist()
+            for number in filter(self._unread.__contains__, episodes):
+                self._fetch(number, policy)
+            if not self._unread:
+                self._features = self._features._compacted()
+        return self._features[rows].read(policy)
+
+    def _fetch(self, number: int, policy: Policy) -> None:
+        parts, places = list(self._features.parts), self._features.places
+        first = int(self._edges[number])
+        for batch in self._unread[number](policy):
+            places[first : first + len(batch)] = batch.places + torch.tensor([len(parts), 0])
+            first += len(batch)
+            parts += batch.parts
+        self._features = Features(tuple(parts), places)
+        del self._unread[number]
+
+
+_Part = Tensors | Observation | _OnDisk | _OnDemand
 
 
 @dataclass(frozen=True)
@@ -47,6 +79,11 @@ class Features:
 
     def __getitem__(self, rows: Tensor) -> "Features":
         return Features(self.parts, self.places[rows.cpu()])
+
+    @staticmethod
+    def on_demand(readers: Sequence[Reader], counts: Sequence[int]) -> "Features":
+        """Of episodes with `counts` rows each. None is read before it is needed."""
+        return _whole(_OnDemand(readers, counts), sum(counts))
 
     @staticmethod
     def join(batches: Sequence["Features"]) -> "Features":
@@ -94,7 +131,11 @@ class Features:
         for number in self.places[:, 0].unique().tolist():
             at, part = (self.places[:, 0] == number).nonzero()[:, 0], self.parts[number]
             rows = self.places[at, 1]
-            own = take(part, rows) if isinstance(part, dict) else part[rows]
+            own: Tensors | Observation
+            if isinstance(part, _OnDemand):
+                own = part.read(rows, policy)
+            else:
+                own = take(part, rows) if isinstance(part, dict) else part[rows]
             if isinstance(own, Observation):
                 seen.append(own)
                 seen_at.append(at)
@@ -129,6 +170,9 @@ class FeatureCache:
         encoded = {} if self.full else policy.encode(observation.to(policy.device))
         return self.keep(observation, encoded)
 
+    def reserve(self, size: int) -> None:
+        """So many bytes are held beside it, for the same rows."""
+
     def clear(self) -> None:
         """What was kept has been let go, so all the room is free again."""
         self._room = self._budget
@@ -148,6 +192,9 @@ class DatasetCache(FeatureCache):
     @cached_property
     def _file(self) -> RowFile:
         return RowFile(self._folder)
+
+    def reserve(self, size: int) -> None:
+        self._memory -= size
 
     @torch.no_grad()
     def add(self, observation: Observation, policy: Policy) -> Features:

@@ -7,13 +7,15 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Annotated, Any, Literal, Protocol
+from itertools import islice
+from typing import Annotated, Any, Literal, Protocol, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from algos.features import FeatureCache, Features
+from algos.features import FeatureCache, Features, Reader
+from algos.offline.outlines import outlines
 from algos.optim import Optimizer, Terms, muted, seeded, summed
 from algos.team import Team
 from vla.config import Fraction, NonNegative, Positive, Texts
@@ -26,6 +28,11 @@ from vla.policy import Policy, Tensors, join, moved, take
 LOG_EVERY = 50
 _PIXELS_AT_ONCE = 2**24
 """In bytes. An encoder makes several copies of them, as floats."""
+READ_AT_ONCE = 20_000
+"""Frames. A dataset with no more is read before training, so that any damage shows at once."""
+_PLACES = 32
+"""The most bytes that it takes to know where a frame's features are."""
+_ROWS = ("first", "last")
 Batch = tuple[Features, Tensors]
 
 
@@ -37,6 +44,10 @@ class FitConfig:
     """Examples in a step."""
     lr: Annotated[float, Positive] = 1e-3
     """The peak of a short warm-up and a cosine decay to zero."""
+
+    def eased(self, success: float) -> Self:
+        """For a policy that has this success rate to lose. A perfect one takes a tenth of `lr`."""
+        return replace(self, lr=self.lr * 0.1**success)
 
 
 @dataclass
@@ -139,81 +150,98 @@ class Examples:
 
     features: Features
     labels: Tensors
-    """The "actions" [N, T, A] and "valid" [N, T]; the numbers of the "episode" and its "step"; a
-    hash of its "task"; whether an operator "helped" there; with a discount, the "return"."""
+    """[N] each: the numbers of the "episode" and its "step"; a hash of its "task"; whether an
+    operator "helped" there; with a discount, the "return"; and the rows of `actions` that are the
+    "first" to follow it and the "last" of its episode."""
+    actions: Tensor
+    """The episodes', end to end. As chunks they would take `horizon` times the memory."""
+    horizon: int
     micro_batch: int | None = None
 
     @staticmethod
     def of(
         policy: Policy,
         episodes: Iterable[Episode],
-        cache_bytes: float = math.inf,
+        cache: FeatureCache | None = None,
         micro_batch: int | None = None,
         gamma: float | None = None,
         endings: Iterator[str] | None = None,
-        cache: FeatureCache | None = None,
     ) -> "Examples":
-        """The frozen part of the policy runs once, here, as far as `cache_bytes` has room.
+        """The frozen part of the policy runs once on each, as far as `cache` has room.
 
-        `endings` are words to add to each example's instruction. A `cache` brings its own room.
+        That is here, but for a large Corpus: there it is when an episode is first drawn from.
+        `endings` are words to add to each example's instruction.
         """
-        cache, features, labels = cache or FeatureCache(cache_bytes), [], []
-        for number, episode in enumerate(episodes):
-            if (episode.frame_steps < len(episode)).any():
-                observation, own = _examples(episode, policy.chunk + policy.unexecuted, gamma)
-                if endings:
-                    words = [text + next(endings) for text in observation.instructions]
-                    observation = replace(observation, instructions=words)
-                own["episode"] = torch.full((count := len(observation),), number)
-                labels.append(moved(own, policy.device))
-                pixels = sum(image[0].nbytes for image in observation.images.values())
-                most = min(micro_batch or count, _PIXELS_AT_ONCE // max(pixels, 1) + 1)
-                for rows in torch.arange(count).split(most):
-                    features.append(cache.add(observation[rows], policy))
+        cache, steps = cache or FeatureCache(), 0
+        readers: list[Reader] = []
+        parts: list[Features] = []
+        labels, actions = [], []
+        for number, (episode, read) in enumerate(outlines(episodes)):
+            if count := len(_steps(episode)):
+                labels.append(_labels(episode, number, steps, gamma))
+                actions.append(torch.tensor(episode.actions))
+                steps += len(episode)
+                held = sum(own.nbytes for own in (actions[-1], *labels[-1].values()))
+                cache.reserve(held + _PLACES * count)
+                words = list(islice(endings, count)) if endings else None
+                if read:
+                    readers.append(partial(_encoded, read, words, cache, micro_batch))
+                else:
+                    parts += _encoded(partial(replace, episode), words, cache, micro_batch, policy)
         if not labels:
             raise HoneError("The demonstrations have no frames, so there is nothing to imitate.")
-        return Examples(Features.join(features), join(labels), micro_batch)
+        counts = [len(own["step"]) for own in labels]
+        if readers and sum(counts) > READ_AT_ONCE:
+            features = Features.on_demand(readers, counts)
+        else:
+            features = Features.join(parts or [own for read in readers for own in read(policy)])
+        known, done = moved(join(labels), policy.device), torch.cat(actions).to(policy.device)
+        return Examples(features, known, done, policy.chunk + policy.unexecuted, micro_batch)
 
     def __len__(self) -> int:
         return len(self.features)
 
     def __add__(self, other: "Examples") -> "Examples":
-        later = other.labels | {"episode": other.labels["episode"] + self.labels["episode"][-1] + 1}
-        features = Features.join([self.features, other.features])
-        return replace(self, features=features, labels=join([self.labels, later]))
+        later = other.labels | {key: other.labels[key] + len(self.actions) for key in _ROWS}
+        later["episode"] = later["episode"] + self.labels["episode"][-1] + 1
+        return replace(
+            self,
+            features=Features.join([self.features, other.features]),
+            labels=join([self.labels, later]),
+            actions=torch.cat([self.actions, other.actions]),
+        )
+
+    def __getitem__(self, rows: Tensor) -> Batch:
+        """Their labels have the "actions" [B, T, A] too, and which of those are "valid" [B, T]."""
+        labels = take(self.labels, rows)
+        first, last = (labels[key][:, None] for key in _ROWS)
+        time = first + torch.arange(self.horizon, device=first.device)
+        chunks = {"actions": self.actions[time.minimum(last)], "valid": time <= last}
+        return self.features[rows], labels | chunks
 
     def batches(self, policy: Policy) -> Iterator[tuple[Tensors, Tensors]]:
         """All of them in order: what is encoded, and the labels."""
         for rows in torch.arange(len(self)).split(self.micro_batch or 512):
-            yield self.features[rows].read(policy), take(self.labels, rows)
+            features, labels = self[rows]
+            yield features.read(policy), labels
 
 
 class Cloning(Objective):
     """At each frame of `episodes`, predict the chunk of actions that followed it."""
 
-    def __init__(
-        self,
-        policy: Policy,
-        episodes: Sequence[Episode] | Examples,
-        cache_bytes: float = math.inf,
-        micro_batch: int | None = None,
-    ) -> None:
-        """The two limits are for `Examples.of`. Examples that are made already bring their own."""
+    def __init__(self, policy: Policy, episodes: Sequence[Episode] | Examples) -> None:
         super().__init__()
-        if not isinstance(episodes, Examples):
-            episodes = Examples.of(policy, episodes, cache_bytes, micro_batch)
-        self.policy, self._micro_batch = policy, episodes.micro_batch
-        self._features, self._labels = episodes.features, episodes.labels
+        examples = episodes if isinstance(episodes, Examples) else Examples.of(policy, episodes)
+        self.policy, self._examples = policy, examples
 
     def draw(self, size: int) -> Batch:
-        rows = self._rows(size)
-        return self._features[rows], take(self._labels, rows)
+        return self._examples[self._rows(size)]
 
     def split(self, batch: Batch, team: Team) -> tuple[list[Callable[[], Terms]], Tensors]:
         features, labels = batch
         everyone = torch.arange(len(features))
         shares = everyone.tensor_split(team.size)
-        pieces = team.own(everyone, list(map(len, shares)), self._micro_batch)
+        pieces = team.own(everyone, list(map(len, shares)), self._examples.micro_batch)
         mine = shares[team.rank]
 
         def part(rows: Tensor) -> Terms:
@@ -230,7 +258,7 @@ class Cloning(Objective):
         return {"loss": summed(loss, labels["valid"].float())}
 
     def _rows(self, size: int) -> Tensor:
-        return torch.randint(len(self._features), (size,))
+        return torch.randint(len(self._examples), (size,))
 
 
 class CoCloning(Cloning):
@@ -256,25 +284,46 @@ def _shared(frames: np.ndarray) -> Tensor:
     return torch.from_numpy(np.require(frames, requirements=("C", "W")))
 
 
-def _examples(episode: Episode, horizon: int, gamma: float | None) -> tuple[Observation, Tensors]:
+def _steps(episode: Episode) -> Tensor:
+    """Those that have a frame and an action."""
     steps = torch.tensor(episode.frame_steps)
-    steps = steps[steps < len(episode)]
+    return steps[steps < len(episode)]
+
+
+def _encoded(
+    read: Callable[[], Episode],
+    endings: Sequence[str] | None,
+    cache: FeatureCache,
+    micro_batch: int | None,
+    policy: Policy,
+) -> Iterator[Features]:
+    steps = _steps(episode := read())
+    words = episode.instructions_at(steps.tolist())
     observation = Observation(
         {name: _shared(frames[: len(steps)]) for name, frames in episode.frames.items()},
         torch.tensor(episode.states)[steps],
-        episode.instructions_at(steps.tolist()),
+        [text + end for text, end in zip(words, endings, strict=True)] if endings else words,
     )
-    time: Tensor = steps[:, None] + torch.arange(horizon)
+    pixels = sum(image[0].nbytes for image in observation.images.values())
+    most = min(micro_batch or len(steps), _PIXELS_AT_ONCE // max(pixels, 1) + 1)
+    for rows in torch.arange(len(steps)).split(most):
+        yield cache.add(observation[rows], policy)
+
+
+def _labels(episode: Episode, number: int, earlier: int, gamma: float | None) -> Tensors:
+    """`earlier` are the actions of the episodes before it."""
+    steps = _steps(episode)
     # Where an operator did every step, it is a demonstration, which may be bad, and no takeover.
     helped = episode.sources == Source.OPERATOR
     labels = {
-        "actions": torch.tensor(episode.actions)[time.clamp(max=len(episode) - 1)],
-        "valid": time < len(episode),
+        "episode": torch.full_like(steps, number),
         "step": steps,
+        "first": earlier + steps,
+        "last": torch.full_like(steps, earlier + len(episode) - 1),
         "task": torch.full_like(steps, zlib.crc32(episode.task.encode(errors="replace"))),
         "helped": torch.tensor(helped & ~helped.all())[steps],
     }
     if gamma is not None:
         rewards = np.zeros(len(episode), np.float32) if episode.rewards is None else episode.rewards
         labels["return"] = torch.from_numpy(returns_to_go(rewards, gamma))[steps]
-    return observation, labels
+    return labels

@@ -32,7 +32,7 @@ class MemoryConfig:
     cache_gb: Annotated[float, NonNegative] = 4.0
     """For what the frozen part made of an iteration's frames. Any more is encoded in every pass."""
     dataset_gb: Annotated[float, NonNegative] = 1.0
-    """Of a dataset's encoded frames. The rest waits in a temporary file in the run folder."""
+    """Of a dataset's labels and encoded frames. Other frames wait in a file in the run folder."""
     micro_batch: Annotated[int | None, Positive] = None
     """The most examples in one forward pass of training. Their gradients are added up."""
 

@@ -46,6 +46,7 @@ from vla.backbones.general import GeneralBackbone
 from vla.data.dataset import Dataset
 from vla.data.episode import Episode
 from vla.data.formats.opening import open_dataset
+from vla.data.rate import require_rate
 from vla.data.store import EpisodeStore
 from vla.default_instruction import NEGATIVE
 from vla.files import write_bytes
@@ -75,6 +76,7 @@ class Library(Workshop):
     def prepare(self) -> None:
         """All that could be refused is tried now, before any training."""
         config, algo, dataset = self._offline, self._offline.algo, self._dataset
+        require_rate(dataset)
         self.load()
         spec = self.policy.spec
         require_fit(dataset, spec)
@@ -110,11 +112,13 @@ class Library(Workshop):
         if self._offline.imitation.steps:
             mixture: Mixture = [(self.train, 1)]
             (_, share), *own = self._with_own(mixture) if self._offline.sim else mixture
-            parts = [(self._examples, share), *((self._encoded(part), rest) for part, rest in own)]
-            objective = cloning_of(self.policy, parts)
+            others = ((self._encoded(part), rest) for part, rest in own)
+            objective = cloning_of(self.policy, [(self._examples, share), *others])
             is_general = isinstance(getattr(self.policy, "backbone", None), GeneralBackbone)
             soap = is_general and not self._offline.checkpoint
-            self._fit("imitation", objective, self._offline.imitation, self.held_out, soap=soap)
+            success = (1 - share) / self.config.self_imitation if own else 0.0
+            settings = self._offline.imitation.eased(success)
+            self._fit("imitation", objective, settings, self.held_out, soap=soap)
 
     def held_out(self, weights: Tensor | None = None) -> dict[str, float]:
         """How well the policy imitates the episodes that were held out, if any were."""
@@ -184,8 +188,7 @@ class Library(Workshop):
         if not isinstance(policy := self.policy, Adapted):
             with seeded(self.config.seed):
                 self.policy = policy = adapt(policy, algo.agent, None).to(self._device)
-            states = [torch.tensor(e.states) for e in self.train.episodes(frames=False)]
-            policy.agent.state_norm.fit(torch.cat(states))
+            policy.agent.fit_demonstrations(self._followed())
         replay = fill(self._folder / "replay", policy, self.train)
         unseen = fill(self._folder / "replay" / "held_out", policy, self.valid)
         room = self._offline.memory.cache_bytes
@@ -241,7 +244,7 @@ class Library(Workshop):
         share = min(len(corpus) / (len(self.train) + len(self.valid)), 1)
         cache = memory.dataset_cache(self._folder, share)
         with self._clock("reading"):
-            return Examples.of(self.policy, corpus, 0, memory.micro_batch, gamma, endings, cache)
+            return Examples.of(self.policy, corpus, cache, memory.micro_batch, gamma, endings)
 
     def _conditioned(self, negative: Tensor, size: float) -> Cloning:
         policy, examples = self.policy, self._examples

@@ -44,7 +44,8 @@ class TrainOfflineConfig:
     """Every method begins with it."""
     self_imitation: Annotated[float, Bound(lambda x: 0 <= x < 1, "from 0, and below 1")] = 0.5
     """A `checkpoint` that imitates in a simulator also imitates its own successes, or it would
-    forget all but the demonstrations. They have this share of a batch, times its success rate."""
+    forget all but the demonstrations. They have this share of a batch, times its success rate.
+    That rate also lowers `imitation.lr`, to a tenth at 100%. With 0 there is neither."""
     algo: AlgoConfig = field(default_factory=CloningConfig)
     snapshots: Annotated[int, NonNegative] = 4
     """Checkpoints to keep along each stage, from which the final one is chosen."""

@@ -11,11 +11,17 @@ from hypothesis import strategies as st
 from pytest import approx  # noqa: PT013
 from torch.testing import assert_close
 
-from algos import demonstrations
+from algos import demonstrations, imitation
 from algos.features import DatasetCache, FeatureCache, Features
 from algos.imitation import Cloning, Examples, FitConfig, SupervisedLearner, fit
+from algos.offline.corpus import Corpus
 from algos.on_policy.config import CriticConfig, KLConfig, OnPolicyConfig
+from tests.episodes import SPEC, made_up
 from tests.toys import PointConfig, Rig, point_policy
+from vla.backbones.plain import PlainConfig
+from vla.data.formats.opening import open_dataset
+from vla.data.store import EpisodeStore
+from vla.modular import ModularConfig
 from vla.observation import Observation
 
 ROW_BYTES = 8
@@ -94,8 +100,9 @@ def test_imitation_learns_the_same_in_micro_batches_and_with_no_cache():
     start, episodes = point_policy(chunk=3), demonstrations.from_expert(PointConfig().build(), 8, 0)
     policies = [copy.deepcopy(start) for _ in range(2)]
     sizes = counted(policies[1])
-    for policy, limits in zip(policies, [(math.inf, None), (0, 5)], strict=True):
-        list(fit(SupervisedLearner(Cloning(policy, episodes, *limits), FitConfig(10, 16), 0)))
+    for policy, limits in zip(policies, [(), (FeatureCache(0), 5)], strict=True):
+        cloning = Cloning(policy, Examples.of(policy, episodes, *limits))
+        list(fit(SupervisedLearner(cloning, FitConfig(10, 16), 0)))
     assert_close(*(policy.state_dict() for policy in policies))
     assert max(sizes) == 5
 
@@ -131,3 +138,34 @@ def test_a_dataset_on_disk_teaches_the_same_and_holds_no_memory(tmp_path, monkey
     assert sum(sizes) == (0 if budget else 50)
     assert not any(isinstance(part, dict | Observation) for part in spilled.parts)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_large_dataset_is_read_as_it_is_drawn_from_and_only_once(tmp_path, monkeypatch):
+    store, policy = EpisodeStore.create(tmp_path, SPEC), ModularConfig(PlainConfig()).build(SPEC)
+    for number, steps in enumerate([5, 3, 6, 4]):
+        store.append(made_up(number, steps))
+    corpus = Corpus(((open_dataset(tmp_path), range(4)),), SPEC)
+    whole, sizes = Examples.of(policy, corpus).features, counted(policy)
+    monkeypatch.setattr(imitation, "READ_AT_ONCE", 10)
+    late = Examples.of(policy, corpus, DatasetCache(math.inf, 2e5, tmp_path)).features
+    assert sizes == []
+    for rows, read in (([13, 8], [6]), ([9, 7], [6, 3]), ([17, 0, 5, 14, 4], [6, 3, 5, 4])):
+        rows = torch.tensor(rows)
+        assert_close(late[rows].read(policy), whole[rows].read(policy), rtol=0, atol=0)
+        assert sizes == read
+
+
+def test_a_chunk_holds_its_own_episodes_last_action():
+    policy, episodes = ModularConfig(PlainConfig()).build(SPEC), [made_up(0), made_up(1)]
+    both = Examples.of(policy, episodes[:1]) + Examples.of(policy, episodes[1:])
+    _, labels = both[torch.tensor([3, 5])]
+    expected = [episodes[0].actions[[3, 4, 4, 4]].tolist(), episodes[1].actions[:4].tolist()]
+    assert labels["actions"].tolist() == expected
+    assert labels["valid"].sum(1).tolist() == [2, 4]
+
+
+def test_labels_count_in_a_datasets_memory(tmp_path):
+    policy, episodes = point_policy(), demonstrations.from_expert(PointConfig().build(), 8, 0)
+    room = 2 * ROW_BYTES * len(Examples.of(policy, episodes))
+    examples = Examples.of(policy, episodes, DatasetCache(math.inf, room, tmp_path))
+    assert examples.features.cached < 0.5

@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 from pathlib import Path
+from statistics import fmean
 
 import pytest
 from torch.testing import assert_close
@@ -130,8 +131,21 @@ def test_a_few_demonstrations_do_not_make_a_good_policy_forget(call, good, comma
         store.append(replace(episode, actions=episode.actions * [1, 0]))
     words = (*command, f"checkpoint={good}", "src=sideways", "imitation.steps=300", *COMMON)
     alone = call(*words, "imitation.lr=1e-2", "self_imitation=0", "out=alone").summary
-    mixed = call(*words, "imitation.lr=1e-2", "out=mixed").summary
+    uneased = 0.1 if command[0] == "train-offline" else 0.01  # So that both take the same steps.
+    mixed = call(*words, f"imitation.lr={uneased}", "out=mixed").summary
     assert mixed["before"]["success"] > alone["before"]["success"] + 0.25
+
+
+@pytest.mark.parametrize("command", [("train-offline",)])
+def test_a_checkpoint_takes_smaller_steps_the_more_it_succeeds(call, good, backwards, command):
+    """Adam's first step moves a weight by the learning rate, whatever its gradient."""
+    words = (*command, f"checkpoint={good}", backwards, "imitation.steps=1", *COMMON)
+    assert call(*words, "validation.episodes=0", "out=run").status == 0
+    success = fmean(episode.success for episode in EpisodeStore("run/self_imitation"))
+    start, end = weights(good), weights("run")
+    moved = max((end[name] - start[name]).abs().max() for name in start if "head" in name)
+    assert success > 0.8
+    assert moved.item() == pytest.approx(1e-3 * 0.1**success, rel=0.01)
 
 
 def test_with_no_simulator_held_out_data_chooses_and_is_not_called_success(call, good, backwards):
