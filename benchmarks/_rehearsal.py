@@ -12,8 +12,8 @@ import numpy as np
 from _shared import script
 from sensor_msgs.msg import JointState, Joy
 from std_msgs.msg import String
-from std_srvs.srv import Trigger
 
+from real.local import ask_safety
 from real.nodes import SETTINGS, Node, Supervisor
 from real.rig import Rig
 from real.ros2.driver import command_type
@@ -21,7 +21,7 @@ from real.ros2.graph import Graph, stamp_of, stamped
 from real.ros2.link import Statuses
 from real.ros2.sensors import kind_of, xyz
 from real.safety import Status
-from real.teleop import REQUESTS, WORDS, Stick
+from real.teleop import Stick
 from scripts.arguments import overridden
 from vla.config import build
 
@@ -39,9 +39,6 @@ class Watcher:
         self._joys = self._stick and graph.inbox(Joy, self._stick.topic, 16)
         self._drills = graph.outlet(String, rig.topic("drill"))
         self._actions = graph.outlet(JointState, rig.action_topic)
-        self._services = {
-            name: graph.node.create_client(Trigger, rig.topic(name)) for name in (*REQUESTS, *WORDS)
-        }
         self.commands: list[tuple[float, bytes]] = []
         self.path: list[tuple[float, float, float, float]] = []
         """The stamp and the position of each pose."""
@@ -67,10 +64,7 @@ class Watcher:
         self.until(lambda: time.monotonic() > end, 2 * seconds + 10)
 
     def ask(self, request: str) -> str:
-        self.until(self._services[request].service_is_ready)
-        reply = self._services[request].call_async(Trigger.Request())
-        self.until(lambda: self.graph.spin() or reply.done())  # type: ignore[func-returns-value]
-        return str(reply.result().message)
+        return ask_safety(self.graph.rig, request)
 
     def drill(self, word: str) -> None:
         self._drills.publish(String(data=word))

@@ -1,153 +1,83 @@
-"""Break things while the simulated robot practises, and time how soon the arm holds.
+"""Fault drills on the simulated robots, over ROS 2 and in real time.
 
-python benchmarks/drills.py checkpoint=runs/ppo-seed0
-python benchmarks/drills.py checkpoint=runs/ppo-seed0 robot=ur simulate=true robot.axes=[x,y,z]
+python benchmarks/drills.py
+python benchmarks/drills.py --only recovery back_off/ur
+python benchmarks/drills.py --baseline ../older-clone
 
-It needs ROS 2 and psutil. The arguments go to train-real.
+It needs ROS 2 and psutil. The last line has the names of all that ran as `drills`, and of those
+that did not pass as `failed`. Any key=value goes to the train-real whose processes are killed.
 """
 
 import argparse
 import sys
-import time
-from collections.abc import Callable
-from functools import partial
-from math import nan
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from functools import cache, partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
-import numpy as np
-import psutil
-from _rehearsal import Rehearsal, Watcher, rehearsal
-from _shared import report
+import _shared  # isort: skip
 
-from real.safety import Status
-from vla.data.store import EpisodeStore
+import _command_drills
+import _driver_drills
+import _training_drills
+import torch
+from _cell import SetupError, shipped
+from _ros_cell import RosCell
 
-_STAYS = 0.06
-"""Seconds over which a hold's commands are checked."""
-
-
-def under_way(watcher: Watcher, control: str = "policy") -> None:
-    def moving() -> bool:
-        playing = watcher.news.get("phase") == "practice" and watcher.news["doing"] == ""
-        busy = playing and watcher.status.control == control
-        return busy and not watcher.still_since(time.monotonic() - 0.04)
-
-    watcher.until(moving)
+Trial = Callable[[], dict[str, Any] | None]
 
 
-def hold(
-    watcher: Watcher, harm: Callable[[], object], sign: str, control: str = "policy"
-) -> dict[str, Any]:
-    """From `harm` until the safety node says that nobody has control, for a reason with `sign`."""
+def trials(options: argparse.Namespace) -> Iterator[tuple[str, Trial]]:
+    tree, patience = options.baseline or _shared.ROOT, options.max_age
 
-    def held(status: Status) -> bool:
-        why = " ".join([status.reason, status.spoiled, *status.holds])
-        return bool(status.guard) and status.control == "nobody" and sign in why
+    def in_cell(drill: _driver_drills.Drill, robot: str) -> dict[str, Any] | None:
+        with torch.inference_mode(), closing(RosCell(robot, options.baseline, patience)) as cell:
+            return drill(cell)
 
-    under_way(watcher, control)
-    began = time.monotonic()
-    harm()
-    at = watcher.until(lambda: held(watcher.status), 10)
-    watcher.wait(_STAYS)
-    found = {"hold_ms": 1e3 * (at - began), "still": watcher.still_since(at + 0.01)}
-    watcher.drill("mend")
-    return found
+    def patient(robot: str) -> tuple[str, ...]:
+        sensors = [*shipped(robot).sensors, "cameras.front", "cameras.wrist"]
+        keys = ("teleop", *(f"robot.{sensor}" for sensor in sensors))
+        return tuple(f"{key}.max_age={patience}" for key in keys if patience)
 
-
-def send_nan(watcher: Watcher) -> None:
-    actor, size = watcher.status.step.partition("/")[0], len(watcher.status.executed)
-    watcher.act(f"{actor}/nan", [nan] * size)
-
-
-def unplug(watcher: Watcher) -> dict[str, Any]:
-    """The takeover is claimed too, or the operator might let go before the cable comes out."""
-    under_way(watcher, "operator")
-    watcher.ask("take_over")
-    return hold(watcher, partial(watcher.drill, "unplug"), "in a takeover", "operator")
-
-
-def kill_safety(running: Rehearsal) -> dict[str, Any]:
-    """Nothing is left to say that it holds, so this is the time until the tool itself is still."""
-    watcher, guard = running.watcher, running.watcher.status.guard
-    under_way(watcher)
-    began, watcher.path = time.time(), watcher.path[-1:]
-    running.nodes.processes["safety"].kill()
-    watcher.wait(0.5)
-    path = np.array(watcher.path)
-    moving = path[np.abs(path[:, 1:] - path[-1, 1:]).max(1) > 1e-3, 0]
-    seconds = float(moving.max(initial=began) - began)
-    watcher.until(lambda: watcher.status.guard not in ("", guard))
-    return {"hold_ms": 1e3 * seconds, "still": bool(began + seconds < path[-1, 0] - 0.15)}
-
-
-def goes_on(running: Rehearsal, victim: Callable[[], int | None]) -> dict[str, Any]:
-    """Whether the robot stays armed, without a hold, until the process is back."""
-    watcher, holds = running.watcher, set[str]()
-    watcher.until(victim)
-    under_way(watcher)
-    psutil.Process(dead := victim()).kill()
-
-    def back() -> bool:
-        holds.update(watcher.status.holds, [watcher.status.reason])
-        return victim() not in (None, dead)
-
-    watcher.until(back)
-    return {"undisturbed": not any(holds)}
-
-
-def learner(running: Rehearsal) -> int | None:
-    children = psutil.Process(running.job.pid).children()
-    return next((own.pid for own in children if own.status() != psutil.STATUS_ZOMBIE), None)
-
-
-def drills(running: Rehearsal, out: Path) -> dict[str, Any]:
-    watcher, found = running.watcher, {}
-
-    def kept() -> dict[Path, bytes]:
-        return {file: file.read_bytes() for file in EpisodeStore(out / "practice").files}
-
-    def next_episode() -> None:
-        """Five faults in a row would stop the run."""
-        under_way(watcher)
-        count = watcher.news["episode"]
-        watcher.ask("failure")
-        watcher.until(lambda: watcher.news["episode"] > count)
-
-    each: dict[str, Callable[[], dict[str, Any]]] = {
-        "frozen_camera": lambda: hold(watcher, partial(watcher.drill, "freeze"), "is stale"),
-        "nan": lambda: hold(watcher, partial(send_nan, watcher), "not finite"),
-        "clock_forwards": lambda: hold(watcher, partial(watcher.drill, "jump"), "ahead of"),
-        "clock_back": lambda: hold(watcher, partial(watcher.drill, "rewind"), "behind"),
-        "gamepad": lambda: unplug(watcher),
-        "console": lambda: goes_on(running, lambda: running.nodes.processes["console"].pid),
-        "learner": lambda: goes_on(running, partial(learner, running)),
-        "safety": lambda: kill_safety(running),
-    }
-    for name, drill in each.items():
-        next_episode()
-        found[name] = drill()
-        print(name, found[name], file=sys.stderr)
-    next_episode()
-    found["actor"] = hold(watcher, running.job.kill, "")
-    running.job.communicate()
-    finished, before = watcher.news["episode"], kept()
-    running.start()
-    watcher.until(lambda: watcher.news["doing"] != "")
-    next_episode()
-    lost = finished - len(before.items() & kept().items())
-    return found | {"finished": finished, "lost": lost, "resumed": len(kept()) > len(before)}
+    for name, (drill, robots) in _driver_drills.DRILLS.items():
+        yield from ((f"{name}/{robot}", partial(in_cell, drill, robot)) for robot in robots)
+    for name, (command, robots) in _command_drills.DRILLS.items():
+        yield from ((f"{name}/{own}", partial(command, tree, own, patient(own))) for own in robots)
+    if not options.baseline:
+        robot = next((w[6:] for w in options.overrides if w.startswith("robot=")), "sim")
+        together = cache(partial(_training_drills.run, (*patient(robot), *options.overrides)))
+        for name in _training_drills.NAMES:
+            yield f"{name}/{robot}", partial(lambda own: together()[own], name)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("overrides", nargs="*", metavar="key=value")
-    usual = ("experiment=ros_hil", "evaluation.episodes=1", "cluster.threads=2")
-    with TemporaryDirectory() as scratch:
-        words = (*usual, *parser.parse_args().overrides, f"out={scratch}/run")
-        with rehearsal("train-real", *words) as running:
-            report(drills(running, Path(scratch, "run")))
+    parser.add_argument("--only", nargs="+", metavar="NAME", help="drills, robots, or DRILL/ROBOT")
+    parser.add_argument(
+        "--baseline",
+        type=lambda path: Path(path).resolve(),
+        metavar="CLONE",
+        help="drill that clone's safety node, commands and robot files, against this one's drivers",
+    )
+    parser.add_argument("--max-age", type=float, help="of every sensor, for a busy machine")
+    options, found = parser.parse_args(), {}
+    torch.set_num_threads(1)
+    for name, trial in trials(options):
+        if options.only and not {name, *name.split("/")} & {*options.only}:
+            continue
+        try:
+            found[name] = trial() or {}
+        except AssertionError as error:
+            found[name] = {"failed": str(error)}
+        except (SetupError, TimeoutError) as error:
+            found[name] = {"failed": f"it did not get as far as its assertion: {error}"}
+        print(name, found[name], file=sys.stderr, flush=True)
+    if not found:
+        parser.error(f"No drill is called {options.only[0]}.")
+    failed = [name for name, own in found.items() if "failed" in own]
+    _shared.report({"drills": list(found), "failed": failed, "results": found})
 
 
 if __name__ == "__main__":

@@ -106,7 +106,7 @@ def small_motion(arm: Arm) -> Steps:
             require_aligned(asked, moved)
         if abs(along - length) > _SHARE * length + np.linalg.norm(space.sag[:size]):
             unit = "m" if robot.cartesian else "rad"
-            raise HoneError(f"{name} was sent {length:.3f} {unit} and went {along:.3f}")
+            raise HoneError(f"{name} was sent {length:.3f} {unit} and went {along:z.3f}")
         yield from arm.move(origin, doing)
         yield from pause(_SETTLE / 2, arm.clock, doing)
 

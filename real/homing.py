@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from real.pilot import Pilot
 
 _RESET_STREAM, _OPEN = 6, 0.9
-_LOWERING, _GAP, _TOUCH, _BLOCKED = 0.08, 0.008, 0.2, 0.4
+_LOWERING, _GAP, _TOUCH, _BLOCKED = 0.08, 0.008, 0.2, 0.8
 """To put something down: the speed in m/s, and the metres that it may still fall. It has met
 something at that share of the force limit, or after so many seconds with no progress."""
 _STILL = 0.5
@@ -63,15 +63,16 @@ class Homing:
         self._pilot.pause()
         self._pilot.waiting("the arm is putting down what it holds")
         while (left := heights[-1] - floor) > _GAP and status.load < lightest + _TOUCH:
-            if len(heights) == heights.maxlen and heights[0] - heights[-1] < stride:
+            if len(heights) == heights.maxlen and max(heights) - heights[-1] < stride / 2:
                 return
             lower = space.lowered(sent, min(stride, left / 2))
             arm = space.motion(sent, lower)[space.free] if robot.cartesian else lower
             beat = self._pilot.step(np.append(arm, opening))
             if beat.status.spoiled or beat.status.taken_over:
                 raise Interrupted
-            status, sent, lightest = beat.status, lower, min(lightest, beat.status.load)
-            heights.append(self._height(body.where(beat.sensed)))
+            status, at = beat.status, body.where(beat.sensed)
+            sent, lightest = at if robot.cartesian else lower, min(lightest, status.load)
+            heights.append(self._height(at))
 
     def _height(self, point: Vector) -> float:
         tip = self._body.space.fingertips(point)

@@ -7,6 +7,8 @@ from real.space import Vector, rotated, space_of
 
 _PULL = 5.0
 """A twist makes up what the arm lags by at this rate, a second."""
+_PROGRESS, _PATIENCE = 0.05, 3
+"""A soft arm is blocked once it has covered less than that share of so many steps in a row."""
 _HEADROOM = 0.85
 """The share of its top speed that steps may ask of an arm. The rest is for making up."""
 _LAG, _SMOOTHING, _MEMORY = 0.1, 0.05, 1.0
@@ -24,7 +26,7 @@ class Motion:
         self.space, self._robot, self.period = space_of(robot), robot, 1 / robot.control_hz
         self.until = -np.inf
         """When the present step ends."""
-        self._gain = 1.0
+        self._gain, self._soft = 1.0, bool(self.space.sag.any())
         self._seen: Vector | None = None
         self.reference = self.space.home
         self._speed = np.zeros_like(self.space.home)
@@ -49,7 +51,9 @@ class Motion:
         if loaded and self.near(measured, 2):
             hang = (self.reference - measured - _LAG * self._speed).clip(*self.space.hang)
         self.reference, self._before = self.space.inside(measured + hang), measured
-        self._dragged = np.zeros_like(measured)
+        self._dragged = self._stuck = np.zeros_like(measured)
+        self._expected = measured
+        """Where the arm will be when the step ends, if it goes on as it does."""
         self.hold()
 
     def near(self, measured: Vector, leads: float) -> bool:
@@ -71,14 +75,18 @@ class Motion:
 
         But a tool that takes poses gives up what it has not done of the last step, so that pushing
         against a thing winds nothing up. What it trails by while it moves is still to come, or
-        every step would fall short; and what it sags by is kept, or it would sink.
+        every step would fall short; and what it sags by is kept, or it would sink. A soft arm is
+        slow to get going, so it gives up only after some steps with no progress.
         """
         space, moved, self._before = self.space, measured - self._before, measured
         gap, asked = self.goal - measured, self.goal - self._anchor
         if self._robot.command.kind == "pose":
             least, most = moved.clip(max=0) - space.sag, moved.clip(min=0) + space.sag
-            undone = gap - gap.clip(least, most + space.hang[1])
+            self._stuck = (self._stuck + 1) * (moved * np.sign(gap) < _PROGRESS * space.step)
+            blocked = self._stuck >= _PATIENCE * self._soft
+            undone = blocked * (gap - gap.clip(least, most + space.hang[1]))
             gap = gap - undone.clip(asked.clip(max=0), asked.clip(min=0))
+        self._expected = measured + moved
         on_course = (measured + gap).clip(*self._reach(measured, 1))
         self._anchor = on_course if self._robot.cartesian else self.reference
         self._total = self._rate = np.zeros_like(measured)
@@ -96,8 +104,8 @@ class Motion:
         """End the step as near to `point` as is allowed."""
         space = self.space
         wanted = space.inside(np.where(space.free, point, space.home))
-        if self._robot.command.kind == "twist":  # What the arm cannot keep up with is not executed.
-            wanted = wanted.clip(self._before - space.lead, self._before + space.lead)
+        if self._soft or self._robot.command.kind == "twist":
+            wanted = wanted.clip(*self._reach(self._expected, 1))  # It could not keep up with more.
         motion = space.motion(self._anchor, wanted).clip(-space.step, space.step)
         self.goal = space.inside(space.moved(self._anchor, space.slowed(motion, self.period)))
 

@@ -169,7 +169,7 @@ class Tool:
     tip: tuple[float, float, float]
     """Where they are in that link's frame."""
     low: tuple[float, float, float]
-    """x, y and z in the base frame."""
+    """x, y and z in the base frame. No link goes below that z either."""
     high: tuple[float, float, float]
     """The box's far corner."""
 
@@ -397,6 +397,7 @@ class Robot:
         own = replace(self, controller=None, health=()) if self.sim_driver == "generic" else self
         return replace(
             own,
+            simulated=True,
             cameras={name: replace(own, repeats=True) for name, own in self.eyes.items()},
             reset=replace(self.reset, scene="node"),
         )

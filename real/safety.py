@@ -171,6 +171,7 @@ class Guard:
         arm, driver = self._arm, self._driver
         seconds, self._last = min(now - self._last, 2 / self._robot.command.hz), now
         arm.now, arm.load, arm.grip = now, self._load(), self._grip()
+        self._motion.space.open(arm.grip)
         if (measured := self._measured()) is not None:
             arm.at = measured
             self._motion.observe(measured, seconds)

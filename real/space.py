@@ -47,6 +47,9 @@ class Space:
     def inside(self, point: Vector) -> Vector:
         return point.clip(self.low, self.high)
 
+    def open(self, opening: float) -> None:
+        """It is told the gripper's opening, on which the arm's lowest point may depend."""
+
     def fingertips(self, point: Vector) -> Vector | None:
         """Their position, if that is known."""
         return None
@@ -72,23 +75,29 @@ class Space:
 
 
 class BoxedJointSpace(Space):
-    """Of joints, whose fingertips must stay in a box too."""
+    """Of joints, whose fingertips must stay in a box too, and its links above that box's floor."""
 
     def __init__(self, robot: Robot) -> None:
         super().__init__(robot)
         assert robot.tool
-        self._kinematics = Kinematics(robot.tool, robot.joints.names)
-        self._box = np.array(robot.tool.low), np.array(robot.tool.high)
+        jaw, low = robot.gripper.joint if robot.gripper else None, robot.tool.low
+        self._kinematics = Kinematics(robot.tool, robot.joints.names, jaw)
+        self._box = np.array([*low, low[2]]), np.array([*robot.tool.high, np.inf])
         for place in (robot.home, *robot.reset.via):
             if self.beyond(np.array(place)):
                 tip = self.fingertips(np.array(place)).round(3).tolist()
                 raise HoneError(f"Home or reset.via puts the fingertips at {tip}, outside tool.")
 
+    def open(self, opening: float) -> None:
+        self._kinematics.open(opening)
+
     def fingertips(self, point: Vector) -> Vector:
         return self._kinematics.fingertips(point)
 
     def lowered(self, point: Vector, metres: float) -> Vector:
-        return self.inside(point - _least_change(self._kinematics.jacobian(point), [0, 0, metres]))
+        return self.inside(
+            point - _least_change(self._kinematics.jacobian(point)[:3], [0, 0, metres])
+        )
 
     def beyond(self, point: Vector) -> float:
         return float(np.abs(self._excess(point)).max())
@@ -104,8 +113,8 @@ class BoxedJointSpace(Space):
         return point
 
     def _excess(self, point: Vector) -> Vector:
-        tip = self.fingertips(point)
-        return tip - tip.clip(*self._box)
+        extremes = self._kinematics.extremes(point)
+        return extremes - extremes.clip(*self._box)
 
 
 class ToolSpace(Space):

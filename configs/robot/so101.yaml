@@ -1,4 +1,4 @@
-# An SO-101 follower, as Hone's LeRobot node puts it on ROS 2. Policies see degrees, as in LeRobot.
+# An SO-101 follower, as Hone's LeRobot node puts it on ROS 2. Policies see LeRobot's units.
 # Copy it, and set the cameras, home and limits for your own table.
 control_hz: 30
 units: lerobot
@@ -24,6 +24,6 @@ tool:  # The tip of the fixed jaw.
   model: so101.xml
   body: gripper
   tip: [-0.008, 0.0, -0.104]
-  low: [0.07, -0.35, 0.003]
+  low: [0.07, -0.35, 0.01]  # The servos sag by some of that height.
   high: [0.45, 0.35, 0.4]
 reset: {tolerance: 0.3}

@@ -8,7 +8,7 @@ import pytest
 
 from tests.commands import ROOT
 from tests.peers import ros_python
-from tests.real.rigs import free_port, patient, untrained
+from tests.real.rigs import free_port
 
 pytestmark = [pytest.mark.slow, pytest.mark.long]
 
@@ -26,16 +26,15 @@ def test_with_rclpy(name, pytestconfig):
         pytest.skip(done.stdout)
 
 
-def test_the_fault_drills_on_a_robot_that_takes_twists(env, tmp_path):
-    """How soon it holds is for the benchmark to measure, and for test_guard.py to bound."""
+def test_the_drills_that_need_processes():
+    """And two of those that test_drills.py runs with no ROS."""
     robot = ("robot=ur", "simulate=true", "robot.axes=[x,y,z]", "robot.reset.speed=1")
-    words = (f"checkpoint={untrained(env, tmp_path)}", "domain=71", f"console.port={free_port()}")
-    command = [ros_python(), ROOT / "benchmarks" / "drills.py", *robot, *words, *patient("ur")]
-    done = subprocess.run([*command, "task.seconds=2"], capture_output=True, text=True)
+    words = (*robot, "domain=71", f"console.port={free_port()}", "--max-age=0.6")
+    only = ["buffered_target", "recovery/franka", "stranger/so101", "launcher_ends/so101"]
+    only += ["frozen_camera", "nan", "clock_forwards", "clock_back", "gamepad"]
+    only += ["console", "learner", "safety", "actor"]
+    command = [ros_python(), ROOT / "benchmarks" / "drills.py", *words, "--only", *only]
+    done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     found = json.loads(done.stdout)
-    for drill in ("frozen_camera", "nan", "clock_forwards", "clock_back", "gamepad", "actor"):
-        assert found[drill]["still"], drill
-    assert found["safety"]["still"]
-    assert found["console"] == found["learner"] == {"undisturbed": True}
-    assert (found["lost"], found["resumed"], found["finished"] >= 9) == (0, True, True)
+    assert (found["failed"], len(found["drills"])) == ([], len(only)), found["results"]

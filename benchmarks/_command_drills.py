@@ -1,0 +1,160 @@
+"""Drills of what lies outside the safety node. Each runs the commands of the clone `tree`."""
+
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+from _cell import SetupError, shipped
+from _driver_drills import ALL
+from _ros_cell import DOMAIN
+from _shared import ROOT
+from std_msgs.msg import String
+from websockets import ConnectionClosed
+from websockets.sync.server import ServerConnection, serve
+
+from real.rig import Rig
+from real.ros2.graph import Graph, ticks
+from real.ros2.sensors import Sensors
+from real.space import space_of
+from vla import wire
+from vla.data.store import EpisodeStore
+
+_REHEARSAL = ("simulate=true", "operator=scripted", "console.enabled=false", f"domain={DOMAIN}")
+_UNSTATED_UNITS = """
+from real.body import Body
+from real.robot import Robot
+from vla.config import build
+from vla.errors import HoneError
+from vla.files import read_yaml, user_path
+from vla.spec import ActionSpec, Spec, StateField
+
+robot = build(Robot, read_yaml(user_path("configs/robot/so101.yaml")))
+names = tuple(f"{name}.pos" for name in robot.action_names)
+ranges = ("unknown",) * 6, (-90.0,) * 6, (90.0,) * 6
+action = ActionSpec(names, *ranges, "unknown", False, "unknown", "none")
+spec = Spec((), (StateField("state", 6, "unknown"),), action, 30.0)
+try:
+    spec.require(Body(robot, spec).spec, user="the policy", source="the robot")
+except HoneError as error:
+    print(error)
+"""
+_NODE_ENDS = """
+import pathlib, sys, tempfile
+from tests.real.lerobot_devices import holds_when_node_ends, node_variables
+with tempfile.TemporaryDirectory() as folder, node_variables(pathlib.Path(folder)) as variables:
+    holds_when_node_ends(variables, node=sys.argv[1])
+"""
+
+
+def python(tree: Path, *arguments: str) -> subprocess.Popen[str]:
+    variables = os.environ | {"PYTHONPATH": str(tree)}
+    return subprocess.Popen(
+        [sys.executable, *arguments],
+        cwd=tree,
+        env=variables,
+        text=True,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+    )
+
+
+@cache
+def demonstrations(tree: Path, name: str, words: tuple[str, ...]) -> tuple[float, tuple[int, ...]]:
+    """Of two lifts by the scripted operator: the fingertips' height when the reset between them
+    opens the gripper, and the stored frames' shape. The front camera gives 48 by 64 pixels."""
+    robot, heights = shipped(name), []
+    space, rig = space_of(robot), Rig(robot=robot, simulate=True, domain=DOMAIN)
+    own = (f"robot={name}", "tasks=lift", "task.seconds=20", "robot.cameras.front.crop=[0,0,48,64]")
+    with TemporaryDirectory() as out, Graph("drill", rig) as graph:
+        job = python(
+            tree,
+            "scripts/collect.py",
+            *own,
+            *_REHEARSAL,
+            *words,
+            "episodes=2",
+            "unattended=60",
+            f"out={out}/run",
+        )
+        sensors = Sensors(graph, pictures=False, history=False)
+        run, news, closed = graph.inbox(String, rig.topic("run"), 1, latched=True), {}, 1.0
+        for _ in ticks(30):
+            if job.poll() is not None:
+                break
+            sensors.poll()
+            news, opening = run.latest() or news, sensors.feeds["gripper"].value
+            at = sensors.feeds["pose" if robot.cartesian else "joints"].value
+            if opening is not None and at is not None:
+                closed = min(closed, opening) if news.get("doing") else opening
+                if news.get("doing") and opening > closed + 0.1:
+                    heights.append(space.fingertips(space.point(at))[2])  # type: ignore[index]
+                    closed = np.inf
+        if (printed := job.communicate()[0]) and (job.returncode or not heights):
+            raise SetupError(printed[-1500:])
+        return float(heights[0]), EpisodeStore(f"{out}/run")[0].frames["front"].shape[1:3]
+
+
+def puts_down_before_opening(tree: Path, name: str, words: tuple[str, ...]) -> dict[str, Any]:
+    height = demonstrations(tree, name, words)[0]
+    assert height < 0.045, f"the reset opened the gripper {height:.3f} m above the table"
+    return {"height_m": height}
+
+
+def camera_resolution(tree: Path, name: str, words: tuple[str, ...]) -> None:
+    assert (shape := demonstrations(tree, name, words)[1]) == (48, 64), f"it stored {shape}"
+
+
+def unfit_remote_policy(tree: Path, name: str, words: tuple[str, ...]) -> None:
+    """The server answers as openpi's for LIBERO does: steps of up to 1, and -1 to open."""
+
+    def talk(connection: ServerConnection) -> None:
+        with suppress(ConnectionClosed):
+            connection.send(wire.pack({}))
+            for _ in connection:
+                connection.send(wire.pack({"actions": np.tile([0.6, 0, 0, 0, 0, 0, -1], (10, 1))}))
+
+    with TemporaryDirectory() as out, serve(talk, "127.0.0.1", 0, max_size=None) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        policy = ("policy=remote", f"policy.url=ws://127.0.0.1:{server.socket.getsockname()[1]}")
+        own = (f"robot={name}", "episodes=1", "task.seconds=0.5", f"out={out}/run")
+        job = python(tree, "scripts/deploy.py", *own, *policy, *_REHEARSAL, *words)
+        printed = job.communicate()[0]
+    assert job.returncode, "it was given the arm"
+    if "policy.convention" not in printed:
+        raise SetupError(printed[-1500:])
+
+
+def so101_units(tree: Path, name: str, words: tuple[str, ...]) -> None:
+    job = python(tree, "-c", _UNSTATED_UNITS)
+    if (printed := job.communicate()[0]) and job.returncode:
+        raise SetupError(printed[-1500:])
+    assert "lerobot_units" in printed, "a policy that states no units is taken to be in degrees"
+
+
+def so101_holds_when_node_ends(tree: Path, name: str, words: tuple[str, ...]) -> None:
+    """LeRobot's own classes on the tests' emulated servos. The first run installs LeRobot."""
+    job = python(ROOT, "-c", _NODE_ENDS, str(tree / "real" / "ros2" / "lerobot_node.py"))
+    last = job.communicate()[0].strip().rpartition("\n")[2]
+    assert not last.startswith("AssertionError: the arm"), last.partition(": ")[2]
+    if job.returncode:
+        raise SetupError(last)
+
+
+DRILLS: dict[str, tuple[Callable[[Path, str, tuple[str, ...]], Any], tuple[str, ...]]] = {
+    drill.__name__: (drill, robots)
+    for drill, robots in (
+        (puts_down_before_opening, ALL),
+        (camera_resolution, ALL),
+        (unfit_remote_policy, ("franka", "ur")),
+        (so101_units, ("so101",)),
+        (so101_holds_when_node_ends, ("so101",)),
+    )
+}

@@ -1,0 +1,235 @@
+"""The safety guard against the simulated drivers, on their own clock."""
+
+import sys
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+
+from real import homing, pilot
+from real.body import Body
+from real.first_run import FirstRun
+from real.pitfalls import refuse_pitfalls
+from real.rig import Rig
+from real.robot import Call, Controller, Sensor
+from tests.commands import ROOT
+from tests.real.rigs import robot
+from vla.data.start import Start
+from vla.errors import HoneError
+
+sys.path.append(str(ROOT / "benchmarks"))
+from _cell import VirtualCell, shipped
+from _driver_drills import ALL, DRILLS, UP, answer_truthfully, armed, at_the_cube, cube_of, strayed
+
+
+@pytest.fixture
+def cell():
+    with torch.inference_mode(), ExitStack() as stack:
+        yield lambda name, **changes: stack.enter_context(
+            closing(VirtualCell(replace(shipped(name), **changes)))
+        )
+
+
+@pytest.mark.parametrize(
+    ("name", "own"), [(name, own) for name, (_, robots) in DRILLS.items() for own in robots]
+)
+def test_drill(cell, name, own):
+    DRILLS[name][0](cell(own))
+
+
+def checked(own, on_close=lambda: None):
+    own.start(recheck=True)
+    own.wait(0.3)
+    assert own.ask("arm") == ""
+    own.wait(0.1)
+    return answer_truthfully(own, on_close)
+
+
+def hand_it_a_cube(own):
+    """It appears between the fingers, and floats there until they have closed."""
+    physics = own.driver.arm.env.physics
+    joint = physics.model.joint(
+        physics.model.body(next(iter(own.driver.truth()["objects"]))).jntadr[0]
+    )
+    own.ask("close")
+    for _ in range(40):
+        physics.data.qpos[joint.qposadr[0] :][:7] = [*own.tip, 1, 0, 0, 0]
+        physics.data.qvel[joint.dofadr[0] :][:6] = 0
+        own.wait(0.01)
+
+
+@pytest.mark.parametrize("name", ["franka", "ur"])
+def test_a_sound_robot_passes_the_first_run_check_once(cell, name):
+    own = cell(name)
+    assert len(checked(own, lambda: hand_it_a_cube(own))) == 6
+    assert own.ready, own.status.reason
+    assert 0.02 < np.linalg.norm(np.array(own.path) - own.path[0], axis=1).max() < 0.05
+    own.ask("disarm")
+    own.arm()
+
+
+@pytest.mark.parametrize(
+    ("name", "drill", "why"),
+    [
+        ("ur", "factory_tcp", "Set the robot's own tool centre point to the fingertips"),
+        ("ur", "block", "does not move for a twist"),
+        ("franka", "block", "the tool was sent 0.035 m and went 0.000"),
+        ("so101", "block", "shoulder_pan was sent 0.125 rad"),
+        *((name, "mend", "open on an object") for name in ALL),
+    ],
+)
+def test_the_first_run_check_names_what_is_wrong(cell, name, drill, why):
+    own = cell(name)
+    if name == "ur":
+        own.place(0.5, 0, 0.12)
+    own.driver.drill(drill)
+    checked(own)
+    assert (own.status.state, why in own.status.reason) == ("stopped", True), own.status.reason
+
+
+def test_nothing_is_sent_before_the_checks_first_answers_and_nonsense_is_refused(cell):
+    own = cell("franka")
+    own.start(recheck=True)
+    own.wait(0.3)
+    assert own.ask("20") == "Nothing is being asked."
+    own.ask("arm")
+    own.send = lambda order: pytest.fail("it was sent a command")
+    own.wait(0.5, own.moving(1))
+    assert ("centimetres" in own.ask("nan"), own.ask("22,8"), own.executed) == (True, "", [])
+    own.wait(0.1)
+    assert own.ask("yes") == "Answer clear."
+
+
+def test_a_passed_check_holds_until_what_it_depends_on_changes(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    rig = Rig(robot=robot("ur"))
+    list(FirstRun.due(rig).remember(SimpleNamespace(robot=rig.robot)))
+    assert FirstRun.due(Rig(robot=robot("ur", cameras={}))) is None
+    assert FirstRun.due(Rig(robot=robot("ur", table=-0.1)))
+    assert FirstRun.due(replace(rig, recheck=True))
+    assert FirstRun.due(rig)
+    assert FirstRun.due(replace(rig, simulate=True)) is None
+
+
+def test_a_runaway_that_no_parameter_shows_deactivates_the_controller(cell):
+    own = cell("franka", controller=Controller("cartesian_impedance_controller"))
+    own.driver.drill("flange")
+    own.start()
+    own.wait(0.3)
+    own.ask("arm")
+    assert strayed(own, 2) < 0.11  # The flange is 0.1034 m from the fingertips.
+    assert (own.status.state, own.driver.active) == ("stopped", False)
+
+
+def test_with_no_controller_manager_the_kept_target_is_replaced(cell):
+    own = armed(cell("franka", controller=None))
+    own.driver.drill("reflex")
+    own.wait(0.4, own.moving(0, 0, -1))
+    own.ask("stop")
+    own.driver.drill("guide 0.4 0.2 0.3")
+    own.wait(1)
+    own.driver.drill("activate")
+    assert strayed(own, 1) < 0.01
+
+
+def test_a_recovery_in_the_wrong_order_fails_and_says_where(cell):
+    calls = [replace(call, seconds=1) for call in shipped("franka").recover]
+    own = armed(cell("franka", recover=(calls[1], calls[0], calls[2])))
+    own.driver.drill("reflex")
+    own.wait(0.5)
+    own.ask("release")
+    own.wait(0.1)
+    assert "still recovering" in own.ask("arm")
+    assert own.until(lambda: own.status.state == "stopped", 3)
+    assert "set_hardware_component_state failed" in own.status.reason
+
+
+def test_unattended_a_stiff_arm_backs_off_by_itself(cell):
+    own = armed(cell("ur", limits=replace(shipped("ur").limits, recoveries=1)))
+    own.driver.drill(f"wall {own.tip[2] - 0.015}")
+    assert own.until(lambda: own.status.stops, 5, own.moving(0, 0, -0.3))
+    assert own.until(lambda: own.ready and own.force < 15, 5)
+
+
+@pytest.mark.parametrize("name", ["sim", "franka", "so101"])
+def test_pressing_on_something_is_not_taken_for_an_arm_that_does_not_follow(cell, name):
+    own, chance = cell(name), np.random.default_rng(0)
+    if name == "sim":  # Its closed fingers come down on a cube.
+        armed(own)
+        own.space.step = own.space.step[:3]
+        for _ in range(12):
+            way = cube_of(own) + 0.06 * UP - own.tip
+            own.wait(0.1, lambda way=way: [*(0.6 * way).clip(-0.04, 0.04), 0])
+        for _ in range(25):
+            own.wait(0.1, lambda: [*chance.normal(0, 0.001, 2), -0.04 * chance.integers(2), 0])
+    else:
+        armed(own).driver.drill(f"wall {own.tip[2] - 0.01}")
+        down = own.moving(0, 0, -1) if name == "franka" else own.moving(0, 0.3, 0)
+        own.wait(3, down)
+        assert own.force > 3
+    assert not own.spoiled, own.status.reason
+
+
+class VirtualLink:
+    def __init__(self, own):
+        self.own, self.status = own, own.guard.status
+
+    def sense(self):
+        return {name: feed.value for name, feed in self.own._feeds.items()}
+
+    def act(self, name, action):
+        self.own._act(name, np.array(action))
+
+    def lay_out(self, name, start):
+        return True
+
+    def time(self):
+        return self.own.driver.now
+
+    def sleep(self, seconds):
+        self.own.wait(max(seconds, 1e-3))
+
+
+@pytest.mark.parametrize("name", ["franka", "ur"])
+def test_a_reset_puts_a_heavy_object_down_and_gets_home(cell, monkeypatch, name):
+    own = at_the_cube(cell(name, reset=replace(shipped(name).reset, scene="none")))
+    own.wait(1.2, own.moving(grip=0))
+    own.go(own.tip + np.array([0, 0, 0.12]), grip=0)
+    link, drops = VirtualLink(own), []
+    clock = SimpleNamespace(monotonic=link.time, sleep=link.sleep)
+    for module in (pilot, homing):
+        monkeypatch.setattr(module, "time", clock)
+    actor = pilot.Pilot(Rig(robot=own.robot), Body(own.robot), link, 5, lambda: None)
+    actor.listen = lambda: own.driver.truth()["held"] and drops.append(cube_of(own)[2] - 0.02)
+    own.guard._actor = ""
+    actor.reset(Start("lift", 0), by_hand=False)
+    assert drops[0] > 0.1
+    assert drops[-1] < 0.012
+    assert not own.status.stops
+    assert np.abs(own.tip - own.robot.home[:3]).max() < 0.008
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "why"),
+    [
+        ("franka", {"wrench": Sensor("/a/external_wrench_in_base_frame")}, "about the base"),
+        ("ur", {"controller": None, "health": ()}, "Servo takes twists while"),
+        ("so101", {"tool": None}, "reach into the table"),
+    ],
+)
+def test_a_file_that_is_known_to_be_unsafe_is_refused(name, changes, why):
+    refuse_pitfalls(robot(name))
+    with pytest.raises(HoneError, match=why):
+        refuse_pitfalls(robot(name, **changes))
+
+
+def test_the_franka_hands_narrow_grasp_is_refused():
+    call = Call(
+        "/franka_gripper/gripper_action", "control_msgs/action/GripperCommand", {"a": "$value"}
+    )
+    gripper = replace(robot("franka").gripper, command=call, open=None, close=None)
+    with pytest.raises(HoneError, match="wider than 5 mm"):
+        refuse_pitfalls(robot("franka", gripper=gripper))
