@@ -41,11 +41,11 @@ def hone(command: str, *arguments: str, cwd: Path | None = None) -> dict[str, An
     return json.loads(done.stdout)
 
 
-def train(arguments: Sequence[str], out: Path) -> dict[str, Any]:
-    """Run train-sim as a user would. Its summary, with the whole process's time and peak memory."""
+def train(arguments: Sequence[str], out: Path, job: str = "train-sim") -> dict[str, Any]:
+    """Run the job as a user would. Its summary, with the whole process's time and peak memory."""
     if out.exists():
         sys.exit(f"{out} exists, and a resumed run cannot be timed. Remove it, or choose another.")
-    command = [*script("train-sim"), *overridden([*arguments, f"out={out}"])]
+    command = [*script(job), *overridden([*arguments, f"out={out}"])]
     began = time.monotonic()
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
