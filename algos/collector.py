@@ -68,9 +68,12 @@ class LocalCollector:
         self._cache.clear()
 
     def collect(self, starts: Sequence[Start]) -> Rollout:
-        rollout = play(self._env, self._actor, starts, self._keep, clock=self._clock)
+        rollout = self._play(starts)
         with self._clock("reward"):
             return judged(replace(rollout, version=self._version), self._reward)
+
+    def _play(self, starts: Sequence[Start]) -> Rollout:
+        return play(self._env, self._actor, starts, self._keep, clock=self._clock)
 
 
 def judged(rollout: Rollout, reward: RewardModel) -> Rollout:

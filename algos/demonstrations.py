@@ -23,8 +23,9 @@ from sims.env import Env, HasSnapshots, TaskInfo
 from sims.twin.env import TwinConfig
 from vla import memory
 from vla.config import Texts
-from vla.critics.verdicts import is_policys
+from vla.critics.verdicts import awaits_label, is_policys
 from vla.data.episode import Episode
+from vla.data.formats.for_policy import open_for_policy
 from vla.data.formats.opening import open_dataset
 from vla.data.reading import Reading
 from vla.data.store import EpisodeStore
@@ -108,7 +109,7 @@ class StoredEpisodes:
         return self.episodes(frames=True)
 
     def episodes(self, *, frames: bool) -> Iterator[Episode]:
-        with open_dataset(self.src, self.reading) as dataset:
+        with open_for_policy(self.src, self.reading, self.spec.cameras) as dataset:
             yield from Corpus(((dataset, self.numbers),), self.spec).episodes(frames=frames)
 
 
@@ -146,7 +147,7 @@ def from_store(
 
     If `spec` is that of a `twin`, a refusal names the settings that would make it fit.
     """
-    with open_dataset(src, reading) as dataset:
+    with open_for_policy(src, reading, spec.cameras) as dataset:
         if dataset.mapping or dataset.notes:
             say(dataset.describe())
         if twin and dataset.exact:
@@ -162,13 +163,15 @@ def from_store(
             f"None of the {len(dataset)} episodes in {dataset.path} is a success. Collect more."
         )
     if left := len(dataset) - len(dataset.skipped) - len(numbers):
-        say(f"{left} episodes are left out, as failures or as a policy's with no success label.")
+        say(f"{left} episodes are left out, as failures or for lack of a success label.")
     return StoredEpisodes(src, spec, reading, numbers)
 
 
 def _is_demonstration(episode: Episode) -> bool:
-    """With no success label, a policy's episode may well have failed."""
-    return not is_policys(episode) if episode.success is None else episode.success
+    """With no success label, a policy's episode may well have failed, as may one cut short."""
+    if episode.success is None:
+        return not (is_policys(episode) or awaits_label(episode))
+    return episode.success
 
 
 def store_sound(store: EpisodeStore, rollout: Rollout, first: int) -> None:

@@ -1,10 +1,12 @@
-"""A robot as an Env: a batch of one, in real time, judged by its operator."""
+"""A robot as an Env: a batch of one, in real time, whose operator gives the success labels."""
 
 import threading
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from math import ceil, inf
+from typing import Literal
 
 import numpy as np
 import torch
@@ -14,114 +16,146 @@ from torch import Tensor
 from algos.tracking.progress import say
 from algos.twin.targets import Targets
 from real.body import Body
+from real.episode_log import EpisodeLog, Logged
+from real.frames import FrameEncoder
 from real.link import Interrupted, Link
-from real.pilot import Pilot, newly_said
+from real.news import BUSY, RunNews
+from real.pilot import Pilot
+from real.presses import Presses
 from real.reel import LiveCritic, Reel
 from real.safety import Status
+from real.task import UNASSISTED
 from sims.env import Env, Step, TaskInfo, require_chunk, rows_to_reset
 from vla.data.start import Start
-from vla.data.store import EpisodeStore
 from vla.errors import UnreachableError
 from vla.observation import Observation
+from vla.spec import Camera
 
-Phase = Literal["practice", "on-policy", "evaluation", "teleoperation", "deployment"]
-"""In an evaluation and on-policy, a takeover ends the episode as a failure."""
-Outcome = Literal["success", "failure", "time", "fault"]
-_VERDICTS = ("discard", "failure", "success", "reset")
-_CURVE = 400
-"""The latest episodes, for the console's curves."""
 LATE, _FAULTS = 0.02, 5
+_BRIEF, _REST, _GRACE, _REVIEW = 2.0, 3.0, 1.0, 10.0
+"""Seconds: for a label that is optional; before an episode that begins by itself; for which a
+press is then still meant for the last; and for corrections after the last of all."""
+_CAUSES = {
+    "time": "time was up",
+    "reset": "Reset was pressed",
+    "stop": "the robot was stopped",
+    "critic": "the critic found it done",
+    "intervention": "there was an intervention",
+}
 
 
 @dataclass(frozen=True)
 class Rules:
     tasks: Sequence[TaskInfo]
     max_steps: int
-    verdict_seconds: float
+    verdict_seconds: float | None
+    """With None, it suits whoever is there."""
+    operator: Literal["person", "script", "nobody"]
+    """A script calls every success, so its silence is a failure."""
+    console: bool
 
 
 class RobotEnv(Env):
-    """The operator's success pays 1. A stop is a failure, and a hold or a discard is a fault."""
+    """The operator's success pays 1. An episode that a hold interrupts is a fault."""
 
     num_envs, device = 1, torch.device("cpu")
 
     def __init__(self, body: Body, link: Link, pilot: Pilot, rules: Rules) -> None:
         self.spec, self.tasks, self.max_steps = body.spec, rules.tasks, rules.max_steps
-        self._body, self._link, self._pilot, self._rules = body, link, pilot, rules
+        self._body, self._link, self.pilot, self._rules = body, link, pilot, rules
         self.critic: LiveCritic | None = None
         self.targets: Targets | None = None
         """A start that is one of these is shown to whoever lays out the scene."""
-        self._places: list[dict[str, Any]] = []
         self.lateness: list[float] = []
         """Of each step but an episode's first, in seconds."""
-        self._phase: Phase = "deployment"
-        self._store: EpisodeStore | None = None
+        self.news = RunNews(link, limit=rules.max_steps / self.spec.control_hz)
+        late = rules.operator != "script"
+        self.presses = Presses(link, self.news, lambda: pilot.asking, late=late)
         self._reel = Reel.blank(self.spec, self.tasks[0].instruction)
+        self._encoder: FrameEncoder | None = None
         self._began, self.running, self._busy = Status(), False, threading.RLock()
         self._still, self._judged = np.zeros(self.spec.action_size), True
-        self._faults = 0
+        self._faults, self._trouble = 0, ""
         self._taken: list[bool] = []
-        self._curve: list[tuple[bool, float]] = []
-        pilot.waiting = self._tell
+        pilot.waiting = lambda why: None if why == self.news.doing else self._doing(why)
+        pilot.listen = self.presses.listen
+        self.news.tell()
+
+    @property
+    def log(self) -> EpisodeLog:
+        assert self.news.log
+        return self.news.log
 
     @contextmanager
-    def phase(self, phase: Phase, store: EpisodeStore | None) -> Iterator[None]:
-        """Each episode that ends soundly is in `store` before its last step returns."""
-        before = self._phase, self._store, self._curve
-        self._phase, self._store = phase, store
-        count = len(store) if store else 0
-        kept = [store.read(n, ()) for n in range(max(count - _CURVE, 0), count)] if store else []
-        self._curve = [Reel.point(episode) for episode in kept]
+    def phase(self, log: EpisodeLog) -> Iterator[None]:
+        """Each episode is in `log`, and so on disk, before its last step returns."""
+        outer, self.news.log = self.news.log, log
         try:
+            with self._busy:
+                self._require_labels()
             yield
         finally:
-            self._phase, self._store, self._curve = before
+            with log.lock:
+                log.closed = True
+            self.news.log = outer if outer and not outer.closed else log
+            self._doing(BUSY)
+
+    def cameras(self) -> tuple[Camera, ...]:
+        """Those of its Spec, at their own sizes. It waits until they are heard."""
+        sensed = self.pilot.look() if self.spec.cameras else {}
+        return tuple(Camera(c.name, *sensed[c.name].shape[:2]) for c in self.spec.cameras)
 
     def reset(self, starts: Sequence[Start], mask: Tensor | None = None) -> None:
         if not rows_to_reset(self, starts, mask):
             return
-        (start,), body, by_hand = starts, self._body, self._phase == "teleoperation"
+        (start,), body, log = starts, self._body, self.log
         words = next(task.instruction for task in self.tasks if task.name == start.task)
+        words, by_hand = start.instruction or words, log.phase == "teleoperation"
+        unbidden = not by_hand and body.robot.reset.scene != "operator"
         with self._busy:
-            self._reel.instruction = start.instruction or words  # For whoever lays out the scene.
-            self._places = self.targets.guide(start.layout) if self.targets else []
-            self._began, sensed = self._pilot.reset(start, by_hand=by_hand)
-            self._places = []
-            self._reel = Reel(
-                start, self._reel.instruction, body.state(sensed), body.frames(sensed)
-            )
+            if unbidden and self._is_patient() and log.next_number > log.first:
+                self._linger("the next rollout is about to begin", _REST)
+            places = self.targets.guide(start.layout) if self.targets else []
+            self.news.tell(instruction=words, places=places)  # For whoever lays out the scene.
+            self._began, sensed = self.pilot.reset(start, by_hand=by_hand)
+            self._reel = Reel(start, words, body.state(sensed), body.frames(sensed))
+            self._encoder = FrameEncoder(log.store.spec, log.store.encoding)
+            self._encoder.add(sensed)
             self._still = body.stay(sensed)
             self.running = self._judged = True
-            self._tell("")
+            follows = unbidden and self._rules.operator == "person" and bool(log.episodes)
+            self.presses.begin(_GRACE * follows)
+            self._doing("", left=self._left(), places=[], progress=None)
 
     def step(self, actions: Tensor) -> Step:
         require_chunk(self, actions)
         count, reel = actions.shape[1], self._reel
         first = len(reel)
-        outcome: Outcome | None = None
+        ended: Logged | None = None
+        terminated = False
         with self._busy:
             for action in actions[0].float().cpu().numpy():
-                if self.running and (outcome := self._step_once(action)):
-                    self._end(outcome)
+                if self.running and (how := self._step_once(action)):
+                    ended, terminated = self._end(how)
         ran = len(reel) - first
         self._taken = reel.taken[first:] + [False] * (count - ran)
-        last = (torch.arange(count) == ran - 1)[None]
+        last = (torch.arange(count) == ran - 1)[None] & bool(ended)
 
         def padded(rows: list[NDArray[np.float32]], size: int) -> Tensor:
             whole = np.zeros((1, count, size), np.float32)
             whole[0, :ran] = np.reshape(rows, (ran, size))
             return torch.from_numpy(whole)
 
-        success = last & (outcome == "success")
+        success = last & bool(ended and ended.label == "success")
         return Step(
             ran=(torch.arange(count) < ran)[None],
             executed=padded(reel.actions[first:], self.spec.action_size),
             state=padded(reel.states[first + 1 :], self.spec.state_size),
             reward=success.float(),
             success=success,
-            terminated=last & (outcome in ("success", "failure")),
-            truncated=last & (outcome in ("time", "fault")),
-            fault=torch.tensor([outcome == "fault"]),
+            terminated=last & terminated,
+            truncated=last & (not terminated),
+            fault=torch.tensor([bool(ended and ended.interrupted)]),
         )
 
     def observe(self, mask: Tensor | None = None, *, images: bool = True) -> Observation:
@@ -145,9 +179,14 @@ class RobotEnv(Env):
         action[: len(self._body.robot.axes) * self._body.robot.cartesian] = 0
         return torch.from_numpy(self._body.from_robot(action))
 
-    def ask(self, what: str) -> None:
-        """Wait for the operator to press Reset."""
-        self._pilot.ask(what)
+    def review(self, of: str = "") -> None:
+        """The last episode has ended. A person gets time to correct it, and those before it."""
+        rules, log = self._rules, self.log
+        if rules.operator == "person" and rules.console and log.next_number > log.first:
+            with self._busy:
+                whole = of or log.phase
+                what = f"this {whole} is complete; correct any label now, or press Finish"
+                self._linger(what, _REVIEW, finishing=True)
 
     def timing(self) -> dict[str, float]:
         """Of the steps that this process has made."""
@@ -157,89 +196,168 @@ class RobotEnv(Env):
         return {"ticks": len(late), "late_share": share, "late_p99_ms": 1000 * slowest}
 
     def close(self) -> None:
-        self._pilot.closed = True
+        self.pilot.closed = True
         with self._busy:  # Another thread may be in the middle of a step.
             if self.critic:
                 self.critic.close()
-            self._tell("the run has ended")
+            if self._encoder:
+                self._encoder.abandon()
+            self._doing("the run has ended", ended=True)
             self._link.close()
 
-    def _step_once(self, action: NDArray[np.float32]) -> Outcome | None:
-        body, reel = self._body, self._reel
+    def _step_once(self, action: NDArray[np.float32]) -> str | None:
+        """Returns what ends the episode: a word, one of `_CAUSES`, or "interrupted"."""
+        body, reel, began, phase = self._body, self._reel, self._began, self.log.phase
         try:
-            beat = self._pilot.step(body.to_robot(action))
+            beat = self.pilot.step(body.to_robot(action))
             while self._waits(beat.status):  # Stored, it would teach the policy to freeze.
-                beat = self._pilot.step(body.to_robot(action))
+                beat = self.pilot.step(body.to_robot(action))
         except Interrupted as error:
             reel.add(np.zeros_like(action), reel.states[-1], reel.frames[-1], taken=False)
-            return self._spoil(str(error))
+            self._trouble = str(error)
+            return "interrupted"
         status, sensed = beat.status, beat.sensed
         self.lateness += [beat.late] * bool(len(reel))
         self._still, taken = np.array(status.executed), status.taken_over
-        taken |= self._phase == "teleoperation"
+        taken |= phase == "teleoperation"
         reel.add(body.from_robot(self._still), body.state(sensed), body.frames(sensed), taken=taken)
-        if status.guard != self._began.guard:
-            return self._spoil("the safety node was restarted")
-        word = newly_said(self._began.said, status, _VERDICTS)
-        if word == "discard":
-            return "fault"
-        if status.stops > self._began.stops:
-            return "failure"
-        if status.spoiled or status.upsets > self._began.upsets:
-            return self._spoil(status.spoiled or "the arm was held between two steps")
-        if status.taken_over and self._phase in ("evaluation", "on-policy"):
-            return "failure"
-        if not word and ((done := self._seems_done()) or len(reel) >= self.max_steps):
-            self._tell("was that a success?")
-            word = self._pilot.hear(self._began, _VERDICTS, self._rules.verdict_seconds)
-            word, self._judged = word or "reset", bool(word) or not done
-        outcomes: dict[str | None, Any] = {"discard": "fault", "reset": "time"}
-        return outcomes.get(word, word)
+        if not self.critic:
+            del reel.frames[:-1]
+        self.presses.listen()
+        word, stopped = self.presses.word, status.stops > began.stops
+        if status.guard != began.guard:
+            self._trouble = "the safety node was restarted"
+            return "interrupted"
+        if (status.spoiled or status.upsets > began.upsets) and not (stopped or word == "discard"):
+            self._trouble = status.spoiled or "the arm was held between two steps"
+            return "interrupted"
+        assert self._encoder
+        self._encoder.add(sensed)
+        if word == "discard" or stopped:
+            return "discard" if word == "discard" else "stop"
+        if status.taken_over and phase in UNASSISTED:
+            return "intervention"
+        if word or self._seems_done():
+            return word or "critic"
+        self.news.tell(left=self._left())
+        return "time" if len(reel) >= self.max_steps else None
 
     def _waits(self, status: Status) -> bool:
-        quiet = status.said == self._began.said and status.upsets == self._began.upsets
-        return status.idle and quiet and self._phase not in ("evaluation", "on-policy")
+        quiet = not self.presses.word and status.upsets == self._began.upsets
+        return status.idle and quiet and self.log.phase not in UNASSISTED
+
+    def _left(self) -> int:
+        return ceil((self.max_steps - len(self._reel)) / self.spec.control_hz)
 
     def _seems_done(self) -> bool:
         if not self.critic:
             return False
         progress, done = self.critic.look(self._reel)
-        if progress != self._reel.progress:
-            self._reel.progress = progress
-            self._tell("")
-        return done and self._phase in ("practice", "on-policy", "deployment")
+        self.news.tell(progress=progress)
+        return done and self.log.phase in ("practice", "on-policy", "deployment")
 
-    def _spoil(self, why: str) -> Outcome:
-        say(f"This episode is left out: {why}.")
-        return "fault"
-
-    def _end(self, outcome: Outcome) -> None:
-        self.running = False
+    def _end(self, how: str) -> tuple[Logged, bool]:
+        """Store it, and ask for any label that it lacks. Returns too whether that is a true end."""
+        self.running, operator, log = False, self._rules.operator, self.log
+        self._doing("the episode is over")
         if self.critic:
             self.critic.forget()
-        if outcome != "fault":
-            episode = self._reel.episode(success=outcome == "success", ended=outcome != "time")
-            if self._store is not None:  # The critic's word is no verdict.
-                self._store.append(episode if self._judged else replace(episode, success=None))
-            self._curve = [*self._curve[1 - _CURVE :], Reel.point(episode)]
-        self._tell("the episode is over")
-        self._faults = self._faults + 1 if outcome == "fault" else 0
+        if operator != "script":  # Or the arm could not go home after Take over.
+            self._link.ask("hand_back")
+        success = {"success": True, "failure": False, "intervention": False}.get(how)
+        if operator == "script" and how in ("time", "reset", "stop"):
+            success = False
+        terminated = how in ("success", "failure", "intervention")
+        terminated |= how == "stop" and operator != "person"
+        number = self._store(how, success, terminated=terminated)
+        self.presses.end(used=how in ("success", "failure", "discard"))
+        if how in ("time", "critic", "stop"):
+            self._await_label(number)
+        self._require_labels()
+        self._doing("the episode is over")
+        ended = log.episodes[number]
+        self._judged = ended.label in ("success", "failure")
+        self._faults = self._faults + 1 if ended.interrupted else 0
         if self._faults >= _FAULTS:
             raise UnreachableError(
-                f"{_FAULTS} episodes in a row were held up or discarded. Check the robot with "
-                "hone doctor."
+                f"{_FAULTS} episodes in a row were interrupted. Check the robot with hone doctor."
+            )
+        return ended, terminated or ended.success != success
+
+    def _store(self, how: str, success: bool | None, *, terminated: bool) -> int:
+        """The step in which it was interrupted may not have been executed, and is left out."""
+        reel, encoder, interrupted = self._reel, self._encoder, how == "interrupted"
+        assert encoder
+        if interrupted:
+            say(f"This episode is left out: {self._trouble}.")
+        episode = reel.steps(len(reel) - interrupted, success=success, ended=terminated)
+        filmed = len(episode.states) * bool(self.spec.cameras)
+        encoded, self._encoder = encoder.finish(), None
+        return self.log.add(
+            replace(episode, frame_steps=np.arange(filmed)),
+            encoded,
+            self._trouble if interrupted else _CAUSES.get(how, ""),
+            kept=how not in ("interrupted", "discard"),
+            interrupted=interrupted,
+        )
+
+    def _is_patient(self) -> bool:
+        """Whether a person sets the pace."""
+        rules, optional = self._rules, self.critic or self.log.phase == "deployment"
+        return rules.operator == "person" and rules.verdict_seconds is None and not optional
+
+    def _await_label(self, number: int) -> None:
+        log, rules, resets = self.log, self._rules, self.presses.resets
+        if log.needs_labels and rules.operator != "script":
+            return
+        seconds, stored = rules.verdict_seconds, log.episodes[number]
+        if seconds is None:
+            seconds = inf if self._is_patient() else _BRIEF * (rules.operator != "script")
+        end = time.monotonic() + seconds
+        if stored.label == "unlabelled" or rules.operator == "script":
+            self._wait(
+                f"label episode {number + 1}: press Success, Failure or Discard, or Reset to skip",
+                lambda: log.episodes[number] != stored or self.presses.resets > resets,
+                lambda: end,
+                labelling=True,
             )
 
-    def _tell(self, doing: str) -> None:
-        """With nothing else, it is playing."""
-        self._link.tell(
-            {
-                "phase": self._phase,
-                "doing": doing,
-                "instruction": self._reel.instruction,
-                "episode": len(self._store) if self._store is not None else len(self._curve),
-                "progress": self._reel.progress,
-                "curve": self._curve,
-                "places": self._places,
-            }
+    def _require_labels(self) -> None:
+        log = self.log
+        while log.needs_labels and (lacking := log.unlabelled):
+            self._wait(
+                f"episode {lacking[-1].number + 1} needs a label: Success, Failure or Discard",
+                lambda: log.unlabelled != lacking,
+                lambda: inf,
+                labelling=True,
+                skippable=False,
+            )
+
+    def _linger(self, what: str, seconds: float, **facts: bool) -> None:
+        """Until Reset, or until no episode has ended or been changed for that long."""
+        presses, resets = self.presses, self.presses.resets
+        self._wait(
+            what, lambda: presses.resets > resets, lambda: presses.changed_at + seconds, **facts
+        )
+
+    def _wait(
+        self,
+        what: str,
+        done: Callable[[], bool],
+        end: Callable[[], float],
+        *,
+        skippable: bool = True,
+        **facts: bool,
+    ) -> None:
+        def over() -> bool:
+            if done() or (left := end() - time.monotonic()) <= 0:
+                return True
+            self._doing(what, left=ceil(left) if left < inf else None, **facts)
+            return False
+
+        self.pilot.wait(what if end() == inf else "", over, for_reset=skippable)
+
+    def _doing(self, what: str, **facts: object) -> None:
+        self.news.tell(
+            **{"doing": what, "left": None, "labelling": False, "finishing": False} | facts
         )

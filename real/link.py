@@ -17,7 +17,7 @@ class Link(Protocol):
         ...
 
     def status(self) -> Status | None:
-        """The safety node's, unless that is silent."""
+        """The safety node's, unless that is silent. Any thread may ask."""
         ...
 
     def act(self, name: str, action: Sequence[float]) -> None: ...
@@ -32,6 +32,10 @@ class Link(Protocol):
 
     def tell(self, news: Mapping[str, Any]) -> None:
         """What the run is doing, for the console."""
+        ...
+
+    def ask(self, request: str) -> None:
+        """One of the operator's requests, to the safety node."""
         ...
 
     def close(self) -> None: ...

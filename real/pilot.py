@@ -18,7 +18,7 @@ from real.link import Interrupted, Link
 from real.rig import Rig
 from real.safety import Status
 from real.space import Vector
-from real.task import AWAITED
+from real.task import AWAITED, IN_THE_WAY
 from vla.data.start import Start
 from vla.errors import HoneError, UnreachableError
 
@@ -26,6 +26,7 @@ _LEAD = 0.3
 """The most of a step by which the policy looks before its tick."""
 _ANSWER, _GLANCE = 0.2, 0.02
 """Seconds: for the safety node to take an action up, and between looks while waiting."""
+_STAND_BY = 0.3
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,10 @@ class Pilot:
         self.closed, self._printed = False, ""
         self.waiting: Callable[[str], None] = lambda why: None
         """It is told what is being waited for."""
+        self.listen: Callable[[], None] = lambda: None
+        """It is called at every step and every turn of a wait, to take in the operator's words."""
+        self.asking, self._standing_by = False, -np.inf
+        """Whether a press of Reset is waited for."""
         self.homing = Homing(rig, body, self)
 
     def step(self, action: Vector) -> Beat:
@@ -60,6 +65,10 @@ class Pilot:
         if self._due is not None:
             self._thinking.append(link.time() - self._woke)
             self._sleep(self._woke, self._due)
+        while time.monotonic() < self._standing_by:
+            self._due = None
+            self._alive()
+            time.sleep(_GLANCE)
         now = link.time()
         link.act(name, action.tolist())
         late = 0.0 if self._due is None else now - self._due
@@ -79,6 +88,20 @@ class Pilot:
         """The next step is due whenever it is sent."""
         self._due = None
 
+    def stand_by(self) -> None:
+        """Send no action for a moment, which holds the arm. Any thread may ask, again and again."""
+        self._standing_by = time.monotonic() + _STAND_BY
+
+    def look(self) -> dict[str, Any]:
+        """`sense`, once every sensor is heard."""
+        troubles = [""]
+        for _ in self._while(lambda: troubles[0]):
+            try:
+                return self.sense()
+            except Interrupted as error:
+                troubles[0] = str(error)
+        raise AssertionError
+
     def sense(self) -> dict[str, Any]:
         try:
             return self._link.sense()
@@ -94,9 +117,9 @@ class Pilot:
             with suppress(Interrupted):
                 self.ready()
                 self.homing.go_home(start)
-                home, stops = self._body.where(self.sense()), self.ready().stops
+                home, stops = self._body.where(self.sense()), self.ready(driven=by_hand).stops
                 self._lay_out(start)
-                status, self._due = self.ready(), None
+                status, self._due = self.ready(driven=by_hand), None
                 moved = np.abs(self._body.where(self.sense()) - home) > self._body.space.lead
                 if status.stops != stops or moved.any():
                     continue
@@ -106,27 +129,14 @@ class Pilot:
                 return status, self.sense()
         raise AssertionError
 
-    def hear(self, began: Status, words: tuple[str, ...], seconds: float) -> str | None:
-        """The first of `words` that is said since `began`, or in that time. A stop is a failure."""
-        deadline = time.monotonic() + seconds
-        while True:
-            status = self._link.status() or began
-            if word := newly_said(began.said, status, words):
-                return word
-            if status.stops > began.stops:
-                return "failure"
-            if time.monotonic() >= deadline:
-                return None
-            self._alive()
-            time.sleep(_GLANCE)
-
-    def ready(self) -> Status:
-        for _ in self._while(self._obstacle):
-            if not self._obstacle() and (status := self._link.status()):
+    def ready(self, *, driven: bool = False) -> Status:
+        """Wait until the arm may move. Unless it is `driven`, the operator must not have it."""
+        for _ in self._while(lambda: self._obstacle(driven)):
+            if not self._obstacle(driven) and (status := self._link.status()):
                 return status
         raise AssertionError
 
-    def _obstacle(self) -> str:
+    def _obstacle(self, driven: bool) -> str:
         if not (status := self._link.status()):
             return "the safety node is silent"
         if status.dry_run != self._rig.dry_run:
@@ -141,7 +151,7 @@ class Pilot:
             self.sense()
         except Interrupted as error:
             return str(error)
-        return "the operator has control" if status.control in ("operator", "aligning") else ""
+        return IN_THE_WAY if status.control in ("operator", "aligning") and not driven else ""
 
     def _lay_out(self, start: Start) -> None:
         scene = self._rig.robot.reset.scene
@@ -157,11 +167,25 @@ class Pilot:
     def ask(self, what: str) -> None:
         """Wait for the operator to press Reset."""
         began = Status()
-        for _ in self._while(lambda: what):
-            if status := self._link.status():
-                began = began if status.guard == began.guard else status
-                if newly_said(began.said, status, ("reset",)):
-                    return
+
+        def pressed() -> bool:
+            nonlocal began
+            status = self._link.status() or began
+            began = began if status.guard == began.guard else status
+            return status.said.get("reset", 0) > began.said.get("reset", 0)
+
+        self.wait(what, pressed, for_reset=True)
+
+    def wait(self, what: str, done: Callable[[], bool], *, for_reset: bool) -> None:
+        """Until `done`. With no `what`, it ends by itself, so nobody is called or waited for."""
+        self.listen()
+        self.asking = for_reset
+        try:
+            for _ in self._while(lambda: what):
+                if done():
+                    return self.listen()
+        finally:
+            self.asking = False
 
     def _while(self, why: Callable[[], str], *, quietly: bool = False) -> Iterator[None]:
         """Turns of a wait. Unless it is short, the operator is told `why`."""
@@ -198,7 +222,4 @@ class Pilot:
             raise UnreachableError("The robot has been let go.")
         signals.heed()
         self._check()
-
-
-def newly_said(before: dict[str, int], status: Status, words: tuple[str, ...]) -> str | None:
-    return next((w for w in words if status.said.get(w, 0) > before.get(w, 0)), None)
+        self.listen()

@@ -2,6 +2,7 @@
 
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,9 +24,9 @@ class Reel:
     ) -> None:
         self.start, self.instruction = start, instruction
         self.states, self.frames = [state], [frames]
+        """The frames are the policy's. Unless a critic needs them, all but the last are dropped."""
         self.actions: list[Numbers] = []
         self.taken: list[bool] = []
-        self.progress: float | None = None
 
     @staticmethod
     def blank(spec: Spec, instruction: str) -> "Reel":
@@ -41,16 +42,16 @@ class Reel:
         self.taken.append(taken)
         self.actions.append(action)  # Last, since another thread goes by its length.
 
-    def episode(self, *, success: bool, ended: bool) -> Episode:
-        count = len(self)
-        frames, rewards = self.frames[: count + 1], np.zeros(count, np.float32)
-        rewards[-1] = success
+    def steps(self, count: int, *, success: bool | None, ended: bool) -> Episode:
+        """Its first `count`, without frames."""
+        rewards = np.zeros(count, np.float32)
+        rewards[-1:] = bool(success)
         return Episode(
             instruction=self.instruction,
-            actions=np.stack(self.actions[:count]),
+            actions=np.array(self.actions[:count], np.float32),
             states=np.stack(self.states[: count + 1]),
-            frames={name: np.stack([own[name] for own in frames]) for name in frames[0]},
-            frame_steps=np.arange(count + 1 if frames[0] else 0),
+            frames={},
+            frame_steps=np.arange(0),
             sources=np.where(self.taken[:count], Source.OPERATOR, Source.POLICY).astype(np.uint8),
             rewards=rewards,
             ending="terminated" if ended else "truncated",
@@ -58,10 +59,14 @@ class Reel:
             start=self.start,
         )
 
-    @staticmethod
-    def point(episode: Episode) -> tuple[bool, float]:
-        """For the console's curves: success, and the share of steps that were taken over."""
-        return bool(episode.success), round(float((episode.sources == Source.OPERATOR).mean()), 4)
+    def so_far(self) -> Episode:
+        count = len(self)
+        frames = self.frames[: count + 1]
+        return replace(
+            self.steps(count, success=False, ended=False),
+            frames={name: np.stack([own[name] for own in frames]) for name in frames[0]},
+            frame_steps=np.arange(count + 1 if frames[0] else 0),
+        )
 
 
 def live_critic(settings: RewardConfig, reward: RewardModel) -> "LiveCritic | None":
@@ -85,9 +90,7 @@ class LiveCritic:
                 self._found = progress, found.ends and found.done_at is not None
             self._asked = None
         if not self._asked and not len(reel) % (self._reward.frames_every or 1):
-            self._asked = self._thread.submit(
-                lambda: self._reward([reel.episode(success=False, ended=False)])[0]
-            )
+            self._asked = self._thread.submit(lambda: self._reward([reel.so_far()])[0])
         return self._found
 
     def forget(self) -> None:

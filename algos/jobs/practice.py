@@ -24,7 +24,7 @@ from algos.off_policy.collector import Practice, whole
 from algos.off_policy.config import OffPolicyConfig
 from algos.off_policy.learner import Brief, Lesson, OffPolicyLearner
 from algos.off_policy.link import Link, Tutor
-from algos.off_policy.loop import Bench, practise
+from algos.off_policy.loop import Bench, Corrections, practise
 from algos.off_policy.process import LearnerProcess
 from algos.off_policy.replay import Entry, Replay
 from algos.optim import seeded
@@ -46,7 +46,9 @@ from vla.modular import ModularPolicy
 from vla.policy import BlackBox, Policy, Tensors, nest, unnest
 
 Hire = Callable[[Brief, Lesson], Tutor]
-_NOTE = "unassisted {success:.0%}, taken over {taken_over:.0%}, {robot_minutes:.1f} robot minutes"
+_NOTE = (
+    "unassisted {success:.0%}, interventions {taken_over:.0%}, {robot_minutes:.1f} robot minutes"
+)
 
 
 class Studio(Workshop):
@@ -119,9 +121,12 @@ class Studio(Workshop):
             record = self._recorder(replay)
             validate = selection.consider_step
             bench = Bench(env, collector, replay, link, picker, validate, record, self._clock)
+            corrections = self._corrections(replay)
+            bench = replace(bench, corrections=corrections, counted=run.ledger.episodes)
             loop = watched(partial(practise, bench, algo), run.folder.metrics())
             note = _NOTE + (f" of {algo.minutes:g}" if algo.minutes else "")
-            run.follow(self, "rl", algo.episodes, loop, note, at_most=bool(algo.minutes))
+            at_most = bool(algo.minutes)
+            run.follow(self, "rl", algo.episodes, loop, note, at_most=at_most, in_episodes=True)
             validate(run.ledger.step)  # With no episodes, the loop has not.
         return self._account(replay.entries)
 
@@ -136,6 +141,10 @@ class Studio(Workshop):
         if operator := config.operator.build(env) if config.operator else None:
             stack.callback(operator.close)
         return env, Practice(env, policy, self.reward, operator, self._clock)
+
+    def _corrections(self, replay: Replay) -> Corrections | None:
+        """A simulator's success labels are final."""
+        return None
 
     def _account(self, entries: Sequence[Entry]) -> dict[str, Any]:
         hz, entries = self.policy.spec.control_hz, [e for e in entries if not e.simulated]

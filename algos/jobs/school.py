@@ -33,7 +33,7 @@ from vla.config import NonNegative, Seed
 from vla.critics import checkpoint
 from vla.critics.network import Network, NetworkConfig
 from vla.critics.trained import Learned
-from vla.data.formats.opening import open_dataset
+from vla.data.formats.for_policy import open_for_policy
 from vla.data.reading import Reading
 from vla.errors import HoneError
 from vla.files import read_json
@@ -195,12 +195,12 @@ class School:
                 )
                 collect(replace(playing, seed=config.seed, explore=True, reword=True, run_on=True))
         reading = replace(config.read, instruction=config.instruction or config.read.instruction)
-        dataset = self._stack.enter_context(open_dataset(src, reading))
+        dataset = self._stack.enter_context(open_for_policy(src, reading))
         large = any(max(c.height, c.width) > material.SIDE for c in dataset.layout.cameras)
         if large and not (reading.image_size or self._policy):
             say(f"Frames are read at {material.SIDE} pixels a side, unless read.image_size is set.")
             reading = replace(reading, image_size=material.SIDE)
-            dataset = self._stack.enter_context(open_dataset(src, reading))
+            dataset = self._stack.enter_context(open_for_policy(src, reading))
         if config.src:
             say(dataset.describe())
         found = material.from_dataset(dataset, config, config.seed)

@@ -21,9 +21,10 @@ from sims.env import EnvConfig
 from sims.tabletop import TabletopConfig
 from vla.backbones.general import GeneralConfig
 from vla.backbones.plain import PlainConfig
+from vla.checkpoint import read
 from vla.config import dump
 from vla.data.dataset import Dataset
-from vla.data.formats.opening import open_dataset
+from vla.data.formats.for_policy import open_for_policy
 from vla.errors import HoneError
 from vla.modular import ModularConfig
 
@@ -67,7 +68,9 @@ def _settled(config: TrainOfflineConfig) -> tuple[TrainOfflineConfig, TrainSimCo
 
 def _opened(config: TrainOfflineConfig, stack: ExitStack) -> tuple[TrainOfflineConfig, Dataset]:
     """A new small policy is given small frames, unless their size is set."""
-    dataset, policy = stack.enter_context(open_dataset(config.src, config.read)), config.policy
+    cameras = read(config.checkpoint, tensors=False).spec.cameras if config.checkpoint else ()
+    dataset = stack.enter_context(open_for_policy(config.src, config.read, cameras))
+    policy = config.policy
     backbone = policy.backbone if isinstance(policy, ModularConfig) else None
     small = isinstance(backbone, GeneralConfig | PlainConfig)
     free = not (config.checkpoint or config.sim or config.read.image_size or dataset.exact)

@@ -11,12 +11,12 @@ from algos.ahead import InferenceConfig, paced_actor
 from algos.collector import judgements
 from algos.off_policy.replay import Columns, Entry
 from algos.operators.operator import Operator, Watched
-from algos.play import Keep, play
+from algos.play import Frames, Keep, play
 from algos.tracking.clock import Clock
 from sims.env import Env
 from vla.agents.adapted import Adapted
 from vla.critics.reward import RewardModel
-from vla.critics.verdicts import is_policys
+from vla.critics.verdicts import awaits_label, is_policys
 from vla.data.episode import Ending, Episode, Source
 from vla.data.start import Start
 from vla.errors import HoneError
@@ -33,7 +33,10 @@ class Practice:
         operator: Operator | None,
         clock: Clock,
         inference: InferenceConfig | None = None,
+        frames: Frames = "all",
     ) -> None:
+        """`frames` are those that an episode keeps, for the reward model and for recording."""
+        self._keep = Keep(False, "always", frames)
         self._env, self._policy, self._reward, self._operator = env, policy, reward, operator
         self._actor = paced_actor(policy, env, inference or InferenceConfig(), explore=True)
         self._clock = clock
@@ -46,8 +49,8 @@ class Practice:
 
     def collect(self, start: Start, spent: int) -> tuple[Episode, Entry, Columns]:
         """`spent` are the steps that the operator has taken over so far."""
-        actor, keep = Watched(self._actor, self._operator, spent), Keep(False, "always", "all")
-        rollout = play(self._env, actor, [start], keep, clock=self._clock)
+        actor = Watched(self._actor, self._operator, spent)
+        rollout = play(self._env, actor, [start], self._keep, clock=self._clock)
         sources = np.array(actor.sources, np.uint8)
         episode = replace(rollout.episodes()[0], sources=sources, policy_version=self._version)
         if rollout.outcome["fault"][0]:
@@ -98,11 +101,16 @@ def rows_of(
         for name, own in row.items()
     }
     columns |= {
-        "reward": np.append(np.add.reduceat(rewards, acted), 0).astype(np.float32),
+        "reward": row_rewards(rewards, acted),
         "steps": np.append(np.diff(steps), 0).astype(np.int32),
         "guided": np.append(shown | (episode.sources[acted] == Source.OPERATOR), False),
     }
     return columns if all(np.isfinite(own).all() for own in columns.values()) else {}
+
+
+def row_rewards(rewards: NDArray[np.float32], acted: NDArray[np.int64]) -> NDArray[np.float32]:
+    """The steps' `rewards`, summed for the decisions at the steps `acted`, and 0 for the end."""
+    return np.append(np.add.reduceat(rewards, acted), 0).astype(np.float32)
 
 
 def entry_of(episode: Episode, *, shown: bool, fault: bool) -> Entry:
@@ -121,7 +129,7 @@ def entry_of(episode: Episode, *, shown: bool, fault: bool) -> Entry:
 def whole(episode: Episode) -> Episode:
     """A demonstration with all that is unknown filled in, as if it succeeded at its last step.
 
-    A policy's episode that has no verdict is given no success, and no end.
+    One with no success label that is a policy's, or was cut short, is given no success and no end.
     """
     count = len(episode.states) - 1
     if count < 1 or (episode.frames and len(episode.frame_steps) <= count):
@@ -130,7 +138,7 @@ def whole(episode: Episode) -> Episode:
             "least. Record them with `hone collect`, or do without: algo.guided=0 and no src=."
         )
     rewards, success = np.zeros(count, np.float32), episode.success
-    if success is None and not is_policys(episode):
+    if success is None and not (is_policys(episode) or awaits_label(episode)):
         success = True
     unsaid: Ending = "truncated" if success is None else "terminated"
     if episode.rewards is None:

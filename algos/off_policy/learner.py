@@ -92,9 +92,10 @@ class OffPolicyLearner:
         """Take in the replay buffer up to that many episodes, and do the updates that are due."""
         config, sampler = self._brief.config, self._sampler
         self._await(episodes)
+        sampler.revise()
         while sampler.count < episodes:
             sampler.advance()
-        practised = sum(not entry.demonstration for entry in sampler.replay.entries[:episodes])
+        practised = sum(e.kept and not e.demonstration for e in sampler.replay.entries[:episodes])
         due = int(config.updates * len(sampler.practice))
         due += config.offline_updates * bool(len(sampler.guided))
         return self._study(due, (episodes,), trust=config.offline or practised > config.warmup)

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
+from typing import Protocol
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from algos.critics.watch import agreement
 from algos.off_policy.collector import Practice
 from algos.off_policy.config import WINDOW, OffPolicyConfig
 from algos.off_policy.link import Link
+from algos.off_policy.rates import is_unassisted, rates
 from algos.off_policy.replay import Entry, Replay
 from algos.starts import StartPicker
 from algos.tracking.clock import Clock
@@ -28,6 +30,22 @@ _TRIES = 3
 """At one start."""
 _FAULTS = 5
 _REVISIT_STREAM = 5
+
+
+class Corrections(Protocol):
+    """Of an operator who may relabel or discard episodes after they have ended."""
+
+    def tagged(self, entry: Entry) -> Entry:
+        """That of the episode that has just ended, with its `recording`."""
+        ...
+
+    def apply(self) -> None:
+        """Bring the replay buffer up to date with them."""
+        ...
+
+    def review(self, complete: Callable[[], bool]) -> None:
+        """Leave time for the last ones, and apply them. If still `complete`, take no more."""
+        ...
 
 
 @dataclass(frozen=True)
@@ -45,12 +63,18 @@ class Bench:
     record: Callable[[Episode], object]
     """Given each new episode that is sound."""
     clock: Clock
+    corrections: Corrections | None = None
+    counted: int = 0
+    """The episodes that the metrics so far add up to."""
 
 
 def practise(
     bench: Bench, config: OffPolicyConfig, first: int = 0
 ) -> Iterator[tuple[int, dict[str, float]]]:
-    """Play, store, and have it learned. After each episode it yields their count, and metrics."""
+    """Play, store, and have it learned. After each episode it yields their count, and metrics.
+
+    That count is of all that were begun. Only those that are kept use up `config.episodes`.
+    """
     replay, link, hz = bench.replay, bench.link, bench.env.spec.control_hz
     shown = sum(entry.demonstration for entry in replay.entries)
 
@@ -59,35 +83,47 @@ def practise(
             lesson = link.take(shown + episodes, patient)
         bench.collector.set_weights(lesson.weights, lesson.episodes - shown)
 
-    def minutes(history: Sequence[Entry]) -> float:
-        return config.robot_minutes((entry.steps for entry in history), hz)
+    def history() -> list[Entry]:
+        return replay.entries[shown : shown + done]
 
-    def over(history: Sequence[Entry]) -> bool:
+    def kept() -> int:
+        return sum(entry.kept for entry in history())
+
+    def minutes() -> float:
+        return config.robot_minutes((entry.steps for entry in history()), hz)
+
+    def over() -> bool:
         longest = config.robot_minutes([bench.env.max_steps], hz)
-        return len(history) >= config.episodes or minutes(history) + longest > (
-            config.minutes or np.inf
-        )
+        return kept() >= config.episodes or minutes() + longest > (config.minutes or np.inf)
 
-    history, misfit = replay.entries[shown : shown + first], None
+    done, counted, misfit, corrections = first, bench.counted, None, bench.corrections
+    if corrections:
+        corrections.apply()
     for count in range(shown, shown + first + 1):
         link.order(count)
     adopt(max(first - config.lag, 0))
-    while not over(history):
-        if (number := len(history)) == len(replay) - shown:
-            start = next_start(bench.picker, history, config.revisit)
-            spent = sum(entry.taken_over for entry in history)
+    while not over():
+        if done == len(replay) - shown:
+            start = next_start(bench.picker, history(), config.revisit)
+            spent = sum(entry.taken_over for entry in history())
             episode, entry, columns = bench.collector.collect(start, spent)
             if not entry.fault:
                 bench.record(episode)
-            replay.append(entry, columns)
+            replay.append(corrections.tagged(entry) if corrections else entry, columns)
             _require_sound(replay.entries[-_FAULTS:])
             paid = columns.get("reward", ()), columns.get("steps", ())
             if not misfit and (misfit := config.misfit(*paid)):
                 say(misfit)
-        history.append(replay.entries[shown + number])
-        link.order(shown + (done := len(history)))
-        metrics = _rates(history, hz) | {"robot_minutes": minutes(history)}
-        if over(history) or (config.evaluate_every and done % config.evaluate_every == 0):
+        done += 1
+        if corrections:
+            corrections.apply()
+            if over():
+                corrections.review(over)
+        link.order(shown + done)
+        gained, counted = kept() - counted, kept()
+        metrics = _rates(history(), hz) | {"episodes": gained, "robot_minutes": minutes()}
+        every = config.evaluate_every
+        if over() or (every and counted // every > (counted - gained) // every):
             adopt(done)
             metrics |= bench.validate(done)
         elif config.wait:
@@ -100,10 +136,10 @@ def practise(
         config.critics.members
         and not config.offline
         and config.episodes > 0
-        and len(history) <= config.warmup
+        and kept() <= config.warmup
     ):
         say(
-            f"Practice ended after {len(history)} episodes, within its warm-up, so the agent never "
+            f"Practice ended after {kept()} episodes, within its warm-up, so the agent never "
             "followed a critic. Raise algo.episodes or algo.minutes, or lower algo.warmup."
         )
 
@@ -122,37 +158,35 @@ def next_start(picker: StartPicker, history: Sequence[Entry], revisit: float) ->
 
 
 def _unsolved(entry: Entry) -> bool:
-    """With no verdict, the critic's word that it was done must do."""
-    return bool(entry.taken_over) if entry.success is None else not _unassisted(entry)
-
-
-def _unassisted(entry: Entry) -> bool:
-    return bool(entry.success) and not entry.taken_over
+    """With no success label, a critic's word must do, if there is one."""
+    if entry.success is None:
+        return bool(entry.taken_over or (entry.critic and not entry.terminated))
+    return not is_unassisted(entry)
 
 
 def _rates(history: Sequence[Entry], hz: float) -> dict[str, float]:
-    recent, last = history[-WINDOW:], history[-1]
-    finished = [entry.steps / hz for entry in recent if _unassisted(entry)]
+    kept, last = [entry for entry in history if entry.kept], history[-1]
+    recent = kept[-WINDOW:]
+    finished = [entry.steps / hz for entry in recent if is_unassisted(entry)]
+    unlabelled = [entry.success is None for entry in recent]
     return {
-        "success": fmean(map(_unassisted, recent)),
-        **_task_success(history),
-        "success_with_help": fmean(bool(entry.success) for entry in recent),
-        "taken_over": sum(e.taken_over for e in recent) / sum(e.steps for e in recent),
+        **rates(kept),
+        **_task_success(kept),
         **({"task_seconds": fmean(finished)} if finished else {}),
         **_trust(recent),
+        **({"unjudged": fmean(unlabelled)} if any(unlabelled) else {}),
         "operator_steps": sum(entry.taken_over for entry in history),
-        "episodes": 1,
         "env_steps": last.steps,
         "faults": last.fault,
     }
 
 
-def _task_success(history: Sequence[Entry]) -> dict[str, float]:
-    """Of the latest episode's task, over its own latest episodes. No other task's has changed."""
-    if not (start := history[-1].start):
+def _task_success(kept: Sequence[Entry]) -> dict[str, float]:
+    """Of the latest episode's task, over its own latest episodes."""
+    if not (start := kept[-1].start if kept else None):
         return {}
-    own = [entry for entry in history if entry.start and entry.start.task == start.task]
-    return {f"success/{start.task}": fmean(map(_unassisted, own[-WINDOW:]))}
+    own = rates([entry for entry in kept if entry.start and entry.start.task == start.task])
+    return {f"success/{start.task}": own["success"]} if "success" in own else {}
 
 
 def _trust(recent: Sequence[Entry]) -> dict[str, float]:

@@ -2,8 +2,9 @@
 
 `rows.bin` has a record of fixed size for each decision, and one more for each episode's last
 observation. A row's successor is the next row, so nothing is kept twice. An episode exists once
-its line is in `episodes.jsonl`, which is written after its rows. Neither file is ever changed,
-only added to, so a reader needs no lock, and cannot see half of anything.
+its line is in `episodes.jsonl`, which is written after its rows. What an operator changes later
+goes into `corrections.jsonl`. No file is ever changed, only added to, so a reader needs no lock,
+and cannot see half of anything.
 """
 
 import json
@@ -22,7 +23,9 @@ from vla.data.start import Start
 from vla.errors import HoneError
 from vla.files import cannot_write, check_format, read_json, to_json, write_json
 
-FORMAT, VERSION = "hone-replay", 1
+FORMAT, VERSION = "hone-replay", 2
+"""Version 2 adds corrections. A buffer without is marked 1, so that older releases can read it."""
+_CORRECTIONS = "corrections.jsonl"
 _HEADER, _ROWS, _INDEX = "replay.json", "rows.bin", "episodes.jsonl"
 Columns = dict[str, NDArray[Any]]
 
@@ -37,7 +40,7 @@ class Entry:
     taken_over: int
     """Of those steps."""
     success: bool | None
-    """None if a critic ended it, and nobody gave a verdict."""
+    """None if nobody gave it a success label."""
     terminated: bool
     fault: bool = False
     """Then it has no rows, but the robot's time was spent."""
@@ -49,6 +52,27 @@ class Entry:
     """If one paid it: its last progress, whether it found it done, and its unreadable frames."""
     simulated: bool = False
     """Played in a twin before practice began, and so listed among the demonstrations."""
+    recording: int | None = None
+    """On a robot: the number of its file in the run's dataset, through which it is corrected."""
+    discarded: bool = False
+    """By the operator. Its rows stay, since that can be undone."""
+
+    @property
+    def kept(self) -> bool:
+        """Whether it is learned from, counts in the rates, and uses the budget of episodes."""
+        return not (self.fault or self.discarded)
+
+
+@dataclass(frozen=True)
+class Correction:
+    """What holds of an episode from now on."""
+
+    episode: Annotated[int, NonNegative]
+    success: bool | None
+    terminated: bool
+    discarded: bool = False
+    rewards: tuple[float, ...] | None = None
+    """One for each of its rows, unless they stay as they are."""
 
 
 class Replay:
@@ -57,7 +81,10 @@ class Replay:
         self.entries: list[Entry] = []
         self.firsts = [0]
         """Each entry's first row, and then the next one's."""
-        self._read = 0
+        self.corrected: list[int] = []
+        """The episode of each correction so far. `entries` and `episode` are as corrected."""
+        self._rewards: dict[int, tuple[float, ...]] = {}
+        self._read = self._corrections_read = 0
         self._layout: np.dtype[np.void] | None = None
         self.refresh()
 
@@ -79,17 +106,19 @@ class Replay:
         return self._layout
 
     def refresh(self) -> None:
-        """Take in the episodes that have been added since."""
-        if not (index := self.folder / _INDEX).exists():
-            return
-        with index.open("rb") as file:
-            file.seek(self._read)
-            *lines, _unfinished = file.read().split(b"\n")
-        for line in lines:
+        """Take in the episodes and the corrections that have been added since."""
+        corrections = self._lines(_CORRECTIONS, self._corrections_read)  # First: they come later.
+        for line in self._lines(_INDEX, self._read):
             try:
                 self._note(build(Entry, json.loads(line)), len(line) + 1)
             except (HoneError, ValueError, RecursionError) as error:
                 raise self._damaged(f"line {len(self) + 1} of {_INDEX}: {error}") from error
+        for line in corrections:
+            try:
+                self._apply(build(Correction, json.loads(line)), len(line) + 1)
+            except (HoneError, ValueError, RecursionError) as error:
+                where = f"line {len(self.corrected) + 1} of {_CORRECTIONS}"
+                raise self._damaged(f"{where}: {error}") from error
 
     def append(self, entry: Entry, columns: Columns) -> None:
         """Whatever a crash has left beyond the last whole episode is written over."""
@@ -97,10 +126,8 @@ class Replay:
         if rows:
             kinds = {name: [own.dtype.str, own.shape[1:]] for name, own in columns.items()}
             if not self.firsts[-1]:
-                write_json(
-                    self.folder / _HEADER,
-                    {"format": FORMAT, "version": VERSION} | {"columns": kinds},
-                )
+                header = {"format": FORMAT, "version": 1, "columns": kinds}
+                write_json(self.folder / _HEADER, header)
             if np.dtype([(name, *kind) for name, kind in kinds.items()]) != self.layout:
                 raise HoneError(
                     f"This episode's columns ({kinds}) are not those of the replay buffer "
@@ -112,9 +139,22 @@ class Replay:
             data = records.tobytes()
             self._write(_ROWS, self.firsts[-1] * self.layout.itemsize, data)
         entry = replace(entry, rows=rows, checksum=zlib.crc32(data))
-        line = to_json(dump(entry, Entry)).encode() + b"\n"
+        said = dump(entry, Entry)
+        del said["discarded"]  # Older releases refuse these keys.
+        if entry.recording is None:
+            del said["recording"]
+        line = to_json(said).encode() + b"\n"
         self._write(_INDEX, self._read, line)
         self._note(entry, len(line))
+
+    def correct(self, correction: Correction) -> None:
+        """Of an entry that has rows. Every reader takes it in at its next `refresh`."""
+        if not self.corrected:
+            header = self.folder / _HEADER
+            write_json(header, read_json(header) | {"version": VERSION})
+        line = to_json(dump(correction, Correction)).encode() + b"\n"
+        self._write(_CORRECTIONS, self._corrections_read, line)
+        self._apply(correction, len(line))
 
     def episode(self, number: int) -> NDArray[np.void]:
         """The rows of an entry that has some."""
@@ -122,9 +162,14 @@ class Replay:
         (data,) = self._pieces([self.firsts[number] * size], entry.rows * size)
         if zlib.crc32(data) != entry.checksum:
             raise self._damaged(f"the rows of episode {number} have changed")
-        return np.frombuffer(data, self.layout)
+        rows = np.frombuffer(data, self.layout)
+        if number in self._rewards:
+            rows = rows.copy()
+            rows["reward"] = self._rewards[number]
+        return rows
 
     def rows(self, numbers: NDArray[np.int64]) -> NDArray[np.void]:
+        """As they were written. Only `episode` has corrected rewards."""
         size = self.layout.itemsize
         return np.frombuffer(b"".join(self._pieces((numbers * size).tolist(), size)), self.layout)
 
@@ -156,6 +201,29 @@ class Replay:
         self.entries.append(entry)
         self.firsts.append(self.firsts[-1] + entry.rows)
         self._read += size
+
+    def _apply(self, correction: Correction, size: int) -> None:
+        number, rewards = correction.episode, correction.rewards
+        if number >= len(self) or (rewards and len(rewards) != self.entries[number].rows):
+            raise HoneError(f"it does not fit episode {number}")
+        self.entries[number] = replace(
+            self.entries[number],
+            success=correction.success,
+            terminated=correction.terminated,
+            discarded=correction.discarded,
+        )
+        if rewards:
+            self._rewards[number] = rewards
+        self.corrected.append(number)
+        self._corrections_read += size
+
+    def _lines(self, name: str, place: int) -> list[bytes]:
+        """The whole ones from there on."""
+        if not (path := self.folder / name).exists():
+            return []
+        with path.open("rb") as file:
+            file.seek(place)
+            return file.read().split(b"\n")[:-1]
 
     def _damaged(self, how: str) -> HoneError:
         return HoneError(

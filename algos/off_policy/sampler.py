@@ -63,28 +63,19 @@ class Sampler:
         """Of the episodes that have been taken in."""
         self.practice = self.guided = self.simulated = np.empty(0, _TRANSITION)
         self._held: NDArray[np.void] | None = None
+        self._corrections = len(replay.corrected)
 
     def advance(self) -> None:
         """Take in the next episode."""
-        number, config, replay = self.count, self._config, self.replay
-        entry, first = replay.entries[number], replay.firsts[number]
         self.count += 1
-        if not entry.rows:
-            return
-        rows = replay.episode(number)
-        self._hold(rows, first)
-        if entry.simulated:  # H2O's weight is of one step.
-            config = replace(config, n_step=1)
-        made = transitions(rows, config, ends=entry.terminated and not config.endless)
-        made["row"] += first
-        made["later"] += first
-        if entry.simulated:
-            self.simulated = np.concatenate([self.simulated, made])
-            return
-        if not entry.demonstration:
-            self.practice = np.concatenate([self.practice, made])
-        guided = rows["guided"][:-1] | bool(entry.success and config.keep_successes)
-        self.guided = np.concatenate([self.guided, made[guided]])
+        self._take_in(self.count - 1)
+
+    def revise(self) -> None:
+        """Take in again the episodes that have been corrected since."""
+        for number in sorted({*self.replay.corrected[self._corrections :]}):
+            if number < self.count:
+                self._take_in(number)
+        self._corrections = len(self.replay.corrected)
 
     def draw(self) -> Batch:
         """By torch's global random numbers. An empty buffer leaves its share to the other."""
@@ -103,6 +94,31 @@ class Sampler:
             return batch
         simulated = torch.arange(len(drawn)) >= size
         return replace(batch, simulated=simulated, next=self._rows(drawn["row"] + 1))
+
+    def _take_in(self, number: int) -> None:
+        config, replay = self._config, self.replay
+        entry, first = replay.entries[number], replay.firsts[number]
+        if not entry.rows:
+            return
+        rows = replay.episode(number)
+        self._hold(rows, first)
+        if entry.simulated:  # H2O's weight is of one step.
+            config = replace(config, n_step=1)
+        made = transitions(rows, config, ends=entry.terminated and not config.endless)
+        made["row"] += first
+        made["later"] += first
+
+        def placed(buffer: NDArray[Any], own: NDArray[Any]) -> NDArray[Any]:
+            begin, end = np.searchsorted(buffer["row"], [first, first + entry.rows])
+            return np.concatenate([buffer[:begin], own if entry.kept else own[:0], buffer[end:]])
+
+        if entry.simulated:
+            self.simulated = placed(self.simulated, made)
+            return
+        if not entry.demonstration:
+            self.practice = placed(self.practice, made)
+        guided = rows["guided"][:-1] | bool(entry.success and config.keep_successes)
+        self.guided = placed(self.guided, made[guided])
 
     def _hold(self, rows: NDArray[np.void], first: int) -> None:
         most, end = int(self._memory_bytes // rows.itemsize), first + len(rows)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from vla.critics.verdicts import awaits_label
 from vla.data.alignment import align
 from vla.data.dataset import Dataset
 from vla.data.episode import Episode
@@ -77,11 +78,11 @@ def split(
     Each episode's actions decide its side, so it stays there when others are added. One is
     always left to train on, and that is one with a reward if any has one.
     """
-    verdicts, lots, rewarded = {}, {}, set()
+    doubtful, lots, rewarded = {}, {}, set()
     # An episode that only its frames show to be bad must be known before sides are drawn.
     checked = dataset.reading.skip_bad and bool(spec.cameras)
     for number, episode in dataset.episodes(frames=checked):
-        verdicts[number] = episode.success
+        doubtful[number] = episode.success is False or awaits_label(episode)
         if episode.success or (episode.rewards is not None and episode.rewards.any()):
             rewarded.add(number)
         drawn = hashlib.sha256(f"{seed} ".encode() + episode.actions.tobytes()).digest()
@@ -91,7 +92,7 @@ def split(
         spared = max(rewarded or lots, key=lots.__getitem__)
         first, *others = sorted(lots.keys() - {spared}, key=lots.__getitem__)
         held = {first, *(number for number in others if lots[number] < (share or 0.1))}
-    kept = [n for n, success in verdicts.items() if not (successes_only and success is False)]
+    kept = [n for n, doubt in doubtful.items() if not (successes_only and doubt)]
     train, valid = ([n for n in kept if (n in held) == side] for side in (False, True))
     if not train:
         raise HoneError(

@@ -132,13 +132,18 @@ def _successes(picker: StartPicker, starts: list[Start], outcome: Tensors) -> di
     """Over all tasks and for each. Episodes that began part way are easier, and counted apart."""
     rates: dict[str, list[bool]] = {}
     whole, won = [], []
-    solved = outcome["success"] | outcome.get("unjudged", False)  # Then by the critic's word.
-    for start, success, done, fault in zip(
-        starts, outcome["success"].tolist(), solved.tolist(), outcome["fault"].tolist(), strict=True
+    unlabelled = outcome.get("unjudged", outcome["success"].new_zeros(len(starts)))
+    solved = outcome["success"]
+    if "unjudged" in outcome:  # Then by the critic's word.
+        solved = solved | (unlabelled & outcome["terminated"])
+    columns = (outcome["success"], unlabelled, solved, outcome["fault"])
+    for start, success, unknown, done, fault in zip(
+        starts, *(own.tolist() for own in columns), strict=True
     ):
-        name = "success" if start.snapshot is None else "success_part_way"
-        rates.setdefault(name, []).append(success)
-        if start.snapshot is None:
+        if not unknown:
+            name = "success" if start.snapshot is None else "success_part_way"
+            rates.setdefault(name, []).append(success)
+        if start.snapshot is None and not unknown:
             rates.setdefault(f"success/{start.task}", []).append(success)
         if start.snapshot is None and not fault:
             whole.append(start)

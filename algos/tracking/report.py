@@ -36,7 +36,7 @@ _CURVES = (
 _SHARES = ("success", "critic_score", "critic_agreement")
 _PRACTICE = (
     ("Unassisted success", "success", "held_out"),
-    ("Share of steps taken over", "taken_over", ""),
+    ("Interventions, as a share of steps", "taken_over", ""),
     ("Seconds to finish a task, unassisted", "task_seconds", "held_out_seconds"),
 )
 """Each chart's title, its metric in practice, and its metric on the held-out starts."""

@@ -150,11 +150,13 @@ class Run:
         note: str,
         *,
         at_most: bool = False,
+        in_episodes: bool = False,
         **beside: Stateful,
     ) -> None:
         """Run `loop` to its end, logging and saving. `note` formats its metrics for the bar.
 
-        Whatever is `beside` the learner is saved and resumed with it.
+        Whatever is `beside` the learner is saved and resumed with it. With `in_episodes`, the bar
+        counts the episodes that were kept, and `steps` is their budget.
         """
         ledger = self.ledger
         if ledger.step:
@@ -166,13 +168,16 @@ class Run:
             states = [nest(name, other.state_dict()) for name, other in beside.items()]
             self._save(keeper, {k: v for state in states for k, v in state.items()})
 
-        bar = progress.bar(stage, steps, ledger.step, at_most=at_most)
+        bar = progress.bar(
+            stage, steps, ledger.episodes if in_episodes else ledger.step, at_most=at_most
+        )
         with bar as advance, signals.deferred(Lost) as stop:
             try:
                 for done, metrics in loop(ledger.step):
                     ledger.step = done
                     self._log(stage, metrics)
-                    advance(ledger.step, note.format_map(_Figures(metrics)))
+                    figures = note.format_map(_Figures(metrics)).replace("nan%", "unknown")
+                    advance(ledger.episodes if in_episodes else ledger.step, figures)
                     if stop or time.monotonic() - self._saved >= self._save_seconds:
                         save()
                     if stop:

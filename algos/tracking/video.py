@@ -1,6 +1,6 @@
 """Films of a policy, for people to watch."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -50,17 +50,21 @@ def film(env: Env, policy: Policy, starts: Sequence[Start], run: Path, label: st
 
 
 def write_film(
-    run: Path, file: str, episode: Episode, frames: list[NDArray[np.uint8]], rate: float
+    run: Path, file: str, episode: Episode, frames: Iterable[NDArray[np.uint8]], rate: float
 ) -> Film:
-    write_bytes(run / file, encode(frames + frames[-1:] * round(_HOLD_SECONDS * rate), rate))
+    def held() -> Iterator[NDArray[np.uint8]]:
+        for frame in frames:
+            yield frame
+        yield from [frame] * round(_HOLD_SECONDS * rate)
+
+    write_bytes(run / file, encode(held(), rate))
     return Film(file, episode.instruction, bool(episode.success), len(episode))
 
 
-def encode(frames: Sequence[NDArray[np.uint8]], rate: float) -> bytes:
-    """RGB frames as H.264 in MP4, which every browser plays."""
-    height, width = frames[0].shape[:2]
-    even = ((0, height % 2), (0, width % 2), (0, 0))  # Browsers want 4:2:0, which needs even sides.
-    return video.encode((np.pad(frame, even, "edge") for frame in frames), rate, _ENCODING)
+def encode(frames: Iterable[NDArray[np.uint8]], rate: float) -> bytes:
+    """RGB frames as H.264 in MP4, which every browser plays. They want 4:2:0, and so even sides."""
+    even = (np.pad(f, ((0, f.shape[0] % 2), (0, f.shape[1] % 2), (0, 0)), "edge") for f in frames)
+    return video.encode(even, rate, _ENCODING)
 
 
 def _view(env: Env, mask: Tensor) -> NDArray[np.uint8]:

@@ -1,24 +1,21 @@
 "use strict";
 // All that comes from the run is set as text, never as markup.
-const WINDOW = 20;
-const MOVES = {
-  KeyW: [0, 1], KeyS: [0, -1], KeyA: [1, 1], KeyD: [1, -1], KeyR: [2, 1], KeyF: [2, -1],
-  KeyL: [3, 1], KeyJ: [3, -1], KeyI: [4, 1], KeyK: [4, -1], KeyU: [5, 1], KeyO: [5, -1],
-};
-const HELD = { KeyC: "close", KeyV: "open", Space: "hold" };
 const ASKS = { Escape: "stop", Digit1: "success", Digit2: "failure", Digit3: "discard", Digit4: "reset" };
-const CONTROL = {
-  policy: ["The policy has control", "policy"],
-  operator: ["You have control", "operator"],
-  aligning: ["Line the leader up with the robot", "operator"],
-  nobody: ["Armed, and holding", ""],
-};
+const LABELS = ["success", "failure", "discard"];
 const $ = (id) => document.getElementById(id);
 const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 const pressed = new Set();
 const figures = new Map();
 const drawn = new Map();
-let keyboard = false;
+// A reload is the same window. A duplicated tab inherits the storage, and is another.
+const reloaded = performance.getEntriesByType("navigation")[0]?.type === "reload";
+const windowName = (sessionStorage.window = (reloaded && sessionStorage.window) || String(Math.random()));
+let bindings = new Map();
+let drives = true;
+let claiming = false;
+let ended = false;
+let notices = null;
+let fading = 0;
 let wake = () => {};
 
 async function call(path, body) {
@@ -26,7 +23,7 @@ async function call(path, body) {
     method: body ? "POST" : "GET",
     body: body && JSON.stringify(body),
     headers: { Authorization: `Bearer ${location.hash.slice(1)}` },
-    signal: AbortSignal.timeout(2000),
+    signal: AbortSignal.timeout(path === "correct" ? 6000 : 2500),
   }).catch(() => {
     throw new Error("The console does not answer. If the robot moves, use its own stop.");
   });
@@ -34,25 +31,40 @@ async function call(path, body) {
   return reply;
 }
 
-async function ask(request) {
-  $("refusal").textContent = await call(request, {})
+function notify(text, refused) {
+  $("notice").textContent = text;
+  $("notice").className = refused ? "bad" : "";
+  clearTimeout(fading);
+  fading = setTimeout(() => { $("notice").textContent = ""; }, 10000);
+}
+
+async function ask(request, body = {}) {
+  if (ended && request !== "stop" && document.body.classList.contains("lost")) {
+    return notify("The run has ended, so that press applies to nothing.", true);
+  }
+  notify("", false);
+  const refusal = await call(request, body)
     .then((reply) => reply.json())
     .then((answer) => answer.refusal, (error) => error.message);
+  if (refusal) notify(refusal, true);
 }
 
-function banner(title, mood, reason) {
-  $("control").textContent = title;
+function say(id, text) {
+  if ($(id).textContent !== text) $(id).textContent = text;
+}
+
+function guide({ title, mood, reason = "", next, press = [], warning = "" }) {
   $("banner").dataset.mood = mood;
-  $("reason").textContent = reason;
+  for (const [id, text] of Object.entries({ control: title, reason, next, warning })) say(id, text);
+  for (const button of document.querySelectorAll("[data-ask]")) {
+    button.classList.toggle("wanted", press.includes(button.dataset.ask));
+  }
 }
 
-function showStatus(status) {
-  if (!status) return banner("The safety node is silent", "alarm", "No commands are being sent.");
-  const why = [status.dry_run && "dry run: nothing is sent", status.reason, ...status.holds];
-  const [title, mood] = status.state === "armed" ? CONTROL[status.control] : {
-    disarmed: ["Disarmed", ""], stopped: ["Stopped", "alarm"], recovering: ["Recovering", "alarm"],
-  }[status.state];
-  banner(title, status.state === "armed" && status.holds.length ? "alarm" : mood, why.filter(Boolean).join("; "));
+function add(parent, tag, text = "") {
+  const child = parent.appendChild(document.createElement(tag));
+  child.textContent = text;
+  return child;
 }
 
 // What is made anew ten times a second cannot be selected, or read out.
@@ -71,27 +83,100 @@ function fill(table, rows) {
   }
 }
 
-function draw(line, values) {
-  line.setAttribute("points", values.map((_, n) => {
-    const recent = values.slice(Math.max(n + 1 - WINDOW, 0), n + 1);
-    const mean = recent.reduce((a, b) => a + b) / recent.length;
-    return `${(400 * n) / Math.max(values.length - 1, 1)},${100 - 100 * mean}`;
-  }).join(" "));
+function draw(name, values) {
+  const points = values.map((value, n) => [(400 * n) / Math.max(values.length - 1, 1), value]);
+  const known = points.filter(([, value]) => value != null).map(([x, value]) => `${x},${100 - 100 * value}`);
+  $(name).setAttribute("points", [known[0], ...known].join(" ")); // Twice, so that one shows as a dot.
+  const last = values.at(-1);
+  say(`${name}-rate`, last == null ? "unknown" : `${(100 * last).toFixed(1)}%`);
 }
 
-function show({ status, run, sensors, cameras, gaps, keys }) {
-  showStatus(status);
-  keyboard = keys;
-  $("keys").hidden = !keys;
-  $("run").textContent = run.phase ? `${run.phase}, episode ${run.episode + 1}` : "No run has begun.";
-  $("instruction").textContent = run.instruction ?? "";
-  $("doing").textContent = run.doing ?? "";
+function showEpisodes(recent) {
+  $("history").hidden = !recent.length;
+  if (!changed($("episodes"), recent)) return;
+  $("episodes").replaceChildren();
+  for (const { number, label, cause, seconds } of recent) {
+    const row = add($("episodes"), "tr");
+    row.dataset.episode = number + 1;
+    row.title = cause;
+    add(row, "td", `Episode ${number + 1}`);
+    add(row, "td", `${seconds.toFixed(1)} s`);
+    add(row, "td", label).className = label;
+    const cell = add(row, "td");
+    for (const word of LABELS) {
+      const button = add(cell, "button", word);
+      button.ariaLabel = `Episode ${number + 1}: ${word}`;
+      button.disabled = label.startsWith(word);
+      button.addEventListener("click", () => ask("correct", { number, label: word }));
+    }
+  }
+}
+
+function showKeys(keys) {
+  if (!changed($("legend"), keys)) return;
+  bindings = new Map(keys.map((own) => [own.key === "Space" ? own.key : `Key${own.key}`, own]));
+  $("keys").hidden = !keys.length;
+  $("legend").replaceChildren();
+  for (const { key, does } of keys) {
+    const item = add($("legend"), "li");
+    add(item, "kbd", key);
+    item.append(` ${does}`);
+  }
+}
+
+function showQuestion(question, choices) {
+  if (!changed($("answer"), [question, choices])) return;
+  $("answer").hidden = !question;
+  $("measure").hidden = choices.length > 0;
+  $("number").value = "";
+  $("choices").replaceChildren();
+  for (const text of choices) {
+    const button = add($("choices"), "button", text);
+    button.type = "button";
+    button.addEventListener("click", () => ask("answer", { text }));
+  }
+}
+
+function showRun(run) {
+  const { recent = [], curve = [] } = run;
+  const playing = run.doing === "";
+  const kept = `${run.episode}${run.budget ? ` of ${run.budget}` : ""} kept`;
+  const counts = [run.phase, kept, run.unlabelled && `${run.unlabelled} unlabelled: label them in the list`];
+  say("run", run.phase ? counts.filter(Boolean).join(" · ") : "No episode has begun.");
+  say("instruction", run.instruction ?? "");
+  const limit = run.limit && !run.ended ? `Time limit: ${+run.limit.toFixed(1)} s` : "";
+  const countdown = playing ? `Episode ${run.number + 1}: ${run.left} s left of ${+run.limit?.toFixed(1)}` : `Going on in ${run.left} s`;
+  say("clock", run.left == null ? limit : countdown);
+  $("clock").className = playing && run.left <= 5 ? "bad" : "";
+  const [last] = recent;
+  say("last", last ? `Last: episode ${last.number + 1}, ${last.label}${last.cause && ` (${last.cause})`}` : "");
+  $("result").hidden = !run.ended;
+  say("figures", run.result ?? "");
+  say("out", run.out ? `The episodes are in ${run.out}` : "");
+  say("report", run.report ? `The report is ${run.report}` : "");
+  say("reset", run.finishing ? "Finish" : "Reset");
   $("critic").hidden = run.progress == null;
   $("progress").value = run.progress ?? 0;
-  const curve = run.curve ?? [];
-  draw($("success"), curve.map(([success, taken]) => Number(success && (!taken || run.phase === "teleoperation"))));
-  draw($("taken"), curve.map(([, taken]) => taken));
-  $("last").textContent = curve.length ? `episode ${run.episode}` : "";
+  const byHand = run.phase === "teleoperation";
+  $("curves").hidden = !curve.length;
+  $("interventions").hidden = byHand;
+  say("success-name", byHand ? "success" : "unassisted success");
+  draw("success", curve.map(([success]) => success));
+  draw("taken", byHand ? [] : curve.map(([, share]) => share));
+  showEpisodes(recent);
+  const count = run.notice?.count ?? 0;
+  if (count && notices !== null && count !== notices) notify(run.notice.text, run.notice.refused);
+  notices = count;
+}
+
+function show({ status, guidance, run, sensors, cameras, gaps, keys, device }) {
+  ended = Boolean(run.ended);
+  document.body.className = ended ? "ended" : "";
+  guide(guidance);
+  showRun(run);
+  showKeys(keys);
+  showQuestion(status?.question ?? "", status?.choices ?? []);
+  for (const button of document.querySelectorAll(".device")) button.hidden = !device;
   fill($("sensors"), sensors.map((s) => [s.trouble, s.name, s.trouble || "ok", s.trouble ? "" : `${s.age_ms} ms old`]));
   fill($("gaps"), gaps.map((gap) => [!gap.near, `leader's ${gap.name}`, gap.words]));
   for (const name of cameras) {
@@ -109,16 +194,16 @@ function show({ status, run, sensors, cameras, gaps, keys }) {
 function mark(sheet, places, camera) {
   if (!changed(sheet, places)) return;
   sheet.replaceChildren();
-  const add = (tag, attributes) => {
+  const shaped = (tag, attributes) => {
     const shape = sheet.appendChild(document.createElementNS(sheet.namespaceURI, tag));
     for (const [key, value] of Object.entries(attributes)) shape.setAttribute(key, value);
     return shape;
   };
   for (const { name, outlines } of places.filter((place) => place.outlines[camera])) {
     const corners = outlines[camera].map((corner) => corner.map((share) => 100 * share));
-    add("polygon", { points: corners.join(" ") });
+    shaped("polygon", { points: corners.join(" ") });
     const [x, y] = corners.reduce((top, corner) => (corner[1] < top[1] ? corner : top));
-    add("text", { x, y: y - 1 }).textContent = name;
+    shaped("text", { x, y: y - 1 }).textContent = name;
   }
 }
 
@@ -143,32 +228,41 @@ async function watch() {
   for (;;) {
     try {
       show(await (await call("state")).json());
-      document.body.className = "";
     } catch (error) {
-      banner("Not connected", "alarm", error.message);
-      document.body.className = "lost";
+      const next = "This page goes on by itself once the console is back.";
+      if (!ended) guide({ title: "Not connected", mood: "alarm", reason: error.message, next });
+      document.body.classList.add("lost");
     }
     await pause(100);
   }
 }
 
-// Sent at rest too: when these stop coming, the keyboard counts as lost, and the arm holds.
+// Sent at rest too: when these stop coming, the arm holds.
 async function sendKeys() {
   for (;;) {
     const changed = new Promise((resolve) => { wake = resolve; });
     const stick = [0, 0, 0, 0, 0, 0];
-    for (const code of pressed) if (code in MOVES) stick[MOVES[code][0]] += MOVES[code][1];
-    const down = [...pressed].map((code) => HELD[code]).filter(Boolean);
-    if (keyboard && !document.hidden) await call("keys", { stick, down }).catch(() => {});
+    const held = [...pressed].map((code) => bindings.get(code)).filter(Boolean);
+    for (const { axis, push } of held) if (push) stick[axis] += push;
+    const down = held.map((own) => own.button).filter(Boolean);
+    if (bindings.size && !document.hidden) {
+      const claim = claiming;
+      const reply = call("keys", { window: windowName, stick, down, claim }).then((own) => own.json());
+      drives = await reply.then((answer) => answer.drives, () => drives);
+      if (claim) claiming = false;
+      $("elsewhere").hidden = drives;
+    }
     await Promise.race([pause(30), changed]);
   }
 }
 
 addEventListener("keydown", (event) => {
+  if (event.target === $("number") && event.code !== "Escape") return;
   const chord = event.ctrlKey || event.metaKey || event.altKey;
   if (event.code in ASKS && !event.repeat && (!chord || event.code === "Escape")) ask(ASKS[event.code]);
-  if (chord || !keyboard || !(event.code in MOVES || event.code in HELD)) return;
+  if (chord || !bindings.has(event.code)) return;
   event.preventDefault();
+  if (!drives) return notify("Another window drives. Press Drive from here to change that.", true);
   pressed.add(event.code);
   wake();
 });
@@ -179,11 +273,16 @@ addEventListener("keyup", (event) => {
   wake();
 });
 addEventListener("blur", () => pressed.clear());
-for (const button of document.querySelectorAll("button")) {
+for (const button of document.querySelectorAll("[data-ask]")) {
   button.addEventListener("click", () => {
     button.blur(); // Or Enter would press it again.
     ask(button.dataset.ask);
   });
 }
+$("answer").addEventListener("submit", (event) => {
+  event.preventDefault();
+  ask("answer", { text: $("number").value });
+});
+$("drive").addEventListener("click", () => { claiming = true; });
 watch();
 sendKeys();

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, Protocol
 from urllib.parse import unquote, urlsplit
 
+from real.task import LABELS
 from real.teleop import REQUESTS, WORDS
 from vla.errors import HoneError
 from vla.files import to_json
@@ -37,10 +38,16 @@ class Desk(Protocol):
         ...
 
     def ask(self, request: str) -> str:
-        """Returns why it was refused, if it was."""
+        """A request, a word, or an answer to the first-run check. Returns any refusal."""
         ...
 
-    def keys(self, stick: Sequence[float], down: set[str]) -> None: ...
+    def correct(self, number: int, label: str) -> str:
+        """Relabel or discard an episode. Returns why the job could not be asked, if so."""
+        ...
+
+    def keys(self, window: str, stick: Sequence[float], down: set[str], claim: bool) -> bool:
+        """Returns whether that window drives."""
+        ...
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -48,7 +55,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def __init__(self, desk: Desk, token: str, *arguments: Any) -> None:
         self._desk, self._token = desk, token
-        with suppress(ConnectionError):
+        with suppress(ConnectionError):  # Also what a desk raises once it has closed.
             super().__init__(*arguments)
 
     def do_GET(self) -> None:
@@ -75,7 +82,11 @@ class _Handler(BaseHTTPRequestHandler):
         if self.path[1:] in (*REQUESTS, *WORDS):
             refusal = self._desk.ask(self.path[1:])
         elif self.path == "/keys" and (keys := _keys(body)):
-            self._desk.keys(*keys)
+            return self._reply(to_json({"drives": self._desk.keys(*keys)}).encode())
+        elif self.path == "/answer" and (text := _answer(body)):
+            refusal = self._desk.ask(text)
+        elif self.path == "/correct" and (correction := _correction(body)):
+            refusal = self._desk.correct(*correction)
         else:
             return self._refuse(HTTPStatus.BAD_REQUEST, "That is no request of the console's.")
         self._reply(to_json({"refusal": refusal}).encode())
@@ -117,11 +128,27 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(body)
 
 
-def _keys(body: bytes) -> tuple[list[float], set[str]] | None:
+def _keys(body: bytes) -> tuple[str, list[float], set[str], bool] | None:
     with suppress(ValueError, TypeError, KeyError, RecursionError):
         said = json.loads(body)
         if len(said["stick"]) == 6 and {*said["stick"]} <= {-1, 0, 1}:
-            return said["stick"], {*said["down"]} & {"hold", "open", "close"}
+            down = {*said["down"]} & {"hold", "open", "close"}
+            return str(said["window"]), said["stick"], down, bool(said.get("claim"))
+    return None
+
+
+def _answer(body: bytes) -> str | None:
+    with suppress(ValueError, TypeError, KeyError, RecursionError):
+        if isinstance(text := json.loads(body)["text"], str) and text not in (*REQUESTS, *WORDS):
+            return text
+    return None
+
+
+def _correction(body: bytes) -> tuple[int, str] | None:
+    with suppress(ValueError, TypeError, KeyError, RecursionError):
+        said = json.loads(body)
+        if type(said["number"]) is int and said["label"] in LABELS:
+            return said["number"], said["label"]
     return None
 
 

@@ -4,23 +4,25 @@ import time
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 from algos.ahead import paced_actor
 from algos.cluster.local import ClusterConfig
-from algos.evaluation import describe
+from algos.evaluation import Evaluation
 from algos.jobs.subject import subject
 from algos.operators.operator import OperatorConfig
-from algos.play import Keep, play
 from algos.recording import Record
 from algos.starts import Purpose, RoundRobin
 from algos.tracking.folder import RunFolder
 from algos.tracking.progress import say
 from algos.tracking.report import write_report
 from real.body import Body
-from real.env import Phase, RobotEnv
-from real.jobs.station import FREE, RobotJob, films, fitted, rounds, station, store_for
+from real.env import RobotEnv
+from real.episode_log import EpisodeLog
+from real.jobs.recordings import films, store_for
+from real.jobs.station import FREE, RobotJob, fitted, result_of, roll_out, rounds, station
 from real.reel import live_critic
+from real.task import Phase
 from sims.env import EnvConfig
 from sims.mujoco.env import MujocoConfig
 from vla.config import NonNegative, Positive, Seed
@@ -51,8 +53,8 @@ class OperateConfig(RobotJob):
     """A critic whose progress the console shows. It may end episodes, but not in an evaluation."""
     seed: Annotated[int, Seed] = 0
     """Picks the starts: the jitter of home, and a rehearsal's layouts."""
-    record: Record = "lossless"
-    """How frames are kept. Video is several times smaller."""
+    record: Record | None = None
+    """How frames are kept. By default lossless up to 128 x 128 pixels, and larger ones as video."""
     videos: Annotated[int, NonNegative] = 6
     """How many of an evaluation's first episodes its report shows."""
     sim: EnvConfig = field(default_factory=MujocoConfig)
@@ -100,25 +102,32 @@ def _operate(config: OperateConfig, command: str) -> dict[str, Any]:
             purpose = Purpose.EVALUATION
         picker = RoundRobin(env.tasks, purpose, config.seed)
         actor = paced_actor(policy, env, config.inference, explore=False) if policy else None
-        store = store_for(config, folder.path, env)
-        (folder.path / "summary.json").unlink(missing_ok=True)
+        store, path = store_for(config.record, folder.path, env), folder.path.absolute()
+        (path / "summary.json").unlink(missing_ok=True)
         say(f"Every episode is kept in {folder.path}")
-        result = rounds(
-            env,
+        env.news.tell(out=str(path))
+        log = EpisodeLog(
             _PHASES[command] if actor else "teleoperation",
             store,
-            lambda start: (
-                play(env, actor, [start], Keep(frames="all")) if actor else _drive(env, start)
-            ),
-            lambda number: picker.pick(number, 1)[0],
             config.episodes or (None if command == "deploy" else 20),
+            needs_labels=command == "evaluate",
         )
-        say(f"{folder.path}: success in {describe(result)}")
+        rounds(
+            env,
+            log,
+            partial(roll_out, env, actor) if actor else partial(_drive, env),
+            lambda number: picker.pick(number, 1)[0],
+        )
+        result, words = result_of(log)
+        say(f"{folder.path}: {words}")
         if command == "evaluate":
-            shown = films(store, config.videos, folder.path, "start")
-            say(f"Report: {write_report(folder, {'Success': result}, {'Outcome': shown}, {}, {})}")
-        summary = {**result, **env.timing()}
-        write_json(folder.path / "summary.json", summary)
+            shown = films(store, range(len(store))[: config.videos], folder.path, "start")
+            results = {"Success": cast(Evaluation, result)}
+            say(f"Report: {write_report(folder, results, {'Outcome': shown}, {}, {})}")
+            env.news.tell(report=str(path / "report.html"))
+        summary = result | env.timing()
+        write_json(path / "summary.json", summary)
+        env.news.tell(result=words)
     return summary
 
 

@@ -1,20 +1,23 @@
 """What the jobs on a robot share: their settings, the robot as an Env, and rounds of episodes."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from itertools import count
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
+from algos.actor import Acts
 from algos.ahead import InferenceConfig
-from algos.evaluation import Evaluation, tally
+from algos.evaluation import describe, tally
 from algos.operators.operator import OperatorConfig
-from algos.recording import Record, encoding
+from algos.play import play
+from algos.recording import Record
 from algos.tracking import progress
-from algos.tracking.video import Film, write_film
 from real.body import Body
-from real.env import Phase, RobotEnv, Rules
+from real.env import RobotEnv, Rules
+from real.episode_log import EpisodeLog
+from real.jobs.requests import answering
 from real.nodes import Node, Supervisor, plan
 from real.pilot import Pilot
 from real.rehearsal.arm import tabletop
@@ -27,12 +30,16 @@ from sims.env import EnvConfig, NamedTask, TaskInfo
 from sims.tabletop import TabletopConfig
 from vla.config import Positive, dump
 from vla.data.start import Start
-from vla.data.store import EpisodeStore
 from vla.errors import HoneError
 from vla.spec import Spec
+from vla.words import counted
 
-FREE = ("robot", "teleop", "console", "namespace", "domain", "inference", "unattended", "nodes")
+FREE = (
+    *("robot", "teleop", "console", "namespace", "domain"),
+    *("inference", "unattended", "nodes", "record"),
+)
 """The settings that a resumed run may change, so long as the Spec stays."""
+_PERSONS_SECONDS, _SECONDS = 60.0, 10.0
 
 
 @dataclass(kw_only=True)
@@ -73,12 +80,16 @@ class RobotJob(Rig):
 
     def rules(self) -> Rules:
         tasks: Sequence[TaskInfo] = [NamedTask(words, words) for words in self.task.instructions]
-        seconds, wait = 10.0, self.task.verdict_seconds
+        operator: Literal["person", "script", "nobody"]
+        operator = "script" if self.operator else "nobody" if self.unattended else "person"
+        seconds = _SECONDS
         if self.simulate and isinstance(self.sim, TabletopConfig):
             tasks = self.sim.tasks
             seconds = max(task.max_steps for task in self.sim.tasks) / self.sim.control_hz
+        if operator == "person":
+            seconds = max(seconds, _PERSONS_SECONDS)
         steps = max(round((self.task.seconds or seconds) * self.robot.control_hz), 1)
-        return Rules(tasks, steps, 2.0 * (not self.operator) if wait is None else wait)
+        return Rules(tasks, steps, self.task.verdict_seconds, operator, self.console.enabled)
 
 
 @contextmanager
@@ -92,7 +103,9 @@ def station(job: RobotJob, like: Spec | None) -> Iterator[RobotEnv]:
         others = stack.enter_context(closing(Supervisor(planned if job.nodes else [])))
         link = RosLink(job.rig, [camera.name for camera in body.spec.cameras])
         pilot = Pilot(job.rig, body, link, job.unattended, others.check)
-        yield stack.enter_context(RobotEnv(body, link, pilot, job.rules()))
+        env = stack.enter_context(RobotEnv(body, link, pilot, job.rules()))
+        stack.enter_context(answering(job.rig, env))
+        yield env
 
 
 def fitted(rig: Rig, like: Spec | None) -> Body:
@@ -102,39 +115,55 @@ def fitted(rig: Rig, like: Spec | None) -> Body:
     return body
 
 
-def store_for(job: RobotJob, folder: Path, env: RobotEnv) -> EpisodeStore:
-    return EpisodeStore.create(folder, env.spec, encoding(job.record))
+def roll_out(env: RobotEnv, actor: Acts, start: Start) -> None:
+    """A watcher makes it go step by step, so that an intervention overrules the rest of a chunk."""
+    play(env, actor, [start], watch=lambda moved, episodes: None)
 
 
 def rounds(
-    env: RobotEnv,
-    phase: Phase,
-    store: EpisodeStore,
-    play: Callable[[Start], object],
-    start: Callable[[int], Start],
-    episodes: int | None,
-) -> Evaluation:
-    """Play until `store` has that many, or for ever. One that was cut short is played again."""
-    kept = (store.read(number, ()) for number in range(len(store)))
-    verdicts = [(episode.task, bool(episode.success)) for episode in kept]
+    env: RobotEnv, log: EpisodeLog, run: Callable[[Start], object], start: Callable[[int], Start]
+) -> None:
+    """Roll out until `log` has kept its budget, or for ever. A start that has none is redone."""
+    starts: list[Start] = []
+
+    def first_lacking() -> Start:
+        left = Counter(episode.start for episode in log.kept)
+        for turn in count():
+            if turn == len(starts):
+                starts.append(start(turn))
+            if not left[starts[turn]]:
+                break
+            left[starts[turn]] -= 1
+        return starts[turn]
+
+    def is_complete() -> bool:
+        return bool(log.budget and len(log.kept) >= log.budget)
+
     with ExitStack() as stack:
-        stack.enter_context(env.phase(phase, store))
-        advance = episodes and stack.enter_context(progress.bar(phase, episodes, len(store)))
-        for number in range(len(store), episodes) if episodes else count(len(store)):
-            while len(store) <= number:
-                play(start(number))
-            verdicts.append((start(number).task, bool(store.read(number, ()).success)))
-            if advance:
-                advance(number + 1, f"{sum(success for _, success in verdicts)} successes")
-    return tally(*zip(*verdicts, strict=True))
+        stack.enter_context(env.phase(log))
+        bar = progress.bar(log.phase, log.budget or 0, len(log.kept))
+        advance = stack.enter_context(bar) if log.budget else None
+        while not log.closed:
+            while not is_complete():
+                run(first_lacking())
+                if advance:
+                    successes = sum(bool(episode.success) for episode in log.kept)
+                    advance(len(log.kept), f"{successes} successes")
+            env.review()
+            with log.lock:
+                log.closed = is_complete()
 
 
-def films(store: EpisodeStore, most: int, run: Path, label: str) -> list[Film]:
-    """Of episodes that have been played already, from the first camera."""
-    made = []
-    for camera in store.spec.cameras[:1]:
-        for number in range(min(most, len(store))):
-            episode = store.read(number, [camera.name])
-            frames, file = list(episode.frames[camera.name]), f"videos/{label}_{number}.mp4"
-            made.append(write_film(run, file, episode, frames, store.spec.control_hz))
-    return made
+def result_of(log: EpisodeLog) -> tuple[dict[str, Any], str]:
+    """An evaluation of the episodes that have a success label, and the same in words."""
+    labelled = [(e.start.task if e.start else "", e.success) for e in log.kept]
+    labelled = [(task, success) for task, success in labelled if success is not None]
+    lacking = len(log.unlabelled)
+    if not labelled:
+        nothing = {"success": None, "episodes": 0, "low": 0.0, "high": 1.0, "unlabelled": lacking}
+        return nothing | {"tasks": {}}, f"{counted(lacking, 'episode')}, all unlabelled"
+    result = tally(*zip(*labelled, strict=True))
+    if not lacking:
+        return {**result}, f"success in {describe(result)}"
+    words = f"success in {describe(result)}, and {lacking} more unlabelled"
+    return {**result, "unlabelled": lacking}, words

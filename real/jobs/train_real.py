@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict, dataclass, fields, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +14,9 @@ import torch
 
 from algos.ahead import InferenceConfig, paced_actor
 from algos.cluster.config import RayConfig
-from algos.collector import Collector, LocalCollector
+from algos.collector import Collector
 from algos.demonstrations import Mixture
-from algos.evaluation import Evaluation, held_out
+from algos.evaluation import Evaluation, describe, held_out, tally
 from algos.imitation import SupervisedLearner
 from algos.jobs import train_sim
 from algos.jobs.evaluations import STAGES
@@ -25,10 +25,11 @@ from algos.jobs.train_config import EvaluationConfig, TrainSimConfig, without_la
 from algos.jobs.workshop import Workshop
 from algos.off_policy.collector import Practice
 from algos.off_policy.config import OffPolicyConfig
+from algos.off_policy.loop import Corrections
 from algos.off_policy.replay import Replay
 from algos.on_policy.config import OnPolicyConfig
 from algos.on_policy.loop import Learner, Overlapped
-from algos.play import Keep, play
+from algos.play import Frames
 from algos.rewards import in_run, trains_its_critic
 from algos.tracking.folder import RunFolder
 from algos.tracking.progress import say
@@ -36,8 +37,12 @@ from algos.tracking.run import Run, checkpoint_path
 from algos.twin.targets import Targets
 from algos.validation import Scores, scored, validation_starts
 from real.env import RobotEnv
-from real.jobs.station import FREE, RobotJob, films, fitted, rounds, station, store_for
+from real.episode_log import EpisodeLog
+from real.jobs.corrections import ReplayCorrections, RobotCollector
+from real.jobs.recordings import films, in_order, store_for
+from real.jobs.station import FREE, RobotJob, fitted, roll_out, rounds, station
 from real.reel import live_critic
+from real.task import Phase
 from sims.env import Env, EnvConfig
 from vla.agents.adapted import Adapted
 from vla.backbones.compact import CompactConfig
@@ -48,7 +53,7 @@ from vla.critics.reward import RewardModel
 from vla.critics.takeovers import TakeoverReward
 from vla.data.episode import Episode
 from vla.data.start import Start
-from vla.data.store import EpisodeStore
+from vla.data.store import EpisodeStore, read_episode
 from vla.errors import HoneError, require_extra
 from vla.modular import ModularConfig
 from vla.policy import Policy
@@ -187,6 +192,15 @@ def _site(config: TrainRealConfig, run: Run) -> Iterator[train_sim.Site]:
             )
         yield site
         run.ledger.finished["site"] = site.env.timing() | site.validation_cost(run)
+        exams = {label: run.ledger.finished.get(label) for label in ("before", "after")}
+        site.env.news.tell(
+            result="; ".join(
+                f"{label} RL, success in {describe(exam['evaluation'])}"
+                for label, exam in exams.items()
+                if exam
+            ),
+            report=str(run.folder.path.absolute() / "report.html"),
+        )
 
 
 class _AtRobot(Workshop):
@@ -197,6 +211,7 @@ class _AtRobot(Workshop):
     @cached_property
     def env(self) -> RobotEnv:
         env = self._built.enter_context(station(self.config, _spec(self.config)))
+        env.news.tell(out=str(self._folder.absolute()))
         if path := self.config.starts.targets:
             env.targets = Targets(path, env.tasks)
         return env
@@ -222,14 +237,13 @@ class _AtRobot(Workshop):
 
     def evaluate(self, name: str) -> Evaluation:
         self._end_stage()
-        starts = held_out(self.env.tasks, self.config.evaluation.episodes, self.config.seed)
-        return self._exam(self._store(f"evaluation/{STAGES[name]}"), starts)
+        episodes = self._exam(self._store(f"evaluation/{STAGES[name]}"), self._test_starts())
+        return tally([own.task for own in episodes], [bool(own.success) for own in episodes])
 
     def validate(self, name: str) -> Scores:
         env, config, store = self.env, self.config, self._store(f"validation/{name}")
         starts = validation_starts(env.tasks, config.validation_episodes, config.seed)
-        self._exam(store, starts)
-        episodes = [store.read(number, ()) for number in range(len(starts))]
+        episodes = self._exam(store, starts)
         successes = [bool(episode.success) for episode in episodes]
         seconds = [len(episode) / env.spec.control_hz for episode in episodes]
         return scored(starts, successes, [*map(float, successes)], seconds)
@@ -237,40 +251,39 @@ class _AtRobot(Workshop):
     def validation_cost(self, run: Run) -> dict[str, float]:
         """For the summary. Episodes by which weights are chosen count among the robot minutes."""
         stores = [self._store(f"validation/{one.name}") for one in run.ledger.candidates]
-        lengths = [len(store.read(number, ())) for store in stores for number in range(len(store))]
+        files = [file for store in stores for file in (*store.files, *store.discarded)]
+        lengths, count = [len(read_episode(file)) for file in files], sum(map(len, stores))
         algo, account = self.config.algo, run.ledger.finished["rl"]
         if not isinstance(algo, OffPolicyConfig):
-            return {"validation_episodes": len(lengths)}
+            return {"validation_episodes": count}
         minutes = algo.robot_minutes(lengths, self.env.spec.control_hz)
         return {
-            "validation_episodes": len(lengths),
+            "validation_episodes": count,
             "validation_minutes": minutes,
             "robot_minutes": account["robot_minutes"] + minutes,
         }
 
     def film(self, label: str) -> list[dict[str, Any]]:
-        most = self.config.evaluation.videos
-        return list(
-            map(asdict, films(self._store(f"evaluation/{label}"), most, self._folder, label))
-        )
+        store = self._store(f"evaluation/{label}")
+        places = in_order(store, self._test_starts())[: self.config.evaluation.videos]
+        return list(map(asdict, films(store, places, self._folder, label)))
 
-    def _exam(self, store: EpisodeStore, starts: Sequence[Start]) -> Evaluation:
+    def _test_starts(self) -> list[Start]:
+        return held_out(self.env.tasks, self.config.evaluation.episodes, self.config.seed)
+
+    def _exam(self, store: EpisodeStore, starts: Sequence[Start]) -> list[Episode]:
+        """An episode for each of `starts`, with its success label, and without its frames."""
         env, config = self.env, self.config
         actor = paced_actor(self.policy, env, config.inference, explore=False)
         if config.unattended and not config.operator and len(store) < len(starts):
-            env.ask("an evaluation needs your verdicts; press Reset to begin")
+            env.pilot.ask("an evaluation needs your success labels; press Reset to begin")
         torch.set_num_threads(1)  # A batch of one gains nothing by more.
-        return rounds(
-            env,
-            "evaluation",
-            store,
-            lambda start: play(env, actor, [start], Keep(frames="all")),
-            starts.__getitem__,
-            len(starts),
-        )
+        log = EpisodeLog("evaluation", store, len(starts), needs_labels=True)
+        rounds(env, log, partial(roll_out, env, actor), starts.__getitem__)
+        return [store.read(place, ()) for place in in_order(store, starts)]
 
     def _store(self, name: str) -> EpisodeStore:
-        return store_for(self.config, self._folder / name, self.env)
+        return store_for(self.config.record, self._folder / name, self.env)
 
     def _with_own(self, mixture: Mixture) -> Mixture:
         """Such rollouts would cost robot time. The default learning rate is lower instead."""
@@ -295,9 +308,14 @@ class RobotStudio(_AtRobot, Studio):
 
     def _station(self, policy: Adapted, stack: ExitStack) -> tuple[Env, Practice]:
         env, config = self.env, self.config
-        phase = env.phase("practice" if config.helped else "on-policy", self._store("practice"))
-        stack.enter_context(phase)
-        return env, Practice(env, policy, self.reward, None, self._clock, config.inference)
+        phase: Phase = "practice" if config.helped else "on-policy"
+        log = EpisodeLog(phase, self._store("practice"), self.algo.episodes)
+        stack.enter_context(env.phase(log))
+        frames: Frames = "all" if self.reward.needs_frames else "none"
+        return env, Practice(env, policy, self.reward, None, self._clock, config.inference, frames)
+
+    def _corrections(self, replay: Replay) -> Corrections:
+        return ReplayCorrections(self.env, replay, self.reward)
 
     def _recorder(self, replay: Replay) -> Callable[[Episode], object]:
         return lambda episode: None
@@ -309,10 +327,12 @@ class RobotWorkshop(_AtRobot):
         config, policy, learner = self.config, self.policy, self.improver(0)
         self.reward.share(policy)
         frozen = {id(own): own for own in policy.parameters() if not own.requires_grad}
-        self._stage.enter_context(self.env.phase("on-policy", self._store("practice")))
+        needs_labels = not config.reward.ends_episodes  # Or one would be learned as a failure.
+        log = EpisodeLog("on-policy", self._store("practice"), None, needs_labels=needs_labels)
+        self._stage.enter_context(self.env.phase(log))
         self._stage.callback(sys.setswitchinterval, sys.getswitchinterval())
         sys.setswitchinterval(0.0005)  # Or each of the actor's calls could wait 5 ms for its turn.
-        collector = LocalCollector(
+        collector = RobotCollector(
             self.env,
             copy.deepcopy(policy, frozen),
             self.reward,

@@ -2,7 +2,8 @@
 
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from math import degrees
 from typing import Any
 
@@ -10,57 +11,80 @@ import cv2
 import numpy as np
 from sensor_msgs.msg import Joy
 from std_msgs.msg import String
-from std_srvs.srv import Trigger
 
+from real.console.guidance import guide, has_keys, pointless
+from real.console.keyboard import Keyboard, legend
 from real.console.server import serving
+from real.local import ask_safety, request
 from real.rig import Rig
 from real.robot import Robot
 from real.ros2.graph import Graph
 from real.ros2.link import Statuses
 from real.ros2.sensors import Sensors
-from real.teleop import REQUESTS, WORDS, Leader, Stick
+from real.teleop import WORDS, Leader, Stick
 
-_ANSWER = 1.0
 _WIDTH = 640
+_NO_JOB = "No run answers, so that press applies to nothing."
+_TURN, _WATCHED, _LAST_LOOK, _CORRECTION = 0.02, 2.0, 1.0, 5.0
+"""Seconds: between turns; for which a page counts as open; for it to fetch how the run has ended;
+and for the job to write a correction."""
 
 
 class RosDesk:
-    """It reads topics only when a page asks, so with none open it costs next to nothing."""
+    """It reads sensors only when a page asks, so with none open it costs next to nothing."""
 
     def __init__(self, graph: Graph) -> None:
-        self._rig, self._lock, device = graph.rig, threading.Lock(), graph.rig.teleop
+        self._rig, self._lock, device = graph.rig, threading.RLock(), graph.rig.teleop
         self._sensors, self._status = Sensors(graph, pictures=True, history=False), Statuses(graph)
         self._run = graph.inbox(String, self._rig.topic("run"), 1, latched=True)
         self._news: dict[str, Any] = {}
-        self._services = {
-            name: graph.node.create_client(Trigger, self._rig.topic(name))
-            for name in (*REQUESTS, *WORDS)
-        }
-        self._keys = device if isinstance(device, Stick) and device.source == "console" else None
+        self._keys = device if isinstance(device, Stick) and has_keys(device) else None
         self._joy = graph.outlet(Joy, self._keys.topic) if self._keys else None
+        self._legend = legend(self._rig.robot, self._keys) if self._keys else []
+        age = device.max_age if device else 0.0
+        self._keyboard = Keyboard(self._publish, lambda: self._reaches_job("pause", age / 3), age)
+        self._closed, self._looked_at, self._shown = False, -np.inf, self._news
+
+    def turn(self) -> None:
+        """The news is taken at once, since it is dropped when its job ends."""
+        with self._open():
+            self._news = self._run.latest() or self._news
+        self._keyboard.bridge(time.monotonic())
+
+    def close(self) -> None:
+        """After this, no thread of the server touches the node."""
+        deadline = time.monotonic() + _LAST_LOOK
+        while self._shown is not self._news and (now := time.monotonic()) < deadline:
+            if now - self._looked_at > _WATCHED:
+                break
+            time.sleep(_TURN)
+        with self._lock:
+            self._closed = True
 
     def state(self) -> dict[str, Any]:
         robot, device = self._rig.robot, self._rig.teleop
-        with self._lock:
+        with self._open():
             now, status = self._sensors.poll(), self._status()
-            self._news = self._run.latest() or self._news
+            self._looked_at, self._shown = now, (news := self._news)
             sensors = [
                 {"name": name, "trouble": feed.trouble(now), "age_ms": np.rint(1e3 * feed.age(now))}
                 for name, feed in self._sensors.feeds.items()
             ]
         return {
             "status": status and vars(status),
-            "run": self._news,
+            "run": news,
+            "guidance": vars(guide(status, news, device)),
             "sensors": sensors,
             "cameras": list(robot.eyes),
             "gaps": _advice(status.gaps, robot, device)
             if status and isinstance(device, Leader)
             else [],
-            "keys": bool(self._keys),
+            "keys": self._legend,
+            "device": bool(device),
         }
 
     def frame(self, camera: str) -> bytes | None:
-        with self._lock:
+        with self._open():
             self._sensors.poll()
             frame = self._sensors.feeds[camera].value if camera in self._rig.robot.eyes else None
         if frame is None:
@@ -70,19 +94,36 @@ class RosDesk:
         return cv2.imencode(".jpg", frame)[1].tobytes()
 
     def ask(self, request: str) -> str:
-        service, answered = self._services[request], threading.Event()
-        if service.service_is_ready():  # Or one that is restarted might hear an old request.
-            reply = service.call_async(Trigger.Request())
-            reply.add_done_callback(lambda _: answered.set())
-            if answered.wait(_ANSWER):
-                return str(reply.result().message)
-            service.remove_pending_request(reply)
-        return "The safety node does not answer. If the robot moves, use its own stop."
+        with self._open():
+            status = self._status()
+        if refusal := ask_safety(self._rig, request):
+            return refusal
+        if request in WORDS:
+            return "" if self._reaches_job("ping", 1) else _NO_JOB
+        return pointless(request, status) if status else ""
 
-    def keys(self, stick: Sequence[float], down: set[str]) -> None:
+    def correct(self, number: int, label: str) -> str:
+        answer = request(self._rig, "job", {"request": label, "number": number}, _CORRECTION)
+        return str(answer["refusal"]) if answer else _NO_JOB
+
+    def keys(self, window: str, stick: Sequence[float], down: set[str], claim: bool) -> bool:
+        return self._keyboard.press(window, stick, down, time.monotonic(), claim=claim)
+
+    def _publish(self, stick: Sequence[float], down: set[str]) -> None:
         if self._keys and self._joy:
             buttons = self._keys.write(np.zeros(0), down & self._keys.buttons.keys())[1]
-            self._joy.publish(Joy(axes=[float(push) for push in stick], buttons=buttons))
+            with self._open():
+                self._joy.publish(Joy(axes=[float(push) for push in stick], buttons=buttons))
+
+    def _reaches_job(self, asked: str, seconds: float) -> bool:
+        return request(self._rig, "job", {"request": asked}, seconds) is not None
+
+    @contextmanager
+    def _open(self) -> Iterator[None]:
+        with self._lock:
+            if self._closed:
+                raise ConnectionAbortedError
+            yield
 
 
 def _advice(gaps: list[float], robot: Robot, leader: Leader) -> list[dict[str, Any]]:
@@ -106,8 +147,11 @@ def _advice(gaps: list[float], robot: Robot, leader: Leader) -> list[dict[str, A
 
 
 def run(rig: Rig, token: str, stopping: Callable[[], bool]) -> None:
-    with Graph("console", rig) as graph, serving(RosDesk(graph), rig.console.port, token) as link:
-        print(f"console: {link}", flush=True)
-        while not stopping():
-            graph.spin(0.1)
-            time.sleep(0.001)  # For the server's threads, when /clock comes fast.
+    with Graph("console", rig) as graph:
+        desk = RosDesk(graph)
+        with serving(desk, rig.console.port, token) as link, closing(desk):
+            print(f"console: {link}", flush=True)
+            while not stopping():
+                graph.spin(_TURN)
+                desk.turn()
+                time.sleep(0.001)  # For the server's threads, when /clock comes fast.

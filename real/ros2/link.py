@@ -1,5 +1,6 @@
 """The actor's node."""
 
+import threading
 import time
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
@@ -9,6 +10,7 @@ from typing import Any
 from sensor_msgs.msg import JointState
 from std_msgs.msg import String
 
+from real.local import ask_safety
 from real.rig import Rig
 from real.ros2.graph import Graph, as_json, stamped
 from real.ros2.sensors import Sensors
@@ -19,19 +21,22 @@ from vla.data.start import Start
 
 _SILENCE = 0.3
 """Seconds with no status, after which the safety node is taken for dead."""
+_LAST_NEWS = 0.4
+"""Seconds for the console to take it. What a closed node has sent may be dropped unread."""
 
 
 class Statuses:
     def __init__(self, graph: Graph) -> None:
         self._inbox = graph.inbox(String, graph.rig.topic("status"), 1, reliable=True)
         self._last: Status | None = None
-        self._heard = -inf
+        self._heard, self._lock = -inf, threading.Lock()
 
     def __call__(self) -> Status | None:
-        if news := self._inbox.latest():
-            with suppress(TypeError):
-                self._last, self._heard = Status(**news), time.monotonic()
-        return self._last if time.monotonic() - self._heard < _SILENCE else None
+        with self._lock:
+            if news := self._inbox.latest():
+                with suppress(TypeError):
+                    self._last, self._heard = Status(**news), time.monotonic()
+            return self._last if time.monotonic() - self._heard < _SILENCE else None
 
 
 class RosLink:
@@ -69,5 +74,10 @@ class RosLink:
     def tell(self, news: Mapping[str, Any]) -> None:
         self._news.publish(as_json(news))
 
+    def ask(self, request: str) -> None:
+        ask_safety(self._graph.rig, request)
+
     def close(self) -> None:
+        if self._graph.rig.console.enabled:
+            time.sleep(_LAST_NEWS)
         self._graph.close()

@@ -95,7 +95,7 @@ def test_robot_minutes_count_steps_and_resets_and_end_the_run(call, tmp_path):
     *_, last = summary["validation"]["checkpoints"].values()
     assert rl(tmp_path / "run")[-1]["held_out"] == last["held_out"]
     page = (tmp_path / "run" / "report.html").read_text()
-    assert page.count("<figcaption>Share of steps taken over") == 2
+    assert page.count("<figcaption>Interventions, as a share of steps") == 2
     assert page.count(">robot minutes</text>") == 3
 
 

@@ -1,73 +1,28 @@
-"""The jobs on a robot, with a guard and an arm in this process in place of ROS."""
+"""The jobs on a robot, in this process."""
 
 import re
-from contextlib import contextmanager
 from dataclasses import replace
 
-import numpy as np
 import pytest
 
 from algos.critics.watch import agreement, fooled
 from algos.off_policy.replay import Replay
-from real.env import RobotEnv
-from real.jobs import operate, station, train_real
-from real.pilot import Beat
-from real.safety import Guard
+from real.jobs import operate
 from tests.commands import metrics
-from tests.real.rigs import Cell, untrained
+from tests.real import operators
+from tests.real.rigs import untrained
 from vla.data.store import EpisodeStore
 
-ROBOT = ("robot=sim", "teleop=null", "task.seconds=0.8", "task.verdict_seconds=0")
+ROBOT = (*operators.ROBOT, "teleop=null", "task.seconds=0.8", "task.verdict_seconds=0")
 TRAIN = ("train-real", *ROBOT, "out=run", "cluster.threads=1", "evaluation.episodes=1")
 TRAIN += ("evaluation.videos=0",)
 HASTY = ("reward=classifier", "reward.critic._target_=tests.real.rigs.Hasty")
 
 
-class Absent:
-    """The pilot and the link of a cell at which nobody says a word."""
-
-    def __init__(self, job, body):
-        self.cell, self.body, self.env = Cell(job.robot), body, None
-        del self.cell.feeds["teleop"]
-        self.cell.guard = Guard(job.robot, job.teleop, self.cell.feeds)
-        self.cell.silent.add("teleop")
-        self.cell.tick()
-        self.cell.arm().tick()
-
-    def sense(self):
-        cell = self.cell
-        at = cell.space.target(cell.at)
-        frames = {
-            c.name: np.zeros((c.height, c.width, 3), np.uint8) for c in self.body.spec.cameras
-        }
-        joints = np.zeros(len(cell.robot.joints.names)) if cell.robot.joints else None
-        return frames | {"pose": at, "joints": joints, "gripper": 1.0, "wrench": cell.wrench}
-
-    def reset(self, start, by_hand):
-        return self.cell.tick(), self.sense()
-
-    def step(self, action):
-        if self.env.critic and self.env.critic._asked:  # As if a step took its time.
-            self.env.critic._asked.result()
-        return Beat(self.cell.step(action), self.sense(), 0.0)
-
-    def hear(self, *_):
-        return None
-
-    ask = tell = close = hear
-
-
 @pytest.fixture(autouse=True)
 def _in_process(monkeypatch):
-    @contextmanager
-    def here(job, like):
-        nobody = Absent(job, body := station.fitted(job, like))
-        with RobotEnv(body, nobody, nobody, job.rules()) as nobody.env:
-            yield nobody.env
-
-    monkeypatch.setattr(station.RobotJob, "plan", lambda job: [])
-    for job in (operate, train_real):
-        monkeypatch.setattr(job, "station", here)
+    link = operators.FakeLink().install(monkeypatch)
+    link.script = link.fail_what_needs_a_label
 
 
 @pytest.fixture
@@ -109,7 +64,7 @@ def test_an_episode_that_nobody_judged_is_no_false_alarm(call, base, tmp_path, a
     assert call(*TRAIN, base, *HASTY, *algo, "unattended=60").summary
     row = metrics(tmp_path / "run")[-1]
     assert not {"critic_false_alarms", "critic_agreement"} & row.keys()
-    assert (row["unjudged"], row["critic_score"], row["success"]) == (1, 1, 0)
+    assert (row["unjudged"], row["critic_score"], "success" in row) == (1, 1, False)
     if "algo=residual" in algo:
         entries = Replay(tmp_path / "run" / "replay").entries
         assert [(own.success, own.start.trial) for own in entries] == [(None, 0)] * 2

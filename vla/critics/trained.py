@@ -16,7 +16,7 @@ from vla.critics import checkpoint
 from vla.critics.critic import Assessment, Clip, Critic, CriticConfig
 from vla.critics.network import Network, progress
 from vla.critics.verdicts import verdicts
-from vla.data.formats.opening import open_dataset
+from vla.data.formats.for_policy import open_for_policy
 from vla.errors import HoneError, suggest
 from vla.memory import device_named
 from vla.policy import Policy, Tensors
@@ -141,7 +141,7 @@ def _fitted(clip: Clip, camera: Camera) -> Sequence[NDArray[np.uint8]]:
 
 
 def _references(src: str) -> list[Clip]:
-    with open_dataset(src) as dataset:
+    with open_for_policy(src) as dataset:
         won: dict[str, int] = {}
         unjudged: dict[str, int] = {}
         known = verdicts(dataset.episodes(frames=False))

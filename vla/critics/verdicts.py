@@ -10,6 +10,12 @@ def is_policys(episode: Episode) -> bool:
     return bool((episode.sources == Source.POLICY).any())
 
 
+def awaits_label(episode: Episode) -> bool:
+    """Whether an operator's episode was cut short and never labelled. It may well have failed."""
+    cut = episode.success is None and episode.ending == "truncated"
+    return cut and bool((episode.sources == Source.OPERATOR).any())
+
+
 def verdicts(episodes: Iterable[tuple[int, Episode]]) -> dict[int, bool | None]:
     """By number: each one's own verdict, True for a demonstration that has none, or else None.
 

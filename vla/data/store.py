@@ -5,11 +5,11 @@ Frames are PNG, so that nothing is lost, or else a video for each camera.
 """
 
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import cv2
 import numpy as np
@@ -17,19 +17,31 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save as serialize
 
-from vla.config import build, default, dump
+from vla.config import Positive, build, default, dump
 from vla.data import video
 from vla.data.dataset import Frames, gathered, untrusted_json
 from vla.data.episode import Changes, Ending, Episode
 from vla.data.lfs import refuse_pointer
 from vla.data.start import Start
 from vla.errors import HoneError
-from vla.files import PARTIAL, check_format, read_bytes, to_json, user_path, write_bytes, write_json
+from vla.files import (
+    PARTIAL,
+    cannot_write,
+    check_format,
+    read_bytes,
+    to_json,
+    user_path,
+    write_bytes,
+    write_json,
+)
 from vla.spec import Camera, Spec
 
 FORMAT, VERSION = "hone-episodes", 2
 """Version 2 adds video. A store without is marked 1, so that older releases can read it."""
-INDEX = "dataset.json"
+INDEX, DISCARDED = "dataset.json", "discarded"
+Arrays = Mapping[str, NDArray[Any]]
+Sizes = dict[str, tuple[Annotated[int, Positive], Annotated[int, Positive]]]
+_AREA = cv2.INTER_AREA
 _BLOCK = 32
 """PNG frames that are fetched at once."""
 _COLUMNS = {
@@ -58,6 +70,8 @@ class _Header:
     video: video.Encoding | None
     episodes: int | None
     """How many it should have, if that was counted as they were written."""
+    policy_sizes: Sizes | None
+    """Of a robot's recording: by camera, the height and width that a policy was given."""
 
 
 class EpisodeStore:
@@ -74,16 +88,18 @@ class EpisodeStore:
         except ValueError as error:
             raise HoneError(f"{index} is damaged: {error}. Restore it from a copy.") from error
         self.spec = build(Spec, header.get("spec"), f"{index}: spec")
-        own = build(_Header, {key: header.get(key) for key in ("video", "episodes")}, str(index))
+        own = build(_Header, {key: header.get(key) for key in _Header.__annotations__}, str(index))
+        self.policy_sizes = own.policy_sizes or {}
         self._header, self.encoding, self.expected = header, own.video, own.episodes
-        self._files = sorted(
-            (f for f in (self.folder / "episodes").glob("*.safetensors") if f.stem.isdecimal()),
-            key=lambda file: int(file.stem),
-        )
+        self._files = _numbered(self.folder / "episodes")
 
     @classmethod
     def create(
-        cls, folder: str | os.PathLike[str], spec: Spec, encoding: video.Encoding | None = None
+        cls,
+        folder: str | os.PathLike[str],
+        spec: Spec,
+        encoding: video.Encoding | None = None,
+        policy_sizes: Sizes | None = None,
     ) -> Self:
         """A new store, or the one that is there, with its own encoding, if it has the same Spec."""
         index = user_path(folder) / INDEX
@@ -93,7 +109,8 @@ class EpisodeStore:
                 if not field["names"]:
                     del field["names"]
             more = {"version": VERSION, "video": dump(encoding, video.Encoding)} if encoding else {}
-            write_json(index, header | more)
+            sizes = {"policy_sizes": policy_sizes} if policy_sizes else {}
+            write_json(index, header | more | sizes)
         store = cls(folder)
         store.spec.require(spec, user=f"the episodes in {folder}", source="the new episodes")
         return store
@@ -111,6 +128,16 @@ class EpisodeStore:
     @property
     def files(self) -> tuple[Path, ...]:
         return tuple(self._files)
+
+    @property
+    def numbers(self) -> list[int]:
+        """The episodes' file names."""
+        return [int(file.stem) for file in self._files]
+
+    @property
+    def discarded(self) -> list[Path]:
+        """The files that have been set aside. They are no part of the dataset."""
+        return _numbered(self.folder / DISCARDED)
 
     def __len__(self) -> int:
         return len(self._files)
@@ -133,7 +160,7 @@ class EpisodeStore:
         """The episode without its `frames`, and those of `cameras` one at a time."""
         file, wanted = self._files[index], self._cameras(cameras)
         with _blamed(file):
-            episode = _read(file)
+            episode = read_episode(file)
             episode.check(replace(self.spec, cameras=()))
         return episode, _frames(file, [c.name for c in wanted if len(episode.frame_steps)])
 
@@ -147,6 +174,34 @@ class EpisodeStore:
     def append(self, episode: Episode) -> None:
         self._files.append(self.put(self.next_number, episode))
         self.expect(max(self.expected or 0, len(self)))
+
+    def insert(self, number: int, episode: Episode, encoded: Arrays, *, kept: bool) -> None:
+        """Add one whose frames are `encoded` already, as `png_arrays` or `video_arrays` do it."""
+        self._write(self._file(number, kept=kept), episode, encoded)
+        if kept:
+            self._admit(number)
+
+    def relabel(self, number: int, success: bool) -> None:
+        """Give an episode, discarded or not, a true end with that success label, and keep it.
+
+        The label is its only reward.
+        """
+        file = self._file(number, kept=number in self.numbers)
+        with _blamed(file):
+            episode = read_episode(file)
+            with safe_open(file, "np") as stored:
+                encoded = {n: stored.get_tensor(n) for n in filter(_is_frames, stored.keys())}
+        self._write(file, labelled(episode, success), encoded)
+        if file.parent.name == DISCARDED:
+            _move(file, self._file(number, kept=True))
+            self._admit(number)
+
+    def discard(self, number: int) -> None:
+        """Set it aside. The count falls first, so that a kill never leaves a file missing."""
+        file = self._file(number, kept=True)
+        self.expect(max(self.expected or 0, len(self)) - 1)
+        _move(file, self._file(number, kept=False))
+        self._files = [own for own in self._files if own != file]
 
     def expect(self, count: int) -> None:
         """Record how many episodes it has, so that the loss of a file is noticed."""
@@ -162,25 +217,31 @@ class EpisodeStore:
 
     def put(self, number: int, episode: Episode) -> Path:
         """Write it under that number, as many processes may. A store sees it once reopened."""
+        self._check(episode, self.spec)
+        encoded: dict[str, NDArray[Any]] = {}
+        for camera, frames in episode.frames.items():
+            if self.encoding and len(frames):
+                film = video.encode(frames, self.spec.control_hz, self.encoding)
+                encoded |= video_arrays(camera, film)
+            elif len(frames):
+                encoded |= png_arrays(camera, [png(frame) for frame in frames])
+        self._write(file := self._file(number, kept=True), episode, encoded)
+        return file
+
+    def _check(self, episode: Episode, spec: Spec) -> None:
         try:
-            episode.check(self.spec)
+            episode.check(spec)
         except HoneError as error:
             raise HoneError(f"Cannot store the episode in {self.folder}: {error}.") from error
+
+    def _write(self, file: Path, episode: Episode, encoded: Arrays) -> None:
+        self._check(episode, replace(self.spec, cameras=()))
         arrays: dict[str, NDArray[Any]] = {
             name: np.ascontiguousarray(column, dtype)
             for name, dtype in _COLUMNS.items()
             if (column := getattr(episode, name)) is not None
         }
         arrays |= {f"extras/{k}": np.ascontiguousarray(v) for k, v in episode.extras.items()}
-        for camera, frames in episode.frames.items():
-            if self.encoding and len(frames):
-                film = video.encode(frames, self.spec.control_hz, self.encoding)
-                arrays[f"mp4/{camera}"] = np.frombuffer(film, np.uint8)
-            elif pictures := [
-                cv2.imencode(".png", frame[..., ::-1])[1].ravel() for frame in frames
-            ]:
-                arrays[f"png/{camera}"] = np.concatenate(pictures)
-                arrays[f"png_ends/{camera}"] = np.cumsum([len(picture) for picture in pictures])
         facts = dump(_Facts(**{k: getattr(episode, k) for k in _Facts.__annotations__}), _Facts)
         # Older releases refuse these keys, so they are written only where they are set.
         for rare in ("snapshot", "official", "run_on") if episode.start else ():
@@ -188,9 +249,14 @@ class EpisodeStore:
                 del facts["start"][rare]
         if not episode.instruction_changes:
             del facts["instruction_changes"]
-        file = self.folder / "episodes" / f"{number:06}.safetensors"
-        write_bytes(file, serialize(arrays, {"hone": to_json(facts)}))
-        return file
+        write_bytes(file, serialize({**arrays, **encoded}, {"hone": to_json(facts)}))
+
+    def _file(self, number: int, *, kept: bool) -> Path:
+        return self.folder / ("episodes" if kept else DISCARDED) / f"{number:06}.safetensors"
+
+    def _admit(self, number: int) -> None:
+        self._files = sorted([*self._files, self._file(number, kept=True)], key=_number)
+        self.expect(max((self.expected or 0) + 1, len(self)))
 
     def _cameras(self, names: Collection[str] | None) -> list[Camera]:
         return [camera for camera in self.spec.cameras if names is None or camera.name in names]
@@ -213,11 +279,60 @@ def _blamed(file: Path) -> Iterator[None]:
         ) from error
 
 
-def _read(file: Path) -> Episode:
+def labelled(episode: Episode, success: bool) -> Episode:
+    """With a true end, and 1 for a success as its only reward."""
+    rewards = np.zeros(len(episode), np.float32)
+    rewards[-1] = success
+    return replace(episode, success=success, ending="terminated", rewards=rewards)
+
+
+def resized(frames: Mapping[str, video.Frame], cameras: Iterable[Camera]) -> dict[str, video.Frame]:
+    """One frame of each of `cameras`, at its size."""
+    return {
+        c.name: np.asarray(cv2.resize(frames[c.name], (c.width, c.height), None, 0, 0, _AREA))
+        for c in cameras
+    }
+
+
+def png(frame: video.Frame) -> NDArray[np.uint8]:
+    return cv2.imencode(".png", frame[..., ::-1])[1].ravel()
+
+
+def png_arrays(camera: str, images: Sequence[NDArray[np.uint8]]) -> dict[str, NDArray[Any]]:
+    ends = np.cumsum([len(image) for image in images])
+    return {f"png/{camera}": np.concatenate(images), f"png_ends/{camera}": ends}
+
+
+def video_arrays(camera: str, film: bytes) -> dict[str, NDArray[Any]]:
+    return {f"mp4/{camera}": np.frombuffer(film, np.uint8)}
+
+
+def _number(file: Path) -> int:
+    return int(file.stem)
+
+
+def _numbered(folder: Path) -> list[Path]:
+    return sorted((f for f in folder.glob("*.safetensors") if f.stem.isdecimal()), key=_number)
+
+
+def _move(file: Path, to: Path) -> None:
+    try:
+        to.parent.mkdir(exist_ok=True)
+        file.rename(to)
+    except OSError as error:
+        raise cannot_write(to, error) from error
+
+
+def _is_frames(name: str) -> bool:
+    return name.startswith(("png", "mp4/"))
+
+
+def read_episode(file: Path) -> Episode:
+    """Without its frames."""
     with safe_open(file, "np") as stored:
         facts = build(_Facts, untrusted_json((stored.metadata() or {})["hone"]))
         names = stored.keys()
-        arrays = {n: stored.get_tensor(n) for n in names if not n.startswith(("png", "mp4/"))}
+        arrays = {n: stored.get_tensor(n) for n in names if not _is_frames(n)}
     columns = {
         name: arrays[name].astype(dtype)
         for name, dtype in _COLUMNS.items()

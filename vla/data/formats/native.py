@@ -9,7 +9,7 @@ from vla.data.dataset import MAX_EPISODES, Dataset, Frames, MissingFramesError, 
 from vla.data.episode import Episode
 from vla.data.reading import Reading
 from vla.data.selection import SPLITS
-from vla.data.store import INDEX, EpisodeStore
+from vla.data.store import INDEX, EpisodeStore, resized
 from vla.errors import HoneError
 from vla.files import read_json
 from vla.spec import Camera
@@ -32,12 +32,26 @@ class NativeDataset(Dataset):
         self._cameras = chosen_cameras({name: name for name in own}, reading)
         cameras = (replace(own[stored], name=name) for name, stored in self._cameras.items())
         self.layout = replace(spec, cameras=tuple(cameras))
+        self._resizes = False
         self._notice_missing()
         if (file := path / SPLITS).is_file():
             held = set(build(dict[str, list[str]], read_json(file), str(file)).get("valid", ()))
             self.splits["valid"] = [
                 n for n, own in enumerate(self._store.files) if own.name in held
             ]
+
+    def resize_for(self, cameras: Sequence[Camera]) -> None:
+        """Read a robot's recording at the sizes of `cameras`, or else at its own `policy_sizes`."""
+        if self.reading.image_size or not (usual := self._store.policy_sizes):
+            return
+        sizes = {name: usual[stored] for name, stored in self._cameras.items() if stored in usual}
+        sizes |= {camera.name: (camera.height, camera.width) for camera in cameras}
+        own = (
+            Camera(c.name, *sizes[c.name]) if c.name in sizes else c for c in self.layout.cameras
+        )
+        self.layout, self._resizes = replace(self.layout, cameras=tuple(own)), True
+        for cached in ("spec", "_provisional"):
+            vars(self).pop(cached, None)
 
     def _notice_missing(self) -> None:
         store, numbers = self._store, {int(file.stem) for file in self._store.files}
@@ -63,4 +77,5 @@ class NativeDataset(Dataset):
         episode, coming = self._store.stream(number, names.values())
         if cameras and not len(episode.frame_steps):
             raise MissingFramesError("it was recorded with no frames")
-        return episode, ({name: own[stored] for name, stored in names.items()} for own in coming)
+        named = ({name: own[stored] for name, stored in names.items()} for own in coming)
+        return episode, (resized(own, cameras) for own in named) if self._resizes else named

@@ -1,0 +1,118 @@
+"""The jobs on a robot in this process: a still arm, a clock that a test drives, and a script of
+presses in place of a person."""
+
+from collections import Counter
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+import numpy as np
+
+from real import env, homing, pilot, presses
+from real.jobs import operate, requests, station, train_real
+from real.safety import Status
+from real.task import AWAITED
+
+ROBOT = ("robot=sim", "robot.reset.jitter=0")
+_PATIENCE = 1000
+
+
+class FakeLink:
+    """Its `script` is a generator function. It yields seconds, or a test of the news, to wait."""
+
+    def __init__(self):
+        self.now, self.news, self.told, self.notices = 0.0, {}, [], []
+        self.said, self.stops, self.upsets, self.claimed = Counter(), 0, 0, False
+        self.script, self.size = lambda link: iter(()), (64, 64)
+        self.acted = []
+
+    def install(self, monkeypatch):
+        @contextmanager
+        def here(job, like):
+            body = station.fitted(job, like)
+            self._robot, self._step, self._action = job.robot, "", []
+            self._turns, self._until, self._limit = self.script(self), 0.0, self.now + _PATIENCE
+            driver = pilot.Pilot(job.rig, body, self, job.unattended, lambda: None)
+            with env.RobotEnv(body, self, driver, job.rules()) as self.env:
+                yield self.env
+            endless = self.script == self.fail_what_needs_a_label
+            assert self._until == np.inf or endless, "The run ended before its script did."
+
+        clock = SimpleNamespace(monotonic=self.time, sleep=self.sleep)
+        for module in (env, homing, pilot, presses):
+            monkeypatch.setattr(module, "time", clock)
+        monkeypatch.setattr(station.RobotJob, "plan", lambda job: [])
+        for job in (operate, train_real):
+            monkeypatch.setattr(job, "station", here)
+        return self
+
+    def time(self):
+        return self.now
+
+    def sleep(self, seconds):
+        self.now += seconds
+        assert self.now < self._limit, f"It has stalled: {self.news['doing']}"
+        if self.env.critic and self.env.critic._asked:  # As if a step took its time.
+            self.env.critic._asked.result()
+        while self._until(self.news) if callable(self._until) else self.now >= self._until:
+            self._until = np.inf  # If it raises.
+            wait = next(self._turns, np.inf)
+            self._until = wait if callable(wait) else self.now + wait
+
+    def status(self):
+        control = "operator" if self.claimed else "policy"
+        counts = {"said": dict(self.said), "stops": self.stops, "upsets": self.upsets}
+        step = {"step": self._step, "executed": self._action, "taken_over": self.claimed}
+        return Status(guard="a", state="armed", control=control, **counts, **step)
+
+    def sense(self):
+        """Each frame is black on its left half, and white on its right."""
+        frame = np.zeros((*self.size, 3), np.uint8)
+        frame[:, self.size[1] // 2 :] = 255
+        arm = {"pose": np.array(self._robot.home), "joints": np.zeros(7), "gripper": 1.0}
+        return arm | dict.fromkeys(self._robot.eyes, frame)
+
+    def act(self, name, action):
+        self._step, self._action = name, list(action)
+        self.acted.append(self.now)
+
+    def lay_out(self, name, start):
+        return True
+
+    def tell(self, news):
+        if (notice := news.get("notice")) != self.news.get("notice") and notice:
+            self.notices.append(notice["text"])
+        self.news = news
+        self.told.append(news)
+
+    def ask(self, request):
+        self.claimed = request == "take_over"
+
+    def close(self):
+        pass
+
+    def press(self, word):
+        self.said[word] += 1
+
+    def correct(self, episode, label):
+        """As from the page's list, which counts from 1."""
+        requests.answer(self.env, {"request": label, "number": episode - 1})
+
+    def begun(self):
+        yield lambda news: news["doing"] in ("", AWAITED)
+        if self.news["doing"]:
+            self.ask("take_over")
+            yield lambda news: news["doing"] == ""
+
+    def episode(self, word, seconds=1.5):
+        yield from self.begun()
+        yield seconds
+        self.press(word)
+        yield lambda news: news["doing"] != ""
+
+    def fail_what_needs_a_label(self, _):
+        while True:
+            yield 0.1
+            if "needs a label" in self.news["doing"]:
+                self.press("failure")
+            elif "press Reset" in self.news["doing"]:
+                self.press("reset")

@@ -1,0 +1,67 @@
+"""A robot's recordings have its cameras' own frames, and policies get their own size."""
+
+import json
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from real import frames
+from tests.real.operators import ROBOT, FakeLink
+from vla import checkpoint
+from vla.data.formats.for_policy import open_for_policy
+from vla.data.store import EpisodeStore
+from vla.spec import Camera
+
+COLLECT = ("collect", *ROBOT, "out=shown", "robot.cameras.front.size=[32,48]")
+
+
+@pytest.fixture
+def link(monkeypatch):
+    link = FakeLink().install(monkeypatch)
+    link.script, link.size = lambda link: link.episode("success"), (120, 160)
+    return link
+
+
+def test_a_recording_trains_a_policy_that_fits_the_robot(call, link):
+    assert call(*COLLECT, "episodes=1").summary
+    store = EpisodeStore("shown")
+    assert (store[0].frames["front"].shape[1:], store.encoding.codec) == ((120, 160, 3), "h264")
+    seen = link.env.observe().images["front"][0].numpy()
+    with open_for_policy("shown") as dataset:
+        assert np.abs(dataset.read(0).frames["front"][-1] - seen.astype(int)).max() <= 3
+    with open_for_policy("shown", None, [Camera("front", 20, 24)]) as dataset:
+        assert dataset.read(0).frames["front"].shape[1:] == (20, 24, 3)
+    taught = ("policy=plain", "imitation.steps=2", "cluster.threads=1")
+    assert call("train-offline", "src=shown", "out=run", *taught).summary
+    assert checkpoint.read("run").spec.cameras == (Camera("front", 32, 48), Camera("wrist", 64, 64))
+    assert call("evaluate", *ROBOT, "checkpoint=run", "out=seen", "episodes=1").summary["success"]
+    assert EpisodeStore("seen").spec.cameras == store.spec.cameras
+
+
+def test_a_recording_at_the_policys_size_goes_on_at_that_size(call, link):
+    link.size = 64, 64
+    assert call("collect", *ROBOT, "out=shown", "episodes=1", "record=lossless").summary
+    header = json.loads((index := Path("shown/dataset.json")).read_text())
+    del header["policy_sizes"]
+    index.write_text(json.dumps(header))
+    link.size = 120, 160
+    assert "frames are resized" in call("collect", *ROBOT, "out=shown", "episodes=2").err
+    first, second = EpisodeStore("shown")
+    np.testing.assert_array_equal(first.frames["front"][0], second.frames["front"][0])
+
+
+def test_raw_frames_wait_for_the_encoder_only_up_to_a_limit(env, monkeypatch):
+    free, added = threading.Event(), []
+    monkeypatch.setattr(frames, "png", lambda frame: free.wait() and np.ones(1, np.uint8))
+    sensed = {c.name: np.zeros((c.height, c.width, 3), np.uint8) for c in env.spec.cameras}
+    monkeypatch.setattr(frames, "_BACKLOG_BYTES", 4 * sum(own.nbytes for own in sensed.values()))
+    encoder = frames.FrameEncoder(env.spec, None)
+    steps = threading.Thread(target=lambda: added.extend(encoder.add(sensed) for _ in range(20)))
+    steps.start()
+    steps.join(0.3)
+    waiting = len(added)
+    free.set()
+    steps.join()
+    assert (waiting, len(encoder.finish()["png_ends/front"])) == (5, 20)
