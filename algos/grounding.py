@@ -3,6 +3,9 @@
 The simulator's poses are labels for this step alone. The policy acts on pixels.
 """
 
+import random
+import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Literal
@@ -18,13 +21,14 @@ from sims.env import Env, HasScenes, TaskInfo
 from vla.backbones.backbone import BackboneConfig
 from vla.backbones.compact import CompactConfig
 from vla.backbones.general import GeneralConfig
-from vla.config import NonNegative, Positive
+from vla.config import Fraction, NonNegative, Positive
 from vla.data.episode import Episode
 from vla.errors import HoneError
 from vla.observation import LabelledScenes
 from vla.policy import Grounder, StateEstimator, join
 
 _BUDGETS = {"soap": FitConfig(1000, 24, 8e-3), "adam": FitConfig(2000, 48, 5e-3)}
+_WORD = re.compile(r"\w{3,}")
 _ESTIMATION = FitConfig(3000, 64, 4e-3)
 
 
@@ -41,6 +45,9 @@ class GroundingConfig:
     """Scenes to render: stills or, for the general policy, frames of rollouts."""
     queries: Annotated[int, Positive] = 6
     """Instructions asked of every scene in a batch, each in a wording drawn at random."""
+    substitution: Annotated[float, Fraction] = 0.0
+    """Augments the compact policy's instructions: each paraphrase gets a copy in which this share
+    of its inessential words is random. It then copes with nouns and verbs that it has not seen."""
     optimizer: Literal["soap", "adam"] | None = None
     """By default SOAP for the compact and the general policy, and Adam for any other."""
 
@@ -66,6 +73,8 @@ def grounding_learner(
     """On scenes that are rendered now. `grounder` must be `thawed` for as long as it learns."""
     scenes = render_scenes(env, config.scenes, seed)
     objective = Grounding(grounder, scenes, env.tasks, config.queries)
+    if config.substitution:
+        objective.augment(config.substitution, random.Random(seed))
     return SupervisedLearner(objective, config.fit, seed, soap=config.optimizer == "soap")
 
 
@@ -106,6 +115,19 @@ def render_scenes(env: Env, count: int, seed: int) -> LabelledScenes:
     )
 
 
+def substituted(
+    paraphrases: Sequence[str], vocabulary: Sequence[str], share: float, rng: random.Random
+) -> list[str]:
+    """A word that nearly every paraphrase has, such as a colour, is what the task is known by."""
+    counts = Counter(word for text in paraphrases for word in set(_WORD.findall(text)))
+
+    def replacement(word: re.Match[str]) -> str:
+        inessential = counts[word[0]] < 0.9 * len(paraphrases)
+        return rng.choice(vocabulary) if inessential and rng.random() < share else word[0]
+
+    return [_WORD.sub(replacement, text) for text in paraphrases]
+
+
 class Grounding(Objective):
     def __init__(
         self, grounder: Grounder, scenes: LabelledScenes, tasks: Sequence[TaskInfo], queries: int
@@ -114,6 +136,13 @@ class Grounding(Objective):
         self.grounder, self._scenes, self._queries = grounder, grounder.prepare(scenes), queries
         self._wordings = [task.wordings() for task in tasks]
         grounder.fit_statistics(self._scenes)
+
+    def augment(self, share: float, rng: random.Random) -> None:
+        if not (vocabulary := self.grounder.vocabulary()):
+            raise HoneError("grounding.substitution is for policy=compact. Leave it out.")
+        self._wordings = [
+            [*own, *substituted(own, vocabulary, share, rng)] for own in self._wordings
+        ]
 
     def draw(self, size: int) -> tuple[LabelledScenes, list[str]]:
         count = len(self._wordings)

@@ -49,6 +49,10 @@ class Grounder(nn.Module, ABC):
         """Run whatever is frozen, once. The other methods are given the result."""
         return scenes
 
+    def vocabulary(self) -> Sequence[str]:
+        """The whole words that its text encoder knows, if it can list them."""
+        return ()
+
     @abstractmethod
     def fit_statistics(self, scenes: LabelledScenes) -> None: ...
 

@@ -9,6 +9,7 @@ grounding:
   steps: 3000
   scenes: 16000
   queries: 10
+  substitution: 0.3
 imitation:
   demos_per_task: 5  # With two, pushing hardly ever succeeds, and RL has nothing to go on.
 starts:

@@ -49,7 +49,9 @@ class CompactBackbone(Backbone):
         reader = Reader(words, width, config.things, len(spec.cameras), channels, config.skills)
         stems = (PixelStem(camera, channels) for camera in spec.cameras)
         eyes = [Eye(stem, stem.cells, channels) for stem in stems]
-        self.locator = Locator(spec, reader, eyes, turns=config.turns).requires_grad_(False).eval()
+        vocabulary = partial(_vocabulary, config.text_model)
+        locator = Locator(spec, reader, eyes, turns=config.turns, vocabulary=vocabulary)
+        self.locator = locator.requires_grad_(False).eval()
         self.width, self._text_model = self._gaps.width, config.text_model
 
     def encode(self, observation: Observation) -> Tensors:
@@ -72,6 +74,10 @@ class CompactBackbone(Backbone):
 
     def grounder(self) -> Grounder:
         return self.locator
+
+
+def _vocabulary(model: str) -> list[str]:
+    return sentence_encoder(model).vocabulary()
 
 
 def _words(model: str, sentences: Sequence[str]) -> tuple[Tensor, Tensor]:

@@ -170,15 +170,19 @@ class Locator(Grounder):
         look: Callable[[Tensor], Tensor] | None = None,
         *,
         turns: bool = False,
+        vocabulary: Callable[[], Sequence[str]] = tuple,
     ) -> None:
         """If the eyes are given a frozen model's patches and not frames, `look` makes those."""
         super().__init__()
         self.cameras, self.things = [camera.name for camera in spec.cameras], reader.things
         self.reader, self.eyes, self._look = reader, nn.ModuleList(eyes), look
-        self.state_norm = StandardizeState(spec)
+        self.state_norm, self._vocabulary = StandardizeState(spec), vocabulary
         inputs = len(spec.cameras) * (3 + _LOOKS) + spec.state_size + self.things
         self._turning = Turning(spec) if turns else None
         self.place = mlp(inputs, (128, 128), Turning.OUTPUTS if turns else 3)
+
+    def vocabulary(self) -> Sequence[str]:
+        return self._vocabulary()
 
     def prepare(self, scenes: LabelledScenes) -> LabelledScenes:
         scenes = _filled(scenes, self.things)

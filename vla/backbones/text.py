@@ -61,6 +61,9 @@ class SentenceEncoder:
                         f"{text[:200]!r} from {other[:200]!r}. {_FIX}"
                     )
 
+    def vocabulary(self) -> list[str]:
+        return sorted(word for word in self._tokenizer.get_vocab() if word.isalpha() and word[3:])
+
     def tokens(self, sentence: str) -> Tensor:
         """[L, width], of as much of it as can be read."""
         return self._read[sentence] if sentence in self._read else self._embed(sentence)
