@@ -60,7 +60,7 @@ def unplug(watcher: Watcher) -> dict[str, Any]:
     """The takeover is claimed too, or the operator might let go before the cable comes out."""
     under_way(watcher, "operator")
     watcher.ask("take_over")
-    return hold(watcher, partial(watcher.drill, "unplug"), "in a takeover", "operator")
+    return hold(watcher, partial(watcher.drill, "unplug"), "in an intervention", "operator")
 
 
 def kill_safety(running: Rehearsal) -> dict[str, Any]:

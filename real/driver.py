@@ -15,6 +15,8 @@ from vla.errors import HoneError
 _ASK, _LOOK_AROUND, _SILENCE = 0.1, 0.25, 1.0
 """Seconds: between questions to the controller manager, between looks at the graph, and with no
 answer or status before the arm is held."""
+_VALUES = {1: "bool_value", 4: "string_value"}
+"""By a ParameterValue's type."""
 _QUIET = 0.15
 """Seconds after which a command has surely arrived."""
 
@@ -108,7 +110,7 @@ class Driver:
             yield f"waiting for {call.name}"
         if why := failure(reply) if reply.status else "it did not answer":
             raise HoneError(f"{call.name} failed: {why}")
-        found = [value.get("string_value") for value in reply.result["values"]]
+        found = [value.get(_VALUES.get(value["type"], "")) for value in reply.result["values"]]
         for number, (key, wanted) in enumerate(controller.parameters.items()):
             if (own := found[number] if number < len(found) else None) != wanted:
                 raise HoneError(

@@ -108,8 +108,8 @@ class Controller:
     """As its manager lists it."""
     manager: str = "/controller_manager"
     """The manager's node."""
-    parameters: dict[str, str] = field(default_factory=dict)
-    """Values that its own text parameters must have. They are read whenever it is armed."""
+    parameters: dict[str, Any] = field(default_factory=dict)
+    """Texts or booleans that its own parameters must have. They are read at each arming."""
 
     def __post_init__(self) -> None:
         require_name(self.name)

@@ -11,13 +11,15 @@ from typing import Literal
 
 import numpy as np
 
-from real.calls import Order, Steps, pause
+from real.calls import Order, Steps
 from real.driver import Driver
 from real.first_run import FirstRun
 from real.following import FollowingMonitor
 from real.intervention import Intervention
 from real.motion import Motion
 from real.procedures import Arm
+from real.readings import Readings
+from real.recovery import recover
 from real.robot import Robot
 from real.senses import Feed
 from real.space import Vector
@@ -29,8 +31,6 @@ State = Literal["disarmed", "armed", "stopped", "recovering"]
 Control = Literal["nobody", "policy", "operator", "aligning"]
 GRACE = 0.06
 """Seconds past the end of its step, after which a policy counts as silent."""
-_RECOVERY = 1.0, 5.0
-"""Seconds: before a recovery with nobody there, and for the robot to be well after its calls."""
 _SQUEEZE = 0.03
 _LAST_WORDS = 0.1
 """Seconds for which a hold is still sent once the arm is no longer armed, in case one is lost."""
@@ -89,8 +89,9 @@ class Guard:
     ) -> None:
         """`feeds` are by the names of `robot.sensors`, and the device's is "teleop". With no
         `driver` it is a dry run, whose arm is not expected to move."""
-        self._robot, self._device, self._feeds, self._driver = robot, device, feeds, driver
+        self._robot, self._device, self._driver = robot, device, driver
         self._motion, self._name = Motion(robot), uuid.uuid4().hex[:8]
+        self._read = Readings(robot, self._motion.space, feeds, driver)
         self._operator = Intervention(device, feeds.get("teleop"))
         self._following = FollowingMonitor(self._motion.space, joints=not robot.cartesian)
         self._arm = Arm(robot, self._motion, driver)
@@ -163,16 +164,16 @@ class Guard:
             self._spoiled = "the action is old, or stamped by another clock"
         else:
             self._action = values
-        if (measured := self._measured()) is not None and not self._startup.busy:
+        if (measured := self._read.at) is not None and not self._startup.busy:
             self._motion.begin(measured, now)
 
     def update(self, now: float) -> Order | None:
         """Once for each command. Returns what the driver was sent, if anything."""
         arm, driver = self._arm, self._driver
         seconds, self._last = min(now - self._last, 2 / self._robot.command.hz), now
-        arm.now, arm.load, arm.grip = now, self._load(), self._grip()
+        arm.now, arm.load, arm.grip = now, self._read.load, self._read.grip
         self._motion.space.open(arm.grip)
-        if (measured := self._measured()) is not None:
+        if (measured := self._read.at) is not None:
             arm.at = measured
             self._motion.observe(measured, seconds)
         if driver:
@@ -260,7 +261,7 @@ class Guard:
     def _hold(self, now: float) -> Order | None:
         """A target is sent only where the arm is known to be near. A driver that has just come
         back, with its arm elsewhere, would leap to it."""
-        motion, at = self._motion, self._fresh(now)
+        motion, at = self._motion, self._read.fresh(now)
         self._upsets += self._free
         self._spoiled = self._spoiled or "; ".join(self._holds) or self._reason
         self.control, self._action, self._free = "nobody", None, False
@@ -285,16 +286,16 @@ class Guard:
         if self.state == "recovering":
             return "It is still recovering."
         problems = [
-            self._robot_stop(),
+            self._read.not_running(),
             *self._troubles(now),
-            self._outside(),
-            "" if self._startup.can_relieve else self._overload(),
+            self._read.outside(),
+            "" if self._startup.can_relieve else self._read.overload(1),
             "let go of the stick" * self._operator.pushing,
         ]
         if problem := next(filter(None, problems), ""):
             return f"It cannot be armed: {problem}."
         self._recoveries, self._actor = self._robot.limits.recoveries, ""
-        if abs(self._grip() - self._left_at) > 0.1:  # It must not close again on what was freed.
+        if abs(self._read.grip - self._left_at) > 0.1:  # It must not close again on what was freed.
             self._arm.opening = None
         self._become("armed", "", now)
         return ""
@@ -312,22 +313,22 @@ class Guard:
         self._recovery = None
         if "armed" not in (was, state):
             return
-        self._left_at = self._grip() if was == "armed" else self._left_at
+        self._left_at = self._read.grip if was == "armed" else self._left_at
         self._since = now if was == "armed" else -inf
         self._engaged, self._action = False, None
         self._operator.end()
         self._following.forget()
-        if (measured := self._fresh(now)) is not None and release_spring:
+        if (measured := self._read.fresh(now)) is not None and release_spring:
             self._motion.rest(measured, loaded=self._commanded)
         self._startup.begin() if state == "armed" else self._startup.cancel()
 
     def _check(self, now: float) -> None:
         lost, driver = self._operator.trouble(now), self._driver
         self._holds = self._troubles(now)
-        away = self._fresh(now) is None or bool(driver and driver.inactive)
+        away = self._read.fresh(now) is None or bool(driver and driver.inactive)
         self._lost = bool(driver and driver.buffered and (away or self._was_lost(now)))
         if self.state == "armed" and lost and self._engaged:
-            self._become("disarmed", f"in a takeover, {lost}", now)  # Not back to the policy.
+            self._become("disarmed", f"in an intervention, {lost}", now)  # Not back to the policy.
         if self.state == "armed":
             self._check_armed(now)
         elif self._recovery:
@@ -335,31 +336,31 @@ class Guard:
                 next(self._recovery, None)
             except HoneError as error:
                 self._become("stopped", f"it did not recover: {error}", now)
-        elif self.state == "disarmed" and (stop := self._robot_stop()):
+        elif self.state == "disarmed" and (stop := self._read.not_running()):
             self._become("stopped", stop, now)
             self._latched = False  # Nothing was moving, so it may end as it began.
-        elif not (self._latched or self._robot_stop()) and self.state == "stopped":
+        elif not (self._latched or self._read.not_running()) and self.state == "stopped":
             self._become("disarmed", "the robot is running again", now)
 
     def _was_lost(self, now: float) -> bool:
         """It stays so until the driver has been sent where the arm is now."""
-        at = self._fresh(now)
+        at = self._read.fresh(now)
         return self._lost and at is not None and not self._motion.near(at, 0.5)
 
     def _check_armed(self, now: float) -> None:
-        arm, motion, driver, at = self._arm, self._motion, self._driver, self._fresh(now)
-        own, danger = self._robot_fault(), self._overload() or self._outside()
-        held = not (self._free or self._startup.busy)
+        arm, motion, driver, at = self._arm, self._motion, self._driver, self._read.fresh(now)
+        danger = self._read.overload(self._startup.allowed_load) or self._read.outside()
+        moved = at is not None and not self._free and not motion.near(at, 2)
         if motion.runs_away or (arm.proving and danger):
             self._halt(danger or "the arm moved away from its target by itself", now)
-        elif own or (danger and not (held and at is not None and not motion.near(at, 2))):
+        elif own := self._read.fault() or danger:
             self._recoveries -= 1
-            self._stop(own or danger, now)
+            self._stop(own, now)
             if self._recoveries >= 0:
                 self._recover(now, unattended=True)
         elif driver and (inactive := driver.controller_stop()):
             self._stop(inactive, now, failure=False)
-        elif at is not None and not self._free and not motion.near(at, 2):
+        elif moved:
             self._become("disarmed", "the arm has moved while it was held", now)
         elif driver and driver.gripper and (problem := driver.gripper.problem):
             driver.gripper.problem, arm.opening = "", None
@@ -370,7 +371,7 @@ class Guard:
     def _stalled(self, at: Vector | None, now: float) -> bool:
         if at is None or not (self._driver and self._free):
             return False
-        return self._following.stalled(self._motion.reference, at, self._value("wrench"), now)
+        return self._following.stalled(self._motion.reference, at, self._read.wrench, now)
 
     def _halt(self, reason: str, now: float) -> None:
         """A controller that moves another point than the one that is read would go on for any
@@ -385,80 +386,28 @@ class Guard:
     def _recover(self, now: float, *, unattended: bool) -> None:
         driver = self._driver
         blind = driver and not driver.observable and self._robot.recover
-        if not (unattended or blind or self._robot_stop()):
+        if not (unattended or blind or self._read.not_running()):
             return self._become("disarmed", "the stop was released", now)
         self._become("recovering", self._reason, now)
         self._recovery = self._recovering(unattended=unattended)
         return None
 
     def _recovering(self, *, unattended: bool) -> Steps:
-        """The robot's calls, then a target where the arm is, and only then its controller."""
-        arm, driver = self._arm, self._driver
-        yield from pause(_RECOVERY[0] * unattended, arm.clock, "")
-        if driver and (self._robot_stop() or not driver.observable):
-            yield from driver.run(*self._robot.recover)
-            yield from self._until(
-                lambda: "the arm's position is stale" * (self._fresh(arm.now) is None)
-            )
-            yield from pause(2 * _LAST_WORDS, arm.clock, "")
-            yield from driver.activate()
-        yield from self._until(self._robot_stop)
+        yield from recover(self._arm, self._read, unattended=unattended)
         if unattended:
-            yield from self._until(lambda: next(iter(self._holds), "") or self._outside())
-            self._become("armed", "", arm.now)
+            self._become("armed", "", self._last)
         else:
-            self._become("disarmed", "the stop was released", arm.now)
-
-    def _until(self, problem: Callable[[], str]) -> Steps:
-        deadline = self._arm.now + _RECOVERY[1]
-        while found := problem():
-            if self._arm.now > deadline:
-                raise HoneError(found)
-            yield found
+            self._become("disarmed", "the stop was released", self._last)
 
     def _troubles(self, now: float) -> list[str]:
-        feeds = (feed.trouble(now) for name, feed in self._feeds.items() if name != "teleop")
-        found = [
-            *feeds,
-            self._operator.trouble(now),
-            *(self._driver.holds() if self._driver else ()),
-        ]
-        return list(filter(None, found))
-
-    def _robot_fault(self) -> str:
-        if self._value("fault"):
-            return "the robot reports a fault"
-        return self._driver.robot_stop() if self._driver else ""
-
-    def _robot_stop(self) -> str:
-        return self._robot_fault() or (self._driver.controller_stop() if self._driver else "")
-
-    def _load(self) -> float:
-        limits = self._robot.limits
-        return float((self._wrench() / (limits.force or inf, limits.torque or inf)).max())
-
-    def _wrench(self) -> Vector:
-        """The force's size and the torque's."""
-        wrench = self._value("wrench")
-        return np.zeros(2) if wrench is None else np.linalg.norm(wrench.reshape(2, 3), axis=1)
-
-    def _overload(self) -> str:
-        if self._load() <= self._startup.allowed_load:
-            return ""
-        return "the load is {:.0f} N and {:.1f} N m, beyond the limit".format(*self._wrench())
-
-    def _outside(self) -> str:
-        at, space = self._measured(), self._motion.space
-        if at is not None and (np.abs(at - space.inside(at)) > space.lead).any():
-            return f"the arm is at {at.round(2).tolist()}, outside its limits; move it in by hand"
-        return ""
+        return [*self._read.troubles(now), *filter(None, [self._operator.trouble(now)])]
 
     def _advice(self) -> str:
         if self._arm.question:
             return self._arm.question
         if self.state == "recovering":
             return "The robot is being recovered. Stand clear."
-        if self.state == "stopped" and self._robot_stop():
+        if self.state == "stopped" and self._read.not_running():
             return "Free the arm, and press Release. That recovers the robot."
         if self.state != "armed" and self._arm.load > 1:
             if self._startup.can_relieve:
@@ -515,17 +464,3 @@ class Guard:
             arm.opening = arm.grip
         opening = arm.opening if self.state == "armed" or not (gripper and gripper.calls) else None
         return Order(motion.space.target(motion.reference), twist, opening)
-
-    def _measured(self) -> Vector | None:
-        value = self._value("pose" if self._robot.cartesian else "joints")
-        return None if value is None else self._motion.space.point(value)
-
-    def _fresh(self, now: float) -> Vector | None:
-        stale = self._feeds["pose" if self._robot.cartesian else "joints"].trouble(now)
-        return None if stale else self._measured()
-
-    def _grip(self) -> float:
-        return min(max(float(self._value("gripper") or 0.0), 0.0), 1.0)
-
-    def _value(self, name: str) -> Vector | None:
-        return self._feeds[name].value if name in self._feeds else None

@@ -11,8 +11,8 @@ from real.procedures import RELIEF, Arm
 Procedure = Callable[[Arm], Steps]
 _WORSE = 0.25
 """The share of its limit by which a load may grow while the arm backs off."""
-_BIAS = 2.0
-"""A reading of up to this many times the limit may be a force sensor's bias."""
+_BIAS, _DRIFT = 2.0, 0.15
+"""Shares of the limit that a force sensor may be off by: at first, and once the arm has moved."""
 
 
 class Startup:
@@ -53,7 +53,7 @@ class Startup:
             self._left.append(procedures.prepare)
         if arm.trail and arm.load > RELIEF:
             self._left.append(procedures.back_off)
-        elif self._tares:
+        elif self._tares and (not arm.trail or arm.load < _DRIFT):  # More may be a contact.
             self._left.append(procedures.tare)
         self._left += self._once
 

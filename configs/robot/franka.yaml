@@ -4,7 +4,9 @@ sim_driver: franka
 command: {kind: pose, topic: /target_pose}
 controller:
   name: cartesian_impedance_controller
-  parameters: {end_effector_frame: fr3_hand_tcp}  # The point whose pose the broadcaster gives.
+  parameters:
+    end_effector_frame: fr3_hand_tcp  # The point whose pose the broadcaster gives.
+    use_local_jacobian: true  # Or its spring acts through the base's origin.
 frame: base
 joints:
   topic: /franka_robot_state_broadcaster/measured_joint_states
