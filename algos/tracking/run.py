@@ -27,7 +27,7 @@ from vla.policy import Tensors, nest, unnest
 Loop = Callable[[int], Iterator[tuple[int, dict[str, float]]]]
 """Given the steps already done, it yields the steps done and metrics whenever it could be saved."""
 _TROUBLES = {
-    "faults": "episodes were left out, for a fault in the simulator or a reward not finite",
+    "faults": "episodes were left out, for a simulator or robot fault or a reward not finite",
     "skipped": "gradient steps were left out, because the loss was not finite",
     "kl_undone": "update was taken back, because it went beyond algo.kl.undo",
     "lost": "episodes were lost with their node before they could be learned from",

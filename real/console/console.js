@@ -86,7 +86,7 @@ function fill(table, rows) {
 function draw(name, values) {
   const points = values.map((value, n) => [(400 * n) / Math.max(values.length - 1, 1), value]);
   const known = points.filter(([, value]) => value != null).map(([x, value]) => `${x},${100 - 100 * value}`);
-  $(name).setAttribute("points", [known[0], ...known].join(" ")); // Twice, so that one shows as a dot.
+  $(name).setAttribute("points", known.join(" "));
   const last = values.at(-1);
   say(`${name}-rate`, last == null ? "unknown" : `${(100 * last).toFixed(1)}%`);
 }
@@ -159,6 +159,7 @@ function showRun(run) {
   $("progress").value = run.progress ?? 0;
   const byHand = run.phase === "teleoperation";
   $("curves").hidden = !curve.length;
+  $("plot").hidden = curve.length < 2;
   $("interventions").hidden = byHand;
   say("success-name", byHand ? "success" : "unassisted success");
   draw("success", curve.map(([success]) => success));

@@ -27,7 +27,7 @@ def guide(status: Status | None, run: News, device: Device | None) -> Guidance:
     if run.get("ended") and not (status and status.control != "nobody"):
         if "result" in run:
             return Guidance("Finished", "done", next="You can close this page.")
-        return Guidance("The run has ended early", next="Its terminal says why, and how to resume.")
+        return Guidance("The run has ended", next="Its terminal says why, and how to resume.")
     if not status:
         return Guidance(
             "The safety node is silent",

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from algos.off_policy.config import CriticsConfig, OffPolicyConfig
-from algos.off_policy.replay import Replay
+from algos.off_policy.replay import Correction, Replay
 from algos.off_policy.sampler import Sampler, transitions
 from tests.commands import ROOT
 from tests.replays import add, filled, stamped
@@ -151,3 +151,25 @@ def test_a_decision_of_several_actions_is_discounted_for_each_in_the_check_of_re
     config = OffPolicyConfig(gamma=0.5, critics=CriticsConfig(low=0, high=1))
     assert "return of 1.25" in config.misfit([0.75, 1])
     assert config.misfit([0.75, 1], [2, 2]) is None
+
+
+def test_a_reader_that_has_taken_an_episode_in_follows_its_corrections(tmp_path):
+    replay = filled(tmp_path, [(3, True), (2, False), (4, True)])
+    reader = sampler(tmp_path, gamma=0.5, n_step=1, keep_successes=True)
+    replay.correct(Correction(0, True, True, discarded=True))
+    replay.correct(Correction(1, True, True, rewards=(0, 1, 0)))
+    with (tmp_path / "corrections.jsonl").open("a") as file:
+        file.write('{"episode": 2, "succ')  # A kill.
+    reader.replay.refresh()
+    reader.revise()
+    assert reader.practice["row"].tolist() == [4, 5, 7, 8, 9, 10]
+    assert reader.practice[["reward", "discount", "returns"]][:2].tolist() == [
+        (0, 0.5, 0.5),
+        (1, 0, 1),
+    ]
+    Replay(tmp_path).correct(Correction(0, False, True, rewards=(0, 0, 0, 0)))
+    reader.replay.refresh()
+    reader.revise()
+    assert (reader.practice["returns"][:3].tolist(), len(reader.guided)) == ([0, 0, 0], 6)
+    fresh = sampler(tmp_path, gamma=0.5, n_step=1, keep_successes=True)
+    assert fresh.practice.tolist() == reader.practice.tolist()
