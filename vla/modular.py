@@ -19,6 +19,7 @@ from vla.heads.gaussian import GaussianConfig
 from vla.heads.head import HeadConfig
 from vla.observation import Observation
 from vla.policy import Grounder, Policy, PolicyConfig, Sample, Score, StateEstimator, Tensors
+from vla.rotations import Rotations
 from vla.spec import Spec
 from vla.transforms import StandardizeState
 
@@ -81,10 +82,9 @@ class ModularPolicy(Policy):
         guided = self.head.guided(self.backbone(encoded), noise, self.action_norm(planned), weights)
         return self.action_norm.inverse(guided)
 
-    def blend(self, start: Tensor, end: Tensor, weights: Tensor) -> Tensor:
-        if not (rotations := self.action_norm.rotations).found:
-            return super().blend(start, end, weights)
-        return self.action_norm.limited(torch.lerp(start, rotations.unwrap(end, start), weights))
+    @property
+    def action_rotations(self) -> Rotations:
+        return self.action_norm.rotations
 
     def action_error(self, actions: Tensor, truth: Tensor) -> Tensor:
         return self.action_norm.error(actions, truth)

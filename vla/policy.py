@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from vla.data.episode import Episode
 from vla.errors import HoneError
 from vla.observation import LabelledFrames, LabelledScenes, Observation, from_arrays
+from vla.rotations import Rotations
 from vla.spec import Spec
 
 Tensors = dict[str, Tensor]
@@ -135,7 +136,16 @@ class Policy(nn.Module, ABC):
 
     def blend(self, start: Tensor, end: Tensor, weights: Tensor) -> Tensor:
         """`torch.lerp` between actions [..., A]. A rotation goes the short way round."""
-        return torch.lerp(start, end, weights)
+        if (rotations := self.action_rotations) is None or not rotations.found:
+            return torch.lerp(start, end, weights)
+        limits = start.new_tensor([self.spec.action.low, self.spec.action.high])
+        blended = torch.lerp(start, rotations.unwrap(end, start), weights)
+        return rotations.wrap(blended, *limits).clamp(*limits)
+
+    @property
+    def action_rotations(self) -> Rotations | None:
+        """Those that it knows its actions to hold."""
+        return None
 
     def action_error(self, actions: Tensor, truth: Tensor) -> Tensor:
         """[..., A]: how far apart they are, where a range is [-1, 1], and the short way round."""

@@ -145,16 +145,16 @@ class Learner(Worker):
         """With the policy's `noise_shape`, which changes if the demonstrations widen its head."""
         return self.do("demonstrate"), self._shop.policy.noise_shape
 
-    def episodes(self) -> Mixture:
+    def episodes(self) -> tuple[Mixture, float]:
         """The chief's, for `imitation`. Each learner reads a dataset's for itself."""
-        return self._shop.imitated
+        return self._shop.imitated, self._shop.own_success
 
     def grounding(self) -> bool:
         return self._shop.grounding() is not None
 
-    def imitation(self, episodes: Mixture) -> bool:
+    def imitation(self, chiefs: tuple[Mixture, float]) -> bool:
         self._team_up()
-        self._shop.imitated = episodes
+        self._shop.imitated, self._shop.own_success = chiefs
         return self._shop.imitation() is not None
 
     def step(self, number: int) -> dict[str, float]:

@@ -46,7 +46,6 @@ from vla.backbones.general import GeneralBackbone
 from vla.data.dataset import Dataset
 from vla.data.episode import Episode
 from vla.data.formats.opening import open_dataset
-from vla.data.rate import require_rate
 from vla.data.store import EpisodeStore
 from vla.default_instruction import NEGATIVE
 from vla.files import write_bytes
@@ -76,7 +75,6 @@ class Library(Workshop):
     def prepare(self) -> None:
         """All that could be refused is tried now, before any training."""
         config, algo, dataset = self._offline, self._offline.algo, self._dataset
-        require_rate(dataset)
         self.load()
         spec = self.policy.spec
         require_fit(dataset, spec)
@@ -116,8 +114,7 @@ class Library(Workshop):
             objective = cloning_of(self.policy, [(self._examples, share), *others])
             is_general = isinstance(getattr(self.policy, "backbone", None), GeneralBackbone)
             soap = is_general and not self._offline.checkpoint
-            success = (1 - share) / self.config.self_imitation if own else 0.0
-            settings = self._offline.imitation.eased(success)
+            settings = self._offline.imitation.eased(self.own_success)
             self._fit("imitation", objective, settings, self.held_out, soap=soap)
 
     def held_out(self, weights: Tensor | None = None) -> dict[str, float]:

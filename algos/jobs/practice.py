@@ -8,7 +8,6 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from algos.cluster.config import RayConfig
@@ -177,8 +176,7 @@ class Studio(Workshop):
             return self.policy
         policy = self._adapted()
         if shown:
-            states = np.concatenate([episode.states for episode in light(shown)])
-            policy.agent.state_norm.fit(torch.from_numpy(states))
+            policy.agent.fit_demonstrations(light(shown))
         elif isinstance(self.policy, ModularPolicy):
             policy.agent.state_norm.load_state_dict(self.policy.state_norm.state_dict())
         return policy

@@ -63,7 +63,8 @@ class TrainSimConfig:
     imitation: ImitationConfig = field(default_factory=ImitationConfig)
     self_imitation: Annotated[float, Bound(lambda x: 0 <= x < 1, "from 0, and below 1")] = 0.5
     """A `checkpoint` that imitates in a simulator also imitates its own successes, or it would
-    forget all but the demonstrations. They have this share of a batch, times its success rate."""
+    forget all but the demonstrations. They have this share of a batch, times its success rate.
+    That rate also lowers `imitation.lr`, to a tenth at 100%. With 0 there is neither."""
     algo: AlgoConfig = field(default_factory=OnPolicyConfig)
     reward: RewardConfig = field(default_factory=EnvReward)
     evaluation: EvaluationConfig = field(default_factory=EvaluationConfig)

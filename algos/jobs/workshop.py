@@ -66,6 +66,8 @@ class Workshop:
         self.team = Team()
         self.learner: Stateful | None = None
         self.imitated: Mixture = []
+        self.own_success = 0.0
+        """Of a checkpoint that is about to imitate, in the rollouts that it makes for that."""
         self._stage, self._built = ExitStack(), ExitStack()
 
     @cached_property
@@ -179,8 +181,9 @@ class Workshop:
         cache, limit = config.memory.dataset_cache(self._folder), config.memory.micro_batch
         encoded = partial(Examples.of, self.policy, micro_batch=limit, cache=cache)
         cloning = cloning_of(self.policy, [(encoded(part), share) for part, share in mixture])
+        settings = config.imitation.eased(self.own_success)
         self.learner = SupervisedLearner(
-            cloning, config.imitation, config.seed, self.team, soap=config.imitation.soap
+            cloning, settings, config.seed, self.team, soap=settings.soap
         )
         return self.learner
 
@@ -275,6 +278,7 @@ class Workshop:
             self._folder / "self_imitation",
         )
         own, rate = demonstrations.from_policy(self.env, self.policy, count, config.seed, folder)
+        self.own_success = rate
         if len(own):
             say(f"The policy also imitates {len(own)} successes of its own, so as to keep them")
         return mixed_in(mixture, own, config.self_imitation * rate)

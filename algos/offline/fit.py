@@ -8,12 +8,14 @@ from algos.tracking.progress import say
 from vla.data import joint_units, scales
 from vla.data.alignment import Alignment, align
 from vla.data.dataset import UNKNOWN, Dataset
+from vla.data.rate import require_rate
 from vla.errors import HoneError
 from vla.spec import Spec
 
 
 def require_fit(dataset: Dataset, spec: Spec) -> None:
     """Raise unless a policy of `spec` can learn from it, once a Corpus has aligned it by names."""
+    require_rate(dataset)
     if dataset.spec == spec:
         return
     source = f"the dataset {dataset.path}"

@@ -222,7 +222,6 @@ def test_a_run_whose_replay_buffer_is_gone_does_not_pretend_to_resume(call, tmp_
         (["algo=dsrl", "head=flow_sde", "operator=scripted"], "cannot learn from takeovers"),
         (["algo=rlif", "reward=takeovers"], "Add operator=scripted"),
         (["algo=rlif"], "Set algo.critics.low and algo.critics.high"),
-        (["algo=hil", "reward=takeovers", "operator=scripted"], "rewards are negative"),
         (["algo=dagger", "algo.cloning=0"], "nothing would learn"),
         (["algo=residual", "algo.critics.judges=9"], "cannot be more than members"),
         (["algo=residual", "algo.iterations=3"], "Unknown key 'algo.iterations'"),

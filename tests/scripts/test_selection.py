@@ -131,12 +131,11 @@ def test_a_few_demonstrations_do_not_make_a_good_policy_forget(call, good, comma
         store.append(replace(episode, actions=episode.actions * [1, 0]))
     words = (*command, f"checkpoint={good}", "src=sideways", "imitation.steps=300", *COMMON)
     alone = call(*words, "imitation.lr=1e-2", "self_imitation=0", "out=alone").summary
-    uneased = 0.1 if command[0] == "train-offline" else 0.01  # So that both take the same steps.
-    mixed = call(*words, f"imitation.lr={uneased}", "out=mixed").summary
+    mixed = call(*words, "imitation.lr=0.1", "out=mixed").summary  # Which is eased to the same.
     assert mixed["before"]["success"] > alone["before"]["success"] + 0.25
 
 
-@pytest.mark.parametrize("command", [("train-offline",)])
+@pytest.mark.parametrize("command", [("train-offline",), ("train-sim", "algo.iterations=0")])
 def test_a_checkpoint_takes_smaller_steps_the_more_it_succeeds(call, good, backwards, command):
     """Adam's first step moves a weight by the learning rate, whatever its gradient."""
     words = (*command, f"checkpoint={good}", backwards, "imitation.steps=1", *COMMON)

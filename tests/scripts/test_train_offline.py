@@ -206,6 +206,7 @@ def test_train_sim_imitates_a_file_that_tells_no_units(call, mixed):
             demo = file.create_group(f"data/demo_{number}")
             demo["actions"], demo["obs/where"] = episode.actions, episode.states[:-1]
     words = ("train-sim", *TOY, "src=theirs.hdf5", "read.instruction=go home")
+    assert "does not tell its control rate" in call(*words).refusal
     assert "control_hz: needs 10.0, got 5" in call(*words, "read.fps=5").refusal
     done = call(*words, "read.fps=10", "algo.iterations=0")
     assert "does not tell its units" in done.err

@@ -11,6 +11,7 @@ from vla.backbones.backbone import BackboneConfig
 from vla.errors import HoneError
 from vla.observation import Observation
 from vla.policy import BlackBox, Policy, PolicyConfig, Score, Tensors, moved, nest
+from vla.rotations import Rotations
 from vla.spec import Spec
 
 
@@ -59,6 +60,10 @@ class Adapted(Policy):
     @property
     def accepts_blank(self) -> bool:
         return bool(self.base and self.base.accepts_blank)
+
+    @property
+    def action_rotations(self) -> Rotations:
+        return self.agent.action_norm.rotations
 
     def check_instructions(self, paraphrases: Sequence[Sequence[str]]) -> None:
         for part in (self.base, self.agent.encoder):

@@ -10,8 +10,6 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from vla import rotation_detection
-from vla.families.family import Family
-from vla.modular import ModularPolicy
 from vla.policy import Policy
 from vla.rotations import Rotation, Rotations
 from vla.spec import ActionSpec
@@ -31,12 +29,8 @@ class ChoiceCoding(Rescale):
 
     def adopt(self, base: Policy | None) -> None:
         """The rotations that `base` has found in its data, and those that the Spec tells."""
-        found: list[Rotation] = []
-        if isinstance(base, ModularPolicy):
-            found = base.action_norm.rotations.found
-        elif isinstance(base, Family):
-            found = base.embodiment.action_rotations.found
-        self._set([*found, *_whole_turns(self._action)])
+        theirs = base.action_rotations if base else None
+        self._set([*(theirs.found if theirs else ()), *_whole_turns(self._action)])
 
     def fit(self, episodes: Sequence[ArrayLike]) -> None:
         """Add the rotations of demonstrations' actions [T, A], and centre the angles on them."""

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
-import torch
 from torch import Tensor
 
 from vla.config import Positive, build, default, dump
@@ -21,7 +20,7 @@ from vla.families.normalizer import Normalizer
 from vla.policy import Policy, PolicyConfig
 from vla.pretrained.source import FILES, anchored, locate
 from vla.pretrained.tuning import Tuning
-from vla.rotations import Rotation
+from vla.rotations import Rotation, Rotations
 from vla.spec import Spec
 
 _ROTATIONS = ("state_rotations", "action_rotations")
@@ -152,10 +151,9 @@ class Family(Policy):
     def accepts_blank(self) -> bool:
         return self.default_instruction.accepts_blank
 
-    def blend(self, start: Tensor, end: Tensor, weights: Tensor) -> Tensor:
-        if not (rotations := self.embodiment.action_rotations).found:
-            return super().blend(start, end, weights)
-        return self.embodiment.limited(torch.lerp(start, rotations.unwrap(end, start), weights))
+    @property
+    def action_rotations(self) -> Rotations:
+        return self.embodiment.action_rotations
 
     def action_error(self, actions: Tensor, truth: Tensor) -> Tensor:
         return super().action_error(

@@ -148,7 +148,7 @@ def test_sampling_while_another_process_writes_and_is_killed(tmp_path):
 
 
 def test_a_decision_of_several_actions_is_discounted_for_each_in_the_check_of_returns():
-    config = OffPolicyConfig(gamma=0.5, critics=CriticsConfig(low=0, high=1))
+    config = OffPolicyConfig(gamma=0.5, critics=CriticsConfig(high=1.1))
     assert "return of 1.25" in config.misfit([0.75, 1])
     assert config.misfit([0.75, 1], [2, 2]) is None
 

@@ -21,10 +21,12 @@ class NativeDataset(Dataset):
 
     def __init__(self, path: Path, reading: Reading) -> None:
         super().__init__(path, reading)
-        for key in ("state", "action", "reward", "success", "fps"):
+        for key in ("state", "action", "reward", "success"):
             if getattr(reading, key) is not None:
                 raise HoneError(f"{path} is Hone's own, and needs no read.{key}. Leave it out.")
         self._store = EpisodeStore(path)
+        if reading.fps not in (None, rate := self._store.spec.control_hz):
+            raise HoneError(f"{path} is at {rate:g} Hz, and read.fps is not. Leave it out.")
         spec, self.labels = self._store.spec, [file.name for file in self._store.files]
         if self._store.next_number > MAX_EPISODES:  # A recording's files are not numbered in turn.
             self.labels = [f"episode {number}" for number in range(len(self._store))]
