@@ -20,7 +20,7 @@ from real.ros2.driver import command_type
 from real.ros2.graph import Graph, stamp_of, stamped
 from real.ros2.link import Statuses
 from real.ros2.sensors import kind_of, xyz
-from real.safety import Status
+from real.status import Status
 from real.teleop import Stick
 from scripts.arguments import overridden
 from vla.config import build

@@ -13,7 +13,7 @@ import numpy as np
 import psutil
 from _rehearsal import Rehearsal, Watcher, rehearsal
 
-from real.safety import Status
+from real.status import Status
 from sims.mujoco.env import MujocoConfig
 from vla import checkpoint
 from vla.data.store import EpisodeStore

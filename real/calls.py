@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
-from real.robot import Call, Condition
+from real.endpoints import Call, Condition
 from real.space import Vector
 from vla.errors import HoneError
 

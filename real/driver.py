@@ -8,8 +8,9 @@ from math import inf
 from typing import Any
 
 from real.calls import Order, Reply, Steps, Transport, completed, failure
+from real.endpoints import Call, Condition
 from real.gripper import GripperClient
-from real.robot import Call, Condition, Robot
+from real.robot import Robot
 from vla.errors import HoneError
 
 _ASK, _LOOK_AROUND, _SILENCE = 0.1, 0.25, 1.0

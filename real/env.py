@@ -23,7 +23,7 @@ from real.news import BUSY, RunNews
 from real.pilot import Pilot
 from real.presses import Presses
 from real.reel import LiveCritic, Reel
-from real.safety import Status
+from real.status import Status
 from real.task import UNASSISTED
 from sims.env import Env, Step, TaskInfo, require_chunk, rows_to_reset
 from vla.data.start import Start

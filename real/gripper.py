@@ -3,7 +3,7 @@
 from math import inf
 
 from real.calls import Reply, Transport, failure
-from real.robot import Call, Gripper
+from real.endpoints import Call, Gripper
 
 _CHANGE = 0.05
 """A service or an action is called again only for a change of this share of the range."""

@@ -9,8 +9,8 @@ import numpy as np
 from real.body import Body
 from real.link import Interrupted
 from real.rig import Rig
-from real.safety import Status
 from real.space import Vector
+from real.status import Status
 from vla.data.start import Start
 
 if TYPE_CHECKING:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
-from real.safety import Status
+from real.status import Status
 from vla.data.start import Start
 
 

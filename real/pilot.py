@@ -16,8 +16,8 @@ from real.body import Body
 from real.homing import Homing
 from real.link import Interrupted, Link
 from real.rig import Rig
-from real.safety import Status
 from real.space import Vector
+from real.status import Status
 from real.task import AWAITED, IN_THE_WAY
 from vla.data.start import Start
 from vla.errors import HoneError, UnreachableError

@@ -7,7 +7,7 @@ from math import inf
 
 from real.link import Link
 from real.news import RunNews
-from real.safety import Status
+from real.status import Status
 from real.task import LABELS
 from vla.errors import HoneError
 

@@ -4,7 +4,8 @@ import os
 from dataclasses import dataclass, field, fields
 from typing import Annotated
 
-from real.robot import Robot, require_name
+from real.endpoints import require_name
+from real.robot import Robot
 from real.teleop import Device
 from vla.config import Bound, Fraction, NonNegative
 

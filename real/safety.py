@@ -5,9 +5,7 @@ This does not replace a hardware stop. Every time here is of the monotonic clock
 
 import uuid
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 from math import inf
-from typing import Literal
 
 import numpy as np
 
@@ -24,58 +22,15 @@ from real.robot import Robot
 from real.senses import Feed
 from real.space import Vector
 from real.startup import Startup
+from real.status import Control, State, Status
 from real.teleop import ARMING, REQUESTS, WORDS, Device, Hand
 from vla.errors import HoneError
 
-State = Literal["disarmed", "armed", "stopped", "recovering"]
-Control = Literal["nobody", "policy", "operator", "aligning"]
 GRACE = 0.06
 """Seconds past the end of its step, after which a policy counts as silent."""
 _SQUEEZE = 0.03
 _LAST_WORDS = 0.1
 """Seconds for which a hold is still sent once the arm is no longer armed, in case one is lost."""
-
-
-@dataclass(frozen=True)
-class Status:
-    guard: str = ""
-    """Differs after a restart."""
-    state: State = "disarmed"
-    reason: str = ""
-    """For that state."""
-    holds: list[str] = field(default_factory=list)
-    control: Control = "nobody"
-    step: str = ""
-    """The name of the last action."""
-    executed: list[float] = field(default_factory=list)
-    """What that step comes to, after takeovers and limits."""
-    taken_over: bool = False
-    """For most of that step."""
-    spoiled: str = ""
-    """Why the arm was held during it, if it was."""
-    said: dict[str, int] = field(default_factory=dict)
-    """How often the operator has said each word."""
-    gaps: list[float] = field(default_factory=list)
-    """From a leader's joints and gripper to the robot's, while it is lined up."""
-    dry_run: bool = False
-    idle: bool = False
-    """Whether that step has only waited for the operator, to line up or to push again."""
-    upsets: int = 0
-    """How often it has been held or disarmed, so that none is missed between two looks."""
-    stops: int = 0
-    """The same for stops."""
-    advice: str = ""
-    """What the operator should do about the state, if it takes more than a press of Arm."""
-    question: str = ""
-    """Of the first-run check."""
-    choices: list[str] = field(default_factory=list)
-    """Its answers. With none, it wants a number."""
-    load: float = 0.0
-    """The greater of force and torque, as a share of its limit."""
-    holding: bool = False
-    """Whether something seems to be in the gripper."""
-    grasp_height: float | None = None
-    """Of the fingertips when they closed on it, if that is known."""
 
 
 class Guard:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from math import inf
 from typing import Any
 
-from real.robot import Sensor
+from real.endpoints import Sensor
 from vla.errors import HoneError
 
 _HISTORY = 256

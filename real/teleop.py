@@ -7,7 +7,8 @@ from typing import Annotated, Literal
 
 import numpy as np
 
-from real.robot import Robot, Sensor
+from real.endpoints import Sensor
+from real.robot import Robot
 from real.space import Vector
 from vla.config import Fraction, NonNegative, Positive
 from vla.errors import HoneError, suggest

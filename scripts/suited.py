@@ -24,7 +24,7 @@ from .settings import CommandLine
 OFFLINE = {"algo": ("awr", "imitation", "recap", "successes"), "experiment": ("offline",)}
 """The shipped options that suit train-offline alone."""
 CRITIC_EXPERIMENTS = ("progress_critic", "progress_critic_vlm", "success_classifier")
-ROBOT_EXPERIMENTS = ("ros_hil", "ros_ppo")
+ROBOT_EXPERIMENTS = ("ros_hil", "ros_ppo", "ros_so101")
 _EPISODES_A_NAT = 3200
 """For each nat of KL in an update, about as in the main job. With fewer, a trained policy's update
 is mostly noise, and KL control makes that noise as large as its target."""

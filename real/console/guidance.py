@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from real.safety import Status
+from real.status import Status
 from real.task import AWAITED, IN_THE_WAY, LABELS, UNASSISTED
 from real.teleop import Device, Leader, Stick
 

@@ -36,7 +36,7 @@ from vla.words import counted
 
 FREE = (
     *("robot", "teleop", "console", "namespace", "domain"),
-    *("inference", "unattended", "nodes", "record"),
+    *("inference", "unattended", "nodes", "record", "recheck", "trust_domain"),
 )
 """The settings that a resumed run may change, so long as the Spec stays."""
 _PERSONS_SECONDS, _SECONDS = 60.0, 10.0

@@ -1,6 +1,8 @@
 """The main job's stages on a robot. The loops are the same; only the Env and the exams differ."""
 
 import copy
+import os
+import secrets
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -8,7 +10,7 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import torch
 
@@ -39,8 +41,10 @@ from algos.validation import Scores, scored, validation_starts
 from real.env import RobotEnv
 from real.episode_log import EpisodeLog
 from real.jobs.corrections import ReplayCorrections, RobotCollector
+from real.jobs.operate import OperateConfig, operate
 from real.jobs.recordings import films, in_order, store_for
 from real.jobs.station import FREE, RobotJob, fitted, roll_out, rounds, station
+from real.nodes import TOKEN
 from real.reel import live_critic
 from real.task import Phase
 from sims.env import Env, EnvConfig
@@ -48,7 +52,7 @@ from vla.agents.adapted import Adapted
 from vla.backbones.compact import CompactConfig
 from vla.backbones.plain import PlainConfig
 from vla.checkpoint import read
-from vla.config import dump
+from vla.config import NonNegative, dump
 from vla.critics.reward import RewardModel
 from vla.critics.takeovers import TakeoverReward
 from vla.data.episode import Episode
@@ -64,6 +68,9 @@ _VALIDATION_EPISODES = 20
 
 @dataclass(kw_only=True)
 class TrainRealConfig(TrainSimConfig, RobotJob):  # type: ignore[misc]
+    demonstrations: Annotated[int, NonNegative] = 0
+    """Teleoperate this many episodes first, into the run's `demonstrations`, in place of `src`."""
+
     def __post_init__(self) -> None:
         RobotJob.__post_init__(self)
         if isinstance(self.reward, TakeoverReward) and not self.teleop:
@@ -80,11 +87,16 @@ class TrainRealConfig(TrainSimConfig, RobotJob):  # type: ignore[misc]
             raise HoneError("PPO scores whole chunks as they were drawn. Leave out inference.*.")
         if self.unattended and not (self.operator or self.reward.ends_episodes):
             raise HoneError("With nobody there, a critic must judge. Add reward=classifier.")
+        if self.demonstrations and (self.src or not self.teleop):
+            raise HoneError("demonstrations= needs a teleop= to record them with, and no src=.")
         from_nothing = isinstance(self.algo, OffPolicyConfig) and self.encoder
-        if not (
-            self.checkpoint or self.src or self.policy.pretrained or from_nothing or self.simulate
-        ):
+        given = self.checkpoint or self.is_shown or self.policy.pretrained
+        if not (given or from_nothing or self.simulate):
             raise HoneError("Give a checkpoint= to improve, or demonstrations to imitate as src=.")
+
+    @property
+    def is_shown(self) -> bool:
+        return bool(self.src or self.demonstrations)
 
     @property
     def helped(self) -> bool:
@@ -122,7 +134,7 @@ class TrainRealConfig(TrainSimConfig, RobotJob):  # type: ignore[misc]
 
     @property
     def taught_in_sim(self) -> bool:
-        return self.simulate and not (self.checkpoint or self.src or self.policy.pretrained)
+        return self.simulate and not (self.checkpoint or self.is_shown or self.policy.pretrained)
 
 
 def train_real(config: TrainRealConfig, began: float | None = None) -> dict[str, Any]:
@@ -133,12 +145,15 @@ def train_real(config: TrainRealConfig, began: float | None = None) -> dict[str,
     with RunFolder(config.out, "train-real", config, (*train_sim.FREE, *FREE)) as folder:
         if config.taught_in_sim:
             config = replace(config, checkpoint=_teach(config, folder.path / "base"))
+        if config.demonstrations:
+            shown = _demonstrate(config, folder.path / "demonstrations")
+            config = replace(config, src=shown, demonstrations=0)
         return train_sim.conduct(config, folder, notes, _site, began)
 
 
 def check(config: TrainRealConfig) -> TrainRealConfig:
     """What can be refused before anything is started. Returns the settings, filled in."""
-    ungrounded = config.src and not (config.checkpoint or config.skips_base)
+    ungrounded = config.is_shown and not (config.checkpoint or config.skips_base)
     if ungrounded and config.grounding.steps != 0:
         config = replace(config, policy=without_labels(config.policy))
     config = train_sim.settled(config)
@@ -158,6 +173,15 @@ def check(config: TrainRealConfig) -> TrainRealConfig:
 
 def _spec(config: TrainRealConfig) -> Spec | None:
     return read(config.checkpoint, tensors=False).spec if config.checkpoint else None
+
+
+def _demonstrate(config: TrainRealConfig, out: Path) -> str:
+    os.environ.setdefault(TOKEN, secrets.token_urlsafe())  # The console's link stays the same.
+    shared = [*(own.name for own in fields(RobotJob)), "seed", "sim", "operator", "record"]
+    if not (out / "summary.json").exists():
+        settings = {name: getattr(config, name) for name in shared}
+        operate(OperateConfig(out=str(out), episodes=config.demonstrations, **settings), "collect")
+    return str(out)
 
 
 def _teach(config: TrainRealConfig, out: Path) -> str:

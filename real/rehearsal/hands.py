@@ -12,8 +12,8 @@ from real.local import ask_safety
 from real.rehearsal.arm import HZ, SimulatedArm
 from real.rig import Rig
 from real.robot import AXES
-from real.safety import Status
 from real.space import Vector, space_of
+from real.status import Status
 from real.task import AWAITED
 from real.teleop import Stick
 from sims import ik

@@ -13,7 +13,7 @@ from rclpy.action import ActionClient
 from std_msgs.msg import String
 
 from real.calls import Reply
-from real.robot import Call
+from real.endpoints import Call
 from real.ros2.graph import Graph, as_json
 from vla.errors import HoneError
 

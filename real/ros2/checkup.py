@@ -10,9 +10,9 @@ from sensor_msgs.msg import JointState, Joy
 
 from real.calls import Steps
 from real.driver import Driver
+from real.endpoints import Sensor
 from real.pitfalls import refuse_pitfalls
 from real.rig import Rig
-from real.robot import Sensor
 from real.ros2.calls import filled
 from real.ros2.driver import RosQueries, calls_of, command_type
 from real.ros2.graph import Graph, stamp_of, ticks

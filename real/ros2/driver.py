@@ -7,7 +7,8 @@ from geometry_msgs.msg import PoseStamped, TwistStamped
 from std_msgs.msg import String
 
 from real.calls import Order, Reply
-from real.robot import Call, Command, Condition, Robot
+from real.endpoints import Call, Command, Condition
+from real.robot import Robot
 from real.ros2.calls import Caller, SimulatedCalls, as_dict, filled, interface
 from real.ros2.graph import Graph, Inbox, stamped
 from real.space import Vector

@@ -14,8 +14,8 @@ from real.local import ask_safety
 from real.rig import Rig
 from real.ros2.graph import Graph, as_json, stamped
 from real.ros2.sensors import Sensors
-from real.safety import Status
 from real.senses import aligned
+from real.status import Status
 from vla.config import dump
 from vla.data.start import Start
 

@@ -19,8 +19,9 @@ from real.rig import Rig
 from real.ros2.driver import RosTransport
 from real.ros2.graph import Graph, as_json, stamp_of, ticks
 from real.ros2.sensors import Sensors, positions
-from real.safety import Guard, Status
+from real.safety import Guard
 from real.senses import Feed
+from real.status import Status
 from real.teleop import ARMING, REQUESTS, WORDS, Hand, Leader, Stick
 from vla.errors import HoneError
 

@@ -10,7 +10,8 @@ from geometry_msgs.msg import PoseStamped, WrenchStamped
 from sensor_msgs.msg import CompressedImage, Image, JointState
 from std_msgs.msg import Bool
 
-from real.robot import CameraSensor, Robot
+from real.endpoints import CameraSensor
+from real.robot import Robot
 from real.ros2.graph import Graph, Inbox, stamp_of
 from real.senses import Feed
 from real.space import Vector

@@ -14,11 +14,11 @@ from sensor_msgs.msg import JointState, Joy
 from std_msgs.msg import String
 
 from algos.operators.operator import OperatorConfig
+from real.endpoints import VALUE
 from real.rehearsal.arm import HZ
 from real.rehearsal.drivers import SimulatedDriver, simulated
 from real.rehearsal.hands import Hands, stick_of
 from real.rig import Rig
-from real.robot import VALUE
 from real.ros2.calls import interface
 from real.ros2.driver import command_type, set_pose, set_vectors
 from real.ros2.graph import Graph, Inbox, as_json, stamped, ticks

@@ -8,7 +8,8 @@ from typing import Any
 
 from std_msgs.msg import Bool, String
 
-from real.rehearsal.drivers import Reply, SimulatedDriver
+from real.calls import Reply
+from real.rehearsal.drivers import SimulatedDriver
 from real.ros2.graph import Graph, as_json
 
 _DEPTH = 16

@@ -9,7 +9,7 @@ import numpy as np
 
 from real import env, homing, pilot, presses
 from real.jobs import operate, requests, station, train_real
-from real.safety import Status
+from real.status import Status
 from real.task import AWAITED
 
 ROBOT = ("robot=sim", "robot.reset.jitter=0")

@@ -4,7 +4,7 @@ import pytest
 
 from real.console.guidance import guide, pointless
 from real.console.keyboard import Keyboard, legend
-from real.safety import Status
+from real.status import Status
 from real.task import AWAITED, IN_THE_WAY
 from tests.real.rigs import device, robot
 

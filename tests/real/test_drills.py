@@ -11,10 +11,10 @@ import torch
 
 from real import homing, pilot
 from real.body import Body
+from real.endpoints import Call, Controller, Sensor
 from real.first_run import FirstRun
 from real.pitfalls import refuse_pitfalls
 from real.rig import Rig
-from real.robot import Call, Controller, Sensor
 from tests.commands import ROOT
 from tests.real.rigs import robot
 from vla.data.start import Start

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 import torch
 
+from real.endpoints import VALUE, Call, Command, Sensor
 from real.rehearsal.arm import HZ
 from real.rehearsal.drivers import simulated
 from real.rehearsal.drivers.ur import PROGRAM_RUNNING, SAFETY_MODE, SERVO_STATUS
-from real.robot import VALUE, Call, Command, Sensor
 from sims.env import EnvConfig
 from sims.stand_in.env import StandInConfig
 from sims.variation import Randomization

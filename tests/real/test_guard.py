@@ -6,7 +6,7 @@ from math import nan
 import numpy as np
 import pytest
 
-from real.robot import Sensor
+from real.endpoints import Sensor
 from real.senses import Feed, aligned
 from real.teleop import Hand
 from tests.real.rigs import NAMES, Cell, device, robot

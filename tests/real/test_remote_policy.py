@@ -14,7 +14,8 @@ from websockets.sync.server import serve
 
 from algos.actor import Actor
 from real.body import Body
-from real.robot import Command, Limits
+from real.endpoints import Command
+from real.robot import Limits
 from real.space import from_rotvec, multiply, to_rotvec
 from tests.commands import ROOT
 from tests.real.rigs import robot

@@ -2,7 +2,6 @@
 
 from real.rehearsal.arm import SimulatedArm
 from real.rehearsal.drivers.base import SimulatedDriver
-from real.rehearsal.drivers.calls import Reply
 from real.rehearsal.drivers.franka import FrankaDriver
 from real.rehearsal.drivers.generic import GenericDriver
 from real.rehearsal.drivers.lerobot import LeRobotDriver
@@ -11,7 +10,7 @@ from real.robot import Robot
 from sims.env import EnvConfig
 from vla.errors import HoneError
 
-__all__ = ["Reply", "SimulatedDriver", "simulated"]
+__all__ = ["SimulatedDriver", "simulated"]
 
 _DRIVERS: dict[str, type[SimulatedDriver]] = {
     "generic": GenericDriver,

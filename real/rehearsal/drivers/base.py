@@ -10,10 +10,12 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
+from real.calls import Reply
+from real.endpoints import VALUE
 from real.rehearsal.arm import HZ, SimulatedArm
-from real.rehearsal.drivers.calls import Fields, Reply, Server, Work
+from real.rehearsal.drivers.calls import Fields, Server, Work
 from real.rehearsal.drivers.joystick import Joystick
-from real.robot import VALUE, Robot
+from real.robot import Robot
 from real.space import Vector
 from vla.errors import HoneError, suggest
 

@@ -14,13 +14,6 @@ Work = Generator[None, None, tuple[Status, dict[str, Any]]]
 TRIGGER = "std_srvs/srv/Trigger"
 
 
-@dataclass
-class Reply:
-    status: Status | None = None
-    """None until the call has finished."""
-    result: dict[str, Any] = field(default_factory=dict)
-
-
 @dataclass(frozen=True)
 class Server:
     name: str

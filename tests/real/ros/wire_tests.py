@@ -16,8 +16,8 @@ from std_srvs.srv import SetBool
 from test_msgs.action import Fibonacci
 
 from real.calls import Order, failure
+from real.endpoints import JOINT_MESSAGES, Call, CameraSensor, Controller
 from real.rig import Rig
-from real.robot import JOINT_MESSAGES, Call, CameraSensor, Controller
 from real.ros2 import loopback
 from real.ros2.calls import Caller, filled
 from real.ros2.checkup import checkup

@@ -1,0 +1,22 @@
+# @package _global_
+# For train-real: a simulated SO-101 in joint space at 30 Hz. The scripted operator demonstrates and
+# intervenes, and the policy sees no state of the simulator's.
+defaults:
+  - override /robot: so101
+  - override /tasks: lift
+  - override /teleop: gamepad
+  - override /operator: scripted
+  - override /policy: general
+simulate: true
+robot:
+  cameras: {front: {size: [64, 64]}, wrist: {size: [64, 64]}}
+operator: {delay: 8, patience: 6, hold: 24, budget: 30000}  # As long as the usual ones, at 10 Hz.
+demonstrations: 30
+policy: {chunk: 8}
+algo:
+  agent: {scale: 0.1}  # Of a joint's whole range.
+  episodes: 400
+  minutes: 24
+  updates: 0.5
+  gamma: 0.98
+evaluation: {episodes: 40}
