@@ -87,10 +87,6 @@ def demonstrations(tree: Path, name: str, words: tuple[str, ...]) -> tuple[float
         sensors = Sensors(graph, pictures=False, history=False)
         run = graph.inbox(String, rig.topic("run"), 1, latched=True)
         news, closed = dict[str, Any](), 1.0
-            graph.inbox(String, rig.topic("run"), 1, latched=True),
-            dict[str, Any](),
-            1.0,
-        )
         for _ in ticks(30):
             if job.poll() is not None:
                 break

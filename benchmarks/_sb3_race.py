@@ -112,7 +112,7 @@ def run_hone(course: Course, seed: int) -> dict[str, Any]:
                     break
             results.append(race.result() | {"policy_updates": updates})
 
-        follow(run, shop, stage, steps, raced, note, at_most=False, **beside)
+        follow(run, shop, stage, steps, raced, note, at_most=False, in_episodes=False, **beside)
 
     with (
         TemporaryDirectory() as folder,
