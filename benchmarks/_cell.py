@@ -167,6 +167,7 @@ class VirtualCell(Cell):
 
     def start(self, *, recheck: bool = False) -> None:
         self._device = device = self.device
+        self.status = Status()
         sensors = {**self.robot.sensors, "teleop": device}
         self._feeds = {name: Feed(name, own, lambda value: value) for name, own in sensors.items()}
         check = FirstRun(None) if recheck else None

@@ -55,8 +55,9 @@ def answer_truthfully(cell: Cell, on_close: Callable[[], object] = lambda: None)
         asked.append(status.question)
         if status.choices == ["close"]:
             on_close()
-        slips = "slips" in status.choices and not cell.driver.truth()["held"]
-        cell.ask("slips" if slips else next(iter(status.choices), f"{100 * cell.tip[2]:.1f}"))
+        so = {"slips": not cell.driver.truth()["held"], "touching": cell.force > 1}
+        answers = [word for word in status.choices if so.get(word)] or status.choices
+        cell.ask(next(iter(answers), f"{100 * cell.tip[2]:.1f}"))
         cell.until(lambda question=status.question: cell.status.question != question, 2)  # type: ignore[misc]
     return asked
 
@@ -221,7 +222,8 @@ def force_sensor_bias(cell: Cell) -> None:
     refusal = cell.ask("arm")
     assert not refusal, refusal
     cell.wait(0.1)
-    assert cell.until(lambda: cell.ready, 5), cell.status.reason
+    answer_truthfully(cell)
+    assert cell.ready, cell.status.reason
 
 
 @drill("franka")

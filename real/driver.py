@@ -74,6 +74,10 @@ class Driver:
         controller = self._robot.controller
         return f"{controller.name} is {self._state}" if controller and self.inactive else ""
 
+    def halts(self) -> list[str]:
+        """Why the driver does not move for now. Servo renews that only when it is sent a twist."""
+        return [*filter(None, (self._breach(c) for c in self._robot.health if not c.stops))]
+
     def holds(self) -> list[str]:
         found, controller = list(self._objections), self._robot.controller
         if controller and self._now - self._answered > _SILENCE:
@@ -82,8 +86,6 @@ class Driver:
             heard = self._heard.get(condition.topic, (-inf,))[0]
             if heard == -inf or (not condition.latched and self._now - heard > _SILENCE):
                 found.append(f"{condition.topic} is silent")
-            elif not condition.stops and (breach := self._breach(condition)):
-                found.append(breach)
         return found
 
     def run(self, *calls: Call) -> Steps:

@@ -21,25 +21,32 @@ class FollowingMonitor:
     def __init__(self, space: Space, *, joints: bool) -> None:
         self._still, self._near = _STILL * space.lead, np.maximum(space.sag / 2, 0.1 * space.lead)
         self._enough = np.maximum(2 * space.sag, _ENOUGH * space.lead)
+        self._hang = space.hang
         self._least = min(2, len(space.lead)) if joints else 1
         """One joint that is pressed against something may be at its torque limit already."""
         self.forget()
 
     def forget(self) -> None:
         self._at: Vector | None = None
-        self._reference = self._wrench = self._unloaded = np.zeros(0)
+        self._unloaded: Vector | None = None
+        """The wrench when the arm was last at its target."""
+        self._reference = self._wrench = np.zeros(0)
         self._since = inf
 
     def stalled(self, reference: Vector, at: Vector, wrench: Vector | None, now: float) -> bool:
         felt = np.zeros(6) if wrench is None else wrench
-        gap = np.abs(reference - at)
-        if self._at is None or (gap <= self._near).all():
+        gap = np.abs(reference - at - (reference - at).clip(*self._hang))
+        if (gap <= self._near).all():
             self._unloaded = felt
+        elif (
+            self._at is not None and ((self._at - at) * np.sign(reference - at) > self._still).any()
+        ):
+            self._unloaded = None  # Something has pushed it away, so it is not rigid.
         if self._at is None or (np.abs(at - self._at) > self._still).any():
             self._at, self._reference, self._wrench, self._since = at, reference, felt, inf
         changed = (np.abs(reference - self._reference) > self._enough).sum() >= self._least
         ignored = changed and _same(felt, self._wrench)
-        if wrench is not None:
+        if wrench is not None and self._unloaded is not None:
             ignored |= (gap > self._enough).any() and _same(felt, self._unloaded)
         self._since = min(self._since, now) if ignored else inf
         return now - self._since > _SECONDS

@@ -41,10 +41,13 @@ class GripperClient:
     def poll(self, measured: float, now: float) -> None:
         gripper, call, reply = self._gripper, self._call, self._reply
         if not call:
-            if self._reached is not None and abs(measured - self._reached) > _MOVED:
-                self._reached = None
-                if measured > (self._sent or 0) + _MOVED:  # Someone else has opened it.
-                    self._sent = None
+            if self._since == -inf and gripper.binary:  # It may still hold for the last node.
+                self._sent = 0.0 if _CHANGE < measured < 1 - _MOVED else None
+            if (
+                self._reached is not None
+                and measured > max(self._reached, self._sent or 0) + _MOVED
+            ):
+                self._sent = self._reached = None  # Someone else has opened it.
             return
         if not reply.status and now - self._since < call.seconds:
             return

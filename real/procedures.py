@@ -57,7 +57,15 @@ class Arm:
     def leave_trail(self) -> None:
         spacing = self.motion.space.lead / 4
         if not self.trail or (np.abs(self.at - self.trail[-1]) > spacing).any():
+            if self.trail and not self.can_retrace:
+                self.trail.clear()
             self.trail.append(self.at)
+
+    @property
+    def can_retrace(self) -> bool:
+        """Whether it is still where its trail ends, and has not been moved by hand since."""
+        lead = self.motion.space.lead
+        return bool(self.trail) and bool((np.abs(self.at - self.trail[-1]) <= lead / 2).all())
 
     def relax(self) -> None:
         """As before any procedure."""
@@ -68,7 +76,7 @@ class Arm:
         """With no choices, the answer is a number."""
         self.question, self.choices, self.answer = question, list(choices), None
         while (answer := self.answer) is None:
-            yield "the first-run check waits for an answer"
+            yield "a question waits for its answer"
         self.question, self.choices = "", []
         return answer
 
@@ -99,6 +107,12 @@ def prepare(arm: Arm) -> Steps:
     if arm.driver:
         yield from arm.driver.require_parameters()
         yield from arm.driver.run(*arm.robot.prepare)
+
+
+def confirm_no_contact(arm: Arm) -> Steps:
+    question = "The force sensor reads a load, and is to be zeroed. Does the tool touch anything?"
+    if (yield from arm.ask(question, "free", "touching")) == "touching":
+        raise HoneError("the tool touches something; free it with the robot's own controls")
 
 
 def tare(arm: Arm) -> Steps:

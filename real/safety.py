@@ -60,7 +60,7 @@ class Guard:
         """Whether it may move; whether the operator had it last; whether this step has asked to."""
         self._commanded = self._lost = False
         """Whether the driver has the reference; whether it has been away since it was sent one."""
-        self._left_at = 1.0
+        self._left_at: float | None = None
         """The gripper's opening when it was last armed."""
         self._grasped_at: Vector | None = None
         self._holds: list[str] = []
@@ -231,6 +231,7 @@ class Guard:
             motion.advance(at, now, 0.0)
         near = at is not None and motion.near(at, 1.001)
         twists = self._robot.command.kind == "twist"
+        sends |= twists and self.state == "armed"
         return self._order(None) if sends and (near or twists) else None
 
     def _try_arming(self, now: float) -> str:
@@ -250,8 +251,8 @@ class Guard:
         if problem := next(filter(None, problems), ""):
             return f"It cannot be armed: {problem}."
         self._recoveries, self._actor = self._robot.limits.recoveries, ""
-        if abs(self._read.grip - self._left_at) > 0.1:  # It must not close again on what was freed.
-            self._arm.opening = None
+        if self._left_at is not None and abs(self._read.grip - self._left_at) > 0.1:
+            self._arm.opening = None  # It must not close again on what was freed.
         self._become("armed", "", now)
         return ""
 
@@ -279,9 +280,11 @@ class Guard:
 
     def _check(self, now: float) -> None:
         lost, driver = self._operator.trouble(now), self._driver
-        self._holds = self._troubles(now)
+        halts = driver.halts() if driver and self.state == "armed" else []
+        self._holds = [*self._troubles(now), *halts]
         away = self._read.fresh(now) is None or bool(driver and driver.inactive)
         self._lost = bool(driver and driver.buffered and (away or self._was_lost(now)))
+        self._commanded &= self.state == "armed" or not away  # Its controller starts anew.
         if self.state == "armed" and lost and self._engaged:
             self._become("disarmed", f"in an intervention, {lost}", now)  # Not back to the policy.
         if self.state == "armed":
@@ -365,9 +368,9 @@ class Guard:
         if self.state == "stopped" and self._read.not_running():
             return "Free the arm, and press Release. That recovers the robot."
         if self.state != "armed" and self._arm.load > 1:
-            if self._startup.can_relieve:
+            if self._arm.can_retrace:
                 return "Release the stop and arm it. The arm then backs off the way that it came."
-            return "Relieve the arm with the robot's own controls."
+            return "If the tool touches something, free it with the robot's own controls."
         if self.control == "operator" and self._operator.unsure(self._last):
             return "To give the arm back, touch the stick lightly or press Hand back."
         return ""
@@ -416,6 +419,7 @@ class Guard:
         if measured is not None and self._robot.command.kind == "twist":
             twist = motion.twist(measured) if arm.twist is None else arm.twist
         if gripper and not gripper.calls and arm.opening is None:
-            arm.opening = arm.grip
+            squeezes = self._holding() and self._left_at is None  # As the last node may have.
+            arm.opening = max(arm.grip - 3 * _SQUEEZE * squeezes, 0.0)
         opening = arm.opening if self.state == "armed" or not (gripper and gripper.calls) else None
         return Order(motion.space.target(motion.reference), twist, opening)

@@ -11,8 +11,8 @@ from real.procedures import RELIEF, Arm
 Procedure = Callable[[Arm], Steps]
 _WORSE = 0.25
 """The share of its limit by which a load may grow while the arm backs off."""
-_BIAS, _DRIFT = 2.0, 0.15
-"""Shares of the limit that a force sensor may be off by: at first, and once the arm has moved."""
+_BIAS, _DRIFT = 0.3, 0.15
+"""Shares of the limit that are zeroed without asking: at first, and once the arm has moved."""
 
 
 class Startup:
@@ -37,7 +37,7 @@ class Startup:
     @property
     def can_relieve(self) -> bool:
         """Whether arming would deal with a load that is beyond the limit."""
-        return bool(self._arm.trail) or (self._tares and self._arm.load < _BIAS)
+        return self._arm.can_retrace or self._tares
 
     @property
     def allowed_load(self) -> float:
@@ -51,10 +51,12 @@ class Startup:
         self._load, self.doing, arm.moves = arm.load, "starting up", False
         if arm.driver and (robot.prepare or robot.controller):
             self._left.append(procedures.prepare)
-        if arm.trail and arm.load > RELIEF:
+        if arm.can_retrace and arm.load > RELIEF:
             self._left.append(procedures.back_off)
-        elif self._tares and (not arm.trail or arm.load < _DRIFT):  # More may be a contact.
+        elif self._tares and arm.load < (_DRIFT if arm.trail else _BIAS):
             self._left.append(procedures.tare)
+        elif self._tares and not arm.can_retrace:
+            self._left += [procedures.confirm_no_contact, procedures.tare]
         self._left += self._once
 
     def advance(self) -> None:

@@ -11,12 +11,14 @@ import torch
 
 from real import homing, pilot
 from real.body import Body
+from real.calls import Reply
 from real.endpoints import Call, Controller, Sensor
 from real.first_run import FirstRun
+from real.gripper import GripperClient
 from real.pitfalls import refuse_pitfalls
 from real.rig import Rig
 from tests.commands import ROOT
-from tests.real.rigs import robot
+from tests.real.rigs import Cell, robot
 from vla.data.start import Start
 from vla.errors import HoneError
 
@@ -171,6 +173,88 @@ def test_pressing_on_something_is_not_taken_for_an_arm_that_does_not_follow(cell
         own.wait(3, down)
         assert own.force > 3
     assert not own.spoiled, own.status.reason
+
+
+def rearm(own):
+    for request in ("release", "arm"):
+        own.until(lambda: own.status.state != "recovering", 10)
+        assert own.ask(request) == ""
+        own.wait(0.1)
+
+
+@pytest.mark.parametrize(("name", "down"), [("franka", 0.03), ("ur", 0.1)])
+def test_an_arm_that_was_guided_by_hand_stays_there_when_it_is_armed(cell, name, down):
+    own = armed(cell(name))
+    own.wait(0.5, own.moving(1))
+    own.wait(0.5)
+    own.driver.drill("reflex" if name == "franka" else "protective_stop")
+    own.wait(0.3)
+    own.driver.drill("guide {} {} {}".format(*own.tip - down * UP))
+    own.driver.drill("bias 22")
+    own.wait(1)
+    start = own.tip
+    rearm(own)
+    answer_truthfully(own)
+    own.wait(1)
+    assert (own.ready, np.linalg.norm(own.tip - start) < 0.004) == (True, True)
+
+
+def test_a_kilogram_is_not_taken_for_an_arm_that_does_not_follow(cell):
+    own = armed(cell("franka"))
+    own.driver.drill("load 0.95")
+    for _ in range(2):
+        own.wait(1.5, own.moving())
+        assert own.ready, own.status.reason
+        own.ask("stop")
+        rearm(own)
+
+
+def test_a_contact_is_not_zeroed_by_a_node_that_starts_in_it(cell):
+    own = armed(cell("ur"))
+    own.driver.drill(f"wall {own.tip[2] - 0.015}")
+    own.until(lambda: own.status.stops, 5, own.moving(0, 0, -0.3))
+    own.wait(0.3)
+    own.start()
+    own.wait(0.3)
+    own.ask("arm")
+    own.wait(0.1)
+    answer_truthfully(own)
+    assert (own.status.state, own.status.load > 0.5) == ("stopped", True)
+
+
+def test_a_halt_that_servo_forgets_only_for_a_twist_does_not_prevent_arming(cell):
+    own = cell("ur")
+    status, news, send = {"code": 5}, own.news, own.send
+    own.news = lambda condition: status if condition.field == "code" else news(condition)
+    own.send = lambda order: status.update(code=0) or send(order)
+    assert armed(own).ready
+
+
+def test_a_restarted_node_keeps_a_grasp_and_does_not_repeat_it(cell):
+    own = at_the_cube(cell("franka"))
+    own.wait(1.2, own.moving(grip=0))
+    armed(own).wait(1, own.moving(grip=0))
+    assert own.status.holding
+    assert [call["name"] for call in own.driver.calls].count("/franka_gripper/grasp") == 1
+
+
+def test_a_restarted_node_goes_on_squeezing_with_a_jaw_that_takes_positions():
+    own = Cell(robot("so101"), "leader")
+    own.opening = 0.3
+    own.tick()
+    own.arm().tick()
+    assert 0.15 < own.orders[0].opening < 0.25
+
+
+def test_an_object_that_yields_is_not_grasped_again():
+    calls = []
+    transport = SimpleNamespace(call=lambda *call: calls.append(call) or Reply("succeeded"))
+    client = GripperClient(robot("franka").gripper, transport)
+    for now, measured in enumerate((1.0, 0.62, 0.56, 0.5, 0.4, 0.9)):
+        assert len(calls) == min(now, 1)
+        client.poll(measured, now)
+        client.move(0.0, now)
+    assert len(calls) == 2  # Once someone has opened it.
 
 
 class VirtualLink:
