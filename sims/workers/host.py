@@ -42,7 +42,9 @@ class Slot:
     def describe(self) -> dict[str, Any]:
         lacks = self._about.lacks
         offers = [name for name in OPTIONAL if hasattr(self._driver, name) and name not in lacks]
-        return {"description": asdict(self._about), "offers": offers}
+        description = asdict(self._about)
+        del description["spec"]["robot"]  # Only a robot's Spec has one, and it is never stored.
+        return {"description": description, "offers": offers}
 
     def reset(self, fields: dict[str, Any]) -> dict[str, Any]:
         start = _start(fields)
