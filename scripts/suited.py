@@ -122,6 +122,7 @@ def _general(data: dict[str, Any]) -> dict[str, Any]:
             "epochs": 4,
             "lr": 3e-4,
             "final_std": 1.0 if data.get("checkpoint") else 0.5,  # Which may be annealed already.
+            "min_rewarded": 0.1,
             "optimizer": optimizer,
         },
         "evaluation": {"episodes": 200},

@@ -66,6 +66,9 @@ class OnPolicyConfig(AlgoConfig):
     final_std: Annotated[float, Bound(lambda x: 0 < x <= 1, "above 0, and at most 1")] = 1.0
     """The Gaussian head's standard deviation is annealed to this share of what it would be, so
     that RL ends on the states that the deterministic policy visits."""
+    min_rewarded: Annotated[float, Fraction] = 0.0
+    """While the value function warms up, that standard deviation is halved after each iteration
+    in which less than this share of episodes had any reward. Noise can ruin a precise task."""
     max_grad_norm: Annotated[float, Positive] = 1.0
     """The policy's and the value function's gradients are each cut to this length."""
 

@@ -89,10 +89,20 @@ class OnPolicyLearner:
         if self._vision:  # Last, since features that were not cached are worked out again.
             with seeded(self._seed, iteration, 1):
                 report |= self._vision.update(rollout, decay, spare=spare)
+        factor = self._std_factor(rollout, iteration, spare=spare)
         for head in self.policy.modules():
             if isinstance(head, GaussianHead):
-                head.scale_std(self.config.final_std ** (1 / max(self.config.iterations, 1)))
+                head.scale_std(factor)
         return report
+
+    def _std_factor(self, rollout: Rollout, iteration: int, *, spare: bool) -> float:
+        config = self.config
+        factor = config.final_std ** (1 / max(config.iterations, 1))
+        if not config.min_rewarded or iteration >= config.critic.warmup:
+            return factor
+        rewarded = (rollout.returns != 0).float().to(self.policy.device)
+        share = self._team.join(rewarded[:0] if spare else rewarded).mean()
+        return factor / 2 if share < config.min_rewarded else factor
 
     def _update_policy(
         self, rollout: Rollout, iteration: int, decay: float, *, spare: bool
