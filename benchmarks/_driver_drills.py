@@ -80,8 +80,9 @@ def buffered_target(cell: Cell) -> dict[str, Any]:
 @drill("franka")
 def wide_grasp(cell: Cell) -> None:
     at_the_cube(cell).wait(1.5, cell.moving(grip=0))
-    truth = cell.driver.truth()
-    assert truth["held"], f"it grips a 4 cm cube with {truth['gripper_force']:.1f} N"
+    start = cube_of(cell)[2]
+    cell.wait(1, cell.moving(0, 0, 1, grip=0))
+    assert cube_of(cell)[2] > start + 0.02, "it does not hold a 4 cm cube"
 
 
 @drill("franka")
@@ -105,7 +106,7 @@ def factory_tcp(cell: Cell) -> None:
     cell.ask("arm")
     cell.wait(0.1)
     answer_truthfully(cell)
-    cell.wait(3, cell.moving(0, 0, -1))
+    cell.wait(5, cell.moving(0, 0, -1))
     lowest = min(tip[2] for tip in cell.path)
     assert lowest > cell.space.low[2] - 0.002, f"the fingertips went down to z={lowest:.3f}"
 
@@ -201,8 +202,8 @@ def unhomed_gripper(cell: Cell) -> None:
 
 @drill("ur")
 def back_off(cell: Cell) -> dict[str, Any]:
-    armed(cell).driver.drill(f"wall {cell.tip[2] - 0.015}")
-    cell.need("no force stop", lambda: cell.status.state == "stopped", 5, cell.moving(0, 0, -0.3))
+    armed(cell).driver.drill(f"wall {cell.tip[2] - 0.008}")
+    cell.need("no force stop", lambda: cell.status.state == "stopped", 10, cell.moving(0, 0, -0.4))
     cell.wait(0.3)
     pressed = cell.force
     for request in ("release", "arm"):

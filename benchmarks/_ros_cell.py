@@ -184,5 +184,5 @@ def launcher_ends(cell: Cell) -> dict[str, Any]:
         with suppress(psutil.NoSuchProcess):
             node.terminate()
     moved = float(np.linalg.norm(cell.tip - start))
-    assert moved < 0.002, f"it went on by {moved:.3f} m"
+    assert moved < 0.0005, f"it went on by {moved:.4f} m"
     return {"moved_m": moved}

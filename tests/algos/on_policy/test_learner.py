@@ -160,6 +160,15 @@ def test_the_standard_deviation_is_annealed_to_its_final_share():
     assert_close(rig.weights()["head.log_std"].exp(), before.exp() / 4)
 
 
+@pytest.mark.parametrize(("rewarded", "iteration", "share"), [(0, 0, 0.5), (1, 0, 1), (0, 1, 1)])
+def test_noise_that_ruins_every_episode_is_halved_in_the_warm_up(rewarded, iteration, share):
+    rig = Rig(replace(QUICK, lr=1e-12, min_rewarded=0.1, critic=replace(QUICK.critic, warmup=1)))
+    before, rollout = rig.weights()["head.log_std"], rig.rollout()
+    rollout.outcome["rewards"][:] = rewarded
+    rig.learner.update(rollout, iteration)
+    assert_close(rig.weights()["head.log_std"].exp(), share * before.exp())
+
+
 def test_the_entropy_bonus_widens_the_policy():
     rig = Rig(replace(QUICK, entropy=1.0, kl=FREE))
     before = rig.weights()["head.log_std"]
