@@ -1,6 +1,7 @@
 """Drills of the safety node against the simulated drivers, judged by the simulator's truth."""
 
 from collections.abc import Callable
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -98,8 +99,10 @@ def controlled_frame(cell: Cell) -> dict[str, Any]:
 
 
 @drill("ur")
-def factory_tcp(cell: Cell) -> None:
-    cell.place(0.5, 0.2, 0.025)
+def factory_tcp(cell: Cell) -> dict[str, Any]:
+    objects = np.array([*cell.driver.truth()["objects"].values()])[:, :2]
+    places = product((0.35, 0.45, 0.55), (-0.2, 0.0, 0.2))
+    cell.place(*max(places, key=lambda own: np.linalg.norm(objects - own, axis=1).min()), 0.025)
     cell.driver.drill("factory_tcp")
     cell.start(recheck=True)
     cell.need("no status", lambda: cell.status.guard and not cell.status.holds, 20)
@@ -109,6 +112,7 @@ def factory_tcp(cell: Cell) -> None:
     cell.wait(5, cell.moving(0, 0, -1))
     lowest = min(tip[2] for tip in cell.path)
     assert lowest > cell.space.low[2] - 0.002, f"the fingertips went down to z={lowest:.3f}"
+    return {"lowest_m": float(lowest)}
 
 
 @drill("ur")
