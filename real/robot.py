@@ -90,6 +90,7 @@ class Robot:
     """Actions a second."""
     command: Command
     controller: Controller | None = None
+    """The ros2_control controller that must be active."""
     health: tuple[Condition, ...] = ()
     """The driver's topics that say whether the robot can move."""
     joints: Joints
@@ -110,6 +111,7 @@ class Robot:
     """x, y, z and the quaternion w, x, y, z; or each joint's angle."""
     limits: Limits
     tool: Tool | None = None
+    """For an arm that takes joints: a box for its fingertips."""
     table: float = 0.0
     """The height of the table's top in the base frame, which the first-run check confirms."""
     reset: Reset = field(default_factory=Reset)

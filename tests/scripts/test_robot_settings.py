@@ -59,7 +59,7 @@ def test_help_lists_the_limits(call, command):
     ("words", "line"),
     [
         (["doctor", "robot=franka"], "robot.limits.lead"),
-        (["train-real"], "experiment=ros_hil|ros_ppo|twin_practice"),
+        (["train-real"], "experiment=ros_hil|ros_ppo|ros_so101|twin_practice"),
         (["deploy", "teleop=gamepad", "teleop=null"], "  teleop=null"),
         (["deploy", "teleop=null", "teleop=gamepad"], "  teleop.topic="),
     ],
