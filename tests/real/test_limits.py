@@ -128,7 +128,7 @@ def test_pushing_against_a_thing_winds_nothing_up():
     cell.blocked = True
     for _ in range(10):
         cell.step([0, 0, -0.005, 0, 0, 0, 1])
-    assert cell.orders[-1].target[2] == pytest.approx(cell.at[2] - 0.015)  # Three steps.
+    assert cell.orders[-1].target[2] == pytest.approx(cell.at[2] - 0.005 - cell.space.sag[2])
 
 
 def test_what_a_twist_cannot_keep_up_with_is_not_executed():
