@@ -49,7 +49,8 @@ def test_no_shipped_option_is_left_out():
     def options(group):
         return {file.stem for file in (ROOT / "configs" / group).glob("*.yaml")}
 
-    assert options("policy") - {"compact"} | options("head") == {*POLICIES, *FROM_LEROBOT}
+    presets = {"openpi_droid", "openpi_libero"}  # Of `remote`, in tests/real/test_remote_policy.py.
+    assert options("policy") - {"compact", *presets} | options("head") == {*POLICIES, *FROM_LEROBOT}
     assert options("algo") == {*ALGOS, *FROM_DATA}
     assert options("reward") == {*REWARDS, *WITH_A_MODEL}
 
