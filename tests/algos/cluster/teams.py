@@ -17,7 +17,7 @@ import torch.distributed as dist
 from algos import demonstrations
 from algos.cluster.distributed import Replicas, Shards
 from algos.cluster.offload import Offload
-from algos.imitation import Cloning, FitConfig, SupervisedLearner
+from algos.imitation import Cloning, Examples, FitConfig, SupervisedLearner
 from algos.on_policy.config import CriticConfig, KLConfig, OnPolicyConfig
 from algos.on_policy.learner import OnPolicyLearner
 from algos.on_policy.reference import Reference
@@ -112,7 +112,7 @@ def learn(case, policy, rollout, team):
     """The learner, its gradients, and its update, in which the rollout is stale after the first."""
     if case.algo is None:
         episodes = demonstrations.from_expert(PointConfig().build(), 8, 0)
-        cloning = Cloning(policy, episodes, micro_batch=case.micro_batch)
+        cloning = Cloning(policy, Examples.of(policy, episodes, micro_batch=case.micro_batch))
         learner = SupervisedLearner(cloning, FitConfig(3, 13), 0, team)
         return learner, watched(learner), learner.update
     options = {"reference": Reference(policy, policy.trainable())} if case.algo.kl.penalty else {}
