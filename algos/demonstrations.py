@@ -23,7 +23,7 @@ from sims.env import Env, HasSnapshots, TaskInfo
 from sims.twin.env import TwinConfig
 from vla import memory
 from vla.config import Texts
-from vla.critics.verdicts import awaits_label, is_policys
+from vla.critics.verdicts import may_have_failed
 from vla.data.episode import Episode
 from vla.data.formats.for_policy import open_for_policy
 from vla.data.formats.opening import open_dataset
@@ -168,9 +168,8 @@ def from_store(
 
 
 def _is_demonstration(episode: Episode) -> bool:
-    """With no success label, a policy's episode may well have failed, as may one cut short."""
     if episode.success is None:
-        return not (is_policys(episode) or awaits_label(episode))
+        return not may_have_failed(episode)
     return episode.success
 
 

@@ -50,13 +50,15 @@ class Transport(Protocol):
 
 
 def failure(reply: Reply) -> str:
-    """Why a finished call did not work, or nothing. A service says so in `success` or `ok`."""
+    """Why a call has not worked, or nothing. A service says so in `success` or `ok`."""
+    if not reply.status:
+        return "it did not answer"
     result = reply.result
     if reply.status == "succeeded" and result.get("success", result.get("ok", True)):
         return ""
     usual = {"succeeded": "it refused", "unserved": "nothing answers there"}
     why = result.get("error") or result.get("message")
-    return str(why or usual.get(str(reply.status), f"it was {reply.status}")).strip().rstrip(".")
+    return str(why or usual.get(reply.status, f"it was {reply.status}")).strip().rstrip(".")
 
 
 def completed(transport: Transport, call: Call, clock: Callable[[], float]) -> Steps:

@@ -111,7 +111,7 @@ class Driver:
         reply, deadline = self._transport.call(call), self._now + call.seconds
         while not reply.status and self._now < deadline:
             yield f"waiting for {call.name}"
-        if why := failure(reply) if reply.status else "it did not answer":
+        if why := failure(reply):
             raise HoneError(f"{call.name} failed: {why}")
         found = [value.get(_VALUES.get(value["type"], "")) for value in reply.result["values"]]
         for number, (key, wanted) in enumerate(controller.parameters.items()):
@@ -147,7 +147,7 @@ class Driver:
         assert controller
         if reply and (reply.status or now - self._cleared > 5 * _SILENCE):
             self._clearing = None
-            self.buffered &= not reply.status or bool(failure(reply)) or self._sent > self._cleared
+            self.buffered &= bool(failure(reply)) or self._sent > self._cleared
         due = now - self._sent > _QUIET and now - self._cleared > _SILENCE
         if self.buffered and self._state == "inactive" and due and not self._clearing:
             self._clearing, self._cleared = self._transport.call(controller.configure()), now

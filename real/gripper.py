@@ -52,7 +52,7 @@ class GripperClient:
         if not reply.status and now - self._since < call.seconds:
             return
         self._call, self._reached = None, measured
-        why = failure(reply) if reply.status else "it did not answer"
+        why = failure(reply)
         stalled = not gripper.binary and reply.status in ("aborted", None)  # On an object.
         if call is gripper.recover and not why:
             self._sent = None

@@ -243,7 +243,8 @@ class Guard:
             return "It is still recovering."
         problems = [
             self._read.not_running(),
-            *self._troubles(now),
+            *self._read.troubles(now),
+            self._operator.trouble(now),
             self._read.outside(),
             "" if self._startup.can_relieve else self._read.overload(1),
             "let go of the stick" * self._operator.pushing,
@@ -281,7 +282,7 @@ class Guard:
     def _check(self, now: float) -> None:
         lost, driver = self._operator.trouble(now), self._driver
         halts = driver.halts() if driver and self.state == "armed" else []
-        self._holds = [*self._troubles(now), *halts]
+        self._holds = [*self._read.troubles(now), *filter(None, [lost]), *halts]
         away = self._read.fresh(now) is None or bool(driver and driver.inactive)
         self._lost = bool(driver and driver.buffered and (away or self._was_lost(now)))
         self._commanded &= self.state == "armed" or not away  # Its controller starts anew.
@@ -356,9 +357,6 @@ class Guard:
             self._become("armed", "", self._last)
         else:
             self._become("disarmed", "the stop was released", self._last)
-
-    def _troubles(self, now: float) -> list[str]:
-        return [*self._read.troubles(now), *filter(None, [self._operator.trouble(now)])]
 
     def _advice(self) -> str:
         if self._arm.question:

@@ -131,3 +131,8 @@ class Leader(Device):
                 f"A leader arm gives joints, and this robot takes a {robot.command.kind}. "
                 "Use teleop=gamepad, spacemouse or keyboard."
             )
+
+
+def has_keys(device: Device | None) -> bool:
+    """Whether it is the console's keyboard."""
+    return isinstance(device, Stick) and device.source == "console"

@@ -16,7 +16,7 @@ from algos.tracking.clock import Clock
 from sims.env import Env
 from vla.agents.adapted import Adapted
 from vla.critics.reward import RewardModel
-from vla.critics.verdicts import awaits_label, is_policys
+from vla.critics.verdicts import may_have_failed
 from vla.data.episode import Ending, Episode, Source
 from vla.data.start import Start
 from vla.errors import HoneError
@@ -138,7 +138,7 @@ def whole(episode: Episode) -> Episode:
             "least. Record them with `hone collect`, or do without: algo.guided=0 and no src=."
         )
     rewards, success = np.zeros(count, np.float32), episode.success
-    if success is None and not (is_policys(episode) or awaits_label(episode)):
+    if success is None and not may_have_failed(episode):
         success = True
     unsaid: Ending = "truncated" if success is None else "terminated"
     if episode.rewards is None:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from real.status import Status
 from real.task import AWAITED, IN_THE_WAY, LABELS, UNASSISTED
-from real.teleop import Device, Leader, Stick
+from real.teleop import Device, Leader, has_keys
 
 News = Mapping[str, Any]
 Mood = Literal["", "policy", "operator", "alarm", "done"]
@@ -60,10 +60,6 @@ def pointless(request: str, status: Status) -> str:
         "take_over": "Press Arm first, and then Take over." * (not armed),
         "hand_back": "You do not have control, so there is nothing to hand back." * (not driven),
     }.get(request, "")
-
-
-def has_keys(device: Device | None) -> bool:
-    return isinstance(device, Stick) and device.source == "console"
 
 
 def _unarmed(status: Status) -> Guidance:

@@ -25,7 +25,7 @@ from real.rehearsal.hands import stick_of
 from real.rig import Rig
 from real.ros2 import require_ros
 from real.task import TaskConfig
-from real.teleop import Stick
+from real.teleop import has_keys
 from sims.env import EnvConfig, NamedTask, TaskInfo
 from sims.tabletop import TabletopConfig
 from vla.config import Positive, dump
@@ -69,8 +69,7 @@ class RobotJob(Rig):
             )
         if len({*words}) < len(words) or not all(map(str.strip, words)):
             raise HoneError("task.instructions has one that is empty, or is there twice.")
-        keys = isinstance(self.teleop, Stick) and self.teleop.source == "console"
-        if keys and self.nodes and not self.console.enabled:
+        if has_keys(self.teleop) and self.nodes and not self.console.enabled:
             raise HoneError("The keyboard is the console's. Enable that, or choose a teleop=.")
 
     def plan(self) -> list[Node]:

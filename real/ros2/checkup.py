@@ -20,7 +20,7 @@ from real.ros2.safety_node import hand_of
 from real.ros2.sensors import Sensors, kind_of
 from real.senses import Feed
 from real.space import space_of
-from real.teleop import Leader, Stick
+from real.teleop import Leader, has_keys
 from vla.errors import HoneError, suggest
 
 Finding = tuple[str, bool, str]
@@ -34,7 +34,7 @@ def checkup(rig: Rig) -> Iterator[Finding]:
         sensors = Sensors(graph, pictures=True, history=True)
         feeds, kinds = dict(sensors.feeds), {name: kind_of(robot, name) for name in robot.sensors}
         hands = None
-        if device and not (isinstance(device, Stick) and device.source == "console"):
+        if device and not has_keys(device):
             kinds["teleop"] = JointState if isinstance(device, Leader) else Joy
             inbox = hands = graph.inbox(kinds["teleop"], device.topic, 16, reliable=device.reliable)
             feeds["teleop"] = Feed("teleop", device, lambda data: hand_of(rig, inbox.read(data)))

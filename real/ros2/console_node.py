@@ -12,7 +12,7 @@ import numpy as np
 from sensor_msgs.msg import Joy
 from std_msgs.msg import String
 
-from real.console.guidance import guide, has_keys, pointless
+from real.console.guidance import guide, pointless
 from real.console.keyboard import Keyboard, legend
 from real.console.server import serving
 from real.local import ask_safety, request
@@ -21,7 +21,7 @@ from real.robot import Robot
 from real.ros2.graph import Graph
 from real.ros2.link import Statuses
 from real.ros2.sensors import Sensors
-from real.teleop import WORDS, Leader, Stick
+from real.teleop import WORDS, Leader, Stick, has_keys
 
 _WIDTH = 640
 _NO_JOB = "No run answers, so that press applies to nothing."

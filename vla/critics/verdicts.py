@@ -34,3 +34,8 @@ def verdicts(episodes: Iterable[tuple[int, Episode]]) -> dict[int, bool | None]:
         anonymous += [number] * bool((episode.sources == Source.UNKNOWN).any())
         unrewarded += [number] * (episode.rewards is not None and not rewarded)
     return found | dict.fromkeys(anonymous * any_verdict + unrewarded * any_reward)
+
+
+def may_have_failed(episode: Episode) -> bool:
+    """Of one with no success label: a policy's may well have, as may one that was cut short."""
+    return is_policys(episode) or awaits_label(episode)
