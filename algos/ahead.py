@@ -11,7 +11,7 @@ from typing import Annotated, Literal
 import torch
 from torch import Tensor
 
-from algos.actor import Actor, Answer, Corrected, Decision, Queued, actor_for
+from algos.rollout.actors import Actor, Answer, ChunkQueue, Decision, ResidualActor, actor_for
 from algos.tracking.progress import say
 from sims.env import Env
 from vla.agents.adapted import Adapted
@@ -36,19 +36,19 @@ class InferenceConfig:
     """Seconds to add to each inference, to rehearse a slow policy."""
 
 
-def paced_actor(policy: Policy, env: Env, config: InferenceConfig, *, explore: bool) -> Queued:
+def paced_actor(policy: Policy, env: Env, config: InferenceConfig, *, explore: bool) -> ChunkQueue:
     if not (config.ahead or config.delay):
         return actor_for(policy, env, explore=explore)
     if isinstance(policy, Residual):
         base = paced_actor(policy.base, env, config, explore=False)
-        return Corrected(policy, env, explore=explore, base=base)
+        return ResidualActor(policy, env, explore=explore, base=base)
     if not config.ahead:
         return _Slowed(policy, env, config.delay, explore=explore)
     if isinstance(policy, Adapted) or policy.chunk < 2:
         raise HoneError(
             "inference.ahead is for a policy with chunks, or for a residual's base. Leave it out."
         )
-    return Ahead(policy, env, config)
+    return AsyncInference(policy, env, config)
 
 
 def soft_mask(frozen: int, overlap: int) -> Tensor:
@@ -58,7 +58,7 @@ def soft_mask(frozen: int, overlap: int) -> Tensor:
     return left * torch.expm1(left) / (math.e - 1)
 
 
-class Ahead(Queued):
+class AsyncInference(ChunkQueue):
     """Of a batch of one. It looks at every step, and if it runs out of actions, it stays put."""
 
     def __init__(self, policy: Policy, env: Env, config: InferenceConfig) -> None:

@@ -7,7 +7,7 @@ from typing import Annotated
 import numpy as np
 import torch
 
-from algos.starts import Purpose, RoundRobin
+from algos.rollout.starts import Purpose, RoundRobin
 from algos.twin.targets import Targets
 from sims.env import TaskInfo
 from vla.config import Bound, Fraction

@@ -13,9 +13,9 @@ from typing import NotRequired, TypedDict
 import torch
 from torch import Tensor
 
-from algos.actor import actor_for
-from algos.play import Player, play, soundly
-from algos.starts import Purpose, RoundRobin
+from algos.rollout.actors import actor_for
+from algos.rollout.episodes import Player, roll_out, soundly
+from algos.rollout.starts import Purpose, RoundRobin
 from sims.env import CanRunOn, Env, HasOfficialStarts, TaskInfo, group_of
 from vla.data.start import Start
 from vla.errors import HoneError, suggest
@@ -64,7 +64,7 @@ def evaluate(
 
     An episode that is lost to a fault is played again. One that never ends soundly is a failure.
     """
-    player = partial(play, env, actor_for(policy, env, explore=False))
+    player = partial(roll_out, env, actor_for(policy, env, explore=False))
     return examine(player, exam(env, episodes, seed, instructions), env.tasks)
 
 

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from algos.features import DatasetCache
-from algos.imitation import ImitationConfig
+from algos.feature_cache import DatasetCache
 from algos.on_policy.config import OnPolicyConfig
 from algos.optim import seeded
+from algos.supervised.trainer import ImitationConfig
 from sims.env import Env
 from vla import memory
 from vla.config import NonNegative, Positive

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from algos.soap import Soap
-from algos.team import Team, is_sharded, like, whole
+from algos.strategy import Strategy, is_sharded, like, whole
 from vla.errors import HoneError
 from vla.policy import Tensors
 
@@ -48,7 +48,7 @@ def muted(terms: Terms) -> Terms:
     return {name: Term(0 * term.total, 0 * term.count, term.weight) for name, term in terms.items()}
 
 
-def added(parts: Sequence[Terms], team: Team) -> Terms:
+def added(parts: Sequence[Terms], team: Strategy) -> Terms:
     """The Terms of a whole batch, without their graph, from each member's `parts` of it."""
     table = [
         [x.detach() for term in part.values() for x in (term.total, term.count)] for part in parts
@@ -67,7 +67,7 @@ class Optimizer:
         self,
         groups: Mapping[str, Iterable[Tensor]],
         max_grad_norm: float,
-        team: Team | None = None,
+        team: Strategy | None = None,
         *,
         precondition: bool = False,
         warmup: int = 1,
@@ -81,7 +81,7 @@ class Optimizer:
             )
         adam = partial(torch.optim.Adam, betas=(0.9, 0.99), fused=True)
         self._adam = Soap(self._groups, warmup=warmup) if precondition else adam(self._groups)
-        self._max_grad_norm, self._team = max_grad_norm, team or Team()
+        self._max_grad_norm, self._team = max_grad_norm, team or Strategy()
         self._skips = 0
 
     def accumulate(self, parts: Sequence[Callable[[], Terms]], counts: Tensors) -> Terms:

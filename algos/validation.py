@@ -7,8 +7,8 @@ from statistics import fmean
 from typing import Annotated
 
 from algos.evaluation import TRIES, tally
-from algos.play import Player, soundly
-from algos.starts import Purpose, RoundRobin
+from algos.rollout.episodes import Player, soundly
+from algos.rollout.starts import Purpose, RoundRobin
 from sims.env import TaskInfo
 from vla.config import NonNegative, Positive
 from vla.data.start import Start

@@ -12,11 +12,11 @@ from real.calls import Order, Reply
 from real.driver import Driver
 from real.endpoints import Call, Condition
 from real.first_run import FirstRun
-from real.rehearsal.arm import HZ
-from real.rehearsal.drivers import simulated
 from real.robot import Robot
 from real.safety import Guard
 from real.senses import Feed
+from real.simulated.arm import HZ
+from real.simulated.drivers import simulated
 from real.space import Vector, space_of
 from real.status import Status
 from real.teleop import REQUESTS, WORDS, Device, Stick

@@ -18,12 +18,12 @@ import torch
 from torch import Tensor
 
 import vla
-from algos.collector import LocalCollector
 from algos.curriculum import StartsConfig, TrainingStarts
 from algos.on_policy.config import CriticConfig, OnPolicyConfig
 from algos.on_policy.learner import OnPolicyLearner
 from algos.on_policy.loop import gather
-from algos.rollout import Rollout
+from algos.rollout.batch import Rollout
+from algos.rollout.collector import LocalCollector
 from sims.env import Step
 from sims.mujoco.env import MujocoConfig
 from sims.mujoco.physics import MujocoPhysics

@@ -21,12 +21,12 @@ from std_srvs.srv import Trigger
 from real.endpoints import VALUE, Call, Sensor
 from real.local import ask_safety
 from real.nodes import SETTINGS, WITH_PARENT
-from real.rehearsal.arm import HZ
 from real.rig import Rig
 from real.ros2 import loopback
 from real.ros2.graph import Graph, Inbox, stamped, ticks
 from real.ros2.link import Statuses
 from real.ros2.sim_node import SimNode
+from real.simulated.arm import HZ
 from real.space import Vector
 from real.status import Status
 from real.teleop import REQUESTS

@@ -19,8 +19,8 @@ from stable_baselines3.common.vec_env import (
 )
 from torch import Tensor
 
-from algos.advantages import chunk_returns
-from algos.starts import Purpose, RoundRobin
+from algos.on_policy.advantages import chunk_returns
+from algos.rollout.starts import Purpose, RoundRobin
 from sims.env import Env
 from sims.tabletop import TabletopConfig
 from vla.policy import Tensors

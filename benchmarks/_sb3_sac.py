@@ -14,9 +14,9 @@ from stable_baselines3.common.callbacks import StopTrainingOnMaxEpisodes
 from stable_baselines3.sac.policies import Actor as SacActor
 from torch import Tensor, nn
 
-from algos.actor import Corrected
-from algos.off_policy.replay import Replay
-from algos.starts import Purpose, RoundRobin
+from algos.off_policy.replay import ReplayBuffer
+from algos.rollout.actors import ResidualActor
+from algos.rollout.starts import Purpose, RoundRobin
 from sims.env import Env
 from vla.agents.residual import Residual
 from vla.policy import Tensors
@@ -42,7 +42,7 @@ class Residuals(gymnasium.Env[Vector, Vector]):
         self._env, self._agent, self._actor = (
             env,
             policy.agent,
-            Corrected(policy, env, explore=False),
+            ResidualActor(policy, env, explore=False),
         )
         self._picker = RoundRobin(env.tasks, Purpose.TRAINING, seed, reword=True)
         self.begun, size = 0, policy.agent.size
@@ -100,7 +100,7 @@ def practise(
         device="cpu",
         **vars(tuning),
     )
-    for transition in _demonstrations(world, policy, Replay(replay)):
+    for transition in _demonstrations(world, policy, ReplayBuffer(replay)):
         assert model.replay_buffer is not None
         model.replay_buffer.add(*transition, infos=[{}])
     policy.agent.actor = _Mean(model.actor)
@@ -110,7 +110,7 @@ def practise(
 
 
 def _demonstrations(
-    world: Residuals, policy: Residual, replay: Replay
+    world: Residuals, policy: Residual, replay: ReplayBuffer
 ) -> Iterator[tuple[NDArray[Any], NDArray[Any], NDArray[Any], NDArray[Any], NDArray[Any]]]:
     for number, entry in enumerate(replay.entries):
         if entry.demonstration:

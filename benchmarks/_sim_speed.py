@@ -10,9 +10,9 @@ from functools import partial
 import torch
 from _shared import overall
 
-from algos.actor import Expert
 from algos.evaluation import held_out, tally
-from algos.play import play
+from algos.rollout.actors import ExpertActor
+from algos.rollout.episodes import roll_out
 from scripts import settings
 from scripts.check_sim import CheckSimConfig
 from sims.env import Env
@@ -43,8 +43,8 @@ def now(device: torch.device) -> float:
 def measure(env: Env) -> dict[str, object]:
     """Steps are timed under the expert, so that the arms move and touch things."""
     starts = held_out(env.tasks, max(env.num_envs, _EPISODES), 0)
-    expert = Expert(env)
-    outcome = play(env, expert, starts).outcome
+    expert = ExpertActor(env)
+    outcome = roll_out(env, expert, starts).outcome
     result = tally([start.task for start in starts], outcome["success"].tolist())
 
     def steps() -> int:

@@ -10,10 +10,10 @@ import sys
 
 from _shared import report
 
-from algos.actor import Expert
 from algos.evaluation import describe, held_out, tally
 from algos.jobs.evaluate import EvaluateConfig
-from algos.play import play
+from algos.rollout.actors import ExpertActor
+from algos.rollout.episodes import roll_out
 from scripts import settings
 from vla.config import build
 
@@ -33,7 +33,7 @@ def main() -> None:
         config = build(EvaluateConfig, settings.compose(EvaluateConfig, line))
         with config.sim.build(config.cluster.claim()[0]) as env:
             starts = held_out(env.tasks, arguments.episodes, config.seed)
-            outcome = play(env, Expert(env), starts).outcome
+            outcome = roll_out(env, ExpertActor(env), starts).outcome
         result = tally([kind] * len(starts), outcome["success"].tolist())["tasks"][kind]
         figures[kind] = {**result, "steps": outcome["length"].float().mean().item()}
         print(f"{kind}: {describe(result)}", file=sys.stderr)

@@ -14,12 +14,12 @@ from dataclasses import replace
 from _shared import report
 
 from algos.cluster.local import ClusterConfig
-from algos.collector import LocalCollector
 from algos.on_policy.config import CriticConfig, KLConfig, OnPolicyConfig
 from algos.on_policy.learner import OnPolicyLearner
-from algos.on_policy.loop import improve
+from algos.on_policy.loop import train_on_policy
 from algos.optim import seeded
-from algos.starts import Purpose, RoundRobin
+from algos.rollout.collector import LocalCollector
+from algos.rollout.starts import Purpose, RoundRobin
 from sims.env import Env
 from sims.mujoco.env import MujocoConfig
 from vla.backbones.vlm import VLMConfig
@@ -40,7 +40,9 @@ def iterate(env: Env, policy: Policy, config: OnPolicyConfig, budget: float) -> 
     learner = OnPolicyLearner(policy, config, privileged_size=env.privileged().shape[1])
     collector = LocalCollector(env, policy, EnvReward(), config.needs_bootstrap, None, budget)
     began = time.perf_counter()
-    ((_, log),) = improve(collector, learner, RoundRobin(env.tasks, Purpose.TRAINING, 0), config)
+    ((_, log),) = train_on_policy(
+        collector, learner, RoundRobin(env.tasks, Purpose.TRAINING, 0), config
+    )
     seconds = time.perf_counter() - began
     collector.set_weights(weights, 0)
     return {"seconds": seconds} | {k: log[k] for k in (*LOSSES, "policy_steps", "cached")}

@@ -11,9 +11,9 @@ import torch
 from _shared import report
 
 from algos.cluster.local import ClusterConfig
-from algos.grounding import GroundingConfig, grounding_learner, render_scenes
-from algos.imitation import fit
 from algos.optim import seeded, thawed
+from algos.supervised.grounding import GroundingConfig, grounding_learner, render_scenes
+from algos.supervised.trainer import fit
 from sims.mujoco.env import MujocoConfig
 from vla.modular import ModularConfig
 from vla.observation import LabelledScenes

@@ -11,11 +11,11 @@ from dataclasses import replace
 from _shared import overall, report, trained
 
 import vla
-from algos import demonstrations
 from algos.cluster.local import ClusterConfig
 from algos.evaluation import evaluate
-from algos.imitation import Cloning, ImitationConfig, SupervisedLearner, fit
 from algos.optim import seeded
+from algos.supervised import demonstrations
+from algos.supervised.trainer import Cloning, ImitationConfig, SupervisedLearner, fit
 from sims.env import Env
 from sims.mujoco.env import MujocoConfig
 from vla.backbones.compact import CompactConfig

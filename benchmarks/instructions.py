@@ -12,10 +12,10 @@ from _shared import overall, report, trained
 from torch import Tensor
 
 import vla
-from algos.actor import Actor
 from algos.cluster.local import ClusterConfig
 from algos.evaluation import Evaluation, evaluate, held_out, tally
-from algos.play import play
+from algos.rollout.actors import Actor
+from algos.rollout.episodes import roll_out
 from sims.mujoco.env import MujocoConfig
 from sims.tabletop import TabletopEnv
 from sims.tasks.pick_place import CUBES, PickPlace
@@ -47,7 +47,7 @@ def reworded(
     words = {t.name: [p.format(cube=t.cube, plate=t.plate) for p in UNSEEN] for t in tasks}
     assert not any(set(words[task.name]) & set(task.wordings()) for task in tasks)
     starts = held_out(tasks, episodes, 0, words)
-    rollout = play(env, Actor(policy, env, explore=False), starts)
+    rollout = roll_out(env, Actor(policy, env, explore=False), starts)
     patterns = [UNSEEN[words[start.task].index(str(start.instruction))] for start in starts]
     result = tally(patterns, rollout.outcome["success"].tolist())
     return result, {pattern: own["success"] for pattern, own in result.pop("tasks").items()}
@@ -73,7 +73,7 @@ def redirected(
         first[rows] = torch.where(first[rows].isnan(), last[rows], first[rows])
         done[rows] |= torch.stack([task.success(world) for task in tasks], 1)[mask]
 
-    play(env, Actor(policy, env, explore=False), starts, watch=watch)
+    roll_out(env, Actor(policy, env, explore=False), starts, watch=watch)
     moved = (last - first).norm(dim=-1) > MOVED
     own_task, told_task = torch.tensor(pairs).T
     every = torch.arange(episodes)

@@ -13,10 +13,10 @@ import sys
 import numpy as np
 from _shared import ROOT, report
 
-from algos.actor import Expert
 from algos.cluster.local import usable_cores
 from algos.evaluation import held_out, tally
-from algos.play import play
+from algos.rollout.actors import ExpertActor
+from algos.rollout.episodes import roll_out
 from sims import interpreters
 from sims.gyms.metaworld import MetaworldConfig
 from sims.gyms.single import narrow
@@ -35,7 +35,7 @@ def main() -> int:
     config = build(MetaworldConfig, shipped | {"suite": options.suite, "cameras": {}})
     with config.build(options.threads) as env:
         starts = held_out(env.tasks, options.episodes * len(env.tasks), seed=0)
-        episodes = play(env, Expert(env), starts).episodes()
+        episodes = roll_out(env, ExpertActor(env), starts).episodes()
     ours = [(bool(e.success), len(e), e.states[-1, :3]) for e in episodes]
 
     alone = subprocess.run(

@@ -7,10 +7,10 @@ import time
 
 from _shared import report
 
-from algos.actor import Actor
 from algos.cluster.local import ClusterConfig, usable_cores
 from algos.evaluation import held_out
-from algos.play import Keep, play
+from algos.rollout.actors import Actor
+from algos.rollout.episodes import Keep, roll_out
 from algos.tracking.clock import Clock
 from sims.mujoco.env import MujocoConfig
 from vla.modular import ModularConfig
@@ -21,9 +21,11 @@ def measure(threads: int, num_envs: int, episodes: int) -> dict[str, float]:
     ClusterConfig(threads, "cpu").claim()
     with MujocoConfig(num_envs=num_envs).build(threads) as env:
         actor, clock = Actor(ModularConfig().build(env.spec).eval(), env, explore=True), Clock()
-        play(env, actor, held_out(env.tasks, 6, 0))  # Compiles shaders, and reads the sentences.
+        roll_out(
+            env, actor, held_out(env.tasks, 6, 0)
+        )  # Compiles shaders, and reads the sentences.
         starts, began = held_out(env.tasks, episodes, 0), time.perf_counter()
-        rollout = play(env, actor, starts, Keep(decisions=True), clock=clock)
+        rollout = roll_out(env, actor, starts, Keep(decisions=True), clock=clock)
         seconds, steps = time.perf_counter() - began, int(rollout.outcome["length"].sum())
     parts = {f"{name}_us": 1e6 * spent / steps for name, spent in clock.seconds.items()}
     return {"steps_per_second": steps / seconds, **parts}

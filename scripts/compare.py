@@ -16,8 +16,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from algos.jobs.train_sim import TrainSimConfig
-from algos.tracking.comparison import label, read_run
-from algos.tracking.comparison_report import REPORT, claimed, is_comparison, write_comparison
+from algos.reports.comparison import label, read_run
+from algos.reports.comparison_page import REPORT, claimed, is_comparison, write_comparison
 from algos.tracking.progress import say
 from vla.config import build, dump
 from vla.errors import HoneError

@@ -57,15 +57,17 @@ def renderer() -> str:
 
 
 def simulator() -> str:
-    from algos.actor import Expert
     from algos.cluster.local import usable_cores
     from algos.evaluation import held_out
-    from algos.play import play
+    from algos.rollout.actors import ExpertActor
+    from algos.rollout.episodes import roll_out
     from sims.mujoco.env import MujocoConfig
 
     count = 24
     with MujocoConfig(num_envs=count, cameras=()).build(usable_cores()) as env:
-        wins = int(play(env, Expert(env), held_out(env.tasks, count, 0)).outcome["success"].sum())
+        wins = int(
+            roll_out(env, ExpertActor(env), held_out(env.tasks, count, 0)).outcome["success"].sum()
+        )
     if wins < 0.8 * count:
         raise HoneError(
             f"The scripted expert succeeded only {wins} times in {count}.\n"
@@ -85,7 +87,7 @@ def sentence_encoder() -> str:
 def video() -> str:
     import numpy as np
 
-    from algos.tracking.video import encode
+    from algos.rollout.video import encode
 
     encode([np.zeros((16, 16, 3), np.uint8)], 10)
     return "H.264"

@@ -12,8 +12,8 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from algos.tracking import comparison_report as report
-from algos.tracking.comparison import Entry, read_run
+from algos.reports import comparison_page as report
+from algos.reports.comparison import Entry, read_run
 from algos.tracking.progress import say
 from algos.tracking.signals import Stopped, handled_by
 from vla.errors import HoneError

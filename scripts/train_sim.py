@@ -25,7 +25,7 @@ from algos.cluster.config import RayConfig
 from algos.config import AlgoConfig
 from algos.jobs.train_sim import TrainSimConfig, require_resumable, train_sim
 from algos.off_policy.config import OffPolicyConfig
-from algos.tracking import comparison_report
+from algos.reports import comparison_page
 from sims.env import EnvConfig
 from sims.tabletop import TabletopConfig
 from vla.backbones.compact import CompactConfig
@@ -70,7 +70,7 @@ def main(arguments: Sequence[str]) -> int:
     out, plans, configs = plan(line)
     if only is not None and not (only.isdecimal() and int(only) < len(plans)):
         raise HoneError(f"member must be from 0 to {len(plans) - 1} in this sweep, not {only}.")
-    comparison_report.require_free(out)
+    comparison_page.require_free(out)
     if "--check" in arguments:
         return _check(configs)
     for config in configs:

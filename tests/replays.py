@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from algos.off_policy.replay import Entry, Replay
+from algos.off_policy.replay import EpisodeEntry, ReplayBuffer
 
 
 def stamped(number, steps):
@@ -21,11 +21,11 @@ def add(replay, steps, success=False, demonstration=False, taken=()):
     rows = stamped(len(replay), steps)
     rows["reward"][-2] = success
     rows["guided"][list(range(steps) if demonstration else taken)] = True
-    replay.append(Entry(None, demonstration, steps, len(taken), success, success), rows)
+    replay.append(EpisodeEntry(None, demonstration, steps, len(taken), success, success), rows)
 
 
 def filled(folder, episodes):
-    replay = Replay(folder)
+    replay = ReplayBuffer(folder)
     for steps, success in episodes:
         add(replay, steps, success)
     return replay

@@ -16,9 +16,9 @@ from hypothesis import strategies as st
 from safetensors import safe_open
 from safetensors.numpy import load_file, save
 
-from algos.imitation import FitConfig
-from algos.off_policy.replay import Replay
-from algos.tracking import report
+from algos.off_policy.replay import ReplayBuffer
+from algos.reports import run_page
+from algos.supervised.trainer import FitConfig
 from algos.tracking.folder import RunFolder
 from tests import bags
 from tests.commands import ROOT
@@ -74,14 +74,14 @@ def episodes(path, reading=None):
 
 
 def replay(path):
-    buffer = Replay(path)
+    buffer = ReplayBuffer(path)
     return [buffer.episode(number) for number, own in enumerate(buffer.entries) if own.rows]
 
 
 def run(path):
     with RunFolder(str(path), "fit", FitConfig()) as folder:
         steps = [row.get("step") for row in folder.metrics()]
-        return folder.info["id"], report.settings(folder.info), steps
+        return folder.info["id"], run_page.settings(folder.info), steps
 
 
 FILES = {

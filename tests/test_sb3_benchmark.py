@@ -11,10 +11,10 @@ import numpy as np
 import pytest
 import torch
 
-from algos.actor import Actor
 from algos.on_policy.learner import OnPolicyLearner
-from algos.play import Keep, play
-from algos.starts import Purpose, RoundRobin
+from algos.rollout.actors import Actor
+from algos.rollout.episodes import Keep, roll_out
+from algos.rollout.starts import Purpose, RoundRobin
 from sims.mujoco.env import MujocoConfig
 from sims.tasks.pick_place import PickPlace
 from tests.commands import ROOT, needed
@@ -86,7 +86,7 @@ def test_sb3_draws_scores_and_values_as_hone_does(sb3, sim, policy, model, cache
 def test_a_vector_env_plays_hones_episodes(sim, policy, model, kind):
     """Two in a row. Each is cut short within a chunk, so its last frames are wanted too."""
     keep = Keep(decisions=True, bootstrap="timeout", frames="decisions")
-    rollout = play(sim, Actor(policy, sim, explore=True), starts(sim, 0, 2), keep)
+    rollout = roll_out(sim, Actor(policy, sim, explore=True), starts(sim, 0, 2), keep)
     with model(kind, envs=1) as ppo:
         seen = ppo.env.reset()
         for episode, length in enumerate((10, 6)):

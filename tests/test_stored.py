@@ -8,8 +8,8 @@ import pytest
 
 import vla
 from algos.jobs.train_sim import TrainSimConfig, require_resumable
-from algos.off_policy.replay import Replay
-from algos.tracking.comparison_report import is_comparison
+from algos.off_policy.replay import ReplayBuffer
+from algos.reports.comparison_page import is_comparison
 from algos.twin.targets import Targets
 from scripts import cli
 from sims.twin.env import TwinConfig
@@ -103,7 +103,7 @@ def test_version_2_episodes_open():
 
 
 def test_a_version_1_replay_buffer_opens():
-    replay = Replay(V1 / "practice" / "replay")
+    replay = ReplayBuffer(V1 / "practice" / "replay")
     assert [entry.demonstration for entry in replay.entries] == [True] * 2 + [False] * 3
     rows = replay.episode(0)
     assert (rows["reward"][-2], rows["guided"][0]) == (1, True)

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from algos.collector import LocalCollector
 from algos.on_policy.learner import OnPolicyLearner
-from algos.on_policy.loop import improve
-from algos.starts import Purpose, RoundRobin
+from algos.on_policy.loop import train_on_policy
+from algos.rollout.collector import LocalCollector
+from algos.rollout.starts import Purpose, RoundRobin
 from sims.env import Env, EnvConfig, Step, require_chunk, rows_to_reset
 from vla.backbones.backbone import Backbone, BackboneConfig
 from vla.critics.reward import EnvReward, Judgement, RewardConfig, RewardModel
@@ -194,7 +194,10 @@ class Rig:
         return self.collector.collect(self.picker.pick(0, self.config.episodes))
 
     def train(self):
-        return [log for _, log in improve(self.collector, self.learner, self.picker, self.config)]
+        return [
+            log
+            for _, log in train_on_policy(self.collector, self.learner, self.picker, self.config)
+        ]
 
     def weights(self):
         return {name: p.detach().clone() for name, p in self.policy.trainable().items()}

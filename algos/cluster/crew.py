@@ -10,20 +10,20 @@ from typing import Any
 import ray
 
 from algos.cluster.config import RayConfig, Regroup, divided
-from algos.cluster.gang import Gang
 from algos.cluster.learner import Outline
-from algos.cluster.players import Players, Receipt
-from algos.cluster.roles import Order
+from algos.cluster.learner_group import LearnerGroup
+from algos.cluster.roles import RolloutRequest
+from algos.cluster.rollout_workers import RolloutRef, RolloutWorkers
 from algos.cluster.slots import Slots, reserved
 from algos.cluster.wire import Ref, Weights
 from algos.curriculum import Snapshots
 from algos.evaluation import Evaluation, examine
-from algos.imitation import FitConfig
 from algos.jobs.train_config import TrainSimConfig
-from algos.recording import recorded
 from algos.rewards import in_run
-from algos.rollout import Rollout
-from algos.starts import rewordings
+from algos.rollout.batch import Rollout
+from algos.rollout.recording import recorded
+from algos.rollout.starts import rewordings
+from algos.supervised.trainer import FitConfig
 from algos.tracking.clock import Clock
 from algos.tracking.run import Run, checkpoint_path
 from algos.validation import Scores, validate, validation_starts
@@ -54,7 +54,7 @@ class _Fitter:
 class Crew:
     """A `Site`. Any method may raise Lost, for a learner. `open` then starts new ones."""
 
-    _gang: Gang
+    _gang: LearnerGroup
     _outline: Outline
 
     def __init__(self, config: TrainSimConfig, cluster: RayConfig, run: Run, slots: Slots) -> None:
@@ -62,7 +62,7 @@ class Crew:
         self._folder, plan = run.folder.path.absolute(), slots.plan
         reward = in_run(config.reward, config.algo, run.folder.path, apart=True)
         reward = recorded(reward, run.folder.path, config.record)
-        self.players = Players(slots, cluster, config.sim, reward)
+        self.players = RolloutWorkers(slots, cluster, config.sim, reward)
         shared = plan.gpus and plan.takes_turns and not cluster.staleness
         self._offloads = shared if cluster.offload is None else cluster.offload
         self._together = False
@@ -75,7 +75,7 @@ class Crew:
         config, batches = self._config, len(self._slots.plan.simulators) * self._cluster.groups
         own = replace(config, sim=divided(config.sim, batches)[0])
         run_id = self._run.folder.info["id"]
-        self._gang = Gang(self._slots, self._cluster, own, self._folder, run_id)
+        self._gang = LearnerGroup(self._slots, self._cluster, own, self._folder, run_id)
         self._together = False
         self._gang.assemble()
         self._outline = self._gang.first("open")
@@ -156,9 +156,9 @@ class Crew:
             self._together = False
         return self._gang.first("do", *call)
 
-    def _order(self, name: str) -> Order:
+    def _order(self, name: str) -> RolloutRequest:
         weights = Weights(str(checkpoint_path(self._folder, name)))
-        return Order(weights, self._outline.chunk, self._outline.noise_shape)
+        return RolloutRequest(weights, self._outline.chunk, self._outline.noise_shape)
 
     def _turn_to_play(self) -> None:
         if self._offloads:
@@ -172,8 +172,8 @@ class Crew:
 class _Collector:
     def __init__(
         self,
-        play: Callable[[Order, Sequence[Start]], Receipt],
-        order: Order,
+        play: Callable[[RolloutRequest, Sequence[Start]], RolloutRef],
+        order: RolloutRequest,
         take_turn: Callable[[], None],
         clock: Clock,
     ) -> None:
@@ -193,14 +193,14 @@ class _Collector:
 
 @dataclass(frozen=True)
 class _Learner:
-    gang: Gang
+    gang: LearnerGroup
     take_turn: Callable[[], None]
 
     def weights(self) -> Ref:
         return self.gang.weights()
 
     def update(self, rollout: Rollout, iteration: int) -> dict[str, float]:
-        assert isinstance(rollout, Receipt)
+        assert isinstance(rollout, RolloutRef)
         self.take_turn()
         with (clock := Clock(dict(rollout.seconds)))("update"):
             metrics = self.gang.update(rollout, iteration)

@@ -14,7 +14,7 @@ from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import Shard, distribute_tensor
 from torch.nn.parallel import DistributedDataParallel
 
-from algos.team import Team
+from algos.strategy import Strategy
 
 T = TypeVar("T")
 UNIT = 2**20
@@ -32,7 +32,7 @@ class _Door(nn.Module):
         return work()
 
 
-class _Several(Team):
+class _Several(Strategy):
     def __init__(self, device: torch.device) -> None:
         """The process must be in torch.distributed's default group already."""
         self.rank, self.size, self._device = dist.get_rank(), dist.get_world_size(), device

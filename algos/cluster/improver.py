@@ -11,8 +11,8 @@ from algos.memory import place
 from algos.on_policy.config import OnPolicyConfig
 from algos.on_policy.learner import OnPolicyLearner
 from algos.on_policy.reference import Reference
-from algos.rollout import Rollout
-from algos.team import assign
+from algos.rollout.batch import Rollout
+from algos.strategy import assign
 from algos.tracking.progress import say
 from vla import checkpoint
 from vla.errors import HoneError

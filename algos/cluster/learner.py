@@ -19,14 +19,14 @@ from algos.cluster.config import Lost, RayConfig
 from algos.cluster.roles import Worker
 from algos.cluster.wire import Ref, fetch
 from algos.curriculum import Snapshots
-from algos.demonstrations import Mixture
 from algos.evaluation import exam
-from algos.imitation import SupervisedLearner
 from algos.jobs.train_config import TrainSimConfig
 from algos.jobs.workshop import Workshop
 from algos.on_policy.learner import OnPolicyLearner
-from algos.rollout import Rollout
-from algos.team import Team, whole
+from algos.rollout.batch import Rollout
+from algos.strategy import Strategy, whole
+from algos.supervised.demonstrations import Mixture
+from algos.supervised.trainer import SupervisedLearner
 from algos.tracking.clock import Clock
 from sims.env import HasOfficialStarts, TaskInfo, group_of
 from vla.data.start import Start
@@ -171,7 +171,7 @@ class Learner(Worker):
         """Take the policy afresh from the last save: a team changes the one that it adopts."""
         self._offload.restore()
         if self._size > 1:
-            self._shop.team = Team()
+            self._shop.team = Strategy()
             self._shop.load()
 
     def _team_up(self) -> None:
@@ -183,7 +183,7 @@ class Learner(Worker):
             self._agree(team)
             self._shop.team = team
 
-    def _agree(self, team: Team) -> None:
+    def _agree(self, team: Strategy) -> None:
         """A network's file system can show a node the file that has just been replaced."""
         for _ in range(_LOOKS):
             moment = torch.tensor(self._shop.ledger.wall_seconds, dtype=torch.float64)

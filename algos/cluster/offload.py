@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, UntypedStorage
 
-from algos.team import local
+from algos.strategy import local
 
 
 class Offload:

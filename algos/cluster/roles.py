@@ -14,20 +14,20 @@ from itertools import accumulate, pairwise
 import torch
 from torch import Tensor
 
-from algos.actor import Actor, Acts, Answer, Decision, Queued
 from algos.cluster import wire
 from algos.cluster.config import Lost, WeightsLost, portions
 from algos.cluster.local import ClusterConfig
 from algos.cluster.offload import Offload
 from algos.cluster.wire import Handle, Weights, fetch
-from algos.collector import judged
 from algos.evaluation import max_rewards
-from algos.features import FeatureCache
+from algos.feature_cache import FeatureCache
 from algos.memory import place
-from algos.play import Bootstrap, Frames, Keep, play_in_turns
-from algos.recording import frames_for
-from algos.rollout import Rollout
-from algos.team import assign
+from algos.rollout.actors import Actor, Acts, Answer, ChunkQueue, Decision
+from algos.rollout.batch import Rollout
+from algos.rollout.collector import judged
+from algos.rollout.episodes import Bootstrap, Frames, Keep, roll_out_in_turns
+from algos.rollout.recording import frames_for
+from algos.strategy import assign
 from algos.tracking.clock import Clock
 from sims.env import Env, EnvConfig
 from vla import checkpoint
@@ -42,7 +42,7 @@ Report = tuple[Tensors, dict[str, float]]
 
 
 @dataclass(frozen=True)
-class Order:
+class RolloutRequest:
     """What is the same for all who share out one list of starts."""
 
     weights: Weights
@@ -108,7 +108,7 @@ class Inference(_Thinker):
 
     @torch.no_grad()
     def decide(
-        self, order: Order, observation: Observation, noise: Tensor, with_features: bool
+        self, order: RolloutRequest, observation: Observation, noise: Tensor, with_features: bool
     ) -> tuple[Decision, float]:
         with (clock := Clock())("busy"):
             policy = self._at(order.weights)
@@ -117,11 +117,11 @@ class Inference(_Thinker):
         return Decision(encoded if with_features else {}, sample), clock.seconds["busy"]
 
 
-class _Caller(Queued):
+class _Caller(ChunkQueue):
     """Acts by an inference worker, and does not wait for it until it must."""
 
     def __init__(
-        self, env: Env, server: Handle, order: Order, cache: FeatureCache, clock: Clock
+        self, env: Env, server: Handle, order: RolloutRequest, cache: FeatureCache, clock: Clock
     ) -> None:
         super().__init__(env, order.chunk, order.noise_shape)
         self._server, self._order, self._cache, self._clock = server, order, cache, clock
@@ -160,7 +160,11 @@ class Simulator(_Thinker):
         self._envs, self._reward  # noqa: B018
 
     def play(
-        self, order: Order, starts: Sequence[Start], servers: Sequence[Handle], frames: Frames
+        self,
+        order: RolloutRequest,
+        starts: Sequence[Start],
+        servers: Sequence[Handle],
+        frames: Frames,
     ) -> tuple[Report, tuple[Rollout, Spec] | None]:
         """An episode from each start. With no `servers`, it runs the policy itself."""
         if not self._cached or self._cached[0] != order.weights:
@@ -177,7 +181,7 @@ class Simulator(_Thinker):
         frames = frames if order.explore else "none"
         keep = Keep(order.explore, order.bootstrap, frames, cache, observations=order.observations)
         began = time.perf_counter()
-        rollout = play_in_turns(list(zip(envs, actors, shares, strict=True)), keep, clock)
+        rollout = roll_out_in_turns(list(zip(envs, actors, shares, strict=True)), keep, clock)
         rollout, seconds = replace(rollout, version=order.version), clock.seconds
         serving = seconds.pop("serving", None)
         seconds["handling"] = time.perf_counter() - began - sum(seconds.values())

@@ -12,14 +12,16 @@ from algos.cluster.config import Lost, RayConfig, Resources, plan, shortfall
 from algos.cluster.roles import Worker
 from algos.cluster.slots import connected, spawn
 from algos.cluster.wire import fetch
-from algos.off_policy.learner import Brief, Lesson, OffPolicyLearner
+from algos.off_policy.learner import LearnerArgs, LearnerState, OffPolicyLearner
 from vla.errors import HoneError
 
 
 class Tutor(Worker):
     _learner: OffPolicyLearner
 
-    def learn(self, episodes: int, opening: tuple[Brief, Lesson] | None) -> Lesson:
+    def learn(
+        self, episodes: int, opening: tuple[LearnerArgs, LearnerState] | None
+    ) -> LearnerState:
         if opening:
             self._learner = OffPolicyLearner(*opening, self._device)
         return self._learner.learn(episodes)
@@ -55,11 +57,11 @@ class Away:
 
 
 class RayTutor(Away):
-    def __init__(self, config: RayConfig, brief: Brief, lesson: Lesson) -> None:
+    def __init__(self, config: RayConfig, brief: LearnerArgs, lesson: LearnerState) -> None:
         super().__init__(config, Tutor, brief.config.stall_seconds)
-        self._opening: tuple[Brief, Lesson] | None = brief, lesson
+        self._opening: tuple[LearnerArgs, LearnerState] | None = brief, lesson
 
-    def learn(self, episodes: int) -> Lesson:
+    def learn(self, episodes: int) -> LearnerState:
         opening, self._opening = self._opening, None
         return self.call("learn", episodes, opening)
 
@@ -72,7 +74,7 @@ def joined(config: RayConfig) -> Iterator[None]:
 
 
 @contextmanager
-def tutors(config: RayConfig) -> Iterator[Callable[[Brief, Lesson], RayTutor]]:
+def tutors(config: RayConfig) -> Iterator[Callable[[LearnerArgs, LearnerState], RayTutor]]:
     with joined(config):
         yield lambda brief, lesson: RayTutor(config, brief, lesson)
 

@@ -16,8 +16,8 @@ import numpy as np
 
 from algos.jobs.calibrate import CalibrateConfig, summarise
 from algos.jobs.destination import Destination, real
+from algos.reports.twin_page import overlay, twin_page
 from algos.tracking.progress import say
-from algos.tracking.twin_report import overlay, twin_page
 from sims.mjcf import ARM
 from sims.twin.description import FILE, FORMER, FORMERS, Twin
 from sims.twin.model import MJCF, as_photographed

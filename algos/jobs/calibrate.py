@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 
 from algos.jobs.destination import Destination, real
-from algos.tracking.markup import headline, page, picture, tiles
+from algos.reports.markup import headline, page, picture, tiles
 from algos.tracking.progress import say
 from sims.twin import calibration
 from sims.twin.board import Board

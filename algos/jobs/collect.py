@@ -5,13 +5,13 @@ from dataclasses import dataclass, field, replace
 from itertools import chain, count, islice
 from typing import Annotated
 
-from algos.actor import Acts, Corrected, Expert, actor_for
 from algos.cluster.local import ClusterConfig
 from algos.evaluation import Evaluation, describe, tally
 from algos.jobs.subject import sim_for, subject
-from algos.play import Keep, play_soundly
-from algos.recording import Record, encoding
-from algos.starts import Purpose, RoundRobin
+from algos.rollout.actors import Acts, ExpertActor, ResidualActor, actor_for
+from algos.rollout.episodes import Keep, roll_out_with_retries
+from algos.rollout.recording import Record, encoding
+from algos.rollout.starts import Purpose, RoundRobin
 from algos.tracking import progress
 from algos.tracking.folder import RunFolder
 from sims.env import Env, EnvConfig
@@ -79,7 +79,7 @@ def collect(config: CollectConfig) -> Evaluation:
             policy = subject(config.checkpoint, config.policy, env.spec, device)
             actor = _actor(policy, env, config)
         else:
-            actor = Expert(env)
+            actor = ExpertActor(env)
         store = EpisodeStore.create(folder.path, env.spec, encoding(config.record))
         kept = (store.read(number, cameras=()) for number in range(len(store)))
         verdicts = [(e.task, bool(e.success)) for e in kept]
@@ -126,7 +126,7 @@ def _actor(policy: Policy, env: Env, config: CollectConfig) -> Acts:
         return actor_for(policy, env, explore=config.explore)
     if not isinstance(policy, Residual):
         raise HoneError(f"probe= is for a residual, and {config.checkpoint} is none. Leave it out.")
-    return Corrected(policy, env, explore=config.explore, probe=config.probe)
+    return ResidualActor(policy, env, explore=config.explore, probe=config.probe)
 
 
 def _sound(env: Env, actor: Acts, starts: list[Start]) -> tuple[list[Episode], int]:
@@ -135,7 +135,9 @@ def _sound(env: Env, actor: Acts, starts: list[Start]) -> tuple[list[Episode], i
     Such a start is played once more, and then gives way to one with another seed.
     """
     spare = [replace(start, seed=start.seed ^ _SPARE_SEEDS) for start in starts]
-    places, sound, faults = play_soundly(env, actor, [starts, starts, spare], Keep(frames="all"))
+    places, sound, faults = roll_out_with_retries(
+        env, actor, [starts, starts, spare], Keep(frames="all")
+    )
     episodes = dict(zip(places, sound.episodes(), strict=True))
     if lost := [start for place, start in enumerate(starts) if place not in episodes]:
         raise HoneError(

@@ -8,11 +8,11 @@ from algos import evaluation
 from algos.cluster.local import ClusterConfig
 from algos.evaluation import Evaluation
 from algos.jobs.subject import sim_for, subject
+from algos.reports.run_page import write_report
+from algos.rollout.video import record_videos
 from algos.shifts import Shifts
 from algos.tracking.folder import RunFolder
 from algos.tracking.progress import say
-from algos.tracking.report import write_report
-from algos.tracking.video import film
 from sims.env import EnvConfig
 from sims.mujoco.env import MujocoConfig
 from vla.config import NonNegative, Positive, Seed
@@ -66,7 +66,7 @@ def evaluate(config: EvaluateConfig) -> Evaluation:
         if folder:
             count = min(config.videos, config.episodes)
             starts = evaluation.held_out(env.tasks, count, config.seed, words)
-            films = film(env, policy, starts, folder.path, "start")
+            films = record_videos(env, policy, starts, folder.path, "start")
             page = write_report(folder, {"Success": result}, {"Outcome": films}, {}, {})
             write_json(folder.path / "summary.json", result)
             say(f"Report: {page}")

@@ -7,9 +7,9 @@ from typing import Any, Protocol
 
 from algos.evaluation import Evaluation, coverage, describe, table
 from algos.jobs.train_config import TrainSimConfig
+from algos.tracking.checkpoint_selection import CheckpointSelection
 from algos.tracking.progress import say
-from algos.tracking.run import Keeper, Run
-from algos.tracking.selection import Selection
+from algos.tracking.run import Checkpointable, Run
 from algos.validation import Scores
 from sims.env import TaskInfo
 
@@ -17,7 +17,7 @@ STAGES = {"given": "given", "imitation": "before", "final": "after"}
 """A checkpoint -> the stage that evaluates it."""
 
 
-class Evaluated(Keeper, Protocol):
+class Evaluated(Checkpointable, Protocol):
     def evaluate(self, name: str) -> Evaluation:
         """The policy as it is now, which has been exported under `name`."""
         ...
@@ -40,7 +40,7 @@ class Evaluations:
     config: TrainSimConfig
     site: Evaluated
     run: Run
-    selection: Selection
+    selection: CheckpointSelection
     tasks: Sequence[TaskInfo]
     """With none, there is no Env, and a stage has no result."""
     headings: Mapping[str, str]

@@ -46,7 +46,7 @@ def inspect_dataset(config: InspectConfig) -> dict[str, Any]:
     say = (lambda _: None) if config.json else progress.say
     file, shown = None, list[str]()
     if config.out:
-        from algos.tracking import dataset_page  # Not at the top: its charts import torch.
+        from algos.reports import dataset_page
 
         file = dataset_page.claim(config.out)
     with open_dataset(config.src, config.read) as dataset:

@@ -10,10 +10,24 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor
 
-from algos import demonstrations
-from algos.actor import Actor
-from algos.demonstrations import Demonstrations, Mixture
-from algos.imitation import (
+from algos.jobs.offline_config import TrainOfflineConfig
+from algos.jobs.train_config import TrainSimConfig
+from algos.jobs.workshop import Workshop
+from algos.off_policy.config import OffPolicyConfig
+from algos.off_policy.learner import LearnerArgs
+from algos.offline import cloning, values
+from algos.offline.config import AdvantageConfig, CloningConfig
+from algos.offline.critics import OfflineLearner, fill
+from algos.offline.fit import require_fit
+from algos.offline.split import DatasetSplit, split
+from algos.optim import seeded
+from algos.rollout.actors import Actor
+from algos.rollout.episodes import Keep, roll_out
+from algos.rollout.recording import FOLDER
+from algos.rollout.starts import Purpose, RoundRobin
+from algos.supervised import demonstrations
+from algos.supervised.demonstrations import Demonstrations, Mixture
+from algos.supervised.trainer import (
     Cloning,
     Examples,
     FitConfig,
@@ -22,23 +36,9 @@ from algos.imitation import (
     cloning_of,
     fit,
 )
-from algos.jobs.offline_config import TrainOfflineConfig
-from algos.jobs.train_config import TrainSimConfig
-from algos.jobs.workshop import Workshop
-from algos.off_policy.config import OffPolicyConfig
-from algos.off_policy.learner import Brief
-from algos.offline import cloning, values
-from algos.offline.config import AdvantageConfig, CloningConfig
-from algos.offline.corpus import Corpus, split
-from algos.offline.critics import Drill, fill
-from algos.offline.fit import require_fit
-from algos.optim import seeded
-from algos.play import Keep, play
-from algos.recording import FOLDER
-from algos.starts import Purpose, RoundRobin
 from algos.tracking import progress
+from algos.tracking.checkpoint_selection import CheckpointSelection
 from algos.tracking.run import Loop, Run, cannot_resume, checkpoint_path
-from algos.tracking.selection import Selection
 from algos.validation import Scores
 from vla import checkpoint
 from vla.agents.adapted import Adapted, adapt
@@ -61,8 +61,8 @@ _Figures = Callable[[], dict[str, float]]
 
 
 class Library(Workshop):
-    train: Corpus
-    valid: Corpus
+    train: DatasetSplit
+    valid: DatasetSplit
 
     def __init__(
         self, offline: TrainOfflineConfig, shared: TrainSimConfig, dataset: Dataset, run: Run
@@ -70,7 +70,7 @@ class Library(Workshop):
         """`shared` has those of the settings that a Workshop reads."""
         super().__init__(shared, run.folder.path, *shared.cluster.claim(), run.clock)
         self._offline, self._dataset, self._run = offline, dataset, run
-        self.selection = Selection(run, self.export, None)
+        self.selection = CheckpointSelection(run, self.export, None)
 
     def prepare(self) -> None:
         """All that could be refused is tried now, before any training."""
@@ -140,7 +140,7 @@ class Library(Workshop):
         actor, end = Actor(self.policy, env, explore=True), number * algo.episodes
         for first in range(max(store.next_number, end - algo.episodes), end, _PLAYED_AT_ONCE):
             starts = picker.pick(_FIRST_START + first, min(_PLAYED_AT_ONCE, end - first))
-            rollout = replace(play(env, actor, starts, Keep(frames="all")), version=number)
+            rollout = replace(roll_out(env, actor, starts, Keep(frames="all")), version=number)
             demonstrations.store_sound(store, rollout, first)
 
     def take_in(self) -> None:
@@ -189,8 +189,8 @@ class Library(Workshop):
         replay = fill(self._folder / "replay", policy, self.train)
         unseen = fill(self._folder / "replay" / "held_out", policy, self.valid)
         room = self._offline.memory.cache_bytes
-        brief = Brief(algo, policy.shape, replay.folder, self.config.seed, room)
-        self.learner = drill = Drill(brief, policy, unseen)
+        brief = LearnerArgs(algo, policy.shape, replay.folder, self.config.seed, room)
+        self.learner = drill = OfflineLearner(brief, policy, unseen)
         self._follow("critics", algo.offline_updates, drill, dict, "value {value:.3f}")
 
     def export(self, name: str) -> None:
@@ -198,7 +198,7 @@ class Library(Workshop):
         notes: dict[str, object] = self._run.notes
         state: Tensors = {}
         if isinstance(algo := self._offline.algo, OffPolicyConfig) and isinstance(
-            self.learner, Drill
+            self.learner, OfflineLearner
         ):
             state = nest("learning", unnest("learning", self.learner.state_dict()))
             notes = notes | {"critics": algo.shape_of_critics}

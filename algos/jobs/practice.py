@@ -12,28 +12,28 @@ import torch
 
 from algos.cluster.config import RayConfig
 from algos.cluster.local import ClusterConfig
-from algos.collector import judgements
 from algos.config import AlgoConfig
-from algos.critics.watch import watched
-from algos.demonstrations import Demonstrations, light
-from algos.imitation import SupervisedLearner
 from algos.jobs.train_config import TrainSimConfig
 from algos.jobs.workshop import Workshop
-from algos.off_policy.collector import Practice, whole
+from algos.off_policy.collector import OffPolicyCollector, whole
 from algos.off_policy.config import OffPolicyConfig
-from algos.off_policy.learner import Brief, Lesson, OffPolicyLearner
-from algos.off_policy.link import Link, Tutor
-from algos.off_policy.loop import Bench, Corrections, practise
+from algos.off_policy.learner import LearnerArgs, LearnerState, OffPolicyLearner
+from algos.off_policy.loop import Corrections, OffPolicyParts, train_off_policy
 from algos.off_policy.process import LearnerProcess
-from algos.off_policy.replay import Entry, Replay
+from algos.off_policy.remote_learner import AsyncLearner, LearnerHandle
+from algos.off_policy.replay import EpisodeEntry, ReplayBuffer
 from algos.optim import seeded
-from algos.recording import encoding
+from algos.reward_critics.watch import watched
 from algos.rewards import trains_its_critic
-from algos.starts import StartPicker
+from algos.rollout.collector import judgements
+from algos.rollout.recording import encoding
+from algos.rollout.starts import StartPicker
+from algos.supervised.demonstrations import Demonstrations, light
+from algos.supervised.trainer import SupervisedLearner
+from algos.tracking.checkpoint_selection import CheckpointSelection
 from algos.tracking.clock import Clock
 from algos.tracking.progress import say
 from algos.tracking.run import Run, cannot_resume
-from algos.tracking.selection import Selection
 from algos.twin.seeding import sow
 from sims.env import Env, EnvConfig, HasExpert, TaskInfo
 from vla.agents.adapted import Adapted, AdaptedConfig, adapt
@@ -44,7 +44,7 @@ from vla.errors import HoneError, require_extra
 from vla.modular import ModularPolicy
 from vla.policy import BlackBox, Policy, Tensors, nest, unnest
 
-Hire = Callable[[Brief, Lesson], Tutor]
+Hire = Callable[[LearnerArgs, LearnerState], LearnerHandle]
 _NOTE = (
     "unassisted {success:.0%}, interventions {taken_over:.0%}, {robot_minutes:.1f} robot minutes"
 )
@@ -86,7 +86,9 @@ class Studio(Workshop):
                 say("co_train.src is left out, since off-policy RL does not teach a given base.")
         return super().imitation()
 
-    def practise(self, run: Run, picker: StartPicker, selection: Selection) -> dict[str, Any]:
+    def practise(
+        self, run: Run, picker: StartPicker, selection: CheckpointSelection
+    ) -> dict[str, Any]:
         """The stage. Returns what it has cost, for the summary."""
         config, algo, folder = self.config, self.algo, self._folder.absolute()
         self._end_stage()
@@ -95,7 +97,7 @@ class Studio(Workshop):
             self.policy = policy = self._with_agent(shown)
             self.reward.share(policy.base or policy)
             env, collector = self._station(policy, stack)
-            replay = Replay(folder / "replay")
+            replay = ReplayBuffer(folder / "replay")
             for episode in islice(shown, len(replay), None) if algo.agent.chooses_actions else ():
                 replay.append(*collector.demonstration(episode))
             if config.seeding:
@@ -105,13 +107,15 @@ class Studio(Workshop):
                 raise cannot_resume(f"{replay.folder} lacks episodes that the run has played.")
 
             algo = replace(algo, offline_updates=0) if self._drilled else algo
-            brief = Brief(algo, policy.shape, replay.folder, config.seed, config.memory.cache_bytes)
+            brief = LearnerArgs(
+                algo, policy.shape, replay.folder, config.seed, config.memory.cache_bytes
+            )
             brief = replace(brief, seeded=bool(config.seeding))
             first = {name: tensor.cpu().clone() for name, tensor in policy.agent.own().items()}
             hire = self._hire or partial(OffPolicyLearner, device=self._device)
-            link = Link(
+            link = AsyncLearner(
                 partial(hire, brief),
-                Lesson(0, nest("acting", first) | self._drilled),
+                LearnerState(0, nest("acting", first) | self._drilled),
                 apart=bool(self._hire),
             )
             self.learner = stack.enter_context(closing(link))
@@ -119,10 +123,12 @@ class Studio(Workshop):
             torch.set_num_threads(1)  # A batch of one gains nothing by more.
             record = self._recorder(replay)
             validate = selection.consider_step
-            bench = Bench(env, collector, replay, link, picker, validate, record, self._clock)
+            bench = OffPolicyParts(
+                env, collector, replay, link, picker, validate, record, self._clock
+            )
             corrections = self._corrections(replay)
             bench = replace(bench, corrections=corrections, counted=run.ledger.episodes)
-            loop = watched(partial(practise, bench, algo), run.folder.metrics())
+            loop = watched(partial(train_off_policy, bench, algo), run.folder.metrics())
             note = _NOTE + (f" of {algo.minutes:g}" if algo.minutes else "")
             at_most = bool(algo.minutes)
             run.follow(self, "rl", algo.episodes, loop, note, at_most=at_most, in_episodes=True)
@@ -133,19 +139,19 @@ class Studio(Workshop):
         if self.config.operator:
             self.config.operator.build(self.env).close()
 
-    def _station(self, policy: Adapted, stack: ExitStack) -> tuple[Env, Practice]:
+    def _station(self, policy: Adapted, stack: ExitStack) -> tuple[Env, OffPolicyCollector]:
         """Where practice takes place, for as long as `stack` lasts."""
         config = self.config
         env = stack.enter_context(_alone(config.sim).build(1))
         if operator := config.operator.build(env) if config.operator else None:
             stack.callback(operator.close)
-        return env, Practice(env, policy, self.reward, operator, self._clock)
+        return env, OffPolicyCollector(env, policy, self.reward, operator, self._clock)
 
-    def _corrections(self, replay: Replay) -> Corrections | None:
+    def _corrections(self, replay: ReplayBuffer) -> Corrections | None:
         """A simulator's success labels are final."""
         return None
 
-    def _account(self, entries: Sequence[Entry]) -> dict[str, Any]:
+    def _account(self, entries: Sequence[EpisodeEntry]) -> dict[str, Any]:
         hz, entries = self.policy.spec.control_hz, [e for e in entries if not e.simulated]
         played, shown = ([e for e in entries if e.demonstration == kind] for kind in (False, True))
         return {
@@ -209,7 +215,7 @@ class Studio(Workshop):
         with _frozen(self.policy):
             return super().announce()
 
-    def _recorder(self, replay: Replay) -> Callable[[Episode], object]:
+    def _recorder(self, replay: ReplayBuffer) -> Callable[[Episode], object]:
         if not (self.algo.record or self.config.record):
             return lambda episode: None
         folder = self._folder / "practice"

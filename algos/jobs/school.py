@@ -11,15 +11,15 @@ from typing import Annotated, Any
 import torch
 
 from algos.cluster.local import ClusterConfig
-from algos.critics import calibration, exam, material, preferences
-from algos.critics.config import CriticTraining
-from algos.critics.material import Material
-from algos.critics.objective import Judging, batched
-from algos.grounding import GroundingConfig, grounding_learner
-from algos.imitation import ImitationConfig, SupervisedLearner, fit
 from algos.jobs.collect import CollectConfig, collect
 from algos.optim import seeded, thawed
-from algos.tracking.critic_report import write_critic_report
+from algos.reports.critic_page import write_critic_report
+from algos.reward_critics import calibration, exam, material, preferences
+from algos.reward_critics.config import CriticTraining
+from algos.reward_critics.material import Material
+from algos.reward_critics.objective import Judging, batched
+from algos.supervised.grounding import GroundingConfig, grounding_learner
+from algos.supervised.trainer import ImitationConfig, SupervisedLearner, fit
 from algos.tracking.folder import RunFolder
 from algos.tracking.progress import say
 from algos.tracking.run import Run, checkpoint_path, complete

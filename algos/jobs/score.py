@@ -13,9 +13,10 @@ from algos.jobs.assessor import Assessor
 from algos.jobs.destination import Destination
 from algos.jobs.score_config import CURVES, FILM, PAGE, SUMMARY, ScoreConfig
 from algos.jobs.score_dataset import score_dataset
-from algos.tracking import progress, score_page
-from algos.tracking.curve import Curve, curves_csv
-from algos.tracking.score_film import films
+from algos.reports import score_page
+from algos.reports.score_curves import Curve, curves_csv
+from algos.reports.score_video import films
+from algos.tracking import progress
 from vla.critics.critic import Assessment, Clip
 from vla.critics.dense import CriticReward, judge
 from vla.data.episode import Episode

@@ -12,8 +12,9 @@ from algos.jobs.assessor import Assessor
 from algos.jobs.convert_dataset import ExportConfig, Form, ImportConfig, copy, exported, stored
 from algos.jobs.destination import Destination
 from algos.jobs.score_config import CURVES, EPISODES, PAGE, SUMMARY, ScoreConfig
-from algos.tracking import dataset_page, progress, score_page
-from algos.tracking.curve import Curve, curves_csv, episodes_csv, overall
+from algos.reports import dataset_page, score_page
+from algos.reports.score_curves import Curve, curves_csv, episodes_csv, overall
+from algos.tracking import progress
 from vla.critics.critic import Clip
 from vla.critics.dense import CriticReward, judge
 from vla.data.card import Credit

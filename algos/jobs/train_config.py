@@ -7,16 +7,16 @@ from typing import Annotated
 from algos.cluster.config import RayConfig
 from algos.cluster.local import ClusterConfig
 from algos.config import AlgoConfig
-from algos.critics.config import CriticTraining
 from algos.curriculum import StartsConfig
-from algos.grounding import GroundingConfig
-from algos.imitation import CoTraining, ImitationConfig
 from algos.memory import MemoryConfig
 from algos.off_policy.config import OffPolicyConfig
 from algos.on_policy.config import OnPolicyConfig
 from algos.operators.operator import OperatorConfig
-from algos.recording import Record
+from algos.reward_critics.config import CriticTraining
 from algos.rewards import require_suited
+from algos.rollout.recording import Record
+from algos.supervised.grounding import GroundingConfig
+from algos.supervised.trainer import CoTraining, ImitationConfig
 from algos.tracking.wandb_log import WandbConfig
 from algos.twin.seeding import SeedingConfig
 from algos.validation import ValidationConfig

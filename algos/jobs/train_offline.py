@@ -12,11 +12,11 @@ from algos.jobs.train_config import TrainSimConfig, without_labels
 from algos.jobs.train_sim import FREE, grounding_note, settled, supervise
 from algos.off_policy.config import OffPolicyConfig
 from algos.offline.config import AdvantageConfig
+from algos.reports.run_page import write_report
+from algos.rollout.video import Video
 from algos.tracking.folder import RunFolder
 from algos.tracking.progress import duration, say
-from algos.tracking.report import write_report
 from algos.tracking.run import Run, complete, earlier_summary
-from algos.tracking.video import Film
 from sims.env import EnvConfig
 from sims.tabletop import TabletopConfig
 from vla.backbones.general import GeneralConfig
@@ -145,7 +145,7 @@ def _conclude(run: Run, site: Library, dataset: Dataset) -> dict[str, Any]:
     page = write_report(
         run.folder,
         {heading: exam["evaluation"] for heading, exam in exams.items()},
-        {heading: [Film(**one) for one in exam["films"]] for heading, exam in exams.items()},
+        {heading: [Video(**one) for one in exam["films"]] for heading, exam in exams.items()},
         facts,
         run.ledger.seconds,
         **site.selection.summary(),

@@ -9,22 +9,24 @@ from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 from algos.cluster.config import Lost, RayConfig, Regroup
-from algos.collector import Collector
 from algos.config import AlgoConfig
-from algos.critics.watch import watched
 from algos.curriculum import Snapshots, TrainingStarts
-from algos.imitation import Fits, fit
 from algos.jobs import school
 from algos.jobs.evaluations import Evaluated, Evaluations
 from algos.jobs.practice import Studio, keeps_agent
 from algos.jobs.train_config import EvaluationConfig, TrainSimConfig, with_grounding
 from algos.jobs.workshop import Workshop
 from algos.off_policy.config import OffPolicyConfig
-from algos.on_policy.loop import Learner, improve
+from algos.on_policy.loop import Learner, train_on_policy
+from algos.reports.run_page import write_report
+from algos.reward_critics.watch import watched
 from algos.rewards import CRITIC, trains_its_critic
+from algos.rollout.collector import Collector
+from algos.rollout.video import Video
+from algos.supervised.trainer import Fits, fit
+from algos.tracking.checkpoint_selection import CheckpointSelection
 from algos.tracking.folder import RunFolder, recognise
 from algos.tracking.progress import duration, say
-from algos.tracking.report import write_report
 from algos.tracking.run import (
     Run,
     checkpoint_path,
@@ -33,8 +35,6 @@ from algos.tracking.run import (
     has_finished,
     read_trained,
 )
-from algos.tracking.selection import Selection
-from algos.tracking.video import Film
 from algos.twin.targets import Targets
 from sims.env import EnvConfig, TaskInfo
 from vla.agents.adapted import base_of
@@ -95,7 +95,7 @@ def conduct(
     def work(run: Run) -> dict[str, Any]:
         with site_of(config, run) as site:
             validate = site.validate if config.validation_episodes else None
-            selection = Selection(run, partial(run.export, site), validate)
+            selection = CheckpointSelection(run, partial(run.export, site), validate)
             _persevere(config, site, run, selection)
         return _conclude(run, selection)
 
@@ -127,7 +127,9 @@ def _site(config: TrainSimConfig, run: Run) -> AbstractContextManager[Site]:
     return hired(config, config.cluster, run)
 
 
-def _persevere(config: TrainSimConfig, site: Site, run: Run, selection: Selection) -> None:
+def _persevere(
+    config: TrainSimConfig, site: Site, run: Run, selection: CheckpointSelection
+) -> None:
     """The stages, again from the last save whenever a learner is lost."""
     saves: list[tuple[int, int]] = []
     while True:
@@ -148,7 +150,7 @@ def _persevere(config: TrainSimConfig, site: Site, run: Run, selection: Selectio
                 ) from error
 
 
-def _stages(config: TrainSimConfig, site: Site, run: Run, selection: Selection) -> None:
+def _stages(config: TrainSimConfig, site: Site, run: Run, selection: CheckpointSelection) -> None:
     tasks = site.open()
     exams = Evaluations(config, site, run, selection, tasks, _HEADINGS)
     learns = bool(config.algo.rounds) or isinstance(config.algo, OffPolicyConfig)
@@ -226,14 +228,18 @@ def _teach_critic(config: TrainSimConfig, run: Path) -> dict[str, Any]:
 
 
 def _reinforce(
-    config: TrainSimConfig, site: Site, run: Run, picker: TrainingStarts, selection: Selection
+    config: TrainSimConfig,
+    site: Site,
+    run: Run,
+    picker: TrainingStarts,
+    selection: CheckpointSelection,
 ) -> dict[str, Any] | None:
     """Returns what off-policy practice has cost."""
     if isinstance(site, Studio):
         return site.practise(run, picker, selection)
     collector, learner = site.reinforcement()
     algo, steps = config.on_policy, config.validation_steps
-    loop = partial(improve, collector, learner, picker, algo, clock=run.clock)
+    loop = partial(train_on_policy, collector, learner, picker, algo, clock=run.clock)
     loop = partial(loop, staleness=config.lag, pauses=steps)
     validated = selection.along(watched(loop, run.folder.metrics()), steps)
     note = "success {success:.0%} while exploring"
@@ -241,7 +247,7 @@ def _reinforce(
     return None
 
 
-def _conclude(run: Run, selection: Selection) -> dict[str, Any]:
+def _conclude(run: Run, selection: CheckpointSelection) -> dict[str, Any]:
     """Write the report, and return the summary."""
     ledger, wall = run.ledger, run.wall_seconds
     labels = [label for label in _HEADINGS if ledger.finished.get(label)]
@@ -256,7 +262,7 @@ def _conclude(run: Run, selection: Selection) -> dict[str, Any]:
     page = write_report(
         run.folder,
         {heading: exam["evaluation"] for heading, exam in exams.items()},
-        {heading: [Film(**one) for one in exam["films"]] for heading, exam in exams.items()},
+        {heading: [Video(**one) for one in exam["films"]] for heading, exam in exams.items()},
         facts | {"Time": duration(wall)},
         seconds,
         **selection.summary(),

@@ -10,15 +10,15 @@ import cv2
 import numpy as np
 import torch
 
-from algos.actor import actor_for
 from algos.cluster.local import ClusterConfig
 from algos.evaluation import describe, tally
 from algos.jobs.subject import subject
-from algos.play import play
-from algos.starts import Purpose, RoundRobin
+from algos.reports.markup import headline, tiles, write_page
+from algos.rollout.actors import actor_for
+from algos.rollout.episodes import roll_out
+from algos.rollout.starts import Purpose, RoundRobin
 from algos.tracking import progress
 from algos.tracking.folder import RunFolder
-from algos.tracking.markup import headline, tiles, write_page
 from algos.twin.fitting import require_settings
 from algos.twin.targets import FILE, Place, Target, write_targets
 from sims.draws import Draws
@@ -73,7 +73,7 @@ def map_failures(config: MapConfig) -> dict[str, Any]:
         with progress.bar("map", config.tries, 0) as advance:
             for turn in range(config.tries):
                 again = [replace(own, seed=own.seed + turn * count) for own in starts]
-                wins.append(play(env, actor, again).outcome["success"].cpu())
+                wins.append(roll_out(env, actor, again).outcome["success"].cpu())
                 advance(turn + 1, "")
         rates, twin = torch.stack(wins).float().mean(0).tolist(), config.sim.described
         every = [

@@ -12,12 +12,12 @@ import cv2
 import numpy as np
 
 from algos.cluster.local import ClusterConfig
+from algos.reports.markup import headline, tiles, video, write_page
+from algos.reports.twin_page import grid
+from algos.rollout.video import encode
 from algos.tracking import progress
 from algos.tracking.folder import RunFolder
-from algos.tracking.markup import headline, tiles, video, write_page
 from algos.tracking.progress import say
-from algos.tracking.twin_report import grid
-from algos.tracking.video import encode
 from algos.twin.recorded import Recorded, read_recorded
 from algos.twin.replay import Replayed, gap, replay
 from sims.twin.description import FILE, FORMER, FORMERS

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Annotated, Any
 
 from algos.jobs.twin_gap import FromRobot
-from algos.play import Keep, play
-from algos.starts import Purpose, RoundRobin
+from algos.rollout.episodes import Keep, roll_out
+from algos.rollout.starts import Purpose, RoundRobin
 from algos.tracking import progress
 from algos.tracking.folder import RunFolder
 from algos.twin.recorded import read_recorded
@@ -52,7 +52,7 @@ def widen(config: WidenConfig) -> dict[str, Any]:
                             "A slow robot needs a higher max_steps in its task."
                         )
                     starts = picker.pick(tried, _BATCH)
-                    for episode in play(
+                    for episode in roll_out(
                         env, Follower(env, shown), starts, Keep(frames="all")
                     ).episodes():
                         if len(store) < config.episodes:

@@ -13,30 +13,31 @@ from typing import Any
 
 import torch
 
-from algos import demonstrations, memory
-from algos.actor import actor_for
-from algos.collector import LocalCollector
+from algos import memory
 from algos.curriculum import Snapshots
-from algos.demonstrations import Demonstrations, Mixture, light, mixed_in
 from algos.evaluation import Evaluation, evaluate, held_out
-from algos.grounding import estimation_learner, grounding_learner
-from algos.imitation import Examples, SupervisedLearner, cloning_of
 from algos.jobs.train_config import TrainSimConfig
 from algos.off_policy.config import OffPolicyConfig
 from algos.on_policy.learner import OnPolicyLearner
 from algos.on_policy.reference import Reference
 from algos.optim import seeded, thawed
-from algos.play import play
-from algos.recording import recorded
 from algos.rewards import in_run
+from algos.rollout.actors import actor_for
+from algos.rollout.collector import LocalCollector
+from algos.rollout.episodes import roll_out
+from algos.rollout.recording import recorded
+from algos.rollout.starts import rewordings
+from algos.rollout.video import record_videos
 from algos.shifts import Shifts
-from algos.starts import rewordings
-from algos.team import Team
+from algos.strategy import Strategy
+from algos.supervised import demonstrations
+from algos.supervised.demonstrations import Demonstrations, Mixture, light, mixed_in
+from algos.supervised.grounding import estimation_learner, grounding_learner
+from algos.supervised.trainer import Examples, SupervisedLearner, cloning_of
 from algos.tracking import shards
 from algos.tracking.clock import Clock
 from algos.tracking.progress import say
-from algos.tracking.run import Ledger, Stateful, checkpoint_path, read_latest
-from algos.tracking.video import film
+from algos.tracking.run import Stateful, TrainState, checkpoint_path, read_latest
 from algos.validation import Scores, validate, validation_starts
 from sims.env import Env, TaskInfo
 from sims.twin.env import TwinConfig
@@ -63,7 +64,7 @@ class Workshop:
     ) -> None:
         self.config, self._folder, self._clock = config, folder, clock
         self._threads, self._device = threads, device
-        self.team = Team()
+        self.team = Strategy()
         self.learner: Stateful | None = None
         self.imitated: Mixture = []
         self.own_success = 0.0
@@ -98,7 +99,7 @@ class Workshop:
         if name:
             self._saved = read(checkpoint_path(self._folder, name))
         else:
-            self._saved, self.ledger = read_latest(self._folder) or (None, Ledger())
+            self._saved, self.ledger = read_latest(self._folder) or (None, TrainState())
         self.policy = memory.place(
             self._saved.policy() if self._saved else self._new_policy(), self._device
         )
@@ -227,7 +228,7 @@ class Workshop:
 
     def validate(self, name: str) -> Scores:
         env, config = self.env, self.config
-        player = partial(play, env, actor_for(self.policy, env, explore=False))
+        player = partial(roll_out, env, actor_for(self.policy, env, explore=False))
         starts = validation_starts(env.tasks, config.validation_episodes, config.seed)
         return validate(player, starts, env.spec.control_hz)
 
@@ -241,7 +242,9 @@ class Workshop:
         if not (count := min(settings.videos, settings.episodes)):
             return []
         starts = held_out(self.env.tasks, count, self.config.seed)
-        return [asdict(one) for one in film(self.env, self.policy, starts, self._folder, label)]
+        return [
+            asdict(one) for one in record_videos(self.env, self.policy, starts, self._folder, label)
+        ]
 
     def save(self, path: Path, notes: dict[str, Any], beside: Tensors | None) -> None:
         state = {} if beside is None or not self.learner else self.learner.state_dict() | beside

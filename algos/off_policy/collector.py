@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from algos.actor import actor_for
 from algos.ahead import InferenceConfig, paced_actor
-from algos.collector import judgements
-from algos.off_policy.replay import Columns, Entry
-from algos.operators.operator import Operator, Watched
-from algos.play import Frames, Keep, play
+from algos.off_policy.replay import Columns, EpisodeEntry
+from algos.operators.operator import InterventionWrapper, Operator
+from algos.rollout.actors import actor_for
+from algos.rollout.collector import judgements
+from algos.rollout.episodes import Frames, Keep, roll_out
 from algos.tracking.clock import Clock
 from sims.env import Env
 from vla.agents.adapted import Adapted
@@ -24,7 +24,7 @@ from vla.observation import Observation
 from vla.policy import Tensors, join
 
 
-class Practice:
+class OffPolicyCollector:
     def __init__(
         self,
         env: Env,
@@ -47,20 +47,20 @@ class Practice:
         self._policy.agent.adopt(weights)
         self._version = version
 
-    def collect(self, start: Start, spent: int) -> tuple[Episode, Entry, Columns]:
+    def collect(self, start: Start, spent: int) -> tuple[Episode, EpisodeEntry, Columns]:
         """`spent` are the steps that the operator has taken over so far."""
-        actor = Watched(self._actor, self._operator, spent)
-        rollout = play(self._env, actor, [start], self._keep, clock=self._clock)
+        actor = InterventionWrapper(self._actor, self._operator, spent)
+        rollout = roll_out(self._env, actor, [start], self._keep, clock=self._clock)
         sources = np.array(actor.sources, np.uint8)
         episode = replace(rollout.episodes()[0], sources=sources, policy_version=self._version)
         if rollout.outcome["fault"][0]:
             return episode, entry_of(episode, shown=False, fault=True), {}
         return episode, *self._paid(episode, actor, shown=False)
 
-    def demonstration(self, episode: Episode) -> tuple[Entry, Columns]:
+    def demonstration(self, episode: Episode) -> tuple[EpisodeEntry, Columns]:
         """The policy is shown each of its observations in turn, as if it had been there."""
         episode, device = whole(episode), self._env.device
-        actor = Watched(actor_for(self._policy, self._env, explore=True), None, 0)
+        actor = InterventionWrapper(actor_for(self._policy, self._env, explore=True), None, 0)
         first = torch.tensor([0], device=device)
         actor.begin(first, [episode.start or Start("", 0)])
         for step, state in enumerate(torch.tensor(episode.states)):
@@ -70,7 +70,9 @@ class Practice:
             actor.take(1)
         return self._paid(episode, actor, shown=True)
 
-    def _paid(self, episode: Episode, actor: Watched, *, shown: bool) -> tuple[Entry, Columns]:
+    def _paid(
+        self, episode: Episode, actor: InterventionWrapper, *, shown: bool
+    ) -> tuple[EpisodeEntry, Columns]:
         with self._clock("reward"):
             (found,) = judgements([episode], self._reward)
         kept, steps = found.ended(episode), np.array([step for step, _ in actor.traces])
@@ -113,8 +115,8 @@ def row_rewards(rewards: NDArray[np.float32], acted: NDArray[np.int64]) -> NDArr
     return np.append(np.add.reduceat(rewards, acted), 0).astype(np.float32)
 
 
-def entry_of(episode: Episode, *, shown: bool, fault: bool) -> Entry:
-    return Entry(
+def entry_of(episode: Episode, *, shown: bool, fault: bool) -> EpisodeEntry:
+    return EpisodeEntry(
         episode.start,
         demonstration=shown,
         steps=len(episode),

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from algos.off_policy.config import OffPolicyConfig
 from algos.off_policy.objective import ActorCritic, follow
-from algos.off_policy.replay import Replay
+from algos.off_policy.replay import ReplayBuffer
 from algos.off_policy.sampler import Sampler
 from algos.optim import Optimizer, seeded
 from vla.agents.agent import Shape
@@ -29,7 +29,7 @@ _ARRIVAL_SECONDS = 60
 
 
 @dataclass(frozen=True)
-class Brief:
+class LearnerArgs:
     """What a learner is made from, wherever it runs."""
 
     config: OffPolicyConfig
@@ -42,7 +42,7 @@ class Brief:
 
 
 @dataclass(frozen=True)
-class Lesson:
+class LearnerState:
     episodes: int
     """How many of the replay buffer's have been learned from, demonstrations included."""
     state: Tensors
@@ -55,9 +55,9 @@ class Lesson:
 
 
 class OffPolicyLearner:
-    def __init__(self, brief: Brief, lesson: Lesson, device: torch.device) -> None:
+    def __init__(self, brief: LearnerArgs, lesson: LearnerState, device: torch.device) -> None:
         config, self._brief, self._device = brief.config, brief, device
-        self._sampler = Sampler(Replay(brief.replay), config, brief.memory_bytes)
+        self._sampler = Sampler(ReplayBuffer(brief.replay), config, brief.memory_bytes)
         with seeded(brief.seed):
             agent = config.agent.build(brief.shape).eval()
             agent.adopt(lesson.weights)
@@ -88,7 +88,7 @@ class OffPolicyLearner:
         while self._sampler.count < lesson.episodes:
             self._sampler.advance()
 
-    def learn(self, episodes: int) -> Lesson:
+    def learn(self, episodes: int) -> LearnerState:
         """Take in the replay buffer up to that many episodes, and do the updates that are due."""
         config, sampler = self._brief.config, self._sampler
         self._await(episodes)
@@ -100,11 +100,11 @@ class OffPolicyLearner:
         due += config.offline_updates * bool(len(sampler.guided))
         return self._study(due, (episodes,), trust=config.offline or practised > config.warmup)
 
-    def drill(self, updates: int) -> Lesson:
+    def drill(self, updates: int) -> LearnerState:
         """Go on to that many updates in all, on the episodes that it has."""
         return self._study(updates, (self._sampler.count, updates), trust=True)
 
-    def _study(self, due: int, key: tuple[int, ...], *, trust: bool) -> Lesson:
+    def _study(self, due: int, key: tuple[int, ...], *, trust: bool) -> LearnerState:
         config, sampler, began = self._brief.config, self._sampler, time.perf_counter()
         figures: defaultdict[str, list[Tensor]] = defaultdict(list)
         with seeded(self._brief.seed, *key):
@@ -117,7 +117,7 @@ class OffPolicyLearner:
             metrics["temperature"] = self.objective.log_temperature.exp().item()
         metrics |= {"updates": self._updates, "transitions": len(sampler.practice)}
         metrics["seconds/update"] = time.perf_counter() - began
-        return Lesson(sampler.count, self._state(), metrics)
+        return LearnerState(sampler.count, self._state(), metrics)
 
     def close(self) -> None:
         """It holds nothing open."""

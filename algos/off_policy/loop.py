@@ -12,13 +12,13 @@ from typing import Protocol
 
 import numpy as np
 
-from algos.critics.watch import agreement
-from algos.off_policy.collector import Practice
+from algos.off_policy.collector import OffPolicyCollector
 from algos.off_policy.config import WINDOW, OffPolicyConfig
-from algos.off_policy.link import Link
 from algos.off_policy.rates import is_unassisted, rates
-from algos.off_policy.replay import Entry, Replay
-from algos.starts import StartPicker
+from algos.off_policy.remote_learner import AsyncLearner
+from algos.off_policy.replay import EpisodeEntry, ReplayBuffer
+from algos.reward_critics.watch import agreement
+from algos.rollout.starts import StartPicker
 from algos.tracking.clock import Clock
 from algos.tracking.progress import say
 from sims.env import Env
@@ -35,7 +35,7 @@ _REVISIT_STREAM = 5
 class Corrections(Protocol):
     """Of an operator who may relabel or discard episodes after they have ended."""
 
-    def tagged(self, entry: Entry) -> Entry:
+    def tagged(self, entry: EpisodeEntry) -> EpisodeEntry:
         """That of the episode that has just ended, with its `recording`."""
         ...
 
@@ -49,14 +49,14 @@ class Corrections(Protocol):
 
 
 @dataclass(frozen=True)
-class Bench:
+class OffPolicyParts:
     """What the loop works with."""
 
     env: Env
-    collector: Practice
-    replay: Replay
+    collector: OffPolicyCollector
+    replay: ReplayBuffer
     """The demonstrations are in it already."""
-    link: Link
+    link: AsyncLearner
     picker: StartPicker
     validate: Callable[[int], dict[str, float]]
     """Given the episodes so far, the metrics of the acting weights on the validation starts."""
@@ -68,8 +68,8 @@ class Bench:
     """The episodes that the metrics so far add up to."""
 
 
-def practise(
-    bench: Bench, config: OffPolicyConfig, first: int = 0
+def train_off_policy(
+    bench: OffPolicyParts, config: OffPolicyConfig, first: int = 0
 ) -> Iterator[tuple[int, dict[str, float]]]:
     """Play, store, and have it learned. After each episode it yields their count, and metrics.
 
@@ -83,7 +83,7 @@ def practise(
             lesson = link.take(shown + episodes, patient)
         bench.collector.set_weights(lesson.weights, lesson.episodes - shown)
 
-    def history() -> list[Entry]:
+    def history() -> list[EpisodeEntry]:
         return replay.entries[shown : shown + done]
 
     def kept() -> int:
@@ -144,7 +144,7 @@ def practise(
         )
 
 
-def next_start(picker: StartPicker, history: Sequence[Entry], revisit: float) -> Start:
+def next_start(picker: StartPicker, history: Sequence[EpisodeEntry], revisit: float) -> Start:
     """A new one or, by the chance `revisit`, the latest that is yet to be solved with no help."""
     last = {replace(entry.start, trial=0): entry for entry in history if entry.start}
     (new,) = picker.pick(len(last), 1)
@@ -157,14 +157,14 @@ def next_start(picker: StartPicker, history: Sequence[Entry], revisit: float) ->
     return unsolved[-1] if unsolved and chance < revisit else new
 
 
-def _unsolved(entry: Entry) -> bool:
+def _unsolved(entry: EpisodeEntry) -> bool:
     """With no success label, a critic's word must do, if there is one."""
     if entry.success is None:
         return bool(entry.taken_over or (entry.critic and not entry.terminated))
     return not is_unassisted(entry)
 
 
-def _rates(history: Sequence[Entry], hz: float) -> dict[str, float]:
+def _rates(history: Sequence[EpisodeEntry], hz: float) -> dict[str, float]:
     kept, last = [entry for entry in history if entry.kept], history[-1]
     recent = kept[-WINDOW:]
     finished = [entry.steps / hz for entry in recent if is_unassisted(entry)]
@@ -181,7 +181,7 @@ def _rates(history: Sequence[Entry], hz: float) -> dict[str, float]:
     }
 
 
-def _task_success(kept: Sequence[Entry]) -> dict[str, float]:
+def _task_success(kept: Sequence[EpisodeEntry]) -> dict[str, float]:
     """Of the latest episode's task, over its own latest episodes."""
     if not (start := kept[-1].start if kept else None):
         return {}
@@ -189,7 +189,7 @@ def _task_success(kept: Sequence[Entry]) -> dict[str, float]:
     return {f"success/{start.task}": own["success"]} if "success" in own else {}
 
 
-def _trust(recent: Sequence[Entry]) -> dict[str, float]:
+def _trust(recent: Sequence[EpisodeEntry]) -> dict[str, float]:
     """In the reward's critic, if it has one."""
     if not (said := [(*entry.critic, entry.success) for entry in recent if entry.critic]):
         return {}
@@ -197,7 +197,7 @@ def _trust(recent: Sequence[Entry]) -> dict[str, float]:
     return agreement(score, done, success) | {"unreadable": unreadable[-1]}
 
 
-def _require_sound(latest: Sequence[Entry]) -> None:
+def _require_sound(latest: Sequence[EpisodeEntry]) -> None:
     if sum(entry.fault for entry in latest) >= _FAULTS:
         raise HoneError(
             f"{_FAULTS} episodes in a row had a fault in the simulator or the robot, or an action "

@@ -14,14 +14,14 @@ from safetensors.torch import load, save
 
 from algos.cluster.config import Lost
 from algos.cluster.local import ClusterConfig
-from algos.off_policy.learner import Brief, Lesson, OffPolicyLearner
+from algos.off_policy.learner import LearnerArgs, LearnerState, OffPolicyLearner
 from sims.workers.wire import receive, send
 from vla.config import build, dump
 from vla.errors import HoneError
 
 
 class LearnerProcess:
-    def __init__(self, brief: Brief, cluster: ClusterConfig, lesson: Lesson) -> None:
+    def __init__(self, brief: LearnerArgs, cluster: ClusterConfig, lesson: LearnerState) -> None:
         self._channel, theirs = socket.socketpair()
         self._channel.settimeout(min(brief.config.stall_seconds, threading.TIMEOUT_MAX))
         with theirs:
@@ -32,10 +32,10 @@ class LearnerProcess:
                 env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
                 process_group=0,  # Ctrl-C is for the actor to handle.
             )
-        settings = {"brief": dump(brief, Brief), "cluster": dump(cluster, ClusterConfig)}
+        settings = {"brief": dump(brief, LearnerArgs), "cluster": dump(cluster, ClusterConfig)}
         self._opening = settings | {"lesson": _packed(lesson)}
 
-    def learn(self, episodes: int) -> Lesson:
+    def learn(self, episodes: int) -> LearnerState:
         try:
             send(self._channel, self._opening | {"episodes": episodes})
             self._opening = {}
@@ -54,19 +54,21 @@ class LearnerProcess:
         self._channel.close()
 
 
-def _packed(lesson: Lesson) -> dict[str, Any]:
+def _packed(lesson: LearnerState) -> dict[str, Any]:
     return vars(lesson) | {"state": np.frombuffer(save(lesson.state), np.uint8)}
 
 
-def _unpacked(message: dict[str, Any]) -> Lesson:
-    return Lesson(message["episodes"], load(message["state"].tobytes()), message["metrics"])
+def _unpacked(message: dict[str, Any]) -> LearnerState:
+    return LearnerState(message["episodes"], load(message["state"].tobytes()), message["metrics"])
 
 
 def _serve(channel: socket.socket) -> None:
     asked = receive(channel)
     try:
         _, device = build(ClusterConfig, asked["cluster"]).claim()
-        learner = OffPolicyLearner(build(Brief, asked["brief"]), _unpacked(asked["lesson"]), device)
+        learner = OffPolicyLearner(
+            build(LearnerArgs, asked["brief"]), _unpacked(asked["lesson"]), device
+        )
         while True:
             send(channel, _packed(learner.learn(asked["episodes"])))
             asked = receive(channel)

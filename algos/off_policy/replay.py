@@ -31,7 +31,7 @@ Columns = dict[str, NDArray[Any]]
 
 
 @dataclass(frozen=True)
-class Entry:
+class EpisodeEntry:
     """What is known of an episode without reading its rows."""
 
     start: Start | None
@@ -75,10 +75,10 @@ class Correction:
     """One for each of its rows, unless they stay as they are."""
 
 
-class Replay:
+class ReplayBuffer:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.entries: list[Entry] = []
+        self.entries: list[EpisodeEntry] = []
         self.firsts = [0]
         """Each entry's first row, and then the next one's."""
         self.corrected: list[int] = []
@@ -110,7 +110,7 @@ class Replay:
         corrections = self._lines(_CORRECTIONS, self._corrections_read)  # First: they come later.
         for line in self._lines(_INDEX, self._read):
             try:
-                self._note(build(Entry, json.loads(line)), len(line) + 1)
+                self._note(build(EpisodeEntry, json.loads(line)), len(line) + 1)
             except (HoneError, ValueError, RecursionError) as error:
                 raise self._damaged(f"line {len(self) + 1} of {_INDEX}: {error}") from error
         for line in corrections:
@@ -120,7 +120,7 @@ class Replay:
                 where = f"line {len(self.corrected) + 1} of {_CORRECTIONS}"
                 raise self._damaged(f"{where}: {error}") from error
 
-    def append(self, entry: Entry, columns: Columns) -> None:
+    def append(self, entry: EpisodeEntry, columns: Columns) -> None:
         """Whatever a crash has left beyond the last whole episode is written over."""
         data, rows = b"", len(next(iter(columns.values()), ()))
         if rows:
@@ -139,7 +139,7 @@ class Replay:
             data = records.tobytes()
             self._write(_ROWS, self.firsts[-1] * self.layout.itemsize, data)
         entry = replace(entry, rows=rows, checksum=zlib.crc32(data))
-        said = dump(entry, Entry)
+        said = dump(entry, EpisodeEntry)
         del said["discarded"]  # Older releases refuse these keys.
         if entry.recording is None:
             del said["recording"]
@@ -197,7 +197,7 @@ class Replay:
         except OSError as error:
             raise cannot_write(self.folder / name, error) from error
 
-    def _note(self, entry: Entry, size: int) -> None:
+    def _note(self, entry: EpisodeEntry, size: int) -> None:
         self.entries.append(entry)
         self.firsts.append(self.firsts[-1] + entry.rows)
         self._read += size

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from algos.off_policy.config import OffPolicyConfig
-from algos.off_policy.replay import Replay
+from algos.off_policy.replay import ReplayBuffer
 from vla.data.columns import returns_to_go
 from vla.policy import Tensors, moved
 
@@ -56,7 +56,7 @@ class Batch:
 class Sampler:
     """Its buffers are lists of the same rows: all of practice, a guide's, and a twin's."""
 
-    def __init__(self, replay: Replay, config: OffPolicyConfig, memory_bytes: float) -> None:
+    def __init__(self, replay: ReplayBuffer, config: OffPolicyConfig, memory_bytes: float) -> None:
         """Rows are kept in memory until they fill `memory_bytes`. The rest are read from disk."""
         self.replay, self._config, self._memory_bytes = replay, config, memory_bytes
         self.count = 0

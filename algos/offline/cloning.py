@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from algos.imitation import Batch, Cloning, Examples
 from algos.optim import Terms, seeded, summed
+from algos.supervised.trainer import Batch, Cloning, Examples
 from algos.validation import Scores
 from vla.modular import CONDITION
 from vla.policy import Policy, Tensors

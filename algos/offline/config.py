@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
 from algos.config import AlgoConfig
-from algos.imitation import FitConfig
+from algos.supervised.trainer import FitConfig
 from vla.config import Bound, Fraction, NonNegative, Positive, TwoOrMore
 
 

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from algos.off_policy.collector import entry_of, rows_of, whole
-from algos.off_policy.learner import Brief, Lesson, OffPolicyLearner
-from algos.off_policy.replay import Replay
+from algos.off_policy.learner import LearnerArgs, LearnerState, OffPolicyLearner
+from algos.off_policy.replay import ReplayBuffer
 from algos.off_policy.sampler import Sampler
 from algos.optim import seeded
 from vla.agents.adapted import Adapted
@@ -21,9 +21,9 @@ from vla.policy import Tensors, join, nest, take
 _LOG_EVERY, _FRAMES, _HELD_OUT_ROWS = 250, 64, 4096
 
 
-def fill(folder: Path, policy: Adapted, episodes: Iterable[Episode]) -> Replay:
+def fill(folder: Path, policy: Adapted, episodes: Iterable[Episode]) -> ReplayBuffer:
     """The replay buffer in `folder`, with those of `episodes` added that it does not have yet."""
-    replay = Replay(folder)
+    replay = ReplayBuffer(folder)
     for number, episode in enumerate(episodes):
         if number >= len(replay):
             episode = whole(episode)
@@ -54,16 +54,16 @@ def _shown(policy: Adapted, episode: Episode) -> Tensors:
     return join(parts)
 
 
-class Drill:
+class OfflineLearner:
     """An OffPolicyLearner's `offline_updates`, a few at a time, with the signs of going wrong."""
 
-    def __init__(self, brief: Brief, policy: Adapted, held_out: Replay) -> None:
-        self._brief, self._policy, self._episodes = brief, policy, len(Replay(brief.replay))
+    def __init__(self, brief: LearnerArgs, policy: Adapted, held_out: ReplayBuffer) -> None:
+        self._brief, self._policy, self._episodes = brief, policy, len(ReplayBuffer(brief.replay))
         self._held_out = Sampler(held_out, replace(brief.config, batch_size=_HELD_OUT_ROWS), 2**28)
         for _ in held_out.entries:
             self._held_out.advance()
         first = {name: tensor.cpu().clone() for name, tensor in policy.agent.own().items()}
-        self._lesson = Lesson(self._episodes, nest("acting", first))
+        self._lesson = LearnerState(self._episodes, nest("acting", first))
 
     def __call__(self, first: int) -> Iterator[tuple[int, dict[str, float]]]:
         learner = OffPolicyLearner(self._brief, self._lesson, self._policy.device)
@@ -82,4 +82,4 @@ class Drill:
         return self._lesson.state
 
     def load_state_dict(self, state: Tensors) -> None:
-        self._lesson = Lesson(self._episodes, state)
+        self._lesson = LearnerState(self._episodes, state)

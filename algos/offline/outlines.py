@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
-from algos.offline.corpus import Corpus
+from algos.offline.split import DatasetSplit
 from vla.data.episode import Episode
 from vla.errors import HoneError
 
@@ -14,7 +14,7 @@ def outlines(episodes: Iterable[Episode]) -> Iterator[tuple[Episode, Callable[[]
 
     Any others come as they are.
     """
-    if not (isinstance(episodes, Corpus) and episodes.spec.cameras):
+    if not (isinstance(episodes, DatasetSplit) and episodes.spec.cameras):
         yield from ((episode, None) for episode in episodes)
         return
     for dataset, numbers in episodes.parts:
@@ -29,6 +29,6 @@ def outlines(episodes: Iterable[Episode]) -> Iterator[tuple[Episode, Callable[[]
             yield from ((replace(own, frames={}), partial(_only, alone)) for own in found)
 
 
-def _only(corpus: Corpus) -> Episode:
+def _only(corpus: DatasetSplit) -> Episode:
     (episode,) = corpus
     return episode

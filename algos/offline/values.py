@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from algos.imitation import Examples, Objective, SupervisedLearner
 from algos.off_policy.critics import Critics
 from algos.offline.config import AdvantageConfig
 from algos.optim import Terms, summed
+from algos.supervised.trainer import Examples, Objective, SupervisedLearner
 from vla.policy import Policy, Tensors, nest, unnest
 from vla.transforms import Standardize
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
 from algos.config import AlgoConfig
-from algos.estimation import EstimatorConfig
-from algos.losses import Granularity
-from algos.play import Bootstrap
+from algos.on_policy.losses import Granularity
+from algos.rollout.episodes import Bootstrap
+from algos.supervised.state_estimation import EstimatorConfig
 from vla.config import Bound, Fraction, NonNegative, Positive
 from vla.errors import HoneError
 

@@ -9,15 +9,15 @@ from statistics import fmean
 import torch
 from torch import Tensor
 
-from algos import advantages, losses
-from algos.estimation import EstimatorLearner
-from algos.features import Features
+from algos.feature_cache import Features
+from algos.on_policy import advantages, losses
 from algos.on_policy.config import OnPolicyConfig
 from algos.on_policy.objective import Batch, Critic, PolicyGradient
 from algos.on_policy.reference import Reference, Scores
 from algos.optim import WARMUP, Optimizer, Terms, added, muted, seeded
-from algos.rollout import Rollout
-from algos.team import Team, assign
+from algos.rollout.batch import Rollout
+from algos.strategy import Strategy, assign
+from algos.supervised.state_estimation import EstimatorLearner
 from vla.errors import HoneError
 from vla.heads.gaussian import GaussianHead
 from vla.policy import Policy, Tensors, nest, take, unnest
@@ -36,13 +36,13 @@ class OnPolicyLearner:
         seed: int = 0,
         reference: Scores | None = None,
         micro_batch: int | None = None,
-        team: Team | None = None,
+        team: Strategy | None = None,
     ) -> None:
         """`reference` is the policy that `config.kl.penalty` pulls towards."""
         if config.kl.penalty and reference is None:
             raise HoneError("kl.penalty needs a reference policy.")
         self.policy, self.config, self._seed, self._reference = policy, config, seed, reference
-        self._micro_batch, self._team = micro_batch, team or Team()
+        self._micro_batch, self._team = micro_batch, team or Strategy()
         self.critic: Critic | None = None
         if config.advantage == "gae":
             with seeded(seed):

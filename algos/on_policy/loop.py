@@ -9,12 +9,12 @@ from typing import Any, Protocol, TypeVar
 
 from torch import Tensor
 
-from algos.advantages import informative
-from algos.collector import Collector
-from algos.critics.watch import agreement
+from algos.on_policy.advantages import informative
 from algos.on_policy.config import OnPolicyConfig
-from algos.rollout import Rollout
-from algos.starts import Adapts, StartPicker
+from algos.reward_critics.watch import agreement
+from algos.rollout.batch import Rollout
+from algos.rollout.collector import Collector
+from algos.rollout.starts import Adapts, StartPicker
 from algos.tracking.clock import Clock
 from vla.data.start import Start
 from vla.errors import HoneError
@@ -44,7 +44,7 @@ class Overlapped:
         return {name: tensor.detach().clone() for name, tensor in self._learner.weights().items()}
 
 
-def improve(
+def train_on_policy(
     collector: Collector[W],
     learner: Learner[W],
     picker: StartPicker,

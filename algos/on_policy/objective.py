@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from algos import losses
-from algos.features import Features
+from algos.feature_cache import Features
+from algos.on_policy import losses
 from algos.on_policy.config import CriticConfig, OnPolicyConfig
 from algos.optim import Terms, summed
 from vla.layers import mlp

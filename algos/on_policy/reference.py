@@ -6,7 +6,7 @@ from typing import Protocol
 
 import torch
 
-from algos.team import like, local
+from algos.strategy import like, local
 from vla.policy import Policy, Score, Tensors
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from algos.actor import Answer, Queued
+from algos.rollout.actors import Answer, ChunkQueue
 from sims.env import Env
 from vla.data.episode import Source
 from vla.data.start import Start
@@ -41,12 +41,12 @@ class OperatorConfig(ABC):
     def build(self, env: Env) -> Operator: ...
 
 
-class Watched:
+class InterventionWrapper:
     """An actor of the first env, with an operator beside it. It notes who did what, and on what."""
 
     source, together, chunk = Source.POLICY, False, 1
 
-    def __init__(self, actor: Queued, operator: Operator | None, spent: int) -> None:
+    def __init__(self, actor: ChunkQueue, operator: Operator | None, spent: int) -> None:
         self._actor, self._operator, self._spent = actor, operator, spent
         self.sources: list[Source] = []
         """For each step."""

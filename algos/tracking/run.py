@@ -42,7 +42,7 @@ class Stateful(Protocol):
     def load_state_dict(self, state: Tensors) -> None: ...
 
 
-class Keeper(Protocol):
+class Checkpointable(Protocol):
     """Whoever holds the policy, and the present stage's learner."""
 
     def save(self, path: Path, notes: dict[str, Any], beside: Tensors | None) -> None:
@@ -55,7 +55,7 @@ class Keeper(Protocol):
 
 
 @dataclass
-class Ledger:
+class TrainState:
     finished: dict[str, Any] = field(default_factory=dict)
     """Each stage that is over, with its result."""
     step: int = 0
@@ -73,13 +73,13 @@ def checkpoint_path(folder: Path, name: str) -> Path:
     return folder / checkpoint.FOLDER / f"{name}.safetensors"
 
 
-def read_latest(folder: Path) -> tuple[checkpoint.Checkpoint, Ledger] | None:
+def read_latest(folder: Path) -> tuple[checkpoint.Checkpoint, TrainState] | None:
     """What the run in `folder` has saved, if anything."""
     if not (latest := checkpoint_path(folder, "latest")).exists():
         return None
     try:
         saved = checkpoint.read(latest)
-        return saved, build(Ledger, saved.notes.get("ledger"), f"{latest}: ledger")
+        return saved, build(TrainState, saved.notes.get("ledger"), f"{latest}: ledger")
     except HoneError as error:
         raise cannot_resume(str(error)) from error
 
@@ -101,7 +101,7 @@ def read_trained(path: str, *, tensors: bool = True) -> checkpoint.Checkpoint:
 
 def has_finished(saved: checkpoint.Checkpoint, stage: str) -> bool:
     """Whether its run had. A checkpoint of a policy alone was exported as finished work."""
-    return "ledger" not in saved.notes or stage in build(Ledger, saved.notes["ledger"]).finished
+    return "ledger" not in saved.notes or stage in build(TrainState, saved.notes["ledger"]).finished
 
 
 def _policy_notes(file: Path) -> Mapping[str, Any]:
@@ -143,7 +143,7 @@ class Run:
 
     def follow(
         self,
-        keeper: Keeper,
+        keeper: Checkpointable,
         stage: str,
         steps: int,
         loop: Loop,
@@ -192,19 +192,21 @@ class Run:
         """After the present step, however recent the last save."""
         self._saved = -math.inf
 
-    def finish(self, keeper: Keeper, stage: str, result: object = None) -> None:
+    def finish(self, keeper: Checkpointable, stage: str, result: object = None) -> None:
         self.ledger.finished[stage], self.ledger.step = result, 0
         self._save(keeper, None)
 
-    def export(self, keeper: Keeper, name: str) -> None:
+    def export(self, keeper: Checkpointable, name: str) -> None:
         """Save the policy alone."""
         keeper.save(checkpoint_path(self.folder.path, name), self.notes, None)
 
-    def _saved_ledger(self) -> Ledger:
-        ledger = Ledger()
+    def _saved_ledger(self) -> TrainState:
+        ledger = TrainState()
         if (latest := checkpoint_path(self.folder.path, "latest")).exists():
             try:
-                ledger = build(Ledger, self._read_notes(latest).get("ledger"), f"{latest}: ledger")
+                ledger = build(
+                    TrainState, self._read_notes(latest).get("ledger"), f"{latest}: ledger"
+                )
             except HoneError as error:
                 raise cannot_resume(str(error)) from error
         for litter in (self.folder.path / checkpoint.FOLDER).glob(".tmp*"):
@@ -225,9 +227,9 @@ class Run:
             trouble = f"{metrics[name]:.0f} {self._unreported.pop(name)}"
             progress.say(f'{trouble}. For any more, see "{name}" in metrics.jsonl.')
 
-    def _save(self, keeper: Keeper, beside: Tensors | None) -> None:
+    def _save(self, keeper: Checkpointable, beside: Tensors | None) -> None:
         self.ledger.wall_seconds = self.wall_seconds
-        notes = self.notes | {"ledger": dump(self.ledger, Ledger)}
+        notes = self.notes | {"ledger": dump(self.ledger, TrainState)}
         keeper.save(checkpoint_path(self.folder.path, "latest"), notes, beside)
         self._saved = time.monotonic()
 

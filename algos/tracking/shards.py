@@ -14,7 +14,7 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from algos.team import Team, is_sharded, local, whole
+from algos.strategy import Strategy, is_sharded, local, whole
 from algos.tracking.run import cannot_resume
 from vla import checkpoint
 from vla.config import build
@@ -25,7 +25,7 @@ from vla.pretrained.weights import write_file
 _NOTE = "shards"
 
 
-def save(team: Team, policy: Policy, path: Path, notes: dict[str, Any], state: Tensors) -> None:
+def save(team: Strategy, policy: Policy, path: Path, notes: dict[str, Any], state: Tensors) -> None:
     """Every member calls this. Until `path` is replaced, what it named before stays whole."""
     names = []
     if own := {name: local(tensor) for name, tensor in state.items() if is_sharded(tensor)}:

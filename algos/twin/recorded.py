@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from algos.demonstrations import from_store
 from algos.evaluation import plain
+from algos.supervised.demonstrations import from_store
 from algos.tracking import progress
 from sims import rotations
 from sims.tasks.relations import Related

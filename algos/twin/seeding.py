@@ -3,9 +3,9 @@
 from dataclasses import dataclass, replace
 from typing import Annotated
 
-from algos.off_policy.collector import Practice
-from algos.off_policy.replay import Replay
-from algos.starts import Purpose, RoundRobin
+from algos.off_policy.collector import OffPolicyCollector
+from algos.off_policy.replay import ReplayBuffer
+from algos.rollout.starts import Purpose, RoundRobin
 from algos.tracking import progress
 from algos.tracking.clock import Clock
 from algos.twin.fitting import settings_for
@@ -36,7 +36,7 @@ class SeedingConfig:
 
 
 def sow(
-    config: SeedingConfig, policy: Adapted, reward: RewardModel, replay: Replay, seed: int
+    config: SeedingConfig, policy: Adapted, reward: RewardModel, replay: ReplayBuffer, seed: int
 ) -> None:
     """Add what `replay` still lacks of them. They come before all practice."""
     done = sum(entry.simulated for entry in replay.entries)
@@ -46,7 +46,7 @@ def sow(
         config.build(policy.spec) as env,
         progress.bar("seeding", config.episodes, done) as advance,
     ):
-        collector = Practice(env, policy, reward, None, Clock())
+        collector = OffPolicyCollector(env, policy, reward, None, Clock())
         starts = RoundRobin(env.tasks, Purpose.SEEDING, seed, reword=True).pick(
             done, config.episodes - done
         )

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from algos.collector import LocalCollector, judgements
 from algos.off_policy.collector import row_rewards
-from algos.off_policy.replay import Correction, Entry, Replay
-from algos.rollout import Rollout
+from algos.off_policy.replay import Correction, EpisodeEntry, ReplayBuffer
+from algos.rollout.batch import Rollout
+from algos.rollout.collector import LocalCollector, judgements
 from real.env import RobotEnv
 from real.episode_log import Logged
 from vla.critics.reward import RewardModel
@@ -20,12 +20,12 @@ from vla.data.store import resized
 class ReplayCorrections:
     """The dataset says what holds, and the replay buffer follows it, also after a kill."""
 
-    def __init__(self, env: RobotEnv, replay: Replay, reward: RewardModel) -> None:
+    def __init__(self, env: RobotEnv, replay: ReplayBuffer, reward: RewardModel) -> None:
         self._env, self._log, self._replay, self._reward = env, env.log, replay, reward
         known, first = {entry.recording for entry in replay.entries}, env.log.first
         env.log.too_late = lambda number: number < first and number not in known
 
-    def tagged(self, entry: Entry) -> Entry:
+    def tagged(self, entry: EpisodeEntry) -> EpisodeEntry:
         return entry if entry.fault else replace(entry, recording=self._log.next_number - 1)
 
     def apply(self) -> None:

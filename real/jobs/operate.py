@@ -11,16 +11,16 @@ from algos.cluster.local import ClusterConfig
 from algos.evaluation import Evaluation
 from algos.jobs.subject import subject
 from algos.operators.operator import OperatorConfig
-from algos.recording import Record
-from algos.starts import Purpose, RoundRobin
+from algos.reports.run_page import write_report
+from algos.rollout.recording import Record
+from algos.rollout.starts import Purpose, RoundRobin
 from algos.tracking.folder import RunFolder
 from algos.tracking.progress import say
-from algos.tracking.report import write_report
 from real.body import Body
 from real.env import RobotEnv
 from real.episode_log import EpisodeLog
 from real.jobs.recordings import films, store_for
-from real.jobs.station import FREE, RobotJob, fitted, result_of, roll_out, rounds, station
+from real.jobs.station import FREE, RobotJob, fitted, result_of, rounds, run_episode, station
 from real.reel import live_critic
 from real.task import Phase
 from sims.env import EnvConfig
@@ -115,7 +115,7 @@ def _operate(config: OperateConfig, command: str) -> dict[str, Any]:
         rounds(
             env,
             log,
-            partial(roll_out, env, actor) if actor else partial(_drive, env),
+            partial(run_episode, env, actor) if actor else partial(_drive, env),
             lambda number: picker.pick(number, 1)[0],
         )
         result, words = result_of(log)

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from algos.recording import Record, encoding
+from algos.rollout.recording import Record, encoding
+from algos.rollout.video import Video, write_video
 from algos.tracking.progress import say
-from algos.tracking.video import Film, write_film
 from real.env import RobotEnv
 from vla.data.start import Start
 from vla.data.store import INDEX, EpisodeStore
@@ -36,12 +36,12 @@ def in_order(store: EpisodeStore, starts: Sequence[Start]) -> list[int]:
     return sorted(range(len(store)), key=lambda place: turns.get(own[place], len(turns)))  # type: ignore[arg-type]
 
 
-def films(store: EpisodeStore, places: Sequence[int], run: Path, label: str) -> list[Film]:
+def films(store: EpisodeStore, places: Sequence[int], run: Path, label: str) -> list[Video]:
     """Of episodes that have been recorded already, from the first camera."""
-    made: list[Film] = []
+    made: list[Video] = []
     for camera in store.spec.cameras[:1]:
         for place in places:
             episode, coming = store.stream(place, [camera.name])
             frames, file = (own[camera.name] for own in coming), f"videos/{label}_{len(made)}.mp4"
-            made.append(write_film(run, file, episode, frames, store.spec.control_hz))
+            made.append(write_video(run, file, episode, frames, store.spec.control_hz))
     return made

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from algos.actor import Acts
 from algos.ahead import InferenceConfig
 from algos.evaluation import describe, tally
 from algos.operators.operator import OperatorConfig
-from algos.play import play
-from algos.recording import Record
+from algos.rollout.actors import Acts
+from algos.rollout.episodes import roll_out
+from algos.rollout.recording import Record
 from algos.tracking import progress
 from real.body import Body
 from real.env import RobotEnv, Rules
@@ -20,10 +20,10 @@ from real.episode_log import EpisodeLog
 from real.jobs.requests import answering
 from real.nodes import Node, Supervisor, plan
 from real.pilot import Pilot
-from real.rehearsal.arm import tabletop
-from real.rehearsal.hands import stick_of
 from real.rig import Rig
 from real.ros2 import require_ros
+from real.simulated.arm import tabletop
+from real.simulated.hands import stick_of
 from real.task import TaskConfig
 from real.teleop import has_keys
 from sims.env import EnvConfig, NamedTask, TaskInfo
@@ -114,9 +114,9 @@ def fitted(rig: Rig, like: Spec | None) -> Body:
     return body
 
 
-def roll_out(env: RobotEnv, actor: Acts, start: Start) -> None:
+def run_episode(env: RobotEnv, actor: Acts, start: Start) -> None:
     """A watcher makes it go step by step, so that an intervention overrules the rest of a chunk."""
-    play(env, actor, [start], watch=lambda moved, episodes: None)
+    roll_out(env, actor, [start], watch=lambda moved, episodes: None)
 
 
 def rounds(

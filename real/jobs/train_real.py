@@ -16,23 +16,23 @@ import torch
 
 from algos.ahead import InferenceConfig, paced_actor
 from algos.cluster.config import RayConfig
-from algos.collector import Collector
-from algos.demonstrations import Mixture
 from algos.evaluation import Evaluation, describe, held_out, tally
-from algos.imitation import SupervisedLearner
 from algos.jobs import train_sim
 from algos.jobs.evaluations import STAGES
 from algos.jobs.practice import Studio
 from algos.jobs.train_config import EvaluationConfig, TrainSimConfig, without_labels
 from algos.jobs.workshop import Workshop
-from algos.off_policy.collector import Practice
+from algos.off_policy.collector import OffPolicyCollector
 from algos.off_policy.config import OffPolicyConfig
 from algos.off_policy.loop import Corrections
-from algos.off_policy.replay import Replay
+from algos.off_policy.replay import ReplayBuffer
 from algos.on_policy.config import OnPolicyConfig
 from algos.on_policy.loop import Learner, Overlapped
-from algos.play import Frames
 from algos.rewards import in_run, trains_its_critic
+from algos.rollout.collector import Collector
+from algos.rollout.episodes import Frames
+from algos.supervised.demonstrations import Mixture
+from algos.supervised.trainer import SupervisedLearner
 from algos.tracking.folder import RunFolder
 from algos.tracking.progress import say
 from algos.tracking.run import Run, checkpoint_path
@@ -43,7 +43,7 @@ from real.episode_log import EpisodeLog
 from real.jobs.corrections import ReplayCorrections, RobotCollector
 from real.jobs.operate import OperateConfig, operate
 from real.jobs.recordings import films, in_order, store_for
-from real.jobs.station import FREE, RobotJob, fitted, roll_out, rounds, station
+from real.jobs.station import FREE, RobotJob, fitted, rounds, run_episode, station
 from real.nodes import TOKEN
 from real.reel import live_critic
 from real.task import Phase
@@ -303,7 +303,7 @@ class _AtRobot(Workshop):
             env.pilot.ask("an evaluation needs your success labels; press Reset to begin")
         torch.set_num_threads(1)  # A batch of one gains nothing by more.
         log = EpisodeLog("evaluation", store, len(starts), needs_labels=True)
-        rounds(env, log, partial(roll_out, env, actor), starts.__getitem__)
+        rounds(env, log, partial(run_episode, env, actor), starts.__getitem__)
         return [store.read(place, ()) for place in in_order(store, starts)]
 
     def _store(self, name: str) -> EpisodeStore:
@@ -330,18 +330,20 @@ class RobotStudio(_AtRobot, Studio):
     def _guides(self) -> list[Episode]:
         return []
 
-    def _station(self, policy: Adapted, stack: ExitStack) -> tuple[Env, Practice]:
+    def _station(self, policy: Adapted, stack: ExitStack) -> tuple[Env, OffPolicyCollector]:
         env, config = self.env, self.config
         phase: Phase = "practice" if config.helped else "on-policy"
         log = EpisodeLog(phase, self._store("practice"), self.algo.episodes)
         stack.enter_context(env.phase(log))
         frames: Frames = "all" if self.reward.needs_frames else "none"
-        return env, Practice(env, policy, self.reward, None, self._clock, config.inference, frames)
+        return env, OffPolicyCollector(
+            env, policy, self.reward, None, self._clock, config.inference, frames
+        )
 
-    def _corrections(self, replay: Replay) -> Corrections:
+    def _corrections(self, replay: ReplayBuffer) -> Corrections:
         return ReplayCorrections(self.env, replay, self.reward)
 
-    def _recorder(self, replay: Replay) -> Callable[[Episode], object]:
+    def _recorder(self, replay: ReplayBuffer) -> Callable[[Episode], object]:
         return lambda episode: None
 
 

@@ -15,9 +15,6 @@ from std_msgs.msg import String
 
 from algos.operators.operator import OperatorConfig
 from real.endpoints import VALUE
-from real.rehearsal.arm import HZ
-from real.rehearsal.drivers import SimulatedDriver, simulated
-from real.rehearsal.hands import Hands, stick_of
 from real.rig import Rig
 from real.ros2.calls import interface
 from real.ros2.driver import command_type, set_pose, set_vectors
@@ -25,6 +22,9 @@ from real.ros2.graph import Graph, Inbox, as_json, stamped, ticks
 from real.ros2.link import Statuses
 from real.ros2.sensors import kind_of, pose_of, positions, xyz
 from real.ros2.sim_vendor import VendorInterfaces
+from real.simulated.arm import HZ
+from real.simulated.drivers import SimulatedDriver, simulated
+from real.simulated.hands import Hands, stick_of
 from sims.env import EnvConfig
 from vla.config import build
 from vla.data.start import Start

@@ -9,8 +9,8 @@ from typing import Any
 from std_msgs.msg import Bool, String
 
 from real.calls import Reply
-from real.rehearsal.drivers import SimulatedDriver
 from real.ros2.graph import Graph, as_json
+from real.simulated.drivers import SimulatedDriver
 
 _DEPTH = 16
 _REQUEST = {"id": str, "name": str, "type": str, "fields": dict}

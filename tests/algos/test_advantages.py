@@ -5,7 +5,13 @@ from hypothesis import strategies as st
 from torch import tensor
 from torch.testing import assert_close
 
-from algos.advantages import chunk_returns, gae, group_advantages, informative, standardize
+from algos.on_policy.advantages import (
+    chunk_returns,
+    gae,
+    group_advantages,
+    informative,
+    standardize,
+)
 
 T, F = True, False
 

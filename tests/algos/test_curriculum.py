@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from algos import demonstrations
-from algos.actor import Expert
 from algos.curriculum import StartsConfig, TrainingStarts
-from algos.play import play
-from algos.starts import Purpose, RoundRobin
+from algos.rollout.actors import ExpertActor
+from algos.rollout.episodes import roll_out
+from algos.rollout.starts import Purpose, RoundRobin
+from algos.supervised import demonstrations
 from sims.env import NamedTask
 from tests.toys import PointConfig
 from vla.data.start import Start
@@ -77,7 +77,7 @@ def test_stored_demonstrations_give_a_moment_before_each_action(env, tmp_path):
     moments = demonstrations.moments(env, [*episodes, idle, replace(idle, start=None)])
     assert [len(own) for own in moments.values()] == [len(episode) for episode in episodes]
     late = [Start(task, 5, snapshot=own[-3]) for task, own in moments.items()]
-    rollout = play(env, Expert(env), late)
+    rollout = roll_out(env, ExpertActor(env), late)
     assert rollout.outcome["success"].all()
     assert rollout.outcome["length"].max() <= 6
     store.append(rollout.episodes()[0])

@@ -16,8 +16,8 @@ from algos.evaluation import (
     tally,
     wilson,
 )
-from algos.rollout import Rollout
-from algos.starts import Purpose, RoundRobin
+from algos.rollout.batch import Rollout
+from algos.rollout.starts import Purpose, RoundRobin
 from sims.env import NamedTask
 from sims.tasks.pick_place import suite
 from tests.toys import PointConfig, point_policy

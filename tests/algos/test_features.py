@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 from pytest import approx  # noqa: PT013
 from torch.testing import assert_close
 
-from algos import demonstrations, imitation
-from algos.features import DatasetCache, FeatureCache, Features
-from algos.imitation import Cloning, Examples, FitConfig, SupervisedLearner, fit
-from algos.offline.corpus import Corpus
+from algos.feature_cache import DatasetCache, FeatureCache, Features
+from algos.offline.split import DatasetSplit
 from algos.on_policy.config import CriticConfig, KLConfig, OnPolicyConfig
+from algos.supervised import demonstrations, trainer
+from algos.supervised.trainer import Cloning, Examples, FitConfig, SupervisedLearner, fit
 from tests.episodes import SPEC, made_up
 from tests.toys import PointConfig, Rig, point_policy
 from vla.backbones.plain import PlainConfig
@@ -144,9 +144,9 @@ def test_a_large_dataset_is_read_as_it_is_drawn_from_and_only_once(tmp_path, mon
     store, policy = EpisodeStore.create(tmp_path, SPEC), ModularConfig(PlainConfig()).build(SPEC)
     for number, steps in enumerate([5, 3, 6, 4]):
         store.append(made_up(number, steps))
-    corpus = Corpus(((open_dataset(tmp_path), range(4)),), SPEC)
+    corpus = DatasetSplit(((open_dataset(tmp_path), range(4)),), SPEC)
     whole, sizes = Examples.of(policy, corpus).features, counted(policy)
-    monkeypatch.setattr(imitation, "READ_AT_ONCE", 10)
+    monkeypatch.setattr(trainer, "READ_AT_ONCE", 10)
     late = Examples.of(policy, corpus, DatasetCache(math.inf, 2e5, tmp_path)).features
     assert sizes == []
     for rows, read in (([13, 8], [6]), ([9, 7], [6, 3]), ([17, 0, 5, 14, 4], [6, 3, 5, 4])):

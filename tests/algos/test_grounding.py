@@ -1,6 +1,6 @@
 import random
 
-from algos.grounding import substituted
+from algos.supervised.grounding import substituted
 
 
 def test_substitution_keeps_the_words_that_every_paraphrase_has():

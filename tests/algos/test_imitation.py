@@ -3,11 +3,11 @@ from dataclasses import replace
 import pytest
 import torch
 
-from algos import demonstrations
 from algos.evaluation import evaluate
-from algos.grounding import Grounding, render_scenes
-from algos.imitation import Cloning, FitConfig, SupervisedLearner, fit
 from algos.optim import thawed
+from algos.supervised import demonstrations
+from algos.supervised.grounding import Grounding, render_scenes
+from algos.supervised.trainer import Cloning, FitConfig, SupervisedLearner, fit
 from tests.toys import SPEC, PointConfig, point_policy
 from vla.data.store import EpisodeStore
 from vla.errors import HoneError

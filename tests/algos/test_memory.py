@@ -4,9 +4,9 @@ from pathlib import Path
 import pytest
 import torch
 
-from algos.imitation import ImitationConfig
 from algos.memory import MemoryConfig, estimate
 from algos.on_policy.config import KLConfig, OnPolicyConfig
+from algos.supervised.trainer import ImitationConfig
 from scripts import cli
 from tests.commands import TOY
 from tests.toys import PointConfig, point_policy

@@ -5,10 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from algos.actor import Actor, Expert
-from algos.collector import LocalCollector
 from algos.evaluation import held_out
-from algos.play import Keep, play
+from algos.rollout.actors import Actor, ExpertActor
+from algos.rollout.collector import LocalCollector
+from algos.rollout.episodes import Keep, roll_out
 from sims.mujoco.env import MujocoConfig
 from tests.toys import FlatReward, PointConfig, point_policy
 from vla.data.episode import Source
@@ -20,9 +20,9 @@ def test_each_start_is_played_once_and_alike_on_any_number_of_envs(envs, chunk, 
     torch.manual_seed(0)
     policy, alone, batch = point_policy(chunk), *(PointConfig(n).build() for n in (1, envs))
     starts, keep = held_out(alone.tasks, count, 0), Keep(True, "timeout")
-    expected = play(alone, Actor(policy, alone, explore=True), starts, keep)
+    expected = roll_out(alone, Actor(policy, alone, explore=True), starts, keep)
     watch = (lambda mask, episode: None) if watched else None  # It makes envs step singly.
-    got = play(batch, Actor(policy, batch, explore=True), starts, keep, watch=watch)
+    got = roll_out(batch, Actor(policy, batch, explore=True), starts, keep, watch=watch)
     assert got.starts == starts
     assert_close(got.outcome, expected.outcome)
     made = (got.decisions, expected.decisions)
@@ -32,7 +32,7 @@ def test_each_start_is_played_once_and_alike_on_any_number_of_envs(envs, chunk, 
 def test_the_real_simulator_plays_alike_on_any_number_of_envs_and_threads(env):
     starts = held_out(env.tasks, 7, 3)
     with MujocoConfig(num_envs=3).build(1) as small:
-        few, many = (play(e, Expert(e), starts, Keep(frames="all")) for e in (small, env))
+        few, many = (roll_out(e, ExpertActor(e), starts, Keep(frames="all")) for e in (small, env))
     assert_close(few.outcome, many.outcome, atol=1e-5, rtol=0)
     for name, frames in few.frames.columns["images"].items():
         assert (frames != many.frames.columns["images"][name]).float().mean() < 1e-3
@@ -42,14 +42,14 @@ def test_frames_are_rendered_only_when_the_policy_decides(env, monkeypatch):
     drawn, render = [], env.physics.render
     monkeypatch.setattr(env.physics, "render", lambda m: drawn.append(int(m.sum())) or render(m))
     policy = ModularConfig(chunk=4).build(env.spec)
-    rollout = play(env, Actor(policy, env, explore=False), held_out(env.tasks, 5, 0))
+    rollout = roll_out(env, Actor(policy, env, explore=False), held_out(env.tasks, 5, 0))
     assert rollout.outcome["length"].tolist() == [48] * 5
     assert drawn == [5] * 12
 
 
 def test_recorded_episodes_replay_in_the_simulator(env):
     starts = held_out(env.tasks, 2, 0)
-    episode = play(env, Expert(env), starts, Keep(frames="all")).episodes()[1]
+    episode = roll_out(env, ExpertActor(env), starts, Keep(frames="all")).episodes()[1]
     episode.check(env.spec)
     assert (episode.success, episode.ending, episode.start) == (True, "terminated", starts[1])
     assert episode.frame_steps.tolist() == list(range(len(episode) + 1))

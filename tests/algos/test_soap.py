@@ -2,10 +2,10 @@ import torch
 from safetensors.torch import load, save
 from torch.testing import assert_close
 
-from algos.grounding import GroundingConfig
 from algos.jobs.train_config import TrainSimConfig, with_grounding
 from algos.optim import Optimizer, summed
 from algos.soap import Soap
+from algos.supervised.grounding import GroundingConfig
 from tests.toys import StateConfig
 from vla.modular import ModularConfig
 

@@ -1,9 +1,9 @@
 import pytest
 import torch
 
-from algos import demonstrations
-from algos.starts import Purpose
-from algos.state_frames import collect_frames
+from algos.rollout.starts import Purpose
+from algos.supervised import demonstrations
+from algos.supervised.state_frames import collect_frames
 from tests import dots
 
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from algos.evaluation import held_out
-from algos.starts import Purpose, RoundRobin
+from algos.rollout.starts import Purpose, RoundRobin
 from algos.validation import Candidate, Scores, ValidationConfig, best, exceeds, validation_starts
 from tests.toys import PointEnv
 

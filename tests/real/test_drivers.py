@@ -7,9 +7,9 @@ import pytest
 import torch
 
 from real.endpoints import VALUE, Call, Command, Sensor
-from real.rehearsal.arm import HZ
-from real.rehearsal.drivers import simulated
-from real.rehearsal.drivers.ur import PROGRAM_RUNNING, SAFETY_MODE, SERVO_STATUS
+from real.simulated.arm import HZ
+from real.simulated.drivers import simulated
+from real.simulated.drivers.ur import PROGRAM_RUNNING, SAFETY_MODE, SERVO_STATUS
 from sims.env import EnvConfig
 from sims.stand_in.env import StandInConfig
 from sims.variation import Randomization
@@ -155,7 +155,7 @@ def test_friction_hides_a_small_step_but_not_a_large_one(franka):
 
 
 def test_the_error_is_clipped_so_a_far_target_holds_up_only_50_newtons(franka, monkeypatch):
-    monkeypatch.setattr("real.rehearsal.drivers.franka._REFLEX_FORCE", np.inf)
+    monkeypatch.setattr("real.simulated.drivers.franka._REFLEX_FORCE", np.inf)
     franka.drill(f"wall {franka.arm.pose[2]}")
     assert run(franka, 1, moved(franka, 0, 0, -0.2))[2] == approx(0, abs=0.001)
     assert franka.truth()["contact_force"][2] == approx(500 * 0.1, abs=3)

@@ -12,7 +12,7 @@ import torch
 from websockets import ConnectionClosed
 from websockets.sync.server import serve
 
-from algos.actor import Actor
+from algos.rollout.actors import Actor
 from real.body import Body
 from real.endpoints import Command
 from real.robot import Limits

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 import trimesh
 
-from algos.actor import Expert
 from algos.evaluation import held_out
-from algos.play import play
+from algos.rollout.actors import ExpertActor
+from algos.rollout.episodes import roll_out
 from scripts import cli
 from sims.stand_in import capture, world
 from sims.twin.description import read_twin
@@ -59,7 +59,7 @@ def test_the_twin_is_within_millimetres_and_takes_a_scanned_bowl(pictures, tmp_p
     assert page.count('class="over"') >= 22
 
     with TwinConfig(twin=str(out), num_envs=12, cameras=(), randomize=False).build() as env:
-        won = play(env, Expert(env), held_out(env.tasks[:1], 12, 0)).outcome["success"]
+        won = roll_out(env, ExpertActor(env), held_out(env.tasks[:1], 12, 0)).outcome["success"]
         assert won.sum() >= 9
         assert (env.reading.world.position[won, 0, 2] < 0.04).all()  # Down in the hollow.
 

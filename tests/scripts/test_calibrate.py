@@ -8,7 +8,7 @@ import pypdfium2
 import pytest
 from PIL import Image
 
-from algos.tracking.video import encode
+from algos.rollout.video import encode
 from sims.twin.board import Board
 from sims.twin.lens import read_lens
 from tests.boards import LENS, picture, poses, save

@@ -3,7 +3,7 @@
 import pytest
 from torch.testing import assert_close
 
-from algos.off_policy.replay import Replay
+from algos.off_policy.replay import ReplayBuffer
 from tests.commands import PRACTICE, assert_same_run, metrics
 from tests.lamps import CLUMSY, LAMPS, LESSON, Meter
 from vla import checkpoint
@@ -108,7 +108,7 @@ def test_practice_stores_what_the_critic_paid_and_ends_where_it_said(call, tmp_p
     assert call(*words, "out=run").summary
     assert metrics(tmp_path / "run")[-1]["critic_agreement"] == 1
     assert sum(episode.success for episode in EpisodeStore("run/practice")) > 2
-    replay = Replay(tmp_path / "run" / "replay")
+    replay = ReplayBuffer(tmp_path / "run" / "replay")
     assert replay.entries[-1].terminated
     assert replay.episode(len(replay) - 1)["reward"][0] != 0
 

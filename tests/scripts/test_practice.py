@@ -12,9 +12,9 @@ import pytest
 from torch.testing import assert_close
 
 import vla
-from algos.demonstrations import from_expert
-from algos.off_policy.collector import Practice
-from algos.off_policy.replay import Replay
+from algos.off_policy.collector import OffPolicyCollector
+from algos.off_policy.replay import ReplayBuffer
+from algos.supervised.demonstrations import from_expert
 from algos.tracking.clock import Clock
 from tests.commands import PRACTICE, metrics, start, wait_for
 from tests.toys import PointConfig, point_policy
@@ -52,7 +52,7 @@ def learner_of(process):
 
 
 def assert_each_transition_once(out):
-    played = [entry for entry in Replay(out / "replay").entries if not entry.demonstration]
+    played = [entry for entry in ReplayBuffer(out / "replay").entries if not entry.demonstration]
     rows, steps = rl(out), sum(entry.steps for entry in played)
     assert [row["step"] for row in rows] == list(range(1, len(played) + 1))
     assert len({entry.start for entry in played}) == len(played)
@@ -176,7 +176,7 @@ def test_a_remote_black_box_gets_a_residual_on_a_trained_encoder(call, tiny_run)
         assert not first.weights
         assert last.weights["agent.actor.6.weight"].any()
         assert vla.load(last.path).base.chunk == 4
-    assert Replay(first.path.parents[1] / "replay").layout["encoded/image_wrist"].shape == (
+    assert ReplayBuffer(first.path.parents[1] / "replay").layout["encoded/image_wrist"].shape == (
         32,
         32,
         3,
@@ -201,7 +201,7 @@ def test_a_demonstration_is_replayed_with_the_instruction_of_each_step(monkeypat
         lambda own, seen: heard.extend(seen.instructions) or encode(own, seen),
     )
     policy = adapt(point_policy(chunk=1), ResidualConfig(), None)
-    collector = Practice(env, policy, EnvReward(), None, Clock())
+    collector = OffPolicyCollector(env, policy, EnvReward(), None, Clock())
     collector.demonstration(replace(shown, instruction="out", instruction_changes=((2, "back"),)))
     assert heard == ["out", "out", *["back"] * (len(shown) - 1)]
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from algos.critics.watch import agreement, fooled
-from algos.off_policy.replay import Replay
+from algos.off_policy.replay import ReplayBuffer
+from algos.reward_critics.watch import agreement, fooled
 from real.jobs import operate
 from tests.commands import metrics
 from tests.real import operators
@@ -66,7 +66,7 @@ def test_an_episode_that_nobody_judged_is_no_false_alarm(call, base, tmp_path, a
     assert not {"critic_false_alarms", "critic_agreement"} & row.keys()
     assert (row["unjudged"], row["critic_score"], "success" in row) == (1, 1, False)
     if "algo=residual" in algo:
-        entries = Replay(tmp_path / "run" / "replay").entries
+        entries = ReplayBuffer(tmp_path / "run" / "replay").entries
         assert [(own.success, own.start.trial) for own in entries] == [(None, 0)] * 2
 
 

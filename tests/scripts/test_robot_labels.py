@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from algos.off_policy.replay import Replay
+from algos.off_policy.replay import ReplayBuffer
 from algos.on_policy.learner import OnPolicyLearner
 from real.jobs import requests
 from tests.commands import metrics
@@ -188,7 +188,7 @@ def test_corrections_reach_the_learner_the_rates_and_the_budget(call, link, base
     link.script = script
     summary = call(*PRACTISE, base, "algo.episodes=3").summary
     assert labels("run/practice") == [True, None, False]
-    replay, last = Replay(tmp_path / "run" / "replay"), metrics(tmp_path / "run")[-1]
+    replay, last = ReplayBuffer(tmp_path / "run" / "replay"), metrics(tmp_path / "run")[-1]
     kept = [n for n, entry in enumerate(replay.entries) if entry.kept]
     assert kept == [1, 4, 5]
     assert [replay.episode(n)["reward"].sum() for n in kept] == [1, 0, 0]
@@ -219,11 +219,11 @@ def test_a_correction_that_a_kill_kept_from_the_replay_buffer_gets_there(call, l
 
     words, link.script = (*PRACTISE, base, "algo.episodes=2"), killed
     assert call(*words).status
-    assert Replay(Path("run/replay")).entries[0].success is False
+    assert ReplayBuffer(Path("run/replay")).entries[0].success is False
     assert json.loads(Path("run/replay/replay.json").read_text())["version"] == 1
     link.script = resumed
     assert call(*words).summary["episodes"] == 2
-    assert Replay(Path("run/replay")).episode(0)["reward"][-2] == 1
+    assert ReplayBuffer(Path("run/replay")).episode(0)["reward"][-2] == 1
     assert json.loads(Path("run/replay/replay.json").read_text())["version"] == 2
 
 

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 from algos.offline.config import AdvantageConfig
-from algos.offline.corpus import Corpus
-from algos.tracking import score_film
+from algos.offline.split import DatasetSplit
+from algos.reports import score_video
 from scripts import cli
 from scripts.arguments import overridden
 from tests.episodes import SPEC, awkward, made_up
@@ -71,7 +71,7 @@ BRIGHT = f"critic._target_={__name__}.Brightness"
 def score(capsys, tmp_path, monkeypatch):
     """Gives the summary, or with `status`, the complaint."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(score_film, "_SIDE", 64)
+    monkeypatch.setattr(score_video, "_SIDE", 64)
     ASKED.clear()
 
     def run(*words, status=0, command="score"):
@@ -129,7 +129,7 @@ def test_frames_are_judged_in_order_and_an_unreadable_one_is_a_gap(score, tmp_pa
     assert [*rows(out / "progress.csv")[2].values()] == ["'=a [1]", "4", "0.4", "", ""]
     page = (out / "report.html").read_text("utf-8")
     assert "&lt;b&gt;&quot;cup" in page
-    assert len(re.findall(f'<polyline stroke="{score_film.PROGRESS}"', page)) == 2
+    assert len(re.findall(f'<polyline stroke="{score_video.PROGRESS}"', page)) == 2
     with closing(VideoReader(out / "progress.mp4")) as reader:
         film = np.stack([*reader.frames()]).astype(int)
     assert film[:, 180, 32, 0] == pytest.approx(levels, abs=6)
@@ -264,7 +264,7 @@ def test_offline_rl_gets_the_critics_rewards_and_not_what_a_run_once_paid(score,
     store(tmp_path / "data", [replace(MIXED[0], extras={"paid": 9 + MIXED[0].rewards})])
     score(BRIGHT, "src=data", "every=1", "write=true", "shaping=none", "show=0", "out=out")
     with open_dataset(tmp_path / "out") as dataset:
-        (episode,) = Corpus(((dataset, [0]),), dataset.spec)
+        (episode,) = DatasetSplit(((dataset, [0]),), dataset.spec)
     assert episode.rewards.tolist() == [0, 1]
 
 
@@ -303,12 +303,12 @@ def test_what_was_judged_outlives_a_stop(score, tmp_path, fault, status, change,
 
 def test_a_signal_while_filming_leaves_no_folder(score, tmp_path, monkeypatch):
     frames_in(tmp_path / "frames", [0, 100, 200])
-    mosaic = score_film.mosaic
+    mosaic = score_video.mosaic
 
     def interrupted(*arguments):
         signal.raise_signal(signal.SIGTERM)
         return mosaic(*arguments)
 
-    monkeypatch.setattr(score_film, "mosaic", interrupted)
+    monkeypatch.setattr(score_video, "mosaic", interrupted)
     score(BRIGHT, "src=frames", "instruction=go", "out=out", status=143)
     assert sorted(os.listdir(tmp_path)) == [".out.judged.partial", "frames"]

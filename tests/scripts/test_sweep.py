@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from algos.evaluation import tally
-from algos.tracking.comparison import over_seeds
+from algos.reports.comparison import over_seeds
 from scripts import train_sim
 from tests.commands import TOY, metrics, snapshot, start, wait_for
 from vla import checkpoint

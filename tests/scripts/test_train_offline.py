@@ -10,7 +10,7 @@ import pytest
 from torch.testing import assert_close
 
 from algos.jobs.library import Library
-from algos.offline.corpus import split
+from algos.offline.split import split
 from algos.tracking.run import Run
 from scripts import cli
 from scripts.arguments import overridden

@@ -6,8 +6,8 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from algos.grounding import GroundingConfig, grounding_learner
 from algos.optim import thawed
+from algos.supervised.grounding import GroundingConfig, grounding_learner
 from sims.mujoco.env import MujocoConfig
 from sims.tasks.cubes import Lift
 from sims.tasks.pick_place import CUBES, PickPlace

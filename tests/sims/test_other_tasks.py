@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from algos.actor import Expert
 from algos.evaluation import held_out
-from algos.play import play
+from algos.rollout.actors import ExpertActor
+from algos.rollout.episodes import roll_out
 from sims import rotations
 from sims.draws import Draws
 from sims.mujoco.env import MujocoConfig
@@ -53,7 +53,7 @@ def world(task, places, speed=0.0, touching=False):
 
 @each
 def test_the_expert_solves_it_among_the_others(mixed, task):
-    outcome = play(mixed, Expert(mixed), held_out([task], 40, 0)).outcome
+    outcome = roll_out(mixed, ExpertActor(mixed), held_out([task], 40, 0)).outcome
     assert outcome["success"].float().mean() >= 0.95
     assert outcome["length"].min() > 5
     assert not outcome["fault"].any()
@@ -118,7 +118,9 @@ def test_a_near_miss_is_no_success(task, done, flaws):
 def test_the_peg_does_not_go_in_unless_the_hand_turns():
     task = InsertPeg(axes=("x", "y", "z"), max_steps=40)
     with MujocoConfig([task], num_envs=20, cameras=()).build() as env:
-        assert play(env, Expert(env), held_out([task], 20, 0)).outcome["success"].sum() <= 2
+        assert (
+            roll_out(env, ExpertActor(env), held_out([task], 20, 0)).outcome["success"].sum() <= 2
+        )
 
 
 @pytest.mark.parametrize(("miss", "falls_in"), [(0.0, True), (0.002, False)])
@@ -179,12 +181,12 @@ def test_scenes_say_which_skill_each_task_is_and_what_is_absent(mixed):
 
 def test_a_snapshot_goes_on_to_success_sooner(mixed):
     starts = held_out(mixed.tasks, 24, 0)
-    whole = play(mixed, Expert(mixed), starts).outcome["length"]
+    whole = roll_out(mixed, ExpertActor(mixed), starts).outcome["length"]
     mixed.reset(starts)
     for _ in range(7):
         mixed.step(mixed.expert()[:, None])
     later = [replace(s, seed=1, snapshot=x) for s, x in zip(starts, mixed.snapshots(), strict=True)]
-    outcome = play(mixed, Expert(mixed), later).outcome
+    outcome = roll_out(mixed, ExpertActor(mixed), later).outcome
     assert outcome["success"].all()
     assert (whole - outcome["length"]).float().mean() > 5
 

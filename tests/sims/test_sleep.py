@@ -2,9 +2,9 @@
 
 import torch
 
-from algos.actor import Expert
 from algos.evaluation import held_out
-from algos.play import play
+from algos.rollout.actors import ExpertActor
+from algos.rollout.episodes import roll_out
 from sims.mujoco.env import MujocoConfig
 from sims.robots.arm import Arm
 
@@ -25,4 +25,4 @@ def test_an_arm_whose_fingers_are_tied_by_a_tendon_still_works(tmp_path):
     )
     (file := tmp_path / "arm.xml").write_text(Arm().path.read_text().replace("<equality>", tendon))
     with MujocoConfig(arm=Arm(mjcf=str(file)), num_envs=3).build() as env:
-        assert play(env, Expert(env), held_out(env.tasks, 3, 0)).outcome["success"].all()
+        assert roll_out(env, ExpertActor(env), held_out(env.tasks, 3, 0)).outcome["success"].all()

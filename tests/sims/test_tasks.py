@@ -5,9 +5,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from algos.actor import Expert
 from algos.evaluation import held_out
-from algos.play import play
+from algos.rollout.actors import ExpertActor
+from algos.rollout.episodes import roll_out
 from sims.draws import Draws
 from sims.tasks.pick_place import CUBES, PLATES, PickPlace, suite
 from sims.tasks.task import World, scatter
@@ -89,7 +89,7 @@ def test_every_wording_names_its_own_two_colours_and_no_other():
 
 
 def test_the_scripted_expert_solves_the_suite(env):
-    outcome = play(env, Expert(env), held_out(env.tasks, 120, 0)).outcome
+    outcome = roll_out(env, ExpertActor(env), held_out(env.tasks, 120, 0)).outcome
     assert outcome["success"].float().mean() >= 0.97
     assert not outcome["fault"].any()
     assert torch.equal(outcome["success"], outcome["terminated"])

@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from algos.actor import Expert
 from algos.evaluation import held_out
-from algos.play import play
+from algos.rollout.actors import ExpertActor
+from algos.rollout.episodes import roll_out
 from algos.shifts import Shifts
 from sims import rotations
 from sims.delay import Delay
@@ -140,7 +140,7 @@ def test_the_layout_shift_puts_something_named_where_training_never_does():
                 torch.tensor(task.region),
             )
             assert ((named < low) | (named > high)).any()
-        assert play(env, Expert(env), starts).outcome["success"].sum() >= 22
+        assert roll_out(env, ExpertActor(env), starts).outcome["success"].sum() >= 22
 
 
 def test_no_shifted_cabinet_stands_where_training_has_one():

@@ -8,8 +8,8 @@ import torch
 from torch.testing import assert_close
 
 import vla
-from algos.actor import Actor, Corrected, actor_for
-from algos.play import play
+from algos.rollout.actors import Actor, ResidualActor, actor_for
+from algos.rollout.episodes import roll_out
 from tests.families import draw, observe
 from tests.toys import HEADS, SPEC, PointConfig, StateConfig, point_policy
 from vla import checkpoint
@@ -41,7 +41,7 @@ def stirred(policy):
 
 
 def actions(actor, env):
-    return play(env, actor, STARTS).outcome["actions"][:, : env.max_steps]
+    return roll_out(env, actor, STARTS).outcome["actions"][:, : env.max_steps]
 
 
 @pytest.mark.parametrize("head", HEADS)
@@ -71,7 +71,7 @@ def test_a_correction_is_bounded_and_the_sum_is_cut_to_the_range():
 def test_a_client_that_gives_the_plan_back_acts_as_the_actor_does(tmp_path):
     checkpoint.save(stirred(adapt(base(), ResidualConfig(), None)), tmp_path / "p.safetensors")
     policy, env = vla.load(tmp_path / "p.safetensors"), PointConfig(radius=0).build()
-    (episode,) = play(env, actor_for(policy, env, explore=False), STARTS[:1]).episodes()
+    (episode,) = roll_out(env, actor_for(policy, env, explore=False), STARTS[:1]).episodes()
     server, kept = PolicyServer(policy, {}, "go home"), {}
     for step, action in enumerate(episode.actions):
         answer = server.answer({"observation/state": episode.states[step], **kept})
@@ -96,7 +96,7 @@ def test_a_served_residual_plays_remotely_as_it_does_here():
 
 def test_probing_leaves_the_first_steps_to_the_base():
     env, policy = PointConfig(radius=0).build(), stirred(adapt(base(), ResidualConfig(), None))
-    probed = actions(Corrected(policy, env, explore=False, probe=5), env)
+    probed = actions(ResidualActor(policy, env, explore=False, probe=5), env)
     same = (probed == actions(Actor(policy.base, env, explore=False), env)).all(-1)
     assert same.equal(same.cumprod(1).bool())
     assert len(same.sum(1).unique()) > 1

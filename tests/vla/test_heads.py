@@ -10,10 +10,10 @@ from torch.distributions import Normal
 from torch.testing import assert_close
 
 import vla
-from algos import demonstrations
 from algos.evaluation import evaluate
-from algos.imitation import Cloning, FitConfig, SupervisedLearner, fit
 from algos.on_policy.config import CriticConfig, OnPolicyConfig
+from algos.supervised import demonstrations
+from algos.supervised.trainer import Cloning, FitConfig, SupervisedLearner, fit
 from tests.toys import HEADS, SPEC, FlatReward, PointConfig, Rig, StateConfig
 from vla import checkpoint
 from vla.critics.reward import Judgement

@@ -11,14 +11,14 @@ from safetensors.torch import load_file, save_file
 from torch.testing import assert_close
 
 import vla
-from algos import demonstrations
-from algos.collector import LocalCollector
-from algos.imitation import Cloning, FitConfig, ImitationConfig, SupervisedLearner, fit
 from algos.memory import MemoryConfig, estimate, place
 from algos.on_policy.config import CriticConfig, OnPolicyConfig
 from algos.on_policy.learner import OnPolicyLearner
 from algos.on_policy.reference import Reference
-from algos.starts import Purpose, RoundRobin
+from algos.rollout.collector import LocalCollector
+from algos.rollout.starts import Purpose, RoundRobin
+from algos.supervised import demonstrations
+from algos.supervised.trainer import Cloning, FitConfig, ImitationConfig, SupervisedLearner, fit
 from scripts import cli
 from scripts.arguments import overridden
 from sims.mujoco.env import MujocoConfig

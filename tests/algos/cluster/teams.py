@@ -14,15 +14,15 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
-from algos import demonstrations
 from algos.cluster.distributed import Replicas, Shards
 from algos.cluster.offload import Offload
-from algos.imitation import Cloning, Examples, FitConfig, SupervisedLearner
 from algos.on_policy.config import CriticConfig, KLConfig, OnPolicyConfig
 from algos.on_policy.learner import OnPolicyLearner
 from algos.on_policy.reference import Reference
 from algos.optim import seeded
-from algos.team import Team, is_sharded, local, whole
+from algos.strategy import Strategy, is_sharded, local, whole
+from algos.supervised import demonstrations
+from algos.supervised.trainer import Cloning, Examples, FitConfig, SupervisedLearner
 from algos.tracking import shards
 from sims.mujoco.env import MujocoConfig
 from sims.tasks.pick_place import suite
@@ -135,7 +135,7 @@ def compare(case, make_team, folder):
         rollout = rig.collector.collect(tries(rig, case.algo))
         rig.env.close()
     sides = []
-    for team in (Team(), make_team()):
+    for team in (Strategy(), make_team()):
         learner, gradients, update = learn(case, mine := copy.deepcopy(policy), rollout, team)
         for step in range(3):
             metrics = update(step)

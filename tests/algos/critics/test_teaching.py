@@ -8,10 +8,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from algos.critics import calibration, labels
-from algos.critics.config import CriticTraining
-from algos.critics.objective import further, order_loss
-from algos.critics.watch import agreement, fooled
+from algos.reward_critics import calibration, labels
+from algos.reward_critics.config import CriticTraining
+from algos.reward_critics.objective import further, order_loss
+from algos.reward_critics.watch import agreement, fooled
 from tests.episodes import SPEC, made_up, paint_of
 from vla.critics.critic import Clip
 from vla.critics.network import progress

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import pytest
 
-from algos.imitation import ImitationConfig
 from algos.jobs.train_sim import TrainSimConfig, train_sim
 from algos.on_policy.config import OnPolicyConfig
+from algos.supervised.trainer import ImitationConfig
 from tests.toys import FlatReward, PointConfig, point_policy
 from vla.errors import HoneError
 

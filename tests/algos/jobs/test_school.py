@@ -5,9 +5,9 @@ import numpy as np
 import torch
 
 from algos.cluster.local import ClusterConfig
-from algos.critics.config import CriticFit
-from algos.grounding import GroundingConfig
 from algos.jobs.train_critic import TrainCriticConfig, train_critic
+from algos.reward_critics.config import CriticFit
+from algos.supervised.grounding import GroundingConfig
 from tests.lamps import EyesConfig
 from tests.toys import PointConfig
 from vla.backbones.backbone import Backbone

@@ -3,15 +3,15 @@
 import pytest
 import torch
 
-from algos import demonstrations
 from algos.cluster.learner import Learner
 from algos.cluster.offload import Offload
 from algos.curriculum import StartsConfig
-from algos.imitation import CoTraining, ImitationConfig
 from algos.jobs.practice import Studio
 from algos.jobs.train_config import TrainSimConfig
 from algos.jobs.workshop import Workshop
 from algos.off_policy.config import OffPolicyConfig
+from algos.supervised import demonstrations
+from algos.supervised.trainer import CoTraining, ImitationConfig
 from algos.tracking.clock import Clock
 from tests.toys import SPEC, PointConfig, point_policy
 from vla.data.store import EpisodeStore

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from algos.off_policy.config import CriticsConfig, OffPolicyConfig
-from algos.off_policy.replay import Correction, Replay
+from algos.off_policy.replay import Correction, ReplayBuffer
 from algos.off_policy.sampler import Sampler, transitions
 from tests.commands import ROOT
 from tests.replays import add, filled, stamped
@@ -20,7 +20,7 @@ from vla.errors import HoneError
 
 
 def sampler(folder, memory=2**20, **settings):
-    made = Sampler(Replay(folder), OffPolicyConfig(**settings), memory)
+    made = Sampler(ReplayBuffer(folder), OffPolicyConfig(**settings), memory)
     while made.count < len(made.replay):
         made.advance()
     return made
@@ -79,7 +79,7 @@ def structured(columns):
 
 
 def test_half_of_a_batch_is_guided_and_a_takeover_is_in_both_buffers_but_stored_once(tmp_path):
-    replay = Replay(tmp_path)
+    replay = ReplayBuffer(tmp_path)
     add(replay, 4, demonstration=True)
     add(replay, 30, taken=[5, 6])
     made = sampler(tmp_path, batch_size=2000)
@@ -101,7 +101,7 @@ def test_what_a_crash_leaves_half_written_is_not_there_and_is_written_over(tmp_p
     with (tmp_path / "rows.bin").open("ab") as rows, (tmp_path / "episodes.jsonl").open("a") as log:
         rows.write(b"\xff" * 5000)
         log.write('{"start": null, "demonstr')
-    reader, again = Replay(tmp_path), Replay(tmp_path)
+    reader, again = ReplayBuffer(tmp_path), ReplayBuffer(tmp_path)
     assert len(again) == 2
     add(again, 5)
     reader.refresh()
@@ -167,7 +167,7 @@ def test_a_reader_that_has_taken_an_episode_in_follows_its_corrections(tmp_path)
         (0, 0.5, 0.5),
         (1, 0, 1),
     ]
-    Replay(tmp_path).correct(Correction(0, False, True, rewards=(0, 0, 0, 0)))
+    ReplayBuffer(tmp_path).correct(Correction(0, False, True, rewards=(0, 0, 0, 0)))
     reader.replay.refresh()
     reader.revise()
     assert (reader.practice["returns"][:3].tolist(), len(reader.guided)) == ([0, 0, 0], 6)

@@ -7,13 +7,13 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from algos import demonstrations
-from algos.off_policy.collector import Practice
+from algos.off_policy.collector import OffPolicyCollector
 from algos.off_policy.loop import next_start
-from algos.off_policy.replay import Entry
+from algos.off_policy.replay import EpisodeEntry
 from algos.operators.operator import Operator
 from algos.operators.scripted import ScriptedConfig
-from algos.starts import Purpose, RoundRobin
+from algos.rollout.starts import Purpose, RoundRobin
+from algos.supervised import demonstrations
 from algos.tracking.clock import Clock
 from tests.toys import PointConfig, point_policy
 from vla.agents.adapted import adapt
@@ -44,7 +44,7 @@ def practice(operator=None, reward=None, **sim):
     env = PointConfig(**{"num_envs": 1, "radius": 0.0} | sim).build()
     policy = adapt(point_policy(chunk=4), ResidualConfig(), None)
     operator = operator.build(env) if isinstance(operator, ScriptedConfig) else operator
-    return policy, Practice(env, policy, reward or EnvReward(), operator, Clock())
+    return policy, OffPolicyCollector(env, policy, reward or EnvReward(), operator, Clock())
 
 
 def plan(policy, state):
@@ -132,7 +132,7 @@ def test_the_scripted_operator_waits_reacts_holds_and_runs_out(wrong, spent, tak
 def test_the_scripted_operator_gets_a_stuck_policy_through_the_real_task(env):
     policy = adapt(ModularConfig().build(env.spec), ResidualConfig(std=0.01), None)
     operator = ScriptedConfig(patience=1, delay=1).build(env)
-    collector = Practice(env, policy, EnvReward(), operator, Clock())
+    collector = OffPolicyCollector(env, policy, EnvReward(), operator, Clock())
     starts = RoundRobin(env.tasks, Purpose.TRAINING, 0).pick(0, 3)
     entries = [collector.collect(start, 0)[1] for start in starts]
     assert all(entry.success and 0 < entry.taken_over < entry.steps for entry in entries)
@@ -142,6 +142,8 @@ def test_the_scripted_operator_gets_a_stuck_policy_through_the_real_task(env):
 def test_practice_returns_to_a_start_until_it_is_solved_unassisted_but_not_for_ever():
     picker, history = RoundRobin(PointConfig().build().tasks, Purpose.TRAINING, 0), []
     for success, helped in [(0, 0), (1, 3), (1, 0), (0, 0), (0, 0), (0, 0), (1, 0)]:
-        history.append(Entry(next_start(picker, history, 1.0), False, 5, helped, success, success))
+        history.append(
+            EpisodeEntry(next_start(picker, history, 1.0), False, 5, helped, success, success)
+        )
     assert [(e.start.seed, e.start.trial) for e in history] == [*np.ndindex(2, 3), (2, 0)]
     assert next_start(picker, history[:1], 0.0) == Start("homing", 1)

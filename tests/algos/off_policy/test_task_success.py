@@ -1,11 +1,11 @@
 from algos.off_policy.config import WINDOW
 from algos.off_policy.loop import _rates
-from algos.off_policy.replay import Entry
+from algos.off_policy.replay import EpisodeEntry
 from vla.data.start import Start
 
 
 def entry(task, success, taken_over=0):
-    return Entry(Start(task, 0), False, 5, taken_over, success, success)
+    return EpisodeEntry(Start(task, 0), False, 5, taken_over, success, success)
 
 
 def test_a_tasks_success_is_unassisted_and_over_its_own_latest_episodes():

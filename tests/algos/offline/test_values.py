@@ -9,10 +9,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from algos.imitation import Examples, SupervisedLearner, fit
 from algos.offline.cloning import Weighted, held_out
 from algos.offline.config import AdvantageConfig, ValuesConfig
 from algos.offline.values import Values, advantages, positives, weights
+from algos.supervised.trainer import Examples, SupervisedLearner, fit
 from tests.toys import point_policy
 from vla.data.columns import returns_to_go
 from vla.data.episode import Episode

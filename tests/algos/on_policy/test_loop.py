@@ -6,10 +6,10 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from algos.collector import LocalCollector
 from algos.on_policy.config import CriticConfig, OnPolicyConfig
-from algos.on_policy.loop import _successes, gather, improve
-from algos.starts import Purpose, RoundRobin
+from algos.on_policy.loop import _successes, gather, train_on_policy
+from algos.rollout.collector import LocalCollector
+from algos.rollout.starts import Purpose, RoundRobin
 from sims.tasks.pick_place import suite
 from tests.toys import FlatReward, PointConfig, Rig, point_policy
 from vla.critics.reward import EnvReward
@@ -116,7 +116,10 @@ def test_with_staleness_the_weights_that_play_lag_by_just_that_much():
     player = copy.deepcopy(rig.policy)
     collector = LocalCollector(rig.env, player, EnvReward(), "timeout")
     rig.learner.weights = rig.weights  # A copy.
-    logs = [log for _, log in improve(collector, rig.learner, rig.picker, rig.config, 1, None, 2)]
+    logs = [
+        log
+        for _, log in train_on_policy(collector, rig.learner, rig.picker, rig.config, 1, None, 2)
+    ]
     assert [log["staleness"] for log in logs] == [0, 1, 2, 2, 2]
     assert [log["log_prob_gap"] > 1e-4 for log in logs] == [False, True, True, True, True]
     assert ["effective_share" in log for log in logs] == [False, True, True, True, True]

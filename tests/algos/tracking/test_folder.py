@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from algos.imitation import FitConfig
+from algos.supervised.trainer import FitConfig
 from algos.tracking.folder import RunFolder
 from tests.commands import ROOT
 from vla.config import Texts

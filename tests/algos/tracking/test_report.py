@@ -12,10 +12,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from algos.evaluation import tally
-from algos.tracking.charts import ticks
+from algos.reports.charts import ticks
+from algos.reports.run_page import write_report
+from algos.rollout.video import Video, encode
 from algos.tracking.folder import RunFolder
-from algos.tracking.report import write_report
-from algos.tracking.video import Film, encode
 
 PROBE = """<script>
 addEventListener("load", async () => {
@@ -68,7 +68,7 @@ def test_users_text_stays_text(chromium, tmp_path):
 
     words = '"><img src=x><b>bold & é'
     with RunFolder(str(tmp_path / words), "evaluate", Config(words)) as folder:
-        films = {"Outcome": [Film("gone.mp4", words, True, 1)]}
+        films = {"Outcome": [Video("gone.mp4", words, True, 1)]}
         report = write_report(folder, {"Success": tally([words], [True])}, films, {}, {})
     page = browse(chromium, report, tmp_path)
     assert page["intruders"] == 0

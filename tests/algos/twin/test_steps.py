@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 import torch
 
-from algos.actor import Expert
 from algos.curriculum import StartsConfig, TrainingStarts
 from algos.evaluation import held_out
-from algos.imitation import CoCloning, Examples
-from algos.off_policy.replay import Replay
-from algos.play import Keep, play
+from algos.off_policy.replay import ReplayBuffer
+from algos.rollout.actors import ExpertActor
+from algos.rollout.episodes import Keep, roll_out
+from algos.supervised.trainer import CoCloning, Examples
 from algos.twin.identification import best_fit, identify, tuned
 from algos.twin.recorded import Recorded, read_recorded
 from algos.twin.replay import gap, replay
@@ -46,7 +46,7 @@ def shown(tmp_path_factory):
         env.reset(starts := held_out(env.tasks, 2, 0))
         places = env.reading.world.position
         store = EpisodeStore.create(tmp_path_factory.mktemp("shown"), env.spec)
-        for episode in play(env, Expert(env), starts, Keep(frames="all")).episodes():
+        for episode in roll_out(env, ExpertActor(env), starts, Keep(frames="all")).episodes():
             assert episode.success
             store.append(replace(episode, start=None))
     return store, places
@@ -67,7 +67,7 @@ def begun(truth):
     with replace(SIM, num_envs=4, cameras=(), randomize=False).build_from(truth) as env:
         env.reset(starts := held_out(env.tasks, 4, 0))
         starts = [replace(s, snapshot=own) for s, own in zip(starts, env.snapshots(), strict=True)]
-        episodes = play(env, Expert(env), starts).episodes()
+        episodes = roll_out(env, ExpertActor(env), starts).episodes()
     short = [replace(own, actions=own.actions[:8], states=own.states[:9]) for own in episodes]
     return [Recorded(own, own.start, None) for own in short]
 
@@ -192,7 +192,7 @@ def test_from_demonstrations_to_practice_on_the_stand_in(shown, tmp_path, monkey
         )
         == 0
     )
-    entries = Replay(tmp_path / "robot/replay").entries
+    entries = ReplayBuffer(tmp_path / "robot/replay").entries
     assert [own.simulated for own in entries] == [False] * 2 + [True] * 2 + [False] * 2
     assert 0 < metrics(tmp_path / "robot")[-1]["trust"] <= 1
     summary = json.loads((tmp_path / "robot/summary.json").read_text())

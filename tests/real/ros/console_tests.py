@@ -12,7 +12,7 @@ import psutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from algos.off_policy.replay import Replay
+from algos.off_policy.replay import ReplayBuffer
 from real.nodes import TOKEN
 from real.rig import Rig
 from real.ros2.link import RosLink
@@ -186,7 +186,7 @@ def test_a_person_intervenes_in_training_and_corrects_what_is_learned(env, page,
     helped, alone = EpisodeStore(run / "practice")
     assert (helped.success, alone.success) == (True, True)
     assert [(own.sources == Source.OPERATOR).any() for own in (helped, alone)] == [True, False]
-    assert Replay(run / "replay").episode(0)["reward"].sum() == 1
+    assert ReplayBuffer(run / "replay").episode(0)["reward"].sum() == 1
     assert f"{metrics(run)[-1]['taken_over']:.1%}" == share
     assert json.loads((run / "summary.json").read_text())["before"]["success"] == 0
 

@@ -9,13 +9,13 @@ import torch
 from geometry_msgs.msg import PoseStamped, TwistStamped, WrenchStamped
 from std_msgs.msg import Bool, String
 
-from real.rehearsal.drivers import simulated
-from real.rehearsal.drivers.ur import PROGRAM_RUNNING, SAFETY_MODE
 from real.rig import Rig
 from real.ros2 import loopback
 from real.ros2.driver import set_pose
 from real.ros2.graph import Graph, as_json
 from real.ros2.sim_node import SimNode
+from real.simulated.drivers import simulated
+from real.simulated.drivers.ur import PROGRAM_RUNNING, SAFETY_MODE
 from sims.mujoco.env import MujocoConfig
 from tests.real.rigs import robot
 

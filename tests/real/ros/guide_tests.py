@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from algos.off_policy.replay import Replay
+from algos.off_policy.replay import ReplayBuffer
 from tests.commands import metrics
 from tests.guides import steps
 from tests.real.rigs import patient
@@ -38,6 +38,6 @@ def test_a_robot_lab_goes_from_pictures_to_a_deployed_policy(call):
     assert Path("twin/twin.before.yaml").read_text() != Path("twin/twin.yaml").read_text()
     assert said[8]["operator_steps"] > 0
     assert "critic_score" in metrics(Path("runs/practised"))[-1]
-    rewards = Replay(Path("runs/practised/replay")).episode(4)["reward"]
+    rewards = ReplayBuffer(Path("runs/practised/replay")).episode(4)["reward"]
     assert set(rewards.tolist()) - {0, 1}
     assert len(EpisodeStore("runs/deployed")) == 1

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 
-from algos.off_policy.replay import Replay
+from algos.off_policy.replay import ReplayBuffer
 from scripts.arguments import overridden
 from tests.algos.cluster.conftest import namespaces  # noqa: F401
 from tests.commands import ROOT, metrics
@@ -41,7 +41,7 @@ def test_takeovers_are_stored_and_learned_from(call, train, launch, tmp_path):
     taken = sum((episode.sources == Source.OPERATOR).sum() for episode in episodes)
     assert summary["operator_steps"] == taken > 4
     assert metrics(tmp_path / "run")[-1]["updates"] > 0
-    assert Replay(tmp_path / "run" / "replay").episode(0)["guided"].any()
+    assert ReplayBuffer(tmp_path / "run" / "replay").episode(0)["guided"].any()
     assert summary["ticks"] > 30
     assert (tmp_path / "run" / "videos" / "after_0.mp4").exists()
     assert call("export-dataset", "src=run", "out=run.hdf5").summary["episodes"] >= 2
@@ -52,7 +52,7 @@ def test_takeovers_are_stored_and_learned_from(call, train, launch, tmp_path):
 
 def test_rlif_is_paid_by_takeovers(call, train, tmp_path):
     assert call(*train, "algo=rlif", "reward=takeovers", "algo.episodes=1").summary
-    assert Replay(tmp_path / "run" / "replay").episode(0)["reward"].min() == -1
+    assert ReplayBuffer(tmp_path / "run" / "replay").episode(0)["reward"].min() == -1
 
 
 def test_a_critic_ends_and_pays_a_residuals_episodes(call, train, tmp_path):
@@ -61,7 +61,7 @@ def test_a_critic_ends_and_pays_a_residuals_episodes(call, train, tmp_path):
     assert call(*train, "algo=residual", *critic, *ahead, "algo.episodes=1").summary
     (episode,) = EpisodeStore("run/practice")
     assert (episode.success, len(episode) < 30) == (None, True)
-    assert Replay(tmp_path / "run" / "replay").episode(0)["reward"].tolist() == [0, 0, 1, 0]
+    assert ReplayBuffer(tmp_path / "run" / "replay").episode(0)["reward"].tolist() == [0, 0, 1, 0]
 
 
 def test_ppo_learns_while_the_robot_plays_on(call, train, base, tmp_path):

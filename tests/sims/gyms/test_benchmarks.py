@@ -7,9 +7,9 @@ import subprocess
 import pytest
 import torch
 
-from algos.actor import Expert
 from algos.evaluation import held_out
-from algos.play import play
+from algos.rollout.actors import ExpertActor
+from algos.rollout.episodes import roll_out
 from sims import interpreters
 from sims.env import EnvConfig
 from sims.mujoco import gl
@@ -60,9 +60,9 @@ def test_it_conforms(name):
 @pytest.mark.heavy
 def test_the_expert_succeeds_and_an_episode_is_the_benchmarks_own(name):
     with shipped(name, num_envs=1, cameras={}).build(1) as env:
-        outcome = play(env, Expert(env), held_out(env.tasks, 5, 0)).outcome
+        outcome = roll_out(env, ExpertActor(env), held_out(env.tasks, 5, 0)).outcome
         assert outcome["rewards"].sum(1).tolist() == [1] * 5
-        outcome = play(env, Expert(env), [Start(env.tasks[0].name, 7)]).outcome
+        outcome = roll_out(env, ExpertActor(env), [Start(env.tasks[0].name, 7)]).outcome
         cube, limit = env.privileged()[0, :3], env.max_steps
     actions = outcome["actions"][0, : outcome["length"][0]].tolist()
     id, kwargs, place = OFFICIAL[name]

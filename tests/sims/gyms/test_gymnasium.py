@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 import torch
 
-from algos.actor import Expert
-from algos.play import Keep, play
-from algos.starts import Purpose, RoundRobin
+from algos.rollout.actors import ExpertActor
+from algos.rollout.episodes import Keep, roll_out
+from algos.rollout.starts import Purpose, RoundRobin
 from scripts import cli
 from sims.env import HasExpert, HasViewer, NamedTask
 from sims.gyms import keys
@@ -154,17 +154,19 @@ def test_keys_map_a_suite_of_tasks():
 def test_success_by_a_late_key_or_by_the_return():
     starts = [Start("Test/Dot-v0", seed) for seed in range(6)]
     with make(kwargs={"late": True}, expert="tests.gyms:expert") as env:
-        outcome = play(env, Expert(env), starts).outcome
+        outcome = roll_out(env, ExpertActor(env), starts).outcome
     assert outcome["success"].all()
     returns = outcome["rewards"].sum(1)
     with make(min_return=(enough := returns.mean().item()), expert="tests.gyms:expert") as env:
-        assert torch.equal(play(env, Expert(env), starts).outcome["success"], returns >= enough)
+        assert torch.equal(
+            roll_out(env, ExpertActor(env), starts).outcome["success"], returns >= enough
+        )
 
 
 def test_envs_that_use_numpys_global_generator_do_not_disturb_each_other():
     starts = [Start("Test/Dot-v0", 2**62 - seed) for seed in (1, 2, 1)]
     with make(kwargs={"legacy": True}, num_envs=3, expert="tests.gyms:expert") as env:
-        first, other, same = play(env, Expert(env), starts, Keep(frames="all")).episodes()
+        first, other, same = roll_out(env, ExpertActor(env), starts, Keep(frames="all")).episodes()
     np.testing.assert_array_equal(first.states, same.states)
     assert not np.array_equal(first.states[0], other.states[0])
 

@@ -5,10 +5,10 @@ from dataclasses import replace
 import pytest
 import torch
 
-from algos.actor import Expert
 from algos.evaluation import held_out
-from algos.play import play
-from algos.starts import Purpose, RoundRobin
+from algos.rollout.actors import ExpertActor
+from algos.rollout.episodes import roll_out
+from algos.rollout.starts import Purpose, RoundRobin
 from sims.conformance.suite import check
 from sims.env import HasExpert, HasScenes
 from sims.maniskill.batch import BatchEnv, _seed_of
@@ -111,7 +111,7 @@ def test_a_long_turn_is_reported_as_shortened(batch):
 def test_the_experts_succeed_and_leave_nothing_to_the_next_episode(batch, task):
     env = batch(task=task, exact=True)
     starts = held_out(env.tasks, 5, 0)
-    outcome = play(env, Expert(env), [*starts, starts[0]]).outcome
+    outcome = roll_out(env, ExpertActor(env), [*starts, starts[0]]).outcome
     assert outcome["success"].all()
     assert outcome["rewards"].sum(1).tolist() == [1] * 6
     assert torch.equal(outcome["states"][0], outcome["states"][-1])
@@ -131,7 +131,7 @@ def test_pick_cube_gives_the_policy_its_goal_and_keeps_the_cube_privileged(batch
 def test_the_last_episodes_grasp_is_not_seen_in_the_next(batch):
     env = batch(state=("is_grasped",))
     for _ in range(2):
-        outcome = play(env, Expert(env), [Start("PickCube-v1", 1)]).outcome
+        outcome = roll_out(env, ExpertActor(env), [Start("PickCube-v1", 1)]).outcome
         assert outcome["states"][0, [0, outcome["length"].item()], 0].tolist() == [0, 1]
 
 
@@ -141,7 +141,7 @@ def test_a_snapshot_keeps_its_grasp(batch):
     while not env.step(env.expert()[:, None]).state.item():
         pass
     resumed = replace(start, seed=2, snapshot=env.snapshots()[0])
-    outcome = play(env, Expert(env), [resumed]).outcome
+    outcome = roll_out(env, ExpertActor(env), [resumed]).outcome
     assert outcome["success"].item()
     assert outcome["states"][0, : outcome["length"][0] + 1].all()
 

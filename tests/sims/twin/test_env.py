@@ -3,9 +3,9 @@ import numpy as np
 import pytest
 import torch
 
-from algos.actor import Expert
 from algos.evaluation import held_out
-from algos.play import play
+from algos.rollout.actors import ExpertActor
+from algos.rollout.episodes import roll_out
 from sims.draws import Draws
 from sims.stand_in.env import StandInConfig
 from sims.twin.description import read_twin
@@ -19,7 +19,12 @@ from vla.errors import HoneError
 
 
 def wins(env, count=16):
-    return play(env, Expert(env), held_out(env.tasks, count, 0)).outcome["success"].float().mean()
+    return (
+        roll_out(env, ExpertActor(env), held_out(env.tasks, count, 0))
+        .outcome["success"]
+        .float()
+        .mean()
+    )
 
 
 @pytest.mark.slow

@@ -7,9 +7,9 @@ import sys
 import av
 import pytest
 
-from algos.actor import Expert
 from algos.evaluation import held_out
-from algos.play import play
+from algos.rollout.actors import ExpertActor
+from algos.rollout.episodes import roll_out
 from scripts import cli
 from sims.conformance.suite import check
 from sims.warp.env import WORLDS, WarpConfig
@@ -44,7 +44,7 @@ def test_it_trains_and_films(device, tmp_path, capsys):
 def test_the_default_number_of_worlds_suits_the_device_and_all_of_them_run(device):
     with WarpConfig(device=device, cameras=()).build() as env:
         assert (env.device.type, env.num_envs) == (device, WORLDS[device])
-        outcome = play(env, Expert(env), held_out(env.tasks, env.num_envs, 1)).outcome
+        outcome = roll_out(env, ExpertActor(env), held_out(env.tasks, env.num_envs, 1)).outcome
     assert outcome["success"].float().mean() >= 0.95
 
 

@@ -8,9 +8,9 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from algos.actor import Expert
 from algos.evaluation import held_out
-from algos.play import play
+from algos.rollout.actors import ExpertActor
+from algos.rollout.episodes import roll_out
 from sims.mujoco.env import MujocoConfig
 from sims.tasks import suites
 from sims.tasks.drawer import OpenDrawer
@@ -75,7 +75,7 @@ def test_each_world_has_the_constants_that_mujoco_derives_from_its_masses(varied
 def test_the_expert_opens_the_drawer_and_inserts_the_peg(device):
     tasks = [OpenDrawer(), InsertPeg()]
     with WarpConfig(tasks, num_envs=4, cameras=(), device=device).build() as env:
-        assert play(env, Expert(env), held_out(tasks, 4, 0)).outcome["success"].all()
+        assert roll_out(env, ExpertActor(env), held_out(tasks, 4, 0)).outcome["success"].all()
 
 
 def test_worlds_outside_the_mask_stay_exactly_as_they_were(varied):

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 import torch
 
-from algos.actor import Expert
-from algos.play import Keep, play
+from algos.rollout.actors import ExpertActor
+from algos.rollout.episodes import Keep, roll_out
 from sims import env as contract
 from sims.workers import wire
 from sims.workers.env import WorkerEnv
@@ -48,7 +48,10 @@ def test_episodes_do_not_depend_on_the_workers(make):
     starts = [Start(task, 2**62 - seed) for seed in range(3) for task in ("near", "far")]
     one, three = make(envs=2, threads=1), make(envs=5, threads=1, count=3)
     assert [len(env.pool.pids) for env in (one, three, make(envs=1, threads=8))] == [1, 3, 1]
-    a, b = (play(env, Expert(env), starts, Keep(frames="all")).episodes() for env in (one, three))
+    a, b = (
+        roll_out(env, ExpertActor(env), starts, Keep(frames="all")).episodes()
+        for env in (one, three)
+    )
     for ours, theirs in zip(a, b, strict=True):
         assert ours.success
         np.testing.assert_array_equal(ours.states, theirs.states)
@@ -64,7 +67,7 @@ def test_workers_run_side_by_side(make, tmp_path):
 
 def test_a_success_need_not_end_the_episode(make):
     env = make(envs=1, about={"success_ends": False})
-    (episode,) = play(env, Expert(env), [Start("near", 0)]).episodes()
+    (episode,) = roll_out(env, ExpertActor(env), [Start("near", 0)]).episodes()
     assert (episode.success, len(episode)) == (True, 12)
 
 
@@ -85,7 +88,7 @@ def test_another_interpreter_needs_only_numpy_and_sees_nothing_beside_hone(tmp_p
     monkeypatch.delenv("PYTHONPATH", raising=False)
     launch = Launch("theirs:Full", {}, tmp_path / "venv" / "bin" / "python")
     with WorkerEnv(launch, WorkersConfig(), 1, 1) as env:
-        assert play(env, Expert(env), [Start("far", 0)]).outcome["success"].all()
+        assert roll_out(env, ExpertActor(env), [Start("far", 0)]).outcome["success"].all()
 
 
 def test_workers_get_their_variables_and_one_thread(tmp_path, monkeypatch):

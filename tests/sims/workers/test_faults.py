@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from algos.actor import Expert
-from algos.play import play
+from algos.rollout.actors import ExpertActor
+from algos.rollout.episodes import roll_out
 from scripts import cli
 from tests.commands import ROOT, metrics
 from vla.data.start import Start
@@ -83,12 +83,12 @@ def test_an_exception_or_a_segfault_in_any_call_is_a_fault(make, tmp_path, capsy
         env.observe()
         assert env.step(env.expert()[:, None]).fault.all()
         assert ("the solver gave up" if trap == "raise" else "SIGSEGV") in capsys.readouterr().err
-    assert play(env, Expert(env), STARTS).outcome["success"].all()
+    assert roll_out(env, ExpertActor(env), STARTS).outcome["success"].all()
 
 
 def test_a_finished_episodes_last_frame_outlives_its_worker(make, capsys):
     env = make()
-    assert play(env, Expert(env), STARTS).outcome["success"].all()
+    assert roll_out(env, ExpertActor(env), STARTS).outcome["success"].all()
     last = env.observe()
     os.kill(env.pool.pids[1], signal.SIGKILL)
     assert torch.equal(env.observe().images["top"], last.images["top"])
@@ -114,10 +114,13 @@ def test_failures_are_forgiven_while_episodes_finish_and_not_otherwise(make, tmp
     env = make(envs=1)
     for _ in range(6):
         (tmp_path / "step").write_text("raise once")
-        assert play(env, Expert(env), STARTS[:2]).outcome["fault"].tolist() == [True, False]
+        assert roll_out(env, ExpertActor(env), STARTS[:2]).outcome["fault"].tolist() == [
+            True,
+            False,
+        ]
     (tmp_path / "step").write_text("raise")
     with pytest.raises(HoneError, match=r"(?s)keeps failing.*about to raise.*the solver gave up"):
-        play(env, Expert(env), STARTS * 2)
+        roll_out(env, ExpertActor(env), STARTS * 2)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from algos.critics import material
-from algos.critics.config import CriticTraining
 from algos.off_policy.collector import whole
+from algos.reward_critics import material
+from algos.reward_critics.config import CriticTraining
 from tests.episodes import SPEC, made_up
 from vla.critics.trained import _references
 from vla.critics.verdicts import verdicts

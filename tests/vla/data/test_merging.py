@@ -6,8 +6,8 @@ from itertools import count
 import numpy as np
 import pytest
 
-from algos.offline.corpus import Corpus, split
 from algos.offline.fit import require_fit
+from algos.offline.split import DatasetSplit, split
 from real.body import Body
 from real.robot import Robot
 from tests.commands import ROOT
@@ -96,7 +96,7 @@ def test_swapped_arms_are_put_in_order_in_a_merge_and_for_a_policy(recorded, spa
         assert_in_order(both.read(1))
     dataset, spec = open_dataset(second), spec_of(JOINTS, space=space)
     require_fit(dataset, spec)
-    assert_in_order(*Corpus(((dataset, [0]),), spec))
+    assert_in_order(*DatasetSplit(((dataset, [0]),), spec))
 
 
 def test_a_state_with_no_names_fits_unless_the_action_is_reordered(recorded):
@@ -114,7 +114,7 @@ def test_numbered_dimensions_are_not_merged_with_named_ones(recorded):
 
 def test_names_can_be_given(recorded):
     dataset = open_dataset(recorded(), Reading(state_names=(*"dcba",), action_names=(*"dcba",)))
-    [episode] = Corpus(((dataset, [0]),), spec_of("abcd"))
+    [episode] = DatasetSplit(((dataset, [0]),), spec_of("abcd"))
     assert (
         episode.states[0].tolist()
         == episode.actions[0].tolist()

@@ -12,9 +12,9 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from algos.actor import Actor
 from algos.evaluation import held_out
-from algos.play import Keep, play
+from algos.rollout.actors import Actor
+from algos.rollout.episodes import Keep, roll_out
 from scripts import cli
 from sims.mujoco.env import MujocoConfig
 from tests import families
@@ -81,7 +81,7 @@ def config(source, **settings):
 
 
 def episodes_of(policy, env, starts):
-    return play(env, Actor(policy, env, explore=False), starts, Keep(frames="all")).episodes()
+    return roll_out(env, Actor(policy, env, explore=False), starts, Keep(frames="all")).episodes()
 
 
 def assert_lerobots_loop_agrees(source, waves, tmp_path, settings=None):

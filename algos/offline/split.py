@@ -1,0 +1,102 @@
+"""The episodes of an offline run: which are trained on, which are held out, and their rewards."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from vla.critics.verdicts import awaits_label
+from vla.data.alignment import align
+from vla.data.dataset import Dataset
+from vla.data.episode import Episode
+from vla.data.selection import held_out
+from vla.errors import HoneError
+from vla.spec import Spec
+
+
+@dataclass(frozen=True)
+class DatasetSplit:
+    """Episodes of some datasets, which are read again whenever they are gone through."""
+
+    parts: tuple[tuple[Dataset, Sequence[int]], ...]
+    spec: Spec
+    """The policy's. Dimensions are put in its order, and other cameras are left out."""
+
+    def __len__(self) -> int:
+        return sum(len(numbers) for _, numbers in self.parts)
+
+    def __iter__(self) -> Iterator[Episode]:
+        return self.episodes(frames=True)
+
+    def episodes(self, *, frames: bool) -> Iterator[Episode]:
+        """With what a run's reward paid, if it recorded that. A mere verdict pays 1 at the end."""
+        names = [camera.name for camera in self.spec.cameras]
+        for dataset, numbers in self.parts:
+            aligned = align(dataset.spec, self.spec, f"the dataset {dataset.path}")
+            for _, episode in dataset.episodes(numbers, frames=frames and bool(names)):
+                episode = aligned(episode)
+                paid = episode.extras.get("paid")
+                if paid is not None and paid.shape == (len(episode),):
+                    episode = replace(episode, rewards=paid.astype(np.float32))
+                elif episode.rewards is None and episode.success is not None:
+                    last = np.arange(len(episode)) == len(episode) - 1
+                    episode = replace(episode, rewards=np.float32(episode.success) * last)
+                if not names:
+                    episode = replace(episode, frame_steps=np.arange(len(episode.states)))
+                own = {name: frames for name, frames in episode.frames.items() if name in names}
+                yield replace(episode, frames=own)
+
+    def digest(self) -> str:
+        """Of the actions and the rewards, by which a resumed run knows its data."""
+        found = hashlib.sha256()
+        for episode in self.episodes(frames=False):
+            found.update(episode.actions.tobytes())
+            found.update(b"" if episode.rewards is None else episode.rewards.tobytes())
+        return found.hexdigest()
+
+    def require_rewards(self) -> None:
+        paid, path = [e.rewards for e in self.episodes(frames=False)], self.parts[0][0].path
+        if any(own is None for own in paid):
+            raise HoneError(
+                f"This method learns from rewards, and {path} lacks them. Name their column with "
+                "read.reward= or read.success=, add a critic's with hone score, or use "
+                "algo=imitation."
+            )
+        if not any(own.any() for own in paid if own is not None):
+            raise HoneError(
+                f"This method learns from rewards, and those of {path} are all 0. Add some "
+                "successes, or a critic's rewards with hone score."
+            )
+
+
+def split(
+    dataset: Dataset, spec: Spec, share: float | None, seed: int, *, successes_only: bool = False
+) -> tuple[DatasetSplit, DatasetSplit]:
+    """The episodes to train on, and those to hold out. With no `share`, the dataset's own.
+
+    Each episode's actions decide its side, so it stays there when others are added. One is
+    always left to train on, and that is one with a reward if any has one.
+    """
+    doubtful, lots, rewarded = {}, {}, set()
+    # An episode that only its frames show to be bad must be known before sides are drawn.
+    checked = dataset.reading.skip_bad and bool(spec.cameras)
+    for number, episode in dataset.episodes(frames=checked):
+        doubtful[number] = episode.success is False or awaits_label(episode)
+        if episode.success or (episode.rewards is not None and episode.rewards.any()):
+            rewarded.add(number)
+        drawn = hashlib.sha256(f"{seed} ".encode() + episode.actions.tobytes()).digest()
+        lots[number] = int.from_bytes(drawn[:6], "big") / 2**48
+    held = held_out(dataset) & lots.keys() if share is None else set()
+    if not held and share != 0 and len(lots) > 1:
+        spared = max(rewarded or lots, key=lots.__getitem__)
+        first, *others = sorted(lots.keys() - {spared}, key=lots.__getitem__)
+        held = {first, *(number for number in others if lots[number] < (share or 0.1))}
+    kept = [n for n, doubt in doubtful.items() if not (successes_only and doubt)]
+    train, valid = ([n for n in kept if (n in held) == side] for side in (False, True))
+    if not train:
+        raise HoneError(
+            f"None of the {len(dataset)} episodes of {dataset.path} is left to train on. Collect "
+            f"more{' successes' * successes_only}, or set valid=0.\n{dataset.skips()}".strip()
+        )
+    return DatasetSplit(((dataset, train),), spec), DatasetSplit(((dataset, valid),), spec)

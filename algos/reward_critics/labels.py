@@ -1,0 +1,117 @@
+"""What an episode teaches a critic by itself: a clock of its progress, and when it is done."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from algos.reward_critics.config import CriticTraining
+from vla.critics.critic import Clip
+from vla.critics.reward import Judgement
+from vla.data.episode import Episode
+from vla.spec import Spec
+
+Vector = NDArray[np.float32]
+_CHANGED = 12
+"""Levels by which a pixel must differ. Less is a camera's noise, or a codec's."""
+_UNDONE, _DONE = 0.8, 0.95
+"""The clock before which a success is not done, and after which it is."""
+_AFTERWARDS = 0.6
+"""Seconds."""
+_STOPPED = 0.15
+"""Of an episode's usual speed."""
+
+
+@dataclass(frozen=True)
+class Take:
+    """A clip of F frames, with its labels."""
+
+    clip: Clip
+    task: str
+    success: bool | None
+    """None for a demonstration that has no verdict."""
+    done: Vector
+    """[F]: 1, 0, or NaN where that is not known."""
+    clock: Vector | None = None
+    """[F]: from 0 to 1. A failure has none."""
+    afterwards: int = 0
+    """Of its last frames, those that were taken once the attempt was over."""
+
+    @property
+    def attempt(self) -> slice:
+        return slice(len(self.clip) - self.afterwards)
+
+
+def take_of(episode: Episode, spec: Spec, config: CriticTraining) -> Take:
+    """If an Env has let a success run on, the first moments after it show done more plainly."""
+    ran_on = episode.start and episode.start.run_on and episode.success
+    if not ran_on or episode.rewards is None:
+        return _attempt(episode, spec, config)
+    holds = np.flatnonzero(episode.rewards == episode.rewards.max()) + 1
+    take = _attempt(
+        Judgement(episode.rewards, done_at=holds[0], ends=True).ended(episode), spec, config
+    )
+    later = holds[(holds > holds[0]) & (holds <= holds[0] + _AFTERWARDS * spec.control_hz)]
+    rows = np.flatnonzero(np.isin(episode.frame_steps, later))
+    frames = {
+        k: np.concatenate([own, episode.frames[k][rows]]) for k, own in take.clip.frames.items()
+    }
+    assert take.clock is not None
+    done, clock = (
+        np.append(own, np.ones(len(rows), np.float32)) for own in (take.done, take.clock)
+    )
+    return Take(Clip(take.clip.instruction, frames), take.task, True, done, clock, len(rows))
+
+
+def _attempt(episode: Episode, spec: Spec, config: CriticTraining) -> Take:
+    clip, steps = Clip.of(episode, max(round(config.seconds * spec.control_hz), 1))
+    if episode.success is False:
+        return Take(clip, episode.task, False, np.zeros(len(clip), np.float32))
+    clock = by_time(clip, steps, config.still)
+    done = np.where(clock < _UNDONE, 0, np.where(clock > _DONE, 1, np.nan))
+    if episode.start and episode.ending == "terminated" and episode.success:
+        # An Env has ended it at its success. The step before may differ in nothing that shows.
+        done = np.select([steps == steps[-1], steps < steps[-1] - 1], [1, 0], np.nan)
+    if config.labels == "milestones":
+        clock = by_milestones(episode, spec, steps)
+    return Take(clip, episode.task, episode.success, done.astype(np.float32), clock)
+
+
+def by_time(clip: Clip, steps: NDArray[np.int64], still: float) -> Vector:
+    """The share of the time that has passed, without that in which the pictures stood still."""
+    ticks, last = np.zeros(len(clip)), 0
+    for row in range(1, len(clip)):
+        if max(_changed(own[last], own[row]) for own in clip.frames.values()) >= still:
+            ticks[row], last = steps[row] - steps[row - 1], row
+    ticks[-1] += not ticks.any()
+    return (ticks.cumsum() / ticks.sum()).astype(np.float32)
+
+
+def by_milestones(episode: Episode, spec: Spec, steps: NDArray[np.int64]) -> Vector:
+    """Each milestone is as large a step as any other, however long it took."""
+    marks = np.unique([steps[0], *milestones(episode, spec).clip(steps[0], steps[-1]), steps[-1]])
+    return np.interp(steps, marks, np.linspace(0, 1, len(marks))).astype(np.float32)
+
+
+def milestones(episode: Episode, spec: Spec) -> NDArray[np.int64]:
+    """After VLA-RL (arXiv 2505.18719): the steps at which the gripper switches or the arm stops."""
+    grips = spec.action.gripper != "none"
+    marks = np.zeros(len(episode), np.bool_)
+    if grips:
+        high = episode.actions[:, -1] > (spec.action.low[-1] + spec.action.high[-1]) / 2
+        marks[1:] = high[1:] != high[:-1]
+    if any(field.name == "tool_position" for field in spec.state):
+        motion = np.diff(episode.states[:, spec.state_columns(["tool_position"], "state")], axis=0)
+    else:
+        arm = episode.actions[:, : spec.action_size - grips]
+        motion = arm if spec.action.relative else np.diff(arm, axis=0)
+    if len(speed := np.linalg.norm(motion, axis=1)):
+        stopped = speed < _STOPPED * np.quantile(speed, 0.75)
+        marks[1 : len(speed)] |= stopped[1:] & ~stopped[:-1]
+    return np.flatnonzero(marks) + 1
+
+
+def _changed(before: NDArray[Any], after: NDArray[Any]) -> float:
+    gap = np.maximum(before, after) - np.minimum(before, after)
+    return np.count_nonzero(gap > _CHANGED) / gap.size

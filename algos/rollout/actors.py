@@ -1,0 +1,263 @@
+"""The actor: what stands between a policy and a batch of envs, and remembers what is queued."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol, runtime_checkable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sims.env import Env, HasExpert
+from vla.agents.residual import Residual
+from vla.data.episode import Episode, Source
+from vla.data.start import Start
+from vla.errors import HoneError
+from vla.observation import Observation
+from vla.policy import BlackBox, Policy, Sample, Tensors, take
+
+_NOISE_STREAM = 1
+"""Keeps a start's action noise apart from its layout, which is drawn from the bare seed."""
+
+
+@dataclass(frozen=True)
+class Decision:
+    encoded: Tensors
+    sample: Sample
+
+
+Answer = Callable[[], Decision]
+"""It waits for a decision that is being worked out elsewhere, if it has to."""
+
+
+class Acts(Protocol):
+    """Whatever can play episodes. `rows` are integer indices of envs."""
+
+    chunk: int
+    source: Source
+    together: bool
+    """Whether episodes must begin in waves, each when all of the last have ended."""
+
+    def begin(self, rows: Tensor, starts: Sequence[Start]) -> None:
+        """These envs have been reset: forget what was queued for them."""
+        ...
+
+    def due(self) -> Tensor:
+        """bool [B]: the envs that need an observation before they can move."""
+        ...
+
+    def decide(self, rows: Tensor, observation: Observation) -> Answer | None:
+        """Answers must be called for in order, before the next `take`."""
+        ...
+
+    def take(self, count: int) -> Tensor:
+        """The next `count` actions of every env, [B, count, A]: 1, or the whole chunk."""
+        ...
+
+
+@runtime_checkable
+class Yields(Protocol):
+    def overruled(self, executed: Tensor) -> None:
+        """An operator has done `executed` [1, A] in place of the first env's last action."""
+        ...
+
+
+class ChunkQueue(ABC):
+    """Acts by chunks. Its noise belongs to the start, not to the env that happens to run it."""
+
+    source = Source.POLICY
+    together = False
+    _stream = _NOISE_STREAM
+
+    def __init__(self, env: Env, chunk: int, noise_shape: tuple[int, ...]) -> None:
+        self.chunk, self._noise_shape = chunk, noise_shape
+        self._queue = torch.zeros(env.num_envs, chunk, env.spec.action_size, device=env.device)
+        self._queued = torch.zeros(env.num_envs, dtype=torch.long, device=env.device)
+        self._noise: dict[int, np.random.Generator] = {}
+
+    @abstractmethod
+    def _ask(self, rows: Tensor, observation: Observation, noise: Tensor) -> Answer: ...
+
+    def begin(self, rows: Tensor, starts: Sequence[Start]) -> None:
+        self.clear(rows)
+        for row, start in zip(rows.tolist(), starts, strict=True):
+            key = np.random.SeedSequence(start.seed, spawn_key=(self._stream, start.trial))
+            self._noise[row] = np.random.default_rng(key)
+
+    def clear(self, rows: Tensor) -> None:
+        """Forget what is queued for these envs."""
+        self._queued[rows] = 0
+
+    def overruled(self, executed: Tensor) -> None:
+        self.clear(torch.tensor([0]))  # What was planned is for a path not taken.
+
+    def due(self) -> Tensor:
+        return self._queued <= 0
+
+    def decide(self, rows: Tensor, observation: Observation) -> Answer:
+        shape = self._noise_shape
+        draws = [self._noise[row].standard_normal(shape, np.float32) for row in rows.tolist()]
+        pending = self._ask(rows, observation, torch.from_numpy(np.stack(draws)))
+        self._queued[rows] = self.chunk
+
+        def answer() -> Decision:
+            decision = pending()
+            self._queue[rows] = decision.sample.actions.to(self._queue)
+            return decision
+
+        return answer
+
+    def peek(self) -> Tensor:
+        """[B, A]: each env's next action."""
+        return self._queue[:, 0]
+
+    def take(self, count: int) -> Tensor:
+        actions = self._queue[:, :count]
+        self._queue = self._queue.roll(-count, 1)
+        self._queued -= count
+        return actions
+
+
+class Actor(ChunkQueue):
+    """Acts by a policy in this process."""
+
+    def __init__(self, policy: Policy, env: Env, *, explore: bool) -> None:
+        policy.spec.require(env.spec, user="the policy", source="the simulator")
+        if isinstance(policy, BlackBox):
+            policy.require_fit(env.spec)
+        super().__init__(env, policy.chunk, policy.noise_shape)
+        self.policy, self._explore = policy, explore
+        self.together = isinstance(policy, BlackBox) and policy.remembers
+        self._wave = torch.arange(env.num_envs, device=env.device)
+
+    def begin(self, rows: Tensor, starts: Sequence[Start]) -> None:
+        super().begin(rows, starts)
+        self._wave = rows
+        if isinstance(self.policy, BlackBox):
+            self.policy.begin(starts[0].seed)
+
+    @torch.no_grad()
+    def _ask(self, rows: Tensor, observation: Observation, noise: Tensor) -> Answer:
+        policy = self.policy
+        if self.together:  # An env that has ended keeps its row, and is shown a neighbour's view.
+            shown = torch.searchsorted(rows, self._wave).clamp(max=len(rows) - 1)
+            encoded = policy.encode(observation[shown].to(policy.device))
+            encoded = take(encoded, torch.searchsorted(self._wave, rows).to(policy.device))
+        else:
+            encoded = policy.encode(observation.to(policy.device))
+        sample = policy.sample(encoded, noise.to(policy.device), explore=self._explore)
+        return lambda: Decision(encoded, sample)
+
+
+class ResidualActor(ChunkQueue):
+    """Acts by a residual. The base plans once a chunk, and each of its actions is corrected."""
+
+    _stream = _NOISE_STREAM + 1
+
+    def __init__(
+        self,
+        policy: Residual,
+        env: Env,
+        *,
+        explore: bool,
+        probe: int = 0,
+        base: ChunkQueue | None = None,
+    ) -> None:
+        """The base is left to itself for each episode's first steps, from none to `probe`."""
+        super().__init__(env, 1, (env.spec.action_size,))
+        self.policy, self._explore, self._probe = policy, explore, probe
+        self._base = base or Actor(policy.base, env, explore=False)
+        self._probing = torch.zeros_like(self._queued)
+        self.together = self._base.together
+
+    def begin(self, rows: Tensor, starts: Sequence[Start]) -> None:
+        super().begin(rows, starts)
+        self._base.begin(rows, starts)
+        for row in rows.tolist() if self._probe else ():
+            self._probing[row] = int(self._noise[row].integers(self._probe + 1))
+
+    def clear(self, rows: Tensor) -> None:
+        super().clear(rows)
+        self._base.clear(rows)
+
+    def overruled(self, executed: Tensor) -> None:
+        super().overruled(executed)
+        self._base.overruled(executed)
+
+    def take(self, count: int) -> Tensor:
+        probing, self._probing = self._probing > 0, self._probing - 1
+        return torch.where(probing[:, None, None], self._base.take(count), super().take(count))
+
+    @torch.no_grad()
+    def _ask(self, rows: Tensor, observation: Observation, noise: Tensor) -> Answer:
+        policy, encoded = self.policy, None
+        if len(due := self._base.due()[rows].nonzero()[:, 0]):
+            planned = self._base.decide(rows[due], observation[due])()
+            encoded = (planned.encoded or None) if len(due) == len(rows) else None
+        row, proposed = policy.row(observation.to(policy.device), encoded), self._base.peek()[rows]
+        sample = policy.correct(row, proposed, noise.to(policy.device), explore=self._explore)
+        return lambda: Decision(row, sample)
+
+
+def actor_for(policy: Policy, env: Env, *, explore: bool) -> ChunkQueue:
+    if isinstance(policy, Residual):
+        return ResidualActor(policy, env, explore=explore)
+    return Actor(policy, env, explore=explore)
+
+
+class ExpertActor:
+    """Acts by the simulator's scripted experts, which read its true state."""
+
+    chunk = 1
+    source = Source.EXPERT
+    together = False
+
+    def __init__(self, env: Env) -> None:
+        self._never = torch.zeros(env.num_envs, dtype=torch.bool, device=env.device)
+        if not isinstance(env, HasExpert):
+            raise HoneError(
+                f"{type(env).__name__} has no scripted expert. Give train-sim demonstrations "
+                "with src= or none with imitation.steps=0, or collect a policy with checkpoint=."
+            )
+        self._env = env
+
+    def begin(self, rows: Tensor, starts: Sequence[Start]) -> None:
+        """The experts have no memory."""
+
+    def due(self) -> Tensor:
+        return self._never
+
+    def decide(self, rows: Tensor, observation: Observation) -> None:
+        """The experts do not look."""
+
+    def take(self, count: int) -> Tensor:
+        return self._env.expert()[:, None]
+
+
+class ReplayActor:
+    """Repeats the actions of `episodes`, which must be played in order. Then it holds the last."""
+
+    chunk = 1
+    source = Source.EXPERT
+    together = False
+
+    def __init__(self, env: Env, episodes: Sequence[Episode]) -> None:
+        self._waiting = iter(episodes)
+        self._left = [torch.zeros(1, env.spec.action_size)] * env.num_envs
+        self._never = torch.zeros(env.num_envs, dtype=torch.bool, device=env.device)
+
+    def begin(self, rows: Tensor, starts: Sequence[Start]) -> None:
+        for row in rows.tolist():
+            self._left[row] = torch.tensor(next(self._waiting).actions)
+
+    def due(self) -> Tensor:
+        return self._never
+
+    def decide(self, rows: Tensor, observation: Observation) -> None:
+        """It does not look."""
+
+    def take(self, count: int) -> Tensor:
+        actions = torch.stack([left[:1] for left in self._left])
+        self._left = [left[len(left) > 1 :] for left in self._left]
+        return actions.to(self._never.device)

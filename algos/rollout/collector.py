@@ -1,0 +1,109 @@
+"""The collector: a loop's only view of the world."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Protocol, TypeVar
+
+import numpy as np
+import torch
+
+from algos.feature_cache import FeatureCache
+from algos.rollout.actors import Actor
+from algos.rollout.batch import Rollout
+from algos.rollout.episodes import Bootstrap, Keep, roll_out
+from algos.rollout.recording import Recorder, frames_for
+from algos.strategy import assign
+from algos.tracking.clock import Clock
+from sims.env import Env
+from vla.critics.reward import Judgement, RewardModel
+from vla.data.episode import Episode
+from vla.data.start import Start
+from vla.errors import HoneError
+from vla.policy import Policy, Tensors, moved
+
+W_contra = TypeVar("W_contra", contravariant=True)
+"""Trainable weights as a learner hands them over: the tensors, or where they can be fetched."""
+
+
+class Collector(Protocol[W_contra]):
+    def collect(self, starts: Sequence[Start]) -> Rollout:
+        """A whole episode from each start, in order, exploring, and paid by the reward model."""
+        ...
+
+    def set_weights(self, weights: W_contra, version: int) -> None:
+        """Act with these trainable weights from now on."""
+        ...
+
+
+class LocalCollector:
+    """Plays in this process. Its policy may be the learner's own object."""
+
+    def __init__(
+        self,
+        env: Env,
+        policy: Policy,
+        reward: RewardModel,
+        bootstrap: Bootstrap,
+        clock: Clock | None = None,
+        cache_bytes: float = math.inf,
+        *,
+        observations: bool = False,
+    ) -> None:
+        """`cache_bytes` limits the features of all that is collected with one version.
+
+        With `observations`, decisions keep their frames too.
+        """
+        self._env, self._reward, self._clock = env, reward, clock or Clock()
+        self._actor = Actor(policy, env, explore=True)
+        self._cache = FeatureCache(cache_bytes)
+        frames = frames_for(reward, policy.chunk)
+        self._keep = Keep(True, bootstrap, frames, self._cache, observations=observations)
+        self._version = 0
+
+    @torch.no_grad()
+    def set_weights(self, weights: Tensors, version: int) -> None:
+        assign(self._actor.policy.changing(), weights)
+        self._version = version
+        self._cache.clear()
+
+    def collect(self, starts: Sequence[Start]) -> Rollout:
+        rollout = self._play(starts)
+        with self._clock("reward"):
+            return judged(replace(rollout, version=self._version), self._reward)
+
+    def _play(self, starts: Sequence[Start]) -> Rollout:
+        return roll_out(self._env, self._actor, starts, self._keep, clock=self._clock)
+
+
+def judged(rollout: Rollout, reward: RewardModel) -> Rollout:
+    """With the rewards that `reward` pays, and without the frames that it may have needed."""
+    own, found = rollout.outcome["rewards"], judgements(rollout.episodes(), reward)
+    padded = np.zeros(own.shape, np.float32)
+    for row, judgement in zip(padded, found, strict=True):
+        row[: len(judgement.rewards)] = judgement.rewards
+    if isinstance(reward, Recorder):
+        reward.keep(rollout, [judgement.rewards for judgement in found])
+    columns = {
+        "rewards": torch.from_numpy(padded),
+        "critic_score": torch.tensor([judgement.score for judgement in found]),
+        "critic_done": torch.tensor([judgement.said_done for judgement in found]),
+        "unreadable": torch.tensor([judgement.unreadable for judgement in found]),
+    }
+    outcome = {**rollout.outcome, **moved(columns, own.device), "played": rollout.outcome["length"]}
+    rollout = replace(rollout, outcome=outcome, frames=None)
+    if any(judgement.ends for judgement in found):
+        return rollout.ended_at(
+            torch.tensor([one.done_at or 0 for one in found], device=own.device)
+        )
+    return rollout
+
+
+def judgements(episodes: Sequence[Episode], reward: RewardModel) -> list[Judgement]:
+    found = reward(episodes)
+    if [np.shape(own.rewards) for own in found] != [(len(episode),) for episode in episodes]:
+        raise HoneError(
+            f"{type(reward).__name__} must return a Judgement for each episode, "
+            "with one reward for each action."
+        )
+    return found

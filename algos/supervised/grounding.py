@@ -1,0 +1,157 @@
+"""Grounding: teach a policy's vision to find what an instruction names, before it ever acts.
+
+The simulator's poses are labels for this step alone. The policy acts on pixels.
+"""
+
+import random
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Annotated, Literal
+
+import torch
+
+from algos.optim import Terms, summed
+from algos.rollout.starts import Purpose, RoundRobin
+from algos.supervised.state_estimation import Estimation
+from algos.supervised.state_frames import allocate_frames, collect_frames
+from algos.supervised.trainer import FitConfig, Objective, SupervisedLearner
+from sims.env import Env, HasScenes, TaskInfo
+from vla.backbones.backbone import BackboneConfig
+from vla.backbones.compact import CompactConfig
+from vla.backbones.general import GeneralConfig
+from vla.config import Fraction, NonNegative, Positive
+from vla.data.episode import Episode
+from vla.errors import HoneError
+from vla.observation import LabelledScenes
+from vla.policy import Grounder, StateEstimator, join
+
+_BUDGETS = {"soap": FitConfig(1000, 24, 8e-3), "adam": FitConfig(2000, 48, 5e-3)}
+_WORD = re.compile(r"\w{3,}")
+_ESTIMATION = FitConfig(3000, 64, 4e-3)
+
+
+@dataclass
+class GroundingConfig:
+    steps: Annotated[int | None, NonNegative] = None
+    """Gradient steps: 3,000 for the general policy; for others, 1,000 with SOAP and 2,000 with
+    Adam. With 0 the stage is left out."""
+    batch_size: Annotated[int | None, Positive] = None
+    """Scenes in a step: 64 for the general policy; for others, 24 with SOAP and 48 with Adam."""
+    lr: Annotated[float | None, Positive] = None
+    """The peak of a short warm-up and a cosine decay: 4e-3, 8e-3 and 5e-3, likewise."""
+    scenes: Annotated[int, Positive] = 12000
+    """Scenes to render: stills or, for the general policy, frames of rollouts."""
+    queries: Annotated[int, Positive] = 6
+    """Instructions asked of every scene in a batch, each in a wording drawn at random."""
+    substitution: Annotated[float, Fraction] = 0.0
+    """Augments the compact policy's instructions: each paraphrase gets a copy in which this share
+    of its inessential words is random. It then copes with nouns and verbs that it has not seen."""
+    optimizer: Literal["soap", "adam"] | None = None
+    """By default SOAP for the compact and the general policy, and Adam for any other."""
+
+    @property
+    def fit(self) -> FitConfig:
+        usual = _BUDGETS[self.optimizer or "adam"]
+        given = {key: value for key in vars(usual) if (value := getattr(self, key)) is not None}
+        return replace(usual, **given)
+
+    def suited_to(self, backbone: BackboneConfig | None) -> "GroundingConfig":
+        """With what depends on the backbone filled in, if it was left open."""
+        if isinstance(backbone, GeneralConfig):
+            usual = {**vars(_ESTIMATION), "optimizer": "soap"}
+            return replace(self, **{k: v for k, v in usual.items() if getattr(self, k) is None})
+        if self.optimizer:
+            return self
+        return replace(self, optimizer="soap" if isinstance(backbone, CompactConfig) else "adam")
+
+
+def grounding_learner(
+    grounder: Grounder, env: Env, config: GroundingConfig, seed: int
+) -> SupervisedLearner:
+    """On scenes that are rendered now. `grounder` must be `thawed` for as long as it learns."""
+    scenes = render_scenes(env, config.scenes, seed)
+    objective = Grounding(grounder, scenes, env.tasks, config.queries)
+    if config.substitution:
+        objective.augment(config.substitution, random.Random(seed))
+    return SupervisedLearner(objective, config.fit, seed, soap=config.optimizer == "soap")
+
+
+def estimation_learner(
+    estimator: StateEstimator,
+    env: Env,
+    demonstrations: Sequence[Episode],
+    config: GroundingConfig,
+    seed: int,
+) -> SupervisedLearner:
+    """The same for vision that estimates the simulator's state, on frames of rollouts."""
+    frames = collect_frames(env, demonstrations, config.scenes, seed)
+    objective = Estimation(estimator, frames)
+    return SupervisedLearner(objective, config.fit, seed, soap=config.optimizer == "soap")
+
+
+def render_scenes(env: Env, count: int, seed: int) -> LabelledScenes:
+    picker, size = RoundRobin(env.tasks, Purpose.GROUNDING, seed), env.num_envs
+    if not isinstance(env, HasScenes):
+        raise HoneError(
+            f"{type(env).__name__} has no labelled scenes to ground the policy's vision on. "
+            "Give it a `scenes` method, or choose one that needs no grounding: policy=general."
+        )
+    images, parts = allocate_frames(env, count), []
+    for first in range(0, count, size):
+        part = env.scenes(picker.pick(first, min(size, count - first)))
+        for name, whole in images.items():
+            whole[first : first + size] = part.images[name]
+        parts.append(replace(part, images={}))
+    headings = [part.headings for part in parts if part.headings is not None]
+    return LabelledScenes(
+        images,
+        torch.cat([part.state for part in parts]),
+        torch.cat([part.offsets for part in parts]),
+        join([part.pixels for part in parts]),
+        parts[0].skills,
+        torch.cat(headings) if headings else None,
+    )
+
+
+def substituted(
+    paraphrases: Sequence[str], vocabulary: Sequence[str], share: float, rng: random.Random
+) -> list[str]:
+    """A word that nearly every paraphrase has, such as a colour, is what the task is known by."""
+    counts = Counter(word for text in paraphrases for word in set(_WORD.findall(text)))
+
+    def replacement(word: re.Match[str]) -> str:
+        inessential = counts[word[0]] < 0.9 * len(paraphrases)
+        return rng.choice(vocabulary) if inessential and rng.random() < share else word[0]
+
+    return [_WORD.sub(replacement, text) for text in paraphrases]
+
+
+class Grounding(Objective):
+    def __init__(
+        self, grounder: Grounder, scenes: LabelledScenes, tasks: Sequence[TaskInfo], queries: int
+    ) -> None:
+        super().__init__()
+        self.grounder, self._scenes, self._queries = grounder, grounder.prepare(scenes), queries
+        self._wordings = [task.wordings() for task in tasks]
+        grounder.fit_statistics(self._scenes)
+
+    def augment(self, share: float, rng: random.Random) -> None:
+        if not (vocabulary := self.grounder.vocabulary()):
+            raise HoneError("grounding.substitution is for policy=compact. Leave it out.")
+        self._wordings = [
+            [*own, *substituted(own, vocabulary, share, rng)] for own in self._wordings
+        ]
+
+    def draw(self, size: int) -> tuple[LabelledScenes, list[str]]:
+        count = len(self._wordings)
+        tasks = torch.randperm(count)[torch.arange(self._queries) % count]
+        choices = [self._wordings[task] for task in tasks.tolist()]
+        sentences = [own[int(torch.randint(len(own), ()))] for own in choices]
+        rows = torch.randint(len(self._scenes.state), (size,))
+        return self._scenes.select(rows, tasks, next(self.parameters()).device), sentences
+
+    def forward(self, batch: tuple[LabelledScenes, list[str]]) -> Terms:
+        loss, error = self.grounder.errors(*batch)
+        return {"loss": summed(loss), "error_mm": summed(1000 * error, weight=0)}

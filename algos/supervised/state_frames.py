@@ -1,0 +1,128 @@
+"""Frames that are labelled with the simulator's state, from rollouts that need no expert."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import count, cycle, islice
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from algos.rollout.starts import Purpose, RoundRobin
+from sims.env import Env
+from vla import memory
+from vla.data.episode import Episode
+from vla.data.start import Start
+from vla.errors import HoneError
+from vla.observation import LabelledFrames, Observation
+
+_NOISE = 0.3
+"""The most noise that a rollout adds to its actions, where an action's range is [-1, 1]."""
+_FRAMES = 15
+"""In a whole rollout."""
+_LONGEST_CHUNK = 10
+"""The most actions from one frame to the next."""
+
+
+def collect_frames(
+    env: Env, demonstrations: Sequence[Episode], frames: int, seed: int
+) -> LabelledFrames:
+    """Frames that are as far apart as gives about 15 to a demonstration.
+
+    Half come from new starts, which show many layouts: the arm follows the beginning of some
+    demonstration, or else moves at random. Half come from replaying demonstrations from their own
+    starts, which show the task being done. All but the first replay of each have noise.
+    """
+    images = allocate_frames(env, frames)
+    states, labels, instructions = [], [], []
+    length = np.mean([len(e) for e in demonstrations]) if demonstrations else env.max_steps / 2
+    chunk = min(max(round(length / _FRAMES), 1), _LONGEST_CHUNK)
+    plans, done = _Plans(env, demonstrations, chunk, seed), [0, 0]
+    while (left := frames - sum(done)) > 0:
+        replays = plans.can_replay and done[1] <= done[0]
+        starts, actions = plans.replays() if replays else plans.new_starts()
+        for rows, observation in _follow(env, starts, actions):
+            rows, first = rows[:left], frames - left
+            for name, whole in images.items():
+                whole[first : first + len(rows)] = observation.images[name][:left]
+            states.append(observation.state[:left].cpu())
+            labels.append(env.privileged()[rows].cpu())
+            instructions += observation.instructions[:left]
+            done[replays] += len(rows)
+            if not (left := left - len(rows)):
+                break
+    observation = Observation(images, torch.cat(states), instructions)
+    return LabelledFrames(observation, torch.cat(labels))
+
+
+def allocate_frames(env: Env, frames: int) -> dict[str, Tensor]:
+    shapes = {camera.name: (frames, camera.height, camera.width, 3) for camera in env.spec.cameras}
+    needed = sum(map(math.prod, shapes.values()))
+    if needed > 0.8 * memory.available(torch.device("cpu")):
+        raise HoneError(
+            f"The scenes need {memory.size(needed)}, too much for this machine's memory. "
+            "Lower grounding.scenes or sim.image_size."
+        )
+    return {name: torch.empty(shape, dtype=torch.uint8) for name, shape in shapes.items()}
+
+
+def _follow(
+    env: Env, starts: Sequence[Start], actions: Tensor
+) -> Iterator[tuple[Tensor, Observation]]:
+    """The envs that have moved, and what they show, before and after each chunk [B, n, C, A]."""
+    env.reset(starts)
+    running = torch.ones(env.num_envs, dtype=torch.bool, device=env.device)
+    yield running.nonzero()[:, 0], env.observe(running)
+    for chunk in actions.to(env.device).unbind(1):
+        step = env.step(chunk)
+        if (sound := running & ~step.fault).any():
+            yield sound.nonzero()[:, 0], env.observe(sound)
+        if not (running := running & ~(step.terminated | step.truncated).any(1)).any():
+            return
+
+
+class _Plans:
+    """A start for each env, and all its actions."""
+
+    def __init__(self, env: Env, demonstrations: Sequence[Episode], chunk: int, seed: int) -> None:
+        self._env, self._chunk, self._all = env, chunk, demonstrations
+        self._picker = RoundRobin(env.tasks, Purpose.GROUNDING, seed, reword=True)
+        self._firsts, self._random = count(0, env.num_envs), np.random.default_rng(seed)
+        self._wordings = {task.name: task.wordings() for task in env.tasks}
+        own = [e for e in demonstrations if e.start and e.start.task in self._wordings]
+        self._by_task = {name: [e for e in own if e.task == name] for name in self._wordings}
+        self.can_replay, self._exact = bool(own), len(own)
+        self._turns = cycle([own[i] for i in self._random.permutation(len(own))])
+
+    def replays(self) -> tuple[list[Start], Tensor]:
+        episodes = list(islice(self._turns, self._env.num_envs))
+        noise = _NOISE * self._random.random(len(episodes))
+        noise[: self._exact] = 0
+        self._exact = max(self._exact - len(episodes), 0)
+        starts = [
+            replace(e.start, instruction=str(self._random.choice(self._wordings[e.start.task])))
+            for e in episodes
+            if e.start
+        ]
+        return starts, self._noisy(episodes, noise, max(map(len, episodes)))
+
+    def new_starts(self) -> tuple[list[Start], Tensor]:
+        starts = self._picker.pick(next(self._firsts), self._env.num_envs)
+        if not self._all:
+            return starts, self._noisy([], np.full(len(starts), 0.7), _FRAMES * self._chunk)
+        choices = [self._by_task[start.task] or self._all for start in starts]
+        episodes = [own[int(self._random.integers(len(own)))] for own in choices]
+        steps = math.ceil(np.mean([len(episode) for episode in episodes]) / 2)
+        return starts, self._noisy(episodes, np.full(len(starts), _NOISE), steps)
+
+    def _noisy(self, episodes: Sequence[Episode], noise: np.ndarray, steps: int) -> Tensor:
+        """[B, n, C, A]. An episode holds its last action, and a chunk has one draw of noise."""
+        action, chunks = self._env.spec.action, math.ceil(steps / self._chunk)
+        low, high = np.array([action.low, action.high])
+        time = np.arange(chunks * self._chunk).reshape(chunks, -1)
+        followed = [episode.actions[time.clip(max=len(episode) - 1)] for episode in episodes]
+        usual = np.stack(followed) if followed else np.tile((low + high) / 2, (self._chunk, 1))
+        draws = self._random.standard_normal((len(noise), chunks, 1, len(low)))
+        actions = usual + draws * noise[:, None, None, None] * (high - low) / 2
+        return torch.tensor(actions.clip(low, high), dtype=torch.float32)
