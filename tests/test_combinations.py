@@ -147,7 +147,12 @@ def check(call, own, policy, algo, reward):  # noqa: F811
         words += ["algo.iterations=1", "algo.episodes=4", "algo.epochs=1", "algo.minibatches=1"]
         words += ["algo.group_size=2" if algo == "grpo" else "algo.critic.warmup=0"]
     else:
-        words += ["algo.episodes=2", "algo.warmup=0", "algo.offline_updates=0", "algo.updates=0.5"]
+        words += [
+            "algo.episodes=2",
+            "algo.warmup=0",
+            "algo.offline_updates=0",
+            "algo.utd_ratio=0.5",
+        ]
         words += ["algo.batch_size=4", "algo.critics.low=-5", "algo.critics.high=2"]
         words += ["encoder=trained"] * (policy in BOXES)
     if reward in ("progress", "classifier"):

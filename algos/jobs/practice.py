@@ -192,7 +192,7 @@ class Studio(Workshop):
         if self.config.src:
             shown = self._stored(self.config.src, failures=self.algo.offline)
         else:
-            shown = self._guides() if self.algo.guided else []
+            shown = self._guides() if self.algo.demo_ratio else []
         for episode in map(whole, shown if self.algo.agent.chooses_actions else ()):
             if not trains_its_critic(self.config.reward):
                 (found,) = judgements([episode], self.reward)
@@ -204,7 +204,7 @@ class Studio(Workshop):
         if not isinstance(self.env, HasExpert):
             raise HoneError(
                 f"{type(self.env).__name__} has no scripted expert to fill the replay buffer. Give "
-                "demonstrations with src=, or do without: algo.guided=0."
+                "demonstrations with src=, or do without: algo.demo_ratio=0."
             )
         return self._from_expert()
 

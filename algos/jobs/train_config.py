@@ -98,7 +98,7 @@ class TrainSimConfig:
             )
         require_suited(self.reward, self.algo)
         if self.seeding and not (
-            isinstance(self.algo, OffPolicyConfig) and self.algo.critics.members
+            isinstance(self.algo, OffPolicyConfig) and self.algo.critics.count
         ):
             raise HoneError("seeding.twin fills a replay buffer for critics. Add algo=residual.")
         if isinstance(self.reward, TakeoverReward) and not self.helped:

@@ -137,7 +137,7 @@ def whole(episode: Episode) -> Episode:
     if count < 1 or (episode.frames and len(episode.frame_steps) <= count):
         raise HoneError(
             "Off-policy RL needs demonstrations with a frame at every step, and two steps at "
-            "least. Record them with `hone collect`, or do without: algo.guided=0 and no src=."
+            "least. Record them with `hone collect`, or do without: algo.demo_ratio=0 and no src=."
         )
     rewards, success = np.zeros(count, np.float32), episode.success
     if success is None and not may_have_failed(episode):

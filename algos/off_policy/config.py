@@ -18,9 +18,9 @@ WINDOW = 20
 
 @dataclass
 class CriticsConfig:
-    members: Annotated[int, NonNegative] = 4
-    """Of the ensemble. With none there is no RL, and only `cloning` teaches."""
-    judges: Annotated[int, Positive] = 1
+    count: Annotated[int, NonNegative] = 4
+    """Of the ensemble. With none there is no RL, and only `bc_coef` teaches."""
+    target_subset: Annotated[int, Positive] = 1
     """A target is the least of this many members, drawn at random."""
     hidden: tuple[Annotated[int, Positive], ...] = (128, 128)
     """The widths of each member's layers."""
@@ -34,8 +34,10 @@ class CriticsConfig:
     """The same from above. Left at 1, it rises. Any other value holds, and null is no bound."""
 
     def __post_init__(self) -> None:
-        if 0 < self.members < self.judges:
-            raise HoneError(f"judges ({self.judges}) cannot be more than members ({self.members}).")
+        if 0 < self.count < self.target_subset:
+            raise HoneError(
+                f"target_subset ({self.target_subset}) cannot be more than count ({self.count})."
+            )
         if self.low is not None and self.high is not None and self.low >= self.high:
             raise HoneError("low must be below high. Either may be null.")
 
@@ -64,13 +66,13 @@ class OffPolicyConfig(AlgoConfig):
     offline_updates: Annotated[int, NonNegative] = 0
     """On the demonstrations alone, before the first episode."""
 
-    updates: Annotated[float, Positive] = 1.0
+    utd_ratio: Annotated[float, Positive] = 1.0
     """For each decision that is stored: the update-to-data ratio."""
     actor_every: Annotated[int, Positive] = 1
     """The agent learns at one update in this many."""
     batch_size: Annotated[int, TwoOrMore] = 128
     """Transitions in an update."""
-    guided: Annotated[float, Fraction] = 0.5
+    demo_ratio: Annotated[float, Fraction] = 0.5
     """The share of each batch that is from the demonstrations and the takeovers."""
     keep_successes: bool = False
     """Count the agent's own successful episodes among those too."""
@@ -78,20 +80,20 @@ class OffPolicyConfig(AlgoConfig):
     """The discount for one action."""
     n_step: Annotated[int, Positive] = 2
     """Decisions whose rewards a target sums, before it trusts the critics."""
-    endless: bool = False
+    bootstrap_terminal: bool = False
     """Bootstrap at every ending, so that not even an episode's end tells of its success."""
     critics: CriticsConfig = field(default_factory=CriticsConfig)
     lr: Annotated[float, Positive] = 3e-4
     """The agent's rate."""
-    average: Annotated[float, Fraction] = 0.01
+    actor_ema: Annotated[float, Fraction] = 0.01
     """The share of the way that the acting weights follow the agent's at each of its updates."""
-    entropy: float | None = None
+    target_entropy: float | None = None
     """The entropy to hold for each dimension, as in SAC. Otherwise the noise stays `agent.std`."""
     temperature: Annotated[float, Positive] = 0.01
     """The weight that the entropy starts with."""
-    restraint: Annotated[float, NonNegative] = 0.15
+    residual_l2: Annotated[float, NonNegative] = 0.15
     """The weight of a pull towards what an untrained agent does: for a residual, the base."""
-    cloning: Annotated[float, NonNegative] = 0.0
+    bc_coef: Annotated[float, NonNegative] = 0.0
     """The weight of imitating the demonstrations and the takeovers."""
     gripper_penalty: Annotated[float, NonNegative] = 0.02
     """What a discrete gripper's critic is charged for each change of its command."""
@@ -115,34 +117,36 @@ class OffPolicyConfig(AlgoConfig):
 
     expectile: Annotated[float | None, Bound(lambda x: 0 < x < 1, "between 0 and 1")] = None
     """IQL: a state is worth this expectile of its recorded actions' values, and no others count."""
-    sharpness: Annotated[float, Positive] = 30.0
-    """IQL imitates an action by the weight exp(sharpness x advantage), up to 20."""
-    conservatism: Annotated[float, NonNegative] = 0.0
+    iql_beta: Annotated[float, Positive] = 30.0
+    """IQL imitates an action by the weight exp(iql_beta x advantage), up to 20."""
+    cql_alpha: Annotated[float, NonNegative] = 0.0
     """Cal-QL: the weight of lowering the values of actions that are not in the data."""
     simulated: Annotated[float, Bound(lambda x: 0 <= x <= 0.75, "from 0 to 0.75")] = 0.25
     """The share of each batch that is from a twin, if `seeding.twin` has given some."""
-    wariness: Annotated[float, NonNegative] = 0.01
+    h2o_beta: Annotated[float, NonNegative] = 0.01
     """H2O: the weight of lowering the values of a twin's transitions that the robot's belie."""
 
     def __post_init__(self) -> None:
-        if not self.critics.members and not (self.cloning and self.guided):
-            raise HoneError("With no critics, nothing would learn. Set cloning and guided above 0.")
-        if self.offline and not self.critics.members:
-            raise HoneError("expectile and conservatism are for critics. Set critics.members.")
-        if not self.agent.chooses_actions and (self.cloning or self.offline_updates):
+        if not self.critics.count and not (self.bc_coef and self.demo_ratio):
             raise HoneError(
-                "Nobody demonstrates this agent's choices. Set cloning and offline_updates to 0."
+                "With no critics, nothing would learn. Set bc_coef and demo_ratio above 0."
+            )
+        if self.offline and not self.critics.count:
+            raise HoneError("expectile and cql_alpha are for critics. Set critics.count.")
+        if not self.agent.chooses_actions and (self.bc_coef or self.offline_updates):
+            raise HoneError(
+                "Nobody demonstrates this agent's choices. Set bc_coef and offline_updates to 0."
             )
 
     @property
     def offline(self) -> bool:
         """Whether it is made to learn from a dataset's failures too."""
-        return bool(self.expectile or self.conservatism)
+        return bool(self.expectile or self.cql_alpha)
 
     @property
     def shape_of_critics(self) -> list[int]:
         """What must be the same for their weights to fit."""
-        return [self.critics.members, *self.critics.hidden, int(bool(self.expectile))]
+        return [self.critics.count, *self.critics.hidden, int(bool(self.expectile))]
 
     @property
     def rounds(self) -> int:
@@ -161,7 +165,7 @@ class OffPolicyConfig(AlgoConfig):
         paid = zip(rewards, repeat(1) if steps is None else steps, strict=False)
         for reward, count in reversed([*paid]):
             total = reward + self.gamma**count * total
-            if self.critics.members and not low - 1e-4 <= total <= high + 1e-4:
+            if self.critics.count and not low - 1e-4 <= total <= high + 1e-4:
                 return (
                     f"An episode has a return of {total:.3g}, and the critics are held from "
                     f"{low:g} to {high:g}, so they cannot learn it. Set algo.critics.low and "

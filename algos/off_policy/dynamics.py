@@ -37,7 +37,8 @@ class Discriminators(nn.Module):
             weights = trust(self._log_ratio(case, change)).where(simulated, 1.0)
             around = change + torch.randn(_NUDGES, *change.shape, device=change.device)
             gaps = -self._log_ratio(case.expand(_NUDGES, -1, -1), around).mean(0)
-        terms = {"telling": summed(losses, balance), "trust": summed(weights, simulated.float(), 0)}  # type: ignore[arg-type]
+        terms = {"telling": summed(losses, balance)}  # type: ignore[arg-type]
+        terms["importance_weight"] = summed(weights, simulated.float(), 0)
         return terms, weights, gaps.clamp(1e-30, _WIDEST_GAP)
 
     def _log_ratio(self, case: Tensor, change: Tensor) -> Tensor:

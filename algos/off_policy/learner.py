@@ -96,7 +96,7 @@ class OffPolicyLearner:
         while sampler.count < episodes:
             sampler.advance()
         practised = sum(e.kept and not e.demonstration for e in sampler.replay.entries[:episodes])
-        due = int(config.updates * len(sampler.practice))
+        due = int(config.utd_ratio * len(sampler.practice))
         due += config.offline_updates * bool(len(sampler.guided))
         return self._study(due, (episodes,), trust=config.offline or practised > config.warmup)
 
@@ -113,7 +113,7 @@ class OffPolicyLearner:
                     figures[name].append(figure)
         metrics = {name: torch.stack(own).mean().item() for name, own in figures.items()}
         metrics["skipped"] = sum(map(float, figures["skipped"]))
-        if config.entropy is not None:
+        if config.target_entropy is not None:
             metrics["temperature"] = self.objective.log_temperature.exp().item()
         metrics |= {"updates": self._updates, "transitions": len(sampler.practice)}
         metrics["seconds/update"] = time.perf_counter() - began
@@ -125,15 +125,15 @@ class OffPolicyLearner:
     def _update(self, *, trust: bool) -> Tensors:
         config, objective = self._brief.config, self.objective
         self._updates += 1
-        act = not config.critics.members or self._updates % config.actor_every == 0
-        act &= trust or bool(config.cloning)
+        act = not config.critics.count or self._updates % config.actor_every == 0
+        act &= trust or bool(config.bc_coef)
         batch = self._sampler.draw().to(self._device)
         terms = self._optimizer.accumulate([partial(objective, batch, act=act, trust=trust)], {})
         if not self._optimizer.apply(terms, self._rates):
             return {"skipped": torch.ones(())}
         objective.follow()
         if act:
-            follow(self._acting, objective.agent, config.average)
+            follow(self._acting, objective.agent, config.actor_ema)
         return {name: term.mean for name, term in terms.items()}
 
     def _state(self) -> Tensors:

@@ -133,7 +133,7 @@ def train_off_policy(
         behind = {"learner_behind": shown + done - link.lesson.episodes}
         yield done, link.lesson.metrics | metrics | behind
     if (
-        config.critics.members
+        config.critics.count
         and not config.offline
         and config.episodes > 0
         and kept() <= config.warmup

@@ -32,7 +32,7 @@ class ActorCritic(nn.Module):
         """If it is `seeded`, some of its batches are from a twin."""
         super().__init__()
         self.agent, self._config, settings = agent, config, config.critics
-        critics = Critics(settings.members, agent.case_width, settings.hidden)
+        critics = Critics(settings.count, agent.case_width, settings.hidden)
         self.critics, self.targets = critics, _frozen_copy(critics)
         self.bounds = ValueBounds(settings)
         self.gripper_target = agent.gripper and _frozen_copy(agent.gripper)
@@ -49,7 +49,7 @@ class ActorCritic(nn.Module):
         seen = self.agent.see(shifted(batch.now, config.shift))
         if config.jitter:
             seen = seen + config.jitter * torch.randn_like(seen)
-        if not config.critics.members:
+        if not config.critics.count:
             return self._acting(batch, seen, trust=False)
         self.bounds.widen(batch)
         terms = self._judging(batch, seen)
@@ -61,11 +61,11 @@ class ActorCritic(nn.Module):
         agent, row = self.agent, batch.now
         seen, recorded = agent.see(row), row["choice"][:, : agent.size]
         best = agent.choice(agent.spread(seen, row)[0], row)
-        figures = {"error": (best - recorded).abs().mean()}
-        if self._config.critics.members:
+        figures = {"held_out_error": (best - recorded).abs().mean()}
+        if self._config.critics.count:
             theirs, ours = (self.critics(agent.case(seen, row, x)).mean() for x in (recorded, best))
-            figures["critic"] = self._judging(batch, seen)["critic"].mean
-            figures |= {"excess": theirs - batch.returns.mean(), "promise": ours - theirs}
+            figures["held_out_critic"] = self._judging(batch, seen)["critic"].mean
+            figures |= {"q_overestimate": theirs - batch.returns.mean(), "q_gap": ours - theirs}
         return {name: figure.item() for name, figure in figures.items()}
 
     @torch.no_grad()
@@ -87,9 +87,11 @@ class ActorCritic(nn.Module):
         terms["critic"] = summed(weights * (values - target).square())
         terms["value"] = summed(values, weight=0)
         if self.worth is not None and config.expectile:
-            terms["worth"] = summed(expectile_loss(self._advantage(batch, seen), config.expectile))
-        if config.conservatism:
-            terms["doubt"] = summed(self._doubt(batch, seen) - values, weight=config.conservatism)
+            terms["value_loss"] = summed(
+                expectile_loss(self._advantage(batch, seen), config.expectile)
+            )
+        if config.cql_alpha:
+            terms["cql_loss"] = summed(self._doubt(batch, seen) - values, weight=config.cql_alpha)
         if agent.gripper is not None and self.gripper_target is not None:  # Double DQN.
             with torch.no_grad():
                 best = agent.gripper(later).argmax(-1, keepdim=True)
@@ -108,7 +110,7 @@ class ActorCritic(nn.Module):
             change = self.agent.see(batch.next) - self.agent.see(batch.now)
         terms, weights, gaps = self.discriminators(case, change, own := batch.simulated)
         excess = optimism(values[:, own], gaps[own], values[:, ~own])
-        return terms | {"optimism": summed(excess, weight=self._config.wariness)}, weights
+        return terms | {"h2o_penalty": summed(excess, weight=self._config.h2o_beta)}, weights
 
     def _ahead(self, seen: Tensor, row: Tensors) -> Tensor:
         agent, critics = self.agent, self._config.critics
@@ -116,7 +118,7 @@ class ActorCritic(nn.Module):
             return self.worth(agent.context(seen, row))[0]
         # The best guess: what is wanted is the value of the policy as it will be used.
         case = agent.case(seen, row, agent.choice(agent.spread(seen, row)[0], row))
-        judges = torch.randperm(critics.members)[: critics.judges]
+        judges = torch.randperm(critics.count)[: critics.target_subset]
         return self.targets(case, lambda weights: weights[judges]).amin(0)
 
     def _advantage(self, batch: Batch, seen: Tensor) -> Tensor:
@@ -143,33 +145,36 @@ class ActorCritic(nn.Module):
         best = agent.choice(mean, row)
         terms = {
             "restraint": summed(
-                (best - agent.choice(0 * mean, row)).square(), weight=config.restraint
+                (best - agent.choice(0 * mean, row)).square(), weight=config.residual_l2
             ),
             "saturation": summed(mean.square(), weight=_SATURATION),
         }
         if self.worth is not None:
-            weights = (config.sharpness * self._advantage(batch, seen).detach()).exp()
+            weights = (config.iql_beta * self._advantage(batch, seen).detach()).exp()
             errors = (best - row["choice"][:, : agent.size]).square().mean(-1)
             terms["actor"] = summed(errors, weights.clamp(1e-6, _MAX_WEIGHT))
         elif trust:
             noise = torch.randn_like(mean)
-            draw = mean + (log_std.detach() if config.entropy is None else log_std).exp() * noise
+            draw = (
+                mean
+                + (log_std.detach() if config.target_entropy is None else log_std).exp() * noise
+            )
             values = self.critics(agent.case(seen, row, agent.choice(draw, row)), Tensor.detach)
             terms["actor"] = summed(-values)
-            if config.entropy is not None:
+            if config.target_entropy is not None:
                 entropy = -log_density(draw, noise, log_std) / agent.size
                 heat = self.log_temperature
                 terms["entropy"] = summed(entropy, weight=-agent.size * math.exp(heat.item()))
-                terms["temperature"] = summed(heat * (entropy.detach() - config.entropy))
-        if config.cloning:
+                terms["temperature"] = summed(heat * (entropy.detach() - config.target_entropy))
+        if config.bc_coef:
             guided = row["guided"].float()
             errors = functional.smooth_l1_loss(
                 best, row["choice"][:, : agent.size], reduction="none", beta=_CLOSE
             )
-            terms["cloning"] = summed(errors.mean(-1), guided, config.cloning)
+            terms["cloning"] = summed(errors.mean(-1), guided, config.bc_coef)
             if agent.gripper is not None:
                 lead = agent.gripper(seen).diff()[:, 0] * (2.0 * (row["choice"][:, -1] > 0) - 1)
-                terms["gripper_cloning"] = summed((_MARGIN - lead).relu(), guided, config.cloning)
+                terms["gripper_cloning"] = summed((_MARGIN - lead).relu(), guided, config.bc_coef)
         return terms
 
 

@@ -82,7 +82,7 @@ class Sampler:
         size = self._config.batch_size
         seeded = round(size * self._config.simulated) * bool(len(self.simulated))
         size -= seeded
-        guided = round(size * self._config.guided) if len(self.practice) else size
+        guided = round(size * self._config.demo_ratio) if len(self.practice) else size
         guided *= bool(len(self.guided))
         shares = ((self.guided, guided), (self.practice, size - guided), (self.simulated, seeded))
         drawn = np.concatenate(
@@ -104,7 +104,7 @@ class Sampler:
         self._hold(rows, first)
         if entry.simulated:  # H2O's weight is of one step.
             config = replace(config, n_step=1)
-        made = transitions(rows, config, ends=entry.terminated and not config.endless)
+        made = transitions(rows, config, ends=entry.terminated and not config.bootstrap_terminal)
         made["row"] += first
         made["later"] += first
 

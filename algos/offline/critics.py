@@ -76,7 +76,7 @@ class OfflineLearner:
                 with seeded(0):
                     batch = self._held_out.draw().to(self._policy.device)
                     signs = learner.objective.signs(batch)
-            yield done, self._lesson.metrics | {f"held_out_{k}": v for k, v in signs.items()}
+            yield done, self._lesson.metrics | signs
 
     def state_dict(self) -> Tensors:
         return self._lesson.state

@@ -45,8 +45,8 @@ _SIGNS = (
     ("Action error", "", "held_out_error"),
     ("Error of the values", "value_loss", "held_out_value_loss"),
     ("The critics' loss", "critic", "held_out_critic"),
-    ("Values beyond the true returns", "", "held_out_excess"),
-    ("Gain that the critics promise", "", "held_out_promise"),
+    ("Values beyond the true returns", "", "q_overestimate"),
+    ("Gain that the critics promise", "", "q_gap"),
 )
 """The same for an offline run, on its training episodes and on those held out."""
 _SHOWN_TASKS = 12

@@ -1,7 +1,7 @@
 # A residual on critics that doubt actions beyond the data, but never below what the data earned.
 _target_: algos.off_policy.config.OffPolicyConfig
-conservatism: 0.01
+cql_alpha: 0.01
 offline_updates: 6000
 gamma: 0.97
 n_step: 4
-critics: {members: 2, judges: 2, polyak: 0.02}
+critics: {count: 2, target_subset: 2, polyak: 0.02}

@@ -2,4 +2,4 @@
 defaults:
   - hil
   - _self_
-critics: {members: 0}
+critics: {count: 0}

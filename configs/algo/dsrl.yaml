@@ -2,8 +2,8 @@
 _target_: algos.off_policy.config.OffPolicyConfig
 agent:
   _target_: vla.agents.steering.SteeringConfig
-guided: 0
-updates: 2
+demo_ratio: 0
+utd_ratio: 2
 gamma: 0.96
 n_step: 1
-restraint: 0.03
+residual_l2: 0.03

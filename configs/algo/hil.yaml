@@ -6,6 +6,6 @@ agent:
   std: 0.1
 episodes: 150
 lr: 1e-3
-restraint: 0
-cloning: 0.3
+residual_l2: 0
+bc_coef: 0.3
 jitter: 0.05

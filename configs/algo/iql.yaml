@@ -6,5 +6,5 @@ offline_updates: 10000
 gamma: 0.97
 n_step: 4
 lr: 1e-3
-restraint: 0
-critics: {members: 2, judges: 2, polyak: 0.02}
+residual_l2: 0
+critics: {count: 2, target_subset: 2, polyak: 0.02}

@@ -2,5 +2,5 @@
 _target_: algos.off_policy.config.OffPolicyConfig
 critics: {low: -5, high: 0}
 n_step: 5
-restraint: 0.3
-endless: true
+residual_l2: 0.3
+bootstrap_terminal: true

@@ -4,7 +4,7 @@ agent:
   _target_: vla.agents.direct.DirectConfig
   hidden: [256, 256]
   std: 0.5
-entropy: -0.5
-restraint: 0
-updates: 4
+target_entropy: -0.5
+residual_l2: 0
+utd_ratio: 4
 actor_every: 2

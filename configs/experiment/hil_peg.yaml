@@ -12,19 +12,19 @@ imitation: {demos_per_task: 20}
 algo:
   # A random move knocks the peg over, so this agent explores little and leans on its operator.
   agent: {state: [], std: 0.02, discrete_gripper: false}
-  entropy: null
-  cloning: 3
-  guided: 0.75
+  target_entropy: null
+  bc_coef: 3
+  demo_ratio: 0.75
   jitter: 0.17
   episodes: 1000
   minutes: 30
   offline_updates: 2000
-  updates: 2
+  utd_ratio: 2
   actor_every: 1
   gamma: 0.97
   lr: 1e-3
-  average: 0.002
-  critics: {members: 2}
+  actor_ema: 0.002
+  critics: {count: 2}
   evaluate_every: 50
 operator: {patience: 1, delay: 2, headway: 0.5, care: 0.02, budget: 9000}
 evaluation: {episodes: 200}

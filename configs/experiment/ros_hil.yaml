@@ -8,5 +8,5 @@ algo:
   agent: {state: [gripper_width]}
   episodes: 200
   minutes: 20
-  updates: 2
+  utd_ratio: 2
 evaluation: {episodes: 100}

@@ -17,6 +17,6 @@ algo:
   agent: {scale: 0.1}  # Of a joint's whole range.
   episodes: 400
   minutes: 24
-  updates: 0.5
+  utd_ratio: 0.5
   gamma: 0.98
 evaluation: {episodes: 40}

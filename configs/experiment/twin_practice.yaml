@@ -8,8 +8,8 @@ algo:
   episodes: 1000
   minutes: 10
   warmup: 20
-  updates: 2
-  guided: 0.1
+  utd_ratio: 2
+  demo_ratio: 0.1
   gamma: 0.98
-  restraint: 3
+  residual_l2: 3
   jitter: 0.05

@@ -31,7 +31,7 @@ pytestmark = pytest.mark.slow
 HELPED = ("algo=hil", "operator=scripted", "operator.patience=1", "operator.delay=0")
 IN_MUJOCO = (
     *("sim.num_envs=2", "algo.episodes=2", "algo.warmup=0", "algo.batch_size=8"),
-    *("algo.updates=0.1", "evaluation.episodes=2", "evaluation.videos=0", "cluster.threads=1"),
+    *("algo.utd_ratio=0.1", "evaluation.episodes=2", "evaluation.videos=0", "cluster.threads=1"),
     *("cluster.device=cpu", "imitation.demos_per_task=1"),
 )
 
@@ -65,17 +65,23 @@ def assert_each_transition_once(out):
 @pytest.mark.parametrize(
     "words",
     [
-        ("algo=residual", "algo.agent.scale=1", "algo.restraint=0.01"),
+        ("algo=residual", "algo.agent.scale=1", "algo.residual_l2=0.01"),
         HELPED,
         ("algo=dagger", *HELPED[1:]),
-        ("algo=rlif", "reward=takeovers", *HELPED[1:], "algo.agent.scale=1", "algo.restraint=0.01"),
+        (
+            "algo=rlif",
+            "reward=takeovers",
+            *HELPED[1:],
+            "algo.agent.scale=1",
+            "algo.residual_l2=0.01",
+        ),
         ("algo=rlpd",),
         ("algo=dsrl", "head=flow_sde", "algo.agent.bound=1.5"),
     ],
     ids=lambda words: words[0],
 )
 def test_each_method_learns_from_a_base_that_knows_nothing(call, words):
-    sizes = ("imitation.steps=0", "algo.episodes=70", "algo.lr=2e-3", "algo.average=0.1")
+    sizes = ("imitation.steps=0", "algo.episodes=70", "algo.lr=2e-3", "algo.actor_ema=0.1")
     summary = call("train-sim", *PRACTICE, *sizes, "evaluation.episodes=100", *words).summary
     assert summary["before"]["success"] < 0.4
     assert summary["after"]["success"] > 0.7
@@ -222,8 +228,8 @@ def test_a_run_whose_replay_buffer_is_gone_does_not_pretend_to_resume(call, tmp_
         (["algo=dsrl", "head=flow_sde", "operator=scripted"], "cannot learn from takeovers"),
         (["algo=rlif", "reward=takeovers"], "Add operator=scripted"),
         (["algo=rlif"], "Set algo.critics.low and algo.critics.high"),
-        (["algo=dagger", "algo.cloning=0"], "nothing would learn"),
-        (["algo=residual", "algo.critics.judges=9"], "cannot be more than members"),
+        (["algo=dagger", "algo.bc_coef=0"], "nothing would learn"),
+        (["algo=residual", "algo.critics.target_subset=9"], "cannot be more than count"),
         (["algo=residual", "algo.iterations=3"], "Unknown key 'algo.iterations'"),
         (["algo=residual", "encoder=pretrained"], "needs a camera"),
         (["algo=residual", "starts.curriculum=true"], "Use algo.revisit"),

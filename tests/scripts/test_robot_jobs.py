@@ -35,7 +35,7 @@ def test_an_agent_with_no_base_goes_straight_to_practice(call, base, tmp_path):
     shown = EpisodeStore("shown")
     won = EpisodeStore.create(tmp_path / "won", shown.spec)
     won.append(replace(shown.read(0), success=True))
-    words = ("algo=rlpd", "encoder=trained", "src=won", "algo.episodes=1", "algo.updates=1")
+    words = ("algo=rlpd", "encoder=trained", "src=won", "algo.episodes=1", "algo.utd_ratio=1")
     summary = call(*TRAIN, *words, "algo.batch_size=4").summary
     assert (summary["demonstrations"], "before" in summary) == (1, False)
     assert [own.name for own in (tmp_path / "run" / "evaluation").iterdir()] == ["after"]
@@ -56,7 +56,7 @@ def test_a_base_that_can_be_taught_is_still_the_baseline(call, monkeypatch, word
 @pytest.mark.parametrize(
     "algo",
     [
-        ("algo=residual", "algo.episodes=2", "algo.revisit=1", "algo.updates=1"),
+        ("algo=residual", "algo.episodes=2", "algo.revisit=1", "algo.utd_ratio=1"),
         ("algo=ppo", "algo.episodes=2", "algo.iterations=1", "algo.epochs=1"),
     ],
 )

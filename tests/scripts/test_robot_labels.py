@@ -18,7 +18,7 @@ from vla.data.store import EpisodeStore
 COLLECT = ("collect", *ROBOT, "out=shown")
 TRAIN = ("train-real", *ROBOT, "out=run", "cluster.threads=1", "validation.episodes=0")
 TRAIN += ("evaluation.episodes=1", "evaluation.videos=0")
-PRACTISE = (*TRAIN, "algo=residual", "algo.updates=0.1", "algo.batch_size=4")
+PRACTISE = (*TRAIN, "algo=residual", "algo.utd_ratio=0.1", "algo.batch_size=4")
 
 
 @pytest.fixture

@@ -106,8 +106,8 @@ def test_an_earlier_peak_is_final_and_is_what_was_evaluated(call, monkeypatch):
 
 def test_a_residual_that_harms_leaves_the_base_as_final(call, good):
     words = [word for word in PRACTICE if word.startswith("algo.")]
-    words += ["algo=residual", "algo.episodes=25", "algo.agent.scale=2", "algo.restraint=0"]
-    words += ["algo.lr=1e-2", "algo.average=0.5", "algo.critics.high=null", HARMFUL[0]]
+    words += ["algo=residual", "algo.episodes=25", "algo.agent.scale=2", "algo.residual_l2=0"]
+    words += ["algo.lr=1e-2", "algo.actor_ema=0.5", "algo.critics.high=null", HARMFUL[0]]
     summary = call("train-sim", f"checkpoint={good}", *COMMON, *words, "out=run").summary
     assert checkpoint.read("run").config == checkpoint.read(good).config
     assert summary["after"] == summary["before"]

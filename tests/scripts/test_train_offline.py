@@ -36,7 +36,7 @@ DRILL = (
     "algo.lr=3e-3",
     "algo.n_step=1",
 )
-FREELY = ("algo.agent.scale=1", "algo.restraint=0.01")
+FREELY = ("algo.agent.scale=1", "algo.residual_l2=0.01")
 
 
 @pytest.fixture(scope="module")
@@ -141,7 +141,7 @@ def test_practice_goes_on_with_the_agent_and_the_critics(call, mixed, tmp_path):
     words = ("algo=iql", *DRILL, f"src={mixed}")
     offline = call("train-offline", *POINT, *words, "out=offline").summary
     last = metrics(tmp_path / "offline")[-1]
-    assert {"held_out_critic", "held_out_excess", "held_out_promise"} <= last.keys()
+    assert {"held_out_critic", "q_overestimate", "q_gap"} <= last.keys()
     assert "Gain that the critics promise" in (tmp_path / "offline" / "report.html").read_text()
     small = [word for word in PRACTICE if word.startswith("cluster.")]
     online = ("train-sim", *small, *words, "checkpoint=offline", "evaluation.episodes=100")
@@ -152,7 +152,7 @@ def test_practice_goes_on_with_the_agent_and_the_critics(call, mixed, tmp_path):
     assert first["updates"] == summary["env_steps"]
     assert first["value"] > last["value"] > 0.1  # New critics would give nothing, after so few.
     assert "critics" in checkpoint.read("offline/checkpoints/critics-step250.safetensors").notes
-    assert "are not those of this algo" in call(*online, "algo.critics.members=3").refusal
+    assert "are not those of this algo" in call(*online, "algo.critics.count=3").refusal
 
 
 def test_a_language_model_is_told_which_actions_were_bad(call, monkeypatch, tmp_path):

@@ -57,7 +57,7 @@ class AgentConfig(ABC):
     hidden: tuple[Annotated[int, Positive], ...] = (128, 128)
     """The widths of the agent's layers."""
     std: Annotated[float, Positive] = 0.4
-    """Of its exploration, before the tanh. With `algo.entropy`, only where that starts from."""
+    """Standard deviation of exploration, before the tanh. `algo.target_entropy` then adapts it."""
     state: tuple[str, ...] | None = None
     """The state fields that it reads beside the features. By default, all."""
 

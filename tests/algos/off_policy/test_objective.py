@@ -24,7 +24,7 @@ GRIPPING = replace(SPEC, action=replace(SPEC.action, gripper="high_opens"))
 
 
 def objective(agent=None, spec=SPEC, **settings):
-    critics = CriticsConfig(members=2, judges=2, hidden=(8,))
+    critics = CriticsConfig(count=2, target_subset=2, hidden=(8,))
     config = OffPolicyConfig(agent or ResidualConfig(), **{"critics": critics} | settings)
     return ActorCritic(config.agent.build(Shape(spec, None, 3, 1)), config)
 
@@ -66,12 +66,12 @@ def test_iql_fits_an_expectile_and_bootstraps_from_it(value, loss):
     fix(made.critics, [0.0, 0.0])
     fix(made.worth, [value])
     terms = made(batch(discount=0.5), act=False, trust=True)
-    assert terms["worth"].mean.item() == pytest.approx(loss)
+    assert terms["value_loss"].mean.item() == pytest.approx(loss)
     assert terms["critic"].mean.item() == pytest.approx((0.5 * value) ** 2)
 
 
 def test_iql_imitates_by_the_exponential_of_the_advantage():
-    made = objective(expectile=0.9, sharpness=10)
+    made = objective(expectile=0.9, iql_beta=10)
     fix(made.targets, [0.9, 0.5])
     fix(made.worth, [0.3])
     actor = made(batch(choice=(0.5, 0.5)), act=True, trust=True)["actor"]
@@ -89,7 +89,9 @@ def test_the_signs_are_values_beyond_the_returns_and_beyond_the_data():
     made = objective()
     fix(made.critics, [0.5, 0.7])
     signs = made.signs(replace(batch(choice=(0.2, -0.4)), returns=torch.tensor([0.25])))
-    assert [signs[k] for k in ("excess", "promise", "error")] == pytest.approx([0.35, 0, 0.3])
+    assert [signs[k] for k in ("q_overestimate", "q_gap", "held_out_error")] == pytest.approx(
+        [0.35, 0, 0.3]
+    )
 
 
 def test_the_grippers_critic_picks_with_one_network_and_values_with_the_other():
@@ -113,7 +115,7 @@ def test_the_agent_and_the_critics_do_not_train_each_other():
 
 
 def test_only_guided_steps_are_cloned_and_dagger_has_no_critics():
-    made = objective(cloning=1.0, critics=CriticsConfig(members=0))
+    made = objective(bc_coef=1.0, critics=CriticsConfig(count=0))
     terms = [made(batch(choice=(0.5, 0.5), guided=g), act=True, trust=True) for g in (False, True)]
     assert [own["cloning"].mean.item() > 0 for own in terms] == [False, True]
     assert not {"critic", "actor"} & terms[1].keys()
@@ -121,7 +123,7 @@ def test_only_guided_steps_are_cloned_and_dagger_has_no_critics():
 
 @pytest.mark.parametrize(("entropy", "sign"), [(-5.0, 1), (5.0, -1)])
 def test_the_temperature_falls_when_there_is_more_entropy_than_wanted(entropy, sign):
-    made = objective(DirectConfig(), entropy=entropy)
+    made = objective(DirectConfig(), target_entropy=entropy)
     made(batch(), act=True, trust=True)["temperature"].mean.backward()
     assert made.log_temperature.grad.sign() == sign
 

@@ -93,7 +93,7 @@ def test_half_of_a_batch_is_guided_and_a_takeover_is_in_both_buffers_but_stored_
 
 def test_an_endless_run_bootstraps_after_a_success_too(tmp_path):
     filled(tmp_path, [(2, True)])
-    assert (sampler(tmp_path, endless=True).practice["discount"] > 0).all()
+    assert (sampler(tmp_path, bootstrap_terminal=True).practice["discount"] > 0).all()
 
 
 def test_what_a_crash_leaves_half_written_is_not_there_and_is_written_over(tmp_path):

@@ -183,7 +183,7 @@ def test_from_demonstrations_to_practice_on_the_stand_in(shown, tmp_path, monkey
         "algo.episodes=2",
         "algo.warmup=0",
         "algo.offline_updates=0",
-        "algo.updates=0.2",
+        "algo.utd_ratio=0.2",
         "algo.evaluate_every=null",
     )
     assert (
@@ -194,7 +194,7 @@ def test_from_demonstrations_to_practice_on_the_stand_in(shown, tmp_path, monkey
     )
     entries = ReplayBuffer(tmp_path / "robot/replay").entries
     assert [own.simulated for own in entries] == [False] * 2 + [True] * 2 + [False] * 2
-    assert 0 < metrics(tmp_path / "robot")[-1]["trust"] <= 1
+    assert 0 < metrics(tmp_path / "robot")[-1]["importance_weight"] <= 1
     summary = json.loads((tmp_path / "robot/summary.json").read_text())
     assert (summary["demonstrations"], summary["robot_minutes"] < 0.4) == (2, True)
 
