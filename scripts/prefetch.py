@@ -13,29 +13,16 @@ if __name__ == "__main__":
 
     _clone.run("prefetch")
 
-from collections.abc import Iterator, Sequence
-from functools import partial
+from collections.abc import Sequence
 
 from huggingface_hub import constants
 
 from algos.tracking.progress import say
-from sims import interpreters
-from sims.env import EnvConfig
-from sims.gyms.metaworld import MetaworldConfig
-from sims.libero.env import LiberoConfig
-from sims.maniskill.env import ManiSkillConfig
 from vla import checkpoint
-from vla.errors import HoneError
 from vla.files import to_json
 from vla.policy import PolicyConfig
 
 from . import train_sim
-
-_MANISKILL = (
-    "ManiSkill keeps its own assets, and SAPIEN downloads a library on its first use of a GPU. "
-    "To learn what they lack, run hone check-sim with the same sim settings, on a machine with "
-    "a network that shares the nodes' home folder."
-)
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -56,25 +43,8 @@ def main(arguments: Sequence[str]) -> int:
     for training in (config.critic_training for config in configs):
         places += [own.fetch() for own in (training.backbone, training.teacher) if own]
     fetched = list(dict.fromkeys(place for own in places for place in own))
-    missing = list(dict.fromkeys(lack for config in configs for lack in _lacks(config.sim)))
-    for lack in missing:
-        say(lack)
-    if any(isinstance(config.sim, ManiSkillConfig) for config in configs):
-        say(_MANISKILL)
+    missing = list(dict.fromkeys(lack for config in configs for lack in config.sim.missing_setup()))
+    for note in filter(None, [*missing, *{config.sim.download_note for config in configs}]):
+        say(note)
     print(to_json({"cache": constants.HF_HUB_CACHE, "fetched": fetched, "missing": missing}))
     return int(bool(missing))
-
-
-def _lacks(sim: EnvConfig) -> Iterator[str]:
-    """What `setup-sim` has yet to bring."""
-    looks = []
-    if isinstance(sim, LiberoConfig):
-        looks.append(partial(interpreters.python, "libero", sim.workers.python))
-        looks += [] if sim.assets else [partial(interpreters.assets, "libero")]
-    elif isinstance(sim, MetaworldConfig):
-        looks.append(partial(interpreters.python, "metaworld", sim.workers.python))
-    for look in looks:
-        try:
-            look()
-        except HoneError as error:
-            yield str(error)

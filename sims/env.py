@@ -2,8 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields
-from typing import Protocol, Self, runtime_checkable
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, ClassVar, Protocol, Self, runtime_checkable
 
 import torch
 from torch import Tensor
@@ -135,15 +135,50 @@ def require_chunk(env: Env, actions: Tensor) -> None:
 
 @dataclass
 class EnvConfig(ABC):
-    """The settings of a simulator. A subclass is what `sim._target_` names."""
+    """The settings of a simulator, which `sim._target_` names. Only `build` is required."""
+
+    labels_objects: ClassVar[bool] = False
+    """Whether its scenes label object positions, as grounding the compact backbone needs."""
+    download_note: ClassVar[str | None] = None
+    """What `prefetch` tells the user, if the simulator downloads files that it cannot fetch."""
 
     @abstractmethod
     def build(self, threads: int) -> Env:
         """Make the Env, which may keep `threads` cores busy."""
 
     def suited_to(self, policy: PolicyConfig) -> Self:
-        """These settings, with any that depend on who plays filled in. Jobs ask before `build`."""
+        """These settings, with any that depend on the policy filled in. Called before `build`."""
         return self
+
+    def env_count(self) -> int | None:
+        """`num_envs`, or None if there is no such setting or `build` is left to choose it."""
+        count: int | None = vars(self).get("num_envs")
+        return count if self._has_num_envs() else None
+
+    def with_envs(self, count: int) -> Self:
+        """These settings with `num_envs=count`. Unchanged if there is no such setting."""
+        changes: dict[str, Any] = {"num_envs": count}
+        return replace(self, **changes) if self._has_num_envs() else self
+
+    def single(self) -> Self:
+        """These settings, for one env."""
+        return self.with_envs(1)
+
+    def require_trainable(self) -> None:  # noqa: B027
+        """Raise if these settings are held out for evaluation."""
+
+    def require_settings(self, ours: Spec, theirs: Spec, source: str) -> None:  # noqa: B027
+        """Raise with the settings to change, if they make its Spec `ours` differ from `theirs`.
+
+        `source` says whose `theirs` is. Callers go on to compare the two Specs themselves.
+        """
+
+    def missing_setup(self) -> list[str]:
+        """A message for each package or asset that is not installed yet, with its fix."""
+        return []
+
+    def _has_num_envs(self) -> bool:
+        return any(own.name == "num_envs" for own in fields(self))
 
 
 @runtime_checkable

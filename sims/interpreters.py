@@ -124,6 +124,17 @@ def assets(name: str) -> Path:
     )
 
 
+def missing(*lookups: Callable[[], object]) -> list[str]:
+    """The message of each of `lookups`, such as `python` or `assets`, that fails."""
+    messages = []
+    for lookup in lookups:
+        try:
+            lookup()
+        except HoneError as error:
+            messages.append(str(error))
+    return messages
+
+
 def recipe_of(name: str) -> Recipe:
     if name not in RECIPES:
         raise HoneError(f"There is nothing to set up for {name!r}. {suggest(name, RECIPES)}")

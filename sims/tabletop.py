@@ -35,6 +35,8 @@ _VARIATION_STREAM = 2
 
 @dataclass
 class TabletopConfig(EnvConfig):
+    labels_objects = True
+
     tasks: list[Task] = field(default_factory=pick_place.suite)
     """Each is a mapping with a `_target_`. They take turns."""
     arm: Arm = field(default_factory=Arm)
@@ -72,6 +74,12 @@ class TabletopConfig(EnvConfig):
                 raise HoneError(f"There is no axis {unknown[0]!r}. {suggest(unknown[0], AXES)}")
 
         self.scene_props()
+
+    def require_trainable(self) -> None:
+        if self.shift:
+            raise HoneError(
+                "sim.shift is held out for evaluate. To train on more, use randomization=."
+            )
 
     def scene_props(self) -> tuple[Prop, ...]:
         return all_props(self.tasks, self.shift)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, is_dataclass, replace
+from dataclasses import dataclass
 from typing import Annotated, Literal
 
 import torch
@@ -196,15 +196,14 @@ def portions(total: int, parts: int) -> list[int]:
 
 def divided(sim: EnvConfig, parts: int) -> list[EnvConfig]:
     """`sim` with its envs shared out. One that leaves their number open is built whole by each."""
-    named = is_dataclass(sim) and any(f.name == "num_envs" for f in fields(sim))
-    if not named or not (total := vars(sim)["num_envs"]):
+    if not (total := sim.env_count()):
         return [sim] * parts
     if total < parts:
         raise HoneError(
             f"sim.num_envs is {total} over the whole cluster, which has {parts} batches to fill. "
             "Raise it, or lower cluster.simulators or cluster.groups."
         )
-    return [replace(sim, num_envs=n) for n in portions(total, parts)]  # type: ignore[call-arg]
+    return [sim.with_envs(n) for n in portions(total, parts)]
 
 
 def _checked(config: RayConfig, result: Plan) -> Plan:

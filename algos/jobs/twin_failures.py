@@ -19,7 +19,6 @@ from algos.rollout.episodes import roll_out
 from algos.rollout.starts import Purpose, RoundRobin
 from algos.tracking import progress
 from algos.tracking.folder import RunFolder
-from algos.twin.fitting import require_settings
 from algos.twin.targets import FILE, Place, Target, write_targets
 from sims.draws import Draws
 from sims.tasks.relations import Related
@@ -58,7 +57,7 @@ def map_failures(config: MapConfig) -> dict[str, Any]:
     ):
         policy = subject(config.checkpoint, None, env.spec, device)
         if policy.spec.mismatches(env.spec):
-            require_settings(config.sim, env.spec, policy.spec, "the policy")
+            config.sim.require_settings(env.spec, policy.spec, "the policy")
         actor = actor_for(policy, env, explore=False)
         picker, count = RoundRobin(env.tasks, Purpose.MAPPING, config.seed), config.layouts
         tasks = {task.name: task for task in env.tasks if isinstance(task, Related)}

@@ -40,8 +40,6 @@ from algos.tracking.progress import say
 from algos.tracking.run import Stateful, TrainState, checkpoint_path, read_latest
 from algos.validation import Scores, validate, validation_starts
 from sims.env import Env, TaskInfo
-from sims.twin.env import TwinConfig
-from sims.twin.filming import FilmedEnv
 from vla.agents.adapted import Adapted
 from vla.checkpoint import Checkpoint, read
 from vla.config import Texts
@@ -56,6 +54,8 @@ _OWN_EPISODES = 200
 
 class Workshop:
     policy: Policy
+    has_spec_of_sim = True
+    """A robot has its Spec from its own file, even when it is simulated."""
     accepts_black_box = False
     _saved: Checkpoint | None
 
@@ -313,10 +313,9 @@ class Workshop:
         return [] if config.checkpoint or not config.imitation.steps else self._from_expert()
 
     def _stored(self, src: Texts, *, failures: bool = False) -> Demonstrations:
-        sim, spec, reading = self.config.sim, self.policy.spec, self.config.read
-        # A robot that is rehearsed in a twin has its Spec from its own file.
-        twin = sim if isinstance(sim, TwinConfig) and isinstance(self.env, FilmedEnv) else None
-        return demonstrations.from_store(src, spec, reading, failures=failures, twin=twin)
+        spec, reading = self.policy.spec, self.config.read
+        sim = self.config.sim if self.has_spec_of_sim else None
+        return demonstrations.from_store(src, spec, reading, failures=failures, sim=sim)
 
     def _from_expert(self) -> list[Episode]:
         settings, seed = self.config.imitation, self.config.seed

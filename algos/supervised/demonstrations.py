@@ -18,9 +18,7 @@ from algos.rollout.batch import Rollout
 from algos.rollout.episodes import Keep, roll_out
 from algos.rollout.starts import Purpose, RoundRobin
 from algos.tracking.progress import say
-from algos.twin.fitting import require_settings
-from sims.env import Env, HasSnapshots, TaskInfo
-from sims.twin.env import TwinConfig
+from sims.env import Env, EnvConfig, HasSnapshots, TaskInfo
 from vla import memory
 from vla.config import Texts
 from vla.critics.verdicts import may_have_failed
@@ -143,17 +141,17 @@ def from_store(
     reading: Reading | None = None,
     *,
     failures: bool = False,
-    twin: TwinConfig | None = None,
+    sim: EnvConfig | None = None,
 ) -> StoredEpisodes:
     """The episodes of the dataset `src`. Those that are no demonstrations only with `failures`.
 
-    If `spec` is that of a `twin`, a refusal names the settings that would make it fit.
+    If `spec` comes from `sim`, a refusal may name the settings that would make it fit.
     """
     with open_for_policy(src, reading, spec.cameras) as dataset:
         if dataset.mapping or dataset.notes:
             say(dataset.describe())
-        if twin and dataset.exact:
-            require_settings(twin, spec, dataset.spec, f"the dataset {dataset.path}")
+        if sim and dataset.exact:
+            sim.require_settings(spec, dataset.spec, f"the dataset {dataset.path}")
         require_fit(dataset, spec)
         # An episode that only its frames show to be bad must be known before they are counted.
         labelled = dataset.episodes(frames=dataset.reading.skip_bad and bool(spec.cameras))

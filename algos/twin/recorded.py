@@ -48,7 +48,7 @@ def read_recorded(
     with replace(sim, num_envs=_BATCH, randomize=False).build(threads) as env:
         if "tool_position" not in sim.state:
             raise HoneError("That needs tool_position among the robot's state, and in sim.state.")
-        episodes = [*islice(from_store(src, env.spec, reading, failures=failures, twin=sim), most)]
+        episodes = [*islice(from_store(src, env.spec, reading, failures=failures, sim=sim), most)]
         tasks = [_task_of(episode, env) for episode in episodes]
         if any(not len(own.frame_steps) or own.frame_steps[0] for own in episodes):
             raise HoneError(

@@ -8,9 +8,8 @@ from algos.off_policy.replay import ReplayBuffer
 from algos.rollout.starts import Purpose, RoundRobin
 from algos.tracking import progress
 from algos.tracking.clock import Clock
-from algos.twin.fitting import settings_for
 from sims.env import Env
-from sims.twin.env import TwinConfig
+from sims.twin.env import TwinConfig, settings_for
 from vla.agents.adapted import Adapted
 from vla.config import Positive
 from vla.critics.reward import RewardModel

@@ -232,6 +232,8 @@ class _AtRobot(Workshop):
 
     config: TrainRealConfig
 
+    has_spec_of_sim = False
+
     @cached_property
     def env(self) -> RobotEnv:
         env = self._built.enter_context(station(self.config, _spec(self.config)))

@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
 from typing import Annotated, Self
 
 from sims import interpreters
@@ -33,15 +34,21 @@ class GymnasiumConfig(GymSettings, EnvConfig):
             return replace(self, renderer="own")
         return self
 
+    def missing_setup(self) -> list[str]:
+        return interpreters.missing(self._python)
+
     def build(self, threads: int = 1) -> WorkerEnv:
         own = {f.name: getattr(self, f.name) for f in fields(GymSettings)}
         settings = replace(GymSettings(**own), tasks=self._named_tasks())
         headless = {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy"}
         if sys.platform == "linux":  # Gymnasium would try a window first.
             headless["MUJOCO_GL"] = gl.backend()
-        python = interpreters.python(self.recipe, self.workers.python) if self.recipe else None
+        python = self._python()
         launch = Launch("sims.gyms.driver:GymDriver", dump(settings, GymSettings), python, headless)
         return WorkerEnv(launch, self.workers, self.num_envs, threads)
+
+    def _python(self) -> Path | None:
+        return interpreters.python(self.recipe, self.workers.python) if self.recipe else None
 
     def _named_tasks(self) -> list[GymTask]:
         tasks = []

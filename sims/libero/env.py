@@ -102,8 +102,12 @@ class LiberoConfig(EnvConfig):
             suited = replace(suited, renderer="own")
         return suited
 
+    def missing_setup(self) -> list[str]:
+        assets = [] if self.assets else [lambda: interpreters.assets("libero")]
+        return interpreters.missing(self._python, *assets)
+
     def build(self, threads: int) -> LiberoEnv:
-        python = interpreters.python("libero", self.workers.python)
+        python = self._python()
         settings = {
             "assets": str(self._assets()),
             "suite": self.suite,
@@ -127,6 +131,9 @@ class LiberoConfig(EnvConfig):
             "Leave out sim.workers.python, and run: hone setup-sim libero",
         )
         return LiberoEnv(launch, self.workers, self.num_envs, threads)
+
+    def _python(self) -> Path:
+        return interpreters.python("libero", self.workers.python)
 
     def _assets(self) -> Path:
         folder = Path(self.assets) if self.assets else interpreters.assets("libero")

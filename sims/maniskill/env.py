@@ -30,6 +30,12 @@ _OURS = {
 
 @dataclass
 class ManiSkillConfig(EnvConfig):
+    download_note = (
+        "ManiSkill keeps its own assets, and SAPIEN downloads a library on its first use of a GPU. "
+        "To learn what they lack, run hone check-sim with the same sim settings, on a machine with "
+        "a network that shares the nodes' home folder."
+    )
+
     task: str = "PickCube-v1"
     """The id that it is registered by."""
     imports: tuple[str, ...] = ()

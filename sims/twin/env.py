@@ -1,12 +1,12 @@
 """`sim=twin`: a scene that `build-twin` has made, in MuJoCo or in MuJoCo Warp."""
 
 from dataclasses import dataclass, field, replace
-from typing import Annotated
+from typing import Annotated, Any, get_args
 
 from sims.carry import Carry
 from sims.robots.arm import Arm
-from sims.tabletop import TabletopConfig
-from sims.tasks.task import Task
+from sims.tabletop import StateName, TabletopConfig
+from sims.tasks.task import AXES, Task
 from sims.twin.description import FILE, Twin, read_twin
 from sims.twin.filming import Engine, FilmedEnv, Flaws, Plain
 from sims.twin.model import arm_of, furnisher
@@ -14,6 +14,7 @@ from sims.variation import Randomization
 from vla.config import Positive
 from vla.errors import HoneError
 from vla.files import user_path
+from vla.spec import Spec
 
 
 @dataclass
@@ -71,3 +72,39 @@ class TwinConfig(TabletopConfig):
         )
         env.carry = Carry(env.reading) if twin.dynamics.carries else None
         return env
+
+    def require_settings(self, ours: Spec, theirs: Spec, source: str) -> None:
+        lines = ours.mismatches(theirs)
+        wanted, axes = settings_for(theirs), [a for a in AXES if f"d{a}" in theirs.action.names]
+        # A camera that only one of them has is left out. With none in common, no setting helps.
+        shared = tuple(name for name in self.cameras or () if name in wanted["cameras"])
+        wanted["cameras"] = shared or self.cameras
+        words = [
+            f"sim.{key}=" + (f"[{','.join(own)}]" if isinstance(own, tuple) else str(own))
+            for key, own in wanted.items()
+            if own != getattr(self, key)
+        ]
+        fixes = [f"Add to each command that has sim.twin: {' '.join(words)}"] if words else []
+        if set(axes) != set(self.described.axes):
+            fixes.append(f"Set in {self.folder / FILE}: axes: [{', '.join(axes)}]")
+        if lines and axes and fixes:
+            raise HoneError(
+                f"Spec mismatch: {source} does not fit the twin.\n"
+                + "".join(f"  {line}\n" for line in lines)
+                + "\n".join(fixes)
+            )
+
+
+def settings_for(spec: Spec) -> dict[str, Any]:
+    """Those keys of a `TwinConfig` that `spec` decides."""
+    highs = dict(zip(spec.action.names, spec.action.high, strict=True))
+    found: dict[str, Any] = {"cameras": tuple(camera.name for camera in spec.cameras)}
+    if spec.cameras:
+        found["image_size"] = spec.cameras[0].height
+    if known := tuple(field.name for field in spec.state if field.name in get_args(StateName)):
+        found["state"] = known
+    found["control_hz"] = spec.control_hz
+    for key, axes in (("max_move", AXES[:3]), ("max_turn", AXES[3:])):
+        if most := [highs[f"d{axis}"] for axis in axes if f"d{axis}" in highs]:
+            found[key] = most[-1]
+    return found
