@@ -21,7 +21,7 @@ CRITIC = "critic"
 
 @dataclass
 class _ToCome(Trained):
-    to_come: ClassVar[bool] = True
+    pending: ClassVar[bool] = True
 
 
 def trains_its_critic(reward: RewardConfig) -> bool:
@@ -29,7 +29,7 @@ def trains_its_critic(reward: RewardConfig) -> bool:
     return isinstance(critic, Trained) and not critic.checkpoint
 
 
-def in_run(
+def resolve_reward(
     reward: RewardConfig, algo: AlgoConfig, run: Path, *, apart: bool = False
 ) -> RewardConfig:
     """With what was left open filled in. If it runs `apart` from the policy, it loads its own."""
@@ -44,7 +44,7 @@ def in_run(
     return reward if reward.gamma is not None else replace(reward, gamma=_discount(algo))
 
 
-def require_suited(reward: RewardConfig, algo: AlgoConfig) -> None:
+def require_compatible(reward: RewardConfig, algo: AlgoConfig) -> None:
     if isinstance(reward, SelfReferential) and isinstance(algo, OffPolicyConfig):
         raise HoneError(
             "That reward ranks a batch, and this algo plays one episode. Use algo=grpo."

@@ -19,7 +19,7 @@ import torch
 from _shared import report
 
 from vla.critics.critic import Clip, CriticConfig
-from vla.critics.measures import voc
+from vla.critics.metrics import voc
 from vla.critics.prompted.done import Prompted
 from vla.critics.prompted.pairs import Pairs
 from vla.critics.prompted.preferences import Preferences

@@ -27,8 +27,8 @@ from tests.damage import altered, read_or_refused, spliced
 from tests.twins import STORED
 from vla import wire
 from vla.config import build
-from vla.critics.prompted import reading
-from vla.critics.prompted.question import Reply
+from vla.critics.prompted import parsing
+from vla.critics.prompted.question import VLMReply
 from vla.files import read_yaml
 
 TASKS = [NamedTask(name, f"put the {name} on the coaster") for name in ("block", "jar")]
@@ -104,8 +104,11 @@ def test_a_request(data):
 
 @given(st.data(), st.sampled_from(["-40%", "Score: +12.5", "<think>a</think>**Yes**.", "9" * 400]))
 def test_a_models_reply_is_a_share_or_unreadable(data, text):
-    reply = Reply(text=spliced(data, text))
-    for value in (reading.share(reply, 100), reading.said(reply, reading.YES_OR_NO)):
+    reply = VLMReply(text=spliced(data, text))
+    for value in (
+        parsing.signed_fraction(reply, 100),
+        parsing.first_answer(reply, parsing.YES_OR_NO),
+    ):
         assert math.isnan(value) or -1 <= value <= 1
 
 

@@ -12,7 +12,7 @@ from vla.data.episode import Episode
 from vla.families.openvla.heads import Regressor
 from vla.families.openvla.layout import read_architecture
 from vla.families.openvla.model import Prismatic
-from vla.families.openvla.vision import Mlp
+from vla.families.openvla.vision import GeluMlp
 from vla.observation import Observation
 from vla.pretrained.weights import empty, write_weights
 from vla.spec import ActionSpec, Camera, Spec, StateField
@@ -168,7 +168,7 @@ def write(folder, *, l1=False, pixels=224, size=7, state=8, joints=False):
     if l1:
         parts = {
             "action_head": filled(Regressor(WIDTH, size), "module.model."),
-            "proprio_projector": filled(Mlp(state, WIDTH, WIDTH), "module."),
+            "proprio_projector": filled(GeluMlp(state, WIDTH, WIDTH), "module."),
         }
         for part, weights in parts.items():
             weights = {name: tensor.bfloat16() for name, tensor in weights.items()}

@@ -6,7 +6,7 @@ import shutil
 from safetensors.torch import load_file, save_file
 
 from vla.families.lerobot.layout import locate_settings
-from vla.families.smolvla.settings import Settings
+from vla.families.smolvla.settings import SmolVLASettings
 
 TINY = {
     "chunk_size": 6,
@@ -20,7 +20,7 @@ TINY = {
 
 def tiny_vlm(folder, whole_vocabulary):
     """The real SmolVLM's files, with its mix of dtypes, but narrow, shallow and with few words."""
-    real = locate_settings(Settings.vlm_model_name)
+    real = locate_settings(SmolVLASettings.vlm_model_name)
     folder.mkdir()
     for name in ("", "tokenizer_", "preprocessor_", "processor_"):
         shutil.copyfile(real / f"{name}config.json", folder / f"{name}config.json")

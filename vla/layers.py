@@ -20,7 +20,7 @@ def mlp(inputs: int, hidden: Sequence[int], outputs: int, *, last_gain: float = 
     return nn.Sequential(*layers, last)
 
 
-def normed(inputs: int, hidden: Sequence[int], outputs: int) -> nn.Module:
+def layer_norm_mlp(inputs: int, hidden: Sequence[int], outputs: int) -> nn.Module:
     """Layers with LayerNorm, and an output that starts out as zero."""
     sizes = [inputs, *hidden]
     layers: list[nn.Module] = []
@@ -32,7 +32,7 @@ def normed(inputs: int, hidden: Sequence[int], outputs: int) -> nn.Module:
     return nn.Sequential(*layers, last)
 
 
-class Conditioned(nn.Module):
+class FiLMBlock(nn.Module):
     """Two layers, the first with gains that a condition sets (FiLM)."""
 
     def __init__(self, inputs: int, condition: int, hidden: int) -> None:
@@ -47,6 +47,6 @@ class Conditioned(nn.Module):
         return hidden + functional.silu(self.second(hidden))
 
 
-def squeeze(inputs: int, outputs: int) -> nn.Module:
+def bottleneck(inputs: int, outputs: int) -> nn.Module:
     """Many features to a few, each between -1 and 1."""
     return nn.Sequential(nn.Linear(inputs, outputs), nn.LayerNorm(outputs), nn.Tanh())

@@ -30,7 +30,7 @@ _ROOM = 1 / 8
 
 
 @dataclass(frozen=True)
-class Column:
+class Dimension:
     name: str
     unit: str
     is_gripper: bool = False
@@ -43,37 +43,37 @@ class Column:
         return () if self.is_gripper else _PERIODS.get(unit, ())
 
 
-def action_columns(action: ActionSpec) -> list[Column]:
+def action_columns(action: ActionSpec) -> list[Dimension]:
     last = len(action.names) - 1
     return [
-        Column(
+        Dimension(
             name.lower(),
             unit,
             "grip" in name.lower() and not _is_rotation(name.lower()),
             action.space == "joint" or "joint" in name.lower(),
         )
         if place < last or action.gripper == "none"
-        else Column(name.lower(), unit, is_gripper=True)
+        else Dimension(name.lower(), unit, is_gripper=True)
         for place, (name, unit) in enumerate(zip(action.names, action.units, strict=True))
     ]
 
 
-def state_columns(spec: Spec) -> list[Column]:
+def state_columns(spec: Spec) -> list[Dimension]:
     fields = (field for field in spec.state for _ in range(field.size))
     return [
-        Column(f"{field.name} {name}".lower(), field.unit)
+        Dimension(f"{field.name} {name}".lower(), field.unit)
         for field, name in zip(fields, spec.state_names, strict=True)
     ]
 
 
-def in_actions(episodes: Sequence[ArrayLike], columns: Sequence[Column]) -> list[Rotation]:
+def in_actions(episodes: Sequence[ArrayLike], columns: Sequence[Dimension]) -> list[Rotation]:
     """From each episode's actions [T, A]."""
     parts = [np.asarray(own, np.float64) for own in episodes]
     follows = np.concatenate([np.arange(len(own)) > 0 for own in parts])
     return _search(np.concatenate(parts), columns, follows[1:])
 
 
-def in_states(states: ArrayLike, columns: Sequence[Column]) -> list[Rotation]:
+def in_states(states: ArrayLike, columns: Sequence[Dimension]) -> list[Rotation]:
     """From states [N, S] in any order.
 
     Unwrapping an angle loses nothing, so it takes less evidence here than in an action. A named
@@ -83,7 +83,7 @@ def in_states(states: ArrayLike, columns: Sequence[Column]) -> list[Rotation]:
 
 
 def _search(
-    x: Rows, columns: Sequence[Column], follows: NDArray[np.bool_] | None
+    x: Rows, columns: Sequence[Dimension], follows: NDArray[np.bool_] | None
 ) -> list[Rotation]:
     """`follows` [N - 1] is given for actions: whether each row is the step after the one before."""
     if len(x) < 2:
@@ -118,7 +118,7 @@ def _axis(x: Rows) -> Rows:
 
 
 def _quaternions(
-    x: Rows, columns: Sequence[Column], follows: NDArray[np.bool_] | None
+    x: Rows, columns: Sequence[Dimension], follows: NDArray[np.bool_] | None
 ) -> list[Rotation]:
     """The likeliest first, since runs of columns overlap."""
     ranked = []
@@ -151,7 +151,7 @@ def _has_opposites(q: Rows) -> bool:
     return bool((some @ some.T < -0.98).any())
 
 
-def _rotation_vectors(x: Rows, columns: Sequence[Column]) -> Iterator[Rotation]:
+def _rotation_vectors(x: Rows, columns: Sequence[Dimension]) -> Iterator[Rotation]:
     """Those that are at most half a turn long, and reach that length in opposite directions."""
     for first, some in _windows(x, size := SIZES["rotation_vector"]):
         length = np.linalg.norm(some, axis=1)
@@ -170,7 +170,7 @@ def _rotation_vectors(x: Rows, columns: Sequence[Column]) -> Iterator[Rotation]:
 
 
 def _angles(
-    x: Rows, columns: Sequence[Column], follows: NDArray[np.bool_] | None
+    x: Rows, columns: Sequence[Dimension], follows: NDArray[np.bool_] | None
 ) -> Iterator[Rotation]:
     for first, column in enumerate(columns):
         for period in column.periods:
@@ -183,7 +183,7 @@ def _angles(
                 break
 
 
-def _crosses(turns: Rows, column: Column, follows: NDArray[np.bool_] | None) -> bool:
+def _crosses(turns: Rows, column: Dimension, follows: NDArray[np.bool_] | None) -> bool:
     """Whether it lies on both sides of the point where -½ to ½ of a turn, or 0 to 1, wraps."""
     if (inside := abs(turns) < 1.1).mean() < _MOST:
         return False

@@ -38,7 +38,7 @@ class PolicyServer:
         require_extra("serve", "websockets", "msgpack")
         self._policy, self._names = policy, wire.names(policy.spec, keys)
         self._defaults = self._names({wire.PROMPT: _text(prompt)} if prompt else {})
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
 
     def listen(self, host: str, port: int) -> "Server":
         """Bind the address. The caller runs `serve_forever`."""
@@ -48,7 +48,7 @@ class PolicyServer:
         try:
             # No origins: otherwise any web page that is open on this machine could connect.
             return serve(
-                self._talk,
+                self._serve,
                 host,
                 port,
                 origins=[None],
@@ -77,7 +77,7 @@ class PolicyServer:
         if planned is not None and (planned := _array(planned)) is None:
             raise HoneError("planned must be what the last answer gave, or left out.")
         rest = {}
-        with self._turn:
+        with self._lock:
             began = time.perf_counter()
             if isinstance(policy := self._policy, Residual):
                 actions, rest[wire.PLANNED] = policy.follow(parts, state, prompt, planned)
@@ -88,7 +88,7 @@ class PolicyServer:
             raise HoneError("The policy's actions were not finite. Check the state's units.")
         return {"actions": actions, **rest, "server_timing": {"infer_ms": 1000 * spent}}
 
-    def _talk(self, connection: "ServerConnection") -> None:
+    def _serve(self, connection: "ServerConnection") -> None:
         from websockets import ConnectionClosed
 
         policy = self._policy

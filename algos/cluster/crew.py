@@ -19,7 +19,7 @@ from algos.cluster.wire import Ref, Weights
 from algos.curriculum import Snapshots
 from algos.evaluation import Evaluation, examine
 from algos.jobs.train_config import TrainSimConfig
-from algos.rewards import in_run
+from algos.rewards import resolve_reward
 from algos.rollout.batch import Rollout
 from algos.rollout.recording import recorded
 from algos.rollout.starts import rewordings
@@ -60,7 +60,7 @@ class Crew:
     def __init__(self, config: TrainSimConfig, cluster: RayConfig, run: Run, slots: Slots) -> None:
         self._config, self._cluster, self._run, self._slots = config, cluster, run, slots
         self._folder, plan = run.folder.path.absolute(), slots.plan
-        reward = in_run(config.reward, config.algo, run.folder.path, apart=True)
+        reward = resolve_reward(config.reward, config.algo, run.folder.path, apart=True)
         reward = recorded(reward, run.folder.path, config.record)
         self.players = RolloutWorkers(slots, cluster, config.sim, reward)
         shared = plan.gpus and plan.takes_turns and not cluster.staleness

@@ -15,7 +15,7 @@ from algos.tracking import progress
 from vla.checkpoint import find
 from vla.config import dump
 from vla.critics.critic import Assessment, Clip, CriticConfig
-from vla.critics.measures import voc
+from vla.critics.metrics import voc
 from vla.critics.trained import Trained
 from vla.errors import HoneError, UnreachableError
 from vla.files import PARTIAL, to_json, write_bytes

@@ -23,7 +23,7 @@ from algos.off_policy.process import LearnerProcess
 from algos.off_policy.remote_learner import AsyncLearner, LearnerHandle
 from algos.off_policy.replay import EpisodeEntry, ReplayBuffer
 from algos.optim import seeded
-from algos.reward_critics.watch import watched
+from algos.reward_critics.monitoring import with_hacking_check
 from algos.rewards import trains_its_critic
 from algos.rollout.collector import judgements
 from algos.rollout.recording import encoding
@@ -128,7 +128,7 @@ class Studio(Workshop):
             )
             corrections = self._corrections(replay)
             bench = replace(bench, corrections=corrections, counted=run.ledger.episodes)
-            loop = watched(partial(train_off_policy, bench, algo), run.folder.metrics())
+            loop = with_hacking_check(partial(train_off_policy, bench, algo), run.folder.metrics())
             note = _NOTE + (f" of {algo.minutes:g}" if algo.minutes else "")
             at_most = bool(algo.minutes)
             run.follow(self, "rl", algo.episodes, loop, note, at_most=at_most, in_episodes=True)

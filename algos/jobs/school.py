@@ -14,10 +14,10 @@ from algos.cluster.local import ClusterConfig
 from algos.jobs.collect import CollectConfig, collect
 from algos.optim import seeded, thawed
 from algos.reports.critic_page import write_critic_report
-from algos.reward_critics import calibration, exam, material, preferences
+from algos.reward_critics import calibration, datasets, preferences, validation
 from algos.reward_critics.config import CriticTraining
-from algos.reward_critics.material import Material
-from algos.reward_critics.objective import Judging, batched
+from algos.reward_critics.datasets import CriticDataset
+from algos.reward_critics.objective import RewardCriticObjective, batched
 from algos.supervised.grounding import GroundingConfig, grounding_learner
 from algos.supervised.trainer import ImitationConfig, SupervisedLearner, fit
 from algos.tracking.folder import RunFolder
@@ -31,8 +31,8 @@ from vla.agents.adapted import Adapted, base_of
 from vla.backbones.vision import VisionConfig
 from vla.config import NonNegative, Seed
 from vla.critics import checkpoint
-from vla.critics.network import Network, NetworkConfig
-from vla.critics.trained import Learned
+from vla.critics.network import CriticNetwork, NetworkConfig
+from vla.critics.trained import TrainedCritic
 from vla.data.formats.for_policy import open_for_policy
 from vla.data.reading import Reading
 from vla.errors import HoneError
@@ -98,7 +98,7 @@ def teach(
 
 
 class School:
-    network: Network
+    network: CriticNetwork
 
     def __init__(
         self, config: TrainCriticConfig, run: Run, policy: str | None, stack: ExitStack
@@ -123,14 +123,16 @@ class School:
             run.finish(self, "grounding")
         if teacher:
             with run.clock("asking"):
-                preferences.ask(teacher, whole, config.pairs, config.seed, answers)
-            run.finish(self, "asking", preferences.tally(answers))
+                preferences.query_teacher(teacher, whole, config.pairs, config.seed, answers)
+            run.finish(self, "asking", preferences.count_answers(answers))
         if run.pending("training"):
-            say(f"Reading {len(whole.numbers['train'])} episodes to train on")
+            say(f"Reading {len(whole.splits['train'])} episodes to train on")
             with run.clock("reading"):
-                lessons = material.few_frames(whole) if self._classifies else whole
-                liked = preferences.preferences(answers) if config.teacher else None
-                objective = Judging(self.network, lessons, config.wrong, config.seed, liked)
+                lessons = datasets.classifier_frames(whole) if self._classifies else whole
+                liked = preferences.load_pairs(answers) if config.teacher else None
+                objective = RewardCriticObjective(
+                    self.network, lessons, config.wrong, config.seed, liked
+                )
             with run.clock("training"):
                 self._follow(
                     "training",
@@ -141,14 +143,14 @@ class School:
         with run.clock("exam"):
             self._calibrate(whole)
             checkpoint.save(self.network, checkpoint_path(self._folder, "final"), {}, {})
-            papers = exam.sit(Learned(self.network), whole, config.seed)
-        marks = exam.marks(papers, float(self.network.threshold))
+            papers = validation.predict(TrainedCritic(self.network), whole, config.seed)
+        marks = validation.compute_metrics(papers, float(self.network.threshold))
         say(", ".join(f"{name} {value:.2f}" for name, value in marks.items() if not isnan(value)))
         say(f"Report: {write_critic_report(run.folder, papers, marks)}")
         asked = run.ledger.finished.get("asking")
         return {
             **marks,
-            "episodes": {part: len(numbers) for part, numbers in whole.numbers.items()},
+            "episodes": {part: len(numbers) for part, numbers in whole.splits.items()},
             **({"preferences": asked} if asked else {}),
             "wall_seconds": run.wall_seconds,
             "seconds": run.ledger.seconds,
@@ -174,17 +176,17 @@ class School:
                     "critic its own, as in backbone=vlm."
                 )
             backbone = lender.backbone
-        if config.src and material.has_pictures(config.src):
+        if config.src and datasets.has_images(config.src):
             if config.labels not in ("time", "verdicts"):
                 raise HoneError(f"Single pictures have no {config.labels}. Leave out labels=.")
             self._classifies = True
         frames = 0 if self._classifies else config.reference_frames
         return NetworkConfig(backbone, config.width, frames, progress=not self._classifies)
 
-    def _material(self) -> Material:
+    def _material(self) -> CriticDataset:
         config, src = self._config, self._config.src
-        if src and material.has_pictures(src):
-            return material.from_pictures(
+        if src and datasets.has_images(src):
+            return datasets.from_images(
                 src, config.instruction, config.read.image_size, config.valid
             )
         if not src:
@@ -196,19 +198,19 @@ class School:
                 collect(replace(playing, seed=config.seed, explore=True, reword=True, run_on=True))
         reading = replace(config.read, instruction=config.instruction or config.read.instruction)
         dataset = self._stack.enter_context(open_for_policy(src, reading))
-        large = any(max(c.height, c.width) > material.SIDE for c in dataset.layout.cameras)
+        large = any(max(c.height, c.width) > datasets.SIDE for c in dataset.layout.cameras)
         if large and not (reading.image_size or self._policy):
-            say(f"Frames are read at {material.SIDE} pixels a side, unless read.image_size is set.")
-            reading = replace(reading, image_size=material.SIDE)
+            say(f"Frames are read at {datasets.SIDE} pixels a side, unless read.image_size is set.")
+            reading = replace(reading, image_size=datasets.SIDE)
             dataset = self._stack.enter_context(open_for_policy(src, reading))
         if config.src:
             say(dataset.describe())
-        found = material.from_dataset(dataset, config, config.seed)
+        found = datasets.from_dataset(dataset, config, config.seed)
         if dataset.skipped:
             say(dataset.skips())
         return found
 
-    def _load(self, settings: NetworkConfig, whole: Material) -> None:
+    def _load(self, settings: NetworkConfig, whole: CriticDataset) -> None:
         """The network as it was last saved, or else a new one."""
         if (latest := checkpoint_path(self._folder, "latest")).exists():
             saved = checkpoint.read(latest)
@@ -227,7 +229,7 @@ class School:
             spec = lender.spec
         with seeded(self._config.seed):
             self.network = settings.build(spec).eval().to(self._device)
-        backbone, paraphrases = self.network.sight.backbone, list(whole.wordings.values())
+        backbone, paraphrases = self.network.sight.backbone, list(whole.paraphrases.values())
         if isinstance(lender, ModularPolicy):
             backbone.load_state_dict(lender.backbone.state_dict())
             backbone.check_instructions(paraphrases)
@@ -252,15 +254,17 @@ class School:
         self._run.follow(self, stage, learner.config.steps, partial(fit, learner), note)
         self._learner = None
 
-    def _calibrate(self, whole: Material) -> None:
-        critic, network = Learned(self.network), self.network
+    def _calibrate(self, whole: CriticDataset) -> None:
+        critic, network = TrainedCritic(self.network), self.network
         cases = [
             (logits, torch.from_numpy(take.done))
-            for takes in batched(whole.takes("calibration"))
+            for takes in batched(whole.clips("calibration"))
             for take, (_, logits) in zip(takes, critic.read([t.clip for t in takes]), strict=True)
         ]
         logits, truth = map(torch.cat, zip(*cases, strict=True))
         known = truth.isfinite()
         network.calibration.copy_(calibration.platt(logits[known], truth[known] == 1))
-        undone = [network.chance(x[y == 0]).max().item() for x, y in cases if (y == 0).any()]
+        undone = [
+            network.done_probability(x[y == 0]).max().item() for x, y in cases if (y == 0).any()
+        ]
         network.threshold.fill_(calibration.threshold(undone, self._config.false_alarms))

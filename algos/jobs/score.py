@@ -18,7 +18,7 @@ from algos.reports.score_curves import Curve, curves_csv
 from algos.reports.score_video import films
 from algos.tracking import progress
 from vla.critics.critic import Assessment, Clip
-from vla.critics.dense import CriticReward, judge
+from vla.critics.dense import CriticReward, shape_rewards
 from vla.data.episode import Episode
 from vla.data.footage import Footage, open_footage
 from vla.data.formats.opening import NoDatasetError, open_dataset
@@ -117,4 +117,4 @@ def _done_at(numbers: NDArray[np.int64], found: Assessment, reward: CriticReward
         return None
     rows = np.zeros((count + 1, 0), np.float32)
     blank = Episode("", rows[1:], rows, {}, numbers, np.zeros(count, np.uint8))
-    return judge(blank, numbers, found, replace(reward, outcome="critic")).done_at
+    return shape_rewards(blank, numbers, found, replace(reward, outcome="critic")).done_at

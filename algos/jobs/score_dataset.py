@@ -16,7 +16,7 @@ from algos.reports import dataset_page, score_page
 from algos.reports.score_curves import Curve, curves_csv, episodes_csv, overall
 from algos.tracking import progress
 from vla.critics.critic import Clip
-from vla.critics.dense import CriticReward, judge
+from vla.critics.dense import CriticReward, shape_rewards
 from vla.data.card import Credit
 from vla.data.dataset import Dataset
 from vla.data.episode import Episode
@@ -130,7 +130,7 @@ def _curves(config: ScoreConfig, choice: Choice, assessor: Assessor) -> dict[int
                     steps / dataset.spec.control_hz,
                     found,
                     reward.threshold,
-                    judge(_with_rewards(episode), steps, found, reward).done_at,
+                    shape_rewards(_with_rewards(episode), steps, found, reward).done_at,
                     vroc,
                     episode.success,
                 )
@@ -175,7 +175,7 @@ def _with_rewards(episode: Episode) -> Episode:
 
 
 def _paid(episode: Episode, curve: Curve, reward: CriticReward) -> Episode:
-    judgement = judge(_with_rewards(episode), curve.frames, curve.found, reward)
+    judgement = shape_rewards(_with_rewards(episode), curve.frames, curve.found, reward)
     columns = {
         "progress": judgement.progress,
         "done_probability": judgement.done,

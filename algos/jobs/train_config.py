@@ -13,7 +13,7 @@ from algos.off_policy.config import OffPolicyConfig
 from algos.on_policy.config import OnPolicyConfig
 from algos.operators.operator import OperatorConfig
 from algos.reward_critics.config import CriticTraining
-from algos.rewards import require_suited
+from algos.rewards import require_compatible
 from algos.rollout.recording import Record
 from algos.supervised.grounding import GroundingConfig
 from algos.supervised.trainer import CoTraining, ImitationConfig
@@ -96,7 +96,7 @@ class TrainSimConfig:
             raise HoneError(
                 "sim.shift is held out for evaluate. To train on more, use randomization=."
             )
-        require_suited(self.reward, self.algo)
+        require_compatible(self.reward, self.algo)
         if self.seeding and not (
             isinstance(self.algo, OffPolicyConfig) and self.algo.critics.count
         ):

@@ -19,7 +19,7 @@ from algos.jobs.workshop import Workshop
 from algos.off_policy.config import OffPolicyConfig
 from algos.on_policy.loop import Learner, train_on_policy
 from algos.reports.run_page import write_report
-from algos.reward_critics.watch import watched
+from algos.reward_critics.monitoring import with_hacking_check
 from algos.rewards import CRITIC, trains_its_critic
 from algos.rollout.collector import Collector
 from algos.rollout.video import Video
@@ -241,7 +241,7 @@ def _reinforce(
     algo, steps = config.on_policy, config.validation_steps
     loop = partial(train_on_policy, collector, learner, picker, algo, clock=run.clock)
     loop = partial(loop, staleness=config.lag, pauses=steps)
-    validated = selection.along(watched(loop, run.folder.metrics()), steps)
+    validated = selection.along(with_hacking_check(loop, run.folder.metrics()), steps)
     note = "success {success:.0%} while exploring"
     run.follow(site, "rl", algo.iterations, validated, note, starts=picker)
     return None

@@ -21,7 +21,7 @@ from algos.off_policy.config import OffPolicyConfig
 from algos.on_policy.learner import OnPolicyLearner
 from algos.on_policy.reference import Reference
 from algos.optim import seeded, thawed
-from algos.rewards import in_run
+from algos.rewards import resolve_reward
 from algos.rollout.actors import actor_for
 from algos.rollout.collector import LocalCollector
 from algos.rollout.episodes import roll_out
@@ -77,7 +77,7 @@ class Workshop:
 
     @cached_property
     def reward(self) -> RewardModel:
-        reward = in_run(self.config.reward, self.config.algo, self._folder)
+        reward = resolve_reward(self.config.reward, self.config.algo, self._folder)
         return recorded(reward, self._folder, self.config.record).build(self.env.spec)
 
     def close(self) -> None:

@@ -16,7 +16,7 @@ from algos.tracking.clock import Clock
 from sims.env import Env
 from vla.agents.adapted import Adapted
 from vla.critics.reward import RewardModel
-from vla.critics.verdicts import may_have_failed
+from vla.critics.success_labels import may_have_failed
 from vla.data.episode import Ending, Episode, Source
 from vla.data.start import Start
 from vla.errors import HoneError

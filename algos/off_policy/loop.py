@@ -17,7 +17,7 @@ from algos.off_policy.config import WINDOW, OffPolicyConfig
 from algos.off_policy.rates import is_unassisted, rates
 from algos.off_policy.remote_learner import AsyncLearner
 from algos.off_policy.replay import EpisodeEntry, ReplayBuffer
-from algos.reward_critics.watch import agreement
+from algos.reward_critics.monitoring import agreement
 from algos.rollout.starts import StartPicker
 from algos.tracking.clock import Clock
 from algos.tracking.progress import say

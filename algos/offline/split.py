@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from vla.critics.verdicts import awaits_label
+from vla.critics.success_labels import awaits_label
 from vla.data.alignment import align
 from vla.data.dataset import Dataset
 from vla.data.episode import Episode

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from algos.on_policy.advantages import informative
 from algos.on_policy.config import OnPolicyConfig
-from algos.reward_critics.watch import agreement
+from algos.reward_critics.monitoring import agreement
 from algos.rollout.batch import Rollout
 from algos.rollout.collector import Collector
 from algos.rollout.starts import Adapts, StartPicker

@@ -9,10 +9,10 @@ import numpy as np
 from algos.reports.charts import colour, line_chart, lines_chart
 from algos.reports.markup import headline, legend, picture, table, tiles, write_page
 from algos.reports.run_page import settings
-from algos.reward_critics.exam import Paper, labelled
+from algos.reward_critics.validation import ClipPrediction, done_predictions
 from algos.tracking.folder import RunFolder
 from vla.critics.critic import Assessment
-from vla.critics.measures import reliability
+from vla.critics.metrics import reliability
 
 _MEANINGS = {
     "voc": ("Value-order correlation", "Of progress with time, on successes. 1 is best."),
@@ -33,7 +33,7 @@ _CURVES, _PICTURES = 20, 3
 
 
 def write_critic_report(
-    folder: RunFolder, papers: Sequence[Paper], marks: Mapping[str, float]
+    folder: RunFolder, papers: Sequence[ClipPrediction], marks: Mapping[str, float]
 ) -> Path:
     known = {name: value for name, value in marks.items() if np.isfinite(value)}
     facts = {_MEANINGS[name][0]: f"{known[name]:.2f}" for name in _HEADLINE if name in known}
@@ -71,12 +71,12 @@ def write_critic_report(
     return write_page(folder.path, lead, sections)
 
 
-def _progress(papers: Sequence[Paper]) -> str:
+def _progress(papers: Sequence[ClipPrediction]) -> str:
     kinds: dict[str, list[Assessment]] = {
-        "Successes": [paper.found for paper in papers if paper.success],
-        "Failures": [paper.found for paper in papers if not paper.success],
+        "Successes": [paper.assessment for paper in papers if paper.success],
+        "Failures": [paper.assessment for paper in papers if not paper.success],
         "Successes, under a wrong instruction": [
-            paper.wrongly for paper in papers if paper.wrongly
+            paper.wrong_instruction for paper in papers if paper.wrong_instruction
         ],
     }
     charts = []
@@ -89,12 +89,12 @@ def _progress(papers: Sequence[Paper]) -> str:
     return tiles(charts)
 
 
-def _mistakes(papers: Sequence[Paper]) -> str:
-    def chance(paper: Paper) -> float:
-        progress, done = paper.found.progress, paper.found.done
+def _mistakes(papers: Sequence[ClipPrediction]) -> str:
+    def chance(paper: ClipPrediction) -> float:
+        progress, done = paper.assessment.progress, paper.assessment.done
         return float((progress if done is None else done)[len(progress) - 1])
 
-    def figure(paper: Paper) -> str:
+    def figure(paper: ClipPrediction) -> str:
         return (
             f"<figure>{picture(paper.last, 'png')}"
             f"<figcaption>“{escape(paper.instruction)}”<br><small>"
@@ -107,8 +107,8 @@ def _mistakes(papers: Sequence[Paper]) -> str:
     return tiles(map(figure, failures + [paper for paper in ranked if paper.success][:_PICTURES]))
 
 
-def _calibration(papers: list[Paper]) -> str:
-    bins = reliability(*labelled(papers))
+def _calibration(papers: list[ClipPrediction]) -> str:
+    bins = reliability(*done_predictions(papers))
     lines = [(colour(1), [(0.0, 0.0), (1.0, 1.0)]), (colour(0), [(x, y) for x, y, _ in bins])]
     chart = lines_chart("Frames that were done", "the chance that it gave", lines, share=True)
     rows = [[f"{said:.1%}", f"{found:.1%}", f"{count:.0f}"] for said, found, count in bins]

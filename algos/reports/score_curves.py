@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from algos.reports.charts import ticks
-from vla.critics import measures
+from vla.critics import metrics
 from vla.critics.critic import Assessment
 
 
@@ -33,7 +33,7 @@ class Curve:
 
     @property
     def voc(self) -> float:
-        return measures.voc(self.found.progress)
+        return metrics.voc(self.found.progress)
 
     @property
     def unreadable(self) -> int:
@@ -86,10 +86,10 @@ def overall(curves: Sequence[Curve]) -> dict[str, Any]:
         "successes": sum(curve.success is True for curve in known),
         "failures": sum(curve.success is False for curve in known),
         "judged_frames": sum(len(curve.frames) for curve in curves),
-        "voc": measures.mean(vocs),
+        "voc": metrics.mean(vocs),
         "voc_episodes": int(np.isfinite(vocs).sum()),
-        "vroc": measures.mean([curve.vroc for curve in good]),
-        "success_auc": measures.auc([c.final for c in known], [bool(c.success) for c in known]),
+        "vroc": metrics.mean([curve.vroc for curve in good]),
+        "success_auc": metrics.auc([c.final for c in known], [bool(c.success) for c in known]),
         "done_agreement": 1 - len(wrong) / len(compared) if compared else math.nan,
         "false_done": wrong.count(False) if compared else None,
         "missed_done": wrong.count(True) if compared else None,

@@ -24,7 +24,7 @@ _STOPPED = 0.15
 
 
 @dataclass(frozen=True)
-class Take:
+class LabelledClip:
     """A clip of F frames, with its labels."""
 
     clip: Clip
@@ -43,7 +43,7 @@ class Take:
         return slice(len(self.clip) - self.afterwards)
 
 
-def take_of(episode: Episode, spec: Spec, config: CriticTraining) -> Take:
+def label_episode(episode: Episode, spec: Spec, config: CriticTraining) -> LabelledClip:
     """If an Env has let a success run on, the first moments after it show done more plainly."""
     ran_on = episode.start and episode.start.run_on and episode.success
     if not ran_on or episode.rewards is None:
@@ -61,13 +61,15 @@ def take_of(episode: Episode, spec: Spec, config: CriticTraining) -> Take:
     done, clock = (
         np.append(own, np.ones(len(rows), np.float32)) for own in (take.done, take.clock)
     )
-    return Take(Clip(take.clip.instruction, frames), take.task, True, done, clock, len(rows))
+    return LabelledClip(
+        Clip(take.clip.instruction, frames), take.task, True, done, clock, len(rows)
+    )
 
 
-def _attempt(episode: Episode, spec: Spec, config: CriticTraining) -> Take:
+def _attempt(episode: Episode, spec: Spec, config: CriticTraining) -> LabelledClip:
     clip, steps = Clip.of(episode, max(round(config.seconds * spec.control_hz), 1))
     if episode.success is False:
-        return Take(clip, episode.task, False, np.zeros(len(clip), np.float32))
+        return LabelledClip(clip, episode.task, False, np.zeros(len(clip), np.float32))
     clock = by_time(clip, steps, config.still)
     done = np.where(clock < _UNDONE, 0, np.where(clock > _DONE, 1, np.nan))
     if episode.start and episode.ending == "terminated" and episode.success:
@@ -75,7 +77,7 @@ def _attempt(episode: Episode, spec: Spec, config: CriticTraining) -> Take:
         done = np.select([steps == steps[-1], steps < steps[-1] - 1], [1, 0], np.nan)
     if config.labels == "milestones":
         clock = by_milestones(episode, spec, steps)
-    return Take(clip, episode.task, episode.success, done.astype(np.float32), clock)
+    return LabelledClip(clip, episode.task, episode.success, done.astype(np.float32), clock)
 
 
 def by_time(clip: Clip, steps: NDArray[np.int64], still: float) -> Vector:

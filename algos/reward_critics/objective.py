@@ -14,11 +14,11 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from algos.optim import Terms, summed
-from algos.reward_critics.labels import Take
-from algos.reward_critics.material import Material
+from algos.reward_critics.datasets import CriticDataset
+from algos.reward_critics.labels import LabelledClip
 from algos.supervised.trainer import Objective
 from vla import memory
-from vla.critics.network import Network
+from vla.critics.network import CriticNetwork
 from vla.critics.trained import batches
 from vla.errors import HoneError
 from vla.policy import Tensors, join, moved, take
@@ -34,7 +34,7 @@ _WRONG_STREAM = 8
 
 
 @dataclass(frozen=True)
-class Preferences:
+class PreferencePairs:
     """P pairs of frames, each of one training take."""
 
     places: Tensor
@@ -44,7 +44,7 @@ class Preferences:
 
 
 @dataclass(frozen=True)
-class Batch:
+class PairBatch:
     rows: Tensor
     """The first frames of P pairs, their second frames, and frames to be called done or not."""
     second: Tensor
@@ -56,14 +56,14 @@ class Batch:
     """[told, K]: the rows of each one's."""
 
 
-class Judging(Objective):
+class RewardCriticObjective(Objective):
     def __init__(
         self,
-        network: Network,
-        material: Material,
+        network: CriticNetwork,
+        material: CriticDataset,
         wrong: float,
         seed: int,
-        preferences: Preferences | None = None,
+        preferences: PreferencePairs | None = None,
     ) -> None:
         """The frozen part runs once, here. Row N + n is frame n under a wrong instruction."""
         super().__init__()
@@ -83,7 +83,7 @@ class Judging(Objective):
             raise HoneError("No frame shows the task undone. Add failures, or longer episodes.")
         network.sight.fit_statistics(take(self._table, torch.arange(self._count)))
 
-    def draw(self, size: int) -> Batch:
+    def draw(self, size: int) -> PairBatch:
         count, labels = self._count, self._labels
         first, second, target = self._pairs(size * self.network.config.progress)
         wrong = torch.rand(len(first)) < self._wrong[first]
@@ -94,14 +94,14 @@ class Judging(Objective):
         shifted = torch.cat([wrong, wrong, mistaken, torch.zeros_like(mistaken)])
         luck = torch.rand(len(first))
         told = torch.cat([luck, luck, torch.rand(2 * len(positives))]) < _TOLD
-        return Batch(
+        return PairBatch(
             rows + count * shifted,
             torch.where(wrong, 0.5, target),
             torch.cat([~mistaken, torch.zeros_like(mistaken)]).float(),
             *self._references(rows, shifted, told),
         )
 
-    def forward(self, batch: Batch) -> Terms:
+    def forward(self, batch: PairBatch) -> Terms:
         network, pairs = self.network, len(batch.second)
         wanted, places = torch.cat([batch.rows, batch.references.flatten()]).unique(
             return_inverse=True
@@ -110,7 +110,9 @@ class Judging(Objective):
         embedded = network.embed(encoded).index_select(0, places.to(network.device))
         own, shown = embedded[: len(batch.rows)], embedded[len(batch.rows) :]
         if len(told := batch.told.to(own.device)):
-            hints = network.consult(own[told], shown.unflatten(0, batch.references.shape))
+            hints = network.attend_to_reference(
+                own[told], shown.unflatten(0, batch.references.shape)
+            )
             own = own.index_add(0, told, hints)
         remains, logits = network(own)
         terms = {"done": summed(order_loss(logits[2 * pairs :], batch.done), weight=0.25)}
@@ -134,7 +136,7 @@ class Judging(Objective):
         near = (first - begin + 2 * torch.randint(2, (size,)) - 1).clamp(min=0).minimum(length - 1)
         anywhere = (torch.rand(size) * length).long()
         second = begin + torch.where(torch.rand(size) < 0.5, near, anywhere)
-        return first, second, further(*self._labels["clock"][torch.stack([first, second])])
+        return first, second, order_target(*self._labels["clock"][torch.stack([first, second])])
 
     def _references(self, rows: Tensor, wrong: Tensor, told: Tensor) -> tuple[Tensor, Tensor]:
         """One success of each task serves a whole batch, but for its own frames."""
@@ -156,7 +158,7 @@ class Judging(Objective):
         return places, self._firsts[number[places], None] + along.round().long()
 
 
-def further(before: Tensor, after: Tensor) -> Tensor:
+def order_target(before: Tensor, after: Tensor) -> Tensor:
     """The label of two frames by their clocks. It is 1 / (2 - c), for VLAC's signed progress c."""
     left, then = (1 + _LEFT_AT_THE_END - clock for clock in (before, after))
     return left / (left + then)
@@ -169,7 +171,7 @@ def order_loss(logits: Tensor, target: Tensor) -> Tensor:
     return binary_cross_entropy_with_logits(logits, target, reduction="none") - floor
 
 
-def batched(takes: Iterator[Take]) -> Iterator[list[Take]]:
+def batched(takes: Iterator[LabelledClip]) -> Iterator[list[LabelledClip]]:
     while some := list(islice(takes, _AT_ONCE)):
         yield some
 
@@ -179,16 +181,16 @@ def _drawn(weights: Tensor, size: int) -> Tensor:
 
 
 def _tabulate(
-    network: Network, material: Material, wrong: bool, seed: int
+    network: CriticNetwork, material: CriticDataset, wrong: bool, seed: int
 ) -> tuple[Tensors, Tensors]:
     random, tasks = (
         np.random.default_rng((seed, _WRONG_STREAM)),
-        {t: n for n, t in enumerate(material.wordings)},
+        {t: n for n, t in enumerate(material.paraphrases)},
     )
     halves: tuple[list[Tensors], list[Tensors]] = [], []
     labels: list[Tensors] = []
     room = memory.available(cpu := torch.device("cpu")) // 3  # They are joined, and picked from.
-    for takes in batched(material.takes("train")):
+    for takes in batched(material.clips("train")):
         others = [
             material.wrong(t, random) if wrong and t.success is not False else None for t in takes
         ]
@@ -200,7 +202,7 @@ def _tabulate(
                 room -= sum(tensor.nbytes for tensor in part.values())
         if room < 0:
             raise HoneError(
-                f"The frames of {len(labels)} of the {len(material.numbers['train'])} episodes "
+                f"The frames of {len(labels)} of the {len(material.splits['train'])} episodes "
                 "fill the memory. Raise seconds, lower read.image_size, or train on fewer."
             )
         for own, other in zip(takes, others, strict=True):

@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from algos.reward_critics.material import Material
-from algos.reward_critics.objective import Preferences
+from algos.reward_critics.datasets import CriticDataset
+from algos.reward_critics.objective import PreferencePairs
 from algos.tracking import progress
 from vla.config import build
 from vla.critics.critic import Critic
@@ -21,9 +21,11 @@ _AT_ONCE = 32
 _PAIR_STREAM = 9
 
 
-def ask(teacher: Critic, material: Material, count: int, seed: int, file: Path) -> None:
+def query_teacher(
+    teacher: Critic, material: CriticDataset, count: int, seed: int, file: Path
+) -> None:
     """The answers are kept in `file` as they come, so that none is asked for twice."""
-    answers, numbers = _kept(file), material.numbers["train"]
+    answers, numbers = _saved_answers(file), material.splits["train"]
     with progress.bar("asking", count, len(answers)) as advance:
         while len(answers) < count:
             places, clips = [], []
@@ -40,18 +42,20 @@ def ask(teacher: Critic, material: Material, count: int, seed: int, file: Path) 
             advance(len(answers), "pairs of frames")
 
 
-def tally(file: Path) -> dict[str, int]:
-    signs = [answer[-1] for answer in _kept(file)]
+def count_answers(file: Path) -> dict[str, int]:
+    signs = [answer[-1] for answer in _saved_answers(file)]
     return {"asked": len(signs), "unsure": signs.count(0), "unreadable": signs.count(None)}
 
 
-def preferences(file: Path) -> Preferences:
+def load_pairs(file: Path) -> PreferencePairs:
     """Without the pairs on which the teacher was unsure, or could not be read."""
-    if not (sure := [answer for answer in _kept(file) if answer[-1]]):
-        raise HoneError(f"The teacher preferred no frame of any pair ({tally(file)}). Try another.")
+    if not (sure := [answer for answer in _saved_answers(file) if answer[-1]]):
+        raise HoneError(
+            f"The teacher preferred no frame of any pair ({count_answers(file)}). Try another."
+        )
     table = torch.tensor(sure)
-    return Preferences(table[:, :3].long(), 0.5 + (0.5 - _DOUBT) * table[:, 3])
+    return PreferencePairs(table[:, :3].long(), 0.5 + (0.5 - _DOUBT) * table[:, 3])
 
 
-def _kept(file: Path) -> list[_Answer]:
+def _saved_answers(file: Path) -> list[_Answer]:
     return build(list[_Answer], read_json(file), str(file)) if file.exists() else []

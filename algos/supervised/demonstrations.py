@@ -21,7 +21,7 @@ from algos.tracking.progress import say
 from sims.env import Env, EnvConfig, HasSnapshots, TaskInfo
 from vla import memory
 from vla.config import Texts
-from vla.critics.verdicts import may_have_failed
+from vla.critics.success_labels import may_have_failed
 from vla.data.episode import Episode
 from vla.data.formats.for_policy import open_for_policy
 from vla.data.formats.opening import open_dataset

@@ -28,7 +28,7 @@ from algos.off_policy.loop import Corrections
 from algos.off_policy.replay import ReplayBuffer
 from algos.on_policy.config import OnPolicyConfig
 from algos.on_policy.loop import Learner, Overlapped
-from algos.rewards import in_run, trains_its_critic
+from algos.rewards import resolve_reward, trains_its_critic
 from algos.rollout.collector import Collector
 from algos.rollout.episodes import Frames
 from algos.supervised.demonstrations import Mixture
@@ -244,7 +244,7 @@ class _AtRobot(Workshop):
 
     @cached_property
     def reward(self) -> RewardModel:
-        settings = in_run(self.config.reward, self.config.algo, self._folder)
+        settings = resolve_reward(self.config.reward, self.config.algo, self._folder)
         reward = settings.build(self.env.spec)
         self.env.critic = live_critic(settings, reward)
         return reward

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from algos.off_policy.replay import ReplayBuffer
-from algos.reward_critics.watch import agreement, fooled
+from algos.reward_critics.monitoring import agreement, hacking_warning
 from real.jobs import operate
 from tests.commands import metrics
 from tests.real import operators
@@ -79,8 +79,8 @@ def test_only_verdicts_can_show_that_a_critic_is_fooled():
         return [own | {"success": 0, "episodes": 60} for own in (early, late)]
 
     assert [rows(verdict)[1]["critic_agreement"] for verdict in (0, None)] == [0.5, 1]
-    assert fooled(rows(0))
-    assert not fooled(rows(None))
+    assert hacking_warning(rows(0))
+    assert not hacking_warning(rows(None))
 
 
 def test_a_stopped_job_names_the_folder_to_go_on_in(call, base, monkeypatch):

@@ -3,15 +3,15 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from vla.backbones.locator import Dilated, Eye, PixelStem
-from vla.backbones.reader import Reader
+from vla.backbones.keypoint_detector import Dilated, HeatmapHead, PixelStem
 from vla.backbones.text import padded
+from vla.backbones.text_queries import TextQueries
 from vla.spec import Camera
 
 
 def eye(height, width):
     stem = PixelStem(Camera("front", height, width), 8)
-    return Eye(stem, stem.cells, 8)
+    return HeatmapHead(stem, stem.cells, 8)
 
 
 @pytest.mark.parametrize("size", [(16, 16), (6, 10), (5, 8)])
@@ -47,14 +47,16 @@ def test_a_sentence_is_read_once_until_the_weights_change():
         read.extend(sentences)
         return padded([torch.tensor([[ord(c) % 7, 1.0] for c in text]) for text in sentences])
 
-    reader, other = (Reader(words, 2, 2, 1, 4, 3).requires_grad_(False).eval() for _ in range(2))
+    reader, other = (
+        TextQueries(words, 2, 2, 1, 4, 3).requires_grad_(False).eval() for _ in range(2)
+    )
     said = ["up", "down", "up"]
-    assert_close(reader.recall(said), (reader(said), reader.skill(said).softmax(-1)))
+    assert_close(reader.cached(said), (reader(said), reader.skill(said).softmax(-1)))
     read.clear()
-    reader.recall(said)
+    reader.cached(said)
     assert not read
 
     reader.load_state_dict(other.state_dict())
-    assert_close(reader.recall(said)[0], other(said))
+    assert_close(reader.cached(said)[0], other(said))
     reader.train().query.bias.add_(1)
-    assert_close(reader.eval().recall(said)[0], other(said) + 1 / 4)
+    assert_close(reader.eval().cached(said)[0], other(said) + 1 / 4)

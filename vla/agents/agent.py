@@ -22,7 +22,7 @@ from vla.backbones.backbone import BackboneConfig
 from vla.config import Positive
 from vla.data.episode import Episode
 from vla.errors import HoneError
-from vla.layers import normed, squeeze
+from vla.layers import bottleneck, layer_norm_mlp
 from vla.observation import Observation
 from vla.policy import Policy, Tensors, nest, unnest
 from vla.spec import Spec
@@ -85,12 +85,12 @@ class Agent(nn.Module):
         width = self.encoder.width if self.encoder else shape.features
         self.narrow: nn.Module = nn.Identity()
         if not self.encoder and width > _WIDEST:
-            self.narrow = nn.Sequential(nn.LayerNorm(width), squeeze(width, _WIDEST))
+            self.narrow = nn.Sequential(nn.LayerNorm(width), bottleneck(width, _WIDEST))
             width = _WIDEST
         self.width = width + len(self._columns)
         """Of what `see` gives."""
         self.case_width = self.width + extra + size
-        self.actor = normed(self.width + extra, config.hidden, 2 * size)
+        self.actor = layer_norm_mlp(self.width + extra, config.hidden, 2 * size)
         self.gripper: nn.Module | None = None
         """The values of a discrete gripper's low and high command, if that is not in `size`."""
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from vla.agents.adapted import Adapted, AdaptedConfig
 from vla.agents.agent import Agent, AgentConfig, Shape
 from vla.config import Fraction
-from vla.layers import normed
+from vla.layers import layer_norm_mlp
 from vla.observation import Observation
 from vla.policy import Policy, Sample, Tensors
 from vla.spec import Spec
@@ -35,7 +35,7 @@ class Driver(Agent):
     def __init__(self, config: DirectConfig, shape: Shape) -> None:
         discrete = config.discrete_gripper and shape.spec.action.gripper != "none"
         super().__init__(config, shape, shape.spec.action_size - discrete)
-        self.gripper = normed(self.width, config.hidden, 2) if discrete else None
+        self.gripper = layer_norm_mlp(self.width, config.hidden, 2) if discrete else None
 
 
 class Direct(Adapted):

@@ -11,10 +11,10 @@ from functools import partial
 from torch import Tensor
 
 from vla.backbones.backbone import Backbone, BackboneConfig
-from vla.backbones.gaps import Gaps, GapsConfig
-from vla.backbones.locator import Eye, Locator, PixelStem
-from vla.backbones.reader import Reader
+from vla.backbones.keypoint_detector import HeatmapHead, KeypointDetector, PixelStem
+from vla.backbones.relative_positions import DetectorConfig, RelativePositions
 from vla.backbones.text import sentence_encoder
+from vla.backbones.text_queries import TextQueries
 from vla.errors import HoneError
 from vla.observation import Observation
 from vla.policy import Grounder, Tensors
@@ -30,7 +30,7 @@ class _TextConfig(BackboneConfig):
 
 
 @dataclass
-class CompactConfig(GapsConfig, _TextConfig):
+class CompactConfig(DetectorConfig, _TextConfig):
     def build(self, spec: Spec) -> "CompactBackbone":
         return CompactBackbone(self, spec)
 
@@ -44,24 +44,26 @@ class CompactBackbone(Backbone):
         super().__init__()
         if not spec.cameras:
             raise HoneError("The compact backbone needs a camera. Name one in sim.cameras.")
-        self._gaps, channels = Gaps(config, spec), config.channels
+        self._positions, channels = RelativePositions(config, spec), config.channels
         words, width = partial(_words, config.text_model), sentence_encoder(config.text_model).width
-        reader = Reader(words, width, config.things, len(spec.cameras), channels, config.skills)
+        reader = TextQueries(
+            words, width, config.things, len(spec.cameras), channels, config.skills
+        )
         stems = (PixelStem(camera, channels) for camera in spec.cameras)
-        eyes = [Eye(stem, stem.cells, channels) for stem in stems]
+        eyes = [HeatmapHead(stem, stem.cells, channels) for stem in stems]
         vocabulary = partial(_vocabulary, config.text_model)
-        locator = Locator(spec, reader, eyes, turns=config.turns, vocabulary=vocabulary)
+        locator = KeypointDetector(spec, reader, eyes, turns=config.turns, vocabulary=vocabulary)
         self.locator = locator.requires_grad_(False).eval()
-        self.width, self._text_model = self._gaps.width, config.text_model
+        self.width, self._text_model = self._positions.width, config.text_model
 
     def encode(self, observation: Observation) -> Tensors:
         return self.locator(observation)
 
     def forward(self, encoded: Tensors) -> Tensor:
-        return self._gaps(encoded)
+        return self._positions(encoded)
 
     def augment(self, encoded: Tensors) -> Tensors:
-        return self._gaps.jitter(encoded)
+        return self._positions.jitter(encoded)
 
     def fit_instructions(self, paraphrases: Sequence[Sequence[str]]) -> None:
         self.check_instructions(paraphrases)

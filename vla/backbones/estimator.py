@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from vla.backbones.keypoints import LOOKS, Keypoints
+from vla.backbones.keypoints import DESCRIPTOR, Keypoints
 from vla.backbones.state_rotations import state_rotations
-from vla.layers import Conditioned, mlp
+from vla.layers import FiLMBlock, mlp
 from vla.observation import LabelledFrames, Observation
 from vla.policy import StateEstimator, Tensors
 from vla.rotations import Rotations
@@ -66,7 +66,7 @@ class _CameraEncoder(nn.Module):
         self.pixels = nn.Linear(3 * len(crop), _CROP_HIDDEN)
         self.context = nn.Linear(channels, _CROP_HIDDEN, bias=False)
         self.which = nn.Parameter(torch.zeros(keypoints, _CROP_HIDDEN))
-        self.refine = mlp(_CROP_HIDDEN, (_CROP_HIDDEN,), 2 + LOOKS, last_gain=0.3)
+        self.refine = mlp(_CROP_HIDDEN, (_CROP_HIDDEN,), 2 + DESCRIPTOR, last_gain=0.3)
 
     def fit(self, frames: Tensor) -> None:
         """What is left of a frame without the mean is what has moved."""
@@ -137,7 +137,7 @@ class KeypointEstimator(StateEstimator):
         encoders = [_CameraEncoder(own, channels, keypoints, text_size) for own in spec.cameras]
         self.encoders, self.state_norm = nn.ModuleList(encoders), StandardizeState(spec)
         inputs = sum(encoder.points.width for encoder in encoders) + spec.state_size
-        self.mlp, self.out = Conditioned(inputs, text_size, hidden), nn.Linear(hidden, size)
+        self.mlp, self.out = FiLMBlock(inputs, text_size, hidden), nn.Linear(hidden, size)
         self.out.weight.data *= 0.1
         self.rotations = Rotations(size)
         self.register_buffer("mean", torch.zeros(size))

@@ -18,10 +18,10 @@ from vla.backbones.pretrained_keypoints import PretrainedKeypoints
 from vla.backbones.text import sentence_encoder
 from vla.config import NonNegative, Positive
 from vla.errors import HoneError
-from vla.layers import Conditioned
+from vla.layers import FiLMBlock
 from vla.observation import Observation
 from vla.policy import StateEstimator, Tensors
-from vla.pretrained.source import anchored, locate
+from vla.pretrained.source import absolute_source, locate
 from vla.spec import Spec
 
 
@@ -48,7 +48,7 @@ class GeneralConfig(BackboneConfig):
     """Noise on the estimate and on the robot's state in imitation, in standard deviations."""
 
     def __post_init__(self) -> None:
-        self.image_model = anchored(self.image_model)
+        self.image_model = absolute_source(self.image_model)
 
     def suited_to(self, privileged_size: int) -> Self:
         if self.estimates and self.estimates != privileged_size:
@@ -80,7 +80,7 @@ class GeneralBackbone(Backbone):
             self.vision = PretrainedKeypoints(spec, config.image_model, text.size, **sizes)
             seen = self.vision.width
         self._columns = spec.state_columns(config.state, "policy.backbone.state")
-        self.mlp = Conditioned(seen + len(self._columns), text.size, config.hidden)
+        self.mlp = FiLMBlock(seen + len(self._columns), text.size, config.hidden)
         self.width = seen + len(self._columns) + text.size + config.hidden
         self._jitter = config.jitter
 

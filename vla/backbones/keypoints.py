@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-LOOKS = 4
+DESCRIPTOR = 4
 """Numbers that describe what is at a keypoint, such as its size."""
 
 
@@ -13,11 +13,11 @@ class Keypoints(nn.Module):
     def __init__(self, cells: tuple[int, int], channels: int, count: int, text_size: int) -> None:
         """`cells` are the height and the width of the feature map."""
         super().__init__()
-        self.width, self._shape = count * (2 + LOOKS), (channels, count)
+        self.width, self._shape = count * (2 + DESCRIPTOR), (channels, count)
         self.queries = nn.Linear(text_size, channels * count)
         self.queries.weight.data *= 0.3
         nn.init.normal_(self.queries.bias, 0, 0.5)
-        self.looks = nn.Linear(channels, 2 + LOOKS)
+        self.looks = nn.Linear(channels, 2 + DESCRIPTOR)
         self._nudge = 0.5 / max(cells)
         centres = ((2 * torch.arange(side) + 1) / side - 1 for side in cells)
         self.register_buffer("grid", torch.cartesian_prod(*centres), persistent=False)

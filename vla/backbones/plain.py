@@ -34,7 +34,7 @@ class PlainBackbone(Backbone):
         self._cameras = [camera.name for camera in spec.cameras]
         self._columns = spec.state_columns(config.state, "policy.backbone.state")
         self.words = HashedWords()
-        self.eyes = nn.ModuleList(_Points(config.channels) for _ in self._cameras)
+        self.eyes = nn.ModuleList(_SpatialSoftmax(config.channels) for _ in self._cameras)
         self.width = len(self._columns) + CODE + 2 * config.channels * len(self._cameras)
 
     def encode(self, observation: Observation) -> Tensors:
@@ -49,7 +49,7 @@ class PlainBackbone(Backbone):
         return torch.cat([encoded["state"][:, self._columns], words, *seen], -1)
 
 
-class _Points(nn.Module):
+class _SpatialSoftmax(nn.Module):
     """Where each channel of a small network fires, given the instruction: a spatial softmax."""
 
     def __init__(self, channels: int) -> None:

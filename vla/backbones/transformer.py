@@ -14,7 +14,7 @@ from vla.backbones.text import padded
 from vla.errors import HoneError
 from vla.observation import Observation
 from vla.policy import Tensors
-from vla.pretrained.models import TILED, plain_for, pretrained, untile
+from vla.pretrained.models import TILED, pretrained, special_token_escaper, untile
 from vla.pretrained.tuning import Tuning
 from vla.spec import Camera
 
@@ -46,7 +46,7 @@ class VisionLanguageModel(nn.Module):
         self.separable = config.model_type in SEPARABLE and not tune_vision
         self._options = untile(self._processor, config, image_size, "policy.backbone.image_size")
         self._size = image_size
-        self._plain = plain_for(self._processor.tokenizer)
+        self._escape = special_token_escaper(self._processor.tokenizer)
 
         language = self.model.get_decoder()
         if not tune_vision:
@@ -125,7 +125,7 @@ class VisionLanguageModel(nn.Module):
     def _read(self, sentence: str) -> Tensor:
         # A causal model's first token is a sink for attention, so one is put before the words.
         ids = self._processor.tokenizer(
-            f"\n {self._plain(sentence)}", return_tensors="pt"
+            f"\n {self._escape(sentence)}", return_tensors="pt"
         ).input_ids
         language = self.model.get_decoder()
         with _adapters_off(language), self._tuning.autocast(self.device):
@@ -144,7 +144,7 @@ class VisionLanguageModel(nn.Module):
         return {k: v.to(self.device) for k, v in inputs.items() if k != "labels"}
 
     def _prompt(self, instruction: str) -> str:
-        text, count = self._plain(instruction), len(self._cameras)
+        text, count = self._escape(instruction), len(self._cameras)
         if not getattr(self._processor, "chat_template", None):
             return self._processor.image_token * count + text
         content = [*[{"type": "image"}] * count, {"type": "text", "text": text}]

@@ -11,12 +11,12 @@ from vla.backbones.backbone import Backbone, BackboneConfig
 from vla.backbones.hashed_words import CODE, HashedWords
 from vla.config import Positive
 from vla.errors import HoneError
-from vla.layers import squeeze
+from vla.layers import bottleneck
 from vla.observation import Observation
 from vla.policy import Tensors
 from vla.pretrained.borrowed import borrow
 from vla.pretrained.models import load_model
-from vla.pretrained.source import anchored, locate
+from vla.pretrained.source import absolute_source, locate
 from vla.spec import Spec
 
 _MAPS = 4
@@ -37,7 +37,7 @@ class VisionConfig(BackboneConfig):
     """Numbers that are made of each camera."""
 
     def __post_init__(self) -> None:
-        self.source = anchored(self.source)
+        self.source = absolute_source(self.source)
 
     def build(self, spec: Spec) -> "VisionBackbone":
         return VisionBackbone(self, spec)
@@ -70,7 +70,7 @@ class VisionBackbone(Backbone):
         self.where = nn.Parameter(
             torch.randn(len(self._cameras), cells, channels, _MAPS) / cells**0.5
         )
-        self.what = nn.ModuleList(squeeze(channels * _MAPS, config.width) for _ in self._cameras)
+        self.what = nn.ModuleList(bottleneck(channels * _MAPS, config.width) for _ in self._cameras)
         self.words = HashedWords()
         self.width = config.width * len(self._cameras) + CODE + spec.state_size
 

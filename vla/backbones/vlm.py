@@ -13,15 +13,15 @@ import torch
 from torch import Tensor, nn
 
 from vla.backbones.backbone import Backbone, BackboneConfig
-from vla.backbones.gaps import Gaps, GapsConfig
-from vla.backbones.locator import Eye, Locator, PatchStem
-from vla.backbones.reader import Reader
+from vla.backbones.keypoint_detector import HeatmapHead, KeypointDetector, PatchStem
+from vla.backbones.relative_positions import DetectorConfig, RelativePositions
+from vla.backbones.text_queries import TextQueries
 from vla.backbones.transformer import VisionLanguageModel
 from vla.config import Positive
 from vla.errors import HoneError
 from vla.observation import Observation
 from vla.policy import Grounder, Tensors, nest, unnest
-from vla.pretrained.source import anchored, locate
+from vla.pretrained.source import absolute_source, locate
 from vla.pretrained.tuning import Tuning
 from vla.spec import Spec
 
@@ -29,7 +29,7 @@ _QUERIES = 4
 
 
 @dataclass
-class LocatorConfig(GapsConfig):
+class LocatorConfig(DetectorConfig):
     depth: Annotated[int, Positive] = 3
     """The layer of the vision tower that it reads. Early ones know best where things are."""
 
@@ -55,7 +55,7 @@ class VLMConfig(BackboneConfig):
     """Ground a locator first. Imitation then learns from it alone, and RL adds the summary."""
 
     def __post_init__(self) -> None:
-        self.source = anchored(self.source)
+        self.source = absolute_source(self.source)
         if self.locator and (self.tune_vision or self.tuning.mode == "full"):
             raise HoneError(
                 "A locator reads the pretrained weights, which tune_vision and tuning.mode=full "
@@ -69,7 +69,7 @@ class VLMConfig(BackboneConfig):
         return [str(locate(self.source, self.revision))]
 
 
-class Pool(nn.Module):
+class AttentionPool(nn.Module):
     """Tokens [B, L, D] to [B, _QUERIES * size], by attention."""
 
     def __init__(self, width: int, size: int) -> None:
@@ -97,17 +97,17 @@ class VLMBackbone(Backbone):
             image_size=config.image_size,
             text_tokens=config.text_tokens,
         )
-        self.pool = Pool(self.vlm.width, config.summary)
-        self.locator: Locator | None = None
+        self.pool = AttentionPool(self.vlm.width, config.summary)
+        self.locator: KeypointDetector | None = None
         self.width = _QUERIES * config.summary + spec.state_size
         if config.locator:
-            self.locator, self._gaps = (
+            self.locator, self._positions = (
                 _locator(config.locator, self.vlm, spec),
-                Gaps(config.locator, spec),
+                RelativePositions(config.locator, spec),
             )
             # Shut at first. A few demonstrations would be learned by rote from the summary.
             self.gate = nn.Parameter(torch.zeros(_QUERIES * config.summary))
-            self.width = len(self.gate) + self._gaps.width
+            self.width = len(self.gate) + self._positions.width
 
     def encode(self, observation: Observation) -> Tensors:
         settings = self._config.locator
@@ -123,13 +123,13 @@ class VLMBackbone(Backbone):
     def forward(self, encoded: Tensors) -> Tensor:
         if self.locator is None:
             return torch.cat([self._summary(encoded), encoded["state"]], -1)
-        gaps = self._gaps(encoded)
+        gaps = self._positions(encoded)
         if "mask" not in encoded:  # As `augment` leaves it.
             return nn.functional.pad(gaps, (0, len(self.gate)))
         return torch.cat([gaps, self.gate * self._summary(encoded)], -1)
 
     def augment(self, encoded: Tensors) -> Tensors:
-        return encoded if self.locator is None else self._gaps.jitter(encoded)
+        return encoded if self.locator is None else self._positions.jitter(encoded)
 
     def grounder(self) -> Grounder | None:
         return self.locator
@@ -139,14 +139,16 @@ class VLMBackbone(Backbone):
         return self.pool(tokens, encoded["mask"])
 
 
-def _locator(config: LocatorConfig, vlm: VisionLanguageModel, spec: Spec) -> Locator:
+def _locator(config: LocatorConfig, vlm: VisionLanguageModel, spec: Spec) -> KeypointDetector:
     if not vlm.separable:
         raise HoneError("A locator needs a SmolVLM, Idefics3 or LLaVA model. Set locator=null.")
     look = partial(vlm.patches, depth=config.depth)
     count, width = look(torch.zeros(1, 8, 8, 3, dtype=torch.uint8)).shape[1:]
-    reader = Reader(
+    reader = TextQueries(
         vlm.words, vlm.width, config.things, len(spec.cameras), config.channels, config.skills
     )
     stems = (PatchStem(math.isqrt(count), width, config.channels) for _ in spec.cameras)
-    eyes = [Eye(stem, stem.cells, config.channels) for stem in stems]
-    return Locator(spec, reader, eyes, look, turns=config.turns).requires_grad_(False).eval()
+    eyes = [HeatmapHead(stem, stem.cells, config.channels) for stem in stems]
+    return (
+        KeypointDetector(spec, reader, eyes, look, turns=config.turns).requires_grad_(False).eval()
+    )

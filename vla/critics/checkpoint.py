@@ -9,7 +9,7 @@ from typing import Any
 from vla import stored
 from vla.checkpoint import find
 from vla.config import build, dump
-from vla.critics.network import Network, NetworkConfig
+from vla.critics.network import CriticNetwork, NetworkConfig
 from vla.errors import HoneError
 from vla.policy import Tensors, nest, unnest
 from vla.spec import Spec
@@ -18,7 +18,7 @@ FORMAT, VERSION = "hone-critic", 1
 
 
 @dataclass(frozen=True)
-class Saved:
+class CriticCheckpoint:
     path: Path
     config: NetworkConfig
     spec: Spec
@@ -27,14 +27,14 @@ class Saved:
     state: Tensors
     borrowed: str | None
 
-    def network(self) -> Network:
+    def network(self) -> CriticNetwork:
         make = partial(self.config.build, self.spec)
         network = stored.built(make, self.config, self.weights, self.borrowed, self.path)
         stored.fill(network, self.weights, self.borrowed, self.path)
         return network.eval()
 
 
-def save(network: Network, path: Path, notes: dict[str, Any], state: Tensors) -> None:
+def save(network: CriticNetwork, path: Path, notes: dict[str, Any], state: Tensors) -> None:
     header = {
         "format": FORMAT,
         "version": VERSION,
@@ -45,7 +45,7 @@ def save(network: Network, path: Path, notes: dict[str, Any], state: Tensors) ->
     stored.write(network, path, header, nest("network", stored.own(network)) | nest("state", state))
 
 
-def read(path: str | os.PathLike[str], *, tensors: bool = True) -> Saved:
+def read(path: str | os.PathLike[str], *, tensors: bool = True) -> CriticCheckpoint:
     file = find(path, "train-critic")
     header, held = stored.opened(file, FORMAT, VERSION, tensors=tensors)
     try:
@@ -55,4 +55,4 @@ def read(path: str | os.PathLike[str], *, tensors: bool = True) -> Saved:
     except HoneError as error:
         raise HoneError(f"Cannot use the critic {file}. {error}") from error
     weights, state = unnest("network", held), unnest("state", held)
-    return Saved(file, config, spec, notes, weights, state, header.get("borrowed"))
+    return CriticCheckpoint(file, config, spec, notes, weights, state, header.get("borrowed"))

@@ -42,9 +42,9 @@ class CriticReward(RewardConfig):
     def ends_episodes(self) -> bool:
         return self.outcome == "critic"
 
-    def build(self, spec: Spec) -> "Paymaster":
-        model = Paymaster(self, spec)
-        if not (isinstance(self.critic, Trained) and self.critic.to_come):
+    def build(self, spec: Spec) -> "ShapedReward":
+        model = ShapedReward(self, spec)
+        if not (isinstance(self.critic, Trained) and self.critic.pending):
             model.critic  # noqa: B018  # Bad settings show before any training.
         return model
 
@@ -52,7 +52,7 @@ class CriticReward(RewardConfig):
         return self.critic.fetch()
 
 
-class Paymaster(RewardModel):
+class ShapedReward(RewardModel):
     needs_frames = True
 
     def __init__(self, config: CriticReward, spec: Spec) -> None:
@@ -82,19 +82,19 @@ class Paymaster(RewardModel):
         found = self.critic([clip for clip, _ in seen])
         config = replace(self._config, threshold=self._config.threshold or self.critic.threshold)
         return [
-            judge(episode, steps, assessment, config)
+            shape_rewards(episode, steps, assessment, config)
             for episode, (_, steps), assessment in zip(episodes, seen, found, strict=True)
         ]
 
 
-def judge(
+def shape_rewards(
     episode: Episode, steps: NDArray[np.int64], found: Assessment, config: CriticReward
 ) -> Judgement:
     """`found` is of the frames at `steps`. Between those, and past an unreadable one, it holds."""
     count, readable = len(episode), found.readable
     unreadable = int((~readable).sum())
     if not readable.any():  # With nobody else to pay it, the episode is left out.
-        paid = np.full(count, np.nan, np.float32) if config.ends_episodes else _own(episode)
+        paid = np.full(count, np.nan, np.float32) if config.ends_episodes else _env_rewards(episode)
         return Judgement(paid, unreadable=unreadable)
     steps = steps[readable]
     latest = (np.searchsorted(steps, np.arange(count + 1), "right") - 1).clip(0)
@@ -113,7 +113,7 @@ def judge(
         rewards = np.zeros(count, np.float32)
         rewards[end - 1] = terminal
     else:
-        end, terminal, rewards = count, episode.ending == "terminated", _own(episode)
+        end, terminal, rewards = count, episode.ending == "terminated", _env_rewards(episode)
     if config.shaping == "potential":
         gamma = 1.0 if config.gamma is None else config.gamma
         rewards[:end] += config.weight * shaping(progress[: end + 1], gamma, terminal=terminal)
@@ -129,5 +129,5 @@ def shaping(potential: Vector, gamma: float, *, terminal: bool) -> Vector:
     return np.float32(gamma) * following - potential[:-1]
 
 
-def _own(episode: Episode) -> Vector:
+def _env_rewards(episode: Episode) -> Vector:
     return EnvReward()([episode])[0].rewards

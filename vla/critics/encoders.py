@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from vla import checkpoint
-from vla.backbones.locator import Locator
+from vla.backbones.keypoint_detector import KeypointDetector
 from vla.backbones.vision import VisionConfig
 from vla.config import Positive
 from vla.critics.critic import Clip
@@ -23,11 +23,11 @@ from vla.memory import device_named
 from vla.observation import Observation
 from vla.policy import Policy, Tensors
 from vla.pretrained.models import load_model
-from vla.pretrained.source import anchored, locate, read_mapping
+from vla.pretrained.source import absolute_source, locate, read_mapping
 from vla.spec import Spec
 
 
-class Encoder(ABC):
+class ClipEncoder(ABC):
     @abstractmethod
     def __call__(self, clips: Sequence[Clip]) -> NDArray[np.float32]:
         """[N, D]."""
@@ -39,7 +39,7 @@ class Encoder(ABC):
 @dataclass
 class EncoderConfig(ABC):
     @abstractmethod
-    def build(self, spec: Spec) -> Encoder: ...
+    def build(self, spec: Spec) -> ClipEncoder: ...
 
     def fetch(self) -> list[str]:
         return []
@@ -54,8 +54,8 @@ class PolicyFeatures(EncoderConfig):
     moments: Annotated[int, Positive] = 1
     """A clip is the means of this many stretches of it, side by side."""
 
-    def build(self, spec: Spec) -> Encoder:
-        return _OfPolicy(self)
+    def build(self, spec: Spec) -> ClipEncoder:
+        return _PolicyEncoder(self)
 
     def fetch(self) -> list[str]:
         if not self.checkpoint:
@@ -75,10 +75,10 @@ class ImageFeatures(EncoderConfig):
     """auto, cpu, cuda or cuda:N."""
 
     def __post_init__(self) -> None:
-        self.source = anchored(self.source)
+        self.source = absolute_source(self.source)
 
-    def build(self, spec: Spec) -> Encoder:
-        return _OfImages(self, spec)
+    def build(self, spec: Spec) -> ClipEncoder:
+        return _ImageEncoder(self, spec)
 
     def fetch(self) -> list[str]:
         return [str(locate(self.source))]
@@ -94,16 +94,16 @@ class VideoFeatures(EncoderConfig):
     """auto, cpu, cuda or cuda:N."""
 
     def __post_init__(self) -> None:
-        self.source = anchored(self.source)
+        self.source = absolute_source(self.source)
 
-    def build(self, spec: Spec) -> Encoder:
-        return _OfVideo(self)
+    def build(self, spec: Spec) -> ClipEncoder:
+        return _VideoEncoder(self)
 
     def fetch(self) -> list[str]:
         return [str(locate(self.source))]
 
 
-class _OfPolicy(Encoder):
+class _PolicyEncoder(ClipEncoder):
     def __init__(self, config: PolicyFeatures) -> None:
         self._config = config
 
@@ -126,8 +126,8 @@ class _OfPolicy(Encoder):
 
     def _features(self, images: Tensors, words: list[str]) -> Tensor:
         policy = self._policy
-        if isinstance(locator := policy.grounder(), Locator):
-            return locator.sightings(images, [words])[:, 0]
+        if isinstance(locator := policy.grounder(), KeypointDetector):
+            return locator.detect(images, [words])[:, 0]
         state = torch.zeros(len(words), policy.spec.state_size, device=policy.device)
         found = policy.encode(Observation(images, state, words)).values()
         kept = [own.float() for own in found if own.is_floating_point() or own.dtype == torch.uint8]
@@ -137,7 +137,7 @@ class _OfPolicy(Encoder):
         )
 
 
-class _OfImages(Encoder):
+class _ImageEncoder(ClipEncoder):
     def __init__(self, config: ImageFeatures, spec: Spec) -> None:
         self._config, self._spec = config, spec
         self._device = device_named(config.device, "reward.encoder.device")
@@ -152,7 +152,7 @@ class _OfImages(Encoder):
         return _pooled(torch.cat(features).float(), clips, self._config.moments)
 
 
-class _OfVideo(Encoder):
+class _VideoEncoder(ClipEncoder):
     def __init__(self, config: VideoFeatures) -> None:
         self._frames = config.frames
         self._device = device_named(config.device, "reward.encoder.device")

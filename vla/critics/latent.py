@@ -32,16 +32,16 @@ class SelfReferential(RewardConfig):
     every: Annotated[int, Positive] = 4
     """Steps from one frame that is encoded to the next."""
 
-    def build(self, spec: Spec) -> "Ranker":
+    def build(self, spec: Spec) -> "SelfReferentialReward":
         if not spec.cameras:
             raise HoneError("This reward compares pictures, and there is no camera. Add one.")
-        return Ranker(self, spec)
+        return SelfReferentialReward(self, spec)
 
     def fetch(self) -> list[str]:
         return self.encoder.fetch()
 
 
-class Ranker(RewardModel):
+class SelfReferentialReward(RewardModel):
     """Each task's episodes are ranked apart, and paid at their last step."""
 
     needs_frames = True
@@ -65,16 +65,16 @@ class Ranker(RewardModel):
             if (won := success[own]).any() and not won.all():
                 clips = [Clip.of(episodes[number], self._config.every)[0] for number in own]
                 points = self._encoder(clips).astype(np.float64)
-                worth[own[~won]] = ranked(points[won], points[~won], self._config)
+                worth[own[~won]] = failure_rewards(points[won], points[~won], self._config)
         return [
             Judgement(np.append(np.zeros(len(episode) - 1, np.float32), own))
             for episode, own in zip(episodes, worth, strict=True)
         ]
 
 
-def ranked(successes: Points, failures: Points, config: SelfReferential) -> Points:
+def failure_rewards(successes: Points, failures: Points, config: SelfReferential) -> Points:
     """What each failure earns."""
-    distance = _apart(failures, centres(successes, config.radius)).min(1)
+    distance = _distances(failures, centres(successes, config.radius)).min(1)
     span = np.ptp(distance)
     place = (distance - distance.min()) / span if span >= 1e-6 else np.full_like(distance, 0.5)
     return config.ceiling / (1 + np.exp(config.sharpness * (place - 0.5)))
@@ -83,12 +83,12 @@ def ranked(successes: Points, failures: Points, config: SelfReferential) -> Poin
 def centres(points: Points, radius: float) -> Points:
     """The means of DBSCAN's clusters of two or more, on standardised points; or else of all."""
     standard = (points - points.mean(0)) / points.std(0).clip(1e-12)
-    near, cluster = _apart(standard, standard) <= radius, np.arange(len(points))
+    near, cluster = _distances(standard, standard) <= radius, np.arange(len(points))
     while ((spread := np.where(near, cluster, len(points)).min(1)) != cluster).any():
         cluster = spread
     found = [points[cluster == own].mean(0) for own in np.flatnonzero(np.bincount(cluster) > 1)]
     return np.array(found or [points.mean(0)])
 
 
-def _apart(some: Points, others: Points) -> Points:
+def _distances(some: Points, others: Points) -> Points:
     return np.stack([np.linalg.norm(some - other, axis=1) for other in others], 1)

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from vla.backbones.backbone import BackboneConfig
 from vla.backbones.vision import VisionConfig
 from vla.config import NonNegative, Positive
-from vla.critics.sight import sight_of
+from vla.critics.frame_encoders import frame_encoder
 from vla.layers import mlp
 from vla.policy import Tensors
 from vla.spec import Spec
@@ -31,11 +31,11 @@ class NetworkConfig:
     progress: bool = True
     """Without, it is a success classifier, whose progress is its probability."""
 
-    def build(self, spec: Spec) -> "Network":
-        return Network(self, spec)
+    def build(self, spec: Spec) -> "CriticNetwork":
+        return CriticNetwork(self, spec)
 
 
-class Network(nn.Module):
+class CriticNetwork(nn.Module):
     calibration: Tensor
     """The slope and the shift that make a logit of `forward` a true one."""
     threshold: Tensor
@@ -43,7 +43,7 @@ class Network(nn.Module):
     def __init__(self, config: NetworkConfig, spec: Spec) -> None:
         super().__init__()
         self.config, self.spec, width = config, spec, config.width
-        self.sight = sight_of(config.backbone.build(spec), spec)
+        self.sight = frame_encoder(config.backbone.build(spec), spec)
         self.trunk = mlp(self.sight.width, (width,), width)
         self.key = nn.Linear(width, _KEY, bias=False)
         self.hint = nn.Linear(_KEY + 2, width)
@@ -59,7 +59,7 @@ class Network(nn.Module):
         """[B, width]."""
         return self.trunk(self.sight(encoded))
 
-    def consult(self, embedded: Tensor, reference: Tensor) -> Tensor:
+    def attend_to_reference(self, embedded: Tensor, reference: Tensor) -> Tensor:
         """What to add to `embedded` [B, width], given a reference's frames [B, K, width] in order.
 
         Each frame is told how far along the most alike of them is, and how it differs from that.
@@ -75,7 +75,7 @@ class Network(nn.Module):
         remains, done = self.head(embedded).unbind(-1)
         return remains, done
 
-    def chance(self, logit: Tensor) -> Tensor:
+    def done_probability(self, logit: Tensor) -> Tensor:
         slope, shift = self.calibration.tolist()
         return (slope * logit + shift).sigmoid()
 

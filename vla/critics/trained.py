@@ -14,8 +14,8 @@ from torch import Tensor
 
 from vla.critics import checkpoint
 from vla.critics.critic import Assessment, Clip, Critic, CriticConfig
-from vla.critics.network import Network, progress
-from vla.critics.verdicts import verdicts
+from vla.critics.network import CriticNetwork, progress
+from vla.critics.success_labels import success_labels
 from vla.data.formats.for_policy import open_for_policy
 from vla.errors import HoneError, suggest
 from vla.memory import device_named
@@ -35,17 +35,17 @@ class Trained(CriticConfig):
     """A dataset with a success to show it, for each instruction or one for all."""
     device: str = "auto"
     """auto, cpu, cuda or cuda:N."""
-    to_come: ClassVar[bool] = False
+    pending: ClassVar[bool] = False
     """Whether the file is yet to be written."""
 
-    def build(self) -> "Learned":
+    def build(self) -> "TrainedCritic":
         if not self.checkpoint:
             raise HoneError("Name a run of train-critic, as in critic=runs/progress_critic-seed0.")
         saved = checkpoint.read(self.checkpoint)
         if "ledger" in saved.notes:
             raise HoneError(f"{self.checkpoint} has not finished. Resume it by its own command.")
         network = saved.network().to(device_named(self.device, "critic.device"))
-        return Learned(network, _references(self.reference) if self.reference else ())
+        return TrainedCritic(network, _references(self.reference) if self.reference else ())
 
     def fetch(self) -> list[str]:
         if not self.checkpoint:
@@ -53,8 +53,8 @@ class Trained(CriticConfig):
         return checkpoint.read(self.checkpoint, tensors=False).config.backbone.fetch()
 
 
-class Learned(Critic):
-    def __init__(self, network: Network, references: Sequence[Clip] = ()) -> None:
+class TrainedCritic(Critic):
+    def __init__(self, network: CriticNetwork, references: Sequence[Clip] = ()) -> None:
         if references and not network.config.reference_frames:
             raise HoneError("This critic was trained to take no reference. Leave that out.")
         self.network, self.cameras = network, network.spec.cameras
@@ -70,7 +70,7 @@ class Learned(Critic):
     def __call__(self, clips: Sequence[Clip]) -> list[Assessment]:
         found = []
         for remains, logits in self.read(clips):
-            done = self.network.chance(logits)
+            done = self.network.done_probability(logits)
             along = progress(remains[0], remains) if self.network.config.progress else done
             found.append(Assessment(along.numpy(), done.numpy()))
         return found
@@ -84,7 +84,7 @@ class Learned(Critic):
         embedded = self._embedded(clips)
         for own, clip in zip(embedded.split(sizes), clips, strict=True):
             if (reference := self._reference(clip.instruction)) is not None:
-                own += self.network.consult(own, reference.expand(len(own), -1, -1))
+                own += self.network.attend_to_reference(own, reference.expand(len(own), -1, -1))
         remains, logits = (own.cpu().split(sizes) for own in self.network(embedded))
         return list(zip(remains, logits, strict=True))
 
@@ -117,7 +117,7 @@ def batches(
     """The clips' frames at the cameras' sizes, with their instructions, and `others` if given."""
     lists = [[clip.instruction for clip in clips], *([others] if others else [])]
     words = [np.repeat(np.array(own, object), [len(clip) for clip in clips]) for own in lists]
-    frames = {c.name: [frame for clip in clips for frame in _fitted(clip, c)] for c in cameras}
+    frames = {c.name: [frame for clip in clips for frame in _resized(clip, c)] for c in cameras}
     size = max(_PIXELS // max(camera.height * camera.width for camera in cameras), 1)
     for first in range(0, len(words[0]), size):
         rows = slice(first, first + size)
@@ -130,7 +130,7 @@ def spaced(length: int, count: int) -> NDArray[np.int64]:
     return np.linspace(0, length - 1, count).round().astype(np.int64)
 
 
-def _fitted(clip: Clip, camera: Camera) -> Sequence[NDArray[np.uint8]]:
+def _resized(clip: Clip, camera: Camera) -> Sequence[NDArray[np.uint8]]:
     if (frames := clip.frames.get(camera.name)) is None:
         offer = suggest(camera.name, clip.frames)
         raise HoneError(f"The critic needs the camera {camera.name!r}, which is missing. {offer}")
@@ -144,7 +144,7 @@ def _references(src: str) -> list[Clip]:
     with open_for_policy(src) as dataset:
         won: dict[str, int] = {}
         unjudged: dict[str, int] = {}
-        known = verdicts(dataset.episodes(frames=False))
+        known = success_labels(dataset.episodes(frames=False))
         for number, episode in dataset.episodes([n for n in known if known[n]], frames=False):
             (won if episode.success else unjudged).setdefault(episode.full_instruction, number)
         firsts = unjudged | won

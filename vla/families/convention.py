@@ -83,7 +83,7 @@ class Conversion:
         self.spec = spec
         self._arm = spec.action_size - (spec.action.gripper != "none")
         self._scale = np.repeat(convention.scale, 3 if len(convention.scale) == 2 else self._arm)
-        if lines := self._action_misfits() + self._state_misfits():
+        if lines := self._action_mismatches() + self._state_mismatches():
             raise HoneError(
                 f"{source} does not fit this robot, by policy.convention.\n"
                 + "".join(f"  {line}\n" for line in lines)
@@ -153,7 +153,7 @@ class Conversion:
             return opening if part == "gripper_opening" else 1 - opening
         return values
 
-    def _action_misfits(self) -> list[str]:
+    def _action_mismatches(self) -> list[str]:
         own, spec, action, lines = self._convention, self.spec, self.spec.action, []
         if own.control_hz != spec.control_hz:
             lines.append(
@@ -183,7 +183,7 @@ class Conversion:
             lines.append("The robot has a gripper. Give policy.convention.gripper=[closed,open].")
         return lines
 
-    def _state_misfits(self) -> list[str]:
+    def _state_mismatches(self) -> list[str]:
         own, lines = self._convention, []
         parts = {part for joined in own.state.values() for part in joined}
         needed = {_FIELD_OF.get(part, part) for part in parts}

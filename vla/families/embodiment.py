@@ -23,7 +23,7 @@ _TOO_WIDE = 3.0
 
 
 @dataclass(frozen=True)
-class Gripper:
+class GripperConvention:
     """What a model's last dimension reads, before normalisation."""
 
     closed: float
@@ -53,7 +53,7 @@ class Embodiment(nn.Module):
         action: Normalizer,
         state_columns: Sequence[int],
         anchors: Sequence[int | None] = (),
-        gripper: Gripper | None = None,
+        gripper: GripperConvention | None = None,
     ) -> None:
         super().__init__()
         self.state, self.action, self._spec = state, action, spec.action

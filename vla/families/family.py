@@ -15,10 +15,10 @@ from vla.default_instruction import DefaultInstruction
 from vla.errors import HoneError
 from vla.families import exported
 from vla.families.cameras import NONE, match_cameras
-from vla.families.embodiment import Embodiment, Gripper
+from vla.families.embodiment import Embodiment, GripperConvention
 from vla.families.normalizer import Normalizer
 from vla.policy import Policy, PolicyConfig
-from vla.pretrained.source import FILES, anchored, locate
+from vla.pretrained.source import FILES, absolute_source, locate
 from vla.pretrained.tuning import Tuning
 from vla.rotations import Rotation, Rotations
 from vla.spec import Spec
@@ -55,9 +55,9 @@ class FamilyConfig(PolicyConfig):
     tuning: Tuning = field(default_factory=Tuning)
 
     def __post_init__(self) -> None:
-        self.source = anchored(self.source)
+        self.source = absolute_source(self.source)
         if self.gripper:
-            Gripper(*self.gripper)  # It checks them.
+            GripperConvention(*self.gripper)  # It checks them.
 
     @property
     def pretrained(self) -> bool:  # type: ignore[override]
@@ -180,12 +180,12 @@ class Family(Policy):
             self.spec, config.cameras or given, config.source, slots, optional
         )
 
-    def embody(
+    def set_embodiment(
         self,
         state: Normalizer | None,
         action: Normalizer,
         *,
-        gripper: Gripper | None = None,
+        gripper: GripperConvention | None = None,
         anchors: Sequence[int | None] = (),
     ) -> None:
         """The normalisers hold published statistics already, unless those are to be fresh.
@@ -194,7 +194,7 @@ class Family(Policy):
         """
         config, spec = self.config, self.spec
         if config.gripper:
-            gripper = Gripper(*config.gripper, binary=bool(gripper and gripper.binary))
+            gripper = GripperConvention(*config.gripper, binary=bool(gripper and gripper.binary))
         if config.relative_to:
             columns = spec.state_columns([config.relative_to], "policy.relative_to")
             anchors = columns[: spec.action_size - (spec.action.gripper != "none")]

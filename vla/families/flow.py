@@ -36,7 +36,7 @@ class FlowFamilyConfig(FamilyConfig):
             raise HoneError("std_range must be [least,most].")
 
 
-def clock(time: Tensor, width: int, least: float, most: float) -> Tensor:
+def time_embedding(time: Tensor, width: int, least: float, most: float) -> Tensor:
     """[B, width]: sines and cosines of `time`, with periods from `least` to `most`.
 
     In float64, since the fastest usually goes round 250 times between 0 and 1.
@@ -46,7 +46,7 @@ def clock(time: Tensor, width: int, least: float, most: float) -> Tensor:
     return torch.cat([angles.sin(), angles.cos()], 1).float()
 
 
-def rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+def apply_rope(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     """The rotary position embedding of `x` [..., D], given those of its angles [..., D / 2]."""
     first, second = x.chunk(2, -1)
     return torch.cat([first * cos - second * sin, second * cos + first * sin], -1).to(x.dtype)

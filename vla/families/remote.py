@@ -73,10 +73,10 @@ class RemotePolicy(BlackBox):
             ) from error
         weakref.finalize(self, stack.close)
         about = build(dict[str, Any], self._exchange(None).get("hone", {}), f"{config.url}: hone")
-        self._told, self._conversion, self._tried = "spec" in about, None, False
-        self.spec = build(Spec, about["spec"], f"{config.url}: spec") if self._told else spec
+        self._has_spec, self._conversion, self._tried = "spec" in about, None, False
+        self.spec = build(Spec, about["spec"], f"{config.url}: spec") if self._has_spec else spec
         if convention := config.convention:
-            if self._told:
+            if self._has_spec:
                 raise HoneError(
                     f"{config.url} tells its Spec. Use policy=remote, with no convention."
                 )
@@ -95,7 +95,7 @@ class RemotePolicy(BlackBox):
         self._left: list[NDArray[Any]] | None = None
         """Of a stepwise answer, in an episode. Each output waits for its starting state."""
         self._prompt = ""
-        if not self._told:
+        if not self._has_spec:
             joint_units.require_stated(spec, config.url)
         self.require_fit(spec)
 
@@ -104,7 +104,7 @@ class RemotePolicy(BlackBox):
         if not offered.robot or self._tried:
             return
         url, convention = self.config.url, self.config.convention
-        if not (self._told or convention):
+        if not (self._has_spec or convention):
             raise HoneError(
                 f"{url} does not say what its actions mean, so it may not drive a robot. For "
                 "openpi's servers, use policy=openpi_droid or policy=openpi_libero. For one that "
@@ -146,7 +146,7 @@ class RemotePolicy(BlackBox):
         return torch.from_numpy(actions[: self.chunk].astype(np.float32))
 
     def _converted(self, outputs: NDArray[Any], state: NDArray[np.float32]) -> NDArray[Any]:
-        if not (self._conversion or self._told):
+        if not (self._conversion or self._has_spec):
             return outputs
         if not np.isfinite(outputs).all():
             raise HoneError(f"{self.config.url} sent actions that are not finite. Check its model.")

@@ -50,14 +50,14 @@ class GaussianHead(NormalHead):
     def __init__(self, config: GaussianConfig, width: int, chunk: int, action: ActionSpec) -> None:
         super().__init__()
         self.noise_shape = (chunk, len(action.names))
-        self._heat = config.temperature**0.5
+        self._std_scale = config.temperature**0.5
         std = per_dimension(action, config.std, config.gripper_std).repeat(chunk, 1)
         self.mean = mlp(width, config.hidden, std.numel(), last_gain=0.1)
         self.log_std = nn.Parameter(std.log())
 
     def _normal(self, features: Tensor) -> Normal:
         mean = self.mean(features).unflatten(-1, self.noise_shape)
-        return Normal(mean, self._heat * self.log_std.exp(), validate_args=False)
+        return Normal(mean, self._std_scale * self.log_std.exp(), validate_args=False)
 
     def scale_std(self, factor: float) -> None:
         self.log_std.data += math.log(factor)

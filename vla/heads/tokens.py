@@ -53,7 +53,9 @@ class TokenHead(Head):
 
     def sample(self, features: Tensor, noise: Tensor, *, explore: bool) -> Sample:
         def choose(logits: Tensor, places: slice) -> Tensor:
-            return pick(logits, noise.flatten(1)[:, places], self._temperature, explore=explore)
+            return sample_tokens(
+                logits, noise.flatten(1)[:, places], self._temperature, explore=explore
+            )
 
         tokens, logits = (
             part.unflatten(1, self.noise_shape) for part in self.decoder.decode(features, choose)
@@ -61,7 +63,9 @@ class TokenHead(Head):
         return sample_of(logits, tokens, self.values, self._temperature)
 
     def score(self, features: Tensor, trace: Tensors) -> tuple[Tensor, Tensor]:
-        return judge(self._logits(features, trace["tokens"]), trace["tokens"], self._temperature)
+        return log_prob_and_entropy(
+            self._logits(features, trace["tokens"]), trace["tokens"], self._temperature
+        )
 
     def imitation_loss(self, features: Tensor, actions: Tensor) -> Tensor:
         """Cross-entropy with each bin's share of a Gaussian around the action."""
@@ -76,7 +80,7 @@ class TokenHead(Head):
         return self.decoder(features, tokens.flatten(1)).unflatten(1, self.noise_shape)
 
 
-def pick(logits: Tensor, noise: Tensor, temperature: float, *, explore: bool) -> Tensor:
+def sample_tokens(logits: Tensor, noise: Tensor, temperature: float, *, explore: bool) -> Tensor:
     """From `logits` [..., bins], the token at the quantile of `noise` [...], or the likeliest."""
     if not explore:
         return logits.argmax(-1)
@@ -86,13 +90,15 @@ def pick(logits: Tensor, noise: Tensor, temperature: float, *, explore: bool) ->
 
 def sample_of(logits: Tensor, tokens: Tensor, values: Tensor, temperature: float) -> Sample:
     """The draw of `tokens` [B, C, A], which stand for `values` [bins]."""
-    log_prob, _ = judge(logits, tokens, temperature)
+    log_prob, _ = log_prob_and_entropy(logits, tokens, temperature)
     # A token is always a fine action, so logits that are not finite would go unnoticed.
     actions = torch.where(log_prob.isnan(), torch.nan, values[tokens])
     return Sample(actions, {"tokens": tokens}, log_prob)
 
 
-def judge(logits: Tensor, tokens: Tensor, temperature: float) -> tuple[Tensor, Tensor]:
+def log_prob_and_entropy(
+    logits: Tensor, tokens: Tensor, temperature: float
+) -> tuple[Tensor, Tensor]:
     """The log-probability of each of `tokens` [...], and the entropy of its `logits`."""
     log_probs = (logits.float() / temperature).log_softmax(-1)
     log_prob = log_probs.take_along_dim(tokens[..., None], -1)[..., 0]

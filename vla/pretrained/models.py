@@ -89,12 +89,12 @@ def untile(processor: Any, config: Any, size: int | None, key: str) -> dict[str,
     return {"do_image_splitting": False, "size": edge, "max_image_size": edge}
 
 
-def plain_for(tokenizer: Any) -> Callable[[str], str]:
+def special_token_escaper(tokenizer: Any) -> Callable[[str], str]:
     """A function after which words such as <image> stay words."""
-    return functools.partial(_plain, sorted(tokenizer.get_added_vocab(), key=len, reverse=True))
+    return functools.partial(_escape, sorted(tokenizer.get_added_vocab(), key=len, reverse=True))
 
 
-def _plain(special: Sequence[str], text: str) -> str:
+def _escape(special: Sequence[str], text: str) -> str:
     for token in special:
         text = text.replace(token, f"{token[0]} {token[1:]}" if token.strip()[1:] else token)
     return text

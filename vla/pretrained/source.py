@@ -15,7 +15,7 @@ FILES = ("*.json", "*.safetensors", "*.model", "*.txt", "*.jinja")
 _WEIGHTS = (".safetensors", ".safetensors.index.json", ".bin", ".bin.index.json", ".pt", ".pth")
 
 
-def anchored(source: str) -> str:
+def absolute_source(source: str) -> str:
     """A folder's absolute path, which a checkpoint can name from anywhere, or else `source`."""
     folder = os.path.expanduser(source)
     return os.path.abspath(folder) if os.path.isdir(folder) else source

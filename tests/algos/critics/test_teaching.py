@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from algos.reward_critics import calibration, labels
 from algos.reward_critics.config import CriticTraining
-from algos.reward_critics.objective import further, order_loss
-from algos.reward_critics.watch import agreement, fooled
+from algos.reward_critics.monitoring import agreement, hacking_warning
+from algos.reward_critics.objective import order_loss, order_target
 from tests.episodes import SPEC, made_up, paint_of
 from vla.critics.critic import Clip
 from vla.critics.network import progress
@@ -36,9 +36,9 @@ def test_milestones_are_where_the_gripper_switches_and_the_arm_stops():
 
 def test_a_failure_teaches_no_progress_and_a_demonstration_is_done_at_its_end():
     config = CriticTraining(seconds=0.01)
-    failure = labels.take_of(made_up(1, 10), SPEC, config)
+    failure = labels.label_episode(made_up(1, 10), SPEC, config)
     assert (failure.clock, failure.done.any()) == (None, False)
-    shown = labels.take_of(replace(made_up(0, 10), success=None), SPEC, config)
+    shown = labels.label_episode(replace(made_up(0, 10), success=None), SPEC, config)
     np.testing.assert_array_equal(shown.done, [0] * 8 + [np.nan] * 2 + [1])
 
 
@@ -46,7 +46,7 @@ def test_a_success_that_ran_on_ends_there_and_lends_the_moments_in_which_it_stil
     episode = made_up(0, 30)
     paid = np.isin(np.arange(30), (9, 10, 12, 29)).astype(np.float32)
     episode = replace(episode, rewards=paid, start=replace(episode.start, run_on=True))
-    take = labels.take_of(episode, SPEC, CriticTraining())
+    take = labels.label_episode(episode, SPEC, CriticTraining())
     assert [*map(paint_of, take.clip.frames["front"])] == [0, 6, 10, 11, 13]
     assert (take.done.tolist(), take.clock[take.attempt][-1]) == ([0, 0, 1, 1, 1], 1)
     assert take.afterwards == 2
@@ -56,8 +56,8 @@ def test_a_success_that_ran_on_ends_there_and_lends_the_moments_in_which_it_stil
 def test_the_loss_is_least_where_progress_is_the_share_of_what_remained(before, after):
     clocks = torch.tensor([before, after], dtype=torch.double)
     remains = (1.02 - clocks).log()
-    assert order_loss(remains[0] - remains[1], further(*clocks)) == pytest.approx(0, abs=1e-9)
-    assert order_loss(remains[0] - remains[1] + 0.3, further(*clocks)) > 0
+    assert order_loss(remains[0] - remains[1], order_target(*clocks)) == pytest.approx(0, abs=1e-9)
+    assert order_loss(remains[0] - remains[1] + 0.3, order_target(*clocks)) > 0
     forwards, backwards = progress(*remains), progress(*remains.flip(0))
     assert forwards == pytest.approx((after - before) / (1.02 - before), abs=1e-9)
     assert (1 - forwards) * (1 - backwards) == pytest.approx(1)
@@ -92,5 +92,6 @@ def test_agreement_with_the_true_verdicts():
 def test_a_score_that_rises_without_success_is_warned_of(scores, successes, warns):
     pairs = zip(scores, successes, strict=True)
     assert (
-        bool(fooled([{"episodes": 60, "critic_score": a, "success": b} for a, b in pairs])) == warns
+        bool(hacking_warning([{"episodes": 60, "critic_score": a, "success": b} for a, b in pairs]))
+        == warns
     )

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from tests.episodes import SPEC, awkward, made_up, paint_of
 from tests.lamps import Meter
 from vla.critics.critic import Assessment, Clip
-from vla.critics.dense import CriticReward, judge, shaping
+from vla.critics.dense import CriticReward, shape_rewards, shaping
 from vla.errors import HoneError
 
 NAN = np.nan
@@ -18,7 +18,7 @@ def judged(progress, done=None, *, won=False, steps=None, **settings):
     episode = replace(made_up(int(not won), 4), rewards=np.float32([0, 0, 0, won]))
     found = Assessment(np.float32(progress), None if done is None else np.float32(done))
     config = CriticReward(**{"weight": 1, "threshold": 0.5} | settings)
-    return episode, judge(episode, np.array(steps or range(5)), found, config)
+    return episode, shape_rewards(episode, np.array(steps or range(5)), found, config)
 
 
 @given(st.lists(st.floats(0, 1), min_size=2, max_size=30), st.floats(0.5, 1), st.booleans())
@@ -57,7 +57,7 @@ def test_a_cut_keeps_a_row_of_each_extra_for_each_action():
     episode = replace(awkward()[1], extras={"timestamp": np.arange(5.0)})
     found = Assessment(np.zeros(5, np.float32), np.float32([0, 0, 1, 1, 1]))
     config = CriticReward(outcome="critic", threshold=0.5)
-    cut = judge(episode, np.arange(5), found, config).ended(episode)
+    cut = shape_rewards(episode, np.arange(5), found, config).ended(episode)
     assert cut.extras["timestamp"].tolist() == [0, 1]
 
 

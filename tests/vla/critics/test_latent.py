@@ -9,7 +9,7 @@ from tests.episodes import made_up
 from tests.tiny_critics import tiny_dino, tiny_vjepa
 from vla import checkpoint
 from vla.critics.encoders import PolicyFeatures, VideoFeatures
-from vla.critics.latent import SelfReferential, centres, ranked
+from vla.critics.latent import SelfReferential, centres, failure_rewards
 from vla.errors import HoneError
 from vla.modular import ModularConfig
 
@@ -25,9 +25,9 @@ def lit(level, success, task="red"):
 
 def test_failures_earn_by_their_place_between_the_nearest_and_the_furthest():
     config, home = SelfReferential(), np.zeros((1, 1))
-    found = ranked(home, np.array([[1.0], [-2], [4]]), config)
+    found = failure_rewards(home, np.array([[1.0], [-2], [4]]), config)
     assert found == pytest.approx([0.59598, 0.50468, 0.00402], abs=1e-5)
-    assert ranked(home, np.ones((1, 1)), config) == pytest.approx([0.3])
+    assert failure_rewards(home, np.ones((1, 1)), config) == pytest.approx([0.3])
 
 
 def test_each_way_of_succeeding_is_a_centre_and_a_stray_is_none():

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from vla.critics.measures import accumulated, auc, calibration_error, mean, ranks, voc
+from vla.critics.metrics import accumulated, auc, calibration_error, mean, ranks, voc
 
 
 def test_each_step_is_a_share_of_what_remained():

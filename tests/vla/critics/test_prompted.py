@@ -9,13 +9,13 @@ from numpy.testing import assert_allclose
 from scripts import cli
 from tests.served_vlm import Said, Served, brightness, grey
 from vla.critics.critic import Clip
-from vla.critics.measures import voc
-from vla.critics.prompted import reading
-from vla.critics.prompted.cache import Recent
+from vla.critics.metrics import voc
+from vla.critics.prompted import parsing
+from vla.critics.prompted.cache import LRUCache
 from vla.critics.prompted.done import Prompted
 from vla.critics.prompted.pairs import Pairs
 from vla.critics.prompted.preferences import Preferences
-from vla.critics.prompted.question import Reply
+from vla.critics.prompted.question import VLMReply
 from vla.critics.prompted.siglip import Siglip
 from vla.errors import HoneError
 
@@ -54,7 +54,7 @@ def by_levels(answers, otherwise="0"):
     ],
 )
 def test_answers_are_weighed_by_their_probabilities(chances, value):
-    assert_allclose(reading.expected(Reply("Yes", chances), reading.YES_OR_NO), value)
+    assert_allclose(parsing.expected(VLMReply("Yes", chances), parsing.YES_OR_NO), value)
 
 
 @pytest.mark.parametrize(
@@ -66,7 +66,9 @@ def test_answers_are_weighed_by_their_probabilities(chances, value):
     ],
 )
 def test_an_answer_in_words_must_stand_alone(texts, value):
-    assert_allclose([reading.said(Reply(text), reading.YES_OR_NO) for text in texts], value)
+    assert_allclose(
+        [parsing.first_answer(VLMReply(text), parsing.YES_OR_NO) for text in texts], value
+    )
 
 
 @pytest.mark.parametrize(
@@ -80,12 +82,12 @@ def test_an_answer_in_words_must_stand_alone(texts, value):
     ],
 )
 def test_a_share_is_one_signed_number(texts, value):
-    assert_allclose([reading.share(Reply(text), 100) for text in texts], value)
+    assert_allclose([parsing.signed_fraction(VLMReply(text), 100) for text in texts], value)
 
 
 def test_a_number_that_was_cut_short_is_not_read():
-    assert reading.share(Reply("0.5"), 1) == 0.5
-    assert math.isnan(reading.share(Reply("0.5", cut=True), 1))
+    assert parsing.signed_fraction(VLMReply("0.5"), 1) == 0.5
+    assert math.isnan(parsing.signed_fraction(VLMReply("0.5", cut=True), 1))
 
 
 def test_progress_is_the_probability_of_done(server):
@@ -117,7 +119,7 @@ def test_the_chosen_camera_arrives_to_the_bit(server):
     clip = Clip("wave", {"front": frames[0], "wrist": frames[1]})
     critic = started(server, Prompted, camera="wrist", frames=1)
     critic([clip])
-    assert np.array_equal(server.chats[0].pictures, frames[1])
+    assert np.array_equal(server.chats[0].images, frames[1])
     with pytest.raises(HoneError, match="no camera 'wrist'"):
         critic([grey(0)])
 
@@ -183,7 +185,7 @@ def test_a_released_critic_gets_its_own_prompts(server, tmp_path):
     ]
     for chat in server.chats:
         assert chat.body["messages"][0] == {"role": "system", "content": "Judge."}
-        assert (chat.body["temperature"], chat.pictures[0].shape) == (0, (28, 28, 3))
+        assert (chat.body["temperature"], chat.images[0].shape) == (0, (28, 28, 3))
         assert "logprobs" not in chat.body
 
 
@@ -195,7 +197,7 @@ def test_an_instruction_stays_text(server):
 
 def test_a_liking_for_one_position_cancels(server):
     def biased(chat):
-        first, second = chat.pictures
+        first, second = chat.images
         lead = (second.mean() - first.mean()) / 1000
         return Said("2", {"2": 0.6 + lead, "1": 0.3 - lead, "0": 0.1})
 
@@ -240,7 +242,7 @@ def test_a_file_that_is_no_cache_is_left_alone(server, tmp_path):
 
 
 def test_memory_forgets_what_was_used_longest_ago():
-    recent = Recent(2)
+    recent = LRUCache(2)
     recent.put("a", 1)
     recent.put("b", 2)
     recent.get("a")

@@ -17,7 +17,7 @@ from tests.tiny_critics import tiny_siglip
 from vla.critics.critic import Clip
 from vla.critics.prompted.done import Prompted
 from vla.critics.prompted.preferences import Preferences
-from vla.critics.prompted.question import CHOICE_TOKENS, Picture, Question
+from vla.critics.prompted.question import CHOICE_TOKENS, PromptImage, Question
 from vla.critics.prompted.siglip import Siglip
 from vla.errors import HoneError
 
@@ -73,7 +73,7 @@ def served(tiny):
 
 @pytest.mark.parametrize("kind", ["idefics3", "llava", "paligemma"])
 def test_a_padded_local_batch_replies_as_a_server_does_to_each_question(local, served, kind):
-    a, b, c = map(Picture, noise(3).frames["front"])
+    a, b, c = map(PromptImage, noise(3).frames["front"])
     questions = [
         Question((a, b, "Done?"), 3),
         Question((c, "And is this very much longer one done?")),
@@ -88,7 +88,7 @@ def test_a_padded_local_batch_replies_as_a_server_does_to_each_question(local, s
     for number, reply in ours.items():
         assert (reply.text, reply.cut) == (theirs[number].text, theirs[number].cut)
         (tokens, chances), expected = (
-            zip(*r.chances[:5], strict=True) for r in (reply, theirs[number])
+            zip(*r.top_tokens[:5], strict=True) for r in (reply, theirs[number])
         )
         assert tokens == next(expected)
         assert_allclose(chances, next(expected), rtol=1e-3)
@@ -108,13 +108,13 @@ def test_served_and_local_critics_agree(local, served, kind, settings):
 
 @pytest.mark.long
 def test_real_smolvlm_is_read_past_the_blank_that_it_puts_before_a_digit():
-    picture = Picture(np.full((64, 64, 3), (255, 0, 0), np.uint8))
+    picture = PromptImage(np.full((64, 64, 3), (255, 0, 0), np.uint8))
     texts = ("What is 3 - 2? Answer with one digit.", "Is it red? Answer Yes or No.")
     model = Prompted(image_size=64, device="cpu").open()
     replies = dict(model([Question((picture, text), CHOICE_TOKENS) for text in texts]))
-    assert replies[0].text == " " + replies[0].chances[0][0]
-    assert replies[0].chances[0][0].isdigit()
-    assert {token for token, _ in replies[1].chances[:2]} == {" Yes", " No"}
+    assert replies[0].text == " " + replies[0].top_tokens[0][0]
+    assert replies[0].top_tokens[0][0].isdigit()
+    assert {token for token, _ in replies[1].top_tokens[:2]} == {" Yes", " No"}
 
 
 def test_questions_go_in_batches_and_each_picture_is_encoded_once(local):

@@ -8,7 +8,7 @@ import pytest
 
 from tests.episodes import SPEC, made_up, paint_of
 from vla.critics.critic import Clip
-from vla.critics.trained import Learned, _references
+from vla.critics.trained import TrainedCritic, _references
 from vla.data.episode import Source
 from vla.data.store import EpisodeStore
 
@@ -25,7 +25,9 @@ def test_a_demonstration_with_no_verdict_serves_only_where_no_success_is_known(t
 
 
 def test_the_first_instruction_with_no_reference_is_warned_of():
-    critic = Learned(Mock(threshold=0.5), [Clip.of(made_up(number))[0] for number in range(2)])
+    critic = TrainedCritic(
+        Mock(threshold=0.5), [Clip.of(made_up(number))[0] for number in range(2)]
+    )
     with pytest.warns(UserWarning, match="no success for 'wave'") as said:
         assert [critic._reference(words) for words in ("wave", "bow")] == [None, None]
     assert len(said) == 1

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from algos.off_policy.collector import whole
-from algos.reward_critics import material
+from algos.reward_critics import datasets
 from algos.reward_critics.config import CriticTraining
 from tests.episodes import SPEC, made_up
+from vla.critics.success_labels import success_labels
 from vla.critics.trained import _references
-from vla.critics.verdicts import verdicts
 from vla.data.episode import Source
 from vla.data.formats.opening import open_dataset
 from vla.data.store import EpisodeStore
@@ -43,25 +43,25 @@ def stored(folder, episodes):
     ],
 )
 def test_only_a_demonstration_counts(episode, alone, beside_a_success):
-    assert verdicts([(0, episode)]) == {0: alone}
-    assert verdicts(enumerate([episode, made_up(0)])) == {0: beside_a_success, 1: True}
+    assert success_labels([(0, episode)]) == {0: alone}
+    assert success_labels(enumerate([episode, made_up(0)])) == {0: beside_a_success, 1: True}
 
 
 def test_a_critic_is_not_taught_from_a_policys_unlabelled_episodes(tmp_path, capsys):
     with stored(tmp_path, [unlabelled(Source.POLICY)] * 3 + [made_up(0)] * 3) as dataset:
-        found = material.from_dataset(dataset, CriticTraining(), 0)
+        found = datasets.from_dataset(dataset, CriticTraining(), 0)
         assert sorted(n for part in found.numbers.values() for n in part) == [3, 4, 5]
         assert "3 episodes with no verdict" in capsys.readouterr().err
-        found = material.from_dataset(dataset, CriticTraining(unlabelled="failure"), 0)
+        found = datasets.from_dataset(dataset, CriticTraining(unlabelled="failure"), 0)
         assert (found.read(0).success, found.read(0).done.any()) == (False, False)
 
 
 def test_those_alone_are_refused_unless_they_are_said_to_be_successes(tmp_path):
     with stored(tmp_path, [unlabelled(Source.POLICY)] * 3) as dataset:
         with pytest.raises(HoneError, match="unlabelled=success"):
-            material.from_dataset(dataset, CriticTraining(), 0)
+            datasets.from_dataset(dataset, CriticTraining(), 0)
         assert (
-            material.from_dataset(dataset, CriticTraining(unlabelled="success"), 0).read(0).success
+            datasets.from_dataset(dataset, CriticTraining(unlabelled="success"), 0).read(0).success
         )
     with pytest.raises(HoneError, match="no success to serve as a reference"):
         _references(str(tmp_path))

@@ -14,7 +14,7 @@ from torch.testing import assert_close
 from vla.data.episode import Episode
 from vla.errors import HoneError
 from vla.families.cameras import match_cameras
-from vla.families.embodiment import Embodiment, Gripper
+from vla.families.embodiment import Embodiment, GripperConvention
 from vla.families.normalizer import Normalizer
 from vla.heads.sampler import FlowSampler
 from vla.pretrained.tuning import Tuning
@@ -58,7 +58,7 @@ def test_bad_statistics_are_refused_by_name(statistics, message):
 
 
 def test_relative_actions_and_a_gripper_of_the_other_sense_on_paper():
-    body = embodiment(anchors=[1, 2], gripper=Gripper(closed=0, open=1, binary=True))
+    body = embodiment(anchors=[1, 2], gripper=GripperConvention(closed=0, open=1, binary=True))
     sent = body.to_robot(tensor([[[0.5, -1, 0.6], [20, 0, 0.4]]]), tensor([[7.0, 1, 2]]))
     assert sent.tolist() == [[[1.5, 1, -1], [9, 2, 1]]]
 
@@ -70,7 +70,7 @@ def test_fresh_statistics_scale_what_was_shown_and_the_way_back_is_exact(mode, r
     joints[:, 2] = 3
     actions = np.column_stack([joints[1:, 1:], np.sign(joints[1:, 0])])
     shown = Episode("go", actions, joints, {}, np.zeros(0, np.int64), np.zeros(40, np.uint8))
-    body = embodiment(mode, anchors=[1, 2] * relative, gripper=Gripper(0, 1))
+    body = embodiment(mode, anchors=[1, 2] * relative, gripper=GripperConvention(0, 1))
     body.fit([shown], horizon=4)
     chunks, state = tensor(actions).unfold(0, 4, 1).mT, tensor(joints[:37])
     scaled = body.from_robot(chunks, state)

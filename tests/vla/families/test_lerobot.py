@@ -23,7 +23,7 @@ from tests.peers import call_lerobot, lerobot_python
 from vla.config import build
 from vla.data.store import EpisodeStore
 from vla.errors import HoneError
-from vla.families.lerobot.policy import About, LeRobotConfig, wire
+from vla.families.lerobot.policy import CheckpointInfo, LeRobotConfig, map_features
 from vla.spec import Camera
 
 pytestmark = [pytest.mark.slow, pytest.mark.long]
@@ -151,9 +151,9 @@ def test_groot_runs(env, tmp_path):
 
 
 def test_what_does_not_fit_is_refused_by_name(act, env, tmp_path):
-    about, spec = build(About, call_lerobot("describe", act)), env.spec
+    about, spec = build(CheckpointInfo, call_lerobot("describe", act)), env.spec
     small = replace(spec, cameras=(Camera("front", 16, 16), spec.cameras[1]))
-    assert wire(config(act, any_image_size=True), small, about).cameras == {
+    assert map_features(config(act, any_image_size=True), small, about).cameras == {
         WRIST: "wrist",
         "observation.images.front": "front",
     }
@@ -163,13 +163,13 @@ def test_what_does_not_fit_is_refused_by_name(act, env, tmp_path):
         (spec, {"state": ("tool_position",)}, "has 8 dimensions, and this robot's has 3"),
     ):
         with pytest.raises(HoneError, match=words):
-            wire(config(act, **settings), given, about)
+            map_features(config(act, **settings), given, about)
 
     copy = shutil.copytree(act, tmp_path / "copy")
     file = next(copy.glob("*_unnormalizer_processor.safetensors"))
     save_file({f"so100.buffer.{key}": x.copy() for key, x in load_file(file).items()}, file)
     with pytest.raises(HoneError, match="lacks the statistics of action"):
-        wire(config(copy), spec, build(About, call_lerobot("describe", copy)))
+        map_features(config(copy), spec, build(CheckpointInfo, call_lerobot("describe", copy)))
     settings = json.loads((copy / "config.json").read_text())
     (copy / "config.json").write_text(json.dumps(settings | {"n_decoder_layers": 2}))
     with pytest.raises(AssertionError, match=r"Missing key.*decoder\.layers\.1"):

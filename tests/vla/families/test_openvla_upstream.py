@@ -21,7 +21,7 @@ from vla.families.openvla.layout import read_architecture
 from vla.families.openvla.model import Prismatic
 from vla.families.openvla.oft import OFTConfig
 from vla.families.openvla.policy import OpenVLAConfig
-from vla.families.openvla.vision import Mlp
+from vla.families.openvla.vision import GeluMlp
 from vla.pretrained.tuning import Tuning
 from vla.pretrained.weights import read_weights
 
@@ -150,4 +150,4 @@ def test_full_size_names_and_shapes_are_upstreams(tmp_path):
     with torch.device("meta"):
         assert summary(Prismatic(architecture)) == (982, 7_541_237_184, "99212ba7b2a20bff")
         assert summary(Regressor(4096, 7), "model.") == (16, 151_117_831, "b5529660eca31953")
-        assert summary(Mlp(8, 4096, 4096)) == (4, 16_818_176, "4864552a7fb32a67")
+        assert summary(GeluMlp(8, 4096, 4096)) == (4, 16_818_176, "4864552a7fb32a67")

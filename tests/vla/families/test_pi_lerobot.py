@@ -15,7 +15,7 @@ from tests.peers import lerobot_python
 from tests.tiny_pi import ARM, HORIZON, actions, assert_near, build, edit, export, train
 from vla.errors import HoneError
 from vla.families.pi import images
-from vla.families.pi.hf import Transformers
+from vla.families.pi.hf import PiTransformersLayout
 from vla.families.pi.layout import SLOTS
 from vla.pretrained.tuning import Tuning
 
@@ -124,6 +124,6 @@ def test_a_missing_camera_is_refused(root, theirs):
 
 @pytest.mark.parametrize("resize", ["corner", "stretch"])
 def test_frames_are_resized_as_transformers_image_processors_do(root, theirs, resize):
-    assert Transformers(root / resize, {"vlm_config": {}}).settings.resize == resize
+    assert PiTransformersLayout(root / resize, {"vlm_config": {}}).settings.resize == resize
     for name, frames in tiny_pi.observation().images.items():
         torch.testing.assert_close(images.prepare(frames, 224, resize), theirs[f"{resize} {name}"])

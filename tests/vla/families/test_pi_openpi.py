@@ -15,7 +15,7 @@ from tests import tiny_pi
 from tests.tiny_pi import ARM, ROOT, STATISTICS, actions, assert_near, build, edit, export, train
 from vla.errors import HoneError
 from vla.families.pi import images, keys, prompt
-from vla.families.pi.layout import Settings
+from vla.families.pi.layout import PiSettings
 from vla.pretrained.tuning import Tuning
 from vla.spec import Camera, StateField
 
@@ -123,7 +123,7 @@ def test_the_full_size_fits(family, tensors, numbers):
     shapes = tiny_pi.shapes(family, tiny_pi.FULL, 257152)
     assert (len(shapes), sum(map(math.prod, shapes.values()))) == (tensors, numbers)
     stored = {name: torch.empty(shape, device="meta") for name, shape in shapes.items()}
-    architecture = keys.measure(stored, Settings("openpi", "openpi", 50), "full")
+    architecture = keys.measure(stored, PiSettings("openpi", "openpi", 50), "full")
     assert (architecture.vision.image, architecture.expert.heads) == (224, 8)
     changed = keys.load(stored, architecture, "full").state_dict()
     again = keys.updated(stored, changed)

@@ -11,7 +11,7 @@ from tests.commands import needed
 from tests.tiny_pi import HORIZON, NOISE, SQUARE, STATISTICS, actions, assert_near, edit, export
 from vla.errors import HoneError
 from vla.families.pi import keys
-from vla.families.pi.hf import Transformers
+from vla.families.pi.hf import PiTransformersLayout
 from vla.pretrained.tuning import Tuning
 
 pytestmark = pytest.mark.parametrize("family", ["pi0", "pi05"])
@@ -124,7 +124,7 @@ def test_the_full_size_fits(family, tmp_path):
     config = upstream(family, "Config")()
     with torch.device("meta"):
         stored = upstream(family, "ForConditionalGeneration")(config).state_dict()
-    settings = Transformers(tmp_path, json.loads(config.to_json_string())).settings
+    settings = PiTransformersLayout(tmp_path, json.loads(config.to_json_string())).settings
     architecture = keys.measure(stored, settings, "full")
     keys.load(stored, architecture, "full")
     shapes = tiny_pi.shapes(family, tiny_pi.FULL, 257152)

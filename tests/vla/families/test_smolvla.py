@@ -16,7 +16,7 @@ from vla.data.episode import Episode
 from vla.errors import HoneError
 from vla.families.lerobot.layout import locate_settings
 from vla.families.smolvla.config import SmolVLAConfig
-from vla.families.smolvla.settings import Settings
+from vla.families.smolvla.settings import SmolVLASettings
 from vla.pretrained.tuning import Tuning
 from vla.pretrained.weights import empty
 from vla.spec import ActionSpec, Camera, Spec, StateField
@@ -161,12 +161,12 @@ def test_an_instruction_that_would_be_cut_is_refused(source):
 def test_the_full_size_has_lerobots_names_and_shapes():
     from transformers import SmolVLMConfig
 
-    from vla.families.smolvla.network import Network
+    from vla.families.smolvla.network import SmolVLANetwork
 
     theirs = call_lerobot("full_size", {ONE: (256, 256)})
     with empty():
-        vlm = SmolVLMConfig.from_pretrained(locate_settings(Settings.vlm_model_name))
-        ours = Network(Settings(), vlm, Tuning()).state_dict(prefix="model.")
+        vlm = SmolVLMConfig.from_pretrained(locate_settings(SmolVLASettings.vlm_model_name))
+        ours = SmolVLANetwork(SmolVLASettings(), vlm, Tuning()).state_dict(prefix="model.")
     assert {name: list(t.shape) for name, t in ours.items()} == {k: v[0] for k, v in theirs.items()}
     assert (len(ours), sum(t.numel() for t in ours.values())) == (500, 450_046_176)
     learning = {name for name, (_, learns) in theirs.items() if learns}

@@ -21,13 +21,13 @@ def key(*content: object) -> str:
     return hashlib.sha256(json.dumps(content).encode()).hexdigest()
 
 
-def weights_in(folder: Path) -> str:
+def model_fingerprint(folder: Path) -> str:
     """What tells one model's files from another's, and from themselves once they have changed."""
     files = sorted(file for file in folder.resolve().iterdir() if file.is_file())
     return key([(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files])
 
 
-class Recent(Generic[T]):
+class LRUCache(Generic[T]):
     """The `limit` values that were used last."""
 
     def __init__(self, limit: int) -> None:
@@ -44,11 +44,11 @@ class Recent(Generic[T]):
             self._held.popitem(last=False)
 
 
-class Cache:
+class ReplyCache:
     """Text by key. Several processes may share the file, and no write is kept in part."""
 
     def __init__(self, file: str | None = None) -> None:
-        self._recent = Recent[str](_REMEMBERED)
+        self._recent = LRUCache[str](_REMEMBERED)
         self._file = user_path(file).absolute() if file else None
         if self._file:
             with self._opened() as base:

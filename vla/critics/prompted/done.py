@@ -12,14 +12,14 @@ import numpy as np
 
 from vla.config import Positive
 from vla.critics.critic import Assessment, Clip
-from vla.critics.prompted.asking import Asker, Asking, by_clip
-from vla.critics.prompted.question import Model
-from vla.critics.prompted.reading import YES_OR_NO
+from vla.critics.prompted.base import VLMCritic, VLMCriticConfig, by_clip
+from vla.critics.prompted.parsing import YES_OR_NO
+from vla.critics.prompted.question import VLMClient
 from vla.critics.prompted.template import template
 
 
 @dataclass
-class Prompted(Asking):
+class Prompted(VLMCriticConfig):
     prompt: str = (
         "{frames}These pictures show a robot at work, in order of time. Its task: {instruction}\n"
         "Is the task done in the last picture? Answer Yes or No."
@@ -32,21 +32,21 @@ class Prompted(Asking):
         super().__post_init__()
         self.prompt = template(self.prompt, "prompt", "frames")
 
-    def critic(self, model: Model) -> "DoneCritic":
+    def critic(self, model: VLMClient) -> "DoneCritic":
         return DoneCritic(self, model)
 
 
-class DoneCritic(Asker):
+class DoneCritic(VLMCritic):
     threshold = 0.5
 
-    def __init__(self, config: Prompted, model: Model) -> None:
+    def __init__(self, config: Prompted, model: VLMClient) -> None:
         super().__init__(config, model)
         self._config = config
 
     def __call__(self, clips: Sequence[Clip]) -> list[Assessment]:
         questions = []
         for clip in clips:
-            seen = self._pictures(clip)
+            seen = self._images(clip)
             for last in range(len(seen)):
                 # Early frames repeat, or the number of pictures alone would seem like progress.
                 rows = np.linspace(last, 0, self._config.frames)[::-1].round().astype(np.int64)

@@ -9,15 +9,15 @@ import torch
 from torch import Tensor
 
 from vla.backbones.transformer import SEPARABLE
-from vla.critics.prompted.cache import Recent, key, weights_in
-from vla.critics.prompted.question import LIKELIEST, Model, Question, Reply, stripped
+from vla.critics.prompted.cache import LRUCache, key, model_fingerprint
+from vla.critics.prompted.question import TOP_LOGPROBS, Question, VLMClient, VLMReply, stripped
 from vla.errors import HoneError
-from vla.pretrained.models import plain_for, pretrained, quiet, untile
+from vla.pretrained.models import pretrained, quiet, special_token_escaper, untile
 
-_KEPT_PICTURES = 512
+_CACHED_IMAGES = 512
 
 
-class Local(Model):
+class LocalVLM(VLMClient):
     """Where its language model needs only a picture's tokens, each picture is encoded once."""
 
     def __init__(
@@ -27,16 +27,16 @@ class Local(Model):
         model, self._processor = pretrained(folder, "critic.model", dtype=dtype)
         self._model, self._batch_size = model.to(device), batch_size
         self._options = untile(self._processor, model.config, image_size, "critic.image_size")
-        self._tokens = Recent[Tensor](_KEPT_PICTURES)
-        self._plain = plain_for(self._processor.tokenizer)
-        self.identity = key(weights_in(folder), str(model.dtype), image_size)
+        self._tokens = LRUCache[Tensor](_CACHED_IMAGES)
+        self._escape = special_token_escaper(self._processor.tokenizer)
+        self.identity = key(model_fingerprint(folder), str(model.dtype), image_size)
 
-    def plain(self, text: str) -> str:
-        return self._plain(text)
+    def escape(self, text: str) -> str:
+        return self._escape(text)
 
-    def __call__(self, questions: Sequence[Question]) -> Iterator[tuple[int, Reply]]:
+    def __call__(self, questions: Sequence[Question]) -> Iterator[tuple[int, VLMReply]]:
         def kind(number: int) -> tuple[int, int]:
-            return len(questions[number].pictures), questions[number].tokens
+            return len(questions[number].images), questions[number].tokens
 
         for _, group in groupby(sorted(range(len(questions)), key=kind), kind):
             alike = list(group)
@@ -52,7 +52,7 @@ class Local(Model):
                 yield from zip(rows, replies, strict=True)
 
     @torch.no_grad()
-    def _replies(self, questions: Sequence[Question]) -> list[Reply]:
+    def _replies(self, questions: Sequence[Question]) -> list[VLMReply]:
         tokenizer, inputs = self._processor.tokenizer, self._inputs(questions)
         ends = self._model.generation_config.eos_token_id
         ends = {*(ends if isinstance(ends, list) else [ends]), tokenizer.eos_token_id} - {None}
@@ -70,11 +70,11 @@ class Local(Model):
         replies = []
         for row, ids in enumerate(output.sequences[:, -len(output.logits) :].tolist()):
             step = next((n for n, own in enumerate(ids) if stripped(tokenizer.decode([own]))), 0)
-            top = output.logits[step][row].float().softmax(-1).topk(LIKELIEST)
+            top = output.logits[step][row].float().softmax(-1).topk(TOP_LOGPROBS)
             tokens = [tokenizer.decode([token]) for token in top.indices.tolist()]
             chances = list(zip(tokens, top.values.tolist(), strict=True))
             text = tokenizer.decode(ids, skip_special_tokens=True)
-            replies.append(Reply(text, chances, cut=ends.isdisjoint(ids)))
+            replies.append(VLMReply(text, chances, cut=ends.isdisjoint(ids)))
         return replies
 
     def _inputs(self, questions: Sequence[Question]) -> dict[str, Tensor]:
@@ -84,7 +84,7 @@ class Local(Model):
         begun = texts[0].startswith(self._processor.tokenizer.bos_token or "\0")
         inputs = self._processor(
             text=texts,
-            images=[[Image.fromarray(own.pixels) for own in q.pictures] for q in questions],
+            images=[[Image.fromarray(own.pixels) for own in q.images] for q in questions],
             padding=True,
             padding_side="left",
             return_tensors="pt",
@@ -93,7 +93,7 @@ class Local(Model):
         ).to(model.device, model.dtype)
         if model.config.model_type not in SEPARABLE:
             return {name: own for name, own in inputs.items() if name != "labels"}
-        digests = [own.digest for question in questions for own in question.pictures]
+        digests = [own.digest for question in questions for own in question.images]
         tokens = self._encoded(digests, inputs["pixel_values"])
         words = model.get_input_embeddings()(ids := inputs["input_ids"])
         places = (ids == model.config.image_token_id)[..., None]

@@ -9,10 +9,10 @@ import numpy as np
 
 from vla.config import Positive
 from vla.critics.critic import Assessment, Clip
-from vla.critics.measures import Numbers, accumulated
-from vla.critics.prompted.asking import Asker, Asking, by_clip, unless_unread
-from vla.critics.prompted.question import Model, Picture
-from vla.critics.prompted.reading import YES_OR_NO, share
+from vla.critics.metrics import Numbers, accumulated
+from vla.critics.prompted.base import VLMCritic, VLMCriticConfig, by_clip, nan_if_unparsed
+from vla.critics.prompted.parsing import YES_OR_NO, signed_fraction
+from vla.critics.prompted.question import PromptImage, VLMClient
 from vla.critics.prompted.template import template
 
 Steps = dict[tuple[int, int], float]
@@ -20,7 +20,7 @@ Steps = dict[tuple[int, int], float]
 
 
 @dataclass
-class Pairs(Asking):
+class Pairs(VLMCriticConfig):
     prompt: str = (
         "Earlier: {before}\nLater: {after}\nA robot's task: {instruction}\n"
         "Of the work that remained in the earlier picture, what percentage has been done in the "
@@ -38,19 +38,19 @@ class Pairs(Asking):
         if self.done_prompt:
             self.done_prompt = template(self.done_prompt, "done_prompt", "frame")
 
-    def critic(self, model: Model) -> "PairCritic":
+    def critic(self, model: VLMClient) -> "PairCritic":
         return PairCritic(self, model)
 
 
-class PairCritic(Asker):
+class PairCritic(VLMCritic):
     """A frame whose step is unreadable is left out: the next is compared with the one before it."""
 
-    def __init__(self, config: Pairs, model: Model) -> None:
+    def __init__(self, config: Pairs, model: VLMClient) -> None:
         super().__init__(config, model)
         self._config, self.threshold = config, 0.5 if config.done_prompt else None
 
     def __call__(self, clips: Sequence[Clip]) -> list[Assessment]:
-        seen = [self._pictures(clip) for clip in clips]
+        seen = [self._images(clip) for clip in clips]
         found = [own.astype(np.float32) for own in self._progress(clips, seen)]
         if not (prompt := self._config.done_prompt):
             return [Assessment(own) for own in found]
@@ -62,7 +62,7 @@ class PairCritic(Asker):
         done = by_clip(self._choose(questions, YES_OR_NO), [len(clip) for clip in clips])
         return [Assessment(p, d.astype(np.float32)) for p, d in zip(found, done, strict=True)]
 
-    def _progress(self, clips: Sequence[Clip], seen: list[list[Picture]]) -> list[Numbers]:
+    def _progress(self, clips: Sequence[Clip], seen: list[list[PromptImage]]) -> list[Numbers]:
         config, known = self._config, [Steps() for _ in clips]
         ahead = None
         while wanted := [
@@ -77,18 +77,18 @@ class PairCritic(Asker):
                 )
                 for n, a, b in wanted
             ]
-            shares = self._ask(questions, lambda reply: share(reply, config.scale))
+            shares = self._ask(questions, lambda reply: signed_fraction(reply, config.scale))
             for (n, a, b), value in zip(wanted, shares, strict=True):
                 known[n][a, b] = value
         found = []
         for own, steps in zip(seen, known, strict=True):
             chain, progress = _chain(own, steps), np.full(len(own), np.nan)
             progress[[0, *(b for _, b in chain)]] = accumulated([steps[pair] for pair in chain])
-            found.append(unless_unread(progress, own))
+            found.append(nan_if_unparsed(progress, own))
         return found
 
 
-def _chain(seen: Sequence[Picture], known: Steps) -> list[tuple[int, int]]:
+def _chain(seen: Sequence[PromptImage], known: Steps) -> list[tuple[int, int]]:
     """The steps from the first frame on that are not known to be unreadable."""
     chain, last = [], 0
     for frame in range(1, len(seen)):

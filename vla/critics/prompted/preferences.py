@@ -8,15 +8,15 @@ import numpy as np
 
 from vla.config import Fraction
 from vla.critics.critic import Assessment, Clip
-from vla.critics.prompted.asking import Asker, Asking, by_clip, unless_unread
-from vla.critics.prompted.question import Model
+from vla.critics.prompted.base import VLMCritic, VLMCriticConfig, by_clip, nan_if_unparsed
+from vla.critics.prompted.question import VLMClient
 from vla.critics.prompted.template import template
 
 _ANSWERS = {"1": -1.0, "2": 1.0, "0": 0.0}
 
 
 @dataclass
-class Preferences(Asking):
+class Preferences(VLMCriticConfig):
     prompt: str = (
         "Picture 1: {first}\nPicture 2: {second}\nA robot's task: {instruction}\n"
         "In which picture is the task nearer to being done? Answer 1 or 2, or 0 if you cannot tell."
@@ -29,22 +29,22 @@ class Preferences(Asking):
         super().__post_init__()
         self.prompt = template(self.prompt, "prompt", "first", "second")
 
-    def critic(self, model: Model) -> "PreferenceCritic":
+    def critic(self, model: VLMClient) -> "PreferenceCritic":
         return PreferenceCritic(self, model)
 
 
-class PreferenceCritic(Asker):
+class PreferenceCritic(VLMCritic):
     """A frame's progress is how far it is preferred to the clip's first, from -1 to 1.
 
     Each pair is asked in both orders, so that a liking for one position cancels.
     """
 
-    def __init__(self, config: Preferences, model: Model) -> None:
+    def __init__(self, config: Preferences, model: VLMClient) -> None:
         super().__init__(config, model)
         self._config = config
 
     def __call__(self, clips: Sequence[Clip]) -> list[Assessment]:
-        shown = [self._pictures(clip) for clip in clips]
+        shown = [self._images(clip) for clip in clips]
         questions, others = [], []
         for clip, seen in zip(clips, shown, strict=True):
             others.append([row for row, own in enumerate(seen) if own.digest != seen[0].digest])
@@ -61,5 +61,5 @@ class PreferenceCritic(Asker):
         for seen, rows, values in zip(shown, others, leans, strict=True):
             progress = np.zeros(len(seen))
             progress[rows] = values
-            found.append(Assessment(unless_unread(progress, seen).astype(np.float32)))
+            found.append(Assessment(nan_if_unparsed(progress, seen).astype(np.float32)))
         return found

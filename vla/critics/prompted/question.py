@@ -13,7 +13,7 @@ from vla.critics.critic import Clip
 from vla.errors import HoneError, suggest
 from vla.spec import Camera
 
-LIKELIEST = 20
+TOP_LOGPROBS = 20
 """The tokens whose probabilities a reply has. OpenAI's API and vLLM give no more."""
 CHOICE_TOKENS = 2
 """The length of a reply whose probabilities are read. Many models put a blank before a digit."""
@@ -24,7 +24,7 @@ def stripped(token: str) -> str:
     return token.strip(" \t\n\u2581\u0120\u010a")
 
 
-class Picture:
+class PromptImage:
     def __init__(self, frame: NDArray[np.uint8], size: int | None = None) -> None:
         if size and frame.shape[:2] != (size, size):
             how = cv2.INTER_AREA if size <= min(frame.shape[:2]) else cv2.INTER_CUBIC
@@ -35,7 +35,7 @@ class Picture:
 
 @dataclass(frozen=True)
 class Question:
-    parts: tuple[str | Picture, ...]
+    parts: tuple[str | PromptImage, ...]
     tokens: int = 1
     """The most that the reply may have."""
     logprobs: bool = True
@@ -43,8 +43,8 @@ class Question:
     system: str | None = None
 
     @property
-    def pictures(self) -> list[Picture]:
-        return [part for part in self.parts if isinstance(part, Picture)]
+    def images(self) -> list[PromptImage]:
+        return [part for part in self.parts if isinstance(part, PromptImage)]
 
     @property
     def content(self) -> list[object]:
@@ -54,24 +54,24 @@ class Question:
 
 
 @dataclass(frozen=True)
-class Reply:
+class VLMReply:
     text: str = ""
-    chances: list[tuple[str, float]] = field(default_factory=list)
+    top_tokens: list[tuple[str, float]] = field(default_factory=list)
     """The likeliest first tokens, after any blank that it began with, and their probabilities."""
     cut: bool = False
     """Whether the model had more to say."""
 
 
-class Model(ABC):
+class VLMClient(ABC):
     identity: str
     """Two models that have the same give the same replies."""
 
     @abstractmethod
-    def __call__(self, questions: Sequence[Question]) -> Iterator[tuple[int, Reply]]:
+    def __call__(self, questions: Sequence[Question]) -> Iterator[tuple[int, VLMReply]]:
         """Each reply with its question's number, as they come."""
 
     @abstractmethod
-    def plain(self, text: str) -> str:
+    def escape(self, text: str) -> str:
         """`text` with nothing in it that the model would take for a special token."""
 
 
@@ -80,8 +80,8 @@ def cameras(name: str | None) -> tuple[Camera, ...]:
     return (Camera(name, 224, 224),) if name else ()
 
 
-def pictures(clip: Clip, camera: str | None, size: int | None = None) -> list[Picture]:
+def prompt_images(clip: Clip, camera: str | None, size: int | None = None) -> list[PromptImage]:
     """Those of `camera`, or else of the first."""
     if camera and camera not in clip.frames:
         raise HoneError(f"There is no camera {camera!r}. {suggest(camera, clip.frames)}")
-    return [Picture(frame, size) for frame in clip.frames[camera or next(iter(clip.frames))]]
+    return [PromptImage(frame, size) for frame in clip.frames[camera or next(iter(clip.frames))]]

@@ -20,7 +20,14 @@ import cv2
 import httpx2
 
 from vla.critics.prompted.cache import key
-from vla.critics.prompted.question import LIKELIEST, Model, Picture, Question, Reply, stripped
+from vla.critics.prompted.question import (
+    TOP_LOGPROBS,
+    PromptImage,
+    Question,
+    VLMClient,
+    VLMReply,
+    stripped,
+)
 from vla.errors import HoneError, UnreachableError, suggest
 
 FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 120.0
@@ -47,7 +54,7 @@ def api_root(url: str) -> str:
     raise HoneError(f"url must be like http://127.0.0.1:8000/v1, not {url!r}.")
 
 
-class Server(Model):
+class ServedVLM(VLMClient):
     """Until it has shown that it can answer properly, a bad answer is taken for a bad setting."""
 
     def __init__(
@@ -75,11 +82,11 @@ class Server(Model):
         self._name = model or self._only_model()
         self.identity = key(url, self._name)
 
-    def plain(self, text: str) -> str:
+    def escape(self, text: str) -> str:
         """Its tokens are unknown, so all that is shaped like <one> or [ONE] is broken."""
         return re.sub(r"<(?=[^\s<>]+>)|\[(?=/?[A-Z_]{3,}\])", r"\g<0> ", text)
 
-    def __call__(self, questions: Sequence[Question]) -> Iterator[tuple[int, Reply]]:
+    def __call__(self, questions: Sequence[Question]) -> Iterator[tuple[int, VLMReply]]:
         pool, stop = ThreadPoolExecutor(self._concurrency), threading.Event()
         try:
             numbers = {pool.submit(self._reply, own, stop): n for n, own in enumerate(questions)}
@@ -99,14 +106,14 @@ class Server(Model):
             raise HoneError(f"Set critic.model to one at {self._url}. {suggest('', names[:20])}")
         return names[0]
 
-    def _reply(self, question: Question, stop: threading.Event) -> Reply:
+    def _reply(self, question: Question, stop: threading.Event) -> VLMReply:
         system = [{"role": "system", "content": question.system}] if question.system else []
         request = {
             "model": self._name,
             "messages": [*system, {"role": "user", "content": list(map(_part, question.parts))}],
             "max_tokens": question.tokens,
             "temperature": 0,
-            **({"logprobs": True, "top_logprobs": LIKELIEST} if question.logprobs else {}),
+            **({"logprobs": True, "top_logprobs": TOP_LOGPROBS} if question.logprobs else {}),
         }
         body = self._request("chat/completions", request, stop)
         try:
@@ -114,11 +121,11 @@ class Server(Model):
             text = choice["message"].get("content")
         except _MALFORMED as error:
             if self._chats:
-                return Reply()
+                return VLMReply()
             raise HoneError(
                 f"{self._url} sent no chat completion, but {self._excerpt(body)}. {_WHERE}"
             ) from error
-        self._chats, chances = True, _chances(choice)
+        self._chats, chances = True, _top_tokens(choice)
         self._weighs |= bool(chances)
         if question.logprobs and text and not self._weighs:
             raise HoneError(
@@ -126,7 +133,7 @@ class Server(Model):
                 "or llama.cpp, or set critic.logprobs=false to read its words alone."
             )
         cut = choice.get("finish_reason") == "length"
-        return Reply(text if isinstance(text, str) else "", chances, cut)
+        return VLMReply(text if isinstance(text, str) else "", chances, cut)
 
     def _request(self, path: str, request: object, stop: threading.Event) -> bytes:
         for attempt in range(self._retries + 1):
@@ -176,7 +183,7 @@ class Server(Model):
         return repr(" ".join(text.split())[:300])
 
 
-def _part(part: str | Picture) -> dict[str, Any]:
+def _part(part: str | PromptImage) -> dict[str, Any]:
     if isinstance(part, str):
         return {"type": "text", "text": part}
     png = cv2.imencode(".png", cv2.cvtColor(part.pixels, cv2.COLOR_RGB2BGR))[1].tobytes()
@@ -184,7 +191,7 @@ def _part(part: str | Picture) -> dict[str, Any]:
     return {"type": "image_url", "image_url": {"url": url}}
 
 
-def _chances(choice: Any) -> list[tuple[str, float]]:
+def _top_tokens(choice: Any) -> list[tuple[str, float]]:
     """llama.cpp writes the logarithm of 0 as null."""
     with suppress(*_MALFORMED):
         steps = choice["logprobs"]["content"]

@@ -12,15 +12,15 @@ from torch.nn import functional
 
 from vla.config import Positive
 from vla.critics.critic import Assessment, Clip, Critic, CriticConfig
-from vla.critics.measures import Numbers
-from vla.critics.prompted.asking import by_clip
-from vla.critics.prompted.cache import Cache, key, weights_in
-from vla.critics.prompted.question import Picture, cameras, pictures
-from vla.critics.prompted.template import template, worded
+from vla.critics.metrics import Numbers
+from vla.critics.prompted.base import by_clip
+from vla.critics.prompted.cache import ReplyCache, key, model_fingerprint
+from vla.critics.prompted.question import PromptImage, cameras, prompt_images
+from vla.critics.prompted.template import template, with_instruction
 from vla.errors import HoneError
 from vla.memory import device_named
-from vla.pretrained.models import plain_for, pretrained
-from vla.pretrained.source import anchored, locate, read_mapping
+from vla.pretrained.models import pretrained, special_token_escaper
+from vla.pretrained.source import absolute_source, locate, read_mapping
 
 _KINDS = ("siglip", "siglip2", "clip")
 
@@ -44,30 +44,30 @@ class Siglip(CriticConfig):
     """A branch, tag or commit on the Hub."""
 
     def __post_init__(self) -> None:
-        self.model = anchored(self.model)
+        self.model = absolute_source(self.model)
         self.good, self.bad = template(self.good, "good"), template(self.bad, "bad")
         if self.good == self.bad:
             raise HoneError("good and bad are the same text. Change one.")
         if self.band[0] >= self.band[1]:
             raise HoneError("band must rise, as in [-0.03,0.03].")
 
-    def build(self) -> "Contrast":
-        return Contrast(self)
+    def build(self) -> "SiglipCritic":
+        return SiglipCritic(self)
 
     def fetch(self) -> list[str]:
         return [str(locate(self.model, self.revision))]
 
 
-class Contrast(Critic):
+class SiglipCritic(Critic):
     def __init__(self, config: Siglip) -> None:
-        self._config, self._cache = config, Cache(config.cache)
+        self._config, self._cache = config, ReplyCache(config.cache)
         self.cameras = cameras(config.camera)
         device = device_named(config.device, "critic.device")
         folder = locate(config.model, config.revision)
         if read_mapping(folder / "config.json").get("model_type") not in _KINDS:
             raise HoneError(f"{config.model} is no SigLIP or CLIP. Set critic.model to one.")
         model, self._processor = pretrained(folder, "critic.model", "AutoModel", torch.float32)
-        self._model, self._identity = model.to(device), weights_in(folder)
+        self._model, self._identity = model.to(device), model_fingerprint(folder)
         self._direction = lru_cache(maxsize=4096)(self._good_less_bad)
 
     def __call__(self, clips: Sequence[Clip]) -> list[Assessment]:
@@ -78,7 +78,7 @@ class Contrast(Critic):
     def leads(self, clips: Sequence[Clip]) -> Numbers:
         """The good text's cosine less the bad one's, for all the clips' frames in a row."""
         config = self._config
-        seen = [(c.instruction, own) for c in clips for own in pictures(c, config.camera)]
+        seen = [(c.instruction, own) for c in clips for own in prompt_images(c, config.camera)]
         keys = [key(self._identity, config.good, config.bad, text, p.digest) for text, p in seen]
         known = self._cache.get(keys)
         wanted = list({k: own for k, own in zip(keys, seen, strict=True) if k not in known}.items())
@@ -92,7 +92,7 @@ class Contrast(Critic):
         return np.array([float(known[name]) for name in keys], np.float64)
 
     @torch.no_grad()
-    def _embedded(self, seen: Sequence[Picture]) -> Tensor:
+    def _embedded(self, seen: Sequence[PromptImage]) -> Tensor:
         inputs = self._processor.image_processor(
             [own.pixels for own in seen], input_data_format="channels_last", return_tensors="pt"
         )
@@ -102,9 +102,9 @@ class Contrast(Critic):
     @torch.no_grad()
     def _good_less_bad(self, instruction: str) -> Tensor:
         tokenizer = self._processor.tokenizer
-        words = plain_for(tokenizer)(instruction)
+        words = special_token_escaper(tokenizer)(instruction)
         length = self._model.config.text_config.max_position_embeddings
-        texts = [worded(own, words) for own in (self._config.good, self._config.bad)]
+        texts = [with_instruction(own, words) for own in (self._config.good, self._config.bad)]
         # SigLIP was trained on padded text, and reads its last token.
         ids = tokenizer(texts, padding="max_length", max_length=length, verbose=False).input_ids
         if (spare := length - max(map(len, ids))) < 0:

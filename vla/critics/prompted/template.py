@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from vla.critics.prompted.question import Picture
+from vla.critics.prompted.question import PromptImage
 from vla.errors import HoneError, suggest
 from vla.files import read_text
 
@@ -47,9 +47,11 @@ def template(given: str, key: str, *pictures: str) -> str:
     return text
 
 
-def filled(text: str, instruction: str, **pictures: Sequence[Picture]) -> tuple[str | Picture, ...]:
+def filled(
+    text: str, instruction: str, **pictures: Sequence[PromptImage]
+) -> tuple[str | PromptImage, ...]:
     """Text and pictures in their order. Nothing in `instruction` is taken for a place."""
-    parts: list[str | Picture] = []
+    parts: list[str | PromptImage] = []
     for number, piece in enumerate(_PLACE.split(text)):
         if number % 2 and piece != _WORDS:
             parts += pictures[piece]
@@ -61,6 +63,6 @@ def filled(text: str, instruction: str, **pictures: Sequence[Picture]) -> tuple[
     return tuple(parts)
 
 
-def worded(text: str, instruction: str) -> str:
+def with_instruction(text: str, instruction: str) -> str:
     """Of a template without pictures."""
     return text.replace(f"{{{_WORDS}}}", instruction)

@@ -70,7 +70,7 @@ class _Scaling:
     normalize_observation_keys: list[str] | None = None
 
 
-class Layout:
+class LeRobotLayout:
     """A family calls `attach` in place of `attach_cameras` and `embody`, and exports by `write`."""
 
     def __init__(
@@ -141,7 +141,7 @@ class Layout:
                 f"{state.size} dimensions here. Name more fields in policy.state."
             )
         anchors = [c if on else None for c, on in zip(family.state_columns, mask, strict=False)]
-        family.embody(state, action, anchors=anchors if any(mask) else ())
+        family.set_embodiment(state, action, anchors=anchors if any(mask) else ())
 
     def write(self, target: Path, family: Family, **changes: Any) -> None:
         """All but the weights, as `family` now is. `changes` go into config.json."""

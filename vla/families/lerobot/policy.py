@@ -14,14 +14,14 @@ from vla.config import Positive, build
 from vla.data import joint_units
 from vla.errors import HoneError
 from vla.families.cameras import match_cameras
-from vla.families.embodiment import Embodiment, Gripper
+from vla.families.embodiment import Embodiment, GripperConvention
 from vla.families.lerobot.layout import ACTION, STATE, Feature, camera_names, trained_cameras
 from vla.families.lerobot.process import Child
 from vla.families.lerobot.steps import POST, PRE
 from vla.families.normalizer import Normalizer
 from vla.observation import Observation
 from vla.policy import BlackBox, PolicyConfig
-from vla.pretrained.source import anchored, locate, read_mapping
+from vla.pretrained.source import absolute_source, locate, read_mapping
 from vla.spec import Spec
 
 
@@ -51,16 +51,16 @@ class LeRobotConfig(PolicyConfig):
     """Seconds to wait for each batch of actions."""
 
     def __post_init__(self) -> None:
-        self.source = anchored(self.source)
+        self.source = absolute_source(self.source)
         if self.gripper:
-            Gripper(*self.gripper)  # It checks them.
+            GripperConvention(*self.gripper)  # It checks them.
 
     def build(self, spec: Spec) -> "LeRobotPolicy":
         return LeRobotPolicy(self, spec)
 
 
 @dataclass
-class About:
+class CheckpointInfo:
     """What the child found in the checkpoint."""
 
     features: dict[str, Feature]
@@ -73,7 +73,7 @@ class About:
 
 
 @dataclass
-class Wiring:
+class FeatureMap:
     spec: Spec
     """The robot's, without the cameras that the policy has no use for."""
     cameras: dict[str, str]
@@ -99,9 +99,9 @@ class LeRobotPolicy(BlackBox):
         settings = {"folder": str(folder), "device": config.device, "settings": config.settings}
         python = os.path.expanduser(config.python or sys.executable)
         self.child = Child(python, config.source, settings | {"threads": torch.get_num_threads()})
-        about = build(About, self.child.about, config.source)
+        about = build(CheckpointInfo, self.child.about, config.source)
         try:
-            self._wiring = wire(config, spec, about)
+            self._wiring = map_features(config, spec, about)
         except HoneError:
             self.child.close()
             raise
@@ -111,7 +111,7 @@ class LeRobotPolicy(BlackBox):
             state=None,
             action=Normalizer(spec.action_size, "identity"),
             state_columns=(),
-            gripper=Gripper(*config.gripper) if config.gripper else None,
+            gripper=GripperConvention(*config.gripper) if config.gripper else None,
         )
 
     def begin(self, seed: int) -> None:
@@ -148,7 +148,7 @@ def _refuse_own_code(folder: Path) -> None:
                 )
 
 
-def wire(config: LeRobotConfig, spec: Spec, about: About) -> Wiring:
+def map_features(config: LeRobotConfig, spec: Spec, about: CheckpointInfo) -> FeatureMap:
     """Match the robot's cameras and state to the features, or say what does not fit."""
     source, features = config.source, about.features
     columns = spec.state_columns(config.state, "policy.state")
@@ -187,4 +187,6 @@ def wire(config: LeRobotConfig, spec: Spec, about: About) -> Wiring:
         )
     given = {new: old for old, new in about.renames.items()}
     cameras = {given.get(names[slot], names[slot]): name for slot, name in chosen.items()}
-    return Wiring(spec, cameras, {given.get(STATE, STATE): columns} if STATE in features else {})
+    return FeatureMap(
+        spec, cameras, {given.get(STATE, STATE): columns} if STATE in features else {}
+    )

@@ -10,18 +10,18 @@ import torch
 from torch import Tensor
 
 from vla.config import Positive
-from vla.families.embodiment import Gripper
+from vla.families.embodiment import GripperConvention
 from vla.families.family import Family, FamilyConfig
 from vla.families.normalizer import Mode, Normalizer
 from vla.families.openvla import layout
 from vla.families.openvla.heads import ActionTokens
 from vla.families.openvla.images import ImageConfig
 from vla.families.openvla.model import Prismatic
-from vla.families.openvla.prompt import Prompter
+from vla.families.openvla.prompt import PromptTokenizer
 from vla.files import write_json
 from vla.observation import Observation
 from vla.policy import Tensors
-from vla.pretrained.source import anchored, copy_settings, locate, read_mapping
+from vla.pretrained.source import absolute_source, copy_settings, locate, read_mapping
 from vla.pretrained.weights import empty, load_into, merged, read_weights, write_weights
 from vla.spec import Spec
 
@@ -45,7 +45,7 @@ class PrismaticConfig(FamilyConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.adapter = self.adapter and anchored(self.adapter)
+        self.adapter = self.adapter and absolute_source(self.adapter)
 
     def fetch(self) -> list[str]:
         model = str(locate(self.source, self.revision, layout.FILES))
@@ -60,7 +60,7 @@ class PrismaticPolicy(Family):
     def __init__(self, config: PrismaticConfig, spec: Spec) -> None:
         super().__init__(config, spec, layout.FILES)
         self.architecture = layout.read_architecture(self.folder)
-        self.prompter = Prompter(self.folder, config.prompt_length)
+        self.prompter = PromptTokenizer(self.folder, config.prompt_length)
         self.width = self.architecture.text.hidden_size
         self.frozen_vision = config.freeze_vision or config.tuning.mode == "frozen"
 
@@ -83,8 +83,8 @@ class PrismaticPolicy(Family):
                 normalizer.load(self._published[key].get(name), f"{key}.{name} of {config.source}")
         else:
             normalizers["action"].mask[-1] = not binary
-        gripper = Gripper(closed=0, open=1, binary=True) if binary else None
-        self.embody(normalizers.get("proprio"), normalizers["action"], gripper=gripper)
+        gripper = GripperConvention(closed=0, open=1, binary=True) if binary else None
+        self.set_embodiment(normalizers.get("proprio"), normalizers["action"], gripper=gripper)
 
     def read_beside(self, part: str) -> Tensors:
         """The weights of `part`, if the safetensors hold it beside the model."""
@@ -128,11 +128,13 @@ class PrismaticPolicy(Family):
         encoded = {"state": observation.state, "words": words, "images": torch.stack(images, 1)}
         if self.frozen_vision:
             with self.autocast():
-                encoded["patches"] = self.model.see(encoded.pop("images"))
+                encoded["patches"] = self.model.embed_images(encoded.pop("images"))
         return encoded
 
     def patches(self, encoded: Tensors) -> Tensor:
-        return encoded["patches"] if self.frozen_vision else self.model.see(encoded["images"])
+        return (
+            encoded["patches"] if self.frozen_vision else self.model.embed_images(encoded["images"])
+        )
 
     def autocast(self) -> torch.autocast:
         return self.config.tuning.autocast(self.device)

@@ -6,7 +6,7 @@ from torch.distributions import Normal
 
 from vla.heads.gaussian import NormalHead
 from vla.heads.head import Head
-from vla.heads.tokens import judge, pick, sample_of
+from vla.heads.tokens import log_prob_and_entropy, sample_of, sample_tokens
 from vla.policy import Sample, Tensors
 
 
@@ -32,7 +32,7 @@ class ActionTokens(Head):
         self.register_buffer("values", values.float(), persistent=False)
 
     def choose(self, hidden: Tensor, noise: Tensor, *, explore: bool) -> Tensor:
-        return pick(self._logits(hidden), noise, self._temperature, explore=explore)
+        return sample_tokens(self._logits(hidden), noise, self._temperature, explore=explore)
 
     def tokenize(self, actions: Tensor) -> Tensor:
         passed = torch.bucketize(actions.double().clamp(-1, 1), self.edges, right=True)
@@ -45,7 +45,7 @@ class ActionTokens(Head):
         return sample_of(self._logits(features), tokens, self.values, self._temperature)
 
     def score(self, features: Tensor, trace: Tensors) -> tuple[Tensor, Tensor]:
-        return judge(self._logits(features), trace["tokens"], self._temperature)
+        return log_prob_and_entropy(self._logits(features), trace["tokens"], self._temperature)
 
     def imitation_loss(self, features: Tensor, actions: Tensor) -> Tensor:
         """Over the whole vocabulary, since upstream's decoding does not rule out other words."""
@@ -91,15 +91,17 @@ class _Residual(nn.Module):
         return x + self.ffn(x)
 
 
-class GaussianAround(NormalHead):
+class GaussianRegressionHead(NormalHead):
     """A regressor has no probabilities, so RL gets a learned spread `std` [C, A] around it."""
 
     def __init__(self, mean: nn.Module, std: Tensor, temperature: float) -> None:
         super().__init__()
-        self.mean, self.log_std, self._heat = mean, nn.Parameter(std.log()), temperature**0.5
+        self.mean, self.log_std, self._std_scale = mean, nn.Parameter(std.log()), temperature**0.5
 
     def imitation_loss(self, features: Tensor, actions: Tensor) -> Tensor:
         return (self.mean(features) - actions).abs().mean(-1)
 
     def _normal(self, features: Tensor) -> Normal:
-        return Normal(self.mean(features), self._heat * self.log_std.exp(), validate_args=False)
+        return Normal(
+            self.mean(features), self._std_scale * self.log_std.exp(), validate_args=False
+        )

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from vla.errors import require_extra
-from vla.families.pictures import resized
+from vla.families.pillow_resize import resized
 
 _CROP_AREA = 0.9
 _JPEG_QUALITY = 95

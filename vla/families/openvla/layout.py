@@ -10,7 +10,7 @@ from torch import Tensor
 
 from vla.config import TwoOrMore, build
 from vla.errors import HoneError, suggest
-from vla.families.openvla.model import Architecture
+from vla.families.openvla.model import PrismaticArchitecture
 from vla.families.openvla.vision import DINOV2, SIGLIP, TowerSize
 from vla.files import write_bytes
 from vla.policy import Tensors
@@ -36,7 +36,7 @@ _LLAMA = (
 _UNSUPPORTED_PARTS = {"vision_backbone": "FiLM", "noisy_action_projector": "a diffusion head"}
 
 
-def read_architecture(folder: Path) -> Architecture:
+def read_architecture(folder: Path) -> PrismaticArchitecture:
     from transformers import LlamaConfig
 
     if (folder / "lora_adapter").is_dir() and not (folder / CONFIG).exists():
@@ -68,7 +68,9 @@ def read_architecture(folder: Path) -> Architecture:
         pixels = int(config.get("image_sizes", [224])[0])
     except Exception as error:  # Transformers' own checks raise errors of many kinds.
         raise HoneError(f"{folder / CONFIG} is damaged ({error!r}). Download it again.") from error
-    return Architecture(text, towers, pixels, _read_colours(folder / PROCESSOR), action_ids)
+    return PrismaticArchitecture(
+        text, towers, pixels, _read_colours(folder / PROCESSOR), action_ids
+    )
 
 
 def _read_colours(file: Path) -> list[tuple[list[float], list[float]]]:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, cast
 import torch
 from torch import Tensor, nn
 
-from vla.families.openvla.vision import Mlp, Tower, TowerSize
+from vla.families.openvla.vision import GeluMlp, Tower, TowerSize
 from vla.heads.decoders import cache_keyword
 
 if TYPE_CHECKING:
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Architecture:
+class PrismaticArchitecture:
     text: "LlamaConfig"
     towers: tuple[TowerSize, TowerSize]
     pixels: int
@@ -28,7 +28,7 @@ class Architecture:
 class Prismatic(nn.Module):
     colours: Tensor
 
-    def __init__(self, architecture: Architecture) -> None:
+    def __init__(self, architecture: PrismaticArchitecture) -> None:
         from transformers import LlamaModel
 
         super().__init__()
@@ -40,7 +40,7 @@ class Prismatic(nn.Module):
             }
         )
         fused = first.width + second.width
-        self.projector = Mlp(fused, 4 * fused, text.hidden_size, text.hidden_size)
+        self.projector = GeluMlp(fused, 4 * fused, text.hidden_size, text.hidden_size)
         words = nn.Linear(text.hidden_size, text.vocab_size, bias=False)
         self.language_model = nn.ModuleDict({"model": LlamaModel(text), "lm_head": words})
         colours = torch.tensor(architecture.colours)[..., None, None]
@@ -55,7 +55,7 @@ class Prismatic(nn.Module):
     def llama(self) -> Any:
         return self.language_model["model"]
 
-    def see(self, images: Tensor) -> Tensor:
+    def embed_images(self, images: Tensor) -> Tensor:
         """N cameras' uint8 `images` [B, N, 3, H, W] as embeddings [B, N * patches, D]."""
         values = images.flatten(0, 1) / 255
         features = [

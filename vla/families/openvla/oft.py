@@ -11,9 +11,9 @@ from torch import Tensor, nn
 from vla.config import Bound, Positive
 from vla.errors import HoneError
 from vla.families.openvla.base import PrismaticConfig, PrismaticPolicy
-from vla.families.openvla.heads import ActionTokens, GaussianAround, Regressor
+from vla.families.openvla.heads import ActionTokens, GaussianRegressionHead, Regressor
 from vla.families.openvla.layout import find_part, read_part, write_part
-from vla.families.openvla.vision import Mlp
+from vla.families.openvla.vision import GeluMlp
 from vla.heads.head import per_dimension
 from vla.observation import Observation
 from vla.policy import Sample, Score, Tensors
@@ -72,7 +72,9 @@ class OFT(PrismaticPolicy):
         self._frozen = config.tuning.mode == "frozen"
         if proprio:
             self._load_proprio(read_part(projector) if projector else inside)
-        self.head: ActionTokens | GaussianAround = self._l1_head(head) if l1 else self.token_head()
+        self.head: ActionTokens | GaussianRegressionHead = (
+            self._l1_head(head) if l1 else self.token_head()
+        )
 
     @property
     def tokens(self) -> ActionTokens | None:
@@ -110,7 +112,7 @@ class OFT(PrismaticPolicy):
 
     def write(self, folder: Path) -> None:
         super().write(folder)
-        if isinstance(self.head, GaussianAround):
+        if isinstance(self.head, GaussianRegressionHead):
             write_part(folder, _HEAD, self.head.mean.state_dict())
         if self.proprio is not None:
             write_part(folder, _PROPRIO, self.proprio.state_dict())
@@ -138,12 +140,12 @@ class OFT(PrismaticPolicy):
     def _load_proprio(self, weights: Tensors) -> None:
         width, size = self.width, len(self.state_columns)
         self.proprio, new = self._part(
-            _PROPRIO, lambda n: Mlp(n, width, width), weights, "fc1.weight", size
+            _PROPRIO, lambda n: GeluMlp(n, width, width), weights, "fc1.weight", size
         )
         self._frozen &= not new
         (self.config.tuning.freeze if self._frozen else self.config.tuning.train)(self.proprio)
 
-    def _l1_head(self, file: Path | None) -> GaussianAround:
+    def _l1_head(self, file: Path | None) -> GaussianRegressionHead:
         def make(size: int) -> nn.Module:
             head = nn.Sequential()
             head.add_module("model", Regressor(self.width, size))
@@ -153,7 +155,7 @@ class OFT(PrismaticPolicy):
         mean, _ = self._part(_HEAD, make, weights, "model.fc2.bias", self.spec.action_size)
         config.tuning.train(mean)
         std = per_dimension(self.spec.action, config.std, config.gripper_std).repeat(self.chunk, 1)
-        return GaussianAround(mean, std, config.temperature)
+        return GaussianRegressionHead(mean, std, config.temperature)
 
     def _part(
         self, part: str, make: Callable[[int], nn.Module], weights: Tensors, key: str, size: int

@@ -13,7 +13,7 @@ _SPECIAL = ("<s>", "</s>", "\N{LOWER ONE EIGHTH BLOCK}")
 """Start, stop, and the space that came between the prompt and the action in training."""
 
 
-class Prompter:
+class PromptTokenizer:
     """It reads tokenizer.json as it stands, which no version of transformers can then alter."""
 
     def __init__(self, folder: Path, length: int) -> None:

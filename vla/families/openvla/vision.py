@@ -24,7 +24,7 @@ class TowerSize:
 DINOV2, SIGLIP = TowerSize(1024, 24, 4096), TowerSize(1152, 27, 4304)
 
 
-class Mlp(nn.Sequential):
+class GeluMlp(nn.Sequential):
     """Linear layers named fc1, fc2 and so on, with GELU between them."""
 
     def __init__(self, *widths: int) -> None:
@@ -76,7 +76,7 @@ class _Block(nn.Module):
         self.attn = nn.ModuleDict(
             {"qkv": nn.Linear(width, 3 * width), "proj": nn.Linear(width, width)}
         )
-        self.mlp = Mlp(width, size.hidden, width)
+        self.mlp = GeluMlp(width, size.hidden, width)
         self.ls1, self.ls2 = (_Scale(width) if scaled else nn.Identity() for _ in range(2))
 
     def forward(self, x: Tensor) -> Tensor:
@@ -103,4 +103,4 @@ class _Pool(nn.Module):
         width = size.width
         self.latent = nn.Parameter(torch.empty(1, 1, width))
         self.q, self.kv, self.proj = (nn.Linear(width, n * width) for n in (1, 2, 1))
-        self.norm, self.mlp = nn.LayerNorm(width), Mlp(width, size.hidden, width)
+        self.norm, self.mlp = nn.LayerNorm(width), GeluMlp(width, size.hidden, width)

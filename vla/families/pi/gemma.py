@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from vla.families.flow import rotate
+from vla.families.flow import apply_rope
 
 _EPSILON = 1e-6
 _ROPE_BASE = 10_000
@@ -67,10 +67,10 @@ class Attention(nn.Module):
             project(x).unflatten(-1, (-1, size.head_size)).transpose(1, 2)
             for project in (self.q_proj, self.k_proj, self.v_proj)
         )
-        own = torch.stack([rotate(keys, *turn), values], 1)
+        own = torch.stack([apply_rope(keys, *turn), values], 1)
         keys, values = (own if past is None else torch.cat([past.to(own), own], 3)).unbind(1)
         # Heads that share their keys are laid end to end, so that the keys are never repeated.
-        queries = rotate(queries, *turn).reshape(len(x), size.kv_heads, -1, size.head_size)
+        queries = apply_rope(queries, *turn).reshape(len(x), size.kv_heads, -1, size.head_size)
         if mask.shape[1] > 1:
             mask = mask.repeat(1, size.heads // size.kv_heads, 1)
         mixed = F.scaled_dot_product_attention(queries, keys, values, mask[:, None])
@@ -78,7 +78,7 @@ class Attention(nn.Module):
         return self.o_proj(mixed.transpose(1, 2).flatten(2)), own
 
 
-class Mlp(nn.Module):
+class GemmaMlp(nn.Module):
     def __init__(self, size: GemmaSize) -> None:
         super().__init__()
         self.gate_proj = nn.Linear(size.width, size.mlp, bias=False)
@@ -95,7 +95,7 @@ class Layer(nn.Module):
         self.input_layernorm = Norm(size.width, adaptive)
         self.self_attn = Attention(size)
         self.post_attention_layernorm = Norm(size.width, adaptive)
-        self.mlp = Mlp(size)
+        self.mlp = GemmaMlp(size)
 
     def forward(
         self, x: Tensor, turn: Tensor, mask: Tensor, past: Tensor | None, time: Tensor | None

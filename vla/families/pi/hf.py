@@ -9,7 +9,7 @@ from vla.errors import HoneError
 from vla.families.family import Family
 from vla.families.normalizer import Normalizer
 from vla.families.pi.images import Resize
-from vla.families.pi.layout import Settings, Unnamed, pick
+from vla.families.pi.layout import FixedSlotLayout, PiSettings, pick
 from vla.files import write_json
 from vla.pretrained.source import copy_settings, read_mapping
 
@@ -18,7 +18,7 @@ _NAMES = ("mean", "std", "q01", "q99")
 
 
 @dataclass
-class _Config:
+class _TransformersConfig:
     vlm_config: dict[str, Any]
     dit_config: dict[str, Any] = field(default_factory=dict)
     chunk_size: Annotated[int, Positive] = 50
@@ -59,10 +59,10 @@ class _Images:
             raise HoneError("Its image_mean and image_std must be 0.5, as PaliGemma's are.")
 
 
-class Transformers(Unnamed):
+class PiTransformersLayout(FixedSlotLayout):
     def __init__(self, folder: Path, config: dict[str, Any]) -> None:
         self._folder, self._config, file = folder, config, folder / "config.json"
-        said = pick(_Config, config, file)
+        said = pick(_TransformersConfig, config, file)
         vlm = said.vlm_config
         self._vision, language, _ = (
             pick(_Tower, part or {}, file)
@@ -74,7 +74,7 @@ class Transformers(Unnamed):
         )
         size = pick(_Images, self._images, folder / _PROCESSOR).size
         resize: Resize = "corner" if size.get("max_height") else "stretch"
-        self.settings = Settings(
+        self.settings = PiSettings(
             "transformers",
             resize,
             said.chunk_size,

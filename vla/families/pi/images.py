@@ -5,7 +5,7 @@ from typing import Literal
 from torch import Tensor
 from torch.nn import functional as F
 
-from vla.families.pictures import resized
+from vla.families.pillow_resize import resized
 
 Resize = Literal["openpi", "lerobot", "corner", "stretch"]
 """openpi's and LeRobot's fit the frame in the middle of a black square, with different filters.

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from vla.errors import HoneError
 from vla.families.pi.gemma import GemmaSize
-from vla.families.pi.layout import Settings
-from vla.families.pi.network import Architecture, Network, VisionSize
+from vla.families.pi.layout import PiSettings
+from vla.families.pi.network import PiArchitecture, PiNetwork, VisionSize
 from vla.pretrained.weights import empty, load_into, require_fit
 
 _ROOT = "paligemma_with_expert."
@@ -39,10 +39,10 @@ _TRAINERS = ("value_head.", "noise_head.")
 """RLinf saves its critic and its exploration noise with the policy."""
 
 
-def load(stored: Mapping[str, Tensor], architecture: Architecture, source: object) -> Network:
+def load(stored: Mapping[str, Tensor], architecture: PiArchitecture, source: object) -> PiNetwork:
     weights = _needed(stored)
     with empty():
-        network = Network(architecture)
+        network = PiNetwork(architecture)
     own = network.state_dict()
     require_fit({_published(name): tensor for name, tensor in own.items()}, weights, source)
     load_into(network, {name: weights[_published(name)] for name in own}, source)
@@ -61,7 +61,7 @@ def updated(stored: Mapping[str, Tensor], changed: Mapping[str, Tensor]) -> dict
     }
 
 
-def measure(stored: Mapping[str, Tensor], settings: Settings, source: object) -> Architecture:
+def measure(stored: Mapping[str, Tensor], settings: PiSettings, source: object) -> PiArchitecture:
     """From the weights' shapes, since the checkpoints of openpi's trainer say nothing of sizes."""
     weights = _needed(stored)
 
@@ -98,7 +98,7 @@ def measure(stored: Mapping[str, Tensor], settings: Settings, source: object) ->
     mlp, width = shape(f"{_VISION}encoder.layers.0.mlp.fc1.weight")
     divided(width, settings.vision_heads)
     pi05 = any(name.endswith("layernorm.dense.weight") for name in weights)
-    return Architecture(
+    return PiArchitecture(
         pi05,
         VisionSize(width, depth(f"{_VISION}encoder."), mlp, settings.vision_heads, patch, side),
         gemma(_LANGUAGE),

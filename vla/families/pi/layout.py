@@ -24,7 +24,7 @@ TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "special_tokens_ma
 
 
 @dataclass(frozen=True)
-class Settings:
+class PiSettings:
     """None is what the folder leaves unsaid."""
 
     upstream: Upstream
@@ -39,8 +39,8 @@ class Settings:
     periods: tuple[float, float] = (4e-3, 4.0)
 
 
-class Layout(ABC):
-    settings: Settings
+class PiLayout(ABC):
+    settings: PiSettings
 
     @abstractmethod
     def attach(self, policy: Family, *, pi05: bool, reads_state: bool) -> None:
@@ -55,7 +55,7 @@ class Layout(ABC):
         return locate(PALIGEMMA, files=TOKENIZER_FILES)
 
 
-class Unnamed(Layout):
+class FixedSlotLayout(PiLayout):
     """A layout that leaves the cameras, and what actions are measured from, to the user's code."""
 
     @abstractmethod
@@ -69,7 +69,9 @@ class Unnamed(Layout):
         policy.attach_cameras(SLOTS, SLOTS[1:] if published else SLOTS)
         make = partial(self.normalizer, pi05=pi05, published=published)
         action = make("actions", policy.spec.action_size)
-        policy.embody(make("state", len(columns)) if reads_state or not published else None, action)
+        policy.set_embodiment(
+            make("state", len(columns)) if reads_state or not published else None, action
+        )
         if (anchors := policy.embodiment.anchors) != columns[: len(anchors)]:
             raise HoneError(
                 "This family measures actions from the first dimensions of its state. Put that "

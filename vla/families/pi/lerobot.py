@@ -12,7 +12,7 @@ from vla.errors import HoneError
 from vla.families.family import Family
 from vla.families.lerobot import layout as saved
 from vla.families.lerobot.steps import PRE, TOKENIZER, UNNORMALIZE, new_step
-from vla.families.pi.layout import PALIGEMMA, Layout, Settings, pick
+from vla.families.pi.layout import PALIGEMMA, PiLayout, PiSettings, pick
 
 _TEXT_STEPS = {
     "pi0": "pi0_new_line_processor",
@@ -21,7 +21,7 @@ _TEXT_STEPS = {
 
 
 @dataclass
-class _Config:
+class _LeRobotConfig:
     type: Literal["pi0", "pi05"]
     chunk_size: Annotated[int, Positive] = 50
     n_action_steps: Annotated[int, Positive] = 50
@@ -31,7 +31,7 @@ class _Config:
     max_period: Annotated[float, Positive] = 4.0
 
 
-class LeRobot(Layout):
+class PiLeRobotLayout(PiLayout):
     def __init__(
         self,
         folder: Path,
@@ -49,7 +49,7 @@ class LeRobot(Layout):
         for name in ("use_visual_memory", "use_proprioceptive_memory"):
             if config.get(name):
                 raise HoneError(f"{folder} has {name}, but Hone's π0.5 sees only the present.")
-        said = pick(_Config, config, folder / "config.json")
+        said = pick(_LeRobotConfig, config, folder / "config.json")
         length = said.tokenizer_max_length or (200 if said.type == "pi05" else 48)
         text = {"max_length": length, "padding": "max_length", "padding_side": "right"}
         steps = [
@@ -58,8 +58,8 @@ class LeRobot(Layout):
         ]
         if said.type == "pi05" and not (folder / f"{PRE}.json").exists():
             raise HoneError(f"{folder} has no {PRE}.json. Give the model's whole folder.")
-        self._saved, self._key = saved.Layout(folder, weights, steps), key
-        self.settings = Settings(
+        self._saved, self._key = saved.LeRobotLayout(folder, weights, steps), key
+        self.settings = PiSettings(
             "lerobot",
             "lerobot",
             said.chunk_size,

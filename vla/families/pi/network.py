@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers import SiglipVisionConfig, SiglipVisionModel
 
-from vla.families.flow import clock
+from vla.families.flow import time_embedding
 from vla.families.pi.gemma import Gemma, GemmaSize
 
 
@@ -27,7 +27,7 @@ class VisionSize:
 
 
 @dataclass(frozen=True)
-class Architecture:
+class PiArchitecture:
     pi05: bool
     vision: VisionSize
     language: GemmaSize
@@ -40,7 +40,7 @@ class Architecture:
 
 
 class Vlm(nn.Module):
-    def __init__(self, architecture: Architecture) -> None:
+    def __init__(self, architecture: PiArchitecture) -> None:
         super().__init__()
         vision, width = architecture.vision, architecture.language.width
         self.vision_tower = SiglipVisionModel(
@@ -78,7 +78,7 @@ class Vlm(nn.Module):
 
 
 class Expert(nn.Module):
-    def __init__(self, architecture: Architecture) -> None:
+    def __init__(self, architecture: PiArchitecture) -> None:
         super().__init__()
         self._architecture, width = architecture, architecture.expert.width
         self.model = Gemma(architecture.expert, adaptive=architecture.pi05)
@@ -112,7 +112,7 @@ class Expert(nn.Module):
 
     def _embed(self, state: Tensor, x: Tensor, time: Tensor) -> tuple[Tensor, Tensor | None]:
         actions = self.action_in_proj(x)
-        when = clock(time, actions.shape[-1], *self._architecture.periods)
+        when = time_embedding(time, actions.shape[-1], *self._architecture.periods)
         if self._architecture.pi05:
             return actions, F.silu(self.time_mlp_out(F.silu(self.time_mlp_in(when))))
         both = torch.cat([actions, when[:, None].expand_as(actions)], 2)
@@ -121,7 +121,7 @@ class Expert(nn.Module):
         return torch.cat([self.state_proj(state)[:, None], actions], 1), None
 
 
-class Network(nn.Module):
-    def __init__(self, architecture: Architecture) -> None:
+class PiNetwork(nn.Module):
+    def __init__(self, architecture: PiArchitecture) -> None:
         super().__init__()
         self.vlm, self.expert = Vlm(architecture), Expert(architecture)

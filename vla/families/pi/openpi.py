@@ -9,7 +9,7 @@ from vla.config import Positive
 from vla.errors import HoneError, suggest
 from vla.families.family import Family
 from vla.families.normalizer import Normalizer
-from vla.families.pi.layout import Settings, Unnamed, pick
+from vla.families.pi.layout import FixedSlotLayout, PiSettings, pick
 from vla.files import write_json
 from vla.pretrained.source import read_mapping
 
@@ -19,7 +19,7 @@ _EPSILON = 1e-6
 
 
 @dataclass
-class _Config:
+class _OpenpiConfig:
     action_horizon: Annotated[int | None, Positive] = None
     max_token_len: Annotated[int | None, Positive] = None
     discrete_state_input: bool | None = None
@@ -30,12 +30,12 @@ class _Statistics:
     norm_stats: dict[str, dict[str, Any]] = field(default_factory=dict)
 
 
-class Openpi(Unnamed):
+class OpenpiLayout(FixedSlotLayout):
     def __init__(self, folder: Path, config: dict[str, Any], key: str | None) -> None:
         self._folder, self._config, self._key = folder, config, key
-        said = pick(_Config, config, folder / "config.json")
+        said = pick(_OpenpiConfig, config, folder / "config.json")
         binned = said.discrete_state_input
-        self.settings = Settings(
+        self.settings = PiSettings(
             "openpi",
             "openpi",
             said.action_horizon,

@@ -13,14 +13,14 @@ from vla.config import NonNegative, Positive
 from vla.errors import HoneError
 from vla.families.flow import FlowFamily, FlowFamilyConfig
 from vla.families.pi import images, keys, prompt
-from vla.families.pi.hf import Transformers
-from vla.families.pi.layout import Layout, PromptState
-from vla.families.pi.lerobot import LeRobot
-from vla.families.pi.openpi import Openpi
+from vla.families.pi.hf import PiTransformersLayout
+from vla.families.pi.layout import PiLayout, PromptState
+from vla.families.pi.lerobot import PiLeRobotLayout
+from vla.families.pi.openpi import OpenpiLayout
 from vla.files import user_path
 from vla.observation import Observation
 from vla.policy import Tensors, nest, unnest
-from vla.pretrained.source import anchored, locate, read_mapping
+from vla.pretrained.source import absolute_source, locate, read_mapping
 from vla.pretrained.weights import merged, read_weights, write_weights
 from vla.spec import Spec
 
@@ -48,7 +48,9 @@ class Pi0Config(FlowFamilyConfig):
         super().__post_init__()
         if self.tokenizer:
             file = user_path(self.tokenizer)
-            self.tokenizer = str(file.absolute()) if file.is_file() else anchored(self.tokenizer)
+            self.tokenizer = (
+                str(file.absolute()) if file.is_file() else absolute_source(self.tokenizer)
+            )
         if ".." in Path(key := self.unnorm_key or "").parts or Path(key).is_absolute():
             raise HoneError(f"unnorm_key must be an asset's id, such as droid, not {key!r}.")
         if self.delta_actions and (self.statistics == "fresh" or self.relative_to):
@@ -97,7 +99,7 @@ class Pi(FlowFamily):
             )
         self.set_chunk(horizon, settings.executed)
         self._prompt_state = self._choose_prompt_state()
-        self._meet_robot()
+        self._attach_robot()
         self._max_tokens = config.max_tokens or settings.max_tokens or (200 if config.pi05 else 48)
         tokenizer = prompt.find_tokenizer(config.tokenizer, folder, self._layout)
         self._vocabulary = prompt.Vocabulary(tokenizer, architecture.vocabulary)
@@ -157,7 +159,7 @@ class Pi(FlowFamily):
             )
         return chosen or "binned"
 
-    def _meet_robot(self) -> None:
+    def _attach_robot(self) -> None:
         config, columns = self.config, self.state_columns
         if not config.pi05 and len(columns) > (room := self._architecture.state_width):
             raise HoneError(
@@ -182,7 +184,7 @@ class Pi(FlowFamily):
             states = prompt.bins(state)
         upstream, pi05 = self._layout.settings.upstream, self.config.pi05
         pairs = zip(observation.instructions, states, strict=True)
-        return [prompt.wording(task, bins, upstream, pi05=pi05) for task, bins in pairs]
+        return [prompt.format_prompt(task, bins, upstream, pi05=pi05) for task, bins in pairs]
 
     def _read(self, inputs: Tensors) -> Tensors:
         frames, size = unnest("frames", inputs), self._architecture.vision.image
@@ -192,13 +194,13 @@ class Pi(FlowFamily):
         return dict(zip(("cache", "mask", "features"), read, strict=True))
 
 
-def _layout(folder: Path, weights: MutableMapping[str, Tensor], key: str | None) -> Layout:
+def _layout(folder: Path, weights: MutableMapping[str, Tensor], key: str | None) -> PiLayout:
     file = folder / "config.json"
     config = read_mapping(file) if file.exists() else {}
     if "vlm_config" in config:  # First, because it may keep the keys of the LeRobot it came from.
         if key is not None:
             raise HoneError(f"{folder} has no unnorm_key {key!r}, nor any other. Unset it.")
-        return Transformers(folder, config)
+        return PiTransformersLayout(folder, config)
     if "type" in config:
-        return LeRobot(folder, config, weights, key)
-    return Openpi(folder, config, key)
+        return PiLeRobotLayout(folder, config, weights, key)
+    return OpenpiLayout(folder, config, key)

@@ -11,7 +11,7 @@ from tokenizers import Tokenizer
 from torch import Tensor
 
 from vla.errors import HoneError, require_extra
-from vla.families.pi.layout import PALIGEMMA, TOKENIZER_FILES, Layout, Upstream
+from vla.families.pi.layout import PALIGEMMA, TOKENIZER_FILES, PiLayout, Upstream
 from vla.pretrained.source import locate
 
 _FILES = ("tokenizer.json", "tokenizer.model", "paligemma_tokenizer.model")
@@ -27,7 +27,7 @@ def bins(state: Tensor) -> list[list[int]]:
     return ((state.double() + 1) * (_BINS / 2)).floor().clamp(-1, _BINS - 1).long().tolist()
 
 
-def wording(task: str, state: Sequence[int] | None, upstream: Upstream, *, pi05: bool) -> str:
+def format_prompt(task: str, state: Sequence[int] | None, upstream: Upstream, *, pi05: bool) -> str:
     tidy = task.strip().replace("_", " ").replace("\n", " ")
     if state is not None:
         return f"Task: {tidy}, State: {' '.join(map(str, state))};\nAction: "
@@ -38,7 +38,7 @@ def wording(task: str, state: Sequence[int] | None, upstream: Upstream, *, pi05:
     return (task.removesuffix("\n") if upstream == "lerobot" else task) + "\n"
 
 
-def find_tokenizer(given: str | None, checkpoint: Path, layout: Layout) -> Path:
+def find_tokenizer(given: str | None, checkpoint: Path, layout: PiLayout) -> Path:
     """The user's file, or else the one beside the weights, or the one that the layout names."""
     if given and os.path.isfile(given):
         return Path(given)

@@ -7,7 +7,7 @@ from vla.config import Positive
 from vla.errors import HoneError
 from vla.families.flow import FlowFamilyConfig
 from vla.policy import Policy
-from vla.pretrained.source import anchored, locate
+from vla.pretrained.source import absolute_source, locate
 from vla.spec import Spec
 
 
@@ -26,7 +26,7 @@ class SmolVLAConfig(FlowFamilyConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.vlm = self.vlm and anchored(self.vlm)
+        self.vlm = self.vlm and absolute_source(self.vlm)
         if self.tune_vision and self.tuning.mode == "frozen":
             raise HoneError("tune_vision needs tuning.mode=lora or full.")
 

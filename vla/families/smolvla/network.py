@@ -19,8 +19,8 @@ from torch.nn import functional
 from transformers import AutoModel, SmolVLMConfig, SmolVLMForConditionalGeneration
 
 from vla.errors import HoneError
-from vla.families.flow import clock, rotate
-from vla.families.smolvla.settings import Settings
+from vla.families.flow import apply_rope, time_embedding
+from vla.families.smolvla.settings import SmolVLASettings
 from vla.pretrained.tuning import Tuning
 
 _ROTARY_BASE = 10_000
@@ -28,7 +28,7 @@ _ROTARY_BASE = 10_000
 
 
 @dataclass(frozen=True)
-class Memory:
+class PrefixCache:
     """What the expert attends to."""
 
     layers: list[tuple[Tensor, Tensor]]
@@ -37,8 +37,8 @@ class Memory:
     """[B, P + 1]: false for padding."""
 
 
-class Network(nn.Module):
-    def __init__(self, settings: Settings, vlm: SmolVLMConfig, tuning: Tuning) -> None:
+class SmolVLANetwork(nn.Module):
+    def __init__(self, settings: SmolVLASettings, vlm: SmolVLMConfig, tuning: Tuning) -> None:
         super().__init__()
         self._settings, self._run = settings, tuning.run
         vlm = deepcopy(vlm)
@@ -87,12 +87,12 @@ class Network(nn.Module):
         """Those that the expert depends on. Of the last, it needs only the keys and values."""
         return self.vlm.text_model.layers[: self._reads[-1] + 1]
 
-    def see(self, pixels: Tensor) -> Tensor:
+    def embed_images(self, pixels: Tensor) -> Tensor:
         """[B, 3, height, width] from -1 to 1, as tokens of the prefix."""
         patches = self.vlm.vision_model(pixel_values=pixels).last_hidden_state
         return self.vlm.connector(patches).float() * math.sqrt(self.vlm_width)
 
-    def look_up(self, tokens: Tensor) -> Tensor:
+    def embed_tokens(self, tokens: Tensor) -> Tensor:
         return self.vlm.text_model.embed_tokens(tokens).float()
 
     def read(self, x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -101,9 +101,9 @@ class Network(nn.Module):
         summary = (last * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
         return torch.stack(keys, 1), torch.stack(values, 1), summary
 
-    def remember(
+    def append_state(
         self, keys: Tensor, values: Tensor, mask: Tensor, state: Tensor
-    ) -> tuple[Memory, Tensor]:
+    ) -> tuple[PrefixCache, Tensor]:
         """Add the token of the normalised `state` to what `read` gave. It has a summary too."""
         with _float32(state):
             padding = self.state_proj.in_features - state.shape[-1]
@@ -119,14 +119,14 @@ class Network(nn.Module):
                 key = _split(attention.k_proj(_join(key)), attention.head_dim)
                 value = _split(attention.v_proj(_join(value)), attention.head_dim)
             layers.append((key, value))
-        return Memory(layers, mask), last[:, 0]
+        return PrefixCache(layers, mask), last[:, 0]
 
-    def velocity(self, memory: Memory, actions: Tensor, time: Tensor) -> tuple[Tensor, Tensor]:
+    def velocity(self, memory: PrefixCache, actions: Tensor, time: Tensor) -> tuple[Tensor, Tensor]:
         """At noisy `actions` [B, H, W] and `time` [B]. Also the expert's last layer."""
         with _float32(actions):
             x = self.action_in_proj(actions)
             periods = self._settings.min_period, self._settings.max_period
-            when = clock(time, self.expert_width, *periods)
+            when = time_embedding(time, self.expert_width, *periods)
             x = torch.cat([x, when[:, None].expand_as(x)], -1)
             x = self.action_time_mlp_out(functional.silu(self.action_time_mlp_in(x)))
         steps = torch.arange(x.shape[1], device=x.device)
@@ -196,7 +196,7 @@ def _rotate(x: Tensor, positions: Tensor) -> Tensor:
     size = x.shape[-1]
     periods = _ROTARY_BASE ** (torch.arange(0, size, 2, device=x.device) / size)
     angles = positions[:, None, :, None] / periods
-    return rotate(x.float(), angles.cos(), angles.sin()).to(x.dtype)
+    return apply_rope(x.float(), angles.cos(), angles.sin()).to(x.dtype)
 
 
 def _split(x: Tensor, size: int) -> Tensor:

@@ -12,10 +12,10 @@ from transformers import AutoTokenizer, SmolVLMConfig
 from vla.config import build
 from vla.errors import HoneError
 from vla.families.flow import FlowFamily
-from vla.families.lerobot.layout import Layout, locate_settings
+from vla.families.lerobot.layout import LeRobotLayout, locate_settings
 from vla.families.lerobot.steps import TOKENIZER, new_step
 from vla.families.smolvla.config import SmolVLAConfig
-from vla.families.smolvla.network import Memory, Network
+from vla.families.smolvla.network import PrefixCache, SmolVLANetwork
 from vla.families.smolvla.settings import Count, read_settings
 from vla.observation import Observation
 from vla.policy import Tensors, nest, unnest
@@ -60,7 +60,7 @@ class SmolVLA(FlowFamily):
         length = layout.settings(TOKENIZER).get("max_length", 512)
         self._length: int = build(Count, length, f"{folder}: max_length")
         with empty():
-            self.model = Network(settings, vlm, config.tuning)
+            self.model = SmolVLANetwork(settings, vlm, config.tuning)
         load_into(nn.ModuleDict({"model": self.model}), weights, config.source)
         self._tune()
         self.width = 2 * self.model.vlm_width
@@ -79,18 +79,18 @@ class SmolVLA(FlowFamily):
                 inputs = self._read(inputs)
         return inputs | {"state": observation.state}
 
-    def prefix(self, encoded: Tensors) -> tuple[Memory, Tensor]:
+    def prefix(self, encoded: Tensors) -> tuple[PrefixCache, Tensor]:
         state = self.embodiment.model_state(encoded["state"])
         if "tokens" in encoded:
             encoded = self._embed(encoded)
         if "embeddings" in encoded:
             encoded = self._read(encoded)
-        memory, own = self.model.remember(
+        memory, own = self.model.append_state(
             encoded["keys"], encoded["values"], encoded["mask"], state
         )
         return memory, torch.cat([encoded["summary"], own], -1)
 
-    def velocity(self, prefix: Memory, x: Tensor, time: Tensor) -> tuple[Tensor, Tensor]:
+    def velocity(self, prefix: PrefixCache, x: Tensor, time: Tensor) -> tuple[Tensor, Tensor]:
         return self.model.velocity(prefix, x, time)
 
     def write(self, folder: Path) -> None:
@@ -144,14 +144,14 @@ class SmolVLA(FlowFamily):
 
     def _embed(self, inputs: Tensors) -> Tensors:
         model, tokens, images = self.model, inputs["tokens"], unnest("images", inputs)
-        parts = [model.see(self._pixels(images[name])) for name in self.cameras.values()]
+        parts = [model.embed_images(self._pixels(images[name])) for name in self.cameras.values()]
         if self._settings.add_image_special_tokens:
             ids = tokens.new_tensor(self._tokenizer.convert_tokens_to_ids([_AROUND, _WHOLE]))
-            start = model.look_up(ids.expand(len(tokens), -1))
+            start = model.embed_tokens(ids.expand(len(tokens), -1))
             # An empty camera's picture is masked, which leaves only the marks around it.
             parts += [start[:, :0]] * self._settings.empty_cameras
             parts = [torch.cat([start, part, start[:, :1]], 1) for part in parts]
-        x = torch.cat([*parts, model.look_up(tokens) * math.sqrt(model.vlm_width)], 1)
+        x = torch.cat([*parts, model.embed_tokens(tokens) * math.sqrt(model.vlm_width)], 1)
         mask = functional.pad(inputs["mask"], (x.shape[1] - tokens.shape[1], 0), value=True)
         return {"embeddings": x, "mask": mask}
 
@@ -170,12 +170,12 @@ class SmolVLA(FlowFamily):
         return 2 * x - 1
 
 
-def open_layout(folder: Path, weights: Tensors, vlm: str | None) -> tuple[Layout, Path]:
+def open_layout(folder: Path, weights: Tensors, vlm: str | None) -> tuple[LeRobotLayout, Path]:
     """The checkpoint's layout, and the folder of its SmolVLM's settings, which `vlm` may name."""
     settings = read_settings(folder)
     name = vlm or settings.vlm_model_name
     text = new_step(TOKENIZER, tokenizer_name=name, max_length=settings.tokenizer_max_length)
-    layout = Layout(folder, weights, [new_step(_NEWLINE), text])
+    layout = LeRobotLayout(folder, weights, [new_step(_NEWLINE), text])
     if vlm and not (layout.step(TOKENIZER) or {}).get("artifacts"):
         layout.settings(TOKENIZER)["tokenizer_name"] = vlm
     try:

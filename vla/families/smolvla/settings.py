@@ -12,7 +12,7 @@ Count = Annotated[int, Positive]
 
 
 @dataclass
-class Settings:
+class SmolVLASettings:
     """Under LeRobot's names and with its defaults, since older files leave some out."""
 
     vlm_model_name: str = "HuggingFaceTB/SmolVLM2-500M-Video-Instruct"
@@ -42,7 +42,7 @@ class Settings:
         return "cross" in self.attention_mode and not (every > 0 and layer % every == 0)
 
 
-def read_settings(folder: Path) -> Settings:
+def read_settings(folder: Path) -> SmolVLASettings:
     config = read_mapping(path := folder / "config.json")
     if (kind := config.get("type")) != "smolvla":
         raise HoneError(
@@ -54,5 +54,7 @@ def read_settings(folder: Path) -> Settings:
     for key in ("adapt_to_pi_aloha", "use_delta_joint_actions_aloha"):
         if config.get(key):
             raise HoneError(f"{path} sets {key}, which Hone lacks. Run it with policy=lerobot.")
-    given = {field.name: config[field.name] for field in fields(Settings) if field.name in config}
-    return build(Settings, given, str(path))
+    given = {
+        field.name: config[field.name] for field in fields(SmolVLASettings) if field.name in config
+    }
+    return build(SmolVLASettings, given, str(path))

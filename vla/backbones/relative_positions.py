@@ -6,7 +6,7 @@ from typing import Annotated
 import torch
 from torch import Tensor
 
-from vla.backbones import turning
+from vla.backbones import orientation
 from vla.config import NonNegative, Positive
 from vla.policy import Tensors
 from vla.spec import Spec
@@ -16,7 +16,7 @@ _FAR, _NEAR = 0.1, 0.03
 
 
 @dataclass
-class GapsConfig:
+class DetectorConfig:
     things: Annotated[int, Positive] = 2
     """The most objects that an instruction names. Any task may name fewer."""
     channels: Annotated[int, Positive] = 32
@@ -35,16 +35,16 @@ class GapsConfig:
     """Find how each thing is turned too, and tell the head of gaps down to a millimetre."""
 
 
-class Gaps:
-    def __init__(self, config: GapsConfig, spec: Spec) -> None:
+class RelativePositions:
+    def __init__(self, config: DetectorConfig, spec: Spec) -> None:
         names, turns = config.head_state, "rad" in spec.action.units
         if names is None:
             hidden = {"tool_position"} | (set() if turns else {"tool_quaternion"})
             names = tuple(field.name for field in spec.state if field.name not in hidden)
         self._columns = sorted(set(spec.state_columns(names, "head_state")))
-        self._spreads = {"offsets": config.offset_jitter, "state": config.state_jitter}
+        self._stds = {"offsets": config.offset_jitter, "state": config.state_jitter}
         self.width = 8 * config.things + len(self._columns) + config.skills
-        self.width += turning.width(config.things) * config.turns
+        self.width += orientation.width(config.things) * config.turns
 
     def __call__(self, encoded: Tensors) -> Tensor:
         """The gaps from the gripper to the first thing, and from each thing to the next."""
@@ -54,10 +54,10 @@ class Gaps:
         closeness = 3 * (-distances / _NEAR).exp() - 1  # Tells "in hand" from "just missed".
         seen = torch.cat([gaps / _FAR, (gaps / _NEAR).tanh(), closeness], -1).flatten(1)
         skill = [3 * encoded["skill"]] if "skill" in encoded else []
-        fine = [turning.features(encoded, gaps)] if "headings" in encoded else []
+        fine = [orientation.features(encoded, gaps)] if "headings" in encoded else []
         return torch.cat([seen, encoded["state"][:, self._columns], *skill, *fine], -1)
 
     def jitter(self, encoded: Tensors) -> Tensors:
         """What the locator gave and the state alone, with noise."""
-        noisy = {k: encoded[k] + s * torch.randn_like(encoded[k]) for k, s in self._spreads.items()}
+        noisy = {k: encoded[k] + s * torch.randn_like(encoded[k]) for k, s in self._stds.items()}
         return noisy | {key: encoded[key] for key in encoded.keys() & {"skill", "headings", "tilt"}}

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from algos.tracking.progress import say
-from vla.critics.measures import auc, mean
+from vla.critics.metrics import auc, mean
 
 _WINDOW = 60
 """Episodes, at least, over which a score and a success rate are taken."""
@@ -34,7 +34,7 @@ def agreement(scores: ArrayLike, said_done: ArrayLike, success: ArrayLike) -> di
     return {name: value for name, value in figures.items() if np.isfinite(value)}
 
 
-def fooled(rows: Sequence[Mapping[str, Any]]) -> str | None:
+def hacking_warning(rows: Sequence[Mapping[str, Any]]) -> str | None:
     """The warning, if the critic's score has lately risen far more than success has.
 
     A row with unjudged episodes has no true success rate: the rest are those not called done.
@@ -61,7 +61,7 @@ def fooled(rows: Sequence[Mapping[str, Any]]) -> str | None:
     return None
 
 
-def watched(loop: _Loop, earlier: Sequence[Mapping[str, Any]]) -> _Loop:
+def with_hacking_check(loop: _Loop, earlier: Sequence[Mapping[str, Any]]) -> _Loop:
     """`loop`, whose metrics so far are `earlier`, with "critic_fooled" and its warning."""
 
     def run(first: int) -> Iterator[tuple[int, dict[str, float]]]:
@@ -70,7 +70,7 @@ def watched(loop: _Loop, earlier: Sequence[Mapping[str, Any]]) -> _Loop:
             if "critic_score" in metrics:
                 warned = any(row.get("critic_fooled") for row in rows[-10:])
                 rows.append(metrics)
-                warning = None if metrics.get("unjudged") else fooled(rows)
+                warning = None if metrics.get("unjudged") else hacking_warning(rows)
                 metrics["critic_fooled"] = bool(warning)
                 if warning and not warned:
                     say(warning)

@@ -14,8 +14,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from vla import memory
-from vla.backbones.reader import Reader
-from vla.backbones.turning import Turning
+from vla.backbones.orientation import OrientationDecoder
+from vla.backbones.text_queries import TextQueries
 from vla.errors import HoneError
 from vla.layers import mlp
 from vla.observation import ABSENT, LabelledScenes, Observation
@@ -29,7 +29,7 @@ _CELLS = 16
 """The least side of a map that is made from patches."""
 _SAMPLES = 2000
 """Scenes that are enough for the patches' statistics."""
-_LOOKS = 6
+_DESCRIPTOR = 6
 """Numbers that describe what is at a spot, such as its size."""
 _AT_ONCE = 2**14
 """The cells that a CPU takes at a time. More would leave its cache, and need fresh pages."""
@@ -38,7 +38,7 @@ _UNIT = 0.1
 
 
 @dataclass(frozen=True)
-class Sighting:
+class Detection:
     """What one camera makes of N queries in each of B pictures."""
 
     log_prob: Tensor
@@ -108,7 +108,7 @@ class PatchStem(nn.Linear):
         return functional.pixel_shuffle(grid, self._split)
 
 
-class Eye(nn.Module):
+class HeatmapHead(nn.Module):
     grid: Tensor
 
     def __init__(self, stem: nn.Module, cells: tuple[int, int], channels: int) -> None:
@@ -124,22 +124,22 @@ class Eye(nn.Module):
         )
         for layer in self.maps[::2].children():
             nn.init.kaiming_normal_(layer.get_parameter("weight"), nonlinearity="relu")
-        self.looks = nn.Linear(channels, 2 + _LOOKS)
+        self.looks = nn.Linear(channels, 2 + _DESCRIPTOR)
         self.cells = cells
         across, down = ((2 * torch.arange(n) + 1) / n - 1 for n in self.cells)
         centres = torch.stack(torch.meshgrid(across, down, indexing="xy"), -1).flatten(0, 1)
         self.register_buffer("grid", centres, persistent=False)
 
-    def forward(self, images: Tensor, queries: Tensor) -> Sighting:
+    def forward(self, images: Tensor, queries: Tensor) -> Detection:
         """`queries` are [B, N, channels + 1]; the last number is the logit of "out of view"."""
         size = max(_AT_ONCE // len(self.grid), 1) if images.is_cpu else len(images)
         parts = map(self._attend, images.split(size), queries[..., :-1].split(size))
         logits, spot, found = map(torch.cat, zip(*parts, strict=True))
         log_prob = torch.cat([logits, queries[..., -1:]], -1).log_softmax(-1)
-        nudge, looks = self.looks(found).split([2, _LOOKS], -1)
+        nudge, looks = self.looks(found).split([2, _DESCRIPTOR], -1)
         pixel = spot + 0.05 * nudge
         seen = 1 - log_prob[..., -1:].exp()
-        return Sighting(log_prob, pixel, torch.cat([seen, 3 * seen * pixel, seen * looks], -1))
+        return Detection(log_prob, pixel, torch.cat([seen, 3 * seen * pixel, seen * looks], -1))
 
     def _attend(self, images: Tensor, queries: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Each query's logits over the cells, and the mean place and features that they pick."""
@@ -149,7 +149,7 @@ class Eye(nn.Module):
         weights = logits.softmax(-1)
         return logits, weights @ self.grid, weights @ cells
 
-    def loss(self, sighting: Sighting, pixel: Tensor) -> Tensor:
+    def loss(self, sighting: Detection, pixel: Tensor) -> Tensor:
         """[B, N]: cross-entropy with the four cells around `pixel`, and the distance from it."""
         inside = (pixel.abs() < 1).all(-1)
         (width, height), (x, y) = self.cells, pixel.clamp(self.grid[0], self.grid[-1]).split(1, -1)
@@ -161,12 +161,12 @@ class Eye(nn.Module):
         return torch.where(inside, found + 5 * missed, -sighting.log_prob[..., -1])
 
 
-class Locator(Grounder):
+class KeypointDetector(Grounder):
     def __init__(
         self,
         spec: Spec,
-        reader: Reader,
-        eyes: Sequence[Eye],
+        reader: TextQueries,
+        eyes: Sequence[HeatmapHead],
         look: Callable[[Tensor], Tensor] | None = None,
         *,
         turns: bool = False,
@@ -174,19 +174,19 @@ class Locator(Grounder):
     ) -> None:
         """If the eyes are given a frozen model's patches and not frames, `look` makes those."""
         super().__init__()
-        self.cameras, self.things = [camera.name for camera in spec.cameras], reader.things
-        self.reader, self.eyes, self._look = reader, nn.ModuleList(eyes), look
+        self.cameras, self.objects = [camera.name for camera in spec.cameras], reader.objects
+        self.reader, self.eyes, self._to_patches = reader, nn.ModuleList(eyes), look
         self.state_norm, self._vocabulary = StandardizeState(spec), vocabulary
-        inputs = len(spec.cameras) * (3 + _LOOKS) + spec.state_size + self.things
-        self._turning = Turning(spec) if turns else None
-        self.place = mlp(inputs, (128, 128), Turning.OUTPUTS if turns else 3)
+        inputs = len(spec.cameras) * (3 + _DESCRIPTOR) + spec.state_size + self.objects
+        self._orientation = OrientationDecoder(spec) if turns else None
+        self.place = mlp(inputs, (128, 128), OrientationDecoder.OUTPUTS if turns else 3)
 
     def vocabulary(self) -> Sequence[str]:
         return self._vocabulary()
 
     def prepare(self, scenes: LabelledScenes) -> LabelledScenes:
-        scenes = _filled(scenes, self.things)
-        if (look := self._look) is None:
+        scenes = _filled(scenes, self.objects)
+        if (look := self._to_patches) is None:
             return scenes
         shape = (len(scenes.state), *look(scenes.images[self.cameras[0]][:1]).shape[1:])
         needed = torch.float16.itemsize * len(self.cameras) * math.prod(shape)
@@ -203,37 +203,37 @@ class Locator(Grounder):
 
     def forward(self, observation: Observation) -> Tensors:
         """The "offsets" [B, K, 3] from the gripper (m), and the chance of each "skill", if any."""
-        queries, skill = self.reader.recall(observation.instructions)
+        queries, skill = self.reader.cached(observation.instructions)
         found = self._locate(observation.images, observation.state, queries)[0]
         return found | ({"skill": skill} if self.reader.verb is not None else {})
 
-    def sightings(self, images: Tensors, instructions: Sequence[Sequence[str]]) -> Tensor:
+    def detect(self, images: Tensors, instructions: Sequence[Sequence[str]]) -> Tensor:
         """[B, Q, sighting_size]: what the eyes alone find, under Q lists of B instructions."""
-        queries, skills = zip(*map(self.reader.recall, instructions), strict=True)
+        queries, skills = zip(*map(self.reader.cached, instructions), strict=True)
         own = torch.cat(queries, 1).chunk(len(self.eyes), -1)
         found = [
-            eye(self._look(images[name]) if self._look else images[name], query).summary
+            eye(self._to_patches(images[name]) if self._to_patches else images[name], query).summary
             for name, eye, query in zip(self.cameras, self.eyes, own, strict=True)
         ]
         seen = torch.cat(found, -1).unflatten(1, (len(instructions), -1)).flatten(2)
         return torch.cat([seen, torch.stack(skills, 1)], -1)
 
     @property
-    def sighting_size(self) -> int:
+    def detection_size(self) -> int:
         skills = self.reader.verb.out_features if self.reader.verb else 0
-        return self.things * len(self.eyes) * (3 + _LOOKS) + skills
+        return self.objects * len(self.eyes) * (3 + _DESCRIPTOR) + skills
 
     def fit_statistics(self, scenes: LabelledScenes) -> None:
-        key = f"policy.backbone.{'locator.' * bool(self._look)}"
-        if (named := scenes.offsets.shape[2]) != self.things:
+        key = f"policy.backbone.{'locator.' * bool(self._to_patches)}"
+        if (named := scenes.offsets.shape[2]) != self.objects:
             raise HoneError(
-                f"A task names {named} objects, but the policy looks for at most {self.things}. "
+                f"A task names {named} objects, but the policy looks for at most {self.objects}. "
                 f"Set {key}things={named}."
             )
         kinds = 0 if scenes.skills is None else int(scenes.skills.max()) + 1
         if self.reader.verb is not None and not 0 < kinds <= self.reader.verb.out_features:
             raise HoneError(f"The tasks are of {kinds} kinds. Set {key}skills={kinds}.")
-        if self._turning and scenes.headings is None:
+        if self._orientation and scenes.headings is None:
             raise HoneError(f"Not every task says how its things are turned. Set {key}turns=false.")
         self.state_norm.fit(scenes.state)
         for name, eye in zip(self.cameras, self.eyes, strict=True):
@@ -247,10 +247,12 @@ class Locator(Grounder):
         there = (truth.norm(dim=-1) < ABSENT).float()  # Of the rest, learn only "out of view".
         error = (offsets - truth).norm(dim=-1) * there / there.mean().clamp(min=1e-3)
         loss = 10 * error / (0.05 + truth.norm(dim=-1))  # What is near must be known best.
-        if self._turning and scenes.headings is not None:
-            loss = loss + there * self._turning.loss(found, truth, scenes.headings.flatten(1, 2))
+        if self._orientation and scenes.headings is not None:
+            loss = loss + there * self._orientation.loss(
+                found, truth, scenes.headings.flatten(1, 2)
+            )
         for name, eye, sighting in zip(self.cameras, self.eyes, sightings, strict=True):
-            assert isinstance(eye, Eye)
+            assert isinstance(eye, HeatmapHead)
             loss = loss + 0.3 * eye.loss(sighting, scenes.pixels[name].flatten(1, 2))
         shape = scenes.offsets.shape[:3]
         loss = loss.reshape(shape)
@@ -261,7 +263,7 @@ class Locator(Grounder):
 
     def _locate(
         self, images: Tensors, state: Tensor, queries: Tensor
-    ) -> tuple[Tensors, list[Sighting]]:
+    ) -> tuple[Tensors, list[Detection]]:
         """What is found [B, N, ...] for `queries` [B, N, size], whose K things take turns."""
         batch, count = queries.shape[:2]
         own = queries.chunk(len(self.eyes), -1)
@@ -269,11 +271,13 @@ class Locator(Grounder):
             eye(images[name], query)
             for name, eye, query in zip(self.cameras, self.eyes, own, strict=True)
         ]
-        which = torch.eye(self.things, device=state.device).repeat(batch, count // self.things, 1)
+        which = torch.eye(self.objects, device=state.device).repeat(batch, count // self.objects, 1)
         robot = self.state_norm(state)[:, None].expand(-1, count, -1)
         inputs = torch.cat([*(sighting.summary for sighting in sightings), robot, which], -1)
         placed = _UNIT * self.place(inputs)
-        return self._turning(placed, state) if self._turning else {"offsets": placed}, sightings
+        return self._orientation(placed, state) if self._orientation else {
+            "offsets": placed
+        }, sightings
 
 
 def _filled(scenes: LabelledScenes, things: int) -> LabelledScenes:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from vla.data.episode import Episode, Source
 
 
-def is_policys(episode: Episode) -> bool:
+def has_policy_actions(episode: Episode) -> bool:
     """Whether a policy is known to have chosen any of its actions."""
     return bool((episode.sources == Source.POLICY).any())
 
@@ -16,7 +16,7 @@ def awaits_label(episode: Episode) -> bool:
     return cut and bool((episode.sources == Source.OPERATOR).any())
 
 
-def verdicts(episodes: Iterable[tuple[int, Episode]]) -> dict[int, bool | None]:
+def success_labels(episodes: Iterable[tuple[int, Episode]]) -> dict[int, bool | None]:
     """By number: each one's own verdict, True for a demonstration that has none, or else None.
 
     A policy's episode is no demonstration, nor is one that ran out of time, or earned nothing where
@@ -30,7 +30,9 @@ def verdicts(episodes: Iterable[tuple[int, Episode]]) -> dict[int, bool | None]:
         if episode.success is not None:
             found[number] = bool(episode.success)
             continue
-        found[number] = None if is_policys(episode) or episode.ending == "truncated" else True
+        found[number] = (
+            None if has_policy_actions(episode) or episode.ending == "truncated" else True
+        )
         anonymous += [number] * bool((episode.sources == Source.UNKNOWN).any())
         unrewarded += [number] * (episode.rewards is not None and not rewarded)
     return found | dict.fromkeys(anonymous * any_verdict + unrewarded * any_reward)
@@ -38,4 +40,4 @@ def verdicts(episodes: Iterable[tuple[int, Episode]]) -> dict[int, bool | None]:
 
 def may_have_failed(episode: Episode) -> bool:
     """Of one with no success label: a policy's may well have, as may one that was cut short."""
-    return is_policys(episode) or awaits_label(episode)
+    return has_policy_actions(episode) or awaits_label(episode)

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Mapping
 
-from vla.critics.prompted.question import Reply, stripped
+from vla.critics.prompted.question import VLMReply, stripped
 
 YES_OR_NO = {"yes": 1.0, "true": 1.0, "1": 1.0, "no": 0.0, "false": 0.0, "0": 0.0}
 _ON_TOPIC = 0.05
@@ -12,9 +12,9 @@ _ON_TOPIC = 0.05
 _NUMBER = re.compile(r"(?:(?:score|progress|answer) ?[:=] ?)?([+-]?) ?(\d+(?:\.\d+)?) ?%?\.?")
 
 
-def expected(reply: Reply, answers: Mapping[str, float]) -> float:
+def expected(reply: VLMReply, answers: Mapping[str, float]) -> float:
     """The mean of the `answers`' values, weighed by their probabilities as the first token."""
-    words = ((stripped(token).lower(), chance) for token, chance in reply.chances)
+    words = ((stripped(token).lower(), chance) for token, chance in reply.top_tokens)
     found = [(answers[word], chance) for word, chance in words if word in answers]
     total = sum(chance for _, chance in found)
     return (
@@ -22,13 +22,13 @@ def expected(reply: Reply, answers: Mapping[str, float]) -> float:
     )
 
 
-def said(reply: Reply, answers: Mapping[str, float]) -> float:
+def first_answer(reply: VLMReply, answers: Mapping[str, float]) -> float:
     """The value of the answer that stands alone at the start of the text."""
     first = re.match(r"(\w+)(?:$|[.,:;!)](?!\d)| *\n)", _bare(reply.text))
     return answers.get(first[1], math.nan) if first else math.nan
 
 
-def share(reply: Reply, scale: float) -> float:
+def signed_fraction(reply: VLMReply, scale: float) -> float:
     """A reply that is one signed number out of `scale`. A step back counts as -1 at the most."""
     number = _NUMBER.fullmatch(_bare(reply.text).replace("\u2212", "-"))
     if reply.cut or not number:

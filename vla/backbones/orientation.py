@@ -17,7 +17,7 @@ _SLANT = 0.1
 """Radians of tilt that a head sees as 1."""
 
 
-class Turning:
+class OrientationDecoder:
     OUTPUTS = 8
     """Of the locator's last layer: a part of the offset in each of two frames, and a heading."""
 

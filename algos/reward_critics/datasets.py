@@ -10,10 +10,10 @@ import cv2
 import numpy as np
 
 from algos.reward_critics.config import CriticTraining
-from algos.reward_critics.labels import Take, take_of
+from algos.reward_critics.labels import LabelledClip, label_episode
 from algos.tracking.progress import say
 from vla.critics.critic import Clip
-from vla.critics.verdicts import verdicts as verdicts_of
+from vla.critics.success_labels import success_labels as verdicts_of
 from vla.data.dataset import UNKNOWN, Dataset
 from vla.data.episode import Episode
 from vla.data.footage import pictures, read_picture
@@ -22,37 +22,39 @@ from vla.files import user_path
 from vla.spec import ActionSpec, Camera, Spec
 from vla.words import counted
 
-PARTS = ("train", "calibration", "valid")
+SPLITS = ("train", "calibration", "valid")
 SIDE = 128
 """What larger frames are read at, unless their size is set."""
-_VERDICTS = {"success": True, "failure": False}
+_LABELS = {"success": True, "failure": False}
 _SPLIT_STREAM = 7
 
 
 @dataclass(frozen=True)
-class Material:
+class CriticDataset:
     spec: Spec
-    numbers: dict[str, list[int]]
+    splits: dict[str, list[int]]
     """Of the takes in each of PARTS."""
-    wordings: dict[str, list[str]]
+    paraphrases: dict[str, list[str]]
     """Each task's instructions."""
-    read: Callable[[int], Take]
+    read: Callable[[int], LabelledClip]
 
-    def takes(self, part: str) -> Iterator[Take]:
+    def clips(self, part: str) -> Iterator[LabelledClip]:
         """They are read again each time."""
-        return map(self.read, self.numbers[part])
+        return map(self.read, self.splits[part])
 
-    def wrong(self, take: Take, random: np.random.Generator) -> tuple[str, str] | None:
+    def wrong(self, take: LabelledClip, random: np.random.Generator) -> tuple[str, str] | None:
         """Another task, and an instruction of that one's."""
-        own = set(self.wordings[take.task])
-        if not (others := [task for task, words in self.wordings.items() if own.isdisjoint(words)]):
+        own = set(self.paraphrases[take.task])
+        if not (
+            others := [task for task, words in self.paraphrases.items() if own.isdisjoint(words)]
+        ):
             return None
         task = others[random.integers(len(others))]
-        return task, self.wordings[task][random.integers(len(self.wordings[task]))]
+        return task, self.paraphrases[task][random.integers(len(self.paraphrases[task]))]
 
 
-def from_dataset(dataset: Dataset, config: CriticTraining, seed: int) -> Material:
-    spec, assumed = dataset.spec, _VERDICTS.get(config.unlabelled)
+def from_dataset(dataset: Dataset, config: CriticTraining, seed: int) -> CriticDataset:
+    spec, assumed = dataset.spec, _LABELS.get(config.unlabelled)
     asked: dict[int, tuple[str, str]] = {}
     if not spec.cameras:
         raise HoneError(f"A critic needs pictures, and {dataset.path} is read with no camera.")
@@ -78,35 +80,35 @@ def from_dataset(dataset: Dataset, config: CriticTraining, seed: int) -> Materia
     ) * (len(verdicts) < len(asked))
     order = np.random.default_rng((seed, _SPLIT_STREAM)).permutation(list(verdicts)).tolist()
     won, lost = ([n for n in order if verdicts[n] == kind] for kind in (True, False))
-    if len(won) < len(PARTS):
+    if len(won) < len(SPLITS):
         raise HoneError(
             f"{len(won)} of the {len(dataset)} episodes of {dataset.path} succeeded. A critic "
-            f"needs {len(PARTS)} at the very least, and dozens to be of use. "
+            f"needs {len(SPLITS)} at the very least, and dozens to be of use. "
             f"{unknown or 'Collect more.'}"
         )
     if unknown:
         say(unknown)
-    numbers = _parted(won, lost, config.valid)
+    numbers = _split(won, lost, config.valid)
     if not config.failures:
         numbers["train"] = [number for number in numbers["train"] if verdicts[number]]
     known = {task: list(own) for task, own in wordings.items()}
-    return Material(
-        spec, numbers, known, lambda n: take_of(labelled(dataset.read(n)), spec, config)
+    return CriticDataset(
+        spec, numbers, known, lambda n: label_episode(labelled(dataset.read(n)), spec, config)
     )
 
 
-def has_pictures(src: str) -> bool:
-    return any(os.path.isdir(user_path(src, name)) for name in _VERDICTS)
+def has_images(src: str) -> bool:
+    return any(os.path.isdir(user_path(src, name)) for name in _LABELS)
 
 
-def from_pictures(src: str, instruction: str | None, side: int | None, share: float) -> Material:
+def from_images(src: str, instruction: str | None, side: int | None, share: float) -> CriticDataset:
     """`src`/success and `src`/failure hold pictures, or a folder of them for each camera.
 
     Neighbours in a recording are all but the same, so the parts are runs of files, and not drawn.
     """
     if not instruction:
         raise HoneError("Pictures do not say what the task was. Give that as instruction=.")
-    won, lost = (_moments(user_path(src, name)) for name in _VERDICTS)
+    won, lost = (_image_files(user_path(src, name)) for name in _LABELS)
     if won[0].keys() != lost[0].keys():
         raise HoneError(
             f"In {src}, success has the cameras {list(won[0])} and failure {list(lost[0])}. "
@@ -120,15 +122,15 @@ def from_pictures(src: str, instruction: str | None, side: int | None, share: fl
     no_action = ActionSpec((), (), (), (), "unknown", False, UNKNOWN, "none")
     spec = Spec(tuple(cameras), (), no_action, 1)
     moments = [(files, True) for files in won] + [(files, False) for files in lost]
-    numbers = _parted(range(len(won)), range(len(won), len(moments)), share)
-    read = partial(_picture, moments, spec, instruction)
-    return Material(spec, numbers, {instruction: [instruction]}, read)
+    numbers = _split(range(len(won)), range(len(won), len(moments)), share)
+    read = partial(_read_image, moments, spec, instruction)
+    return CriticDataset(spec, numbers, {instruction: [instruction]}, read)
 
 
-def few_frames(material: Material) -> Material:
+def classifier_frames(material: CriticDataset) -> CriticDataset:
     """A classifier's: an episode's last frame, a success's nearest miss, and one more."""
 
-    def read(number: int) -> Take:
+    def read(number: int) -> LabelledClip:
         take = material.read(number)
         undone = np.flatnonzero(take.done == 0)
         picked = [*undone[-1:], *np.random.default_rng(number).permutation(undone)[:1]]
@@ -138,18 +140,18 @@ def few_frames(material: Material) -> Material:
     return replace(material, read=read)
 
 
-def _parted(won: Sequence[int], lost: Sequence[int], share: float) -> dict[str, list[int]]:
+def _split(won: Sequence[int], lost: Sequence[int], share: float) -> dict[str, list[int]]:
     """Successes and failures are shared out alike. Training keeps one of each, if there is one."""
-    parts: dict[str, list[int]] = {name: [] for name in PARTS}
+    parts: dict[str, list[int]] = {name: [] for name in SPLITS}
     for numbers in (won, lost):
         held = min(max(round(share * len(numbers)), 1), max(len(numbers) - 1, 0) // 2)
         edges = [0, len(numbers) - 2 * held, len(numbers) - held, len(numbers)]
-        for name, first, last in zip(PARTS, edges, edges[1:], strict=False):
+        for name, first, last in zip(SPLITS, edges, edges[1:], strict=False):
             parts[name] += numbers[first:last]
     return {name: sorted(numbers) for name, numbers in parts.items()}
 
 
-def _moments(folder: Path) -> list[dict[str, Path]]:
+def _image_files(folder: Path) -> list[dict[str, Path]]:
     found = {}
     if folder.is_dir():
         inner = sorted(own for own in folder.iterdir() if own.is_dir() and own.name[0] not in "._")
@@ -158,7 +160,7 @@ def _moments(folder: Path) -> list[dict[str, Path]]:
     counts = {name: len(files) for name, files in found.items()}
     if len(set(counts.values())) > 1:
         raise HoneError(f"The cameras of {folder} must have as many pictures each, not {counts}.")
-    if (count := min(counts.values(), default=0)) < len(PARTS):
+    if (count := min(counts.values(), default=0)) < len(SPLITS):
         raise HoneError(
             f"{folder} has {count} pictures. Put some there: about 200 of a success, and twice as "
             "many of failures, near misses among them."
@@ -166,9 +168,9 @@ def _moments(folder: Path) -> list[dict[str, Path]]:
     return [dict(zip(found, files, strict=True)) for files in zip(*found.values(), strict=True)]
 
 
-def _picture(
+def _read_image(
     moments: Sequence[tuple[dict[str, Path], bool]], spec: Spec, instruction: str, number: int
-) -> Take:
+) -> LabelledClip:
     files, success = moments[number]
     frames = {
         c.name: cv2.resize(
@@ -177,4 +179,4 @@ def _picture(
         for c in spec.cameras
     }
     clip = Clip(instruction, {name: own[None].astype(np.uint8) for name, own in frames.items()})
-    return Take(clip, instruction, success, np.array([success], np.float32))
+    return LabelledClip(clip, instruction, success, np.array([success], np.float32))

@@ -7,19 +7,25 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-Words = Callable[[Sequence[str]], tuple[Tensor, Tensor]]
+TokenEncoder = Callable[[Sequence[str]], tuple[Tensor, Tensor]]
 """From sentences to each token's embedding [Q, L, width], and which are not padding [Q, L]."""
-_REMEMBERED = 8192
+_CACHE_SIZE = 8192
 
 
-class Reader(nn.Module):
+class TextQueries(nn.Module):
     """Sentences to queries [Q, K, size]. Each query attends to the words that name its thing."""
 
     def __init__(
-        self, words: Words, width: int, things: int, cameras: int, channels: int, skills: int = 0
+        self,
+        words: TokenEncoder,
+        width: int,
+        things: int,
+        cameras: int,
+        channels: int,
+        skills: int = 0,
     ) -> None:
         super().__init__()
-        self._words, self.things = words, things
+        self._words, self.objects = words, things
         self.attention = nn.Linear(width, things)
         self.query = nn.Linear(width, cameras * (channels + 1))
         self.verb = nn.Linear(width, skills) if skills else None
@@ -37,10 +43,10 @@ class Reader(nn.Module):
         return self.verb((tokens * real[..., None]).sum(1) / real.sum(1, keepdim=True))
 
     @torch.no_grad()
-    def recall(self, sentences: Sequence[str]) -> tuple[Tensor, Tensor]:
+    def cached(self, sentences: Sequence[str]) -> tuple[Tensor, Tensor]:
         """The queries and each skill's chance. While it is frozen, it reads a sentence once."""
         weight = self.query.weight
-        if self.training or weight.requires_grad or len(self._known) > _REMEMBERED:
+        if self.training or weight.requires_grad or len(self._known) > _CACHE_SIZE:
             self._known.clear()
         for text in dict.fromkeys(sentences):
             if text not in self._known:  # Alone, so that its last bits never depend on the others.

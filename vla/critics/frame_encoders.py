@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from vla.backbones.backbone import Backbone
-from vla.backbones.locator import Locator
-from vla.layers import squeeze
+from vla.backbones.keypoint_detector import KeypointDetector
+from vla.layers import bottleneck
 from vla.observation import Observation
 from vla.policy import Tensors
 from vla.spec import Spec
@@ -17,11 +17,11 @@ from vla.transforms import Standardize
 
 _THUMBNAIL, _GIST = 8, 16
 """The side that each frame is shrunk to, and the numbers that are made of them all."""
-_BLUR = 0.2, 0.3
+_NOISE = 0.2, 0.3
 """Noise on the sightings and on the thumbnail. Without, successes are learned by heart."""
 
 
-class Sight(nn.Module, ABC):
+class FrameEncoder(nn.Module, ABC):
     backbone: Backbone
     width: int
 
@@ -41,7 +41,7 @@ class Sight(nn.Module, ABC):
         """Set the normalisation."""
 
 
-class Whole(Sight):
+class BackboneEncoder(FrameEncoder):
     """All of the backbone, with a state of zeros."""
 
     def __init__(self, backbone: Backbone, spec: Spec) -> None:
@@ -59,25 +59,25 @@ class Whole(Sight):
         return self.backbone(encoded)
 
 
-class Located(Sight):
+class KeypointEncoder(FrameEncoder):
     """Where a grounded locator's eyes find the named things; its last layers need the state.
 
     A thumbnail tells the rest, such as how far the fingers are apart.
     """
 
-    def __init__(self, backbone: Backbone, locator: Locator) -> None:
+    def __init__(self, backbone: Backbone, locator: KeypointDetector) -> None:
         super().__init__()
         self.backbone, self._cameras = backbone.requires_grad_(False), locator.cameras
-        self._sightings, pixels = locator.sightings, 3 * _THUMBNAIL**2 * len(locator.cameras)
-        self.norm, self.gist = Standardize(locator.sighting_size), squeeze(pixels, _GIST)
-        self.width = locator.sighting_size + _GIST
+        self._detect, pixels = locator.detect, 3 * _THUMBNAIL**2 * len(locator.cameras)
+        self.norm, self.gist = Standardize(locator.detection_size), bottleneck(pixels, _GIST)
+        self.width = locator.detection_size + _GIST
 
     @torch.no_grad()
     def encode(self, images: Tensors, instructions: Sequence[Sequence[str]]) -> list[Tensors]:
         frames = (images[name].permute(0, 3, 1, 2).float() for name in self._cameras)
         small = [functional.adaptive_avg_pool2d(own, _THUMBNAIL).flatten(1) for own in frames]
         thumbnail = torch.cat(small, 1) / 64 - 2
-        found = self._sightings(images, instructions).unbind(1)
+        found = self._detect(images, instructions).unbind(1)
         return [{"sightings": own, "thumbnail": thumbnail} for own in found]
 
     def forward(self, encoded: Tensors) -> Tensor:
@@ -86,14 +86,18 @@ class Located(Sight):
     def augment(self, encoded: Tensors) -> Tensors:
         found, small = encoded["sightings"], encoded["thumbnail"]
         return {
-            "sightings": found + _BLUR[0] * self.norm.scale * torch.randn_like(found),
-            "thumbnail": small + _BLUR[1] * torch.randn_like(small),
+            "sightings": found + _NOISE[0] * self.norm.scale * torch.randn_like(found),
+            "thumbnail": small + _NOISE[1] * torch.randn_like(small),
         }
 
     def fit_statistics(self, encoded: Tensors) -> None:
         self.norm.fit(encoded["sightings"])
 
 
-def sight_of(backbone: Backbone, spec: Spec) -> Sight:
+def frame_encoder(backbone: Backbone, spec: Spec) -> FrameEncoder:
     locator = backbone.grounder()
-    return Located(backbone, locator) if isinstance(locator, Locator) else Whole(backbone, spec)
+    return (
+        KeypointEncoder(backbone, locator)
+        if isinstance(locator, KeypointDetector)
+        else BackboneEncoder(backbone, spec)
+    )

@@ -12,31 +12,31 @@ import numpy as np
 
 from vla.config import NonNegative, Positive
 from vla.critics.critic import Clip, Critic, CriticConfig
-from vla.critics.measures import Numbers
-from vla.critics.prompted import reading
-from vla.critics.prompted.cache import Cache, key
-from vla.critics.prompted.local import Local
+from vla.critics.metrics import Numbers
+from vla.critics.prompted import parsing
+from vla.critics.prompted.cache import ReplyCache, key
+from vla.critics.prompted.local import LocalVLM
 from vla.critics.prompted.question import (
     CHOICE_TOKENS,
-    Model,
-    Picture,
+    PromptImage,
     Question,
-    Reply,
+    VLMClient,
+    VLMReply,
     cameras,
-    pictures,
+    prompt_images,
 )
-from vla.critics.prompted.server import Server, api_root
+from vla.critics.prompted.server import ServedVLM, api_root
 from vla.critics.prompted.template import filled
 from vla.errors import HoneError
 from vla.memory import device_named
-from vla.pretrained.source import anchored, locate
+from vla.pretrained.source import absolute_source, locate
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 _SAVED_EVERY = 64
 
 
 @dataclass
-class Asking(CriticConfig):
+class VLMCriticConfig(CriticConfig):
     model: str | None = None
     """On the Hub or in a folder; by default SmolVLM-256M. With `url`, the server's name for it."""
     url: str | None = None
@@ -71,7 +71,7 @@ class Asking(CriticConfig):
         elif self.model and "://" in self.model:
             raise HoneError("model is a model's name. Give a server's address as url.")
         elif self.model:
-            self.model = anchored(self.model)
+            self.model = absolute_source(self.model)
         if self.api_key_env and not re.fullmatch(r"[A-Z_][A-Z0-9_]*", self.api_key_env):
             raise HoneError(
                 "api_key_env is the name of an environment variable in capitals, such as "
@@ -82,59 +82,61 @@ class Asking(CriticConfig):
         critic = self.critic(self.open())
         if self.url:  # What the server will not do shows now, and not after hours of imitation.
             frames = np.random.default_rng(0).integers(256, size=(2, 64, 64, 3), dtype=np.uint8)
-            critic.try_out(Clip("wait", {self.camera or "front": frames}))
+            critic.probe(Clip("wait", {self.camera or "front": frames}))
         return critic
 
     def fetch(self) -> list[str]:
         return [] if self.url else [str(locate(self.model or DEFAULT_MODEL, self.revision))]
 
-    def open(self) -> Model:
+    def open(self) -> VLMClient:
         """The model, which several critics may share."""
         if self.url:
-            return Server(
+            return ServedVLM(
                 self.url, self.model, self.api_key_env, self.batch_size, self.timeout, self.retries
             )
         device = device_named(self.device, "critic.device")
         folder = locate(self.model or DEFAULT_MODEL, self.revision)
-        return Local(folder, device, self.image_size, self.batch_size)
+        return LocalVLM(folder, device, self.image_size, self.batch_size)
 
     @abstractmethod
-    def critic(self, model: Model) -> "Asker": ...
+    def critic(self, model: VLMClient) -> "VLMCritic": ...
 
 
-class Asker(Critic):
-    def __init__(self, config: Asking, model: Model) -> None:
-        self._settings, self._model, self._cache = config, model, Cache(config.cache)
+class VLMCritic(Critic):
+    def __init__(self, config: VLMCriticConfig, model: VLMClient) -> None:
+        self._settings, self._model, self._cache = config, model, ReplyCache(config.cache)
         self.cameras = cameras(config.camera)
 
-    def try_out(self, clip: Clip) -> None:
+    def probe(self, clip: Clip) -> None:
         """Ask the model itself, whatever the cache holds."""
-        kept, self._cache = self._cache, Cache()
+        kept, self._cache = self._cache, ReplyCache()
         try:
             self([clip])
         finally:
             self._cache = kept
 
-    def _pictures(self, clip: Clip) -> list[Picture]:
-        return pictures(clip, self._settings.camera, self._settings.image_size)
+    def _images(self, clip: Clip) -> list[PromptImage]:
+        return prompt_images(clip, self._settings.camera, self._settings.image_size)
 
     def _question(
-        self, prompt: str, clip: Clip, *, choice: bool = True, **shown: Sequence[Picture]
+        self, prompt: str, clip: Clip, *, choice: bool = True, **shown: Sequence[PromptImage]
     ) -> Question:
         config = self._settings
-        parts = filled(prompt, self._model.plain(clip.instruction), **shown)
+        parts = filled(prompt, self._model.escape(clip.instruction), **shown)
         logprobs = choice and config.logprobs
         tokens = CHOICE_TOKENS if logprobs else config.max_tokens
         return Question(parts, tokens, logprobs, config.system)
 
     def _choose(self, questions: Sequence[Question], answers: Mapping[str, float]) -> Numbers:
-        read = reading.expected if self._settings.logprobs else reading.said
+        read = parsing.expected if self._settings.logprobs else parsing.first_answer
         return self._ask(questions, lambda reply: read(reply, answers))
 
-    def _ask(self, questions: Sequence[Question], read: Callable[[Reply], float]) -> Numbers:
+    def _ask(self, questions: Sequence[Question], read: Callable[[VLMReply], float]) -> Numbers:
         """Each different question is asked once. An unreadable reply is not kept for next time."""
         keys = [key(self._model.identity, question.content) for question in questions]
-        values = {name: read(Reply(**json.loads(r))) for name, r in self._cache.get(keys).items()}
+        values = {
+            name: read(VLMReply(**json.loads(r))) for name, r in self._cache.get(keys).items()
+        }
         asked = {k: own for k, own in zip(keys, questions, strict=True) if k not in values}
         names, fresh = list(asked), dict[str, str]()
         try:
@@ -154,7 +156,7 @@ def by_clip(values: Numbers, sizes: Sequence[int]) -> list[Numbers]:
     return np.split(values, np.cumsum(sizes, dtype=np.int64))[:-1]
 
 
-def unless_unread(progress: Numbers, seen: Sequence[Picture]) -> Numbers:
+def nan_if_unparsed(progress: Numbers, seen: Sequence[PromptImage]) -> Numbers:
     """The first picture is at 0 without a question. If no reply was read, that is unknown too."""
     asked = progress[[own.digest != seen[0].digest for own in seen]]
     return np.full_like(progress, np.nan) if len(asked) and np.isnan(asked).all() else progress
