@@ -13,8 +13,8 @@ from torch import Tensor
 from sims import mapping
 from sims.env import Env, NamedTask, Step, require_chunk, rows_to_reset
 from sims.workers.driver import Description
-from sims.workers.host import VERDICTS
-from sims.workers.pool import Launch, Pool, WorkersConfig
+from sims.workers.host import OUTCOME_COLUMNS
+from sims.workers.pool import Launch, WorkerPool, WorkersConfig
 from vla.config import build
 from vla.data.start import Start
 from vla.errors import HoneError
@@ -49,7 +49,7 @@ class WorkerEnv(Env):
     def __init__(self, launch: Launch, config: WorkersConfig, num_envs: int, threads: int) -> None:
         self.num_envs, self.device = num_envs, torch.device("cpu")
         self._episodes: dict[int, _Episode] = {}
-        self.pool = Pool(launch, config, num_envs, threads, self._lose)
+        self.pool = WorkerPool(launch, config, num_envs, threads, self._on_loss)
         self._about = about = build(Description, self.pool.about["description"], "the simulator")
         self.spec, self.max_steps = about.spec, max(task.max_steps for task in about.tasks)
         self._described = {task.name: task for task in about.tasks}
@@ -98,11 +98,11 @@ class WorkerEnv(Env):
         running = {row: episode for row, episode in self._episodes.items() if episode.running}
         results = self.pool.ask("step", {row: [chunks[row]] for row in self._hosted(running)})
 
-        sizes = [self.spec.action_size, self.spec.state_size, len(VERDICTS)]
+        sizes = [self.spec.action_size, self.spec.state_size, len(OUTCOME_COLUMNS)]
         table = np.zeros((*chunks.shape[:2], sum(sizes)), np.float32)
         ran = np.zeros(chunks.shape[:2], bool)
-        executed, state, verdicts = np.split(table, np.cumsum(sizes[:2]), -1)
-        reward, success, terminated, truncated, fault = np.moveaxis(verdicts, -1, 0)
+        executed, state, outcomes = np.split(table, np.cumsum(sizes[:2]), -1)
+        reward, success, terminated, truncated, fault = np.moveaxis(outcomes, -1, 0)
         for row, episode in running.items():
             if result := results.get(row):
                 count = len(result["table"])
@@ -131,7 +131,7 @@ class WorkerEnv(Env):
     def observe(self, mask: Tensor | None = None, *, images: bool = True) -> Observation:
         rows, frames = self._rows(mask), {}
         if images and self.spec.cameras:
-            drawn = self._look("render", rows)
+            drawn = self._query("render", rows)
             for camera in self.spec.cameras:
                 own = {row: result[camera.name] for row, result in drawn.items()}
                 frames[camera.name] = _gather(own, rows, (camera.height, camera.width, 3), np.uint8)
@@ -151,12 +151,12 @@ class WorkerEnv(Env):
 
     def _snapshots(self) -> list[tuple[float, ...]]:
         """Empty for an env that has no episode, or has lost it."""
-        taken = self._look("snapshot", rows := self._rows(None))
+        taken = self._query("snapshot", rows := self._rows(None))
         return [tuple(taken[row].tolist()) if row in taken else () for row in rows]
 
     def _view(self, mask: Tensor, size: int) -> Tensor:
         rows = self._rows(mask)
-        return _gather(self._look("view", rows, size), rows, (size, size, 3), np.uint8)
+        return _gather(self._query("view", rows, size), rows, (size, size, 3), np.uint8)
 
     def _scenes(self, starts: Sequence[Start]) -> LabelledScenes:
         rows = rows_to_reset(self, starts, torch.arange(self.num_envs) < len(starts))
@@ -174,11 +174,11 @@ class WorkerEnv(Env):
 
         return LabelledScenes(**stack([posed[row] for row in rows]))
 
-    def _look(self, method: str, rows: Sequence[int], *arguments: object) -> dict[int, Any]:
+    def _query(self, method: str, rows: Sequence[int], *arguments: object) -> dict[int, Any]:
         """Ask something of envs, running or frozen. Only those that end as faults may not answer.
 
-        An episode that ended well before its worker failed has been counted already, so it is
-        played again from its start, and its last frame is still true.
+        An episode that ended normally before its worker failed has been counted already, so it is
+        replayed from its start, to give the true last frame.
         """
         results = self.pool.ask(method, dict.fromkeys(self._hosted(rows), arguments))
         known = {row: self._episodes[row] for row in rows if row in self._episodes}
@@ -196,7 +196,7 @@ class WorkerEnv(Env):
             results |= self.pool.ask(method, dict.fromkeys(self._hosted(lost), arguments))
         return results
 
-    def _lose(self, rows: range) -> int:
+    def _on_loss(self, rows: range) -> int:
         episodes = [self._episodes[row] for row in self._hosted(rows)]
         for episode in episodes:
             episode.hosted = False

@@ -1,7 +1,7 @@
-"""A worker's side of the pool: the rules of an episode around each driver, and the request loop.
+"""A worker's side of the pool: episode bookkeeping around each driver, and the request loop.
 
 A request names a method of `Slot` and gives arguments for some of the worker's slots. Its answer
-has a result for each. An empty message in between says that the worker is still making progress.
+has a result for each. An empty message in between is a heartbeat.
 """
 
 import importlib
@@ -16,23 +16,25 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from sims.workers import wire
 from sims.workers.driver import OPTIONAL, Driver, Outcome
+from vla.config import field_types
 from vla.data.start import Start
 from vla.errors import HoneError
+from vla.ipc import messages
+from vla.spec import Spec
 
-VERDICTS = ("reward", "success", "terminated", "truncated", "fault")
+OUTCOME_COLUMNS = ("reward", "success", "terminated", "truncated", "fault")
 """The last columns of a step's table, after the executed action and the state."""
-_PULSE_SECONDS = 0.05
+_HEARTBEAT_SECONDS = 0.05
 _FAULT = Outcome(0.0, success=False, fault=True)
 
 
 class Slot:
-    """One driver, and the clock of its episode."""
+    """One driver, and the step count of its episode."""
 
-    def __init__(self, driver: Driver, pulse: Callable[[], None]) -> None:
+    def __init__(self, driver: Driver, heartbeat: Callable[[], None]) -> None:
         self._driver: Any = driver
-        self._pulse, self._about = pulse, driver.describe()
+        self._heartbeat, self._about = heartbeat, driver.describe()
         self._limits = {task.name: task.max_steps for task in self._about.tasks}
         action = self._about.spec.action
         self._low, self._high = np.array([action.low, action.high], np.float32)
@@ -42,8 +44,8 @@ class Slot:
     def describe(self) -> dict[str, Any]:
         lacks = self._about.lacks
         offers = [name for name in OPTIONAL if hasattr(self._driver, name) and name not in lacks]
-        description = asdict(self._about)
-        del description["spec"]["robot"]  # Only a robot's Spec has one, and it is never stored.
+        description = asdict(self._about)  # Unlike `dump`, it lets NumPy's scalars through.
+        description["spec"] = {key: description["spec"][key] for key in field_types(Spec)}
         return {"description": description, "offers": offers}
 
     def reset(self, fields: dict[str, Any]) -> dict[str, Any]:
@@ -63,17 +65,17 @@ class Slot:
             self._left -= 1
             terminated = outcome.terminated or (outcome.success and self._success_ends)
             truncated = not terminated and (outcome.truncated or outcome.fault or self._left <= 0)
-            verdicts = [outcome.reward, outcome.success, terminated, truncated, outcome.fault]
-            table.append([*np.asarray(executed).tolist(), *self._state.tolist(), *verdicts])
+            flags = [outcome.reward, outcome.success, terminated, truncated, outcome.fault]
+            table.append([*np.asarray(executed).tolist(), *self._state.tolist(), *flags])
             if terminated or truncated:
                 break
-            self._pulse()
+            self._heartbeat()
         return {"table": np.array(table, np.float32), "privileged": self._privileged()}
 
     def render(self) -> dict[str, NDArray[Any]]:
         cameras = self._about.spec.cameras
         frames = self._driver.render()
-        return {c.name: _picture(frames.get(c.name), c.height, c.width, c.name) for c in cameras}
+        return {c.name: _image(frames.get(c.name), c.height, c.width, c.name) for c in cameras}
 
     def expert(self) -> NDArray[np.float32]:
         return _vector(self._driver.expert(), len(self._low), "expert's action")
@@ -91,7 +93,7 @@ class Slot:
         }
 
     def view(self, size: int) -> NDArray[Any]:
-        return _picture(self._driver.view(size), size, size, "viewer")
+        return _image(self._driver.view(size), size, size, "viewer")
 
     def close(self) -> None:
         self._driver.close()
@@ -114,47 +116,47 @@ class Slot:
         return np.where(np.isfinite(values), values, np.float32(0))
 
 
-def serve(descriptor: int) -> None:
+def serve(channel: socket.socket) -> None:
     """Make the drivers that the first message asks for, then answer until the pool hangs up."""
-    channel, heard = socket.socket(fileno=descriptor), time.monotonic()
+    last_sent = time.monotonic()
 
-    def pulse() -> None:
-        nonlocal heard
-        if time.monotonic() - heard > _PULSE_SECONDS:
-            wire.send(channel, {})
-            heard = time.monotonic()
+    def heartbeat() -> None:
+        nonlocal last_sent
+        if time.monotonic() - last_sent > _HEARTBEAT_SECONDS:
+            messages.send(channel, {})
+            last_sent = time.monotonic()
 
-    order, slots = wire.receive(channel), []
+    launch, slots = messages.receive(channel), []
     try:
-        module, _, name = order["driver"].partition(":")
-        for _ in range(order["count"]):
-            driver = getattr(importlib.import_module(module), name)(**order["settings"])
-            slots.append(Slot(driver, pulse))
-            pulse()
+        module, _, name = launch["driver"].partition(":")
+        for _ in range(launch["count"]):
+            driver = getattr(importlib.import_module(module), name)(**launch["settings"])
+            slots.append(Slot(driver, heartbeat))
+            heartbeat()
     except HoneError as error:
-        return wire.send(channel, {"error": str(error)})
+        return messages.send(channel, {"error": str(error)})
     except Exception as error:
         cause = "".join(traceback.format_exception_only(type(error), error)).strip()
         if isinstance(error, ImportError):
-            return wire.send(channel, {"lacks": cause})
+            return messages.send(channel, {"lacks": cause})
         last = traceback.extract_tb(error.__traceback__)[-1]
-        return wire.send(channel, {"failure": f"{cause} ({last.filename}, line {last.lineno})"})
-    wire.send(channel, slots[0].describe())
+        return messages.send(channel, {"failure": f"{cause} ({last.filename}, line {last.lineno})"})
+    messages.send(channel, slots[0].describe())
 
     while True:
         try:
-            request = wire.receive(channel)
+            request = messages.receive(channel)
         except EOFError:
             break
-        results, heard = [], time.monotonic()
+        results, last_sent = [], time.monotonic()
         try:
             for index, arguments in request["calls"]:
                 results.append(getattr(slots[index], request["method"])(*arguments))
-                pulse()
+                heartbeat()
         except HoneError as error:
-            wire.send(channel, {"error": str(error)})
+            messages.send(channel, {"error": str(error)})
         else:
-            wire.send(channel, {"results": results})
+            messages.send(channel, {"results": results})
     for slot in slots:
         slot.close()
 
@@ -173,15 +175,15 @@ def _vector(values: ArrayLike, size: int, what: str) -> NDArray[np.float32]:
     return vector
 
 
-def _picture(frame: Any, height: int, width: int, camera: str) -> NDArray[Any]:
-    picture = np.asarray(frame)
-    if picture.shape != (height, width, 3) or picture.dtype != np.uint8:
+def _image(frame: Any, height: int, width: int, camera: str) -> NDArray[Any]:
+    image = np.asarray(frame)
+    if image.shape != (height, width, 3) or image.dtype != np.uint8:
         raise HoneError(
             f"The camera {camera!r} must give uint8 of shape {(height, width, 3)}, "
-            f"not {picture.dtype} of shape {picture.shape}."
+            f"not {image.dtype} of shape {image.shape}."
         )
     # A copy, since drivers may share a renderer's buffer. Whole, a mirrored one is copied slowly.
-    copy = np.empty(picture.shape, np.uint8)
-    for part in range(3) if picture.strides[1:] != (3, 1) else [slice(None)]:
-        copy[..., part] = picture[..., part]
+    copy = np.empty(image.shape, np.uint8)
+    for part in range(3) if image.strides[1:] != (3, 1) else [slice(None)]:
+        copy[..., part] = image[..., part]
     return copy

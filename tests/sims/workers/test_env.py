@@ -14,13 +14,13 @@ import torch
 from algos.rollout.actors import ExpertActor
 from algos.rollout.episodes import Keep, roll_out
 from sims import env as contract
-from sims.workers import wire
 from sims.workers.env import WorkerEnv
 from sims.workers.pool import Launch, WorkersConfig
 from tests.commands import ROOT
 from tests.conformance import conform
 from vla.data.start import Start
 from vla.errors import HoneError
+from vla.ipc import messages
 
 PROTOCOLS = ("HasExpert", "HasSnapshots", "HasScenes", "HasViewer", "CanRunOn")
 ROBOTS_ONLY = ("axes", "gripper", "orientation")
@@ -77,11 +77,11 @@ def test_another_interpreter_needs_only_numpy_and_sees_nothing_beside_hone(tmp_p
     for folder in Path(np.__file__).parents[1].glob("numpy*"):
         (site / folder.name).symlink_to(folder)
     (site / "mine.py").symlink_to(ROOT / "tests" / "drivers.py")
-    for name in ("mujoco", "gym", "env", "wire"):
+    for name in ("mujoco", "gym", "env", "messages"):
         (site / f"{name}.py").write_text("REAL = True")
     (site / "theirs.py").write_text(
-        "import importlib.util, mujoco, gym, env, wire\n"
-        "assert mujoco.REAL and gym.REAL and env.REAL and wire.REAL\n"
+        "import importlib.util, mujoco, gym, env, messages\n"
+        "assert mujoco.REAL and gym.REAL and env.REAL and messages.REAL\n"
         "assert not any(map(importlib.util.find_spec, ['torch', 'algos', 'tests']))\n"
         "from mine import Full"
     )
@@ -155,10 +155,12 @@ def test_messages_hold_arrays_but_no_objects():
     arrays = [np.arange(6.0).reshape(2, 3).T, np.zeros((0, 3), np.uint8), np.array(True)]
     ours, theirs = socket.socketpair()
     with ours, theirs:
-        wire.send(ours, {"arrays": arrays, "seed": 2**62 + 1, "scalar": np.float32(0.5)})
-        got = wire.receive(theirs)
+        messages.send(
+            ours, {"arrays": arrays, "raw": b"\x00ab", "seed": 2**62 + 1, "scalar": np.float32(0.5)}
+        )
+        got = messages.receive(theirs)
         with pytest.raises(TypeError):
-            wire.send(ours, np.array([object()]))
-    assert (got["seed"], got["scalar"]) == (2**62 + 1, 0.5)
+            messages.send(ours, np.array([object()]))
+    assert (got["seed"], got["scalar"], got["raw"]) == (2**62 + 1, 0.5, b"\x00ab")
     for sent, received in zip(arrays, got["arrays"], strict=True):
         np.testing.assert_array_equal(received, sent, strict=True)

@@ -146,7 +146,7 @@ def test_groot_runs(env, tmp_path):
     assert_lerobots_loop_agrees(source, [episodes_of(policy, env, starts)], tmp_path)
 
     os.kill(policy.child.pid, signal.SIGKILL)
-    with pytest.raises(HoneError, match="ended with code -9"):
+    with pytest.raises(HoneError, match="ended by SIGKILL"):
         policy.begin(0)
 
 
@@ -203,7 +203,8 @@ def test_a_busy_child_ends_with_a_killed_parent(act, tmp_path):
     python.write_text(f'#!/bin/sh\nexec "{lerobot_python()}" "$@" 2>"{alive}"\n')
     python.chmod(0o755)
     settings = {"folder": str(act), "device": "cpu", "settings": {}, "threads": 1}
-    code = f"from vla.families.lerobot.process import Child; Child('{python}', '', {settings})"
+    code = "from vla.families.lerobot.process import LeRobotProcess\n"
+    code += f"LeRobotProcess('{python}', '', {settings})"
     with subprocess.Popen([sys.executable, "-c", code], cwd=ROOT) as parent, alive.open() as words:
         parent.kill()
         assert words.read() == ""  # It would complain of the broken socket, once it had loaded.

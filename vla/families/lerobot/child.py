@@ -1,16 +1,12 @@
-"""The script that runs a policy under LeRobot's own interpreter. It imports nothing of Hone.
+"""A policy under LeRobot's own interpreter. Of Hone, it may import only `vla.ipc`.
 
-Its arguments are a socket's descriptor and the settings as JSON. Each message is JSON, followed by
-safetensors. The first describes the policy, and then each request gets one answer.
+The first message has the settings, and its answer describes the policy. Then each request gets one
+answer. Tensors travel as safetensors.
 """
 # mypy: disable-error-code="import-not-found"
 
-import json
-import os
-import sys
-import threading
+import socket
 import traceback
-from multiprocessing.connection import Connection
 from typing import Any
 
 
@@ -93,36 +89,22 @@ class Runner:
         return actions.float().cpu().contiguous()
 
 
-def main() -> None:
-    threading.Thread(target=_end_with_parent, daemon=True).start()
-    connection = Connection(int(sys.argv[1]))
-
-    def send(header: dict[str, Any], payload: bytes = b"") -> None:
-        connection.send_bytes(json.dumps(header).encode())
-        connection.send_bytes(payload)
+def serve(channel: socket.socket) -> None:
+    from vla.ipc.messages import receive, send  # Not at the top: `Runner` is also run on its own.
 
     try:
-        runner = Runner(**json.loads(sys.argv[2]))
+        runner = Runner(**receive(channel))
         from safetensors.torch import load, save
 
-        send(runner.describe())
+        send(channel, runner.describe())
         while True:
-            request, payload = json.loads(connection.recv_bytes()), connection.recv_bytes()
+            request, results = receive(channel), {}
             if "seed" in request:
                 runner.begin(request["seed"])
-                send({})
             else:
-                send({}, save({"actions": runner.act(load(payload), request["tasks"])}))
+                results["actions"] = runner.act(load(request["tensors"]), request["tasks"])
+            send(channel, {"tensors": save(results)})
     except Exception as error:
         cause = "".join(traceback.format_exception_only(type(error), error))
-        send({"error": cause, "lacks": error.name if isinstance(error, ImportError) else None})
-
-
-def _end_with_parent() -> None:
-    """Even in mid-computation. Nothing is written to stdin: it ends when the parent does."""
-    os.read(0, 1)
-    os._exit(0)
-
-
-if __name__ == "__main__":
-    main()
+        lacks = error.name if isinstance(error, ImportError) else None
+        send(channel, {"failure": cause, "lacks": lacks})

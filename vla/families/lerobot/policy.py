@@ -16,7 +16,7 @@ from vla.errors import HoneError
 from vla.families.cameras import match_cameras
 from vla.families.embodiment import Embodiment, GripperConvention
 from vla.families.lerobot.layout import ACTION, STATE, Feature, camera_names, trained_cameras
-from vla.families.lerobot.process import Child
+from vla.families.lerobot.process import LeRobotProcess
 from vla.families.lerobot.steps import POST, PRE
 from vla.families.normalizer import Normalizer
 from vla.observation import Observation
@@ -98,7 +98,9 @@ class LeRobotPolicy(BlackBox):
         _refuse_own_code(folder)
         settings = {"folder": str(folder), "device": config.device, "settings": config.settings}
         python = os.path.expanduser(config.python or sys.executable)
-        self.child = Child(python, config.source, settings | {"threads": torch.get_num_threads()})
+        self.child = LeRobotProcess(
+            python, config.source, settings | {"threads": torch.get_num_threads()}
+        )
         about = build(CheckpointInfo, self.child.about, config.source)
         try:
             self._wiring = map_features(config, spec, about)

@@ -1,0 +1,1 @@
+"""Child processes that answer requests: simulator workers, LeRobot, and the off-policy learner."""
