@@ -7,7 +7,7 @@ from typing import ClassVar
 from algos.config import AlgoConfig
 from algos.off_policy.config import OffPolicyConfig
 from algos.on_policy.config import OnPolicyConfig
-from algos.tracking.run import checkpoint_path
+from algos.runners.run import checkpoint_path
 from vla.critics.dense import CriticReward
 from vla.critics.encoders import PolicyFeatures
 from vla.critics.latent import SelfReferential

@@ -16,8 +16,8 @@ from _sb3_envs import Kind, sentences, vector_env
 from _sb3_ppo import ALGO, DECISIONS, TunedPPO, Tuning, Vision
 
 from algos.evaluation import evaluate
-from algos.jobs.workshop import Workshop
-from algos.tracking.run import Loop, Run, Stateful
+from algos.runners.run import Loop, Run, Stateful
+from algos.runners.trainer import LocalTrainer
 from scripts import train_sim
 from sims.env import Env
 from sims.tabletop import TabletopConfig
@@ -101,7 +101,13 @@ def run_hone(course: Course, seed: int) -> dict[str, Any]:
     follow, results = Run.follow, []
 
     def timed(
-        run: Run, shop: Workshop, stage: str, steps: int, loop: Loop, note: str, **beside: Stateful
+        run: Run,
+        shop: LocalTrainer,
+        stage: str,
+        steps: int,
+        loop: Loop,
+        note: str,
+        **beside: Stateful,
     ) -> None:
         def raced(first: int) -> Iterator[tuple[int, dict[str, float]]]:
             race, updates = Race(course, seed), 0

@@ -15,7 +15,7 @@ from algos.cluster.local import ClusterConfig
 from algos.evaluation import evaluate
 from algos.optim import seeded
 from algos.supervised import demonstrations
-from algos.supervised.trainer import Cloning, ImitationConfig, SupervisedLearner, fit
+from algos.supervised.trainer import BehaviourCloning, ImitationConfig, SupervisedLearner, fit
 from sims.env import Env
 from sims.mujoco.env import MujocoConfig
 from vla.backbones.compact import CompactConfig
@@ -48,7 +48,7 @@ def imitate(
     vision.load_state_dict(source.state_dict())
     episodes = demonstrations.from_expert(env, settings.demos_per_task, seed)
     policy.fit_demonstrations(episodes)
-    *_, (_, last) = fit(SupervisedLearner(Cloning(policy, episodes), settings, seed))
+    *_, (_, last) = fit(SupervisedLearner(BehaviourCloning(policy, episodes), settings, seed))
     return overall(evaluate(env, policy, seed=seed)) | {"loss": last["loss"]}
 
 

@@ -23,7 +23,7 @@ import torch  # noqa: E402
 from _sb3_sac import Tuning, practise  # noqa: E402
 
 from algos.evaluation import evaluate  # noqa: E402
-from algos.jobs.train_config import TrainSimConfig  # noqa: E402
+from algos.runners.config import TrainSimConfig  # noqa: E402
 from sims.tabletop import TabletopConfig  # noqa: E402
 from vla import checkpoint  # noqa: E402
 from vla.agents.residual import Residual  # noqa: E402

@@ -101,7 +101,7 @@ class RayConfig(ClusterConfig):
 
 
 @dataclass(frozen=True)
-class Plan:
+class WorkerPlan:
     slots: list[Resources]
     simulators: list[int]
     """Each worker's slot."""
@@ -124,7 +124,7 @@ class Plan:
         return f"{counts}, on {amounts(self.slots)}"
 
 
-def plan(config: RayConfig, nodes: Sequence[Resources]) -> Plan:
+def plan(config: RayConfig, nodes: Sequence[Resources]) -> WorkerPlan:
     """The workers that `config` asks of `nodes`. `shortfall` says whether they fit."""
     graphic = [node for node in nodes if node.get("GPU") and node.get("CPU")]
     gpus = config.device == "cuda" or (config.device == "auto" and bool(graphic))
@@ -141,7 +141,7 @@ def plan(config: RayConfig, nodes: Sequence[Resources]) -> Plan:
         learners = config.learners or (count if gpus else 1)
         simulators = config.simulators or count
         seats = [list(range(n)) for n in (simulators, 0, config.rewards, learners)]
-        return _checked(config, Plan([slot] * max(map(len, seats)), *seats))
+        return _checked(config, WorkerPlan([slot] * max(map(len, seats)), *seats))
 
     apart = config.placement == "disaggregated"
     left = count - config.rewards * apart
@@ -164,7 +164,7 @@ def plan(config: RayConfig, nodes: Sequence[Resources]) -> Plan:
     judges = [last + i if apart else thinkers[i % inference] for i in range(config.rewards)]
     last += config.rewards * apart
     slots = [plain if light else slot] * first + [slot] * (last - first)
-    return _checked(config, Plan(slots, list(range(simulators)), thinkers, judges, teachers))
+    return _checked(config, WorkerPlan(slots, list(range(simulators)), thinkers, judges, teachers))
 
 
 def shortfall(slots: Sequence[Resources], nodes: Sequence[Resources]) -> str:
@@ -206,7 +206,7 @@ def divided(sim: EnvConfig, parts: int) -> list[EnvConfig]:
     return [sim.with_envs(n) for n in portions(total, parts)]
 
 
-def _checked(config: RayConfig, result: Plan) -> Plan:
+def _checked(config: RayConfig, result: WorkerPlan) -> WorkerPlan:
     needed = sum("GPU" in slot for slot in result.slots) or len(result.slots)
     if config.slots and needed > config.slots:
         raise HoneError(

@@ -44,7 +44,7 @@ class _Several(Strategy):
         return torch.stack(each).to(values.device)
 
 
-class Replicas(_Several):
+class DDPStrategy(_Several):
     """DDP: each learner holds everything."""
 
     def adopt(self, objective: nn.Module) -> None:
@@ -60,7 +60,7 @@ class Replicas(_Several):
             (self._door(loss) * self.size).backward()  # DDP takes a mean.
 
 
-class Shards(_Several):
+class FSDPStrategy(_Several):
     """FSDP2: each learner holds a share of what learns, with its gradients and moments.
 
     What is frozen stays whole. So `Policy.encode` needs no other learner, and one that has cached

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from algos.cluster.config import Lost, RayConfig
-from algos.cluster.roles import Worker
-from algos.cluster.tutor import Away, joined
+from algos.cluster.remote_learner import Away, joined
+from algos.cluster.workers import Worker
 from algos.memory import place
 from algos.on_policy.config import OnPolicyConfig
 from algos.on_policy.learner import OnPolicyLearner

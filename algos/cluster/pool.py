@@ -29,7 +29,7 @@ class _Worker:
     since: float = field(default_factory=time.monotonic)
 
 
-class Pool:
+class WorkerPool:
     def __init__(
         self, slots: Slots, config: RayConfig, role: type, seats: Sequence[tuple[int, Any]]
     ) -> None:

@@ -12,10 +12,16 @@ import ray
 import torch
 
 from algos.cluster.config import Lost, RayConfig, WeightsLost, divided
-from algos.cluster.pool import Pool
-from algos.cluster.roles import Inference, Reward, RolloutRequest, Simulator, spans
+from algos.cluster.pool import WorkerPool
 from algos.cluster.slots import Slots
 from algos.cluster.wire import Handle, Ref, fetch
+from algos.cluster.workers import (
+    InferenceWorker,
+    RewardWorker,
+    RolloutRequest,
+    SimulatorWorker,
+    spans,
+)
 from algos.rollout.batch import Rollout
 from algos.rollout.episodes import Frames
 from sims.env import EnvConfig
@@ -66,9 +72,9 @@ class RolloutWorkers:
             for number, slot in enumerate(plan.simulators)
         ]
         self._pools = (
-            Pool(slots, config, Simulator, seats),
-            Pool(slots, config, Inference, [(slot, None) for slot in plan.inference]),
-            Pool(slots, config, Reward, [(slot, reward) for slot in plan.rewards]),
+            WorkerPool(slots, config, SimulatorWorker, seats),
+            WorkerPool(slots, config, InferenceWorker, [(slot, None) for slot in plan.inference]),
+            WorkerPool(slots, config, RewardWorker, [(slot, reward) for slot in plan.rewards]),
         )
         self._config, self._numbers = config, itertools.count()
         self._busy, self._shift = threading.Lock(), 0

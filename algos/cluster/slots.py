@@ -16,9 +16,9 @@ from ray.util.placement_group import placement_group_table
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from algos.cluster import wire
-from algos.cluster.config import Plan, RayConfig, Resources, amounts, plan, shortfall
+from algos.cluster.config import RayConfig, Resources, WorkerPlan, amounts, plan, shortfall
+from algos.cluster.head_check import require_head
 from algos.cluster.local import usable_cores
-from algos.cluster.reach import require_head
 from algos.tracking.progress import say
 from vla.errors import HoneError
 
@@ -50,7 +50,7 @@ class Slots:
                     "cluster.device or the counts of workers."
                 )
             time.sleep(1)
-        self.plan: Plan = wanted
+        self.plan: WorkerPlan = wanted
         self._group = ray.util.placement_group(wanted.slots, strategy="PACK")
         if not self._group.wait(max(deadline - time.monotonic(), 5)):
             free = amounts([ray.available_resources()])

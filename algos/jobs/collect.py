@@ -8,7 +8,7 @@ from typing import Annotated
 from algos.cluster.local import ClusterConfig
 from algos.evaluation import Evaluation, describe, tally
 from algos.jobs.subject import sim_for, subject
-from algos.rollout.actors import Acts, ExpertActor, ResidualActor, actor_for
+from algos.rollout.actors import ActorProtocol, ExpertActor, ResidualActor, actor_for
 from algos.rollout.episodes import Keep, roll_out_with_retries
 from algos.rollout.recording import Record, encoding
 from algos.rollout.starts import Purpose, RoundRobin
@@ -74,7 +74,7 @@ def collect(config: CollectConfig) -> Evaluation:
         RunFolder(config.out, "collect", config, ("cluster", "episodes")) as folder,
         config.sim.build(threads) as env,
     ):
-        actor: Acts
+        actor: ActorProtocol
         if config.checkpoint or config.policy:
             policy = subject(config.checkpoint, config.policy, env.spec, device)
             actor = _actor(policy, env, config)
@@ -121,7 +121,7 @@ def _to_play(store: EpisodeStore) -> Iterator[int]:
     return chain(lost, count(store.next_number))
 
 
-def _actor(policy: Policy, env: Env, config: CollectConfig) -> Acts:
+def _actor(policy: Policy, env: Env, config: CollectConfig) -> ActorProtocol:
     if not config.probe:
         return actor_for(policy, env, explore=config.explore)
     if not isinstance(policy, Residual):
@@ -129,7 +129,7 @@ def _actor(policy: Policy, env: Env, config: CollectConfig) -> Acts:
     return ResidualActor(policy, env, explore=config.explore, probe=config.probe)
 
 
-def _sound(env: Env, actor: Acts, starts: list[Start]) -> tuple[list[Episode], int]:
+def _sound(env: Env, actor: ActorProtocol, starts: list[Start]) -> tuple[list[Episode], int]:
     """An episode for each start, and how many were dropped for a fault on the way.
 
     Such a start is played once more, and then gives way to one with another seed.

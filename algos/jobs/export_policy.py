@@ -4,8 +4,8 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
+from algos.runners.run import read_trained
 from algos.tracking.progress import say
-from algos.tracking.run import read_trained
 from vla.errors import HoneError
 from vla.families.family import Family, FamilyConfig
 from vla.files import atomic_folder, user_path

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from typing import Annotated
 
 from algos.cluster.local import ClusterConfig
+from algos.runners.run import read_trained
 from algos.tracking.progress import say
-from algos.tracking.run import read_trained
 from vla.config import Bound
 from vla.files import to_json
 from vla.server import PolicyServer

@@ -2,7 +2,7 @@
 
 import torch
 
-from algos.tracking.run import read_trained
+from algos.runners.run import read_trained
 from sims.env import EnvConfig
 from vla.agents.adapted import AdaptedConfig
 from vla.checkpoint import read

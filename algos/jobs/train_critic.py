@@ -4,12 +4,12 @@ import time
 from typing import Any
 
 from algos.cluster.config import RayConfig
-from algos.jobs.school import FREE, PLAYER, TrainCriticConfig, teach
 from algos.jobs.train_sim import EvaluationConfig, TrainSimConfig, train_sim
 from algos.on_policy.config import OnPolicyConfig
+from algos.runners.reward_critic import FREE, PLAYER, TrainCriticConfig, teach
+from algos.runners.run import checkpoint_path
 from algos.tracking.folder import RunFolder
 from algos.tracking.progress import say
-from algos.tracking.run import checkpoint_path
 from vla.errors import HoneError
 
 __all__ = ["TrainCriticConfig", "train_critic"]

@@ -5,18 +5,18 @@ from contextlib import ExitStack, closing
 from dataclasses import fields, replace
 from typing import Any
 
-from algos.jobs.evaluations import Evaluations
-from algos.jobs.library import Library
-from algos.jobs.offline_config import TrainOfflineConfig
-from algos.jobs.train_config import TrainSimConfig, without_labels
-from algos.jobs.train_sim import FREE, grounding_note, settled, supervise
+from algos.jobs.train_sim import FREE, grounding_note, supervise
 from algos.off_policy.config import OffPolicyConfig
 from algos.offline.config import AdvantageConfig
 from algos.reports.run_page import write_report
 from algos.rollout.video import Video
+from algos.runners.config import TrainSimConfig, settled, without_labels
+from algos.runners.evaluation import Evaluations
+from algos.runners.offline import Library
+from algos.runners.offline_config import TrainOfflineConfig
+from algos.runners.run import Run, complete, earlier_summary
 from algos.tracking.folder import RunFolder
 from algos.tracking.progress import duration, say
-from algos.tracking.run import Run, complete, earlier_summary
 from sims.env import EnvConfig
 from sims.tabletop import TabletopConfig
 from vla.backbones.general import GeneralConfig

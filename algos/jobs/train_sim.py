@@ -3,19 +3,12 @@
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, closing
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 from algos.cluster.config import Lost, RayConfig, Regroup
-from algos.config import AlgoConfig
 from algos.curriculum import Snapshots, TrainingStarts
-from algos.jobs import school
-from algos.jobs.evaluations import Evaluated, Evaluations
-from algos.jobs.practice import Studio, keeps_agent
-from algos.jobs.train_config import EvaluationConfig, TrainSimConfig, with_grounding
-from algos.jobs.workshop import Workshop
 from algos.off_policy.config import OffPolicyConfig
 from algos.on_policy.loop import Learner, train_on_policy
 from algos.reports.run_page import write_report
@@ -23,21 +16,23 @@ from algos.reward_critics.monitoring import with_hacking_check
 from algos.rewards import CRITIC, trains_its_critic
 from algos.rollout.collector import Collector
 from algos.rollout.video import Video
-from algos.supervised.trainer import Fits, fit
-from algos.tracking.checkpoint_selection import CheckpointSelection
-from algos.tracking.folder import RunFolder, recognise
-from algos.tracking.progress import duration, say
-from algos.tracking.run import (
+from algos.runners import reward_critic
+from algos.runners.checkpoint_selection import CheckpointSelection
+from algos.runners.config import EvaluationConfig, TrainSimConfig, settled
+from algos.runners.evaluation import Evaluated, Evaluations
+from algos.runners.off_policy import Studio
+from algos.runners.run import (
     Run,
     checkpoint_path,
     complete,
     earlier_summary,
-    has_finished,
-    read_trained,
 )
+from algos.runners.trainer import LocalTrainer
+from algos.supervised.trainer import StepLearner, fit
+from algos.tracking.folder import RunFolder, recognise
+from algos.tracking.progress import duration, say
 from algos.twin.targets import Targets
 from sims.env import EnvConfig, TaskInfo
-from vla.agents.adapted import base_of
 from vla.backbones.general import GeneralConfig
 from vla.config import dump
 from vla.errors import HoneError, require_extra
@@ -55,7 +50,7 @@ _RESTARTS = 3
 
 
 class Site(Evaluated, Protocol):
-    """Where the stages run: a `Workshop` in this process, or a `Crew` on Ray."""
+    """Where the stages run: a `LocalTrainer` in this process, or a `Crew` on Ray."""
 
     def open(self) -> Sequence[TaskInfo]:
         """Take up the run as it was last saved, or begin it."""
@@ -63,9 +58,9 @@ class Site(Evaluated, Protocol):
 
     def demonstrate(self) -> Snapshots: ...
 
-    def grounding(self) -> Fits | None: ...
+    def grounding(self) -> StepLearner | None: ...
 
-    def imitation(self) -> Fits | None: ...
+    def imitation(self) -> StepLearner | None: ...
 
     def reinforcement(self) -> tuple[Collector[Any], Learner[Any]]: ...
 
@@ -109,20 +104,13 @@ def require_resumable(config: TrainSimConfig) -> None:
     recognise(user_path(config.out), "train-sim", settled(config), FREE)
 
 
-def settled(config: C) -> C:
-    if config.checkpoint:
-        config = replace(config, policy=_inherited(config.checkpoint, config.policy, config.algo))
-    config = replace(config, sim=config.sim.suited_to(config.policy))
-    return replace(config, grounding=with_grounding(config).grounding)
-
-
 def _site(config: TrainSimConfig, run: Run) -> AbstractContextManager[Site]:
     if isinstance(config.algo, OffPolicyConfig):
         return closing(Studio(config, run.folder.path, run.clock))
     if not isinstance(config.cluster, RayConfig):
-        return closing(Workshop(config, run.folder.path, *config.cluster.claim(), run.clock))
+        return closing(LocalTrainer(config, run.folder.path, *config.cluster.claim(), run.clock))
     require_extra("ray", "ray")
-    from algos.cluster.crew import hired
+    from algos.runners.ray_trainer import hired
 
     return hired(config, config.cluster, run)
 
@@ -187,26 +175,13 @@ def _stages(config: TrainSimConfig, site: Site, run: Run, selection: CheckpointS
         exams.after(trained=learns)
 
 
-def _inherited(path: str, given: PolicyConfig, algo: AlgoConfig) -> PolicyConfig:
-    """The settings of the policy at `path`, if a run can start from it."""
-    saved = read_trained(path, tensors=False)
-    if not has_finished(saved, "imitation"):
-        raise HoneError(f"{path} stopped before imitation ended. Resume it by its own command.")
-    if (base := base_of(saved.config)) is not saved.config and not keeps_agent(path, algo):
-        say(f"{path} has an agent on a base. This run starts from the base alone.")
-    estimates = getattr(getattr(base, "backbone", None), "estimates", 0)
-    if given != ModularConfig() and given.suited_to(estimates or 0) != base:
-        raise HoneError("A checkpoint= brings its own policy settings. Leave out it or them.")
-    return base
-
-
 def grounding_note(policy: PolicyConfig) -> str:
     if isinstance(policy, ModularConfig) and isinstance(policy.backbone, GeneralConfig):
         return "error {estimate_error:.3f} standard deviations"
     return "error {error_mm:.1f} mm"
 
 
-def supervise(site: Site, run: Run, stage: str, learner: Fits | None, note: str) -> None:
+def supervise(site: Site, run: Run, stage: str, learner: StepLearner | None, note: str) -> None:
     if learner:
         run.follow(site, stage, learner.config.steps, partial(fit, learner), note)
 
@@ -214,7 +189,7 @@ def supervise(site: Site, run: Run, stage: str, learner: Fits | None, note: str)
 def _teach_critic(config: TrainSimConfig, run: Path) -> dict[str, Any]:
     """A run of its own, on the imitator's episodes. On Ray, it takes place in the driver."""
     say("The reward names no trained critic, so one is trained now.")
-    own = school.TrainCriticConfig(
+    own = reward_critic.TrainCriticConfig(
         **vars(config.critic_training),
         out=str(run / CRITIC),
         seed=config.seed,
@@ -222,8 +197,8 @@ def _teach_critic(config: TrainSimConfig, run: Path) -> dict[str, Any]:
         cluster=config.cluster.here(),
         save_seconds=config.save_seconds,
     )
-    with RunFolder(own.out, "train-critic", own, school.FREE) as folder:
-        summary = school.teach(own, folder, str(checkpoint_path(run, "imitation")))
+    with RunFolder(own.out, "train-critic", own, reward_critic.FREE) as folder:
+        summary = reward_critic.teach(own, folder, str(checkpoint_path(run, "imitation")))
     return {key: value for key, value in summary.items() if "seconds" not in key}
 
 

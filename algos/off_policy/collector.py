@@ -10,7 +10,7 @@ from algos.ahead import InferenceConfig, paced_actor
 from algos.off_policy.replay import Columns, EpisodeEntry
 from algos.operators.operator import InterventionWrapper, Operator
 from algos.rollout.actors import actor_for
-from algos.rollout.collector import judgements
+from algos.rollout.collector import score_episodes
 from algos.rollout.episodes import Frames, Keep, roll_out
 from algos.tracking.clock import Clock
 from sims.env import Env
@@ -74,7 +74,7 @@ class OffPolicyCollector:
         self, episode: Episode, actor: InterventionWrapper, *, shown: bool
     ) -> tuple[EpisodeEntry, Columns]:
         with self._clock("reward"):
-            (found,) = judgements([episode], self._reward)
+            (found,) = score_episodes([episode], self._reward)
         kept, steps = found.ended(episode), np.array([step for step, _ in actor.traces])
         steps = np.append(steps[steps < len(kept)], len(kept))
         row = join([trace for _, trace in actor.traces[: len(steps)]])

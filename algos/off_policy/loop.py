@@ -12,10 +12,10 @@ from typing import Protocol
 
 import numpy as np
 
+from algos.off_policy.async_learner import AsyncLearner
 from algos.off_policy.collector import OffPolicyCollector
 from algos.off_policy.config import WINDOW, OffPolicyConfig
 from algos.off_policy.rates import is_unassisted, rates
-from algos.off_policy.remote_learner import AsyncLearner
 from algos.off_policy.replay import EpisodeEntry, ReplayBuffer
 from algos.reward_critics.monitoring import agreement
 from algos.rollout.starts import StartPicker

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from algos.optim import Terms, seeded, summed
-from algos.supervised.trainer import Batch, Cloning, Examples
+from algos.supervised.trainer import Batch, BehaviourCloning, Examples
 from algos.validation import Scores
 from vla.modular import CONDITION
 from vla.policy import Policy, Tensors
@@ -12,7 +12,7 @@ from vla.policy import Policy, Tensors
 _STRETCHES = 16
 
 
-class Weighted(Cloning):
+class Weighted(BehaviourCloning):
     """Advantage-weighted regression. An example is drawn as often as it weighs."""
 
     def __init__(self, policy: Policy, examples: Examples, weights: Tensor) -> None:
@@ -23,7 +23,7 @@ class Weighted(Cloning):
         return torch.searchsorted(self._edges, torch.rand(size, dtype=torch.double))
 
 
-class Conditioned(Cloning):
+class Conditioned(BehaviourCloning):
     """RECAP for a head on a backbone: the features of a "negative" example have a mark added.
 
     The good ones have none, so what is trained is an ordinary policy, and does what they did.

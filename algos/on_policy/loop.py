@@ -14,7 +14,7 @@ from algos.on_policy.config import OnPolicyConfig
 from algos.reward_critics.monitoring import agreement
 from algos.rollout.batch import Rollout
 from algos.rollout.collector import Collector
-from algos.rollout.starts import Adapts, StartPicker
+from algos.rollout.starts import AdaptivePicker, StartPicker
 from algos.tracking.clock import Clock
 from vla.data.start import Start
 from vla.errors import HoneError
@@ -149,7 +149,7 @@ def _successes(picker: StartPicker, starts: list[Start], outcome: Tensors) -> di
             whole.append(start)
             won.append(done)
     metrics = {name: sum(own) / len(own) for name, own in rates.items()}
-    return metrics | (picker.learn(whole, won) if isinstance(picker, Adapts) else {})
+    return metrics | (picker.learn(whole, won) if isinstance(picker, AdaptivePicker) else {})
 
 
 def _trust(outcome: Tensors) -> dict[str, float]:

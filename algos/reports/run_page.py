@@ -12,7 +12,7 @@ from algos.off_policy.config import WINDOW
 from algos.reports.charts import bar_chart, colour, line_chart, lines_chart, sparkline
 from algos.reports.markup import legend, table, tiles, video, write_page
 from algos.rollout.video import Video
-from algos.tracking.checkpoint_selection import MISALIGNED, verdict
+from algos.runners.checkpoint_selection import MISALIGNED, verdict
 from algos.tracking.folder import RunFolder
 from algos.tracking.progress import duration
 from vla.files import write_text

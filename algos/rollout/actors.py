@@ -31,7 +31,7 @@ Answer = Callable[[], Decision]
 """It waits for a decision that is being worked out elsewhere, if it has to."""
 
 
-class Acts(Protocol):
+class ActorProtocol(Protocol):
     """Whatever can play episodes. `rows` are integer indices of envs."""
 
     chunk: int

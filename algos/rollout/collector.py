@@ -70,15 +70,15 @@ class LocalCollector:
     def collect(self, starts: Sequence[Start]) -> Rollout:
         rollout = self._play(starts)
         with self._clock("reward"):
-            return judged(replace(rollout, version=self._version), self._reward)
+            return with_rewards(replace(rollout, version=self._version), self._reward)
 
     def _play(self, starts: Sequence[Start]) -> Rollout:
         return roll_out(self._env, self._actor, starts, self._keep, clock=self._clock)
 
 
-def judged(rollout: Rollout, reward: RewardModel) -> Rollout:
+def with_rewards(rollout: Rollout, reward: RewardModel) -> Rollout:
     """With the rewards that `reward` pays, and without the frames that it may have needed."""
-    own, found = rollout.outcome["rewards"], judgements(rollout.episodes(), reward)
+    own, found = rollout.outcome["rewards"], score_episodes(rollout.episodes(), reward)
     padded = np.zeros(own.shape, np.float32)
     for row, judgement in zip(padded, found, strict=True):
         row[: len(judgement.rewards)] = judgement.rewards
@@ -99,7 +99,7 @@ def judged(rollout: Rollout, reward: RewardModel) -> Rollout:
     return rollout
 
 
-def judgements(episodes: Sequence[Episode], reward: RewardModel) -> list[Judgement]:
+def score_episodes(episodes: Sequence[Episode], reward: RewardModel) -> list[Judgement]:
     found = reward(episodes)
     if [np.shape(own.rewards) for own in found] != [(len(episode),) for episode in episodes]:
         raise HoneError(

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from algos.feature_cache import FeatureCache
-from algos.rollout.actors import Acts, Answer, Yields
+from algos.rollout.actors import ActorProtocol, Answer, Yields
 from algos.rollout.batch import Rollout, Steps
 from algos.tracking.clock import Clock
 from sims.env import Env, HasOperator, MayLackVerdicts, Step
@@ -44,7 +44,7 @@ class Keep:
 
 def roll_out(
     env: Env,
-    actor: Acts,
+    actor: ActorProtocol,
     starts: Sequence[Start],
     keep: Keep = Keep(),
     *,
@@ -59,7 +59,7 @@ def roll_out(
 
 
 def roll_out_in_turns(
-    tables: Sequence[tuple[Env, Acts, Sequence[Start]]], keep: Keep, clock: Clock
+    tables: Sequence[tuple[Env, ActorProtocol, Sequence[Start]]], keep: Keep, clock: Clock
 ) -> Rollout:
     """`play` at each table. While one waits for a decision from elsewhere, the next is stepped."""
     games = [_Game(env, actor, starts, keep, clock) for env, actor, starts in tables if starts]
@@ -102,7 +102,7 @@ def _turns(game: "_Game", watch: Watcher | None = None) -> Iterator[None]:
 
 
 def roll_out_with_retries(
-    env: Env, actor: Acts, tries: Sequence[Sequence[Start]], keep: Keep = Keep()
+    env: Env, actor: ActorProtocol, tries: Sequence[Sequence[Start]], keep: Keep = Keep()
 ) -> tuple[list[int], Rollout, int]:
     """`soundly`, in this process."""
     return soundly(lambda starts: roll_out(env, actor, starts, keep), tries)
@@ -132,7 +132,7 @@ class _Game:
     """The book-keeping of `play`: which env runs which episode, and what has happened so far."""
 
     def __init__(
-        self, env: Env, actor: Acts, starts: Sequence[Start], keep: Keep, clock: Clock
+        self, env: Env, actor: ActorProtocol, starts: Sequence[Start], keep: Keep, clock: Clock
     ) -> None:
         self.env, self.actor, self.starts, self.keep, self.clock = env, actor, starts, keep, clock
         count, time = len(starts), env.max_steps + actor.chunk

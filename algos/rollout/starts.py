@@ -31,7 +31,7 @@ class StartPicker(Protocol):
 
 
 @runtime_checkable
-class Adapts(Protocol):
+class AdaptivePicker(Protocol):
     """A StartPicker that wants to know what came of its starts."""
 
     def learn(self, starts: Sequence[Start], successes: Sequence[bool]) -> dict[str, float]:
@@ -68,7 +68,7 @@ class RoundRobin:
         return Start(self._names[task], seed, instruction=choices[choice])
 
 
-def rewordings(tasks: Sequence[TaskInfo]) -> list[str]:
+def training_instructions(tasks: Sequence[TaskInfo]) -> list[str]:
     """What training may say in place of the tasks' own instructions."""
     own = {task.instruction for task in tasks}
     return [words for task in tasks for words in task.wordings() if words not in own]

@@ -65,7 +65,9 @@ def paraphrases(episodes: Sequence[Episode], tasks: Sequence[TaskInfo]) -> list[
     return [*groups, *([text] for text in others)]
 
 
-def moments(env: Env, episodes: Sequence[Episode]) -> dict[str, list[tuple[float, ...]]]:
+def demonstration_snapshots(
+    env: Env, episodes: Sequence[Episode]
+) -> dict[str, list[tuple[float, ...]]]:
     """By task, a snapshot before each action of those `episodes` that succeed when replayed."""
     fix = "Set starts.along_demonstrations=0"
     if not isinstance(env, HasSnapshots):
@@ -128,7 +130,7 @@ def mixed_in(mixture: Mixture, episodes: Demonstrations, share: float) -> Mixtur
     ]
 
 
-def light(episodes: Demonstrations) -> list[Episode]:
+def without_frames(episodes: Demonstrations) -> list[Episode]:
     """All of them in memory, without any frames that would have to be read."""
     if isinstance(episodes, StoredEpisodes | DatasetSplit):
         return list(episodes.episodes(frames=False))
@@ -173,7 +175,7 @@ def _is_demonstration(episode: Episode) -> bool:
     return episode.success
 
 
-def store_sound(store: EpisodeStore, rollout: Rollout, first: int) -> None:
+def store_valid(store: EpisodeStore, rollout: Rollout, first: int) -> None:
     """Its episodes, numbered from `first`. One that had a fault leaves a gap."""
     for place, episode in enumerate(rollout.episodes()):
         if not rollout.outcome["fault"][place]:
@@ -192,7 +194,7 @@ def from_policy(
     actor, keep = Actor(policy, env, explore=False), Keep(frames="decisions")
     for first in range(store.next_number, count, env.num_envs):
         rollout = roll_out(env, actor, picker.pick(first, min(env.num_envs, count - first)), keep)
-        store_sound(store, rollout, first)
+        store_valid(store, rollout, first)
     with open_dataset(folder) as dataset:
         won = [number for number, episode in dataset.episodes(frames=False) if episode.success]
     return StoredEpisodes(str(folder.absolute()), policy.spec, None, won), len(won) / count

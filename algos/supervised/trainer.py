@@ -90,7 +90,7 @@ class Objective(nn.Module, ABC):
         return [partial(self, batch)], {}
 
 
-class Fits(Protocol):
+class StepLearner(Protocol):
     @property
     def config(self) -> FitConfig: ...
 
@@ -134,7 +134,7 @@ class SupervisedLearner:
         self._optimizer.load_state_dict(state)
 
 
-def fit(learner: Fits, first: int = 0) -> Iterator[tuple[int, dict[str, float]]]:
+def fit(learner: StepLearner, first: int = 0) -> Iterator[tuple[int, dict[str, float]]]:
     """The loop. Every LOG_EVERY steps it yields the steps done, and the means since last time."""
     steps = learner.config.steps
     for begin in range(first, steps, LOG_EVERY):
@@ -226,7 +226,7 @@ class Examples:
             yield features.read(policy), labels
 
 
-class Cloning(Objective):
+class BehaviourCloning(Objective):
     """At each frame of `episodes`, predict the chunk of actions that followed it."""
 
     def __init__(self, policy: Policy, episodes: Sequence[Episode] | Examples) -> None:
@@ -261,7 +261,7 @@ class Cloning(Objective):
         return torch.randint(len(self._examples), (size,))
 
 
-class CoCloning(Cloning):
+class MixedBehaviourCloning(BehaviourCloning):
     """Several sets of examples, each with a fixed share of a batch, however small it is."""
 
     def __init__(self, policy: Policy, parts: Sequence[tuple[Examples, float]]) -> None:
@@ -275,8 +275,12 @@ class CoCloning(Cloning):
         return torch.multinomial(self._weights, size, replacement=True)
 
 
-def cloning_of(policy: Policy, parts: Sequence[tuple[Examples, float]]) -> Cloning:
-    return CoCloning(policy, parts) if len(parts) > 1 else Cloning(policy, parts[0][0])
+def behaviour_cloning(policy: Policy, parts: Sequence[tuple[Examples, float]]) -> BehaviourCloning:
+    return (
+        MixedBehaviourCloning(policy, parts)
+        if len(parts) > 1
+        else BehaviourCloning(policy, parts[0][0])
+    )
 
 
 def _shared(frames: np.ndarray) -> Tensor:

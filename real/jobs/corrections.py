@@ -8,7 +8,7 @@ import numpy as np
 from algos.off_policy.collector import row_rewards
 from algos.off_policy.replay import Correction, EpisodeEntry, ReplayBuffer
 from algos.rollout.batch import Rollout
-from algos.rollout.collector import LocalCollector, judgements
+from algos.rollout.collector import LocalCollector, score_episodes
 from real.env import RobotEnv
 from real.episode_log import Logged
 from vla.critics.reward import RewardModel
@@ -55,7 +55,7 @@ class ReplayCorrections:
         if self._reward.needs_frames:
             frames = (resized(own, cameras) for own in coming)
             episode = replace(episode, frames=gathered(frames, len(episode.frame_steps), cameras))
-        (found,) = judgements([episode], self._reward)
+        (found,) = score_episodes([episode], self._reward)
         if found.ends:  # A critic that ends episodes decides their rewards by itself.
             return Correction(place, now.success, self._replay.entries[place].terminated)
         steps = self._replay.episode(place)["steps"][:-1].astype(np.int64)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from algos.ahead import InferenceConfig
 from algos.evaluation import describe, tally
 from algos.operators.operator import OperatorConfig
-from algos.rollout.actors import Acts
+from algos.rollout.actors import ActorProtocol
 from algos.rollout.episodes import roll_out
 from algos.rollout.recording import Record
 from algos.tracking import progress
@@ -114,7 +114,7 @@ def fitted(rig: Rig, like: Spec | None) -> Body:
     return body
 
 
-def run_episode(env: RobotEnv, actor: Acts, start: Start) -> None:
+def run_episode(env: RobotEnv, actor: ActorProtocol, start: Start) -> None:
     """A watcher makes it go step by step, so that an intervention overrules the rest of a chunk."""
     roll_out(env, actor, [start], watch=lambda moved, episodes: None)
 

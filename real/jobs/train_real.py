@@ -18,10 +18,6 @@ from algos.ahead import InferenceConfig, paced_actor
 from algos.cluster.config import RayConfig
 from algos.evaluation import Evaluation, describe, held_out, tally
 from algos.jobs import train_sim
-from algos.jobs.evaluations import STAGES
-from algos.jobs.practice import Studio
-from algos.jobs.train_config import EvaluationConfig, TrainSimConfig, without_labels
-from algos.jobs.workshop import Workshop
 from algos.off_policy.collector import OffPolicyCollector
 from algos.off_policy.config import OffPolicyConfig
 from algos.off_policy.loop import Corrections
@@ -31,11 +27,15 @@ from algos.on_policy.loop import Learner, Overlapped
 from algos.rewards import resolve_reward, trains_its_critic
 from algos.rollout.collector import Collector
 from algos.rollout.episodes import Frames
+from algos.runners.config import EvaluationConfig, TrainSimConfig, settled, without_labels
+from algos.runners.evaluation import STAGES
+from algos.runners.off_policy import Studio
+from algos.runners.run import Run, checkpoint_path
+from algos.runners.trainer import LocalTrainer
 from algos.supervised.demonstrations import Mixture
 from algos.supervised.trainer import SupervisedLearner
 from algos.tracking.folder import RunFolder
 from algos.tracking.progress import say
-from algos.tracking.run import Run, checkpoint_path
 from algos.twin.targets import Targets
 from algos.validation import Scores, scored, validation_starts
 from real.env import RobotEnv
@@ -156,7 +156,7 @@ def check(config: TrainRealConfig) -> TrainRealConfig:
     ungrounded = config.is_shown and not (config.checkpoint or config.skips_base)
     if ungrounded and config.grounding.steps != 0:
         config = replace(config, policy=without_labels(config.policy))
-    config = train_sim.settled(config)
+    config = settled(config)
     if config.taught_in_sim:
         with replace(config.sim, num_envs=1).build(1) as env:  # type: ignore[call-arg]
             try:
@@ -227,7 +227,7 @@ def _site(config: TrainRealConfig, run: Run) -> Iterator[train_sim.Site]:
         )
 
 
-class _AtRobot(Workshop):
+class _AtRobot(LocalTrainer):
     """Each episode is kept as it ends, so an evaluation resumes too, and its films cost nothing."""
 
     config: TrainRealConfig

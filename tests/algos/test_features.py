@@ -15,7 +15,7 @@ from algos.feature_cache import DatasetCache, FeatureCache, Features
 from algos.offline.split import DatasetSplit
 from algos.on_policy.config import CriticConfig, KLConfig, OnPolicyConfig
 from algos.supervised import demonstrations, trainer
-from algos.supervised.trainer import Cloning, Examples, FitConfig, SupervisedLearner, fit
+from algos.supervised.trainer import BehaviourCloning, Examples, FitConfig, SupervisedLearner, fit
 from tests.episodes import SPEC, made_up
 from tests.toys import PointConfig, Rig, point_policy
 from vla.backbones.plain import PlainConfig
@@ -101,7 +101,7 @@ def test_imitation_learns_the_same_in_micro_batches_and_with_no_cache():
     policies = [copy.deepcopy(start) for _ in range(2)]
     sizes = counted(policies[1])
     for policy, limits in zip(policies, [(), (FeatureCache(0), 5)], strict=True):
-        cloning = Cloning(policy, Examples.of(policy, episodes, *limits))
+        cloning = BehaviourCloning(policy, Examples.of(policy, episodes, *limits))
         list(fit(SupervisedLearner(cloning, FitConfig(10, 16), 0)))
     assert_close(*(policy.state_dict() for policy in policies))
     assert max(sizes) == 5

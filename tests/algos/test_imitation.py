@@ -7,7 +7,7 @@ from algos.evaluation import evaluate
 from algos.optim import thawed
 from algos.supervised import demonstrations
 from algos.supervised.grounding import Grounding, render_scenes
-from algos.supervised.trainer import Cloning, FitConfig, SupervisedLearner, fit
+from algos.supervised.trainer import BehaviourCloning, FitConfig, SupervisedLearner, fit
 from tests.toys import SPEC, PointConfig, point_policy
 from vla.data.store import EpisodeStore
 from vla.errors import HoneError
@@ -16,7 +16,7 @@ from vla.modular import ModularConfig
 
 def test_cloning_the_expert_solves_the_task():
     env, policy = PointConfig().build(), point_policy()
-    cloning = Cloning(policy, demonstrations.from_expert(env, 40, 0))
+    cloning = BehaviourCloning(policy, demonstrations.from_expert(env, 40, 0))
     logs = dict(fit(SupervisedLearner(cloning, FitConfig(330, lr=0.01), 0)))
     assert list(logs) == [50, 100, 150, 200, 250, 300, 330]
     assert evaluate(env, policy, 100)["success"] > 0.95
@@ -24,7 +24,7 @@ def test_cloning_the_expert_solves_the_task():
 
 def test_a_chunk_that_runs_past_the_end_is_masked_there():
     episode = demonstrations.from_expert(PointConfig(radius=0.01).build(), 1, 0)[0]
-    cloning = Cloning(point_policy(chunk=3), [episode])
+    cloning = BehaviourCloning(point_policy(chunk=3), [episode])
     encoded, labels = cloning.draw(64)
     loss = cloning((encoded, labels))["loss"].mean
     assert not labels["valid"].all()

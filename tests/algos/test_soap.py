@@ -2,8 +2,8 @@ import torch
 from safetensors.torch import load, save
 from torch.testing import assert_close
 
-from algos.jobs.train_config import TrainSimConfig, with_grounding
 from algos.optim import Optimizer, summed
+from algos.runners.config import TrainSimConfig, with_grounding
 from algos.soap import Soap
 from algos.supervised.grounding import GroundingConfig
 from tests.toys import StateConfig

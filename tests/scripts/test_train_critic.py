@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from torch.testing import assert_close
 
-from algos.tracking.run import Run
+from algos.runners.run import Run
 from scripts import cli
 from scripts.arguments import overridden
 from tests import lamps, tiny_vlm

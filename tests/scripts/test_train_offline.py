@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 from torch.testing import assert_close
 
-from algos.jobs.library import Library
 from algos.offline.split import split
-from algos.tracking.run import Run
+from algos.runners.offline import Library
+from algos.runners.run import Run
 from scripts import cli
 from scripts.arguments import overridden
 from tests import tiny_pi

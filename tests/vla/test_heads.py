@@ -13,7 +13,7 @@ import vla
 from algos.evaluation import evaluate
 from algos.on_policy.config import CriticConfig, OnPolicyConfig
 from algos.supervised import demonstrations
-from algos.supervised.trainer import Cloning, FitConfig, SupervisedLearner, fit
+from algos.supervised.trainer import BehaviourCloning, FitConfig, SupervisedLearner, fit
 from tests.toys import HEADS, SPEC, FlatReward, PointConfig, Rig, StateConfig
 from vla import checkpoint
 from vla.critics.reward import Judgement
@@ -82,7 +82,7 @@ def test_features_that_are_not_finite_do_not_pass_for_an_action(config):
 @every_head
 def test_it_imitates_and_survives_a_checkpoint(config, tmp_path):
     env, policy = PointConfig().build(), policy_with(config)
-    cloning = Cloning(policy, demonstrations.from_expert(env, 60, 0))
+    cloning = BehaviourCloning(policy, demonstrations.from_expert(env, 60, 0))
     list(fit(SupervisedLearner(cloning, FitConfig(300, 64, 0.01), 0)))
     checkpoint.save(policy, file := tmp_path / "policy.safetensors")
     result = evaluate(env, policy, 100)
@@ -101,7 +101,7 @@ def test_ppo_and_grpo_improve_it(config, advantage):
 
     policy = policy_with(config)
     episodes = demonstrations.from_expert(PointConfig().build(), 20, 0)
-    still = Cloning(policy, [replace(e, actions=0 * e.actions) for e in episodes])
+    still = BehaviourCloning(policy, [replace(e, actions=0 * e.actions) for e in episodes])
     list(fit(SupervisedLearner(still, FitConfig(150, 64, 0.01), 0)))
     critic = CriticConfig(hidden=(32,), lr=5e-3, warmup=1)
     algo = OnPolicyConfig(advantage, 30, 128, group_size=4, epochs=3, lr=0.005, critic=critic)

@@ -18,7 +18,13 @@ from algos.on_policy.reference import Reference
 from algos.rollout.collector import LocalCollector
 from algos.rollout.starts import Purpose, RoundRobin
 from algos.supervised import demonstrations
-from algos.supervised.trainer import Cloning, FitConfig, ImitationConfig, SupervisedLearner, fit
+from algos.supervised.trainer import (
+    BehaviourCloning,
+    FitConfig,
+    ImitationConfig,
+    SupervisedLearner,
+    fit,
+)
 from scripts import cli
 from scripts.arguments import overridden
 from sims.mujoco.env import MujocoConfig
@@ -119,7 +125,7 @@ def test_every_head_imitates_and_takes_ppo_and_grpo_steps(make, brief, head, bac
     policy = ModularConfig(head=head).build(env.spec).eval()
     if backbone == "vlm":
         policy = make(head=head, tuning={"mode": "lora", "lora_rank": 2})
-    cloning = Cloning(policy, episodes)
+    cloning = BehaviourCloning(policy, episodes)
     learner = SupervisedLearner(cloning, FitConfig(12, 16, 0.01), 0)
     first = learner.update(0)["loss"]
     list(fit(learner))

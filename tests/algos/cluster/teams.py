@@ -14,16 +14,16 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
-from algos.cluster.distributed import Replicas, Shards
+from algos.cluster.distributed import DDPStrategy, FSDPStrategy
 from algos.cluster.offload import Offload
 from algos.on_policy.config import CriticConfig, KLConfig, OnPolicyConfig
 from algos.on_policy.learner import OnPolicyLearner
 from algos.on_policy.reference import Reference
 from algos.optim import seeded
+from algos.runners import shards
 from algos.strategy import Strategy, is_sharded, local, whole
 from algos.supervised import demonstrations
-from algos.supervised.trainer import Cloning, Examples, FitConfig, SupervisedLearner
-from algos.tracking import shards
+from algos.supervised.trainer import BehaviourCloning, Examples, FitConfig, SupervisedLearner
 from sims.mujoco.env import MujocoConfig
 from sims.tasks.pick_place import suite
 from tests import tiny_openvla, tiny_pi
@@ -34,7 +34,7 @@ from vla.modular import ModularConfig
 from vla.pretrained.tuning import Tuning
 
 CPU = torch.device("cpu")
-TEAMS = {"ddp": partial(Replicas, CPU), "fsdp": partial(Shards, CPU, unit=64)}
+TEAMS = {"ddp": partial(DDPStrategy, CPU), "fsdp": partial(FSDPStrategy, CPU, unit=64)}
 PPO = OnPolicyConfig(
     episodes=24, epochs=2, minibatches=3, critic=CriticConfig(True, (15,), warmup=1)
 )
@@ -112,7 +112,9 @@ def learn(case, policy, rollout, team):
     """The learner, its gradients, and its update, in which the rollout is stale after the first."""
     if case.algo is None:
         episodes = demonstrations.from_expert(PointConfig().build(), 8, 0)
-        cloning = Cloning(policy, Examples.of(policy, episodes, micro_batch=case.micro_batch))
+        cloning = BehaviourCloning(
+            policy, Examples.of(policy, episodes, micro_batch=case.micro_batch)
+        )
         learner = SupervisedLearner(cloning, FitConfig(3, 13), 0, team)
         return learner, watched(learner), learner.update
     options = {"reference": Reference(policy, policy.trainable())} if case.algo.kl.penalty else {}

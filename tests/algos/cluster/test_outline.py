@@ -4,8 +4,9 @@ from types import SimpleNamespace
 
 import torch
 
-from algos.cluster import crew, wire
-from algos.cluster.learner import Learner
+from algos.cluster import wire
+from algos.runners import ray_trainer
+from algos.runners.ray_learner import LearnerWorker
 from algos.tracking.folder import RunFolder
 from scripts.train_sim import configure, parse
 from tests.commands import TOY
@@ -22,15 +23,17 @@ def test_orders_have_the_noise_of_a_head_that_the_demonstrations_widened(tmp_pat
     orders = []
     players = SimpleNamespace(interrupt=lambda: None, prepare=lambda *_: None)
     players.player = lambda: print
-    monkeypatch.setattr(crew, "Players", lambda *_: players)
-    monkeypatch.setattr(crew, "examine", lambda player, *_: orders.append(player.args[0]))
+    monkeypatch.setattr(ray_trainer, "Players", lambda *_: players)
+    monkeypatch.setattr(ray_trainer, "examine", lambda player, *_: orders.append(player.args[0]))
     with RunFolder(config.out, "train-sim", config, ()) as folder:
-        chief = Learner(1, False, config, folder.path, folder.info["id"])
+        chief = LearnerWorker(1, False, config, folder.path, folder.info["id"])
         gang = SimpleNamespace(assemble=chief.ready)
         gang.first = lambda method, *arguments: getattr(chief, method)(*arguments)
-        monkeypatch.setattr(crew, "Gang", lambda *_: gang)
+        monkeypatch.setattr(ray_trainer, "Gang", lambda *_: gang)
         slots = SimpleNamespace(plan=SimpleNamespace(gpus=0, simulators=[0]))
-        driver = crew.Crew(config, config.cluster, SimpleNamespace(folder=folder), slots)
+        driver = ray_trainer.RayTrainer(
+            config, config.cluster, SimpleNamespace(folder=folder), slots
+        )
         driver.open()
         driver.demonstrate()
         driver.evaluate("imitation")

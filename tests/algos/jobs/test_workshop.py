@@ -3,13 +3,13 @@
 import pytest
 import torch
 
-from algos.cluster.learner import Learner
 from algos.cluster.offload import Offload
 from algos.curriculum import StartsConfig
-from algos.jobs.practice import Studio
-from algos.jobs.train_config import TrainSimConfig
-from algos.jobs.workshop import Workshop
 from algos.off_policy.config import OffPolicyConfig
+from algos.runners.config import TrainSimConfig
+from algos.runners.off_policy import Studio
+from algos.runners.ray_learner import LearnerWorker
+from algos.runners.trainer import LocalTrainer
 from algos.supervised import demonstrations
 from algos.supervised.trainer import CoTraining, ImitationConfig
 from algos.tracking.clock import Clock
@@ -33,7 +33,7 @@ def workshop(tmp_path):
             **settings,
         )
         (tmp_path / "run").mkdir(exist_ok=True)
-        shop = Workshop(config, tmp_path / "run", 1, torch.device("cpu"), Clock())
+        shop = LocalTrainer(config, tmp_path / "run", 1, torch.device("cpu"), Clock())
         shop.load()
         return shop
 
@@ -41,7 +41,7 @@ def workshop(tmp_path):
 
 
 def test_every_learner_gives_a_co_trained_dataset_its_share(workshop):
-    chief, other = learners = [object.__new__(Learner) for _ in range(2)]  # With no Ray.
+    chief, other = learners = [object.__new__(LearnerWorker) for _ in range(2)]  # With no Ray.
     for learner in learners:
         learner._shop, learner._offload, learner._size = workshop(), Offload(), 1
     chief.do("demonstrate")
@@ -51,7 +51,9 @@ def test_every_learner_gives_a_co_trained_dataset_its_share(workshop):
 
 
 def test_a_resumed_run_starts_along_the_same_demonstrations(workshop, monkeypatch):
-    monkeypatch.setattr(demonstrations, "moments", lambda env, shown: [e.start for e in shown])
+    monkeypatch.setattr(
+        demonstrations, "demonstration_snapshots", lambda env, shown: [e.start for e in shown]
+    )
     fresh, resumed = (workshop(starts=StartsConfig(along_demonstrations=0.5)) for _ in range(2))
     resumed.ledger.finished["imitation"] = None
     assert resumed.demonstrate() == fresh.demonstrate()

@@ -13,7 +13,7 @@ from algos.evaluation import held_out
 from algos.off_policy.replay import ReplayBuffer
 from algos.rollout.actors import ExpertActor
 from algos.rollout.episodes import Keep, roll_out
-from algos.supervised.trainer import CoCloning, Examples
+from algos.supervised.trainer import Examples, MixedBehaviourCloning
 from algos.twin.identification import best_fit, identify, tuned
 from algos.twin.recorded import Recorded, read_recorded
 from algos.twin.replay import gap, replay
@@ -114,7 +114,7 @@ def test_a_co_trained_dataset_has_its_share_however_small(shown):
     store = shown[0]
     policy = ModularConfig(PlainConfig()).build(store.spec)
     parts = (Examples.of(policy, [store[0]] * 9), 0.6), (Examples.of(policy, [store[1]]), 0.4)
-    _, labels = CoCloning(policy, parts).draw(4000)
+    _, labels = MixedBehaviourCloning(policy, parts).draw(4000)
     assert (labels["episode"] == 9).float().mean() == pytest.approx(0.4, abs=0.03)
 
 

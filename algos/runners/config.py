@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 from algos.cluster.config import RayConfig
 from algos.cluster.local import ClusterConfig
@@ -15,17 +15,21 @@ from algos.operators.operator import OperatorConfig
 from algos.reward_critics.config import CriticTraining
 from algos.rewards import require_compatible
 from algos.rollout.recording import Record
+from algos.runners.run import has_finished, read_trained
 from algos.supervised.grounding import GroundingConfig
 from algos.supervised.trainer import CoTraining, ImitationConfig
+from algos.tracking.progress import say
 from algos.tracking.wandb_log import WandbConfig
 from algos.twin.seeding import SeedingConfig
 from algos.validation import ValidationConfig
 from sims.env import EnvConfig
 from sims.mujoco.env import MujocoConfig
 from sims.tabletop import TabletopConfig
+from vla.agents.adapted import AdaptedConfig, base_of
 from vla.backbones.backbone import BackboneConfig
 from vla.backbones.compact import CompactConfig
 from vla.backbones.general import GeneralConfig
+from vla.checkpoint import read
 from vla.config import Bound, NonNegative, Positive, Seed, Texts
 from vla.critics.reward import EnvReward, RewardConfig
 from vla.critics.takeovers import TakeoverReward
@@ -157,6 +161,43 @@ class TrainSimConfig:
     def on_policy(self) -> OnPolicyConfig:
         """The settings of the on-policy loop. In an off-policy run, it has nothing to do."""
         return self.algo if isinstance(self.algo, OnPolicyConfig) else OnPolicyConfig(iterations=0)
+
+
+C = TypeVar("C", bound=TrainSimConfig)
+
+
+def settled(config: C) -> C:
+    if config.checkpoint:
+        config = replace(config, policy=_inherited(config.checkpoint, config.policy, config.algo))
+    config = replace(config, sim=config.sim.suited_to(config.policy))
+    return replace(config, grounding=with_grounding(config).grounding)
+
+
+def _inherited(path: str, given: PolicyConfig, algo: AlgoConfig) -> PolicyConfig:
+    """The settings of the policy at `path`, if a run can start from it."""
+    saved = read_trained(path, tensors=False)
+    if not has_finished(saved, "imitation"):
+        raise HoneError(f"{path} stopped before imitation ended. Resume it by its own command.")
+    if (base := base_of(saved.config)) is not saved.config and not keeps_agent(path, algo):
+        say(f"{path} has an agent on a base. This run starts from the base alone.")
+    estimates = getattr(getattr(base, "backbone", None), "estimates", 0)
+    if given != ModularConfig() and given.suited_to(estimates or 0) != base:
+        raise HoneError("A checkpoint= brings its own policy settings. Leave out it or them.")
+    return base
+
+
+def keeps_agent(checkpoint: str, algo: AlgoConfig) -> bool:
+    """Whether a run of `algo` goes on with the agent of `checkpoint`, and not its base alone."""
+    saved = read(checkpoint, tensors=False)
+    if not (isinstance(algo, OffPolicyConfig) and algo.offline and "critics" in saved.notes):
+        return False
+    agent = saved.config.agent if isinstance(saved.config, AdaptedConfig) else None
+    if (agent, saved.notes["critics"]) != (algo.agent, algo.shape_of_critics):
+        raise HoneError(
+            f"The agent and the critics of {checkpoint} are not those of this algo. Repeat the "
+            "algo= of that run, with its algo.agent and algo.critics keys."
+        )
+    return True
 
 
 def without_labels(policy: PolicyConfig) -> PolicyConfig:

@@ -12,31 +12,30 @@ import torch
 
 from algos.cluster.config import RayConfig
 from algos.cluster.local import ClusterConfig
-from algos.config import AlgoConfig
-from algos.jobs.train_config import TrainSimConfig
-from algos.jobs.workshop import Workshop
+from algos.off_policy.async_learner import AsyncLearner, LearnerHandle
 from algos.off_policy.collector import OffPolicyCollector, whole
 from algos.off_policy.config import OffPolicyConfig
 from algos.off_policy.learner import LearnerArgs, LearnerState, OffPolicyLearner
 from algos.off_policy.loop import Corrections, OffPolicyParts, train_off_policy
 from algos.off_policy.process import LearnerProcess
-from algos.off_policy.remote_learner import AsyncLearner, LearnerHandle
 from algos.off_policy.replay import EpisodeEntry, ReplayBuffer
 from algos.optim import seeded
 from algos.reward_critics.monitoring import with_hacking_check
 from algos.rewards import trains_its_critic
-from algos.rollout.collector import judgements
+from algos.rollout.collector import score_episodes
 from algos.rollout.recording import encoding
 from algos.rollout.starts import StartPicker
-from algos.supervised.demonstrations import Demonstrations, light
+from algos.runners.checkpoint_selection import CheckpointSelection
+from algos.runners.config import TrainSimConfig, keeps_agent
+from algos.runners.run import Run, cannot_resume
+from algos.runners.trainer import LocalTrainer
+from algos.supervised.demonstrations import Demonstrations, without_frames
 from algos.supervised.trainer import SupervisedLearner
-from algos.tracking.checkpoint_selection import CheckpointSelection
 from algos.tracking.clock import Clock
 from algos.tracking.progress import say
-from algos.tracking.run import Run, cannot_resume
 from algos.twin.seeding import sow
 from sims.env import Env, EnvConfig, HasExpert, TaskInfo
-from vla.agents.adapted import Adapted, AdaptedConfig, adapt
+from vla.agents.adapted import Adapted, adapt
 from vla.checkpoint import read
 from vla.data.episode import Episode
 from vla.data.store import EpisodeStore
@@ -50,7 +49,7 @@ _NOTE = (
 )
 
 
-class Studio(Workshop):
+class Studio(LocalTrainer):
     """A Workshop whose policy, once it has been taught, is frozen and given an agent."""
 
     accepts_black_box = True
@@ -182,7 +181,7 @@ class Studio(Workshop):
             return self.policy
         policy = self._adapted()
         if shown:
-            policy.agent.fit_demonstrations(light(shown))
+            policy.agent.fit_demonstrations(without_frames(shown))
         elif isinstance(self.policy, ModularPolicy):
             policy.agent.state_norm.load_state_dict(self.policy.state_norm.state_dict())
         return policy
@@ -195,7 +194,7 @@ class Studio(Workshop):
             shown = self._guides() if self.algo.demo_ratio else []
         for episode in map(whole, shown if self.algo.agent.chooses_actions else ()):
             if not trains_its_critic(self.config.reward):
-                (found,) = judgements([episode], self.reward)
+                (found,) = score_episodes([episode], self.reward)
                 if misfit := self.algo.misfit(found.rewards):
                     raise HoneError(misfit)
         return shown
@@ -225,26 +224,12 @@ class Studio(Workshop):
         return store.append
 
 
-def keeps_agent(checkpoint: str, algo: AlgoConfig) -> bool:
-    """Whether a run of `algo` goes on with the agent of `checkpoint`, and not its base alone."""
-    saved = read(checkpoint, tensors=False)
-    if not (isinstance(algo, OffPolicyConfig) and algo.offline and "critics" in saved.notes):
-        return False
-    agent = saved.config.agent if isinstance(saved.config, AdaptedConfig) else None
-    if (agent, saved.notes["critics"]) != (algo.agent, algo.shape_of_critics):
-        raise HoneError(
-            f"The agent and the critics of {checkpoint} are not those of this algo. Repeat the "
-            "algo= of that run, with its algo.agent and algo.critics keys."
-        )
-    return True
-
-
 @contextmanager
 def _tutors(cluster: ClusterConfig, threads: int, device: torch.device) -> Iterator[Hire | None]:
     """How to start a learner apart from the actor. With one core and no GPU, they take turns."""
     if isinstance(cluster, RayConfig):
         require_extra("ray", "ray")
-        from algos.cluster.tutor import tutors
+        from algos.cluster.remote_learner import tutors
 
         with tutors(cluster) as hire:
             yield hire

@@ -9,9 +9,9 @@ from typing import Any
 import ray
 
 from algos.cluster.config import Lost, RayConfig, Resources, plan, shortfall
-from algos.cluster.roles import Worker
 from algos.cluster.slots import connected, spawn
 from algos.cluster.wire import fetch
+from algos.cluster.workers import Worker
 from algos.off_policy.learner import LearnerArgs, LearnerState, OffPolicyLearner
 from vla.errors import HoneError
 

@@ -10,22 +10,22 @@ from typing import Any
 import ray
 
 from algos.cluster.config import RayConfig, Regroup, divided
-from algos.cluster.learner import Outline
-from algos.cluster.learner_group import LearnerGroup
-from algos.cluster.roles import RolloutRequest
 from algos.cluster.rollout_workers import RolloutRef, RolloutWorkers
 from algos.cluster.slots import Slots, reserved
 from algos.cluster.wire import Ref, Weights
+from algos.cluster.workers import RolloutRequest
 from algos.curriculum import Snapshots
 from algos.evaluation import Evaluation, examine
-from algos.jobs.train_config import TrainSimConfig
 from algos.rewards import resolve_reward
 from algos.rollout.batch import Rollout
 from algos.rollout.recording import recorded
-from algos.rollout.starts import rewordings
+from algos.rollout.starts import training_instructions
+from algos.runners.config import TrainSimConfig
+from algos.runners.learner_group import LearnerGroup
+from algos.runners.ray_learner import EnvSummary
+from algos.runners.run import Run, checkpoint_path
 from algos.supervised.trainer import FitConfig
 from algos.tracking.clock import Clock
-from algos.tracking.run import Run, checkpoint_path
 from algos.validation import Scores, validate, validation_starts
 from sims.env import TaskInfo
 from vla.data.start import Start
@@ -33,9 +33,9 @@ from vla.policy import Tensors
 
 
 @contextmanager
-def hired(config: TrainSimConfig, cluster: RayConfig, run: Run) -> Iterator["Crew"]:
+def hired(config: TrainSimConfig, cluster: RayConfig, run: Run) -> Iterator["RayTrainer"]:
     with reserved(cluster) as slots:
-        crew = Crew(config, cluster, run, slots)
+        crew = RayTrainer(config, cluster, run, slots)
         try:
             yield crew
         finally:
@@ -51,11 +51,11 @@ class _Fitter:
         return self.call(step)
 
 
-class Crew:
+class RayTrainer:
     """A `Site`. Any method may raise Lost, for a learner. `open` then starts new ones."""
 
     _gang: LearnerGroup
-    _outline: Outline
+    _outline: EnvSummary
 
     def __init__(self, config: TrainSimConfig, cluster: RayConfig, run: Run, slots: Slots) -> None:
         self._config, self._cluster, self._run, self._slots = config, cluster, run, slots
@@ -107,7 +107,9 @@ class Crew:
         order = self._order("imitation")
         order = replace(
             order,
-            weights=replace(order.weights, instructions=ray.put(rewordings(self._outline.tasks))),
+            weights=replace(
+                order.weights, instructions=ray.put(training_instructions(self._outline.tasks))
+            ),
             explore=True,
             observations=observations,
             bootstrap=config.on_policy.needs_bootstrap,

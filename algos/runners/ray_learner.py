@@ -16,14 +16,14 @@ import torch.distributed as dist
 from torch.distributed import TCPStore  # type: ignore[attr-defined]
 
 from algos.cluster.config import Lost, RayConfig
-from algos.cluster.roles import Worker
 from algos.cluster.wire import Ref, fetch
+from algos.cluster.workers import Worker
 from algos.curriculum import Snapshots
 from algos.evaluation import exam
-from algos.jobs.train_config import TrainSimConfig
-from algos.jobs.workshop import Workshop
 from algos.on_policy.learner import OnPolicyLearner
 from algos.rollout.batch import Rollout
+from algos.runners.config import TrainSimConfig
+from algos.runners.trainer import LocalTrainer
 from algos.strategy import Strategy, whole
 from algos.supervised.demonstrations import Mixture
 from algos.supervised.trainer import SupervisedLearner
@@ -64,7 +64,7 @@ def _plain(task: TaskInfo) -> TaskInfo:
 
 
 @dataclass(frozen=True)
-class Outline:
+class EnvSummary:
     """All that the driver knows of the simulator and the policy."""
 
     tasks: list[TaskInfo]
@@ -75,7 +75,7 @@ class Outline:
     noise_shape: tuple[int, ...]
 
 
-class Learner(Worker):
+class LearnerWorker(Worker):
     """The first is the chief. What cannot be shared out, it does alone."""
 
     def __init__(
@@ -95,7 +95,7 @@ class Learner(Worker):
                 f"The node {socket.gethostname()} cannot see the run in {self._folder}. "
                 "Put out= on a file system that all nodes share, under the same path."
             )
-        self._shop = Workshop(self._config, self._folder, self._threads, self._device, Clock())
+        self._shop = LocalTrainer(self._config, self._folder, self._threads, self._device, Clock())
 
     def host(self, size: int) -> tuple[str, int]:
         """Open the place where `size` learners meet, on this node's address in the cluster."""
@@ -126,7 +126,7 @@ class Learner(Worker):
         )
         self._size = size
 
-    def open(self) -> Outline:
+    def open(self) -> EnvSummary:
         shop = self._shop
         shop.load()
         shop.announce(self._size, sharded=self._cluster.strategy == "fsdp")
@@ -134,7 +134,7 @@ class Learner(Worker):
         tasks = [_plain(task) for task in env.tasks]
         starts = exam(env, config.evaluation.episodes, config.seed)
         size = env.privileged().shape[1]
-        return Outline(tasks, starts, env.spec, size, policy.chunk, policy.noise_shape)
+        return EnvSummary(tasks, starts, env.spec, size, policy.chunk, policy.noise_shape)
 
     def do(self, method: str, *arguments: Any) -> Any:
         """One of the Workshop's methods that deal in plain data."""
@@ -177,9 +177,9 @@ class Learner(Worker):
     def _team_up(self) -> None:
         self.withdraw()
         if self._size > 1:
-            from algos.cluster.distributed import Replicas, Shards
+            from algos.cluster.distributed import DDPStrategy, FSDPStrategy
 
-            team = (Shards if self._cluster.strategy == "fsdp" else Replicas)(self._device)
+            team = (FSDPStrategy if self._cluster.strategy == "fsdp" else DDPStrategy)(self._device)
             self._agree(team)
             self._shop.team = team
 

@@ -22,9 +22,9 @@ from algos.cluster.wire import Handle, Weights, fetch
 from algos.evaluation import max_rewards
 from algos.feature_cache import FeatureCache
 from algos.memory import place
-from algos.rollout.actors import Actor, Acts, Answer, ChunkQueue, Decision
+from algos.rollout.actors import Actor, ActorProtocol, Answer, ChunkQueue, Decision
 from algos.rollout.batch import Rollout
-from algos.rollout.collector import judged
+from algos.rollout.collector import with_rewards
 from algos.rollout.episodes import Bootstrap, Frames, Keep, roll_out_in_turns
 from algos.rollout.recording import frames_for
 from algos.strategy import assign
@@ -99,7 +99,7 @@ class _Thinker(Worker):
         return self._policy
 
 
-class Inference(_Thinker):
+class InferenceWorker(_Thinker):
     def __init__(self, threads: int, has_gpu: bool, _: None) -> None:
         super().__init__(threads, has_gpu)
 
@@ -138,7 +138,7 @@ class _Caller(ChunkQueue):
         return answer
 
 
-class Simulator(_Thinker):
+class SimulatorWorker(_Thinker):
     def __init__(
         self, threads: int, has_gpu: bool, own: tuple[list[EnvConfig], RewardConfig | None]
     ) -> None:
@@ -170,7 +170,7 @@ class Simulator(_Thinker):
         if not self._cached or self._cached[0] != order.weights:
             self._cached = order.weights, FeatureCache(order.cache_bytes)
         clock, cache, envs, reward = Clock(), self._cached[1], self._envs, self._reward
-        actors: list[Acts] = [
+        actors: list[ActorProtocol] = [
             _Caller(env, servers[i % len(servers)], order, cache, clock)
             if servers
             else Actor(self._at(order.weights), env, explore=order.explore)
@@ -189,11 +189,11 @@ class Simulator(_Thinker):
             seconds["waiting"], seconds["inference"] = seconds["inference"], serving
         if reward and order.explore:
             with clock("reward"):
-                rollout = judged(rollout, reward)
+                rollout = with_rewards(rollout, reward)
         return _report(rollout, clock), (rollout, envs[0].spec) if order.explore else None
 
 
-class Reward(Worker):
+class RewardWorker(Worker):
     def __init__(self, threads: int, has_gpu: bool, config: RewardConfig) -> None:
         super().__init__(threads, has_gpu)
         self._config = config
@@ -210,7 +210,7 @@ class Reward(Worker):
     ) -> tuple[Report, tuple[Rollout, Spec]]:
         (rollout, spec), clock = played, Clock(report[1])
         with clock("reward"):
-            rollout = judged(rollout, self._built(spec))
+            rollout = with_rewards(rollout, self._built(spec))
         return _report(rollout, clock), (rollout, spec)
 
     def _built(self, spec: Spec) -> RewardModel:

@@ -18,11 +18,11 @@ from algos.reward_critics import calibration, datasets, preferences, validation
 from algos.reward_critics.config import CriticTraining
 from algos.reward_critics.datasets import CriticDataset
 from algos.reward_critics.objective import RewardCriticObjective, batched
+from algos.runners.run import Run, checkpoint_path, complete
 from algos.supervised.grounding import GroundingConfig, grounding_learner
 from algos.supervised.trainer import ImitationConfig, SupervisedLearner, fit
 from algos.tracking.folder import RunFolder
 from algos.tracking.progress import say
-from algos.tracking.run import Run, checkpoint_path, complete
 from algos.tracking.wandb_log import WandbConfig
 from sims.env import EnvConfig
 from sims.mujoco.env import MujocoConfig

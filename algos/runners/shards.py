@@ -14,8 +14,8 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
+from algos.runners.run import cannot_resume
 from algos.strategy import Strategy, is_sharded, local, whole
-from algos.tracking.run import cannot_resume
 from vla import checkpoint
 from vla.config import build
 from vla.files import atomic

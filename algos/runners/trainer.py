@@ -16,7 +16,6 @@ import torch
 from algos import memory
 from algos.curriculum import Snapshots
 from algos.evaluation import Evaluation, evaluate, held_out
-from algos.jobs.train_config import TrainSimConfig
 from algos.off_policy.config import OffPolicyConfig
 from algos.on_policy.learner import OnPolicyLearner
 from algos.on_policy.reference import Reference
@@ -26,18 +25,19 @@ from algos.rollout.actors import actor_for
 from algos.rollout.collector import LocalCollector
 from algos.rollout.episodes import roll_out
 from algos.rollout.recording import recorded
-from algos.rollout.starts import rewordings
+from algos.rollout.starts import training_instructions
 from algos.rollout.video import record_videos
+from algos.runners import shards
+from algos.runners.config import TrainSimConfig
+from algos.runners.run import Stateful, TrainState, checkpoint_path, read_latest
 from algos.shifts import Shifts
 from algos.strategy import Strategy
 from algos.supervised import demonstrations
-from algos.supervised.demonstrations import Demonstrations, Mixture, light, mixed_in
+from algos.supervised.demonstrations import Demonstrations, Mixture, mixed_in, without_frames
 from algos.supervised.grounding import estimation_learner, grounding_learner
-from algos.supervised.trainer import Examples, SupervisedLearner, cloning_of
-from algos.tracking import shards
+from algos.supervised.trainer import Examples, SupervisedLearner, behaviour_cloning
 from algos.tracking.clock import Clock
 from algos.tracking.progress import say
-from algos.tracking.run import Stateful, TrainState, checkpoint_path, read_latest
 from algos.validation import Scores, validate, validation_starts
 from sims.env import Env, TaskInfo
 from vla.agents.adapted import Adapted
@@ -52,7 +52,7 @@ from vla.spec import Spec
 _OWN_EPISODES = 200
 
 
-class Workshop:
+class LocalTrainer:
     policy: Policy
     has_spec_of_sim = True
     """A robot has its Spec from its own file, even when it is simulated."""
@@ -137,13 +137,17 @@ class Workshop:
         mixture = mixed_in([], self._demonstrations(), 1)
         if config.co_train:
             mixture = mixed_in(mixture, self._stored(config.co_train.src), config.co_train.share)
-        episodes = [episode for part, _ in mixture for episode in light(part)]
+        episodes = [episode for part, _ in mixture for episode in without_frames(part)]
         if imitates:
             self.fit_statistics(episodes, self.env.tasks)
             if config.src or config.co_train:
                 demonstrations.require_room(episodes, self.policy, config.memory, self._folder)
             self.imitated = self._with_own(mixture) if config.retrains else mixture
-        return demonstrations.moments(self.env, episodes or self._from_expert()) if along else {}
+        return (
+            demonstrations.demonstration_snapshots(self.env, episodes or self._from_expert())
+            if along
+            else {}
+        )
 
     def fit_statistics(self, episodes: Sequence[Episode], tasks: Sequence[TaskInfo]) -> None:
         """A checkpoint keeps its own, and must be able to tell the instructions apart."""
@@ -160,7 +164,7 @@ class Workshop:
         vision = policy.grounder() or policy.estimator()
         if vision is None or config.checkpoint or not settings.fit.steps:
             return None
-        policy.read_ahead(rewordings(self.env.tasks))
+        policy.read_ahead(training_instructions(self.env.tasks))
         self._stage.enter_context(thawed(vision))
         if isinstance(vision, Grounder):
             say(f"Rendering {settings.scenes} still scenes to ground the vision on")
@@ -181,7 +185,9 @@ class Workshop:
             say(f"Imitating {sum(len(part) for part, _ in mixture)} demonstrations")
         cache, limit = config.memory.dataset_cache(self._folder), config.memory.micro_batch
         encoded = partial(Examples.of, self.policy, micro_batch=limit, cache=cache)
-        cloning = cloning_of(self.policy, [(encoded(part), share) for part, share in mixture])
+        cloning = behaviour_cloning(
+            self.policy, [(encoded(part), share) for part, share in mixture]
+        )
         settings = config.imitation.eased(self.own_success)
         self.learner = SupervisedLearner(
             cloning, settings, config.seed, self.team, soap=settings.soap
@@ -190,7 +196,7 @@ class Workshop:
 
     def reinforcement(self) -> tuple[LocalCollector, OnPolicyLearner]:
         config = self.config
-        self.policy.read_ahead(rewordings(self.env.tasks))
+        self.policy.read_ahead(training_instructions(self.env.tasks))
         self.reward.share(self.policy)
         learner = self.improver(self.env.privileged().shape[1])
         bootstrap, room = config.on_policy.needs_bootstrap, config.memory.cache_bytes
@@ -269,7 +275,7 @@ class Workshop:
 
     def _followed(self) -> Sequence[Episode]:
         """The demonstrations whose actions bring the vision's frames about."""
-        return [episode for part, _ in self.imitated for episode in light(part)]
+        return [episode for part, _ in self.imitated for episode in without_frames(part)]
 
     def _with_own(self, mixture: Mixture) -> Mixture:
         """With the successes of the checkpoint that is about to imitate."""

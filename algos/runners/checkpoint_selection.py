@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from algos.runners.run import Loop, Run, cannot_resume, checkpoint_path
 from algos.tracking.progress import say
-from algos.tracking.run import Loop, Run, cannot_resume, checkpoint_path
 from algos.validation import Candidate, Scores, best, exceeds
 from vla.files import atomic
 

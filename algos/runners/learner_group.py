@@ -8,10 +8,10 @@ import ray
 import torch
 
 from algos.cluster.config import Lost, RayConfig, no_node
-from algos.cluster.learner import Learner
 from algos.cluster.rollout_workers import RolloutRef
 from algos.cluster.slots import Slots
 from algos.cluster.wire import Handle, Ref, fetch
+from algos.runners.ray_learner import LearnerWorker
 from algos.tracking.progress import say
 
 _LONG = (
@@ -39,7 +39,9 @@ class LearnerGroup:
         if len(homes) < len(wanted):
             say(f"Going on with {len(homes)} of the {len(wanted)} learners, for want of nodes.")
         self._slots, self._homes = slots, homes
-        self.members: list[Handle] = [slots.start(Learner, home, *arguments) for home in homes]
+        self.members: list[Handle] = [
+            slots.start(LearnerWorker, home, *arguments) for home in homes
+        ]
         self.chief = self.members[0]
 
     def assemble(self) -> None:

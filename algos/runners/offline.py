@@ -10,9 +10,6 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor
 
-from algos.jobs.offline_config import TrainOfflineConfig
-from algos.jobs.train_config import TrainSimConfig
-from algos.jobs.workshop import Workshop
 from algos.off_policy.config import OffPolicyConfig
 from algos.off_policy.learner import LearnerArgs
 from algos.offline import cloning, values
@@ -25,20 +22,23 @@ from algos.rollout.actors import Actor
 from algos.rollout.episodes import Keep, roll_out
 from algos.rollout.recording import FOLDER
 from algos.rollout.starts import Purpose, RoundRobin
+from algos.runners.checkpoint_selection import CheckpointSelection
+from algos.runners.config import TrainSimConfig
+from algos.runners.offline_config import TrainOfflineConfig
+from algos.runners.run import Loop, Run, cannot_resume, checkpoint_path
+from algos.runners.trainer import LocalTrainer
 from algos.supervised import demonstrations
 from algos.supervised.demonstrations import Demonstrations, Mixture
 from algos.supervised.trainer import (
-    Cloning,
+    BehaviourCloning,
     Examples,
     FitConfig,
     Objective,
     SupervisedLearner,
-    cloning_of,
+    behaviour_cloning,
     fit,
 )
 from algos.tracking import progress
-from algos.tracking.checkpoint_selection import CheckpointSelection
-from algos.tracking.run import Loop, Run, cannot_resume, checkpoint_path
 from algos.validation import Scores
 from vla import checkpoint
 from vla.agents.adapted import Adapted, adapt
@@ -60,7 +60,7 @@ _VALUES = "error {value_loss:.2f}, and {held_out_value_loss:.2f} on other episod
 _Figures = Callable[[], dict[str, float]]
 
 
-class Library(Workshop):
+class Library(LocalTrainer):
     train: DatasetSplit
     valid: DatasetSplit
 
@@ -111,7 +111,7 @@ class Library(Workshop):
             mixture: Mixture = [(self.train, 1)]
             (_, share), *own = self._with_own(mixture) if self._offline.sim else mixture
             others = ((self._encoded(part), rest) for part, rest in own)
-            objective = cloning_of(self.policy, [(self._examples, share), *others])
+            objective = behaviour_cloning(self.policy, [(self._examples, share), *others])
             is_general = isinstance(getattr(self.policy, "backbone", None), GeneralBackbone)
             soap = is_general and not self._offline.checkpoint
             settings = self._offline.imitation.eased(self.own_success)
@@ -141,7 +141,7 @@ class Library(Workshop):
         for first in range(max(store.next_number, end - algo.episodes), end, _PLAYED_AT_ONCE):
             starts = picker.pick(_FIRST_START + first, min(_PLAYED_AT_ONCE, end - first))
             rollout = replace(roll_out(env, actor, starts, Keep(frames="all")), version=number)
-            demonstrations.store_sound(store, rollout, first)
+            demonstrations.store_valid(store, rollout, first)
 
     def take_in(self) -> None:
         """Train on all that has been played, too."""
@@ -167,7 +167,7 @@ class Library(Workshop):
             raise cannot_resume(f"{self._advantages} is missing or damaged.") from error
         every = found["advantages"].to(policy.device)
         known = len(self._examples)
-        objective: Cloning
+        objective: BehaviourCloning
         if algo.use == "weight":
             weights = values.weights(every, algo)
             objective = cloning.Weighted(policy, self._examples, weights[:known])
@@ -243,14 +243,14 @@ class Library(Workshop):
         with self._clock("reading"):
             return Examples.of(self.policy, corpus, cache, memory.micro_batch, gamma, endings)
 
-    def _conditioned(self, negative: Tensor, size: float) -> Cloning:
+    def _conditioned(self, negative: Tensor, size: float) -> BehaviourCloning:
         policy, examples = self.policy, self._examples
         if isinstance(policy, ModularPolicy):
             marked = replace(examples, labels=examples.labels | {"negative": negative})
             return cloning.Conditioned(policy, marked, size)
         del examples, self._examples  # Or two sets of features would be held.
         endings = (NEGATIVE * bad for bad in negative.tolist())
-        return Cloning(policy, self._encoded(self.train, endings))
+        return BehaviourCloning(policy, self._encoded(self.train, endings))
 
     def _fit(
         self,

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from algos.evaluation import Evaluation, coverage, describe, table
-from algos.jobs.train_config import TrainSimConfig
-from algos.tracking.checkpoint_selection import CheckpointSelection
+from algos.runners.checkpoint_selection import CheckpointSelection
+from algos.runners.config import TrainSimConfig
+from algos.runners.run import Checkpointable, Run
 from algos.tracking.progress import say
-from algos.tracking.run import Checkpointable, Run
 from algos.validation import Scores
 from sims.env import TaskInfo
 

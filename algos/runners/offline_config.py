@@ -6,10 +6,10 @@ from typing import Annotated
 from algos.cluster.config import RayConfig
 from algos.cluster.local import ClusterConfig
 from algos.config import AlgoConfig
-from algos.jobs.train_config import EvaluationConfig
 from algos.memory import MemoryConfig
 from algos.off_policy.config import OffPolicyConfig
 from algos.offline.config import AdvantageConfig, CloningConfig
+from algos.runners.config import EvaluationConfig
 from algos.supervised.grounding import GroundingConfig
 from algos.supervised.trainer import FitConfig
 from algos.tracking.wandb_log import WandbConfig
