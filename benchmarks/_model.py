@@ -1,4 +1,4 @@
-"""How fast a placement goes, from what each role takes alone. docs/scaling.md explains it."""
+"""How fast a placement goes, from what each role takes alone."""
 
 from dataclasses import dataclass
 

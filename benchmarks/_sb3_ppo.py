@@ -32,7 +32,7 @@ DECISIONS = 2048
 
 @dataclass(frozen=True)
 class Tuning:
-    """What SB3 need not share with Hone. docs/speed.md lists the values that were tried."""
+    """What SB3 need not share with Hone. The best of 12 trials, on other seeds."""
 
     lr: float = 7e-4
     """The actor's. It falls as Hone's does."""

@@ -1,7 +1,9 @@
 """Hone's RL phase against Stable-Baselines3's PPO: steps a second, and the time to 90% success.
 
 Both start from a run's imitation checkpoint. A short trial finds SB3's fastest vector env, and then
-the sides take turns. docs/speed.md gives the method.
+the sides take turns. They share the simulator, network, epochs, discount and, roughly, the batch.
+After each iteration the clock stops for an evaluation on 48 held-out starts, or on 300 if 90% is
+within reach. SB3 stores observations, so it runs the vision in every epoch; `sb3_cached` does not.
 
     python benchmarks/vs_sb3.py [RUN] [--runs N] [--no-cached] [--envs N] [--cap SECONDS]
 """

@@ -21,15 +21,20 @@ def block(page, language):
     return blocks(page, language)[0]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    links = re.findall(r"\]\((?!https:)([^)#]+)(?:#([^)]+))?\)", page.read_text("utf-8"))
+    links = re.findall(r"\]\((?!https:)([^)#]*)(?:#([^)]+))?\)", page.read_text("utf-8"))
     for path, anchor in links:
-        target = page.parent / path
+        target = page.parent / path if path else page
         assert target.exists(), path
         if anchor:
             headings = re.findall(r"^#+ (.+)", target.read_text("utf-8").lower(), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", own).replace(" ", "-") for own in headings]
+
+
+def test_the_manual_is_short():
+    written = [page for page in PAGES if ROOT / "docs/reference" not in page.parents]
+    assert sum(len(page.read_text("utf-8").split()) for page in written) <= 30_000
 
 
 def test_every_public_name_exists():

@@ -263,7 +263,7 @@ def test_warp_moves_a_mesh():
 
 @pytest.mark.slow
 def test_the_docs_mug_goes_into_the_bowl(tmp_path):
-    _, meshes, task = blocks("docs/extending.md", "python")
+    meshes, task = blocks("docs/extending.md", "python")[1:3]
     assert len(task.splitlines()) < 50
     exec(meshes, {})
     (tmp_path / "mug.py").write_text(task)

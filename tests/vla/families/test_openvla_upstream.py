@@ -1,7 +1,7 @@
 """OpenVLA and OpenVLA-OFT against numbers that their own code gave for the same small models.
 
-docs/families/openvla.md says how they were taken. The JSON file has the start of the first scene's
-first action and of the second's last, and each scene's mean log-probability among action tokens.
+docs/families/openvla.md says how they were taken. The JSON file has the start of the first scene's first action and of
+the second's last, and each scene's mean log-probability among action tokens.
 """
 
 import hashlib
