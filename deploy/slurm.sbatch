@@ -5,7 +5,7 @@
 #         deploy/slurm.sbatch cluster=hybrid out=runs/mine
 #     sbatch --array=0-2 --cpus-per-task=8 deploy/slurm.sbatch -m seed=0,1,2
 #
-# Before the time limit it saves and requeues itself, and then resumes. See docs/deploy.md.
+# Before the time limit it saves and requeues itself, and then resumes. See docs/cluster.md.
 #
 #SBATCH --job-name=hone
 #SBATCH --ntasks-per-node=1

@@ -57,7 +57,7 @@ def test_the_readmes_example_plays_an_episode(env, tmp_path):
 @pytest.mark.slow
 @pytest.mark.long
 def test_a_users_own_operator_takes_over(tmp_path):
-    (tmp_path / "mine.py").write_text(block("docs/practice.md", "python"))
+    (tmp_path / "mine.py").write_text(block("docs/off-policy.md", "python"))
     words = ("experiment=hil", "operator._target_=mine.NoDiving", "operator.fastest=0", "out=run")
     sizes = [word for word in TINY if not word.startswith("algo.")]
     done = hone("train-sim", *words, *sizes, "algo.episodes=1", cwd=tmp_path, PYTHONPATH=".")

@@ -1,6 +1,7 @@
 """OpenVLA and OpenVLA-OFT against numbers that their own code gave for the same small models.
 
-docs/families/openvla.md says how they were taken. The JSON file has the start of the first scene's first action and of
+They were taken with upstream's pins: torch 2.2.0, timm 0.9.10, TensorFlow 2.15 and transformers
+4.40.1, or OFT's fork of it. The JSON file has the start of the first scene's first action and of
 the second's last, and each scene's mean log-probability among action tokens.
 """
 

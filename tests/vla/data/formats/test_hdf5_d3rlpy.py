@@ -44,7 +44,7 @@ def test_iql_learns_from_an_export(tmp_path, d3rlpy_folder):
     episodes = [made_up(number, 50, spec) for number in range(8)]
     taught = [("train", replace(e, actions=np.tanh(e.states[:-1, :2]) / 2)) for e in episodes]
     write(taught, tmp_path / "flat.hdf5", Plan(spec, "flat.hdf5", flat=True))
-    manual = (ROOT / "docs" / "datasets" / "hdf5.md").read_text()
+    manual = (ROOT / "docs" / "dataset-formats.md").read_text()
     [lines] = re.findall(r"```python\n(import d3rlpy.*?)```", manual, re.DOTALL)
     done = subprocess.run(
         [sys.executable, "-c", lines.replace("10_000", "60") + REPORT],
