@@ -1,4 +1,4 @@
-"""A reward's settings in a run: what it must be told of the run, and what cannot go together."""
+"""Fills in a reward's config from its run, and rejects algorithms that it cannot work with."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -32,22 +32,22 @@ def trains_its_critic(reward: RewardConfig) -> bool:
 def resolve_reward(
     reward: RewardConfig, algo: AlgoConfig, run: Path, *, apart: bool = False
 ) -> RewardConfig:
-    """With what was left open filled in. If it runs `apart` from the policy, it loads its own."""
+    """With its defaults filled in. `apart` from the policy's process, it loads its own copy."""
     if isinstance(reward, SelfReferential) and isinstance(reward.encoder, PolicyFeatures) and apart:
-        own = reward.encoder.checkpoint or str(checkpoint_path(run.absolute(), "imitation"))
-        return replace(reward, encoder=replace(reward.encoder, checkpoint=own))
+        path = reward.encoder.checkpoint or str(checkpoint_path(run.absolute(), "imitation"))
+        return replace(reward, encoder=replace(reward.encoder, checkpoint=path))
     if not isinstance(reward, CriticReward):
         return reward
     if trains_its_critic(reward):
-        own = str(checkpoint_path(run.absolute() / CRITIC, "final"))
-        reward = replace(reward, critic=_ToCome(**vars(reward.critic) | {"checkpoint": own}))
+        path = str(checkpoint_path(run.absolute() / CRITIC, "final"))
+        reward = replace(reward, critic=_ToCome(**vars(reward.critic) | {"checkpoint": path}))
     return reward if reward.gamma is not None else replace(reward, gamma=_discount(algo))
 
 
 def require_compatible(reward: RewardConfig, algo: AlgoConfig) -> None:
     if isinstance(reward, SelfReferential) and isinstance(algo, OffPolicyConfig):
         raise HoneError(
-            "That reward ranks a batch, and this algo plays one episode. Use algo=grpo."
+            "That reward ranks a batch, and this algo rolls out single episodes. Use algo=grpo."
         )
     if not isinstance(reward, CriticReward):
         return
@@ -57,10 +57,10 @@ def require_compatible(reward: RewardConfig, algo: AlgoConfig) -> None:
         and algo.needs_bootstrap == "always"
         and (shapes or reward.ends_episodes)
     ):
-        raise HoneError("That reward takes a true end for one. Set algo.bootstrap=timeout.")
+        raise HoneError("That reward needs terminal states. Set algo.bootstrap=timeout.")
     if isinstance(algo, OffPolicyConfig) and shapes and algo.critics.widest[0] > -reward.weight:
         raise HoneError(
-            "Shaping can take back what it has paid, so a return may be below 0. "
+            "Potential-based shaping can be negative, so a return may be below 0. "
             f"Set algo.critics.low={-reward.weight:g}."
         )
 

@@ -1,4 +1,4 @@
-"""Between a robot's actions and the numbers in [-1, 1] that a head predicts."""
+"""Normalises a robot's actions to the values in [-1, 1] that a head predicts, and back."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,16 +15,16 @@ from vla.rotations import Rotation, Rotations
 from vla.spec import ActionSpec
 from vla.transforms import Rescale
 
-_REACH = 2.0
-"""No label is further out than this, so that one outlier cannot outweigh its batch."""
-_SMALLEST_SHARE = 0.25
-"""Measured limits of which the demonstrations fill less were set by an episode left out."""
-_LEAST_ARC = 1e-3
-"""Of a turn, or of a quaternion's range."""
+_CLIP = 2.0
+"""Normalised targets are clipped to this, so that one outlier cannot outweigh its batch."""
+_MIN_COVERAGE = 0.25
+"""If the demonstrations fill less of a dataset's range, an excluded episode has set that range."""
+_MIN_ARC = 1e-3
+"""The narrowest range of a rotation, as a fraction of a turn or of a quaternion's range."""
 
 
 class ActionCoding(Rescale, OptionalBuffers):
-    """`Rescale` by the Spec's limits, but for what `fit` has found in the demonstrations.
+    """`Rescale` by the Spec's limits, adjusted to what `fit` finds in the demonstrations.
 
     Rotations are unwrapped. One that goes all the way round is embedded instead, in its own columns
     and in `extra` more, which come first. Where the limits are only the extremes of a dataset,
@@ -42,7 +42,7 @@ class ActionCoding(Rescale, OptionalBuffers):
 
     @property
     def outputs(self) -> ActionSpec:
-        """What a head is built for."""
+        """The action space that a head is built for."""
         action, count = self._action, self.extra
         return replace(
             action,
@@ -56,36 +56,40 @@ class ActionCoding(Rescale, OptionalBuffers):
         """From each episode's actions [T, A]. It may change `extra`."""
         action, columns = self._action, rotation_detection.action_columns(self._action)
         self.rotations.set(rotation_detection.in_actions(episodes, columns))
-        self.extra = sum(own.extra_outputs for own in self.rotations.found)
-        given = (torch.tensor(np.asarray(own), dtype=torch.float64) for own in episodes)
-        unwrapped = [self.rotations.unwrap(own).numpy() for own in given]
+        self.extra = sum(rotation.extra_outputs for rotation in self.rotations.found)
+        given = (torch.tensor(np.asarray(x), dtype=torch.float64) for x in episodes)
+        unwrapped = [self.rotations.unwrap(x).numpy() for x in given]
         far = outliers.in_actions(unwrapped, [column.is_gripper for column in columns])
         kept = np.where(far, np.nan, np.concatenate(unwrapped))
         seen = np.stack([np.nanmin(kept, 0), np.nanmax(kept, 0)])
         span = limits = np.array([action.low, action.high], np.float64)
         # A robot's own limits stay: a few demonstrations do not show all that RL may need.
         if measured := action.space == "unknown":
-            share = np.diff(seen, axis=0)[0] / np.diff(limits, axis=0)[0]
-            span = np.where((share > 1e-9) & (far.any(0) | (share < _SMALLEST_SHARE)), seen, limits)
+            coverage = np.diff(seen, axis=0)[0] / np.diff(limits, axis=0)[0]
+            span = np.where(
+                (coverage > 1e-9) & (far.any(0) | (coverage < _MIN_COVERAGE)), seen, limits
+            )
         span = span.copy()
-        for own in self.rotations.found:
-            span[:, own.columns] = _span(own, seen[:, own.columns], limits, measured=measured)
+        for rotation in self.rotations.found:
+            span[:, rotation.columns] = _span(
+                rotation, seen[:, rotation.columns], limits, measured=measured
+            )
         self.store("span", None if np.array_equal(span, limits) else span)
 
     def forward(self, x: Tensor) -> Tensor:
         low, high = self.ends
-        z = (2 * (self.rotations.unwrap(x) - low) / (high - low) - 1).clamp(-_REACH, _REACH)
+        z = (2 * (self.rotations.unwrap(x) - low) / (high - low) - 1).clamp(-_CLIP, _CLIP)
         if not self.extra:
             return z
         z = torch.nn.functional.pad(z, (self.extra, 0))
-        for own, places in self._embedded():
-            z[..., places] = own.embed(x[..., own.columns])
+        for rotation, places in self._embedded():
+            z[..., places] = rotation.embed(x[..., rotation.columns])
         return z
 
     def inverse(self, z: Tensor) -> Tensor:
         x = torch.lerp(*self.ends, (z[..., self.extra :].clamp(-1, 1) + 1) / 2)
-        for own, places in self._embedded():
-            x[..., own.columns] = own.project(z[..., places])
+        for rotation, places in self._embedded():
+            x[..., rotation.columns] = rotation.project(z[..., places])
         return x if self.span is None and not self.rotations.found else self.limited(x)
 
     def limited(self, x: Tensor) -> Tensor:
@@ -96,27 +100,29 @@ class ActionCoding(Rescale, OptionalBuffers):
         """As `Policy.action_error`."""
         low, high = self.ends
         error = 2 * (x - self.rotations.unwrap(truth, x)) / (high - low)
-        return error.abs().clamp(max=_REACH)
+        return error.abs().clamp(max=_CLIP)
 
     def per_action(self, terms: Tensor) -> Tensor:
         """A head's log-probabilities or entropies as [B, C, A], with the same sum."""
         if not self.extra:
             return terms
-        extra, own = terms.tensor_split([self.extra], -1)
-        return own + extra.sum(-1, keepdim=True) / own.shape[-1]
+        extra, usual = terms.tensor_split([self.extra], -1)
+        return usual + extra.sum(-1, keepdim=True) / usual.shape[-1]
 
     @property
     def ends(self) -> tuple[Tensor, Tensor]:
-        """What -1 and 1 stand for."""
+        """The actions that -1 and 1 stand for."""
         return (self.low, self.high) if self.span is None else (self.span[0], self.span[1])
 
     def _embedded(self) -> list[tuple[Rotation, list[int]]]:
         """Each rotation that is embedded, with the head's columns for it."""
         found, used = [], 0
-        for own in self.rotations.found:
-            if more := own.extra_outputs:
-                usual = range(self.extra + own.columns.start, self.extra + own.columns.stop)
-                found.append((own, [*range(used, used + more), *usual]))
+        for rotation in self.rotations.found:
+            if more := rotation.extra_outputs:
+                usual = range(
+                    self.extra + rotation.columns.start, self.extra + rotation.columns.stop
+                )
+                found.append((rotation, [*range(used, used + more), *usual]))
                 used += more
         if used > self.extra:
             raise HoneError(f"Its rotations need policy.extra_outputs={used}. Restore the file.")
@@ -124,16 +130,16 @@ class ActionCoding(Rescale, OptionalBuffers):
 
 
 def _span(
-    own: Rotation, seen: outliers.Rows, limits: outliers.Rows, *, measured: bool
+    rotation: Rotation, seen: outliers.Rows, limits: outliers.Rows, *, measured: bool
 ) -> ArrayLike:
     """[2, size], given the extremes of its unwrapped data."""
-    whole = 2.0 if own.kind == "quaternion" else own.period
-    if own.spans_turn:
+    whole = 2.0 if rotation.kind == "quaternion" else rotation.period
+    if rotation.spans_turn:
         return np.array([[-whole], [whole]]) / 2
     if measured:
-        half = np.maximum(np.diff(seen, axis=0), _LEAST_ARC * whole) / 2
+        half = np.maximum(np.diff(seen, axis=0), _MIN_ARC * whole) / 2
         return seen.mean(0) + half * [[-1], [1]]
-    if own.kind == "quaternion":
+    if rotation.kind == "quaternion":
         return np.array([[-1.0], [1.0]])
-    half = np.minimum(np.diff(limits[:, own.columns], axis=0), whole) / 2
-    return np.array(own.centre) + half * [[-1], [1]]
+    half = np.minimum(np.diff(limits[:, rotation.columns], axis=0), whole) / 2
+    return np.array(rotation.centre) + half * [[-1], [1]]

@@ -1,4 +1,4 @@
-"""Tells actions that a robot's limits merely slow from those that are meant for another robot."""
+"""Distinguishes actions that a robot's limits only slow from those meant for another robot."""
 
 from collections.abc import Sequence
 

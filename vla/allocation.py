@@ -13,7 +13,7 @@ _BY_SHAPE = {torch.empty, torch.zeros, torch.ones, torch.rand, torch.randn, torc
 
 
 class AllocationError(Exception):
-    """Its text is what was asked for."""
+    """Its message is the size that was asked for."""
 
 
 class AllocationLimit(TorchFunctionMode):
@@ -45,7 +45,7 @@ class AllocationLimit(TorchFunctionMode):
 
 
 def _numbers(func: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> int | None:
-    """How many the call makes, if it is one that makes a tensor from a size."""
+    """The number of elements, if the call makes a tensor from a size."""
     shape: Any
     if func in _BY_SHAPE:
         shape = kwargs.get("size", args[0] if args and not isinstance(args[0], int) else args)
@@ -53,10 +53,10 @@ def _numbers(func: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> int
         shape = args[0], args[-1]
     elif func is torch.linspace:
         shape = args[2:3]
-    elif func is torch.arange and args and all(isinstance(own, int) for own in args):
+    elif func is torch.arange and args and all(isinstance(n, int) for n in args):
         start, end, step = (*args, 1)[:3] if len(args) > 1 else (0, args[0], 1)
         shape = (abs((end - start) // (step or 1)),)
     else:
         return None
-    plain = isinstance(shape, tuple | list) and all(isinstance(own, int) for own in shape)
+    plain = isinstance(shape, tuple | list) and all(isinstance(n, int) for n in shape)
     return math.prod(shape) if plain else None

@@ -32,16 +32,16 @@ class OptionalBuffers(nn.Module):
         self.changed()
 
     def changed(self) -> None:
-        """One of them has been set, loaded or removed."""
+        """Called after an optional buffer is set, loaded or removed."""
 
     def take_from(self, weights: Mapping[str, Tensor], prefix: str) -> None:
-        """Have just those that `weights` has. A misshapen one is left out, and so is spare."""
+        """Keep only those in `weights`. A misshapen one is left out, so loading rejects it."""
         for name, (_, shape) in self._optional.items():
             given = weights.get(prefix + name)
             fits = (
                 given is not None
                 and given.ndim == len(shape)
-                and all(own in (None, size) for own, size in zip(shape, given.shape, strict=True))
+                and all(n in (None, size) for n, size in zip(shape, given.shape, strict=True))
             )
             self.store(name, given if fits else None)
 

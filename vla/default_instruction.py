@@ -1,4 +1,4 @@
-"""What a policy makes of an instruction, if its demonstrations had none."""
+"""The instruction that a policy uses if its demonstrations had none."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -41,7 +41,7 @@ class DefaultInstruction(OptionalBuffers):
         return self.text is not None or self.blank is not None
 
     def fit_demonstrations(self, instructions: Iterable[str]) -> None:
-        """Given all that the demonstrations have."""
+        """`instructions` are all those in the demonstrations."""
         blank = {not text.strip() for text in instructions}
         self.store("blank", True if True in blank else None)
         self.set((self.text or "") if blank == {True} else None)
@@ -60,7 +60,7 @@ class DefaultInstruction(OptionalBuffers):
         return [[text]]
 
     def check(self, paraphrases: Sequence[Sequence[str]]) -> Sequence[Sequence[str]]:
-        """As `fit`, for a policy that has learned already."""
+        """As `fit`, for a policy that is already trained."""
         if self.text is None:
             return paraphrases
         if len(named := _named(paraphrases)) > 1:
@@ -73,10 +73,14 @@ class DefaultInstruction(OptionalBuffers):
     def forward(self, observation: Observation) -> Observation:
         if self.text is None:
             return observation
-        texts = [self.text + NEGATIVE * own.endswith(NEGATIVE) for own in observation.instructions]
+        texts = [
+            self.text + NEGATIVE * text.endswith(NEGATIVE) for text in observation.instructions
+        ]
         return replace(observation, instructions=texts)
 
 
 def _named(paraphrases: Sequence[Sequence[str]]) -> list[Sequence[str]]:
     """The tasks that have an instruction, and of those that share theirs, one."""
-    return list({words(own[0]): own for own in paraphrases if own and own[0].strip()}.values())
+    return list(
+        {words(texts[0]): texts for texts in paraphrases if texts and texts[0].strip()}.values()
+    )

@@ -1,4 +1,4 @@
-"""Knows files by their content, wherever they lie, in about a second at any size."""
+"""Fingerprints files by their content, wherever they are, in about a second at any size."""
 
 import hashlib
 import os
@@ -8,12 +8,12 @@ from pathlib import Path
 _BUDGET = 2**28
 """The bytes that are read for one fingerprint. Files that are more than that are sampled."""
 _MAX_READ = 8192
-"""Files. Any more count by their names and sizes."""
+"""The most files that are read. Any more count only by their names and sizes."""
 _BLOCK = 4096
 
 
 def of_files(files: Mapping[str, Path]) -> str:
-    """Of their names, which are the keys, and of their content. Small files are read whole."""
+    """A hash of their names, which are the keys, and their content. Small files are read whole."""
     sizes = {name: files[name].stat().st_size for name in sorted(files)}
     found = hashlib.sha256(ascii(sizes).encode())
     chosen = [*sizes][:: -(-len(sizes) // _MAX_READ) or 1]
@@ -26,7 +26,7 @@ def of_files(files: Mapping[str, Path]) -> str:
 
 
 def of_file(file: Path, budget: int) -> str:
-    """Of all its bytes, if they are at most `budget`.
+    """A hash of all its bytes, if they are at most `budget`.
 
     Otherwise of its size, its two ends, where formats keep their indices, and evenly spaced blocks.
     """

@@ -48,5 +48,5 @@ class FiLMBlock(nn.Module):
 
 
 def bottleneck(inputs: int, outputs: int) -> nn.Module:
-    """Many features to a few, each between -1 and 1."""
+    """Projects many features to a few, each between -1 and 1."""
     return nn.Sequential(nn.Linear(inputs, outputs), nn.LayerNorm(outputs), nn.Tanh())

@@ -32,15 +32,15 @@ def available(device: torch.device, root: Path = Path("/")) -> int:
         return torch.cuda.mem_get_info(device)[0] + spare
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     with suppress(OSError, TypeError):
-        limits.append(1024 * _figure(root / "proc/meminfo", "MemAvailable:"))
+        limits.append(1024 * _read_number(root / "proc/meminfo", "MemAvailable:"))
     for folder in _control_groups(root):
         with suppress(OSError, TypeError, ValueError):  # No such controller, or a limit of "max".
             limit = int((folder / "memory.max").read_text())
-            limits.append(limit - _figure(folder / "memory.stat", "anon"))
+            limits.append(limit - _read_number(folder / "memory.stat", "anon"))
     with suppress(OSError, TypeError, ValueError):  # A container under the first cgroups.
         folder = root / "sys/fs/cgroup/memory"
         limit = int((folder / "memory.limit_in_bytes").read_text())
-        limits.append(limit - _figure(folder / "memory.stat", "total_rss"))
+        limits.append(limit - _read_number(folder / "memory.stat", "total_rss"))
     return min(limits)
 
 
@@ -50,11 +50,11 @@ def size(count: float) -> str:
 
 def _control_groups(root: Path) -> list[Path]:
     """This process's own and those above it. A scheduler puts its limit on one of them."""
-    own = Path()
+    path = Path()
     with suppress(OSError):
-        own = Path((root / "proc/self/cgroup").read_text().rpartition("0::/")[2].strip())
-    return [root / "sys/fs/cgroup" / group for group in (own, *own.parents)]
+        path = Path((root / "proc/self/cgroup").read_text().rpartition("0::/")[2].strip())
+    return [root / "sys/fs/cgroup" / group for group in (path, *path.parents)]
 
 
-def _figure(file: Path, name: str) -> int:
+def _read_number(file: Path, name: str) -> int:
     return int(re.search(rf"^{name} +(\d+)", file.read_text(), re.M)[1])  # type: ignore[index]

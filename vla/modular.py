@@ -32,9 +32,9 @@ class ModularConfig(PolicyConfig):
     backbone: BackboneConfig = field(default_factory=CompactConfig)
     head: HeadConfig = field(default_factory=GaussianConfig)
     chunk: Annotated[int, Positive] = 4
-    """Actions for each decision."""
-    extra_outputs: Annotated[int, NonNegative] = field(default=0, kw_only=True)
-    """Of the head, for rotations that go all the way round. The demonstrations set it."""
+    """Action chunk length: the actions that are predicted and executed per policy call."""
+    extra_outputs: Annotated[int, NonNegative] = 0
+    """Extra head outputs for rotations that span a full turn. The demonstrations set it."""
 
     def build(self, spec: Spec) -> "ModularPolicy":
         return ModularPolicy(self, spec)
@@ -116,10 +116,8 @@ class ModularPolicy(Policy):
             with torch.random.fork_rng([]):
                 torch.default_generator.manual_seed(_seed_of(self.head))
                 head = self.config.head.build(self.width, self.chunk, self.action_norm.outputs)
-            self.head, self.noise_shape = (
-                head.to(self.device).train(self.training),
-                head.noise_shape,
-            )
+            self.head = head.to(self.device).train(self.training)
+            self.noise_shape = head.noise_shape
 
     def fit_statistics(self, states: Tensor, actions: Tensor) -> None:
         self.state_norm.fit(states)

@@ -1,4 +1,4 @@
-"""What a policy is shown."""
+"""Observations, and the labelled scenes and frames that pretrain a policy's vision."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from vla.errors import HoneError
 from vla.spec import Spec
 
 ABSENT = 3.0
-"""A thing that is labelled as further away than this many metres is not in the scene."""
+"""An object that is labelled as further away than this many metres is not in the scene."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Observation:
 
 @dataclass(frozen=True)
 class LabelledFrames:
-    """B observations, with what only the simulator knows of each."""
+    """B observations, with the simulator's privileged state for each."""
 
     observation: Observation
     privileged: Tensor
@@ -70,18 +70,18 @@ class LabelledFrames:
 
 @dataclass(frozen=True)
 class LabelledScenes:
-    """B still scenes, with the places of the K things that each of Q instructions names."""
+    """B still scenes, with the positions of the K objects that each of Q instructions names."""
 
     images: dict[str, Tensor]
     state: Tensor
     offsets: Tensor
-    """[B, Q, K, 3]: from the gripper to each thing, in metres along the robot base's axes."""
+    """[B, Q, K, 3]: from the gripper to each object, in metres along the robot base's axes."""
     pixels: dict[str, Tensor]
-    """Camera name -> [B, Q, K, 2]: (right, down), with -1 and 1 at the picture's edges."""
+    """Camera name -> [B, Q, K, 2]: (right, down), with -1 and 1 at the image's edges."""
     skills: Tensor | None = None
     """long [Q]: what kind of task each instruction is of, such as lifting or pushing, from 0."""
     headings: Tensor | None = None
-    """[B, Q, K]: each thing's angle from the gripper about the vertical, times its symmetry."""
+    """[B, Q, K]: each object's angle from the gripper about the vertical, times its symmetry."""
 
     def select(self, scenes: Tensor, queries: Tensor, target: torch.device) -> "LabelledScenes":
         """Some of the scenes with some of their labels, by index, on the device `target`."""

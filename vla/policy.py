@@ -28,9 +28,9 @@ class Sample:
     actions: Tensor
     """[B, C, A]."""
     trace: Tensors
-    """What `score` needs to judge this draw again."""
+    """What `score` needs to compute this sample's log-probability again."""
     log_prob: Tensor
-    """[B, C, A]. The sum over C and A is that of the whole draw."""
+    """[B, C, A]. The sum over C and A is the whole chunk's log-probability."""
 
 
 @dataclass(frozen=True)
@@ -40,11 +40,11 @@ class Score:
     entropy: Tensor
     """[B, C, A]."""
     features: Tensor
-    """[B, H]: what the policy made of the observation, for a value function to read."""
+    """[B, H]: the policy's features of the observation, for a value function to read."""
 
 
 class Grounder(nn.Module, ABC):
-    """The part of a policy that can learn to find things from still scenes, with no actions."""
+    """The part of a policy that grounding pretrains: it finds objects in still scenes."""
 
     def prepare(self, scenes: LabelledScenes) -> LabelledScenes:
         """Run whatever is frozen, once. The other methods are given the result."""
@@ -59,14 +59,14 @@ class Grounder(nn.Module, ABC):
 
     @abstractmethod
     def errors(self, scenes: LabelledScenes, instructions: Sequence[str]) -> tuple[Tensor, Tensor]:
-        """The loss, and the error in metres, for each scene, instruction and thing: [B, Q, K]."""
+        """The loss, and the error in metres, for each scene, instruction and object: [B, Q, K]."""
 
 
 class StateEstimator(nn.Module, ABC):
-    """The part of a policy that learns to tell the simulator's state from an observation."""
+    """The part of a policy that learns to estimate the simulator's state from an observation."""
 
     size: int
-    """P."""
+    """P, the dimensions of the privileged state."""
 
     @abstractmethod
     def inputs(self, observation: Observation) -> Tensors:
@@ -90,15 +90,15 @@ class Policy(nn.Module, ABC):
     config: "PolicyConfig"
     spec: Spec
     chunk: int
-    """C."""
+    """C, the actions in a chunk."""
     width: int
-    """H."""
+    """H, the number of features."""
     noise_shape: tuple[int, ...]
-    """The standard normal numbers that one draw uses."""
+    """The shape of the standard normal noise that one sample uses."""
     unexecuted: int = 0
-    """Actions that it predicts beyond the chunk. Imitation teaches those too."""
+    """Actions that it predicts beyond the chunk. Imitation trains those too."""
     is_flow: bool = False
-    """Whether its best guess is a flow that starts from `noise[:, 0]`, which is [B, >= C, >= A]."""
+    """Whether acting without `explore` integrates a flow from `noise[:, 0]`, [B, >= C, >= A]."""
 
     @abstractmethod
     def encode(self, observation: Observation) -> Tensors:
@@ -106,27 +106,26 @@ class Policy(nn.Module, ABC):
 
     @abstractmethod
     def sample(self, encoded: Tensors, noise: Tensor, *, explore: bool) -> Sample:
-        """Draw a chunk, given `noise` [B, *noise_shape]. Without `explore`, draw the best guess."""
+        """Sample a chunk from `noise` [B, *noise_shape]. Without `explore`, add no exploration."""
 
     @abstractmethod
     def score(self, encoded: Tensors, trace: Tensors) -> Score:
-        """Judge earlier draws under the present weights, with gradients."""
+        """Log-probabilities of earlier samples under the current weights, with gradients."""
 
     @abstractmethod
     def imitation_loss(self, encoded: Tensors, actions: Tensor) -> Tensor:
         """[B, T]: the loss for each demonstrated action [B, T, A]. T is C + `unexecuted`."""
 
     def value_features(self, encoded: Tensors) -> Tensor:
-        """`Score.features`, with no draw to judge."""
-        noise = torch.zeros(
-            len(next(iter(encoded.values()))), *self.noise_shape, device=self.device
-        )
+        """`Score.features`, without an earlier sample."""
+        batch = len(next(iter(encoded.values())))
+        noise = torch.zeros(batch, *self.noise_shape, device=self.device)
         return self.score(encoded, self.sample(encoded, noise, explore=False).trace).features
 
     def continuation(
         self, encoded: Tensors, noise: Tensor, planned: Tensor, weights: Tensor
     ) -> Tensor:
-        """A best guess [B, C, A] that goes on smoothly from the last chunk.
+        """A deterministic chunk [B, C, A] that continues smoothly from the last one.
 
         `planned` [B, K, A] is what is left of that, and `weights` [K] how closely to keep to each.
         """
@@ -144,7 +143,7 @@ class Policy(nn.Module, ABC):
 
     @property
     def action_rotations(self) -> Rotations | None:
-        """Those that it knows its actions to hold."""
+        """The rotations that it has detected among its action dimensions."""
         return None
 
     def action_error(self, actions: Tensor, truth: Tensor) -> Tensor:
@@ -164,13 +163,13 @@ class Policy(nn.Module, ABC):
         """Set the normalisation from demonstrations' `states` [N, S] and `actions` [M, A]."""
 
     def fit_instructions(self, paraphrases: Sequence[Sequence[str]]) -> None:
-        """A new policy is told, for each task that it will learn, the sentences that ask for it.
+        """Give a new policy the paraphrases of each task that it will be trained on.
 
         That follows `fit_demonstrations`. It raises if it cannot tell the tasks apart.
         """
 
     def check_instructions(self, paraphrases: Sequence[Sequence[str]]) -> None:
-        """Raise unless a policy that has learned already can tell these tasks apart."""
+        """Raise unless a policy that is already trained can tell these tasks apart."""
 
     @property
     def accepts_blank(self) -> bool:
@@ -178,7 +177,7 @@ class Policy(nn.Module, ABC):
         return False
 
     def read_ahead(self, instructions: Sequence[str]) -> None:
-        """These are to come. A policy that keeps what it makes of each may do that now, in bulk."""
+        """These instructions will be used. A policy may embed and cache them now, in bulk."""
 
     def grounder(self) -> Grounder | None:
         return None
@@ -196,8 +195,8 @@ class Policy(nn.Module, ABC):
     def changing(self) -> Tensors:
         """All that on-policy RL changes: what is trainable, and the state estimator."""
         estimator = self.estimator()
-        own = set(estimator.parameters()) if estimator else set()
-        return {name: p for name, p in self.named_parameters() if p.requires_grad or p in own}
+        extra = set(estimator.parameters()) if estimator else set()
+        return {name: p for name, p in self.named_parameters() if p.requires_grad or p in extra}
 
     @torch.no_grad()
     def act(
@@ -231,7 +230,7 @@ class BlackBox(Policy):
         """Episodes begin. It forgets what it has seen, and any noise of its own follows `seed`."""
 
     def require_fit(self, offered: Spec) -> None:
-        """It is about to play in an Env of that Spec. Raise if comparing Specs is not enough."""
+        """Called before rollouts in an Env of that Spec. Raise if comparing Specs is not enough."""
 
     @abstractmethod
     def actions(self, observation: Observation) -> Tensor:
@@ -274,11 +273,11 @@ class PolicyConfig(ABC):
         """A new policy for `spec`, with this object as its `config`."""
 
     def suited_to(self, privileged_size: int) -> Self:
-        """These settings, given how many numbers of a simulator's state can teach the vision."""
+        """These settings, given the size of the privileged state that can supervise the vision."""
         return self
 
     def fetch(self) -> list[str]:
-        """Download what `build` would, and load no large model. Returns where each thing is."""
+        """Download what `build` would, and load no large model. Returns the paths."""
         return []
 
 

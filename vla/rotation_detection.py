@@ -1,4 +1,4 @@
-"""Which columns of demonstrations hold a rotation under more than one of its values.
+"""Detects the columns of demonstrations that hold a rotation under several equivalent values.
 
 Names and units count as evidence where there are any. Without, the numbers must prove it, since a
 command that switches between -3 and 3 is no angle, and (0, 0, 0, ±1) may be a gripper's.
@@ -23,10 +23,10 @@ _QUATERNION = re.compile(r"quat|orientation|(?<![a-z])q_?[wxyz](?![a-z])")
 _PERIODS = {"rad": (math.tau,), "deg": (360.0,), "unknown": (math.tau, 360.0)}
 _SAMPLE = 20_000
 """Rows that decide whether a run of columns is worth a closer look."""
-_MOST = 0.98
-"""The share of the rows that must look like a rotation. The rest may be outliers."""
-_ROOM = 1 / 8
-"""Of a turn: an arc with no data that is wide enough to put the discontinuity in."""
+_INLIERS = 0.98
+"""The fraction of the rows that must look like a rotation. The rest may be outliers."""
+_MIN_ARC = 1 / 8
+"""As a fraction of a turn, an arc with no data that is wide enough to put the discontinuity in."""
 
 
 @dataclass(frozen=True)
@@ -68,8 +68,8 @@ def state_columns(spec: Spec) -> list[Dimension]:
 
 def in_actions(episodes: Sequence[ArrayLike], columns: Sequence[Dimension]) -> list[Rotation]:
     """From each episode's actions [T, A]."""
-    parts = [np.asarray(own, np.float64) for own in episodes]
-    follows = np.concatenate([np.arange(len(own)) > 0 for own in parts])
+    parts = [np.asarray(x, np.float64) for x in episodes]
+    follows = np.concatenate([np.arange(len(x)) > 0 for x in parts])
     return _search(np.concatenate(parts), columns, follows[1:])
 
 
@@ -90,15 +90,15 @@ def _search(
         return []
     found: list[Rotation] = []
     free = np.ones(len(columns), np.bool_)
-    for own in (
+    for rotation in (
         *_quaternions(x, columns, follows),
         *_rotation_vectors(x, columns),
         *_angles(x, columns, follows),
     ):
-        if free[own.columns].all():
-            free[own.columns] = False
-            found.append(own)
-    return sorted(found, key=lambda own: own.first)
+        if free[rotation.columns].all():
+            free[rotation.columns] = False
+            found.append(rotation)
+    return sorted(found, key=lambda rotation: rotation.first)
 
 
 def _is_rotation(name: str) -> bool:
@@ -123,20 +123,20 @@ def _quaternions(
     """The likeliest first, since runs of columns overlap."""
     ranked = []
     for first, some in _windows(x, size := SIZES["quaternion"]):
-        own = columns[first : first + size]
-        named = all(_QUATERNION.search(column.name) for column in own)
-        error = np.quantile(abs(np.square(some).sum(1) - 1), _MOST)
-        if error > 0.1 or any(column.is_gripper for column in own):
+        window = columns[first : first + size]
+        named = all(_QUATERNION.search(column.name) for column in window)
+        error = np.quantile(abs(np.square(some).sum(1) - 1), _INLIERS)
+        if error > 0.1 or any(column.is_gripper for column in window):
             continue
         # Beside three small numbers, a switch has nearly unit length. It does not make up for them.
         off_axis = np.mean(np.sort(np.square(some).clip(max=1), 1)[:, :-1].sum(1))
-        plain = all(column.unit in ("unknown", "1", "") for column in own)
+        plain = all(column.unit in ("unknown", "1", "") for column in window)
         if not (named or (plain and error < 0.1 * off_axis)):
             continue
         q = x[:, first : first + size]
         unit = abs(np.square(q).sum(1) - 1) < 0.2
         along = q[unit] @ (axis := _axis(q[unit]))
-        spans_turn = bool(np.quantile(abs(along), 1 - _MOST) < math.sin(math.pi * _ROOM / 2))
+        spans_turn = bool(np.quantile(abs(along), 1 - _INLIERS) < math.sin(math.pi * _MIN_ARC / 2))
         turns = (q[1:] * q[:-1]).sum(1)[slice(None) if follows is None else follows]
         flips = (turns < -0.9).sum() > (abs(turns) < 0.7).sum()
         signed = flips or (named and _has_opposites(some)) if spans_turn else (along < 0).any()
@@ -157,14 +157,16 @@ def _rotation_vectors(x: Rows, columns: Sequence[Dimension]) -> Iterator[Rotatio
         length = np.linalg.norm(some, axis=1)
         angular = all(math.tau in column.periods for column in columns[first : first + size])
         edge = some[abs(length - math.pi) < 0.05]
-        if not angular or len(edge) < 2 or np.quantile(length, _MOST) > math.pi + 1e-3:
+        if not angular or len(edge) < 2 or np.quantile(length, _INLIERS) > math.pi + 1e-3:
             continue
         # Along one axis it is an angle, whose neighbours need not be rotations at all.
         aside = np.sort(abs(edge), 1)[:, 1].mean() > 0.15
         if aside and length[length < math.pi + 0.05].max() < math.pi + 1e-3:
             axis = _axis(edge)
             if _has_opposites(edge / math.pi) and length.min() > math.pi / 2:
-                spans_turn = bool(abs(edge @ axis).min() < math.pi * math.sin(math.pi * _ROOM / 2))
+                spans_turn = bool(
+                    abs(edge @ axis).min() < math.pi * math.sin(math.pi * _MIN_ARC / 2)
+                )
                 centre = tuple((math.pi * axis).tolist())
                 yield Rotation("rotation_vector", first, centre, spans_turn=spans_turn)
 
@@ -177,7 +179,7 @@ def _angles(
             turns = x[:, first] / period
             if _crosses(turns, column, follows) or _is_wrapped_difference(turns):
                 centre, room = _centre(turns[abs(turns) < 1.1])
-                spans_turn = room < _ROOM
+                spans_turn = room < _MIN_ARC
                 if follows is not None or not spans_turn:
                     yield Rotation("angle", first, (centre * period,), period, spans_turn)
                 break
@@ -185,7 +187,7 @@ def _angles(
 
 def _crosses(turns: Rows, column: Dimension, follows: NDArray[np.bool_] | None) -> bool:
     """Whether it lies on both sides of the point where -½ to ½ of a turn, or 0 to 1, wraps."""
-    if (inside := abs(turns) < 1.1).mean() < _MOST:
+    if (inside := abs(turns) < 1.1).mean() < _INLIERS:
         return False
     low, high = turns[inside].min(), turns[inside].max()
     named = bool(_ANGLE.search(column.name)) or column.unit not in ("unknown", "")
@@ -208,8 +210,8 @@ def _crosses(turns: Rows, column: Dimension, follows: NDArray[np.bool_] | None) 
 
 def _is_wrapped_difference(turns: Rows) -> bool:
     """Whether it is small but for a few values that are a whole turn off."""
-    small, far = turns[abs(turns) < _ROOM], turns[abs(abs(turns) - 1) < _ROOM]
-    if not 0 < len(far) < len(small) or len(small) + len(far) < _MOST * len(turns):
+    small, far = turns[abs(turns) < _MIN_ARC], turns[abs(abs(turns) - 1) < _MIN_ARC]
+    if not 0 < len(far) < len(small) or len(small) + len(far) < _INLIERS * len(turns):
         return False
     return bool(abs(abs(far) - 1).max() < 2 * abs(small).max())
 

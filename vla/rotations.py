@@ -20,7 +20,7 @@ SIZES: dict[Kind, int] = {"angle": 1, "rotation_vector": 3, "quaternion": 4}
 _KINDS: tuple[Kind, ...] = get_args(Kind)
 _ROW = 8
 _SLACK = 1e-6
-"""Of a turn. A value must fit the limits better by this much, to replace the unwrapped one."""
+"""The fraction of a turn by which a value must fit the limits better, to replace the unwrapped."""
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ class Rotation:
 
 
 class Rotations(OptionalBuffers):
-    """Those among `size` columns. With none, each method returns its argument."""
+    """The rotations among `size` columns. With none, each method returns its argument."""
 
     table: Tensor | None
 
@@ -111,39 +111,38 @@ class Rotations(OptionalBuffers):
         self.register_optional("table", torch.float64, None, _ROW)
 
     def set(self, found: Sequence[Rotation]) -> None:
-        if any(len(own.centre) != SIZES[own.kind] for own in found):
+        if any(len(r.centre) != SIZES[r.kind] for r in found):
             raise _damaged()
         rows = [
-            [_KINDS.index(own.kind), own.first, own.period, own.spans_turn, *own.centre, 0, 0, 0]
-            for own in found
+            [_KINDS.index(r.kind), r.first, r.period, r.spans_turn, *r.centre, 0, 0, 0]
+            for r in found
         ]
         self.store("table", [row[:_ROW] for row in rows] or None)
 
     def changed(self) -> None:
         self.found = []
-        for number, first, period, turn, *centre in (
-            [] if self.table is None else self.table.tolist()
-        ):
+        rows = [] if self.table is None else self.table.tolist()
+        for number, first, period, turn, *centre in rows:
             kind = _KINDS[int(number)] if number in range(len(_KINDS)) else None
             if not (kind and period > 0 and 0 <= first <= self._size - SIZES[kind]):
                 raise _damaged()
-            own = Rotation(kind, int(first), tuple(centre[: SIZES[kind]]), period, bool(turn))
-            self.found.append(own)
+            rotation = Rotation(kind, int(first), tuple(centre[: SIZES[kind]]), period, bool(turn))
+            self.found.append(rotation)
 
     def unwrap(self, x: Tensor, near: Tensor | None = None) -> Tensor:
         """With each rotation at its value nearest to that in `near`, or else to its centre."""
         x = x.clone() if self.found else x
-        for own in self.found:
-            target = x.new_tensor(own.centre) if near is None else near[..., own.columns]
-            x[..., own.columns] = own.nearest(x[..., own.columns].clone(), target)
+        for rotation in self.found:
+            target = x.new_tensor(rotation.centre) if near is None else near[..., rotation.columns]
+            x[..., rotation.columns] = rotation.nearest(x[..., rotation.columns].clone(), target)
         return x
 
     def wrap(self, x: Tensor, low: Tensor, high: Tensor) -> Tensor:
         """With each rotation at its value that fits the limits best."""
         x = x.clone() if self.found else x
-        for own in self.found:
-            at = own.columns
-            x[..., at] = own.within(x[..., at].clone(), low[at], high[at])
+        for rotation in self.found:
+            at = rotation.columns
+            x[..., at] = rotation.within(x[..., at].clone(), low[at], high[at])
         return x
 
 

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from websockets.sync.server import Server, ServerConnection
 
 MAX_PROMPT = 10_000
-"""Characters."""
+"""The most characters in a prompt."""
 _MAX_RECEIVED = 8 * wire.MAX_BYTES
 """A message is held whole before it can be refused. Beyond this, its connection is closed."""
 _MAX_ERROR = 2000
@@ -92,10 +92,14 @@ class PolicyServer:
         from websockets import ConnectionClosed
 
         policy = self._policy
-        about = {"spec": dump(policy.spec, Spec), "chunk": policy.chunk, "keys": self._names.names}
-        about |= {"plans": True} if isinstance(policy, Residual) else {}
+        metadata = {
+            "spec": dump(policy.spec, Spec),
+            "chunk": policy.chunk,
+            "keys": self._names.names,
+        }
+        metadata |= {"plans": True} if isinstance(policy, Residual) else {}
         with suppress(ConnectionClosed):
-            connection.send(wire.pack({"hone": about}))
+            connection.send(wire.pack({"hone": metadata}))
             while True:  # Not decoded, since a text frame that is not UTF-8 would end it.
                 connection.send(self._reply(connection.recv(decode=False)))
 
@@ -103,11 +107,11 @@ class PolicyServer:
         try:
             return wire.pack(self.answer(wire.unpack(message)))
         except HoneError as error:
-            words = str(error)
+            text = str(error)
         except Exception as error:  # Whatever one request does, the client's next may work.
             _LOG.exception("A request failed.")
-            words = f"The policy failed on this request: {type(error).__name__}: {error}"
-        return words[:_MAX_ERROR].encode(errors="backslashreplace").decode()
+            text = f"The policy failed on this request: {type(error).__name__}: {error}"
+        return text[:_MAX_ERROR].encode(errors="backslashreplace").decode()
 
 
 def _health(connection: "ServerConnection", request: "Request") -> "Response | None":
@@ -115,7 +119,7 @@ def _health(connection: "ServerConnection", request: "Request") -> "Response | N
 
 
 def _array(value: Any) -> Any:
-    """What is no array is made one here, where no other client waits, and only of numbers."""
+    """Converts lists of numbers to arrays here, outside the lock, so that no other client waits."""
     if isinstance(value, np.ndarray):
         return value if value.dtype.kind in "biuf" else None
     try:

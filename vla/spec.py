@@ -39,7 +39,7 @@ class StateField:
         return f"{self.name}[{', '.join(self.names) or self.size}] in {self.unit}"
 
     def agrees(self, other: "StateField") -> bool:
-        """In all that both tell."""
+        """Whether the two are equal, apart from `names` that one of them lacks."""
         return self == other or replace(self, names=()) == other or self == replace(other, names=())
 
 
@@ -124,7 +124,7 @@ class Spec:
         pairs["control_hz"] = (self.control_hz, offered.control_hz)
         if not set(self.cameras) <= set(offered.cameras):
             pairs["cameras"] = (self.cameras, offered.cameras)
-        for key in (own.name for own in fields(ActionSpec)):
+        for key in (entry.name for entry in fields(ActionSpec)):
             pairs[f"action.{key}"] = (getattr(self.action, key), getattr(offered.action, key))
         if {self.action.space, offered.action.space, *self.action.units} == {"unknown"}:
             del pairs["action.units"]  # A robot has been told them, and what it records says so.

@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 
 class Standardize(nn.Module):
-    """Zero mean and unit spread on the last axis, safe against what the data did not show.
+    """Zero mean and unit variance on the last axis, safe against what the data did not show.
 
     A dimension that was constant reads as 0 whatever it holds later, since nothing was learned
     about it. One that barely moved is not magnified beyond 1 / MIN_SCALE. All are cut at +-LIMIT.
@@ -77,7 +77,7 @@ class StandardizeState(Standardize, OptionalBuffers):
             self.mean[column], self.scale[column] = kept.mean(), max(kept.std(), self.MIN_SCALE)
 
     def fit_nothing(self) -> None:
-        """There are no samples. Unless some were fitted before, the state keeps its own units."""
+        """Called if there are no samples. Unless fitted before, the state keeps its own units."""
         if not self.mean.any() and (self.scale == 1).all() and self.varies.all():
             self.store("unbounded", True)
 

@@ -14,13 +14,13 @@ from vla.spec import Spec
 from vla.transforms import Rename
 
 MAX_BYTES = 2**26
-"""Of one message."""
+"""The largest message."""
 MAX_VALUES, MAX_KEY = 2**18, 200
-"""Of a message: the values in its lists and maps, where an array is one, and a key's length."""
+"""The most values in a message's lists and maps, where an array is one, and the longest key."""
 _MAX_LIST, _MAX_MAP = 2**16, 2**10
 STATE, PROMPT = "state", "prompt"
 PLANNED = "planned"
-"""What is left of the chunk of a residual's base. The client holds it, so it knows of resets."""
+"""The rest of the base policy's chunk, under a residual. The client holds it, as it sees resets."""
 
 
 def names(spec: Spec, keys: Mapping[str, str]) -> Rename:
@@ -97,8 +97,8 @@ def flatten(message: Mapping[Any, Any]) -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in message.items():
         inner = value.items() if isinstance(value, Mapping) else ()
-        own = {f"{key}/{name}": item for name, item in inner} or {str(key): value}
-        if twice := own.keys() & flat.keys():
+        entries = {f"{key}/{name}": item for name, item in inner} or {str(key): value}
+        if twice := entries.keys() & flat.keys():
             raise HoneError(f"The message has {min(twice)!r} both nested and flat. Send one.")
-        flat |= own
+        flat |= entries
     return flat

@@ -1,4 +1,4 @@
-"""Wording that messages and pages share, and the words of an instruction."""
+"""Text helpers: counts in messages, and the words of an instruction."""
 
 import unicodedata
 
@@ -14,7 +14,7 @@ def counted(count: float, noun: str) -> str:
 def words(text: str) -> tuple[str, ...]:
     """Without case, and without the punctuation around each. Signs, symbols and accents stay.
 
-    Two instructions with the same words ask for the same thing.
+    Two instructions with the same words ask for the same object.
     """
     parts = unicodedata.normalize("NFC", text).casefold().replace("\N{MINUS SIGN}", "-").split()
     bare = (part.lstrip(_OPENING).rstrip(_CLOSING) for part in parts)

@@ -8,7 +8,7 @@ import yaml
 from vla.errors import HoneError
 
 MAX_BYTES, MAX_DEPTH, MAX_NODES = 2**21, 32, 50_000
-"""Of one file, with its aliases written out. A node is a key, a value, a list or a mapping."""
+"""Limits on one file, with its aliases expanded. A node is a key, value, list or mapping."""
 _STR, _INT, _FLOAT, _MERGE = (f"tag:yaml.org,2002:{n}" for n in ("str", "int", "float", "merge"))
 
 

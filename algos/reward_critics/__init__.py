@@ -1,1 +1,1 @@
-"""Teaching critics, and finding out how far to trust them."""
+"""Training reward critics, and evaluating them."""

@@ -1,4 +1,4 @@
-"""Making a critic's done mean what it says, on episodes that it was not trained on."""
+"""Calibrates a reward critic's done probability and threshold on held-out episodes."""
 
 from collections.abc import Sequence
 
@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-_MOST = 1 - 1e-6
+_MAX = 1 - 1e-6
 
 
 def platt(logits: Tensor, truth: Tensor) -> Tensor:
-    """The slope and the shift that fit best. The targets are softened by the size of the sample."""
+    """Platt scaling: the best slope and intercept, with targets smoothed by the sample size."""
     true, false = truth.sum(), (~truth).sum()
     target = torch.where(truth, (true + 1) / (true + 2), 1 / (false + 2)).double()
     line = torch.zeros(2, dtype=torch.float64, requires_grad=True)
@@ -27,7 +27,8 @@ def platt(logits: Tensor, truth: Tensor) -> Tensor:
 
 
 def threshold(undone: Sequence[float], false_alarms: float) -> float:
-    """The least from 1/2 that at most that share reaches. `undone` has each episode's highest."""
+    """The lowest threshold, from 0.5 up, with at most that rate of false positives. `undone` has
+    each episode's highest done probability among its frames that are not done."""
     allowed = int(false_alarms * len(undone))
     highest = sorted(undone, reverse=True)[allowed : allowed + 1]
-    return min(max([0.5, *(chance + (1 - chance) / 100 for chance in highest)]), _MOST)
+    return min(max([0.5, *(peak + (1 - peak) / 100 for peak in highest)]), _MAX)

@@ -1,4 +1,4 @@
-"""How a critic is taught."""
+"""The settings for training a reward critic."""
 
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
@@ -18,46 +18,46 @@ class CriticFit(FitConfig):
     steps: Annotated[int, Positive] = 1500
     """Gradient steps."""
     batch_size: Annotated[int, Bound(lambda x: x >= 4, "4 or more")] = 128
-    """Pairs of frames in a step, and as many single ones for done."""
+    """Frame pairs per gradient step, and as many single frames for the done classifier."""
     lr: Annotated[float, Positive] = 2e-3
-    """The peak of a short warm-up and a cosine decay to zero."""
+    """Peak learning rate, after a short warm-up and before a cosine decay to zero."""
 
 
 @dataclass(kw_only=True)
 class CriticTraining:
     labels: Labels = "time"
-    """Progress is the order of a success's frames, its gripper's and its stops' milestones, or what
-    `teacher` prefers. With verdicts alone there is none, and the critic is a success classifier."""
+    """Source of progress labels: the frame order of successes, gripper and pause milestones, or
+    `teacher`'s preferences. `verdicts` trains a success classifier on success labels alone."""
     episodes: Annotated[int, Positive] = 600
-    """That the policy plays for it, if there is no dataset."""
+    """Episodes that the policy rolls out as training data, if there is no dataset."""
     backbone: BackboneConfig | None = None
-    """By default the policy's own, or with no policy a frozen DINOv2."""
+    """The critic's backbone. By default the policy's, or with no policy a frozen DINOv2."""
     grounding: GroundingConfig = field(default_factory=GroundingConfig)
-    """Of a `backbone` that has a locator."""
+    """Vision pretraining, for a `backbone` that has a keypoint detector."""
     width: Annotated[int, Positive] = 128
-    """Of the layers on the backbone."""
+    """Width of the hidden layers on top of the backbone."""
     reference_frames: Annotated[int, NonNegative] = 8
-    """Of a reference episode that it learns to consult, when it is given one."""
+    """Frames of a reference episode that the critic learns to condition on. 0 disables that."""
     fit: CriticFit = field(default_factory=CriticFit)
     seconds: Annotated[float, Positive] = 0.2
-    """From one frame that is used to the next."""
+    """Seconds between the frames that are sampled from an episode."""
     still: Annotated[float, Fraction] = 0.01
-    """No time passes until this share of the pixels has changed."""
+    """Fraction of the pixels that must change before the time label advances."""
     wrong: Annotated[float, Bound(lambda x: 0 <= x < 1, "from 0, and below 1")] = 0.2
-    """The share of the examples that is shown with another task's instruction, as no progress."""
+    """Fraction of the examples that get another task's instruction, labelled as no progress."""
     failures: bool = True
-    """Whether known failures teach what is not done. They never teach progress by time."""
+    """Use failed episodes as negatives for the done classifier. They give no time labels."""
     unlabelled: Literal["demonstrations", "success", "failure"] = "demonstrations"
-    """Of episodes with no verdict: demonstrations count as successes, and the rest, such as a
-    policy's, are left out. Or else they are all known to be successes, or all failures."""
+    """How to treat episodes with no success label: demonstrations count as successes and the rest,
+    such as a policy's, are left out; or all are successes; or all are failures."""
     valid: Annotated[float, Bound(lambda x: 0 < x < 0.5, "between 0 and 0.5")] = 0.15
-    """The share of the episodes that the report is on. As many again calibrate done."""
+    """Fraction of the episodes held out for the report. As many again calibrate done."""
     false_alarms: Annotated[float, Fraction] = 0.05
-    """The threshold lets at most this share of the episodes seem done before they are."""
+    """Largest fraction of calibration episodes that the threshold may call done too early."""
     teacher: CriticConfig | None = None
-    """A critic to ask which of two frames is further along. The labels are then its preferences."""
+    """A reward critic whose preferences between two frames become the labels (RL-VLM-F)."""
     pairs: Annotated[int, Positive] = 1000
-    """That it is asked about."""
+    """Number of frame pairs that `teacher` is asked about."""
 
     def __post_init__(self) -> None:
         if self.teacher and self.labels == "time":

@@ -1,4 +1,4 @@
-"""What an episode teaches a critic by itself: a clock of its progress, and when it is done."""
+"""Self-supervised labels for a reward critic: each frame's progress, and whether it is done."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -14,13 +14,13 @@ from vla.spec import Spec
 
 Vector = NDArray[np.float32]
 _CHANGED = 12
-"""Levels by which a pixel must differ. Less is a camera's noise, or a codec's."""
+"""Grey levels by which a pixel must differ. Less is camera or codec noise."""
 _UNDONE, _DONE = 0.8, 0.95
-"""The clock before which a success is not done, and after which it is."""
-_AFTERWARDS = 0.6
-"""Seconds."""
+"""The progress below which a successful episode is labelled not done, and above which done."""
+_AFTER_SUCCESS = 0.6
+"""Seconds after a success whose frames are kept as examples of done."""
 _STOPPED = 0.15
-"""Of an episode's usual speed."""
+"""Below this fraction of an episode's usual speed, the arm has stopped."""
 
 
 @dataclass(frozen=True)
@@ -30,39 +30,37 @@ class LabelledClip:
     clip: Clip
     task: str
     success: bool | None
-    """None for a demonstration that has no verdict."""
+    """None for a demonstration that has no success label."""
     done: Vector
     """[F]: 1, 0, or NaN where that is not known."""
-    clock: Vector | None = None
-    """[F]: from 0 to 1. A failure has none."""
-    afterwards: int = 0
-    """Of its last frames, those that were taken once the attempt was over."""
+    progress: Vector | None = None
+    """[F]: the progress label, from 0 to 1. A failure has none."""
+    extra_frames: int = 0
+    """How many of its last frames were recorded after the success."""
 
     @property
     def attempt(self) -> slice:
-        return slice(len(self.clip) - self.afterwards)
+        return slice(len(self.clip) - self.extra_frames)
 
 
 def label_episode(episode: Episode, spec: Spec, config: CriticTraining) -> LabelledClip:
-    """If an Env has let a success run on, the first moments after it show done more plainly."""
+    """If the Env ran on after a success, the first frames after it are added as done."""
     ran_on = episode.start and episode.start.run_on and episode.success
     if not ran_on or episode.rewards is None:
         return _attempt(episode, spec, config)
     holds = np.flatnonzero(episode.rewards == episode.rewards.max()) + 1
-    take = _attempt(
+    item = _attempt(
         Judgement(episode.rewards, done_at=holds[0], ends=True).ended(episode), spec, config
     )
-    later = holds[(holds > holds[0]) & (holds <= holds[0] + _AFTERWARDS * spec.control_hz)]
+    later = holds[(holds > holds[0]) & (holds <= holds[0] + _AFTER_SUCCESS * spec.control_hz)]
     rows = np.flatnonzero(np.isin(episode.frame_steps, later))
-    frames = {
-        k: np.concatenate([own, episode.frames[k][rows]]) for k, own in take.clip.frames.items()
-    }
-    assert take.clock is not None
-    done, clock = (
-        np.append(own, np.ones(len(rows), np.float32)) for own in (take.done, take.clock)
+    frames = {k: np.concatenate([x, episode.frames[k][rows]]) for k, x in item.clip.frames.items()}
+    assert item.progress is not None
+    done, progress = (
+        np.append(x, np.ones(len(rows), np.float32)) for x in (item.done, item.progress)
     )
     return LabelledClip(
-        Clip(take.clip.instruction, frames), take.task, True, done, clock, len(rows)
+        Clip(item.clip.instruction, frames), item.task, True, done, progress, len(rows)
     )
 
 
@@ -70,21 +68,21 @@ def _attempt(episode: Episode, spec: Spec, config: CriticTraining) -> LabelledCl
     clip, steps = Clip.of(episode, max(round(config.seconds * spec.control_hz), 1))
     if episode.success is False:
         return LabelledClip(clip, episode.task, False, np.zeros(len(clip), np.float32))
-    clock = by_time(clip, steps, config.still)
-    done = np.where(clock < _UNDONE, 0, np.where(clock > _DONE, 1, np.nan))
+    progress = by_time(clip, steps, config.still)
+    done = np.where(progress < _UNDONE, 0, np.where(progress > _DONE, 1, np.nan))
     if episode.start and episode.ending == "terminated" and episode.success:
         # An Env has ended it at its success. The step before may differ in nothing that shows.
         done = np.select([steps == steps[-1], steps < steps[-1] - 1], [1, 0], np.nan)
     if config.labels == "milestones":
-        clock = by_milestones(episode, spec, steps)
-    return LabelledClip(clip, episode.task, episode.success, done.astype(np.float32), clock)
+        progress = by_milestones(episode, spec, steps)
+    return LabelledClip(clip, episode.task, episode.success, done.astype(np.float32), progress)
 
 
 def by_time(clip: Clip, steps: NDArray[np.int64], still: float) -> Vector:
-    """The share of the time that has passed, without that in which the pictures stood still."""
+    """The fraction of the time that has passed, without that in which the images stood still."""
     ticks, last = np.zeros(len(clip)), 0
     for row in range(1, len(clip)):
-        if max(_changed(own[last], own[row]) for own in clip.frames.values()) >= still:
+        if max(_changed(x[last], x[row]) for x in clip.frames.values()) >= still:
             ticks[row], last = steps[row] - steps[row - 1], row
     ticks[-1] += not ticks.any()
     return (ticks.cumsum() / ticks.sum()).astype(np.float32)
@@ -92,8 +90,8 @@ def by_time(clip: Clip, steps: NDArray[np.int64], still: float) -> Vector:
 
 def by_milestones(episode: Episode, spec: Spec, steps: NDArray[np.int64]) -> Vector:
     """Each milestone is as large a step as any other, however long it took."""
-    marks = np.unique([steps[0], *milestones(episode, spec).clip(steps[0], steps[-1]), steps[-1]])
-    return np.interp(steps, marks, np.linspace(0, 1, len(marks))).astype(np.float32)
+    knots = np.unique([steps[0], *milestones(episode, spec).clip(steps[0], steps[-1]), steps[-1]])
+    return np.interp(steps, knots, np.linspace(0, 1, len(knots))).astype(np.float32)
 
 
 def milestones(episode: Episode, spec: Spec) -> NDArray[np.int64]:

@@ -1,4 +1,4 @@
-"""While a critic pays for RL: its agreement with the true verdicts, and whether it is fooled."""
+"""During RL: a reward critic's agreement with the success labels, and signs of reward hacking."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -16,47 +16,47 @@ _Loop = Callable[[int], Iterator[tuple[int, dict[str, float]]]]
 
 
 def agreement(scores: ArrayLike, said_done: ArrayLike, success: ArrayLike) -> dict[str, float]:
-    """From each episode's last progress, whether it was called done, and its verdict.
+    """Metrics from each episode's final progress, predicted done, and success label.
 
-    Any may be NaN. An episode with no verdict counts only towards the score.
+    Any may be NaN. An episode with no success label counts only towards the score.
     """
-    score, said, verdicts = (np.asarray(own, np.float64) for own in (scores, said_done, success))
-    judged = ~np.isnan(verdicts)
-    said, true = said[judged], verdicts[judged] > 0
-    figures = {
+    score, said, labels = (np.asarray(x, np.float64) for x in (scores, said_done, success))
+    known = ~np.isnan(labels)
+    said, true = said[known], labels[known] > 0
+    metrics = {
         "critic_score": mean(scores),
-        "critic_auc": auc(score[judged], true),
+        "critic_auc": auc(score[known], true),
         "critic_agreement": mean(1 - abs(said - true)),
         "critic_false_alarms": mean(said[~true]),
         "critic_misses": mean(1 - said[true]),
-        **({} if judged.all() else {"unjudged": mean(~judged)}),
+        **({} if known.all() else {"unjudged": mean(~known)}),
     }
-    return {name: value for name, value in figures.items() if np.isfinite(value)}
+    return {name: value for name, value in metrics.items() if np.isfinite(value)}
 
 
 def hacking_warning(rows: Sequence[Mapping[str, Any]]) -> str | None:
     """The warning, if the critic's score has lately risen far more than success has.
 
-    A row with unjudged episodes has no true success rate: the rest are those not called done.
+    A row with unlabelled episodes is skipped: its success rate is of those not called done.
     """
     rows = [row for row in rows if not row.get("unjudged")]
     windows: list[tuple[float, float]] = []
-    own: list[Mapping[str, Any]] = []
+    window: list[Mapping[str, Any]] = []
     for latest in reversed([row for row in rows if row.get("critic_score") is not None]):
-        own.append(latest)
-        if sum(row["episodes"] for row in own) < _WINDOW:
+        window.append(latest)
+        if sum(row["episodes"] for row in window) < _WINDOW:
             continue
-        success = mean([row.get("success_with_help", row.get("success")) for row in own])
-        windows.append((mean([row["critic_score"] for row in own]), success))
-        own = []
-        (score, won), (then, won_then) = windows[0], windows[-1]
+        success = mean([row.get("success_with_help", row.get("success")) for row in window])
+        windows.append((mean([row["critic_score"] for row in window]), success))
+        window = []
+        (score, rate), (then, rate_then) = windows[0], windows[-1]
         if score - then >= _RISE:
-            if not won - won_then < (score - then) / 4:
+            if not rate - rate_then < (score - then) / 4:
                 return None
             return (
                 f"The critic's score has risen from {then:.2f} to {score:.2f}, while true success "
-                f"went from {won_then:.0%} to {won:.0%}. The policy may be fooling it. Look at "
-                "some episodes, and train the critic again with them."
+                f"went from {rate_then:.0%} to {rate:.0%}. The policy may be hacking the reward. "
+                "Look at some episodes, and train the critic again with them."
             )
     return None
 

@@ -1,4 +1,4 @@
-"""RL-VLM-F (arXiv 2402.03681): a slow critic judges pairs of frames, to teach a quick one."""
+"""RL-VLM-F (arXiv 2402.03681): a slow critic labels frame pairs, to train a fast one."""
 
 from pathlib import Path
 
@@ -14,30 +14,30 @@ from vla.errors import HoneError
 from vla.files import read_json, write_json
 
 _Answer = tuple[int, int, int, float | None]
-"""A training take, two of its frames, and the sign of the progress between them, if it was read."""
-_DOUBT = 0.05
-"""The chance that is given to the teacher's being wrong. It keeps the fitted values bounded."""
-_AT_ONCE = 32
+"""A training clip, two of its frames, and the sign of the progress, or None if unparseable."""
+_LABEL_SMOOTHING = 0.05
+"""The probability that the teacher is wrong. It keeps the fitted values bounded."""
+_BATCH_SIZE = 32
 _PAIR_STREAM = 9
 
 
 def query_teacher(
-    teacher: Critic, material: CriticDataset, count: int, seed: int, file: Path
+    teacher: Critic, dataset: CriticDataset, count: int, seed: int, file: Path
 ) -> None:
     """The answers are kept in `file` as they come, so that none is asked for twice."""
-    answers, numbers = _saved_answers(file), material.splits["train"]
-    with progress.bar("asking", count, len(answers)) as advance:
+    answers, numbers = _saved_answers(file), dataset.splits["train"]
+    with progress.bar("labelling", count, len(answers)) as advance:
         while len(answers) < count:
             places, clips = [], []
-            for question in range(len(answers), min(len(answers) + _AT_ONCE, count)):
+            for question in range(len(answers), min(len(answers) + _BATCH_SIZE, count)):
                 random = np.random.default_rng((seed, _PAIR_STREAM, question))
-                clip = material.read(numbers[place := int(random.integers(len(numbers)))]).clip
+                clip = dataset.read(numbers[place := int(random.integers(len(numbers)))]).clip
                 rows = random.choice(len(clip), 2, replace=len(clip) < 2)
                 places.append((place, int(rows[0]), int(rows[1])))
                 clips.append(clip[rows])
-            for own, found in zip(places, teacher(clips), strict=True):
+            for pair, found in zip(places, teacher(clips), strict=True):
                 sign = float(np.sign(found.progress[1] - found.progress[0]))
-                answers.append((*own, sign if np.isfinite(sign) else None))
+                answers.append((*pair, sign if np.isfinite(sign) else None))
             write_json(file, answers)
             advance(len(answers), "pairs of frames")
 
@@ -54,7 +54,7 @@ def load_pairs(file: Path) -> PreferencePairs:
             f"The teacher preferred no frame of any pair ({count_answers(file)}). Try another."
         )
     table = torch.tensor(sure)
-    return PreferencePairs(table[:, :3].long(), 0.5 + (0.5 - _DOUBT) * table[:, 3])
+    return PreferencePairs(table[:, :3].long(), 0.5 + (0.5 - _LABEL_SMOOTHING) * table[:, 3])
 
 
 def _saved_answers(file: Path) -> list[_Answer]:

@@ -1,4 +1,4 @@
-"""What a backbone is: observations to features [B, H], in a frozen part and a trained part."""
+"""The Backbone contract: observations to features [B, H], by a frozen part and a trained part."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from vla.spec import Spec
 
 
 class InstructionEncoder(OptionalBuffers, ABC):
-    """A part of a backbone that turns sentences into numbers."""
+    """A part of a backbone that embeds instructions."""
 
     @abstractmethod
     def check(self, paraphrases: Sequence[Sequence[str]]) -> None:
@@ -23,7 +23,7 @@ class InstructionEncoder(OptionalBuffers, ABC):
 
 class Backbone(nn.Module, ABC):
     width: int
-    """H."""
+    """H, the number of features."""
 
     @abstractmethod
     def encode(self, observation: Observation) -> Tensors:
@@ -34,7 +34,7 @@ class Backbone(nn.Module, ABC):
         """The trained part. `encoded` also has the standardised state, as "state"."""
 
     def augment(self, encoded: Tensors) -> Tensors:
-        """A random variant of `encoded` that calls for the same actions. Only imitation uses it."""
+        """Data augmentation: a random variant of `encoded` with the same actions. For imitation."""
         return encoded
 
     def fit_instructions(self, paraphrases: Sequence[Sequence[str]]) -> None:

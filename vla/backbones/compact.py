@@ -1,7 +1,7 @@
 """The compact backbone: small enough to learn on a laptop.
 
-Its vision is grounded on labelled still scenes and then frozen, which does for a small model what
-pretraining does for a large one. The head is told where the named things seem to be.
+Its keypoint detector is pretrained ("grounded") on labelled still scenes and then frozen, as a
+large model's vision is. The head reads the estimated positions of the named objects.
 """
 
 from collections.abc import Sequence
@@ -22,20 +22,15 @@ from vla.spec import Spec
 
 
 @dataclass
-class _TextConfig(BackboneConfig):
-    """A base of its own, so that `text_model` is the first of `CompactConfig`'s fields."""
-
+class CompactConfig(DetectorConfig, BackboneConfig):
     text_model: str = "sentence-transformers/all-MiniLM-L6-v2"
-    """A BERT-like encoder: its name on the Hugging Face Hub, or a folder."""
+    """A BERT-like sentence encoder: its name on the Hugging Face Hub, or a folder."""
 
-
-@dataclass
-class CompactConfig(DetectorConfig, _TextConfig):
     def build(self, spec: Spec) -> "CompactBackbone":
         return CompactBackbone(self, spec)
 
     def fetch(self) -> list[str]:
-        """It is small, and only loading it tells which of its many files transformers wants."""
+        """Loads the encoder, which is small: only that tells which files transformers needs."""
         return [sentence_encoder(self.text_model).source]
 
 
@@ -46,14 +41,14 @@ class CompactBackbone(Backbone):
             raise HoneError("The compact backbone needs a camera. Name one in sim.cameras.")
         self._positions, channels = RelativePositions(config, spec), config.channels
         words, width = partial(_words, config.text_model), sentence_encoder(config.text_model).width
-        reader = TextQueries(
+        queries = TextQueries(
             words, width, config.things, len(spec.cameras), channels, config.skills
         )
         stems = (PixelStem(camera, channels) for camera in spec.cameras)
-        eyes = [HeatmapHead(stem, stem.cells, channels) for stem in stems]
+        heads = [HeatmapHead(stem, stem.cells, channels) for stem in stems]
         vocabulary = partial(_vocabulary, config.text_model)
-        locator = KeypointDetector(spec, reader, eyes, turns=config.turns, vocabulary=vocabulary)
-        self.locator = locator.requires_grad_(False).eval()
+        detector = KeypointDetector(spec, queries, heads, turns=config.turns, vocabulary=vocabulary)
+        self.locator = detector.requires_grad_(False).eval()
         self.width, self._text_model = self._positions.width, config.text_model
 
     def encode(self, observation: Observation) -> Tensors:

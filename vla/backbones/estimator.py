@@ -1,4 +1,4 @@
-"""A small network that estimates a simulator's state vector from frames, text and readings."""
+"""A small network that estimates a simulator's state from images, text and proprioception."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -17,23 +17,23 @@ from vla.spec import Camera, Spec
 from vla.transforms import Standardize, StandardizeState
 
 _CELLS = 12
-"""Along the longer side of the feature map."""
-_LARGEST = 128
+"""Cells along the longer side of the feature map."""
+_MAX_SIDE = 128
 """A frame with a longer side is shrunk by a whole factor."""
 _CONTRAST = 40.0
 """The pixel levels in a unit of the network's input."""
 _LIGHTING = 3.0
-"""In training, the most by which a region's brightness is disturbed, as a standard deviation in
-pixel levels. Another renderer differs by as much, which would move every keypoint."""
+"""The largest standard deviation of the brightness noise in training, in pixel levels. Another
+renderer differs by as much, which would move every keypoint."""
 _REGIONS = 6
-"""Along each side of a frame."""
+"""Regions of brightness noise along each side of a frame."""
 _CROP_HIDDEN = 64
 _SAMPLES = 2000
-"""Frames that are enough for their mean."""
+"""Frames from which the mean image is computed."""
 _ALIGNMENTS = 5
-"""Rounds of bringing a rotation's values to the side of their task's mean."""
-_AT_ONCE = 64
-"""The frames that a CPU takes at a time. More would leave its cache."""
+"""Iterations that unwrap a rotation's values towards their task's mean."""
+_CPU_BATCH = 64
+"""Frames per forward pass on a CPU. More would not fit its cache."""
 
 
 class _CameraEncoder(nn.Module):
@@ -47,7 +47,7 @@ class _CameraEncoder(nn.Module):
 
     def __init__(self, camera: Camera, channels: int, keypoints: int, text_size: int) -> None:
         super().__init__()
-        self._shrink = math.ceil(max(camera.height, camera.width) / _LARGEST)
+        self._shrink = math.ceil(max(camera.height, camera.width) / _MAX_SIDE)
         height, width = (math.ceil(side / self._shrink) for side in (camera.height, camera.width))
         self._stride = stride = max(round(max(height, width) / _CELLS), 2)
         self._cells = math.ceil(height / stride), math.ceil(width / stride)
@@ -69,9 +69,9 @@ class _CameraEncoder(nn.Module):
         self.refine = mlp(_CROP_HIDDEN, (_CROP_HIDDEN,), 2 + DESCRIPTOR, last_gain=0.3)
 
     def fit(self, frames: Tensor) -> None:
-        """What is left of a frame without the mean is what has moved."""
+        """Set the mean image. Subtracting it leaves what has moved."""
         some = frames[:: math.ceil(len(frames) / _SAMPLES)]
-        sums = [self._sized(part).sum(0) for part in some.split(_AT_ONCE)]
+        sums = [self._sized(part).sum(0) for part in some.split(_CPU_BATCH)]
         self.mean.copy_(torch.stack(sums).sum(0) / len(some))
 
     def forward(self, frames: Tensor, text: Tensor) -> Tensor:
@@ -84,12 +84,14 @@ class _CameraEncoder(nn.Module):
         maps = self.stem(patches.flatten(3)).relu().permute(0, 3, 1, 2)
         for layer in self.layers:
             maps = layer(maps).relu_()
-        places, features = self.points.find(maps.permute(0, 2, 3, 1), text)
+        positions, features = self.points.find(maps.permute(0, 2, 3, 1), text)
 
-        grid = (places.detach()[:, :, None] + self.crop).flip(-1)
+        grid = (positions.detach()[:, :, None] + self.crop).flip(-1)
         crops = functional.grid_sample(pixels.permute(0, 3, 1, 2), grid, align_corners=False)
         seen = self.pixels(crops.transpose(1, 2).flatten(2)) + self.context(features) + self.which
-        return self.points.describe(places, self.points.looks(features) + self.refine(seen.relu()))
+        return self.points.describe(
+            positions, self.points.looks(features) + self.refine(seen.relu())
+        )
 
     def _sized(self, frames: Tensor) -> Tensor:
         if self._shrink > 1:
@@ -111,8 +113,8 @@ def _lighting(pixels: Tensor) -> Tensor:
 class KeypointEstimator(StateEstimator):
     """The instruction chooses keypoints in each camera, and an MLP turns them into the state.
 
-    It gives each number less its mean, in standard deviations within a task. A rotation is
-    judged by whichever of its values is nearest to the estimate, so that none are averaged.
+    Each output is centred, and in units of the within-task standard deviation. A rotation's loss
+    uses whichever of its equivalent values is nearest to the estimate, so that none are averaged.
     """
 
     mean: Tensor
@@ -134,7 +136,7 @@ class KeypointEstimator(StateEstimator):
         super().__init__()
         self.size = size
         self._embed, self._cameras = embed, [camera.name for camera in spec.cameras]
-        encoders = [_CameraEncoder(own, channels, keypoints, text_size) for own in spec.cameras]
+        encoders = [_CameraEncoder(c, channels, keypoints, text_size) for c in spec.cameras]
         self.encoders, self.state_norm = nn.ModuleList(encoders), StandardizeState(spec)
         inputs = sum(encoder.points.width for encoder in encoders) + spec.state_size
         self.mlp, self.out = FiLMBlock(inputs, text_size, hidden), nn.Linear(hidden, size)
@@ -151,10 +153,10 @@ class KeypointEstimator(StateEstimator):
 
     def forward(self, inputs: Tensors) -> Tensor:
         text, found = inputs["text"], [self.state_norm(inputs["state"])]
-        size = _AT_ONCE if text.is_cpu else len(text)
+        size = _CPU_BATCH if text.is_cpu else len(text)
         for name, encoder in zip(self._cameras, self.encoders, strict=True):
             parts = zip(inputs[f"image_{name}"].split(size), text.split(size), strict=True)
-            found.append(torch.cat([encoder(frames, own) for frames, own in parts]))
+            found.append(torch.cat([encoder(frames, t) for frames, t in parts]))
         estimate = self.out(self.mlp(torch.cat(found, -1), text)) + text @ self.task_means
         return estimate * self.varies
 

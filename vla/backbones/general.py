@@ -30,18 +30,18 @@ class GeneralConfig(BackboneConfig):
     text_model: str = "sentence-transformers/all-MiniLM-L6-v2"
     """A BERT-like sentence encoder: its name on the Hugging Face Hub, or a folder."""
     text_size: Annotated[int, Positive] = 64
-    """Numbers in an instruction's embedding."""
+    """Size of the instruction embedding."""
     estimates: Annotated[int | None, NonNegative] = None
-    """Numbers of the simulator's state that the vision learns to estimate. By default, all that
-    it offers. With 0, the vision is `image_model`'s."""
+    """Dimensions of the simulator's privileged state that the vision learns to estimate. By
+    default, all. With 0, the vision is `image_model`."""
     image_model: str = "microsoft/resnet-18"
-    """A pretrained ResNet, for where there is no such state: a Hub name, or a folder."""
+    """A pretrained ResNet, used if there is no privileged state: a Hub name, or a folder."""
     channels: Annotated[int, Positive] = 32
-    """Of each camera's feature map."""
+    """Channels of each camera's feature map."""
     keypoints: Annotated[int, Positive] = 12
-    """That are found in each camera."""
+    """Keypoints per camera."""
     hidden: Annotated[int, Positive] = 256
-    """The width of the layers that the instruction modulates."""
+    """Width of the hidden layers that the instruction modulates (FiLM)."""
     state: tuple[str, ...] | None = None
     """The state fields that the policy reads; its vision reads them all. By default, all."""
     jitter: Annotated[float, NonNegative] = 0.05
@@ -53,8 +53,8 @@ class GeneralConfig(BackboneConfig):
     def suited_to(self, privileged_size: int) -> Self:
         if self.estimates and self.estimates != privileged_size:
             raise HoneError(
-                f"policy.backbone.estimates is {self.estimates}, but {privileged_size} numbers of "
-                "a simulator's state can teach the vision. Leave that key out."
+                f"policy.backbone.estimates is {self.estimates}, but the simulator's privileged "
+                f"state has {privileged_size} dimensions. Leave that key out."
             )
         return replace(self, estimates=privileged_size) if self.estimates is None else self
 

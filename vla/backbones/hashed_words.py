@@ -1,4 +1,4 @@
-"""An instruction as a sum of hashes. It tells sentences apart, and knows nothing of their sense."""
+"""Embeds an instruction as a sum of word hashes: it tells sentences apart, without semantics."""
 
 import functools
 import hashlib
@@ -13,9 +13,9 @@ from vla.errors import HoneError
 from vla.words import words
 
 CODE = 32
-"""Numbers that stand for an instruction."""
+"""The size of an instruction's embedding."""
 _LONG = 24
-"""Among more words than this, one would hardly show."""
+"""In a sentence with more words than this, one word would hardly change the sum."""
 
 
 class HashedWords(InstructionEncoder):
@@ -33,8 +33,8 @@ class HashedWords(InstructionEncoder):
 
     def check(self, paraphrases: Sequence[Sequence[str]]) -> None:
         known: dict[tuple[str, ...], tuple[int, str]] = {}
-        for task, own in enumerate(paraphrases if self.whole_words is None else ()):
-            for text in own:
+        for task, texts in enumerate(paraphrases if self.whole_words is None else ()):
+            for text in texts:
                 first, other = known.setdefault(_letters(text), (task, text))
                 if first != task and words(other) != words(text):
                     raise HoneError(
@@ -44,7 +44,7 @@ class HashedWords(InstructionEncoder):
 
 
 def hashed(text: str, size: int) -> Tensor:
-    """[size], evenly spread over [-1, 1]."""
+    """[size], uniform in [-1, 1]."""
     digest = hashlib.shake_128(text.encode(errors="surrogatepass")).digest(size)
     return torch.tensor(list(digest)) / 127.5 - 1
 
@@ -55,10 +55,10 @@ def _letters(text: str) -> tuple[str, ...]:
 
 @functools.lru_cache(maxsize=8192)
 def _code(text: str, whole_words: bool) -> Tensor:
-    """Of each word, alone and with its place. Half of a long sentence's is of the whole of it."""
-    own = (words(text) if whole_words else _letters(text)) or (text,)
-    terms = [*own, *(f"{place} {word}" for place, word in enumerate(own))]
+    """Sums a hash of each word, alone and with its position. A long sentence adds its own hash."""
+    tokens = (words(text) if whole_words else _letters(text)) or (text,)
+    terms = [*tokens, *(f"{place} {word}" for place, word in enumerate(tokens))]
     code: Tensor = torch.stack([hashed(term, CODE) for term in terms]).sum(0) / len(terms) ** 0.5
-    if whole_words and len(own) > _LONG:
-        return (code + hashed(" ".join(own), CODE)) / 2**0.5
+    if whole_words and len(tokens) > _LONG:
+        return (code + hashed(" ".join(tokens), CODE)) / 2**0.5
     return code

@@ -13,13 +13,13 @@ from vla.errors import HoneError
 from vla.words import words
 
 _SHRINKAGE = 0.1
-"""Added to the paraphrases' covariance, as a share of its mean variance."""
-_FAINTEST = 1e-3
-"""A direction in which tasks differ less than this share of the most is left out."""
+"""Added to the paraphrases' covariance, as a fraction of its mean variance."""
+_RANK_TOLERANCE = 1e-3
+"""A direction with a singular value below this fraction of the largest is left out."""
 _TOO_NEAR, _SAME = 0.05, 1e-3
-"""Between two tasks' embeddings, which are usually 2 or more apart."""
+"""Distances between two tasks' embeddings, which are usually 2 or more apart."""
 _HASH = 0.5
-"""The size of a hash, beside the encoder's mean token."""
+"""The weight of a hash that is added to the encoder's mean token."""
 
 
 class InstructionEmbedding(InstructionEncoder):
@@ -61,7 +61,7 @@ class InstructionEmbedding(InstructionEncoder):
         """`paraphrases` has, for each task, the sentences that ask for it."""
         if not paraphrases:
             return
-        self.read_ahead(sentences := [text for own in paraphrases for text in own])
+        self.read_ahead(sentences := [text for group in paraphrases for text in group])
         unreadable = any(map(sentence_encoder(self._model).unreadable, sentences))
         self.store("hashes_unreadable", unreadable or None)
         self.store("alike", None)
@@ -73,7 +73,7 @@ class InstructionEmbedding(InstructionEncoder):
             self.check(paraphrases)
 
     def check(self, paraphrases: Sequence[Sequence[str]]) -> None:
-        self.read_ahead([text for own in paraphrases for text in own])
+        self.read_ahead([text for group in paraphrases for text in group])
         for pair in self._near(paraphrases, _SAME)[:1]:
             one, other = (paraphrases[task][0][:200] for task in pair)
             raise HoneError(
@@ -85,23 +85,23 @@ class InstructionEmbedding(InstructionEncoder):
         """The pairs of tasks that have different words, and mean embeddings as near as that."""
         if not paraphrases:
             return []
-        centres = torch.stack([self(own).mean(0) for own in paraphrases]).double()
-        said = [set(map(words, own)) for own in paraphrases]
+        centres = torch.stack([self(group).mean(0) for group in paraphrases]).double()
+        tokens = [set(map(words, group)) for group in paraphrases]
         return [
             (first + row, other)
             for first in range(0, len(centres), 256)
             for row, other in (torch.cdist(centres[first:][:256], centres) < within)
             .nonzero()
             .tolist()
-            if first + row < other and said[first + row].isdisjoint(said[other])
+            if first + row < other and tokens[first + row].isdisjoint(tokens[other])
         ]
 
     def _project(self, paraphrases: Sequence[Sequence[str]]) -> None:
-        tasks = [self._pooled(own).double() for own in paraphrases]
-        means = torch.stack([own.mean(0) for own in tasks])
+        tasks = [self._pooled(x).double() for x in paraphrases]
+        means = torch.stack([x.mean(0) for x in tasks])
         self.mean.copy_(means.mean(0))
         between = means - means.mean(0)
-        within = torch.cat([own - own.mean(0) for own in tasks])
+        within = torch.cat([x - x.mean(0) for x in tasks])
         if not between.any():  # Of one task, whose paraphrases must then all read alike.
             self.projection *= not within.any()
             return
@@ -109,10 +109,10 @@ class InstructionEmbedding(InstructionEncoder):
         ridge = _SHRINKAGE * covariance.diagonal().mean() + 1e-4 * between.square().mean()
         variances, axes = torch.linalg.eigh(covariance + ridge * torch.eye(len(covariance)))
         whiten = axes / variances.sqrt()
-        _, spreads, directions = torch.linalg.svd(between @ whiten, full_matrices=False)
-        count = min(int((spreads > _FAINTEST * spreads[0]).sum()), self.size)
+        _, singular, directions = torch.linalg.svd(between @ whiten, full_matrices=False)
+        count = min(int((singular > _RANK_TOLERANCE * singular[0]).sum()), self.size)
         self.projection.zero_()
-        self.projection[:, :count] = whiten @ directions[:count].T / spreads[:count]
+        self.projection[:, :count] = whiten @ directions[:count].T / singular[:count]
         self.projection *= len(tasks) ** 0.5 * min(1.0, (12 / count) ** 0.5)
 
     def read_ahead(self, sentences: Sequence[str]) -> None:
@@ -132,5 +132,5 @@ class InstructionEmbedding(InstructionEncoder):
 
 
 def _digest(text: str) -> int:
-    said = " ".join(words(text)).encode(errors="surrogatepass")
-    return int.from_bytes(hashlib.shake_128(said).digest(7))
+    tokens = " ".join(words(text)).encode(errors="surrogatepass")
+    return int.from_bytes(hashlib.shake_128(tokens).digest(7))

@@ -1,8 +1,10 @@
-"""Finds, in a few small pictures, the K things that an instruction names.
+"""A language-conditioned keypoint detector: finds the K objects that an instruction names.
 
-The instruction becomes one query for each thing. In each camera a query picks out a spot of a
-convolutional feature map, or says that the thing is out of view. A small network then turns the
-spots and the robot's state into the thing's offset from the gripper.
+The instruction becomes one query per object. In each camera a query gives a heat map over a
+convolutional feature map, or says that the object is out of view. A small network then turns the
+keypoints and the robot's state into the object's offset from the gripper.
+
+In keys and weight names it is `locator`, its heads are `eyes` and its text queries are `reader`.
 """
 
 import math
@@ -28,23 +30,23 @@ STRIDE = 4
 _CELLS = 16
 """The least side of a map that is made from patches."""
 _SAMPLES = 2000
-"""Scenes that are enough for the patches' statistics."""
+"""Scenes from which the patches' statistics are computed."""
 _DESCRIPTOR = 6
-"""Numbers that describe what is at a spot, such as its size."""
-_AT_ONCE = 2**14
-"""The cells that a CPU takes at a time. More would leave its cache, and need fresh pages."""
+"""The size of a keypoint's descriptor, which encodes such properties as an object's size."""
+_CPU_CELLS = 2**14
+"""Cells per forward pass on a CPU. More would not fit its cache, and would need fresh pages."""
 _UNIT = 0.1
 """The metres in a unit of the last layer."""
 
 
 @dataclass(frozen=True)
 class Detection:
-    """What one camera makes of N queries in each of B pictures."""
+    """One camera's output for N queries in each of B images."""
 
     log_prob: Tensor
-    """[B, N, cells + 1]: where the thing is. The last entry is "out of view"."""
+    """[B, N, cells + 1]: the object's heat map. The last entry is "out of view"."""
     pixel: Tensor
-    """[B, N, 2]: where it is, if it is in view."""
+    """[B, N, 2]: its image coordinates, if it is in view."""
     summary: Tensor
     """[B, N, 3 + _LOOKS]."""
 
@@ -97,7 +99,7 @@ class PatchStem(nn.Linear):
         self.register_buffer("scale", torch.ones(width))
 
     def fit(self, patches: Tensor) -> None:
-        """Most of a patch's features say only where in the picture it is. Take that away."""
+        """Set each patch's mean. Most of a patch's features encode only its position."""
         patches = patches[:_SAMPLES, -len(self.mean) :].float()
         self.mean.copy_(patches.mean(0))
         self.scale.copy_(patches.var(0, correction=0).mean(0).sqrt().clamp(min=1e-3))
@@ -132,50 +134,52 @@ class HeatmapHead(nn.Module):
 
     def forward(self, images: Tensor, queries: Tensor) -> Detection:
         """`queries` are [B, N, channels + 1]; the last number is the logit of "out of view"."""
-        size = max(_AT_ONCE // len(self.grid), 1) if images.is_cpu else len(images)
+        size = max(_CPU_CELLS // len(self.grid), 1) if images.is_cpu else len(images)
         parts = map(self._attend, images.split(size), queries[..., :-1].split(size))
-        logits, spot, found = map(torch.cat, zip(*parts, strict=True))
+        logits, position, found = map(torch.cat, zip(*parts, strict=True))
         log_prob = torch.cat([logits, queries[..., -1:]], -1).log_softmax(-1)
-        nudge, looks = self.looks(found).split([2, _DESCRIPTOR], -1)
-        pixel = spot + 0.05 * nudge
+        refinement, descriptor = self.looks(found).split([2, _DESCRIPTOR], -1)
+        pixel = position + 0.05 * refinement
         seen = 1 - log_prob[..., -1:].exp()
-        return Detection(log_prob, pixel, torch.cat([seen, 3 * seen * pixel, seen * looks], -1))
+        return Detection(
+            log_prob, pixel, torch.cat([seen, 3 * seen * pixel, seen * descriptor], -1)
+        )
 
     def _attend(self, images: Tensor, queries: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Each query's logits over the cells, and the mean place and features that they pick."""
+        """Each query's logits over the cells, and its expected position and features."""
         cells = self.maps(images).permute(0, 2, 3, 1).flatten(1, 2)
         # In this order the cells' gradient has its channels last, as the convolutions want it.
         logits = (cells @ queries.mT).mT.contiguous()
         weights = logits.softmax(-1)
         return logits, weights @ self.grid, weights @ cells
 
-    def loss(self, sighting: Detection, pixel: Tensor) -> Tensor:
+    def loss(self, detection: Detection, pixel: Tensor) -> Tensor:
         """[B, N]: cross-entropy with the four cells around `pixel`, and the distance from it."""
         inside = (pixel.abs() < 1).all(-1)
         (width, height), (x, y) = self.cells, pixel.clamp(self.grid[0], self.grid[-1]).split(1, -1)
         across = (1 - (x - self.grid[:width, 0]).abs() * width / 2).clamp(min=0)
         down = (1 - (y - self.grid[::width, 1]).abs() * height / 2).clamp(min=0)
-        shares = (down[..., None] * across[..., None, :]).flatten(-2)
-        found = -(shares * sighting.log_prob[..., :-1]).sum(-1)
-        missed = (sighting.pixel - pixel.clamp(-1, 1)).abs().sum(-1)
-        return torch.where(inside, found + 5 * missed, -sighting.log_prob[..., -1])
+        target = (down[..., None] * across[..., None, :]).flatten(-2)
+        found = -(target * detection.log_prob[..., :-1]).sum(-1)
+        distance = (detection.pixel - pixel.clamp(-1, 1)).abs().sum(-1)
+        return torch.where(inside, found + 5 * distance, -detection.log_prob[..., -1])
 
 
 class KeypointDetector(Grounder):
     def __init__(
         self,
         spec: Spec,
-        reader: TextQueries,
-        eyes: Sequence[HeatmapHead],
-        look: Callable[[Tensor], Tensor] | None = None,
+        text: TextQueries,
+        heads: Sequence[HeatmapHead],
+        to_patches: Callable[[Tensor], Tensor] | None = None,
         *,
         turns: bool = False,
         vocabulary: Callable[[], Sequence[str]] = tuple,
     ) -> None:
-        """If the eyes are given a frozen model's patches and not frames, `look` makes those."""
+        """If the heads read a frozen model's patches and not frames, `to_patches` makes those."""
         super().__init__()
-        self.cameras, self.objects = [camera.name for camera in spec.cameras], reader.objects
-        self.reader, self.eyes, self._to_patches = reader, nn.ModuleList(eyes), look
+        self.cameras, self.objects = [camera.name for camera in spec.cameras], text.objects
+        self.reader, self.eyes, self._to_patches = text, nn.ModuleList(heads), to_patches
         self.state_norm, self._vocabulary = StandardizeState(spec), vocabulary
         inputs = len(spec.cameras) * (3 + _DESCRIPTOR) + spec.state_size + self.objects
         self._orientation = OrientationDecoder(spec) if turns else None
@@ -185,10 +189,10 @@ class KeypointDetector(Grounder):
         return self._vocabulary()
 
     def prepare(self, scenes: LabelledScenes) -> LabelledScenes:
-        scenes = _filled(scenes, self.objects)
-        if (look := self._to_patches) is None:
+        scenes = _pad_labels(scenes, self.objects)
+        if (to_patches := self._to_patches) is None:
             return scenes
-        shape = (len(scenes.state), *look(scenes.images[self.cameras[0]][:1]).shape[1:])
+        shape = (len(scenes.state), *to_patches(scenes.images[self.cameras[0]][:1]).shape[1:])
         needed = torch.float16.itemsize * len(self.cameras) * math.prod(shape)
         if needed > (free := memory.available(torch.device("cpu"))):
             raise HoneError(
@@ -198,22 +202,24 @@ class KeypointDetector(Grounder):
         patches = {name: torch.empty(shape, dtype=torch.float16) for name in self.cameras}
         for name, whole in patches.items():
             for frames, part in zip(scenes.images[name].split(64), whole.split(64), strict=True):
-                part.copy_(look(frames))
+                part.copy_(to_patches(frames))
         return replace(scenes, images=patches)
 
     def forward(self, observation: Observation) -> Tensors:
-        """The "offsets" [B, K, 3] from the gripper (m), and the chance of each "skill", if any."""
+        """The "offsets" [B, K, 3] from the gripper (m), and any "skill" probabilities."""
         queries, skill = self.reader.cached(observation.instructions)
         found = self._locate(observation.images, observation.state, queries)[0]
         return found | ({"skill": skill} if self.reader.verb is not None else {})
 
     def detect(self, images: Tensors, instructions: Sequence[Sequence[str]]) -> Tensor:
-        """[B, Q, sighting_size]: what the eyes alone find, under Q lists of B instructions."""
+        """[B, Q, detection_size]: the 2D detections alone, for Q lists of B instructions."""
         queries, skills = zip(*map(self.reader.cached, instructions), strict=True)
-        own = torch.cat(queries, 1).chunk(len(self.eyes), -1)
+        per_camera = torch.cat(queries, 1).chunk(len(self.eyes), -1)
         found = [
-            eye(self._to_patches(images[name]) if self._to_patches else images[name], query).summary
-            for name, eye, query in zip(self.cameras, self.eyes, own, strict=True)
+            head(
+                self._to_patches(images[name]) if self._to_patches else images[name], query
+            ).summary
+            for name, head, query in zip(self.cameras, self.eyes, per_camera, strict=True)
         ]
         seen = torch.cat(found, -1).unflatten(1, (len(instructions), -1)).flatten(2)
         return torch.cat([seen, torch.stack(skills, 1)], -1)
@@ -234,26 +240,28 @@ class KeypointDetector(Grounder):
         if self.reader.verb is not None and not 0 < kinds <= self.reader.verb.out_features:
             raise HoneError(f"The tasks are of {kinds} kinds. Set {key}skills={kinds}.")
         if self._orientation and scenes.headings is None:
-            raise HoneError(f"Not every task says how its things are turned. Set {key}turns=false.")
+            raise HoneError(
+                f"Not every task gives its objects' orientations. Set {key}turns=false."
+            )
         self.state_norm.fit(scenes.state)
-        for name, eye in zip(self.cameras, self.eyes, strict=True):
-            if isinstance(stem := eye.get_submodule("maps.0"), PatchStem):
+        for name, head in zip(self.cameras, self.eyes, strict=True):
+            if isinstance(stem := head.get_submodule("maps.0"), PatchStem):
                 stem.fit(scenes.images[name])
 
     def errors(self, scenes: LabelledScenes, instructions: Sequence[str]) -> tuple[Tensor, Tensor]:
         queries = self.reader(instructions).flatten(0, 1).expand(len(scenes.state), -1, -1)
-        found, sightings = self._locate(scenes.images, scenes.state, queries)
+        found, detections = self._locate(scenes.images, scenes.state, queries)
         offsets, truth = found["offsets"], scenes.offsets.flatten(1, 2)
-        there = (truth.norm(dim=-1) < ABSENT).float()  # Of the rest, learn only "out of view".
-        error = (offsets - truth).norm(dim=-1) * there / there.mean().clamp(min=1e-3)
+        present = (truth.norm(dim=-1) < ABSENT).float()  # Of the rest, learn only "out of view".
+        error = (offsets - truth).norm(dim=-1) * present / present.mean().clamp(min=1e-3)
         loss = 10 * error / (0.05 + truth.norm(dim=-1))  # What is near must be known best.
         if self._orientation and scenes.headings is not None:
-            loss = loss + there * self._orientation.loss(
+            loss = loss + present * self._orientation.loss(
                 found, truth, scenes.headings.flatten(1, 2)
             )
-        for name, eye, sighting in zip(self.cameras, self.eyes, sightings, strict=True):
-            assert isinstance(eye, HeatmapHead)
-            loss = loss + 0.3 * eye.loss(sighting, scenes.pixels[name].flatten(1, 2))
+        for name, head, detection in zip(self.cameras, self.eyes, detections, strict=True):
+            assert isinstance(head, HeatmapHead)
+            loss = loss + 0.3 * head.loss(detection, scenes.pixels[name].flatten(1, 2))
         shape = scenes.offsets.shape[:3]
         loss = loss.reshape(shape)
         if self.reader.verb is not None and scenes.skills is not None:
@@ -264,26 +272,26 @@ class KeypointDetector(Grounder):
     def _locate(
         self, images: Tensors, state: Tensor, queries: Tensor
     ) -> tuple[Tensors, list[Detection]]:
-        """What is found [B, N, ...] for `queries` [B, N, size], whose K things take turns."""
+        """Estimates [B, N, ...] for `queries` [B, N, size], which cycle through the K objects."""
         batch, count = queries.shape[:2]
-        own = queries.chunk(len(self.eyes), -1)
-        sightings = [
-            eye(images[name], query)
-            for name, eye, query in zip(self.cameras, self.eyes, own, strict=True)
+        per_camera = queries.chunk(len(self.eyes), -1)
+        detections = [
+            head(images[name], query)
+            for name, head, query in zip(self.cameras, self.eyes, per_camera, strict=True)
         ]
         which = torch.eye(self.objects, device=state.device).repeat(batch, count // self.objects, 1)
         robot = self.state_norm(state)[:, None].expand(-1, count, -1)
-        inputs = torch.cat([*(sighting.summary for sighting in sightings), robot, which], -1)
+        inputs = torch.cat([*(detection.summary for detection in detections), robot, which], -1)
         placed = _UNIT * self.place(inputs)
         return self._orientation(placed, state) if self._orientation else {
             "offsets": placed
-        }, sightings
+        }, detections
 
 
-def _filled(scenes: LabelledScenes, things: int) -> LabelledScenes:
-    """With labels for at least `things`. An instruction that names fewer repeats its last one.
+def _pad_labels(scenes: LabelledScenes, objects: int) -> LabelledScenes:
+    """With labels for at least `objects`. An instruction that names fewer repeats its last one.
 
-    So the head sees a gap of zero to each thing that is not named, and not an untrained guess.
+    So the head sees a zero offset to each object that is not named, and not an untrained output.
     """
     count = scenes.offsets.shape[2]
     if not count:
@@ -291,11 +299,11 @@ def _filled(scenes: LabelledScenes, things: int) -> LabelledScenes:
     named = (scenes.offsets.norm(dim=-1) < ABSENT).any(0)
     slots = torch.arange(count, device=named.device)
     last = (slots * named).amax(1, keepdim=True)
-    source = torch.arange(max(things, count), device=named.device).minimum(last)
+    source = torch.arange(max(objects, count), device=named.device).minimum(last)
     queries = torch.arange(len(source), device=named.device)[:, None]
     return replace(
         scenes,
         offsets=scenes.offsets[:, queries, source],
-        pixels={name: own[:, queries, source] for name, own in scenes.pixels.items()},
+        pixels={name: per_camera[:, queries, source] for name, per_camera in scenes.pixels.items()},
         headings=None if scenes.headings is None else scenes.headings[:, queries, source],
     )

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 DESCRIPTOR = 4
-"""Numbers that describe what is at a keypoint, such as its size."""
+"""The size of a keypoint's descriptor, which encodes such properties as an object's size."""
 
 
 class Keypoints(nn.Module):
@@ -18,24 +18,24 @@ class Keypoints(nn.Module):
         self.queries.weight.data *= 0.3
         nn.init.normal_(self.queries.bias, 0, 0.5)
         self.looks = nn.Linear(channels, 2 + DESCRIPTOR)
-        self._nudge = 0.5 / max(cells)
+        self._refinement = 0.5 / max(cells)
         centres = ((2 * torch.arange(side) + 1) / side - 1 for side in cells)
         self.register_buffer("grid", torch.cartesian_prod(*centres), persistent=False)
 
     def forward(self, maps: Tensor, text: Tensor) -> Tensor:
-        """[B, width], from `maps` [B, h, w, channels]: each keypoint's place, and what is there."""
-        places, features = self.find(maps, text)
-        return self.describe(places, self.looks(features))
+        """[B, width], from `maps` [B, h, w, channels]: each keypoint's position and descriptor."""
+        positions, features = self.find(maps, text)
+        return self.describe(positions, self.looks(features))
 
     def find(self, maps: Tensor, text: Tensor) -> tuple[Tensor, Tensor]:
-        """Each keypoint's place (down, right) from -1 to 1, and the map's features there."""
+        """Each keypoint's position (down, right) from -1 to 1, and the map's features there."""
         cells = maps.flatten(1, 2)
         queries = self.queries(text).unflatten(1, self._shape) / self._shape[0] ** 0.5
         # In this order the cells' gradient has its channels last, as the convolutions want it.
         weights = (cells @ queries).mT.contiguous().softmax(-1)
         return weights @ self.grid, weights @ cells
 
-    def describe(self, places: Tensor, looks: Tensor) -> Tensor:
-        """The first two of `looks` [B, K, 2 + LOOKS] correct the place."""
-        places = places + self._nudge * looks[..., :2]
-        return torch.cat([4 * places, looks[..., 2:]], -1).flatten(1)
+    def describe(self, positions: Tensor, outputs: Tensor) -> Tensor:
+        """The first two of `outputs` [B, K, 2 + DESCRIPTOR] refine the position."""
+        positions = positions + self._refinement * outputs[..., :2]
+        return torch.cat([4 * positions, outputs[..., 2:]], -1).flatten(1)

@@ -20,7 +20,7 @@ from vla.spec import Spec
 @dataclass
 class PlainConfig(BackboneConfig):
     channels: Annotated[int, Positive] = 32
-    """The width of each camera's network, and the number of points that it finds."""
+    """Channels of each camera's network, which is also its number of keypoints."""
     state: tuple[str, ...] | None = None
     """The state fields that the policy reads. By default, all."""
 
@@ -44,13 +44,13 @@ class PlainBackbone(Backbone):
 
     def forward(self, encoded: Tensors) -> Tensor:
         words = encoded["words"]
-        eyes = zip(self._cameras, self.eyes, strict=True)
-        seen = [eye(encoded[f"image_{name}"], words) for name, eye in eyes]
+        encoders = zip(self._cameras, self.eyes, strict=True)
+        seen = [encoder(encoded[f"image_{name}"], words) for name, encoder in encoders]
         return torch.cat([encoded["state"][:, self._columns], words, *seen], -1)
 
 
 class _SpatialSoftmax(nn.Module):
-    """Where each channel of a small network fires, given the instruction: a spatial softmax."""
+    """A small network with FiLM from the instruction, and a spatial softmax of each channel."""
 
     def __init__(self, channels: int) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""Keypoints on the early layers of a frozen, pretrained ResNet, where no state can teach vision."""
+"""Keypoints on a frozen, pretrained ResNet's early layers, for tasks with no privileged state."""
 
 import torch
 from torch import Tensor, nn
@@ -9,23 +9,20 @@ from vla.errors import HoneError
 from vla.observation import Observation
 from vla.policy import Tensors
 from vla.pretrained.borrowed import borrow
-from vla.pretrained.models import load_model
+from vla.pretrained.models import PixelNormalizer, load_model
 from vla.spec import Spec
 
 _STAGES = 2
-"""Of the ResNet. Later ones know more of what a thing is, and less of where."""
-_LARGEST = 96
+"""ResNet stages that are used. Later ones carry more semantics, and less position."""
+_MAX_SIDE = 96
 """A frame with a longer side is shrunk to this."""
 _SHIFT = 0.04
-"""The furthest that augmentation moves a frame, as a share of its half-width."""
+"""The furthest that augmentation moves a frame, as a fraction of its half-width."""
 _GAIN, _DROPOUT = 0.2, 0.1
-"""How much it scales each channel, and the share of the cells that it hides."""
+"""The standard deviation of each channel's random gain, and the fraction of cells dropped."""
 
 
 class PretrainedKeypoints(nn.Module):
-    mean: Tensor
-    std: Tensor
-
     def __init__(
         self, spec: Spec, source: str, text_size: int, *, channels: int, keypoints: int
     ) -> None:
@@ -35,15 +32,13 @@ class PretrainedKeypoints(nn.Module):
             raise HoneError(f"policy.backbone.image_model must be a ResNet, and {source} is not.")
         self.resnet = nn.Sequential(model.embedder, *model.encoder.stages[:_STAGES])
         borrow(self.resnet.requires_grad_(False))
-        for name in ("mean", "std"):
-            values = torch.tensor(settings.get(f"image_{name}", [0.5] * 3))
-            self.register_buffer(name, 255 * values[:, None, None], persistent=False)
+        self._normalize = PixelNormalizer(settings)
         self._cameras = [camera.name for camera in spec.cameras]
         blanks = (torch.zeros(1, camera.height, camera.width, 3) for camera in spec.cameras)
         shapes = [self._maps(blank).shape for blank in blanks]
         self.narrow = nn.ModuleList(nn.Linear(shape[3], channels) for shape in shapes)
         points = [Keypoints((s[1], s[2]), channels, keypoints, text_size) for s in shapes]
-        self.points, self.width = nn.ModuleList(points), sum(own.width for own in points)
+        self.points, self.width = nn.ModuleList(points), sum(p.width for p in points)
 
     def encode(self, observation: Observation) -> Tensors:
         return {
@@ -63,12 +58,12 @@ class PretrainedKeypoints(nn.Module):
 
     @torch.no_grad()
     def _maps(self, frames: Tensor) -> Tensor:
-        """[B, h, w, channels], each cell with zero mean and unit spread."""
+        """[B, h, w, channels], each cell with zero mean and unit variance."""
         pixels = frames.permute(0, 3, 1, 2).float()
-        if (longest := max(pixels.shape[2:])) > _LARGEST:
-            size = [max(round(side * _LARGEST / longest), 1) for side in pixels.shape[2:]]
+        if (longest := max(pixels.shape[2:])) > _MAX_SIDE:
+            size = [max(round(side * _MAX_SIDE / longest), 1) for side in pixels.shape[2:]]
             pixels = functional.interpolate(pixels, size, mode="bilinear", antialias=True)
-        maps = self.resnet.eval()((pixels - self.mean) / self.std).permute(0, 2, 3, 1)
+        maps = self.resnet.eval()(self._normalize(pixels)).permute(0, 2, 3, 1)
         return functional.layer_norm(maps, maps.shape[-1:])
 
 

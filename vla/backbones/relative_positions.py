@@ -1,6 +1,6 @@
-"""What a head is told of the things that a locator has found."""
+"""The head's input features, from the positions of the objects that a keypoint detector found."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Annotated
 
 import torch
@@ -12,7 +12,7 @@ from vla.policy import Tensors
 from vla.spec import Spec
 
 _FAR, _NEAR = 0.1, 0.03
-"""The lengths (m) on which the head sees gaps: one to travel by, one to line up by."""
+"""The two scales of relative positions, in m: one for reaching, and one for aligning."""
 
 
 @dataclass
@@ -20,19 +20,19 @@ class DetectorConfig:
     things: Annotated[int, Positive] = 2
     """The most objects that an instruction names. Any task may name fewer."""
     channels: Annotated[int, Positive] = 32
-    """Of each camera's convolutions."""
+    """Channels of each camera's convolutions."""
     head_state: tuple[str, ...] | None = None
-    """The state fields that the head reads; the vision reads them all. By default, not the tool's
-    position, by which a few demonstrations would be learned by rote, nor a locked rotation."""
+    """State fields that the head reads; the vision reads all. By default, all but the tool's
+    position, which invites overfitting to a few demonstrations, and a rotation that is locked."""
     offset_jitter: Annotated[float, NonNegative] = 0.008
-    """Noise (m) on where things seem to be, in imitation. A smooth policy is easier to improve."""
+    """Standard deviation of the noise on object positions in imitation, in m. It helps later RL."""
     state_jitter: Annotated[float, NonNegative] = 0.3
-    """The same for the state, in standard deviations."""
-    skills: Annotated[int, NonNegative] = field(default=0, kw_only=True)
-    """How many kinds of task there are to tell apart, such as lifting and pushing. With 0 the head
-    is told only where the named things are, which is enough for one kind."""
-    turns: bool = field(default=False, kw_only=True)
-    """Find how each thing is turned too, and tell the head of gaps down to a millimetre."""
+    """Noise on the robot's state in imitation, in standard deviations of the state."""
+    skills: Annotated[int, NonNegative] = 0
+    """Number of task types to classify, such as lifting and pushing. With 0 the head gets only the
+    objects' positions, which is enough for one type."""
+    turns: bool = False
+    """Also estimate each object's yaw, and give the head positions at millimetre resolution."""
 
 
 class RelativePositions:
@@ -47,17 +47,17 @@ class RelativePositions:
         self.width += orientation.width(config.things) * config.turns
 
     def __call__(self, encoded: Tensors) -> Tensor:
-        """The gaps from the gripper to the first thing, and from each thing to the next."""
+        """Positions of the first object from the gripper, and of each other from the one before."""
         offsets = encoded["offsets"]
-        gaps = torch.cat([offsets[:, :1], offsets.diff(dim=1)], 1)
-        distances = torch.stack([gaps.norm(dim=-1), gaps[..., :2].norm(dim=-1)], -1)
+        deltas = torch.cat([offsets[:, :1], offsets.diff(dim=1)], 1)
+        distances = torch.stack([deltas.norm(dim=-1), deltas[..., :2].norm(dim=-1)], -1)
         closeness = 3 * (-distances / _NEAR).exp() - 1  # Tells "in hand" from "just missed".
-        seen = torch.cat([gaps / _FAR, (gaps / _NEAR).tanh(), closeness], -1).flatten(1)
+        seen = torch.cat([deltas / _FAR, (deltas / _NEAR).tanh(), closeness], -1).flatten(1)
         skill = [3 * encoded["skill"]] if "skill" in encoded else []
-        fine = [orientation.features(encoded, gaps)] if "headings" in encoded else []
+        fine = [orientation.features(encoded, deltas)] if "headings" in encoded else []
         return torch.cat([seen, encoded["state"][:, self._columns], *skill, *fine], -1)
 
     def jitter(self, encoded: Tensors) -> Tensors:
-        """What the locator gave and the state alone, with noise."""
+        """Only the detector's output and the state, with noise."""
         noisy = {k: encoded[k] + s * torch.randn_like(encoded[k]) for k, s in self._stds.items()}
         return noisy | {key: encoded[key] for key in encoded.keys() & {"skill", "headings", "tilt"}}

@@ -1,4 +1,4 @@
-"""The rotations in a simulator's state vector that it gives under more than one of their values.
+"""Finds the rotations in a simulator's state vector that appear under several equivalent values.
 
 That vector has no names, and to take a number for a rotation wrongly would hide its sign from the
 policy. So this asks for more than `rotation_detection` does: the numbers must leave no doubt.
@@ -13,29 +13,29 @@ from torch import Tensor
 from vla.rotations import Rotation
 
 _EXACT = 1e-4
-_FEWEST, _MOST = 20, 0.98
+_MIN_ROWS, _MIN_FRACTION = 20, 0.98
 _PAIRS = 2000
 """Rows that are compared with each other."""
 _RANGES = ((-math.pi, math.pi), (0.0, math.tau), (-180.0, 180.0))
 _NEAR_THE_END = 0.003
-"""Of a turn."""
+"""How near an angle must come to each end of its range, as a fraction of a turn."""
 
 
 def state_rotations(states: Tensor) -> list[Rotation]:
     """From float64 [N, P] on the CPU."""
     found: list[Rotation] = []
-    for own in _quaternions(states):
-        if not found or own.first >= found[-1].columns.stop:
-            found.append(own)
+    for rotation in _quaternions(states):
+        if not found or rotation.first >= found[-1].columns.stop:
+            found.append(rotation)
     return [*found, *_angles(states)]
 
 
 def _quaternions(states: Tensor) -> Iterator[Rotation]:
-    """Four numbers of unit norm, or zeros for a thing that is absent, with both q and -q seen."""
+    """Four numbers of unit norm, or zeros for an object that is absent, with both q and -q seen."""
     for first in range(states.shape[1] - 3):
         rows = states[:, first : first + 4]
         q = rows[(rows.square().sum(1) - 1).abs() < _EXACT]
-        if len(q) < max(_FEWEST, _MOST * int(rows.any(1).sum())):
+        if len(q) < max(_MIN_ROWS, _MIN_FRACTION * int(rows.any(1).sum())):
             continue
         # If an end adds nothing to the norm, it may be a direction, or a cosine and a sine.
         if q[:, [0, 3]].square().amax(0).min() < 10 * _EXACT:

@@ -1,4 +1,4 @@
-"""A frozen, pretrained sentence encoder that reads each sentence once."""
+"""A frozen, pretrained sentence encoder, with a cache."""
 
 import functools
 import os
@@ -50,8 +50,8 @@ class SentenceEncoder:
     def require_distinct(self, paraphrases: Sequence[Sequence[str]]) -> None:
         """Raise unless it reads each sentence whole, and no two of different tasks as the same."""
         known: dict[tuple[str, ...], tuple[int, str]] = {}
-        for task, own in enumerate(paraphrases):
-            for text in own:
+        for task, texts in enumerate(paraphrases):
+            for text in texts:
                 self.require_readable(text)
                 tokens = tuple(self._tokenizer.tokenize(text, verbose=False))
                 first, other = known.setdefault(tokens, (task, text))
@@ -69,7 +69,7 @@ class SentenceEncoder:
         return self._read[sentence] if sentence in self._read else self._embed(sentence)
 
     def read_ahead(self, sentences: Sequence[str]) -> None:
-        """Read them in batches of equal length, several times as fast as one by one.
+        """Encode and cache them in batches of equal length, which is several times faster.
 
         The last bits of a result depend on its batch. So a run gives the same list each time,
         before it asks for any of them.
@@ -83,7 +83,7 @@ class SentenceEncoder:
                 self._read.update(zip(batch, self._hidden(batch), strict=True))
 
     def _unreadable(self, sentence: str) -> str | None:
-        """Why some of it would be lost, if any would."""
+        """Why the tokenizer would lose part of it, or None."""
         tokenizer = self._tokenizer
         ids = tokenizer(sentence, verbose=False).input_ids
         if len(ids) > MAX_TOKENS:

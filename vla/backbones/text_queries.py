@@ -1,4 +1,4 @@
-"""Turns an instruction into one query for each thing that it names."""
+"""Turns an instruction into one query for each object that it names."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, Self
@@ -13,58 +13,58 @@ _CACHE_SIZE = 8192
 
 
 class TextQueries(nn.Module):
-    """Sentences to queries [Q, K, size]. Each query attends to the words that name its thing."""
+    """Sentences to queries [Q, K, size]. Each query attends to the words that name its object."""
 
     def __init__(
         self,
         words: TokenEncoder,
         width: int,
-        things: int,
+        objects: int,
         cameras: int,
         channels: int,
         skills: int = 0,
     ) -> None:
         super().__init__()
-        self._words, self.objects = words, things
-        self.attention = nn.Linear(width, things)
+        self._words, self.objects = words, objects
+        self.attention = nn.Linear(width, objects)
         self.query = nn.Linear(width, cameras * (channels + 1))
         self.verb = nn.Linear(width, skills) if skills else None
-        self._known: dict[str, tuple[Tensor, Tensor]] = {}
+        self._cache: dict[str, tuple[Tensor, Tensor]] = {}
 
     def forward(self, sentences: Sequence[str]) -> Tensor:
-        tokens, real = self._tokens(sentences)
-        weights = self.attention(tokens).masked_fill(~real[..., None], -torch.inf).softmax(1)
+        tokens, mask = self._tokens(sentences)
+        weights = self.attention(tokens).masked_fill(~mask[..., None], -torch.inf).softmax(1)
         return self.query(weights.mT @ tokens) / 4
 
     def skill(self, sentences: Sequence[str]) -> Tensor:
         """[Q, skills]: the logits of the kind of task that each sentence asks for."""
         assert self.verb is not None
-        tokens, real = self._tokens(sentences)
-        return self.verb((tokens * real[..., None]).sum(1) / real.sum(1, keepdim=True))
+        tokens, mask = self._tokens(sentences)
+        return self.verb((tokens * mask[..., None]).sum(1) / mask.sum(1, keepdim=True))
 
     @torch.no_grad()
     def cached(self, sentences: Sequence[str]) -> tuple[Tensor, Tensor]:
-        """The queries and each skill's chance. While it is frozen, it reads a sentence once."""
+        """The queries and skill probabilities. While frozen, each sentence is computed once."""
         weight = self.query.weight
-        if self.training or weight.requires_grad or len(self._known) > _CACHE_SIZE:
-            self._known.clear()
+        if self.training or weight.requires_grad or len(self._cache) > _CACHE_SIZE:
+            self._cache.clear()
         for text in dict.fromkeys(sentences):
-            if text not in self._known:  # Alone, so that its last bits never depend on the others.
+            if text not in self._cache:  # Alone, so that its last bits never depend on the others.
                 skill = self.skill([text]).softmax(-1) if self.verb else torch.zeros(1, 0)
-                self._known[text] = self([text]).cpu(), skill.cpu()
-        queries, skills = zip(*map(self._known.__getitem__, sentences), strict=True)
+                self._cache[text] = self([text]).cpu(), skill.cpu()
+        queries, skills = zip(*map(self._cache.__getitem__, sentences), strict=True)
         return torch.cat(queries).to(weight.device), torch.cat(skills).to(weight.device)
 
     def train(self, mode: bool = True) -> Self:
-        self._known.clear()
+        self._cache.clear()
         return super().train(mode)
 
     def _load_from_state_dict(self, *arguments: Any, **options: Any) -> None:
-        self._known.clear()
+        self._cache.clear()
         super()._load_from_state_dict(*arguments, **options)
 
     def _tokens(self, sentences: Sequence[str]) -> tuple[Tensor, Tensor]:
         device = self.query.weight.device
-        tokens, real = (x.to(device) for x in self._words(sentences))
-        # Heavy dropout stands in for the wordings that training does not have.
-        return functional.dropout(tokens, 0.5, self.training), real
+        tokens, mask = (x.to(device) for x in self._words(sentences))
+        # Heavy dropout makes up for the paraphrases that training lacks.
+        return functional.dropout(tokens, 0.5, self.training), mask

@@ -1,4 +1,4 @@
-"""One of transformers' vision-language models: its own prompt and pictures in, its tokens out."""
+"""Wraps a vision-language model from transformers: images and a prompt in, hidden states out."""
 
 import functools
 from collections.abc import Iterator, Sequence
@@ -19,7 +19,7 @@ from vla.pretrained.tuning import Tuning
 from vla.spec import Camera
 
 SEPARABLE = (*TILED, "llava")
-"""Their language model needs nothing of a picture but its tokens, so those can be kept."""
+"""Models whose language model needs only an image's tokens, so that those can be cached."""
 _TEXT = ("input_ids", "attention_mask", "token_type_ids", "mm_token_type_ids")
 """The inputs that have an entry for each token."""
 
@@ -79,8 +79,8 @@ class VisionLanguageModel(nn.Module):
             )
         text = {k: nn.functional.pad(inputs.pop(k), (0, spare)) for k in _TEXT if k in inputs}
         if not self.separable:
-            pictures = {k: v.unflatten(0, (len(observation), -1)) for k, v in inputs.items()}
-            return text | pictures, torch.empty(0)
+            images = {k: v.unflatten(0, (len(observation), -1)) for k, v in inputs.items()}
+            return text | images, torch.empty(0)
         with self._tuning.autocast(self.device):
             seen = self.model.get_image_features(**inputs, output_hidden_states=bool(depth))
         tokens = torch.cat(list(seen.pooler_output)).reshape(len(observation), -1, self.width)
@@ -95,9 +95,9 @@ class VisionLanguageModel(nn.Module):
             if self.separable:
                 ids = given["input_ids"]
                 words = self.model.get_input_embeddings()(ids)
-                places = (ids == self.model.config.image_token_id)[..., None]
+                is_image = (ids == self.model.config.image_token_id)[..., None]
                 output = self.model.get_decoder()(
-                    inputs_embeds=words.masked_scatter(places, given["image_tokens"].to(words)),
+                    inputs_embeds=words.masked_scatter(is_image, given["image_tokens"].to(words)),
                     attention_mask=given["attention_mask"],
                     use_cache=False,
                 )
@@ -111,8 +111,8 @@ class VisionLanguageModel(nn.Module):
         tower = self.model.get_encoder("image")
         if depth > len(_layers(tower)):
             raise HoneError(f"The vision tower has {len(_layers(tower))} layers. Lower the depth.")
-        pictures = [[self._resized(frame)] for frame in frames.cpu().numpy()]
-        pixels = self._processor.image_processor(pictures, return_tensors="pt", **self._options)
+        images = [[self._resized(frame)] for frame in frames.cpu().numpy()]
+        pixels = self._processor.image_processor(images, return_tensors="pt", **self._options)
         pixels = pixels["pixel_values"].flatten(0, -4).to(self.device, tower.dtype)
         with _first(_layers(tower), depth), self._tuning.autocast(self.device):
             return tower(pixels, output_hidden_states=True).hidden_states[depth]
@@ -154,8 +154,8 @@ class VisionLanguageModel(nn.Module):
     def _resized(self, frame: Any) -> Any:
         from PIL import Image
 
-        picture = Image.fromarray(frame)
-        return picture.resize((self._size, self._size)) if self._size else picture
+        image = Image.fromarray(frame)
+        return image.resize((self._size, self._size)) if self._size else image
 
 
 def _load(folder: Path, layers: int | None) -> tuple[Any, Any]:

@@ -15,12 +15,12 @@ from vla.layers import bottleneck
 from vla.observation import Observation
 from vla.policy import Tensors
 from vla.pretrained.borrowed import borrow
-from vla.pretrained.models import load_model
+from vla.pretrained.models import PixelNormalizer, load_model
 from vla.pretrained.source import absolute_source, locate
 from vla.spec import Spec
 
 _MAPS = 4
-"""Weightings of the grid that are learned for each channel."""
+"""Learned spatial embeddings per channel."""
 
 
 @dataclass
@@ -28,13 +28,13 @@ class VisionConfig(BackboneConfig):
     source: str = "facebook/dinov2-small"
     """One of transformers' ViTs or ResNets: its name on the Hugging Face Hub, or a folder."""
     revision: str | None = None
-    """A branch, tag or commit on the Hub."""
+    """The model's branch, tag or commit on the Hub."""
     image_size: Annotated[int, Positive] = 112
-    """The side that frames are resized to."""
+    """Side length that frames are resized to, in pixels."""
     grid: Annotated[int, Positive] = 4
-    """The side that the model's last feature map is pooled to. That is what is cached."""
+    """Side length, in cells, that the model's last feature map is pooled to before it is cached."""
     width: Annotated[int, Positive] = 64
-    """Numbers that are made of each camera."""
+    """Size of each camera's embedding."""
 
     def __post_init__(self) -> None:
         self.source = absolute_source(self.source)
@@ -47,9 +47,6 @@ class VisionConfig(BackboneConfig):
 
 
 class VisionBackbone(Backbone):
-    mean: Tensor
-    std: Tensor
-
     def __init__(self, config: VisionConfig, spec: Spec) -> None:
         super().__init__()
         if not spec.cameras:
@@ -57,9 +54,7 @@ class VisionBackbone(Backbone):
         self._config, self._cameras = config, [camera.name for camera in spec.cameras]
         self.model, settings = load_model(config.source, config.revision)
         borrow(self.model.requires_grad_(False))
-        for name in ("mean", "std"):
-            values = torch.tensor(settings.get(f"image_{name}", [0.5] * 3))
-            self.register_buffer(name, 255 * values[:, None, None], persistent=False)
+        self._normalize = PixelNormalizer(settings)
         try:
             cells, channels = self._grid(torch.zeros(1, 8, 8, 3)).shape[1:]
         except (AttributeError, RuntimeError, TypeError, ValueError) as error:
@@ -82,14 +77,14 @@ class VisionBackbone(Backbone):
 
     def forward(self, encoded: Tensors) -> Tensor:
         pooled = torch.einsum("bnpc,npcm->nbcm", encoded["grids"].float(), self.where).flatten(2)
-        seen = [network(own) for network, own in zip(self.what, pooled, strict=True)]
+        seen = [network(x) for network, x in zip(self.what, pooled, strict=True)]
         return torch.cat([*seen, encoded["words"], encoded["state"]], -1)
 
     def _grid(self, frames: Tensor) -> Tensor:
-        """[B, cells, channels], each cell with zero mean and unit spread."""
+        """[B, cells, channels], each cell with zero mean and unit variance."""
         size, pixels = self._config.image_size, frames.permute(0, 3, 1, 2).float()
         pixels = functional.interpolate(pixels, (size, size), mode="bilinear", antialias=True)
-        maps = self.model.eval()(pixel_values=(pixels - self.mean) / self.std).last_hidden_state
+        maps = self.model.eval()(pixel_values=self._normalize(pixels)).last_hidden_state
         if maps.ndim == 3:  # Tokens, of which the first few may be no patches.
             side = size // self.model.config.patch_size
             maps = maps[:, -(side**2) :].mT.unflatten(2, (side, side))

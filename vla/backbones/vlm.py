@@ -1,7 +1,7 @@
 """A backbone over a pretrained vision-language model: frozen, with LoRA, or trained whole.
 
-Learned queries pool the model's tokens into a summary. With few demonstrations that is not
-enough, so a locator may be grounded on the model's own patches and words, as the compact one is.
+Learned queries pool the model's tokens into a summary. With few demonstrations that is not enough,
+so a keypoint detector (`locator`) can be pretrained on the model's patches and text tokens.
 """
 
 import math
@@ -31,35 +31,35 @@ _QUERIES = 4
 @dataclass
 class LocatorConfig(DetectorConfig):
     depth: Annotated[int, Positive] = 3
-    """The layer of the vision tower that it reads. Early ones know best where things are."""
+    """The vision tower's layer that the detector reads. Early layers localise objects best."""
 
 
 @dataclass
 class VLMConfig(BackboneConfig):
     source: str = "HuggingFaceTB/SmolVLM-256M-Instruct"
-    """The model: its name on the Hugging Face Hub, or a folder."""
+    """The vision-language model: its name on the Hugging Face Hub, or a folder."""
     revision: str | None = None
-    """A branch, tag or commit on the Hub."""
+    """The model's branch, tag or commit on the Hub."""
     image_size: Annotated[int | None, Positive] = None
-    """The side that frames are resized to. By default, the model's own."""
+    """Side length that frames are resized to, in pixels. By default, the model's own."""
     layers: Annotated[int | None, Positive] = None
     """How many of the language model's first layers to keep. By default, all."""
     text_tokens: Annotated[int, Positive] = 32
-    """The most that an instruction may have."""
+    """The most tokens that an instruction may have."""
     summary: Annotated[int, Positive] = 64
-    """Numbers that each of the four queries draws from the model's tokens."""
+    """Output size of each of the four attention queries that pool the model's tokens."""
     tuning: Tuning = field(default_factory=Tuning)
     tune_vision: bool = False
     """Whether `tuning.mode` covers the vision tower too. If not, its output is cached."""
     locator: LocatorConfig | None = None
-    """Ground a locator first. Imitation then learns from it alone, and RL adds the summary."""
+    """Pretrain a keypoint detector. Imitation then uses it alone, and RL adds the pooled tokens."""
 
     def __post_init__(self) -> None:
         self.source = absolute_source(self.source)
         if self.locator and (self.tune_vision or self.tuning.mode == "full"):
             raise HoneError(
-                "A locator reads the pretrained weights, which tune_vision and tuning.mode=full "
-                "would change. Set locator=null, or tuning.mode=lora."
+                "The locator (keypoint detector) reads the pretrained weights, which tune_vision "
+                "and tuning.mode=full would change. Set locator=null, or tuning.mode=lora."
             )
 
     def build(self, spec: Spec) -> "VLMBackbone":
@@ -101,11 +101,9 @@ class VLMBackbone(Backbone):
         self.locator: KeypointDetector | None = None
         self.width = _QUERIES * config.summary + spec.state_size
         if config.locator:
-            self.locator, self._positions = (
-                _locator(config.locator, self.vlm, spec),
-                RelativePositions(config.locator, spec),
-            )
-            # Shut at first. A few demonstrations would be learned by rote from the summary.
+            self.locator = _detector(config.locator, self.vlm, spec)
+            self._positions = RelativePositions(config.locator, spec)
+            # Zero at first, or the summary would let it memorise a few demonstrations.
             self.gate = nn.Parameter(torch.zeros(_QUERIES * config.summary))
             self.width = len(self.gate) + self._positions.width
 
@@ -116,17 +114,17 @@ class VLMBackbone(Backbone):
         encoded |= {"tokens": self.vlm(inputs)} if self._frozen else nest("inputs", inputs)
         if self.locator is not None:
             seen = dict(zip(self.locator.cameras, patches.unbind(1), strict=True))
-            looked_at = Observation(seen, observation.state, observation.instructions)
-            encoded |= self.locator(looked_at)
+            patched = Observation(seen, observation.state, observation.instructions)
+            encoded |= self.locator(patched)
         return encoded
 
     def forward(self, encoded: Tensors) -> Tensor:
         if self.locator is None:
             return torch.cat([self._summary(encoded), encoded["state"]], -1)
-        gaps = self._positions(encoded)
+        positions = self._positions(encoded)
         if "mask" not in encoded:  # As `augment` leaves it.
-            return nn.functional.pad(gaps, (0, len(self.gate)))
-        return torch.cat([gaps, self.gate * self._summary(encoded)], -1)
+            return nn.functional.pad(positions, (0, len(self.gate)))
+        return torch.cat([positions, self.gate * self._summary(encoded)], -1)
 
     def augment(self, encoded: Tensors) -> Tensors:
         return encoded if self.locator is None else self._positions.jitter(encoded)
@@ -139,16 +137,18 @@ class VLMBackbone(Backbone):
         return self.pool(tokens, encoded["mask"])
 
 
-def _locator(config: LocatorConfig, vlm: VisionLanguageModel, spec: Spec) -> KeypointDetector:
+def _detector(config: LocatorConfig, vlm: VisionLanguageModel, spec: Spec) -> KeypointDetector:
     if not vlm.separable:
         raise HoneError("A locator needs a SmolVLM, Idefics3 or LLaVA model. Set locator=null.")
-    look = partial(vlm.patches, depth=config.depth)
-    count, width = look(torch.zeros(1, 8, 8, 3, dtype=torch.uint8)).shape[1:]
-    reader = TextQueries(
+    to_patches = partial(vlm.patches, depth=config.depth)
+    count, width = to_patches(torch.zeros(1, 8, 8, 3, dtype=torch.uint8)).shape[1:]
+    queries = TextQueries(
         vlm.words, vlm.width, config.things, len(spec.cameras), config.channels, config.skills
     )
     stems = (PatchStem(math.isqrt(count), width, config.channels) for _ in spec.cameras)
-    eyes = [HeatmapHead(stem, stem.cells, config.channels) for stem in stems]
+    heads = [HeatmapHead(stem, stem.cells, config.channels) for stem in stems]
     return (
-        KeypointDetector(spec, reader, eyes, look, turns=config.turns).requires_grad_(False).eval()
+        KeypointDetector(spec, queries, heads, to_patches, turns=config.turns)
+        .requires_grad_(False)
+        .eval()
     )

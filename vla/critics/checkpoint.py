@@ -1,4 +1,4 @@
-"""A learned critic in one safetensors file, with its config and Spec. Nothing is pickled."""
+"""A trained reward critic in one safetensors file, with its config and Spec. No pickles."""
 
 import os
 from dataclasses import dataclass
@@ -47,12 +47,12 @@ def save(network: CriticNetwork, path: Path, notes: dict[str, Any], state: Tenso
 
 def read(path: str | os.PathLike[str], *, tensors: bool = True) -> CriticCheckpoint:
     file = find(path, "train-critic")
-    header, held = stored.opened(file, FORMAT, VERSION, tensors=tensors)
+    header, contents = stored.opened(file, FORMAT, VERSION, tensors=tensors)
     try:
         config = build(NetworkConfig, header.get("network"), "network")
         spec = build(Spec, header.get("spec"), "spec")
         notes = build(dict[str, Any], header.get("notes"), "notes")
     except HoneError as error:
         raise HoneError(f"Cannot use the critic {file}. {error}") from error
-    weights, state = unnest("network", held), unnest("state", held)
+    weights, state = unnest("network", contents), unnest("state", contents)
     return CriticCheckpoint(file, config, spec, notes, weights, state, header.get("borrowed"))

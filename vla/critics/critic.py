@@ -1,4 +1,4 @@
-"""What a critic is: pictures and words in, how far along the task is out."""
+"""The reward critic contract: images and an instruction in, task progress out."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from vla.spec import Camera
 
 @dataclass(frozen=True)
 class Clip:
-    """F moments of one attempt. It has no room for states or verdicts, so no critic can see any."""
+    """F frames of one episode. It holds no states or success labels, so no critic can see any."""
 
     instruction: str
     frames: dict[str, NDArray[np.uint8]]
@@ -25,13 +25,13 @@ class Clip:
         return len(next(iter(self.frames.values())))
 
     def __getitem__(self, rows: slice | NDArray[np.int64]) -> "Clip":
-        return Clip(self.instruction, {name: own[rows] for name, own in self.frames.items()})
+        return Clip(self.instruction, {name: x[rows] for name, x in self.frames.items()})
 
     @staticmethod
     def of(episode: Episode, every: int = 1) -> tuple["Clip", NDArray[np.int64]]:
         """The first frame of each `every` steps, and the very last; and the steps of those."""
         if not episode.frames or not len(steps := episode.frame_steps):
-            raise HoneError("A critic needs pictures, and these episodes have none. Add a camera.")
+            raise HoneError("A critic needs images, and these episodes have none. Add a camera.")
         firsts = np.unique(steps // every, return_index=True)[1]
         rows = np.union1d(firsts, len(steps) - 1)
         return Clip(episode.full_instruction, episode.frames)[rows], steps[rows]
@@ -39,7 +39,7 @@ class Clip:
 
 @dataclass(frozen=True)
 class Assessment:
-    """Of a clip's F frames. NaN stands where a model's reply could not be read."""
+    """A critic's output for a clip's F frames. NaN marks a reply that could not be parsed."""
 
     progress: NDArray[np.float32]
     """[F]: 1 when the task is done, 0 when it is not begun, and below 0 when it has been undone."""
@@ -48,17 +48,17 @@ class Assessment:
 
     @property
     def readable(self) -> NDArray[np.bool_]:
-        """[F]."""
+        """[F]: which frames have an output."""
         return np.isfinite(self.progress + (0 if self.done is None else self.done))
 
 
 class Critic(ABC):
-    """What it says of a frame may depend on those before, and on no later one or other clip."""
+    """A reward critic. Its output for a frame may depend only on that clip's frames up to it."""
 
     cameras: tuple[Camera, ...] = ()
-    """Those that it must be shown, at any size. With none, it takes whatever there is."""
+    """The cameras that it needs, at any size. With none, it takes whatever there is."""
     threshold: float | None = None
-    """The probability from which it calls a task done. None if it does not judge that."""
+    """The probability from which a task counts as done. None if it does not predict that."""
 
     @abstractmethod
     def __call__(self, clips: Sequence[Clip]) -> list[Assessment]: ...
@@ -69,7 +69,7 @@ class Critic(ABC):
 
 @dataclass
 class CriticConfig(ABC):
-    """The settings of a critic. A subclass is what `critic._target_` names."""
+    """The settings of a reward critic. A subclass is what `critic._target_` names."""
 
     @abstractmethod
     def build(self) -> Critic: ...

@@ -1,4 +1,4 @@
-"""Any critic as a reward: shaping by its progress, and the outcome by its word if need be."""
+"""Turns a reward critic into a reward: shaping from its progress, and optionally the outcome."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -23,20 +23,21 @@ Vector = NDArray[np.float32]
 @dataclass
 class CriticReward(RewardConfig):
     critic: CriticConfig = field(default_factory=Trained)
+    """The reward critic that scores the frames."""
     outcome: Literal["env", "critic"] = "env"
-    """Who pays for finishing. The critic pays 1 when the task seems done, and ends the episode."""
+    """Source of the task reward. The critic gives 1 when it predicts done, and ends the episode."""
     shaping: Literal["potential", "level", "none"] = "potential"
-    """Pay the change in progress, so that dawdling earns nothing, or its level at every step."""
+    """Reward the change in progress (potential-based), or the progress itself at every step."""
     weight: Annotated[float, NonNegative] = 0.5
-    """Of the shaping. Under potential and below 1, no failure earns as much as a success."""
+    """Shaping coefficient. If below 1 with potential, no failure earns as much as a success."""
     gamma: Annotated[float | None, Fraction] = None
-    """The discount in the change of progress. A run fills in its learner's."""
+    """Discount factor in potential-based shaping. By default, the RL algorithm's."""
     every: Annotated[int, Positive] = 4
-    """Steps from one frame that is judged to the next. The last is judged too."""
+    """Control steps between the frames that are scored. The last frame is scored too."""
     threshold: Annotated[float | None, Bound(lambda x: 0 < x < 1, "between 0 and 1")] = None
-    """The probability from which a task counts as done. By default, the critic's own."""
+    """The done probability from which a task counts as done. By default, the critic's own."""
     patience: Annotated[int, Positive] = 1
-    """Judged frames in a row that must seem done."""
+    """Consecutive scored frames that must reach the threshold for the task to count as done."""
 
     @property
     def ends_episodes(self) -> bool:
@@ -59,7 +60,7 @@ class ShapedReward(RewardModel):
         self._config, self.frames_every = config, config.every
         self._cameras = [camera.name for camera in spec.cameras]
         if not self._cameras:
-            raise HoneError("A critic needs pictures, and there is no camera. Add one.")
+            raise HoneError("A critic needs images, and there is no camera. Add one.")
 
     @cached_property
     def critic(self) -> Critic:
@@ -90,22 +91,24 @@ class ShapedReward(RewardModel):
 def shape_rewards(
     episode: Episode, steps: NDArray[np.int64], found: Assessment, config: CriticReward
 ) -> Judgement:
-    """`found` is of the frames at `steps`. Between those, and past an unreadable one, it holds."""
+    """`found` is of the frames at `steps`. Each value holds until the next one that was parsed."""
     count, readable = len(episode), found.readable
     unreadable = int((~readable).sum())
-    if not readable.any():  # With nobody else to pay it, the episode is left out.
-        paid = np.full(count, np.nan, np.float32) if config.ends_episodes else _env_rewards(episode)
-        return Judgement(paid, unreadable=unreadable)
+    if not readable.any():  # If there is no other reward, NaN leaves the episode out.
+        fallback = (
+            np.full(count, np.nan, np.float32) if config.ends_episodes else _env_rewards(episode)
+        )
+        return Judgement(fallback, unreadable=unreadable)
     steps = steps[readable]
     latest = (np.searchsorted(steps, np.arange(count + 1), "right") - 1).clip(0)
     progress, done, done_at = found.progress[readable].clip(0, 1)[latest], None, None
     if found.done is not None:
         done = found.done[readable][latest[1:]]
     if found.done is not None and config.threshold:
-        seems = (found.done[readable] >= config.threshold) & (steps > 0)
-        runs = np.convolve(seems, np.ones(config.patience))[: len(steps)]
+        above = (found.done[readable] >= config.threshold) & (steps > 0)
+        runs = np.convolve(above, np.ones(config.patience))[: len(steps)]
         if len(hits := steps[runs >= config.patience]):
-            # If the last observation is unknown, the last frame speaks for the last action too.
+            # If the last observation is unknown, the last frame stands for the last action too.
             done_at = count if hits[0] == len(episode.states) - 1 else int(hits[0])
 
     if config.ends_episodes:
@@ -123,7 +126,7 @@ def shape_rewards(
 
 
 def shaping(potential: Vector, gamma: float, *, terminal: bool) -> Vector:
-    """[T] from [T + 1]. Discounted, it adds up to what the two ends say, whatever lay between."""
+    """Potential-based shaping, [T] from [T + 1]. Its discounted sum depends only on the ends."""
     following = potential[1:].copy()
     following[-1] *= not terminal
     return np.float32(gamma) * following - potential[:-1]

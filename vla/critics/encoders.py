@@ -1,4 +1,4 @@
-"""A whole clip as one point, for comparing attempts."""
+"""Embeds a whole clip as one vector, so that episodes can be compared."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ from vla.errors import HoneError
 from vla.memory import device_named
 from vla.observation import Observation
 from vla.policy import Policy, Tensors
-from vla.pretrained.models import load_model
+from vla.pretrained.models import PixelNormalizer, load_model
 from vla.pretrained.source import absolute_source, locate, read_mapping
 from vla.spec import Spec
 
@@ -47,12 +47,12 @@ class EncoderConfig(ABC):
 
 @dataclass
 class PolicyFeatures(EncoderConfig):
-    """What a policy's frozen part makes of the pictures and the words, with a state of zeros."""
+    """The output of a policy's frozen encoder for the images and instruction, at a zero state."""
 
     checkpoint: str | None = None
-    """By default, the run's own policy."""
+    """The checkpoint of the policy whose encoder is used. By default, the run's own policy."""
     moments: Annotated[int, Positive] = 1
-    """A clip is the means of this many stretches of it, side by side."""
+    """Time segments per clip. The embedding concatenates the mean features of each."""
 
     def build(self, spec: Spec) -> ClipEncoder:
         return _PolicyEncoder(self)
@@ -68,11 +68,11 @@ class ImageFeatures(EncoderConfig):
     source: str = "facebook/dinov2-small"
     """One of transformers' ViTs or ResNets: its name on the Hugging Face Hub, or a folder."""
     image_size: Annotated[int, Positive] = 112
-    """The side that frames are resized to."""
+    """Side length that frames are resized to, in pixels."""
     moments: Annotated[int, Positive] = 1
-    """A clip is the means of this many stretches of it, side by side."""
+    """Time segments per clip. The embedding concatenates the mean features of each."""
     device: str = "auto"
-    """auto, cpu, cuda or cuda:N."""
+    """Device for the encoder: auto, cpu, cuda or cuda:N."""
 
     def __post_init__(self) -> None:
         self.source = absolute_source(self.source)
@@ -89,9 +89,9 @@ class VideoFeatures(EncoderConfig):
     source: str = "facebook/vjepa2-vitl-fpc64-256"
     """A V-JEPA 2: its name on the Hugging Face Hub, or a folder."""
     frames: Annotated[int, Positive] = 16
-    """Evenly spaced, of each camera."""
+    """Evenly spaced frames that are encoded from each camera."""
     device: str = "auto"
-    """auto, cpu, cuda or cuda:N."""
+    """Device for the encoder: auto, cpu, cuda or cuda:N."""
 
     def __post_init__(self) -> None:
         self.source = absolute_source(self.source)
@@ -126,14 +126,14 @@ class _PolicyEncoder(ClipEncoder):
 
     def _features(self, images: Tensors, words: list[str]) -> Tensor:
         policy = self._policy
-        if isinstance(locator := policy.grounder(), KeypointDetector):
-            return locator.detect(images, [words])[:, 0]
+        if isinstance(detector := policy.grounder(), KeypointDetector):
+            return detector.detect(images, [words])[:, 0]
         state = torch.zeros(len(words), policy.spec.state_size, device=policy.device)
         found = policy.encode(Observation(images, state, words)).values()
-        kept = [own.float() for own in found if own.is_floating_point() or own.dtype == torch.uint8]
-        # Tokens are averaged. Where nothing is frozen, what is left is each picture's columns.
+        kept = [x.float() for x in found if x.is_floating_embed() or x.dtype == torch.uint8]
+        # Tokens are averaged. Where nothing is frozen, what is left is each image's columns.
         return torch.cat(
-            [(own.mean(1) if own.ndim > 2 else own).reshape(len(words), -1) for own in kept], 1
+            [(x.mean(1) if x.ndim > 2 else x).reshape(len(words), -1) for x in kept], 1
         )
 
 
@@ -164,29 +164,25 @@ class _VideoEncoder(ClipEncoder):
         if config.frames % (size := model.config.tubelet_size):
             raise HoneError(f"reward.encoder.frames must be a multiple of {size}.")
         self._model = model.eval().to(self._device)
-        self._mean, self._std = (
-            255 * torch.tensor(settings.get(f"image_{name}", [0.5] * 3))[:, None, None]
-            for name in ("mean", "std")
-        )
+        self._normalize = PixelNormalizer(settings)
 
     @torch.no_grad()
     def __call__(self, clips: Sequence[Clip]) -> NDArray[np.float32]:
-        return torch.stack([self._point(clip) for clip in clips]).cpu().numpy()
+        return torch.stack([self._embed(clip) for clip in clips]).cpu().numpy()
 
-    def _point(self, clip: Clip) -> Tensor:
+    def _embed(self, clip: Clip) -> Tensor:
         """Whole frames are resized, since a crop could lose what the task is about."""
-        size, films = (self._model.config.crop_size,) * 2, []
+        size, videos = (self._model.config.crop_size,) * 2, []
         for frames in clip[spaced(len(clip), self._frames)].frames.values():
             pixels = torch.from_numpy(frames).permute(0, 3, 1, 2).float()
             pixels = functional.interpolate(pixels, size, mode="bilinear", antialias=True)
-            films.append((pixels - self._mean) / self._std)
-        return (
-            self._model.get_vision_features(torch.stack(films).to(self._device)).mean(1).flatten()
-        )
+            videos.append(self._normalize(pixels))
+        features = self._model.get_vision_features(torch.stack(videos).to(self._device))
+        return features.mean(1).flatten()
 
 
 def _pooled(features: Tensor, clips: Sequence[Clip], moments: int) -> NDArray[np.float32]:
     each = features.cpu().split([len(clip) for clip in clips])
     return torch.stack(
-        [functional.adaptive_avg_pool1d(own.T, moments).flatten() for own in each]
+        [functional.adaptive_avg_pool1d(x.T, moments).flatten() for x in each]
     ).numpy()

@@ -1,4 +1,4 @@
-"""A policy's kind of backbone as a critic's: it sees pictures and words, and never the state."""
+"""A policy backbone as a reward critic's encoder. It sees images and text, and never the state."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -15,10 +15,10 @@ from vla.policy import Tensors
 from vla.spec import Spec
 from vla.transforms import Standardize
 
-_THUMBNAIL, _GIST = 8, 16
-"""The side that each frame is shrunk to, and the numbers that are made of them all."""
+_THUMBNAIL, _EMBEDDING = 8, 16
+"""The side of a frame's thumbnail in pixels, and the size of all the thumbnails' embedding."""
 _NOISE = 0.2, 0.3
-"""Noise on the sightings and on the thumbnail. Without, successes are learned by heart."""
+"""Noise on the detections and on the thumbnail, without which successes are memorised."""
 
 
 class FrameEncoder(nn.Module, ABC):
@@ -27,7 +27,7 @@ class FrameEncoder(nn.Module, ABC):
 
     @abstractmethod
     def encode(self, images: Tensors, instructions: Sequence[Sequence[str]]) -> list[Tensors]:
-        """The frozen part: B frames of each camera, under each of some lists of B instructions."""
+        """The frozen part, on B frames per camera: one result for each list of B instructions."""
 
     @abstractmethod
     def forward(self, encoded: Tensors) -> Tensor:
@@ -53,51 +53,51 @@ class BackboneEncoder(FrameEncoder):
         some = next(iter(images.values()))
         state = torch.zeros(len(some), self._state_size, device=some.device)
         seen = (Observation(images, state, list(words)) for words in instructions)
-        return [self.backbone.encode(own) | {"state": state} for own in seen]
+        return [self.backbone.encode(x) | {"state": state} for x in seen]
 
     def forward(self, encoded: Tensors) -> Tensor:
         return self.backbone(encoded)
 
 
 class KeypointEncoder(FrameEncoder):
-    """Where a grounded locator's eyes find the named things; its last layers need the state.
+    """A pretrained keypoint detector's detections, without its last layers, which need the state.
 
-    A thumbnail tells the rest, such as how far the fingers are apart.
+    A thumbnail shows the rest, such as how far the fingers are apart.
     """
 
-    def __init__(self, backbone: Backbone, locator: KeypointDetector) -> None:
+    def __init__(self, backbone: Backbone, detector: KeypointDetector) -> None:
         super().__init__()
-        self.backbone, self._cameras = backbone.requires_grad_(False), locator.cameras
-        self._detect, pixels = locator.detect, 3 * _THUMBNAIL**2 * len(locator.cameras)
-        self.norm, self.gist = Standardize(locator.detection_size), bottleneck(pixels, _GIST)
-        self.width = locator.detection_size + _GIST
+        self.backbone, self._cameras = backbone.requires_grad_(False), detector.cameras
+        self._detect, pixels = detector.detect, 3 * _THUMBNAIL**2 * len(detector.cameras)
+        self.norm, self.gist = Standardize(detector.detection_size), bottleneck(pixels, _EMBEDDING)
+        self.width = detector.detection_size + _EMBEDDING
 
     @torch.no_grad()
     def encode(self, images: Tensors, instructions: Sequence[Sequence[str]]) -> list[Tensors]:
         frames = (images[name].permute(0, 3, 1, 2).float() for name in self._cameras)
-        small = [functional.adaptive_avg_pool2d(own, _THUMBNAIL).flatten(1) for own in frames]
+        small = [functional.adaptive_avg_pool2d(x, _THUMBNAIL).flatten(1) for x in frames]
         thumbnail = torch.cat(small, 1) / 64 - 2
         found = self._detect(images, instructions).unbind(1)
-        return [{"sightings": own, "thumbnail": thumbnail} for own in found]
+        return [{"detections": x, "thumbnail": thumbnail} for x in found]
 
     def forward(self, encoded: Tensors) -> Tensor:
-        return torch.cat([self.norm(encoded["sightings"]), self.gist(encoded["thumbnail"])], -1)
+        return torch.cat([self.norm(encoded["detections"]), self.gist(encoded["thumbnail"])], -1)
 
     def augment(self, encoded: Tensors) -> Tensors:
-        found, small = encoded["sightings"], encoded["thumbnail"]
+        found, small = encoded["detections"], encoded["thumbnail"]
         return {
-            "sightings": found + _NOISE[0] * self.norm.scale * torch.randn_like(found),
+            "detections": found + _NOISE[0] * self.norm.scale * torch.randn_like(found),
             "thumbnail": small + _NOISE[1] * torch.randn_like(small),
         }
 
     def fit_statistics(self, encoded: Tensors) -> None:
-        self.norm.fit(encoded["sightings"])
+        self.norm.fit(encoded["detections"])
 
 
 def frame_encoder(backbone: Backbone, spec: Spec) -> FrameEncoder:
-    locator = backbone.grounder()
+    detector = backbone.grounder()
     return (
-        KeypointEncoder(backbone, locator)
-        if isinstance(locator, KeypointDetector)
+        KeypointEncoder(backbone, detector)
+        if isinstance(detector, KeypointDetector)
         else BackboneEncoder(backbone, spec)
     )

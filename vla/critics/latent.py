@@ -1,4 +1,4 @@
-"""SRPO (arXiv 2511.15605): failures are ranked by how like their batch's successes they are."""
+"""SRPO (arXiv 2511.15605): rewards a failure by its latent distance to the batch's successes."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -23,18 +23,19 @@ Points = NDArray[np.float64]
 @dataclass
 class SelfReferential(RewardConfig):
     encoder: EncoderConfig = field(default_factory=PolicyFeatures)
+    """The model that embeds each episode."""
     ceiling: Annotated[float, Fraction] = 0.6
-    """What the best failure could earn. A success earns 1."""
+    """Upper bound on a failure's reward. A success earns 1."""
     sharpness: Annotated[float, Positive] = 10.0
-    """Of the sigmoid from the nearest failure to the furthest."""
+    """Slope of the sigmoid that maps a failure's normalised distance to its reward."""
     radius: Annotated[float, Positive] = 0.5
-    """Successes that are this near to each other, in standard deviations, are one cluster."""
+    """DBSCAN's radius for clustering the successes, in standard deviations."""
     every: Annotated[int, Positive] = 4
-    """Steps from one frame that is encoded to the next."""
+    """Control steps between the frames that are encoded."""
 
     def build(self, spec: Spec) -> "SelfReferentialReward":
         if not spec.cameras:
-            raise HoneError("This reward compares pictures, and there is no camera. Add one.")
+            raise HoneError("This reward compares images, and there is no camera. Add one.")
         return SelfReferentialReward(self, spec)
 
     def fetch(self) -> list[str]:
@@ -42,7 +43,7 @@ class SelfReferential(RewardConfig):
 
 
 class SelfReferentialReward(RewardModel):
-    """Each task's episodes are ranked apart, and paid at their last step."""
+    """Each task's episodes are ranked separately, and rewarded at their last step."""
 
     needs_frames = True
 
@@ -55,25 +56,24 @@ class SelfReferentialReward(RewardModel):
 
     def __call__(self, episodes: Sequence[Episode]) -> list[Judgement]:
         if any(episode.success is None for episode in episodes):
-            raise HoneError("This reward needs each episode's verdict. Without, choose a critic.")
+            raise HoneError("This reward needs success labels. Without them, choose a critic.")
         tasks = defaultdict(list)
         for number, episode in enumerate(episodes):
             tasks[episode.task].append(number)
         success = np.array([episode.success for episode in episodes], np.bool_)
-        worth = success.astype(np.float32)
-        for own in map(np.array, tasks.values()):
-            if (won := success[own]).any() and not won.all():
-                clips = [Clip.of(episodes[number], self._config.every)[0] for number in own]
+        rewards = success.astype(np.float32)
+        for rows in map(np.array, tasks.values()):
+            if (good := success[rows]).any() and not good.all():
+                clips = [Clip.of(episodes[number], self._config.every)[0] for number in rows]
                 points = self._encoder(clips).astype(np.float64)
-                worth[own[~won]] = failure_rewards(points[won], points[~won], self._config)
+                rewards[rows[~good]] = failure_rewards(points[good], points[~good], self._config)
         return [
-            Judgement(np.append(np.zeros(len(episode) - 1, np.float32), own))
-            for episode, own in zip(episodes, worth, strict=True)
+            Judgement(np.append(np.zeros(len(episode) - 1, np.float32), reward))
+            for episode, reward in zip(episodes, rewards, strict=True)
         ]
 
 
 def failure_rewards(successes: Points, failures: Points, config: SelfReferential) -> Points:
-    """What each failure earns."""
     distance = _distances(failures, centres(successes, config.radius)).min(1)
     span = np.ptp(distance)
     place = (distance - distance.min()) / span if span >= 1e-6 else np.full_like(distance, 0.5)
@@ -84,9 +84,9 @@ def centres(points: Points, radius: float) -> Points:
     """The means of DBSCAN's clusters of two or more, on standardised points; or else of all."""
     standard = (points - points.mean(0)) / points.std(0).clip(1e-12)
     near, cluster = _distances(standard, standard) <= radius, np.arange(len(points))
-    while ((spread := np.where(near, cluster, len(points)).min(1)) != cluster).any():
-        cluster = spread
-    found = [points[cluster == own].mean(0) for own in np.flatnonzero(np.bincount(cluster) > 1)]
+    while ((merged := np.where(near, cluster, len(points)).min(1)) != cluster).any():
+        cluster = merged
+    found = [points[cluster == label].mean(0) for label in np.flatnonzero(np.bincount(cluster) > 1)]
     return np.array(found or [points.mean(0)])
 
 

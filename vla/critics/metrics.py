@@ -1,4 +1,4 @@
-"""How far to trust a critic, as pure functions. NaN is left out."""
+"""Metrics of a reward critic, as pure functions. NaN is left out."""
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -7,7 +7,7 @@ Numbers = NDArray[np.float64]
 
 
 def accumulated(steps: ArrayLike) -> Numbers:
-    """VLAC's values [F + 1] from `steps` [F], each a signed share of what remained to be done."""
+    """VLAC's values [F + 1] from `steps` [F], each a signed fraction of the remaining work."""
     return 1 - np.cumprod(np.append(1, 1 - np.asarray(steps, np.float64)))
 
 
@@ -21,26 +21,24 @@ def voc(progress: ArrayLike) -> float:
 
 
 def auc(scores: ArrayLike, truth: ArrayLike) -> float:
-    """The chance that a true case has a higher score than a false one. A tie counts half."""
+    """ROC AUC: the probability that a positive outscores a negative. A tie counts half."""
     values, true = _known(scores, truth)
     if true.all() or not true.any():
         return np.nan
     return float((ranks(values)[true].mean() - (true.sum() - 1) / 2) / (~true).sum())
 
 
-def reliability(chances: ArrayLike, truth: ArrayLike) -> Numbers:
-    """For each tenth of `chances` that has any: their mean, the share that is true, their count."""
-    values, true = _known(chances, truth)
+def reliability(probabilities: ArrayLike, truth: ArrayLike) -> Numbers:
+    """A reliability diagram's bins: mean probability, fraction true and count, for each tenth."""
+    values, true = _known(probabilities, truth)
     which = np.minimum(values * 10, 9).astype(np.int64)
     rows = [which == number for number in np.unique(which)]
-    return np.array([(values[own].mean(), true[own].mean(), own.sum()) for own in rows]).reshape(
-        -1, 3
-    )
+    return np.array([(values[r].mean(), true[r].mean(), r.sum()) for r in rows]).reshape(-1, 3)
 
 
-def calibration_error(chances: ArrayLike, truth: ArrayLike) -> float:
-    said, found, counts = reliability(chances, truth).T
-    return float(np.average(abs(said - found), weights=counts)) if len(counts) else np.nan
+def calibration_error(probabilities: ArrayLike, truth: ArrayLike) -> float:
+    predicted, observed, counts = reliability(probabilities, truth).T
+    return float(np.average(abs(predicted - observed), weights=counts)) if len(counts) else np.nan
 
 
 def mean(values: ArrayLike) -> float:

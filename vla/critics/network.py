@@ -1,8 +1,8 @@
-"""The learned critic (after VLAC, arXiv 2509.15937): what remains to be done, and if nothing does.
+"""The reward critic's network (after VLAC, arXiv 2509.15937): predicts progress and done.
 
-It gives each frame the logarithm of the work that remains, R. The signed progress from one frame
-to another is 1 - R' / R, the share of what remained that was done. So two equal frames give 0, a
-reversed pair undoes its own, and no way between two frames adds up to more than any other.
+It predicts the logarithm of the remaining work R for each frame. The signed progress between two
+frames is 1 - R' / R, the fraction of the remaining work that was done. So equal frames give 0, a
+reversed pair cancels, and every path between two frames adds up to the same progress.
 """
 
 from dataclasses import dataclass, field
@@ -27,9 +27,9 @@ class NetworkConfig:
     backbone: BackboneConfig = field(default_factory=VisionConfig)
     width: Annotated[int, Positive] = 128
     reference_frames: Annotated[int, NonNegative] = 8
-    """Evenly spaced frames of a reference episode that it can be shown."""
+    """Evenly spaced frames of a reference episode that it can be conditioned on."""
     progress: bool = True
-    """Without, it is a success classifier, whose progress is its probability."""
+    """If false, it is a success classifier, whose progress is its done probability."""
 
     def build(self, spec: Spec) -> "CriticNetwork":
         return CriticNetwork(self, spec)
@@ -37,7 +37,7 @@ class NetworkConfig:
 
 class CriticNetwork(nn.Module):
     calibration: Tensor
-    """The slope and the shift that make a logit of `forward` a true one."""
+    """Platt scaling's slope and intercept, for the done logit of `forward`."""
     threshold: Tensor
 
     def __init__(self, config: NetworkConfig, spec: Spec) -> None:
@@ -62,18 +62,18 @@ class CriticNetwork(nn.Module):
     def attend_to_reference(self, embedded: Tensor, reference: Tensor) -> Tensor:
         """What to add to `embedded` [B, width], given a reference's frames [B, K, width] in order.
 
-        Each frame is told how far along the most alike of them is, and how it differs from that.
+        Each frame attends to the most similar of them: to its time, and to how the two differ.
         """
-        apart = self.key(embedded)[:, None] - self.key(reference)
-        distance = apart.square().mean(-1, keepdim=True)
+        difference = self.key(embedded)[:, None] - self.key(reference)
+        distance = difference.square().mean(-1, keepdim=True)
         along = torch.linspace(-1, 1, reference.shape[1], device=self.device)[:, None]
-        told = torch.cat([apart, distance.log1p(), along.expand_as(distance)], -1)
-        return self.hint(((-distance).softmax(1) * told).sum(1))
+        context = torch.cat([difference, distance.log1p(), along.expand_as(distance)], -1)
+        return self.hint(((-distance).softmax(1) * context).sum(1))
 
     def forward(self, embedded: Tensor) -> tuple[Tensor, Tensor]:
-        """The logarithm of what remains, and the logit of done: [B] each."""
-        remains, done = self.head(embedded).unbind(-1)
-        return remains, done
+        """The logarithm of the remaining work, and the done logit: [B] each."""
+        remaining, done = self.head(embedded).unbind(-1)
+        return remaining, done
 
     def done_probability(self, logit: Tensor) -> Tensor:
         slope, shift = self.calibration.tolist()
@@ -81,5 +81,5 @@ class CriticNetwork(nn.Module):
 
 
 def progress(before: Tensor, after: Tensor) -> Tensor:
-    """Signed, from one frame to another, given the logarithms of what remains at each."""
+    """Signed progress between two frames, given the logarithm of the remaining work at each."""
     return -torch.expm1((after - before).clamp(max=20))

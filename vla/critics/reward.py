@@ -15,10 +15,10 @@ from vla.spec import Spec
 
 @dataclass(frozen=True)
 class Judgement:
-    """Of one episode of T actions."""
+    """A reward model's output for one episode of T actions."""
 
     rewards: NDArray[np.float32]
-    """[T]."""
+    """[T]: the reward for each action."""
     progress: NDArray[np.float32] | None = None
     """[T]: how far along the task is after each action, from 0 to 1."""
     done: NDArray[np.float32] | None = None
@@ -26,9 +26,9 @@ class Judgement:
     done_at: int | None = None
     """The number of actions after which it first finds the task done, if it does."""
     ends: bool = False
-    """Whether that is where the episode ends, whatever the Env said. Without one, it timed out."""
+    """Whether the episode ends at `done_at` (or times out, if None), whatever the Env said."""
     unreadable: int = 0
-    """Frames that were left out, because a model's reply made no sense."""
+    """The number of frames that were left out because a model's reply could not be parsed."""
 
     @property
     def score(self) -> float:
@@ -39,11 +39,11 @@ class Judgement:
 
     @property
     def said_done(self) -> float:
-        """1 or 0, or NaN if it does not judge that."""
+        """1 if it predicted done and 0 if not, or NaN if it has no done classifier."""
         return np.nan if self.done is None else float(self.done_at is not None)
 
     def ended(self, episode: Episode) -> Episode:
-        """`episode` with these rewards, and as far as it is to be learned from."""
+        """`episode` with these rewards, cut at `done_at` if this reward model ends episodes."""
         if not self.ends:
             return replace(episode, rewards=self.rewards)
         end, frames = self.done_at or len(episode), episode.frame_steps
@@ -52,14 +52,14 @@ class Judgement:
             episode,
             actions=episode.actions[:end],
             states=episode.states[: end + 1],
-            frames={name: own[kept] for name, own in episode.frames.items()},
+            frames={name: x[kept] for name, x in episode.frames.items()},
             frame_steps=frames[kept],
             sources=episode.sources[:end],
             rewards=self.rewards[:end],
             ending="terminated" if self.done_at else "truncated",
             extras={
-                name: own[kept] if len(own) == len(frames) != len(episode) else own[:end]
-                for name, own in episode.extras.items()
+                name: x[kept] if len(x) == len(frames) != len(episode) else x[:end]
+                for name, x in episode.extras.items()
             },
         )
 
@@ -70,7 +70,7 @@ class RewardModel(ABC):
     needs_frames: bool = False
     """Whether episodes must come with the frames that the policy saw, and the last."""
     frames_every: int | None = None
-    """If it needs a frame at each multiple of this many steps, whatever the policy saw."""
+    """If set, it needs a frame every this many steps, whatever the policy saw."""
 
     @abstractmethod
     def __call__(self, episodes: Sequence[Episode]) -> list[Judgement]: ...
@@ -88,7 +88,7 @@ class RewardConfig(ABC):
 
     @property
     def ends_episodes(self) -> bool:
-        """Whether its Judgements do. The Env is then asked to play on after a success."""
+        """Whether its Judgements end episodes. The Env then continues after a success."""
         return False
 
     def fetch(self) -> list[str]:
@@ -98,16 +98,16 @@ class RewardConfig(ABC):
 
 @dataclass
 class EnvReward(RewardConfig, RewardModel):
-    """What the Env paid: on our own tasks, 1 for success and otherwise nothing."""
+    """The environment's reward: on our own tasks, 1 for success and otherwise 0."""
 
     scale: float = 1.0
-    """What the Env's reward is multiplied by."""
+    """Factor that the environment's reward is multiplied by."""
 
     def build(self, spec: Spec) -> RewardModel:
         return self
 
     def __call__(self, episodes: Sequence[Episode]) -> list[Judgement]:
-        paid = [episode.rewards for episode in episodes if episode.rewards is not None]
-        if len(paid) < len(episodes):
+        given = [episode.rewards for episode in episodes if episode.rewards is not None]
+        if len(given) < len(episodes):
             raise HoneError("Some episodes have no rewards of their own. Choose a reward model.")
-        return [Judgement(np.float32(self.scale) * rewards) for rewards in paid]
+        return [Judgement(np.float32(self.scale) * rewards) for rewards in given]

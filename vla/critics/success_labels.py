@@ -1,13 +1,8 @@
-"""Which episodes may stand for a success, when not all of them have a verdict."""
+"""Which episodes count as successes, when not all of them have a success label."""
 
 from collections.abc import Iterable
 
 from vla.data.episode import Episode, Source
-
-
-def has_policy_actions(episode: Episode) -> bool:
-    """Whether a policy is known to have chosen any of its actions."""
-    return bool((episode.sources == Source.POLICY).any())
 
 
 def awaits_label(episode: Episode) -> bool:
@@ -16,28 +11,26 @@ def awaits_label(episode: Episode) -> bool:
     return cut and bool((episode.sources == Source.OPERATOR).any())
 
 
-def success_labels(episodes: Iterable[tuple[int, Episode]]) -> dict[int, bool | None]:
-    """By number: each one's own verdict, True for a demonstration that has none, or else None.
+def may_have_failed(episode: Episode) -> bool:
+    """Whether an unlabelled episode is no demonstration: it is a policy's, or awaits a label."""
+    return bool((episode.sources == Source.POLICY).any()) or awaits_label(episode)
 
-    A policy's episode is no demonstration, nor is one that ran out of time, or earned nothing where
-    others did. One by an unknown actor is, but only in a dataset that has no verdicts at all.
+
+def success_labels(episodes: Iterable[tuple[int, Episode]]) -> dict[int, bool | None]:
+    """By number: each one's label, True for an unlabelled demonstration, and otherwise None.
+
+    The rest of a dataset can rule out more than `may_have_failed` does: an episode with no reward
+    where others have some, and one by an unknown actor where others have labels.
     """
-    found: dict[int, bool | None] = {}
-    anonymous, unrewarded, any_verdict, any_reward = [], [], False, False
+    labels: dict[int, bool | None] = {}
+    anonymous, unrewarded, any_label, any_reward = [], [], False, False
     for number, episode in episodes:
         rewarded = episode.rewards is not None and bool(episode.rewards.any())
-        any_verdict, any_reward = any_verdict or episode.success is not None, any_reward or rewarded
+        any_label, any_reward = any_label or episode.success is not None, any_reward or rewarded
         if episode.success is not None:
-            found[number] = bool(episode.success)
+            labels[number] = bool(episode.success)
             continue
-        found[number] = (
-            None if has_policy_actions(episode) or episode.ending == "truncated" else True
-        )
+        labels[number] = None if may_have_failed(episode) else True
         anonymous += [number] * bool((episode.sources == Source.UNKNOWN).any())
         unrewarded += [number] * (episode.rewards is not None and not rewarded)
-    return found | dict.fromkeys(anonymous * any_verdict + unrewarded * any_reward)
-
-
-def may_have_failed(episode: Episode) -> bool:
-    """Of one with no success label: a policy's may well have, as may one that was cut short."""
-    return has_policy_actions(episode) or awaits_label(episode)
+    return labels | dict.fromkeys(anonymous * any_label + unrewarded * any_reward)

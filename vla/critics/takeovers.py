@@ -1,4 +1,4 @@
-"""RLIF (arXiv 2311.12996): that someone had to take over is the only reward."""
+"""RLIF (arXiv 2311.12996): the only reward is a penalty for each intervention."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from vla.spec import Spec
 @dataclass
 class TakeoverReward(RewardConfig, RewardModel):
     penalty: Annotated[float, Positive] = 1.0
-    """For the policy's last action before each takeover. Everything else gets nothing."""
+    """Penalty on the policy's last action before each intervention. Every other reward is 0."""
 
     def build(self, spec: Spec) -> RewardModel:
         return self

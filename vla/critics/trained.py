@@ -1,4 +1,4 @@
-"""A critic that `train-critic` has made."""
+"""A reward critic that `train-critic` has trained."""
 
 import warnings
 from collections.abc import Iterator, Sequence
@@ -24,7 +24,7 @@ from vla.pretrained.borrowed import share_frozen
 from vla.spec import Camera
 
 _PIXELS = 2**20
-"""Of one camera, in a batch."""
+"""The most pixels of one camera in a batch."""
 
 
 @dataclass
@@ -32,9 +32,9 @@ class Trained(CriticConfig):
     checkpoint: str | None = None
     """A run of train-critic, or a file of one. Without, train-sim trains one after imitation."""
     reference: str | None = None
-    """A dataset with a success to show it, for each instruction or one for all."""
+    """A dataset of reference successes to condition on: one per instruction, or one for all."""
     device: str = "auto"
-    """auto, cpu, cuda or cuda:N."""
+    """Device for the critic: auto, cpu, cuda or cuda:N."""
     pending: ClassVar[bool] = False
     """Whether the file is yet to be written."""
 
@@ -69,24 +69,24 @@ class TrainedCritic(Critic):
 
     def __call__(self, clips: Sequence[Clip]) -> list[Assessment]:
         found = []
-        for remains, logits in self.read(clips):
+        for remaining, logits in self.read(clips):
             done = self.network.done_probability(logits)
-            along = progress(remains[0], remains) if self.network.config.progress else done
-            found.append(Assessment(along.numpy(), done.numpy()))
+            values = progress(remaining[0], remaining) if self.network.config.progress else done
+            found.append(Assessment(values.numpy(), done.numpy()))
         return found
 
     @torch.no_grad()
     def read(self, clips: Sequence[Clip]) -> list[tuple[Tensor, Tensor]]:
-        """What the network gives for each clip's frames, on the CPU."""
+        """The network's two outputs for each clip's frames, on the CPU."""
         if not clips:
             return []
         sizes = [len(clip) for clip in clips]
         embedded = self._embedded(clips)
-        for own, clip in zip(embedded.split(sizes), clips, strict=True):
+        for x, clip in zip(embedded.split(sizes), clips, strict=True):
             if (reference := self._reference(clip.instruction)) is not None:
-                own += self.network.attend_to_reference(own, reference.expand(len(own), -1, -1))
-        remains, logits = (own.cpu().split(sizes) for own in self.network(embedded))
-        return list(zip(remains, logits, strict=True))
+                x += self.network.attend_to_reference(x, reference.expand(len(x), -1, -1))
+        remaining, logits = (x.cpu().split(sizes) for x in self.network(embedded))
+        return list(zip(remaining, logits, strict=True))
 
     def _embedded(self, clips: Sequence[Clip]) -> Tensor:
         network = self.network
@@ -100,7 +100,7 @@ class TrainedCritic(Critic):
                 self._warned = True
                 warnings.warn(
                     f"critic.reference has no success for {instruction!r}. That instruction, and "
-                    "any other that it lacks, is judged without one.",
+                    "any other that it lacks, is scored without one.",
                     stacklevel=1,
                 )
             return None
@@ -116,13 +116,13 @@ def batches(
 ) -> Iterator[tuple[Tensors, list[list[str]]]]:
     """The clips' frames at the cameras' sizes, with their instructions, and `others` if given."""
     lists = [[clip.instruction for clip in clips], *([others] if others else [])]
-    words = [np.repeat(np.array(own, object), [len(clip) for clip in clips]) for own in lists]
+    words = [np.repeat(np.array(x, object), [len(clip) for clip in clips]) for x in lists]
     frames = {c.name: [frame for clip in clips for frame in _resized(clip, c)] for c in cameras}
     size = max(_PIXELS // max(camera.height * camera.width for camera in cameras), 1)
     for first in range(0, len(words[0]), size):
         rows = slice(first, first + size)
-        images = {k: torch.from_numpy(np.stack(own[rows])).to(device) for k, own in frames.items()}
-        yield images, [own[rows].tolist() for own in words]
+        images = {k: torch.from_numpy(np.stack(x[rows])).to(device) for k, x in frames.items()}
+        yield images, [x[rows].tolist() for x in words]
 
 
 def spaced(length: int, count: int) -> NDArray[np.int64]:
@@ -137,17 +137,19 @@ def _resized(clip: Clip, camera: Camera) -> Sequence[NDArray[np.uint8]]:
     if frames.shape[1:3] == (camera.height, camera.width):
         return list(frames)
     size = camera.width, camera.height
-    return [np.asarray(cv2.resize(own, size, None, 0, 0, cv2.INTER_AREA)) for own in frames]
+    return [np.asarray(cv2.resize(x, size, None, 0, 0, cv2.INTER_AREA)) for x in frames]
 
 
 def _references(src: str) -> list[Clip]:
     with open_for_policy(src) as dataset:
-        won: dict[str, int] = {}
-        unjudged: dict[str, int] = {}
+        successes: dict[str, int] = {}
+        unlabelled: dict[str, int] = {}
         known = success_labels(dataset.episodes(frames=False))
         for number, episode in dataset.episodes([n for n in known if known[n]], frames=False):
-            (won if episode.success else unjudged).setdefault(episode.full_instruction, number)
-        firsts = unjudged | won
+            (successes if episode.success else unlabelled).setdefault(
+                episode.full_instruction, number
+            )
+        firsts = unlabelled | successes
         if not firsts:
             raise HoneError(f"{src} has no success to serve as a reference. Give one that has.")
         return [Clip.of(episode)[0] for _, episode in dataset.episodes(sorted(firsts.values()))]

@@ -1,4 +1,4 @@
-"""Which of a robot's cameras goes where in a published model."""
+"""Maps a robot's cameras to a published model's image inputs (slots)."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -42,13 +42,13 @@ def match_cameras(
 
 
 def _matched(slots: Sequence[str], have: Sequence[str], given: Mapping[str, str]) -> dict[str, str]:
-    """By name; then hand to hand on the same side; then hand to hand; and the others in order."""
-    chosen, has_hands = dict(given), any(map(_on_hand, slots))
+    """By name; then wrist to wrist on the same side; then wrist to wrist; and the rest in order."""
+    chosen, has_wrists = dict(given), any(map(_on_wrist, slots))
     for fits in (
         lambda slot, name: slot.rpartition(".")[2] == name,
-        lambda slot, name: _on_hand(slot) == _on_hand(name) and _side(slot) == _side(name) != "",
-        lambda slot, name: _on_hand(slot) == _on_hand(name) and "" in (_side(slot), _side(name)),
-        lambda slot, name: not has_hands,  # Such as camera1 and camera2.
+        lambda slot, name: _on_wrist(slot) == _on_wrist(name) and _side(slot) == _side(name) != "",
+        lambda slot, name: _on_wrist(slot) == _on_wrist(name) and "" in (_side(slot), _side(name)),
+        lambda slot, name: not has_wrists,  # Such as camera1 and camera2.
     ):
         for slot in slots:
             free = [name for name in have if name not in chosen.values() and fits(slot, name)]
@@ -57,7 +57,7 @@ def _matched(slots: Sequence[str], have: Sequence[str], given: Mapping[str, str]
     return chosen
 
 
-def _on_hand(name: str) -> bool:
+def _on_wrist(name: str) -> bool:
     return any(word in name.lower() for word in ("wrist", "hand", "gripper"))
 
 

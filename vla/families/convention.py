@@ -1,4 +1,4 @@
-"""What a server that has no Spec means by its numbers, and the conversion to a robot's."""
+"""The action and state conventions of a server that has no Spec, and conversion to a robot's."""
 
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal
@@ -36,31 +36,31 @@ _OVERSHOOT = 2.0
 @dataclass(kw_only=True)
 class Convention:
     action: Literal["robot", "tool_steps", "joint_steps", "joint_positions"]
-    """robot: as Hone records this robot. Steps are from the measured pose, in the base frame."""
+    """The server's action space. robot: as Hone records it. Steps are deltas in the base frame."""
     control_hz: Annotated[float, Positive]
-    """The rate that it was trained at."""
+    """The control frequency that the server's policy was trained at, in Hz."""
     scale: tuple[Annotated[float, Positive], ...] = ()
-    """What an output of 1 is: [metres,radians] for a tool, and [radians] for joints."""
+    """What an action of 1 means: [metres,radians] for a tool, and [radians] for joints."""
     limit: Annotated[float | None, Positive] = None
-    """The arm's outputs are clipped to this far from 0, before they are scaled."""
+    """The arm's outputs are clipped to plus or minus this, before they are scaled."""
     rotation: Literal["rotation_vector", "euler_xyz"] = "rotation_vector"
-    """Of a tool's step. Euler angles are about the base's x, then y, then z."""
+    """Rotation format of a tool step. Euler angles are about the base's x, then y, then z."""
     joints: Annotated[int | None, Positive] = None
-    """How many the arm that it was trained on has."""
+    """Number of joints of the arm that the server's policy was trained on."""
     gripper: tuple[float, float] | None = None
-    """Its last output for [closed,open]."""
+    """The server's gripper output for [closed,open]."""
     binary_gripper: bool = False
-    """Send the robot only the nearer of those two."""
+    """Round the gripper's action to fully closed or fully open."""
     state: dict[str, tuple[Part, ...]] = field(default_factory=dict)
-    """The parts that are joined under each key of a request. By default, the robot's state."""
+    """The state parts to concatenate under each request key. By default, the robot's state."""
     base_position: tuple[float, float, float] | None = (0.0, 0.0, 0.0)
-    """Where the robot's base is in the frame of its tool_position. With null, it is not known."""
+    """The robot base's position in the frame of the server's tool_position (m), or null."""
     gripper_width: Annotated[float | None, Positive] = None
-    """Metres between the open fingers. A robot's file has it."""
+    """Distance between the open fingers, in m. By default, that in the robot's file."""
     image_size: tuple[Annotated[int, UpTo4096], Annotated[int, UpTo4096]] | None = None
-    """The height and width of the frames that it takes."""
+    """Height and width of the images that the server takes, in pixels."""
     mirrored: bool = False
-    """Whether it takes them with left and right exchanged."""
+    """Whether the server takes images that are flipped left to right."""
 
     def __post_init__(self) -> None:
         sizes = {"robot": 0, "tool_steps": 2}.get(self.action, 1)
@@ -106,23 +106,25 @@ class Conversion:
 
     def actions(self, outputs: NDArray[Any], state: NDArray[np.float32]) -> Array:
         """The server's [C, A] as the robot's, if each were taken at `state`."""
-        own, actions = self._convention, outputs.astype(np.float64)
-        if own.action == "robot":
+        rules, actions = self._convention, outputs.astype(np.float64)
+        if rules.action == "robot":
             return actions
         arm = actions[:, : self._arm]
-        if own.limit:
-            self._require_within(arm, -own.limit, own.limit, "the arm")
-            arm.clip(-own.limit, own.limit, out=arm)
+        if rules.limit:
+            self._require_within(arm, -rules.limit, rules.limit, "the arm")
+            arm.clip(-rules.limit, rules.limit, out=arm)
         arm *= self._scale
         if self.stepwise:
             arm += self._field("joint_positions", state)
-        if own.action == "tool_steps" and own.rotation == "euler_xyz":
+        if rules.action == "tool_steps" and rules.rotation == "euler_xyz":
             arm[:, 3:] = [_rotation_vector(angles) for angles in arm[:, 3:]]
-        if own.gripper:
-            closed, opened = own.gripper
-            self._require_within(actions[:, -1], min(own.gripper), max(own.gripper), "the gripper")
+        if rules.gripper:
+            closed, opened = rules.gripper
+            self._require_within(
+                actions[:, -1], min(rules.gripper), max(rules.gripper), "the gripper"
+            )
             opening = ((actions[:, -1] - closed) / (opened - closed)).clip(0, 1)
-            actions[:, -1] = opening >= 0.5 if own.binary_gripper else opening
+            actions[:, -1] = opening >= 0.5 if rules.binary_gripper else opening
         return actions
 
     def _require_within(self, outputs: Array, low: float, high: float, part: str) -> None:
@@ -138,9 +140,9 @@ class Conversion:
         return state[self.spec.state_columns([name], "policy.convention")].astype(np.float64)
 
     def _part(self, part: Part, state: NDArray[np.float32]) -> Array:
-        own, values = self._convention, self._field(_FIELD_OF.get(part, part), state)
+        rules, values = self._convention, self._field(_FIELD_OF.get(part, part), state)
         if part == "tool_position":
-            return values + np.array(own.base_position)
+            return values + np.array(rules.base_position)
         if part == "tool_axis_angle":  # With x above 0, a tool that points down stays near (π,0,0).
             w, axis = np.split(values * (-1 if values[1] < 0 else 1), [1])
             sine = np.linalg.norm(axis)
@@ -148,56 +150,56 @@ class Conversion:
         if part == "finger_positions":
             return values * [0.5, -0.5]
         if part in ("gripper_opening", "gripper_closure"):
-            assert own.gripper_width
-            opening = (values / own.gripper_width).clip(0, 1)
+            assert rules.gripper_width
+            opening = (values / rules.gripper_width).clip(0, 1)
             return opening if part == "gripper_opening" else 1 - opening
         return values
 
     def _action_mismatches(self) -> list[str]:
-        own, spec, action, lines = self._convention, self.spec, self.spec.action, []
-        if own.control_hz != spec.control_hz:
+        rules, spec, action, lines = self._convention, self.spec, self.spec.action, []
+        if rules.control_hz != spec.control_hz:
             lines.append(
-                f"It acts at {own.control_hz:g} Hz, and control_hz is {spec.control_hz:g}."
+                f"It acts at {rules.control_hz:g} Hz, and control_hz is {spec.control_hz:g}."
             )
-        if own.action == "robot":
+        if rules.action == "robot":
             return lines
         names, units = action.names[: self._arm], action.units[: self._arm]
-        if own.action == "tool_steps":
+        if rules.action == "tool_steps":
             needs = "a robot that takes a pose or a twist, along all six axes, in m and rad"
             fits = action.relative and (names, units) == (_TOOL, ("m",) * 3 + ("rad",) * 3)
         else:
-            needs = f"a robot that takes {own.joints or 'its'} joints, with units=si"
+            needs = f"a robot that takes {rules.joints or 'its'} joints, with units=si"
             fits = (action.space, action.relative, {*units}) == ("joint", False, {"rad"})
-            fits &= own.joints in (None, self._arm)
+            fits &= rules.joints in (None, self._arm)
         if not fits:
             lines.append(f"It needs {needs}. This one takes {', '.join(names)}.")
-        elif own.limit and spec.robot and own.action != "joint_positions":
+        elif rules.limit and spec.robot and rules.action != "joint_positions":
             try:
-                require_steps(action, (own.limit * self._scale).tolist(), spec.robot.step, "It")
+                require_steps(action, (rules.limit * self._scale).tolist(), spec.robot.step, "It")
             except HoneError as error:
                 lines.append(str(error))
         opening = (action.gripper, action.low[-1], action.high[-1]) == ("high_opens", 0, 1)
-        if own.gripper and not opening:
+        if rules.gripper and not opening:
             lines.append("It needs a gripper that takes an opening of 0 to 1.")
-        if not own.gripper and action.gripper != "none":
+        if not rules.gripper and action.gripper != "none":
             lines.append("The robot has a gripper. Give policy.convention.gripper=[closed,open].")
         return lines
 
     def _state_mismatches(self) -> list[str]:
-        own, lines = self._convention, []
-        parts = {part for joined in own.state.values() for part in joined}
+        rules, lines = self._convention, []
+        parts = {part for joined in rules.state.values() for part in joined}
         needed = {_FIELD_OF.get(part, part) for part in parts}
         needed |= {"joint_positions"} if self.stepwise else set()
         have = {one.name for one in self.spec.state if one.unit == _UNITS.get(one.name, "m")}
         if lacking := sorted(needed - have):
             lines.append(f"It reads {' and '.join(lacking)}, which the state lacks.")
-        if "tool_position" in parts and not own.base_position:
+        if "tool_position" in parts and not rules.base_position:
             lines.append(
                 "Its tool_position is not from the robot's base. Say where the base is in its "
                 "frame, as policy.convention.base_position=[x,y,z]."
             )
-        if parts & {"gripper_opening", "gripper_closure"} and not own.gripper_width:
-            lines.append("It reads a share of the gripper's width. Give that as gripper_width.")
+        if parts & {"gripper_opening", "gripper_closure"} and not rules.gripper_width:
+            lines.append("It reads a fraction of the gripper's width. Give that as gripper_width.")
         return lines
 
 

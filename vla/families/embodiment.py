@@ -1,4 +1,4 @@
-"""Between a robot's Spec and the numbers that a published model reads and writes."""
+"""Converts between a robot's states and actions and a published model's inputs and outputs."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ from vla.spec import Spec
 from vla.transforms import Standardize
 
 _ACTION_FLOOR = 0.01
-"""The least spread of a fresh action statistic, as a share of that dimension's range."""
+"""The least standard deviation of a fresh action statistic, as a fraction of its range."""
 _TOO_WIDE = 3.0
 """Published actions that span this many times the robot's range are in other units."""
 
@@ -92,7 +92,7 @@ class Embodiment(nn.Module):
     def fit(self, episodes: Sequence[Episode], horizon: int) -> None:
         """Fresh statistics. Relative actions are taken over `horizon` steps from each state."""
         kinds = rotation_detection.action_columns(self._spec)
-        done = [torch.tensor(episode.actions) for episode in episodes]
+        executed = [torch.tensor(episode.actions) for episode in episodes]
         states = torch.from_numpy(np.concatenate([episode.states for episode in episodes]))
         self.state_rotations.set(rotation_detection.in_states(states.numpy(), self._state_kinds))
         coding = ActionCoding(self._spec)
@@ -100,17 +100,17 @@ class Embodiment(nn.Module):
         self.action_rotations.set(coding.rotations.found)
         states = self.state_rotations.unwrap(states)
         states[torch.from_numpy(outliers.in_states(states.double().numpy()))] = torch.nan
-        unwrapped = [self.action_rotations.unwrap(own).double().numpy() for own in done]
+        unwrapped = [self.action_rotations.unwrap(x).double().numpy() for x in executed]
         far = outliers.in_actions(unwrapped, [kind.is_gripper for kind in kinds])
         kept = torch.from_numpy(np.where(far, np.nan, np.concatenate(unwrapped))).float()
         actions = [
-            self._unscaled(own[lag:, None], state[: len(own) - lag])[:, 0]
-            for own, state in zip(
-                kept.split([len(own) for own in done]),
+            self._unscaled(x[lag:, None], state[: len(x) - lag])[:, 0]
+            for x, state in zip(
+                kept.split([len(x) for x in executed]),
                 states.split([len(episode.states) for episode in episodes]),
                 strict=True,
             )
-            for lag in range(min(horizon if self.anchors else 1, len(own)))
+            for lag in range(min(horizon if self.anchors else 1, len(x)))
         ]
         if self.state is not None:
             self.state.fit(states[:, self._columns], Standardize.MIN_SCALE)
@@ -134,9 +134,9 @@ class Embodiment(nn.Module):
     def _unscaled(self, actions: Tensor, state: Tensor) -> Tensor:
         origin = self._origin(state)
         near = origin.clone()
-        for own in self.action_rotations.found:
-            if all(column is None for column in self.anchors[own.columns]):
-                near[..., own.columns] = near.new_tensor(own.centre)
+        for rotation in self.action_rotations.found:
+            if all(column is None for column in self.anchors[rotation.columns]):
+                near[..., rotation.columns] = near.new_tensor(rotation.centre)
         return self._with_models_gripper(self.action_rotations.unwrap(actions, near) - origin)
 
     def _with_models_gripper(self, actions: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""What the published VLAs share: where they come from, how they meet a robot, and export."""
+"""What the published VLAs (families) share: loading, adaptation to a robot, and export."""
 
 from abc import abstractmethod
 from collections.abc import Collection, Sequence
@@ -37,11 +37,11 @@ class FamilyConfig(PolicyConfig):
     source: str
     """The checkpoint: its name on the Hugging Face Hub, or a folder."""
     revision: str | None = None
-    """A branch, tag or commit on the Hub."""
+    """The checkpoint's branch, tag or commit on the Hub."""
     statistics: Literal["published", "fresh"] = "published"
-    """The checkpoint's own normalisation, or for a new robot or task, the demonstrations'."""
+    """Normalisation statistics: the checkpoint's, or fresh ones from the demonstrations."""
     cameras: dict[str, str] = field(default_factory=dict)
-    """The robot's camera for each of the model's. By default, by name, then hand to hand."""
+    """The robot's camera for each of the model's. By default, by name, then wrist to wrist."""
     state: tuple[str, ...] | None = None
     """The state fields that the model reads, in its order. By default, all."""
     relative_to: str | None = None
@@ -51,7 +51,7 @@ class FamilyConfig(PolicyConfig):
     chunk: Annotated[int | None, Positive] = None
     """How many of the predicted actions to execute. By default, as the family does."""
     temperature: Annotated[float, Positive] = 1.0
-    """Divides a token's logits or multiplies a noise's variance, in exploring and in scoring."""
+    """Divides token logits or multiplies the noise variance, in sampling and log-probabilities."""
     tuning: Tuning = field(default_factory=Tuning)
 
     def __post_init__(self) -> None:
@@ -68,7 +68,7 @@ class FamilyConfig(PolicyConfig):
 
 
 class Family(Policy):
-    """A subclass loads its model, calls `attach_cameras` and `embody`, and sets the sizes.
+    """A subclass loads its model, calls `attach_cameras` and `set_embodiment`, and sets the sizes.
 
     Its `encode` passes the observation through `default_instruction` first.
     """
@@ -156,9 +156,7 @@ class Family(Policy):
         return self.embodiment.action_rotations
 
     def action_error(self, actions: Tensor, truth: Tensor) -> Tensor:
-        return super().action_error(
-            actions, self.embodiment.action_rotations.unwrap(truth, actions)
-        )
+        return super().action_error(actions, self.action_rotations.unwrap(truth, actions))
 
     def set_chunk(self, horizon: int, usual: int) -> None:
         """The model predicts `horizon` actions, of which its own tools execute `usual`."""
@@ -203,12 +201,8 @@ class Family(Policy):
                 f"The actions of {config.source} are to be measured from the state, but this "
                 "robot's are relative already. Use absolute control, or unset policy.relative_to."
             )
-        if (
-            gripper
-            and action.clip
-            and not action.mask[-1]
-            and max(abs(gripper.closed), abs(gripper.open)) > 1
-        ):
+        raw = action.clip and not action.mask[-1]
+        if gripper and raw and max(abs(gripper.closed), abs(gripper.open)) > 1:
             raise HoneError(
                 "This family's gripper is not normalised. Keep policy.gripper within 1."
             )

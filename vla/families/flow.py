@@ -22,27 +22,27 @@ class FlowFamilyConfig(FamilyConfig):
     of_model = (*FamilyConfig.of_model, "steps")
 
     method: Literal["sde", "noise"] = "sde"
-    """Flow-SDE makes one step random, and scores it. Flow-Noise makes all, and scores the path."""
+    """Likelihood for RL: Flow-SDE makes one denoising step stochastic, and Flow-Noise all."""
     steps: Annotated[int | None, Positive] = None
     """Euler steps from noise to an action. By default, the checkpoint's."""
     noise_level: Annotated[float, Positive] = 0.5
-    """Flow-SDE's strength of noise."""
+    """Scale of Flow-SDE's exploration noise."""
     std_range: tuple[Annotated[float, Positive], Annotated[float, Positive]] = (0.08, 0.16)
-    """The least and the most spread that Flow-Noise may learn for a step."""
+    """Bounds on the standard deviation that Flow-Noise learns for a denoising step."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.std_range[0] > self.std_range[1]:
-            raise HoneError("std_range must be [least,most].")
+            raise HoneError("std_range must be [min,max].")
 
 
-def time_embedding(time: Tensor, width: int, least: float, most: float) -> Tensor:
-    """[B, width]: sines and cosines of `time`, with periods from `least` to `most`.
+def time_embedding(time: Tensor, width: int, shortest: float, longest: float) -> Tensor:
+    """[B, width]: sines and cosines of `time`, with periods from `shortest` to `longest`.
 
     In float64, since the fastest usually goes round 250 times between 0 and 1.
     """
-    shares = torch.linspace(0, 1, width // 2, dtype=torch.float64, device=time.device)
-    angles = 2 * math.pi * time[:, None].double() / (least * (most / least) ** shares)
+    fractions = torch.linspace(0, 1, width // 2, dtype=torch.float64, device=time.device)
+    angles = 2 * math.pi * time[:, None].double() / (shortest * (longest / shortest) ** fractions)
     return torch.cat([angles.sin(), angles.cos()], 1).float()
 
 
@@ -85,7 +85,7 @@ class FlowFamily(Family):
         )
         self.noise_shape = self._sampler.noise_shape
         self.spread: nn.Module | None = None
-        """Flow-Noise's. It serves exploration alone, so it is not exported."""
+        """Predicts Flow-Noise's standard deviation. It only explores, so it is not exported."""
         if config.method == "noise":
             self.spread = mlp(hidden, (128, 64), size, last_gain=0.1)
 

@@ -14,14 +14,14 @@ Mode = Literal["identity", "mean_std", "min_max", "quantile"]
 NAMES = ("mean", "std", "min", "max", "q01", "q99")
 _NEEDS = {"identity": (), "mean_std": NAMES[:2], "min_max": NAMES[2:4], "quantile": NAMES[4:]}
 _RARE = 2.0
-"""In widths of the range between the quantiles."""
+"""How far beyond a quantile an extreme counts as rare, in widths of the quantile range."""
 _NO_BOUND = 1e30
 
 
 class Normalizer(OptionalBuffers):
-    """To zero mean and unit spread, or a range onto [-1, 1], on the last axis.
+    """To zero mean and unit variance, or a range onto [-1, 1], on the last axis.
 
-    `eps` is added to the spread or the range. With `clip`, the result is cut to [-1, 1].
+    `eps` is added to the standard deviation or the range. `clip` clips the result to [-1, 1].
     """
 
     table: Tensor
@@ -57,7 +57,7 @@ class Normalizer(OptionalBuffers):
             self.mask.copy_(self._vector(given["mask"], "mask", where))
 
     def fit(self, samples: Tensor, floor: Tensor | float, *, keep_rare: bool = False) -> None:
-        """From `samples` [N, size], NaN for outliers. No spread or half-range is below `floor`.
+        """From `samples` [N, size], NaN for outliers. No std or half-range is below `floor`.
 
         The floor goes into the statistics, so that the family's own tools see it too. Without it,
         a dimension that stood still in the data would be magnified without limit. With `keep_rare`,

@@ -16,8 +16,5 @@ def resized(images: Tensor, shape: tuple[int, int], how: Literal["BILINEAR", "BI
 
     frames = images.permute(0, 2, 3, 1).cpu().numpy()
     done = [Image.fromarray(frame).resize(shape[::-1], Image.Resampling[how]) for frame in frames]
-    return (
-        torch.from_numpy(np.stack([np.asarray(one) for one in done]))
-        .permute(0, 3, 1, 2)
-        .to(images.device)
-    )
+    stacked = torch.from_numpy(np.stack([np.asarray(image) for image in done]))
+    return stacked.permute(0, 3, 1, 2).to(images.device)

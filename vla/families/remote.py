@@ -30,15 +30,15 @@ class RemoteConfig(PolicyConfig):
     pretrained = True
 
     url: str = "ws://127.0.0.1:8000"
-    """Of a server that speaks openpi's websocket protocol."""
+    """The address of a server that speaks openpi's websocket protocol."""
     keys: dict[str, str | None] = field(default_factory=dict)
     """The request's key for a camera, state or prompt, as in keys.front=observation/image."""
     chunk: Annotated[int | None, Positive] = None
-    """How many of each answer's actions to execute. By default, all of Hone's, or else 5."""
+    """Actions to execute from each reply. By default, all from Hone's server, and otherwise 5."""
     timeout: Annotated[float, Positive] = 60.0
-    """Seconds to wait for each answer."""
+    """Seconds to wait for each reply."""
     convention: Convention | None = None
-    """What the numbers of a server that is not Hone's mean. On a robot, it must be given."""
+    """The action and state conventions of a server that is not Hone's. Required on a robot."""
 
     def build(self, spec: Spec) -> "RemotePolicy":
         return RemotePolicy(self, spec)
@@ -63,7 +63,7 @@ class RemotePolicy(BlackBox):
                 compression=None,
                 max_size=wire.MAX_BYTES,
                 open_timeout=config.timeout,
-                ping_interval=None,  # A server that is busy thinking answers no pings.
+                ping_interval=None,  # A server that is busy with inference answers no pings.
                 proxy=None,
             )
             self._socket = stack.enter_context(opening)
@@ -72,9 +72,11 @@ class RemotePolicy(BlackBox):
                 f"Cannot connect to {config.url} ({error}). Start the server, or set policy.url."
             ) from error
         weakref.finalize(self, stack.close)
-        about = build(dict[str, Any], self._exchange(None).get("hone", {}), f"{config.url}: hone")
-        self._has_spec, self._conversion, self._tried = "spec" in about, None, False
-        self.spec = build(Spec, about["spec"], f"{config.url}: spec") if self._has_spec else spec
+        metadata = build(
+            dict[str, Any], self._exchange(None).get("hone", {}), f"{config.url}: hone"
+        )
+        self._has_spec, self._conversion, self._probed = "spec" in metadata, None, False
+        self.spec = build(Spec, metadata["spec"], f"{config.url}: spec") if self._has_spec else spec
         if convention := config.convention:
             if self._has_spec:
                 raise HoneError(
@@ -85,15 +87,15 @@ class RemotePolicy(BlackBox):
                 self.config = replace(config, convention=convention)
             self._conversion = Conversion(convention, spec, config.url)
             self.spec = self._conversion.spec
-        self._executed = config.chunk or about.get("chunk", _OPENPI_CHUNK)
+        self._executed = config.chunk or metadata.get("chunk", _OPENPI_CHUNK)
         self._stepwise = bool(self._conversion and self._conversion.stepwise)
         self.chunk = 1 if self._stepwise else self._executed
         keys = {name: key for name, key in config.keys.items() if key}
-        self._names = wire.names(self.spec, about.get("keys", {}) | keys)
-        self.remembers = about.get("plans") is True
+        self._names = wire.names(self.spec, metadata.get("keys", {}) | keys)
+        self.remembers = metadata.get("plans") is True
         self._plans: dict[int, dict[str, Any]] = {}
         self._left: list[NDArray[Any]] | None = None
-        """Of a stepwise answer, in an episode. Each output waits for its starting state."""
+        """The unexecuted outputs of a stepwise reply. Each is converted once its state is known."""
         self._prompt = ""
         if not self._has_spec:
             joint_units.require_stated(spec, config.url)
@@ -101,7 +103,7 @@ class RemotePolicy(BlackBox):
 
     def require_fit(self, offered: Spec) -> None:
         """A robot's server must have said what it means, and must answer a trial request so."""
-        if not offered.robot or self._tried:
+        if not offered.robot or self._probed:
             return
         url, convention = self.config.url, self.config.convention
         if not (self._has_spec or convention):
@@ -121,7 +123,7 @@ class RemotePolicy(BlackBox):
         state = np.array(offered.robot.home_state, np.float32)
         self._converted(self._ask(grey, state, _PROBE, 0), state)
         self._plans.clear()
-        self._tried = True
+        self._probed = True
 
     def begin(self, seed: int) -> None:
         self._plans.clear()

@@ -9,9 +9,9 @@ from torch import Tensor, nn
 from vla.layers import mlp
 
 Choose = Callable[[Tensor, slice], Tensor]
-"""Picks tokens [B, n] from the logits [B, n, bins] of those n of the L places."""
+"""Picks tokens [B, n] from the logits [B, n, bins] at n of the L positions."""
 _SIZE, _HEADS = 48, 2
-"""Of the transformer's embeddings, and its attention heads."""
+"""The transformer's embedding size, and its number of attention heads."""
 
 
 class ParallelDecoder(nn.Module):
@@ -29,7 +29,7 @@ class ParallelDecoder(nn.Module):
 
 
 class CausalDecoder(nn.Module):
-    """A small Llama. Each place is given the token before it, and its own view of the features."""
+    """A small Llama. Each position gets the previous token, and its own view of the features."""
 
     def __init__(
         self, width: int, hidden: Sequence[int], length: int, bins: int, layers: int
@@ -58,16 +58,16 @@ class CausalDecoder(nn.Module):
         return self.out(self.transformer(inputs_embeds=inputs, use_cache=False).last_hidden_state)
 
     def decode(self, features: Tensor, choose: Choose) -> tuple[Tensor, Tensor]:
-        """As `ParallelDecoder.decode`: the whole batch a place at a time, with a KV cache."""
+        """As `ParallelDecoder.decode`, but one position at a time, with a KV cache."""
         from transformers import DynamicCache
 
         tokens = [torch.full((len(features), 1), self._first, device=features.device)]
         logits, cache = [], {self._cache_name: DynamicCache(config=self.transformer.config)}
-        for place, context in enumerate(self.context(features).split(1, 1)):
+        for i, context in enumerate(self.context(features).split(1, 1)):
             inputs = context + self.transformer.embed_tokens(tokens[-1])
             output = self.transformer(inputs_embeds=inputs, use_cache=True, **cache)
             logits.append(self.out(output.last_hidden_state))
-            tokens.append(choose(logits[-1], slice(place, place + 1)))
+            tokens.append(choose(logits[-1], slice(i, i + 1)))
         return torch.cat(tokens[1:], 1), torch.cat(logits, 1)
 
 

@@ -17,27 +17,27 @@ from vla.policy import Sample, Tensors
 from vla.spec import ActionSpec
 
 _FREQUENCIES = 4
-"""Of the cosines by which the network is told the time."""
+"""Cosine frequencies in the time embedding."""
 
 
 @dataclass
 class FlowConfig(HeadConfig):
     method: Literal["sde", "noise"] = "sde"
-    """Flow-SDE makes one step random, and scores it. Flow-Noise makes all, and scores the path."""
+    """Likelihood for RL: Flow-SDE makes one denoising step stochastic, and Flow-Noise all."""
     steps: Annotated[int, Positive] = 4
     """Euler steps from noise to an action."""
     hidden: tuple[Annotated[int, Positive], ...] = (256, 256)
     """The widths of the velocity network's layers."""
     noise_level: Annotated[float, Positive] = 0.5
-    """Flow-SDE's strength of noise."""
+    """Scale of Flow-SDE's exploration noise."""
     std_range: tuple[Annotated[float, Positive], Annotated[float, Positive]] = (0.08, 0.16)
-    """The least and the most spread that Flow-Noise may learn for a step."""
+    """Bounds on the standard deviation that Flow-Noise learns for a denoising step."""
     temperature: Annotated[float, Positive] = 1.0
-    """Multiplies the variance of the steps' noise, in exploring and in scoring alike."""
+    """Multiplies the variance of the denoising noise, in sampling and in log-probabilities."""
 
     def __post_init__(self) -> None:
         if not self.hidden or self.std_range[0] > self.std_range[1]:
-            raise HoneError("hidden needs a layer, and std_range must be [least,most].")
+            raise HoneError("hidden needs a layer, and std_range must be [min,max].")
 
     def build(self, width: int, chunk: int, action: ActionSpec) -> "FlowHead":
         return FlowHead(self, width, chunk, action)
@@ -86,8 +86,8 @@ class FlowHead(Head):
 
     def _flow(self, features: Tensor, x: Tensor, time: Tensor) -> tuple[Tensor, Tensor]:
         """The velocity, and the last hidden layer."""
-        clock = (math.pi * time[..., None] * torch.arange(1, _FREQUENCIES + 1).to(time)).cos()
+        waves = (math.pi * time[..., None] * torch.arange(1, _FREQUENCIES + 1).to(time)).cos()
         seen = features[:, None].expand(-1, x.shape[1], -1)
-        hidden = self.trunk(torch.cat([seen, x.flatten(2), clock], -1))
+        hidden = self.trunk(torch.cat([seen, x.flatten(2), waves], -1))
         # Most of a velocity is a multiple of x, which need not pass through the hidden layers.
         return self.velocity(hidden).view_as(x) + self.gain(hidden).view_as(x) * x, hidden

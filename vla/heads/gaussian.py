@@ -1,4 +1,4 @@
-"""A diagonal Gaussian over the chunk, with a learned spread that does not depend on the input."""
+"""A diagonal Gaussian over the chunk, with a learned, state-independent standard deviation."""
 
 import math
 from abc import abstractmethod
@@ -20,18 +20,18 @@ class GaussianConfig(HeadConfig):
     hidden: tuple[Annotated[int, Positive], ...] = (256, 256)
     """The widths of the head's layers."""
     std: Annotated[float, Positive] = 0.15
-    """The spread that RL starts from, where an action's range is [-1, 1]. Imitation leaves it."""
+    """Initial standard deviation for RL, on an action range of [-1, 1]. BC does not train it."""
     gripper_std: Annotated[float, Positive] = 0.4
-    """Wider, because telling a gripper to be nearly shut, or nearly open, does just as well."""
+    """Initial standard deviation of the gripper's action. It can be wider than the arm's."""
     temperature: Annotated[float, Positive] = 1.0
-    """Multiplies the variance, in exploring and in scoring alike."""
+    """Multiplies the action variance, in sampling and in log-probabilities."""
 
     def build(self, width: int, chunk: int, action: ActionSpec) -> "GaussianHead":
         return GaussianHead(self, width, chunk, action)
 
 
 class NormalHead(Head):
-    """The trace is the draw before it is cut to the action's range, so its density is exact."""
+    """The trace is the sample before clipping to the action range, so that its density is exact."""
 
     @abstractmethod
     def _normal(self, features: Tensor) -> Normal: ...

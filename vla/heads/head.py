@@ -1,4 +1,4 @@
-"""What a head is: a distribution over chunks of actions in [-1, 1], given features [B, H]."""
+"""The Head contract: a distribution over action chunks in [-1, 1], given features [B, H]."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass

@@ -19,9 +19,9 @@ from torch.distributions import Normal
 from vla.policy import Sample, Tensors
 
 Field = Callable[[Tensor, Tensor], tuple[Tensor, Tensor | None]]
-"""From x [B, S, H, W] and time [B, S]: the velocity, and Flow-Noise's raw spread [B, S, C, A]."""
+"""From x [B, S, H, W] and time [B, S]: the velocity, and Flow-Noise's raw std [B, S, C, A]."""
 _GUIDANCE = 5.0
-"""The most that real-time chunking multiplies its pull by."""
+"""The largest guidance weight in real-time chunking."""
 
 
 def sde_step(x: Tensor, velocity: Tensor, time: Tensor, delta: float, level: float) -> Normal:
@@ -32,7 +32,7 @@ def sde_step(x: Tensor, velocity: Tensor, time: Tensor, delta: float, level: flo
 
 
 def bounded_std(raw: Tensor, low: float, high: float) -> Tensor:
-    """Any number to a spread from `low` to `high`; 0 gives their geometric mean."""
+    """Squashes `raw` to a standard deviation from `low` to `high`. 0 gives their geometric mean."""
     return low * (math.log(high / low) * (raw.tanh() + 1) / 2).exp()
 
 
@@ -58,7 +58,9 @@ class FlowSampler:
     def sample(self, field: Field, noise: Tensor, *, explore: bool) -> Sample:
         steps, rows = self.steps, torch.arange(len(noise), device=noise.device)[:, None]
         random = torch.arange(steps, device=noise.device).expand(len(noise), -1)
-        times = (1 - random.double() / steps).float()  # Rounded once: a model's clock is that fine.
+        times = (
+            1 - random.double() / steps
+        ).float()  # Rounded once: time embeddings are that fine.
         if self.method == "sde":
             random = (steps * torch.special.ndtr(noise[:, -1, 0, :1])).long().clamp(max=steps - 1)
         path, log_probs = [noise[:, :1]], []
@@ -87,10 +89,12 @@ class FlowSampler:
             with torch.enable_grad():
                 x = x.detach().requires_grad_()
                 velocity = field(x, x.new_full((len(x), 1), time))[0]
-                guess = self._cut(x - time * velocity)[:, 0, : len(weights)]
-                (pull,) = torch.autograd.grad(guess, x, (planned - guess) * weights[:, None])
+                predicted = self._cut(x - time * velocity)[:, 0, : len(weights)]
+                (guidance,) = torch.autograd.grad(
+                    predicted, x, (planned - predicted) * weights[:, None]
+                )
             gain = min((time**2 + (1 - time) ** 2) / max(time * (1 - time), 1e-9), _GUIDANCE)
-            x = (x + (gain * pull - velocity) / self.steps).detach()
+            x = (x + (gain * guidance - velocity) / self.steps).detach()
         return self._cut(x[:, 0])
 
     def score(self, field: Field, trace: Tensors) -> tuple[Tensor, Tensor]:
@@ -110,11 +114,11 @@ class FlowSampler:
 
     def _step(self, field: Field, x: Tensor, time: Tensor) -> tuple[Tensor, Normal]:
         """The Euler step's end [B, S, H, W], and the random step [B, S, C, A]."""
-        delta, heat = 1 / self.steps, math.sqrt(self.temperature)
+        delta, scale = 1 / self.steps, math.sqrt(self.temperature)
         velocity, raw = field(x, time)
         euler = x - delta * velocity
         if raw is None:
-            level, time = heat * self.noise_level, time[..., None, None]
+            level, time = scale * self.noise_level, time[..., None, None]
             return euler, sde_step(self._cut(x), self._cut(velocity), time, delta, level)
-        std = heat * bounded_std(raw, *self.std_range)
+        std = scale * bounded_std(raw, *self.std_range)
         return euler, Normal(self._cut(euler).clone(), std, validate_args=False)

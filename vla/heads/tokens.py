@@ -16,19 +16,19 @@ from vla.spec import ActionSpec
 @dataclass
 class TokenConfig(HeadConfig):
     decoding: Literal["parallel", "autoregressive"] = "parallel"
-    """All of a chunk's tokens at once, or each given those before it."""
+    """Decode all of a chunk's action tokens at once, or each given those before it."""
     bins: Annotated[int, TwoOrMore] = 21
-    """Values that a token can take. An odd number has one for standing still."""
+    """Bins per action dimension. An odd number has one bin at zero."""
     hidden: tuple[Annotated[int, Positive], ...] = (256, 256)
     """The widths of the layers that read the backbone's features."""
     layers: Annotated[int, Positive] = 1
-    """Of the autoregressive transformer."""
+    """Layers of the autoregressive transformer."""
     smoothing: Annotated[float, NonNegative] = 0.15
-    """How far imitation spreads a label, where the range is [-1, 1]. RL explores with that."""
+    """Standard deviation of the label smoothing, on a range of [-1, 1]. RL explores with it."""
     gripper_smoothing: Annotated[float, NonNegative] = 0.4
-    """The same for the gripper."""
+    """Standard deviation of the label smoothing for the gripper's action."""
     temperature: Annotated[float, Positive] = 1.0
-    """Divides the logits, in exploring and in scoring alike."""
+    """Divides the logits, in sampling and in log-probabilities."""
 
     def build(self, width: int, chunk: int, action: ActionSpec) -> "TokenHead":
         return TokenHead(self, width, chunk, action)
@@ -36,7 +36,7 @@ class TokenConfig(HeadConfig):
 
 class TokenHead(Head):
     values: Tensor
-    spread: Tensor
+    smoothing: Tensor
 
     def __init__(self, config: TokenConfig, width: int, chunk: int, action: ActionSpec) -> None:
         super().__init__()
@@ -47,14 +47,14 @@ class TokenHead(Head):
             if config.decoding == "parallel"
             else CausalDecoder(width, config.hidden, length, config.bins, config.layers)
         )
-        spread = per_dimension(action, config.smoothing, config.gripper_smoothing)
+        std = per_dimension(action, config.smoothing, config.gripper_smoothing)
         self.register_buffer("values", torch.linspace(-1, 1, config.bins), persistent=False)
-        self.register_buffer("spread", spread.clamp(min=1e-6)[:, None], persistent=False)
+        self.register_buffer("smoothing", std.clamp(min=1e-6)[:, None], persistent=False)
 
     def sample(self, features: Tensor, noise: Tensor, *, explore: bool) -> Sample:
-        def choose(logits: Tensor, places: slice) -> Tensor:
+        def choose(logits: Tensor, positions: slice) -> Tensor:
             return sample_tokens(
-                logits, noise.flatten(1)[:, places], self._temperature, explore=explore
+                logits, noise.flatten(1)[:, positions], self._temperature, explore=explore
             )
 
         tokens, logits = (
@@ -68,9 +68,9 @@ class TokenHead(Head):
         )
 
     def imitation_loss(self, features: Tensor, actions: Tensor) -> Tensor:
-        """Cross-entropy with each bin's share of a Gaussian around the action."""
+        """Cross-entropy with each bin's mass under a Gaussian around the action (HL-Gauss)."""
         edges = (self.values[1:] + self.values[:-1]) / 2
-        below = torch.special.ndtr((edges - actions[..., None]) / self.spread)
+        below = torch.special.ndtr((edges - actions[..., None]) / self.smoothing)
         labels = nn.functional.pad(below, (0, 1), value=1) - nn.functional.pad(below, (1, 0))
         # What comes before a token is drawn from the labels too, as it will be when exploring.
         tokens = (below < torch.rand_like(actions)[..., None]).sum(-1)

@@ -1,4 +1,4 @@
-"""Frozen pretrained weights, which a checkpoint names and does not copy."""
+"""Borrowed weights: frozen pretrained ones, which a checkpoint refers to and does not copy."""
 
 import hashlib
 from collections.abc import Mapping
@@ -7,18 +7,18 @@ from torch import Tensor, nn
 
 _MARK = "_hone_borrowed"
 _SAMPLES = 256
-"""Numbers of each tensor that go into a fingerprint."""
+"""Elements of each tensor that go into a fingerprint."""
 
 
 def borrow(module: nn.Module) -> None:
-    """Say that `module`'s frozen parameters come from its source each time that it is built."""
+    """Mark `module`'s frozen parameters as loaded from its source each time that it is built."""
     for part in module.modules():
-        own = part.named_parameters(recurse=False)
-        setattr(part, _MARK, tuple(name for name, p in own if not p.requires_grad))
+        parameters = part.named_parameters(recurse=False)
+        setattr(part, _MARK, tuple(name for name, p in parameters if not p.requires_grad))
 
 
 def borrowed(model: nn.Module) -> dict[str, Tensor]:
-    """Those of `model`, by their names in its `state_dict`."""
+    """`model`'s borrowed parameters, by their names in its `state_dict`."""
     return {
         f"{path}.{name}".lstrip("."): parameter
         for path, part in model.named_modules(remove_duplicate=False)
@@ -28,7 +28,7 @@ def borrowed(model: nn.Module) -> dict[str, Tensor]:
 
 
 def fingerprint(weights: Mapping[str, Tensor]) -> str | None:
-    """Enough to tell that a source has been trained further or replaced, in no time at any size."""
+    """A hash of a sample of the weights: it shows quickly that a source has changed."""
     digests = []
     for tensor in weights.values():
         flat = tensor.detach().flatten()
@@ -39,11 +39,11 @@ def fingerprint(weights: Mapping[str, Tensor]) -> str | None:
 
 
 def share_frozen(model: nn.Module, other: nn.Module) -> None:
-    """Let go of each of `model`'s frozen weights that `other` has too, and use that one's."""
+    """Make each frozen weight of `model` that equals one of `other` share that one's memory."""
     theirs = dict(other.named_parameters())
     for name, mine in model.named_parameters():
-        twin = theirs.get(name)
-        if twin is None or mine.requires_grad or twin.requires_grad:
+        match = theirs.get(name)
+        if match is None or mine.requires_grad or match.requires_grad:
             continue
-        if (mine.device, mine.dtype) == (twin.device, twin.dtype) and mine.equal(twin):
-            mine.data = twin.data
+        if (mine.device, mine.dtype) == (match.device, match.dtype) and mine.equal(match):
+            mine.data = match.data

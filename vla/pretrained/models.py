@@ -8,12 +8,13 @@ from typing import Any
 
 import torch
 from safetensors import SafetensorError
+from torch import Tensor, nn
 
 from vla.errors import HoneError, require_extra
 from vla.pretrained.source import locate, read_mapping
 
 TILED = ("idefics3", "smolvlm")
-"""Their processors enlarge a picture and cut it into tiles, unless they are told not to."""
+"""Their processors enlarge an image and cut it into tiles, unless they are told not to."""
 _SAFELY: dict[str, Any] = {"use_safetensors": True, "trust_remote_code": False}
 """No pickle is opened, and no code that came with a model is run."""
 
@@ -48,22 +49,29 @@ def load_model(
 ) -> tuple[Any, dict[str, Any]]:
     """The model, and the settings in its file `processor`."""
     from transformers import AutoModel
-    from transformers.utils import logging
 
     folder = locate(source, revision)
     settings = read_mapping(folder / processor)
     fix = "Give one that transformers knows, with safetensors weights."
     with _loading(f"the image model {source}", fix), torch.random.fork_rng([]):
         options = {"dtype": torch.float32, "output_loading_info": True, **_SAFELY}
-        level = logging.get_verbosity()
-        logging.set_verbosity_error()  # It would list a classifier's head, which is not needed.
-        try:
+        with quiet():  # It would list a classifier's head, which is not needed.
             model, report = AutoModel.from_pretrained(folder, **options)
-        finally:
-            logging.set_verbosity(level)
     if missing := sorted(key for key in report["missing_keys"] if "pooler" not in key):
         raise HoneError(f"{folder} has missing weights: {', '.join(missing[:8])}. Restore it.")
     return getattr(model, "vision_model", model), settings
+
+
+class PixelNormalizer(nn.Module):
+    """Standardises pixels [B, 3, H, W] from 0 to 255, by the settings that `load_model` gives."""
+
+    def __init__(self, settings: dict[str, Any]) -> None:
+        super().__init__()
+        values = torch.tensor([settings.get(key, [0.5] * 3) for key in ("image_mean", "image_std")])
+        self.statistics = nn.Buffer(255 * values[..., None, None], persistent=False)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return (pixels - self.statistics[0]) / self.statistics[1]
 
 
 @contextmanager
@@ -79,7 +87,7 @@ def _loading(what: str, fix: str) -> Iterator[None]:
 
 
 def untile(processor: Any, config: Any, size: int | None, key: str) -> dict[str, Any]:
-    """Have `processor` give each picture as one tile of `size`. Returns what to call it with."""
+    """Have `processor` give each image as one tile of `size`. Returns what to call it with."""
     if config.model_type not in TILED:
         return {}
     size, step = size or config.vision_config.image_size, config.vision_config.patch_size
@@ -90,7 +98,7 @@ def untile(processor: Any, config: Any, size: int | None, key: str) -> dict[str,
 
 
 def special_token_escaper(tokenizer: Any) -> Callable[[str], str]:
-    """A function after which words such as <image> stay words."""
+    """A function that breaks up special tokens, such as <image>, so that they stay plain text."""
     return functools.partial(_escape, sorted(tokenizer.get_added_vocab(), key=len, reverse=True))
 
 

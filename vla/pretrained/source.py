@@ -3,7 +3,7 @@
 import os
 import shutil
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -64,9 +64,9 @@ def read_mapping(path: Path) -> dict[str, Any]:
     return data
 
 
-def copy_settings(source: Path, target: Path, skip: Collection[str] = ()) -> None:
-    """Copy the files at the top of a model's folder, but for weights and those named in `skip`."""
+def copy_settings(source: Path, target: Path) -> None:
+    """Copy the files at the top of a model's folder, except its weights."""
     for file in sorted(source.iterdir()):
         name = file.name
-        if file.is_file() and not (name.endswith(_WEIGHTS) or name[0] == "." or name in skip):
+        if file.is_file() and not (name.endswith(_WEIGHTS) or name[0] == "."):
             shutil.copyfile(file, target / name)

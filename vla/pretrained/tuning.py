@@ -1,6 +1,6 @@
-"""How much of a pretrained model learns, and in what precision."""
+"""Which weights of a pretrained model are fine-tuned, and in what precision."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Any, Literal, TypeVar
@@ -22,15 +22,15 @@ class Tuning:
     """Each loaded part of a model goes through one of `freeze`, `train` and `tune`."""
 
     mode: Literal["frozen", "lora", "full"] = "frozen"
-    """What learns in the vision-language model: nothing, low-rank adapters, or its weights."""
+    """What is trained in the vision-language model: nothing, LoRA adapters, or all its weights."""
     dtype: Literal["float32", "bfloat16"] = "float32"
-    """Of the frozen weights and of the arithmetic. What learns is always kept in float32."""
+    """Precision of the frozen weights and of the arithmetic. Trained weights stay in float32."""
     gradient_checkpointing: bool = False
     """Run each layer again in the backward pass, and do not keep its activations."""
     lora_rank: Annotated[int, Positive] = 32
-    """Of each adapter."""
+    """Rank of each LoRA adapter."""
     lora_alpha: Annotated[float, Positive] = 32.0
-    """An adapter's output is scaled by this over its rank."""
+    """LoRA's alpha: an adapter's output is scaled by this over its rank."""
 
     def freeze(self, *modules: nn.Module) -> None:
         """Checkpoints leave frozen weights out, so they must be just as their source has them."""
@@ -43,8 +43,8 @@ class Tuning:
             _cast(module, torch.float32)
             borrow(module.requires_grad_(True))
 
-    def tune(self, module: nn.Module, targets: Sequence[str] | None = None) -> None:
-        """As `mode` says. Adapters go on the layers whose names end in `targets`, or all linear."""
+    def tune(self, module: nn.Module) -> None:
+        """Freeze or train it as `mode` says. LoRA adapters go on all its linear layers."""
         (self.train if self.mode == "full" else self.freeze)(module)
         if self.mode != "lora":
             return
@@ -55,7 +55,7 @@ class Tuning:
         config = LoraConfig(
             r=self.lora_rank,
             lora_alpha=self.lora_alpha,  # type: ignore[arg-type]
-            target_modules=list(targets or linear),
+            target_modules=linear,
         )
         inject_adapter_in_model(config, module)
         for parameter in module.parameters():

@@ -15,7 +15,7 @@ from vla.pretrained.source import read_mapping
 
 SINGLE, INDEX = "model.safetensors", "model.safetensors.index.json"
 _LISTED = 8
-"""Names of each kind in a refusal."""
+"""The most names of each kind that an error lists."""
 
 
 @contextmanager
@@ -56,28 +56,30 @@ def read_file(file: Path) -> dict[str, Tensor]:
 
 def write_file(file: Path, tensors: Mapping[str, Tensor], metadata: dict[str, str]) -> None:
     """It copies only what it must: a model may fill half of the memory."""
-    own, seen = {}, set()
+    copies, seen = {}, set()
     for name, tensor in tensors.items():
         tied = (place := tensor.untyped_storage().data_ptr()) in seen  # safetensors refuses those.
-        own[name] = tensor.detach().to("cpu", copy=tied).contiguous()
+        copies[name] = tensor.detach().to("cpu", copy=tied).contiguous()
         seen.add(place)
     try:
         file.touch()
         usual = file.stat().st_mode
-        save_file(own, file, metadata)
+        save_file(copies, file, metadata)
         file.chmod(usual)  # safetensors leaves it for its owner alone.
     except SafetensorError as error:  # That is how it reports a full disk.
         raise OSError(str(error)) from error
 
 
-def require_fit(own: Mapping[str, Tensor], given: Mapping[str, Tensor], source: object) -> None:
-    """Raise unless `given`, from `source`, has just the names and shapes of `own`."""
+def require_fit(
+    expected: Mapping[str, Tensor], given: Mapping[str, Tensor], source: object
+) -> None:
+    """Raise unless `given`, from `source`, has just the names and shapes of `expected`."""
     faults = {
-        "Missing": [name for name in own if name not in given],
-        "Extra": [name for name in given if name not in own],
+        "Missing": [name for name in expected if name not in given],
+        "Extra": [name for name in given if name not in expected],
         "Of another shape": [
             f"{name} is {list(given[name].shape)}, not {list(tensor.shape)}"
-            for name, tensor in own.items()
+            for name, tensor in expected.items()
             if name in given and given[name].shape != tensor.shape
         ],
     }

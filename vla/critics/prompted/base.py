@@ -1,4 +1,4 @@
-"""What the critics that ask a vision-language model share: its settings, and the cache."""
+"""What the critics that prompt a vision-language model (VLM) share: its settings, and the cache."""
 
 import json
 import math
@@ -38,32 +38,33 @@ _SAVED_EVERY = 64
 @dataclass
 class VLMCriticConfig(CriticConfig):
     model: str | None = None
-    """On the Hub or in a folder; by default SmolVLM-256M. With `url`, the server's name for it."""
+    """The VLM: a Hub name or folder (by default SmolVLM-256M), or with `url` the server's name."""
     url: str | None = None
-    """Of an OpenAI-compatible server, as in http://127.0.0.1:8000/v1. Without, it runs here."""
+    """An OpenAI-compatible server, such as http://127.0.0.1:8000/v1. By default, run locally."""
     camera: str | None = None
-    """The one that it looks through. By default, the first."""
+    """The camera whose frames are scored. By default, the first."""
     image_size: Annotated[int | None, Positive] = None
-    """The side that frames are resized to. By default, the model decides."""
+    """Side length that frames are resized to, in pixels. By default, the model decides."""
     system: str | None = None
-    """A system message."""
+    """A system message to put before each prompt."""
     logprobs: bool = True
-    """Weigh the answers by their probabilities. Without, the one that is given counts alone."""
+    """Weight the answers by their token probabilities. If false, parse the reply's text."""
     max_tokens: Annotated[int, Positive] = 16
-    """Of a reply that is read as text."""
+    """The most tokens in a reply that is parsed as text."""
     batch_size: Annotated[int, Positive] = 8
-    """Questions in a local batch, or in flight to a server."""
+    """Prompts per local batch, or concurrent requests to a server."""
     cache: str | None = None
-    """A file that keeps the replies for other runs."""
+    """An SQLite file that caches the replies across runs."""
     device: str = "auto"
+    """Device for a local model: auto, cpu, cuda or cuda:N."""
     revision: str | None = None
-    """A branch, tag or commit on the Hub."""
+    """The model's branch, tag or commit on the Hub."""
     api_key_env: str | None = None
     """The name of the environment variable that holds the server's key."""
     timeout: Annotated[float, Positive] = 60.0
     """Seconds to wait for each reply."""
     retries: Annotated[int, NonNegative] = 5
-    """Of each request, after pauses that double from half a second."""
+    """Retries of each request, after pauses that double from half a second."""
 
     def __post_init__(self) -> None:
         if self.url:
@@ -132,12 +133,12 @@ class VLMCritic(Critic):
         return self._ask(questions, lambda reply: read(reply, answers))
 
     def _ask(self, questions: Sequence[Question], read: Callable[[VLMReply], float]) -> Numbers:
-        """Each different question is asked once. An unreadable reply is not kept for next time."""
+        """Each distinct question is asked once. A reply that cannot be parsed is not cached."""
         keys = [key(self._model.identity, question.content) for question in questions]
         values = {
             name: read(VLMReply(**json.loads(r))) for name, r in self._cache.get(keys).items()
         }
-        asked = {k: own for k, own in zip(keys, questions, strict=True) if k not in values}
+        asked = {k: q for k, q in zip(keys, questions, strict=True) if k not in values}
         names, fresh = list(asked), dict[str, str]()
         try:
             for number, reply in self._model(list(asked.values())):
@@ -156,7 +157,7 @@ def by_clip(values: Numbers, sizes: Sequence[int]) -> list[Numbers]:
     return np.split(values, np.cumsum(sizes, dtype=np.int64))[:-1]
 
 
-def nan_if_unparsed(progress: Numbers, seen: Sequence[PromptImage]) -> Numbers:
-    """The first picture is at 0 without a question. If no reply was read, that is unknown too."""
-    asked = progress[[own.digest != seen[0].digest for own in seen]]
+def nan_if_unparsed(progress: Numbers, images: Sequence[PromptImage]) -> Numbers:
+    """The first frame is 0 by definition. If no reply could be parsed, it is NaN too."""
+    asked = progress[[image.digest != images[0].digest for image in images]]
     return np.full_like(progress, np.nan) if len(asked) and np.isnan(asked).all() else progress

@@ -24,9 +24,9 @@ class Prompted(VLMCriticConfig):
         "{frames}These pictures show a robot at work, in order of time. Its task: {instruction}\n"
         "Is the task done in the last picture? Answer Yes or No."
     )
-    """Text or a file. The answer is Yes or No, True or False, or 1 or 0."""
+    """The prompt, as text or a file. The answer must be Yes or No, True or False, or 1 or 0."""
     frames: Annotated[int, Positive] = 4
-    """Evenly spaced from the first to the one that is judged. One alone is that one."""
+    """Frames per prompt, evenly spaced from the first to the one scored. 1 shows only that one."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -46,11 +46,11 @@ class DoneCritic(VLMCritic):
     def __call__(self, clips: Sequence[Clip]) -> list[Assessment]:
         questions = []
         for clip in clips:
-            seen = self._images(clip)
-            for last in range(len(seen)):
-                # Early frames repeat, or the number of pictures alone would seem like progress.
+            images = self._images(clip)
+            for last in range(len(images)):
+                # Early frames repeat, or the number of images alone would seem like progress.
                 rows = np.linspace(last, 0, self._config.frames)[::-1].round().astype(np.int64)
-                shown = [seen[row] for row in rows]
+                shown = [images[row] for row in rows]
                 questions.append(self._question(self._config.prompt, clip, frames=shown))
-        chances = by_clip(self._choose(questions, YES_OR_NO), [len(clip) for clip in clips])
-        return [Assessment(own.astype(np.float32), own.astype(np.float32)) for own in chances]
+        done = by_clip(self._choose(questions, YES_OR_NO), [len(clip) for clip in clips])
+        return [Assessment(p.astype(np.float32), p.astype(np.float32)) for p in done]

@@ -1,4 +1,4 @@
-"""One of transformers' vision-language models, asked in batches in this process."""
+"""A vision-language model from transformers, run in batches in this process."""
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
@@ -18,7 +18,7 @@ _CACHED_IMAGES = 512
 
 
 class LocalVLM(VLMClient):
-    """Where its language model needs only a picture's tokens, each picture is encoded once."""
+    """Where its language model needs only an image's tokens, each image is encoded once."""
 
     def __init__(
         self, folder: Path, device: torch.device, image_size: int | None, batch_size: int
@@ -69,12 +69,12 @@ class LocalVLM(VLMClient):
             )
         replies = []
         for row, ids in enumerate(output.sequences[:, -len(output.logits) :].tolist()):
-            step = next((n for n, own in enumerate(ids) if stripped(tokenizer.decode([own]))), 0)
+            step = next((n for n, x in enumerate(ids) if stripped(tokenizer.decode([x]))), 0)
             top = output.logits[step][row].float().softmax(-1).topk(TOP_LOGPROBS)
             tokens = [tokenizer.decode([token]) for token in top.indices.tolist()]
-            chances = list(zip(tokens, top.values.tolist(), strict=True))
+            top_tokens = list(zip(tokens, top.values.tolist(), strict=True))
             text = tokenizer.decode(ids, skip_special_tokens=True)
-            replies.append(VLMReply(text, chances, cut=ends.isdisjoint(ids)))
+            replies.append(VLMReply(text, top_tokens, cut=ends.isdisjoint(ids)))
         return replies
 
     def _inputs(self, questions: Sequence[Question]) -> dict[str, Tensor]:
@@ -84,7 +84,7 @@ class LocalVLM(VLMClient):
         begun = texts[0].startswith(self._processor.tokenizer.bos_token or "\0")
         inputs = self._processor(
             text=texts,
-            images=[[Image.fromarray(own.pixels) for own in q.images] for q in questions],
+            images=[[Image.fromarray(x.pixels) for x in q.images] for q in questions],
             padding=True,
             padding_side="left",
             return_tensors="pt",
@@ -92,8 +92,8 @@ class LocalVLM(VLMClient):
             **self._options,
         ).to(model.device, model.dtype)
         if model.config.model_type not in SEPARABLE:
-            return {name: own for name, own in inputs.items() if name != "labels"}
-        digests = [own.digest for question in questions for own in question.images]
+            return {name: x for name, x in inputs.items() if name != "labels"}
+        digests = [x.digest for question in questions for x in question.images]
         tokens = self._encoded(digests, inputs["pixel_values"])
         words = model.get_input_embeddings()(ids := inputs["input_ids"])
         places = (ids == model.config.image_token_id)[..., None]
@@ -101,24 +101,22 @@ class LocalVLM(VLMClient):
         return {"inputs_embeds": embedded, "attention_mask": inputs["attention_mask"]}
 
     def _encoded(self, digests: list[str], pixels: Tensor) -> Tensor:
-        """The tokens of the pictures, which lie in `pixels` by question or all in a row."""
-        known = {name: own for name in digests if (own := self._tokens.get(name)) is not None}
+        """The tokens of the images, which lie in `pixels` by question or all in a row."""
+        known = {name: x for name in digests if (x := self._tokens.get(name)) is not None}
         if new := {name: row for row, name in enumerate(digests) if name not in known}:
             chosen = pixels.flatten(0, -4)[list(new.values())]
             seen = self._model.base_model.get_image_features(
                 pixel_values=chosen[:, None] if pixels.ndim == 5 else chosen
             )
-            for name, own in zip(new, seen.pooler_output, strict=True):
-                known[name] = own.clone()
+            for name, x in zip(new, seen.pooler_output, strict=True):
+                known[name] = x.clone()
                 self._tokens.put(name, known[name])
         return torch.cat([known[name] for name in digests])
 
     def _prompt(self, question: Question) -> str:
         processor, system = self._processor, question.system
         if not getattr(processor, "chat_template", None):
-            parts = (
-                own if isinstance(own, str) else processor.image_token for own in question.parts
-            )
+            parts = (x if isinstance(x, str) else processor.image_token for x in question.parts)
             return (f"{system}\n" if system else "") + "".join(parts)
         content = [
             {"type": "text", "text": part} if isinstance(part, str) else {"type": "image"}

@@ -1,4 +1,4 @@
-"""After VLAC (arXiv 2509.15937): the model says what share of the remaining work each step did."""
+"""After VLAC (arXiv 2509.15937): a VLM rates the fraction of the remaining work done per step."""
 
 import math
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ from vla.critics.prompted.question import PromptImage, VLMClient
 from vla.critics.prompted.template import template
 
 Steps = dict[tuple[int, int], float]
-"""What the model has said of the way from one frame to another."""
+"""The model's signed progress for each pair of frames that it was asked about."""
 
 
 @dataclass
@@ -26,11 +26,11 @@ class Pairs(VLMCriticConfig):
         "Of the work that remained in the earlier picture, what percentage has been done in the "
         "later one? It is negative if work was undone. Answer with one number from -100 to 100."
     )
-    """Text or a file. The answer is one signed number."""
+    """The prompt, as text or a file. The answer must be one signed number."""
     scale: Annotated[float, Positive] = 100.0
     """The answer that means that all the remaining work was done."""
     done_prompt: str | None = None
-    """Text or a file, with a {frame}. The answer is Yes or No, True or False, or 1 or 0."""
+    """A done prompt with a {frame}, as text or a file. It takes Yes/No, True/False or 1/0."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -43,7 +43,7 @@ class Pairs(VLMCriticConfig):
 
 
 class PairCritic(VLMCritic):
-    """A frame whose step is unreadable is left out: the next is compared with the one before it."""
+    """A frame whose reply is unparseable is skipped: the next is compared with the one before."""
 
     def __init__(self, config: Pairs, model: VLMClient) -> None:
         super().__init__(config, model)
@@ -51,13 +51,13 @@ class PairCritic(VLMCritic):
 
     def __call__(self, clips: Sequence[Clip]) -> list[Assessment]:
         seen = [self._images(clip) for clip in clips]
-        found = [own.astype(np.float32) for own in self._progress(clips, seen)]
+        found = [x.astype(np.float32) for x in self._progress(clips, seen)]
         if not (prompt := self._config.done_prompt):
-            return [Assessment(own) for own in found]
+            return [Assessment(x) for x in found]
         questions = [
-            self._question(prompt, clip, frame=[picture])
-            for clip, own in zip(clips, seen, strict=True)
-            for picture in own
+            self._question(prompt, clip, frame=[image])
+            for clip, x in zip(clips, seen, strict=True)
+            for image in x
         ]
         done = by_clip(self._choose(questions, YES_OR_NO), [len(clip) for clip in clips])
         return [Assessment(p, d.astype(np.float32)) for p, d in zip(found, done, strict=True)]
@@ -67,8 +67,8 @@ class PairCritic(VLMCritic):
         ahead = None
         while wanted := [
             (n, a, b)
-            for n, own in enumerate(seen)
-            for a, b in [step for step in _chain(own, known[n]) if step not in known[n]][:ahead]
+            for n, x in enumerate(seen)
+            for a, b in [step for step in _chain(x, known[n]) if step not in known[n]][:ahead]
         ]:
             ahead = 1  # Each gap is bridged in its turn, so no frame is asked about over twice.
             questions = [
@@ -77,14 +77,14 @@ class PairCritic(VLMCritic):
                 )
                 for n, a, b in wanted
             ]
-            shares = self._ask(questions, lambda reply: signed_fraction(reply, config.scale))
-            for (n, a, b), value in zip(wanted, shares, strict=True):
+            fractions = self._ask(questions, lambda reply: signed_fraction(reply, config.scale))
+            for (n, a, b), value in zip(wanted, fractions, strict=True):
                 known[n][a, b] = value
         found = []
-        for own, steps in zip(seen, known, strict=True):
-            chain, progress = _chain(own, steps), np.full(len(own), np.nan)
+        for x, steps in zip(seen, known, strict=True):
+            chain, progress = _chain(x, steps), np.full(len(x), np.nan)
             progress[[0, *(b for _, b in chain)]] = accumulated([steps[pair] for pair in chain])
-            found.append(nan_if_unparsed(progress, own))
+            found.append(nan_if_unparsed(progress, x))
         return found
 
 

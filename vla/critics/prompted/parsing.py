@@ -1,4 +1,4 @@
-"""A reply as a number. What makes no sense is NaN, and never 0."""
+"""Parses a VLM's reply into a number. A reply that makes no sense is NaN, and never 0."""
 
 import math
 import re
@@ -14,12 +14,10 @@ _NUMBER = re.compile(r"(?:(?:score|progress|answer) ?[:=] ?)?([+-]?) ?(\d+(?:\.\
 
 def expected(reply: VLMReply, answers: Mapping[str, float]) -> float:
     """The mean of the `answers`' values, weighed by their probabilities as the first token."""
-    words = ((stripped(token).lower(), chance) for token, chance in reply.top_tokens)
-    found = [(answers[word], chance) for word, chance in words if word in answers]
-    total = sum(chance for _, chance in found)
-    return (
-        sum(value * chance for value, chance in found) / total if total >= _ON_TOPIC else math.nan
-    )
+    words = ((stripped(token).lower(), p) for token, p in reply.top_tokens)
+    found = [(answers[word], p) for word, p in words if word in answers]
+    total = sum(p for _, p in found)
+    return sum(value * p for value, p in found) / total if total >= _ON_TOPIC else math.nan
 
 
 def first_answer(reply: VLMReply, answers: Mapping[str, float]) -> float:

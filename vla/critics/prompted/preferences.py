@@ -21,9 +21,9 @@ class Preferences(VLMCriticConfig):
         "Picture 1: {first}\nPicture 2: {second}\nA robot's task: {instruction}\n"
         "In which picture is the task nearer to being done? Answer 1 or 2, or 0 if you cannot tell."
     )
-    """Text or a file. The answer is 1 or 2, or 0 for neither."""
+    """The prompt, as text or a file. The answer must be 1 or 2, or 0 for neither."""
     margin: Annotated[float, Fraction] = 0.1
-    """A preference that is weaker than this counts as unsure."""
+    """A preference weaker than this, on a scale of 0 to 1, counts as unsure."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -36,7 +36,7 @@ class Preferences(VLMCriticConfig):
 class PreferenceCritic(VLMCritic):
     """A frame's progress is how far it is preferred to the clip's first, from -1 to 1.
 
-    Each pair is asked in both orders, so that a liking for one position cancels.
+    Each pair is asked in both orders, so that position bias cancels.
     """
 
     def __init__(self, config: Preferences, model: VLMClient) -> None:
@@ -47,18 +47,18 @@ class PreferenceCritic(VLMCritic):
         shown = [self._images(clip) for clip in clips]
         questions, others = [], []
         for clip, seen in zip(clips, shown, strict=True):
-            others.append([row for row, own in enumerate(seen) if own.digest != seen[0].digest])
+            others.append([row for row, image in enumerate(seen) if image.digest != seen[0].digest])
             questions += [
                 self._question(self._config.prompt, clip, first=[seen[a]], second=[seen[b]])
                 for row in others[-1]
                 for a, b in ((0, row), (row, 0))
             ]
-        said = self._choose(questions, _ANSWERS)
-        lean = (said[::2] - said[1::2]) / 2
-        # With whole answers, only two that agree make a preference.
-        lean[abs(lean) < (self._config.margin if self._config.logprobs else 1)] = 0
-        found, leans = [], by_clip(lean, list(map(len, others)))
-        for seen, rows, values in zip(shown, others, leans, strict=True):
+        answers = self._choose(questions, _ANSWERS)
+        margins = (answers[::2] - answers[1::2]) / 2
+        # Without logprobs, only two answers that agree make a preference.
+        margins[abs(margins) < (self._config.margin if self._config.logprobs else 1)] = 0
+        found, per_clip = [], by_clip(margins, list(map(len, others)))
+        for seen, rows, values in zip(shown, others, per_clip, strict=True):
             progress = np.zeros(len(seen))
             progress[rows] = values
             found.append(Assessment(nan_if_unparsed(progress, seen).astype(np.float32)))

@@ -1,4 +1,4 @@
-"""What a model is asked and what it replies, wherever it runs."""
+"""A prompt to a vision-language model and its reply, whether the model is local or served."""
 
 import hashlib
 from abc import ABC, abstractmethod
@@ -14,7 +14,7 @@ from vla.errors import HoneError, suggest
 from vla.spec import Camera
 
 TOP_LOGPROBS = 20
-"""The tokens whose probabilities a reply has. OpenAI's API and vLLM give no more."""
+"""How many tokens' probabilities a reply has. OpenAI's API and vLLM give no more."""
 CHOICE_TOKENS = 2
 """The length of a reply whose probabilities are read. Many models put a blank before a digit."""
 
@@ -37,9 +37,9 @@ class PromptImage:
 class Question:
     parts: tuple[str | PromptImage, ...]
     tokens: int = 1
-    """The most that the reply may have."""
+    """The most tokens that the reply may have."""
     logprobs: bool = True
-    """Whether the reply needs `chances`."""
+    """Whether the reply needs `top_tokens`."""
     system: str | None = None
 
     @property
@@ -59,12 +59,12 @@ class VLMReply:
     top_tokens: list[tuple[str, float]] = field(default_factory=list)
     """The likeliest first tokens, after any blank that it began with, and their probabilities."""
     cut: bool = False
-    """Whether the model had more to say."""
+    """Whether the reply was cut off at the token limit."""
 
 
 class VLMClient(ABC):
     identity: str
-    """Two models that have the same give the same replies."""
+    """A cache key: two models with the same identity give the same replies."""
 
     @abstractmethod
     def __call__(self, questions: Sequence[Question]) -> Iterator[tuple[int, VLMReply]]:
@@ -81,7 +81,7 @@ def cameras(name: str | None) -> tuple[Camera, ...]:
 
 
 def prompt_images(clip: Clip, camera: str | None, size: int | None = None) -> list[PromptImage]:
-    """Those of `camera`, or else of the first."""
+    """The frames of `camera`, or else of the first camera."""
     if camera and camera not in clip.frames:
         raise HoneError(f"There is no camera {camera!r}. {suggest(camera, clip.frames)}")
     return [PromptImage(frame, size) for frame in clip.frames[camera or next(iter(clip.frames))]]

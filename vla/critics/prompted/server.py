@@ -37,7 +37,7 @@ _KEY = "Put the key in an environment variable, and set critic.api_key_env to it
 _WHERE = "Check critic.url, which usually ends in /v1, and critic.model."
 _FIXES = {401: _KEY, 403: _KEY, 404: _WHERE, 405: _WHERE, 413: "Lower critic.image_size."}
 _OTHERWISE = (
-    "Check that critic.model takes this many pictures. If the server gives no logprobs, set "
+    "Check that critic.model takes this many images. If the server gives no logprobs, set "
     "critic.logprobs=false."
 )
 
@@ -78,7 +78,7 @@ class ServedVLM(VLMClient):
             trust_env=urlsplit(url).hostname not in ("localhost", "127.0.0.1", "::1"),  # No proxy.
         )
         weakref.finalize(self, self._client.close)
-        self._chats = self._weighs = False
+        self._has_replied = self._has_logprobs = False
         self._name = model or self._only_model()
         self.identity = key(url, self._name)
 
@@ -89,7 +89,7 @@ class ServedVLM(VLMClient):
     def __call__(self, questions: Sequence[Question]) -> Iterator[tuple[int, VLMReply]]:
         pool, stop = ThreadPoolExecutor(self._concurrency), threading.Event()
         try:
-            numbers = {pool.submit(self._reply, own, stop): n for n, own in enumerate(questions)}
+            numbers = {pool.submit(self._reply, q, stop): n for n, q in enumerate(questions)}
             for future in as_completed(numbers):
                 yield numbers[future], future.result()
         finally:  # One request that has failed for good ends them all.
@@ -120,20 +120,20 @@ class ServedVLM(VLMClient):
             choice = json.loads(body)["choices"][0]
             text = choice["message"].get("content")
         except _MALFORMED as error:
-            if self._chats:
+            if self._has_replied:
                 return VLMReply()
             raise HoneError(
                 f"{self._url} sent no chat completion, but {self._excerpt(body)}. {_WHERE}"
             ) from error
-        self._chats, chances = True, _top_tokens(choice)
-        self._weighs |= bool(chances)
-        if question.logprobs and text and not self._weighs:
+        self._has_replied, top_tokens = True, _top_tokens(choice)
+        self._has_logprobs |= bool(top_tokens)
+        if question.logprobs and text and not self._has_logprobs:
             raise HoneError(
                 f"{self._url} gives no logprobs. Serve the model with one that does, such as vLLM "
                 "or llama.cpp, or set critic.logprobs=false to read its words alone."
             )
         cut = choice.get("finish_reason") == "length"
-        return VLMReply(text if isinstance(text, str) else "", chances, cut)
+        return VLMReply(text if isinstance(text, str) else "", top_tokens, cut)
 
     def _request(self, path: str, request: object, stop: threading.Event) -> bytes:
         for attempt in range(self._retries + 1):
@@ -195,7 +195,9 @@ def _top_tokens(choice: Any) -> list[tuple[str, float]]:
     """llama.cpp writes the logarithm of 0 as null."""
     with suppress(*_MALFORMED):
         steps = choice["logprobs"]["content"]
-        likeliest = next((own for own in steps if stripped(own["token"])), steps[0])["top_logprobs"]
+        likeliest = next((step for step in steps if stripped(step["token"])), steps[0])[
+            "top_logprobs"
+        ]
         known = [(str(e["token"]), e["logprob"]) for e in likeliest if e["logprob"] is not None]
         if all(logarithm < 1e-3 for _, logarithm in known):
             return [(token, math.exp(logarithm)) for token, logarithm in known]

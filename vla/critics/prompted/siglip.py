@@ -1,4 +1,4 @@
-"""After VLM-RL (arXiv 2412.15544): how much more a frame is like a good text than a bad one."""
+"""After VLM-RL (arXiv 2412.15544): a frame's similarity to a goal text, less that to a negative."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -30,18 +30,21 @@ class Siglip(CriticConfig):
     model: str = "google/siglip-base-patch16-224"
     """A SigLIP or a CLIP: its name on the Hub, or a folder."""
     good: str = "a robot has finished this task: {instruction}"
+    """The goal text. It works best if it describes what is visible."""
     bad: str = "a robot has not begun this task: {instruction}"
-    """Both do best when they say what is to be seen."""
+    """The negative text. It works best if it describes what is visible."""
     band: tuple[float, float] = (-0.03, 0.03)
-    """The lead of the good text's cosine over the bad one's at which progress is 0, and 1."""
+    """The differences in cosine similarity, good minus bad, that map to progress 0 and 1."""
     camera: str | None = None
-    """The one that it looks through. By default, the first."""
+    """The camera whose frames are scored. By default, the first."""
     batch_size: Annotated[int, Positive] = 32
+    """Frames per forward pass."""
     cache: str | None = None
-    """A file that keeps the leads for other runs."""
+    """An SQLite file that caches the similarities across runs."""
     device: str = "auto"
+    """Device for the model: auto, cpu, cuda or cuda:N."""
     revision: str | None = None
-    """A branch, tag or commit on the Hub."""
+    """The model's branch, tag or commit on the Hub."""
 
     def __post_init__(self) -> None:
         self.model = absolute_source(self.model)
@@ -68,43 +71,43 @@ class SiglipCritic(Critic):
             raise HoneError(f"{config.model} is no SigLIP or CLIP. Set critic.model to one.")
         model, self._processor = pretrained(folder, "critic.model", "AutoModel", torch.float32)
         self._model, self._identity = model.to(device), model_fingerprint(folder)
-        self._direction = lru_cache(maxsize=4096)(self._good_less_bad)
+        self._direction = lru_cache(maxsize=4096)(self._text_difference)
 
     def __call__(self, clips: Sequence[Clip]) -> list[Assessment]:
         low, high = self._config.band
-        along = ((self.leads(clips) - low) / (high - low)).clip(0, 1)
-        return [Assessment(own.astype(np.float32)) for own in by_clip(along, [*map(len, clips)])]
+        along = ((self.margins(clips) - low) / (high - low)).clip(0, 1)
+        return [Assessment(x.astype(np.float32)) for x in by_clip(along, [*map(len, clips)])]
 
-    def leads(self, clips: Sequence[Clip]) -> Numbers:
+    def margins(self, clips: Sequence[Clip]) -> Numbers:
         """The good text's cosine less the bad one's, for all the clips' frames in a row."""
         config = self._config
-        seen = [(c.instruction, own) for c in clips for own in prompt_images(c, config.camera)]
+        seen = [(c.instruction, x) for c in clips for x in prompt_images(c, config.camera)]
         keys = [key(self._identity, config.good, config.bad, text, p.digest) for text, p in seen]
         known = self._cache.get(keys)
-        wanted = list({k: own for k, own in zip(keys, seen, strict=True) if k not in known}.items())
+        wanted = list({k: x for k, x in zip(keys, seen, strict=True) if k not in known}.items())
         for first in range(0, len(wanted), config.batch_size):
             batch = dict(wanted[first : first + config.batch_size])
             directions = torch.stack([self._direction(text) for text, _ in batch.values()])
-            leads = (self._embedded([own for _, own in batch.values()]) * directions).sum(1)
-            fresh = dict(zip(batch, map(repr, leads.tolist()), strict=True))
-            self._cache.put({name: lead for name, lead in fresh.items() if lead != "nan"})
+            margins = (self._embedded([x for _, x in batch.values()]) * directions).sum(1)
+            fresh = dict(zip(batch, map(repr, margins.tolist()), strict=True))
+            self._cache.put({name: margin for name, margin in fresh.items() if margin != "nan"})
             known |= fresh
         return np.array([float(known[name]) for name in keys], np.float64)
 
     @torch.no_grad()
     def _embedded(self, seen: Sequence[PromptImage]) -> Tensor:
         inputs = self._processor.image_processor(
-            [own.pixels for own in seen], input_data_format="channels_last", return_tensors="pt"
+            [x.pixels for x in seen], input_data_format="channels_last", return_tensors="pt"
         )
         found = self._model.get_image_features(**inputs.to(self._model.device))
         return functional.normalize(found.pooler_output, dim=1)
 
     @torch.no_grad()
-    def _good_less_bad(self, instruction: str) -> Tensor:
+    def _text_difference(self, instruction: str) -> Tensor:
         tokenizer = self._processor.tokenizer
         words = special_token_escaper(tokenizer)(instruction)
         length = self._model.config.text_config.max_position_embeddings
-        texts = [with_instruction(own, words) for own in (self._config.good, self._config.bad)]
+        texts = [with_instruction(x, words) for x in (self._config.good, self._config.bad)]
         # SigLIP was trained on padded text, and reads its last token.
         ids = tokenizer(texts, padding="max_length", max_length=length, verbose=False).input_ids
         if (spare := length - max(map(len, ids))) < 0:

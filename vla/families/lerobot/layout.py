@@ -71,14 +71,14 @@ class _Scaling:
 
 
 class LeRobotLayout:
-    """A family calls `attach` in place of `attach_cameras` and `embody`, and exports by `write`."""
+    """A family calls `attach` for its cameras and embodiment, and exports by `write`."""
 
     def __init__(
         self, folder: Path, weights: MutableMapping[str, Tensor], own_steps: Sequence[Step] = ()
     ) -> None:
         """Statistics are taken out of `weights`. `own_steps` are the family's steps for text.
 
-        They stand in where the folder has no processors. Any other step of its own is refused.
+        They are used if the folder has no processors. Any other family-specific step is refused.
         """
         self.folder, self.config = folder, read_mapping(folder / "config.json")
         self.inputs = self._features("input_features")
@@ -101,15 +101,15 @@ class LeRobotLayout:
         return find([*self.steps[PRE], *self.steps[POST]], name)
 
     def settings(self, name: str) -> dict[str, Any]:
-        """Of a processor step. There are none if the checkpoint lacks the step."""
+        """A processor step's settings. There are none if the checkpoint lacks the step."""
         return (self.step(name) or {}).get("config", {})
 
     def tokenizer(self) -> Path:
         """The folder of the tokenizer: the checkpoint's own copy, or the one that it names."""
         step = self.step(TOKENIZER) or {}
-        if own := step.get("artifacts", {}).get("tokenizer_name"):
-            if not (folder := self.folder / Path(own).name).is_dir():
-                raise HoneError(f"{self.folder} lacks its folder {own}. Download it again.")
+        if copy := step.get("artifacts", {}).get("tokenizer_name"):
+            if not (folder := self.folder / Path(copy).name).is_dir():
+                raise HoneError(f"{self.folder} lacks its folder {copy}. Download it again.")
             return folder
         if not (name := self.settings(TOKENIZER).get("tokenizer_name")):
             raise HoneError(f"{self.folder / PRE}.json names no tokenizer. Restore it.")

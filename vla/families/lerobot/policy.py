@@ -32,17 +32,17 @@ class LeRobotConfig(PolicyConfig):
     source: str
     """The checkpoint: its name on the Hugging Face Hub, or its folder pretrained_model."""
     revision: str | None = None
-    """A branch, tag or commit on the Hub."""
+    """The checkpoint's branch, tag or commit on the Hub."""
     python: str | None = None
-    """An interpreter that has LeRobot, and need not have Hone. By default, this one."""
+    """A Python interpreter that has LeRobot, and need not have Hone. By default, this one."""
     device: str = "auto"
-    """Where LeRobot runs it. auto takes a GPU if its torch finds one."""
+    """Device for LeRobot's process. auto takes a GPU if its torch finds one."""
     settings: dict[str, str] = field(default_factory=dict)
-    """Changes to its config.json, as in settings.n_action_steps=10."""
+    """Overrides of the checkpoint's config.json, as in settings.n_action_steps=10."""
     cameras: dict[str, str] = field(default_factory=dict)
-    """The robot's camera for each of the model's. By default, by name, then hand to hand."""
+    """The robot's camera for each of the model's. By default, by name, then wrist to wrist."""
     any_image_size: bool = False
-    """Allow pictures of another size than it was trained on, for a policy that resizes them."""
+    """Allow images of another size than it was trained on, for a policy that resizes them."""
     state: tuple[str, ...] | None = None
     """The state fields that the model reads, in its order. By default, all."""
     gripper: tuple[float, float] | None = None
@@ -66,7 +66,7 @@ class CheckpointInfo:
     features: dict[str, Feature]
     renames: dict[str, str]
     sizes: dict[str, int]
-    """Of the features that have statistics. A fine-tuned config often keeps its base's shapes."""
+    """Sizes of the features with statistics. A fine-tuned config often keeps its base's shapes."""
     unmeasured: list[str]
     """Features that are to be normalised and have none. LeRobot would let them pass as they are."""
     chunk: int | None
@@ -77,7 +77,7 @@ class FeatureMap:
     spec: Spec
     """The robot's, without the cameras that the policy has no use for."""
     cameras: dict[str, str]
-    """The camera for each key of LeRobot's batch that is a picture."""
+    """The camera for each key of LeRobot's batch that is an image."""
     state: dict[str, list[int]]
     """The columns for the key of its state, if it reads one."""
 
@@ -103,11 +103,15 @@ class LeRobotPolicy(BlackBox):
         )
         about = build(CheckpointInfo, self.child.about, config.source)
         try:
-            self._wiring = map_features(config, spec, about)
+            self._features = map_features(config, spec, about)
         except HoneError:
             self.child.close()
             raise
-        self.spec, self.chunk, self.remembers = self._wiring.spec, about.chunk or 1, not about.chunk
+        self.spec, self.chunk, self.remembers = (
+            self._features.spec,
+            about.chunk or 1,
+            not about.chunk,
+        )
         self._embodiment = Embodiment(
             spec,
             state=None,
@@ -120,8 +124,10 @@ class LeRobotPolicy(BlackBox):
         self.child.ask({"seed": seed}, {}, self.config.timeout)
 
     def actions(self, observation: Observation) -> Tensor:
-        tensors = {key: observation.images[name] for key, name in self._wiring.cameras.items()}
-        tensors |= {key: observation.state[:, own] for key, own in self._wiring.state.items()}
+        tensors = {key: observation.images[name] for key, name in self._features.cameras.items()}
+        tensors |= {
+            key: observation.state[:, columns] for key, columns in self._features.state.items()
+        }
         request = {"tasks": observation.instructions}
         actions = self.child.ask(request, tensors, self.config.timeout)["actions"]
         shape = (len(observation), self.chunk, self.spec.action_size)
@@ -161,10 +167,10 @@ def map_features(config: LeRobotConfig, spec: Spec, about: CheckpointInfo) -> Fe
                 f"{ACTION} for it. Choose a policy that does without it."
             )
     for key, size in ((ACTION, spec.action_size), (STATE, len(columns))):
-        if key in features and (own := about.sizes.get(key, features[key].shape[-1])) != size:
+        if key in features and (found := about.sizes.get(key, features[key].shape[-1])) != size:
             advice = "Choose fields with policy.state, or use" if key == STATE else "Use"
             raise HoneError(
-                f"{key} of {source} has {own} dimensions, and this robot's has {size}. "
+                f"{key} of {source} has {found} dimensions, and this robot's has {size}. "
                 f"{advice} the robot that it was trained for."
             )
     names = camera_names(features, about.renames)
@@ -178,7 +184,7 @@ def map_features(config: LeRobotConfig, spec: Spec, about: CheckpointInfo) -> Fe
         if wanted != sizes[name] and not config.any_image_size:
             raise HoneError(
                 f"{source} needs the camera {slot!r} at {wanted}, and {name!r} is "
-                f"{sizes[name]}. Change the camera or, if the policy resizes its pictures, set "
+                f"{sizes[name]}. Change the camera or, if the policy resizes its images, set "
                 "policy.any_image_size=true."
             )
     used = {STATE, ACTION, *(names[slot] for slot in chosen)}

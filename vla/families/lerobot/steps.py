@@ -48,10 +48,8 @@ def read_steps(folder: Path, file: str, own_steps: Sequence[Step]) -> list[Step]
 
 def usual_steps(modes: object, own_steps: Sequence[Step]) -> dict[str, list[Step]]:
     """What a policy did by itself before there were processors."""
-    first, cpu = (
-        [new_step(RENAME, rename_map={}), new_step(_BATCH)],
-        new_step(_DEVICE, device="cpu"),
-    )
+    first = [new_step(RENAME, rename_map={}), new_step(_BATCH)]
+    cpu = new_step(_DEVICE, device="cpu")
     return {
         PRE: [*first, *own_steps, cpu, new_step(NORMALIZE, norm_map=modes)],
         POST: [new_step(UNNORMALIZE, norm_map=modes), cpu],

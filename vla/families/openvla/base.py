@@ -39,7 +39,7 @@ class PrismaticConfig(FamilyConfig):
     """A LoRA adapter that `source` does not hold yet, to be merged in: a Hub name or a folder."""
     images: ImageConfig = field(default_factory=ImageConfig)
     freeze_vision: bool = False
-    """Keep the towers and their projector frozen under any tuning, so that they run only once."""
+    """Freeze the vision towers and projector under any tuning, so that their output is cached."""
     prompt_length: Annotated[int, Positive] = 96
     """The most tokens in a prompt. Those that a batch does not use cost nothing."""
 
@@ -92,7 +92,7 @@ class PrismaticPolicy(Family):
         return {k.removeprefix(start): t for k, t in weights.items() if k.startswith(start)}
 
     def load(self, beside: Sequence[str] = ()) -> None:
-        """Strictly, but for the parts `beside` the model, and the critic that RLinf saves."""
+        """Strictly, except for the parts `beside` the model, and RLinf's value head."""
         config, tuning, others = self.config, self.config.tuning, (*beside, "value_head")
         weights = read_weights(self.folder)
         if config.adapter:

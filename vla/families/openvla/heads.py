@@ -1,4 +1,4 @@
-"""From Llama's last layer [B, C, A, D], a place for each dimension of each action, to actions."""
+"""Action heads on Llama's last layer [B, C, A, D], which has a position per action dimension."""
 
 import torch
 from torch import Tensor, nn
@@ -92,7 +92,7 @@ class _Residual(nn.Module):
 
 
 class GaussianRegressionHead(NormalHead):
-    """A regressor has no probabilities, so RL gets a learned spread `std` [C, A] around it."""
+    """A regressor has no likelihood, so RL gets a Gaussian around it, of learned `std` [C, A]."""
 
     def __init__(self, mean: nn.Module, std: Tensor, temperature: float) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""From a camera's frames to the square pictures that OpenVLA was trained on.
+"""From a camera's frames to the square images that OpenVLA was trained on.
 
 Upstream does this in TensorFlow and Pillow. A grey level can change a token, so each step here
 rounds as theirs does.
@@ -24,9 +24,9 @@ _LOBES = 3
 @dataclass
 class ImageConfig:
     jpeg: bool = True
-    """Compress and restore each frame first, as the training data was."""
+    """JPEG-compress and decode each frame first, as the training data was."""
     resize: Literal["lanczos", "bicubic"] = "lanczos"
-    """Lanczos is that of training and of upstream's benchmarks; bicubic is its processor's own."""
+    """Resize filter: Lanczos as in training and upstream's benchmarks, or bicubic."""
     center_crop: bool = True
     """Keep the middle 90% of the area. It is for checkpoints trained with random crops."""
 
@@ -86,10 +86,10 @@ def _center_crop(images: Tensor) -> Tensor:
     side = np.sqrt(np.float32(_CROP_AREA))
     start = (1 - side) / 2
     step = (start + side - start) * last / last
-    places = torch.arange(last + 1, device=images.device) * float(step) + float(start * last)
-    before, share = places.long(), places.frac()
+    positions = torch.arange(last + 1, device=images.device) * float(step) + float(start * last)
+    before, fraction = positions.long(), positions.frac()
     values = images.float() * (1 / 255)
     for _ in range(2):
         left, right = values[..., before], values[..., before + 1]
-        values = (left + (right - left) * share).mT
+        values = (left + (right - left) * fraction).mT
     return (values * 255.5).byte()

@@ -57,7 +57,7 @@ def read_architecture(folder: Path) -> PrismaticArchitecture:
                 f"{file} shows that this checkpoint uses {feature}, which is not supported. "
                 "Choose one that was trained without it."
             )
-    # Only small stand-ins have this key. A published config names timm's models.
+    # Only small test models have this key. A published config names timm models.
     sizes = config.get("tower_sizes")
     towers = build(tuple[TowerSize, TowerSize], sizes, "tower_sizes") if sizes else (DINOV2, SIGLIP)
     try:
@@ -91,24 +91,24 @@ def read_statistics(folder: Path, key: str | None) -> tuple[dict[str, Any], str]
     inherited = read_mapping(folder / CONFIG).get("norm_stats")
     inherited = inherited if isinstance(inherited, dict) else {}
     # Fine-tuning writes this file, and leaves the base model's statistics in the config.
-    own = read_mapping(folder / STATISTICS) if (folder / STATISTICS).exists() else inherited
-    if not own:
+    tuned = read_mapping(folder / STATISTICS) if (folder / STATISTICS).exists() else inherited
+    if not tuned:
         raise HoneError(
             f"{folder} has no statistics: no {STATISTICS}, and no norm_stats in {CONFIG}. Restore "
             "them, or set policy.statistics=fresh and imitate demonstrations."
         )
     if key is None:
-        if len(own) > 1:
+        if len(tuned) > 1:
             raise HoneError(
-                f"{folder} has the statistics of {len(own)} datasets. Set policy.unnorm_key to one "
-                f"of {', '.join(own)}; or for a new robot, set policy.statistics=fresh."
+                f"{folder} has the statistics of {len(tuned)} datasets. Set policy.unnorm_key to one "
+                f"of {', '.join(tuned)}; or for a new robot, set policy.statistics=fresh."
             )
-        key = next(iter(own))
-    for table in (own, inherited):
+        key = next(iter(tuned))
+    for table in (tuned, inherited):
         for name in (key, f"{key}_no_noops"):
             if isinstance(table.get(name), dict):
-                return own | {name: table[name]}, name
-    raise HoneError(f"policy.unnorm_key: {folder} has no statistics {key!r}. {suggest(key, own)}")
+                return tuned | {name: table[name]}, name
+    raise HoneError(f"policy.unnorm_key: {folder} has no statistics {key!r}. {suggest(key, tuned)}")
 
 
 def find_part(folder: Path, part: str) -> Path | None:

@@ -18,9 +18,9 @@ class PrismaticArchitecture:
     text: "LlamaConfig"
     towers: tuple[TowerSize, TowerSize]
     pixels: int
-    """The side of a picture."""
+    """The side of an image."""
     colours: list[tuple[list[float], list[float]]]
-    """Each tower's mean and spread of red, green and blue."""
+    """Each tower's mean and standard deviation of red, green and blue."""
     action_ids: range
     """The tokens that stand for actions: the tokenizer's last, before the vocabulary's padding."""
 
@@ -79,7 +79,7 @@ class Prismatic(nn.Module):
     ) -> Tensor:
         """The last layer at `embeddings` [B, L, D], which end the sequence.
 
-        `real` marks what is not padding among its first places, those in the `cache` included.
+        `real` marks what is not padding among its first positions, those in the `cache` included.
         """
         count = embeddings.shape[1]
         length = count + (0 if cache is None else cache.get_seq_length())

@@ -1,4 +1,4 @@
-"""OpenVLA-OFT: a whole chunk in one pass, in which every place attends to every other."""
+"""OpenVLA-OFT: parallel decoding of a whole action chunk, with bidirectional attention."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -30,21 +30,21 @@ class OFTConfig(PrismaticConfig):
     of_model = (*PrismaticConfig.of_model, "horizon", "normalization", "stop_token")
 
     action_head: Literal["tokens", "l1"] | None = None
-    """By default, l1 if the checkpoint has such a head."""
+    """The action head: tokens or L1 regression. By default, l1 if the checkpoint has one."""
     proprio: bool | None = None
     """Whether the model reads the state. By default, if the checkpoint has a projector for it."""
     wrists: Annotated[int | None, Bound(lambda x: 0 <= x <= 2, "0, 1 or 2")] = None
-    """Wrist cameras. No checkpoint records it: by default, 1 with an L1 head and 0 with tokens."""
+    """Number of wrist cameras. By default, 1 with an L1 head and 0 with tokens."""
     horizon: Annotated[int, Positive] = 8
     """Actions predicted at once, as in training: 8 for LIBERO, 5 for Bridge, 25 for ALOHA."""
     normalization: Literal["quantile", "min_max"] = "quantile"
-    """What is mapped to [-1, 1], as in training: min_max for ALOHA and RoboTwin."""
+    """The range that is mapped to [-1, 1], as in training: min_max for ALOHA and RoboTwin."""
     stop_token: bool = True
-    """End the sequence with one, as training does. RLinf leaves it out for LIBERO and ManiSkill."""
+    """Append a stop token, as training does. RLinf leaves it out for LIBERO and ManiSkill."""
     std: Annotated[float, Positive] = 0.15
-    """The spread around an L1 head that RL starts from, in normalised units."""
+    """Initial standard deviation for RL around an L1 head, in normalised action units."""
     gripper_std: Annotated[float, Positive] = 0.2
-    """The same for the gripper, which switches at 0.5 under end-effector control."""
+    """Initial standard deviation of the gripper. Under end-effector control it switches at 0.5."""
 
     def build(self, spec: Spec) -> "OFT":
         return OFT(self, spec)
@@ -118,7 +118,7 @@ class OFT(PrismaticPolicy):
             write_part(folder, _PROPRIO, self.proprio.state_dict())
 
     def _hidden(self, encoded: Tensors) -> Tensor:
-        """[B, horizon, A, D]. Actions go in as zeros, and each is read from the place before it."""
+        """[B, horizon, A, D]. Actions go in as zeros, and each is read at the previous position."""
         if "hidden" in encoded:
             return encoded["hidden"]
         shape = (self.horizon, self.spec.action_size)

@@ -1,7 +1,7 @@
 """Gemma, as both halves of π0 use it: no causal mask, and keys and values passed by hand.
 
 transformers' own cannot serve. Its cache grows with every call and is dropped under gradient
-checkpointing, and its norms cannot be told the time, as π0.5's are.
+checkpointing, and its norms cannot be conditioned on the time, as π0.5's are.
 
 Axes: L tokens, P tokens of the prefix, N layers, K key-value heads, D the size of a head.
 """
@@ -56,26 +56,26 @@ class Attention(nn.Module):
         self.o_proj = nn.Linear(size.heads * size.head_size, size.width, bias=False)
 
     def forward(
-        self, x: Tensor, turn: Tensor, mask: Tensor, past: Tensor | None
+        self, x: Tensor, rope: Tensor, mask: Tensor, past: Tensor | None
     ) -> tuple[Tensor, Tensor]:
         """The result, and these tokens' keys and values: [B, 2, K, L, D], as in `past`.
 
-        `turn` is the cosines and the sines of their rotary angles, stacked.
+        `rope` is the cosines and the sines of their rotary angles, stacked.
         """
         size = self._size
         queries, keys, values = (
             project(x).unflatten(-1, (-1, size.head_size)).transpose(1, 2)
             for project in (self.q_proj, self.k_proj, self.v_proj)
         )
-        own = torch.stack([apply_rope(keys, *turn), values], 1)
-        keys, values = (own if past is None else torch.cat([past.to(own), own], 3)).unbind(1)
+        kv = torch.stack([apply_rope(keys, *rope), values], 1)
+        keys, values = (kv if past is None else torch.cat([past.to(kv), kv], 3)).unbind(1)
         # Heads that share their keys are laid end to end, so that the keys are never repeated.
-        queries = apply_rope(queries, *turn).reshape(len(x), size.kv_heads, -1, size.head_size)
+        queries = apply_rope(queries, *rope).reshape(len(x), size.kv_heads, -1, size.head_size)
         if mask.shape[1] > 1:
             mask = mask.repeat(1, size.heads // size.kv_heads, 1)
         mixed = F.scaled_dot_product_attention(queries, keys, values, mask[:, None])
         mixed = mixed.reshape(len(x), size.heads, -1, size.head_size)
-        return self.o_proj(mixed.transpose(1, 2).flatten(2)), own
+        return self.o_proj(mixed.transpose(1, 2).flatten(2)), kv
 
 
 class GemmaMlp(nn.Module):
@@ -98,13 +98,13 @@ class Layer(nn.Module):
         self.mlp = GemmaMlp(size)
 
     def forward(
-        self, x: Tensor, turn: Tensor, mask: Tensor, past: Tensor | None, time: Tensor | None
+        self, x: Tensor, rope: Tensor, mask: Tensor, past: Tensor | None, time: Tensor | None
     ) -> tuple[Tensor, Tensor]:
         normed, gate = self.input_layernorm(x, time)
-        mixed, own = self.self_attn(normed, turn, mask, past)
+        mixed, kv = self.self_attn(normed, rope, mask, past)
         x = x + gate * mixed
         normed, gate = self.post_attention_layernorm(x, time)
-        return x + gate * self.mlp(normed), own
+        return x + gate * self.mlp(normed), kv
 
 
 class Gemma(nn.Module):
@@ -129,9 +129,9 @@ class Gemma(nn.Module):
         """
         steps = torch.arange(0, self._head_size, 2, device=x.device) / self._head_size
         angles = positions[:, None, :, None] * (1 / _ROPE_BASE**steps)
-        turn, made = torch.stack([angles.cos(), angles.sin()]), []
+        rope, kvs = torch.stack([angles.cos(), angles.sin()]), []
         pasts = [None] * len(self.layers) if cache is None else cache.unbind(1)
         for layer, past in zip(self.layers, pasts, strict=True):
-            x, own = layer(x, turn, mask, past, time)
-            made.append(own)
-        return self.norm(x, time)[0], made
+            x, kv = layer(x, rope, mask, past, time)
+            kvs.append(kv)
+        return self.norm(x, time)[0], kvs

@@ -62,11 +62,11 @@ class _Images:
 class PiTransformersLayout(FixedSlotLayout):
     def __init__(self, folder: Path, config: dict[str, Any]) -> None:
         self._folder, self._config, file = folder, config, folder / "config.json"
-        said = pick(_TransformersConfig, config, file)
-        vlm = said.vlm_config
+        parsed = pick(_TransformersConfig, config, file)
+        vlm = parsed.vlm_config
         self._vision, language, _ = (
             pick(_Tower, part or {}, file)
-            for part in (vlm.get("vision_config"), vlm.get("text_config"), said.dit_config)
+            for part in (vlm.get("vision_config"), vlm.get("text_config"), parsed.dit_config)
         )
         self._processor = _read_if_there(folder / _PROCESSOR)
         self._images = self._processor.get("image_processor") or _read_if_there(
@@ -77,11 +77,11 @@ class PiTransformersLayout(FixedSlotLayout):
         self.settings = PiSettings(
             "transformers",
             resize,
-            said.chunk_size,
-            steps=said.num_inference_steps,
+            parsed.chunk_size,
+            steps=parsed.num_inference_steps,
             vision_heads=self._vision.num_attention_heads,
             kv_heads=language.num_key_value_heads,
-            periods=(said.min_period, said.max_period),
+            periods=(parsed.min_period, parsed.max_period),
         )
 
     def normalizer(

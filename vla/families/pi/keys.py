@@ -36,16 +36,16 @@ _SPELLINGS = (
 _UNUSED = (f"{_ROOT}gemma_expert.lm_head.weight", f"{_EXPERT}embed_tokens.weight")
 """The expert reads and writes no words."""
 _TRAINERS = ("value_head.", "noise_head.")
-"""RLinf saves its critic and its exploration noise with the policy."""
+"""RLinf saves its value head and its exploration noise with the policy."""
 
 
 def load(stored: Mapping[str, Tensor], architecture: PiArchitecture, source: object) -> PiNetwork:
     weights = _needed(stored)
     with empty():
         network = PiNetwork(architecture)
-    own = network.state_dict()
-    require_fit({_published(name): tensor for name, tensor in own.items()}, weights, source)
-    load_into(network, {name: weights[_published(name)] for name in own}, source)
+    expected = network.state_dict()
+    require_fit({_published(name): tensor for name, tensor in expected.items()}, weights, source)
+    load_into(network, {name: weights[_published(name)] for name in expected}, source)
     return network
 
 
@@ -127,6 +127,6 @@ def _respelled(name: str) -> str:
     return name
 
 
-def _published(own: str) -> str:
-    prefix = next(prefix for prefix in _OWN if own.startswith(prefix))
-    return _OWN[prefix] + own.removeprefix(prefix)
+def _published(name: str) -> str:
+    prefix = next(prefix for prefix in _OWN if name.startswith(prefix))
+    return _OWN[prefix] + name.removeprefix(prefix)

@@ -1,4 +1,4 @@
-"""What a checkpoint's folder says beside its weights. Each upstream has its own way to say it."""
+"""The settings that a π0 checkpoint has beside its weights, which each upstream stores its way."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -25,7 +25,7 @@ TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "special_tokens_ma
 
 @dataclass(frozen=True)
 class PiSettings:
-    """None is what the folder leaves unsaid."""
+    """None marks a setting that the folder does not give."""
 
     upstream: Upstream
     resize: Resize

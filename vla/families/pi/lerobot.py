@@ -49,26 +49,26 @@ class PiLeRobotLayout(PiLayout):
         for name in ("use_visual_memory", "use_proprioceptive_memory"):
             if config.get(name):
                 raise HoneError(f"{folder} has {name}, but Hone's π0.5 sees only the present.")
-        said = pick(_LeRobotConfig, config, folder / "config.json")
-        length = said.tokenizer_max_length or (200 if said.type == "pi05" else 48)
+        parsed = pick(_LeRobotConfig, config, folder / "config.json")
+        length = parsed.tokenizer_max_length or (200 if parsed.type == "pi05" else 48)
         text = {"max_length": length, "padding": "max_length", "padding_side": "right"}
         steps = [
-            new_step(_TEXT_STEPS[said.type]),
+            new_step(_TEXT_STEPS[parsed.type]),
             new_step(TOKENIZER, tokenizer_name=PALIGEMMA, **text),
         ]
-        if said.type == "pi05" and not (folder / f"{PRE}.json").exists():
+        if parsed.type == "pi05" and not (folder / f"{PRE}.json").exists():
             raise HoneError(f"{folder} has no {PRE}.json. Give the model's whole folder.")
         self._saved, self._key = saved.LeRobotLayout(folder, weights, steps), key
         self.settings = PiSettings(
             "lerobot",
             "lerobot",
-            said.chunk_size,
+            parsed.chunk_size,
             # LeRobot 0.4 padded the state. Only a config from 0.5.1 on shows that it is later.
             prompt_state="binned" if "use_relative_actions" in config else None,
-            executed=said.n_action_steps,
-            steps=said.num_inference_steps,
+            executed=parsed.n_action_steps,
+            steps=parsed.num_inference_steps,
             max_tokens=length,
-            periods=(said.min_period, said.max_period),
+            periods=(parsed.min_period, parsed.max_period),
         )
 
     def attach(self, policy: Family, *, pi05: bool, reads_state: bool) -> None:
@@ -76,7 +76,7 @@ class PiLeRobotLayout(PiLayout):
         stored = (self._saved.step(UNNORMALIZE) or {}).get("state_file")
         if policy.config.statistics == "published" and not stored:
             raise HoneError(
-                f"{policy.config.source} has no statistics, so it is of no robot yet. Set "
+                f"{policy.config.source} has no statistics, so it fits no robot yet. Set "
                 "policy.statistics=fresh and imitate, or give a tuned checkpoint as policy.source."
             )
         self._saved.attach(policy, self._key)

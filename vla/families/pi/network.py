@@ -36,7 +36,7 @@ class PiArchitecture:
     state_width: int
     action_width: int
     periods: tuple[float, float]
-    """The shortest and the longest of the waves that tell the time."""
+    """The shortest and the longest period of the sinusoidal time embedding."""
 
 
 class Vlm(nn.Module):

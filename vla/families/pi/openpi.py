@@ -33,14 +33,14 @@ class _Statistics:
 class OpenpiLayout(FixedSlotLayout):
     def __init__(self, folder: Path, config: dict[str, Any], key: str | None) -> None:
         self._folder, self._config, self._key = folder, config, key
-        said = pick(_OpenpiConfig, config, folder / "config.json")
-        binned = said.discrete_state_input
+        parsed = pick(_OpenpiConfig, config, folder / "config.json")
+        binned = parsed.discrete_state_input
         self.settings = PiSettings(
             "openpi",
             "openpi",
-            said.action_horizon,
+            parsed.action_horizon,
             prompt_state=None if binned is None else "binned" if binned else "none",
-            max_tokens=said.max_token_len,
+            max_tokens=parsed.max_token_len,
         )
 
     def normalizer(

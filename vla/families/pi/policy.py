@@ -34,15 +34,15 @@ class Pi0Config(FlowFamilyConfig):
     of_robot = (*FlowFamilyConfig.of_robot, "delta_actions")
 
     unnorm_key: str | None = None
-    """Which statistics, where there are several: openpi's asset id, such as droid."""
+    """Which normalisation statistics, if there are several: openpi's asset id, such as droid."""
     horizon: Annotated[int | None, Positive] = None
-    """How many actions it predicts. By default, the checkpoint's, if that says."""
+    """Action horizon: how many actions the model predicts. By default, the checkpoint's."""
     delta_actions: Annotated[int | None, NonNegative] = None
     """How many of an action's first dimensions had the state's subtracted in openpi's training."""
     tokenizer: str | None = None
-    """A file, a folder or a name on the Hub. By default, the checkpoint's or else PaliGemma's."""
+    """A tokenizer's file, folder or Hub name. By default, the checkpoint's or PaliGemma's."""
     max_tokens: Annotated[int | None, Positive] = None
-    """The room for a prompt. It changes no action, only time and memory."""
+    """The most tokens in a prompt. It changes no action, only time and memory."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -74,7 +74,7 @@ class Pi05Config(Pi0Config):
     of_model = (*Pi0Config.of_model, "prompt_state")
 
     prompt_state: PromptState | None = None
-    """How the prompt tells the state: binned; padded to 32 first, as LeRobot 0.4 did; or none."""
+    """How the prompt encodes the state: binned; padded to 32 first, as LeRobot 0.4 did; or none."""
 
 
 class Pi(FlowFamily):
@@ -134,7 +134,7 @@ class Pi(FlowFamily):
         return self.expert(*prefix, x, time)
 
     def write(self, folder: Path) -> None:
-        """In the source's layout. What has not learned is the source's, in the source's dtype."""
+        """In the source's layout. Weights that were not trained keep their values and dtype."""
         config, changed = self.config, self.expert.state_dict(prefix="expert.")
         if config.tuning.mode != "frozen":
             vlm = merged(self.vlm)
@@ -189,8 +189,8 @@ class Pi(FlowFamily):
     def _read(self, inputs: Tensors) -> Tensors:
         frames, size = unnest("frames", inputs), self._architecture.vision.image
         resize = self._layout.settings.resize
-        pictures = [images.prepare(frames[name], size, resize) for name in self.cameras.values()]
-        read = self.vlm(torch.stack(pictures, 1), inputs["tokens"], inputs["present"])
+        pixels = [images.prepare(frames[name], size, resize) for name in self.cameras.values()]
+        read = self.vlm(torch.stack(pixels, 1), inputs["tokens"], inputs["present"])
         return dict(zip(("cache", "mask", "features"), read, strict=True))
 
 

@@ -1,4 +1,4 @@
-"""The words that π0 and π0.5 are given, and PaliGemma's tokens for them."""
+"""The prompts of π0 and π0.5, and PaliGemma's tokens for them."""
 
 import os
 import shutil
@@ -42,8 +42,8 @@ def find_tokenizer(given: str | None, checkpoint: Path, layout: PiLayout) -> Pat
     """The user's file, or else the one beside the weights, or the one that the layout names."""
     if given and os.path.isfile(given):
         return Path(given)
-    if not given and (own := _tokenizer_in(checkpoint)):
-        return own
+    if not given and (beside := _tokenizer_in(checkpoint)):
+        return beside
     try:
         folder = locate(given, files=TOKENIZER_FILES) if given else layout.tokenizer()
     except HoneError as error:

@@ -14,13 +14,13 @@ from vla.spec import Spec
 @dataclass(kw_only=True)
 class SmolVLAConfig(FlowFamilyConfig):
     unnorm_key: str | None = None
-    """Whose statistics to use, where a checkpoint has several robots', such as so100."""
+    """Which robot's normalisation statistics, if the checkpoint has several, such as so100."""
     vlm: str | None = None
     """A Hub name or folder with the config of its SmolVLM, if not the one that it names."""
     image_size: Annotated[int | None, Positive] = None
-    """The side that pictures are resized to, if not the checkpoint's. Imitate after a change."""
+    """Side length to resize images to (pixels), if not the checkpoint's. Fine-tune afterwards."""
     max_tokens: Annotated[int | None, Positive] = None
-    """The most that an instruction may have, if not the checkpoint's."""
+    """The most tokens that an instruction may have, if not the checkpoint's."""
     tune_vision: bool = False
     """Whether `tuning.mode` applies to the vision tower too, and not only the language model."""
 

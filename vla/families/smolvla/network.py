@@ -121,7 +121,7 @@ class SmolVLANetwork(nn.Module):
             layers.append((key, value))
         return PrefixCache(layers, mask), last[:, 0]
 
-    def velocity(self, memory: PrefixCache, actions: Tensor, time: Tensor) -> tuple[Tensor, Tensor]:
+    def velocity(self, cache: PrefixCache, actions: Tensor, time: Tensor) -> tuple[Tensor, Tensor]:
         """At noisy `actions` [B, H, W] and `time` [B]. Also the expert's last layer."""
         with _float32(actions):
             x = self.action_in_proj(actions)
@@ -130,10 +130,10 @@ class SmolVLANetwork(nn.Module):
             x = torch.cat([x, when[:, None].expand_as(x)], -1)
             x = self.action_time_mlp_out(functional.silu(self.action_time_mlp_in(x)))
         steps = torch.arange(x.shape[1], device=x.device)
-        prefix = memory.mask[:, None].expand(-1, len(steps), -1)
+        prefix = cache.mask[:, None].expand(-1, len(steps), -1)
         both = torch.cat([prefix, (steps <= steps[:, None]).expand(len(x), -1, -1)], -1)
-        after = memory.mask.sum(1, keepdim=True) + steps
-        for layer, number, past in zip(self.expert.layers, self._reads, memory.layers, strict=True):
+        after = cache.mask.sum(1, keepdim=True) + steps
+        for layer, number, past in zip(self.expert.layers, self._reads, cache.layers, strict=True):
             if self._settings.crosses(number):
                 x = self._run(_attend, layer, x, steps[None], prefix, *past)
             else:

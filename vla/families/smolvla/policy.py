@@ -85,10 +85,10 @@ class SmolVLA(FlowFamily):
             encoded = self._embed(encoded)
         if "embeddings" in encoded:
             encoded = self._read(encoded)
-        memory, own = self.model.append_state(
+        cache, state_summary = self.model.append_state(
             encoded["keys"], encoded["values"], encoded["mask"], state
         )
-        return memory, torch.cat([encoded["summary"], own], -1)
+        return cache, torch.cat([encoded["summary"], state_summary], -1)
 
     def velocity(self, prefix: PrefixCache, x: Tensor, time: Tensor) -> tuple[Tensor, Tensor]:
         return self.model.velocity(prefix, x, time)
@@ -148,7 +148,7 @@ class SmolVLA(FlowFamily):
         if self._settings.add_image_special_tokens:
             ids = tokens.new_tensor(self._tokenizer.convert_tokens_to_ids([_AROUND, _WHOLE]))
             start = model.embed_tokens(ids.expand(len(tokens), -1))
-            # An empty camera's picture is masked, which leaves only the marks around it.
+            # An empty camera's image is masked, which leaves only the marks around it.
             parts += [start[:, :0]] * self._settings.empty_cameras
             parts = [torch.cat([start, part, start[:, :1]], 1) for part in parts]
         x = torch.cat([*parts, model.embed_tokens(tokens) * math.sqrt(model.vlm_width)], 1)

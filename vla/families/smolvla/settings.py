@@ -28,7 +28,7 @@ class SmolVLASettings:
     tokenizer_max_length: Count = 48
     attention_mode: str = "cross_attn"
     num_vlm_layers: int = 16
-    """The first so many. With 0 or less, all."""
+    """How many of the language model's first layers are kept. With 0 or less, all."""
     num_expert_layers: int = -1
     """With 0 or less, one for each of the language model's."""
     self_attn_every_n_layers: int = 2
