@@ -100,7 +100,7 @@ def read_statistics(folder: Path, key: str | None) -> tuple[dict[str, Any], str]
     if key is None:
         if len(tuned) > 1:
             raise HoneError(
-                f"{folder} has the statistics of {len(tuned)} datasets. Set policy.unnorm_key to one "
+                f"{folder} has statistics of {len(tuned)} datasets. Set policy.unnorm_key to one "
                 f"of {', '.join(tuned)}; or for a new robot, set policy.statistics=fresh."
             )
         key = next(iter(tuned))
