@@ -9,12 +9,10 @@ from typing import Any
 
 from algos.tracking.progress import say
 from sims.mujoco.env import MujocoConfig
-from sims.stored import implied
 from sims.tabletop import TabletopConfig
 from vla import trust
 from vla.config import TARGET, field_types, resolve, same_class
 from vla.errors import HoneError
-from vla.files import read_json, user_path
 
 _OWN_EXPERTS = [f"sims.gyms.{name}:expert" for name in ("sawyer", "gym_hil_panda", "ogbench_cube")]
 _say_once = functools.cache(say)
@@ -32,18 +30,14 @@ def from_checkpoint(trained: Any, chosen: Any) -> Any:
     if not (isinstance(trained, dict) and isinstance(chosen, dict)):
         return {}
     if TARGET not in chosen:
-        return _harmless(trained) | implied(trained)
-    if not (kept := _tabletop(trained, chosen)) and trained.get(TARGET) == chosen[TARGET]:
+        return _harmless(trained)
+    if (
+        not (kept := _tabletop(trained, chosen))
+        and TARGET in trained
+        and same_class(trained, chosen)
+    ):
         _say_once("This sim= has its own settings. Leave it out to use the checkpoint's.")
-    return kept | (implied(chosen) and implied(trained))
-
-
-def from_run(out: object, chosen: Any) -> dict[str, Any]:
-    """What the run in `out` did without storing it, so that its command still resumes it."""
-    with suppress(HoneError, OSError, KeyError, TypeError):  # The job will say what is wrong.
-        stored = read_json(user_path(str(out)) / "run.json")["config"]["sim"]
-        return implied(chosen) and implied(stored)
-    return {}
+    return kept
 
 
 def unasked_imports(trained: Any, chosen: Any, values: Mapping[str, str]) -> set[str]:

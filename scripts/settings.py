@@ -25,7 +25,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
-from vla import config, trust
+from vla import config, migration, trust
 from vla.errors import HoneError, suggest
 from vla.files import read_yaml, to_json, user_path
 
@@ -132,7 +132,7 @@ def compose(cls: type, line: CommandLine, under: dict[str, Any] | None = None) -
         named = re.findall(rf"{config.TARGET}\s*[:=]\s*['\"]?([\w.]+)\.\w", f"{key}={text}")
         trust.allow(named)
     try:
-        data: Any = _merge(under or {}, _groups(line, list(line.choices)))
+        data: Any = config.merge(under or {}, _groups(line, list(line.choices)))
         # Hydra puts an experiment above every group, even one that was chosen beside it.
         if "experiment" in line.choices and (beside := line.choices.keys() - {"experiment"}):
             chosen = _groups(line, sorted(beside))
@@ -145,7 +145,7 @@ def compose(cls: type, line: CommandLine, under: dict[str, Any] | None = None) -
                 # Ray's keys mean nothing here.
                 data["cluster"] = {} if isinstance(own, dict) and config.TARGET in own else own
             for group in beside:
-                data = _merge(data, _only(chosen, _PACKAGES.get(group, group).split(".")))
+                data = config.merge(data, _only(chosen, _PACKAGES.get(group, group).split(".")))
         inherits = isinstance(own := data.get("sim", {}), dict) and config.TARGET not in own
         # Two kinds of value go in last: text with `${`, since only the files are interpolated,
         # and keys of a simulator whose class the checkpoint may yet bring.
@@ -170,16 +170,16 @@ def compose(cls: type, line: CommandLine, under: dict[str, Any] | None = None) -
 
         from . import carried
 
-        if sim := checkpoint.read(str(source), tensors=False).notes.get("sim"):
+        notes = checkpoint.read(str(source), tensors=False).notes
+        if sim := notes.get("sim"):
             own = data.get("sim", {})
-            data["sim"] = _merge(carried.from_checkpoint(sim, own), own)
+            data["sim"] = config.merge(carried.from_checkpoint(sim, own), own)
+            data = migration.with_implied_sim(data, notes.get("implied"))
             unasked = carried.unasked_imports(sim, own, late)
     if "sim" in line.choices and isinstance(sim := data.get("sim"), dict):
         _infer_gymnasium(sim)
-    if isinstance(sim := data.get("sim"), dict) and (out := late.get("out", data.get("out"))):
-        from . import carried
-
-        data["sim"] = carried.from_run(out, sim) | sim
+    if out := late.get("out", data.get("out")):
+        data = migration.with_implied_sim(data, migration.implied_by_run(out))
     _override(cls, data, late, line)
     if unasked:
         carried.require_trusted(data["sim"], unasked)
@@ -198,13 +198,6 @@ def _only(data: Any, path: Sequence[str]) -> Any:
     return {path[0]: _only(data[path[0]], path[1:])} if path else data
 
 
-def _merge(under: Any, over: Any) -> Any:
-    """`over`, filled in from `under` wherever the two describe the same class."""
-    if not (isinstance(under, dict) and isinstance(over, dict) and config.same_class(under, over)):
-        return over
-    return under | {key: _merge(under.get(key), value) for key, value in over.items()}
-
-
 def _choose(line: CommandLine, group: str) -> str:
     """Hydra's override for a group's choice: a shipped option, or the user's own file."""
     choice = line.choices[group]
@@ -218,6 +211,8 @@ def _choose(line: CommandLine, group: str) -> str:
     node = read_yaml(user_path(choice), max_nodes=_MAX_NODES)
     if not isinstance(node, dict):
         raise HoneError(f"{choice} must hold lines of `key: value`.")
+    if group == "experiment":
+        node = migration.upgrade_experiment(node)
     if group == "sim" and "id" in node and "defaults" not in node:
         _infer_gymnasium(node)  # Now, or it would be laid over a checkpoint's or an experiment's.
     name = f"file_{uuid.uuid4().hex}"

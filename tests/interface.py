@@ -14,15 +14,21 @@ STORED = ROOT / "tests" / "stored" / "interface.json"
 PACKAGES = ("vla", "sims", "algos", "real")
 
 
+def public():
+    table = (ROOT / "docs/api.md").read_text("utf-8")
+    return {
+        f"{module}.{name}": getattr(importlib.import_module(module), name)
+        for module, names in re.findall(r"^\| `(.+?)` \| (.+?) \|", table, re.M)
+        for name in re.findall(r"\w+", names)
+    }
+
+
 def today():
     """The arguments of each public name and method, each command's keys, each group's options."""
     found = {}
-    table = (ROOT / "docs/api.md").read_text("utf-8")
-    for module, names in re.findall(r"^\| `(.+?)` \| (.+?) \|", table, re.M):
-        for name in re.findall(r"\w+", names):
-            own = getattr(importlib.import_module(module), name)
-            found[f"{module}.{name}"] = arguments(own)
-            found |= {f"{module}.{name}.{key}": arguments(it) for key, it in members(own).items()}
+    for name, own in public().items():
+        found[name] = arguments(own)
+        found |= {f"{name}.{key}": arguments(it) for key, it in members(own).items()}
     for command in cli.COMMANDS:
         with redirect_stdout(said := io.StringIO()):
             assert cli.main([command, "--help"]) == 0

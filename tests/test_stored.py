@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import vla
-from algos.jobs.train_sim import TrainSimConfig, require_resumable
 from algos.off_policy.replay import ReplayBuffer
 from algos.reports.comparison_page import is_comparison
 from algos.twin.targets import Targets
@@ -17,13 +16,11 @@ from sims.twin.lens import read_lens
 from tests import interface
 from tests.commands import ROOT, hone, metrics
 from tests.episodes import SPEC, assert_same, made_up
-from vla.config import build
 from vla.critics.critic import Clip
 from vla.critics.trained import Trained
 from vla.data.formats.opening import open_dataset
 from vla.data.start import Start
 from vla.data.store import EpisodeStore
-from vla.errors import HoneError
 from vla.families import exported
 from vla.families.pi.policy import Pi05Config
 
@@ -61,22 +58,6 @@ def test_a_version_1_run_resumes(tmp_path):
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout)["episodes"] == 18
     assert metrics(run)[:-1] == metrics(V1 / "run")
-
-
-def test_a_run_of_the_former_grounding_defaults_is_still_the_same_commands(tmp_path):
-    info = json.loads((V1 / "run" / "run.json").read_text())
-    info["config"]["grounding"] |= {"steps": 2000, "batch_size": 48, "lr": 5e-3}
-    (tmp_path / "run.json").write_text(json.dumps(info))
-    unsaid = {key: info["config"]["grounding"][key] for key in ("scenes", "queries")}
-
-    def command(**grounding):
-        settings = {"out": str(tmp_path), "grounding": unsaid | grounding}
-        return build(TrainSimConfig, info["config"] | settings)
-
-    require_resumable(command())
-    require_resumable(command(optimizer="adam", steps=2000))
-    with pytest.raises(HoneError, match=r"grounding.steps: was 2000, is now 7"):
-        require_resumable(command(steps=7))
 
 
 def test_a_version_1_critic_judges_as_it_did():

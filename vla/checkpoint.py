@@ -13,7 +13,7 @@ from vla.policy import Policy, PolicyConfig, Tensors, nest, unnest
 from vla.spec import Spec
 from vla.stored import built, fill, opened, own, write
 
-FORMAT, VERSION = "hone-checkpoint", 1
+FORMAT, VERSION = "hone-checkpoint", 2
 FOLDER = "checkpoints"
 """Where a run folder keeps them."""
 

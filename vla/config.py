@@ -1,8 +1,8 @@
 """Typed dataclasses from plain data, and back. Configs and stored metadata both go through here.
 
-A mapping may carry `_target_`, the import path of a dataclass that subclasses the declared type.
-Nothing else is ever called, and only what `vla.trust` allows is imported, so reading a stranger's
-metadata cannot run code of its choice.
+A mapping may carry `_target_`, which names a dataclass that subclasses the declared type: by import
+path, or by a stable name from `vla.registry`. Nothing else is ever called, and only what
+`vla.trust` allows is imported, so reading an untrusted file cannot run code of its choice.
 """
 
 import dataclasses
@@ -19,6 +19,7 @@ from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
 from vla import trust
 from vla.errors import HoneError, suggest
+from vla.registry import RENAMED_KEYS, import_path, stable_name
 
 T = TypeVar("T")
 TARGET = "_target_"
@@ -53,7 +54,7 @@ def dump(value: object, hint: Any = None) -> Any:
     hint = bare(hint)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         cls = type(value)
-        named = {} if cls is hint else {TARGET: f"{cls.__module__}.{cls.__qualname__}"}
+        named = {} if cls is hint else {TARGET: stable_name(f"{cls.__module__}.{cls.__qualname__}")}
         return named | {k: dump(getattr(value, k), h) for k, h in field_types(cls).items()}
     if isinstance(value, list | tuple):
         return [dump(item, item_type(hint)) for item in value]
@@ -98,8 +99,8 @@ def resolve(base: type, data: Mapping[str, object], where: str) -> type:
     key, path = _join(where, TARGET), data.get(TARGET)
     cls: object = base
     if path is not None:
-        module, _, name = str(path).rpartition(".")
-        if not (module and trust.is_name(str(path))):
+        module, _, name = import_path(path).rpartition(".")
+        if not (module and trust.is_name(import_path(path))):
             raise HoneError(
                 f"{key} must be an import path, as in package.module.Class, not {path!r}. "
                 "Define the class at the top level of a module that can be imported."
@@ -130,9 +131,9 @@ def _imported(module: str, name: str, key: str) -> object:
 
 
 def modules_in(data: object) -> Iterator[str]:
-    """Those of the classes that plain data names, at any depth."""
+    """The modules of the classes that plain data names, at any depth."""
     if isinstance(data, Mapping) and isinstance(target := data.get(TARGET), str):
-        yield target.rpartition(".")[0]
+        yield import_path(target).rpartition(".")[0]
     if isinstance(data, Mapping | list):
         for item in data.values() if isinstance(data, Mapping) else data:
             yield from modules_in(item)
@@ -158,11 +159,20 @@ def with_target(cls: type, name: str, data: Any) -> Any:
 
 def same_class(one: Mapping[str, object], other: Mapping[str, object]) -> bool:
     """Whether two mappings may describe one class: they do unless each names another."""
-    return TARGET not in one or TARGET not in other or one[TARGET] == other[TARGET]
+    return len({stable_name(data[TARGET]) for data in (one, other) if TARGET in data}) < 2
+
+
+def merge(under: Any, over: Any) -> Any:
+    """`over`, filled in from `under` wherever the two describe the same class."""
+    if not (isinstance(under, dict) and isinstance(over, dict) and same_class(under, over)):
+        return over
+    return under | {key: merge(under.get(key), value) for key, value in over.items()}
 
 
 def unknown_key(cls: type, name: str, where: str) -> HoneError:
     """The error for `name`, which `cls` lacks."""
+    if (new := RENAMED_KEYS.get(name)) in field_types(cls):
+        return HoneError(f"{_join(where, name)} was renamed. Write {_join(where, new)} instead.")
     return HoneError(f"Unknown key {_join(where, name)!r}. {suggest(str(name), field_types(cls))}")
 
 

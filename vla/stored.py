@@ -16,6 +16,7 @@ from vla.config import dump, modules_in
 from vla.errors import HoneError
 from vla.files import atomic, check_format, parse_json, refuse_lfs_pointer, to_json
 from vla.memory import GB, available, size
+from vla.migration import upgrade_checkpoint
 from vla.policy import Tensors
 from vla.pretrained.borrowed import borrowed, fingerprint
 from vla.pretrained.weights import write_file
@@ -48,8 +49,7 @@ def opened(file: Path, kind: str, version: int, *, tensors: bool) -> tuple[dict[
         with safe_open(file, "pt") as stored:
             if len(text := (stored.metadata() or {}).get("hone", "null")) > _MAX_HEADER:
                 raise ValueError(f"its settings are over {_MAX_HEADER >> 20} MB")
-            header = parse_json(text)
-            check_format(header, kind, version, file)
+            header = upgrade_checkpoint(check_format(parse_json(text), kind, version, file))
             names = stored.keys() if tensors else []
             held = {name: stored.get_tensor(name).clone() for name in names}
     except (SafetensorError, OSError, ValueError) as error:

@@ -13,7 +13,7 @@ from typing import Any
 from algos.evaluation import Evaluation, wilson
 from algos.tracking import folder
 from vla.errors import HoneError
-from vla.files import check_format, read_json
+from vla.files import read_json
 
 _IDLE = ("out", "seed", "wandb", "save_seconds")
 """Runs that differ only in these are of one setting."""
@@ -47,7 +47,7 @@ def read_run(path: Path) -> Entry:
     if not (index := path / "run.json").is_file():
         what = "holds no run" if path.exists() else "does not exist"
         raise HoneError(f"{path} {what}. Give the out= folders of train-sim.")
-    info = check_format(read_json(index), folder.FORMAT, folder.VERSION, index)
+    info = folder.read_info(index)
     if info.get("command") != "train-sim" or not isinstance(config := info.get("config"), dict):
         raise HoneError(f"{path} holds a run of {info.get('command')}. Give runs of train-sim.")
     entry = Entry(path, seed=config.get("seed"), config=config)

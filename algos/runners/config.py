@@ -1,7 +1,6 @@
 """The settings of the main job."""
 
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Annotated, TypeVar
 
 from algos.cluster.config import RayConfig
@@ -35,7 +34,7 @@ from vla.critics.reward import EnvReward, RewardConfig
 from vla.critics.takeovers import TakeoverReward
 from vla.data.reading import Reading
 from vla.errors import HoneError
-from vla.files import read_json, user_path
+from vla.migration import implied_by_run
 from vla.modular import ModularConfig
 from vla.policy import PolicyConfig
 
@@ -209,19 +208,8 @@ def without_labels(policy: PolicyConfig) -> PolicyConfig:
 
 def with_grounding(config: TrainSimConfig) -> TrainSimConfig:
     """`config`, with the grounding settings that were left open filled in."""
-    policy, grounding = config.policy, config.grounding
-    if _predates_soap(user_path(config.out)) and grounding.optimizer != "soap":
-        grounding = replace(grounding, optimizer=None)  # Which is Adam.
-    else:
-        grounding = grounding.suited_to(
-            policy.backbone if isinstance(policy, ModularConfig) else None
-        )
+    optimizer = implied_by_run(config.out).get("grounding", {}).get("optimizer")
+    grounding = replace(config.grounding, optimizer=config.grounding.optimizer or optimizer)
+    policy = config.policy
+    grounding = grounding.suited_to(policy.backbone if isinstance(policy, ModularConfig) else None)
     return replace(config, grounding=replace(grounding, **vars(grounding.fit)))
-
-
-def _predates_soap(run: Path) -> bool:
-    """Whether the folder holds a run whose stored config has no grounding.optimizer."""
-    try:
-        return "optimizer" not in read_json(run / "run.json")["config"]["grounding"]
-    except (HoneError, LookupError, TypeError):  # The run folder will say what it holds.
-        return False

@@ -16,6 +16,7 @@ from typing import Any, Self
 import yaml
 
 from algos.tracking.inputs import MOVABLE, fingerprints
+from vla import migration
 from vla.config import build, dump
 from vla.data.store import INDEX
 from vla.errors import HoneError, is_out_of_memory
@@ -30,7 +31,7 @@ from vla.files import (
     write_text,
 )
 
-FORMAT, VERSION = "hone-run", 1
+FORMAT, VERSION = "hone-run", 2
 FINDER = ".DS_Store"
 """What macOS leaves in a folder that has been looked at."""
 _LOCK = ".lock"
@@ -61,7 +62,7 @@ class RunFolder:
             self._take_lock()
             self.info = recognise(self.path, command, config, free, self._inputs) or self._begin()
             """What `run.json` holds."""
-            self._note_new_inputs()
+            self._update_info()
             if not (resolved := self.path / "config.yaml").exists():
                 write_text(resolved, yaml.safe_dump(self.info["config"], sort_keys=False))
         except BaseException:
@@ -127,12 +128,16 @@ class RunFolder:
         write_json(self.path / "run.json", info)
         return info
 
-    def _note_new_inputs(self) -> None:
-        """A run that has no fingerprint of an input is held to what that is from now on."""
-        there = contents(self.path)
-        may_go_on = "summary.json" not in there or INDEX in there
-        if may_go_on and self._inputs().keys() - self.info["inputs"].keys():
-            self.info["inputs"] = self._inputs() | self.info["inputs"]
+    def _update_info(self) -> None:
+        """Upgrade an older run that is about to resume, and fingerprint inputs that have none."""
+        names = contents(self.path)
+        if "summary.json" in names and INDEX not in names:
+            return
+        if self.info["version"] < VERSION:
+            migration.upgrade_metrics(self.metrics_path)
+        updated = {"version": VERSION, "inputs": self._inputs() | self.info["inputs"]}
+        if self.info | updated != self.info:
+            self.info |= updated
             write_json(self.path / "run.json", self.info)
 
 
@@ -151,14 +156,10 @@ def recognise(
         if contents(path) - {_LOCK}:
             raise HoneError(f"{path} is not empty, and holds no run of Hone. {fix}")
         return None
-    info = check_format(read_json(index), FORMAT, VERSION, index)
+    info = read_info(index)
     if info.get("command") != command:
         raise HoneError(f"{path} holds a different run, of {info.get('command')}. {fix}")
     cls, stored = type(config), info.get("config")
-    if isinstance(stored, dict) and isinstance(sim := stored.get("sim"), dict):
-        from sims.stored import implied  # Not at the top: the commands on datasets need no torch.
-
-        stored = stored | {"sim": sim | implied(sim)}
     with suppress(HoneError):  # Keys that are newer than the run take their defaults.
         stored = dump(build(cls, stored), cls)
     try:
@@ -185,6 +186,11 @@ def recognise(
             "began.\nNothing was changed. Choose another out=, or restore them to resume it."
         )
     return info | facts
+
+
+def read_info(index: Path) -> dict[str, Any]:
+    """The contents of a `run.json` of any version, in the current layout."""
+    return migration.upgrade_run(check_format(read_json(index), FORMAT, VERSION, index))
 
 
 def _inputs(path: Path, config: object, free: Sequence[str]) -> dict[str, str]:

@@ -14,7 +14,7 @@ from vla.errors import HoneError
 from vla.policy import Tensors, nest, unnest
 from vla.spec import Spec
 
-FORMAT, VERSION = "hone-critic", 1
+FORMAT, VERSION = "hone-critic", 2
 
 
 @dataclass(frozen=True)

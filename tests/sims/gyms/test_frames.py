@@ -1,22 +1,16 @@
 """`sim.renderer`: who draws an environment that is built on MuJoCo."""
 
-import json
-from dataclasses import dataclass
-
 import mujoco
 import pytest
 import torch
 
-from algos.tracking.folder import RunFolder
-from scripts import carried
-from sims.env import EnvConfig, HasViewer
+from sims.env import HasViewer
 from sims.gyms.env import GymnasiumConfig
 from sims.libero.env import LiberoConfig
 from sims.mujoco import gl
-from sims.mujoco.env import MujocoConfig
 from sims.raster import choice
 from vla.backbones.plain import PlainConfig
-from vla.config import build, dump
+from vla.config import build
 from vla.data.start import Start
 from vla.errors import HoneError
 from vla.families.pi.policy import Pi05Config
@@ -106,28 +100,3 @@ def test_a_published_checkpoint_sees_the_simulators_own_frames(config):
     assert config().suited_to(Pi05Config(source="a/b")).renderer == "own"
     assert config(renderer="fast").suited_to(Pi05Config(source="a/b")).renderer == "fast"
     assert config().suited_to(ModularConfig(PlainConfig())).renderer == "auto"
-
-
-@dataclass
-class Job:
-    sim: EnvConfig
-
-
-@pytest.mark.parametrize("config", [GymnasiumConfig, LiberoConfig])
-def test_what_was_stored_without_a_renderer_keeps_the_simulators_own(config, tmp_path):
-    now = dump(config(), EnvConfig)
-    old = {key: value for key, value in now.items() if key != "renderer"}
-    chosen = {"_target_": now["_target_"]}
-    assert carried.from_checkpoint(now, {})["renderer"] == "auto"
-    assert carried.from_checkpoint(old, {})["renderer"] == "own"
-    assert carried.from_checkpoint(old, chosen) == {"renderer": "own"}
-    assert "renderer" not in carried.from_checkpoint(dump(MujocoConfig(), EnvConfig), {})
-
-    RunFolder(str(tmp_path), "job", Job(config())).close()
-    assert carried.from_run(tmp_path, chosen) == {}
-    info = json.loads((tmp_path / "run.json").read_text())
-    (tmp_path / "run.json").write_text(json.dumps(info | {"config": {"sim": old}}))
-    assert carried.from_run(tmp_path, chosen) == {"renderer": "own"}
-    RunFolder(str(tmp_path), "job", Job(config(renderer="own"))).close()
-    with pytest.raises(HoneError, match=r"sim\.renderer: was 'own', is now 'auto'"):
-        RunFolder(str(tmp_path), "job", Job(config()))
