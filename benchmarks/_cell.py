@@ -8,18 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from real.calls import Order, Reply
-from real.driver import Driver
-from real.endpoints import Call, Condition
-from real.first_run import FirstRun
+from real.endpoints import Call, HealthTopic
+from real.geometry import Vector
 from real.robot import Robot
-from real.safety import Guard
-from real.senses import Feed
+from real.safety.controller import SafetyController
+from real.safety.driver_client import DriverClient
+from real.safety.first_run import FirstRunCheck
+from real.safety.status import Status
+from real.safety.transport import CallReply, DriverCommand
+from real.safety.workspace import workspace_of
+from real.sensor_feed import SensorFeed
 from real.simulated.arm import HZ
 from real.simulated.drivers import simulated
-from real.space import Vector, space_of
-from real.status import Status
-from real.teleop import REQUESTS, WORDS, Device, Stick
+from real.teleop import EPISODE_BUTTONS, REQUESTS, Stick, TeleopDevice
 from sims.env import EnvConfig
 from vla.config import build
 from vla.files import read_yaml
@@ -39,7 +40,7 @@ def shipped(name: str) -> Robot:
 
 class Cell(ABC):
     def __init__(self, robot: Robot, teleop: str = "gamepad") -> None:
-        self.robot, self.space, self.teleop = robot, space_of(robot), teleop
+        self.robot, self.space, self.teleop = robot, workspace_of(robot), teleop
         sim = read_yaml(CONFIGS / "sim" / f"{robot.sim}.yaml")
         sim |= read_yaml(
             CONFIGS / "tasks" / ("heavy_cube.yaml" if robot.cartesian else "lift.yaml")
@@ -56,7 +57,7 @@ class Cell(ABC):
 
     @property
     def device(self) -> Stick:
-        device = build(Device, read_yaml(CONFIGS / "teleop" / f"{self.teleop}.yaml"))  # type: ignore[type-abstract]
+        device = build(TeleopDevice, read_yaml(CONFIGS / "teleop" / f"{self.teleop}.yaml"))  # type: ignore[type-abstract]
         assert isinstance(device, Stick)
         return device
 
@@ -169,35 +170,39 @@ class VirtualCell(Cell):
         self._device = device = self.device
         self.status = Status()
         sensors = {**self.robot.sensors, "teleop": device}
-        self._feeds = {name: Feed(name, own, lambda value: value) for name, own in sensors.items()}
-        check = FirstRun(None) if recheck else None
-        self.guard = Guard(self.robot, device, self._feeds, Driver(self.robot, self), check)
+        self._feeds = {
+            name: SensorFeed(name, own, lambda value: value) for name, own in sensors.items()
+        }
+        check = FirstRunCheck(None) if recheck else None
+        self.safety = SafetyController(
+            self.robot, device, self._feeds, DriverClient(self.robot, self), check
+        )
 
     def ask(self, request: str) -> str:
-        if request in (*REQUESTS, *WORDS):
-            return self.guard.ask(request, self.driver.now)
-        return self.guard.answer(request)
+        if request in (*REQUESTS, *EPISODE_BUTTONS):
+            return self.safety.ask(request, self.driver.now)
+        return self.safety.answer(request)
 
-    def send(self, order: Order) -> None:
+    def send(self, order: DriverCommand) -> None:
         gripper, values = self.robot.gripper, order.target.tolist()
         if gripper and not gripper.calls and order.opening is not None:
             values.append(gripper.position(order.opening))
         self.driver.command(order.twist if self.robot.command.kind == "twist" else values)
 
-    def call(self, call: Call, value: float = 0.0) -> Reply:
+    def call(self, call: Call, value: float = 0.0) -> CallReply:
         if call.kind == "msg":
             self.driver.grip(value)
-            return Reply("succeeded")
+            return CallReply("succeeded")
         return self.driver.call(call.name, call.type, call.given(value))
 
-    def news(self, condition: Condition) -> Mapping[str, Any] | None:
+    def latest_message(self, condition: HealthTopic) -> Mapping[str, Any] | None:
         return self.driver.topics().get(condition.topic)
 
-    def objections(self) -> list[str]:
+    def connection_problems(self) -> list[str]:
         return []
 
     def _act(self, name: str, action: Vector) -> None:
-        self.guard.act(name, self.robot.action_names, action, False, self.driver.now)
+        self.safety.act(name, self.robot.action_names, action, False, self.driver.now)
 
     def _tick(self) -> None:
         driver, commands = self.driver, round(self.robot.command.hz / HZ)
@@ -208,8 +213,8 @@ class VirtualCell(Cell):
         if joy := driver.joystick.message(*self._device.write(self.stick, self.buttons)):
             hand = self._device.read(*joy, len(self.space.low))
             self._feeds["teleop"].add(now + 1, hand, now + 1, now)
-            self.guard.handle(hand, now)
+            self.safety.handle(hand, now)
         for number in range(commands):
-            self.guard.update(now + number / HZ / commands)
+            self.safety.update(now + number / HZ / commands)
         driver.tick()
-        self.status = self.guard.status()
+        self.status = self.safety.status()

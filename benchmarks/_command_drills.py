@@ -20,16 +20,16 @@ from std_msgs.msg import String
 from websockets import ConnectionClosed
 from websockets.sync.server import ServerConnection, serve
 
-from real.rig import Rig
-from real.ros2.graph import Graph, ticks
+from real.robot_setup import RobotSetup
+from real.ros2.polled_node import PolledNode, ticks
 from real.ros2.sensors import Sensors
-from real.space import space_of
+from real.safety.workspace import workspace_of
 from vla import wire
 from vla.data.store import EpisodeStore
 
-_REHEARSAL = ("simulate=true", "operator=scripted", "console.enabled=false", f"domain={DOMAIN}")
+_SIMULATED = ("simulate=true", "operator=scripted", "console.enabled=false", f"domain={DOMAIN}")
 _UNSTATED_UNITS = """
-from real.body import Body
+from real.client.adapter import RobotAdapter
 from real.robot import Robot
 from vla.config import build
 from vla.errors import HoneError
@@ -71,31 +71,31 @@ def demonstrations(tree: Path, name: str, words: tuple[str, ...]) -> tuple[float
     """Of two lifts by the scripted operator: the fingertips' height when the reset between them
     opens the gripper, and the stored frames' shape. The front camera gives 48 by 64 pixels."""
     robot, heights = shipped(name), []
-    space, rig = space_of(robot), Rig(robot=robot, simulate=True, domain=DOMAIN)
+    space, setup = workspace_of(robot), RobotSetup(robot=robot, simulate=True, domain=DOMAIN)
     own = (f"robot={name}", "tasks=lift", "task.seconds=20", "robot.cameras.front.crop=[0,0,48,64]")
-    with TemporaryDirectory() as out, Graph("drill", rig) as graph:
+    with TemporaryDirectory() as out, PolledNode("drill", setup) as ros:
         job = python(
             tree,
             "scripts/collect.py",
             *own,
-            *_REHEARSAL,
+            *_SIMULATED,
             *words,
             "episodes=2",
             "unattended=60",
             f"out={out}/run",
         )
-        sensors = Sensors(graph, pictures=False, history=False)
-        run = graph.inbox(String, rig.topic("run"), 1, latched=True)
-        news, closed = dict[str, Any](), 1.0
+        sensors = Sensors(ros, images=False, history=False)
+        run = ros.subscribe(String, setup.topic("run"), 1, latched=True)
+        run_status, closed = dict[str, Any](), 1.0
         for _ in ticks(30):
             if job.poll() is not None:
                 break
             sensors.poll()
-            news, opening = run.latest() or news, sensors.feeds["gripper"].value
+            run_status, opening = run.latest() or run_status, sensors.feeds["gripper"].value
             at = sensors.feeds["pose" if robot.cartesian else "joints"].value
             if opening is not None and at is not None:
-                closed = min(closed, opening) if news.get("doing") else opening
-                if news.get("doing") and opening > closed + 0.1:
+                closed = min(closed, opening) if run_status.get("doing") else opening
+                if run_status.get("doing") and opening > closed + 0.1:
                     heights.append(space.fingertips(space.point(at))[2])  # type: ignore[index]
                     closed = np.inf
         if (printed := job.communicate()[0]) and (job.returncode or not heights):
@@ -126,7 +126,7 @@ def unfit_remote_policy(tree: Path, name: str, words: tuple[str, ...]) -> None:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         policy = ("policy=remote", f"policy.url=ws://127.0.0.1:{server.socket.getsockname()[1]}")
         own = (f"robot={name}", "episodes=1", "task.seconds=0.5", f"out={out}/run")
-        job = python(tree, "scripts/deploy.py", *own, *policy, *_REHEARSAL, *words)
+        job = python(tree, "scripts/deploy.py", *own, *policy, *_SIMULATED, *words)
         printed = job.communicate()[0]
     assert job.returncode, "it was given the arm"
     if "policy.convention" not in printed:

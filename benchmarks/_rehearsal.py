@@ -13,14 +13,14 @@ from _shared import script
 from sensor_msgs.msg import JointState, Joy
 from std_msgs.msg import String
 
-from real.local import ask_safety
-from real.nodes import SETTINGS, Node, Supervisor
-from real.rig import Rig
+from real.local_socket import ask_safety
+from real.nodes import SETTINGS, NodeSpec, NodeSupervisor
+from real.robot_setup import RobotSetup
 from real.ros2.driver import command_type
-from real.ros2.graph import Graph, stamp_of, stamped
-from real.ros2.link import Statuses
-from real.ros2.sensors import kind_of, xyz
-from real.status import Status
+from real.ros2.link import StatusSubscriber
+from real.ros2.polled_node import PolledNode, stamp_of, stamped
+from real.ros2.sensors import message_type, xyz
+from real.safety.status import Status
 from real.teleop import Stick
 from scripts.arguments import overridden
 from vla.config import build
@@ -29,16 +29,22 @@ from vla.config import build
 class Watcher:
     """Its times are those at which it hears of things, so each is a little late."""
 
-    def __init__(self, graph: Graph) -> None:
-        self.graph, rig, robot = graph, graph.rig, graph.rig.robot
-        self._statuses, self.status, self.news = Statuses(graph), Status(), dict[str, Any]()
-        self._commands = graph.inbox(command_type(robot.command), robot.command.topic, 64)
-        self._poses = robot.pose and graph.inbox(kind_of(robot, "pose"), robot.pose.topic, 64)
-        self._run = graph.inbox(String, rig.topic("run"), 1, latched=True)
-        self._stick = rig.teleop if isinstance(rig.teleop, Stick) else None
-        self._joys = self._stick and graph.inbox(Joy, self._stick.topic, 16)
-        self._drills = graph.outlet(String, rig.topic("drill"))
-        self._actions = graph.outlet(JointState, rig.action_topic)
+    def __init__(self, ros: PolledNode) -> None:
+        self.ros, setup, robot = ros, ros.setup, ros.setup.robot
+        self._statuses, self.status, self.run_status = (
+            StatusSubscriber(ros),
+            Status(),
+            dict[str, Any](),
+        )
+        self._commands = ros.subscribe(command_type(robot.command), robot.command.topic, 64)
+        self._poses = robot.pose and ros.subscribe(
+            message_type(robot, "pose"), robot.pose.topic, 64
+        )
+        self._run = ros.subscribe(String, setup.topic("run"), 1, latched=True)
+        self._stick = setup.teleop if isinstance(setup.teleop, Stick) else None
+        self._joys = self._stick and ros.subscribe(Joy, self._stick.topic, 16)
+        self._drills = ros.publisher(String, setup.topic("drill"))
+        self._actions = ros.publisher(JointState, setup.action_topic)
         self.commands: list[tuple[float, bytes]] = []
         self.path: list[tuple[float, float, float, float]] = []
         """The stamp and the position of each pose."""
@@ -54,7 +60,7 @@ class Watcher:
         deadline = time.monotonic() + seconds
         while not done():
             if time.monotonic() > deadline:
-                raise TimeoutError(f"{self.status}, {self.news.get('doing')!r}")
+                raise TimeoutError(f"{self.status}, {self.run_status.get('doing')!r}")
             time.sleep(0.004)
             self._listen()
         return time.monotonic()
@@ -64,29 +70,32 @@ class Watcher:
         self.until(lambda: time.monotonic() > end, 2 * seconds + 10)
 
     def ask(self, request: str) -> str:
-        return ask_safety(self.graph.rig, request)
+        return ask_safety(self.ros.setup, request)
 
     def drill(self, word: str) -> None:
         self._drills.publish(String(data=word))
 
     def act(self, name: str, action: Sequence[float]) -> None:
-        message = JointState(name=self.graph.rig.robot.action_names, position=action)
-        self._actions.publish(stamped(message, self.graph.clock(), name))
+        message = JointState(name=self.ros.setup.robot.action_names, position=action)
+        self._actions.publish(stamped(message, self.ros.clock(), name))
 
     def still_since(self, since: float) -> bool:
         """Whether no command since then has asked for motion."""
         sent = [self._commands.read(data) for at, data in self.commands if at > since]
-        if self.graph.rig.robot.command.kind == "twist":
+        if self.ros.setup.robot.command.kind == "twist":
             return not np.any([xyz(own.twist.linear) + xyz(own.twist.angular) for own in sent])
         return all(own.pose == sent[0].pose for own in sent)
 
     def _listen(self) -> None:
         now, clock = time.monotonic(), time.time()
-        self.status, self.news = self._statuses() or Status(), self._run.latest() or self.news
+        self.status, self.run_status = (
+            self._statuses() or Status(),
+            self._run.latest() or self.run_status,
+        )
         self.commands = self.commands[-500:] + [(now, data) for data in self._commands.raw()]
         for data in self._poses.raw() if self._poses else ():
             self.path.append((stamp_of(data), *xyz(self._poses.read(data).pose.position)))  # type: ignore[union-attr]
-        if (playing := self.news.get("doing") == "") != self._playing:
+        if (playing := self.run_status.get("doing") == "") != self._playing:
             if playing:
                 self.episodes.append([])
             self.episodes[-1].append(clock)
@@ -101,8 +110,8 @@ class Watcher:
             self._asked = None
 
 
-class Rehearsal:
-    def __init__(self, command: Sequence[str], nodes: Supervisor, watcher: Watcher) -> None:
+class SimulatedRun:
+    def __init__(self, command: Sequence[str], nodes: NodeSupervisor, watcher: Watcher) -> None:
         self._command, self.nodes, self.watcher = command, nodes, watcher
         self.start()
 
@@ -123,17 +132,19 @@ class Rehearsal:
 
 
 @contextmanager
-def rehearsal(command: str, *arguments: str) -> Iterator[Rehearsal]:
+def simulated_run(command: str, *arguments: str) -> Iterator[SimulatedRun]:
     words = [*script(command), *overridden(arguments)]
     planned = subprocess.run([*words, "--plan"], stdout=subprocess.PIPE)
     if planned.returncode:
         sys.exit(planned.returncode)
-    nodes = [Node(**node) for node in json.loads(planned.stdout)]
-    rig = build(Rig, json.loads(nodes[0].variables[SETTINGS])["rig"])
-    if not rig.simulate:
+    nodes = [NodeSpec(**node) for node in json.loads(planned.stdout)]
+    setup = build(RobotSetup, json.loads(nodes[0].variables[SETTINGS])["rig"])
+    if not setup.simulate:
         sys.exit("This is for the simulated robot alone. Add simulate=true.")
     with ExitStack() as stack:
-        others = stack.enter_context(closing(Supervisor(nodes)))
-        running = Rehearsal(words, others, Watcher(stack.enter_context(Graph("watcher", rig))))
+        others = stack.enter_context(closing(NodeSupervisor(nodes)))
+        running = SimulatedRun(
+            words, others, Watcher(stack.enter_context(PolledNode("watcher", setup)))
+        )
         stack.callback(running.kill)
         yield running

@@ -18,17 +18,17 @@ from sensor_msgs.msg import JointState, Joy
 from std_msgs.msg import Float64
 from std_srvs.srv import Trigger
 
-from real.endpoints import VALUE, Call, Sensor
-from real.local import ask_safety
+from real.endpoints import VALUE, Call, SensorTopic
+from real.geometry import Vector
+from real.local_socket import ask_safety
 from real.nodes import SETTINGS, WITH_PARENT
-from real.rig import Rig
+from real.robot_setup import RobotSetup
 from real.ros2 import loopback
-from real.ros2.graph import Graph, Inbox, stamped, ticks
-from real.ros2.link import Statuses
+from real.ros2.link import StatusSubscriber
+from real.ros2.polled_node import PolledNode, PolledSubscription, stamped, ticks
 from real.ros2.sim_node import SimNode
+from real.safety.status import Status
 from real.simulated.arm import HZ
-from real.space import Vector
-from real.status import Status
 from real.teleop import REQUESTS
 from vla.config import build
 from vla.files import read_yaml
@@ -51,17 +51,19 @@ class RosCell(Cell):
         self.tree, self._baseline, self._patience = baseline or CONFIGS.parent, baseline, patience
         self._file = read_yaml(self.tree / "configs" / "robot" / f"{name}.yaml") | {"cameras": {}}
         robot, wrench = shipped(name), self._file.get("wrench")
-        super().__init__(replace(robot, wrench=wrench and Sensor(wrench["topic"])))
+        super().__init__(replace(robot, wrench=wrench and SensorTopic(wrench["topic"])))
         self._stack = ExitStack()
-        self._relays: list[tuple[Inbox, Call]] = []
+        self._relays: list[tuple[PolledSubscription, Call]] = []
 
     def start(self, *, recheck: bool = False, launched: bool = False) -> None:
-        self.rig = rig = Rig(robot=self.robot, teleop=self.device, simulate=True, domain=DOMAIN)
-        self.graph = graph = self._stack.enter_context(Graph("drill", rig))
-        self._node, self._statuses = SimNode(graph, self.driver, None), Statuses(graph)
-        self._device, self._joy = self.device, graph.outlet(Joy, self.device.topic)
-        self._actions = graph.outlet(JointState, rig.action_topic)
-        self._services = {n: graph.node.create_client(Trigger, rig.topic(n)) for n in REQUESTS}
+        self.setup = setup = RobotSetup(
+            robot=self.robot, teleop=self.device, simulate=True, domain=DOMAIN
+        )
+        self.ros = ros = self._stack.enter_context(PolledNode("drill", setup))
+        self._node, self._statuses = SimNode(ros, self.driver, None), StatusSubscriber(ros)
+        self._device, self._joy = self.device, ros.publisher(Joy, self.device.topic)
+        self._actions = ros.publisher(JointState, setup.action_topic)
+        self._services = {n: ros.node.create_client(Trigger, setup.topic(n)) for n in REQUESTS}
         settings = json.dumps({"rig": self._settings(recheck)})
         node = (
             ["-c", _LAUNCHER, self._hone()]
@@ -81,14 +83,14 @@ class RosCell(Cell):
 
     def ask(self, request: str) -> str:
         if not self._baseline:
-            return ask_safety(self.rig, request)
+            return ask_safety(self.setup, request)
         return self.call_service(request)
 
     def call_service(self, request: str) -> str:
         """As anyone on the ROS domain can."""
         self.need("no service", self._services[request].service_is_ready, 10)
         reply = self._services[request].call_async(Trigger.Request())
-        self.need("no reply", lambda: self.graph.spin() or reply.done(), 5)  # type: ignore[func-returns-value]
+        self.need("no reply", lambda: self.ros.spin() or reply.done(), 5)  # type: ignore[func-returns-value]
         return str(reply.result().message)
 
     def close(self) -> None:
@@ -113,24 +115,26 @@ class RosCell(Cell):
         )
         for sensor in (teleop, *(robot.get(name) for name in self.robot.sensors)):
             sensor |= {"max_age": self._patience} if self._patience else {}
-        rig = {"robot": robot, "teleop": teleop, "domain": DOMAIN}
+        setup = {"robot": robot, "teleop": teleop, "domain": DOMAIN}
         if not self._baseline:
-            return rig | {"simulate": True, "recheck": recheck}
+            return setup | {"simulate": True, "recheck": recheck}
         for key in ("prepare", "recover"):
             robot[key] = [self._relayed(call) for call in robot.get(key, ())]
         if command := robot["gripper"].get("command"):
             robot["gripper"]["command"] = self._relayed(command, VALUE)
-        return rig
+        return setup
 
     def _relayed(self, call: dict[str, Any], value: object = 0.0) -> dict[str, Any]:
         """The vendors' interface packages are not needed: a topic passes the call on as it is."""
         topic = f"/relay/call{len(self._relays)}"
-        self._relays.append((self.graph.inbox(Float64, topic, 8, reliable=True), build(Call, call)))
+        self._relays.append(
+            (self.ros.subscribe(Float64, topic, 8, reliable=True), build(Call, call))
+        )
         return {"name": topic, "type": "std_msgs/msg/Float64", "fields": {"data": value}}
 
     def _act(self, name: str, action: Vector) -> None:
         message = JointState(name=self.robot.action_names, position=action.tolist())
-        self._actions.publish(stamped(message, self.graph.clock(), name))
+        self._actions.publish(stamped(message, self.ros.clock(), name))
 
     def _tick(self) -> None:
         now = next(self._ticks)
@@ -138,7 +142,7 @@ class RosCell(Cell):
             for message in inbox.messages():
                 self.driver.call(call.name, call.type, call.given(message.data))
         if joy := self.driver.joystick.message(*self._device.write(self.stick, self.buttons)):
-            self._joy.publish(stamped(Joy(axes=joy[0], buttons=joy[1]), self.graph.clock()))
+            self._joy.publish(stamped(Joy(axes=joy[0], buttons=joy[1]), self.ros.clock()))
         self._node.tick(now)
         self.status = self._statuses() or Status()
 

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 import psutil
-from _rehearsal import Rehearsal, Watcher, rehearsal
+from _rehearsal import SimulatedRun, Watcher, simulated_run
 
-from real.status import Status
+from real.safety.status import Status
 from sims.mujoco.env import MujocoConfig
 from vla import checkpoint
 from vla.data.store import EpisodeStore
@@ -25,7 +25,9 @@ _STAYS = 0.06
 
 def under_way(watcher: Watcher, control: str = "policy") -> None:
     def moving() -> bool:
-        playing = watcher.news.get("phase") == "practice" and watcher.news["doing"] == ""
+        playing = (
+            watcher.run_status.get("phase") == "practice" and watcher.run_status["doing"] == ""
+        )
         busy = playing and watcher.status.control == control
         return busy and not watcher.still_since(time.monotonic() - 0.04)
 
@@ -63,9 +65,9 @@ def unplug(watcher: Watcher) -> dict[str, Any]:
     return hold(watcher, partial(watcher.drill, "unplug"), "in an intervention", "operator")
 
 
-def kill_safety(running: Rehearsal) -> dict[str, Any]:
+def kill_safety(running: SimulatedRun) -> dict[str, Any]:
     """Nothing is left to say that it holds, so this is the time until the tool itself is still."""
-    watcher, guard = running.watcher, running.watcher.status.guard
+    watcher, safety = running.watcher, running.watcher.status.guard
     under_way(watcher)
     began, watcher.path = time.time(), watcher.path[-1:]
     running.nodes.processes["safety"].kill()
@@ -73,11 +75,11 @@ def kill_safety(running: Rehearsal) -> dict[str, Any]:
     path = np.array(watcher.path)
     moving = path[np.abs(path[:, 1:] - path[-1, 1:]).max(1) > 1e-3, 0]
     seconds = float(moving.max(initial=began) - began)
-    watcher.until(lambda: watcher.status.guard not in ("", guard))
+    watcher.until(lambda: watcher.status.guard not in ("", safety))
     return {"hold_ms": 1e3 * seconds, "still": bool(began + seconds < path[-1, 0] - 0.15)}
 
 
-def goes_on(running: Rehearsal, victim: Callable[[], int | None]) -> dict[str, Any]:
+def goes_on(running: SimulatedRun, victim: Callable[[], int | None]) -> dict[str, Any]:
     """Whether the robot stays armed, without a hold, until the process is back."""
     watcher, holds = running.watcher, set[str]()
     watcher.until(victim)
@@ -92,12 +94,12 @@ def goes_on(running: Rehearsal, victim: Callable[[], int | None]) -> dict[str, A
     return {"undisturbed": not any(holds)}
 
 
-def learner(running: Rehearsal) -> int | None:
+def learner(running: SimulatedRun) -> int | None:
     children = psutil.Process(running.job.pid).children()
     return next((own.pid for own in children if own.status() != psutil.STATUS_ZOMBIE), None)
 
 
-def drills(running: Rehearsal, out: Path) -> dict[str, Any]:
+def drills(running: SimulatedRun, out: Path) -> dict[str, Any]:
     watcher, found = running.watcher, {}
 
     def kept() -> dict[Path, bytes]:
@@ -106,9 +108,9 @@ def drills(running: Rehearsal, out: Path) -> dict[str, Any]:
     def next_episode() -> None:
         """Five faults in a row would stop the run."""
         under_way(watcher)
-        count = watcher.news["episode"]
+        count = watcher.run_status["episode"]
         watcher.ask("failure")
-        watcher.until(lambda: watcher.news["episode"] > count)
+        watcher.until(lambda: watcher.run_status["episode"] > count)
 
     each: dict[str, Callable[[], dict[str, Any]]] = {
         "frozen_camera": lambda: hold(watcher, partial(watcher.drill, "freeze"), "is stale"),
@@ -127,9 +129,9 @@ def drills(running: Rehearsal, out: Path) -> dict[str, Any]:
     next_episode()
     found["actor"] = hold(watcher, running.job.kill, "")
     running.job.communicate()
-    finished, before = watcher.news["episode"], kept()
+    finished, before = watcher.run_status["episode"], kept()
     running.start()
-    watcher.until(lambda: watcher.news["doing"] != "")
+    watcher.until(lambda: watcher.run_status["doing"] != "")
     next_episode()
     lost = finished - len(before.items() & kept().items())
     found["actor"] |= {"finished": finished, "lost": lost, "resumed": len(kept()) > len(before)}
@@ -155,7 +157,7 @@ def run(overrides: Sequence[str]) -> dict[str, dict[str, Any]]:
     usual = ("experiment=ros_hil", "evaluation.episodes=1", "cluster.threads=2", "task.seconds=2")
     with TemporaryDirectory() as scratch:
         words = (*usual, f"checkpoint={drifting(Path(scratch))}", *overrides, f"out={scratch}/run")
-        with rehearsal("train-real", *words) as running:
+        with simulated_run("train-real", *words) as running:
             found = drills(running, Path(scratch, "run"))
     for own in found.values():
         wrong = [key for key in ("still", "undisturbed", "resumed") if not own.get(key, True)]

@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
-from _rehearsal import Watcher, rehearsal
+from _rehearsal import Watcher, simulated_run
 from _shared import interval, report, train
 
 from vla.data.store import EpisodeStore
@@ -40,7 +40,9 @@ _STRIDE = 0.1
 
 def timing(base: str | None, episodes: int, out: Path) -> dict[str, Any]:
     words = [f"checkpoint={base}"] * bool(base) + [f"algo.episodes={episodes}", f"out={out}"]
-    with rehearsal("train-real", "experiment=ros_hil", "evaluation.episodes=1", *words) as running:
+    with simulated_run(
+        "train-real", "experiment=ros_hil", "evaluation.episodes=1", *words
+    ) as running:
         summary, took = running.summary(), 1e3 * np.array(running.watcher.takeovers)
     return {key: summary[key] for key in ("ticks", "late_share", "late_p99_ms")} | {
         "takeovers": len(took),
@@ -71,7 +73,9 @@ def joins(flow: Path, episodes: int, folder: Path) -> dict[str, Any]:
     found = {}
     for name, words in JOINS.items():
         common = (f"checkpoint={flow}", f"episodes={episodes}", f"out={folder / name}")
-        with rehearsal("evaluate", "robot=sim", "operator=scripted", *common, *words) as running:
+        with simulated_run(
+            "evaluate", "robot=sim", "operator=scripted", *common, *words
+        ) as running:
             summary, watcher = running.summary(), running.watcher
         found[name] = interval(summary) | {"late_share": summary["late_share"]}
         found[name] |= {"jerk": jerk(watcher), "seconds": np.mean(np.diff(watcher.episodes))}

@@ -23,7 +23,7 @@ def require_name(name: str) -> None:
 
 
 @dataclass
-class Sensor:
+class SensorTopic:
     topic: str
     """To listen on."""
     max_age: Annotated[float, Positive] = 0.15
@@ -36,7 +36,7 @@ class Sensor:
 
 
 @dataclass
-class CameraSensor(Sensor):
+class CameraTopic(SensorTopic):
     """A topic that ends in /compressed has CompressedImage, and any other has Image."""
 
     size: tuple[Annotated[int, UpTo4096], Annotated[int, UpTo4096]] = (128, 128)
@@ -57,7 +57,7 @@ class CameraSensor(Sensor):
 
 
 @dataclass(kw_only=True)
-class Joints(Sensor):
+class JointsTopic(SensorTopic):
     names: tuple[str, ...]
     """In the order of the commands. Messages may have them in any order, and others beside them."""
 
@@ -98,7 +98,7 @@ class Call:
 
 
 @dataclass
-class Controller:
+class ControllerConfig:
     """The ros2_control controller that moves the arm. Unless it is active, the arm is stopped."""
 
     name: str
@@ -131,7 +131,7 @@ class Controller:
 
 
 @dataclass
-class Condition:
+class HealthTopic:
     """A topic on which the driver says whether the robot can move."""
 
     topic: str
@@ -156,7 +156,7 @@ class Condition:
 
 
 @dataclass(kw_only=True)
-class Gripper(Sensor):
+class GripperEndpoints(SensorTopic):
     """Its topic has JointState."""
 
     joint: str
@@ -206,7 +206,7 @@ class Gripper(Sensor):
 
 
 @dataclass
-class Command:
+class CommandTopic:
     kind: Literal["pose", "twist", "joints"]
     """PoseStamped, TwistStamped in m/s and rad/s, or positions."""
     topic: str

@@ -15,15 +15,15 @@ from torch import Tensor
 
 from algos.tracking.progress import say
 from algos.twin.targets import Targets
-from real.body import Body
-from real.episode_log import EpisodeLog, Logged
-from real.frames import FrameEncoder
-from real.link import Interrupted, Link
-from real.news import BUSY, RunNews
-from real.pilot import Pilot
-from real.presses import Presses
-from real.reel import LiveCritic, Reel
-from real.status import Status
+from real.client.adapter import RobotAdapter
+from real.client.link import Interrupted, RobotLink
+from real.client.robot_client import RobotClient
+from real.episodes.buffer import EpisodeBuffer, LiveRewardCritic
+from real.episodes.buttons import EpisodeButtons
+from real.episodes.frame_encoder import FrameEncoder
+from real.episodes.log import EpisodeLog, LoggedEpisode
+from real.episodes.run_status import BUSY, RunStatus
+from real.safety.status import Status
 from real.task import UNASSISTED
 from sims.env import Env, Step, TaskInfo, require_chunk, rows_to_reset
 from vla.data.start import Start
@@ -45,7 +45,7 @@ _CAUSES = {
 
 
 @dataclass(frozen=True)
-class Rules:
+class EpisodeRules:
     tasks: Sequence[TaskInfo]
     max_steps: int
     verdict_seconds: float | None
@@ -60,36 +60,38 @@ class RobotEnv(Env):
 
     num_envs, device = 1, torch.device("cpu")
 
-    def __init__(self, body: Body, link: Link, pilot: Pilot, rules: Rules) -> None:
-        self.spec, self.tasks, self.max_steps = body.spec, rules.tasks, rules.max_steps
-        self._body, self._link, self.pilot, self._rules = body, link, pilot, rules
-        self.critic: LiveCritic | None = None
+    def __init__(
+        self, adapter: RobotAdapter, link: RobotLink, client: RobotClient, rules: EpisodeRules
+    ) -> None:
+        self.spec, self.tasks, self.max_steps = adapter.spec, rules.tasks, rules.max_steps
+        self._adapter, self._link, self.client, self._rules = adapter, link, client, rules
+        self.reward_critic: LiveRewardCritic | None = None
         self.targets: Targets | None = None
         """A start that is one of these is shown to whoever lays out the scene."""
         self.lateness: list[float] = []
         """Of each step but an episode's first, in seconds."""
-        self.news = RunNews(link, limit=rules.max_steps / self.spec.control_hz)
+        self.run_status = RunStatus(link, limit=rules.max_steps / self.spec.control_hz)
         late = rules.operator != "script"
-        self.presses = Presses(link, self.news, lambda: pilot.asking, late=late)
-        self._reel = Reel.blank(self.spec, self.tasks[0].instruction)
+        self.buttons = EpisodeButtons(link, self.run_status, lambda: client.awaits_reset, late=late)
+        self._buffer = EpisodeBuffer.blank(self.spec, self.tasks[0].instruction)
         self._encoder: FrameEncoder | None = None
         self._began, self.running, self._busy = Status(), False, threading.RLock()
         self._still, self._judged = np.zeros(self.spec.action_size), True
-        self._faults, self._trouble = 0, ""
+        self._faults, self._problem = 0, ""
         self._taken: list[bool] = []
-        pilot.waiting = lambda why: None if why == self.news.doing else self._doing(why)
-        pilot.listen = self.presses.listen
-        self.news.tell()
+        client.on_wait = lambda why: None if why == self.run_status.doing else self._doing(why)
+        client.on_poll = self.buttons.listen
+        self.run_status.update()
 
     @property
     def log(self) -> EpisodeLog:
-        assert self.news.log
-        return self.news.log
+        assert self.run_status.log
+        return self.run_status.log
 
     @contextmanager
     def phase(self, log: EpisodeLog) -> Iterator[None]:
         """Each episode is in `log`, and so on disk, before its last step returns."""
-        outer, self.news.log = self.news.log, log
+        outer, self.run_status.log = self.run_status.log, log
         try:
             with self._busy:
                 self._require_labels()
@@ -97,48 +99,52 @@ class RobotEnv(Env):
         finally:
             with log.lock:
                 log.closed = True
-            self.news.log = outer if outer and not outer.closed else log
+            self.run_status.log = outer if outer and not outer.closed else log
             self._doing(BUSY)
 
     def cameras(self) -> tuple[Camera, ...]:
         """Those of its Spec, at their own sizes. It waits until they are heard."""
-        sensed = self.pilot.look() if self.spec.cameras else {}
+        sensed = self.client.wait_for_readings() if self.spec.cameras else {}
         return tuple(Camera(c.name, *sensed[c.name].shape[:2]) for c in self.spec.cameras)
 
     def reset(self, starts: Sequence[Start], mask: Tensor | None = None) -> None:
         if not rows_to_reset(self, starts, mask):
             return
-        (start,), body, log = starts, self._body, self.log
+        (start,), adapter, log = starts, self._adapter, self.log
         words = next(task.instruction for task in self.tasks if task.name == start.task)
-        words, by_hand = start.instruction or words, log.phase == "teleoperation"
-        unbidden = not by_hand and body.robot.reset.scene != "operator"
+        words, teleoperated = start.instruction or words, log.phase == "teleoperation"
+        unbidden = not teleoperated and adapter.robot.reset.scene != "operator"
         with self._busy:
             if unbidden and self._is_patient() and log.next_number > log.first:
                 self._linger("the next rollout is about to begin", _REST)
             places = self.targets.guide(start.layout) if self.targets else []
-            self.news.tell(instruction=words, places=places)  # For whoever lays out the scene.
-            self._began, sensed = self.pilot.reset(start, by_hand=by_hand)
-            self._reel = Reel(start, words, body.state(sensed), body.frames(sensed))
+            self.run_status.update(
+                instruction=words, places=places
+            )  # For whoever lays out the scene.
+            self._began, sensed = self.client.reset(start, teleoperated=teleoperated)
+            self._buffer = EpisodeBuffer(
+                start, words, adapter.state(sensed), adapter.frames(sensed)
+            )
             self._encoder = FrameEncoder(log.store.spec, log.store.encoding)
             self._encoder.add(sensed)
-            self._still = body.stay(sensed)
+            self._still = adapter.hold_action(sensed)
             self.running = self._judged = True
             follows = unbidden and self._rules.operator == "person" and bool(log.episodes)
-            self.presses.begin(_GRACE * follows)
+            self.buttons.begin(_GRACE * follows)
             self._doing("", left=self._left(), places=[], progress=None)
 
     def step(self, actions: Tensor) -> Step:
         require_chunk(self, actions)
-        count, reel = actions.shape[1], self._reel
-        first = len(reel)
-        ended: Logged | None = None
+        count, buffer = actions.shape[1], self._buffer
+        first = len(buffer)
+        ended: LoggedEpisode | None = None
         terminated = False
         with self._busy:
             for action in actions[0].float().cpu().numpy():
                 if self.running and (how := self._step_once(action)):
                     ended, terminated = self._end(how)
-        ran = len(reel) - first
-        self._taken = reel.taken[first:] + [False] * (count - ran)
+        ran = len(buffer) - first
+        self._taken = buffer.taken[first:] + [False] * (count - ran)
         last = (torch.arange(count) == ran - 1)[None] & bool(ended)
 
         def padded(rows: list[NDArray[np.float32]], size: int) -> Tensor:
@@ -149,8 +155,8 @@ class RobotEnv(Env):
         success = last & bool(ended and ended.label == "success")
         return Step(
             ran=(torch.arange(count) < ran)[None],
-            executed=padded(reel.actions[first:], self.spec.action_size),
-            state=padded(reel.states[first + 1 :], self.spec.state_size),
+            executed=padded(buffer.actions[first:], self.spec.action_size),
+            state=padded(buffer.states[first + 1 :], self.spec.state_size),
             reward=success.float(),
             success=success,
             terminated=last & terminated,
@@ -159,12 +165,12 @@ class RobotEnv(Env):
         )
 
     def observe(self, mask: Tensor | None = None, *, images: bool = True) -> Observation:
-        reel, rows = self._reel, int(mask is None or mask[0])
-        frames = reel.frames[-1] if images else {}
+        buffer, rows = self._buffer, int(mask is None or mask[0])
+        frames = buffer.frames[-1] if images else {}
         return Observation(
             {name: torch.tensor(frame)[None][:rows] for name, frame in frames.items()},
-            torch.tensor(reel.states[-1])[None][:rows],
-            [reel.instruction] * rows,
+            torch.tensor(buffer.states[-1])[None][:rows],
+            [buffer.instruction] * rows,
         )
 
     def taken_over(self) -> Tensor:
@@ -173,11 +179,11 @@ class RobotEnv(Env):
     def unjudged(self) -> Tensor:
         return torch.tensor([not self._judged])
 
-    def still(self) -> Tensor:
+    def hold_action(self) -> Tensor:
         """[A]: the action that asks for nothing new."""
         action = self._still.copy()
-        action[: len(self._body.robot.axes) * self._body.robot.cartesian] = 0
-        return torch.from_numpy(self._body.from_robot(action))
+        action[: len(self._adapter.robot.axes) * self._adapter.robot.cartesian] = 0
+        return torch.from_numpy(self._adapter.from_robot(action))
 
     def review(self, of: str = "") -> None:
         """The last episode has ended. A person gets time to correct it, and those before it."""
@@ -196,10 +202,10 @@ class RobotEnv(Env):
         return {"ticks": len(late), "late_share": share, "late_p99_ms": 1000 * slowest}
 
     def close(self) -> None:
-        self.pilot.closed = True
+        self.client.closed = True
         with self._busy:  # Another thread may be in the middle of a step.
-            if self.critic:
-                self.critic.close()
+            if self.reward_critic:
+                self.reward_critic.close()
             if self._encoder:
                 self._encoder.abandon()
             self._doing("the run has ended", ended=True)
@@ -207,29 +213,34 @@ class RobotEnv(Env):
 
     def _step_once(self, action: NDArray[np.float32]) -> str | None:
         """Returns what ends the episode: a word, one of `_CAUSES`, or "interrupted"."""
-        body, reel, began, phase = self._body, self._reel, self._began, self.log.phase
+        adapter, buffer, began, phase = self._adapter, self._buffer, self._began, self.log.phase
         try:
-            beat = self.pilot.step(body.to_robot(action))
+            beat = self.client.step(adapter.to_robot(action))
             while self._waits(beat.status):  # Stored, it would teach the policy to freeze.
-                beat = self.pilot.step(body.to_robot(action))
+                beat = self.client.step(adapter.to_robot(action))
         except Interrupted as error:
-            reel.add(np.zeros_like(action), reel.states[-1], reel.frames[-1], taken=False)
-            self._trouble = str(error)
+            buffer.add(np.zeros_like(action), buffer.states[-1], buffer.frames[-1], taken=False)
+            self._problem = str(error)
             return "interrupted"
         status, sensed = beat.status, beat.sensed
-        self.lateness += [beat.late] * bool(len(reel))
+        self.lateness += [beat.late] * bool(len(buffer))
         self._still, taken = np.array(status.executed), status.taken_over
         taken |= phase == "teleoperation"
-        reel.add(body.from_robot(self._still), body.state(sensed), body.frames(sensed), taken=taken)
-        if not self.critic:
-            del reel.frames[:-1]
-        self.presses.listen()
-        word, stopped = self.presses.word, status.stops > began.stops
+        buffer.add(
+            adapter.from_robot(self._still),
+            adapter.state(sensed),
+            adapter.frames(sensed),
+            taken=taken,
+        )
+        if not self.reward_critic:
+            del buffer.frames[:-1]
+        self.buttons.listen()
+        word, stopped = self.buttons.word, status.stops > began.stops
         if status.guard != began.guard:
-            self._trouble = "the safety node was restarted"
+            self._problem = "the safety node was restarted"
             return "interrupted"
         if (status.spoiled or status.upsets > began.upsets) and not (stopped or word == "discard"):
-            self._trouble = status.spoiled or "the arm was held between two steps"
+            self._problem = status.spoiled or "the arm was held between two steps"
             return "interrupted"
         assert self._encoder
         self._encoder.add(sensed)
@@ -239,29 +250,29 @@ class RobotEnv(Env):
             return "intervention"
         if word or self._seems_done():
             return word or "critic"
-        self.news.tell(left=self._left())
-        return "time" if len(reel) >= self.max_steps else None
+        self.run_status.update(left=self._left())
+        return "time" if len(buffer) >= self.max_steps else None
 
     def _waits(self, status: Status) -> bool:
-        quiet = not self.presses.word and status.upsets == self._began.upsets
+        quiet = not self.buttons.word and status.upsets == self._began.upsets
         return status.idle and quiet and self.log.phase not in UNASSISTED
 
     def _left(self) -> int:
-        return ceil((self.max_steps - len(self._reel)) / self.spec.control_hz)
+        return ceil((self.max_steps - len(self._buffer)) / self.spec.control_hz)
 
     def _seems_done(self) -> bool:
-        if not self.critic:
+        if not self.reward_critic:
             return False
-        progress, done = self.critic.look(self._reel)
-        self.news.tell(progress=progress)
+        progress, done = self.reward_critic.look(self._buffer)
+        self.run_status.update(progress=progress)
         return done and self.log.phase in ("practice", "on-policy", "deployment")
 
-    def _end(self, how: str) -> tuple[Logged, bool]:
+    def _end(self, how: str) -> tuple[LoggedEpisode, bool]:
         """Store it, and ask for any label that it lacks. Returns too whether that is a true end."""
         self.running, operator, log = False, self._rules.operator, self.log
         self._doing("the episode is over")
-        if self.critic:
-            self.critic.forget()
+        if self.reward_critic:
+            self.reward_critic.forget()
         if operator != "script":  # Or the arm could not go home after Take over.
             self._link.ask("hand_back")
         success = {"success": True, "failure": False, "intervention": False}.get(how)
@@ -270,7 +281,7 @@ class RobotEnv(Env):
         terminated = how in ("success", "failure", "intervention")
         terminated |= how == "stop" and operator != "person"
         number = self._store(how, success, terminated=terminated)
-        self.presses.end(used=how in ("success", "failure", "discard"))
+        self.buttons.end(used=how in ("success", "failure", "discard"))
         if how in ("time", "critic", "stop"):
             self._await_label(number)
         self._require_labels()
@@ -286,28 +297,28 @@ class RobotEnv(Env):
 
     def _store(self, how: str, success: bool | None, *, terminated: bool) -> int:
         """The step in which it was interrupted may not have been executed, and is left out."""
-        reel, encoder, interrupted = self._reel, self._encoder, how == "interrupted"
+        buffer, encoder, interrupted = self._buffer, self._encoder, how == "interrupted"
         assert encoder
         if interrupted:
-            say(f"This episode is left out: {self._trouble}.")
-        episode = reel.steps(len(reel) - interrupted, success=success, ended=terminated)
+            say(f"This episode is left out: {self._problem}.")
+        episode = buffer.steps(len(buffer) - interrupted, success=success, ended=terminated)
         filmed = len(episode.states) * bool(self.spec.cameras)
         encoded, self._encoder = encoder.finish(), None
         return self.log.add(
             replace(episode, frame_steps=np.arange(filmed)),
             encoded,
-            self._trouble if interrupted else _CAUSES.get(how, ""),
+            self._problem if interrupted else _CAUSES.get(how, ""),
             kept=how not in ("interrupted", "discard"),
             interrupted=interrupted,
         )
 
     def _is_patient(self) -> bool:
         """Whether a person sets the pace."""
-        rules, optional = self._rules, self.critic or self.log.phase == "deployment"
+        rules, optional = self._rules, self.reward_critic or self.log.phase == "deployment"
         return rules.operator == "person" and rules.verdict_seconds is None and not optional
 
     def _await_label(self, number: int) -> None:
-        log, rules, resets = self.log, self._rules, self.presses.resets
+        log, rules, resets = self.log, self._rules, self.buttons.resets
         if log.needs_labels and rules.operator != "script":
             return
         seconds, stored = rules.verdict_seconds, log.episodes[number]
@@ -317,7 +328,7 @@ class RobotEnv(Env):
         if stored.label == "unlabelled" or rules.operator == "script":
             self._wait(
                 f"label episode {number + 1}: press Success, Failure or Discard, or Reset to skip",
-                lambda: log.episodes[number] != stored or self.presses.resets > resets,
+                lambda: log.episodes[number] != stored or self.buttons.resets > resets,
                 lambda: end,
                 labelling=True,
             )
@@ -335,9 +346,9 @@ class RobotEnv(Env):
 
     def _linger(self, what: str, seconds: float, **facts: bool) -> None:
         """Until Reset, or until no episode has ended or been changed for that long."""
-        presses, resets = self.presses, self.presses.resets
+        buttons, resets = self.buttons, self.buttons.resets
         self._wait(
-            what, lambda: presses.resets > resets, lambda: presses.changed_at + seconds, **facts
+            what, lambda: buttons.resets > resets, lambda: buttons.changed_at + seconds, **facts
         )
 
     def _wait(
@@ -355,9 +366,9 @@ class RobotEnv(Env):
             self._doing(what, left=ceil(left) if left < inf else None, **facts)
             return False
 
-        self.pilot.wait(what if end() == inf else "", over, for_reset=skippable)
+        self.client.wait(what if end() == inf else "", over, for_reset=skippable)
 
     def _doing(self, what: str, **facts: object) -> None:
-        self.news.tell(
+        self.run_status.update(
             **{"doing": what, "left": None, "labelling": False, "finishing": False} | facts
         )

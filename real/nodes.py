@@ -11,8 +11,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from real.pitfalls import refuse_pitfalls
-from real.rig import Rig
+from real.robot_setup import RobotSetup
+from real.safety.config_checks import reject_unsafe_config
 from vla import trust
 from vla.config import dump
 from vla.errors import HoneError
@@ -25,7 +25,7 @@ _RESPAWNS = 20
 
 
 @dataclass(frozen=True)
-class Node:
+class NodeSpec:
     name: str
     command: list[str]
     variables: dict[str, str]
@@ -34,11 +34,11 @@ class Node:
     """A safety node that is started again is disarmed."""
 
 
-def plan(rig: Rig, simulation: Mapping[str, Any]) -> list[Node]:
+def plan(setup: RobotSetup, simulation: Mapping[str, Any]) -> list[NodeSpec]:
     """`simulation` has the `sim` and the `operator` of a rehearsal, as plain data."""
-    refuse_pitfalls(rig.robot)
+    reject_unsafe_config(setup.robot)
     shared = {
-        SETTINGS: json.dumps({"rig": dump(rig, Rig), **simulation}),
+        SETTINGS: json.dumps({"rig": dump(setup, RobotSetup), **simulation}),
         "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
         trust.VARIABLE: os.environ.get(trust.VARIABLE, ""),
         "OMP_NUM_THREADS": "1",
@@ -46,28 +46,28 @@ def plan(rig: Rig, simulation: Mapping[str, Any]) -> list[Node]:
     }
     token = {TOKEN: os.environ.get(TOKEN) or secrets.token_urlsafe()}
     return [
-        Node(
+        NodeSpec(
             name,
             [sys.executable, "-P", "-m", "real.ros2.run", name],
             shared | (token if name == "console" else {}),
             respawn=name != "robot",
         )
-        for name in ["safety", *["console"] * rig.console.enabled, *["robot"] * rig.simulate]
+        for name in ["safety", *["console"] * setup.console.enabled, *["robot"] * setup.simulate]
     ]
 
 
-class Supervisor:
+class NodeSupervisor:
     """Its nodes end when this process does, however that happens."""
 
-    def __init__(self, nodes: Sequence[Node]) -> None:
-        self._nodes, self._closed, self._trouble = nodes, threading.Event(), ""
+    def __init__(self, nodes: Sequence[NodeSpec]) -> None:
+        self._nodes, self._closed, self._problem = nodes, threading.Event(), ""
         self.processes = {node.name: _start(node) for node in nodes}
         self._thread = threading.Thread(target=self._watch, name="nodes", daemon=True)
         self._thread.start()
 
     def check(self) -> None:
-        if self._trouble:
-            raise HoneError(self._trouble)
+        if self._problem:
+            raise HoneError(self._problem)
         if launcher_has_ended():
             raise HoneError("The launcher has ended. The same command resumes.")
 
@@ -83,7 +83,7 @@ class Supervisor:
 
     def _watch(self) -> None:
         left = _RESPAWNS
-        while not (self._closed.wait(0.2) or self._trouble):
+        while not (self._closed.wait(0.2) or self._problem):
             for node in self._nodes:
                 if (status := self.processes[node.name].poll()) is None:
                     continue
@@ -92,7 +92,7 @@ class Supervisor:
                     print(f"The {node.name} node ended, and is started again.", file=sys.stderr)
                     self.processes[node.name] = _start(node)
                 else:
-                    self._trouble = (
+                    self._problem = (
                         f"The {node.name} node has ended, with status {status}; see its last "
                         "words above. The same command resumes."
                     )
@@ -108,7 +108,7 @@ def launcher_has_ended() -> bool:
     return False
 
 
-def _start(node: Node) -> subprocess.Popen[bytes]:
+def _start(node: NodeSpec) -> subprocess.Popen[bytes]:
     return subprocess.Popen(
         [*node.command, WITH_PARENT],
         env=os.environ | node.variables,

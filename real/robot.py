@@ -6,13 +6,13 @@ from typing import Annotated, Literal
 
 from real.endpoints import (
     Call,
-    CameraSensor,
-    Command,
-    Condition,
-    Controller,
-    Gripper,
-    Joints,
-    Sensor,
+    CameraTopic,
+    CommandTopic,
+    ControllerConfig,
+    GripperEndpoints,
+    HealthTopic,
+    JointsTopic,
+    SensorTopic,
 )
 from vla.config import Bound, Fraction, NonNegative, Positive
 from vla.errors import HoneError
@@ -88,22 +88,22 @@ class Reset:
 class Robot:
     control_hz: Annotated[float, Positive] = 10.0
     """Actions a second."""
-    command: Command
-    controller: Controller | None = None
+    command: CommandTopic
+    controller: ControllerConfig | None = None
     """The ros2_control controller that must be active."""
-    health: tuple[Condition, ...] = ()
+    health: tuple[HealthTopic, ...] = ()
     """The driver's topics that say whether the robot can move."""
-    joints: Joints
-    pose: Sensor | None = None
+    joints: JointsTopic
+    pose: SensorTopic | None = None
     """PoseStamped, of the tool."""
     frame: str = "base"
     """Of the pose, the commands, the limits and the actions. A pose in any other is refused."""
-    wrench: Sensor | None = None
+    wrench: SensorTopic | None = None
     """WrenchStamped."""
-    fault: Sensor | None = None
+    fault: SensorTopic | None = None
     """Bool: true while the robot has stopped itself."""
-    gripper: Gripper | None = None
-    cameras: dict[str, CameraSensor | None] = field(default_factory=dict)
+    gripper: GripperEndpoints | None = None
+    cameras: dict[str, CameraTopic | None] = field(default_factory=dict)
     """By the names that a policy knows them by. Give null to drop one."""
     axes: tuple[Literal["x", "y", "z", "rx", "ry", "rz"], ...] = AXES  # type: ignore[assignment]
     """Those along which the tool may move. The rest are kept as at home."""
@@ -166,26 +166,26 @@ class Robot:
         return self.command.kind != "joints"
 
     @property
-    def eyes(self) -> dict[str, CameraSensor]:
+    def active_cameras(self) -> dict[str, CameraTopic]:
         return {name: camera for name, camera in self.cameras.items() if camera}
 
     @property
-    def sensors(self) -> dict[str, Sensor]:
+    def sensors(self) -> dict[str, SensorTopic]:
         named = {n: getattr(self, n) for n in ("joints", "pose", "wrench", "fault", "gripper")}
-        return {name: sensor for name, sensor in named.items() if sensor} | self.eyes
+        return {name: sensor for name, sensor in named.items() if sensor} | self.active_cameras
 
     @property
     def action_names(self) -> tuple[str, ...]:
         arm = tuple(f"d{axis}" for axis in self.axes) if self.cartesian else self.joints.names
         return arm + ("gripper",) * bool(self.gripper)
 
-    def rehearsed(self) -> "Robot":
+    def as_simulated(self) -> "Robot":
         """As the simulated robot offers it. The generic driver has no status to report."""
         own = replace(self, controller=None, health=()) if self.sim_driver == "generic" else self
         return replace(
             own,
             simulated=True,
-            cameras={name: replace(own, repeats=True) for name, own in self.eyes.items()},
+            cameras={name: replace(own, repeats=True) for name, own in self.active_cameras.items()},
             reset=replace(self.reset, scene="node"),
         )
 

@@ -10,9 +10,9 @@ UNASSISTED = ("evaluation", "on-policy")
 """The phases in which an intervention ends the episode as a failure."""
 LABELS = ("discard", "failure", "success")
 """What an operator can make of an episode. Of two at once, the first counts."""
-AWAITED = "take over to begin"
+AWAITING_OPERATOR = "take over to begin"
 """What a run is doing until a demonstration begins."""
-IN_THE_WAY = "the operator has control"
+OPERATOR_HAS_CONTROL = "the operator has control"
 """What it is doing while that keeps the arm from going home."""
 
 

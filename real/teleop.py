@@ -7,22 +7,22 @@ from typing import Annotated, Literal
 
 import numpy as np
 
-from real.endpoints import Sensor
+from real.endpoints import SensorTopic
+from real.geometry import Vector
 from real.robot import Robot
-from real.space import Vector
 from vla.config import Fraction, NonNegative, Positive
 from vla.errors import HoneError, suggest
 
 REQUESTS = ("arm", "disarm", "stop", "release", "take_over", "hand_back")
 ARMING = ("arm", "release")
 """The requests that lead to motion, which a stranger on the ROS domain may not make."""
-WORDS = ("success", "failure", "discard", "reset")
+EPISODE_BUTTONS = ("success", "failure", "discard", "reset")
 """What an operator can say of an episode."""
 _HELD = ("hold", "open", "close")
 
 
 @dataclass(frozen=True)
-class Hand:
+class TeleopInput:
     """What a device says at one moment."""
 
     stick: Vector | None = None
@@ -36,15 +36,15 @@ class Hand:
 
 
 @dataclass
-class Device(Sensor, ABC):
+class TeleopDevice(SensorTopic, ABC):
     """The settings of one. A subclass is what `teleop._target_` names."""
 
     @abstractmethod
-    def require_suited(self, robot: Robot) -> None: ...
+    def require_compatible(self, robot: Robot) -> None: ...
 
 
 @dataclass(kw_only=True)
-class Stick(Device):
+class Stick(TeleopDevice):
     """Anything that publishes Joy, and repeats it while at rest."""
 
     axes: tuple[dict[str, float], ...]
@@ -65,7 +65,7 @@ class Stick(Device):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        known = (*_HELD, *REQUESTS, *WORDS)
+        known = (*_HELD, *REQUESTS, *EPISODE_BUTTONS)
         if unknown := [name for name in self.buttons if name not in known]:
             raise HoneError(f"There is no button {unknown[0]!r}. {suggest(unknown[0], known)}")
         if len(set(self.buttons.values())) < len(self.buttons):
@@ -82,13 +82,13 @@ class Stick(Device):
     def may_vanish(self) -> bool:
         return "spacenav" in self.topic if self.zeros_when_lost is None else self.zeros_when_lost
 
-    def require_suited(self, robot: Robot) -> None:
+    def require_compatible(self, robot: Robot) -> None:
         if len(self.axes) > (most := 6 if robot.cartesian else max(len(robot.joints.names), 6)):
             raise HoneError(
                 f"teleop.axes has {len(self.axes)} entries, and this robot takes {most}."
             )
 
-    def read(self, axes: Sequence[float], buttons: Sequence[int], size: int) -> Hand:
+    def read(self, axes: Sequence[float], buttons: Sequence[int], size: int) -> TeleopInput:
         """Some drivers list a button only once it has been pressed."""
         values = {str(n): x for n, x in enumerate(axes)} | {
             f"b{n}": x for n, x in enumerate(buttons)
@@ -102,7 +102,7 @@ class Stick(Device):
             raise HoneError("an axis is not finite")
         down = frozenset(name for name, n in self.buttons.items() if values.get(f"b{n}"))
         opening = 0.0 if "close" in down else 1.0 if "open" in down else None
-        return Hand(stick.clip(-1, 1), None, opening, down)
+        return TeleopInput(stick.clip(-1, 1), None, opening, down)
 
     def write(self, stick: Vector, down: set[str]) -> tuple[list[float], list[int]]:
         """The axes and buttons that `read` takes for this, where axes are what move the arm."""
@@ -117,7 +117,7 @@ class Stick(Device):
 
 
 @dataclass(kw_only=True)
-class Leader(Device):
+class Leader(TeleopDevice):
     """An arm like the robot, which publishes JointState under the same names."""
 
     tolerance: Annotated[float, Positive] = 0.1
@@ -125,7 +125,7 @@ class Leader(Device):
     grip_tolerance: Annotated[float, Fraction] = 0.25
     """The same for the gripper's opening, so that nothing is dropped."""
 
-    def require_suited(self, robot: Robot) -> None:
+    def require_compatible(self, robot: Robot) -> None:
         if robot.cartesian:
             raise HoneError(
                 f"A leader arm gives joints, and this robot takes a {robot.command.kind}. "
@@ -133,6 +133,6 @@ class Leader(Device):
             )
 
 
-def has_keys(device: Device | None) -> bool:
+def is_keyboard(device: TeleopDevice | None) -> bool:
     """Whether it is the console's keyboard."""
     return isinstance(device, Stick) and device.source == "console"

@@ -16,7 +16,7 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
-from real.rig import Rig
+from real.robot_setup import RobotSetup
 from real.ros2.run import node
 from vla.config import build, dump
 from vla.errors import HoneError, suggest
@@ -32,7 +32,7 @@ def main(arguments: Sequence[str]) -> int:
         name, rest = "safety", ["--help"]
     if name not in _NAMES:
         raise HoneError(f"There is no node {name!r}. {suggest(name, _NAMES)}")
-    kind, file, simulation = Rig, "rig", dict[str, Any]()
+    kind, file, simulation = RobotSetup, "rig", dict[str, Any]()
     if name == "robot":
         from real.jobs.operate import OperateConfig  # With torch, which the others do without.
 
@@ -43,5 +43,5 @@ def main(arguments: Sequence[str]) -> int:
     config = build(kind, data)
     if name == "robot":
         simulation = {key: dump(getattr(config, key)) for key in ("sim", "operator")}
-    node(name, {"rig": dump(config.rig, Rig), **simulation}, threading.Event())
+    node(name, {"rig": dump(config.setup, RobotSetup), **simulation}, threading.Event())
     return 0

@@ -11,7 +11,7 @@ from vla.files import to_json
 from . import settings
 
 if TYPE_CHECKING:
-    from real.jobs.station import RobotJob
+    from real.jobs.robot_job import RobotJob
 
 PLAN = "--plan"
 
@@ -54,7 +54,7 @@ def operate(about: str | None, command: str, arguments: Sequence[str]) -> int:
         return settings.show(about, job.OperateConfig, line, data)
     config = build(job.OperateConfig, data)
     if PLAN in arguments:
-        config.require_playable(command)
+        config.require_policy_or_teleop(command)
         return print_plan(config)
     print(to_json(job.operate(config, command)))
     return 0

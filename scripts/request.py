@@ -14,8 +14,8 @@ if __name__ == "__main__":
 
 from collections.abc import Sequence
 
-from real.local import ask_safety
-from real.rig import Rig
+from real.local_socket import ask_safety
+from real.robot_setup import RobotSetup
 from vla.config import build
 from vla.errors import HoneError
 
@@ -25,11 +25,11 @@ from . import on_robot, settings
 def main(arguments: Sequence[str]) -> int:
     words = [word for word in arguments if "=" not in word and not word.startswith("-")]
     rest = [word for word in arguments if word not in words] if arguments else ["--help"]
-    line, data = on_robot.read("rig", rest, lambda own: settings.compose(Rig, own))
+    line, data = on_robot.read("rig", rest, lambda own: settings.compose(RobotSetup, own))
     if line.help:
-        return settings.show(__doc__, Rig, line, data)
+        return settings.show(__doc__, RobotSetup, line, data)
     if len(words) != 1:
         raise HoneError("Give one request, as in: hone request arm robot=cell.yaml")
-    if refusal := ask_safety(build(Rig, data), words[0]):
+    if refusal := ask_safety(build(RobotSetup, data), words[0]):
         raise HoneError(refusal)
     return 0

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from real.body import Body
-from real.rig import Rig
+from real.client.adapter import RobotAdapter
+from real.robot_setup import RobotSetup
 from real.ros2 import require_ros
 from vla import checkpoint
 from vla.config import build
@@ -14,7 +14,7 @@ from . import on_robot, settings
 
 
 @dataclass(kw_only=True)
-class Patient(Rig):
+class Patient(RobotSetup):
     checkpoint: str | None = None
     """A run folder or a checkpoint file, whose Spec is compared with the robot's."""
 
@@ -30,11 +30,11 @@ def findings(arguments: Sequence[str]) -> Iterator[tuple[str, bool, str]]:
     if config.checkpoint:
         spec = checkpoint.read(config.checkpoint, tensors=False).spec
         try:
-            gaps = spec.mismatches(Body(config.robot, spec).spec)
+            gaps = spec.mismatches(RobotAdapter(config.robot, spec).spec)
         except HoneError as error:
             gaps = [str(error)]
         yield "checkpoint", not gaps, "\n".join(gaps) or "its Spec fits the robot"
     require_ros()
-    from real.ros2.checkup import checkup
+    from real.ros2.doctor import diagnose
 
-    yield from checkup(config.rig)
+    yield from diagnose(config.setup)

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from algos.evaluation import read_instructions
 from algos.twin.targets import Targets
 from real.robot import Robot
-from real.teleop import Device
+from real.teleop import TeleopDevice
 from scripts import multirun, settings
 from sims.env import NamedTask
 from sims.stand_in.capture import _SCENE
@@ -42,7 +42,7 @@ def shipped(group, name, cls):
 
 DOCUMENTS = {
     **{name: shipped("robot", name, Robot) for name in ("franka", "ur", "so101")},
-    **{name: shipped("teleop", name, Device) for name in ("gamepad", "leader")},
+    **{name: shipped("teleop", name, TeleopDevice) for name in ("gamepad", "leader")},
     "twin": ((STORED / "twin.yaml").read_text(), lambda file: read_twin(file.parent).stated()),
     "scene": (_SCENE, read_brief),
     "lens": (LENS + "  data: [60, 0, 32, 0, 60, 24, 0, 0, 1]\n", read_lens),

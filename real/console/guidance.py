@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from real.status import Status
-from real.task import AWAITED, IN_THE_WAY, LABELS, UNASSISTED
-from real.teleop import Device, Leader, has_keys
+from real.safety.status import Status
+from real.task import AWAITING_OPERATOR, LABELS, OPERATOR_HAS_CONTROL, UNASSISTED
+from real.teleop import Leader, TeleopDevice, is_keyboard
 
-News = Mapping[str, Any]
+RunFields = Mapping[str, Any]
 Mood = Literal["", "policy", "operator", "alarm", "done"]
 
 
@@ -23,7 +23,7 @@ class Guidance:
     warning: str = ""
 
 
-def guide(status: Status | None, run: News, device: Device | None) -> Guidance:
+def guide(status: Status | None, run: RunFields, device: TeleopDevice | None) -> Guidance:
     if run.get("ended") and not (status and status.control != "nobody"):
         if "result" in run:
             return Guidance("Finished", "done", next="You can close this page.")
@@ -45,12 +45,12 @@ def guide(status: Status | None, run: News, device: Device | None) -> Guidance:
     why = ["dry run: nothing is sent" * status.dry_run, status.reason, *status.holds]
     warning = ""
     if device and run.get("phase") in UNASSISTED:
-        cause = "A movement key" if has_keys(device) else "Touching the device"
+        cause = "A movement key" if is_keyboard(device) else "Touching the device"
         warning = f"{cause} or Take over is an intervention, which here fails the episode."
     return replace(found, reason="; ".join(filter(None, why)), warning=warning)
 
 
-def pointless(request: str, status: Status) -> str:
+def no_effect_reason(request: str, status: Status) -> str:
     """What to say of a request that changes nothing in that state."""
     armed, driven = status.state == "armed", status.control in ("operator", "aligning")
     return {
@@ -73,8 +73,8 @@ def _unarmed(status: Status) -> Guidance:
     return Guidance("Disarmed", next="Keep clear of the robot, and press Arm.", press=("arm",))
 
 
-def _armed(status: Status, run: News, device: Device | None) -> Guidance:
-    doing, by_hand = run.get("doing"), run.get("phase") == "teleoperation"
+def _armed(status: Status, run: RunFields, device: TeleopDevice | None) -> Guidance:
+    doing, teleoperated = run.get("doing"), run.get("phase") == "teleoperation"
     if status.holds:
         step = f"It goes on once this has passed: {status.holds[0]}."
         return Guidance("Holding", "" if doing else "alarm", next=step)
@@ -82,7 +82,7 @@ def _armed(status: Status, run: News, device: Device | None) -> Guidance:
     title, mood = "Armed, and holding", ""
     if status.control == "aligning":
         title, mood = "Line the leader up with the robot", "operator"
-    elif status.control == "operator" or (by_hand and doing == ""):
+    elif status.control == "operator" or (teleoperated and doing == ""):
         title, mood = "You have control", "operator"
     elif status.control == "policy":
         title, mood = ("The policy has control", "policy") if doing == "" else ("Moving", "")
@@ -90,15 +90,17 @@ def _armed(status: Status, run: News, device: Device | None) -> Guidance:
     return Guidance(title, mood, next=step, press=press)
 
 
-def _step(status: Status, run: News, device: Device | None) -> tuple[str, tuple[str, ...]]:
+def _step(
+    status: Status, run: RunFields, device: TeleopDevice | None
+) -> tuple[str, tuple[str, ...]]:
     doing = run.get("doing")
     if doing is None:
         return "Start a job, such as hone collect.", ()
-    if doing == IN_THE_WAY:
+    if doing == OPERATOR_HAS_CONTROL:
         return "Let go, and press Hand back, so that the arm can go home.", ("hand_back",)
     if status.control == "aligning":
         return "Move the leader as the table says. The robot follows once they line up.", ()
-    if doing == AWAITED:
+    if doing == AWAITING_OPERATOR:
         other = "" if isinstance(device, Leader) else " or move the arm,"
         return f"Press Take over,{other} to begin the demonstration.", ("take_over",)
     if doing:

@@ -13,7 +13,7 @@ from typing import Any, Protocol
 from urllib.parse import unquote, urlsplit
 
 from real.task import LABELS
-from real.teleop import REQUESTS, WORDS
+from real.teleop import EPISODE_BUTTONS, REQUESTS
 from vla.errors import HoneError
 from vla.files import to_json
 
@@ -28,7 +28,7 @@ _POLICY = "default-src 'self'; img-src blob: data:; frame-ancestors 'none'; base
 _LONGEST = 4096
 
 
-class Desk(Protocol):
+class ConsoleBackend(Protocol):
     """What is behind the page. It is called from many threads."""
 
     def state(self) -> dict[str, Any]: ...
@@ -53,8 +53,8 @@ class Desk(Protocol):
 class _Handler(BaseHTTPRequestHandler):
     protocol_version, timeout, disable_nagle_algorithm = "HTTP/1.1", 10, True
 
-    def __init__(self, desk: Desk, token: str, *arguments: Any) -> None:
-        self._desk, self._token = desk, token
+    def __init__(self, backend: ConsoleBackend, token: str, *arguments: Any) -> None:
+        self._backend, self._token = backend, token
         with suppress(ConnectionError):  # Also what a desk raises once it has closed.
             super().__init__(*arguments)
 
@@ -66,8 +66,8 @@ class _Handler(BaseHTTPRequestHandler):
             name, kind = _FILES[self.path]
             self._reply(Path(__file__).with_name(name).read_bytes(), f"{kind}; charset=utf-8")
         elif self.path == "/state":
-            self._reply(to_json(self._desk.state()).encode())
-        elif camera != self.path and (frame := self._desk.frame(unquote(camera))):
+            self._reply(to_json(self._backend.state()).encode())
+        elif camera != self.path and (frame := self._backend.frame(unquote(camera))):
             self._reply(frame, "image/jpeg")
         else:
             self._refuse(HTTPStatus.NOT_FOUND, "There is nothing of that name.")
@@ -79,14 +79,14 @@ class _Handler(BaseHTTPRequestHandler):
         if not size.isdecimal() or int(size) > _LONGEST:
             return self._refuse(HTTPStatus.BAD_REQUEST, f"Send at most {_LONGEST} bytes.")
         body, refusal = self.rfile.read(int(size)), ""
-        if self.path[1:] in (*REQUESTS, *WORDS):
-            refusal = self._desk.ask(self.path[1:])
+        if self.path[1:] in (*REQUESTS, *EPISODE_BUTTONS):
+            refusal = self._backend.ask(self.path[1:])
         elif self.path == "/keys" and (keys := _keys(body)):
-            return self._reply(to_json({"drives": self._desk.keys(*keys)}).encode())
+            return self._reply(to_json({"drives": self._backend.keys(*keys)}).encode())
         elif self.path == "/answer" and (text := _answer(body)):
-            refusal = self._desk.ask(text)
+            refusal = self._backend.ask(text)
         elif self.path == "/correct" and (correction := _correction(body)):
-            refusal = self._desk.correct(*correction)
+            refusal = self._backend.correct(*correction)
         else:
             return self._refuse(HTTPStatus.BAD_REQUEST, "That is no request of the console's.")
         self._reply(to_json({"refusal": refusal}).encode())
@@ -139,7 +139,10 @@ def _keys(body: bytes) -> tuple[str, list[float], set[str], bool] | None:
 
 def _answer(body: bytes) -> str | None:
     with suppress(ValueError, TypeError, KeyError, RecursionError):
-        if isinstance(text := json.loads(body)["text"], str) and text not in (*REQUESTS, *WORDS):
+        if isinstance(text := json.loads(body)["text"], str) and text not in (
+            *REQUESTS,
+            *EPISODE_BUTTONS,
+        ):
             return text
     return None
 
@@ -153,10 +156,10 @@ def _correction(body: bytes) -> tuple[int, str] | None:
 
 
 @contextmanager
-def serving(desk: Desk, port: int, token: str) -> Iterator[str]:
+def serving(backend: ConsoleBackend, port: int, token: str) -> Iterator[str]:
     """Yields the link to open. A browser never sends its last part, which is the token."""
     try:
-        server = ThreadingHTTPServer((_HOSTS[0], port), partial(_Handler, desk, token))
+        server = ThreadingHTTPServer((_HOSTS[0], port), partial(_Handler, backend, token))
     except OSError as error:
         raise HoneError(
             f"The console cannot have port {port} ({error.strerror}). Choose another console.port."

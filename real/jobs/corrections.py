@@ -10,7 +10,7 @@ from algos.off_policy.replay import Correction, EpisodeEntry, ReplayBuffer
 from algos.rollout.batch import Rollout
 from algos.rollout.collector import LocalCollector, score_episodes
 from real.env import RobotEnv
-from real.episode_log import Logged
+from real.episodes.log import LoggedEpisode
 from vla.critics.reward import RewardModel
 from vla.data.dataset import gathered
 from vla.data.start import Start
@@ -48,7 +48,7 @@ class ReplayCorrections:
             if complete():
                 self._log.too_late = lambda number: True
 
-    def _relabelled(self, place: int, now: Logged) -> Correction:
+    def _relabelled(self, place: int, now: LoggedEpisode) -> Correction:
         """The reward model is asked again, since only it knows what a success label is worth."""
         store, cameras = self._log.store, self._env.spec.cameras
         episode, coming = store.stream(store.numbers.index(now.number))
@@ -91,7 +91,7 @@ class RobotCollector(LocalCollector):
                     return sum(parts[1:], parts[0])
 
 
-def _as_labelled(rollout: Rollout, now: Logged) -> Rollout:
+def _as_labelled(rollout: Rollout, now: LoggedEpisode) -> Rollout:
     outcome = rollout.outcome
     if now.success != (None if outcome["unjudged"][0] else bool(outcome["success"][0])):
         outcome["success"][0] = outcome["at_end"][0] = bool(now.success)

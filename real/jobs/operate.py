@@ -16,12 +16,20 @@ from algos.rollout.recording import Record
 from algos.rollout.starts import Purpose, RoundRobin
 from algos.tracking.folder import RunFolder
 from algos.tracking.progress import say
-from real.body import Body
+from real.client.adapter import RobotAdapter
 from real.env import RobotEnv
-from real.episode_log import EpisodeLog
-from real.jobs.recordings import films, store_for
-from real.jobs.station import FREE, RobotJob, fitted, result_of, rounds, run_episode, station
-from real.reel import live_critic
+from real.episodes.buffer import live_reward_critic
+from real.episodes.log import EpisodeLog
+from real.jobs.recordings import export_videos, store_for
+from real.jobs.robot_job import (
+    FREE_ON_RESUME,
+    RobotJob,
+    checked_adapter,
+    open_robot,
+    run_episode,
+    run_episodes,
+    summarize,
+)
 from real.task import Phase
 from sims.env import EnvConfig
 from sims.mujoco.env import MujocoConfig
@@ -63,7 +71,7 @@ class OperateConfig(RobotJob):
     """In a rehearsal, a script at the gamepad."""
     cluster: ClusterConfig = field(default_factory=partial(ClusterConfig, threads=1))
 
-    def require_playable(self, command: str) -> None:
+    def require_policy_or_teleop(self, command: str) -> None:
         if self.checkpoint or self.policy:
             return
         if command != "collect":
@@ -74,7 +82,7 @@ class OperateConfig(RobotJob):
 
 def operate(config: OperateConfig, command: str) -> dict[str, Any]:
     """`command` is collect, evaluate or deploy. Returns the success of all in the folder."""
-    config.require_playable(command)
+    config.require_policy_or_teleop(command)
     if config.out:
         return _operate(config, command)
     out = time.strftime(f"runs/{command}-%Y%m%d-%H%M%S")
@@ -90,14 +98,16 @@ def _operate(config: OperateConfig, command: str) -> dict[str, Any]:
     assert config.out
     policy, device = None, config.cluster.claim()[1]
     if config.checkpoint or config.policy:
-        policy = subject(config.checkpoint, config.policy, Body(config.robot).spec, device)
+        policy = subject(config.checkpoint, config.policy, RobotAdapter(config.robot).spec, device)
     like = policy.spec if policy else None
-    critic = live_critic(config.reward, config.reward.build(fitted(config, like).spec))
+    critic = live_reward_critic(
+        config.reward, config.reward.build(checked_adapter(config, like).spec)
+    )
     with (
-        RunFolder(config.out, command, config, (*FREE, "cluster", "episodes")) as folder,
-        station(config, like) as env,
+        RunFolder(config.out, command, config, (*FREE_ON_RESUME, "cluster", "episodes")) as folder,
+        open_robot(config, like) as env,
     ):
-        env.critic, purpose = critic, Purpose.DEMONSTRATION
+        env.reward_critic, purpose = critic, Purpose.DEMONSTRATION
         if command == "evaluate":
             purpose = Purpose.EVALUATION
         picker = RoundRobin(env.tasks, purpose, config.seed)
@@ -105,29 +115,29 @@ def _operate(config: OperateConfig, command: str) -> dict[str, Any]:
         store, path = store_for(config.record, folder.path, env), folder.path.absolute()
         (path / "summary.json").unlink(missing_ok=True)
         say(f"Every episode is kept in {folder.path}")
-        env.news.tell(out=str(path))
+        env.run_status.update(out=str(path))
         log = EpisodeLog(
             _PHASES[command] if actor else "teleoperation",
             store,
             config.episodes or (None if command == "deploy" else 20),
             needs_labels=command == "evaluate",
         )
-        rounds(
+        run_episodes(
             env,
             log,
             partial(run_episode, env, actor) if actor else partial(_drive, env),
             lambda number: picker.pick(number, 1)[0],
         )
-        result, words = result_of(log)
+        result, words = summarize(log)
         say(f"{folder.path}: {words}")
         if command == "evaluate":
-            shown = films(store, range(len(store))[: config.videos], folder.path, "start")
+            shown = export_videos(store, range(len(store))[: config.videos], folder.path, "start")
             results = {"Success": cast(Evaluation, result)}
             say(f"Report: {write_report(folder, results, {'Outcome': shown}, {}, {})}")
-            env.news.tell(report=str(path / "report.html"))
+            env.run_status.update(report=str(path / "report.html"))
         summary = result | env.timing()
         write_json(path / "summary.json", summary)
-        env.news.tell(result=words)
+        env.run_status.update(result=words)
     return summary
 
 
@@ -135,4 +145,4 @@ def _drive(env: RobotEnv, start: Start) -> None:
     """The policy's part is to ask for nothing, and to count the steps."""
     env.reset([start])
     while env.running:
-        env.step(env.still()[None, None])
+        env.step(env.hold_action()[None, None])

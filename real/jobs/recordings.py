@@ -36,7 +36,7 @@ def in_order(store: EpisodeStore, starts: Sequence[Start]) -> list[int]:
     return sorted(range(len(store)), key=lambda place: turns.get(own[place], len(turns)))  # type: ignore[arg-type]
 
 
-def films(store: EpisodeStore, places: Sequence[int], run: Path, label: str) -> list[Video]:
+def export_videos(store: EpisodeStore, places: Sequence[int], run: Path, label: str) -> list[Video]:
     """Of episodes that have been recorded already, from the first camera."""
     made: list[Video] = []
     for camera in store.spec.cameras[:1]:

@@ -39,13 +39,20 @@ from algos.tracking.progress import say
 from algos.twin.targets import Targets
 from algos.validation import Scores, scored, validation_starts
 from real.env import RobotEnv
-from real.episode_log import EpisodeLog
+from real.episodes.buffer import live_reward_critic
+from real.episodes.log import EpisodeLog
 from real.jobs.corrections import ReplayCorrections, RobotCollector
 from real.jobs.operate import OperateConfig, operate
-from real.jobs.recordings import films, in_order, store_for
-from real.jobs.station import FREE, RobotJob, fitted, rounds, run_episode, station
+from real.jobs.recordings import export_videos, in_order, store_for
+from real.jobs.robot_job import (
+    FREE_ON_RESUME,
+    RobotJob,
+    checked_adapter,
+    open_robot,
+    run_episode,
+    run_episodes,
+)
 from real.nodes import TOKEN
-from real.reel import live_critic
 from real.task import Phase
 from sims.env import Env, EnvConfig
 from vla.agents.adapted import Adapted
@@ -142,7 +149,7 @@ def train_real(config: TrainRealConfig, began: float | None = None) -> dict[str,
     began = time.monotonic() if began is None else began
     config = check(config)
     notes = {"sim": dump(config.sim, EnvConfig)} if config.simulate else {}
-    with RunFolder(config.out, "train-real", config, (*train_sim.FREE, *FREE)) as folder:
+    with RunFolder(config.out, "train-real", config, (*train_sim.FREE, *FREE_ON_RESUME)) as folder:
         if config.taught_in_sim:
             config = replace(config, checkpoint=_teach(config, folder.path / "base"))
         if config.demonstrations:
@@ -160,13 +167,13 @@ def check(config: TrainRealConfig) -> TrainRealConfig:
     if config.taught_in_sim:
         with replace(config.sim, num_envs=1).build(1) as env:  # type: ignore[call-arg]
             try:
-                fitted(config, env.spec)
+                checked_adapter(config, env.spec)
             except HoneError as error:
                 raise HoneError(
                     "A policy that is taught in that sim= would not fit this robot. Record "
                     f"demonstrations on it with hone collect, and give them as src=.\n{error}"
                 ) from error
-    fitted(config, _spec(config))
+    checked_adapter(config, _spec(config))
     config.plan()
     return config
 
@@ -217,7 +224,7 @@ def _site(config: TrainRealConfig, run: Run) -> Iterator[train_sim.Site]:
         yield site
         run.ledger.finished["site"] = site.env.timing() | site.validation_cost(run)
         exams = {label: run.ledger.finished.get(label) for label in ("before", "after")}
-        site.env.news.tell(
+        site.env.run_status.update(
             result="; ".join(
                 f"{label} RL, success in {describe(exam['evaluation'])}"
                 for label, exam in exams.items()
@@ -236,8 +243,8 @@ class _AtRobot(LocalTrainer):
 
     @cached_property
     def env(self) -> RobotEnv:
-        env = self._built.enter_context(station(self.config, _spec(self.config)))
-        env.news.tell(out=str(self._folder.absolute()))
+        env = self._built.enter_context(open_robot(self.config, _spec(self.config)))
+        env.run_status.update(out=str(self._folder.absolute()))
         if path := self.config.starts.targets:
             env.targets = Targets(path, env.tasks)
         return env
@@ -246,7 +253,7 @@ class _AtRobot(LocalTrainer):
     def reward(self) -> RewardModel:
         settings = resolve_reward(self.config.reward, self.config.algo, self._folder)
         reward = settings.build(self.env.spec)
-        self.env.critic = live_critic(settings, reward)
+        self.env.reward_critic = live_reward_critic(settings, reward)
         return reward
 
     def grounding(self) -> SupervisedLearner | None:
@@ -292,7 +299,7 @@ class _AtRobot(LocalTrainer):
     def film(self, label: str) -> list[dict[str, Any]]:
         store = self._store(f"evaluation/{label}")
         places = in_order(store, self._test_starts())[: self.config.evaluation.videos]
-        return list(map(asdict, films(store, places, self._folder, label)))
+        return list(map(asdict, export_videos(store, places, self._folder, label)))
 
     def _test_starts(self) -> list[Start]:
         return held_out(self.env.tasks, self.config.evaluation.episodes, self.config.seed)
@@ -302,10 +309,12 @@ class _AtRobot(LocalTrainer):
         env, config = self.env, self.config
         actor = paced_actor(self.policy, env, config.inference, explore=False)
         if config.unattended and not config.operator and len(store) < len(starts):
-            env.pilot.ask("an evaluation needs your success labels; press Reset to begin")
+            env.client.wait_for_reset(
+                "an evaluation needs your success labels; press Reset to begin"
+            )
         torch.set_num_threads(1)  # A batch of one gains nothing by more.
         log = EpisodeLog("evaluation", store, len(starts), needs_labels=True)
-        rounds(env, log, partial(run_episode, env, actor), starts.__getitem__)
+        run_episodes(env, log, partial(run_episode, env, actor), starts.__getitem__)
         return [store.read(place, ()) for place in in_order(store, starts)]
 
     def _store(self, name: str) -> EpisodeStore:

@@ -12,9 +12,9 @@ from typing import Any
 from rclpy.action import ActionClient
 from std_msgs.msg import String
 
-from real.calls import Reply
 from real.endpoints import Call
-from real.ros2.graph import Graph, as_json
+from real.ros2.polled_node import PolledNode, as_json
+from real.safety.transport import CallReply
 from vla.errors import HoneError
 
 _SUCCEEDED = 4
@@ -24,15 +24,15 @@ _SUCCEEDED = 4
 class Caller:
     """For the calls that have the name and the type of `call`."""
 
-    def __init__(self, graph: Graph, call: Call) -> None:
+    def __init__(self, ros: PolledNode, call: Call) -> None:
         self._kind = call.kind
         self._pending: list[tuple[float, Any, Callable[[Any], None]]] = []
         if call.kind == "msg":
-            self._end = graph.outlet(interface(call.type), call.name)
+            self._end = ros.publisher(interface(call.type), call.name)
         elif call.kind == "srv":
-            self._end = graph.node.create_client(interface(call.type), call.name)
+            self._end = ros.node.create_client(interface(call.type), call.name)
         else:
-            self._end = ActionClient(graph.node, interface(call.type), call.name)
+            self._end = ActionClient(ros.node, interface(call.type), call.name)
 
     @property
     def ready(self) -> bool:
@@ -52,10 +52,10 @@ class Caller:
                 self._end.remove_pending_request(future)
         return bool(self._pending)
 
-    def __call__(self, call: Call, value: float) -> Reply:
+    def __call__(self, call: Call, value: float) -> CallReply:
         if not self.ready:
-            return Reply("unserved")
-        message, reply, deadline = filled(call, value), Reply(), time.monotonic() + call.seconds
+            return CallReply("unserved")
+        message, reply, deadline = filled(call, value), CallReply(), time.monotonic() + call.seconds
         if self._kind == "msg":
             self._end.publish(message)
             reply.status = "succeeded"
@@ -69,7 +69,7 @@ class Caller:
     def _await(self, future: Any, deadline: float, then: Callable[[Any], None]) -> None:
         self._pending.append((deadline, future, then))
 
-    def _accepted(self, reply: Reply, deadline: float, goal: Any) -> None:
+    def _accepted(self, reply: CallReply, deadline: float, goal: Any) -> None:
         if goal.accepted:
             self._await(goal.get_result_async(), deadline, partial(_finished, reply))
         else:
@@ -80,19 +80,19 @@ class SimulatedCalls:
     """A simulated driver takes every call as JSON on one topic, and so needs none of the vendors'
     interface packages."""
 
-    def __init__(self, graph: Graph) -> None:
-        self._requests = graph.outlet(String, graph.rig.topic("sim_calls"), 16)
-        self._replies = graph.inbox(String, graph.rig.topic("sim_replies"), 16, reliable=True)
-        self._pending: dict[str, Reply] = {}
+    def __init__(self, ros: PolledNode) -> None:
+        self._requests = ros.publisher(String, ros.setup.topic("sim_calls"), 16)
+        self._replies = ros.subscribe(String, ros.setup.topic("sim_replies"), 16, reliable=True)
+        self._pending: dict[str, CallReply] = {}
 
     @property
     def ready(self) -> bool:
         return bool(self._requests.get_subscription_count())
 
-    def __call__(self, call: Call, value: float) -> Reply:
+    def __call__(self, call: Call, value: float) -> CallReply:
         if not self.ready:
-            return Reply("unserved")
-        self._pending[name := uuid.uuid4().hex] = reply = Reply()
+            return CallReply("unserved")
+        self._pending[name := uuid.uuid4().hex] = reply = CallReply()
         request = {"id": name, "name": call.name, "type": call.type, "fields": call.given(value)}
         self._requests.publish(as_json(request))
         return reply
@@ -104,11 +104,11 @@ class SimulatedCalls:
                 reply.status, reply.result = answer["status"], answer["result"]
 
 
-def _answered(reply: Reply, response: Any) -> None:
+def _answered(reply: CallReply, response: Any) -> None:
     reply.status, reply.result = "succeeded", as_dict(response)
 
 
-def _finished(reply: Reply, outcome: Any) -> None:
+def _finished(reply: CallReply, outcome: Any) -> None:
     reply.status = "succeeded" if outcome.status == _SUCCEEDED else "aborted"
     reply.result = as_dict(outcome.result)
 

@@ -12,16 +12,16 @@ import numpy as np
 from sensor_msgs.msg import Joy
 from std_msgs.msg import String
 
-from real.console.guidance import guide, pointless
+from real.console.guidance import guide, no_effect_reason
 from real.console.keyboard import Keyboard, legend
 from real.console.server import serving
-from real.local import ask_safety, request
-from real.rig import Rig
+from real.local_socket import ask_safety, request
 from real.robot import Robot
-from real.ros2.graph import Graph
-from real.ros2.link import Statuses
+from real.robot_setup import RobotSetup
+from real.ros2.link import StatusSubscriber
+from real.ros2.polled_node import PolledNode
 from real.ros2.sensors import Sensors
-from real.teleop import WORDS, Leader, Stick, has_keys
+from real.teleop import EPISODE_BUTTONS, Leader, Stick, is_keyboard
 
 _WIDTH = 640
 _NO_JOB = "No run answers, so that press applies to nothing."
@@ -30,31 +30,34 @@ _TURN, _WATCHED, _LAST_LOOK, _CORRECTION = 0.02, 2.0, 1.0, 5.0
 and for the job to write a correction."""
 
 
-class RosDesk:
+class RosConsoleBackend:
     """It reads sensors only when a page asks, so with none open it costs next to nothing."""
 
-    def __init__(self, graph: Graph) -> None:
-        self._rig, self._lock, device = graph.rig, threading.RLock(), graph.rig.teleop
-        self._sensors, self._status = Sensors(graph, pictures=True, history=False), Statuses(graph)
-        self._run = graph.inbox(String, self._rig.topic("run"), 1, latched=True)
-        self._news: dict[str, Any] = {}
-        self._keys = device if isinstance(device, Stick) and has_keys(device) else None
-        self._joy = graph.outlet(Joy, self._keys.topic) if self._keys else None
-        self._legend = legend(self._rig.robot, self._keys) if self._keys else []
+    def __init__(self, ros: PolledNode) -> None:
+        self._setup, self._lock, device = ros.setup, threading.RLock(), ros.setup.teleop
+        self._sensors, self._status = (
+            Sensors(ros, images=True, history=False),
+            StatusSubscriber(ros),
+        )
+        self._run = ros.subscribe(String, self._setup.topic("run"), 1, latched=True)
+        self._run_status: dict[str, Any] = {}
+        self._keys = device if isinstance(device, Stick) and is_keyboard(device) else None
+        self._joy = ros.publisher(Joy, self._keys.topic) if self._keys else None
+        self._legend = legend(self._setup.robot, self._keys) if self._keys else []
         age = device.max_age if device else 0.0
         self._keyboard = Keyboard(self._publish, lambda: self._reaches_job("pause", age / 3), age)
-        self._closed, self._looked_at, self._shown = False, -np.inf, self._news
+        self._closed, self._looked_at, self._shown = False, -np.inf, self._run_status
 
     def turn(self) -> None:
         """The news is taken at once, since it is dropped when its job ends."""
         with self._open():
-            self._news = self._run.latest() or self._news
+            self._run_status = self._run.latest() or self._run_status
         self._keyboard.bridge(time.monotonic())
 
     def close(self) -> None:
         """After this, no thread of the server touches the node."""
         deadline = time.monotonic() + _LAST_LOOK
-        while self._shown is not self._news and (now := time.monotonic()) < deadline:
+        while self._shown is not self._run_status and (now := time.monotonic()) < deadline:
             if now - self._looked_at > _WATCHED:
                 break
             time.sleep(_TURN)
@@ -62,20 +65,20 @@ class RosDesk:
             self._closed = True
 
     def state(self) -> dict[str, Any]:
-        robot, device = self._rig.robot, self._rig.teleop
+        robot, device = self._setup.robot, self._setup.teleop
         with self._open():
             now, status = self._sensors.poll(), self._status()
-            self._looked_at, self._shown = now, (news := self._news)
+            self._looked_at, self._shown = now, (run_status := self._run_status)
             sensors = [
-                {"name": name, "trouble": feed.trouble(now), "age_ms": np.rint(1e3 * feed.age(now))}
+                {"name": name, "trouble": feed.problem(now), "age_ms": np.rint(1e3 * feed.age(now))}
                 for name, feed in self._sensors.feeds.items()
             ]
         return {
             "status": status and vars(status),
-            "run": news,
-            "guidance": vars(guide(status, news, device)),
+            "run": run_status,
+            "guidance": vars(guide(status, run_status, device)),
             "sensors": sensors,
-            "cameras": list(robot.eyes),
+            "cameras": list(robot.active_cameras),
             "gaps": _advice(status.gaps, robot, device)
             if status and isinstance(device, Leader)
             else [],
@@ -86,7 +89,11 @@ class RosDesk:
     def frame(self, camera: str) -> bytes | None:
         with self._open():
             self._sensors.poll()
-            frame = self._sensors.feeds[camera].value if camera in self._rig.robot.eyes else None
+            frame = (
+                self._sensors.feeds[camera].value
+                if camera in self._setup.robot.active_cameras
+                else None
+            )
         if frame is None:
             return None
         scale = min(_WIDTH / frame.shape[1], 1)
@@ -96,14 +103,14 @@ class RosDesk:
     def ask(self, request: str) -> str:
         with self._open():
             status = self._status()
-        if refusal := ask_safety(self._rig, request):
+        if refusal := ask_safety(self._setup, request):
             return refusal
-        if request in WORDS:
+        if request in EPISODE_BUTTONS:
             return "" if self._reaches_job("ping", 1) else _NO_JOB
-        return pointless(request, status) if status else ""
+        return no_effect_reason(request, status) if status else ""
 
     def correct(self, number: int, label: str) -> str:
-        answer = request(self._rig, "job", {"request": label, "number": number}, _CORRECTION)
+        answer = request(self._setup, "job", {"request": label, "number": number}, _CORRECTION)
         return str(answer["refusal"]) if answer else _NO_JOB
 
     def keys(self, window: str, stick: Sequence[float], down: set[str], claim: bool) -> bool:
@@ -116,7 +123,7 @@ class RosDesk:
                 self._joy.publish(Joy(axes=[float(push) for push in stick], buttons=buttons))
 
     def _reaches_job(self, asked: str, seconds: float) -> bool:
-        return request(self._rig, "job", {"request": asked}, seconds) is not None
+        return request(self._setup, "job", {"request": asked}, seconds) is not None
 
     @contextmanager
     def _open(self) -> Iterator[None]:
@@ -146,12 +153,12 @@ def _advice(gaps: list[float], robot: Robot, leader: Leader) -> list[dict[str, A
     ]
 
 
-def run(rig: Rig, token: str, stopping: Callable[[], bool]) -> None:
-    with Graph("console", rig) as graph:
-        desk = RosDesk(graph)
-        with serving(desk, rig.console.port, token) as link, closing(desk):
+def run(setup: RobotSetup, token: str, stopping: Callable[[], bool]) -> None:
+    with PolledNode("console", setup) as ros:
+        backend = RosConsoleBackend(ros)
+        with serving(backend, setup.console.port, token) as link, closing(backend):
             print(f"console: {link}", flush=True)
             while not stopping():
-                graph.spin(_TURN)
-                desk.turn()
+                ros.spin(_TURN)
+                backend.turn()
                 time.sleep(0.001)  # For the server's threads, when /clock comes fast.

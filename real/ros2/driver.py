@@ -6,44 +6,42 @@ from typing import Any
 from geometry_msgs.msg import PoseStamped, TwistStamped
 from std_msgs.msg import String
 
-from real.calls import Order, Reply
-from real.endpoints import Call, Command, Condition
+from real.endpoints import Call, CommandTopic, HealthTopic
+from real.geometry import Vector
 from real.robot import Robot
 from real.ros2.calls import Caller, SimulatedCalls, as_dict, filled, interface
-from real.ros2.graph import Graph, Inbox, stamped
-from real.space import Vector
+from real.ros2.polled_node import PolledNode, PolledSubscription, stamped
+from real.safety.transport import CallReply, DriverCommand
 from vla.errors import HoneError
 
 
 class RosQueries:
     """A transport for questions alone. It makes no publisher of commands."""
 
-    def __init__(self, graph: Graph, purposes: Collection[str] = ("controller",)) -> None:
-        self._graph, self._robot = graph, (robot := graph.rig.robot)
-        self._simulated = SimulatedCalls(graph) if graph.rig.simulate else None
+    def __init__(self, ros: PolledNode, purposes: Collection[str] = ("controller",)) -> None:
+        self._ros, self._robot = ros, (robot := ros.setup.robot)
+        self._simulated = SimulatedCalls(ros) if ros.setup.simulate else None
         calls = [call for purpose in purposes for call in calls_of(robot)[purpose]]
         own = [call for call in calls if call.kind == "msg" or not self._simulated]
         for call in own:
             filled(call, 0.0)
-        self._callers = {
-            name: Caller(graph, call) for name, call in {c.name: c for c in own}.items()
-        }
-        self._health = {condition.topic: _inbox(graph, condition) for condition in robot.health}
+        self._callers = {name: Caller(ros, call) for name, call in {c.name: c for c in own}.items()}
+        self._health = {condition.topic: _inbox(ros, condition) for condition in robot.health}
 
-    def send(self, order: Order) -> None:
+    def send(self, order: DriverCommand) -> None:
         raise AssertionError("Only the safety node commands the arm.")
 
-    def call(self, call: Call, value: float = 0.0) -> Reply:
+    def call(self, call: Call, value: float = 0.0) -> CallReply:
         caller = self._simulated if self._simulated and call.kind != "msg" else None
         return (caller or self._callers[call.name])(call, value)
 
-    def news(self, condition: Condition) -> Mapping[str, Any] | None:
+    def latest_message(self, condition: HealthTopic) -> Mapping[str, Any] | None:
         inbox = self._health[condition.topic]
         if inbox.type is String:
             return inbox.latest()
         return next((as_dict(inbox.read(data)) for data in inbox.raw()[-1:]), None)
 
-    def objections(self) -> list[str]:
+    def connection_problems(self) -> list[str]:
         return []
 
     def poll(self) -> bool:
@@ -54,24 +52,24 @@ class RosQueries:
 
 
 class RosTransport(RosQueries):
-    def __init__(self, graph: Graph) -> None:
-        super().__init__(graph, calls_of(graph.rig.robot))
+    def __init__(self, ros: PolledNode) -> None:
+        super().__init__(ros, calls_of(ros.setup.robot))
         self._kind = command_type(self._robot.command)
-        self._arm = graph.outlet(self._kind, self._robot.command.topic)
+        self._arm = ros.publisher(self._kind, self._robot.command.topic)
 
-    def send(self, order: Order) -> None:
+    def send(self, order: DriverCommand) -> None:
         self._arm.publish(self._message(order))
 
-    def objections(self) -> list[str]:
+    def connection_problems(self) -> list[str]:
         topic, calls = self._robot.command.topic, calls_of(self._robot)
-        found = [f"another node publishes {topic}"] * (self._graph.node.count_publishers(topic) > 1)
+        found = [f"another node publishes {topic}"] * (self._ros.node.count_publishers(topic) > 1)
         found += [f"nothing subscribes to {topic}"] * (not self._arm.get_subscription_count())
         for call in (*calls["grasp"], *calls["prepare"]):
             if not (caller := self._callers.get(call.name) or self._simulated) or not caller.ready:
                 found.append(f"nothing answers at {call.name}")
         return found
 
-    def _message(self, order: Order) -> Any:
+    def _message(self, order: DriverCommand) -> Any:
         robot, message = self._robot, self._kind()
         if robot.command.kind == "pose":
             set_pose(message.pose, order.target)
@@ -79,9 +77,9 @@ class RosTransport(RosQueries):
             set_vectors(order.twist, message.twist.linear, message.twist.angular)
         else:
             return self._joints(message, order)
-        return stamped(message, self._graph.clock(), robot.frame)
+        return stamped(message, self._ros.clock(), robot.frame)
 
-    def _joints(self, message: Any, order: Order) -> Any:
+    def _joints(self, message: Any, order: DriverCommand) -> Any:
         robot = self._robot
         names, values = list(robot.joints.names), order.target.tolist()
         if robot.gripper and not robot.gripper.calls and order.opening is not None:
@@ -95,18 +93,18 @@ class RosTransport(RosQueries):
             message.joint_names, message.points = names, [point]
         else:
             message.name, message.position = names, values
-            stamped(message, self._graph.clock())
+            stamped(message, self._ros.clock())
         return message
 
 
-def _inbox(graph: Graph, condition: Condition) -> Inbox:
+def _inbox(ros: PolledNode, condition: HealthTopic) -> PolledSubscription:
     """A simulated driver sends JSON in place of a type from its vendor's own package."""
     kind = String
-    if not graph.rig.simulate or condition.type.startswith("std_msgs/"):
+    if not ros.setup.simulate or condition.type.startswith("std_msgs/"):
         kind = interface(condition.type)
         if condition.field not in kind.get_fields_and_field_types():
             raise HoneError(f"{condition.type} has no {condition.field!r}. Check robot.health.")
-    return graph.inbox(kind, condition.topic, 1, latched=condition.latched)
+    return ros.subscribe(kind, condition.topic, 1, latched=condition.latched)
 
 
 def calls_of(robot: Robot) -> dict[str, list[Call]]:
@@ -123,7 +121,7 @@ def calls_of(robot: Robot) -> dict[str, list[Call]]:
     }
 
 
-def command_type(command: Command) -> Any:
+def command_type(command: CommandTopic) -> Any:
     return {"pose": PoseStamped, "twist": TwistStamped}.get(command.kind) or interface(command.type)
 
 

@@ -10,12 +10,12 @@ from typing import Any
 from sensor_msgs.msg import JointState
 from std_msgs.msg import String
 
-from real.local import ask_safety
-from real.rig import Rig
-from real.ros2.graph import Graph, as_json, stamped
+from real.local_socket import ask_safety
+from real.robot_setup import RobotSetup
+from real.ros2.polled_node import PolledNode, as_json, stamped
 from real.ros2.sensors import Sensors
-from real.senses import aligned
-from real.status import Status
+from real.safety.status import Status
+from real.sensor_feed import aligned
 from vla.config import dump
 from vla.data.start import Start
 
@@ -25,31 +25,31 @@ _LAST_NEWS = 0.4
 """Seconds for the console to take it. What a closed node has sent may be dropped unread."""
 
 
-class Statuses:
-    def __init__(self, graph: Graph) -> None:
-        self._inbox = graph.inbox(String, graph.rig.topic("status"), 1, reliable=True)
+class StatusSubscriber:
+    def __init__(self, ros: PolledNode) -> None:
+        self._inbox = ros.subscribe(String, ros.setup.topic("status"), 1, reliable=True)
         self._last: Status | None = None
         self._heard, self._lock = -inf, threading.Lock()
 
     def __call__(self) -> Status | None:
         with self._lock:
-            if news := self._inbox.latest():
+            if run_status := self._inbox.latest():
                 with suppress(TypeError):
-                    self._last, self._heard = Status(**news), time.monotonic()
+                    self._last, self._heard = Status(**run_status), time.monotonic()
             return self._last if time.monotonic() - self._heard < _SILENCE else None
 
 
 class RosLink:
-    def __init__(self, rig: Rig, cameras: Collection[str]) -> None:
-        self._graph = graph = Graph("actor", rig)
-        self._cameras, self._names = list(cameras), list(rig.robot.action_names)
+    def __init__(self, setup: RobotSetup, cameras: Collection[str]) -> None:
+        self._ros = ros = PolledNode("actor", setup)
+        self._cameras, self._names = list(cameras), list(setup.robot.action_names)
         wanted = ("joints", "pose", "gripper", *cameras)
-        self._sensors = Sensors(graph, wanted, pictures=True, history=True)
-        self.status = Statuses(graph)
-        self._actions = graph.outlet(JointState, rig.action_topic)
-        self._news = graph.outlet(String, rig.topic("run"), latched=True)
-        self._scenes = graph.outlet(String, rig.topic("scene"))
-        self._laid_out = graph.inbox(String, rig.topic("scene_done"), 4, reliable=True)
+        self._sensors = Sensors(ros, wanted, images=True, history=True)
+        self.status = StatusSubscriber(ros)
+        self._actions = ros.publisher(JointState, setup.action_topic)
+        self._run_status = ros.publisher(String, setup.topic("run"), latched=True)
+        self._scenes = ros.publisher(String, setup.topic("scene"))
+        self._laid_out = ros.subscribe(String, setup.topic("scene_done"), 4, reliable=True)
 
     def sense(self) -> dict[str, Any]:
         self.time()
@@ -57,13 +57,13 @@ class RosLink:
 
     def act(self, name: str, action: Sequence[float]) -> None:
         message = JointState(name=self._names, position=action)
-        self._actions.publish(stamped(message, self._graph.clock(), name))
+        self._actions.publish(stamped(message, self._ros.clock(), name))
 
     def time(self) -> float:
-        if not self._graph.sim_time:
+        if not self._ros.sim_time:
             return time.monotonic()
-        self._graph.spin()
-        return self._graph.clock()
+        self._ros.spin()
+        return self._ros.clock()
 
     def lay_out(self, name: str, start: Start) -> bool:
         if any(answer.data == name for answer in self._laid_out.messages()):
@@ -71,13 +71,13 @@ class RosLink:
         self._scenes.publish(as_json({"name": name, "start": dump(start, Start)}))
         return False
 
-    def tell(self, news: Mapping[str, Any]) -> None:
-        self._news.publish(as_json(news))
+    def publish_run_status(self, run_status: Mapping[str, Any]) -> None:
+        self._run_status.publish(as_json(run_status))
 
     def ask(self, request: str) -> None:
-        ask_safety(self._graph.rig, request)
+        ask_safety(self._ros.setup, request)
 
     def close(self) -> None:
-        if self._graph.rig.console.enabled:
+        if self._ros.setup.console.enabled:
             time.sleep(_LAST_NEWS)
-        self._graph.close()
+        self._ros.close()

@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import Any
 
 from real.nodes import SETTINGS, TOKEN, WITH_PARENT, launcher_has_ended
-from real.rig import Rig
+from real.robot_setup import RobotSetup
 from real.ros2 import require_ros
 from vla.config import build
 from vla.errors import HoneError
@@ -22,7 +22,7 @@ def node(name: str, settings: Mapping[str, Any], stop: threading.Event) -> None:
     require_ros()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: stop.set())
-    rig = build(Rig, settings["rig"])
+    setup = build(RobotSetup, settings["rig"])
 
     def stopping() -> bool:
         return stop.is_set() or launcher_has_ended()
@@ -33,11 +33,11 @@ def node(name: str, settings: Mapping[str, Any], stop: threading.Event) -> None:
     if name == "safety":
         from real.ros2 import safety_node
 
-        safety_node.run(rig, stopping)
+        safety_node.run(setup, stopping)
     elif name == "console":
         from real.ros2 import console_node
 
-        console_node.run(rig, os.environ.get(TOKEN) or secrets.token_urlsafe(), stopping)
+        console_node.run(setup, os.environ.get(TOKEN) or secrets.token_urlsafe(), stopping)
     else:
         import torch
 
@@ -49,7 +49,7 @@ def node(name: str, settings: Mapping[str, Any], stop: threading.Event) -> None:
         sim = build(EnvConfig, settings["sim"], "sim")  # type: ignore[type-abstract]
         operator = settings["operator"] and build(OperatorConfig, settings["operator"])  # type: ignore[type-abstract]
         with torch.inference_mode():
-            sim_node.run(rig, sim, operator, stopping)
+            sim_node.run(setup, sim, operator, stopping)
 
 
 def _main(name: str, *flags: str) -> int:

@@ -10,11 +10,11 @@ from geometry_msgs.msg import PoseStamped, WrenchStamped
 from sensor_msgs.msg import CompressedImage, Image, JointState
 from std_msgs.msg import Bool
 
-from real.endpoints import CameraSensor
+from real.endpoints import CameraTopic
+from real.geometry import Vector
 from real.robot import Robot
-from real.ros2.graph import Graph, Inbox, stamp_of
-from real.senses import Feed
-from real.space import Vector
+from real.ros2.polled_node import PolledNode, PolledSubscription, stamp_of
+from real.sensor_feed import SensorFeed
 from vla.errors import HoneError
 
 _SAMPLES = 4096
@@ -23,22 +23,29 @@ _SAMPLES = 4096
 
 class Sensors:
     def __init__(
-        self, graph: Graph, names: Collection[str] | None = None, *, pictures: bool, history: bool
+        self,
+        ros: PolledNode,
+        names: Collection[str] | None = None,
+        *,
+        images: bool,
+        history: bool,
     ) -> None:
         """Without `pictures`, a camera is only watched. Without `history`, only news is kept."""
-        self._graph, robot = graph, graph.rig.robot
-        self.feeds: dict[str, Feed] = {}
-        self._inboxes: dict[str, Inbox] = {}
+        self._ros, robot = ros, ros.setup.robot
+        self.feeds: dict[str, SensorFeed] = {}
+        self._inboxes: dict[str, PolledSubscription] = {}
         self._wanted: dict[str, Callable[[bytes], bool]] = {}
         for name, sensor in robot.sensors.items():
             if names is not None and name not in names:
                 continue
-            camera = sensor if isinstance(sensor, CameraSensor) else None
+            camera = sensor if isinstance(sensor, CameraTopic) else None
             depth = (4 if camera else 200) if history else 1 if camera else 4
-            inbox = graph.inbox(kind_of(robot, name), sensor.topic, depth, reliable=sensor.reliable)
-            read = _reader(robot, name) if pictures or not camera else None
+            inbox = ros.subscribe(
+                message_type(robot, name), sensor.topic, depth, reliable=sensor.reliable
+            )
+            read = _reader(robot, name) if images or not camera else None
             self._inboxes[name] = inbox
-            self.feeds[name] = Feed(name, sensor, partial(_value, inbox, read), depth)
+            self.feeds[name] = SensorFeed(name, sensor, partial(_value, inbox, read), depth)
             if camera and not camera.repeats:
                 self._wanted[name] = _Changes()
         if robot.gripper:  # Two drivers may take turns on /joint_states.
@@ -49,9 +56,9 @@ class Sensors:
 
     def poll(self) -> float:
         """Returns the monotonic time."""
-        news = {name: inbox.raw() for name, inbox in self._inboxes.items()}
-        clock, now = self._graph.clock(), time.monotonic()
-        for name, messages in news.items():
+        received = {name: inbox.raw() for name, inbox in self._inboxes.items()}
+        clock, now = self._ros.clock(), time.monotonic()
+        for name, messages in received.items():
             for data in messages:
                 if name in self._wanted and not self._wanted[name](data):
                     self.passed_over[name] = data
@@ -68,8 +75,8 @@ class Sensors:
         return f"its joints are {self._inboxes[name].read(self.passed_over[name]).name}"
 
 
-def kind_of(robot: Robot, name: str) -> Any:
-    if camera := robot.eyes.get(name):
+def message_type(robot: Robot, name: str) -> Any:
+    if camera := robot.active_cameras.get(name):
         return CompressedImage if camera.compressed else Image
     return {"pose": PoseStamped, "wrench": WrenchStamped, "fault": Bool}.get(name, JointState)
 
@@ -81,13 +88,13 @@ def positions(message: Any, names: Collection[str]) -> Vector:
     return _finite([known[name] for name in names])
 
 
-def _value(inbox: Inbox, read: Callable[[Any], Any] | None, data: bytes) -> Any:
+def _value(inbox: PolledSubscription, read: Callable[[Any], Any] | None, data: bytes) -> Any:
     return read(inbox.read(data)) if read else None
 
 
 def _reader(robot: Robot, name: str) -> Callable[[Any], Any]:
-    if camera := robot.eyes.get(name):
-        return partial(_picture, camera)
+    if camera := robot.active_cameras.get(name):
+        return partial(_image, camera)
     if name == "gripper" and (gripper := robot.gripper):
         return lambda message: gripper.opening(positions(message, [gripper.joint])[0])
     readers: dict[str, Callable[[Any], Any]] = {
@@ -109,7 +116,7 @@ def pose_of(frame: str, message: Any) -> Vector:
     return pose
 
 
-def _picture(camera: CameraSensor, message: Any) -> Any:
+def _image(camera: CameraTopic, message: Any) -> Any:
     from vla.data.formats.bags import messages  # With OpenCV, which the safety node does without.
 
     frame = messages.frame(messages.COMPRESSED if camera.compressed else messages.IMAGE, message)

@@ -15,16 +15,16 @@ from std_msgs.msg import String
 
 from algos.operators.operator import OperatorConfig
 from real.endpoints import VALUE
-from real.rig import Rig
+from real.robot_setup import RobotSetup
 from real.ros2.calls import interface
 from real.ros2.driver import command_type, set_pose, set_vectors
-from real.ros2.graph import Graph, Inbox, as_json, stamped, ticks
-from real.ros2.link import Statuses
-from real.ros2.sensors import kind_of, pose_of, positions, xyz
+from real.ros2.link import StatusSubscriber
+from real.ros2.polled_node import PolledNode, PolledSubscription, as_json, stamped, ticks
+from real.ros2.sensors import message_type, pose_of, positions, xyz
 from real.ros2.sim_vendor import VendorInterfaces
 from real.simulated.arm import HZ
 from real.simulated.drivers import SimulatedDriver, simulated
-from real.simulated.hands import Hands, stick_of
+from real.simulated.scripted_joystick import ScriptedJoystick, stick_of
 from sims.env import EnvConfig
 from vla.config import build
 from vla.data.start import Start
@@ -35,33 +35,35 @@ _LEAPS = {"jump": 100.0, "rewind": -100.0}
 
 class SimNode:
     def __init__(
-        self, graph: Graph, driver: SimulatedDriver, operator: OperatorConfig | None
+        self, ros: PolledNode, driver: SimulatedDriver, operator: OperatorConfig | None
     ) -> None:
-        self._graph, self._driver, rig, robot = graph, driver, graph.rig, graph.rig.robot
-        self._robot, self._flaws, self._chance = robot, rig.flaws, np.random.default_rng(0)
+        self._ros, self._driver, setup, robot = ros, driver, ros.setup, ros.setup.robot
+        self._robot, self._flaws, self._rng = robot, setup.flaws, np.random.default_rng(0)
         self._outlets = {
-            sensor.topic: graph.outlet(kind_of(robot, name), sensor.topic, reliable=sensor.reliable)
+            sensor.topic: ros.publisher(
+                message_type(robot, name), sensor.topic, reliable=sensor.reliable
+            )
             for name, sensor in robot.sensors.items()
         }
-        self._commands = graph.inbox(command_type(robot.command), robot.command.topic, 1)
+        self._commands = ros.subscribe(command_type(robot.command), robot.command.topic, 1)
         grip = robot.gripper.command if robot.gripper else None
-        self._grips: Inbox | None = None
+        self._grips: PolledSubscription | None = None
         if grip and "/msg/" in grip.type:
-            self._grips = graph.inbox(interface(grip.type), grip.name, 1, reliable=True)
-        self._vendor = VendorInterfaces(graph, driver)
-        self._truth = graph.outlet(String, rig.topic("truth"))
-        self._clock = graph.outlet(Clock, "/clock") if robot.sim_time else None
-        self._scenes = graph.inbox(String, rig.topic("scene"), 1, reliable=True)
-        self._laid_out = graph.outlet(String, rig.topic("scene_done"))
-        self._drills = graph.inbox(String, rig.topic("drill"), 16, reliable=True)
-        self._hands = Hands(operator, driver.arm, rig) if operator else None
+            self._grips = ros.subscribe(interface(grip.type), grip.name, 1, reliable=True)
+        self._vendor = VendorInterfaces(ros, driver)
+        self._truth = ros.publisher(String, setup.topic("truth"))
+        self._clock = ros.publisher(Clock, "/clock") if robot.sim_time else None
+        self._scenes = ros.subscribe(String, setup.topic("scene"), 1, reliable=True)
+        self._laid_out = ros.publisher(String, setup.topic("scene_done"))
+        self._drills = ros.subscribe(String, setup.topic("drill"), 16, reliable=True)
+        self._hands = ScriptedJoystick(operator, driver.arm, setup) if operator else None
         if self._hands:
-            self._joy = graph.outlet(Joy, stick_of(rig).topic)
-            self._actions = graph.inbox(JointState, rig.action_topic, 1)
-            self._run = graph.inbox(String, rig.topic("run"), 1, latched=True)
-            self._status = Statuses(graph)
+            self._joy = ros.publisher(Joy, stick_of(setup).topic)
+            self._actions = ros.subscribe(JointState, setup.action_topic, 1)
+            self._run = ros.subscribe(String, setup.topic("run"), 1, latched=True)
+            self._status = StatusSubscriber(ros)
         self._under_way: deque[tuple[float, Callable[[Any], object], Any]] = deque()
-        self._news: dict[str, Any] = {}
+        self._run_status: dict[str, Any] = {}
         self._scene, self._now, self._leap = "", 0.0, 0.0
 
     def tick(self, now: float) -> None:
@@ -88,10 +90,10 @@ class SimNode:
             self._truth.publish(as_json(driver.truth()))
 
     def _clocked(self) -> float:
-        return (1000 + self._driver.now if self._clock else self._graph.clock()) + self._leap
+        return (1000 + self._driver.now if self._clock else self._ros.clock()) + self._leap
 
     def _post(self, deliver: Callable[[Any], object], message: Any) -> None:
-        if self._chance.random() >= self._flaws.drops:
+        if self._rng.random() >= self._flaws.drops:
             self._under_way.append((self._now + self._flaws.delay, deliver, message))
 
     def _deliver(self) -> None:
@@ -100,14 +102,14 @@ class SimNode:
             with suppress(HoneError):  # A driver ignores what it cannot read.
                 deliver(message)
 
-    def _receive(self, inbox: Inbox, obey: Callable[[Any], None]) -> None:
+    def _receive(self, inbox: PolledSubscription, obey: Callable[[Any], None]) -> None:
         for message in inbox.messages():
             self._post(obey, message)
 
     def _obey(self, message: Any) -> None:
         robot, driver, gripper = self._robot, self._driver, self._robot.gripper
         if robot.command.kind == "pose":
-            driver.publishers = self._graph.node.count_publishers(robot.command.topic)
+            driver.publishers = self._ros.node.count_publishers(robot.command.topic)
             driver.command(pose_of(robot.frame, message))
         elif robot.command.kind == "twist":
             driver.command([*xyz(message.twist.linear), *xyz(message.twist.angular)])
@@ -141,26 +143,26 @@ class SimNode:
         for topic, own in states.items():  # By name, as ros2_control has them.
             made[topic] = JointState(name=sorted(own), position=[own[n] for n in sorted(own)])
         if robot.pose and "pose" in read:
-            made[robot.pose.topic] = pose = kind_of(robot, "pose")()
+            made[robot.pose.topic] = pose = message_type(robot, "pose")()
             set_pose(pose.pose, np.append(self._noisy(read["pose"][:3]), read["pose"][3:]))
         if robot.wrench and "wrench" in read:
-            made[robot.wrench.topic] = load = kind_of(robot, "wrench")()
+            made[robot.wrench.topic] = load = message_type(robot, "wrench")()
             set_vectors(read["wrench"], load.wrench.force, load.wrench.torque)
         if robot.fault:
-            made[robot.fault.topic] = kind_of(robot, "fault")(data=read["fault"])
-        if robot.eyes and driver.due(driver.camera_hz):
+            made[robot.fault.topic] = message_type(robot, "fault")(data=read["fault"])
+        if robot.active_cameras and driver.due(driver.camera_hz):
             for name, frame in list(driver.arm.frames().items())["freeze" in driver.faults :]:
-                made[robot.eyes[name].topic] = self._picture(name, frame)
+                made[robot.active_cameras[name].topic] = self._image(name, frame)
         return made
 
     def _noisy(self, values: Any) -> Any:
-        return values + self._flaws.noise * self._chance.standard_normal(len(values))
+        return values + self._flaws.noise * self._rng.standard_normal(len(values))
 
-    def _picture(self, name: str, frame: Any) -> Any:
+    def _image(self, name: str, frame: Any) -> Any:
         if spread := self._flaws.pixel_noise:
-            frame = self._chance.normal(frame, spread).clip(0, 255).astype(np.uint8)
-        message = kind_of(self._robot, name)()
-        if self._robot.eyes[name].compressed:
+            frame = self._rng.normal(frame, spread).clip(0, 255).astype(np.uint8)
+        message = message_type(self._robot, name)()
+        if self._robot.active_cameras[name].compressed:
             message.format, frame = (
                 "rgb8; jpeg compressed bgr8",
                 cv2.imencode(".jpg", frame[..., ::-1])[1],
@@ -184,12 +186,12 @@ class SimNode:
                 self._hands.begin(start)
         self._laid_out.publish(String(data=name))
 
-    def _operate(self, hands: Hands) -> None:
-        self._news = self._run.latest() or self._news
+    def _operate(self, hands: ScriptedJoystick) -> None:
+        self._run_status = self._run.latest() or self._run_status
         for action in self._actions.messages():
             if tuple(action.name) == self._robot.action_names:
-                hands.see(np.array(action.position), self._news)
-        if joy := self._driver.joystick.message(*hands.joy(self._status(), self._news)):
+                hands.see(np.array(action.position), self._run_status)
+        if joy := self._driver.joystick.message(*hands.joy(self._status(), self._run_status)):
             self._joy.publish(stamped(Joy(axes=joy[0], buttons=joy[1]), self._clocked()))
 
     def _drill(self) -> None:
@@ -209,11 +211,11 @@ def _stamped(message: Any, clock: float, frame: str) -> Any:
 
 
 def run(
-    rig: Rig, sim: EnvConfig, operator: OperatorConfig | None, stopping: Callable[[], bool]
+    setup: RobotSetup, sim: EnvConfig, operator: OperatorConfig | None, stopping: Callable[[], bool]
 ) -> None:
-    driver = simulated(rig.robot, sim)
-    with driver.arm.env, Graph("robot", rig, sim_time=False) as graph:
-        node = SimNode(graph, driver, operator)
+    driver = simulated(setup.robot, sim)
+    with driver.arm.env, PolledNode("robot", setup, sim_time=False) as ros:
+        node = SimNode(ros, driver, operator)
         for now in ticks(HZ):
             if stopping():
                 return

@@ -8,8 +8,8 @@ from typing import Any
 
 from std_msgs.msg import Bool, String
 
-from real.calls import Reply
-from real.ros2.graph import Graph, as_json
+from real.ros2.polled_node import PolledNode, as_json
+from real.safety.transport import CallReply
 from real.simulated.drivers import SimulatedDriver
 
 _DEPTH = 16
@@ -17,17 +17,17 @@ _REQUEST = {"id": str, "name": str, "type": str, "fields": dict}
 
 
 class VendorInterfaces:
-    def __init__(self, graph: Graph, driver: SimulatedDriver) -> None:
+    def __init__(self, ros: PolledNode, driver: SimulatedDriver) -> None:
         self._driver = driver
-        self._requests = graph.inbox(String, graph.rig.topic("sim_calls"), _DEPTH, reliable=True)
-        self._replies = graph.outlet(String, graph.rig.topic("sim_replies"), _DEPTH)
+        self._requests = ros.subscribe(String, ros.setup.topic("sim_calls"), _DEPTH, reliable=True)
+        self._replies = ros.publisher(String, ros.setup.topic("sim_replies"), _DEPTH)
         self._outlets = {
-            topic: graph.outlet(
+            topic: ros.publisher(
                 Bool if _is_bool(fields) else String, topic, latched=topic in driver.latched
             )
             for topic, fields in driver.topics().items()
         }
-        self._waiting: list[tuple[Any, Reply]] = []
+        self._waiting: list[tuple[Any, CallReply]] = []
         self._last: dict[str, dict[str, Any]] = {}
 
     def receive(self) -> None:
@@ -39,7 +39,7 @@ class VendorInterfaces:
             if all(isinstance(asked.get(key), kind) for key, kind in _REQUEST.items()):
                 reply = self._driver.call(asked["name"], asked["type"], asked["fields"])
             else:
-                reply = Reply(
+                reply = CallReply(
                     "unserved", {"error": "a call is JSON with id, name, type and fields"}
                 )
             self._waiting.append((asked.get("id"), reply))

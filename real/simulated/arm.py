@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from real.geometry import Vector
 from real.robot import Robot
-from real.space import Vector
 from sims.env import EnvConfig
 from sims.tabletop import TabletopConfig, TabletopEnv
 from vla.data.start import Start
@@ -23,7 +23,7 @@ def tabletop(sim: EnvConfig, robot: Robot) -> TabletopConfig:
     return replace(
         sim,
         num_envs=1,
-        cameras=tuple(robot.eyes),
+        cameras=tuple(robot.active_cameras),
         control_hz=HZ,
         substeps=max(round(sim.substeps * sim.control_hz / HZ), 1),
         max_move=min(

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from real.space import Vector
+from real.geometry import Vector
 from sims.mjcf import ARM
 from sims.mujoco.physics import MujocoPhysics
 from sims.physics import RUNAWAY, Physics, Reading
@@ -25,7 +25,7 @@ _FINGER_GAIN = 10.0
 """Times the model's, so that the fingers reach their full force within a few millimetres."""
 
 
-class Dynamics:
+class ArmDynamics:
     """It replaces an env's `Physics`, which then only draws frames."""
 
     def __init__(self, drawn: Physics, scene: Scene) -> None:

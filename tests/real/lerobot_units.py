@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from real.body import Body
+from real.client.adapter import RobotAdapter
 from tests.episodes import made_up
-from tests.real.rigs import robot
+from tests.real.robots import robot
 from vla.data.formats.opening import open_dataset
 from vla.data.store import EpisodeStore
 from vla.errors import HoneError
@@ -70,11 +70,11 @@ def so101_units(folder):
     for units in ("degrees", "range"):
         rows = in_units(path, units)
         with open_dataset(recorded(folder / units, rows)) as dataset:
-            sent = Body(arm, dataset.spec).to_robot(np.float32(rows[0]))[:5]
+            sent = RobotAdapter(arm, dataset.spec).to_robot(np.float32(rows[0]))[:5]
         error = abs(sent - (path[0] - (LOW + HIGH) / 2)[:5] * math.tau / 4095).max()
         assert error < 1e-5, f"data in {units} moved a joint {math.degrees(error):.0f}° amiss"
     try:
-        Body(arm, UNSTATED)
+        RobotAdapter(arm, UNSTATED)
     except HoneError as refusal:
         said = str(refusal)
     else:

@@ -7,10 +7,12 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from real import env, homing, pilot, presses
-from real.jobs import operate, requests, station, train_real
-from real.status import Status
-from real.task import AWAITED
+from real import env
+from real.client import homing, robot_client
+from real.episodes import buttons
+from real.jobs import console_requests, operate, robot_job, train_real
+from real.safety.status import Status
+from real.task import AWAITING_OPERATOR
 
 ROBOT = ("robot=sim", "robot.reset.jitter=0")
 _PATIENCE = 1000
@@ -20,7 +22,7 @@ class FakeLink:
     """Its `script` is a generator function. It yields seconds, or a test of the news, to wait."""
 
     def __init__(self):
-        self.now, self.news, self.told, self.notices = 0.0, {}, [], []
+        self.now, self.run_status, self.told, self.notices = 0.0, {}, [], []
         self.said, self.stops, self.upsets, self.claimed = Counter(), 0, 0, False
         self.script, self.size = lambda link: iter(()), (64, 64)
         self.acted = []
@@ -28,21 +30,23 @@ class FakeLink:
     def install(self, monkeypatch):
         @contextmanager
         def here(job, like):
-            body = station.fitted(job, like)
+            adapter = robot_job.checked_adapter(job, like)
             self._robot, self._step, self._action = job.robot, "", []
             self._turns, self._until, self._limit = self.script(self), 0.0, self.now + _PATIENCE
-            driver = pilot.Pilot(job.rig, body, self, job.unattended, lambda: None)
-            with env.RobotEnv(body, self, driver, job.rules()) as self.env:
+            driver = robot_client.RobotClient(
+                job.setup, adapter, self, job.unattended, lambda: None
+            )
+            with env.RobotEnv(adapter, self, driver, job.rules()) as self.env:
                 yield self.env
             endless = self.script == self.fail_what_needs_a_label
             assert self._until == np.inf or endless, "The run ended before its script did."
 
         clock = SimpleNamespace(monotonic=self.time, sleep=self.sleep)
-        for module in (env, homing, pilot, presses):
+        for module in (env, homing, robot_client, buttons):
             monkeypatch.setattr(module, "time", clock)
-        monkeypatch.setattr(station.RobotJob, "plan", lambda job: [])
+        monkeypatch.setattr(robot_job.RobotJob, "plan", lambda job: [])
         for job in (operate, train_real):
-            monkeypatch.setattr(job, "station", here)
+            monkeypatch.setattr(job, "open_robot", here)
         return self
 
     def time(self):
@@ -50,10 +54,10 @@ class FakeLink:
 
     def sleep(self, seconds):
         self.now += seconds
-        assert self.now < self._limit, f"It has stalled: {self.news['doing']}"
-        if self.env.critic and self.env.critic._asked:  # As if a step took its time.
-            self.env.critic._asked.result()
-        while self._until(self.news) if callable(self._until) else self.now >= self._until:
+        assert self.now < self._limit, f"It has stalled: {self.run_status['doing']}"
+        if self.env.reward_critic and self.env.reward_critic._asked:  # As if a step took its time.
+            self.env.reward_critic._asked.result()
+        while self._until(self.run_status) if callable(self._until) else self.now >= self._until:
             self._until = np.inf  # If it raises.
             wait = next(self._turns, np.inf)
             self._until = wait if callable(wait) else self.now + wait
@@ -69,7 +73,7 @@ class FakeLink:
         frame = np.zeros((*self.size, 3), np.uint8)
         frame[:, self.size[1] // 2 :] = 255
         arm = {"pose": np.array(self._robot.home), "joints": np.zeros(7), "gripper": 1.0}
-        return arm | dict.fromkeys(self._robot.eyes, frame)
+        return arm | dict.fromkeys(self._robot.active_cameras, frame)
 
     def act(self, name, action):
         self._step, self._action = name, list(action)
@@ -78,11 +82,11 @@ class FakeLink:
     def lay_out(self, name, start):
         return True
 
-    def tell(self, news):
-        if (notice := news.get("notice")) != self.news.get("notice") and notice:
+    def publish_run_status(self, run_status):
+        if (notice := run_status.get("notice")) != self.run_status.get("notice") and notice:
             self.notices.append(notice["text"])
-        self.news = news
-        self.told.append(news)
+        self.run_status = run_status
+        self.told.append(run_status)
 
     def ask(self, request):
         self.claimed = request == "take_over"
@@ -95,24 +99,24 @@ class FakeLink:
 
     def correct(self, episode, label):
         """As from the page's list, which counts from 1."""
-        requests.answer(self.env, {"request": label, "number": episode - 1})
+        console_requests.answer(self.env, {"request": label, "number": episode - 1})
 
     def begun(self):
-        yield lambda news: news["doing"] in ("", AWAITED)
-        if self.news["doing"]:
+        yield lambda run_status: run_status["doing"] in ("", AWAITING_OPERATOR)
+        if self.run_status["doing"]:
             self.ask("take_over")
-            yield lambda news: news["doing"] == ""
+            yield lambda run_status: run_status["doing"] == ""
 
     def episode(self, word, seconds=1.5):
         yield from self.begun()
         yield seconds
         self.press(word)
-        yield lambda news: news["doing"] != ""
+        yield lambda run_status: run_status["doing"] != ""
 
     def fail_what_needs_a_label(self, _):
         while True:
             yield 0.1
-            if "needs a label" in self.news["doing"]:
+            if "needs a label" in self.run_status["doing"]:
                 self.press("failure")
-            elif "press Reset" in self.news["doing"]:
+            elif "press Reset" in self.run_status["doing"]:
                 self.press("reset")

@@ -2,11 +2,11 @@
 
 import pytest
 
-from real.console.guidance import guide, pointless
+from real.console.guidance import guide, no_effect_reason
 from real.console.keyboard import Keyboard, legend
-from real.status import Status
-from real.task import AWAITED, IN_THE_WAY
-from tests.real.rigs import device, robot
+from real.safety.status import Status
+from real.task import AWAITING_OPERATOR, OPERATOR_HAS_CONTROL
+from tests.real.robots import device, robot
 
 REST, FORWARD = [0] * 6, [1, 0, 0, 0, 0, 0]
 
@@ -17,8 +17,8 @@ REST, FORWARD = [0] * 6, [1, 0, 0, 0, 0, 0]
         ("policy", "practice", "", "The policy has control", "Intervene"),
         ("policy", "teleoperation", "", "You have control", "Recording"),
         ("policy", "practice", "the arm is going home", "Moving", "going home"),
-        ("nobody", "teleoperation", AWAITED, "Armed, and holding", "Press Take over"),
-        ("operator", "practice", IN_THE_WAY, "You have control", "press Hand back"),
+        ("nobody", "teleoperation", AWAITING_OPERATOR, "Armed, and holding", "Press Take over"),
+        ("operator", "practice", OPERATOR_HAS_CONTROL, "You have control", "press Hand back"),
     ],
 )
 def test_it_says_who_has_control_and_what_to_do(control, phase, doing, title, step):
@@ -33,8 +33,8 @@ def test_advice_warnings_and_a_normal_finish():
     assert (said.next, "fails the episode" in said.warning) == ("Unlock the joints.", True)
     assert guide(None, run, keys).mood == "alarm"
     assert guide(None, run | {"ended": True, "result": "all well"}, keys).title == "Finished"
-    assert "Arm first" in pointless("take_over", Status())
-    assert not pointless("take_over", Status(state="armed"))
+    assert "Arm first" in no_effect_reason("take_over", Status())
+    assert not no_effect_reason("take_over", Status(state="armed"))
 
 
 def test_the_legend_has_only_keys_that_do_something():

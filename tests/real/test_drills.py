@@ -9,16 +9,16 @@ import numpy as np
 import pytest
 import torch
 
-from real import homing, pilot
-from real.body import Body
-from real.calls import Reply
-from real.endpoints import Call, Controller, Sensor
-from real.first_run import FirstRun
-from real.gripper import GripperClient
-from real.pitfalls import refuse_pitfalls
-from real.rig import Rig
+from real.client import homing, robot_client
+from real.client.adapter import RobotAdapter
+from real.endpoints import Call, ControllerConfig, SensorTopic
+from real.robot_setup import RobotSetup
+from real.safety.config_checks import reject_unsafe_config
+from real.safety.first_run import FirstRunCheck
+from real.safety.gripper_client import GripperClient
+from real.safety.transport import CallReply
 from tests.commands import ROOT
-from tests.real.rigs import Cell, robot
+from tests.real.robots import Cell, robot
 from vla.data.start import Start
 from vla.errors import HoneError
 
@@ -107,17 +107,17 @@ def test_nothing_is_sent_before_the_checks_first_answers_and_nonsense_is_refused
 
 def test_a_passed_check_holds_until_what_it_depends_on_changes(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
-    rig = Rig(robot=robot("ur"))
-    list(FirstRun.due(rig).remember(SimpleNamespace(robot=rig.robot)))
-    assert FirstRun.due(Rig(robot=robot("ur", cameras={}))) is None
-    assert FirstRun.due(Rig(robot=robot("ur", table=-0.1)))
-    assert FirstRun.due(replace(rig, recheck=True))
-    assert FirstRun.due(rig)
-    assert FirstRun.due(replace(rig, simulate=True)) is None
+    setup = RobotSetup(robot=robot("ur"))
+    list(FirstRunCheck.due(setup).remember(SimpleNamespace(robot=setup.robot)))
+    assert FirstRunCheck.due(RobotSetup(robot=robot("ur", cameras={}))) is None
+    assert FirstRunCheck.due(RobotSetup(robot=robot("ur", table=-0.1)))
+    assert FirstRunCheck.due(replace(setup, recheck=True))
+    assert FirstRunCheck.due(setup)
+    assert FirstRunCheck.due(replace(setup, simulate=True)) is None
 
 
 def test_a_runaway_that_no_parameter_shows_deactivates_the_controller(cell):
-    own = cell("franka", controller=Controller("cartesian_impedance_controller"))
+    own = cell("franka", controller=ControllerConfig("cartesian_impedance_controller"))
     own.driver.drill("flange")
     own.start()
     own.wait(0.3)
@@ -158,7 +158,7 @@ def test_unattended_a_stiff_arm_backs_off_by_itself(cell):
 
 @pytest.mark.parametrize("name", ["sim", "franka", "so101"])
 def test_pressing_on_something_is_not_taken_for_an_arm_that_does_not_follow(cell, name):
-    own, chance = cell(name), np.random.default_rng(0)
+    own, rng = cell(name), np.random.default_rng(0)
     if name == "sim":  # Its closed fingers come down on a cube.
         armed(own)
         own.space.step = own.space.step[:3]
@@ -166,7 +166,7 @@ def test_pressing_on_something_is_not_taken_for_an_arm_that_does_not_follow(cell
             way = cube_of(own) + 0.06 * UP - own.tip
             own.wait(0.1, lambda way=way: [*(0.6 * way).clip(-0.04, 0.04), 0])
         for _ in range(25):
-            own.wait(0.1, lambda: [*chance.normal(0, 0.001, 2), -0.04 * chance.integers(2), 0])
+            own.wait(0.1, lambda: [*rng.normal(0, 0.001, 2), -0.04 * rng.integers(2), 0])
     else:
         armed(own).driver.drill(f"wall {own.tip[2] - 0.01}")
         down = own.moving(0, 0, -1) if name == "franka" else own.moving(0, 0.3, 0)
@@ -224,8 +224,10 @@ def test_a_contact_is_not_zeroed_by_a_node_that_starts_in_it(cell):
 
 def test_a_halt_that_servo_forgets_only_for_a_twist_does_not_prevent_arming(cell):
     own = cell("ur")
-    status, news, send = {"code": 5}, own.news, own.send
-    own.news = lambda condition: status if condition.field == "code" else news(condition)
+    status, run_status, send = {"code": 5}, own.latest_message, own.send
+    own.latest_message = lambda condition: (
+        status if condition.field == "code" else run_status(condition)
+    )
     own.send = lambda order: status.update(code=0) or send(order)
     assert armed(own).ready
 
@@ -248,7 +250,7 @@ def test_a_restarted_node_goes_on_squeezing_with_a_jaw_that_takes_positions():
 
 def test_an_object_that_yields_is_not_grasped_again():
     calls = []
-    transport = SimpleNamespace(call=lambda *call: calls.append(call) or Reply("succeeded"))
+    transport = SimpleNamespace(call=lambda *call: calls.append(call) or CallReply("succeeded"))
     client = GripperClient(robot("franka").gripper, transport)
     for now, measured in enumerate((1.0, 0.62, 0.56, 0.5, 0.4, 0.9)):
         assert len(calls) == min(now, 1)
@@ -259,7 +261,7 @@ def test_an_object_that_yields_is_not_grasped_again():
 
 class VirtualLink:
     def __init__(self, own):
-        self.own, self.status = own, own.guard.status
+        self.own, self.status = own, own.safety.status
 
     def sense(self):
         return {name: feed.value for name, feed in self.own._feeds.items()}
@@ -284,12 +286,14 @@ def test_a_reset_puts_a_heavy_object_down_and_gets_home(cell, monkeypatch, name)
     own.go(own.tip + np.array([0, 0, 0.12]), grip=0)
     link, drops = VirtualLink(own), []
     clock = SimpleNamespace(monotonic=link.time, sleep=link.sleep)
-    for module in (pilot, homing):
+    for module in (robot_client, homing):
         monkeypatch.setattr(module, "time", clock)
-    actor = pilot.Pilot(Rig(robot=own.robot), Body(own.robot), link, 5, lambda: None)
-    actor.listen = lambda: own.driver.truth()["held"] and drops.append(cube_of(own)[2] - 0.02)
-    own.guard._actor = ""
-    actor.reset(Start("lift", 0), by_hand=False)
+    actor = robot_client.RobotClient(
+        RobotSetup(robot=own.robot), RobotAdapter(own.robot), link, 5, lambda: None
+    )
+    actor.on_poll = lambda: own.driver.truth()["held"] and drops.append(cube_of(own)[2] - 0.02)
+    own.safety._actor = ""
+    actor.reset(Start("lift", 0), teleoperated=False)
     assert drops[0] > 0.1
     assert drops[-1] < 0.012
     assert not own.status.stops
@@ -299,15 +303,15 @@ def test_a_reset_puts_a_heavy_object_down_and_gets_home(cell, monkeypatch, name)
 @pytest.mark.parametrize(
     ("name", "changes", "why"),
     [
-        ("franka", {"wrench": Sensor("/a/external_wrench_in_base_frame")}, "about the base"),
+        ("franka", {"wrench": SensorTopic("/a/external_wrench_in_base_frame")}, "about the base"),
         ("ur", {"controller": None, "health": ()}, "Servo takes twists while"),
         ("so101", {"tool": None}, "reach into the table"),
     ],
 )
 def test_a_file_that_is_known_to_be_unsafe_is_refused(name, changes, why):
-    refuse_pitfalls(robot(name))
+    reject_unsafe_config(robot(name))
     with pytest.raises(HoneError, match=why):
-        refuse_pitfalls(robot(name, **changes))
+        reject_unsafe_config(robot(name, **changes))
 
 
 def test_the_franka_hands_narrow_grasp_is_refused():
@@ -316,4 +320,4 @@ def test_the_franka_hands_narrow_grasp_is_refused():
     )
     gripper = replace(robot("franka").gripper, command=call, open=None, close=None)
     with pytest.raises(HoneError, match="wider than 5 mm"):
-        refuse_pitfalls(robot("franka", gripper=gripper))
+        reject_unsafe_config(robot("franka", gripper=gripper))

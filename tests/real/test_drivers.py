@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from real.endpoints import VALUE, Call, Command, Sensor
+from real.endpoints import VALUE, Call, CommandTopic, SensorTopic
 from real.simulated.arm import HZ
 from real.simulated.drivers import simulated
 from real.simulated.drivers.ur import PROGRAM_RUNNING, SAFETY_MODE, SERVO_STATUS
@@ -14,7 +14,7 @@ from sims.env import EnvConfig
 from sims.stand_in.env import StandInConfig
 from sims.variation import Randomization
 from tests.commands import ROOT
-from tests.real.rigs import robot
+from tests.real.robots import robot
 from vla.config import build
 from vla.data.start import Start
 from vla.errors import HoneError
@@ -57,7 +57,7 @@ def franka(start):
 
 @pytest.fixture
 def ur(start):
-    driver = start("ur", command=Command("twist", "/servo_node/delta_twist_cmds", timeout=0.1))
+    driver = start("ur", command=CommandTopic("twist", "/servo_node/delta_twist_cmds", timeout=0.1))
     set_twists(driver)
     return driver
 
@@ -164,7 +164,7 @@ def test_the_error_is_clipped_so_a_far_target_holds_up_only_50_newtons(franka, m
 def test_the_frankas_wrench_is_what_it_applies_about_the_base_or_the_tool(start):
     read = {}
     for frame in ("base", "stiffness"):
-        driver = start("franka", wrench=Sensor(f"/{STATE}/external_wrench_in_{frame}_frame"))
+        driver = start("franka", wrench=SensorTopic(f"/{STATE}/external_wrench_in_{frame}_frame"))
         driver.drill("load 1")
         run(driver, 2)
         read[frame] = driver.readings()["wrench"]
@@ -307,7 +307,7 @@ def test_a_twist_lapses_after_the_time_out(ur):
 
 
 def test_servo_takes_poses_of_the_flange_once_it_is_told_to(start):
-    driver = start("ur", command=Command("pose", "/servo_node/pose_target_cmds"))
+    driver = start("ur", command=CommandTopic("pose", "/servo_node/pose_target_cmds"))
     goal = moved(driver, 0.02, 0, 0.15)
     assert run(driver, 0.3, goal) == approx(0, abs=1e-4)
     assert set_twists(driver, 2).result["success"]

@@ -9,9 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from mujoco import mju_quat2Mat
 
-from real.space import from_rotvec, multiply, space_of, to_rotvec
-from real.teleop import Hand
-from tests.real.rigs import NAMES, Cell, robot
+from real.geometry import from_rotvec, multiply, to_rotvec
+from real.safety.workspace import workspace_of
+from real.teleop import TeleopInput
+from tests.real.robots import NAMES, Cell, robot
 
 TINY = 1e-9
 number = st.one_of(st.floats(-0.1, 0.1), st.floats(), st.sampled_from([pi, -pi, pi - TINY, 1e308]))
@@ -37,12 +38,12 @@ def turned(name, axis, angle):
 @given(moves=st.lists(move, min_size=1, max_size=6), home=home)
 def test_no_actions_give_a_command_outside_the_limits(name, moves, home):
     own = turned(name, *home)
-    centre, size = space_of(own).home, 1.5 * space_of(own).step  # Walls within two steps.
+    centre, size = workspace_of(own).home, 1.5 * workspace_of(own).step  # Walls within two steps.
     near = replace(own.limits, low=tuple(centre - size), high=tuple(centre + size))
     cell = Cell(replace(own, limits=near)).arm()
     space, hz, last = cell.space, own.command.hz, cell.space.home
     for action, stick, cell.blocked, repeats in moves:
-        cell.hand = Hand(np.array(stick[: len(last)])) if stick else cell.rest
+        cell.hand = TeleopInput(np.array(stick[: len(last)])) if stick else cell.rest
         for tick in range(repeats * 3):
             if not tick % 3:
                 cell.act(action[: len(own.action_names)])
@@ -67,7 +68,7 @@ def test_no_actions_give_a_command_outside_the_limits(name, moves, home):
 
 @given(home=home, turn=st.lists(st.floats(-1.7, 1.7), min_size=3, max_size=3), flip=st.booleans())
 def test_a_pose_near_half_a_turn_has_no_seam(home, turn, flip):
-    space, turn = space_of(own := turned("franka", *home)), np.array(turn)
+    space, turn = workspace_of(own := turned("franka", *home)), np.array(turn)
     pose = space.target(np.array([0.5, 0, 0.2, *turn]))
     expected = matrix(from_rotvec(turn)) @ matrix(np.array(own.home[3:]))
     np.testing.assert_allclose(matrix(pose[3:]), expected, atol=1e-9)
@@ -85,14 +86,14 @@ def test_two_quarter_turns_are_a_third_of_one_about_the_diagonal():
 @given(seed=st.integers(0, 2**16), part=st.integers(0, 2))
 def test_a_stored_takeover_replayed_repeats_the_motion(name, seed, part):
     """The stick moves `part` of the way through each step, and the policy pulls the other way."""
-    chance, first, again = np.random.default_rng(seed), Cell(robot(name)), Cell(robot(name))
+    rng, first, again = np.random.default_rng(seed), Cell(robot(name)), Cell(robot(name))
     ticks = round(first.robot.command.hz / first.robot.control_hz)
     first.arm(), again.arm()
-    first.hand = Hand(np.zeros(len(first.at)), down=frozenset({"hold"}))
+    first.hand = TeleopInput(np.zeros(len(first.at)), down=frozenset({"hold"}))
     for _ in range(4):
         first.act(first.onward(-1))
         first.tick(part * ticks // 6)
-        stick, opening = chance.uniform(-1, 1, len(first.at)), float(chance.integers(2))
+        stick, opening = rng.uniform(-1, 1, len(first.at)), float(rng.integers(2))
         first.hand = replace(first.hand, stick=stick, opening=opening)
         stored = first.tick(ticks - part * ticks // 6)
         assert stored.taken_over
@@ -140,11 +141,11 @@ def test_what_a_twist_cannot_keep_up_with_is_not_executed():
 
 @pytest.mark.parametrize("seed", range(4))
 def test_no_joint_targets_take_the_fingertips_out_of_their_box(seed):
-    cell, chance = Cell(robot("so101"), "leader").arm(), np.random.default_rng(seed)
+    cell, rng = Cell(robot("so101"), "leader").arm(), np.random.default_rng(seed)
     space, tool = cell.space, cell.robot.tool
     for _ in range(4):
-        wanted = chance.uniform(space.low, space.high)
-        wanted[1:3] = np.abs(wanted[1:3]) * [1, chance.choice([-1, 1])]  # Mostly into the table.
+        wanted = rng.uniform(space.low, space.high)
+        wanted[1:3] = np.abs(wanted[1:3]) * [1, rng.choice([-1, 1])]  # Mostly into the table.
         for _ in range(30):
             assert cell.step([*wanted, 1]).state == "armed"
     tips = np.array([space.fingertips(order.target) for order in cell.orders])

@@ -13,12 +13,12 @@ from websockets import ConnectionClosed
 from websockets.sync.server import serve
 
 from algos.rollout.actors import Actor
-from real.body import Body
-from real.endpoints import Command
+from real.client.adapter import RobotAdapter
+from real.endpoints import CommandTopic
+from real.geometry import from_rotvec, multiply, to_rotvec
 from real.robot import Limits
-from real.space import from_rotvec, multiply, to_rotvec
 from tests.commands import ROOT
-from tests.real.rigs import robot
+from tests.real.robots import robot
 from vla import wire
 from vla.config import build, dump
 from vla.errors import HoneError
@@ -39,7 +39,7 @@ def franka(step=(0.01, 0.06), **changes):
 
 def franka_in_joints():
     limits = Limits(low=(-2.8,) * 7, high=(2.8,) * 7, step=(0.1,), speed=(1.5,), lead=(0.3,))
-    command = Command("joints", "/joints")
+    command = CommandTopic("joints", "/joints")
     return robot("franka", command=command, home=JOINTS, limits=limits, control_hz=15.0)
 
 
@@ -69,7 +69,7 @@ def server():
 
 def act(policy, arm, **sensed):
     """What the robot is sent. Each frame is bright in its left column."""
-    body = Body(arm, policy.spec)
+    body = RobotAdapter(arm, policy.spec)
     assert not policy.spec.mismatches(body.spec)
     frames = {c.name: np.zeros((c.height, c.width, 3), np.uint8) for c in body.spec.cameras}
     for frame in frames.values():
@@ -80,7 +80,7 @@ def act(policy, arm, **sensed):
 
 
 def test_a_server_that_says_nothing_gets_no_robot(server):
-    spec = Body(franka()).spec
+    spec = RobotAdapter(franka()).spec
     with pytest.raises(HoneError, match="does not say what its actions mean"):
         server.config("remote").build(spec)
     stored = server.config("remote").build(build(Spec, dump(spec, Spec)))
@@ -92,17 +92,19 @@ def test_a_server_that_says_nothing_gets_no_robot(server):
 
 def test_liberos_server_is_refused_for_the_shipped_franka_with_every_reason(server):
     with pytest.raises(HoneError, match=r"(?s)20 Hz.*times robot\.limits\.step.*base_position"):
-        server.config("openpi_libero").build(Body(franka()).spec)
+        server.config("openpi_libero").build(RobotAdapter(franka()).spec)
 
 
 def test_liberos_server_cannot_pass_for_one_in_the_robots_units(server):
     with pytest.raises(HoneError, match=r"asked for 0\.6 in dx"):
-        server.config("remote", action="robot", control_hz=10).build(Body(franka()).spec)
+        server.config("remote", action="robot", control_hz=10).build(RobotAdapter(franka()).spec)
 
 
 def test_liberos_convention_is_converted_on_a_robot_that_fits(server):
     arm = franka((0.05, 0.5), control_hz=20.0)
-    policy = server.config("openpi_libero", base_position=[-0.6, 0, 0.9]).build(Body(arm).spec)
+    policy = server.config("openpi_libero", base_position=[-0.6, 0, 0.9]).build(
+        RobotAdapter(arm).spec
+    )
     sent = act(policy, arm)
     np.testing.assert_allclose(sent, [[0.03, -0.01, 0.005, 0, 0.05, 0, 1]] * 5, atol=1e-7)
     request = server.requests[-1]
@@ -118,13 +120,13 @@ def test_euler_angles_become_the_same_turn(server):
     arm, server.action = franka((0.05, 1.0), control_hz=20.0), [0, 0, 0, 0.8, -0.6, 0.9, 1]
     config = server.config("openpi_libero", base_position=[0, 0, 0], rotation="euler_xyz")
     x, y, z = map(from_rotvec, np.diag([0.4, -0.3, 0.45]))
-    turn = act(config.build(Body(arm).spec), arm)[0, 3:6]
+    turn = act(config.build(RobotAdapter(arm).spec), arm)[0, 3:6]
     np.testing.assert_allclose(turn, to_rotvec(multiply(z, multiply(y, x))), atol=1e-6)
 
 
 def test_droids_server_moves_each_joint_from_where_it_is_measured(server):
     arm, server.action = franka_in_joints(), DROID
-    policy = server.config("openpi_droid").build(Body(arm).spec)
+    policy = server.config("openpi_droid").build(RobotAdapter(arm).spec)
     policy = build(PolicyConfig, dump(policy.config, PolicyConfig)).build(
         replace(policy.spec, robot=None)
     )
@@ -152,7 +154,7 @@ def test_droids_server_moves_each_joint_from_where_it_is_measured(server):
 @pytest.mark.parametrize("name", ["franka", "so101"])
 def test_droids_server_needs_seven_joints(server, name):
     with pytest.raises(HoneError, match="takes 7 joints"):
-        server.config("openpi_droid").build(Body(robot(name)).spec)
+        server.config("openpi_droid").build(RobotAdapter(robot(name)).spec)
 
 
 @pytest.mark.parametrize(
@@ -166,9 +168,9 @@ def test_droids_server_needs_seven_joints(server, name):
 )
 def test_answers_in_another_convention_are_refused_before_arming_and_after(server, action, words):
     arm, config, server.action = franka_in_joints(), server.config("openpi_droid"), DROID
-    policy, server.action = config.build(Body(arm).spec), action
+    policy, server.action = config.build(RobotAdapter(arm).spec), action
     with pytest.raises(HoneError, match=words):
-        config.build(Body(arm).spec)
+        config.build(RobotAdapter(arm).spec)
     with pytest.raises(HoneError, match=words):
         act(policy, arm)
 
@@ -176,15 +178,15 @@ def test_answers_in_another_convention_are_refused_before_arming_and_after(serve
 def test_a_server_on_an_so101_needs_its_units_named(server):
     config, server.action = server.config("remote", action="robot", control_hz=30), [9.0] * 6
     with pytest.raises(HoneError, match=r"robot\.lerobot_units"):
-        config.build(Body(robot("so101")).spec)
+        config.build(RobotAdapter(robot("so101")).spec)
     arm = robot("so101", lerobot_units="degrees")
-    assert act(config.build(Body(arm).spec), arm, joints=np.zeros(5))[0, 0] == pytest.approx(
-        math.radians(9)
-    )
+    assert act(config.build(RobotAdapter(arm).spec), arm, joints=np.zeros(5))[
+        0, 0
+    ] == pytest.approx(math.radians(9))
 
 
 def test_a_server_that_tells_its_spec_is_held_to_it(server):
-    arm, spec = franka(), Body(franka()).spec
+    arm, spec = franka(), RobotAdapter(franka()).spec
     server.metadata, server.action = {"hone": {"spec": dump(spec, Spec)}}, [0.005] * 6 + [1]
     policy = server.config("remote").build(spec)
     assert act(policy, arm)[0, 0] == pytest.approx(0.005)
@@ -195,9 +197,9 @@ def test_a_server_that_tells_its_spec_is_held_to_it(server):
 
 def test_a_policys_larger_steps_keep_their_direction_up_to_four_times_the_limit():
     arm = franka()
-    sent = Body(arm, Body(franka((0.04, 0.2))).spec).to_robot(
+    sent = RobotAdapter(arm, RobotAdapter(franka((0.04, 0.2))).spec).to_robot(
         np.float32([0.04, 0.01, 0, 0, 0, 0.03, 1])
     )
     np.testing.assert_allclose(sent, [0.01, 0.0025, 0, 0, 0, 0.03, 1], atol=1e-8)
     with pytest.raises(HoneError, match=r"5 times robot\.limits\.step"):
-        Body(arm, Body(franka((0.05, 0.2))).spec)
+        RobotAdapter(arm, RobotAdapter(franka((0.05, 0.2))).spec)

@@ -6,10 +6,10 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from real import homing, pilot
-from real.body import Body
-from real.rig import Rig
-from tests.real.rigs import NAMES, Cell, robot
+from real.client import homing, robot_client
+from real.client.adapter import RobotAdapter
+from real.robot_setup import RobotSetup
+from tests.real.robots import NAMES, Cell, robot
 from vla.data.start import Start
 from vla.errors import UnreachableError
 
@@ -18,7 +18,7 @@ class Lagging:
     """A link to a cell. Its readings are `lag` seconds old, as they are beside a slow camera."""
 
     def __init__(self, cell, lag):
-        self.cell, self.status, self.past = cell, cell.guard.status, [cell.at]
+        self.cell, self.status, self.past = cell, cell.safety.status, [cell.at]
         self._ticks = round(lag * cell.robot.command.hz)
 
     def sense(self):
@@ -26,7 +26,7 @@ class Lagging:
         return {"pose": seen, "joints": seen, "gripper": self.cell.opening}
 
     def act(self, name, action):
-        self.cell.guard.act(
+        self.cell.safety.act(
             name, self.cell.robot.action_names, np.array(action), False, self.time()
         )
 
@@ -55,13 +55,15 @@ def away(name, steps, **reset):
 @pytest.fixture
 def go_home(monkeypatch):
     def go(link):
-        for module in (pilot, homing):
+        for module in (robot_client, homing):
             monkeypatch.setattr(
                 module, "time", SimpleNamespace(monotonic=link.time, sleep=link.sleep)
             )
         own = link.cell.robot
-        driver = pilot.Pilot(Rig(robot=own), Body(own), link, 5, lambda: None)
-        driver.reset(Start("lift", 0), by_hand=False)
+        driver = robot_client.RobotClient(
+            RobotSetup(robot=own), RobotAdapter(own), link, 5, lambda: None
+        )
+        driver.reset(Start("lift", 0), teleoperated=False)
         link.sleep(1)
         return np.array(link.past) - link.cell.space.home
 

@@ -8,7 +8,7 @@ import pytest
 
 from tests.commands import ROOT
 from tests.peers import ros_python
-from tests.real.rigs import free_port
+from tests.real.robots import free_port
 
 pytestmark = [pytest.mark.slow, pytest.mark.long]
 

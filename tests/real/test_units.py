@@ -11,7 +11,7 @@ import pytest
 
 from algos.jobs.convert_dataset import ExportConfig, export_dataset
 from algos.offline.fit import require_fit
-from real.body import Body
+from real.client.adapter import RobotAdapter
 from scripts import on_robot
 from tests.commands import ROOT
 from tests.episodes import made_up
@@ -27,7 +27,7 @@ from tests.real.lerobot_units import (
     so101_units,
     ticks,
 )
-from tests.real.rigs import robot
+from tests.real.robots import robot
 from vla.config import build, dump
 from vla.data import joint_units
 from vla.data.formats.opening import open_dataset
@@ -71,7 +71,7 @@ def test_the_conversion_is_lerobots_own(tmp_path):
     degrees, shares = np.array(
         json.loads(subprocess.check_output(command, env=os.environ | ros_variables()))
     )
-    body = Body(arm)
+    body = RobotAdapter(arm)
     for angles, share in zip(np.radians(degrees[:, :5]), shares, strict=True):
         state = body.state({"joints": angles, "gripper": share[5] / 100})
         np.testing.assert_allclose(state, share, atol=1e-4)
@@ -82,7 +82,7 @@ def test_the_conversion_is_lerobots_own(tmp_path):
 
 
 def test_a_simulated_arm_has_the_ranges_of_its_model():
-    body = Body(robot("so101", lerobot_units="range", simulated=True))
+    body = RobotAdapter(robot("so101", lerobot_units="range", simulated=True))
     ends = body.to_robot(np.float32([100, -100, 0, 150, 100, 50]))
     assert ends.tolist() == pytest.approx([1.91986, -1.74533, 0, 1.65806, 2.84121, 0.5])
 
@@ -99,14 +99,16 @@ def test_a_simulated_arm_has_the_ranges_of_its_model():
 def test_a_range_needs_a_sound_calibration(tmp_path, text, words):
     (tmp_path / "c.json").write_text(text or "")
     with pytest.raises(HoneError, match=words):
-        Body(robot("so101", lerobot_units="range", calibration=text and str(tmp_path / "c.json")))
+        RobotAdapter(
+            robot("so101", lerobot_units="range", calibration=text and str(tmp_path / "c.json"))
+        )
 
 
 @pytest.mark.parametrize("units", ["degrees", "range"])
 @pytest.mark.parametrize("like", [None, UNSTATED])
 def test_what_hone_records_and_exports_needs_no_key(tmp_path, units, like):
     arm = robot("so101", calibration=calibration(tmp_path), cameras={})
-    body = Body(replace(arm, lerobot_units=units), like)
+    body = RobotAdapter(replace(arm, lerobot_units=units), like)
     assert not (like and like.mismatches(body.spec))
     own = recorded(tmp_path / "own", in_units(ticks(), units) + NOISE, spec=body.spec)
     export_dataset(ExportConfig((str(own),), str(tmp_path / "exported")))
@@ -114,7 +116,7 @@ def test_what_hone_records_and_exports_needs_no_key(tmp_path, units, like):
         spec = build(Spec, dump(dataset.spec, Spec))
     other = "range" if units == "degrees" else "degrees"
     for key in (None, other):
-        again = Body(replace(arm, lerobot_units=key), spec)
+        again = RobotAdapter(replace(arm, lerobot_units=key), spec)
         assert not spec.mismatches(again.spec)
         action = np.full(6, 50, np.float32)
         assert again.to_robot(action).tolist() == body.to_robot(action).tolist()
@@ -123,15 +125,17 @@ def test_what_hone_records_and_exports_needs_no_key(tmp_path, units, like):
 def test_a_policy_in_radians_is_refused_whatever_the_key():
     action = replace(UNSTATED.action, low=(-2.0,) * 6, high=(2.0,) * 6)
     with pytest.raises(HoneError, match="radians"):
-        Body(robot("so101", lerobot_units="degrees"), replace(UNSTATED, action=action))
+        RobotAdapter(robot("so101", lerobot_units="degrees"), replace(UNSTATED, action=action))
 
 
 @pytest.mark.parametrize("config", [LeRobotConfig, SmolVLAConfig])
 def test_a_published_policy_needs_the_key(tmp_path, config):
     with pytest.raises(HoneError, match=r"robot\.lerobot_units=range"):
-        config(source=str(tmp_path)).build(Body(robot("so101")).spec)
+        config(source=str(tmp_path)).build(RobotAdapter(robot("so101")).spec)
     with pytest.raises(HoneError, match=r"config\.json"):
-        config(source=str(tmp_path)).build(Body(robot("so101", lerobot_units="degrees")).spec)
+        config(source=str(tmp_path)).build(
+            RobotAdapter(robot("so101", lerobot_units="degrees")).spec
+        )
 
 
 def test_an_exported_policy_says_its_units(tmp_path):
@@ -139,7 +143,7 @@ def test_an_exported_policy_says_its_units(tmp_path):
     (tmp_path / "hone.json").write_text(json.dumps(header))
     with pytest.raises(HoneError, match="has its joints in -100 to 100"):
         SmolVLAConfig(source=str(tmp_path)).build(
-            Body(robot("so101", lerobot_units="degrees")).spec
+            RobotAdapter(robot("so101", lerobot_units="degrees")).spec
         )
 
 
@@ -191,7 +195,7 @@ def test_the_two_kinds_never_mix(tmp_path):
     with pytest.raises(HoneError, match=r"Leave out read\.degrees"):
         units_of(shares, degrees=("*",))
 
-    spec = Body(robot("so101", cameras={})).spec
+    spec = RobotAdapter(robot("so101", cameras={})).spec
     for src, words in ((shares, r"robot\.lerobot_units=range"), (unclear, r"read\.lerobot_units")):
         with open_dataset(src) as dataset, pytest.raises(HoneError, match=words):
             require_fit(dataset, spec)

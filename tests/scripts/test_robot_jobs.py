@@ -10,13 +10,13 @@ from algos.reward_critics.monitoring import agreement, hacking_warning
 from real.jobs import operate
 from tests.commands import metrics
 from tests.real import operators
-from tests.real.rigs import untrained
+from tests.real.robots import untrained
 from vla.data.store import EpisodeStore
 
 ROBOT = (*operators.ROBOT, "teleop=null", "task.seconds=0.8", "task.verdict_seconds=0")
 TRAIN = ("train-real", *ROBOT, "out=run", "cluster.threads=1", "evaluation.episodes=1")
 TRAIN += ("evaluation.videos=0",)
-HASTY = ("reward=classifier", "reward.critic._target_=tests.real.rigs.Hasty")
+HASTY = ("reward=classifier", "reward.critic._target_=tests.real.robots.Hasty")
 
 
 @pytest.fixture(autouse=True)

@@ -8,10 +8,10 @@ import pytest
 
 from algos.off_policy.replay import ReplayBuffer
 from algos.on_policy.learner import OnPolicyLearner
-from real.jobs import requests
+from real.jobs import console_requests
 from tests.commands import metrics
 from tests.real.operators import ROBOT, FakeLink
-from tests.real.rigs import untrained
+from tests.real.robots import untrained
 from vla.data.formats.opening import open_dataset
 from vla.data.store import EpisodeStore
 
@@ -37,12 +37,12 @@ def labels(folder):
         return [episode.success for _, episode in dataset.episodes()]
 
 
-def finishing(news):
-    return news.get("finishing")
+def finishing(run_status):
+    return run_status.get("finishing")
 
 
-def asked(news):
-    return news.get("labelling")
+def asked(run_status):
+    return run_status.get("labelling")
 
 
 def test_a_person_has_a_minute_and_a_late_label_lands_on_its_episode(call, link):
@@ -60,9 +60,11 @@ def test_a_person_has_a_minute_and_a_late_label_lands_on_its_episode(call, link)
     assert (len(late), late.success, late.ending, late.rewards[-1]) == (600, True, "terminated", 1)
     assert (unlabelled.success, unlabelled.ending) == (None, "truncated")
     assert (summary["success"], summary["episodes"], summary["unlabelled"]) == (1, 1, 1)
-    assert {news["left"] for news in link.told if news["doing"] == ""} == {*range(61)}
-    assert link.news["out"] == str(Path("shown").absolute())
-    assert "100.0% of 1 episodes" in link.news["result"]
+    assert {run_status["left"] for run_status in link.told if run_status["doing"] == ""} == {
+        *range(61)
+    }
+    assert link.run_status["out"] == str(Path("shown").absolute())
+    assert "100.0% of 1 episodes" in link.run_status["result"]
 
 
 def test_an_unlabelled_demonstration_is_not_imitated(call, link):
@@ -79,7 +81,7 @@ def test_discards_and_holds_use_no_budget_and_can_be_undone(call, link):
         yield from link.begun()
         yield 2
         link.upsets += 1
-        yield lambda news: news["doing"]
+        yield lambda run_status: run_status["doing"]
         link.correct(7, "failure")
         yield from link.episode("success")
         yield finishing
@@ -111,7 +113,7 @@ def test_discards_and_holds_use_no_budget_and_can_be_undone(call, link):
 
 def test_a_press_that_applies_to_nothing_says_so(call, link):
     def script(link):
-        yield lambda news: news["doing"] == "take over to begin"
+        yield lambda run_status: run_status["doing"] == "take over to begin"
         for word in ("success", "reset"):
             link.press(word)
             yield 0.1
@@ -164,25 +166,25 @@ def test_an_evaluation_has_a_label_for_each_start_also_after_a_kill(call, link, 
 def test_corrections_reach_the_learner_the_rates_and_the_budget(call, link, base, tmp_path):
     def script(link):
         yield from link.episode("failure")
-        yield lambda news: news["phase"] == "practice"
+        yield lambda run_status: run_status["phase"] == "practice"
         yield from link.episode("success")
         yield from link.begun()
         link.ask("take_over")
         yield 2
         link.press("failure")
-        yield lambda news: news["doing"]
+        yield lambda run_status: run_status["doing"]
         yield from link.episode("discard", 3)
         yield from link.begun()
         link.upsets += 1
-        yield lambda news: news["doing"]
+        yield lambda run_status: run_status["doing"]
         link.correct(1, "discard")
         yield from link.episode("reset", 4)
         yield from link.episode("success", 5)
         yield finishing
         link.correct(2, "success")
         link.correct(6, "failure")
-        link.practised = link.news
-        yield lambda news: news["phase"] == "evaluation"
+        link.practised = link.run_status
+        yield lambda run_status: run_status["phase"] == "evaluation"
         yield from link.episode("success")
 
     link.script = script
@@ -200,13 +202,13 @@ def test_corrections_reach_the_learner_the_rates_and_the_budget(call, link, base
     assert link.practised["curve"][-1] == (last["success"], last["taken_over"])
     every_step = sum(entry.steps for entry in replay.entries)
     assert summary["robot_minutes"] == pytest.approx((every_step / 10 + 6 * 5) / 60)
-    assert link.news["result"].startswith("before RL, success in 0.0% of 1 episodes")
+    assert link.run_status["result"].startswith("before RL, success in 0.0% of 1 episodes")
 
 
 def test_a_correction_that_a_kill_kept_from_the_replay_buffer_gets_there(call, link, base):
     def killed(link):
         yield from link.episode("failure")
-        yield lambda news: news["phase"] == "practice"
+        yield lambda run_status: run_status["phase"] == "practice"
         yield from link.episode("failure")
         yield from link.begun()
         link.correct(1, "success")
@@ -214,7 +216,7 @@ def test_a_correction_that_a_kill_kept_from_the_replay_buffer_gets_there(call, l
 
     def resumed(link):
         yield from link.episode("failure")
-        yield lambda news: news["phase"] == "evaluation"
+        yield lambda run_status: run_status["phase"] == "evaluation"
         yield from link.episode("failure")
 
     words, link.script = (*PRACTISE, base, "algo.episodes=2"), killed
@@ -232,7 +234,7 @@ def test_ppo_learns_from_a_batch_as_corrected_and_then_it_is_too_late(
 ):
     def script(link):
         yield from link.episode("failure")
-        yield lambda news: news["phase"] == "on-policy"
+        yield lambda run_status: run_status["phase"] == "on-policy"
         for word in ("failure", "discard", "success"):
             yield from link.episode(word)
         yield finishing
@@ -242,7 +244,7 @@ def test_ppo_learns_from_a_batch_as_corrected_and_then_it_is_too_late(
         link.correct(3, "success")
         yield from link.episode("failure")
         yield from link.episode("failure")
-        yield lambda news: news["phase"] == "evaluation"
+        yield lambda run_status: run_status["phase"] == "evaluation"
         yield from link.episode("failure")
 
     def update(self, rollout, iteration):
@@ -262,7 +264,7 @@ def test_no_action_is_sent_while_the_page_reloads(call, link, base):
     def script(link):
         yield from link.begun()
         for _ in range(40):
-            requests.answer(link.env, {"request": "pause"})
+            console_requests.answer(link.env, {"request": "pause"})
             yield 0.1
         yield from link.episode("success")
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from real import frames
+from real.episodes import frame_encoder
 from tests.real.operators import ROBOT, FakeLink
 from vla import checkpoint
 from vla.data.formats.for_policy import open_for_policy
@@ -54,10 +54,12 @@ def test_a_recording_at_the_policys_size_goes_on_at_that_size(call, link):
 
 def test_raw_frames_wait_for_the_encoder_only_up_to_a_limit(env, monkeypatch):
     free, added = threading.Event(), []
-    monkeypatch.setattr(frames, "png", lambda frame: free.wait() and np.ones(1, np.uint8))
+    monkeypatch.setattr(frame_encoder, "png", lambda frame: free.wait() and np.ones(1, np.uint8))
     sensed = {c.name: np.zeros((c.height, c.width, 3), np.uint8) for c in env.spec.cameras}
-    monkeypatch.setattr(frames, "_BACKLOG_BYTES", 4 * sum(own.nbytes for own in sensed.values()))
-    encoder = frames.FrameEncoder(env.spec, None)
+    monkeypatch.setattr(
+        frame_encoder, "_BACKLOG_BYTES", 4 * sum(own.nbytes for own in sensed.values())
+    )
+    encoder = frame_encoder.FrameEncoder(env.spec, None)
     steps = threading.Thread(target=lambda: added.extend(encoder.add(sensed) for _ in range(20)))
     steps.start()
     steps.join(0.3)

@@ -10,13 +10,13 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from real.calls import Reply
 from real.endpoints import VALUE
+from real.geometry import Vector
 from real.robot import Robot
+from real.safety.transport import CallReply
 from real.simulated.arm import HZ, SimulatedArm
-from real.simulated.drivers.calls import Fields, Server, Work
+from real.simulated.drivers.calls import Fields, SimulatedServer, Work
 from real.simulated.drivers.joystick import Joystick
-from real.space import Vector
 from vla.errors import HoneError, suggest
 
 _FAULTS = ("freeze", "unplug", "fault", "jump", "rewind", "gaps", "zeros", "block")
@@ -39,9 +39,9 @@ class SimulatedDriver(ABC):
         """On the command's topic."""
         self.wrench_frame = robot.frame
         self.calls: list[dict[str, Any]] = []
-        self._servers: list[Server] | None = None
+        self._servers: list[SimulatedServer] | None = None
         """With None, every call succeeds."""
-        self._running: list[tuple[Generator[None, None, Any], Reply | None]] = []
+        self._running: list[tuple[Generator[None, None, Any], CallReply | None]] = []
         self._drills: dict[str, Callable[..., None]] = {"mend": self._mend}
         self._drills |= {word: partial(self.faults.add, word) for word in _FAULTS}
 
@@ -73,7 +73,7 @@ class SimulatedDriver(ABC):
             raise HoneError(f"This robot has no gripper that can go to {position}.")
         self._grip(float(np.clip(gripper.opening(position), 0, 1)))
 
-    def call(self, name: str, type: str, fields: Fields) -> Reply:
+    def call(self, name: str, type: str, fields: Fields) -> CallReply:
         """A service or an action. Its reply is filled in by the tick on which it finishes."""
         self.calls.append({"time": self.now, "name": name, "fields": dict(fields)})
         servers, last = self._servers, name.rpartition("/")[2]
@@ -81,9 +81,9 @@ class SimulatedDriver(ABC):
             return self._start(self._accept(name, fields))
         server = next((own for own in servers if (own.name, own.type) == (last, type)), None)
         if not server:
-            return Reply("unserved", {"error": f"nothing serves {name} as a {type}"})
+            return CallReply("unserved", {"error": f"nothing serves {name} as a {type}"})
         if why := server.objection(fields):
-            return Reply("unserved", {"error": why})
+            return CallReply("unserved", {"error": why})
         return self._start(server.begin(fields))
 
     def tick(self) -> None:
@@ -150,8 +150,8 @@ class SimulatedDriver(ABC):
     def _mend(self) -> None:
         self.faults.clear()
 
-    def _start(self, work: Work) -> Reply:
-        self._running.append((work, reply := Reply()))
+    def _start(self, work: Work) -> CallReply:
+        self._running.append((work, reply := CallReply()))
         return reply
 
     def _later(self, work: Generator[None, None, None]) -> None:
@@ -194,7 +194,7 @@ class SimulatedDriver(ABC):
     def _grip_force(self) -> float: ...
 
 
-def _goes_on(work: Generator[None, None, Any], reply: Reply | None) -> bool:
+def _goes_on(work: Generator[None, None, Any], reply: CallReply | None) -> bool:
     try:
         next(work)
     except StopIteration as end:

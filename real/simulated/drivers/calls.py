@@ -7,15 +7,15 @@ from typing import Any, Literal
 
 from real.simulated.arm import HZ
 
-Status = Literal["succeeded", "aborted", "rejected", "unserved"]
+CallStatus = Literal["succeeded", "aborted", "rejected", "unserved"]
 Fields = Mapping[str, Any]
-Work = Generator[None, None, tuple[Status, dict[str, Any]]]
+Work = Generator[None, None, tuple[CallStatus, dict[str, Any]]]
 """A call in progress. It yields to let a tick pass."""
 TRIGGER = "std_srvs/srv/Trigger"
 
 
 @dataclass(frozen=True)
-class Server:
+class SimulatedServer:
     name: str
     """The last part of it."""
     type: str
@@ -41,7 +41,7 @@ def wait(seconds: float) -> Generator[None, None, None]:
         yield
 
 
-def triggered(success: bool, message: str = "") -> tuple[Status, dict[str, Any]]:
+def triggered(success: bool, message: str = "") -> tuple[CallStatus, dict[str, Any]]:
     return "succeeded", {"success": success, "message": message}
 
 

@@ -1,7 +1,7 @@
 """A gripper's motor: it moves at a speed, and pushes with at most a force."""
 
 from real.simulated.arm import HZ
-from real.simulated.dynamics import Dynamics
+from real.simulated.dynamics import ArmDynamics
 
 _LEAD = 0.008
 """Metres by which its setpoint may be ahead of the fingers, which is enough for any force."""
@@ -10,7 +10,7 @@ _STILL = 2e-5
 
 
 class Fingers:
-    def __init__(self, dynamics: Dynamics, force: float) -> None:
+    def __init__(self, dynamics: ArmDynamics, force: float) -> None:
         self._dynamics, self.max_width = dynamics, dynamics.max_width
         self.width = self._setpoint = self._goal = dynamics.width
         self._speed, self._force, self._still = 0.0, force, 0

@@ -4,15 +4,15 @@ from typing import Any
 
 import numpy as np
 
+from real.geometry import Vector, inverse, multiply, to_rotvec
 from real.robot import Robot
 from real.simulated.arm import HZ, SimulatedArm
-from real.simulated.drivers.calls import Fields, Server, Work, wait
+from real.simulated.drivers.calls import Fields, SimulatedServer, Work, wait
 from real.simulated.drivers.controller_manager import ControllerManager
 from real.simulated.drivers.fingers import Fingers
 from real.simulated.drivers.franka_hand import STATE_HZ, FrankaHand
 from real.simulated.drivers.physical import PhysicalDriver
 from real.simulated.dynamics import STEP, cross, joint_motion
-from real.space import Vector, inverse, multiply, to_rotvec
 from vla.errors import HoneError
 
 CONTROLLER, BROADCASTER = "cartesian_impedance_controller", "franka_robot_state_broadcaster"
@@ -58,9 +58,11 @@ class FrankaDriver(PhysicalDriver):
         self._buffered: Vector | None = None
         """A target that the controller has received, and has not run with yet."""
         self._activated(CONTROLLER)
-        recovery = Server("error_recovery", "franka_msgs/action/ErrorRecovery", self._recover)
+        recovery = SimulatedServer(
+            "error_recovery", "franka_msgs/action/ErrorRecovery", self._recover
+        )
         kind = "rcl_interfaces/srv/GetParameters"
-        parameters = Server("get_parameters", kind, self._parameters, {"names": [""]})
+        parameters = SimulatedServer("get_parameters", kind, self._parameters, {"names": [""]})
         self._servers = [recovery, parameters, *manager.servers(), *self._hand.servers()]
         self._drills |= {
             "reflex": manager.fail,

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from real.geometry import Vector, from_rotvec, inverse, multiply, to_rotvec
 from real.robot import Robot
 from real.simulated.arm import HZ, SimulatedArm
 from real.simulated.drivers.base import SimulatedDriver
-from real.space import Vector, from_rotvec, inverse, multiply, to_rotvec
 
 _STIFFNESS = np.repeat([1000.0, 30.0], 3)
 """N/m and N m/rad. The wrench is what such a spring would give between the tool and its target."""

@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from real.geometry import Vector
 from real.robot import Robot
 from real.simulated.arm import SimulatedArm
 from real.simulated.drivers.fingers import Fingers
 from real.simulated.drivers.physical import PhysicalDriver
-from real.space import Vector
 
 _STIFFNESS = 17.8
 """Assumed: N m/rad of an STS3215 with LeRobot's P coefficient of 16."""

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from real.geometry import Vector, inverse, multiply, to_rotvec
 from real.robot import Robot
 from real.simulated.arm import HZ, SimulatedArm
 from real.simulated.drivers.base import SimulatedDriver
-from real.simulated.dynamics import STEP, Dynamics, joint_motion
-from real.space import Vector, inverse, multiply, to_rotvec
+from real.simulated.dynamics import STEP, ArmDynamics, joint_motion
 from sims.scene import Scene
 from vla.data.start import Start
 from vla.errors import HoneError
@@ -28,7 +28,7 @@ class PhysicalDriver(SimulatedDriver):
                 f"The {robot.sim_driver} driver needs a MuJoCo model. "
                 f"Use sim={robot.sim}, or robot.sim_driver=generic."
             )
-        env.physics = self._dynamics = Dynamics(env.physics, scene)
+        env.physics = self._dynamics = ArmDynamics(env.physics, scene)
         arm.lay_out(Start(env.tasks[0].name, 0))
         self._held: Vector | None = None
         """The joints at which the arm is kept, while no controller moves it."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Generator
 
-from real.simulated.drivers.calls import Fields, Server, Status, Work
+from real.simulated.drivers.calls import CallStatus, Fields, SimulatedServer, Work
 from real.simulated.drivers.fingers import Fingers
 
 FORCE = 50.0
@@ -24,12 +24,14 @@ class Robotiq:
     def __init__(self, fingers: Fingers) -> None:
         self._fingers, self._goals = fingers, 0
 
-    def servers(self) -> list[Server]:
+    def servers(self) -> list[SimulatedServer]:
         return [
-            Server(
+            SimulatedServer(
                 "gripper_cmd", "control_msgs/action/ParallelGripperCommand", self._go, _PARALLEL
             ),
-            Server("gripper_cmd", "control_msgs/action/GripperCommand", self._go_humble, _HUMBLE),
+            SimulatedServer(
+                "gripper_cmd", "control_msgs/action/GripperCommand", self._go_humble, _HUMBLE
+            ),
         ]
 
     def drive(self, opening: float, force: float = FORCE) -> None:
@@ -54,7 +56,7 @@ class Robotiq:
 
     def _reach(
         self, knuckle: float, force: float
-    ) -> Generator[None, None, tuple[Status, dict[str, bool]]]:
+    ) -> Generator[None, None, tuple[CallStatus, dict[str, bool]]]:
         self.drive(1 - knuckle / _CLOSED, force)
         goal = self._goals
         while goal == self._goals:

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from real.simulated.drivers.calls import Fields, Server, Work, triggered
+from real.geometry import Vector, inverse, multiply, to_rotvec
+from real.simulated.drivers.calls import Fields, SimulatedServer, Work, triggered
 from real.simulated.dynamics import STEP, joint_motion
-from real.space import Vector, inverse, multiply, to_rotvec
 
 _COMMAND_TYPES = {"twist": 1, "pose": 2}
 _FASTEST = np.array([[0.6], [0.3]])
@@ -29,11 +29,11 @@ class Servo:
         self._filter: tuple[Vector, Vector] | None = None
         """Its last input and output."""
 
-    def servers(self) -> list[Server]:
+    def servers(self) -> list[SimulatedServer]:
         switch = "moveit_msgs/srv/ServoCommandType"
         return [
-            Server("switch_command_type", switch, self._switch, {"command_type": 0}),
-            Server("pause_servo", "std_srvs/srv/SetBool", self._pause, {"data": False}),
+            SimulatedServer("switch_command_type", switch, self._switch, {"command_type": 0}),
+            SimulatedServer("pause_servo", "std_srvs/srv/SetBool", self._pause, {"data": False}),
         ]
 
     @property

@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
+from real.geometry import Vector
 from real.robot import Robot
 from real.simulated.arm import SimulatedArm
 from real.simulated.drivers import robotiq
-from real.simulated.drivers.calls import TRIGGER, Fields, Server, Work, triggered, wait
+from real.simulated.drivers.calls import TRIGGER, Fields, SimulatedServer, Work, triggered, wait
 from real.simulated.drivers.controller_manager import ControllerManager
 from real.simulated.drivers.fingers import Fingers
 from real.simulated.drivers.physical import PhysicalDriver
 from real.simulated.drivers.servo import Servo
 from real.simulated.dynamics import STEP
-from real.space import Vector
 
 CONTROLLER, _TRAJECTORIES = "forward_position_controller", "scaled_joint_trajectory_controller"
 SAFETY_MODE = "/io_and_status_controller/safety_mode"
@@ -71,12 +71,12 @@ class URDriver(PhysicalDriver):
         """The controllers that controller_stopper will activate again."""
         self._bias, self._tare = _BIAS, np.zeros(6)
         self._servers = [
-            Server("unlock_protective_stop", TRIGGER, self._unlock),
-            Server("close_safety_popup", TRIGGER, self._close_popup),
-            Server("play", TRIGGER, self._play),
-            Server("resend_robot_program", TRIGGER, self._play),
-            Server("stop", TRIGGER, self._stop),
-            Server("zero_ftsensor", TRIGGER, self._zero),
+            SimulatedServer("unlock_protective_stop", TRIGGER, self._unlock),
+            SimulatedServer("close_safety_popup", TRIGGER, self._close_popup),
+            SimulatedServer("play", TRIGGER, self._play),
+            SimulatedServer("resend_robot_program", TRIGGER, self._play),
+            SimulatedServer("stop", TRIGGER, self._stop),
+            SimulatedServer("zero_ftsensor", TRIGGER, self._zero),
             *manager.servers(),
             *self._servo.servers(),
             *self._gripper.servers(),

@@ -15,7 +15,7 @@ from algos.jobs.build_twin import _Out
 from algos.twin import identification, recorded
 from algos.twin.replay import Replayed
 from algos.twin.seeding import SeedingConfig
-from real.body import Body
+from real.client.adapter import RobotAdapter
 from real.robot import Robot
 from scripts import cli
 from scripts.arguments import overridden
@@ -34,7 +34,7 @@ from vla.files import read_yaml
 
 def test_the_refusal_and_the_guide_fit_a_twin_to_the_franka(tmp_path, monkeypatch):
     monkeypatch.setattr(recorded, "_BATCH", 1)
-    spec = Body(build(Robot, read_yaml(ROOT / "configs/robot/franka.yaml"))).spec
+    spec = RobotAdapter(build(Robot, read_yaml(ROOT / "configs/robot/franka.yaml"))).spec
     src, twin = tmp_path / "shown", copied(tmp_path)
     episode = replace(made_up(0, spec=spec), instruction="wave", success=True)
     EpisodeStore.create(src, spec).append(episode)
@@ -56,7 +56,7 @@ def test_the_refusal_and_the_guide_fit_a_twin_to_the_franka(tmp_path, monkeypatc
 
 @pytest.mark.parametrize("key", ["src", "co_train.src"])
 def test_training_in_a_twin_names_the_settings_that_a_robots_dataset_needs(tmp_path, key):
-    spec = Body(build(Robot, read_yaml(ROOT / "configs/robot/franka.yaml"))).spec
+    spec = RobotAdapter(build(Robot, read_yaml(ROOT / "configs/robot/franka.yaml"))).spec
     EpisodeStore.create(tmp_path / "shown", spec).append(made_up(0, spec=spec))
     said, twin = [], ("experiment=twin", f"sim.twin={copied(tmp_path)}", "sim.num_envs=1")
     words = (f"{key}={tmp_path}/shown", "imitation.demos_per_task=1", f"out={tmp_path}/run")

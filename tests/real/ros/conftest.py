@@ -3,7 +3,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from real.nodes import Node, Supervisor
+from real.nodes import NodeSpec, NodeSupervisor
 from real.ros2.hone_ros.hone_ros.jobs import processes
 from tests.commands import ROOT
 from tests.scripts.conftest import call  # noqa: F401
@@ -22,7 +22,9 @@ def launch(tmp_path_factory):
     def start(file, **arguments):
         stack.close()
         *nodes, job = processes(file, {"hone": str(hone), **arguments})
-        start.nodes = stack.enter_context(closing(Supervisor([Node(**node) for node in nodes])))
+        start.nodes = stack.enter_context(
+            closing(NodeSupervisor([NodeSpec(**node) for node in nodes]))
+        )
         return job["command"][1:]
 
     with ExitStack() as stack:

@@ -14,11 +14,11 @@ from playwright.sync_api import expect, sync_playwright
 
 from algos.off_policy.replay import ReplayBuffer
 from real.nodes import TOKEN
-from real.rig import Rig
+from real.robot_setup import RobotSetup
 from real.ros2.link import RosLink
 from scripts.arguments import overridden
 from tests.commands import metrics, start
-from tests.real.rigs import free_port, patient, robot, untrained
+from tests.real.robots import free_port, patient, robot, untrained
 from vla.data.episode import Source
 from vla.data.store import EpisodeStore
 
@@ -208,20 +208,22 @@ def test_it_listens_on_loopback_and_needs_its_token_and_its_own_origin(page, nod
 
 def test_it_shows_where_to_put_the_objects(page, nodes):
     page.goto(LINK)
-    link = RosLink(Rig(robot=robot("sim"), domain=DOMAIN), [])
+    link = RosLink(RobotSetup(robot=robot("sim"), domain=DOMAIN), [])
     outlines = {"front": [(0.25, 0.5), (0.5, 0.5), (0.5, 0.75)]}
-    link.tell({"places": [{"name": WORDS, "x": 0.41, "y": -0.12, "outlines": outlines}]})
+    link.publish_run_status(
+        {"places": [{"name": WORDS, "x": 0.41, "y": -0.12, "outlines": outlines}]}
+    )
     expect(page.locator("#places td")).to_have_text(
         [f"Put {WORDS}", "41 cm ahead of the base", "12 cm to its right"]
     )
-    outline, picture = (
+    outline, image = (
         page.locator("figure polygon").element_handle(),
         page.get_by_alt_text("front"),
     )
-    expect(picture).to_have_js_property("naturalWidth", 64)
+    expect(image).to_have_js_property("naturalWidth", 64)
     for _ in range(3):  # It is not drawn anew with each state.
         page.wait_for_event("response", lambda reply: reply.url.endswith("/state"))
-    mark, frame = outline.bounding_box(), picture.bounding_box()
+    mark, frame = outline.bounding_box(), image.bounding_box()
     assert (mark["y"] - frame["y"]) / frame["height"] == pytest.approx(0.5, abs=0.02)
     link.close()
 
@@ -250,8 +252,10 @@ def test_the_first_run_checks_questions_are_answered_on_the_page(page, nodes):
 
 def test_words_stay_text_and_a_dead_node_shows(page, nodes):
     page.goto(LINK)
-    link = RosLink(Rig(robot=robot("sim"), domain=DOMAIN), [])
-    link.tell({"phase": "practice", "episode": 2, "instruction": WORDS, "progress": 0.4})
+    link = RosLink(RobotSetup(robot=robot("sim"), domain=DOMAIN), [])
+    link.publish_run_status(
+        {"phase": "practice", "episode": 2, "instruction": WORDS, "progress": 0.4}
+    )
     expect(page.locator("#instruction")).to_have_text(WORDS)
     expect(page.get_by_role("progressbar")).to_have_js_property("value", 0.4)
     link.close()

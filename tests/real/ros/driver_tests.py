@@ -9,30 +9,30 @@ import torch
 from geometry_msgs.msg import PoseStamped, TwistStamped, WrenchStamped
 from std_msgs.msg import Bool, String
 
-from real.rig import Rig
+from real.robot_setup import RobotSetup
 from real.ros2 import loopback
 from real.ros2.driver import set_pose
-from real.ros2.graph import Graph, as_json
+from real.ros2.polled_node import PolledNode, as_json
 from real.ros2.sim_node import SimNode
 from real.simulated.drivers import simulated
 from real.simulated.drivers.ur import PROGRAM_RUNNING, SAFETY_MODE
 from sims.mujoco.env import MujocoConfig
-from tests.real.rigs import robot
+from tests.real.robots import robot
 
 
 class Peer:
     """A node beside the simulated robot, which it ticks."""
 
     def __init__(self, stack, name):
-        self.rig = rig = Rig(robot=robot(name), simulate=True, domain=91)
-        self.driver = simulated(rig.robot, MujocoConfig())
+        self.setup = setup = RobotSetup(robot=robot(name), simulate=True, domain=91)
+        self.driver = simulated(setup.robot, MujocoConfig())
         stack.enter_context(self.driver.arm.env)
-        self._node = SimNode(stack.enter_context(Graph("robot", rig)), self.driver, None)
-        self.graph = graph = stack.enter_context(Graph("peer", rig))
-        self._calls = graph.outlet(String, rig.topic("sim_calls"), 16)
-        self._replies = graph.inbox(String, rig.topic("sim_replies"), 16, reliable=True)
-        self._drills = graph.outlet(String, rig.topic("drill"), 4)
-        self.truth = graph.inbox(String, rig.topic("truth"), 1)
+        self._node = SimNode(stack.enter_context(PolledNode("robot", setup)), self.driver, None)
+        self.ros = ros = stack.enter_context(PolledNode("peer", setup))
+        self._calls = ros.publisher(String, setup.topic("sim_calls"), 16)
+        self._replies = ros.subscribe(String, setup.topic("sim_replies"), 16, reliable=True)
+        self._drills = ros.publisher(String, setup.topic("drill"), 4)
+        self.truth = ros.subscribe(String, setup.topic("truth"), 1)
         self.until(self._calls.get_subscription_count)
         self.until(self._drills.get_subscription_count)
         self.until(self.truth.latest)
@@ -67,10 +67,10 @@ def peer(monkeypatch):
 
 def test_a_ur_answers_calls_and_latches_its_status(peer):
     ur = peer("ur")
-    twists = ur.graph.outlet(TwistStamped, ur.rig.robot.command.topic)
-    modes = ur.graph.inbox(String, SAFETY_MODE, 8, latched=True)
-    running = ur.graph.inbox(Bool, PROGRAM_RUNNING, 8, latched=True)
-    wrenches = ur.graph.inbox(WrenchStamped, ur.rig.robot.wrench.topic, 1)
+    twists = ur.ros.publisher(TwistStamped, ur.setup.robot.command.topic)
+    modes = ur.ros.subscribe(String, SAFETY_MODE, 8, latched=True)
+    running = ur.ros.subscribe(Bool, PROGRAM_RUNNING, 8, latched=True)
+    wrenches = ur.ros.subscribe(WrenchStamped, ur.setup.robot.wrench.topic, 1)
     assert ur.until(modes.latest) == {"mode": 1}
     assert [own.data for own in ur.until(running.messages)] == [True]
     assert ur.until(wrenches.messages)[0].header.frame_id == "tool0_controller"
@@ -92,9 +92,9 @@ def test_a_ur_answers_calls_and_latches_its_status(peer):
 
 def test_a_franka_goes_silent_in_a_reflex_and_still_takes_targets(peer):
     franka = peer("franka")
-    own, target = franka.rig.robot, PoseStamped()
-    poses = franka.graph.inbox(PoseStamped, own.pose.topic, 1)
-    targets = franka.graph.outlet(PoseStamped, own.command.topic)
+    own, target = franka.setup.robot, PoseStamped()
+    poses = franka.ros.subscribe(PoseStamped, own.pose.topic, 1)
+    targets = franka.ros.publisher(PoseStamped, own.command.topic)
     franka.until(poses.raw)
     franka.drill("reflex")
     franka.until(lambda: not franka.driver.active)

@@ -5,7 +5,7 @@ from pathlib import Path
 from algos.off_policy.replay import ReplayBuffer
 from tests.commands import metrics
 from tests.guides import steps
-from tests.real.rigs import patient
+from tests.real.robots import patient
 from vla.data.store import EpisodeStore
 
 ROBOT = (*patient("sim"), "console.enabled=false", "domain=75")

@@ -13,7 +13,7 @@ from algos.off_policy.replay import ReplayBuffer
 from scripts.arguments import overridden
 from tests.algos.cluster.conftest import namespaces  # noqa: F401
 from tests.commands import ROOT, metrics
-from tests.real.rigs import patient, untrained
+from tests.real.robots import patient, untrained
 from vla import checkpoint
 from vla.data.episode import Source
 from vla.data.store import EpisodeStore
@@ -56,7 +56,7 @@ def test_rlif_is_paid_by_takeovers(call, train, tmp_path):
 
 
 def test_a_critic_ends_and_pays_a_residuals_episodes(call, train, tmp_path):
-    critic = ("reward=classifier", "reward.critic._target_=tests.real.rigs.Hasty")
+    critic = ("reward=classifier", "reward.critic._target_=tests.real.robots.Hasty")
     ahead = ("inference.ahead=true", "task.seconds=3", "unattended=60")
     assert call(*train, "algo=residual", *critic, *ahead, "algo.episodes=1").summary
     (episode,) = EpisodeStore("run/practice")

@@ -15,16 +15,16 @@ from std_msgs.msg import Bool
 from std_srvs.srv import SetBool
 from test_msgs.action import Fibonacci
 
-from real.calls import Order, failure
-from real.endpoints import JOINT_MESSAGES, Call, CameraSensor, Controller
-from real.rig import Rig
+from real.endpoints import JOINT_MESSAGES, Call, CameraTopic, ControllerConfig
+from real.robot_setup import RobotSetup
 from real.ros2 import loopback
 from real.ros2.calls import Caller, filled
-from real.ros2.checkup import checkup
+from real.ros2.doctor import diagnose
 from real.ros2.driver import RosTransport, command_type
-from real.ros2.graph import Graph, stamped
+from real.ros2.polled_node import PolledNode, stamped
 from real.ros2.sensors import Sensors
-from tests.real.rigs import robot
+from real.safety.transport import DriverCommand, failure_reason
+from tests.real.robots import robot
 from vla.errors import HoneError
 
 RGB = np.repeat(np.uint8([[[250, 20, 90]] * 16, [[10, 200, 30]] * 16]), 16, 0)
@@ -34,23 +34,23 @@ RGB = np.repeat(np.uint8([[[250, 20, 90]] * 16, [[10, 200, 30]] * 16]), 16, 0)
 def join(monkeypatch):
     for name, value in loopback().items():
         monkeypatch.setenv(name, value)
-    graphs = []
+    nodes = []
 
-    def graph(robot, name="test"):
-        graphs.append(Graph(name, Rig(robot=robot, domain=72)))
-        return graphs[-1]
+    def ros(robot, name="test"):
+        nodes.append(PolledNode(name, RobotSetup(robot=robot, domain=72)))
+        return nodes[-1]
 
-    yield graph
-    for own in graphs:
+    yield ros
+    for own in nodes:
         own.close()
 
 
-def until(done, *graphs):
+def until(done, *nodes):
     deadline = time.monotonic() + 20
     while not (found := done()):
         assert time.monotonic() < deadline
-        for graph in graphs:
-            graph.spin(0.01)
+        for ros in nodes:
+            ros.spin(0.01)
     return found
 
 
@@ -67,8 +67,8 @@ def packed(kind):
 def heard(join, own, name, message):
     """From a best-effort publisher."""
     ours, theirs = join(own), join(own, "driver")
-    sensors = Sensors(ours, [name], pictures=True, history=True)
-    outlet = theirs.outlet(type(message), own.sensors[name].topic, reliable=False)
+    sensors = Sensors(ours, [name], images=True, history=True)
+    outlet = theirs.publisher(type(message), own.sensors[name].topic, reliable=False)
 
     def send():
         outlet.publish(stamped(message, theirs.clock(), message.header.frame_id))
@@ -91,7 +91,7 @@ def heard(join, own, name, message):
 )
 def test_frames_come_as_rgb_and_one_that_repeats_is_no_news(join, message):
     topic = "/eye/compressed" if isinstance(message, CompressedImage) else "/eye"
-    own = robot("franka", cameras={"eye": CameraSensor(topic, crop=(20, 2, 8, 10))})
+    own = robot("franka", cameras={"eye": CameraTopic(topic, crop=(20, 2, 8, 10))})
     sensors, send = heard(join, own, "eye", message)
     np.testing.assert_allclose(sensors.feeds["eye"].value, RGB[20:28, 2:12], atol=4)
     until(lambda: send() and sensors.explain("eye"))
@@ -114,15 +114,15 @@ def test_a_pose_in_another_frame_is_refused(join):
 def test_joints_are_commanded_in_each_kind_of_message(join, kind):
     own = robot("so101", command=replace(robot("so101").command, type=kind))
     driver, theirs = RosTransport(join(own)), join(own, "driver")
-    inbox = theirs.inbox(command_type(own.command), own.command.topic, 1)
-    order = Order(np.arange(5.0), np.zeros(6), 0.25)
+    inbox = theirs.subscribe(command_type(own.command), own.command.topic, 1)
+    order = DriverCommand(np.arange(5.0), np.zeros(6), 0.25)
     (sent,) = until(lambda: driver.send(order) or inbox.messages(), theirs)
     values = getattr(sent, "data", None) or getattr(sent, "points", [sent])[0]
     values = getattr(values, "position", None) or getattr(values, "positions", values)
     assert list(values) == [0, 1, 2, 3, 4, 0.25]
-    assert not driver.objections()
-    theirs.outlet(type(sent), own.command.topic)
-    assert "another node publishes" in until(driver.objections, theirs)[0]
+    assert not driver.connection_problems()
+    theirs.publisher(type(sent), own.command.topic)
+    assert "another node publishes" in until(driver.connection_problems, theirs)[0]
 
 
 def answer(call, value, ours, theirs):
@@ -148,20 +148,20 @@ def test_the_results_of_services_and_actions_are_read(join):
     server = ActionServer(theirs.node, Fibonacci, "/grip", execute)
     for data, why in ((True, ""), (False, "it is locked")):
         call = Call("/on", "std_srvs/srv/SetBool", {"data": data})
-        assert failure(answer(call, 0, ours, theirs)) == why
+        assert failure_reason(answer(call, 0, ours, theirs)) == why
     action = Call("/grip", "test_msgs/action/Fibonacci", {"order": "$value"})
     reply = answer(action, 7.0, ours, theirs)
-    assert (failure(reply), list(reply.result["sequence"])) == ("", [7])
-    assert failure(answer(action, 8.0, ours, theirs)) == "it was aborted"
+    assert (failure_reason(reply), list(reply.result["sequence"])) == ("", [7])
+    assert failure_reason(answer(action, 8.0, ours, theirs)) == "it was aborted"
     server.destroy()
     absent = Call("/off", "std_srvs/srv/SetBool")
-    assert failure(Caller(ours, absent)(absent, 0)) == "nothing answers there"
+    assert failure_reason(Caller(ours, absent)(absent, 0)) == "nothing answers there"
     with pytest.raises(HoneError, match="cannot take `odder: 1`"):
         filled(Call("/grip", "test_msgs/action/Fibonacci", {"odder": 1}), 0)
 
 
 def test_a_controllers_parameters_are_read_from_its_node(join):
-    ours, controller = join(robot("franka")), Controller("arm", parameters={"frame": "tcp"})
+    ours, controller = join(robot("franka")), ControllerConfig("arm", parameters={"frame": "tcp"})
     theirs = rclpy.create_node("arm", context=(other := join(robot("franka"), "d")).node.context)
     theirs.declare_parameter("frame", "flange")
     other._executor.add_node(theirs)
@@ -172,24 +172,24 @@ def test_a_controllers_parameters_are_read_from_its_node(join):
 def test_a_latched_status_is_heard_by_a_node_that_starts_later(join):
     running = robot("ur").health[1]
     own = robot("so101", health=(running,))
-    outlet = (theirs := join(own, "driver")).outlet(Bool, running.topic, latched=True)
+    outlet = (theirs := join(own, "driver")).publisher(Bool, running.topic, latched=True)
     outlet.publish(Bool(data=False))
     transport = RosTransport(join(own))
-    assert until(lambda: transport.news(running), theirs) == {"data": False}
+    assert until(lambda: transport.latest_message(running), theirs) == {"data": False}
 
 
 def test_the_checkup_names_each_cause(join):
     own = robot("franka")
     own = replace(own, pose=replace(own.pose, reliable=True))
     theirs = join(own, "driver")
-    theirs.outlet(PoseStamped, own.pose.topic, reliable=False)
-    theirs.outlet(PoseStamped, own.wrench.topic)
-    theirs.outlet(CompressedImage, "/camera/front/image_raw/compressed")
-    joints = theirs.outlet(JointState, own.joints.topic)
+    theirs.publisher(PoseStamped, own.pose.topic, reliable=False)
+    theirs.publisher(PoseStamped, own.wrench.topic)
+    theirs.publisher(CompressedImage, "/camera/front/image_raw/compressed")
+    joints = theirs.publisher(JointState, own.joints.topic)
     message = JointState(name=["panda_joint1"], position=[0.0])
     theirs.node.create_timer(0.05, lambda: joints.publish(message))
     with ThreadPoolExecutor() as pool:
-        looking = pool.submit(lambda: {name: words for name, _, words in checkup(theirs.rig)})
+        looking = pool.submit(lambda: {name: words for name, _, words in diagnose(theirs.setup)})
         until(looking.done, theirs)
     found = looking.result()
     assert "Set its reliable: false" in found["pose"]

@@ -8,7 +8,7 @@ import pytest
 
 from algos.offline.fit import require_fit
 from algos.offline.split import DatasetSplit, split
-from real.body import Body
+from real.client.adapter import RobotAdapter
 from real.robot import Robot
 from tests.commands import ROOT
 from tests.episodes import SPEC, made_up
@@ -126,10 +126,10 @@ def test_names_can_be_given(recorded):
 
 def test_a_robot_refuses_a_policy_whose_state_is_in_another_order():
     robot = build(Robot, read_yaml(ROOT / "configs/robot/so101.yaml"))
-    names, robot = Body(robot).spec.action.names, replace(robot, lerobot_units="degrees")
+    names, robot = RobotAdapter(robot).spec.action.names, replace(robot, lerobot_units="degrees")
     for state, fits in ((names, True), ((), True), (names[::-1], False)):
         spec = replace(spec_of(names, state, 90.0), control_hz=robot.control_hz)
-        assert (not spec.mismatches(Body(robot, spec).spec)) == fits
+        assert (not spec.mismatches(RobotAdapter(robot, spec).spec)) == fits
 
 
 @pytest.mark.parametrize("scale", [np.degrees(1), (1, 1, np.degrees(1), np.degrees(1))])

@@ -1,0 +1,103 @@
+"""An episode while it is played, and a critic that watches it."""
+
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vla.critics.dense import CriticReward
+from vla.critics.reward import Judgement, RewardConfig, RewardModel
+from vla.data.episode import Episode, Source
+from vla.data.start import Start
+from vla.errors import HoneError
+from vla.spec import Spec
+
+Frames = dict[str, NDArray[np.uint8]]
+Numbers = NDArray[np.float32]
+
+
+class EpisodeBuffer:
+    def __init__(
+        self, start: Start | None, instruction: str, state: Numbers, frames: Frames
+    ) -> None:
+        self.start, self.instruction = start, instruction
+        self.states, self.frames = [state], [frames]
+        """The frames are the policy's. Unless a critic needs them, all but the last are dropped."""
+        self.actions: list[Numbers] = []
+        self.taken: list[bool] = []
+
+    @staticmethod
+    def blank(spec: Spec, instruction: str) -> "EpisodeBuffer":
+        frames = {c.name: np.zeros((c.height, c.width, 3), np.uint8) for c in spec.cameras}
+        return EpisodeBuffer(None, instruction, np.zeros(spec.state_size, np.float32), frames)
+
+    def __len__(self) -> int:
+        return len(self.actions)
+
+    def add(self, action: Numbers, state: Numbers, frames: Frames, *, taken: bool) -> None:
+        self.states.append(state)
+        self.frames.append(frames)
+        self.taken.append(taken)
+        self.actions.append(action)  # Last, since another thread goes by its length.
+
+    def steps(self, count: int, *, success: bool | None, ended: bool) -> Episode:
+        """Its first `count`, without frames."""
+        rewards = np.zeros(count, np.float32)
+        rewards[-1:] = bool(success)
+        return Episode(
+            instruction=self.instruction,
+            actions=np.array(self.actions[:count], np.float32),
+            states=np.stack(self.states[: count + 1]),
+            frames={},
+            frame_steps=np.arange(0),
+            sources=np.where(self.taken[:count], Source.OPERATOR, Source.POLICY).astype(np.uint8),
+            rewards=rewards,
+            ending="terminated" if ended else "truncated",
+            success=success,
+            start=self.start,
+        )
+
+    def so_far(self) -> Episode:
+        count = len(self)
+        frames = self.frames[: count + 1]
+        return replace(
+            self.steps(count, success=False, ended=False),
+            frames={name: np.stack([own[name] for own in frames]) for name in frames[0]},
+            frame_steps=np.arange(count + 1 if frames[0] else 0),
+        )
+
+
+def live_reward_critic(settings: RewardConfig, reward: RewardModel) -> "LiveRewardCritic | None":
+    return LiveRewardCritic(reward) if isinstance(settings, CriticReward) else None
+
+
+class LiveRewardCritic:
+    """It judges the episode so far in a thread, as often as it can. No step waits for it."""
+
+    def __init__(self, reward: RewardModel) -> None:
+        self._reward, self._thread = reward, ThreadPoolExecutor(1, "critic")
+        self._asked: Future[Judgement] | None = None
+        self._found: tuple[float | None, bool] = None, False
+
+    def look(self, buffer: EpisodeBuffer) -> tuple[float | None, bool]:
+        """The latest progress, and whether the critic has ended the episode."""
+        if self._asked and self._asked.done():
+            with suppress(HoneError):  # It will be raised again when the episode is to be paid.
+                found = self._asked.result()
+                progress = None if np.isnan(found.score) else round(found.score, 2)
+                self._found = progress, found.ends and found.done_at is not None
+            self._asked = None
+        if not self._asked and not len(buffer) % (self._reward.frames_every or 1):
+            self._asked = self._thread.submit(lambda: self._reward([buffer.so_far()])[0])
+        return self._found
+
+    def forget(self) -> None:
+        """The episode is over. Once this returns, the reward model is free."""
+        if self._asked:
+            self._asked.exception()
+        self._asked, self._found = None, (None, False)
+
+    def close(self) -> None:
+        self._thread.shutdown(wait=False, cancel_futures=True)

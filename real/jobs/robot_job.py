@@ -1,0 +1,168 @@
+"""What the jobs on a robot share: their settings, the robot as an Env, and rounds of episodes."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field
+from itertools import count
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from algos.ahead import InferenceConfig
+from algos.evaluation import describe, tally
+from algos.operators.operator import OperatorConfig
+from algos.rollout.actors import ActorProtocol
+from algos.rollout.episodes import roll_out
+from algos.rollout.recording import Record
+from algos.tracking import progress
+from real.client.adapter import RobotAdapter
+from real.client.robot_client import RobotClient
+from real.env import EpisodeRules, RobotEnv
+from real.episodes.log import EpisodeLog
+from real.jobs.console_requests import answering
+from real.nodes import NodeSpec, NodeSupervisor, plan
+from real.robot_setup import RobotSetup
+from real.ros2 import require_ros
+from real.simulated.arm import tabletop
+from real.simulated.scripted_joystick import stick_of
+from real.task import TaskConfig
+from real.teleop import is_keyboard
+from sims.env import EnvConfig, NamedTask, TaskInfo
+from sims.tabletop import TabletopConfig
+from vla.config import Positive, dump
+from vla.data.start import Start
+from vla.errors import HoneError
+from vla.spec import Spec
+from vla.words import counted
+
+FREE_ON_RESUME = (
+    *("robot", "teleop", "console", "namespace", "domain"),
+    *("inference", "unattended", "nodes", "record", "recheck", "trust_domain"),
+)
+"""The settings that a resumed run may change, so long as the Spec stays."""
+_PERSONS_SECONDS, _SECONDS = 60.0, 10.0
+
+
+@dataclass(kw_only=True)
+class RobotJob(RobotSetup):
+    task: TaskConfig = field(default_factory=TaskConfig)
+    inference: InferenceConfig = field(default_factory=InferenceConfig)
+    unattended: Annotated[float | None, Positive] = None
+    """When it needs a person, wait this many seconds, and then stop. By default, for ever."""
+    nodes: bool = True
+    """Start the safety node, the console and any simulated robot. A launch file starts its own."""
+    if TYPE_CHECKING:  # Each job has these among its own.
+        sim: EnvConfig
+        operator: OperatorConfig | None
+        record: Record | None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.operator:
+            stick_of(self)
+        if self.simulate:
+            tabletop(self.sim, self.robot)
+        if self.simulate == bool(words := self.task.instructions):
+            raise HoneError(
+                "A rehearsal has the instructions of its tasks=. Leave out task.instructions."
+                if self.simulate
+                else 'Say what the robot is to do, as in task.instructions="put the cup down".'
+            )
+        if len({*words}) < len(words) or not all(map(str.strip, words)):
+            raise HoneError("task.instructions has one that is empty, or is there twice.")
+        if is_keyboard(self.teleop) and self.nodes and not self.console.enabled:
+            raise HoneError("The keyboard is the console's. Enable that, or choose a teleop=.")
+
+    def plan(self) -> list[NodeSpec]:
+        require_ros()
+        simulation = {"sim": dump(self.sim, EnvConfig), "operator": dump(self.operator)}
+        return plan(self.setup, simulation if self.simulate else {})
+
+    def rules(self) -> EpisodeRules:
+        tasks: Sequence[TaskInfo] = [NamedTask(words, words) for words in self.task.instructions]
+        operator: Literal["person", "script", "nobody"]
+        operator = "script" if self.operator else "nobody" if self.unattended else "person"
+        seconds = _SECONDS
+        if self.simulate and isinstance(self.sim, TabletopConfig):
+            tasks = self.sim.tasks
+            seconds = max(task.max_steps for task in self.sim.tasks) / self.sim.control_hz
+        if operator == "person":
+            seconds = max(seconds, _PERSONS_SECONDS)
+        steps = max(round((self.task.seconds or seconds) * self.robot.control_hz), 1)
+        return EpisodeRules(tasks, steps, self.task.verdict_seconds, operator, self.console.enabled)
+
+
+@contextmanager
+def open_robot(job: RobotJob, like: Spec | None) -> Iterator[RobotEnv]:
+    """The robot, with its nodes running. Nothing is started unless it fits the Spec `like`."""
+    adapter = checked_adapter(job, like)
+    planned = job.plan()
+    from real.ros2.link import RosLink
+
+    with ExitStack() as stack:
+        others = stack.enter_context(closing(NodeSupervisor(planned if job.nodes else [])))
+        link = RosLink(job.setup, [camera.name for camera in adapter.spec.cameras])
+        client = RobotClient(job.setup, adapter, link, job.unattended, others.check)
+        env = stack.enter_context(RobotEnv(adapter, link, client, job.rules()))
+        stack.enter_context(answering(job.setup, env))
+        yield env
+
+
+def checked_adapter(setup: RobotSetup, like: Spec | None) -> RobotAdapter:
+    adapter = RobotAdapter(setup.robot, like)
+    if like:
+        like.require(adapter.spec, user="the policy", source="the robot")
+    return adapter
+
+
+def run_episode(env: RobotEnv, actor: ActorProtocol, start: Start) -> None:
+    """A watcher makes it go step by step, so that an intervention overrules the rest of a chunk."""
+    roll_out(env, actor, [start], watch=lambda moved, episodes: None)
+
+
+def run_episodes(
+    env: RobotEnv, log: EpisodeLog, run: Callable[[Start], object], start: Callable[[int], Start]
+) -> None:
+    """Roll out until `log` has kept its budget, or for ever. A start that has none is redone."""
+    starts: list[Start] = []
+
+    def first_lacking() -> Start:
+        left = Counter(episode.start for episode in log.kept)
+        for turn in count():
+            if turn == len(starts):
+                starts.append(start(turn))
+            if not left[starts[turn]]:
+                break
+            left[starts[turn]] -= 1
+        return starts[turn]
+
+    def is_complete() -> bool:
+        return bool(log.budget and len(log.kept) >= log.budget)
+
+    with ExitStack() as stack:
+        stack.enter_context(env.phase(log))
+        bar = progress.bar(log.phase, log.budget or 0, len(log.kept))
+        advance = stack.enter_context(bar) if log.budget else None
+        while not log.closed:
+            while not is_complete():
+                run(first_lacking())
+                if advance:
+                    successes = sum(bool(episode.success) for episode in log.kept)
+                    advance(len(log.kept), f"{successes} successes")
+            env.review()
+            with log.lock:
+                log.closed = is_complete()
+
+
+def summarize(log: EpisodeLog) -> tuple[dict[str, Any], str]:
+    """An evaluation of the episodes that have a success label, and the same in words."""
+    labelled = [(e.start.task if e.start else "", e.success) for e in log.kept]
+    labelled = [(task, success) for task, success in labelled if success is not None]
+    lacking = len(log.unlabelled)
+    if not labelled:
+        nothing = {"success": None, "episodes": 0, "low": 0.0, "high": 1.0, "unlabelled": lacking}
+        return nothing | {"tasks": {}}, f"{counted(lacking, 'episode')}, all unlabelled"
+    result = tally(*zip(*labelled, strict=True))
+    if not lacking:
+        return {**result}, f"success in {describe(result)}"
+    words = f"success in {describe(result)}, and {lacking} more unlabelled"
+    return {**result, "unlabelled": lacking}, words

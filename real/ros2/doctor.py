@@ -1,0 +1,164 @@
+"""Listens to a robot, and says what would keep it from being armed. It commands nothing."""
+
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from rclpy.qos import ReliabilityPolicy
+from sensor_msgs.msg import JointState, Joy
+
+from real.endpoints import SensorTopic
+from real.robot_setup import RobotSetup
+from real.ros2.calls import filled
+from real.ros2.driver import RosQueries, calls_of, command_type
+from real.ros2.polled_node import PolledNode, stamp_of, ticks
+from real.ros2.safety_node import read_teleop
+from real.ros2.sensors import Sensors, message_type
+from real.safety.config_checks import reject_unsafe_config
+from real.safety.driver_client import DriverClient
+from real.safety.transport import Steps
+from real.safety.workspace import workspace_of
+from real.sensor_feed import SensorFeed
+from real.teleop import Leader, is_keyboard
+from vla.errors import HoneError, suggest
+
+Finding = tuple[str, bool, str]
+"""What was looked at, whether it is well, and words."""
+_DISCOVERY, _LISTENING = 5.0, 1.5
+
+
+def diagnose(setup: RobotSetup) -> Iterator[Finding]:
+    robot, device = setup.robot, setup.teleop
+    with PolledNode("doctor", setup) as ros:
+        sensors = Sensors(ros, images=True, history=True)
+        feeds, kinds = (
+            dict(sensors.feeds),
+            {name: message_type(robot, name) for name in robot.sensors},
+        )
+        hands = None
+        if device and not is_keyboard(device):
+            kinds["teleop"] = JointState if isinstance(device, Leader) else Joy
+            inbox = hands = ros.subscribe(
+                kinds["teleop"], device.topic, 16, reliable=device.reliable
+            )
+            feeds["teleop"] = SensorFeed(
+                "teleop", device, lambda data: read_teleop(setup, inbox.read(data))
+            )
+
+        def listen(seconds: float, *, until_heard: bool) -> dict[str, float]:
+            """Returns each feed's greatest age."""
+            began, oldest = time.monotonic(), dict.fromkeys(feeds, 0.0)
+            for now in ticks(200):
+                ros.spin()
+                sensors.poll()
+                for data in hands.raw() if hands else ():
+                    feeds["teleop"].add(stamp_of(data), data, ros.clock(), now)
+                oldest = {name: max(age, feeds[name].age(now)) for name, age in oldest.items()}
+                if now - began > seconds or (until_heard and all(f.count for f in feeds.values())):
+                    break
+            return oldest
+
+        listen(_DISCOVERY, until_heard=True)
+        before = {name: feed.count for name, feed in feeds.items()}
+        oldest, now = listen(_LISTENING, until_heard=False), time.monotonic()
+        for name, feed in feeds.items():
+            rate, limit = (feed.count - before[name]) / _LISTENING, feed.sensor.max_age
+            problem = _unheard(ros, feed.sensor, kinds[name]) or feed.problem(now)
+            if problem and (why := sensors.explain(name)):
+                problem += f": {why}"
+            about = f"{feed.sensor.topic} at {rate:.0f} Hz, at most {1e3 * oldest[name]:.0f} ms old"
+            if not problem and oldest[name] > limit:
+                problem = f"{about}. The arm would hold at {1e3 * limit:.0f} ms: see its max_age."
+            yield name, not problem, problem or about
+        if (value := feeds["pose" if robot.cartesian else "joints"].value) is not None:
+            space = workspace_of(robot)
+            at = space.point(value)
+            inside = bool((np.abs(at - space.inside(at)) <= space.lead).all())
+            yield (
+                "limits",
+                inside,
+                f"it is at {at.round(2).tolist()}, {'in' if inside else 'out'}side",
+            )
+        yield _command(ros)
+        yield from _calls(ros)
+        yield from _driver(ros)
+
+
+def _type_name(kind: Any) -> str:
+    return f"{kind.__module__.partition('.')[0]}/msg/{kind.__name__}"
+
+
+def _unheard(ros: PolledNode, sensor: SensorTopic, kind: Any) -> str:
+    topic, wanted = sensor.topic, _type_name(kind)
+    if not (publishers := ros.node.get_publishers_info_by_topic(_whole(ros, topic))):
+        known = [n for n, own in ros.node.get_topic_names_and_types() if wanted in own]
+        others = [name for name in known if ros.node.count_publishers(name)]
+        hint = suggest(topic, others) if others else "Start its driver, and check ROS_DOMAIN_ID."
+        return f"Nothing publishes {topic}. {hint}"
+    if all(own.topic_type != wanted for own in publishers):
+        return f"{topic} has {publishers[0].topic_type}, and {wanted} is needed."
+    casual = all(own.qos_profile.reliability == ReliabilityPolicy.BEST_EFFORT for own in publishers)
+    return f"{topic} is best effort. Set its reliable: false." * (casual and sensor.reliable)
+
+
+def _command(ros: PolledNode) -> Finding:
+    command = ros.setup.robot.command
+    topic, node = _whole(ros, command.topic), ros.node
+    try:
+        wanted = _type_name(command_type(command))
+    except HoneError as error:
+        return "command", False, str(error)
+    takers = node.get_subscriptions_info_by_topic(topic)
+    rivals = {own.node_name for own in node.get_publishers_info_by_topic(topic)} - {"safety"}
+    if not any(own.topic_type == wanted for own in takers):
+        return "command", False, f"Nothing takes {wanted} on {topic}. Activate the controller."
+    if rivals:
+        return "command", False, f"{min(rivals)} publishes {topic}. Only the safety node may."
+    return "command", True, f"{takers[0].node_name} takes {topic}"
+
+
+def _calls(ros: PolledNode) -> Iterator[Finding]:
+    node = ros.node
+    services = dict(node.get_service_names_and_types())
+    for purpose, calls in calls_of(ros.setup.robot).items():
+        for call in calls:
+            name = _whole(ros, call.name)
+            if ros.setup.simulate and call.kind != "msg":
+                continue
+            try:
+                filled(call, 0.0)
+            except HoneError as error:
+                yield purpose, False, str(error)
+                continue
+            served = name in services or f"{name}/_action/send_goal" in services
+            there = bool(node.count_subscribers(name) if call.kind == "msg" else served)
+            yield purpose, there, name if there else f"Nothing answers at {name}. Start its driver."
+
+
+def _driver(ros: PolledNode) -> Iterator[Finding]:
+    """Whether the robot is running, by the safety node's own questions."""
+    robot = ros.setup.robot
+    try:
+        reject_unsafe_config(robot)
+        if not (robot.controller or robot.health):
+            return
+        queries = RosQueries(ros)
+        driver, began = DriverClient(robot, queries), time.monotonic()
+        reading: Steps | None = None
+        for now in ticks(100):
+            queries.poll()
+            ros.spin()
+            driver.poll(0.0, now)
+            reading = reading or (None if driver.holds() else driver.require_parameters())
+            if (reading and next(reading, None) is None) or now - began > _DISCOVERY:
+                break
+    except HoneError as error:
+        yield "driver", False, str(error)
+        return
+    problem = driver.robot_stop() or driver.controller_stop() or next(iter(driver.holds()), "")
+    yield "driver", not problem, problem or "the robot and its controller are running"
+
+
+def _whole(ros: PolledNode, name: str) -> str:
+    return name if name.startswith("/") else ros.setup.topic(name)

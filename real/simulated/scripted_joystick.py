@@ -1,0 +1,110 @@
+"""An Operator at the simulated robot, who has a joystick and the console's Arm button."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from algos.operators.operator import OperatorConfig
+from real.geometry import Vector
+from real.local_socket import ask_safety
+from real.robot import AXES
+from real.robot_setup import RobotSetup
+from real.safety.status import Status
+from real.safety.workspace import workspace_of
+from real.simulated.arm import HZ, SimulatedArm
+from real.task import AWAITING_OPERATOR
+from real.teleop import Stick
+from sims import ik
+from vla.data.start import Start
+from vla.errors import HoneError
+
+_BUTTONS = ("hold", "open", "close", "success")
+_SURE = 3
+"""Ticks for which the task must be done before it says so."""
+
+
+def stick_of(setup: RobotSetup) -> Stick:
+    if not setup.simulate:
+        raise HoneError(
+            "operator= reads a simulator's true state, so it is for rehearsals. Leave it out."
+        )
+    if not (isinstance(setup.teleop, Stick) and {*_BUTTONS} <= setup.teleop.buttons.keys()):
+        raise HoneError(f"operator= needs the buttons {', '.join(_BUTTONS)}. Add teleop=gamepad.")
+    return setup.teleop
+
+
+class ScriptedJoystick:
+    """It arms the robot, calls each success, takes over in practice, and drives to demonstrate."""
+
+    def __init__(self, config: OperatorConfig, arm: SimulatedArm, setup: RobotSetup) -> None:
+        self._operator, self._arm, self._robot = config.build(arm.env), arm, setup.robot
+        self._device, self._space = stick_of(setup), workspace_of(setup.robot)
+        self._axes = [AXES.index(name[1:]) for name in arm.env.spec.action.names[:-1]]
+        self._wanted: Tensor | None = None
+        self._stick, self._spent, self._sure, self._ticks = np.zeros(6), 0, 0, 0
+        self._setup, self._begun, self._seen = setup, False, 0
+
+    def begin(self, start: Start) -> None:
+        self._operator.begin(start, self._spent)
+        self._wanted, self._sure, self._begun = None, 0, True
+
+    def see(self, action: Vector, run_status: Mapping[str, Any]) -> None:
+        """Each action of the policy's, as the robot is sent it."""
+        self._wanted, self._seen = None, self._ticks
+        if run_status.get("doing") or not self._begun or not np.isfinite(action).all():
+            return
+        if run_status.get("phase") == "teleoperation":
+            self._wanted = self._arm.env.expert()[0]
+        elif run_status.get("phase") == "practice":
+            self._wanted = self._operator.act(self._as_motion(action))
+            self._spent += self._wanted is not None
+        if self._wanted is not None:
+            self._stick = self._as_stick(self._wanted)
+
+    def joy(
+        self, status: Status | None, run_status: Mapping[str, Any]
+    ) -> tuple[list[float], list[int]]:
+        """Once a tick."""
+        self._ticks += 1
+        if self._ticks - self._seen > 1.5 * HZ / self._robot.control_hz + 1:  # The policy is gone.
+            self._wanted = None
+        playing = (
+            self._begun and run_status.get("doing") == "" and status and status.state == "armed"
+        )
+        self._sure = self._sure + 1 if playing and self._arm.succeeded else 0
+        down, stick = {"success"} if self._sure >= _SURE else set(), np.zeros(6)
+        if playing and self._wanted is not None:
+            down, stick = (
+                down | {"hold", "open" if self._wanted[-1] > 0.5 else "close"},
+                self._stick,
+            )
+        elif run_status.get("doing") == AWAITING_OPERATOR:
+            down.add("hold")
+        elif status and status.state == "disarmed" and "operator" not in status.reason:
+            self._wanted = None
+            if not status.holds and self._ticks % 10 == 0:
+                ask_safety(self._setup, "arm")
+        return self._device.write(stick, down)
+
+    def _as_motion(self, action: Vector) -> Tensor:
+        """In the simulator's own actions, which are the tool's."""
+        robot, reading, motion = self._robot, self._arm.env.reading, np.zeros(6)
+        if robot.cartesian:
+            motion[self._space.free] = action[: len(robot.axes)]
+        else:
+            jacobian = ik.jacobian(reading.world.tool_position, reading.anchors, reading.axes)
+            motion = jacobian[0].numpy() @ (action[: len(self._space.low)] - self._arm.joints)
+        return torch.tensor([*motion[self._axes], action[-1] if robot.gripper else 1.0]).float()
+
+    def _as_stick(self, wanted: Tensor) -> Vector:
+        env = self._arm.env
+        motion = env.controller.widen(wanted[None])[:, :6]
+        if self._robot.cartesian:
+            return (motion[0].numpy() / self._space.step).clip(-1, 1)
+        free = torch.tensor([[axis in self._axes for axis in range(6)]])
+        joints = env.controller.targets(env.reading, motion, free)[0][0].numpy()
+        stick = (joints - self._arm.joints) / self._space.step
+        return stick / max(np.abs(stick).max(), 1)
