@@ -65,7 +65,7 @@ class DriverClient:
         if now - self._looked > _LOOK_AROUND:
             self._connection_problems, self._looked = self._transport.connection_problems(), now
         for condition in self._robot.health:
-            if (message := self._transport.run_status(condition)) is not None:
+            if (message := self._transport.latest_message(condition)) is not None:
                 self._heard[condition.topic] = now, message
         if self.gripper:
             self.gripper.poll(opening, now)

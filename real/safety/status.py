@@ -9,7 +9,7 @@ Control = Literal["nobody", "policy", "operator", "aligning"]
 
 @dataclass(frozen=True)
 class Status:
-    safety: str = ""
+    guard: str = ""
     """Differs after a restart."""
     state: State = "disarmed"
     reason: str = ""
