@@ -46,7 +46,7 @@ class MemoryConfig:
 
 
 @dataclass(frozen=True)
-class Need:
+class MemoryUse:
     name: str
     size: float
     """In bytes."""
@@ -71,7 +71,7 @@ def place(policy: Policy, device: torch.device) -> Policy:
 
 def estimate(
     policy: Policy, env: Env, config: MemoryConfig, imitation: ImitationConfig, algo: OnPolicyConfig
-) -> list[Need]:
+) -> list[MemoryUse]:
     """What training needs on the policy's device, the weights first, if no episode ends early.
 
     Features and activations are measured on a decision or two. The simulator is not counted.
@@ -79,7 +79,7 @@ def estimate(
     held = sum(tensor.nbytes for tensor in (*policy.parameters(), *policy.buffers()))
     learns = sum(parameter.nbytes for parameter in policy.trainable().values())
     with seeded(0):  # The difference leaves out what does not grow with the batch.
-        one = blank(policy, max((task.instruction for task in env.tasks), key=len))
+        one = blank_observation(policy, max((task.instruction for task in env.tasks), key=len))
         single, double = (_measure(policy, Observation.join([one] * rows)) for rows in (1, 2))
     seen, encoded, trace, acting, scoring = (double - single).tolist()
     decisions = (
@@ -96,26 +96,26 @@ def estimate(
     uncached = played - cached / encoded if again else 0
     teaches = bool(policy.estimator() and algo.estimator.share)  # Joining frames copies them.
     smaller = f"set memory.micro_batch below {rows}, or tuning.gradient_checkpointing=true"
-    learning = Need("activations", rows * (max(scoring, acting * again) + encoded), smaller)
-    playing = Need("acting", env.num_envs * acting, f"set sim.num_envs below {env.num_envs}")
+    learning = MemoryUse("activations", rows * (max(scoring, acting * again) + encoded), smaller)
+    playing = MemoryUse("acting", env.num_envs * acting, f"set sim.num_envs below {env.num_envs}")
     return [
-        Need("weights", held, _SMALLER_MODEL),
-        Need("gradients and moments", 3 * learns, _SMALLER_MODEL),
-        Need("undoing an update", 3 * learns * undo, "set algo.kl.undo=null"),
-        Need("the KL reference", learns * bool(algo.kl.penalty), "set algo.kl.penalty=0"),
-        Need("cached features", cached, "lower memory.cache_gb"),
-        Need("episodes", played * trace + uncached * seen * on_host, "lower algo.episodes"),
-        Need("frames for the vision", 2 * played * seen * teaches, "lower algo.episodes"),
+        MemoryUse("weights", held, _SMALLER_MODEL),
+        MemoryUse("gradients and moments", 3 * learns, _SMALLER_MODEL),
+        MemoryUse("undoing an update", 3 * learns * undo, "set algo.kl.undo=null"),
+        MemoryUse("the KL reference", learns * bool(algo.kl.penalty), "set algo.kl.penalty=0"),
+        MemoryUse("cached features", cached, "lower memory.cache_gb"),
+        MemoryUse("episodes", played * trace + uncached * seen * on_host, "lower algo.episodes"),
+        MemoryUse("frames for the vision", 2 * played * seen * teaches, "lower algo.episodes"),
         max(learning, playing, key=lambda need: need.size),  # They take turns.
     ]
 
 
-def shared(needs: list[Need], learners: int) -> list[Need]:
+def shared(needs: list[MemoryUse], learners: int) -> list[MemoryUse]:
     """What is left to each of `learners` that shard what learns. Weights are loaded whole."""
     return [replace(n, size=n.size / learners) if n.name in _SHARDED else n for n in needs]
 
 
-def require_room(needs: list[Need], device: torch.device, resumed: int = 0) -> str:
+def require_room(needs: list[MemoryUse], device: torch.device, resumed: int = 0) -> str:
     """A line that gives the estimate, if there is room. `resumed` bytes of it are held already."""
     total, room = sum(need.size for need in needs), needs[0].size + memory.available(device)
     room += resumed * (device.type == "cpu")
@@ -127,7 +127,7 @@ def require_room(needs: list[Need], device: torch.device, resumed: int = 0) -> s
     return f"{line}: {', '.join(f'{need.name} {memory.size(need.size)}' for need in large)}"
 
 
-def blank(policy: Policy, instruction: str) -> Observation:
+def blank_observation(policy: Policy, instruction: str) -> Observation:
     """One grey observation, to measure on."""
     images = {
         camera.name: torch.full((1, camera.height, camera.width, 3), 128, dtype=torch.uint8)

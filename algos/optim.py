@@ -37,23 +37,23 @@ class Term:
 Terms = dict[str, Term]
 
 
-def summed(values: Tensor, weights: Tensor | None = None, weight: float = 1.0) -> Term:
+def loss_term(values: Tensor, weights: Tensor | None = None, weight: float = 1.0) -> Term:
     """The weighted mean of `values` as a Term. A value with no weight may be anything, even NaN."""
     weights = torch.ones_like(values) if weights is None else weights.expand_as(values)
     return Term((torch.where(weights > 0, values, 0) * weights).sum(), weights.sum(), weight)
 
 
-def muted(terms: Terms) -> Terms:
+def zeroed(terms: Terms) -> Terms:
     """`terms`, counting for nothing. A learner with no rows must still go through the motions."""
     return {name: Term(0 * term.total, 0 * term.count, term.weight) for name, term in terms.items()}
 
 
-def added(parts: Sequence[Terms], team: Strategy) -> Terms:
+def reduce_terms(parts: Sequence[Terms], strategy: Strategy) -> Terms:
     """The Terms of a whole batch, without their graph, from each member's `parts` of it."""
     table = [
         [x.detach() for term in part.values() for x in (term.total, term.count)] for part in parts
     ]
-    sums = team.sum(torch.stack([torch.stack(row) for row in table]).sum(0)).view(-1, 2)
+    sums = strategy.sum(torch.stack([torch.stack(row) for row in table]).sum(0)).view(-1, 2)
     return {
         name: Term(total, count, term.weight)
         for (name, term), (total, count) in zip(parts[0].items(), sums, strict=True)
@@ -67,7 +67,7 @@ class Optimizer:
         self,
         groups: Mapping[str, Iterable[Tensor]],
         max_grad_norm: float,
-        team: Strategy | None = None,
+        strategy: Strategy | None = None,
         *,
         precondition: bool = False,
         warmup: int = 1,
@@ -81,7 +81,7 @@ class Optimizer:
             )
         adam = partial(torch.optim.Adam, betas=(0.9, 0.99), fused=True)
         self._adam = Soap(self._groups, warmup=warmup) if precondition else adam(self._groups)
-        self._max_grad_norm, self._team = max_grad_norm, team or Strategy()
+        self._max_grad_norm, self._strategy = max_grad_norm, strategy or Strategy()
         self._skips = 0
 
     def accumulate(self, parts: Sequence[Callable[[], Terms]], counts: Tensors) -> Terms:
@@ -92,7 +92,7 @@ class Optimizer:
         """
         self._adam.zero_grad()
         if counts:
-            totals = self._team.sum(torch.stack(list(counts.values())))
+            totals = self._strategy.sum(torch.stack(list(counts.values())))
             counts = dict(zip(counts, totals, strict=True))
         done: list[Terms] = []
 
@@ -107,8 +107,8 @@ class Optimizer:
             return torch.stack(shares).sum()
 
         for number, part in enumerate(parts, 1):
-            self._team.backward(partial(loss, part), last=number == len(parts))
-        return added(done, self._team)
+            self._strategy.backward(partial(loss, part), last=number == len(parts))
+        return reduce_terms(done, self._strategy)
 
     def apply(self, terms: Terms, rates: Mapping[str, float]) -> bool:
         """Descend by what `accumulate` found. If any is not finite, change nothing, and say no."""
@@ -147,7 +147,7 @@ class Optimizer:
 
 
 @contextmanager
-def thawed(module: nn.Module) -> Iterator[None]:
+def unfrozen(module: nn.Module) -> Iterator[None]:
     """Let a module learn inside the block. Everywhere else it is frozen."""
     module.requires_grad_(True).train()
     try:

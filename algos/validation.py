@@ -42,7 +42,7 @@ class ValidationConfig:
 
 
 @dataclass
-class Scores:
+class ValidationScores:
     """Of one checkpoint. All of a run's are on the same starts, and are compared start by start."""
 
     values: list[float]
@@ -50,7 +50,7 @@ class Scores:
     returns: list[float] = field(default_factory=list)
     metrics: dict[str, float] = field(default_factory=dict)
 
-    def beats(self, other: "Scores") -> bool:
+    def beats(self, other: "ValidationScores") -> bool:
         """Beyond noise. The return decides only if success is the same from every start."""
         if self.values == other.values:
             return exceeds(self.returns, other.returns)
@@ -61,7 +61,7 @@ class Scores:
 class Candidate:
     name: str
     """Of its file among the run's checkpoints."""
-    scores: Scores
+    scores: ValidationScores
     is_start: bool = False
     """Whether it is the one that the others must beat."""
 
@@ -92,22 +92,22 @@ def validation_starts(tasks: Sequence[TaskInfo], count: int, seed: int) -> list[
     return RoundRobin(tasks, Purpose.VALIDATION, seed).pick(0, count)
 
 
-def validate(player: Player, starts: Sequence[Start], control_hz: float) -> Scores:
+def validate(player: Player, starts: Sequence[Start], control_hz: float) -> ValidationScores:
     """One rollout from each start. One that never ends without a fault is a failure."""
     places, sound, _ = soundly(player, [starts] * TRIES)
     successes, returns, steps = [False] * len(starts), [0.0] * len(starts), [0] * len(starts)
     columns = sound.outcome["success"], sound.returns.nan_to_num(0, 0, 0), sound.outcome["length"]
     for place, *own in zip(places, *(column.tolist() for column in columns), strict=True):
         successes[place], returns[place], steps[place] = own
-    return scored(starts, successes, returns, [count / control_hz for count in steps])
+    return validation_scores(starts, successes, returns, [count / control_hz for count in steps])
 
 
-def scored(
+def validation_scores(
     starts: Sequence[Start],
     successes: Sequence[bool],
     returns: Sequence[float],
     seconds: Sequence[float],
-) -> Scores:
+) -> ValidationScores:
     result = tally([start.task for start in starts], successes)
     finished = [own for own, success in zip(seconds, successes, strict=True) if success]
     metrics = {
@@ -116,4 +116,4 @@ def scored(
         "held_out_return": fmean(returns),
         **({"held_out_seconds": fmean(finished)} if finished else {}),
     }
-    return Scores([float(success) for success in successes], list(returns), metrics)
+    return ValidationScores([float(success) for success in successes], list(returns), metrics)

@@ -19,9 +19,9 @@ from torch import Tensor
 
 import vla
 from algos.curriculum import StartsConfig, TrainingStarts
-from algos.on_policy.config import CriticConfig, OnPolicyConfig
+from algos.on_policy.config import OnPolicyConfig, ValueFunctionConfig
 from algos.on_policy.learner import OnPolicyLearner
-from algos.on_policy.loop import gather
+from algos.on_policy.loop import collect_iteration
 from algos.rollout.batch import Rollout
 from algos.rollout.collector import LocalCollector
 from sims.env import Step
@@ -92,7 +92,7 @@ def record(
 ) -> Workload:
     """Run `count` iterations of the default PPO after WARMUP, and keep what each part was given."""
     sim, policy = sim or MujocoConfig(), vla.load(checkpoint)
-    algo = OnPolicyConfig(iterations=WARMUP + count, critic=CriticConfig(warmup=WARMUP))
+    algo = OnPolicyConfig(iterations=WARMUP + count, critic=ValueFunctionConfig(warmup=WARMUP))
     algo = replace(algo, episodes=episodes or algo.episodes)
     work = Workload(sim, algo, copy.deepcopy(policy), [])
     torch.set_num_threads(1)
@@ -103,7 +103,7 @@ def record(
         for number in range(algo.iterations):
             env.log = log = Iteration()
             collector.set_weights(learner.weights(), number)
-            log.rollout, figures = gather(collector, picker, algo, number)
+            log.rollout, figures = collect_iteration(collector, picker, algo, number)
             log.env_steps = int(figures["env_steps"])
             learner.update(log.rollout, number)
             work.iterations.append(log)

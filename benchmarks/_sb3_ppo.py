@@ -17,7 +17,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from torch import Tensor, nn
 
 from algos.on_policy.config import OnPolicyConfig
-from algos.on_policy.objective import Critic
+from algos.on_policy.objective import ValueFunction
 from algos.optim import seeded
 from vla.heads.gaussian import GaussianHead
 from vla.modular import ModularPolicy
@@ -93,7 +93,7 @@ class _Unprocessed(BasePolicy):
 class _ActorCritic(ActorCriticPolicy, _Unprocessed):
     """Its actor's layers are the Hone policy's own objects, so that policy learns with it."""
 
-    def __init__(self, *args: Any, vision: Vision, critic: Critic, **kwargs: Any) -> None:
+    def __init__(self, *args: Any, vision: Vision, critic: ValueFunction, **kwargs: Any) -> None:
         kwargs["features_extractor_class"] = _Extractor
         kwargs["features_extractor_kwargs"] = {"vision": vision}
         super().__init__(*args, **kwargs)
@@ -133,7 +133,7 @@ class TunedPPO(PPO):
         """With `cached`, the vision runs in the env and not in the policy."""
         policy = vision.policy
         with seeded(seed):  # As Hone's learner does, so the two critics begin the same.
-            critic = Critic(ALGO.critic, policy.width, vision.width - policy.width)
+            critic = ValueFunction(ALGO.critic, policy.width, vision.width - policy.width)
         self._tuning, self._iteration = tuning, 0
         super().__init__(
             _ActorCritic,

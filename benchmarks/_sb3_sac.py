@@ -65,7 +65,7 @@ class Residuals(gymnasium.Env[Vector, Vector]):
 
     @torch.no_grad()
     def shown(self, row: Tensors) -> Vector:
-        return self._agent.context(self._agent.see(row), row).numpy()
+        return self._agent.context(self._agent.embed(row), row).numpy()
 
     def _look(self) -> Vector:
         self._row = self._actor.decide(torch.tensor([0]), self._env.observe())().sample.trace

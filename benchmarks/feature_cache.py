@@ -14,7 +14,7 @@ from dataclasses import replace
 from _shared import report
 
 from algos.cluster.local import ClusterConfig
-from algos.on_policy.config import CriticConfig, KLConfig, OnPolicyConfig
+from algos.on_policy.config import KLConfig, OnPolicyConfig, ValueFunctionConfig
 from algos.on_policy.learner import OnPolicyLearner
 from algos.on_policy.loop import train_on_policy
 from algos.optim import seeded
@@ -30,7 +30,7 @@ from vla.policy import Policy
 LOSSES = ("policy_loss", "value_loss", "entropy", "kl")
 # With no KL stop, so that both sides take every step of the three epochs.
 PPO = OnPolicyConfig(
-    iterations=1, epochs=3, lr=1e-4, critic=CriticConfig(warmup=0), kl=KLConfig(None, None)
+    iterations=1, epochs=3, lr=1e-4, critic=ValueFunctionConfig(warmup=0), kl=KLConfig(None, None)
 )
 
 

@@ -11,7 +11,7 @@ import torch
 from _shared import report
 
 from algos.cluster.local import ClusterConfig
-from algos.optim import seeded, thawed
+from algos.optim import seeded, unfrozen
 from algos.supervised.grounding import GroundingConfig, grounding_learner, render_scenes
 from algos.supervised.trainer import fit
 from sims.mujoco.env import MujocoConfig
@@ -47,7 +47,7 @@ def main() -> None:
             with seeded(seed):
                 grounder = ModularConfig().build(env.spec).grounder()
             assert grounder
-            with thawed(grounder):
+            with unfrozen(grounder):
                 for _ in fit(grounding_learner(grounder, env, config, seed)):
                     pass
             scenes = grounder.prepare(new)

@@ -10,7 +10,7 @@ from algos.cluster.workers import Worker
 from algos.memory import place
 from algos.on_policy.config import OnPolicyConfig
 from algos.on_policy.learner import OnPolicyLearner
-from algos.on_policy.reference import Reference
+from algos.on_policy.reference import ReferencePolicy
 from algos.rollout.batch import Rollout
 from algos.strategy import assign
 from algos.tracking.progress import say
@@ -34,7 +34,7 @@ class Improver(Worker):
             (file, config, seed, micro_batch), learned = opening
             saved = checkpoint.read(file)
             policy = place(saved.policy(), self._device)
-            reference = Reference(policy, saved.weights) if config.kl.penalty else None
+            reference = ReferencePolicy(policy, saved.weights) if config.kl.penalty else None
             self._learner = OnPolicyLearner(
                 policy, config, seed=seed, reference=reference, micro_batch=micro_batch
             )

@@ -30,21 +30,25 @@ class LearnerHandle(Protocol):
 
 class AsyncLearner:
     def __init__(
-        self, hire: Callable[[LearnerState], LearnerHandle], first: LearnerState, *, apart: bool
+        self,
+        hire: Callable[[LearnerState], LearnerHandle],
+        first: LearnerState,
+        *,
+        asynchronous: bool,
     ) -> None:
-        """`hire` starts a tutor from a lesson. Unless they are `apart`, `order` does the work."""
-        self.lesson = self._newest = first
+        """`hire` starts a learner from a state. Unless `asynchronous`, `order` does the work."""
+        self.latest = self._newest = first
         """The last that was taken, which is what a checkpoint keeps."""
         self.away = False
         """Whether the learner was lost, and none has answered since."""
-        self._hire, self._thread = hire, ThreadPoolExecutor(1, "learner") if apart else None
+        self._hire, self._thread = hire, ThreadPoolExecutor(1, "learner") if asynchronous else None
         self._ordered: deque[tuple[int, Future[LearnerState]]] = deque()
         self._tutor: LearnerHandle | None = None
         self._closed, self._hiring = False, threading.Lock()
 
     def order(self, episodes: int) -> None:
         """Have it learn from the replay buffer up to that many episodes."""
-        if episodes <= (self._ordered[-1][0] if self._ordered else self.lesson.episodes):
+        if episodes <= (self._ordered[-1][0] if self._ordered else self.latest.episodes):
             return
         if self._thread:
             lesson = self._thread.submit(self._learn, episodes)
@@ -57,20 +61,20 @@ class AsyncLearner:
         """The lesson of that many episodes. When it is no longer `patient`, the nearest so far."""
         while self._ordered and self._ordered[0][0] <= episodes:
             if (lesson := self._ordered[0][1]).done():
-                self.lesson = lesson.result()
+                self.latest = lesson.result()
                 self._ordered.popleft()
             elif patient():
                 wait([lesson], 0.05)
             else:
                 break
-        return self.lesson
+        return self.latest
 
     def state_dict(self) -> Tensors:
-        return self.lesson.state | {"episodes": torch.tensor(self.lesson.episodes)}
+        return self.latest.state | {"episodes": torch.tensor(self.latest.episodes)}
 
     def load_state_dict(self, state: Tensors) -> None:
         own = {name: tensor for name, tensor in state.items() if name != "episodes"}
-        self.lesson = self._newest = LearnerState(int(state["episodes"]), own)
+        self.latest = self._newest = LearnerState(int(state["episodes"]), own)
 
     def close(self) -> None:
         with self._hiring:

@@ -44,7 +44,7 @@ class OffPolicyCollector:
 
     def set_weights(self, weights: Tensors, version: int) -> None:
         """Only between episodes, so that an episode has one policy."""
-        self._policy.agent.adopt(weights)
+        self._policy.agent.load_weights(weights)
         self._version = version
 
     def collect(self, start: Start, spent: int) -> tuple[Episode, EpisodeEntry, Columns]:
@@ -59,7 +59,7 @@ class OffPolicyCollector:
 
     def demonstration(self, episode: Episode) -> tuple[EpisodeEntry, Columns]:
         """The policy is shown each of its observations in turn, as if it had been there."""
-        episode, device = whole(episode), self._env.device
+        episode, device = as_demonstration(episode), self._env.device
         actor = InterventionWrapper(actor_for(self._policy, self._env, explore=True), None, 0)
         first = torch.tensor([0], device=device)
         actor.begin(first, [episode.start or Start("", 0)])
@@ -128,7 +128,7 @@ def entry_of(episode: Episode, *, shown: bool, fault: bool) -> EpisodeEntry:
     )
 
 
-def whole(episode: Episode) -> Episode:
+def as_demonstration(episode: Episode) -> Episode:
     """A demonstration with all that is unknown filled in, as if it succeeded at its last step.
 
     One with no success label that is a policy's, or was cut short, is given no success and no end.

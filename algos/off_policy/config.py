@@ -156,7 +156,9 @@ class OffPolicyConfig(AlgoConfig):
         """What episodes of these `lengths` take, with their resets."""
         return sum(steps / hz + self.reset_seconds for steps in lengths) / 60
 
-    def misfit(self, rewards: Iterable[float], steps: Iterable[int] | None = None) -> str | None:
+    def unreachable_return(
+        self, rewards: Iterable[float], steps: Iterable[int] | None = None
+    ) -> str | None:
         """What to say of an episode's `rewards`, if its returns lie where targets are cut off.
 
         Each reward is for one action, unless `steps` gives their numbers.

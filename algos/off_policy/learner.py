@@ -12,12 +12,12 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from algos.off_policy.actor_critic import ActorCritic, follow
 from algos.off_policy.config import OffPolicyConfig
-from algos.off_policy.objective import ActorCritic, follow
 from algos.off_policy.replay import ReplayBuffer
-from algos.off_policy.sampler import Sampler
+from algos.off_policy.sampler import ReplaySampler
 from algos.optim import Optimizer, seeded
-from vla.agents.agent import Shape
+from vla.agents.agent import AgentShape
 from vla.errors import HoneError
 from vla.policy import Tensors, nest, unnest
 from vla.pretrained.borrowed import borrowed
@@ -33,11 +33,11 @@ class LearnerArgs:
     """What a learner is made from, wherever it runs."""
 
     config: OffPolicyConfig
-    shape: Shape
+    shape: AgentShape
     replay: Path
     seed: int
     memory_bytes: float
-    seeded: bool = False
+    has_twin_data: bool = False
     """Whether the replay buffer has a twin's episodes."""
 
 
@@ -57,18 +57,23 @@ class LearnerState:
 class OffPolicyLearner:
     def __init__(self, brief: LearnerArgs, lesson: LearnerState, device: torch.device) -> None:
         config, self._brief, self._device = brief.config, brief, device
-        self._sampler = Sampler(ReplayBuffer(brief.replay), config, brief.memory_bytes)
+        self._sampler = ReplaySampler(ReplayBuffer(brief.replay), config, brief.memory_bytes)
         with seeded(brief.seed):
             agent = config.agent.build(brief.shape).eval()
-            agent.adopt(lesson.weights)
-            self.objective = ActorCritic(agent, config, seeded=brief.seeded).to(device)
+            agent.load_weights(lesson.weights)
+            self.objective = ActorCritic(agent, config, seeded=brief.has_twin_data).to(device)
             self._acting = config.agent.build(brief.shape).to(device)
-            self._acting.adopt(lesson.weights)
+            self._acting.load_weights(lesson.weights)
         gripper = agent.gripper.parameters() if agent.gripper else ()
         worth = self.objective.worth.parameters() if self.objective.worth else ()
         groups = {
             "agent": list(agent.actor.parameters()),
-            "critics": [*self.objective.critics.parameters(), *agent.eyes(), *gripper, *worth],
+            "critics": [
+                *self.objective.critics.parameters(),
+                *agent.encoder_parameters(),
+                *gripper,
+                *worth,
+            ],
             "temperature": [self.objective.log_temperature],
         }
         self._rates = dict(
@@ -96,11 +101,11 @@ class OffPolicyLearner:
         while sampler.count < episodes:
             sampler.advance()
         practised = sum(e.kept and not e.demonstration for e in sampler.replay.entries[:episodes])
-        due = int(config.utd_ratio * len(sampler.practice))
-        due += config.offline_updates * bool(len(sampler.guided))
+        due = int(config.utd_ratio * len(sampler.online))
+        due += config.offline_updates * bool(len(sampler.demos))
         return self._study(due, (episodes,), trust=config.offline or practised > config.warmup)
 
-    def drill(self, updates: int) -> LearnerState:
+    def train_offline(self, updates: int) -> LearnerState:
         """Go on to that many updates in all, on the episodes that it has."""
         return self._study(updates, (self._sampler.count, updates), trust=True)
 
@@ -115,7 +120,7 @@ class OffPolicyLearner:
         metrics["skipped"] = sum(map(float, figures["skipped"]))
         if config.target_entropy is not None:
             metrics["temperature"] = self.objective.log_temperature.exp().item()
-        metrics |= {"updates": self._updates, "transitions": len(sampler.practice)}
+        metrics |= {"updates": self._updates, "transitions": len(sampler.online)}
         metrics["seconds/update"] = time.perf_counter() - began
         return LearnerState(sampler.count, self._state(), metrics)
 
@@ -139,7 +144,7 @@ class OffPolicyLearner:
     def _state(self) -> Tensors:
         lent = borrowed(self.objective)
         learned = {k: v for k, v in self.objective.state_dict().items() if k not in lent}
-        state = nest("acting", self._acting.own()) | nest("learning", learned)
+        state = nest("acting", self._acting.weights()) | nest("learning", learned)
         state |= nest("optimizer", self._optimizer.state_dict())
         state["updates"] = torch.tensor(self._updates)
         return {name: tensor.detach().to("cpu", copy=True) for name, tensor in state.items()}

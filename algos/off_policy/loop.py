@@ -56,7 +56,7 @@ class OffPolicyParts:
     collector: OffPolicyCollector
     replay: ReplayBuffer
     """The demonstrations are in it already."""
-    link: AsyncLearner
+    learner: AsyncLearner
     picker: StartPicker
     validate: Callable[[int], dict[str, float]]
     """Given the episodes so far, the metrics of the acting weights on the validation starts."""
@@ -75,7 +75,7 @@ def train_off_policy(
 
     That count is of all that were begun. Only those that are kept use up `config.episodes`.
     """
-    replay, link, hz = bench.replay, bench.link, bench.env.spec.control_hz
+    replay, link, hz = bench.replay, bench.learner, bench.env.spec.control_hz
     shown = sum(entry.demonstration for entry in replay.entries)
 
     def adopt(episodes: int, patient: Callable[[], bool] = lambda: True) -> None:
@@ -112,7 +112,7 @@ def train_off_policy(
             replay.append(corrections.tagged(entry) if corrections else entry, columns)
             _require_sound(replay.entries[-_FAULTS:])
             paid = columns.get("reward", ()), columns.get("steps", ())
-            if not misfit and (misfit := config.misfit(*paid)):
+            if not misfit and (misfit := config.unreachable_return(*paid)):
                 say(misfit)
         done += 1
         if corrections:
@@ -130,8 +130,8 @@ def train_off_policy(
             adopt(done - config.lag, lambda: not link.away)
         else:
             adopt(sys.maxsize, lambda: False)
-        behind = {"learner_behind": shown + done - link.lesson.episodes}
-        yield done, link.lesson.metrics | metrics | behind
+        behind = {"learner_behind": shown + done - link.latest.episodes}
+        yield done, link.latest.metrics | metrics | behind
     if (
         config.critics.count
         and not config.offline

@@ -26,7 +26,7 @@ _TRANSITION = np.dtype(
 
 
 @dataclass(frozen=True)
-class Batch:
+class Transitions:
     now: Tensors
     """Rows: what the agent was shown, its "choice", and whether that was "guided" by another."""
     later: Tensors
@@ -45,15 +45,15 @@ class Batch:
     next: Tensors | None = None
     """The rows one decision on."""
 
-    def to(self, device: torch.device) -> "Batch":
+    def to(self, device: torch.device) -> "Transitions":
         sums = (x.to(device) for x in (self.reward, self.discount, self.changes, self.returns))
-        batch = Batch(moved(self.now, device), moved(self.later, device), *sums)
+        batch = Transitions(moved(self.now, device), moved(self.later, device), *sums)
         if self.simulated is None or self.next is None:
             return batch
         return replace(batch, simulated=self.simulated.to(device), next=moved(self.next, device))
 
 
-class Sampler:
+class ReplaySampler:
     """Its buffers are lists of the same rows: all of practice, a guide's, and a twin's."""
 
     def __init__(self, replay: ReplayBuffer, config: OffPolicyConfig, memory_bytes: float) -> None:
@@ -61,7 +61,7 @@ class Sampler:
         self.replay, self._config, self._memory_bytes = replay, config, memory_bytes
         self.count = 0
         """Of the episodes that have been taken in."""
-        self.practice = self.guided = self.simulated = np.empty(0, _TRANSITION)
+        self.online = self.demos = self.simulated = np.empty(0, _TRANSITION)
         self._held: NDArray[np.void] | None = None
         self._corrections = len(replay.corrected)
 
@@ -77,19 +77,19 @@ class Sampler:
                 self._take_in(number)
         self._corrections = len(self.replay.corrected)
 
-    def draw(self) -> Batch:
+    def draw(self) -> Transitions:
         """By torch's global random numbers. An empty buffer leaves its share to the other."""
         size = self._config.batch_size
         seeded = round(size * self._config.simulated) * bool(len(self.simulated))
         size -= seeded
-        guided = round(size * self._config.demo_ratio) if len(self.practice) else size
-        guided *= bool(len(self.guided))
-        shares = ((self.guided, guided), (self.practice, size - guided), (self.simulated, seeded))
+        guided = round(size * self._config.demo_ratio) if len(self.online) else size
+        guided *= bool(len(self.demos))
+        shares = ((self.demos, guided), (self.online, size - guided), (self.simulated, seeded))
         drawn = np.concatenate(
             [own[torch.randint(len(own), (n,)).numpy()] for own, n in shares if n]
         )
         sums = (torch.from_numpy(drawn[key].copy()) for key in (_TRANSITION.names or ())[2:])
-        batch = Batch(self._rows(drawn["row"]), self._rows(drawn["later"]), *sums)
+        batch = Transitions(self._rows(drawn["row"]), self._rows(drawn["later"]), *sums)
         if not seeded:
             return batch
         simulated = torch.arange(len(drawn)) >= size
@@ -116,9 +116,9 @@ class Sampler:
             self.simulated = placed(self.simulated, made)
             return
         if not entry.demonstration:
-            self.practice = placed(self.practice, made)
+            self.online = placed(self.online, made)
         guided = rows["guided"][:-1] | bool(entry.success and config.keep_successes)
-        self.guided = placed(self.guided, made[guided])
+        self.demos = placed(self.demos, made[guided])
 
     def _hold(self, rows: NDArray[np.void], first: int) -> None:
         most, end = int(self._memory_bytes // rows.itemsize), first + len(rows)

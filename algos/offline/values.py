@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from algos.off_policy.critics import Critics
+from algos.off_policy.ensemble import ValueEnsemble
 from algos.offline.config import AdvantageConfig
-from algos.optim import Terms, summed
+from algos.optim import Terms, loss_term
 from algos.supervised.trainer import Examples, Objective, SupervisedLearner
 from vla.policy import Policy, Tensors, nest, unnest
 from vla.transforms import Standardize
@@ -13,7 +13,7 @@ from vla.transforms import Standardize
 _ROWS = 4096
 
 
-class Values(Objective):
+class ValueRegression(Objective):
     """Regression on the returns, from the policy's features as they are now.
 
     A value function that knows an episode by heart finds no advantage in it, so each of them
@@ -40,7 +40,7 @@ class Values(Objective):
         episode = self._labels["episode"]
         drawn = torch.randperm(int(episode.max()) + 1).to(episode.device)
         self._fold = drawn[episode] % config.values.folds
-        self.members = Critics(config.values.folds, features.shape[1], config.values.hidden)
+        self.members = ValueEnsemble(config.values.folds, features.shape[1], config.values.hidden)
         self.to(policy.device)
 
     def draw(self, size: int) -> Tensor:
@@ -50,8 +50,8 @@ class Values(Objective):
         errors = (self.members(self._features[rows]) - self._returns[rows]).square()
         unseen = torch.arange(len(errors), device=rows.device)[:, None] == self._fold[rows]
         return {
-            "value_loss": summed(errors, (~unseen).float()),
-            "held_out_value_loss": summed(errors, unseen.float(), weight=0),
+            "value_loss": loss_term(errors, (~unseen).float()),
+            "held_out_value_loss": loss_term(errors, unseen.float(), weight=0),
         }
 
     @torch.no_grad()
@@ -88,18 +88,3 @@ def advantages(labels: Tensors, values: Tensor, chunk: int, gamma: float, mix: f
     while carried.any():
         gain, carried, later = gain + carried * gain[later], carried * carried[later], later[later]
     return returns + gain - values
-
-
-def weights(advantage: Tensor, config: AdvantageConfig) -> Tensor:
-    scaled = advantage / advantage.std(correction=0).clamp(min=1e-8) / config.temperature
-    return scaled.exp().clamp(1e-12, config.max_weight)
-
-
-def positives(advantage: Tensor, labels: Tensors, share: float) -> Tensor:
-    """bool [N]: the best `share` of each task's examples, and what an operator did."""
-    good = labels["helped"].clone()
-    for task in labels["task"].unique():
-        own = labels["task"] == task
-        ordered = advantage[own].sort().values
-        good |= own & (advantage >= ordered[int((1 - share) * len(ordered))])
-    return good

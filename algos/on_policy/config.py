@@ -12,7 +12,7 @@ from vla.errors import HoneError
 
 
 @dataclass
-class CriticConfig:
+class ValueFunctionConfig:
     privileged: bool = True
     """Whether the value function also reads the simulator's true state. The policy never does."""
     hidden: tuple[Annotated[int, Positive], ...] = (256, 256)
@@ -92,7 +92,7 @@ class OnPolicyConfig(AlgoConfig):
     entropy: Annotated[float, NonNegative] = 0.0
     """The weight of the entropy bonus."""
 
-    critic: CriticConfig = field(default_factory=CriticConfig)
+    critic: ValueFunctionConfig = field(default_factory=ValueFunctionConfig)
     kl: KLConfig = field(default_factory=KLConfig)
     max_importance: Annotated[float, Bound(lambda x: x >= 1, "1 or more")] = 2.0
     """With `cluster.staleness`: the most weight that an older policy's draw can be given."""

@@ -12,9 +12,9 @@ from torch import Tensor
 from algos.feature_cache import Features
 from algos.on_policy import advantages, losses
 from algos.on_policy.config import OnPolicyConfig
-from algos.on_policy.objective import Batch, Critic, PolicyGradient
-from algos.on_policy.reference import Reference, Scores
-from algos.optim import WARMUP, Optimizer, Terms, added, muted, seeded
+from algos.on_policy.objective import Minibatch, PolicyGradient, ValueFunction
+from algos.on_policy.reference import ReferencePolicy, ScoresActions
+from algos.optim import WARMUP, Optimizer, Terms, reduce_terms, seeded, zeroed
 from algos.rollout.batch import Rollout
 from algos.strategy import Strategy, assign
 from algos.supervised.state_estimation import EstimatorLearner
@@ -34,27 +34,29 @@ class OnPolicyLearner:
         *,
         privileged_size: int = 0,
         seed: int = 0,
-        reference: Scores | None = None,
+        reference: ScoresActions | None = None,
         micro_batch: int | None = None,
-        team: Strategy | None = None,
+        strategy: Strategy | None = None,
     ) -> None:
         """`reference` is the policy that `config.kl.penalty` pulls towards."""
         if config.kl.penalty and reference is None:
             raise HoneError("kl.penalty needs a reference policy.")
         self.policy, self.config, self._seed, self._reference = policy, config, seed, reference
-        self._micro_batch, self._team = micro_batch, team or Strategy()
-        self.critic: Critic | None = None
+        self._micro_batch, self._strategy = micro_batch, strategy or Strategy()
+        self.critic: ValueFunction | None = None
         if config.advantage == "gae":
             with seeded(seed):
-                self.critic = Critic(config.critic, policy.width, privileged_size).to(policy.device)
+                self.critic = ValueFunction(config.critic, policy.width, privileged_size).to(
+                    policy.device
+                )
         self.objective = PolicyGradient(policy, self.critic, config)
-        self._team.adopt(self.objective)
+        self._strategy.adopt(self.objective)
         groups = {"policy": list(policy.trainable().values())}
         if self.critic is not None:
             groups["critic"] = list(self.critic.parameters())
         soap = config.optimizer == "soap"
         self._optimizer = Optimizer(
-            groups, config.max_grad_norm, self._team, precondition=soap, warmup=WARMUP
+            groups, config.max_grad_norm, self._strategy, precondition=soap, warmup=WARMUP
         )
         self._vision: EstimatorLearner | None = None
         if (estimator := policy.estimator()) and config.estimator.share and privileged_size:
@@ -64,7 +66,7 @@ class OnPolicyLearner:
                     f"state has {privileged_size}. Give it the state that the policy was trained "
                     "on, or keep the vision frozen with algo.estimator.share=0."
                 )
-            self._vision = EstimatorLearner(estimator, config.estimator, self._team)
+            self._vision = EstimatorLearner(estimator, config.estimator, self._strategy)
         # Adam's first steps move every weight by the whole rate, so KL control starts low.
         self._rate_scale = 1.0 if config.kl.target is None else _RATE_STEP**-3
 
@@ -79,8 +81,8 @@ class OnPolicyLearner:
     def update(self, rollout: Rollout, iteration: int, *, spare: bool = False) -> dict[str, float]:
         """A few epochs on `rollout`, under KL control. Returns what there is to log.
 
-        In a team, each member brings its own whole groups of episodes, and the result is that of
-        one learner with them all. One that has none brings any, as `spare`.
+        With several learners, each brings its own whole groups of episodes, and the result is
+        that of one learner with them all. One that has none brings any, as `spare`.
         """
         if not len(rollout):
             return {}
@@ -101,7 +103,7 @@ class OnPolicyLearner:
         if not config.min_rewarded or iteration >= config.critic.warmup:
             return factor
         rewarded = (rollout.returns != 0).float().to(self.policy.device)
-        share = self._team.join(rewarded[:0] if spare else rewarded).mean()
+        share = self._strategy.join(rewarded[:0] if spare else rewarded).mean()
         return factor / 2 if share < config.min_rewarded else factor
 
     def _update_policy(
@@ -110,7 +112,7 @@ class OnPolicyLearner:
         config, kl = self.config, self.config.kl
         stale = rollout.version is not None and rollout.version < iteration
         batch, report = self.prepare(rollout, stale=stale, spare=spare)
-        sizes = self._team.sizes(0 if spare else len(batch))
+        sizes = self._strategy.sizes(0 if spare else len(batch))
         rates = {"policy": config.lr * decay * self._rate_scale, "critic": config.critic.lr}
         warming = self.critic is not None and iteration < config.critic.warmup
         backup = self._snapshot() if kl.undo and not warming else None
@@ -121,9 +123,9 @@ class OnPolicyLearner:
 
         with torch.no_grad():
             parts = [
-                self._team.run(partial(self._terms, batch, rows)) for rows in self._split(sizes)
+                self._strategy.run(partial(self._terms, batch, rows)) for rows in self._split(sizes)
             ]
-        moved = float(added(parts, self._team)["kl"].mean)
+        moved = float(reduce_terms(parts, self._strategy)["kl"].mean)
         undone = backup is not None and kl.undo is not None and not moved < kl.undo
         if backup is not None and undone:
             self._restore(backup)
@@ -137,7 +139,7 @@ class OnPolicyLearner:
     @torch.no_grad()
     def prepare(
         self, rollout: Rollout, *, stale: bool = False, spare: bool = False
-    ) -> tuple[Batch, dict[str, float]]:
+    ) -> tuple[Minibatch, dict[str, float]]:
         """Score the rollout's decisions again, and work out their advantages."""
         assert rollout.decisions is not None, "the collector must keep its decisions"
         assert rollout.decisions.features is not None
@@ -150,7 +152,7 @@ class OnPolicyLearner:
         episode, acted = episode.to(device), ran.any(1)
 
         def everyone(rows: Tensor) -> Tensor:
-            return self._team.join(rows[:0] if spare else rows)
+            return self._strategy.join(rows[:0] if spare else rows)
 
         # The ratio starts at exactly 1, whatever precision or kernels the collector had.
         log_prob, features = self._rescore(self.policy, encoded, trace)
@@ -174,7 +176,9 @@ class OnPolicyLearner:
             fixed["importance"] = weights
             report["effective_share"] = (used.mean().square() / used.square().mean()).item()
         if (reference := self._reference) is not None:
-            swaps = isinstance(reference, Reference)  # Once, and while its weights are in shards.
+            swaps = isinstance(
+                reference, ReferencePolicy
+            )  # Once, and while its weights are in shards.
             with reference.in_force() if swaps else nullcontext(reference) as judge:  # type: ignore[attr-defined]
                 fixed["reference"] = self._rescore(judge, encoded, trace)[0]
             fixed["pulled"] = ~(
@@ -186,7 +190,7 @@ class OnPolicyLearner:
             fixed["advantages"] = scores.to(device)[episode]
         else:
             inputs = self.critic.inputs(features, columns["seen"]["privileged"])
-            values = self._team.run(partial(self.critic, inputs))
+            values = self._strategy.run(partial(self.critic, inputs))
             follows = torch.cat([episode[1:] == episode[:-1], acted.new_zeros(1)])
             paid, discounts = advantages.chunk_returns(rewards, ran, config.gamma)
             raw = advantages.gae(paid, discounts, values, acted, follows, config.gae_lambda)
@@ -196,10 +200,10 @@ class OnPolicyLearner:
             fixed["advantages"] = raw.masked_scatter(acted, standard)
             unexplained = errors.var(correction=0) / (errors + guesses).var(correction=0)
             report |= {"value": guesses.mean().item(), "explained_variance": 1 - unexplained.item()}
-        return Batch(encoded, trace, fixed)[acted], report
+        return Minibatch(encoded, trace, fixed)[acted], report
 
     def _descend(
-        self, batch: Batch, sizes: list[int], rates: dict[str, float], *, with_policy: bool
+        self, batch: Minibatch, sizes: list[int], rates: dict[str, float], *, with_policy: bool
     ) -> dict[str, float]:
         """The epochs. The policy stops when it has gone far enough; the critic goes on."""
         logs: dict[str, list[float]] = defaultdict(list)
@@ -222,32 +226,36 @@ class OnPolicyLearner:
         return means | {"policy_steps": steps, "kl_stopped": stopped, "skipped": skipped}
 
     def _gradients(
-        self, batch: Batch, rows: Tensor, sizes: list[int], *, with_policy: bool
+        self, batch: Minibatch, rows: Tensor, sizes: list[int], *, with_policy: bool
     ) -> Terms:
         """`rows` are a minibatch of the whole team's decisions."""
         if not with_policy and self.critic is None:
             return {}
-        pieces = self._team.own(rows, sizes, self._micro_batch if with_policy else None)
+        pieces = self._strategy.own(rows, sizes, self._micro_batch if with_policy else None)
         parts = [partial(self._terms, batch, own, with_policy=with_policy) for own in pieces]
-        alone = self._team.size == len(pieces) == 1
+        alone = self._strategy.size == len(pieces) == 1
         counts = {} if alone else self.objective.counts(batch[torch.cat(pieces)])
         return self._optimizer.accumulate(parts, counts)
 
-    def _terms(self, batch: Batch, rows: Tensor, *, with_policy: bool = True) -> Terms:
+    def _terms(self, batch: Minibatch, rows: Tensor, *, with_policy: bool = True) -> Terms:
         some = batch[rows if len(rows) else rows.new_zeros(1)]
         terms: Terms = self.objective(some, with_policy=with_policy)
-        return terms if len(rows) else muted(terms)
+        return terms if len(rows) else zeroed(terms)
 
     def _split(self, sizes: list[int]) -> list[Tensor]:
         size = math.ceil(max(sizes) / self.config.minibatches)
-        return self._team.own(torch.arange(sum(sizes)), sizes, min(size, self._micro_batch or size))
+        return self._strategy.own(
+            torch.arange(sum(sizes)), sizes, min(size, self._micro_batch or size)
+        )
 
-    def _rescore(self, judge: Scores, encoded: Features, trace: Tensors) -> tuple[Tensor, Tensor]:
+    def _rescore(
+        self, judge: ScoresActions, encoded: Features, trace: Tensors
+    ) -> tuple[Tensor, Tensor]:
         log_probs, features = [], []
-        for rows in self._split(self._team.sizes(len(encoded))):
+        for rows in self._split(self._strategy.sizes(len(encoded))):
             some = rows if len(rows) else rows.new_zeros(1)
             work = partial(judge.score, encoded[some].read(self.policy), take(trace, some))
-            score = self._team.run(work)
+            score = self._strategy.run(work)
             log_probs.append(score.log_prob[: len(rows)])
             features.append(score.features[: len(rows)])
         return torch.cat(log_probs), torch.cat(features)

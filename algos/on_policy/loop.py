@@ -31,7 +31,7 @@ class Learner(Protocol[W_co]):
     def weights(self) -> W_co: ...
 
 
-class Overlapped:
+class SnapshotLearner:
     """A learner in the collector's process, as `improve` needs it with `staleness`."""
 
     def __init__(self, learner: Learner[Tensors]) -> None:
@@ -63,7 +63,7 @@ def train_on_policy(
 
     def collect(weights: W, version: int, iteration: int) -> _Gathered:
         collector.set_weights(weights, version)
-        rollout, figures = gather(collector, picker, config, iteration)
+        rollout, figures = collect_iteration(collector, picker, config, iteration)
         return rollout, figures | ({"staleness": iteration - version} if staleness else {})
 
     clock, background = clock or Clock(), ThreadPoolExecutor(1, "collector")
@@ -84,7 +84,7 @@ def train_on_policy(
         background.shutdown(wait=False, cancel_futures=True)
 
 
-def gather(
+def collect_iteration(
     collector: Collector[Any], picker: StartPicker, config: OnPolicyConfig, iteration: int
 ) -> _Gathered:
     """An iteration's episodes that are worth learning from, and figures on all that were played."""

@@ -7,14 +7,14 @@ from torch import Tensor, nn
 
 from algos.feature_cache import Features
 from algos.on_policy import losses
-from algos.on_policy.config import CriticConfig, OnPolicyConfig
-from algos.optim import Terms, summed
+from algos.on_policy.config import OnPolicyConfig, ValueFunctionConfig
+from algos.optim import Terms, loss_term
 from vla.layers import mlp
 from vla.policy import Policy, Tensors, take
 
 
 @dataclass(frozen=True)
-class Batch:
+class Minibatch:
     """M decisions."""
 
     features: Features
@@ -30,14 +30,14 @@ class Batch:
     def __len__(self) -> int:
         return len(self.fixed["ran"])
 
-    def __getitem__(self, rows: Tensor) -> "Batch":
-        return Batch(self.features[rows], take(self.trace, rows), take(self.fixed, rows))
+    def __getitem__(self, rows: Tensor) -> "Minibatch":
+        return Minibatch(self.features[rows], take(self.trace, rows), take(self.fixed, rows))
 
 
-class Critic(nn.Module):
+class ValueFunction(nn.Module):
     """V(s). It reads the policy's features, and sends no gradient back into them."""
 
-    def __init__(self, config: CriticConfig, width: int, privileged_size: int) -> None:
+    def __init__(self, config: ValueFunctionConfig, width: int, privileged_size: int) -> None:
         super().__init__()
         self._privileged = config.privileged
         self.net = mlp(width + privileged_size * config.privileged, config.hidden, 1, last_gain=0.1)
@@ -52,21 +52,23 @@ class Critic(nn.Module):
 
 
 class PolicyGradient(nn.Module):
-    def __init__(self, policy: Policy, critic: Critic | None, config: OnPolicyConfig) -> None:
+    def __init__(
+        self, policy: Policy, critic: ValueFunction | None, config: OnPolicyConfig
+    ) -> None:
         super().__init__()
         self.policy, self.critic, self.config = policy, critic, config
 
-    def forward(self, batch: Batch, *, with_policy: bool = True) -> Terms:
+    def forward(self, batch: Minibatch, *, with_policy: bool = True) -> Terms:
         terms = self._policy_terms(batch) if with_policy else {}
         if self.critic is not None:
             fixed, clip = batch.fixed, self.config.critic.clip
             values = self.critic(fixed["critic_input"])
-            terms["value_loss"] = summed(
+            terms["value_loss"] = loss_term(
                 losses.value_loss(values, fixed["values"], fixed["targets"], clip)
             )
         return terms
 
-    def counts(self, batch: Batch) -> Tensors:
+    def counts(self, batch: Minibatch) -> Tensors:
         """Those of the Terms that `forward` would give a weight."""
         fixed, ran = batch.fixed, batch.fixed["ran"].float()
         units = losses.pool(fixed["log_prob"], fixed["ran"], self.config.ratio)
@@ -77,7 +79,7 @@ class PolicyGradient(nn.Module):
             "value_loss": ran.new_tensor(len(batch)),
         }
 
-    def _policy_terms(self, batch: Batch) -> Terms:
+    def _policy_terms(self, batch: Minibatch) -> Terms:
         config, fixed = self.config, batch.fixed
         ran, weights = fixed["ran"], fixed["weights"]
         score = self.policy.score(batch.features.read(self.policy), batch.trace)
@@ -96,14 +98,14 @@ class PolicyGradient(nn.Module):
         clipped = (ratio < 1 - config.clip_low) | (ratio > 1 + config.clip_high)
         actions = ran.float()
         terms = {
-            "policy_loss": summed(surrogate, weights),
-            "entropy": summed(score.entropy.sum(-1), actions, weight=-config.entropy),
-            "kl": summed(losses.kl_estimate(change.detach()).sum(-1), actions, weight=0),
-            "clipped": summed(clipped.float(), weights, weight=0),
+            "policy_loss": loss_term(surrogate, weights),
+            "entropy": loss_term(score.entropy.sum(-1), actions, weight=-config.entropy),
+            "kl": loss_term(losses.kl_estimate(change.detach()).sum(-1), actions, weight=0),
+            "clipped": loss_term(clipped.float(), weights, weight=0),
         }
         if config.kl.penalty:
             drift = losses.kl_estimate(fixed["reference"] - score.log_prob).sum(-1)
-            terms["reference_kl"] = summed(
+            terms["reference_kl"] = loss_term(
                 drift * fixed["pulled"][:, None], actions, weight=config.kl.penalty
             )
         return terms

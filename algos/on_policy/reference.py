@@ -10,11 +10,11 @@ from algos.strategy import like, local
 from vla.policy import Policy, Score, Tensors
 
 
-class Scores(Protocol):
+class ScoresActions(Protocol):
     def score(self, encoded: Tensors, trace: Tensors) -> Score: ...
 
 
-class Reference:
+class ReferencePolicy:
     """`policy` itself, with what learns in it put back to `weights`. Nothing frozen is copied.
 
     For a published model with new LoRA adapters, that is the model with its adapters off. If

@@ -37,11 +37,11 @@ class ScriptedConfig(OperatorConfig):
     budget: Annotated[int, NonNegative] = 2000
     """The steps that it will take over in a whole run. After that it only watches."""
 
-    def build(self, env: Env) -> "Scripted":
-        return Scripted(self, env)
+    def build(self, env: Env) -> "ScriptedOperator":
+        return ScriptedOperator(self, env)
 
 
-class Scripted(Operator):
+class ScriptedOperator(Operator):
     def __init__(self, config: ScriptedConfig, env: Env) -> None:
         if not isinstance(env, HasExpert):
             raise HoneError(

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from algos.optim import Terms, summed
+from algos.optim import Terms, loss_term
 from algos.reward_critics.datasets import CriticDataset
 from algos.reward_critics.labels import LabelledClip
 from algos.supervised.trainer import Objective
@@ -115,10 +115,10 @@ class RewardCriticObjective(Objective):
             )
             features = features.index_add(0, conditioned, context)
         remaining, logits = network(features)
-        terms = {"done": summed(order_loss(logits[2 * pairs :], batch.done), weight=0.25)}
+        terms = {"done": loss_term(order_loss(logits[2 * pairs :], batch.done), weight=0.25)}
         if pairs:
             gains = remaining[:pairs] - remaining[pairs : 2 * pairs]
-            terms["order"] = summed(order_loss(gains, batch.second))
+            terms["order"] = loss_term(order_loss(gains, batch.second))
         return terms
 
     def _pairs(self, size: int) -> tuple[Tensor, Tensor, Tensor]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from algos.runners.run import Loop, Run, cannot_resume, checkpoint_path
 from algos.tracking.progress import say
-from algos.validation import Candidate, Scores, best, exceeds
+from algos.validation import Candidate, ValidationScores, best, exceeds
 from vla.files import atomic
 
 _RL = "rl-step"
@@ -25,7 +25,7 @@ class CheckpointSelection:
     run: Run
     export: Callable[[str], None]
     """Saves the present policy under that name."""
-    validate: Callable[[str], Scores] | None
+    validate: Callable[[str], ValidationScores] | None
     """Measures the present policy, which has been saved under that name. None chooses the last."""
 
     def consider(self, name: str, *, is_start: bool = False) -> dict[str, float]:
@@ -121,6 +121,6 @@ def verdict(validation: dict[str, Any]) -> str:
     return words
 
 
-def _is_misaligned(now: Scores, before: Scores) -> bool:
+def _is_misaligned(now: ValidationScores, before: ValidationScores) -> bool:
     rose = exceeds(now.returns, before.returns, _CLEARLY)
     return rose and exceeds(before.values, now.values, _CLEARLY)

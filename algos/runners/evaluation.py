@@ -10,7 +10,7 @@ from algos.runners.checkpoint_selection import CheckpointSelection
 from algos.runners.config import TrainSimConfig
 from algos.runners.run import Checkpointable, Run
 from algos.tracking.progress import say
-from algos.validation import Scores
+from algos.validation import ValidationScores
 from sims.env import TaskInfo
 
 STAGES = {"given": "given", "imitation": "before", "final": "after"}
@@ -22,7 +22,7 @@ class Evaluated(Checkpointable, Protocol):
         """The policy as it is now, which has been exported under `name`."""
         ...
 
-    def validate(self, name: str) -> Scores:
+    def validate(self, name: str) -> ValidationScores:
         """The same on the validation starts, without disturbing the present stage."""
         ...
 

@@ -13,7 +13,7 @@ import torch
 from algos.cluster.config import RayConfig
 from algos.cluster.local import ClusterConfig
 from algos.off_policy.async_learner import AsyncLearner, LearnerHandle
-from algos.off_policy.collector import OffPolicyCollector, whole
+from algos.off_policy.collector import OffPolicyCollector, as_demonstration
 from algos.off_policy.config import OffPolicyConfig
 from algos.off_policy.learner import LearnerArgs, LearnerState, OffPolicyLearner
 from algos.off_policy.loop import Corrections, OffPolicyParts, train_off_policy
@@ -109,13 +109,13 @@ class Studio(LocalTrainer):
             brief = LearnerArgs(
                 algo, policy.shape, replay.folder, config.seed, config.memory.cache_bytes
             )
-            brief = replace(brief, seeded=bool(config.seeding))
-            first = {name: tensor.cpu().clone() for name, tensor in policy.agent.own().items()}
+            brief = replace(brief, has_twin_data=bool(config.seeding))
+            first = {name: tensor.cpu().clone() for name, tensor in policy.agent.weights().items()}
             hire = self._hire or partial(OffPolicyLearner, device=self._device)
             link = AsyncLearner(
                 partial(hire, brief),
                 LearnerState(0, nest("acting", first) | self._drilled),
-                apart=bool(self._hire),
+                asynchronous=bool(self._hire),
             )
             self.learner = stack.enter_context(closing(link))
             stack.callback(torch.set_num_threads, torch.get_num_threads())
@@ -192,10 +192,10 @@ class Studio(LocalTrainer):
             shown = self._stored(self.config.src, failures=self.algo.offline)
         else:
             shown = self._guides() if self.algo.demo_ratio else []
-        for episode in map(whole, shown if self.algo.agent.chooses_actions else ()):
+        for episode in map(as_demonstration, shown if self.algo.agent.chooses_actions else ()):
             if not trains_its_critic(self.config.reward):
                 (found,) = score_episodes([episode], self.reward)
-                if misfit := self.algo.misfit(found.rewards):
+                if misfit := self.algo.unreachable_return(found.rewards):
                     raise HoneError(misfit)
         return shown
 

@@ -12,10 +12,10 @@ from torch import Tensor
 
 from algos.off_policy.config import OffPolicyConfig
 from algos.off_policy.learner import LearnerArgs
-from algos.offline import cloning, values
+from algos.offline import action_error, awr, recap, values
+from algos.offline.compatibility import require_compatible
 from algos.offline.config import AdvantageConfig, CloningConfig
-from algos.offline.critics import OfflineLearner, fill
-from algos.offline.fit import require_fit
+from algos.offline.learner import OfflineLearner, fill_replay
 from algos.offline.split import DatasetSplit, split
 from algos.optim import seeded
 from algos.rollout.actors import Actor
@@ -39,7 +39,7 @@ from algos.supervised.trainer import (
     fit,
 )
 from algos.tracking import progress
-from algos.validation import Scores
+from algos.validation import ValidationScores
 from vla import checkpoint
 from vla.agents.adapted import Adapted, adapt
 from vla.backbones.general import GeneralBackbone
@@ -77,7 +77,7 @@ class Library(LocalTrainer):
         config, algo, dataset = self._offline, self._offline.algo, self._dataset
         self.load()
         spec = self.policy.spec
-        require_fit(dataset, spec)
+        require_compatible(dataset, spec)
         if config.sim:
             spec.require(self.env.spec, user="the policy", source="the simulator")
         only = isinstance(algo, CloningConfig) and algo.successes_only
@@ -121,16 +121,16 @@ class Library(LocalTrainer):
         """How well the policy imitates the episodes that were held out, if any were."""
         if not len(self.valid) or not (weights is None or weights.any()):
             return {}
-        return cloning.held_out(self.policy, self._unseen, weights)
+        return action_error.held_out_metrics(self.policy, self._unseen, weights)
 
-    def validate(self, name: str) -> Scores:
+    def validate(self, name: str) -> ValidationScores:
         """With no simulator, by the held-out episodes: their successes, if they have any."""
         if self._offline.sim:
             return super().validate(name)
         won = [episode.success for episode in self.valid.episodes(frames=False) if len(episode)]
         examples = self._encoded(self.valid) if isinstance(self.policy, Adapted) else self._unseen
         counted = torch.tensor([bool(success) or not any(won) for success in won])
-        return cloning.action_scores(self.policy, examples, counted)
+        return action_error.action_scores(self.policy, examples, counted)
 
     def play(self, number: int) -> None:
         """Bring the recording up to what round `number` learns from."""
@@ -153,7 +153,7 @@ class Library(LocalTrainer):
         """Fit the values, and keep the advantages of the examples, the held-out ones last."""
         algo, everything = self._advantage, self._everything()
         with seeded(self.config.seed):
-            objective = values.Values(self.policy, everything, algo, len(self._examples))
+            objective = values.ValueRegression(self.policy, everything, algo, len(self._examples))
         self.learner = learner = values.ValuesLearner(objective, algo.values, self.config.seed)
         self._run.follow(self, stage, algo.values.steps, partial(fit, learner), _VALUES)
         found = {"advantages": objective.advantages().cpu(), "size": objective.size.cpu()}
@@ -169,10 +169,10 @@ class Library(LocalTrainer):
         known = len(self._examples)
         objective: BehaviourCloning
         if algo.use == "weight":
-            weights = values.weights(every, algo)
-            objective = cloning.Weighted(policy, self._examples, weights[:known])
+            weights = awr.awr_weights(every, algo)
+            objective = awr.WeightedBC(policy, self._examples, weights[:known])
         else:
-            weights = values.positives(every, self._everything().labels, algo.positive).float()
+            weights = recap.recap_positives(every, self._everything().labels, algo.positive).float()
             objective = self._conditioned(weights[:known] == 0, found["size"].item())
         own = weights[:known].double()
         share = {"effective_share": (own.mean().square() / own.square().mean()).item()}
@@ -186,8 +186,8 @@ class Library(LocalTrainer):
             with seeded(self.config.seed):
                 self.policy = policy = adapt(policy, algo.agent, None).to(self._device)
             policy.agent.fit_demonstrations(self._followed())
-        replay = fill(self._folder / "replay", policy, self.train)
-        unseen = fill(self._folder / "replay" / "held_out", policy, self.valid)
+        replay = fill_replay(self._folder / "replay", policy, self.train)
+        unseen = fill_replay(self._folder / "replay" / "held_out", policy, self.valid)
         room = self._offline.memory.cache_bytes
         brief = LearnerArgs(algo, policy.shape, replay.folder, self.config.seed, room)
         self.learner = drill = OfflineLearner(brief, policy, unseen)
@@ -247,7 +247,7 @@ class Library(LocalTrainer):
         policy, examples = self.policy, self._examples
         if isinstance(policy, ModularPolicy):
             marked = replace(examples, labels=examples.labels | {"negative": negative})
-            return cloning.Conditioned(policy, marked, size)
+            return recap.ConditionedBC(policy, marked, size)
         del examples, self._examples  # Or two sets of features would be held.
         endings = (NEGATIVE * bad for bad in negative.tolist())
         return BehaviourCloning(policy, self._encoded(self.train, endings))

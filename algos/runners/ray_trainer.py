@@ -26,7 +26,7 @@ from algos.runners.ray_learner import EnvSummary
 from algos.runners.run import Run, checkpoint_path
 from algos.supervised.trainer import FitConfig
 from algos.tracking.clock import Clock
-from algos.validation import Scores, validate, validation_starts
+from algos.validation import ValidationScores, validate, validation_starts
 from sims.env import TaskInfo
 from vla.data.start import Start
 from vla.policy import Tensors
@@ -124,7 +124,7 @@ class RayTrainer:
         player = partial(self.players.player(), self._order(name))
         return examine(player, self._outline.exam, self._outline.tasks)
 
-    def validate(self, name: str) -> Scores:
+    def validate(self, name: str) -> ValidationScores:
         self._turn_to_play()
         config, outline = self._config, self._outline
         starts = validation_starts(outline.tasks, config.validation_episodes, config.seed)

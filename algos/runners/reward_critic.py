@@ -12,7 +12,7 @@ import torch
 
 from algos.cluster.local import ClusterConfig
 from algos.jobs.collect import CollectConfig, collect
-from algos.optim import seeded, thawed
+from algos.optim import seeded, unfrozen
 from algos.reports.critic_page import write_critic_report
 from algos.reward_critics import calibration, datasets, preferences, validation
 from algos.reward_critics.config import CriticTraining
@@ -241,7 +241,7 @@ class School:
         settings = config.grounding.suited_to(config.backbone)
         if not (grounder and config.backbone and settings.fit.steps):
             return
-        with config.sim.build(self._threads) as env, thawed(grounder):
+        with config.sim.build(self._threads) as env, unfrozen(grounder):
             self.network.spec.require(
                 env.spec, user="the critic", source="the simulator that grounds it"
             )

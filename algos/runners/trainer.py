@@ -18,8 +18,8 @@ from algos.curriculum import Snapshots
 from algos.evaluation import Evaluation, evaluate, held_out
 from algos.off_policy.config import OffPolicyConfig
 from algos.on_policy.learner import OnPolicyLearner
-from algos.on_policy.reference import Reference
-from algos.optim import seeded, thawed
+from algos.on_policy.reference import ReferencePolicy
+from algos.optim import seeded, unfrozen
 from algos.rewards import resolve_reward
 from algos.rollout.actors import actor_for
 from algos.rollout.collector import LocalCollector
@@ -38,7 +38,7 @@ from algos.supervised.grounding import estimation_learner, grounding_learner
 from algos.supervised.trainer import Examples, SupervisedLearner, behaviour_cloning
 from algos.tracking.clock import Clock
 from algos.tracking.progress import say
-from algos.validation import Scores, validate, validation_starts
+from algos.validation import ValidationScores, validate, validation_starts
 from sims.env import Env, TaskInfo
 from vla.agents.adapted import Adapted
 from vla.checkpoint import Checkpoint, read
@@ -165,7 +165,7 @@ class LocalTrainer:
         if vision is None or config.checkpoint or not settings.fit.steps:
             return None
         policy.read_ahead(training_instructions(self.env.tasks))
-        self._stage.enter_context(thawed(vision))
+        self._stage.enter_context(unfrozen(vision))
         if isinstance(vision, Grounder):
             say(f"Rendering {settings.scenes} still scenes to ground the vision on")
             self.learner = grounding_learner(vision, self.env, settings, config.seed)
@@ -216,7 +216,7 @@ class LocalTrainer:
         config, reference = self.config, None
         if config.on_policy.kl.penalty:
             imitator = read(checkpoint_path(self._folder, "imitation"))
-            reference = Reference(self.policy, imitator.weights)
+            reference = ReferencePolicy(self.policy, imitator.weights)
         self.learner = OnPolicyLearner(
             self.policy,
             config.on_policy,
@@ -224,7 +224,7 @@ class LocalTrainer:
             seed=config.seed,
             reference=reference,
             micro_batch=config.memory.micro_batch,
-            team=self.team,
+            strategy=self.team,
         )
         return self.learner
 
@@ -232,7 +232,7 @@ class LocalTrainer:
         self._end_stage()
         return evaluate(self.env, self.policy, self.config.evaluation.episodes, self.config.seed)
 
-    def validate(self, name: str) -> Scores:
+    def validate(self, name: str) -> ValidationScores:
         env, config = self.env, self.config
         player = partial(roll_out, env, actor_for(self.policy, env, explore=False))
         starts = validation_starts(env.tasks, config.validation_episodes, config.seed)

@@ -8,10 +8,10 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from algos.memory import MemoryConfig, blank
-from algos.off_policy.collector import whole
+from algos.memory import MemoryConfig, blank_observation
+from algos.off_policy.collector import as_demonstration
 from algos.off_policy.config import OffPolicyConfig
-from algos.offline.fit import require_fit
+from algos.offline.compatibility import require_compatible
 from algos.offline.split import DatasetSplit
 from algos.rollout.actors import Actor, ExpertActor, ReplayActor
 from algos.rollout.batch import Rollout
@@ -154,7 +154,7 @@ def from_store(
             say(dataset.describe())
         if sim and dataset.exact:
             sim.require_settings(spec, dataset.spec, f"the dataset {dataset.path}")
-        require_fit(dataset, spec)
+        require_compatible(dataset, spec)
         # An episode that only its frames show to be bad must be known before they are counted.
         labelled = dataset.episodes(frames=dataset.reading.skip_bad and bool(spec.cameras))
         numbers = [n for n, episode in labelled if failures or _is_demonstration(episode)]
@@ -202,9 +202,9 @@ def from_policy(
 
 def require_replayable(corpus: DatasetSplit, algo: OffPolicyConfig) -> None:
     """Raise unless off-policy RL can learn from it."""
-    whole(next(iter(corpus)))
+    as_demonstration(next(iter(corpus)))
     for episode in corpus.episodes(frames=False):
-        if episode.rewards is not None and (misfit := algo.misfit(episode.rewards)):
+        if episode.rewards is not None and (misfit := algo.unreachable_return(episode.rewards)):
             raise HoneError(misfit)
 
 
@@ -212,7 +212,7 @@ def require_room(
     episodes: Iterable[Episode], policy: Policy, limits: MemoryConfig, run: Path
 ) -> None:
     """Raise if what a `DatasetCache` would keep of their frames does not fit on the run's disk."""
-    count, one = sum(map(len, episodes)), blank(policy, "do it")
+    count, one = sum(map(len, episodes)), blank_observation(policy, "do it")
     with torch.no_grad():
         encoded = max(sum(tensor.nbytes for tensor in policy.encode(one).values()), 1)
     smaller = min(encoded, one.state.nbytes + sum(image.nbytes for image in one.images.values()))

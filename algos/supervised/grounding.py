@@ -12,7 +12,7 @@ from typing import Annotated, Literal
 
 import torch
 
-from algos.optim import Terms, summed
+from algos.optim import Terms, loss_term
 from algos.rollout.starts import Purpose, RoundRobin
 from algos.supervised.state_estimation import Estimation
 from algos.supervised.state_frames import allocate_frames, collect_frames
@@ -154,4 +154,4 @@ class Grounding(Objective):
 
     def forward(self, batch: tuple[LabelledScenes, list[str]]) -> Terms:
         loss, error = self.grounder.errors(*batch)
-        return {"loss": summed(loss), "error_mm": summed(1000 * error, weight=0)}
+        return {"loss": loss_term(loss), "error_mm": loss_term(1000 * error, weight=0)}

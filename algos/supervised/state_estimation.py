@@ -11,7 +11,7 @@ from typing import Annotated
 import torch
 from torch import Tensor
 
-from algos.optim import WARMUP, Optimizer, Terms, summed, thawed
+from algos.optim import WARMUP, Optimizer, Terms, loss_term, unfrozen
 from algos.rollout.batch import Rollout
 from algos.strategy import Strategy
 from algos.supervised.trainer import Objective
@@ -32,8 +32,8 @@ def estimation_terms(errors: Tensor, *, robust: bool = False) -> Terms:
     """
     loss = (errors.square() + _PRECISE**2).sqrt() - _PRECISE
     return {
-        "estimate_loss": summed(_OUTLIER * (loss / _OUTLIER).log1p() if robust else loss),
-        "estimate_error": summed(errors.detach().abs(), weight=0),
+        "estimate_loss": loss_term(_OUTLIER * (loss / _OUTLIER).log1p() if robust else loss),
+        "estimate_error": loss_term(errors.detach().abs(), weight=0),
     }
 
 
@@ -80,7 +80,7 @@ class EstimatorLearner:
         """Every frame is new to it, so the error that it returns is that on unseen states."""
         config, logs = self._config, []
         inputs = self._chosen(rollout, spare=spare)
-        with thawed(self._estimator):
+        with unfrozen(self._estimator):
             for rows in torch.randperm(len(inputs["privileged"])).split(config.batch_size):
                 terms = self.optimizer.accumulate([partial(self._terms, take(inputs, rows))], {})
                 if self.optimizer.apply(terms, {"all": config.lr * decay}):

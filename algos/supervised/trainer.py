@@ -15,8 +15,8 @@ import torch
 from torch import Tensor, nn
 
 from algos.feature_cache import FeatureCache, Features, Reader
-from algos.offline.outlines import outlines
-from algos.optim import Optimizer, Terms, muted, seeded, summed
+from algos.offline.lazy_frames import with_lazy_frames
+from algos.optim import Optimizer, Terms, loss_term, seeded, zeroed
 from algos.strategy import Strategy
 from vla.config import Fraction, NonNegative, Positive, Texts
 from vla.data.columns import returns_to_go
@@ -176,7 +176,7 @@ class Examples:
         readers: list[Reader] = []
         parts: list[Features] = []
         labels, actions = [], []
-        for number, (episode, read) in enumerate(outlines(episodes)):
+        for number, (episode, read) in enumerate(with_lazy_frames(episodes)):
             if count := len(_steps(episode)):
                 labels.append(_labels(episode, number, steps, gamma))
                 actions.append(torch.tensor(episode.actions))
@@ -247,7 +247,7 @@ class BehaviourCloning(Objective):
         def part(rows: Tensor) -> Terms:
             some = mine[rows] if len(rows) else everyone[:1]
             terms: Terms = self((features[some], take(labels, some)))
-            return terms if len(rows) else muted(terms)
+            return terms if len(rows) else zeroed(terms)
 
         counts = {"loss": take(labels, mine)["valid"].float().sum()}
         return [partial(part, rows) for rows in pieces], counts
@@ -255,7 +255,7 @@ class BehaviourCloning(Objective):
     def forward(self, batch: Batch) -> Terms:
         features, labels = batch
         loss = self.policy.imitation_loss(features.read(self.policy), labels["actions"])
-        return {"loss": summed(loss, labels["valid"].float())}
+        return {"loss": loss_term(loss, labels["valid"].float())}
 
     def _rows(self, size: int) -> Tensor:
         return torch.randint(len(self._examples), (size,))

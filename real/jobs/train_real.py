@@ -23,7 +23,7 @@ from algos.off_policy.config import OffPolicyConfig
 from algos.off_policy.loop import Corrections
 from algos.off_policy.replay import ReplayBuffer
 from algos.on_policy.config import OnPolicyConfig
-from algos.on_policy.loop import Learner, Overlapped
+from algos.on_policy.loop import Learner, SnapshotLearner
 from algos.rewards import resolve_reward, trains_its_critic
 from algos.rollout.collector import Collector
 from algos.rollout.episodes import Frames
@@ -37,7 +37,7 @@ from algos.supervised.trainer import SupervisedLearner
 from algos.tracking.folder import RunFolder
 from algos.tracking.progress import say
 from algos.twin.targets import Targets
-from algos.validation import Scores, scored, validation_starts
+from algos.validation import ValidationScores, validation_scores, validation_starts
 from real.env import RobotEnv
 from real.episodes.buffer import live_reward_critic
 from real.episodes.log import EpisodeLog
@@ -273,13 +273,13 @@ class _AtRobot(LocalTrainer):
         episodes = self._exam(self._store(f"evaluation/{STAGES[name]}"), self._test_starts())
         return tally([own.task for own in episodes], [bool(own.success) for own in episodes])
 
-    def validate(self, name: str) -> Scores:
+    def validate(self, name: str) -> ValidationScores:
         env, config, store = self.env, self.config, self._store(f"validation/{name}")
         starts = validation_starts(env.tasks, config.validation_episodes, config.seed)
         episodes = self._exam(store, starts)
         successes = [bool(episode.success) for episode in episodes]
         seconds = [len(episode) / env.spec.control_hz for episode in episodes]
-        return scored(starts, successes, [*map(float, successes)], seconds)
+        return validation_scores(starts, successes, [*map(float, successes)], seconds)
 
     def validation_cost(self, run: Run) -> dict[str, float]:
         """For the summary. Episodes by which weights are chosen count among the robot minutes."""
@@ -378,7 +378,7 @@ class RobotWorkshop(_AtRobot):
             config.memory.cache_bytes,
         )
         if not isinstance(config.cluster, RayConfig):
-            return collector, Overlapped(learner)
+            return collector, SnapshotLearner(learner)
         require_extra("ray", "ray")
         from algos.cluster.improver import improving
 
@@ -386,4 +386,4 @@ class RobotWorkshop(_AtRobot):
         remote = improving(
             config.cluster, learner, imitator, config.seed, config.memory.micro_batch
         )
-        return collector, Overlapped(self._stage.enter_context(remote))
+        return collector, SnapshotLearner(self._stage.enter_context(remote))

@@ -13,7 +13,7 @@ from torch.testing import assert_close
 
 from algos.feature_cache import DatasetCache, FeatureCache, Features
 from algos.offline.split import DatasetSplit
-from algos.on_policy.config import CriticConfig, KLConfig, OnPolicyConfig
+from algos.on_policy.config import KLConfig, OnPolicyConfig, ValueFunctionConfig
 from algos.supervised import demonstrations, trainer
 from algos.supervised.trainer import BehaviourCloning, Examples, FitConfig, SupervisedLearner, fit
 from tests.episodes import SPEC, made_up
@@ -27,7 +27,11 @@ from vla.observation import Observation
 ROW_BYTES = 8
 """The toy's encoding is its state: two float32 numbers."""
 PPO = OnPolicyConfig(
-    iterations=2, episodes=16, epochs=3, entropy=0.01, critic=CriticConfig(hidden=(8,), warmup=0)
+    iterations=2,
+    episodes=16,
+    epochs=3,
+    entropy=0.01,
+    critic=ValueFunctionConfig(hidden=(8,), warmup=0),
 )
 GRPO = replace(PPO, advantage="group", group_size=4, filter_groups=True, max_refills=1)
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from algos.evaluation import evaluate
-from algos.optim import thawed
+from algos.optim import unfrozen
 from algos.supervised import demonstrations
 from algos.supervised.grounding import Grounding, render_scenes
 from algos.supervised.trainer import BehaviourCloning, FitConfig, SupervisedLearner, fit
@@ -51,7 +51,7 @@ def test_stored_failures_are_not_imitated(tmp_path):
 def test_grounding_trains_the_vision_alone_and_leaves_it_frozen(env):
     policy = ModularConfig().build(env.spec).eval()
     grounder, before = policy.grounder(), {k: v.clone() for k, v in policy.named_parameters()}
-    with thawed(grounder):
+    with unfrozen(grounder):
         objective = Grounding(grounder, render_scenes(env, 30, 0), env.tasks, 6)
         first, last = (log for _, log in fit(SupervisedLearner(objective, FitConfig(100, 8), 0)))
     assert last["error_mm"] < first["error_mm"]

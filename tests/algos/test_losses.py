@@ -7,7 +7,7 @@ from torch import tensor
 from torch.distributions import Normal, kl_divergence
 
 from algos.on_policy.losses import clipped_surrogate, kl_estimate, pool, unit_weights, value_loss
-from algos.optim import summed
+from algos.optim import loss_term
 
 
 @pytest.mark.parametrize(
@@ -50,7 +50,7 @@ def test_length_normalisation_on_paper(by_length, mean):
     ran = tensor([[True, True, False], [True, True, True], [True, False, False]])
     weights = unit_weights(ran, tensor([0, 1, 1]), "action", by_length=by_length)
     loss = tensor([1.0, 3, 3])[:, None, None].expand(3, 3, 1)
-    assert summed(loss, weights).mean.item() == approx(mean)
+    assert loss_term(loss, weights).mean.item() == approx(mean)
 
 
 def test_value_loss_on_paper():

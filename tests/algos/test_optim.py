@@ -1,14 +1,14 @@
 import pytest
 import torch
 
-from algos.optim import MAX_SKIPS, Optimizer, seeded, summed
+from algos.optim import MAX_SKIPS, Optimizer, loss_term, seeded
 from vla.errors import HoneError
 
 RATES = {"all": 0.1}
 
 
 def step(optimizer, loss):
-    return optimizer.apply(optimizer.accumulate([lambda: {"loss": summed(loss)}], {}), RATES)
+    return optimizer.apply(optimizer.accumulate([lambda: {"loss": loss_term(loss)}], {}), RATES)
 
 
 @pytest.mark.parametrize(

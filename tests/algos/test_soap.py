@@ -2,7 +2,7 @@ import torch
 from safetensors.torch import load, save
 from torch.testing import assert_close
 
-from algos.optim import Optimizer, summed
+from algos.optim import Optimizer, loss_term
 from algos.runners.config import TrainSimConfig, with_grounding
 from algos.soap import Soap
 from algos.supervised.grounding import GroundingConfig
@@ -22,7 +22,7 @@ def regression(steps, *, precondition, stop_at=None):
             saved = load(save(optimizer.state_dict()))
             optimizer = Optimizer({"all": layer.parameters()}, 1.0, precondition=True)
             optimizer.load_state_dict(saved)
-        parts = [lambda: {"loss": summed((layer(inputs) - truth).square())}]
+        parts = [lambda: {"loss": loss_term((layer(inputs) - truth).square())}]
         terms = optimizer.accumulate(parts, {})
         assert optimizer.apply(terms, {"all": 0.1 * (1 - step / steps)})
     return terms["loss"].mean.item()

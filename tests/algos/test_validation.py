@@ -7,14 +7,23 @@ from hypothesis import strategies as st
 
 from algos.evaluation import held_out
 from algos.rollout.starts import Purpose, RoundRobin
-from algos.validation import Candidate, Scores, ValidationConfig, best, exceeds, validation_starts
+from algos.validation import (
+    Candidate,
+    ValidationConfig,
+    ValidationScores,
+    best,
+    exceeds,
+    validation_starts,
+)
 from tests.toys import PointEnv
 
 
 def candidates(*runs, start=0):
     """Each is a string of outcomes, whose return is its success."""
     lists = [[float(mark) for mark in run] for run in runs]
-    return [Candidate(str(n), Scores(own, own), n == start) for n, own in enumerate(lists)]
+    return [
+        Candidate(str(n), ValidationScores(own, own), n == start) for n, own in enumerate(lists)
+    ]
 
 
 @pytest.mark.parametrize(
@@ -41,9 +50,15 @@ def test_the_start_stays_unless_it_is_beaten_and_a_tie_goes_to_the_later(runs, c
 
 
 def test_the_return_decides_only_between_equal_successes():
-    start = Candidate("start", Scores([0, 0, 1, 1], [-9, -9, -9, -9]), is_start=True)
-    assert best([start, Candidate("same", Scores([0, 0, 1, 1], [1, 1, 1, 1]))]).name == "same"
-    assert best([start, Candidate("fewer", Scores([0, 0, 0, 1], [9, 9, 9, 9]))]).name == "start"
+    start = Candidate("start", ValidationScores([0, 0, 1, 1], [-9, -9, -9, -9]), is_start=True)
+    assert (
+        best([start, Candidate("same", ValidationScores([0, 0, 1, 1], [1, 1, 1, 1]))]).name
+        == "same"
+    )
+    assert (
+        best([start, Candidate("fewer", ValidationScores([0, 0, 0, 1], [9, 9, 9, 9]))]).name
+        == "start"
+    )
 
 
 @given(st.lists(st.text("01", min_size=6, max_size=6), min_size=2, max_size=7))

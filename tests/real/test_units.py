@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from algos.jobs.convert_dataset import ExportConfig, export_dataset
-from algos.offline.fit import require_fit
+from algos.offline.compatibility import require_compatible
 from real.client.adapter import RobotAdapter
 from scripts import on_robot
 from tests.commands import ROOT
@@ -198,9 +198,9 @@ def test_the_two_kinds_never_mix(tmp_path):
     spec = RobotAdapter(robot("so101", cameras={})).spec
     for src, words in ((shares, r"robot\.lerobot_units=range"), (unclear, r"read\.lerobot_units")):
         with open_dataset(src) as dataset, pytest.raises(HoneError, match=words):
-            require_fit(dataset, spec)
+            require_compatible(dataset, spec)
     with open_dataset(degrees) as dataset:
-        require_fit(dataset, spec)
+        require_compatible(dataset, spec)
 
 
 def test_the_robots_key_also_decides_for_its_demonstrations():

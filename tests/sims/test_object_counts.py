@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from algos.optim import thawed
+from algos.optim import unfrozen
 from algos.supervised.grounding import GroundingConfig, grounding_learner
 from sims.mujoco.env import MujocoConfig
 from sims.tasks.cubes import Lift
@@ -85,7 +85,7 @@ def test_the_compact_policy_is_taught_the_last_object_again_for_each_spare_query
 def test_the_default_policy_is_grounded_with_no_count_given(tasks):
     with build(*tasks) as env:
         grounder = ModularConfig().build(env.spec).grounder()
-        with thawed(grounder):
+        with unfrozen(grounder):
             learner = grounding_learner(grounder, env, GroundingConfig(40, 12, scenes=12), 0)
             errors = [learner.update(step)["error_mm"] for step in range(40)]
     assert errors[-1] < 0.8 * errors[0] < 500

@@ -11,7 +11,7 @@ from torch.testing import assert_close
 
 import vla
 from algos.evaluation import evaluate
-from algos.on_policy.config import CriticConfig, OnPolicyConfig
+from algos.on_policy.config import OnPolicyConfig, ValueFunctionConfig
 from algos.supervised import demonstrations
 from algos.supervised.trainer import BehaviourCloning, FitConfig, SupervisedLearner, fit
 from tests.toys import HEADS, SPEC, FlatReward, PointConfig, Rig, StateConfig
@@ -103,7 +103,7 @@ def test_ppo_and_grpo_improve_it(config, advantage):
     episodes = demonstrations.from_expert(PointConfig().build(), 20, 0)
     still = BehaviourCloning(policy, [replace(e, actions=0 * e.actions) for e in episodes])
     list(fit(SupervisedLearner(still, FitConfig(150, 64, 0.01), 0)))
-    critic = CriticConfig(hidden=(32,), lr=5e-3, warmup=1)
+    critic = ValueFunctionConfig(hidden=(32,), lr=5e-3, warmup=1)
     algo = OnPolicyConfig(advantage, 30, 128, group_size=4, epochs=3, lr=0.005, critic=critic)
     logs = Rig(algo, PointConfig(num_envs=128), policy, Nearer()).train()
     assert max(log["log_prob_gap_max"] for log in logs) < 1e-4

@@ -12,9 +12,9 @@ from torch.testing import assert_close
 
 import vla
 from algos.memory import MemoryConfig, estimate, place
-from algos.on_policy.config import CriticConfig, OnPolicyConfig
+from algos.on_policy.config import OnPolicyConfig, ValueFunctionConfig
 from algos.on_policy.learner import OnPolicyLearner
-from algos.on_policy.reference import Reference
+from algos.on_policy.reference import ReferencePolicy
 from algos.rollout.collector import LocalCollector
 from algos.rollout.starts import Purpose, RoundRobin
 from algos.supervised import demonstrations
@@ -135,7 +135,14 @@ def test_every_head_imitates_and_takes_ppo_and_grpo_steps(make, brief, head, bac
     for advantage in ("gae", "group"):
         rollout = LocalCollector(env, policy, HeightReward(), "timeout").collect(tries)
         algo = OnPolicyConfig(
-            advantage, 1, 4, 2, epochs=1, minibatches=1, lr=1e-4, critic=CriticConfig(warmup=0)
+            advantage,
+            1,
+            4,
+            2,
+            epochs=1,
+            minibatches=1,
+            lr=1e-4,
+            critic=ValueFunctionConfig(warmup=0),
         )
         size = env.privileged().shape[1]
         log = OnPolicyLearner(policy, algo, privileged_size=size).update(rollout, 0)
@@ -173,14 +180,14 @@ def test_it_learns_on_a_gpu_in_bfloat16_with_a_full_cache(make, brief, mode):
     policy, env = place(make(tuning=tuning), torch.device("cuda")), brief[0]
     collector = LocalCollector(env, policy, HeightReward(), "timeout", cache_bytes=0)
     rollout = collector.collect(RoundRobin(env.tasks, Purpose.TRAINING, 0).pick(0, 4))
-    algo, size = OnPolicyConfig(critic=CriticConfig(warmup=0)), env.privileged().shape[1]
+    algo, size = OnPolicyConfig(critic=ValueFunctionConfig(warmup=0)), env.privileged().shape[1]
     learner = OnPolicyLearner(policy, algo, privileged_size=size, micro_batch=2)
     assert learner.update(rollout, 0)["policy_steps"] > 0
 
 
 def test_with_lora_the_reference_is_the_same_model_with_its_adapter_off(make):
     policy = make(tuning={"mode": "lora"})
-    reference = Reference(policy, policy.trainable())
+    reference = ReferencePolicy(policy, policy.trainable())
     shake(policy, "lora_")
     encoded, sample = families.draw(policy, families.observe(policy.spec))
     pulled = reference.score(encoded, sample.trace).log_prob

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from vla.agents.agent import Agent, AgentConfig, Shape
+from vla.agents.agent import Agent, AgentConfig, AgentShape
 from vla.backbones.backbone import BackboneConfig
 from vla.errors import HoneError
 from vla.observation import Observation
@@ -51,7 +51,9 @@ class Adapted(Policy):
                 "Add encoder=pretrained or encoder=trained."
             )
         self.config, self.spec = config, spec
-        self.shape = Shape(spec, config.encoder, *((base.width, base.chunk) if base else (0, 1)))
+        self.shape = AgentShape(
+            spec, config.encoder, *((base.width, base.chunk) if base else (0, 1))
+        )
         self.agent = config.agent.build(self.shape)
         self._frozen = list(base.trainable().values()) if base else []
         self.base = base.requires_grad_(False) if base else None
@@ -84,7 +86,7 @@ class Adapted(Policy):
     @torch.no_grad()
     def row(self, observation: Observation, encoded: Tensors | None = None) -> Tensors:
         """`encoded` is the base's work on `observation`, if that has been done already."""
-        row = self.agent.look(observation)
+        row = self.agent.observe(observation)
         if self.base and not self.config.encoder:
             encoded = self.base.encode(observation) if encoded is None else encoded
             row["features"] = self.base.value_features(encoded)

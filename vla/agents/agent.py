@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from vla import stored
-from vla.agents.coding import ChoiceCoding
+from vla.agents.coding import ActionNormalizer
 from vla.backbones.backbone import BackboneConfig
 from vla.config import Positive
 from vla.data.episode import Episode
@@ -37,7 +37,7 @@ _LOG_STD = (-5.0, 1.0)
 
 
 @dataclass(frozen=True)
-class Shape:
+class AgentShape:
     """All that an agent must know of what it is built around. A learner never loads the base."""
 
     spec: Spec
@@ -62,7 +62,7 @@ class AgentConfig(ABC):
     """The state fields that it reads beside the features. By default, all."""
 
     @abstractmethod
-    def build(self, shape: Shape) -> "Agent": ...
+    def build(self, shape: AgentShape) -> "Agent": ...
 
     @abstractmethod
     def around(self, config: "AdaptedConfig", base: Policy | None, spec: Spec) -> "Adapted":
@@ -72,12 +72,12 @@ class AgentConfig(ABC):
 class Agent(nn.Module):
     """A Gaussian through a tanh. Its mean starts out as exactly zero."""
 
-    def __init__(self, config: AgentConfig, shape: Shape, size: int, extra: int = 0) -> None:
+    def __init__(self, config: AgentConfig, shape: AgentShape, size: int, extra: int = 0) -> None:
         """It chooses `size` numbers in [-1, 1]. Its `context` is `extra` numbers wide."""
         super().__init__()
         spec, self.size, self._log_std = shape.spec, size, math.log(config.std)
         self.state_norm = StandardizeState(spec)
-        self.action_norm = ChoiceCoding(spec.action)
+        self.action_norm = ActionNormalizer(spec.action)
         self._columns = spec.state_columns(config.state, "algo.agent.state")
         self.encoder = shape.encoder.build(spec) if shape.encoder else None
         if self.encoder and self.encoder.grounder():
@@ -89,7 +89,7 @@ class Agent(nn.Module):
             width = _WIDEST
         self.width = width + len(self._columns)
         """Of what `see` gives."""
-        self.case_width = self.width + extra + size
+        self.q_input_width = self.width + extra + size
         self.actor = layer_norm_mlp(self.width + extra, config.hidden, 2 * size)
         self.gripper: nn.Module | None = None
         """The values of a discrete gripper's low and high command, if that is not in `size`."""
@@ -98,12 +98,12 @@ class Agent(nn.Module):
         self.state_norm.fit(torch.from_numpy(np.concatenate([own.states for own in episodes])))
         self.action_norm.fit([own.actions for own in episodes])
 
-    def look(self, observation: Observation) -> Tensors:
+    def observe(self, observation: Observation) -> Tensors:
         """The row, but for what the base adds to it."""
         encoded = self.encoder.encode(observation) if self.encoder else {}
         return {"state": observation.state, **nest("encoded", encoded)}
 
-    def see(self, row: Tensors) -> Tensor:
+    def embed(self, row: Tensors) -> Tensor:
         """[B, width]. The critics read this too, and theirs is the gradient that trains it."""
         state = self.state_norm(row["state"])
         if self.encoder:
@@ -112,7 +112,7 @@ class Agent(nn.Module):
             features = self.narrow(row["features"])
         return torch.cat([features, state[:, self._columns]], -1)
 
-    def spread(self, seen: Tensor, row: Tensors) -> tuple[Tensor, Tensor]:
+    def distribution(self, seen: Tensor, row: Tensors) -> tuple[Tensor, Tensor]:
         """The Gaussian's mean and log spread, [B, size] each."""
         mean, wider = self.actor(self.context(seen, row)).chunk(2, -1)
         return mean, (self._log_std + wider).clamp(*_LOG_STD)
@@ -124,26 +124,26 @@ class Agent(nn.Module):
         """What a draw of the Gaussian comes to, in [-1, 1]."""
         return draw.tanh()
 
-    def case(self, seen: Tensor, row: Tensors, choice: Tensor) -> Tensor:
+    def q_input(self, seen: Tensor, row: Tensors, choice: Tensor) -> Tensor:
         """What a critic is shown of `choice`: [B, `case_width`]."""
         return torch.cat([self.context(seen, row), choice], -1)
 
-    def choose(self, seen: Tensor, row: Tensors, noise: Tensor, *, explore: bool) -> Tensor:
+    def sample(self, seen: Tensor, row: Tensors, noise: Tensor, *, explore: bool) -> Tensor:
         """The draw for `noise` [B, size], or the mean."""
-        mean, log_std = self.spread(seen, row)
+        mean, log_std = self.distribution(seen, row)
         return mean + log_std.exp() * noise if explore else mean
 
-    def eyes(self) -> list[nn.Parameter]:
+    def encoder_parameters(self) -> list[nn.Parameter]:
         """What learns in `see`."""
         parts = (self.narrow, self.encoder or nn.Identity())
         return [p for part in parts for p in part.parameters() if p.requires_grad]
 
-    def own(self) -> Tensors:
+    def weights(self) -> Tensors:
         """Its weights and statistics, without those of a pretrained encoder."""
         return stored.own(self)
 
-    def adopt(self, own: Tensors) -> None:
-        self.load_state_dict(self.state_dict() | own)
+    def load_weights(self, weights: Tensors) -> None:
+        self.load_state_dict(self.state_dict() | weights)
 
 
 def log_density(draw: Tensor, noise: Tensor, log_std: Tensor) -> Tensor:

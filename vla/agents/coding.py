@@ -19,7 +19,7 @@ _SHORT_OF_A_TURN = 0.005
 """Of a turn: by how much an angle's limits may miss a whole one, as -3.14 to 3.14 do."""
 
 
-class ChoiceCoding(Rescale):
+class ActionNormalizer(Rescale):
     """`Rescale` by the Spec's limits. A rotation that passes one comes back in at the other."""
 
     def __init__(self, action: ActionSpec) -> None:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from vla.agents.adapted import Adapted, AdaptedConfig
-from vla.agents.agent import Agent, AgentConfig, Shape
+from vla.agents.agent import Agent, AgentConfig, AgentShape
 from vla.config import Fraction
 from vla.layers import layer_norm_mlp
 from vla.observation import Observation
@@ -24,21 +24,21 @@ class DirectConfig(AgentConfig):
     flips: Annotated[float, Fraction] = 0.02
     """The chance that exploring does the opposite with that gripper."""
 
-    def build(self, shape: Shape) -> "Driver":
-        return Driver(self, shape)
+    def build(self, shape: AgentShape) -> "DirectAgent":
+        return DirectAgent(self, shape)
 
-    def around(self, config: AdaptedConfig, base: Policy | None, spec: Spec) -> "Direct":
-        return Direct(config, base, spec, self.flips)
+    def around(self, config: AdaptedConfig, base: Policy | None, spec: Spec) -> "DirectPolicy":
+        return DirectPolicy(config, base, spec, self.flips)
 
 
-class Driver(Agent):
-    def __init__(self, config: DirectConfig, shape: Shape) -> None:
+class DirectAgent(Agent):
+    def __init__(self, config: DirectConfig, shape: AgentShape) -> None:
         discrete = config.discrete_gripper and shape.spec.action.gripper != "none"
         super().__init__(config, shape, shape.spec.action_size - discrete)
         self.gripper = layer_norm_mlp(self.width, config.hidden, 2) if discrete else None
 
 
-class Direct(Adapted):
+class DirectPolicy(Adapted):
     """A base, if it has one, lends only its features."""
 
     def __init__(
@@ -56,8 +56,8 @@ class Direct(Adapted):
 
     def sample(self, encoded: Tensors, noise: Tensor, *, explore: bool) -> Sample:
         agent = self.agent
-        seen = agent.see(encoded)
-        draw = agent.choose(seen, encoded, noise[:, : agent.size], explore=explore)
+        seen = agent.embed(encoded)
+        draw = agent.sample(seen, encoded, noise[:, : agent.size], explore=explore)
         choice = agent.choice(draw, encoded)
         if agent.gripper is not None:
             flipped = (torch.special.ndtr(noise[:, -1]) < self._flips) & explore

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from vla.agents.adapted import Adapted, AdaptedConfig, without_base
-from vla.agents.agent import Agent, AgentConfig, Shape
+from vla.agents.agent import Agent, AgentConfig, AgentShape
 from vla.config import Positive
 from vla.errors import HoneError
 from vla.heads.head import per_dimension
@@ -26,14 +26,14 @@ class ResidualConfig(AgentConfig):
     gripper_scale: Annotated[float, Positive] = 1.0
     """The same for the gripper. It takes 2 to open one that the base would close."""
 
-    def build(self, shape: Shape) -> "Corrector":
-        return Corrector(self, shape)
+    def build(self, shape: AgentShape) -> "ResidualAgent":
+        return ResidualAgent(self, shape)
 
     def around(self, config: AdaptedConfig, base: Policy | None, spec: Spec) -> "Residual":
         return Residual(config, base, spec)
 
 
-class Corrector(Agent):
+class ResidualAgent(Agent):
     """Its choice is the sum, so it can learn from anyone's actions.
 
     In a rotation the sum may pass ±1: it is the value nearest to the base's.
@@ -41,7 +41,7 @@ class Corrector(Agent):
 
     scale: Tensor
 
-    def __init__(self, config: ResidualConfig, shape: Shape) -> None:
+    def __init__(self, config: ResidualConfig, shape: AgentShape) -> None:
         size = shape.spec.action_size
         super().__init__(config, shape, size, extra=size)
         scale = per_dimension(shape.spec.action, config.scale, config.gripper_scale)
@@ -55,12 +55,12 @@ class Corrector(Agent):
         total = self.action_norm(row["proposed"]) + self.scale * draw.tanh()
         return torch.where(self.action_norm.turns, total, _Clip.apply(total))
 
-    def case(self, seen: Tensor, row: Tensors, choice: Tensor) -> Tensor:
+    def q_input(self, seen: Tensor, row: Tensors, choice: Tensor) -> Tensor:
         """The base's action and the correction, apart.
 
         Shown only their sum, a critic takes what the base does in good states for their cause.
         """
-        return super().case(seen, row, (choice - self.action_norm(row["proposed"])) / self.scale)
+        return super().q_input(seen, row, (choice - self.action_norm(row["proposed"])) / self.scale)
 
     def action(self, draw: Tensor, row: Tensors) -> Tensor:
         """`choice` in the Spec's units. With no correction it is the base's, to the last bit."""
@@ -87,7 +87,7 @@ class _Clip(torch.autograd.Function):
 class Residual(Adapted):
     """Whoever keeps the base's chunk calls `correct`. Otherwise the base plans at every step."""
 
-    agent: Corrector
+    agent: ResidualAgent
     base: Policy
 
     def __init__(self, config: AdaptedConfig, base: Policy | None, spec: Spec) -> None:
@@ -105,7 +105,7 @@ class Residual(Adapted):
         """`proposed` and `noise` are [B, A]."""
         agent, limits = self.agent, self.agent.action_norm
         row = row | {"proposed": limits.limited(proposed.to(limits.low))}
-        actions = agent.action(agent.choose(agent.see(row), row, noise, explore=explore), row)
+        actions = agent.action(agent.sample(agent.embed(row), row, noise, explore=explore), row)
         return Sample(actions[:, None], row, torch.zeros_like(actions[:, None]))
 
     def sample(self, encoded: Tensors, noise: Tensor, *, explore: bool) -> Sample:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from vla.agents.adapted import Adapted, AdaptedConfig, without_base
-from vla.agents.agent import Agent, AgentConfig, Shape
+from vla.agents.agent import Agent, AgentConfig, AgentShape
 from vla.config import Positive
 from vla.errors import HoneError
 from vla.policy import Policy, Sample, Tensors, unnest
@@ -25,15 +25,15 @@ class SteeringConfig(AgentConfig):
     chunk: Annotated[int | None, Positive] = None
     """Execute at most this many of the base's actions. Fewer give more decisions to learn from."""
 
-    def build(self, shape: Shape) -> Agent:
+    def build(self, shape: AgentShape) -> Agent:
         chunk = 1 if self.shared else min(shape.chunk, self.chunk or shape.chunk)
         return Agent(self, shape, shape.spec.action_size * chunk)
 
-    def around(self, config: AdaptedConfig, base: Policy | None, spec: Spec) -> "Steered":
-        return Steered(config, base, spec, self)
+    def around(self, config: AdaptedConfig, base: Policy | None, spec: Spec) -> "SteeredPolicy":
+        return SteeredPolicy(config, base, spec, self)
 
 
-class Steered(Adapted):
+class SteeredPolicy(Adapted):
     base: Policy
 
     def __init__(
@@ -50,7 +50,7 @@ class Steered(Adapted):
 
     def sample(self, encoded: Tensors, noise: Tensor, *, explore: bool) -> Sample:
         agent, row, size = self.agent, without_base(encoded), self.spec.action_size
-        choice = agent.choice(agent.choose(agent.see(row), row, noise, explore=explore), row)
+        choice = agent.choice(agent.sample(agent.embed(row), row, noise, explore=explore), row)
         steps = self._bound * choice.unflatten(1, (-1, size))
         # What is predicted and not executed gets the last action's noise, and padding gets none.
         given = noise.new_zeros(len(noise), *self.base.noise_shape)

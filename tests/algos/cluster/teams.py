@@ -16,9 +16,9 @@ import torch.distributed as dist
 
 from algos.cluster.distributed import DDPStrategy, FSDPStrategy
 from algos.cluster.offload import Offload
-from algos.on_policy.config import CriticConfig, KLConfig, OnPolicyConfig
+from algos.on_policy.config import KLConfig, OnPolicyConfig, ValueFunctionConfig
 from algos.on_policy.learner import OnPolicyLearner
-from algos.on_policy.reference import Reference
+from algos.on_policy.reference import ReferencePolicy
 from algos.optim import seeded
 from algos.runners import shards
 from algos.strategy import Strategy, is_sharded, local, whole
@@ -36,7 +36,7 @@ from vla.pretrained.tuning import Tuning
 CPU = torch.device("cpu")
 TEAMS = {"ddp": partial(DDPStrategy, CPU), "fsdp": partial(FSDPStrategy, CPU, unit=64)}
 PPO = OnPolicyConfig(
-    episodes=24, epochs=2, minibatches=3, critic=CriticConfig(True, (15,), warmup=1)
+    episodes=24, epochs=2, minibatches=3, critic=ValueFunctionConfig(True, (15,), warmup=1)
 )
 GRPO = OnPolicyConfig("group", episodes=24, group_size=4, epochs=2, length_norm=True, ratio="chunk")
 LARGE = replace(PPO, episodes=3, epochs=1, minibatches=1, lr=1e-5)
@@ -117,10 +117,17 @@ def learn(case, policy, rollout, team):
         )
         learner = SupervisedLearner(cloning, FitConfig(3, 13), 0, team)
         return learner, watched(learner), learner.update
-    options = {"reference": Reference(policy, policy.trainable())} if case.algo.kl.penalty else {}
+    options = (
+        {"reference": ReferencePolicy(policy, policy.trainable())} if case.algo.kl.penalty else {}
+    )
     size = rollout.decisions.columns["seen"]["privileged"].shape[1]
     learner = OnPolicyLearner(
-        policy, case.algo, privileged_size=size, micro_batch=case.micro_batch, team=team, **options
+        policy,
+        case.algo,
+        privileged_size=size,
+        micro_batch=case.micro_batch,
+        strategy=team,
+        **options,
     )
     mine = (torch.arange(len(rollout)) >= case.first) == team.rank
     own = rollout.keep(mine) if team.size > 1 and mine.any() else rollout

@@ -11,12 +11,12 @@ from torch import distributions
 from torch.nn import functional
 from torch.testing import assert_close
 
+from algos.off_policy.actor_critic import ActorCritic, calibrated, random_shift
 from algos.off_policy.config import CriticsConfig, OffPolicyConfig
-from algos.off_policy.critics import Critics
-from algos.off_policy.objective import ActorCritic, calibrated, shifted
-from algos.off_policy.sampler import Batch
+from algos.off_policy.ensemble import ValueEnsemble
+from algos.off_policy.sampler import Transitions
 from tests.toys import SPEC
-from vla.agents.agent import Shape, log_density
+from vla.agents.agent import AgentShape, log_density
 from vla.agents.direct import DirectConfig
 from vla.agents.residual import ResidualConfig
 
@@ -26,7 +26,7 @@ GRIPPING = replace(SPEC, action=replace(SPEC.action, gripper="high_opens"))
 def objective(agent=None, spec=SPEC, **settings):
     critics = CriticsConfig(count=2, target_subset=2, hidden=(8,))
     config = OffPolicyConfig(agent or ResidualConfig(), **{"critics": critics} | settings)
-    return ActorCritic(config.agent.build(Shape(spec, None, 3, 1)), config)
+    return ActorCritic(config.agent.build(AgentShape(spec, None, 3, 1)), config)
 
 
 def batch(reward=0.0, discount=0.97, changes=0.0, choice=(0.0, 0.0), guided=False):
@@ -37,7 +37,7 @@ def batch(reward=0.0, discount=0.97, changes=0.0, choice=(0.0, 0.0), guided=Fals
         "choice": torch.tensor([choice]),
         "guided": torch.tensor([guided]),
     }
-    return Batch(row, row, *torch.tensor([[reward], [discount], [changes], [0.0]]))
+    return Transitions(row, row, *torch.tensor([[reward], [discount], [changes], [0.0]]))
 
 
 @torch.no_grad()
@@ -88,7 +88,7 @@ def test_cal_ql_lowers_no_choice_of_its_own_below_the_return():
 def test_the_signs_are_values_beyond_the_returns_and_beyond_the_data():
     made = objective()
     fix(made.critics, [0.5, 0.7])
-    signs = made.signs(replace(batch(choice=(0.2, -0.4)), returns=torch.tensor([0.25])))
+    signs = made.held_out_metrics(replace(batch(choice=(0.2, -0.4)), returns=torch.tensor([0.25])))
     assert [signs[k] for k in ("q_overestimate", "q_gap", "held_out_error")] == pytest.approx(
         [0.35, 0, 0.3]
     )
@@ -139,7 +139,7 @@ def test_the_squashed_density_is_torchs():
 
 
 def test_each_member_is_a_network_of_its_own():
-    critics, x = Critics(3, 5, (7,)), torch.randn(4, 5)
+    critics, x = ValueEnsemble(3, 5, (7,)), torch.randn(4, 5)
     for member, values in enumerate(critics(x)):
         (w0, w1), (b0, b1) = ([p[member] for p in own] for own in (critics.weights, critics.biases))
         assert_close(values, (functional.layer_norm(x @ w0 + b0, (7,)).relu() @ w1 + b1)[:, 0])
@@ -149,9 +149,9 @@ def test_each_member_is_a_network_of_its_own():
 def test_a_shift_is_a_crop_of_the_padded_frame_and_leaves_all_else_alone(seed):
     torch.manual_seed(seed)
     row = {"frames": torch.randint(256, (3, 10, 20, 3)).byte(), "state": torch.randn(3, 2)}
-    moved = shifted(row, 0.1)
+    moved = random_shift(row, 0.1)
     assert moved["state"] is row["state"]
     padded = functional.pad(row["frames"].permute(0, 3, 1, 2), (2, 2, 1, 1), "replicate")
     for whole, crop in zip(padded, moved["frames"].permute(0, 3, 1, 2), strict=True):
         assert any(whole[:, y : y + 10, x : x + 20].equal(crop) for y in range(3) for x in range(5))
-    assert len({shifted(row, 0.1)["frames"].numpy().tobytes() for _ in range(8)}) > 1
+    assert len({random_shift(row, 0.1)["frames"].numpy().tobytes() for _ in range(8)}) > 1

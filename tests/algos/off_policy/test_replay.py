@@ -13,14 +13,14 @@ from hypothesis import strategies as st
 
 from algos.off_policy.config import CriticsConfig, OffPolicyConfig
 from algos.off_policy.replay import Correction, ReplayBuffer
-from algos.off_policy.sampler import Sampler, transitions
+from algos.off_policy.sampler import ReplaySampler, transitions
 from tests.commands import ROOT
 from tests.replays import add, filled, stamped
 from vla.errors import HoneError
 
 
 def sampler(folder, memory=2**20, **settings):
-    made = Sampler(ReplayBuffer(folder), OffPolicyConfig(**settings), memory)
+    made = ReplaySampler(ReplayBuffer(folder), OffPolicyConfig(**settings), memory)
     while made.count < len(made.replay):
         made.advance()
     return made
@@ -83,8 +83,8 @@ def test_half_of_a_batch_is_guided_and_a_takeover_is_in_both_buffers_but_stored_
     add(replay, 4, demonstration=True)
     add(replay, 30, taken=[5, 6])
     made = sampler(tmp_path, batch_size=2000)
-    assert made.guided["row"].tolist() == [0, 1, 2, 3, 10, 11]
-    assert made.practice["row"].tolist() == list(range(5, 35))
+    assert made.demos["row"].tolist() == [0, 1, 2, 3, 10, 11]
+    assert made.online["row"].tolist() == list(range(5, 35))
     assert (tmp_path / "rows.bin").stat().st_size == (5 + 31) * replay.layout.itemsize
     guided, practice = made.draw().now["guided"].chunk(2)
     assert guided.all()
@@ -93,7 +93,7 @@ def test_half_of_a_batch_is_guided_and_a_takeover_is_in_both_buffers_but_stored_
 
 def test_an_endless_run_bootstraps_after_a_success_too(tmp_path):
     filled(tmp_path, [(2, True)])
-    assert (sampler(tmp_path, bootstrap_terminal=True).practice["discount"] > 0).all()
+    assert (sampler(tmp_path, bootstrap_terminal=True).online["discount"] > 0).all()
 
 
 def test_what_a_crash_leaves_half_written_is_not_there_and_is_written_over(tmp_path):
@@ -144,13 +144,13 @@ def test_sampling_while_another_process_writes_and_is_killed(tmp_path):
                         assert_sound(made.draw(), made.replay.entries, 3, 0.9)
             finally:
                 writer.kill()
-    assert len(made.practice) == sum(entry.steps for entry in made.replay.entries)
+    assert len(made.online) == sum(entry.steps for entry in made.replay.entries)
 
 
 def test_a_decision_of_several_actions_is_discounted_for_each_in_the_check_of_returns():
     config = OffPolicyConfig(gamma=0.5, critics=CriticsConfig(high=1.1))
-    assert "return of 1.25" in config.misfit([0.75, 1])
-    assert config.misfit([0.75, 1], [2, 2]) is None
+    assert "return of 1.25" in config.unreachable_return([0.75, 1])
+    assert config.unreachable_return([0.75, 1], [2, 2]) is None
 
 
 def test_a_reader_that_has_taken_an_episode_in_follows_its_corrections(tmp_path):
@@ -162,14 +162,14 @@ def test_a_reader_that_has_taken_an_episode_in_follows_its_corrections(tmp_path)
         file.write('{"episode": 2, "succ')  # A kill.
     reader.replay.refresh()
     reader.revise()
-    assert reader.practice["row"].tolist() == [4, 5, 7, 8, 9, 10]
-    assert reader.practice[["reward", "discount", "returns"]][:2].tolist() == [
+    assert reader.online["row"].tolist() == [4, 5, 7, 8, 9, 10]
+    assert reader.online[["reward", "discount", "returns"]][:2].tolist() == [
         (0, 0.5, 0.5),
         (1, 0, 1),
     ]
     ReplayBuffer(tmp_path).correct(Correction(0, False, True, rewards=(0, 0, 0, 0)))
     reader.replay.refresh()
     reader.revise()
-    assert (reader.practice["returns"][:3].tolist(), len(reader.guided)) == ([0, 0, 0], 6)
+    assert (reader.online["returns"][:3].tolist(), len(reader.demos)) == ([0, 0, 0], 6)
     fresh = sampler(tmp_path, gamma=0.5, n_step=1, keep_successes=True)
-    assert fresh.practice.tolist() == reader.practice.tolist()
+    assert fresh.online.tolist() == reader.online.tolist()

@@ -9,9 +9,11 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from algos.offline.cloning import Weighted, held_out
+from algos.offline.action_error import held_out_metrics
+from algos.offline.awr import WeightedBC, awr_weights
 from algos.offline.config import AdvantageConfig, ValuesConfig
-from algos.offline.values import Values, advantages, positives, weights
+from algos.offline.recap import recap_positives
+from algos.offline.values import ValueRegression, advantages
 from algos.supervised.trainer import Examples, SupervisedLearner, fit
 from tests.toys import point_policy
 from vla.data.columns import returns_to_go
@@ -63,15 +65,15 @@ def test_advantages_are_those_of_the_recursion(lengths, chunk, mix):
 
 def test_weights_grow_by_e_for_each_temperature_of_spreads_up_to_a_limit():
     advantage = torch.tensor([-3.0, 3.0])
-    assert weights(advantage, AdvantageConfig(temperature=0.5, max_weight=5)).tolist() == (
+    assert awr_weights(advantage, AdvantageConfig(temperature=0.5, max_weight=5)).tolist() == (
         pytest.approx([math.exp(-2), 5])
     )
-    assert weights(0 * advantage, AdvantageConfig()).tolist() == [1, 1]
+    assert awr_weights(0 * advantage, AdvantageConfig()).tolist() == [1, 1]
 
 
 def test_each_task_has_its_own_best_and_takeovers_are_good():
     labels = {"task": torch.tensor([7] * 4 + [9] * 4), "helped": torch.arange(8) == 4}
-    good = positives(torch.tensor([5.0, 8, 6, 7, 0, 1, 3, 2]), labels, 0.25)
+    good = recap_positives(torch.tensor([5.0, 8, 6, 7, 0, 1, 3, 2]), labels, 0.25)
     assert good.nonzero()[:, 0].tolist() == [1, 4, 6]
 
 
@@ -80,7 +82,7 @@ def test_no_episode_is_judged_by_a_value_function_that_has_seen_it():
     random, policy = np.random.default_rng(0), point_policy()
     tosses = [episode(random.normal(size=(1, 2)), [[0, 0]], random.integers(2)) for _ in range(24)]
     config = AdvantageConfig(values=ValuesConfig(400, 32, 1e-2, (64, 64)))
-    objective = Values(policy, Examples.of(policy, tosses, gamma=1), config, 24)
+    objective = ValueRegression(policy, Examples.of(policy, tosses, gamma=1), config, 24)
     *_, (_, last) = fit(SupervisedLearner(objective, config.values, 0))
     assert last["value_loss"] < 0.3 < 0.8 < last["held_out_value_loss"]
     assert objective.advantages().std() > 0.45
@@ -89,7 +91,7 @@ def test_no_episode_is_judged_by_a_value_function_that_has_seen_it():
 def test_examples_are_drawn_as_often_as_they_weigh():
     policy = point_policy()
     examples = Examples.of(policy, [episode(np.zeros((3, 2)), np.zeros((3, 2)))])
-    _, labels = Weighted(policy, examples, torch.tensor([1.0, 0, 3])).draw(4000)
+    _, labels = WeightedBC(policy, examples, torch.tensor([1.0, 0, 3])).draw(4000)
     assert (labels["step"].bincount() / 4000).tolist() == pytest.approx([0.25, 0, 0.75], abs=0.03)
 
 
@@ -99,9 +101,9 @@ def test_the_held_out_error_is_a_share_of_half_the_range():
         parameter.data.zero_()
     shown = [episode([[0, 0]], [[0.15, -0.15]]), episode([[0, 0]], [[0.3, 0.3]])]
     examples = replace(Examples.of(policy, shown), micro_batch=1)
-    assert held_out(policy, examples) == pytest.approx(
+    assert held_out_metrics(policy, examples) == pytest.approx(
         {"held_out_loss": 0.625, "held_out_error": 0.75}
     )
-    assert held_out(policy, examples, torch.tensor([1.0, 0]))["held_out_error"] == pytest.approx(
-        0.5
-    )
+    assert held_out_metrics(policy, examples, torch.tensor([1.0, 0]))[
+        "held_out_error"
+    ] == pytest.approx(0.5)

@@ -8,11 +8,11 @@ from pytest import approx  # noqa: PT013
 from torch.testing import assert_close
 
 from algos.evaluation import evaluate
-from algos.on_policy.config import CriticConfig, KLConfig, OnPolicyConfig
+from algos.on_policy.config import KLConfig, OnPolicyConfig, ValueFunctionConfig
 from tests.toys import PointConfig, Rig, point_policy
 
 QUICK = OnPolicyConfig(
-    iterations=1, episodes=64, lr=5e-3, critic=CriticConfig(hidden=(32,), lr=5e-3, warmup=0)
+    iterations=1, episodes=64, lr=5e-3, critic=ValueFunctionConfig(hidden=(32,), lr=5e-3, warmup=0)
 )
 FREE = KLConfig(target=None, undo=None)
 
@@ -38,7 +38,7 @@ def test_the_learned_value_is_the_one_known_on_paper(chunk, bootstrap, terminate
         gamma=0.98,
         gae_lambda=1.0,
         bootstrap=bootstrap,
-        critic=CriticConfig(privileged=False, hidden=(), lr=0.1, warmup=110),
+        critic=ValueFunctionConfig(privileged=False, hidden=(), lr=0.1, warmup=110),
     )
     sim = PointConfig(num_envs=16, radius=0, wage=1, terminate=terminate)
     logs = Rig(config, sim, point_policy(chunk)).train()
@@ -47,7 +47,7 @@ def test_the_learned_value_is_the_one_known_on_paper(chunk, bootstrap, terminate
 
 def test_a_time_out_is_bootstrapped_from_its_true_last_observation():
     """With V = 10 x position[0], and no rewards, each episode's target is known exactly."""
-    config = replace(QUICK, gamma=0.9, gae_lambda=1.0, critic=CriticConfig(False, hidden=()))
+    config = replace(QUICK, gamma=0.9, gae_lambda=1.0, critic=ValueFunctionConfig(False, hidden=()))
     rig = Rig(config, PointConfig(num_envs=5, radius=0, max_steps=5))
     layer = rig.learner.critic.net[0]
     layer.weight.data, layer.bias.data = torch.tensor([[10.0, 0.0]]), torch.zeros(1)
@@ -63,7 +63,9 @@ def test_a_time_out_is_bootstrapped_from_its_true_last_observation():
         pytest.param({"ratio": "token"}, id="ppo, token"),
         pytest.param({"ratio": "action"}, id="ppo, action"),
         pytest.param({"ratio": "chunk"}, id="ppo, chunk"),
-        pytest.param({"critic": CriticConfig(False, (32,), 5e-3, 1, 0.2)}, id="ppo, plain critic"),
+        pytest.param(
+            {"critic": ValueFunctionConfig(False, (32,), 5e-3, 1, 0.2)}, id="ppo, plain critic"
+        ),
         pytest.param(
             {"advantage": "group", "group_size": 8, "filter_groups": True, "length_norm": True},
             id="grpo",
@@ -108,7 +110,7 @@ def test_actions_that_never_ran_teach_nothing(ratio):
 
 
 def test_only_the_critic_learns_during_its_warm_up():
-    rig = Rig(replace(QUICK, critic=CriticConfig(warmup=1)))
+    rig = Rig(replace(QUICK, critic=ValueFunctionConfig(warmup=1)))
     policy, critic = rig.weights(), copy.deepcopy(rig.learner.critic.state_dict())
     rig.learner.update(rig.rollout(), 0)
     assert_close(rig.weights(), policy, rtol=0, atol=0)

@@ -6,8 +6,8 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from algos.on_policy.config import CriticConfig, OnPolicyConfig
-from algos.on_policy.loop import _successes, gather, train_on_policy
+from algos.on_policy.config import OnPolicyConfig, ValueFunctionConfig
+from algos.on_policy.loop import _successes, collect_iteration, train_on_policy
 from algos.rollout.collector import LocalCollector
 from algos.rollout.starts import Purpose, RoundRobin
 from sims.tasks.pick_place import suite
@@ -20,7 +20,7 @@ GROUPS = OnPolicyConfig("group", iterations=2, episodes=64, group_size=4, filter
 
 
 def gathered(rig, iteration=0):
-    return gather(rig.collector, rig.picker, rig.config, iteration)
+    return collect_iteration(rig.collector, rig.picker, rig.config, iteration)
 
 
 def test_a_group_shares_its_layout_and_not_its_noise():
@@ -112,7 +112,7 @@ def test_room_for_refills_starves_no_task():
 
 
 def test_with_staleness_the_weights_that_play_lag_by_just_that_much():
-    rig = Rig(OnPolicyConfig(iterations=6, episodes=16, critic=CriticConfig(warmup=0)))
+    rig = Rig(OnPolicyConfig(iterations=6, episodes=16, critic=ValueFunctionConfig(warmup=0)))
     player = copy.deepcopy(rig.policy)
     collector = LocalCollector(rig.env, player, EnvReward(), "timeout")
     rig.learner.weights = rig.weights  # A copy.

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from algos.off_policy.collector import whole
+from algos.off_policy.collector import as_demonstration
 from algos.reward_critics import datasets
 from algos.reward_critics.config import CriticTraining
 from tests.episodes import SPEC, made_up
@@ -68,6 +68,8 @@ def test_those_alone_are_refused_unless_they_are_said_to_be_successes(tmp_path):
 
 
 def test_a_q_function_is_given_no_reward_for_one():
-    policys, persons = (whole(unlabelled(own)) for own in (Source.POLICY, Source.OPERATOR))
+    policys, persons = (
+        as_demonstration(unlabelled(own)) for own in (Source.POLICY, Source.OPERATOR)
+    )
     assert (policys.rewards.sum(), policys.success, policys.ending) == (0, None, "truncated")
     assert (persons.rewards.sum(), persons.success, persons.ending) == (1, True, "terminated")

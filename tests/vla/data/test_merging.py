@@ -6,7 +6,7 @@ from itertools import count
 import numpy as np
 import pytest
 
-from algos.offline.fit import require_fit
+from algos.offline.compatibility import require_compatible
 from algos.offline.split import DatasetSplit, split
 from real.client.adapter import RobotAdapter
 from real.robot import Robot
@@ -95,12 +95,12 @@ def test_swapped_arms_are_put_in_order_in_a_merge_and_for_a_policy(recorded, spa
         assert (len(both), held_out(both), both.spec.state_names) == (2, {1}, JOINTS)
         assert_in_order(both.read(1))
     dataset, spec = open_dataset(second), spec_of(JOINTS, space=space)
-    require_fit(dataset, spec)
+    require_compatible(dataset, spec)
     assert_in_order(*DatasetSplit(((dataset, [0]),), spec))
 
 
 def test_a_state_with_no_names_fits_unless_the_action_is_reordered(recorded):
-    require_fit(open_dataset(recorded()), spec_of(JOINTS, ()))
+    require_compatible(open_dataset(recorded()), spec_of(JOINTS, ()))
     with pytest.raises(HoneError, match=r"state of .* cannot be matched by name"):
         open_dataset([recorded(), recorded(SWAPPED, state=())])
 
@@ -138,10 +138,10 @@ def test_degrees_never_join_radians_until_they_are_converted(recorded, scale):
     with pytest.raises(HoneError, match=r"57-fold.*read\.degrees="):
         open_dataset([radians, degrees])
     with pytest.raises(HoneError, match=r"units of .* read\.degrees="):
-        require_fit(open_dataset(degrees), spec_of(JOINTS, space="joint"))
+        require_compatible(open_dataset(degrees), spec_of(JOINTS, space="joint"))
     assert len(open_dataset([radians, degrees], Reading(same_units=True))) == 2
     converted = open_dataset(degrees, Reading(degrees=("right_*" if np.ndim(scale) else "*",)))
-    require_fit(converted, spec_of(JOINTS, space="joint"))
+    require_compatible(converted, spec_of(JOINTS, space="joint"))
     assert_in_order(converted.read(0))
 
 

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from algos.off_policy.collector import entry_of, rows_of, whole
+from algos.off_policy.collector import as_demonstration, entry_of, rows_of
 from algos.off_policy.learner import LearnerArgs, LearnerState, OffPolicyLearner
 from algos.off_policy.replay import ReplayBuffer
-from algos.off_policy.sampler import Sampler
+from algos.off_policy.sampler import ReplaySampler
 from algos.optim import seeded
 from vla.agents.adapted import Adapted
 from vla.agents.residual import Residual
@@ -21,12 +21,12 @@ from vla.policy import Tensors, join, nest, take
 _LOG_EVERY, _FRAMES, _HELD_OUT_ROWS = 250, 64, 4096
 
 
-def fill(folder: Path, policy: Adapted, episodes: Iterable[Episode]) -> ReplayBuffer:
+def fill_replay(folder: Path, policy: Adapted, episodes: Iterable[Episode]) -> ReplayBuffer:
     """The replay buffer in `folder`, with those of `episodes` added that it does not have yet."""
     replay = ReplayBuffer(folder)
     for number, episode in enumerate(episodes):
         if number >= len(replay):
-            episode = whole(episode)
+            episode = as_demonstration(episode)
             assert episode.rewards is not None
             with seeded(number):
                 row, steps = _shown(policy, episode), np.arange(len(episode) + 1)
@@ -59,23 +59,25 @@ class OfflineLearner:
 
     def __init__(self, brief: LearnerArgs, policy: Adapted, held_out: ReplayBuffer) -> None:
         self._brief, self._policy, self._episodes = brief, policy, len(ReplayBuffer(brief.replay))
-        self._held_out = Sampler(held_out, replace(brief.config, batch_size=_HELD_OUT_ROWS), 2**28)
+        self._held_out = ReplaySampler(
+            held_out, replace(brief.config, batch_size=_HELD_OUT_ROWS), 2**28
+        )
         for _ in held_out.entries:
             self._held_out.advance()
-        first = {name: tensor.cpu().clone() for name, tensor in policy.agent.own().items()}
+        first = {name: tensor.cpu().clone() for name, tensor in policy.agent.weights().items()}
         self._lesson = LearnerState(self._episodes, nest("acting", first))
 
     def __call__(self, first: int) -> Iterator[tuple[int, dict[str, float]]]:
         learner = OffPolicyLearner(self._brief, self._lesson, self._policy.device)
         total = self._brief.config.offline_updates
         for begin in range(first, total, _LOG_EVERY):
-            self._lesson = learner.drill(done := min(begin + _LOG_EVERY, total))
-            self._policy.agent.adopt(self._lesson.weights)
+            self._lesson = learner.train_offline(done := min(begin + _LOG_EVERY, total))
+            self._policy.agent.load_weights(self._lesson.weights)
             signs: dict[str, float] = {}
-            if len(self._held_out.guided):
+            if len(self._held_out.demos):
                 with seeded(0):
                     batch = self._held_out.draw().to(self._policy.device)
-                    signs = learner.objective.signs(batch)
+                    signs = learner.objective.held_out_metrics(batch)
             yield done, self._lesson.metrics | signs
 
     def state_dict(self) -> Tensors:

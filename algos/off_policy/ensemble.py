@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 
-class Critics(nn.Module):
+class ValueEnsemble(nn.Module):
     """LayerNorm keeps their values bounded for actions that nobody has tried (RLPD)."""
 
     def __init__(self, members: int, inputs: int, hidden: Sequence[int]) -> None:

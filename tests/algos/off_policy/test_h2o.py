@@ -3,13 +3,13 @@ import math
 import pytest
 import torch
 
-from algos.off_policy.dynamics import Discriminators, optimism, trust
+from algos.off_policy.h2o import Discriminators, h2o_penalty, importance_weights
 
 
 def test_the_weight_and_the_penalty_are_h2os():
     odds = torch.tensor([0.2 / 0.8, 3.0, 0.0])  # With the next state; without it they are even.
-    assert trust(odds.log()).tolist() == pytest.approx([0.25, 1, 1e-5])
-    excess = optimism(torch.tensor([1.0, 2.0]), torch.tensor([1.0, 3.0]), torch.tensor([1.5]))
+    assert importance_weights(odds.log()).tolist() == pytest.approx([0.25, 1, 1e-5])
+    excess = h2o_penalty(torch.tensor([1.0, 2.0]), torch.tensor([1.0, 3.0]), torch.tensor([1.5]))
     assert excess == pytest.approx(math.log(math.e / 4 + 3 * math.e**2 / 4) - 1.5)
 
 

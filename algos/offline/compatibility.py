@@ -13,7 +13,7 @@ from vla.errors import HoneError
 from vla.spec import Spec
 
 
-def require_fit(dataset: Dataset, spec: Spec) -> None:
+def require_compatible(dataset: Dataset, spec: Spec) -> None:
     """Raise unless a policy of `spec` can learn from it, once a Corpus has aligned it by names."""
     require_rate(dataset)
     if dataset.spec == spec:

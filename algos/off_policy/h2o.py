@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from algos.optim import Terms, summed
+from algos.optim import Terms, loss_term
 from vla.layers import mlp
 
 _NOISE, _NUDGES = 0.1, 10
@@ -34,11 +34,11 @@ class Discriminators(nn.Module):
             for x in (before, after)
         )
         with torch.no_grad():
-            weights = trust(self._log_ratio(case, change)).where(simulated, 1.0)
+            weights = importance_weights(self._log_ratio(case, change)).where(simulated, 1.0)
             around = change + torch.randn(_NUDGES, *change.shape, device=change.device)
             gaps = -self._log_ratio(case.expand(_NUDGES, -1, -1), around).mean(0)
-        terms = {"telling": summed(losses, balance)}  # type: ignore[arg-type]
-        terms["importance_weight"] = summed(weights, simulated.float(), 0)
+        terms = {"telling": loss_term(losses, balance)}  # type: ignore[arg-type]
+        terms["importance_weight"] = loss_term(weights, simulated.float(), 0)
         return terms, weights, gaps.clamp(1e-30, _WIDEST_GAP)
 
     def _log_ratio(self, case: Tensor, change: Tensor) -> Tensor:
@@ -46,10 +46,10 @@ class Discriminators(nn.Module):
         return self.after(torch.cat([case, change], -1))[..., 0]
 
 
-def trust(log_ratio: Tensor) -> Tensor:
+def importance_weights(log_ratio: Tensor) -> Tensor:
     return log_ratio.exp().clamp(_LEAST_WEIGHT, 1)
 
 
-def optimism(simulated: Tensor, gaps: Tensor, real: Tensor) -> Tensor:
+def h2o_penalty(simulated: Tensor, gaps: Tensor, real: Tensor) -> Tensor:
     """How far the twin's values [..., S], weighted by their gaps, exceed the robot's [..., R]."""
     return (simulated + (gaps / gaps.sum()).log()).logsumexp(-1) - real.mean(-1)

@@ -9,7 +9,9 @@ from vla.data.episode import Episode
 from vla.errors import HoneError
 
 
-def outlines(episodes: Iterable[Episode]) -> Iterator[tuple[Episode, Callable[[], Episode] | None]]:
+def with_lazy_frames(
+    episodes: Iterable[Episode],
+) -> Iterator[tuple[Episode, Callable[[], Episode] | None]]:
     """Those of a Corpus come with their `frame_steps` alone, and with what reads them whole.
 
     Any others come as they are.

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from algos.off_policy.config import CriticsConfig
-from algos.off_policy.sampler import Batch
+from algos.off_policy.sampler import Transitions
 
 _ROUNDING = 1e-4
 
@@ -20,7 +20,7 @@ class ValueBounds(nn.Module):
         self._span, self._widest = config.span, config.widest
         self.register_buffer("seen", torch.zeros(2))
 
-    def widen(self, batch: Batch) -> None:
+    def widen(self, batch: Transitions) -> None:
         """A reward that is paid again within its episode could be paid for ever."""
         reward, returns = batch.reward, batch.returns
         again = reward * (returns - reward) > _ROUNDING * reward.square()
