@@ -41,7 +41,7 @@ def predict(critic: Critic, dataset: CriticDataset, seed: int) -> list[ClipPredi
             last = np.hstack([x[-1, :height] for x in clip.frames.values()])
             result = ClipPrediction(clip.instruction, success, last, item.done, found)
             if success and len(clip) > 1:
-                other = dataset.wrong(item, random)
+                other = dataset.other_task(item, random)
                 variants = [clip[::-1], *([replace(clip, instruction=other[1])] if other else [])]
                 backwards, *wrong = critic(variants)
                 result = replace(
