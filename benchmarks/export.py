@@ -28,12 +28,12 @@ import cv2
 import numpy as np
 from _shared import ROOT, report
 
-from vla.data.columns import outcome
+from vla.data.columns import step_outcomes
 from vla.data.episode import Episode
 from vla.data.formats.lerobot import names
 from vla.data.formats.lerobot.writer import write
 from vla.data.formats.opening import open_dataset
-from vla.data.formats.writing import Plan
+from vla.data.formats.writing import ExportOptions
 from vla.data.video import Encoding
 from vla.spec import ActionSpec, Camera, Spec, StateField
 
@@ -92,7 +92,7 @@ def made_up(kind: str, seed: int) -> Episode:
 
 
 def save_columns(episode: Episode, file: Path) -> str:
-    parts = outcome(episode, 0.99)
+    parts = step_outcomes(episode, 0.99)
     parts["done"] = parts["terminated"] | parts["truncated"]
     columns: dict[str, Any] = {names.ACTION: episode.actions, names.STATE: episode.states[:-1]}
     columns |= {name: parts[part][:, None] for part, name in names.OUTCOME.items()}
@@ -101,7 +101,7 @@ def save_columns(episode: Episode, file: Path) -> str:
     return str(file)
 
 
-def ours(episodes: Sequence[Episode], count: int, out: Path, plan: Plan) -> float:
+def ours(episodes: Sequence[Episode], count: int, out: Path, plan: ExportOptions) -> float:
     shutil.rmtree(out, ignore_errors=True)
     out.mkdir()
     began = time.perf_counter()
@@ -123,7 +123,7 @@ def race(
 ) -> dict[str, Any]:
     episodes, plan = (
         [made_up(kind, seed) for seed in range(2)],
-        Plan(spec_of(kind), "", video=encoding),
+        ExportOptions(spec_of(kind), "", video=encoding),
     )
     files = [save_columns(episode, folder / f"{n}.npz") for n, episode in enumerate(episodes)]
     options, mine, other = encoding.options(), folder / "hone", folder / "lerobot"
@@ -158,7 +158,7 @@ def race(
 def peak_mb(count: int, encoding: Encoding, folder: Path) -> float:
     """Of this whole process, which is new, once it has written `count` small episodes."""
     episodes = [made_up("small", seed) for seed in range(2)]
-    ours(episodes, count, folder / "hone", Plan(spec_of("small"), "", video=encoding))
+    ours(episodes, count, folder / "hone", ExportOptions(spec_of("small"), "", video=encoding))
     if sys.platform == "darwin":
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     # On Linux, getrusage counts the parent's peak too.

@@ -40,7 +40,7 @@ def read(video: Path, instruction: str, count: int) -> tuple[Clip, list[int]]:
         raise HoneError(f"{video} has no video and no frames. Give one of those.")
     numbers = np.unique(np.linspace(0, len(footage.times) - 1, count).round().astype(np.int64))
     moments = list(footage.at(footage.times[numbers], SIDE))
-    frames = {name: np.stack([own[name] for own in moments]) for name in footage.reels}
+    frames = {name: np.stack([own[name] for own in moments]) for name in footage.cameras}
     return Clip(instruction, frames), numbers.tolist()
 
 

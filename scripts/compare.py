@@ -16,8 +16,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from algos.jobs.train_sim import TrainSimConfig
-from algos.reports.comparison import label, read_run
-from algos.reports.comparison_page import REPORT, claimed, is_comparison, write_comparison
+from algos.reports.comparison import label_settings, read_run
+from algos.reports.comparison_page import REPORT, is_comparison, locked_folder, write_comparison
 from algos.tracking.progress import say
 from vla.config import build, dump
 from vla.errors import HoneError
@@ -43,8 +43,8 @@ def main(arguments: Sequence[str]) -> int:
     for entry in entries:
         with suppress(HoneError):  # Keys that are newer than the run take their defaults.
             entry.config = dump(build(TrainSimConfig, entry.config), TrainSimConfig)
-    label(entries)
-    with claimed(out):
+    label_settings(entries)
+    with locked_folder(out):
         summary = write_comparison(out, entries)
     say(f"Report: {out / REPORT}")
     print(to_json(summary))

@@ -11,10 +11,10 @@ if __name__ == "__main__":
 
 from collections.abc import Sequence
 
-from algos.jobs.convert_dataset import ExportConfig, export_dataset
+from algos.jobs.convert_dataset import ExportDatasetConfig, export_dataset
 
 from . import settings
 
 
 def main(arguments: Sequence[str]) -> int:
-    return settings.run(__doc__, "export_dataset", arguments, ExportConfig, export_dataset)
+    return settings.run(__doc__, "export_dataset", arguments, ExportDatasetConfig, export_dataset)

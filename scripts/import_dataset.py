@@ -11,10 +11,10 @@ if __name__ == "__main__":
 
 from collections.abc import Sequence
 
-from algos.jobs.convert_dataset import ImportConfig, import_dataset
+from algos.jobs.convert_dataset import ImportDatasetConfig, import_dataset
 
 from . import settings
 
 
 def main(arguments: Sequence[str]) -> int:
-    return settings.run(__doc__, "import_dataset", arguments, ImportConfig, import_dataset)
+    return settings.run(__doc__, "import_dataset", arguments, ImportDatasetConfig, import_dataset)

@@ -15,7 +15,7 @@ import os
 from collections.abc import Sequence
 
 from algos.jobs.score import score
-from algos.jobs.score_config import ScoreConfig
+from algos.scoring.config import ScoreConfig
 from vla.errors import HoneError, suggest
 
 from . import settings

@@ -13,7 +13,7 @@ from types import FrameType
 from typing import Any
 
 from algos.reports import comparison_page as report
-from algos.reports.comparison import Entry, read_run
+from algos.reports.comparison import RunRecord, read_run
 from algos.tracking.progress import say
 from algos.tracking.signals import Stopped, handled_by
 from vla.errors import HoneError
@@ -104,15 +104,15 @@ def _ender() -> Any:
 
 
 def _report(out: Path, plans: Sequence[Planned]) -> dict[str, Any]:
-    with report.claimed(out):
+    with report.locked_folder(out):
         return report.write_comparison(out, [_entry(plan) for plan in plans])
 
 
-def _entry(plan: Planned) -> Entry:
+def _entry(plan: Planned) -> RunRecord:
     try:
-        entry = read_run(plan.out) if (plan.out / "run.json").exists() else Entry(plan.out)
+        entry = read_run(plan.out) if (plan.out / "run.json").exists() else RunRecord(plan.out)
     except HoneError as error:  # One damaged folder must not cost the others their report.
-        entry = Entry(plan.out, failure=str(error))
+        entry = RunRecord(plan.out, failure=str(error))
     entry.setting, entry.seed = plan.setting, plan.seed
     with suppress(HoneError):
         entry.failure = read_text(plan.failure).strip()

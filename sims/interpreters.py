@@ -3,7 +3,6 @@
 `hone setup-sim NAME` makes one from its recipe. An adapter finds it with `python` or `folder`.
 """
 
-import fcntl
 import hashlib
 import os
 import shutil
@@ -13,10 +12,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
 
 from vla.errors import HoneError, suggest
-from vla.files import cannot_write, user_path
+from vla.files import FileLock, cannot_write, user_path
 
 READY = ".ready"
 """Written last. A folder without it is what an interrupted or failed attempt left."""
@@ -235,14 +233,14 @@ def _steps(name: str, recipe: Recipe, place: Path) -> list[tuple[str, list[str |
     return steps
 
 
-def _run(name: str, doing: str, command: list[str | Path], lock: IO[str]) -> None:
+def _run(name: str, doing: str, command: list[str | Path], lock: FileLock) -> None:
     # An installer that outlives us keeps the lock, so that no second one joins it.
     done = subprocess.run(
         command,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
-        pass_fds=[lock.fileno()],
+        pass_fds=[lock.fd],
         cwd=home(),
     )
     if done.returncode:
@@ -255,15 +253,16 @@ def _run(name: str, doing: str, command: list[str | Path], lock: IO[str]) -> Non
 
 
 @contextmanager
-def _locked(place: Path, say: Callable[[str], None]) -> Iterator[IO[str]]:
+def _locked(place: Path, say: Callable[[str], None]) -> Iterator[FileLock]:
     try:
         place.parent.mkdir(parents=True, exist_ok=True)
-        with place.with_name(f".{place.name}.lock").open("w") as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                say(f"waiting for another process that is making {place}")
-                fcntl.flock(lock, fcntl.LOCK_EX)
+        file = place.with_name(f".{place.name}.lock")
+        try:
+            lock = FileLock(file, wait=False)
+        except BlockingIOError:
+            say(f"waiting for another process that is making {place}")
+            lock = FileLock(file)
+        with lock:
             yield lock
     except OSError as error:
         raise HoneError(f"{cannot_write(place, error)} HONE_SIM_HOME names the place.") from error

@@ -30,9 +30,9 @@ from vla.critics.prompted.template import filled, template
 from vla.data.formats import minari_writer
 from vla.data.formats.bags import messages, storage
 from vla.data.formats.opening import open_dataset
-from vla.data.formats.writing import Plan
+from vla.data.formats.writing import ExportOptions
 from vla.data.reading import Reading
-from vla.data.selection import Filter, choose
+from vla.data.selection import Filter, select_episodes
 from vla.errors import HoneError
 from vla.files import read_yaml
 
@@ -70,7 +70,12 @@ LAYOUTS = {
 
 def episodes(path, reading=None):
     with open_dataset(path, reading) as dataset:
-        return choose([dataset], Filter()), [*dataset.episodes()], dataset.spec, dataset.describe()
+        return (
+            select_episodes([dataset], Filter()),
+            [*dataset.episodes()],
+            dataset.spec,
+            dataset.describe(),
+        )
 
 
 def replay(path):
@@ -126,7 +131,9 @@ def root(tmp_path_factory):
 
     (root / "minari").mkdir()
     spec = replace(SPEC, cameras=())
-    minari_writer.write([("train", made_up(0, 3, spec))], root / "minari", Plan(spec, "a-v0", 0.5))
+    minari_writer.write(
+        [("train", made_up(0, 3, spec))], root / "minari", ExportOptions(spec, "a-v0", 0.5)
+    )
 
     rows = bags.arm(seconds=0.3)
     rows += [(t, "/arm/commands", bags.array(t, 1)) for t, _, _ in rows]
@@ -270,7 +277,7 @@ def test_a_mapping_file(root, data):
 @given(data=st.data(), text=st.sampled_from(["0,10-19,40-", "[0, 2]", "9" * 18]))
 def test_a_range_of_episodes(root, data, text):
     with open_dataset(root / "episodes") as dataset:
-        read_or_refused(lambda: choose([dataset], Filter(episodes=spliced(data, text))))
+        read_or_refused(lambda: select_episodes([dataset], Filter(episodes=spliced(data, text))))
 
 
 @FEWER

@@ -1,14 +1,16 @@
-"""Files that are never half-written, and are read as people really save them."""
+"""Atomic writes, file locks, and strict readers of text, JSON and YAML."""
 
+import fcntl
 import io
 import json
 import math
 import os
 import shutil
+import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import yaml
 
@@ -61,6 +63,33 @@ def atomic_folder(path: Path) -> Iterator[Path]:
         shutil.rmtree(partial, ignore_errors=True)
 
 
+class FileLock:
+    """An exclusive `flock` on a file, which is created if need be, or on a folder.
+
+    It is held until `close`, or until the process dies. With `wait=False`, a lock that another
+    process holds raises BlockingIOError.
+    """
+
+    def __init__(self, path: Path, *, wait: bool = True) -> None:
+        self.fd = os.open(path, os.O_RDONLY if path.is_dir() else os.O_WRONLY | os.O_CREAT, 0o666)
+        self.close = weakref.finalize(self, os.close, self.fd)
+        self.held = True
+        """False on a file system without locks, as some clusters have. That is no error."""
+        try:
+            fcntl.flock(self.fd, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            self.close()
+            raise
+        except OSError:
+            self.held = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
 def cannot_write(path: Path, error: OSError) -> HoneError:
     return HoneError(
         f"Cannot write {path}: {error.strerror or error}. Free some space, or choose another place."
@@ -97,6 +126,14 @@ def refuse_lfs_pointer(head: bytes, name: str) -> None:
     """Raise if the file that begins with `head` is what a clone without Git LFS leaves."""
     if head.startswith(b"version https://git-lfs"):
         raise HoneError(f"{name} is only a Git LFS pointer. Run `git lfs pull`")
+
+
+def refuse_lfs_file(file: Path) -> None:
+    """Raise if `file`, which could not be parsed, is a Git LFS pointer."""
+    with suppress(OSError):
+        if file.is_file():
+            with file.open("rb") as data:
+                refuse_lfs_pointer(data.read(40), str(file))
 
 
 def read_bytes(path: Path, limit: int = _MAX_TEXT) -> bytes:

@@ -15,8 +15,8 @@ import mujoco
 import numpy as np
 
 from algos.jobs.calibrate import CalibrateConfig, summarise
-from algos.jobs.destination import Destination, real
 from algos.reports.twin_page import overlay, twin_page
+from algos.tracking.destination import Destination, real_path
 from algos.tracking.progress import say
 from sims.mjcf import ARM
 from sims.twin.description import FILE, FORMER, FORMERS, Twin
@@ -51,7 +51,7 @@ class BuildTwinConfig(CalibrateConfig):
 class _Out(Destination):
     editable = (FILE, MJCF, "identified.json")
 
-    def objection(self) -> str:
+    def why_not_replaceable(self) -> str:
         own = {FILE, MJCF, "assets", "report.html", "summary.json", "identified.json"}
         names = self.names()
         known = FILE in names or self.manifest.exists()
@@ -74,7 +74,7 @@ def build_twin(config: BuildTwinConfig) -> dict[str, Any]:
     began, src, out = (
         time.monotonic(),
         user_path(config.src),
-        _Out(real(config.out or ""), config.overwrite),
+        _Out(real_path(config.out or ""), config.overwrite),
     )
     scene = user_path(config.scene) if config.scene else None
     out.check(sources := [src, *filter(None, [scene])])

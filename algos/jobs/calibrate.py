@@ -10,8 +10,8 @@ from typing import Annotated, Any, Literal
 import cv2
 import numpy as np
 
-from algos.jobs.destination import Destination, real
 from algos.reports.markup import headline, page, picture, tiles
+from algos.tracking.destination import Destination, real_path
 from algos.tracking.progress import say
 from sims.twin import calibration
 from sims.twin.board import Board
@@ -78,7 +78,7 @@ def calibrate(config: CalibrateConfig) -> dict[str, Any]:
     require_extra("twin", "PIL")
     src, out = (
         user_path(config.src),
-        config.out and _Out(real(config.out), config.overwrite),
+        config.out and _Out(real_path(config.out), config.overwrite),
     )
     if out:
         out.check([src])
@@ -102,7 +102,7 @@ def calibrate(config: CalibrateConfig) -> dict[str, Any]:
 class _Out(Destination):
     editable = (_CAMERA,)
 
-    def objection(self) -> str:
+    def why_not_replaceable(self) -> str:
         names = self.names()
         whole = names <= {*_FILES} if self.manifest.exists() else names == {*_FILES}
         return "is not what calibrate wrote" * (not whole)

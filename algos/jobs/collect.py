@@ -7,7 +7,7 @@ from typing import Annotated
 
 from algos.cluster.local import ClusterConfig
 from algos.evaluation import Evaluation, describe, tally
-from algos.jobs.subject import sim_for, subject
+from algos.loading import load_policy, sim_for
 from algos.rollout.actors import ActorProtocol, ExpertActor, ResidualActor, actor_for
 from algos.rollout.episodes import Keep, roll_out_with_retries
 from algos.rollout.recording import Record, encoding
@@ -76,7 +76,7 @@ def collect(config: CollectConfig) -> Evaluation:
     ):
         actor: ActorProtocol
         if config.checkpoint or config.policy:
-            policy = subject(config.checkpoint, config.policy, env.spec, device)
+            policy = load_policy(config.checkpoint, config.policy, env.spec, device)
             actor = _actor(policy, env, config)
         else:
             actor = ExpertActor(env)

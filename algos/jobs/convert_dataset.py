@@ -7,19 +7,25 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from algos.jobs.destination import HDF5_FILE, Destination, real
 from algos.tracking import progress
+from algos.tracking.destination import HDF5_FILE, Destination, real_path
 from vla.config import Bound, Fraction, Seed
 from vla.data import card
 from vla.data.alignment import Alignment
 from vla.data.episode import Episode
 from vla.data.formats.opening import HDF5, open_dataset
-from vla.data.formats.writing import Plan, Writer
+from vla.data.formats.writing import ExportOptions, Writer
 from vla.data.merging import merge, require_distinct
-from vla.data.rate import require_rate
 from vla.data.reading import Reading
-from vla.data.selection import Choice, Filter, choose, hold_out, nothing_left, split
-from vla.data.statistics import Survey
+from vla.data.selection import (
+    EpisodeSelection,
+    Filter,
+    hold_out,
+    no_episodes_error,
+    select_episodes,
+    split,
+)
+from vla.data.statistics import DatasetStats
 from vla.data.store import EpisodeStore
 from vla.data.video import Encoding
 from vla.errors import HoneError, require_extra
@@ -51,7 +57,7 @@ class ConvertConfig:
 
 
 @dataclass
-class ImportConfig(ConvertConfig):
+class ImportDatasetConfig(ConvertConfig):
     video: Encoding | None = None
     """Any of video.codec, video.crf and video.keyframes stores the frames as video."""
     png: bool = False
@@ -63,7 +69,7 @@ class ImportConfig(ConvertConfig):
 
 
 @dataclass
-class ExportConfig(ConvertConfig):
+class ExportDatasetConfig(ConvertConfig):
     format: Literal["lerobot", "minari", "hdf5"] | None = None
     """lerobot, minari or hdf5. By default lerobot, unless `out` is a file in .hdf5 or .h5."""
     flat: bool = False
@@ -88,22 +94,24 @@ class Form:
     """More to put beside the card."""
 
 
-def import_dataset(config: ImportConfig) -> dict[str, Any]:
+def import_dataset(config: ImportDatasetConfig) -> dict[str, Any]:
     """Returns the folder, and counts of what it holds."""
-    return _convert(config, Destination(real(config.out), config.overwrite), stored(config))
+    return _convert(config, Destination(real_path(config.out), config.overwrite), stored(config))
 
 
-def export_dataset(config: ExportConfig) -> dict[str, Any]:
+def export_dataset(config: ExportDatasetConfig) -> dict[str, Any]:
     """Returns the folder or file, counts of what it holds, and what the format could not."""
-    out = Destination(real(config.out), config.overwrite, Path(config.out).suffix.lower() in HDF5)
+    out = Destination(
+        real_path(config.out), config.overwrite, Path(config.out).suffix.lower() in HDF5
+    )
     return _convert(config, out, exported(config, out))
 
 
-def stored(config: ImportConfig) -> Form:
+def stored(config: ImportDatasetConfig) -> Form:
     return Form("hone", partial(_store, config))
 
 
-def exported(config: ExportConfig, out: Destination) -> Form:
+def exported(config: ExportDatasetConfig, out: Destination) -> Form:
     single = out.single
     kind = config.format or ("hdf5" if single or config.flat else "lerobot")
     if kind != "hdf5" and (single or config.flat):
@@ -114,7 +122,7 @@ def exported(config: ExportConfig, out: Destination) -> Form:
         progress.say(f"format={kind} holds no video, so the video. keys change nothing.")
 
     def write(episodes: Episodes, path: Path, spec: Spec) -> list[str]:
-        plan = Plan(spec, out.path.name, config.gamma, config.video, config.flat)
+        plan = ExportOptions(spec, out.path.name, config.gamma, config.video, config.flat)
         return writer(episodes, path / HDF5_FILE if kind == "hdf5" and not single else path, plan)
 
     settings = [f"gamma={config.gamma:g}"]
@@ -132,22 +140,22 @@ def _convert(config: ConvertConfig, out: Destination, form: Form) -> dict[str, A
         out.check(sources, [dataset.path for dataset in datasets])
         for dataset in datasets:
             progress.say(dataset.describe())
-        credit = card.Credit(sources, user_path(config.license) if config.license else None)
-        return copy(config, out, form, choose(datasets, config.only), credit)
+        credit = card.Attribution(sources, user_path(config.license) if config.license else None)
+        return copy(config, out, form, select_episodes(datasets, config.only), credit)
 
 
 def copy(
     config: ConvertConfig,
     out: Destination,
     form: Form,
-    choices: Sequence[Choice],
-    credit: card.Credit,
+    choices: Sequence[EpisodeSelection],
+    credit: card.Attribution,
 ) -> dict[str, Any]:
     """Write `choices`, which are of the sources of `config`."""
     sources, kind = [user_path(src) for src in config.src], form.kind
     datasets, words = [choice.dataset for choice in choices], config.only.words()
     for dataset in datasets:
-        require_rate(dataset)
+        dataset.require_rate()
     spec, alignments = merge(datasets)
     for dataset, alignment in zip(datasets, alignments, strict=True):
         for note in alignment.notes:
@@ -156,7 +164,7 @@ def copy(
         split(choices, config.valid, config.seed)
         words += [f"valid={config.valid:g}", f"seed={config.seed}"]
     words += form.settings
-    survey = Survey(spec, limit=0)
+    survey = DatasetStats(spec, limit=0)
     total = sum(len(choice.numbers) for choice in choices)
     with out.staged(sources) as (new, heed), progress.bar("write", total) as advance:
 
@@ -170,10 +178,10 @@ def copy(
             choice.numbers = [n for n in choice.numbers if n not in choice.dataset.skipped]
             choice.valid.intersection_update(choice.numbers)
         text = card.write(out.path.name, kind, survey, choices, credit, words, losses)
-        write_text(new.paper(card.CARD), text)
+        write_text(new.doc_file(card.CARD), text)
         for name, data in {**credit.files, **form.files}.items():
-            write_bytes(new.paper(name), data)
-    skips = [dataset.skips() for dataset in datasets if dataset.skipped]
+            write_bytes(new.doc_file(name), data)
+    skips = [dataset.skip_log() for dataset in datasets if dataset.skipped]
     count, valid = len(survey.lengths), sum(len(choice.valid) for choice in choices)
     held = f", {valid:,} held out" * bool(valid)
     progress.say("\n".join([*skips, *losses, f"{out.path}: {counted(count, 'episode')}{held}"]))
@@ -189,10 +197,10 @@ def copy(
 
 
 def _stream(
-    choices: Sequence[Choice],
+    choices: Sequence[EpisodeSelection],
     alignments: Sequence[Alignment],
     only: Filter,
-    survey: Survey,
+    survey: DatasetStats,
     tick: Callable[[int], None],
     form: Form,
 ) -> Iterator[tuple[str, Episode]]:
@@ -209,10 +217,10 @@ def _stream(
             del episode
         tick(done)
     if not survey.frames:
-        raise nothing_left([choice.dataset for choice in choices], only)
+        raise no_episodes_error([choice.dataset for choice in choices], only)
 
 
-def _store(config: ImportConfig, episodes: Episodes, out: Path, spec: Spec) -> list[str]:
+def _store(config: ImportDatasetConfig, episodes: Episodes, out: Path, spec: Spec) -> list[str]:
     large = any(camera.height * camera.width > _PNG_PIXELS for camera in spec.cameras)
     encoding = config.video or (Encoding(keyframes=30) if large and not config.png else None)
     store, valid = EpisodeStore.create(out, spec, encoding), []

@@ -7,7 +7,7 @@ from typing import Annotated
 from algos import evaluation
 from algos.cluster.local import ClusterConfig
 from algos.evaluation import Evaluation
-from algos.jobs.subject import sim_for, subject
+from algos.loading import load_policy, sim_for
 from algos.reports.run_page import write_report
 from algos.rollout.video import record_videos
 from algos.shifts import Shifts
@@ -55,7 +55,7 @@ def evaluate(config: EvaluateConfig) -> Evaluation:
         if config.instructions:
             words = evaluation.read_instructions(config.instructions, env.tasks)
         shifts = Shifts(config.sim, env, threads) if config.shifts else None
-        policy = subject(config.checkpoint, config.policy, env.spec, device)
+        policy = load_policy(config.checkpoint, config.policy, env.spec, device)
         result = evaluation.evaluate(env, policy, config.episodes, config.seed, words)
         say(evaluation.table({**result["tasks"], "all tasks": result}))
         if warning := evaluation.coverage(env.tasks, config.episodes):

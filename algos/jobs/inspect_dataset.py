@@ -15,10 +15,9 @@ from vla.config import NonNegative
 from vla.data.dataset import Dataset, Frames, MissingFramesError
 from vla.data.episode import Episode
 from vla.data.formats.opening import open_dataset
-from vla.data.rate import tells_rate
 from vla.data.reading import Reading
-from vla.data.selection import Filter, choose, held_out, nothing_left
-from vla.data.statistics import Survey
+from vla.data.selection import Filter, held_out, no_episodes_error, select_episodes
+from vla.data.statistics import DatasetStats
 from vla.errors import HoneError
 from vla.files import write_text
 from vla.words import counted
@@ -53,8 +52,8 @@ def inspect_dataset(config: InspectConfig) -> dict[str, Any]:
         say(dataset.describe())
         numbers: Sequence[int] = range(len(dataset))
         if filters := config.only.words():
-            numbers = choose([dataset], config.only)[0].numbers
-        survey, missing, valid = Survey(dataset.spec), dict[int, str](), held_out(dataset)
+            numbers = select_episodes([dataset], config.only)[0].numbers
+        survey, missing, valid = DatasetStats(dataset.spec), dict[int, str](), held_out(dataset)
         places = np.linspace(0, len(numbers) - 1, min(config.show, len(numbers))).round()
         due = places.tolist()[::-1] if file else []
         quiet = nullcontext(lambda count, note: None)
@@ -72,7 +71,7 @@ def inspect_dataset(config: InspectConfig) -> dict[str, Any]:
                         )
                 advance(place + 1, f"{survey.frames:,} frames")
     if not survey.frames:
-        raise nothing_left([dataset], config.only)
+        raise no_episodes_error([dataset], config.only)
     wrong = [] if filters or config.read.degrees else list(survey.disagreements(dataset.declared))
     findings = [*_lacks(missing), *wrong, *survey.findings()]
     result = _summary(dataset, survey) | {
@@ -81,7 +80,7 @@ def inspect_dataset(config: InspectConfig) -> dict[str, Any]:
         "wrong_metadata": wrong,
         "findings": findings,
     }
-    say("\n".join(filter(None, [dataset.skips(), *_lines(survey), *findings])))
+    say("\n".join(filter(None, [dataset.skip_log(), *_lines(survey), *findings])))
     if file:
         write_text(file, dataset_page.whole(dataset, survey, findings, shown, filters))
         result["page"] = os.path.abspath(file)
@@ -120,13 +119,13 @@ def _lacks(missing: dict[int, str]) -> Iterator[str]:
         )
 
 
-def _summary(dataset: Dataset, survey: Survey) -> dict[str, Any]:
+def _summary(dataset: Dataset, survey: DatasetStats) -> dict[str, Any]:
     spec, lengths, clock = survey.spec, survey.lengths, survey.clock
     summary: dict[str, Any] = {
         "format": dataset.format,
         "episodes": len(lengths),
         "frames": survey.frames,
-        "fps": spec.control_hz if tells_rate(dataset) else None,
+        "fps": spec.control_hz if dataset.has_rate else None,
         "tasks": [task for task in survey.tasks if task],
         "task_episodes": {task: own.total() for task, own in survey.tasks.items() if task},
         "lengths": {"min": min(lengths), "median": float(np.median(lengths)), "max": max(lengths)},
@@ -149,7 +148,7 @@ def _summary(dataset: Dataset, survey: Survey) -> dict[str, Any]:
     }
 
 
-def _lines(survey: Survey) -> Iterator[str]:
+def _lines(survey: DatasetStats) -> Iterator[str]:
     yield from (f"{title:<16} {text}" for title, text in survey.overview().items())
     tasks = sorted(survey.tasks.items(), key=lambda item: -item[1].total())
     for place, (task, own) in enumerate(tasks[:_LISTED]):

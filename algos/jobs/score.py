@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from algos.jobs.assessor import Assessor
-from algos.jobs.destination import Destination
-from algos.jobs.score_config import CURVES, FILM, PAGE, SUMMARY, ScoreConfig
-from algos.jobs.score_dataset import score_dataset
 from algos.reports import score_page
-from algos.reports.score_curves import Curve, curves_csv
-from algos.reports.score_video import films
+from algos.reports.score_curves import ProgressCurve, curves_csv
+from algos.reports.score_video import write_videos
+from algos.scoring.config import CURVES, FILM, PAGE, SUMMARY, ScoreConfig
+from algos.scoring.dataset import score_dataset
+from algos.scoring.scorer import Scorer
 from algos.tracking import progress
+from algos.tracking.destination import Destination
 from vla.critics.critic import Assessment, Clip
 from vla.critics.dense import CriticReward, shape_rewards
 from vla.data.episode import Episode
@@ -58,11 +58,11 @@ def _score_footage(
         )
     if not (instruction := (config.instruction or "").strip()):
         raise HoneError('A video does not tell its task. Add it: instruction="clean the table".')
-    last, cameras = len(footage.times) - 1, list(footage.reels)
+    last, cameras = len(footage.times) - 1, list(footage.cameras)
     about = f"{counted(last + 1, 'frame')} at {footage.fps:.4g} Hz of {', '.join(cameras)}"
     progress.say(f"{src}: {about}")
-    assessor = Assessor(config, cameras, "Name each camera's video or folder as the critic does.")
-    if max(reel.times[-1] for reel in footage.reels.values()) > footage.times[-1] + _SECONDS:
+    assessor = Scorer(config, cameras, "Name each camera's video or folder as the critic does.")
+    if max(reel.times[-1] for reel in footage.cameras.values()) > footage.times[-1] + _SECONDS:
         assessor.note(f"One camera stops at {footage.times[-1]:.1f} s, and so the judging does.")
     every = config.spacing(footage.fps, max(round(_SECONDS * footage.fps), 1))
     if every < config.least_spacing(last):
@@ -83,7 +83,7 @@ def _score_footage(
         del clip
         done_at, threshold = _done_at(numbers, found, assessor.reward), assessor.reward.threshold
         name = Path(os.path.abspath(src)).name
-        curve = Curve(name, instruction, numbers, seconds, found, threshold, done_at, vroc)
+        curve = ProgressCurve(name, instruction, numbers, seconds, found, threshold, done_at, vroc)
         if curve.unreadable:
             assessor.note(f"Replies that could not be read, and are left out: {curve.unreadable}.")
         summary = curve.summary() | {"unreadable_backwards": assessor.unreadable_backwards}
@@ -91,7 +91,7 @@ def _score_footage(
         if out:
             summary["out"] = str(out.path)
             with out.staged([src]) as (new, heed):
-                plain = films(footage, curve, new.path / FILM, heed)
+                plain = write_videos(footage, curve, new.path / FILM, heed)
                 write_text(new.path / PAGE, score_page.single(curve, plain, about, assessor.notes))
                 write_text(new.path / CURVES, curves_csv([curve]))
                 write_json(new.path / SUMMARY, summary)

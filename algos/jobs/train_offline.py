@@ -24,7 +24,7 @@ from vla.backbones.plain import PlainConfig
 from vla.checkpoint import read
 from vla.config import dump
 from vla.data.dataset import Dataset
-from vla.data.formats.for_policy import open_for_policy
+from vla.data.formats.opening import open_for_policy
 from vla.errors import HoneError
 from vla.modular import ModularConfig
 
@@ -73,7 +73,7 @@ def _opened(config: TrainOfflineConfig, stack: ExitStack) -> tuple[TrainOfflineC
     policy = config.policy
     backbone = policy.backbone if isinstance(policy, ModularConfig) else None
     small = isinstance(backbone, GeneralConfig | PlainConfig)
-    free = not (config.checkpoint or config.sim or config.read.image_size or dataset.exact)
+    free = not (config.checkpoint or config.sim or config.read.image_size or dataset.has_full_spec)
     if small and free and any(max(c.height, c.width) > 128 for c in dataset.layout.cameras):
         say(f"Frames are read at {_SMALL_SIDE} pixels a side. Set read.image_size for another.")
         return _opened(replace(config, read=replace(config.read, image_size=_SMALL_SIDE)), stack)
@@ -160,5 +160,5 @@ def _conclude(run: Run, site: Library, dataset: Dataset) -> dict[str, Any]:
         "wall_seconds": run.wall_seconds,
         "seconds": run.ledger.seconds,
     }
-    say(f"{dataset.skips()}\nReport: {page}".strip())
+    say(f"{dataset.skip_log()}\nReport: {page}".strip())
     return summary

@@ -12,7 +12,7 @@ import torch
 
 from algos.cluster.local import ClusterConfig
 from algos.evaluation import describe, tally
-from algos.jobs.subject import subject
+from algos.loading import load_policy
 from algos.reports.markup import headline, tiles, write_page
 from algos.rollout.actors import actor_for
 from algos.rollout.episodes import roll_out
@@ -55,7 +55,7 @@ def map_failures(config: MapConfig) -> dict[str, Any]:
         RunFolder(config.out, "map-failures", config, ("cluster", "below")) as folder,
         config.sim.build(threads) as env,
     ):
-        policy = subject(config.checkpoint, None, env.spec, device)
+        policy = load_policy(config.checkpoint, None, env.spec, device)
         if policy.spec.mismatches(env.spec):
             config.sim.require_settings(env.spec, policy.spec, "the policy")
         actor = actor_for(policy, env, explore=False)

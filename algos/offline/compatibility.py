@@ -8,29 +8,28 @@ from algos.tracking.progress import say
 from vla.data import joint_units, scales
 from vla.data.alignment import Alignment, align
 from vla.data.dataset import UNKNOWN, Dataset
-from vla.data.rate import require_rate
 from vla.errors import HoneError
 from vla.spec import Spec
 
 
 def require_compatible(dataset: Dataset, spec: Spec) -> None:
     """Raise unless a policy of `spec` can learn from it, once a Corpus has aligned it by names."""
-    require_rate(dataset)
+    dataset.require_rate()
     if dataset.spec == spec:
         return
     source = f"the dataset {dataset.path}"
-    ours, theirs = (joint_units.stated(one.action) for one in (spec, dataset.spec))
+    ours, theirs = (joint_units.units_of(one.action) for one in (spec, dataset.spec))
     if ours and theirs and ours != theirs:
         raise HoneError(
-            f"The joints of {source} are in {joint_units.WORDS[theirs]}, and the policy's are in "
-            f"{joint_units.WORDS[ours]}. Use data in the policy's units or, for a new policy on a "
+            f"The joints of {source} are in {joint_units.PROSE[theirs]}, and the policy's are in "
+            f"{joint_units.PROSE[ours]}. Use data in the policy's units or, for a new policy on a "
             f"robot, set robot.lerobot_units={theirs}."
         )
     alignment = align(dataset.spec, spec, source)
     found = alignment.spec
     for note in alignment.notes:
         say(f"{dataset.path}: {note}")
-    if dataset.exact:
+    if dataset.has_full_spec:
         return spec.require(found, user="the policy", source=source)
     same_size = found.action_size == spec.action_size
     if lines := spec.mismatches(replace(found, action=spec.action) if same_size else found):
@@ -47,10 +46,10 @@ def require_compatible(dataset: Dataset, spec: Spec) -> None:
     if not trusted and (odd := _other_units(dataset, alignment, spec)):
         raise HoneError(f"The units of {source} seem not to be the policy's: {odd}. {scales.FIX}")
     if ours and not theirs and not dataset.reading.same_units:
-        raise joint_units.undecided(dataset.path, "read.lerobot_units")
+        raise joint_units.unknown_units_error(dataset.path, "read.lerobot_units")
     if theirs and not ours and not trusted and spec.action.space == UNKNOWN:
         raise HoneError(
-            f"The joints of {source} are in {joint_units.WORDS[theirs]}, and the policy does not "
+            f"The joints of {source} are in {joint_units.PROSE[theirs]}, and the policy does not "
             "say what its own are in. If they are the same, add read.same_units=true."
         )
     if not (ours and theirs):
@@ -64,7 +63,7 @@ def _other_units(dataset: Dataset, alignment: Alignment, spec: Spec) -> str | No
     limits = np.maximum(np.abs(action.low), np.abs(action.high))
     # Limits that were taken from a dataset say only what that one happened to hold.
     beyond = (sizes["action"] > 5 * limits) & (action.space != UNKNOWN)
-    if odd := scales.other_units(action.names, limits, sizes["action"]):
+    if odd := scales.unit_mismatch(action.names, limits, sizes["action"]):
         return f"in the action, {odd}"
     if beyond.any():
         at = int(beyond.argmax())

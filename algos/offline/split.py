@@ -97,6 +97,6 @@ def split(
     if not train:
         raise HoneError(
             f"None of the {len(dataset)} episodes of {dataset.path} is left to train on. Collect "
-            f"more{' successes' * successes_only}, or set valid=0.\n{dataset.skips()}".strip()
+            f"more{' successes' * successes_only}, or set valid=0.\n{dataset.skip_log()}".strip()
         )
     return DatasetSplit(((dataset, train),), spec), DatasetSplit(((dataset, valid),), spec)

@@ -24,7 +24,7 @@ _STUDENT = (12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262, 2.22
 
 
 @dataclass
-class Entry:
+class RunRecord:
     """A run, which need not have begun."""
 
     path: Path
@@ -42,7 +42,7 @@ class Entry:
         return "failed" if self.failure else "unfinished" if self.config else "not begun"
 
 
-def read_run(path: Path) -> Entry:
+def read_run(path: Path) -> RunRecord:
     """It takes no lock, so the run may be going on."""
     if not (index := path / "run.json").is_file():
         what = "holds no run" if path.exists() else "does not exist"
@@ -50,7 +50,7 @@ def read_run(path: Path) -> Entry:
     info = folder.read_info(index)
     if info.get("command") != "train-sim" or not isinstance(config := info.get("config"), dict):
         raise HoneError(f"{path} holds a run of {info.get('command')}. Give runs of train-sim.")
-    entry = Entry(path, seed=config.get("seed"), config=config)
+    entry = RunRecord(path, seed=config.get("seed"), config=config)
     entry.metrics = [
         row
         for row in folder.read_metrics(path / "metrics.jsonl")
@@ -71,7 +71,7 @@ def _checked(summary: Any, file: Path) -> dict[str, Any]:
     raise HoneError(f"{file} is not the summary of a training run. Restore it from a copy.")
 
 
-def label(entries: Sequence[Entry]) -> None:
+def label_settings(entries: Sequence[RunRecord]) -> None:
     """Name each entry's setting by the keys in which the configs differ."""
     flat = [dict(_leaves({k: v for k, v in e.config.items() if k not in _IDLE})) for e in entries]
     keys = dict.fromkeys(key for own in flat for key in own)
@@ -101,14 +101,14 @@ def _leaves(node: Any, key: str = "") -> Iterator[tuple[str, str]]:
         yield key, node if isinstance(node, str) else json.dumps(node, separators=(",", ":"))
 
 
-def by_setting(entries: Sequence[Entry]) -> dict[str, list[Entry]]:
+def by_setting(entries: Sequence[RunRecord]) -> dict[str, list[RunRecord]]:
     settings = defaultdict(list)
     for entry in entries:
         settings[entry.setting].append(entry)
     return dict(settings)
 
 
-def summarize(entries: Sequence[Entry]) -> dict[str, Any] | None:
+def summarize(entries: Sequence[RunRecord]) -> dict[str, Any] | None:
     """The means over those that have finished, if any has."""
     if not (done := [entry.summary for entry in entries if entry.summary]):
         return None

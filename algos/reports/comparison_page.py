@@ -1,22 +1,21 @@
 """The `report.html` and `summary.json` that compare runs, and the folder that holds them."""
 
-import fcntl
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from html import escape
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 from algos.reports.charts import colour, lines_chart
-from algos.reports.comparison import Entry, by_setting, summarize
+from algos.reports.comparison import RunRecord, by_setting, summarize
 from algos.reports.markup import table, write_page
 from algos.reports.run_page import rate
 from algos.tracking.folder import contents
 from algos.tracking.progress import duration
 from vla.errors import HoneError
-from vla.files import cannot_write, check_format, read_json, write_json
+from vla.files import FileLock, cannot_write, check_format, read_json, write_json
 
 FORMAT, VERSION = "hone-comparison", 1
 LOCK, SUMMARY, REPORT = ".lock", "summary.json", "report.html"
@@ -43,22 +42,17 @@ def require_free(out: Path) -> None:
         raise HoneError(f"{out} is not empty, and holds no sweep or comparison. {fix}")
 
 
-@contextmanager
-def claimed(out: Path) -> Iterator[None]:
-    """Holds `out` for a moment. A job array's tasks take turns to read the runs and write."""
+def locked_folder(out: Path) -> FileLock:
+    """Create and lock `out`, so that a job array's tasks take turns to read the runs and write."""
     require_free(out)
     try:
         out.mkdir(parents=True, exist_ok=True)
-        lock = (out / LOCK).open("a")
+        return FileLock(out / LOCK)
     except OSError as error:
         raise cannot_write(out, error) from error
-    with lock:
-        with suppress(OSError):  # Some clusters' file systems have no locks.
-            fcntl.flock(lock, fcntl.LOCK_EX)
-        yield
 
 
-def write_comparison(out: Path, entries: Sequence[Entry]) -> dict[str, Any]:
+def write_comparison(out: Path, entries: Sequence[RunRecord]) -> dict[str, Any]:
     """Write both files into `out`, which is `claimed`, and return the summary."""
     settings = by_setting(entries)
     summary = {
@@ -83,7 +77,7 @@ def write_comparison(out: Path, entries: Sequence[Entry]) -> dict[str, Any]:
     return summary
 
 
-def _run(out: Path, entry: Entry) -> dict[str, Any]:
+def _run(out: Path, entry: RunRecord) -> dict[str, Any]:
     about = {"path": _relative(entry.path, out), "seed": entry.seed, "status": entry.status}
     if entry.summary:
         return about | {key: entry.summary[key] for key in _RESULTS}
@@ -107,7 +101,7 @@ def _cells(result: Mapping[str, Any] | None) -> list[str]:
     return [f'<span class="whole">{cell}</span>' for cell in cells]
 
 
-def _settings(settings: Mapping[str, Sequence[Entry]]) -> str:
+def _settings(settings: Mapping[str, Sequence[RunRecord]]) -> str:
     rows = [
         [
             _key(number, name),
@@ -119,8 +113,8 @@ def _settings(settings: Mapping[str, Sequence[Entry]]) -> str:
     return table(["Setting", "Finished", *_HEADINGS], rows)
 
 
-def _curves(settings: Mapping[str, Sequence[Entry]]) -> str:
-    def points(entry: Entry, x: str, unit: float) -> list[tuple[float, float]]:
+def _curves(settings: Mapping[str, Sequence[RunRecord]]) -> str:
+    def points(entry: RunRecord, x: str, unit: float) -> list[tuple[float, float]]:
         pairs = [(row.get(x), row.get("success")) for row in entry.metrics if row["stage"] == "rl"]
         return [(x / unit, y) for x, y in pairs if x is not None and y is not None]
 
@@ -141,15 +135,15 @@ def _curves(settings: Mapping[str, Sequence[Entry]]) -> str:
     return charts and f'<div class="tiles wide">{charts}</div><p class="row">{keys}</p>'
 
 
-def _runs(out: Path, settings: Mapping[str, Sequence[Entry]]) -> str:
-    def name(entry: Entry) -> str:
+def _runs(out: Path, settings: Mapping[str, Sequence[RunRecord]]) -> str:
+    def name(entry: RunRecord) -> str:
         text = escape(entry.path.resolve().name)
         if not (entry.path / REPORT).is_file():
             return text
         link = quote(os.fsencode(_relative(entry.path / REPORT, out)))
         return f'<a href="{link}">{text}</a>'
 
-    def state(entry: Entry) -> str:
+    def state(entry: RunRecord) -> str:
         note = entry.failure if entry.status == "failed" else ""
         if entry.status == "unfinished" and entry.metrics:
             note = "at step {step} of {stage}".format_map(entry.metrics[-1])

@@ -16,8 +16,7 @@ from algos.reports.markup import bullets, headline, page, table, video
 from algos.tracking.progress import duration
 from vla.data.dataset import Dataset, Frames
 from vla.data.episode import Episode, Source
-from vla.data.rate import tells_rate
-from vla.data.statistics import Columns, Survey, verdict
+from vla.data.statistics import ColumnStats, DatasetStats, success_label
 from vla.data.video import Encoding, Frame, encode
 from vla.errors import HoneError
 from vla.files import user_path
@@ -97,7 +96,7 @@ def claim(out: str) -> Path:
 
 def whole(
     dataset: Dataset,
-    survey: Survey,
+    survey: DatasetStats,
     findings: Sequence[str],
     episodes: Sequence[str],
     filters: Sequence[str],
@@ -107,7 +106,7 @@ def whole(
     facts = {
         "Episodes": f"{count:,}",
         "Frames": f"{survey.frames:,}",
-        "Rate": f"{fps:.4g} Hz" if tells_rate(dataset) else "Unknown",
+        "Rate": f"{fps:.4g} Hz" if dataset.has_rate else "Unknown",
         "Time": duration(survey.frames / fps),
     }
     if judged := count - verdicts["unknown"]:
@@ -121,7 +120,7 @@ def whole(
     contents = [[title, escape(text)] for title, text in survey.overview().items()]
     read = [[escape(part), escape(column)] for part, column in dataset.mapping.items()]
     sections = {
-        "Findings": bullets([*findings, *dataset.notes, *dataset.skips().splitlines()][:_ROWS]),
+        "Findings": bullets([*findings, *dataset.notes, *dataset.skip_log().splitlines()][:_ROWS]),
         "Episodes": (
             f"<p><small>{len(episodes):,} of {count:,}. Click one to play it, and a curve to go to "
             "that moment. show= and only.episodes= choose others.</small></p>"
@@ -146,7 +145,7 @@ def episode(
     dataset: Dataset, number: int, shown: Episode, seen: bytes | str | None, first: bool
 ) -> str:
     """A row that opens. `seen` is its video, or why that is missing."""
-    spec, outcome = dataset.spec, verdict(shown)
+    spec, outcome = dataset.spec, success_label(shown)
     ending = {"terminated": "ended", "truncated": "timed out", "unknown": ""}[shown.ending]
     told = [f'<span class="{outcome}">{outcome}</span>'] * (shown.success is not None)
     cells = (
@@ -269,7 +268,7 @@ def _histogram(title: str, values: Sequence[float]) -> str:
     )
 
 
-def _dimensions(columns: Columns) -> str:
+def _dimensions(columns: ColumnStats) -> str:
     measures, constant = columns.measures(), set(columns.constant)
 
     def spread(i: int) -> str:

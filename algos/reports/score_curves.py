@@ -16,7 +16,7 @@ from vla.critics.critic import Assessment
 
 
 @dataclass(frozen=True)
-class Curve:
+class ProgressCurve:
     name: str
     instruction: str
     frames: NDArray[np.int64]
@@ -74,7 +74,7 @@ class Curve:
         }
 
 
-def overall(curves: Sequence[Curve]) -> dict[str, Any]:
+def overall(curves: Sequence[ProgressCurve]) -> dict[str, Any]:
     """The summary of a dataset. Where it has no verdict at all, every episode counts for voc."""
     known = [curve for curve in curves if curve.success is not None]
     good = [curve for curve in known if curve.success] if known else curves
@@ -101,7 +101,7 @@ def overall(curves: Sequence[Curve]) -> dict[str, Any]:
 class Axes:
     """Where some curves lie in a chart, as shares of its width and of its height from the top."""
 
-    def __init__(self, curves: Sequence[Curve]) -> None:
+    def __init__(self, curves: Sequence[ProgressCurve]) -> None:
         self.span = max(float(curve.seconds[-1]) for curve in curves) or 1.0
         least = min(own.found.progress[own.found.readable].min(initial=0) for own in curves)
         self.low = max(math.floor(4 * least + 0.05) / 4, -1)
@@ -113,14 +113,16 @@ class Axes:
     def down(self, level: float) -> float:
         return (1 - min(max(level, self.low), 1)) / (1 - self.low)
 
-    def stretches(self, curve: Curve, values: NDArray[np.float32]) -> list[NDArray[np.float64]]:
+    def stretches(
+        self, curve: ProgressCurve, values: NDArray[np.float32]
+    ) -> list[NDArray[np.float64]]:
         """[N, 2] for each run of readable frames. A lone one is there twice, to make a dot."""
         points = np.stack([curve.seconds / self.span, [*map(self.down, values.tolist())]], 1)
         edges = np.flatnonzero(np.diff(curve.found.readable, prepend=False, append=False))
         return [points[[*range(begin, end), end - 1]] for begin, end in edges.reshape(-1, 2)]
 
 
-def curves_csv(curves: Iterable[Curve]) -> str:
+def curves_csv(curves: Iterable[ProgressCurve]) -> str:
     rows: list[Sequence[object]] = [("name", "frame", "seconds", "progress", "done")]
     for curve in curves:
         own = curve.summary()
@@ -130,7 +132,7 @@ def curves_csv(curves: Iterable[Curve]) -> str:
     return _csv(rows)
 
 
-def episodes_csv(curves: Iterable[Curve]) -> str:
+def episodes_csv(curves: Iterable[ProgressCurve]) -> str:
     keys = ("instruction", "final_progress", "done_at", "voc", "vroc", "unreadable")
     rows = [(own.name, own.success, *map(own.summary().get, keys)) for own in curves]
     return _csv([("name", "success", *keys), *rows])

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from algos.reports.charts import colour
 from algos.reports.markup import bullets, page, video
-from algos.reports.score_curves import Axes, Curve
+from algos.reports.score_curves import Axes, ProgressCurve
 from vla.files import to_json
 from vla.words import counted
 
@@ -68,7 +68,7 @@ _VROC = "1 if it only falls when played backwards"
 _HINT = "Click or drag on a curve to go to that moment."
 
 
-def single(curve: Curve, film: bytes, about: str, notes: Sequence[str]) -> str:
+def single(curve: ProgressCurve, film: bytes, about: str, notes: Sequence[str]) -> str:
     facts = [("Progress at the end", _figure(curve.final, ".0%"), "")]
     if curve.threshold is not None:
         when = "never" if curve.done_seconds is None else f"{curve.done_seconds:.1f} s"
@@ -87,8 +87,8 @@ def several(
     name: str,
     about: str,
     summary: Mapping[str, Any],
-    curves: Sequence[Curve],
-    shown: Sequence[tuple[Curve, bytes]],
+    curves: Sequence[ProgressCurve],
+    shown: Sequence[tuple[ProgressCurve, bytes]],
 ) -> str:
     """`summary` is what `overall` gave, with "notes" and "skipped"."""
     won, lost = summary["successes"], summary["failures"]
@@ -113,7 +113,7 @@ def several(
     return page(name, lead, sections)
 
 
-def _heading(curve: Curve) -> str:
+def _heading(curve: ProgressCurve) -> str:
     word, ink = _VERDICTS[curve.success]
     facts = [escape(curve.name), word and f'<span style="color:{ink}">{word}</span>']
     if curve.threshold is not None and curve.found.readable.any():
@@ -124,7 +124,7 @@ def _heading(curve: Curve) -> str:
     return f"<h3>“{escape(curve.instruction)}”</h3><p>{' · '.join(filter(None, facts))}</p>"
 
 
-def _play(curve: Curve, film: bytes) -> str:
+def _play(curve: ProgressCurve, film: bytes) -> str:
     axes, found, numbers = Axes([curve]), curve.found, curve.summary()
     keys = [_key(PROGRESS, 'progress <b><output name="progress"></output></b>')]
     marks = _lines(axes, curve, found.progress, PROGRESS)
@@ -140,7 +140,7 @@ def _play(curve: Curve, film: bytes) -> str:
     return f'<div class="play" data-curve="{data}">{video(film)}{_chart(axes, keys, marks)}</div>\n'
 
 
-def _overview(curves: Sequence[Curve]) -> str:
+def _overview(curves: Sequence[ProgressCurve]) -> str:
     drawn = curves[:: math.ceil(len(curves) / _LINES)]
     axes, verdicts = Axes(drawn), {curve.success for curve in drawn}
     keys = [
@@ -171,7 +171,7 @@ def _chart(axes: Axes, keys: Sequence[str], marks: str, kind: str = "") -> str:
     )
 
 
-def _lines(axes: Axes, curve: Curve, values: NDArray[np.float32], ink: str) -> str:
+def _lines(axes: Axes, curve: ProgressCurve, values: NDArray[np.float32], ink: str) -> str:
     runs = (
         " ".join(f"{x:.1f},{y:.0f}" for x, y in 1000 * own) for own in axes.stretches(curve, values)
     )

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from algos.reports.dataset_page import mosaic
-from algos.reports.score_curves import Axes, Curve
+from algos.reports.score_curves import Axes, ProgressCurve
 from algos.reports.score_page import DONE, PROGRESS
 from algos.tracking import progress
 from vla.data.footage import Footage
@@ -25,11 +25,13 @@ _TEXT, _SOFT, _GRID = "#1c1c1c", "#777777", "#e2e2e2"
 _SUBPIXEL, _WEIGHT = 4, 400
 
 
-def films(footage: Footage, curve: Curve, file: Path, heed: Callable[[], None]) -> bytes:
+def write_videos(
+    footage: Footage, curve: ProgressCurve, file: Path, heed: Callable[[], None]
+) -> bytes:
     """Write it to `file`, and return a video of the picture alone. A long one has fewer frames."""
     count = len(footage.times)
     stride = max(math.ceil(footage.fps / _MAX_FPS - 0.01), math.ceil(count / _MAX_FRAMES))
-    rate, side = footage.fps / stride, _SIDE // math.ceil(len(footage.reels) ** 0.5)
+    rate, side = footage.fps / stride, _SIDE // math.ceil(len(footage.cameras) ** 0.5)
     times = np.arange(math.ceil((count - 1) / stride) + 1) / rate
     times[-1], buffer, panel = footage.times[-1], io.BytesIO(), None
     with ExitStack() as stack:
@@ -53,7 +55,7 @@ def films(footage: Footage, curve: Curve, file: Path, heed: Callable[[], None]) 
 class _Panel:
     """The chart. What is yet to come is pale."""
 
-    def __init__(self, curve: Curve, height: int) -> None:
+    def __init__(self, curve: ProgressCurve, height: int) -> None:
         self.height, self._curve, self._axes = height, curve, Axes([curve])
         self._font = cv2.FontFace("sans")
         self._rows = [("progress", PROGRESS, curve.found.progress)]

@@ -16,7 +16,7 @@ from vla.critics.critic import Clip
 from vla.critics.success_labels import success_labels as verdicts_of
 from vla.data.dataset import UNKNOWN, Dataset
 from vla.data.episode import Episode
-from vla.data.footage import pictures, read_picture
+from vla.data.footage import image_files, read_image
 from vla.errors import HoneError
 from vla.files import user_path
 from vla.spec import ActionSpec, Camera, Spec
@@ -118,7 +118,7 @@ def from_images(
         )
     cameras = []
     for name, file in good[0].items():
-        height, width = read_picture(file).shape[:2]
+        height, width = read_image(file).shape[:2]
         size = side or (SIDE if max(height, width) > SIDE else None)
         cameras.append(Camera(name, size or height, size or width))
     no_action = ActionSpec((), (), (), (), "unknown", False, UNKNOWN, "none")
@@ -163,8 +163,8 @@ def _image_files(folder: Path) -> list[dict[str, Path]]:
         inner = sorted(
             path for path in folder.iterdir() if path.is_dir() and path.name[0] not in "._"
         )
-        found = {path.name: files for path in inner if (files := pictures(path))}
-        found = found or {"front": pictures(folder)}
+        found = {path.name: files for path in inner if (files := image_files(path))}
+        found = found or {"front": image_files(folder)}
     counts = {name: len(files) for name, files in found.items()}
     if len(set(counts.values())) > 1:
         raise HoneError(f"The cameras of {folder} must have as many images each, not {counts}.")
@@ -182,7 +182,7 @@ def _read_image(
     files, success = examples[number]
     frames = {
         c.name: cv2.resize(
-            read_picture(files[c.name]), (c.width, c.height), None, 0, 0, cv2.INTER_AREA
+            read_image(files[c.name]), (c.width, c.height), None, 0, 0, cv2.INTER_AREA
         )
         for c in spec.cameras
     }

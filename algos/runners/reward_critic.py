@@ -33,7 +33,7 @@ from vla.config import NonNegative, Seed
 from vla.critics import checkpoint
 from vla.critics.network import CriticNetwork, NetworkConfig
 from vla.critics.trained import TrainedCritic
-from vla.data.formats.for_policy import open_for_policy
+from vla.data.formats.opening import open_for_policy
 from vla.data.reading import Reading
 from vla.errors import HoneError
 from vla.files import read_json
@@ -207,7 +207,7 @@ class School:
             say(dataset.describe())
         found = datasets.from_dataset(dataset, config, config.seed)
         if dataset.skipped:
-            say(dataset.skips())
+            say(dataset.skip_log())
         return found
 
     def _load(self, settings: NetworkConfig, whole: CriticDataset) -> None:

@@ -23,8 +23,7 @@ from vla import memory
 from vla.config import Texts
 from vla.critics.success_labels import may_have_failed
 from vla.data.episode import Episode
-from vla.data.formats.for_policy import open_for_policy
-from vla.data.formats.opening import open_dataset
+from vla.data.formats.opening import open_dataset, open_for_policy
 from vla.data.reading import Reading
 from vla.data.store import EpisodeStore
 from vla.errors import HoneError
@@ -152,14 +151,14 @@ def from_store(
     with open_for_policy(src, reading, spec.cameras) as dataset:
         if dataset.mapping or dataset.notes:
             say(dataset.describe())
-        if sim and dataset.exact:
+        if sim and dataset.has_full_spec:
             sim.require_settings(spec, dataset.spec, f"the dataset {dataset.path}")
         require_compatible(dataset, spec)
         # An episode that only its frames show to be bad must be known before they are counted.
         labelled = dataset.episodes(frames=dataset.reading.skip_bad and bool(spec.cameras))
         numbers = [n for n, episode in labelled if failures or _is_demonstration(episode)]
     if dataset.skipped:
-        say(dataset.skips())
+        say(dataset.skip_log())
     if not numbers:
         raise HoneError(
             f"None of the {len(dataset)} episodes in {dataset.path} is a success. Collect more."

@@ -1,6 +1,5 @@
 """The run folder: which run it holds, who may write to it, and its metrics."""
 
-import fcntl
 import json
 import os
 import platform
@@ -22,6 +21,7 @@ from vla.data.store import INDEX
 from vla.errors import HoneError, is_out_of_memory
 from vla.files import (
     PARTIAL,
+    FileLock,
     cannot_write,
     check_format,
     read_json,
@@ -55,11 +55,14 @@ class RunFolder:
         self._made = [p for p in (self.path, *self.path.parents) if not os.path.exists(p)]
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            self._lock = (self.path / _LOCK).open("a")
+            self._lock = FileLock(self.path / _LOCK, wait=False)
+        except BlockingIOError as error:
+            raise HoneError(
+                f"Another process is running in {self.path}. Wait for it, or choose another out=."
+            ) from error
         except OSError as error:
             raise cannot_write(self.path, error) from error
         try:
-            self._take_lock()
             self.info = recognise(self.path, command, config, free, self._inputs) or self._begin()
             """What `run.json` holds."""
             self._update_info()
@@ -103,16 +106,6 @@ class RunFolder:
                 for folder in self._made:
                     folder.rmdir()
         self.close()
-
-    def _take_lock(self) -> None:
-        try:
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError as error:
-            raise HoneError(
-                f"Another process is running in {self.path}. Wait for it, or choose another out=."
-            ) from error
-        except OSError:
-            pass  # Some clusters' file systems have no locks. That must not stop a run.
 
     def _begin(self) -> dict[str, Any]:
         info = {

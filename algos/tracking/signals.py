@@ -21,7 +21,7 @@ class Stopped(KeyboardInterrupt):
         self.number = number
 
 
-def heed() -> None:
+def raise_if_stopped() -> None:
     """Raise `Stopped` now if a signal has been put off. For work that must not run on."""
     for received in _deferred:
         if received:

@@ -148,7 +148,7 @@ class RobotAdapter:
         )
         if self._joint_units and theirs.space == "unknown" and same and not moved:
             spec = replace(spec, state=like.state, action=theirs)
-            spec = joint_units.stating(spec, self._joint_units)
+            spec = joint_units.with_units(spec, self._joint_units)
         self.spec = spec
 
 
@@ -159,7 +159,7 @@ def _joint_units(robot: Robot, like: Spec | None) -> joint_units.JointUnits | No
             raise HoneError("robot.lerobot_units is for a robot with units=lerobot. Leave it out.")
         return None
     if like and like.action.names == tuple(f"{name}.pos" for name in robot.action_names):
-        if stated := joint_units.stated(like.action):
+        if stated := joint_units.units_of(like.action):
             return stated
         joints = len(robot.joints.names)
         if np.abs([like.action.low[:joints], like.action.high[:joints]]).max() <= MAX_RADIANS:
@@ -168,5 +168,5 @@ def _joint_units(robot: Robot, like: Spec | None) -> joint_units.JointUnits | No
                 "robot has LeRobot's units. Train it on data in degrees, with no read.degrees."
             )
         if not robot.lerobot_units:
-            raise joint_units.undecided("The policy", "robot.lerobot_units")
+            raise joint_units.unknown_units_error("The policy", "robot.lerobot_units")
     return robot.lerobot_units or "degrees"

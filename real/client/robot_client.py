@@ -236,6 +236,6 @@ class RobotClient:
         """A robot does not finish its episode before it heeds Ctrl-C."""
         if self.closed:
             raise UnreachableError("The robot has been let go.")
-        signals.heed()
+        signals.raise_if_stopped()
         self._check()
         self.on_poll()

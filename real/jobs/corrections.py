@@ -12,7 +12,7 @@ from algos.rollout.collector import LocalCollector, score_episodes
 from real.env import RobotEnv
 from real.episodes.log import LoggedEpisode
 from vla.critics.reward import RewardModel
-from vla.data.dataset import gathered
+from vla.data.dataset import stack_frames
 from vla.data.start import Start
 from vla.data.store import resized
 
@@ -54,7 +54,9 @@ class ReplayCorrections:
         episode, coming = store.stream(store.numbers.index(now.number))
         if self._reward.needs_frames:
             frames = (resized(own, cameras) for own in coming)
-            episode = replace(episode, frames=gathered(frames, len(episode.frame_steps), cameras))
+            episode = replace(
+                episode, frames=stack_frames(frames, len(episode.frame_steps), cameras)
+            )
         (found,) = score_episodes([episode], self._reward)
         if found.ends:  # A critic that ends episodes decides their rewards by itself.
             return Correction(place, now.success, self._replay.entries[place].terminated)

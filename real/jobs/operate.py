@@ -9,7 +9,7 @@ from typing import Annotated, Any, cast
 from algos.ahead import paced_actor
 from algos.cluster.local import ClusterConfig
 from algos.evaluation import Evaluation
-from algos.jobs.subject import subject
+from algos.loading import load_policy
 from algos.operators.operator import OperatorConfig
 from algos.reports.run_page import write_report
 from algos.rollout.recording import Record
@@ -98,7 +98,9 @@ def _operate(config: OperateConfig, command: str) -> dict[str, Any]:
     assert config.out
     policy, device = None, config.cluster.claim()[1]
     if config.checkpoint or config.policy:
-        policy = subject(config.checkpoint, config.policy, RobotAdapter(config.robot).spec, device)
+        policy = load_policy(
+            config.checkpoint, config.policy, RobotAdapter(config.robot).spec, device
+        )
     like = policy.spec if policy else None
     critic = live_reward_critic(
         config.reward, config.reward.build(checked_adapter(config, like).spec)

@@ -10,7 +10,7 @@ from typing import Any
 import cv2
 import numpy as np
 
-from vla.data.footage import VIDEOS, files, open_footage
+from vla.data.footage import VIDEOS, files_with_suffix, open_footage
 from vla.data.video import Frame
 from vla.errors import HoneError, require_extra
 
@@ -49,17 +49,19 @@ class Photos:
             raise HoneError(f"{src} does not exist. Give a folder of photos, or a video.")
         self._most, self._video = most, None
         self._files = (
-            files(src, _PHOTOS) if src.is_dir() else [src] * (src.suffix.lower() in _PHOTOS)
+            files_with_suffix(src, _PHOTOS)
+            if src.is_dir()
+            else [src] * (src.suffix.lower() in _PHOTOS)
         )
         if not self._files:
-            videos = files(src, VIDEOS) if src.is_dir() else [src]
+            videos = files_with_suffix(src, VIDEOS) if src.is_dir() else [src]
             if len(videos) != 1:
                 raise HoneError(
                     f"{src} has no photos, and {len(videos)} videos. Give one of either."
                 )
             self._video = open_footage(videos[0], 1)
             assert self._video
-            (reel,) = self._video.reels.values()
+            (reel,) = self._video.cameras.values()
             headers = [_Header(next(reel.at(reel.times[:1])).shape[1::-1], 0)]
         else:
             headers = [own for file in self._files if (own := _header(file))]
@@ -100,7 +102,7 @@ class Photos:
     def _frames(self) -> Iterator[Photo]:
         """The sharpest of a few in each stretch."""
         assert self._video
-        (reel,) = self._video.reels.values()
+        (reel,) = self._video.cameras.values()
         for stretch in np.array_split(reel.times, min(self._most, len(reel.times))):
             times = stretch[np.unique(np.linspace(0, len(stretch), _CANDIDATES, False, dtype=int))]
             seen = zip(times, map(_shrunk, reel.at(times)), strict=True)

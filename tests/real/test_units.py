@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from algos.jobs.convert_dataset import ExportConfig, export_dataset
+from algos.jobs.convert_dataset import ExportDatasetConfig, export_dataset
 from algos.offline.compatibility import require_compatible
 from real.client.adapter import RobotAdapter
 from scripts import on_robot
@@ -55,7 +55,7 @@ NOISE = np.random.default_rng(0).uniform(-0.01, 0.01, (40, 6))
 
 def units_of(folder, **reading):
     with open_dataset(folder, Reading(**reading)) as dataset:
-        return joint_units.stated(dataset.spec.action)
+        return joint_units.units_of(dataset.spec.action)
 
 
 def test_either_unit_reaches_the_recorded_angles(tmp_path):
@@ -111,7 +111,7 @@ def test_what_hone_records_and_exports_needs_no_key(tmp_path, units, like):
     body = RobotAdapter(replace(arm, lerobot_units=units), like)
     assert not (like and like.mismatches(body.spec))
     own = recorded(tmp_path / "own", in_units(ticks(), units) + NOISE, spec=body.spec)
-    export_dataset(ExportConfig((str(own),), str(tmp_path / "exported")))
+    export_dataset(ExportDatasetConfig((str(own),), str(tmp_path / "exported")))
     with open_dataset(tmp_path / "exported") as dataset:
         spec = build(Spec, dump(dataset.spec, Spec))
     other = "range" if units == "degrees" else "degrees"
@@ -176,7 +176,7 @@ def test_a_published_sets_own_numbers_show_a_range():
         for key in ("observation.state", "action")
     )
     episode = replace(made_up(0, spec=UNSTATED), states=states, actions=actions)
-    assert joint_units.evident(episode, UNSTATED) == "range"
+    assert joint_units.infer_from_episode(episode, UNSTATED) == "range"
 
 
 def test_the_two_kinds_never_mix(tmp_path):

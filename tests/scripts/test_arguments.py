@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from algos.jobs.convert_dataset import ImportConfig
+from algos.jobs.convert_dataset import ImportDatasetConfig
 from scripts import cli, settings
 from vla.config import Texts, build
 
@@ -40,7 +40,8 @@ def test_the_same_value_twice_and_a_key_in_two_mappings_are_no_repeats(capsys):
 def test_lists_of_text_merge_in_their_order_and_stay_literal():
     words = ["src=[b], ${c}", "only.task=x", "+src=a", "out=o", "only.task=y,z"]
     config = build(
-        ImportConfig, settings.compose(ImportConfig, settings.parse("import_dataset", words))
+        ImportDatasetConfig,
+        settings.compose(ImportDatasetConfig, settings.parse("import_dataset", words)),
     )
     assert (config.src, config.only.task) == (("[b], ${c}", "a"), ("x", "y,z"))
 

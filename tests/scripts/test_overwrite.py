@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from algos.jobs import build_twin, calibrate, manifest
+from algos.jobs import build_twin, calibrate
+from algos.tracking import manifest
 from tests.commands import ROOT, snapshot
 from vla.errors import HoneError
 

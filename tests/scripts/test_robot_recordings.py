@@ -10,7 +10,7 @@ import pytest
 from real.episodes import frame_encoder
 from tests.real.operators import ROBOT, FakeLink
 from vla import checkpoint
-from vla.data.formats.for_policy import open_for_policy
+from vla.data.formats.opening import open_for_policy
 from vla.data.store import EpisodeStore
 from vla.spec import Camera
 

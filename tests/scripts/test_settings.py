@@ -6,11 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from algos.jobs.collect import CollectConfig
-from algos.jobs.score_config import ScoreConfig
 from algos.jobs.train_offline import TrainOfflineConfig
 from algos.jobs.train_sim import TrainSimConfig
 from algos.runners.config import with_grounding
 from algos.runners.reward_critic import TrainCriticConfig
+from algos.scoring.config import ScoreConfig
 from real.jobs.train_real import TrainRealConfig
 from scripts import cli, on_robot, settings, train_offline, train_sim
 from scripts.suited import CRITIC_EXPERIMENTS, OFFLINE, ROBOT_EXPERIMENTS

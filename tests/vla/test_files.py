@@ -1,9 +1,12 @@
+import errno
 import json
+import subprocess
+import sys
 
 import pytest
 
 from vla.errors import HoneError
-from vla.files import atomic, read_json, read_text, read_yaml, to_json, write_text
+from vla.files import FileLock, atomic, read_json, read_text, read_yaml, to_json, write_text
 
 LAUGHS = b"0: &0 x\n" + b"".join(b"%d: &%d [*%d, *%d]\n" % (n + 1, n + 1, n, n) for n in range(30))
 CHAIN = b"0: &0 x\n" + b"".join(b"%d: &%d [*%d]\n" % (n + 1, n + 1, n) for n in range(99))
@@ -119,3 +122,29 @@ def test_ambiguous_or_deep_json_is_refused(tmp_path, text, message):
 
 def test_json_is_strict():
     assert json.loads(to_json({"a": [float("nan"), float("inf"), 1]})) == {"a": [None, None, 1]}
+
+
+@pytest.mark.parametrize("name", [".lock", "."])
+def test_a_lock_excludes_a_plain_flock_until_its_holder_is_killed(tmp_path, name):
+    FileLock(path := tmp_path / name).close()
+    hold = "import fcntl, os, sys; fcntl.flock(os.open(sys.argv[1], 0), 2); print(); input()"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-uc", hold, path], **pipes) as holder:
+        holder.stdout.readline()
+        with pytest.raises(BlockingIOError):
+            FileLock(path, wait=False)
+        holder.kill()
+    with FileLock(path, wait=False) as lock:
+        assert lock.held
+        with pytest.raises(BlockingIOError):
+            FileLock(path, wait=False)
+    FileLock(path, wait=False).close()
+
+
+def test_a_file_system_without_locks_is_no_error(tmp_path, monkeypatch):
+    def unsupported(*_):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    monkeypatch.setattr("fcntl.flock", unsupported)
+    with FileLock(tmp_path / ".lock") as lock:
+        assert not lock.held

@@ -16,7 +16,7 @@ from vla.critics import checkpoint
 from vla.critics.critic import Assessment, Clip, Critic, CriticConfig
 from vla.critics.network import CriticNetwork, progress
 from vla.critics.success_labels import success_labels
-from vla.data.formats.for_policy import open_for_policy
+from vla.data.formats.opening import open_for_policy
 from vla.errors import HoneError, suggest
 from vla.memory import device_named
 from vla.policy import Policy, Tensors

@@ -8,14 +8,14 @@ from pathlib import Path
 
 import yaml
 
-from vla.data.dataset import UNKNOWN, Dataset, inside
-from vla.data.selection import Choice
-from vla.data.statistics import Survey
+from vla.data.dataset import UNKNOWN, Dataset, path_within
+from vla.data.selection import EpisodeSelection
+from vla.data.statistics import DatasetStats
 from vla.errors import HoneError
 from vla.files import read_bytes, read_text
 from vla.words import counted
 
-PAPERS = CARD, LICENSE, NOTICE = "README.md", "LICENSE", "NOTICE"
+DOC_FILES = CARD, LICENSE, NOTICE = "README.md", "LICENSE", "NOTICE"
 """In a dataset's folder. Beside one that is a file, they follow its name: demos.hdf5.LICENSE."""
 FORMATS = {
     "hone": "Hone episodes",
@@ -41,7 +41,7 @@ _OUTCOME = (
 )
 
 
-class Credit:
+class Attribution:
     """The licences and notices that lie in the sources' own folders."""
 
     def __init__(self, sources: Sequence[Path], licence: Path | None = None) -> None:
@@ -66,9 +66,9 @@ class Credit:
 def write(
     name: str,
     kind: str,
-    survey: Survey,
-    choices: Sequence[Choice],
-    credit: Credit,
+    survey: DatasetStats,
+    choices: Sequence[EpisodeSelection],
+    credit: Attribution,
     settings: Sequence[str],
     losses: Sequence[str],
 ) -> str:
@@ -107,7 +107,7 @@ def write(
     )
 
 
-def _columns(survey: Survey) -> str:
+def _columns(survey: DatasetStats) -> str:
     action = survey.spec.action
     units = {
         "action": action.units,
@@ -128,7 +128,7 @@ def _columns(survey: Survey) -> str:
     return f"{meaning}\n\n{_table(('Dimension', 'Name', 'Unit', 'Least', 'Most'), rows)}"
 
 
-def _sources(choices: Sequence[Choice], credit: Credit) -> str:
+def _sources(choices: Sequence[EpisodeSelection], credit: Attribution) -> str:
     parts = []
     for choice, licensed in zip(choices, credit.licensed, strict=True):
         dataset = choice.dataset
@@ -189,7 +189,7 @@ def _papers(source: Path, pattern: str) -> list[Path]:
         for prefix in ("",) if source.is_dir() else (f"{re.escape(source.name)}\\.", ""):
             for name in filter(re.compile(prefix + pattern, re.IGNORECASE).fullmatch, names):
                 with suppress(HoneError):
-                    found += filter(Path.is_file, [inside(folder, name)])
+                    found += filter(Path.is_file, [path_within(folder, name)])
             if found:
                 break
     return found

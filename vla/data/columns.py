@@ -19,8 +19,8 @@ def returns_to_go(rewards: NDArray[np.float32], gamma: float) -> NDArray[np.floa
     return returns
 
 
-def outcome(episode: Episode, gamma: float) -> dict[str, NDArray[Any]]:
-    """[T] each. What is unknown reads as 0, false, or a version of -1; `Facts` tells which is."""
+def step_outcomes(episode: Episode, gamma: float) -> dict[str, NDArray[Any]]:
+    """[T] each. Unknowns are 0, false, or version -1. `EpisodeMetadata` marks them."""
     count = len(episode)
     rewards = np.zeros(count, np.float32) if episode.rewards is None else episode.rewards
     last, version = np.arange(count) == count - 1, episode.policy_version
@@ -36,14 +36,14 @@ def outcome(episode: Episode, gamma: float) -> dict[str, NDArray[Any]]:
     }
 
 
-def held(episode: Episode, camera: str, count: int) -> Iterator[NDArray[np.uint8]]:
+def frame_per_step(episode: Episode, camera: str, count: int) -> Iterator[NDArray[np.uint8]]:
     """A frame for each of the first `count` steps. Where none was taken, it is the last before."""
     for row in np.searchsorted(episode.frame_steps, np.arange(count), "right").clip(1) - 1:
         yield episode.frames[camera][row]
 
 
 @dataclass(frozen=True)
-class Facts:
+class EpisodeMetadata:
     """What such a table cannot tell. An export keeps it beside each episode, for Hone to read."""
 
     instruction: str
@@ -59,9 +59,9 @@ class Facts:
     """If frames were not taken at every step."""
 
     @staticmethod
-    def of(episode: Episode) -> "Facts":
+    def of(episode: Episode) -> "EpisodeMetadata":
         every = len(episode.frame_steps) in (0, len(episode.states))
-        return Facts(
+        return EpisodeMetadata(
             episode.instruction,
             episode.ending,
             episode.success,

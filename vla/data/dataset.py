@@ -31,8 +31,6 @@ MAX_FRAME_BYTES = 4 * 2**30
 """Of one episode, decoded and resized."""
 Frames = Iterator[dict[str, NDArray[np.uint8]]]
 """For each of an episode's `frame_steps` in turn, RGB [H, W, 3] by camera."""
-_UNIT_EPISODES = 30
-"""How many are searched for evidence of their joints' units."""
 _DAMAGE: tuple[type[Exception], ...]
 _DAMAGE = (HoneError, OSError, ValueError, LookupError, OverflowError, cv2.error)
 
@@ -42,7 +40,7 @@ class MissingFramesError(HoneError):
 
 
 @dataclass(frozen=True)
-class Layout:
+class PartialSpec:
     """As much of a Spec as other people's files tell."""
 
     cameras: tuple[Camera, ...]
@@ -53,7 +51,7 @@ class Layout:
 
 
 @dataclass
-class Declared:
+class DeclaredStats:
     """What a dataset's metadata says of it. None of this is trusted."""
 
     episodes: int | None = None
@@ -73,8 +71,10 @@ class Dataset(ABC):
     """For people, as in "LeRobot v2.1"."""
     labels: Sequence[str]
     """The dataset's own name for each episode that is present, as in "episode 29" or "demo_3"."""
-    layout: Layout | Spec
+    layout: PartialSpec | Spec
     """A Spec, if Hone wrote the data and it is read as it was written."""
+    has_rate = True
+    """False if the files give no control rate. `spec.control_hz` is then only for display."""
 
     def __init__(self, path: Path, reading: Reading) -> None:
         self.path, self.reading = path, reading
@@ -82,7 +82,7 @@ class Dataset(ABC):
         """Where "state", "action", "reward", "camera NAME" and so on are read from."""
         self.notes: list[str] = []
         """Sentences on what is odd, missing or assumed."""
-        self.declared = Declared()
+        self.declared = DeclaredStats()
         self.splits: dict[str, list[int]] = {}
         """The numbers of the episodes of each named part, such as "train" and "valid"."""
         self.skipped: dict[int, str] = {}
@@ -114,7 +114,7 @@ class Dataset(ABC):
         return [self.path]
 
     @property
-    def exact(self) -> bool:
+    def has_full_spec(self) -> bool:
         """Whether `spec` tells the units and the meaning of the numbers."""
         return isinstance(self.layout, Spec) and self.layout.action.space != UNKNOWN
 
@@ -122,42 +122,26 @@ class Dataset(ABC):
     def spec(self) -> Spec:
         """Where the file has none, the actions' limits are the least and the most that it holds."""
         spec = self._with_limits()
-        if self.exact:
+        if self.has_full_spec:
             return spec
-        units = self._joint_units()
+        units = joint_units.infer(
+            self._provisional, self._sample, self.reading.lerobot_units, self.path, self.notes
+        )
         if not self.reading.degrees:
-            return joint_units.stating(spec, units) if units else spec
+            return joint_units.with_units(spec, units) if units else spec
         if units == "range":
             raise HoneError(
-                f"The joints of {self.path} are in {joint_units.WORDS[units]}, and not in degrees. "
+                f"The joints of {self.path} are in {joint_units.PROSE[units]}, and not in degrees. "
                 "Leave out read.degrees."
             )
         unknown = (UNKNOWN,) * spec.action_size
         return replace(spec, action=replace(spec.action, units=unknown)) if units else spec
 
-    def _joint_units(self) -> joint_units.JointUnits | None:
-        """As its Spec says, or its numbers show; and only failing those, as the user says."""
-        spec, found = self._provisional, {}
-        if units := joint_units.stated(spec.action):
-            return units
-        if not joint_units.so_joints(spec.action.names):
-            named = any(name.endswith(".pos") for name in spec.action.names)
-            return self.reading.lerobot_units if named else None
-        for number in np.unique(np.linspace(0, len(self) - 1, _UNIT_EPISODES, dtype=int)).tolist():
-            with suppress(HoneError), self._blamed(number):  # That is told when it is asked for.
-                episode = self._read(number, ())[0]
-                if len(episode) and (units := joint_units.evident(episode, spec)):
-                    found[units] = self.labels[number]
-        if len(found) > 1:
-            raise HoneError(
-                f"{self.path} has joints in degrees in {found['degrees']}, and in "
-                f"{joint_units.WORDS['range']} in {found['range']}. Split it by its units."
-            )
-        for units in found:
-            self.notes.append(
-                f"Its joints' values show that they are in {joint_units.WORDS[units]}."
-            )
-        return next(iter(found), self.reading.lerobot_units)
+    def _sample(self, count: int) -> Iterator[tuple[str, Episode]]:
+        """Up to `count` evenly spaced (label, episode) pairs, in raw units, without frames."""
+        for number in np.unique(np.linspace(0, len(self) - 1, count, dtype=int)).tolist():
+            with suppress(HoneError), self._blamed(number):  # `read` reports a bad episode.
+                yield self.labels[number], self._read(number, ())[0]
 
     def _with_limits(self) -> Spec:
         if isinstance(self.layout, Spec) and not self.reading.degrees:
@@ -167,7 +151,7 @@ class Dataset(ABC):
             low = np.minimum(low, episode.actions.min(0))
             high = np.maximum(high, episode.actions.max(0))
         if not np.isfinite(low).all():
-            raise HoneError(f"{self.path} has no episode that can be read.\n{self.skips()}")
+            raise HoneError(f"{self.path} has no episode that can be read.\n{self.skip_log()}")
         room = np.where(high - low < 1e-6 * np.maximum(abs(low), 1), np.maximum(abs(low), 1), 0)
         limits = {"low": tuple((low - room).tolist()), "high": tuple((high + room).tolist())}
         return replace(self._provisional, action=replace(self._provisional.action, **limits))  # type: ignore[arg-type]
@@ -182,7 +166,7 @@ class Dataset(ABC):
                 require_size(count, cameras=self._provisional.cameras)
             except HoneError as error:
                 raise HoneError(f"{error}{self.too_long}") from error
-        return replace(episode, frames=gathered(coming, count, self._provisional.cameras))
+        return replace(episode, frames=stack_frames(coming, count, self._provisional.cameras))
 
     def stream(self, number: int, *, frames: bool = True) -> tuple[Episode, Frames]:
         """The episode without its `frames`, and those one at a time, so that any length will do.
@@ -233,13 +217,21 @@ class Dataset(ABC):
         """Raise if the `read.` keys that name dimensions do not fit it."""
         self._factors  # noqa: B018
 
+    def require_rate(self) -> None:
+        """Call it before the control rate is stored in a checkpoint or a new dataset."""
+        if not self.has_rate:
+            raise HoneError(
+                f"{self.path} does not tell its control rate, and its actions mean something else "
+                "at any other. Give the rate in Hz as read.fps=, such as read.fps=20."
+            )
+
     def describe(self) -> str:
         """What was taken for what, and the notes."""
         lines = [f"{self.path}: {self.format}, {counted(len(self), 'episode')}"]
         lines += [f"  {part} <- {column}" for part, column in self.mapping.items()]
         return "\n".join([*lines, *(f"  {note}" for note in self.notes)])
 
-    def skips(self) -> str:
+    def skip_log(self) -> str:
         """The list of what has been left out, which is empty if nothing was."""
         return "\n".join(f"Left out {why}" for _, why in sorted(self.skipped.items()))
 
@@ -258,7 +250,7 @@ class Dataset(ABC):
         cameras, done = self._provisional.cameras, 0
         with self._blamed(number):
             for frames in coming if count else ():
-                own = {c.name: fitted(frames[c.name], c, self.reading) for c in cameras}
+                own = {c.name: resize_frame(frames[c.name], c, self.reading) for c in cameras}
                 for camera in cameras:
                     if (shape := own[camera.name].shape) != (camera.height, camera.width, 3):
                         raise HoneError(
@@ -291,7 +283,7 @@ class Dataset(ABC):
     def _factors(self) -> list[NDArray[np.float32]]:
         """For each dimension of the state, and of the action: what `read.degrees` scales it by."""
         parts = self._provisional.state_names, self._provisional.action.names
-        if self.reading.degrees and self.exact:
+        if self.reading.degrees and self.has_full_spec:
             raise HoneError(
                 f"{self.path} tells its units, and needs no read.degrees. Leave it out."
             )
@@ -322,7 +314,9 @@ def _renamed(spec: Spec, reading: Reading, path: Path) -> Spec:
     )
 
 
-def gathered(coming: Frames, count: int, cameras: Sequence[Camera]) -> dict[str, NDArray[np.uint8]]:
+def stack_frames(
+    coming: Frames, count: int, cameras: Sequence[Camera]
+) -> dict[str, NDArray[np.uint8]]:
     """As `Episode.frames`. There must be `count`, of the sizes of `cameras`."""
     frames = {c.name: np.empty((count, c.height, c.width, 3), np.uint8) for c in cameras}
     for row, own in zip(range(count), coming, strict=True):
@@ -341,7 +335,7 @@ def at_steps(cameras: dict[str, Iterator[NDArray[np.uint8]]], steps: NDArray[np.
             yield dict(zip(cameras, frames, strict=True))
 
 
-def fitted(frame: NDArray[np.uint8], camera: Camera, reading: Reading) -> NDArray[np.uint8]:
+def resize_frame(frame: NDArray[np.uint8], camera: Camera, reading: Reading) -> NDArray[np.uint8]:
     """`frame` [H, W, 3] at the size of `camera`, if resizing was asked for."""
     if not reading.image_size or frame.shape[:2] == (camera.height, camera.width):
         return frame
@@ -375,7 +369,7 @@ def require_size(steps: int, width: int = 0, cameras: Sequence[Camera] = ()) -> 
         )
 
 
-def require_sound(dataset: Dataset) -> None:
+def require_valid_layout(dataset: Dataset) -> None:
     """Refuse what has just been opened, if its layout is beyond the limits or makes no sense."""
     layout = dataset.layout
     fps = layout.control_hz if isinstance(layout, Spec) else layout.fps
@@ -398,7 +392,7 @@ def untrusted_json(text: str | bytes) -> Any:
     return parse_json(text, without=TARGET)
 
 
-def inside(root: Path, relative: str) -> Path:
+def path_within(root: Path, relative: str) -> Path:
     """The file that a dataset's metadata names, unless that, or a link, leads out of `root`."""
     if "\0" not in relative:
         home, target = (Path(os.path.realpath(path)) for path in (root, root / relative))

@@ -12,20 +12,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vla.data.formats.images import is_depth
-from vla.data.lfs import refuse_pointer
 from vla.data.video import Frame, VideoReader
 from vla.errors import HoneError
+from vla.files import refuse_lfs_file
 
 _PICTURES = (".png", ".jpg", ".jpeg", ".bmp", ".webp")
 VIDEOS = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi")
 
 
-def pictures(folder: Path) -> list[Path]:
+def image_files(folder: Path) -> list[Path]:
     """Its image files in the order of their numbers, so that frame2 comes before frame10."""
-    return files(folder, _PICTURES)
+    return files_with_suffix(folder, _PICTURES)
 
 
-def read_picture(file: Path) -> NDArray[np.uint8]:
+def read_image(file: Path) -> NDArray[np.uint8]:
     """RGB [H, W, 3], and upright by its EXIF tag. Alpha is dropped."""
     try:
         data = np.frombuffer(file.read_bytes(), np.uint8)
@@ -41,13 +41,13 @@ def read_picture(file: Path) -> NDArray[np.uint8]:
     finally:
         cv2.utils.logging.setLogLevel(level)
     if picture is None:
-        refuse_pointer(file)
+        refuse_lfs_file(file)
         raise HoneError(f"{file} is damaged, or is no picture. Copy it again, or remove it.")
     return picture.astype(np.uint8, copy=False)
 
 
 @dataclass(frozen=True)
-class Reel:
+class CameraFrames:
     """One camera's frames."""
 
     source: Path | Sequence[Path]
@@ -62,12 +62,12 @@ class Reel:
             with _opened(self.source) as reader:
                 yield from reader.upright(numbers)
         else:
-            yield from (read_picture(self.source[number]) for number in numbers)
+            yield from (read_image(self.source[number]) for number in numbers)
 
 
 @dataclass(frozen=True)
 class Footage:
-    reels: dict[str, Reel]
+    cameras: dict[str, CameraFrames]
     """By camera. One is named after its file or its folder."""
     times: NDArray[np.float64]
     """[N]: those of the camera that stops first, by which frames are numbered."""
@@ -76,9 +76,9 @@ class Footage:
 
     def at(self, times: NDArray[np.float64], side: int) -> Iterator[dict[str, Frame]]:
         """Each camera's frame at each time, all the size of its first and at most `side` a side."""
-        shown = [_shrunk(reel.at(times), side) for reel in self.reels.values()]
+        shown = [_shrunk(reel.at(times), side) for reel in self.cameras.values()]
         for frames in zip(*shown, strict=True):
-            yield dict(zip(self.reels, frames, strict=True))
+            yield dict(zip(self.cameras, frames, strict=True))
 
 
 def open_footage(src: Path, fps: float) -> Footage | None:
@@ -95,23 +95,23 @@ def _sources(src: Path) -> dict[str, Path | list[Path]]:
     if not src.is_dir():
         return {src.stem: [src] if src.suffix.lower() in _PICTURES else src}
     found: list[tuple[str, Path | list[Path]]] = []
-    if len(own := pictures(src)) < 2:  # One may be a thumbnail.
-        found += [(file.stem, file) for file in files(src, VIDEOS)]
+    if len(own := image_files(src)) < 2:  # One may be a thumbnail.
+        found += [(file.stem, file) for file in files_with_suffix(src, VIDEOS)]
         folders = filter(os.path.isdir, _listed(src))
-        found += [(folder.name, held) for folder in folders if (held := pictures(folder))]
+        found += [(folder.name, held) for folder in folders if (held := image_files(folder))]
     names = [name for name, _ in found]
     if twice := [name for name in names if names.count(name) > 1]:
         raise HoneError(f"{src} has the camera {twice[0]!r} twice. Give one of them, or remove it.")
     return dict(found) or ({Path(os.path.abspath(src)).name: own} if own else {})
 
 
-def _reel(source: Path | list[Path], fps: float) -> Reel:
+def _reel(source: Path | list[Path], fps: float) -> CameraFrames:
     if isinstance(source, list):
-        return Reel(source, np.arange(len(source)) / fps)
+        return CameraFrames(source, np.arange(len(source)) / fps)
     with _opened(source) as reader:
         if not (times := reader.times()):
             raise HoneError(f"{source} has no frames")
-    return Reel(source, np.array(times))
+    return CameraFrames(source, np.array(times))
 
 
 @contextmanager
@@ -134,7 +134,7 @@ def _shrunk(frames: Iterable[Frame], side: int) -> Iterator[Frame]:
         yield cv2.resize(frame, size, interpolation=cv2.INTER_AREA).astype(np.uint8, copy=False)
 
 
-def files(folder: Path, suffixes: Sequence[str]) -> list[Path]:
+def files_with_suffix(folder: Path, suffixes: Sequence[str]) -> list[Path]:
     return [own for own in _listed(folder) if own.suffix.lower() in suffixes and not own.is_dir()]
 
 

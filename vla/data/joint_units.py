@@ -4,7 +4,8 @@ An SO-100 or SO-101 reports degrees, or -100 to 100 of each joint's calibrated r
 was the default up to LeRobot 0.4.3.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Literal
 
@@ -18,10 +19,11 @@ from vla.spec import ActionSpec, Spec
 JointUnits = Literal["degrees", "range"]
 UNIT: dict[JointUnits, str] = {"degrees": "deg", "range": "percent of range"}
 """As an ActionSpec has them."""
-WORDS: dict[JointUnits, str] = {"degrees": "degrees", "range": "-100 to 100 of their range"}
+PROSE: dict[JointUnits, str] = {"degrees": "degrees", "range": "-100 to 100 of their range"}
 SO_JOINTS = ("shoulder_pan", "shoulder_lift", "elbow_flex", "wrist_flex", "wrist_roll")
 TICKS = 4095
 """Of a servo's encoder in a turn, as LeRobot counts them."""
+_SAMPLED_EPISODES = 30
 _LEAST_VALUES, _MOST_VALUES = 12, 32
 _LEAST_SPAN = 500
 """Ticks. No joint has a shorter range, and evenly spaced numbers might fit one by chance."""
@@ -29,14 +31,14 @@ _TOLERANCE = 5e-3
 """Of a tick. It allows for float32."""
 
 
-def stated(action: ActionSpec) -> JointUnits | None:
+def units_of(action: ActionSpec) -> JointUnits | None:
     """What a Spec in LeRobot's names says of its joints."""
     if not (action.space == "unknown" or any(name.endswith(".pos") for name in action.names)):
         return None
     return next((units for units, word in UNIT.items() if word in action.units), None)
 
 
-def stating(spec: Spec, units: JointUnits) -> Spec:
+def with_units(spec: Spec, units: JointUnits) -> Spec:
     own = tuple("percent" if "gripper" in name else UNIT[units] for name in spec.action.names)
     return replace(spec, action=replace(spec.action, units=own))
 
@@ -46,7 +48,33 @@ def so_joints(names: Sequence[str]) -> list[int]:
     return [at for at, name in enumerate(names) if name.removesuffix(".pos").endswith(SO_JOINTS)]
 
 
-def evident(episode: Episode, spec: Spec) -> JointUnits | None:
+def infer(
+    spec: Spec,
+    sample: Callable[[int], Iterable[tuple[str, Episode]]],
+    given: JointUnits | None,
+    source: object,
+    notes: list[str],
+) -> JointUnits | None:
+    """A dataset's units: from its Spec, else from a `sample` of episodes, else `given`."""
+    if units := units_of(spec.action):
+        return units
+    if not so_joints(spec.action.names):
+        return given if any(name.endswith(".pos") for name in spec.action.names) else None
+    found = {}
+    for label, episode in sample(_SAMPLED_EPISODES):
+        with suppress(IndexError, ValueError):  # An empty or malformed episode shows nothing.
+            if len(episode) and (units := infer_from_episode(episode, spec)):
+                found[units] = label
+    if len(found) > 1:
+        raise HoneError(
+            f"{source} has joints in degrees in {found['degrees']}, and in "
+            f"{PROSE['range']} in {found['range']}. Split it by its units."
+        )
+    notes += [f"Its joints' values show that they are in {PROSE[u]}." for u in found]
+    return next(iter(found), given)
+
+
+def infer_from_episode(episode: Episode, spec: Spec) -> JointUnits | None:
     """The units, if two joints show them beyond doubt and no joint shows the others."""
     columns = [
         (names[at], rows[:, at].astype(np.float64))
@@ -67,17 +95,17 @@ def evident(episode: Episode, spec: Spec) -> JointUnits | None:
 
 def require_stated(spec: Spec, source: object, recorded: JointUnits | None = None) -> None:
     """For a policy that has no Spec, and is about to be given `spec`, which may be a robot's."""
-    if not (spec.robot and (ours := stated(spec.action))):
+    if not (spec.robot and (ours := units_of(spec.action))):
         return
     if recorded and recorded != ours:
         raise HoneError(
-            f"{source} has its joints in {WORDS[recorded]}. Set robot.lerobot_units={recorded}."
+            f"{source} has its joints in {PROSE[recorded]}. Set robot.lerobot_units={recorded}."
         )
     if not (recorded or spec.robot.units_chosen):
-        raise undecided(source, "robot.lerobot_units")
+        raise unknown_units_error(source, "robot.lerobot_units")
 
 
-def undecided(source: object, key: str) -> HoneError:
+def unknown_units_error(source: object, key: str) -> HoneError:
     return HoneError(
         f"{source} does not say whether its joints are in degrees or in -100 to 100 of their "
         f"calibrated range, and LeRobot uses the same names for both. Give {key}=range for data "

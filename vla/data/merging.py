@@ -21,7 +21,7 @@ def merge(datasets: Sequence[Dataset]) -> tuple[Spec, list[Alignment]]:
     first, *others = datasets
     units = _shared_joint_units(datasets) if others else None
     spec, *specs = (
-        joint_units.stating(one.spec, units) if units and not one.exact else one.spec
+        joint_units.with_units(one.spec, units) if units and not one.has_full_spec else one.spec
         for one in datasets
     )
     alignments = [Alignment(spec)]
@@ -44,7 +44,7 @@ def merge(datasets: Sequence[Dataset]) -> tuple[Spec, list[Alignment]]:
         if not alignment.state and not any(field.names for field in spec.state):
             spec = _with_state_names(spec, dataset.spec)
         dataset.notes += [note for note in alignment.notes if note not in dataset.notes]
-    if others and not (first.exact or first.reading.same_units):
+    if others and not (first.has_full_spec or first.reading.same_units):
         _require_same_units(datasets, alignments, spec)
     return spec, alignments
 
@@ -62,7 +62,7 @@ class MergedDataset(Dataset):
     def __init__(self, parts: Sequence[Dataset]) -> None:
         require_distinct(parts)
         super().__init__(parts[0].path, parts[0].reading)
-        self.parts = parts
+        self.parts, self.has_rate = parts, all(part.has_rate for part in parts)
         spec, self._alignments = merge(parts)
         self.spec = self._provisional = spec
         self.layout = replace(spec, cameras=parts[0].layout.cameras)
@@ -79,6 +79,10 @@ class MergedDataset(Dataset):
     @property
     def paths(self) -> list[Path]:
         return [part.path for part in self.parts]
+
+    def require_rate(self) -> None:
+        for part in self.parts:
+            part.require_rate()
 
     def close(self) -> None:
         for part in self.parts:
@@ -106,12 +110,12 @@ class MergedDataset(Dataset):
 
 def _shared_joint_units(datasets: Sequence[Dataset]) -> joint_units.JointUnits | None:
     """Raises if some may be in one of LeRobot's units and some in the other. Their sizes match."""
-    each = [joint_units.stated(dataset.spec.action) for dataset in datasets]
+    each = [joint_units.units_of(dataset.spec.action) for dataset in datasets]
     known = {units: one.path for units, one in zip(each, datasets, strict=True) if units}
     if len(known) > 1:
         raise HoneError(
             f"{known['degrees']} has its joints in degrees, and {known['range']} in "
-            f"{joint_units.WORDS['range']}, so they cannot be merged. Keep them apart."
+            f"{joint_units.PROSE['range']}, so they cannot be merged. Keep them apart."
         )
     for units, dataset in zip(each, datasets, strict=True):
         action = dataset.spec.action
@@ -119,8 +123,8 @@ def _shared_joint_units(datasets: Sequence[Dataset]) -> joint_units.JointUnits |
             max(-action.low[at], action.high[at]) for at in joint_units.so_joints(action.names)
         )
         doubtful = known or max(sizes, default=0) > scales.MAX_RADIANS
-        if doubtful and not (units or dataset.exact or dataset.reading.same_units):
-            raise joint_units.undecided(dataset.path, "read.lerobot_units")
+        if doubtful and not (units or dataset.has_full_spec or dataset.reading.same_units):
+            raise joint_units.unknown_units_error(dataset.path, "read.lerobot_units")
     return next(iter(known), None)
 
 
@@ -145,7 +149,7 @@ def _require_same_units(
     first, *others = map(scales.typical_sizes, datasets, alignments)
     for dataset, sizes in zip(datasets[1:], others, strict=True):
         for part, names in (("action", spec.action.names), ("state", spec.state_names)):
-            if first and sizes and (odd := scales.other_units(names, first[part], sizes[part])):
+            if first and sizes and (odd := scales.unit_mismatch(names, first[part], sizes[part])):
                 raise HoneError(
                     f"{dataset.path} cannot be merged with {datasets[0].path}, since their units "
                     f"seem to differ: in the {part}, {odd}. {scales.FIX}"

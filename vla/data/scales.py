@@ -34,7 +34,7 @@ def typical_sizes(dataset: Dataset, alignment: Alignment) -> dict[str, Sizes]:
     return {"state": np.median(states, 0), "action": np.median(actions, 0)}
 
 
-def other_units(names: Sequence[str], ours: Sizes, theirs: Sizes) -> str | None:
+def unit_mismatch(names: Sequence[str], ours: Sizes, theirs: Sizes) -> str | None:
     """Words on the dimensions that seem to be in other units on the two sides, if any do.
 
     One joint may well rest in one dataset and move in the other, so a ratio alone is no proof.

@@ -61,7 +61,7 @@ class Filter:
 
 
 @dataclass
-class Choice:
+class EpisodeSelection:
     """The episodes that are taken from one dataset."""
 
     dataset: Dataset
@@ -70,14 +70,14 @@ class Choice:
     """Those of them that are held out."""
 
 
-def choose(datasets: Sequence[Dataset], only: Filter) -> list[Choice]:
+def select_episodes(datasets: Sequence[Dataset], only: Filter) -> list[EpisodeSelection]:
     """By a pass without frames. It raises if nothing is left, or if no episode has a task asked."""
     choices, tasks = [], set[str]()
     for dataset in datasets:
         valid, numbers = held_out(dataset), []
         wanted = [
             number
-            for number, own in enumerate(own_numbers(dataset))
+            for number, own in enumerate(label_numbers(dataset))
             if _among(own, only.episodes)
             and only.split in (None, "valid" if number in valid else "train")
         ]
@@ -85,7 +85,7 @@ def choose(datasets: Sequence[Dataset], only: Filter) -> list[Choice]:
             tasks.update(_tasks(episode) if only.task else ())
             if only.passes(episode):
                 numbers.append(number)
-        choices.append(Choice(dataset, numbers, valid.intersection(numbers)))
+        choices.append(EpisodeSelection(dataset, numbers, valid.intersection(numbers)))
     for task in only.task if tasks else ():
         if not _matches(task, tasks):
             known = sorted(tasks)
@@ -93,20 +93,20 @@ def choose(datasets: Sequence[Dataset], only: Filter) -> list[Choice]:
             offer = offer if len(offer) < 1000 else suggest(task, known[:10])
             raise HoneError(f"only.task: no episode has the task {task!r}. {offer}")
     if not any(choice.numbers for choice in choices):
-        raise nothing_left(datasets, only)
+        raise no_episodes_error(datasets, only)
     return choices
 
 
-def nothing_left(datasets: Sequence[Dataset], only: Filter) -> HoneError:
+def no_episodes_error(datasets: Sequence[Dataset], only: Filter) -> HoneError:
     names = ", ".join(str(dataset.path) for dataset in datasets)
     cause = "can be read. Mend them."
     if words := " ".join(only.words()):
         cause = f"is left by {words}. See what there is with hone inspect-dataset."
-    skips = [line for dataset in datasets for line in dataset.skips().splitlines()]
+    skips = [line for dataset in datasets for line in dataset.skip_log().splitlines()]
     return HoneError("\n".join([f"No episode of {names} {cause}", *skips[:10]]))
 
 
-def split(choices: Sequence[Choice], share: float, seed: int) -> None:
+def split(choices: Sequence[EpisodeSelection], share: float, seed: int) -> None:
     """Hold out `share` of all the episodes at random, in place of those that were."""
     while True:
         _draw(choices, share, seed)
@@ -118,7 +118,7 @@ def split(choices: Sequence[Choice], share: float, seed: int) -> None:
             return
 
 
-def _draw(choices: Sequence[Choice], share: float, seed: int) -> None:
+def _draw(choices: Sequence[EpisodeSelection], share: float, seed: int) -> None:
     every = [(choice, number) for choice in choices for number in choice.numbers]
     if share and len(every) < 2:
         raise HoneError(f"valid={share:g} needs two episodes, and there is one. Leave it out.")
@@ -130,7 +130,7 @@ def _draw(choices: Sequence[Choice], share: float, seed: int) -> None:
         choice.valid.add(number)
 
 
-def own_numbers(dataset: Dataset) -> Sequence[int]:
+def label_numbers(dataset: Dataset) -> Sequence[int]:
     """The last number in each episode's name, unless those repeat. Then they count from 0."""
     found = [re.findall(r"[0-9]{1,18}", label) for label in dataset.labels]
     numbers = [int(digits[-1]) for digits in found if digits]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from vla.data.dataset import Declared
+from vla.data.dataset import DeclaredStats
 from vla.data.episode import Episode, Source
 from vla.spec import Spec
 from vla.words import counted
@@ -22,7 +22,7 @@ _TOLERANCES = {"min": 1e-3, "max": 1e-3, "mean": 1e-3, "std": 1e-3, "q01": 1e-2,
 """As shares of a dimension's range. Tools differ in how they interpolate a quantile."""
 
 
-class Columns:
+class ColumnStats:
     """Running statistics of rows. Beyond `limit` numbers, quantiles are of an even sample."""
 
     def __init__(self, names: list[str], limit: int = EXACT_NUMBERS) -> None:
@@ -69,20 +69,20 @@ class Columns:
 
 
 @dataclass(frozen=True)
-class Gap:
+class TimeGap:
     episode: str
     step: int
     """The one after the gap."""
     seconds: float
 
 
-class Clock:
+class TimestampStats:
     """What time stamps tell, in the episodes that have them."""
 
     def __init__(self, fps: float) -> None:
         self.fps, self.gaps, self.backwards = fps, 0, 0
-        self.longest: list[Gap] = []
-        self.first_backwards: Gap | None = None
+        self.longest: list[TimeGap] = []
+        self.first_backwards: TimeGap | None = None
         self._ticks, self._seconds = 0, 0.0
 
     @property
@@ -95,10 +95,10 @@ class Clock:
             steps = np.diff(stamps.astype(float).ravel())
         rising = np.isfinite(steps) & (steps > 0)
         if len(wrong := np.flatnonzero(~rising)) and not self.backwards:
-            self.first_backwards = Gap(label, int(wrong[0]) + 1, float(steps[wrong[0]]))
+            self.first_backwards = TimeGap(label, int(wrong[0]) + 1, float(steps[wrong[0]]))
         late = np.flatnonzero(rising & (steps > GAP / self.fps))
         self.gaps, self.backwards = self.gaps + len(late), self.backwards + len(wrong)
-        found = [Gap(label, int(step) + 1, float(steps[step])) for step in late]
+        found = [TimeGap(label, int(step) + 1, float(steps[step])) for step in late]
         self.longest = sorted(self.longest + found, key=lambda gap: -gap.seconds)[:_LISTED]
         if count := int(rising.sum()):
             self._ticks += count
@@ -119,7 +119,7 @@ class Clock:
             )
 
 
-class Survey:
+class DatasetStats:
     """Counts and statistics of the episodes that it is shown, with a row for each action."""
 
     def __init__(self, spec: Spec, limit: int = EXACT_NUMBERS) -> None:
@@ -128,10 +128,10 @@ class Survey:
             for f in spec.state
             for i in range(f.size)
         ]
-        self.spec, self.clock = spec, Clock(spec.control_hz)
+        self.spec, self.clock = spec, TimestampStats(spec.control_hz)
         self.columns = {
-            "action": Columns(list(spec.action.names), limit),
-            "state": Columns(states, limit),
+            "action": ColumnStats(list(spec.action.names), limit),
+            "state": ColumnStats(states, limit),
         }
         self.lengths: list[int] = []
         self.returns: list[float] = []
@@ -152,9 +152,9 @@ class Survey:
         self.columns["action"].add(episode.actions)
         self.columns["state"].add(episode.states[: len(episode)])
         self.lengths.append(len(episode))
-        self.verdicts[verdict(episode)] += 1
+        self.verdicts[success_label(episode)] += 1
         for instruction in dict.fromkeys(episode.instructions):
-            self.tasks.setdefault(instruction, Counter())[verdict(episode)] += 1
+            self.tasks.setdefault(instruction, Counter())[success_label(episode)] += 1
         self.endings[episode.ending] += 1
         for source in Source:
             if count := int((episode.sources == source).sum()):
@@ -200,7 +200,7 @@ class Survey:
                 )
         yield from self.clock.findings()
 
-    def disagreements(self, declared: Declared) -> Iterator[str]:
+    def disagreements(self, declared: DeclaredStats) -> Iterator[str]:
         """A sentence on each stored total or statistic that is not that of the frames."""
         totals = {
             "episodes": (declared.episodes, len(self.lengths)),
@@ -214,7 +214,7 @@ class Survey:
                 yield from _differences(part, columns, stored)
 
 
-def _differences(part: str, columns: Columns, stored: dict[str, list[float]]) -> Iterator[str]:
+def _differences(part: str, columns: ColumnStats, stored: dict[str, list[float]]) -> Iterator[str]:
     measures, size = columns.measures(), len(columns.names)
     span, largest = columns.high - columns.low, np.maximum(abs(columns.low), abs(columns.high))
     for name in (name for name in _TOLERANCES if name in stored):
@@ -235,7 +235,7 @@ def _differences(part: str, columns: Columns, stored: dict[str, list[float]]) ->
             )
 
 
-def verdict(episode: Episode) -> str:
+def success_label(episode: Episode) -> str:
     return "unknown" if episode.success is None else "succeeded" if episode.success else "failed"
 
 

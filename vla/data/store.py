@@ -19,9 +19,8 @@ from safetensors.numpy import save as serialize
 
 from vla.config import Positive, build, default, dump
 from vla.data import video
-from vla.data.dataset import Frames, gathered, untrusted_json
+from vla.data.dataset import Frames, stack_frames, untrusted_json
 from vla.data.episode import Changes, Ending, Episode
-from vla.data.lfs import refuse_pointer
 from vla.data.start import Start
 from vla.errors import HoneError
 from vla.files import (
@@ -29,6 +28,7 @@ from vla.files import (
     cannot_write,
     check_format,
     read_bytes,
+    refuse_lfs_file,
     to_json,
     user_path,
     write_bytes,
@@ -54,7 +54,7 @@ _COLUMNS = {
 
 
 @dataclass(frozen=True)
-class _Facts:
+class _EpisodeFields:
     """The part of an Episode that is not arrays."""
 
     instruction: str
@@ -66,7 +66,7 @@ class _Facts:
 
 
 @dataclass(frozen=True)
-class _Header:
+class _StoreHeader:
     video: video.Encoding | None
     episodes: int | None
     """How many it should have, if that was counted as they were written."""
@@ -88,7 +88,9 @@ class EpisodeStore:
         except ValueError as error:
             raise HoneError(f"{index} is damaged: {error}. Restore it from a copy.") from error
         self.spec = build(Spec, header.get("spec"), f"{index}: spec")
-        own = build(_Header, {key: header.get(key) for key in _Header.__annotations__}, str(index))
+        own = build(
+            _StoreHeader, {key: header.get(key) for key in _StoreHeader.__annotations__}, str(index)
+        )
         self.policy_sizes = own.policy_sizes or {}
         self._header, self.encoding, self.expected = header, own.video, own.episodes
         self._files = _numbered(self.folder / "episodes")
@@ -154,7 +156,7 @@ class EpisodeStore:
         if not (count := len(episode.frame_steps)) or not (wanted := self._cameras(cameras)):
             return episode
         with _blamed(self._files[index]):
-            return replace(episode, frames=gathered(coming, count, wanted))
+            return replace(episode, frames=stack_frames(coming, count, wanted))
 
     def stream(self, index: int, cameras: Collection[str] | None = None) -> tuple[Episode, Frames]:
         """The episode without its `frames`, and those of `cameras` one at a time."""
@@ -191,7 +193,7 @@ class EpisodeStore:
             episode = read_episode(file)
             with safe_open(file, "np") as stored:
                 encoded = {n: stored.get_tensor(n) for n in filter(_is_frames, stored.keys())}
-        self._write(file, labelled(episode, success), encoded)
+        self._write(file, with_success_label(episode, success), encoded)
         if file.parent.name == DISCARDED:
             _move(file, self._file(number, kept=True))
             self._admit(number)
@@ -242,7 +244,10 @@ class EpisodeStore:
             if (column := getattr(episode, name)) is not None
         }
         arrays |= {f"extras/{k}": np.ascontiguousarray(v) for k, v in episode.extras.items()}
-        facts = dump(_Facts(**{k: getattr(episode, k) for k in _Facts.__annotations__}), _Facts)
+        facts = dump(
+            _EpisodeFields(**{k: getattr(episode, k) for k in _EpisodeFields.__annotations__}),
+            _EpisodeFields,
+        )
         # Older releases refuse these keys, so they are written only where they are set.
         for rare in ("snapshot", "official", "run_on") if episode.start else ():
             if getattr(episode.start, rare) is default(Start, rare):
@@ -273,13 +278,13 @@ def _blamed(file: Path) -> Iterator[None]:
     except DamagedEpisodeError:
         raise
     except (HoneError, SafetensorError, OSError, ValueError, KeyError, cv2.error) as error:
-        refuse_pointer(file)
+        refuse_lfs_file(file)
         raise DamagedEpisodeError(
             f"The episode {file} is damaged ({error}). Copy it again."
         ) from error
 
 
-def labelled(episode: Episode, success: bool) -> Episode:
+def with_success_label(episode: Episode, success: bool) -> Episode:
     """With a true end, and 1 for a success as its only reward."""
     rewards = np.zeros(len(episode), np.float32)
     rewards[-1] = success
@@ -330,7 +335,7 @@ def _is_frames(name: str) -> bool:
 def read_episode(file: Path) -> Episode:
     """Without its frames."""
     with safe_open(file, "np") as stored:
-        facts = build(_Facts, untrusted_json((stored.metadata() or {})["hone"]))
+        facts = build(_EpisodeFields, untrusted_json((stored.metadata() or {})["hone"]))
         names = stored.keys()
         arrays = {n: stored.get_tensor(n) for n in names if not _is_frames(n)}
     columns = {

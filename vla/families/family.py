@@ -115,7 +115,7 @@ class Family(Policy):
         for name in _ROTATIONS:
             if rotations := getattr(self.embodiment, name).found:
                 found[name] = dump(rotations, list[Rotation])
-        if units := joint_units.stated(self.spec.action):
+        if units := joint_units.units_of(self.spec.action):
             found["lerobot_units"] = units
         text = self.default_instruction.text
         return found if text is None else found | {"instruction": text}

@@ -112,4 +112,4 @@ def test_no_identification_loses_an_earlier_file(identify, tmp_path):
         identify(file.parent)
     names = ("twin.before.yaml", "twin.before.2.yaml", "twin.before.3.yaml")
     assert [file.with_name(name).read_text() for name in names] == texts
-    assert not _Out(file.parent, True).objection()
+    assert not _Out(file.parent, True).why_not_replaceable()

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 import pytest
 
-from vla.data.footage import open_footage, pictures, read_picture
+from vla.data.footage import image_files, open_footage, read_image
 from vla.errors import HoneError
 
 
@@ -48,7 +48,7 @@ def test_pictures_sort_by_number_and_strays_are_ignored(tmp_path, names):
     for name in (*names, "._frame1.png", "notes.txt", "Thumbs.db"):
         (tmp_path / name).touch()
     (tmp_path / "folder.png").mkdir()
-    assert [file.name for file in pictures(tmp_path)] == names
+    assert [file.name for file in image_files(tmp_path)] == names
 
 
 @pytest.mark.parametrize(
@@ -61,7 +61,7 @@ def test_pictures_sort_by_number_and_strays_are_ignored(tmp_path, names):
 )
 def test_any_picture_is_read_as_rgb(tmp_path, stored, expected):
     (file := tmp_path / "é 1.png").write_bytes(cv2.imencode(".png", stored)[1])
-    picture = read_picture(file)
+    picture = read_image(file)
     assert picture.dtype == np.uint8
     assert np.array_equal(picture, np.full((4, 6, 3), expected))
 
@@ -73,7 +73,7 @@ def test_a_picture_is_turned_by_its_exif_tag(tmp_path):
     exif = b"Exif\0\0MM\0*" + struct.pack(">IHHHIHHI", 8, 1, 0x112, 3, 1, 6, 0, 0)
     tag = b"\xff\xe1" + struct.pack(">H", len(exif) + 2) + exif
     (file := tmp_path / "a.jpg").write_bytes(data[:2] + tag + data[2:])
-    assert np.array_equal(read_picture(file) > 128, np.rot90(stored, -1) > 128)
+    assert np.array_equal(read_image(file) > 128, np.rot90(stored, -1) > 128)
 
 
 @pytest.mark.parametrize("suffix", [".png", ".jpg"])
@@ -83,7 +83,7 @@ def test_a_damaged_picture_is_named(tmp_path, suffix, share):
     data = cv2.imencode(suffix, noise)[1]
     (file := tmp_path / f"frame7{suffix}").write_bytes(data[: int(share * len(data))])
     with pytest.raises(HoneError, match=r"frame7.* is damaged"):
-        read_picture(file)
+        read_image(file)
 
 
 @pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.MOV"])
@@ -112,7 +112,7 @@ def test_cameras_are_matched_by_time_until_the_first_stops(tmp_path):
         cv2.imwrite(str(tmp_path / "wrist" / f"{n}.png"), flat(20 * n, 8 + n, 8))
     cv2.imwrite(str(tmp_path / "thumbnail.png"), flat(0))
     footage = open_footage(tmp_path, 5)
-    assert list(footage.reels) == ["front", "wrist"]
+    assert list(footage.cameras) == ["front", "wrist"]
     assert (levels(footage, "front"), levels(footage, "wrist")) == ([0, 2, 4, 6], [0, 1, 2, 3])
     assert {frames["wrist"].shape for frames in footage.at(footage.times, 64)} == {(8, 8, 3)}
     film(tmp_path / "wrist.mkv", [flat(0)])
@@ -135,4 +135,4 @@ def test_what_is_no_whole_video_is_refused(tmp_path):
 def test_depth_is_not_taken_for_colour(tmp_path):
     cv2.imwrite(str(file := tmp_path / "a.png"), np.full((4, 6), 900, np.uint16))
     with pytest.raises(HoneError, match="as depth does"):
-        read_picture(file)
+        read_image(file)

@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 
 from tests.episodes import SPEC, made_up
-from vla.data.dataset import Declared
-from vla.data.statistics import Columns, Gap, Survey
+from vla.data.dataset import DeclaredStats
+from vla.data.statistics import ColumnStats, DatasetStats, TimeGap
 
 BLIND = replace(SPEC, cameras=())
 
 
 def surveyed(episodes):
-    survey = Survey(BLIND)
+    survey = DatasetStats(BLIND)
     for number, episode in enumerate(episodes):
         survey.add(f"episode {number}", episode)
     return survey
@@ -19,7 +19,7 @@ def surveyed(episodes):
 
 def test_statistics_are_numpys_over_all_rows_however_they_come():
     rows = (1e4 + np.random.default_rng(0).exponential(size=(500, 3))).astype(np.float32)
-    columns = Columns(["a", "b", "c"], limit=rows.size)
+    columns = ColumnStats(["a", "b", "c"], limit=rows.size)
     for part in np.split(rows, [1, 7, 300]):
         columns.add(part)
     found, rows = columns.measures(), rows.astype(float)
@@ -30,7 +30,7 @@ def test_statistics_are_numpys_over_all_rows_however_they_come():
 
 
 def test_beyond_the_limit_quantiles_come_from_a_sample_of_early_and_late_rows_alike():
-    columns = Columns(["ramp"], limit=4000)
+    columns = ColumnStats(["ramp"], limit=4000)
     for part in np.split(np.arange(100_000, dtype=np.float32)[:, None], 50):
         columns.add(part)
     found = columns.measures()
@@ -44,7 +44,7 @@ def test_gaps_and_steps_back_in_time_are_found():
     steady = replace(made_up(0, 8, BLIND), extras={"timestamp": np.arange(8, dtype="f") / 30})
     assert not [*surveyed([steady]).findings()]
     survey = surveyed([steady, replace(steady, extras={"timestamp": stamps})])
-    assert survey.clock.longest[0] == Gap("episode 1", 3, pytest.approx(0.1))
+    assert survey.clock.longest[0] == TimeGap("episode 1", 3, pytest.approx(0.1))
     gaps, backwards = survey.findings()
     assert "2 gaps" in gaps
     assert "1 step, first at step 5 of episode 1" in backwards
@@ -57,10 +57,10 @@ def test_quantiles_that_were_averaged_over_episodes_are_caught_and_true_ones_pas
     episodes = [replace(e, actions=e.actions + np.float32([n, 0])) for n, e in enumerate(episodes)]
     survey, rows = surveyed(episodes), np.concatenate([e.actions for e in episodes])
     true = {"min": rows.min(0), "std": rows.std(0, ddof=1), "q99": np.quantile(rows, 0.99, 0)}
-    assert not [*survey.disagreements(Declared(4, 200, {"action": true}))]
+    assert not [*survey.disagreements(DeclaredStats(4, 200, {"action": true}))]
     averaged = np.mean([np.quantile(e.actions, 0.99, 0) for e in episodes], 0)
     wrong = {"min": [0.0], "max": [np.nan, rows[:, 1].max()], "q99": [averaged[0], true["q99"][1]]}
-    total, short, nan, quantile = survey.disagreements(Declared(4, 250, {"action": wrong}))
+    total, short, nan, quantile = survey.disagreements(DeclaredStats(4, 250, {"action": wrong}))
     assert "claims 250 frames, and 200" in total
     assert "min of the action has 1 numbers" in short
     assert "for dx it is nan" in nan

@@ -13,7 +13,7 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from vla.data.formats.tables import TEXT, Column, text
+from vla.data.formats.tables import TEXT, LazyColumn, text
 from vla.errors import HoneError
 from vla.files import refuse_lfs_pointer
 from vla.spec import Camera
@@ -66,7 +66,7 @@ def members(group: Any) -> list[str]:
     return [n for n in group if isinstance(n, str)] if isinstance(group, h5py.Group) else []
 
 
-def columns(group: Any, without: Iterable[str] = ()) -> dict[str, Column]:
+def columns(group: Any, without: Iterable[str] = ()) -> dict[str, LazyColumn]:
     """Every array under `group`, by its path from there."""
     if not isinstance(group, h5py.Group):
         raise HoneError("it is not a group of arrays")
@@ -85,7 +85,7 @@ def columns(group: Any, without: Iterable[str] = ()) -> dict[str, Column]:
     return found
 
 
-def column(dataset: h5py.Dataset) -> Column:
+def column(dataset: h5py.Dataset) -> LazyColumn:
     """A single value counts as one row."""
     shape, dtype = dataset.shape, dataset.dtype
     words = h5py.check_string_dtype(dtype) is not None
@@ -101,7 +101,7 @@ def column(dataset: h5py.Dataset) -> Column:
                 f"{dataset.name} is damaged, or packed with a filter that h5py lacks ({error})"
             ) from error
 
-    return Column(shape or (1,), TEXT if words else dtype, read)
+    return LazyColumn(shape or (1,), TEXT if words else dtype, read)
 
 
 def attribute(node: Any, name: str) -> str:

@@ -12,13 +12,13 @@ from typing import Any
 import h5py
 import numpy as np
 
-from vla.data.dataset import MAX_EPISODES, Declared, inside
+from vla.data.dataset import MAX_EPISODES, DeclaredStats, path_within
 from vla.data.episode import Source
 from vla.data.formats.hdf5_files import attribute, child, column, columns, members, open_file
 from vla.data.formats.tables import (
-    Column,
     Dialect,
-    Table,
+    EpisodeTable,
+    LazyColumn,
     count,
     dig,
     natural,
@@ -42,14 +42,14 @@ _SOURCES = {
 }
 
 
-class Part(ABC):
+class Hdf5Layout(ABC):
     """One file. It is open from when a table is asked for until `close`."""
 
     names: list[str]
     dialect: Dialect
 
     def __init__(self, path: Path, file: h5py.File) -> None:
-        self.path, self.declared = path, Declared()
+        self.path, self.declared = path, DeclaredStats()
         self.splits: dict[str, list[int]] = {}
         self._index(file)
 
@@ -57,7 +57,7 @@ class Part(ABC):
     def _index(self, file: h5py.File) -> None: ...
 
     @abstractmethod
-    def table(self, number: int) -> Table: ...
+    def table(self, number: int) -> EpisodeTable: ...
 
     @cached_property
     def file(self) -> h5py.File:
@@ -68,15 +68,15 @@ class Part(ABC):
             file.close()
 
 
-def open_part(path: Path) -> Part:
+def open_layout(path: Path) -> Hdf5Layout:
     with open_file(path) as file:
         names = members(file)
         if "data" in names and isinstance(child(file, "data"), h5py.Group):
-            return Robomimic(path, file)
+            return RobomimicLayout(path, file)
         if any(re.fullmatch(r"traj_\d+", name) for name in names):
-            return ManiSkill(path, file)
+            return ManiSkillLayout(path, file)
         if {"terminals", "timeouts"} & set(names):
-            return Flat(path, file)
+            return D4rlLayout(path, file)
     if "episode_0" in names:
         raise HoneError("it looks like Minari's. Give the folder that holds data/metadata.json")
     raise HoneError(
@@ -85,7 +85,7 @@ def open_part(path: Path) -> Part:
     )
 
 
-class Robomimic(Part):
+class RobomimicLayout(Hdf5Layout):
     """data/demo_N, which robosuite's recordings and LIBERO have too."""
 
     _late = False
@@ -94,7 +94,9 @@ class Robomimic(Part):
     def _index(self, file: h5py.File) -> None:
         data = child(file, "data")
         self.names = sorted(members(data), key=natural)
-        self.declared = Declared(count(data.attrs.get("num_demos")), count(data.attrs.get("total")))
+        self.declared = DeclaredStats(
+            count(data.attrs.get("num_demos")), count(data.attrs.get("total"))
+        )
         env, raw, problem = (
             parsed(attribute(data, name), f"its attribute {name}")
             for name in ("env_args", "env_info", "problem_info")
@@ -125,7 +127,7 @@ class Robomimic(Part):
                 self.declared.frames -= len(self.names)
         self._masks(child(file, "mask"))
 
-    def table(self, number: int) -> Table:
+    def table(self, number: int) -> EpisodeTable:
         demo = child(child(self.file, "data"), self.names[number])
         found = columns(demo)
         if self._late:
@@ -137,7 +139,7 @@ class Robomimic(Part):
         words = attribute(demo, "instruction") or text(about.get("lang"))
         verdict = demo.attrs.get("success")
         success = bool(verdict) if isinstance(verdict, np.bool_ | np.integer) else None
-        return Table(found, self.dialect, words, success, attribute(demo, "hone") or None)
+        return EpisodeTable(found, self.dialect, words, success, attribute(demo, "hone") or None)
 
     def _first(self, data: h5py.Group) -> Any:
         """The first demo that has anything."""
@@ -182,19 +184,19 @@ class Robomimic(Part):
                 self.dialect.notes.append(f"mask/{split} names demos that are absent ({absent}).")
 
 
-class ManiSkill(Part):
+class ManiSkillLayout(Hdf5Layout):
     """traj_N, with a JSON file of the same name beside it."""
 
     def _index(self, file: h5py.File) -> None:
         self.names = sorted((n for n in members(file) if n.startswith("traj_")), key=natural)
         beside = self.path.with_suffix(".json")
         there = os.path.lexists(beside)
-        about = read_metadata(inside(beside.parent, beside.name)) if there else {}
+        about = read_metadata(path_within(beside.parent, beside.name)) if there else {}
         settings = dig(about, "env_info", "env_kwargs")
         if isinstance(episodes := about.get("episodes"), list):
             steps = [count(dig(episode, "elapsed_steps")) for episode in episodes]
             total = None if None in steps else sum(filter(None, steps))
-            self.declared = Declared(len(episodes), total)
+            self.declared = DeclaredStats(len(episodes), total)
         task, mode = text(dig(about, "env_info", "env_id")), text(dig(settings, "control_mode"))
         told = f"Its task is {task or 'not named'}, and its control mode {mode or 'not named'}."
         self.dialect = Dialect(
@@ -207,11 +209,11 @@ class ManiSkill(Part):
             notes=[told if there else f"{beside.name} is missing, which tells the control mode."],
         )
 
-    def table(self, number: int) -> Table:
-        return Table(columns(child(self.file, self.names[number])), self.dialect)
+    def table(self, number: int) -> EpisodeTable:
+        return EpisodeTable(columns(child(self.file, self.names[number])), self.dialect)
 
 
-class Flat(Part):
+class D4rlLayout(Hdf5Layout):
     """D4RL's arrays, with all the episodes end to end."""
 
     def _index(self, file: h5py.File) -> None:
@@ -235,7 +237,7 @@ class Flat(Part):
         if "timeouts" not in found:
             self.dialect.notes.append("It has no timeouts, so only terminals end its episodes.")
 
-    def _cut(self, marks: list[Column], valid: Column | None) -> None:
+    def _cut(self, marks: list[LazyColumn], valid: LazyColumn | None) -> None:
         self._edges = [0]
         for first in range(0, self._rows, _BLOCK):
             stop = min(first + _BLOCK, self._rows)
@@ -250,7 +252,7 @@ class Flat(Part):
         self.names = [f"episode {at}" for at in range(len(self._edges) - 1)]
 
     @cached_property
-    def _columns(self) -> dict[str, Column]:
+    def _columns(self) -> dict[str, LazyColumn]:
         found = columns(self.file, without=["metadata"])
         for name, own in found.items():
             before = found.get(name.removeprefix("next_"))
@@ -258,15 +260,15 @@ class Flat(Part):
                 found[name] = successors(before, own) or own
         return {name: one for name, one in found.items() if len(one) == self._rows}
 
-    def table(self, number: int) -> Table:
+    def table(self, number: int) -> EpisodeTable:
         first, stop = self._edges[number : number + 2]
         found = {name: one.window(first, stop) for name, one in self._columns.items()}
         own = found.get("infos/episode") if self.dialect.header else None
         kept = child(child(self.file, "metadata"), "hone") if own and own.width == 1 else None
         if not (own and isinstance(kept, h5py.Dataset) and kept.ndim == 1):
-            return Table(found, self.dialect)
+            return EpisodeTable(found, self.dialect)
         row = int(own.read(0, 1).item())
-        return Table(found, self.dialect, kept=text(column(kept).read(row, row + 1)) or None)
+        return EpisodeTable(found, self.dialect, kept=text(column(kept).read(row, row + 1)) or None)
 
     def close(self) -> None:
         vars(self).pop("_columns", None)

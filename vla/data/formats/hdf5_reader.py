@@ -3,28 +3,28 @@
 from bisect import bisect_right
 from pathlib import Path
 
-from vla.data.dataset import Declared, inside
-from vla.data.formats.hdf5_layouts import Part, open_part
+from vla.data.dataset import DeclaredStats, path_within
+from vla.data.formats.hdf5_layouts import Hdf5Layout, open_layout
 from vla.data.formats.opening import HDF5
 from vla.data.formats.table_reader import TableDataset
-from vla.data.formats.tables import Table, blamed, natural
+from vla.data.formats.tables import EpisodeTable, natural, prefix_errors
 from vla.errors import HoneError
 
 
 class Hdf5Dataset(TableDataset):
-    _open: Part | None = None
+    _open: Hdf5Layout | None = None
     """One file is open at a time."""
 
     def _index(self) -> None:
         folder = self.path.is_dir()
         labels: list[str] = []
         self._firsts: list[int] = []
-        self._parts: list[Part | HoneError] = []
+        self._parts: list[Hdf5Layout | HoneError] = []
         for file in _files(self.path) if folder else [self.path]:
             self._firsts.append(len(labels))
             try:
-                with blamed(file):
-                    part = open_part(inside(self.path, file.name) if folder else file)
+                with prefix_errors(file):
+                    part = open_layout(path_within(self.path, file.name) if folder else file)
             except HoneError as error:
                 if not folder:
                     raise
@@ -41,14 +41,14 @@ class Hdf5Dataset(TableDataset):
                 self.splits.setdefault(split, []).extend(len(labels) + at for at in numbers)
             labels += [f"{file.name}, {name}" if folder else name for name in part.names]
         self.labels = labels
-        parts = [part for part in self._parts if isinstance(part, Part)]
+        parts = [part for part in self._parts if isinstance(part, Hdf5Layout)]
         _require_alike(parts)
-        self.declared = Declared(
+        self.declared = DeclaredStats(
             _total([part.declared.episodes for part in parts]),
             _total([part.declared.frames for part in parts]),
         )
 
-    def _table(self, number: int) -> Table:
+    def _table(self, number: int) -> EpisodeTable:
         at = bisect_right(self._firsts, number) - 1
         if isinstance(part := self._parts[at], HoneError):
             raise part
@@ -67,7 +67,7 @@ def _files(folder: Path) -> list[Path]:
     return sorted(files, key=lambda file: natural(file.name))
 
 
-def _require_alike(parts: list[Part]) -> None:
+def _require_alike(parts: list[Hdf5Layout]) -> None:
     """Actions of the same size may still mean different things."""
     fields = {"format": "layout", "fps": "rate", "control": "controller", "header": "Spec"}
     for part in parts[1:]:

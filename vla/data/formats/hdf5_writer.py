@@ -9,32 +9,34 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from vla.data.columns import held, outcome
+from vla.data.columns import frame_per_step, step_outcomes
 from vla.data.episode import Episode
 from vla.data.formats.hdf5_files import STRING, add_frames, created, frames_in
 from vla.data.formats.table_export import (
-    Header,
-    Kept,
-    Losses,
+    EpisodeHeader,
+    ExportHeader,
+    ExportWarnings,
     all_states,
     instruction_rows,
     keys,
     storable,
 )
-from vla.data.formats.writing import Plan
+from vla.data.formats.writing import ExportOptions
 from vla.files import to_json
 
 _GYM = 2
 """robomimic's number for that kind of environment. It needs one, and has none for "no kind"."""
 
 
-def write(episodes: Iterable[tuple[str, Episode]], out: Path, plan: Plan) -> list[str]:
+def write(episodes: Iterable[tuple[str, Episode]], out: Path, plan: ExportOptions) -> list[str]:
     with created(out, episodes) as (file, coming):
         return (_flat if plan.flat else _robomimic)(coming, file, plan)
 
 
-def _robomimic(episodes: Iterable[tuple[str, Episode]], file: h5py.File, plan: Plan) -> list[str]:
-    spec, losses = plan.spec, Losses("neither terminated nor truncated")
+def _robomimic(
+    episodes: Iterable[tuple[str, Episode]], file: h5py.File, plan: ExportOptions
+) -> list[str]:
+    spec, losses = plan.spec, ExportWarnings("neither terminated nor truncated")
     names = [field.name for field in spec.state] + [f"{c.name}_image" for c in spec.cameras]
     paths = [f"obs/{key}" for key in keys(names)]
     fields, pictures = paths[: len(spec.state)], paths[len(spec.state) :]
@@ -46,8 +48,8 @@ def _robomimic(episodes: Iterable[tuple[str, Episode]], file: h5py.File, plan: P
         demo, steps = data.create_group(f"demo_{number}"), len(episode)
         words, states = storable(episode.instruction), all_states(episode)
         demo.attrs.update(num_samples=steps, instruction=words, ep_meta=to_json({"lang": words}))
-        demo.attrs["hone"] = Kept.json_of(episode)
-        rows = outcome(episode, plan.gamma) | losses.extras(episode)
+        demo.attrs["hone"] = EpisodeHeader.json_of(episode)
+        rows = step_outcomes(episode, plan.gamma) | losses.extras(episode)
         rows["rewards"], rows["dones"] = rows.pop("reward"), rows["terminated"].astype(np.int64)
         if len(episode.instructions) > 1:
             rows["instruction"] = np.array(instruction_rows(episode, steps), STRING)
@@ -57,14 +59,14 @@ def _robomimic(episodes: Iterable[tuple[str, Episode]], file: h5py.File, plan: P
             demo[name] = array
         for camera, path in zip(spec.cameras, pictures, strict=True):
             targets = [frames_in(demo, name, camera) for name in (path, f"next_{path}")]
-            add_frames(held(episode, camera.name, steps + 1), steps, targets)
+            add_frames(frame_per_step(episode, camera.name, steps + 1), steps, targets)
         masks[split].append(f"demo_{number}")
         total += steps
     for split, demos in masks.items():
         file[f"mask/{split}"] = np.array(demos, "S")
     cameras = {camera.name: path for camera, path in zip(spec.cameras, pictures, strict=True)}
     env = {"env_name": plan.name, "type": _GYM, "env_kwargs": {"control_freq": spec.control_hz}}
-    header = Header(spec, tuple(fields), cameras, plan.gamma)
+    header = ExportHeader(spec, tuple(fields), cameras, plan.gamma)
     data.attrs.update(total=total, env_args=to_json(env), hone=header.to_json())
     notes = ["It holds no simulator, so turn robomimic's rollouts off."]
     if min(spec.action.low) < -1 or max(spec.action.high) > 1:
@@ -72,8 +74,10 @@ def _robomimic(episodes: Iterable[tuple[str, Episode]], file: h5py.File, plan: P
     return losses.notes() + notes
 
 
-def _flat(episodes: Iterable[tuple[str, Episode]], file: h5py.File, plan: Plan) -> list[str]:
-    spec, losses = plan.spec, Losses("a time-out")
+def _flat(
+    episodes: Iterable[tuple[str, Episode]], file: h5py.File, plan: ExportOptions
+) -> list[str]:
+    spec, losses = plan.spec, ExportWarnings("a time-out")
     names = [camera.name for camera in spec.cameras]
     cameras = {name: f"images/{key}" for name, key in zip(names, keys(names), strict=True)}
     targets = {
@@ -83,7 +87,7 @@ def _flat(episodes: Iterable[tuple[str, Episode]], file: h5py.File, plan: Plan) 
     shared: dict[str, object] = {}
     for number, (split, episode) in enumerate(episodes):
         losses.add(episode)
-        steps, states, infos = len(episode), all_states(episode), outcome(episode, plan.gamma)
+        steps, states, infos = len(episode), all_states(episode), step_outcomes(episode, plan.gamma)
         # An array spans all episodes, so an extra is kept only if each has it, in one form.
         extras = losses.extras(episode)
         forms = {name: (rows.shape[1:], rows.dtype) for name, rows in extras.items()}
@@ -103,13 +107,13 @@ def _flat(episodes: Iterable[tuple[str, Episode]], file: h5py.File, plan: Plan) 
             "rewards": infos.pop("reward"),
             "terminals": infos["terminated"],
             "timeouts": (np.arange(steps) == steps - 1) & ~infos["terminated"],
-            "metadata/hone": np.array([Kept.json_of(episode)], STRING),
+            "metadata/hone": np.array([EpisodeHeader.json_of(episode)], STRING),
         }
         for name, rows in (arrays | {f"infos/{k}": v for k, v in infos.items()}).items():
             _append(file, name, rows)
         for name in names:
-            add_frames(held(episode, name, steps + 1), steps, targets[name])
-    file.attrs["hone"] = Header(spec, ("observations",), cameras, plan.gamma).to_json()
+            add_frames(frame_per_step(episode, name, steps + 1), steps, targets[name])
+    file.attrs["hone"] = ExportHeader(spec, ("observations",), cameras, plan.gamma).to_json()
     apart = "`observations` is the state alone. The frames are in images/ and next_images/."
     return losses.notes() + [apart] * bool(cameras)
 

@@ -12,21 +12,21 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from vla.data.dataset import MAX_FRAME_BYTES, require_size
-from vla.data.formats.tables import TEXT, Column
-from vla.data.lfs import refuse_pointer
+from vla.data.formats.tables import TEXT, LazyColumn
 from vla.errors import HoneError
+from vla.files import refuse_lfs_file
 
 _PADDED = ("actions", "rewards", "terminations", "truncations")
 """These have a last row of filler, to be as long as the observations."""
 
 
-def columns(path: Path) -> dict[str, Column]:
+def columns(path: Path) -> dict[str, LazyColumn]:
     if not path.is_file():
         raise HoneError(f"its file {path.name} is missing")
     try:
         schema, rows, fetch = _parquet(path) if path.suffix == ".parquet" else _arrow(path)
     except pa.ArrowException as error:
-        refuse_pointer(path)
+        refuse_lfs_file(path)
         raise HoneError(f"{path.name} is cut off or damaged ({error})") from error
     require_size(rows - 1)
 
@@ -48,7 +48,7 @@ def columns(path: Path) -> dict[str, Column]:
         length = max(rows - (names[0] in _PADDED), 0)
         shape = (length, kind.list_size) if listed else (length,)
         dtype = _dtype(kind.value_type if listed else kind)
-        found["/".join(names)] = Column(shape, dtype, partial(read, names))
+        found["/".join(names)] = LazyColumn(shape, dtype, partial(read, names))
     return found
 
 

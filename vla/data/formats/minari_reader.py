@@ -11,19 +11,19 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from vla.data.dataset import Declared, inside
+from vla.data.dataset import DeclaredStats, path_within
 from vla.data.formats import hdf5_files, images, minari_arrow
 from vla.data.formats.table_reader import TableDataset
 from vla.data.formats.tables import (
-    DAMAGE,
-    Column,
+    READ_ERRORS,
     Dialect,
-    Table,
-    blamed,
+    EpisodeTable,
+    LazyColumn,
     count,
     dig,
     natural,
     parsed,
+    prefix_errors,
     read_metadata,
     text,
 )
@@ -34,15 +34,15 @@ _LIMITS = re.compile(r'"(low|high)":\s*\[[-+.,\w\s\[\]]*\]')
 
 
 class MinariDataset(TableDataset):
-    errors = (*DAMAGE, pa.ArrowException)
+    errors = (*READ_ERRORS, pa.ArrowException)
     _file: h5py.File | None = None
 
     def _index(self) -> None:
-        with blamed(self.path / "data" / "metadata.json"):
-            about = read_metadata(inside(self.path, "data/metadata.json"))
+        with prefix_errors(self.path / "data" / "metadata.json"):
+            about = read_metadata(path_within(self.path, "data/metadata.json"))
             self._describe(about)
         if self._storage == "hdf5":
-            with blamed(self.path / "data" / "main_data.hdf5"):
+            with prefix_errors(self.path / "data" / "main_data.hdf5"):
                 names = hdf5_files.members(self._main())
         else:
             names = [f"episode_{folder.name}" for folder in (self.path / "data").iterdir()]
@@ -67,7 +67,7 @@ class MinariDataset(TableDataset):
             raise HoneError(
                 f"its data_format is {self._storage!r}, and Hone reads {', '.join(_STORAGES)}"
             )
-        self.declared = Declared(
+        self.declared = DeclaredStats(
             count(about.get("total_episodes")), count(about.get("total_steps"))
         )
         self._spaces: dict[str, dict[str, Any]] = {}
@@ -92,21 +92,21 @@ class MinariDataset(TableDataset):
 
     def _main(self) -> h5py.File:
         if self._file is None:
-            self._file = hdf5_files.open_file(inside(self.path, "data/main_data.hdf5"))
+            self._file = hdf5_files.open_file(path_within(self.path, "data/main_data.hdf5"))
         return self._file
 
-    def _table(self, number: int) -> Table:
+    def _table(self, number: int) -> EpisodeTable:
         label, kept = self.labels[number], None
         if self._storage == "hdf5":
             group = hdf5_files.child(self._main(), label)
             found, kept = hdf5_files.columns(group), hdf5_files.attribute(group, "hone") or None
         else:
             file = f"data/{label.removeprefix('episode_')}/part-0.{self._storage}"
-            found = minari_arrow.columns(inside(self.path, file))
+            found = minari_arrow.columns(path_within(self.path, file))
         # In the order of the spaces, which is the same in each storage.
         shaped = {k: _shaped(found[k], space) for k, space in self._spaces.items() if k in found}
         rest = {name: column for name, column in found.items() if name not in shaped}
-        return Table(shaped | rest, self._dialect, kept=kept)
+        return EpisodeTable(shaped | rest, self._dialect, kept=kept)
 
     def close(self) -> None:
         if self._file is not None:
@@ -128,7 +128,7 @@ def _leaves(space: Any, path: str, index: str) -> Iterator[tuple[str, dict[str, 
         yield path, space
 
 
-def _shaped(column: Column, space: dict[str, Any]) -> Column:
+def _shaped(column: LazyColumn, space: dict[str, Any]) -> LazyColumn:
     """`column` as its space has it. Arrow's rows are flat, and pictures may be JPEG in either."""
     sides = space.get("shape")
     if not isinstance(sides, list) or not all(type(side) is int and side > 0 for side in sides):
@@ -137,7 +137,7 @@ def _shaped(column: Column, space: dict[str, Any]) -> Column:
     if len(shape) < 2 or len(column.shape) > 2:
         return column
     if column.numeric and column.width == math.prod(shape):
-        return Column(
+        return LazyColumn(
             (len(column), *shape), column.dtype, lambda a, b: column.read(a, b).reshape(-1, *shape)
         )
     if space.get("dtype") != "uint8" or shape[2:] not in ((), (3,)) or column.width > 2**26:
@@ -146,7 +146,7 @@ def _shaped(column: Column, space: dict[str, Any]) -> Column:
     def read(first: int, stop: int) -> NDArray[np.uint8]:
         return np.stack([_decoded(bytes(data), shape) for data in column.read(first, stop)])
 
-    return Column((len(column), *shape), np.dtype(np.uint8), read)
+    return LazyColumn((len(column), *shape), np.dtype(np.uint8), read)
 
 
 def _decoded(jpeg: bytes, shape: tuple[int, ...]) -> NDArray[Any]:

@@ -10,30 +10,39 @@ import h5py
 import numpy as np
 from numpy.typing import ArrayLike
 
-from vla.data.columns import held, outcome
+from vla.data.columns import frame_per_step, step_outcomes
 from vla.data.episode import Episode
 from vla.data.formats.hdf5_files import STRING, add_frames, created, frames_in
-from vla.data.formats.table_export import Header, Kept, Losses, all_states, instruction_rows, keys
-from vla.data.formats.writing import Plan
+from vla.data.formats.table_export import (
+    EpisodeHeader,
+    ExportHeader,
+    ExportWarnings,
+    all_states,
+    instruction_rows,
+    keys,
+)
+from vla.data.formats.writing import ExportOptions
 from vla.files import write_json
 
 _MINARI = "0.5.4"
 """The version whose files these are. Minari opens those of no version later than itself."""
 
 
-def write(episodes: Iterable[tuple[str, Episode]], out: Path, plan: Plan) -> list[str]:
-    spec, losses, total = plan.spec, Losses("truncated"), 0
+def write(episodes: Iterable[tuple[str, Episode]], out: Path, plan: ExportOptions) -> list[str]:
+    spec, losses, total = plan.spec, ExportWarnings("truncated"), 0
     names = [camera.name for camera in spec.cameras]
     paths = [f"observations/{key}" for key in keys(["state", *names])]
     state, cameras = paths[0] if names else "observations", dict(zip(names, paths[1:], strict=True))
-    header = Header(spec, (state,), cameras, plan.gamma)
+    header = ExportHeader(spec, (state,), cameras, plan.gamma)
     splits: dict[str, list[int]] = {"train": [], "valid": []}
     (out / "data").mkdir()
     with created(main := out / "data" / "main_data.hdf5", episodes) as (file, coming):
         for number, (split, episode) in enumerate(coming):
             losses.add(episode)
             group = file.create_group(f"episode_{number}")
-            group.attrs.update(id=number, total_steps=len(episode), hone=Kept.json_of(episode))
+            group.attrs.update(
+                id=number, total_steps=len(episode), hone=EpisodeHeader.json_of(episode)
+            )
             _write_episode(group, episode, header, losses)
             splits[split].append(number)
             total += len(episode)
@@ -71,8 +80,10 @@ def write(episodes: Iterable[tuple[str, Episode]], out: Path, plan: Plan) -> lis
     ]
 
 
-def _write_episode(group: h5py.Group, episode: Episode, header: Header, losses: Losses) -> None:
-    steps, infos = len(episode), outcome(episode, header.gamma)
+def _write_episode(
+    group: h5py.Group, episode: Episode, header: ExportHeader, losses: ExportWarnings
+) -> None:
+    steps, infos = len(episode), step_outcomes(episode, header.gamma)
     group[header.state[0]] = all_states(episode)
     group["actions"], group["rewards"] = episode.actions, infos.pop("reward")
     group["terminations"] = infos["terminated"]
@@ -84,7 +95,7 @@ def _write_episode(group: h5py.Group, episode: Episode, header: Header, losses: 
     group["infos/instruction"] = np.array(instruction_rows(episode, steps + 1), STRING)
     for camera in header.spec.cameras:
         target = frames_in(group, header.cameras[camera.name], camera)
-        add_frames(held(episode, camera.name, steps + 1), steps + 1, [target])
+        add_frames(frame_per_step(episode, camera.name, steps + 1), steps + 1, [target])
 
 
 def _box(shape: tuple[int, ...], dtype: str, low: ArrayLike, high: ArrayLike) -> dict[str, Any]:

@@ -6,14 +6,15 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from vla.data.dataset import Dataset, require_sound
+from vla.data.dataset import Dataset, require_valid_layout
 from vla.data.formats.native import NativeDataset
-from vla.data.guesses import require_action_apart
+from vla.data.mapping_checks import require_action_apart
 from vla.data.merging import MergedDataset
 from vla.data.reading import Reading
 from vla.data.store import INDEX
 from vla.errors import HoneError, require_extra
 from vla.files import user_path
+from vla.spec import Camera
 
 HDF5 = (".hdf5", ".h5")
 BAG_FILE = re.compile(r"[^.].*\.(mcap|db3)(\.zstd)?", re.IGNORECASE)
@@ -30,12 +31,32 @@ def open_dataset(src: Location | Sequence[Location], reading: Reading | None = N
 
     Several sources are merged, in the order given.
     """
-    if isinstance(src, str | os.PathLike):
-        return _open_one(src, reading or Reading())
-    if not src:
+    return _open_all(src, reading, None)
+
+
+def open_for_policy(
+    src: Location | Sequence[Location],
+    reading: Reading | None = None,
+    cameras: Sequence[Camera] = (),
+) -> Dataset:
+    """As `open_dataset`, with a robot's recordings resized to a policy's `cameras`.
+
+    Any other camera is resized to what the policy saw when it was recorded.
+    """
+    return _open_all(src, reading, cameras)
+
+
+def _open_all(
+    src: Location | Sequence[Location], reading: Reading | None, cameras: Sequence[Camera] | None
+) -> Dataset:
+    sources = [src] if isinstance(src, str | os.PathLike) else src
+    if not sources:
         raise HoneError("No dataset is given. Give one as src=.")
     with ExitStack() as stack:
-        parts = [stack.enter_context(_open_one(own, reading or Reading())) for own in src]
+        parts = [stack.enter_context(_open_one(path, reading or Reading())) for path in sources]
+        for part in parts:
+            if cameras is not None and isinstance(part, NativeDataset):
+                part.resize_for(cameras)
         dataset = MergedDataset(parts) if len(parts) > 1 else parts[0]
         stack.pop_all()
     return dataset
@@ -50,7 +71,7 @@ def _open_one(src: Location, reading: Reading) -> Dataset:
     except OSError as error:
         raise HoneError(f"Cannot read {path}: {error.strerror or error}.") from error
     try:
-        require_sound(dataset)
+        require_valid_layout(dataset)
         require_action_apart(dataset)
     except HoneError:
         dataset.close()

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vla.config import build, dump
-from vla.data.columns import Facts
+from vla.data.columns import EpisodeMetadata
 from vla.data.episode import Episode
 from vla.data.formats.tables import parsed, text
 from vla.data.reading import Reading
@@ -24,7 +24,7 @@ FORMAT, VERSION = "hone-tables", 1
 
 
 @dataclass(frozen=True)
-class Header:
+class ExportHeader:
     """What an export says of all its episodes."""
 
     spec: Spec
@@ -35,29 +35,31 @@ class Header:
     gamma: float
 
     def to_json(self) -> str:
-        return to_json({"format": FORMAT, "version": VERSION, "header": dump(self, Header)})
+        return to_json({"format": FORMAT, "version": VERSION, "header": dump(self, ExportHeader)})
 
     @staticmethod
-    def from_json(source: str, path: Path) -> "Header":
+    def from_json(source: str, path: Path) -> "ExportHeader":
         data = check_format(parsed(source, "its Hone metadata"), FORMAT, VERSION, path)
-        return build(Header, data.get("header"), "hone")
+        return build(ExportHeader, data.get("header"), "hone")
 
 
 @dataclass(frozen=True)
-class Kept:
+class EpisodeHeader:
     """What it says of one. `steps` tells whether another tool has cut the episode since."""
 
     steps: int
-    facts: Facts
+    facts: EpisodeMetadata
 
     @staticmethod
     def json_of(episode: Episode) -> str:
-        return to_json(dump(Kept(len(episode), Facts.of(episode)), Kept))
+        return to_json(
+            dump(EpisodeHeader(len(episode), EpisodeMetadata.of(episode)), EpisodeHeader)
+        )
 
 
 def restored(plain: Episode, kept: str, reading: Reading) -> Episode:
     """The columns win, since another tool may have edited them. The facts tell what is filler."""
-    found = build(Kept, parsed(kept, "its Hone metadata"), "hone")
+    found = build(EpisodeHeader, parsed(kept, "its Hone metadata"), "hone")
     if found.steps != len(plain):
         return plain
     facts = found.facts
@@ -103,7 +105,7 @@ def all_states(episode: Episode) -> NDArray[np.float32]:
     return episode.states[np.arange(len(episode) + 1).clip(max=len(episode.states) - 1)]
 
 
-class Losses:
+class ExportWarnings:
     """Counts what a format cannot hold, as the episodes go by."""
 
     def __init__(self, no_ending: str) -> None:

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from vla.data.dataset import UNKNOWN, Layout, chosen_cameras, require_size
-from vla.data.formats.table_export import Header
-from vla.data.formats.tables import TEXT, Column, Table, under
-from vla.data.guesses import require_measured, require_one_action
+from vla.data.dataset import UNKNOWN, PartialSpec, chosen_cameras, require_size
+from vla.data.formats.table_export import ExportHeader
+from vla.data.formats.tables import TEXT, EpisodeTable, LazyColumn, under
+from vla.data.mapping_checks import require_measured, require_one_action
 from vla.data.reading import Reading
 from vla.errors import HoneError, suggest
 from vla.spec import Camera, Spec, StateField
@@ -25,7 +25,7 @@ _WORDS = re.compile("instruction|mission|language|task|prompt")
 
 
 @dataclass(frozen=True)
-class Choice:
+class ColumnMapping:
     state: list[str]
     action: list[str]
     cameras: dict[str, str]
@@ -38,7 +38,9 @@ class Choice:
         return joined | {f"camera {k}": v for k, v in self.cameras.items()} | self.single
 
 
-def choose(table: Table, reading: Reading, header: Header | None) -> tuple[Choice, list[str]]:
+def map_columns(
+    table: EpisodeTable, reading: Reading, header: ExportHeader | None
+) -> tuple[ColumnMapping, list[str]]:
     """With notes on it."""
     columns, pictures = table.columns, _pictures(table)
     notes: list[str] = []
@@ -65,12 +67,12 @@ def choose(table: Table, reading: Reading, header: Header | None) -> tuple[Choic
     if spare := [name for name in columns if under(name, group) and name not in used]:
         more = f" and {len(spare) - 12} more" * (len(spare) > 12)
         notes.append(f"Not read: {', '.join(spare[:12])}{more}. read.state= chooses the columns.")
-    return Choice(state, action, cameras, single), notes
+    return ColumnMapping(state, action, cameras, single), notes
 
 
 def layout_of(
-    table: Table, choice: Choice, reading: Reading, header: Header | None
-) -> Layout | Spec:
+    table: EpisodeTable, choice: ColumnMapping, reading: Reading, header: ExportHeader | None
+) -> PartialSpec | Spec:
     """The Spec that Hone wrote, if the chosen columns still fit it."""
     columns, dialect = table.columns, table.dialect
     widths = [sum(columns[name].width for name in part) for part in (choice.state, choice.action)]
@@ -91,10 +93,10 @@ def layout_of(
         name, unit = _LIBERO.get(column, short) if dialect.libero else short
         state.append(StateField(name, columns[column].width, unit))
     actions = (f"{name}_{i}" for name in choice.action for i in range(columns[name].width))
-    return Layout(cameras, tuple(state), tuple(actions), fps)
+    return PartialSpec(cameras, tuple(state), tuple(actions), fps)
 
 
-def _pictures(table: Table) -> dict[str, str]:
+def _pictures(table: EpisodeTable) -> dict[str, str]:
     """obs/agentview_image is "agentview", and obs/sensor_data/base_camera/rgb "base_camera"."""
     found: dict[str, str] = {}
     for name, column in table.columns.items():
@@ -105,7 +107,7 @@ def _pictures(table: Table) -> dict[str, str]:
     return found
 
 
-def _state(table: Table, sees: bool, notes: list[str]) -> list[str]:
+def _state(table: EpisodeTable, sees: bool, notes: list[str]) -> list[str]:
     def vectors(group: str) -> list[str]:
         return [
             name
@@ -128,7 +130,7 @@ def _state(table: Table, sees: bool, notes: list[str]) -> list[str]:
     return observed
 
 
-def _named(table: Table, names: Sequence[str], key: str) -> list[str]:
+def _named(table: EpisodeTable, names: Sequence[str], key: str) -> list[str]:
     """Each name is a column or a group of them. An observation needs no "obs/" before it."""
     numeric = [name for name, column in table.columns.items() if column.numeric]
     chosen = []
@@ -144,7 +146,7 @@ def _named(table: Table, names: Sequence[str], key: str) -> list[str]:
     return chosen
 
 
-def _single(table: Table, reading: Reading) -> dict[str, str]:
+def _single(table: EpisodeTable, reading: Reading) -> dict[str, str]:
     columns = table.columns
 
     def first(names: Iterable[str]) -> str | None:
@@ -177,5 +179,5 @@ def _single(table: Table, reading: Reading) -> dict[str, str]:
     return {part: column for part, column in found.items() if column}
 
 
-def _scalar(column: Column | None) -> bool:
+def _scalar(column: LazyColumn | None) -> bool:
     return column is not None and column.numeric and column.width == 1

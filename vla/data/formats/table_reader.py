@@ -12,9 +12,17 @@ from numpy.typing import NDArray
 from vla.data.dataset import MAX_SIDE, Dataset, Frames, MissingFramesError, at_steps, require_size
 from vla.data.episode import Ending, Episode, Source, changes_of
 from vla.data.formats import images
-from vla.data.formats.table_export import Header, restored
-from vla.data.formats.table_mapping import USUAL_FPS, choose, layout_of
-from vla.data.formats.tables import DAMAGE, TEXT, Column, Table, blamed, successors, text
+from vla.data.formats.table_export import ExportHeader, restored
+from vla.data.formats.table_mapping import USUAL_FPS, layout_of, map_columns
+from vla.data.formats.tables import (
+    READ_ERRORS,
+    TEXT,
+    EpisodeTable,
+    LazyColumn,
+    prefix_errors,
+    successors,
+    text,
+)
 from vla.data.reading import BagReading, Reading
 from vla.errors import HoneError
 from vla.spec import Camera, Spec
@@ -27,7 +35,7 @@ _MIRRORED = ("image", "wrist_image")
 
 
 class TableDataset(Dataset):
-    errors: ClassVar[tuple[type[Exception], ...]] = DAMAGE
+    errors: ClassVar[tuple[type[Exception], ...]] = READ_ERRORS
 
     def __init__(self, path: Path, reading: Reading) -> None:
         super().__init__(path, reading)
@@ -45,30 +53,30 @@ class TableDataset(Dataset):
         """Set `labels`, and what the metadata tells."""
 
     @abstractmethod
-    def _table(self, number: int) -> Table: ...
+    def _table(self, number: int) -> EpisodeTable: ...
 
     def _survey(self) -> None:
         """Map the columns of the first episode that has any that will do."""
         errors = []
         for number in range(min(len(self), _TRIES if self.reading.skip_bad else 1)):
             try:
-                with blamed(f"{self.path}, {self.labels[number]}"):
+                with prefix_errors(f"{self.path}, {self.labels[number]}"):
                     return self._map(self._table(number))
             except HoneError as error:
                 errors.append(error)
         raise errors[0] if errors else HoneError(f"{self.path} has no episodes. Check the path.")
 
-    def _map(self, table: Table) -> None:
+    def _map(self, table: EpisodeTable) -> None:
         dialect, reading = table.dialect, self.reading
-        header = Header.from_json(dialect.header, self.path) if dialect.header else None
-        self._choice, notes = choose(table, reading, header)
+        header = ExportHeader.from_json(dialect.header, self.path) if dialect.header else None
+        self._choice, notes = map_columns(table, reading, header)
         self.layout = layout_of(table, self._choice, reading, header)
         self.format, self.mapping = dialect.format, self._choice.mapping()
         self.notes += dialect.notes + notes
         if header and not isinstance(self.layout, Spec):
             self.notes.append("It is not read as Hone wrote it, so its units are unknown.")
-        self.tells_rate = bool(header or reading.fps) or dialect.fps is not None
-        if not self.tells_rate:
+        self.has_rate = bool(header or reading.fps) or dialect.fps is not None
+        if not self.has_rate:
             self.notes.append(
                 f"It tells no control rate, and times are shown as at {USUAL_FPS:g} Hz. To train a "
                 "policy on it or to convert it, give read.fps=."
@@ -126,7 +134,7 @@ class TableDataset(Dataset):
         frames = {c.name: self._frames(table, seen[c.name], c, shown) for c in cameras}
         return episode, at_steps(frames, episode.frame_steps)
 
-    def _instructions(self, table: Table, steps: int) -> list[str]:
+    def _instructions(self, table: EpisodeTable, steps: int) -> list[str]:
         """One for each step, or one for all. A row with no words keeps those before it."""
         name = self._choice.single.get("instruction", "instruction")
         column, texts = table.columns.get(name), [""]
@@ -141,7 +149,7 @@ class TableDataset(Dataset):
         return [own or table.instruction or table.dialect.instruction for own in texts]
 
     def _frames(
-        self, table: Table, pieces: list[Column], camera: Camera, count: int
+        self, table: EpisodeTable, pieces: list[LazyColumn], camera: Camera, count: int
     ) -> Iterator[NDArray[np.uint8]]:
         name = self._choice.cameras[camera.name]
         down = -1 if table.dialect.upside_down else 1
@@ -156,7 +164,7 @@ class TableDataset(Dataset):
             yield images.rgb(frame, white, name)[::down, ::across]
 
 
-def _rows(pieces: list[Column], count: int) -> Iterator[NDArray[Any]]:
+def _rows(pieces: list[LazyColumn], count: int) -> Iterator[NDArray[Any]]:
     """The first `count` of them all, read a block at a time."""
     for piece in pieces:
         rows, block = min(len(piece), count), _BLOCK_BYTES // piece.width // piece.dtype.itemsize
@@ -165,19 +173,19 @@ def _rows(pieces: list[Column], count: int) -> Iterator[NDArray[Any]]:
         count -= rows
 
 
-def _column(table: Table, name: str) -> Column:
+def _column(table: EpisodeTable, name: str) -> LazyColumn:
     if name not in table.columns or not table.columns[name].numeric:
         raise HoneError(f"it has no numbers under {name!r}, as the first episode has")
     return table.columns[name]
 
 
-def _sized(table: Table, name: str, steps: int, rows: int) -> Column:
+def _sized(table: EpisodeTable, name: str, steps: int, rows: int) -> LazyColumn:
     if len(column := _column(table, name)) != rows:
         raise HoneError(f"{name} has {len(column):,} rows, and {steps:,} actions need {rows:,}")
     return column
 
 
-def _stepwise(table: Table, name: str, steps: int) -> Column:
+def _stepwise(table: EpisodeTable, name: str, steps: int) -> LazyColumn:
     """A row for each action. Minari's infos begin with one for the reset."""
     column = _column(table, name)
     if table.dialect.final and name.startswith("infos/") and len(column) == steps + 1:
@@ -185,7 +193,7 @@ def _stepwise(table: Table, name: str, steps: int) -> Column:
     return _sized(table, name, steps, steps)
 
 
-def _observed(table: Table, name: str, steps: int) -> list[Column]:
+def _observed(table: EpisodeTable, name: str, steps: int) -> list[LazyColumn]:
     """The pieces of a row for each step, the last one too if the file has it."""
     has_next = f"next_{name}" in table.columns
     final = table.dialect.final or (not has_next and len(_column(table, name)) == steps + 1)
@@ -201,13 +209,13 @@ def _observed(table: Table, name: str, steps: int) -> list[Column]:
     return [column, after.window(steps - 1, steps)]
 
 
-def _pictured(table: Table, name: str, steps: int) -> list[Column]:
+def _pictured(table: EpisodeTable, name: str, steps: int) -> list[LazyColumn]:
     if name not in table.columns:
         raise MissingFramesError(f"it lacks the frames {name!r}")
     return _observed(table, name, steps)
 
 
-def _numbers(column: Column, name: str, dtype: type[Any] = np.float32) -> NDArray[Any]:
+def _numbers(column: LazyColumn, name: str, dtype: type[Any] = np.float32) -> NDArray[Any]:
     """[rows, width]."""
     rows = column.read(0, len(column)).reshape(len(column), column.width)
     with np.errstate(over="ignore"):
@@ -224,7 +232,7 @@ def _ending(single: dict[str, NDArray[Any]], success: bool | None, at_limit: boo
     return "truncated" if last.get("truncated", at_limit) else "unknown"
 
 
-def _extras(table: Table, steps: int) -> dict[str, NDArray[Any]]:
+def _extras(table: EpisodeTable, steps: int) -> dict[str, NDArray[Any]]:
     """Those that Hone exported."""
     names = [name for name in table.columns if name.startswith(("extras/", "infos/extras/"))]
     columns = {name: _stepwise(table, name, steps) for name in names if table.dialect.header}

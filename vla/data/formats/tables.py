@@ -19,14 +19,14 @@ from vla.errors import HoneError
 from vla.files import read_json
 
 TEXT = np.dtype(str)
-DAMAGE: tuple[type[Exception], ...]
-DAMAGE = (OSError, ValueError, LookupError, RuntimeError, TypeError, OverflowError)
+READ_ERRORS: tuple[type[Exception], ...]
+READ_ERRORS = (OSError, ValueError, LookupError, RuntimeError, TypeError, OverflowError)
 """What h5py and pyarrow raise for a damaged file."""
 _MAX_JSON = 256 * 2**20
 
 
 @dataclass(frozen=True)
-class Column:
+class LazyColumn:
     shape: tuple[int, ...]
     """Rows first."""
     dtype: np.dtype[Any]
@@ -48,9 +48,9 @@ class Column:
         """The height and width, if its rows are frames."""
         return images.array_sides(name, self.shape[1:], self.dtype)
 
-    def window(self, first: int, stop: int) -> "Column":
+    def window(self, first: int, stop: int) -> "LazyColumn":
         shape = (stop - first, *self.shape[1:])
-        return Column(shape, self.dtype, lambda a, b: self.read(first + a, first + b))
+        return LazyColumn(shape, self.dtype, lambda a, b: self.read(first + a, first + b))
 
 
 @dataclass
@@ -81,8 +81,8 @@ class Dialect:
 
 
 @dataclass(frozen=True)
-class Table:
-    columns: dict[str, Column]
+class EpisodeTable:
+    columns: dict[str, LazyColumn]
     """By their paths, as in "obs/eef_pos"."""
     dialect: Dialect
     instruction: str = ""
@@ -91,7 +91,7 @@ class Table:
     """The JSON of a `Kept`, if Hone wrote the episode."""
 
 
-def successors(column: Column, after: Column) -> Column | None:
+def successors(column: LazyColumn, after: LazyColumn) -> LazyColumn | None:
     """`after` without its one spare row, so that row t follows row t of `column`.
 
     The spare one may be the first or the last. None if the rows do not tell which.
@@ -170,11 +170,11 @@ def count(value: object) -> int | None:
 
 
 @contextmanager
-def blamed(where: object) -> Iterator[None]:
+def prefix_errors(where: object) -> Iterator[None]:
     """Put `where` before any error, and make a library's into a HoneError."""
     try:
         yield
     except HoneError as error:
         raise HoneError(f"{where}: {str(error).rstrip('.')}.") from error
-    except DAMAGE as error:
+    except READ_ERRORS as error:
         raise HoneError(f"{where} cannot be read ({error}). Copy it again.") from error

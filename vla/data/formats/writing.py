@@ -11,7 +11,7 @@ from vla.spec import Spec
 
 
 @dataclass(frozen=True)
-class Plan:
+class ExportOptions:
     spec: Spec
     name: str
     """The last part of the path that the export will have."""
@@ -23,7 +23,9 @@ class Plan:
 
 
 class Writer(Protocol):
-    def __call__(self, episodes: Iterable[tuple[str, Episode]], out: Path, plan: Plan) -> list[str]:
+    def __call__(
+        self, episodes: Iterable[tuple[str, Episode]], out: Path, plan: ExportOptions
+    ) -> list[str]:
         """Write `episodes`, holding one at a time. Returns a sentence on each thing not kept.
 
         Each comes with its split, "train" or "valid", and all of the first come first. There is at

@@ -14,7 +14,7 @@ from tests.commands import ROOT
 from tests.episodes import SPEC, made_up
 from tests.peers import UV_INSTALL, digest, made
 from vla.data.formats.hdf5_writer import write
-from vla.data.formats.writing import Plan
+from vla.data.formats.writing import ExportOptions
 
 # With all that it needs and Hone's environment lacks. It pins a Gymnasium that it can do without.
 PACKAGES = (
@@ -43,7 +43,7 @@ def test_iql_learns_from_an_export(tmp_path, d3rlpy_folder):
     spec = replace(SPEC, cameras=())
     episodes = [made_up(number, 50, spec) for number in range(8)]
     taught = [("train", replace(e, actions=np.tanh(e.states[:-1, :2]) / 2)) for e in episodes]
-    write(taught, tmp_path / "flat.hdf5", Plan(spec, "flat.hdf5", flat=True))
+    write(taught, tmp_path / "flat.hdf5", ExportOptions(spec, "flat.hdf5", flat=True))
     manual = (ROOT / "docs" / "dataset-formats.md").read_text()
     [lines] = re.findall(r"```python\n(import d3rlpy.*?)```", manual, re.DOTALL)
     done = subprocess.run(

@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 from tests.episodes import SPEC, assert_same, awkward, made_up, paint_of
-from vla.data.columns import outcome
+from vla.data.columns import step_outcomes
 from vla.data.formats import hdf5_writer, minari_writer
 from vla.data.formats.opening import open_dataset
-from vla.data.formats.writing import Plan
+from vla.data.formats.writing import ExportOptions
 from vla.data.reading import Reading
 from vla.errors import HoneError
 from vla.spec import Camera, StateField
@@ -28,7 +28,7 @@ def export(folder, layout, episodes, spec=SPEC):
     if layout == "minari":
         out.mkdir()
     write = minari_writer.write if layout == "minari" else hdf5_writer.write
-    plan = Plan(spec, out.name, 0.5, flat=layout == "flat")
+    plan = ExportOptions(spec, out.name, 0.5, flat=layout == "flat")
     return out, " ".join(write(zip(splits, episodes, strict=True), out, plan))
 
 
@@ -38,7 +38,7 @@ def test_episodes_come_back_exactly(tmp_path, layout):
     out, notes = export(tmp_path, layout, episodes)
     assert "Unknown rewards are written as 0 (1 episode)" in notes
     with open_dataset(out) as dataset:
-        assert (dataset.spec, dataset.exact) == (SPEC, True)
+        assert (dataset.spec, dataset.has_full_spec) == (SPEC, True)
         assert dataset.splits == {"train": [0, 1, 2, 3], "valid": [4]}
         for number, episode in enumerate(episodes):
             assert_same(dataset.read(number), episode)
@@ -57,7 +57,7 @@ def test_imported_data_with_any_names_comes_back(tmp_path, layout, names):
     )
     episode = made_up(0, spec=spec)
     with open_dataset(export(tmp_path, layout, [episode], spec)[0]) as dataset:
-        assert (dataset.spec, dataset.exact) == (spec, False)
+        assert (dataset.spec, dataset.has_full_spec) == (spec, False)
         assert_same(dataset.read(0), episode)
 
 
@@ -94,7 +94,7 @@ def test_robomimics_layout(tmp_path):
             assert (demo[f"{group}/gripper_width"][()] == episode.states[steps, 3:]).all()
             assert (demo[f"{group}/wrist_image"][()] == episode.frames["wrist"][steps]).all()
         assert demo["obs/wrist_image"].id.get_storage_size() < demo["obs/wrist_image"].nbytes / 4
-        for name, rows in (outcome(episode, 0.5) | {"actions": episode.actions}).items():
+        for name, rows in (step_outcomes(episode, 0.5) | {"actions": episode.actions}).items():
             np.testing.assert_array_equal(demo["rewards" if name == "reward" else name], rows)
 
 
@@ -136,7 +136,7 @@ def test_other_columns_lose_the_spec_and_keep_what_is_unknown(tmp_path):
     episodes = [made_up(0), awkward()[1]]
     out, _ = export(tmp_path, "robomimic", episodes)
     with open_dataset(out, Reading(state=("gripper_width",), cameras={"w": "wrist"})) as dataset:
-        assert (dataset.exact, dataset.spec.control_hz) == (False, 30)
+        assert (dataset.has_full_spec, dataset.spec.control_hz) == (False, 30)
         for number, episode in enumerate(episodes):
             narrow = {"states": episode.states[:, 3:], "frames": {"w": episode.frames["wrist"]}}
             assert_same(dataset.read(number), replace(episode, **narrow))

@@ -355,7 +355,7 @@ def test_a_folder_with_a_bad_file(demos, tmp_path, tmp_path_factory):
         open_dataset(tmp_path)
     dataset, episodes = read_all(tmp_path, skip_bad=True)
     assert len(episodes) == 3
-    assert "cut.hdf5: it is cut off" in dataset.skips()
+    assert "cut.hdf5: it is cut off" in dataset.skip_log()
     save(shutil.copy(demos, cut), {}, {"data": {"env_args": '{"env_kwargs": {"control_freq": 5}}'}})
     with pytest.raises(HoneError, match="differ in their rate"):
         open_dataset(tmp_path)

@@ -10,12 +10,12 @@ from safetensors.numpy import load_file, save_file
 
 from tests.episodes import SPEC, assert_same, awkward, made_up, paint_of, painted
 from tests.peers import call_lerobot
-from vla.data.columns import held, outcome
+from vla.data.columns import frame_per_step, step_outcomes
 from vla.data.episode import Source
 from vla.data.formats.lerobot import rolling, stats
 from vla.data.formats.lerobot.writer import write
 from vla.data.formats.opening import open_dataset
-from vla.data.formats.writing import Plan
+from vla.data.formats.writing import ExportOptions
 from vla.data.reading import Reading
 from vla.data.video import Encoding
 from vla.errors import HoneError
@@ -28,7 +28,9 @@ EPISODES = [made_up(0), made_up(1, 4), *awkward()]
 def export(out, episodes, spec=SPEC, codec="h264", valid=0):
     out.mkdir()
     splits = ["train"] * (len(episodes) - valid) + ["valid"] * valid
-    return write(zip(splits, episodes, strict=True), out, Plan(spec, "x", 0.9, Encoding(codec)))
+    return write(
+        zip(splits, episodes, strict=True), out, ExportOptions(spec, "x", 0.9, Encoding(codec))
+    )
 
 
 def read(folder, **reading):
@@ -37,14 +39,14 @@ def read(folder, **reading):
 
 
 def shown(episodes, camera):
-    return [paint_of(frame) for e in episodes for frame in held(e, camera, len(e))]
+    return [paint_of(frame) for e in episodes for frame in frame_per_step(e, camera, len(e))]
 
 
 @pytest.mark.parametrize("codec", ["lossless", "h264", "av1"])
 def test_episodes_come_back_as_they_were(tmp_path, codec):
     notes = export(tmp_path / "x", EPISODES, codec=codec, valid=2)
     dataset, found = read(tmp_path / "x")
-    assert (dataset.spec, dataset.exact, dataset.notes) == (SPEC, True, [])
+    assert (dataset.spec, dataset.has_full_spec, dataset.notes) == (SPEC, True, [])
     assert dataset.splits == {"train": [0, 1, 2], "valid": [3, 4]}
     for back, episode in zip(found, EPISODES, strict=True):
         assert_same(back, episode, lossy=codec != "lossless")
@@ -74,9 +76,9 @@ def test_lerobot_reads_an_export(tmp_path, spec, codec):
     expected = {"action": np.concatenate([e.actions for e in episodes]).squeeze()}
     if spec.state:
         expected["observation.state"] = np.concatenate([e.states[: len(e)] for e in episodes])
-    for name in outcome(episodes[0], 0.9):
+    for name in step_outcomes(episodes[0], 0.9):
         key = f"next.{name}" if name in ("reward", "terminated", "truncated", "success") else name
-        expected[key] = np.concatenate([outcome(e, 0.9)[name] for e in episodes])
+        expected[key] = np.concatenate([step_outcomes(e, 0.9)[name] for e in episodes])
     expected["next.done"] = expected["next.terminated"] | expected["next.truncated"]
     expected["frame_index"] = np.concatenate([np.arange(len(e)) for e in episodes])
     expected["index"] = np.arange(len(expected["action"]))
@@ -115,7 +117,7 @@ def test_we_read_the_videos_and_images_that_lerobot_writes(tmp_path):
     episodes = [made_up(0, 5), made_up(1, 3), made_up(2, 4)]
     for number, episode in enumerate(episodes):
         episode.frames["wrist"][..., 0, 0, :] = (200, 100, 0)
-        parts = outcome(episode, 1)
+        parts = step_outcomes(episode, 1)
         columns = {"action": episode.actions, "observation.state": episode.states[:-1]}
         columns |= {FRONT: episode.frames["front"][:-1], WRIST: episode.frames["wrist"][:-1]}
         columns |= {f"next.{k}": parts[k][:, None] for k in ("reward", "success", "truncated")}
@@ -223,12 +225,12 @@ def test_extras_with_a_row_a_step_are_kept(tmp_path):
 def test_facts_that_no_longer_fit_give_way_to_the_columns(tmp_path):
     export(out := tmp_path / "x", EPISODES[:2])
     dataset, (first, _) = read(out, action=("observation.state",), cameras={"eye": "wrist"})
-    assert (dataset.exact, first.start, [*first.frames]) == (False, None, ["eye"])
+    assert (dataset.has_full_spec, first.start, [*first.frames]) == (False, None, ["eye"])
     np.testing.assert_array_equal(first.actions, EPISODES[0].states[:-1])
     assert read(out, state=())[1][0].states.shape == (5, 0)
     dataset, (first, _) = read(out, reward="return_to_go")
-    assert dataset.exact
-    np.testing.assert_array_equal(first.rewards, outcome(EPISODES[0], 0.9)["return_to_go"])
+    assert dataset.has_full_spec
+    np.testing.assert_array_equal(first.rewards, step_outcomes(EPISODES[0], 0.9)["return_to_go"])
 
     table = pq.read_table(file := out / "data/chunk-000/file-000.parquet")
     marks = [[False] * 8 + [True]]
@@ -266,7 +268,7 @@ def test_totals_are_exact_across_many_runs(monkeypatch):
     random = np.random.default_rng(0)
     rows = np.stack([random.normal(size=999), random.integers(-1, 2, 999), np.full(999, 1e9)], 1)
     rows[:, 0].sort()  # So that no part is like the whole.
-    totals = stats.Totals(3, io.BytesIO())
+    totals = stats.ExactStats(3, io.BytesIO())
     for part in np.array_split(rows, 31):
         totals.add(part)
     expected = {"min": rows.min(0), "max": rows.max(0), "mean": rows.mean(0), "std": rows.std(0)}
@@ -279,6 +281,6 @@ def test_totals_are_exact_across_many_runs(monkeypatch):
 
 def test_colours_are_counted_by_channel_and_every_row_has_its_turn():
     frame = painted(0x1234, 256, 256) // np.array([1, 2, 5], np.uint8)
-    found = stats.of_shades(sum(stats.shades(frame, step) for step in range(8)))
+    found = stats.of_histogram(sum(stats.pixel_histogram(frame, step) for step in range(8)))
     for name, values in stats.of_rows(frame.reshape(-1, 3) / 255).items():
         np.testing.assert_allclose(found[name].ravel(), values, err_msg=name)

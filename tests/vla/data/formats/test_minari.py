@@ -12,10 +12,10 @@ from gymnasium import spaces
 from minari.data_collector import EpisodeBuffer
 
 from tests.episodes import SPEC, assert_same, awkward, made_up, paint_of, painted
-from vla.data.columns import outcome
+from vla.data.columns import step_outcomes
 from vla.data.formats.minari_writer import write
 from vla.data.formats.opening import open_dataset
-from vla.data.formats.writing import Plan
+from vla.data.formats.writing import ExportOptions
 from vla.data.reading import Reading
 from vla.errors import HoneError
 from vla.spec import Camera
@@ -31,7 +31,9 @@ def root(tmp_path, monkeypatch):
 
 def export(out, episodes, spec=SPEC):
     out.mkdir()
-    return " ".join(write((("train", e) for e in episodes), out, Plan(spec, out.name, 0.5)))
+    return " ".join(
+        write((("train", e) for e in episodes), out, ExportOptions(spec, out.name, 0.5))
+    )
 
 
 def by_minari(storage, *, jpeg=True):
@@ -84,7 +86,7 @@ def test_minari_opens_an_export(tmp_path):
     assert (dataset.total_episodes, dataset.total_steps, dataset.spec.version) == (3, 13, 0)
     assert list(minari.list_local_datasets()) == ["ours-v0"]
     for found, episode in zip(dataset, episodes[:2], strict=False):
-        columns = outcome(episode, 0.5)
+        columns = step_outcomes(episode, 0.5)
         np.testing.assert_equal(found.observations, {"state": episode.states, **episode.frames})
         np.testing.assert_equal((found.actions, found.rewards), (episode.actions, episode.rewards))
         np.testing.assert_equal(found.terminations, columns["terminated"])

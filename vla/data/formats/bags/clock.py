@@ -56,7 +56,7 @@ class Samples:
 
 
 @dataclass(frozen=True)
-class Stretch:
+class ClockSegment:
     """The state's messages between two pauses or jumps of its clock."""
 
     arrived: Times
@@ -94,7 +94,7 @@ class Stretch:
         return Samples(due[kept], series.values[rows[kept]], foreign)
 
 
-def stretches(state: Series, gap: float) -> Iterator[Stretch]:
+def clock_segments(state: Series, gap: float) -> Iterator[ClockSegment]:
     arrived, known = state.arrived, np.flatnonzero(~np.isnan(state.stamps))
     stamps = arrived
     if len(known):  # A message with no stamp is as late as the next that has one.
@@ -107,7 +107,7 @@ def stretches(state: Series, gap: float) -> Iterator[Stretch]:
     for first, end in pairwise([0, *cuts, len(arrived)]):
         own, rising = arrived[first:end], np.maximum.accumulate(stamps[first:end])
         shared = end - first > 1 and bool(-1e-6 <= np.median(own - rising) <= JITTER)
-        yield Stretch(own, rising, around[first], around[end + 1], shared)
+        yield ClockSegment(own, rising, around[first], around[end + 1], shared)
 
 
 def period(times: Times) -> float:

@@ -5,20 +5,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from vla.data.formats.bags import messages as m
-from vla.data.formats.bags.recording import Column, Recording
-from vla.data.formats.bags.topics import Choice
+from vla.data.formats.bags.recording import BagColumn, BagContents
+from vla.data.formats.bags.topics import TopicMapping
 from vla.data.reading import Reading
 from vla.errors import HoneError, suggest
 
 
 @dataclass(frozen=True)
-class Columns:
-    choice: Choice
-    state: tuple[Column, ...]
-    action: tuple[Column, ...]
+class BagColumns:
+    choice: TopicMapping
+    state: tuple[BagColumn, ...]
+    action: tuple[BagColumn, ...]
 
     @staticmethod
-    def of(recording: Recording, choice: Choice, reading: Reading) -> "Columns":
+    def of(recording: BagContents, choice: TopicMapping, reading: Reading) -> "BagColumns":
         """As the first bag has them. The others are matched to it by name."""
         found = {topic: [*recording.names[topic]] for topic in (*choice.state, *choice.action)}
         for topic, names in found.items():
@@ -33,8 +33,8 @@ class Columns:
                 raise HoneError(f"read.bag.joints: no joint {joint!r}. {suggest(joint, known)}")
         order = {joint: index for index, joint in enumerate(reading.bag.joints or known)}
 
-        def pick(topics: Sequence[str], part: str) -> tuple[Column, ...]:
-            columns = [Column(topic, name) for topic in topics for name in found[topic]]
+        def pick(topics: Sequence[str], part: str) -> tuple[BagColumn, ...]:
+            columns = [BagColumn(topic, name) for topic in topics for name in found[topic]]
             columns = [c for c in columns if c.topic not in jointed or _joint(c.name) in order]
             if not columns:
                 raise HoneError(
@@ -46,12 +46,12 @@ class Columns:
             joints = iter(sorted((c for c in columns if c.topic in jointed), key=rank))
             return tuple(next(joints) if c.topic in jointed else c for c in columns)
 
-        def rank(column: Column) -> int:
+        def rank(column: BagColumn) -> int:
             return order[_joint(column.name)] if column.topic in jointed else 0
 
-        return Columns(choice, pick(choice.state, "state"), pick(choice.action, "action"))
+        return BagColumns(choice, pick(choice.state, "state"), pick(choice.action, "action"))
 
-    def require(self, recording: Recording) -> None:
+    def require(self, recording: BagContents) -> None:
         """Raise unless a bag has all that is needed."""
         for column in self.observed:
             if not recording.count(column):
@@ -61,10 +61,10 @@ class Columns:
             raise _lacks(recording, f"commands on {', '.join(self.choice.action)}")
 
     @property
-    def observed(self) -> tuple[Column, ...]:
-        return (*self.state, *map(Column, self.choice.cameras.values()))
+    def observed(self) -> tuple[BagColumn, ...]:
+        return (*self.state, *map(BagColumn, self.choice.cameras.values()))
 
-    def names(self, columns: Sequence[Column]) -> tuple[str, ...]:
+    def names(self, columns: Sequence[BagColumn]) -> tuple[str, ...]:
         """A joint's own, unless two topics have it. Otherwise as in "tool/pose.qw"."""
         counts = Counter(column.name for column in columns)
         return tuple(
@@ -74,10 +74,10 @@ class Columns:
             for topic, name in columns
         )
 
-    def is_velocity(self, column: Column) -> bool:
+    def is_velocity(self, column: BagColumn) -> bool:
         return self.choice.kinds[column.topic] in m.TWISTS or column.name.endswith(m.VELOCITY)
 
-    def measured(self, column: Column) -> Column | None:
+    def measured(self, column: BagColumn) -> BagColumn | None:
         """The part of the state that `column` is, or that it commands."""
         if column in self.state:
             return column
@@ -90,7 +90,7 @@ def _joint(name: str) -> str:
     return name.removesuffix(m.VELOCITY)
 
 
-def _lacks(recording: Recording, what: str) -> HoneError:
+def _lacks(recording: BagContents, what: str) -> HoneError:
     why = f" ({recording.faults[0][1]})" if recording.faults else ""
     return HoneError(
         f"it has no {what}{why}. Choose what it has, with read.state=, read.action=, read.cameras "

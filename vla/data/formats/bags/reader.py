@@ -22,18 +22,18 @@ from vla.data.dataset import (
     UNKNOWN,
     Dataset,
     Frames,
-    Layout,
     MissingFramesError,
-    fitted,
+    PartialSpec,
     require_size,
+    resize_frame,
 )
 from vla.data.episode import Episode, Source
 from vla.data.formats.bags import messages
-from vla.data.formats.bags.columns import Columns
-from vla.data.formats.bags.recording import Recording
-from vla.data.formats.bags.resample import Cut, Resampler, Tally
+from vla.data.formats.bags.columns import BagColumns
+from vla.data.formats.bags.recording import BagContents
+from vla.data.formats.bags.resample import ResampledEpisode, ResampleLog, Resampler
 from vla.data.formats.bags.storage import METADATA, Bag, find, parse
-from vla.data.formats.bags.topics import Choice, choose
+from vla.data.formats.bags.topics import TopicMapping, map_topics
 from vla.data.reading import Reading
 from vla.errors import HoneError
 from vla.spec import Camera, StateField
@@ -45,7 +45,7 @@ _BLOCK_BYTES = 2**27
 
 class _Entry(NamedTuple):
     bag: Bag
-    cut: Cut
+    cut: ResampledEpisode
     """Without its arrays, which are these bytes of the temporary file."""
     offset: int = 0
     size: int = 0
@@ -62,7 +62,7 @@ class BagDataset(Dataset):
             raise HoneError(f"read.fps is {reading.fps}. Give a rate from 0.001 to 10,000.")
         self.labels, self._fps = [], reading.fps or 0.0
         self._entries: list[_Entry] = []
-        self._columns: Columns | None = None
+        self._columns: BagColumns | None = None
         self._current: Bag | None = None
         self._spool = tempfile.TemporaryFile()  # noqa: SIM115
         self._discard = weakref.finalize(self, self._spool.close)
@@ -79,7 +79,7 @@ class BagDataset(Dataset):
 
     def _index(self) -> None:
         found = [*find(self.path)]
-        self._several, tally = len(found) > 1, Tally()
+        self._several, tally = len(found) > 1, ResampleLog()
         if not found:
             raise HoneError(f"{self.path} holds no bag. Give a bag's folder, .mcap or .db3 file.")
         sound = [bag for bag, fault in found if not fault]
@@ -87,7 +87,7 @@ class BagDataset(Dataset):
             if fault and not (sound and self.reading.skip_bad):
                 raise self._refusal(str(fault))
         try:
-            choice = choose(sound, self.reading)
+            choice = map_topics(sound, self.reading)
         except HoneError as error:
             raise HoneError(f"{self.path}: {_sentence(error)}") from error
         faults: list[str] = []
@@ -101,7 +101,7 @@ class BagDataset(Dataset):
                 faults.append(_sentence(error if named else f"{bag.path}: {error}"))
                 if not self.reading.skip_bad:
                     raise self._refusal(faults[-1]) from error
-                self._entries.append(_Entry(bag, Cut(fault=str(error))))
+                self._entries.append(_Entry(bag, ResampledEpisode(fault=str(error))))
                 self.labels.append(bag.path.name)
             finally:
                 bag.close()
@@ -113,9 +113,9 @@ class BagDataset(Dataset):
     def _refusal(self, why: str) -> HoneError:
         return HoneError(why + " Or add read.skip_bad=true to leave out such bags." * self._several)
 
-    def _add(self, bag: Bag, choice: Choice, tally: Tally) -> None:
-        recording = Recording(bag, choice)
-        columns = self._columns or Columns.of(recording, choice, self.reading)
+    def _add(self, bag: Bag, choice: TopicMapping, tally: ResampleLog) -> None:
+        recording = BagContents(bag, choice)
+        columns = self._columns or BagColumns.of(recording, choice, self.reading)
         resampler = Resampler(recording, columns, self.reading.bag)
         fps, entries = self._fps or resampler.guess_fps(), []
         for cut in resampler.cuts(fps, tally):
@@ -142,10 +142,10 @@ class BagDataset(Dataset):
                 "is slow or brief, raise read.bag.gap_seconds= or read.fps=."
             )
 
-    def _explain(self, columns: Columns, tally: Tally) -> None:
+    def _explain(self, columns: BagColumns, tally: ResampleLog) -> None:
         choice, options = columns.choice, self.reading.bag
         state = tuple(StateField(name, 1, UNKNOWN) for name in columns.names(columns.state))
-        self.layout = Layout(
+        self.layout = PartialSpec(
             (*choice.cameras,), state, columns.names(columns.action), self._fps or 1
         )
         for part, own in (("state", columns.state), ("action", columns.action)):
@@ -258,7 +258,7 @@ class BagDataset(Dataset):
 
 
 def _fit(picture: NDArray[np.uint8], camera: Camera, reading: Reading) -> NDArray[np.uint8]:
-    picture = fitted(picture, camera, reading)
+    picture = resize_frame(picture, camera, reading)
     height, width, _ = picture.shape
     if (height, width) != (camera.height, camera.width):
         raise HoneError(

@@ -13,14 +13,14 @@ from vla.data.dataset import MAX_WIDTH
 from vla.data.formats.bags import messages as m
 from vla.data.formats.bags.clock import JITTER, Series, Times
 from vla.data.formats.bags.storage import Bag, Message, parse
-from vla.data.formats.bags.topics import Choice
+from vla.data.formats.bags.topics import TopicMapping
 from vla.errors import HoneError
 
 MAX_NUMBERS = 50_000_000
 """Of one bag's chosen topics. Each takes about 50 bytes while the bag is being resampled."""
 
 
-class Column(NamedTuple):
+class BagColumn(NamedTuple):
     topic: str
     name: str = ""
     """Of one of its numbers. A camera has none."""
@@ -34,15 +34,15 @@ class _Track:
     values: "array[float]" = field(default_factory=lambda: array("d"))
 
 
-class Recording:
-    def __init__(self, bag: Bag, choice: Choice) -> None:
+class BagContents:
+    def __init__(self, bag: Bag, choice: TopicMapping) -> None:
         self.names: dict[str, dict[str, None]] = defaultdict(dict)
         """Each topic's numbers, in the order in which they first came."""
         self.faults: list[tuple[int, str]] = []
         """The row of each message that cannot be read, and why."""
         self.marks: list[tuple[int, str | None]] = []
         """The row at which each episode begins, with its words, or ends, with None."""
-        self._tracks: dict[Column, _Track] = defaultdict(_Track)
+        self._tracks: dict[BagColumn, _Track] = defaultdict(_Track)
         self._places: dict[str, array[int]] = {t: array("q") for t in choice.cameras.values()}
         self._seen: Counter[tuple[str, int, int]] = Counter()
         self._count, logged, stamps = 0, array("q"), array("d")
@@ -64,17 +64,17 @@ class Recording:
         self.arrived: Times = np.array(logged, np.float64) / 1e9
         self._stamps = np.array(stamps)
 
-    def count(self, column: Column) -> int:
+    def count(self, column: BagColumn) -> int:
         return len(self._tracks[column].rows)
 
-    def series(self, column: Column) -> Series:
+    def series(self, column: BagColumn) -> Series:
         """A camera's values are [N, 3]: the file, the time there, and the rank at that time."""
         track = self._tracks[column]
         rows, places = np.asarray(track.rows), self._places.get(column.topic)
         values = np.asarray(track.values) if places is None else np.reshape(places, (-1, 3))
         return Series.of(self.arrived[rows], self._stamps[rows], np.asarray(track.delays), values)
 
-    def lead(self, columns: Iterable[Column], gap: float) -> Column:
+    def lead(self, columns: Iterable[BagColumn], gap: float) -> BagColumn:
         """The busiest of `columns`. Where the bag's own time goes back in it, that is undone."""
         column = max(columns, key=self.count)
         rows = np.asarray(self._tracks[column].rows, np.int64)
@@ -85,14 +85,14 @@ class Recording:
         self.arrived = self.arrived + shifts.cumsum()
         return column
 
-    def _add(self, row: int, message: Message, choice: Choice) -> float:
+    def _add(self, row: int, message: Message, choice: TopicMapping) -> float:
         """Returns its stamp."""
         topic, kind = message.topic, choice.kinds[message.topic]
         if topic in self._places:
             key = topic, message.file, message.logged
             self._places[topic].extend((message.file, message.logged, self._seen[key]))
             self._seen[key] += 1
-            self._append(Column(topic), row, 0, 0)
+            self._append(BagColumn(topic), row, 0, 0)
             with suppress(HoneError):  # It is reported if the frame is ever asked for.
                 return m.stamp(parse(message.data, kind))
             return 0.0
@@ -112,10 +112,10 @@ class Recording:
                 raise HoneError(f"the topic names over {MAX_WIDTH:,} joints")
             for name, value in numbers.items():
                 names[name] = None
-                self._append(Column(topic, name), row, delay, value)
+                self._append(BagColumn(topic, name), row, delay, value)
         return m.stamp(parsed)
 
-    def _append(self, column: Column, row: int, delay: float, value: float) -> None:
+    def _append(self, column: BagColumn, row: int, delay: float, value: float) -> None:
         track, self._count = self._tracks[column], self._count + 1
         track.rows.append(row)
         track.delays.append(delay)

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from vla.data.dataset import MAX_STEPS, MAX_WIDTH
 from vla.data.episode import Ending
-from vla.data.formats.bags.clock import Samples, Stretch, Times, period, stretches
-from vla.data.formats.bags.columns import Columns
-from vla.data.formats.bags.recording import Column, Recording
+from vla.data.formats.bags.clock import ClockSegment, Samples, Times, clock_segments, period
+from vla.data.formats.bags.columns import BagColumns
+from vla.data.formats.bags.recording import BagColumn, BagContents
 from vla.data.reading import BagReading
 from vla.errors import HoneError
 
@@ -22,7 +22,7 @@ _SLACK = 1e-6
 
 
 @dataclass
-class Cut:
+class ResampledEpisode:
     """An episode but for its frames. `arrays` has their places, under each camera's topic."""
 
     arrays: dict[str, NDArray[Any]] = field(default_factory=dict)
@@ -34,7 +34,7 @@ class Cut:
 
 
 @dataclass
-class Tally:
+class ResampleLog:
     """What was assumed or left out, over all bags."""
 
     lacking: Counter[str] = field(default_factory=Counter)
@@ -57,25 +57,25 @@ class _Span:
 
 
 class Resampler:
-    def __init__(self, recording: Recording, columns: Columns, options: BagReading) -> None:
+    def __init__(self, recording: BagContents, columns: BagColumns, options: BagReading) -> None:
         columns.require(recording)
         self._recording, self._columns, self._options = recording, columns, options
         choice, first = columns.choice, columns.state[0].topic
         self._lead = recording.lead(
             (column for column in columns.state if column.topic == first), options.gap_seconds
         )
-        signals = [Column(topic, "data") for topic in (choice.reward, choice.success) if topic]
+        signals = [BagColumn(topic, "data") for topic in (choice.reward, choice.success) if topic]
         self._series = {
             column: recording.series(column)
             for column in dict.fromkeys((*columns.observed, *columns.action, *signals))
         }
-        self._stretches = [*stretches(self._series[self._lead], options.gap_seconds)]
+        self._stretches = [*clock_segments(self._series[self._lead], options.gap_seconds)]
         self._room = MAX_BAG_STEPS
 
     def guess_fps(self) -> float:
         """The slowest of the state, the cameras, and commands that come in a stream."""
         stretch = max(self._stretches, key=lambda own: len(own.stamps))
-        seen = (self._lead, *map(Column, self._columns.choice.cameras.values()))
+        seen = (self._lead, *map(BagColumn, self._columns.choice.cameras.values()))
         periods = [period(stretch.place(self._series[column]).times) for column in seen]
         commands = self._series[self._columns.action[0]]
         usual = period(times := stretch.place(commands).times)
@@ -84,7 +84,7 @@ class Resampler:
         rate = 1 / max(1 / MAX_GUESSED_FPS, *periods)
         return float(round(rate) if rate > 3 else f"{rate:.2g}")
 
-    def cuts(self, fps: float, tally: Tally) -> Iterator[Cut]:
+    def cuts(self, fps: float, tally: ResampleLog) -> Iterator[ResampledEpisode]:
         choice, arrived = self._columns.choice, self._recording.arrived
         faults = arrived[[row for row, _ in self._recording.faults]]
         for stretch in self._stretches:
@@ -95,15 +95,15 @@ class Resampler:
             tally.foreign |= {column.topic for column, own in placed.items() if own.foreign}
             spans, damaged = [*self._spans(stretch, placed, fps, tally)], stretch.time_of(faults)
             starts = [*(span.ticks[0] for span in spans), np.inf]
-            rewards = placed[Column(choice.reward, "data")] if choice.reward else None
+            rewards = placed[BagColumn(choice.reward, "data")] if choice.reward else None
             if rewards:  # What came before the stretch was counted with the one before it.
                 own = rewards.times > stretch.stamps[0] + _SLACK
                 tally.stray_rewards += int(np.count_nonzero(rewards.values[own]))
             for span, following in zip(spans, starts[1:], strict=True):
                 ticks = span.ticks
-                cut = Cut({}, span.words, "truncated" if span.timed_out else "unknown")
+                cut = ResampledEpisode({}, span.words, "truncated" if span.timed_out else "unknown")
                 if choice.success:
-                    verdicts = placed[Column(choice.success, "data")]
+                    verdicts = placed[BagColumn(choice.success, "data")]
                     low, high = _after(verdicts, np.array([ticks[0], following]))
                     cut.success = bool((verdicts.values[low:high] > 0).any())
                     cut.ending = "terminated" if cut.success else cut.ending
@@ -125,7 +125,11 @@ class Resampler:
                 yield cut
 
     def _spans(
-        self, stretch: Stretch, placed: dict[Column, Samples], fps: float, tally: Tally
+        self,
+        stretch: ClockSegment,
+        placed: dict[BagColumn, Samples],
+        fps: float,
+        tally: ResampleLog,
     ) -> Iterator[_Span]:
         lead, seconds = placed[self._lead].times, self._options.episode_seconds
         most = max(1, round(min(seconds * fps, MAX_BAG_STEPS))) if seconds else MAX_BAG_STEPS
@@ -150,7 +154,7 @@ class Resampler:
                     piece = ticks[start : min(start + most + 1, stop)]
                     yield _Span(piece, until, words, len(piece) > most)
 
-    def _marked(self, stretch: Stretch) -> Iterator[tuple[float, float, str]]:
+    def _marked(self, stretch: ClockSegment) -> Iterator[tuple[float, float, str]]:
         if not self._columns.choice.marker:
             yield -np.inf, np.inf, ""
             return
@@ -176,7 +180,7 @@ class Resampler:
         nearest = lead[np.searchsorted(lead, ticks + wait, "right") - 1]
         return np.where(abs(nearest - ticks) <= wait, nearest, ticks)
 
-    def _lives(self, column: Column, times: Times) -> Times:
+    def _lives(self, column: BagColumn, times: Times) -> Times:
         """Until when each sample stands: the next, or soon after itself where a pause follows."""
         gap, usual = self._options.gap_seconds, period(times)
         if not usual:
@@ -186,8 +190,12 @@ class Resampler:
         return np.where(pause, times + 2 * usual, following)
 
     def _known(
-        self, ticks: Times, placed: dict[Column, Samples], lives: dict[Column, Times], fps: float
-    ) -> Iterator[tuple[Column, NDArray[np.bool_]]]:
+        self,
+        ticks: Times,
+        placed: dict[BagColumn, Samples],
+        lives: dict[BagColumn, Times],
+        fps: float,
+    ) -> Iterator[tuple[BagColumn, NDArray[np.bool_]]]:
         """At which steps each column that cannot be done without has a value."""
         for column in (own for own in lives if own != self._lead):
             rows = _after(placed[column], ticks) - 1
@@ -198,7 +206,7 @@ class Resampler:
                 yield column, first < np.append(ticks[1:], ticks[-1] + 1 / fps) - _SLACK
 
     def _sample(
-        self, ticks: Times, placed: dict[Column, Samples], tally: Tally
+        self, ticks: Times, placed: dict[BagColumn, Samples], tally: ResampleLog
     ) -> dict[str, NDArray[Any]]:
         columns, lead = self._columns, placed[self._lead]
         seen = {c: placed[c].values[_after(placed[c], ticks) - 1] for c in columns.observed}
@@ -223,7 +231,10 @@ class Resampler:
             "states": np.stack([seen[column] for column in columns.state], 1),
             "actions": np.stack(actions, 1),
             "timestamp": lead.times[_after(lead, ticks[:-1]) - 1],
-            **{f"camera {topic}": seen[Column(topic)] for topic in columns.choice.cameras.values()},
+            **{
+                f"camera {topic}": seen[BagColumn(topic)]
+                for topic in columns.choice.cameras.values()
+            },
         }
 
 

@@ -22,11 +22,10 @@ from rosbags.serde import SerdeError
 from rosbags.typesys import Stores, get_typestore
 from rosbags.typesys.store import Typestore
 
-from vla.data.dataset import inside
+from vla.data.dataset import path_within
 from vla.data.formats.opening import BAG_FILE
-from vla.data.lfs import refuse_pointer
 from vla.errors import HoneError
-from vla.files import read_yaml
+from vla.files import read_yaml, refuse_lfs_file
 
 METADATA, MAX_VERSION = "metadata.yaml", 9
 MAX_MESSAGE_BYTES, MAX_FILE_BYTES = 2**28, 64 * 2**30
@@ -237,9 +236,9 @@ def _listed(folder: Path) -> tuple[list[Path], int | None]:
             f"{index} has {found}, and Hone reads 1 to {MAX_VERSION}. Remove it, to read the files "
             "beside it as they are."
         )
-    files = [inside(folder, name) for name in names]
+    files = [path_within(folder, name) for name in names]
     if version < 4:  # These begin each path with the folder's name.
-        files = [inside(folder, file.name) for file in files]
+        files = [path_within(folder, file.name) for file in files]
     for file in files:
         if not BAG_FILE.fullmatch(file.name):
             raise HoneError(
@@ -259,7 +258,7 @@ def _blamed(file: Path) -> Iterator[None]:
     except HoneError:
         raise
     except Exception as error:  # On a damaged file, rosbags raises nearly anything.
-        refuse_pointer(file)
+        refuse_lfs_file(file)
         why = " ".join(str(error).split()).rstrip(".")[:300] or type(error).__name__
         if isinstance(error, OSError) and error.filename:
             raise HoneError(f"Cannot read {file}: {why}. Check the file and the disk.") from error

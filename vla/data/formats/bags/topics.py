@@ -24,7 +24,7 @@ _PLAIN = re.compile(r"(image|color|colour|rgb|raw|rect|compressed|_)*")
 
 
 @dataclass
-class Choice:
+class TopicMapping:
     kinds: dict[str, str]
     """Of every topic."""
     state: tuple[str, ...]
@@ -42,7 +42,7 @@ class Choice:
         return {*filter(None, named), *self.cameras.values()}
 
 
-def choose(bags: Sequence[Bag], reading: Reading) -> Choice:
+def map_topics(bags: Sequence[Bag], reading: Reading) -> TopicMapping:
     topics: dict[str, Topic] = {}
     for bag in bags:
         for name, (kind, count) in bag.topics.items():
@@ -78,7 +78,7 @@ def choose(bags: Sequence[Bag], reading: Reading) -> Choice:
             f"relay are. Name those that the robot takes with read.action=[...], from: "
             f"{_some(action)}"
         )
-    choice = Choice(
+    choice = TopicMapping(
         {name: topic.kind for name, topic in topics.items()},
         tuple(dict.fromkeys(state)),
         tuple(dict.fromkeys(action or joints or state)),
@@ -165,7 +165,9 @@ def _commands(live: Mapping[str, str]) -> tuple[str, ...]:
     return ()
 
 
-def _add_cameras(choice: Choice, bags: Sequence[Bag], found: list[str], reading: Reading) -> None:
+def _add_cameras(
+    choice: TopicMapping, bags: Sequence[Bag], found: list[str], reading: Reading
+) -> None:
     sides: dict[str, tuple[int, int]] = {}
     names = _camera_names(found)
     for name, topic in chosen_cameras(names, reading).items():

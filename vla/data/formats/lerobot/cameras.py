@@ -13,11 +13,11 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from vla.data.dataset import MAX_SIDE, MissingFramesError, inside
+from vla.data.dataset import MAX_SIDE, MissingFramesError, path_within
 from vla.data.formats import images
 from vla.data.formats.lerobot.features import is_frames
 from vla.data.formats.lerobot.meta import Meta
-from vla.data.formats.lerobot.tables import Tables
+from vla.data.formats.lerobot.tables import ParquetReader
 from vla.data.video import Frame, VideoReader
 from vla.errors import HoneError
 from vla.files import refuse_lfs_pointer
@@ -31,11 +31,11 @@ class DepthError(HoneError):
     """An image is depth, which would be nonsense as colour."""
 
 
-class Cameras:
+class CameraReader:
     """Each is known by its column. `rows` are the episodes that are present."""
 
     def __init__(
-        self, meta: Meta, tables: Tables, rows: Sequence[int], fps: float, *, look: bool
+        self, meta: Meta, tables: ParquetReader, rows: Sequence[int], fps: float, *, look: bool
     ) -> None:
         """With `look`, a frame of each tells whether it is depth, though it is not marked so."""
         self._meta, self._tables, self._rows, self._fps = meta, tables, rows, fps
@@ -65,7 +65,7 @@ class Cameras:
     def first_file(self, key: str) -> str | None:
         """The first that there is with frames of this camera."""
         video = key if self._meta.features[key]["dtype"] == "video" else None
-        inside(self._meta.root, self._meta.file(self._rows[0], video))
+        path_within(self._meta.root, self._meta.file(self._rows[0], video))
         files = (self._meta.file(row, video) for row in self._rows)
         return next((name for name in files if os.path.isfile(self._meta.root / name)), None)
 
@@ -110,7 +110,7 @@ class Cameras:
         for cell in self._tables.cells(name, rows, key):
             age = age + 1 if _is_empty(cell) else 0
             if isinstance(cell, np.ndarray) and cell.dtype.kind == "f" and not white:
-                with closing(Tables(self._meta.root)) as ahead:
+                with closing(ParquetReader(self._meta.root)) as ahead:
                     cells = ahead.cells(name, rows, key)
                     white = images.brightest(own for own in cells if not _is_empty(own))
             if frame is None or not 0 < age <= _LONGEST_HOLD * self._fps:
@@ -161,7 +161,7 @@ class Cameras:
         if key in self._videos and self._videos[key].name != name:
             self._videos.pop(key).close()
         if key not in self._videos:
-            if not (path := inside(self._meta.root, name)).is_file():
+            if not (path := path_within(self._meta.root, name)).is_file():
                 raise MissingFramesError(f"the video {name} is missing")
             self._videos[key] = VideoReader(path, name)
         return self._videos[key]
@@ -177,7 +177,7 @@ class Cameras:
             return images.rgb(cell.reshape(shape), white, key)
         data = cell.get("bytes") or cell.get("path") if isinstance(cell, dict) else cell
         if isinstance(data, str):
-            if not (path := inside(self._meta.root, name := data)).is_file():
+            if not (path := path_within(self._meta.root, name := data)).is_file():
                 raise MissingFramesError(f"the image {name} is missing")
             with path.open("rb") as file:
                 data = file.read(_MAX_IMAGE_BYTES)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from vla.data.dataset import Declared, inside
+from vla.data.dataset import DeclaredStats, path_within
 from vla.data.formats.lerobot.meta import Meta
 from vla.errors import HoneError
 from vla.files import read_json
@@ -17,16 +17,16 @@ _MAX_BYTES = 2**26
 
 def declared(
     meta: Meta, rows: Sequence[int], parts: Mapping[str, Mapping[str, int]], notes: list[str]
-) -> Declared:
+) -> DeclaredStats:
     """`parts` has the width of each column of "state" and "action". `rows` are those present."""
     totals = (meta.info.get(f"total_{name}") for name in ("episodes", "frames"))
     episodes, frames = (total if type(total) is int else None for total in totals)
-    found, name = Declared(episodes, frames), _WHOLE
+    found, name = DeclaredStats(episodes, frames), _WHOLE
     try:
         stats = {}
-        if (file := inside(meta.root, name)).is_file():
+        if (file := path_within(meta.root, name)).is_file():
             stats = read_json(file)
-        elif (file := inside(meta.root, name := _EACH)).is_file():
+        elif (file := path_within(meta.root, name := _EACH)).is_file():
             if file.stat().st_size > _MAX_BYTES:
                 notes.append(f"{name} is over {_MAX_BYTES >> 20} MB, and is not checked.")
             else:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from vla.data.episode import Ending, Episode, Source, changes_of
 from vla.data.formats import images
 from vla.data.formats.lerobot import names
-from vla.data.guesses import require_measured, require_one_action
+from vla.data.mapping_checks import require_measured, require_one_action
 from vla.data.reading import Reading
 from vla.errors import HoneError, suggest
 

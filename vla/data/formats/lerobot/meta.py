@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from vla.data.dataset import MAX_EPISODES, inside
+from vla.data.dataset import MAX_EPISODES, path_within
 from vla.data.formats.lerobot.tables import CutOffError, opened
 from vla.errors import HoneError
 from vla.files import parse_json, read_json, read_text
@@ -34,7 +34,7 @@ class Meta:
         self._skip_bad = skip_bad
         self.moved: dict[int, str] = {}
         """By row, the data file of an episode that is not where the list says."""
-        self.root, info = root, read_json(inside(root, "meta/info.json"))
+        self.root, info = root, read_json(path_within(root, "meta/info.json"))
         if not isinstance(info, dict):
             raise HoneError("meta/info.json does not hold an object. Restore it from a copy")
         self.info: dict[str, Any] = info
@@ -138,7 +138,7 @@ class Meta:
 
     def lines(self, name: str, *, skippable: bool = False) -> Iterator[dict[str, Any]]:
         """The objects of a file of JSON lines."""
-        if not (file := inside(self.root, name)).is_file():
+        if not (file := path_within(self.root, name)).is_file():
             raise HoneError(f"{name} is missing. Download it")
         for number, line in enumerate(_lines(file), 1):
             if line.strip():
@@ -165,7 +165,7 @@ class Meta:
         where, parts = "meta/episodes.jsonl", []
         if self.shared:
             where, count = "meta/episodes", 0
-            for file in sorted(inside(self.root, where).glob("*/[!.]*.parquet")):
+            for file in sorted(path_within(self.root, where).glob("*/[!.]*.parquet")):
                 name = file.relative_to(self.root).as_posix()
                 try:
                     with opened(self.root, name) as parquet:

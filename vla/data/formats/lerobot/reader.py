@@ -16,18 +16,18 @@ from vla.data.dataset import (
     UNKNOWN,
     Dataset,
     Frames,
-    Layout,
+    PartialSpec,
     at_steps,
     chosen_cameras,
-    inside,
+    path_within,
     require_size,
 )
 from vla.data.episode import Episode
 from vla.data.formats.lerobot import features, names, sidecar
-from vla.data.formats.lerobot.cameras import Cameras
+from vla.data.formats.lerobot.cameras import CameraReader
 from vla.data.formats.lerobot.declared import declared
 from vla.data.formats.lerobot.meta import Meta
-from vla.data.formats.lerobot.tables import Tables
+from vla.data.formats.lerobot.tables import ParquetReader
 from vla.data.reading import BagReading, Reading
 from vla.data.video import frame_rate
 from vla.errors import HoneError, suggest
@@ -39,8 +39,8 @@ class LeRobotDataset(Dataset):
 
     def __init__(self, path: Path, reading: Reading) -> None:
         super().__init__(path, reading)
-        self._tables = Tables(path)
-        self._cameras: Cameras | None = None
+        self._tables = ParquetReader(path)
+        self._cameras: CameraReader | None = None
         try:
             self._open()
         except HoneError as error:
@@ -80,7 +80,9 @@ class LeRobotDataset(Dataset):
                 StateField(c.removeprefix("observation."), n, UNKNOWN, tuple(named[c]))
                 for c, n in state.items()
             )
-            self.layout = Layout(cameras, tuple(fields), tuple(labels), self.reading.fps or fps)
+            self.layout = PartialSpec(
+                cameras, tuple(fields), tuple(labels), self.reading.fps or fps
+            )
         if not usual or self._outcome != features.outcome_columns(meta.features, Reading()):
             self._sidecar = None
         if not any(map(_words, [*meta.tasks.values(), *meta.first_tasks])):
@@ -91,7 +93,7 @@ class LeRobotDataset(Dataset):
         meta, there = self._meta, cache(lambda name: os.path.isfile(self.path / name))
         if not len(meta):
             raise HoneError("its metadata lists no episode")
-        inside(self.path, meta.file(0))
+        path_within(self.path, meta.file(0))
         for row in range(len(meta)) if meta.shared else ():
             if not there(meta.file(row)):
                 self._find(row)
@@ -184,7 +186,7 @@ class LeRobotDataset(Dataset):
 
     def _choose_cameras(self) -> tuple[Camera, ...]:
         look = self.reading.frames and not self._sidecar
-        self._cameras = cameras = Cameras(
+        self._cameras = cameras = CameraReader(
             self._meta, self._tables, self._rows, self._fps, look=look
         )
         for name, key in self.reading.cameras.items():
@@ -273,7 +275,7 @@ class LeRobotDataset(Dataset):
             raise HoneError(f"its task changes, and meta/tasks lacks the task_index {min(unknown)}")
         return [meta.tasks[index] for index in indices]
 
-    def _line(self, row: int, columns: Mapping[str, NDArray[Any]]) -> sidecar.Line | None:
+    def _line(self, row: int, columns: Mapping[str, NDArray[Any]]) -> sidecar.SidecarEntry | None:
         if not self._sidecar:
             return None
         starts = (v[row] for k, v in self._meta.table.items() if k.endswith("/from_timestamp"))

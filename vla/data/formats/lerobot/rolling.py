@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from vla.data.columns import held
+from vla.data.columns import frame_per_step
 from vla.data.episode import Episode
 from vla.data.formats.lerobot import names, stats
 from vla.data.video import Encoding, VideoWriter
@@ -22,7 +22,7 @@ _SECONDS = 1000
 """From 1,024 s on, float32 times are further apart than LeRobot's tolerance of 0.1 ms."""
 
 
-class _Series(ABC):
+class _FileSeries(ABC):
     def __init__(self, out: Path, template: str, key: str = "") -> None:
         self._out, self._template, self._key, self._number = out, template, key, 0
 
@@ -41,7 +41,7 @@ class _Series(ABC):
         return path
 
 
-class Tables(_Series):
+class ParquetSeries(_FileSeries):
     def __init__(self, out: Path, template: str) -> None:
         super().__init__(out, template)
         self._writer: pq.ParquetWriter | None = None
@@ -74,7 +74,7 @@ class Tables(_Series):
             writer.write_table(pa.concat_tables(waiting))
 
 
-class Films(_Series):
+class VideoSeries(_FileSeries):
     """One camera's. An encoder lasts as long as its file, and nothing is written twice."""
 
     _writer: VideoWriter | None = None
@@ -93,11 +93,11 @@ class Films(_Series):
         if not self._writer:
             self._writer = VideoWriter(self._path(), self._fps, self._encoding)
         first, shades = self._writer.count, np.zeros((3, 256), np.int64)
-        for step, frame in enumerate(held(episode, self._camera, count)):
+        for step, frame in enumerate(frame_per_step(episode, self._camera, count)):
             # With keyframes at both ends, LeRobot can cut an episode out without encoding it again.
             self._writer.add(frame, key=step in (0, steps))
             if step < steps:
-                shades += stats.shades(frame, step)
+                shades += stats.pixel_histogram(frame, step)
         span = {"from_timestamp": first / self._fps, "to_timestamp": (first + steps) / self._fps}
         return {**place, **span}, shades
 

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vla.config import build, dump
-from vla.data.columns import Facts
-from vla.data.dataset import MAX_EPISODES, inside, untrusted_json
+from vla.data.columns import EpisodeMetadata
+from vla.data.dataset import MAX_EPISODES, path_within, untrusted_json
 from vla.data.formats.lerobot import names
 from vla.errors import HoneError
 from vla.files import check_format, read_bytes, to_json, write_json
@@ -25,14 +25,14 @@ _CHECKED = ("reward", "done", "terminated", "truncated", "success")
 
 
 @dataclass(frozen=True)
-class Line:
+class SidecarEntry:
     checksum: int
-    facts: Facts
+    facts: EpisodeMetadata
     extras: dict[str, tuple[int, ...]]
     """The shape of a row of each extra that this episode has."""
 
     def to_json(self) -> str:
-        return to_json(dump(self, Line))
+        return to_json(dump(self, SidecarEntry))
 
 
 def checksum(columns: Mapping[str, NDArray[Any]], starts: Iterable[float]) -> int:
@@ -49,7 +49,7 @@ def write_header(out: Path, spec: Spec) -> None:
 
 class Sidecar:
     def __init__(self, root: Path) -> None:
-        file, self._lines = inside(root, HEADER), inside(root, LINES)
+        file, self._lines = path_within(root, HEADER), path_within(root, LINES)
         header = check_format(_parse(read_bytes(file), HEADER), _FORMAT, _VERSION, file)
         self.spec = build(Spec, header.get("spec"), f"{HEADER}: spec")
         if not self._lines.is_file():
@@ -61,14 +61,14 @@ class Sidecar:
                     self._starts.append(start)
                 start += len(line)
 
-    def line(self, index: int) -> Line | None:
+    def line(self, index: int) -> SidecarEntry | None:
         """None for an episode that has been added since."""
         if index >= len(self._starts):
             return None
         where = f"{LINES}, entry {index + 1}"
         with self._lines.open("rb") as lines:
             lines.seek(self._starts[index])
-            return build(Line, _parse(lines.readline(_MAX_LINE), where), where)
+            return build(SidecarEntry, _parse(lines.readline(_MAX_LINE), where), where)
 
 
 def _parse(text: str | bytes, where: str) -> Any:

@@ -23,7 +23,7 @@ def of_rows(rows: NDArray[np.float64]) -> Stats:
     return levels | {"mean": rows.mean(0), "std": rows.std(0)}
 
 
-class Totals:
+class ExactStats:
     """`of_rows` for all that is added. Sorted runs wait in `spill`, so quantiles are exact."""
 
     def __init__(self, width: int, spill: BinaryIO) -> None:
@@ -72,7 +72,7 @@ class Totals:
                 yield dimension, np.frombuffer(self._spill.read(8 * length), np.uint64)
 
 
-def shades(frame: NDArray[np.uint8], step: int) -> NDArray[np.int64]:
+def pixel_histogram(frame: NDArray[np.uint8], step: int) -> NDArray[np.int64]:
     """[3, 256]: how often each channel has each value. Of a large frame, some rows, by turns."""
     stride = min(max(frame.size // (3 * _PIXELS), 1), len(frame))
     rows = [np.ascontiguousarray(frame[step % stride :: stride])]
@@ -80,7 +80,7 @@ def shades(frame: NDArray[np.uint8], step: int) -> NDArray[np.int64]:
     return np.array(counts, np.int64).reshape(3, 256)
 
 
-def of_shades(counts: NDArray[np.int64]) -> Stats:
+def of_histogram(counts: NDArray[np.int64]) -> Stats:
     """From 0 to 1, each [3, 1, 1]."""
     values, total = np.arange(256) / 255, int(counts[0].sum())
     places = [channel.cumsum().searchsorted(_ranks(total), "right") for channel in counts]

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from vla.data.dataset import inside
+from vla.data.dataset import path_within
 from vla.errors import HoneError
 from vla.files import refuse_lfs_pointer
 
@@ -27,7 +27,7 @@ class CutOffError(HoneError):
 
 @contextmanager
 def opened(root: Path, name: str) -> Iterator[pq.ParquetFile]:
-    if not (path := inside(root, name)).is_file():
+    if not (path := path_within(root, name)).is_file():
         raise HoneError(f"{name} is missing. Download it")
     with _faults(path, name), _open(path) as file:
         yield file
@@ -62,7 +62,7 @@ def _plain(cell: pa.Scalar) -> Any:
     return values.to_numpy(zero_copy_only=False)
 
 
-class Tables:
+class ParquetReader:
     """Keeps one file open, and remembers where the episodes lie in each that it has seen."""
 
     def __init__(self, root: Path) -> None:
@@ -142,7 +142,7 @@ class Tables:
         with _faults(self._root / name, name):
             if name != self._name:
                 self.close()
-                self._file, self._name = _open(inside(self._root, name)), name
+                self._file, self._name = _open(path_within(self._root, name)), name
                 about = self._file.metadata
                 sizes = [about.row_group(i).num_rows for i in range(about.num_row_groups)]
                 self._edges = np.cumsum([0, *sizes])

@@ -15,11 +15,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from vla.data.columns import Facts, outcome
+from vla.data.columns import EpisodeMetadata, step_outcomes
 from vla.data.dataset import MAX_WIDTH
 from vla.data.episode import Episode
 from vla.data.formats.lerobot import names, rolling, sidecar, stats
-from vla.data.formats.writing import Plan
+from vla.data.formats.writing import ExportOptions
 from vla.data.video import Encoding, frame_rate
 from vla.errors import HoneError
 from vla.files import write_json
@@ -34,7 +34,7 @@ _BATCH = 32
 """Episodes whose descriptions are made into a table at once."""
 
 
-def write(episodes: Iterable[tuple[str, Episode]], out: Path, plan: Plan) -> list[str]:
+def write(episodes: Iterable[tuple[str, Episode]], out: Path, plan: ExportOptions) -> list[str]:
     for camera in plan.spec.cameras:
         if not _PLAIN.fullmatch(camera.name):
             raise HoneError(
@@ -50,7 +50,7 @@ def write(episodes: Iterable[tuple[str, Episode]], out: Path, plan: Plan) -> lis
 
 
 class _Export:
-    def __init__(self, out: Path, plan: Plan, stack: ExitStack) -> None:
+    def __init__(self, out: Path, plan: ExportOptions, stack: ExitStack) -> None:
         self.out, self.plan, self.fps = out, plan, float(frame_rate(plan.spec.control_hz))
         self.count, self.frames = 0, 0
         self.tasks: dict[str, int] = {}
@@ -62,11 +62,11 @@ class _Export:
         (out / "meta").mkdir()
         self.lines = stack.enter_context((out / sidecar.LINES).open("w", encoding="utf-8"))
         self.spill = stack.enter_context(TemporaryFile(dir=out))  # noqa: SIM115
-        self.data = stack.enter_context(closing(rolling.Tables(out, names.DATA_PATH)))
-        self.index = stack.enter_context(closing(rolling.Tables(out, names.EPISODES_PATH)))
+        self.data = stack.enter_context(closing(rolling.ParquetSeries(out, names.DATA_PATH)))
+        self.index = stack.enter_context(closing(rolling.ParquetSeries(out, names.EPISODES_PATH)))
         self.films = {
             names.IMAGES + camera.name: stack.enter_context(
-                closing(rolling.Films(out, camera.name, self.fps, plan.video))
+                closing(rolling.VideoSeries(out, camera.name, self.fps, plan.video))
             )
             for camera in plan.spec.cameras
         }
@@ -85,7 +85,7 @@ class _Export:
         extras = self._extras(episode)
         if not self.count:
             self.form = {name: column[:0].copy() for name, column in (columns | extras).items()}
-            self.totals = stats.Totals(sum(c.shape[1] for c in self.form.values()), self.spill)
+            self.totals = stats.ExactStats(sum(c.shape[1] for c in self.form.values()), self.spill)
         for name in (name for name in self.form if name not in columns):
             if name not in extras:
                 self.notes[f"{name} is 0 in the episodes that lack it."] = None
@@ -112,7 +112,10 @@ class _Export:
 
         check = sidecar.checksum(columns, (row[f"videos/{key}/from_timestamp"] for key in jobs))
         shapes = {k: v.shape[1:] for k, v in episode.extras.items() if names.EXTRAS + k in extras}
-        print(sidecar.Line(check, Facts.of(episode), shapes).to_json(), file=self.lines)
+        print(
+            sidecar.SidecarEntry(check, EpisodeMetadata.of(episode), shapes).to_json(),
+            file=self.lines,
+        )
         self.splits[split] = self.splits.get(split, (self.count,))[0], self.count + 1
         self.count, self.frames = self.count + 1, self.frames + steps
         if jobs and np.setdiff1d(np.arange(steps), episode.frame_steps).size:
@@ -148,7 +151,7 @@ class _Export:
         ] = None
 
     def _columns(self, episode: Episode, tasks: list[int]) -> Columns:
-        steps, parts = np.arange(len(episode)), outcome(episode, self.plan.gamma)
+        steps, parts = np.arange(len(episode)), step_outcomes(episode, self.plan.gamma)
         parts["done"] = parts["terminated"] | parts["truncated"]
         times = (steps / self.fps).astype(np.float32)
         if self.films and abs(times - steps / self.fps).max() > _TOLERANCE:
@@ -190,7 +193,7 @@ class _Export:
         for key, column in self.form.items():
             end = start + column.shape[1]
             found[key], start = {name: value[start:end] for name, value in numbers.items()}, end
-        found |= {key: stats.of_shades(counts) for key, counts in shades.items()}
+        found |= {key: stats.of_histogram(counts) for key, counts in shades.items()}
         return {
             key: {name: value.tolist() for name, value in own.items()} | {"count": [count]}
             for key, own in found.items()

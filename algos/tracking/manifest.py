@@ -28,10 +28,10 @@ def files_in(folder: Path) -> dict[str, Path]:
         for path in (Path(parent, name) for name in (*folders, *names)):
             if path.is_symlink() or not path.is_dir():
                 found[str(path.relative_to(folder))] = path
-    return {name: found[name] for name in sorted(found) if not is_litter(name)}
+    return {name: found[name] for name in sorted(found) if not is_ignored(name)}
 
 
-def is_litter(name: str) -> bool:
+def is_ignored(name: str) -> bool:
     return bool(_LITTER.fullmatch(name))
 
 

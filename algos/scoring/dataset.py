@@ -8,20 +8,26 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from algos.jobs.assessor import Assessor
-from algos.jobs.convert_dataset import ExportConfig, Form, ImportConfig, copy, exported, stored
-from algos.jobs.destination import Destination
-from algos.jobs.score_config import CURVES, EPISODES, PAGE, SUMMARY, ScoreConfig
+from algos.jobs.convert_dataset import (
+    ExportDatasetConfig,
+    Form,
+    ImportDatasetConfig,
+    copy,
+    exported,
+    stored,
+)
 from algos.reports import dataset_page, score_page
-from algos.reports.score_curves import Curve, curves_csv, episodes_csv, overall
+from algos.reports.score_curves import ProgressCurve, curves_csv, episodes_csv, overall
+from algos.scoring.config import CURVES, EPISODES, PAGE, SUMMARY, ScoreConfig
+from algos.scoring.scorer import Scorer
 from algos.tracking import progress
+from algos.tracking.destination import Destination
 from vla.critics.critic import Clip
 from vla.critics.dense import CriticReward, shape_rewards
-from vla.data.card import Credit
+from vla.data.card import Attribution
 from vla.data.dataset import Dataset
 from vla.data.episode import Episode
-from vla.data.rate import require_rate
-from vla.data.selection import Choice, choose, nothing_left
+from vla.data.selection import EpisodeSelection, no_episodes_error, select_episodes
 from vla.data.video import Encoding
 from vla.errors import HoneError
 from vla.files import to_json, user_path, write_bytes
@@ -37,13 +43,13 @@ def score_dataset(config: ScoreConfig, dataset: Dataset, out: Destination | None
     if out:
         out.check([src], [dataset.path])
     if config.write:
-        require_rate(dataset)
-    writing = (*_form(config, out), Credit([src])) if out and config.write else None
+        dataset.require_rate()
+    writing = (*_form(config, out), Attribution([src])) if out and config.write else None
     progress.say(dataset.describe())
     if not (cameras := [camera.name for camera in dataset.spec.cameras]):
         raise HoneError(f"A critic needs pictures, and no camera of {src} is read. Give another.")
-    (choice,) = choose([dataset], config.only)
-    assessor = Assessor(config, cameras, "Give one that name, with read.cameras.NAME=CAMERA.")
+    (choice,) = select_episodes([dataset], config.only)
+    assessor = Scorer(config, cameras, "Give one that name, with read.cameras.NAME=CAMERA.")
     _survey(config, choice, assessor)
     with assessor.resuming(out.path if out else None):
         curves = _curves(config, choice, assessor)
@@ -57,7 +63,7 @@ def score_dataset(config: ScoreConfig, dataset: Dataset, out: Destination | None
             assessor.note(f"Replies that could not be read, and are left out: {count:,}.")
         if count := summary["unreadable_episodes"]:
             assessor.note(f"Episodes with no reply that could be read, also left out: {count:,}.")
-        if skips := dataset.skips():
+        if skips := dataset.skip_log():
             progress.say(skips)
         summary |= {"skipped": [*dataset.skipped.values()], "notes": assessor.notes}
         if not out:
@@ -75,7 +81,9 @@ def score_dataset(config: ScoreConfig, dataset: Dataset, out: Destination | None
                 revise=lambda number, episode: _paid(episode, curves[number], assessor.reward),
                 files=files,
             )
-            copy(settings, out, form, [Choice(dataset, [*readable], choice.valid)], credit)
+            copy(
+                settings, out, form, [EpisodeSelection(dataset, [*readable], choice.valid)], credit
+            )
         else:
             with out.staged([src]) as (new, _):
                 for name, data in files.items():
@@ -84,21 +92,23 @@ def score_dataset(config: ScoreConfig, dataset: Dataset, out: Destination | None
     return summary
 
 
-def _form(config: ScoreConfig, out: Destination) -> tuple[ImportConfig | ExportConfig, Form]:
+def _form(
+    config: ScoreConfig, out: Destination
+) -> tuple[ImportDatasetConfig | ExportDatasetConfig, Form]:
     src, path, only = (config.src,), str(out.path), config.only
     if config.format == "hone":
-        own = ImportConfig(src, path, only=only, video=config.video, png=config.png)
+        own = ImportDatasetConfig(src, path, only=only, video=config.video, png=config.png)
         return own, stored(own)
     if config.png:
         raise HoneError(f"png=true is for format=hone, and not for {config.format}. Leave it out.")
     video = config.video or Encoding()
-    other = ExportConfig(
+    other = ExportDatasetConfig(
         src, path, only=only, format=config.format, gamma=config.gamma, video=video
     )
     return other, exported(other, out)
 
 
-def _survey(config: ScoreConfig, choice: Choice, assessor: Assessor) -> None:
+def _survey(config: ScoreConfig, choice: EpisodeSelection, assessor: Scorer) -> None:
     """What can be told without frames is said before the critic is kept busy."""
     dataset = choice.dataset
     for number, episode in dataset.episodes(choice.numbers, frames=False):
@@ -114,8 +124,10 @@ def _survey(config: ScoreConfig, choice: Choice, assessor: Assessor) -> None:
             )
 
 
-def _curves(config: ScoreConfig, choice: Choice, assessor: Assessor) -> dict[int, Curve]:
-    dataset, reward, curves = choice.dataset, assessor.reward, dict[int, Curve]()
+def _curves(
+    config: ScoreConfig, choice: EpisodeSelection, assessor: Scorer
+) -> dict[int, ProgressCurve]:
+    dataset, reward, curves = choice.dataset, assessor.reward, dict[int, ProgressCurve]()
     with progress.bar("judge", len(choice.numbers)) as advance:
         for batch in _batches(config, choice, assessor):
             clips = [clip for _, _, clip, _ in batch]
@@ -123,7 +135,7 @@ def _curves(config: ScoreConfig, choice: Choice, assessor: Assessor) -> dict[int
             vrocs = assessor.vroc(clips) if config.backwards else [math.nan] * len(clips)
             for seen, found, vroc in zip(batch, assessments, vrocs, strict=True):
                 number, episode, clip, steps = seen
-                curves[number] = Curve(
+                curves[number] = ProgressCurve(
                     dataset.labels[number].removesuffix(".safetensors"),
                     clip.instruction,
                     steps,
@@ -136,11 +148,13 @@ def _curves(config: ScoreConfig, choice: Choice, assessor: Assessor) -> dict[int
                 )
             advance(choice.numbers.index(batch[-1][0]) + 1, counted(len(curves), "episode"))
     if not curves:
-        raise nothing_left([dataset], config.only)
+        raise no_episodes_error([dataset], config.only)
     return curves
 
 
-def _batches(config: ScoreConfig, choice: Choice, assessor: Assessor) -> Iterator[list[Seen]]:
+def _batches(
+    config: ScoreConfig, choice: EpisodeSelection, assessor: Scorer
+) -> Iterator[list[Seen]]:
     dataset, batch, size = choice.dataset, list[Seen](), 0
     every = config.spacing(dataset.spec.control_hz, CriticReward.every)
     for number, episode in dataset.episodes(choice.numbers):
@@ -174,7 +188,7 @@ def _with_rewards(episode: Episode) -> Episode:
     return replace(episode, rewards=rewards)
 
 
-def _paid(episode: Episode, curve: Curve, reward: CriticReward) -> Episode:
+def _paid(episode: Episode, curve: ProgressCurve, reward: CriticReward) -> Episode:
     judgement = shape_rewards(_with_rewards(episode), curve.frames, curve.found, reward)
     columns = {
         "progress": judgement.progress,
@@ -195,7 +209,7 @@ def _rule(reward: CriticReward) -> dict[str, Any]:
 
 
 def _files(
-    config: ScoreConfig, dataset: Dataset, curves: dict[int, Curve], summary: dict[str, Any]
+    config: ScoreConfig, dataset: Dataset, curves: dict[int, ProgressCurve], summary: dict[str, Any]
 ) -> dict[str, bytes]:
     shown = []
     for number, episode in dataset.episodes(_chosen(curves, config.show)):
@@ -210,7 +224,7 @@ def _files(
     return {name: text.encode(errors="backslashreplace") for name, text in texts.items()}
 
 
-def _chosen(curves: dict[int, Curve], count: int) -> list[int]:
+def _chosen(curves: dict[int, ProgressCurve], count: int) -> list[int]:
     """Up to half are those that the critic got wrong."""
 
     def spread(numbers: Sequence[int], count: int) -> list[int]:

@@ -11,7 +11,7 @@ from vla.policy import Policy, PolicyConfig
 from vla.spec import Spec
 
 
-def subject(
+def load_policy(
     checkpoint: str | None, config: PolicyConfig | None, spec: Spec, device: torch.device
 ) -> Policy:
     if checkpoint and not config:

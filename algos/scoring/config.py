@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
-from algos.jobs.destination import Destination, real
 from algos.offline.config import AdvantageConfig
+from algos.tracking.destination import Destination, real_path
 from vla.config import Bound, Fraction, NonNegative, Positive, TwoOrMore
 from vla.critics.critic import Critic, CriticConfig
 from vla.critics.dense import CriticReward
@@ -81,7 +81,7 @@ class ScoreConfig:
             raise HoneError("format=, outcome=, video. and png= are for a copy. Add write=true.")
 
     def destination(self) -> Destination | None:
-        return _Scores(real(self.out), self.overwrite, copy=self.write) if self.out else None
+        return _Scores(real_path(self.out), self.overwrite, copy=self.write) if self.out else None
 
     def spacing(self, fps: float, default: int) -> int:
         """Frames from one that is judged to the next, but for `max_frames`."""
@@ -113,10 +113,14 @@ class _Scores(Destination):
     """Whether a dataset is to be written. Nothing less takes the place of one."""
     editable = (*Destination.editable, CURVES, EPISODES)
 
-    def objection(self) -> str:
+    def why_not_replaceable(self) -> str:
         there = self.names()
         if CURVES not in there:
             return "is not what score wrote"
         if not (others := there - {*FILES}):
             return ""
-        return super().objection() if self.copy else f"holds {min(others)}, which is no score"
+        return (
+            super().why_not_replaceable()
+            if self.copy
+            else f"holds {min(others)}, which is no score"
+        )

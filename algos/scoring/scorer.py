@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
-from algos.jobs.score_config import ScoreConfig
+from algos.scoring.config import ScoreConfig
 from algos.tracking import progress
 from vla.checkpoint import find
 from vla.config import dump
@@ -21,7 +21,7 @@ from vla.errors import HoneError, UnreachableError
 from vla.files import PARTIAL, to_json, write_bytes
 
 
-class Assessor:
+class Scorer:
     def __init__(self, config: ScoreConfig, cameras: Sequence[str], fix: str) -> None:
         """`cameras` are the source's, and `fix` says how to give them other names."""
         self.critic = config.critic.build()

@@ -1,6 +1,5 @@
 """Where a new dataset goes. It appears whole or not at all, and takes nothing else's place."""
 
-import fcntl
 import filecmp
 import os
 import re
@@ -14,16 +13,16 @@ from pathlib import Path
 from types import FrameType
 from typing import ClassVar
 
-from algos.jobs import manifest
+from algos.tracking import manifest
 from algos.tracking.progress import say
 from algos.tracking.signals import Stopped, handled_by
-from vla.data.card import PAPERS
+from vla.data.card import DOC_FILES
 from vla.data.formats.opening import open_dataset
 from vla.data.reading import Reading
 from vla.data.selection import SPLITS
 from vla.data.store import INDEX
 from vla.errors import HoneError
-from vla.files import PARTIAL, cannot_write
+from vla.files import PARTIAL, FileLock, cannot_write
 
 HDF5_FILE = "data.hdf5"
 _PARTS = {
@@ -55,10 +54,10 @@ class Destination:
     """Whether it is one file, with its papers beside it, in place of a folder."""
     besides: Collection[str] = ()
     """What else the command puts in the folder."""
-    editable: ClassVar[Collection[str]] = PAPERS
+    editable: ClassVar[Collection[str]] = DOC_FILES
     """Those of its files that people change by hand."""
 
-    def paper(self, name: str) -> Path:
+    def doc_file(self, name: str) -> Path:
         return self.path.with_name(f"{self.path.name}.{name}") if self.single else self.path / name
 
     @property
@@ -70,7 +69,7 @@ class Destination:
     def files(self) -> dict[str, Path]:
         """All that writing here would remove, by name."""
         if self.single:
-            own = {HDF5_FILE: self.path} | {name: self.paper(name) for name in PAPERS}
+            own = {HDF5_FILE: self.path} | {name: self.doc_file(name) for name in DOC_FILES}
             return {name: path for name, path in own.items() if os.path.lexists(path)}
         found = manifest.files_in(self.path) if self.path.exists() else {}
         return {name: path for name, path in found.items() if not self.is_kept(name)}
@@ -78,7 +77,7 @@ class Destination:
     def names(self) -> set[str]:
         """Of what is directly in the folder, and is neither litter nor kept."""
         names = set(os.listdir(self.path)) - {".cache"}  # `files` has any of the user's in that.
-        return {name for name in names if not (manifest.is_litter(name) or self.is_kept(name))}
+        return {name for name in names if not (manifest.is_ignored(name) or self.is_kept(name))}
 
     def check(self, sources: Sequence[Path], read: Sequence[Path] = ()) -> None:
         """Raise unless it may be written. `read` are the `sources`' own episodes, as in a run."""
@@ -91,15 +90,15 @@ class Destination:
         out = self.path
         if out.exists() and out.is_dir() == self.single:
             raise HoneError(f"{out} is {'a' if self.single else 'not a'} folder. {_FIX}")
-        taken = out.exists() and (self.single or not all(map(manifest.is_litter, os.listdir(out))))
+        taken = out.exists() and (self.single or not all(map(manifest.is_ignored, os.listdir(out))))
         for source in (*sources, *read) if taken else read:
             if _within(out, source) or _within(source, out):
                 raise HoneError(f"{out} is, holds or lies within the source {source}. {_FIX}")
         if os.path.ismount(out) or _within(Path.cwd(), out):
             raise HoneError(f"{out} is in use, as a mount or by your shell. Give a folder in it.")
-        if taken and (why := self.objection()):
+        if taken and (why := self.why_not_replaceable()):
             raise HoneError(f"{out} exists and {why}, so it is never overwritten. {_FIX}")
-        there = [out] if taken else [*filter(os.path.lexists, map(self.paper, PAPERS))]
+        there = [out] if taken else [*filter(os.path.lexists, map(self.doc_file, DOC_FILES))]
         if there and not self.overwrite:
             raise HoneError(f"{there[0]} exists. Choose another out=, or add overwrite=true.")
         if theirs := self._not_written():
@@ -126,7 +125,7 @@ class Destination:
         """Whether such a file goes from the old folder into the one that replaces it."""
         return "/" not in name and bool(_KEPT.fullmatch(name))
 
-    def objection(self) -> str:
+    def why_not_replaceable(self) -> str:
         """Why what is there may never be replaced, if it may not."""
         if not self.single:
             parts = next(
@@ -134,7 +133,7 @@ class Destination:
             )
             if parts is None:
                 return "is no dataset of a kind that Hone writes"
-            if strays := self.names() - parts - {*PAPERS, *self.besides}:
+            if strays := self.names() - parts - {*DOC_FILES, *self.besides}:
                 return f"holds {min(strays)}, which is no part of a dataset"
         if manifest.read(self.manifest) is not None:
             return ""
@@ -159,7 +158,7 @@ class Destination:
                 out.parent.mkdir(parents=True, exist_ok=True)
                 _clear_abandoned(stage)
                 (stage if self.single else new.path).mkdir(parents=True)
-                with _locked(stage):
+                with FileLock(stage):
                     yield new, heed
                     manifest.write(new.manifest, new.files())
                     for file in filter(Path.is_file, stage.rglob("*")):
@@ -186,10 +185,10 @@ class Destination:
         self._keep(new)
         if self.single:
             new.manifest.replace(self.manifest)
-        for name in PAPERS if self.single else ():
-            self.paper(name).unlink(missing_ok=True)
-            if new.paper(name).exists():
-                new.paper(name).replace(self.paper(name))
+        for name in DOC_FILES if self.single else ():
+            self.doc_file(name).unlink(missing_ok=True)
+            if new.doc_file(name).exists():
+                new.doc_file(name).replace(self.doc_file(name))
         if self.single or not (out.exists() and any(out.iterdir())):
             new.path.replace(out)
             return
@@ -207,20 +206,20 @@ class Destination:
         home = self if self.single else new
         for name in filter(self.is_kept, os.listdir(self.path) if self.path.is_dir() else ()):
             if (file := self.path / name).is_symlink() or not file.is_dir():
-                shutil.copy2(file, new.paper(name), follow_symlinks=False)
+                shutil.copy2(file, new.doc_file(name), follow_symlinks=False)
         for name in self.editable if manifest.read(self.manifest) is None else ():
-            if not (old := self.paper(name)).is_file() or (
-                new.paper(name).is_file() and filecmp.cmp(old, new.paper(name), shallow=False)
+            if not (old := self.doc_file(name)).is_file() or (
+                new.doc_file(name).is_file() and filecmp.cmp(old, new.doc_file(name), shallow=False)
             ):
                 continue
             stem, suffix = os.path.splitext(name)
             names = (f"{stem}.previous{f'-{n}' * (n > 1)}{suffix}" for n in count(1))
-            free = next(own for own in names if not os.path.lexists(home.paper(own)))
-            shutil.copy2(old, home.paper(free))
-            say(f"The old {name} may have been edited, and is kept as {self.paper(free)}.")
+            free = next(own for own in names if not os.path.lexists(home.doc_file(own)))
+            shutil.copy2(old, home.doc_file(free))
+            say(f"The old {name} may have been edited, and is kept as {self.doc_file(free)}.")
 
 
-def real(path: str | Path) -> Path:
+def real_path(path: str | Path) -> Path:
     """`path` as a Destination takes it: absolute, and through no link."""
     return Path(os.path.realpath(os.path.expanduser(path)))
 
@@ -232,26 +231,13 @@ def _within(path: Path, folder: Path) -> bool:
     return os.path.exists(folder) and any(os.path.samefile(own, folder) for own in above)
 
 
-@contextmanager
-def _locked(folder: Path) -> Iterator[bool]:
-    """Yields whether the lock was had. It is not, either, on a file system that has none."""
-    descriptor, had = os.open(folder, os.O_RDONLY), False
-    try:
-        with suppress(OSError):
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            had = True
-        yield had
-    finally:
-        os.close(descriptor)
-
-
 def _clear_abandoned(stage: Path) -> None:
     """Remove what killed commands with the same `out` have left."""
     pattern = rf"{re.escape(stage.name.rsplit('.', 2)[0])}\.[0-9]+{re.escape(PARTIAL)}"
     for name in os.listdir(stage.parent):
         if re.fullmatch(pattern, name):
-            with suppress(OSError), _locked(stage.with_name(name)) as had:
-                if had or name == stage.name:
+            with suppress(OSError), FileLock(stage.with_name(name), wait=False) as lock:
+                if lock.held or name == stage.name:
                     shutil.rmtree(stage.with_name(name))
 
 

@@ -1,0 +1,1 @@
+"""`hone score`: a reward critic applied to a video or a dataset."""
