@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
-from typing import Annotated
+from typing import Annotated, Any
 
 from algos.evaluation import TRIES, tally
 from algos.rollout.episodes import Player, soundly
@@ -117,3 +117,25 @@ def validation_scores(
         **({"held_out_seconds": fmean(finished)} if finished else {}),
     }
     return ValidationScores([float(success) for success in successes], list(returns), metrics)
+
+
+MISALIGNED = (
+    "The return has risen while success has fallen, so the reward favours something other than "
+    "the task. Check the reward, and whether ending an episode by a success forfeits later rewards."
+)
+
+
+def describe_choice(validation: dict[str, Any]) -> str:
+    """What was chosen and by what measure, from that part of a summary."""
+    chosen, metrics = validation["chosen"], validation["checkpoints"][validation["chosen"]]
+    if validation["measure"] == "success":
+        figure = f"{metrics['held_out']:.1%} of {validation['episodes']} validation episodes"
+    else:
+        figure = f"an action error of {metrics['validation_error']:.3f} on held-out data"
+    words = f"The final policy is the checkpoint {chosen}, with {figure}."
+    if not validation["is_last"]:
+        words = f"Nothing beat the start. {words}" if chosen == validation["start"] else words
+        words += " The last weights are in checkpoints/latest.safetensors."
+    if validation["measure"] != "success":
+        words += " That error is not success, which needs a simulator or a robot to measure."
+    return words

@@ -16,8 +16,8 @@ from _sb3_envs import Kind, sentences, vector_env
 from _sb3_ppo import ALGO, DECISIONS, TunedPPO, Tuning, Vision
 
 from algos.evaluation import evaluate
-from algos.runners.run import Loop, Run, Stateful
-from algos.runners.trainer import LocalTrainer
+from algos.on_policy.learner import OnPolicyLearner
+from algos.on_policy.loop import train_on_policy
 from scripts import train_sim
 from sims.env import Env
 from sims.tabletop import TabletopConfig
@@ -98,31 +98,22 @@ class Race:
 
 def run_hone(course: Course, seed: int) -> dict[str, Any]:
     """The command train-sim itself, logs and checkpoints included, with its RL loop cut short."""
-    follow, results = Run.follow, []
+    results = []
 
-    def timed(
-        run: Run,
-        shop: LocalTrainer,
-        stage: str,
-        steps: int,
-        loop: Loop,
-        note: str,
-        **beside: Stateful,
-    ) -> None:
-        def raced(first: int) -> Iterator[tuple[int, dict[str, float]]]:
-            race, updates = Race(course, seed), 0
-            for done, metrics in loop(first):
-                yield done, metrics
-                updates += int(metrics["policy_steps"])
-                if race.over(shop.policy, int(metrics["env_steps"])):
-                    break
-            results.append(race.result() | {"policy_updates": updates})
-
-        follow(run, shop, stage, steps, raced, note, at_most=False, in_episodes=False, **beside)
+    def raced(
+        collector: Any, learner: OnPolicyLearner, *rest: Any
+    ) -> Iterator[tuple[int, dict[str, float]]]:
+        race, updates = Race(course, seed), 0
+        for step, metrics in train_on_policy(collector, learner, *rest):
+            yield step, metrics
+            updates += int(metrics["policy_steps"])
+            if race.over(learner.objective.policy, int(metrics["env_steps"])):
+                break
+        results.append(race.result() | {"policy_updates": updates})
 
     with (
         TemporaryDirectory() as folder,
-        patch.object(Run, "follow", timed),
+        patch("algos.runners.on_policy.train_on_policy", raced),
         redirect_stdout(io.StringIO()),
         redirect_stderr(io.StringIO()),
     ):
@@ -136,7 +127,7 @@ def run_hone(course: Course, seed: int) -> dict[str, Any]:
             "evaluation.videos": 0,
         }
         train_sim.main([f"{key}={value}" for key, value in settings.items()])
-    (result,) = results  # From a checkpoint, RL is the only stage with a loop.
+    (result,) = results
     return result
 
 

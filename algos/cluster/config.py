@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 import torch
 
 from algos.cluster.local import ClusterConfig
+from algos.retry import Lost
 from sims.env import EnvConfig
 from vla.config import NonNegative, Positive
 from vla.errors import HoneError, suggest
@@ -18,10 +19,6 @@ Resources = dict[str, float]
 _MOST_SLOTS = 8
 """Of a node with no GPU, by default. More would cut the batch of envs too fine."""
 _DEVICES = ("auto", "cpu", "cuda")
-
-
-class Lost(Exception):
-    """A worker died or stalled, or its node did. The work can be done again by another."""
 
 
 class WeightsLost(Lost):
@@ -48,33 +45,34 @@ class RayConfig(ClusterConfig):
     device: str = "auto"
     """cpu or cuda. auto gives each slot a GPU if the cluster has any."""
     placement: Literal["collocated", "disaggregated", "hybrid"] = "collocated"
-    """Roles take turns on every slot; or each has its own; or the learners borrow the others'."""
+    """collocated: all roles share every slot. disaggregated: each role has its own. hybrid:
+    simulators and inference have their own, and the learners borrow those."""
     address: str | None = None
     """A running Ray: auto, or HOST:PORT. By default RAY_ADDRESS, or else a private one here."""
     slots: Annotated[int | None, Positive] = None
-    """How many to take. By default, all that the cluster has."""
+    """Slots to reserve, each a GPU with its cores, or cores alone. By default, all there are."""
     simulators: Annotated[int | None, Positive] = None
     """Workers that share out `sim.num_envs`. Counts that are left out follow from `slots`."""
     inference: Annotated[int | None, Positive] = None
     """Workers that run the policy for the simulators. Collocated simulators run it themselves."""
     rewards: Annotated[int, NonNegative] = 0
-    """Workers that run the reward model. With 0, the simulators do."""
+    """Workers that run the reward model. With 0, the simulator workers compute rewards."""
     learners: Annotated[int | None, Positive] = None
-    """Workers that share each gradient step. Without GPUs, one by default."""
+    """Data-parallel learner workers. Without GPUs, one by default."""
     groups: Annotated[int, Positive] = 1
-    """Batches of envs in a simulator. One is stepped while the others' actions are worked out."""
+    """Batches of envs in each simulator worker. One steps while the others wait for inference."""
     staleness: Annotated[int, NonNegative] = 0
-    """Updates by which the weights that play may lag. Above 0, playing overlaps learning."""
+    """Updates by which the rollout policy may lag the learner. Above 0, the two overlap."""
     strategy: Literal["ddp", "fsdp"] = "ddp"
-    """Whether each learner holds all that learns, with its gradients and moments, or a share."""
+    """ddp copies the weights, gradients and optimiser state to each learner; fsdp shards them."""
     offload: bool | None = None
-    """Whether a role leaves its device while another has its turn. By default, on a shared GPU."""
+    """Move the idle one of learner and rollout policy to the CPU. By default, on a shared GPU."""
     simulator_gpus: bool = True
     """Whether simulators with slots of their own need a GPU in them, where slots have one."""
     wait_seconds: Annotated[float, Positive] = 30.0
-    """For slots that are missing or busy. Raise it for a cluster that scales itself."""
+    """Seconds to wait for slots that are missing or busy. Raise it for an autoscaling cluster."""
     stall_seconds: Annotated[float, Positive] = 1800.0
-    """A worker that spends longer on its share of one iteration is taken for dead."""
+    """Seconds for a worker's share of one iteration, after which it is replaced."""
 
     def __post_init__(self) -> None:
         if self.device not in _DEVICES:
@@ -126,11 +124,11 @@ class WorkerPlan:
 
 def plan(config: RayConfig, nodes: Sequence[Resources]) -> WorkerPlan:
     """The workers that `config` asks of `nodes`. `shortfall` says whether they fit."""
-    graphic = [node for node in nodes if node.get("GPU") and node.get("CPU")]
-    gpus = config.device == "cuda" or (config.device == "auto" and bool(graphic))
-    light = gpus and not config.simulator_gpus and config.placement != "collocated"
+    gpu_nodes = [node for node in nodes if node.get("GPU") and node.get("CPU")]
+    gpus = config.device == "cuda" or (config.device == "auto" and bool(gpu_nodes))
+    cpu_sims = gpus and not config.simulator_gpus and config.placement != "collocated"
     if gpus:  # Simulators with no GPU get half of the cores.
-        cores = min((n["CPU"] // (n["GPU"] * (1 + light)) for n in graphic), default=1)
+        cores = min((n["CPU"] // (n["GPU"] * (1 + cpu_sims)) for n in gpu_nodes), default=1)
     else:
         cores = min((n["CPU"] / _MOST_SLOTS for n in nodes if n.get("CPU")), default=1)
     plain: Resources = {"CPU": config.threads or max(1, math.ceil(cores))}
@@ -140,47 +138,52 @@ def plan(config: RayConfig, nodes: Sequence[Resources]) -> WorkerPlan:
     if config.placement == "collocated":
         learners = config.learners or (count if gpus else 1)
         simulators = config.simulators or count
-        seats = [list(range(n)) for n in (simulators, 0, config.rewards, learners)]
-        return _checked(config, WorkerPlan([slot] * max(map(len, seats)), *seats))
+        roles = [list(range(n)) for n in (simulators, 0, config.rewards, learners)]
+        return _checked(config, WorkerPlan([slot] * max(map(len, roles)), *roles))
 
     apart = config.placement == "disaggregated"
     left = count - config.rewards * apart
-    learners = config.learners or (max(1, left // (2 if light else 4)) if gpus else 1)
+    learners = config.learners or (max(1, left // (2 if cpu_sims else 4)) if gpus else 1)
     left -= learners * apart
     rest = left - config.simulators if config.simulators else left // 2
-    inference = config.inference or max(1, left if light else rest)
-    simulators = config.simulators or max(1, inference if light else left - inference)
+    inference = config.inference or max(1, left if cpu_sims else rest)
+    simulators = config.simulators or max(1, inference if cpu_sims else left - inference)
     # Where there are fewer slots than roles, lone workers move in together.
-    first = 0 if count == 1 and simulators == inference == 1 and not light else simulators
+    first = 0 if count == 1 and simulators == inference == 1 and not cpu_sims else simulators
     last = first + inference
-    thinkers = list(range(first, last))
-    if apart and (learners > 1 or count > last - first * light):
-        teachers = list(range(last, last + learners))
+    inference_slots = list(range(first, last))
+    if apart and (learners > 1 or count > last - first * cpu_sims):
+        learner_slots = list(range(last, last + learners))
     else:  # Inference's slots first, since those hold the model.
-        lent = thinkers + ([] if light else list(range(first)))
+        lent = inference_slots + ([] if cpu_sims else list(range(first)))
         wanted = config.learners or (len(lent) if gpus and not apart else 1)
-        teachers = (lent + list(range(last, last + wanted)))[:wanted]
-    last = max(last, max(teachers) + 1)
-    judges = [last + i if apart else thinkers[i % inference] for i in range(config.rewards)]
+        learner_slots = (lent + list(range(last, last + wanted)))[:wanted]
+    last = max(last, max(learner_slots) + 1)
+    reward_slots = [
+        last + i if apart else inference_slots[i % inference] for i in range(config.rewards)
+    ]
     last += config.rewards * apart
-    slots = [plain if light else slot] * first + [slot] * (last - first)
-    return _checked(config, WorkerPlan(slots, list(range(simulators)), thinkers, judges, teachers))
+    slots = [plain if cpu_sims else slot] * first + [slot] * (last - first)
+    return _checked(
+        config,
+        WorkerPlan(slots, list(range(simulators)), inference_slots, reward_slots, learner_slots),
+    )
 
 
 def shortfall(slots: Sequence[Resources], nodes: Sequence[Resources]) -> str:
     """What `nodes` lack to hold `slots`, as a sentence. Empty if they fit."""
-    free, homeless = [dict(node) for node in nodes], []
+    free, unplaced = [dict(node) for node in nodes], []
     for slot in sorted(slots, key=lambda slot: -slot.get("GPU", 0)):
         if home := next((node for node in free if _room(node, slot)), None):
             home.update({name: home[name] - amount for name, amount in slot.items()})
         else:
-            homeless.append(slot)
-    if not homeless:
+            unplaced.append(slot)
+    if not unplaced:
         return ""
     return (
         f"The run needs {amounts(slots)}, and finds {amounts(nodes)} on "
-        f"{counted(len(nodes), 'node')}. There is no room for {len(homeless)} of its "
-        f"{counted(len(slots), 'slot')}, of {amounts(homeless[:1])} each."
+        f"{counted(len(nodes), 'node')}. There is no room for {len(unplaced)} of its "
+        f"{counted(len(slots), 'slot')}, of {amounts(unplaced[:1])} each."
     )
 
 

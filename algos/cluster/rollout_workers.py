@@ -1,4 +1,4 @@
-"""The driver's side of playing: it shares out starts, and keeps receipts for the episodes."""
+"""The driver's side of the rollout workers: it shares out starts, and gets references back."""
 
 import itertools
 import threading
@@ -10,41 +10,46 @@ from typing import Self
 
 import ray
 import torch
+from ray import ObjectRef
 
-from algos.cluster.config import Lost, RayConfig, WeightsLost, divided
+from algos.cluster.config import RayConfig, WeightsLost, divided
 from algos.cluster.pool import WorkerPool
 from algos.cluster.slots import Slots
-from algos.cluster.wire import Handle, Ref, fetch
+from algos.cluster.wire import RayActor, fetch, resolved
 from algos.cluster.workers import (
     InferenceWorker,
+    Report,
     RewardWorker,
     RolloutRequest,
     SimulatorWorker,
     spans,
 )
+from algos.retry import Lost, Retries
 from algos.rollout.batch import Rollout
 from algos.rollout.episodes import Frames
 from sims.env import EnvConfig
 from vla.critics.reward import RewardConfig
 from vla.data.episode import Source
 from vla.data.start import Start
-from vla.errors import HoneError
 from vla.policy import Tensors, join, take
 from vla.spec import Spec
 
-_ROUNDS = 5
-"""Of failures in a row, in which no episode was finished."""
+RolloutPart = ObjectRef[tuple[Rollout, Spec] | None]
+_ADVICE = (
+    "If their nodes are short of memory, lower sim.num_envs or memory.cache_gb. If they are slow, "
+    "raise cluster.stall_seconds."
+)
 
 
 @dataclass(frozen=True)
 class RolloutRef(Rollout):
-    """A rollout whose bulk stays on the nodes that played it, until a learner fetches it.
+    """A rollout whose bulk stays on the nodes that collected it, until a learner fetches it.
 
-    The loop can filter and join these as it does any. `outcome` has only the verdicts, the
+    The loop can filter and join these as it does any. `outcome` has only the success labels, the
     length, the sum and maximum of the rewards, and which "row" of which "part" each episode is.
     """
 
-    parts: dict[int, Ref] = field(default_factory=dict)
+    parts: dict[int, RolloutPart] = field(default_factory=dict)
     seconds: Counter[str] = field(default_factory=Counter)
     """What all the workers together spent on each part of the work."""
 
@@ -55,10 +60,10 @@ class RolloutRef(Rollout):
 
 @dataclass(frozen=True)
 class _Job:
-    simulator: Handle
+    simulator: RayActor[SimulatorWorker]
     places: list[int]
-    report: Ref
-    bulk: Ref
+    report: ObjectRef[Report]
+    bulk: RolloutPart
 
 
 class RolloutWorkers:
@@ -67,69 +72,69 @@ class RolloutWorkers:
     ) -> None:
         plan, groups = slots.plan, config.groups
         sims, own = divided(sim, len(plan.simulators) * groups), None if plan.rewards else reward
-        seats = [
+        simulators = [
             (slot, (sims[number :: len(plan.simulators)], own))
             for number, slot in enumerate(plan.simulators)
         ]
-        self._pools = (
-            WorkerPool(slots, config, SimulatorWorker, seats),
-            WorkerPool(slots, config, InferenceWorker, [(slot, None) for slot in plan.inference]),
-            WorkerPool(slots, config, RewardWorker, [(slot, reward) for slot in plan.rewards]),
-        )
+        self._simulators = WorkerPool(slots, config, SimulatorWorker, simulators)
+        servers = [(slot, None) for slot in plan.inference]
+        self._inference = WorkerPool(slots, config, InferenceWorker, servers)
+        self._rewards = WorkerPool(slots, config, RewardWorker, [(s, reward) for s in plan.rewards])
         self._config, self._numbers = config, itertools.count()
-        self._busy, self._shift = threading.Lock(), 0
+        self._busy, self._generation = threading.Lock(), 0
         self._frames: Frames = "none"
 
     def prepare(self, spec: Spec, chunk: int) -> None:
         """Have the simulators and rewards built, so that bad settings show before any training."""
-        self._pools[0].ready(lambda: None)
-        for _ in range(_ROUNDS):
+        self._simulators.ready(lambda: None)
+        retries = Retries("Reward workers", _ADVICE)
+        while True:
             try:
-                for judge in self._pools[2].ready(lambda: None)[:1]:
-                    self._frames = fetch(judge.needs_frames.remote(spec, chunk))
+                for worker in self._rewards.ready(lambda: None)[:1]:
+                    self._frames = fetch(worker.submit(RewardWorker.needs_frames, spec, chunk))
                 return
             except Lost:
-                self._pools[2].doubt()
-        raise _hopeless()
+                retries.failed()
+                self._rewards.check_health()
 
-    def player(self) -> Callable[[RolloutRequest, Sequence[Start]], RolloutRef]:
-        """A function that plays, in any thread, until `interrupt`."""
-        shift = self._shift
+    def collector(self) -> Callable[[RolloutRequest, Sequence[Start]], RolloutRef]:
+        """A function that collects rollouts, in any thread, until `interrupt`."""
+        generation = self._generation
 
         def check() -> None:
-            if shift != self._shift:
+            if generation != self._generation:
                 raise Lost("interrupted")
 
-        def play(order: RolloutRequest, starts: Sequence[Start]) -> RolloutRef:
+        def collect(request: RolloutRequest, starts: Sequence[Start]) -> RolloutRef:
             with self._busy:
                 check()
-                return self._play(order, starts, check)
+                return self._collect(request, starts, check)
 
-        return play
+        return collect
 
     def interrupt(self) -> None:
-        """Stop waiting for whatever is being played."""
-        self._shift += 1
+        """Stop waiting for the rollouts that are under way."""
+        self._generation += 1
         with self._busy:
             pass
 
-    def rest(self) -> None:
-        """Have all that hold the policy leave their devices."""
-        holders = [h for pool in self._pools[:2] for h in pool.ready(lambda: None)]
-        calls = [holder.rest.remote() for holder in holders]
+    def offload(self) -> None:
+        """Have every worker that holds the policy move it to the CPU."""
+        calls = [w.submit(SimulatorWorker.offload) for w in self._simulators.ready(lambda: None)]
+        calls += [w.submit(InferenceWorker.offload) for w in self._inference.ready(lambda: None)]
         ray.wait(calls, num_returns=len(calls), timeout=self._config.stall_seconds)
 
-    def _play(
-        self, order: RolloutRequest, starts: Sequence[Start], check: Callable[[], None]
+    def _collect(
+        self, request: RolloutRequest, starts: Sequence[Start], check: Callable[[], None]
     ) -> RolloutRef:
-        """What a lost worker was playing is shared out again. A start decides its episode."""
-        left, failures = list(range(len(starts))), 0
+        """The starts of a lost worker are shared out again. A start decides its episode."""
+        left, retries = list(range(len(starts))), Retries("Rollout workers", _ADVICE)
         places: list[int] = []
         outcomes: list[Tensors] = []
-        parts: dict[int, Ref] = {}
+        parts: dict[int, RolloutPart] = {}
         spent: Counter[str] = Counter()
         while left:
-            jobs, done = self._deal(order, starts, left, check), len(places)
+            jobs = self._dispatch(request, starts, left, check)
             self._await(jobs, check)
             left = []
             for job in jobs:
@@ -146,34 +151,37 @@ class RolloutWorkers:
                 places += job.places
                 spent.update(seconds)
             if left:
-                if (failures := 0 if len(places) > done else failures + 1) >= _ROUNDS:
-                    raise _hopeless()
-                for pool in self._pools:
-                    pool.doubt()
+                retries.failed(progress=len(places))
+                for pool in (self._simulators, self._inference, self._rewards):
+                    pool.check_health()
         outcome = take(join(outcomes), torch.tensor(places).argsort())
         words = [""] * len(starts)
         return RolloutRef(
             list(starts), words, Source.POLICY, outcome, None, None, None, parts, spent
         )
 
-    def _deal(
+    def _dispatch(
         self,
-        order: RolloutRequest,
+        request: RolloutRequest,
         starts: Sequence[Start],
         left: list[int],
         check: Callable[[], None],
     ) -> list[_Job]:
-        simulators, servers, judges = (pool.ready(check) for pool in self._pools)
+        simulators, servers = self._simulators.ready(check), self._inference.ready(check)
+        rewards = self._rewards.ready(check)
         jobs, turns = [], itertools.cycle(servers)
         for number, (first, last) in enumerate(spans(len(left), len(simulators))):
             if places := left[first:last]:
                 own = list(itertools.islice(turns, self._config.groups))
-                call = simulators[number].play.options(num_returns=2)
-                results = call.remote(order, [starts[p] for p in places], own, self._frames)
-                if judges and order.explore:
-                    judge = judges[number % len(judges)].judge.options(num_returns=2)
-                    results = judge.remote(*results)
-                jobs.append(_Job(simulators[number], places, *results))
+                simulator, share = simulators[number], [starts[place] for place in places]
+                report, bulk = simulator.submit_pair(
+                    SimulatorWorker.collect, request, share, own, self._frames
+                )
+                if rewards and request.explore:
+                    report, bulk = rewards[number % len(rewards)].submit_pair(
+                        RewardWorker.score, resolved(report), resolved(bulk)
+                    )
+                jobs.append(_Job(simulator, places, report, bulk))
         return jobs
 
     def _await(self, jobs: list[_Job], check: Callable[[], None]) -> None:
@@ -183,12 +191,4 @@ class RolloutWorkers:
             waiting = ray.wait(waiting, num_returns=len(waiting), timeout=0.5)[1]
         for job in jobs:
             if job.report in waiting:
-                ray.kill(job.simulator)
-
-
-def _hopeless() -> HoneError:
-    return HoneError(
-        f"Workers died or stalled {_ROUNDS} times in a row on the same work. If their nodes are "
-        "short of memory, lower sim.num_envs or memory.cache_gb. If they are slow, raise "
-        "cluster.stall_seconds. The same command resumes."
-    )
+                job.simulator.kill()

@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import ray
 from ray.util.placement_group import placement_group_table
@@ -22,6 +22,7 @@ from algos.cluster.local import usable_cores
 from algos.tracking.progress import say
 from vla.errors import HoneError
 
+T = TypeVar("T")
 _ROOT = Path(__file__).resolve().parents[2]
 _INHERITED = (
     "HONE_",
@@ -67,12 +68,12 @@ class Slots:
         homes = placement_group_table(self._group)["bundles_to_node_id"]
         return [slot for slot, node in homes.items() if node in up]
 
-    def refuge(self, home: int) -> int | None:
+    def substitute(self, home: int) -> int | None:
         """A slot that is alive, and like `home`."""
         slots = self.plan.slots
         return next((slot for slot in self.alive() if slots[slot] == slots[home]), None)
 
-    def start(self, role: type, slot: int, *arguments: Any) -> wire.Handle:
+    def start(self, role: type[T], slot: int, *arguments: Any) -> wire.RayActor[T]:
         size = self.plan.slots[slot]
         return spawn(
             role,
@@ -88,7 +89,7 @@ class Slots:
         ray.util.remove_placement_group(self._group)
 
 
-def spawn(role: type, size: Resources, *arguments: Any, **options: Any) -> wire.Handle:
+def spawn(role: type[T], size: Resources, *arguments: Any, **options: Any) -> wire.RayActor[T]:
     """`role(threads, has_gpu, *arguments)` as a process. `options` tell Ray where."""
     variables = {key: value for key, value in os.environ.items() if key.startswith(_INHERITED)}
     paths = os.environ.get("PYTHONPATH", "").split(os.pathsep)
@@ -99,7 +100,7 @@ def spawn(role: type, size: Resources, *arguments: Any, **options: Any) -> wire.
     if "GPU" not in size:
         variables["CUDA_VISIBLE_DEVICES"] = ""
     remote: Any = ray.remote(role).options(runtime_env={"env_vars": variables}, **options)
-    return remote.remote(int(size["CPU"]), "GPU" in size, *arguments)
+    return wire.RayActor(remote.remote(int(size["CPU"]), "GPU" in size, *arguments))
 
 
 @contextmanager

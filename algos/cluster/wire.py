@@ -1,22 +1,51 @@
-"""What crosses between Ray's processes: tensors, weights, and failures."""
+"""What crosses between Ray's processes: typed calls, tensors, weights, and failures."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, cast
 
 import numpy as np
 import ray
 import torch
 from numpy.typing import NDArray
+from ray import ObjectRef
 from ray.exceptions import RayError, RayTaskError
 from torch import Tensor
 
-from algos.cluster.config import Lost
+from algos.retry import Lost
 from vla.errors import HoneError
+from vla.policy import Tensors
 
-Ref = Any
-"""A `ray.ObjectRef`. Inside a dataclass or a list, Ray passes it on without fetching it."""
-Handle = Any
-"""Of a Ray actor."""
+T = TypeVar("T")
+R = TypeVar("R")
+S = TypeVar("S")
+P = ParamSpec("P")
+
+
+@dataclass(frozen=True)
+class RayActor(Generic[T]):
+    """A Ray actor of the class T. Calls name the method itself, so that mypy checks them."""
+
+    handle: Any
+
+    def submit(
+        self, method: Callable[Concatenate[T, P], R], *args: P.args, **kwargs: P.kwargs
+    ) -> ObjectRef[R]:
+        return getattr(self.handle, method.__name__).remote(*args, **kwargs)
+
+    def submit_pair(
+        self, method: Callable[Concatenate[T, P], tuple[R, S]], *args: P.args, **kwargs: P.kwargs
+    ) -> tuple[ObjectRef[R], ObjectRef[S]]:
+        """For two results, of which one can be fetched while the other stays on its node."""
+        return getattr(self.handle, method.__name__).options(num_returns=2).remote(*args, **kwargs)
+
+    def kill(self) -> None:
+        ray.kill(self.handle)
+
+
+def resolved(ref: ObjectRef[R]) -> R:
+    """For a call's argument, which Ray replaces by its value unless it is in a container."""
+    return cast(R, ref)
 
 
 @dataclass(frozen=True)
@@ -25,9 +54,9 @@ class Weights:
 
     checkpoint: str
     """A file that has what is frozen, or names it."""
-    trained: Ref | None = None
-    """What learns, if it has moved on since."""
-    instructions: Ref | None = None
+    trained: ObjectRef[Tensors] | None = None
+    """The trainable weights, if they have changed since."""
+    instructions: ObjectRef[Sequence[str]] | None = None
     """For `Policy.read_ahead`."""
 
 
@@ -36,7 +65,7 @@ def send_tensors_as_arrays() -> None:
     ray.util.register_serializer(Tensor, serializer=_pack, deserializer=_unpack)
 
 
-def fetch(ref: Ref, timeout: float | None = None) -> Any:
+def fetch(ref: ObjectRef[R], timeout: float | None = None) -> R:
     """`ray.get`. A worker's HoneError is raised as it was, and its death or silence as Lost."""
     try:
         return ray.get(ref, timeout=timeout)
@@ -45,14 +74,10 @@ def fetch(ref: Ref, timeout: float | None = None) -> Any:
         if isinstance(cause, HoneError | Lost | torch.OutOfMemoryError):
             raise cause from None
         if isinstance(cause, RayError):  # What it was given had been lost.
-            raise Lost(_brief(cause)) from error
+            raise Lost(type(cause).__name__) from error
         raise
     except RayError as error:
-        raise Lost(_brief(error)) from error
-
-
-def _brief(error: Exception) -> str:
-    return type(error).__name__
+        raise Lost(type(error).__name__) from error
 
 
 def _pack(tensor: Tensor) -> tuple[NDArray[np.uint8], torch.dtype, tuple[int, ...]]:

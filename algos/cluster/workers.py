@@ -1,4 +1,4 @@
-"""The workers that play: simulators, inference and rewards. Each class becomes a Ray actor.
+"""The rollout workers: simulators, inference and rewards. Each class becomes a Ray actor.
 
 Every call names the weights that it wants, so a new worker needs no catching up.
 """
@@ -15,13 +15,14 @@ import torch
 from torch import Tensor
 
 from algos.cluster import wire
-from algos.cluster.config import Lost, WeightsLost, portions
+from algos.cluster.config import WeightsLost, portions
 from algos.cluster.local import ClusterConfig
 from algos.cluster.offload import Offload
-from algos.cluster.wire import Handle, Weights, fetch
+from algos.cluster.wire import RayActor, Weights, fetch
 from algos.evaluation import max_rewards
 from algos.feature_cache import FeatureCache
 from algos.memory import place
+from algos.retry import Lost
 from algos.rollout.actors import Actor, ActorProtocol, Answer, ChunkQueue, Decision
 from algos.rollout.batch import Rollout
 from algos.rollout.collector import with_rewards
@@ -65,24 +66,28 @@ class Worker:
         wire.send_tensors_as_arrays()
         self._threads, self._has_gpu, self._offload = threads, has_gpu, Offload()
 
+    def ready(self) -> None:
+        """Build what the worker needs, so that bad settings are raised by this call."""
+        self._device  # noqa: B018
+
     @cached_property
     def _device(self) -> torch.device:
         """Not in `__init__`, whose errors Ray would take for a death."""
         return ClusterConfig(self._threads, "cuda" if self._has_gpu else "cpu").claim()[1]
 
 
-class _Thinker(Worker):
+class _PolicyWorker(Worker):
     """A worker that may hold the policy."""
 
     _policy: Policy | None = None
     _weights: Weights | None = None
 
-    def rest(self) -> None:
-        """Leave the device, until the policy is next needed."""
+    def offload(self) -> None:
+        """Move the policy to the CPU, until it is next needed."""
         if self._policy is not None:
             self._offload.leave([*self._policy.parameters(), *self._policy.buffers()])
 
-    def _at(self, weights: Weights) -> Policy:
+    def _policy_at(self, weights: Weights) -> Policy:
         self._offload.restore()
         if self._policy is None:
             self._policy = place(checkpoint.read(weights.checkpoint).policy(), self._device)
@@ -99,36 +104,40 @@ class _Thinker(Worker):
         return self._policy
 
 
-class InferenceWorker(_Thinker):
+class InferenceWorker(_PolicyWorker):
     def __init__(self, threads: int, has_gpu: bool, _: None) -> None:
         super().__init__(threads, has_gpu)
 
-    def ready(self) -> None:
-        self._device  # noqa: B018
-
     @torch.no_grad()
     def decide(
-        self, order: RolloutRequest, observation: Observation, noise: Tensor, with_features: bool
+        self, request: RolloutRequest, observation: Observation, noise: Tensor, with_features: bool
     ) -> tuple[Decision, float]:
         with (clock := Clock())("busy"):
-            policy = self._at(order.weights)
+            policy = self._policy_at(request.weights)
             encoded = policy.encode(observation.to(policy.device))
-            sample = policy.sample(encoded, noise.to(policy.device), explore=order.explore)
+            sample = policy.sample(encoded, noise.to(policy.device), explore=request.explore)
         return Decision(encoded if with_features else {}, sample), clock.seconds["busy"]
 
 
-class _Caller(ChunkQueue):
+class _RemoteActor(ChunkQueue):
     """Acts by an inference worker, and does not wait for it until it must."""
 
     def __init__(
-        self, env: Env, server: Handle, order: RolloutRequest, cache: FeatureCache, clock: Clock
+        self,
+        env: Env,
+        server: RayActor[InferenceWorker],
+        request: RolloutRequest,
+        cache: FeatureCache,
+        clock: Clock,
     ) -> None:
-        super().__init__(env, order.chunk, order.noise_shape)
-        self._server, self._order, self._cache, self._clock = server, order, cache, clock
+        super().__init__(env, request.chunk, request.noise_shape)
+        self._server, self._request, self._cache, self._clock = server, request, cache, clock
 
     def _ask(self, rows: Tensor, observation: Observation, noise: Tensor) -> Answer:
-        wanted = self._order.explore and not self._cache.full
-        reply = self._server.decide.remote(self._order, observation, noise, wanted)
+        wanted = self._request.explore and not self._cache.full
+        reply = self._server.submit(
+            InferenceWorker.decide, self._request, observation, noise, wanted
+        )
 
         def answer() -> Decision:
             decision, seconds = fetch(reply)
@@ -138,11 +147,11 @@ class _Caller(ChunkQueue):
         return answer
 
 
-class SimulatorWorker(_Thinker):
+class SimulatorWorker(_PolicyWorker):
     def __init__(
         self, threads: int, has_gpu: bool, own: tuple[list[EnvConfig], RewardConfig | None]
     ) -> None:
-        """`own` are its groups of envs, and the reward if no other worker pays that."""
+        """`own` are its groups of envs, and the reward if no other worker computes that."""
         super().__init__(threads, has_gpu)
         self._sims, self._reward_config = own
         self._cached: tuple[Weights, FeatureCache] | None = None
@@ -159,38 +168,40 @@ class SimulatorWorker(_Thinker):
     def ready(self) -> None:
         self._envs, self._reward  # noqa: B018
 
-    def play(
+    def collect(
         self,
-        order: RolloutRequest,
+        request: RolloutRequest,
         starts: Sequence[Start],
-        servers: Sequence[Handle],
+        servers: Sequence[RayActor[InferenceWorker]],
         frames: Frames,
     ) -> tuple[Report, tuple[Rollout, Spec] | None]:
         """An episode from each start. With no `servers`, it runs the policy itself."""
-        if not self._cached or self._cached[0] != order.weights:
-            self._cached = order.weights, FeatureCache(order.cache_bytes)
+        if not self._cached or self._cached[0] != request.weights:
+            self._cached = request.weights, FeatureCache(request.cache_bytes)
         clock, cache, envs, reward = Clock(), self._cached[1], self._envs, self._reward
         actors: list[ActorProtocol] = [
-            _Caller(env, servers[i % len(servers)], order, cache, clock)
+            _RemoteActor(env, servers[i % len(servers)], request, cache, clock)
             if servers
-            else Actor(self._at(order.weights), env, explore=order.explore)
+            else Actor(self._policy_at(request.weights), env, explore=request.explore)
             for i, env in enumerate(envs)
         ]
         shares = [starts[a:b] for a, b in spans(len(starts), len(envs))]
-        frames = frames_for(reward, order.chunk) if reward else frames
-        frames = frames if order.explore else "none"
-        keep = Keep(order.explore, order.bootstrap, frames, cache, observations=order.observations)
+        frames = frames_for(reward, request.chunk) if reward else frames
+        frames = frames if request.explore else "none"
+        keep = Keep(
+            request.explore, request.bootstrap, frames, cache, observations=request.observations
+        )
         began = time.perf_counter()
         rollout = roll_out_in_turns(list(zip(envs, actors, shares, strict=True)), keep, clock)
-        rollout, seconds = replace(rollout, version=order.version), clock.seconds
+        rollout, seconds = replace(rollout, version=request.version), clock.seconds
         serving = seconds.pop("serving", None)
         seconds["handling"] = time.perf_counter() - began - sum(seconds.values())
         if serving is not None:
             seconds["waiting"], seconds["inference"] = seconds["inference"], serving
-        if reward and order.explore:
+        if reward and request.explore:
             with clock("reward"):
                 rollout = with_rewards(rollout, reward)
-        return _report(rollout, clock), (rollout, envs[0].spec) if order.explore else None
+        return _report(rollout, clock), (rollout, envs[0].spec) if request.explore else None
 
 
 class RewardWorker(Worker):
@@ -199,16 +210,14 @@ class RewardWorker(Worker):
         self._config = config
         self._model: RewardModel | None = None
 
-    def ready(self) -> None:
-        self._device  # noqa: B018
-
     def needs_frames(self, spec: Spec, chunk: int) -> Frames:
         return frames_for(self._built(spec), chunk)
 
-    def judge(
-        self, report: Report, played: tuple[Rollout, Spec]
-    ) -> tuple[Report, tuple[Rollout, Spec]]:
-        (rollout, spec), clock = played, Clock(report[1])
+    def score(
+        self, report: Report, collected: tuple[Rollout, Spec] | None
+    ) -> tuple[Report, tuple[Rollout, Spec] | None]:
+        assert collected
+        (rollout, spec), clock = collected, Clock(report[1])
         with clock("reward"):
             rollout = with_rewards(rollout, self._built(spec))
         return _report(rollout, clock), (rollout, spec)
@@ -224,6 +233,6 @@ def spans(total: int, parts: int) -> list[tuple[int, int]]:
 
 
 def _report(rollout: Rollout, clock: Clock) -> Report:
-    brief = {name: column for name, column in rollout.outcome.items() if column.ndim == 1}
+    columns = {name: column for name, column in rollout.outcome.items() if column.ndim == 1}
     rewards = {"rewards": rollout.returns[:, None], "max_reward": max_rewards(rollout.outcome)}
-    return brief | rewards, clock.seconds
+    return columns | rewards, clock.seconds

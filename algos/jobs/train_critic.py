@@ -1,4 +1,4 @@
-"""Train a critic, on a dataset, on labelled pictures, or on the episodes that a policy plays."""
+"""`train-critic`: a reward critic, from a dataset, labelled images, or a policy's rollouts."""
 
 import time
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from algos.cluster.config import RayConfig
 from algos.jobs.train_sim import EvaluationConfig, TrainSimConfig, train_sim
 from algos.on_policy.config import OnPolicyConfig
-from algos.runners.reward_critic import FREE, PLAYER, TrainCriticConfig, teach
+from algos.runners.reward_critic import FREE, PLAYER, TrainCriticConfig, train_in
 from algos.runners.run import checkpoint_path
 from algos.tracking.folder import RunFolder
 from algos.tracking.progress import say
@@ -27,10 +27,10 @@ def train_critic(config: TrainCriticConfig, began: float | None = None) -> dict[
         elif not (policy or config.src):
             home = folder.path / PLAYER
             if not (home / "summary.json").exists():
-                say("There is no src= and no checkpoint=, so a policy is taught first, to play.")
+                say("With no src= or checkpoint=, a policy is trained first, to collect episodes.")
                 train_sim(_imitation_alone(config, str(home)))
             policy = str(checkpoint_path(home, "imitation"))
-        return teach(config, folder, policy, began)
+        return train_in(config, folder, policy, began)
 
 
 def _imitation_alone(config: TrainCriticConfig, out: str) -> TrainSimConfig:

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from safetensors.torch import load, save
 
-from algos.cluster.config import Lost
 from algos.cluster.local import ClusterConfig
 from algos.off_policy.learner import LearnerArgs, LearnerState, OffPolicyLearner
+from algos.retry import Lost
 from vla.config import build, dump
 from vla.errors import HoneError
 from vla.ipc.messages import receive, send

@@ -12,9 +12,9 @@ from algos.off_policy.config import WINDOW
 from algos.reports.charts import bar_chart, colour, line_chart, lines_chart, sparkline
 from algos.reports.markup import legend, table, tiles, video, write_page
 from algos.rollout.video import Video
-from algos.runners.checkpoint_selection import MISALIGNED, verdict
 from algos.tracking.folder import RunFolder
 from algos.tracking.progress import duration
+from algos.validation import MISALIGNED, describe_choice
 from vla.files import write_text
 
 _CURVES = (
@@ -120,7 +120,7 @@ def _validation(validation: dict[str, Any]) -> str:
         for name, own in validation["checkpoints"].items()
     ]
     scores = table(["Checkpoint", "Success" if is_success else "Action error", ""], rows)
-    return f"<p>{escape(verdict(validation))}</p>{scores}"
+    return f"<p>{escape(describe_choice(validation))}</p>{scores}"
 
 
 def _videos(run: Path, films: Mapping[str, Sequence[Video]]) -> str:

@@ -1,6 +1,6 @@
 """During RL: a reward critic's agreement with the success labels, and signs of reward hacking."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,6 @@ from vla.critics.metrics import auc, mean
 _WINDOW = 60
 """Episodes, at least, over which a score and a success rate are taken."""
 _RISE = 0.1
-_Loop = Callable[[int], Iterator[tuple[int, dict[str, float]]]]
 
 
 def agreement(scores: ArrayLike, said_done: ArrayLike, success: ArrayLike) -> dict[str, float]:
@@ -61,19 +60,19 @@ def hacking_warning(rows: Sequence[Mapping[str, Any]]) -> str | None:
     return None
 
 
-def with_hacking_check(loop: _Loop, earlier: Sequence[Mapping[str, Any]]) -> _Loop:
-    """`loop`, whose metrics so far are `earlier`, with "critic_fooled" and its warning."""
+class HackingMonitor:
+    """Warns, during RL, when the reward critic's score rises and success does not."""
 
-    def run(first: int) -> Iterator[tuple[int, dict[str, float]]]:
-        rows = list(earlier)
-        for done, metrics in loop(first):
-            if "critic_score" in metrics:
-                warned = any(row.get("critic_fooled") for row in rows[-10:])
-                rows.append(metrics)
-                warning = None if metrics.get("unjudged") else hacking_warning(rows)
-                metrics["critic_fooled"] = bool(warning)
-                if warning and not warned:
-                    say(warning)
-            yield done, metrics
+    def __init__(self, earlier: Sequence[Mapping[str, Any]]) -> None:
+        self._rows = list(earlier)
 
-    return run
+    def check(self, metrics: Mapping[str, float]) -> dict[str, float]:
+        """Given a step's metrics, "critic_fooled", if the reward has a critic."""
+        if "critic_score" not in metrics:
+            return {}
+        warned = any(row.get("critic_fooled") for row in self._rows[-10:])
+        warning = None if metrics.get("unjudged") else hacking_warning([*self._rows, metrics])
+        self._rows.append({**metrics, "critic_fooled": bool(warning)})
+        if warning and not warned:
+            say(warning)
+        return {"critic_fooled": bool(warning)}

@@ -12,7 +12,6 @@ from algos.off_policy.config import OffPolicyConfig
 from algos.on_policy.config import OnPolicyConfig
 from algos.operators.operator import OperatorConfig
 from algos.reward_critics.config import CriticTraining
-from algos.rewards import require_compatible
 from algos.rollout.recording import Record
 from algos.runners.run import has_finished, read_trained
 from algos.supervised.grounding import GroundingConfig
@@ -23,13 +22,14 @@ from algos.twin.seeding import SeedingConfig
 from algos.validation import ValidationConfig
 from sims.env import EnvConfig
 from sims.mujoco.env import MujocoConfig
-from sims.tabletop import TabletopConfig
 from vla.agents.adapted import AdaptedConfig, base_of
 from vla.backbones.backbone import BackboneConfig
 from vla.backbones.compact import CompactConfig
 from vla.backbones.general import GeneralConfig
 from vla.checkpoint import read
 from vla.config import Bound, NonNegative, Positive, Seed, Texts
+from vla.critics.dense import CriticReward
+from vla.critics.latent import SelfReferential
 from vla.critics.reward import EnvReward, RewardConfig
 from vla.critics.takeovers import TakeoverReward
 from vla.data.reading import Reading
@@ -37,6 +37,9 @@ from vla.errors import HoneError
 from vla.migration import implied_by_run
 from vla.modular import ModularConfig
 from vla.policy import PolicyConfig
+
+FREE = ("cluster", "memory", "wandb", "save_seconds")
+"""The settings that a resumed run may change."""
 
 
 @dataclass
@@ -95,10 +98,7 @@ class TrainSimConfig:
     def __post_init__(self) -> None:
         if not isinstance(self.algo, OnPolicyConfig | OffPolicyConfig):
             raise HoneError("That algo learns from recorded episodes. Give it to train-offline.")
-        if isinstance(self.sim, TabletopConfig) and self.sim.shift:
-            raise HoneError(
-                "sim.shift is held out for evaluate. To train on more, use randomization=."
-            )
+        self.sim.require_trainable()
         require_compatible(self.reward, self.algo)
         if self.seeding and not (
             isinstance(self.algo, OffPolicyConfig) and self.algo.critics.count
@@ -125,6 +125,15 @@ class TrainSimConfig:
         return bool(self.operator)
 
     @property
+    def trains_policy(self) -> bool:
+        """Whether RL changes the policy's own weights. Off-policy RL trains an agent beside it."""
+        return isinstance(self.algo, OnPolicyConfig)
+
+    @property
+    def has_rl(self) -> bool:
+        return bool(self.algo.rounds) or not self.trains_policy
+
+    @property
     def skips_base(self) -> bool:
         """Whether the run begins at RL, with no policy taught or evaluated before it."""
         return False
@@ -135,13 +144,12 @@ class TrainSimConfig:
         if not self.imitation.steps:
             return False
         if self.checkpoint:
-            return bool(self.src or self.co_train) and isinstance(self.algo, OnPolicyConfig)
+            return bool(self.src or self.co_train) and self.trains_policy
         return self.policy.pretrained
 
     @property
     def validation_episodes(self) -> int:
-        fewer = isinstance(self.algo, OnPolicyConfig)
-        return self.validation.count(self.evaluation.episodes, fewer=fewer)
+        return self.validation.count(self.evaluation.episodes, fewer=self.trains_policy)
 
     @property
     def validation_steps(self) -> set[int]:
@@ -197,6 +205,27 @@ def keeps_agent(checkpoint: str, algo: AlgoConfig) -> bool:
             "algo= of that run, with its algo.agent and algo.critics keys."
         )
     return True
+
+
+def require_compatible(reward: RewardConfig, algo: AlgoConfig) -> None:
+    if isinstance(reward, SelfReferential) and isinstance(algo, OffPolicyConfig):
+        raise HoneError(
+            "That reward ranks a batch, and this algo rolls out single episodes. Use algo=grpo."
+        )
+    if not isinstance(reward, CriticReward):
+        return
+    shapes = reward.shaping == "potential" and reward.weight > 0
+    if (
+        isinstance(algo, OnPolicyConfig)
+        and algo.needs_bootstrap == "always"
+        and (shapes or reward.ends_episodes)
+    ):
+        raise HoneError("That reward needs terminal states. Set algo.bootstrap=timeout.")
+    if isinstance(algo, OffPolicyConfig) and shapes and algo.critics.widest[0] > -reward.weight:
+        raise HoneError(
+            "Potential-based shaping can be negative, so a return may be below 0. "
+            f"Set algo.critics.low={-reward.weight:g}."
+        )
 
 
 def without_labels(policy: PolicyConfig) -> PolicyConfig:

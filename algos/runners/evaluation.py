@@ -2,104 +2,150 @@
 
 import shutil
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from functools import partial
+from pathlib import Path
 from typing import Any, Protocol
 
-from algos.evaluation import Evaluation, coverage, describe, table
-from algos.runners.checkpoint_selection import CheckpointSelection
+from algos.evaluation import Evaluation, coverage, describe, evaluate, held_out, table
+from algos.reports.run_page import write_report
+from algos.rollout.actors import actor_for
+from algos.rollout.episodes import roll_out
+from algos.rollout.video import Video, record_videos
+from algos.runners.checkpoint_selection import CheckpointSelection, selection_summary
 from algos.runners.config import TrainSimConfig
-from algos.runners.run import Checkpointable, Run
+from algos.runners.run import Run
+from algos.runners.trainer import LocalTrainer, Trainer
+from algos.shifts import Shifts
 from algos.tracking.progress import say
-from algos.validation import ValidationScores
+from algos.validation import ValidationScores, validate, validation_starts
 from sims.env import TaskInfo
 
 STAGES = {"given": "given", "imitation": "before", "final": "after"}
 """A checkpoint -> the stage that evaluates it."""
 
 
-class Evaluated(Checkpointable, Protocol):
+class Evaluator(Protocol):
+    """Measures the policy as it is now, which has been exported as the checkpoint `name`."""
+
     def evaluate(self, name: str) -> Evaluation:
-        """The policy as it is now, which has been exported under `name`."""
+        """On the test starts, with its "shifts" if the settings ask for those."""
         ...
 
     def validate(self, name: str) -> ValidationScores:
-        """The same on the validation starts, without disturbing the present stage."""
+        """On the validation starts, without disturbing the present stage."""
         ...
 
-    def load(self, name: str | None = None) -> None:
-        """Take the policy from that checkpoint, or else from the last save."""
-        ...
-
-    def shifts(self) -> dict[str, Evaluation]: ...
-
-    def film(self, label: str) -> list[dict[str, Any]]: ...
+    def videos(self, label: str) -> list[Video]: ...
 
 
 @dataclass(frozen=True)
-class Evaluations:
+class SimEvaluator:
+    trainer: LocalTrainer
+
+    def evaluate(self, name: str) -> Evaluation:
+        trainer, config = self.trainer, self.trainer.config
+        trainer.end_stage()
+        result = evaluate(trainer.env, trainer.policy, config.evaluation.episodes, config.seed)
+        if config.evaluation.shift_episodes:
+            result["shifts"] = self.shifts()
+        return result
+
+    def validate(self, name: str) -> ValidationScores:
+        env, config = self.trainer.env, self.trainer.config
+        collect = partial(roll_out, env, actor_for(self.trainer.policy, env, explore=False))
+        starts = validation_starts(env.tasks, config.validation_episodes, config.seed)
+        return validate(collect, starts, env.spec.control_hz)
+
+    def shifts(self) -> dict[str, Evaluation]:
+        trainer, config = self.trainer, self.trainer.config
+        shifts = Shifts(config.sim, trainer.env, trainer.threads)
+        return shifts.evaluate(trainer.policy, config.evaluation.shift_episodes, config.seed)
+
+    def videos(self, label: str) -> list[Video]:
+        trainer, settings = self.trainer, self.trainer.config.evaluation
+        if not (count := min(settings.videos, settings.episodes)):
+            return []
+        starts = held_out(trainer.env.tasks, count, trainer.config.seed)
+        return record_videos(trainer.env, trainer.policy, starts, trainer.folder, label)
+
+
+@dataclass(frozen=True)
+class EvaluationStages:
     config: TrainSimConfig
-    site: Evaluated
-    run: Run
+    trainer: Trainer
+    evaluator: Evaluator
     selection: CheckpointSelection
     tasks: Sequence[TaskInfo]
     """With none, there is no Env, and a stage has no result."""
     headings: Mapping[str, str]
 
-    def given(self) -> None:
+    def given(self) -> dict[str, Any] | None:
         """The policy that the run was given, which is about to be trained by imitation."""
-        if self.run.pending("given"):
-            self.selection.export("given")
-            self.selection.consider("given", is_start=True)
-            self.run.finish(self.site, "given", self._evaluate("given"))
+        self.selection.export("given")
+        self.selection.consider("given", is_start=True)
+        return self._evaluate("given")
 
-    def imitated(self, *, validate: bool) -> None:
-        """Imitation has ended. Its policy is the start, unless one was given."""
-        self.run.export(self.site, "imitation")
+    def after_imitation(self, *, validate: bool) -> None:
+        """Export the BC policy. Later checkpoints must beat it, or the policy that was given."""
+        self.selection.export("imitation")
         if validate:
-            self.selection.consider("imitation", is_start=self.run.pending("given"))
+            self.selection.consider("imitation", is_start=self.selection.run.pending("given"))
 
-    def before(self) -> None:
-        if self.tasks and self.run.pending("before"):
-            self.run.finish(self.site, "before", self._evaluate("imitation"))
+    def before(self) -> dict[str, Any] | None:
+        return self._evaluate("imitation")
 
-    def after(self, *, trained: bool) -> None:
+    def after(self, *, trained: bool) -> dict[str, Any] | None:
         """The final policy. `trained` says whether anything has learned since imitation."""
-        selection, site = self.selection, self.site
+        selection = self.selection
         chosen = selection.chosen or ("" if trained else "imitation")
-        if not self.tasks:
-            result = None
-        elif earlier := self.run.ledger.finished.get(STAGES.get(chosen, "")):
-            result = self._repeated(earlier)
-        elif selection.is_last:
-            result = self._evaluate("final")
-        else:
-            site.load("final")
-            result = self._evaluate("final")
-            site.load()
-        self.run.finish(site, "after", result)
+        if earlier := selection.run.state.finished.get(STAGES.get(chosen, "")):
+            return self._repeated(earlier)
+        if selection.is_last or not self.tasks:
+            return self._evaluate("final")
+        self.trainer.load("final")
+        result = self._evaluate("final")
+        self.trainer.load()
+        return result
 
     def _evaluate(self, name: str) -> dict[str, Any] | None:
         if not self.tasks:
             return None
-        settings, clock, label = self.config.evaluation, self.run.clock, STAGES[name]
+        clock, label = self.selection.run.clock, STAGES[name]
         with clock("evaluation"):
-            result = self.site.evaluate(name)
+            result = self.evaluator.evaluate(name)
         say(f"{self.headings[label]}: {describe(result)}")
-        if warning := coverage(self.tasks, settings.episodes):
+        if warning := coverage(self.tasks, self.config.evaluation.episodes):
             say(warning)
-        if settings.shift_episodes:
-            with clock("evaluation"):
-                result["shifts"] = self.site.shifts()
+        if "shifts" in result:
             say(table(result["shifts"]))
         with clock("videos"):
-            return {"evaluation": result, "films": self.site.film(label)}
+            return {"evaluation": result, "films": list(map(asdict, self.evaluator.videos(label)))}
 
     def _repeated(self, earlier: dict[str, Any]) -> dict[str, Any]:
         """An earlier stage's result, with its videos under this one's name."""
         say(f"{self.headings['after']}: {describe(earlier['evaluation'])}")
-        folder, films = self.run.folder.path, []
-        for number, film in enumerate(earlier["films"]):
-            films.append(film | {"file": f"videos/after_{number}.mp4"})
-            if (folder / film["file"]).is_file():
-                shutil.copyfile(folder / film["file"], folder / films[-1]["file"])
-        return earlier | {"films": films}
+        folder, videos = self.selection.run.folder.path, []
+        for number, video in enumerate(earlier["films"]):
+            videos.append(video | {"file": f"videos/after_{number}.mp4"})
+            if (folder / video["file"]).is_file():
+                shutil.copyfile(folder / video["file"], folder / videos[-1]["file"])
+        return earlier | {"films": videos}
+
+
+def report(
+    run: Run, headings: Mapping[str, str], facts: Mapping[str, str], seconds: Mapping[str, float]
+) -> tuple[dict[str, Any], Path]:
+    """Write report.html. Returns the summary's evaluations and `validation`, and the page."""
+    finished, candidates = run.state.finished, run.state.candidates
+    results = {label: finished[label] for label in headings if finished.get(label)}
+    validation = {"validation": selection_summary(candidates)} if candidates else {}
+    page = write_report(
+        run.folder,
+        {headings[label]: own["evaluation"] for label, own in results.items()},
+        {headings[label]: [Video(**v) for v in own["films"]] for label, own in results.items()},
+        facts,
+        seconds,
+        **validation,
+    )
+    return {label: own["evaluation"] for label, own in results.items()} | validation, page

@@ -1,9 +1,10 @@
-"""Where an offline run's stages take place. It needs a simulator only to ground, judge or play."""
+"""The stages of `train-offline`. It needs a simulator only to ground, evaluate or collect."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors import SafetensorError
@@ -24,8 +25,11 @@ from algos.rollout.recording import FOLDER
 from algos.rollout.starts import Purpose, RoundRobin
 from algos.runners.checkpoint_selection import CheckpointSelection
 from algos.runners.config import TrainSimConfig
+from algos.runners.evaluation import EvaluationStages, SimEvaluator, report
 from algos.runners.offline_config import TrainOfflineConfig
-from algos.runners.run import Loop, Run, cannot_resume, checkpoint_path
+from algos.runners.pipeline import grounding_stage
+from algos.runners.run import Run, cannot_resume, checkpoint_path
+from algos.runners.stages import Stage
 from algos.runners.trainer import LocalTrainer
 from algos.supervised import demonstrations
 from algos.supervised.demonstrations import Demonstrations, Mixture
@@ -48,45 +52,98 @@ from vla.data.episode import Episode
 from vla.data.formats.opening import open_dataset
 from vla.data.store import EpisodeStore
 from vla.default_instruction import NEGATIVE
+from vla.errors import HoneError
 from vla.files import write_bytes
 from vla.modular import ModularPolicy
-from vla.policy import Tensors, nest, unnest
-from vla.spec import Spec
+from vla.policy import Policy, Tensors, nest, unnest
 
 _FIRST_START = 2**24
 """Beyond any that `collect` will reach."""
-_PLAYED_AT_ONCE = 100
+_COLLECTED_AT_ONCE = 100
 _VALUES = "error {value_loss:.2f}, and {held_out_value_loss:.2f} on other episodes"
+_HEADINGS = {"given": "As given", "before": "After imitation", "after": "At the end"}
 _Figures = Callable[[], dict[str, float]]
 
 
-class Library(LocalTrainer):
+class OfflineRunner:
     train: DatasetSplit
     valid: DatasetSplit
 
     def __init__(
-        self, offline: TrainOfflineConfig, shared: TrainSimConfig, dataset: Dataset, run: Run
+        self, config: TrainOfflineConfig, shared: TrainSimConfig, dataset: Dataset, run: Run
     ) -> None:
-        """`shared` has those of the settings that a Workshop reads."""
-        super().__init__(shared, run.folder.path, *shared.cluster.claim(), run.clock)
-        self._offline, self._dataset, self._run = offline, dataset, run
-        self.selection = CheckpointSelection(run, self.export, None)
+        """`shared` has those of the settings that a trainer reads."""
+        self._config, self._dataset, self._run, self._folder = config, dataset, run, run.folder.path
+        spec = None if config.sim else dataset.spec
+        self.trainer = LocalTrainer(shared, self._folder, *shared.cluster.claim(), spec=spec)
+        self._selection = CheckpointSelection(run, self._export, None)
 
-    def prepare(self) -> None:
+    def stages(self) -> Iterator[Stage]:
+        config, algo, run, trainer = self._config, self._config.algo, self._run, self.trainer
+        self._prepare()
+        tasks, evaluator = trainer.env.tasks if config.sim else (), SimEvaluator(trainer)
+        tests = EvaluationStages(
+            trainer.config, trainer, evaluator, self._selection, tasks, _HEADINGS
+        )
+        could_act = config.checkpoint or config.policy.pretrained
+        if could_act and config.imitation.steps and run.pending("grounding"):
+            yield Stage("given", tests.given)
+        yield grounding_stage(trainer.config, run, trainer)
+        yield Stage("start", self._begin)
+        yield Stage("imitation", partial(self._imitate, tests))
+        if tasks:
+            yield Stage("before", tests.before)
+        for number in range(algo.rounds if isinstance(algo, AdvantageConfig) else 0):
+            fitting, tuning = f"values-{number}", f"tuning-{number}"
+            if number:
+                yield Stage(f"playing-{number}", partial(self._collect, number), "rollouts")
+                self._add_collected()
+            yield Stage(fitting, partial(self._fit_values, fitting), "values")
+            yield Stage(tuning, partial(self._tune, tuning))
+        yield Stage("rl", self._finish_training)
+        trained = bool(algo.rounds) or isinstance(algo, OffPolicyConfig)
+        yield Stage("after", partial(tests.after, trained=trained))
+
+    def summarize(self) -> dict[str, Any]:
+        """Write the report, and return the summary."""
+        run, done = self._run, self._run.state.finished
+        stages = {"start": "start", "imitation": "imitation"}
+        if rounds := sum(stage.startswith("tuning") for stage in done):
+            stages["tuned"] = f"tuning-{rounds - 1}"
+        errors = {name: done[stage].get("held_out_error") for name, stage in stages.items()}
+        facts = {"Episodes": f"{len(self.train):,}", "Time": progress.duration(run.wall_seconds)}
+        if len(self.valid):
+            facts["Held-out action error"] = " → ".join(f"{error:.3f}" for error in errors.values())
+        results, page = report(run, _HEADINGS, facts, run.state.seconds)
+        progress.say(f"{self._dataset.skip_log()}\nReport: {page}".strip())
+        return results | {
+            "trained_on": len(self.train),
+            "held_out": len(self.valid),
+            "held_out_error": errors,
+            "skipped": [why for _, why in sorted(self._dataset.skipped.items())],
+            "wall_seconds": run.wall_seconds,
+            "seconds": run.state.seconds,
+        }
+
+    @property
+    def policy(self) -> Policy:
+        return self.trainer.policy
+
+    def _prepare(self) -> None:
         """All that could be refused is tried now, before any training."""
-        config, algo, dataset = self._offline, self._offline.algo, self._dataset
-        self.load()
+        config, algo, dataset = self._config, self._config.algo, self._dataset
+        self.trainer.load()
         spec = self.policy.spec
         require_compatible(dataset, spec)
         if config.sim:
-            spec.require(self.env.spec, user="the policy", source="the simulator")
+            spec.require(self.trainer.env.spec, user="the policy", source="the simulator")
         only = isinstance(algo, CloningConfig) and algo.successes_only
         self.train, self.valid = split(
             dataset, spec, config.valid, config.seed, successes_only=only
         )
         self._given = self.train
-        if self.config.validation_episodes and (config.sim or len(self.valid)):
-            self.selection = replace(self.selection, validate=self.validate)
+        if self.trainer.config.validation_episodes and (config.sim or len(self.valid)):
+            self._selection = replace(self._selection, validate=self._validate)
         if not isinstance(algo, CloningConfig):
             self.train.require_rewards()
         if isinstance(algo, OffPolicyConfig):
@@ -97,69 +154,91 @@ class Library(LocalTrainer):
         everything = (episode for _, episode in dataset.episodes(frames=False))
         demonstrations.require_room(everything, self.policy, config.memory, self._folder)
         progress.say(f"Training on {len(self.train)} episodes, and holding out {len(self.valid)}")
-        if self._pending("imitation"):
-            self.fit_statistics(self._followed(), self.env.tasks if config.sim else ())
+        if self._run.pending("imitation"):
+            self.trainer.fit_statistics(
+                self._without_frames(), self.trainer.env.tasks if config.sim else ()
+            )
+            self.trainer.demonstrations = [(self.train, 1)]
+        if (digest := self.train.digest()) != self._run.state.finished.setdefault("data", digest):
+            raise HoneError(
+                f"The episodes of {config.src} have changed since {config.out} began. Restore "
+                "them, or begin again with another out=."
+            )
+        if self.policy.grounder() and not (config.sim or config.checkpoint):
+            raise HoneError("That backbone must be grounded. Add a sim=, or use policy=general.")
 
-    def begin(self) -> dict[str, float]:
+    def _begin(self) -> dict[str, float]:
         """Leave grounding, whose dropout would blur the first held-out figures. Returns those."""
-        self._end_stage()
-        return self.held_out()
+        self.trainer.end_stage()
+        return self._held_out()
 
-    def imitate(self) -> None:
-        self._end_stage()
-        if self._offline.imitation.steps:
+    def _imitate(self, tests: EvaluationStages) -> dict[str, float]:
+        self.trainer.end_stage()
+        if self._config.imitation.steps:
             mixture: Mixture = [(self.train, 1)]
-            (_, share), *own = self._with_own(mixture) if self._offline.sim else mixture
+            (_, share), *own = (
+                self.trainer.with_own_successes(mixture) if self._config.sim else mixture
+            )
             others = ((self._encoded(part), rest) for part, rest in own)
             objective = behaviour_cloning(self.policy, [(self._examples, share), *others])
             is_general = isinstance(getattr(self.policy, "backbone", None), GeneralBackbone)
-            soap = is_general and not self._offline.checkpoint
-            settings = self._offline.imitation.eased(self.own_success)
-            self._fit("imitation", objective, settings, self.held_out, soap=soap)
+            soap = is_general and not self._config.checkpoint
+            settings = self._config.imitation.eased(self.trainer.own_success)
+            self._fit("imitation", objective, settings, self._held_out, soap=soap)
+        tests.after_imitation(validate=True)
+        return self._held_out()
 
-    def held_out(self, weights: Tensor | None = None) -> dict[str, float]:
+    def _held_out(self, weights: Tensor | None = None) -> dict[str, float]:
         """How well the policy imitates the episodes that were held out, if any were."""
         if not len(self.valid) or not (weights is None or weights.any()):
             return {}
-        return action_error.held_out_metrics(self.policy, self._unseen, weights)
+        return action_error.held_out_metrics(self.policy, self._valid_examples, weights)
 
-    def validate(self, name: str) -> ValidationScores:
+    def _validate(self, name: str) -> ValidationScores:
         """With no simulator, by the held-out episodes: their successes, if they have any."""
-        if self._offline.sim:
-            return super().validate(name)
-        won = [episode.success for episode in self.valid.episodes(frames=False) if len(episode)]
-        examples = self._encoded(self.valid) if isinstance(self.policy, Adapted) else self._unseen
-        counted = torch.tensor([bool(success) or not any(won) for success in won])
+        if self._config.sim:
+            return SimEvaluator(self.trainer).validate(name)
+        successes = [
+            episode.success for episode in self.valid.episodes(frames=False) if len(episode)
+        ]
+        examples = (
+            self._encoded(self.valid) if isinstance(self.policy, Adapted) else self._valid_examples
+        )
+        counted = torch.tensor([bool(success) or not any(successes) for success in successes])
         return action_error.action_scores(self.policy, examples, counted)
 
-    def play(self, number: int) -> None:
+    def _collect(self, number: int) -> None:
         """Bring the recording up to what round `number` learns from."""
-        algo, env = self._advantage, self.env
+        algo, env = self._advantage, self.trainer.env
         store = EpisodeStore.create(self._folder / FOLDER, env.spec)
-        picker = RoundRobin(env.tasks, Purpose.DEMONSTRATION, self.config.seed, reword=True)
+        picker = RoundRobin(env.tasks, Purpose.DEMONSTRATION, self._config.seed, reword=True)
         actor, end = Actor(self.policy, env, explore=True), number * algo.episodes
-        for first in range(max(store.next_number, end - algo.episodes), end, _PLAYED_AT_ONCE):
-            starts = picker.pick(_FIRST_START + first, min(_PLAYED_AT_ONCE, end - first))
+        for first in range(max(store.next_number, end - algo.episodes), end, _COLLECTED_AT_ONCE):
+            starts = picker.pick(_FIRST_START + first, min(_COLLECTED_AT_ONCE, end - first))
             rollout = replace(roll_out(env, actor, starts, Keep(frames="all")), version=number)
             demonstrations.store_valid(store, rollout, first)
 
-    def take_in(self) -> None:
-        """Train on all that has been played, too."""
-        played = open_dataset(self._folder / FOLDER)
-        self.train = replace(self._given, parts=(*self._given.parts, (played, range(len(played)))))
+    def _add_collected(self) -> None:
+        """Train on the collected episodes too."""
+        collected = open_dataset(self._folder / FOLDER)
+        self.train = replace(
+            self._given, parts=(*self._given.parts, (collected, range(len(collected))))
+        )
         vars(self).pop("_examples", None)
 
-    def judge(self, stage: str) -> None:
-        """Fit the values, and keep the advantages of the examples, the held-out ones last."""
+    def _fit_values(self, stage: str) -> None:
+        """Fit the value function, and store the advantages, with the held-out examples last."""
         algo, everything = self._advantage, self._everything()
-        with seeded(self.config.seed):
+        with seeded(self._config.seed):
             objective = values.ValueRegression(self.policy, everything, algo, len(self._examples))
-        self.learner = learner = values.ValuesLearner(objective, algo.values, self.config.seed)
-        self._run.follow(self, stage, algo.values.steps, partial(fit, learner), _VALUES)
+        self.trainer.learner = learner = values.ValuesLearner(
+            objective, algo.values, self._config.seed
+        )
+        self._run.fit(self.trainer, stage, learner, _VALUES)
         found = {"advantages": objective.advantages().cpu(), "size": objective.size.cpu()}
         write_bytes(self._advantages, save(found))
 
-    def tune(self, stage: str) -> None:
+    def _tune(self, stage: str) -> dict[str, float]:
         algo, policy = self._advantage, self.policy
         try:
             found = load_file(self._advantages)
@@ -176,49 +255,55 @@ class Library(LocalTrainer):
             objective = self._conditioned(weights[:known] == 0, found["size"].item())
         own = weights[:known].double()
         share = {"effective_share": (own.mean().square() / own.square().mean()).item()}
-        config = replace(self._offline.imitation, steps=algo.steps)
-        self._fit(stage, objective, config, lambda: share | self.held_out(weights[known:]))
+        config = replace(self._config.imitation, steps=algo.steps)
+        self._fit(stage, objective, config, lambda: share | self._held_out(weights[known:]))
+        return self._held_out()
 
-    def drill(self, algo: OffPolicyConfig) -> None:
+    def _finish_training(self) -> None:
+        if isinstance(algo := self._config.algo, OffPolicyConfig):
+            self._train_agent(algo)
+        self._selection.write_final()
+
+    def _train_agent(self, algo: OffPolicyConfig) -> None:
         """The policy is frozen, and an agent learns on it."""
-        self._end_stage()
+        self.trainer.end_stage()
         if not isinstance(policy := self.policy, Adapted):
-            with seeded(self.config.seed):
-                self.policy = policy = adapt(policy, algo.agent, None).to(self._device)
-            policy.agent.fit_demonstrations(self._followed())
+            with seeded(self._config.seed):
+                self.trainer.policy = policy = adapt(policy, algo.agent, None).to(
+                    self.trainer.device
+                )
+            policy.agent.fit_demonstrations(self._without_frames())
         replay = fill_replay(self._folder / "replay", policy, self.train)
-        unseen = fill_replay(self._folder / "replay" / "held_out", policy, self.valid)
-        room = self._offline.memory.cache_bytes
-        brief = LearnerArgs(algo, policy.shape, replay.folder, self.config.seed, room)
-        self.learner = drill = OfflineLearner(brief, policy, unseen)
-        self._follow("critics", algo.offline_updates, drill, dict, "value {value:.3f}")
+        held_out = fill_replay(self._folder / "replay" / "held_out", policy, self.valid)
+        memory = self._config.memory.cache_bytes
+        args = LearnerArgs(algo, policy.shape, replay.folder, self._config.seed, memory)
+        self.trainer.learner = learner = OfflineLearner(args, policy, held_out)
+        self._follow(
+            "critics",
+            algo.offline_updates,
+            learner(self._run.state.step),
+            dict,
+            "value {value:.3f}",
+        )
 
-    def export(self, name: str) -> None:
-        """An agent's checkpoint keeps its critics, for practice to go on with."""
+    def _export(self, name: str) -> None:
+        """An agent's checkpoint keeps its Q-functions, for online RL to go on with."""
         notes: dict[str, object] = self._run.notes
         state: Tensors = {}
-        if isinstance(algo := self._offline.algo, OffPolicyConfig) and isinstance(
-            self.learner, OfflineLearner
+        if isinstance(algo := self._config.algo, OffPolicyConfig) and isinstance(
+            self.trainer.learner, OfflineLearner
         ):
-            state = nest("learning", unnest("learning", self.learner.state_dict()))
+            state = nest("learning", unnest("learning", self.trainer.learner.state_dict()))
             notes = notes | {"critics": algo.shape_of_critics}
         checkpoint.save(self.policy, checkpoint_path(self._folder, name), notes, state)
 
-    @property
-    def _spec(self) -> Spec:
-        return self.env.spec if self._offline.sim else self._dataset.spec
-
-    @property
-    def _teaching_size(self) -> int:
-        return super()._teaching_size if self._offline.sim else 0
-
-    def _followed(self) -> list[Episode]:
+    def _without_frames(self) -> list[Episode]:
         return list(self.train.episodes(frames=False))
 
     @property
     def _advantage(self) -> AdvantageConfig:
-        assert isinstance(self._offline.algo, AdvantageConfig)
-        return self._offline.algo
+        assert isinstance(self._config.algo, AdvantageConfig)
+        return self._config.algo
 
     @property
     def _advantages(self) -> Path:
@@ -229,19 +314,19 @@ class Library(LocalTrainer):
         return self._encoded(self.train)
 
     @cached_property
-    def _unseen(self) -> Examples:
+    def _valid_examples(self) -> Examples:
         return self._encoded(self.valid)
 
     def _everything(self) -> Examples:
-        return self._examples + self._unseen if len(self.valid) else self._examples
+        return self._examples + self._valid_examples if len(self.valid) else self._examples
 
-    def _encoded(self, corpus: Demonstrations, endings: Iterator[str] | None = None) -> Examples:
-        algo, memory = self._offline.algo, self._offline.memory
+    def _encoded(self, episodes: Demonstrations, endings: Iterator[str] | None = None) -> Examples:
+        algo, memory = self._config.algo, self._config.memory
         gamma = algo.gamma if isinstance(algo, AdvantageConfig) else None
-        share = min(len(corpus) / (len(self.train) + len(self.valid)), 1)
+        share = min(len(episodes) / (len(self.train) + len(self.valid)), 1)
         cache = memory.dataset_cache(self._folder, share)
-        with self._clock("reading"):
-            return Examples.of(self.policy, corpus, cache, memory.micro_batch, gamma, endings)
+        with self._run.clock("reading"):
+            return Examples.of(self.policy, episodes, cache, memory.micro_batch, gamma, endings)
 
     def _conditioned(self, negative: Tensor, size: float) -> BehaviourCloning:
         policy, examples = self.policy, self._examples
@@ -261,28 +346,35 @@ class Library(LocalTrainer):
         *,
         soap: bool = False,
     ) -> None:
-        self.learner = learner = SupervisedLearner(objective, config, self.config.seed, soap=soap)
-        self._follow(stage, config.steps, partial(fit, learner), figures, "loss {loss:.4f}")
+        self.trainer.learner = learner = SupervisedLearner(
+            objective, config, self._config.seed, soap=soap
+        )
+        self._follow(
+            stage, config.steps, fit(learner, self._run.state.step), figures, "loss {loss:.4f}"
+        )
 
-    def _follow(self, stage: str, steps: int, loop: Loop, figures: _Figures, note: str) -> None:
+    def _follow(
+        self,
+        stage: str,
+        steps: int,
+        loop: Iterator[tuple[int, dict[str, float]]],
+        figures: _Figures,
+        note: str,
+    ) -> None:
         """With `figures` at each tenth of the way, and a checkpoint at each of the snapshots."""
-
-        def watched(first: int) -> Iterator[tuple[int, dict[str, float]]]:
-            for done, metrics in loop(first):
-                is_end = done == steps
-                keep = _passes(first, done, steps, self._offline.snapshots)
+        run, timer = self._run, stage.rstrip("-0123456789")
+        with run.clock(timer), run.progress(self.trainer, stage, steps, note) as log:
+            for step, metrics in loop:
+                before, is_end = run.state.step, step == steps
+                keep = _passes(before, step, steps, self._config.snapshots)
                 keep |= is_end and stage != "imitation"  # Which has a checkpoint of its own.
-                if keep or _passes(first, done, steps, 10):
+                if keep or _passes(before, step, steps, 10):
                     metrics |= figures()
                 if keep:
-                    self.export(name := f"{stage}-step{done}")
+                    self._export(name := f"{stage}-step{step}")
                     if not (is_end and stage == "imitation"):
-                        metrics |= self.selection.consider(name)
-                first = done
-                yield done, metrics
-
-        with self._clock(stage.rstrip("-0123456789")):
-            self._run.follow(self, stage, steps, watched, note)
+                        metrics |= self._selection.consider(name)
+                log(step, metrics)
 
 
 def _passes(before: int, now: int, steps: int, marks: int) -> bool:

@@ -1,4 +1,4 @@
-"""A learner as a Ray actor: a Workshop, and its place among the others."""
+"""One data-parallel learner, as a Ray actor around a `LocalTrainer`."""
 
 import os
 import socket
@@ -15,27 +15,30 @@ import torch
 import torch.distributed as dist
 from torch.distributed import TCPStore  # type: ignore[attr-defined]
 
-from algos.cluster.config import Lost, RayConfig
-from algos.cluster.wire import Ref, fetch
+from algos.cluster.config import RayConfig
+from algos.cluster.rollout_workers import RolloutPart
+from algos.cluster.wire import fetch
 from algos.cluster.workers import Worker
 from algos.curriculum import Snapshots
-from algos.evaluation import exam
+from algos.evaluation import Evaluation, exam
 from algos.on_policy.learner import OnPolicyLearner
+from algos.retry import Lost
 from algos.rollout.batch import Rollout
+from algos.rollout.video import Video
 from algos.runners.config import TrainSimConfig
+from algos.runners.evaluation import SimEvaluator
 from algos.runners.trainer import LocalTrainer
 from algos.strategy import Strategy, whole
 from algos.supervised.demonstrations import Mixture
 from algos.supervised.trainer import SupervisedLearner
-from algos.tracking.clock import Clock
 from sims.env import HasOfficialStarts, TaskInfo, group_of
 from vla.data.start import Start
 from vla.errors import HoneError
 from vla.policy import Tensors
 from vla.spec import Spec
 
-_LOOKS = 20
-"""At the checkpoint, five seconds apart. NFS keeps what it knows of a file for a minute."""
+_CHECKS = 20
+"""Of the checkpoint, five seconds apart. NFS keeps what it knows of a file for a minute."""
 
 
 @dataclass(frozen=True)
@@ -44,11 +47,11 @@ class _Task:
 
     name: str
     instruction: str
-    ways: tuple[str, ...]
+    paraphrases: tuple[str, ...]
     group: str | None
 
     def wordings(self) -> Sequence[str]:
-        return self.ways
+        return self.paraphrases
 
 
 @dataclass(frozen=True)
@@ -68,15 +71,14 @@ class EnvSummary:
     """All that the driver knows of the simulator and the policy."""
 
     tasks: list[TaskInfo]
-    exam: list[Start]
+    test_starts: list[Start]
     spec: Spec
     privileged_size: int
     chunk: int
-    noise_shape: tuple[int, ...]
 
 
 class LearnerWorker(Worker):
-    """The first is the chief. What cannot be shared out, it does alone."""
+    """Rank 0 does alone what cannot be shared out: reading demonstrations, grounding, videos."""
 
     def __init__(
         self, threads: int, has_gpu: bool, config: TrainSimConfig, folder: Path, run_id: str
@@ -95,31 +97,31 @@ class LearnerWorker(Worker):
                 f"The node {socket.gethostname()} cannot see the run in {self._folder}. "
                 "Put out= on a file system that all nodes share, under the same path."
             )
-        self._shop = LocalTrainer(self._config, self._folder, self._threads, self._device, Clock())
+        self._local = LocalTrainer(self._config, self._folder, self._threads, self._device)
 
     def host(self, size: int) -> tuple[str, int]:
-        """Open the place where `size` learners meet, on this node's address in the cluster."""
+        """Open the rendezvous of `size` learners, on this node's address in the cluster."""
         address = ray.util.get_node_ip_address()
         family = socket.AF_INET6 if ":" in address else socket.AF_INET
         listener = socket.create_server((address, 0), family=family)
         port = listener.getsockname()[1]
-        self._meeting = TCPStore(
+        self._store = TCPStore(
             address, port, size, True, wait_for_workers=False, master_listen_fd=listener.detach()
         )
         return address, port
 
-    def meet(self, place: tuple[str, int], rank: int, size: int) -> None:
+    def join(self, address: tuple[str, int], rank: int, size: int) -> None:
         import psutil  # Ray brings it.
 
         own = ray.util.get_node_ip_address()
         for name, addresses in psutil.net_if_addrs().items():
-            if any(address.address == own for address in addresses):
+            if any(one.address == own for one in addresses):
                 os.environ.setdefault("GLOO_SOCKET_IFNAME", name)  # Not the host name's guess.
         if self._has_gpu:
             torch.cuda.set_device(0)
         dist.init_process_group(
             "nccl" if self._has_gpu else "gloo",
-            store=TCPStore(*place, size) if rank else self._meeting,
+            store=TCPStore(*address, size) if rank else self._store,
             rank=rank,
             world_size=size,
             timeout=timedelta(seconds=self._cluster.stall_seconds),
@@ -127,83 +129,98 @@ class LearnerWorker(Worker):
         self._size = size
 
     def open(self) -> EnvSummary:
-        shop = self._shop
-        shop.load()
-        shop.announce(self._size, sharded=self._cluster.strategy == "fsdp")
-        env, policy, config = shop.env, shop.policy, self._config
-        tasks = [_plain(task) for task in env.tasks]
+        trainer, config = self._trainer, self._config
+        tasks = trainer.open(self._size, sharded=self._cluster.strategy == "fsdp")
+        env = trainer.env
         starts = exam(env, config.evaluation.episodes, config.seed)
-        size = env.privileged().shape[1]
-        return EnvSummary(tasks, starts, env.spec, size, policy.chunk, policy.noise_shape)
+        size, chunk = env.privileged().shape[1], trainer.policy.chunk
+        return EnvSummary([*map(_plain, tasks)], starts, env.spec, size, chunk)
 
-    def do(self, method: str, *arguments: Any) -> Any:
-        """One of the Workshop's methods that deal in plain data."""
-        self._offload.restore()
-        return getattr(self._shop, method)(*arguments)
+    def load(self, name: str | None) -> None:
+        self._trainer.load(name)
 
-    def demonstrate(self) -> tuple[Snapshots, tuple[int, ...]]:
+    def save(self, path: Path, notes: dict[str, Any], beside: Tensors | None) -> None:
+        self._trainer.save(path, notes, beside)
+
+    def resume(self) -> Tensors:
+        return self._trainer.resume()
+
+    def shifts(self) -> dict[str, Evaluation]:
+        return SimEvaluator(self._trainer).shifts()
+
+    def videos(self, label: str) -> list[Video]:
+        return SimEvaluator(self._trainer).videos(label)
+
+    def load_demonstrations(self) -> tuple[Snapshots, tuple[int, ...]]:
         """With the policy's `noise_shape`, which changes if the demonstrations widen its head."""
-        return self.do("demonstrate"), self._shop.policy.noise_shape
+        return self._trainer.load_demonstrations(), self._trainer.policy.noise_shape
 
-    def episodes(self) -> tuple[Mixture, float]:
-        """The chief's, for `imitation`. Each learner reads a dataset's for itself."""
-        return self._shop.imitated, self._shop.own_success
+    def demonstrations(self) -> tuple[Mixture, float]:
+        """Those of rank 0, for `imitation`. Each learner reads a dataset's for itself."""
+        return self._trainer.demonstrations, self._trainer.own_success
 
     def grounding(self) -> bool:
-        return self._shop.grounding() is not None
+        return self._trainer.grounding() is not None
 
-    def imitation(self, chiefs: tuple[Mixture, float]) -> bool:
-        self._team_up()
-        self._shop.imitated, self._shop.own_success = chiefs
-        return self._shop.imitation() is not None
+    def imitation(self, of_rank0: tuple[Mixture, float]) -> bool:
+        self._distribute()
+        self._trainer.demonstrations, self._trainer.own_success = of_rank0
+        return self._trainer.imitation() is not None
 
     def step(self, number: int) -> dict[str, float]:
-        assert isinstance(self._shop.learner, SupervisedLearner)
-        return self._shop.learner.update(number)
+        assert isinstance(self._trainer.learner, SupervisedLearner)
+        return self._trainer.learner.update(number)
 
-    def reinforcement(self, privileged_size: int) -> bool:
+    def begin_rl(self, privileged_size: int) -> bool:
         """Returns whether rollouts must keep their observations."""
-        self._shop.close()
-        self._team_up()
-        return self._shop.improver(privileged_size).needs_observations
+        self._trainer.close_env()
+        self._distribute()
+        return self._trainer.on_policy_learner(privileged_size).needs_observations
 
-    def withdraw(self) -> None:
-        """Take the policy afresh from the last save: a team changes the one that it adopts."""
-        self._offload.restore()
+    def go_alone(self) -> None:
+        """Load the policy again from the last save, since DDP and FSDP change what they wrap."""
         if self._size > 1:
-            self._shop.team = Strategy()
-            self._shop.load()
+            self._trainer.strategy = Strategy()
+            self._trainer.load()
 
-    def _team_up(self) -> None:
-        self.withdraw()
+    @property
+    def _trainer(self) -> LocalTrainer:
+        """With its tensors on the device."""
+        self._offload.restore()
+        return self._local
+
+    def _distribute(self) -> None:
+        self.go_alone()
         if self._size > 1:
             from algos.cluster.distributed import DDPStrategy, FSDPStrategy
 
-            team = (FSDPStrategy if self._cluster.strategy == "fsdp" else DDPStrategy)(self._device)
-            self._agree(team)
-            self._shop.team = team
+            kind = FSDPStrategy if self._cluster.strategy == "fsdp" else DDPStrategy
+            self._agree(strategy := kind(self._device))
+            self._trainer.strategy = strategy
 
-    def _agree(self, team: Strategy) -> None:
+    def _agree(self, strategy: Strategy) -> None:
         """A network's file system can show a node the file that has just been replaced."""
-        for _ in range(_LOOKS):
-            moment = torch.tensor(self._shop.ledger.wall_seconds, dtype=torch.float64)
-            if len(team.gather(moment).unique()) == 1:
+        for _ in range(_CHECKS):
+            moment = torch.tensor(self._trainer.state.wall_seconds, dtype=torch.float64)
+            if len(strategy.gather(moment).unique()) == 1:
                 return
             time.sleep(5)
-            self._shop.load()
+            self._trainer.load()
         raise HoneError(
             f"The learners' nodes go on seeing different checkpoints in {self._folder}. "
             "Put out= on a file system whose caches expire. The same command resumes."
         )
 
     def receive(
-        self, parts: dict[int, Ref], rows: list[tuple[int, int]], version: int
+        self, parts: dict[int, RolloutPart], rows: list[tuple[int, int]], version: int | None
     ) -> list[int]:
         """Fetch these rows of these parts, for the next update. Returns any parts that are lost."""
         fetched, lost = {}, []
         for number, ref in parts.items():
             try:
-                fetched[number] = fetch(ref, self._cluster.stall_seconds / 2)[0]
+                part = fetch(ref, self._cluster.stall_seconds / 2)
+                assert part
+                fetched[number] = part[0]
             except Lost:
                 lost.append(number)
         if not lost:
@@ -215,33 +232,32 @@ class LearnerWorker(Worker):
         return lost
 
     def update(self, iteration: int, spare: bool) -> dict[str, float]:
-        self._offload.restore()
         rollout, self._rollout = self._rollout, None
         assert rollout is not None
         assert rollout.decisions is not None
         rollout = replace(rollout, decisions=rollout.decisions.to(self._device))
-        return self._improver.update(rollout, iteration, spare=spare)
+        return self._on_policy.update(rollout, iteration, spare=spare)
 
     def weights(self) -> tuple[None, Tensors]:
-        """Word that it is done, and from the chief, what learns."""
-        self._offload.restore()
-        gathered = ((name, whole(tensor)) for name, tensor in self._improver.weights().items())
-        return None, {name: tensor.cpu() for name, tensor in gathered if not self._shop.team.rank}
+        """None, to show that it is done; and from rank 0, the trainable weights."""
+        gathered = ((name, whole(tensor)) for name, tensor in self._on_policy.weights().items())
+        return None, {
+            name: tensor.cpu() for name, tensor in gathered if not self._trainer.strategy.rank
+        }
 
-    def rest(self) -> None:
-        """Leave the device, until the next call that needs it."""
-        self._offload.restore()
-        if not hasattr(self._shop, "policy"):
+    def offload(self) -> None:
+        """Move to the CPU, until the next call that needs the device."""
+        if not hasattr(self._trainer, "policy"):
             return
-        policy, learner = self._shop.policy, self._shop.learner
+        policy, learner = self._trainer.policy, self._trainer.learner
         getattr(learner, "objective", policy).zero_grad()
         state = learner.state_dict().values() if learner else ()
         self._offload.leave([*policy.parameters(), *policy.buffers(), *state])
 
     @property
-    def _improver(self) -> OnPolicyLearner:
-        assert isinstance(self._shop.learner, OnPolicyLearner)
-        return self._shop.learner
+    def _on_policy(self) -> OnPolicyLearner:
+        assert isinstance(self._trainer.learner, OnPolicyLearner)
+        return self._trainer.learner
 
 
 def _only(rollout: Rollout, rows: list[int]) -> Rollout:

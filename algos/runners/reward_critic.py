@@ -1,6 +1,7 @@
-"""A critic's training as a run: get episodes, ground, ask, fit, calibrate, and sit the exam."""
+"""The stages of `train-critic`: grounding, a teacher's preferences, training, calibration."""
 
 import time
+from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -18,9 +19,12 @@ from algos.reward_critics import calibration, datasets, preferences, validation
 from algos.reward_critics.config import CriticTraining
 from algos.reward_critics.datasets import CriticDataset
 from algos.reward_critics.objective import RewardCriticObjective, batched
-from algos.runners.run import Run, checkpoint_path, complete
+from algos.runners.config import TrainSimConfig
+from algos.runners.rewards import CRITIC
+from algos.runners.run import Run, checkpoint_path, open_run
+from algos.runners.stages import Stage, run_stages
 from algos.supervised.grounding import GroundingConfig, grounding_learner
-from algos.supervised.trainer import ImitationConfig, SupervisedLearner, fit
+from algos.supervised.trainer import ImitationConfig, SupervisedLearner
 from algos.tracking.folder import RunFolder
 from algos.tracking.progress import say
 from algos.tracking.wandb_log import WandbConfig
@@ -59,45 +63,63 @@ class TrainCriticConfig(CriticTraining):
     seed: Annotated[int, Seed] = 0
     """Decides the first weights, the episodes that are held out, and every start."""
     src: str | None = None
-    """A dataset in any format that Hone reads, or pictures in SRC/success and SRC/failure."""
+    """A dataset in any format that Hone reads, or images in SRC/success and SRC/failure."""
     checkpoint: str | None = None
-    """A policy. It lends its backbone, and if there is no `src`, it plays the episodes."""
+    """A policy, whose backbone the critic copies. With no `src`, it collects the episodes."""
     instruction: str | None = None
-    """The task, for pictures and for episodes that do not say."""
+    """The task, for images and for episodes that do not say."""
     read: Reading = field(default_factory=Reading)
     sim: EnvConfig = field(default_factory=MujocoConfig)
-    """To play in, and to ground in. On the command line, a `checkpoint` brings its own."""
+    """To collect episodes and ground in. On the command line, a `checkpoint` brings its own."""
     player: PlayerConfig = field(default_factory=PlayerConfig)
-    """With neither `src` nor `checkpoint`, this policy is first taught as in train-sim."""
+    """With neither `src` nor `checkpoint`, this policy is first trained as in train-sim."""
     cluster: ClusterConfig = field(default_factory=ClusterConfig)
     wandb: WandbConfig = field(default_factory=WandbConfig)
     save_seconds: Annotated[float, NonNegative] = 10.0
     """About the most work that a kill can lose."""
 
 
-def teach(
+def train_in(
     config: TrainCriticConfig, folder: RunFolder, policy: str | None, began: float | None = None
 ) -> dict[str, Any]:
-    """`policy` is the checkpoint of the one that there is. Returns the summary."""
+    """`policy` is a checkpoint, for its backbone and its episodes. Returns the summary."""
     if (summary_path := folder.path / "summary.json").exists():
         return dict(read_json(summary_path))
 
-    def work(run: Run) -> dict[str, Any]:
-        with ExitStack() as stack:
-            return School(config, run, policy, stack).teach()
+    with (
+        open_run(
+            folder,
+            {},
+            config.wandb,
+            save_seconds=config.save_seconds,
+            began=began or time.monotonic(),
+            read_notes=lambda file: checkpoint.read(file, tensors=False).notes,
+        ) as run,
+        ExitStack() as stack,
+    ):
+        runner = CriticRunner(config, run, policy, stack)
+        run_stages(run, runner, runner.stages)
+        return run.complete(runner.summarize())
 
-    return complete(
-        work,
-        folder,
-        {},
-        config.wandb,
+
+def train_for_run(config: TrainSimConfig, run: Path) -> dict[str, Any]:
+    """The reward critic of an RL run, from its BC policy's episodes. On Ray, in the driver."""
+    say("The reward names no trained critic, so one is trained now.")
+    own = TrainCriticConfig(
+        **vars(config.critic_training),
+        out=str(run / CRITIC),
+        seed=config.seed,
+        sim=config.sim,
+        cluster=config.cluster.here(),
         save_seconds=config.save_seconds,
-        began=began or time.monotonic(),
-        read_notes=lambda file: checkpoint.read(file, tensors=False).notes,
     )
+    with RunFolder(own.out, "train-critic", own, FREE) as folder:
+        summary = train_in(own, folder, str(checkpoint_path(run, "imitation")))
+    return {key: value for key, value in summary.items() if "seconds" not in key}
 
 
-class School:
+class CriticRunner:
+    _data: CriticDataset
     network: CriticNetwork
 
     def __init__(
@@ -109,51 +131,41 @@ class School:
         self._state: Tensors = {}
         self._classifies = config.labels == "verdicts"
 
-    def teach(self) -> dict[str, Any]:
+    def stages(self) -> Iterator[Stage]:
         config, run, answers = self._config, self._run, self._folder / "preferences.json"
-        asks = config.teacher if run.pending("asking") else None
-        teacher = asks.build() if asks else None
+        teacher = config.teacher.build() if config.teacher and run.pending("asking") else None
         settings = self._settings()
         with run.clock("episodes"):
-            whole = self._material()
-        self._load(settings, whole)
-        if run.pending("grounding"):
-            with run.clock("grounding"):
-                self._ground()
-            run.finish(self, "grounding")
+            self._data = self._dataset()
+        self._load(settings)
+
+        def ask() -> object:
+            assert teacher
+            preferences.query_teacher(teacher, self._data, config.pairs, config.seed, answers)
+            return preferences.count_answers(answers)
+
+        yield Stage("grounding", self._ground, "grounding")
         if teacher:
-            with run.clock("asking"):
-                preferences.query_teacher(teacher, whole, config.pairs, config.seed, answers)
-            run.finish(self, "asking", preferences.count_answers(answers))
-        if run.pending("training"):
-            say(f"Reading {len(whole.splits['train'])} episodes to train on")
-            with run.clock("reading"):
-                lessons = datasets.classifier_frames(whole) if self._classifies else whole
-                liked = preferences.load_pairs(answers) if config.teacher else None
-                objective = RewardCriticObjective(
-                    self.network, lessons, config.wrong, config.seed, liked
-                )
-            with run.clock("training"):
-                self._follow(
-                    "training",
-                    SupervisedLearner(objective, config.fit, config.seed),
-                    "done {done:.3f}",
-                )
-            run.finish(self, "training")
-        with run.clock("exam"):
-            self._calibrate(whole)
+            yield Stage("asking", ask, "preferences")
+        yield Stage("training", partial(self._train, answers))
+
+    def summarize(self) -> dict[str, Any]:
+        """Calibrate the critic, save it, and evaluate it on the held-out episodes."""
+        run, data = self._run, self._data
+        with run.clock("evaluation"):
+            self._calibrate()
             checkpoint.save(self.network, checkpoint_path(self._folder, "final"), {}, {})
-            papers = validation.predict(TrainedCritic(self.network), whole, config.seed)
-        marks = validation.compute_metrics(papers, float(self.network.threshold))
-        say(", ".join(f"{name} {value:.2f}" for name, value in marks.items() if not isnan(value)))
-        say(f"Report: {write_critic_report(run.folder, papers, marks)}")
-        asked = run.ledger.finished.get("asking")
+            predictions = validation.predict(TrainedCritic(self.network), data, self._config.seed)
+        metrics = validation.compute_metrics(predictions, float(self.network.threshold))
+        say(", ".join(f"{name} {value:.2f}" for name, value in metrics.items() if not isnan(value)))
+        say(f"Report: {write_critic_report(run.folder, predictions, metrics)}")
+        asked = run.state.finished.get("asking")
         return {
-            **marks,
-            "episodes": {part: len(numbers) for part, numbers in whole.splits.items()},
+            **metrics,
+            "episodes": {part: len(numbers) for part, numbers in data.splits.items()},
             **({"preferences": asked} if asked else {}),
             "wall_seconds": run.wall_seconds,
-            "seconds": run.ledger.seconds,
+            "seconds": run.state.seconds,
         }
 
     def save(self, path: Path, notes: dict[str, Any], beside: Tensors | None) -> None:
@@ -169,21 +181,21 @@ class School:
         config = self._config
         backbone = config.backbone or VisionConfig()
         if self._policy and not config.backbone:
-            lender = base_of(policies.read(self._policy, tensors=False).config)
-            if not isinstance(lender, ModularConfig):
+            policy = base_of(policies.read(self._policy, tensors=False).config)
+            if not isinstance(policy, ModularConfig):
                 raise HoneError(
                     "That policy has no backbone that sees without the robot's state. Give the "
                     "critic its own, as in backbone=vlm."
                 )
-            backbone = lender.backbone
+            backbone = policy.backbone
         if config.src and datasets.has_images(config.src):
             if config.labels not in ("time", "verdicts"):
-                raise HoneError(f"Single pictures have no {config.labels}. Leave out labels=.")
+                raise HoneError(f"Single images have no {config.labels}. Leave out labels=.")
             self._classifies = True
         frames = 0 if self._classifies else config.reference_frames
         return NetworkConfig(backbone, config.width, frames, progress=not self._classifies)
 
-    def _material(self) -> CriticDataset:
+    def _dataset(self) -> CriticDataset:
         config, src = self._config, self._config.src
         if src and datasets.has_images(src):
             return datasets.from_images(
@@ -192,10 +204,10 @@ class School:
         if not src:
             src, cluster = str(self._folder / EPISODES), config.cluster
             if not Path(src, "summary.json").exists():
-                playing = CollectConfig(
+                rollouts = CollectConfig(
                     src, config.episodes, self._policy, sim=config.sim, cluster=cluster
                 )
-                collect(replace(playing, seed=config.seed, explore=True, reword=True, run_on=True))
+                collect(replace(rollouts, seed=config.seed, explore=True, reword=True, run_on=True))
         reading = replace(config.read, instruction=config.instruction or config.read.instruction)
         dataset = self._stack.enter_context(open_for_policy(src, reading))
         large = any(max(c.height, c.width) > datasets.SIDE for c in dataset.layout.cameras)
@@ -210,28 +222,28 @@ class School:
             say(dataset.skip_log())
         return found
 
-    def _load(self, settings: NetworkConfig, whole: CriticDataset) -> None:
+    def _load(self, settings: NetworkConfig) -> None:
         """The network as it was last saved, or else a new one."""
         if (latest := checkpoint_path(self._folder, "latest")).exists():
             saved = checkpoint.read(latest)
             self.network, self._state = saved.network().to(self._device), saved.state
             return
-        lender: Policy | None = None
-        spec = whole.spec
+        policy: Policy | None = None
+        spec = self._data.spec
         if self._policy and not self._config.backbone:
-            lender = policies.read(self._policy).policy()
-            lender = (isinstance(lender, Adapted) and lender.base) or lender
-            if missing := {c.name for c in lender.spec.cameras} - {c.name for c in spec.cameras}:
+            policy = policies.read(self._policy).policy()
+            policy = (isinstance(policy, Adapted) and policy.base) or policy
+            if missing := {c.name for c in policy.spec.cameras} - {c.name for c in spec.cameras}:
                 raise HoneError(
                     f"The policy's backbone needs the camera {min(missing)!r}, which the data "
                     "lacks. Name it with read.cameras, or give the critic a backbone= of its own."
                 )
-            spec = lender.spec
+            spec = policy.spec
         with seeded(self._config.seed):
             self.network = settings.build(spec).eval().to(self._device)
-        backbone, paraphrases = self.network.sight.backbone, list(whole.paraphrases.values())
-        if isinstance(lender, ModularPolicy):
-            backbone.load_state_dict(lender.backbone.state_dict())
+        backbone, paraphrases = self.network.sight.backbone, list(self._data.paraphrases.values())
+        if isinstance(policy, ModularPolicy):
+            backbone.load_state_dict(policy.backbone.state_dict())
             backbone.check_instructions(paraphrases)
         else:
             backbone.fit_instructions(paraphrases)
@@ -247,19 +259,30 @@ class School:
             )
             say(f"Rendering {settings.scenes} still scenes to ground the critic's vision on")
             learner = grounding_learner(grounder, env, settings, config.seed)
-            self._follow("grounding", learner, "error {error_mm:.1f} mm")
+            self._fit("grounding", learner, "error {error_mm:.1f} mm")
 
-    def _follow(self, stage: str, learner: SupervisedLearner, note: str) -> None:
+    def _train(self, answers: Path) -> None:
+        config = self._config
+        say(f"Reading {len(self._data.splits['train'])} episodes to train on")
+        with self._run.clock("reading"):
+            data = datasets.classifier_frames(self._data) if self._classifies else self._data
+            pairs = preferences.load_pairs(answers) if config.teacher else None
+            objective = RewardCriticObjective(self.network, data, config.wrong, config.seed, pairs)
+        with self._run.clock("training"):
+            learner = SupervisedLearner(objective, config.fit, config.seed)
+            self._fit("training", learner, "done {done:.3f}")
+
+    def _fit(self, stage: str, learner: SupervisedLearner, note: str) -> None:
         self._learner = learner
-        self._run.follow(self, stage, learner.config.steps, partial(fit, learner), note)
+        self._run.fit(self, stage, learner, note)
         self._learner = None
 
-    def _calibrate(self, whole: CriticDataset) -> None:
+    def _calibrate(self) -> None:
         critic, network = TrainedCritic(self.network), self.network
         cases = [
-            (logits, torch.from_numpy(take.done))
-            for takes in batched(whole.clips("calibration"))
-            for take, (_, logits) in zip(takes, critic.read([t.clip for t in takes]), strict=True)
+            (logits, torch.from_numpy(clip.done))
+            for clips in batched(self._data.clips("calibration"))
+            for clip, (_, logits) in zip(clips, critic.read([t.clip for t in clips]), strict=True)
         ]
         logits, truth = map(torch.cat, zip(*cases, strict=True))
         known = truth.isfinite()

@@ -1,18 +1,20 @@
 """A training run that can be killed at any moment, and goes on as if it had not been.
 
 All that a run has to remember is in one file, `checkpoints/latest.safetensors`, which is replaced
-whole: the policy, the present stage's learner, and a ledger. Metrics written after it are dropped
-on resuming, and written again. Learners that shard their state add a file each, which it names.
+whole: the policy, the present stage's learner, and a TrainState. Metrics written after it are
+dropped on resuming, and written again. Learners that shard their state add a file each.
 """
 
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Protocol
 
-from algos.cluster.config import Lost
+from algos.retry import Lost
+from algos.supervised.trainer import StepLearner, fit
 from algos.tracking import progress, signals
 from algos.tracking.clock import Clock
 from algos.tracking.folder import RunFolder
@@ -24,8 +26,8 @@ from vla.errors import HoneError, UnreachableError
 from vla.files import read_json, write_json
 from vla.policy import Tensors, nest, unnest
 
-Loop = Callable[[int], Iterator[tuple[int, dict[str, float]]]]
-"""Given the steps already done, it yields the steps done and metrics whenever it could be saved."""
+Log = Callable[[int, dict[str, float]], None]
+"""Takes the steps done and their metrics, at a point where the run can be saved."""
 _TROUBLES = {
     "faults": "episodes were left out, for a simulator or robot fault or a reward not finite",
     "skipped": "gradient steps were left out, because the loss was not finite",
@@ -56,6 +58,8 @@ class Checkpointable(Protocol):
 
 @dataclass
 class TrainState:
+    """A run's progress. Checkpoints hold it in their notes, as "ledger"."""
+
     finished: dict[str, Any] = field(default_factory=dict)
     """Each stage that is over, with its result."""
     step: int = 0
@@ -87,7 +91,7 @@ def read_latest(folder: Path) -> tuple[checkpoint.Checkpoint, TrainState] | None
 def cannot_resume(cause: str) -> HoneError:
     return HoneError(
         f"{cause}\nThis run cannot resume without that file. Begin again with another "
-        "out=, and with checkpoint= if the run has a sound one."
+        "out=, and with checkpoint= if the run has an intact one."
     )
 
 
@@ -122,16 +126,17 @@ class Run:
         """`notes` go into every checkpoint. `began` is the command's start, by `time.monotonic`."""
         self._read_notes = read_notes
         self.folder, self.notes, self._save_seconds = folder, dict(notes), save_seconds
-        self.ledger = self._saved_ledger()
+        self.state = self._saved_state()
         if checkpoint_path(folder.path, "latest").exists():
             progress.say(f"Resuming {folder.path}")
-        self.clock = Clock(self.ledger.seconds)
+        self.summary: dict[str, Any] | None = None
+        self.clock = Clock(self.state.seconds)
         self._wandb, self._unreported = wandb, dict(_TROUBLES)
-        self._origin, self._saved = began - self.ledger.wall_seconds, time.monotonic()
+        self._origin, self._saved = began - self.state.wall_seconds, time.monotonic()
 
     def rewind(self) -> None:
         """Go back to the last save, in all but the time that has been spent."""
-        self.ledger = replace(self._saved_ledger(), seconds=self.ledger.seconds)
+        self.state = replace(self._saved_state(), seconds=self.state.seconds)
 
     @property
     def wall_seconds(self) -> float:
@@ -139,98 +144,114 @@ class Run:
         return time.monotonic() - self._origin
 
     def pending(self, stage: str) -> bool:
-        return stage not in self.ledger.finished
+        return stage not in self.state.finished
 
-    def follow(
+    @contextmanager
+    def progress(
         self,
-        keeper: Checkpointable,
+        model: Checkpointable,
         stage: str,
         steps: int,
-        loop: Loop,
         note: str,
         *,
         at_most: bool = False,
         in_episodes: bool = False,
         **beside: Stateful,
-    ) -> None:
-        """Run `loop` to its end, logging and saving. `note` formats its metrics for the bar.
+    ) -> Iterator[Log]:
+        """For a stage's loop, which begins at `state.step`: its logging, saving and progress bar.
 
-        Whatever is `beside` the learner is saved and resumed with it. With `in_episodes`, the bar
-        counts the episodes that were kept, and `steps` is their budget.
+        `note` formats the metrics for the bar. Whatever is `beside` the learner is saved and
+        resumed with it. With `in_episodes`, the bar counts kept episodes, up to `steps`.
         """
-        ledger = self.ledger
-        if ledger.step:
-            state = keeper.resume()
+        state = self.state
+        if state.step:
+            saved = model.resume()
             for name, other in beside.items():
-                other.load_state_dict(unnest(name, state))
+                other.load_state_dict(unnest(name, saved))
 
         def save() -> None:
-            states = [nest(name, other.state_dict()) for name, other in beside.items()]
-            self._save(keeper, {k: v for state in states for k, v in state.items()})
+            parts = [nest(name, other.state_dict()) for name, other in beside.items()]
+            self._save(model, {k: v for part in parts for k, v in part.items()})
 
-        bar = progress.bar(
-            stage, steps, ledger.episodes if in_episodes else ledger.step, at_most=at_most
-        )
+        def position() -> int:
+            return state.episodes if in_episodes else state.step
+
+        def log(step: int, metrics: dict[str, float]) -> None:
+            state.step = step
+            self._log(stage, metrics)
+            advance(position(), note.format_map(_Figures(metrics)).replace("nan%", "unknown"))
+            if stop or time.monotonic() - self._saved >= self._save_seconds:
+                save()
+            signals.raise_if_stopped()
+
+        bar = progress.bar(stage, steps, position(), at_most=at_most)
         with bar as advance, signals.deferred(Lost) as stop:
             try:
-                for done, metrics in loop(ledger.step):
-                    ledger.step = done
-                    self._log(stage, metrics)
-                    figures = note.format_map(_Figures(metrics)).replace("nan%", "unknown")
-                    advance(ledger.episodes if in_episodes else ledger.step, figures)
-                    if stop or time.monotonic() - self._saved >= self._save_seconds:
-                        save()
-                    if stop:
-                        break
+                yield log
             except UnreachableError as error:
                 save()
                 raise UnreachableError(
-                    f"{error}\nThe run is saved at step {ledger.step}. The same command resumes."
+                    f"{error}\nThe run is saved at step {state.step}. The same command resumes."
                 ) from error
+
+    def fit(
+        self, model: Checkpointable, stage: str, learner: StepLearner | None, note: str
+    ) -> None:
+        """A stage of supervised training, if there is a learner."""
+        if learner:
+            with self.progress(model, stage, learner.config.steps, note) as log:
+                for step, metrics in fit(learner, self.state.step):
+                    log(step, metrics)
+
+    def complete(self, summary: dict[str, Any]) -> dict[str, Any]:
+        """Write the summary, which marks the run as finished."""
+        write_json(self.folder.path / "summary.json", summary)
+        self.summary = summary
+        return summary
 
     def save_soon(self) -> None:
         """After the present step, however recent the last save."""
         self._saved = -math.inf
 
-    def finish(self, keeper: Checkpointable, stage: str, result: object = None) -> None:
-        self.ledger.finished[stage], self.ledger.step = result, 0
-        self._save(keeper, None)
+    def finish(self, model: Checkpointable, stage: str, result: object = None) -> None:
+        self.state.finished[stage], self.state.step = result, 0
+        self._save(model, None)
 
-    def export(self, keeper: Checkpointable, name: str) -> None:
+    def export(self, model: Checkpointable, name: str) -> None:
         """Save the policy alone."""
-        keeper.save(checkpoint_path(self.folder.path, name), self.notes, None)
+        model.save(checkpoint_path(self.folder.path, name), self.notes, None)
 
-    def _saved_ledger(self) -> TrainState:
-        ledger = TrainState()
+    def _saved_state(self) -> TrainState:
+        state = TrainState()
         if (latest := checkpoint_path(self.folder.path, "latest")).exists():
             try:
-                ledger = build(
+                state = build(
                     TrainState, self._read_notes(latest).get("ledger"), f"{latest}: ledger"
                 )
             except HoneError as error:
                 raise cannot_resume(str(error)) from error
-        for litter in (self.folder.path / checkpoint.FOLDER).glob(".tmp*"):
-            litter.unlink(missing_ok=True)  # What a kill leaves of safetensors' writing.
-        self.folder.rewind(ledger.metrics_size)
-        return ledger
+        for partial in (self.folder.path / checkpoint.FOLDER).glob(".tmp*"):
+            partial.unlink(missing_ok=True)  # What a kill leaves of safetensors' writing.
+        self.folder.rewind(state.metrics_size)
+        return state
 
     def _log(self, stage: str, metrics: dict[str, float]) -> None:
-        ledger = self.ledger
+        state = self.state
         if "episodes" in metrics:
-            ledger.episodes += int(metrics["episodes"])
-            ledger.env_steps += int(metrics["env_steps"])
-            metrics |= {"total_episodes": ledger.episodes, "total_env_steps": ledger.env_steps}
-        row = {"stage": stage, "step": ledger.step, "seconds": round(self.wall_seconds, 2)}
-        ledger.metrics_size = self.folder.log(row | metrics)
-        self._wandb.log(stage, ledger.step, metrics)
+            state.episodes += int(metrics["episodes"])
+            state.env_steps += int(metrics["env_steps"])
+            metrics |= {"total_episodes": state.episodes, "total_env_steps": state.env_steps}
+        row = {"stage": stage, "step": state.step, "seconds": round(self.wall_seconds, 2)}
+        state.metrics_size = self.folder.log(row | metrics)
+        self._wandb.log(stage, state.step, metrics)
         for name in [name for name in self._unreported if metrics.get(name)]:
             trouble = f"{metrics[name]:.0f} {self._unreported.pop(name)}"
             progress.say(f'{trouble}. For any more, see "{name}" in metrics.jsonl.')
 
-    def _save(self, keeper: Checkpointable, beside: Tensors | None) -> None:
-        self.ledger.wall_seconds = self.wall_seconds
-        notes = self.notes | {"ledger": dump(self.ledger, TrainState)}
-        keeper.save(checkpoint_path(self.folder.path, "latest"), notes, beside)
+    def _save(self, model: Checkpointable, beside: Tensors | None) -> None:
+        self.state.wall_seconds = self.wall_seconds
+        notes = self.notes | {"ledger": dump(self.state, TrainState)}
+        model.save(checkpoint_path(self.folder.path, "latest"), notes, beside)
         self._saved = time.monotonic()
 
 
@@ -242,8 +263,8 @@ def earlier_summary(folder: RunFolder) -> dict[str, Any] | None:
     return dict(read_json(file))
 
 
-def complete(
-    work: Callable[[Run], dict[str, Any]],
+@contextmanager
+def open_run(
     folder: RunFolder,
     notes: Mapping[str, Any],
     wandb: WandbConfig,
@@ -251,16 +272,13 @@ def complete(
     save_seconds: float,
     began: float,
     read_notes: Callable[[Path], Mapping[str, Any]] = _policy_notes,
-) -> dict[str, Any]:
-    """Give `work` its Run, and write the summary that it returns. That marks the run finished."""
-    log, summary = WandbLog(wandb, folder), None
+) -> Iterator[Run]:
+    log, run = WandbLog(wandb, folder), None
     try:
         run = Run(folder, notes, log, save_seconds=save_seconds, began=began, read_notes=read_notes)
-        write_json(folder.path / "summary.json", found := work(run))
-        summary = found
+        yield run
     finally:
-        log.close(summary)
-    return summary
+        log.close(run.summary if run else None)
 
 
 class _Figures(dict[str, float]):

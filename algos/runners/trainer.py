@@ -1,50 +1,37 @@
-"""The main job's policy, simulator and present learner, in one process.
-
-`cluster=local` has one. On Ray, each learner is one.
-"""
+"""The policy and the present stage's learner, in one process. On Ray, each learner has one."""
 
 import gc
-from collections.abc import Sequence
-from contextlib import ExitStack
-from dataclasses import asdict, replace
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 
 from algos import memory
 from algos.curriculum import Snapshots
-from algos.evaluation import Evaluation, evaluate, held_out
-from algos.off_policy.config import OffPolicyConfig
 from algos.on_policy.learner import OnPolicyLearner
 from algos.on_policy.reference import ReferencePolicy
 from algos.optim import seeded, unfrozen
-from algos.rewards import resolve_reward
-from algos.rollout.actors import actor_for
-from algos.rollout.collector import LocalCollector
-from algos.rollout.episodes import roll_out
-from algos.rollout.recording import recorded
 from algos.rollout.starts import training_instructions
-from algos.rollout.video import record_videos
 from algos.runners import shards
-from algos.runners.config import TrainSimConfig
-from algos.runners.run import Stateful, TrainState, checkpoint_path, read_latest
+from algos.runners.config import TrainSimConfig, keeps_agent
+from algos.runners.run import Checkpointable, Stateful, TrainState, checkpoint_path, read_latest
 from algos.shifts import Shifts
 from algos.strategy import Strategy
 from algos.supervised import demonstrations
 from algos.supervised.demonstrations import Demonstrations, Mixture, mixed_in, without_frames
 from algos.supervised.grounding import estimation_learner, grounding_learner
-from algos.supervised.trainer import Examples, SupervisedLearner, behaviour_cloning
-from algos.tracking.clock import Clock
+from algos.supervised.trainer import Examples, StepLearner, SupervisedLearner, behaviour_cloning
 from algos.tracking.progress import say
-from algos.validation import ValidationScores, validate, validation_starts
 from sims.env import Env, TaskInfo
 from vla.agents.adapted import Adapted
 from vla.checkpoint import Checkpoint, read
 from vla.config import Texts
-from vla.critics.reward import RewardModel
 from vla.data.episode import Episode
+from vla.errors import HoneError
 from vla.families.family import Family
 from vla.policy import BlackBox, Grounder, Policy, Tensors, nest, unnest
 from vla.spec import Spec
@@ -52,101 +39,118 @@ from vla.spec import Spec
 _OWN_EPISODES = 200
 
 
+class Trainer(Checkpointable, Protocol):
+    """What the stages before RL need: a `LocalTrainer`, or a `RayTrainer`."""
+
+    def open(self) -> Sequence[TaskInfo]:
+        """Load the run as it was last saved, or begin it, and check that it can go ahead."""
+        ...
+
+    def load(self, name: str | None = None) -> None: ...
+
+    def load_demonstrations(self) -> Snapshots: ...
+
+    def grounding(self) -> StepLearner | None: ...
+
+    def imitation(self) -> StepLearner | None: ...
+
+
 class LocalTrainer:
     policy: Policy
-    has_spec_of_sim = True
-    """A robot has its Spec from its own file, even when it is simulated."""
-    accepts_black_box = False
     _saved: Checkpoint | None
 
     def __init__(
-        self, config: TrainSimConfig, folder: Path, threads: int, device: torch.device, clock: Clock
+        self,
+        config: TrainSimConfig,
+        folder: Path,
+        threads: int,
+        device: torch.device,
+        *,
+        robot: Env | None = None,
+        spec: Spec | None = None,
     ) -> None:
-        self.config, self._folder, self._clock = config, folder, clock
-        self._threads, self._device = threads, device
-        self.team = Strategy()
+        """Its Env is that of `config.sim`, unless it is given a `robot`. With neither, a new policy
+        has the `spec` of a dataset."""
+        self.config, self.folder, self.threads, self.device = config, folder, threads, device
+        self._robot, self._spec = robot, spec
+        self._sim = None if robot or spec else config.sim
+        self.strategy = Strategy()
         self.learner: Stateful | None = None
-        self.imitated: Mixture = []
+        self.demonstrations: Mixture = []
+        """What is yet to be imitated."""
         self.own_success = 0.0
-        """Of a checkpoint that is about to imitate, in the rollouts that it makes for that."""
-        self._stage, self._built = ExitStack(), ExitStack()
+        """The success rate of a checkpoint that is about to imitate, on its own rollouts."""
+        self.stage = ExitStack()
+        """What lasts until the present stage ends."""
+        self._env = ExitStack()
 
     @cached_property
     def env(self) -> Env:
-        return self._built.enter_context(self.config.sim.build(self._threads))
+        return self._robot or self._env.enter_context(self.config.sim.build(self.threads))
 
-    @cached_property
-    def reward(self) -> RewardModel:
-        reward = resolve_reward(self.config.reward, self.config.algo, self._folder)
-        return recorded(reward, self._folder, self.config.record).build(self.env.spec)
-
-    def close(self) -> None:
-        """Let the simulator go. It is built again if it is needed."""
+    def close_env(self) -> None:
+        """It is built again if it is needed."""
         vars(self).pop("env", None)
-        self._built.close()
+        self._env.close()
 
-    def open(self) -> Sequence[TaskInfo]:
+    def end_stage(self) -> None:
+        self.stage.close()
+        self.learner = None
+
+    def open(self, learners: int = 1, *, sharded: bool = False) -> Sequence[TaskInfo]:
+        """It also says what memory each of the run's `learners` will need."""
         self.load()
-        self.reward  # noqa: B018  # Bad settings show before any training.
-        self.announce()
-        return self.env.tasks
-
-    def load(self, name: str | None = None) -> None:
-        """The policy of the checkpoint `name`, or as it was last saved, or else a new one."""
-        self._end_stage()
-        if vars(self).pop("policy", None) is not None:
-            gc.collect()  # Or two would be held: FSDP and checkpointing make cycles.
-        if name:
-            self._saved = read(checkpoint_path(self._folder, name))
-        else:
-            self._saved, self.ledger = read_latest(self._folder) or (None, TrainState())
-        self.policy = memory.place(
-            self._saved.policy() if self._saved else self._new_policy(), self._device
-        )
-        self._saved = self._saved and replace(self._saved, weights={})
-
-    def announce(self, learners: int = 1, *, sharded: bool = False) -> None:
-        """Check that the run can go ahead, and say what each of its `learners` will need."""
         config, policy, env = self.config, self.policy, self.env
         policy.spec.require(env.spec, user="the policy", source="the simulator")
         if config.evaluation.shift_episodes:
-            Shifts(config.sim, env, self._threads)
+            Shifts(config.sim, env, self.threads)
         if isinstance(policy, Family):
             say(f"Cameras: {', '.join(f'{slot}={name}' for slot, name in policy.cameras.items())}")
         if self._pending("rl") and not isinstance(policy, Adapted | BlackBox):
-            imitates = self._pending("imitation") and bool(
-                config.src or config.co_train or not config.checkpoint
-            )
-            imitation, algo = config.imitation, config.on_policy
-            batch = -(-imitation.batch_size // learners)
-            imitation = replace(imitation, steps=imitation.steps * imitates, batch_size=batch)
-            groups = -(-algo.episodes // (algo.group_size * learners))
-            algo = replace(algo, episodes=groups * algo.group_size)
-            needs = memory.estimate(policy, env, config.memory, imitation, algo)
-            held = sum(t.nbytes for t in self._saved.state.values()) if self._saved else 0
-            needs = memory.shared(needs, learners if sharded else 1)
-            say(memory.require_room(needs, policy.device, held))
+            with _frozen(policy) if self._keeps_weights else nullcontext():
+                say(self._require_memory(learners, sharded=sharded))
+        return env.tasks
 
-    def demonstrate(self) -> Snapshots:
-        """Get what is yet to be imitated. Returns the moments to start RL from."""
+    def load(self, name: str | None = None) -> None:
+        """The policy of the checkpoint `name`, or as it was last saved, or else a new one."""
+        self.end_stage()
+        if vars(self).pop("policy", None) is not None:
+            gc.collect()  # Or two would be held: FSDP and checkpointing make cycles.
+        if name:
+            self._saved = read(checkpoint_path(self.folder, name))
+        else:
+            self._saved, self.state = read_latest(self.folder) or (None, TrainState())
+        self.policy = memory.place(
+            self._saved.policy() if self._saved else self._new_policy(), self.device
+        )
+        self._saved = self._saved and replace(self._saved, weights={})
+
+    def load_demonstrations(self) -> Snapshots:
+        """Get what is yet to be imitated. Returns the snapshots that RL episodes may start from."""
         config = self.config
         imitates = self._pending("imitation")
         along = config.starts.along_demonstrations and self._pending("rl")
         if not (imitates or along):
             return {}
-        mixture = mixed_in([], self._demonstrations(), 1)
+        mixture: Mixture = []
+        if config.src:
+            mixture = mixed_in([], self.stored_demonstrations(config.src), 1)
+        elif config.imitation.steps and not config.checkpoint:
+            mixture = mixed_in([], self.expert_demonstrations(), 1)
         if config.co_train:
-            mixture = mixed_in(mixture, self._stored(config.co_train.src), config.co_train.share)
+            mixture = mixed_in(
+                mixture, self.stored_demonstrations(config.co_train.src), config.co_train.share
+            )
         episodes = [episode for part, _ in mixture for episode in without_frames(part)]
         if imitates:
             self.fit_statistics(episodes, self.env.tasks)
             if config.src or config.co_train:
-                demonstrations.require_room(episodes, self.policy, config.memory, self._folder)
-            self.imitated = self._with_own(mixture) if config.retrains else mixture
-        return (
-            demonstrations.demonstration_snapshots(self.env, episodes or self._from_expert())
-            if along
-            else {}
+                demonstrations.require_room(episodes, self.policy, config.memory, self.folder)
+            self.demonstrations = self.with_own_successes(mixture) if config.retrains else mixture
+        if not along:
+            return {}
+        return demonstrations.demonstration_snapshots(
+            self.env, episodes or self.expert_demonstrations()
         )
 
     def fit_statistics(self, episodes: Sequence[Episode], tasks: Sequence[TaskInfo]) -> None:
@@ -164,59 +168,52 @@ class LocalTrainer:
         vision = policy.grounder() or policy.estimator()
         if vision is None or config.checkpoint or not settings.fit.steps:
             return None
+        if not self._sim:
+            raise HoneError(
+                "This policy's vision is grounded on a simulator's labels, and this run has no "
+                "simulator. Give a checkpoint=, or use one that learns from pixels: policy=general."
+            )
         policy.read_ahead(training_instructions(self.env.tasks))
-        self._stage.enter_context(unfrozen(vision))
+        self.stage.enter_context(unfrozen(vision))
         if isinstance(vision, Grounder):
             say(f"Rendering {settings.scenes} still scenes to ground the vision on")
             self.learner = grounding_learner(vision, self.env, settings, config.seed)
         else:
-            say(f"Collecting {settings.scenes} frames, to teach the vision the simulator's state")
-            self.learner = estimation_learner(
-                vision, self.env, self._followed(), settings, config.seed
+            say(
+                f"Collecting {settings.scenes} frames, to train the vision on the simulator's state"
             )
+            episodes = [e for part, _ in self.demonstrations for e in without_frames(part)]
+            self.learner = estimation_learner(vision, self.env, episodes, settings, config.seed)
         return self.learner
 
     def imitation(self) -> SupervisedLearner | None:
-        self._end_stage()
-        config, mixture, self.imitated = self.config, self.imitated, []
+        self.end_stage()
+        config, mixture, self.demonstrations = self.config, self.demonstrations, []
+        if self._keeps_weights or isinstance(self.policy, BlackBox):
+            if config.co_train:
+                say("co_train.src is left out, since off-policy RL does not train a given base.")
+            return None
         if not mixture:
             return None
-        if not self.team.rank:
+        if not self.strategy.rank:
             say(f"Imitating {sum(len(part) for part, _ in mixture)} demonstrations")
-        cache, limit = config.memory.dataset_cache(self._folder), config.memory.micro_batch
+        cache, limit = config.memory.dataset_cache(self.folder), config.memory.micro_batch
         encoded = partial(Examples.of, self.policy, micro_batch=limit, cache=cache)
         cloning = behaviour_cloning(
             self.policy, [(encoded(part), share) for part, share in mixture]
         )
         settings = config.imitation.eased(self.own_success)
         self.learner = SupervisedLearner(
-            cloning, settings, config.seed, self.team, soap=settings.soap
+            cloning, settings, config.seed, self.strategy, soap=settings.soap
         )
         return self.learner
 
-    def reinforcement(self) -> tuple[LocalCollector, OnPolicyLearner]:
-        config = self.config
-        self.policy.read_ahead(training_instructions(self.env.tasks))
-        self.reward.share(self.policy)
-        learner = self.improver(self.env.privileged().shape[1])
-        bootstrap, room = config.on_policy.needs_bootstrap, config.memory.cache_bytes
-        collector = LocalCollector(
-            self.env,
-            self.policy,
-            self.reward,
-            bootstrap,
-            self._clock,
-            room,
-            observations=learner.needs_observations,
-        )
-        return collector, learner
-
-    def improver(self, privileged_size: int) -> OnPolicyLearner:
-        self._end_stage()
+    def on_policy_learner(self, privileged_size: int) -> OnPolicyLearner:
+        self.end_stage()
         config, reference = self.config, None
         if config.on_policy.kl.penalty:
-            imitator = read(checkpoint_path(self._folder, "imitation"))
-            reference = ReferencePolicy(self.policy, imitator.weights)
+            bc_policy = read(checkpoint_path(self.folder, "imitation"))
+            reference = ReferencePolicy(self.policy, bc_policy.weights)
         self.learner = OnPolicyLearner(
             self.policy,
             config.on_policy,
@@ -224,106 +221,89 @@ class LocalTrainer:
             seed=config.seed,
             reference=reference,
             micro_batch=config.memory.micro_batch,
-            strategy=self.team,
+            strategy=self.strategy,
         )
         return self.learner
 
-    def evaluate(self, name: str) -> Evaluation:
-        self._end_stage()
-        return evaluate(self.env, self.policy, self.config.evaluation.episodes, self.config.seed)
-
-    def validate(self, name: str) -> ValidationScores:
-        env, config = self.env, self.config
-        player = partial(roll_out, env, actor_for(self.policy, env, explore=False))
-        starts = validation_starts(env.tasks, config.validation_episodes, config.seed)
-        return validate(player, starts, env.spec.control_hz)
-
-    def shifts(self) -> dict[str, Evaluation]:
-        config = self.config
-        shifts = Shifts(config.sim, self.env, self._threads)
-        return shifts.evaluate(self.policy, config.evaluation.shift_episodes, config.seed)
-
-    def film(self, label: str) -> list[dict[str, Any]]:
-        settings = self.config.evaluation
-        if not (count := min(settings.videos, settings.episodes)):
-            return []
-        starts = held_out(self.env.tasks, count, self.config.seed)
-        return [
-            asdict(one) for one in record_videos(self.env, self.policy, starts, self._folder, label)
-        ]
-
     def save(self, path: Path, notes: dict[str, Any], beside: Tensors | None) -> None:
         state = {} if beside is None or not self.learner else self.learner.state_dict() | beside
-        shards.save(self.team, self.policy, path, notes, state)
+        shards.save(self.strategy, self.policy, path, notes, state)
 
     def resume(self) -> Tensors:
         assert self.learner
         assert self._saved
-        state, self._saved = shards.state(self._saved, self.team.shard), None
+        state, self._saved = shards.state(self._saved, self.strategy.shard), None
         self.learner.load_state_dict(state)
         return nest("starts", unnest("starts", state))
 
-    @property
-    def _spec(self) -> Spec:
-        """Of a new policy."""
-        return self.env.spec
+    def stored_demonstrations(self, src: Texts, *, failures: bool = False) -> Demonstrations:
+        spec, reading = self.policy.spec, self.config.read
+        return demonstrations.from_store(src, spec, reading, failures=failures, sim=self._sim)
 
-    @property
-    def _teaching_size(self) -> int:
-        """How many numbers of a simulator's state can teach a new policy's vision."""
-        return self.env.privileged().shape[1] if self.config.grounding.fit.steps else 0
+    def expert_demonstrations(self) -> list[Episode]:
+        """Only a simulator has a scripted expert."""
+        if not self._sim:
+            return []
+        settings, seed = self.config.imitation, self.config.seed
+        stride = settings.stride if self.config.trains_policy else 1
+        return demonstrations.from_expert(self.env, settings.demos_per_task, seed, stride)
 
-    def _followed(self) -> Sequence[Episode]:
-        """The demonstrations whose actions bring the vision's frames about."""
-        return [episode for part, _ in self.imitated for episode in without_frames(part)]
-
-    def _with_own(self, mixture: Mixture) -> Mixture:
-        """With the successes of the checkpoint that is about to imitate."""
+    def with_own_successes(self, mixture: Mixture) -> Mixture:
+        """Self-imitation. On a robot it would cost robot time, so the learning rate is lower."""
         config = self.config
-        if not (config.checkpoint and config.self_imitation):
+        if not (config.checkpoint and config.self_imitation and self._sim):
             return mixture
-        count, folder = (
-            min(config.evaluation.episodes, _OWN_EPISODES),
-            self._folder / "self_imitation",
+        count = min(config.evaluation.episodes, _OWN_EPISODES)
+        own, self.own_success = demonstrations.from_policy(
+            self.env, self.policy, count, config.seed, self.folder / "self_imitation"
         )
-        own, rate = demonstrations.from_policy(self.env, self.policy, count, config.seed, folder)
-        self.own_success = rate
         if len(own):
             say(f"The policy also imitates {len(own)} successes of its own, so as to keep them")
-        return mixed_in(mixture, own, config.self_imitation * rate)
+        return mixed_in(mixture, own, config.self_imitation * self.own_success)
+
+    @property
+    def _keeps_weights(self) -> bool:
+        """Off-policy RL leaves a given base as it is. Demonstrations go to the replay buffer."""
+        return bool(self.config.checkpoint) and not self.config.trains_policy
 
     def _pending(self, stage: str) -> bool:
-        return stage not in self.ledger.finished
-
-    def _end_stage(self) -> None:
-        self._stage.close()
-        self.learner = None
+        return stage not in self.state.finished
 
     def _new_policy(self) -> Policy:
         config = self.config
         if config.checkpoint:
             policy = read(config.checkpoint).policy()
-            policy = (isinstance(policy, Adapted) and policy.release()) or policy
+            if isinstance(policy, Adapted) and not keeps_agent(config.checkpoint, config.algo):
+                policy = policy.release() or policy
         else:
-            spec, settings = self._spec, config.policy.suited_to(self._teaching_size)
+            has_labels = self._sim and config.grounding.fit.steps
+            settings = config.policy.suited_to(self.env.privileged().shape[1] if has_labels else 0)
+            spec = self._spec or self.env.spec
             with seeded(config.seed):
                 policy = settings.build(spec).eval()
-        if isinstance(policy, BlackBox) and not self.accepts_black_box:
+        if isinstance(policy, BlackBox) and config.trains_policy:
             raise policy.cannot_learn()
         return policy
 
-    def _demonstrations(self) -> Demonstrations:
-        config = self.config
-        if config.src:
-            return self._stored(config.src)
-        return [] if config.checkpoint or not config.imitation.steps else self._from_expert()
+    def _require_memory(self, learners: int, *, sharded: bool) -> str:
+        config, imitation, algo = self.config, self.config.imitation, self.config.on_policy
+        has_data = bool(config.src or config.co_train or not config.checkpoint)
+        steps = imitation.steps if self._pending("imitation") and has_data else 0
+        imitation = replace(imitation, steps=steps, batch_size=-(-imitation.batch_size // learners))
+        groups = -(-algo.episodes // (algo.group_size * learners))
+        algo = replace(algo, episodes=groups * algo.group_size)
+        needs = memory.estimate(self.policy, self.env, config.memory, imitation, algo)
+        held = sum(t.nbytes for t in self._saved.state.values()) if self._saved else 0
+        needs = memory.shared(needs, learners if sharded else 1)
+        return memory.require_room(needs, self.policy.device, held)
 
-    def _stored(self, src: Texts, *, failures: bool = False) -> Demonstrations:
-        spec, reading = self.policy.spec, self.config.read
-        sim = self.config.sim if self.has_spec_of_sim else None
-        return demonstrations.from_store(src, spec, reading, failures=failures, sim=sim)
 
-    def _from_expert(self) -> list[Episode]:
-        settings, seed = self.config.imitation, self.config.seed
-        stride = 1 if isinstance(self.config.algo, OffPolicyConfig) else settings.stride
-        return demonstrations.from_expert(self.env, settings.demos_per_task, seed, stride)
+@contextmanager
+def _frozen(policy: Policy) -> Iterator[None]:
+    trainable = list(policy.trainable().values())
+    policy.requires_grad_(False)
+    try:
+        yield
+    finally:
+        for parameter in trainable:
+            parameter.requires_grad_(True)

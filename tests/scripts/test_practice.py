@@ -134,7 +134,7 @@ def test_the_actor_goes_on_without_a_learner_and_none_of_its_work_is_lost(tmp_pa
         learner.kill()
         _, said = process.communicate()
     assert process.returncode == 0, said
-    assert "The learner was lost (its process ended). Acting goes on with its last weights." in said
+    assert "The learner was lost (its process ended). Rollouts go on with its last" in said
     assert "The learner is back" in said
     assert max(row["learner_behind"] for row in rl(out)) > 5
     assert_each_transition_once(out)

@@ -8,8 +8,8 @@ from statistics import fmean
 import pytest
 from torch.testing import assert_close
 
+from algos.runners.evaluation import SimEvaluator
 from algos.runners.run import Run
-from algos.runners.trainer import LocalTrainer
 from scripts import cli, train_sim
 from tests.commands import PRACTICE, TOY, assert_same_run, metrics
 from tests.toys import SPEC
@@ -58,9 +58,9 @@ def success_of_the_last(call, run):
 
 
 def test_rl_that_harms_returns_its_start_and_evaluates_it_once(call, good, monkeypatch):
-    evaluated, evaluate = [], LocalTrainer.evaluate
+    evaluated, evaluate = [], SimEvaluator.evaluate
     monkeypatch.setattr(
-        LocalTrainer, "evaluate", lambda self, name: evaluated.append(name) or evaluate(self, name)
+        SimEvaluator, "evaluate", lambda self, name: evaluated.append(name) or evaluate(self, name)
     )
     words = (f"checkpoint={good}", *COMMON, *HARMFUL, "sim.wage=1", "validation.every=6")
     done = call("train-sim", *words, "out=run")
@@ -77,13 +77,13 @@ def test_rl_that_harms_returns_its_start_and_evaluates_it_once(call, good, monke
 
 
 def test_an_earlier_peak_is_final_and_is_what_was_evaluated(call, monkeypatch):
-    validate = LocalTrainer.validate
+    validate = SimEvaluator.validate
 
     def spoil_the_end(self, name):
         scores = validate(self, name)
         return replace(scores, values=[0.0] * 60) if name == "rl-step12" else scores
 
-    monkeypatch.setattr(LocalTrainer, "validate", spoil_the_end)
+    monkeypatch.setattr(SimEvaluator, "validate", spoil_the_end)
     words = [word for word in TOY if word.startswith(("sim.", "policy."))]
     words += ["imitation.steps=0", "policy.head.std=0.5", "algo.lr=1e-2", "algo.episodes=64"]
     words += ["algo.iterations=12", "validation.every=4", "algo.critic.hidden=[16]", *COMMON]

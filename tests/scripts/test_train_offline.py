@@ -10,7 +10,7 @@ import pytest
 from torch.testing import assert_close
 
 from algos.offline.split import split
-from algos.runners.offline import Library
+from algos.runners.offline import OfflineRunner
 from algos.runners.run import Run
 from scripts import cli
 from scripts.arguments import overridden
@@ -120,7 +120,7 @@ def test_held_out_episodes_stay_so_as_data_grows_and_a_run_refuses_the_change(
     assert call("import-dataset", f"src={mixed}", "only.episodes=20-59", "out=data").summary
     assert held(open_dataset("data")) < held(open_dataset(mixed))
     with monkeypatch.context() as patch:
-        patch.setattr(Library, "imitate", Mock(side_effect=KeyboardInterrupt))
+        patch.setattr(OfflineRunner, "_imitate", Mock(side_effect=KeyboardInterrupt))
         assert call("train-offline", *POINT, "src=data", "out=run").status == 130
     (store := EpisodeStore("data")).append(replace(one := next(iter(store)), actions=-one.actions))
     store.append(replace(one, actions=one.actions / 2))

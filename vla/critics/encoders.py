@@ -130,7 +130,7 @@ class _PolicyEncoder(ClipEncoder):
             return detector.detect(images, [words])[:, 0]
         state = torch.zeros(len(words), policy.spec.state_size, device=policy.device)
         found = policy.encode(Observation(images, state, words)).values()
-        kept = [x.float() for x in found if x.is_floating_embed() or x.dtype == torch.uint8]
+        kept = [x.float() for x in found if x.is_floating_point() or x.dtype == torch.uint8]
         # Tokens are averaged. Where nothing is frozen, what is left is each image's columns.
         return torch.cat(
             [(x.mean(1) if x.ndim > 2 else x).reshape(len(words), -1) for x in kept], 1

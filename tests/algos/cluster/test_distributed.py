@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.algos.cluster.teams import CASES, TEAMS
+from tests.algos.cluster.two_ranks import CASES, TEAMS
 from tests.commands import ROOT
 
 pytestmark = [
@@ -21,7 +21,13 @@ pytestmark = [
 def results(namespaces, tmp_path_factory):
     folder = tmp_path_factory.mktemp("teams")
     with namespaces() as (host,):
-        member = ("env", "GLOO_SOCKET_IFNAME=lo", sys.executable, "-m", "tests.algos.cluster.teams")
+        member = (
+            "env",
+            "GLOO_SOCKET_IFNAME=lo",
+            sys.executable,
+            "-m",
+            "tests.algos.cluster.two_ranks",
+        )
         options = {"cwd": ROOT, "stdout": subprocess.PIPE}
         members = [host.start(*member, rank, folder, **options) for rank in range(2)]
         lines = [process.communicate(timeout=600)[0].splitlines() for process in members]

@@ -85,7 +85,7 @@ def assert_as_in_one_process(out, *arguments):
 
 
 def test_every_role_at_once_learns_what_one_process_does(nodes, tmp_path):
-    """GRPO's refills filter and join receipts. Three learners must span the cable."""
+    """GRPO's refills filter and join rollout references. Three learners must span the cable."""
     roles = ("cluster=hybrid", "cluster.simulators=2", "cluster.inference=1", "cluster.rewards=1")
     arguments = (*roles, "cluster.learners=3", "cluster.offload=true", *GRPO, "record=lossless")
     job = begin(nodes[0], tmp_path / "run", *arguments, head=nodes[0])
@@ -132,18 +132,18 @@ def test_a_head_that_is_not_there_is_reported(nodes, tmp_path):
 
 
 @pytest.mark.heavy
-def test_an_actor_practises_on_while_its_learners_node_is_lost(nodes, tmp_path):
+def test_an_actor_collects_on_while_its_learners_node_is_lost(nodes, tmp_path):
     head, other = nodes
     words = [*PRACTICE, "algo=residual", "algo.episodes=300", "algo.evaluate_every=null"]
     job = begin(head, tmp_path / "run", "cluster=async", head=head, toy=words)
     job.goes_on()
-    tutors = [len(host.workers("Tutor")) for host in nodes]
+    learners = [len(host.workers("RemoteWorker")) for host in nodes]
     other.crash()
     try:
         job.end()
     finally:
         other.start_ray(head, cores=2)
-    assert tutors == [0, 1]
+    assert learners == [0, 1]
     assert "The learner is back" in job.said
     rows = rl(job.out)
     assert max(row["learner_behind"] for row in rows) > 1
@@ -160,11 +160,11 @@ def test_training_goes_on_through_every_loss(nodes, tmp_path):
         (head.workers(role) + other.workers(role))[0].kill()
         job.until(lambda role=role: f"{role.lower()} w" in job.said)
         job.goes_on()
-    lodgers = job.until(lambda: [role for role in roles if other.workers(role)])
+    remote = job.until(lambda: [role for role in roles if other.workers(role)])
     other.crash()
     job.goes_on()
     other.start_ray(head, cores=2)
-    job.until(lambda: all(map(other.workers, lodgers)))
+    job.until(lambda: all(map(other.workers, remote)))
     job.goes_on()
     job.process.send_signal(signal.SIGTERM)
     job.end(128 + signal.SIGTERM)

@@ -1,6 +1,6 @@
 """One of a team of two. It does each case alone and in the team, and prints how they differ.
 
-python -m tests.algos.cluster.teams RANK FOLDER
+python -m tests.algos.cluster.two_ranks RANK FOLDER
 """
 
 import copy

@@ -1,4 +1,4 @@
-"""Fills in a reward's config from its run, and rejects algorithms that it cannot work with."""
+"""Fills in a reward's config from its run."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -7,13 +7,15 @@ from typing import ClassVar
 from algos.config import AlgoConfig
 from algos.off_policy.config import OffPolicyConfig
 from algos.on_policy.config import OnPolicyConfig
+from algos.rollout.recording import recorded
+from algos.runners.config import TrainSimConfig
 from algos.runners.run import checkpoint_path
 from vla.critics.dense import CriticReward
 from vla.critics.encoders import PolicyFeatures
 from vla.critics.latent import SelfReferential
-from vla.critics.reward import RewardConfig
+from vla.critics.reward import RewardConfig, RewardModel
 from vla.critics.trained import Trained
-from vla.errors import HoneError
+from vla.spec import Spec
 
 CRITIC = "critic"
 """The folder of the critic that a run trains for itself."""
@@ -44,25 +46,10 @@ def resolve_reward(
     return reward if reward.gamma is not None else replace(reward, gamma=_discount(algo))
 
 
-def require_compatible(reward: RewardConfig, algo: AlgoConfig) -> None:
-    if isinstance(reward, SelfReferential) and isinstance(algo, OffPolicyConfig):
-        raise HoneError(
-            "That reward ranks a batch, and this algo rolls out single episodes. Use algo=grpo."
-        )
-    if not isinstance(reward, CriticReward):
-        return
-    shapes = reward.shaping == "potential" and reward.weight > 0
-    if (
-        isinstance(algo, OnPolicyConfig)
-        and algo.needs_bootstrap == "always"
-        and (shapes or reward.ends_episodes)
-    ):
-        raise HoneError("That reward needs terminal states. Set algo.bootstrap=timeout.")
-    if isinstance(algo, OffPolicyConfig) and shapes and algo.critics.widest[0] > -reward.weight:
-        raise HoneError(
-            "Potential-based shaping can be negative, so a return may be below 0. "
-            f"Set algo.critics.low={-reward.weight:g}."
-        )
+def build_reward(config: TrainSimConfig, run: Path, spec: Spec) -> RewardModel:
+    """For a run in a simulator. With `record=`, it also stores the episodes that it scores."""
+    reward = resolve_reward(config.reward, config.algo, run)
+    return recorded(reward, run, config.record).build(spec)
 
 
 def _discount(algo: AlgoConfig) -> float:

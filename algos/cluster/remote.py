@@ -1,48 +1,58 @@
-"""An off-policy learner on Ray. The actor stays in the driver, beside the robot."""
+"""One object in a Ray worker of its own, such as a learner that runs apart from the robot."""
 
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 import ray
+import torch
 
-from algos.cluster.config import Lost, RayConfig, Resources, plan, shortfall
+from algos.cluster.config import RayConfig, Resources, plan, shortfall
 from algos.cluster.slots import connected, spawn
 from algos.cluster.wire import fetch
 from algos.cluster.workers import Worker
-from algos.off_policy.learner import LearnerArgs, LearnerState, OffPolicyLearner
+from algos.retry import Lost
 from vla.errors import HoneError
 
-
-class Tutor(Worker):
-    _learner: OffPolicyLearner
-
-    def learn(
-        self, episodes: int, opening: tuple[LearnerArgs, LearnerState] | None
-    ) -> LearnerState:
-        if opening:
-            self._learner = OffPolicyLearner(*opening, self._device)
-        return self._learner.learn(episodes)
+T = TypeVar("T")
+R = TypeVar("R")
+P = ParamSpec("P")
 
 
-class Away:
-    """One worker. It goes to another node than the actor's, if one that is alive has room."""
+class RemoteWorker(Worker):
+    _held: Any
 
-    def __init__(self, config: RayConfig, role: type, stall_seconds: float) -> None:
+    def run(self, build: Callable[[torch.device], Any] | None, work: Callable[[Any], R]) -> R:
+        if build:
+            self._held = build(self._device)
+        return work(self._held)
+
+
+class RemoteObject(Generic[T]):
+    """It goes to another node than the driver's, if one that is alive has room."""
+
+    def __init__(
+        self, config: RayConfig, build: Callable[[torch.device], T], stall_seconds: float
+    ) -> None:
+        self._build: Callable[[torch.device], T] | None = build
         self._seconds, self._closed = stall_seconds, False
         self._node, size = _home(config)
-        self._handle = spawn(
-            role,
+        self._worker = spawn(
+            RemoteWorker,
             size,
             num_cpus=size["CPU"],
             num_gpus=size.get("GPU", 0),
             label_selector={"ray.io/node-id": self._node},
         )
 
-    def call(self, method: str, *arguments: object) -> Any:
-        call = getattr(self._handle, method).remote(*arguments)
+    def call(self, method: Callable[Concatenate[T, P], R], *args: P.args, **kwargs: P.kwargs) -> R:
+        """Raises Lost if the worker dies, stalls or is closed meanwhile."""
+        build, self._build = self._build, None
+        call = self._worker.submit(
+            RemoteWorker.run, build, lambda own: method(own, *args, **kwargs)
+        )
         deadline = time.monotonic() + self._seconds
         while not ray.wait([call], timeout=1)[0]:
             if self._closed or self._node not in _alive():
@@ -53,17 +63,7 @@ class Away:
 
     def close(self) -> None:
         self._closed = True
-        ray.kill(self._handle)
-
-
-class RayTutor(Away):
-    def __init__(self, config: RayConfig, brief: LearnerArgs, lesson: LearnerState) -> None:
-        super().__init__(config, Tutor, brief.config.stall_seconds)
-        self._opening: tuple[LearnerArgs, LearnerState] | None = brief, lesson
-
-    def learn(self, episodes: int) -> LearnerState:
-        opening, self._opening = self._opening, None
-        return self.call("learn", episodes, opening)
+        self._worker.kill()
 
 
 @contextmanager
@@ -71,12 +71,6 @@ def joined(config: RayConfig) -> Iterator[None]:
     with connected(config):
         _home(config)  # A cluster that has no room says so before any training.
         yield
-
-
-@contextmanager
-def tutors(config: RayConfig) -> Iterator[Callable[[LearnerArgs, LearnerState], RayTutor]]:
-    with joined(config):
-        yield lambda brief, lesson: RayTutor(config, brief, lesson)
 
 
 def _home(config: RayConfig) -> tuple[str, Resources]:
