@@ -11,7 +11,14 @@ from typing import Annotated, Literal
 import torch
 from torch import Tensor
 
-from algos.rollout.actors import Actor, Answer, ChunkQueue, Decision, ResidualActor, actor_for
+from algos.rollout.actors import (
+    Actor,
+    ChunkQueue,
+    Decision,
+    PendingDecision,
+    ResidualActor,
+    actor_for,
+)
 from algos.tracking.progress import say
 from sims.env import Env
 from vla.agents.adapted import Adapted
@@ -85,7 +92,7 @@ class AsyncInference(ChunkQueue):
         super().begin(rows, starts)
         self._direct.begin(rows, starts)
 
-    def overruled(self, executed: Tensor) -> None:
+    def intervened(self, executed: Tensor) -> None:
         self._plan, self._last, self._outdated = self._nothing, executed[0].cpu(), True
 
     def take(self, count: int) -> Tensor:
@@ -94,7 +101,7 @@ class AsyncInference(ChunkQueue):
         self._last = actions[0, 0].cpu()
         return actions
 
-    def _ask(self, rows: Tensor, observation: Observation, noise: Tensor) -> Answer:
+    def _ask(self, rows: Tensor, observation: Observation, noise: Tensor) -> PendingDecision:
         if self._last is None:  # An episode's time runs from its first action.
             began = time.monotonic()
             self._plan, self._since = self._infer(observation, noise, self._nothing, 0), 0
@@ -144,6 +151,6 @@ class _Slowed(Actor):
         super().__init__(policy, env, explore=explore)
         self._seconds = seconds
 
-    def _ask(self, rows: Tensor, observation: Observation, noise: Tensor) -> Answer:
+    def _ask(self, rows: Tensor, observation: Observation, noise: Tensor) -> PendingDecision:
         time.sleep(self._seconds)
         return super()._ask(rows, observation, noise)

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from algos.rollout.actors import actor_for
-from algos.rollout.episodes import Player, roll_out, soundly
+from algos.rollout.episodes import Collect, retry_faults, roll_out
 from algos.rollout.starts import Purpose, RoundRobin
 from sims.env import CanRunOn, Env, HasOfficialStarts, TaskInfo, group_of
 from vla.data.start import Start
@@ -76,9 +76,9 @@ def exam(
     return [replace(s, run_on=runs_on) for s in held_out(env.tasks, episodes, seed, instructions)]
 
 
-def examine(player: Player, starts: Sequence[Start], tasks: Sequence[TaskInfo] = ()) -> Evaluation:
+def examine(player: Collect, starts: Sequence[Start], tasks: Sequence[TaskInfo] = ()) -> Evaluation:
     """`tasks` say which groups there are."""
-    places, sound, faults = soundly(player, [starts] * TRIES)
+    places, sound, faults = retry_faults(player, [starts] * TRIES)
 
     def rate(verdict: str) -> Evaluation:
         won = set(compress(places, sound.outcome[verdict].tolist()))

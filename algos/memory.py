@@ -13,7 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from algos.feature_cache import DatasetCache
 from algos.on_policy.config import OnPolicyConfig
 from algos.optim import seeded
-from algos.supervised.trainer import ImitationConfig
+from algos.supervised.behaviour_cloning import ImitationConfig
 from sims.env import Env
 from vla import memory
 from vla.config import NonNegative, Positive

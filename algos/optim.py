@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from algos.soap import Soap
-from algos.strategy import Strategy, is_sharded, like, whole
+from algos.strategy import Strategy, full_tensor, is_sharded, sharded_like
 from vla.errors import HoneError
 from vla.policy import Tensors
 
@@ -116,7 +116,7 @@ class Optimizer:
         for group in self._adam.param_groups:
             group["lr"] = rates[group["name"]]
             norm = torch.nn.utils.clip_grad_norm_(group["params"], self._max_grad_norm)
-            finite = finite & whole(norm).isfinite()
+            finite = finite & full_tensor(norm).isfinite()
         if finite:
             self._adam.step()
             self._skips = 0
@@ -140,7 +140,9 @@ class Optimizer:
         for name, value in tensors.items():
             if name != "skips":
                 index, key = name.split(".")
-                copy = value.clone() if key == "step" else like(parameters[int(index)], value)
+                copy = (
+                    value.clone() if key == "step" else sharded_like(parameters[int(index)], value)
+                )
                 state.setdefault(int(index), {})[key] = copy
         self._adam.load_state_dict({**self._adam.state_dict(), "state": state})
         self._skips = int(tensors["skips"])

@@ -1,4 +1,4 @@
-"""Learners that share each gradient step. A learner's code is the same alone and among others."""
+"""Data parallelism behind one interface, so a learner's code is the same alone, in DDP and FSDP."""
 
 import itertools
 import math
@@ -12,9 +12,9 @@ T = TypeVar("T")
 
 
 class Strategy:
-    """A team of one, for one objective. `algos.cluster.distributed` has the larger ones.
+    """A single learner, for one objective. `algos.cluster.distributed` has DDP and FSDP.
 
-    Every member must call the same methods in the same order.
+    Every rank must call the same methods in the same order.
     """
 
     rank, size = 0, 1
@@ -27,15 +27,15 @@ class Strategy:
         return work()
 
     def backward(self, loss: Callable[[], Tensor], *, last: bool) -> None:
-        """Add the gradient of `loss`. After the `last`, each holds the sum over the whole team."""
+        """Add the gradient of `loss`. After the `last`, each holds the sum over all ranks."""
         loss().backward()
 
     def shard(self, tensor: Tensor) -> Tensor:
-        """What this member keeps of a tensor that goes with a parameter. All must have the same."""
+        """What this rank keeps of a tensor that goes with a parameter. All must have the same."""
         return tensor
 
     def gather(self, values: Tensor) -> Tensor:
-        """[size, ...]: each member's `values`."""
+        """[size, ...]: each rank's `values`."""
         return values[None]
 
     def sum(self, values: Tensor) -> Tensor:
@@ -45,7 +45,7 @@ class Strategy:
         return list(self.gather(torch.tensor(count)).tolist())
 
     def join(self, rows: Tensor) -> Tensor:
-        """Every member's `rows`, end to end. They may differ in number."""
+        """Every rank's `rows`, end to end. They may differ in number."""
         if self.size == 1:
             return rows
         sizes = self.sizes(len(rows))
@@ -53,9 +53,9 @@ class Strategy:
         return torch.cat([own[:n] for own, n in zip(self.gather(padded), sizes, strict=True)])
 
     def own(self, rows: Tensor, sizes: list[int], limit: int | None) -> list[Tensor]:
-        """Of `rows`, which count through all members' `sizes`, this member's, counted from 0.
+        """Of `rows`, which count through all ranks' `sizes`, this rank's, counted from 0.
 
-        They come in pieces of at most `limit`. Every member gets as many, so some may be empty.
+        They come in pieces of at most `limit`. Every rank gets as many, so some may be empty.
         """
         edges = [0, *itertools.accumulate(sizes)]
         each = [rows[(a <= rows) & (rows < b)] - a for a, b in itertools.pairwise(edges)]
@@ -65,24 +65,24 @@ class Strategy:
 
 
 def is_sharded(tensor: Tensor) -> bool:
-    """Whether it is a DTensor. By its looks, since that class takes a second to import."""
+    """Whether it is a DTensor. By an attribute, since that class takes a second to import."""
     return hasattr(tensor, "device_mesh")
 
 
-def local(tensor: Tensor) -> Tensor:
+def local_tensor(tensor: Tensor) -> Tensor:
     """What this process holds of it, sharing its memory."""
     tensor = tensor.detach()
     return tensor.to_local() if is_sharded(tensor) else tensor  # type: ignore[attr-defined]
 
 
-def whole(tensor: Tensor) -> Tensor:
-    """All of it. For a sharded one, every member must ask."""
+def full_tensor(tensor: Tensor) -> Tensor:
+    """All of it. For a sharded one, every rank must ask."""
     tensor = tensor.detach()
     return tensor.full_tensor() if is_sharded(tensor) else tensor  # type: ignore[attr-defined]
 
 
-def like(model: Tensor, value: Tensor) -> Tensor:
-    """A copy of `value` that is sharded if `model` is. Every member must have the same `value`."""
+def sharded_like(model: Tensor, value: Tensor) -> Tensor:
+    """A copy of `value` that is sharded if `model` is. Every rank must have the same `value`."""
     if not is_sharded(model) or is_sharded(value):
         return value.detach().to(model.device, copy=True)
     from torch.distributed.tensor import DTensor, distribute_tensor
@@ -96,4 +96,4 @@ def like(model: Tensor, value: Tensor) -> Tensor:
 def assign(targets: Mapping[str, Tensor], values: Mapping[str, Tensor]) -> None:
     """Copy into each of `targets` the value of its name."""
     for name, target in targets.items():
-        target.copy_(like(target, values[name]) if is_sharded(target) else values[name])
+        target.copy_(sharded_like(target, values[name]) if is_sharded(target) else values[name])

@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import Annotated, Any
 
 from algos.evaluation import TRIES, tally
-from algos.rollout.episodes import Player, soundly
+from algos.rollout.episodes import Collect, retry_faults
 from algos.rollout.starts import Purpose, RoundRobin
 from sims.env import TaskInfo
 from vla.config import NonNegative, Positive
@@ -92,9 +92,9 @@ def validation_starts(tasks: Sequence[TaskInfo], count: int, seed: int) -> list[
     return RoundRobin(tasks, Purpose.VALIDATION, seed).pick(0, count)
 
 
-def validate(player: Player, starts: Sequence[Start], control_hz: float) -> ValidationScores:
+def validate(player: Collect, starts: Sequence[Start], control_hz: float) -> ValidationScores:
     """One rollout from each start. One that never ends without a fault is a failure."""
-    places, sound, _ = soundly(player, [starts] * TRIES)
+    places, sound, _ = retry_faults(player, [starts] * TRIES)
     successes, returns, steps = [False] * len(starts), [0.0] * len(starts), [0] * len(starts)
     columns = sound.outcome["success"], sound.returns.nan_to_num(0, 0, 0), sound.outcome["length"]
     for place, *own in zip(places, *(column.tolist() for column in columns), strict=True):

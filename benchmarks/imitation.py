@@ -15,7 +15,8 @@ from algos.cluster.local import ClusterConfig
 from algos.evaluation import evaluate
 from algos.optim import seeded
 from algos.supervised import demonstrations
-from algos.supervised.trainer import BehaviourCloning, ImitationConfig, SupervisedLearner, fit
+from algos.supervised.behaviour_cloning import BehaviourCloning, ImitationConfig
+from algos.supervised.trainer import SupervisedLearner, fit
 from sims.env import Env
 from sims.mujoco.env import MujocoConfig
 from vla.backbones.compact import CompactConfig

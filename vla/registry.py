@@ -26,7 +26,7 @@ CLASSES = {
     "features/image": "vla.critics.encoders.ImageFeatures",
     "features/policy": "vla.critics.encoders.PolicyFeatures",
     "features/video": "vla.critics.encoders.VideoFeatures",
-    "fit/imitation": "algos.supervised.trainer.ImitationConfig",
+    "fit/imitation": "algos.supervised.behaviour_cloning.ImitationConfig",
     "head/flow": "vla.heads.flow.FlowConfig",
     "head/gaussian": "vla.heads.gaussian.GaussianConfig",
     "head/tokens": "vla.heads.tokens.TokenConfig",

@@ -1,4 +1,4 @@
-"""Teams of several learners over torch.distributed: NCCL on GPUs, and gloo on CPUs."""
+"""DDP and FSDP over torch.distributed: NCCL on GPUs, and gloo on CPUs."""
 
 import warnings
 from collections import Counter
@@ -21,7 +21,7 @@ UNIT = 2**20
 """A linear layer with this many weights is gathered when it runs, and then let go."""
 
 
-class _Door(nn.Module):
+class _CallWrapper(nn.Module):
     """DDP and FSDP act when a module is called. So all work on an objective goes through this."""
 
     def __init__(self, objective: nn.Module) -> None:
@@ -32,7 +32,7 @@ class _Door(nn.Module):
         return work()
 
 
-class _Several(Strategy):
+class _Distributed(Strategy):
     def __init__(self, device: torch.device) -> None:
         """The process must be in torch.distributed's default group already."""
         self.rank, self.size, self._device = dist.get_rank(), dist.get_world_size(), device
@@ -44,24 +44,24 @@ class _Several(Strategy):
         return torch.stack(each).to(values.device)
 
 
-class DDPStrategy(_Several):
+class DDPStrategy(_Distributed):
     """DDP: each learner holds everything."""
 
     def adopt(self, objective: nn.Module) -> None:
-        # Parameters can go unused: all of the policy's do while the critic warms up.
+        # Parameters can go unused: all of the policy's do while the value function warms up.
         options: dict[str, Any] = {"find_unused_parameters": True, "init_sync": False}
         with warnings.catch_warnings(action="ignore", category=FutureWarning):  # Renamed in 2.13.
-            self._door = DistributedDataParallel(
-                _Door(objective), broadcast_buffers=False, **options
+            self._wrapper = DistributedDataParallel(
+                _CallWrapper(objective), broadcast_buffers=False, **options
             )
 
     def backward(self, loss: Callable[[], Tensor], *, last: bool) -> None:
-        with nullcontext() if last else self._door.no_sync():
-            (self._door(loss) * self.size).backward()  # DDP takes a mean.
+        with nullcontext() if last else self._wrapper.no_sync():
+            (self._wrapper(loss) * self.size).backward()  # DDP takes a mean.
 
 
-class FSDPStrategy(_Several):
-    """FSDP2: each learner holds a share of what learns, with its gradients and moments.
+class FSDPStrategy(_Distributed):
+    """FSDP2: each learner holds a share of the trainable weights, gradients and optimiser state.
 
     What is frozen stays whole. So `Policy.encode` needs no other learner, and one that has cached
     fewer features than the rest cannot leave them waiting.
@@ -75,7 +75,7 @@ class FSDPStrategy(_Several):
         return distribute_tensor(tensor, self._mesh, [Shard(0)], src_data_rank=None).clone()
 
     def adopt(self, objective: nn.Module) -> None:
-        self._door = _Door(objective)
+        self._wrapper = _CallWrapper(objective)
         uses = Counter[Tensor](p for _, p in objective.named_parameters(remove_duplicate=False))
         options: dict[str, Any] = {
             "mesh": self._mesh,
@@ -90,11 +90,11 @@ class FSDPStrategy(_Several):
                 # Its output is a view, and an in-place step on that would drop FSDP's hook.
                 layer.register_forward_hook(lambda _layer, _inputs, output: output.clone())
                 fully_shard(layer, **options)
-        fully_shard(self._door, **options)
+        fully_shard(self._wrapper, **options)
 
     def run(self, work: Callable[[], T]) -> T:
         with torch.no_grad():
-            return self._door(work)
+            return self._wrapper(work)
 
     def backward(self, loss: Callable[[], Tensor], *, last: bool) -> None:
-        (self._door(loss) * self.size).backward()  # FSDP takes a mean.
+        (self._wrapper(loss) * self.size).backward()  # FSDP takes a mean.

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, UntypedStorage
 
-from algos.strategy import local
+from algos.strategy import local_tensor
 
 
 class Offload:
@@ -19,7 +19,7 @@ class Offload:
 
     def leave(self, tensors: Iterable[Tensor]) -> None:
         """Nothing may touch `tensors` until `restore`."""
-        for tensor in map(local, tensors):
+        for tensor in map(local_tensor, tensors):
             storage = tensor.untyped_storage()
             if storage.nbytes() and storage.resizable():
                 self._away.append((storage, _bytes(storage).to("cpu", copy=True)))

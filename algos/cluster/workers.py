@@ -23,10 +23,10 @@ from algos.evaluation import max_rewards
 from algos.feature_cache import FeatureCache
 from algos.memory import place
 from algos.retry import Lost
-from algos.rollout.actors import Actor, ActorProtocol, Answer, ChunkQueue, Decision
+from algos.rollout.actors import Actor, ActorProtocol, ChunkQueue, Decision, PendingDecision
 from algos.rollout.batch import Rollout
 from algos.rollout.collector import with_rewards
-from algos.rollout.episodes import Bootstrap, Frames, Keep, roll_out_in_turns
+from algos.rollout.episodes import Bootstrap, Frames, Keep, roll_out_interleaved
 from algos.rollout.recording import frames_for
 from algos.strategy import assign
 from algos.tracking.clock import Clock
@@ -133,7 +133,7 @@ class _RemoteActor(ChunkQueue):
         super().__init__(env, request.chunk, request.noise_shape)
         self._server, self._request, self._cache, self._clock = server, request, cache, clock
 
-    def _ask(self, rows: Tensor, observation: Observation, noise: Tensor) -> Answer:
+    def _ask(self, rows: Tensor, observation: Observation, noise: Tensor) -> PendingDecision:
         wanted = self._request.explore and not self._cache.full
         reply = self._server.submit(
             InferenceWorker.decide, self._request, observation, noise, wanted
@@ -192,7 +192,7 @@ class SimulatorWorker(_PolicyWorker):
             request.explore, request.bootstrap, frames, cache, observations=request.observations
         )
         began = time.perf_counter()
-        rollout = roll_out_in_turns(list(zip(envs, actors, shares, strict=True)), keep, clock)
+        rollout = roll_out_interleaved(list(zip(envs, actors, shares, strict=True)), keep, clock)
         rollout, seconds = replace(rollout, version=request.version), clock.seconds
         serving = seconds.pop("serving", None)
         seconds["handling"] = time.perf_counter() - began - sum(seconds.values())

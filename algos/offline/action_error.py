@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from algos.optim import loss_term, seeded
-from algos.supervised.trainer import Examples
+from algos.supervised.behaviour_cloning import Examples
 from algos.validation import ValidationScores
 from vla.policy import Policy, Tensors
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from algos.offline.config import AdvantageConfig
-from algos.supervised.trainer import BehaviourCloning, Examples
+from algos.supervised.behaviour_cloning import BehaviourCloning, Examples
 from vla.policy import Policy
 
 

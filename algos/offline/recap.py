@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from algos.optim import Terms, loss_term, seeded
-from algos.supervised.trainer import Batch, BehaviourCloning, Examples
+from algos.supervised.behaviour_cloning import Batch, BehaviourCloning, Examples
 from vla.modular import CONDITION
 from vla.policy import Policy, Tensors
 

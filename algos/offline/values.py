@@ -6,14 +6,15 @@ from torch import Tensor
 from algos.off_policy.ensemble import ValueEnsemble
 from algos.offline.config import AdvantageConfig
 from algos.optim import Terms, loss_term
-from algos.supervised.trainer import Examples, Objective, SupervisedLearner
+from algos.supervised.behaviour_cloning import Examples
+from algos.supervised.trainer import SupervisedLearner, SupervisedObjective
 from vla.policy import Policy, Tensors, nest, unnest
 from vla.transforms import Standardize
 
 _ROWS = 4096
 
 
-class ValueRegression(Objective):
+class ValueRegression(SupervisedObjective):
     """Regression on the returns, from the policy's features as they are now.
 
     A value function that knows an episode by heart finds no advantage in it, so each of them

@@ -6,7 +6,7 @@ from typing import Protocol
 
 import torch
 
-from algos.strategy import like, local
+from algos.strategy import local_tensor, sharded_like
 from vla.policy import Policy, Score, Tensors
 
 
@@ -42,7 +42,7 @@ class ReferencePolicy:
         """In place, since DDP and FSDP hold on to a parameter's memory."""
         for name, parameter in self._policy.trainable().items():
             other, self._other[name] = (
-                like(parameter, self._other[name]),
+                sharded_like(parameter, self._other[name]),
                 parameter.detach().clone(),
             )
-            local(parameter).copy_(local(other))
+            local_tensor(parameter).copy_(local_tensor(other))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from algos.rollout.actors import Answer, ChunkQueue
+from algos.rollout.actors import ChunkQueue, PendingDecision
 from sims.env import Env
 from vla.data.episode import Source
 from vla.data.start import Start
@@ -61,7 +61,7 @@ class InterventionWrapper:
     def due(self) -> Tensor:
         return self._actor.due()
 
-    def decide(self, rows: Tensor, observation: Observation) -> Answer:
+    def decide(self, rows: Tensor, observation: Observation) -> PendingDecision:
         decision = self._actor.decide(rows, observation)()
         self.traces.append((len(self.sources), decision.sample.trace))
         return lambda: decision
@@ -77,10 +77,10 @@ class InterventionWrapper:
                     f"{actions.shape[2]} numbers, not {instead!r}."
                 )
             actions[0, 0] = instead
-            self._actor.overruled(instead[None])
+            self._actor.intervened(instead[None])
         return actions
 
-    def overruled(self, executed: Tensor) -> None:
+    def intervened(self, executed: Tensor) -> None:
         """By an operator whose device reaches the robot by itself."""
         self.sources[-1] = Source.OPERATOR
-        self._actor.overruled(executed)
+        self._actor.intervened(executed)

@@ -16,7 +16,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 from algos.optim import Terms, loss_term
 from algos.reward_critics.datasets import CriticDataset
 from algos.reward_critics.labels import LabelledClip
-from algos.supervised.trainer import Objective
+from algos.supervised.trainer import SupervisedObjective
 from vla import memory
 from vla.critics.network import CriticNetwork
 from vla.critics.trained import batches
@@ -56,7 +56,7 @@ class PairBatch:
     """[conditioned, K]: the table rows of each one's reference."""
 
 
-class RewardCriticObjective(Objective):
+class RewardCriticObjective(SupervisedObjective):
     def __init__(
         self,
         network: CriticNetwork,

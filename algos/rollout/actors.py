@@ -1,4 +1,4 @@
-"""The actor: what stands between a policy and a batch of envs, and remembers what is queued."""
+"""Actors: they run a policy in a batch of envs, and queue the actions of its chunks."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -27,12 +27,12 @@ class Decision:
     sample: Sample
 
 
-Answer = Callable[[], Decision]
-"""It waits for a decision that is being worked out elsewhere, if it has to."""
+PendingDecision = Callable[[], Decision]
+"""Calling it waits for remote inference, if it has to."""
 
 
 class ActorProtocol(Protocol):
-    """Whatever can play episodes. `rows` are integer indices of envs."""
+    """Whatever can act in a rollout. `rows` are integer indices of envs."""
 
     chunk: int
     source: Source
@@ -47,8 +47,8 @@ class ActorProtocol(Protocol):
         """bool [B]: the envs that need an observation before they can move."""
         ...
 
-    def decide(self, rows: Tensor, observation: Observation) -> Answer | None:
-        """Answers must be called for in order, before the next `take`."""
+    def decide(self, rows: Tensor, observation: Observation) -> PendingDecision | None:
+        """The results must be called in order, before the next `take`."""
         ...
 
     def take(self, count: int) -> Tensor:
@@ -57,8 +57,8 @@ class ActorProtocol(Protocol):
 
 
 @runtime_checkable
-class Yields(Protocol):
-    def overruled(self, executed: Tensor) -> None:
+class AcceptsIntervention(Protocol):
+    def intervened(self, executed: Tensor) -> None:
         """An operator has done `executed` [1, A] in place of the first env's last action."""
         ...
 
@@ -77,7 +77,7 @@ class ChunkQueue(ABC):
         self._noise: dict[int, np.random.Generator] = {}
 
     @abstractmethod
-    def _ask(self, rows: Tensor, observation: Observation, noise: Tensor) -> Answer: ...
+    def _ask(self, rows: Tensor, observation: Observation, noise: Tensor) -> PendingDecision: ...
 
     def begin(self, rows: Tensor, starts: Sequence[Start]) -> None:
         self.clear(rows)
@@ -89,24 +89,24 @@ class ChunkQueue(ABC):
         """Forget what is queued for these envs."""
         self._queued[rows] = 0
 
-    def overruled(self, executed: Tensor) -> None:
+    def intervened(self, executed: Tensor) -> None:
         self.clear(torch.tensor([0]))  # What was planned is for a path not taken.
 
     def due(self) -> Tensor:
         return self._queued <= 0
 
-    def decide(self, rows: Tensor, observation: Observation) -> Answer:
+    def decide(self, rows: Tensor, observation: Observation) -> PendingDecision:
         shape = self._noise_shape
         draws = [self._noise[row].standard_normal(shape, np.float32) for row in rows.tolist()]
         pending = self._ask(rows, observation, torch.from_numpy(np.stack(draws)))
         self._queued[rows] = self.chunk
 
-        def answer() -> Decision:
+        def resolve() -> Decision:
             decision = pending()
             self._queue[rows] = decision.sample.actions.to(self._queue)
             return decision
 
-        return answer
+        return resolve
 
     def peek(self) -> Tensor:
         """[B, A]: each env's next action."""
@@ -138,7 +138,7 @@ class Actor(ChunkQueue):
             self.policy.begin(starts[0].seed)
 
     @torch.no_grad()
-    def _ask(self, rows: Tensor, observation: Observation, noise: Tensor) -> Answer:
+    def _ask(self, rows: Tensor, observation: Observation, noise: Tensor) -> PendingDecision:
         policy = self.policy
         if self.together:  # An env that has ended keeps its row, and is shown a neighbour's view.
             shown = torch.searchsorted(rows, self._wave).clamp(max=len(rows) - 1)
@@ -181,16 +181,16 @@ class ResidualActor(ChunkQueue):
         super().clear(rows)
         self._base.clear(rows)
 
-    def overruled(self, executed: Tensor) -> None:
-        super().overruled(executed)
-        self._base.overruled(executed)
+    def intervened(self, executed: Tensor) -> None:
+        super().intervened(executed)
+        self._base.intervened(executed)
 
     def take(self, count: int) -> Tensor:
         probing, self._probing = self._probing > 0, self._probing - 1
         return torch.where(probing[:, None, None], self._base.take(count), super().take(count))
 
     @torch.no_grad()
-    def _ask(self, rows: Tensor, observation: Observation, noise: Tensor) -> Answer:
+    def _ask(self, rows: Tensor, observation: Observation, noise: Tensor) -> PendingDecision:
         policy, encoded = self.policy, None
         if len(due := self._base.due()[rows].nonzero()[:, 0]):
             planned = self._base.decide(rows[due], observation[due])()
@@ -229,14 +229,14 @@ class ExpertActor:
         return self._never
 
     def decide(self, rows: Tensor, observation: Observation) -> None:
-        """The experts do not look."""
+        """The experts need no observation."""
 
     def take(self, count: int) -> Tensor:
         return self._env.expert()[:, None]
 
 
 class ReplayActor:
-    """Repeats the actions of `episodes`, which must be played in order. Then it holds the last."""
+    """Repeats the actions of `episodes`, which must be rolled out in order. Then it holds the last."""
 
     chunk = 1
     source = Source.EXPERT
@@ -255,7 +255,7 @@ class ReplayActor:
         return self._never
 
     def decide(self, rows: Tensor, observation: Observation) -> None:
-        """It does not look."""
+        """It needs no observation."""
 
     def take(self, count: int) -> Tensor:
         actions = torch.stack([left[:1] for left in self._left])

@@ -61,8 +61,8 @@ class Rollout:
     source: Source
     outcome: Tensors
     """length [N]; bool success (at any time), at_end (at the last step), terminated and fault [N];
-    actions [N, T, A]; rewards [N, T]; states [N, T + 1, S]. From an Env that may lack verdicts,
-    also bool unjudged [N]."""
+    actions [N, T, A]; rewards [N, T]; states [N, T + 1, S]. From an Env that may lack success
+    labels, also bool unjudged [N]."""
     decisions: Steps | None
     """With features, and the columns "trace" and "seen" (log_prob [M, C, A], privileged [M, P]).
 
@@ -71,7 +71,7 @@ class Rollout:
     frames: Steps | None
     """Column "images"."""
     version: int | None = None
-    """Of the weights that played it."""
+    """Of the weights that collected it."""
 
     def __len__(self) -> int:
         return len(self.starts)
@@ -83,7 +83,7 @@ class Rollout:
 
     @property
     def groups(self) -> Tensor:
-        """[N]: a number that the tries at one start share."""
+        """[N]: a number that the trials of one start share."""
         numbers: dict[Start, int] = {}
         groups = [numbers.setdefault(replace(s, trial=0), len(numbers)) for s in self.starts]
         return torch.tensor(groups, dtype=torch.long, device=self.outcome["length"].device)
@@ -92,11 +92,11 @@ class Rollout:
         """Only the episodes of `mask`, bool [N]."""
         kept, number = mask.nonzero()[:, 0].tolist(), mask.cumsum(0) - 1
 
-        def among(moments: Steps | None) -> Steps | None:
-            if moments is None:
+        def among(steps: Steps | None) -> Steps | None:
+            if steps is None:
                 return None
-            moments = moments[mask[moments.episode]]
-            return replace(moments, episode=number[moments.episode])
+            steps = steps[mask[steps.episode]]
+            return replace(steps, episode=number[steps.episode])
 
         return replace(
             self,
@@ -108,7 +108,7 @@ class Rollout:
         )
 
     def ended_at(self, steps: Tensor) -> Self:
-        """Each truly ends after that many `steps` [N]. Where that is 0, it was only cut short."""
+        """Each terminates after that many `steps` [N]. Where that is 0, it is truncated."""
         ended, decisions = steps > 0, self.decisions
         length = torch.where(ended, steps, self.outcome["length"])
         if decisions is not None:

@@ -1,4 +1,4 @@
-"""The collector: a loop's only view of the world."""
+"""The on-policy collector: rollouts with the learner's weights, scored by the reward model."""
 
 import math
 from collections.abc import Sequence
@@ -28,7 +28,7 @@ W_contra = TypeVar("W_contra", contravariant=True)
 
 class Collector(Protocol[W_contra]):
     def collect(self, starts: Sequence[Start]) -> Rollout:
-        """A whole episode from each start, in order, exploring, and paid by the reward model."""
+        """A whole episode from each start, in order, exploring, and scored by the reward model."""
         ...
 
     def set_weights(self, weights: W_contra, version: int) -> None:
@@ -37,7 +37,7 @@ class Collector(Protocol[W_contra]):
 
 
 class LocalCollector:
-    """Plays in this process. Its policy may be the learner's own object."""
+    """Collects in this process. Its policy may be the learner's own object."""
 
     def __init__(
         self,
@@ -68,42 +68,42 @@ class LocalCollector:
         self._cache.clear()
 
     def collect(self, starts: Sequence[Start]) -> Rollout:
-        rollout = self._play(starts)
+        rollout = self._roll_out(starts)
         with self._clock("reward"):
             return with_rewards(replace(rollout, version=self._version), self._reward)
 
-    def _play(self, starts: Sequence[Start]) -> Rollout:
+    def _roll_out(self, starts: Sequence[Start]) -> Rollout:
         return roll_out(self._env, self._actor, starts, self._keep, clock=self._clock)
 
 
 def with_rewards(rollout: Rollout, reward: RewardModel) -> Rollout:
-    """With the rewards that `reward` pays, and without the frames that it may have needed."""
-    own, found = rollout.outcome["rewards"], score_episodes(rollout.episodes(), reward)
+    """With the rewards of `reward`, and without the frames that it may have needed."""
+    own, scores = rollout.outcome["rewards"], score_episodes(rollout.episodes(), reward)
     padded = np.zeros(own.shape, np.float32)
-    for row, judgement in zip(padded, found, strict=True):
-        row[: len(judgement.rewards)] = judgement.rewards
+    for row, scored in zip(padded, scores, strict=True):
+        row[: len(scored.rewards)] = scored.rewards
     if isinstance(reward, Recorder):
-        reward.keep(rollout, [judgement.rewards for judgement in found])
+        reward.keep(rollout, [scored.rewards for scored in scores])
     columns = {
         "rewards": torch.from_numpy(padded),
-        "critic_score": torch.tensor([judgement.score for judgement in found]),
-        "critic_done": torch.tensor([judgement.said_done for judgement in found]),
-        "unreadable": torch.tensor([judgement.unreadable for judgement in found]),
+        "critic_score": torch.tensor([scored.score for scored in scores]),
+        "critic_done": torch.tensor([scored.said_done for scored in scores]),
+        "unreadable": torch.tensor([scored.unreadable for scored in scores]),
     }
     outcome = {**rollout.outcome, **moved(columns, own.device), "played": rollout.outcome["length"]}
     rollout = replace(rollout, outcome=outcome, frames=None)
-    if any(judgement.ends for judgement in found):
+    if any(scored.ends for scored in scores):
         return rollout.ended_at(
-            torch.tensor([one.done_at or 0 for one in found], device=own.device)
+            torch.tensor([one.done_at or 0 for one in scores], device=own.device)
         )
     return rollout
 
 
 def score_episodes(episodes: Sequence[Episode], reward: RewardModel) -> list[Judgement]:
-    found = reward(episodes)
-    if [np.shape(own.rewards) for own in found] != [(len(episode),) for episode in episodes]:
+    scores = reward(episodes)
+    if [np.shape(own.rewards) for own in scores] != [(len(episode),) for episode in episodes]:
         raise HoneError(
             f"{type(reward).__name__} must return a Judgement for each episode, "
             "with one reward for each action."
         )
-    return found
+    return scores

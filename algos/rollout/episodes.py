@@ -1,4 +1,4 @@
-"""Plays a list of starts to their ends. Training, evaluation and recording all go through here."""
+"""The rollout loop: an episode from each start. Training, evaluation and recording all use it."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from algos.feature_cache import FeatureCache
-from algos.rollout.actors import ActorProtocol, Answer, Yields
+from algos.rollout.actors import AcceptsIntervention, ActorProtocol, PendingDecision
 from algos.rollout.batch import Rollout, Steps
 from algos.tracking.clock import Clock
 from sims.env import Env, HasOperator, MayLackVerdicts, Step
@@ -20,9 +20,9 @@ Bootstrap = Literal["never", "timeout", "always"]
 Frames = Literal["none", "decisions", "all"]
 Watcher = Callable[[Tensor, Tensor], None]
 """Called with the envs that have moved or begun (bool [B]), and each env's episode number [B]."""
-Player = Callable[[Sequence[Start]], Rollout]
-"""`play`, wherever it happens."""
-_VERDICTS = ("success", "at_end", "terminated", "fault")
+Collect = Callable[[Sequence[Start]], Rollout]
+"""`roll_out`, here or on Ray."""
+_FLAGS = ("success", "at_end", "terminated", "fault")
 
 
 @dataclass(frozen=True)
@@ -52,72 +52,80 @@ def roll_out(
     watch: Watcher | None = None,
 ) -> Rollout:
     """One episode from each start. An env that finishes takes the next start that is left."""
-    game = _Game(env, actor, starts, keep, clock or Clock())
-    for _ in _turns(game, watch):
+    buffer = _RolloutBuffer(env, actor, starts, keep, clock or Clock())
+    for _ in _step_loop(buffer, watch):
         pass
-    return game.rollout()
+    return buffer.rollout()
 
 
-def roll_out_in_turns(
-    tables: Sequence[tuple[Env, ActorProtocol, Sequence[Start]]], keep: Keep, clock: Clock
+def roll_out_interleaved(
+    batches: Sequence[tuple[Env, ActorProtocol, Sequence[Start]]], keep: Keep, clock: Clock
 ) -> Rollout:
-    """`play` at each table. While one waits for a decision from elsewhere, the next is stepped."""
-    games = [_Game(env, actor, starts, keep, clock) for env, actor, starts in tables if starts]
-    for _ in zip_longest(*map(_turns, games)):
+    """`roll_out` in each batch of envs. While one waits for remote inference, the next is stepped."""
+    buffers = [
+        _RolloutBuffer(env, actor, starts, keep, clock) for env, actor, starts in batches if starts
+    ]
+    for _ in zip_longest(*map(_step_loop, buffers)):
         pass
-    first, *rest = (game.rollout() for game in games)
+    first, *rest = (buffer.rollout() for buffer in buffers)
     return sum(rest, first)
 
 
-def _turns(game: "_Game", watch: Watcher | None = None) -> Iterator[None]:
+def _step_loop(buffer: "_RolloutBuffer", watch: Watcher | None = None) -> Iterator[None]:
     """The loop. It yields when it has asked for actions, and cannot go on without them."""
-    env, actor, keep = game.env, game.actor, game.keep
+    env, actor, keep = buffer.env, buffer.actor, buffer.keep
     stride = 1 if watch or keep.frames == "all" else actor.chunk
-    operated = env if isinstance(env, HasOperator) else None
+    with_operator = env if isinstance(env, HasOperator) else None
     while True:
-        begun = game.restart()
+        begun = buffer.restart()
         if watch and begun.any():
-            watch(begun, game.episode)
-        running = game.running
-        film = running & (keep.frames == "all")
+            watch(begun, buffer.episode)
+        running = buffer.running
+        record = running & (keep.frames == "all")
         if keep.stride > 1:
-            film &= game.outcome["length"][game.episode] % keep.stride == 0
-        game.look(decide=running & actor.due(), film=film)
+            record &= buffer.outcome["length"][buffer.episode] % keep.stride == 0
+        buffer.request(decide=running & actor.due(), record=record)
         yield
-        game.listen()
+        buffer.receive()
         if not running.any():
             return
-        with game.clock("physics"):
+        with buffer.clock("physics"):
             step = env.step(actor.take(stride))
-        game.record(step)
-        if operated and operated.taken_over().any() and isinstance(actor, Yields):
-            actor.overruled(step.executed[:, -1])
+        buffer.record(step)
+        if (
+            with_operator
+            and with_operator.taken_over().any()
+            and isinstance(actor, AcceptsIntervention)
+        ):
+            actor.intervened(step.executed[:, -1])
         if watch:
-            watch(running, game.episode)
-        ended = running & ~game.running
-        valued = ended & (keep.bootstrap != "never")
+            watch(running, buffer.episode)
+        ended = running & ~buffer.running
+        bootstrapped = ended & (keep.bootstrap != "never")
         if keep.bootstrap == "timeout":
-            valued &= step.truncated.any(1)
-        game.look(decide=valued, film=ended & (keep.frames != "none"))
+            bootstrapped &= step.truncated.any(1)
+        buffer.request(decide=bootstrapped, record=ended & (keep.frames != "none"))
 
 
 def roll_out_with_retries(
     env: Env, actor: ActorProtocol, tries: Sequence[Sequence[Start]], keep: Keep = Keep()
 ) -> tuple[list[int], Rollout, int]:
-    """`soundly`, in this process."""
-    return soundly(lambda starts: roll_out(env, actor, starts, keep), tries)
+    """`retry_faults`, in this process."""
+    return retry_faults(lambda starts: roll_out(env, actor, starts, keep), tries)
 
 
-def soundly(player: Player, tries: Sequence[Sequence[Start]]) -> tuple[list[int], Rollout, int]:
-    """Play the first list of starts. After a fault, an episode takes its start from the next list.
+def retry_faults(
+    collect: Collect, tries: Sequence[Sequence[Start]]
+) -> tuple[list[int], Rollout, int]:
+    """Roll out the first list of starts. After a fault, an episode takes its start from the next list.
 
-    Returns the places in the lists that ended soundly, their episodes, and the count of faults.
+    Returns the places in the lists that had no fault, their episodes, and the count of faults.
     """
     left, faults = list(range(len(tries[0]))), 0
     places: list[int] = []
     parts: list[Rollout] = []
     for starts in tries:
-        rollout = player([starts[place] for place in left])
+        rollout = collect([starts[place] for place in left])
         fault = rollout.outcome["fault"]
         parts.append(rollout.keep(~fault) if fault.any() else rollout)
         places += compress(left, (~fault).tolist())
@@ -128,8 +136,8 @@ def soundly(player: Player, tries: Sequence[Sequence[Start]]) -> tuple[list[int]
     return places, sum(parts[1:], parts[0]), faults
 
 
-class _Game:
-    """The book-keeping of `play`: which env runs which episode, and what has happened so far."""
+class _RolloutBuffer:
+    """Which env runs which episode, and what has happened so far."""
 
     def __init__(
         self, env: Env, actor: ActorProtocol, starts: Sequence[Start], keep: Keep, clock: Clock
@@ -144,14 +152,14 @@ class _Game:
                 "actions": torch.zeros(count, time, env.spec.action_size),
                 "states": torch.zeros(count, time + 1, env.spec.state_size),
                 "rewards": torch.zeros(count, time),
-            } | {verdict: torch.zeros(count, dtype=torch.bool) for verdict in _VERDICTS}
-        self._doubtful = env if isinstance(env, MayLackVerdicts) else None
-        if self._doubtful:
+            } | {flag: torch.zeros(count, dtype=torch.bool) for flag in _FLAGS}
+        self._may_lack_labels = env if isinstance(env, MayLackVerdicts) else None
+        if self._may_lack_labels:
             self.outcome["unjudged"] = torch.zeros_like(self.outcome["success"])
         self.instructions: list[str] = []
         self.decisions: list[Steps] = []
         self.frames: list[Steps] = []
-        self._asked: list[tuple[Answer, Observation, Steps | None]] = []
+        self._asked: list[tuple[PendingDecision, Observation, Steps | None]] = []
 
     def restart(self) -> Tensor:
         """Give idle envs the next starts, and say which got one."""
@@ -171,40 +179,40 @@ class _Game:
             self.running = self.running | mask
         return mask
 
-    def look(self, *, decide: Tensor, film: Tensor) -> None:
+    def request(self, *, decide: Tensor, record: Tensor) -> None:
         """Render the envs of either mask, and have the actor decide for those of `decide`."""
-        mask = decide | film
+        mask = decide | record
         if not mask.any():
             return
         with self.clock("rendering"):
             observation = self.env.observe(mask)
         if self.keep.frames != "none":
-            self.frames.append(self._moments(mask, images=observation.images))
+            self.frames.append(self._steps(mask, images=observation.images))
         if not decide.any():
             return
         if not torch.equal(decide, mask):
             observation = observation[decide[mask].nonzero()[:, 0]]
         with self.clock("inference"):
-            answer = self.actor.decide(decide.nonzero()[:, 0], observation)
-        if answer:
-            moments = None
+            pending = self.actor.decide(decide.nonzero()[:, 0], observation)
+        if pending:
+            steps = None
             if self.keep.decisions:
-                moments = self._moments(decide, seen={"privileged": self.env.privileged()[decide]})
-            self._asked.append((answer, observation, moments))
+                steps = self._steps(decide, seen={"privileged": self.env.privileged()[decide]})
+            self._asked.append((pending, observation, steps))
 
-    def listen(self) -> None:
-        """Take in the decisions that `look` has asked for."""
-        for answer, observation, moments in self._asked:
+    def receive(self) -> None:
+        """Take in the decisions that `request` has asked for."""
+        for pending, observation, steps in self._asked:
             with self.clock("inference"):
-                decision = answer()
-            if moments is not None:
+                decision = pending()
+            if steps is not None:
                 sample, cache = decision.sample, self.keep.cache or FeatureCache()
-                seen = {"log_prob": sample.log_prob, **moments.columns["seen"]}
+                seen = {"log_prob": sample.log_prob, **steps.columns["seen"]}
                 columns = {"trace": sample.trace, "seen": seen}
                 if self.keep.observations:
                     columns["images"] = observation.images
                 features = cache.keep(observation, decision.encoded)
-                self.decisions.append(replace(moments, columns=columns, features=features))
+                self.decisions.append(replace(steps, columns=columns, features=features))
         self._asked.clear()
 
     def record(self, step: Step) -> None:
@@ -221,8 +229,8 @@ class _Game:
         outcome["at_end"][episode] = (step.success[rows] & last).any(1)
         outcome["terminated"][episode] |= step.terminated[rows].any(1)
         outcome["fault"][episode] |= step.fault[rows]
-        if self._doubtful:
-            outcome["unjudged"][episode] = self._doubtful.unjudged()[rows]
+        if self._may_lack_labels:
+            outcome["unjudged"][episode] = self._may_lack_labels.unjudged()[rows]
         self.running = rows & ~(step.terminated | step.truncated).any(1)
 
     def rollout(self) -> Rollout:
@@ -235,6 +243,6 @@ class _Game:
             Steps.merge(self.frames),
         )
 
-    def _moments(self, mask: Tensor, **columns: dict[str, Tensor]) -> Steps:
+    def _steps(self, mask: Tensor, **columns: dict[str, Tensor]) -> Steps:
         episode = self.episode[mask]
         return Steps(episode, self.outcome["length"][episode], columns)

@@ -1,4 +1,4 @@
-"""Recording what a loop plays. Whoever pays an episode stores it, so none travels for that."""
+"""Recording RL's episodes. The process that scores an episode stores it, so no frames travel."""
 
 import zlib
 from collections.abc import Sequence
@@ -41,7 +41,7 @@ class Recording(RewardConfig):
 
 
 class Recorder(RewardModel):
-    """It pays what its reward does. Any number of processes may record into one folder."""
+    """It wraps a reward model. Any number of processes may record into one folder."""
 
     needs_frames = True
 
@@ -54,10 +54,10 @@ class Recorder(RewardModel):
     def __call__(self, episodes: Sequence[Episode]) -> list[Judgement]:
         return self._reward(episodes)
 
-    def keep(self, rollout: Rollout, paid: Sequence[NDArray[np.float32]]) -> None:
-        """An episode's number is of its version and its start, so a second play replaces it."""
+    def keep(self, rollout: Rollout, scored: Sequence[NDArray[np.float32]]) -> None:
+        """An episode's number is of its version and its start, so a repeat replaces it."""
         faults = rollout.outcome["fault"].tolist()
-        for episode, rewards, fault in zip(rollout.episodes(), paid, faults, strict=True):
+        for episode, rewards, fault in zip(rollout.episodes(), scored, faults, strict=True):
             if fault or not np.isfinite(rewards).all():
                 continue
             assert episode.rewards is not None

@@ -1,4 +1,4 @@
-"""Who picks the next start. Each purpose has seeds of its own, so no two ever share a start."""
+"""Start pickers. Each purpose has seeds of its own, so no two ever share a start."""
 
 from collections.abc import Sequence
 from enum import IntEnum
@@ -45,11 +45,11 @@ class RoundRobin:
     def __init__(
         self, tasks: Sequence[TaskInfo], purpose: Purpose, seed: int, *, reword: bool = False
     ) -> None:
-        """With `reword`, each start gets one of its task's wordings at random."""
+        """With `reword`, each start gets one of its task's paraphrases at random."""
         if not 0 <= seed < 2**_SEED_BITS:
             raise HoneError(f"seed must be from 0 to {2**_SEED_BITS - 1}, not {seed}.")
         self._names = [task.name for task in tasks]
-        self._wordings = [task.wordings() for task in tasks] if reword else None
+        self._paraphrases = [task.wordings() for task in tasks] if reword else None
         self._base = (purpose << _SEED_BITS | seed) << _INDEX_BITS
 
     def pick(self, first: int, count: int, tasks: Sequence[int] | None = None) -> list[Start]:
@@ -61,14 +61,14 @@ class RoundRobin:
 
     def _start(self, number: int, task: int) -> Start:
         seed = self._base | number
-        if self._wordings is None:
+        if self._paraphrases is None:
             return Start(self._names[task], seed)
-        choices = self._wordings[task]
+        choices = self._paraphrases[task]
         choice = int(np.random.SeedSequence(seed).generate_state(1)[0]) % len(choices)
         return Start(self._names[task], seed, instruction=choices[choice])
 
 
 def training_instructions(tasks: Sequence[TaskInfo]) -> list[str]:
-    """What training may say in place of the tasks' own instructions."""
+    """The paraphrases that training may use in place of the tasks' own instructions."""
     own = {task.instruction for task in tasks}
     return [words for task in tasks for words in task.wordings() if words not in own]

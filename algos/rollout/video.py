@@ -1,4 +1,4 @@
-"""Films of a policy, for people to watch."""
+"""Videos of a policy's rollouts."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -35,12 +35,12 @@ class Video:
 def record_videos(
     env: Env, policy: Policy, starts: Sequence[Start], run: Path, label: str
 ) -> list[Video]:
-    """Play `starts` as evaluation does, and write `run`/videos/`label`_N.mp4 for each."""
+    """Roll out `starts` as evaluation does, and write `run`/videos/`label`_N.mp4 for each."""
     frames: list[list[NDArray[np.uint8]]] = [[] for _ in starts]
 
     def watch(mask: Tensor, episode: Tensor) -> None:
-        for number, picture in zip(episode[mask].tolist(), _view(env, mask), strict=True):
-            frames[number].append(picture)
+        for number, image in zip(episode[mask].tolist(), _view(env, mask), strict=True):
+            frames[number].append(image)
 
     if not starts or not (isinstance(env, HasViewer) or env.spec.cameras):
         return []

@@ -1,4 +1,4 @@
-"""The settings of the main job."""
+"""The settings of `train-sim`, which `train-real` extends."""
 
 from dataclasses import dataclass, field, replace
 from typing import Annotated, TypeVar
@@ -14,8 +14,8 @@ from algos.operators.operator import OperatorConfig
 from algos.reward_critics.config import CriticTraining
 from algos.rollout.recording import Record
 from algos.runners.run import has_finished, read_trained
+from algos.supervised.behaviour_cloning import CoTraining, ImitationConfig
 from algos.supervised.grounding import GroundingConfig
-from algos.supervised.trainer import CoTraining, ImitationConfig
 from algos.tracking.progress import say
 from algos.tracking.wandb_log import WandbConfig
 from algos.twin.seeding import SeedingConfig
@@ -45,11 +45,11 @@ FREE = ("cluster", "memory", "wandb", "save_seconds")
 @dataclass
 class EvaluationConfig:
     episodes: Annotated[int, Positive] = 600
-    """Held-out starts, the same ones before and after RL."""
+    """Test episodes, from the same held-out starts before and after RL."""
     videos: Annotated[int, NonNegative] = 6
-    """How many of the first of them to film."""
+    """How many of the first test episodes to save as videos."""
     shift_episodes: Annotated[int, NonNegative] = 0
-    """Starts for each held-out shift, as in `evaluate shifts=true`, before and after RL."""
+    """Episodes for each held-out distribution shift, as in `evaluate shifts=true`, before and after RL."""
 
 
 @dataclass
@@ -78,18 +78,18 @@ class TrainSimConfig:
     cluster: ClusterConfig = field(default_factory=ClusterConfig)
     wandb: WandbConfig = field(default_factory=WandbConfig)
     save_seconds: Annotated[float, NonNegative] = 10.0
-    """About the most work that a kill can lose."""
+    """Seconds between checkpoints, and so about the most work that a kill can lose."""
     memory: MemoryConfig = field(default_factory=MemoryConfig)
     starts: StartsConfig = field(default_factory=StartsConfig)
     operator: OperatorConfig | None = None
-    """Whoever may take over while an off-policy agent practises."""
+    """Who may intervene during off-policy RL, such as operator=scripted."""
     encoder: BackboneConfig | None = None
-    """An off-policy agent's own, in place of the policy's frozen features."""
+    """An off-policy agent's own image encoder, in place of the policy's frozen features."""
     read: Reading = field(default_factory=Reading)
     record: Record | None = None
     """Keep RL's episodes with all their frames, as a dataset in the run's folder."""
     critic_training: CriticTraining = field(default_factory=CriticTraining)
-    """If the reward needs a trained critic and names none: one is trained so, after imitation."""
+    """How to train a reward critic after imitation, if the reward needs one and names none."""
     co_train: CoTraining | None = None
     """With co_train.src=, a second dataset is imitated beside the demonstrations."""
     seeding: SeedingConfig | None = None
@@ -103,14 +103,16 @@ class TrainSimConfig:
         if self.seeding and not (
             isinstance(self.algo, OffPolicyConfig) and self.algo.critics.count
         ):
-            raise HoneError("seeding.twin fills a replay buffer for critics. Add algo=residual.")
-        if isinstance(self.reward, TakeoverReward) and not self.helped:
-            raise HoneError("That reward is for takeovers. Add operator=scripted, or your own.")
+            raise HoneError(
+                "seeding.twin fills a replay buffer for Q-functions. Add algo=residual."
+            )
+        if isinstance(self.reward, TakeoverReward) and not self.has_interventions:
+            raise HoneError("That reward is for interventions. Add operator=scripted, or your own.")
         if not isinstance(self.algo, OffPolicyConfig):
-            if self.helped or self.encoder:
+            if self.has_interventions or self.encoder:
                 raise HoneError("operator= and encoder= are for off-policy RL. Add algo=residual.")
-        elif self.helped and not self.algo.agent.chooses_actions:
-            raise HoneError("This agent cannot learn from takeovers. Leave out operator=.")
+        elif self.has_interventions and not self.algo.agent.chooses_actions:
+            raise HoneError("This agent cannot learn from interventions. Leave out operator=.")
         elif self.starts.curriculum:
             raise HoneError("starts.curriculum is for on-policy RL. Use algo.revisit.")
         elif self.policy.starts_programs:
@@ -120,8 +122,8 @@ class TrainSimConfig:
             )
 
     @property
-    def helped(self) -> bool:
-        """Whether there are takeovers to learn from."""
+    def has_interventions(self) -> bool:
+        """Whether there are interventions to learn from."""
         return bool(self.operator)
 
     @property
@@ -135,7 +137,7 @@ class TrainSimConfig:
 
     @property
     def skips_base(self) -> bool:
-        """Whether the run begins at RL, with no policy taught or evaluated before it."""
+        """Whether the run begins at RL, with no policy trained or evaluated before it."""
         return False
 
     @property
@@ -201,7 +203,7 @@ def keeps_agent(checkpoint: str, algo: AlgoConfig) -> bool:
     agent = saved.config.agent if isinstance(saved.config, AdaptedConfig) else None
     if (agent, saved.notes["critics"]) != (algo.agent, algo.shape_of_critics):
         raise HoneError(
-            f"The agent and the critics of {checkpoint} are not those of this algo. Repeat the "
+            f"The agent and the Q-functions of {checkpoint} are not those of this algo. Repeat the "
             "algo= of that run, with its algo.agent and algo.critics keys."
         )
     return True

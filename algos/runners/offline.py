@@ -32,16 +32,9 @@ from algos.runners.run import Run, cannot_resume, checkpoint_path
 from algos.runners.stages import Stage
 from algos.runners.trainer import LocalTrainer
 from algos.supervised import demonstrations
+from algos.supervised.behaviour_cloning import BehaviourCloning, Examples, behaviour_cloning
 from algos.supervised.demonstrations import Demonstrations, Mixture
-from algos.supervised.trainer import (
-    BehaviourCloning,
-    Examples,
-    FitConfig,
-    Objective,
-    SupervisedLearner,
-    behaviour_cloning,
-    fit,
-)
+from algos.supervised.trainer import FitConfig, SupervisedLearner, SupervisedObjective, fit
 from algos.tracking import progress
 from algos.validation import ValidationScores
 from vla import checkpoint
@@ -183,7 +176,7 @@ class OfflineRunner:
             objective = behaviour_cloning(self.policy, [(self._examples, share), *others])
             is_general = isinstance(getattr(self.policy, "backbone", None), GeneralBackbone)
             soap = is_general and not self._config.checkpoint
-            settings = self._config.imitation.eased(self.trainer.own_success)
+            settings = self._config.imitation.scaled_for(self.trainer.own_success)
             self._fit("imitation", objective, settings, self._held_out, soap=soap)
         tests.after_imitation(validate=True)
         return self._held_out()
@@ -340,7 +333,7 @@ class OfflineRunner:
     def _fit(
         self,
         stage: str,
-        objective: Objective,
+        objective: SupervisedObjective,
         config: FitConfig,
         figures: _Figures,
         *,

@@ -41,7 +41,7 @@ class TrainOfflineConfig:
     """With no tabletop to ground it in, the general backbone takes the compact one's place."""
     grounding: GroundingConfig = field(default_factory=GroundingConfig)
     imitation: FitConfig = field(default_factory=FitConfig)
-    """Every method begins with it."""
+    """The behaviour cloning that every method begins with."""
     self_imitation: Annotated[float, Bound(lambda x: 0 <= x < 1, "from 0, and below 1")] = 0.5
     """A `checkpoint` that imitates in a simulator also imitates its own successes, or it would
     forget all but the demonstrations. They have this share of a batch, times its success rate.
@@ -55,19 +55,19 @@ class TrainOfflineConfig:
     memory: MemoryConfig = field(default_factory=MemoryConfig)
     wandb: WandbConfig = field(default_factory=WandbConfig)
     save_seconds: Annotated[float, NonNegative] = 10.0
-    """About the most work that a kill can lose."""
+    """Seconds between checkpoints, and so about the most work that a kill can lose."""
 
     def __post_init__(self) -> None:
         algo = self.algo
-        drills = isinstance(algo, OffPolicyConfig) and algo.offline_updates
-        if not (drills or isinstance(algo, CloningConfig | AdvantageConfig)):
+        offline_rl = isinstance(algo, OffPolicyConfig) and algo.offline_updates
+        if not (offline_rl or isinstance(algo, CloningConfig | AdvantageConfig)):
             raise HoneError(
-                "That algo learns only by playing, in train-sim. Choose algo=imitation, successes, "
+                "That algo learns only from its own rollouts, in train-sim. Choose algo=imitation, successes, "
                 "awr, recap, iql or calql."
             )
         if isinstance(algo, AdvantageConfig) and algo.more_rounds and not self.sim:
             raise HoneError(
-                "algo.more_rounds needs a sim= to play in. For a robot's episodes, run this "
+                "algo.more_rounds needs a sim= to collect in. For a robot's episodes, run this "
                 "command again on them, with checkpoint=."
             )
         if isinstance(self.cluster, RayConfig):

@@ -28,7 +28,7 @@ from algos.rollout.video import Video
 from algos.runners.config import TrainSimConfig
 from algos.runners.evaluation import SimEvaluator
 from algos.runners.trainer import LocalTrainer
-from algos.strategy import Strategy, whole
+from algos.strategy import Strategy, full_tensor
 from algos.supervised.demonstrations import Mixture
 from algos.supervised.trainer import SupervisedLearner
 from sims.env import HasOfficialStarts, TaskInfo, group_of
@@ -240,7 +240,9 @@ class LearnerWorker(Worker):
 
     def weights(self) -> tuple[None, Tensors]:
         """None, to show that it is done; and from rank 0, the trainable weights."""
-        gathered = ((name, whole(tensor)) for name, tensor in self._on_policy.weights().items())
+        gathered = (
+            (name, full_tensor(tensor)) for name, tensor in self._on_policy.weights().items()
+        )
         return None, {
             name: tensor.cpu() for name, tensor in gathered if not self._trainer.strategy.rank
         }

@@ -23,8 +23,9 @@ from algos.runners.config import TrainSimConfig
 from algos.runners.rewards import CRITIC
 from algos.runners.run import Run, checkpoint_path, open_run
 from algos.runners.stages import Stage, run_stages
+from algos.supervised.behaviour_cloning import ImitationConfig
 from algos.supervised.grounding import GroundingConfig, grounding_learner
-from algos.supervised.trainer import ImitationConfig, SupervisedLearner
+from algos.supervised.trainer import SupervisedLearner
 from algos.tracking.folder import RunFolder
 from algos.tracking.progress import say
 from algos.tracking.wandb_log import WandbConfig
@@ -76,7 +77,7 @@ class TrainCriticConfig(CriticTraining):
     cluster: ClusterConfig = field(default_factory=ClusterConfig)
     wandb: WandbConfig = field(default_factory=WandbConfig)
     save_seconds: Annotated[float, NonNegative] = 10.0
-    """About the most work that a kill can lose."""
+    """Seconds between checkpoints, and so about the most work that a kill can lose."""
 
 
 def train_in(

@@ -28,7 +28,7 @@ from vla.policy import Tensors, nest, unnest
 
 Log = Callable[[int, dict[str, float]], None]
 """Takes the steps done and their metrics, at a point where the run can be saved."""
-_TROUBLES = {
+_WARNINGS = {
     "faults": "episodes were left out, for a simulator or robot fault or a reward not finite",
     "skipped": "gradient steps were left out, because the loss was not finite",
     "kl_undone": "update was taken back, because it went beyond algo.kl.undo",
@@ -45,7 +45,7 @@ class Stateful(Protocol):
 
 
 class Checkpointable(Protocol):
-    """Whoever holds the policy, and the present stage's learner."""
+    """What holds the policy, and the present stage's learner."""
 
     def save(self, path: Path, notes: dict[str, Any], beside: Tensors | None) -> None:
         """Write the policy. Unless `beside` is None, write that and the learner's state too."""
@@ -131,7 +131,7 @@ class Run:
             progress.say(f"Resuming {folder.path}")
         self.summary: dict[str, Any] | None = None
         self.clock = Clock(self.state.seconds)
-        self._wandb, self._unreported = wandb, dict(_TROUBLES)
+        self._wandb, self._unreported = wandb, dict(_WARNINGS)
         self._origin, self._saved = began - self.state.wall_seconds, time.monotonic()
 
     def rewind(self) -> None:
@@ -245,8 +245,8 @@ class Run:
         state.metrics_size = self.folder.log(row | metrics)
         self._wandb.log(stage, state.step, metrics)
         for name in [name for name in self._unreported if metrics.get(name)]:
-            trouble = f"{metrics[name]:.0f} {self._unreported.pop(name)}"
-            progress.say(f'{trouble}. For any more, see "{name}" in metrics.jsonl.')
+            warning = f"{metrics[name]:.0f} {self._unreported.pop(name)}"
+            progress.say(f'{warning}. For any more, see "{name}" in metrics.jsonl.')
 
     def _save(self, model: Checkpointable, beside: Tensors | None) -> None:
         self.state.wall_seconds = self.wall_seconds

@@ -1,4 +1,4 @@
-"""A checkpoint of learners that each hold a share. Any number of learners can resume from it.
+"""A checkpoint of learners that are sharded by FSDP. Any number of learners can resume from it.
 
 The policy is gathered into the usual file, so that it can be used as any other. The optimiser's
 moments, which are twice its size, are not: each learner writes its rows to a file of its own.
@@ -15,7 +15,7 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from algos.runners.run import cannot_resume
-from algos.strategy import Strategy, is_sharded, local, whole
+from algos.strategy import Strategy, full_tensor, is_sharded, local_tensor
 from vla import checkpoint
 from vla.config import build
 from vla.files import atomic
@@ -25,21 +25,23 @@ from vla.pretrained.weights import write_file
 _NOTE = "shards"
 
 
-def save(team: Strategy, policy: Policy, path: Path, notes: dict[str, Any], state: Tensors) -> None:
-    """Every member calls this. Until `path` is replaced, what it named before stays whole."""
+def save(
+    strategy: Strategy, policy: Policy, path: Path, notes: dict[str, Any], state: Tensors
+) -> None:
+    """Every rank calls this. Until `path` is replaced, what it named before stays whole."""
     names = []
-    if own := {name: local(tensor) for name, tensor in state.items() if is_sharded(tensor)}:
-        mark = int(team.gather(torch.tensor(uuid.uuid4().int % 2**48))[0])
-        names = [f"shard-{mark:012x}-{rank}.safetensors" for rank in range(team.size)]
-        with atomic(path.with_name(names[team.rank])) as partial:
+    if own := {name: local_tensor(tensor) for name, tensor in state.items() if is_sharded(tensor)}:
+        mark = int(strategy.gather(torch.tensor(uuid.uuid4().int % 2**48))[0])
+        names = [f"shard-{mark:012x}-{rank}.safetensors" for rank in range(strategy.size)]
+        with atomic(path.with_name(names[strategy.rank])) as partial:
             write_file(partial, own, {})
-        team.sizes(0)  # Wait for all to have written.
+        strategy.sizes(0)  # Wait for all to have written.
     gathered: Tensors = {}
     for name, tensor in policy.state_dict().items():
         if is_sharded(tensor):
-            tensor = whole(tensor)
-            gathered |= {} if team.rank else {name: tensor.cpu()}
-    if team.rank:
+            tensor = full_tensor(tensor)
+            gathered |= {} if strategy.rank else {name: tensor.cpu()}
+    if strategy.rank:
         return
     rest = {name: tensor for name, tensor in state.items() if name not in own}
     checkpoint.save(policy, path, notes | ({_NOTE: names} if names else {}), rest, gathered)

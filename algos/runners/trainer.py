@@ -22,9 +22,10 @@ from algos.runners.run import Checkpointable, Stateful, TrainState, checkpoint_p
 from algos.shifts import Shifts
 from algos.strategy import Strategy
 from algos.supervised import demonstrations
+from algos.supervised.behaviour_cloning import Examples, behaviour_cloning
 from algos.supervised.demonstrations import Demonstrations, Mixture, mixed_in, without_frames
 from algos.supervised.grounding import estimation_learner, grounding_learner
-from algos.supervised.trainer import Examples, StepLearner, SupervisedLearner, behaviour_cloning
+from algos.supervised.trainer import StepLearner, SupervisedLearner
 from algos.tracking.progress import say
 from sims.env import Env, TaskInfo
 from vla.agents.adapted import Adapted
@@ -202,7 +203,7 @@ class LocalTrainer:
         cloning = behaviour_cloning(
             self.policy, [(encoded(part), share) for part, share in mixture]
         )
-        settings = config.imitation.eased(self.own_success)
+        settings = config.imitation.scaled_for(self.own_success)
         self.learner = SupervisedLearner(
             cloning, settings, config.seed, self.strategy, soap=settings.soap
         )

@@ -50,13 +50,13 @@ def from_expert(env: Env, per_task: int, seed: int, stride: int = 1) -> list[Epi
             return [episode for own in found.values() for episode in own[:per_task]]
     raise HoneError(
         f"The scripted expert of {short[0]} succeeded {len(found[short[0]])} times in "
-        f"{_ROUNDS * per_task}, and {per_task} are needed. Raise the task's max_steps, mend its "
+        f"{_ROUNDS * per_task}, and {per_task} are needed. Raise the task's max_steps, fix its "
         "expert, or give demonstrations with src=."
     )
 
 
 def paraphrases(episodes: Sequence[Episode], tasks: Sequence[TaskInfo]) -> list[Sequence[str]]:
-    """Each task's wordings. Any other instruction of an episode is a task of its own."""
+    """Each task's paraphrases. Any other instruction of an episode is a task of its own."""
     groups = [list(dict.fromkeys([task.instruction, *task.wordings()])) for task in tasks]
     known = {text for group in groups for text in group}
     said = (text for episode in episodes for text in episode.instructions)
@@ -195,14 +195,18 @@ def from_policy(
         rollout = roll_out(env, actor, picker.pick(first, min(env.num_envs, count - first)), keep)
         store_valid(store, rollout, first)
     with open_dataset(folder) as dataset:
-        won = [number for number, episode in dataset.episodes(frames=False) if episode.success]
-    return StoredEpisodes(str(folder.absolute()), policy.spec, None, won), len(won) / count
+        successes = [
+            number for number, episode in dataset.episodes(frames=False) if episode.success
+        ]
+    return StoredEpisodes(str(folder.absolute()), policy.spec, None, successes), len(
+        successes
+    ) / count
 
 
-def require_replayable(corpus: DatasetSplit, algo: OffPolicyConfig) -> None:
+def require_replayable(episodes: DatasetSplit, algo: OffPolicyConfig) -> None:
     """Raise unless off-policy RL can learn from it."""
-    as_demonstration(next(iter(corpus)))
-    for episode in corpus.episodes(frames=False):
+    as_demonstration(next(iter(episodes)))
+    for episode in episodes.episodes(frames=False):
         if episode.rewards is not None and (misfit := algo.unreachable_return(episode.rewards)):
             raise HoneError(misfit)
 

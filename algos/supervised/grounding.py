@@ -1,4 +1,4 @@
-"""Grounding: teach a policy's vision to find what an instruction names, before it ever acts.
+"""Grounding: pretrain a policy's vision to locate the objects that an instruction names.
 
 The simulator's poses are labels for this step alone. The policy acts on pixels.
 """
@@ -14,9 +14,9 @@ import torch
 
 from algos.optim import Terms, loss_term
 from algos.rollout.starts import Purpose, RoundRobin
-from algos.supervised.state_estimation import Estimation
+from algos.supervised.state_estimation import StateEstimationObjective
 from algos.supervised.state_frames import allocate_frames, collect_frames
-from algos.supervised.trainer import FitConfig, Objective, SupervisedLearner
+from algos.supervised.trainer import FitConfig, SupervisedLearner, SupervisedObjective
 from sims.env import Env, HasScenes, TaskInfo
 from vla.backbones.backbone import BackboneConfig
 from vla.backbones.compact import CompactConfig
@@ -35,16 +35,17 @@ _ESTIMATION = FitConfig(3000, 64, 4e-3)
 @dataclass
 class GroundingConfig:
     steps: Annotated[int | None, NonNegative] = None
-    """Gradient steps: 3,000 for the general policy; for others, 1,000 with SOAP and 2,000 with
-    Adam. With 0 the stage is left out."""
+    """Gradient steps of vision pretraining: 3,000 for the general policy; for others, 1,000 with
+    SOAP and 2,000 with Adam. With 0 the stage is left out."""
     batch_size: Annotated[int | None, Positive] = None
     """Scenes in a step: 64 for the general policy; for others, 24 with SOAP and 48 with Adam."""
     lr: Annotated[float | None, Positive] = None
-    """The peak of a short warm-up and a cosine decay: 4e-3, 8e-3 and 5e-3, likewise."""
+    """Peak learning rate, with a warm-up and a cosine decay: 4e-3 for the general policy; for
+    others, 8e-3 with SOAP and 5e-3 with Adam."""
     scenes: Annotated[int, Positive] = 12000
     """Scenes to render: stills or, for the general policy, frames of rollouts."""
     queries: Annotated[int, Positive] = 6
-    """Instructions asked of every scene in a batch, each in a wording drawn at random."""
+    """Instructions asked of every scene in a batch, each a paraphrase drawn at random."""
     substitution: Annotated[float, Fraction] = 0.0
     """Augments the compact policy's instructions: each paraphrase gets a copy in which this share
     of its inessential words is random. It then copes with nouns and verbs that it has not seen."""
@@ -70,9 +71,9 @@ class GroundingConfig:
 def grounding_learner(
     grounder: Grounder, env: Env, config: GroundingConfig, seed: int
 ) -> SupervisedLearner:
-    """On scenes that are rendered now. `grounder` must be `thawed` for as long as it learns."""
+    """On scenes that are rendered now. `grounder` must be `unfrozen` for as long as it learns."""
     scenes = render_scenes(env, config.scenes, seed)
-    objective = Grounding(grounder, scenes, env.tasks, config.queries)
+    objective = GroundingObjective(grounder, scenes, env.tasks, config.queries)
     if config.substitution:
         objective.augment(config.substitution, random.Random(seed))
     return SupervisedLearner(objective, config.fit, seed, soap=config.optimizer == "soap")
@@ -87,7 +88,7 @@ def estimation_learner(
 ) -> SupervisedLearner:
     """The same for vision that estimates the simulator's state, on frames of rollouts."""
     frames = collect_frames(env, demonstrations, config.scenes, seed)
-    objective = Estimation(estimator, frames)
+    objective = StateEstimationObjective(estimator, frames)
     return SupervisedLearner(objective, config.fit, seed, soap=config.optimizer == "soap")
 
 
@@ -128,26 +129,26 @@ def substituted(
     return [_WORD.sub(replacement, text) for text in paraphrases]
 
 
-class Grounding(Objective):
+class GroundingObjective(SupervisedObjective):
     def __init__(
         self, grounder: Grounder, scenes: LabelledScenes, tasks: Sequence[TaskInfo], queries: int
     ) -> None:
         super().__init__()
         self.grounder, self._scenes, self._queries = grounder, grounder.prepare(scenes), queries
-        self._wordings = [task.wordings() for task in tasks]
+        self._paraphrases = [task.wordings() for task in tasks]
         grounder.fit_statistics(self._scenes)
 
     def augment(self, share: float, rng: random.Random) -> None:
         if not (vocabulary := self.grounder.vocabulary()):
             raise HoneError("grounding.substitution is for policy=compact. Leave it out.")
-        self._wordings = [
-            [*own, *substituted(own, vocabulary, share, rng)] for own in self._wordings
+        self._paraphrases = [
+            [*own, *substituted(own, vocabulary, share, rng)] for own in self._paraphrases
         ]
 
     def draw(self, size: int) -> tuple[LabelledScenes, list[str]]:
-        count = len(self._wordings)
+        count = len(self._paraphrases)
         tasks = torch.randperm(count)[torch.arange(self._queries) % count]
-        choices = [self._wordings[task] for task in tasks.tolist()]
+        choices = [self._paraphrases[task] for task in tasks.tolist()]
         sentences = [own[int(torch.randint(len(own), ()))] for own in choices]
         rows = torch.randint(len(self._scenes.state), (size,))
         return self._scenes.select(rows, tasks, next(self.parameters()).device), sentences

@@ -1,4 +1,4 @@
-"""Teaching a policy's vision to estimate the simulator's state: before imitation, and during RL.
+"""Training a policy's vision to estimate the simulator's state: before imitation, and during RL.
 
 The state is a label for this alone. The policy acts on pixels.
 """
@@ -14,7 +14,7 @@ from torch import Tensor
 from algos.optim import WARMUP, Optimizer, Terms, loss_term, unfrozen
 from algos.rollout.batch import Rollout
 from algos.strategy import Strategy
-from algos.supervised.trainer import Objective
+from algos.supervised.trainer import SupervisedObjective
 from vla.config import Fraction, Positive
 from vla.observation import LabelledFrames, Observation
 from vla.policy import StateEstimator, Tensors, take
@@ -26,7 +26,7 @@ _OUTLIER = 0.3
 
 
 def estimation_terms(errors: Tensor, *, robust: bool = False) -> Terms:
-    """A Huber loss. RL knocks things over and out of sight, so there it must be `robust` too.
+    """A Huber loss. RL knocks objects over and out of sight, so there it must be `robust` too.
 
     That would slow down a new network, all of whose errors are large.
     """
@@ -37,7 +37,7 @@ def estimation_terms(errors: Tensor, *, robust: bool = False) -> Terms:
     }
 
 
-class Estimation(Objective):
+class StateEstimationObjective(SupervisedObjective):
     def __init__(self, estimator: StateEstimator, frames: LabelledFrames) -> None:
         super().__init__()
         self.estimator, self._frames = estimator, frames
@@ -57,21 +57,23 @@ class EstimatorConfig:
     """For a policy whose vision estimates the simulator's state."""
 
     share: Annotated[float, Fraction] = 0.65
-    """Of an iteration's frames, that its vision learns from, once each. With 0 it stays frozen."""
+    """The share of each RL iteration's frames that the vision trains on. With 0 it is frozen."""
     batch_size: Annotated[int, Positive] = 64
     """Frames in a gradient step."""
     lr: Annotated[float, Positive] = 6e-4
-    """Its learning rate, which falls as the policy's does."""
+    """The vision's learning rate during RL, which decays as the policy's does."""
 
 
 class EstimatorLearner:
     """Keeps the vision right on the states that the policy visits.
 
-    In a team, every member takes the same steps on the frames of all.
+    With several learners, each takes the same steps on the frames of all.
     """
 
-    def __init__(self, estimator: StateEstimator, config: EstimatorConfig, team: Strategy) -> None:
-        self._estimator, self._config, self._team = estimator, config, team
+    def __init__(
+        self, estimator: StateEstimator, config: EstimatorConfig, strategy: Strategy
+    ) -> None:
+        self._estimator, self._config, self._strategy = estimator, config, strategy
         self.optimizer = Optimizer(
             {"all": estimator.parameters()}, 1.0, precondition=True, warmup=WARMUP
         )
@@ -91,11 +93,11 @@ class EstimatorLearner:
         return estimation_terms(self._estimator.errors(batch, batch["privileged"]), robust=True)
 
     def _chosen(self, rollout: Rollout, *, spare: bool) -> Tensors:
-        """Decisions of the whole team. A long episode, which is mostly stuck, gives fewer."""
+        """Decisions of all learners. A long episode, which is mostly stuck, gives fewer."""
         assert rollout.decisions is not None
         episodes = rollout.decisions.episode.cpu()
         count = max(round(self._config.share * len(episodes)), 1)
-        with torch.random.fork_rng([]):  # Members draw different amounts, and then must agree.
+        with torch.random.fork_rng([]):  # Ranks draw different amounts, and then must agree.
             rows = torch.multinomial(episodes.bincount()[episodes].float() ** -2, count)
         some, device = rollout.decisions[rows], next(self._estimator.parameters()).device
         observation = Observation(
@@ -105,4 +107,6 @@ class EstimatorLearner:
         )
         inputs = self._estimator.inputs(observation.to(device))
         inputs["privileged"] = some.columns["seen"]["privileged"].to(device)
-        return {name: self._team.join(own[:0] if spare else own) for name, own in inputs.items()}
+        return {
+            name: self._strategy.join(own[:0] if spare else own) for name, own in inputs.items()
+        }

@@ -38,7 +38,7 @@ def collect_frames(
     states, labels, instructions = [], [], []
     length = np.mean([len(e) for e in demonstrations]) if demonstrations else env.max_steps / 2
     chunk = min(max(round(length / _FRAMES), 1), _LONGEST_CHUNK)
-    plans, done = _Plans(env, demonstrations, chunk, seed), [0, 0]
+    plans, done = _ActionPlans(env, demonstrations, chunk, seed), [0, 0]
     while (left := frames - sum(done)) > 0:
         replays = plans.can_replay and done[1] <= done[0]
         starts, actions = plans.replays() if replays else plans.new_starts()
@@ -76,22 +76,22 @@ def _follow(
     yield running.nonzero()[:, 0], env.observe(running)
     for chunk in actions.to(env.device).unbind(1):
         step = env.step(chunk)
-        if (sound := running & ~step.fault).any():
-            yield sound.nonzero()[:, 0], env.observe(sound)
+        if (valid := running & ~step.fault).any():
+            yield valid.nonzero()[:, 0], env.observe(valid)
         if not (running := running & ~(step.terminated | step.truncated).any(1)).any():
             return
 
 
-class _Plans:
+class _ActionPlans:
     """A start for each env, and all its actions."""
 
     def __init__(self, env: Env, demonstrations: Sequence[Episode], chunk: int, seed: int) -> None:
         self._env, self._chunk, self._all = env, chunk, demonstrations
         self._picker = RoundRobin(env.tasks, Purpose.GROUNDING, seed, reword=True)
         self._firsts, self._random = count(0, env.num_envs), np.random.default_rng(seed)
-        self._wordings = {task.name: task.wordings() for task in env.tasks}
-        own = [e for e in demonstrations if e.start and e.start.task in self._wordings]
-        self._by_task = {name: [e for e in own if e.task == name] for name in self._wordings}
+        self._paraphrases = {task.name: task.wordings() for task in env.tasks}
+        own = [e for e in demonstrations if e.start and e.start.task in self._paraphrases]
+        self._by_task = {name: [e for e in own if e.task == name] for name in self._paraphrases}
         self.can_replay, self._exact = bool(own), len(own)
         self._turns = cycle([own[i] for i in self._random.permutation(len(own))])
 
@@ -101,7 +101,7 @@ class _Plans:
         noise[: self._exact] = 0
         self._exact = max(self._exact - len(episodes), 0)
         starts = [
-            replace(e.start, instruction=str(self._random.choice(self._wordings[e.start.task])))
+            replace(e.start, instruction=str(self._random.choice(self._paraphrases[e.start.task])))
             for e in episodes
             if e.start
         ]

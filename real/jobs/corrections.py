@@ -71,7 +71,7 @@ class RobotCollector(LocalCollector):
 
     _env: RobotEnv
 
-    def _play(self, starts: Sequence[Start]) -> Rollout:
+    def _roll_out(self, starts: Sequence[Start]) -> Rollout:
         log = self._env.log
         played: dict[int, tuple[int, Rollout]] = {}
 
@@ -83,7 +83,7 @@ class RobotCollector(LocalCollector):
         log.too_late = lambda number: number < first
         while True:
             while places := lacking():
-                rollout = super()._play([starts[places[0]]])
+                rollout = super()._roll_out([starts[places[0]]])
                 played[places[0]] = log.next_number - 1, rollout
             self._env.review("batch")
             with log.lock:

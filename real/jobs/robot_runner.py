@@ -75,7 +75,7 @@ def _off_policy(
     replay: ReplayBuffer,
     stage: ExitStack,
 ) -> Collection:
-    phase: Phase = "practice" if config.helped else "on-policy"
+    phase: Phase = "practice" if config.has_interventions else "on-policy"
     store = store_for(config.record, run.folder.path / "practice", env)
     stage.enter_context(env.phase(EpisodeLog(phase, store, config.algo.rounds)))
     frames: Frames = "all" if reward.needs_frames else "none"

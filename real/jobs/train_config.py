@@ -55,7 +55,7 @@ class TrainRealConfig(TrainSimConfig, RobotJob):  # type: ignore[misc]
         return bool(self.src or self.demonstrations)
 
     @property
-    def helped(self) -> bool:
+    def has_interventions(self) -> bool:
         learns = isinstance(self.algo, OffPolicyConfig) and self.algo.agent.chooses_actions
         return bool(self.teleop and learns)
 

@@ -94,7 +94,7 @@ def test_a_smooth_join_fades_from_the_last_chunk_to_the_next():
 def test_after_a_takeover_no_older_plan_is_followed():
     with Timetable(delay=2) as table:
         table.take(4)
-        table.actor.overruled(torch.ones(1, 2))
+        table.actor.intervened(torch.ones(1, 2))
         assert table.take(4) == [0, 0, 0, 3]
 
 

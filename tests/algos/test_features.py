@@ -14,8 +14,9 @@ from torch.testing import assert_close
 from algos.feature_cache import DatasetCache, FeatureCache, Features
 from algos.offline.split import DatasetSplit
 from algos.on_policy.config import KLConfig, OnPolicyConfig, ValueFunctionConfig
-from algos.supervised import demonstrations, trainer
-from algos.supervised.trainer import BehaviourCloning, Examples, FitConfig, SupervisedLearner, fit
+from algos.supervised import behaviour_cloning, demonstrations
+from algos.supervised.behaviour_cloning import BehaviourCloning, Examples
+from algos.supervised.trainer import FitConfig, SupervisedLearner, fit
 from tests.episodes import SPEC, made_up
 from tests.toys import PointConfig, Rig, point_policy
 from vla.backbones.plain import PlainConfig
@@ -150,7 +151,7 @@ def test_a_large_dataset_is_read_as_it_is_drawn_from_and_only_once(tmp_path, mon
         store.append(made_up(number, steps))
     corpus = DatasetSplit(((open_dataset(tmp_path), range(4)),), SPEC)
     whole, sizes = Examples.of(policy, corpus).features, counted(policy)
-    monkeypatch.setattr(trainer, "READ_AT_ONCE", 10)
+    monkeypatch.setattr(behaviour_cloning, "READ_AT_ONCE", 10)
     late = Examples.of(policy, corpus, DatasetCache(math.inf, 2e5, tmp_path)).features
     assert sizes == []
     for rows, read in (([13, 8], [6]), ([9, 7], [6, 3]), ([17, 0, 5, 14, 4], [6, 3, 5, 4])):

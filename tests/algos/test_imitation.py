@@ -6,8 +6,9 @@ import torch
 from algos.evaluation import evaluate
 from algos.optim import unfrozen
 from algos.supervised import demonstrations
-from algos.supervised.grounding import Grounding, render_scenes
-from algos.supervised.trainer import BehaviourCloning, FitConfig, SupervisedLearner, fit
+from algos.supervised.behaviour_cloning import BehaviourCloning
+from algos.supervised.grounding import GroundingObjective, render_scenes
+from algos.supervised.trainer import FitConfig, SupervisedLearner, fit
 from tests.toys import SPEC, PointConfig, point_policy
 from vla.data.store import EpisodeStore
 from vla.errors import HoneError
@@ -52,7 +53,7 @@ def test_grounding_trains_the_vision_alone_and_leaves_it_frozen(env):
     policy = ModularConfig().build(env.spec).eval()
     grounder, before = policy.grounder(), {k: v.clone() for k, v in policy.named_parameters()}
     with unfrozen(grounder):
-        objective = Grounding(grounder, render_scenes(env, 30, 0), env.tasks, 6)
+        objective = GroundingObjective(grounder, render_scenes(env, 30, 0), env.tasks, 6)
         first, last = (log for _, log in fit(SupervisedLearner(objective, FitConfig(100, 8), 0)))
     assert last["error_mm"] < first["error_mm"]
     changed = {k for k, v in policy.named_parameters() if not torch.equal(v, before[k])}

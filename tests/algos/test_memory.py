@@ -6,7 +6,7 @@ import torch
 
 from algos.memory import MemoryConfig, estimate
 from algos.on_policy.config import KLConfig, OnPolicyConfig
-from algos.supervised.trainer import ImitationConfig
+from algos.supervised.behaviour_cloning import ImitationConfig
 from scripts import cli
 from tests.commands import TOY
 from tests.toys import PointConfig, point_policy

@@ -13,7 +13,8 @@ import vla
 from algos.evaluation import evaluate
 from algos.on_policy.config import OnPolicyConfig, ValueFunctionConfig
 from algos.supervised import demonstrations
-from algos.supervised.trainer import BehaviourCloning, FitConfig, SupervisedLearner, fit
+from algos.supervised.behaviour_cloning import BehaviourCloning
+from algos.supervised.trainer import FitConfig, SupervisedLearner, fit
 from tests.toys import HEADS, SPEC, FlatReward, PointConfig, Rig, StateConfig
 from vla import checkpoint
 from vla.critics.reward import Judgement

@@ -18,13 +18,8 @@ from algos.on_policy.reference import ReferencePolicy
 from algos.rollout.collector import LocalCollector
 from algos.rollout.starts import Purpose, RoundRobin
 from algos.supervised import demonstrations
-from algos.supervised.trainer import (
-    BehaviourCloning,
-    FitConfig,
-    ImitationConfig,
-    SupervisedLearner,
-    fit,
-)
+from algos.supervised.behaviour_cloning import BehaviourCloning, ImitationConfig
+from algos.supervised.trainer import FitConfig, SupervisedLearner, fit
 from scripts import cli
 from scripts.arguments import overridden
 from sims.mujoco.env import MujocoConfig

@@ -21,9 +21,10 @@ from algos.on_policy.learner import OnPolicyLearner
 from algos.on_policy.reference import ReferencePolicy
 from algos.optim import seeded
 from algos.runners import shards
-from algos.strategy import Strategy, is_sharded, local, whole
+from algos.strategy import Strategy, full_tensor, is_sharded, local_tensor
 from algos.supervised import demonstrations
-from algos.supervised.trainer import BehaviourCloning, Examples, FitConfig, SupervisedLearner
+from algos.supervised.behaviour_cloning import BehaviourCloning, Examples
+from algos.supervised.trainer import FitConfig, SupervisedLearner
 from sims.mujoco.env import MujocoConfig
 from sims.tasks.pick_place import suite
 from tests import tiny_openvla, tiny_pi
@@ -96,7 +97,7 @@ def watched(learner):
 
     def spy(*arguments):
         named = learner.objective.named_parameters()
-        seen.append({name: whole(p.grad).clone() for name, p in named if p.grad is not None})
+        seen.append({name: full_tensor(p.grad).clone() for name, p in named if p.grad is not None})
         return apply(*arguments)
 
     learner._optimizer.apply = spy
@@ -105,7 +106,9 @@ def watched(learner):
 
 def gap(one, other):
     assert one.keys() == other.keys()
-    return max(float((whole(one[name]) - whole(other[name])).abs().max()) for name in one)
+    return max(
+        float((full_tensor(one[name]) - full_tensor(other[name])).abs().max()) for name in one
+    )
 
 
 def learn(case, policy, rollout, team):
@@ -171,7 +174,7 @@ def compare(case, make_team, folder):
         "saved weights": gap(alone.trainable(), {n: saved.weights[n] for n in alone.trainable()}),
         "saved state": gap(single.state_dict(), shards.state(saved, lambda tensor: tensor)),
         "resumed state": gap(single.state_dict(), learner.state_dict()),
-        "held": sum(local(p).numel() for p in learns) / sum(p.numel() for p in learns),
+        "held": sum(local_tensor(p).numel() for p in learns) / sum(p.numel() for p in learns),
         "sharded": all(map(is_sharded, learns)),
     }
 

@@ -14,7 +14,8 @@ from algos.offline.awr import WeightedBC, awr_weights
 from algos.offline.config import AdvantageConfig, ValuesConfig
 from algos.offline.recap import recap_positives
 from algos.offline.values import ValueRegression, advantages
-from algos.supervised.trainer import Examples, SupervisedLearner, fit
+from algos.supervised.behaviour_cloning import Examples
+from algos.supervised.trainer import SupervisedLearner, fit
 from tests.toys import point_policy
 from vla.data.columns import returns_to_go
 from vla.data.episode import Episode

@@ -6,7 +6,7 @@ import pytest
 
 from algos.jobs.train_sim import TrainSimConfig, train_sim
 from algos.on_policy.config import OnPolicyConfig
-from algos.supervised.trainer import ImitationConfig
+from algos.supervised.behaviour_cloning import ImitationConfig
 from tests.toys import FlatReward, PointConfig, point_policy
 from vla.errors import HoneError
 

@@ -10,7 +10,7 @@ from algos.runners.config import TrainSimConfig
 from algos.runners.ray_learner import LearnerWorker
 from algos.runners.trainer import LocalTrainer
 from algos.supervised import demonstrations
-from algos.supervised.trainer import CoTraining, ImitationConfig
+from algos.supervised.behaviour_cloning import CoTraining, ImitationConfig
 from tests.toys import SPEC, PointConfig, point_policy
 from vla.data.store import EpisodeStore
 

@@ -13,7 +13,7 @@ from algos.evaluation import held_out
 from algos.off_policy.replay import ReplayBuffer
 from algos.rollout.actors import ExpertActor
 from algos.rollout.episodes import Keep, roll_out
-from algos.supervised.trainer import Examples, MixedBehaviourCloning
+from algos.supervised.behaviour_cloning import Examples, MixedBehaviourCloning
 from algos.twin.identification import best_fit, identify, tuned
 from algos.twin.recorded import Recorded, read_recorded
 from algos.twin.replay import gap, replay
