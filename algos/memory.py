@@ -1,7 +1,9 @@
 """What a run may keep in memory, and an estimate of what it will need."""
 
 import math
+import shutil
 import weakref
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -17,6 +19,7 @@ from algos.supervised.behaviour_cloning import ImitationConfig
 from sims.env import Env
 from vla import memory
 from vla.config import NonNegative, Positive
+from vla.data.episode import Episode
 from vla.errors import HoneError
 from vla.observation import Observation
 from vla.policy import Policy
@@ -125,6 +128,24 @@ def require_room(needs: list[MemoryUse], device: torch.device, resumed: int = 0)
         lines = "".join(f"\n  {memory.size(n.size):>9}  {n.name}: {n.advice}" for n in large)
         raise HoneError(f"{line}, and will not fit. Make one of these smaller:{lines}")
     return f"{line}: {', '.join(f'{need.name} {memory.size(need.size)}' for need in large)}"
+
+
+def require_disk(
+    episodes: Iterable[Episode], policy: Policy, limits: MemoryConfig, run: Path
+) -> None:
+    """Raise if what a `DatasetCache` would keep of their frames does not fit on the run's disk."""
+    count, one = sum(map(len, episodes)), blank_observation(policy, "do it")
+    with torch.no_grad():
+        encoded = max(sum(tensor.nbytes for tensor in policy.encode(one).values()), 1)
+    smaller = min(encoded, one.state.nbytes + sum(image.nbytes for image in one.images.values()))
+    cached = min(count, limits.cache_bytes // encoded)
+    needed = cached * encoded + (count - cached) * smaller - limits.dataset_gb * memory.GB
+    if needed > (free := shutil.disk_usage(run).free):
+        raise HoneError(
+            f"The dataset's {count:,} frames need {memory.size(needed)} of disk while it trains, "
+            f"and {memory.size(free)} is free in {run}. Choose another out=, or set "
+            "read.image_size or read.cameras."
+        )
 
 
 def blank_observation(policy: Policy, instruction: str) -> Observation:

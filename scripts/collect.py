@@ -14,7 +14,7 @@ if __name__ == "__main__":
 
 from collections.abc import Sequence
 
-from algos.jobs.collect import CollectConfig, collect
+from algos.runners.collect import CollectConfig, collect
 
 from . import on_robot, settings
 

@@ -7,9 +7,9 @@ from typing import Annotated
 from algos import evaluation
 from algos.cluster.local import ClusterConfig
 from algos.evaluation import Evaluation
-from algos.loading import load_policy, sim_for
 from algos.reports.run_page import write_report
 from algos.rollout.video import record_videos
+from algos.runners.loading import load_policy, sim_for
 from algos.shifts import Shifts
 from algos.tracking.folder import RunFolder
 from algos.tracking.progress import say

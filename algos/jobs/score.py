@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from algos.jobs.score_dataset import score_dataset
 from algos.reports import score_page
 from algos.reports.score_curves import ProgressCurve, curves_csv
 from algos.reports.score_video import write_videos
 from algos.scoring.config import CURVES, FILM, PAGE, SUMMARY, ScoreConfig
-from algos.scoring.dataset import score_dataset
 from algos.scoring.scorer import Scorer
 from algos.tracking import progress
 from algos.tracking.destination import Destination

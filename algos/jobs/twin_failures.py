@@ -12,11 +12,11 @@ import torch
 
 from algos.cluster.local import ClusterConfig
 from algos.evaluation import describe, tally
-from algos.loading import load_policy
 from algos.reports.markup import headline, tiles, write_page
 from algos.rollout.actors import actor_for
 from algos.rollout.episodes import roll_out
 from algos.rollout.starts import Purpose, RoundRobin
+from algos.runners.loading import load_policy
 from algos.tracking import progress
 from algos.tracking.folder import RunFolder
 from algos.twin.targets import FILE, Place, Target, write_targets

@@ -236,7 +236,7 @@ class ExpertActor:
 
 
 class ReplayActor:
-    """Repeats the actions of `episodes`, which must be rolled out in order. Then it holds the last."""
+    """Repeats the actions of `episodes`, which must begin in order. Then it holds the last."""
 
     chunk = 1
     source = Source.EXPERT

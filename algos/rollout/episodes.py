@@ -61,7 +61,7 @@ def roll_out(
 def roll_out_interleaved(
     batches: Sequence[tuple[Env, ActorProtocol, Sequence[Start]]], keep: Keep, clock: Clock
 ) -> Rollout:
-    """`roll_out` in each batch of envs. While one waits for remote inference, the next is stepped."""
+    """`roll_out` in each batch of envs. While one waits for remote inference, the next steps."""
     buffers = [
         _RolloutBuffer(env, actor, starts, keep, clock) for env, actor, starts in batches if starts
     ]
@@ -117,7 +117,7 @@ def roll_out_with_retries(
 def retry_faults(
     collect: Collect, tries: Sequence[Sequence[Start]]
 ) -> tuple[list[int], Rollout, int]:
-    """Roll out the first list of starts. After a fault, an episode takes its start from the next list.
+    """Roll out the first list of starts. After a fault, an episode takes the next list's start.
 
     Returns the places in the lists that had no fault, their episodes, and the count of faults.
     """

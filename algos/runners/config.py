@@ -49,7 +49,7 @@ class EvaluationConfig:
     videos: Annotated[int, NonNegative] = 6
     """How many of the first test episodes to save as videos."""
     shift_episodes: Annotated[int, NonNegative] = 0
-    """Episodes for each held-out distribution shift, as in `evaluate shifts=true`, before and after RL."""
+    """Episodes for each distribution shift, as in `evaluate shifts=true`, before and after RL."""
 
 
 @dataclass

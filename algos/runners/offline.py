@@ -11,13 +11,13 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor
 
+from algos.memory import require_disk
+from algos.off_policy.collector import as_demonstration
 from algos.off_policy.config import OffPolicyConfig
 from algos.off_policy.learner import LearnerArgs
 from algos.offline import action_error, awr, recap, values
-from algos.offline.compatibility import require_compatible
 from algos.offline.config import AdvantageConfig, CloningConfig
 from algos.offline.learner import OfflineLearner, fill_replay
-from algos.offline.split import DatasetSplit, split
 from algos.optim import seeded
 from algos.rollout.actors import Actor
 from algos.rollout.episodes import Keep, roll_out
@@ -33,6 +33,8 @@ from algos.runners.stages import Stage
 from algos.runners.trainer import LocalTrainer
 from algos.supervised import demonstrations
 from algos.supervised.behaviour_cloning import BehaviourCloning, Examples, behaviour_cloning
+from algos.supervised.dataset_checks import require_compatible
+from algos.supervised.dataset_split import DatasetSplit, split
 from algos.supervised.demonstrations import Demonstrations, Mixture
 from algos.supervised.trainer import FitConfig, SupervisedLearner, SupervisedObjective, fit
 from algos.tracking import progress
@@ -140,12 +142,12 @@ class OfflineRunner:
         if not isinstance(algo, CloningConfig):
             self.train.require_rewards()
         if isinstance(algo, OffPolicyConfig):
-            demonstrations.require_replayable(self.train, algo)
+            _require_replayable(self.train, algo)
             if not isinstance(self.policy, Adapted):
                 with seeded(config.seed):
                     adapt(self.policy, algo.agent, None).release()
         everything = (episode for _, episode in dataset.episodes(frames=False))
-        demonstrations.require_room(everything, self.policy, config.memory, self._folder)
+        require_disk(everything, self.policy, config.memory, self._folder)
         progress.say(f"Training on {len(self.train)} episodes, and holding out {len(self.valid)}")
         if self._run.pending("imitation"):
             self.trainer.fit_statistics(
@@ -368,6 +370,14 @@ class OfflineRunner:
                     if not (is_end and stage == "imitation"):
                         metrics |= self._selection.consider(name)
                 log(step, metrics)
+
+
+def _require_replayable(episodes: DatasetSplit, algo: OffPolicyConfig) -> None:
+    """Raise unless off-policy RL can learn from it."""
+    as_demonstration(next(iter(episodes)))
+    for episode in episodes.episodes(frames=False):
+        if episode.rewards is not None and (misfit := algo.unreachable_return(episode.rewards)):
+            raise HoneError(misfit)
 
 
 def _passes(before: int, now: int, steps: int, marks: int) -> bool:

@@ -62,8 +62,8 @@ class TrainOfflineConfig:
         offline_rl = isinstance(algo, OffPolicyConfig) and algo.offline_updates
         if not (offline_rl or isinstance(algo, CloningConfig | AdvantageConfig)):
             raise HoneError(
-                "That algo learns only from its own rollouts, in train-sim. Choose algo=imitation, successes, "
-                "awr, recap, iql or calql."
+                "That algo learns only from its own rollouts, in train-sim. Choose "
+                "algo=imitation, successes, awr, recap, iql or calql."
             )
         if isinstance(algo, AdvantageConfig) and algo.more_rounds and not self.sim:
             raise HoneError(

@@ -12,13 +12,13 @@ from typing import Annotated, Any
 import torch
 
 from algos.cluster.local import ClusterConfig
-from algos.jobs.collect import CollectConfig, collect
 from algos.optim import seeded, unfrozen
 from algos.reports.critic_page import write_critic_report
 from algos.reward_critics import calibration, datasets, preferences, validation
 from algos.reward_critics.config import CriticTraining
 from algos.reward_critics.datasets import CriticDataset
 from algos.reward_critics.objective import RewardCriticObjective, batched
+from algos.runners.collect import CollectConfig, collect
 from algos.runners.config import TrainSimConfig
 from algos.runners.rewards import CRITIC
 from algos.runners.run import Run, checkpoint_path, open_run

@@ -146,7 +146,7 @@ class LocalTrainer:
         if imitates:
             self.fit_statistics(episodes, self.env.tasks)
             if config.src or config.co_train:
-                demonstrations.require_room(episodes, self.policy, config.memory, self.folder)
+                memory.require_disk(episodes, self.policy, config.memory, self.folder)
             self.demonstrations = self.with_own_successes(mixture) if config.retrains else mixture
         if not along:
             return {}

@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 
 from algos.feature_cache import FeatureCache, Features, Reader
-from algos.offline.lazy_frames import with_lazy_frames
 from algos.optim import Terms, loss_term, zeroed
 from algos.strategy import Strategy
+from algos.supervised.lazy_frames import with_lazy_frames
 from algos.supervised.trainer import FitConfig, SupervisedObjective
 from vla.config import Fraction, Positive, Texts
 from vla.data.columns import returns_to_go
@@ -228,7 +228,7 @@ def _encoded(
 def _labels(episode: Episode, number: int, earlier: int, gamma: float | None) -> Tensors:
     """`earlier` are the actions of the episodes before it."""
     steps = _steps(episode)
-    # Where an operator did every step, it is a demonstration, which may be bad, and no intervention.
+    # If an operator did every step, it is a demonstration, which may be bad, and no intervention.
     helped = episode.sources == Source.OPERATOR
     labels = {
         "episode": torch.full_like(steps, number),

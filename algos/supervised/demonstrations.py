@@ -1,25 +1,19 @@
 """Episodes to imitate: the scripted expert's, or a user's."""
 
-import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import torch
 from torch import Tensor
 
-from algos.memory import MemoryConfig, blank_observation
-from algos.off_policy.collector import as_demonstration
-from algos.off_policy.config import OffPolicyConfig
-from algos.offline.compatibility import require_compatible
-from algos.offline.split import DatasetSplit
 from algos.rollout.actors import Actor, ExpertActor, ReplayActor
 from algos.rollout.batch import Rollout
 from algos.rollout.episodes import Keep, roll_out
 from algos.rollout.starts import Purpose, RoundRobin
+from algos.supervised.dataset_checks import require_compatible
+from algos.supervised.dataset_split import DatasetSplit
 from algos.tracking.progress import say
 from sims.env import Env, EnvConfig, HasSnapshots, TaskInfo
-from vla import memory
 from vla.config import Texts
 from vla.critics.success_labels import may_have_failed
 from vla.data.episode import Episode
@@ -201,29 +195,3 @@ def from_policy(
     return StoredEpisodes(str(folder.absolute()), policy.spec, None, successes), len(
         successes
     ) / count
-
-
-def require_replayable(episodes: DatasetSplit, algo: OffPolicyConfig) -> None:
-    """Raise unless off-policy RL can learn from it."""
-    as_demonstration(next(iter(episodes)))
-    for episode in episodes.episodes(frames=False):
-        if episode.rewards is not None and (misfit := algo.unreachable_return(episode.rewards)):
-            raise HoneError(misfit)
-
-
-def require_room(
-    episodes: Iterable[Episode], policy: Policy, limits: MemoryConfig, run: Path
-) -> None:
-    """Raise if what a `DatasetCache` would keep of their frames does not fit on the run's disk."""
-    count, one = sum(map(len, episodes)), blank_observation(policy, "do it")
-    with torch.no_grad():
-        encoded = max(sum(tensor.nbytes for tensor in policy.encode(one).values()), 1)
-    smaller = min(encoded, one.state.nbytes + sum(image.nbytes for image in one.images.values()))
-    cached = min(count, limits.cache_bytes // encoded)
-    needed = cached * encoded + (count - cached) * smaller - limits.dataset_gb * memory.GB
-    if needed > (free := shutil.disk_usage(run).free):
-        raise HoneError(
-            f"The dataset's {count:,} frames need {memory.size(needed)} of disk while it trains, "
-            f"and {memory.size(free)} is free in {run}. Choose another out=, or set "
-            "read.image_size or read.cameras."
-        )

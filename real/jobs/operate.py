@@ -9,11 +9,11 @@ from typing import Annotated, Any, cast
 from algos.ahead import paced_actor
 from algos.cluster.local import ClusterConfig
 from algos.evaluation import Evaluation
-from algos.loading import load_policy
 from algos.operators.operator import OperatorConfig
 from algos.reports.run_page import write_report
 from algos.rollout.recording import Record
 from algos.rollout.starts import Purpose, RoundRobin
+from algos.runners.loading import load_policy
 from algos.tracking.folder import RunFolder
 from algos.tracking.progress import say
 from real.client.adapter import RobotAdapter

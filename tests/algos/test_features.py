@@ -12,10 +12,10 @@ from pytest import approx  # noqa: PT013
 from torch.testing import assert_close
 
 from algos.feature_cache import DatasetCache, FeatureCache, Features
-from algos.offline.split import DatasetSplit
 from algos.on_policy.config import KLConfig, OnPolicyConfig, ValueFunctionConfig
 from algos.supervised import behaviour_cloning, demonstrations
 from algos.supervised.behaviour_cloning import BehaviourCloning, Examples
+from algos.supervised.dataset_split import DatasetSplit
 from algos.supervised.trainer import FitConfig, SupervisedLearner, fit
 from tests.episodes import SPEC, made_up
 from tests.toys import PointConfig, Rig, point_policy

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from algos.jobs.convert_dataset import ExportDatasetConfig, export_dataset
-from algos.offline.compatibility import require_compatible
+from algos.supervised.dataset_checks import require_compatible
 from real.client.adapter import RobotAdapter
 from scripts import on_robot
 from tests.commands import ROOT

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 from algos.offline.config import AdvantageConfig
-from algos.offline.split import DatasetSplit
 from algos.reports import score_video
+from algos.supervised.dataset_split import DatasetSplit
 from scripts import cli
 from scripts.arguments import overridden
 from tests.episodes import SPEC, awkward, made_up

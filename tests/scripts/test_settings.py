@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from algos.jobs.collect import CollectConfig
 from algos.jobs.train_offline import TrainOfflineConfig
 from algos.jobs.train_sim import TrainSimConfig
+from algos.runners.collect import CollectConfig
 from algos.runners.config import with_grounding
 from algos.runners.reward_critic import TrainCriticConfig
 from algos.scoring.config import ScoreConfig

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 from torch.testing import assert_close
 
-from algos.offline.split import split
 from algos.runners.offline import OfflineRunner
 from algos.runners.run import Run
+from algos.supervised.dataset_split import split
 from scripts import cli
 from scripts.arguments import overridden
 from tests import tiny_pi

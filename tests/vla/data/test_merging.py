@@ -6,8 +6,8 @@ from itertools import count
 import numpy as np
 import pytest
 
-from algos.offline.compatibility import require_compatible
-from algos.offline.split import DatasetSplit, split
+from algos.supervised.dataset_checks import require_compatible
+from algos.supervised.dataset_split import DatasetSplit, split
 from real.client.adapter import RobotAdapter
 from real.robot import Robot
 from tests.commands import ROOT

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
-from algos.offline.split import DatasetSplit
+from algos.supervised.dataset_split import DatasetSplit
 from vla.data.episode import Episode
 from vla.errors import HoneError
 

@@ -7,11 +7,11 @@ from typing import Annotated
 
 from algos.cluster.local import ClusterConfig
 from algos.evaluation import Evaluation, describe, tally
-from algos.loading import load_policy, sim_for
 from algos.rollout.actors import ActorProtocol, ExpertActor, ResidualActor, actor_for
 from algos.rollout.episodes import Keep, roll_out_with_retries
 from algos.rollout.recording import Record, encoding
 from algos.rollout.starts import Purpose, RoundRobin
+from algos.runners.loading import load_policy, sim_for
 from algos.tracking import progress
 from algos.tracking.folder import RunFolder
 from sims.env import Env, EnvConfig
