@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from algos.rollout.starts import Purpose, RoundRobin
-from algos.twin.targets import Targets
+from algos.twin.targets import HardLayouts
 from sims.env import TaskInfo
 from vla.config import Bound, Fraction
 from vla.data.start import Start
@@ -53,7 +53,7 @@ class TrainingStarts:
         self._names = [task.name for task in tasks]
         self._plain = RoundRobin(tasks, Purpose.TRAINING, seed, reword=True)
         self._wins, self._tries = np.zeros((2, len(tasks)))
-        self._targets = Targets(config.targets, tasks).layouts if config.targets else {}
+        self._targets = HardLayouts(config.targets, tasks).layouts if config.targets else {}
 
     def shares(self) -> dict[str, float]:
         """Of each task, by p (1 - p): the variance of its outcome, which is what RL learns from."""

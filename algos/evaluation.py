@@ -65,10 +65,10 @@ def evaluate(
     An episode that is lost to a fault is played again. One that never ends soundly is a failure.
     """
     player = partial(roll_out, env, actor_for(policy, env, explore=False))
-    return examine(player, exam(env, episodes, seed, instructions), env.tasks)
+    return evaluate_starts(player, evaluation_starts(env, episodes, seed, instructions), env.tasks)
 
 
-def exam(
+def evaluation_starts(
     env: Env, episodes: int, seed: int, instructions: Instructions | None = None
 ) -> list[Start]:
     """The held-out starts, which run on to the time limit where `env` can."""
@@ -76,7 +76,9 @@ def exam(
     return [replace(s, run_on=runs_on) for s in held_out(env.tasks, episodes, seed, instructions)]
 
 
-def examine(player: Collect, starts: Sequence[Start], tasks: Sequence[TaskInfo] = ()) -> Evaluation:
+def evaluate_starts(
+    player: Collect, starts: Sequence[Start], tasks: Sequence[TaskInfo] = ()
+) -> Evaluation:
     """`tasks` say which groups there are."""
     places, sound, faults = retry_faults(player, [starts] * TRIES)
 

@@ -30,14 +30,14 @@ class _OnDisk:
         return Observation(unnest("images", found), found["state"], instructions)
 
 
-Reader = Callable[[Policy], Iterable["Features"]]
+EpisodeEncoder = Callable[[Policy], Iterable["Features"]]
 """Reads and encodes one episode, a batch at a time."""
 
 
 class _OnDemand:
     """The rows of many episodes, each of which is read when one of its rows is first asked for."""
 
-    def __init__(self, readers: Sequence[Reader], counts: Sequence[int]) -> None:
+    def __init__(self, readers: Sequence[EpisodeEncoder], counts: Sequence[int]) -> None:
         self._unread = dict(enumerate(readers))
         self._edges = torch.tensor([0, *counts]).cumsum(0)
         self._features = Features((), torch.zeros(sum(counts), 2, dtype=torch.long))
@@ -81,7 +81,7 @@ class Features:
         return Features(self.parts, self.places[rows.cpu()])
 
     @staticmethod
-    def on_demand(readers: Sequence[Reader], counts: Sequence[int]) -> "Features":
+    def on_demand(readers: Sequence[EpisodeEncoder], counts: Sequence[int]) -> "Features":
         """Of episodes with `counts` rows each. None is read before it is needed."""
         return _whole(_OnDemand(readers, counts), sum(counts))
 

@@ -2,7 +2,7 @@
 
 from algos.evaluation import Evaluation, Instructions, evaluate
 from algos.tracking.progress import say
-from sims.env import Env, EnvConfig, HasShifts, HasUnseenWordings
+from sims.env import Env, EnvConfig, HasShifts, HasUnseenParaphrases
 from sims.tasks.task import LayoutError
 from vla.errors import HoneError
 from vla.policy import Policy
@@ -14,7 +14,7 @@ class Shifts:
         self._env, self._threads = env, threads
         self._sims = sim.shifted() if isinstance(sim, HasShifts) else {}
         self._unseen = {
-            task.name: task.unseen_wordings() if isinstance(task, HasUnseenWordings) else ()
+            task.name: task.unseen_wordings() if isinstance(task, HasUnseenParaphrases) else ()
             for task in env.tasks
         }
         if not self._sims and not all(self._unseen.values()):

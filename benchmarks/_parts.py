@@ -27,7 +27,7 @@ from algos.rollout.collector import LocalCollector
 from sims.env import Step
 from sims.mujoco.env import MujocoConfig
 from sims.mujoco.physics import MujocoPhysics
-from sims.mujoco.pictures import Pictures
+from sims.mujoco.scene_renderer import SceneRenderer
 from sims.scene import Scene
 from sims.tabletop import TabletopEnv
 from vla.critics.reward import EnvReward
@@ -127,7 +127,7 @@ def costs(workloads: Iterable[Workload]) -> dict[str, float]:
 
 def _replay(work: Workload) -> dict[str, float]:
     policy, sim = copy.deepcopy(work.policy), work.sim
-    pictures = Pictures(Scene(sim, MujocoPhysics.device), sim.num_envs, 1)
+    pictures = SceneRenderer(Scene(sim, MujocoPhysics.device), sim.num_envs, 1)
 
     @torch.no_grad()
     def decide(observation: Observation) -> None:

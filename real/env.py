@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from algos.tracking.progress import say
-from algos.twin.targets import Targets
+from algos.twin.targets import HardLayouts
 from real.client.adapter import RobotAdapter
 from real.client.link import Interrupted, RobotLink
 from real.client.robot_client import RobotClient
@@ -66,7 +66,7 @@ class RobotEnv(Env):
         self.spec, self.tasks, self.max_steps = adapter.spec, rules.tasks, rules.max_steps
         self._adapter, self._link, self.client, self._rules = adapter, link, client, rules
         self.reward_critic: LiveRewardCritic | None = None
-        self.targets: Targets | None = None
+        self.targets: HardLayouts | None = None
         """A start that is one of these is shown to whoever lays out the scene."""
         self.lateness: list[float] = []
         """Of each step but an episode's first, in seconds."""

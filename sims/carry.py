@@ -4,14 +4,14 @@ import torch
 from torch import Tensor
 
 from sims import rotations
-from sims.physics import Reading
+from sims.physics import PhysicsReading
 
 
 class Carry:
     """What a moving tool has left of one step is added to the next. One that is held winds nothing
     up, since no more is carried over than it has just moved."""
 
-    def __init__(self, now: Reading) -> None:
+    def __init__(self, now: PhysicsReading) -> None:
         self._position, self._turn = now.world.tool_position, now.world.tool_quaternion
         self._asked = self._position.new_zeros(len(self._position), 6)
         self._begun = torch.zeros_like(self._asked[:, :1])
@@ -19,7 +19,7 @@ class Carry:
     def begin(self, rows: Tensor) -> None:
         self._begun[rows] = 0
 
-    def __call__(self, now: Reading, motion: Tensor) -> Tensor:
+    def __call__(self, now: PhysicsReading, motion: Tensor) -> Tensor:
         """The motions [B, 6] that are asked of the tool, once in each step."""
         position, turn = now.world.tool_position.clone(), now.world.tool_quaternion.clone()
         turned = rotations.to_rotvec(rotations.multiply(turn, rotations.inverse(self._turn)))

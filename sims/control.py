@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from sims import ik, rotations
-from sims.physics import Reading
+from sims.physics import PhysicsReading
 from sims.robots.arm import Arm
 from sims.tasks.task import AXES
 from vla.spec import ActionSpec
@@ -15,7 +15,7 @@ _POSTURE_GAIN = 0.2
 """The share of the way home that the arm's spare freedom takes at each step."""
 
 
-class Controller:
+class EndEffectorController:
     """Actions are the tool's motion along `axes` of the base frame, then the gripper's opening.
 
     Motion is measured from where the tool is, not from where it was last sent, so pushing against
@@ -25,7 +25,7 @@ class Controller:
     def __init__(
         self,
         arm: Arm,
-        home: Reading,
+        home: PhysicsReading,
         joint_range: Tensor,
         axes: Sequence[str],
         *,
@@ -67,7 +67,7 @@ class Controller:
         move, turn = (ik.limit(commands[..., s], self._high[s]) for s in (slice(3), slice(3, 6)))
         return torch.cat([move, turn, commands[..., 6:].clamp(0, 1)], -1)[..., self._columns]
 
-    def targets(self, now: Reading, motion: Tensor, free: Tensor) -> tuple[Tensor, Tensor]:
+    def targets(self, now: PhysicsReading, motion: Tensor, free: Tensor) -> tuple[Tensor, Tensor]:
         """Joint targets [B, J] for `motion` [B, 6], and what is left of it after locks and walls.
 
         Axes that are not `free` (bool [B, 6]) are steered to their home values.
@@ -79,14 +79,14 @@ class Controller:
         twist = twist.clamp(*self._most)
         return self.track(now, twist, self._max_change), twist * free
 
-    def error(self, now: Reading, position: Tensor, turned: Tensor | None = None) -> Tensor:
+    def error(self, now: PhysicsReading, position: Tensor, turned: Tensor | None = None) -> Tensor:
         """The twist [B, 6] that takes the tool to `position`, as at home or `turned` from that."""
         turn = (now.world.tool_quaternion[..., None] * self._homeward).sum(1)
         if turned is not None:
             turn = rotations.multiply(rotations.from_rotvec(turned), turn)
         return torch.cat([position - now.world.tool_position, rotations.to_rotvec(turn)], -1)
 
-    def track(self, now: Reading, twist: Tensor, max_change: Tensor) -> Tensor:
+    def track(self, now: PhysicsReading, twist: Tensor, max_change: Tensor) -> Tensor:
         """Joint angles [B, J] after one step of differential IK, within the joints' limits."""
         jacobian = ik.jacobian(now.world.tool_position, now.anchors, now.axes)
         low, high = self._joint_range

@@ -22,7 +22,7 @@ _MOST = 64
 
 
 @dataclass(frozen=True)
-class Device:
+class EglDevice:
     """One of EGL's. None is what its driver does not tell."""
 
     handle: int
@@ -31,7 +31,7 @@ class Device:
     """Its number in CUDA."""
 
 
-def choose(listed: Sequence[Device], gpus: Sequence[bytes]) -> Device | None:
+def choose(listed: Sequence[EglDevice], gpus: Sequence[bytes]) -> EglDevice | None:
     """The device that is the first of `gpus`, the UUIDs of those that CUDA shows, if it is sure."""
     if not gpus:
         return None
@@ -52,7 +52,7 @@ def render_on_own_gpu() -> None:
             render_on(device)
 
 
-def render_on(device: Device) -> None:
+def render_on(device: EglDevice) -> None:
     backend: Any = importlib.import_module("mujoco.egl")
     if backend.EGL_DISPLAY is not None:  # Its contexts would be lost.
         return
@@ -81,7 +81,7 @@ def visible_gpus() -> list[bytes]:
     return uuids
 
 
-def devices() -> list[Device]:
+def devices() -> list[EglDevice]:
     """All that EGL lists. There are none if there is no EGL."""
     try:
         egl = ctypes.CDLL("libEGL.so.1")
@@ -95,12 +95,12 @@ def devices() -> list[Device]:
         egl.eglGetError()  # Or PyOpenGL would take a refusal here for one of its own.
         return bool(done)
 
-    def describe(handle: int) -> Device:
+    def describe(handle: int) -> EglDevice:
         device, number = c_void_p(handle), ctypes.c_ssize_t()
         uuid, size = ctypes.create_string_buffer(16), c_int()
         named = ask("eglQueryDeviceBinaryEXT", device, _DEVICE_UUID, 16, uuid, byref(size))
         numbered = ask("eglQueryDeviceAttribEXT", device, _CUDA_DEVICE, byref(number))
-        return Device(handle, uuid.raw if named else None, number.value if numbered else None)
+        return EglDevice(handle, uuid.raw if named else None, number.value if numbered else None)
 
     handles, count = (c_void_p * _MOST)(), c_int()
     if not ask("eglQueryDevicesEXT", _MOST, handles, byref(count)):

@@ -220,7 +220,7 @@ class HasOperator(Protocol):
 
 
 @runtime_checkable
-class MayLackVerdicts(Protocol):
+class MayLackLabels(Protocol):
     def unjudged(self) -> Tensor:
         """bool [B]: the episode has ended with no verdict, so its lack of success says nothing."""
         ...
@@ -249,7 +249,7 @@ def group_of(task: TaskInfo) -> str | None:
 
 
 @runtime_checkable
-class HasUnseenWordings(Protocol):
+class HasUnseenParaphrases(Protocol):
     def unseen_wordings(self) -> Sequence[str]:
         """Ways to say a task's instruction that are not among its `wordings`."""
         ...

@@ -7,7 +7,7 @@ import numpy as np
 
 from sims.mjcf_meshes import add_convex_parts, add_surfaces
 from sims.robots.arm import PATCH, Arm, Patch
-from sims.robots.load import Robot
+from sims.robots.load import LoadedArm
 from sims.tasks.task import Part, Prop
 from sims.variation import TEXTURES
 from vla.errors import HoneError
@@ -48,7 +48,7 @@ _DRAWER_DRAG = 0.5, 5.0
 
 
 def build_spec(
-    robot: Robot, props: Sequence[Prop], timestep: float, *, patterns: bool = False
+    robot: LoadedArm, props: Sequence[Prop], timestep: float, *, patterns: bool = False
 ) -> mujoco.MjSpec:
     """Each prop is a body, and each has a contact sensor, under its own name."""
     spec, arm = mujoco.MjSpec.from_string(_TABLETOP), robot.arm

@@ -16,7 +16,7 @@ RUNAWAY = 1e3
 
 
 @dataclass(frozen=True)
-class Reading:
+class PhysicsReading:
     """The state of B scenes, for an arm of J joints."""
 
     world: World
@@ -56,7 +56,7 @@ class Physics(Protocol):
         """Run one control period, steering the arm to `joints` and the gripper to `width`."""
         ...
 
-    def read(self) -> Reading: ...
+    def read(self) -> PhysicsReading: ...
 
     def render(self, mask: Tensor) -> dict[str, Tensor]:
         """Camera name -> RGB uint8 [n, H, W, 3]."""

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from sims import rotations
 from sims.mjcf import ARM, PATTERNS, TABLE, build_spec, compiled
-from sims.physics import Reading
+from sims.physics import PhysicsReading
 from sims.robots.arm import Arm
 from sims.robots.load import finger_travel, load
 from sims.tabletop import TabletopConfig
@@ -40,7 +40,7 @@ _ON_ARM = 0.25
 """How far a camera on the arm moves, for each metre that a fixed one does."""
 
 
-class Kinematics(Protocol):
+class BodyPoses(Protocol):
     """B scenes' arrays of these names in `mujoco.MjData`, in either float type."""
 
     qpos: Tensor
@@ -152,7 +152,7 @@ class Scene:
         control = qpos.new_zeros(*arm.shape[:2], self.model.nu)
         return control.index_copy_(2, self._motors, torch.cat([arm, fingers], -1))
 
-    def reading(self, data: Kinematics, touching: Tensor, unstable: Tensor) -> Reading:
+    def reading(self, data: BodyPoses, touching: Tensor, unstable: Tensor) -> PhysicsReading:
         """A copy, which later steps do not change. `touching` is bool [B, O]."""
         velocity = data.qvel.new_zeros(len(touching), len(self.props), 6, dtype=torch.float32)
         free = _take(data.qvel, self._free_qvel.flatten()).view(len(touching), -1, 6)
@@ -171,7 +171,7 @@ class Scene:
             velocity=velocity,
             touching=touching.clone(),
         )
-        return Reading(
+        return PhysicsReading(
             world,
             joints=_take(data.qpos, self._joints),
             anchors=_take(data.xanchor, self._joint_ids),

@@ -9,14 +9,14 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from sims.carry import Carry
-from sims.control import Controller
+from sims.control import EndEffectorController
 from sims.delay import Delay
 from sims.draws import Draws
 from sims.env import Env, EnvConfig, Step, require_chunk, rows_to_reset
+from sims.initial_state import SceneInitializer, all_props, on_patch
 from sims.limits import require_within_limits
 from sims.physics import Physics
 from sims.robots.arm import PATCH, Arm
-from sims.staging import Stage, all_props, on_patch
 from sims.tasks import pick_place
 from sims.tasks.task import AXES, Prop, Task, World
 from sims.variation import Randomization, Shift, draw_variation
@@ -119,7 +119,7 @@ class TabletopEnv(Env):
         self._open = torch.full((count,), physics.max_width, device=device)
         self._middle = torch.tensor([*torch.tensor(arm.patch or PATCH).mean(0), 0.1], device=device)
         self._config, self._props = config, config.scene_props()
-        self._stage = Stage(self.tasks, arm.home, physics.max_width, config.shift)
+        self._stage = SceneInitializer(self.tasks, arm.home, physics.max_width, config.shift)
         layout = self._stage.spread(0, self.tasks[0].layout(Draws([(0,)]))).to(device)
         physics.place(self._all, self._home, self._open, layout.expand(count, -1, -1))
         self.reading = physics.read()
@@ -129,7 +129,7 @@ class TabletopEnv(Env):
         """K: the most objects that a task names. The targets of the others are padded to it."""
         self._named = torch.tensor([[k < n for k in range(self.things)] for n in counts]).to(device)
 
-        self.controller = Controller(
+        self.controller = EndEffectorController(
             arm,
             self.reading,
             physics.joint_range,

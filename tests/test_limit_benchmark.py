@@ -7,7 +7,7 @@ import torch
 
 from sims.mujoco.env import MujocoConfig
 from sims.mujoco.physics import MujocoPhysics
-from sims.mujoco.pictures import Pictures
+from sims.mujoco.scene_renderer import SceneRenderer
 from sims.scene import Scene
 from tests.commands import ROOT
 from vla import checkpoint
@@ -32,7 +32,7 @@ def test_a_replay_has_the_steps_and_the_frames_of_its_recording(parts, env, tmp_
     moved = sum(step.state.double().sum() for step in steps)
     assert abs(moved - log.rollout.outcome["states"][:, 1:].double().sum()) < 1e-6
 
-    pictures = Pictures(Scene(sim, MujocoPhysics.device), sim.num_envs, 1)
+    pictures = SceneRenderer(Scene(sim, MujocoPhysics.device), sim.num_envs, 1)
     drawn = torch.cat([pictures.render(*view)["wrist"] for view in log.views])
     pictures.close()
     seen = torch.cat([observation.images["wrist"] for observation in log.observations])

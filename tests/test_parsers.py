@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from algos.evaluation import read_instructions
-from algos.twin.targets import Targets
+from algos.twin.targets import HardLayouts
 from real.robot import Robot
 from real.teleop import TeleopDevice
 from scripts import multirun, settings
@@ -47,7 +47,7 @@ DOCUMENTS = {
     "scene": (_SCENE, read_brief),
     "lens": (LENS + "  data: [60, 0, 32, 0, 60, 24, 0, 0, 1]\n", read_lens),
     "instructions": ("block: [lift it, go]\njar: up\n", lambda f: read_instructions(f, TASKS)),
-    "starts": ((STORED.parent / "starts.json").read_text(), lambda f: Targets(str(f), TASKS)),
+    "starts": ((STORED.parent / "starts.json").read_text(), lambda f: HardLayouts(str(f), TASKS)),
 }
 TEXTS = DOCUMENTS | {
     "poses": (

@@ -9,7 +9,7 @@ import pytest
 import vla
 from algos.off_policy.replay import ReplayBuffer
 from algos.reports.comparison_page import is_comparison
-from algos.twin.targets import Targets
+from algos.twin.targets import HardLayouts
 from scripts import cli
 from sims.twin.env import TwinConfig
 from sims.twin.lens import read_lens
@@ -114,7 +114,7 @@ def test_a_version_1_twin_opens_and_runs():
 
 def test_version_1_starts_lay_out_their_twin():
     with TwinConfig(twin=str(V1 / "twin"), num_envs=1, cameras=()).build() as env:
-        targets = Targets(str(V1 / "starts.json"), env.tasks)
+        targets = HardLayouts(str(V1 / "starts.json"), env.tasks)
     (layout,) = (own for layouts in targets.layouts.values() for own in layouts)
     guide = targets.guide(layout)
     assert [own["name"] for own in guide] == ["block", "jar", "coaster"]

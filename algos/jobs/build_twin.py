@@ -21,14 +21,14 @@ from algos.tracking.progress import say
 from sims.mjcf import ARM
 from sims.twin.description import FILE, FORMER, FORMERS, Twin
 from sims.twin.model import MJCF, as_photographed
-from sims.twin.optics import Photographer, quaternion
-from sims.twin.table import Shot
+from sims.twin.optics import PhotoRenderer, quaternion
+from sims.twin.table import PosedImage
 from vla.errors import HoneError, require_extra
 from vla.files import user_path, write_json, write_text
 
 if TYPE_CHECKING:
     from sims.twin.building import Built
-    from sims.twin.survey import Survey
+    from sims.twin.survey import CameraPoses
 
 MODULES = ("PIL", "scipy", "skimage", "trimesh", "coacd", "xatlas", "fast_simplification")
 _WIDTH = 480
@@ -78,7 +78,9 @@ def build_twin(config: BuildTwinConfig) -> dict[str, Any]:
     )
     scene = user_path(config.scene) if config.scene else None
     out.check(sources := [src, *filter(None, [scene])])
-    brief, home = (survey.read_brief(scene), scene.parent) if scene else (survey.Brief(), Path())
+    brief, home = (
+        (survey.read_brief(scene), scene.parent) if scene else (survey.SceneFile(), Path())
+    )
     known = user_path(config.intrinsics) if config.intrinsics else None
     photos, found = survey.located(src, config.board, known, config.frames)
     say(f"{len(found.used)} of {len(found.views)} pictures agree to {found.error:.2f} pixels.")
@@ -103,7 +105,7 @@ def build_twin(config: BuildTwinConfig) -> dict[str, Any]:
     return summary
 
 
-def _summary(built: "Built", where: "Survey") -> dict[str, Any]:
+def _summary(built: "Built", where: "CameraPoses") -> dict[str, Any]:
     return {
         "board_in_base": {
             "position": where.board[:3, 3].tolist(),
@@ -132,17 +134,21 @@ def _doubts(objects: dict[str, Any]) -> list[str]:
 
 
 def _overlays(
-    built: "Built", shots: Sequence[Shot], where: "Survey", folder: Path, summary: dict[str, Any]
+    built: "Built",
+    shots: Sequence[PosedImage],
+    where: "CameraPoses",
+    folder: Path,
+    summary: dict[str, Any],
 ) -> list[str]:
     """It adds each picture's errors to `summary`."""
     model, figures = _without_arm(built.twin, folder), []
     data = mujoco.MjData(model)
-    own: list[tuple[Sequence[Shot], Any]] = [(shots, 1 / built.flat.gains)]
+    own: list[tuple[Sequence[PosedImage], Any]] = [(shots, 1 / built.flat.gains)]
     own += [(where.shots[name][:3], [eye.gain] * 3) for name, eye in built.twin.cameras.items()]
     for some, gains in own:
         if not some:
             continue
-        with Photographer(model, some[0].lens, _WIDTH) as photographer:
+        with PhotoRenderer(model, some[0].lens, _WIDTH) as photographer:
             for number, (shot, gain) in enumerate(zip(some, gains, strict=False)):
                 pose = shot.pose.copy()
                 pose[2, 3] += where.height

@@ -12,7 +12,7 @@ from algos.feature_cache import FeatureCache
 from algos.rollout.actors import AcceptsIntervention, ActorProtocol, PendingDecision
 from algos.rollout.batch import Rollout, Steps
 from algos.tracking.clock import Clock
-from sims.env import Env, HasOperator, MayLackVerdicts, Step
+from sims.env import Env, HasOperator, MayLackLabels, Step
 from vla.data.start import Start
 from vla.observation import Observation
 
@@ -153,7 +153,7 @@ class _RolloutBuffer:
                 "states": torch.zeros(count, time + 1, env.spec.state_size),
                 "rewards": torch.zeros(count, time),
             } | {flag: torch.zeros(count, dtype=torch.bool) for flag in _FLAGS}
-        self._may_lack_labels = env if isinstance(env, MayLackVerdicts) else None
+        self._may_lack_labels = env if isinstance(env, MayLackLabels) else None
         if self._may_lack_labels:
             self.outcome["unjudged"] = torch.zeros_like(self.outcome["success"])
         self.instructions: list[str] = []

@@ -31,7 +31,7 @@ from algos.runners.rewards import build_reward, trains_its_critic
 from algos.runners.run import Run, cannot_resume
 from algos.runners.trainer import LocalTrainer
 from algos.supervised.demonstrations import Demonstrations, without_frames
-from algos.twin.seeding import sow
+from algos.twin.seeding import seed_replay
 from sims.env import Env, HasExpert
 from vla.agents.adapted import Adapted, adapt
 from vla.checkpoint import read
@@ -145,7 +145,7 @@ class OffPolicyStage:
                     replay.append(*source.collector.demonstration(episode))
             if config.seeding:
                 with run.clock("seeding"):
-                    sow(config.seeding, policy, self._reward, replay, config.seed)
+                    seed_replay(config.seeding, policy, self._reward, replay, config.seed)
             if sum(not entry.demonstration for entry in replay.entries) < run.state.step:
                 raise cannot_resume(f"{replay.folder} lacks episodes that the run has collected.")
 

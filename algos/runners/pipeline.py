@@ -15,7 +15,7 @@ from algos.runners.run import Run
 from algos.runners.stages import Stage
 from algos.runners.trainer import Trainer
 from algos.tracking.progress import duration, say
-from algos.twin.targets import Targets
+from algos.twin.targets import HardLayouts
 
 HEADINGS = {"given": "As given", "before": "Before RL", "after": "After RL"}
 RLStage = Callable[[TrainingStarts, CheckpointSelection], dict[str, Any] | None]
@@ -36,7 +36,7 @@ def policy_stages(config: TrainSimConfig, run: Run, runner: Runner) -> Iterator[
     trainer, tasks = runner.trainer, runner.trainer.open()
     train_rl = runner.prepare_rl()
     if config.starts.targets and run.pending("rl"):
-        Targets(config.starts.targets, tasks)  # A fault in the file shows before any training.
+        HardLayouts(config.starts.targets, tasks)  # A fault in the file shows before any training.
     validate = runner.evaluator.validate if config.validation_episodes else None
     selection = CheckpointSelection(run, partial(run.export, trainer), validate)
     tests = EvaluationStages(config, trainer, runner.evaluator, selection, tasks, HEADINGS)

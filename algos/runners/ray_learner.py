@@ -20,7 +20,7 @@ from algos.cluster.rollout_workers import RolloutPart
 from algos.cluster.wire import fetch
 from algos.cluster.workers import Worker
 from algos.curriculum import Snapshots
-from algos.evaluation import Evaluation, exam
+from algos.evaluation import Evaluation, evaluation_starts
 from algos.on_policy.learner import OnPolicyLearner
 from algos.retry import Lost
 from algos.rollout.batch import Rollout
@@ -132,7 +132,7 @@ class LearnerWorker(Worker):
         trainer, config = self._trainer, self._config
         tasks = trainer.open(self._size, sharded=self._cluster.strategy == "fsdp")
         env = trainer.env
-        starts = exam(env, config.evaluation.episodes, config.seed)
+        starts = evaluation_starts(env, config.evaluation.episodes, config.seed)
         size, chunk = env.privileged().shape[1], trainer.policy.chunk
         return EnvSummary([*map(_plain, tasks)], starts, env.spec, size, chunk)
 

@@ -16,7 +16,7 @@ from algos.cluster.slots import Slots, reserved
 from algos.cluster.wire import Weights, resolved
 from algos.cluster.workers import RolloutRequest
 from algos.curriculum import Snapshots
-from algos.evaluation import Evaluation, examine
+from algos.evaluation import Evaluation, evaluate_starts
 from algos.rollout.batch import Rollout
 from algos.rollout.recording import recorded
 from algos.rollout.starts import training_instructions
@@ -120,7 +120,7 @@ class RayTrainer:
         return collector, _RayLearner(learners, self._offload_workers)
 
     def evaluate(self, name: str) -> Evaluation:
-        result = examine(self._collect(name), self._env.test_starts, self._env.tasks)
+        result = evaluate_starts(self._collect(name), self._env.test_starts, self._env.tasks)
         if self._config.evaluation.shift_episodes:
             result["shifts"] = self._alone().on_rank0(LearnerWorker.shifts)
         return result

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from algos.feature_cache import FeatureCache, Features, Reader
+from algos.feature_cache import EpisodeEncoder, FeatureCache, Features
 from algos.optim import Terms, loss_term, zeroed
 from algos.strategy import Strategy
 from algos.supervised.lazy_frames import with_lazy_frames
@@ -84,7 +84,7 @@ class Examples:
         `endings` are words to add to each example's instruction.
         """
         cache, steps = cache or FeatureCache(), 0
-        readers: list[Reader] = []
+        readers: list[EpisodeEncoder] = []
         parts: list[Features] = []
         labels, actions = [], []
         for number, (episode, read) in enumerate(with_lazy_frames(episodes)):

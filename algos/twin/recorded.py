@@ -13,8 +13,8 @@ from algos.supervised.demonstrations import from_store
 from algos.tracking import progress
 from sims import rotations
 from sims.tasks.relations import Related
+from sims.twin.camera_env import CameraModelEnv
 from sims.twin.env import TwinConfig
-from sims.twin.filming import FilmedEnv
 from vla.data.episode import Episode
 from vla.data.reading import Reading
 from vla.data.start import Start
@@ -66,13 +66,13 @@ def read_recorded(
     return found
 
 
-def column(env: FilmedEnv, states: Tensor, name: str) -> Tensor | None:
+def column(env: CameraModelEnv, states: Tensor, name: str) -> Tensor | None:
     """That field of `states` [..., S], if the robot reports it."""
     known = any(field.name == name for field in env.spec.state)
     return states[..., env.spec.state_columns([name], "sim.state")] if known else None
 
 
-def _task_of(episode: Episode, env: FilmedEnv) -> Related:
+def _task_of(episode: Episode, env: CameraModelEnv) -> Related:
     for task in env.tasks:
         if plain(episode.full_instruction) in map(plain, task.wordings()):
             assert isinstance(task, Related)
@@ -84,7 +84,7 @@ def _task_of(episode: Episode, env: FilmedEnv) -> Related:
     )
 
 
-def _arm(env: FilmedEnv, episode: Episode) -> Tensor:
+def _arm(env: CameraModelEnv, episode: Episode) -> Tensor:
     """The joints and the gripper's width with which it began."""
     state = torch.tensor(episode.states[0], device=env.device).expand(env.num_envs, -1)
     joints, turned = column(env, state, "joint_positions"), column(env, state, "tool_quaternion")
@@ -104,7 +104,7 @@ def _arm(env: FilmedEnv, episode: Episode) -> Tensor:
 class _Finder:
     """Render and compare: each object is moved to where the twin's frames look most like these."""
 
-    def __init__(self, env: FilmedEnv, episode: Episode, task: Related, arm: Tensor) -> None:
+    def __init__(self, env: CameraModelEnv, episode: Episode, task: Related, arm: Tensor) -> None:
         self._env, self._task, self._arm = env, task, arm.to(env.device)
         self._real = torch.cat(
             [torch.tensor(episode.frames[c.name][0]).flatten(0, 1) for c in env.spec.cameras]

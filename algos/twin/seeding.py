@@ -34,7 +34,7 @@ class SeedingConfig:
         return env
 
 
-def sow(
+def seed_replay(
     config: SeedingConfig, policy: Adapted, reward: RewardModel, replay: ReplayBuffer, seed: int
 ) -> None:
     """Add what `replay` still lacks of them. They come before all practice."""

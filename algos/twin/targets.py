@@ -34,7 +34,7 @@ def write_targets(folder: Path, targets: list[Target]) -> None:
     write_json(folder / FILE, {"format": FORMAT, "version": VERSION, "starts": starts})
 
 
-class Targets:
+class HardLayouts:
     def __init__(self, path: str, tasks: Sequence[TaskInfo]) -> None:
         """A target is for the task that has its instruction."""
         file = user_path(path)

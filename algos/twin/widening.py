@@ -13,7 +13,7 @@ from torch import Tensor
 from algos.twin.recorded import Recorded, column
 from sims import rotations
 from sims.tasks.relations import Related
-from sims.twin.filming import FilmedEnv
+from sims.twin.camera_env import CameraModelEnv
 from vla.data.episode import Source
 from vla.data.start import Start
 from vla.observation import Observation
@@ -35,7 +35,7 @@ class Path:
     """[T]."""
 
 
-def warp(env: FilmedEnv, shown: Recorded, task: Related, poses: Tensor, tool: Tensor) -> Path:
+def warp(env: CameraModelEnv, shown: Recorded, task: Related, poses: Tensor, tool: Tensor) -> Path:
     """For the objects at `poses` [O, 7], and the tool beginning at `tool` [3]."""
     states = torch.tensor(shown.episode.states[: len(shown.episode)])
     commands = env.controller.widen(torch.tensor(shown.episode.actions, device=env.device)).cpu()
@@ -82,7 +82,7 @@ class Follower:
     source = Source.EXPERT
     together = False
 
-    def __init__(self, env: FilmedEnv, shown: Sequence[Recorded]) -> None:
+    def __init__(self, env: CameraModelEnv, shown: Sequence[Recorded]) -> None:
         self._env, self._shown = env, shown
         self._paths: dict[int, Path] = {}
         self._steps, self._waited = [0] * env.num_envs, [0] * env.num_envs

@@ -18,7 +18,7 @@ from algos.runners.run import Run, checkpoint_path, earlier_summary, open_run
 from algos.runners.stages import run_stages
 from algos.tracking.folder import RunFolder
 from algos.tracking.progress import say
-from algos.twin.targets import Targets
+from algos.twin.targets import HardLayouts
 from real.env import RobotEnv
 from real.jobs.operate import OperateConfig, operate
 from real.jobs.robot_job import (
@@ -116,7 +116,7 @@ def _pretrain(config: TrainRealConfig, out: Path) -> str:
 def _announce(config: TrainRealConfig, run: Run, env: RobotEnv) -> None:
     env.run_status.update(out=str(run.folder.path.absolute()))
     if config.starts.targets:
-        env.targets = Targets(config.starts.targets, env.tasks)
+        env.targets = HardLayouts(config.starts.targets, env.tasks)
     if count := config.validation_episodes:
         say(
             f"Choosing the final weights takes {count} robot episodes (validation.episodes) "

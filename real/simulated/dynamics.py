@@ -12,7 +12,7 @@ from torch import Tensor
 from real.geometry import Vector
 from sims.mjcf import ARM
 from sims.mujoco.physics import MujocoPhysics
-from sims.physics import RUNAWAY, Physics, Reading
+from sims.physics import RUNAWAY, Physics, PhysicsReading
 from sims.scene import Scene
 from sims.variation import Variation
 
@@ -175,14 +175,14 @@ class ArmDynamics:
     def advance(self, mask: Tensor, joints: Tensor, width: Tensor) -> None:
         raise TypeError("A simulated driver moves this arm. Call its tick().")
 
-    def read(self) -> Reading:
+    def read(self) -> PhysicsReading:
         touching = torch.from_numpy(self.data.sensordata[None, self._sensors] > 0)
         return self._scene.reading(self._live, touching, torch.tensor([self._unstable]))
 
     def render(self, mask: Tensor) -> dict[str, Tensor]:
         if isinstance(self._drawn, MujocoPhysics):  # Posing it would cost as much as drawing.
             live = self._live
-            return self._drawn.pictures.render(mask, [live.qpos, live.mocap_pos, live.mocap_quat])
+            return self._drawn.renderer.render(mask, [live.qpos, live.mocap_pos, live.mocap_quat])
         return self._posed(mask).render(mask)
 
     def view(self, mask: Tensor, size: int) -> Tensor:

@@ -20,7 +20,7 @@ _TRIES = 3
 
 
 @dataclass(frozen=True)
-class Run:
+class LongRollout:
     """Every env's episode to its end, and what became of the finished envs afterwards."""
 
     episodes: list[Record]
@@ -47,11 +47,11 @@ class Endings(Probe):
         return int(getattr(self.task, "max_steps", self.env.max_steps))
 
     @cached_property
-    def idle(self) -> Run:
+    def idle(self) -> LongRollout:
         return self.play(self.starts(), expert=False, stagger=self.count > 1)
 
     @cached_property
-    def expert(self) -> tuple[list[Start], Run]:
+    def expert(self) -> tuple[list[Start], LongRollout]:
         """The first batch of the expert's with a success in it, or else its last."""
         if not isinstance(self.env, HasExpert):
             raise Skipped("It has no expert.")
@@ -61,7 +61,7 @@ class Endings(Probe):
                 break
         return starts, run
 
-    def play(self, starts: Sequence[Start], *, expert: bool, stagger: bool = False) -> Run:
+    def play(self, starts: Sequence[Start], *, expert: bool, stagger: bool = False) -> LongRollout:
         """With `stagger`, the last env begins again when the others are a few steps on."""
         env, last = self.env, self.count - 1
         env.reset(starts)
@@ -97,7 +97,9 @@ class Endings(Probe):
             for row in range(self.count)
         ]
         ends = [_ends(episode)[: env.max_steps].nonzero() for episode in episodes]
-        return Run(episodes, [int(e[0]) + 1 if len(e) else 0 for e in ends], nearly, ended, later)
+        return LongRollout(
+            episodes, [int(e[0]) + 1 if len(e) else 0 for e in ends], nearly, ended, later
+        )
 
 
 def time_limit(probe: Endings) -> str:

@@ -6,16 +6,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sims.genesis.engine import Engine
+from sims.genesis.engine import GenesisScene
 from sims.scene import Scene
 
 
-class Cameras:
+class GenesisCameras:
     """A Genesis camera is bound to one env or draws them all, so states take turns on a stage."""
 
     def __init__(self, scene: Scene) -> None:
         self._scene = scene
-        self._stage = Engine(scene, 2, scene.cameras)  # On a GPU, one env has kernels of its own.
+        self._stage = GenesisScene(
+            scene, 2, scene.cameras
+        )  # On a GPU, one env has kernels of its own.
         self._still = torch.zeros(scene.model.nv, device=scene.device)
 
     def render(self, state: Sequence[Tensor], position: Tensor, axes: Tensor) -> dict[str, Tensor]:

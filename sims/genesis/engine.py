@@ -19,7 +19,7 @@ _LAMP = 3.5
 """The intensity at which Genesis's lamp is about as bright as MuJoCo's."""
 
 
-class Engine:
+class GenesisScene:
     """It remembers only masses and friction: every other result follows from the last `load`.
 
     Genesis can step only all of its envs, and carries guesses from step to step. So the caller

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from sims import rotations
-from sims.genesis.cameras import Cameras
-from sims.genesis.engine import Engine
-from sims.mujoco.pictures import Pictures
-from sims.physics import RUNAWAY, Reading, put
+from sims.genesis.cameras import GenesisCameras
+from sims.genesis.engine import GenesisScene
+from sims.mujoco.scene_renderer import SceneRenderer
+from sims.physics import RUNAWAY, PhysicsReading, put
 from sims.scene import Scene
 from sims.variation import Variation
 
@@ -34,9 +34,9 @@ class GenesisPhysics:
     def __init__(self, scene: Scene, num_envs: int, threads: int, *, own_cameras: bool) -> None:
         self.scene, self.model, self.device = scene, scene.model, scene.device
         self.arm, self.joint_range, self.max_width = scene.arm, scene.joint_range, scene.max_width
-        self._engine = Engine(scene, num_envs)
-        self._cameras = Cameras(scene) if own_cameras and scene.cameras else None
-        self._pictures = Pictures(scene, num_envs, threads)
+        self._engine = GenesisScene(scene, num_envs)
+        self._cameras = GenesisCameras(scene) if own_cameras and scene.cameras else None
+        self._pictures = SceneRenderer(scene, num_envs, threads)
 
         model, rest = scene.model, mujoco.MjData(scene.model)
 
@@ -90,7 +90,7 @@ class GenesisPhysics:
         put(self._touching, moved, engine.touching())
         self._take_poses(moved)
 
-    def read(self) -> Reading:
+    def read(self) -> PhysicsReading:
         return self.scene.reading(self._data, self._touching, self._unstable)
 
     def render(self, mask: Tensor) -> dict[str, Tensor]:

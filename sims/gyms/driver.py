@@ -15,9 +15,9 @@ from numpy.typing import ArrayLike, NDArray
 from sims import egl
 from sims.gyms import keys
 from sims.gyms.frames import Frames
+from sims.gyms.inspection import ENDINGS, inspect_env, is_key
 from sims.gyms.settings import MUJOCO, RENDER, CameraKey, GymSettings
 from sims.gyms.single import Single, imported, narrow
-from sims.gyms.survey import ENDINGS, is_key, survey
 from sims.workers.driver import Description, Driver, Outcome
 from vla.config import build
 from vla.data.start import Start
@@ -41,7 +41,7 @@ class _Stock:
         self.expert = _function(settings.expert) if settings.expert else None
         self._idle = {self._make(name): name for name in self._tasks}
         self.surveys = {
-            name: survey(env, self._tasks[name], settings) for env, name in self._idle.items()
+            name: inspect_env(env, self._tasks[name], settings) for env, name in self._idle.items()
         }
         first, *others = self.surveys.values()
         for other in others:

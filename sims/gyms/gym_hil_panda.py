@@ -15,7 +15,7 @@ _STEP = 0.025
 """Metres that an action of 1 moves the tool's target."""
 
 
-class PickCube(gymnasium.Wrapper[Any, Any, Any, Any]):
+class HeadlessPickCube(gymnasium.Wrapper[Any, Any, Any, Any]):
     """gym-hil makes a renderer and draws a frame for each env, even with no images to observe."""
 
     def __init__(self, **options: Any) -> None:
@@ -67,6 +67,6 @@ def _pick(observation: dict[str, NDArray[Any]]) -> NDArray[Any]:
 
 gymnasium.register(
     "Hone/PandaPickCube-v0",
-    lambda **options: PickCube(**options),
+    lambda **options: HeadlessPickCube(**options),
     max_episode_steps=gymnasium.spec(_ID).max_episode_steps,
 )

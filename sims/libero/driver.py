@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sims.libero import package
-from sims.libero.stage import Array, Stages, open_gl
-from sims.libero.world import World, scene_xml
+from sims.libero.episode import LiberoEpisode, scene_xml
+from sims.libero.shared_scene import Array, SceneCache, open_gl
 from sims.raster.choice import RendererChoice
 from sims.workers.driver import Description, Driver, Outcome, TaskDescription
 from vla.data.start import Start
@@ -48,7 +48,7 @@ _ACTION = ActionSpec(
 )
 _THINGS = 4
 """The most objects of interest that any task has."""
-_stages = functools.cache(Stages)
+_stages = functools.cache(SceneCache)
 
 
 class LiberoDriver(Driver):
@@ -88,7 +88,7 @@ class LiberoDriver(Driver):
         )
         self._max_steps, self._settle_steps = max_steps, settle_steps
         self._official_seed, self._stages = official_seed, _stages(spare_scenes)
-        self._world: World
+        self._world: LiberoEpisode
 
     def describe(self) -> Description:
         tasks = tuple(
@@ -105,7 +105,7 @@ class LiberoDriver(Driver):
         )
 
     def reset(self, start: Start) -> None:
-        world = World(self._tasks[start.task], self._stages)
+        world = LiberoEpisode(self._tasks[start.task], self._stages)
         if hasattr(self, "_world"):
             self._stages.leave(self._world.stage)
         self._world = world
@@ -169,7 +169,7 @@ def _cameras() -> Any:
 
 
 @functools.cache
-def _require_assets(task: package.Task) -> None:
+def _require_assets(task: package.LiberoTask) -> None:
     try:
         for element in ElementTree.fromstring(scene_xml(task)).iterfind(".//*[@file]"):
             Path(element.attrib["file"]).stat()

@@ -23,7 +23,7 @@ from vla.errors import HoneError, suggest
 
 
 @dataclass(frozen=True)
-class Task:
+class LiberoTask:
     name: str
     problem: Path
     """Its BDDL file."""
@@ -48,7 +48,7 @@ def load(assets: str) -> Path:
     return Path(libero.__file__).parent
 
 
-def tasks(root: Path, suite: str, wanted: Sequence[int | str] | None) -> list[Task]:
+def tasks(root: Path, suite: str, wanted: Sequence[int | str] | None) -> list[LiberoTask]:
     """The suite's tasks in LIBERO's order, or those `wanted` in theirs."""
     # Run by its path, since its package imports torch.
     suites = runpy.run_path(str(root / "benchmark" / "libero_suite_task_map.py"))["libero_task_map"]
@@ -63,7 +63,7 @@ def tasks(root: Path, suite: str, wanted: Sequence[int | str] | None) -> list[Ta
     chosen = [names[task] if isinstance(task, int) else task for task in wanted or names]
     problems, starts = root / "bddl_files" / suite, root / "init_files" / suite
     return [
-        Task(name, problems / f"{name}.bddl", starts / f"{name}.pruned_init")
+        LiberoTask(name, problems / f"{name}.bddl", starts / f"{name}.pruned_init")
         for name in dict.fromkeys(chosen)
     ]
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from sims.draws import Draws
 from sims.env import Env, NamedTask, Step, require_chunk, rows_to_reset
 from sims.maniskill import cubes, upstream, words
-from sims.maniskill.scene import Scene
+from sims.maniskill.scene import ManiSkillScene
 from sims.mapping import listed
 from vla.data.start import Start
 from vla.errors import HoneError
@@ -33,7 +33,7 @@ class BatchEnv(Env):
     can_run_on = True
     _privileged_parts = "the task's state observation"
 
-    def __init__(self, config: "ManiSkillConfig", scene: Scene) -> None:
+    def __init__(self, config: "ManiSkillConfig", scene: ManiSkillScene) -> None:
         self.scene, self.spec, self.device = scene, scene.spec, scene.device
         self.num_envs, self.max_steps = scene.num_envs, scene.max_steps
         self._config = config
@@ -195,7 +195,9 @@ class CubeEnv(BatchEnv):
 
     _privileged_parts = "gaps between tool, cube and goal, then the task's state observation"
 
-    def __init__(self, config: "ManiSkillConfig", scene: Scene, script: cubes.Script) -> None:
+    def __init__(
+        self, config: "ManiSkillConfig", scene: ManiSkillScene, script: cubes.Script
+    ) -> None:
         self._script = script
         super().__init__(config, scene)
 
@@ -235,7 +237,7 @@ def open_batch(config: "ManiSkillConfig", num_envs: int, *, gpu: bool) -> BatchE
     """The Env, once its task has stepped, reset and drawn. On the CPU, `num_envs` must be 1."""
     task, max_steps = upstream.make(config, num_envs, gpu=gpu)
     with upstream.explained(config, gpu=gpu):
-        scene = Scene(config, task, max_steps)
+        scene = ManiSkillScene(config, task, max_steps)
         limits = torch.tensor([scene.spec.action.low, scene.spec.action.high], device=scene.device)
         scene.step(limits.mean(0).expand(num_envs, -1))
         others = scene.save()[1:]

@@ -19,7 +19,7 @@ _MODES = ("pd_ee_delta_pos", "pd_ee_delta_pose")
 
 
 @dataclass(frozen=True)
-class World:
+class CubeState:
     """Places [B, 3] in ManiSkill's world, whose axes are those of the Panda's base."""
 
     tool: Tensor
@@ -39,21 +39,23 @@ class Script(ABC):
         self._pads = _PADS[robot]
 
     @abstractmethod
-    def expert(self, world: World) -> tuple[Tensor, Tensor]:
+    def expert(self, world: CubeState) -> tuple[Tensor, Tensor]:
         """The wanted motion [B, 3], and where to open the gripper. It has no memory."""
 
     @abstractmethod
-    def still(self, start: World, draws: Draws) -> tuple[World, Tensor]:
+    def still(self, start: CubeState, draws: Draws) -> tuple[CubeState, Tensor]:
         """A moment that might follow `start`, and where the cube has been squared up [B]."""
 
-    def read(self, task: Any) -> World:
+    def read(self, task: Any) -> CubeState:
         cube, goal = (getattr(task, name).pose.p for name in self.actors)
-        return World(task.agent.tcp_pose.p, cube, goal, task.agent.robot.qpos[:, -2:].sum(1))
+        return CubeState(task.agent.tcp_pose.p, cube, goal, task.agent.robot.qpos[:, -2:].sum(1))
 
     def pose(self, task: Any, draws: Draws) -> None:
         """Turn the start of each env into a still."""
         start = self.read(task)
-        world, squared = self.still(World(*(part.cpu() for part in vars(start).values())), draws)
+        world, squared = self.still(
+            CubeState(*(part.cpu() for part in vars(start).values())), draws
+        )
         cube, device = getattr(task, self.actors[0]), start.cube.device
         askew = rotations.from_yaw(0.1 * draws.normal()).to(device)
         turn = torch.where(squared.to(device)[:, None], askew, cube.pose.q)
@@ -63,10 +65,10 @@ class Script(ABC):
         _reach(task, world.tool.to(device), hand, world.width.to(device))
 
 
-class PickCube(Script):
+class PickCubeScript(Script):
     actors, shows_goal = ("cube", "goal_site"), False
 
-    def expert(self, world: World) -> tuple[Tensor, Tensor]:
+    def expert(self, world: CubeState) -> tuple[Tensor, Tensor]:
         reach = world.cube - world.tool
         off = reach[:, :2].norm(dim=-1)
         closed = world.width < 3.1 * _HALF
@@ -77,7 +79,7 @@ class PickCube(Script):
         reach[:, 2] += 0.05 * (closed & ~around)  # Open before coming down.
         return torch.where(held[:, None], world.goal - world.cube, reach), ~around
 
-    def still(self, start: World, draws: Draws) -> tuple[World, Tensor]:
+    def still(self, start: CubeState, draws: Draws) -> tuple[CubeState, Tensor]:
         """The hand anywhere, or near the cube, or carrying it somewhere on the way to the goal."""
         phase = draws.uniform(1)
         roaming, carrying = phase < 0.2, phase > 0.6
@@ -91,13 +93,15 @@ class PickCube(Script):
         squared = carrying[:, 0] & (draws.uniform() < 0.8)
         grip = torch.where(squared, 1.85 * _HALF, (2 + 0.8 * draws.uniform()) * _HALF)
         width = torch.where(carrying[:, 0], grip, _any_width(draws))
-        return World(tool, torch.where(carrying, carried, start.cube), start.goal, width), squared
+        return CubeState(
+            tool, torch.where(carrying, carried, start.cube), start.goal, width
+        ), squared
 
 
-class PushCube(Script):
+class PushCubeScript(Script):
     actors, shows_goal = ("obj", "goal_region"), True
 
-    def expert(self, world: World) -> tuple[Tensor, Tensor]:
+    def expert(self, world: CubeState) -> tuple[Tensor, Tensor]:
         ahead = (world.goal - world.cube) * world.cube.new_tensor([1, 1, 0])
         heading = torch.nn.functional.normalize(ahead, dim=-1)
         gap = world.cube - world.tool
@@ -110,7 +114,7 @@ class PushCube(Script):
         push = gap + 0.02 * heading
         return torch.where(lined_up[:, None], push, reach), torch.zeros_like(lined_up)
 
-    def still(self, start: World, draws: Draws) -> tuple[World, Tensor]:
+    def still(self, start: CubeState, draws: Draws) -> tuple[CubeState, Tensor]:
         """The hand anywhere, or behind the cube, which may have been pushed some of the way."""
         pushed = draws.uniform(1) < 0.5
         cube = start.cube + pushed * draws.between((-0.02, -0.04, 0.0), (0.13, 0.04, 0.0))
@@ -118,12 +122,15 @@ class PushCube(Script):
         anywhere = draws.between((-0.2, -0.15, 0.02), (0.2, 0.15, 0.25))
         tool = torch.where(draws.uniform(1) < 0.25, anywhere, tool)
         width = _any_width(draws) * (draws.uniform() < 0.4)
-        return World(tool, cube, start.goal, width), pushed[:, 0]
+        return CubeState(tool, cube, start.goal, width), pushed[:, 0]
 
 
 def script_for(name: str, task: Any) -> Script | None:
     """The script of the task `name`, if it has one for this robot and control mode."""
-    scripts: dict[str, type[Script]] = {"PickCube-v1": PickCube, "PushCube-v1": PushCube}
+    scripts: dict[str, type[Script]] = {
+        "PickCube-v1": PickCubeScript,
+        "PushCube-v1": PushCubeScript,
+    }
     if name in scripts and task.robot_uids in _PADS and task.control_mode in _MODES:
         return scripts[name](task.robot_uids)
     return None

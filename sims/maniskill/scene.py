@@ -20,7 +20,7 @@ _UNITS = {"pos": "m", "position": "m", "pose": "m, wxyz", "grasped": "flag"}
 """Of a task's own observations, by the last word of their names."""
 
 
-class Scene:
+class ManiSkillScene:
     """A reset that rebuilds the scene renews every part of `task`, so keep none of them."""
 
     def __init__(self, config: "ManiSkillConfig", task: Any, max_steps: int) -> None:

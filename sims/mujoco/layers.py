@@ -57,7 +57,7 @@ def is_offered() -> bool:
 
 
 class Layers:
-    """A `sims.mujoco.render.Painter` for the scenes that `solids.is_plain` accepts."""
+    """A `sims.mujoco.render.RenderBackend` for the scenes that `solids.is_plain` accepts."""
 
     def __init__(self, model: mujoco.MjModel, cameras: Sequence[Camera]) -> None:
         self._model = model = copy.copy(model)

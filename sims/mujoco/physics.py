@@ -12,8 +12,8 @@ from mujoco.batch import Batch, SimulationError
 from numpy.typing import NDArray
 from torch import Tensor
 
-from sims.mujoco.pictures import Pictures
-from sims.physics import RUNAWAY, Reading
+from sims.mujoco.scene_renderer import SceneRenderer
+from sims.physics import RUNAWAY, PhysicsReading
 from sims.scene import FIELDS, Scene
 from sims.variation import Variation
 
@@ -46,11 +46,11 @@ class MujocoPhysics:
         self._touching = np.zeros((num_envs, len(scene.props)), bool)
         self._unstable = np.zeros(num_envs, bool)
         self._qvel, self._sensors = batch.qvel, scene.sensors.numpy()
-        self.pictures = Pictures(scene, num_envs, threads)
+        self.renderer = SceneRenderer(scene, num_envs, threads)
 
     def vary(self, rows: Tensor, variation: Variation) -> None:
         ids, fields = rows.numpy(), self.scene.fields(variation)
-        self.pictures.vary(rows, fields)
+        self.renderer.vary(rows, fields)
         for name, values in self._own.items():
             values[ids] = fields[name].numpy()
         if self._own:
@@ -93,21 +93,21 @@ class MujocoPhysics:
         self._touching[ids] = sensed[:, -1, self._sensors] > 0
         batch.forward(ids[~broken], mujoco.mjtStage.mjSTAGE_POS)
 
-    def read(self) -> Reading:
+    def read(self) -> PhysicsReading:
         touching, unstable = map(torch.from_numpy, (self._touching, self._unstable))
         return self.scene.reading(self._data, touching, unstable)
 
     def render(self, mask: Tensor) -> dict[str, Tensor]:
-        return self.pictures.render(mask, self._state())
+        return self.renderer.render(mask, self._state())
 
     def view(self, mask: Tensor, size: int) -> Tensor:
-        return self.pictures.view(mask, self._state(), size)
+        return self.renderer.view(mask, self._state(), size)
 
     def project(self, points: Tensor) -> dict[str, Tensor]:
         return self.scene.project(self._data.cam_xpos, self._data.cam_xmat, points)
 
     def close(self) -> None:
-        self.pictures.close()
+        self.renderer.close()
 
     def _state(self) -> list[Tensor]:
         return [getattr(self._data, name) for name in _STATE]

@@ -8,17 +8,17 @@ import mujoco
 from sims.mujoco.posing import posed
 from sims.mujoco.solids import Array
 from sims.raster.camera import RasterCamera
-from sims.raster.scene import Scene
+from sims.raster.scene import RasterScene
 from sims.raster.views import view_of
 from vla.spec import Camera
 
 
 class Raster:
-    """A `sims.mujoco.render.Painter`. Like the others, it takes one sample of each pixel."""
+    """A `sims.mujoco.render.RenderBackend`. Like the others, it takes one sample of each pixel."""
 
     def __init__(self, model: mujoco.MjModel, cameras: Sequence[Camera]) -> None:
         self._model, self._data = copy.copy(model), mujoco.MjData(model)
-        scene = Scene(self._model)
+        scene = RasterScene(self._model)
         self._cameras = [
             (RasterCamera(scene, own.height, own.width, samples=1), view_of(model, own.name))
             for own in cameras

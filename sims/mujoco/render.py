@@ -24,7 +24,7 @@ _LEAST_SHARE = 8
 """Fewer scenes than this are not worth waking a thread for."""
 
 
-class Painter(Protocol):
+class RenderBackend(Protocol):
     """It is made and used on one thread, and draws in that thread's OpenGL context if in any."""
 
     def paint(self, rows: slice, state: Fields, fields: Fields, out: list[Frames]) -> None:
@@ -34,7 +34,7 @@ class Painter(Protocol):
     def close(self) -> None: ...
 
 
-class Renderer:
+class ThreadedRenderer:
     """Drawing releases the interpreter lock, so the threads do draw at the same time."""
 
     def __init__(
@@ -50,7 +50,7 @@ class Renderer:
         quality.numquads = 1
         quality.offsamples, quality.shadowsize = (4, 1024) if fine else (0, 0)
         self._cameras = tuple(cameras)
-        self._workers: list[tuple[ThreadPoolExecutor, gl.Context | None, Painter]] = []
+        self._workers: list[tuple[ThreadPoolExecutor, gl.Context | None, RenderBackend]] = []
         for number in range(threads if cameras else 0):
             thread = ThreadPoolExecutor(1, "render")
             easel = thread.submit(_easel, model, cameras, size, fine=fine, apart=number % 2 == 1)
@@ -89,7 +89,7 @@ class Renderer:
 
 def _easel(
     model: mujoco.MjModel, cameras: Sequence[Camera], size: int, *, fine: bool, apart: bool
-) -> tuple[gl.Context | None, Painter]:
+) -> tuple[gl.Context | None, RenderBackend]:
     """The fastest painter that can draw this scene, and a new context if it needs one.
 
     With `apart` that is on Mesa's second software rasteriser, if there is one.
@@ -118,7 +118,7 @@ def _easel(
         raise
 
 
-def _raster(model: mujoco.MjModel, cameras: Sequence[Camera]) -> Painter | None:
+def _raster(model: mujoco.MjModel, cameras: Sequence[Camera]) -> RenderBackend | None:
     """Hone's own rasteriser, if OpenGL would run on the CPU and it can draw the model."""
     numbers = [model.cam(camera.name).id for camera in cameras]
     if not gl.runs_on_cpu() or unsupported(model, numbers) or missing_package():

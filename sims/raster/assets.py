@@ -10,7 +10,7 @@ import numpy as np
 
 from sims.raster import shapes
 from sims.raster.kernels.tables import Meshes, Textures
-from sims.raster.shapes import Array, Mesh
+from sims.raster.shapes import Array, TriangleMesh
 
 _MOST_TEXELS = 6 * 512**2
 """A texture is halved until it has no more."""
@@ -60,7 +60,7 @@ class Assets:
     def textures(self) -> Textures:
         return Textures(self._texels.array, self._mipmaps.array)
 
-    def primitive(self, make: Callable[..., list[Mesh]], *counts: int) -> Span:
+    def primitive(self, make: Callable[..., list[TriangleMesh]], *counts: int) -> Span:
         return self._once((make, counts), lambda: self._add_meshes(make(*counts)))
 
     def terrain(self, model: mujoco.MjModel, index: int) -> Span:
@@ -107,7 +107,7 @@ class Assets:
                 self._known[key] = add()
             return self._known[key]
 
-    def _add_meshes(self, meshes: list[Mesh]) -> Span:
+    def _add_meshes(self, meshes: list[TriangleMesh]) -> Span:
         rows, radius = [], np.linalg.norm(np.abs(meshes[-1].vertices).max(0))
         for mesh in meshes:
             vertex, face = self._vertices.add(mesh.vertices), self._faces.add(mesh.faces)

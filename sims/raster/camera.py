@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from sims.raster.assets import ASSETS
 from sims.raster.kernels import frame, gather, tables
-from sims.raster.kernels.tables import Array, Buffers, Lens
-from sims.raster.scene import Scene, as_bytes
+from sims.raster.kernels.tables import Array, Buffers, Projection
+from sims.raster.scene import RasterScene, as_bytes
 from sims.raster.views import view_of
 from vla.errors import HoneError
 
@@ -59,7 +59,7 @@ class RasterCamera:
 
     def __init__(
         self,
-        scene: Scene,
+        scene: RasterScene,
         height: int,
         width: int,
         samples: Literal[1, 2] = 2,
@@ -116,7 +116,7 @@ class RasterCamera:
         poses: tuple[tuple[Array, Array], ...],
         option: mujoco.MjvOption,
         pose: Array,
-        lens: Lens,
+        lens: Projection,
     ) -> tuple[Array, Array]:
         """Those of the background, and the others."""
         scene, items, on = self.scene, _scratch.items(self._count), option.flags.tolist()
@@ -137,7 +137,7 @@ class RasterCamera:
             if not scene.read_wanted():
                 return items[0, :fixed], items[1, :moving]
 
-    def _aim(self, data: mujoco.MjData, view: mujoco.MjvCamera) -> tuple[Array, Lens]:
+    def _aim(self, data: mujoco.MjData, view: mujoco.MjvCamera) -> tuple[Array, Projection]:
         """The camera's axes and position [4, 3], and its lens."""
         mujoco.mjv_updateCamera(self.scene.model, data, view, self._eyes)
         eye, samples = self._left, self._samples
@@ -153,4 +153,4 @@ class RasterCamera:
         left = (eye.frustum_center + self._right.frustum_center - wide) / 2
         centre = -left / wide * width - 0.5, top / tall * height - 0.5
         focal = near / wide * width, near / tall * height
-        return pose, Lens(*focal, *centre, near, eye.frustum_far, width, height, samples)
+        return pose, Projection(*focal, *centre, near, eye.frustum_far, width, height, samples)

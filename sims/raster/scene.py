@@ -14,11 +14,11 @@ from sims.raster.kernels.tables import Array
 
 _UV_VERSION = 4_000_000
 """MuJoCo 3.3 projects a flat texture onto a primitive along z, and 4.2 wraps it around."""
-_scenes: "weakref.WeakValueDictionary[int, Scene]" = weakref.WeakValueDictionary()
+_scenes: "weakref.WeakValueDictionary[int, RasterScene]" = weakref.WeakValueDictionary()
 _lock = threading.Lock()
 
 
-class Scene:
+class RasterScene:
     """It follows changes to the model's colours, sizes, materials and lights.
 
     A mesh or a texture is read once, when it is first shown.
@@ -27,7 +27,7 @@ class Scene:
     def __init__(self, model: mujoco.MjModel) -> None:
         self.model = model
         counts = (gather.MESH, model.nhfield, model.nmesh, model.ntex)
-        self.tables = tables.Model(
+        self.tables = tables.ModelArrays(
             (_parts(model, "geom"), _parts(model, "site")),
             tables.Materials(*_fields(model, "mat", tables.Materials._fields)),
             model.hfield_size,
@@ -66,10 +66,10 @@ class Scene:
         return True
 
 
-def scene_of(model: mujoco.MjModel) -> Scene:
+def scene_of(model: mujoco.MjModel) -> RasterScene:
     """The one that a model's cameras share, which must all draw on one thread."""
     with _lock:
-        return _scenes.get(id(model)) or _scenes.setdefault(id(model), Scene(model))
+        return _scenes.get(id(model)) or _scenes.setdefault(id(model), RasterScene(model))
 
 
 def _primitive(kind: int, quality: Any) -> Span:

@@ -18,7 +18,7 @@ _SLICES = (10, 20)
 
 
 @dataclass(frozen=True)
-class Mesh:
+class TriangleMesh:
     vertices: Array
     """[V, 3]."""
     faces: Array
@@ -33,11 +33,13 @@ class Mesh:
 
 def levels(
     vertices: Array, faces: Array, normals: Array, uv: Array | None, *, creases: bool
-) -> list[Mesh]:
+) -> list[TriangleMesh]:
     """From the coarsest to the mesh itself. `normals` and `uv` are given for each corner."""
     blank = np.zeros((*faces.shape, 2)) if uv is None else uv
     found = [
-        Mesh(vertices, faces, _creased(vertices, faces, normals) if creases else normals, blank)
+        TriangleMesh(
+            vertices, faces, _creased(vertices, faces, normals) if creases else normals, blank
+        )
     ]
     # Corners are welded where they agree, so a seam of the texture becomes a border, and stays.
     corners = np.concatenate([vertices[faces], blank], -1).reshape(-1, 5)
@@ -49,7 +51,9 @@ def levels(
         if not 0 < len(faces) < 0.8 * count:
             break
         places, up_to = points[:, :3], len(faces) / _TRIANGLES_PER_PIXEL
-        found.append(Mesh(places, faces, _smooth(places, faces), points[faces][..., 3:], up_to))
+        found.append(
+            TriangleMesh(places, faces, _smooth(places, faces), points[faces][..., 3:], up_to)
+        )
     return found[::-1]
 
 
@@ -70,14 +74,14 @@ def _halved(points: Array, faces: Array, scale: float, *, textured: bool) -> tup
     return points[used], fewer.reshape(-1, 3)
 
 
-def square() -> list[Mesh]:
+def square() -> list[TriangleMesh]:
     """From -1 to 1 in x and y, facing up."""
     corners = np.array([[-1, -1, 0], [1, -1, 0], [1, 1, 0], [-1, 1, 0]], float)
     mesh = _flat(corners, np.array([[0, 1, 2], [0, 2, 3]]))
     return [replace(mesh, uv=(1 + corners[mesh.faces][..., :2] * [1, -1]) / 2)]
 
 
-def cube() -> list[Mesh]:
+def cube() -> list[TriangleMesh]:
     top = square()[0]
     sides = [
         np.roll((top.vertices + np.array([0, 0, 1])) * [side, 1, side], turn, 1)
@@ -90,7 +94,7 @@ def cube() -> list[Mesh]:
     return [replace(mesh, uv=(1 + along * [1, -1]) / 2)]
 
 
-def sphere(most: int, stacks: int) -> list[Mesh]:
+def sphere(most: int, stacks: int) -> list[TriangleMesh]:
     """It has at `most` so many slices, and so many `stacks`, as the model's visual quality says."""
     found = []
     for slices in _slices(most):
@@ -101,7 +105,7 @@ def sphere(most: int, stacks: int) -> list[Mesh]:
     return found
 
 
-def capsule(most: int, stacks: int) -> list[Mesh]:
+def capsule(most: int, stacks: int) -> list[TriangleMesh]:
     """A sphere with several rings at its equator, whose halves are yet to be moved apart."""
     found = []
     for slices in _slices(most):
@@ -113,7 +117,7 @@ def capsule(most: int, stacks: int) -> list[Mesh]:
     return found
 
 
-def cylinder(most: int) -> list[Mesh]:
+def cylinder(most: int) -> list[TriangleMesh]:
     profile = np.array([[0, -1], [1, -1], [1, -1], [1, 1], [1, 1], [0, 1]], float)
     normals = np.array([[0, -1], [0, -1], [1, 0], [1, 0], [0, 1], [0, 1]], float)
     found = [_revolved(profile, normals, (1 - profile[:, 1]) / 2, n) for n in _slices(most)]
@@ -123,7 +127,7 @@ def cylinder(most: int) -> list[Mesh]:
     return found
 
 
-def terrain(heights: Array) -> list[Mesh]:
+def terrain(heights: Array) -> list[TriangleMesh]:
     """The top of a height field [rows, columns], from -1 to 1 in x and y."""
     rows, columns = heights.shape
     x, y = np.meshgrid(np.linspace(-1, 1, columns), np.linspace(-1, 1, rows))
@@ -139,7 +143,7 @@ def _latitudes(slices: int, stacks: int) -> Array:
     return np.linspace(1e-6, np.pi / 2, max(min(slices // 4 + 1, stacks // 2), 1) + 1)
 
 
-def _revolved(profile: Array, normals: Array, heights: Array, slices: int) -> Mesh:
+def _revolved(profile: Array, normals: Array, heights: Array, slices: int) -> TriangleMesh:
     """`profile` and its `normals` are [n, 2]: outwards and upwards, from the bottom.
 
     `heights` are its places in the texture.
@@ -155,7 +159,7 @@ def _revolved(profile: Array, normals: Array, heights: Array, slices: int) -> Me
     uv = grid.reshape(-1, 2)[_quads(np.arange(grid.size // 2).reshape(grid.shape[:2]))]
     kept = np.linalg.norm(_areas(vertices, faces), axis=1) > 1e-12
     up_to = 0.15 / (1 - np.cos(np.pi / slices))
-    return Mesh(vertices, faces[kept], normals[faces[kept]], uv[kept], up_to)
+    return TriangleMesh(vertices, faces[kept], normals[faces[kept]], uv[kept], up_to)
 
 
 def _quads(index: Array) -> Array:
@@ -163,9 +167,9 @@ def _quads(index: Array) -> Array:
     return np.stack([a, b, c, a, c, d], -1).reshape(-1, 3)
 
 
-def _flat(vertices: Array, faces: Array) -> Mesh:
+def _flat(vertices: Array, faces: Array) -> TriangleMesh:
     normals = np.repeat(_unit(_areas(vertices, faces))[:, None], 3, 1)
-    return Mesh(vertices, faces, normals, np.zeros((*faces.shape, 2)))
+    return TriangleMesh(vertices, faces, normals, np.zeros((*faces.shape, 2)))
 
 
 def _smooth(vertices: Array, faces: Array) -> Array:

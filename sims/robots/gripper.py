@@ -14,7 +14,7 @@ import numpy as np
 from sims.robots import shapes
 from sims.robots.arm import Arm
 from sims.robots.shapes import Floats
-from sims.robots.source import Source
+from sims.robots.source import ArmSource
 from vla.errors import HoneError
 
 _OPENING = 0.08
@@ -26,7 +26,7 @@ _GRASP = 0.009
 
 
 @dataclass(frozen=True)
-class Gripper:
+class GripperGeometry:
     """Points and directions are in the hand's frame."""
 
     joints: list[int]
@@ -42,7 +42,9 @@ class Gripper:
     """The other finger is a part of the hand."""
 
 
-def measure(source: Source, arm: Arm, hand: int, wrist: int, drivers: Sequence[int]) -> Gripper:
+def measure(
+    source: ArmSource, arm: Arm, hand: int, wrist: int, drivers: Sequence[int]
+) -> GripperGeometry:
     """`wrist` is the arm's last joint, and `drivers` are the joints that `arm.fingers` names."""
     model, probe = source.model, _Probe(source, hand)
     anchor, z = probe.axis(wrist)
@@ -113,7 +115,7 @@ def measure(source: Source, arm: Arm, hand: int, wrist: int, drivers: Sequence[i
     along = (shut[tips] @ x).min() / 2 + (shut[tips] @ x).max() / 2
     axes, travel = np.stack([x, y, z], 1), opened - closed
     centre = axes @ (along, across, end - _GRASP)
-    return Gripper(
+    return GripperGeometry(
         joints,
         closed + least * travel,
         closed + most * travel,
@@ -125,7 +127,7 @@ def measure(source: Source, arm: Arm, hand: int, wrist: int, drivers: Sequence[i
 
 
 def _coupled(
-    source: Source,
+    source: ArmSource,
     candidates: Sequence[int],
     drivers: Sequence[int],
     closed: Sequence[float],
@@ -175,7 +177,7 @@ def _settle(
 class _Probe:
     """The colliding shapes of the hand and all below it, in the hand's frame."""
 
-    def __init__(self, source: Source, hand: int) -> None:
+    def __init__(self, source: ArmSource, hand: int) -> None:
         self._source, self._hand = source, hand
         self._model = model = source.model
         self._data = mujoco.MjData(model)

@@ -7,10 +7,10 @@ import numpy as np
 
 from sims.robots import reach, servos
 from sims.robots.arm import Arm, Patch, Point
-from sims.robots.gripper import Gripper, measure
+from sims.robots.gripper import GripperGeometry, measure
 from sims.robots.rebuild import rebuild
 from sims.robots.shapes import Floats, points
-from sims.robots.source import Source, read
+from sims.robots.source import ArmSource, read
 from vla.errors import HoneError, suggest
 
 _TOOL = "hone_tool"
@@ -18,14 +18,14 @@ _LEAST_JOINTS = 5
 
 
 @dataclass(frozen=True)
-class Robot:
+class LoadedArm:
     spec: mujoco.MjSpec
     """Each joint and finger has a position actuator of the same name."""
     arm: Arm
     """It describes `spec`, with nothing left to derive from a `file`."""
 
 
-def load(arm: Arm) -> Robot:
+def load(arm: Arm) -> LoadedArm:
     if arm.file is not None:
         return _adapt(arm)
     if arm.path.suffix.lower() in (".urdf", ".xacro"):
@@ -37,7 +37,7 @@ def load(arm: Arm) -> Robot:
             f"The arm {arm.mjcf!r} does not compile: {error}\nCheck sim.arm.mjcf."
         ) from error
     _require_parts(spec, arm)
-    return Robot(spec, arm)
+    return LoadedArm(spec, arm)
 
 
 def finger_travel(arm: Arm, robot: mujoco.MjModel, prefix: str) -> tuple[list[float], list[float]]:
@@ -59,7 +59,7 @@ def _require_parts(spec: mujoco.MjSpec, arm: Arm) -> None:
             )
 
 
-def _adapt(arm: Arm) -> Robot:
+def _adapt(arm: Arm) -> LoadedArm:
     source = read(arm.path, arm.packages)
     hand, joints, drivers = _parts(source, arm)
     names = [source.model.joint(joint).name for joint in joints]
@@ -100,10 +100,10 @@ def _adapt(arm: Arm) -> Robot:
         opened=tuple(gripper.opened.tolist()),
         opening=gripper.opening,
     )
-    return Robot(spec, adapted)
+    return LoadedArm(spec, adapted)
 
 
-def _parts(source: Source, arm: Arm) -> tuple[int, list[int], list[int]]:
+def _parts(source: ArmSource, arm: Arm) -> tuple[int, list[int], list[int]]:
     """The ids of the hand, of the arm's joints from the base outwards, and of `arm.fingers`."""
     model, kinds = source.model, mujoco.mjtJoint
     drivers = [source.find("joint", name, "fingers") for name in arm.fingers]
@@ -135,7 +135,7 @@ def _parts(source: Source, arm: Arm) -> tuple[int, list[int], list[int]]:
     return hand, joints, drivers
 
 
-def _tool_point(source: Source, arm: Arm, hand: int, gripper: Gripper) -> Floats:
+def _tool_point(source: ArmSource, arm: Arm, hand: int, gripper: GripperGeometry) -> Floats:
     """In the hand's frame."""
     model, bodies, sites = source.model, source.names("body"), source.names("site")
     name = arm.tool or ("tool" if "tool" in (*bodies, *sites) else "")
@@ -183,7 +183,7 @@ def _reach_box(arm: Arm, patch: Patch, home: Floats) -> tuple[Point, Point]:
     return low, high
 
 
-def _add_wrist_camera(spec: mujoco.MjSpec, source: Source, arm: Arm) -> None:
+def _add_wrist_camera(spec: mujoco.MjSpec, source: ArmSource, arm: Arm) -> None:
     """The arm's other cameras keep their names, unless the scene needs those."""
     settings, own = arm.camera, {camera.name: camera for camera in spec.cameras}
     if settings.name and settings.name not in own:

@@ -10,9 +10,9 @@ import numpy as np
 
 from sims.robots import shapes
 from sims.robots.arm import Arm
-from sims.robots.gripper import Gripper
+from sims.robots.gripper import GripperGeometry
 from sims.robots.shapes import Floats
-from sims.robots.source import Source
+from sims.robots.source import ArmSource
 
 _SLABS = 8
 """A finger's mesh is cut into this many convex pieces, or its hull would fill the jaws."""
@@ -22,7 +22,7 @@ _UNSEEN = 3
 
 
 def rebuild(
-    source: Source, arm: Arm, hand: int, joints: Collection[int], gripper: Gripper
+    source: ArmSource, arm: Arm, hand: int, joints: Collection[int], gripper: GripperGeometry
 ) -> mujoco.MjSpec:
     """The tree that `hand` is in. All its joints but `joints` and the gripper's are made rigid."""
     model, spec = source.model, mujoco.MjSpec()

@@ -6,9 +6,9 @@ import mujoco
 import numpy as np
 
 from sims.robots.arm import Arm
-from sims.robots.gripper import Gripper
+from sims.robots.gripper import GripperGeometry
 from sims.robots.shapes import Floats
-from sims.robots.source import Source
+from sims.robots.source import ArmSource
 from vla.errors import HoneError
 
 # A saturated servo is integrated explicitly, and chatters unless its rotor is heavy enough for its
@@ -28,12 +28,12 @@ def each(values: Sequence[float], names: Sequence[str], key: str) -> Floats:
     return np.zeros(len(names)) + (values or 0)
 
 
-def speeds(source: Source, arm: Arm, names: Sequence[str]) -> list[float]:
+def speeds(source: ArmSource, arm: Arm, names: Sequence[str]) -> list[float]:
     given = each(arm.max_speed, names, "max_speed").tolist()
     return [own or source.speeds.get(n) or _SPEED for own, n in zip(given, names, strict=True)]
 
 
-def drive_arm(spec: mujoco.MjSpec, source: Source, arm: Arm, joints: Sequence[int]) -> None:
+def drive_arm(spec: mujoco.MjSpec, source: ArmSource, arm: Arm, joints: Sequence[int]) -> None:
     """A setting wins over the file's figure, and that over a derived one."""
     names = [source.model.joint(joint).name for joint in joints]
     given = np.stack([each(getattr(arm, key), names, key) for key in ("torque", "kp", "kv")], 1)
@@ -58,7 +58,9 @@ def drive_arm(spec: mujoco.MjSpec, source: Source, arm: Arm, joints: Sequence[in
         _add(spec, name, torque, kp, kv)
 
 
-def drive_gripper(spec: mujoco.MjSpec, source: Source, arm: Arm, gripper: Gripper) -> None:
+def drive_gripper(
+    spec: mujoco.MjSpec, source: ArmSource, arm: Arm, gripper: GripperGeometry
+) -> None:
     """The joints share the work of one motor, and are tied to the first."""
     model, count = source.model, len(gripper.joints)
     travel = gripper.opened - gripper.closed

@@ -20,7 +20,7 @@ _READABLE = (".stl", ".obj", ".msh")
 
 
 @dataclass(frozen=True)
-class Source:
+class ArmSource:
     name: str
     """Of the file, for messages."""
     model: mujoco.MjModel
@@ -48,7 +48,7 @@ class Source:
         return [*self.lineage(int(self.model.body_parentid[body])), body] if body else []
 
 
-def read(path: Path, packages: Mapping[str, str]) -> Source:
+def read(path: Path, packages: Mapping[str, str]) -> ArmSource:
     try:
         root = ET.fromstring(path.read_bytes())
     except OSError as error:
@@ -70,7 +70,7 @@ def read(path: Path, packages: Mapping[str, str]) -> Source:
             for limit in joint.iterfind("limit")
         }
         with warnings.catch_warnings(action="ignore"):  # Of textures and such, which go unused.
-            return Source(path.name, spec.compile(), speeds)
+            return ArmSource(path.name, spec.compile(), speeds)
     except ValueError as error:
         raise HoneError(f"MuJoCo cannot load {path}: {str(error).strip()}") from error
 

@@ -16,7 +16,7 @@ from sims.stand_in import world
 from sims.stand_in.env import StandInConfig
 from sims.twin.board import Board
 from sims.twin.furniture import add_skin, sheet
-from sims.twin.optics import Floats, Optics, Photographer, matrix, quaternion, yawed
+from sims.twin.optics import Floats, Optics, PhotoRenderer, matrix, quaternion, yawed
 from vla.config import Seed
 from vla.errors import HoneError
 from vla.files import atomic_folder, user_path, write_bytes, write_text
@@ -143,7 +143,7 @@ class Capture:
         assert lens.height
         down, across = np.ogrid[: lens.height, : lens.width]
         corners = 1 - 0.35 * ((across - lens.cx) ** 2 + (down - lens.cy) ** 2) / lens.width**2
-        with Photographer(self._model, lens, lens.width) as photographer:
+        with PhotoRenderer(self._model, lens, lens.width) as photographer:
             for name, pose in views:
                 seen: Any = photographer.shoot(self._data, pose).astype(np.float32)
                 seen = cv2.GaussianBlur(seen, (0, 0), chance.uniform(0.6, 1.1))

@@ -14,8 +14,8 @@ from sims.stand_in import world
 from sims.tabletop import TabletopConfig
 from sims.tasks.relations import Related
 from sims.tasks.task import Task
-from sims.twin.filming import FilmedEnv, Flaws, Plain
-from sims.twin.optics import Sensor
+from sims.twin.camera_env import CameraModelEnv, ResolvedTabletop, SensorRandomization
+from sims.twin.optics import SensorNoise
 from sims.variation import Randomization
 from vla.data.start import Start
 from vla.errors import HoneError
@@ -47,7 +47,7 @@ class StandInConfig(TabletopConfig):
         super().__post_init__()
 
     def build(self, threads: int = 1) -> "StandIn":
-        return StandIn(Plain.of(self), world.furnish, world.OPTICS, _sensor, threads)
+        return StandIn(ResolvedTabletop.of(self), world.furnish, world.OPTICS, _sensor, threads)
 
 
 @dataclass(kw_only=True)
@@ -57,7 +57,7 @@ class _Hidden(Related):
         return super().layout(draws.fork().fork())
 
 
-class StandIn(FilmedEnv):
+class StandIn(CameraModelEnv):
     def reset(self, starts: Sequence[Start], mask: Tensor | None = None) -> None:
         super().reset([_by_hand(start) for start in starts], mask)
 
@@ -78,8 +78,8 @@ class StandIn(FilmedEnv):
         }
 
 
-def _sensor(draws: Draws, cameras: int) -> Sensor:
-    drawn = Flaws(exposure=0.04).draw(draws, cameras)
+def _sensor(draws: Draws, cameras: int) -> SensorNoise:
+    drawn = SensorRandomization(exposure=0.04).draw(draws, cameras)
     return replace(drawn, blur=drawn.blur + 0.45, noise=drawn.noise + 3)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from sims.mjcf import ARM, TABLE
 from sims.robots.arm import Arm
 from sims.tasks.task import Prop
-from sims.twin.furniture import Dynamics, Skin, add_skin, mount, reshape, sheet, tune
+from sims.twin.furniture import Skin, TwinDynamics, add_skin, mount, reshape, sheet, tune
 from sims.twin.lens import Lens
 from sims.twin.optics import Floats, Optics
 
@@ -29,7 +29,7 @@ PROPS = (
     Prop("jar", "cylinder", (0.022, 0.026), (0.16, 0.5, 0.3), mass=0.11, clearance=0.045),
     Prop("coaster", "cylinder", (0.056, 0.006), (0.18, 0.3, 0.66), mass=None, clearance=0.065),
 )
-DYNAMICS = Dynamics(delay=0.06, lag=0.015, gain=0.6, gripper_speed=0.7, friction=0.65)
+DYNAMICS = TwinDynamics(delay=0.06, lag=0.015, gain=0.6, gripper_speed=0.7, friction=0.65)
 CAMERAS = {
     "front": looking((1.09, 0.07, 0.54), (0.48, -0.01, 0.03), (0.01, 0.03, 1)),
     "wrist": looking((0.066, 0.004, -0.048), (0.003, -0.002, 0.075), (1, 0.02, 0)),

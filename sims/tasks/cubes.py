@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from sims.draws import Draws
-from sims.tasks import wordings
+from sims.tasks import paraphrases
 from sims.tasks.handling import HALF, at_rest, carrying, command, grasp, put_on
 from sims.tasks.pick_place import CUBES, Color, PickPlace
 from sims.tasks.task import Still, Task, World
@@ -40,7 +40,7 @@ class Lift(Task):
             "grab the {a} and hold it up",
             "take the {a} into the air",
         )
-        return wordings.asked(templates, a=wordings.named(self.cube, wordings.CUBE))
+        return paraphrases.asked(templates, a=paraphrases.named(self.cube, paraphrases.CUBE))
 
     def unseen_wordings(self) -> list[str]:
         templates = (
@@ -103,12 +103,14 @@ class Stack(Task):
 
     def wordings(self) -> list[str]:
         templates = ("stack the {a} on the {b}", "pile the {a} on top of the {b}")
-        a, b = ([f"{color} {noun}" for noun in wordings.CUBE] for color in (self.cube, self.onto))
-        plain = wordings.put_on(self.cube, wordings.CUBE, self.onto, wordings.CUBE)
-        return wordings.asked(templates, a=a, b=b) + plain
+        a, b = (
+            [f"{color} {noun}" for noun in paraphrases.CUBE] for color in (self.cube, self.onto)
+        )
+        plain = paraphrases.put_on(self.cube, paraphrases.CUBE, self.onto, paraphrases.CUBE)
+        return paraphrases.asked(templates, a=a, b=b) + plain
 
     def unseen_wordings(self) -> list[str]:
-        return wordings.unseen_put_on(self.cube, self.onto, ("cube", "brick", "block"))
+        return paraphrases.unseen_put_on(self.cube, self.onto, ("cube", "brick", "block"))
 
     def targets(self, world: World) -> Tensor:
         cubes = (world.index(CUBES[color]) for color in (self.cube, self.onto))

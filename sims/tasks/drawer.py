@@ -8,7 +8,7 @@ from torch.nn.functional import pad
 
 from sims import rotations
 from sims.draws import Draws
-from sims.tasks import wordings
+from sims.tasks import paraphrases
 from sims.tasks.handling import command, grasp, nearby
 from sims.tasks.pick_place import CUBES
 from sims.tasks.task import Part, Prop, Slide, Still, Task, World, scatter
@@ -70,7 +70,7 @@ class OpenDrawer(Task):
             "slide the {a} out by its knob",
             "grab the pink handle and open the {a}",
         )
-        return wordings.asked(templates, a=("drawer", "wooden drawer", "drawer of the cabinet"))
+        return paraphrases.asked(templates, a=("drawer", "wooden drawer", "drawer of the cabinet"))
 
     def unseen_wordings(self) -> list[str]:
         return [

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from sims import rotations
 from sims.draws import Draws
-from sims.tasks import wordings
+from sims.tasks import paraphrases
 from sims.tasks.handling import command, grasp
 from sims.tasks.task import AXES, Part, Prop, Still, Task, World
 
@@ -50,7 +50,7 @@ class InsertPeg(Task):
 
     def wordings(self) -> list[str]:
         templates = [f"{verb} the {{a}} into the {{b}}" for verb in ("insert", "put", "fit")]
-        return wordings.asked(templates, a=("peg", "red peg", "pin"), b=("hole", "blue socket"))
+        return paraphrases.asked(templates, a=("peg", "red peg", "pin"), b=("hole", "blue socket"))
 
     def unseen_wordings(self) -> list[str]:
         return [

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from sims.draws import Draws
-from sims.tasks import wordings
+from sims.tasks import paraphrases
 from sims.tasks.handling import HALF, carrying, put_on, resting
 from sims.tasks.task import Prop, Still, Task, World
 
@@ -49,10 +49,12 @@ class PickPlace(Task):
         return f"put the {self.cube} cube on the {self.plate} plate"
 
     def wordings(self) -> list[str]:
-        return wordings.put_on(self.cube, wordings.CUBE, self.plate, ("plate", "dish", "disc"))
+        return paraphrases.put_on(
+            self.cube, paraphrases.CUBE, self.plate, ("plate", "dish", "disc")
+        )
 
     def unseen_wordings(self) -> list[str]:
-        return wordings.unseen_put_on(self.cube, self.plate, ("plate", "saucer", "tray"))
+        return paraphrases.unseen_put_on(self.cube, self.plate, ("plate", "saucer", "tray"))
 
     def targets(self, world: World) -> Tensor:
         cube, plate = world.index(CUBES[self.cube]), world.index(PLATES[self.plate])

@@ -8,7 +8,7 @@ from torch.nn.functional import normalize, pad
 
 from sims import rotations
 from sims.draws import Draws
-from sims.tasks import wordings
+from sims.tasks import paraphrases
 from sims.tasks.handling import command, nearby
 from sims.tasks.pick_place import CUBES
 from sims.tasks.task import Prop, Still, Task, World, scatter
@@ -42,7 +42,7 @@ class Push(Task):
         verbs = ("push", "slide", "shove")
         templates = [f"{verb} the {{a}} {to} the {{b}}" for verb in verbs for to in ("onto", "to")]
         a, b = ("orange puck", "puck", "orange disc"), ("purple mat", "mat", "purple circle")
-        return wordings.asked(templates, a=a, b=b)
+        return paraphrases.asked(templates, a=a, b=b)
 
     def unseen_wordings(self) -> list[str]:
         return [

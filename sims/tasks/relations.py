@@ -10,7 +10,7 @@ from torch import Tensor
 from sims import rotations
 from sims.draws import Draws
 from sims.robots.arm import Patch
-from sims.tasks import wordings
+from sims.tasks import paraphrases
 from sims.tasks.handling import carrying, command, grasp, resting
 from sims.tasks.task import Prop, Still, Task, World, scatter
 
@@ -58,7 +58,7 @@ class Related(Task):
         return (self.words or self._phrases)[0]
 
     def wordings(self) -> list[str]:
-        asked = wordings.asked(("{own}",), own=self._phrases)
+        asked = paraphrases.asked(("{own}",), own=self._phrases)
         return list(dict.fromkeys([*self.words, *asked]))
 
     def layout(self, draws: Draws) -> Tensor:

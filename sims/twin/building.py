@@ -11,14 +11,14 @@ import numpy as np
 
 from sims.twin import carving, meshes, scans, table
 from sims.twin.board import Board
-from sims.twin.description import Table, Thing, Twin
+from sims.twin.description import Tabletop, Twin, TwinObject
 from sims.twin.furniture import Skin, sheet
-from sims.twin.meshes import Mesh, Shape
+from sims.twin.meshes import Mesh, ObjectMesh
 from sims.twin.model import write
 from sims.twin.optics import Floats
 from sims.twin.outlines import Outlines
-from sims.twin.survey import Brief, Named, Survey
-from sims.twin.table import Flat, Grid, Shot
+from sims.twin.survey import CameraPoses, Named, SceneFile
+from sims.twin.table import Grid, PosedImage, TableView
 from vla.errors import HoneError
 from vla.files import user_path, write_bytes, write_text
 
@@ -36,14 +36,19 @@ _DENSITY = 500.0
 @dataclass(frozen=True)
 class Built:
     twin: Twin
-    flat: Flat
+    flat: TableView
     errors: dict[str, list[float]]
     """For each object that is in the pictures, and each picture: metres between the outlines."""
     notes: list[str]
 
 
 def build(
-    shots: Sequence[Shot], where: Survey, brief: Brief, board: Board, source: Path, out: Path
+    shots: Sequence[PosedImage],
+    where: CameraPoses,
+    brief: SceneFile,
+    board: Board,
+    source: Path,
+    out: Path,
 ) -> Built:
     """Write the twin into `out`. The brief's paths are from `source`."""
     corners = [(x, y, 0, 1) for x in (0, board.size[0]) for y in (0, board.size[1])]
@@ -80,7 +85,7 @@ def build(
             name: replace(eye, gain=_gain(where.shots[name], wide.grid, picture, known))
             for name, eye in where.eyes.items()
         },
-        table=Table(
+        table=Tabletop(
             where.height, *_save(top, out, f"{ASSETS}/table"), tuple(np.median(rim, 0) / 255)
         ),
     )
@@ -95,7 +100,7 @@ def build(
     return Built(twin, flat, errors, notes)
 
 
-def _require_all_sides(shots: Sequence[Shot], middle: Floats) -> None:
+def _require_all_sides(shots: Sequence[PosedImage], middle: Floats) -> None:
     ways = np.array([shot.pose[:3, 3] for shot in shots]) - (*middle, 0)
     around = np.sort(np.arctan2(ways[:, 1], ways[:, 0]))
     gap = degrees(np.diff(around, append=around[0] + 2 * np.pi).max())
@@ -117,8 +122,8 @@ def _require_all_sides(shots: Sequence[Shot], middle: Floats) -> None:
 
 
 def _shapes(
-    found: list[Mesh], brief: Brief, paint: meshes.Paint, source: Path
-) -> tuple[dict[str, Shape], list[str]]:
+    found: list[Mesh], brief: SceneFile, paint: meshes.Paint, source: Path
+) -> tuple[dict[str, ObjectMesh], list[str]]:
     shapes, notes, left = {}, [], list(found)
     places = ", ".join("[{:.2f}, {:.2f}]".format(*own.bounds.mean(0)) for own in found)
     for name, named in brief.objects.items():
@@ -151,14 +156,14 @@ def _shapes(
     return shapes, notes
 
 
-def _thing(shape: Shape, named: Named | None, out: Path, stem: str) -> Thing:
+def _thing(shape: ObjectMesh, named: Named | None, out: Path, stem: str) -> TwinObject:
     hulls = [f"{stem}_hull_{number}.obj" for number in range(len(shape.hulls))]
     for file, hull in zip(hulls, shape.hulls, strict=True):
         write_text(out / file, meshes.obj(hull.vertices, hull.faces))
     mass = (named and named.mass) or max(
         round(_DENSITY * sum(own.volume for own in shape.hulls), 3), 0.005
     )
-    return Thing(
+    return TwinObject(
         tuple(shape.size.round(4)),
         tuple(shape.pose[:2, 3].round(4)),
         round(np.arctan2(shape.pose[1, 0], shape.pose[0, 0]), 3),
@@ -177,7 +182,7 @@ def _save(skin: Skin, out: Path, stem: str) -> tuple[str, str]:
     return f"{stem}.obj", f"{stem}.png"
 
 
-def _gain(shots: Sequence[Shot], grid: Grid, picture: Any, known: Any) -> Any:
+def _gain(shots: Sequence[PosedImage], grid: Grid, picture: Any, known: Any) -> Any:
     """How much brighter than the phone these see the table."""
     ratios = [np.empty((0, 3))]
     for shot in shots:

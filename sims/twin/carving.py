@@ -13,7 +13,7 @@ import numpy as np
 from scipy import ndimage
 
 from sims.twin.optics import Floats
-from sims.twin.table import Flat, Mask, Pixels, Shot
+from sims.twin.table import Mask, Pixels, PosedImage, TableView
 
 TALLEST = 0.25
 _ODD = 16
@@ -34,7 +34,7 @@ class Solid:
     step: float
 
 
-def silhouettes(flat: Flat, board: Mask) -> Floats:
+def silhouettes(flat: TableView, board: Mask) -> Floats:
     """[V, count, count]: the chance that each picture sees anything but the table there."""
     near = np.ones((5, 5), np.uint8)
     low, high = cv2.erode(flat.usual, near), cv2.dilate(flat.usual, near)
@@ -68,7 +68,7 @@ def silhouettes(flat: Flat, board: Mask) -> Floats:
     return np.where(flat.seen, soft, 1)
 
 
-def carve(flat: Flat, masks: Floats, shots: Sequence[Shot]) -> Iterator[Solid]:
+def carve(flat: TableView, masks: Floats, shots: Sequence[PosedImage]) -> Iterator[Solid]:
     """Each thing that stands free, within view of most of the pictures."""
     grid, eyes = flat.grid, np.array([shot.pose[:3, 3] for shot in shots])
     eyes = np.c_[grid.cells(eyes), eyes[:, 2] / grid.step]

@@ -12,8 +12,8 @@ import yaml
 from sims.robots.arm import PATCH, Arm, Patch, Point
 from sims.tasks.relations import Related, Relation
 from sims.tasks.task import Prop, Task
-from sims.twin.filming import Flaws
-from sims.twin.furniture import Dynamics
+from sims.twin.camera_env import SensorRandomization
+from sims.twin.furniture import TwinDynamics
 from sims.twin.lens import Lens
 from sims.twin.optics import Crop, Floats, Optics, matrix
 from sims.variation import Randomization
@@ -70,7 +70,7 @@ class Goal:
 
 
 @dataclass
-class Thing:
+class TwinObject:
     size: tuple[Length, Length, Length]
     """Its extents. The meshes are stretched to them, so a ruler can correct it."""
     position: tuple[float, float]
@@ -99,7 +99,7 @@ class Thing:
 
 
 @dataclass
-class Eye:
+class TwinCamera:
     mount: Literal["base", "tool"]
     position: Point
     quaternion: tuple[float, float, float, float]
@@ -132,7 +132,7 @@ class Eye:
 
 
 @dataclass
-class Table:
+class Tabletop:
     height: float
     mesh: str
     texture: str
@@ -172,13 +172,15 @@ class Setting:
 
 @dataclass(kw_only=True)
 class Twin(Setting):
-    objects: dict[str, Thing]
-    cameras: dict[str, Eye] = field(default_factory=dict)
-    table: Table
-    dynamics: Dynamics = field(default_factory=Dynamics)
+    objects: dict[str, TwinObject]
+    cameras: dict[str, TwinCamera] = field(default_factory=dict)
+    table: Tabletop
+    dynamics: TwinDynamics = field(default_factory=TwinDynamics)
     randomization: Randomization = field(default_factory=_unidentified)
     """About `dynamics`. Its latencies take the delay's place."""
-    flaws: Flaws = field(default_factory=lambda: Flaws(exposure=0.2, blur=0.8, noise=6))
+    flaws: SensorRandomization = field(
+        default_factory=lambda: SensorRandomization(exposure=0.2, blur=0.8, noise=6)
+    )
 
     def __post_init__(self) -> None:
         self.check(self.objects, [name for name, own in self.objects.items() if own.fixed])

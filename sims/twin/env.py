@@ -7,8 +7,8 @@ from sims.carry import Carry
 from sims.robots.arm import Arm
 from sims.tabletop import StateName, TabletopConfig
 from sims.tasks.task import AXES, Task
+from sims.twin.camera_env import CameraModelEnv, Engine, ResolvedTabletop, SensorRandomization
 from sims.twin.description import FILE, Twin, read_twin
-from sims.twin.filming import Engine, FilmedEnv, Flaws, Plain
 from sims.twin.model import arm_of, furnisher
 from sims.variation import Randomization
 from vla.config import Positive
@@ -51,21 +51,21 @@ class TwinConfig(TabletopConfig):
             self.cameras = tuple(sorted(self.described.cameras)) or ("front", "wrist")
         super().__post_init__()
 
-    def build(self, threads: int = 1) -> FilmedEnv:
+    def build(self, threads: int = 1) -> CameraModelEnv:
         return self.build_from(self.described, threads)
 
-    def build_from(self, twin: Twin, threads: int = 1) -> FilmedEnv:
+    def build_from(self, twin: Twin, threads: int = 1) -> CameraModelEnv:
         """With `twin` in place of what the folder's file says."""
         delay = twin.dynamics.delay
         varied = twin.randomization if self.randomize else Randomization()
         if not varied.latency:
             varied = replace(varied, latency=delay, least_latency=delay)
         given = {name: getattr(self.randomization, name) for name in self.randomization.varied()}
-        env = FilmedEnv(
-            Plain.of(self, tasks=twin.stated(), randomization=replace(varied, **given)),
+        env = CameraModelEnv(
+            ResolvedTabletop.of(self, tasks=twin.stated(), randomization=replace(varied, **given)),
             furnisher(twin, self.folder),
             {name: eye.optics for name, eye in twin.cameras.items()},
-            (twin.flaws if self.randomize else Flaws()).draw,
+            (twin.flaws if self.randomize else SensorRandomization()).draw,
             threads,
             self.engine,
             self.device,

@@ -41,7 +41,7 @@ class Files:
 
 
 @dataclass
-class Dynamics:
+class TwinDynamics:
     delay: Seconds = 0.0
     """From when an action is sent until the robot has it."""
     lag: Seconds = 0.0
@@ -109,7 +109,7 @@ def mount(
     body.add_camera(name=name, pos=pose[:3, 3], quat=gaze(pose), fovy=optics.fovy)
 
 
-def tune(spec: mujoco.MjSpec, arm: Arm, dynamics: Dynamics) -> None:
+def tune(spec: mujoco.MjSpec, arm: Arm, dynamics: TwinDynamics) -> None:
     """All but the delay, which is the Env's."""
     for name in arm.joints:
         servo, joint = spec.actuator(ARM + name), spec.joint(ARM + name)

@@ -15,7 +15,7 @@ from sims import convex
 from sims.twin.carving import Solid
 from sims.twin.furniture import Skin
 from sims.twin.optics import Floats, yawed
-from sims.twin.table import Shot
+from sims.twin.table import PosedImage
 
 Mesh = Any
 Paint = Callable[[Floats, Floats], Floats]
@@ -27,7 +27,7 @@ _COARSE = convex.Detail(convex=0.8, concavity=0.08, parts=16)
 
 
 @dataclass(frozen=True)
-class Shape:
+class ObjectMesh:
     """In its own frame, whose origin is the middle of its extents."""
 
     skin: Skin
@@ -50,7 +50,7 @@ def surface(solid: Solid) -> Mesh:
     return whole
 
 
-def shape(whole: Mesh, paint: Paint, faces: int = FACES) -> Shape:
+def shape(whole: Mesh, paint: Paint, faces: int = FACES) -> ObjectMesh:
     """`whole` stands on the table, and `paint` takes points in the table's frame."""
     outline = cv2.convexHull(whole.vertices[:, :2].astype(np.float32))
     middle, sides, angle = cv2.minAreaRect(outline)
@@ -70,10 +70,10 @@ def shape(whole: Mesh, paint: Paint, faces: int = FACES) -> Shape:
         ),
     )
     hulls = [_hull(points) for points in convex.decompose(own, small, _COARSE)]
-    return Shape(skin, hulls, pose, cv2.contourArea(outline) < 0.86 * np.prod(sides))
+    return ObjectMesh(skin, hulls, pose, cv2.contourArea(outline) < 0.86 * np.prod(sides))
 
 
-def from_pictures(shots: Sequence[Shot], gains: Floats) -> Paint:
+def from_pictures(shots: Sequence[PosedImage], gains: Floats) -> Paint:
     """The median of the pictures that face each point best, without the light that a twin adds."""
 
     def paint(points: Floats, normals: Floats) -> Floats:

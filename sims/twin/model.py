@@ -11,7 +11,7 @@ from sims.mjcf import TABLE, build_spec
 from sims.robots.arm import PATCH, Arm
 from sims.robots.load import load
 from sims.scene import Furnish
-from sims.twin.description import FILE, Table, Thing, Twin
+from sims.twin.description import FILE, Tabletop, Twin, TwinObject
 from sims.twin.furniture import Files, add_skin, mount, reshape, tune
 from vla.config import default
 from vla.errors import HoneError
@@ -43,7 +43,7 @@ def arm_of(twin: Twin, folder: Path) -> Arm:
 def furnisher(twin: Twin, folder: Path) -> Furnish:
     """It raises now if a file is missing."""
     looks = {}
-    owners: dict[str, Thing | Table] = {**twin.objects, TABLE: twin.table}
+    owners: dict[str, TwinObject | Tabletop] = {**twin.objects, TABLE: twin.table}
     for name, own in owners.items():
         for file in (own.mesh, own.texture, *getattr(own, "hulls", ())):
             if not (folder / file).is_file():

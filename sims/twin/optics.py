@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from sims.mjcf import VIEWER
-from sims.mujoco.render import Renderer
+from sims.mujoco.render import ThreadedRenderer
 from sims.physics import Physics
 from sims.twin.lens import Lens
 from vla.spec import Camera
@@ -123,7 +123,7 @@ class Optics:
 
 
 @dataclass(frozen=True)
-class Sensor:
+class SensorNoise:
     """How the pictures of B scenes are spoiled."""
 
     gain: Tensor
@@ -136,7 +136,7 @@ class Sensor:
     """long [B]: picks the pattern of the noise."""
 
 
-class Filmed:
+class CameraModelPhysics:
     """`physics`, whose frames go through `optics`. A camera that has none is only resized."""
 
     def __init__(
@@ -153,7 +153,7 @@ class Filmed:
         grains = torch.randn(shape, generator=torch.Generator().manual_seed(0))
         self._grains = grains.to(physics.device)
         with physics.device:
-            self._sensor = Sensor(
+            self._sensor = SensorNoise(
                 torch.ones(count, len(cameras), 3),
                 torch.zeros(count),
                 torch.zeros(count),
@@ -163,7 +163,7 @@ class Filmed:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._physics, name)
 
-    def spoil(self, rows: Tensor, sensor: Sensor) -> None:
+    def spoil(self, rows: Tensor, sensor: SensorNoise) -> None:
         for name, whole in vars(self._sensor).items():
             whole[rows] = getattr(sensor, name).to(whole)
 
@@ -195,7 +195,7 @@ def _smoothed(frames: Tensor) -> Tensor:
     return (rows[..., :-2] + rows[..., 1:-1] + rows[..., 2:]) / 9
 
 
-class Photographer:
+class PhotoRenderer:
     """Single pictures of a model from anywhere, `width` pixels wide, with smooth edges."""
 
     def __init__(self, model: mujoco.MjModel, lens: Lens, width: int) -> None:
@@ -203,7 +203,7 @@ class Photographer:
         self._model, optics = copy.copy(model), Optics(lens)
         self._model.cam(VIEWER).fovy = optics.fovy
         side = round(2 * optics.reach * lens.fx * width / wide)
-        self._renderer = Renderer(self._model, [Camera(VIEWER, side, side)], 1, fine=True)
+        self._renderer = ThreadedRenderer(self._model, [Camera(VIEWER, side, side)], 1, fine=True)
         grid = optics.grid(round(width * tall / wide), width)
         self._map = ((grid + 1) * side / 2 - 0.5).astype(np.float32)
 

@@ -12,7 +12,7 @@ from scipy.optimize import least_squares
 
 from sims.twin.meshes import Mesh
 from sims.twin.optics import Floats, yawed
-from sims.twin.table import Flat, Shot
+from sims.twin.table import PosedImage, TableView
 
 _CORNERS = np.array([*product((-0.5, 0.5), (-0.5, 0.5), (0, 1))])
 _BOXY = 0.0012
@@ -22,7 +22,7 @@ _BOXY = 0.0012
 class Outlines:
     """Distances are in metres across the line of sight, and positive outside a silhouette."""
 
-    def __init__(self, flat: Flat, masks: Floats, shots: Sequence[Shot]) -> None:
+    def __init__(self, flat: TableView, masks: Floats, shots: Sequence[PosedImage]) -> None:
         self._grid, self._seen = flat.grid, flat.seen
         self._eyes = [shot.pose[:3, 3] for shot in shots]
         self._fields = [_signed(mask > 0.5) * flat.grid.step for mask in masks]

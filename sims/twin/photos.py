@@ -35,7 +35,7 @@ class Photo:
 
 
 @dataclass(frozen=True)
-class _Header:
+class _ImageHeader:
     size: Size
     """Upright."""
     quarters: int
@@ -62,7 +62,7 @@ class Photos:
             self._video = open_footage(videos[0], 1)
             assert self._video
             (reel,) = self._video.cameras.values()
-            headers = [_Header(next(reel.at(reel.times[:1])).shape[1::-1], 0)]
+            headers = [_ImageHeader(next(reel.at(reel.times[:1])).shape[1::-1], 0)]
         else:
             headers = [own for file in self._files if (own := _header(file))]
         if not headers:
@@ -133,11 +133,11 @@ def _quarters(image: Any) -> int:
     )
 
 
-def _header(file: Path) -> _Header | None:
+def _header(file: Path) -> _ImageHeader | None:
     try:
         with _opened(file) as image:
             sideways = image.getexif().get(_ORIENTATION) in (5, 6, 7, 8)
-            return _Header(image.size[::-1] if sideways else image.size, _quarters(image))
+            return _ImageHeader(image.size[::-1] if sideways else image.size, _quarters(image))
     except (OSError, ValueError, SyntaxError, EOFError):
         return None
 

@@ -10,13 +10,13 @@ import numpy as np
 
 from sims.twin.board import Board
 from sims.twin.calibration import Calibration, calibrate
-from sims.twin.description import Eye, Kilograms, Setting
+from sims.twin.description import Kilograms, Setting, TwinCamera
 from sims.twin.hand_eye import hand_eye, levelled, lying, read_poses, seen_from
 from sims.twin.lens import read_lens
 from sims.twin.optics import Crop, Floats, quaternion
 from sims.twin.photos import Photos
 from sims.twin.scans import Units, Up
-from sims.twin.table import Shot
+from sims.twin.table import PosedImage
 from vla.config import Bound, build
 from vla.errors import HoneError, suggest
 from vla.files import read_yaml, user_path
@@ -56,7 +56,7 @@ class Mounted:
 
 
 @dataclass
-class Brief(Setting):
+class SceneFile(Setting):
     objects: dict[str, Named] = field(default_factory=dict)
     cameras: dict[str, Mounted] = field(default_factory=dict)
     board_at: tuple[float, float, float, float] | None = None
@@ -70,23 +70,23 @@ class Brief(Setting):
 
 
 @dataclass(frozen=True)
-class Survey:
+class CameraPoses:
     board: Floats
     """Its frame in the base's."""
     height: float
     """Of the table."""
-    eyes: dict[str, Eye]
-    shots: dict[str, list[Shot]]
+    eyes: dict[str, TwinCamera]
+    shots: dict[str, list[PosedImage]]
     """Each camera's pictures of the table."""
     errors: dict[str, dict[str, float]]
     notes: list[str]
 
 
-def read_brief(path: Path) -> Brief:
+def read_brief(path: Path) -> SceneFile:
     data = read_yaml(path) or {}
     try:
         kept = {k: v for k, v in data.items() if v is not None} if isinstance(data, dict) else data
-        return build(Brief, kept)
+        return build(SceneFile, kept)
     except HoneError as error:
         raise HoneError(f"{path}: {error}") from error
 
@@ -106,7 +106,7 @@ def shots_of(
     board: Floats,
     height: float,
     names: Iterable[str] | None = None,
-) -> list[Shot]:
+) -> list[PosedImage]:
     """Those that were placed, or that `names` has too, in the frame of the table."""
     wanted, shots = None if names is None else set(names), []
     for photo, view in zip(photos, found.views, strict=True):
@@ -118,12 +118,14 @@ def shots_of(
             pose = board @ np.linalg.inv(seen_from(view))
             pose[2, 3] -= height
             shots.append(
-                Shot(view.name, photo.pixels, found.lens.resized(photo.pixels.shape[1::-1]), pose)
+                PosedImage(
+                    view.name, photo.pixels, found.lens.resized(photo.pixels.shape[1::-1]), pose
+                )
             )
     return shots
 
 
-def survey(brief: Brief, folder: Path, board: Board, frames: int) -> Survey:
+def survey(brief: SceneFile, folder: Path, board: Board, frames: int) -> CameraPoses:
     """The brief's paths are from `folder`."""
     looks = {}
     for name, camera in brief.cameras.items():
@@ -150,7 +152,9 @@ def survey(brief: Brief, folder: Path, board: Board, frames: int) -> Survey:
         shown = None if look.camera.mount == "tool" else [look.camera.on_table or ""]
         own = shots_of(look.photos, look.found, place, height, shown)
         shots[name] = [replace(shot, name=f"{name}/{shot.name}") for shot in own]
-    return Survey(place, height, eyes, shots, {n: own.errors for n, own in looks.items()}, notes)
+    return CameraPoses(
+        place, height, eyes, shots, {n: own.errors for n, own in looks.items()}, notes
+    )
 
 
 class _Look:
@@ -175,12 +179,12 @@ class _Look:
             elif self._flat is not None:
                 self.board = levelled(solved.camera @ self._flat, board)
 
-    def eye(self, board: Floats) -> Eye:
+    def eye(self, board: Floats) -> TwinCamera:
         if (pose := self._pose) is None:
             assert self._flat is not None
             pose = board @ np.linalg.inv(self._flat)
         place, turn = tuple(pose[:3, 3]), tuple(quaternion(pose))
-        return Eye(self.camera.mount, place, turn, self.found.lens, self.camera.crop)
+        return TwinCamera(self.camera.mount, place, turn, self.found.lens, self.camera.crop)
 
 
 @contextmanager

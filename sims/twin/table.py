@@ -19,7 +19,7 @@ _DISCORD = 28
 
 
 @dataclass(frozen=True)
-class Shot:
+class PosedImage:
     name: str
     pixels: Pixels
     lens: Lens
@@ -64,7 +64,7 @@ class Grid:
 
 
 @dataclass(frozen=True)
-class Flat:
+class TableView:
     grid: Grid
     views: Pixels
     """[V, count, count, 3], with their exposures made alike."""
@@ -76,7 +76,7 @@ class Flat:
     """[V, 3]: by which each picture was multiplied, in its middle."""
 
 
-def flatten(shots: Sequence[Shot], grid: Grid) -> Flat:
+def flatten(shots: Sequence[PosedImage], grid: Grid) -> TableView:
     points, sampled = grid.points(), []
     for shot in shots:
         pixel = (
@@ -102,10 +102,10 @@ def flatten(shots: Sequence[Shot], grid: Grid) -> Flat:
         field = np.exp((terms @ weights).clip(-1, 1)).astype(np.float32)
         view[:] = (view * cv2.resize(field, view.shape[:2])).clip(0, 255)
         gains.append(np.exp(weights[0]))
-    return Flat(grid, views, seen, _median(views, seen), np.array(gains))
+    return TableView(grid, views, seen, _median(views, seen), np.array(gains))
 
 
-def texture(flat: Flat, hidden: Mask) -> tuple[Pixels, Mask]:
+def texture(flat: TableView, hidden: Mask) -> tuple[Pixels, Mask]:
     """The bare table, and where that was really seen. The rest is made up from its surroundings."""
     count, discord = flat.seen.sum(0), np.zeros(hidden.shape, np.float32)
     for view, seen in zip(flat.views, flat.seen, strict=True):

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 from sims.mjcf import VIEWER
-from sims.physics import RUNAWAY, Reading, put
+from sims.physics import RUNAWAY, PhysicsReading, put
 from sims.scene import FIELDS, Scene
 from sims.variation import Variation
-from sims.warp.render import Renderer
+from sims.warp.render import WarpRenderer
 from sims.warp.worlds import Worlds
 from vla.spec import Camera
 
@@ -57,9 +57,9 @@ class WarpPhysics:
         self._warned = False
         state = {name: self._live[name] for name in _PLACED}
         looks = {name: self._own[name] for name in scene.varied_fields if name not in _FELT}
-        self._open = partial(Renderer, scene, num_envs=num_envs, state=state, looks=looks)
+        self._open = partial(WarpRenderer, scene, num_envs=num_envs, state=state, looks=looks)
         self._renderer = self._open(scene.cameras) if scene.cameras else None
-        self._viewers: dict[int, Renderer] = {}
+        self._viewers: dict[int, WarpRenderer] = {}
 
     def vary(self, rows: Tensor, variation: Variation) -> None:
         fields = self.scene.fields(variation)
@@ -99,7 +99,7 @@ class WarpPhysics:
         put(self._touching, ~kept, data.sensordata[:, self.scene.sensors] > 0)
         self._pose()
 
-    def read(self) -> Reading:
+    def read(self) -> PhysicsReading:
         return self.scene.reading(self._data, self._touching, self._unstable)
 
     def render(self, mask: Tensor) -> dict[str, Tensor]:

@@ -15,7 +15,7 @@ RAYS = {"cuda": 2**22, "cpu": 1}
 """In one launch: enough to fill a GPU. The CPU gains nothing from more than one world."""
 
 
-class Renderer:
+class WarpRenderer:
     """The ray tracer draws every world that it has, so it has a few of its own.
 
     Those to be drawn are posed in them in turns. So time goes only on the frames that are asked

@@ -10,7 +10,7 @@ from algos.evaluation import (
     coverage,
     describe,
     evaluate,
-    examine,
+    evaluate_starts,
     held_out,
     read_instructions,
     tally,
@@ -149,7 +149,7 @@ def scripted(rewards):
 
 def test_the_return_and_the_highest_reward_leave_out_padding_and_faults():
     rewards = [[math.nan], [-3.0, -1.0], [0.5, 2.0, 1.5], [-2.0]]
-    result = examine(scripted(rewards), [Start(task, n) for n, task in enumerate("aabb")])
+    result = evaluate_starts(scripted(rewards), [Start(task, n) for n, task in enumerate("aabb")])
     parts = {"all": result, **result["tasks"]}
     assert {name: (own["return"], own["max_reward"]) for name, own in parts.items()} == {
         "all": (-2 / 3, -1 / 3),
@@ -164,6 +164,8 @@ def test_each_task_counts_once_in_its_group_and_each_group_once():
     groups = {"a": "easy", "b": "easy", "c": "hard", "d": None, "unplayed": "other"}
     tasks = [NamedTask(name, name, group=group) for name, group in groups.items()]
     rewards = [[1.0], [1.0], [1.0], [0.0], [1.0], [0.0]]
-    result = examine(scripted(rewards), [Start(t, n) for n, t in enumerate("aaabcd")], tasks)
+    result = evaluate_starts(
+        scripted(rewards), [Start(t, n) for n, t in enumerate("aaabcd")], tasks
+    )
     assert (result["groups"], result["group_mean"]) == ({"easy": 0.5, "hard": 1}, 0.75)
     assert describe(result).endswith("mean of the groups 75.0% (easy 50.0%, hard 100.0%)")

@@ -7,7 +7,7 @@ import torch
 from sims import rotations
 from sims.carry import Carry
 from sims.twin.env import TwinConfig
-from sims.twin.furniture import Dynamics
+from sims.twin.furniture import TwinDynamics
 from tests.twins import STORED
 from vla.data.start import Start
 
@@ -39,7 +39,7 @@ def test_a_sluggish_twin_that_carries_covers_all_that_was_asked():
     actions = torch.tensor([[[0, 0.02, 0, 1]] * 5 + [[0, 0, 0, 1]] * 5])
 
     def covered(carries):
-        dynamics = Dynamics(lag=0.04, gain=0.6, carries=carries)
+        dynamics = TwinDynamics(lag=0.04, gain=0.6, carries=carries)
         with sim.build_from(replace(sim.described, dynamics=dynamics)) as env:
             env.reset([Start(env.tasks[0].name, 0)])
             began, step = env.observe().state[0, 1], env.step(actions)

@@ -8,11 +8,11 @@ import pytest
 import torch
 
 from sims import egl
-from sims.egl import Device
+from sims.egl import EglDevice
 from tests.commands import ROOT, needed
 
 A, B, C = (bytes([n]) * 16 for n in (1, 2, 3))
-SOFTWARE = Device(9)
+SOFTWARE = EglDevice(9)
 DRAW = """
 from sims import egl
 from sims.mujoco import gl
@@ -27,12 +27,16 @@ from OpenGL import GL
 @pytest.mark.parametrize(
     ("listed", "gpus", "handle"),
     [
-        pytest.param([Device(1, C), Device(2, A), Device(3, B, 0), SOFTWARE], [B], 3, id="one"),
-        pytest.param([Device(1, A, 0), Device(2, B, 1)], [B, A], 2, id="CUDA's order"),
-        pytest.param([Device(1, A), Device(2, A, 0)], [A], 2, id="listed twice"),
-        pytest.param([Device(1), Device(2, cuda=1), Device(3, cuda=0)], [C, A], 3, id="no UUIDs"),
-        pytest.param([Device(1, cuda=0), Device(2, cuda=1)], [B], None, id="unsure"),
-        pytest.param([Device(1, A, 0)], [], None, id="given no GPU"),
+        pytest.param(
+            [EglDevice(1, C), EglDevice(2, A), EglDevice(3, B, 0), SOFTWARE], [B], 3, id="one"
+        ),
+        pytest.param([EglDevice(1, A, 0), EglDevice(2, B, 1)], [B, A], 2, id="CUDA's order"),
+        pytest.param([EglDevice(1, A), EglDevice(2, A, 0)], [A], 2, id="listed twice"),
+        pytest.param(
+            [EglDevice(1), EglDevice(2, cuda=1), EglDevice(3, cuda=0)], [C, A], 3, id="no UUIDs"
+        ),
+        pytest.param([EglDevice(1, cuda=0), EglDevice(2, cuda=1)], [B], None, id="unsure"),
+        pytest.param([EglDevice(1, A, 0)], [], None, id="given no GPU"),
         pytest.param([SOFTWARE], [A], None, id="no NVIDIA EGL"),
     ],
 )

@@ -23,7 +23,7 @@ def stills(count, threads=1, skip=0, **settings):
     """Posed scenes' frames [cameras, n, H, W, 3], and the kinds of painter that drew them."""
     with MujocoConfig(num_envs=count, **settings).build(threads) as env:
         frames = env.scenes(held_out(env.tasks, count, 0)[skip:]).images
-        workers = env.physics.pictures._renderer._workers
+        workers = env.physics.renderer._renderer._workers
         return torch.stack(list(frames.values())), {type(w[-1]).__name__ for w in workers}
 
 
@@ -59,7 +59,7 @@ def displays(threads):
     with MujocoConfig(num_envs=threads).build(threads) as env:
         from OpenGL import EGL
 
-        workers = env.physics.pictures._renderer._workers
+        workers = env.physics.renderer._renderer._workers
         software = workers[0][0].submit(rasteriser._renderer).result().startswith(b"llvmpipe")
         if not (software and gl.backend() == "egl"):
             pytest.skip("only Mesa's software rasteriser, through EGL, is doubled")
@@ -102,6 +102,6 @@ def test_a_renderer_that_fails_to_open_frees_what_it_had_opened(monkeypatch):
     monkeypatch.setattr(render, "OneByOne", Mock(side_effect=[painter, HoneError("No room.")]))
     model = mujoco.MjModel.from_xml_string("<mujoco/>")
     with pytest.raises(HoneError, match="No room"):
-        render.Renderer(model, [Camera("front", 8, 8)], 2, fine=True)
+        render.ThreadedRenderer(model, [Camera("front", 8, 8)], 2, fine=True)
     for release in (painter.close, *(context.free for context in contexts)):
         release.assert_called_once()

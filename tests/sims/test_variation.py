@@ -15,8 +15,8 @@ from algos.shifts import Shifts
 from sims import rotations
 from sims.delay import Delay
 from sims.draws import Draws
+from sims.initial_state import DISTRACTORS
 from sims.mujoco.env import MujocoConfig
-from sims.staging import DISTRACTORS
 from sims.tasks import suites
 from sims.tasks.drawer import OpenDrawer
 from sims.tasks.pick_place import CUBES, PickPlace

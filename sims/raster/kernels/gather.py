@@ -5,7 +5,7 @@ from typing import Any
 
 from sims.raster.kernels import tables
 from sims.raster.kernels.jit import called, kernel
-from sims.raster.kernels.tables import Array, Lamps, Lens, Model, Parts, Signed
+from sims.raster.kernels.tables import Array, Lamps, ModelArrays, Parts, Projection, Signed
 from sims.raster.kernels.vectors import Vector, dot, length, plus, row, turned
 
 PLANE, HFIELD, SPHERE, CAPSULE, ELLIPSOID, CYLINDER, BOX, MESH, SDF = range(9)
@@ -20,12 +20,12 @@ _GREY = 0.5, 0.5, 0.5, 1.0
 @kernel
 def gather_items(
     items: Array,
-    model: Model,
+    model: ModelArrays,
     poses: tuple[tuple[Array, Array], tuple[Array, Array]],
     groups: tuple[Array, Array],
     flags: tuple[bool, bool, float],
     view: Array,
-    lens: Lens,
+    lens: Projection,
     levels: Array,
 ) -> tuple[int, int]:
     """Fill `items` [2, N] with what is opaque and fixed to the world, and with the rest.
@@ -58,7 +58,7 @@ def gather_items(
 
 
 @called
-def _paint(item: Any, model: Model, parts: Parts, i: int, fading: float) -> None:
+def _paint(item: Any, model: ModelArrays, parts: Parts, i: int, fading: float) -> None:
     materials, material, is_grey = model.materials, parts.matid[i], True
     for channel in range(4):
         item.rgba[channel] = parts.rgba[i, channel]
@@ -75,13 +75,13 @@ def _paint(item: Any, model: Model, parts: Parts, i: int, fading: float) -> None
 @called
 def _place(
     item: Any,
-    model: Model,
+    model: ModelArrays,
     parts: Parts,
     i: int,
     textured: bool,
     pose: tuple[Vector, Array],
     view: Array,
-    lens: Lens,
+    lens: Projection,
     levels: Array,
 ) -> bool:
     """Fill in its shape and its texture. Returns whether it is to be drawn."""
@@ -176,7 +176,7 @@ def _is_read(spans: Array, shelf: int, number: int) -> bool:
 
 
 @called
-def _in_view(centre: Vector, radius: float, lens: Lens) -> bool:
+def _in_view(centre: Vector, radius: float, lens: Projection) -> bool:
     outside = centre[2] + radius < lens.near or centre[2] - radius > lens.far
     for side, edge in ((-1.0, 0.0), (1.0, 1.0)):
         across = (edge * lens.width - 0.5 - lens.centre_x) / lens.focal_x

@@ -56,11 +56,11 @@ def _folder() -> str:
     return str(folder)
 
 
-class Locator:
+class KernelCacheLocator:
     """What numba asks of the place of its cache."""
 
     @classmethod
-    def from_function(cls, function: object, file: str) -> "Locator":
+    def from_function(cls, function: object, file: str) -> "KernelCacheLocator":
         return cls()
 
     def ensure_cache_path(self) -> None:
@@ -76,4 +76,4 @@ class Locator:
         return "0"
 
 
-_LOCATOR = f"{__name__}.{Locator.__name__}"
+_LOCATOR = f"{__name__}.{KernelCacheLocator.__name__}"

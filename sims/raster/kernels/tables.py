@@ -56,7 +56,7 @@ FRAGMENTS = np.dtype(
 """Pixels that wait to be lit, in columns, so that vector instructions take several at once."""
 
 
-class Lens(NamedTuple):
+class Projection(NamedTuple):
     """Lengths in the image are in samples."""
 
     focal_x: float
@@ -136,7 +136,7 @@ class Lamps(NamedTuple):
     """The headlight's ambient, diffuse and specular colours."""
 
 
-class Model(NamedTuple):
+class ModelArrays(NamedTuple):
     parts: tuple[Parts, Parts]
     materials: Materials
     hfield_size: Array

@@ -24,7 +24,9 @@ def test_requests_have_the_noise_of_a_head_that_the_demonstrations_widened(tmp_p
     workers = SimpleNamespace(interrupt=lambda: None, prepare=lambda *_: None)
     workers.collector = lambda: print
     monkeypatch.setattr(ray_trainer, "RolloutWorkers", lambda *_: workers)
-    monkeypatch.setattr(ray_trainer, "examine", lambda call, *_: requests.append(call.args[0]))
+    monkeypatch.setattr(
+        ray_trainer, "evaluate_starts", lambda call, *_: requests.append(call.args[0])
+    )
     with RunFolder(config.out, "train-sim", config, ()) as folder:
         rank0 = LearnerWorker(1, False, config, folder.path, folder.info["id"])
         group = SimpleNamespace(connect=rank0.ready)

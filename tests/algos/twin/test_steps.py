@@ -17,7 +17,7 @@ from algos.supervised.behaviour_cloning import Examples, MixedBehaviourCloning
 from algos.twin.identification import best_fit, identify, tuned
 from algos.twin.recorded import Recorded, read_recorded
 from algos.twin.replay import gap, replay
-from algos.twin.targets import Targets
+from algos.twin.targets import HardLayouts
 from algos.twin.widening import warp
 from scripts import cli
 from scripts.arguments import overridden
@@ -25,7 +25,7 @@ from sims import rotations
 from sims.env import NamedTask
 from sims.stand_in.env import StandInConfig
 from sims.twin.env import TwinConfig
-from sims.twin.furniture import Dynamics
+from sims.twin.furniture import TwinDynamics
 from tests.commands import metrics
 from tests.twins import STORED, copied
 from vla.backbones.plain import PlainConfig
@@ -74,14 +74,14 @@ def begun(truth):
 
 @pytest.mark.parametrize("carries", [False, True])
 def test_it_is_found_whether_steps_carry_over(carries):
-    dynamics = Dynamics(delay=0.05, lag=0.015, gain=0.6, carries=carries)
+    dynamics = TwinDynamics(delay=0.05, lag=0.015, gain=0.6, carries=carries)
     twin, _ = best_fit(SIM, begun(replace(SIM.described, dynamics=dynamics)), 1, lambda error: None)
     assert twin.dynamics.carries == carries
     assert twin.dynamics.delay == pytest.approx(0.05, abs=0.01)
 
 
 def test_identification_finds_known_dynamics_and_admits_what_it_cannot_tell():
-    recorded = begun(truth := replace(SIM.described, dynamics=Dynamics(delay=0.13, lag=0.02)))
+    recorded = begun(truth := replace(SIM.described, dynamics=TwinDynamics(delay=0.13, lag=0.02)))
     assert gap(recorded, replay(SIM, truth, recorded, 1))["tool_mm"] < 0.1
     found = identify(SIM, recorded, 1, lambda error: None)
     assert found["delay"].value == pytest.approx(0.13, abs=0.005)
@@ -202,7 +202,7 @@ def test_from_demonstrations_to_practice_on_the_stand_in(shown, tmp_path, monkey
     tasks = [NamedTask(words, words) for words in ("put the jar on the coaster", "wave")]
     jar, wave = TrainingStarts(StartsConfig(targets="hard", targeted=1), tasks, 0, {}).pick(0, 2)
     assert (wave.layout, entries[-1].start.layout is None) == (None, False)
-    guide = Targets("hard", tasks).guide(jar.layout)
+    guide = HardLayouts("hard", tasks).guide(jar.layout)
     assert [own["name"] for own in guide] == ["block", "jar", "coaster"]
     with replace(SIM, num_envs=1, randomize=False).build() as env:
         env.reset([replace(jar, task="jar_on_coaster")])
@@ -210,7 +210,7 @@ def test_from_demonstrations_to_practice_on_the_stand_in(shown, tmp_path, monkey
     outline = np.array(guide[2]["outlines"]["front"])
     assert (outline.min(0) + outline.max(0)) / 2 == pytest.approx(spot.numpy(), abs=0.01)
     with pytest.raises(HoneError, match="no task's instruction"):
-        Targets("hard", tasks[1:])
+        HardLayouts("hard", tasks[1:])
 
 
 def test_episodes_of_another_task_are_named(shown, tmp_path):

@@ -11,9 +11,9 @@ from scripts import cli, settings
 from scripts.check_sim import CheckSimConfig
 from sims.gyms import keys
 from sims.gyms.env import GymnasiumConfig
+from sims.gyms.inspection import inspect_env
 from sims.gyms.settings import GymSettings, GymTask
 from sims.gyms.single import Single
-from sims.gyms.survey import survey
 from sims.mujoco.env import MujocoConfig
 from tests import gyms
 from vla.config import build
@@ -46,7 +46,7 @@ def surveyed(monkeypatch):
         spec = replace(spec, id="Own-v0", entry_point=lambda: make())
         monkeypatch.setitem(gymnasium.registry, spec.id, spec)
         env = Single(spec.id, {}, None, vector=False, renders=False)
-        return survey(env, GymTask(spec.id, "own"), build(GymSettings, given))
+        return inspect_env(env, GymTask(spec.id, "own"), build(GymSettings, given))
 
     return run
 

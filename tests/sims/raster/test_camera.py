@@ -12,7 +12,7 @@ import pytest
 from sims.mujoco import gl
 from sims.raster import support
 from sims.raster.camera import RasterCamera
-from sims.raster.scene import Scene
+from sims.raster.scene import RasterScene
 from sims.raster.views import view_of
 from vla.errors import HoneError
 
@@ -63,7 +63,7 @@ def load(world, visual="", assets=""):
 
 
 def ours(model, data, camera="eye", option=None, shape=(SIZE, SIZE), samples=1):
-    raster = RasterCamera(Scene(model), *shape, samples)
+    raster = RasterCamera(RasterScene(model), *shape, samples)
     return raster.render(data, view_of(model, camera), option).astype(int)
 
 
@@ -217,7 +217,7 @@ def test_a_frame_follows_each_change_and_not_what_was_drawn_before():
         <geom {SHAPES["plane"]} pos=".1 0 0" material="flat"/>
         <body pos="0 0 .3"><geom size=".2" material="glow"/></body>
         <body pos=".3 0 .3"><joint/><geom type="box" size=".1 .2 .1" rgba="1 0 0 .5"/></body>""")
-    camera, view = RasterCamera(Scene(model), SIZE, SIZE), view_of(model, "eye")
+    camera, view = RasterCamera(RasterScene(model), SIZE, SIZE), view_of(model, "eye")
     before = camera.render(data, view)
     for name, change in CHANGES.items():
         getattr(model, name)[:] += change

@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 import torch
 
+from sims.initial_state import on_patch
 from sims.mujoco.env import MujocoConfig
 from sims.robots import shapes
 from sims.robots.arm import PATCH, Arm
 from sims.robots.load import load
-from sims.staging import on_patch
 from sims.tasks.pick_place import PickPlace
 from tests.tiny_arm import NAMES, expert_success, write_package, write_scene
 from vla.config import build, dump

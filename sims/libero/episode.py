@@ -8,8 +8,8 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from sims.libero.package import Task, read_starts
-from sims.libero.stage import Array, Stage, Stages
+from sims.libero.package import LiberoTask, read_starts
+from sims.libero.shared_scene import Array, SceneCache, SharedScene
 from vla.errors import HoneError
 
 _IDLE = np.array([0.0] * 6 + [-1.0])
@@ -49,7 +49,7 @@ def _sharing(base: type) -> type:
     return type(base.__name__, (_Sharing, base), {})  # LIBERO checks the class's name.
 
 
-def _make(task: Task, compile: Callable[[str], Any]) -> Any:
+def _make(task: LiberoTask, compile: Callable[[str], Any]) -> Any:
     """With the settings of LIBERO's OffScreenRenderEnv, but for its cameras and its time limit."""
     from libero.libero.envs import TASK_MAPPING, bddl_utils
     from robosuite import load_controller_config
@@ -67,7 +67,7 @@ def _make(task: Task, compile: Callable[[str], Any]) -> Any:
     )
 
 
-def scene_xml(task: Task) -> str:
+def scene_xml(task: LiberoTask) -> str:
     """The task's MJCF, without compiling it."""
 
     def stop(xml: str) -> None:
@@ -81,21 +81,21 @@ def scene_xml(task: Task) -> str:
 
 
 @functools.cache
-def _official_draws(task: Task, seed: int) -> list[tuple[Any, list[Any] | None]]:
+def _official_draws(task: LiberoTask, seed: int) -> list[tuple[Any, list[Any] | None]]:
     """Before each episode of an evaluation, as far as is known: numpy's state, and the samplers."""
     return [(np.random.RandomState(seed).get_state(), None)]
 
 
-class World:
+class LiberoEpisode:
     """Call one of the `begin` methods, once.
 
     robosuite samples its sensors in the 24th of an action's 25 substeps, so its pictures and poses
     are a little older than its state. `look` and `joints` give that same moment.
     """
 
-    stage: Stage
+    stage: SharedScene
 
-    def __init__(self, task: Task, stages: Stages) -> None:
+    def __init__(self, task: LiberoTask, stages: SceneCache) -> None:
         def compile(xml: str) -> Any:
             self.stage = stages.enter(xml)
             self.stage.dress()

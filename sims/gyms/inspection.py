@@ -28,7 +28,7 @@ _SEED, _PATIENCE = 2**62 - 1, 2000
 
 
 @dataclass(frozen=True)
-class Survey:
+class Inspection:
     task: TaskDescription
     settings: GymSettings
     """With its cameras, state, success and instruction filled in."""
@@ -40,7 +40,7 @@ class Survey:
     notes: tuple[str, ...]
 
 
-def survey(env: Single, task: GymTask, given: GymSettings) -> Survey:
+def inspect_env(env: Single, task: GymTask, given: GymSettings) -> Inspection:
     name, notes, seed = str(task.name), [], _SEED
     action = _action(env.action_space, given.action, name)
     try:
@@ -106,7 +106,7 @@ def survey(env: Single, task: GymTask, given: GymSettings) -> Survey:
     )
     spec = Spec((), tuple(fields), action, float(rate or 10))
     mapping = _mapping(settings, spec, seen.left_out, privileged)
-    return Survey(
+    return Inspection(
         TaskDescription(name, instruction, limit, group=task.group, mapping=mapping),
         settings,
         spec,

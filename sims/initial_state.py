@@ -76,7 +76,7 @@ def on_patch(task: Task, patch: Patch | None) -> Task:
     return moved
 
 
-class Stage:
+class SceneInitializer:
     """Lays out a suite's scene for each start. The props of the other tasks stand far away."""
 
     def __init__(

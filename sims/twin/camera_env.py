@@ -11,7 +11,7 @@ from sims.mujoco.physics import MujocoPhysics
 from sims.physics import Physics, choose_device
 from sims.scene import Furnish, Scene
 from sims.tabletop import TabletopConfig, TabletopEnv
-from sims.twin.optics import FINER, Filmed, Optics, Sensor
+from sims.twin.optics import FINER, CameraModelPhysics, Optics, SensorNoise
 from sims.warp.env import WORLDS
 from vla.config import Fraction, NonNegative
 from vla.data.start import Start
@@ -23,7 +23,7 @@ _CONTACTS = 96
 
 
 @dataclass
-class Flaws:
+class SensorRandomization:
     """Each is the most that an episode's frames may have."""
 
     exposure: Annotated[float, Fraction] = 0.0
@@ -33,9 +33,9 @@ class Flaws:
     noise: Annotated[float, NonNegative] = 0.0
     """A standard deviation, in levels of 255."""
 
-    def draw(self, draws: Draws, cameras: int) -> Sensor:
+    def draw(self, draws: Draws, cameras: int) -> SensorNoise:
         level, tint = (2 * draws.uniform(cameras, size) - 1 for size in (1, 3))
-        return Sensor(
+        return SensorNoise(
             1 + self.exposure * (level + tint / 2),
             self.blur * draws.uniform(),
             self.noise * draws.uniform(),
@@ -44,24 +44,24 @@ class Flaws:
 
 
 @dataclass
-class Plain(TabletopConfig):
-    """A tabletop's settings with nothing left to derive, for a `FilmedEnv` to be made from."""
+class ResolvedTabletop(TabletopConfig):
+    """A tabletop's settings with nothing left to derive, for a `CameraModelEnv` to be made from."""
 
     @classmethod
-    def of(cls, config: TabletopConfig, **changes: Any) -> "Plain":
+    def of(cls, config: TabletopConfig, **changes: Any) -> "ResolvedTabletop":
         return cls(**{f.name: getattr(config, f.name) for f in fields(TabletopConfig)} | changes)
 
     def build(self, threads: int = 1) -> TabletopEnv:
-        return FilmedEnv(self, None, {}, Flaws().draw, threads)
+        return CameraModelEnv(self, None, {}, SensorRandomization().draw, threads)
 
 
-class FilmedEnv(TabletopEnv):
+class CameraModelEnv(TabletopEnv):
     def __init__(
         self,
-        config: Plain,
+        config: ResolvedTabletop,
         furnish: Furnish | None,
         optics: Mapping[str, Optics],
-        sensor: Callable[[Draws, int], Sensor],
+        sensor: Callable[[Draws, int], SensorNoise],
         threads: int,
         engine: Engine = "mujoco",
         device: str = "auto",
@@ -69,11 +69,11 @@ class FilmedEnv(TabletopEnv):
         """`sensor` is given each start's draws, and the count of cameras."""
         where = choose_device(device if engine == "warp" else "cpu")
         count = config.num_envs or (WORLDS[where.type] if engine == "warp" else 256)
-        finer = Plain.of(config, image_size=round(FINER * config.image_size))
+        finer = ResolvedTabletop.of(config, image_size=round(FINER * config.image_size))
         self.scene, self._sensor = Scene(finer, where, furnish), sensor
         physics = _physics(self.scene, count, threads, engine)
-        self._filmed = Filmed(physics, config.camera_specs(), optics, count)
-        super().__init__(Plain.of(config, num_envs=count), self._filmed)
+        self._filmed = CameraModelPhysics(physics, config.camera_specs(), optics, count)
+        super().__init__(ResolvedTabletop.of(config, num_envs=count), self._filmed)
         self.at_home = self.reading.world.tool_quaternion[0]
         """How the tool is turned there."""
 

@@ -20,7 +20,7 @@ from vla.errors import HoneError
 Array = NDArray[Any]
 
 
-class Stage:
+class SharedScene:
     def __init__(self, xml: str) -> None:
         try:
             self.model = model = mujoco.MjModel.from_xml_string(xml)
@@ -82,21 +82,21 @@ class Stage:
         return mujoco.MjrContext(self.model, mujoco.mjtFontScale.mjFONTSCALE_150)
 
 
-class Stages:
+class SceneCache:
     """A stage lasts while an env is in it, or while it is among the `spare` that were last left."""
 
     def __init__(self, spare: int) -> None:
         self._spare = spare
-        self._alive: weakref.WeakValueDictionary[str, Stage] = weakref.WeakValueDictionary()
-        self._left: list[Stage] = []
+        self._alive: weakref.WeakValueDictionary[str, SharedScene] = weakref.WeakValueDictionary()
+        self._left: list[SharedScene] = []
 
-    def enter(self, xml: str) -> Stage:
+    def enter(self, xml: str) -> SharedScene:
         if (stage := self._alive.get(xml)) is None:
             gc.collect()  # robosuite's objects hold each other, and so the old models.
-            stage = self._alive[xml] = Stage(xml)
+            stage = self._alive[xml] = SharedScene(xml)
         return stage
 
-    def leave(self, stage: Stage) -> None:
+    def leave(self, stage: SharedScene) -> None:
         self._left = [stage, *(other for other in self._left if other is not stage)][: self._spare]
 
 
