@@ -66,14 +66,12 @@ class ActionCoding(Rescale, OptionalBuffers):
         # A robot's own limits stay: a few demonstrations do not show all that RL may need.
         if measured := action.space == "unknown":
             coverage = np.diff(seen, axis=0)[0] / np.diff(limits, axis=0)[0]
-            span = np.where(
-                (coverage > 1e-9) & (far.any(0) | (coverage < _MIN_COVERAGE)), seen, limits
-            )
+            shrink = (coverage > 1e-9) & (far.any(0) | (coverage < _MIN_COVERAGE))
+            span = np.where(shrink, seen, limits)
         span = span.copy()
         for rotation in self.rotations.found:
-            span[:, rotation.columns] = _span(
-                rotation, seen[:, rotation.columns], limits, measured=measured
-            )
+            at = rotation.columns
+            span[:, at] = _span(rotation, seen[:, at], limits, measured=measured)
         self.store("span", None if np.array_equal(span, limits) else span)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -119,9 +117,7 @@ class ActionCoding(Rescale, OptionalBuffers):
         found, used = [], 0
         for rotation in self.rotations.found:
             if more := rotation.extra_outputs:
-                usual = range(
-                    self.extra + rotation.columns.start, self.extra + rotation.columns.stop
-                )
+                usual = [self.extra + i for i in range(len(self.low))[rotation.columns]]
                 found.append((rotation, [*range(used, used + more), *usual]))
                 used += more
         if used > self.extra:

@@ -73,14 +73,10 @@ class DefaultInstruction(OptionalBuffers):
     def forward(self, observation: Observation) -> Observation:
         if self.text is None:
             return observation
-        texts = [
-            self.text + NEGATIVE * text.endswith(NEGATIVE) for text in observation.instructions
-        ]
+        texts = [self.text + NEGATIVE * t.endswith(NEGATIVE) for t in observation.instructions]
         return replace(observation, instructions=texts)
 
 
 def _named(paraphrases: Sequence[Sequence[str]]) -> list[Sequence[str]]:
     """The tasks that have an instruction, and of those that share theirs, one."""
-    return list(
-        {words(texts[0]): texts for texts in paraphrases if texts and texts[0].strip()}.values()
-    )
+    return list({words(p[0]): p for p in paraphrases if p and p[0].strip()}.values())

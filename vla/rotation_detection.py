@@ -27,6 +27,7 @@ _INLIERS = 0.98
 """The fraction of the rows that must look like a rotation. The rest may be outliers."""
 _MIN_ARC = 1 / 8
 """As a fraction of a turn, an arc with no data that is wide enough to put the discontinuity in."""
+_HALF_ARC_SINE = math.sin(math.pi * _MIN_ARC / 2)
 
 
 @dataclass(frozen=True)
@@ -136,7 +137,7 @@ def _quaternions(
         q = x[:, first : first + size]
         unit = abs(np.square(q).sum(1) - 1) < 0.2
         along = q[unit] @ (axis := _axis(q[unit]))
-        spans_turn = bool(np.quantile(abs(along), 1 - _INLIERS) < math.sin(math.pi * _MIN_ARC / 2))
+        spans_turn = bool(np.quantile(abs(along), 1 - _INLIERS) < _HALF_ARC_SINE)
         turns = (q[1:] * q[:-1]).sum(1)[slice(None) if follows is None else follows]
         flips = (turns < -0.9).sum() > (abs(turns) < 0.7).sum()
         signed = flips or (named and _has_opposites(some)) if spans_turn else (along < 0).any()
@@ -164,9 +165,7 @@ def _rotation_vectors(x: Rows, columns: Sequence[Dimension]) -> Iterator[Rotatio
         if aside and length[length < math.pi + 0.05].max() < math.pi + 1e-3:
             axis = _axis(edge)
             if _has_opposites(edge / math.pi) and length.min() > math.pi / 2:
-                spans_turn = bool(
-                    abs(edge @ axis).min() < math.pi * math.sin(math.pi * _MIN_ARC / 2)
-                )
+                spans_turn = bool(abs(edge @ axis).min() < math.pi * _HALF_ARC_SINE)
                 centre = tuple((math.pi * axis).tolist())
                 yield Rotation("rotation_vector", first, centre, spans_turn=spans_turn)
 

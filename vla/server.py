@@ -92,14 +92,10 @@ class PolicyServer:
         from websockets import ConnectionClosed
 
         policy = self._policy
-        metadata = {
-            "spec": dump(policy.spec, Spec),
-            "chunk": policy.chunk,
-            "keys": self._names.names,
-        }
-        metadata |= {"plans": True} if isinstance(policy, Residual) else {}
+        info = {"spec": dump(policy.spec, Spec), "chunk": policy.chunk, "keys": self._names.names}
+        info |= {"plans": True} if isinstance(policy, Residual) else {}
         with suppress(ConnectionClosed):
-            connection.send(wire.pack({"hone": metadata}))
+            connection.send(wire.pack({"hone": info}))
             while True:  # Not decoded, since a text frame that is not UTF-8 would end it.
                 connection.send(self._reply(connection.recv(decode=False)))
 

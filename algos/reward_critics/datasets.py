@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-import cv2
 import numpy as np
 
 from algos.reward_critics.config import CriticTraining
 from algos.reward_critics.labels import LabelledClip, label_episode
 from algos.tracking.progress import say
 from vla.critics.critic import Clip
-from vla.critics.success_labels import success_labels as verdicts_of
+from vla.critics.success_labels import success_labels
+from vla.critics.trained import resized
 from vla.data.dataset import UNKNOWN, Dataset
 from vla.data.episode import Episode
 from vla.data.footage import image_files, read_image
@@ -44,10 +44,8 @@ class CriticDataset:
 
     def other_task(self, item: LabelledClip, random: np.random.Generator) -> tuple[str, str] | None:
         """A random other task and one of its instructions, if there is one."""
-        own = set(self.paraphrases[item.task])
-        if not (
-            others := [task for task, words in self.paraphrases.items() if own.isdisjoint(words)]
-        ):
+        same = set(self.paraphrases[item.task])
+        if not (others := [t for t, texts in self.paraphrases.items() if same.isdisjoint(texts)]):
             return None
         task = others[random.integers(len(others))]
         return task, self.paraphrases[task][random.integers(len(self.paraphrases[task]))]
@@ -69,7 +67,7 @@ def from_dataset(dataset: Dataset, config: CriticTraining, seed: int) -> CriticD
             tasks[number] = episode.task, episode.full_instruction
             yield number, labelled(episode)
 
-    labels = {n: good for n, good in verdicts_of(episodes()).items() if good is not None}
+    labels = {n: good for n, good in success_labels(episodes()).items() if good is not None}
     paraphrases: dict[str, dict[str, None]] = {}
     for task, instruction in map(tasks.__getitem__, labels):
         paraphrases.setdefault(task, {})[instruction] = None
@@ -101,16 +99,14 @@ def has_images(src: str) -> bool:
     return any(os.path.isdir(user_path(src, name)) for name in _LABELS)
 
 
-def from_images(
-    src: str, instruction: str | None, side: int | None, fraction: float
-) -> CriticDataset:
+def from_images(src: str, instruction: str | None, side: int | None, valid: float) -> CriticDataset:
     """`src`/success and `src`/failure hold images, or a folder of them for each camera.
 
     Neighbouring frames are nearly identical, so the splits are contiguous and not random.
     """
     if not instruction:
         raise HoneError("Images do not say what the task was. Give that as instruction=.")
-    good, bad = (_image_files(user_path(src, name)) for name in _LABELS)
+    good, bad = (_files_by_camera(user_path(src, name)) for name in _LABELS)
     if good[0].keys() != bad[0].keys():
         raise HoneError(
             f"In {src}, success has the cameras {list(good[0])} and failure {list(bad[0])}. "
@@ -124,8 +120,8 @@ def from_images(
     no_action = ActionSpec((), (), (), (), "unknown", False, UNKNOWN, "none")
     spec = Spec(tuple(cameras), (), no_action, 1)
     examples = [(files, True) for files in good] + [(files, False) for files in bad]
-    numbers = _split(range(len(good)), range(len(good), len(examples)), fraction)
-    read = partial(_read_image, examples, spec, instruction)
+    numbers = _split(range(len(good)), range(len(good), len(examples)), valid)
+    read = partial(_example, examples, spec, instruction)
     return CriticDataset(spec, numbers, {instruction: [instruction]}, read)
 
 
@@ -137,19 +133,15 @@ def classifier_frames(dataset: CriticDataset) -> CriticDataset:
         undone = np.flatnonzero(item.done == 0)
         picked = [*undone[-1:], *np.random.default_rng(number).permutation(undone)[:1]]
         rows = np.unique([*picked, len(item.done) - 1])
-        return replace(
-            item, clip=item.clip[rows], done=item.done[rows], progress=None, extra_frames=0
-        )
+        return LabelledClip(item.clip[rows], item.task, item.success, item.done[rows])
 
     return replace(dataset, read=read)
 
 
-def _split(
-    successes: Sequence[int], failures: Sequence[int], fraction: float
-) -> dict[str, list[int]]:
+def _split(good: Sequence[int], bad: Sequence[int], fraction: float) -> dict[str, list[int]]:
     """Stratified by success. Training keeps at least one of each kind, if there is one."""
     splits: dict[str, list[int]] = {name: [] for name in SPLITS}
-    for numbers in (successes, failures):
+    for numbers in (good, bad):
         held = min(max(round(fraction * len(numbers)), 1), max(len(numbers) - 1, 0) // 2)
         edges = [0, len(numbers) - 2 * held, len(numbers) - held, len(numbers)]
         for name, first, last in zip(SPLITS, edges, edges[1:], strict=False):
@@ -157,12 +149,10 @@ def _split(
     return {name: sorted(numbers) for name, numbers in splits.items()}
 
 
-def _image_files(folder: Path) -> list[dict[str, Path]]:
+def _files_by_camera(folder: Path) -> list[dict[str, Path]]:
     found = {}
     if folder.is_dir():
-        inner = sorted(
-            path for path in folder.iterdir() if path.is_dir() and path.name[0] not in "._"
-        )
+        inner = sorted(p for p in folder.iterdir() if p.is_dir() and p.name[0] not in "._")
         found = {path.name: files for path in inner if (files := image_files(path))}
         found = found or {"front": image_files(folder)}
     counts = {name: len(files) for name, files in found.items()}
@@ -176,15 +166,10 @@ def _image_files(folder: Path) -> list[dict[str, Path]]:
     return [dict(zip(found, files, strict=True)) for files in zip(*found.values(), strict=True)]
 
 
-def _read_image(
+def _example(
     examples: Sequence[tuple[dict[str, Path], bool]], spec: Spec, instruction: str, number: int
 ) -> LabelledClip:
     files, success = examples[number]
-    frames = {
-        c.name: cv2.resize(
-            read_image(files[c.name]), (c.width, c.height), None, 0, 0, cv2.INTER_AREA
-        )
-        for c in spec.cameras
-    }
-    clip = Clip(instruction, {name: x[None].astype(np.uint8) for name, x in frames.items()})
+    frames = {c.name: resized(read_image(files[c.name]), c)[None] for c in spec.cameras}
+    clip = Clip(instruction, frames)
     return LabelledClip(clip, instruction, success, np.array([success], np.float32))

@@ -1,6 +1,6 @@
 """Self-supervised labels for a reward critic: each frame's progress, and whether it is done."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -49,9 +49,8 @@ def label_episode(episode: Episode, spec: Spec, config: CriticTraining) -> Label
     if not ran_on or episode.rewards is None:
         return _attempt(episode, spec, config)
     holds = np.flatnonzero(episode.rewards == episode.rewards.max()) + 1
-    item = _attempt(
-        Judgement(episode.rewards, done_at=holds[0], ends=True).ended(episode), spec, config
-    )
+    cut = Judgement(episode.rewards, done_at=holds[0], ends=True).ended(episode)
+    item = _attempt(cut, spec, config)
     later = holds[(holds > holds[0]) & (holds <= holds[0] + _AFTER_SUCCESS * spec.control_hz)]
     rows = np.flatnonzero(np.isin(episode.frame_steps, later))
     frames = {k: np.concatenate([x, episode.frames[k][rows]]) for k, x in item.clip.frames.items()}
@@ -59,9 +58,8 @@ def label_episode(episode: Episode, spec: Spec, config: CriticTraining) -> Label
     done, progress = (
         np.append(x, np.ones(len(rows), np.float32)) for x in (item.done, item.progress)
     )
-    return LabelledClip(
-        Clip(item.clip.instruction, frames), item.task, True, done, progress, len(rows)
-    )
+    clip = replace(item.clip, frames=frames)
+    return LabelledClip(clip, item.task, True, done, progress, len(rows))
 
 
 def _attempt(episode: Episode, spec: Spec, config: CriticTraining) -> LabelledClip:

@@ -110,9 +110,8 @@ class RewardCriticObjective(SupervisedObjective):
         embedded = network.embed(encoded).index_select(0, places.to(network.device))
         features, reference = embedded[: len(batch.rows)], embedded[len(batch.rows) :]
         if len(conditioned := batch.conditioned.to(features.device)):
-            context = network.attend_to_reference(
-                features[conditioned], reference.unflatten(0, batch.references.shape)
-            )
+            reference = reference.unflatten(0, batch.references.shape)
+            context = network.attend_to_reference(features[conditioned], reference)
             features = features.index_add(0, conditioned, context)
         remaining, logits = network(features)
         terms = {"done": loss_term(order_loss(logits[2 * pairs :], batch.done), weight=0.25)}
@@ -135,9 +134,7 @@ class RewardCriticObjective(SupervisedObjective):
         second = begin + torch.where(torch.rand(size) < 0.5, near, anywhere)
         return first, second, order_target(*self._labels["progress"][torch.stack([first, second])])
 
-    def _references(
-        self, rows: Tensor, wrong: Tensor, conditioned: Tensor
-    ) -> tuple[Tensor, Tensor]:
+    def _references(self, rows: Tensor, wrong: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
         """One success of each task is the whole batch's reference, except for its own frames."""
         labels, frames = self._labels, self.network.config.reference_frames
         successes = self._timed[self._firsts].nonzero()[:, 0]
@@ -149,7 +146,7 @@ class RewardCriticObjective(SupervisedObjective):
         )
         place = chosen[torch.where(wrong, labels["wrong_task"][rows], labels["task"][rows])]
         number = torch.cat([successes, torch.tensor([-1])])[place]
-        usable = conditioned & (place >= 0) & (number != labels["clip"][rows]) & bool(frames)
+        usable = wanted & (place >= 0) & (number != labels["clip"][rows]) & bool(frames)
         places = usable.nonzero()[:, 0]
         along = torch.linspace(0, 1, frames) * (self._sizes[number[places], None] - 1)
         return places, self._firsts[number[places], None] + along.round().long()
@@ -209,8 +206,5 @@ def _tabulate(
             }
             progress = np.full_like(item.done, np.nan) if item.progress is None else item.progress
             labels.append({k: torch.full((len(progress),), v) for k, v in ids.items()})
-            labels[-1] |= {
-                "progress": torch.from_numpy(progress),
-                "done": torch.from_numpy(item.done),
-            }
+            labels[-1] |= {"progress": torch.tensor(progress), "done": torch.tensor(item.done)}
     return join([*halves[0], *halves[1]]), join(labels)

@@ -50,9 +50,7 @@ def count_answers(file: Path) -> dict[str, int]:
 def load_pairs(file: Path) -> PreferencePairs:
     """Without the pairs on which the teacher was unsure, or could not be read."""
     if not (sure := [answer for answer in _saved_answers(file) if answer[-1]]):
-        raise HoneError(
-            f"The teacher preferred no frame of any pair ({count_answers(file)}). Try another."
-        )
+        raise HoneError(f"The teacher never preferred a frame: {count_answers(file)}. Try another.")
     table = torch.tensor(sure)
     return PreferencePairs(table[:, :3].long(), 0.5 + (0.5 - _LABEL_SMOOTHING) * table[:, 3])
 

@@ -43,10 +43,9 @@ def predict(critic: Critic, dataset: CriticDataset, seed: int) -> list[ClipPredi
             if success and len(clip) > 1:
                 other = dataset.other_task(item, random)
                 variants = [clip[::-1], *([replace(clip, instruction=other[1])] if other else [])]
-                backwards, *wrong = critic(variants)
-                result = replace(
-                    result, time_reversed=backwards, wrong_instruction=next(iter(wrong), None)
-                )
+                backwards, *rest = critic(variants)
+                wrong = rest[0] if rest else None
+                result = replace(result, time_reversed=backwards, wrong_instruction=wrong)
             results.append(result)
     return results
 
@@ -79,8 +78,6 @@ def done_predictions(
     results: list[ClipPrediction],
 ) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
     """The predicted done probability and the true label, for each frame that has a label."""
-    pairs = [
-        np.stack([p.assessment.done, p.truth]) for p in results if p.assessment.done is not None
-    ]
+    pairs = [np.stack([d, p.truth]) for p in results if (d := p.assessment.done) is not None]
     predicted, truth = np.concatenate([np.zeros((2, 0), np.float32), *pairs], 1)
     return predicted[np.isfinite(truth)], truth[np.isfinite(truth)] == 1

@@ -11,10 +11,9 @@ from functools import partial
 from torch import Tensor
 
 from vla.backbones.backbone import Backbone, BackboneConfig
-from vla.backbones.keypoint_detector import HeatmapHead, KeypointDetector, PixelStem
+from vla.backbones.keypoint_detector import KeypointDetector, PixelStem
 from vla.backbones.relative_positions import DetectorConfig, RelativePositions
 from vla.backbones.text import sentence_encoder
-from vla.backbones.text_queries import TextQueries
 from vla.errors import HoneError
 from vla.observation import Observation
 from vla.policy import Grounder, Tensors
@@ -39,16 +38,11 @@ class CompactBackbone(Backbone):
         super().__init__()
         if not spec.cameras:
             raise HoneError("The compact backbone needs a camera. Name one in sim.cameras.")
-        self._positions, channels = RelativePositions(config, spec), config.channels
+        self._positions = RelativePositions(config, spec)
         words, width = partial(_words, config.text_model), sentence_encoder(config.text_model).width
-        queries = TextQueries(
-            words, width, config.things, len(spec.cameras), channels, config.skills
-        )
-        stems = (PixelStem(camera, channels) for camera in spec.cameras)
-        heads = [HeatmapHead(stem, stem.cells, channels) for stem in stems]
+        stems = (PixelStem(camera, config.channels) for camera in spec.cameras)
         vocabulary = partial(_vocabulary, config.text_model)
-        detector = KeypointDetector(spec, queries, heads, turns=config.turns, vocabulary=vocabulary)
-        self.locator = detector.requires_grad_(False).eval()
+        self.locator = KeypointDetector(spec, config, words, width, stems, vocabulary=vocabulary)
         self.width, self._text_model = self._positions.width, config.text_model
 
     def encode(self, observation: Observation) -> Tensors:

@@ -89,9 +89,8 @@ class _CameraEncoder(nn.Module):
         grid = (positions.detach()[:, :, None] + self.crop).flip(-1)
         crops = functional.grid_sample(pixels.permute(0, 3, 1, 2), grid, align_corners=False)
         seen = self.pixels(crops.transpose(1, 2).flatten(2)) + self.context(features) + self.which
-        return self.points.describe(
-            positions, self.points.looks(features) + self.refine(seen.relu())
-        )
+        outputs = self.points.looks(features) + self.refine(seen.relu())
+        return self.points.describe(positions, outputs)
 
     def _sized(self, frames: Tensor) -> Tensor:
         if self._shrink > 1:

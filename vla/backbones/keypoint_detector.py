@@ -8,7 +8,7 @@ In keys and weight names it is `locator`, its heads are `eyes` and its text quer
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -17,7 +17,8 @@ from torch.nn import functional
 
 from vla import memory
 from vla.backbones.orientation import OrientationDecoder
-from vla.backbones.text_queries import TextQueries
+from vla.backbones.relative_positions import DetectorConfig
+from vla.backbones.text_queries import TextQueries, WordEncoder
 from vla.errors import HoneError
 from vla.layers import mlp
 from vla.observation import ABSENT, LabelledScenes, Observation
@@ -141,9 +142,8 @@ class HeatmapHead(nn.Module):
         refinement, descriptor = self.looks(found).split([2, _DESCRIPTOR], -1)
         pixel = position + 0.05 * refinement
         seen = 1 - log_prob[..., -1:].exp()
-        return Detection(
-            log_prob, pixel, torch.cat([seen, 3 * seen * pixel, seen * descriptor], -1)
-        )
+        summary = torch.cat([seen, 3 * seen * pixel, seen * descriptor], -1)
+        return Detection(log_prob, pixel, summary)
 
     def _attend(self, images: Tensor, queries: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Each query's logits over the cells, and its expected position and features."""
@@ -169,21 +169,25 @@ class KeypointDetector(Grounder):
     def __init__(
         self,
         spec: Spec,
-        text: TextQueries,
-        heads: Sequence[HeatmapHead],
+        config: DetectorConfig,
+        words: WordEncoder,
+        word_width: int,
+        stems: Iterable[PixelStem | PatchStem],
         to_patches: Callable[[Tensor], Tensor] | None = None,
-        *,
-        turns: bool = False,
         vocabulary: Callable[[], Sequence[str]] = tuple,
     ) -> None:
-        """If the heads read a frozen model's patches and not frames, `to_patches` makes those."""
+        """It starts frozen. If the stems read patches and not frames, `to_patches` makes those."""
         super().__init__()
-        self.cameras, self.objects = [camera.name for camera in spec.cameras], text.objects
-        self.reader, self.eyes, self._to_patches = text, nn.ModuleList(heads), to_patches
-        self.state_norm, self._vocabulary = StandardizeState(spec), vocabulary
-        inputs = len(spec.cameras) * (3 + _DESCRIPTOR) + spec.state_size + self.objects
+        self.cameras, self.objects = [camera.name for camera in spec.cameras], config.things
+        cameras, channels, turns = len(self.cameras), config.channels, config.turns
+        self.reader = TextQueries(words, word_width, self.objects, cameras, channels, config.skills)
+        self.eyes = nn.ModuleList(HeatmapHead(stem, stem.cells, channels) for stem in stems)
+        self.state_norm = StandardizeState(spec)
+        self._to_patches, self._vocabulary = to_patches, vocabulary
+        inputs = cameras * (3 + _DESCRIPTOR) + spec.state_size + self.objects
         self._orientation = OrientationDecoder(spec) if turns else None
         self.place = mlp(inputs, (128, 128), OrientationDecoder.OUTPUTS if turns else 3)
+        self.requires_grad_(False).eval()
 
     def vocabulary(self) -> Sequence[str]:
         return self._vocabulary()
@@ -214,13 +218,9 @@ class KeypointDetector(Grounder):
     def detect(self, images: Tensors, instructions: Sequence[Sequence[str]]) -> Tensor:
         """[B, Q, detection_size]: the 2D detections alone, for Q lists of B instructions."""
         queries, skills = zip(*map(self.reader.cached, instructions), strict=True)
-        per_camera = torch.cat(queries, 1).chunk(len(self.eyes), -1)
-        found = [
-            head(
-                self._to_patches(images[name]) if self._to_patches else images[name], query
-            ).summary
-            for name, head, query in zip(self.cameras, self.eyes, per_camera, strict=True)
-        ]
+        if self._to_patches:
+            images = {name: self._to_patches(images[name]) for name in self.cameras}
+        found = [detection.summary for detection in self._detections(images, torch.cat(queries, 1))]
         seen = torch.cat(found, -1).unflatten(1, (len(instructions), -1)).flatten(2)
         return torch.cat([seen, torch.stack(skills, 1)], -1)
 
@@ -240,9 +240,7 @@ class KeypointDetector(Grounder):
         if self.reader.verb is not None and not 0 < kinds <= self.reader.verb.out_features:
             raise HoneError(f"The tasks are of {kinds} kinds. Set {key}skills={kinds}.")
         if self._orientation and scenes.headings is None:
-            raise HoneError(
-                f"Not every task gives its objects' orientations. Set {key}turns=false."
-            )
+            raise HoneError(f"Some tasks give no orientations of objects. Set {key}turns=false.")
         self.state_norm.fit(scenes.state)
         for name, head in zip(self.cameras, self.eyes, strict=True):
             if isinstance(stem := head.get_submodule("maps.0"), PatchStem):
@@ -256,9 +254,8 @@ class KeypointDetector(Grounder):
         error = (offsets - truth).norm(dim=-1) * present / present.mean().clamp(min=1e-3)
         loss = 10 * error / (0.05 + truth.norm(dim=-1))  # What is near must be known best.
         if self._orientation and scenes.headings is not None:
-            loss = loss + present * self._orientation.loss(
-                found, truth, scenes.headings.flatten(1, 2)
-            )
+            headings = scenes.headings.flatten(1, 2)
+            loss = loss + present * self._orientation.loss(found, truth, headings)
         for name, head, detection in zip(self.cameras, self.eyes, detections, strict=True):
             assert isinstance(head, HeatmapHead)
             loss = loss + 0.3 * head.loss(detection, scenes.pixels[name].flatten(1, 2))
@@ -269,23 +266,22 @@ class KeypointDetector(Grounder):
             loss = loss + functional.cross_entropy(logits, scenes.skills, reduction="none")[:, None]
         return loss, error.detach().reshape(shape)
 
+    def _detections(self, images: Tensors, queries: Tensor) -> list[Detection]:
+        cameras = zip(self.cameras, self.eyes, queries.chunk(len(self.eyes), -1), strict=True)
+        return [head(images[name], query) for name, head, query in cameras]
+
     def _locate(
         self, images: Tensors, state: Tensor, queries: Tensor
     ) -> tuple[Tensors, list[Detection]]:
         """Estimates [B, N, ...] for `queries` [B, N, size], which cycle through the K objects."""
         batch, count = queries.shape[:2]
-        per_camera = queries.chunk(len(self.eyes), -1)
-        detections = [
-            head(images[name], query)
-            for name, head, query in zip(self.cameras, self.eyes, per_camera, strict=True)
-        ]
+        detections = self._detections(images, queries)
         which = torch.eye(self.objects, device=state.device).repeat(batch, count // self.objects, 1)
         robot = self.state_norm(state)[:, None].expand(-1, count, -1)
         inputs = torch.cat([*(detection.summary for detection in detections), robot, which], -1)
         placed = _UNIT * self.place(inputs)
-        return self._orientation(placed, state) if self._orientation else {
-            "offsets": placed
-        }, detections
+        found = self._orientation(placed, state) if self._orientation else {"offsets": placed}
+        return found, detections
 
 
 def _pad_labels(scenes: LabelledScenes, objects: int) -> LabelledScenes:

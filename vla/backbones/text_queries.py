@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-TokenEncoder = Callable[[Sequence[str]], tuple[Tensor, Tensor]]
+WordEncoder = Callable[[Sequence[str]], tuple[Tensor, Tensor]]
 """From sentences to each token's embedding [Q, L, width], and which are not padding [Q, L]."""
 _CACHE_SIZE = 8192
 
@@ -16,13 +16,7 @@ class TextQueries(nn.Module):
     """Sentences to queries [Q, K, size]. Each query attends to the words that name its object."""
 
     def __init__(
-        self,
-        words: TokenEncoder,
-        width: int,
-        objects: int,
-        cameras: int,
-        channels: int,
-        skills: int = 0,
+        self, words: WordEncoder, width: int, objects: int, cameras: int, channels: int, skills: int
     ) -> None:
         super().__init__()
         self._words, self.objects = words, objects

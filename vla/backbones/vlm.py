@@ -13,9 +13,8 @@ import torch
 from torch import Tensor, nn
 
 from vla.backbones.backbone import Backbone, BackboneConfig
-from vla.backbones.keypoint_detector import HeatmapHead, KeypointDetector, PatchStem
+from vla.backbones.keypoint_detector import KeypointDetector, PatchStem
 from vla.backbones.relative_positions import DetectorConfig, RelativePositions
-from vla.backbones.text_queries import TextQueries
 from vla.backbones.transformer import VisionLanguageModel
 from vla.config import Positive
 from vla.errors import HoneError
@@ -142,13 +141,5 @@ def _detector(config: LocatorConfig, vlm: VisionLanguageModel, spec: Spec) -> Ke
         raise HoneError("A locator needs a SmolVLM, Idefics3 or LLaVA model. Set locator=null.")
     to_patches = partial(vlm.patches, depth=config.depth)
     count, width = to_patches(torch.zeros(1, 8, 8, 3, dtype=torch.uint8)).shape[1:]
-    queries = TextQueries(
-        vlm.words, vlm.width, config.things, len(spec.cameras), config.channels, config.skills
-    )
     stems = (PatchStem(math.isqrt(count), width, config.channels) for _ in spec.cameras)
-    heads = [HeatmapHead(stem, stem.cells, config.channels) for stem in stems]
-    return (
-        KeypointDetector(spec, queries, heads, to_patches, turns=config.turns)
-        .requires_grad_(False)
-        .eval()
-    )
+    return KeypointDetector(spec, config, vlm.words, vlm.width, stems, to_patches)

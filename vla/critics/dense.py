@@ -95,10 +95,9 @@ def shape_rewards(
     count, readable = len(episode), found.readable
     unreadable = int((~readable).sum())
     if not readable.any():  # If there is no other reward, NaN leaves the episode out.
-        fallback = (
-            np.full(count, np.nan, np.float32) if config.ends_episodes else _env_rewards(episode)
-        )
-        return Judgement(fallback, unreadable=unreadable)
+        nothing = np.full(count, np.nan, np.float32)
+        rewards = nothing if config.ends_episodes else _env_rewards(episode)
+        return Judgement(rewards, unreadable=unreadable)
     steps = steps[readable]
     latest = (np.searchsorted(steps, np.arange(count + 1), "right") - 1).clip(0)
     progress, done, done_at = found.progress[readable].clip(0, 1)[latest], None, None

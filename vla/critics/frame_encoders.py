@@ -95,9 +95,6 @@ class KeypointEncoder(FrameEncoder):
 
 
 def frame_encoder(backbone: Backbone, spec: Spec) -> FrameEncoder:
-    detector = backbone.grounder()
-    return (
-        KeypointEncoder(backbone, detector)
-        if isinstance(detector, KeypointDetector)
-        else BackboneEncoder(backbone, spec)
-    )
+    if isinstance(detector := backbone.grounder(), KeypointDetector):
+        return KeypointEncoder(backbone, detector)
+    return BackboneEncoder(backbone, spec)

@@ -117,7 +117,7 @@ def batches(
     """The clips' frames at the cameras' sizes, with their instructions, and `others` if given."""
     lists = [[clip.instruction for clip in clips], *([others] if others else [])]
     words = [np.repeat(np.array(x, object), [len(clip) for clip in clips]) for x in lists]
-    frames = {c.name: [frame for clip in clips for frame in _resized(clip, c)] for c in cameras}
+    frames = {c.name: [frame for clip in clips for frame in _frames_for(clip, c)] for c in cameras}
     size = max(_PIXELS // max(camera.height * camera.width for camera in cameras), 1)
     for first in range(0, len(words[0]), size):
         rows = slice(first, first + size)
@@ -130,14 +130,18 @@ def spaced(length: int, count: int) -> NDArray[np.int64]:
     return np.linspace(0, length - 1, count).round().astype(np.int64)
 
 
-def _resized(clip: Clip, camera: Camera) -> Sequence[NDArray[np.uint8]]:
+def resized(frame: NDArray[np.uint8], camera: Camera) -> NDArray[np.uint8]:
+    size = camera.width, camera.height
+    return np.asarray(cv2.resize(frame, size, None, 0, 0, cv2.INTER_AREA), np.uint8)
+
+
+def _frames_for(clip: Clip, camera: Camera) -> Sequence[NDArray[np.uint8]]:
     if (frames := clip.frames.get(camera.name)) is None:
         offer = suggest(camera.name, clip.frames)
         raise HoneError(f"The critic needs the camera {camera.name!r}, which is missing. {offer}")
     if frames.shape[1:3] == (camera.height, camera.width):
         return list(frames)
-    size = camera.width, camera.height
-    return [np.asarray(cv2.resize(x, size, None, 0, 0, cv2.INTER_AREA)) for x in frames]
+    return [resized(frame, camera) for frame in frames]
 
 
 def _references(src: str) -> list[Clip]:
@@ -146,9 +150,8 @@ def _references(src: str) -> list[Clip]:
         unlabelled: dict[str, int] = {}
         known = success_labels(dataset.episodes(frames=False))
         for number, episode in dataset.episodes([n for n in known if known[n]], frames=False):
-            (successes if episode.success else unlabelled).setdefault(
-                episode.full_instruction, number
-            )
+            group = successes if episode.success else unlabelled
+            group.setdefault(episode.full_instruction, number)
         firsts = unlabelled | successes
         if not firsts:
             raise HoneError(f"{src} has no success to serve as a reference. Give one that has.")

@@ -120,9 +120,8 @@ class Conversion:
             arm[:, 3:] = [_rotation_vector(angles) for angles in arm[:, 3:]]
         if rules.gripper:
             closed, opened = rules.gripper
-            self._require_within(
-                actions[:, -1], min(rules.gripper), max(rules.gripper), "the gripper"
-            )
+            low, high = sorted(rules.gripper)
+            self._require_within(actions[:, -1], low, high, "the gripper")
             opening = ((actions[:, -1] - closed) / (opened - closed)).clip(0, 1)
             actions[:, -1] = opening >= 0.5 if rules.binary_gripper else opening
         return actions

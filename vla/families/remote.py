@@ -72,11 +72,9 @@ class RemotePolicy(BlackBox):
                 f"Cannot connect to {config.url} ({error}). Start the server, or set policy.url."
             ) from error
         weakref.finalize(self, stack.close)
-        metadata = build(
-            dict[str, Any], self._exchange(None).get("hone", {}), f"{config.url}: hone"
-        )
-        self._has_spec, self._conversion, self._probed = "spec" in metadata, None, False
-        self.spec = build(Spec, metadata["spec"], f"{config.url}: spec") if self._has_spec else spec
+        info = build(dict[str, Any], self._exchange(None).get("hone", {}), f"{config.url}: hone")
+        self._has_spec, self._conversion, self._probed = "spec" in info, None, False
+        self.spec = build(Spec, info["spec"], f"{config.url}: spec") if self._has_spec else spec
         if convention := config.convention:
             if self._has_spec:
                 raise HoneError(
@@ -87,12 +85,12 @@ class RemotePolicy(BlackBox):
                 self.config = replace(config, convention=convention)
             self._conversion = Conversion(convention, spec, config.url)
             self.spec = self._conversion.spec
-        self._executed = config.chunk or metadata.get("chunk", _OPENPI_CHUNK)
+        self._executed = config.chunk or info.get("chunk", _OPENPI_CHUNK)
         self._stepwise = bool(self._conversion and self._conversion.stepwise)
         self.chunk = 1 if self._stepwise else self._executed
         keys = {name: key for name, key in config.keys.items() if key}
-        self._names = wire.names(self.spec, metadata.get("keys", {}) | keys)
-        self.remembers = metadata.get("plans") is True
+        self._names = wire.names(self.spec, info.get("keys", {}) | keys)
+        self.remembers = info.get("plans") is True
         self._plans: dict[int, dict[str, Any]] = {}
         self._left: list[NDArray[Any]] | None = None
         """The unexecuted outputs of a stepwise reply. Each is converted once its state is known."""

@@ -58,9 +58,7 @@ class FlowSampler:
     def sample(self, field: Field, noise: Tensor, *, explore: bool) -> Sample:
         steps, rows = self.steps, torch.arange(len(noise), device=noise.device)[:, None]
         random = torch.arange(steps, device=noise.device).expand(len(noise), -1)
-        times = (
-            1 - random.double() / steps
-        ).float()  # Rounded once: time embeddings are that fine.
+        times = (1 - random.double() / steps).float()  # Time embeddings would show more rounding.
         if self.method == "sde":
             random = (steps * torch.special.ndtr(noise[:, -1, 0, :1])).long().clamp(max=steps - 1)
         path, log_probs = [noise[:, :1]], []
@@ -90,9 +88,8 @@ class FlowSampler:
                 x = x.detach().requires_grad_()
                 velocity = field(x, x.new_full((len(x), 1), time))[0]
                 predicted = self._cut(x - time * velocity)[:, 0, : len(weights)]
-                (guidance,) = torch.autograd.grad(
-                    predicted, x, (planned - predicted) * weights[:, None]
-                )
+                error = (planned - predicted) * weights[:, None]
+                (guidance,) = torch.autograd.grad(predicted, x, error)
             gain = min((time**2 + (1 - time) ** 2) / max(time * (1 - time), 1e-9), _GUIDANCE)
             x = (x + (gain * guidance - velocity) / self.steps).detach()
         return self._cut(x[:, 0])

@@ -52,10 +52,9 @@ class TokenHead(Head):
         self.register_buffer("smoothing", std.clamp(min=1e-6)[:, None], persistent=False)
 
     def sample(self, features: Tensor, noise: Tensor, *, explore: bool) -> Sample:
-        def choose(logits: Tensor, positions: slice) -> Tensor:
-            return sample_tokens(
-                logits, noise.flatten(1)[:, positions], self._temperature, explore=explore
-            )
+        def choose(logits: Tensor, at: slice) -> Tensor:
+            normal = noise.flatten(1)[:, at]
+            return sample_tokens(logits, normal, self._temperature, explore=explore)
 
         tokens, logits = (
             part.unflatten(1, self.noise_shape) for part in self.decoder.decode(features, choose)
@@ -63,9 +62,8 @@ class TokenHead(Head):
         return sample_of(logits, tokens, self.values, self._temperature)
 
     def score(self, features: Tensor, trace: Tensors) -> tuple[Tensor, Tensor]:
-        return log_prob_and_entropy(
-            self._logits(features, trace["tokens"]), trace["tokens"], self._temperature
-        )
+        tokens = trace["tokens"]
+        return score_tokens(self._logits(features, tokens), tokens, self._temperature)
 
     def imitation_loss(self, features: Tensor, actions: Tensor) -> Tensor:
         """Cross-entropy with each bin's mass under a Gaussian around the action (HL-Gauss)."""
@@ -90,15 +88,13 @@ def sample_tokens(logits: Tensor, noise: Tensor, temperature: float, *, explore:
 
 def sample_of(logits: Tensor, tokens: Tensor, values: Tensor, temperature: float) -> Sample:
     """The draw of `tokens` [B, C, A], which stand for `values` [bins]."""
-    log_prob, _ = log_prob_and_entropy(logits, tokens, temperature)
+    log_prob, _ = score_tokens(logits, tokens, temperature)
     # A token is always a fine action, so logits that are not finite would go unnoticed.
     actions = torch.where(log_prob.isnan(), torch.nan, values[tokens])
     return Sample(actions, {"tokens": tokens}, log_prob)
 
 
-def log_prob_and_entropy(
-    logits: Tensor, tokens: Tensor, temperature: float
-) -> tuple[Tensor, Tensor]:
+def score_tokens(logits: Tensor, tokens: Tensor, temperature: float) -> tuple[Tensor, Tensor]:
     """The log-probability of each of `tokens` [...], and the entropy of its `logits`."""
     log_probs = (logits.float() / temperature).log_softmax(-1)
     log_prob = log_probs.take_along_dim(tokens[..., None], -1)[..., 0]

@@ -70,16 +70,14 @@ def write_file(file: Path, tensors: Mapping[str, Tensor], metadata: dict[str, st
         raise OSError(str(error)) from error
 
 
-def require_fit(
-    expected: Mapping[str, Tensor], given: Mapping[str, Tensor], source: object
-) -> None:
-    """Raise unless `given`, from `source`, has just the names and shapes of `expected`."""
+def require_fit(needed: Mapping[str, Tensor], given: Mapping[str, Tensor], source: object) -> None:
+    """Raise unless `given`, from `source`, has just the names and shapes of `needed`."""
     faults = {
-        "Missing": [name for name in expected if name not in given],
-        "Extra": [name for name in given if name not in expected],
+        "Missing": [name for name in needed if name not in given],
+        "Extra": [name for name in given if name not in needed],
         "Of another shape": [
             f"{name} is {list(given[name].shape)}, not {list(tensor.shape)}"
-            for name, tensor in expected.items()
+            for name, tensor in needed.items()
             if name in given and given[name].shape != tensor.shape
         ],
     }

@@ -105,7 +105,7 @@ class VLMCriticConfig(CriticConfig):
 
 class VLMCritic(Critic):
     def __init__(self, config: VLMCriticConfig, model: VLMClient) -> None:
-        self._settings, self._model, self._cache = config, model, ReplyCache(config.cache)
+        self._config, self._model, self._cache = config, model, ReplyCache(config.cache)
         self.cameras = cameras(config.camera)
 
     def probe(self, clip: Clip) -> None:
@@ -117,27 +117,25 @@ class VLMCritic(Critic):
             self._cache = kept
 
     def _images(self, clip: Clip) -> list[PromptImage]:
-        return prompt_images(clip, self._settings.camera, self._settings.image_size)
+        return prompt_images(clip, self._config.camera, self._config.image_size)
 
     def _question(
         self, prompt: str, clip: Clip, *, choice: bool = True, **shown: Sequence[PromptImage]
     ) -> Question:
-        config = self._settings
+        config = self._config
         parts = filled(prompt, self._model.escape(clip.instruction), **shown)
         logprobs = choice and config.logprobs
         tokens = CHOICE_TOKENS if logprobs else config.max_tokens
         return Question(parts, tokens, logprobs, config.system)
 
     def _choose(self, questions: Sequence[Question], answers: Mapping[str, float]) -> Numbers:
-        read = parsing.expected if self._settings.logprobs else parsing.first_answer
+        read = parsing.expected if self._config.logprobs else parsing.first_answer
         return self._ask(questions, lambda reply: read(reply, answers))
 
     def _ask(self, questions: Sequence[Question], read: Callable[[VLMReply], float]) -> Numbers:
         """Each distinct question is asked once. A reply that cannot be parsed is not cached."""
         keys = [key(self._model.identity, question.content) for question in questions]
-        values = {
-            name: read(VLMReply(**json.loads(r))) for name, r in self._cache.get(keys).items()
-        }
+        values = {k: read(VLMReply(**json.loads(r))) for k, r in self._cache.get(keys).items()}
         asked = {k: q for k, q in zip(keys, questions, strict=True) if k not in values}
         names, fresh = list(asked), dict[str, str]()
         try:

@@ -39,9 +39,7 @@ class Prompted(VLMCriticConfig):
 class DoneCritic(VLMCritic):
     threshold = 0.5
 
-    def __init__(self, config: Prompted, model: VLMClient) -> None:
-        super().__init__(config, model)
-        self._config = config
+    _config: Prompted
 
     def __call__(self, clips: Sequence[Clip]) -> list[Assessment]:
         questions = []

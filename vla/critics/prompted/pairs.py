@@ -45,9 +45,11 @@ class Pairs(VLMCriticConfig):
 class PairCritic(VLMCritic):
     """A frame whose reply is unparseable is skipped: the next is compared with the one before."""
 
+    _config: Pairs
+
     def __init__(self, config: Pairs, model: VLMClient) -> None:
         super().__init__(config, model)
-        self._config, self.threshold = config, 0.5 if config.done_prompt else None
+        self.threshold = 0.5 if config.done_prompt else None
 
     def __call__(self, clips: Sequence[Clip]) -> list[Assessment]:
         seen = [self._images(clip) for clip in clips]

@@ -39,9 +39,7 @@ class PreferenceCritic(VLMCritic):
     Each pair is asked in both orders, so that position bias cancels.
     """
 
-    def __init__(self, config: Preferences, model: VLMClient) -> None:
-        super().__init__(config, model)
-        self._config = config
+    _config: Preferences
 
     def __call__(self, clips: Sequence[Clip]) -> list[Assessment]:
         shown = [self._images(clip) for clip in clips]

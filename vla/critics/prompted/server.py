@@ -195,9 +195,8 @@ def _top_tokens(choice: Any) -> list[tuple[str, float]]:
     """llama.cpp writes the logarithm of 0 as null."""
     with suppress(*_MALFORMED):
         steps = choice["logprobs"]["content"]
-        likeliest = next((step for step in steps if stripped(step["token"])), steps[0])[
-            "top_logprobs"
-        ]
+        first = next((step for step in steps if stripped(step["token"])), steps[0])
+        likeliest = first["top_logprobs"]
         known = [(str(e["token"]), e["logprob"]) for e in likeliest if e["logprob"] is not None]
         if all(logarithm < 1e-3 for _, logarithm in known):
             return [(token, math.exp(logarithm)) for token, logarithm in known]

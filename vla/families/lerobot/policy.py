@@ -107,11 +107,8 @@ class LeRobotPolicy(BlackBox):
         except HoneError:
             self.child.close()
             raise
-        self.spec, self.chunk, self.remembers = (
-            self._features.spec,
-            about.chunk or 1,
-            not about.chunk,
-        )
+        self.spec, self.chunk = self._features.spec, about.chunk or 1
+        self.remembers = not about.chunk
         self._embodiment = Embodiment(
             spec,
             state=None,
@@ -125,9 +122,7 @@ class LeRobotPolicy(BlackBox):
 
     def actions(self, observation: Observation) -> Tensor:
         tensors = {key: observation.images[name] for key, name in self._features.cameras.items()}
-        tensors |= {
-            key: observation.state[:, columns] for key, columns in self._features.state.items()
-        }
+        tensors |= {key: observation.state[:, at] for key, at in self._features.state.items()}
         request = {"tasks": observation.instructions}
         actions = self.child.ask(request, tensors, self.config.timeout)["actions"]
         shape = (len(observation), self.chunk, self.spec.action_size)
@@ -195,6 +190,5 @@ def map_features(config: LeRobotConfig, spec: Spec, about: CheckpointInfo) -> Fe
         )
     given = {new: old for old, new in about.renames.items()}
     cameras = {given.get(names[slot], names[slot]): name for slot, name in chosen.items()}
-    return FeatureMap(
-        spec, cameras, {given.get(STATE, STATE): columns} if STATE in features else {}
-    )
+    state = {given.get(STATE, STATE): columns} if STATE in features else {}
+    return FeatureMap(spec, cameras, state)

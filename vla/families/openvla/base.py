@@ -132,9 +132,9 @@ class PrismaticPolicy(Family):
         return encoded
 
     def patches(self, encoded: Tensors) -> Tensor:
-        return (
-            encoded["patches"] if self.frozen_vision else self.model.embed_images(encoded["images"])
-        )
+        if self.frozen_vision:
+            return encoded["patches"]
+        return self.model.embed_images(encoded["images"])
 
     def autocast(self) -> torch.autocast:
         return self.config.tuning.autocast(self.device)

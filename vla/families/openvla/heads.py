@@ -6,7 +6,7 @@ from torch.distributions import Normal
 
 from vla.heads.gaussian import NormalHead
 from vla.heads.head import Head
-from vla.heads.tokens import log_prob_and_entropy, sample_of, sample_tokens
+from vla.heads.tokens import sample_of, sample_tokens, score_tokens
 from vla.policy import Sample, Tensors
 
 
@@ -45,7 +45,7 @@ class ActionTokens(Head):
         return sample_of(self._logits(features), tokens, self.values, self._temperature)
 
     def score(self, features: Tensor, trace: Tensors) -> tuple[Tensor, Tensor]:
-        return log_prob_and_entropy(self._logits(features), trace["tokens"], self._temperature)
+        return score_tokens(self._logits(features), trace["tokens"], self._temperature)
 
     def imitation_loss(self, features: Tensor, actions: Tensor) -> Tensor:
         """Over the whole vocabulary, since upstream's decoding does not rule out other words."""
@@ -102,6 +102,5 @@ class GaussianRegressionHead(NormalHead):
         return (self.mean(features) - actions).abs().mean(-1)
 
     def _normal(self, features: Tensor) -> Normal:
-        return Normal(
-            self.mean(features), self._std_scale * self.log_std.exp(), validate_args=False
-        )
+        std = self._std_scale * self.log_std.exp()
+        return Normal(self.mean(features), std, validate_args=False)

@@ -68,9 +68,8 @@ def read_architecture(folder: Path) -> PrismaticArchitecture:
         pixels = int(config.get("image_sizes", [224])[0])
     except Exception as error:  # Transformers' own checks raise errors of many kinds.
         raise HoneError(f"{folder / CONFIG} is damaged ({error!r}). Download it again.") from error
-    return PrismaticArchitecture(
-        text, towers, pixels, _read_colours(folder / PROCESSOR), action_ids
-    )
+    colours = _read_colours(folder / PROCESSOR)
+    return PrismaticArchitecture(text, towers, pixels, colours, action_ids)
 
 
 def _read_colours(file: Path) -> list[tuple[list[float], list[float]]]:

@@ -69,9 +69,8 @@ class FixedSlotLayout(PiLayout):
         policy.attach_cameras(SLOTS, SLOTS[1:] if published else SLOTS)
         make = partial(self.normalizer, pi05=pi05, published=published)
         action = make("actions", policy.spec.action_size)
-        policy.set_embodiment(
-            make("state", len(columns)) if reads_state or not published else None, action
-        )
+        state = make("state", len(columns)) if reads_state or not published else None
+        policy.set_embodiment(state, action)
         if (anchors := policy.embodiment.anchors) != columns[: len(anchors)]:
             raise HoneError(
                 "This family measures actions from the first dimensions of its state. Put that "

@@ -47,10 +47,8 @@ class Pi0Config(FlowFamilyConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.tokenizer:
-            file = user_path(self.tokenizer)
-            self.tokenizer = (
-                str(file.absolute()) if file.is_file() else absolute_source(self.tokenizer)
-            )
+            file = user_path(name := self.tokenizer)
+            self.tokenizer = str(file.absolute()) if file.is_file() else absolute_source(name)
         if ".." in Path(key := self.unnorm_key or "").parts or Path(key).is_absolute():
             raise HoneError(f"unnorm_key must be an asset's id, such as droid, not {key!r}.")
         if self.delta_actions and (self.statistics == "fresh" or self.relative_to):

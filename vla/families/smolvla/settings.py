@@ -54,7 +54,5 @@ def read_settings(folder: Path) -> SmolVLASettings:
     for key in ("adapt_to_pi_aloha", "use_delta_joint_actions_aloha"):
         if config.get(key):
             raise HoneError(f"{path} sets {key}, which Hone lacks. Run it with policy=lerobot.")
-    given = {
-        field.name: config[field.name] for field in fields(SmolVLASettings) if field.name in config
-    }
+    given = {f.name: config[f.name] for f in fields(SmolVLASettings) if f.name in config}
     return build(SmolVLASettings, given, str(path))
