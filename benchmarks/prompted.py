@@ -71,7 +71,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("video", type=Path, help="or a folder of frames")
     parser.add_argument("instruction")
-    parser.add_argument("--frames", type=int, default=12, help="how many are judged")
+    parser.add_argument("--frames", type=int, default=12, help="how many are scored")
     parser.add_argument("--critics", nargs="+", choices=CRITICS, default=CRITICS)
     parser.add_argument("--model", help="the vision-language model; by default SmolVLM-256M")
     parser.add_argument("--url", help="a server that has it")

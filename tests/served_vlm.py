@@ -36,30 +36,30 @@ class Chat:
 
     @property
     def parts(self):
-        """The user's texts, and pictures as RGB arrays, in order."""
+        """The user's texts, and images as RGB arrays, in order."""
         return [
-            part["text"] if part["type"] == "text" else _picture(part["image_url"]["url"])
+            part["text"] if part["type"] == "text" else _image(part["image_url"]["url"])
             for part in self.body["messages"][-1]["content"]
         ]
 
     @property
-    def pictures(self):
+    def images(self):
         return [part for part in self.parts if not isinstance(part, str)]
 
     @property
     def text(self):
-        """With an @ for each picture."""
+        """With an @ for each image."""
         return "".join(part if isinstance(part, str) else "@" for part in self.parts)
 
 
 @dataclass
 class Said:
     text: str | None
-    chances: dict | list = field(default_factory=dict)
+    top_tokens: dict | list = field(default_factory=dict)
     """First tokens with their probabilities. With none, the reply has no logprobs."""
     cut: bool = False
     later: list = field(default_factory=list)
-    """The `chances` of each further token."""
+    """The `top_tokens` of each further token."""
 
 
 @dataclass
@@ -84,13 +84,13 @@ def grey(*levels, instruction="brighten"):
 
 
 def brightness(chat):
-    """The level of each of its pictures."""
-    return tuple(int(picture.mean()) for picture in chat.pictures)
+    """The level of each of its images."""
+    return tuple(int(image.mean()) for image in chat.images)
 
 
 def by_brightness(chat):
-    """The probability of Yes is the brightness of the last picture."""
-    yes = float(chat.pictures[-1].mean() / 255)
+    """The probability of Yes is the brightness of the last image."""
+    yes = float(chat.images[-1].mean() / 255)
     return Said("Yes" if yes > 0.5 else "No", {"Yes": yes, "No": 1 - yes})
 
 
@@ -119,8 +119,8 @@ class Transformer:
             text = processor.apply_chat_template(messages, add_generation_prompt=True)
         else:
             text = "".join(p if isinstance(p, str) else processor.image_token for p in chat.parts)
-        pictures = [[Image.fromarray(own) for own in chat.pictures]]
-        inputs = processor(text=[text], images=pictures, return_tensors="pt", **self._options)
+        images = [[Image.fromarray(own) for own in chat.images]]
+        inputs = processor(text=[text], images=images, return_tensors="pt", **self._options)
         inputs.pop("labels", None)
         output = self.model.generate(
             **inputs,
@@ -241,14 +241,16 @@ def _completion(said, request):
         "finish_reason": "length" if said.cut else "stop",
         "logprobs": None,
     }
-    if request.get("logprobs") and said.chances:
-        steps = [said.chances, *said.later][: request["max_tokens"]]
+    if request.get("logprobs") and said.top_tokens:
+        steps = [said.top_tokens, *said.later][: request["max_tokens"]]
         choice["logprobs"] = {"content": [_step(own, request["top_logprobs"]) for own in steps]}
     return _json({"object": "chat.completion", "model": request["model"], "choices": [choice]})
 
 
-def _step(chances, count):
-    ranked = sorted(chances.items() if isinstance(chances, dict) else chances, key=lambda x: -x[1])
+def _step(top_tokens, count):
+    ranked = sorted(
+        top_tokens.items() if isinstance(top_tokens, dict) else top_tokens, key=lambda x: -x[1]
+    )
     top = [{"token": token, "logprob": math.log(p) if p else None} for token, p in ranked[:count]]
     return top[0] | {"top_logprobs": top}
 
@@ -257,7 +259,7 @@ def _json(data):
     return Raw(200, json.dumps(data).encode(), {"Content-Type": "application/json"})
 
 
-def _picture(url):
+def _image(url):
     return np.asarray(Image.open(io.BytesIO(base64.b64decode(url.split(",")[1]))).convert("RGB"))
 
 

@@ -34,8 +34,8 @@ def tiny_siglip(folder):
         model_type="word",
         vocab_size=20,
     )
-    pictures = hf.SiglipImageProcessor(size={"height": 32, "width": 32})
-    processor = hf.SiglipProcessor(pictures, hf.SiglipTokenizer(str(folder / "words.model")))
+    images = hf.SiglipImageProcessor(size={"height": 32, "width": 32})
+    processor = hf.SiglipProcessor(images, hf.SiglipTokenizer(str(folder / "words.model")))
     vision = tower | {"image_size": 32, "patch_size": 8}
     torch.manual_seed(0)
     model = hf.SiglipModel(hf.SiglipConfig(text_config=tower, vision_config=vision)).eval()

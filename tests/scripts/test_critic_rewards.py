@@ -1,4 +1,4 @@
-"""RL that a critic pays for, as its users run it."""
+"""RL on a critic's rewards, as its users run it."""
 
 import pytest
 from torch.testing import assert_close
@@ -52,13 +52,13 @@ def test_with_the_outcome_left_to_a_critic_nothing_is_learned_from_the_simulator
 
 
 @pytest.mark.parametrize("algo", ["ppo", "grpo"])
-def test_shaping_teaches_where_no_episode_succeeds(call, algo):
+def test_shaping_trains_where_no_episode_succeeds(call, algo):
     words = ("train-sim", f"algo={algo}", *NOVICE, "algo.max_refills=0")
     sparse, shaped = call(*words, "out=sparse").summary, call(*words, *METER, "out=shaped").summary
     assert shaped["after"]["success"] > sparse["after"]["success"] + 0.5
 
 
-def test_a_critic_that_is_fooled_is_warned_of(call, tmp_path):
+def test_reward_hacking_is_warned_of(call, tmp_path):
     done = call(
         "train-sim",
         *NOVICE,
@@ -67,7 +67,7 @@ def test_a_critic_that_is_fooled_is_warned_of(call, tmp_path):
         "reward.outcome=critic",
         "out=run",
     )
-    assert done.err.count("The policy may be fooling it") == 1
+    assert done.err.count("The policy may be hacking the reward") == 1
     assert metrics(tmp_path / "run")[-1]["critic_false_alarms"] > 0.5
     assert "learned to fool it" in (tmp_path / "run" / "report.html").read_text()
 
@@ -100,7 +100,7 @@ def test_a_critic_that_dies_stops_the_run_where_it_resumes(call, monkeypatch, tm
     assert_same_run(tmp_path / "whole", tmp_path / "broken")
 
 
-def test_practice_stores_what_the_critic_paid_and_ends_where_it_said(call, tmp_path):
+def test_replay_stores_the_critics_rewards_and_ends_where_it_predicts_done(call, tmp_path):
     agent = (*(word for word in PRACTICE if word.startswith("algo.")), "algo.episodes=6")
     base = [word for word in LAMPS if not word.startswith("algo.")]
     words = ("train-sim", "algo=residual", *base, *agent, *METER, "reward.outcome=critic")

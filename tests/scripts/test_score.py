@@ -184,7 +184,7 @@ def test_each_camera_goes_by_its_name(score, tmp_path):
         ("src=frames instruction=go out=mine overwrite=true", "never overwritten"),
         ("src=data instruction=go write=true out=data overwrite=true", "within the source"),
         ("src=data instruction=go out=data/scores", "within the source"),
-        ("src=data instruction=go read.frames=false", "needs pictures"),
+        ("src=data instruction=go read.frames=false", "needs images"),
         ("src=data format=lerobot", "Add write=true"),
         ("src=data write=true outcome=critic critic.judges_done=false", "when a task is done"),
     ],

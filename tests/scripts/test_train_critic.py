@@ -28,7 +28,7 @@ METER = ("teacher._target_=tests.lamps.Meter", "pairs=200")
 
 
 @pytest.fixture(scope="module")
-def played(tmp_path_factory):
+def rollouts(tmp_path_factory):
     """A clumsy policy's successes and failures."""
     out = tmp_path_factory.mktemp("lamps") / "run"
     words = ("algo.iterations=1", "algo.episodes=120", "record=lossless")
@@ -43,9 +43,9 @@ def rising(colour, instruction):
     return Clip(f"light the {instruction} lamp", {"front": frames})
 
 
-def test_time_order_alone_teaches_progress_done_and_the_instruction(call, played):
+def test_time_order_alone_trains_progress_done_and_the_instruction(call, rollouts):
     summary = call(
-        "train-critic", f"src={played}", *EYES, "failures=false", "wrong=0.5", "out=run"
+        "train-critic", f"src={rollouts}", *EYES, "failures=false", "wrong=0.5", "out=run"
     ).summary
     assert min(summary["voc"], summary["vroc"], summary["success_auc"]) > 0.9
     assert summary["wrong_progress"] < 0.4  # A clumsy hand turns up the other lamp too.
@@ -59,8 +59,8 @@ def test_time_order_alone_teaches_progress_done_and_the_instruction(call, played
 
 
 @pytest.mark.parametrize("words", [("labels=milestones",), METER], ids=["milestones", "teacher"])
-def test_other_labels_teach_progress_too(call, played, words):
-    summary = call("train-critic", f"src={played}", *EYES, *words, "out=run").summary
+def test_other_labels_train_progress_too(call, rollouts, words):
+    summary = call("train-critic", f"src={rollouts}", *EYES, *words, "out=run").summary
     assert summary["voc"] > 0.8
     assert summary["success_auc"] > 0.9
     assert ("preferences" in summary) == (words is METER)
@@ -80,14 +80,14 @@ def test_a_reference_tells_it_a_task_that_the_words_do_not(call):
         assert like.progress[-1] > 0.5 > 0 > unlike.progress[-1]
 
 
-def test_pictures_make_a_calibrated_classifier(call):
+def test_images_make_a_calibrated_classifier(call):
     random = np.random.default_rng(0)
     for name, low, high in (("success", 200, 255), ("failure", 0, 190)):
-        Path("pictures", name).mkdir(parents=True)
+        Path("images", name).mkdir(parents=True)
         for number in range(100):
-            picture = np.full((20, 24, 3), (0, 90, random.integers(low, high)), np.uint8)
-            cv2.imwrite(f"pictures/{name}/{number}.png", picture)
-    words = ("train-critic", "src=pictures", *EYES, "out=run")
+            image = np.full((20, 24, 3), (0, 90, random.integers(low, high)), np.uint8)
+            cv2.imwrite(f"images/{name}/{number}.png", image)
+    words = ("train-critic", "src=images", *EYES, "out=run")
     assert "Give that as instruction=" in call(*words).refusal
     summary = call(*words, "instruction=light the <b>red</b> lamp").summary
     assert (summary["done_auc"], summary["false_alarms"], summary["voc"]) == (1, 0, None)
@@ -99,8 +99,15 @@ def test_pictures_make_a_calibrated_classifier(call):
 
 
 @pytest.mark.long
-def test_stopped_after_every_save_it_ends_as_if_it_had_not_been(call, played, monkeypatch):
-    words = ("train-critic", f"checkpoint={played}", *WORLD[1:], *LESSON, *METER, "save_seconds=0")
+def test_stopped_after_every_save_it_ends_as_if_it_had_not_been(call, rollouts, monkeypatch):
+    words = (
+        "train-critic",
+        f"checkpoint={rollouts}",
+        *WORLD[1:],
+        *LESSON,
+        *METER,
+        "save_seconds=0",
+    )
     words = (*words, "pairs=20", "episodes=30", "fit.steps=150")
     whole, save = call(*words, "out=whole").summary, Run._save
 
@@ -110,7 +117,7 @@ def test_stopped_after_every_save_it_ends_as_if_it_had_not_been(call, played, mo
 
     monkeypatch.setattr(Run, "_save", save_and_stop)
     assert call(*words, "out=broken").status == 130
-    assert "has not finished" in call("score", "critic=broken", f"src={played}").refusal
+    assert "has not finished" in call("score", "critic=broken", f"src={rollouts}").refusal
     stops = 1
     while (outcome := call(*words, "out=broken")).status == 130:
         stops += 1
@@ -119,8 +126,8 @@ def test_stopped_after_every_save_it_ends_as_if_it_had_not_been(call, played, mo
     assert outcome.summary["voc"] == whole["voc"]
 
 
-def test_a_teacher_that_dies_is_not_asked_the_same_again(call, played, monkeypatch):
-    words = ("train-critic", f"src={played}", *EYES, *METER, "pairs=96", "fit.steps=1", "out=run")
+def test_a_teacher_that_dies_is_not_asked_the_same_again(call, rollouts, monkeypatch):
+    words = ("train-critic", f"src={rollouts}", *EYES, *METER, "pairs=96", "fit.steps=1", "out=run")
     monkeypatch.setattr(Meter, "calls_left", 2)
     assert "does not answer" in call(*words).refusal
     assert len(json.loads(Path("run/preferences.json").read_text())) == 64
@@ -130,10 +137,10 @@ def test_a_teacher_that_dies_is_not_asked_the_same_again(call, played, monkeypat
 
 @pytest.mark.parametrize("mode", ["frozen", "lora"])
 def test_it_trains_on_a_vision_language_model_and_stores_only_what_learned(
-    call, played, tmp_path, mode
+    call, rollouts, tmp_path, mode
 ):
     source = tiny_vlm.save("idefics3", tmp_path / "vlm")
-    assert call("import-dataset", f"src={played}", "only.episodes=0-15", "out=few").summary
+    assert call("import-dataset", f"src={rollouts}", "only.episodes=0-15", "out=few").summary
     words = ("backbone=vlm", f"backbone.source={source}", f"backbone.tuning.mode={mode}")
     sizes = ("backbone.image_size=32", "fit.steps=3", "fit.batch_size=4", "seconds=0.5")
     assert call("train-critic", "src=few", *words, *sizes, *WORLD[1:], "out=run").summary
@@ -148,19 +155,19 @@ def test_it_trains_on_a_vision_language_model_and_stores_only_what_learned(
     ("words", "message"),
     [
         (["labels=preferences"], "and a teacher go together"),
-        (["read.frames=false"], "A critic needs pictures"),
+        (["read.frames=false"], "A critic needs images"),
         (["valid=0.5"], "between 0 and 0.5"),
         (["src=nowhere"], "nowhere"),
         (["checkpoint=nowhere"], "nowhere"),
     ],
 )
-def test_bad_settings_are_refused_and_leave_nothing(call, played, tmp_path, words, message):
-    assert message in call("train-critic", f"src={played}", *EYES, *words).refusal
+def test_bad_settings_are_refused_and_leave_nothing(call, rollouts, tmp_path, words, message):
+    assert message in call("train-critic", f"src={rollouts}", *EYES, *words).refusal
     assert not list(tmp_path.iterdir())
 
 
-def test_too_few_successes_are_refused(call, played):
-    assert call("import-dataset", f"src={played}", "only.success=false", "out=data").summary
+def test_too_few_successes_are_refused(call, rollouts):
+    assert call("import-dataset", f"src={rollouts}", "only.success=false", "out=data").summary
     assert "succeeded. A critic needs 3" in call("train-critic", "src=data", *EYES).refusal
     assert "is for train-critic" in call("train-sim", "experiment=progress_critic").refusal
-    assert "hone-critic" in call("score", f"critic={played}", f"src={played}").refusal
+    assert "hone-critic" in call("score", f"critic={rollouts}", f"src={rollouts}").refusal

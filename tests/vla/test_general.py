@@ -108,6 +108,6 @@ def test_a_count_that_the_simulator_does_not_offer_is_refused():
     assert replace(SMALL, estimates=0).suited_to(4).estimates == 0
 
 
-def test_rl_refuses_to_teach_the_vision_a_state_of_another_size():
+def test_rl_refuses_to_train_the_vision_on_a_state_of_another_size():
     with pytest.raises(HoneError, match=r"estimates 2 numbers.*has 5.*share=0"):
         OnPolicyLearner(policy_for(dots.SPEC, 2), OnPolicyConfig(), privileged_size=5)

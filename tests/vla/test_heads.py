@@ -94,7 +94,7 @@ def test_it_imitates_and_survives_a_checkpoint(config, tmp_path):
 @every_head
 @pytest.mark.parametrize("advantage", ["gae", "group"])
 def test_ppo_and_grpo_improve_it(config, advantage):
-    """From a policy that has learned to stand still, paid for each metre that it comes nearer."""
+    """From a policy that has learned to stand still, rewarded per metre that it comes nearer."""
 
     class Nearer(FlatReward):
         def __call__(self, episodes):

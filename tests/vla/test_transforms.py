@@ -7,7 +7,7 @@ from vla.transforms import Rename, Rescale, Standardize
 
 
 @given(st.floats(-50, 50), st.floats(0.1, 50))
-def test_standardizing_gives_unit_spread_and_can_be_undone(mean, std):
+def test_standardizing_gives_unit_variance_and_can_be_undone(mean, std):
     samples, norm = mean + std * torch.linspace(-2, 2, 60).reshape(20, 3), Standardize(3)
     norm.fit(samples)
     assert_close(norm(samples).std(0, correction=0), torch.ones(3), atol=1e-3, rtol=0)

@@ -195,7 +195,7 @@ def test_with_lora_the_reference_is_the_same_model_with_its_adapter_off(make):
 
 
 @pytest.mark.parametrize("kind", KINDS[:2])
-def test_a_locator_is_grounded_on_what_it_later_sees_whatever_lora_learns(make, kind):
+def test_a_detector_is_grounded_on_what_it_later_sees_whatever_lora_learns(make, kind):
     settings = {"tuning": {"mode": "lora"}, "locator": LocatorConfig(depth=1)}
     fresh, tuned = make(kind, **settings), shake(make(kind, **settings))
     seen = families.observe(fresh.spec)

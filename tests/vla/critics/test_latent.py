@@ -43,10 +43,10 @@ def test_a_near_miss_ranks_above_a_poor_try_within_its_own_task(encoder, tmp_pat
     reward = config.build(lamps.SPEC)
     reward.share(ModularConfig(lamps.EyesConfig()).build(lamps.SPEC))
     episodes = [lit(250, True), lit(20, False), lit(230, False), lit(240, False, "green")]
-    paid = np.array([found.rewards for found in reward(episodes)])
-    assert not paid[:, :-1].any()
-    assert paid[:, -1] == pytest.approx([1, 0.00402, 0.59598, 0], abs=1e-5)
-    with pytest.raises(HoneError, match="needs each episode's verdict"):
+    rewards = np.array([found.rewards for found in reward(episodes)])
+    assert not rewards[:, :-1].any()
+    assert rewards[:, -1] == pytest.approx([1, 0.00402, 0.59598, 0], abs=1e-5)
+    with pytest.raises(HoneError, match="needs success labels"):
         reward([lit(9, None)])
 
 

@@ -37,12 +37,12 @@ def started(server, kind, answer=None, **settings):
 
 
 def by_levels(answers, otherwise="0"):
-    """Says what `answers` has for the greys of the pictures."""
+    """Says what `answers` has for the greys of the images."""
     return lambda chat: Said(answers.get(brightness(chat), otherwise))
 
 
 @pytest.mark.parametrize(
-    ("chances", "value"),
+    ("top_tokens", "value"),
     [
         ([("Yes", 0.3), (" yes", 0.1), ("No", 0.1), ("The", 0.5)], 0.8),
         ([("\u2581True", 0.2), ("\u0120false", 0.6)], 0.25),
@@ -53,8 +53,8 @@ def by_levels(answers, otherwise="0"):
         ([], NAN),
     ],
 )
-def test_answers_are_weighed_by_their_probabilities(chances, value):
-    assert_allclose(parsing.expected(VLMReply("Yes", chances), parsing.YES_OR_NO), value)
+def test_answers_are_weighed_by_their_probabilities(top_tokens, value):
+    assert_allclose(parsing.expected(VLMReply("Yes", top_tokens), parsing.YES_OR_NO), value)
 
 
 @pytest.mark.parametrize(
@@ -253,7 +253,7 @@ def test_memory_forgets_what_was_used_longest_ago():
 @pytest.mark.parametrize(
     ("kind", "settings", "message"),
     [
-        (Prompted, {"prompt": "Is it done?"}, "no place for the picture {frames}"),
+        (Prompted, {"prompt": "Is it done?"}, "no placeholder for the image {frames}"),
         (Prompted, {"prompt": "{frames} {instuction}"}, "Did you mean 'instruction'"),
         (Prompted, {"prompt": "absent.txt"}, "absent.txt"),
         (Pairs, {"prompt": "<image> <image> <image>"}, "<image> too many"),

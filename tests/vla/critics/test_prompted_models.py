@@ -87,11 +87,11 @@ def test_a_padded_local_batch_replies_as_a_server_does_to_each_question(local, s
     assert sorted(ours) == sorted(theirs) == list(range(5))
     for number, reply in ours.items():
         assert (reply.text, reply.cut) == (theirs[number].text, theirs[number].cut)
-        (tokens, chances), expected = (
+        (tokens, probabilities), expected = (
             zip(*r.top_tokens[:5], strict=True) for r in (reply, theirs[number])
         )
         assert tokens == next(expected)
-        assert_allclose(chances, next(expected), rtol=1e-3)
+        assert_allclose(probabilities, next(expected), rtol=1e-3)
 
 
 @pytest.mark.parametrize(("kind", "settings"), [(Prompted, {}), (Preferences, {"margin": 0})])
@@ -108,23 +108,23 @@ def test_served_and_local_critics_agree(local, served, kind, settings):
 
 @pytest.mark.long
 def test_real_smolvlm_is_read_past_the_blank_that_it_puts_before_a_digit():
-    picture = PromptImage(np.full((64, 64, 3), (255, 0, 0), np.uint8))
+    image = PromptImage(np.full((64, 64, 3), (255, 0, 0), np.uint8))
     texts = ("What is 3 - 2? Answer with one digit.", "Is it red? Answer Yes or No.")
     model = Prompted(image_size=64, device="cpu").open()
-    replies = dict(model([Question((picture, text), CHOICE_TOKENS) for text in texts]))
+    replies = dict(model([Question((image, text), CHOICE_TOKENS) for text in texts]))
     assert replies[0].text == " " + replies[0].top_tokens[0][0]
     assert replies[0].top_tokens[0][0].isdigit()
     assert {token for token, _ in replies[1].top_tokens[:2]} == {" Yes", " No"}
 
 
-def test_questions_go_in_batches_and_each_picture_is_encoded_once(local):
-    model, batches, pictures = local()._model, [], []
+def test_questions_go_in_batches_and_each_image_is_encoded_once(local):
+    model, batches, images = local()._model, [], []
     with (
         model.lm_head.register_forward_hook(lambda _, __, out: batches.append(len(out))),
-        model.model.connector.register_forward_hook(lambda _, __, out: pictures.append(len(out))),
+        model.model.connector.register_forward_hook(lambda _, __, out: images.append(len(out))),
     ):
         Prompted().critic(local())([noise(7, seed=2)])
-    assert (batches[::CHOICE_TOKENS], sum(pictures)) == ([3, 3, 1], 7)
+    assert (batches[::CHOICE_TOKENS], sum(images)) == ([3, 3, 1], 7)
 
 
 def test_special_tokens_in_an_instruction_stay_text(local):
@@ -155,32 +155,32 @@ def siglip(tmp_path_factory):
 
 def test_siglip_gives_the_lead_of_the_good_text_within_its_band(siglip):
     (folder, model, processor), clips = siglip, [noise(5), noise(3, "fold the towel", 1)]
-    leads = []
+    margins = []
     for clip in clips:
         texts = [f"done: {clip.instruction}", "a mess"]
         frames = [Image.fromarray(frame) for frame in clip.frames["front"]]
         inputs = processor(text=texts, images=frames, padding="max_length", return_tensors="pt")
         cosines = model(inputs["input_ids"], inputs["pixel_values"]).logits_per_image
-        leads += (cosines[:, 0] - cosines[:, 1]).tolist()
-    low, high = sorted(leads)[1], sorted(leads)[-2]
+        margins += (cosines[:, 0] - cosines[:, 1]).tolist()
+    low, high = sorted(margins)[1], sorted(margins)[-2]
     critic = Siglip(folder, "done: {}", "a mess", (low, high), batch_size=3, device="cpu").build()
     found = critic(clips)
     assert [len(own.progress) for own in found] == [5, 3]
-    expected = np.interp(leads, (low, high), (0, 1))
+    expected = np.interp(margins, (low, high), (0, 1))
     assert_allclose(np.concatenate([own.progress for own in found]), expected, atol=1e-3)
     with pytest.raises(HoneError, match=r"tokens too long.*Shorten"):
         critic([noise(1, "and then " * 40)])
 
 
-def test_siglip_keeps_its_leads_in_a_file(siglip, tmp_path):
-    def leads_and_work(**changes):
+def test_siglip_keeps_its_margins_in_a_file(siglip, tmp_path):
+    def margins_and_work(**changes):
         critic, seen = Siglip(siglip[0], cache=str(tmp_path / "cache"), **changes).build(), []
         critic._model.vision_model.register_forward_hook(lambda *_: seen.append(1))
-        return critic.leads([noise(2)]).tolist(), len(seen)
+        return critic.margins([noise(2)]).tolist(), len(seen)
 
-    leads, work = leads_and_work()
-    assert (work, leads_and_work(band=(0, 1))) == (1, (leads, 0))
-    assert leads_and_work(bad="a mess")[0] != leads
+    margins, work = margins_and_work()
+    assert (work, margins_and_work(band=(0, 1))) == (1, (margins, 0))
+    assert margins_and_work(bad="a mess")[0] != margins
 
 
 def test_a_model_of_the_wrong_kind_is_refused(tiny, siglip):

@@ -123,7 +123,7 @@ def test_a_dead_server_shows_at_the_start_whatever_the_cache_holds(server, tmp_p
 @pytest.mark.parametrize(
     ("response", "message"),
     [
-        (error(400, "At most 1 image"), r"At most 1 image.*takes this many pictures"),
+        (error(400, "At most 1 image"), r"At most 1 image.*takes this many images"),
         (error(413), r"Lower critic\.image_size"),
         (Raw(307, headers={"Location": "/v1/models"}), r"HTTP 307.*Check critic\.url"),
         (Raw(body=b"<html>Welcome</html>"), r"no chat completion.*Welcome"),

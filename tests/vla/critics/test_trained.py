@@ -13,7 +13,7 @@ from vla.data.episode import Source
 from vla.data.store import EpisodeStore
 
 
-def test_a_demonstration_with_no_verdict_serves_only_where_no_success_is_known(tmp_path):
+def test_a_demonstration_with_no_label_serves_only_where_no_success_is_known(tmp_path):
     store = EpisodeStore.create(tmp_path / "shown", SPEC)
     told = [("lift", None), ("lift", False), ("push", None), ("lift", True), ("lift", True)]
     for number, (instruction, success) in enumerate(told):

@@ -141,7 +141,7 @@ def test_a_shorter_chunk_is_the_start_of_the_horizon(make):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_imitation_teaches_a_new_robot_and_the_export_keeps_it(make, kind, tmp_path):
+def test_imitation_adapts_it_to_a_new_robot_and_the_export_keeps_it(make, kind, tmp_path):
     spec = tiny.robot(size=3, state=2, frame=(32, 32), joints=True)
     options = {"relative_to": "proprio"} | (
         {} if kind == "openvla" else {"horizon": 2, "stop_token": False}

@@ -130,11 +130,11 @@ def test_an_export_acts_as_it_does_upstream(sources, tmp_path, case, family, sou
         (ALOHA, [2368585983, 3903055348, 2998262930]),
     ],
 )
-def test_pictures_are_tensorflows_and_pillows_to_the_bit(spec, checksums):
+def test_images_are_tensorflows_and_pillows_to_the_bit(spec, checksums):
     frames = tiny.observation(spec).images[spec.cameras[0].name][:1]
     configs = (ImageConfig(center_crop=False), ImageConfig(), PLAIN)
-    pictures = [config.prepare(frames, 224)[0].permute(1, 2, 0) for config in configs]
-    assert [zlib.crc32(picture.numpy().tobytes()) for picture in pictures] == checksums
+    images = [config.prepare(frames, 224)[0].permute(1, 2, 0) for config in configs]
+    assert [zlib.crc32(image.numpy().tobytes()) for image in images] == checksums
 
 
 def test_full_size_names_and_shapes_are_upstreams(tmp_path):

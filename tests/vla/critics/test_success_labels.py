@@ -1,4 +1,4 @@
-"""An episode with no verdict stands for a success only if it is a demonstration."""
+"""An episode with no success label stands for a success only if it is a demonstration."""
 
 from dataclasses import replace
 
@@ -37,7 +37,8 @@ def stored(folder, episodes):
         (unlabelled(Source.UNKNOWN), True, None),
         (unlabelled(Source.POLICY), None, None),
         (unlabelled([Source.OPERATOR, Source.POLICY]), None, None),
-        (unlabelled(Source.EXPERT, ending="truncated"), None, None),
+        (unlabelled(Source.OPERATOR, ending="truncated"), None, None),
+        (unlabelled(Source.EXPERT, ending="truncated"), True, True),
         (unlabelled(Source.EXPERT, rewards=np.zeros(5, np.float32)), True, None),
         (unlabelled(Source.EXPERT, success=False), False, False),
     ],
@@ -47,11 +48,11 @@ def test_only_a_demonstration_counts(episode, alone, beside_a_success):
     assert success_labels(enumerate([episode, made_up(0)])) == {0: beside_a_success, 1: True}
 
 
-def test_a_critic_is_not_taught_from_a_policys_unlabelled_episodes(tmp_path, capsys):
+def test_a_critic_is_not_trained_on_a_policys_unlabelled_episodes(tmp_path, capsys):
     with stored(tmp_path, [unlabelled(Source.POLICY)] * 3 + [made_up(0)] * 3) as dataset:
         found = datasets.from_dataset(dataset, CriticTraining(), 0)
-        assert sorted(n for part in found.numbers.values() for n in part) == [3, 4, 5]
-        assert "3 episodes with no verdict" in capsys.readouterr().err
+        assert sorted(n for part in found.splits.values() for n in part) == [3, 4, 5]
+        assert "3 episodes with no success label" in capsys.readouterr().err
         found = datasets.from_dataset(dataset, CriticTraining(unlabelled="failure"), 0)
         assert (found.read(0).success, found.read(0).done.any()) == (False, False)
 

@@ -25,5 +25,5 @@ def test_auc_counts_the_pairs_that_are_in_order(cases):
 
 
 def test_calibration_error_weighs_each_bin_by_its_frames():
-    chances, truth = [0.25] * 4 + [1.0, 1.0, np.nan], [1, 0, 0, 0, 1, 0, 1]
-    assert calibration_error(chances, truth) == pytest.approx(0.5 * 2 / 6)
+    probabilities, truth = [0.25] * 4 + [1.0, 1.0, np.nan], [1, 0, 0, 0, 1, 0, 1]
+    assert calibration_error(probabilities, truth) == pytest.approx(0.5 * 2 / 6)

@@ -17,12 +17,12 @@ from vla.critics.critic import Clip
 from vla.critics.network import progress
 
 
-def test_time_stands_still_while_the_pictures_do():
+def test_time_stands_still_while_the_images_do():
     frames = np.uint8([0, 50, 52, 50, 100, 150])[:, None, None, None] + np.zeros(
         (4, 4, 3), np.uint8
     )
-    clock = labels.by_time(Clip("go", {"front": frames}), np.array([0, 2, 4, 6, 8, 9]), 0.01)
-    assert clock == pytest.approx([0, 0.4, 0.4, 0.4, 0.8, 1])
+    progress = labels.by_time(Clip("go", {"front": frames}), np.array([0, 2, 4, 6, 8, 9]), 0.01)
+    assert progress == pytest.approx([0, 0.4, 0.4, 0.4, 0.8, 1])
 
 
 def test_milestones_are_where_the_gripper_switches_and_the_arm_stops():
@@ -30,26 +30,26 @@ def test_milestones_are_where_the_gripper_switches_and_the_arm_stops():
     episode.actions[:, -1] = [1] * 7 + [-1] * 3
     episode.states[:, :3] = np.array([0, 1, 2, 2, 2, 3, 4, 5, 6, 7, 8])[:, None]
     assert labels.milestones(episode, SPEC).tolist() == [3, 8]
-    clock = labels.by_milestones(episode, SPEC, np.array([0, 3, 8, 9, 10]))
-    assert clock == pytest.approx([0, 1 / 3, 2 / 3, 5 / 6, 1])
+    progress = labels.by_milestones(episode, SPEC, np.array([0, 3, 8, 9, 10]))
+    assert progress == pytest.approx([0, 1 / 3, 2 / 3, 5 / 6, 1])
 
 
-def test_a_failure_teaches_no_progress_and_a_demonstration_is_done_at_its_end():
+def test_a_failure_has_no_progress_label_and_a_demonstration_is_done_at_its_end():
     config = CriticTraining(seconds=0.01)
     failure = labels.label_episode(made_up(1, 10), SPEC, config)
-    assert (failure.clock, failure.done.any()) == (None, False)
+    assert (failure.progress, failure.done.any()) == (None, False)
     shown = labels.label_episode(replace(made_up(0, 10), success=None), SPEC, config)
     np.testing.assert_array_equal(shown.done, [0] * 8 + [np.nan] * 2 + [1])
 
 
 def test_a_success_that_ran_on_ends_there_and_lends_the_moments_in_which_it_still_held():
     episode = made_up(0, 30)
-    paid = np.isin(np.arange(30), (9, 10, 12, 29)).astype(np.float32)
-    episode = replace(episode, rewards=paid, start=replace(episode.start, run_on=True))
-    take = labels.label_episode(episode, SPEC, CriticTraining())
-    assert [*map(paint_of, take.clip.frames["front"])] == [0, 6, 10, 11, 13]
-    assert (take.done.tolist(), take.clock[take.attempt][-1]) == ([0, 0, 1, 1, 1], 1)
-    assert take.afterwards == 2
+    rewards = np.isin(np.arange(30), (9, 10, 12, 29)).astype(np.float32)
+    episode = replace(episode, rewards=rewards, start=replace(episode.start, run_on=True))
+    item = labels.label_episode(episode, SPEC, CriticTraining())
+    assert [*map(paint_of, item.clip.frames["front"])] == [0, 6, 10, 11, 13]
+    assert (item.done.tolist(), item.progress[item.attempt][-1]) == ([0, 0, 1, 1, 1], 1)
+    assert item.extra_frames == 2
 
 
 @given(st.floats(0, 1), st.floats(0, 1))
@@ -72,7 +72,7 @@ def test_calibration_finds_the_true_line_and_the_threshold_allows_its_share():
     assert calibration.threshold([0.1], 0) == 0.5
 
 
-def test_agreement_with_the_true_verdicts():
+def test_agreement_with_the_success_labels():
     found = agreement([0.9, 0.4, 0.6, 0.1, np.nan], [1, 0, 1, 0, np.nan], [1, 1, 0, 0, 0])
     names = ("score", "auc", "agreement", "false_alarms", "misses")
     assert found == dict(

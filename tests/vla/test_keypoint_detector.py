@@ -9,7 +9,7 @@ from vla.backbones.text_queries import TextQueries
 from vla.spec import Camera
 
 
-def eye(height, width):
+def heatmap_head(height, width):
     stem = PixelStem(Camera("front", height, width), 8)
     return HeatmapHead(stem, stem.cells, 8)
 
@@ -26,18 +26,18 @@ def test_the_dilated_layer_learns_as_torchs_own(size):
 
 def test_a_large_batch_is_seen_as_its_rows_are():
     images, queries = torch.randint(256, (70, 64, 64, 3), dtype=torch.uint8), torch.randn(70, 2, 9)
-    own = eye(64, 64).eval()
-    assert_close(own(images, queries).summary[-3:], own(images[-3:], queries[-3:]).summary)
+    head = heatmap_head(64, 64).eval()
+    assert_close(head(images, queries).summary[-3:], head(images[-3:], queries[-3:]).summary)
 
 
 def test_the_target_is_shared_among_the_four_cells_around_a_spot():
-    own = eye(16, 32)
-    sighting = own(torch.zeros(1, 16, 32, 3, dtype=torch.uint8), torch.randn(1, 1, 9))
+    head = heatmap_head(16, 32)
+    detection = head(torch.zeros(1, 16, 32, 3, dtype=torch.uint8), torch.randn(1, 1, 9))
     shares = {10: 0.375, 11: 0.125, 18: 0.375, 19: 0.125}
-    pixel = sum(share * own.grid[cell] for cell, share in shares.items())
-    found = -sum(share * sighting.log_prob[0, 0, cell] for cell, share in shares.items())
-    missed = (sighting.pixel[0, 0] - pixel).abs().sum()
-    assert_close(own.loss(sighting, pixel[None, None])[0, 0], found + 5 * missed)
+    pixel = sum(share * head.grid[cell] for cell, share in shares.items())
+    found = -sum(share * detection.log_prob[0, 0, cell] for cell, share in shares.items())
+    missed = (detection.pixel[0, 0] - pixel).abs().sum()
+    assert_close(head.loss(detection, pixel[None, None])[0, 0], found + 5 * missed)
 
 
 def test_a_sentence_is_read_once_until_the_weights_change():
@@ -47,16 +47,16 @@ def test_a_sentence_is_read_once_until_the_weights_change():
         read.extend(sentences)
         return padded([torch.tensor([[ord(c) % 7, 1.0] for c in text]) for text in sentences])
 
-    reader, other = (
+    queries, other = (
         TextQueries(words, 2, 2, 1, 4, 3).requires_grad_(False).eval() for _ in range(2)
     )
     said = ["up", "down", "up"]
-    assert_close(reader.cached(said), (reader(said), reader.skill(said).softmax(-1)))
+    assert_close(queries.cached(said), (queries(said), queries.skill(said).softmax(-1)))
     read.clear()
-    reader.cached(said)
+    queries.cached(said)
     assert not read
 
-    reader.load_state_dict(other.state_dict())
-    assert_close(reader.cached(said)[0], other(said))
-    reader.train().query.bias.add_(1)
-    assert_close(reader.eval().cached(said)[0], other(said) + 1 / 4)
+    queries.load_state_dict(other.state_dict())
+    assert_close(queries.cached(said)[0], other(said))
+    queries.train().query.bias.add_(1)
+    assert_close(queries.eval().cached(said)[0], other(said) + 1 / 4)
