@@ -1,4 +1,4 @@
-"""Success and reward on held-out starts, by the simulator's verdict."""
+"""Success and reward on held-out starts, by the simulator's success label."""
 
 import math
 from collections import defaultdict
@@ -60,9 +60,9 @@ def evaluate(
     seed: int = 0,
     instructions: Instructions | None = None,
 ) -> Evaluation:
-    """Play the policy's best guess once from each start.
+    """Roll out the policy's deterministic action once from each start.
 
-    An episode that is lost to a fault is played again. One that never ends soundly is a failure.
+    An episode that is lost to a fault is retried. One that faults on every try is a failure.
     """
     player = partial(roll_out, env, actor_for(policy, env, explore=False))
     return evaluate_starts(player, evaluation_starts(env, episodes, seed, instructions), env.tasks)
@@ -80,17 +80,17 @@ def evaluate_starts(
     player: Collect, starts: Sequence[Start], tasks: Sequence[TaskInfo] = ()
 ) -> Evaluation:
     """`tasks` say which groups there are."""
-    places, sound, faults = retry_faults(player, [starts] * TRIES)
+    places, completed, faults = retry_faults(player, [starts] * TRIES)
 
-    def rate(verdict: str) -> Evaluation:
-        won = set(compress(places, sound.outcome[verdict].tolist()))
+    def rate(key: str) -> Evaluation:
+        won = set(compress(places, completed.outcome[key].tolist()))
         return tally([start.task for start in starts], [n in won for n in range(len(starts))])
 
     result = rate("success")
     if places:
-        outcome = sound.outcome
+        outcome = completed.outcome
         highest = outcome["max_reward"] if "max_reward" in outcome else max_rewards(outcome)
-        _add_rewards(result, [starts[place].task for place in places], sound.returns, highest)
+        _add_rewards(result, [starts[place].task for place in places], completed.returns, highest)
     _add_groups(result, tasks)
     if starts[0].run_on:
         result["at_end"] = rate("at_end")
@@ -138,7 +138,7 @@ def coverage(tasks: Sequence[TaskInfo], count: int) -> str:
 
 
 def tally(tasks: Sequence[str], successes: Sequence[bool]) -> Evaluation:
-    """The rate over all episodes and for each task, given each episode's task and verdict."""
+    """The rate over all episodes and for each task, given each episode's task and success label."""
     by_task = defaultdict(list)
     for task, success in zip(tasks, successes, strict=True):
         by_task[task].append(success)
@@ -150,8 +150,8 @@ def tally(tasks: Sequence[str], successes: Sequence[bool]) -> Evaluation:
 def wilson(successes: int, episodes: int) -> tuple[float, float]:
     """The 95% Wilson score interval."""
     centre = successes + _Z**2 / 2
-    spread = _Z * math.sqrt(successes * (episodes - successes) / episodes + _Z**2 / 4)
-    low, high = ((centre + sign * spread) / (episodes + _Z**2) for sign in (-1, 1))
+    margin = _Z * math.sqrt(successes * (episodes - successes) / episodes + _Z**2 / 4)
+    low, high = ((centre + sign * margin) / (episodes + _Z**2) for sign in (-1, 1))
     return (low if successes else 0.0), (high if successes < episodes else 1.0)
 
 
@@ -201,7 +201,7 @@ def read_instructions(path: str | Path, tasks: Sequence[TaskInfo]) -> Instructio
             known = [task.instruction for task in tasks]
             raise HoneError(f"{path}: no task has the instruction {key!r}. {suggest(key, known)}")
         if name in instructions:
-            raise HoneError(f"{path} names the task {name} twice. Give it one list of wordings.")
+            raise HoneError(f"{path} names the task {name} twice. Give it one list of paraphrases.")
         words = value if isinstance(value, list) else [value]
         if not words or not all(isinstance(text, str) and text.strip() for text in words):
             raise HoneError(f"{path}: {key!r} needs some words, or a list of them, not {value!r}.")
@@ -217,7 +217,7 @@ def plain(text: str) -> str:
 def _add_rewards(
     result: Evaluation, tasks: Sequence[str], returns: Tensor, highest: Tensor
 ) -> None:
-    """Given the task, the return and the highest reward of each episode that ended soundly."""
+    """Given the task, the return and the highest reward of each episode that had no fault."""
     by_task = defaultdict(list)
     for task, *figures in zip(tasks, returns.tolist(), highest.tolist(), strict=True):
         if all(map(math.isfinite, figures)):

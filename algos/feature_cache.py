@@ -1,4 +1,4 @@
-"""What a policy's frozen part made of each observation, kept so that no epoch runs it again."""
+"""A cache of the frozen encoder's features, so that no epoch encodes an observation again."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence

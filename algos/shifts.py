@@ -1,4 +1,4 @@
-"""How a policy fares in conditions that training never has, one axis at a time."""
+"""Evaluation under held-out distribution shifts, one at a time."""
 
 from algos.evaluation import Evaluation, Instructions, evaluate
 from algos.tracking.progress import say
@@ -20,7 +20,7 @@ class Shifts:
         if not self._sims and not all(self._unseen.values()):
             raise HoneError(
                 f"{type(sim).__name__} has no held-out shifts. Leave them out. To try other "
-                "wordings, give evaluate instructions=FILE."
+                "paraphrases, give evaluate instructions=FILE."
             )
 
     def evaluate(

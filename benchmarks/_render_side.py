@@ -14,7 +14,7 @@ from typing import Any, Literal, NamedTuple
 import mujoco
 import numpy as np
 
-from sims.gyms.frames import Frames
+from sims.gyms.frames import RendererState
 
 CHUNK, EVERY = 4, 5
 SIDES: tuple[Literal["fast", "own"], ...] = ("fast", "own")
@@ -34,7 +34,7 @@ class Moment(NamedTuple):
 def gym_moments(make: Callable[[], Any], expert: Any, seeds: range, steps: int) -> Iterator[Moment]:
     envs = []
     for side in SIDES:
-        Frames(side).install()
+        RendererState(side).install()
         envs.append(env := make())
         env.reset(seed=0)
         if side == "fast":
@@ -59,13 +59,18 @@ def gym_moments(make: Callable[[], Any], expert: Any, seeds: range, steps: int) 
 
 def metaworld(episodes: int) -> Iterator[Moment]:
     """The camera and the size of `experiment=mt50`."""
-    from sims.gyms.sawyer import Seeded, expert
+    from sims.gyms.sawyer import SeededMetaWorld, expert
 
     options: dict[str, Any] = {"render_mode": "rgb_array", "width": 96, "height": 96}
     options |= {"camera_name": "corner2", "camera_positions": {"corner2": [0.75, 0.075, 0.7]}}
     for seed in range(episodes):
         task = TASKS[seed % len(TASKS)]
-        yield from gym_moments(lambda: Seeded(task, **options), expert, range(seed, seed + 1), 80)  # noqa: B023
+        yield from gym_moments(
+            lambda: SeededMetaWorld(task, **options),  # noqa: B023
+            expert,
+            range(seed, seed + 1),
+            80,
+        )
 
 
 def gym_hil(episodes: int) -> Iterator[Moment]:
@@ -103,7 +108,7 @@ def libero(episodes: int, assets: str) -> Iterator[Moment]:
             render(None)
         action = np.random.default_rng(seed).uniform(-0.3, 0.3, 7).astype(np.float32)
         for _ in range(EVERY):
-            yield moment._replace(scene=driver._world.stage._scene, is_new=False)
+            yield moment._replace(scene=driver._episode.scene._scene, is_new=False)
             for _ in range(CHUNK):
                 driver.step(action)
 

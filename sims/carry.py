@@ -1,4 +1,4 @@
-"""A tool's steps as a robot's safety node takes them."""
+"""Carrying a tool's unfinished motion over to the next step, as a robot's safety node does."""
 
 import torch
 from torch import Tensor
@@ -8,8 +8,8 @@ from sims.physics import PhysicsReading
 
 
 class Carry:
-    """What a moving tool has left of one step is added to the next. One that is held winds nothing
-    up, since no more is carried over than it has just moved."""
+    """Adds what is left of one step's motion to the next. A blocked tool has no wind-up, since no
+    more is carried over than it has just moved."""
 
     def __init__(self, now: PhysicsReading) -> None:
         self._position, self._turn = now.world.tool_position, now.world.tool_quaternion

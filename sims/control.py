@@ -12,14 +12,14 @@ from sims.tasks.task import AXES
 from vla.spec import ActionSpec
 
 _POSTURE_GAIN = 0.2
-"""The share of the way home that the arm's spare freedom takes at each step."""
+"""The share of the way home that the null-space motion takes at each step."""
 
 
 class EndEffectorController:
     """Actions are the tool's motion along `axes` of the base frame, then the gripper's opening.
 
     Motion is measured from where the tool is, not from where it was last sent, so pushing against
-    the table winds nothing up. Rotation is a rotation vector, applied in the base frame.
+    the table causes no wind-up. Rotation is a rotation vector, applied in the base frame.
     """
 
     def __init__(

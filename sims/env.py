@@ -25,13 +25,13 @@ class TaskInfo(Protocol):
     def instruction(self) -> str: ...
 
     def wordings(self) -> Sequence[str]:
-        """Ways to say the instruction, for training."""
+        """Paraphrases of the instruction, for training."""
         ...
 
 
 @dataclass(frozen=True)
 class NamedTask:
-    """A task of another project's: a name and the words for it."""
+    """A task from another project: its name and its instruction."""
 
     name: str
     instruction: str
@@ -43,7 +43,7 @@ class NamedTask:
 
 @dataclass(frozen=True)
 class Step:
-    """What came of a chunk of C actions in each of B envs. All is zero where `ran` is false."""
+    """The result of a chunk of C actions in each of B envs. All is zero where `ran` is false."""
 
     ran: Tensor
     """bool [B, C]: the action was executed. False once an env has finished."""
@@ -54,9 +54,9 @@ class Step:
     reward: Tensor
     """[B, C]."""
     success: Tensor
-    """bool [B, C]: the simulator's or the operator's verdict."""
+    """bool [B, C]: the simulator's or the operator's success label."""
     terminated: Tensor
-    """bool [B, C]: the episode ended, and nothing would have followed."""
+    """bool [B, C]: the episode reached a terminal state, so no value is bootstrapped."""
     truncated: Tensor
     """bool [B, C]: the episode was cut short, by the time limit or by a fault."""
     fault: Tensor
@@ -113,7 +113,7 @@ class Env(ABC):
 
 
 def rows_to_reset(env: Env, starts: Sequence[Start], mask: Tensor | None) -> list[int]:
-    """The env that each of `starts` is for, once the arguments of `reset` are known to be sound."""
+    """The env that each of `starts` is for, once the arguments of `reset` are validated."""
     rows = list(range(env.num_envs)) if mask is None else mask.nonzero()[:, 0].tolist()
     if len(starts) != len(rows):
         raise HoneError(f"reset needs a start for each of {len(rows)} envs, got {len(starts)}.")
@@ -191,14 +191,14 @@ class HasExpert(Protocol):
 @runtime_checkable
 class HasScenes(Protocol):
     def scenes(self, starts: Sequence[Start]) -> LabelledScenes:
-        """A posed still for each start, labelled for every task. It ends all running episodes."""
+        """A static scene for each start, labelled for every task. It ends all running episodes."""
         ...
 
 
 @runtime_checkable
 class HasSnapshots(Protocol):
     def snapshots(self) -> list[tuple[float, ...]]:
-        """Where each env is now, as a `Start.snapshot` of the same task. Its clock begins anew."""
+        """Each env's state, as a `Start.snapshot` of the same task. The step count restarts."""
         ...
 
 
@@ -207,22 +207,22 @@ class CanRunOn(Protocol):
     """An Env whose benchmark reports success at the end of an episode too."""
 
     can_run_on: bool
-    """Whether it heeds `Start.run_on`."""
+    """Whether it supports `Start.run_on`, which continues an episode after a success."""
 
 
 @runtime_checkable
 class HasOperator(Protocol):
-    """A batch of one, which someone can take over without going through the actor."""
+    """A batch of one, in which an operator can intervene without going through the actor."""
 
     def taken_over(self) -> Tensor:
-        """bool [1, C]: those actions of the last `step` in whose place theirs were executed."""
+        """bool [1, C]: the actions of the last `step` that an intervention replaced."""
         ...
 
 
 @runtime_checkable
 class MayLackLabels(Protocol):
     def unjudged(self) -> Tensor:
-        """bool [B]: the episode has ended with no verdict, so its lack of success says nothing."""
+        """bool [B]: the episode has ended with no success label, so it is not a known failure."""
         ...
 
 
@@ -251,14 +251,14 @@ def group_of(task: TaskInfo) -> str | None:
 @runtime_checkable
 class HasUnseenParaphrases(Protocol):
     def unseen_wordings(self) -> Sequence[str]:
-        """Ways to say a task's instruction that are not among its `wordings`."""
+        """Held-out paraphrases of a task's instruction: none is among its `wordings`."""
         ...
 
 
 @runtime_checkable
 class HasShifts(Protocol):
     def shifted(self) -> dict[str, EnvConfig]:
-        """An EnvConfig's own Spec and tasks, in conditions that training never has, by axis."""
+        """An EnvConfig's own Spec and tasks, under each held-out distribution shift, by name."""
         ...
 
 

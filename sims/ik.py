@@ -16,7 +16,7 @@ def solve(jac: Tensor, twist: Tensor, posture: Tensor, damping: float = 0.02) ->
     """The joint change [B, J] that moves the tool by `twist` [B, 6] (m, rad).
 
     Damped least squares, so it stays bounded at singularities. Of `posture` [B, J], a joint
-    change that would be welcome, it adds only the part that does not move the tool.
+    change that is preferred, it adds only the null-space part, which does not move the tool.
     """
     gram = jac @ jac.mT + damping**2 * torch.eye(6, dtype=jac.dtype, device=jac.device)
     residual = twist[..., None] - jac @ posture[..., None]

@@ -1,4 +1,4 @@
-"""From starts to how the arm and every prop of the scene begin. All is on the CPU."""
+"""The initial state of the arm and of every prop, for each start. All is on the CPU."""
 
 import copy
 from collections import Counter
@@ -26,12 +26,12 @@ _MARGIN = 0.18
 """The share of a region's shorter side by which a shift widens it on every side."""
 _SAMPLES = 2000
 """Layouts from which a task's usual extent is taken."""
-_WINGS = 5.0
+_OUT_OF_VIEW = 5.0
 """Props that a task does not use stand this many metres away, where no camera looks."""
 
 
 def all_props(tasks: Sequence[Task], shift: Shift | None) -> tuple[Prop, ...]:
-    """Those of the whole scene."""
+    """The props of all the tasks, and any distractors."""
     props: dict[str, Prop] = {}
     for task in tasks:
         _check_props(task)
@@ -61,7 +61,7 @@ def _check_props(task: Task) -> None:
 
 
 def on_patch(task: Task, patch: Patch | None) -> Task:
-    """`task`, with its region where in an arm's `patch` it is in the Panda's.
+    """`task`, with its region mapped from the Panda's patch of table to this arm's `patch`.
 
     A region of the task's own that lies within the patch already is kept.
     """
@@ -114,12 +114,12 @@ class SceneInitializer:
         for task, members, draws in self._by_task(starts):
             still = self._tasks[task].still(draws)
             tool[members], width[members] = still.tool_position, still.gripper_width
-            poses[members] = self.spread(task, still.poses)
+            poses[members] = self.all_poses(task, still.poses)
             if still.tool_turn is not None:
                 turn[members] = still.tool_turn
         return tool, turn, width, poses
 
-    def spread(self, task: int, poses: Tensor) -> Tensor:
+    def all_poses(self, task: int, poses: Tensor) -> Tensor:
         """The poses of all the scene's props, from those of one task's own."""
         whole = self._away.repeat(len(poses), 1, 1)
         whole[:, self._own[task]] = poses
@@ -128,23 +128,23 @@ class SceneInitializer:
     def _layout(self, index: int, draws: Draws) -> Tensor:
         task = self._tasks[index]
         if self._shift == "layout":
-            return self._outlying(index, draws)
-        poses = self.spread(index, task.layout(draws))
+            return self._shifted_layout(index, draws)
+        poses = self.all_poses(index, task.layout(draws))
         if self._shift == "distractors":
             radii = torch.tensor([prop.clearance for prop in self._props]).expand(len(poses), -1)
             taken = torch.cat([poses[..., :2], radii[..., None]], -1)
             poses[:, -len(DISTRACTORS) :] = scatter(draws, DISTRACTORS, *_widened(task), taken)
         return poses
 
-    def _outlying(self, index: int, draws: Draws) -> Tensor:
+    def _shifted_layout(self, index: int, draws: Draws) -> Tensor:
         """Layouts in a wider region, in which something that is named lies outside the usual."""
         task = self._tasks[index]
-        wider, (low, high) = copy.copy(task), self._usual(index)
+        wider, (low, high) = copy.copy(task), self._training_bounds(index)
         wider.region = _widened(task)
         poses = torch.zeros(len(draws), *self._away.shape)
         found = torch.zeros(len(draws), dtype=torch.bool)
         for _ in range(200):
-            attempt = self.spread(index, wider.layout(draws.fork()))
+            attempt = self.all_poses(index, wider.layout(draws.fork()))
             poses = torch.where(found[:, None, None], poses, attempt)
             named = task.targets(self._at_rest(attempt))[..., :2]
             found |= ((named < low) | (named > high)).flatten(1).any(-1)
@@ -155,11 +155,11 @@ class SceneInitializer:
             "outside the usual one. Have its layout follow self.region."
         )
 
-    def _usual(self, index: int) -> tuple[Tensor, Tensor]:
-        """Corners [K, 2] of where each named thing may be: the region, and what is seen beyond."""
+    def _training_bounds(self, index: int) -> tuple[Tensor, Tensor]:
+        """Corners [K, 2] that bound each target in training: the region, and sampled layouts."""
         if index not in self._bounds:
             task = self._tasks[index]
-            poses = self.spread(index, task.layout(Draws((seed,) for seed in range(_SAMPLES))))
+            poses = self.all_poses(index, task.layout(Draws((seed,) for seed in range(_SAMPLES))))
             named, (low, high) = task.targets(self._at_rest(poses)), torch.tensor(task.region)
             least, most = named[..., :2].aminmax(dim=0)
             self._bounds[index] = low.minimum(least), high.maximum(most)
@@ -205,10 +205,10 @@ class SceneInitializer:
 
 def _parked(props: Sequence[Prop]) -> Tensor:
     """[O, 7]: poses in a row out of sight, in which no two touch."""
-    poses, y = [], _WINGS
+    poses, y = [], _OUT_OF_VIEW
     for prop in props:
         more = max(max(prop.size[:-1]) - 0.2, 0)
-        poses.append([_WINGS + more, y + more, prop.size[-1], 1, 0, 0, 0])
+        poses.append([_OUT_OF_VIEW + more, y + more, prop.size[-1], 1, 0, 0, 0])
         y += 0.5 + 2 * more
     return torch.tensor(poses).reshape(-1, 7)
 

@@ -1,4 +1,4 @@
-"""Environments of their own, for simulators whose pins clash with ours.
+"""Separate Python environments, for simulators whose pinned versions clash with ours.
 
 `hone setup-sim NAME` makes one from its recipe. An adapter finds it with `python` or `folder`.
 """
@@ -23,7 +23,7 @@ READY = ".ready"
 @dataclass(frozen=True)
 class Recipe:
     about: str
-    """What it brings, for `--help`."""
+    """What it installs, for `--help`."""
     pip: tuple[str, ...] = ()
     """Requirements, installed with all that they depend on."""
     bare: tuple[str, ...] = ()

@@ -1,4 +1,4 @@
-"""The lines in which an adapter says which of a simulator's parts it took for what."""
+"""The printed summary of how an adapter maps a simulator's parts to cameras, state and success."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence

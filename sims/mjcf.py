@@ -36,10 +36,10 @@ _TABLETOP = """
 ARM = "arm/"
 """What the names of the arm's bodies, joints and actuators begin with."""
 VIEWER = "viewer"
-"""The camera from which videos are filmed."""
+"""The camera from which videos are rendered."""
 TABLE = "table"
 PATTERNS = tuple(f"pattern{number}" for number in range(1, TEXTURES + 1))
-"""The materials that the table may have."""
+"""The randomised materials that the table may have."""
 _PATTERN_PIXELS = 64
 _MESH_MEMORY = 2**20
 """Bytes for the contacts of each mesh, which may touch with many of its parts at once."""
@@ -63,7 +63,7 @@ def build_spec(
         for index, prop in sorted(enumerate(props), key=lambda item: bool(item[1].slides)):
             _add_prop(spec, prop, ARM + arm.hand, position=(0.2 * index, 1.0, prop.size[-1]))
     except ValueError as error:
-        raise _unsound(arm, error) from error
+        raise _compile_error(arm, error) from error
     if patterns:
         _add_patterns(spec)
     return spec
@@ -73,7 +73,7 @@ def compiled(spec: mujoco.MjSpec, arm: Arm) -> mujoco.MjModel:
     try:
         return spec.compile()
     except ValueError as error:
-        raise _unsound(arm, error) from error
+        raise _compile_error(arm, error) from error
 
 
 def _follow(spec: mujoco.MjSpec, patch: Patch) -> None:
@@ -84,7 +84,7 @@ def _follow(spec: mujoco.MjSpec, patch: Patch) -> None:
         camera.pos = own.mean(0) + scale * (camera.pos - usual.mean(0))
 
 
-def _unsound(arm: Arm, error: ValueError) -> HoneError:
+def _compile_error(arm: Arm, error: ValueError) -> HoneError:
     return HoneError(
         f"The scene with the arm {arm.mjcf!r} does not compile: {error}\n"
         "Check sim.arm and the tasks' props."

@@ -1,4 +1,4 @@
-"""What the tabletop Env asks of a physics engine."""
+"""The interface that the tabletop Env needs from a physics engine."""
 
 from dataclasses import dataclass
 from typing import Protocol

@@ -34,8 +34,8 @@ FIELDS = {
     "gain": ("actuator_gainprm", "actuator_biasprm"),
 }
 """The model's fields that each setting of `Randomization` changes."""
-Furnish = Callable[[mujoco.MjSpec, Arm], None]
-"""It changes the plain tabletop's model before that is compiled."""
+SceneHook = Callable[[mujoco.MjSpec, Arm], None]
+"""A hook that edits the plain tabletop's model before it is compiled."""
 _ON_ARM = 0.25
 """How far a camera on the arm moves, for each metre that a fixed one does."""
 
@@ -55,7 +55,7 @@ class Scene:
     """The compiled model, and the conversions between its arrays and the terms of `Physics`."""
 
     def __init__(
-        self, config: TabletopConfig, device: torch.device, furnish: Furnish | None = None
+        self, config: TabletopConfig, device: torch.device, edit_scene: SceneHook | None = None
     ) -> None:
         robot, self.device = load(config.arm), device
         self.arm = arm = robot.arm
@@ -64,8 +64,8 @@ class Scene:
         """The settings of `Randomization` that are in use."""
         timestep = 1 / (config.control_hz * config.substeps)
         self.spec = build_spec(robot, self.props, timestep, patterns="texture" in self.varied)
-        if furnish:
-            furnish(self.spec, arm)
+        if edit_scene:
+            edit_scene(self.spec, arm)
         self.model = model = compiled(self.spec, arm)
         known = [model.camera(i).name for i in range(model.ncam)]
         if unknown := [name for name in config.cameras if name not in known]:
@@ -186,7 +186,7 @@ class Scene:
             cam = self.model.cam(camera.name)
             origin, rotation = cam_xpos[:, cam.id].float(), cam_xmat[:, cam.id].float()
             right, up, back = ((points - origin[:, None]) @ rotation.reshape(-1, 3, 3)).unbind(-1)
-            # Points behind the camera land far outside the picture.
+            # Points behind the camera land far outside the image.
             half_height = (-back).clamp(min=1e-6) * math.tan(math.radians(cam.fovy[0]) / 2)
             half_width = half_height * camera.width / camera.height
             pixels[camera.name] = torch.stack([right / half_width, -up / half_height], -1)
@@ -207,8 +207,8 @@ class Scene:
         own = {name: self._floats(getattr(model, name)).float() for name in names}
         own = {name: x.expand(count, *x.shape).clone() for name, x in own.items()}
 
-        lamp = rotations.from_rotvec(variation.light_turn)
-        own["light_dir"][:, 0] = rotations.rotate(lamp, own["light_dir"][:, 0])
+        light_turn = rotations.from_rotvec(variation.light_turn)
+        own["light_dir"][:, 0] = rotations.rotate(light_turn, own["light_dir"][:, 0])
         own["light_diffuse"][:, 0] *= (1 + variation.brightness).clamp(min=0)
         table = model.geom(TABLE).id
         owners = self._floats(model.geom_bodyid)[:, None] == self._bodies

@@ -28,7 +28,7 @@ from vla.spec import Camera, Spec, StateField
 
 StateName = Literal["tool_position", "tool_quaternion", "gripper_width", "joint_positions"]
 _FAR_AWAY = 2 * ABSENT
-"""Every coordinate of a label for a thing that a task does not name: absent, and out of view."""
+"""Every coordinate of a label for an object that a task does not name: absent and out of view."""
 _VARIATION_STREAM = 2
 """Keeps a start's variation apart from its layout, which is drawn from the bare seed."""
 
@@ -38,18 +38,18 @@ class TabletopConfig(EnvConfig):
     labels_objects = True
 
     tasks: list[Task] = field(default_factory=pick_place.suite)
-    """Each is a mapping with a `_target_`. They take turns."""
+    """The tasks, each a mapping with a `_target_`. Episodes cycle through them."""
     arm: Arm = field(default_factory=Arm)
     num_envs: Annotated[int, Positive] = 256
-    """Scenes that are simulated side by side."""
+    """Number of parallel environments."""
     cameras: tuple[str, ...] = ("front", "wrist")
-    """Those that the policy sees. The scene has front, wrist and viewer."""
+    """Cameras that the policy sees. The scene has front, wrist and viewer."""
     image_size: Annotated[int, Positive] = 64
     """Height and width of each frame, in pixels."""
     state: tuple[StateName, ...] = ("tool_position", "tool_quaternion", "gripper_width")
-    """What the robot reports of itself."""
+    """Proprioceptive state fields that the policy sees."""
     control_hz: Annotated[float, Positive] = 10.0
-    """Actions a second."""
+    """Control frequency, in Hz."""
     substeps: Annotated[int, Positive] = 10
     """Physics steps for each action."""
     max_move: Annotated[float, Positive] = 0.04
@@ -58,7 +58,7 @@ class TabletopConfig(EnvConfig):
     """The largest rotation of one action about an axis, in radians."""
     randomization: Randomization = field(default_factory=Randomization, kw_only=True)
     shift: Shift | None = field(default=None, kw_only=True)
-    """Play in conditions that training never has. `evaluate shifts=true` goes through them all."""
+    """A held-out distribution shift, for evaluation. `evaluate shifts=true` runs them all."""
 
     def __post_init__(self) -> None:
         require_within_limits(self.num_envs, self.image_size, len(self.cameras))
@@ -94,7 +94,7 @@ class TabletopConfig(EnvConfig):
 
 
 class TabletopEnv(Env):
-    """Success pays 1 and ends the episode. It has an expert, scenes, snapshots and a viewer."""
+    """Success gives reward 1 and ends the episode. It has an expert, scenes and snapshots."""
 
     tasks: Sequence[Task]
 
@@ -119,15 +119,17 @@ class TabletopEnv(Env):
         self._open = torch.full((count,), physics.max_width, device=device)
         self._middle = torch.tensor([*torch.tensor(arm.patch or PATCH).mean(0), 0.1], device=device)
         self._config, self._props = config, config.scene_props()
-        self._stage = SceneInitializer(self.tasks, arm.home, physics.max_width, config.shift)
-        layout = self._stage.spread(0, self.tasks[0].layout(Draws([(0,)]))).to(device)
+        self._initializer = SceneInitializer(self.tasks, arm.home, physics.max_width, config.shift)
+        layout = self._initializer.all_poses(0, self.tasks[0].layout(Draws([(0,)]))).to(device)
         physics.place(self._all, self._home, self._open, layout.expand(count, -1, -1))
         self.reading = physics.read()
         """The true state of every env, renewed by each reset and step."""
         counts = [_count_targets(task, self.reading.world) for task in self.tasks]
-        self.things = max(counts)
+        self._target_count = max(counts)
         """K: the most objects that a task names. The targets of the others are padded to it."""
-        self._named = torch.tensor([[k < n for k in range(self.things)] for n in counts]).to(device)
+        self._named = torch.tensor([[k < n for k in range(self._target_count)] for n in counts]).to(
+            device
+        )
 
         self.controller = EndEffectorController(
             arm,
@@ -140,7 +142,7 @@ class TabletopEnv(Env):
         )
         self._delay = Delay(count, config.randomization.latency, config.control_hz, device)
         self.carry: Carry | None = None
-        """A twin may have one."""
+        """A twin may carry unfinished motion over to the next step."""
         parts = self._state_parts()
         self.spec = Spec(
             config.camera_specs(),
@@ -152,7 +154,7 @@ class TabletopEnv(Env):
     def reset(self, starts: Sequence[Start], mask: Tensor | None = None) -> None:
         if not (numbers := rows_to_reset(self, starts, mask)):
             return
-        arranged = self._stage.begin(starts)
+        arranged = self._initializer.begin(starts)
         mask = self._all if mask is None else mask
         rows = torch.tensor(numbers, device=self.device)
         whole = self._home.clone(), self._open.clone(), self._poses()
@@ -174,9 +176,9 @@ class TabletopEnv(Env):
         require_chunk(self, actions)
         # Small tensors cost by the call, so whatever can wait is done once for the whole chunk.
         actions, free, limit = actions.float(), self._free[self._task], self._limits[self._task]
-        sound = actions.isfinite().all(-1)
-        commands = self.controller.widen(torch.where(sound[..., None], actions, 0.0))
-        chunk = zip(commands.unbind(1), sound.unbind(1), strict=True)
+        finite = actions.isfinite().all(-1)
+        commands = self.controller.widen(torch.where(finite[..., None], actions, 0.0))
+        chunk = zip(commands.unbind(1), finite.unbind(1), strict=True)
         steps = [self._step_once(command, own, free, limit) for command, own in chunk]
         ran, motion, state, success, fault, going = (
             torch.stack(column, 1) for column in zip(*steps, strict=True)
@@ -185,7 +187,7 @@ class TabletopEnv(Env):
         terminated = success & self._stops[:, None]
         return Step(
             ran=ran,
-            executed=executed * (ran & sound)[..., None],
+            executed=executed * (ran & finite)[..., None],
             state=state * ran[..., None],
             reward=success.float(),
             success=success,
@@ -195,11 +197,11 @@ class TabletopEnv(Env):
         )
 
     def _step_once(
-        self, command: Tensor, sound: Tensor, free: Tensor, limit: Tensor
+        self, command: Tensor, finite: Tensor, free: Tensor, limit: Tensor
     ) -> tuple[Tensor, ...]:
-        """Who ran, the motion, the state, success, fault, and who goes on."""
+        """Which envs ran, the motion, the state, success, fault, and which envs continue."""
         ran, arrived = self._running, self._delay(command)
-        moving = ran & sound
+        moving = ran & finite
         asked = self.carry(self.reading, arrived[:, :6]) if self.carry else arrived[:, :6]
         joints, motion = self.controller.targets(self.reading, asked, free)
         if self.carry or arrived is not command:  # What is recorded is what was sent.
@@ -222,9 +224,9 @@ class TabletopEnv(Env):
         )
 
     def privileged(self) -> Tensor:
-        """The named things as seen from the tool and from each other, and the grip. All near 1.
+        """The targets' offsets from the tool and from each other, and the grip, at unit scale.
 
-        Where a task names fewer things than another, the rest are zeros.
+        Where a task names fewer objects than another, the rest are zeros.
         """
         world, named = self.reading.world, self._named[self._task, :, None]
         targets = self._of_own_task(lambda task: self._padded(task.targets(world)))
@@ -252,7 +254,9 @@ class TabletopEnv(Env):
         poses, width = self._poses(), self._open.clone()
         goal = self.reading.world.tool_position.clone()
         turn = torch.zeros_like(goal)
-        for part, own in zip((goal, turn, width, poses), self._stage.stills(starts), strict=True):
+        for part, own in zip(
+            (goal, turn, width, poses), self._initializer.stills(starts), strict=True
+        ):
             part[rows] = own.to(self.device)
         self._vary(rows, starts)
         self._reach(mask, goal, turn if turn.any() else None, width, poses, rounds=6)
@@ -311,12 +315,12 @@ class TabletopEnv(Env):
 
     def _padded(self, values: Tensor) -> Tensor:
         """[B, K, ...] from a task's own [B, k, ...], with zeros."""
-        if missing := self.things - values.shape[1]:
+        if missing := self._target_count - values.shape[1]:
             return pad(values, (0, 0) * (values.ndim - 2) + (0, missing))
         return values
 
     def _vary(self, rows: Tensor, starts: Sequence[Start]) -> Tensor | None:
-        """Give each start its own world, if they differ. Returns their latencies."""
+        """Apply each start's domain randomisation, if any. Returns their latencies."""
         config = self._config
         if not config.randomization.varied(config.shift):
             return None

@@ -22,28 +22,28 @@ _BEYOND = {
 
 @dataclass
 class Randomization:
-    """Each is the most that an episode may differ by, drawn from its start's seed."""
+    """Domain randomisation. Each is a largest change, drawn per episode from its start's seed."""
 
     light_turn: Annotated[float, NonNegative] = 0.0
-    """The lamp's direction, in radians."""
+    """Largest change in the light's direction, in radians."""
     brightness: Annotated[float, Fraction] = 0.0
-    """The lamp's strength, as a share of its usual one. A third as much again tints it."""
+    """Largest change in the light's intensity, as a fraction. A further third of it is tint."""
     color: Annotated[float, Fraction] = 0.0
-    """Added to each of red, green and blue, for the table and for each prop."""
+    """Largest change in each RGB channel (0 to 1) of the table and of each prop."""
     texture: Annotated[float, Fraction] = 0.0
-    """The share of episodes in which the table has a pattern."""
+    """Fraction of episodes in which the table has a pattern."""
     camera_move: Annotated[float, NonNegative] = 0.0
-    """Each camera's place, in metres. One on the arm moves a quarter as far."""
+    """Largest change in each camera's position, in metres. A quarter of it for one on the arm."""
     camera_turn: Annotated[float, NonNegative] = 0.0
-    """Each camera's direction, in radians."""
+    """Largest change in each camera's direction, in radians."""
     mass: _Factor = 1.0
     """Each prop is up to this many times heavier or lighter."""
     friction: _Factor = 1.0
     """All sliding friction is up to this many times higher or lower."""
     latency: Annotated[float, Bound(lambda x: 0 <= x <= 10, "from 0 to 10")] = 0.0
-    """The seconds by which actions arrive late."""
+    """Largest action latency, in seconds."""
     least_latency: Annotated[float, NonNegative] = 0.0
-    """They are never less late than this, unless `latency` is less."""
+    """Smallest action latency, in seconds. It is capped at `latency`."""
     gain: _Factor = 1.0
     """Every servo is up to this many times stiffer or softer."""
 
@@ -60,7 +60,7 @@ class Variation:
     light_turn: Tensor
     """[B, 3]: a rotation vector in the world's frame."""
     brightness: Tensor
-    """[B, 3]: the share that is added to the lamp's red, green and blue."""
+    """[B, 3]: the share that is added to the light's red, green and blue."""
     color: Tensor
     """[B, 1 + O, 3]: added to the table's colour, and then to each prop's."""
     texture: Tensor
@@ -85,7 +85,7 @@ class Variation:
 def draw_variation(
     config: Randomization, shift: Shift | None, draws: Draws, props: int, cameras: int
 ) -> Variation:
-    """Under a `shift`, what it changes is 1 to 1.5 times as far out as training ever has it."""
+    """Under a `shift`, what it changes is 1 to 1.5 times the largest change in training."""
     beyond = _BEYOND.get(shift or "", {})
 
     def vector(name: str, *shape: int, size: int = 3) -> Tensor:

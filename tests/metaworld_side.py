@@ -27,10 +27,10 @@ def unmodified(task):
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     expected = {task: unmodified(task) for task in sys.argv[1:]}
-    from sims.gyms.sawyer import Seeded  # Only now, since it changes Meta-World's modules.
+    from sims.gyms.sawyer import SeededMetaWorld  # Only now, since it changes Meta-World's modules.
 
     for task, rows in expected.items():
-        env, neighbour = (Seeded(task, dense=False, idle_steps=IDLE) for _ in range(2))
+        env, neighbour = (SeededMetaWorld(task, dense=False, idle_steps=IDLE) for _ in range(2))
         env.reset(seed=1)
         first = env.reset(seed=3)[0]
         neighbour.reset(seed=2)  # It shares the model, and moves things in it.

@@ -18,10 +18,10 @@ from real.teleop import TeleopDevice
 from scripts import multirun, settings
 from sims.env import NamedTask
 from sims.stand_in.capture import _SCENE
+from sims.twin.camera_poses import read_scene_file
 from sims.twin.description import read_twin
 from sims.twin.hand_eye import read_poses
 from sims.twin.lens import read_lens
-from sims.twin.survey import read_brief
 from tests.commands import ROOT
 from tests.damage import altered, read_or_refused, spliced
 from tests.twins import STORED
@@ -44,7 +44,7 @@ DOCUMENTS = {
     **{name: shipped("robot", name, Robot) for name in ("franka", "ur", "so101")},
     **{name: shipped("teleop", name, TeleopDevice) for name in ("gamepad", "leader")},
     "twin": ((STORED / "twin.yaml").read_text(), lambda file: read_twin(file.parent).stated()),
-    "scene": (_SCENE, read_brief),
+    "scene": (_SCENE, read_scene_file),
     "lens": (LENS + "  data: [60, 0, 32, 0, 60, 24, 0, 0, 1]\n", read_lens),
     "instructions": ("block: [lift it, go]\njar: up\n", lambda f: read_instructions(f, TASKS)),
     "starts": ((STORED.parent / "starts.json").read_text(), lambda f: HardLayouts(str(f), TASKS)),

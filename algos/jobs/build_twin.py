@@ -1,4 +1,4 @@
-"""Build a twin from pictures of a workspace with a board in it."""
+"""Build a twin from images of a workspace with a board in it."""
 
 import math
 import os
@@ -19,7 +19,7 @@ from algos.reports.twin_page import overlay, twin_page
 from algos.tracking.destination import Destination, real_path
 from algos.tracking.progress import say
 from sims.mjcf import ARM
-from sims.twin.description import FILE, FORMER, FORMERS, Twin
+from sims.twin.description import BACKUP, BACKUPS, FILE, Twin
 from sims.twin.model import MJCF, as_photographed
 from sims.twin.optics import PhotoRenderer, quaternion
 from sims.twin.table import PosedImage
@@ -27,8 +27,8 @@ from vla.errors import HoneError, require_extra
 from vla.files import user_path, write_json, write_text
 
 if TYPE_CHECKING:
-    from sims.twin.building import Built
-    from sims.twin.survey import CameraPoses
+    from sims.twin.building import BuiltTwin
+    from sims.twin.camera_poses import CameraPoses
 
 MODULES = ("PIL", "scipy", "skimage", "trimesh", "coacd", "xatlas", "fast_simplification")
 _WIDTH = 480
@@ -48,7 +48,7 @@ class BuildTwinConfig(CalibrateConfig):
             raise HoneError("out is required: give the twin's folder, as in out=twins/desk.")
 
 
-class _Out(Destination):
+class _TwinFolder(Destination):
     editable = (FILE, MJCF, "identified.json")
 
     def why_not_replaceable(self) -> str:
@@ -63,35 +63,37 @@ class _Out(Destination):
         return model.is_file() and os.fsencode(f'{Path(name).name}"') in model.read_bytes()
 
     def is_kept(self, name: str) -> bool:
-        return name == FORMER or fnmatch(name, FORMERS) or super().is_kept(name)
+        return name == BACKUP or fnmatch(name, BACKUPS) or super().is_kept(name)
 
 
 def build_twin(config: BuildTwinConfig) -> dict[str, Any]:
-    """Returns the summary. Pictures that cannot be trusted raise, and nothing is written."""
+    """Returns the summary. Images that cannot be trusted raise, and nothing is written."""
     require_extra("twin", *MODULES)
-    from sims.twin import building, survey
+    from sims.twin import building, camera_poses
 
     began, src, out = (
         time.monotonic(),
         user_path(config.src),
-        _Out(real_path(config.out or ""), config.overwrite),
+        _TwinFolder(real_path(config.out or ""), config.overwrite),
     )
     scene = user_path(config.scene) if config.scene else None
     out.check(sources := [src, *filter(None, [scene])])
-    brief, home = (
-        (survey.read_brief(scene), scene.parent) if scene else (survey.SceneFile(), Path())
+    scene_file, home = (
+        (camera_poses.read_scene_file(scene), scene.parent)
+        if scene
+        else (camera_poses.SceneFile(), Path())
     )
     known = user_path(config.intrinsics) if config.intrinsics else None
-    photos, found = survey.located(src, config.board, known, config.frames)
-    say(f"{len(found.used)} of {len(found.views)} pictures agree to {found.error:.2f} pixels.")
-    where = survey.survey(brief, home, config.board, config.frames)
-    shots = survey.shots_of(photos, found, where.board, where.height)
-    with out.staged(sources) as (new, heed):
-        built = building.build(shots, where, brief, config.board, home, new.path)
-        heed()
+    photos, found = camera_poses.calibrate_images(src, config.board, known, config.frames)
+    say(f"{len(found.used)} of {len(found.views)} images agree to {found.error:.2f} pixels.")
+    where = camera_poses.locate_cameras(scene_file, home, config.board, config.frames)
+    images = camera_poses.posed_images(photos, found, where.board, where.height)
+    with out.staged(sources) as (new, check_interrupt):
+        built = building.build(images, where, scene_file, config.board, home, new.path)
+        check_interrupt()
         summary = summarise(found) | _summary(built, where)
-        summary["notes"] += [*where.notes, *built.notes, *_doubts(summary["objects"])]
-        overlays = _overlays(built, shots, where, new.path, summary)
+        summary["notes"] += [*where.notes, *built.notes, *_outline_warnings(summary["objects"])]
+        overlays = _overlays(built, images, where, new.path, summary)
         summary["wall_seconds"] = time.monotonic() - began
         write_text(new.path / "report.html", twin_page(out.path.name, summary, overlays))
         write_json(new.path / "summary.json", summary)
@@ -105,16 +107,20 @@ def build_twin(config: BuildTwinConfig) -> dict[str, Any]:
     return summary
 
 
-def _summary(built: "Built", where: "CameraPoses") -> dict[str, Any]:
+def _summary(built: "BuiltTwin", where: "CameraPoses") -> dict[str, Any]:
     return {
         "board_in_base": {
             "position": where.board[:3, 3].tolist(),
             "quaternion": quaternion(where.board).tolist(),
         },
         "cameras": {
-            name: {"mount": eye.mount, "position": eye.position, "quaternion": eye.quaternion}
+            name: {
+                "mount": camera.mount,
+                "position": camera.position,
+                "quaternion": camera.quaternion,
+            }
             | where.errors[name]
-            for name, eye in built.twin.cameras.items()
+            for name, camera in built.twin.cameras.items()
         },
         "objects": {
             name: {"size": own.size, "position": own.position, "hulls": len(own.hulls)}
@@ -124,9 +130,9 @@ def _summary(built: "Built", where: "CameraPoses") -> dict[str, Any]:
     }
 
 
-def _doubts(objects: dict[str, Any]) -> list[str]:
+def _outline_warnings(objects: dict[str, Any]) -> list[str]:
     return [
-        f"The outline of {name} is {own['outline_mm']:.0f} mm off the pictures'. Do not trust its "
+        f"The outline of {name} is {own['outline_mm']:.0f} mm off the images'. Do not trust its "
         "shape: stand it further from the rest, or give a scan."
         for name, own in objects.items()
         if own["outline_mm"] > 1e3 * _POOR
@@ -134,40 +140,40 @@ def _doubts(objects: dict[str, Any]) -> list[str]:
 
 
 def _overlays(
-    built: "Built",
-    shots: Sequence[PosedImage],
+    built: "BuiltTwin",
+    images: Sequence[PosedImage],
     where: "CameraPoses",
     folder: Path,
     summary: dict[str, Any],
 ) -> list[str]:
-    """It adds each picture's errors to `summary`."""
+    """It adds each image's errors to `summary`."""
     model, figures = _without_arm(built.twin, folder), []
     data = mujoco.MjData(model)
-    own: list[tuple[Sequence[PosedImage], Any]] = [(shots, 1 / built.flat.gains)]
-    own += [(where.shots[name][:3], [eye.gain] * 3) for name, eye in built.twin.cameras.items()]
+    own: list[tuple[Sequence[PosedImage], Any]] = [(images, 1 / built.flat.gains)]
+    own += [
+        (where.images[name][:3], [camera.gain] * 3) for name, camera in built.twin.cameras.items()
+    ]
     for some, gains in own:
         if not some:
             continue
-        with PhotoRenderer(model, some[0].lens, _WIDTH) as photographer:
-            for number, (shot, gain) in enumerate(zip(some, gains, strict=False)):
-                pose = shot.pose.copy()
+        with PhotoRenderer(model, some[0].lens, _WIDTH) as renderer:
+            for number, (image, gain) in enumerate(zip(some, gains, strict=False)):
+                pose = image.pose.copy()
                 pose[2, 3] += where.height
-                drawn = (
-                    (photographer.shoot(data, pose) * np.array(gain)).clip(0, 255).astype(np.uint8)
-                )
-                seen = cv2.resize(shot.pixels, drawn.shape[1::-1], interpolation=cv2.INTER_AREA)
+                drawn = (renderer.render(data, pose) * np.array(gain)).clip(0, 255).astype(np.uint8)
+                seen = cv2.resize(image.pixels, drawn.shape[1::-1], interpolation=cv2.INTER_AREA)
                 levels = float(np.median(cv2.absdiff(seen, drawn).mean(-1)))
                 words = f"colours off by {levels:.0f} of 255"
-                if some is shots:
+                if some is images:
                     outline = 1e3 * _median([errors[number] for errors in built.errors.values()])
-                    summary["pictures"][shot.name] |= {"outline_mm": outline, "levels": levels}
+                    summary["pictures"][image.name] |= {"outline_mm": outline, "levels": levels}
                     words += f", outlines by {outline:.1f} mm" * (not math.isnan(outline))
-                figures.append(overlay(shot.name, seen, drawn, words))
+                figures.append(overlay(image.name, seen, drawn, words))
     return figures
 
 
 def _without_arm(twin: Twin, folder: Path) -> mujoco.MjModel:
-    """Nothing says how it stood for the pictures."""
+    """Nothing says how it stood for the images."""
     model = as_photographed(twin, folder).compile()
     for geom, body in enumerate(model.geom_bodyid):
         if model.body(body).name.startswith(ARM) and model.body_weldid[body]:

@@ -1,4 +1,4 @@
-"""Print a board, and find a camera from pictures of it."""
+"""Print a board, and calibrate a camera from images of it."""
 
 import os
 from contextlib import suppress
@@ -28,10 +28,10 @@ _SUMMARY, _PAGE, _CAMERA = _FILES = "summary.json", "report.html", "camera.yaml"
 @dataclass
 class PrintConfig:
     out: str = "board.pdf"
-    """The file to write."""
+    """The PDF file to write."""
     board: Board = field(default_factory=Board)
     paper: Literal["a4", "a3", "letter"] = "a4"
-    """a4, a3 or letter."""
+    """The paper size: a4, a3 or letter."""
     overwrite: bool = False
     """Replace the board at `out`."""
 
@@ -44,9 +44,9 @@ class CalibrateConfig:
     """A folder for the summary, a report, and camera.yaml for ROS. Without it, it only prints."""
     board: Board = field(default_factory=Board)
     intrinsics: str | None = None
-    """If they are known: OpenCV's or ROS's YAML, fx, fy, cx and cy in one, or an earlier `out`."""
+    """Known intrinsics: OpenCV's or ROS's YAML, one with fx, fy, cx and cy, or an earlier `out`."""
     frames: Annotated[int, Bound(lambda x: x >= calibration.VIEWS, "8 or more")] = 40
-    """How many to take from a video."""
+    """Number of frames to take from a video."""
     overwrite: bool = False
     """Replace what this command wrote at `out`, unless that has been edited."""
 
@@ -78,7 +78,7 @@ def calibrate(config: CalibrateConfig) -> dict[str, Any]:
     require_extra("twin", "PIL")
     src, out = (
         user_path(config.src),
-        config.out and _Out(real_path(config.out), config.overwrite),
+        config.out and _CalibrationFolder(real_path(config.out), config.overwrite),
     )
     if out:
         out.check([src])
@@ -88,7 +88,7 @@ def calibrate(config: CalibrateConfig) -> dict[str, Any]:
     found = calibration.calibrate(photos, photos.size, config.board, known)
     for note in found.notes:
         say(note)
-    say(f"{len(found.used)} of {len(found.views)} pictures agree to {found.error:.2f} pixels.")
+    say(f"{len(found.used)} of {len(found.views)} images agree to {found.error:.2f} pixels.")
     summary = summarise(found)
     if out:
         with out.staged([src]) as (new, _):
@@ -99,7 +99,7 @@ def calibrate(config: CalibrateConfig) -> dict[str, Any]:
     return summary
 
 
-class _Out(Destination):
+class _CalibrationFolder(Destination):
     editable = (_CAMERA,)
 
     def why_not_replaceable(self) -> str:
@@ -118,7 +118,7 @@ def summarise(found: Calibration) -> dict[str, Any]:
         "format": FORMAT,
         "version": VERSION,
         **vars(found.lens),
-        "std_px": found.doubt,
+        "std_px": found.std,
         "reprojection_px": found.error,
         "board": {**vars(shown.board), "layout": shown.layout, "inverted": shown.inverted},
         "pictures": {
@@ -140,11 +140,11 @@ def _report(found: Calibration, name: str) -> str:
     lens, board = found.lens, found.shown.board
     facts = {
         "Error": f"{found.error:.2f} px",
-        "Pictures": f"{len(found.used)} of {len(found.views)}",
+        "Images": f"{len(found.used)} of {len(found.views)}",
     }
     for key in ("fx", "fy", "cx", "cy"):
-        spread = f" ± {found.doubt[key]:.1f}" if found.doubt else ""
-        facts[key] = f"{getattr(lens, key):.1f}{spread}"
+        std = f" ± {found.std[key]:.1f}" if found.std else ""
+        facts[key] = f"{getattr(lens, key):.1f}{std}"
 
     def figure(view: View) -> str:
         words = view.left_out or f"{_distance(view, board):.3f} m away, off by {view.error:.2f} px"
@@ -155,7 +155,7 @@ def _report(found: Calibration, name: str) -> str:
     unused = [figure(view) for view in found.views if view.left_out]
     sections = {
         "Notes": "".join(f"<p>{escape(note)}</p>" for note in found.notes),
-        "The board as it was placed, over each picture": tiles(map(figure, found.used)),
+        "The board as it was placed, over each image": tiles(map(figure, found.used)),
         "Left out": tiles(unused) if unused else "",
     }
     return page(name, headline(facts), sections)

@@ -1,4 +1,4 @@
-"""Map where a policy fails in a twin, and keep those layouts for the robot to practise."""
+"""Map where a policy fails in a twin, and keep those layouts for RL on the robot."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -19,7 +19,7 @@ from algos.rollout.starts import Purpose, RoundRobin
 from algos.runners.loading import load_policy
 from algos.tracking import progress
 from algos.tracking.folder import RunFolder
-from algos.twin.targets import FILE, Place, Target, write_targets
+from algos.twin.targets import FILE, HardLayout, ObjectPose, write_targets
 from sims.draws import Draws
 from sims.tasks.relations import Related
 from sims.twin.description import Twin
@@ -35,17 +35,17 @@ _CELLS = 4, 6
 class MapConfig:
     sim: TwinConfig
     checkpoint: str
-    """A run folder or a checkpoint file."""
+    """The policy: a run folder or a checkpoint file."""
     out: str
     """A folder for starts.json, which a run takes as starts.targets, and for the map."""
     layouts: Annotated[int, Positive] = 400
-    """The tasks take turns. No evaluation ever has them."""
+    """Number of layouts to test, shared among the tasks. None is an evaluation start."""
     tries: Annotated[int, Positive] = 4
-    """At each, with the twin's randomisation drawn anew."""
+    """Episodes at each layout, each with new domain randomisation."""
     below: Annotated[float, Fraction] = 0.8
-    """A layout is kept if its success is below this."""
+    """A layout is kept if its success rate is below this."""
     seed: Annotated[int, Seed] = 0
-    """Picks the layouts."""
+    """Seed of the layouts."""
     cluster: ClusterConfig = field(default_factory=ClusterConfig)
 
 
@@ -76,7 +76,7 @@ def map_failures(config: MapConfig) -> dict[str, Any]:
                 advance(turn + 1, "")
         rates, twin = torch.stack(wins).float().mean(0).tolist(), config.sim.described
         every = [
-            Target(tasks[own.task].instruction, rate, _places(twin, own.layout or ()))
+            HardLayout(tasks[own.task].instruction, rate, _places(twin, own.layout or ()))
             for own, rate in zip(starts, rates, strict=True)
         ]
         hard = sorted(
@@ -91,7 +91,7 @@ def map_failures(config: MapConfig) -> dict[str, Any]:
                 config.below,
             )
             for task in tasks.values()
-            for name in filter(None, (task.thing, task.other))
+            for name in filter(None, (task.moved, task.other))
         ]
         lead = headline(
             {"Success": f"{result['success']:.1%}", "Layouts kept": f"{len(hard)} of {count}"}
@@ -110,30 +110,35 @@ def map_failures(config: MapConfig) -> dict[str, Any]:
     return summary
 
 
-def _places(twin: Twin, layout: Sequence[Any]) -> dict[str, Place]:
+def _places(twin: Twin, layout: Sequence[Any]) -> dict[str, ObjectPose]:
     places = {}
-    for (name, thing), pose in zip(twin.objects.items(), layout, strict=True):
+    for (name, obj), pose in zip(twin.objects.items(), layout, strict=True):
         turns = np.linspace(0, 2 * np.pi, 16, endpoint=False)
         rim = (
             np.c_[np.cos(turns), np.sin(turns)]
-            if thing.outline == "round"
+            if obj.outline == "round"
             else [*product((-1, 1), repeat=2)]
         )
-        corners = np.array([(*xy, z) for xy in rim for z in (-1, 1)]) * thing.size / 2
+        corners = np.array([(*xy, z) for xy in rim for z in (-1, 1)]) * obj.size / 2
         points, outlines = corners @ matrix(0, pose[3:])[:3, :3].T + pose[:3], {}
-        for camera, eye in twin.cameras.items():
-            top, left, tall, wide = eye.crop or (0, 0, eye.lens.height, eye.lens.width)
-            spots = (project(points, eye.pose, eye.lens) + 0.5 - (left, top)) / np.array(
+        for camera, settings in twin.cameras.items():
+            top, left, tall, wide = settings.crop or (
+                0,
+                0,
+                settings.lens.height,
+                settings.lens.width,
+            )
+            spots = (project(points, settings.pose, settings.lens) + 0.5 - (left, top)) / np.array(
                 [wide, tall]
             )
-            if eye.mount == "base" and np.isfinite(spots).all():
+            if settings.mount == "base" and np.isfinite(spots).all():
                 hull = cv2.convexHull(spots.astype(np.float32)).reshape(-1, 2).tolist()
                 outlines[camera] = [(round(x, 4), round(y, 4)) for x, y in hull]
-        places[name] = Place(pose, outlines)
+        places[name] = ObjectPose(pose, outlines)
     return places
 
 
-def _map(task: Related, name: str, tried: Sequence[Target], below: float) -> str:
+def _map(task: Related, name: str, tried: Sequence[HardLayout], below: float) -> str:
     """Millimetres are its units: y to the right, and x down."""
     low, high = 1e3 * np.array(task.region)
     spots = 1e3 * np.array([own.places[name].pose[:2] for own in tried]).reshape(-1, 2) - low

@@ -18,9 +18,9 @@ from algos.rollout.video import encode
 from algos.tracking import progress
 from algos.tracking.folder import RunFolder
 from algos.tracking.progress import say
-from algos.twin.recorded import Recorded, read_recorded
-from algos.twin.replay import Replayed, gap, replay
-from sims.twin.description import FILE, FORMER, FORMERS
+from algos.twin.recorded import RecordedEpisode, read_recorded
+from algos.twin.replay import ReplayResult, gap, replay
+from sims.twin.description import BACKUP, BACKUPS, FILE
 from sims.twin.env import TwinConfig
 from sims.twin.model import write
 from vla.config import Bound, NonNegative, Positive
@@ -29,7 +29,7 @@ from vla.errors import HoneError, require_extra
 from vla.files import write_bytes, write_json
 
 IDENTIFIED = "identified.json"
-_WORDS = {
+_METRIC_LABELS = {
     "tool_mm": ("The tool", "{:.1f} mm"),
     "gripper_mm": ("The gripper", "{:.1f} mm"),
     "picture_levels": ("The frames, of 255", "{:.1f}"),
@@ -51,15 +51,15 @@ class ReplayConfig(FromRobot):
     out: str | None = None
     """A folder for the summary and a report with videos. Without it the gap is only printed."""
     episodes: Annotated[int, Positive] = 20
-    """The first so many."""
+    """Number of episodes to replay, from the start of the dataset."""
     videos: Annotated[int, NonNegative] = 6
-    """How many of them to show beside the twin's."""
+    """Number of episodes to show as videos beside the twin's."""
 
 
 @dataclass
 class IdentifyConfig(FromRobot):
     episodes: Annotated[int, Bound(lambda x: x >= 4, "4 or more")] = 24
-    """The first so many. A quarter are held out, to judge the result."""
+    """Number of episodes to use. A quarter are held out, to validate the fit."""
 
 
 def replay_episodes(config: ReplayConfig) -> dict[str, Any]:
@@ -70,26 +70,31 @@ def replay_episodes(config: ReplayConfig) -> dict[str, Any]:
         recorded = read_recorded(
             config.src, sim, config.read, threads, config.episodes, failures=True
         )
-        played = replay(sim, sim.described, recorded, threads, frames=True)
-        each = [gap([theirs], [ours]) for theirs, ours in zip(recorded, played, strict=True)]
-        summary: dict[str, Any] = {**gap(recorded, played), "episodes": each}
-        say(_told(summary))
+        replayed = replay(sim, sim.described, recorded, threads, frames=True)
+        each = [gap([theirs], [ours]) for theirs, ours in zip(recorded, replayed, strict=True)]
+        summary: dict[str, Any] = {**gap(recorded, replayed), "episodes": each}
+        say(_describe(summary))
         if folder:
-            films = [
-                f"<figure>{video(_beside(theirs, ours, sim.control_hz))}"
+            videos = [
+                f"<figure>{video(_comparison_video(theirs, ours, sim.control_hz))}"
                 f"<figcaption>“{escape(theirs.episode.instruction)}”</figcaption></figure>"
-                for theirs, ours in zip(recorded[: config.videos], played, strict=False)
+                for theirs, ours in zip(recorded[: config.videos], replayed, strict=False)
             ]
-            keys = [key for key in _WORDS if key in summary]
+            keys = [key for key in _METRIC_LABELS if key in summary]
             rows = (
-                [n, *(_WORDS[k][1].format(own[k]) if k in own else "" for k in keys)]
+                [n, *(_METRIC_LABELS[k][1].format(own[k]) if k in own else "" for k in keys)]
                 for n, own in enumerate(each)
             )
             sections = {
-                "The robot, and below it the twin": tiles(films) if films else "",
-                "Each episode": grid(["Episode", *(_WORDS[key][0] for key in keys)], rows),
+                "The robot, and below it the twin": tiles(videos) if videos else "",
+                "Each episode": grid(["Episode", *(_METRIC_LABELS[key][0] for key in keys)], rows),
             }
-            lead = headline({_WORDS[key][0]: _WORDS[key][1].format(summary[key]) for key in keys})
+            lead = headline(
+                {
+                    _METRIC_LABELS[key][0]: _METRIC_LABELS[key][1].format(summary[key])
+                    for key in keys
+                }
+            )
             report = write_page(folder.path, lead, sections)
             write_json(folder.path / "summary.json", summary)
             say(f"Report: {report}")
@@ -119,7 +124,7 @@ def identify_twin(config: IdentifyConfig) -> dict[str, Any]:
         say(f"{name:<24} {own.value:.3g}, from {own.low:.3g} to {own.high:.3g}")
     say(f"{'carries':<24} {str(chosen.dynamics.carries).lower()}")
     for label in twins:
-        say(f"On {len(held_out)} held-out episodes, {label}: {_told(summary[label])}")
+        say(f"On {len(held_out)} held-out episodes, {label}: {_describe(summary[label])}")
     ratio = summary["after"]["tool_mm"] / max(summary["before"]["tool_mm"], 1e-9)
     summary |= {"error_ratio": ratio, "fitted": len(fitted), "held_out": len(held_out)}
     summary |= {
@@ -128,34 +133,34 @@ def identify_twin(config: IdentifyConfig) -> dict[str, Any]:
         "written": ratio <= 1.05,
     }
     if summary["written"]:
-        former = _set_aside(sim.folder)
+        backup = _back_up(sim.folder)
         write(twins["after"], sim.folder)
         write_json(sim.folder / IDENTIFIED, summary)
         say(f"{sim.folder / FILE} now has these values, and is randomised over their ranges.")
-        say(f"What it held before, with any comments, is in {former}.")
+        say(f"What it held before, with any comments, is in {backup}.")
     else:
         say("That is no better, so the twin is left as it was. Record more episodes.")
     return summary
 
 
-def _set_aside(folder: Path) -> str:
+def _back_up(folder: Path) -> str:
     """Copy the twin's file to a name that is free, and return that."""
-    name, numbers = FORMER, count(2)
+    name, numbers = BACKUP, count(2)
     while (folder / name).exists():
-        name = FORMERS.replace("*", str(next(numbers)))
+        name = BACKUPS.replace("*", str(next(numbers)))
     write_bytes(folder / name, (folder / FILE).read_bytes())
     return name
 
 
-def _told(figures: dict[str, Any]) -> str:
+def _describe(figures: dict[str, Any]) -> str:
     return "; ".join(
         f"{name.lower()}: {form.format(figures[key])}"
-        for key, (name, form) in _WORDS.items()
+        for key, (name, form) in _METRIC_LABELS.items()
         if key in figures
     )
 
 
-def _beside(theirs: Recorded, ours: Replayed, hz: float) -> bytes:
+def _comparison_video(theirs: RecordedEpisode, ours: ReplayResult, hz: float) -> bytes:
     episode = theirs.episode
     rows: Sequence[Any] = [
         [episode.frames[name] for name in ours.frames],

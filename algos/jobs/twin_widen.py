@@ -9,7 +9,7 @@ from algos.rollout.starts import Purpose, RoundRobin
 from algos.tracking import progress
 from algos.tracking.folder import RunFolder
 from algos.twin.recorded import read_recorded
-from algos.twin.widening import Follower
+from algos.twin.widening import PathFollower
 from vla.config import Positive, Seed
 from vla.data.store import EpisodeStore
 from vla.errors import HoneError
@@ -24,18 +24,18 @@ class WidenConfig(FromRobot):
     out: str
     """The dataset's folder. The same command resumes; with more `episodes`, it adds to it."""
     episodes: Annotated[int, Positive] = 200
-    """Successes to keep."""
+    """Number of successful episodes to generate."""
     seed: Annotated[int, Seed] = 0
-    """Picks the layouts, which no evaluation ever has."""
+    """Seed of the layouts, none of which is an evaluation start."""
 
 
 def widen(config: WidenConfig) -> dict[str, Any]:
     threads = config.cluster.claim()[0]
     with RunFolder(config.out, "widen", config, ("cluster", "episodes")) as folder:
-        shown = read_recorded(config.src, config.sim, config.read, threads, failures=False)
+        demos = read_recorded(config.src, config.sim, config.read, threads, failures=False)
         with config.sim.build(threads) as env:
             tasks = [
-                task for task in env.tasks if any(own.start.task == task.name for own in shown)
+                task for task in env.tasks if any(own.start.task == task.name for own in demos)
             ]
             for name in {task.name for task in env.tasks} - {task.name for task in tasks}:
                 progress.say(f"No demonstration is of {name}, so it is left out.")
@@ -53,14 +53,14 @@ def widen(config: WidenConfig) -> dict[str, Any]:
                         )
                     starts = picker.pick(tried, _BATCH)
                     for episode in roll_out(
-                        env, Follower(env, shown), starts, Keep(frames="all")
+                        env, PathFollower(env, demos), starts, Keep(frames="all")
                     ).episodes():
                         if len(store) < config.episodes:
                             tried += 1
                             if episode.success:
                                 store.append(episode)
                     advance(len(store), f"of {tried} tries")
-        summary = {"episodes": len(store), "tries": tried, "demonstrations": len(shown)}
+        summary = {"episodes": len(store), "tries": tried, "demonstrations": len(demos)}
         write_json(folder.path / "summary.json", summary)
-    progress.say(f"{folder.path}: {len(store)} successes in {tried} tries, from {len(shown)} shown")
+    progress.say(f"{folder.path}: {len(store)} successes in {tried} tries, from {len(demos)} demos")
     return summary

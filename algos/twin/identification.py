@@ -1,7 +1,7 @@
 """System identification: the dynamics under which a twin best repeats a robot's episodes.
 
 It is a robust least-squares fit with a prior, by finite differences of whole replays. What the
-episodes do not tell keeps the prior's spread, and so stays widely randomised.
+episodes do not tell keeps the prior's variance, and so stays widely randomised.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from scipy.optimize import least_squares
 
-from algos.twin.recorded import Recorded
+from algos.twin.recorded import RecordedEpisode
 from algos.twin.replay import replay
 from sims.twin.description import Twin
 from sims.twin.env import TwinConfig
@@ -21,7 +21,7 @@ from sims.twin.optics import Floats
 _TYPICAL = 0.002
 """Metres. A gap counts ever less beyond this, since a missed contact is not to be fitted."""
 _NUDGE = 0.06
-"""Of a prior's spread: large enough to step over the roughness of contacts."""
+"""The finite-difference step, in prior standard deviations. It steps over contact noise."""
 _LONGEST = 0.5
 _SIGMAS = 2
 _LEAST = {"delay": 0.01, "gain": 1.1, "friction": 1.2, "mass": 1.2}
@@ -39,24 +39,27 @@ class Estimate:
 @dataclass(frozen=True)
 class _Prior:
     mean: float
-    spread: float
-    """Of seconds, or else of a logarithm."""
+    std: float
+    """In seconds, or else of the value's logarithm."""
     seconds: bool = False
 
     def at(self, z: float) -> float:
         if self.seconds:
-            return float(np.clip(self.mean + self.spread * z, 0, _LONGEST))
-        return float(self.mean * np.exp(self.spread * z))
+            return float(np.clip(self.mean + self.std * z, 0, _LONGEST))
+        return float(self.mean * np.exp(self.std * z))
 
     @property
     def bounds(self) -> tuple[float, float]:
         if self.seconds:
-            return -self.mean / self.spread, (_LONGEST - self.mean) / self.spread
+            return -self.mean / self.std, (_LONGEST - self.mean) / self.std
         return -3, 3
 
 
 def best_fit(
-    sim: TwinConfig, recorded: Sequence[Recorded], threads: int, tell: Callable[[float], None]
+    sim: TwinConfig,
+    recorded: Sequence[RecordedEpisode],
+    threads: int,
+    report: Callable[[float], None],
 ) -> tuple[Twin, dict[str, Estimate]]:
     """The tuned twin, and its estimates, with `dynamics.carries` off or on as fits better.
 
@@ -65,19 +68,19 @@ def best_fit(
     fits = []
     for carries in (False, True):
         twin = replace(sim.described, dynamics=replace(sim.described.dynamics, carries=carries))
-        found = identify(sim, recorded, threads, tell, twin)
+        found = identify(sim, recorded, threads, report, twin)
         fits.append((tuned(twin, found), found))
     return min(fits, key=lambda fit: np.square(_gaps(sim, fit[0], recorded, threads)).sum())
 
 
 def identify(
     sim: TwinConfig,
-    recorded: Sequence[Recorded],
+    recorded: Sequence[RecordedEpisode],
     threads: int,
-    tell: Callable[[float], None],
+    report: Callable[[float], None],
     twin: Twin | None = None,
 ) -> dict[str, Estimate]:
-    """By the name of each number of `Dynamics`, and `mass/OBJECT`. `tell` is given each round's
+    """By the name of each number of `TwinDynamics`, and `mass/OBJECT`. `report` gets each round's
     error. A `twin` takes the place of what the folder's file says."""
     twin = twin or sim.described
     priors = {"delay": _Prior(0.05, 0.1, True), "lag": _Prior(0.01, 0.03, True)}
@@ -100,7 +103,7 @@ def identify(
     def slopes(z: Floats) -> Floats:
         """[steps, 4, P]. Of its two sides the gentler counts, since a contact makes jumps."""
         here, columns = gaps(z), []
-        tell(float(np.abs(here).mean()))
+        report(float(np.abs(here).mean()))
         for nudge in _NUDGE * np.eye(len(z)) * [1 if own.seconds else 4 for own in priors.values()]:
             sides = [
                 (gaps(z + way * nudge) - here) / (way * nudge.sum())
@@ -122,8 +125,8 @@ def identify(
     delays = np.outer(np.linspace(-0.4, 2.5, 12), np.eye(len(priors))[0])
     first = min(delays, key=lambda z: float(np.square(residuals(z)).sum()))
     fit = least_squares(residuals, first, jacobian, (low, high), ftol=3e-3, max_nfev=12)
-    spread = _SIGMAS * np.sqrt(np.diag(np.linalg.inv(fit.jac.T @ fit.jac)))
-    best, least, most = (values(fit.x + way * spread) for way in (0, -1, 1))
+    std = _SIGMAS * np.sqrt(np.diag(np.linalg.inv(fit.jac.T @ fit.jac)))
+    best, least, most = (values(fit.x + way * std) for way in (0, -1, 1))
     return {name: Estimate(best[name], least[name], most[name]) for name in priors}
 
 
@@ -148,10 +151,10 @@ def tuned(twin: Twin, found: dict[str, Estimate]) -> Twin:
     return replace(_with(twin, values), randomization=varied)
 
 
-def _gaps(sim: TwinConfig, twin: Twin, recorded: Sequence[Recorded], threads: int) -> Floats:
+def _gaps(sim: TwinConfig, twin: Twin, recorded: Sequence[RecordedEpisode], threads: int) -> Floats:
     """[steps, 4], in typical gaps, and squashed."""
-    played = replay(sim, twin, recorded, threads)
-    own = torch.cat([torch.cat([one.tool, one.gripper], 1) for one in played]).double().numpy()
+    replayed = replay(sim, twin, recorded, threads)
+    own = torch.cat([torch.cat([one.tool, one.gripper], 1) for one in replayed]).double().numpy()
     return np.sign(own) * np.sqrt(np.log1p((own / _TYPICAL) ** 2))
 
 

@@ -21,13 +21,13 @@ from vla.data.start import Start
 from vla.errors import HoneError, suggest
 
 _BATCH, _MARGIN = 64, 0.04
-_SPREADS = (0.012, 0.006, 0.003, 0.0015)
-"""Metres by which the guesses are scattered, round after round."""
+_SEARCH_STDS = (0.012, 0.006, 0.003, 0.0015)
+"""Scale of the random search over object positions in each round, in metres."""
 _AWAY = 5.0
 
 
 @dataclass(frozen=True)
-class Recorded:
+class RecordedEpisode:
     episode: Episode
     start: Start
     """In the twin, with the arm and the objects as they were. It runs on past a success."""
@@ -43,7 +43,7 @@ def read_recorded(
     most: int | None = None,
     *,
     failures: bool,
-) -> list[Recorded]:
+) -> list[RecordedEpisode]:
     """The first `most` episodes of a dataset. Their own starts, if they have any, are not read."""
     with replace(sim, num_envs=_BATCH, randomize=False).build(threads) as env:
         if "tool_position" not in sim.state:
@@ -58,10 +58,10 @@ def read_recorded(
         with progress.bar("finding the objects", len(episodes), 0) as advance:
             for number, (episode, task) in enumerate(zip(episodes, tasks, strict=True)):
                 arm = _arm(env, episode)
-                poses = _Finder(env, episode, task, arm).find()
+                poses = _PoseEstimator(env, episode, task, arm).find()
                 snapshot = tuple(torch.cat([arm, poses.flatten()]).tolist())
                 start = Start(task.name, number, snapshot=snapshot, run_on=True)
-                found.append(Recorded(replace(episode, start=None), start, poses))
+                found.append(RecordedEpisode(replace(episode, start=None), start, poses))
                 advance(number + 1, "")
     return found
 
@@ -101,7 +101,7 @@ def _arm(env: CameraModelEnv, episode: Episode) -> Tensor:
     return torch.cat([joints[0].cpu(), torch.tensor([opening])])
 
 
-class _Finder:
+class _PoseEstimator:
     """Render and compare: each object is moved to where the twin's frames look most like these."""
 
     def __init__(self, env: CameraModelEnv, episode: Episode, task: Related, arm: Tensor) -> None:
@@ -110,7 +110,7 @@ class _Finder:
             [torch.tensor(episode.frames[c.name][0]).flatten(0, 1) for c in env.spec.cameras]
         ).float()
         self._sizes = [camera.height * camera.width for camera in env.spec.cameras]
-        self._chance = torch.Generator().manual_seed(0)
+        self._rng = torch.Generator().manual_seed(0)
 
     def find(self) -> Tensor:
         props = self._task.props
@@ -132,18 +132,16 @@ class _Finder:
             places = self._best(places, number, spots)
             spots = places[number] + step / 2 * self._noise() * torch.tensor([1, 1, 0])
             places = self._best(places, number, spots)
-        for spread in _SPREADS:
+        for std in _SEARCH_STDS:
             for number in order:
-                turn = 100 * spread * (props[number].shape == "box")
-                spots = places[number] + self._noise() * torch.tensor(
-                    [spread / 2, spread / 2, turn]
-                )
+                turn = 100 * std * (props[number].shape == "box")
+                spots = places[number] + self._noise() * torch.tensor([std / 2, std / 2, turn])
                 places = self._best(places, number, spots)
         return self._poses(places[None])[0]
 
     def _noise(self) -> Tensor:
-        """The first is none."""
-        noise = torch.randn(_BATCH // 2, 3, generator=self._chance)
+        """Random offsets, of which the first is zero."""
+        noise = torch.randn(_BATCH // 2, 3, generator=self._rng)
         return noise.index_fill(0, torch.tensor(0), 0)
 
     def _best(self, places: Tensor, number: int, spots: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""A robot's actions, played blind in its twin, and the gap between the two."""
+"""Open-loop replay of a robot's actions in its twin, and the sim-to-real gap."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -7,15 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from algos.twin.recorded import Recorded, column
+from algos.twin.recorded import RecordedEpisode, column
 from sims.twin.description import Twin
 from sims.twin.env import TwinConfig
 
 
 @dataclass(frozen=True)
-class Replayed:
+class ReplayResult:
     tool: Tensor
-    """[T, 3]: the twin's place after each action, less the robot's."""
+    """[T, 3]: the twin's tool position after each action, minus the robot's."""
     gripper: Tensor
     """[T, 1]: the same for its width. It has no column if the robot does not report that."""
     success: bool
@@ -24,8 +24,13 @@ class Replayed:
 
 
 def replay(
-    sim: TwinConfig, twin: Twin, recorded: Sequence[Recorded], threads: int, *, frames: bool = False
-) -> list[Replayed]:
+    sim: TwinConfig,
+    twin: Twin,
+    recorded: Sequence[RecordedEpisode],
+    threads: int,
+    *,
+    frames: bool = False,
+) -> list[ReplayResult]:
     """With no randomisation. A success counts if it comes within half a second of the end."""
     grace = round(sim.control_hz / 2)
     longest = max(len(own.episode) for own in recorded) + grace
@@ -51,17 +56,19 @@ def replay(
             gaps = states[number, : len(theirs)] - theirs
             tool, gripper = (column(env, gaps, name) for name in ("tool_position", "gripper_width"))
             assert tool is not None
-            films = {
+            videos = {
                 name: torch.stack([each[name][number] for each in seen[: count + 1]]).cpu()
                 for name in seen[0]
             }
             won = bool(successes[number, : count + grace].any())
-            found.append(Replayed(tool, gaps[:, :0] if gripper is None else gripper, won, films))
+            found.append(
+                ReplayResult(tool, gaps[:, :0] if gripper is None else gripper, won, videos)
+            )
     return found
 
 
-def gap(recorded: Sequence[Recorded], replayed: Sequence[Replayed]) -> dict[str, float]:
-    """Root mean squares over all steps, and the share of known verdicts that the twin repeats."""
+def gap(recorded: Sequence[RecordedEpisode], replayed: Sequence[ReplayResult]) -> dict[str, float]:
+    """RMS errors over all steps, and the share of known success labels that the twin repeats."""
     figures = {}
     for name in ("tool", "gripper"):
         if (gaps := torch.cat([getattr(own, name) for own in replayed])).numel():

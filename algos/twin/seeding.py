@@ -19,9 +19,9 @@ from vla.spec import Spec
 @dataclass
 class SeedingConfig:
     twin: str
-    """A twin's folder. The policy explores in it first, and H2O weighs what it finds there."""
+    """A twin's folder. The policy explores in it first, and H2O weights those transitions."""
     episodes: Annotated[int, Positive] = 60
-    """Successes and failures alike."""
+    """Episodes to collect in the twin, successes and failures alike."""
 
     def build(self, spec: Spec) -> Env:
         """The twin as a batch of one, that sees and acts as `spec` says."""
@@ -37,7 +37,7 @@ class SeedingConfig:
 def seed_replay(
     config: SeedingConfig, policy: Adapted, reward: RewardModel, replay: ReplayBuffer, seed: int
 ) -> None:
-    """Add what `replay` still lacks of them. They come before all practice."""
+    """Add the simulated episodes that `replay` still lacks. They come before all online RL."""
     done = sum(entry.simulated for entry in replay.entries)
     if done >= config.episodes:
         return

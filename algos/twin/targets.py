@@ -15,35 +15,35 @@ Layout = tuple[tuple[float, ...], ...]
 
 
 @dataclass(frozen=True)
-class Place:
+class ObjectPose:
     pose: tuple[float, float, float, float, float, float, float]
     outlines: dict[str, list[tuple[float, float]]]
     """For each fixed camera: its outline in the frame, as shares of the width and the height."""
 
 
 @dataclass(frozen=True)
-class Target:
+class HardLayout:
     instruction: str
     success: float
-    """In the twin."""
-    places: dict[str, Place]
+    """The success rate in the twin."""
+    places: dict[str, ObjectPose]
 
 
-def write_targets(folder: Path, targets: list[Target]) -> None:
-    starts = [dump(own, Target) for own in targets]
+def write_targets(folder: Path, targets: list[HardLayout]) -> None:
+    starts = [dump(own, HardLayout) for own in targets]
     write_json(folder / FILE, {"format": FORMAT, "version": VERSION, "starts": starts})
 
 
 class HardLayouts:
     def __init__(self, path: str, tasks: Sequence[TaskInfo]) -> None:
-        """A target is for the task that has its instruction."""
+        """Each layout is for the task that has its instruction."""
         file = user_path(path)
         file = file / FILE if file.is_dir() else file
         data = check_format(read_json(file), FORMAT, VERSION, file).get("starts")
-        targets = build(list[Target], data, f"{file}: starts")
+        targets = build(list[HardLayout], data, f"{file}: starts")
         self.layouts: dict[str, list[Layout]] = {task.name: [] for task in tasks}
         """By task."""
-        self._places: dict[Layout, dict[str, Place]] = {}
+        self._places: dict[Layout, dict[str, ObjectPose]] = {}
         for target in targets:
             for task in (task for task in tasks if task.instruction == target.instruction):
                 names = [prop.name for prop in getattr(task, "props", ())] or list(target.places)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from algos.twin.recorded import Recorded, column
+from algos.twin.recorded import RecordedEpisode, column
 from sims import rotations
 from sims.tasks.relations import Related
 from sims.twin.camera_env import CameraModelEnv
@@ -24,7 +24,7 @@ _PATIENCE = 8
 
 
 @dataclass(frozen=True)
-class Path:
+class ToolPath:
     """For each of T steps."""
 
     places: Tensor
@@ -35,10 +35,12 @@ class Path:
     """[T]."""
 
 
-def warp(env: CameraModelEnv, shown: Recorded, task: Related, poses: Tensor, tool: Tensor) -> Path:
+def warp(
+    env: CameraModelEnv, demo: RecordedEpisode, task: Related, poses: Tensor, tool: Tensor
+) -> ToolPath:
     """For the objects at `poses` [O, 7], and the tool beginning at `tool` [3]."""
-    states = torch.tensor(shown.episode.states[: len(shown.episode)])
-    commands = env.controller.widen(torch.tensor(shown.episode.actions, device=env.device)).cpu()
+    states = torch.tensor(demo.episode.states[: len(demo.episode)])
+    commands = env.controller.widen(torch.tensor(demo.episode.actions, device=env.device)).cpu()
     places, facing = column(env, states, "tool_position"), column(env, states, "tool_quaternion")
     assert places is not None
     facing = env.at_home.cpu().expand(len(states), -1) if facing is None else facing
@@ -51,10 +53,10 @@ def warp(env: CameraModelEnv, shown: Recorded, task: Related, poses: Tensor, too
 
     shift, yaw = (tool - places[0]).repeat(len(places), 1), torch.zeros(len(places))
     travelled = places[:, :2].diff(dim=0, prepend=places[:1, :2]).norm(dim=-1).add(1e-4).cumsum(0)
-    pins = ((0, grasp, task.thing), (grasp, min(release, len(places) - 1), task.other))
+    pins = ((0, grasp, task.moved), (grasp, min(release, len(places) - 1), task.other))
     for first, last, name in pins:
         if name and last > first:
-            was, now = shown.poses[names.index(name)], poses[names.index(name)]
+            was, now = demo.poses[names.index(name)], poses[names.index(name)]
             turn = _turn(was, now) * ("rz" in task.axes)
             moved = now[:3] + rotations.rotate(rotations.from_yaw(turn), places[last] - was[:3])
             share = (
@@ -66,7 +68,7 @@ def warp(env: CameraModelEnv, shown: Recorded, task: Related, poses: Tensor, too
     turned = rotations.multiply(rotations.from_rotvec(commands[:, 3:6]), facing)
     turned = rotations.multiply(rotations.from_yaw(yaw[ahead]), turned)
     targets = torch.cat([places + commands[:, :3] + shift[ahead], turned], -1)
-    return Path(places + shift, targets, commands[:, 6])
+    return ToolPath(places + shift, targets, commands[:, 6])
 
 
 def _turn(was: Tensor, now: Tensor) -> Tensor:
@@ -75,16 +77,16 @@ def _turn(was: Tensor, now: Tensor) -> Tensor:
     return (yaw + torch.pi / 2) % torch.pi - torch.pi / 2
 
 
-class Follower:
+class PathFollower:
     """An actor that follows, from each start, a demonstration of its task that the seed picks."""
 
     chunk = 1
     source = Source.EXPERT
     together = False
 
-    def __init__(self, env: CameraModelEnv, shown: Sequence[Recorded]) -> None:
-        self._env, self._shown = env, shown
-        self._paths: dict[int, Path] = {}
+    def __init__(self, env: CameraModelEnv, demos: Sequence[RecordedEpisode]) -> None:
+        self._env, self._shown = env, demos
+        self._paths: dict[int, ToolPath] = {}
         self._steps, self._waited = [0] * env.num_envs, [0] * env.num_envs
 
     def begin(self, rows: Tensor, starts: Sequence[Start]) -> None:
@@ -97,15 +99,15 @@ class Follower:
             (task,) = (own for own in env.tasks if own.name == start.task)
             assert isinstance(task, Related)
             alike = [own for own in self._shown if own.start.task == start.task]
-            shown = alike[start.seed // len(env.tasks) % len(alike)]
-            self._paths[row] = warp(env, shown, task, poses[row], tools[row])
+            demo = alike[start.seed // len(env.tasks) % len(alike)]
+            self._paths[row] = warp(env, demo, task, poses[row], tools[row])
             self._steps[row] = self._waited[row] = 0
 
     def due(self) -> Tensor:
         return torch.zeros(self._env.num_envs, dtype=torch.bool, device=self._env.device)
 
     def decide(self, rows: Tensor, observation: Observation) -> None:
-        """It does not look."""
+        """It needs no observation."""
 
     def take(self, count: int) -> Tensor:
         world = self._env.reading.world

@@ -38,8 +38,8 @@ class LongRollout:
         return bool(self.episodes[row][name][self.lengths[row] - 1])
 
 
-class Endings(Probe):
-    """A Probe that also plays episodes out."""
+class EndingProbe(Probe):
+    """A Probe that also runs episodes to their end."""
 
     @property
     def limit(self) -> int:
@@ -48,7 +48,7 @@ class Endings(Probe):
 
     @cached_property
     def idle(self) -> LongRollout:
-        return self.play(self.starts(), expert=False, stagger=self.count > 1)
+        return self.roll_out(self.starts(), expert=False, stagger=self.count > 1)
 
     @cached_property
     def expert(self) -> tuple[list[Start], LongRollout]:
@@ -56,16 +56,18 @@ class Endings(Probe):
         if not isinstance(self.env, HasExpert):
             raise Skipped("It has no expert.")
         for first in range(0, _TRIES, self.count):
-            run = self.play(starts := self.starts(first), expert=True)
+            run = self.roll_out(starts := self.starts(first), expert=True)
             if any(episode["success"].any() for episode in run.episodes):
                 break
         return starts, run
 
-    def play(self, starts: Sequence[Start], *, expert: bool, stagger: bool = False) -> LongRollout:
+    def roll_out(
+        self, starts: Sequence[Start], *, expert: bool, stagger: bool = False
+    ) -> LongRollout:
         """With `stagger`, the last env begins again when the others are a few steps on."""
         env, last = self.env, self.count - 1
         env.reset(starts)
-        steps = [] if expert else [self.step(self.wander[:, :HALF])]
+        steps = [] if expert else [self.step(self.random_actions[:, :HALF])]
         time, nearly = HALF * len(steps), None
         began = [0] * last + [time * stagger]
         over = _ends(steps[0]).any(1) if steps else torch.zeros(self.count, dtype=torch.bool)
@@ -84,11 +86,11 @@ class Endings(Probe):
 
         watched = self.few()[:-1] or [0]
         ended = {row: self.look(row, images=row == 0) for row in watched}
-        steps.append(self.step(self.wander[:, :1]))
+        steps.append(self.step(self.random_actions[:, :1]))
         kept = time + 1
         if stagger:
             env.reset(starts[-1:], self.mask([last]))
-        steps.append(self.step(self.wander[:, :2] * torch.tensor([1, torch.nan])[:, None]))
+        steps.append(self.step(self.random_actions[:, :2] * torch.tensor([1, torch.nan])[:, None]))
         later = {row: self.look(row, images=row == 0) for row in watched}
 
         whole = join(steps)
@@ -102,8 +104,8 @@ class Endings(Probe):
         )
 
 
-def time_limit(probe: Endings) -> str:
-    """The time limit truncates and does not terminate, on a clock that is each env's own."""
+def time_limit(probe: EndingProbe) -> str:
+    """The time limit truncates and does not terminate, and each env counts its own steps."""
     run, most = probe.idle, probe.env.max_steps
     expect(all(run.lengths), f"every episode to end within max_steps={most}", "one went on")
     rows = [row for row in range(probe.count) if not run.flag("fault", row)]
@@ -122,7 +124,7 @@ def time_limit(probe: Endings) -> str:
     return f"truncated at step {lengths[0]}"
 
 
-def success(probe: Endings) -> str:
+def success(probe: EndingProbe) -> str:
     """The expert succeeds, and its success is not a truncation."""
     _, run = probe.expert
     won = [row for row, episode in enumerate(run.episodes) if episode["success"].any()]
@@ -140,7 +142,7 @@ def success(probe: Endings) -> str:
     return f"{len(won)} of {probe.count} by the expert; it " + ("terminates" if ends else "goes on")
 
 
-def freezing(probe: Endings) -> str:
+def freezing(probe: EndingProbe) -> str:
     """A finished env runs nothing, resets only when told to, and keeps its last observation."""
     runs = {"idle": probe.idle}
     if isinstance(probe.env, HasExpert):
@@ -170,12 +172,12 @@ def freezing(probe: Endings) -> str:
     return f"after the {' and the '.join(runs)} episodes"
 
 
-def run_on(probe: Endings) -> str:
+def run_on(probe: EndingProbe) -> str:
     """With `Start.run_on`, an episode goes on from its success to the time limit."""
     if not (isinstance(probe.env, CanRunOn) and probe.env.can_run_on):
         raise Skipped("It does not offer to run on.")
     starts, plain = probe.expert
-    run = probe.play([replace(start, run_on=True) for start in starts], expert=True)
+    run = probe.roll_out([replace(start, run_on=True) for start in starts], expert=True)
     won = [row for row, episode in enumerate(run.episodes) if episode["success"].any()]
     expect(won, "success to be reported while running on", "it never was")
     for row in won:
@@ -186,7 +188,7 @@ def run_on(probe: Endings) -> str:
             f"it terminated at step {run.lengths[row]}" if run.lengths[row] else "it never ended",
         )
     if any(plain.flag("terminated", row) for row in won):
-        again = probe.play(starts, expert=True)
+        again = probe.roll_out(starts, expert=True)
         stops = any(again.flag("terminated", row) for row in won)
         expect(stops, "run_on to hold for its own episode alone", "the next ran on too")
     return f"to step {run.lengths[won[0]]}"

@@ -19,9 +19,9 @@ def shapes(probe: Probe) -> str:
     env, spec, count, last = probe.env, probe.env.spec, probe.count, probe.count - 1
     fits = partial(require_tensor, probe)
     env.reset(probe.starts()[:1], probe.mask([last]))  # The others may never have been reset.
-    env.step(probe.wander[:, :1].to(env.device))
+    env.step(probe.random_actions[:, :1].to(env.device))
     env.reset(probe.starts())
-    step = env.step(probe.wander[:, :2].to(env.device))
+    step = env.step(probe.random_actions[:, :2].to(env.device))
     for name in ("ran", "success", "terminated", "truncated"):
         fits(f"Step.{name}", getattr(step, name), (count, 2), torch.bool)
     fits("Step.executed", step.executed, (count, 2, spec.action_size))
@@ -46,7 +46,7 @@ def shapes(probe: Probe) -> str:
             frame, shape = seen.images[camera.name], (size, camera.height, camera.width, 3)
             fits(f"camera {camera.name} from {call}", frame, shape, torch.uint8)
             flat = any((own == own[0, 0]).all() for own in frame)
-            expect(not flat, f"a picture from camera {camera.name}", "it is all one colour")
+            expect(not flat, f"an image from camera {camera.name}", "it is all one colour")
 
     true = env.privileged()
     fits("privileged()", true, (count, true.shape[-1]))
@@ -72,7 +72,7 @@ def refusals(probe: Probe) -> str:
     for what, starts in wrong.items():
         _require_refusal(f"reset with {what}", partial(env.reset, starts, one))
     env.reset(probe.starts())
-    actions = probe.wander.to(env.device)
+    actions = probe.random_actions.to(env.device)
     _require_refusal("step without the chunk axis", partial(env.step, actions[:, 0]))
     _require_refusal("step with too wide an action", partial(env.step, actions.repeat(1, 1, 2)))
     return f"{len(wrong) + 2} wrong calls"
@@ -94,7 +94,7 @@ def ownership(probe: Probe) -> str:
     env.reset(probe.starts())
     held = outputs(probe.hold(probe.high + probe.reach, 1))
     copies = {name: tensor.clone() for name, tensor in held.items()}
-    newest = outputs(probe.wander[:, :1])
+    newest = outputs(probe.random_actions[:, :1])
     before = probe.look(0, images=True)
     for name, tensor in held.items():
         expect(torch.equal(tensor, copies[name]), f"{name} to stay as given", "a step overwrote it")
@@ -113,7 +113,7 @@ def instruction(probe: Probe) -> str:
     env.reset(starts)
     own = list(env.observe(images=False).instructions)
     env.reset([*starts[:-1], replace(starts[-1], instruction=words)])
-    probe.step(probe.wander[:, :HALF])
+    probe.step(probe.random_actions[:, :HALF])
     told, wanted = list(env.observe(images=False).instructions), [*own[:-1], words]
     expect(told == wanted, f"the instructions to end {wanted[-2:]}", f"they end {told[-2:]}")
     told = list(env.observe(probe.mask([probe.count - 1]), images=False).instructions)

@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 
 from sims import rotations
-from sims.conformance.endings import Endings
+from sims.conformance.endings import EndingProbe
 from sims.conformance.probe import Probe, Record, Skipped, changed, expect, frames
 
 _MOVES, _TURNS = ("dx", "dy", "dz"), ("drx", "dry", "drz")
-_ATTITUDES: dict[str, Callable[[Tensor], Tensor]] = {
+_ORIENTATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "tool_quaternion": torch.clone,
     "tool_axis_angle": rotations.from_rotvec,
 }
@@ -23,11 +23,11 @@ _STRIDE = 0.02
 """Metres that the tool moves between two frames: a few pixels, which optical flow can follow."""
 _FLOW_SIZE = 192
 _CLEAR = 0.3
-"""A direction in a picture counts once this share of the motion, which is at most 1, has it."""
+"""A direction in an image counts once this share of the motion, which is at most 1, has it."""
 
 
-class Motions(Endings):
-    """A Probe that also films the tool as it moves along each axis."""
+class MotionProbe(EndingProbe):
+    """A Probe that also records frames of the tool as it moves along each axis."""
 
     def column(self, name: str) -> int:
         """Where the motion `name` lies in an action. The check is skipped without it."""
@@ -42,7 +42,7 @@ class Motions(Endings):
         push[column] = (self.high if sign > 0 else self.low)[column] / 2
         return push
 
-    def film(self, name: str) -> list[Record]:
+    def record_motion(self, name: str) -> list[Record]:
         """Frames of env 0 as the tool goes along the axis `name`, from its low end to its high."""
         if not self.env.spec.cameras:
             raise Skipped("It has no camera.")
@@ -53,13 +53,13 @@ class Motions(Endings):
         for _ in range(2):
             self._travel(back)
             looks.insert(0, self.look(0, images=True))
-        self.pictures |= {f"-{name}": looks[0], f"+{name}": looks[-1]}
+        self.images |= {f"-{name}": looks[0], f"+{name}": looks[-1]}
         return [frames(look) for look in looks]
 
     def flow(self, name: str) -> dict[str, Tensor]:
-        """Camera -> [2]: the way (right, down) that its picture moves as the tool goes along."""
-        film = self.film(name)
-        return {camera: _flow([own[camera] for own in film]) for camera in film[0]}
+        """Camera -> [2]: the way (right, down) that its image moves as the tool goes along."""
+        clip = self.record_motion(name)
+        return {camera: _flow([own[camera] for own in clip]) for camera in clip[0]}
 
     def _travel(self, action: Tensor) -> None:
         """Until the tool has gone a stride; for a fifth of a second, if the state lacks it."""
@@ -74,11 +74,11 @@ class Motions(Endings):
                 return
 
 
-def axes(probe: Motions) -> str:
+def axes(probe: MotionProbe) -> str:
     """Each of dx dy dz drx dry drz moves or turns the tool about its own axis, the right way."""
     spec = probe.env.spec
     known = [field.name for field in spec.state]
-    attitude = next((name for name in _ATTITUDES if name in known), "")
+    attitude = next((name for name in _ORIENTATIONS if name in known), "")
     wanted = _MOVES * ("tool_position" in known) + _TURNS * bool(attitude)
     names = [name for name in wanted if name in spec.action.names]
     if not names:
@@ -97,7 +97,7 @@ def axes(probe: Motions) -> str:
             change = (ends[1] - ends[0])[probe.columns(field)]
         else:
             field, axis = attitude, _TURNS.index(name)
-            low, high = (_ATTITUDES[field](end[probe.columns(field)]) for end in ends)
+            low, high = (_ORIENTATIONS[field](end[probe.columns(field)]) for end in ends)
             change = rotations.to_rotvec(rotations.multiply(high, rotations.inverse(low)))
         expect(
             change[axis] > max(1e-4, 0.7 * float(change.norm())),
@@ -126,7 +126,7 @@ def gripper(probe: Probe) -> str:
     for caption, action in (("open", probe.rest), ("closed", shut)):
         probe.env.reset(probe.starts())
         probe.step(probe.hold(action, probe.steps(0.75)))
-        probe.pictures[caption] = look = probe.look(0, images=True)
+        probe.images[caption] = look = probe.look(0, images=True)
         fingers = look["state"][probe.columns(name)]  # Two may count in opposite senses.
         widths[caption] = float(fingers.abs().sum() if len(fingers) == 2 else fingers)
     found = f"{widths['open']:.3g} when opened and {widths['closed']:.3g} when closed"
@@ -138,8 +138,8 @@ def gripper(probe: Probe) -> str:
     return f"{name} is {found}"
 
 
-def orientation(probe: Motions) -> str:
-    """In each camera that is not on the hand, the robot goes up the picture when it is raised."""
+def orientation(probe: MotionProbe) -> str:
+    """In each camera that is not on the hand, the robot goes up the image when it is raised."""
     fixed = [c.name for c in probe.env.spec.cameras if not re.search("wrist|hand", c.name)]
     if not fixed:
         raise Skipped("It has no camera that is not on the hand.")
@@ -150,13 +150,13 @@ def orientation(probe: Motions) -> str:
             expect(
                 -down > right.abs(),
                 f"the robot to go up in camera {name} as dz raises it",
-                f"it went {_way(flow)}, by (right, down) = {_round(flow)}",
+                f"it went {_direction(flow)}, by (right, down) = {_round(flow)}",
             )
             clear.append(name)
-    return _verdict("upright", clear, fixed)
+    return _summary("upright", clear, fixed)
 
 
-def mirroring(probe: Motions) -> str:
+def mirroring(probe: MotionProbe) -> str:
     """Seen from above, +y is a quarter turn anticlockwise from +x. In a mirror it is clockwise."""
     along_x, along_y = probe.flow("dx"), probe.flow("dy")
     clear, cameras = [], list(along_x)
@@ -167,17 +167,17 @@ def mirroring(probe: Motions) -> str:
             expect(
                 turn > 0,
                 f"+y to be anticlockwise from +x in camera {name}, if it looks from above",
-                f"dx moves the picture {_way(x)} and dy {_way(y)}, as in a mirror",
+                f"dx moves the image {_direction(x)} and dy {_direction(y)}, as in a mirror",
             )
             clear.append(name)
-    return _verdict("not mirrored", clear, cameras)
+    return _summary("not mirrored", clear, cameras)
 
 
-def _flow(film: list[Tensor]) -> Tensor:
+def _flow(clip: list[Tensor]) -> Tensor:
     """[2]: the optical flow where the frames change, summed, over the sum of its lengths."""
     total, length, size = np.zeros(2), 0.0, (_FLOW_SIZE, _FLOW_SIZE)
     finder = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
-    for pair in pairwise(film):
+    for pair in pairwise(clip):
         one, other = (cv2.resize(cv2.cvtColor(f.numpy(), cv2.COLOR_RGB2GRAY), size) for f in pair)
         moving = cv2.resize(changed(*pair).float().numpy(), size) > 0.5
         flow = finder.calc(one, other, np.zeros((*size, 2), np.float32))[moving]
@@ -185,14 +185,14 @@ def _flow(film: list[Tensor]) -> Tensor:
     return torch.from_numpy(total / max(length, 1e-9))
 
 
-def _verdict(finding: str, clear: list[str], cameras: list[str]) -> str:
+def _summary(finding: str, clear: list[str], cameras: list[str]) -> str:
     unclear = ", ".join(name for name in cameras if name not in clear)
     if not clear:
         raise Skipped(f"Nothing moves clearly enough in {unclear}.")
     return f"{finding}: {', '.join(clear)}" + (f"; cannot tell: {unclear}" if unclear else "")
 
 
-def _way(flow: Tensor) -> str:
+def _direction(flow: Tensor) -> str:
     axis = int(flow.abs().argmax())
     return (("left", "right"), ("up", "down"))[axis][int(flow[axis] > 0)]
 

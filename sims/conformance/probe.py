@@ -35,7 +35,7 @@ def expect(holds: object, expected: str, happened: object) -> None:
 
 @dataclass(frozen=True)
 class Baseline:
-    """Each env's short episode, from `Probe.starts()` under `Probe.wander`. Only env 0 is drawn."""
+    """Each env's short episode, from `starts()` under `random_actions`. Only env 0 is drawn."""
 
     first: list[Record]
     early: Record
@@ -66,9 +66,9 @@ class Probe:
             self.rest[-1] = (self.high if action.gripper == "high_opens" else self.low)[-1]
         shape = (self.count, 2 * HALF, len(self.rest))
         noise = torch.rand(shape, generator=torch.Generator().manual_seed(0)) - 0.5
-        self.wander = self.middle + self.reach * noise
+        self.random_actions = self.middle + self.reach * noise
         """[B, 2 * HALF, A]: gentle random actions, each env's its own."""
-        self.pictures: dict[str, Record] = {}
+        self.images: dict[str, Record] = {}
         """Frames for people to look at, by caption."""
 
     def starts(self, first: int = 0) -> list[Start]:
@@ -110,7 +110,10 @@ class Probe:
     def baseline(self) -> Baseline:
         self.env.reset(self.starts())
         first = [self.look(row, images=row == 0) for row in range(min(self.count, 2))]
-        early, late = self.step(self.wander[:, :HALF]), self.step(self.wander[:, HALF:])
+        early, late = (
+            self.step(self.random_actions[:, :HALF]),
+            self.step(self.random_actions[:, HALF:]),
+        )
         last = [self.look(row, images=row == 0) for row in range(min(self.count, 2))]
         return Baseline(first, early, late, last)
 

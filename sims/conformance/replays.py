@@ -1,4 +1,4 @@
-"""Checks that play one short episode again in other circumstances, and compare."""
+"""Checks that replay one short episode in other circumstances, and compare."""
 
 from dataclasses import replace
 
@@ -8,7 +8,7 @@ from sims.conformance.probe import HALF, Probe, Skipped, expect, join, pick
 
 
 def seeding(probe: Probe) -> str:
-    """A start gives one episode in any env, in any company and after any history; seeds differ."""
+    """A start gives one episode in any env, in any batch and after any history; seeds differ."""
     env, starts, usual, last = probe.env, probe.starts(), probe.baseline, probe.count - 1
 
     def replay(row: int, actions: torch.Tensor, expected: str) -> None:
@@ -21,12 +21,12 @@ def seeding(probe: Probe) -> str:
     strangers = [replace(start, task=probe.other.name) for start in probe.starts(probe.count)]
     if last:
         env.reset([*strangers[:-1], starts[0]])
-        replay(last, probe.wander.flip(0), f"env 0's episode from its start in env {last}")
+        replay(last, probe.random_actions.flip(0), f"env 0's episode from its start in env {last}")
     else:
         env.reset(strangers)
     probe.step(probe.hold(2 * probe.middle - probe.rest + probe.reach / 2, 2 * HALF))
     env.reset([replace(start, trial=1) for start in starts])
-    replay(0, probe.wander, "the same episode from the same seed after other episodes")
+    replay(0, probe.random_actions, "the same episode from the same seed after other episodes")
 
     def differs(bits: int) -> bool:
         env.reset([replace(starts[0], seed=starts[0].seed ^ bits), *starts[1:]])
@@ -48,18 +48,20 @@ def partial_reset(probe: Probe) -> str:
     rows, kept = list(range(0, probe.count, 2)), slice(1, None, 2)
     sources = [(row + 1) % probe.count for row in rows]
     env.reset(starts)
-    probe.step(probe.wander[:, :HALF])
+    probe.step(probe.random_actions[:, :HALF])
     before = probe.look(1, images=True)
     env.reset([], probe.mask([]))
     env.reset([starts[source] for source in sources], probe.mask(rows))
     probe.same(before, probe.look(1, images=True), "env 1 to be untouched by the others' reset")
     probe.same(usual.first[1], probe.look(0), "env 0 to be at the start that it was given")
-    actions = probe.wander[:, HALF:].clone()
-    actions[rows] = probe.wander[sources, :HALF]
+    actions = probe.random_actions[:, HALF:].clone()
+    actions[rows] = probe.random_actions[sources, :HALF]
     steps = probe.step(actions)
     probe.same(pick(usual.late, kept), pick(steps, kept), "the envs not reset to go on as ever")
     probe.same(usual.last[1], probe.look(1), "the envs not reset to go on as ever")
-    probe.same(pick(usual.early, sources), pick(steps, rows), "the reset envs to play their starts")
+    probe.same(
+        pick(usual.early, sources), pick(steps, rows), "the reset envs to follow their starts"
+    )
     return f"{len(rows)} of {probe.count} envs reset"
 
 
@@ -68,7 +70,7 @@ def chunks(probe: Probe) -> str:
     usual = probe.baseline
     probe.env.reset(probe.starts())
     singles = []
-    for actions in probe.wander.split(1, 1):
+    for actions in probe.random_actions.split(1, 1):
         singles.append(step := probe.step(actions))
         seen, ran = probe.env.observe(images=False).state.cpu(), step["ran"][:, 0]
         expected = "observe to give the state that step gave"
@@ -98,7 +100,7 @@ def limits(probe: Probe) -> str:
             f"it ran from {executed[:, worst].min():g} to {executed[:, worst].max():g}",
         )
     probe.same(runs[0], runs[1], "actions 3 and 6 times the limits to do the same")
-    asked = probe.wander[:, :HALF][probe.baseline.early["ran"]]
+    asked = probe.random_actions[:, :HALF][probe.baseline.early["ran"]]
     executed = probe.baseline.early["executed"][probe.baseline.early["ran"]]
     agree = ((asked - probe.middle) * (executed - probe.middle) / probe.reach**2).sum()
     expect(agree > 0, "`executed` to follow what was asked", "it does not")
@@ -110,7 +112,7 @@ def faults(probe: Probe) -> str:
     env, usual, last = probe.env, probe.baseline, probe.count - 1
     for row, column, value in ((last, -1, torch.inf), (0, 0, torch.nan)):
         env.reset(probe.starts())
-        actions = probe.wander[:, :HALF].clone()
+        actions = probe.random_actions[:, :HALF].clone()
         actions[row, 0, column] = value
         steps = probe.step(actions)
         own = {k: bool(steps[k][row, 0]) for k in ("ran", "truncated", "terminated", "success")}
@@ -124,5 +126,5 @@ def faults(probe: Probe) -> str:
         expected = f"a fault in env {row} to leave the others alone"
         probe.same(pick(usual.early, others), pick(steps, others), expected)
     env.reset(probe.starts())
-    probe.same(usual.early, probe.step(probe.wander[:, :HALF]), "a reset to clear a fault")
+    probe.same(usual.early, probe.step(probe.random_actions[:, :HALF]), "a reset to clear a fault")
     return "NaN and infinity"

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from sims.conformance import endings, interface, motion, offers, replays
+from sims.conformance import endings, interface, motion, optional, replays
 from sims.conformance.probe import Failed, Record, Skipped, frames
 from sims.env import Env
 from vla.errors import HoneError, suggest
 
-_TABLE: tuple[tuple[Callable[[motion.Motions], str], tuple[str, ...]], ...] = (
+_TABLE: tuple[tuple[Callable[[motion.MotionProbe], str], tuple[str, ...]], ...] = (
     (interface.shapes, ()),
     (interface.refusals, ("shapes",)),
     (interface.ownership, ("shapes",)),
@@ -29,9 +29,9 @@ _TABLE: tuple[tuple[Callable[[motion.Motions], str], tuple[str, ...]], ...] = (
     (motion.orientation, ("axes",)),
     (motion.mirroring, ("axes",)),
     (endings.run_on, ("success",)),
-    (offers.snapshots, ("time_limit",)),
-    (offers.official_starts, ("seeding",)),
-    (offers.scenes, ("seeding",)),
+    (optional.snapshots, ("time_limit",)),
+    (optional.official_starts, ("seeding",)),
+    (optional.scenes, ("seeding",)),
 )
 """Each check, with those whose failure would leave it meaningless."""
 _BY_NAME = {function.__name__: (function, needs) for function, needs in _TABLE}
@@ -78,7 +78,7 @@ class Suite:
         """`task` is by default the first. `tolerance` is how far replays may differ, as an
         absolute and a relative error: by default 1e-5 on a CPU, and 1e-3 on a GPU.
         """
-        self._probe = motion.Motions(env, task, tolerance)
+        self._probe = motion.MotionProbe(env, task, tolerance)
         self._results: dict[str, Result] = {}
         self._blame: dict[str, str] = {}
 
@@ -90,7 +90,7 @@ class Suite:
 
     def pictures(self) -> dict[str, Record]:
         """Caption, camera -> a frame that the checks so far have seen."""
-        looks = {"start": self._probe.baseline.first[0], **self._probe.pictures}
+        looks = {"start": self._probe.baseline.first[0], **self._probe.images}
         return {caption: frames(look) for caption, look in looks.items()}
 
     def _run(self, name: str) -> Result:

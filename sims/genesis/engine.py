@@ -1,4 +1,4 @@
-"""A batched Genesis scene that is spoken to in the terms of the MuJoCo model."""
+"""A batched Genesis scene with the array layout of the MuJoCo model."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -15,14 +15,14 @@ from vla.spec import Camera
 
 _MAX_CONTACTS = 512
 """In one env; more is a fault. Left to itself, Genesis takes megabytes an env for a full scene."""
-_LAMP = 3.5
-"""The intensity at which Genesis's lamp is about as bright as MuJoCo's."""
+_LIGHT_INTENSITY = 3.5
+"""The intensity at which Genesis's light is about as bright as MuJoCo's."""
 
 
 class GenesisScene:
     """It remembers only masses and friction: every other result follows from the last `load`.
 
-    Genesis can step only all of its envs, and carries guesses from step to step. So the caller
+    Genesis can step only all of its envs, and carries warm starts from step to step. So the caller
     keeps the state, and loads it anew for each period.
     """
 
@@ -55,7 +55,7 @@ class GenesisScene:
         self._servos = Servos(solver, model, device)
 
     def load(self, qpos: Tensor, qvel: Tensor, mocap_pos: Tensor, mocap_quat: Tensor) -> None:
-        """Put every env in that state, with no contacts, guesses or errors left from before."""
+        """Put every env in that state, with no contacts, warm starts or errors left from before."""
         state = self._state
         state.qpos[:], state.dofs_vel[:] = qpos, qvel
         state.links_pos[:, self._mocap], state.links_quat[:, self._mocap] = mocap_pos, mocap_quat
@@ -105,7 +105,7 @@ class GenesisScene:
 def _world(gs: Any, scene: Scene) -> Any:
     """Genesis reads neither options nor lights from a model."""
     model = scene.model
-    lamp = {"type": "directional", "dir": model.light_dir[0].tolist(), "color": (1.0, 1.0, 1.0)}
+    light = {"type": "directional", "dir": model.light_dir[0].tolist(), "color": (1.0, 1.0, 1.0)}
     return gs.Scene(
         sim_options=gs.options.SimOptions(dt=model.opt.timestep, gravity=tuple(model.opt.gravity)),
         rigid_options=gs.options.RigidOptions(
@@ -129,7 +129,7 @@ def _world(gs: Any, scene: Scene) -> Any:
             shadow=False,
             background_color=(0.0, 0.0, 0.0),
             ambient_light=tuple((model.vis.headlight.ambient**2.2).tolist()),
-            lights=[lamp | {"intensity": _LAMP}],
+            lights=[light | {"intensity": _LIGHT_INTENSITY}],
         ),
         show_viewer=False,
     )

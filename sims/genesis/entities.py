@@ -15,7 +15,7 @@ from sims.scene import Scene
 from vla.errors import HoneError
 
 _TABLE_HALF = 50.0
-"""Metres. A plane holds things only where it is drawn, and unused props stand far away."""
+"""Metres. A plane holds objects only where it is drawn, and unused props stand far away."""
 
 
 def add_entities(gs: Any, world: Any, scene: Scene) -> list[int]:

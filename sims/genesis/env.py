@@ -13,18 +13,18 @@ from vla.errors import HoneError, require_extra
 
 ENVS = {"cuda": 1024, "cpu": 32}
 """By default. The CPU steps them one by one, the idle ones too, so more would gain little."""
-_LOOKS = ("light_turn", "brightness", "color", "texture")
+_VISUAL = ("light_turn", "brightness", "color", "texture")
 """What Genesis's rasteriser cannot change once its scene is built."""
 
 
 @dataclass
 class GenesisConfig(TabletopConfig):
     num_envs: Annotated[int | None, Positive] = None  # type: ignore[assignment]
-    """Scenes that are simulated side by side. By default, 1024 on a GPU and 32 on the CPU."""
+    """Number of parallel environments. By default, 1024 on a GPU and 32 on the CPU."""
     device: Literal["auto", "cpu", "cuda"] = field(default="auto", kw_only=True)
-    """Where the scenes are. auto takes a GPU if there is one."""
+    """Device for the simulation. auto takes a GPU if there is one."""
     renderer: Literal["mujoco", "genesis"] = field(default="mujoco", kw_only=True)
-    """Who draws the cameras' frames. genesis is slower, and cannot vary light or colours."""
+    """Renderer of the camera frames. genesis is slower, and cannot vary light or colours."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -34,7 +34,7 @@ class GenesisConfig(TabletopConfig):
                 "Use sim=mujoco or sim=warp."
             )
         varied = self.randomization.varied(self.shift)
-        if self.renderer == "genesis" and (looks := [name for name in _LOOKS if name in varied]):
+        if self.renderer == "genesis" and (looks := [name for name in _VISUAL if name in varied]):
             raise HoneError(
                 f"renderer=genesis cannot vary {', '.join(looks)}, as "
                 f"{'shift=light' if self.shift == 'light' else 'randomization'} asks. "

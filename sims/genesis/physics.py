@@ -36,7 +36,7 @@ class GenesisPhysics:
         self.arm, self.joint_range, self.max_width = scene.arm, scene.joint_range, scene.max_width
         self._engine = GenesisScene(scene, num_envs)
         self._cameras = GenesisCameras(scene) if own_cameras and scene.cameras else None
-        self._pictures = SceneRenderer(scene, num_envs, threads)
+        self._renderer = SceneRenderer(scene, num_envs, threads)
 
         model, rest = scene.model, mujoco.MjData(scene.model)
 
@@ -56,7 +56,7 @@ class GenesisPhysics:
 
     def vary(self, rows: Tensor, variation: Variation) -> None:
         fields = self.scene.fields(variation)
-        self._pictures.vary(rows, fields)
+        self._renderer.vary(rows, fields)
         for name in self._mounts.keys() & fields.keys():
             self._mounts[name][rows] = fields[name]
         self._engine.set_friction(rows, variation.friction.exp())
@@ -81,10 +81,10 @@ class GenesisPhysics:
         engine.load(lifted, data.qvel, data.mocap_pos, data.mocap_quat)
         failed = engine.run(self.scene.controls(data.qpos, joints, width))
         qpos, qvel = engine.motion()
-        sound = ~failed & (qvel.abs() < RUNAWAY).all(-1) & qpos.isfinite().all(-1)
-        self._unstable |= mask & ~sound
-        # A broken env keeps its last sound state, so that nothing downstream meets a NaN.
-        moved = mask & sound
+        stable = ~failed & (qvel.abs() < RUNAWAY).all(-1) & qpos.isfinite().all(-1)
+        self._unstable |= mask & ~stable
+        # A broken env keeps its last stable state, so that nothing downstream meets a NaN.
+        moved = mask & stable
         put(data.qpos, moved, qpos)
         put(data.qvel, moved, qvel)
         put(self._touching, moved, engine.touching())
@@ -95,18 +95,18 @@ class GenesisPhysics:
 
     def render(self, mask: Tensor) -> dict[str, Tensor]:
         if not self._cameras:
-            return self._pictures.render(mask, self._state())
+            return self._renderer.render(mask, self._state())
         position, axes = self._camera_poses()
         return self._cameras.render([x[mask] for x in self._state()], position[mask], axes[mask])
 
     def view(self, mask: Tensor, size: int) -> Tensor:
-        return self._pictures.view(mask, self._state(), size)
+        return self._renderer.view(mask, self._state(), size)
 
     def project(self, points: Tensor) -> dict[str, Tensor]:
         return self.scene.project(*self._camera_poses(), points)
 
     def close(self) -> None:
-        self._pictures.close()
+        self._renderer.close()
         self._engine.close()
         if self._cameras:
             self._cameras.close()

@@ -1,4 +1,4 @@
-"""Starts Genesis, which is one runtime for the whole process, and keeps it to itself."""
+"""Starts Genesis, which is one runtime for the whole process, and undoes its side effects."""
 
 import logging
 import os

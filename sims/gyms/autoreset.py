@@ -17,7 +17,7 @@ from vla.errors import HoneError
 
 
 def protect(env: Any) -> Any:
-    """`env`, of which no part that can be reached loses an observation to a reset in its step."""
+    """`env`, changed wherever possible so that a same-step reset overwrites no observation."""
     if isinstance(env, VectorWrapper):
         env.env = protect(env.env)
     elif isinstance(env, SyncVectorEnv):
@@ -36,7 +36,7 @@ def protect(env: Any) -> Any:
 
 
 def resets_in_step(env: Any) -> bool:
-    """Of a vector environment."""
+    """Whether a vector environment resets in the step that ends an episode."""
     if isinstance(core := env.unwrapped, SyncVectorEnv | AsyncVectorEnv):
         mode = core.autoreset_mode
     else:

@@ -14,10 +14,10 @@ from numpy.typing import ArrayLike, NDArray
 
 from sims import egl
 from sims.gyms import keys
-from sims.gyms.frames import Frames
+from sims.gyms.frames import RendererState
 from sims.gyms.inspection import ENDINGS, inspect_env, is_key
 from sims.gyms.settings import MUJOCO, RENDER, CameraKey, GymSettings
-from sims.gyms.single import Single, imported, narrow
+from sims.gyms.single import SingleEnv, imported, narrow
 from sims.workers.driver import Description, Driver, Outcome
 from vla.config import build
 from vla.data.start import Start
@@ -28,7 +28,7 @@ _SPARE_RENDERERS = 4
 """The most idle environments that are kept with a renderer of their own, which can take 150 MB."""
 
 
-class _Stock:
+class _EnvCache:
     """A worker's environments. Its drivers share those that are idle, which keeps them few."""
 
     def __init__(self, settings: GymSettings) -> None:
@@ -37,13 +37,13 @@ class _Stock:
         self.renders = settings.film or any(camera.key == RENDER for camera in cameras)
         if os.environ.get("MUJOCO_GL") == "egl":
             egl.render_on_own_gpu()
-        self.frames = Frames(settings.renderer)
+        self.frames = RendererState(settings.renderer)
         self.expert = _function(settings.expert) if settings.expert else None
         self._idle = {self._make(name): name for name in self._tasks}
-        self.surveys = {
+        self.inspections = {
             name: inspect_env(env, self._tasks[name], settings) for env, name in self._idle.items()
         }
-        first, *others = self.surveys.values()
+        first, *others = self.inspections.values()
         for other in others:
             lines = first.spec.mismatches(other.spec)
             if lines or first.settings.cameras != other.settings.cameras:
@@ -53,16 +53,16 @@ class _Stock:
                 )
         self.description: Description | None = None
 
-    def take(self, task: str) -> Single:
+    def take(self, task: str) -> SingleEnv:
         idle = (env for env, own in self._idle.items() if own == task)
         env = next(idle, None) or self._make(task)
         self._idle.pop(env, None)
-        if self.renders and not env.drawn:  # MuJoCo aims a free camera at the first thing it draws.
+        if self.renders and not env.drawn:  # MuJoCo aims a free camera at the first scene it draws.
             env.reset(0)
             env.render(self.settings.image_size)
         return env
 
-    def give(self, env: Single, task: str) -> None:
+    def release(self, env: SingleEnv, task: str) -> None:
         self._idle[env] = task
         for spare in [env for env in self._idle if env.is_heavy][:-_SPARE_RENDERERS]:
             del self._idle[spare]
@@ -72,10 +72,10 @@ class _Stock:
         while self._idle:
             self._idle.popitem()[0].close()
 
-    def _make(self, name: str) -> Single:
+    def _make(self, name: str) -> SingleEnv:
         settings, task = self.settings, self._tasks[name]
         try:
-            return Single(
+            return SingleEnv(
                 str(task.id),
                 settings.kwargs | task.kwargs,
                 task.max_steps or settings.max_steps,
@@ -88,29 +88,29 @@ class _Stock:
 
 
 @functools.cache
-def _stock(settings: str) -> _Stock:
-    return _Stock(build(GymSettings, json.loads(settings)))
+def _cache(settings: str) -> _EnvCache:
+    return _EnvCache(build(GymSettings, json.loads(settings)))
 
 
 class GymDriver(Driver):
     def __init__(self, **settings: Any) -> None:
         """`settings` are a `GymSettings` in which every task has its name and id."""
-        self._stock = _stock(json.dumps(settings))
-        self._survey = next(iter(self._stock.surveys.values()))
-        self._held: Single | None = None
+        self._cache = _cache(json.dumps(settings))
+        self._inspection = next(iter(self._cache.inspections.values()))
+        self._held: SingleEnv | None = None
         self._steps, self._return = 0, 0.0
         self._expert: Callable[[Any], ArrayLike] | None = None
 
     @property
-    def _env(self) -> Single:
+    def _env(self) -> SingleEnv:
         """Taken at its first use, since the task is not known before."""
-        self._held = self._held or self._stock.take(self._survey.task.name)
+        self._held = self._held or self._cache.take(self._inspection.task.name)
         return self._held
 
     def describe(self) -> Description:
-        stock, first, settings = self._stock, self._survey, self._stock.settings
-        if stock.description is None:
-            surveys = stock.surveys.values()
+        cache, first, settings = self._cache, self._inspection, self._cache.settings
+        if cache.description is None:
+            inspections = cache.inspections.values()
             try:
                 cameras = tuple(Camera(name, *x.shape[:2]) for name, x in self.render().items())
                 is_sharp = self._has_sharp_view()
@@ -119,80 +119,80 @@ class GymDriver(Driver):
             except gymnasium.error.DependencyNotInstalled as error:
                 raise HoneError(f"{first.task.name} cannot be drawn: {error}") from error
             offers = {"expert": settings.expert, "view": settings.film or is_sharp}
-            stock.description = Description(
+            cache.description = Description(
                 replace(first.spec, cameras=cameras),
-                tuple(own.task for own in surveys),
+                tuple(own.task for own in inspections),
                 first.privileged_size,
                 settings.success_ends,
                 lacks=tuple(name for name, offered in offers.items() if not offered),
-                notes=(*(note for own in surveys for note in own.notes), *stock.frames.notes),
+                notes=(*(note for own in inspections for note in own.notes), *cache.frames.notes),
             )
-        return stock.description
+        return cache.description
 
     def reset(self, start: Start) -> str | None:
-        if start.task != self._survey.task.name:
+        if start.task != self._inspection.task.name:
             self._release()
-            self._survey = self._stock.surveys[start.task]
-        self._env.reset(narrow(start.seed) if self._survey.small_seeds else start.seed)
+            self._inspection = self._cache.inspections[start.task]
+        self._env.reset(narrow(start.seed) if self._inspection.small_seeds else start.seed)
         self._steps, self._return, self._expert = 0, 0.0, None
-        words = str(self._survey.settings.instruction)
+        words = str(self._inspection.settings.instruction)
         return str(self._env.found[words]) if is_key(words) else words
 
     def step(self, action: NDArray[np.float32]) -> Outcome:
-        settings = self._survey.settings
+        settings = self._inspection.settings
         reward, terminated, truncated = self._env.step(action)
         self._steps, self._return = self._steps + 1, self._return + reward
-        truncated = not terminated and (truncated or self._steps >= self._survey.task.max_steps)
-        verdicts: list[object] = []
+        truncated = not terminated and (truncated or self._steps >= self._inspection.task.max_steps)
+        conditions: list[object] = []
         if (key := settings.success) in ENDINGS:
-            verdicts.append(terminated if key == "terminated" else truncated)
+            conditions.append(terminated if key == "terminated" else truncated)
         elif key is not None:
             found = self._env.found
             if isinstance(flag := found.get(key), (float, int)):
-                verdicts.append(flag)
+                conditions.append(flag)
             else:
-                verdicts.append(
+                conditions.append(
                     keys.has(found, key) and keys.numbers(found, key, "sim.success").all()
                 )
         if settings.min_return is not None:
-            verdicts.append((terminated or truncated) and self._return >= settings.min_return)
-        success = bool(verdicts) and all(verdicts)
-        paid = reward if settings.reward == "env" else float(success)
-        return Outcome(paid, success, terminated, truncated)
+            conditions.append((terminated or truncated) and self._return >= settings.min_return)
+        success = bool(conditions) and all(conditions)
+        reward = reward if settings.reward == "env" else float(success)
+        return Outcome(reward, success, terminated, truncated)
 
     def state(self) -> ArrayLike:
-        fields = (self._survey.settings.state or {}).values()
+        fields = (self._inspection.settings.state or {}).values()
         return self._numbers([field.key for field in fields], "sim.state")
 
     def privileged(self) -> ArrayLike:
-        return self._numbers(list(self._survey.settings.privileged), "sim.privileged")
+        return self._numbers(list(self._inspection.settings.privileged), "sim.privileged")
 
     def render(self) -> dict[str, NDArray[Any]]:
-        settings = self._survey.settings
+        settings = self._inspection.settings
         return {
-            name: self._picture(camera, settings.image_size)
+            name: self._image(camera, settings.image_size)
             for name, camera in (settings.cameras or {}).items()
         }
 
     def view(self, size: int) -> ArrayLike:
-        cameras = list((self._survey.settings.cameras or {}).values())
-        if self._survey.settings.film:
+        cameras = list((self._inspection.settings.cameras or {}).values())
+        if self._inspection.settings.film:
             cameras = [*(camera for camera in cameras if camera.key == RENDER), CameraKey()]
-        return self._picture(cameras[0], size)
+        return self._image(cameras[0], size)
 
     def expert(self) -> ArrayLike:
-        assert self._stock.expert is not None
-        self._expert = self._expert or self._stock.expert(self._env.env)
-        # A copy, since some experts do their sums in the observation itself.
+        assert self._cache.expert is not None
+        self._expert = self._expert or self._cache.expert(self._env.env)
+        # A copy, since some experts modify the observation.
         return np.ravel(self._expert(copy.deepcopy(self._env.observation)))
 
     def close(self) -> None:
         self._release()
-        self._stock.close()
+        self._cache.close()
 
     def _has_sharp_view(self) -> bool:
         """Whether the first camera can be drawn larger than the policy sees it, for videos."""
-        first = next(iter((self._survey.settings.cameras or {}).values()), None)
+        first = next(iter((self._inspection.settings.cameras or {}).values()), None)
         if first and first.key == RENDER and self._env.is_resizable is None:
             self._env.render(8)
         return first is not None and (
@@ -201,7 +201,7 @@ class GymDriver(Driver):
 
     def _release(self) -> None:
         if self._held:
-            self._stock.give(self._held, self._survey.task.name)
+            self._cache.release(self._held, self._inspection.task.name)
         self._held = None
 
     def _numbers(self, names: list[str], setting: str) -> ArrayLike:
@@ -210,12 +210,12 @@ class GymDriver(Driver):
             [keys.numbers(found, key, setting) for key in names] or [np.zeros(0, np.float32)]
         )
 
-    def _picture(self, camera: CameraKey, size: int | None) -> NDArray[np.uint8]:
+    def _image(self, camera: CameraKey, size: int | None) -> NDArray[np.uint8]:
         if camera.key.startswith(MUJOCO):
             frame = self._env.draw(camera.key.removeprefix(MUJOCO), size or 128)
         else:
             frame = self._env.render(size) if camera.key == RENDER else self._env.found[camera.key]
-        return keys.picture(frame, camera, size)
+        return keys.to_rgb(frame, camera, size)
 
 
 def _function(path: str) -> Callable[[Any], Callable[[Any], ArrayLike]]:

@@ -20,10 +20,10 @@ from vla.policy import PolicyConfig
 @dataclass
 class GymnasiumConfig(GymSettings, EnvConfig):
     num_envs: Annotated[int, Positive] = 16
-    """Environments that run side by side."""
+    """Number of parallel environments."""
     workers: WorkersConfig = field(default_factory=WorkersConfig)
     recipe: str | None = None
-    """Run in the Python that `hone setup-sim` makes under this name. By default, in Hone's own."""
+    """Run in the Python environment that `hone setup-sim NAME` makes. By default, in Hone's."""
 
     def __post_init__(self) -> None:
         cameras = 1 if self.cameras is None else len(self.cameras)

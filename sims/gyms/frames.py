@@ -1,4 +1,4 @@
-"""Who draws the MuJoCo scenes of a worker's Gymnasium environments.
+"""Which renderer draws the MuJoCo scenes of a worker's Gymnasium environments.
 
 Nothing here imports MuJoCo, which most environments do without.
 """
@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     from sims.raster.choice import RendererChoice
 
 
-class Frames:
-    """The renderers that environments make ask this what to draw with, and at what size."""
+class RendererState:
+    """The worker's renderer choice and frame size, which all its environments' renderers read."""
 
     def __init__(self, setting: Literal["auto", "fast", "own"] = "own") -> None:
         self._setting = setting

@@ -1,4 +1,4 @@
-"""Trying an environment out, to check a user's keys and to fill in those that were left out."""
+"""A trial run of an environment, to check a user's keys and to fill in those that were left out."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -16,7 +16,7 @@ from sims.gyms.settings import (
     GymTask,
     StateKey,
 )
-from sims.gyms.single import Single, narrow
+from sims.gyms.single import SingleEnv, narrow
 from sims.mapping import listed
 from sims.workers.driver import TaskDescription
 from vla.errors import HoneError
@@ -40,7 +40,7 @@ class Inspection:
     notes: tuple[str, ...]
 
 
-def inspect_env(env: Single, task: GymTask, given: GymSettings) -> Inspection:
+def inspect_env(env: SingleEnv, task: GymTask, given: GymSettings) -> Inspection:
     name, notes, seed = str(task.name), [], _SEED
     action = _action(env.action_space, given.action, name)
     try:
@@ -124,7 +124,7 @@ def _read_state(found: keys.Leaves, state: dict[str, StateKey]) -> list[NDArray[
     return [keys.numbers(found, own.key, f"sim.state.{field}") for field, own in state.items()]
 
 
-def _require_steady(env: Single, given: GymSettings, others: list[str], first: Observed) -> None:
+def _require_steady(env: SingleEnv, given: GymSettings, others: list[str], first: Observed) -> None:
     """Raise if the observation has other parts now than it had at the reset."""
     now = observed(env.env, env.found, given, others)
     if changed := sorted({*first.keys} ^ {*now.keys}):
@@ -137,7 +137,7 @@ def _require_steady(env: Single, given: GymSettings, others: list[str], first: O
 def _mapping(
     settings: GymSettings, spec: Spec, left_out: Sequence[str], privileged: int
 ) -> dict[str, str]:
-    """What was taken for what, given the settings as they have been filled in."""
+    """The printed mapping of its keys, given the settings as they have been filled in."""
     cameras, state = settings.cameras or {}, settings.state or {}
     success = [settings.success] if settings.success else []
     if settings.min_return is not None:
@@ -182,7 +182,7 @@ def _action(space: Any, meaning: ActionMeaning, task: str) -> ActionSpec:
 
 
 def _trial(
-    env: Single, action: ActionSpec, limit: int | None, given: GymSettings, task: str
+    env: SingleEnv, action: ActionSpec, limit: int | None, given: GymSettings, task: str
 ) -> tuple[int, str | None]:
     """The time limit and the key of success. Some envs show them only as an episode ends."""
     limit = limit or env.spec.max_episode_steps
@@ -197,7 +197,7 @@ def _trial(
         if terminated or truncated or (limit and (success or not wanted)):
             break
     if given.success and not success:
-        raise keys.missing(env.found, given.success, "sim.success", "verdict")
+        raise keys.missing(env.found, given.success, "sim.success", "success flag")
     if limit is None:
         raise HoneError(f"{task} states no time limit. Give it one with sim.max_steps=N.")
     return limit, success

@@ -1,4 +1,4 @@
-"""Reading numbers and pictures out of an observation and its info, by key."""
+"""Reading numbers and images out of an observation and its info, by key."""
 
 import functools
 import re
@@ -71,7 +71,7 @@ def missing(found: Leaves, key: str, setting: str, kind: str) -> HoneError:
     return HoneError(f"{setting}: the environment has no {kind} at {key!r}. Its keys: {known}.")
 
 
-def picture(value: Any, camera: CameraKey, size: int | None) -> NDArray[np.uint8]:
+def to_rgb(value: Any, camera: CameraKey, size: int | None) -> NDArray[np.uint8]:
     """Upright RGB uint8 [H, W, 3], from grey, colour or RGBA, with channels first or last."""
     image = np.asarray(value)
     if camera.frame is not None:
@@ -84,7 +84,7 @@ def picture(value: Any, camera: CameraKey, size: int | None) -> NDArray[np.uint8
     unit = image.dtype.kind == "f" and image.min(initial=0) >= 0 and image.max(initial=0) <= 1.001
     if image.ndim != 3 or image.shape[-1] not in (1, 3, 4) or not (unit or image.dtype == np.uint8):
         raise HoneError(
-            f"sim.cameras: {camera.key} must be one picture, uint8 or from 0 to 1. "
+            f"sim.cameras: {camera.key} must be one image, uint8 or from 0 to 1. "
             f"It is {image.dtype} of shape {list(np.shape(value))}."
         )
     image = (255 * image).round().astype(np.uint8) if unit else image

@@ -1,4 +1,4 @@
-"""`sim=metaworld`: Meta-World's tasks and our words for them. Its keys are in its YAML file."""
+"""`sim=metaworld`: Meta-World's tasks, with our instructions. Its keys are in its YAML file."""
 
 from dataclasses import dataclass
 
@@ -79,7 +79,7 @@ SUITES = {"MT10": list(INSTRUCTIONS)[: len(_MT10)], "MT50": list(INSTRUCTIONS)}
 @dataclass
 class MetaworldConfig(GymnasiumConfig):
     suite: str = "MT10"
-    """MT10, MT50, or some tasks with commas between them, as in reach-v3,push-v3."""
+    """MT10, MT50, or a comma-separated list of tasks, as in reach-v3,push-v3."""
     recipe: str | None = "metaworld"
 
     def __post_init__(self) -> None:

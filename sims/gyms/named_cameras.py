@@ -5,8 +5,8 @@ from typing import Any
 
 import mujoco
 
-from sims.gyms.frames import Frames
-from sims.gyms.renderers import OwnRenderer, Painter
+from sims.gyms.frames import RendererState
+from sims.gyms.renderers import OwnRenderer, RasterDrawer
 from sims.mujoco import gl
 from sims.raster.views import view_of
 from vla.errors import HoneError
@@ -16,16 +16,16 @@ _shared: "weakref.WeakValueDictionary[tuple[int, int], Any]" = weakref.WeakValue
 
 
 class NamedCameras:
-    def __init__(self, core: Any, frames: Frames) -> None:
+    def __init__(self, core: Any, frames: RendererState) -> None:
         """`core` is the unwrapped environment."""
-        self._core, self._painter = core, Painter(frames)
+        self._core, self._drawer = core, RasterDrawer(frames)
         self.renderers: dict[int, Any] = {}
         """Those of MuJoCo's that it uses, by size."""
 
     def draw(self, camera: str, size: int) -> Any:
         model, data = _simulation(self._core)
         view = view_of(model, camera)
-        if (frame := self._painter.draw(model, data, view, (size, size))) is not None:
+        if (frame := self._drawer.draw(model, data, view, (size, size))) is not None:
             return frame
         own = self.renderers[size] = _shared.get((id(model), size)) or _open(model, size)
         own.update_scene(data, view)

@@ -45,7 +45,7 @@ def observed(env: Any, found: keys.Leaves, given: GymSettings, others: Iterable[
             raise keys.missing(parts, key, "sim.ignore", "part of its observation")
     cameras, state = dict(given.cameras or {}), dict(given.state or {})
     for name, camera in cameras.items():
-        _require_picture(name, camera, found, stacks=stacks)
+        _require_image(name, camera, found, stacks=stacks)
 
     # The whole observation may be privileged as well as seen. A part of it that is, is not seen.
     hidden = [key for key in given.privileged if key != "obs"]
@@ -105,11 +105,11 @@ def _is_array(value: Any) -> bool:
     return keys.is_numbers(value) and np.ndim(value) > 0
 
 
-def _require_picture(name: str, camera: CameraKey, found: keys.Leaves, *, stacks: bool) -> None:
+def _require_image(name: str, camera: CameraKey, found: keys.Leaves, *, stacks: bool) -> None:
     if camera.key == RENDER or camera.key.startswith(MUJOCO):
         return
     if (value := found.get(camera.key)) is None or not keys.is_numbers(value):
-        raise keys.missing(found, camera.key, f"sim.cameras.{name}", "picture")
+        raise keys.missing(found, camera.key, f"sim.cameras.{name}", "image")
     stacked = np.ndim(value) > 3 or (stacks and _within(camera.key, ["obs"]))
     if stacked and camera.frame is None:
         raise HoneError(

@@ -1,4 +1,4 @@
-"""Stand-ins for `mujoco.Renderer` and for Gymnasium's off-screen viewer, which need no OpenGL.
+"""Replacements for `mujoco.Renderer` and for Gymnasium's off-screen viewer, which need no OpenGL.
 
 Each opens the real one when it is asked for what the rasteriser cannot do, such as depth.
 """
@@ -11,17 +11,17 @@ import mujoco
 import numpy as np
 from numpy.typing import NDArray
 
-from sims.gyms.frames import Frames
+from sims.gyms.frames import RendererState
 from sims.raster.support import is_decorated
 from sims.raster.views import number_of, view_of
 
 _Renderer: Any = getattr(mujoco, "Renderer", object)  # It is missing where OpenGL is.
-_installed: list[Frames] = []
+_installed: list[RendererState] = []
 _VIEWERS = "gymnasium.envs.mujoco.mujoco_rendering"
 _DECORATED = "the environment draws markers, labels or the like, which the fast renderer cannot"
 
 
-def install(frames: Frames) -> None:
+def install(frames: RendererState) -> None:
     """The classes are changed in place, since modules may have imported them by name."""
     _installed[:] = [frames]
     if _Renderer is not object:
@@ -41,10 +41,10 @@ def _viewer(cls: type, *arguments: Any, **options: Any) -> Any:
     return object.__new__(cls)
 
 
-class Painter:
-    """Draws one simulation with the rasteriser, where the worker's `Frames` allow that."""
+class RasterDrawer:
+    """Draws one simulation with the rasteriser, where the worker's `RendererState` allow that."""
 
-    def __init__(self, frames: Frames) -> None:
+    def __init__(self, frames: RendererState) -> None:
         self.frames = frames
         self._model: Any = None
         self._allowed: dict[int, bool] = {}
@@ -96,7 +96,7 @@ class FastRenderer(_Renderer):  # type: ignore[misc]
     ) -> None:
         self._model, self._height, self._width = model, height, width
         self._open = functools.partial(OwnRenderer, model, height, width, *more, **options)
-        self._painter, self._mode, self._is_touched = Painter(_installed[0]), "", False
+        self._drawer, self._mode, self._is_touched = RasterDrawer(_installed[0]), "", False
         self._own: Any = None
         self._update: tuple[Any, ...] = ()
         """What the real renderer has yet to be told of the latest scene."""
@@ -120,7 +120,7 @@ class FastRenderer(_Renderer):  # type: ignore[misc]
         if not self._is_touched:
             view = camera if isinstance(camera, mujoco.MjvCamera) else view_of(self._model, camera)
             shape = self._height, self._width
-            self._frame = self._painter.draw(self._model, data, view, shape, scene_option)
+            self._frame = self._drawer.draw(self._model, data, view, shape, scene_option)
         if self._frame is None or self._mode:
             self._real()
 
@@ -141,7 +141,7 @@ class FastRenderer(_Renderer):  # type: ignore[misc]
         """Whoever reaches for the scene or the context may change it, so MuJoCo draws from then."""
         if name not in ("_scene", "_scene_option", "_rect", "_mjr_context", "_gl_context"):
             raise AttributeError(name)
-        self._painter.frames.choice.decline("the environment works on its renderer's scene itself")
+        self._drawer.frames.choice.decline("the environment works on its renderer's scene itself")
         self._is_touched = True
         return getattr(self._real(), name)
 
@@ -164,7 +164,7 @@ class FastViewer:
         self.model, self.data, self.own = model, data, None
         self.viewport = mujoco.MjrRect(0, 0, width, height)
         self._open = lambda: own(self.model, self.data, width, height, *more, **options)
-        self._painter, self._is_marked = Painter(_installed[0]), False
+        self._drawer, self._is_marked = RasterDrawer(_installed[0]), False
         self.cam, self.vopt = mujoco.MjvCamera(), mujoco.MjvOption()
         self.cam.lookat, self.cam.distance = np.median(data.geom_xpos, 0), model.stat.extent
         flags = more[1] if len(more) > 1 else options.get("visual_options")
@@ -180,7 +180,7 @@ class FastViewer:
             self.cam.fixedcamid = camera_id
         if render_mode == "rgb_array" and not (segmentation or self._is_marked):
             shape = self.viewport.height, self.viewport.width
-            frame = self._painter.draw(self.model, self.data, self.cam, shape, self.vopt)
+            frame = self._drawer.draw(self.model, self.data, self.cam, shape, self.vopt)
             if frame is not None:
                 return frame
         return self._real().render(render_mode, camera_id, segmentation)
@@ -196,7 +196,7 @@ class FastViewer:
         """Markers, overlays, the scene and the context are the real viewer's."""
         if name.startswith("__"):
             raise AttributeError(name)
-        self._painter.frames.choice.decline(_DECORATED)
+        self._drawer.frames.choice.decline(_DECORATED)
         self._is_marked = True
         return getattr(self._real(), name)
 

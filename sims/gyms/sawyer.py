@@ -22,7 +22,7 @@ _PLACES = ("body_pos", "site_pos", "cam_pos")
 """All that a reset changes in a model, and the cameras."""
 
 
-class Seeded(gymnasium.Wrapper[Any, Any, Any, Any]):
+class SeededMetaWorld(gymnasium.Wrapper[Any, Any, Any, Any]):
     """`reset(seed=s)` gives the start of Meta-World's `goal_observable` env made with `seed=s`.
 
     Meta-World itself ignores the seed of a reset, and draws from the same 50 starts throughout.
@@ -174,4 +174,6 @@ def _nothing(*_: object, **__: object) -> float:
     return 0.0
 
 
-gymnasium.register("Hone/MetaWorld-v3", lambda **options: Seeded(**options), max_episode_steps=500)
+gymnasium.register(
+    "Hone/MetaWorld-v3", lambda **options: SeededMetaWorld(**options), max_episode_steps=500
+)

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 from vla.config import Positive
 
 RENDER = "render"
-"""The key of the picture that `render()` returns."""
+"""The key of the image that `render()` returns."""
 MUJOCO = "mujoco."
 """What begins the key of a named camera of the environment's MuJoCo model."""
 
@@ -18,29 +18,29 @@ MUJOCO = "mujoco."
 @dataclass
 class GymTask:
     id: str | None = None
-    """In place of `sim.id`."""
+    """This task's Gymnasium id, in place of `sim.id`."""
     name: str | None = None
-    """By default, its id."""
+    """The task's name. By default, its id."""
     kwargs: dict[str, Any] = field(default_factory=dict)
-    """Laid over `sim.kwargs`."""
+    """Keyword arguments for this task, which override `sim.kwargs`."""
     instruction: str | None = None
-    """In place of `sim.instruction`."""
+    """This task's instruction, in place of `sim.instruction`."""
     max_steps: Annotated[int | None, Positive] = None
-    """In place of `sim.max_steps`."""
+    """This task's time limit in steps, in place of `sim.max_steps`."""
     group: str | None = None
-    """Evaluation gives the mean success of each group's tasks, and the mean of those."""
+    """The task's group. Evaluation gives each group's mean success, and the mean of those."""
 
 
 @dataclass
 class CameraKey:
     key: str = RENDER
-    """A key that holds a picture, `render` for `render()`, or `mujoco.NAME` for that camera."""
+    """A key that holds an image, `render` for `render()`, or `mujoco.NAME` for that camera."""
     flip: Literal["none", "vertical", "horizontal", "both"] = "none"
-    """What makes it upright. Both is half a turn."""
+    """The flip that makes the image upright. both is a rotation by 180 degrees."""
     channels: Literal["rgb", "bgr"] = "rgb"
-    """Their order in the environment's picture."""
+    """Channel order of the environment's image."""
     frame: int | None = None
-    """Which to take of a stack of frames, along its first axis. -1 is the latest."""
+    """Index of the frame to take from a frame stack, along its first axis. -1 is the latest."""
 
 
 @dataclass
@@ -48,7 +48,7 @@ class StateKey:
     key: str
     """A key that holds numbers, or a branch of several."""
     unit: str = "unknown"
-    """As the Spec will state it."""
+    """Unit of those numbers, for the Spec."""
 
 
 @dataclass
@@ -56,62 +56,62 @@ class ActionMeaning:
     """It goes into the Spec, and changes no action: the environment gets what the policy gives."""
 
     names: tuple[str, ...] | None = None
-    """One for each dimension. By default a0, a1 and so on."""
+    """Name of each action dimension. By default a0, a1 and so on."""
     units: tuple[str, ...] | None = None
-    """One for each dimension."""
+    """Unit of each action dimension."""
     low: tuple[float, ...] | None = None
-    """In place of the action space's own limits, which must otherwise be finite."""
+    """Lower action limits, in place of the action space's own, which must otherwise be finite."""
     high: tuple[float, ...] | None = None
-    """Likewise."""
+    """Upper action limits, in place of the action space's own, which must otherwise be finite."""
     space: Literal["end_effector", "joint"] = "joint"
-    """What an action moves."""
+    """Whether actions move the end effector or the joints."""
     relative: bool = False
-    """Whether motion is a change of pose."""
+    """Whether actions are deltas, and not absolute targets."""
     frame: str = "unknown"
-    """The axes along which motion is given."""
+    """The coordinate frame of the actions, such as base or world."""
     gripper: Literal["high_opens", "high_closes", "none"] = "none"
-    """The sense of the last dimension, if that is a gripper."""
+    """What a high value of the last action dimension does, if that is a gripper."""
 
 
 @dataclass
 class GymSettings:
     id: str | None = None
-    """As `gymnasium.make` takes it. In `module:Id`, importing the module registers the id."""
+    """The id for `gymnasium.make`. In `module:Id`, importing the module registers the id."""
     kwargs: dict[str, Any] = field(default_factory=dict)
-    """For `gymnasium.make`."""
+    """Keyword arguments for `gymnasium.make`."""
     tasks: list[GymTask] = field(default_factory=list)
-    """Several environments that take turns. They must have the same observations and actions."""
+    """Several environments, for multi-task training. Their observations and actions must match."""
     vector: bool = False
     """Use `gymnasium.make_vec`, as is done anyway for an id with only a vector entry point."""
     cameras: dict[str, CameraKey] | None = None
-    """Each camera's name and key. By default, every uint8 picture in the observation."""
+    """Each camera's name and key. By default, every uint8 image in the observation."""
     image_size: Annotated[int | None, Positive] = None
-    """Height and width to which every frame is resized."""
+    """Height and width to which every frame is resized, in pixels."""
     state: dict[str, StateKey] | None = None
     """Each state field's name and key. By default, all other numbers in the observation."""
     privileged: tuple[str, ...] = ()
-    """Keys that only the value function reads."""
+    """Keys of privileged state, which only the value function reads."""
     success: str | None = None
-    """A key, `terminated` or `truncated`. By default info.is_success, .success or .succeed."""
+    """Success: a key, terminated or truncated. By default info.is_success, .success or .succeed."""
     min_return: float | None = None
-    """Success is an episode that earns this. Without a key, it is the id's `reward_threshold`."""
+    """The return that counts as success. With no success key, the id's `reward_threshold`."""
     success_ends: bool = False
     """End an episode at its first success, even if the environment would go on."""
     reward: Literal["env", "success"] = "env"
-    """The environment's own, or 1 for each step that is a success."""
+    """The reward: the environment's own, or 1 for each step that is a success."""
     instruction: str | None = None
-    """Words, or a key that holds them. By default info.instruction, or else the task's name."""
+    """The instruction, or a key that holds it. By default info.instruction, or the task's name."""
     action: ActionMeaning = field(default_factory=ActionMeaning)
     control_hz: Annotated[float | None, Positive] = None
-    """Actions a second. By default it comes from the environment's `dt` or `render_fps`."""
+    """Control frequency, in Hz. By default it comes from the environment's `dt` or `render_fps`."""
     max_steps: Annotated[int | None, Positive] = None
-    """The time limit, in place of the environment's own."""
+    """The time limit in steps, in place of the environment's own."""
     expert: str | None = None
-    """`module:function`. Given the env after each reset, it returns a function of observations."""
+    """A scripted expert, as `module:function`. Given the env after a reset, it returns a policy."""
     film: bool = False
     """Make videos from `render()`, and not from the first camera."""
     renderer: Literal["auto", "fast", "own"] = "auto"
-    """Who draws a MuJoCo scene: Hone's fast rasteriser, or the environment. auto takes the first
-    where it can draw the scene, unless a published checkpoint plays."""
+    """Renderer of a MuJoCo scene: Hone's fast rasteriser, or the environment's own. auto is fast
+    where it can draw the scene, unless the policy is a published checkpoint."""
     ignore: tuple[str, ...] = ()
     """Parts of the observation to leave out of the default cameras and state, as in [obs.depth]."""

@@ -14,17 +14,17 @@ from gymnasium.vector.utils import iterate
 from numpy.typing import NDArray
 
 from sims.gyms.autoreset import OverwriteCheck, protect, resets_in_step
-from sims.gyms.frames import Frames
+from sims.gyms.frames import RendererState
 from sims.gyms.keys import Leaves, leaves
 from vla.errors import HoneError, suggest
 
 _FINAL = ("final_obs", "final_observation")
 """Where an env that resets in the same step leaves the last observation: new name, and old."""
-_drawing_from = np.random.get_bit_generator  # type: ignore[attr-defined]
-_draw_from = np.random.set_bit_generator  # type: ignore[attr-defined]
+_get_global_rng = np.random.get_bit_generator  # type: ignore[attr-defined]
+_set_global_rng = np.random.set_bit_generator  # type: ignore[attr-defined]
 
 
-class Single:
+class SingleEnv:
     """A plain environment, or a vector of one.
 
     It is never stepped after an ending, so resets at the next step do not happen. After a reset in
@@ -39,14 +39,14 @@ class Single:
         *,
         vector: bool,
         renders: bool,
-        frames: Frames | None = None,
+        frames: RendererState | None = None,
     ) -> None:
         # Gymnasium's checker breaks after a reset that raised, as one with a large seed may.
         self.spec = spec = replace(_find(id), disable_env_checker=True)
         options = {"render_mode": "rgb_array"} if renders else {}
         longer = {"max_episode_steps": limit} if limit and spec.max_episode_steps else {}
         self.env: Any
-        self._frames = frames or Frames()
+        self._frames = frames or RendererState()
         if frames:  # Between the imports and the making, in which some make a renderer.
             for entry in {spec.vector_entry_point if vector else None, spec.entry_point}:
                 if isinstance(entry, str):
@@ -67,7 +67,7 @@ class Single:
         self.observation: Any = None
         self.found: Leaves = {}
         """The latest observation and info."""
-        self._chance = np.random.MT19937(0)
+        self._rng = np.random.MT19937(0)
         self.drawn = False
         self.is_resizable: bool | None = None
         """Whether `render` draws at any size asked. It is known after the first time."""
@@ -79,18 +79,18 @@ class Single:
 
     def reset(self, seed: int) -> None:
         # Some draw from the global generators, which the envs of one worker must not share.
-        self._chance = np.random.MT19937(seed)
-        _draw_from(self._chance)
+        self._rng = np.random.MT19937(seed)
+        _set_global_rng(self._rng)
         random.seed(seed)
         self._keep(*self.env.reset(seed=seed), ended=False)
 
     def step(self, action: NDArray[Any]) -> tuple[float, bool, bool]:
         """The reward, terminated and truncated."""
-        if _drawing_from() is not self._chance:
-            _draw_from(self._chance)
+        if _get_global_rng() is not self._rng:
+            _set_global_rng(self._rng)
         action = action.astype(self._action_dtype).reshape(self._action_shape)
-        observation, *verdicts, info = self.env.step(action)
-        reward, terminated, truncated = map(_number, verdicts)
+        observation, *results, info = self.env.step(action)
+        reward, terminated, truncated = map(_number, results)
         if not (ended := terminated or truncated):
             self._overwrites.stepped()
         self._keep(observation, info, ended=ended)
@@ -225,8 +225,8 @@ def _too_late(id: str) -> HoneError:
     )
 
 
-def _number(verdict: Any) -> Any:
-    return verdict if isinstance(verdict, (float, int)) else np.asarray(verdict).item()
+def _number(value: Any) -> Any:
+    return value if isinstance(value, (float, int)) else np.asarray(value).item()
 
 
 def _first(info: Any) -> Any:

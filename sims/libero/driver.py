@@ -46,9 +46,9 @@ _ACTION = ActionSpec(
     frame="world",
     gripper="high_closes",
 )
-_THINGS = 4
+_OBJECTS = 4
 """The most objects of interest that any task has."""
-_stages = functools.cache(SceneCache)
+_scenes = functools.cache(SceneCache)
 
 
 class LiberoDriver(Driver):
@@ -87,8 +87,8 @@ class LiberoDriver(Driver):
             control_hz=20.0,
         )
         self._max_steps, self._settle_steps = max_steps, settle_steps
-        self._official_seed, self._stages = official_seed, _stages(spare_scenes)
-        self._world: LiberoEpisode
+        self._official_seed, self._scenes = official_seed, _scenes(spare_scenes)
+        self._episode: LiberoEpisode
 
     def describe(self) -> Description:
         tasks = tuple(
@@ -100,31 +100,31 @@ class LiberoDriver(Driver):
         return Description(
             self._spec,
             tasks,
-            privileged_size=3 * _THINGS,
+            privileged_size=3 * _OBJECTS,
             notes=self._choice.notes * bool(self._spec.cameras),
         )
 
     def reset(self, start: Start) -> None:
-        world = LiberoEpisode(self._tasks[start.task], self._stages)
-        if hasattr(self, "_world"):
-            self._stages.leave(self._world.stage)
-        self._world = world
+        episode = LiberoEpisode(self._tasks[start.task], self._scenes)
+        if hasattr(self, "_episode"):
+            self._scenes.leave(self._episode.scene)
+        self._episode = episode
         if start.snapshot is not None:
-            world.begin_at(start.snapshot)
+            episode.begin_at(start.snapshot)
             return
         if start.official is None:
-            world.begin(start.seed)
+            episode.begin(start.seed)
         else:
-            world.begin_official(start.official, self._official_seed)
-        world.settle(self._settle_steps)
+            episode.begin_official(start.official, self._official_seed)
+        episode.settle(self._settle_steps)
 
     def step(self, action: NDArray[np.float32]) -> Outcome:
-        success = self._world.step(action.astype(np.float64))
-        return Outcome(float(success), success, fault=self._world.unstable)
+        success = self._episode.step(action.astype(np.float64))
+        return Outcome(float(success), success, fault=self._episode.unstable)
 
     def state(self) -> Array:
-        world, robot = self._world, self._world.env.robots[0]
-        data, fingers = world.look(), world.joints[robot._ref_gripper_joint_pos_indexes]
+        episode, robot = self._episode, self._episode.env.robots[0]
+        data, fingers = episode.look(), episode.joints[robot._ref_gripper_joint_pos_indexes]
         quaternion = data.body(robot.robot_model.eef_name).xquat
         fields = {
             "tool_position": data.site_xpos[robot.eef_site_id],
@@ -132,34 +132,34 @@ class LiberoDriver(Driver):
             "finger_positions": fingers,
             "tool_quaternion": quaternion,
             "gripper_width": fingers[:1] - fingers[1:],
-            "joint_positions": world.joints[robot._ref_joint_pos_indexes],
+            "joint_positions": episode.joints[robot._ref_joint_pos_indexes],
         }
         return np.array([value for field in self._spec.state for value in fields[field.name]])
 
     def privileged(self) -> Array:
         """From the tool to each of the task's objects of interest, and then zeros."""
-        env, data = self._world.env, self._world.look()
-        offsets = np.zeros((_THINGS, 3))
-        for row, name in enumerate(env.obj_of_interest[:_THINGS]):
+        env, data = self._episode.env, self._episode.look()
+        offsets = np.zeros((_OBJECTS, 3))
+        for row, name in enumerate(env.obj_of_interest[:_OBJECTS]):
             body = env.obj_body_id.get(name)  # Or it is a region, such as a drawer's inside.
             place = data.site(name).xpos if body is None else data.xpos[body]
             offsets[row] = place - data.site_xpos[env.robots[0].eef_site_id]
         return offsets.ravel()
 
     def render(self) -> dict[str, Array]:
-        self._world.look()
-        draw, frames = functools.cache(self._world.stage.draw), {}
+        self._episode.look()
+        draw, frames = functools.cache(self._episode.scene.draw), {}
         for camera in self._spec.cameras:
             name, direction = _CAMERAS[camera.name]
             frames[camera.name] = draw(name, camera.height, self._fast)[:, ::direction]
         return frames
 
     def view(self, size: int) -> Array:
-        self._world.look()
-        return self._world.stage.draw("agentview", size, self._fast)
+        self._episode.look()
+        return self._episode.scene.draw("agentview", size, self._fast)
 
     def snapshot(self) -> Array:
-        return self._world.snapshot()
+        return self._episode.snapshot()
 
 
 def _cameras() -> Any:

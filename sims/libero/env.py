@@ -51,33 +51,33 @@ class LiberoEnv(WorkerEnv):
 @dataclass
 class LiberoConfig(EnvConfig):
     suite: Suite = "libero_spatial"
-    """libero_spatial, libero_object, libero_goal, libero_10 (also called Long) or libero_90."""
+    """The suite: libero_spatial, libero_object, libero_goal, libero_10 (Long) or libero_90."""
     tasks: tuple[Any, ...] | None = None
     """Some of the suite's tasks, by LIBERO's names or its numbers from 0. By default, all."""
     num_envs: Annotated[int, Positive] = 10
-    """Episodes that run side by side."""
+    """Number of parallel environments."""
     cameras: tuple[CameraName, ...] | None = None
     """agentview and eye_in_hand, or their mirror images, image and wrist_image, which LIBERO's
     published models and datasets have. By default, such a model gets those two."""
     image_size: Annotated[int, Positive] = 256
-    """The side of a frame, in pixels."""
+    """Height and width of each frame, in pixels."""
     state: tuple[FieldName, ...] = ("tool_position", "tool_axis_angle", "finger_positions")
-    """By default, what published models read. Also tool_quaternion, gripper_width and
-    joint_positions."""
+    """State fields. By default, what published models read. Also tool_quaternion, gripper_width
+    and joint_positions."""
     max_steps: Annotated[int | None, Positive] = None
-    """The time limit, after settling. By default, the usual one of the suite."""
+    """The time limit in steps, after settling. By default, the usual one of the suite."""
     settle_steps: Annotated[int, NonNegative] = 10
     """Idle steps before an episode, in which the objects fall into place."""
     official_seed: Annotated[int, Seed] = 0
-    """Places the furniture, which official starts leave out. OpenVLA uses 0, and openpi 7."""
+    """Seed that places the fixtures, which official starts omit. OpenVLA uses 0, and openpi 7."""
     assets: str | None = None
     """A folder of LIBERO's meshes, in place of those that `hone setup-sim libero` downloads."""
     spare_scenes: Annotated[int, NonNegative] = 2
-    """The latest scenes that a worker keeps compiled when no env is in them, at 1 GB each."""
+    """Number of unused scenes that a worker keeps compiled, at 1 GB each."""
     workers: WorkersConfig = field(default_factory=WorkersConfig)
     renderer: Literal["auto", "fast", "own"] = "auto"
-    """Who draws: Hone's fast rasteriser, or LIBERO's own renderer. auto takes the first,
-    unless a published checkpoint plays."""
+    """The renderer: Hone's fast rasteriser, or LIBERO's own. auto is fast,
+    unless the policy is a published checkpoint."""
 
     def __post_init__(self) -> None:
         cameras = 2 if self.cameras is None else len(self.cameras)

@@ -1,4 +1,4 @@
-"""One episode in LIBERO's own environment, on a shared stage. `package.load` comes first."""
+"""One episode in LIBERO's own environment, on a shared scene. `package.load` comes first."""
 
 import functools
 from collections.abc import Callable
@@ -89,26 +89,26 @@ def _official_draws(task: LiberoTask, seed: int) -> list[tuple[Any, list[Any] | 
 class LiberoEpisode:
     """Call one of the `begin` methods, once.
 
-    robosuite samples its sensors in the 24th of an action's 25 substeps, so its pictures and poses
+    robosuite samples its sensors in the 24th of an action's 25 substeps, so its images and poses
     are a little older than its state. `look` and `joints` give that same moment.
     """
 
-    stage: SharedScene
+    scene: SharedScene
 
-    def __init__(self, task: LiberoTask, stages: SceneCache) -> None:
+    def __init__(self, task: LiberoTask, scenes: SceneCache) -> None:
         def compile(xml: str) -> Any:
-            self.stage = stages.enter(xml)
-            self.stage.dress()
-            return self.stage.model
+            self.scene = scenes.enter(xml)
+            self.scene.set_model_state()
+            return self.scene.model
 
-        np.random.seed(0)  # LIBERO places things once as it is made.
+        np.random.seed(0)  # LIBERO places objects once as it is made.
         self._task, self.env = task, _make(task, compile)
 
     def begin(self, seed: int) -> None:
-        """Where the task's own sampler puts things."""
+        """Where the task's own sampler puts objects."""
         np.random.seed(divmod(seed, 2**32))
         self._reset()
-        self._arrive()
+        self._finish_reset()
 
     def begin_official(self, number: int, seed: int) -> None:
         """As in the usual evaluation, which seeds once for a task and resets for each episode.
@@ -129,7 +129,7 @@ class LiberoEpisode:
         env.sim.forward()
         env._check_success()
         env._post_process()
-        self._arrive()
+        self._finish_reset()
 
     def begin_at(self, snapshot: tuple[float, ...]) -> None:
         self.begin(0)
@@ -153,8 +153,8 @@ class LiberoEpisode:
 
     def step(self, action: Array) -> bool:
         """Whether the task is now done."""
-        with self.stage.dressed(self._dressing):
-            self._seen = self.stage.dressing()
+        with self.scene.borrowed(self._model_state):
+            self._seen = self.scene.model_state()
             return bool(self.env.step(action)[2])
 
     @property
@@ -163,8 +163,8 @@ class LiberoEpisode:
         return bool(self.env.sim.data._data.warning.number[_UNSTABLE].any())
 
     def look(self) -> Any:
-        """Pose the stage as the sensors last saw it, and return its MjData."""
-        return self.stage.pose(self._seen, self.env.substeps[0])
+        """Pose the scene as the sensors last saw it, and return its MjData."""
+        return self.scene.pose(self._seen, self.env.substeps[0])
 
     @property
     def joints(self) -> Array:
@@ -179,8 +179,8 @@ class LiberoEpisode:
                 self.env.reset()
                 return
 
-    def _arrive(self) -> None:
-        self._dressing, self._seen = self.stage.dressing(), self.stage.dressing()
+    def _finish_reset(self) -> None:
+        self._model_state, self._seen = self.scene.model_state(), self.scene.model_state()
         self.env.substeps = np.tile(self.env.sim.data.qpos, (2, 1))
         self.env.robots[0].gripper.current_action = np.zeros(2)  # Else one zero, until it moves.
 
@@ -189,4 +189,4 @@ class LiberoEpisode:
         data, robot = self.env.sim.data, self.env.robots[0]
         physics = [data.qpos, data.qvel, data.qacc_warmstart, data.ctrl]
         targets = [robot.gripper.current_action, robot.controller.goal_ori]
-        return [*physics, *targets, self.env.substeps, *self._dressing, *self._seen]
+        return [*physics, *targets, self.env.substeps, *self._model_state, *self._seen]

@@ -33,26 +33,26 @@ class SharedScene:
         self._options.geomgroup[0] = False  # The collision shapes.
         self._camera.type = mujoco.mjtCamera.mjCAMERA_FIXED
 
-    def dressing(self) -> list[Array]:
+    def model_state(self) -> list[Array]:
         """What LIBERO changes in the model: where the furniture is, and what is lit. A copy."""
         return [array.copy() for array in self._varying]
 
-    def dress(self, dressing: Sequence[Array] | None = None) -> None:
+    def set_model_state(self, model_state: Sequence[Array] | None = None) -> None:
         """By default, as it was compiled."""
-        for array, values in zip(self._varying, dressing or self._compiled, strict=True):
+        for array, values in zip(self._varying, model_state or self._compiled, strict=True):
             array[:] = values
 
     @contextmanager
-    def dressed(self, dressing: Sequence[Array]) -> Iterator[None]:
-        """Lend the model to an episode. What that changes goes back into its `dressing`."""
-        self.dress(dressing)
+    def borrowed(self, model_state: Sequence[Array]) -> Iterator[None]:
+        """Lend the model to an episode. What that changes goes back into its `model_state`."""
+        self.set_model_state(model_state)
         yield
-        for array, values in zip(self._varying, dressing, strict=True):
+        for array, values in zip(self._varying, model_state, strict=True):
             values[:] = array
 
-    def pose(self, dressing: Sequence[Array], qpos: Array) -> Any:
+    def pose(self, model_state: Sequence[Array], qpos: Array) -> Any:
         """An MjData with everything in its place, until the next call."""
-        self.dress(dressing)
+        self.set_model_state(model_state)
         self._data.qpos[:] = qpos
         for compute in (mujoco.mj_kinematics, mujoco.mj_comPos, mujoco.mj_camlight):
             compute(self.model, self._data)
@@ -83,7 +83,7 @@ class SharedScene:
 
 
 class SceneCache:
-    """A stage lasts while an env is in it, or while it is among the `spare` that were last left."""
+    """A scene lasts while an env is in it, or while it is among the `spare` that were last left."""
 
     def __init__(self, spare: int) -> None:
         self._spare = spare
@@ -91,13 +91,13 @@ class SceneCache:
         self._left: list[SharedScene] = []
 
     def enter(self, xml: str) -> SharedScene:
-        if (stage := self._alive.get(xml)) is None:
+        if (scene := self._alive.get(xml)) is None:
             gc.collect()  # robosuite's objects hold each other, and so the old models.
-            stage = self._alive[xml] = SharedScene(xml)
-        return stage
+            scene = self._alive[xml] = SharedScene(xml)
+        return scene
 
-    def leave(self, stage: SharedScene) -> None:
-        self._left = [stage, *(other for other in self._left if other is not stage)][: self._spare]
+    def leave(self, scene: SharedScene) -> None:
+        self._left = [scene, *(other for other in self._left if other is not scene)][: self._spare]
 
 
 @functools.cache

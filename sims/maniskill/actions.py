@@ -30,7 +30,7 @@ class _Dimension:
     """What ManiSkill must be told for `low`, and for `high`."""
 
 
-class Actions:
+class ActionMapping:
     """The robots take turns, each with its controllers in order. A gripper is moved to the end."""
 
     def __init__(self, agent: Any, gripper: str | None, device: torch.device) -> None:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from sims.draws import Draws
 from sims.env import Env, NamedTask, Step, require_chunk, rows_to_reset
-from sims.maniskill import cubes, upstream, words
+from sims.maniskill import cubes, instructions, upstream
 from sims.maniskill.scene import ManiSkillScene
 from sims.mapping import listed
 from vla.data.start import Start
@@ -37,7 +37,7 @@ class BatchEnv(Env):
         self.scene, self.spec, self.device = scene, scene.spec, scene.device
         self.num_envs, self.max_steps = scene.num_envs, scene.max_steps
         self._config = config
-        self._instructions = self._words()
+        self._instructions = self._task_instructions()
         self.tasks = [NamedTask(config.task, self._instructions[0])]
         self._seeds = [0] * self.num_envs
         self._all = torch.ones(self.num_envs, dtype=torch.bool, device=self.device)
@@ -68,7 +68,7 @@ class BatchEnv(Env):
             self._run_on.masked_scatter(mask, run_on),
         )
         self._steps = self._steps * ~mask
-        own = self._words()
+        own = self._task_instructions()
         for row, seed, start in zip(rows, seeds, starts, strict=True):
             self._seeds[row] = seed
             self._instructions[row] = own[row] if start.instruction is None else start.instruction
@@ -107,7 +107,7 @@ class BatchEnv(Env):
         return self.scene.view(mask.to(self.device), size)
 
     def mapping(self) -> dict[str, str]:
-        """What was taken for what."""
+        """The printed mapping of its cameras, state and success."""
         size = self._privileged.shape[1]
         return {
             "cameras": listed(f"{ours} = {theirs}" for ours, theirs in self.scene.cameras.items()),
@@ -133,21 +133,21 @@ class BatchEnv(Env):
             state, self._moved = self.scene.state(), True
         self._steps = self._steps + ran
 
-        sound = moving & state.isfinite().all(-1) & reward.isfinite()
-        self._running = sound  # One that has blown up goes back to where it was last saved.
-        self._state = torch.where(sound[:, None], state, self._state)
-        terminated = sound & (failure | (success & ~self._run_on))
-        truncated = ran & ~terminated & (~sound | (self._steps >= self.max_steps))
+        stable = moving & state.isfinite().all(-1) & reward.isfinite()
+        self._running = stable  # One that has blown up goes back to where it was last saved.
+        self._state = torch.where(stable[:, None], state, self._state)
+        terminated = stable & (failure | (success & ~self._run_on))
+        truncated = ran & ~terminated & (~stable | (self._steps >= self.max_steps))
         self._freeze(terminated | truncated)
         return Step(
             ran=ran,
             executed=action * moving[:, None],
             state=self._state * ran[:, None],
-            reward=torch.where(sound, reward, 0.0),
-            success=sound & success,
+            reward=torch.where(stable, reward, 0.0),
+            success=stable & success,
             terminated=terminated,
             truncated=truncated,
-            fault=ran & ~sound,
+            fault=ran & ~stable,
         )
 
     def _freeze(self, mask: Tensor) -> None:
@@ -173,12 +173,12 @@ class BatchEnv(Env):
     def _read_privileged(self) -> Tensor:
         return self.scene.true_state().nan_to_num().clamp(-10, 10)
 
-    def _words(self) -> list[str]:
+    def _task_instructions(self) -> list[str]:
         config, task = self._config, self.scene.task
         if config.instruction is None and hasattr(task, "get_language_instruction"):
             own = task.get_language_instruction()
             return [own] * self.num_envs if isinstance(own, str) else list(own)
-        return [config.instruction or words.instruction(config.task)] * self.num_envs
+        return [config.instruction or instructions.instruction(config.task)] * self.num_envs
 
     def _require_offered(self, start: Start) -> None:
         for key, value in (("layout", start.layout), ("official", start.official)):
@@ -196,7 +196,7 @@ class CubeEnv(BatchEnv):
     _privileged_parts = "gaps between tool, cube and goal, then the task's state observation"
 
     def __init__(
-        self, config: "ManiSkillConfig", scene: ManiSkillScene, script: cubes.Script
+        self, config: "ManiSkillConfig", scene: ManiSkillScene, script: cubes.CubeScript
     ) -> None:
         self._script = script
         super().__init__(config, scene)
@@ -215,14 +215,14 @@ class CubeEnv(BatchEnv):
         self.scene.read()
         self._running, self._state, self._saved = ~self._all, self.scene.state(), self.scene.save()
         world = self._script.read(self.scene.task)
-        things = torch.stack([world.cube, world.goal], 1)
-        images, pixels = self.scene.render(mask), self.scene.project(things)
+        objects = torch.stack([world.cube, world.goal], 1)
+        images, pixels = self.scene.render(mask), self.scene.project(objects)
         for places in pixels.values():
             places[:, 1] = places[:, 1] if self._script.shows_goal else 2.0
         return LabelledScenes(
             images,
             self._state[mask],
-            (things - world.tool[:, None])[mask, None],
+            (objects - world.tool[:, None])[mask, None],
             {name: places[mask, None] for name, places in pixels.items()},
         )
 

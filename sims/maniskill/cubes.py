@@ -29,7 +29,7 @@ class CubeState:
     """[B]: metres between the fingers."""
 
 
-class Script(ABC):
+class CubeScript(ABC):
     actors: tuple[str, str]
     """What the task calls its cube and its goal."""
     shows_goal: bool
@@ -65,7 +65,7 @@ class Script(ABC):
         _reach(task, world.tool.to(device), hand, world.width.to(device))
 
 
-class PickCubeScript(Script):
+class PickCubeScript(CubeScript):
     actors, shows_goal = ("cube", "goal_site"), False
 
     def expert(self, world: CubeState) -> tuple[Tensor, Tensor]:
@@ -98,7 +98,7 @@ class PickCubeScript(Script):
         ), squared
 
 
-class PushCubeScript(Script):
+class PushCubeScript(CubeScript):
     actors, shows_goal = ("obj", "goal_region"), True
 
     def expert(self, world: CubeState) -> tuple[Tensor, Tensor]:
@@ -125,9 +125,9 @@ class PushCubeScript(Script):
         return CubeState(tool, cube, start.goal, width), pushed[:, 0]
 
 
-def script_for(name: str, task: Any) -> Script | None:
+def script_for(name: str, task: Any) -> CubeScript | None:
     """The script of the task `name`, if it has one for this robot and control mode."""
-    scripts: dict[str, type[Script]] = {
+    scripts: dict[str, type[CubeScript]] = {
         "PickCube-v1": PickCubeScript,
         "PushCube-v1": PushCubeScript,
     }

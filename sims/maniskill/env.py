@@ -37,27 +37,27 @@ class ManiSkillConfig(EnvConfig):
     )
 
     task: str = "PickCube-v1"
-    """The id that it is registered by."""
+    """The task's id in ManiSkill's registry."""
     imports: tuple[str, ...] = ()
     """Modules of yours that register tasks or robots. They are imported first."""
     instruction: str | None = None
-    """The words for the policy, in place of the task's own."""
+    """The instruction, in place of the task's own."""
     robot: tuple[str, ...] | None = None
     """The id of each robot, as in [panda_wristcam]. By default, the task's own."""
     control_mode: str | None = None
-    """By default pd_ee_delta_pose, or the robot's first mode if it lacks that one."""
+    """The controller. By default pd_ee_delta_pose, or the robot's first mode if it lacks that."""
     gripper: Literal["opens", "closes"] | None = None
     """What a high command to ManiSkill does to the gripper of a robot that Hone does not know."""
     reward: Literal["sparse", "dense", "normalized_dense", "none"] = "sparse"
-    """Which of the task's rewards it pays."""
+    """ManiSkill's reward mode."""
     cameras: dict[str, str] | None = None
     """The policy's name for a camera -> ManiSkill's. By default all, under their own names."""
     image_size: Annotated[int | None, Positive] = None
     """Height and width of each frame, in pixels. By default, each camera's own."""
     state: tuple[str, ...] | None = None
-    """By default the tool's pose and the grip, and what the task tells a policy that has eyes."""
+    """State fields. By default the tool's pose, the grip, and the task's extras in visual mode."""
     max_steps: Annotated[int | None, Positive] = None
-    """The time limit, in place of the registered one."""
+    """The time limit in steps, in place of the registered one."""
     kwargs: dict[str, Any] = field(default_factory=dict)
     """Further arguments of the task's class, such as robot_init_qpos_noise or sensor_configs."""
     exact: bool = True
@@ -65,7 +65,7 @@ class ManiSkillConfig(EnvConfig):
     backend: Literal["auto", "gpu", "cpu"] = "auto"
     """One batched scene on a GPU, or worker processes. auto takes a GPU if there is one."""
     num_envs: Annotated[int | None, Positive] = None
-    """By default 256 on a GPU, and one for each worker on the CPU."""
+    """Number of parallel environments. By default 256 on a GPU, and one a worker on the CPU."""
     workers: WorkersConfig = field(default_factory=WorkersConfig)
 
     def __post_init__(self) -> None:

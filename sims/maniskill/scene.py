@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from sims.maniskill.actions import Actions, controllers, joint_unit
+from sims.maniskill.actions import ActionMapping, controllers, joint_unit
 from vla.errors import HoneError, suggest
 from vla.spec import Camera, Spec, StateField
 
@@ -33,7 +33,7 @@ class ManiSkillScene:
                 f"{config.task} rebuilds its scene between episodes, which would end all the "
                 "others in a batch. Set sim.kwargs.reconfiguration_freq=0, or sim.backend=cpu."
             )
-        self.actions = Actions(task.agent, config.gripper, self.device)
+        self.actions = ActionMapping(task.agent, config.gripper, self.device)
         self.cameras = {name: name for name in task.hone_offered}
         self.cameras = self.cameras if config.cameras is None else config.cameras
         for name in self.cameras.values():
@@ -64,7 +64,7 @@ class ManiSkillScene:
         return [*cameras, *(name for name in readings if name not in fields)]
 
     def read(self) -> None:
-        """Have the task judge and describe the scene, which has been posed and not yet stepped."""
+        """Read the task's info and observations of a scene that is posed and not yet stepped."""
         with self._untouched():
             self._info = self.task.get_info()
             self._extra = self.task._get_obs_extra(self._info)

@@ -25,8 +25,8 @@ _DOWNLOAD = "python -m mani_skill.utils.download_asset"
 _VIEWER = {"width": 256, "height": 256, "shader_pack": "minimal"}
 
 
-class Steered:
-    """Goes ahead of a task's class, so that no step renders and each start has its own seed."""
+class TaskOverrides:
+    """A mixin for a task's class, so that no step renders and each start has its own seed."""
 
     hone_cameras: tuple[str, ...] | None = None
     """The cameras to keep, or None for all."""
@@ -90,7 +90,7 @@ def make(config: "ManiSkillConfig", num_envs: int, *, gpu: bool) -> tuple[Any, i
         raise HoneError(f"{config.task} is registered with no time limit. Set sim.max_steps.")
     task = registered.cls
     rewards = list(task.SUPPORTED_REWARD_MODES)
-    if rewards == ["none"]:  # Such as the Bridge tasks. Their verdict makes a sparse reward.
+    if rewards == ["none"]:  # Such as the Bridge tasks. Their success makes a sparse reward.
         rewards.append("sparse")
     if config.reward not in rewards:
         raise HoneError(
@@ -116,12 +116,12 @@ def make(config: "ManiSkillConfig", num_envs: int, *, gpu: bool) -> tuple[Any, i
         arguments["control_mode"] = config.control_mode
     cameras = None if config.cameras is None else tuple(config.cameras.values())
     own = {"hone_cameras": cameras, "SUPPORTED_REWARD_MODES": rewards}
-    steered = type(task.__name__, (Steered, task), own)
+    overridden = type(task.__name__, (TaskOverrides, task), own)
     if gpu:
         _enable_gpu()
     with explained(config, gpu=gpu):
         try:
-            return steered(**{"control_mode": _USUAL_MODE, **arguments}), limit
+            return overridden(**{"control_mode": _USUAL_MODE, **arguments}), limit
         except AssertionError as error:
             if not (refusal := re.fullmatch(r"(.*) not in supported modes: (.*)", str(error))):
                 raise
@@ -131,7 +131,7 @@ def make(config: "ManiSkillConfig", num_envs: int, *, gpu: bool) -> tuple[Any, i
                     f"sim.control_mode: the robot has no mode {refusal[1]!r}. "
                     + suggest(refusal[1], known)
                 ) from None
-        return steered(**arguments), limit
+        return overridden(**arguments), limit
 
 
 @contextmanager
@@ -220,7 +220,7 @@ def _import_maniskill() -> None:
 def _keep_renderer() -> object:
     """SAPIEN drops its renderer with its last user, and a new one takes seconds to prepare.
 
-    A task that rebuilds its scene would pay that for every episode.
+    A task that rebuilds its scene would spend that on every episode.
     """
     import sapien
 

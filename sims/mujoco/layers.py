@@ -56,8 +56,8 @@ def is_offered() -> bool:
     return _EXTENSION.encode() in (GL.glGetStringi(GL.GL_EXTENSIONS, i) for i in range(count))
 
 
-class Layers:
-    """A `sims.mujoco.render.RenderBackend` for the scenes that `solids.is_plain` accepts."""
+class LayeredBackend:
+    """A `RenderBackend` for the scenes that `solids.is_plain` accepts."""
 
     def __init__(self, model: mujoco.MjModel, cameras: Sequence[Camera]) -> None:
         self._model = model = copy.copy(model)
@@ -75,7 +75,7 @@ class Layers:
         self._load_solids()
         self._load_textures(self._scenes * len(cameras))
 
-    def paint(
+    def draw(
         self, rows: slice, state: Mapping[str, Array], fields: Mapping[str, Array], out: list[Array]
     ) -> None:
         batch = self._batch
@@ -93,7 +93,7 @@ class Layers:
     def close(self) -> None:
         """All that it has made goes with the context."""
 
-    def _instances(self, count: int, rgba: Array, lamp: Array) -> tuple[Array, Array]:
+    def _instances(self, count: int, rgba: Array, light: Array) -> tuple[Array, Array]:
         """The shader's inputs for each geom in each frame that may show it, and their counts."""
         position, rotation, eye, gaze, rays = (values[:count] for values in self._poses)
         # Arrays are [geom, camera, scene, ...].
@@ -109,7 +109,7 @@ class Layers:
         inputs[..., 3, :3] = -(rays @ rotation)[..., 0, :]
         inputs[..., 3, 3] = np.arange(centre[0, ..., 0].size).reshape(-1, count)
         color = rgba.reshape(-1, len(position), 4)[..., :3].swapaxes(0, 1)[:, None]
-        inputs[..., 4, :3], inputs[..., 5, :3] = color * self._ambient, color * lamp[..., 0, :]
+        inputs[..., 4, :3], inputs[..., 5, :3] = color * self._ambient, color * light[..., 0, :]
 
         # A geom is left out if its bounding sphere is beyond one of the view's four sides.
         reach = self._radii[:, None, None, None] * np.hypot(self._zoom[:, None, :2], 1)
@@ -146,7 +146,7 @@ class Layers:
         GL.glUniform2f(0, near / (far - near), near * far / (far - near))
         GL.glClipControl(GL.GL_LOWER_LEFT, GL.GL_ZERO_TO_ONE)
         GL.glDepthFunc(GL.GL_GEQUAL)
-        GL.glFrontFace(GL.GL_CW)  # As the picture is upside down.
+        GL.glFrontFace(GL.GL_CW)  # As the image is upside down.
         GL.glEnable(GL.GL_DEPTH_TEST)
         GL.glEnable(GL.GL_CULL_FACE)
         GL.glPixelStorei(GL.GL_PACK_ALIGNMENT, 1)

@@ -19,7 +19,14 @@ from sims.variation import Variation
 
 _POSES = ("xpos", "xquat", "xanchor", "xaxis", "cam_xpos", "cam_xmat")
 _STATE = ("qpos", "mocap_pos", "mocap_quat")
-_FELT = ("body_mass", "body_inertia", "geom_friction", "cam_pos", "cam_quat", *FIELDS["gain"])
+_PHYSICS_FIELDS = (
+    "body_mass",
+    "body_inertia",
+    "geom_friction",
+    "cam_pos",
+    "cam_quat",
+    *FIELDS["gain"],
+)
 """The fields that may vary and that the batch needs. The rest are only seen."""
 
 
@@ -27,7 +34,7 @@ class MujocoPhysics:
     device = torch.device("cpu")
 
     def __init__(self, scene: Scene, num_envs: int, threads: int) -> None:
-        _hush()
+        _silence_warnings()
         self.scene, self.model, self.arm = scene, scene.model, scene.arm
         self.joint_range, self.max_width = scene.joint_range, scene.max_width
         # A prop that lies still sleeps, and costs nothing until something touches it.
@@ -42,7 +49,9 @@ class MujocoPhysics:
         with warnings.catch_warnings(action="ignore"):  # That the poses are read-only.
             live = {n: torch.from_numpy(getattr(batch, n)) for n in (*_POSES, *_STATE, "qvel")}
         self._data = SimpleNamespace(**live)
-        self._own = {name: batch.expand(name) for name in scene.varied_fields if name in _FELT}
+        self._own = {
+            name: batch.expand(name) for name in scene.varied_fields if name in _PHYSICS_FIELDS
+        }
         self._touching = np.zeros((num_envs, len(scene.props)), bool)
         self._unstable = np.zeros(num_envs, bool)
         self._qvel, self._sensors = batch.qvel, scene.sensors.numpy()
@@ -87,7 +96,7 @@ class MujocoPhysics:
             | (batch.warning[ids] != warned).reshape(len(ids), batch.warning[0].size).any(-1)
             | ~(np.abs(self._qvel[ids]) < RUNAWAY).all(-1)
         )
-        # Keep the last sound state, so that nothing downstream meets a NaN.
+        # Keep the last stable state, so that nothing downstream meets a NaN.
         batch.state[ids[broken]] = before[broken]
         self._unstable[ids] |= broken
         self._touching[ids] = sensed[:, -1, self._sensors] > 0
@@ -113,7 +122,7 @@ class MujocoPhysics:
         return [getattr(self._data, name) for name in _STATE]
 
 
-def _hush() -> None:
+def _silence_warnings() -> None:
     """Instability is reported as a fault. MuJoCo would print it and write a file too, each time."""
     log = mujoco.MjLogConfig.get()
     log.logto_console = log.logto_file = False

@@ -13,8 +13,8 @@ from sims.raster.views import view_of
 from vla.spec import Camera
 
 
-class Raster:
-    """A `sims.mujoco.render.RenderBackend`. Like the others, it takes one sample of each pixel."""
+class RasterBackend:
+    """A `RenderBackend`. Like the others, it takes one sample of each pixel."""
 
     def __init__(self, model: mujoco.MjModel, cameras: Sequence[Camera]) -> None:
         self._model, self._data = copy.copy(model), mujoco.MjData(model)
@@ -24,7 +24,7 @@ class Raster:
             for own in cameras
         ]
 
-    def paint(
+    def draw(
         self, rows: slice, state: Mapping[str, Array], fields: Mapping[str, Array], out: list[Array]
     ) -> None:
         model, data = self._model, self._data

@@ -1,4 +1,4 @@
-"""Draws a batch of MuJoCo states, on several threads with a painter each."""
+"""Draws a batch of MuJoCo states, on several threads with a backend each."""
 
 import copy
 import warnings
@@ -27,7 +27,7 @@ _LEAST_SHARE = 8
 class RenderBackend(Protocol):
     """It is made and used on one thread, and draws in that thread's OpenGL context if in any."""
 
-    def paint(self, rows: slice, state: Fields, fields: Fields, out: list[Frames]) -> None:
+    def draw(self, rows: slice, state: Fields, fields: Fields, out: list[Frames]) -> None:
         """Fill `rows` of each camera's frames in `out`."""
         ...
 
@@ -40,7 +40,7 @@ class ThreadedRenderer:
     def __init__(
         self, model: mujoco.MjModel, cameras: Sequence[Camera], threads: int, *, fine: bool = False
     ) -> None:
-        """`fine` pictures have shadows and smooth edges, and cost far more."""
+        """`fine` images have shadows and smooth edges, and cost far more."""
         model = copy.copy(model)
         size = max((max(camera.height, camera.width) for camera in cameras), default=1)
         model.vis.global_.offwidth = model.vis.global_.offheight = size
@@ -53,14 +53,16 @@ class ThreadedRenderer:
         self._workers: list[tuple[ThreadPoolExecutor, gl.Context | None, RenderBackend]] = []
         for number in range(threads if cameras else 0):
             thread = ThreadPoolExecutor(1, "render")
-            easel = thread.submit(_easel, model, cameras, size, fine=fine, apart=number % 2 == 1)
+            opening = thread.submit(
+                _open_backend, model, cameras, size, fine=fine, apart=number % 2 == 1
+            )
             try:
-                context, painter = easel.result()
+                context, backend = opening.result()
             except BaseException:
                 thread.shutdown()
                 self.close()
                 raise
-            self._workers.append((thread, context, painter))
+            self._workers.append((thread, context, backend))
 
     def render(
         self, qpos: Floats, mocap_pos: Floats, mocap_quat: Floats, fields: Fields
@@ -71,8 +73,8 @@ class ThreadedRenderer:
         count = min(len(self._workers), max(len(qpos) // _LEAST_SHARE, 1))
         shares = pairwise(np.linspace(0, len(qpos), count + 1, dtype=int).tolist())
         jobs = [
-            thread.submit(painter.paint, slice(*share), state, fields, frames)
-            for share, (thread, _, painter) in zip(shares, self._workers, strict=False)
+            thread.submit(backend.draw, slice(*share), state, fields, frames)
+            for share, (thread, _, backend) in zip(shares, self._workers, strict=False)
         ]
         for job in jobs:
             job.result()
@@ -80,23 +82,23 @@ class ThreadedRenderer:
 
     def close(self) -> None:
         while self._workers:
-            thread, context, painter = self._workers.pop()
-            thread.submit(painter.close).result()
+            thread, context, backend = self._workers.pop()
+            thread.submit(backend.close).result()
             if context:
                 thread.submit(context.free).result()
             thread.shutdown()
 
 
-def _easel(
+def _open_backend(
     model: mujoco.MjModel, cameras: Sequence[Camera], size: int, *, fine: bool, apart: bool
 ) -> tuple[gl.Context | None, RenderBackend]:
-    """The fastest painter that can draw this scene, and a new context if it needs one.
+    """The fastest backend that can draw this scene, and a new context if it needs one.
 
     With `apart` that is on Mesa's second software rasteriser, if there is one.
     """
     is_layered = not fine and is_plain(model, cameras)
-    if not (fine or is_layered) and (painter := _raster(model, cameras)):
-        return None, painter
+    if not (fine or is_layered) and (backend := _raster(model, cameras)):
+        return None, backend
     context = gl.open_context(size)
     if apart:
         context = rasteriser.second(context)
@@ -105,14 +107,14 @@ def _easel(
             from sims.mujoco import layers  # Only now: PyOpenGL keeps the backend that it finds.
 
             if layers.is_offered():
-                return context, layers.Layers(model, cameras)
+                return context, layers.LayeredBackend(model, cameras)
         except Exception as error:  # A driver may refuse what it says it has, in many ways.
             words = f"The layered renderer failed ({error}), so MuJoCo's own is used."
             warnings.warn(words, stacklevel=1)
             context.free()  # With whatever was left set in it.
             context = gl.open_context(size)
     try:
-        return context, OneByOne(model, cameras)
+        return context, MujocoBackend(model, cameras)
     except BaseException:
         context.free()
         raise
@@ -123,12 +125,12 @@ def _raster(model: mujoco.MjModel, cameras: Sequence[Camera]) -> RenderBackend |
     numbers = [model.cam(camera.name).id for camera in cameras]
     if not gl.runs_on_cpu() or unsupported(model, numbers) or missing_package():
         return None
-    from sims.mujoco.raster import Raster  # Only now: numba takes a while to import.
+    from sims.mujoco.raster import RasterBackend  # Only now: numba takes a while to import.
 
-    return Raster(model, cameras)
+    return RasterBackend(model, cameras)
 
 
-class OneByOne:
+class MujocoBackend:
     """MuJoCo's own renderer, which draws anything: meshes, textures and shadows too."""
 
     def __init__(self, model: mujoco.MjModel, cameras: Sequence[Camera]) -> None:
@@ -146,7 +148,7 @@ class OneByOne:
             view.type, view.fixedcamid = mujoco.mjtCamera.mjCAMERA_FIXED, model.cam(camera.name).id
             self._views.append((view, mujoco.MjrRect(0, 0, camera.width, camera.height)))
 
-    def paint(self, rows: slice, state: Fields, fields: Fields, out: list[Frames]) -> None:
+    def draw(self, rows: slice, state: Fields, fields: Fields, out: list[Frames]) -> None:
         model, data, scene = self._model, self._data, self._scene
         for row in posed(model, data, rows, state, fields):
             for (view, rect), frames in zip(self._views, out, strict=True):

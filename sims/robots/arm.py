@@ -32,11 +32,11 @@ class WristCamera:
     name: str | None = None
     """A camera of the file's own to use as `wrist`. Without one, a camera is added."""
     position: Point | None = None
-    """Of the added camera, in the tool's frame (m). By default, just clear of the hand."""
+    """Position of the added camera, in the tool's frame (m). By default, just clear of the hand."""
     target: Point = (0.0, 0.0, 0.075)
-    """The point that it looks at, in the tool's frame (m)."""
+    """The point that the wrist camera looks at, in the tool's frame (m)."""
     fovy: Annotated[float, Bound(lambda x: 0 < x < 180, "between 0 and 180")] = 100.0
-    """Its field of view, in degrees."""
+    """The wrist camera's vertical field of view, in degrees."""
 
 
 @dataclass
@@ -50,7 +50,7 @@ class Arm:
     mjcf: str = "panda.xml"
     """A model in which each joint and finger has a position actuator of the same name."""
     joints: tuple[str, ...] = tuple(f"joint{i}" for i in range(1, 8))
-    """From the base outwards."""
+    """The arm's joint names, from the base outwards."""
     fingers: tuple[str, ...] = ("left_finger", "right_finger")
     """The gripper's joints. Those that a `file` couples to them need not be listed."""
     hand: str = "hand"
@@ -60,11 +60,11 @@ class Arm:
     home: tuple[float, ...] = (0.0, -0.1209, 0.0, -2.4932, 0.0, 2.3723, 0.7854)
     """Joint angles (rad) with the tool pointing down over the table."""
     max_speed: tuple[float, ...] = (2.175, 2.175, 2.175, 2.175, 2.61, 2.61, 2.61)
-    """Of each joint, in rad/s. With a `file`, one number serves for all."""
+    """Each joint's speed limit, in rad/s. With a `file`, one number serves for all."""
     reach_low: Point = (0.28, -0.32, 0.012)
     """The tool is never sent outside the box from here to `reach_high` (m)."""
     reach_high: Point = (0.72, 0.32, 0.32)
-    """The box's far corner (m)."""
+    """The upper corner of the box that the tool is kept in (m)."""
     patch: Patch | None = None
     """Opposite (x, y) corners of the patch of table for props. Tasks and cameras follow it."""
     closed: tuple[float, ...] = ()
@@ -79,9 +79,9 @@ class Arm:
     packages: dict[str, str] = field(default_factory=dict)
     """The folder of each package:// that is not in or above the file's own folder."""
     base: Point = (0.0, 0.0, 0.0)
-    """Where the file's origin stands on the table (m)."""
+    """Position of the arm file's origin on the table (m)."""
     base_yaw: float = 0.0
-    """How far the file is turned about the vertical (rad). The arm should face along x."""
+    """Yaw of the arm file about the vertical (rad). The arm should face along x."""
     tool_offset: Point = (0.0, 0.0, 0.0)
     """From `tool` to the point between the fingertips, along its axes (m)."""
     pointing: Point | None = None

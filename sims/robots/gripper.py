@@ -35,7 +35,7 @@ class GripperGeometry:
     opening: float
     """Metres between the open fingertips."""
     centre: Floats
-    """Where a grasped thing should be."""
+    """Where a grasped object should be."""
     axes: Floats
     """The columns x, y and z: the fingers close along y and point along z."""
     one_jaw: bool
@@ -109,7 +109,7 @@ def measure(
     least = 0.0 if arm.closed else np.interp(0, gaps, shares)
     most = 1.0 if arm.opened else np.interp(opening, gaps, shares)
 
-    # A single jaw pushes a thing up to the fixed finger, which must first come down beside it.
+    # A single jaw pushes an object up to the fixed finger, which must first come down beside it.
     across = sides[0, 1] + 0.4 * opening if one_jaw else sides[-1].mean()
     x = np.cross(y, z)
     along = (shut[tips] @ x).min() / 2 + (shut[tips] @ x).max() / 2

@@ -76,7 +76,7 @@ def _adapt(arm: Arm) -> LoadedArm:
     except ValueError as error:
         raise HoneError(f"The arm in {source.name} does not compile: {error}") from error
 
-    solver = reach.Reach(model, len(joints), _TOOL, arm.patch)
+    solver = reach.ReachSolver(model, len(joints), _TOOL, arm.patch)
     solver.require(patch := arm.patch or solver.patch())
     data = mujoco.MjData(model)
     data.qpos[: len(joints)] = home = _given_home(model, arm, names) or solver.home(patch).tolist()
@@ -200,7 +200,7 @@ def _add_wrist_camera(spec: mujoco.MjSpec, source: ArmSource, arm: Arm) -> None:
         return
     position = np.array(settings.position or _clear_of_hand(spec))
     back = position - settings.target
-    right = np.cross((1.0, 0.0, 0.0), back)  # The tool's x axis is up in the picture.
+    right = np.cross((1.0, 0.0, 0.0), back)  # The tool's x axis is up in the image.
     if np.linalg.norm(right) < 1e-6:
         raise HoneError("sim.arm.camera.target must lie ahead of its position, along the tool's z.")
     axes = np.stack([right, np.cross(back, right), back], 1)

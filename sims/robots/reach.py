@@ -17,7 +17,7 @@ _MARGIN = 0.05
 """Radians that a pose keeps from the joints' limits."""
 
 
-class Reach:
+class ReachSolver:
     """Poses of the first `count` joints of `model` in which the z axis of `tool` points down."""
 
     def __init__(self, model: mujoco.MjModel, count: int, tool: str, patch: Patch | None) -> None:

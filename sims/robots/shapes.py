@@ -44,12 +44,12 @@ def hull(cloud: Floats, detail: int) -> Floats | None:
     The directions are those to the surface of a cubic lattice with `detail` points on an edge.
     """
     centred = cloud - cloud.mean(0)
-    spread, axes = np.linalg.eigh(centred.T @ centred / len(cloud))
-    if spread[0] < 1e-5**2:
+    variances, axes = np.linalg.eigh(centred.T @ centred / len(cloud))
+    if variances[0] < 1e-5**2:
         return None
     lattice = np.array(list(itertools.product(np.linspace(-1, 1, detail), repeat=3)))
     directions = lattice[np.abs(lattice).max(1) == 1]
-    rounded = centred @ axes / np.sqrt(spread)  # So that a thin part keeps its outline.
+    rounded = centred @ axes / np.sqrt(variances)  # So that a thin part keeps its outline.
     return cloud[np.unique((directions @ rounded.T).argmax(1))]
 
 

@@ -1,1 +1,1 @@
-"""A stand-in for reality, on which a twin can be built and tested with no robot."""
+"""A sim-to-sim target that stands in for reality, so that twins can be tested with no robot."""

@@ -1,4 +1,4 @@
-"""`sim=stand_in`: the stand-in's robot, which gives only frames and its own readings."""
+"""`sim=stand_in`: a sim-to-sim target, which like a robot gives only frames and proprioception."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -20,8 +20,8 @@ from sims.variation import Randomization
 from vla.data.start import Start
 from vla.errors import HoneError
 
-_AIM = 0.005
-"""The standard deviation (m) with which a person puts a thing where they are asked to."""
+_PLACEMENT_STD = 0.005
+"""The standard deviation (m) with which a person puts an object where they are asked to."""
 _JITTER = {"tool_position": 5e-5, "gripper_width": 1e-4}
 """Of the robot's readings, in metres."""
 _STREAM = 8
@@ -39,15 +39,15 @@ class StandInConfig(TabletopConfig):
         (near, right), (far, left) = PATCH
         region = (near, right * (self.half != "left")), (far, left * (self.half != "right"))
         self.tasks = [
-            _Hidden(props=world.PROPS, thing=thing, relation="on", other="coaster", region=region)
-            for thing in ("block", "jar")
+            _Hidden(props=world.PROPS, moved=name, relation="on", other="coaster", region=region)
+            for name in ("block", "jar")
         ]
         delay, self.arm = world.DYNAMICS.delay, Arm()
         self.randomization = Randomization(latency=delay + 0.005, least_latency=delay - 0.005)
         super().__post_init__()
 
     def build(self, threads: int = 1) -> "StandIn":
-        return StandIn(ResolvedTabletop.of(self), world.furnish, world.OPTICS, _sensor, threads)
+        return StandIn(ResolvedTabletop.of(self), world.edit_scene, world.OPTICS, _sensor, threads)
 
 
 @dataclass(kw_only=True)
@@ -84,12 +84,12 @@ def _sensor(draws: Draws, cameras: int) -> SensorNoise:
 
 
 def _by_hand(start: Start) -> Start:
-    """Things are put about where a layout has them, turned any way."""
+    """Objects are put about where a layout has them, turned any way."""
     if not start.layout or [len(pose) for pose in start.layout] != [7] * len(world.PROPS):
         return start
-    chance, poses = np.random.default_rng((start.seed, start.trial, _STREAM)), []
+    rng, poses = np.random.default_rng((start.seed, start.trial, _STREAM)), []
     for prop, pose in zip(world.PROPS, start.layout, strict=True):
-        x, y = chance.normal(pose[:2], _AIM)
-        half = chance.uniform(0, np.pi)
+        x, y = rng.normal(pose[:2], _PLACEMENT_STD)
+        half = rng.uniform(0, np.pi)
         poses.append((x, y, prop.size[-1], np.cos(half), 0.0, 0.0, np.sin(half)))
     return replace(start, layout=tuple(poses))

@@ -1,4 +1,4 @@
-"""What is true in the stand-in. Only tests and benchmarks may compare a twin with it."""
+"""The sim-to-sim target's ground truth. Only tests and benchmarks may compare a twin with it."""
 
 from functools import cache
 from typing import Any
@@ -10,12 +10,20 @@ import numpy as np
 from sims.mjcf import ARM, TABLE
 from sims.robots.arm import Arm
 from sims.tasks.task import Prop
-from sims.twin.furniture import Skin, TwinDynamics, add_skin, mount, reshape, sheet, tune
 from sims.twin.lens import Lens
 from sims.twin.optics import Floats, Optics
+from sims.twin.scene_edits import (
+    TexturedMesh,
+    TwinDynamics,
+    add_visual_mesh,
+    mount,
+    reshape,
+    sheet,
+    tune,
+)
 
 
-def looking(eye: Any, target: Any, up: Any = (0, 0, 1)) -> Floats:
+def look_at(eye: Any, target: Any, up: Any = (0, 0, 1)) -> Floats:
     """The pose of a camera's optical frame."""
     ahead, pose = np.subtract(target, eye), np.eye(4)
     right = np.cross(ahead, up)
@@ -31,8 +39,8 @@ PROPS = (
 )
 DYNAMICS = TwinDynamics(delay=0.06, lag=0.015, gain=0.6, gripper_speed=0.7, friction=0.65)
 CAMERAS = {
-    "front": looking((1.09, 0.07, 0.54), (0.48, -0.01, 0.03), (0.01, 0.03, 1)),
-    "wrist": looking((0.066, 0.004, -0.048), (0.003, -0.002, 0.075), (1, 0.02, 0)),
+    "front": look_at((1.09, 0.07, 0.54), (0.48, -0.01, 0.03), (0.01, 0.03, 1)),
+    "wrist": look_at((0.066, 0.004, -0.048), (0.003, -0.002, 0.075), (1, 0.02, 0)),
 }
 """In the base's frame, and in the tool's."""
 _SQUARE = (0, 160, 960, 960)
@@ -58,14 +66,14 @@ _JOINT_FRICTION = 0.25
 _TOP = (-0.25, 1.15), (-0.75, 0.75)
 
 
-def furnish(spec: mujoco.MjSpec, arm: Arm) -> None:
+def edit_scene(spec: mujoco.MjSpec, arm: Arm) -> None:
     (light,) = spec.lights
     light.pos, light.dir, light.diffuse = (0.9, -1.2, 2), (-0.15, 0.55, -1), (0.55, 0.5, 0.42)
     spec.visual.headlight.ambient = 0.5, 0.5, 0.52
     spec.geom(TABLE).rgba = 0.3, 0.33, 0.36, 1
     (near, far), (right, left) = _TOP
     corners = [(near, left, 0), (far, left, 0), (far, right, 0), (near, right, 0)]
-    add_skin(spec, spec.worldbody, "wood", sheet(_wood(), corners))
+    add_visual_mesh(spec, spec.worldbody, "wood", sheet(_wood(), corners))
     wall = {"pos": (-0.7, 0, 0.6), "size": (0.02, 2, 0.6), "rgba": (0.8, 0.79, 0.72, 1)}
     spec.worldbody.add_geom(type=mujoco.mjtGeom.mjGEOM_BOX, contype=0, conaffinity=0, **wall)
     for geom in spec.body(ARM + "link0").find_all("geom"):
@@ -97,7 +105,7 @@ def _wood() -> Any:
     return (shade[..., None] * [178, 143, 104]).clip(0, 255).astype(np.uint8)
 
 
-def _skin(prop: Prop) -> Skin:
+def _skin(prop: Prop) -> TexturedMesh:
     """Rings of vertices from the bottom up, in a mottled colour with a darker band."""
     if prop.shape == "box":
         outline = np.array([[1, 1], [-1, 1], [-1, -1], [1, -1], [1, 1]]) * prop.size[:2]
@@ -115,5 +123,5 @@ def _skin(prop: Prop) -> Skin:
     faces = np.concatenate([lower[1:], upper[:-1]]).reshape(-1, 3)
     shade = 1 + 0.07 * _clouds(len(prop.name), (12, 12), 64)
     shade[28:33] *= 0.7
-    picture = (255 * shade[..., None] * prop.color).clip(0, 255).astype(np.uint8)
-    return Skin(vertices, faces, spots.reshape(-1, 2), picture)
+    image = (255 * shade[..., None] * prop.color).clip(0, 255).astype(np.uint8)
+    return TexturedMesh(vertices, faces, spots.reshape(-1, 2), image)

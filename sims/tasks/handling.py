@@ -19,7 +19,7 @@ _OPEN = 0.077
 @dataclass(frozen=True)
 class Grasp:
     reach: Tensor
-    """[B, 3]: the motion that brings the fingers around the thing."""
+    """[B, 3]: the motion that brings the fingers around the object."""
     around: Tensor
     """bool [B]: they are around it, and should close."""
     held: Tensor
@@ -38,7 +38,7 @@ def grasp(world: World, prop: Prop, spot: Tensor | None = None, half: float | No
         reach[:, 2] += _grip_height(prop)
     off, touching = reach[:, :2].norm(dim=-1), world.touching[:, index]
     around = (off < 0.6 * half + 0.012 * touching) & (reach[:, 2].abs() < 0.012)
-    # The hand comes down a funnel: the further from the thing, the higher it stays.
+    # The hand comes down a funnel: the further from the object, the higher it stays.
     reach[:, 2] += (2.5 * (off - 0.4 * half)).clamp(0, 0.08)
     reach[:, 2] += 0.06 * ((width < min(3.2 * half, _OPEN)) & ~around)  # Open before coming down.
     return Grasp(reach, around, around & touching & (width < min(3 * half, _OPEN)))

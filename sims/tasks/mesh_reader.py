@@ -101,8 +101,8 @@ def _geometry(mesh: "Mesh", data: bytes) -> Geometry:
     turn = trimesh.transformations.rotation_matrix(np.radians(degrees), axis)[:3, :3].round()
     corners = [mesh.scale * piece.triangles @ turn.T for piece in pieces]
     points = np.concatenate(corners).reshape(-1, 3)
-    spread = np.linalg.eigvalsh(np.cov(points.T))
-    if spread[0] <= _FLAT**2 * spread[-1]:
+    variances = np.linalg.eigvalsh(np.cov(points.T))
+    if variances[0] <= _FLAT**2 * variances[-1]:
         raise HoneError(
             f"{path} is flat, so it has no volume. Give it a thickness, or use a thin box."
         )

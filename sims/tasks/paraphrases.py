@@ -1,4 +1,4 @@
-"""Ways to word a task, so that a policy learns to read and not to recognise sentences."""
+"""Paraphrases of instructions, so that a policy learns their meaning and not the sentences."""
 
 from collections.abc import Sequence
 from itertools import product
@@ -63,7 +63,7 @@ def unseen_put_on(color: str, goal: str, goal_nouns: Sequence[str]) -> list[str]
 
 
 def put_on(color: str, nouns: Sequence[str], goal: str, goal_nouns: Sequence[str]) -> list[str]:
-    """Sentences that ask for the `color` thing to be put on the `goal`-coloured one."""
+    """Sentences that ask for the `color` object to be put on the `goal`-coloured one."""
     forms = ("{color} {noun}", "{color} {noun}", "{noun} that is {color}", "small {color} {noun}")
     sentences: list[str] = []
     for i, template in enumerate(_PUT_ON):

@@ -95,8 +95,8 @@ class InsertPeg(Task):
         return command(motion, ~grip.around, turn)
 
     def headings(self, world: World) -> Tensor:
-        things = world.quaternion[:, [world.index(prop) for prop in self.props]]
-        return 4 * (_yaw(things) - _yaw(world.tool_quaternion)[:, None])
+        objects = world.quaternion[:, [world.index(prop) for prop in self.props]]
+        return 4 * (_yaw(objects) - _yaw(world.tool_quaternion)[:, None])
 
     def still(self, draws: Draws) -> Still:
         """The hand anywhere, or near the peg, or holding it: anywhere, or over the hole."""

@@ -24,7 +24,7 @@ _PHRASES = {
 _USUAL = {"near": 0.04, "lifted": 0.1}
 """The `distance` of a task that gives none, in metres."""
 _SLACK = 0.006
-"""Metres by which a thing may seem to hover, since its shape is known only by its extents."""
+"""Metres by which a prop may seem to hover, since its shape is known only by its extents."""
 _GENTLE = 0.55
 """The share of the way that the expert asks for, so that a robot with delay does not overshoot."""
 _FINGERS = 0.025
@@ -36,22 +36,22 @@ class Related(Task):
     """Each prop's `size` is half its extents, about its origin. Its `shape` is its outline's."""
 
     props: tuple[Prop, ...]
-    thing: str
+    moved: str
     relation: Relation
     other: str | None = None
     words: tuple[str, ...] = ()
-    """The instruction, and then any other ways to say it."""
+    """The instruction, and then any paraphrases."""
     distance: float | None = None
     """For near, the widest gap between the two. For lifted, the least above the table."""
     region: Patch = Task.region
     table: float = 0.0
-    """Its height."""
+    """The table's height, in metres."""
     axes: tuple[str, ...] = ("x", "y", "z")
     max_steps: int = 60
 
     @property
     def name(self) -> str:
-        return "_".join(f"{self.thing} {self.relation} {self.other or ''}".split())
+        return "_".join(f"{self.moved} {self.relation} {self.other or ''}".split())
 
     @property
     def instruction(self) -> str:
@@ -62,7 +62,7 @@ class Related(Task):
         return list(dict.fromkeys([*self.words, *asked]))
 
     def layout(self, draws: Draws) -> Tensor:
-        """It is never done already."""
+        """No layout is a success from the start."""
         apart = self._distance * (self.relation == "near")
         props = [replace(p, clearance=p.clearance + apart * (p is self._a)) for p in self.props]
         poses = scatter(draws, props, *self.region)
@@ -70,7 +70,7 @@ class Related(Task):
         return poses
 
     def targets(self, world: World) -> Tensor:
-        """With no other thing, the first one twice."""
+        """With no other object, the first one twice."""
         return torch.stack([world.position[:, world.index(p)] for p in (self._a, self._b)], 1)
 
     def success(self, world: World) -> Tensor:
@@ -138,11 +138,11 @@ class Related(Task):
 
     @property
     def _a(self) -> Prop:
-        return next(prop for prop in self.props if prop.name == self.thing)
+        return next(prop for prop in self.props if prop.name == self.moved)
 
     @property
     def _b(self) -> Prop:
-        return next(prop for prop in self.props if prop.name == (self.other or self.thing))
+        return next(prop for prop in self.props if prop.name == (self.other or self.moved))
 
     @property
     def _width(self) -> float:

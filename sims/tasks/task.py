@@ -69,7 +69,7 @@ class World:
 
 @dataclass(frozen=True)
 class Still:
-    """A posed moment of a task, for teaching vision where things are."""
+    """A static scene from a task, for grounding: training vision to locate objects."""
 
     poses: Tensor
     """[B, O, 7]."""
@@ -107,11 +107,11 @@ class Task(ABC):
         """What the policy is told in evaluation."""
 
     def wordings(self) -> Sequence[str]:
-        """Ways to say the instruction, for training."""
+        """Paraphrases of the instruction, for training."""
         return (self.instruction,)
 
     def unseen_wordings(self) -> Sequence[str]:
-        """Ways to say it that training never has, for evaluation's wording shift."""
+        """Held-out paraphrases, for evaluation's `wording` shift."""
         return ()
 
     def layout(self, draws: Draws) -> Tensor:
@@ -131,7 +131,7 @@ class Task(ABC):
 
     @abstractmethod
     def targets(self, world: World) -> Tensor:
-        """[B, K, 3]: where the things are that the instruction names, in the order of use.
+        """[B, K, 3]: positions of the objects that the instruction names, in the order of use.
 
         K may differ from task to task.
         """
@@ -139,7 +139,7 @@ class Task(ABC):
     def headings(self, world: World) -> Tensor | None:
         """[B, K]: how far each of `targets` is turned from the tool, if the policy must know.
 
-        Each is an angle about the vertical, times the thing's symmetry: 4 for a square.
+        Each is an angle about the vertical, times the object's symmetry: 4 for a square.
         """
         return None
 

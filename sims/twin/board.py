@@ -1,4 +1,4 @@
-"""The printed ChArUco board that gives pictures their poses and their scale.
+"""The printed ChArUco board that gives images their poses and their scale.
 
 Its frame is OpenCV's: from the top left corner, x runs right, y down, and z into the paper.
 """
@@ -24,13 +24,13 @@ _MARGIN, _DOTS = 0.006, 600 / 0.0254
 @dataclass
 class Board:
     squares: tuple[Count, Count] = (5, 7)
-    """Across and down."""
+    """Number of squares across and down the board."""
     square_m: Metres = 0.036
-    """The side of a square, as you measure it on the print. Every length follows from it."""
+    """The side of a square in metres, as measured on the print. It sets the scale of everything."""
     marker_m: Metres | None = None
-    """The side of a marker. By default three quarters of a square, or what the pictures show."""
+    """The side of a marker in metres. By default 3/4 of a square, or what the images show."""
     dictionary: str = "DICT_5X5_250"
-    """Of the markers, by its name in OpenCV."""
+    """The markers' ArUco dictionary, by its name in OpenCV."""
 
     def __post_init__(self) -> None:
         self.dictionary = f"DICT_{self.dictionary.strip().upper().removeprefix('DICT_')}"

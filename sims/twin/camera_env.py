@@ -1,4 +1,4 @@
-"""A tabletop that is furnished, and seen through real lenses by imperfect sensors."""
+"""A tabletop with an edited scene, whose cameras have lens distortion and sensor noise."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
@@ -9,7 +9,7 @@ from torch import Tensor
 from sims.draws import Draws
 from sims.mujoco.physics import MujocoPhysics
 from sims.physics import Physics, choose_device
-from sims.scene import Furnish, Scene
+from sims.scene import Scene, SceneHook
 from sims.tabletop import TabletopConfig, TabletopEnv
 from sims.twin.optics import FINER, CameraModelPhysics, Optics, SensorNoise
 from sims.warp.env import WORLDS
@@ -24,14 +24,14 @@ _CONTACTS = 96
 
 @dataclass
 class SensorRandomization:
-    """Each is the most that an episode's frames may have."""
+    """Randomisation of the camera sensors. Each is the most that an episode's frames may have."""
 
     exposure: Annotated[float, Fraction] = 0.0
-    """Each camera's brightness, as a share. Half as much again tints it."""
+    """Change in each camera's brightness, as a fraction. A further half of it is tint."""
     blur: Annotated[float, Fraction] = 0.0
     """The share of each pixel that is the mean of the nine around it."""
     noise: Annotated[float, NonNegative] = 0.0
-    """A standard deviation, in levels of 255."""
+    """Standard deviation of the pixel noise, in levels of 255."""
 
     def draw(self, draws: Draws, cameras: int) -> SensorNoise:
         level, tint = (2 * draws.uniform(cameras, size) - 1 for size in (1, 3))
@@ -59,7 +59,7 @@ class CameraModelEnv(TabletopEnv):
     def __init__(
         self,
         config: ResolvedTabletop,
-        furnish: Furnish | None,
+        edit_scene: SceneHook | None,
         optics: Mapping[str, Optics],
         sensor: Callable[[Draws, int], SensorNoise],
         threads: int,
@@ -70,16 +70,16 @@ class CameraModelEnv(TabletopEnv):
         where = choose_device(device if engine == "warp" else "cpu")
         count = config.num_envs or (WORLDS[where.type] if engine == "warp" else 256)
         finer = ResolvedTabletop.of(config, image_size=round(FINER * config.image_size))
-        self.scene, self._sensor = Scene(finer, where, furnish), sensor
+        self.scene, self._sensor = Scene(finer, where, edit_scene), sensor
         physics = _physics(self.scene, count, threads, engine)
-        self._filmed = CameraModelPhysics(physics, config.camera_specs(), optics, count)
-        super().__init__(ResolvedTabletop.of(config, num_envs=count), self._filmed)
+        self._cameras = CameraModelPhysics(physics, config.camera_specs(), optics, count)
+        super().__init__(ResolvedTabletop.of(config, num_envs=count), self._cameras)
         self.at_home = self.reading.world.tool_quaternion[0]
-        """How the tool is turned there."""
+        """The tool's quaternion at home."""
 
     def _vary(self, rows: Tensor, starts: Sequence[Start]) -> Tensor | None:
         draws = Draws((start.seed, 0, _SENSOR_STREAM) for start in starts)
-        self._filmed.spoil(rows, self._sensor(draws, len(self.spec.cameras)))
+        self._cameras.set_noise(rows, self._sensor(draws, len(self.spec.cameras)))
         return super()._vary(rows, starts)
 
     def reaching(self, position: Tensor, turn: Tensor | None = None) -> Tensor:

@@ -13,18 +13,18 @@ from sims.robots.arm import PATCH, Arm, Patch, Point
 from sims.tasks.relations import Related, Relation
 from sims.tasks.task import Prop, Task
 from sims.twin.camera_env import SensorRandomization
-from sims.twin.furniture import TwinDynamics
 from sims.twin.lens import Lens
 from sims.twin.optics import Crop, Floats, Optics, matrix
+from sims.twin.scene_edits import TwinDynamics
 from sims.variation import Randomization
 from vla.config import Bound, Positive, build, default, field_types
 from vla.errors import HoneError, suggest
 from vla.files import check_format, read_yaml
 
 FORMAT, VERSION, FILE = "hone-twin", 1, "twin.yaml"
-FORMER = "twin.before.yaml"
+BACKUP = "twin.before.yaml"
 """That file as it was before it was first written anew, with the user's comments."""
-FORMERS = "twin.before.*.yaml"
+BACKUPS = "twin.before.*.yaml"
 """As it was each later time, numbered from 2."""
 Length = Annotated[float, Bound(lambda x: 0 < x <= 1, "in metres, above 0 and at most 1")]
 Kilograms = Annotated[float, Bound(lambda x: 0 < x <= 20, "in kilograms, at most 20")]
@@ -43,13 +43,13 @@ class Goal:
     goal: str
     """A on B, A in B, A near B, or A lifted."""
     instruction: str | None = None
-    """As the robot's episodes have it. By default, as in "put the A on the B"."""
+    """The instruction in the robot's episodes. By default, as in "put the A on the B"."""
     wordings: tuple[str, ...] = ()
-    """Other ways to say it, for training."""
+    """Paraphrases of the instruction, for training."""
     distance: Length | None = None
-    """For near, the widest gap: 0.04. For lifted, the least height: 0.1."""
+    """Metres. For near, the widest gap (0.04). For lifted, the least height (0.1)."""
     region: Patch | None = None
-    """Of its starts, in place of the twin's."""
+    """Where this task's objects may start, in place of the twin's region."""
     max_steps: Annotated[int, Positive] = 60
 
     def parts(self, names: Collection[str]) -> tuple[str, Relation, str | None]:
@@ -58,30 +58,30 @@ class Goal:
                 f"The goal {self.goal!r} must be A on B, A in B, A near B or A lifted, where A "
                 "and B are objects' names."
             )
-        thing, relation, other = found.groups()
-        for name in filter(None, (thing, other)):
+        moved, relation, other = found.groups()
+        for name in filter(None, (moved, other)):
             if name not in names:
                 raise HoneError(
                     f"{self.goal!r}: there is no object {name!r}. {suggest(name, names)}"
                 )
-        if thing == other:
+        if moved == other:
             raise HoneError(f"{self.goal!r} needs two different objects.")
-        return thing, relation or "lifted", other  # type: ignore[return-value]
+        return moved, relation or "lifted", other  # type: ignore[return-value]
 
 
 @dataclass
 class TwinObject:
     size: tuple[Length, Length, Length]
-    """Its extents. The meshes are stretched to them, so a ruler can correct it."""
+    """Its extents, in metres. The meshes are stretched to them, so a ruler can correct it."""
     position: tuple[float, float]
-    """Where it stood in the pictures."""
+    """Where it stood in the images."""
     yaw: float
     mass: Kilograms
     mesh: str
     texture: str
     hulls: tuple[str, ...]
     outline: Literal["round", "square"] = "square"
-    """From above. It decides what counts as over it."""
+    """Its shape from above, which decides what counts as over it."""
     fixed: bool = False
     """Whether it stays wherever an episode begins with it, as a plate does."""
     weighed: bool = False
@@ -108,7 +108,7 @@ class TwinCamera:
     crop: Crop | None = None
     """Top, left, height and width, as in the robot's file."""
     gain: Point = (1.0, 1.0, 1.0)
-    """How bright it sees red, green and blue, beside the phone."""
+    """Its RGB gain, relative to the phone's."""
 
     def __post_init__(self) -> None:
         if not (self.lens.width and self.lens.height and any(self.quaternion)):
@@ -118,7 +118,7 @@ class TwinCamera:
             0 <= top < top + tall <= self.lens.height and 0 <= left < left + wide <= self.lens.width
         ):
             raise HoneError(
-                "crop must be [top, left, height, width], within a picture of "
+                "crop must be [top, left, height, width], within an image of "
                 f"{self.lens.width}x{self.lens.height}."
             )
 
@@ -145,14 +145,14 @@ def _unidentified() -> Randomization:
 
 
 @dataclass
-class Setting:
+class SceneSettings:
     """What a user says of a scene, before it is built or after."""
 
     tasks: list[Goal] = field(default_factory=list)
     region: Patch = PATCH
     """Opposite (x, y) corners of where the objects' centres may start."""
     axes: tuple[str, ...] = ("x", "y", "z")
-    """Those of the tool that the policy moves."""
+    """The tool's axes that the policy moves."""
     arm: Arm = field(default_factory=Arm)
 
     def check(self, names: Collection[str], fixed: Collection[str]) -> None:
@@ -166,18 +166,18 @@ class Setting:
             if not all(-3 < low < high < 3 for low, high in zip(*region, strict=True)):
                 raise HoneError("A region is [[least x, least y], [most x, most y]], in metres.")
         for task in self.tasks:
-            if (thing := task.parts(names)[0]) in fixed:
-                raise HoneError(f"{task.goal!r} cannot be done, since {thing} is fixed.")
+            if (moved := task.parts(names)[0]) in fixed:
+                raise HoneError(f"{task.goal!r} cannot be done, since {moved} is fixed.")
 
 
 @dataclass(kw_only=True)
-class Twin(Setting):
+class Twin(SceneSettings):
     objects: dict[str, TwinObject]
     cameras: dict[str, TwinCamera] = field(default_factory=dict)
     table: Tabletop
     dynamics: TwinDynamics = field(default_factory=TwinDynamics)
     randomization: Randomization = field(default_factory=_unidentified)
-    """About `dynamics`. Its latencies take the delay's place."""
+    """Randomisation around `dynamics`. Its latency range replaces the delay."""
     flaws: SensorRandomization = field(
         default_factory=lambda: SensorRandomization(exposure=0.2, blur=0.8, noise=6)
     )
@@ -187,13 +187,13 @@ class Twin(Setting):
 
     @property
     def props(self) -> tuple[Prop, ...]:
-        return tuple(thing.prop(name) for name, thing in self.objects.items())
+        return tuple(obj.prop(name) for name, obj in self.objects.items())
 
     def stated(self) -> list[Task]:
         tasks: list[Task] = []
         for task in self.tasks:
-            thing, relation, other = task.parts(self.objects)
-            own = Related(props=self.props, thing=thing, relation=relation, other=other)
+            moved, relation, other = task.parts(self.objects)
+            own = Related(props=self.props, moved=moved, relation=relation, other=other)
             own.words = (" ".join((task.instruction or own.instruction).split()), *task.wordings)
             own.distance, own.region = task.distance, task.region or self.region
             own.table, own.axes, own.max_steps = self.table.height, self.axes, task.max_steps
@@ -201,11 +201,11 @@ class Twin(Setting):
         return tasks
 
     def text(self) -> str:
-        data = {"format": FORMAT, "version": VERSION, **_brief(self, every=True)}
-        data["arm"] = _brief(self.arm)
-        for thing in data["objects"].values():
-            if not thing["weighed"]:
-                del thing["weighed"]
+        data = {"format": FORMAT, "version": VERSION, **_plain(self, every=True)}
+        data["arm"] = _plain(self.arm)
+        for obj in data["objects"].values():
+            if not obj["weighed"]:
+                del obj["weighed"]
         options: dict[str, Any] = {"sort_keys": False, "default_flow_style": None, "width": 100}
         return _HEADING + yaml.safe_dump(data, allow_unicode=True, **options)
 
@@ -221,14 +221,14 @@ def read_twin(folder: Path) -> Twin:
         raise HoneError(f"{file}: {error}") from error
 
 
-def _brief(value: Any, *, every: bool = False) -> Any:
+def _plain(value: Any, *, every: bool = False) -> Any:
     """Plain data, rounded. Of a task and of the arm, only what is not the default."""
     if is_dataclass(value):
         cls, sparse = type(value), isinstance(value, Goal | Arm) and not every
         usual = {key: default(cls, key) if sparse else MISSING for key in field_types(cls)}
-        return {k: _brief(own) for k in usual if (own := getattr(value, k)) != usual[k]}
+        return {k: _plain(own) for k in usual if (own := getattr(value, k)) != usual[k]}
     if isinstance(value, dict):
-        return {key: _brief(own) for key, own in value.items()}
+        return {key: _plain(own) for key, own in value.items()}
     if isinstance(value, list | tuple | np.ndarray):
-        return [_brief(own) for own in value]
+        return [_plain(own) for own in value]
     return round(float(value), 6) if isinstance(value, float | np.floating) else value

@@ -9,7 +9,7 @@ from sims.tabletop import StateName, TabletopConfig
 from sims.tasks.task import AXES, Task
 from sims.twin.camera_env import CameraModelEnv, Engine, ResolvedTabletop, SensorRandomization
 from sims.twin.description import FILE, Twin, read_twin
-from sims.twin.model import arm_of, furnisher
+from sims.twin.model import arm_of, scene_hook
 from sims.variation import Randomization
 from vla.config import Positive
 from vla.errors import HoneError
@@ -22,17 +22,17 @@ class TwinConfig(TabletopConfig):
     tasks: list[Task] = field(init=False)
     arm: Arm = field(init=False)
     num_envs: Annotated[int | None, Positive] = None  # type: ignore[assignment]
-    """Scenes that are simulated side by side. By default, as in the engine's own sim=."""
+    """Number of parallel environments. By default, as in the engine's own sim=."""
     cameras: tuple[str, ...] | None = None  # type: ignore[assignment]
-    """Those that the policy sees. By default all the twin's, or if it has none, front and wrist."""
+    """Cameras that the policy sees. By default the twin's, or if it has none, front and wrist."""
     twin: str | None = field(default=None, kw_only=True)
     """The folder that build-twin wrote."""
     engine: Engine = field(default="mujoco", kw_only=True)
-    """mujoco or warp."""
+    """The physics engine: mujoco or warp."""
     device: str = field(default="auto", kw_only=True)
-    """Warp's: cpu, cuda or cuda:N."""
+    """Device for the warp engine: cpu, cuda or cuda:N."""
     randomize: bool = field(default=True, kw_only=True)
-    """Vary episodes as the twin's file says. Keys under `randomization` that are on replace its."""
+    """Use the domain randomisation in twin.yaml. Keys set under `randomization` override it."""
 
     def __post_init__(self) -> None:
         if not self.twin:
@@ -63,8 +63,8 @@ class TwinConfig(TabletopConfig):
         given = {name: getattr(self.randomization, name) for name in self.randomization.varied()}
         env = CameraModelEnv(
             ResolvedTabletop.of(self, tasks=twin.stated(), randomization=replace(varied, **given)),
-            furnisher(twin, self.folder),
-            {name: eye.optics for name, eye in twin.cameras.items()},
+            scene_hook(twin, self.folder),
+            {name: camera.optics for name, camera in twin.cameras.items()},
             (twin.flaws if self.randomize else SensorRandomization()).draw,
             threads,
             self.engine,

@@ -18,9 +18,9 @@ from vla.errors import HoneError
 from vla.files import read_text
 
 LEAST, TURN = 5, 8.0
-"""Poses, and the degrees by which they must spread about two different axes."""
+"""Poses, and the degrees by which they must vary about two different axes."""
 DISAGREEMENT, TILT = 0.005, 2.0
-"""The most metres between the pictures' answers, and degrees between the board and the level."""
+"""The most metres between the images' answers, and degrees between the board and the level."""
 _COLUMNS = ("picture", "x", "y", "z", "qw", "qx", "qy", "qz")
 _LYING = np.diag([1.0, -1.0, -1.0, 1.0])
 
@@ -32,7 +32,7 @@ class HandEye:
     board: Floats
     """Its frame in the other of the two."""
     error: float
-    """The root mean square of how far from there each picture puts the board's corners, in m."""
+    """The root mean square of how far from there each image puts the board's corners, in m."""
 
 
 def seen_from(view: View) -> Floats:
@@ -63,10 +63,10 @@ def hand_eye(found: Calibration, tools: Mapping[str, Floats], *, on_tool: bool) 
     views = [view for view in found.used if view.name in tools]
     if len(views) < LEAST:
         raise HoneError(
-            f"{len(views)} usable pictures have a pose, and {LEAST} are needed. Check that the "
-            f"names in the poses' file are the pictures', such as {found.used[0].name}."
+            f"{len(views)} usable images have a pose, and {LEAST} are needed. Check that the "
+            f"names in the poses' file are the images', such as {found.used[0].name}."
         )
-    # Either way, mover @ camera @ seen is the board, and the same in every picture.
+    # Either way, mover @ camera @ seen is the board, and the same in every image.
     movers = np.array([tools[view.name] for view in views])
     movers, seen = movers if on_tool else np.linalg.inv(movers), np.array([*map(seen_from, views)])
     turns = np.array([cv2.Rodrigues(movers[0, :3, :3].T @ own[:3, :3])[0][:, 0] for own in movers])
@@ -97,15 +97,15 @@ def hand_eye(found: Calibration, tools: Mapping[str, Floats], *, on_tool: bool) 
     error = np.sqrt(3 * np.mean(fit.fun**2)) if fit else np.inf
     if not fit or not error <= DISAGREEMENT:
         raise HoneError(
-            f"The pictures and the poses disagree by {1e3 * error:.0f} mm. Check that each pose is "
-            "its picture's, that qw is the quaternion's real part, that mount is right, that "
+            f"The images and the poses disagree by {1e3 * error:.0f} mm. Check that each pose is "
+            "its image's, that qw is the quaternion's real part, that mount is right, that "
             "board.square_m is as printed, and that the board was not moved."
         )
     return HandEye(*moved(fit.x), float(error))
 
 
 def read_poses(path: Path) -> dict[str, Floats]:
-    """The tool's pose in the base's frame, by picture, from a table with a row of headings."""
+    """The tool's pose in the base's frame, by image, from a table with a row of headings."""
     lines = [line for line in read_text(path).splitlines() if line.strip(" \t,;")]
     lines = [line for line in lines if not line.lstrip().lower().startswith(("#", "sep="))]
     between = max(",;\t", key=lines[0].count) if lines else ","

@@ -27,7 +27,7 @@ class Lens:
     cy: float
     distortion: tuple[float, ...] = (0.0,) * 5
     width: Annotated[int | None, Positive] = None
-    """Of the pictures that these are for. If it is not known, they are for those at hand."""
+    """Of the images that these are for. If it is not known, they are for those at hand."""
     height: Annotated[int | None, Positive] = None
 
     def __post_init__(self) -> None:
@@ -40,7 +40,7 @@ class Lens:
         return np.array(matrix), np.array(self.distortion)
 
     def resized(self, size: tuple[int, ...]) -> "Lens":
-        """For the same pictures at another width and height."""
+        """For the same images at another width and height."""
         x, y = size[0] / (self.width or size[0]), size[1] / (self.height or size[1])
         centre = (self.cx + 0.5) * x - 0.5, (self.cy + 0.5) * y - 0.5
         return Lens(self.fx * x, self.fy * y, *centre, self.distortion, size[0], size[1])

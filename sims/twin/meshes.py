@@ -12,9 +12,9 @@ from scipy import ndimage
 from skimage.measure import marching_cubes
 
 from sims import convex
-from sims.twin.carving import Solid
-from sims.twin.furniture import Skin
+from sims.twin.carving import VoxelGrid
 from sims.twin.optics import Floats, yawed
+from sims.twin.scene_edits import TexturedMesh
 from sims.twin.table import PosedImage
 
 Mesh = Any
@@ -30,7 +30,7 @@ _COARSE = convex.Detail(convex=0.8, concavity=0.08, parts=16)
 class ObjectMesh:
     """In its own frame, whose origin is the middle of its extents."""
 
-    skin: Skin
+    skin: TexturedMesh
     hulls: list[Mesh]
     pose: Floats
     round: bool
@@ -40,7 +40,7 @@ class ObjectMesh:
         return np.ptp(self.skin.vertices, axis=0)
 
 
-def surface(solid: Solid) -> Mesh:
+def surface(solid: VoxelGrid) -> Mesh:
     """In the table's frame."""
     filled = np.pad(ndimage.gaussian_filter(solid.filled, (0, 1, 1)), [(0, 1), (0, 0), (0, 0)])
     vertices, faces, *_ = marching_cubes(filled.T, 0.5, spacing=(solid.step,) * 3)
@@ -73,14 +73,14 @@ def shape(whole: Mesh, paint: Paint, faces: int = FACES) -> ObjectMesh:
     return ObjectMesh(skin, hulls, pose, cv2.contourArea(outline) < 0.86 * np.prod(sides))
 
 
-def from_pictures(shots: Sequence[PosedImage], gains: Floats) -> Paint:
-    """The median of the pictures that face each point best, without the light that a twin adds."""
+def colours_from_images(images: Sequence[PosedImage], gains: Floats) -> Paint:
+    """The median of the images that face each point best, without the light that a twin adds."""
 
     def paint(points: Floats, normals: Floats) -> Floats:
         colours, facing = [], []
-        for shot, gain in zip(shots, gains, strict=True):
-            own, inside = shot.sample((points - 0.001 * normals)[None].astype(np.float32))
-            ways = shot.pose[:3, 3] - points
+        for image, gain in zip(images, gains, strict=True):
+            own, inside = image.sample((points - 0.001 * normals)[None].astype(np.float32))
+            ways = image.pose[:3, 3] - points
             facing.append(inside[0] * (ways * normals).sum(1) / np.linalg.norm(ways, axis=1))
             colours.append(np.where(facing[-1][:, None] > 0.25, own[0] * gain, np.nan))
         best = np.take_along_axis(np.array(colours), np.argsort(facing, 0)[-5:, :, None], 0)
@@ -98,7 +98,7 @@ def obj(vertices: Floats, faces: Any, spots: Floats | None = None) -> str:
     return "".join(line for line in text.splitlines(True) if not line.startswith(("mtl", "usemtl")))
 
 
-def _baked(mesh: Mesh, paint: Paint) -> Skin:
+def _baked(mesh: Mesh, paint: Paint) -> TexturedMesh:
     atlas, packing = xatlas.Atlas(), xatlas.PackOptions()
     packing.resolution, packing.padding = _SIDE, 2
     atlas.add_mesh(mesh.vertices, mesh.faces)
@@ -114,15 +114,15 @@ def _baked(mesh: Mesh, paint: Paint) -> Skin:
         shares = trimesh.triangles.points_to_barycentric(flat[face], np.c_[columns, rows, 0 * rows])
     shares = np.nan_to_num(shares, nan=1, posinf=1).clip(1e-6, 1)
     points = (shares[..., None] * vertices[faces[face]]).sum(1) / shares.sum(1, keepdims=True)
-    picture = np.full((_SIDE, _SIDE, 3), np.nan)
-    picture[rows, columns] = paint(points, mesh.face_normals[face])
-    nearest = ndimage.distance_transform_edt(np.isnan(picture[..., 0]), None, False, True)
-    picture = np.nan_to_num(picture[tuple(nearest)], nan=128).clip(0, 255).astype(np.uint8)
-    return Skin(np.array(vertices), faces.astype(int), spots.astype(float), picture)
+    image = np.full((_SIDE, _SIDE, 3), np.nan)
+    image[rows, columns] = paint(points, mesh.face_normals[face])
+    nearest = ndimage.distance_transform_edt(np.isnan(image[..., 0]), None, False, True)
+    image = np.nan_to_num(image[tuple(nearest)], nan=128).clip(0, 255).astype(np.uint8)
+    return TexturedMesh(np.array(vertices), faces.astype(int), spots.astype(float), image)
 
 
 def _hull(points: Floats) -> Mesh:
-    """With few corners. Its foot and its top are flat, or things would rock on their facets."""
+    """With few corners. Its foot and its top are flat, or objects would rock on their facets."""
     box = trimesh.creation.box(bounds=trimesh.PointCloud(points).bounds)
     if trimesh.convex.convex_hull(points).volume > 0.95 * box.volume:
         return box

@@ -10,9 +10,9 @@ import numpy as np
 from sims.mjcf import TABLE, build_spec
 from sims.robots.arm import PATCH, Arm
 from sims.robots.load import load
-from sims.scene import Furnish
+from sims.scene import SceneHook
 from sims.twin.description import FILE, Tabletop, Twin, TwinObject
-from sims.twin.furniture import Files, add_skin, mount, reshape, tune
+from sims.twin.scene_edits import MeshFiles, add_visual_mesh, mount, reshape, tune
 from vla.config import default
 from vla.errors import HoneError
 from vla.files import read_bytes, write_text
@@ -40,7 +40,7 @@ def arm_of(twin: Twin, folder: Path) -> Arm:
     return replace(arm, **changes)  # type: ignore[arg-type]
 
 
-def furnisher(twin: Twin, folder: Path) -> Furnish:
+def scene_hook(twin: Twin, folder: Path) -> SceneHook:
     """It raises now if a file is missing."""
     looks = {}
     owners: dict[str, TwinObject | Tabletop] = {**twin.objects, TABLE: twin.table}
@@ -50,21 +50,21 @@ def furnisher(twin: Twin, folder: Path) -> Furnish:
                 raise HoneError(
                     f"The twin {folder} lacks {file}, of {name}. Copy the whole folder."
                 )
-    for name, thing in twin.objects.items():
-        scale = thing.size / _extents(folder / thing.mesh)
-        looks[name] = Files(thing.mesh, thing.texture, thing.hulls, scale.tolist())
-    return partial(_furnish, twin, folder.absolute(), looks)
+    for name, obj in twin.objects.items():
+        scale = obj.size / _extents(folder / obj.mesh)
+        looks[name] = MeshFiles(obj.mesh, obj.texture, obj.hulls, scale.tolist())
+    return partial(_edit_scene, twin, folder.absolute(), looks)
 
 
 def as_photographed(twin: Twin, folder: Path) -> mujoco.MjSpec:
     """The whole scene, with each object where it stood."""
     robot = load(arm_of(twin, folder))
     spec = build_spec(robot, twin.props, 0.01)
-    furnisher(twin, folder)(spec, robot.arm)
-    for name, thing in twin.objects.items():
+    scene_hook(twin, folder)(spec, robot.arm)
+    for name, obj in twin.objects.items():
         body = spec.body(name)
-        body.pos = *thing.position, twin.table.height + thing.size[2] / 2
-        body.quat = np.cos(thing.yaw / 2), 0, 0, np.sin(thing.yaw / 2)
+        body.pos = *obj.position, twin.table.height + obj.size[2] / 2
+        body.quat = np.cos(obj.yaw / 2), 0, 0, np.sin(obj.yaw / 2)
     return spec
 
 
@@ -76,18 +76,18 @@ def write(twin: Twin, folder: Path) -> None:
     write_text(folder / MJCF, _NOTICE + spec.to_xml())
 
 
-def _furnish(
-    twin: Twin, folder: Path, looks: dict[str, Files], spec: mujoco.MjSpec, arm: Arm
+def _edit_scene(
+    twin: Twin, folder: Path, looks: dict[str, MeshFiles], spec: mujoco.MjSpec, arm: Arm
 ) -> None:
     spec.modelfiledir, table = str(folder), twin.table
     plane = spec.geom(TABLE)
     plane.pos[2], plane.rgba[:3] = table.height, table.beyond
     top = spec.worldbody.add_body(name=TABLE, pos=(0, 0, table.height))
-    add_skin(spec, top, f"{TABLE}/skin", Files(table.mesh, table.texture))
+    add_visual_mesh(spec, top, f"{TABLE}/skin", MeshFiles(table.mesh, table.texture))
     for name, files in looks.items():
         reshape(spec, name, files)
-    for name, eye in twin.cameras.items():
-        mount(spec, arm, name, eye.pose, eye.optics, on_tool=eye.mount == "tool")
+    for name, camera in twin.cameras.items():
+        mount(spec, arm, name, camera.pose, camera.optics, on_tool=camera.mount == "tool")
     tune(spec, arm, twin.dynamics)
 
 

@@ -1,4 +1,4 @@
-"""Real lenses over MuJoCo's pinhole: a wider picture is drawn, and each pixel looked up in it."""
+"""Real lenses over MuJoCo's pinhole: a wider image is drawn, and each pixel looked up in it."""
 
 import copy
 import math
@@ -59,7 +59,7 @@ def project(points: Floats, pose: Floats, lens: Lens) -> Floats:
     seen = (points - pose[:3, 3]) @ pose[:3, :3]
     rays = seen[..., :2] / np.where(seen[..., 2:] > 1e-6, seen[..., 2:], np.nan)
     x, y = rays[..., 0], rays[..., 1]
-    # Far outside the picture the lens's polynomial turns back, and would land within it.
+    # Far outside the image the lens's polynomial turns back, and would land within it.
     widest = (_rays(lens, None, 2, 2, edge=True) ** 2).sum(-1).max()
     x, y = _distorted(np.where(x * x + y * y < 1.05 * widest, x, np.nan), y, lens)
     return np.stack([lens.fx * x + lens.cx, lens.fy * y + lens.cy], -1)
@@ -101,7 +101,7 @@ class Optics:
 
     @property
     def reach(self) -> float:
-        """The tangent of half the view of a square pinhole picture that holds all of this one."""
+        """The tangent of half the view of a square pinhole image that holds all of this one."""
         return float(np.abs(_rays(self.lens, self.crop, 9, 9, edge=True)).max())
 
     @property
@@ -109,11 +109,11 @@ class Optics:
         return 2 * math.degrees(math.atan(self.reach))
 
     def grid(self, height: int, width: int) -> Floats:
-        """Where each pixel lies in that picture, from -1 to 1."""
+        """Where each pixel lies in that image, from -1 to 1."""
         return _rays(self.lens, self.crop, height, width) / self.reach
 
     def place(self, pinhole: Tensor) -> Tensor:
-        """The other way round: [..., 2] in that picture to this one."""
+        """The inverse of `grid`: from [..., 2] in that image to this one."""
         lens, (top, left, tall, wide) = self.lens, self.crop or _whole(self.lens)
         rays = pinhole.clamp(-1, 1) * self.reach
         x, y = _distorted(rays[..., 0], rays[..., 1], lens)
@@ -124,7 +124,7 @@ class Optics:
 
 @dataclass(frozen=True)
 class SensorNoise:
-    """How the pictures of B scenes are spoiled."""
+    """The exposure, blur and noise of the images of B scenes."""
 
     gain: Tensor
     """[B, cameras, 3]."""
@@ -163,7 +163,7 @@ class CameraModelPhysics:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._physics, name)
 
-    def spoil(self, rows: Tensor, sensor: SensorNoise) -> None:
+    def set_noise(self, rows: Tensor, sensor: SensorNoise) -> None:
         for name, whole in vars(self._sensor).items():
             whole[rows] = getattr(sensor, name).to(whole)
 
@@ -196,7 +196,7 @@ def _smoothed(frames: Tensor) -> Tensor:
 
 
 class PhotoRenderer:
-    """Single pictures of a model from anywhere, `width` pixels wide, with smooth edges."""
+    """Single images of a model from anywhere, `width` pixels wide, with smooth edges."""
 
     def __init__(self, model: mujoco.MjModel, lens: Lens, width: int) -> None:
         *_, tall, wide = _whole(lens)
@@ -207,7 +207,7 @@ class PhotoRenderer:
         grid = optics.grid(round(width * tall / wide), width)
         self._map = ((grid + 1) * side / 2 - 0.5).astype(np.float32)
 
-    def shoot(self, data: mujoco.MjData, pose: Floats) -> NDArray[np.uint8]:
+    def render(self, data: mujoco.MjData, pose: Floats) -> NDArray[np.uint8]:
         """`pose` is the camera's optical frame in the world."""
         model = self._model
         model.cam(VIEWER).pos, model.cam(VIEWER).quat = pose[:3, 3], gaze(pose)

@@ -1,4 +1,4 @@
-"""How well a shape explains the pictures' silhouettes, and the box that explains them best."""
+"""How well a shape explains the images' silhouettes, and the box that explains them best."""
 
 from collections.abc import Sequence
 from itertools import product
@@ -16,22 +16,22 @@ from sims.twin.table import PosedImage, TableView
 
 _CORNERS = np.array([*product((-0.5, 0.5), (-0.5, 0.5), (0, 1))])
 _BOXY = 0.0012
-"""A thing is a box if three quarters of that box's outline is within this of the silhouettes."""
+"""An object is a box if three quarters of that box's outline is within this of the silhouettes."""
 
 
 class Outlines:
     """Distances are in metres across the line of sight, and positive outside a silhouette."""
 
-    def __init__(self, flat: TableView, masks: Floats, shots: Sequence[PosedImage]) -> None:
+    def __init__(self, flat: TableView, masks: Floats, images: Sequence[PosedImage]) -> None:
         self._grid, self._seen = flat.grid, flat.seen
-        self._eyes = [shot.pose[:3, 3] for shot in shots]
+        self._viewpoints = [image.pose[:3, 3] for image in images]
         self._fields = [_signed(mask > 0.5) * flat.grid.step for mask in masks]
 
     def boxed(self, carved: Mesh) -> Mesh:
-        """A box, if it is one. Carving leaves a side bulging if no picture looks along it."""
+        """A box, if it is one. Carving leaves a side bulging if no image looks along it."""
         middle, sides, angle = cv2.minAreaRect(carved.vertices[:, :2].astype(np.float32))
         guess = np.array([*middle, *sides, carved.extents[2], np.radians(angle) / 50])
-        views = range(len(self._eyes))
+        views = range(len(self._viewpoints))
         rims = [
             cv2.convexHull(self._cast(_box(guess), n), returnPoints=False).ravel() for n in views
         ]
@@ -51,9 +51,9 @@ class Outlines:
         return trimesh.convex.convex_hull(_box(fit.x))
 
     def errors(self, vertices: Floats, faces: Any) -> list[float]:
-        """For each picture, the median distance of the mesh's outline from the silhouette's."""
+        """For each image, the median distance of the mesh's outline from the silhouette's."""
         found = []
-        for number in range(len(self._eyes)):
+        for number in range(len(self._viewpoints)):
             drawn = np.zeros(self._seen.shape[1:], np.uint8)
             for face in (16 * self._cast(vertices, number)[faces]).clip(-1e6, 1e6).astype(np.int32):
                 cv2.fillConvexPoly(drawn, face, 1, shift=4)
@@ -63,18 +63,18 @@ class Outlines:
         return found
 
     def _cast(self, points: Floats, number: int, kind: Any = np.float32) -> Any:
-        """The cells of the table that they hide from that picture."""
-        eye = self._eyes[number]
-        scale = eye[2] / (eye[2] - points[:, 2:]).clip(1e-3)
-        return self._grid.cells(eye + scale * (points - eye)).astype(kind)
+        """The cells of the table that they hide from that image."""
+        viewpoint = self._viewpoints[number]
+        scale = viewpoint[2] / (viewpoint[2] - points[:, 2:]).clip(1e-3)
+        return self._grid.cells(viewpoint + scale * (points - viewpoint)).astype(kind)
 
     def _gaps(self, cells: Any, number: int) -> Floats:
-        at, eye = cells.T[::-1], self._eyes[number]
+        at, viewpoint = cells.T[::-1], self._viewpoints[number]
         gaps = ndimage.map_coordinates(self._fields[number], at, np.float64, 1, "nearest")
         seen = ndimage.map_coordinates(self._seen[number].view(np.uint8), at, order=0) > 0
         # A slanting view stretches the table along one way. This is the mean of the two.
-        away = np.linalg.norm(cells * self._grid.step + self._grid.origin - eye[:2], axis=1)
-        return np.where(seen, gaps * np.sqrt(eye[2] / np.hypot(eye[2], away)), np.nan)
+        away = np.linalg.norm(cells * self._grid.step + self._grid.origin - viewpoint[:2], axis=1)
+        return np.where(seen, gaps * np.sqrt(viewpoint[2] / np.hypot(viewpoint[2], away)), np.nan)
 
 
 def _box(box: Floats) -> Floats:

@@ -1,4 +1,4 @@
-"""A phone's photos or video, as pictures of one camera that is held one way up."""
+"""A phone's photos or video, as images of one camera that is held one way up."""
 
 import os
 from collections import Counter
@@ -19,9 +19,9 @@ Size = tuple[int, int]
 _PHOTOS = (".jpg", ".jpeg", ".png", ".heic", ".heif", ".webp", ".bmp", ".tif", ".tiff")
 _ORIENTATION = 0x0112
 _QUARTERS = {3: 2, 6: 3, 8: 1}
-"""By EXIF orientation: the anticlockwise turns that make a picture upright."""
+"""By EXIF orientation: the anticlockwise turns that make an image upright."""
 LONGEST = 2048
-"""Pixels. Larger pictures are looked at in this size."""
+"""Pixels. Larger images are looked at in this size."""
 _CANDIDATES = 3
 """Of a video's frames, for each one that is used."""
 
@@ -31,7 +31,7 @@ class Photo:
     name: str
     pixels: Frame | None
     """RGB, in the shape of all the others. None if it is of no use."""
-    trouble: str = ""
+    problem: str = ""
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class Photos:
         if self._usual is None:
             assert like
             raise HoneError(
-                "The intrinsics are for pictures of {}x{}, and these are {}x{}. Hold the camera as "
+                "The intrinsics are for images of {}x{}, and these are {}x{}. Hold the camera as "
                 "it was held then, or leave intrinsics= out.".format(*like, *ranked[0].size)
             )
         self.size: Size = like or self._usual.size
@@ -91,7 +91,7 @@ class Photos:
                 image.draft("RGB", (LONGEST, LONGEST))
                 upright = np.asarray(ImageOps.exif_transpose(image).convert("RGB"))
         except (OSError, ValueError, SyntaxError, EOFError):
-            return Photo(file.name, None, "it is damaged, or is no picture")
+            return Photo(file.name, None, "it is damaged, or is no image")
         # A phone that is turned keeps its lens. An editor that turns the pixels keeps the view.
         for pixels in (np.rot90(upright, self._usual.quarters - quarters), upright):
             if _alike(pixels.shape[1::-1], self.size):

@@ -1,4 +1,4 @@
-"""A scanning app's GLB, OBJ or PLY, in metres and upright, where the pictures show the thing."""
+"""A scanning app's GLB, OBJ or PLY, in metres and upright, where the images show the object."""
 
 import logging
 from pathlib import Path
@@ -17,7 +17,7 @@ Up = Literal["x", "y", "z", "-x", "-y", "-z"]
 METRES: dict[Units, float] = {"m": 1.0, "cm": 0.01, "mm": 0.001, "in": 0.0254}
 _KINDS = (".glb", ".gltf", ".obj", ".ply", ".stl")
 _MISFIT = 0.012
-"""The most metres between the outlines of a scan and of the thing in the pictures."""
+"""The most metres between the outlines of a scan and of the object in the images."""
 _WAYS = trimesh.creation.icosphere(2).vertices
 
 
@@ -41,7 +41,7 @@ def placed(
 ) -> tuple[Mesh, Paint, str]:
     """The scan on the table, its colours, and its units.
 
-    What is not given is whatever makes it most like the thing that was `seen`, if one was.
+    What is not given is whatever makes it most like the object that was `seen`, if one was.
     """
     size, corners = scan.extents.max(), scan.convex_hull.vertices
     if not units and seen:
@@ -65,7 +65,7 @@ def placed(
     misfits = [np.sqrt(np.mean((own - theirs) ** 2)) for own, _ in tries]
     if (misfit := min(misfits)) > _MISFIT:
         raise HoneError(
-            f"{name} is {1e3 * misfit:.0f} mm off the shape of the thing at its place. Cut away "
+            f"{name} is {1e3 * misfit:.0f} mm off the shape of the object at its place. Cut away "
             "any table that was scanned with it, and check its units, up and at."
         )
     pose = tries[int(np.argmin(misfits))][1]

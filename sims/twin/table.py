@@ -1,4 +1,4 @@
-"""The pictures laid flat on the table's plane. There they agree, but for what stands on it."""
+"""The images projected onto the table's plane, where they agree except at objects."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,8 +14,8 @@ from sims.twin.optics import Floats, project
 
 Pixels = NDArray[np.uint8]
 Mask = NDArray[np.bool_]
-_DISCORD = 28
-"""Levels by which the pictures may differ on average, where they show the table."""
+_MAX_DISAGREEMENT = 28
+"""Levels by which the images may differ on average, where they show the table."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class PosedImage:
     """Of its optical frame, where the table is at z = 0."""
 
     def sample(self, points: Floats, blur: float = 0.0) -> tuple[Pixels, Mask]:
-        """The colours at `points` [H, W, 3], and which of them are in the picture."""
+        """The colours at `points` [H, W, 3], and which of them are in the image."""
         spots = np.nan_to_num(project(points, self.pose, self.lens), nan=-9).astype(np.float32)
         inside = ((spots >= 1) & (spots < np.array(self.pixels.shape[1::-1]) - 2)).all(-1)
         source = cv2.GaussianBlur(self.pixels, (0, 0), blur) if blur else self.pixels
@@ -73,23 +73,23 @@ class TableView:
     usual: Pixels
     """Their median."""
     gains: Floats
-    """[V, 3]: by which each picture was multiplied, in its middle."""
+    """[V, 3]: by which each image was multiplied, in its middle."""
 
 
-def flatten(shots: Sequence[PosedImage], grid: Grid) -> TableView:
+def flatten(images: Sequence[PosedImage], grid: Grid) -> TableView:
     points, sampled = grid.points(), []
-    for shot in shots:
+    for image in images:
         pixel = (
-            np.linalg.norm(shot.pose[:3, 3] - points[grid.count // 2, grid.count // 2])
-            / shot.lens.fx
+            np.linalg.norm(image.pose[:3, 3] - points[grid.count // 2, grid.count // 2])
+            / image.lens.fx
         )
-        sampled.append(shot.sample(points, 0.4 * grid.step / pixel))
+        sampled.append(image.sample(points, 0.4 * grid.step / pixel))
     views, seen = (np.stack(own) for own in zip(*sampled, strict=True))
     few = np.s_[:, ::8, ::8]
     rough, gains = _median(views[few], seen[few]), []
-    for shot, view, own, inside in zip(shots, views, views[few], seen[few], strict=True):
-        # Exposure, white balance and dark corners: a quadratic over the picture, for each colour.
-        spots = project(points[::8, ::8], shot.pose, shot.lens) / shot.pixels.shape[1::-1] - 0.5
+    for image, view, own, inside in zip(images, views, views[few], seen[few], strict=True):
+        # Exposure, white balance and dark corners: a quadratic over the image, for each colour.
+        spots = project(points[::8, ::8], image.pose, image.lens) / image.pixels.shape[1::-1] - 0.5
         x, y = np.nan_to_num(spots).clip(-0.5, 0.5).transpose(2, 0, 1)
         terms = np.stack([1 + 0 * x, x, y, x * x, x * y, y * y], -1)
         ratios, used = np.log((rough + 8.0) / (own + 8.0)), inside & (seen[few].sum(0) > 2)
@@ -107,15 +107,15 @@ def flatten(shots: Sequence[PosedImage], grid: Grid) -> TableView:
 
 def texture(flat: TableView, hidden: Mask) -> tuple[Pixels, Mask]:
     """The bare table, and where that was really seen. The rest is made up from its surroundings."""
-    count, discord = flat.seen.sum(0), np.zeros(hidden.shape, np.float32)
+    count, disagreement = flat.seen.sum(0), np.zeros(hidden.shape, np.float32)
     for view, seen in zip(flat.views, flat.seen, strict=True):
-        discord += seen * cv2.absdiff(view, flat.usual).max(-1)
-    doubtful = cv2.blur(discord / count.clip(1), (9, 9)) > _DISCORD
+        disagreement += seen * cv2.absdiff(view, flat.usual).max(-1)
+    doubtful = cv2.blur(disagreement / count.clip(1), (9, 9)) > _MAX_DISAGREEMENT
     known = ~cv2.dilate((hidden | doubtful | (count < 2)).astype(np.uint8), np.ones((7, 7))).astype(
         bool
     )
     colours = flat.usual.astype(np.float32)
-    smooth = _spread(colours, known.astype(np.float32))
+    smooth = _inpaint(colours, known.astype(np.float32))
     detail, left = (colours - cv2.GaussianBlur(smooth, (0, 0), 6)) * known[..., None], ~known
     ways = [way for way in product((0, -1, 1), repeat=2) if any(way)]
     for stride, way in product((0.08, 0.16, 0.32), sorted(ways, key=np.linalg.norm)):
@@ -134,11 +134,11 @@ def _median(views: Pixels, seen: Mask) -> Pixels:
     return middle
 
 
-def _spread(colours: Any, known: Any) -> Any:
+def _inpaint(colours: Any, known: Any) -> Any:
     """`colours`, with the unknown ones taken from ever coarser copies."""
     if known.min() == 1 or min(known.shape) < 2:
         return colours
     weights = cv2.pyrDown(known)
     coarse = cv2.pyrDown(colours * known[..., None]) / weights.clip(1e-6)[..., None]
-    coarse = cv2.resize(_spread(coarse, (4 * weights).clip(max=1)), known.shape[::-1])
+    coarse = cv2.resize(_inpaint(coarse, (4 * weights).clip(max=1)), known.shape[::-1])
     return known[..., None] * colours + (1 - known[..., None]) * coarse

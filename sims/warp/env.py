@@ -16,13 +16,13 @@ WORLDS = {"cuda": 4096, "cpu": 24}
 @dataclass
 class WarpConfig(TabletopConfig):
     num_envs: Annotated[int | None, Positive] = None  # type: ignore[assignment]
-    """Worlds that are simulated side by side. By default, 4096 on a GPU and 24 on the CPU."""
+    """Number of parallel environments. By default, 4096 on a GPU and 24 on the CPU."""
     device: str = field(default="auto", kw_only=True)
-    """Where the worlds are: cpu, cuda or cuda:N. auto takes a GPU if there is one."""
+    """Device for the simulation: cpu, cuda or cuda:N. auto takes a GPU if there is one."""
     max_contacts: Annotated[int | None, Positive] = field(default=None, kw_only=True)
-    """The room in each world. More is a fault. By default, enough for the scene's props."""
+    """Contact limit of each env. More is a fault. By default, enough for the scene's props."""
     deterministic: bool = field(default=True, kw_only=True)
-    """Have a GPU add in a fixed order, so that a start repeats. The CPU always does."""
+    """Sum in a fixed order on a GPU, so that episodes repeat exactly. The CPU always does."""
 
     def build(self, threads: int = 1) -> TabletopEnv:
         require_extra("warp", "mujoco_warp", "warp")

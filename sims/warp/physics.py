@@ -14,14 +14,14 @@ from sims.physics import RUNAWAY, PhysicsReading, put
 from sims.scene import FIELDS, Scene
 from sims.variation import Variation
 from sims.warp.render import WarpRenderer
-from sims.warp.worlds import Worlds
+from sims.warp.worlds import WarpWorlds
 from vla.spec import Camera
 
 _PLACED = ("qpos", "mocap_pos", "mocap_quat")
 _MOTION = ("qvel", "act", "qacc_warmstart")
 """With `qpos`, all that one step hands to the next."""
 _OUTPUTS = ("xpos", "xquat", "xanchor", "xaxis", "cam_xpos", "cam_xmat", "sensordata", "overflow")
-_FELT = ("body_mass", "body_inertia", "geom_friction", *FIELDS["gain"])
+_PHYSICS_FIELDS = ("body_mass", "body_inertia", "geom_friction", *FIELDS["gain"])
 """The fields that may vary and that no camera sees."""
 _FROM_MASS = ("body_subtreemass", "body_invweight0", "dof_invweight0")
 _FLAGS = mjw.OverflowType
@@ -42,7 +42,9 @@ class WarpPhysics:
         self.arm, self.joint_range, self.max_width = scene.arm, scene.joint_range, scene.max_width
         self.max_contacts = max_contacts or _usual_contacts(scene)
         varied = [*scene.varied_fields, *(_FROM_MASS if "mass" in scene.varied else ())]
-        self.worlds = worlds = Worlds(self.model, num_envs, self.device, varied, self.max_contacts)
+        self.worlds = worlds = WarpWorlds(
+            self.model, num_envs, self.device, varied, self.max_contacts
+        )
         worlds.model.opt.deterministic = deterministic and self.device.type == "cuda"
         self._step, self._pose = worlds.capture(mjw.step), worlds.capture(mjw.fwd_kinematics)
         self._live = {n: worlds.of_data(n) for n in (*_PLACED, *_MOTION, *_OUTPUTS, "ctrl")}
@@ -56,7 +58,9 @@ class WarpPhysics:
             self._aloft = scene.aloft()
         self._warned = False
         state = {name: self._live[name] for name in _PLACED}
-        looks = {name: self._own[name] for name in scene.varied_fields if name not in _FELT}
+        looks = {
+            name: self._own[name] for name in scene.varied_fields if name not in _PHYSICS_FIELDS
+        }
         self._open = partial(WarpRenderer, scene, num_envs=num_envs, state=state, looks=looks)
         self._renderer = self._open(scene.cameras) if scene.cameras else None
         self._viewers: dict[int, WarpRenderer] = {}
@@ -88,11 +92,11 @@ class WarpPhysics:
             data.ctrl.copy_(control)
             self._step()
 
-        sound = (data.qvel.abs() < RUNAWAY).all(-1) & data.qpos.isfinite().all(-1)
-        broken = mask & (~sound | (data.overflow & _FAULTS != 0))
+        stable = (data.qvel.abs() < RUNAWAY).all(-1) & data.qpos.isfinite().all(-1)
+        broken = mask & (~stable | (data.overflow & _FAULTS != 0))
         self._unstable |= broken
-        self._crowded |= (mask & sound & (data.overflow & _FULL != 0)).any()
-        # A broken world keeps its last sound state too, so that nothing downstream meets a NaN.
+        self._crowded |= (mask & stable & (data.overflow & _FULL != 0)).any()
+        # A broken world keeps its last stable state too, so that nothing downstream meets a NaN.
         kept = idle | broken
         for name, values in before.items():
             put(self._live[name], kept, values)

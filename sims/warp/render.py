@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from sims.scene import Scene
-from sims.warp.worlds import Worlds, shared
+from sims.warp.worlds import WarpWorlds, shared
 from vla.spec import Camera
 
 RAYS = {"cuda": 2**22, "cpu": 1}
@@ -34,13 +34,13 @@ class WarpRenderer:
     ) -> None:
         """`state` and `looks` are live fields of the data and of the model, with a row an env.
 
-        `fine` pictures have shadows, and on a GPU smooth edges.
+        `fine` images have shadows, and on a GPU smooth edges.
         """
         samples = 2 if fine and scene.device.type == "cuda" else 1
         self._cameras, self._sizes = cameras, [camera.height * camera.width for camera in cameras]
         fit = RAYS[scene.device.type] // (sum(self._sizes) * samples**2)
         self._count = max(1, min(fit, num_envs))
-        worlds = Worlds(scene.model, self._count, scene.device, looks)
+        worlds = WarpWorlds(scene.model, self._count, scene.device, looks)
         self._slots = [(worlds.of_data(name), values) for name, values in state.items()]
         self._slots += [(worlds.of_model(name), values) for name, values in looks.items()]
         with worlds.scope():

@@ -21,7 +21,7 @@ _PATIENCE = 15.0
 """Seconds after which a capture is probably compiling, and the user is told why nothing happens."""
 
 
-class Worlds:
+class WarpWorlds:
     """Warp works on a stream of its own, since CUDA cannot capture torch's default one.
 
     Each stream waits for the other around all that Warp does. The host waits for neither.

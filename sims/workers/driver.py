@@ -1,4 +1,4 @@
-"""What an adapter writes to run in workers: one environment, one action at a time.
+"""What an adapter implements to run in workers: one environment, one action at a time.
 
 A driver's module is imported by the worker alone, perhaps under another interpreter (Python 3.10
 or later, numpy 1 or 2, no torch). Of Hone it may import this module, `vla.spec`, `vla.errors`,
@@ -30,7 +30,7 @@ class TaskDescription:
     group: str | None = None
     """As `sims.env.HasGroup`."""
     mapping: dict[str, str] = field(default_factory=dict, hash=False)
-    """What the adapter took for what, as in {"success": "info.solved"}. The user is shown it."""
+    """How the adapter maps the simulator, as in {"success": "info.solved"}. It is printed."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Description:
     can_run_on: bool = False
     """Whether the benchmark reports success at the end too, as `sims.env.CanRunOn`."""
     layouts: bool = False
-    """Whether `reset` heeds `Start.layout`."""
+    """Whether `reset` supports `Start.layout`."""
     lacks: tuple[str, ...] = ()
     """Optional methods that the class has, but that these settings cannot serve."""
     notes: tuple[str, ...] = ()
@@ -52,7 +52,7 @@ class Description:
 
 @dataclass(frozen=True)
 class Outcome:
-    """What came of one action. The pool adds the time limit, and the ending by success."""
+    """The result of one action. The pool adds the time limit, and the ending by success."""
 
     reward: float
     success: bool
@@ -60,14 +60,14 @@ class Outcome:
     """The environment cannot go on. Leave it false for a success after which it could."""
     truncated: bool = False
     fault: bool = False
-    """The physics went wrong, but the next `reset` will mend it."""
+    """The physics went wrong, but the next `reset` will recover."""
     executed: ArrayLike | None = None
     """What was really done, if that is not the action given."""
 
 
 @dataclass(frozen=True)
 class Labels:
-    """Where the K things that each of Q tasks names are. See `vla.observation.LabelledScenes`."""
+    """Positions of the K targets of each of Q tasks. See `vla.observation.LabelledScenes`."""
 
     offsets: ArrayLike
     """[Q, K, 3]."""
@@ -85,7 +85,7 @@ class Driver(ABC):
 
         expert(self) -> ArrayLike             [A]; asked only while an episode runs
         snapshot(self) -> ArrayLike           numbers that `reset` takes back as `Start.snapshot`
-        scene(self, start: Start) -> Labels   pose a still, which `render` and `state` then show
+        scene(self, start: Start) -> Labels   pose a static scene for `render` and `state`
         view(self, size: int) -> ArrayLike    RGB uint8 [size, size, 3], for people to watch
     """
 

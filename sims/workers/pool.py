@@ -1,4 +1,4 @@
-"""Worker processes: starting them, asking them side by side, and replacing those that fail."""
+"""Simulator worker processes: starting them, calling them in parallel, replacing failed ones."""
 
 import os
 import signal
@@ -26,13 +26,13 @@ _MAX_FAILURES = 5
 @dataclass
 class WorkersConfig:
     count: Annotated[int | None, UpTo4096] = None
-    """Processes that share the envs. By default there is one for each of `cluster.threads`."""
+    """Number of worker processes that share the envs. By default, `cluster.threads`."""
     timeout: Annotated[float, Positive] = 120.0
     """Seconds that one env may take over one reset, action or render before it counts as hung."""
     start_timeout: Annotated[float, Positive] = 900.0
     """Seconds that making one env may take, imports and compilation included."""
     python: str | None = None
-    """The workers' interpreter, in place of the simulator's usual one."""
+    """The workers' Python interpreter, in place of the simulator's usual one."""
     variables: dict[str, str] = field(default_factory=dict)
     """Environment variables for the workers, such as MUJOCO_GL."""
 

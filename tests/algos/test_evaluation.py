@@ -84,7 +84,7 @@ def test_no_seed_ever_trains_on_what_any_seed_holds_out(one, other, first):
         assert held.isdisjoint(s.seed for s in picker.pick(0, 30) + picker.pick(first, 30))
 
 
-def test_training_starts_vary_their_wording_and_stay_on_their_task():
+def test_training_starts_vary_their_paraphrase_and_stay_on_their_task():
     starts = RoundRobin(TASKS, Purpose.TRAINING, 0, reword=True).pick(0, 600)
     said = {start.instruction for start in starts if start.task == RED.name}
     assert len(said) > 30

@@ -64,7 +64,7 @@ def test_the_twin_is_within_millimetres_and_takes_a_scanned_bowl(pictures, tmp_p
         assert (env.reading.world.position[won, 0, 2] < 0.04).all()  # Down in the hollow.
 
 
-def test_pictures_from_one_side_are_refused_and_leave_nothing(pictures, tmp_path):
+def test_images_from_one_side_are_refused_and_leave_nothing(pictures, tmp_path):
     (src := tmp_path / "few").mkdir()
     for file in sorted((pictures / "phone").iterdir())[4:13]:
         shutil.copy(file, src)
@@ -74,7 +74,7 @@ def test_pictures_from_one_side_are_refused_and_leave_nothing(pictures, tmp_path
     assert sorted(file.name for file in tmp_path.iterdir()) == ["few", "lens.yaml"]
 
 
-def test_a_mistake_in_the_scene_is_named_before_any_picture_is_read(tmp_path):
+def test_a_mistake_in_the_scene_is_named_before_any_image_is_read(tmp_path):
     (scene := tmp_path / "scene.yaml").write_text("cameras:\n  top: {pictures: top}\n")
     assert "needs on_table" in refusal("src=none", f"scene={scene}", f"out={tmp_path}/twin")
 

@@ -38,7 +38,7 @@ def assert_lens(found, within=3):
         assert found[key] == pytest.approx(getattr(LENS, key), abs=within)
 
 
-def test_the_lens_and_the_poses_are_those_that_made_the_pictures(call, pictures, tmp_path):
+def test_the_lens_and_the_poses_are_those_that_made_the_images(call, pictures, tmp_path):
     save(tmp_path / "<b>&", pictures)
     found = call("calibrate", "src=<b>&", "out=camera").summary
     assert_lens(found)
@@ -117,7 +117,7 @@ def test_an_old_or_inverted_board_is_recognised(call, known, tmp_path, squares, 
         (["board.marker_m=0.018"], "Measure both again"),
         (["board.square_m=36"], "in metres"),
         (["intrinsics=wide.json"], "the intrinsics are this camera's"),
-        (["intrinsics=tall.json"], "for pictures of 480x640"),
+        (["intrinsics=tall.json"], "for images of 480x640"),
         (["intrinsics=few/0.jpg"], "0.jpg"),
     ],
 )

@@ -7,7 +7,7 @@ import torch
 from sims import rotations
 from sims.carry import Carry
 from sims.twin.env import TwinConfig
-from sims.twin.furniture import TwinDynamics
+from sims.twin.scene_edits import TwinDynamics
 from tests.twins import STORED
 from vla.data.start import Start
 

@@ -72,7 +72,7 @@ def test_a_negated_turn_is_found():
         assert "+drx to take" in Suite(changing(action=negate)(env)).run("axes").detail
 
 
-def test_a_foreign_state_still_shows_the_gripper_and_the_pictures(sim):
+def test_a_foreign_state_still_shows_the_gripper_and_the_images(sim):
     def foreign(wrap):
         env = wrap(sim)
         state = (StateField("eef", 7, "m"), StateField("finger_qpos", 1, "m"))

@@ -70,7 +70,7 @@ def test_what_a_task_does_not_name_is_labelled_absent_and_out_of_view(mixed):
 
 
 @pytest.mark.parametrize("things", [3, 4])
-def test_the_compact_policy_is_taught_the_last_object_again_for_each_spare_query(mixed, things):
+def test_the_compact_policy_is_trained_on_the_last_object_again_for_each_spare_query(mixed, things):
     scenes = mixed.scenes(starts(mixed))
     locator = ModularConfig(CompactConfig(things=things)).build(mixed.spec).grounder()
     taught = locator.prepare(scenes)

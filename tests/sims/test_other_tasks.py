@@ -163,7 +163,7 @@ def test_unseen_wordings_are_unseen(task):
     assert trained.isdisjoint(task.unseen_wordings())
 
 
-def test_the_props_of_other_tasks_change_no_picture(mixed):
+def test_the_props_of_other_tasks_change_no_image(mixed):
     starts = held_out([PickPlace()], 24, 0)
     mixed.reset(starts)
     with MujocoConfig([PickPlace()], num_envs=24, image_size=96).build() as alone:

@@ -37,12 +37,12 @@ def stills(count, threads=1, skip=0, **settings):
     ],
 )
 def test_layers_give_the_frames_of_mujocos_own_renderer(monkeypatch, settings):
-    ours, painters = stills(70, **settings)
-    needed(painters == {"Layers"}, "OpenGL 4.5")
+    ours, backends = stills(70, **settings)
+    needed(backends == {"LayeredBackend"}, "OpenGL 4.5")
     monkeypatch.setattr("sims.mujoco.layers._VERTEX", "a driver would refuse this")
     with pytest.warns(UserWarning, match="MuJoCo's own is used"):
-        theirs, painters = stills(70, **settings)
-    assert painters == {"OneByOne"}
+        theirs, backends = stills(70, **settings)
+    assert backends == {"MujocoBackend"}
     off = (ours.int() - theirs.int()).abs().amax(-1)
     assert (off > 1).float().mean() < 1e-4
     assert len(np.unique(theirs.numpy())) > 100
@@ -86,22 +86,22 @@ def test_without_a_like_second_rasteriser_the_first_draws_all(monkeypatch, flaw)
 def test_a_scene_with_textures_is_rasterised_on_a_cpu_as_mujoco_draws_it(monkeypatch):
     varied = replace(VARIED, texture=1.0)
     monkeypatch.setattr(gl, "runs_on_cpu", lambda: True)
-    ours, painters = stills(24, randomization=varied)
-    assert painters == {"Raster"}
+    ours, backends = stills(24, randomization=varied)
+    assert backends == {"RasterBackend"}
     assert torch.equal(ours[:, 5:], stills(24, threads=2, skip=5, randomization=varied)[0])
     monkeypatch.setattr(gl, "runs_on_cpu", lambda: False)
-    theirs, painters = stills(24, randomization=varied)
-    assert painters == {"OneByOne"}
+    theirs, backends = stills(24, randomization=varied)
+    assert backends == {"MujocoBackend"}
     assert (ours.float() - theirs.float()).abs().mean() < 1.5
 
 
 def test_a_renderer_that_fails_to_open_frees_what_it_had_opened(monkeypatch):
-    contexts, painter = [Mock(), Mock()], Mock()
+    contexts, backend = [Mock(), Mock()], Mock()
     monkeypatch.setattr(render.gl, "open_context", Mock(side_effect=contexts))
     monkeypatch.setattr(rasteriser, "second", lambda context: context)
-    monkeypatch.setattr(render, "OneByOne", Mock(side_effect=[painter, HoneError("No room.")]))
+    monkeypatch.setattr(render, "MujocoBackend", Mock(side_effect=[backend, HoneError("No room.")]))
     model = mujoco.MjModel.from_xml_string("<mujoco/>")
     with pytest.raises(HoneError, match="No room"):
         render.ThreadedRenderer(model, [Camera("front", 8, 8)], 2, fine=True)
-    for release in (painter.close, *(context.free for context in contexts)):
+    for release in (backend.close, *(context.free for context in contexts)):
         release.assert_called_once()

@@ -80,7 +80,7 @@ def test_props_that_cannot_fit_are_reported():
         scatter(Draws([(0,)]), props, *TASK.region)
 
 
-def test_every_wording_names_its_own_two_colours_and_no_other():
+def test_every_paraphrase_names_its_own_two_colours_and_no_other():
     for task in suite():
         assert task.instruction in task.wordings()
         for sentence in task.wordings():
@@ -96,7 +96,7 @@ def test_the_scripted_expert_solves_the_suite(env):
     assert torch.equal(outcome["success"].float(), outcome["rewards"].sum(1))
 
 
-def test_a_subclass_of_pick_place_has_its_own_targets_and_its_own_verdicts():
+def test_a_subclass_of_pick_place_has_its_own_targets_and_its_own_success():
     class Swapped(PickPlace):
         def targets(self, world):
             return PickPlace("red", "white").targets(world)

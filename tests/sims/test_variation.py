@@ -49,7 +49,7 @@ def nominal():
 
 
 @pytest.mark.parametrize("name", sorted(ALL.varied()))
-def test_each_setting_changes_the_pictures_or_the_motion_and_not_both(nominal, name):
+def test_each_setting_changes_the_images_or_the_motion_and_not_both(nominal, name):
     with built(randomization=Randomization(**{name: getattr(ALL, name)})) as env:
         varied = first_frame_and_last_poses(env)
     seen, felt = ((a != b).flatten(1).any(1) for a, b in zip(varied, nominal, strict=True))

@@ -12,7 +12,7 @@ Unsigned: Any = np.uint64
 UV, PLANAR, CUBE_MAP = range(3)
 """How a texture is mapped."""
 UNREAD, WANTED = -1, -2
-"""In `Model.spans`, in place of an asset that has not been read yet."""
+"""In `ModelArrays.spans`, in place of an asset that has not been read yet."""
 ITEM = np.dtype(
     [
         ("matrix", "f8", (3, 4)),  # From its vertices to homogeneous coordinates in samples.
@@ -76,7 +76,7 @@ class Meshes(NamedTuple):
     corners: Array
     """[T, 3, 5]: each corner's normal and texture coordinates."""
     levels: Array
-    """First vertex, their count, first face, their count, `Mesh.up_to` and radius."""
+    """First vertex, their count, first face, their count, `TriangleMesh.up_to` and radius."""
 
 
 class Textures(NamedTuple):

@@ -11,19 +11,19 @@ import trimesh
 import yaml
 
 from algos.jobs import twin_gap
-from algos.jobs.build_twin import _Out
+from algos.jobs.build_twin import _TwinFolder
 from algos.twin import identification, recorded
-from algos.twin.replay import Replayed
+from algos.twin.replay import ReplayResult
 from algos.twin.seeding import SeedingConfig
 from real.client.adapter import RobotAdapter
 from real.robot import Robot
 from scripts import cli
 from scripts.arguments import overridden
 from sims.twin import building
+from sims.twin.camera_poses import ObjectEntry
 from sims.twin.description import read_twin
 from sims.twin.env import TwinConfig
-from sims.twin.furniture import sheet
-from sims.twin.survey import Named
+from sims.twin.scene_edits import sheet
 from tests.commands import ROOT
 from tests.episodes import made_up
 from tests.twins import copied
@@ -68,7 +68,7 @@ def test_training_in_a_twin_names_the_settings_that_a_robots_dataset_needs(tmp_p
 def identify(monkeypatch):
     """`identify-twin`, on episodes that tell nothing."""
     episode = SimpleNamespace(states=np.zeros((3, 8)), success=None)
-    still = Replayed(torch.zeros(2, 3), torch.zeros(2, 1), False, {})
+    still = ReplayResult(torch.zeros(2, 3), torch.zeros(2, 1), False, {})
     episodes = [SimpleNamespace(episode=episode)] * 4
     monkeypatch.setattr(twin_gap, "read_recorded", lambda *_, **__: episodes)
     for module in (twin_gap, identification):
@@ -100,7 +100,7 @@ def test_a_mass_in_the_scenes_file_counts_as_weighed(tmp_path, mass):
     box = trimesh.creation.box([0.04] * 3)
     skin = sheet(np.zeros((2, 2, 3), np.uint8), box.vertices[[0, 2, 6, 4]])
     shape = SimpleNamespace(hulls=[box], size=box.extents, pose=np.eye(4), skin=skin, round=False)
-    thing = building._thing(shape, Named((0.4, 0), mass), tmp_path, "block")
+    thing = building._twin_object(shape, ObjectEntry((0.4, 0), mass), tmp_path, "block")
     assert (thing.mass, thing.weighed) == (mass or 0.032, bool(mass))
 
 
@@ -112,4 +112,4 @@ def test_no_identification_loses_an_earlier_file(identify, tmp_path):
         identify(file.parent)
     names = ("twin.before.yaml", "twin.before.2.yaml", "twin.before.3.yaml")
     assert [file.with_name(name).read_text() for name in names] == texts
-    assert not _Out(file.parent, True).why_not_replaceable()
+    assert not _TwinFolder(file.parent, True).why_not_replaceable()

@@ -15,7 +15,7 @@ from algos.rollout.actors import ExpertActor
 from algos.rollout.episodes import Keep, roll_out
 from algos.supervised.behaviour_cloning import Examples, MixedBehaviourCloning
 from algos.twin.identification import best_fit, identify, tuned
-from algos.twin.recorded import Recorded, read_recorded
+from algos.twin.recorded import RecordedEpisode, read_recorded
 from algos.twin.replay import gap, replay
 from algos.twin.targets import HardLayouts
 from algos.twin.widening import warp
@@ -25,7 +25,7 @@ from sims import rotations
 from sims.env import NamedTask
 from sims.stand_in.env import StandInConfig
 from sims.twin.env import TwinConfig
-from sims.twin.furniture import TwinDynamics
+from sims.twin.scene_edits import TwinDynamics
 from tests.commands import metrics
 from tests.twins import STORED, copied
 from vla.backbones.plain import PlainConfig
@@ -69,7 +69,7 @@ def begun(truth):
         starts = [replace(s, snapshot=own) for s, own in zip(starts, env.snapshots(), strict=True)]
         episodes = roll_out(env, ExpertActor(env), starts).episodes()
     short = [replace(own, actions=own.actions[:8], states=own.states[:9]) for own in episodes]
-    return [Recorded(own, own.start, None) for own in short]
+    return [RecordedEpisode(own, own.start, None) for own in short]
 
 
 @pytest.mark.parametrize("carries", [False, True])

@@ -7,7 +7,7 @@ from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 from gymnasium.wrappers.vector import RecordEpisodeStatistics
 
-from sims.gyms.single import Single
+from sims.gyms.single import SingleEnv
 from tests.gyms import SameStep
 from vla.errors import HoneError
 
@@ -61,7 +61,7 @@ def single(monkeypatch):
         entry = {"vector_entry_point" if vector else "entry_point": lambda **_: make()}
         spec = gymnasium.envs.registration.EnvSpec("Odometer-v0", **entry)
         monkeypatch.setitem(gymnasium.registry, spec.id, spec)
-        made.append(Single(spec.id, {}, None, vector=vector, renders=False))
+        made.append(SingleEnv(spec.id, {}, None, vector=vector, renders=False))
         return made[-1]
 
     yield single

@@ -193,17 +193,17 @@ def test_mujoco_envs_in_one_worker_each_draw_their_own_scene():
         assert env.pool.replaced == 0
 
 
-def test_pictures_of_any_layout():
+def test_images_of_any_layout():
     rgb = np.random.default_rng(0).integers(0, 256, (30, 50, 3), np.uint8)
     rgba = np.dstack([rgb, rgb[..., :1]])
     for given in (rgb, rgba, rgb.transpose(2, 0, 1), rgb / 255):
-        np.testing.assert_array_equal(keys.picture(given, CameraKey(), None), rgb)
-    assert (keys.picture(rgb[..., 0], CameraKey(), None) == rgb[..., :1]).all()
-    assert (keys.picture(rgb, CameraKey(flip="vertical"), None) == rgb[::-1]).all()
+        np.testing.assert_array_equal(keys.to_rgb(given, CameraKey(), None), rgb)
+    assert (keys.to_rgb(rgb[..., 0], CameraKey(), None) == rgb[..., :1]).all()
+    assert (keys.to_rgb(rgb, CameraKey(flip="vertical"), None) == rgb[::-1]).all()
     small = cv2.resize(rgb, (16, 16), interpolation=cv2.INTER_AREA)
-    np.testing.assert_allclose(keys.picture(rgb, CameraKey(), 16).astype(int), small, atol=1)
-    with pytest.raises(HoneError, match="must be one picture"):
-        keys.picture(rgb.astype(float), CameraKey(), None)
+    np.testing.assert_allclose(keys.to_rgb(rgb, CameraKey(), 16).astype(int), small, atol=1)
+    with pytest.raises(HoneError, match="must be one image"):
+        keys.to_rgb(rgb.astype(float), CameraKey(), None)
 
 
 KEYS = r"Its keys: obs.arm.place\[2\], obs.arm.clock\[1\], obs.top\[16, 24, 3\], info.is_success,"

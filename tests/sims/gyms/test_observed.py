@@ -13,7 +13,7 @@ from sims.gyms import keys
 from sims.gyms.env import GymnasiumConfig
 from sims.gyms.inspection import inspect_env
 from sims.gyms.settings import GymSettings, GymTask
-from sims.gyms.single import Single
+from sims.gyms.single import SingleEnv
 from sims.mujoco.env import MujocoConfig
 from tests import gyms
 from vla.config import build
@@ -45,7 +45,7 @@ def surveyed(monkeypatch):
         spec = gymnasium.spec("Test/Dot-v0")
         spec = replace(spec, id="Own-v0", entry_point=lambda: make())
         monkeypatch.setitem(gymnasium.registry, spec.id, spec)
-        env = Single(spec.id, {}, None, vector=False, renders=False)
+        env = SingleEnv(spec.id, {}, None, vector=False, renders=False)
         return inspect_env(env, GymTask(spec.id, "own"), build(GymSettings, given))
 
     return run
@@ -126,9 +126,9 @@ def test_three_stacked_grey_frames_are_not_taken_for_colour(surveyed):
         with pytest.raises(HoneError, match=r"obs\[3, 16, 24\] is a stack.*camera\.frame=-1"):
             surveyed(stacked, **given)
     camera = surveyed(stacked, cameras={"a": {"key": "obs", "frame": -1}}).settings.cameras["a"]
-    np.testing.assert_array_equal(keys.picture(NOISE, camera, None), NOISE[-1])
+    np.testing.assert_array_equal(keys.to_rgb(NOISE, camera, None), NOISE[-1])
     with pytest.raises(HoneError, match="has no frame 4"):
-        keys.picture(NOISE, replace(camera, frame=4), None)
+        keys.to_rgb(NOISE, replace(camera, frame=4), None)
 
 
 def test_a_frame_stacked_env_does_not_train_blind(tmp_path, capsys):

@@ -170,7 +170,7 @@ def test_a_users_task_has_its_own_words_arguments_and_failure(batch):
     assert (step.terminated[0, last], step.success.any(), step.reward.sum()) == (True, False, -1)
 
 
-def test_a_task_with_no_reward_of_its_own_is_paid_by_its_verdict(batch):
+def test_a_task_with_no_reward_of_its_own_is_rewarded_for_its_success(batch):
     env = batch(task="Unpaid-v0", kwargs={"ceiling": 0.2}, **OWN)
     env.reset([Start("Unpaid-v0", 0)])
     assert env.step(UP.expand(-1, 6, -1)).reward.sum() == -1

@@ -69,7 +69,7 @@ def test_it_conforms(so101):
     conform(so101, may_skip=["run_on", "official_starts"])
 
 
-def test_the_props_are_on_its_patch_and_in_the_picture(so101):
+def test_the_props_are_on_its_patch_and_in_the_image(so101):
     so101.reset(held_out(so101.tasks, 12, seed=0))
     places, patch = so101.reading.world.position, torch.tensor(SHIPPED["arm"]["patch"])
     assert places[..., :2].equal(places[..., :2].clamp(*patch))

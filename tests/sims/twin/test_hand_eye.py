@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 
 from sims.twin.board import Board
+from sims.twin.board_detection import DetectedBoard
 from sims.twin.calibration import Calibration, View
-from sims.twin.finding import Print
 from sims.twin.hand_eye import hand_eye, levelled, lying, read_poses
 from sims.twin.optics import matrix, project
 from tests.boards import LENS
@@ -21,7 +21,7 @@ def solved(*, on_tool=True, axes=(1, 1, 1), told=lambda tools: tools):
         seen = np.linalg.inv((tool if on_tool else np.linalg.inv(tool)) @ CAMERA) @ BOARD
         views.append(View(str(number), rvec=cv2.Rodrigues(seen[:3, :3])[0], tvec=seen[:3, 3]))
         tools.append(tool)
-    found = Calibration(LENS, {}, Print(Board(), "current", False), views, [])
+    found = Calibration(LENS, {}, DetectedBoard(Board(), "current", False), views, [])
     return hand_eye(found, {str(n): own for n, own in enumerate(told(tools))}, on_tool=on_tool)
 
 

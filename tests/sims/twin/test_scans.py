@@ -28,10 +28,10 @@ def test_a_scan_is_scaled_stood_up_and_keeps_its_colour(tmp_path, kind, scale):
     mesh, paint, units = scans.placed(scans.read_scan(file), file.name, None, None, seen, (0, 0))
     assert scans.METRES[units] == 1 / scale
     assert mesh.center_mass == pytest.approx(seen.center_mass, abs=1e-3)
-    assert meshes.shape(mesh, paint).skin.picture.mean((0, 1)) == pytest.approx(ORANGE, abs=2)
+    assert meshes.shape(mesh, paint).skin.image.mean((0, 1)) == pytest.approx(ORANGE, abs=2)
 
 
-def test_a_scan_that_is_not_in_the_pictures_is_known_by_its_size_or_refused():
+def test_a_scan_that_is_not_in_the_images_is_known_by_its_size_or_refused():
     assert scans.placed(cone().apply_scale(1000), "a.obj", None, None, None, (0, 0))[2] == "mm"
     with pytest.raises(HoneError, match="units: m, cm"):
         scans.placed(cone().apply_scale(100), "a.obj", None, None, None, (0, 0))

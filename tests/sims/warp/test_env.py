@@ -26,7 +26,7 @@ def test_it_conforms(device):
 
 
 @pytest.mark.slow
-def test_it_trains_and_films(device, tmp_path, capsys):
+def test_it_trains_and_makes_videos(device, tmp_path, capsys):
     less = ("grounding.steps=10", "imitation.steps=20", "algo.iterations=2", "algo.episodes=6")
     given = dict(word.split("=") for word in (*TINY, *less))
     given |= {"sim.num_envs": 6, "evaluation.episodes": 2, "sim.randomization.texture": 0.5}

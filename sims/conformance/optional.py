@@ -1,11 +1,11 @@
-"""Checks of what a simulator may offer beyond the contract."""
+"""Checks of the optional protocols: snapshots, official starts and labelled scenes."""
 
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 
-from sims.conformance.endings import Endings
+from sims.conformance.endings import EndingProbe
 from sims.conformance.interface import require_tensor
 from sims.conformance.probe import HALF, Probe, Skipped, expect, pick
 from sims.env import HasOfficialStarts, HasScenes, HasSnapshots
@@ -15,33 +15,33 @@ _RESTORED = 1e-3
 _SCENES = 12
 
 
-def snapshots(probe: Endings) -> str:
-    """A snapshot goes on in any env as its episode did, with its clock set back."""
+def snapshots(probe: EndingProbe) -> str:
+    """A snapshot goes on in any env as its episode did, with its step count reset."""
     env, starts, tolerance = probe.env, probe.starts(), max(probe.tolerance, _RESTORED)
     if not isinstance(env, HasSnapshots):
         raise Skipped("It offers no snapshots.")
     env.reset(starts)
-    probe.step(probe.wander[:, :HALF])
+    probe.step(probe.random_actions[:, :HALF])
     taken = env.snapshots()
     expect(len(taken) == probe.count, f"{probe.count} snapshots", f"got {len(taken)}")
-    went = probe.step(probe.wander[:, HALF:])
+    went = probe.step(probe.random_actions[:, HALF:])
     probe.same(probe.baseline.late, went, "taking snapshots to change nothing")
 
     probe.step(probe.hold(probe.rest, probe.steps(0.5)))  # A snapshot need not hold speeds.
     taken, then = env.snapshots(), probe.look(0, images=True)
-    went = probe.step(probe.wander[:, HALF:])
+    went = probe.step(probe.random_actions[:, HALF:])
     resumed = [replace(s, snapshot=own) for s, own in zip(starts, taken, strict=True)][::-1]
     env.reset(resumed)
     now = probe.look(probe.count - 1, images=True)
     probe.same(then, now, "a snapshot to look as its moment did", tolerance)
-    again = pick(probe.step(probe.wander[:, HALF:].flip(0)), list(range(probe.count))[::-1])
+    again = pick(probe.step(probe.random_actions[:, HALF:].flip(0)), list(range(probe.count))[::-1])
     both = went["ran"] & again["ran"]
     states = [{"state": steps["state"][both]} for steps in (went, again)]
     probe.same(states[0], states[1], "a snapshot to go on as its episode did", tolerance)
 
     lengths = [
         {n for row, n in enumerate(run.lengths) if not run.flag("terminated", row)}
-        for run in (probe.idle, probe.play(resumed, expert=False))
+        for run in (probe.idle, probe.roll_out(resumed, expert=False))
     ]
     expect(
         not all(lengths) or max(lengths[0]) == max(lengths[1]),
@@ -66,7 +66,7 @@ def official_starts(probe: Probe) -> str:
 
 
 def scenes(probe: Probe) -> str:
-    """Labelled stills repeat, end all episodes, and show things where their labels say."""
+    """Labelled scenes repeat, end all episodes, and show objects where their labels say."""
     env, spec, count = probe.env, probe.env.spec, probe.count
     if not isinstance(env, HasScenes):
         raise Skipped("It offers no labelled scenes.")
@@ -79,7 +79,7 @@ def scenes(probe: Probe) -> str:
         name, shape = camera.name, (count, camera.height, camera.width, 3)
         require_tensor(probe, f"the scenes' {name}", still.images.get(name), shape, torch.uint8)
         require_tensor(probe, f"the labels in {name}", still.pixels.get(name), (*labels, 2))
-    ran = probe.step(probe.wander[:, :1])["ran"]
+    ran = probe.step(probe.random_actions[:, :1])["ran"]
     expect(not ran.any(), "scenes to end every episode", "one went on")
     alone = env.scenes(probe.starts()[-1:])
     one, other = (
@@ -96,7 +96,7 @@ def scenes(probe: Probe) -> str:
         for way, signs in (("mirrored", (-1, 1)), ("upside down", (1, -1)), ("turned", (-1, -1))):
             expect(
                 _salience(images, places * torch.tensor(signs)) <= 1.5 * found,
-                f"things to be where they are labelled in camera {name}",
+                f"objects to be where they are labelled in camera {name}",
                 f"the labels fit far better with the frames {way}",
             )
     return f"{len(stills) * count} stills"

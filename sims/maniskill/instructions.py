@@ -29,7 +29,7 @@ _INSTRUCTIONS = {
 
 
 def instruction(task: str) -> str:
-    """Our words for a task, or else those of its id: "wipe table" for WipeTable-v2."""
+    """Our instruction for a task, or else its id in words: "wipe table" for WipeTable-v2."""
     name = re.sub(r"-v\d+$", "", task)
     spaced = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|[-_/]", " ", name)
     return _INSTRUCTIONS.get(name, spaced.lower())

@@ -1,4 +1,4 @@
-"""What turns the plain tabletop's model into that of a real scene."""
+"""Edits that turn the plain tabletop's model into that of a real scene."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,23 +15,23 @@ from vla.config import Bound, Positive
 
 _MESH, _HIDDEN = mujoco.mjtGeom.mjGEOM_MESH, 3
 _LIFT = 0.0004
-"""Of a picture above the plane that it lies on."""
+"""Of an image above the plane that it lies on."""
 Seconds = Annotated[float, Bound(lambda x: 0 <= x <= 1, "in seconds, from 0 to 1")]
 
 
 @dataclass(frozen=True)
-class Skin:
+class TexturedMesh:
     """A textured mesh."""
 
     vertices: Floats
     faces: NDArray[Any]
     spots: Floats
-    """[V, 2]: of each vertex in the picture, across and down, from 0 to 1."""
-    picture: NDArray[np.uint8]
+    """[V, 2]: of each vertex in the image, across and down, from 0 to 1."""
+    image: NDArray[np.uint8]
 
 
 @dataclass(frozen=True)
-class Files:
+class MeshFiles:
     """The same on disk, with convex pieces to collide by."""
 
     mesh: str
@@ -43,28 +43,30 @@ class Files:
 @dataclass
 class TwinDynamics:
     delay: Seconds = 0.0
-    """From when an action is sent until the robot has it."""
+    """Seconds from when an action is sent until the robot has it."""
     lag: Seconds = 0.0
-    """By which the joints trail a moving target."""
+    """Seconds by which the joints trail a moving target."""
     gain: Annotated[float, Positive] = 1.0
     """The servos' stiffness, as a share of that in the arm's model."""
     gripper_speed: Annotated[float, Positive] = 1.0
-    """Likewise."""
+    """The gripper's speed, as a share of that in the arm's model."""
     friction: Annotated[float, Positive] = 1.0
-    """Of the objects, on the table and in the hand."""
+    """Factor on the objects' friction, on the table and in the hand."""
     carries: bool = False
-    """What a moving tool has left of a step is added to the next, as by Hone's safety node."""
+    """Whether a step's unfinished motion is added to the next, as by Hone's safety node."""
 
 
-def add_skin(spec: mujoco.MjSpec, body: mujoco.MjsBody, name: str, skin: Skin | Files) -> None:
-    """It is only seen."""
+def add_visual_mesh(
+    spec: mujoco.MjSpec, body: mujoco.MjsBody, name: str, skin: TexturedMesh | MeshFiles
+) -> None:
+    """It is rendered, and does not collide."""
     texture = spec.add_texture(name=name, type=mujoco.mjtTexture.mjTEXTURE_2D)
     mesh = spec.add_mesh(name=name, inertia=mujoco.mjtMeshInertia.mjMESH_INERTIA_SHELL)
-    if isinstance(skin, Files):
+    if isinstance(skin, MeshFiles):
         texture.file, mesh.file, mesh.scale = skin.texture, skin.mesh, skin.scale
     else:
-        texture.height, texture.width, texture.nchannel = skin.picture.shape
-        texture.data, mesh.usertexcoord = skin.picture.tobytes(), skin.spots.ravel()
+        texture.height, texture.width, texture.nchannel = skin.image.shape
+        texture.data, mesh.usertexcoord = skin.image.tobytes(), skin.spots.ravel()
         mesh.uservert, mesh.userface = skin.vertices.ravel(), skin.faces.ravel()
     material = spec.add_material(name=name, specular=0)
     material.textures[mujoco.mjtTextureRole.mjTEXROLE_RGB] = name
@@ -73,22 +75,22 @@ def add_skin(spec: mujoco.MjSpec, body: mujoco.MjsBody, name: str, skin: Skin | 
     )
 
 
-def sheet(picture: NDArray[np.uint8], corners: Any, layer: int = 1) -> Skin:
-    """A picture that lies on a plane. `corners` go from its top left to its bottom left."""
+def sheet(image: NDArray[np.uint8], corners: Any, layer: int = 1) -> TexturedMesh:
+    """An image that lies on a plane. `corners` go from its top left to its bottom left."""
     vertices = np.array(corners, np.float64) + np.array([0, 0, layer * _LIFT])
     faces = np.array([[0, 1, 2], [0, 2, 3]])
     if np.cross(*(vertices[[1, 2]] - vertices[0]))[2] < 0:
         faces = faces[:, ::-1]
-    return Skin(vertices, faces, np.array([[0.0, 0], [1, 0], [1, 1], [0, 1]]), picture)
+    return TexturedMesh(vertices, faces, np.array([[0.0, 0], [1, 0], [1, 1], [0, 1]]), image)
 
 
-def reshape(spec: mujoco.MjSpec, prop: str, skin: Skin | Files) -> None:
+def reshape(spec: mujoco.MjSpec, prop: str, skin: TexturedMesh | MeshFiles) -> None:
     """Give a prop this look. It collides by its convex hull, or by those in the files."""
     body = spec.body(prop)
     (plain,) = body.geoms
     hulls: list[dict[str, Any]] = (
         [{"file": file, "scale": skin.scale} for file in skin.hulls]
-        if isinstance(skin, Files)
+        if isinstance(skin, MeshFiles)
         else [{"uservert": skin.vertices.ravel()}]
     )
     for number, hull in enumerate(hulls):
@@ -96,7 +98,7 @@ def reshape(spec: mujoco.MjSpec, prop: str, skin: Skin | Files) -> None:
         geom = body.add_geom(type=_MESH, meshname=name, group=_HIDDEN, conaffinity=3)
         geom.mass = plain.mass / len(hulls)
     spec.delete(plain)
-    add_skin(spec, body, f"{prop}/skin", skin)
+    add_visual_mesh(spec, body, f"{prop}/skin", skin)
 
 
 def mount(

@@ -1,4 +1,4 @@
-"""The board in a picture, and what is wrong if the pictures show another than was described."""
+"""Detecting the board in an image, and saying what is wrong if it is not as described."""
 
 from dataclasses import dataclass, replace
 from itertools import product
@@ -14,16 +14,16 @@ from vla.errors import HoneError
 Grey = NDArray[np.uint8]
 Points = NDArray[np.float64]
 Markers = dict[int, Points]
-"""Each one's four corners in the picture, by its number."""
+"""Each one's four corners in the image, by its number."""
 LEAST = 6
-"""Markers by which a board is recognised, and corners by which a picture is placed."""
+"""Markers by which a board is recognised, and corners by which an image is placed."""
 _AGREEING = 0.85
 """The share of the markers that must lie where a layout has them."""
 
 
 @dataclass(frozen=True)
-class Print:
-    """The board as the pictures show it."""
+class DetectedBoard:
+    """The board as the images show it."""
 
     board: Board
     layout: Literal["current", "old"]
@@ -34,19 +34,19 @@ class Print:
 class Corners:
     on_board: Points
     """[N, 3], in metres."""
-    in_picture: Points
+    in_image: Points
     """[N, 2], in pixels, where the middle of the first is 0."""
     blur: float
     """The width of the squares' edges in the worse direction, in pixels."""
 
 
-def recognise(greys: list[Grey], board: Board) -> Print:
-    """From the picture that shows the most of it."""
+def recognise(greys: list[Grey], board: Board) -> DetectedBoard:
+    """From the image that shows the most of it."""
     markers, inverted = _most(greys, board.dictionary)
     if not _pattern(markers):
         if _pattern(_most([np.ascontiguousarray(g[:, ::-1]) for g in greys], board.dictionary)[0]):
             raise HoneError(
-                "The board is mirrored in the pictures. Turn off the camera's mirroring, which "
+                "The board is mirrored in the images. Turn off the camera's mirroring, which "
                 "webcams and front cameras often have on, or print the board again unmirrored."
             )
         for name in _families(board.dictionary):
@@ -58,7 +58,7 @@ def recognise(greys: list[Grey], board: Board) -> Print:
                     f"Give board.dictionary={usual}."
                 )
         raise HoneError(
-            "No ChArUco board was found in the pictures. Print one with hone print-board, lay it "
+            "No ChArUco board was found in the images. Print one with hone print-board, lay it "
             f"flat in the scene, and keep at least {LEAST} of its markers sharp and in view."
         )
     columns, white_first, numbers, ratio = _pattern(markers, board.squares[0]) or (0, 0, [], 0)
@@ -66,20 +66,20 @@ def recognise(greys: list[Grey], board: Board) -> Print:
     if columns != board.squares[0] or rows > board.squares[1] or white_first * board.squares[1] % 2:
         rows += white_first * rows % 2
         raise HoneError(
-            f"The board in the pictures has {columns} squares across and at least {rows} down, "
+            f"The board in the images has {columns} squares across and at least {rows} down, "
             f"not {board.squares[0]} and {board.squares[1]}. Give "
             f"board.squares=[{columns},{rows}], or count them if some are out of view."
         )
     if board.marker_m and abs(board.marker_m / board.square_m / ratio - 1) > 0.12:
         raise HoneError(
-            f"In the pictures a marker is {ratio:.2f} of a square, and board.marker_m is "
+            f"In the images a marker is {ratio:.2f} of a square, and board.marker_m is "
             f"{board.marker_m / board.square_m:.2f} of board.square_m. Measure both again."
         )
     measured = replace(board, marker_m=board.marker_m or min(ratio, 0.95) * board.square_m)
-    return Print(measured, "old" if white_first else "current", inverted)
+    return DetectedBoard(measured, "old" if white_first else "current", inverted)
 
 
-def corners(grey: Grey, shown: Print) -> Corners | None:
+def corners(grey: Grey, shown: DetectedBoard) -> Corners | None:
     """None if too few can be seen to place the camera."""
     board, grey = shown.board.opencv(shown.layout), ~grey if shown.inverted else grey
     found, numbers, *_ = cv2.aruco.CharucoDetector(board).detectBoard(grey)

@@ -1,4 +1,4 @@
-"""The scene's file, and from it where the board lies and where each camera is."""
+"""The scene file, and from it the pose of the board and of each camera."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -10,7 +10,7 @@ import numpy as np
 
 from sims.twin.board import Board
 from sims.twin.calibration import Calibration, calibrate
-from sims.twin.description import Kilograms, Setting, TwinCamera
+from sims.twin.description import Kilograms, SceneSettings, TwinCamera
 from sims.twin.hand_eye import hand_eye, levelled, lying, read_poses, seen_from
 from sims.twin.lens import read_lens
 from sims.twin.optics import Crop, Floats, quaternion
@@ -23,42 +23,42 @@ from vla.files import read_yaml, user_path
 
 
 @dataclass
-class Named:
+class ObjectEntry:
     at: tuple[float, float]
-    """About where it stands in the pictures: x and y from the robot's base."""
+    """Its approximate position in the images: x and y from the robot's base, in metres."""
     mass: Kilograms | None = None
-    """As weighed. By default, half that of as much water, until it is identified."""
+    """Measured mass, in kg. By default from a density of 500 kg/m³, until it is identified."""
     fixed: bool = False
     scan: str | None = None
-    """A mesh to use in place of what the pictures give. It need not be in them."""
+    """A mesh to use in place of what the images give. It need not be in them."""
     units: Units | None = None
     up: Up | None = None
-    """Of the scan, if they are guessed wrongly."""
+    """The scan's up axis. Give it, and `units`, if they are guessed wrongly."""
 
 
 @dataclass
-class Mounted:
+class CameraEntry:
     pictures: str
-    """A folder of the board, as this camera sees it."""
+    """A folder of this camera's images of the board."""
     mount: Literal["base", "tool"] = "base"
     poses: str | None = None
-    """A table of the tool's pose in each. For a fixed camera, the tool held the board."""
+    """A CSV of the tool's pose in each image. For a fixed camera, the tool held the board."""
     on_table: str | None = None
-    """For a fixed camera: the picture in which the board lies as it did for the phone."""
+    """For a fixed camera: the image in which the board lies as it did for the phone."""
     intrinsics: str | None = None
     crop: Crop | None = None
 
     def __post_init__(self) -> None:
         if self.mount == "tool" and not self.poses:
-            raise HoneError("A camera on the tool needs poses, the tool's in each picture.")
+            raise HoneError("A camera on the tool needs poses, the tool's in each image.")
         if self.mount == "base" and not (self.poses or self.on_table):
-            raise HoneError("A fixed camera needs on_table, its picture of the board as it lay.")
+            raise HoneError("A fixed camera needs on_table, its image of the board as it lay.")
 
 
 @dataclass
-class SceneFile(Setting):
-    objects: dict[str, Named] = field(default_factory=dict)
-    cameras: dict[str, Mounted] = field(default_factory=dict)
+class SceneFile(SceneSettings):
+    objects: dict[str, ObjectEntry] = field(default_factory=dict)
+    cameras: dict[str, CameraEntry] = field(default_factory=dict)
     board_at: tuple[float, float, float, float] | None = None
     """With no hand-eye calibration: its middle's x, y and z from the robot's base, and its yaw."""
     board_thickness: Annotated[float, Bound(lambda x: 0 <= x <= 0.03, "from 0 to 0.03 m")] = 0.0
@@ -75,14 +75,14 @@ class CameraPoses:
     """Its frame in the base's."""
     height: float
     """Of the table."""
-    eyes: dict[str, TwinCamera]
-    shots: dict[str, list[PosedImage]]
-    """Each camera's pictures of the table."""
+    cameras: dict[str, TwinCamera]
+    images: dict[str, list[PosedImage]]
+    """Each camera's images of the table."""
     errors: dict[str, dict[str, float]]
     notes: list[str]
 
 
-def read_brief(path: Path) -> SceneFile:
+def read_scene_file(path: Path) -> SceneFile:
     data = read_yaml(path) or {}
     try:
         kept = {k: v for k, v in data.items() if v is not None} if isinstance(data, dict) else data
@@ -91,7 +91,7 @@ def read_brief(path: Path) -> SceneFile:
         raise HoneError(f"{path}: {error}") from error
 
 
-def located(
+def calibrate_images(
     src: Path, board: Board, intrinsics: Path | None, frames: int
 ) -> tuple[Photos, Calibration]:
     known = read_lens(intrinsics) if intrinsics else None
@@ -100,7 +100,7 @@ def located(
     return photos, calibrate(photos, photos.size, board, known)
 
 
-def shots_of(
+def posed_images(
     photos: Photos,
     found: Calibration,
     board: Floats,
@@ -108,7 +108,7 @@ def shots_of(
     names: Iterable[str] | None = None,
 ) -> list[PosedImage]:
     """Those that were placed, or that `names` has too, in the frame of the table."""
-    wanted, shots = None if names is None else set(names), []
+    wanted, images = None if names is None else set(names), []
     for photo, view in zip(photos, found.views, strict=True):
         if (
             photo.pixels is not None
@@ -117,54 +117,60 @@ def shots_of(
         ):
             pose = board @ np.linalg.inv(seen_from(view))
             pose[2, 3] -= height
-            shots.append(
+            images.append(
                 PosedImage(
                     view.name, photo.pixels, found.lens.resized(photo.pixels.shape[1::-1]), pose
                 )
             )
-    return shots
+    return images
 
 
-def survey(brief: SceneFile, folder: Path, board: Board, frames: int) -> CameraPoses:
-    """The brief's paths are from `folder`."""
-    looks = {}
-    for name, camera in brief.cameras.items():
-        with _blaming(name):
-            looks[name] = _Look(camera, folder, board, frames)
-    notes = [f"{name}: {note}" for name, look in looks.items() for note in look.found.notes]
-    places = [look.board for look in looks.values() if look.board is not None]
-    if not (places or brief.board_at):
+def locate_cameras(scene_file: SceneFile, folder: Path, board: Board, frames: int) -> CameraPoses:
+    """Paths in the scene file are relative to `folder`."""
+    calibrations = {}
+    for name, camera in scene_file.cameras.items():
+        with _naming_camera(name):
+            calibrations[name] = _CameraCalibration(camera, folder, board, frames)
+    notes = [
+        f"{name}: {note}"
+        for name, calibration in calibrations.items()
+        for note in calibration.found.notes
+    ]
+    places = [
+        calibration.board for calibration in calibrations.values() if calibration.board is not None
+    ]
+    if not (places or scene_file.board_at):
         notes.append(
             "Nothing says where the robot is, so the board is taken to lie in the middle of the "
             "region. Give a camera's poses, or board_at, in a scene= file."
         )
-    where = brief.board_at or (*np.mean(brief.region, 0), brief.board_thickness, 0.0)
+    where = scene_file.board_at or (*np.mean(scene_file.region, 0), scene_file.board_thickness, 0.0)
     place = places[0] if places else lying(board, *where)
     if (gap := max((np.abs(own - place)[:3, 3].max() for own in places), default=0)) > 0.01:
         raise HoneError(
             f"The cameras put the board {1e3 * gap:.0f} mm apart. Leave it where it lies for the "
             "phone, for every camera on the tool, and for each on_table."
         )
-    height, eyes, shots = float(place[2, 3] - brief.board_thickness), {}, {}
-    for name, look in looks.items():
-        with _blaming(name):
-            eyes[name] = look.eye(place)
-        shown = None if look.camera.mount == "tool" else [look.camera.on_table or ""]
-        own = shots_of(look.photos, look.found, place, height, shown)
-        shots[name] = [replace(shot, name=f"{name}/{shot.name}") for shot in own]
+    height, cameras, images = float(place[2, 3] - scene_file.board_thickness), {}, {}
+    for name, calibration in calibrations.items():
+        with _naming_camera(name):
+            cameras[name] = calibration.camera_at(place)
+        shown = None if calibration.camera.mount == "tool" else [calibration.camera.on_table or ""]
+        own = posed_images(calibration.photos, calibration.found, place, height, shown)
+        images[name] = [replace(image, name=f"{name}/{image.name}") for image in own]
     return CameraPoses(
-        place, height, eyes, shots, {n: own.errors for n, own in looks.items()}, notes
+        place, height, cameras, images, {n: own.errors for n, own in calibrations.items()}, notes
     )
 
 
-class _Look:
+class _CameraCalibration:
     """What one of the robot's cameras has seen of the board."""
 
-    def __init__(self, camera: Mounted, folder: Path, board: Board, frames: int) -> None:
+    def __init__(self, camera: CameraEntry, folder: Path, board: Board, frames: int) -> None:
         self.camera = camera
         known = folder / user_path(camera.intrinsics) if camera.intrinsics else None
-        pictures = folder / user_path(camera.pictures)
-        self.photos, self.found = located(pictures, board, known, frames)
+        src = folder / user_path(camera.pictures)
+        self.photos, self.found = calibrate_images(src, board, known, frames)
         self.errors = {"reprojection_px": self.found.error}
         self._flat = _on_table(camera, self.found)
         self._pose: Floats | None = None
@@ -179,7 +185,7 @@ class _Look:
             elif self._flat is not None:
                 self.board = levelled(solved.camera @ self._flat, board)
 
-    def eye(self, board: Floats) -> TwinCamera:
+    def camera_at(self, board: Floats) -> TwinCamera:
         if (pose := self._pose) is None:
             assert self._flat is not None
             pose = board @ np.linalg.inv(self._flat)
@@ -188,19 +194,19 @@ class _Look:
 
 
 @contextmanager
-def _blaming(camera: str) -> Iterator[None]:
+def _naming_camera(camera: str) -> Iterator[None]:
     try:
         yield
     except HoneError as error:
         raise HoneError(f"The camera {camera}: {error}") from error
 
 
-def _on_table(camera: Mounted, found: Calibration) -> Floats | None:
+def _on_table(camera: CameraEntry, found: Calibration) -> Floats | None:
     if not camera.on_table or camera.mount == "tool":
         return None
     views = {view.name: view for view in found.views}
     if not (view := views.get(camera.on_table)):
-        raise HoneError(f"It has no picture {camera.on_table!r}. {suggest(camera.on_table, views)}")
+        raise HoneError(f"It has no image {camera.on_table!r}. {suggest(camera.on_table, views)}")
     if view.left_out:
         raise HoneError(f"{view.name} is of no use, since {view.left_out}. Take it again.")
     return seen_from(view)
