@@ -3,6 +3,8 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
+from vla.errors import HoneError
+
 
 @dataclass
 class AlgoConfig(ABC):
@@ -15,3 +17,12 @@ class AlgoConfig(ABC):
     @abstractmethod
     def rounds(self) -> int:
         """How many times at most the loop collects and learns."""
+
+
+def require_instance(key: str, value: object, base: type) -> None:
+    """Check an optional extension that was given from Python."""
+    if not (value is None or isinstance(value, base)):
+        raise HoneError(
+            f"{key} must be an instance of a dataclass that subclasses {base.__name__}, "
+            f"not {value!r}."
+        )

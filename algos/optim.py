@@ -1,4 +1,4 @@
-"""One guarded gradient step, shared by every loop."""
+"""Loss terms, and the gradient step that every training loop shares."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -15,19 +15,19 @@ from vla.errors import HoneError
 from vla.policy import Tensors
 
 WARMUP = 30
-"""Steps over which SOAP comes to its learning rate, on weights that are trained already."""
+"""SOAP's learning-rate warm-up in steps, for weights that are trained already."""
 MAX_SKIPS = 20
 """Non-finite steps in a row after which training stops."""
 
 
 @dataclass(frozen=True)
 class Term:
-    """A sum and what to divide it by, so that parts of a batch add up to the whole."""
+    """One term of a loss, as a sum and a count, so that micro-batches and learners add up."""
 
     total: Tensor
     count: Tensor
     weight: float = 1.0
-    """Its share in the loss. With 0 it is only logged."""
+    """Its coefficient in the loss. With 0 it is only logged."""
 
     @property
     def mean(self) -> Tensor:
@@ -38,18 +38,28 @@ Terms = dict[str, Term]
 
 
 def loss_term(values: Tensor, weights: Tensor | None = None, weight: float = 1.0) -> Term:
-    """The weighted mean of `values` as a Term. A value with no weight may be anything, even NaN."""
+    """The mean of `values` by `weights`, with the coefficient `weight`. Weights of 0 mask NaN."""
     weights = torch.ones_like(values) if weights is None else weights.expand_as(values)
     return Term((torch.where(weights > 0, values, 0) * weights).sum(), weights.sum(), weight)
 
 
+def require_shape(value: object, shape: Sequence[int], what: str) -> Tensor:
+    """`value`, which a user's code returned. A wrong shape could broadcast in silence."""
+    if not isinstance(value, Tensor) or value.shape != tuple(shape):
+        got = f"one of {list(value.shape)}" if isinstance(value, Tensor) else f"{value!r:.80}"
+        raise HoneError(
+            f"{what} must be a tensor of shape {list(shape)}, not {got}. See docs/algorithms.md."
+        )
+    return value
+
+
 def zeroed(terms: Terms) -> Terms:
-    """`terms`, counting for nothing. A learner with no rows must still go through the motions."""
+    """`terms` times 0. A learner with no rows must still join the backward pass."""
     return {name: Term(0 * term.total, 0 * term.count, term.weight) for name, term in terms.items()}
 
 
 def reduce_terms(parts: Sequence[Terms], strategy: Strategy) -> Terms:
-    """The Terms of a whole batch, without their graph, from each member's `parts` of it."""
+    """The Terms of a whole batch, without their graph, from each learner's `parts` of it."""
     table = [
         [x.detach() for term in part.values() for x in (term.total, term.count)] for part in parts
     ]
@@ -61,7 +71,7 @@ def reduce_terms(parts: Sequence[Terms], strategy: Strategy) -> Terms:
 
 
 class Optimizer:
-    """Adam over named groups of parameters, each with its own rate and its own gradient clip."""
+    """Adam over named groups of parameters, each with its learning rate and gradient clip."""
 
     def __init__(
         self,
@@ -72,7 +82,7 @@ class Optimizer:
         precondition: bool = False,
         warmup: int = 1,
     ) -> None:
-        """With `precondition` it is SOAP, whose steps cost more and go further, after `warmup`."""
+        """With `precondition` it is SOAP, whose learning rate rises over `warmup` steps."""
         listed = {name: list(group) for name, group in groups.items()}
         self._groups = [{"name": name, "params": group} for name, group in listed.items()]
         if precondition and any(is_sharded(p) for group in listed.values() for p in group):
@@ -85,9 +95,9 @@ class Optimizer:
         self._skips = 0
 
     def accumulate(self, parts: Sequence[Callable[[], Terms]], counts: Tensors) -> Terms:
-        """Take the gradient of a batch, given this member's `parts` of it, and return its Terms.
+        """Take the gradient of a batch, given this learner's `parts` of it, and return its Terms.
 
-        A part is done with before the next is made, so the `counts` of all these parts must be
+        Each part's graph is freed before the next, so the `counts` of all these parts must be
         known beforehand, for each Term that has a weight. A batch of one part needs none.
         """
         self._adam.zero_grad()
@@ -111,7 +121,7 @@ class Optimizer:
         return reduce_terms(done, self._strategy)
 
     def apply(self, terms: Terms, rates: Mapping[str, float]) -> bool:
-        """Descend by what `accumulate` found. If any is not finite, change nothing, and say no."""
+        """Step at the learning `rates`. If a loss or gradient is not finite, skip: False."""
         finite = torch.stack([term.mean for term in terms.values() if term.weight]).isfinite().all()
         for group in self._adam.param_groups:
             group["lr"] = rates[group["name"]]
@@ -131,7 +141,9 @@ class Optimizer:
 
     def state_dict(self) -> Tensors:
         state = self._adam.state_dict()["state"]
-        moments = {f"{i}.{key}": value for i, own in state.items() for key, value in own.items()}
+        moments = {
+            f"{i}.{key}": value for i, entries in state.items() for key, value in entries.items()
+        }
         return {**moments, "skips": torch.tensor(self._skips)}
 
     def load_state_dict(self, tensors: Tensors) -> None:
@@ -150,7 +162,7 @@ class Optimizer:
 
 @contextmanager
 def unfrozen(module: nn.Module) -> Iterator[None]:
-    """Let a module learn inside the block. Everywhere else it is frozen."""
+    """Make a module trainable inside the block. Everywhere else it is frozen."""
     module.requires_grad_(True).train()
     try:
         yield

@@ -19,7 +19,7 @@ from stable_baselines3.common.vec_env import (
 )
 from torch import Tensor
 
-from algos.on_policy.advantages import chunk_returns
+from algos.on_policy.gae import chunk_returns
 from algos.rollout.starts import Purpose, RoundRobin
 from sims.env import Env
 from sims.tabletop import TabletopConfig

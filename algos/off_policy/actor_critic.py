@@ -1,226 +1,196 @@
-"""The losses of the off-policy loop."""
+"""The off-policy networks, and their whole loss: the objective's terms and the shared ones."""
 
 import copy
 import math
+from collections import Counter
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from algos.off_policy.calql import CalQL
 from algos.off_policy.config import OffPolicyConfig
 from algos.off_policy.ensemble import ValueEnsemble
 from algos.off_policy.h2o import Discriminators, h2o_penalty
+from algos.off_policy.iql import IQL
+from algos.off_policy.sac import SAC
 from algos.off_policy.sampler import Transitions
-from algos.off_policy.td_target import ValueBounds
-from algos.optim import Terms, loss_term
-from vla.agents.agent import Agent, log_density
+from algos.off_policy.states import States
+from algos.off_policy.td_target import ValueBounds, td_target
+from algos.optim import Term, Terms, loss_term, require_shape
+from vla.agents.agent import Agent
+from vla.errors import HoneError
 from vla.policy import Tensors
 
 _SATURATION = 1e-3
-"""The weight of keeping the mean where the tanh still has a slope."""
-_CLOSE = 0.02
-"""Down to this size, every error in cloning pulls as hard: a millimetre may matter."""
+"""The coefficient of an L2 penalty on the mean, which keeps the tanh from saturating."""
+_BC_BETA = 0.02
+"""The BC loss is L1 down to errors of this size, since a millimetre may matter."""
 _MARGIN = 0.05
-"""By which a guide's gripper command is to be worth more than the other, where it is cloned."""
-_MAX_WEIGHT = 20.0
-_TRIED, _SOFTNESS = 2, 0.1
-"""Cal-QL's choices of each kind, and the temperature of their soft maximum."""
+"""In BC, by how much the demonstrated gripper command's Q-value should exceed the other's."""
 
 
 class ActorCritic(nn.Module):
-    def __init__(self, agent: Agent, config: OffPolicyConfig, *, seeded: bool = False) -> None:
-        """If it is `seeded`, some of its batches are from a twin."""
+    def __init__(
+        self, agent: Agent, config: OffPolicyConfig, *, has_twin_data: bool = False
+    ) -> None:
         super().__init__()
-        self.agent, self._config, settings = agent, config, config.critics
-        critics = ValueEnsemble(settings.count, agent.q_input_width, settings.hidden)
-        self.critics, self.targets = critics, _frozen_copy(critics)
-        self.bounds = ValueBounds(settings)
-        self.gripper_target = agent.gripper and _frozen_copy(agent.gripper)
+        self.agent, self._config, hidden = agent, config, config.critics.hidden
+        default = IQL() if config.expectile else CalQL() if config.cql_alpha else SAC()
+        self._objective = config.objective or default
+        self.critics = ValueEnsemble(config.critics.count, agent.q_input_width, hidden)
+        self.targets = copy.deepcopy(self.critics).requires_grad_(False)
+        self.bounds = ValueBounds(config.critics)
+        self.gripper_target = agent.gripper and copy.deepcopy(agent.gripper).requires_grad_(False)
         self.log_temperature = nn.Parameter(torch.tensor(math.log(config.temperature)))
-        self.worth = None
-        """IQL's value of a state."""
-        if config.expectile:
-            self.worth = ValueEnsemble(1, agent.q_input_width - agent.size, settings.hidden)
-        self.discriminators = Discriminators(agent.q_input_width, agent.width) if seeded else None
+        self.worth: ValueEnsemble | None = None
+        """The state value function V(s). Checkpoints store it under this name."""
+        if self._objective.needs_values:
+            self.worth = ValueEnsemble(1, agent.q_input_width - agent.size, hidden)
+        self.discriminators = (
+            Discriminators(agent.q_input_width, agent.width) if has_twin_data else None
+        )
 
-    def forward(self, batch: Transitions, *, act: bool, trust: bool) -> Terms:
-        """With `act` the agent learns too, and with `trust` it follows the critics."""
-        config = self._config
-        seen = self.agent.embed(random_shift(batch.now, config.shift))
+    def forward(
+        self, batch: Transitions, *, train_actor: bool, warming_up: bool, ema: Agent | None = None
+    ) -> Terms:
+        """`ema` is the agent's moving average. While `warming_up`, the actor learns only by BC."""
+        config, ema = self._config, ema or self.agent
+        features = self.agent.embed(random_shift(batch.now, config.shift))
         if config.jitter:
-            seen = seen + config.jitter * torch.randn_like(seen)
-        if not config.critics.count:
-            return self._acting(batch, seen, trust=False)
-        self.bounds.widen(batch)
-        terms = self._judging(batch, seen)
-        return terms | self._acting(batch, seen.detach(), trust=trust) if act else terms
-
-    @torch.no_grad()
-    def held_out_metrics(self, batch: Transitions) -> dict[str, float]:
-        """Of over-fitting and of over-estimation, on transitions that it has not learned from."""
-        agent, row = self.agent, batch.now
-        seen, recorded = agent.embed(row), row["choice"][:, : agent.size]
-        best = agent.choice(agent.distribution(seen, row)[0], row)
-        figures = {"held_out_error": (best - recorded).abs().mean()}
-        if self._config.critics.count:
-            theirs, ours = (
-                self.critics(agent.q_input(seen, row, x)).mean() for x in (recorded, best)
+            features = features + config.jitter * torch.randn_like(features)
+        parts: list[Terms] = []
+        if config.critics.count:
+            self.bounds.widen(batch)
+            parts += self._critic_terms(
+                batch, States(self, ema, batch.now, features, False, batch.returns)
             )
-            figures["held_out_critic"] = self._judging(batch, seen)["critic"].mean
-            figures |= {"q_overestimate": theirs - batch.returns.mean(), "q_gap": ours - theirs}
-        return {name: figure.item() for name, figure in figures.items()}
+            features = features.detach()  # Only the critics' loss trains the encoder.
+        if train_actor:
+            state = States(self, ema, batch.now, features, True, batch.returns)
+            parts.append(self._regularizers(state))
+            if config.critics.count and not warming_up:
+                parts.append(self._checked(self._objective.actor_loss(state, config), "actor_loss"))
+            parts.append(self._bc_loss(state))
+        for name, count in Counter(name for part in parts for name in part).items():
+            if count > 1:
+                raise HoneError(f"Two loss terms are named {name!r}. Rename it in algo.objective.")
+        return {name: term for part in parts for name, term in part.items()}
 
     @torch.no_grad()
-    def follow(self) -> None:
-        """Move the targets after the critics."""
+    def held_out_metrics(self, batch: Transitions, ema: Agent | None = None) -> dict[str, float]:
+        """Signs of over-fitting and over-estimation, on transitions that it was not trained on."""
+        features = self.agent.embed(batch.now)
+        state = States(self, ema or self.agent, batch.now, features, False, batch.returns)
+        metrics = {"held_out_error": (state.deterministic_action - state.action).abs().mean()}
+        if self._config.critics.count:
+            data_q, policy_q = (
+                state.q(x).mean() for x in (state.action, state.deterministic_action)
+            )
+            if critic := self._critic_terms(batch, state)[0].get("critic"):
+                metrics["held_out_critic"] = critic.mean
+            metrics |= {"q_overestimate": data_q - batch.returns.mean(), "q_gap": policy_q - data_q}
+        return {name: value.item() for name, value in metrics.items()}
+
+    def update_targets(self) -> None:
         pairs = ((self.targets, self.critics), (self.gripper_target, self.agent.gripper))
         for target, source in pairs:
             if target is not None and source is not None:
-                follow(target, source, self._config.critics.polyak)
+                polyak_update(target, source, self._config.critics.polyak)
 
-    def _judging(self, batch: Transitions, seen: Tensor) -> Terms:
-        agent, config, choice = self.agent, self._config, batch.now["choice"]
+    def _critic_terms(self, batch: Transitions, state: States) -> list[Terms]:
+        """The objective's come first."""
+        config, objective = self._config, self._objective
         with torch.no_grad():
-            later = agent.embed(random_shift(batch.later, config.shift))
-            target = self.bounds(batch.reward + batch.discount * self._ahead(later, batch.later))
-        case = agent.q_input(seen, batch.now, choice[:, : agent.size])
-        values = self.critics(case)
-        terms, weights = self._sifting(batch, case, values)
-        terms["critic"] = loss_term(weights * (values - target).square())
-        terms["value"] = loss_term(values, weight=0)
-        if self.worth is not None and config.expectile:
-            terms["value_loss"] = loss_term(
-                expectile_loss(self._advantage(batch, seen), config.expectile)
-            )
-        if config.cql_alpha:
-            terms["cql_loss"] = loss_term(
-                self._doubt(batch, seen) - values, weight=config.cql_alpha
-            )
-        if agent.gripper is not None and self.gripper_target is not None:  # Double DQN.
-            with torch.no_grad():
-                best = agent.gripper(later).argmax(-1, keepdim=True)
-                value = self.gripper_target(later).gather(1, best)[:, 0]
-                target = self.bounds(batch.reward + batch.discount * value)
-                target -= config.gripper_penalty * batch.changes
-            taken = agent.gripper(seen).gather(1, (choice[:, -1:] > 0).long())[:, 0]
-            terms["gripper"] = loss_term(weights * (taken - target).square())
-        return terms
+            next_features = self.agent.embed(random_shift(batch.later, config.shift))
+            next_state = States(self, state.target_agent, batch.later, next_features)
+            next_value = objective.next_value(next_state, config)
+            require_shape(next_value, batch.reward.shape, f"{type(objective).__name__}.next_value")
+            target = td_target(batch, next_value, self.bounds)
+        q = state.q(state.action)
+        h2o, state.weights = self._h2o_loss(batch, state, q)
+        critic = self._checked(objective.critic_loss(state, q, target, config), "critic_loss")
+        gripper = self._gripper_loss(batch, state, next_features)
+        return [critic, h2o, gripper, {"value": loss_term(q, weight=0)}]
 
-    def _sifting(
-        self, batch: Transitions, case: Tensor, values: Tensor
+    def _h2o_loss(
+        self, batch: Transitions, state: States, q: Tensor
     ) -> tuple[Terms, Tensor | float]:
-        """H2O's terms, and the weight of each transition's error."""
-        if self.discriminators is None or batch.simulated is None or batch.next is None:
+        """H2O's terms, and the weight of each TD error."""
+        if self.discriminators is None or (twin := batch.simulated) is None or batch.next is None:
             return {}, 1.0
         with torch.no_grad():
             change = self.agent.embed(batch.next) - self.agent.embed(batch.now)
-        terms, weights, gaps = self.discriminators(case, change, own := batch.simulated)
-        excess = h2o_penalty(values[:, own], gaps[own], values[:, ~own])
-        return terms | {"h2o_penalty": loss_term(excess, weight=self._config.h2o_beta)}, weights
+        terms, weights, gaps = self.discriminators(state.q_input(state.action), change, twin)
+        penalty = h2o_penalty(q[:, twin], gaps[twin], q[:, ~twin])
+        return terms | {"h2o_penalty": loss_term(penalty, weight=self._config.h2o_beta)}, weights
 
-    def _ahead(self, seen: Tensor, row: Tensors) -> Tensor:
-        agent, critics = self.agent, self._config.critics
-        if self.worth is not None:
-            return self.worth(agent.context(seen, row))[0]
-        # The best guess: what is wanted is the value of the policy as it will be used.
-        case = agent.q_input(seen, row, agent.choice(agent.distribution(seen, row)[0], row))
-        judges = torch.randperm(critics.count)[: critics.target_subset]
-        return self.targets(case, lambda weights: weights[judges]).amin(0)
-
-    def _advantage(self, batch: Transitions, seen: Tensor) -> Tensor:
-        assert self.worth is not None
-        agent, row = self.agent, batch.now
-        value = self.targets(agent.q_input(seen, row, row["choice"][:, : agent.size])).amin(0)
-        return value.detach() - self.worth(agent.context(seen, row))[0]
-
-    def _doubt(self, batch: Transitions, seen: Tensor) -> Tensor:
-        """[members, B]: the soft maximum of the values of the agent's own and of random choices."""
-        agent, row = self.agent, batch.now
+    def _gripper_loss(self, batch: Transitions, state: States, next_features: Tensor) -> Terms:
+        """Double DQN for a discrete gripper: HIL-SERL's grasp critic."""
+        if (gripper := self.agent.gripper) is None or self.gripper_target is None:
+            return {}
         with torch.no_grad():
-            mean, log_std = agent.distribution(seen, row)
-            own = mean + log_std.exp() * torch.randn(_TRIED, *mean.shape, device=mean.device)
-            wild = (1.998 * torch.rand_like(own) - 0.999).atanh()
-            choices = [agent.choice(draw, row) for draw in (*own, *wild)]
-        cases = torch.cat([agent.q_input(seen, row, choice) for choice in choices])
-        values = self.critics(cases).unflatten(1, (2, _TRIED, -1))
-        return calibrated(values[:, 0], values[:, 1], batch.returns)
+            best = gripper(next_features).argmax(-1, keepdim=True)
+            next_value = self.gripper_target(next_features).gather(1, best)[:, 0]
+            target = td_target(batch, next_value, self.bounds)
+            target -= self._config.gripper_penalty * batch.changes
+        q = gripper(state.features).gather(1, (batch.now["choice"][:, -1:] > 0).long())[:, 0]
+        return {"gripper": loss_term(state.weights * (q - target).square())}
 
-    def _acting(self, batch: Transitions, seen: Tensor, *, trust: bool) -> Terms:
-        agent, config, row = self.agent, self._config, batch.now
-        mean, log_std = agent.distribution(seen, row)
-        best = agent.choice(mean, row)
-        terms = {
-            "restraint": loss_term(
-                (best - agent.choice(0 * mean, row)).square(), weight=config.residual_l2
-            ),
+    def _regularizers(self, state: States) -> Terms:
+        mean, _ = state.gaussian
+        residual = state.deterministic_action - state.squash(0 * mean)
+        return {
+            "restraint": loss_term(residual.square(), weight=self._config.residual_l2),
             "saturation": loss_term(mean.square(), weight=_SATURATION),
         }
-        if self.worth is not None:
-            weights = (config.iql_beta * self._advantage(batch, seen).detach()).exp()
-            errors = (best - row["choice"][:, : agent.size]).square().mean(-1)
-            terms["actor"] = loss_term(errors, weights.clamp(1e-6, _MAX_WEIGHT))
-        elif trust:
-            noise = torch.randn_like(mean)
-            draw = (
-                mean
-                + (log_std.detach() if config.target_entropy is None else log_std).exp() * noise
-            )
-            values = self.critics(agent.q_input(seen, row, agent.choice(draw, row)), Tensor.detach)
-            terms["actor"] = loss_term(-values)
-            if config.target_entropy is not None:
-                entropy = -log_density(draw, noise, log_std) / agent.size
-                heat = self.log_temperature
-                terms["entropy"] = loss_term(entropy, weight=-agent.size * math.exp(heat.item()))
-                terms["temperature"] = loss_term(heat * (entropy.detach() - config.target_entropy))
-        if config.bc_coef:
-            guided = row["guided"].float()
-            errors = functional.smooth_l1_loss(
-                best, row["choice"][:, : agent.size], reduction="none", beta=_CLOSE
-            )
-            terms["cloning"] = loss_term(errors.mean(-1), guided, config.bc_coef)
-            if agent.gripper is not None:
-                lead = agent.gripper(seen).diff()[:, 0] * (2.0 * (row["choice"][:, -1] > 0) - 1)
-                terms["gripper_cloning"] = loss_term(
-                    (_MARGIN - lead).relu(), guided, config.bc_coef
-                )
+
+    def _bc_loss(self, state: States) -> Terms:
+        """On demonstrations and interventions only."""
+        if not (coef := self._config.bc_coef):
+            return {}
+        is_demo = state.rows["guided"].float()
+        errors = functional.smooth_l1_loss(
+            state.deterministic_action, state.action, reduction="none", beta=_BC_BETA
+        )
+        terms = {"cloning": loss_term(errors.mean(-1), is_demo, coef)}
+        if self.agent.gripper is not None:
+            sign = 2.0 * (state.rows["choice"][:, -1] > 0) - 1
+            margin = self.agent.gripper(state.features).diff()[:, 0] * sign
+            terms["gripper_cloning"] = loss_term((_MARGIN - margin).relu(), is_demo, coef)
+        return terms
+
+    def _checked(self, terms: Terms, method: str) -> Terms:
+        name = f"{type(self._objective).__name__}.{method}"
+        if not (isinstance(terms, dict) and all(isinstance(t, Term) for t in terms.values())):
+            raise HoneError(f'{name} must return a dict such as {{"name": loss_term(losses)}}.')
+        trains = any(term.weight and term.total.requires_grad for term in terms.values())
+        if torch.is_grad_enabled() and not trains:
+            raise HoneError(f"{name} has no term with a gradient, so it would train nothing.")
         return terms
 
 
-def expectile_loss(advantage: Tensor, expectile: float) -> Tensor:
-    return torch.where(advantage > 0, expectile, 1 - expectile) * advantage.square()
+def random_shift(rows: Tensors, fraction: float) -> Tensors:
+    """DrQ's augmentation: shift each image by up to `fraction` of its side. Edges are repeated."""
 
-
-def calibrated(own: Tensor, wild: Tensor, returns: Tensor) -> Tensor:
-    """Cal-QL's soft maximum over the second axis. No own choice counts for less than `returns`."""
-    every = torch.cat([own.maximum(returns), wild], 1)
-    return _SOFTNESS * ((every / _SOFTNESS).logsumexp(1) - math.log(every.shape[1]))
-
-
-def random_shift(row: Tensors, share: float) -> Tensors:
-    """`row` with each of its frames moved at random, by whole pixels. Edges are repeated."""
-
-    def move(frames: Tensor) -> Tensor:
+    def shift(frames: Tensor) -> Tensor:
         count, height, width, _ = frames.shape
         lines = []
         for side in (height, width):
-            most = round(share * side)
-            places = torch.arange(side) + torch.randint(-most, most + 1, (count, 1))
-            lines.append(places.clamp(0, side - 1).to(frames.device))
+            most = round(fraction * side)
+            indices = torch.arange(side) + torch.randint(-most, most + 1, (count, 1))
+            lines.append(indices.clamp(0, side - 1).to(frames.device))
         pixels = (lines[0][:, :, None] * width + lines[1][:, None]).flatten(1)[..., None]
         return frames.flatten(1, 2).gather(1, pixels.expand(-1, -1, 3)).view_as(frames)
 
-    return {name: move(own) if _is_frames(own) else own for name, own in row.items()}
+    return {name: shift(column) if _is_frames(column) else column for name, column in rows.items()}
 
 
 @torch.no_grad()
-def follow(target: nn.Module, source: nn.Module, share: float) -> None:
-    for behind, ahead in zip(target.parameters(), source.parameters(), strict=True):
-        behind.lerp_(ahead, share)
+def polyak_update(target: nn.Module, source: nn.Module, tau: float) -> None:
+    for average, current in zip(target.parameters(), source.parameters(), strict=True):
+        average.lerp_(current, tau)
 
 
 def _is_frames(column: Tensor) -> bool:
     return column.dtype == torch.uint8 and column.ndim == 4 and column.shape[-1] == 3
-
-
-def _frozen_copy(module: nn.Module) -> nn.Module:
-    return copy.deepcopy(module).requires_grad_(False)

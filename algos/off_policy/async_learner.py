@@ -37,7 +37,7 @@ class AsyncLearner:
         """The last that was taken, which is what a checkpoint keeps."""
         self._learner = RestartingLearner(lambda: start(self._newest), _ADVICE)
         self._thread = ThreadPoolExecutor(1, "learner") if asynchronous else None
-        self._ordered: deque[tuple[int, Future[LearnerState]]] = deque()
+        self._pending: deque[tuple[int, Future[LearnerState]]] = deque()
 
     @property
     def away(self) -> bool:
@@ -45,22 +45,22 @@ class AsyncLearner:
 
     def order(self, episodes: int) -> None:
         """Have it learn from the replay buffer up to that many episodes."""
-        if episodes <= (self._ordered[-1][0] if self._ordered else self.latest.episodes):
+        if episodes <= (self._pending[-1][0] if self._pending else self.latest.episodes):
             return
         if self._thread:
             result = self._thread.submit(self._learn, episodes)
         else:
             result = Future[LearnerState]()
             result.set_result(self._learn(episodes))
-        self._ordered.append((episodes, result))
+        self._pending.append((episodes, result))
 
-    def take(self, episodes: int, patient: Callable[[], bool] = lambda: True) -> LearnerState:
-        """The result of that many episodes. When it is no longer `patient`, the nearest so far."""
-        while self._ordered and self._ordered[0][0] <= episodes:
-            if (result := self._ordered[0][1]).done():
+    def take(self, episodes: int, keep_waiting: Callable[[], bool] = lambda: True) -> LearnerState:
+        """The result of that many episodes. Once `keep_waiting` is false, the nearest."""
+        while self._pending and self._pending[0][0] <= episodes:
+            if (result := self._pending[0][1]).done():
                 self.latest = result.result()
-                self._ordered.popleft()
-            elif patient():
+                self._pending.popleft()
+            elif keep_waiting():
                 wait([result], 0.05)
             else:
                 break
@@ -70,8 +70,8 @@ class AsyncLearner:
         return self.latest.state | {"episodes": torch.tensor(self.latest.episodes)}
 
     def load_state_dict(self, state: Tensors) -> None:
-        own = {name: tensor for name, tensor in state.items() if name != "episodes"}
-        self.latest = self._newest = LearnerState(int(state["episodes"]), own)
+        learner_state = {name: tensor for name, tensor in state.items() if name != "episodes"}
+        self.latest = self._newest = LearnerState(int(state["episodes"]), learner_state)
 
     def close(self) -> None:
         self._learner.close()

@@ -1,4 +1,4 @@
-"""Practice on one robot: an episode at a time, turned into rows for the replay buffer."""
+"""Rollouts on one robot: an episode at a time, turned into rows for the replay buffer."""
 
 from dataclasses import replace
 
@@ -48,41 +48,45 @@ class OffPolicyCollector:
         self._version = version
 
     def collect(self, start: Start, spent: int) -> tuple[Episode, EpisodeEntry, Columns]:
-        """`spent` are the steps that the operator has taken over so far."""
+        """`spent` counts the steps of intervention so far."""
         actor = InterventionWrapper(self._actor, self._operator, spent)
         rollout = roll_out(self._env, actor, [start], self._keep, clock=self._clock)
         sources = np.array(actor.sources, np.uint8)
         episode = replace(rollout.episodes()[0], sources=sources, policy_version=self._version)
         if rollout.outcome["fault"][0]:
-            return episode, entry_of(episode, shown=False, fault=True), {}
-        return episode, *self._paid(episode, actor, shown=False)
+            return episode, entry_of(episode, is_demo=False, fault=True), {}
+        return episode, *self._with_rewards(episode, actor, is_demo=False)
 
     def demonstration(self, episode: Episode) -> tuple[EpisodeEntry, Columns]:
-        """The policy is shown each of its observations in turn, as if it had been there."""
+        """The policy is given each of its observations in turn, as if it had been there."""
         episode, device = as_demonstration(episode), self._env.device
         actor = InterventionWrapper(actor_for(self._policy, self._env, explore=True), None, 0)
         first = torch.tensor([0], device=device)
         actor.begin(first, [episode.start or Start("", 0)])
         for step, state in enumerate(torch.tensor(episode.states)):
-            images = {name: torch.tensor(own[step][None]) for name, own in episode.frames.items()}
-            seen = Observation(images, state[None], episode.instructions_at([step]))
-            actor.decide(first, seen.to(device))
+            images = {
+                name: torch.tensor(column[step][None]) for name, column in episode.frames.items()
+            }
+            observation = Observation(images, state[None], episode.instructions_at([step]))
+            actor.decide(first, observation.to(device))
             actor.take(1)
-        return self._paid(episode, actor, shown=True)
+        return self._with_rewards(episode, actor, is_demo=True)
 
-    def _paid(
-        self, episode: Episode, actor: InterventionWrapper, *, shown: bool
+    def _with_rewards(
+        self, episode: Episode, actor: InterventionWrapper, *, is_demo: bool
     ) -> tuple[EpisodeEntry, Columns]:
         with self._clock("reward"):
-            (found,) = score_episodes([episode], self._reward)
-        kept, steps = found.ended(episode), np.array([step for step, _ in actor.traces])
+            (scored,) = score_episodes([episode], self._reward)
+        kept, steps = scored.ended(episode), np.array([step for step, _ in actor.traces])
         steps = np.append(steps[steps < len(kept)], len(kept))
         row = join([trace for _, trace in actor.traces[: len(steps)]])
-        columns = rows_of(self._policy, kept, row, steps, found.rewards[: len(kept)], shown=shown)
-        entry = entry_of(replace(episode, ending=kept.ending), shown=shown, fault=not columns)
-        if found.progress is not None or found.unreadable:
-            score, done = (None if np.isnan(x) else x for x in (found.score, found.said_done))
-            entry = replace(entry, critic=(score, done, found.unreadable))
+        columns = rows_of(
+            self._policy, kept, row, steps, scored.rewards[: len(kept)], is_demo=is_demo
+        )
+        entry = entry_of(replace(episode, ending=kept.ending), is_demo=is_demo, fault=not columns)
+        if scored.progress is not None or scored.unreadable:
+            score, done = (None if np.isnan(x) else x for x in (scored.score, scored.said_done))
+            entry = replace(entry, critic=(score, done, scored.unreadable))
         return entry, columns
 
 
@@ -93,21 +97,21 @@ def rows_of(
     steps: NDArray[np.int64],
     rewards: NDArray[np.float32],
     *,
-    shown: bool,
+    is_demo: bool,
 ) -> Columns:
     """A row for each of `steps`, of which the last is the end. It is empty if any is not finite."""
     acted, executed = steps[:-1], torch.tensor(episode.actions[steps.clip(max=len(episode) - 1)])
     row = row | {"choice": policy.chosen(row, executed.to(policy.device))}
     columns = {
-        name: (own.half() if own.dtype == torch.bfloat16 else own).cpu().numpy()
-        for name, own in row.items()
+        name: (column.half() if column.dtype == torch.bfloat16 else column).cpu().numpy()
+        for name, column in row.items()
     }
     columns |= {
         "reward": row_rewards(rewards, acted),
         "steps": np.append(np.diff(steps), 0).astype(np.int32),
-        "guided": np.append(shown | (episode.sources[acted] == Source.OPERATOR), False),
+        "guided": np.append(is_demo | (episode.sources[acted] == Source.OPERATOR), False),
     }
-    return columns if all(np.isfinite(own).all() for own in columns.values()) else {}
+    return columns if all(np.isfinite(column).all() for column in columns.values()) else {}
 
 
 def row_rewards(rewards: NDArray[np.float32], acted: NDArray[np.int64]) -> NDArray[np.float32]:
@@ -115,10 +119,10 @@ def row_rewards(rewards: NDArray[np.float32], acted: NDArray[np.int64]) -> NDArr
     return np.append(np.add.reduceat(rewards, acted), 0).astype(np.float32)
 
 
-def entry_of(episode: Episode, *, shown: bool, fault: bool) -> EpisodeEntry:
+def entry_of(episode: Episode, *, is_demo: bool, fault: bool) -> EpisodeEntry:
     return EpisodeEntry(
         episode.start,
-        demonstration=shown,
+        demonstration=is_demo,
         steps=len(episode),
         taken_over=int((episode.sources == Source.OPERATOR).sum()),
         success=None if episode.success is None else bool(episode.success),
@@ -142,7 +146,7 @@ def as_demonstration(episode: Episode) -> Episode:
     rewards, success = np.zeros(count, np.float32), episode.success
     if success is None and not may_have_failed(episode):
         success = True
-    unsaid: Ending = "truncated" if success is None else "terminated"
+    assumed: Ending = "truncated" if success is None else "terminated"
     if episode.rewards is None:
         rewards[-1] = bool(success)
     else:  # If the last observation is unknown, so is what the last action led to.
@@ -153,6 +157,6 @@ def as_demonstration(episode: Episode) -> Episode:
         actions=episode.actions[:count],
         sources=episode.sources[:count],
         rewards=rewards,
-        ending=unsaid if episode.ending == "unknown" else episode.ending,
+        ending=assumed if episode.ending == "unknown" else episode.ending,
         success=success,
     )

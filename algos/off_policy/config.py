@@ -6,32 +6,35 @@ from itertools import repeat
 from math import inf
 from typing import Annotated
 
-from algos.config import AlgoConfig
+from algos.config import AlgoConfig, require_instance
+from algos.off_policy.objective import OffPolicyObjective
 from vla.agents.agent import AgentConfig
 from vla.agents.residual import ResidualConfig
 from vla.config import Bound, Fraction, NonNegative, Positive, TwoOrMore
 from vla.errors import HoneError
 
 WINDOW = 20
-"""The latest episodes, over which the rates of practice are taken."""
+"""Success and intervention rates are over this many of the latest episodes."""
 
 
 @dataclass
 class CriticsConfig:
     count: Annotated[int, NonNegative] = 4
-    """Of the ensemble. With none there is no RL, and only `bc_coef` teaches."""
+    """Q-functions in the ensemble. With 0 there is no RL, only the BC loss (`algo.bc_coef`)."""
     target_subset: Annotated[int, Positive] = 1
-    """A target is the least of this many members, drawn at random."""
+    """The TD target takes the minimum over this many target Q-functions, picked at random."""
     hidden: tuple[Annotated[int, Positive], ...] = (128, 128)
-    """The widths of each member's layers."""
+    """Widths of each Q-function's hidden layers."""
     lr: Annotated[float, Positive] = 1e-3
-    """Also for the encoder and the gripper's critic."""
+    """Learning rate of the Q-functions, the encoder and a discrete gripper's Q-function."""
     polyak: Annotated[float, Fraction] = 0.05
-    """The share of the way that the targets' weights follow at each update."""
+    """Polyak coefficient (tau) of the target networks, applied at each update."""
     low: float | None = 0.0
-    """Targets are cut to it. Left at 0, it falls as far as the rewards seen so far can add up."""
+    """Lower bound on TD targets. Left at 0, it falls to the lowest return that the rewards so far
+    allow. Any other value is fixed, and null is no bound."""
     high: float | None = 1.0
-    """The same from above. Left at 1, it rises. Any other value holds, and null is no bound."""
+    """Upper bound on TD targets. Left at 1, it rises to the highest return that the rewards so far
+    allow. Any other value is fixed, and null is no bound."""
 
     def __post_init__(self) -> None:
         if 0 < self.count < self.target_subset:
@@ -48,105 +51,114 @@ class CriticsConfig:
     @property
     def widest(self) -> tuple[float, float]:
         """How far `span` may follow the rewards: only bounds that were changed hold it back."""
-        (low, high), usual = self.span, CriticsConfig()
-        return -inf if low == usual.low else low, inf if high == usual.high else high
+        (low, high), default = self.span, CriticsConfig()
+        return -inf if low == default.low else low, inf if high == default.high else high
 
 
 @dataclass
 class OffPolicyConfig(AlgoConfig):
     agent: AgentConfig = field(default_factory=ResidualConfig)
     episodes: Annotated[int, NonNegative] = 250
-    """To practise for, one at a time. Warm-up is among them."""
+    """Episodes of online RL, rolled out one at a time. They include the warm-up."""
     minutes: Annotated[float | None, Positive] = None
-    """No episode is begun that could end after this many robot minutes."""
+    """Budget of robot time, in minutes. No episode starts that could end after it."""
     reset_seconds: Annotated[float, NonNegative] = 5.0
-    """What a reset counts for in robot minutes."""
+    """Seconds of robot time that each reset counts for."""
     warmup: Annotated[int, NonNegative] = 10
-    """Episodes in which the agent follows no critic yet."""
+    """Episodes at the start in which the Q-functions train, but the actor does not use them."""
     offline_updates: Annotated[int, NonNegative] = 0
-    """On the demonstrations alone, before the first episode."""
+    """Gradient updates on the demonstrations alone, before the first episode."""
 
     utd_ratio: Annotated[float, Positive] = 1.0
-    """For each decision that is stored: the update-to-data ratio."""
+    """Update-to-data ratio: gradient updates for each transition collected."""
     actor_every: Annotated[int, Positive] = 1
-    """The agent learns at one update in this many."""
+    """The actor is updated once in this many updates (TD3's policy delay)."""
     batch_size: Annotated[int, TwoOrMore] = 128
-    """Transitions in an update."""
+    """Transitions in each update."""
     demo_ratio: Annotated[float, Fraction] = 0.5
-    """The share of each batch that is from the demonstrations and the takeovers."""
+    """Fraction of each batch drawn from the demonstrations and interventions."""
     keep_successes: bool = False
-    """Count the agent's own successful episodes among those too."""
+    """Add the agent's own successful episodes to the demonstration buffer."""
     gamma: Annotated[float, Fraction] = 0.95
-    """The discount for one action."""
+    """Discount factor, per action."""
     n_step: Annotated[int, Positive] = 2
-    """Decisions whose rewards a target sums, before it trusts the critics."""
+    """Transitions whose rewards the TD target sums before it bootstraps."""
     bootstrap_terminal: bool = False
-    """Bootstrap at every ending, so that not even an episode's end tells of its success."""
+    """Bootstrap at terminal states too, so that an episode's end does not reveal success."""
     critics: CriticsConfig = field(default_factory=CriticsConfig)
     lr: Annotated[float, Positive] = 3e-4
-    """The agent's rate."""
+    """Learning rate of the actor."""
     actor_ema: Annotated[float, Fraction] = 0.01
-    """The share of the way that the acting weights follow the agent's at each of its updates."""
+    """Polyak coefficient of the actor's moving average, whose weights are the ones that act."""
     target_entropy: float | None = None
-    """The entropy to hold for each dimension, as in SAC. Otherwise the noise stays `agent.std`."""
+    """SAC's target entropy, in nats per action dimension. With null, the exploration noise stays at
+    `algo.agent.std`."""
     temperature: Annotated[float, Positive] = 0.01
-    """The weight that the entropy starts with."""
+    """Initial value of SAC's entropy temperature (alpha)."""
     residual_l2: Annotated[float, NonNegative] = 0.15
-    """The weight of a pull towards what an untrained agent does: for a residual, the base."""
+    """Coefficient of the L2 penalty on the residual. With no base policy, it is on the action."""
     bc_coef: Annotated[float, NonNegative] = 0.0
-    """The weight of imitating the demonstrations and the takeovers."""
+    """Coefficient of the behaviour cloning loss on demonstrations and interventions."""
     gripper_penalty: Annotated[float, NonNegative] = 0.02
-    """What a discrete gripper's critic is charged for each change of its command."""
+    """Reward subtracted for each change of a discrete gripper's command."""
     jitter: Annotated[float, NonNegative] = 0.0
-    """Noise on the features in learning, which does for frozen ones what shifts do for frames."""
+    """Standard deviation of noise added to the features in training, as augmentation."""
     shift: Annotated[float, Fraction] = 0.04
-    """A trained encoder's frames are moved at random, by up to this share of their side."""
+    """Random-shift augmentation of a trained encoder's images, as a fraction of their side."""
 
     revisit: Annotated[float, Fraction] = 0.0
-    """The chance of returning to a start from which the policy has failed or needed help."""
+    """Probability of retrying a start at which the policy failed or needed an intervention."""
     lag: Annotated[int, NonNegative] = 1
-    """Episodes by which the acting weights may trail. From 1, learning overlaps acting."""
+    """Episodes by which the acting weights may trail the learner. From 1, they run in parallel."""
     wait: bool = True
-    """Wait between episodes for a learner that trails further. A run can then be repeated."""
+    """Wait between episodes for a learner that trails by over `algo.lag`, so that seeds repeat."""
     stall_seconds: Annotated[float, Positive] = 1800.0
-    """A learner that takes longer over one episode's updates is taken for dead."""
+    """Seconds that one episode's updates may take before the learner is restarted."""
     evaluate_every: Annotated[int | None, Positive] = 25
-    """Episodes between evaluations on the held-out starts, which nothing learns from."""
+    """Episodes between evaluations on the validation starts."""
     record: bool = True
-    """Keep each episode with its frames, as a dataset in the run's folder `practice`."""
+    """Save each episode with its images, as a dataset in the run's folder `practice`."""
 
     expectile: Annotated[float | None, Bound(lambda x: 0 < x < 1, "between 0 and 1")] = None
-    """IQL: a state is worth this expectile of its recorded actions' values, and no others count."""
+    """IQL's expectile (tau) for the value function. Setting it selects IQL."""
     iql_beta: Annotated[float, Positive] = 30.0
-    """IQL imitates an action by the weight exp(iql_beta x advantage), up to 20."""
+    """IQL's inverse temperature: actions are weighted by exp(this x advantage), up to 20."""
     cql_alpha: Annotated[float, NonNegative] = 0.0
-    """Cal-QL: the weight of lowering the values of actions that are not in the data."""
+    """Coefficient of Cal-QL's penalty on Q for out-of-distribution actions. Above 0 selects it."""
     simulated: Annotated[float, Bound(lambda x: 0 <= x <= 0.75, "from 0 to 0.75")] = 0.25
-    """The share of each batch that is from a twin, if `seeding.twin` has given some."""
+    """Fraction of each batch drawn from a twin's episodes, if `seeding.twin` is given."""
     h2o_beta: Annotated[float, NonNegative] = 0.01
-    """H2O: the weight of lowering the values of a twin's transitions that the robot's belie."""
+    """Coefficient of H2O's penalty on Q for a twin's transitions that are unlike the robot's."""
+    objective: OffPolicyObjective | None = None
+    """Your own objective, named by `_target_`. By default it is IQL if `algo.expectile` is set,
+    else Cal-QL if `algo.cql_alpha` is, else SAC."""
 
     def __post_init__(self) -> None:
+        require_instance("objective", self.objective, OffPolicyObjective)
         if not self.critics.count and not (self.bc_coef and self.demo_ratio):
             raise HoneError(
                 "With no critics, nothing would learn. Set bc_coef and demo_ratio above 0."
             )
-        if self.offline and not self.critics.count:
-            raise HoneError("expectile and cql_alpha are for critics. Set critics.count.")
+        if (self.offline or self.objective) and not self.critics.count:
+            raise HoneError(
+                "objective, expectile and cql_alpha need Q-functions. Set critics.count above 0."
+            )
         if not self.agent.chooses_actions and (self.bc_coef or self.offline_updates):
             raise HoneError(
-                "Nobody demonstrates this agent's choices. Set bc_coef and offline_updates to 0."
+                "This agent outputs noise, which demonstrations do not have. Set bc_coef and "
+                "offline_updates to 0."
             )
 
     @property
     def offline(self) -> bool:
         """Whether it is made to learn from a dataset's failures too."""
-        return bool(self.expectile or self.cql_alpha)
+        return self.objective.offline if self.objective else bool(self.expectile or self.cql_alpha)
 
     @property
     def shape_of_critics(self) -> list[int]:
-        """What must be the same for their weights to fit."""
-        return [self.critics.count, *self.critics.hidden, int(bool(self.expectile))]
+        """What must match for saved Q-functions and value functions to load."""
+        needs_values = self.objective.needs_values if self.objective else bool(self.expectile)
+        return [self.critics.count, *self.critics.hidden, int(needs_values)]
 
     @property
     def rounds(self) -> int:
@@ -159,18 +171,18 @@ class OffPolicyConfig(AlgoConfig):
     def unreachable_return(
         self, rewards: Iterable[float], steps: Iterable[int] | None = None
     ) -> str | None:
-        """What to say of an episode's `rewards`, if its returns lie where targets are cut off.
+        """A message, if an episode's returns lie beyond the bounds on TD targets.
 
         Each reward is for one action, unless `steps` gives their numbers.
         """
         (low, high), total = self.critics.widest, 0.0
-        paid = zip(rewards, repeat(1) if steps is None else steps, strict=False)
-        for reward, count in reversed([*paid]):
+        pairs = zip(rewards, repeat(1) if steps is None else steps, strict=False)
+        for reward, count in reversed([*pairs]):
             total = reward + self.gamma**count * total
             if self.critics.count and not low - 1e-4 <= total <= high + 1e-4:
                 return (
-                    f"An episode has a return of {total:.3g}, and the critics are held from "
-                    f"{low:g} to {high:g}, so they cannot learn it. Set algo.critics.low and "
+                    f"An episode has a return of {total:.3g}, and TD targets are clipped from "
+                    f"{low:g} to {high:g}, so Q cannot learn it. Set algo.critics.low and "
                     "algo.critics.high to suit the reward, or leave them to follow it."
                 )
         return None

@@ -1,4 +1,4 @@
-"""An ensemble of Q-functions, as one batched network."""
+"""An ensemble of Q-functions or value functions, as one batched network."""
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
@@ -9,7 +9,7 @@ from torch.nn import functional
 
 
 class ValueEnsemble(nn.Module):
-    """LayerNorm keeps their values bounded for actions that nobody has tried (RLPD)."""
+    """LayerNorm keeps their values bounded for out-of-distribution actions (RLPD)."""
 
     def __init__(self, members: int, inputs: int, hidden: Sequence[int]) -> None:
         super().__init__()

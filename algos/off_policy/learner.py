@@ -1,6 +1,6 @@
-"""The off-policy learner. What it makes of an episode depends on its last lesson alone.
+"""The off-policy learner. Its updates depend only on its last state and the replay buffer.
 
-So it holds nothing that could be lost: another takes over from that lesson and the replay buffer.
+So if it dies, another resumes from those two and nothing is lost.
 """
 
 import time
@@ -12,10 +12,10 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from algos.off_policy.actor_critic import ActorCritic, follow
+from algos.off_policy.actor_critic import ActorCritic, polyak_update
 from algos.off_policy.config import OffPolicyConfig
 from algos.off_policy.replay import ReplayBuffer
-from algos.off_policy.sampler import ReplaySampler
+from algos.off_policy.sampler import ReplaySampler, Transitions
 from algos.optim import Optimizer, seeded
 from vla.agents.agent import AgentShape
 from vla.errors import HoneError
@@ -23,7 +23,7 @@ from vla.policy import Tensors, nest, unnest
 from vla.pretrained.borrowed import borrowed
 
 _MAX_GRAD_NORM = 1.0
-_TEMPERATURE_RATE = 3e-3
+_TEMPERATURE_LR = 3e-3
 _ARRIVAL_SECONDS = 60
 """For an episode to show on a network's file system."""
 
@@ -44,9 +44,9 @@ class LearnerArgs:
 @dataclass(frozen=True)
 class LearnerState:
     episodes: int
-    """How many of the replay buffer's have been learned from, demonstrations included."""
+    """Episodes of the replay buffer that were trained on, demonstrations included."""
     state: Tensors
-    """The weights to act with, under "acting/". After the first lesson, the learner's own too."""
+    """The weights to act with, under "acting/". Once trained, the learner's own state too."""
     metrics: dict[str, float] = field(default_factory=dict)
 
     @property
@@ -55,71 +55,75 @@ class LearnerState:
 
 
 class OffPolicyLearner:
-    def __init__(self, brief: LearnerArgs, lesson: LearnerState, device: torch.device) -> None:
-        config, self._brief, self._device = brief.config, brief, device
-        self._sampler = ReplaySampler(ReplayBuffer(brief.replay), config, brief.memory_bytes)
-        with seeded(brief.seed):
-            agent = config.agent.build(brief.shape).eval()
-            agent.load_weights(lesson.weights)
-            self.objective = ActorCritic(agent, config, seeded=brief.has_twin_data).to(device)
-            self._acting = config.agent.build(brief.shape).to(device)
-            self._acting.load_weights(lesson.weights)
+    def __init__(self, args: LearnerArgs, initial: LearnerState, device: torch.device) -> None:
+        config, self._args, self._device = args.config, args, device
+        self._sampler = ReplaySampler(ReplayBuffer(args.replay), config, args.memory_bytes)
+        with seeded(args.seed):
+            agent = config.agent.build(args.shape).eval()
+            agent.load_weights(initial.weights)
+            self.networks = ActorCritic(agent, config, has_twin_data=args.has_twin_data).to(device)
+            self._ema_agent = config.agent.build(args.shape).to(device)
+            self._ema_agent.load_weights(initial.weights)
         gripper = agent.gripper.parameters() if agent.gripper else ()
-        worth = self.objective.worth.parameters() if self.objective.worth else ()
+        v = self.networks.worth.parameters() if self.networks.worth else ()
         groups = {
             "agent": list(agent.actor.parameters()),
             "critics": [
-                *self.objective.critics.parameters(),
+                *self.networks.critics.parameters(),
                 *agent.encoder_parameters(),
                 *gripper,
-                *worth,
+                *v,
             ],
-            "temperature": [self.objective.log_temperature],
+            "temperature": [self.networks.log_temperature],
         }
-        self._rates = dict(
-            zip(groups, (config.lr, config.critics.lr, _TEMPERATURE_RATE), strict=True)
+        self._learning_rates = dict(
+            zip(groups, (config.lr, config.critics.lr, _TEMPERATURE_LR), strict=True)
         )
-        if own := self.objective.discriminators:
-            groups["discriminators"] = list(own.parameters())
-            self._rates["discriminators"] = config.critics.lr
+        if discriminators := self.networks.discriminators:
+            groups["discriminators"] = list(discriminators.parameters())
+            self._learning_rates["discriminators"] = config.critics.lr
         self._optimizer = Optimizer(groups, _MAX_GRAD_NORM)
         self._updates = 0
-        if learned := unnest("learning", lesson.state):
-            self.objective.load_state_dict(self.objective.state_dict() | learned)
-        if "updates" in lesson.state:
-            self._optimizer.load_state_dict(unnest("optimizer", lesson.state))
-            self._updates = int(lesson.state["updates"])
-        self._await(lesson.episodes)
-        while self._sampler.count < lesson.episodes:
+        if learned := unnest("learning", initial.state):
+            self.networks.load_state_dict(self.networks.state_dict() | learned)
+        if "updates" in initial.state:
+            self._optimizer.load_state_dict(unnest("optimizer", initial.state))
+            self._updates = int(initial.state["updates"])
+        self._await(initial.episodes)
+        while self._sampler.count < initial.episodes:
             self._sampler.advance()
 
     def learn(self, episodes: int) -> LearnerState:
-        """Take in the replay buffer up to that many episodes, and do the updates that are due."""
-        config, sampler = self._brief.config, self._sampler
+        """Load the replay buffer up to that many episodes, and do the updates that are due."""
+        config, sampler = self._args.config, self._sampler
         self._await(episodes)
         sampler.revise()
         while sampler.count < episodes:
             sampler.advance()
-        practised = sum(e.kept and not e.demonstration for e in sampler.replay.entries[:episodes])
+        online = sum(e.kept and not e.demonstration for e in sampler.replay.entries[:episodes])
         due = int(config.utd_ratio * len(sampler.online))
         due += config.offline_updates * bool(len(sampler.demos))
-        return self._study(due, (episodes,), trust=config.offline or practised > config.warmup)
+        warming_up = not config.offline and online <= config.warmup
+        return self._train(due, (episodes,), warming_up=warming_up)
 
     def train_offline(self, updates: int) -> LearnerState:
-        """Go on to that many updates in all, on the episodes that it has."""
-        return self._study(updates, (self._sampler.count, updates), trust=True)
+        """Train up to that many updates in all, on the episodes that it has."""
+        return self._train(updates, (self._sampler.count, updates), warming_up=False)
 
-    def _study(self, due: int, key: tuple[int, ...], *, trust: bool) -> LearnerState:
-        config, sampler, began = self._brief.config, self._sampler, time.perf_counter()
-        figures: defaultdict[str, list[Tensor]] = defaultdict(list)
-        with seeded(self._brief.seed, *key):
+    def held_out_metrics(self, batch: Transitions) -> dict[str, float]:
+        return self.networks.held_out_metrics(batch, self._ema_agent)
+
+    def _train(self, due: int, key: tuple[int, ...], *, warming_up: bool) -> LearnerState:
+        config, sampler, began = self._args.config, self._sampler, time.perf_counter()
+        logs: defaultdict[str, list[Tensor]] = defaultdict(list)
+        with seeded(self._args.seed, *key):
             while self._updates < due:
-                for name, figure in self._update(trust=trust).items():
-                    figures[name].append(figure)
-        metrics = {name: torch.stack(own).mean().item() for name, own in figures.items()}
-        metrics["skipped"] = sum(map(float, figures["skipped"]))
+                for name, value in self._update(warming_up=warming_up).items():
+                    logs[name].append(value)
+        metrics = {name: torch.stack(values).mean().item() for name, values in logs.items()}
+        metrics["skipped"] = sum(map(float, logs["skipped"]))
         if config.target_entropy is not None:
-            metrics["temperature"] = self.objective.log_temperature.exp().item()
+            metrics["temperature"] = self.networks.log_temperature.exp().item()
         metrics |= {"updates": self._updates, "transitions": len(sampler.online)}
         metrics["seconds/update"] = time.perf_counter() - began
         return LearnerState(sampler.count, self._state(), metrics)
@@ -127,24 +131,27 @@ class OffPolicyLearner:
     def close(self) -> None:
         """It holds nothing open."""
 
-    def _update(self, *, trust: bool) -> Tensors:
-        config, objective = self._brief.config, self.objective
+    def _update(self, *, warming_up: bool) -> Tensors:
+        config, networks = self._args.config, self.networks
         self._updates += 1
-        act = not config.critics.count or self._updates % config.actor_every == 0
-        act &= trust or bool(config.bc_coef)
+        train_actor = not config.critics.count or self._updates % config.actor_every == 0
+        train_actor &= not warming_up or bool(config.bc_coef)
         batch = self._sampler.draw().to(self._device)
-        terms = self._optimizer.accumulate([partial(objective, batch, act=act, trust=trust)], {})
-        if not self._optimizer.apply(terms, self._rates):
+        loss = partial(
+            networks, batch, train_actor=train_actor, warming_up=warming_up, ema=self._ema_agent
+        )
+        terms = self._optimizer.accumulate([loss], {})
+        if not self._optimizer.apply(terms, self._learning_rates):
             return {"skipped": torch.ones(())}
-        objective.follow()
-        if act:
-            follow(self._acting, objective.agent, config.actor_ema)
+        networks.update_targets()
+        if train_actor:
+            polyak_update(self._ema_agent, networks.agent, config.actor_ema)
         return {name: term.mean for name, term in terms.items()}
 
     def _state(self) -> Tensors:
-        lent = borrowed(self.objective)
-        learned = {k: v for k, v in self.objective.state_dict().items() if k not in lent}
-        state = nest("acting", self._acting.weights()) | nest("learning", learned)
+        pretrained = borrowed(self.networks)
+        learned = {k: v for k, v in self.networks.state_dict().items() if k not in pretrained}
+        state = nest("acting", self._ema_agent.weights()) | nest("learning", learned)
         state |= nest("optimizer", self._optimizer.state_dict())
         state["updates"] = torch.tensor(self._updates)
         return {name: tensor.detach().to("cpu", copy=True) for name, tensor in state.items()}

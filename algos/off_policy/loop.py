@@ -1,7 +1,7 @@
-"""The off-policy loop. It knows a collector and a link to a learner, and not where either runs.
+"""The off-policy loop. It knows a collector and a learner, and not where either runs.
 
 The replay buffer is its only memory. Resumed from an older checkpoint, it goes over the episodes
-that are there already, and plays none twice.
+that are there already, and rolls none out twice.
 """
 
 import sys
@@ -27,16 +27,16 @@ from vla.data.start import Start
 from vla.errors import HoneError
 
 _TRIES = 3
-"""At one start."""
+"""Episodes at one start, at most."""
 _FAULTS = 5
 _REVISIT_STREAM = 5
 
 
 class Corrections(Protocol):
-    """Of an operator who may relabel or discard episodes after they have ended."""
+    """Changes by an operator, who may relabel or discard episodes after they have ended."""
 
     def tagged(self, entry: EpisodeEntry) -> EpisodeEntry:
-        """That of the episode that has just ended, with its `recording`."""
+        """The entry of the episode that has just ended, with its `recording`."""
         ...
 
     def apply(self) -> None:
@@ -61,7 +61,7 @@ class OffPolicyParts:
     validate: Callable[[int], dict[str, float]]
     """Given the episodes so far, the metrics of the acting weights on the validation starts."""
     record: Callable[[Episode], object]
-    """Given each new episode that is sound."""
+    """Called with each new episode that has no fault."""
     clock: Clock
     corrections: Corrections | None = None
     counted: int = 0
@@ -69,22 +69,22 @@ class OffPolicyParts:
 
 
 def train_off_policy(
-    bench: OffPolicyParts, config: OffPolicyConfig, first: int = 0
+    parts: OffPolicyParts, config: OffPolicyConfig, first: int = 0
 ) -> Iterator[tuple[int, dict[str, float]]]:
-    """Play, store, and have it learned. After each episode it yields their count, and metrics.
+    """Roll out, store, train. After each episode it yields the count of episodes, and metrics.
 
     That count is of all that were begun. Only those that are kept use up `config.episodes`.
     """
-    replay, link, hz = bench.replay, bench.learner, bench.env.spec.control_hz
-    shown = sum(entry.demonstration for entry in replay.entries)
+    replay, learner, hz = parts.replay, parts.learner, parts.env.spec.control_hz
+    demos = sum(entry.demonstration for entry in replay.entries)
 
-    def adopt(episodes: int, patient: Callable[[], bool] = lambda: True) -> None:
-        with bench.clock("waiting for the learner"):
-            lesson = link.take(shown + episodes, patient)
-        bench.collector.set_weights(lesson.weights, lesson.episodes - shown)
+    def sync_weights(episodes: int, keep_waiting: Callable[[], bool] = lambda: True) -> None:
+        with parts.clock("waiting for the learner"):
+            result = learner.take(demos + episodes, keep_waiting)
+        parts.collector.set_weights(result.weights, result.episodes - demos)
 
     def history() -> list[EpisodeEntry]:
-        return replay.entries[shown : shown + done]
+        return replay.entries[demos : demos + done]
 
     def kept() -> int:
         return sum(entry.kept for entry in history())
@@ -93,45 +93,45 @@ def train_off_policy(
         return config.robot_minutes((entry.steps for entry in history()), hz)
 
     def over() -> bool:
-        longest = config.robot_minutes([bench.env.max_steps], hz)
+        longest = config.robot_minutes([parts.env.max_steps], hz)
         return kept() >= config.episodes or minutes() + longest > (config.minutes or np.inf)
 
-    done, counted, misfit, corrections = first, bench.counted, None, bench.corrections
+    done, counted, warning, corrections = first, parts.counted, None, parts.corrections
     if corrections:
         corrections.apply()
-    for count in range(shown, shown + first + 1):
-        link.order(count)
-    adopt(max(first - config.lag, 0))
+    for count in range(demos, demos + first + 1):
+        learner.order(count)
+    sync_weights(max(first - config.lag, 0))
     while not over():
-        if done == len(replay) - shown:
-            start = next_start(bench.picker, history(), config.revisit)
+        if done == len(replay) - demos:
+            start = next_start(parts.picker, history(), config.revisit)
             spent = sum(entry.taken_over for entry in history())
-            episode, entry, columns = bench.collector.collect(start, spent)
+            episode, entry, columns = parts.collector.collect(start, spent)
             if not entry.fault:
-                bench.record(episode)
+                parts.record(episode)
             replay.append(corrections.tagged(entry) if corrections else entry, columns)
-            _require_sound(replay.entries[-_FAULTS:])
-            paid = columns.get("reward", ()), columns.get("steps", ())
-            if not misfit and (misfit := config.unreachable_return(*paid)):
-                say(misfit)
+            _require_no_repeated_faults(replay.entries[-_FAULTS:])
+            rewards_and_steps = columns.get("reward", ()), columns.get("steps", ())
+            if not warning and (warning := config.unreachable_return(*rewards_and_steps)):
+                say(warning)
         done += 1
         if corrections:
             corrections.apply()
             if over():
                 corrections.review(over)
-        link.order(shown + done)
+        learner.order(demos + done)
         gained, counted = kept() - counted, kept()
         metrics = _rates(history(), hz) | {"episodes": gained, "robot_minutes": minutes()}
         every = config.evaluate_every
         if over() or (every and counted // every > (counted - gained) // every):
-            adopt(done)
-            metrics |= bench.validate(done)
+            sync_weights(done)
+            metrics |= parts.validate(done)
         elif config.wait:
-            adopt(done - config.lag, lambda: not link.away)
+            sync_weights(done - config.lag, lambda: not learner.away)
         else:
-            adopt(sys.maxsize, lambda: False)
-        behind = {"learner_behind": shown + done - link.latest.episodes}
-        yield done, link.latest.metrics | metrics | behind
+            sync_weights(sys.maxsize, lambda: False)
+        behind = {"learner_behind": demos + done - learner.latest.episodes}
+        yield done, learner.latest.metrics | metrics | behind
     if (
         config.critics.count
         and not config.offline
@@ -139,13 +139,13 @@ def train_off_policy(
         and kept() <= config.warmup
     ):
         say(
-            f"Practice ended after {kept()} episodes, within its warm-up, so the agent never "
-            "followed a critic. Raise algo.episodes or algo.minutes, or lower algo.warmup."
+            f"RL ended after {kept()} episodes, within its warm-up, so the actor never used "
+            "the Q-functions. Raise algo.episodes or algo.minutes, or lower algo.warmup."
         )
 
 
 def next_start(picker: StartPicker, history: Sequence[EpisodeEntry], revisit: float) -> Start:
-    """A new one or, by the chance `revisit`, the latest that is yet to be solved with no help."""
+    """A new start or, with probability `revisit`, the latest not yet solved unassisted."""
     last = {replace(entry.start, trial=0): entry for entry in history if entry.start}
     (new,) = picker.pick(len(last), 1)
     unsolved = [
@@ -153,12 +153,12 @@ def next_start(picker: StartPicker, history: Sequence[EpisodeEntry], revisit: fl
         for entry in last.values()
         if entry.start and _unsolved(entry) and entry.start.trial + 1 < _TRIES
     ]
-    chance = np.random.default_rng((new.seed, len(history), _REVISIT_STREAM)).random()
-    return unsolved[-1] if unsolved and chance < revisit else new
+    draw = np.random.default_rng((new.seed, len(history), _REVISIT_STREAM)).random()
+    return unsolved[-1] if unsolved and draw < revisit else new
 
 
 def _unsolved(entry: EpisodeEntry) -> bool:
-    """With no success label, a critic's word must do, if there is one."""
+    """With no success label, the reward critic decides, if there is one."""
     if entry.success is None:
         return bool(entry.taken_over or (entry.critic and not entry.terminated))
     return not is_unassisted(entry)
@@ -173,7 +173,7 @@ def _rates(history: Sequence[EpisodeEntry], hz: float) -> dict[str, float]:
         **rates(kept),
         **_task_success(kept),
         **({"task_seconds": fmean(finished)} if finished else {}),
-        **_trust(recent),
+        **_critic_agreement(recent),
         **({"unjudged": fmean(unlabelled)} if any(unlabelled) else {}),
         "operator_steps": sum(entry.taken_over for entry in history),
         "env_steps": last.steps,
@@ -182,22 +182,22 @@ def _rates(history: Sequence[EpisodeEntry], hz: float) -> dict[str, float]:
 
 
 def _task_success(kept: Sequence[EpisodeEntry]) -> dict[str, float]:
-    """Of the latest episode's task, over its own latest episodes."""
+    """The success rate of the latest episode's task, over that task's latest episodes."""
     if not (start := kept[-1].start if kept else None):
         return {}
-    own = rates([entry for entry in kept if entry.start and entry.start.task == start.task])
-    return {f"success/{start.task}": own["success"]} if "success" in own else {}
+    task = rates([entry for entry in kept if entry.start and entry.start.task == start.task])
+    return {f"success/{start.task}": task["success"]} if "success" in task else {}
 
 
-def _trust(recent: Sequence[EpisodeEntry]) -> dict[str, float]:
-    """In the reward's critic, if it has one."""
-    if not (said := [(*entry.critic, entry.success) for entry in recent if entry.critic]):
+def _critic_agreement(recent: Sequence[EpisodeEntry]) -> dict[str, float]:
+    """How well the reward critic, if there is one, agrees with the success labels."""
+    if not (scored := [(*entry.critic, entry.success) for entry in recent if entry.critic]):
         return {}
-    score, done, unreadable, success = np.array(said, np.float64).T
+    score, done, unreadable, success = np.array(scored, np.float64).T
     return agreement(score, done, success) | {"unreadable": unreadable[-1]}
 
 
-def _require_sound(latest: Sequence[EpisodeEntry]) -> None:
+def _require_no_repeated_faults(latest: Sequence[EpisodeEntry]) -> None:
     if sum(entry.fault for entry in latest) >= _FAULTS:
         raise HoneError(
             f"{_FAULTS} episodes in a row had a fault in the simulator or the robot, or an action "

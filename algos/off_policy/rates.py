@@ -7,7 +7,7 @@ from typing import Protocol
 from algos.off_policy.config import WINDOW
 
 
-class Tallied(Protocol):
+class EpisodeCounts(Protocol):
     @property
     def steps(self) -> int: ...
 
@@ -18,19 +18,19 @@ class Tallied(Protocol):
     def success(self) -> bool | None: ...
 
 
-def is_unassisted(episode: Tallied) -> bool:
+def is_unassisted(episode: EpisodeCounts) -> bool:
     return bool(episode.success) and not episode.taken_over
 
 
-def rates(kept: Sequence[Tallied]) -> dict[str, float]:
+def rates(kept: Sequence[EpisodeCounts]) -> dict[str, float]:
     """Over the latest episodes that were kept. Success is over those of them that have a label.
 
     `taken_over` is the share of all their steps that were interventions.
     """
-    recent, found = kept[-WINDOW:], {}
+    recent, result = kept[-WINDOW:], {}
     if labelled := [episode for episode in recent if episode.success is not None]:
-        found["success"] = fmean(map(is_unassisted, labelled))
-        found["success_with_help"] = fmean(bool(episode.success) for episode in labelled)
+        result["success"] = fmean(map(is_unassisted, labelled))
+        result["success_with_help"] = fmean(bool(episode.success) for episode in labelled)
     if steps := sum(episode.steps for episode in recent):
-        found["taken_over"] = sum(episode.taken_over for episode in recent) / steps
-    return found
+        result["taken_over"] = sum(episode.taken_over for episode in recent) / steps
+    return result

@@ -38,20 +38,20 @@ class EpisodeEntry:
     demonstration: bool
     steps: int
     taken_over: int
-    """Of those steps."""
+    """Steps of intervention."""
     success: bool | None
     """None if nobody gave it a success label."""
     terminated: bool
     fault: bool = False
     """Then it has no rows, but the robot's time was spent."""
     version: int | None = None
-    """How many episodes of practice the weights that played it had learned from."""
+    """How many online episodes the weights that rolled it out had been trained on."""
     rows: Annotated[int, NonNegative] = 0
     checksum: int = 0
     critic: tuple[float | None, float | None, int] | None = None
-    """If one paid it: its last progress, whether it found it done, and its unreadable frames."""
+    """From a reward critic: its last progress, whether it said done, and unreadable frames."""
     simulated: bool = False
-    """Played in a twin before practice began, and so listed among the demonstrations."""
+    """Rolled out in a twin before online RL, and so listed among the demonstrations."""
     recording: int | None = None
     """On a robot: the number of its file in the run's dataset, through which it is corrected."""
     discarded: bool = False
@@ -106,11 +106,11 @@ class ReplayBuffer:
         return self._layout
 
     def refresh(self) -> None:
-        """Take in the episodes and the corrections that have been added since."""
+        """Load the episodes and the corrections that have been added since."""
         corrections = self._lines(_CORRECTIONS, self._corrections_read)  # First: they come later.
         for line in self._lines(_INDEX, self._read):
             try:
-                self._note(build(EpisodeEntry, json.loads(line)), len(line) + 1)
+                self._add_entry(build(EpisodeEntry, json.loads(line)), len(line) + 1)
             except (HoneError, ValueError, RecursionError) as error:
                 raise self._damaged(f"line {len(self) + 1} of {_INDEX}: {error}") from error
         for line in corrections:
@@ -124,7 +124,7 @@ class ReplayBuffer:
         """Whatever a crash has left beyond the last whole episode is written over."""
         data, rows = b"", len(next(iter(columns.values()), ()))
         if rows:
-            kinds = {name: [own.dtype.str, own.shape[1:]] for name, own in columns.items()}
+            kinds = {name: [x.dtype.str, x.shape[1:]] for name, x in columns.items()}
             if not self.firsts[-1]:
                 header = {"format": FORMAT, "version": 1, "columns": kinds}
                 write_json(self.folder / _HEADER, header)
@@ -139,16 +139,16 @@ class ReplayBuffer:
             data = records.tobytes()
             self._write(_ROWS, self.firsts[-1] * self.layout.itemsize, data)
         entry = replace(entry, rows=rows, checksum=zlib.crc32(data))
-        said = dump(entry, EpisodeEntry)
-        del said["discarded"]  # Older releases refuse these keys.
+        fields = dump(entry, EpisodeEntry)
+        del fields["discarded"]  # Older releases refuse these keys.
         if entry.recording is None:
-            del said["recording"]
-        line = to_json(said).encode() + b"\n"
+            del fields["recording"]
+        line = to_json(fields).encode() + b"\n"
         self._write(_INDEX, self._read, line)
-        self._note(entry, len(line))
+        self._add_entry(entry, len(line))
 
     def correct(self, correction: Correction) -> None:
-        """Of an entry that has rows. Every reader takes it in at its next `refresh`."""
+        """For an entry that has rows. Every reader loads it at its next `refresh`."""
         if not self.corrected:
             header = self.folder / _HEADER
             write_json(header, read_json(header) | {"version": VERSION})
@@ -173,31 +173,31 @@ class ReplayBuffer:
         size = self.layout.itemsize
         return np.frombuffer(b"".join(self._pieces((numbers * size).tolist(), size)), self.layout)
 
-    def _pieces(self, places: list[int], size: int) -> Iterator[bytes]:
+    def _pieces(self, offsets: list[int], size: int) -> Iterator[bytes]:
         try:
             with (self.folder / _ROWS).open("rb") as file:
-                if places and max(places) + size > os.fstat(file.fileno()).st_size:
+                if offsets and max(offsets) + size > os.fstat(file.fileno()).st_size:
                     raise self._damaged(f"{_ROWS} is cut off")
-                for place in places:
-                    file.seek(place)
+                for offset in offsets:
+                    file.seek(offset)
                     yield file.read(size)
         except OSError as error:
             raise self._damaged(f"{_ROWS}: {error.strerror}") from error
 
-    def _write(self, name: str, place: int, data: bytes) -> None:
+    def _write(self, name: str, offset: int, data: bytes) -> None:
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
             with (self.folder / name).open("ab") as file:
-                if file.tell() < place:
+                if file.tell() < offset:
                     raise self._damaged(f"{name} is cut off")
-                file.truncate(place)
+                file.truncate(offset)
                 file.write(data)
                 file.flush()
                 os.fsync(file.fileno())
         except OSError as error:
             raise cannot_write(self.folder / name, error) from error
 
-    def _note(self, entry: EpisodeEntry, size: int) -> None:
+    def _add_entry(self, entry: EpisodeEntry, size: int) -> None:
         self.entries.append(entry)
         self.firsts.append(self.firsts[-1] + entry.rows)
         self._read += size
@@ -217,12 +217,12 @@ class ReplayBuffer:
         self.corrected.append(number)
         self._corrections_read += size
 
-    def _lines(self, name: str, place: int) -> list[bytes]:
-        """The whole ones from there on."""
+    def _lines(self, name: str, offset: int) -> list[bytes]:
+        """The complete lines from that offset on."""
         if not (path := self.folder / name).exists():
             return []
         with path.open("rb") as file:
-            file.seek(place)
+            file.seek(offset)
             return file.read().split(b"\n")[:-1]
 
     def _damaged(self, how: str) -> HoneError:

@@ -28,15 +28,16 @@ _TRANSITION = np.dtype(
 @dataclass(frozen=True)
 class Transitions:
     now: Tensors
-    """Rows: what the agent was shown, its "choice", and whether that was "guided" by another."""
+    """Rows: the agent's inputs, the scaled action ("choice"), and "guided": true for a
+    demonstration or an intervention."""
     later: Tensors
     """The rows n decisions on, or their episodes' last."""
     reward: Tensor
     """The discounted sum between the two."""
     discount: Tensor
-    """For the value of `later`. It is zero after a true end."""
+    """For the value of `later`. It is zero after a terminal state."""
     changes: Tensor
-    """The discounted count of changes of sign in a choice's last number: a gripper's command."""
+    """The discounted count of sign changes in the last action dimension, the gripper's."""
     returns: Tensor
     """The discounted sum of all the rewards that followed in the episode."""
     _: KW_ONLY
@@ -54,97 +55,97 @@ class Transitions:
 
 
 class ReplaySampler:
-    """Its buffers are lists of the same rows: all of practice, a guide's, and a twin's."""
+    """Three buffers index the same rows: online, demonstrations with interventions, and twin."""
 
     def __init__(self, replay: ReplayBuffer, config: OffPolicyConfig, memory_bytes: float) -> None:
         """Rows are kept in memory until they fill `memory_bytes`. The rest are read from disk."""
         self.replay, self._config, self._memory_bytes = replay, config, memory_bytes
         self.count = 0
-        """Of the episodes that have been taken in."""
+        """Episodes loaded so far."""
         self.online = self.demos = self.simulated = np.empty(0, _TRANSITION)
-        self._held: NDArray[np.void] | None = None
+        self._cached: NDArray[np.void] | None = None
         self._corrections = len(replay.corrected)
 
     def advance(self) -> None:
-        """Take in the next episode."""
+        """Load the next episode."""
         self.count += 1
-        self._take_in(self.count - 1)
+        self._load(self.count - 1)
 
     def revise(self) -> None:
-        """Take in again the episodes that have been corrected since."""
+        """Reload the episodes that have been corrected since."""
         for number in sorted({*self.replay.corrected[self._corrections :]}):
             if number < self.count:
-                self._take_in(number)
+                self._load(number)
         self._corrections = len(self.replay.corrected)
 
     def draw(self) -> Transitions:
-        """By torch's global random numbers. An empty buffer leaves its share to the other."""
+        """Uses torch's global generator. An empty buffer leaves its share to the other."""
         size = self._config.batch_size
-        seeded = round(size * self._config.simulated) * bool(len(self.simulated))
-        size -= seeded
-        guided = round(size * self._config.demo_ratio) if len(self.online) else size
-        guided *= bool(len(self.demos))
-        shares = ((self.demos, guided), (self.online, size - guided), (self.simulated, seeded))
+        twin = round(size * self._config.simulated) * bool(len(self.simulated))
+        size -= twin
+        demos = round(size * self._config.demo_ratio) if len(self.online) else size
+        demos *= bool(len(self.demos))
+        shares = ((self.demos, demos), (self.online, size - demos), (self.simulated, twin))
         drawn = np.concatenate(
-            [own[torch.randint(len(own), (n,)).numpy()] for own, n in shares if n]
+            [buffer[torch.randint(len(buffer), (n,)).numpy()] for buffer, n in shares if n]
         )
         sums = (torch.from_numpy(drawn[key].copy()) for key in (_TRANSITION.names or ())[2:])
         batch = Transitions(self._rows(drawn["row"]), self._rows(drawn["later"]), *sums)
-        if not seeded:
+        if not twin:
             return batch
         simulated = torch.arange(len(drawn)) >= size
         return replace(batch, simulated=simulated, next=self._rows(drawn["row"] + 1))
 
-    def _take_in(self, number: int) -> None:
+    def _load(self, number: int) -> None:
         config, replay = self._config, self.replay
         entry, first = replay.entries[number], replay.firsts[number]
         if not entry.rows:
             return
         rows = replay.episode(number)
-        self._hold(rows, first)
+        self._cache(rows, first)
         if entry.simulated:  # H2O's weight is of one step.
             config = replace(config, n_step=1)
         made = transitions(rows, config, ends=entry.terminated and not config.bootstrap_terminal)
         made["row"] += first
         made["later"] += first
 
-        def placed(buffer: NDArray[Any], own: NDArray[Any]) -> NDArray[Any]:
+        def replaced(buffer: NDArray[Any], new: NDArray[Any]) -> NDArray[Any]:
             begin, end = np.searchsorted(buffer["row"], [first, first + entry.rows])
-            return np.concatenate([buffer[:begin], own if entry.kept else own[:0], buffer[end:]])
+            return np.concatenate([buffer[:begin], new if entry.kept else new[:0], buffer[end:]])
 
         if entry.simulated:
-            self.simulated = placed(self.simulated, made)
+            self.simulated = replaced(self.simulated, made)
             return
         if not entry.demonstration:
-            self.online = placed(self.online, made)
-        guided = rows["guided"][:-1] | bool(entry.success and config.keep_successes)
-        self.demos = placed(self.demos, made[guided])
+            self.online = replaced(self.online, made)
+        is_demo = rows["guided"][:-1] | bool(entry.success and config.keep_successes)
+        self.demos = replaced(self.demos, made[is_demo])
 
-    def _hold(self, rows: NDArray[np.void], first: int) -> None:
+    def _cache(self, rows: NDArray[np.void], first: int) -> None:
         most, end = int(self._memory_bytes // rows.itemsize), first + len(rows)
-        if self._held is None:
-            self._held = np.empty(0, rows.dtype)
-        if len(self._held) < min(end, most):
-            self._held.resize(min(2 * end, most), refcheck=False)  # No view of it is kept.
-        room = self._held[first:end]
+        if self._cached is None:
+            self._cached = np.empty(0, rows.dtype)
+        if len(self._cached) < min(end, most):
+            self._cached.resize(min(2 * end, most), refcheck=False)  # No view of it is kept.
+        room = self._cached[first:end]
         room[:] = rows[: len(room)]
 
     def _rows(self, numbers: NDArray[np.int64]) -> Tensors:
-        assert self._held is not None
-        held = numbers < len(self._held)
-        if held.all():
-            rows = self._held.take(numbers)
+        assert self._cached is not None
+        cached = numbers < len(self._cached)
+        if cached.all():
+            rows = self._cached.take(numbers)
         else:
-            rows = np.empty(len(numbers), self._held.dtype)
-            rows[held], rows[~held] = (
-                self._held.take(numbers[held]),
-                self.replay.rows(numbers[~held]),
+            rows = np.empty(len(numbers), self._cached.dtype)
+            rows[cached], rows[~cached] = (
+                self._cached.take(numbers[cached]),
+                self.replay.rows(numbers[~cached]),
             )
         return {name: torch.from_numpy(rows[name].copy()) for name in rows.dtype.names or ()}
 
 
 def transitions(rows: NDArray[Any], config: OffPolicyConfig, *, ends: bool) -> NDArray[Any]:
-    """One for each of an episode's `rows` but the last. `ends` says that nothing follows that."""
+    """One for each of an episode's `rows` but the last. `ends`: that last is terminal."""
     count = len(rows) - 1
     made, now = np.zeros(count, _TRANSITION), np.arange(count)
     sign = rows["choice"][:count, -1] > 0
@@ -158,7 +159,7 @@ def transitions(rows: NDArray[Any], config: OffPolicyConfig, *, ends: bool) -> N
     made["row"], made["later"] = now, np.minimum(now + config.n_step, count)
     made["discount"] = weight * ~((made["later"] == count) & ends)
     before = np.cumsum(rows["steps"][:count]) - rows["steps"][:count]
-    spread = np.zeros(before[-1] + 1, np.float32)
-    spread[before] = rows["reward"][:count]
-    made["returns"] = returns_to_go(spread, config.gamma)[before]
+    per_step = np.zeros(before[-1] + 1, np.float32)
+    per_step[before] = rows["reward"][:count]
+    made["returns"] = returns_to_go(per_step, config.gamma)[before]
     return made

@@ -1,4 +1,4 @@
-"""The range of returns, to which the critics' targets are cut."""
+"""The TD target, and its bounds. `sampler.transitions` sums its n-step reward."""
 
 import torch
 from torch import Tensor, nn
@@ -9,11 +9,16 @@ from algos.off_policy.sampler import Transitions
 _ROUNDING = 1e-4
 
 
+def td_target(batch: Transitions, next_value: Tensor, bounds: "ValueBounds") -> Tensor:
+    """[B], clipped to the range of possible returns."""
+    return bounds.forward(batch.reward + batch.discount * next_value)
+
+
 class ValueBounds(nn.Module):
-    """They begin as a sparse reward's, and widen to what the rewards that were drawn allow."""
+    """They start as a sparse reward's, and widen to the returns that the sampled rewards allow."""
 
     seen: Tensor
-    """The least and the most that a return can be, by those rewards."""
+    """The lowest and the highest possible return, by those rewards."""
 
     def __init__(self, config: CriticsConfig) -> None:
         super().__init__()
@@ -21,10 +26,10 @@ class ValueBounds(nn.Module):
         self.register_buffer("seen", torch.zeros(2))
 
     def widen(self, batch: Transitions) -> None:
-        """A reward that is paid again within its episode could be paid for ever."""
+        """A reward that recurs within its episode could recur for ever."""
         reward, returns = batch.reward, batch.returns
-        again = reward * (returns - reward) > _ROUNDING * reward.square()
-        possible = torch.cat([returns, torch.where(again, reward / (1 - batch.discount), 0)])
+        recurs = reward * (returns - reward) > _ROUNDING * reward.square()
+        possible = torch.cat([returns, torch.where(recurs, reward / (1 - batch.discount), 0)])
         low, high = torch.cat([self.seen, possible.nan_to_num()]).aminmax()
         self.seen.copy_(torch.stack([low, high]))
 

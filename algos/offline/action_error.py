@@ -8,16 +8,16 @@ from algos.supervised.behaviour_cloning import Examples
 from algos.validation import ValidationScores
 from vla.policy import Policy, Tensors
 
-_STRETCHES = 16
+_SEGMENTS = 16
 
 
 @torch.no_grad()
 def held_out_metrics(
     policy: Policy, examples: Examples, weights: Tensor | None = None
 ) -> dict[str, float]:
-    """The loss, and the mean distance of the best guess from the recorded actions.
+    """The loss, and the mean distance of the deterministic action from the recorded one.
 
-    That is where an action's range is [-1, 1]. `weights` are for each example.
+    Actions are scaled to [-1, 1]. `weights` are for each example.
     """
     totals, begin = torch.zeros(2, 2, device=policy.device), 0
     with seeded(0):
@@ -38,20 +38,21 @@ def held_out_metrics(
 def action_scores(policy: Policy, examples: Examples, counted: Tensor) -> ValidationScores:
     """Minus the error of each chunk's first action, in the episodes that are `counted`, bool [N].
 
-    Neighbouring frames are alike, so it is stretches of them that count as independent.
+    Neighbouring frames are alike, so only segments of them count as independent.
     """
     with seeded(0):
         parts = [
-            _errors(policy, one, own["actions"])[:, 0] for one, own in examples.batches(policy)
+            _errors(policy, encoded, labels["actions"])[:, 0]
+            for encoded, labels in examples.batches(policy)
         ]
     errors = torch.cat(parts).cpu()[counted[examples.labels["episode"].cpu()]]
-    stretches = errors.tensor_split(min(_STRETCHES, len(errors)))
-    values = [-stretch.mean().item() for stretch in stretches]
+    segments = errors.tensor_split(min(_SEGMENTS, len(errors)))
+    values = [-segment.mean().item() for segment in segments]
     return ValidationScores(values, metrics={"validation_error": errors.mean().item()})
 
 
 def _errors(policy: Policy, encoded: Tensors, actions: Tensor) -> Tensor:
     """[B, C]."""
     noise = torch.randn(len(actions), *policy.noise_shape, device=policy.device)
-    guess = policy.sample(encoded, noise, explore=False).actions
-    return policy.action_error(guess, actions[:, : policy.chunk]).mean(-1)
+    predicted = policy.sample(encoded, noise, explore=False).actions
+    return policy.action_error(predicted, actions[:, : policy.chunk]).mean(-1)

@@ -21,38 +21,38 @@ class CloningConfig(AlgoConfig):
 @dataclass
 class ValuesConfig(FitConfig):
     steps: Annotated[int, Positive] = 1000
-    """Gradient steps."""
+    """Gradient steps of the value functions."""
     batch_size: Annotated[int, Positive] = 256
-    """Examples in a step."""
+    """Examples in each step of the value functions."""
     lr: Annotated[float, Positive] = 3e-3
-    """The peak of a short warm-up and a cosine decay to zero."""
+    """Peak learning rate of the value functions, with a short warm-up and a cosine decay to 0."""
     hidden: tuple[Annotated[int, Positive], ...] = (128, 128)
-    """The widths of a value function's layers."""
+    """Widths of each value function's hidden layers."""
     folds: Annotated[int, TwoOrMore] = 4
-    """Value functions. Each is kept from a share of the episodes, and judges those."""
+    """Cross-validation folds. Each value function scores the episodes that it did not train on."""
 
 
 @dataclass
 class AdvantageConfig(AlgoConfig):
     use: Literal["weight", "condition"] = "weight"
-    """Imitate good actions more often; or imitate all, and mark the bad ones as such (RECAP)."""
+    """Weight the BC loss by the advantage (AWR), or condition the policy on it (RECAP)."""
     temperature: Annotated[float, Positive] = 0.5
-    """An action that is better by this many of the advantages' spreads weighs e times as much."""
+    """AWR's temperature, in standard deviations of the advantages: weight = exp(A / this)."""
     max_weight: Annotated[float, Positive] = 100.0
-    """The most that an action may weigh, where one of no advantage weighs 1."""
+    """Cap on AWR's weights. An action with zero advantage has a weight of 1."""
     positive: Annotated[float, Bound(lambda x: 0 < x < 1, "between 0 and 1")] = 0.3
-    """In conditioning, the share of each task's actions that is good. Takeovers all are."""
+    """RECAP: fraction of each task's actions labelled positive, besides all interventions."""
     gamma: Annotated[float, Fraction] = 0.98
-    """The discount for one action."""
+    """Discount factor, per action."""
     gae_lambda: Annotated[float, Fraction] = 0.0
-    """For each chunk. At 1 an action is judged by what followed, and at 0 by the values alone."""
+    """GAE's lambda for each action chunk: 1 is the Monte Carlo return, and 0 the TD error."""
     values: ValuesConfig = field(default_factory=ValuesConfig)
     steps: Annotated[int, Positive] = 4000
-    """Of fine-tuning, in each round. Its rate and its batch are imitation's."""
+    """Fine-tuning steps in each round, with `imitation.lr` and `imitation.batch_size`."""
     more_rounds: Annotated[int, NonNegative] = 0
-    """In each, the policy plays in the simulator, and is trained again on all that there is."""
+    """Extra rounds, each of which rolls out in the simulator and trains again on all the data."""
     episodes: Annotated[int, Positive] = 300
-    """That each further round plays, with exploration noise."""
+    """Episodes rolled out in each extra round, with exploration noise."""
 
     @property
     def rounds(self) -> int:

@@ -1,4 +1,4 @@
-"""IQL and Cal-QL with no Env: a dataset goes into the replay buffer, and the learner is drilled."""
+"""Off-policy objectives with no Env: a dataset fills the replay buffer, and the learner trains."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -29,59 +29,61 @@ def fill_replay(folder: Path, policy: Adapted, episodes: Iterable[Episode]) -> R
             episode = as_demonstration(episode)
             assert episode.rewards is not None
             with seeded(number):
-                row, steps = _shown(policy, episode), np.arange(len(episode) + 1)
+                row, steps = _observed_rows(policy, episode), np.arange(len(episode) + 1)
             columns = rows_of(policy, episode, row, steps, episode.rewards, shown=True)
             replay.append(entry_of(episode, shown=True, fault=not columns), columns)
     return replay
 
 
 @torch.no_grad()
-def _shown(policy: Adapted, episode: Episode) -> Tensors:
-    """What the agent would have seen at each step. A residual's base plans once a chunk."""
+def _observed_rows(policy: Adapted, episode: Episode) -> Tensors:
+    """What the agent would have observations at each step. A residual's base plans once a chunk."""
     images = {name: torch.tensor(frames) for name, frames in episode.frames.items()}
     count, base = len(episode.states), policy.base
-    seen = Observation(images, torch.tensor(episode.states), episode.instructions_at(range(count)))
+    observations = Observation(
+        images, torch.tensor(episode.states), episode.instructions_at(range(count))
+    )
     parts, chunk = [], base.chunk if base else 1
     for steps in torch.arange(count).split(chunk * max(_FRAMES // chunk, 1)):
-        observation = seen[steps].to(policy.device)
+        observation = observations[steps].to(policy.device)
         encoded = base.encode(observation) if base else None
         parts.append(policy.row(observation, encoded))
         if isinstance(policy, Residual) and encoded is not None:
-            due, limits = torch.arange(0, len(steps), chunk), policy.agent.action_norm
-            noise = torch.randn(len(due), *policy.base.noise_shape, device=policy.device)
-            plans = policy.base.sample(take(encoded, due), noise, explore=False).actions
+            replans, limits = torch.arange(0, len(steps), chunk), policy.agent.action_norm
+            noise = torch.randn(len(replans), *policy.base.noise_shape, device=policy.device)
+            plans = policy.base.sample(take(encoded, replans), noise, explore=False).actions
             parts[-1]["proposed"] = limits.limited(plans.flatten(0, 1)[: len(steps)])
     return join(parts)
 
 
 class OfflineLearner:
-    """An OffPolicyLearner's `offline_updates`, a few at a time, with the signs of going wrong."""
+    """An OffPolicyLearner's `offline_updates`, a few at a time, with held-out metrics."""
 
-    def __init__(self, brief: LearnerArgs, policy: Adapted, held_out: ReplayBuffer) -> None:
-        self._brief, self._policy, self._episodes = brief, policy, len(ReplayBuffer(brief.replay))
+    def __init__(self, args: LearnerArgs, policy: Adapted, held_out: ReplayBuffer) -> None:
+        self._args, self._policy, self._episodes = args, policy, len(ReplayBuffer(args.replay))
         self._held_out = ReplaySampler(
-            held_out, replace(brief.config, batch_size=_HELD_OUT_ROWS), 2**28
+            held_out, replace(args.config, batch_size=_HELD_OUT_ROWS), 2**28
         )
         for _ in held_out.entries:
             self._held_out.advance()
         first = {name: tensor.cpu().clone() for name, tensor in policy.agent.weights().items()}
-        self._lesson = LearnerState(self._episodes, nest("acting", first))
+        self._latest = LearnerState(self._episodes, nest("acting", first))
 
     def __call__(self, first: int) -> Iterator[tuple[int, dict[str, float]]]:
-        learner = OffPolicyLearner(self._brief, self._lesson, self._policy.device)
-        total = self._brief.config.offline_updates
+        learner = OffPolicyLearner(self._args, self._latest, self._policy.device)
+        total = self._args.config.offline_updates
         for begin in range(first, total, _LOG_EVERY):
-            self._lesson = learner.train_offline(done := min(begin + _LOG_EVERY, total))
-            self._policy.agent.load_weights(self._lesson.weights)
-            signs: dict[str, float] = {}
+            self._latest = learner.train_offline(done := min(begin + _LOG_EVERY, total))
+            self._policy.agent.load_weights(self._latest.weights)
+            held_out: dict[str, float] = {}
             if len(self._held_out.demos):
                 with seeded(0):
                     batch = self._held_out.draw().to(self._policy.device)
-                    signs = learner.objective.held_out_metrics(batch)
-            yield done, self._lesson.metrics | signs
+                    held_out = learner.held_out_metrics(batch)
+            yield done, self._latest.metrics | held_out
 
     def state_dict(self) -> Tensors:
-        return self._lesson.state
+        return self._latest.state
 
     def load_state_dict(self, state: Tensors) -> None:
-        self._lesson = LearnerState(self._episodes, state)
+        self._latest = LearnerState(self._episodes, state)

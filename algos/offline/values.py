@@ -17,14 +17,14 @@ _ROWS = 4096
 class ValueRegression(SupervisedObjective):
     """Regression on the returns, from the policy's features as they are now.
 
-    A value function that knows an episode by heart finds no advantage in it, so each of them
+    A value function that has memorised an episode finds no advantage in it, so each of them
     leaves out a fold of the episodes. Its error on that fold shows over-fitting too.
     """
 
     def __init__(
         self, policy: Policy, examples: Examples, config: AdvantageConfig, known: int
     ) -> None:
-        """It learns from the first `known` of the examples, and judges all."""
+        """It learns from the first `known` of the examples, and scores all."""
         super().__init__()
         self._known = known
         self._config, self._labels, self._chunk = config, examples.labels, policy.chunk
@@ -32,12 +32,12 @@ class ValueRegression(SupervisedObjective):
             parts = [policy.value_features(encoded) for encoded, _ in examples.batches(policy)]
         features = torch.cat(parts).float()
         self.size = features.square().mean().sqrt()
-        """Of a typical feature."""
+        """The root mean square of the features."""
         (norm := Standardize(features.shape[1]).to(policy.device)).fit(features)
         self._features, returns = norm(features), self._labels["return"]
-        self._mean, self._spread = returns.mean(), returns.std(correction=0).clamp(min=1e-6)
-        self._returns = (returns - self._mean) / self._spread
-        # Drawn, since tasks are often played in turn, and a fold must not be one task.
+        self._mean, self._std = returns.mean(), returns.std(correction=0).clamp(min=1e-6)
+        self._returns = (returns - self._mean) / self._std
+        # Random, since tasks are often rolled out in turn, and a fold must not be one task.
         episode = self._labels["episode"]
         drawn = torch.randperm(int(episode.max()) + 1).to(episode.device)
         self._fold = drawn[episode] % config.values.folds
@@ -58,7 +58,7 @@ class ValueRegression(SupervisedObjective):
     @torch.no_grad()
     def advantages(self) -> Tensor:
         every = torch.cat([self.members(part) for part in self._features.split(_ROWS)], 1)
-        values = self._mean + self._spread * every.gather(0, self._fold[None])[0]
+        values = self._mean + self._std * every.gather(0, self._fold[None])[0]
         config = self._config
         return advantages(self._labels, values, self._chunk, config.gamma, config.gae_lambda)
 
@@ -74,7 +74,7 @@ class ValuesLearner(SupervisedLearner):
         super().load_state_dict(unnest("adam", state))
 
 
-def advantages(labels: Tensors, values: Tensor, chunk: int, gamma: float, mix: float) -> Tensor:
+def advantages(labels: Tensors, values: Tensor, chunk: int, gamma: float, lam: float) -> Tensor:
     """[N]: the λ-return of each example's chunk, less its value. Nothing follows an episode's end.
 
     The examples are in order of "episode" and "step", and "return" is discounted by `gamma`.
@@ -85,7 +85,7 @@ def advantages(labels: Tensors, values: Tensor, chunk: int, gamma: float, mix: f
     discount = gamma ** (step[later] - step).clamp(min=0) * (place[later] >= place + chunk)
     discount = discount * (episode[later] == episode)
     # What the λ-return adds to the plain one, summed along each chain by doubling its stride.
-    gain, carried = discount * (1 - mix) * (values - returns)[later], discount * mix
+    gain, carried = discount * (1 - lam) * (values - returns)[later], discount * lam
     while carried.any():
         gain, carried, later = gain + carried * gain[later], carried * carried[later], later[later]
     return returns + gain - values

@@ -1,67 +1,63 @@
-"""Advantages, as pure functions. A row is one decision: a chunk of up to C actions."""
+"""The advantage estimator's contract. `gae.py` and `grpo.py` implement it.
 
-import torch
+Axes: N episodes, M decisions (one action chunk each), C actions in a chunk.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, ClassVar
+
 from torch import Tensor
 
-
-def chunk_returns(rewards: Tensor, ran: Tensor, gamma: float) -> tuple[Tensor, Tensor]:
-    """Each chunk's discounted reward, and the discount across it: [M] each, from [M, C].
-
-    `gamma` is for one action, so a chunk that was cut short is discounted by what it took.
-    """
-    powers = gamma ** torch.arange(rewards.shape[-1], device=rewards.device)
-    return (rewards * ran * powers).sum(-1), gamma ** ran.sum(-1).to(rewards.dtype)
+if TYPE_CHECKING:
+    from algos.on_policy.config import OnPolicyConfig
 
 
-def gae(
-    rewards: Tensor, discounts: Tensor, values: Tensor, acted: Tensor, follows: Tensor, lam: float
-) -> Tensor:
-    """Generalised advantage estimates [M] for the rows of several episodes laid end to end.
+@dataclass(frozen=True)
+class Trajectories:
+    """One learner's episodes, in whole groups. Decisions are in order of episode, then of time."""
 
-    `follows[i]` says that row i + 1 is of the same episode. An episode that is to be bootstrapped
-    ends in a row that is not `acted`, which only lends its value: that of the true last
-    observation. `lam` is for one decision.
-    """
-    onward = discounts * follows
-    deltas = (rewards + onward * torch.where(follows, values.roll(-1), 0) - values) * acted
-    # A[i] = deltas[i] + carry[i] * A[i + 1], solved by doubling the reach: log(M) batched steps.
-    advantages, carry, reach = deltas, lam * onward * acted, 1
-    while carry.any():
-        advantages = advantages + torch.where(carry > 0, carry * advantages.roll(-reach), 0)
-        carry, reach = carry * carry.roll(-reach), 2 * reach
-    return advantages
+    returns: Tensor
+    """[N]: the undiscounted sum of each episode's rewards."""
+    groups: Tensor
+    """[N]: an id that the episodes from one start share."""
+    episode: Tensor
+    """[M]: the episode of each decision, so `x[episode]` takes [N] to [M]."""
+    rewards: Tensor
+    """[M, C]."""
+    executed: Tensor
+    """bool [M, C]: false past an episode's end. A row with no action is a final observation,
+    there to bootstrap from, and its advantage is ignored."""
+    values: Tensor | None
+    """[M]: V(s), if the estimator `needs_values`."""
+    all_gather: Callable[[Tensor], Tensor]
+    """Concatenates every learner's rows, for statistics of the whole batch. All must call it."""
 
-
-def standardize(advantages: Tensor, among: Tensor | None = None) -> Tensor:
-    """By the mean and the spread of those `among`, which by default are themselves."""
-    among = advantages if among is None else among
-    if len(among) < 2:
-        return advantages
-    return (advantages - among.mean()) / (among.std() + 1e-5)
-
-
-def group_advantages(returns: Tensor, groups: Tensor) -> Tensor:
-    """GRPO: each of `returns` [N] against the others of its group, in sample standard deviations.
-
-    `groups` [N] numbers the groups. An episode alone in its group gets 0.
-    """
-    size = _group_sums(torch.ones_like(returns), groups)
-    centred = returns - _group_sums(returns, groups) / size
-    variance = _group_sums(centred.square(), groups) / (size - 1).clamp(min=1)
-    return centred / (variance.sqrt() + 1e-6)
+    def group_sum(self, values: Tensor) -> Tensor:
+        """[N]: for each episode, the sum of `values` [N] over its group."""
+        sums = values.new_zeros(int(self.groups.max()) + 1).index_add(0, self.groups, values)
+        return sums[self.groups]
 
 
-def informative(returns: Tensor, groups: Tensor) -> Tensor:
-    """bool [N]: the episode's group has returns that differ, so there is something to learn."""
-    low, high = (
-        returns.new_zeros(len(returns) and int(groups.max()) + 1).scatter_reduce(
-            0, groups, returns, reduce, include_self=False
-        )
-        for reduce in ("amin", "amax")
-    )
-    return (high - low > 1e-6)[groups]
+@dataclass(frozen=True)
+class Advantages:
+    advantages: Tensor
+    """[M]."""
+    value_targets: Tensor | None = None
+    """[M]: what the value function regresses on, if the estimator `needs_values`."""
+    metrics: dict[str, float] = field(default_factory=dict)
 
 
-def _group_sums(values: Tensor, groups: Tensor) -> Tensor:
-    """For each entry, the sum over its group."""
-    return values.new_zeros(int(groups.max()) + 1).index_add(0, groups, values)[groups]
+@dataclass
+class AdvantageEstimator(ABC):
+    """A subclass is what `algo.advantage_estimator._target_` names."""
+
+    needs_values: ClassVar[bool] = False
+    """Whether a value function is trained, and `Trajectories.values` is filled in."""
+    needs_groups: ClassVar[bool] = False
+    """Whether `algo.group_size` must be 2 or more."""
+
+    @abstractmethod
+    def __call__(self, batch: Trajectories, config: "OnPolicyConfig") -> Advantages:
+        """Called once for each iteration, with no gradients."""

@@ -3,8 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
-from algos.config import AlgoConfig
-from algos.on_policy.losses import Granularity
+from algos.config import AlgoConfig, require_instance
+from algos.on_policy.advantages import AdvantageEstimator
+from algos.on_policy.losses import Granularity, PolicyLoss
 from algos.rollout.episodes import Bootstrap
 from algos.supervised.state_estimation import EstimatorConfig
 from vla.config import Bound, Fraction, NonNegative, Positive
@@ -16,92 +17,103 @@ class ValueFunctionConfig:
     privileged: bool = True
     """Whether the value function also reads the simulator's true state. The policy never does."""
     hidden: tuple[Annotated[int, Positive], ...] = (256, 256)
-    """The widths of the value function's layers."""
+    """Widths of the value function's hidden layers."""
     lr: Annotated[float, Positive] = 1e-3
-    """The value function's rate, which is constant."""
+    """Learning rate of the value function. It is constant."""
     warmup: Annotated[int, NonNegative] = 3
-    """Iterations in which only the value function learns."""
+    """Iterations at the start in which only the value function is trained."""
     clip: Annotated[float | None, Positive] = None
-    """How far one iteration may move a value before it stops gaining by it."""
+    """Value clipping range, as in PPO: around the values from before the iteration."""
 
 
 @dataclass
 class KLConfig:
-    """KL divergences are in nats for one action."""
+    """KL divergences are in nats per action."""
 
     target: Annotated[float | None, Positive] = 0.08
-    """An update stops at twice this from the policy that collected. The rate follows suit."""
+    """Target KL per action from the rollout policy, in nats. The epochs stop early at twice this,
+    and the learning rate adapts to it."""
     undo: Annotated[float | None, Positive] = 0.5
-    """An update that goes this far is taken back. It costs a copy of the weights and moments."""
+    """An update whose KL per action reaches this many nats is rolled back. It costs a copy of the
+    weights and the optimiser's state."""
     penalty: Annotated[float, NonNegative] = 0.0
-    """The weight of a pull towards the policy that RL started from."""
+    """Coefficient of the KL penalty towards the policy that RL started from."""
     only_failures: bool = False
-    """That pull acts only in episodes that fail. So it fades as a task is solved, and restores
-    one that has collapsed, for which RL has no success left to learn from."""
+    """Apply the KL penalty only in failed episodes. It then fades as a task is solved, and restores
+    a task whose success has collapsed to 0."""
 
 
 @dataclass
 class OnPolicyConfig(AlgoConfig):
     advantage: Literal["gae", "group"] = "gae"
-    """From a value function (PPO), or from other tries at the same start (GRPO)."""
+    """Advantage estimator: gae uses a value function (PPO), and group compares the episodes from
+    one start (GRPO)."""
     iterations: Annotated[int, NonNegative] = 70
-    """Rounds of collecting and updating."""
+    """Iterations of RL. Each collects rollouts, then updates the policy."""
     episodes: Annotated[int, Positive] = 240
-    """For each iteration, before refills."""
+    """Episodes collected in each iteration, before refills."""
     group_size: Annotated[int, Positive] = 1
-    """Tries at each start."""
+    """Episodes rolled out from each start: GRPO's group size."""
     filter_groups: bool = False
-    """Drop the groups whose returns are all the same."""
+    """Drop the groups whose returns are all equal, as in DAPO's dynamic sampling."""
     max_refills: Annotated[int, NonNegative] = 0
-    """Further rounds of collecting that an iteration may spend on replacing dropped groups."""
+    """Extra rounds of rollouts in an iteration, at most, to replace dropped groups."""
 
     epochs: Annotated[int, Positive] = 6
-    """Passes over an iteration's episodes."""
+    """Passes over each iteration's rollouts."""
     minibatches: Annotated[int, Positive] = 4
-    """Gradient steps in a pass."""
+    """Minibatches, and so gradient steps, in each epoch."""
     lr: Annotated[float, Positive] = 8e-4
-    """The policy's rate, at most. It falls linearly, and KL control lowers it further."""
+    """Peak learning rate of the policy. It decays linearly, and KL control may lower it."""
     final_lr: Annotated[float, Fraction] = 0.2
-    """The share of `lr` that is left at the last iteration."""
+    """Learning rate at the last iteration, as a fraction of `algo.lr`."""
     final_std: Annotated[float, Bound(lambda x: 0 < x <= 1, "above 0, and at most 1")] = 1.0
-    """The Gaussian head's standard deviation is annealed to this share of what it would be, so
-    that RL ends on the states that the deterministic policy visits."""
+    """A Gaussian head's standard deviation is annealed by this factor over the run, so that RL ends
+    on the states that the deterministic policy visits."""
     min_rewarded: Annotated[float, Fraction] = 0.0
-    """While the value function warms up, that standard deviation is halved after each iteration
-    in which less than this share of episodes had any reward. Noise can ruin a precise task."""
+    """During the value function's warm-up, a Gaussian head's standard deviation is halved after
+    each iteration in which less than this fraction of episodes had any reward."""
     max_grad_norm: Annotated[float, Positive] = 1.0
-    """The policy's and the value function's gradients are each cut to this length."""
+    """Gradient norm clip, applied to the policy and the value function separately."""
 
     gamma: Annotated[float, Fraction] = 0.98
-    """The discount for one action."""
+    """Discount factor, per action."""
     gae_lambda: Annotated[float, Fraction] = 0.8
-    """For one decision."""
+    """GAE's lambda, applied once for each action chunk."""
     bootstrap: Bootstrap = "timeout"
-    """The endings after which the value of the last observation still counts."""
+    """The episode endings after which the value of the final observation is bootstrapped."""
 
     ratio: Granularity = "action"
-    """What has a probability ratio of its own: each token (or dimension), action or chunk."""
+    """The unit with its own probability ratio: a token (or dimension), an action or a chunk."""
     clip_low: Annotated[float, Fraction] = 0.2
-    """A ratio gains nothing by falling below 1 - this."""
+    """PPO clips the probability ratio from below at 1 - this."""
     clip_high: Annotated[float, NonNegative] = 0.28
-    """A ratio gains nothing by rising above 1 + this."""
+    """PPO clips the probability ratio from above at 1 + this."""
     dual_clip: Annotated[float | None, Bound(lambda x: x > 1, "above 1")] = 3.0
-    """A bad action's loss is at most this many times its advantage."""
+    """Dual-clip PPO: the loss is at most this many times a negative advantage's size."""
     length_norm: bool = False
-    """Give each episode the same weight, however long it is."""
+    """Give each episode the same weight in the loss, whatever its length."""
     entropy: Annotated[float, NonNegative] = 0.0
-    """The weight of the entropy bonus."""
+    """Coefficient of the entropy bonus."""
 
     critic: ValueFunctionConfig = field(default_factory=ValueFunctionConfig)
     kl: KLConfig = field(default_factory=KLConfig)
     max_importance: Annotated[float, Bound(lambda x: x >= 1, "1 or more")] = 2.0
-    """With `cluster.staleness`: the most weight that an older policy's draw can be given."""
+    """With `cluster.staleness`: the cap on importance weights of an older policy's actions."""
     optimizer: Literal["adam", "soap"] = "adam"
-    """SOAP's steps cost more and go further, on a small network."""
+    """Adam, or SOAP, whose steps cost more but make more progress on a small network."""
     estimator: EstimatorConfig = field(default_factory=EstimatorConfig)
+    advantage_estimator: AdvantageEstimator | None = None
+    """Your own advantage estimator, named by `_target_`. It replaces `algo.advantage`."""
+    loss: PolicyLoss | None = None
+    """Your own policy loss, named by `_target_`. By default, PPO's clipped surrogate."""
 
     def __post_init__(self) -> None:
-        if (self.advantage == "group" or self.filter_groups) and self.group_size < 2:
+        require_instance("advantage_estimator", self.advantage_estimator, AdvantageEstimator)
+        require_instance("loss", self.loss, PolicyLoss)
+        custom = self.advantage_estimator
+        needs_groups = custom.needs_groups if custom else self.advantage == "group"
+        if (needs_groups or self.filter_groups) and self.group_size < 2:
             raise HoneError("Comparing or filtering groups needs a group_size of 2 or more.")
         if self.episodes % self.group_size:
             raise HoneError(
@@ -113,6 +125,12 @@ class OnPolicyConfig(AlgoConfig):
         return self.iterations
 
     @property
+    def needs_values(self) -> bool:
+        """Whether a value function is trained."""
+        custom = self.advantage_estimator
+        return custom.needs_values if custom else self.advantage == "gae"
+
+    @property
     def needs_bootstrap(self) -> Bootstrap:
-        """What to ask of the collector."""
-        return self.bootstrap if self.advantage == "gae" else "never"
+        """The endings after which the collector must keep the final observation."""
+        return self.bootstrap if self.needs_values else "never"

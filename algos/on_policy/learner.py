@@ -1,4 +1,4 @@
-"""The on-policy learner: a rollout in, new weights out."""
+"""The on-policy learner: advantages, then epochs of minibatches under KL control."""
 
 import math
 from collections import defaultdict
@@ -10,11 +10,14 @@ import torch
 from torch import Tensor
 
 from algos.feature_cache import Features
-from algos.on_policy import advantages, losses
+from algos.on_policy import losses
+from algos.on_policy.advantages import Advantages, Trajectories
 from algos.on_policy.config import OnPolicyConfig
+from algos.on_policy.gae import GAE
+from algos.on_policy.grpo import GRPO
 from algos.on_policy.objective import Minibatch, PolicyGradient, ValueFunction
 from algos.on_policy.reference import ReferencePolicy, ScoresActions
-from algos.optim import WARMUP, Optimizer, Terms, reduce_terms, seeded, zeroed
+from algos.optim import WARMUP, Optimizer, Terms, reduce_terms, require_shape, seeded, zeroed
 from algos.rollout.batch import Rollout
 from algos.strategy import Strategy, assign
 from algos.supervised.state_estimation import EstimatorLearner
@@ -22,8 +25,9 @@ from vla.errors import HoneError
 from vla.heads.gaussian import GaussianHead
 from vla.policy import Policy, Tensors, nest, take, unnest
 
-_RATE_STEP = 1.5
-"""The factor by which KL control moves the rate after an update."""
+_LR_STEP = 1.5
+"""The factor by which KL control moves the learning rate after an update."""
+_ESTIMATORS = {"gae": GAE(), "group": GRPO()}
 
 
 class OnPolicyLearner:
@@ -38,13 +42,13 @@ class OnPolicyLearner:
         micro_batch: int | None = None,
         strategy: Strategy | None = None,
     ) -> None:
-        """`reference` is the policy that `config.kl.penalty` pulls towards."""
+        """`reference` is the reference policy of `config.kl.penalty`."""
         if config.kl.penalty and reference is None:
             raise HoneError("kl.penalty needs a reference policy.")
         self.policy, self.config, self._seed, self._reference = policy, config, seed, reference
         self._micro_batch, self._strategy = micro_batch, strategy or Strategy()
         self.critic: ValueFunction | None = None
-        if config.advantage == "gae":
+        if config.needs_values:
             with seeded(seed):
                 self.critic = ValueFunction(config.critic, policy.width, privileged_size).to(
                     policy.device
@@ -67,8 +71,8 @@ class OnPolicyLearner:
                     "on, or keep the vision frozen with algo.estimator.share=0."
                 )
             self._vision = EstimatorLearner(estimator, config.estimator, self._strategy)
-        # Adam's first steps move every weight by the whole rate, so KL control starts low.
-        self._rate_scale = 1.0 if config.kl.target is None else _RATE_STEP**-3
+        # Adam's first steps move every weight by the full learning rate, so KL control starts low.
+        self._lr_scale = 1.0 if config.kl.target is None else _LR_STEP**-3
 
     def weights(self) -> Tensors:
         return self.policy.changing()
@@ -82,20 +86,20 @@ class OnPolicyLearner:
         """A few epochs on `rollout`, under KL control. Returns what there is to log.
 
         With several learners, each brings its own whole groups of episodes, and the result is
-        that of one learner with them all. One that has none brings any, as `spare`.
+        that of one learner with them all. One with none passes any rollout as `spare`.
         """
         if not len(rollout):
             return {}
         decay = 1 - (1 - self.config.final_lr) * iteration / max(self.config.iterations - 1, 1)
-        report = self._update_policy(rollout, iteration, decay, spare=spare)
-        if self._vision:  # Last, since features that were not cached are worked out again.
+        metrics = self._update_policy(rollout, iteration, decay, spare=spare)
+        if self._vision:  # Last, since features that were not cached are computed again.
             with seeded(self._seed, iteration, 1):
-                report |= self._vision.update(rollout, decay, spare=spare)
+                metrics |= self._vision.update(rollout, decay, spare=spare)
         factor = self._std_factor(rollout, iteration, spare=spare)
         for head in self.policy.modules():
             if isinstance(head, GaussianHead):
                 head.scale_std(factor)
-        return report
+        return metrics
 
     def _std_factor(self, rollout: Rollout, iteration: int, *, spare: bool) -> float:
         config = self.config
@@ -111,101 +115,110 @@ class OnPolicyLearner:
     ) -> dict[str, float]:
         config, kl = self.config, self.config.kl
         stale = rollout.version is not None and rollout.version < iteration
-        batch, report = self.prepare(rollout, stale=stale, spare=spare)
+        batch, metrics = self.prepare(rollout, stale=stale, spare=spare)
         sizes = self._strategy.sizes(0 if spare else len(batch))
-        rates = {"policy": config.lr * decay * self._rate_scale, "critic": config.critic.lr}
-        warming = self.critic is not None and iteration < config.critic.warmup
-        backup = self._snapshot() if kl.undo and not warming else None
+        rates = {"policy": config.lr * decay * self._lr_scale, "critic": config.critic.lr}
+        warming_up = self.critic is not None and iteration < config.critic.warmup
+        backup = self._snapshot() if kl.undo and not warming_up else None
         with seeded(self._seed, iteration):
-            report |= self._descend(batch, sizes, rates, with_policy=not warming)
-        if warming:
-            return report
+            metrics |= self._run_epochs(batch, sizes, rates, with_policy=not warming_up)
+        if warming_up:
+            return metrics
 
         with torch.no_grad():
             parts = [
                 self._strategy.run(partial(self._terms, batch, rows)) for rows in self._split(sizes)
             ]
-        moved = float(reduce_terms(parts, self._strategy)["kl"].mean)
-        undone = backup is not None and kl.undo is not None and not moved < kl.undo
+        measured_kl = float(reduce_terms(parts, self._strategy)["kl"].mean)
+        undone = backup is not None and kl.undo is not None and not measured_kl < kl.undo
         if backup is not None and undone:
             self._restore(backup)
-            self._rate_scale /= 4
-        elif kl.target is not None and moved > kl.target * _RATE_STEP:
-            self._rate_scale /= _RATE_STEP
-        elif kl.target is not None and moved < kl.target / _RATE_STEP:
-            self._rate_scale = min(1.0, self._rate_scale * _RATE_STEP)
-        return report | {"kl": moved, "kl_undone": undone, "lr": rates["policy"]}
+            self._lr_scale /= 4
+        elif kl.target is not None and measured_kl > kl.target * _LR_STEP:
+            self._lr_scale /= _LR_STEP
+        elif kl.target is not None and measured_kl < kl.target / _LR_STEP:
+            self._lr_scale = min(1.0, self._lr_scale * _LR_STEP)
+        return metrics | {"kl": measured_kl, "kl_undone": undone, "lr": rates["policy"]}
 
     @torch.no_grad()
     def prepare(
         self, rollout: Rollout, *, stale: bool = False, spare: bool = False
     ) -> tuple[Minibatch, dict[str, float]]:
-        """Score the rollout's decisions again, and work out their advantages."""
+        """Recompute the log-probabilities of the rollout's actions, and estimate advantages."""
         assert rollout.decisions is not None, "the collector must keep its decisions"
         assert rollout.decisions.features is not None
         config, device = self.config, self.policy.device
         episode, columns = rollout.decisions.episode, rollout.decisions.columns
         encoded, trace = rollout.decisions.features, columns["trace"]
         time = rollout.decisions.step[:, None] + torch.arange(self.policy.chunk).to(episode)
-        ran = (time < rollout.outcome["length"][episode, None]).to(device)
+        executed = (time < rollout.outcome["length"][episode, None]).to(device)
         rewards = rollout.outcome["rewards"][episode[:, None], time].to(device)
-        episode, acted = episode.to(device), ran.any(1)
+        episode, acted = episode.to(device), executed.any(1)
 
-        def everyone(rows: Tensor) -> Tensor:
+        def all_gather(rows: Tensor) -> Tensor:
             return self._strategy.join(rows[:0] if spare else rows)
 
         # The ratio starts at exactly 1, whatever precision or kernels the collector had.
-        log_prob, features = self._rescore(self.policy, encoded, trace)
+        log_prob, features = self._log_probs(self.policy, encoded, trace)
         drift = log_prob - columns["seen"]["log_prob"]
-        gap = everyone(drift.abs()[ran])
-        report = {"log_prob_gap": gap.mean().item(), "log_prob_gap_max": gap.max().item()}
-        report["cached"] = encoded.cached
+        gap = all_gather(drift.abs()[executed])
+        metrics = {"log_prob_gap": gap.mean().item(), "log_prob_gap_max": gap.max().item()}
+        metrics["cached"] = encoded.cached
         fixed = {
-            "ran": ran,
+            "executed": executed,
             "log_prob": log_prob,
             "weights": losses.unit_weights(
-                ran, episode, config.ratio, by_length=config.length_norm
+                executed, episode, config.ratio, by_length=config.length_norm
             ),
         }
         if stale:
-            # The clip stays around the present policy, and this makes up the rest of the way.
+            # Decoupled PPO: clip around the current policy, and weight by current / behaviour.
             weights = losses.importance(
-                losses.pool(drift, ran, config.ratio), config.max_importance
+                losses.pool(drift, executed, config.ratio), config.max_importance
             )
-            used = everyone(weights[(fixed["weights"] > 0).expand_as(weights)])
+            used = all_gather(weights[(fixed["weights"] > 0).expand_as(weights)])
             fixed["importance"] = weights
-            report["effective_share"] = (used.mean().square() / used.square().mean()).item()
+            metrics["effective_share"] = (used.mean().square() / used.square().mean()).item()
         if (reference := self._reference) is not None:
             swaps = isinstance(
                 reference, ReferencePolicy
             )  # Once, and while its weights are in shards.
-            with reference.in_force() if swaps else nullcontext(reference) as judge:  # type: ignore[attr-defined]
-                fixed["reference"] = self._rescore(judge, encoded, trace)[0]
-            fixed["pulled"] = ~(
+            with reference.swapped_in() if swaps else nullcontext(reference) as scorer:  # type: ignore[attr-defined]
+                fixed["reference"] = self._log_probs(scorer, encoded, trace)[0]
+            fixed["penalised"] = ~(
                 rollout.outcome["success"].to(device)[episode] & config.kl.only_failures
             )
 
-        if self.critic is None:
-            scores = advantages.group_advantages(rollout.returns, rollout.groups)
-            fixed["advantages"] = scores.to(device)[episode]
-        else:
+        values = None
+        if self.critic is not None:
             inputs = self.critic.inputs(features, columns["seen"]["privileged"])
             values = self._strategy.run(partial(self.critic, inputs))
-            follows = torch.cat([episode[1:] == episode[:-1], acted.new_zeros(1)])
-            paid, discounts = advantages.chunk_returns(rewards, ran, config.gamma)
-            raw = advantages.gae(paid, discounts, values, acted, follows, config.gae_lambda)
-            fixed |= {"critic_input": inputs, "values": values, "targets": raw + values}
-            errors, guesses = everyone(raw[acted]), everyone(values[acted])
-            standard = advantages.standardize(raw[acted], errors)
-            fixed["advantages"] = raw.masked_scatter(acted, standard)
-            unexplained = errors.var(correction=0) / (errors + guesses).var(correction=0)
-            report |= {"value": guesses.mean().item(), "explained_variance": 1 - unexplained.item()}
-        return Minibatch(encoded, trace, fixed)[acted], report
+            fixed |= {"critic_input": inputs, "values": values}
+            metrics["value"] = all_gather(values[acted]).mean().item()
+        returns, groups = rollout.returns.to(device), rollout.groups.to(device)
+        result = self._estimate(
+            Trajectories(returns, groups, episode, rewards, executed, values, all_gather)
+        )
+        fixed["advantages"] = result.advantages
+        if result.value_targets is not None:
+            fixed["targets"] = result.value_targets
+        return Minibatch(encoded, trace, fixed)[acted], metrics | result.metrics
 
-    def _descend(
+    def _estimate(self, batch: Trajectories) -> Advantages:
+        estimator = self.config.advantage_estimator or _ESTIMATORS[self.config.advantage]
+        result, name = estimator(batch, self.config), type(estimator).__name__
+        if not isinstance(result, Advantages):
+            raise HoneError(f"{name} must return Advantages(...), not a {type(result).__name__}.")
+        shape = batch.episode.shape
+        require_shape(result.advantages, shape, f"{name}'s advantages, one for each decision,")
+        if estimator.needs_values:
+            require_shape(result.value_targets, shape, f"{name}'s value_targets")
+        return result
+
+    def _run_epochs(
         self, batch: Minibatch, sizes: list[int], rates: dict[str, float], *, with_policy: bool
     ) -> dict[str, float]:
-        """The epochs. The policy stops when it has gone far enough; the critic goes on."""
+        """The policy stops early at twice the target KL. The value function goes on."""
         logs: dict[str, list[float]] = defaultdict(list)
         target, steps, skipped, stopped = self.config.kl.target, 0, 0, False
         orders = [torch.randperm(sum(sizes)) for _ in range(self.config.epochs)]
@@ -228,11 +241,11 @@ class OnPolicyLearner:
     def _gradients(
         self, batch: Minibatch, rows: Tensor, sizes: list[int], *, with_policy: bool
     ) -> Terms:
-        """`rows` are a minibatch of the whole team's decisions."""
+        """`rows` are a minibatch of all learners' decisions."""
         if not with_policy and self.critic is None:
             return {}
         pieces = self._strategy.own(rows, sizes, self._micro_batch if with_policy else None)
-        parts = [partial(self._terms, batch, own, with_policy=with_policy) for own in pieces]
+        parts = [partial(self._terms, batch, piece, with_policy=with_policy) for piece in pieces]
         alone = self._strategy.size == len(pieces) == 1
         counts = {} if alone else self.objective.counts(batch[torch.cat(pieces)])
         return self._optimizer.accumulate(parts, counts)
@@ -248,13 +261,13 @@ class OnPolicyLearner:
             torch.arange(sum(sizes)), sizes, min(size, self._micro_batch or size)
         )
 
-    def _rescore(
-        self, judge: ScoresActions, encoded: Features, trace: Tensors
+    def _log_probs(
+        self, scorer: ScoresActions, encoded: Features, trace: Tensors
     ) -> tuple[Tensor, Tensor]:
         log_probs, features = [], []
         for rows in self._split(self._strategy.sizes(len(encoded))):
             some = rows if len(rows) else rows.new_zeros(1)
-            work = partial(judge.score, encoded[some].read(self.policy), take(trace, some))
+            work = partial(scorer.score, encoded[some].read(self.policy), take(trace, some))
             score = self._strategy.run(work)
             log_probs.append(score.log_prob[: len(rows)])
             features.append(score.features[: len(rows)])
@@ -266,7 +279,7 @@ class OnPolicyLearner:
             **nest("critic", self.critic.state_dict() if self.critic else {}),
             **nest("optimizer", self._optimizer.state_dict()),
             **nest("vision", self._vision.optimizer.state_dict() if self._vision else {}),
-            "rate_scale": torch.tensor(self._rate_scale, dtype=torch.float64),
+            "rate_scale": torch.tensor(self._lr_scale, dtype=torch.float64),
         }
 
     def load_state_dict(self, state: Tensors) -> None:
@@ -275,7 +288,7 @@ class OnPolicyLearner:
         self._optimizer.load_state_dict(unnest("optimizer", state))
         if self._vision:
             self._vision.optimizer.load_state_dict(unnest("vision", state))
-        self._rate_scale = float(state["rate_scale"])
+        self._lr_scale = float(state["rate_scale"])
 
     def _snapshot(self) -> Tensors:
         tensors = {**self.state_dict(), **nest("policy", self.weights())}

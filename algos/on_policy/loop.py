@@ -9,8 +9,8 @@ from typing import Any, Protocol, TypeVar
 
 from torch import Tensor
 
-from algos.on_policy.advantages import informative
 from algos.on_policy.config import OnPolicyConfig
+from algos.on_policy.grpo import informative
 from algos.reward_critics.monitoring import agreement
 from algos.rollout.batch import Rollout
 from algos.rollout.collector import Collector
@@ -22,7 +22,7 @@ from vla.policy import Tensors, join
 
 W = TypeVar("W")
 W_co = TypeVar("W_co", covariant=True)
-_Gathered = tuple[Rollout, dict[str, float]]
+_Collected = tuple[Rollout, dict[str, float]]
 
 
 class Learner(Protocol[W_co]):
@@ -32,7 +32,7 @@ class Learner(Protocol[W_co]):
 
 
 class SnapshotLearner:
-    """A learner in the collector's process, as `improve` needs it with `staleness`."""
+    """Returns copies of its weights, so that a collector in this process can run ahead."""
 
     def __init__(self, learner: Learner[Tensors]) -> None:
         self._learner = learner
@@ -58,24 +58,24 @@ def train_on_policy(
 
     With `staleness`, collecting runs that many iterations ahead, while the learner updates. Its
     `weights` must then be a copy, and the Env is idle only after the iterations in `pauses`.
-    Nothing else is carried over but the learner and the picker.
+    No state is carried over but the learner and the picker.
     """
 
-    def collect(weights: W, version: int, iteration: int) -> _Gathered:
+    def collect(weights: W, version: int, iteration: int) -> _Collected:
         collector.set_weights(weights, version)
-        rollout, figures = collect_iteration(collector, picker, config, iteration)
-        return rollout, figures | ({"staleness": iteration - version} if staleness else {})
+        rollout, metrics = collect_iteration(collector, picker, config, iteration)
+        return rollout, metrics | ({"staleness": iteration - version} if staleness else {})
 
     clock, background = clock or Clock(), ThreadPoolExecutor(1, "collector")
-    ordered: deque[Callable[[], _Gathered]] = deque()
+    pending: deque[Callable[[], _Collected]] = deque()
     try:
         for iteration in range(first, config.iterations):
             ends = (end for end in (*pauses, config.iterations) if end > iteration)
             weights, horizon = learner.weights(), min(iteration + staleness + 1, *ends)
-            for due in range(iteration + len(ordered), horizon):
+            for due in range(iteration + len(pending), horizon):
                 order = partial(collect, weights, iteration, due)
-                ordered.append(background.submit(order).result if staleness else order)
-            rollout, collected = ordered.popleft()()
+                pending.append(background.submit(order).result if staleness else order)
+            rollout, collected = pending.popleft()()
             with clock("update"):
                 learned = learner.update(rollout, iteration)
             del rollout  # Or its features would be held while the next are collected.
@@ -86,12 +86,12 @@ def train_on_policy(
 
 def collect_iteration(
     collector: Collector[Any], picker: StartPicker, config: OnPolicyConfig, iteration: int
-) -> _Gathered:
-    """An iteration's episodes that are worth learning from, and figures on all that were played."""
+) -> _Collected:
+    """An iteration's episodes to train on, and metrics of all that were collected."""
     size = config.group_size
     wanted = config.episodes // size
     kept: list[Rollout] = []
-    played: list[Tensors] = []
+    outcomes: list[Tensors] = []
     starts: list[Start] = []
     missing = wanted
     for refill in range(1 + config.max_refills):
@@ -102,7 +102,7 @@ def collect_iteration(
         for _ in range(2):  # One crash of a simulator's only worker can take every episode.
             rollout = collector.collect([replace(s, trial=t) for s in picked for t in range(size)])
             fault = rollout.outcome["fault"] | ~rollout.returns.isfinite()
-            played.append({**rollout.outcome, "return": rollout.returns, "fault": fault})
+            outcomes.append({**rollout.outcome, "return": rollout.returns, "fault": fault})
             starts += rollout.starts
             if not fault.all():
                 break
@@ -114,31 +114,31 @@ def collect_iteration(
         if missing <= 0:
             break
 
-    outcome, useful = join(played), sum(kept[1:], kept[0])
-    return useful, {
+    outcome, usable = join(outcomes), sum(kept[1:], kept[0])
+    return usable, {
         **_successes(picker, starts, outcome),
-        **_trust(outcome),
+        **_critic_agreement(outcome),
         "return": outcome["return"].nanmean().item(),
         "length": outcome["length"].float().mean().item(),
         "episodes": len(outcome["length"]),
         "env_steps": int(outcome.get("played", outcome["length"]).sum()),
-        "used": len(useful),
+        "used": len(usable),
         "faults": int(outcome["fault"].sum()),
         "refills": len(kept) - 1,
     }
 
 
 def _successes(picker: StartPicker, starts: list[Start], outcome: Tensors) -> dict[str, float]:
-    """Over all tasks and for each. Episodes that began part way are easier, and counted apart."""
+    """Success, overall and by task. Episodes from a snapshot are easier, and counted apart."""
     rates: dict[str, list[bool]] = {}
-    whole, won = [], []
+    from_beginning, won = [], []
     unlabelled = outcome.get("unjudged", outcome["success"].new_zeros(len(starts)))
     solved = outcome["success"]
-    if "unjudged" in outcome:  # Then by the critic's word.
+    if "unjudged" in outcome:  # With no success label, the reward critic decides.
         solved = solved | (unlabelled & outcome["terminated"])
     columns = (outcome["success"], unlabelled, solved, outcome["fault"])
     for start, success, unknown, done, fault in zip(
-        starts, *(own.tolist() for own in columns), strict=True
+        starts, *(column.tolist() for column in columns), strict=True
     ):
         if not unknown:
             name = "success" if start.snapshot is None else "success_part_way"
@@ -146,20 +146,22 @@ def _successes(picker: StartPicker, starts: list[Start], outcome: Tensors) -> di
         if start.snapshot is None and not unknown:
             rates.setdefault(f"success/{start.task}", []).append(success)
         if start.snapshot is None and not fault:
-            whole.append(start)
+            from_beginning.append(start)
             won.append(done)
-    metrics = {name: sum(own) / len(own) for name, own in rates.items()}
-    return metrics | (picker.learn(whole, won) if isinstance(picker, AdaptivePicker) else {})
+    metrics = {name: sum(flags) / len(flags) for name, flags in rates.items()}
+    return metrics | (
+        picker.learn(from_beginning, won) if isinstance(picker, AdaptivePicker) else {}
+    )
 
 
-def _trust(outcome: Tensors) -> dict[str, float]:
-    """In the reward's critic, if it has one."""
+def _critic_agreement(outcome: Tensors) -> dict[str, float]:
+    """How well the reward critic, if there is one, agrees with the success labels."""
     if "critic_score" not in outcome:
         return {}
-    verdicts = outcome["success"].float()
+    labels = outcome["success"].float()
     if "unjudged" in outcome:
-        verdicts = verdicts.masked_fill(outcome["unjudged"], float("nan"))
-    columns = (own.cpu() for own in (outcome["critic_score"], outcome["critic_done"], verdicts))
+        labels = labels.masked_fill(outcome["unjudged"], float("nan"))
+    columns = (column.cpu() for column in (outcome["critic_score"], outcome["critic_done"], labels))
     unreadable = int(outcome["unreadable"].sum())
     return agreement(*columns) | ({"unreadable": unreadable} if unreadable else {})
 

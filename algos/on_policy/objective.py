@@ -1,4 +1,4 @@
-"""The clipped policy-gradient loss, with or without a value function, as one module."""
+"""The whole on-policy loss as one module: policy loss, value loss, entropy and KL penalty."""
 
 from dataclasses import dataclass
 
@@ -8,7 +8,9 @@ from torch import Tensor, nn
 from algos.feature_cache import Features
 from algos.on_policy import losses
 from algos.on_policy.config import OnPolicyConfig, ValueFunctionConfig
-from algos.optim import Terms, loss_term
+from algos.on_policy.ppo import PPOLoss, value_loss
+from algos.optim import Terms, loss_term, require_shape
+from vla.errors import HoneError
 from vla.layers import mlp
 from vla.policy import Policy, Tensors, take
 
@@ -20,15 +22,15 @@ class Minibatch:
     features: Features
     trace: Tensors
     fixed: Tensors
-    """What was worked out before the first gradient step.
+    """What was computed before the first gradient step.
 
-    ran [M, C], weights, log_prob [M, C, A] and advantages [M]. With a value function, also
-    critic_input, values and targets. With a KL penalty, also reference [M, C, A] and pulled [M].
-    If older weights played, also importance, with the shape of `losses.pool`.
+    executed [M, C], weights, log_prob [M, C, A] and advantages [M]. With a value function, also
+    critic_input, values and targets. With a KL penalty, also reference [M, C, A] and penalised [M].
+    For stale rollouts, also importance, with the shape of `losses.pool`.
     """
 
     def __len__(self) -> int:
-        return len(self.fixed["ran"])
+        return len(self.fixed["executed"])
 
     def __getitem__(self, rows: Tensor) -> "Minibatch":
         return Minibatch(self.features[rows], take(self.trace, rows), take(self.fixed, rows))
@@ -64,48 +66,50 @@ class PolicyGradient(nn.Module):
             fixed, clip = batch.fixed, self.config.critic.clip
             values = self.critic(fixed["critic_input"])
             terms["value_loss"] = loss_term(
-                losses.value_loss(values, fixed["values"], fixed["targets"], clip)
+                value_loss(values, fixed["values"], fixed["targets"], clip)
             )
         return terms
 
     def counts(self, batch: Minibatch) -> Tensors:
-        """Those of the Terms that `forward` would give a weight."""
-        fixed, ran = batch.fixed, batch.fixed["ran"].float()
-        units = losses.pool(fixed["log_prob"], fixed["ran"], self.config.ratio)
+        """The `Term.count` of each term of the loss, without a forward pass."""
+        fixed, executed = batch.fixed, batch.fixed["executed"].float()
+        units = losses.pool(fixed["log_prob"], fixed["executed"], self.config.ratio)
         return {
             "policy_loss": fixed["weights"].expand_as(units).sum(),
-            "entropy": ran.sum(),
-            "reference_kl": ran.sum(),
-            "value_loss": ran.new_tensor(len(batch)),
+            "entropy": executed.sum(),
+            "reference_kl": executed.sum(),
+            "value_loss": executed.new_tensor(len(batch)),
         }
 
     def _policy_terms(self, batch: Minibatch) -> Terms:
         config, fixed = self.config, batch.fixed
-        ran, weights = fixed["ran"], fixed["weights"]
+        executed, weights = fixed["executed"], fixed["weights"]
         score = self.policy.score(batch.features.read(self.policy), batch.trace)
-        change = score.log_prob - fixed["log_prob"]
-        log_ratio = losses.pool(change, ran, config.ratio)
-        surrogate = losses.clipped_surrogate(
-            log_ratio,
-            fixed["advantages"][:, None, None],
-            config.clip_low,
-            config.clip_high,
-            config.dual_clip,
-        )
+        token_log_ratio = score.log_prob - fixed["log_prob"]
+        log_ratio = losses.pool(token_log_ratio, executed, config.ratio)
+        log_prob = losses.pool(score.log_prob, executed, config.ratio)
+        loss_fn = config.loss or PPOLoss()
+        loss = loss_fn(log_prob, log_ratio, fixed["advantages"][:, None, None], config)
+        name = type(loss_fn).__name__
+        require_shape(loss, log_ratio.shape, f"The unreduced loss of {name}")
+        if log_ratio.requires_grad and not loss.requires_grad:
+            raise HoneError(f"{name} has no gradient. Compute it from log_prob or log_ratio.")
         if "importance" in fixed:
-            surrogate = surrogate * fixed["importance"]
+            loss = loss * fixed["importance"]
         ratio = log_ratio.detach().exp()
         clipped = (ratio < 1 - config.clip_low) | (ratio > 1 + config.clip_high)
-        actions = ran.float()
+        actions = executed.float()
         terms = {
-            "policy_loss": loss_term(surrogate, weights),
+            "policy_loss": loss_term(loss, weights),
             "entropy": loss_term(score.entropy.sum(-1), actions, weight=-config.entropy),
-            "kl": loss_term(losses.kl_estimate(change.detach()).sum(-1), actions, weight=0),
+            "kl": loss_term(
+                losses.kl_estimate(token_log_ratio.detach()).sum(-1), actions, weight=0
+            ),
             "clipped": loss_term(clipped.float(), weights, weight=0),
         }
         if config.kl.penalty:
-            drift = losses.kl_estimate(fixed["reference"] - score.log_prob).sum(-1)
+            reference_kl = losses.kl_estimate(fixed["reference"] - score.log_prob).sum(-1)
             terms["reference_kl"] = loss_term(
-                drift * fixed["pulled"][:, None], actions, weight=config.kl.penalty
+                reference_kl * fixed["penalised"][:, None], actions, weight=config.kl.penalty
             )
         return terms

@@ -1,4 +1,4 @@
-"""The policy that a KL penalty pulls towards."""
+"""The reference policy of the KL penalty."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,10 +15,10 @@ class ScoresActions(Protocol):
 
 
 class ReferencePolicy:
-    """`policy` itself, with what learns in it put back to `weights`. Nothing frozen is copied.
+    """`policy` itself, with its trainable weights set to `weights`. Nothing frozen is copied.
 
     For a published model with new LoRA adapters, that is the model with its adapters off. If
-    imitation has trained them first, it is the imitator, which is what RL should stay near.
+    imitation has trained them first, it is the BC policy, which is what RL should stay near.
     """
 
     def __init__(self, policy: Policy, weights: Tensors) -> None:
@@ -27,11 +27,11 @@ class ReferencePolicy:
 
     @torch.no_grad()
     def score(self, encoded: Tensors, trace: Tensors) -> Score:
-        with self.in_force() as policy:
+        with self.swapped_in() as policy:
             return policy.score(encoded, trace)
 
     @contextmanager
-    def in_force(self) -> Iterator[Policy]:
+    def swapped_in(self) -> Iterator[Policy]:
         self._swap()
         try:
             yield self._policy

@@ -55,5 +55,5 @@ def build_reward(config: TrainSimConfig, run: Path, spec: Spec) -> RewardModel:
 def _discount(algo: AlgoConfig) -> float:
     """GRPO compares plain sums."""
     if isinstance(algo, OnPolicyConfig):
-        return algo.gamma if algo.advantage == "gae" else 1.0
+        return algo.gamma if algo.needs_values else 1.0
     return algo.gamma if isinstance(algo, OffPolicyConfig) else 1.0

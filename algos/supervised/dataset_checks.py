@@ -13,7 +13,7 @@ from vla.spec import Spec
 
 
 def require_compatible(dataset: Dataset, spec: Spec) -> None:
-    """Raise unless a policy of `spec` can learn from it, once a Corpus has aligned it by names."""
+    """Raise unless a policy of `spec` can learn from it, once it is aligned by dimension names."""
     dataset.require_rate()
     if dataset.spec == spec:
         return
@@ -43,8 +43,10 @@ def require_compatible(dataset: Dataset, spec: Spec) -> None:
             "read.image_size; or train a policy for it with train-offline."
         )
     trusted = dataset.reading.same_units or found.action == spec.action
-    if not trusted and (odd := _other_units(dataset, alignment, spec)):
-        raise HoneError(f"The units of {source} seem not to be the policy's: {odd}. {scales.FIX}")
+    if not trusted and (mismatch := _other_units(dataset, alignment, spec)):
+        raise HoneError(
+            f"The units of {source} seem not to be the policy's: {mismatch}. {scales.FIX}"
+        )
     if ours and not theirs and not dataset.reading.same_units:
         raise joint_units.unknown_units_error(dataset.path, "read.lerobot_units")
     if theirs and not ours and not trusted and spec.action.space == UNKNOWN:
@@ -63,8 +65,8 @@ def _other_units(dataset: Dataset, alignment: Alignment, spec: Spec) -> str | No
     limits = np.maximum(np.abs(action.low), np.abs(action.high))
     # Limits that were taken from a dataset say only what that one happened to hold.
     beyond = (sizes["action"] > 5 * limits) & (action.space != UNKNOWN)
-    if odd := scales.unit_mismatch(action.names, limits, sizes["action"]):
-        return f"in the action, {odd}"
+    if mismatch := scales.unit_mismatch(action.names, limits, sizes["action"]):
+        return f"in the action, {mismatch}"
     if beyond.any():
         at = int(beyond.argmax())
         most = f"{sizes['action'][at]:.3g}"

@@ -17,7 +17,7 @@ from vla.spec import Spec
 
 @dataclass(frozen=True)
 class DatasetSplit:
-    """Episodes of some datasets, which are read again whenever they are gone through."""
+    """Episodes of some datasets, which are read from disk at each iteration over them."""
 
     parts: tuple[tuple[Dataset, Sequence[int]], ...]
     spec: Spec
@@ -30,25 +30,25 @@ class DatasetSplit:
         return self.episodes(frames=True)
 
     def episodes(self, *, frames: bool) -> Iterator[Episode]:
-        """With what a run's reward paid, if it recorded that. A mere verdict pays 1 at the end."""
+        """With a run's recorded rewards, if any. A success label alone gives 1 at the end."""
         names = [camera.name for camera in self.spec.cameras]
         for dataset, numbers in self.parts:
             aligned = align(dataset.spec, self.spec, f"the dataset {dataset.path}")
             for _, episode in dataset.episodes(numbers, frames=frames and bool(names)):
                 episode = aligned(episode)
-                paid = episode.extras.get("paid")
-                if paid is not None and paid.shape == (len(episode),):
-                    episode = replace(episode, rewards=paid.astype(np.float32))
+                rewards = episode.extras.get("paid")
+                if rewards is not None and rewards.shape == (len(episode),):
+                    episode = replace(episode, rewards=rewards.astype(np.float32))
                 elif episode.rewards is None and episode.success is not None:
                     last = np.arange(len(episode)) == len(episode) - 1
                     episode = replace(episode, rewards=np.float32(episode.success) * last)
                 if not names:
                     episode = replace(episode, frame_steps=np.arange(len(episode.states)))
-                own = {name: frames for name, frames in episode.frames.items() if name in names}
-                yield replace(episode, frames=own)
+                images = {name: frames for name, frames in episode.frames.items() if name in names}
+                yield replace(episode, frames=images)
 
     def digest(self) -> str:
-        """Of the actions and the rewards, by which a resumed run knows its data."""
+        """A hash of the actions and rewards, by which a resumed run recognises its data."""
         found = hashlib.sha256()
         for episode in self.episodes(frames=False):
             found.update(episode.actions.tobytes())
@@ -56,14 +56,14 @@ class DatasetSplit:
         return found.hexdigest()
 
     def require_rewards(self) -> None:
-        paid, path = [e.rewards for e in self.episodes(frames=False)], self.parts[0][0].path
-        if any(own is None for own in paid):
+        rewards, path = [e.rewards for e in self.episodes(frames=False)], self.parts[0][0].path
+        if any(r is None for r in rewards):
             raise HoneError(
                 f"This method learns from rewards, and {path} lacks them. Name their column with "
                 "read.reward= or read.success=, add a critic's with hone score, or use "
                 "algo=imitation."
             )
-        if not any(own.any() for own in paid if own is not None):
+        if not any(r.any() for r in rewards if r is not None):
             raise HoneError(
                 f"This method learns from rewards, and those of {path} are all 0. Add some "
                 "successes, or a critic's rewards with hone score."
@@ -78,21 +78,21 @@ def split(
     Each episode's actions decide its side, so it stays there when others are added. One is
     always left to train on, and that is one with a reward if any has one.
     """
-    doubtful, lots, rewarded = {}, {}, set()
+    unsuccessful, draws, rewarded = {}, {}, set()
     # An episode that only its frames show to be bad must be known before sides are drawn.
     checked = dataset.reading.skip_bad and bool(spec.cameras)
     for number, episode in dataset.episodes(frames=checked):
-        doubtful[number] = episode.success is False or awaits_label(episode)
+        unsuccessful[number] = episode.success is False or awaits_label(episode)
         if episode.success or (episode.rewards is not None and episode.rewards.any()):
             rewarded.add(number)
         drawn = hashlib.sha256(f"{seed} ".encode() + episode.actions.tobytes()).digest()
-        lots[number] = int.from_bytes(drawn[:6], "big") / 2**48
-    held = held_out(dataset) & lots.keys() if share is None else set()
-    if not held and share != 0 and len(lots) > 1:
-        spared = max(rewarded or lots, key=lots.__getitem__)
-        first, *others = sorted(lots.keys() - {spared}, key=lots.__getitem__)
-        held = {first, *(number for number in others if lots[number] < (share or 0.1))}
-    kept = [n for n, doubt in doubtful.items() if not (successes_only and doubt)]
+        draws[number] = int.from_bytes(drawn[:6], "big") / 2**48
+    held = held_out(dataset) & draws.keys() if share is None else set()
+    if not held and share != 0 and len(draws) > 1:
+        reserved = max(rewarded or draws, key=draws.__getitem__)
+        first, *others = sorted(draws.keys() - {reserved}, key=draws.__getitem__)
+        held = {first, *(number for number in others if draws[number] < (share or 0.1))}
+    kept = [n for n, failed in unsuccessful.items() if not (successes_only and failed)]
     train, valid = ([n for n in kept if (n in held) == side] for side in (False, True))
     if not train:
         raise HoneError(

@@ -12,9 +12,9 @@ from vla.errors import HoneError
 def with_lazy_frames(
     episodes: Iterable[Episode],
 ) -> Iterator[tuple[Episode, Callable[[], Episode] | None]]:
-    """Those of a Corpus come with their `frame_steps` alone, and with what reads them whole.
+    """Each episode of a DatasetSplit without its frames, and a function that reads it with them.
 
-    Any others come as they are.
+    Any other episodes come as they are, with None.
     """
     if not (isinstance(episodes, DatasetSplit) and episodes.spec.cameras):
         yield from ((episode, None) for episode in episodes)
@@ -27,10 +27,12 @@ def with_lazy_frames(
             except HoneError:  # Reading it whole skips it, or raises with what to do about it.
                 found: Iterable[Episode] = alone
             else:
-                found = (replace(own, frame_steps=steps) for own in alone.episodes(frames=False))
-            yield from ((replace(own, frames={}), partial(_only, alone)) for own in found)
+                found = (
+                    replace(episode, frame_steps=steps) for episode in alone.episodes(frames=False)
+                )
+            yield from ((replace(episode, frames={}), partial(_only, alone)) for episode in found)
 
 
-def _only(corpus: DatasetSplit) -> Episode:
-    (episode,) = corpus
+def _only(single: DatasetSplit) -> Episode:
+    (episode,) = single
     return episode

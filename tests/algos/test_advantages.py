@@ -5,15 +5,16 @@ from hypothesis import strategies as st
 from torch import tensor
 from torch.testing import assert_close
 
-from algos.on_policy.advantages import (
-    chunk_returns,
-    gae,
-    group_advantages,
-    informative,
-    standardize,
-)
+from algos.on_policy.advantages import Trajectories
+from algos.on_policy.gae import chunk_returns, gae, standardize
+from algos.on_policy.grpo import GRPO, informative
 
 T, F = True, False
+
+
+def group_advantages(returns, groups):
+    batch = Trajectories(returns, groups, torch.arange(len(returns)), None, None, None, None)
+    return GRPO()(batch, None).advantages
 
 
 @pytest.mark.parametrize(
@@ -24,11 +25,11 @@ T, F = True, False
         pytest.param(1.0, True, [1.12197, 1.093, 0.097], id="success, bootstrapped"),
     ],
 )
-def test_gae_on_paper(paid, bootstrap, expected):
+def test_gae_on_paper(reward, bootstrap, expected):
     """Two steps end an episode whose last observation is worth 0.7. Another episode follows."""
     rows = [  # reward, value, acted, follows
         (0.0, 0.5, T, T),
-        (paid, 0.6, T, bootstrap),
+        (reward, 0.6, T, bootstrap),
         *([(0.0, 0.7, F, F)] if bootstrap else []),
         (0.0, 0.2, T, T),
         (0.0, 0.3, F, F),
@@ -58,8 +59,8 @@ def test_gae_equals_the_backward_recursion(episodes, lam, seed):
 
 def test_a_chunk_is_discounted_by_the_actions_that_ran():
     rewards = tensor([[0.0, 0, 0, 1], [1, 1, 9, 9]])
-    paid, discounts = chunk_returns(rewards, tensor([[T, T, T, T], [T, T, F, F]]), 0.5)
-    assert paid.tolist() == [0.125, 1.5]
+    reward, discounts = chunk_returns(rewards, tensor([[T, T, T, T], [T, T, F, F]]), 0.5)
+    assert reward.tolist() == [0.125, 1.5]
     assert discounts.tolist() == [0.0625, 0.25]
 
 
@@ -76,7 +77,7 @@ def test_group_advantages_ignore_the_rewards_scale_and_offset(scale, offset):
     assert_close(moved, group_advantages(returns, groups), atol=1e-4, rtol=0)
 
 
-def test_standardizing_is_safe_without_spread():
+def test_standardizing_is_safe_without_variance():
     assert standardize(tensor([2.0, 2.0])).tolist() == [0, 0]
     assert standardize(tensor([2.0])).isfinite().all()
     assert_close(standardize(tensor([1.0, 2, 3])), tensor([-1.0, 0, 1]), atol=1e-4, rtol=0)

@@ -6,7 +6,8 @@ from pytest import approx  # noqa: PT013
 from torch import tensor
 from torch.distributions import Normal, kl_divergence
 
-from algos.on_policy.losses import clipped_surrogate, kl_estimate, pool, unit_weights, value_loss
+from algos.on_policy.losses import kl_estimate, pool, unit_weights
+from algos.on_policy.ppo import clipped_surrogate, value_loss
 from algos.optim import loss_term
 
 

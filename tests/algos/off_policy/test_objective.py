@@ -11,7 +11,8 @@ from torch import distributions
 from torch.nn import functional
 from torch.testing import assert_close
 
-from algos.off_policy.actor_critic import ActorCritic, calibrated, random_shift
+from algos.off_policy.actor_critic import ActorCritic, random_shift
+from algos.off_policy.calql import calibrated_logsumexp
 from algos.off_policy.config import CriticsConfig, OffPolicyConfig
 from algos.off_policy.ensemble import ValueEnsemble
 from algos.off_policy.sampler import Transitions
@@ -49,13 +50,15 @@ def fix(critics, values):
 @pytest.mark.parametrize(
     ("reward", "discount", "target"), [(0, 0.97, 0.485), (1, 0, 1), (1, 0.97, 1), (-1, 0.97, 0)]
 )
-def test_the_target_is_the_least_of_the_judges_within_the_range_of_returns(
+def test_the_target_is_the_minimum_of_the_target_networks_within_the_range_of_returns(
     reward, discount, target
 ):
     made = objective()
     fix(made.targets, [0.7, 0.5])
     fix(made.critics, [2.0, 3.0])
-    loss = made(batch(float(reward), float(discount)), act=False, trust=True)["critic"].mean
+    loss = made(batch(float(reward), float(discount)), train_actor=False, warming_up=False)[
+        "critic"
+    ].mean
     assert loss.item() == pytest.approx(((2 - target) ** 2 + (3 - target) ** 2) / 2)
 
 
@@ -65,7 +68,7 @@ def test_iql_fits_an_expectile_and_bootstraps_from_it(value, loss):
     fix(made.targets, [0.9, 0.5])
     fix(made.critics, [0.0, 0.0])
     fix(made.worth, [value])
-    terms = made(batch(discount=0.5), act=False, trust=True)
+    terms = made(batch(discount=0.5), train_actor=False, warming_up=False)
     assert terms["value_loss"].mean.item() == pytest.approx(loss)
     assert terms["critic"].mean.item() == pytest.approx((0.5 * value) ** 2)
 
@@ -74,18 +77,18 @@ def test_iql_imitates_by_the_exponential_of_the_advantage():
     made = objective(expectile=0.9, iql_beta=10)
     fix(made.targets, [0.9, 0.5])
     fix(made.worth, [0.3])
-    actor = made(batch(choice=(0.5, 0.5)), act=True, trust=True)["actor"]
+    actor = made(batch(choice=(0.5, 0.5)), train_actor=True, warming_up=False)["actor"]
     assert (actor.count.item(), actor.mean.item()) == pytest.approx((math.exp(2), 0.25))
 
 
-def test_cal_ql_lowers_no_choice_of_its_own_below_the_return():
+def test_cal_ql_lowers_no_action_of_the_policy_below_the_return():
     own = torch.tensor([[[0.1], [0.6]]], requires_grad=True)
-    soft = calibrated(own, torch.tensor([[[0.0], [0.2]]]), torch.tensor([0.4]))
+    soft = calibrated_logsumexp(own, torch.tensor([[[0.0], [0.2]]]), torch.tensor([0.4]))
     assert soft.item() == pytest.approx(0.1 * math.log(sum(map(math.exp, (4, 6, 0, 2))) / 4))
     assert (torch.autograd.grad(soft, own)[0] > 0).flatten().tolist() == [False, True]
 
 
-def test_the_signs_are_values_beyond_the_returns_and_beyond_the_data():
+def test_held_out_metrics_are_values_beyond_the_returns_and_beyond_the_data():
     made = objective()
     fix(made.critics, [0.5, 0.7])
     signs = made.held_out_metrics(replace(batch(choice=(0.2, -0.4)), returns=torch.tensor([0.25])))
@@ -99,13 +102,15 @@ def test_the_grippers_critic_picks_with_one_network_and_values_with_the_other():
     with torch.no_grad():
         made.agent.gripper[-1].bias.copy_(torch.tensor([0.9, 0.1]))
         made.gripper_target[-1].bias.copy_(torch.tensor([0.5, 0.8]))
-    loss = made(batch(changes=1.0, choice=(0.0, 1.0)), act=False, trust=True)["gripper"].mean
+    loss = made(batch(changes=1.0, choice=(0.0, 1.0)), train_actor=False, warming_up=False)[
+        "gripper"
+    ].mean
     assert loss.item() == pytest.approx((0.1 - (0.485 - 0.02)) ** 2)
 
 
 def test_the_agent_and_the_critics_do_not_train_each_other():
     made = objective()
-    terms = made(batch(reward=1.0), act=True, trust=True)
+    terms = made(batch(reward=1.0), train_actor=True, warming_up=False)
     actor, critics = made.agent.actor[-1].bias, made.critics.weights[0]
     for name, learner in (("actor", actor), ("critic", critics)):
         found = torch.autograd.grad(terms[name].mean, [actor, critics], allow_unused=True)
@@ -114,9 +119,12 @@ def test_the_agent_and_the_critics_do_not_train_each_other():
         ]
 
 
-def test_only_guided_steps_are_cloned_and_dagger_has_no_critics():
+def test_only_demonstrated_steps_are_cloned_and_dagger_has_no_critics():
     made = objective(bc_coef=1.0, critics=CriticsConfig(count=0))
-    terms = [made(batch(choice=(0.5, 0.5), guided=g), act=True, trust=True) for g in (False, True)]
+    terms = [
+        made(batch(choice=(0.5, 0.5), guided=g), train_actor=True, warming_up=False)
+        for g in (False, True)
+    ]
     assert [own["cloning"].mean.item() > 0 for own in terms] == [False, True]
     assert not {"critic", "actor"} & terms[1].keys()
 
@@ -124,7 +132,7 @@ def test_only_guided_steps_are_cloned_and_dagger_has_no_critics():
 @pytest.mark.parametrize(("entropy", "sign"), [(-5.0, 1), (5.0, -1)])
 def test_the_temperature_falls_when_there_is_more_entropy_than_wanted(entropy, sign):
     made = objective(DirectConfig(), target_entropy=entropy)
-    made(batch(), act=True, trust=True)["temperature"].mean.backward()
+    made(batch(), train_actor=True, warming_up=False)["temperature"].mean.backward()
     assert made.log_temperature.grad.sign() == sign
 
 

@@ -1,0 +1,89 @@
+"""What an off-policy objective computes with: a batch of states, bound to the networks."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from vla.agents.agent import Agent
+from vla.errors import HoneError
+from vla.policy import Tensors
+
+if TYPE_CHECKING:
+    from algos.off_policy.actor_critic import ActorCritic
+
+
+@dataclass
+class States:
+    """Actions are [B, A], scaled to [-1, 1]. A residual's include the base policy's action.
+
+    In the actor's loss only the actor gets gradients, and in the critics' loss it gets none.
+    """
+
+    networks: "ActorCritic"
+    target_agent: Agent
+    rows: Tensors
+    features: Tensor
+    trains_actor: bool = False
+    returns: Tensor | None = None
+    """[B]: the Monte Carlo return from each state. Next states have none."""
+    weights: Tensor | float = 1.0
+    """[B]: the weight of each TD error. It is 1, except for a twin's transitions (H2O)."""
+
+    @property
+    def action(self) -> Tensor:
+        """The recorded action."""
+        return self.rows["choice"][:, : self.networks.agent.size]
+
+    @cached_property
+    def gaussian(self) -> tuple[Tensor, Tensor]:
+        """The actor's mean and log standard deviation, before `squash`."""
+        with torch.set_grad_enabled(self.trains_actor and torch.is_grad_enabled()):
+            return self.networks.agent.distribution(self.features, self.rows)
+
+    @cached_property
+    def deterministic_action(self) -> Tensor:
+        return self.squash(self.gaussian[0])
+
+    @torch.no_grad()
+    def target_action(self) -> Tensor:
+        """The deterministic action of the actor's moving average (`algo.actor_ema`)."""
+        return self.squash(self.target_agent.distribution(self.features, self.rows)[0])
+
+    def squash(self, sample: Tensor) -> Tensor:
+        """The action for a sample of `gaussian`: its tanh, which a residual adds to the base's."""
+        return self.networks.agent.choice(sample, self.rows)
+
+    def q(self, action: Tensor) -> Tensor:
+        """[K, B], or [K, S, B] for S actions in each state, [S, B, A]."""
+        using = Tensor.detach if self.trains_actor else None
+        if action.ndim == 2:
+            return self.networks.critics.forward(self.q_input(action), using)
+        inputs = torch.cat([self.q_input(one) for one in action])
+        return self.networks.critics.forward(inputs, using).view(-1, *action.shape[:2])
+
+    @torch.no_grad()
+    def target_q(self, action: Tensor, subset: int | None = None) -> Tensor:
+        """[K, B] from the target networks, or [subset, B] from that many, picked at random."""
+        targets = self.networks.targets
+        if subset is None:
+            return targets.forward(self.q_input(action))
+        picked = torch.randperm(len(targets.weights[0]))[:subset]
+        return targets.forward(self.q_input(action), lambda parameter: parameter[picked])
+
+    def v(self) -> Tensor:
+        """[B]: the state value function."""
+        if self.networks.worth is None:
+            raise HoneError("To use state.v(), set needs_values = True in the objective's class.")
+        inputs = self.networks.agent.context(self.features, self.rows)
+        return self.networks.worth.forward(inputs, Tensor.detach if self.trains_actor else None)[0]
+
+    @property
+    def log_alpha(self) -> Tensor:
+        """The log of SAC's temperature: a parameter that starts at `algo.temperature`."""
+        return self.networks.log_temperature
+
+    def q_input(self, action: Tensor) -> Tensor:
+        return self.networks.agent.q_input(self.features, self.rows, action)
