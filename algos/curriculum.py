@@ -1,4 +1,4 @@
-"""Start pickers for training: harder tasks, hard layouts, and moments of a solution."""
+"""Start pickers for training: harder tasks, hard layouts, and states from demonstrations."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -15,7 +15,7 @@ from vla.data.start import Start
 from vla.policy import Tensors
 
 Snapshots = Mapping[str, Sequence[tuple[float, ...]]]
-"""A task's name -> moments of its demonstrations."""
+"""A task's name -> simulator states along its demonstrations."""
 _GOLDEN = (5**0.5 - 1) / 2
 """Its multiples fill the unit interval evenly, so even a small batch has each task's share."""
 _SNAPSHOT_STREAM, _TARGET_STREAM = 3, 9
@@ -24,17 +24,17 @@ _SNAPSHOT_STREAM, _TARGET_STREAM = 3, 9
 @dataclass
 class StartsConfig:
     curriculum: bool = False
-    """Favour the tasks whose success is nearest to 50%. Otherwise the tasks take turns."""
+    """Sample the tasks whose success is nearest to 50% more often. Otherwise they take turns."""
     even: Annotated[float, Fraction] = 0.25
-    """The share of the curriculum's starts that is spread evenly, so that no task is forgotten."""
+    """Fraction of the curriculum's starts divided evenly among tasks, so that none is forgotten."""
     window: Annotated[float, Bound(lambda x: x > 1, "above 1")] = 50.0
-    """About how many of a task's latest episodes the curriculum judges it by."""
+    """Episodes in the moving average of each task's success, for the curriculum."""
     along_demonstrations: Annotated[float, Fraction] = 0.0
-    """The share of starts that are a moment of a demonstration, drawn evenly from all of them."""
+    """Fraction of episodes that start from a state sampled uniformly from the demonstrations."""
     targets: str | None = None
-    """What map-failures wrote: layouts from which the policy fails in a twin."""
+    """The output of map-failures: layouts from which the policy fails in a twin."""
     targeted: Annotated[float, Fraction] = 0.5
-    """The share of starts that are one of those."""
+    """Fraction of episodes that start from a layout in `starts.targets`."""
 
 
 class TrainingStarts:
@@ -71,15 +71,15 @@ class TrainingStarts:
         return [replace(start, run_on=True) for start in starts] if self._run_on else starts
 
     def learn(self, starts: Sequence[Start], successes: Sequence[bool]) -> dict[str, float]:
-        """Take in the results of episodes that began at their beginning. Returns metrics."""
+        """Record the results of episodes that did not start from a snapshot. Returns metrics."""
         if not self._config.curriculum:
             return {}
         used = {f"share/{name}": share for name, share in self.shares().items()}
-        kept = 1 - 1 / self._config.window
+        decay = 1 - 1 / self._config.window
         for start, success in zip(starts, successes, strict=True):
             task = self._names.index(start.task)
-            self._wins[task] = kept * self._wins[task] + success
-            self._tries[task] = kept * self._tries[task] + 1
+            self._wins[task] = decay * self._wins[task] + success
+            self._tries[task] = decay * self._tries[task] + 1
         return used
 
     def state_dict(self) -> Tensors:
@@ -92,12 +92,12 @@ class TrainingStarts:
 
     def _advanced(self, start: Start) -> Start:
         if layouts := self._targets.get(start.task):
-            draws = np.random.default_rng((start.seed, 0, _TARGET_STREAM))
-            if draws.random() < self._config.targeted:
-                return replace(start, layout=layouts[int(draws.integers(len(layouts)))])
-        if not (moments := self._snapshots.get(start.task)):
+            rng = np.random.default_rng((start.seed, 0, _TARGET_STREAM))
+            if rng.random() < self._config.targeted:
+                return replace(start, layout=layouts[int(rng.integers(len(layouts)))])
+        if not (snapshots := self._snapshots.get(start.task)):
             return start
-        draws = np.random.default_rng((start.seed, 0, _SNAPSHOT_STREAM))
-        if draws.random() >= self._config.along_demonstrations:
+        rng = np.random.default_rng((start.seed, 0, _SNAPSHOT_STREAM))
+        if rng.random() >= self._config.along_demonstrations:
             return start
-        return replace(start, snapshot=moments[int(draws.integers(len(moments)))])
+        return replace(start, snapshot=snapshots[int(rng.integers(len(snapshots)))])

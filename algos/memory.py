@@ -33,11 +33,12 @@ class MemoryConfig:
     """A resumed run may change these. They alter only rounding, and imitation's random draws."""
 
     cache_gb: Annotated[float, NonNegative] = 4.0
-    """For what the frozen part made of an iteration's frames. Any more is encoded in every pass."""
+    """GB for caching the frozen encoder's features of an iteration's images. Images beyond that are
+    encoded again in every epoch."""
     dataset_gb: Annotated[float, NonNegative] = 1.0
-    """Of a dataset's labels and encoded frames. Other frames wait in a file in the run folder."""
+    """GB for a dataset's labels and encoded images. The rest go to a file in the run folder."""
     micro_batch: Annotated[int | None, Positive] = None
-    """The most examples in one forward pass of training. Their gradients are added up."""
+    """Most examples in one forward pass of training. Gradients are accumulated over the passes."""
 
     @property
     def cache_bytes(self) -> float:
@@ -60,11 +61,15 @@ class MemoryUse:
 def place(policy: Policy, device: torch.device) -> Policy:
     """Move `policy` to a GPU, if that has room for its weights and the host for their moments."""
     if device.type != "cpu":
-        learns = sum(parameter.nbytes for parameter in policy.trainable().values())
+        trainable = sum(parameter.nbytes for parameter in policy.trainable().values())
         weights, host = sum(p.nbytes for p in policy.parameters()), torch.device("cpu")
         for what, needed, free in (
             (f"The weights need {{}} on {device}", weights, memory.available(device)),
-            ("Saving needs {} of the host's memory", 3 * learns, weights + memory.available(host)),
+            (
+                "Saving needs {} of the host's memory",
+                3 * trainable,
+                weights + memory.available(host),
+            ),
         ):
             if needed > free:
                 sizes = f"{what.format(memory.size(needed))}, and {memory.size(free)} is free"
@@ -80,7 +85,7 @@ def estimate(
     Features and activations are measured on a decision or two. The simulator is not counted.
     """
     held = sum(tensor.nbytes for tensor in (*policy.parameters(), *policy.buffers()))
-    learns = sum(parameter.nbytes for parameter in policy.trainable().values())
+    trainable = sum(parameter.nbytes for parameter in policy.trainable().values())
     with seeded(0):  # The difference leaves out what does not grow with the batch.
         one = blank_observation(policy, max((task.instruction for task in env.tasks), key=len))
         single, double = (_measure(policy, Observation.join([one] * rows)) for rows in (1, 2))
@@ -92,29 +97,31 @@ def estimate(
         math.ceil(decisions / algo.minibatches), imitation.batch_size * bool(imitation.steps)
     )
     rows = min(rows, config.micro_batch or rows)
-    played = decisions * (1 + algo.max_refills)
-    cached = min(played * encoded, config.cache_bytes)
+    collected = decisions * (1 + algo.max_refills)
+    cached = min(collected * encoded, config.cache_bytes)
     on_host = policy.device.type == "cpu"
-    again, undo = cached < played * encoded, bool(algo.kl.undo and algo.iterations)
-    uncached = played - cached / encoded if again else 0
-    teaches = bool(policy.estimator() and algo.estimator.share)  # Joining frames copies them.
+    again, undo = cached < collected * encoded, bool(algo.kl.undo and algo.iterations)
+    uncached = collected - cached / encoded if again else 0
+    trains_vision = bool(policy.estimator() and algo.estimator.share)  # Joining frames copies them.
     smaller = f"set memory.micro_batch below {rows}, or tuning.gradient_checkpointing=true"
     learning = MemoryUse("activations", rows * (max(scoring, acting * again) + encoded), smaller)
-    playing = MemoryUse("acting", env.num_envs * acting, f"set sim.num_envs below {env.num_envs}")
+    rollouts = MemoryUse("acting", env.num_envs * acting, f"set sim.num_envs below {env.num_envs}")
     return [
         MemoryUse("weights", held, _SMALLER_MODEL),
-        MemoryUse("gradients and moments", 3 * learns, _SMALLER_MODEL),
-        MemoryUse("undoing an update", 3 * learns * undo, "set algo.kl.undo=null"),
-        MemoryUse("the KL reference", learns * bool(algo.kl.penalty), "set algo.kl.penalty=0"),
+        MemoryUse("gradients and moments", 3 * trainable, _SMALLER_MODEL),
+        MemoryUse("undoing an update", 3 * trainable * undo, "set algo.kl.undo=null"),
+        MemoryUse("the KL reference", trainable * bool(algo.kl.penalty), "set algo.kl.penalty=0"),
         MemoryUse("cached features", cached, "lower memory.cache_gb"),
-        MemoryUse("episodes", played * trace + uncached * seen * on_host, "lower algo.episodes"),
-        MemoryUse("frames for the vision", 2 * played * seen * teaches, "lower algo.episodes"),
-        max(learning, playing, key=lambda need: need.size),  # They take turns.
+        MemoryUse("episodes", collected * trace + uncached * seen * on_host, "lower algo.episodes"),
+        MemoryUse(
+            "frames for the vision", 2 * collected * seen * trains_vision, "lower algo.episodes"
+        ),
+        max(learning, rollouts, key=lambda need: need.size),  # They take turns.
     ]
 
 
 def shared(needs: list[MemoryUse], learners: int) -> list[MemoryUse]:
-    """What is left to each of `learners` that shard what learns. Weights are loaded whole."""
+    """The use of each of `learners` with FSDP. The weights are still loaded whole."""
     return [replace(n, size=n.size / learners) if n.name in _SHARDED else n for n in needs]
 
 
@@ -161,17 +168,17 @@ def blank_observation(policy: Policy, instruction: str) -> Observation:
 
 def _measure(policy: Policy, observation: Observation) -> Tensor:
     """Bytes: the frames, their encoding, a trace, and the most that acting and scoring hold."""
-    with torch.no_grad(), _Tally(policy) as acting:
+    with torch.no_grad(), _AllocationTracker(policy) as acting:
         encoded = policy.encode(observation)
         noise = torch.zeros(len(observation), *policy.noise_shape, device=policy.device)
         trace = policy.sample(encoded, noise, explore=True).trace
-    with _Tally(policy) as scoring:
+    with _AllocationTracker(policy) as scoring:
         policy.score(encoded, trace)
     kept = [sum(t.nbytes for t in part.values()) for part in (observation.images, encoded, trace)]
     return torch.tensor([*kept, acting.peak, scoring.peak])
 
 
-class _Tally(TorchDispatchMode):
+class _AllocationTracker(TorchDispatchMode):
     """Follows the bytes of the tensors that are made inside the block, and are still alive."""
 
     def __init__(self, policy: Policy) -> None:

@@ -7,12 +7,11 @@ import torch
 from torch import Tensor
 
 _BETAS = 0.9, 0.99
-_MEMORY = 0.95
-"""The decay of the gradients' covariances."""
+_COVARIANCE_DECAY = 0.95
 _REFRESH = 25
 """Steps between two eigendecompositions, which are most of its cost."""
-_WIDEST = 512
-"""A longer side of a weight keeps its own axes."""
+_MAX_DIM = 512
+"""A longer side of a weight is not preconditioned."""
 
 
 class Soap(torch.optim.Optimizer):
@@ -50,28 +49,28 @@ def _direction(gradient: Tensor, state: dict[str, Tensor]) -> Tensor:
     left = _axes(gradient, state, "left", step) if is_matrix else None
     right = _axes(gradient.T, state, "right", step) if is_matrix else None
 
-    def turned(x: Tensor, *, back: bool = False) -> Tensor:
+    def rotated(x: Tensor, *, back: bool = False) -> Tensor:
         x = x if left is None else (left if back else left.T) @ x
         return x if right is None else x @ (right.T if back else right)
 
     first, second = _BETAS
     mean.lerp_(gradient, 1 - first)
-    square.lerp_(turned(gradient).square(), 1 - second)
-    spread = (square / (1 - second**step)).sqrt_().add_(1e-8).mul_(1 - first**step)
-    return turned(turned(mean) / spread, back=True)
+    square.lerp_(rotated(gradient).square(), 1 - second)
+    denominator = (square / (1 - second**step)).sqrt_().add_(1e-8).mul_(1 - first**step)
+    return rotated(rotated(mean) / denominator, back=True)
 
 
 def _axes(rows: Tensor, state: dict[str, Tensor], side: str, step: int) -> Tensor | None:
     """The eigenvectors of the running covariance of `rows`, as columns."""
-    if len(rows) > _WIDEST:
+    if len(rows) > _MAX_DIM:
         return None
     covariance, axes = f"{side}_covariance", f"{side}_axes"
     if fresh := covariance not in state:
         state[covariance] = rows.new_zeros(len(rows), len(rows))
-    state[covariance].addmm_(rows, rows.T, beta=_MEMORY)
+    state[covariance].addmm_(rows, rows.T, beta=_COVARIANCE_DECAY)
     if fresh or step < 4 or step % _REFRESH == 1:
         # The ridge keeps the solver converging where a unit has had no gradient at all.
         ridge = 1e-6 * state[covariance].diagonal().mean() + 1e-12
-        steady = state[covariance] + ridge * torch.eye(len(rows), device=rows.device)
-        state[axes] = torch.linalg.eigh(steady).eigenvectors.contiguous()
+        regularized = state[covariance] + ridge * torch.eye(len(rows), device=rows.device)
+        state[axes] = torch.linalg.eigh(regularized).eigenvectors.contiguous()
     return state[axes]

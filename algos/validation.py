@@ -22,13 +22,13 @@ class ValidationConfig:
     """The final policy is the run's best on starts that are neither trained nor tested on."""
 
     episodes: Annotated[int | None, NonNegative] = None
-    """For each checkpoint. By default evaluation.episodes, or with on-policy and offline training
-    a third of that, down to 200. With 0, nothing is chosen and the last weights are final."""
+    """Validation episodes for each checkpoint. By default evaluation.episodes, or with on-policy
+    and offline training a third of that, down to 200. With 0, the last weights are final."""
     every: Annotated[int | None, Positive] = None
     """On-policy iterations between validations. By default there are two to five in a run."""
 
     def count(self, evaluated: int, *, fewer: bool = True) -> int:
-        """Of episodes, in a run whose evaluations have `evaluated`."""
+        """Validation episodes, in a run whose evaluations have `evaluated`."""
         if self.episodes is not None:
             return self.episodes
         return min(evaluated, max(_ENOUGH, evaluated // 3)) if fewer else evaluated
@@ -43,7 +43,7 @@ class ValidationConfig:
 
 @dataclass
 class ValidationScores:
-    """Of one checkpoint. All of a run's are on the same starts, and are compared start by start."""
+    """One checkpoint's scores. A run validates on fixed starts, so comparisons are paired."""
 
     values: list[float]
     """1 for a success, or else 0. With no Env, minus the action error on each part of the data."""
@@ -51,7 +51,7 @@ class ValidationScores:
     metrics: dict[str, float] = field(default_factory=dict)
 
     def beats(self, other: "ValidationScores") -> bool:
-        """Beyond noise. The return decides only if success is the same from every start."""
+        """By more than noise. The return decides only if success is the same from every start."""
         if self.values == other.values:
             return exceeds(self.returns, other.returns)
         return exceeds(self.values, other.values)
@@ -60,7 +60,7 @@ class ValidationScores:
 @dataclass
 class Candidate:
     name: str
-    """Of its file among the run's checkpoints."""
+    """The name of its checkpoint file."""
     scores: ValidationScores
     is_start: bool = False
     """Whether it is the one that the others must beat."""
@@ -97,8 +97,8 @@ def validate(player: Collect, starts: Sequence[Start], control_hz: float) -> Val
     places, sound, _ = retry_faults(player, [starts] * TRIES)
     successes, returns, steps = [False] * len(starts), [0.0] * len(starts), [0] * len(starts)
     columns = sound.outcome["success"], sound.returns.nan_to_num(0, 0, 0), sound.outcome["length"]
-    for place, *own in zip(places, *(column.tolist() for column in columns), strict=True):
-        successes[place], returns[place], steps[place] = own
+    for place, *result in zip(places, *(column.tolist() for column in columns), strict=True):
+        successes[place], returns[place], steps[place] = result
     return validation_scores(starts, successes, returns, [count / control_hz for count in steps])
 
 
@@ -109,10 +109,10 @@ def validation_scores(
     seconds: Sequence[float],
 ) -> ValidationScores:
     result = tally([start.task for start in starts], successes)
-    finished = [own for own, success in zip(seconds, successes, strict=True) if success]
+    finished = [time for time, success in zip(seconds, successes, strict=True) if success]
     metrics = {
         "held_out": result["success"],
-        **{f"held_out/{name}": own["success"] for name, own in result["tasks"].items()},
+        **{f"held_out/{name}": task["success"] for name, task in result["tasks"].items()},
         "held_out_return": fmean(returns),
         **({"held_out_seconds": fmean(finished)} if finished else {}),
     }

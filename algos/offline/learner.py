@@ -30,8 +30,8 @@ def fill_replay(folder: Path, policy: Adapted, episodes: Iterable[Episode]) -> R
             assert episode.rewards is not None
             with seeded(number):
                 row, steps = _observed_rows(policy, episode), np.arange(len(episode) + 1)
-            columns = rows_of(policy, episode, row, steps, episode.rewards, shown=True)
-            replay.append(entry_of(episode, shown=True, fault=not columns), columns)
+            columns = rows_of(policy, episode, row, steps, episode.rewards, is_demo=True)
+            replay.append(entry_of(episode, is_demo=True, fault=not columns), columns)
     return replay
 
 

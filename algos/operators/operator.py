@@ -1,4 +1,4 @@
-"""The Operator contract: whoever may take the robot over, and the actor that lets them."""
+"""The Operator contract: a person or script that may intervene, and the actor that lets them."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -16,10 +16,10 @@ from vla.policy import Tensors
 
 
 class Operator(ABC):
-    """Of one robot, which is the first env of its Env."""
+    """Intervenes on one robot, which is the first env of its Env."""
 
     def begin(self, start: Start, spent: int) -> None:  # noqa: B027
-        """An episode begins. Takeovers have come to `spent` steps so far in the run."""
+        """An episode begins. The run has had `spent` steps of intervention so far."""
 
     @abstractmethod
     def act(self, proposed: Tensor) -> Tensor | None:
@@ -42,7 +42,7 @@ class OperatorConfig(ABC):
 
 
 class InterventionWrapper:
-    """An actor of the first env, with an operator beside it. It notes who did what, and on what."""
+    """An actor of the first env, with an operator beside it. It records who acted at each step."""
 
     source, together, chunk = Source.POLICY, False, 1
 
@@ -51,7 +51,7 @@ class InterventionWrapper:
         self.sources: list[Source] = []
         """For each step."""
         self.traces: list[tuple[int, Tensors]] = []
-        """Of each decision, with its step."""
+        """The step and the trace of each decision."""
 
     def begin(self, rows: Tensor, starts: Sequence[Start]) -> None:
         self._actor.begin(rows, starts)
@@ -68,19 +68,19 @@ class InterventionWrapper:
 
     def take(self, count: int) -> Tensor:
         actions = self._actor.take(count).clone()
-        instead = self._operator.act(actions[0, 0].clone()) if self._operator else None
-        self.sources.append(Source.POLICY if instead is None else Source.OPERATOR)
-        if instead is not None:
-            if not isinstance(instead, Tensor) or instead.shape != actions.shape[2:]:
+        intervention = self._operator.act(actions[0, 0].clone()) if self._operator else None
+        self.sources.append(Source.POLICY if intervention is None else Source.OPERATOR)
+        if intervention is not None:
+            if not isinstance(intervention, Tensor) or intervention.shape != actions.shape[2:]:
                 raise HoneError(
                     f"{type(self._operator).__name__}.act must return None or a tensor of "
-                    f"{actions.shape[2]} numbers, not {instead!r}."
+                    f"{actions.shape[2]} numbers, not {intervention!r}."
                 )
-            actions[0, 0] = instead
-            self._actor.intervened(instead[None])
+            actions[0, 0] = intervention
+            self._actor.intervened(intervention[None])
         return actions
 
     def intervened(self, executed: Tensor) -> None:
-        """By an operator whose device reaches the robot by itself."""
+        """Record an intervention from a device that commands the robot directly."""
         self.sources[-1] = Source.OPERATOR
         self._actor.intervened(executed)

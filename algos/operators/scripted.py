@@ -1,4 +1,4 @@
-"""A script that stands in for a person. It reads the simulator's true state, through its expert."""
+"""A scripted operator in place of a person. It follows the simulator's expert."""
 
 from dataclasses import dataclass
 from typing import Annotated
@@ -20,22 +20,23 @@ _STREAM = 4
 @dataclass
 class ScriptedConfig(OperatorConfig):
     patience: Annotated[int, Positive] = 2
-    """It decides to step in when this many actions in a row have been wrong."""
+    """Wrong actions in a row after which the scripted operator decides to intervene."""
     headway: float = 0.25
-    """An action is wrong if it makes less than this share of the expert's motion, or if it sets
+    """An action is wrong if it makes less than this fraction of the expert's motion, or if it sets
     the gripper the other way."""
     care: Annotated[float, NonNegative] = 0.1
-    """The shortest motion of the expert's that it minds, where an action's range is [-1, 1]."""
+    """Expert motions shorter than this are ignored, in units where an action's range is [-1, 1]."""
     delay: Annotated[int, NonNegative] = 3
-    """Its reaction time, in steps. The policy goes on meanwhile, and may right itself."""
+    """The operator's reaction time, in steps. The policy acts meanwhile, and may recover."""
     hold: Annotated[int, Positive] = 8
-    """It keeps control for this many steps, and then until the policy would do right."""
+    """Least steps in an intervention. It then lasts until the policy's action would be right."""
     noise: Annotated[float, NonNegative] = 0.1
-    """The spread of its hand, as a share of its motion along each axis."""
+    """Standard deviation of the operator's action noise, as a fraction of its motion on each
+    axis."""
     fumble: Annotated[float, Fraction] = 0.0
-    """The chance, at each step, that it sets the gripper the wrong way."""
+    """Probability, at each step of an intervention, of setting the gripper the wrong way."""
     budget: Annotated[int, NonNegative] = 2000
-    """The steps that it will take over in a whole run. After that it only watches."""
+    """Most steps of intervention in a whole run."""
 
     def build(self, env: Env) -> "ScriptedOperator":
         return ScriptedOperator(self, env)
@@ -50,7 +51,9 @@ class ScriptedOperator(Operator):
             )
         action = env.spec.action
         if not action.relative:
-            raise HoneError("The scripted operator judges motions, and these actions are absolute.")
+            raise HoneError(
+                "The scripted operator compares motions, and these actions are absolute."
+            )
         self._config, self._env, self._units = config, env, Rescale(action.low, action.high)
         self._arm = len(action.names) - (action.gripper != "none")
 
@@ -62,25 +65,27 @@ class ScriptedOperator(Operator):
         config = self._config
         if self._left <= 0:
             return None
-        wanted = self._units(self._env.expert()[0].cpu())
-        wrong = self._is_wrong(self._units(proposed.cpu()), wanted)
+        expert_action = self._units(self._env.expert()[0].cpu())
+        wrong = self._is_wrong(self._units(proposed.cpu()), expert_action)
         if self._held >= config.hold and not wrong:
             self._alarm = self._held = 0
         if self._alarm < config.patience + config.delay:
             self._alarm = self._alarm + 1 if wrong or self._alarm >= config.patience else 0
             return None
-        if not (self._held or wrong):  # The policy has righted itself in the meantime.
+        if not (self._held or wrong):  # The policy has recovered in the meantime.
             self._alarm = 0
             return None
         self._held += 1
         self._left -= 1
-        arm, gripper = wanted.tensor_split([self._arm])
-        shake = torch.from_numpy(self._random.standard_normal(self._arm, np.float32))
+        arm, gripper = expert_action.tensor_split([self._arm])
+        noise = torch.from_numpy(self._random.standard_normal(self._arm, np.float32))
         gripper = -gripper if self._random.random() < config.fumble else gripper
-        return self._units.inverse(torch.cat([arm + config.noise * arm * shake, gripper]))
+        return self._units.inverse(torch.cat([arm + config.noise * arm * noise, gripper]))
 
-    def _is_wrong(self, proposed: Tensor, wanted: Tensor) -> bool:
-        (ours, grip), (theirs, right) = (x.tensor_split([self._arm]) for x in (proposed, wanted))
+    def _is_wrong(self, proposed: Tensor, expert_action: Tensor) -> bool:
+        (ours, grip), (theirs, right) = (
+            x.tensor_split([self._arm]) for x in (proposed, expert_action)
+        )
         config = self._config
         lags = theirs.norm() > config.care and ours @ theirs < config.headway * theirs @ theirs
         return bool(lags or (grip * right < 0).any())

@@ -1,4 +1,4 @@
-# A residual on critics that doubt actions beyond the data, but never below what the data earned.
+# Cal-QL on a residual: penalises Q for out-of-distribution actions, down to the Monte Carlo return.
 _target_: algos.off_policy.config.OffPolicyConfig
 cql_alpha: 0.01
 offline_updates: 6000

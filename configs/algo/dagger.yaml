@@ -1,4 +1,4 @@
-# HG-DAgger: the residual of algo=hil only clones takeovers, with no critics and no reward.
+# HG-DAgger: the residual of algo=hil with only its BC loss on interventions. It uses no reward.
 defaults:
   - hil
   - _self_

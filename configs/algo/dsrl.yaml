@@ -1,4 +1,4 @@
-# RL chooses the noise that a frozen flow starts from.
+# DSRL: RL chooses the initial noise of a frozen flow policy.
 _target_: algos.off_policy.config.OffPolicyConfig
 agent:
   _target_: vla.agents.steering.SteeringConfig

@@ -1,4 +1,4 @@
-# Advantages from other tries at the same start. There is no value function.
+# GRPO: advantages relative to other episodes from the same start, with no value function.
 advantage: group
 group_size: 8
 filter_groups: true

@@ -1,4 +1,4 @@
-# A residual that clones takeovers too, with room to do whatever the operator does.
+# Human-in-the-loop residual RL: a BC loss on interventions, and a residual large enough to copy them.
 _target_: algos.off_policy.config.OffPolicyConfig
 agent:
   scale: 1.0

@@ -1,2 +1,2 @@
-# For train-offline: imitation of every episode, and no more.
+# For train-offline: behaviour cloning on every episode.
 _target_: algos.offline.config.CloningConfig

@@ -1,4 +1,4 @@
-# A residual that imitates the better of the recorded actions, by critics that try no others.
+# IQL on a residual: advantage-weighted regression, with Q evaluated only at recorded actions.
 _target_: algos.off_policy.config.OffPolicyConfig
 agent: {scale: 1.0, gripper_scale: 2.0, std: 0.1}
 expectile: 0.7

@@ -1,2 +1,2 @@
-# Advantages from a value function. The defaults of OnPolicyConfig are PPO's.
+# PPO with GAE. The defaults of OnPolicyConfig are these.
 {}  # With no key, so that the config.yaml of an off-policy run can lie over it.

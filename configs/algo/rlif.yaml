@@ -1,4 +1,4 @@
-# A residual that learns to need no help. It goes with reward=takeovers and an operator.
+# RLIF: a residual that learns to avoid interventions. Use it with reward=takeovers and an operator.
 _target_: algos.off_policy.config.OffPolicyConfig
 critics: {low: -5, high: 0}
 n_step: 5

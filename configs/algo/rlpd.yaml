@@ -1,4 +1,4 @@
-# An agent that acts by itself, with SAC's entropy. With operator=, this is HIL-SERL.
+# RLPD: SAC from scratch, with demonstrations in each batch. With operator=, this is HIL-SERL.
 _target_: algos.off_policy.config.OffPolicyConfig
 agent:
   _target_: vla.agents.direct.DirectConfig

@@ -18,11 +18,11 @@ from vla.spec import Spec
 @dataclass
 class AdaptedConfig(PolicyConfig):
     agent: AgentConfig
-    """What learned."""
+    """The small network that off-policy RL trains."""
     base: PolicyConfig | None = None
-    """What it corrects, steers, or only sees through."""
+    """The frozen policy that it corrects, steers, or only takes features from."""
     encoder: BackboneConfig | None = None
-    """The agent's own, in place of the base's features."""
+    """The agent's own encoder, in place of the base's features."""
 
     @property
     def starts_programs(self) -> bool:  # type: ignore[override]
@@ -36,7 +36,7 @@ class AdaptedConfig(PolicyConfig):
 
 
 class Adapted(Policy):
-    """The trace of a draw is its row for the replay buffer."""
+    """The trace of a sample is its row for the replay buffer."""
 
     config: AdaptedConfig
     agent: Agent
@@ -73,7 +73,7 @@ class Adapted(Policy):
                 part.check_instructions(paraphrases)
 
     def release(self) -> Policy | None:
-        """The base, able to learn again."""
+        """The base, unfrozen."""
         for parameter in self._frozen:
             parameter.requires_grad_(True)
         return self.base
@@ -85,7 +85,7 @@ class Adapted(Policy):
 
     @torch.no_grad()
     def row(self, observation: Observation, encoded: Tensors | None = None) -> Tensors:
-        """`encoded` is the base's work on `observation`, if that has been done already."""
+        """`encoded` is the base's encoding of `observation`, if it has been computed already."""
         row = self.agent.observe(observation)
         if self.base and not self.config.encoder:
             encoded = self.base.encode(observation) if encoded is None else encoded
@@ -93,14 +93,14 @@ class Adapted(Policy):
         return moved(row, self.device)
 
     def chosen(self, row: Tensors, executed: Tensor) -> Tensor:
-        """The choices to learn from, given the first action [B, A] executed after each row."""
+        """The scaled actions to train on, given the first action [B, A] executed after each row."""
         return self.agent.action_norm(executed).clamp(-1, 1)
 
     def score(self, encoded: Tensors, trace: Tensors) -> Score:
-        raise _off_policy_alone()
+        raise _off_policy_only()
 
     def imitation_loss(self, encoded: Tensors, actions: Tensor) -> Tensor:
-        raise _off_policy_alone()
+        raise _off_policy_only()
 
 
 def adapt(base: Policy, agent: AgentConfig, encoder: BackboneConfig | None) -> Adapted:
@@ -123,5 +123,5 @@ def without_base(encoded: Tensors) -> Tensors:
     return {name: tensor for name, tensor in encoded.items() if not name.startswith("base/")}
 
 
-def _off_policy_alone() -> HoneError:
+def _off_policy_only() -> HoneError:
     return HoneError("An agent learns only off-policy. Train its base, or use algo=residual.")

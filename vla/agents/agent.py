@@ -1,8 +1,8 @@
 """The small network that off-policy RL trains. It may correct a base, steer one, or act alone.
 
-What it is shown at a decision is a row of named tensors, which the replay buffer keeps:
+Its input at a decision is a row of named tensors, which the replay buffer keeps:
 "state"; the base's "features", or what its own encoder's frozen part gives, under "encoded/";
-and for a residual, the action that the base "proposed".
+and for a residual, the action that the base "proposed". A "choice" is an action scaled to [-1, 1].
 """
 
 import math
@@ -31,8 +31,8 @@ from vla.transforms import StandardizeState
 if TYPE_CHECKING:
     from vla.agents.adapted import Adapted, AdaptedConfig
 
-_WIDEST = 128
-"""A base's features that are wider than this are projected down to it."""
+_MAX_FEATURES = 128
+"""A base's features that are log_std_offset than this are projected down to it."""
 _LOG_STD = (-5.0, 1.0)
 
 
@@ -43,23 +43,23 @@ class AgentShape:
     spec: Spec
     encoder: BackboneConfig | None
     features: int
-    """The width of the base's, which are read if there is no encoder."""
+    """The width of the base's features, which are the input if there is no encoder."""
     chunk: int
-    """The base's."""
+    """The base's chunk length."""
 
 
 @dataclass
 class AgentConfig(ABC):
     needs_base: ClassVar[bool] = True
     chooses_actions: ClassVar[bool] = True
-    """Whether its choices are actions, so that it can learn from those of others."""
+    """Whether it outputs actions, not noise, so that it can learn from demonstrations."""
 
     hidden: tuple[Annotated[int, Positive], ...] = (128, 128)
-    """The widths of the agent's layers."""
+    """Widths of the actor's hidden layers."""
     std: Annotated[float, Positive] = 0.4
     """Standard deviation of exploration, before the tanh. `algo.target_entropy` then adapts it."""
     state: tuple[str, ...] | None = None
-    """The state fields that it reads beside the features. By default, all."""
+    """State fields that the actor and Q-functions read beside the features. By default, all."""
 
     @abstractmethod
     def build(self, shape: AgentShape) -> "Agent": ...
@@ -70,10 +70,10 @@ class AgentConfig(ABC):
 
 
 class Agent(nn.Module):
-    """A Gaussian through a tanh. Its mean starts out as exactly zero."""
+    """The actor: a tanh-squashed Gaussian. Its mean starts out as exactly zero."""
 
     def __init__(self, config: AgentConfig, shape: AgentShape, size: int, extra: int = 0) -> None:
-        """It chooses `size` numbers in [-1, 1]. Its `context` is `extra` numbers wide."""
+        """It outputs `size` numbers in [-1, 1]. `context` adds `extra` numbers to its input."""
         super().__init__()
         spec, self.size, self._log_std = shape.spec, size, math.log(config.std)
         self.state_norm = StandardizeState(spec)
@@ -84,19 +84,21 @@ class Agent(nn.Module):
             raise HoneError("That encoder must be grounded first. Make it the policy's backbone.")
         width = self.encoder.width if self.encoder else shape.features
         self.narrow: nn.Module = nn.Identity()
-        if not self.encoder and width > _WIDEST:
-            self.narrow = nn.Sequential(nn.LayerNorm(width), bottleneck(width, _WIDEST))
-            width = _WIDEST
+        if not self.encoder and width > _MAX_FEATURES:
+            self.narrow = nn.Sequential(nn.LayerNorm(width), bottleneck(width, _MAX_FEATURES))
+            width = _MAX_FEATURES
         self.width = width + len(self._columns)
-        """Of what `see` gives."""
+        """The width of `embed`'s output."""
         self.q_input_width = self.width + extra + size
         self.actor = layer_norm_mlp(self.width + extra, config.hidden, 2 * size)
         self.gripper: nn.Module | None = None
-        """The values of a discrete gripper's low and high command, if that is not in `size`."""
+        """The Q-values of a discrete gripper's low and high command, if that is not in `size`."""
 
     def fit_demonstrations(self, episodes: Sequence[Episode]) -> None:
-        self.state_norm.fit(torch.from_numpy(np.concatenate([own.states for own in episodes])))
-        self.action_norm.fit([own.actions for own in episodes])
+        self.state_norm.fit(
+            torch.from_numpy(np.concatenate([episode.states for episode in episodes]))
+        )
+        self.action_norm.fit([episode.actions for episode in episodes])
 
     def observe(self, observation: Observation) -> Tensors:
         """The row, but for what the base adds to it."""
@@ -104,7 +106,7 @@ class Agent(nn.Module):
         return {"state": observation.state, **nest("encoded", encoded)}
 
     def embed(self, row: Tensors) -> Tensor:
-        """[B, width]. The critics read this too, and theirs is the gradient that trains it."""
+        """[B, width]. The Q-functions share it, and only their loss trains it."""
         state = self.state_norm(row["state"])
         if self.encoder:
             features = self.encoder(unnest("encoded", row) | {"state": state})
@@ -112,29 +114,29 @@ class Agent(nn.Module):
             features = self.narrow(row["features"])
         return torch.cat([features, state[:, self._columns]], -1)
 
-    def distribution(self, seen: Tensor, row: Tensors) -> tuple[Tensor, Tensor]:
-        """The Gaussian's mean and log spread, [B, size] each."""
-        mean, wider = self.actor(self.context(seen, row)).chunk(2, -1)
-        return mean, (self._log_std + wider).clamp(*_LOG_STD)
+    def distribution(self, embedding: Tensor, row: Tensors) -> tuple[Tensor, Tensor]:
+        """The Gaussian's mean and log standard deviation, [B, size] each."""
+        mean, log_std_offset = self.actor(self.context(embedding, row)).chunk(2, -1)
+        return mean, (self._log_std + log_std_offset).clamp(*_LOG_STD)
 
-    def context(self, seen: Tensor, row: Tensors) -> Tensor:
-        return seen
+    def context(self, embedding: Tensor, row: Tensors) -> Tensor:
+        return embedding
 
-    def choice(self, draw: Tensor, row: Tensors) -> Tensor:
-        """What a draw of the Gaussian comes to, in [-1, 1]."""
-        return draw.tanh()
+    def choice(self, sample: Tensor, row: Tensors) -> Tensor:
+        """The action for a sample of the Gaussian, in [-1, 1]."""
+        return sample.tanh()
 
-    def q_input(self, seen: Tensor, row: Tensors, choice: Tensor) -> Tensor:
-        """What a critic is shown of `choice`: [B, `case_width`]."""
-        return torch.cat([self.context(seen, row), choice], -1)
+    def q_input(self, embedding: Tensor, row: Tensors, choice: Tensor) -> Tensor:
+        """A Q-function's input for the action `choice`: [B, `q_input_width`]."""
+        return torch.cat([self.context(embedding, row), choice], -1)
 
-    def sample(self, seen: Tensor, row: Tensors, noise: Tensor, *, explore: bool) -> Tensor:
-        """The draw for `noise` [B, size], or the mean."""
-        mean, log_std = self.distribution(seen, row)
+    def sample(self, embedding: Tensor, row: Tensors, noise: Tensor, *, explore: bool) -> Tensor:
+        """The sample for `noise` [B, size], or the mean."""
+        mean, log_std = self.distribution(embedding, row)
         return mean + log_std.exp() * noise if explore else mean
 
     def encoder_parameters(self) -> list[nn.Parameter]:
-        """What learns in `see`."""
+        """The trainable parameters of `embed`."""
         parts = (self.narrow, self.encoder or nn.Identity())
         return [p for part in parts for p in part.parameters() if p.requires_grad]
 
@@ -146,7 +148,7 @@ class Agent(nn.Module):
         self.load_state_dict(self.state_dict() | weights)
 
 
-def log_density(draw: Tensor, noise: Tensor, log_std: Tensor) -> Tensor:
-    """[B]: of tanh(draw), where `draw` is the mean plus `noise` spreads."""
+def log_density(sample: Tensor, noise: Tensor, log_std: Tensor) -> Tensor:
+    """[B]: the log-density of tanh(sample), where sample = mean + std * noise."""
     gaussian = -(noise.square() + math.log(2 * math.pi)) / 2 - log_std
-    return (gaussian - 2 * (math.log(2) - draw - functional.softplus(-2 * draw))).sum(-1)
+    return (gaussian - 2 * (math.log(2) - sample - functional.softplus(-2 * sample))).sum(-1)

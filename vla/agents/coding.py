@@ -1,4 +1,4 @@
-"""Between a robot's actions and an agent's choices, where an action may hold rotations."""
+"""Scaling a robot's actions to an agent's range of [-1, 1], where they may hold rotations."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -15,12 +15,12 @@ from vla.rotations import Rotation, Rotations
 from vla.spec import ActionSpec
 from vla.transforms import Rescale
 
-_SHORT_OF_A_TURN = 0.005
+_TURN_TOLERANCE = 0.005
 """Of a turn: by how much an angle's limits may miss a whole one, as -3.14 to 3.14 do."""
 
 
 class ActionNormalizer(Rescale):
-    """`Rescale` by the Spec's limits. A rotation that passes one comes back in at the other."""
+    """`Rescale` by the Spec's limits. A rotation that passes one wraps around to the other."""
 
     def __init__(self, action: ActionSpec) -> None:
         super().__init__(action.low, action.high)
@@ -28,22 +28,22 @@ class ActionNormalizer(Rescale):
         self.rotations = Rotations(len(action.names))
 
     def adopt(self, base: Policy | None) -> None:
-        """The rotations that `base` has found in its data, and those that the Spec tells."""
-        theirs = base.action_rotations if base else None
-        self._set([*(theirs.found if theirs else ()), *_whole_turns(self._action)])
+        """Use the rotations that `base` found in its data, and those that the Spec implies."""
+        inherited = base.action_rotations if base else None
+        self._set([*(inherited.found if inherited else ()), *_whole_turns(self._action)])
 
     def fit(self, episodes: Sequence[ArrayLike]) -> None:
         """Add the rotations of demonstrations' actions [T, A], and centre the angles on them."""
         columns, rows = rotation_detection.action_columns(self._action), np.concatenate(episodes)
-        known = (_centred(own, rows) for own in self.rotations.found)
+        known = (_centred(one, rows) for one in self.rotations.found)
         self._set([*rotation_detection.in_actions(episodes, columns), *known])
 
     @property
     def turns(self) -> Tensor:
         """bool [A]: the columns of rotations."""
         turns = torch.zeros_like(self.low, dtype=torch.bool)
-        for own in self.rotations.found:
-            turns[own.columns] = True
+        for rotation in self.rotations.found:
+            turns[rotation.columns] = True
         return turns
 
     def limited(self, actions: Tensor) -> Tensor:
@@ -61,33 +61,35 @@ class ActionNormalizer(Rescale):
     @property
     def _shift(self) -> Tensor:
         shift, middle = torch.zeros_like(self.low), (self.low + self.high) / 2
-        for own in self.rotations.found:
-            if own.kind != "quaternion":
-                shift[own.columns] = shift.new_tensor(own.centre) - middle[own.columns]
+        for rotation in self.rotations.found:
+            if rotation.kind != "quaternion":
+                shift[rotation.columns] = (
+                    shift.new_tensor(rotation.centre) - middle[rotation.columns]
+                )
         return shift
 
     def _set(self, candidates: Sequence[Rotation]) -> None:
-        """Of those that share a column, the first."""
+        """Where candidates share a column, the first wins."""
         free, found = np.ones(len(self.low), np.bool_), []
-        for own in candidates:
-            if free[own.columns].all():
-                free[own.columns] = False
-                found.append(own)
+        for rotation in candidates:
+            if free[rotation.columns].all():
+                free[rotation.columns] = False
+                found.append(rotation)
         self.rotations.set(found)
 
 
 def _whole_turns(action: ActionSpec) -> Iterator[Rotation]:
-    """Absolute angles whose limits are one place. A joint's two limits are different places."""
+    """Absolute angles whose range is one full turn. A joint's range never wraps around."""
     for first, column in enumerate(rotation_detection.action_columns(action)):
         low, high = action.low[first], action.high[first]
         if action.relative or column.is_joint or len(column.periods) != 1:
             continue
-        if abs((high - low) / (period := column.periods[0]) - 1) < _SHORT_OF_A_TURN:
+        if abs((high - low) / (period := column.periods[0]) - 1) < _TURN_TOLERANCE:
             yield Rotation("angle", first, ((low + high) / 2,), period)
 
 
-def _centred(own: Rotation, actions: np.ndarray) -> Rotation:
-    if own.kind != "angle":
-        return own
-    mean = np.exp(1j * math.tau * actions[:, own.first] / own.period).mean()
-    return replace(own, centre=(float(np.angle(mean)) * own.period / math.tau,))
+def _centred(rotation: Rotation, actions: np.ndarray) -> Rotation:
+    if rotation.kind != "angle":
+        return rotation
+    mean = np.exp(1j * math.tau * actions[:, rotation.first] / rotation.period).mean()
+    return replace(rotation, centre=(float(np.angle(mean)) * rotation.period / math.tau,))

@@ -20,9 +20,9 @@ class DirectConfig(AgentConfig):
     needs_base = False
 
     discrete_gripper: bool = True
-    """Whether a critic of its own sets the gripper, to one end of its range or the other."""
+    """Open or close the gripper by a separate Q-function, as HIL-SERL's grasp critic does."""
     flips: Annotated[float, Fraction] = 0.02
-    """The chance that exploring does the opposite with that gripper."""
+    """Probability of flipping the discrete gripper's command in exploration (epsilon-greedy)."""
 
     def build(self, shape: AgentShape) -> "DirectAgent":
         return DirectAgent(self, shape)
@@ -39,7 +39,7 @@ class DirectAgent(Agent):
 
 
 class DirectPolicy(Adapted):
-    """A base, if it has one, lends only its features."""
+    """A base, if it has one, supplies only features."""
 
     def __init__(
         self, config: AdaptedConfig, base: Policy | None, spec: Spec, flips: float
@@ -56,12 +56,12 @@ class DirectPolicy(Adapted):
 
     def sample(self, encoded: Tensors, noise: Tensor, *, explore: bool) -> Sample:
         agent = self.agent
-        seen = agent.embed(encoded)
-        draw = agent.sample(seen, encoded, noise[:, : agent.size], explore=explore)
-        choice = agent.choice(draw, encoded)
+        embedding = agent.embed(encoded)
+        sample = agent.sample(embedding, encoded, noise[:, : agent.size], explore=explore)
+        choice = agent.choice(sample, encoded)
         if agent.gripper is not None:
             flipped = (torch.special.ndtr(noise[:, -1]) < self._flips) & explore
-            high = agent.gripper(seen).argmax(-1).bool() ^ flipped
+            high = agent.gripper(embedding).argmax(-1).bool() ^ flipped
             choice = torch.cat([choice, 2.0 * high[:, None] - 1], -1)
         actions = agent.action_norm.action(choice)[:, None]
         return Sample(actions, encoded, torch.zeros_like(actions))

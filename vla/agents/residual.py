@@ -22,9 +22,9 @@ from vla.spec import Spec
 @dataclass
 class ResidualConfig(AgentConfig):
     scale: Annotated[float, Positive] = 0.5
-    """The largest correction, where an action's range is [-1, 1]."""
+    """Largest residual, in units where an action's range is [-1, 1]."""
     gripper_scale: Annotated[float, Positive] = 1.0
-    """The same for the gripper. It takes 2 to open one that the base would close."""
+    """Largest residual of the gripper. It takes 2 to open one that the base would close."""
 
     def build(self, shape: AgentShape) -> "ResidualAgent":
         return ResidualAgent(self, shape)
@@ -34,7 +34,7 @@ class ResidualConfig(AgentConfig):
 
 
 class ResidualAgent(Agent):
-    """Its choice is the sum, so it can learn from anyone's actions.
+    """Its action is the base's plus the residual, so it can train on any recorded action.
 
     In a rotation the sum may pass ±1: it is the value nearest to the base's.
     """
@@ -47,25 +47,27 @@ class ResidualAgent(Agent):
         scale = per_dimension(shape.spec.action, config.scale, config.gripper_scale)
         self.register_buffer("scale", scale, persistent=False)
 
-    def context(self, seen: Tensor, row: Tensors) -> Tensor:
+    def context(self, embedding: Tensor, row: Tensors) -> Tensor:
         proposed = self.action_norm.rotations.unwrap(row["proposed"])
-        return torch.cat([seen, self.action_norm(proposed)], -1)
+        return torch.cat([embedding, self.action_norm(proposed)], -1)
 
-    def choice(self, draw: Tensor, row: Tensors) -> Tensor:
-        total = self.action_norm(row["proposed"]) + self.scale * draw.tanh()
+    def choice(self, sample: Tensor, row: Tensors) -> Tensor:
+        total = self.action_norm(row["proposed"]) + self.scale * sample.tanh()
         return torch.where(self.action_norm.turns, total, _Clip.apply(total))
 
-    def q_input(self, seen: Tensor, row: Tensors, choice: Tensor) -> Tensor:
+    def q_input(self, embedding: Tensor, row: Tensors, choice: Tensor) -> Tensor:
         """The base's action and the correction, apart.
 
-        Shown only their sum, a critic takes what the base does in good states for their cause.
+        Given only their sum, Q credits the base's actions for the good states they occur in.
         """
-        return super().q_input(seen, row, (choice - self.action_norm(row["proposed"])) / self.scale)
+        return super().q_input(
+            embedding, row, (choice - self.action_norm(row["proposed"])) / self.scale
+        )
 
-    def action(self, draw: Tensor, row: Tensors) -> Tensor:
+    def action(self, sample: Tensor, row: Tensors) -> Tensor:
         """`choice` in the Spec's units. With no correction it is the base's, to the last bit."""
         low, high = self.action_norm.low, self.action_norm.high
-        correction = (high - low) / 2 * self.scale * draw.tanh()
+        correction = (high - low) / 2 * self.scale * sample.tanh()
         return self.action_norm.limited(row["proposed"] + correction)
 
 
@@ -109,10 +111,10 @@ class Residual(Adapted):
         return Sample(actions[:, None], row, torch.zeros_like(actions[:, None]))
 
     def sample(self, encoded: Tensors, noise: Tensor, *, explore: bool) -> Sample:
-        own, rest = noise.tensor_split([self.spec.action_size], 1)
+        agent_noise, rest = noise.tensor_split([self.spec.action_size], 1)
         rest = rest.reshape(len(noise), *self.base.noise_shape)
         planned = self.base.sample(unnest("base", encoded), rest, explore=False).actions
-        return self.correct(without_base(encoded), planned[:, 0], own, explore=explore)
+        return self.correct(without_base(encoded), planned[:, 0], agent_noise, explore=explore)
 
     @torch.no_grad()
     def follow(
@@ -124,7 +126,7 @@ class Residual(Adapted):
     ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
         """As `act`, and what is left of the base's chunk, to be given back as `planned`.
 
-        The base then plans once a chunk, as in training. Give none after a reset or a takeover.
+        The base then plans once a chunk, as in training. Omit it after a reset or intervention.
         """
         observation = self.observe(images, state, instruction)
         plan, encoded = self._checked(planned), None

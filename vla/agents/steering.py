@@ -19,9 +19,9 @@ class SteeringConfig(AgentConfig):
     chooses_actions = False
 
     bound: Annotated[float, Positive] = 2.5
-    """The largest noise, in standard deviations."""
+    """Largest initial noise that the agent may choose, in standard deviations."""
     shared: bool = True
-    """Whether all the actions of a chunk get the same noise, which leaves less to learn."""
+    """Give all the actions of a chunk the same noise, which shrinks the action space."""
     chunk: Annotated[int | None, Positive] = None
     """Execute at most this many of the base's actions. Fewer give more decisions to learn from."""
 
@@ -37,7 +37,7 @@ class SteeredPolicy(Adapted):
     base: Policy
 
     def __init__(
-        self, config: AdaptedConfig, base: Policy | None, spec: Spec, own: SteeringConfig
+        self, config: AdaptedConfig, base: Policy | None, spec: Spec, steering: SteeringConfig
     ) -> None:
         if base is not None and not base.is_flow:
             raise HoneError(
@@ -45,8 +45,8 @@ class SteeredPolicy(Adapted):
                 "such as policy=pi0, or algo=residual."
             )
         super().__init__(config, base, spec)
-        self.chunk = min(self.base.chunk, own.chunk or self.base.chunk)
-        self.noise_shape, self._bound = (self.agent.size,), own.bound
+        self.chunk = min(self.base.chunk, steering.chunk or self.base.chunk)
+        self.noise_shape, self._bound = (self.agent.size,), steering.bound
 
     def sample(self, encoded: Tensors, noise: Tensor, *, explore: bool) -> Sample:
         agent, row, size = self.agent, without_base(encoded), self.spec.action_size
