@@ -68,7 +68,7 @@ def replace(out, *names):
 
 
 def test_a_twin_keeps_its_owners_meshes_and_edits(tmp_path):
-    out = build_twin._Out(shutil.copytree(STORED / "twin", tmp_path / "twin"), overwrite=True)
+    out = build_twin._TwinFolder(shutil.copytree(STORED / "twin", tmp_path / "twin"), overwrite=True)
     old = (out.path / "twin.yaml").read_text()
     add(out.path / "twin.before.yaml")
     add(mesh := out.path / "assets/mug.obj")
@@ -85,7 +85,7 @@ def test_a_twin_keeps_its_owners_meshes_and_edits(tmp_path):
 
 
 def test_an_edited_calibration_is_not_replaced(tmp_path):
-    out = calibrate._Out(tmp_path / "camera", overwrite=True)
+    out = calibrate._CalibrationFolder(tmp_path / "camera", overwrite=True)
     for _ in range(2):
         replace(out, "camera.yaml", "summary.json", "report.html")
     assert set(manifest.read(out.manifest)) == {"camera.yaml", "summary.json", "report.html"}
