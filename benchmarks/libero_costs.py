@@ -11,19 +11,20 @@ from pathlib import Path
 import torch
 from _shared import report
 
-from sims.libero.env import LiberoConfig, LiberoEnv
+from sims.libero.env import LiberoConfig
+from sims.workers.env import WorkerEnv
 from vla.data.start import Start
 from vla.errors import HoneError
 
 
-def usage(env: LiberoEnv) -> tuple[float, float]:
+def usage(env: WorkerEnv) -> tuple[float, float]:
     """The worker's CPU seconds so far, and its resident gigabytes."""
     fields = Path(f"/proc/{env.pool.pids[0]}/stat").read_text().rpartition(")")[2].split()
     seconds = (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
     return seconds, int(fields[21]) * os.sysconf("SC_PAGE_SIZE") / 1e9
 
 
-def measure(env: LiberoEnv) -> dict[str, float]:
+def measure(env: WorkerEnv) -> dict[str, float]:
     def cost(call: Callable[[int], object], times: int) -> float:
         before = usage(env)[0]
         for number in range(times):

@@ -10,7 +10,7 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from sims.mujoco.env import MujocoConfig
-from sims.tasks import pick_place, suites
+from sims.tasks import suites
 from sims.tasks.task import Task
 from vla.config import build
 from vla.data.start import Start
@@ -72,6 +72,5 @@ def register(task: Task) -> str:
     return name
 
 
-ALL_IDS = tuple(map(register, suites.everything()))
-IDS = ALL_IDS[: len(pick_place.suite())]
-"""Those of the default suite."""
+for _task in suites.everything():
+    register(_task)

@@ -133,7 +133,7 @@ def replay(folder, waves, settings=None):
 def describe(folder):
     """What Hone's child says of a checkpoint, without the wait for a new interpreter."""
     child = runpy.run_path(Path(__file__).parents[1] / "vla/families/lerobot/child.py")
-    return child["Runner"](folder, "cpu", {}, 1).describe()
+    return child["LeRobotRunner"](folder, "cpu", {}, 1).describe()
 
 
 def read_dataset(root, out):

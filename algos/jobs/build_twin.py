@@ -19,6 +19,7 @@ from algos.reports.twin_page import overlay, twin_page
 from algos.tracking.destination import Destination, real_path
 from algos.tracking.progress import say
 from sims.mjcf import ARM
+from sims.twin.calibration import calibrate_images
 from sims.twin.description import BACKUP, BACKUPS, FILE, Twin
 from sims.twin.model import MJCF, as_photographed
 from sims.twin.optics import PhotoRenderer, quaternion
@@ -84,7 +85,7 @@ def build_twin(config: BuildTwinConfig) -> dict[str, Any]:
         else (camera_poses.SceneFile(), Path())
     )
     known = user_path(config.intrinsics) if config.intrinsics else None
-    photos, found = camera_poses.calibrate_images(src, config.board, known, config.frames)
+    photos, found = calibrate_images(src, config.board, known, config.frames)
     say(f"{len(found.used)} of {len(found.views)} images agree to {found.error:.2f} pixels.")
     where = camera_poses.locate_cameras(scene_file, home, config.board, config.frames)
     images = camera_poses.posed_images(photos, found, where.board, where.height)

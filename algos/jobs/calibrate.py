@@ -16,8 +16,7 @@ from algos.tracking.progress import say
 from sims.twin import calibration
 from sims.twin.board import Board
 from sims.twin.calibration import Calibration, View
-from sims.twin.lens import FORMAT, VERSION, read_lens
-from sims.twin.photos import Photos
+from sims.twin.lens import FORMAT, VERSION
 from vla.config import Bound, dump
 from vla.errors import HoneError, require_extra
 from vla.files import read_bytes, user_path, write_bytes, write_json, write_text
@@ -82,10 +81,8 @@ def calibrate(config: CalibrateConfig) -> dict[str, Any]:
     )
     if out:
         out.check([src])
-    known = read_lens(user_path(config.intrinsics)) if config.intrinsics else None
-    like = (known.width, known.height) if known and known.width and known.height else None
-    photos = Photos(src, config.frames, like)
-    found = calibration.calibrate(photos, photos.size, config.board, known)
+    known = user_path(config.intrinsics) if config.intrinsics else None
+    _, found = calibration.calibrate_images(src, config.board, known, config.frames)
     for note in found.notes:
         say(note)
     say(f"{len(found.used)} of {len(found.views)} images agree to {found.error:.2f} pixels.")

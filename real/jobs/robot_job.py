@@ -22,12 +22,11 @@ from real.jobs.console_requests import answering
 from real.nodes import NodeSpec, NodeSupervisor, plan
 from real.robot_setup import RobotSetup
 from real.ros2 import require_ros
-from real.simulated.arm import tabletop
+from real.simulated.arm import require_tabletop, tabletop
 from real.simulated.scripted_joystick import stick_of
 from real.task import TaskConfig
 from real.teleop import is_keyboard
 from sims.env import EnvConfig, NamedTask, TaskInfo
-from sims.tabletop import TabletopConfig
 from vla.config import Positive, dump
 from vla.data.start import Start
 from vla.errors import HoneError
@@ -82,9 +81,9 @@ class RobotJob(RobotSetup):
         operator: Literal["person", "script", "nobody"]
         operator = "script" if self.operator else "nobody" if self.unattended else "person"
         seconds = _SECONDS
-        if self.simulate and isinstance(self.sim, TabletopConfig):
-            tasks = self.sim.tasks
-            seconds = max(task.max_steps for task in self.sim.tasks) / self.sim.control_hz
+        if self.simulate:
+            sim = require_tabletop(self.sim)
+            tasks, seconds = sim.tasks, max(task.max_steps for task in sim.tasks) / sim.control_hz
         if operator == "person":
             seconds = max(seconds, _PERSONS_SECONDS)
         steps = max(round((self.task.seconds or seconds) * self.robot.control_hz), 1)

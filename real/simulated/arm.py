@@ -16,10 +16,15 @@ from vla.errors import HoneError
 HZ = 50
 
 
-def tabletop(sim: EnvConfig, robot: Robot) -> TabletopConfig:
-    """`sim`, as it is run for `robot`. Its latency has no effect: that is `flaws.delay` here."""
+def require_tabletop(sim: EnvConfig) -> TabletopConfig:
     if not isinstance(sim, TabletopConfig):
         raise HoneError("The simulated robot needs one of our tabletops. Use sim=mujoco or so101.")
+    return sim
+
+
+def tabletop(sim: EnvConfig, robot: Robot) -> TabletopConfig:
+    """`sim`, as it is run for `robot`. Its latency has no effect: that is `flaws.delay` here."""
+    sim = require_tabletop(sim)
     return replace(
         sim,
         num_envs=1,

@@ -44,12 +44,10 @@ The compact policy needs an expert and labelled scenes, and LIBERO has neither. 
   policy=general imitation.steps=0  the same from nothing, which tries the set-up out"""
 
 
-class LiberoEnv(WorkerEnv):
-    """It has snapshots, a viewer and official starts, but no expert and no labelled scenes."""
-
-
 @dataclass
 class LiberoConfig(EnvConfig):
+    """LIBERO has snapshots, a viewer and official starts, but no expert or labelled scenes."""
+
     suite: Suite = "libero_spatial"
     """The suite: libero_spatial, libero_object, libero_goal, libero_10 (Long) or libero_90."""
     tasks: tuple[Any, ...] | None = None
@@ -106,7 +104,7 @@ class LiberoConfig(EnvConfig):
         assets = [] if self.assets else [lambda: interpreters.assets("libero")]
         return interpreters.missing(self._python, *assets)
 
-    def build(self, threads: int) -> LiberoEnv:
+    def build(self, threads: int) -> WorkerEnv:
         python = self._python()
         settings = {
             "assets": str(self._assets()),
@@ -130,7 +128,7 @@ class LiberoConfig(EnvConfig):
             {"MUJOCO_GL": gl.backend()},
             "Leave out sim.workers.python, and run: hone setup-sim libero",
         )
-        return LiberoEnv(launch, self.workers, self.num_envs, threads)
+        return WorkerEnv(launch, self.workers, self.num_envs, threads)
 
     def _python(self) -> Path:
         return interpreters.python("libero", self.workers.python)

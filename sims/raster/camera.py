@@ -12,10 +12,7 @@ from sims.raster.assets import ASSETS
 from sims.raster.kernels import frame, gather, tables
 from sims.raster.kernels.tables import Array, Buffers, Projection
 from sims.raster.scene import RasterScene, as_bytes
-from sims.raster.views import view_of
 from vla.errors import HoneError
-
-__all__ = ["RasterCamera", "view_of"]
 
 _MOST_LIGHTS = 8
 _TEXTURE, _STATIC, _TRANSPARENT = (

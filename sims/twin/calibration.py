@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from math import degrees, hypot
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -19,8 +20,8 @@ from sims.twin.board_detection import (
     corners,
     recognise,
 )
-from sims.twin.lens import Lens
-from sims.twin.photos import Photo, Size
+from sims.twin.lens import Lens, read_lens
+from sims.twin.photos import Photo, Photos, Size
 from vla.data.video import Frame
 from vla.errors import HoneError
 
@@ -68,6 +69,16 @@ class Calibration:
     def error(self) -> float:
         weights = [len(_seen(view).on_board) for view in self.used]
         return float(np.sqrt(np.average([view.error**2 for view in self.used], weights=weights)))
+
+
+def calibrate_images(
+    src: Path, board: Board, intrinsics: Path | None, frames: int
+) -> tuple[Photos, Calibration]:
+    """From a folder of photos, or from `frames` of a video. `intrinsics` is a file, if known."""
+    known = read_lens(intrinsics) if intrinsics else None
+    like = (known.width, known.height) if known and known.width and known.height else None
+    photos = Photos(src, frames, like)
+    return photos, calibrate(photos, photos.size, board, known)
 
 
 def calibrate(photos: Iterable[Photo], size: Size, board: Board, known: Lens | None) -> Calibration:

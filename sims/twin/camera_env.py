@@ -70,8 +70,8 @@ class CameraModelEnv(TabletopEnv):
         where = choose_device(device if engine == "warp" else "cpu")
         count = config.num_envs or (WORLDS[where.type] if engine == "warp" else 256)
         finer = ResolvedTabletop.of(config, image_size=round(FINER * config.image_size))
-        self.scene, self._sensor = Scene(finer, where, edit_scene), sensor
-        physics = _physics(self.scene, count, threads, engine)
+        self._sensor = sensor
+        physics = _physics(Scene(finer, where, edit_scene), count, threads, engine)
         self._cameras = CameraModelPhysics(physics, config.camera_specs(), optics, count)
         super().__init__(ResolvedTabletop.of(config, num_envs=count), self._cameras)
         self.at_home = self.reading.world.tool_quaternion[0]

@@ -9,10 +9,9 @@ from typing import Annotated, Literal
 import numpy as np
 
 from sims.twin.board import Board
-from sims.twin.calibration import Calibration, calibrate
+from sims.twin.calibration import Calibration, calibrate_images
 from sims.twin.description import Kilograms, SceneSettings, TwinCamera
 from sims.twin.hand_eye import hand_eye, levelled, lying, read_poses, seen_from
-from sims.twin.lens import read_lens
 from sims.twin.optics import Crop, Floats, quaternion
 from sims.twin.photos import Photos
 from sims.twin.scans import Units, Up
@@ -89,15 +88,6 @@ def read_scene_file(path: Path) -> SceneFile:
         return build(SceneFile, kept)
     except HoneError as error:
         raise HoneError(f"{path}: {error}") from error
-
-
-def calibrate_images(
-    src: Path, board: Board, intrinsics: Path | None, frames: int
-) -> tuple[Photos, Calibration]:
-    known = read_lens(intrinsics) if intrinsics else None
-    like = (known.width, known.height) if known and known.width and known.height else None
-    photos = Photos(src, frames, like)
-    return photos, calibrate(photos, photos.size, board, known)
 
 
 def posed_images(

@@ -14,7 +14,7 @@ from sims import mapping
 from sims.env import Env, NamedTask, Step, require_chunk, rows_to_reset
 from sims.workers.driver import Description
 from sims.workers.host import OUTCOME_COLUMNS
-from sims.workers.pool import Launch, WorkerPool, WorkersConfig
+from sims.workers.pool import Launch, SimWorkerPool, WorkersConfig
 from vla.config import build
 from vla.data.start import Start
 from vla.errors import HoneError
@@ -49,7 +49,7 @@ class WorkerEnv(Env):
     def __init__(self, launch: Launch, config: WorkersConfig, num_envs: int, threads: int) -> None:
         self.num_envs, self.device = num_envs, torch.device("cpu")
         self._episodes: dict[int, _Episode] = {}
-        self.pool = WorkerPool(launch, config, num_envs, threads, self._on_loss)
+        self.pool = SimWorkerPool(launch, config, num_envs, threads, self._on_loss)
         self._about = about = build(Description, self.pool.about["description"], "the simulator")
         self.spec, self.max_steps = about.spec, max(task.max_steps for task in about.tasks)
         self._described = {task.name: task for task in about.tasks}

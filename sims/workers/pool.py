@@ -94,7 +94,7 @@ class _SimWorker(ChildProcess):
             raise _WorkerLost(str(ended)) from None
 
 
-class WorkerPool:
+class SimWorkerPool:
     """Env i lives in worker i modulo their number, so that the first few envs are spread out."""
 
     def __init__(

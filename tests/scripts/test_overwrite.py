@@ -68,7 +68,9 @@ def replace(out, *names):
 
 
 def test_a_twin_keeps_its_owners_meshes_and_edits(tmp_path):
-    out = build_twin._TwinFolder(shutil.copytree(STORED / "twin", tmp_path / "twin"), overwrite=True)
+    out = build_twin._TwinFolder(
+        shutil.copytree(STORED / "twin", tmp_path / "twin"), overwrite=True
+    )
     old = (out.path / "twin.yaml").read_text()
     add(out.path / "twin.before.yaml")
     add(mesh := out.path / "assets/mug.obj")

@@ -5,9 +5,11 @@ import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 
-from sims.gym import IDS, GymEnv
+from sims.gym import GymEnv
 from sims.tasks.pick_place import PickPlace
 from vla.errors import HoneError
+
+IDS = [name for name in gymnasium.registry if name.startswith("Hone/") and "Plate" in name]
 
 
 @pytest.mark.filterwarnings("ignore:.*Box")  # Advice on ranges; ours are in metres.

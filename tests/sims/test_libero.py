@@ -22,8 +22,9 @@ from scripts import cli
 from scripts.arguments import overridden
 from sims import interpreters
 from sims.env import HasExpert, HasScenes, HasSnapshots, HasViewer
-from sims.libero.env import LiberoConfig, LiberoEnv
+from sims.libero.env import LiberoConfig
 from sims.libero.package import read_starts
+from sims.workers.env import WorkerEnv
 from sims.workers.pool import WorkersConfig
 from tests import tiny_openvla
 from tests.commands import metrics, needed
@@ -174,13 +175,13 @@ def test_a_task_of_libero_10_runs_and_leaves_nothing_behind(assets, tmp_path, mo
 def test_training_keeps_off_the_official_starts_and_evaluation_plays_each_once(
     assets, tmp_path, monkeypatch, capsys
 ):
-    begun, reset = [], LiberoEnv.reset
+    begun, reset = [], WorkerEnv.reset
 
     def watched(env, starts, mask=None):
         begun.extend(starts)
         reset(env, starts, mask)
 
-    monkeypatch.setattr(LiberoEnv, "reset", watched)
+    monkeypatch.setattr(WorkerEnv, "reset", watched)
     sim = (f"sim.assets={assets}", "sim.suite=libero_goal", "sim.tasks=[0,turn_on_the_stove]")
     policy = ("policy=plain", "imitation.steps=0", "sim.cameras=[]")
     assert cli.main(overridden(["train-sim", *RUN, *sim, *policy, f"out={tmp_path}"])) == 0

@@ -22,7 +22,7 @@ class PhysicalDriver(SimulatedDriver):
     def __init__(self, robot: Robot, arm: SimulatedArm) -> None:
         super().__init__(robot, arm)
         env = arm.env
-        scene = getattr(env, "scene", None) or getattr(env.physics, "scene", None)
+        scene = getattr(env.physics, "scene", None)  # A user's own Physics may have none.
         if not isinstance(scene, Scene):
             raise HoneError(
                 f"The {robot.sim_driver} driver needs a MuJoCo model. "

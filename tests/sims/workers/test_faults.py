@@ -128,10 +128,10 @@ def test_workers_ignore_ctrl_c_and_end_with_a_parent_that_is_killed(tmp_path):
     """One of them is stopped, and the other is stuck in C with the GIL."""
     script = (
         "import signal, sys\n"
-        "from sims.workers.pool import Launch, WorkerPool, WorkersConfig\n"
+        "from sims.workers.pool import Launch, SimWorkerPool, WorkersConfig\n"
         "signal.signal(signal.SIGINT, lambda *_: None)\n"
         "launch = Launch('tests.drivers:Bare', {'traps': sys.argv[1]})\n"
-        "pool = WorkerPool(launch, WorkersConfig(), 2, 2, len)\n"
+        "pool = SimWorkerPool(launch, WorkersConfig(), 2, 2, len)\n"
         "print(pool.pids, flush=True)\n"
         "input()\n"
         "pool.ask('reset', {0: [{'task': 'far', 'seed': 0}]})"

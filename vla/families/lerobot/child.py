@@ -10,7 +10,7 @@ import traceback
 from typing import Any
 
 
-class Runner:
+class LeRobotRunner:
     def __init__(self, folder: str, device: str, settings: dict[str, str], threads: int) -> None:
         import torch
         from lerobot import processor
@@ -90,10 +90,10 @@ class Runner:
 
 
 def serve(channel: socket.socket) -> None:
-    from vla.ipc.messages import receive, send  # Not at the top: `Runner` is also run on its own.
+    from vla.ipc.messages import receive, send  # Not at the top: a test runs this file alone.
 
     try:
-        runner = Runner(**receive(channel))
+        runner = LeRobotRunner(**receive(channel))
         from safetensors.torch import load, save
 
         send(channel, runner.describe())
