@@ -15,7 +15,7 @@ import mujoco
 import numpy as np
 
 from algos.jobs.calibrate import CalibrateConfig, summarise
-from algos.reports.twin_page import overlay, twin_page
+from algos.reports.markup import write_page
 from algos.tracking.destination import Destination, real_path
 from algos.tracking.progress import say
 from sims.mjcf import ARM
@@ -25,7 +25,7 @@ from sims.twin.model import MJCF, as_photographed
 from sims.twin.optics import PhotoRenderer, quaternion
 from sims.twin.table import PosedImage
 from vla.errors import HoneError, require_extra
-from vla.files import user_path, write_json, write_text
+from vla.files import user_path, write_json
 
 if TYPE_CHECKING:
     from sims.twin.building import BuiltTwin
@@ -96,7 +96,7 @@ def build_twin(config: BuildTwinConfig) -> dict[str, Any]:
         summary["notes"] += [*where.notes, *built.notes, *_outline_warnings(summary["objects"])]
         overlays = _overlays(built, images, where, new.path, summary)
         summary["wall_seconds"] = time.monotonic() - began
-        write_text(new.path / "report.html", twin_page(out.path.name, summary, overlays))
+        write_page(new.path, "twin.html", name=out.path.name, summary=summary, overlays=overlays)
         write_json(new.path / "summary.json", summary)
     for note in summary["notes"]:
         say(note)
@@ -146,7 +146,7 @@ def _overlays(
     where: "CameraPoses",
     folder: Path,
     summary: dict[str, Any],
-) -> list[str]:
+) -> list[tuple[str, Any, Any, str]]:
     """It adds each image's errors to `summary`."""
     model, figures = _without_arm(built.twin, folder), []
     data = mujoco.MjData(model)
@@ -169,7 +169,7 @@ def _overlays(
                     outline = 1e3 * _median([errors[number] for errors in built.errors.values()])
                     summary["pictures"][image.name] |= {"outline_mm": outline, "levels": levels}
                     words += f", outlines by {outline:.1f} mm" * (not math.isnan(outline))
-                figures.append(overlay(image.name, seen, drawn, words))
+                figures.append((image.name, seen, drawn, words))
     return figures
 
 

@@ -3,14 +3,13 @@
 import os
 from contextlib import suppress
 from dataclasses import dataclass, field
-from html import escape
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import cv2
 import numpy as np
 
-from algos.reports.markup import headline, page, picture, tiles
+from algos.reports.markup import render
 from algos.tracking.destination import Destination, real_path
 from algos.tracking.progress import say
 from sims.twin import calibration
@@ -143,19 +142,14 @@ def _report(found: Calibration, name: str) -> str:
         std = f" ± {found.std[key]:.1f}" if found.std else ""
         facts[key] = f"{getattr(lens, key):.1f}{std}"
 
-    def figure(view: View) -> str:
+    def figure(view: View) -> tuple[str, Any, str]:
         words = view.left_out or f"{_distance(view, board):.3f} m away, off by {view.error:.2f} px"
-        shown = "" if view.thumbnail is None else picture(_overlay(view, found))
-        caption = f"{escape(view.name)}<br><small>{escape(words)}</small>"
-        return f"<figure>{shown}<figcaption>{caption}</figcaption></figure>"
+        return view.name, None if view.thumbnail is None else _overlay(view, found), words
 
-    unused = [figure(view) for view in found.views if view.left_out]
-    sections = {
-        "Notes": "".join(f"<p>{escape(note)}</p>" for note in found.notes),
-        "The board as it was placed, over each image": tiles(map(figure, found.used)),
-        "Left out": tiles(unused) if unused else "",
-    }
-    return page(name, headline(facts), sections)
+    used, unused = map(figure, found.used), [figure(view) for view in found.views if view.left_out]
+    return render(
+        "calibration.html", name=name, facts=facts, notes=found.notes, used=used, left_out=unused
+    )
 
 
 def _overlay(view: View, found: Calibration) -> Any:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from html import escape
 from itertools import product
 from typing import Annotated, Any
 
@@ -12,7 +11,7 @@ import torch
 
 from algos.cluster.local import ClusterConfig
 from algos.evaluation import describe, tally
-from algos.reports.markup import headline, tiles, write_page
+from algos.reports.markup import write_page
 from algos.rollout.actors import actor_for
 from algos.rollout.episodes import roll_out
 from algos.rollout.starts import Purpose, RoundRobin
@@ -93,11 +92,8 @@ def map_failures(config: MapConfig) -> dict[str, Any]:
             for task in tasks.values()
             for name in filter(None, (task.moved, task.other))
         ]
-        lead = headline(
-            {"Success": f"{result['success']:.1%}", "Layouts kept": f"{len(hard)} of {count}"}
-        )
-        title = "Success by where each object starts, from above, with the robot at the top"
-        report = write_page(folder.path, lead, {title: tiles(maps)})
+        facts = {"Success": f"{result['success']:.1%}", "Layouts kept": f"{len(hard)} of {count}"}
+        report = write_page(folder.path, "failures.html", facts=facts, maps=maps)
         write_targets(folder.path, hard)
         write_json(
             folder.path / "summary.json",
@@ -138,25 +134,15 @@ def _places(twin: Twin, layout: Sequence[Any]) -> dict[str, ObjectPose]:
     return places
 
 
-def _map(task: Related, name: str, tried: Sequence[HardLayout], below: float) -> str:
-    """Millimetres are its units: y to the right, and x down."""
+def _map(task: Related, name: str, tried: Sequence[HardLayout], below: float) -> dict[str, Any]:
+    """The success rate in each cell of the task's region, for failures.html. In mm."""
     low, high = 1e3 * np.array(task.region)
     spots = 1e3 * np.array([own.places[name].pose[:2] for own in tried]).reshape(-1, 2) - low
     rates, size = np.array([own.success for own in tried]), (high - low) / _CELLS
-    shapes = []
-    for cell in product(*map(range, _CELLS)):
-        if (within := (spots // size == cell).all(1)).any():
-            (y, x), rate = size * cell, rates[within].mean()
-            shapes.append(
-                f'<rect x="{x:.0f}" y="{y:.0f}" width="{size[1]:.0f}" height="{size[0]:.0f}" '
-                f'fill="#d6452a" fill-opacity="{0.06 + 0.8 * (1 - rate):.2f}"/>'
-                f'<text x="{x + 4:.0f}" y="{y + 15:.0f}">{rate:.0%}</text>'
-            )
-    shapes += [
-        f'<circle cx="{x:.0f}" cy="{y:.0f}" r="3" fill="#d6452a"/>' for y, x in spots[rates < below]
+    cells = [
+        (size * cell, rates[within].mean())
+        for cell in product(*map(range, _CELLS))
+        if (within := (spots // size == cell).all(1)).any()
     ]
-    return (
-        f"<figure><figcaption>{escape(name)}, in “{escape(task.instruction)}”</figcaption>"
-        f'<svg viewBox="0 0 {high[1] - low[1]:.0f} {high[0] - low[0]:.0f}" role="img">'
-        f"{''.join(shapes)}</svg><small>Each dot is a layout that was kept.</small></figure>"
-    )
+    shapes = {"extent": high - low, "cell": size, "cells": cells, "kept": spots[rates < below]}
+    return {"object": name, "instruction": task.instruction, **shapes}

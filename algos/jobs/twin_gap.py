@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field
-from html import escape
 from itertools import count
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,8 +11,7 @@ import cv2
 import numpy as np
 
 from algos.cluster.local import ClusterConfig
-from algos.reports.markup import headline, tiles, video, write_page
-from algos.reports.twin_page import grid
+from algos.reports.markup import write_page
 from algos.rollout.video import encode
 from algos.tracking import progress
 from algos.tracking.folder import RunFolder
@@ -76,26 +74,16 @@ def replay_episodes(config: ReplayConfig) -> dict[str, Any]:
         say(_describe(summary))
         if folder:
             videos = [
-                f"<figure>{video(_comparison_video(theirs, ours, sim.control_hz))}"
-                f"<figcaption>“{escape(theirs.episode.instruction)}”</figcaption></figure>"
+                (theirs.episode.instruction, _comparison_video(theirs, ours, sim.control_hz))
                 for theirs, ours in zip(recorded[: config.videos], replayed, strict=False)
             ]
             keys = [key for key in _METRIC_LABELS if key in summary]
-            rows = (
+            rows = [
                 [n, *(_METRIC_LABELS[k][1].format(own[k]) if k in own else "" for k in keys)]
                 for n, own in enumerate(each)
-            )
-            sections = {
-                "The robot, and below it the twin": tiles(videos) if videos else "",
-                "Each episode": grid(["Episode", *(_METRIC_LABELS[key][0] for key in keys)], rows),
-            }
-            lead = headline(
-                {
-                    _METRIC_LABELS[key][0]: _METRIC_LABELS[key][1].format(summary[key])
-                    for key in keys
-                }
-            )
-            report = write_page(folder.path, lead, sections)
+            ]
+            facts = {_METRIC_LABELS[key][0]: _METRIC_LABELS[key][1].format(summary[key]) for key in keys}
+            report = write_page(folder.path, "replay.html", facts=facts, videos=videos, rows=rows)
             write_json(folder.path / "summary.json", summary)
             say(f"Report: {report}")
     return summary

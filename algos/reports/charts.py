@@ -1,127 +1,55 @@
-"""Charts as inline SVG, so that a report needs no script and no network."""
+"""The geometry of line charts. They are inline SVG, so a report needs no script or network."""
 
 import math
-from collections.abc import Mapping, Sequence
-from html import escape
+from collections.abc import Sequence
 
 import numpy as np
 
-from algos.evaluation import Evaluation
+from algos.reports.markup import colour, render
 
 Points = Sequence[tuple[float, float]]
-_WIDTH, _HEIGHT = 440, 220
-_LEFT, _RIGHT, _TOP, _BOTTOM = 52, 22, 10, 40
+_LEFT, _RIGHT, _TOP, _BOTTOM = 52, 418, 10, 180
+"""The edges of the plot area in line_chart.html."""
 _MAX_POINTS = 500
-_FILLS = ("#2a78d6", "#a3b1c2")
-"""Of the last series of bars, and of the one before."""
-_INKS = ("#2a78d6", "#e8801a", "#1d9e75", "#d6408b", "#8a63d2", "#b59a00", "#18a8c4", "#8c5a3c")
 
 
-def colour(number: int) -> str:
-    """One for each series. Beyond the palette, hues are the golden angle apart."""
-    return _INKS[number] if number < len(_INKS) else f"hsl({137.5 * number % 360:.0f} 55% 50%)"
-
-
-def line_chart(title: str, x_label: str, points: Points, *, share: bool = False) -> str:
-    """A figure, or nothing if there are no points. A `share` is drawn from 0% to 100%."""
-    return lines_chart(title, x_label, [(colour(0), points)], share=share)
+def line_chart(title: str, x_label: str, points: Points, *, percent: bool = False) -> str:
+    """A figure, or nothing if there are no points. With `percent`, y runs from 0% to 100%."""
+    return lines_chart(title, x_label, [(colour(0), points)], percent=percent)
 
 
 def lines_chart(
-    title: str, x_label: str, lines: Sequence[tuple[str, Points]], *, share: bool = False
+    title: str, x_label: str, lines: Sequence[tuple[str, Points]], *, percent: bool = False
 ) -> str:
     """The same for several lines, each with its colour."""
-    lines = [
-        (ink, own[::-1][:: math.ceil(len(own) / _MAX_POINTS)][::-1]) for ink, own in lines if own
-    ]
+    lines = [(c, xy[::-1][:: math.ceil(len(xy) / _MAX_POINTS)][::-1]) for c, xy in lines if xy]
     if not lines:
         return ""
-    xs, ys = zip(*(point for _, own in lines for point in own), strict=True)
+    xs, ys = zip(*(point for _, xy in lines for point in xy), strict=True)
     x_ticks = ticks(0, max(xs))
-    y_ticks = ticks(0, 1) if share else ticks(min(0, *ys), max(0, *ys))
+    y_ticks = ticks(0, 1) if percent else ticks(min(0, *ys), max(0, *ys))
 
-    def across(x: float) -> float:
-        return _LEFT + (_WIDTH - _LEFT - _RIGHT) * x / x_ticks[-1]
+    def pixel(x: float, y: float) -> tuple[float, float]:
+        across, down = x / x_ticks[-1], (y_ticks[-1] - y) / (y_ticks[-1] - y_ticks[0])
+        return _LEFT + (_RIGHT - _LEFT) * across, _TOP + (_BOTTOM - _TOP) * down
 
-    def down(y: float) -> float:
-        return _TOP + (_HEIGHT - _TOP - _BOTTOM) * (y_ticks[-1] - y) / (y_ticks[-1] - y_ticks[0])
-
-    parts = [
-        f'<path class="grid" d="M{_LEFT} {down(y):.1f}H{_WIDTH - _RIGHT}"/>'
-        f'<text x="{_LEFT - 6}" y="{down(y) + 4:.1f}" text-anchor="end">'
-        f"{format(y, '.0%' if share else '.3g')}</text>"
-        for y in y_ticks
-    ]
-    parts += [
-        f'<text x="{across(x):.1f}" y="{_HEIGHT - 24}" text-anchor="middle">{_short(x)}</text>'
-        for x in x_ticks
-    ]
-    for ink, own in lines:
-        line = " ".join(f"{across(x):.1f},{down(y):.1f}" for x, y in own)
-        parts.append(
-            f'<polyline stroke="{ink}" points="{line}"/><circle fill="{ink}" '
-            f'cx="{across(own[-1][0]):.1f}" cy="{down(own[-1][1]):.1f}" r="3"/>'
-        )
-    return (
-        f"<figure><figcaption>{escape(title)}</figcaption>"
-        f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" aria-label="{escape(title)}">'
-        f"{''.join(parts)}"
-        f'<text x="{across(x_ticks[-1] / 2)}" y="{_HEIGHT - 5}" text-anchor="middle">'
-        f"{escape(x_label)}</text></svg></figure>"
+    return render(
+        "line_chart.html",
+        title=title,
+        x_label=x_label,
+        x_ticks=[(pixel(x, 0)[0], _short(x)) for x in x_ticks],
+        y_ticks=[(pixel(0, y)[1], format(y, ".0%" if percent else ".3g")) for y in y_ticks],
+        lines=[(color, [pixel(*point) for point in xy]) for color, xy in lines],
     )
 
 
-def sparkline(shares: Sequence[float]) -> str:
-    """A curve from 0% to 100% that fits in a line of text, as the means of up to 20 stretches."""
-    if len(shares) < 2:
+def sparkline(rates: Sequence[float]) -> str:
+    """The points, within 120 x 22 pixels, of the means of up to 20 equal parts of `rates`."""
+    if len(rates) < 2:
         return ""
-    means = [part.mean() for part in np.array_split(shares, min(len(shares), 20))]
-    line = " ".join(
+    means = [part.mean() for part in np.array_split(rates, min(len(rates), 20))]
+    return " ".join(
         f"{120 * n / (len(means) - 1):.0f},{21 - 20 * y:.1f}" for n, y in enumerate(means)
-    )
-    return (
-        '<svg width="120" height="22" role="img" aria-label="success over training">'
-        f'<path class="grid" d="M0 1H120M0 21H120"/><path fill="none" stroke="{colour(0)}" '
-        f'stroke-width="1.5" d="M{line}"/></svg>'
-    )
-
-
-def bar_chart(title: str, series: Mapping[str, Mapping[str, Evaluation]]) -> str:
-    """Success with its interval, for the same names in one or two `series`. A whole SVG file."""
-    names, width, top, floor = list(next(iter(series.values()))), 560, 34, 230
-    slot = (width - _LEFT - _RIGHT) / len(names)
-    bar = 0.7 * slot / len(series)
-
-    def down(share: float) -> str:
-        return f"{floor - (floor - top) * share:.1f}"
-
-    parts = [
-        f'<path stroke="#8884" d="M{_LEFT} {down(y)}H{width - _RIGHT}"/>'
-        f'<text x="{_LEFT - 6}" y="{down(y - 0.02)}" text-anchor="end">{y:.0%}</text>'
-        for y in ticks(0, 1)
-    ]
-    for place, name in enumerate(names):
-        x = _LEFT + slot * (place + 0.5)
-        parts.append(
-            f'<text x="{x:.1f}" y="{floor + 18}" text-anchor="middle">{escape(name)}</text>'
-        )
-    for number, (label, results) in enumerate(series.items()):
-        fill, key = _FILLS[(len(series) - 1 - number) % 2], _LEFT + 130 * number
-        parts.append(
-            f'<rect x="{key}" y="6" width="12" height="12" fill="{fill}"/>'
-            f'<text x="{key + 18}" y="17">{escape(label)}</text>'
-        )
-        for place, own in enumerate(results[name] for name in names):
-            x = _LEFT + slot * (place + 0.15) + bar * number
-            height, low, high = down(own["success"]), down(own["low"]), down(own["high"])
-            parts.append(
-                f'<path fill="{fill}" d="M{x:.1f} {floor}V{height}h{bar:.1f}V{floor}"/>'
-                f'<path stroke="#555" d="M{x + bar / 2:.1f} {low}V{high}"/>'
-            )
-    return (
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" viewBox="0 0 {width} 256" '
-        f'role="img" aria-label="{escape(title)}" font-family="sans-serif" font-size="13" '
-        f'fill="#777">{"".join(parts)}</svg>'
     )
 
 

@@ -1,14 +1,12 @@
-"""The report of train-critic: can it be trusted, and where is it wrong?"""
+"""The report of train-critic: the reward critic's metrics, calibration and worst errors."""
 
 from collections.abc import Mapping, Sequence
-from html import escape
 from pathlib import Path
 
 import numpy as np
 
-from algos.reports.charts import colour, line_chart, lines_chart
-from algos.reports.markup import headline, legend, picture, table, tiles, write_page
-from algos.reports.run_page import settings
+from algos.reports.charts import line_chart, lines_chart
+from algos.reports.markup import colour, write_page
 from algos.reward_critics.validation import ClipPrediction, done_predictions
 from algos.tracking.folder import RunFolder
 from vla.critics.critic import Assessment
@@ -17,100 +15,67 @@ from vla.critics.metrics import reliability
 _MEANINGS = {
     "voc": ("Value-order correlation", "Of progress with time, on successes. 1 is best."),
     "vroc": ("Reversed", "The same, with each success played backwards"),
-    "success_auc": ("Success against failure", "The chance that a success ends with more progress"),
+    "success_auc": ("Success against failure", "AUC of the final progress"),
     "wrong_progress": ("Under a wrong instruction", "Mean progress of successes. 0 is best."),
     "wrong_final_progress": ("The same, at the end", ""),
     "success_progress": ("Progress of successes", "At their last frame"),
     "failure_progress": ("Progress of failures", "At their last frame"),
-    "done_auc": ("Done against not done", "The chance that a done frame gets more"),
-    "calibration_error": ("Calibration error", "The mean gap between a chance and what was so"),
-    "threshold": ("Threshold", "The chance from which a task counts as done"),
-    "false_alarms": ("False alarms", "Episodes that seemed done when they were not"),
-    "misses": ("Misses", "Successes that never seemed done"),
+    "done_auc": ("Done against not done", "AUC of the probability of done"),
+    "calibration_error": ("Calibration error", "Mean gap between probability and frequency"),
+    "threshold": ("Threshold", "The probability from which a task counts as done"),
+    "false_alarms": ("False alarms", "Episodes predicted done when they were not"),
+    "misses": ("Misses", "Successes never predicted done"),
 }
 _HEADLINE = ("voc", "success_auc", "wrong_progress", "false_alarms", "misses")
-_CURVES, _PICTURES = 20, 3
+_LOSSES = {"order": "Ranking loss", "done": "Done loss", "error_mm": "Grounding error (mm)"}
+_CURVES, _IMAGES = 20, 3
 
 
 def write_critic_report(
-    folder: RunFolder, papers: Sequence[ClipPrediction], marks: Mapping[str, float]
+    folder: RunFolder, clips: Sequence[ClipPrediction], scores: Mapping[str, float]
 ) -> Path:
-    known = {name: value for name, value in marks.items() if np.isfinite(value)}
-    facts = {_MEANINGS[name][0]: f"{known[name]:.2f}" for name in _HEADLINE if name in known}
-    won = sum(paper.success for paper in papers)
-    lead = (
-        f"{headline(facts)}<p><small>On {won} successes and {len(papers) - won} "
-        "failures that were neither trained nor calibrated on.</small></p>"
+    scores = {name: value for name, value in scores.items() if np.isfinite(value)}
+    metrics, bins = folder.metrics(), reliability(*done_predictions(list(clips)))
+    lines = [(colour(1), [(0.0, 0.0), (1.0, 1.0)]), (colour(0), [(x, y) for x, y, _ in bins])]
+    ranked = sorted(clips, key=_final_probability)
+    failures = [clip for clip in reversed(ranked) if not clip.success]
+    successes = [clip for clip in ranked if clip.success]
+    return write_page(
+        folder.path,
+        "critic.html",
+        info=folder.info,
+        scores=scores,
+        meanings=_MEANINGS,
+        facts={_MEANINGS[key][0]: f"{scores[key]:.2f}" for key in _HEADLINE if key in scores},
+        successes=len(successes),
+        failures=len(failures),
+        progress_charts=_progress(clips),
+        mistakes=[(c, _final_probability(c)) for c in failures[:_IMAGES] + successes[:_IMAGES]],
+        bins=[(f"{predicted:.1%}", f"{true:.1%}", f"{n:.0f}") for predicted, true, n in bins],
+        reliability_chart=lines_chart("Frames that were done", "predicted", lines, percent=True),
+        loss_charts=[
+            line_chart(title, "steps", [(row["step"], row[key]) for row in metrics if key in row])
+            for key, title in _LOSSES.items()
+        ],
     )
-    rows = [
-        [
-            title,
-            f"<code>{name}</code>",
-            f"{known[name]:.3f}" if name in known else "not measured",
-            why,
-        ]
-        for name, (title, why) in _MEANINGS.items()
-    ]
-    metrics = folder.metrics()
-    losses = (
-        line_chart(title, "steps", [(row["step"], row[key]) for row in metrics if key in row])
-        for key, title in (
-            ("order", "Loss on pairs"),
-            ("done", "Loss on done"),
-            ("error_mm", "Grounding error (mm)"),
-        )
-    )
-    sections = {
-        "Progress": _progress(papers),
-        "Where it is most wrong": _mistakes(papers),
-        "Calibration": _calibration(list(papers)),
-        "Figures": table(["Figure", "Key", "Value", "Meaning"], rows),
-        "Training": tiles(losses),
-        "Settings": settings(folder.info),
-    }
-    return write_page(folder.path, lead, sections)
 
 
-def _progress(papers: Sequence[ClipPrediction]) -> str:
+def _progress(clips: Sequence[ClipPrediction]) -> list[str]:
     kinds: dict[str, list[Assessment]] = {
-        "Successes": [paper.assessment for paper in papers if paper.success],
-        "Failures": [paper.assessment for paper in papers if not paper.success],
+        "Successes": [clip.assessment for clip in clips if clip.success],
+        "Failures": [clip.assessment for clip in clips if not clip.success],
         "Successes, under a wrong instruction": [
-            paper.wrong_instruction for paper in papers if paper.wrong_instruction
+            clip.wrong_instruction for clip in clips if clip.wrong_instruction
         ],
     }
     charts = []
-    for ink, (title, found) in enumerate(kinds.items()):
-        curves = [
-            own.progress.clip(0, 1).tolist() for own in found[:_CURVES] if len(own.progress) > 1
-        ]
-        lines = [(f"{colour(ink)}88", list(enumerate(own))) for own in curves]
-        charts.append(lines_chart(title, "frames", lines, share=True))
-    return tiles(charts)
+    for series, (title, assessments) in enumerate(kinds.items()):
+        curves = [assessment.progress.clip(0, 1).tolist() for assessment in assessments[:_CURVES]]
+        lines = [(f"{colour(series)}88", list(enumerate(ys))) for ys in curves if len(ys) > 1]
+        charts.append(lines_chart(title, "frames", lines, percent=True))
+    return charts
 
 
-def _mistakes(papers: Sequence[ClipPrediction]) -> str:
-    def chance(paper: ClipPrediction) -> float:
-        progress, done = paper.assessment.progress, paper.assessment.done
-        return float((progress if done is None else done)[len(progress) - 1])
-
-    def figure(paper: ClipPrediction) -> str:
-        return (
-            f"<figure>{picture(paper.last, 'png')}"
-            f"<figcaption>“{escape(paper.instruction)}”<br><small>"
-            f"{'Succeeded' if paper.success else 'Failed'}, and seemed {chance(paper):.0%} done"
-            "</small></figcaption></figure>"
-        )
-
-    ranked = sorted(papers, key=chance)
-    failures = [paper for paper in reversed(ranked) if not paper.success][:_PICTURES]
-    return tiles(map(figure, failures + [paper for paper in ranked if paper.success][:_PICTURES]))
-
-
-def _calibration(papers: list[ClipPrediction]) -> str:
-    bins = reliability(*done_predictions(papers))
-    lines = [(colour(1), [(0.0, 0.0), (1.0, 1.0)]), (colour(0), [(x, y) for x, y, _ in bins])]
-    chart = lines_chart("Frames that were done", "the chance that it gave", lines, share=True)
-    rows = [[f"{said:.1%}", f"{found:.1%}", f"{count:.0f}"] for said, found, count in bins]
-    counts = table(["It said", "Were done", "Frames"], rows)
-    return legend(("the critic", "a perfect one")) + tiles([chart, counts]) if len(bins) else ""
+def _final_probability(clip: ClipPrediction) -> float:
+    progress, done = clip.assessment.progress, clip.assessment.done
+    return float((progress if done is None else done)[len(progress) - 1])

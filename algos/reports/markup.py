@@ -1,88 +1,67 @@
-"""What every HTML page is made of. Pictures and videos go inside it, so that it is one file."""
+"""Renders the Jinja templates in `templates/`. Every value is escaped, unless it is Markup."""
 
 import base64
-from collections.abc import Iterable, Mapping, Sequence
-from html import escape
+import math
+from collections.abc import Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import cv2
+import yaml
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
 from numpy.typing import NDArray
 
-from algos.reports.charts import colour
-from vla.files import write_text
+from algos.tracking.progress import duration
+from vla.files import to_json, write_text
+from vla.words import counted
 
-_STYLE = """
-:root { color-scheme: light dark; --line: #8884; --soft: #777; --accent: #2a78d6 }
-body { font: 15px/1.45 system-ui, sans-serif; max-width: 1120px; margin: 2em auto; padding: 0 1em }
-h1, td, figcaption { overflow-wrap: anywhere } h2 { margin-top: 1.8em } figure { margin: 0 }
-small { color: var(--soft); font-size: 13px } big { display: block; font-size: 2.4em }
-.row { display: flex; flex-wrap: wrap; gap: 1em 3.5em }
-.grid { stroke: var(--line) } .whole { white-space: nowrap } p.row { row-gap: .2em }
-.tiles { display: grid; gap: 1.5em; grid-template-columns: repeat(auto-fill, minmax(310px, 1fr)) }
-.wide { grid-template-columns: repeat(auto-fit, minmax(310px, 1fr)) }
-.wide polyline { stroke-width: 1.2 } .wide svg text { font-size: 11px }
-.takes { display: flex; gap: 6px } .takes div { flex: 1 } video { width: 100%; display: block }
-svg text { font-size: 13px; fill: var(--soft) }
-polyline { fill: none; stroke-width: 2; stroke-linejoin: round }
-table { border-collapse: collapse } pre { overflow-x: auto } svg { max-width: 100% }
-th, td { text-align: left; padding: .3em 2em .3em 0; border-bottom: 1px solid var(--line) }
-.bar { display: inline-block; height: .7em; background: var(--accent) }
-"""
+_PALETTE = ("#2a78d6", "#e8801a", "#1d9e75", "#d6408b", "#8a63d2", "#b59a00", "#18a8c4", "#8c5a3c")
 
 
-def page(name: str, lead: str, sections: Mapping[str, str]) -> str:
-    """`name` is text, and the rest is HTML. A section that is empty is left out."""
-    return (
-        '<!doctype html><html lang="en"><meta charset="utf-8">'
-        '<meta name="viewport" content="width=device-width, initial-scale=1">'
-        f'<link rel="icon" href="data:,"><title>{escape(name)} · Hone</title>'
-        f"<style>{_STYLE}</style><h1>{escape(name)}</h1>{lead}\n"
-        + "".join(f"<h2>{title}</h2>{body}\n" for title, body in sections.items() if body)
-        + "</html>\n"
-    )
+def colour(series: int) -> str:
+    """Beyond the palette, hues are the golden angle apart."""
+    return _PALETTE[series] if series < 8 else f"hsl({137.5 * series % 360:.0f} 55% 50%)"
 
 
-def write_page(folder: Path, lead: str, sections: Mapping[str, str]) -> Path:
-    """A `page` as the folder's report.html, under the folder's name."""
-    write_text(file := folder / "report.html", page(folder.resolve().name, lead, sections))
+def render(template: str, **values: Any) -> Markup:
+    """A template that extends base.html needs `name`, its title."""
+    return Markup(_JINJA.get_template(template).render(values))
+
+
+def write_page(folder: Path, template: str, **values: Any) -> Path:
+    """Write the folder's report.html. Its title is the folder's name, unless `name` is given."""
+    values.setdefault("name", folder.resolve().name)
+    write_text(file := folder / "report.html", render(template, **values))
     return file
 
 
-def headline(facts: Mapping[str, str]) -> str:
-    """A row of large figures, each under its title. Both are text."""
-    cells = (f"<div>{escape(key)}<big>{escape(value)}</big></div>" for key, value in facts.items())
-    return f'<div class="row">{"".join(cells)}</div>'
+def _format(value: float | None, spec: str = "") -> str:
+    return "" if value is None or math.isnan(value) else format(value, spec)
 
 
-def picture(pixels: NDArray[Any], kind: str = "jpeg") -> str:
-    """Of RGB `pixels`, as wide as its place."""
-    data = base64.b64encode(cv2.imencode(f".{kind}", pixels[..., ::-1])[1].tobytes()).decode()
-    return f'<img style="width:100%" alt="" src="data:image/{kind};base64,{data}">'
+def _points(points: Iterable[Sequence[float]]) -> str:
+    return " ".join(f"{x:.1f},{y:.1f}" for x, y in points)
 
 
-def video(mp4: bytes, *, autoplay: bool = True) -> str:
-    source = f"data:video/mp4;base64,{base64.b64encode(mp4).decode()}"
-    return f'<video src="{source}" {"autoplay " * autoplay}loop muted playsinline controls></video>'
+def _data_uri(data: bytes, mime: str) -> str:
+    return f"data:{mime};base64,{base64.b64encode(data).decode()}"
 
 
-def bullets(lines: Iterable[str]) -> str:
-    """A list of text, or nothing if there are no lines."""
-    items = "".join(f"<li>{escape(line)}</li>" for line in lines)
-    return items and f"<ul>{items}</ul>"
+def _image_uri(rgb: NDArray[Any], kind: str) -> str:
+    return _data_uri(cv2.imencode(f".{kind}", rgb[..., ::-1])[1].tobytes(), f"image/{kind}")
 
 
-def legend(names: Sequence[str]) -> str:
-    dots = (f'<span><b style="color:{colour(n)}">●</b> {x}</span>' for n, x in enumerate(names))
-    return f'<p class="row">{"".join(dots)}</p>'
-
-
-def tiles(figures: Iterable[str]) -> str:
-    return f'<div class="tiles">{body}</div>' if (body := "".join(figures)) else ""
-
-
-def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """`headings` are text. The cells of `rows` are HTML already."""
-    head = "".join(f"<th>{escape(heading)}</th>" for heading in headings)
-    body = "".join(f"<tr>{''.join(f'<td>{cell}</td>' for cell in row)}</tr>" for row in rows)
-    return f"<table><tr>{head}</tr>{body}</table>"
+_JINJA = Environment(
+    loader=PackageLoader("algos.reports"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_JINJA.filters.update(fmt=_format, points=_points, data_uri=_data_uri, image_uri=_image_uri)
+_JINJA.filters.update(counted=counted, duration=duration, json=to_json)
+_JINJA.filters["yaml"] = partial(yaml.safe_dump, sort_keys=False, allow_unicode=True)
+_JINJA.globals.update(colour=colour, zip=zip)
+_JINJA.globals["w"] = _JINJA.get_template("widgets.html").module

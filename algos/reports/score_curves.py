@@ -1,4 +1,4 @@
-"""What a critic made of a video or an episode, as figures and as tables."""
+"""A reward critic's progress curves, with their metrics and CSV tables."""
 
 import csv
 import io
@@ -20,29 +20,29 @@ class ProgressCurve:
     name: str
     instruction: str
     frames: NDArray[np.int64]
-    """[F]: the numbers of those that were judged. In an episode, their steps."""
+    """[F]: the numbers of the scored frames. In an episode, their steps."""
     seconds: NDArray[np.float64]
-    found: Assessment
+    assessment: Assessment
     """NaN in both rows, where a reply could not be read."""
     threshold: float | None
     done_at: int | None
     """The frame at which the critic calls the task done, if it does."""
     vroc: float
     success: bool | None = None
-    """The true verdict."""
+    """The true success label."""
 
     @property
     def voc(self) -> float:
-        return metrics.voc(self.found.progress)
+        return metrics.voc(self.assessment.progress)
 
     @property
     def unreadable(self) -> int:
-        return int((~self.found.readable).sum())
+        return int((~self.assessment.readable).sum())
 
     @property
     def final(self) -> float:
         """The last progress that could be read."""
-        known = self.found.progress[self.found.readable]
+        known = self.assessment.progress[self.assessment.readable]
         return _rounded(known[-1:])[0] if len(known) else math.nan
 
     @property
@@ -53,8 +53,8 @@ class ProgressCurve:
 
     @property
     def agrees(self) -> bool | None:
-        """Whether the critic's done is the verdict, if there are both."""
-        if self.success is None or self.threshold is None or not self.found.readable.any():
+        """Whether the predicted done matches the success label, if there are both."""
+        if self.success is None or self.threshold is None or not self.assessment.readable.any():
             return None
         return self.success == (self.done_at is not None)
 
@@ -68,14 +68,19 @@ class ProgressCurve:
             "threshold": self.threshold,
             "unreadable": self.unreadable,
             "frames": self.frames.tolist(),
+            **self.series(),
+        }
+
+    def series(self) -> dict[str, list[float] | None]:
+        return {
             "seconds": _rounded(self.seconds),
-            "progress": _rounded(self.found.progress),
-            "done": None if self.found.done is None else _rounded(self.found.done),
+            "progress": _rounded(self.assessment.progress),
+            "done": None if self.assessment.done is None else _rounded(self.assessment.done),
         }
 
 
 def overall(curves: Sequence[ProgressCurve]) -> dict[str, Any]:
-    """The summary of a dataset. Where it has no verdict at all, every episode counts for voc."""
+    """The summary of a dataset. With no success labels, every episode counts for voc."""
     known = [curve for curve in curves if curve.success is not None]
     good = [curve for curve in known if curve.success] if known else curves
     compared = [curve for curve in curves if curve.agrees is not None]
@@ -94,47 +99,47 @@ def overall(curves: Sequence[ProgressCurve]) -> dict[str, Any]:
         "false_done": wrong.count(False) if compared else None,
         "missed_done": wrong.count(True) if compared else None,
         "unreadable": sum(curve.unreadable for curve in curves),
-        "unreadable_episodes": sum(not curve.found.readable.any() for curve in curves),
+        "unreadable_episodes": sum(not curve.assessment.readable.any() for curve in curves),
     }
 
 
 class Axes:
-    """Where some curves lie in a chart, as shares of its width and of its height from the top."""
+    """Chart positions, as fractions of its width, and of its height from the top."""
 
     def __init__(self, curves: Sequence[ProgressCurve]) -> None:
         self.span = max(float(curve.seconds[-1]) for curve in curves) or 1.0
-        least = min(own.found.progress[own.found.readable].min(initial=0) for own in curves)
+        least = min(c.assessment.progress[c.assessment.readable].min(initial=0) for c in curves)
         self.low = max(math.floor(4 * least + 0.05) / 4, -1)
         """Progress has no floor, and what is below -1 is drawn at -1."""
         step = 0.25 if self.low > -0.75 else 0.5
         self.levels = [n * step for n in range(math.ceil(self.low / step), round(1 / step) + 1)]
         self.times = [time for time in ticks(0, self.span) if time <= self.span * 1.001]
 
-    def down(self, level: float) -> float:
+    def y(self, level: float) -> float:
         return (1 - min(max(level, self.low), 1)) / (1 - self.low)
 
-    def stretches(
+    def segments(
         self, curve: ProgressCurve, values: NDArray[np.float32]
     ) -> list[NDArray[np.float64]]:
         """[N, 2] for each run of readable frames. A lone one is there twice, to make a dot."""
-        points = np.stack([curve.seconds / self.span, [*map(self.down, values.tolist())]], 1)
-        edges = np.flatnonzero(np.diff(curve.found.readable, prepend=False, append=False))
+        points = np.stack([curve.seconds / self.span, [*map(self.y, values.tolist())]], 1)
+        edges = np.flatnonzero(np.diff(curve.assessment.readable, prepend=False, append=False))
         return [points[[*range(begin, end), end - 1]] for begin, end in edges.reshape(-1, 2)]
 
 
 def curves_csv(curves: Iterable[ProgressCurve]) -> str:
     rows: list[Sequence[object]] = [("name", "frame", "seconds", "progress", "done")]
     for curve in curves:
-        own = curve.summary()
-        done = own["done"] or [None] * len(curve.frames)
-        columns = own["frames"], own["seconds"], own["progress"], done
+        series = curve.series()
+        done = series["done"] or [None] * len(curve.frames)
+        columns: Any = curve.frames.tolist(), series["seconds"], series["progress"], done
         rows += [(curve.name, *row) for row in zip(*columns, strict=True)]
     return _csv(rows)
 
 
 def episodes_csv(curves: Iterable[ProgressCurve]) -> str:
     keys = ("instruction", "final_progress", "done_at", "voc", "vroc", "unreadable")
-    rows = [(own.name, own.success, *map(own.summary().get, keys)) for own in curves]
+    rows = [(curve.name, curve.success, *map(curve.summary().get, keys)) for curve in curves]
     return _csv([("name", "success", *keys), *rows])
 
 

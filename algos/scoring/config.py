@@ -15,7 +15,7 @@ from vla.data.selection import Filter
 from vla.data.video import Encoding
 from vla.errors import HoneError
 
-FILES = SUMMARY, PAGE, CURVES, EPISODES, FILM = (
+FILES = SUMMARY, PAGE, CURVES, EPISODES, VIDEO = (
     "summary.json",
     "report.html",
     "progress.csv",
@@ -30,45 +30,45 @@ class ScoreConfig:
     """A video, a folder of frames, a folder with either for each camera, or a dataset."""
     critic: CriticConfig = field(default_factory=Trained)
     instruction: str | None = None
-    """The task, in words. For a dataset, the critic is told this in place of the episodes' own."""
+    """The task instruction. For a dataset, it replaces each episode's own."""
     out: str | None = None
-    """A new or empty folder. Without, the numbers are only printed."""
+    """A new or empty folder for the report. Without it, the metrics are only printed."""
     overwrite: bool = False
-    """Replace what `score` wrote at `out`, once the new is whole."""
+    """Replace what `score` wrote at `out`, once the new output is complete."""
     seconds: Annotated[float | None, Positive] = None
-    """From one judged frame to the next. By default 0.2 in a video, and 4 steps in a dataset."""
+    """Seconds between scored frames. By default 0.2 in a video, and 4 steps in a dataset."""
     every: Annotated[int | None, Positive] = None
-    """The same, in frames or steps. The last frame is judged too."""
+    """Frames or steps between scored frames, in place of `seconds`. The last is always scored."""
     max_frames: Annotated[int, TwoOrMore] = 300
-    """The most that are judged of one video or episode. Those of a longer one are further apart."""
+    """The most frames scored per video or episode. A longer one is sampled more sparsely."""
     fps: Annotated[float, Bound(lambda x: 0.01 <= x <= 10_000, "from 0.01 to 10000")] = 10.0
-    """The rate of a folder of frames."""
+    """Frame rate of a folder of frames, in Hz."""
     side: Annotated[int, Positive] = 512
     """A video's or a folder's frames are shrunk to at most this many pixels a side."""
     backwards: bool | None = None
-    """Judge it played backwards too, for vroc. By default a video is, and a dataset is not."""
+    """Also score the frames in reverse, for VROC. By default on for a video, off for a dataset."""
     threshold: Annotated[float | None, Bound(lambda x: 0 < x < 1, "between 0 and 1")] = None
     """The probability from which a task counts as done. By default, the critic's own."""
     patience: Annotated[int, Positive] = CriticReward.patience
-    """Judged frames in a row that must seem done."""
+    """Consecutive scored frames that must reach `threshold` for the task to count as done."""
     show: Annotated[int, NonNegative] = 6
     """How many of a dataset's episodes the page plays."""
     write: bool = False
     """Make `out` a copy of the dataset whose rewards are the critic's."""
     outcome: Literal["env", "critic"] | None = None
-    """Who pays for finishing. By default the critic, if it judges that. It then ends episodes."""
+    """Source of the success reward. By default the critic, if it predicts done; it ends episodes."""
     shaping: Literal["potential", "level", "none"] = CriticReward.shaping
-    """Pay the change in progress, so that dawdling earns nothing, or its level at every step."""
+    """Reward shaping: the change in progress (potential), or the progress at each step (level)."""
     weight: Annotated[float, NonNegative] = CriticReward.weight
-    """Of the shaping."""
+    """Weight of the shaping reward."""
     gamma: Annotated[float, Fraction] = AdvantageConfig.gamma
-    """The discount in the change of progress. Give that of the method that will learn from it."""
+    """Discount factor of potential shaping. Give that of the algorithm that will train on it."""
     format: Literal["hone", "lerobot", "minari", "hdf5"] = "hone"
-    """Of the copy."""
+    """Format of the dataset that write=true makes."""
     video: Encoding | None = None
     """Any of video.codec, video.crf and video.keyframes stores the copy's frames as video."""
     png: bool = False
-    """Store them as PNG at any size. By default, those over 256 x 256 pixels become video."""
+    """Store the copy's frames as PNG. By default, those over 256 x 256 pixels become video."""
     only: Filter = field(default_factory=Filter)
     read: Reading = field(default_factory=Reading)
 
@@ -81,14 +81,16 @@ class ScoreConfig:
             raise HoneError("format=, outcome=, video. and png= are for a copy. Add write=true.")
 
     def destination(self) -> Destination | None:
-        return _Scores(real_path(self.out), self.overwrite, copy=self.write) if self.out else None
+        return (
+            _ScoreFolder(real_path(self.out), self.overwrite, copy=self.write) if self.out else None
+        )
 
     def spacing(self, fps: float, default: int) -> int:
-        """Frames from one that is judged to the next, but for `max_frames`."""
+        """The stride between scored frames, before `max_frames` is applied."""
         return self.every or (max(round(self.seconds * fps), 1) if self.seconds else default)
 
     def least_spacing(self, last: int) -> int:
-        """That which `max_frames` allows, for the frames from 0 to `last`."""
+        """The smallest stride that `max_frames` allows, for the frames from 0 to `last`."""
         return math.ceil(last / (self.max_frames - 1))
 
     def reward(self, critic: Critic) -> CriticReward:
@@ -107,10 +109,10 @@ class ScoreConfig:
 
 
 @dataclass
-class _Scores(Destination):
+class _ScoreFolder(Destination):
     besides: tuple[str, ...] = FILES
     copy: bool = False
-    """Whether a dataset is to be written. Nothing less takes the place of one."""
+    """Whether a dataset is to be written. Only then may an old dataset be replaced."""
     editable = (*Destination.editable, CURVES, EPISODES)
 
     def why_not_replaceable(self) -> str:

@@ -1,4 +1,4 @@
-"""A critic at work for `score`: the cameras that it is shown, and what it has said so far."""
+"""A reward critic for `hone score`, with its camera mapping and a cache of its outputs."""
 
 import hashlib
 from collections.abc import Iterator, Sequence
@@ -27,8 +27,8 @@ class Scorer:
         self.critic = config.critic.build()
         self.reward, self.notes = config.reward(self.critic), list[str]()
         self._identity, self.unreadable_backwards = _identity(config.critic), 0
-        self._said: dict[str, NDArray[np.float32]] = {}
-        """By a digest of the critic and the clip: the progress, and below it any done."""
+        self._cache: dict[str, NDArray[np.float32]] = {}
+        """By a hash of the critic and the clip: a row of progress, and any row of done."""
         needed = [camera.name for camera in self.critic.cameras] or cameras
         self._cameras = {name: name if name in cameras else cameras[0] for name in needed}
         if lacking := [name for name in needed if name not in cameras]:
@@ -39,52 +39,63 @@ class Scorer:
                     f"{', '.join(map(repr, cameras))}. {fix}"
                 )
             self.note(
-                f"The critic looks through {names}, and there is only the camera {cameras[0]!r}. "
+                f"The critic uses {names}, and there is only the camera {cameras[0]!r}. "
                 f"It is shown that as {'each of them' if len(needed) > 1 else names}, and may "
-                "misjudge a view that it does not know."
+                "be wrong on a view that it was not trained on."
             )
 
     def note(self, sentence: str) -> None:
-        """Say it once, and keep it for the summary."""
+        """Print it once, and keep it for the summary."""
         if sentence not in self.notes:
             self.notes.append(sentence)
             progress.say(sentence)
 
     def __call__(self, clips: Sequence[Clip]) -> list[Assessment]:
-        shown = [
-            Clip(clip.instruction, {name: clip.frames[own] for name, own in self._cameras.items()})
+        inputs = [
+            Clip(
+                clip.instruction,
+                {name: clip.frames[source] for name, source in self._cameras.items()},
+            )
             for clip in clips
         ]
-        keys = [self._key(clip) for clip in shown]
-        new = {key: clip for key, clip in zip(keys, shown, strict=True) if key not in self._said}
-        for key, found in zip(new, self.critic([*new.values()]) if new else (), strict=True):
-            rows = np.stack([own for own in (found.progress, found.done) if own is not None])
-            self._said[key] = np.where(found.readable, rows, np.nan).astype(np.float32, order="C")
-        return [Assessment(*self._said[key]) for key in keys]
+        keys = [self._key(clip) for clip in inputs]
+        new = {key: clip for key, clip in zip(keys, inputs, strict=True) if key not in self._cache}
+        for key, assessment in zip(new, self.critic([*new.values()]) if new else (), strict=True):
+            rows = np.stack(
+                [row for row in (assessment.progress, assessment.done) if row is not None]
+            )
+            self._cache[key] = np.where(assessment.readable, rows, np.nan).astype(
+                np.float32, order="C"
+            )
+        return [Assessment(*self._cache[key]) for key in keys]
 
     def vroc(self, clips: Sequence[Clip]) -> list[float]:
         """1 if progress only falls when a clip is played backwards."""
         backwards = [clip[np.arange(len(clip))[::-1]] for clip in clips]
         assessments = self(backwards)
-        self.unreadable_backwards += sum(int((~found.readable).sum()) for found in assessments)
-        return [voc(-found.progress) for found in assessments]
+        self.unreadable_backwards += sum(
+            int((~assessment.readable).sum()) for assessment in assessments
+        )
+        return [voc(-assessment.progress) for assessment in assessments]
 
     @contextmanager
     def resuming(self, out: Path | None) -> Iterator[None]:
-        """What was judged outlives a dead server and Ctrl-C, in a hidden file beside `out`."""
+        """The cache survives a dead server and Ctrl-C, in a hidden file beside `out`."""
         if out is None:
             yield
             return
         file = out.with_name(f".{out.name[:48]}.judged{PARTIAL}")
         with suppress(OSError, SafetensorError):
-            self._said = load_file(file)
+            self._cache = load_file(file)
         try:
             yield
         except (UnreachableError, KeyboardInterrupt) as stop:
             kept = "Nothing was written."
-            if said := {key: own for key, own in self._said.items() if np.isfinite(own).any()}:
-                write_bytes(file, save(said))
-                kept = f"What was judged is kept in {file}, and the same command goes on from it."
+            if readable := {
+                key: rows for key, rows in self._cache.items() if np.isfinite(rows).any()
+            }:
+                write_bytes(file, save(readable))
+                kept = f"The scores so far are kept in {file}, and the same command resumes."
             if isinstance(stop, UnreachableError):
                 raise UnreachableError(f"{stop} {kept}") from stop
             stop.__notes__ = [kept]
@@ -93,7 +104,7 @@ class Scorer:
             file.unlink()
 
     def _key(self, clip: Clip) -> str:
-        shapes = {name: own.shape for name, own in clip.frames.items()}
+        shapes = {name: images.shape for name, images in clip.frames.items()}
         digest = hashlib.sha256(to_json([self._identity, clip.instruction, shapes]).encode())
         for frames in clip.frames.values():
             digest.update(np.ascontiguousarray(frames).data)

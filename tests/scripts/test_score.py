@@ -128,7 +128,7 @@ def test_frames_are_judged_in_order_and_an_unreadable_one_is_a_gap(score, tmp_pa
     assert json.loads((out / "summary.json").read_text()) == found
     assert [*rows(out / "progress.csv")[2].values()] == ["'=a [1]", "4", "0.4", "", ""]
     page = (out / "report.html").read_text("utf-8")
-    assert "&lt;b&gt;&quot;cup" in page
+    assert "&lt;b&gt;&#34;cup" in page
     assert len(re.findall(f'<polyline stroke="{score_video.PROGRESS}"', page)) == 2
     with closing(VideoReader(out / "progress.mp4")) as reader:
         film = np.stack([*reader.frames()]).astype(int)

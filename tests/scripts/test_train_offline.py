@@ -142,7 +142,7 @@ def test_practice_goes_on_with_the_agent_and_the_critics(call, mixed, tmp_path):
     offline = call("train-offline", *POINT, *words, "out=offline").summary
     last = metrics(tmp_path / "offline")[-1]
     assert {"held_out_critic", "q_overestimate", "q_gap"} <= last.keys()
-    assert "Gain that the critics promise" in (tmp_path / "offline" / "report.html").read_text()
+    assert "Q gap between the policy" in (tmp_path / "offline" / "report.html").read_text()
     small = [word for word in PRACTICE if word.startswith("cluster.")]
     online = ("train-sim", *small, *words, "checkpoint=offline", "evaluation.episodes=100")
     summary = call(*online, "algo.episodes=1", "out=online").summary

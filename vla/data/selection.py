@@ -41,7 +41,7 @@ class Filter:
         _ranges(self.version, "version")
         _ranges(self.episodes, "episodes")
 
-    def words(self) -> list[str]:
+    def overrides(self) -> list[str]:
         """As on a command line."""
         rest = {k: v for k, v in vars(self).items() if k != "task" and v is not None}
         return [f"only.task={task}" for task in self.task] + [
@@ -100,7 +100,7 @@ def select_episodes(datasets: Sequence[Dataset], only: Filter) -> list[EpisodeSe
 def no_episodes_error(datasets: Sequence[Dataset], only: Filter) -> HoneError:
     names = ", ".join(str(dataset.path) for dataset in datasets)
     cause = "can be read. Mend them."
-    if words := " ".join(only.words()):
+    if words := " ".join(only.overrides()):
         cause = f"is left by {words}. See what there is with hone inspect-dataset."
     skips = [line for dataset in datasets for line in dataset.skip_log().splitlines()]
     return HoneError("\n".join([f"No episode of {names} {cause}", *skips[:10]]))

@@ -13,6 +13,7 @@ from vla.data.episode import Episode, Source
 from vla.spec import Spec
 from vla.words import counted
 
+Row = NDArray[np.floating]
 EXACT_NUMBERS = 2**24
 """Quantiles are exact up to this many numbers, which is frames times dimensions."""
 GAP = 1.5
@@ -22,13 +23,37 @@ _TOLERANCES = {"min": 1e-3, "max": 1e-3, "mean": 1e-3, "std": 1e-3, "q01": 1e-2,
 """As shares of a dimension's range. Tools differ in how they interpolate a quantile."""
 
 
-class ColumnStats:
-    """Running statistics of rows. Beyond `limit` numbers, quantiles are of an even sample."""
+class RunningStats:
+    """The count, range, mean and standard deviation of each column, updated a batch at a time."""
+
+    def __init__(self, width: int) -> None:
+        self.count = 0
+        self.low, self.high = np.full(width, np.inf), np.full(width, -np.inf)
+        self.mean, self._squares = np.zeros(width), np.zeros(width)
+
+    def add(self, rows: NDArray[np.floating]) -> None:
+        mean, variance = rows.mean(0, dtype=np.float64), rows.var(0, dtype=np.float64)
+        self.merge(len(rows), rows.min(0), rows.max(0), mean, variance)
+
+    def merge(self, count: int, low: Row, high: Row, mean: Row, variance: Row) -> None:
+        """Add a batch by its own statistics, with Chan et al.'s parallel update."""
+        shift, weight = mean - self.mean, count / (self.count + count)
+        self._squares += variance * count + shift**2 * self.count * weight
+        self.mean += shift * weight
+        self.low, self.high = np.minimum(self.low, low), np.maximum(self.high, high)
+        self.count += count
+
+    def moments(self) -> dict[str, Row]:
+        std = np.sqrt(self._squares / self.count)
+        return {"min": self.low, "max": self.high, "mean": self.mean, "std": std}
+
+
+class ColumnStats(RunningStats):
+    """With quantiles too, which beyond `limit` numbers are those of a uniform sample."""
 
     def __init__(self, names: list[str], limit: int = EXACT_NUMBERS) -> None:
-        self.names, self.count, size = names, 0, len(names)
-        self.low, self.high = np.full(size, np.inf), np.full(size, -np.inf)
-        self.mean, self._squares = np.zeros(size), np.zeros(size)
+        super().__init__(size := len(names))
+        self.names = names
         self._sample = np.empty((limit // max(size, 1), size), np.float32)
         self._filled, self._random = 0, np.random.default_rng(0)
 
@@ -40,12 +65,9 @@ class ColumnStats:
     def constant(self) -> list[int]:
         return np.flatnonzero(self.low == self.high).tolist()
 
-    def add(self, rows: NDArray[np.float32]) -> None:
-        before, self.count = self.count, self.count + len(rows)
-        self.low, self.high = np.minimum(self.low, rows.min(0)), np.maximum(self.high, rows.max(0))
-        mean, share = rows.mean(0, dtype=np.float64), len(rows) / self.count
-        self._squares += ((rows - mean) ** 2).sum(0) + (mean - self.mean) ** 2 * before * share
-        self.mean += (mean - self.mean) * share
+    def add(self, rows: NDArray[np.floating]) -> None:
+        before = self.count
+        super().add(rows)
         room = min(len(rows), len(self._sample) - self._filled)
         self._sample[self._filled : self._filled + room] = rows[:room]
         self._filled += room
@@ -54,15 +76,11 @@ class ColumnStats:
         kept = places < len(self._sample)
         self._sample[places[kept]] = rows[room:][kept]
 
-    def measures(self) -> dict[str, list[float]]:
+    def summary(self) -> dict[str, list[float]]:
         """By the names in `Declared.statistics`. Quantiles are numpy's default, linear."""
         columns = self._sample[: self._filled].T
         quantiles = [np.quantile(column.astype(float), (0.01, 0.99)).tolist() for column in columns]
-        return {
-            "min": self.low.tolist(),
-            "max": self.high.tolist(),
-            "mean": self.mean.tolist(),
-            "std": np.sqrt(self._squares / self.count).tolist(),
+        return {name: value.tolist() for name, value in self.moments().items()} | {
             "q01": [low for low, _ in quantiles],
             "q99": [high for _, high in quantiles],
         }
@@ -128,7 +146,7 @@ class DatasetStats:
             for f in spec.state
             for i in range(f.size)
         ]
-        self.spec, self.clock = spec, TimestampStats(spec.control_hz)
+        self.spec, self.timestamps = spec, TimestampStats(spec.control_hz)
         self.columns = {
             "action": ColumnStats(list(spec.action.names), limit),
             "state": ColumnStats(states, limit),
@@ -138,7 +156,7 @@ class DatasetStats:
         """Of the episodes whose rewards are known."""
         self.tasks: dict[str, Counter[str]] = {}
         """For each instruction: how many episodes had each `verdict`."""
-        self.verdicts: Counter[str] = Counter()
+        self.outcomes: Counter[str] = Counter()
         self.endings: Counter[str] = Counter()
         self.sources: Counter[str] = Counter()
         """Of actions."""
@@ -152,7 +170,7 @@ class DatasetStats:
         self.columns["action"].add(episode.actions)
         self.columns["state"].add(episode.states[: len(episode)])
         self.lengths.append(len(episode))
-        self.verdicts[success_label(episode)] += 1
+        self.outcomes[success_label(episode)] += 1
         for instruction in dict.fromkeys(episode.instructions):
             self.tasks.setdefault(instruction, Counter())[success_label(episode)] += 1
         self.endings[episode.ending] += 1
@@ -164,7 +182,10 @@ class DatasetStats:
         if episode.policy_version is not None:
             self.versions.add(episode.policy_version)
         if (stamps := episode.extras.get("timestamp")) is not None and stamps.size == len(stamps):
-            self.clock.add(label, stamps)
+            self.timestamps.add(label, stamps)
+
+    def commonest_tasks(self) -> list[str]:
+        return sorted(self.tasks, key=lambda task: -self.tasks[task].total())
 
     def overview(self) -> dict[str, str]:
         """For people, by heading."""
@@ -175,7 +196,7 @@ class DatasetStats:
             "Episodes": f"{len(lengths):,}, of {_span(min(lengths), max(lengths))} steps",
             "Frames": f"{self.frames:,} at {fps:g} a second, or {time}",
             "Cameras": ", ".join(map(str, self.spec.cameras)) or "none",
-            "Success": _shares(self.verdicts),
+            "Success": _shares(self.outcomes),
             "Endings": _shares(self.endings),
             "Returns": "unknown",
             "Actions by": _shares(self.sources),
@@ -198,7 +219,7 @@ class DatasetStats:
                     f"{counted(len(columns.names), 'dimension')}: {', '.join(names)}"
                     f"{' and more' * (len(constant) > _LISTED)}."
                 )
-        yield from self.clock.findings()
+        yield from self.timestamps.findings()
 
     def disagreements(self, declared: DeclaredStats) -> Iterator[str]:
         """A sentence on each stored total or statistic that is not that of the frames."""
@@ -215,7 +236,7 @@ class DatasetStats:
 
 
 def _differences(part: str, columns: ColumnStats, stored: dict[str, list[float]]) -> Iterator[str]:
-    measures, size = columns.measures(), len(columns.names)
+    measures, size = columns.summary(), len(columns.names)
     span, largest = columns.high - columns.low, np.maximum(abs(columns.low), abs(columns.high))
     for name in (name for name in _TOLERANCES if name in stored):
         said, found = np.array(stored[name], float), np.array(measures[name])

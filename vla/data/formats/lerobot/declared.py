@@ -7,6 +7,7 @@ import numpy as np
 
 from vla.data.dataset import DeclaredStats, path_within
 from vla.data.formats.lerobot.meta import Meta
+from vla.data.statistics import RunningStats
 from vla.errors import HoneError
 from vla.files import read_json
 
@@ -46,20 +47,15 @@ def declared(
 def _pooled(meta: Meta, rows: Sequence[int], columns: Sequence[str]) -> dict[str, dict[str, Any]]:
     """Of the episodes that are present. Their quantiles cannot be pooled."""
     present = {meta.index(row) for row in rows}
-    sums: dict[str, list[Any]] = {}
+    pooled: dict[str, RunningStats] = {}
     with np.errstate(all="ignore"):
         for entry in meta.lines(_EACH):
             for column in set(columns) if entry["episode_index"] in present else ():
-                if own := entry["stats"].get(column):
+                if stored := entry["stats"].get(column):
                     low, high, mean, std, count = (
-                        np.array(own[name], float).ravel() for name in (*_NAMES[:4], "count")
+                        np.array(stored[name], float).ravel() for name in (*_NAMES[:4], "count")
                     )
-                    so_far = sums.get(column, [low, high, 0, 0, 0])
-                    more = count, count * mean, count * (std**2 + mean**2)
-                    sums[column] = [np.minimum(so_far[0], low), np.maximum(so_far[1], high)]
-                    sums[column] += [a + b for a, b in zip(so_far[2:], more, strict=True)]
-        return {
-            column: {"min": low, "max": high, "mean": total / count}
-            | {"std": np.sqrt((squares / count - (total / count) ** 2).clip(0))}
-            for column, (low, high, count, total, squares) in sums.items()
-        }
+                    if count[0] > 0:
+                        total = pooled.setdefault(column, RunningStats(len(mean)))
+                        total.merge(count[0], low, high, mean, std**2)
+    return {column: total.moments() for column, total in pooled.items()}

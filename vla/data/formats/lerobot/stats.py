@@ -7,10 +7,12 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from vla.data.statistics import RunningStats
+
 Stats = dict[str, NDArray[Any]]
 """A name, such as "mean" or "q01" -> its value in each dimension."""
 _LEVELS = {"min": 0, "max": 1, "q01": 0.01, "q10": 0.1, "q50": 0.5, "q90": 0.9, "q99": 0.99}
-_SHARES = np.array([*_LEVELS.values()])
+_FRACTIONS = np.array([*_LEVELS.values()])
 RUN = 2**18
 """About so many numbers are held at once."""
 _SIGN = np.uint64(1 << 63)
@@ -19,25 +21,22 @@ _PIXELS = 2**13
 
 def of_rows(rows: NDArray[np.float64]) -> Stats:
     """Of [N, D]."""
-    levels = _between(np.sort(rows, 0)[_ranks(len(rows))], len(rows))
+    levels = _interpolate(np.sort(rows, 0)[_ranks(len(rows))], len(rows))
     return levels | {"mean": rows.mean(0), "std": rows.std(0)}
 
 
-class ExactStats:
+class ExactStats(RunningStats):
     """`of_rows` for all that is added. Sorted runs wait in `spill`, so quantiles are exact."""
 
     def __init__(self, width: int, spill: BinaryIO) -> None:
-        self.count, self._spill = 0, spill
-        self._mean, self._squares = np.zeros(width), np.zeros(width)
-        self._waiting: list[NDArray[np.float64]] = []
+        super().__init__(width)
+        self._spill = spill
+        self._waiting: list[NDArray[np.floating]] = []
         self._spilled = 0
         self._runs: list[int] = []
 
-    def add(self, rows: NDArray[np.float64]) -> None:
-        shift, share = rows.mean(0) - self._mean, len(rows) / (self.count + len(rows))
-        self._squares += rows.var(0) * len(rows) + shift**2 * self.count * share
-        self._mean += shift * share
-        self.count += len(rows)
+    def add(self, rows: NDArray[np.floating]) -> None:
+        super().add(rows)
         self._waiting.append(rows)
         if (self.count - self._spilled) * min(rows.shape[1], 64) >= RUN:
             self._flush()
@@ -46,7 +45,7 @@ class ExactStats:
         """Each wanted rank's number is found a byte at a time, by counting those below guesses."""
         self._flush()
         ranks = _ranks(self.count)
-        found = np.zeros((len(self._mean), len(ranks)), np.uint64)
+        found = np.zeros((len(self.mean), len(ranks)), np.uint64)
         for shift in range(56, -1, -8):
             steps = np.arange(256, dtype=np.uint64) << np.uint64(shift)
             below = np.zeros((*found.shape, 256), np.int64)
@@ -54,12 +53,11 @@ class ExactStats:
                 below[dimension] += run.searchsorted(found[dimension, :, None] + steps)
             found += steps[(below <= ranks[:, None]).sum(-1) - 1]
         values = np.where(found & _SIGN, found ^ _SIGN, ~found).view(np.float64)
-        spread = np.sqrt(self._squares / self.count)
-        return _between(values.T, self.count) | {"mean": self._mean, "std": spread}
+        return _interpolate(values.T, self.count) | self.moments()
 
     def _flush(self) -> None:
         if self._waiting:
-            bits = np.concatenate(self._waiting).view(np.uint64)
+            bits = np.concatenate(self._waiting, dtype=np.float64).view(np.uint64)
             for column in bits.T:  # As integers that are in the floats' order.
                 self._spill.write(np.sort(np.where(column & _SIGN, ~column, column | _SIGN)).data)
             self._runs.append(len(bits))
@@ -68,7 +66,7 @@ class ExactStats:
     def _read(self) -> Iterator[tuple[int, NDArray[np.uint64]]]:
         self._spill.seek(0)
         for length in self._runs:
-            for dimension in range(len(self._mean)):
+            for dimension in range(len(self.mean)):
                 yield dimension, np.frombuffer(self._spill.read(8 * length), np.uint64)
 
 
@@ -83,20 +81,20 @@ def pixel_histogram(frame: NDArray[np.uint8], step: int) -> NDArray[np.int64]:
 def of_histogram(counts: NDArray[np.int64]) -> Stats:
     """From 0 to 1, each [3, 1, 1]."""
     values, total = np.arange(256) / 255, int(counts[0].sum())
-    places = [channel.cumsum().searchsorted(_ranks(total), "right") for channel in counts]
+    ranks = [channel.cumsum().searchsorted(_ranks(total), "right") for channel in counts]
     mean = counts @ values / total
-    spread = np.sqrt((counts * (values - mean[:, None]) ** 2).sum(1) / total)
-    stats = _between(values[np.array(places).T], total) | {"mean": mean, "std": spread}
+    std = np.sqrt((counts * (values - mean[:, None]) ** 2).sum(1) / total)
+    stats = _interpolate(values[np.array(ranks).T], total) | {"mean": mean, "std": std}
     return {name: value.reshape(3, 1, 1) for name, value in stats.items()}
 
 
 def _ranks(count: int) -> NDArray[np.int64]:
     """The places, in sorted order, just below each level, and then those just above."""
-    places = _SHARES * (count - 1)
-    return np.concatenate([np.floor(places), np.ceil(places)]).astype(np.int64)
+    ranks = _FRACTIONS * (count - 1)
+    return np.concatenate([np.floor(ranks), np.ceil(ranks)]).astype(np.int64)
 
 
-def _between(ranked: NDArray[np.float64], count: int) -> Stats:
+def _interpolate(ranked: NDArray[np.float64], count: int) -> Stats:
     low, high = np.split(ranked, 2)
-    levels = low + (high - low) * (_SHARES * (count - 1) % 1)[:, None]
+    levels = low + (high - low) * (_FRACTIONS * (count - 1) % 1)[:, None]
     return dict(zip(_LEVELS, levels, strict=True))
