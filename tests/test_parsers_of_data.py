@@ -17,7 +17,7 @@ from safetensors import safe_open
 from safetensors.numpy import load_file, save
 
 from algos.off_policy.replay import ReplayBuffer
-from algos.reports import run_page
+from algos.reports import markup
 from algos.supervised.trainer import FitConfig
 from algos.tracking.folder import RunFolder
 from tests import bags
@@ -86,7 +86,7 @@ def replay(path):
 def run(path):
     with RunFolder(str(path), "fit", FitConfig()) as folder:
         steps = [row.get("step") for row in folder.metrics()]
-        return folder.info["id"], run_page.settings(folder.info), steps
+        return folder.info["id"], markup._JINJA.globals["w"].settings(folder.info), steps
 
 
 FILES = {

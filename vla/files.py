@@ -18,12 +18,12 @@ from vla.errors import HoneError
 from vla.yaml_loader import MAX_BYTES, MAX_DEPTH, MAX_NODES, Loader
 
 PARTIAL = ".partial"
-"""The ending of a file that is still being written. After a crash it is rubbish."""
+"""The ending of a file that is still being written. After a crash it can be deleted."""
 _MAX_TEXT = 16 * 2**20
 
 
 def user_path(*parts: str | os.PathLike[str]) -> Path:
-    """A path as a user gave it, with any ~ written out."""
+    """A path as a user gave it, with any ~ expanded."""
     try:
         return Path(*parts).expanduser()
     except RuntimeError as error:
@@ -34,7 +34,7 @@ def user_path(*parts: str | os.PathLike[str]) -> Path:
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """Yields a name to write to. It takes the place of `path` only if the block ends well."""
+    """Yields a name to write to. It replaces `path` only if the block raises nothing."""
     partial = path.with_name(f".{path.name}{PARTIAL}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -51,7 +51,7 @@ def atomic(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def atomic_folder(path: Path) -> Iterator[Path]:
-    """The same for a folder, which `path` may be already only if it is empty."""
+    """As `atomic`, for a folder. If `path` exists, it must be empty."""
     partial = path.resolve().parent / f".{path.resolve().name}.{os.getpid()}{PARTIAL}"
     try:
         partial.mkdir(parents=True)
@@ -137,7 +137,7 @@ def refuse_lfs_file(file: Path) -> None:
 
 
 def read_bytes(path: Path, limit: int = _MAX_TEXT) -> bytes:
-    """Of a file that should hold text, for whatever parses it."""
+    """The bytes of a text file, up to a size limit."""
     try:
         with path.open("rb") as file:
             data = file.read(limit + 1)
@@ -166,7 +166,7 @@ def read_json(path: Path) -> Any:
     except UnicodeDecodeError as error:
         raise _not_utf8(path) from error
     except ValueError as error:
-        raise HoneError(f"{path} is damaged: {error}. Mend it, or restore a copy.") from error
+        raise HoneError(f"{path} is damaged: {error}. Repair it, or restore a copy.") from error
 
 
 def parse_json(data: str | bytes, without: str | None = None) -> Any:
@@ -177,23 +177,28 @@ def parse_json(data: str | bytes, without: str | None = None) -> Any:
     too_deep = ValueError(f"it is nested over {MAX_DEPTH} deep")
     try:
         found = json.loads(
-            data, object_pairs_hook=lambda pairs: _unrepeated([p for p in pairs if p[0] != without])
+            data,
+            object_pairs_hook=lambda pairs: _unique_keys([p for p in pairs if p[0] != without]),
         )
     except RecursionError as error:
         raise too_deep from error
     level = [found]
     for _ in range(MAX_DEPTH):
-        parts = (own.values() if isinstance(own, dict) else own for own in level if _nests(own))
-        if not (level := [item for part in parts for item in part if _nests(item)]):
+        parts = (
+            node.values() if isinstance(node, dict) else node
+            for node in level
+            if _is_container(node)
+        )
+        if not (level := [item for part in parts for item in part if _is_container(item)]):
             return found
     raise too_deep
 
 
-def _nests(value: object) -> bool:
+def _is_container(value: object) -> bool:
     return isinstance(value, (dict, list))
 
 
-def _unrepeated(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     found = dict(pairs)
     for key, value in pairs if len(found) < len(pairs) else ():
         if value is not found[key] and value != found[key]:
@@ -204,7 +209,7 @@ def _unrepeated(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def read_yaml(
     path: Path, *, all_text: bool = False, max_nodes: int = MAX_NODES, without: str = ""
 ) -> Any:
-    """With `all_text`, "no" and "1.0" stay words. What the pattern `without` matches is dropped."""
+    """With `all_text`, "no" and "1.0" stay strings. Matches of the regex `without` are dropped."""
     data, found = read_bytes(path, MAX_BYTES), list[Any]()
     try:
         loader = Loader(data, str(path), all_text=all_text, max_nodes=max_nodes, without=without)

@@ -25,21 +25,21 @@ class EvaluateConfig:
     checkpoint: str | None = None
     """A run folder or a checkpoint file."""
     episodes: Annotated[int, Positive] = 600
-    """Held-out starts. The tasks take turns. A benchmark's official starts come once each."""
+    """Evaluation episodes, shared among the tasks. A benchmark's official starts come once each."""
     seed: Annotated[int, Seed] = 0
-    """Picks the starts. A run's own seed gives those of its summary."""
+    """Random seed of the held-out starts. A run's own seed repeats its final evaluation."""
     instructions: str | None = None
-    """A YAML file that maps a task's instruction to the words that the policy is given instead."""
+    """A YAML file that maps a task's instruction to a paraphrase for the policy."""
     out: str | None = None
     """A folder for the summary, videos and a report. Without it the result is only printed."""
     videos: Annotated[int, NonNegative] = 6
-    """How many of the first starts to film, if there is an `out`."""
+    """How many episodes to record as video, if there is an `out`."""
     policy: PolicyConfig | None = field(default=None, kw_only=True)
     """In place of a checkpoint, a policy that needs no training, such as policy=remote."""
     shifts: bool = field(default=False, kw_only=True)
-    """Play as many again under each held-out shift: layout, distractors, camera, light, wording."""
+    """Also evaluate under each held-out shift: layout, distractors, camera, light, paraphrase."""
     sim: EnvConfig = field(default_factory=MujocoConfig)
-    """On the command line, it starts out as the one that the checkpoint was trained in."""
+    """The simulator. On the command line it defaults to the one the checkpoint was trained in."""
     cluster: ClusterConfig = field(default_factory=ClusterConfig)
 
 
@@ -51,23 +51,23 @@ def evaluate(config: EvaluateConfig) -> Evaluation:
         if config.out:
             folder = stack.enter_context(RunFolder(config.out, "evaluate", config, ("cluster",)))
         env = stack.enter_context(config.sim.build(threads))
-        words = None
+        paraphrases = None
         if config.instructions:
-            words = evaluation.read_instructions(config.instructions, env.tasks)
+            paraphrases = evaluation.read_instructions(config.instructions, env.tasks)
         shifts = Shifts(config.sim, env, threads) if config.shifts else None
         policy = load_policy(config.checkpoint, config.policy, env.spec, device)
-        result = evaluation.evaluate(env, policy, config.episodes, config.seed, words)
+        result = evaluation.evaluate(env, policy, config.episodes, config.seed, paraphrases)
         say(evaluation.table({**result["tasks"], "all tasks": result}))
         if warning := evaluation.coverage(env.tasks, config.episodes):
             say(warning)
         if shifts:
-            result["shifts"] = shifts.evaluate(policy, config.episodes, config.seed, words)
+            result["shifts"] = shifts.evaluate(policy, config.episodes, config.seed, paraphrases)
             say(f"Under each shift:\n{evaluation.table(result['shifts'])}")
         if folder:
             count = min(config.videos, config.episodes)
-            starts = evaluation.held_out(env.tasks, count, config.seed, words)
-            films = record_videos(env, policy, starts, folder.path, "start")
-            page = write_report(folder, {"Success": result}, {"Outcome": films}, {}, {})
+            starts = evaluation.held_out(env.tasks, count, config.seed, paraphrases)
+            videos = record_videos(env, policy, starts, folder.path, "start")
+            page = write_report(folder, {"Success": result}, {"Outcome": videos}, {}, {})
             write_json(folder.path / "summary.json", result)
             say(f"Report: {page}")
     return result

@@ -1,4 +1,4 @@
-"""Give a tuned family back to its own tools."""
+"""Export a fine-tuned π0, SmolVLA or OpenVLA in its original checkpoint layout."""
 
 import os
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ class ExportConfig:
     checkpoint: str
     """A run folder or a checkpoint file."""
     out: str
-    """A new or empty folder. It appears whole, or not at all."""
+    """A new or empty folder. It is written atomically."""
 
 
 def export_policy(config: ExportConfig) -> dict[str, Any]:

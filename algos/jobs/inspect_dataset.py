@@ -109,6 +109,6 @@ def _read(
             yield episode, None
     except HoneError as error:
         if not dataset.reading.skip_bad:
-            fix = "Mend it, or add read.skip_bad=true to leave out such episodes."
+            fix = "Repair it, or add read.skip_bad=true to leave out such episodes."
             raise HoneError(f"{error} {fix}") from error
         dataset.skipped[number] = str(error)

@@ -18,7 +18,7 @@ class ServeConfig:
     host: str = "127.0.0.1"
     """The address to listen on. There is no password: whoever can reach it can use the policy."""
     port: Annotated[int, Bound(lambda x: 0 <= x < 2**16, "from 0 to 65535")] = 8000
-    """With 0, any that is free."""
+    """The TCP port to listen on. With 0, any that is free."""
     keys: dict[str, str] = field(default_factory=dict)
     """The request's key for a camera, state or prompt, as in keys.front=observation/image."""
     prompt: str | None = None

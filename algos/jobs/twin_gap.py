@@ -82,7 +82,9 @@ def replay_episodes(config: ReplayConfig) -> dict[str, Any]:
                 [n, *(_METRIC_LABELS[k][1].format(own[k]) if k in own else "" for k in keys)]
                 for n, own in enumerate(each)
             ]
-            facts = {_METRIC_LABELS[key][0]: _METRIC_LABELS[key][1].format(summary[key]) for key in keys}
+            facts = {
+                _METRIC_LABELS[key][0]: _METRIC_LABELS[key][1].format(summary[key]) for key in keys
+            }
             report = write_page(folder.path, "replay.html", facts=facts, videos=videos, rows=rows)
             write_json(folder.path / "summary.json", summary)
             say(f"Report: {report}")

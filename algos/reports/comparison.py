@@ -1,4 +1,4 @@
-"""Several runs side by side: what each folder says so far, and the seeds of a setting as one."""
+"""Several runs side by side: each folder's results so far, aggregated over a setting's seeds."""
 
 import json
 import math
@@ -15,10 +15,10 @@ from algos.tracking import folder
 from vla.errors import HoneError
 from vla.files import read_json
 
-_IDLE = ("out", "seed", "wandb", "save_seconds")
+_NOT_A_SETTING = ("out", "seed", "wandb", "save_seconds")
 """Runs that differ only in these are of one setting."""
 _NAMED = 3
-"""Keys in a label, unless it takes more to tell the settings apart."""
+"""Keys in a label, unless it takes more to distinguish the settings."""
 _STUDENT = (12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262, 2.228)
 """The 97.5% points of Student's t, from one degree of freedom."""
 
@@ -50,45 +50,49 @@ def read_run(path: Path) -> RunRecord:
     info = folder.read_info(index)
     if info.get("command") != "train-sim" or not isinstance(config := info.get("config"), dict):
         raise HoneError(f"{path} holds a run of {info.get('command')}. Give runs of train-sim.")
-    entry = RunRecord(path, seed=config.get("seed"), config=config)
-    entry.metrics = [
+    run = RunRecord(path, seed=config.get("seed"), config=config)
+    run.metrics = [
         row
         for row in folder.read_metrics(path / "metrics.jsonl")
         if isinstance(row, dict) and {"stage", "step"} <= row.keys()
     ]
     if (file := path / "summary.json").exists():
-        entry.summary = _checked(read_json(file), file)
-    return entry
+        run.summary = _checked(read_json(file), file)
+    return run
 
 
 def _checked(summary: Any, file: Path) -> dict[str, Any]:
     with suppress(KeyError, TypeError):
-        exams = [summary["before"], summary["after"]]
-        numbers = [exam[key] for exam in exams for key in ("success", "low", "high")]
+        evaluations = [summary["before"], summary["after"]]
+        numbers = [result[key] for result in evaluations for key in ("success", "low", "high")]
         numbers += [summary[key] for key in ("episodes", "env_steps", "wall_seconds")]
-        if all(map(math.isfinite, numbers)) and all(exam["episodes"] > 0 for exam in exams):
+        if all(map(math.isfinite, numbers)) and all(
+            result["episodes"] > 0 for result in evaluations
+        ):
             return dict(summary)
     raise HoneError(f"{file} is not the summary of a training run. Restore it from a copy.")
 
 
-def label_settings(entries: Sequence[RunRecord]) -> None:
+def label_settings(runs: Sequence[RunRecord]) -> None:
     """Name each entry's setting by the keys in which the configs differ."""
-    flat = [dict(_leaves({k: v for k, v in e.config.items() if k not in _IDLE})) for e in entries]
-    keys = dict.fromkeys(key for own in flat for key in own)
-    varied = [key for key in keys if len({own.get(key) for own in flat}) > 1]
-    varied.sort(key=lambda key: not all(key in own for own in flat))
+    flat = [
+        dict(_leaves({k: v for k, v in e.config.items() if k not in _NOT_A_SETTING})) for e in runs
+    ]
+    keys = dict.fromkeys(key for leaves in flat for key in leaves)
+    varied = [key for key in keys if len({leaves.get(key) for leaves in flat}) > 1]
+    varied.sort(key=lambda key: not all(key in leaves for leaves in flat))
 
     def kinds(among: Sequence[str]) -> int:
-        return len({tuple(own.get(key) for key in among) for own in flat})
+        return len({tuple(leaves.get(key) for key in among) for leaves in flat})
 
     named: list[str] = []
     for key in varied:
-        shared = all(key in own for own in flat)
+        shared = all(key in leaves for leaves in flat)
         if (shared and len(named) < _NAMED) or kinds([*named, key]) > kinds(named):
             named.append(key)
     more = " …" * (len(varied) > len(named))
-    for entry, own in zip(entries, flat, strict=True):
-        entry.setting = " ".join(f"{key}={own[key]}" for key in named if key in own) + more
+    for run, leaves in zip(runs, flat, strict=True):
+        run.setting = " ".join(f"{key}={leaves[key]}" for key in named if key in leaves) + more
 
 
 def _leaves(node: Any, key: str = "") -> Iterator[tuple[str, str]]:
@@ -101,20 +105,22 @@ def _leaves(node: Any, key: str = "") -> Iterator[tuple[str, str]]:
         yield key, node if isinstance(node, str) else json.dumps(node, separators=(",", ":"))
 
 
-def by_setting(entries: Sequence[RunRecord]) -> dict[str, list[RunRecord]]:
+def by_setting(runs: Sequence[RunRecord]) -> dict[str, list[RunRecord]]:
     settings = defaultdict(list)
-    for entry in entries:
-        settings[entry.setting].append(entry)
+    for run in runs:
+        settings[run.setting].append(run)
     return dict(settings)
 
 
-def summarize(entries: Sequence[RunRecord]) -> dict[str, Any] | None:
+def summarize(runs: Sequence[RunRecord]) -> dict[str, Any] | None:
     """The means over those that have finished, if any has."""
-    if not (done := [entry.summary for entry in entries if entry.summary]):
+    if not (done := [run.summary for run in runs if run.summary]):
         return None
-    exams = {when: over_seeds([own[when] for own in done]) for when in ("before", "after")}
+    evaluations = {
+        when: over_seeds([summary[when] for summary in done]) for when in ("before", "after")
+    }
     costs = ("episodes", "env_steps", "wall_seconds")
-    return exams | {key: statistics.fmean(own[key] for own in done) for key in costs}
+    return evaluations | {key: statistics.fmean(summary[key] for summary in done) for key in costs}
 
 
 def over_seeds(results: Sequence[Evaluation]) -> Evaluation:
@@ -122,16 +128,19 @@ def over_seeds(results: Sequence[Evaluation]) -> Evaluation:
 
     The first alone has no width where seeds agree, and the second ignores that they may not.
     """
-    rates, episodes = [own["success"] for own in results], sum(own["episodes"] for own in results)
+    rates, episodes = (
+        [result["success"] for result in results],
+        sum(result["episodes"] for result in results),
+    )
     mean = statistics.fmean(rates)
     low, high = wilson(round(mean * episodes), episodes)
     if len(rates) > 1:
-        spread = _student(len(rates) - 1) * statistics.stdev(rates) / math.sqrt(len(rates))
-        low, high = max(min(low, mean - spread), 0.0), min(max(high, mean + spread), 1.0)
+        margin = _student(len(rates) - 1) * statistics.stdev(rates) / math.sqrt(len(rates))
+        low, high = max(min(low, mean - margin), 0.0), min(max(high, mean + margin), 1.0)
     merged: Evaluation = {"success": mean, "episodes": episodes, "low": low, "high": high}
     for key in ("return", "max_reward", "group_mean"):
-        if all(key in own for own in results):
-            merged[key] = statistics.fmean(own[key] for own in results)
+        if all(key in result for result in results):
+            merged[key] = statistics.fmean(result[key] for result in results)
     return merged
 
 

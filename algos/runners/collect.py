@@ -38,26 +38,26 @@ class CollectConfig:
     out: str
     """The dataset's folder. The same command resumes; with more `episodes`, it adds to it."""
     episodes: Annotated[int, Positive] = 60
-    """Failures are kept too, and marked."""
+    """How many episodes to record. Failures are kept too, and labelled."""
     checkpoint: str | None = None
     """A run folder or a checkpoint file. Without one, the scripted expert acts."""
     explore: bool = False
     """Whether the checkpoint acts with its exploration noise."""
     seed: Annotated[int, Seed] = 0
-    """Picks the starts, which no evaluation ever has."""
+    """Random seed of the starts, which never overlap those of an evaluation."""
     policy: PolicyConfig | None = field(default=None, kw_only=True)
     """In place of a checkpoint, a policy that needs no training, such as policy=remote."""
     sim: EnvConfig = field(default_factory=MujocoConfig)
-    """On the command line, it starts out as the one that the checkpoint was trained in."""
+    """The simulator. On the command line it defaults to the one the checkpoint was trained in."""
     cluster: ClusterConfig = field(default_factory=ClusterConfig)
     probe: Annotated[int, NonNegative] = 0
-    """A residual leaves its base alone for up to this many first steps, and then recovers."""
+    """For a residual policy: its base acts alone for up to this many first steps."""
     record: Record = "lossless"
-    """How frames are kept. Video is several times smaller."""
+    """How frames are stored. Video is several times smaller."""
     reword: bool = False
-    """Say each instruction in one of its task's wordings, as RL does."""
+    """Give each episode a paraphrase of its task's instruction, as RL does."""
     run_on: bool = False
-    """Play on from a success to the time limit, where the simulator can."""
+    """Continue after a success until the time limit, if the simulator can."""
 
     def __post_init__(self) -> None:
         if self.probe and not self.checkpoint:
@@ -82,27 +82,29 @@ def collect(config: CollectConfig) -> Evaluation:
             actor = ExpertActor(env)
         store = EpisodeStore.create(folder.path, env.spec, encoding(config.record))
         kept = (store.read(number, cameras=()) for number in range(len(store)))
-        verdicts = [(e.task, bool(e.success)) for e in kept]
+        outcomes = [(e.task, bool(e.success)) for e in kept]
         picker = RoundRobin(env.tasks, Purpose.DEMONSTRATION, config.seed, reword=config.reword)
         size = (env.max_steps + 1) * sum(3 * c.height * c.width for c in env.spec.cameras)
         batch = min(env.num_envs, max(1, _BATCH_BYTES // max(size, 1)))
         (folder.path / "summary.json").unlink(missing_ok=True)
         faults, total = 0, max(config.episodes, len(store) + store.missing)
-        numbers = _to_play(store)
+        numbers = _episode_numbers(store)
         with progress.bar("collect", total, len(store)) as advance:
-            while own := list(islice(numbers, min(batch, total - len(store)))):
-                starts = [replace(picker.pick(n, 1)[0], run_on=config.run_on) for n in own]
-                episodes, lost = _sound(env, actor, starts)
+            while batch_numbers := list(islice(numbers, min(batch, total - len(store)))):
+                starts = [
+                    replace(picker.pick(n, 1)[0], run_on=config.run_on) for n in batch_numbers
+                ]
+                episodes, lost = _roll_out(env, actor, starts)
                 faults += lost
-                for number, start, episode in zip(own, starts, episodes, strict=True):
+                for number, start, episode in zip(batch_numbers, starts, episodes, strict=True):
                     if number < store.next_number:
                         store.put(number, episode)
                         store = EpisodeStore(folder.path)
                     else:
                         store.append(episode)
-                    verdicts.append((start.task, bool(episode.success)))
-                advance(len(store), f"{sum(success for _, success in verdicts)} successes")
-        result = tally(*zip(*verdicts, strict=True))
+                    outcomes.append((start.task, bool(episode.success)))
+                advance(len(store), f"{sum(success for _, success in outcomes)} successes")
+        result = tally(*zip(*outcomes, strict=True))
         if faults:
             result["faults"] = faults
         write_json(folder.path / "summary.json", result)
@@ -110,14 +112,16 @@ def collect(config: CollectConfig) -> Evaluation:
     return result
 
 
-def _to_play(store: EpisodeStore) -> Iterator[int]:
-    """The numbers of the episodes whose files are lost, and then new ones. Each is a start's."""
+def _episode_numbers(store: EpisodeStore) -> Iterator[int]:
+    """The numbers of the episodes whose files are lost, and then new ones. Each picks a start."""
     there = {int(file.stem) for file in store.files}
     gaps = (number for number in range(store.next_number) if number not in there)
     # Where it counts its episodes, further gaps are of those that were removed on purpose.
     lost = list(islice(gaps, MAX_EPISODES if store.expected is None else store.missing))
     if lacking := store.missing or len(lost):
-        progress.say(f"{store.folder} has lost {counted(lacking, 'episode')}, to be played again.")
+        progress.say(
+            f"{store.folder} has lost {counted(lacking, 'episode')}, to be recorded again."
+        )
     return chain(lost, count(store.next_number))
 
 
@@ -129,19 +133,19 @@ def _actor(policy: Policy, env: Env, config: CollectConfig) -> ActorProtocol:
     return ResidualActor(policy, env, explore=config.explore, probe=config.probe)
 
 
-def _sound(env: Env, actor: ActorProtocol, starts: list[Start]) -> tuple[list[Episode], int]:
+def _roll_out(env: Env, actor: ActorProtocol, starts: list[Start]) -> tuple[list[Episode], int]:
     """An episode for each start, and how many were dropped for a fault on the way.
 
-    Such a start is played once more, and then gives way to one with another seed.
+    Such a start is retried once, and then replaced by one with another seed.
     """
     spare = [replace(start, seed=start.seed ^ _SPARE_SEEDS) for start in starts]
-    places, sound, faults = roll_out_with_retries(
+    indices, rollout, faults = roll_out_with_retries(
         env, actor, [starts, starts, spare], Keep(frames="all")
     )
-    episodes = dict(zip(places, sound.episodes(), strict=True))
-    if lost := [start for place, start in enumerate(starts) if place not in episodes]:
+    episodes = dict(zip(indices, rollout.episodes(), strict=True))
+    if lost := [start for index, start in enumerate(starts) if index not in episodes]:
         raise HoneError(
             f"{lost[0].task} ended in a fault three times running. Check the simulator with "
             "hone check-sim. The episodes so far are kept."
         )
-    return [episodes[place] for place in range(len(starts))], faults
+    return [episodes[index] for index in range(len(starts))], faults

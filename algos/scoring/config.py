@@ -56,7 +56,7 @@ class ScoreConfig:
     write: bool = False
     """Make `out` a copy of the dataset whose rewards are the critic's."""
     outcome: Literal["env", "critic"] | None = None
-    """Source of the success reward. By default the critic, if it predicts done; it ends episodes."""
+    """Source of the success reward and of episode ends. By default the critic, if it can be."""
     shaping: Literal["potential", "level", "none"] = CriticReward.shaping
     """Reward shaping: the change in progress (potential), or the progress at each step (level)."""
     weight: Annotated[float, NonNegative] = CriticReward.weight

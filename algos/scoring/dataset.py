@@ -1,4 +1,4 @@
-"""`hone score` on a dataset: compare with its success labels, and optionally relabel its rewards."""
+"""`hone score` on a dataset: compare with its success labels, and relabel its rewards."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from algos.conversion import OutputFormat, export_format, native_format
+from algos.conversion import OutputFormat, export_format, native_format, write_dataset
 from algos.reports.dataset_page import preview_video
 from algos.reports.markup import render
 from algos.reports.score_curves import Axes, ProgressCurve, curves_csv, episodes_csv, overall
@@ -82,13 +82,8 @@ def score_dataset(config: ScoreConfig, dataset: Dataset, out: Destination | None
                 ),
                 files=files,
             )
-            copy(
-                settings,
-                out,
-                form,
-                [EpisodeSelection(dataset, [*readable], selection.valid)],
-                credit,
-            )
+            selections = [EpisodeSelection(dataset, [*readable], selection.valid)]
+            write_dataset([src], selections, config.only, attribution, out, output)
         else:
             with out.staged([src]) as (new, _):
                 for name, data in files.items():
@@ -116,7 +111,7 @@ def _check_episodes(config: ScoreConfig, selection: EpisodeSelection, scorer: Sc
             )
         if config.write and episode.rewards is None and not scorer.reward.ends_episodes:
             scorer.note(
-                "Where the dataset has no rewards, a known success gets a reward of 1 at its last step. "
+                "Where the dataset has no rewards, a known success gets 1 at its last step. "
                 "Any other episode gets the shaping alone."
             )
 

@@ -1,4 +1,4 @@
-"""Where the time goes."""
+"""Wall-clock time, summed by name."""
 
 import time
 from collections.abc import Iterator, Mapping

@@ -1,4 +1,4 @@
-"""Where a new dataset goes. It appears whole or not at all, and takes nothing else's place."""
+"""A command's output folder, written atomically. It replaces only what Hone itself wrote."""
 
 import filecmp
 import os
@@ -31,7 +31,7 @@ _PARTS = {
     "data/metadata.json": {"data"},
     HDF5_FILE: {HDF5_FILE},
 }
-"""The file that marks each kind of dataset, and all that its folder holds but for its papers."""
+"""The file that marks each kind of dataset, and its folder's contents besides DOC_FILES."""
 _NESTED = re.compile(
     r"episodes/\d+\.safetensors"
     r"|meta/((info|stats|hone)\.json|(tasks|episodes|episodes_stats|hone)\.jsonl|tasks\.parquet)"
@@ -48,10 +48,10 @@ _FIX = "Nothing was changed. Choose another out=."
 @dataclass
 class Destination:
     path: Path
-    """Absolute, and through no link."""
+    """Absolute, with links resolved."""
     overwrite: bool
     single: bool = False
-    """Whether it is one file, with its papers beside it, in place of a folder."""
+    """Whether it is one file, with its card and licences beside it, in place of a folder."""
     besides: Collection[str] = ()
     """What else the command puts in the folder."""
     editable: ClassVar[Collection[str]] = DOC_FILES
@@ -69,13 +69,13 @@ class Destination:
     def files(self) -> dict[str, Path]:
         """All that writing here would remove, by name."""
         if self.single:
-            own = {HDF5_FILE: self.path} | {name: self.doc_file(name) for name in DOC_FILES}
-            return {name: path for name, path in own.items() if os.path.lexists(path)}
+            paths = {HDF5_FILE: self.path} | {name: self.doc_file(name) for name in DOC_FILES}
+            return {name: path for name, path in paths.items() if os.path.lexists(path)}
         found = manifest.files_in(self.path) if self.path.exists() else {}
         return {name: path for name, path in found.items() if not self.is_kept(name)}
 
     def names(self) -> set[str]:
-        """Of what is directly in the folder, and is neither litter nor kept."""
+        """Of what is directly in the folder, and is neither ignored nor kept."""
         names = set(os.listdir(self.path)) - {".cache"}  # `files` has any of the user's in that.
         return {name for name in names if not (manifest.is_ignored(name) or self.is_kept(name))}
 
@@ -101,21 +101,23 @@ class Destination:
         there = [out] if taken else [*filter(os.path.lexists, map(self.doc_file, DOC_FILES))]
         if there and not self.overwrite:
             raise HoneError(f"{there[0]} exists. Choose another out=, or add overwrite=true.")
-        if theirs := self._not_written():
+        if foreign := self._foreign_files():
             raise HoneError(
-                f"{', '.join(theirs[:3])}{f' and {len(theirs) - 3} more' * bool(theirs[3:])}: "
+                f"{', '.join(foreign[:3])}{f' and {len(foreign) - 3} more' * bool(foreign[3:])}: "
                 f"not as Hone wrote {out}, and so never overwritten. Nothing was changed. Move "
                 "away or delete what was added or edited, or choose another out=."
             )
 
-    def _not_written(self) -> list[str]:
+    def _foreign_files(self) -> list[str]:
         """The files that someone has added or changed."""
-        marks, files = manifest.read(self.manifest), self.files()
-        if marks is None:  # Then those that may have been edited are kept, by `_take`.
-            odd = (n for n in files if files[n].is_symlink() or ("/" in n and not self.holds(n)))
+        fingerprints, files = manifest.read(self.manifest), self.files()
+        if fingerprints is None:  # Then those that may have been edited are kept, by `_commit`.
+            changed = (
+                n for n in files if files[n].is_symlink() or ("/" in n and not self.holds(n))
+            )
         else:
-            odd = (n for n in files if not manifest.is_unchanged(files[n], marks.get(n)))
-        return [str(files[name]) for name in odd]
+            changed = (n for n in files if not manifest.is_unchanged(files[n], fingerprints.get(n)))
+        return [str(files[name]) for name in changed]
 
     def holds(self, name: str) -> bool:
         """Whether the command writes such a file into a subfolder."""
@@ -129,7 +131,7 @@ class Destination:
         """Why what is there may never be replaced, if it may not."""
         if not self.single:
             parts = next(
-                (own for mark, own in _PARTS.items() if (self.path / mark).is_file()), None
+                (allowed for mark, allowed in _PARTS.items() if (self.path / mark).is_file()), None
             )
             if parts is None:
                 return "is no dataset of a kind that Hone writes"
@@ -145,7 +147,7 @@ class Destination:
 
     @contextmanager
     def staged(self, sources: Sequence[Path]) -> Iterator[tuple["Destination", Callable[[], None]]]:
-        """Yields a hidden place to write to, which becomes this one if the block ends well.
+        """Yields a hidden staging folder, which replaces this one if the block succeeds.
 
         With it comes a function to call often, which raises if Ctrl-C or SIGTERM has come.
         """
@@ -153,34 +155,34 @@ class Destination:
         stage = out.with_name(f".{out.name[:48]}.{os.getpid()}{PARTIAL}")
         made = [folder for folder in out.parents if not os.path.exists(folder)]
         new = Destination(stage / "new", False, self.single)
-        with _signals() as (heed, patient):
+        with _signals() as (check_stop, committing):
             try:
                 out.parent.mkdir(parents=True, exist_ok=True)
                 _clear_abandoned(stage)
                 (stage if self.single else new.path).mkdir(parents=True)
                 with FileLock(stage):
-                    yield new, heed
+                    yield new, check_stop
                     manifest.write(new.manifest, new.files())
                     for file in filter(Path.is_file, stage.rglob("*")):
                         with file.open("rb+") as written:
                             os.fsync(written.fileno())
                     self.check(sources)  # Much may have happened meanwhile.
-                    patient.set()
-                    heed()
-                    self._take(new, stage / "old")
+                    committing.set()
+                    check_stop()
+                    self._commit(new, stage / "old")
             except OSError as error:
                 raise cannot_write(out, error) from error
             except KeyboardInterrupt as stop:
                 stop.add_note("Nothing was written.")
                 raise
             finally:
-                patient.set()
+                committing.set()
                 shutil.rmtree(stage, ignore_errors=True)
                 with suppress(OSError):
                     for folder in made:
                         folder.rmdir()
 
-    def _take(self, new: "Destination", rubbish: Path) -> None:
+    def _commit(self, new: "Destination", trash: Path) -> None:
         out = self.path
         self._keep(new)
         if self.single:
@@ -192,17 +194,17 @@ class Destination:
         if self.single or not (out.exists() and any(out.iterdir())):
             new.path.replace(out)
             return
-        # In plain sight, so that a kill between these lines loses nothing.
+        # Under a visible name, so that a kill between these lines loses nothing.
         old = out.rename(out.with_name(f"{out.name[:48]}.replaced-{os.getpid()}"))
         try:
             new.path.rename(out)
         except OSError:
             old.rename(out)
             raise
-        old.rename(rubbish)
+        old.rename(trash)
 
     def _keep(self, new: "Destination") -> None:
-        """Copy what must outlast the old: with no manifest, all that may have been edited."""
+        """Copy over the files to keep: with no manifest, all that may have been edited."""
         home = self if self.single else new
         for name in filter(self.is_kept, os.listdir(self.path) if self.path.is_dir() else ()):
             if (file := self.path / name).is_symlink() or not file.is_dir():
@@ -214,21 +216,25 @@ class Destination:
                 continue
             stem, suffix = os.path.splitext(name)
             names = (f"{stem}.previous{f'-{n}' * (n > 1)}{suffix}" for n in count(1))
-            free = next(own for own in names if not os.path.lexists(home.doc_file(own)))
+            free = next(
+                candidate for candidate in names if not os.path.lexists(home.doc_file(candidate))
+            )
             shutil.copy2(old, home.doc_file(free))
             say(f"The old {name} may have been edited, and is kept as {self.doc_file(free)}.")
 
 
 def real_path(path: str | Path) -> Path:
-    """`path` as a Destination takes it: absolute, and through no link."""
+    """`path` as a Destination takes it: absolute, with links resolved."""
     return Path(os.path.realpath(os.path.expanduser(path)))
 
 
 def _within(path: Path, folder: Path) -> bool:
-    """By what the names lead to, since some file systems ignore case."""
+    """By inode, since some file systems ignore case."""
     target = Path(os.path.realpath(path))
     above = filter(os.path.exists, (target, *target.parents))
-    return os.path.exists(folder) and any(os.path.samefile(own, folder) for own in above)
+    return os.path.exists(folder) and any(
+        os.path.samefile(candidate, folder) for candidate in above
+    )
 
 
 def _clear_abandoned(stage: Path) -> None:
@@ -248,16 +254,16 @@ def _signals() -> Iterator[tuple[Callable[[], None], threading.Event]]:
     A second raises at once, unless the event is set.
     """
     received: list[int] = []
-    patient = threading.Event()
+    committing = threading.Event()
 
-    def heed() -> None:
+    def check_stop() -> None:
         if received:
             raise Stopped(received[0])
 
     def handle(number: int, frame: FrameType | None) -> None:
         received.append(number)
-        if len(received) > 1 and not patient.is_set():
+        if len(received) > 1 and not committing.is_set():
             raise Stopped(number)
 
     with handled_by(handle):
-        yield heed, patient
+        yield check_stop, committing

@@ -15,7 +15,7 @@ from vla.fingerprint import of_file
 NAME, FORMAT, VERSION = ".hone-files.json", "hone-files", 1
 _BUDGET = 2**22
 """The bytes that are read of each file."""
-_LITTER = re.compile(
+_IGNORED = re.compile(
     rf"(.*/)?({re.escape(FINDER)}|\.[^/]*\.partial)|\.lock|\.cache/huggingface/.*|{re.escape(NAME)}"
 )
 """What a file browser, a crash or an upload to the Hub has left, and the list itself."""
@@ -32,12 +32,12 @@ def files_in(folder: Path) -> dict[str, Path]:
 
 
 def is_ignored(name: str) -> bool:
-    return bool(_LITTER.fullmatch(name))
+    return bool(_IGNORED.fullmatch(name))
 
 
 def write(file: Path, files: Mapping[str, Path]) -> None:
-    marks = {name: of_file(path, _BUDGET) for name, path in files.items()}
-    write_json(file, {"format": FORMAT, "version": VERSION, "files": marks})
+    fingerprints = {name: of_file(path, _BUDGET) for name, path in files.items()}
+    write_json(file, {"format": FORMAT, "version": VERSION, "files": fingerprints})
 
 
 def read(file: Path) -> dict[str, str] | None:
@@ -48,9 +48,9 @@ def read(file: Path) -> dict[str, str] | None:
     return None
 
 
-def is_unchanged(path: Path, mark: str | None) -> bool:
+def is_unchanged(path: Path, fingerprint: str | None) -> bool:
     plain = path.is_file() and not path.is_symlink()
-    return bool(mark) and plain and of_file(path, _BUDGET) == mark
+    return bool(fingerprint) and plain and of_file(path, _BUDGET) == fingerprint
 
 
 def _raise(error: OSError) -> None:

@@ -25,7 +25,7 @@ def bar(
 ) -> Iterator[Callable[[int, str], None]]:
     """Yields a function that takes the amount now done, and a few words on how it is going.
 
-    With `at_most`, the work may end long before `total`, so no time is foretold.
+    With `at_most`, the work may end long before `total`, so no remaining time is shown.
     """
     console = _console()
     began = printed = time.monotonic()

@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM, put off until the work is at a point where it can be saved."""
+"""Ctrl-C and SIGTERM, deferred until the work is at a point where it can be saved."""
 
 import os
 import signal
@@ -14,7 +14,7 @@ _deferred: list[list[int]] = []
 
 
 class Stopped(KeyboardInterrupt):
-    """A signal ended the command. What was saved is whole, and the same command resumes."""
+    """A signal ended the command. What was saved is complete, and the same command resumes."""
 
     def __init__(self, number: int) -> None:
         super().__init__()
@@ -22,7 +22,7 @@ class Stopped(KeyboardInterrupt):
 
 
 def raise_if_stopped() -> None:
-    """Raise `Stopped` now if a signal has been put off. For work that must not run on."""
+    """Raise `Stopped` now if a signal has been deferred. For work that must not run on."""
     for received in _deferred:
         if received:
             raise Stopped(received[0])

@@ -1,4 +1,4 @@
-"""Weights & Biases, when asked for. The run folder stays the whole record."""
+"""Weights & Biases, when asked for. The run folder still records everything."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,11 +11,11 @@ from vla.errors import HoneError, require_extra
 @dataclass
 class WandbConfig:
     mode: Literal["disabled", "online", "offline"] = "disabled"
-    """With offline, `wandb sync OUT/wandb/offline-run-*` uploads it later."""
+    """Weights & Biases logging. Upload an offline run with `wandb sync OUT/wandb/offline-run-*`."""
     project: str = "hone"
-    """W&B's project."""
+    """The Weights & Biases project."""
     entity: str | None = None
-    """W&B's user or team. By default, that of your login."""
+    """The Weights & Biases user or team. By default, that of your login."""
 
 
 class WandbLog:

@@ -1,4 +1,4 @@
-"""The README.md of a dataset that Hone writes, and the credit that its sources keep."""
+"""The dataset card (README.md) that Hone writes, with its sources' licences and notices."""
 
 import os
 import re
@@ -26,7 +26,7 @@ FORMATS = {
 }
 _NAMES = {LICENSE: r"(licen[cs]e|copying)([-.].*)?", NOTICE: r"notice(\..*)?"}
 _ROWS = 200
-_PLACES = {
+_COLUMNS = {
     "hone": "Each file in `episodes/` has `actions`, `states`, `rewards` and the frames.",
     "lerobot": "The columns are `action`, `observation.state` and the rest in `meta/info.json`.",
     "minari": "An episode has `actions`, `observations`, `rewards`, and the rest in `infos`.",
@@ -51,9 +51,9 @@ class Attribution:
         found: dict[str, dict[bytes, list[str]]] = {LICENSE: {}, NOTICE: {}}
         for source in sources:
             for kind, texts in found.items():
-                for file in _papers(source, _NAMES[kind]):
+                for file in _doc_files(source, _NAMES[kind]):
                     texts.setdefault(read_bytes(file), []).append(_name(source))
-            self.licensed.append(bool(_papers(source, _NAMES[LICENSE])))
+            self.licensed.append(bool(_doc_files(source, _NAMES[LICENSE])))
         if licence:
             found[LICENSE].setdefault(read_bytes(licence), ["this dataset"])
         self.files = {kind: _joined(texts) for kind, texts in found.items() if texts}
@@ -66,94 +66,96 @@ class Attribution:
 def write(
     name: str,
     kind: str,
-    survey: DatasetStats,
-    choices: Sequence[EpisodeSelection],
-    credit: Attribution,
+    stats: DatasetStats,
+    selections: Sequence[EpisodeSelection],
+    attribution: Attribution,
     settings: Sequence[str],
-    losses: Sequence[str],
+    warnings: Sequence[str],
 ) -> str:
-    """The card's text. `kind` is a key of FORMATS, and `losses` are what that could not hold."""
-    front: dict[str, object] = {"license": credit.hub_licence} if credit.hub_licence else {}
+    """The card's text. `kind` is a key of FORMATS, and `warnings` list what it lacks."""
+    front: dict[str, object] = (
+        {"license": attribution.hub_licence} if attribution.hub_licence else {}
+    )
     front |= {"pretty_name": name, "task_categories": ["robotics"], "tags": ["hone"]}
     if kind == "lerobot":
         files = {"config_name": "default", "data_files": "data/*/*.parquet"}
         front |= {"tags": ["LeRobot", "hone"], "configs": [files]}
-    valid = sum(len(choice.valid) for choice in choices)
-    contents = survey.overview()
-    contents["Split"] = f"{len(survey.lengths) - valid:,} train, {valid:,} valid"
+    valid = sum(len(selection.valid) for selection in selections)
+    contents = stats.overview()
+    contents["Split"] = f"{len(stats.lengths) - valid:,} train, {valid:,} valid"
     tasks = [
-        (task or "(none)", own.total(), own["succeeded"], own["failed"])
-        for task, own in survey.tasks.items()
+        (task or "(none)", counts.total(), counts["succeeded"], counts["failed"])
+        for task, counts in stats.tasks.items()
     ]
     skipped = [
-        _private(why, choice.dataset)
-        for choice in choices
-        for _, why in sorted(choice.dataset.skipped.items())
+        _redact(why, selection.dataset)
+        for selection in selections
+        for _, why in sorted(selection.dataset.skipped.items())
     ]
     sections = {
-        "Contents": _table(("Of", "It holds"), contents.items()),
+        "Contents": _table(("Property", "Value"), contents.items()),
         "Tasks": _table(("Instruction", "Episodes", "Succeeded", "Failed"), tasks),
-        "Columns": f"{_PLACES[kind]} {_columns(survey)}" + f"\n\n{_OUTCOME}" * (kind != "hone"),
-        "Oddities": _list(survey.findings()),
-        "What the format does not hold": _list(losses),
-        "Sources": _sources(choices, credit),
+        "Columns": f"{_COLUMNS[kind]} {_columns(stats)}" + f"\n\n{_OUTCOME}" * (kind != "hone"),
+        "Findings": _list(stats.findings()),
+        "What the format does not hold": _list(warnings),
+        "Sources": _sources(selections, attribution),
         "Filters and settings": _list(settings),
         "Episodes that could not be read": _list(skipped),
     }
     return (
-        f"---\n{yaml.safe_dump(front, sort_keys=False)}---\n\n# {_text(name)}\n\n"
+        f"---\n{yaml.safe_dump(front, sort_keys=False)}---\n\n# {_escape(name)}\n\n"
         f"A robot dataset that Hone wrote. Its format is {FORMATS[kind]}.\n"
         + "".join(f"\n## {title}\n\n{body}\n" for title, body in sections.items() if body)
     )
 
 
-def _columns(survey: DatasetStats) -> str:
-    action = survey.spec.action
+def _columns(stats: DatasetStats) -> str:
+    action = stats.spec.action
     units = {
         "action": action.units,
-        "state": [field.unit for field in survey.spec.state for _ in range(field.size)],
+        "state": [field.unit for field in stats.spec.state for _ in range(field.size)],
     }
     rows = [
-        (f"{part} {i}", name, units[part][i], f"{own.low[i]:.5g}", f"{own.high[i]:.5g}")
-        for part, own in survey.columns.items()
-        for i, name in enumerate(own.names)
+        (f"{part} {i}", name, units[part][i], f"{column.low[i]:.5g}", f"{column.high[i]:.5g}")
+        for part, column in stats.columns.items()
+        for i, name in enumerate(column.names)
     ]
     meaning = "The sources do not say what the actions mean."
     if action.space != UNKNOWN:
         meaning = (
             f"Actions are {'relative' if action.relative else 'absolute'}, in "
-            f"{action.space.replace('_', '-')} space and the frame {_text(action.frame)}. "
+            f"{action.space.replace('_', '-')} space and the frame {_escape(action.frame)}. "
             f"Gripper: {action.gripper.replace('_', ' ')}."
         )
-    return f"{meaning}\n\n{_table(('Dimension', 'Name', 'Unit', 'Least', 'Most'), rows)}"
+    return f"{meaning}\n\n{_table(('Dimension', 'Name', 'Unit', 'Min', 'Max'), rows)}"
 
 
-def _sources(choices: Sequence[EpisodeSelection], credit: Attribution) -> str:
+def _sources(selections: Sequence[EpisodeSelection], attribution: Attribution) -> str:
     parts = []
-    for choice, licensed in zip(choices, credit.licensed, strict=True):
-        dataset = choice.dataset
+    for selection, licensed in zip(selections, attribution.licensed, strict=True):
+        dataset = selection.dataset
         licence = f"Its licence is in {LICENSE}." if licensed else "No licence file came with it."
-        lines = [f"Read as {part}: {own}" for part, own in dataset.mapping.items()]
+        lines = [f"Read as {part}: {column}" for part, column in dataset.mapping.items()]
         parts += [
-            f"**{_text(_title(dataset))}** ({_text(dataset.format)}): {len(choice.numbers):,} of "
-            f"{counted(len(dataset), 'episode')}. {licence}",
-            _list(_private(line, dataset) for line in (*lines, *dataset.notes)),
+            f"**{_escape(_title(dataset))}** ({_escape(dataset.format)}): "
+            f"{len(selection.numbers):,} of {counted(len(dataset), 'episode')}. {licence}",
+            _list(_redact(line, dataset) for line in (*lines, *dataset.notes)),
         ]
-    given = [f"The licence that was given for the whole is in {LICENSE}."] * credit.given
+    given = [f"The licence that was given for the whole is in {LICENSE}."] * attribution.given
     return "\n\n".join(filter(None, parts + given))
 
 
 def _table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    lines = [f"| {' | '.join(_text(str(cell)) for cell in row)} |" for row in (headings, *rows)]
+    lines = [f"| {' | '.join(_escape(str(cell)) for cell in row)} |" for row in (headings, *rows)]
     more = f"\n\nThere are {len(lines) - 1 - _ROWS:,} more." * (len(lines) - 1 > _ROWS)
     return "\n".join([lines[0], "|---" * len(headings) + "|", *lines[1 : _ROWS + 1]]) + more
 
 
 def _list(lines: Iterable[str]) -> str:
-    return "\n".join(f"- {_text(line)}" for line in lines)
+    return "\n".join(f"- {_escape(line)}" for line in lines)
 
 
-def _text(text: str) -> str:
+def _escape(text: str) -> str:
     """On one line, and with nothing that Markdown or a browser would act on."""
     text = "".join(c if c.isprintable() else " " for c in text)
     text = re.sub(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])|^#|:(?=//)", r"\\\g<0>", text)
@@ -170,8 +172,8 @@ def _title(dataset: Dataset) -> str:
     return f"{path.parent.name}/{path.name}" if (path.parent / "run.json").is_file() else path.name
 
 
-def _private(text: str, dataset: Dataset) -> str:
-    """`text` without the folders above `dataset`, which tell of its owner's machine."""
+def _redact(text: str, dataset: Dataset) -> str:
+    """`text` without the folders above `dataset`, which would reveal its owner's paths."""
     paths = Path(os.path.abspath(dataset.path)), dataset.path.resolve()
     for above in sorted({str(path.parent) for path in paths} - {"/"}, key=len, reverse=True):
         text = text.replace(above + os.sep, "")
@@ -180,8 +182,8 @@ def _private(text: str, dataset: Dataset) -> str:
     return re.sub(r"(?<![^\s'\"(])/(?:home|Users|root)/[^\s'\",]*/", "", text)
 
 
-def _papers(source: Path, pattern: str) -> list[Path]:
-    """The files of such a name that go with `source`. A link that leads elsewhere is left."""
+def _doc_files(source: Path, pattern: str) -> list[Path]:
+    """The files of such a name that go with `source`. A link that leads elsewhere is ignored."""
     folder = source if source.is_dir() else source.parent
     found: list[Path] = []
     with suppress(OSError):
@@ -205,7 +207,7 @@ def _joined(texts: dict[bytes, list[str]]) -> bytes:
 
 
 def _hub_licence(source: Path) -> str | None:
-    for file in _papers(source, re.escape(CARD)):
+    for file in _doc_files(source, re.escape(CARD)):
         with suppress(HoneError):
             front = re.match(r"---\n(.*?\n)---", read_text(file), re.DOTALL)
             if front and (found := re.search(r"(?m)^license: *['\"]?([\w.-]+)['\"]? *$", front[1])):

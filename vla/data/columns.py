@@ -1,4 +1,4 @@
-"""An episode as a table with a row for each action, which is what the field's formats hold."""
+"""An episode as a table with a row for each action, as exported formats store it."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -12,7 +12,7 @@ from vla.data.start import Start
 
 
 def returns_to_go(rewards: NDArray[np.float32], gamma: float) -> NDArray[np.float32]:
-    """[T]: each step's reward, and all that follow it, discounted. A time-out adds nothing."""
+    """[T]: the discounted return from each step. A time-out adds nothing."""
     returns, later = np.empty_like(rewards), 0.0
     for step in reversed(range(len(rewards))):
         returns[step] = later = float(rewards[step]) + gamma * later
@@ -37,14 +37,14 @@ def step_outcomes(episode: Episode, gamma: float) -> dict[str, NDArray[Any]]:
 
 
 def frame_per_step(episode: Episode, camera: str, count: int) -> Iterator[NDArray[np.uint8]]:
-    """A frame for each of the first `count` steps. Where none was taken, it is the last before."""
+    """A frame for each of the first `count` steps. A missing one repeats the previous."""
     for row in np.searchsorted(episode.frame_steps, np.arange(count), "right").clip(1) - 1:
         yield episode.frames[camera][row]
 
 
 @dataclass(frozen=True)
 class EpisodeMetadata:
-    """What such a table cannot tell. An export keeps it beside each episode, for Hone to read."""
+    """What such a table cannot represent. An export keeps it beside each episode."""
 
     instruction: str
     ending: Ending
@@ -73,7 +73,7 @@ class EpisodeMetadata:
         )
 
     def restore(self, episode: Episode) -> Episode:
-        """`episode` as it was, given it as the table has it, with `frame_steps` from 0 on."""
+        """The original episode, from the table's, whose `frame_steps` start at 0."""
         states = episode.states[: len(episode)]
         if self.last_state is not None:
             states = np.concatenate([states, np.array([self.last_state], np.float32)])

@@ -1,4 +1,4 @@
-"""What every reader is: numbered episodes, read one at a time, and an account of what it found."""
+"""The base class of dataset readers: numbered episodes, read one at a time and validated."""
 
 import math
 import os
@@ -31,17 +31,17 @@ MAX_FRAME_BYTES = 4 * 2**30
 """Of one episode, decoded and resized."""
 Frames = Iterator[dict[str, NDArray[np.uint8]]]
 """For each of an episode's `frame_steps` in turn, RGB [H, W, 3] by camera."""
-_DAMAGE: tuple[type[Exception], ...]
-_DAMAGE = (HoneError, OSError, ValueError, LookupError, OverflowError, cv2.error)
+_READ_ERRORS: tuple[type[Exception], ...]
+_READ_ERRORS = (HoneError, OSError, ValueError, LookupError, OverflowError, cv2.error)
 
 
 class MissingFramesError(HoneError):
-    """An episode's numbers are there, and its pictures are not."""
+    """An episode's numbers are there, and its images are not."""
 
 
 @dataclass(frozen=True)
 class PartialSpec:
-    """As much of a Spec as other people's files tell."""
+    """The part of a Spec that other tools' files give."""
 
     cameras: tuple[Camera, ...]
     """By Hone's names for them, and at the size that they are stored in."""
@@ -52,7 +52,7 @@ class PartialSpec:
 
 @dataclass
 class DeclaredStats:
-    """What a dataset's metadata says of it. None of this is trusted."""
+    """The totals and statistics in a dataset's metadata. They are checked, never trusted."""
 
     episodes: int | None = None
     frames: int | None = None
@@ -64,9 +64,9 @@ class Dataset(ABC):
     """A reader's `__init__` reads no more than it must to set `labels` and `layout`."""
 
     errors: ClassVar[tuple[type[Exception], ...]] = ()
-    """What its library raises for a damaged file, besides those of `_DAMAGE`."""
+    """What its library raises for a damaged file, besides those of `_READ_ERRORS`."""
     too_long: ClassVar[str] = ""
-    """Ends the refusal of an episode whose frames are too many, if a key can cut it."""
+    """Appended to the error for an episode with too many frames, if a key can split it."""
     format: str
     """For people, as in "LeRobot v2.1"."""
     labels: Sequence[str]
@@ -81,7 +81,7 @@ class Dataset(ABC):
         self.mapping: dict[str, str] = {}
         """Where "state", "action", "reward", "camera NAME" and so on are read from."""
         self.notes: list[str] = []
-        """Sentences on what is odd, missing or assumed."""
+        """Warnings on what is unusual, missing or assumed."""
         self.declared = DeclaredStats()
         self.splits: dict[str, list[int]] = {}
         """The numbers of the episodes of each named part, such as "train" and "valid"."""
@@ -115,17 +115,17 @@ class Dataset(ABC):
 
     @property
     def has_full_spec(self) -> bool:
-        """Whether `spec` tells the units and the meaning of the numbers."""
+        """Whether `spec` gives the units and the meaning of the numbers."""
         return isinstance(self.layout, Spec) and self.layout.action.space != UNKNOWN
 
     @cached_property
     def spec(self) -> Spec:
-        """Where the file has none, the actions' limits are the least and the most that it holds."""
+        """Where the file has none, the actions' limits are the data's minimum and maximum."""
         spec = self._with_limits()
         if self.has_full_spec:
             return spec
         units = joint_units.infer(
-            self._provisional, self._sample, self.reading.lerobot_units, self.path, self.notes
+            self._base_spec, self._sample, self.reading.lerobot_units, self.path, self.notes
         )
         if not self.reading.degrees:
             return joint_units.with_units(spec, units) if units else spec
@@ -140,43 +140,43 @@ class Dataset(ABC):
     def _sample(self, count: int) -> Iterator[tuple[str, Episode]]:
         """Up to `count` evenly spaced (label, episode) pairs, in raw units, without frames."""
         for number in np.unique(np.linspace(0, len(self) - 1, count, dtype=int)).tolist():
-            with suppress(HoneError), self._blamed(number):  # `read` reports a bad episode.
+            with suppress(HoneError), self._prefix_errors(number):  # `read` reports a bad episode.
                 yield self.labels[number], self._read(number, ())[0]
 
     def _with_limits(self) -> Spec:
         if isinstance(self.layout, Spec) and not self.reading.degrees:
-            return self._provisional
-        low, high = (np.full(self._provisional.action_size, x) for x in (np.inf, -np.inf))
+            return self._base_spec
+        low, high = (np.full(self._base_spec.action_size, x) for x in (np.inf, -np.inf))
         for _, episode in self.episodes(frames=False):
             low = np.minimum(low, episode.actions.min(0))
             high = np.maximum(high, episode.actions.max(0))
         if not np.isfinite(low).all():
             raise HoneError(f"{self.path} has no episode that can be read.\n{self.skip_log()}")
-        room = np.where(high - low < 1e-6 * np.maximum(abs(low), 1), np.maximum(abs(low), 1), 0)
-        limits = {"low": tuple((low - room).tolist()), "high": tuple((high + room).tolist())}
-        return replace(self._provisional, action=replace(self._provisional.action, **limits))  # type: ignore[arg-type]
+        margin = np.where(high - low < 1e-6 * np.maximum(abs(low), 1), np.maximum(abs(low), 1), 0)
+        limits = {"low": tuple((low - margin).tolist()), "high": tuple((high + margin).tolist())}
+        return replace(self._base_spec, action=replace(self._base_spec.action, **limits))  # type: ignore[arg-type]
 
     def read(self, number: int, *, frames: bool = True) -> Episode:
         """The episode, checked. An error names the file and the episode."""
-        episode, coming = self.stream(number, frames=frames)
+        episode, images = self.stream(number, frames=frames)
         if not (count := len(episode.frame_steps)):
             return episode
-        with self._blamed(number):
+        with self._prefix_errors(number):
             try:
-                require_size(count, cameras=self._provisional.cameras)
+                require_size(count, cameras=self._base_spec.cameras)
             except HoneError as error:
                 raise HoneError(f"{error}{self.too_long}") from error
-        return replace(episode, frames=stack_frames(coming, count, self._provisional.cameras))
+        return replace(episode, frames=stack_frames(images, count, self._base_spec.cameras))
 
     def stream(self, number: int, *, frames: bool = True) -> tuple[Episode, Frames]:
-        """The episode without its `frames`, and those one at a time, so that any length will do.
+        """The episode without its `frames`, and an iterator over those, to save memory.
 
-        Take them before another episode is asked for.
+        Consume them before reading another episode.
         """
-        spec, (state_factors, action_factors) = self._provisional, self._factors
+        spec, (state_factors, action_factors) = self._base_spec, self._factors
         cameras = spec.cameras if frames else ()
-        with self._blamed(number):
-            episode, coming = self._read(number, cameras)
+        with self._prefix_errors(number):
+            episode, images = self._read(number, cameras)
             if not len(episode):
                 raise HoneError("it has no steps")
             if not cameras:
@@ -185,13 +185,15 @@ class Dataset(ABC):
         if self.reading.degrees:
             states, actions = episode.states * state_factors, episode.actions * action_factors
             episode = replace(episode, states=states, actions=actions)
-        usual = self.reading.instruction or ""
+        default = self.reading.instruction or ""
         episode = replace(
             episode,
-            instruction=episode.instruction or usual,
-            instruction_changes=tuple((t, own or usual) for t, own in episode.instruction_changes),
+            instruction=episode.instruction or default,
+            instruction_changes=tuple(
+                (t, text or default) for t, text in episode.instruction_changes
+            ),
         )
-        return episode, self._fitted(number, coming, len(episode.frame_steps))
+        return episode, self._resized(number, images, len(episode.frame_steps))
 
     def episodes(
         self, numbers: Sequence[int] | None = None, *, frames: bool = True
@@ -204,9 +206,9 @@ class Dataset(ABC):
                 episode = self.read(number, frames=frames)
             except HoneError as error:
                 if not self.reading.skip_bad:
-                    without = ", or read.frames=false for no pictures"
+                    without = ", or read.frames=false for no images"
                     raise type(error)(
-                        f"{error} Mend it, or add read.skip_bad=true to leave out such episodes"
+                        f"{error} Repair it, or add read.skip_bad=true to leave out such episodes"
                         f"{without * isinstance(error, MissingFramesError)}."
                     ) from error
                 self.skipped[number] = str(error)
@@ -226,7 +228,7 @@ class Dataset(ABC):
             )
 
     def describe(self) -> str:
-        """What was taken for what, and the notes."""
+        """The column mapping, and the notes."""
         lines = [f"{self.path}: {self.format}, {counted(len(self), 'episode')}"]
         lines += [f"  {part} <- {column}" for part, column in self.mapping.items()]
         return "\n".join([*lines, *(f"  {note}" for note in self.notes)])
@@ -236,8 +238,8 @@ class Dataset(ABC):
         return "\n".join(f"Left out {why}" for _, why in sorted(self.skipped.items()))
 
     @contextmanager
-    def _blamed(self, number: int) -> Iterator[None]:
-        damage = _DAMAGE + self.errors
+    def _prefix_errors(self, number: int) -> Iterator[None]:
+        damage = _READ_ERRORS + self.errors
         try:
             yield
         except damage as error:
@@ -246,25 +248,25 @@ class Dataset(ABC):
                 f"{self.path}, {self.labels[number]}: {str(error).rstrip('.')}."
             ) from error
 
-    def _fitted(self, number: int, coming: Frames, count: int) -> Frames:
-        cameras, done = self._provisional.cameras, 0
-        with self._blamed(number):
-            for frames in coming if count else ():
-                own = {c.name: resize_frame(frames[c.name], c, self.reading) for c in cameras}
+    def _resized(self, number: int, stream: Frames, count: int) -> Frames:
+        cameras, done = self._base_spec.cameras, 0
+        with self._prefix_errors(number):
+            for frames in stream if count else ():
+                images = {c.name: resize_frame(frames[c.name], c, self.reading) for c in cameras}
                 for camera in cameras:
-                    if (shape := own[camera.name].shape) != (camera.height, camera.width, 3):
+                    if (shape := images[camera.name].shape) != (camera.height, camera.width, 3):
                         raise HoneError(
                             f"{camera.name} has a frame of {shape[0]}x{shape[1]}, where others "
                             f"are {camera.height}x{camera.width}. Set read.image_size="
                         )
                 if (done := done + 1) > count:
                     break
-                yield own
+                yield images
             if done != count:
                 raise HoneError(f"it should have {count} frames from each camera, and has not")
 
     @cached_property
-    def _provisional(self) -> Spec:
+    def _base_spec(self) -> Spec:
         layout, side = self.layout, self.reading.image_size
         cameras = tuple(
             Camera(camera.name, side or camera.height, side or camera.width)
@@ -282,19 +284,21 @@ class Dataset(ABC):
     @cached_property
     def _factors(self) -> list[NDArray[np.float32]]:
         """For each dimension of the state, and of the action: what `read.degrees` scales it by."""
-        parts = self._provisional.state_names, self._provisional.action.names
+        parts = self._base_spec.state_names, self._base_spec.action.names
         if self.reading.degrees and self.has_full_spec:
             raise HoneError(
                 f"{self.path} tells its units, and needs no read.degrees. Leave it out."
             )
         chosen: set[str] = set()
         for pattern in self.reading.degrees:
-            known, form = [*parts[0], *parts[1]], re.escape(pattern).replace(r"\*", ".*")
-            if not (found := [name for name in known if re.fullmatch(form, name)]):
-                offer = suggest(pattern, dict.fromkeys(known))
-                raise HoneError(f"read.degrees: {self.path} has no dimension {pattern!r}. {offer}")
+            known, regex = [*parts[0], *parts[1]], re.escape(pattern).replace(r"\*", ".*")
+            if not (found := [name for name in known if re.fullmatch(regex, name)]):
+                hint = suggest(pattern, dict.fromkeys(known))
+                raise HoneError(f"read.degrees: {self.path} has no dimension {pattern!r}. {hint}")
             chosen.update(found)
-        return [np.array([np.pi / 180 if n in chosen else 1 for n in own], "f4") for own in parts]
+        return [
+            np.array([np.pi / 180 if n in chosen else 1 for n in names], "f4") for names in parts
+        ]
 
 
 def _renamed(spec: Spec, reading: Reading, path: Path) -> Spec:
@@ -315,20 +319,20 @@ def _renamed(spec: Spec, reading: Reading, path: Path) -> Spec:
 
 
 def stack_frames(
-    coming: Frames, count: int, cameras: Sequence[Camera]
+    stream: Frames, count: int, cameras: Sequence[Camera]
 ) -> dict[str, NDArray[np.uint8]]:
     """As `Episode.frames`. There must be `count`, of the sizes of `cameras`."""
     frames = {c.name: np.empty((count, c.height, c.width, 3), np.uint8) for c in cameras}
-    for row, own in zip(range(count), coming, strict=True):
+    for row, images in zip(range(count), stream, strict=True):
         for name, array in frames.items():
-            if own[name].shape != array.shape[1:]:
-                raise HoneError(f"{name} has the shape {own[name].shape}, not {array.shape[1:]}")
-            array[row] = own[name]
+            if images[name].shape != array.shape[1:]:
+                raise HoneError(f"{name} has the shape {images[name].shape}, not {array.shape[1:]}")
+            array[row] = images[name]
     return frames
 
 
 def at_steps(cameras: dict[str, Iterator[NDArray[np.uint8]]], steps: NDArray[np.int64]) -> Frames:
-    """Those of `steps`, given each camera's frame at every step."""
+    """The frames at `steps`, given each camera's frame at every step."""
     wanted = set(steps.tolist())
     for step, frames in enumerate(zip(*cameras.values(), strict=True)):
         if step in wanted:
@@ -344,7 +348,7 @@ def resize_frame(frame: NDArray[np.uint8], camera: Camera, reading: Reading) -> 
 
 
 def chosen_cameras(found: dict[str, str], reading: Reading) -> dict[str, str]:
-    """Hone's name -> column. `found` is that for all that the file has, as they are guessed."""
+    """Hone's name -> column. `found` is the inferred mapping of all the file's cameras."""
     columns = {name: found.get(column, column) for name, column in reading.cameras.items()}
     for name, column in columns.items():
         if column not in found.values():
@@ -370,7 +374,7 @@ def require_size(steps: int, width: int = 0, cameras: Sequence[Camera] = ()) -> 
 
 
 def require_valid_layout(dataset: Dataset) -> None:
-    """Refuse what has just been opened, if its layout is beyond the limits or makes no sense."""
+    """Raise if a newly opened dataset's layout is invalid or beyond the limits."""
     layout = dataset.layout
     fps = layout.control_hz if isinstance(layout, Spec) else layout.fps
     if not 0 < len(dataset) <= MAX_EPISODES:

@@ -1,4 +1,4 @@
-"""The Episode contract: what loops, critics, buffers, importers and exporters exchange."""
+"""The Episode contract: what loops, reward models, buffers, importers and exporters exchange."""
 
 from bisect import bisect_right
 from collections.abc import Iterable
@@ -23,9 +23,9 @@ class Source(IntEnum):
 
     POLICY = 0
     EXPERT = 1
-    """A script."""
+    """A scripted expert."""
     OPERATOR = 2
-    """A person, or whoever stands in for one in a takeover."""
+    """A person, or a scripted operator, during an intervention."""
     UNKNOWN = 3
 
 
@@ -34,7 +34,7 @@ class Episode:
     """T executed actions. Step t is the moment before action t, and step T is the end."""
 
     instruction: str
-    """That of step 0. `instructions_at` gives any step's."""
+    """The instruction at step 0. `instructions_at` gives any step's."""
     actions: NDArray[np.float32]
     """[T, A]."""
     states: NDArray[np.float32]
@@ -49,7 +49,7 @@ class Episode:
     """[T]."""
     ending: Ending = "unknown"
     success: bool | None = None
-    """The simulator's or the operator's verdict, never a learned reward's."""
+    """The simulator's or the operator's success label, never a learned reward's."""
     start: Start | None = None
     policy_version: int | None = None
     extras: dict[str, NDArray[Any]] = field(default_factory=dict)
@@ -67,13 +67,13 @@ class Episode:
 
     @property
     def instructions(self) -> list[str]:
-        """Each that it was given, in order."""
+        """Its instructions, in order."""
         later = (text for step, text in self.instruction_changes if step < len(self))
         return [self.instruction, *later]
 
     @property
     def full_instruction(self) -> str:
-        """All of them as one sentence, for whatever judges the episode as a whole."""
+        """All of them as one sentence, for scoring the episode as a whole."""
         return ", then ".join(filter(None, self.instructions))
 
     def instructions_at(self, steps: Iterable[SupportsInt]) -> list[str]:

@@ -1,4 +1,4 @@
-"""Pictures with no actions: a video, a folder of frames, or a folder with one for each camera."""
+"""Images with no actions: a video, a folder of frames, or a folder with one for each camera."""
 
 import os
 import re
@@ -16,13 +16,13 @@ from vla.data.video import Frame, VideoReader
 from vla.errors import HoneError
 from vla.files import refuse_lfs_file
 
-_PICTURES = (".png", ".jpg", ".jpeg", ".bmp", ".webp")
+_IMAGES = (".png", ".jpg", ".jpeg", ".bmp", ".webp")
 VIDEOS = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi")
 
 
 def image_files(folder: Path) -> list[Path]:
     """Its image files in the order of their numbers, so that frame2 comes before frame10."""
-    return files_with_suffix(folder, _PICTURES)
+    return files_with_suffix(folder, _IMAGES)
 
 
 def read_image(file: Path) -> NDArray[np.uint8]:
@@ -35,15 +35,15 @@ def read_image(file: Path) -> NDArray[np.uint8]:
         raise HoneError(f"{file} has one channel of 16 bits, as depth does. Give colour images.")
     level = cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
     try:
-        picture = cv2.imdecode(data, cv2.IMREAD_COLOR_RGB)
+        image = cv2.imdecode(data, cv2.IMREAD_COLOR_RGB)
     except cv2.error:
-        picture = None
+        image = None
     finally:
         cv2.utils.logging.setLogLevel(level)
-    if picture is None:
+    if image is None:
         refuse_lfs_file(file)
-        raise HoneError(f"{file} is damaged, or is no picture. Copy it again, or remove it.")
-    return picture.astype(np.uint8, copy=False)
+        raise HoneError(f"{file} is damaged, or is not an image. Copy it again, or remove it.")
+    return image.astype(np.uint8, copy=False)
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class CameraFrames:
     """[N]: seconds from the first."""
 
     def at(self, times: NDArray[np.float64]) -> Iterator[Frame]:
-        """What is on show at each of `times`, which rise. One frame is in memory at a time."""
+        """The frame shown at each of `times`, which rise. One frame is in memory at a time."""
         numbers = (np.searchsorted(self.times, times + 1e-3, "right") - 1).tolist()
         if isinstance(self.source, Path):
             with _opened(self.source) as reader:
@@ -76,36 +76,36 @@ class Footage:
 
     def at(self, times: NDArray[np.float64], side: int) -> Iterator[dict[str, Frame]]:
         """Each camera's frame at each time, all the size of its first and at most `side` a side."""
-        shown = [_shrunk(reel.at(times), side) for reel in self.cameras.values()]
+        shown = [_shrunk(camera.at(times), side) for camera in self.cameras.values()]
         for frames in zip(*shown, strict=True):
             yield dict(zip(self.cameras, frames, strict=True))
 
 
 def open_footage(src: Path, fps: float) -> Footage | None:
-    """None for a folder that has no pictures. `fps` is for frames in files, which tell no rate."""
+    """None for a folder that has no images. `fps` is for frames in files, which have no rate."""
     sources = _sources(src)
     if not sources:
         return None
-    reels = {name: _reel(source, fps) for name, source in sources.items()}
-    times = min((reel.times for reel in reels.values()), key=lambda own: own[-1])
-    return Footage(reels, times, (len(times) - 1) / float(times[-1]) if times[-1] else fps)
+    cameras = {name: _camera(source, fps) for name, source in sources.items()}
+    times = min((camera.times for camera in cameras.values()), key=lambda stamps: stamps[-1])
+    return Footage(cameras, times, (len(times) - 1) / float(times[-1]) if times[-1] else fps)
 
 
 def _sources(src: Path) -> dict[str, Path | list[Path]]:
     if not src.is_dir():
-        return {src.stem: [src] if src.suffix.lower() in _PICTURES else src}
+        return {src.stem: [src] if src.suffix.lower() in _IMAGES else src}
     found: list[tuple[str, Path | list[Path]]] = []
-    if len(own := image_files(src)) < 2:  # One may be a thumbnail.
+    if len(images := image_files(src)) < 2:  # One may be a thumbnail.
         found += [(file.stem, file) for file in files_with_suffix(src, VIDEOS)]
         folders = filter(os.path.isdir, _listed(src))
-        found += [(folder.name, held) for folder in folders if (held := image_files(folder))]
+        found += [(folder.name, files) for folder in folders if (files := image_files(folder))]
     names = [name for name, _ in found]
     if twice := [name for name in names if names.count(name) > 1]:
         raise HoneError(f"{src} has the camera {twice[0]!r} twice. Give one of them, or remove it.")
-    return dict(found) or ({Path(os.path.abspath(src)).name: own} if own else {})
+    return dict(found) or ({Path(os.path.abspath(src)).name: images} if images else {})
 
 
-def _reel(source: Path | list[Path], fps: float) -> CameraFrames:
+def _camera(source: Path | list[Path], fps: float) -> CameraFrames:
     if isinstance(source, list):
         return CameraFrames(source, np.arange(len(source)) / fps)
     with _opened(source) as reader:
@@ -135,12 +135,14 @@ def _shrunk(frames: Iterable[Frame], side: int) -> Iterator[Frame]:
 
 
 def files_with_suffix(folder: Path, suffixes: Sequence[str]) -> list[Path]:
-    return [own for own in _listed(folder) if own.suffix.lower() in suffixes and not own.is_dir()]
+    return [
+        path for path in _listed(folder) if path.suffix.lower() in suffixes and not path.is_dir()
+    ]
 
 
 def _listed(folder: Path) -> list[Path]:
     try:
-        found = [own for own in folder.iterdir() if not own.name.startswith((".", "__MACOSX"))]
+        found = [path for path in folder.iterdir() if not path.name.startswith((".", "__MACOSX"))]
     except OSError as error:
         raise HoneError(f"Cannot read {folder}: {error.strerror}. Check the path.") from error
     return sorted(found, key=_order)
@@ -152,4 +154,4 @@ def _order(path: Path) -> tuple[list[str | float], str]:
     if re.fullmatch(r"[0-9]+\.[0-9]+", stem):
         return ["", float(stem), ""], path.name
     parts = re.split(r"([0-9]+)", stem)
-    return [int(part) if place % 2 else part for place, part in enumerate(parts)], path.name
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)], path.name

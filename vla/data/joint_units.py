@@ -24,9 +24,9 @@ SO_JOINTS = ("shoulder_pan", "shoulder_lift", "elbow_flex", "wrist_flex", "wrist
 TICKS = 4095
 """Of a servo's encoder in a turn, as LeRobot counts them."""
 _SAMPLED_EPISODES = 30
-_LEAST_VALUES, _MOST_VALUES = 12, 32
-_LEAST_SPAN = 500
-"""Ticks. No joint has a shorter range, and evenly spaced numbers might fit one by chance."""
+_MIN_VALUES, _MAX_VALUES = 12, 32
+_MIN_SPAN = 500
+"""In ticks. No joint has a shorter range, and evenly spaced numbers might happen to fit one."""
 _TOLERANCE = 5e-3
 """Of a tick. It allows for float32."""
 
@@ -39,12 +39,12 @@ def units_of(action: ActionSpec) -> JointUnits | None:
 
 
 def with_units(spec: Spec, units: JointUnits) -> Spec:
-    own = tuple("percent" if "gripper" in name else UNIT[units] for name in spec.action.names)
-    return replace(spec, action=replace(spec.action, units=own))
+    each = tuple("percent" if "gripper" in name else UNIT[units] for name in spec.action.names)
+    return replace(spec, action=replace(spec.action, units=each))
 
 
 def so_joints(names: Sequence[str]) -> list[int]:
-    """The places of those that are named as an SO arm's are."""
+    """The indices of the names that are an SO arm's joints."""
     return [at for at, name in enumerate(names) if name.removesuffix(".pos").endswith(SO_JOINTS)]
 
 
@@ -75,7 +75,7 @@ def infer(
 
 
 def infer_from_episode(episode: Episode, spec: Spec) -> JointUnits | None:
-    """The units, if two joints show them beyond doubt and no joint shows the others."""
+    """The units, if two joints show them unambiguously and no joint shows the others."""
     columns = [
         (names[at], rows[:, at].astype(np.float64))
         for names, rows in (
@@ -85,7 +85,7 @@ def infer_from_episode(episode: Episode, spec: Spec) -> JointUnits | None:
         for at in so_joints(names)
         if names[at].endswith(".pos")  # Earlier names go with degrees from another zero.
     ]
-    shown = {(name, units) for name, values in columns if (units := _shown(values))}
+    shown = {(name, units) for name, values in columns if (units := _units_by_ticks(values))}
     kinds = {units for _, units in shown}
     if len(shown) < 2 or len(kinds) > 1:
         return None
@@ -114,22 +114,22 @@ def unknown_units_error(source: object, key: str) -> HoneError:
     )
 
 
-def _shown(values: NDArray[np.float64]) -> JointUnits | None:
+def _units_by_ticks(values: NDArray[np.float64]) -> JointUnits | None:
     """A servo reports whole ticks, and each unit puts those at values of its own."""
     distinct = np.unique(values)
-    some = distinct[:: -(-len(distinct) // _MOST_VALUES)]
+    some = distinct[:: -(-len(distinct) // _MAX_VALUES)]
     irregular = len(np.unique(np.diff(distinct).round(3))) > 2
-    if len(some) >= _LEAST_VALUES and irregular and not _whole(some * 100):
-        if _whole(some * TICKS / 180):  # Half ticks, since zero is the middle of the range.
+    if len(some) >= _MIN_VALUES and irregular and not _integral(some * 100):
+        if _integral(some * TICKS / 180):  # Half ticks, since zero is the middle of the range.
             return "degrees"
         spans = np.arange(1, TICKS + 1)
-        fitting = spans[_whole(spans[:, None] * (some + 100) / 200)]
-        if len(fitting) and fitting[0] >= _LEAST_SPAN:
+        fitting = spans[_integral(spans[:, None] * (some + 100) / 200)]
+        if len(fitting) and fitting[0] >= _MIN_SPAN:
             return "range"
     # A joint at its end stop, in a range, reads 100 exactly, and stays there.
     at_end = np.isclose(abs(values), 100, rtol=0, atol=1e-4).sum() > 1
-    return "range" if at_end and len(distinct) > 2 and not _whole(distinct * 100) else None
+    return "range" if at_end and len(distinct) > 2 and not _integral(distinct * 100) else None
 
 
-def _whole(values: NDArray[np.float64]) -> NDArray[np.bool_]:
+def _integral(values: NDArray[np.float64]) -> NDArray[np.bool_]:
     return np.asarray((abs(values - values.round()) < _TOLERANCE).all(-1))

@@ -1,4 +1,4 @@
-"""Refuses a guess at the state or the action that could well be wrong, and names the key."""
+"""Rejects an inferred state or action mapping that is ambiguous, and names the key to set."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -10,8 +10,8 @@ from vla.data.dataset import Dataset
 from vla.errors import HoneError
 from vla.spec import Spec
 
-_LEAST_STEPS = 8
-"""In fewer, two columns may be equal by chance."""
+_MIN_STEPS = 8
+"""In fewer, two columns may be equal by coincidence."""
 
 
 def require_measured(columns: Sequence[str]) -> None:
@@ -36,20 +36,22 @@ def require_one_action(widths: dict[str, int]) -> None:
 
 
 def require_action_apart(dataset: Dataset) -> None:
-    """Raise if a guessed state holds, among other numbers, the very action of the same step."""
+    """Raise if an inferred state contains the same step's action, which would leak the label."""
     if isinstance(dataset.layout, Spec) or dataset.reading.state is not None:
         return
     episode = None
-    with suppress(HoneError):  # That is told when the episode is asked for.
+    with suppress(HoneError):  # It is reported when the episode is read.
         episode = dataset.read(0, frames=False)
-    if episode is None or len(episode) < _LEAST_STEPS:
+    if episode is None or len(episode) < _MIN_STEPS:
         return
     states = episode.states[: len(episode)]
-    moving = {own.tobytes() for own in episode.actions.T if len(np.unique(own)) > 2}
+    moving = {column.tobytes() for column in episode.actions.T if len(np.unique(column)) > 2}
     wider = states.shape[1] > episode.actions.shape[1]
-    if wider and len(moving) > 1 and moving <= {own.tobytes() for own in states.T}:
+    if wider and len(moving) > 1 and moving <= {column.tobytes() for column in states.T}:
         owners = [field.name for field in dataset.layout.state for _ in range(field.size)]
-        copies = (o for o, own in zip(owners, states.T, strict=True) if own.tobytes() in moving)
+        copies = (
+            o for o, column in zip(owners, states.T, strict=True) if column.tobytes() in moving
+        )
         raise HoneError(
             f"{dataset.path} has each step's action within that step's state, in "
             f"{', '.join([*dict.fromkeys(copies)][:8])}, and a policy would learn to copy it. "

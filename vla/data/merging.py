@@ -1,4 +1,4 @@
-"""Several datasets as one: the Spec that they share, and how each is brought to it."""
+"""Several datasets as one: the Spec that they share, and each one's alignment to it."""
 
 import os
 import re
@@ -27,14 +27,18 @@ def merge(datasets: Sequence[Dataset]) -> tuple[Spec, list[Alignment]]:
     alignments = [Alignment(spec)]
     for dataset, found in zip(others, specs, strict=True):
         alignments.append(alignment := align(found, spec, dataset.path, strict=True))
-        own = alignment.spec
-        if spec.action.space == own.action.space == UNKNOWN and spec.action_size == own.action_size:
-            low = tuple(map(min, spec.action.low, own.action.low))
-            high = tuple(map(max, spec.action.high, own.action.high))
-            spec, own = (
-                replace(one, action=replace(one.action, low=low, high=high)) for one in (spec, own)
+        aligned = alignment.spec
+        if (
+            spec.action.space == aligned.action.space == UNKNOWN
+            and spec.action_size == aligned.action_size
+        ):
+            low = tuple(map(min, spec.action.low, aligned.action.low))
+            high = tuple(map(max, spec.action.high, aligned.action.high))
+            spec, aligned = (
+                replace(one, action=replace(one.action, low=low, high=high))
+                for one in (spec, aligned)
             )
-        if lines := _differences(spec, own):
+        if lines := _differences(spec, aligned):
             raise HoneError(
                 f"{dataset.path} cannot be merged with {first.path}.\n"
                 + "".join(f"  {line}\n" for line in lines)
@@ -64,13 +68,13 @@ class MergedDataset(Dataset):
         super().__init__(parts[0].path, parts[0].reading)
         self.parts, self.has_rate = parts, all(part.has_rate for part in parts)
         spec, self._alignments = merge(parts)
-        self.spec = self._provisional = spec
+        self.spec = self._base_spec = spec
         self.layout = replace(spec, cameras=parts[0].layout.cameras)
         self.format = " and ".join(dict.fromkeys(part.format for part in parts))
         self.labels = [f"{part.path.name}, {label}" for part in parts for label in part.labels]
         self._firsts = [0, *accumulate(map(len, parts[:-1]))]
         for part, first in zip(parts, self._firsts, strict=True):
-            self.mapping |= {f"{part.path}: {key}": own for key, own in part.mapping.items()}
+            self.mapping |= {f"{part.path}: {key}": column for key, column in part.mapping.items()}
             self.notes += [f"{part.path}: {note}" for note in part.notes]
             self.skipped |= {first + number: why for number, why in part.skipped.items()}
             for name, numbers in part.splits.items():
@@ -92,24 +96,24 @@ class MergedDataset(Dataset):
         return "\n".join(part.describe() for part in self.parts)
 
     def read(self, number: int, *, frames: bool = True) -> Episode:
-        part, own, alignment = self._place(number)
-        return alignment(part.read(own, frames=frames))
+        part, index, alignment = self._locate(number)
+        return alignment(part.read(index, frames=frames))
 
     def stream(self, number: int, *, frames: bool = True) -> tuple[Episode, Frames]:
         return self._read(number, self.spec.cameras if frames else ())
 
     def _read(self, number: int, cameras: Sequence[Camera]) -> tuple[Episode, Frames]:
-        part, own, alignment = self._place(number)
-        episode, frames = part.stream(own, frames=bool(cameras))
+        part, index, alignment = self._locate(number)
+        episode, frames = part.stream(index, frames=bool(cameras))
         return alignment(episode), frames
 
-    def _place(self, number: int) -> tuple[Dataset, int, Alignment]:
+    def _locate(self, number: int) -> tuple[Dataset, int, Alignment]:
         at = bisect_right(self._firsts, number) - 1
         return self.parts[at], number - self._firsts[at], self._alignments[at]
 
 
 def _shared_joint_units(datasets: Sequence[Dataset]) -> joint_units.JointUnits | None:
-    """Raises if some may be in one of LeRobot's units and some in the other. Their sizes match."""
+    """Raises if they may mix LeRobot's two joint units, which magnitudes cannot distinguish."""
     each = [joint_units.units_of(dataset.spec.action) for dataset in datasets]
     known = {units: one.path for units, one in zip(each, datasets, strict=True) if units}
     if len(known) > 1:
@@ -122,18 +126,18 @@ def _shared_joint_units(datasets: Sequence[Dataset]) -> joint_units.JointUnits |
         sizes = (
             max(-action.low[at], action.high[at]) for at in joint_units.so_joints(action.names)
         )
-        doubtful = known or max(sizes, default=0) > scales.MAX_RADIANS
-        if doubtful and not (units or dataset.has_full_spec or dataset.reading.same_units):
+        ambiguous = known or max(sizes, default=0) > scales.MAX_RADIANS
+        if ambiguous and not (units or dataset.has_full_spec or dataset.reading.same_units):
             raise joint_units.unknown_units_error(dataset.path, "read.lerobot_units")
     return next(iter(known), None)
 
 
-def _differences(spec: Spec, own: Spec) -> list[str]:
-    lines = spec.mismatches(own)
-    if spec.action_size != own.action_size:  # Then so do its units and limits.
+def _differences(spec: Spec, other: Spec) -> list[str]:
+    lines = spec.mismatches(other)
+    if spec.action_size != other.action_size:  # Then so do its units and limits.
         lines = [line for line in lines if not re.match(r"action\.(units|low|high)", line)]
-    if spare := set(own.cameras) - set(spec.cameras) if not lines else ():
-        lines = [f"cameras: has also {', '.join(sorted(map(str, spare)))}"]
+    if extra := set(other.cameras) - set(spec.cameras) if not lines else ():
+        lines = [f"cameras: has also {', '.join(sorted(map(str, extra)))}"]
     return lines
 
 

@@ -27,7 +27,7 @@ _ROBOT = {"joint", "joints", "q", "qpos", "ee", "eef", "tcp", "gripper", "cartes
 
 
 def words(name: str) -> list[str]:
-    """Those of kLeftElbow2 are k, left, elbow and 2."""
+    """The words of kLeftElbow2 are k, left, elbow and 2."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
     return re.findall(r"[^\W\d_]+|\d+", spaced.casefold())
 
@@ -37,32 +37,32 @@ def side(name: str) -> str | None:
 
 
 def part(name: str) -> str:
-    """Of a robot's body. It is the arm unless the name tells of another."""
-    own = words(name)
-    return next((k for k, known in _PARTS.items() if set(known.split("|")) & set(own)), "arm")
+    """The part of the robot that it names, which is the arm by default."""
+    tokens = words(name)
+    return next((k for k, known in _PARTS.items() if set(known.split("|")) & set(tokens)), "arm")
 
 
 def space(name: str) -> str | None:
-    own = set(words(name))
-    if own & {"joint", "joints", "qpos"}:
+    tokens = set(words(name))
+    if tokens & {"joint", "joints", "qpos"}:
         return "joint" if part(name) == "arm" else None
-    is_tool = own & {"ee", "eef", "tcp", "tool", "cartesian"} and part(name) == "arm"
+    is_tool = tokens & {"ee", "eef", "tcp", "tool", "cartesian"} and part(name) == "arm"
     return "end_effector" if is_tool else None
 
 
 def quantity(name: str) -> str:
-    own = set(words(name))
-    return next((kind for kind, known in _QUANTITIES.items() if known & own), "position")
+    tokens = set(words(name))
+    return next((kind for kind, known in _QUANTITIES.items() if known & tokens), "position")
 
 
 def is_command(name: str, *, of_robot: bool = False) -> bool:
-    """Whether it tells what the robot was asked to do, and not what it measured.
+    """Whether it names a command to the robot, and not a measurement.
 
     A goal may be the task's, as in `desired_goal`, unless the numbers are known to be `of_robot`.
     """
-    own = set(words(name))
-    goal = bool(own & _GOALS) and (of_robot or bool(own & _ROBOT))
-    return goal or bool(own & (_COMMANDS | _REFERENCES))
+    tokens = set(words(name))
+    goal = bool(tokens & _GOALS) and (of_robot or bool(tokens & _ROBOT))
+    return goal or bool(tokens & (_COMMANDS | _REFERENCES))
 
 
 def separate_robots(one: str, other: str) -> bool:
@@ -75,7 +75,7 @@ def separate_robots(one: str, other: str) -> bool:
 def alternatives(
     names: Sequence[str], overlap: Callable[[str, str], bool]
 ) -> tuple[str, str] | None:
-    """Two of `names` that may be the same thing twice, and so must not be joined."""
+    """Two of `names` that may be the same signal twice, and so must not be joined."""
     pairs = combinations(names, 2)
     return next((pair for pair in pairs if not separate_robots(*pair) and overlap(*pair)), None)
 
@@ -84,10 +84,12 @@ def alternative_columns(widths: dict[str, int]) -> tuple[str, str] | None:
     """Two columns that command the same part of a robot, as its joints and its pose both do."""
 
     def motion(name: str) -> str | None:
-        own = set(words(name))
-        if own & {"joint", "joints"}:
+        tokens = set(words(name))
+        if tokens & {"joint", "joints"}:
             return None
-        return "rotation" if own & _ROTATION else "translation" if own & _TRANSLATION else None
+        return (
+            "rotation" if tokens & _ROTATION else "translation" if tokens & _TRANSLATION else None
+        )
 
     def overlap(one: str, other: str) -> bool:
         if part(one) != part(other) or {motion(one), motion(other)} == {"rotation", "translation"}:

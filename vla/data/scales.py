@@ -1,4 +1,4 @@
-"""Tells from the sizes of numbers that their units differ, where no file names a unit."""
+"""Detects from the magnitudes of two datasets that their units differ."""
 
 import math
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from vla.data.dataset import Dataset
 from vla.errors import HoneError
 
 Sizes = NDArray[np.float64]
-"""For each dimension, how far from 0 it goes."""
+"""For each dimension, its largest absolute value."""
 MAX_RADIANS = 2 * math.pi + 0.5
 _EPISODES, _STILL = 50, 1e-6
 FIX = (
@@ -25,7 +25,7 @@ def typical_sizes(dataset: Dataset, alignment: Alignment) -> dict[str, Sizes]:
     """Of the "state" and the "action": the median over some episodes, so no outlier decides."""
     states, actions = [], []
     for number in range(0, len(dataset), math.ceil(len(dataset) / _EPISODES)):
-        with suppress(HoneError):  # That is told when the episode is asked for.
+        with suppress(HoneError):  # It is reported when the episode is read.
             episode = alignment(dataset.read(number, frames=False))
             states.append(abs(episode.states).max(0))
             actions.append(abs(episode.actions).max(0))
@@ -35,7 +35,7 @@ def typical_sizes(dataset: Dataset, alignment: Alignment) -> dict[str, Sizes]:
 
 
 def unit_mismatch(names: Sequence[str], ours: Sizes, theirs: Sizes) -> str | None:
-    """Words on the dimensions that seem to be in other units on the two sides, if any do.
+    """A description of the dimensions whose units seem to differ, if any do.
 
     One joint may well rest in one dataset and move in the other, so a ratio alone is no proof.
     """
@@ -43,13 +43,15 @@ def unit_mismatch(names: Sequence[str], ours: Sizes, theirs: Sizes) -> str | Non
     moving = small > _STILL
     ratios = large / np.maximum(small, _STILL)
     beyond_radians = moving & (small <= MAX_RADIANS) & (large > MAX_RADIANS) & (ratios > 10)
-    odd = (abs(small - 0.95) <= 0.051) & (ratios > 30)  # A fraction, and a percentage or a byte.
+    differs = (abs(small - 0.95) <= 0.051) & (
+        ratios > 30
+    )  # A fraction, and a percentage or a byte.
     if beyond_radians.sum() > (small > MAX_RADIANS).sum():
-        odd |= beyond_radians
+        differs |= beyond_radians
     if moving.any() and abs(np.median(np.log(ours[moving] / theirs[moving]))) > math.log(20):
-        odd |= moving & (ratios > 20)
-    if not odd.any():
+        differs |= moving & (ratios > 20)
+    if not differs.any():
         return None
-    own = [names[at] for at in np.flatnonzero(odd).tolist()]
-    listed = ", ".join(own[:8]) + " and more" * (len(own) > 8)
-    return f"the ranges of {listed} differ {np.median(ratios[odd]):.0f}-fold"
+    suspects = [names[at] for at in np.flatnonzero(differs).tolist()]
+    listed = ", ".join(suspects[:8]) + " and more" * (len(suspects) > 8)
+    return f"the ranges of {listed} differ {np.median(ratios[differs]):.0f}-fold"

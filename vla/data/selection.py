@@ -23,33 +23,33 @@ _HELD_OUT = ("valid", "val", "validation", "test", "eval")
 @dataclass
 class Filter:
     task: tuple[str, ...] = ()
-    """An instruction or a task's name, in which * stands for any text. Repeat it for several."""
+    """Keep episodes with this instruction or task name; * matches any text. It may repeat."""
     success: bool | None = None
-    """Successes alone, or failures alone. An episode with no verdict is neither."""
+    """Keep only successes (true) or only failures (false). Unlabelled episodes are neither."""
     source: Actor | None = None
-    """Episodes in which the policy, the expert or the operator chose an action."""
+    """Keep episodes in which this source (policy, expert or operator) chose an action."""
     without: Actor | None = None
-    """Episodes in which that one chose none."""
+    """Keep episodes in which this source (policy, expert or operator) chose no action."""
     version: str | None = None
-    """Policy versions, as in 3 or 0,10-19 or 40- for all from 40."""
+    """Keep episodes of these policy versions, as in 3 or 0,10-19 or 40- for all from 40."""
     episodes: str | None = None
-    """Episodes by the numbers in their names, written in the same way."""
+    """Keep episodes by the numbers in their names, as in 3 or 0,10-19 or 40-."""
     split: Literal["train", "valid"] | None = None
-    """Those that the dataset itself does not hold out, or those that it does."""
+    """Keep only the dataset's own training split, or only its validation split."""
 
     def __post_init__(self) -> None:
         _ranges(self.version, "version")
         _ranges(self.episodes, "episodes")
 
     def overrides(self) -> list[str]:
-        """As on a command line."""
+        """The filters that are set, as on a command line."""
         rest = {k: v for k, v in vars(self).items() if k != "task" and v is not None}
         return [f"only.task={task}" for task in self.task] + [
             f"only.{key}={str(value).lower()}" for key, value in rest.items()
         ]
 
     def passes(self, episode: Episode) -> bool:
-        """All but `episodes` and `split`, which need no reading."""
+        """By all filters but `episodes` and `split`, which apply before it is read."""
         actors = {source.name.lower() for source in Source if source in episode.sources}
         return (
             (not self.task or any(_matches(task, _tasks(episode)) for task in self.task))
@@ -71,63 +71,65 @@ class EpisodeSelection:
 
 
 def select_episodes(datasets: Sequence[Dataset], only: Filter) -> list[EpisodeSelection]:
-    """By a pass without frames. It raises if nothing is left, or if no episode has a task asked."""
-    choices, tasks = [], set[str]()
+    """Reads no frames. It raises if nothing is left, or if `only.task` matches no episode."""
+    selections, tasks = [], set[str]()
     for dataset in datasets:
         valid, numbers = held_out(dataset), []
         wanted = [
             number
-            for number, own in enumerate(label_numbers(dataset))
-            if _among(own, only.episodes)
+            for number, label_number in enumerate(label_numbers(dataset))
+            if _among(label_number, only.episodes)
             and only.split in (None, "valid" if number in valid else "train")
         ]
         for number, episode in dataset.episodes(wanted, frames=False):
             tasks.update(_tasks(episode) if only.task else ())
             if only.passes(episode):
                 numbers.append(number)
-        choices.append(EpisodeSelection(dataset, numbers, valid.intersection(numbers)))
+        selections.append(EpisodeSelection(dataset, numbers, valid.intersection(numbers)))
     for task in only.task if tasks else ():
         if not _matches(task, tasks):
             known = sorted(tasks)
-            offer = suggest(task, known)
-            offer = offer if len(offer) < 1000 else suggest(task, known[:10])
-            raise HoneError(f"only.task: no episode has the task {task!r}. {offer}")
-    if not any(choice.numbers for choice in choices):
+            hint = suggest(task, known)
+            hint = hint if len(hint) < 1000 else suggest(task, known[:10])
+            raise HoneError(f"only.task: no episode has the task {task!r}. {hint}")
+    if not any(selection.numbers for selection in selections):
         raise no_episodes_error(datasets, only)
-    return choices
+    return selections
 
 
 def no_episodes_error(datasets: Sequence[Dataset], only: Filter) -> HoneError:
     names = ", ".join(str(dataset.path) for dataset in datasets)
-    cause = "can be read. Mend them."
-    if words := " ".join(only.overrides()):
-        cause = f"is left by {words}. See what there is with hone inspect-dataset."
+    cause = "can be read. Repair them."
+    if filters := " ".join(only.overrides()):
+        cause = f"is left by {filters}. See what there is with hone inspect-dataset."
     skips = [line for dataset in datasets for line in dataset.skip_log().splitlines()]
     return HoneError("\n".join([f"No episode of {names} {cause}", *skips[:10]]))
 
 
-def split(choices: Sequence[EpisodeSelection], share: float, seed: int) -> None:
-    """Hold out `share` of all the episodes at random, in place of those that were."""
+def split(selections: Sequence[EpisodeSelection], fraction: float, seed: int) -> None:
+    """Hold out a random `fraction` of all the episodes, in place of the datasets' own splits."""
     while True:
-        _draw(choices, share, seed)
-        for choice in (choice for choice in choices if choice.dataset.reading.skip_bad):
-            held = choice.dataset.episodes(sorted(choice.valid))
-            bad = choice.valid - {number for number, _ in held}
-            choice.numbers = [number for number in choice.numbers if number not in bad]
-        if all(choice.valid <= set(choice.numbers) for choice in choices):
+        _draw(selections, fraction, seed)
+        for selection in (
+            selection for selection in selections if selection.dataset.reading.skip_bad
+        ):
+            held = selection.dataset.episodes(sorted(selection.valid))
+            bad = selection.valid - {number for number, _ in held}
+            selection.numbers = [number for number in selection.numbers if number not in bad]
+        if all(selection.valid <= set(selection.numbers) for selection in selections):
             return
 
 
-def _draw(choices: Sequence[EpisodeSelection], share: float, seed: int) -> None:
-    every = [(choice, number) for choice in choices for number in choice.numbers]
-    if share and len(every) < 2:
-        raise HoneError(f"valid={share:g} needs two episodes, and there is one. Leave it out.")
-    count = min(max(round(share * len(every)), 1), len(every) - 1) if share else 0
-    for choice in choices:
-        choice.valid.clear()
-    for place in np.random.default_rng(seed).permutation(len(every))[:count]:
-        choice, number = every[place]
-        choice.valid.add(number)
+def _draw(selections: Sequence[EpisodeSelection], fraction: float, seed: int) -> None:
+    every = [(selection, number) for selection in selections for number in selection.numbers]
+    if fraction and len(every) < 2:
+        raise HoneError(f"valid={fraction:g} needs two episodes, and there is one. Leave it out.")
+    count = min(max(round(fraction * len(every)), 1), len(every) - 1) if fraction else 0
+    for selection in selections:
+        selection.valid.clear()
+    for index in np.random.default_rng(seed).permutation(len(every))[:count]:
+        selection, number = every[index]
+        selection.valid.add(number)
 
 
 def label_numbers(dataset: Dataset) -> Sequence[int]:

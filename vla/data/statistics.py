@@ -1,4 +1,4 @@
-"""What a dataset really holds, from one pass over its episodes, and where its metadata is wrong."""
+"""Streaming statistics of a dataset's episodes, and checks of its metadata against them."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ GAP = 1.5
 """Time stamps that are more control periods apart than this have a gap between them."""
 _LISTED = 10
 _TOLERANCES = {"min": 1e-3, "max": 1e-3, "mean": 1e-3, "std": 1e-3, "q01": 1e-2, "q99": 1e-2}
-"""As shares of a dimension's range. Tools differ in how they interpolate a quantile."""
+"""As fractions of a dimension's range. Tools differ in how they interpolate a quantile."""
 
 
 class RunningStats:
@@ -68,13 +68,13 @@ class ColumnStats(RunningStats):
     def add(self, rows: NDArray[np.floating]) -> None:
         before = self.count
         super().add(rows)
-        room = min(len(rows), len(self._sample) - self._filled)
-        self._sample[self._filled : self._filled + room] = rows[:room]
-        self._filled += room
-        # A reservoir: the nth row takes one of n places, most of which are outside the sample.
-        places = self._random.integers(np.arange(before + room, self.count) + 1)
-        kept = places < len(self._sample)
-        self._sample[places[kept]] = rows[room:][kept]
+        free = min(len(rows), len(self._sample) - self._filled)
+        self._sample[self._filled : self._filled + free] = rows[:free]
+        self._filled += free
+        # A reservoir: the nth row takes one of n slots, most of which are outside the sample.
+        slots = self._random.integers(np.arange(before + free, self.count) + 1)
+        kept = slots < len(self._sample)
+        self._sample[slots[kept]] = rows[free:][kept]
 
     def summary(self) -> dict[str, list[float]]:
         """By the names in `Declared.statistics`. Quantiles are numpy's default, linear."""
@@ -90,12 +90,12 @@ class ColumnStats(RunningStats):
 class TimeGap:
     episode: str
     step: int
-    """The one after the gap."""
+    """The step after the gap."""
     seconds: float
 
 
 class TimestampStats:
-    """What time stamps tell, in the episodes that have them."""
+    """The measured rate, gaps and reversals of the episodes' time stamps."""
 
     def __init__(self, fps: float) -> None:
         self.fps, self.gaps, self.backwards = fps, 0, 0
@@ -138,7 +138,7 @@ class TimestampStats:
 
 
 class DatasetStats:
-    """Counts and statistics of the episodes that it is shown, with a row for each action."""
+    """Counts and statistics of the episodes that are added, with a row for each action."""
 
     def __init__(self, spec: Spec, limit: int = EXACT_NUMBERS) -> None:
         states = [
@@ -159,7 +159,7 @@ class DatasetStats:
         self.outcomes: Counter[str] = Counter()
         self.endings: Counter[str] = Counter()
         self.sources: Counter[str] = Counter()
-        """Of actions."""
+        """How many actions each source chose."""
         self.versions: set[int] = set()
 
     @property
@@ -196,10 +196,10 @@ class DatasetStats:
             "Episodes": f"{len(lengths):,}, of {_span(min(lengths), max(lengths))} steps",
             "Frames": f"{self.frames:,} at {fps:g} a second, or {time}",
             "Cameras": ", ".join(map(str, self.spec.cameras)) or "none",
-            "Success": _shares(self.outcomes),
-            "Endings": _shares(self.endings),
+            "Success": _counts(self.outcomes),
+            "Endings": _counts(self.endings),
             "Returns": "unknown",
-            "Actions by": _shares(self.sources),
+            "Actions by": _counts(self.sources),
         }
         if returns:
             some = f", in {counted(len(returns), 'episode')}" * (len(returns) < len(lengths))
@@ -210,7 +210,7 @@ class DatasetStats:
         return lines
 
     def findings(self) -> Iterator[str]:
-        """A sentence on each thing that would trouble training."""
+        """A warning for each property of the data that may harm training."""
         for part, columns in self.columns.items():
             if constant := columns.constant:
                 names = [f"{columns.names[i]} = {columns.low[i]:.4g}" for i in constant[:_LISTED]]
@@ -227,32 +227,32 @@ class DatasetStats:
             "episodes": (declared.episodes, len(self.lengths)),
             "frames": (declared.frames, self.frames),
         }
-        for name, (said, found) in totals.items():
-            if said not in (None, found):
-                yield f"Its metadata claims {said:,} {name}, and {found:,} were read."
+        for name, (claimed, found) in totals.items():
+            if claimed not in (None, found):
+                yield f"Its metadata claims {claimed:,} {name}, and {found:,} were read."
         for part, columns in self.columns.items():
             if stored := declared.statistics.get(part):
                 yield from _differences(part, columns, stored)
 
 
 def _differences(part: str, columns: ColumnStats, stored: dict[str, list[float]]) -> Iterator[str]:
-    measures, size = columns.summary(), len(columns.names)
+    computed, size = columns.summary(), len(columns.names)
     span, largest = columns.high - columns.low, np.maximum(abs(columns.low), abs(columns.high))
     for name in (name for name in _TOLERANCES if name in stored):
-        said, found = np.array(stored[name], float), np.array(measures[name])
-        if said.shape != found.shape:
-            yield f"The stored {name} of the {part} has {said.size} numbers, and needs {size}."
+        claimed, found = np.array(stored[name], float), np.array(computed[name])
+        if claimed.shape != found.shape:
+            yield f"The stored {name} of the {part} has {claimed.size} numbers, and needs {size}."
             continue
-        room = _TOLERANCES[name] * span + 1e-5 * largest + 1e-7
+        tolerance = _TOLERANCES[name] * span + 1e-5 * largest + 1e-7
         if name == "std":  # It may be divided by n - 1, or be summed from squares in float32.
-            room += found / max(columns.count - 1, 1) + 1e-3 * largest
-        errors = np.nan_to_num(abs(said - found) / room, nan=np.inf)
+            tolerance += found / max(columns.count - 1, 1) + 1e-3 * largest
+        errors = np.nan_to_num(abs(claimed - found) / tolerance, nan=np.inf)
         if wrong := int((errors > 1).sum()):
             worst = errors.argmax()
             yield (
                 f"The stored {name} of the {part} is wrong in {wrong} of "
                 f"{counted(size, 'dimension')}: for {columns.names[worst]} it is "
-                f"{said[worst]:.5g}, and the frames give {found[worst]:.5g}."
+                f"{claimed[worst]:.5g}, and the frames give {found[worst]:.5g}."
             )
 
 
@@ -265,7 +265,7 @@ def _span(low: float, high: float) -> str:
     return " to ".join(ends)
 
 
-def _shares(counts: Counter[str]) -> str:
+def _counts(counts: Counter[str]) -> str:
     if set(counts) == {"unknown"}:
         return "unknown"
     return ", ".join(f"{count:,} {name}" for name, count in counts.most_common())

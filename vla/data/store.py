@@ -1,6 +1,6 @@
 """Episodes on disk: a folder with `dataset.json`, and one safetensors file for each episode.
 
-Each file appears whole or not at all, so a crash loses at most the episode being written.
+Each file is written atomically, so a crash loses at most the episode being written.
 Frames are PNG, so that nothing is lost, or else a video for each camera.
 """
 
@@ -88,11 +88,11 @@ class EpisodeStore:
         except ValueError as error:
             raise HoneError(f"{index} is damaged: {error}. Restore it from a copy.") from error
         self.spec = build(Spec, header.get("spec"), f"{index}: spec")
-        own = build(
+        parsed = build(
             _StoreHeader, {key: header.get(key) for key in _StoreHeader.__annotations__}, str(index)
         )
-        self.policy_sizes = own.policy_sizes or {}
-        self._header, self.encoding, self.expected = header, own.video, own.episodes
+        self.policy_sizes = parsed.policy_sizes or {}
+        self._header, self.encoding, self.expected = header, parsed.video, parsed.episodes
         self._files = _numbered(self.folder / "episodes")
 
     @classmethod
@@ -152,16 +152,16 @@ class EpisodeStore:
 
     def read(self, index: int, cameras: Collection[str] | None = None) -> Episode:
         """With the frames of `cameras` alone, if they are given."""
-        episode, coming = self.stream(index, cameras)
+        episode, stream = self.stream(index, cameras)
         if not (count := len(episode.frame_steps)) or not (wanted := self._cameras(cameras)):
             return episode
-        with _blamed(self._files[index]):
-            return replace(episode, frames=stack_frames(coming, count, wanted))
+        with _as_damaged(self._files[index]):
+            return replace(episode, frames=stack_frames(stream, count, wanted))
 
     def stream(self, index: int, cameras: Collection[str] | None = None) -> tuple[Episode, Frames]:
         """The episode without its `frames`, and those of `cameras` one at a time."""
         file, wanted = self._files[index], self._cameras(cameras)
-        with _blamed(file):
+        with _as_damaged(file):
             episode = read_episode(file)
             episode.check(replace(self.spec, cameras=()))
         return episode, _frames(file, [c.name for c in wanted if len(episode.frame_steps)])
@@ -184,12 +184,12 @@ class EpisodeStore:
             self._admit(number)
 
     def relabel(self, number: int, success: bool) -> None:
-        """Give an episode, discarded or not, a true end with that success label, and keep it.
+        """Mark an episode, discarded or not, as terminated with that success label, and keep it.
 
         The label is its only reward.
         """
         file = self._file(number, kept=number in self.numbers)
-        with _blamed(file):
+        with _as_damaged(file):
             episode = read_episode(file)
             with safe_open(file, "np") as stored:
                 encoded = {n: stored.get_tensor(n) for n in filter(_is_frames, stored.keys())}
@@ -203,7 +203,7 @@ class EpisodeStore:
         file = self._file(number, kept=True)
         self.expect(max(self.expected or 0, len(self)) - 1)
         _move(file, self._file(number, kept=False))
-        self._files = [own for own in self._files if own != file]
+        self._files = [other for other in self._files if other != file]
 
     def expect(self, count: int) -> None:
         """Record how many episodes it has, so that the loss of a file is noticed."""
@@ -212,7 +212,7 @@ class EpisodeStore:
 
     @contextmanager
     def hidden(self) -> Iterator[None]:
-        """It cannot be opened unless the block ends well, so a kill leaves no part of a dataset."""
+        """It cannot be opened until the block succeeds, so a kill leaves no partial dataset."""
         self._index = self._index.rename(self.folder / f"{INDEX}{PARTIAL}")
         yield
         self._index = self._index.rename(self.folder / INDEX)
@@ -223,8 +223,8 @@ class EpisodeStore:
         encoded: dict[str, NDArray[Any]] = {}
         for camera, frames in episode.frames.items():
             if self.encoding and len(frames):
-                film = video.encode(frames, self.spec.control_hz, self.encoding)
-                encoded |= video_arrays(camera, film)
+                mp4 = video.encode(frames, self.spec.control_hz, self.encoding)
+                encoded |= video_arrays(camera, mp4)
             elif len(frames):
                 encoded |= png_arrays(camera, [png(frame) for frame in frames])
         self._write(file := self._file(number, kept=True), episode, encoded)
@@ -244,17 +244,17 @@ class EpisodeStore:
             if (column := getattr(episode, name)) is not None
         }
         arrays |= {f"extras/{k}": np.ascontiguousarray(v) for k, v in episode.extras.items()}
-        facts = dump(
+        fields = dump(
             _EpisodeFields(**{k: getattr(episode, k) for k in _EpisodeFields.__annotations__}),
             _EpisodeFields,
         )
         # Older releases refuse these keys, so they are written only where they are set.
-        for rare in ("snapshot", "official", "run_on") if episode.start else ():
-            if getattr(episode.start, rare) is default(Start, rare):
-                del facts["start"][rare]
+        for key in ("snapshot", "official", "run_on") if episode.start else ():
+            if getattr(episode.start, key) is default(Start, key):
+                del fields["start"][key]
         if not episode.instruction_changes:
-            del facts["instruction_changes"]
-        write_bytes(file, serialize({**arrays, **encoded}, {"hone": to_json(facts)}))
+            del fields["instruction_changes"]
+        write_bytes(file, serialize({**arrays, **encoded}, {"hone": to_json(fields)}))
 
     def _file(self, number: int, *, kept: bool) -> Path:
         return self.folder / ("episodes" if kept else DISCARDED) / f"{number:06}.safetensors"
@@ -272,7 +272,7 @@ class DamagedEpisodeError(HoneError):
 
 
 @contextmanager
-def _blamed(file: Path) -> Iterator[None]:
+def _as_damaged(file: Path) -> Iterator[None]:
     try:
         yield
     except DamagedEpisodeError:
@@ -285,7 +285,7 @@ def _blamed(file: Path) -> Iterator[None]:
 
 
 def with_success_label(episode: Episode, success: bool) -> Episode:
-    """With a true end, and 1 for a success as its only reward."""
+    """As terminated, with 1 for a success as its only reward."""
     rewards = np.zeros(len(episode), np.float32)
     rewards[-1] = success
     return replace(episode, success=success, ending="terminated", rewards=rewards)
@@ -308,8 +308,8 @@ def png_arrays(camera: str, images: Sequence[NDArray[np.uint8]]) -> dict[str, ND
     return {f"png/{camera}": np.concatenate(images), f"png_ends/{camera}": ends}
 
 
-def video_arrays(camera: str, film: bytes) -> dict[str, NDArray[Any]]:
-    return {f"mp4/{camera}": np.frombuffer(film, np.uint8)}
+def video_arrays(camera: str, mp4: bytes) -> dict[str, NDArray[Any]]:
+    return {f"mp4/{camera}": np.frombuffer(mp4, np.uint8)}
 
 
 def _number(file: Path) -> int:
@@ -335,7 +335,7 @@ def _is_frames(name: str) -> bool:
 def read_episode(file: Path) -> Episode:
     """Without its frames."""
     with safe_open(file, "np") as stored:
-        facts = build(_EpisodeFields, untrusted_json((stored.metadata() or {})["hone"]))
+        fields = build(_EpisodeFields, untrusted_json((stored.metadata() or {})["hone"]))
         names = stored.keys()
         arrays = {n: stored.get_tensor(n) for n in names if not _is_frames(n)}
     columns = {
@@ -344,11 +344,11 @@ def read_episode(file: Path) -> Episode:
         if name in arrays or name != "rewards"
     }
     extras = {k.removeprefix("extras/"): v for k, v in arrays.items() if k.startswith("extras/")}
-    return Episode(**vars(facts), **columns, frames={}, extras=extras)
+    return Episode(**vars(fields), **columns, frames={}, extras=extras)
 
 
 def _frames(file: Path, cameras: list[str]) -> Frames:
-    with _blamed(file):
+    with _as_damaged(file):
         for frames in zip(*(_camera(file, camera) for camera in cameras), strict=True):
             yield dict(zip(cameras, frames, strict=True))
 
@@ -366,13 +366,13 @@ def _camera(file: Path, camera: str) -> Iterator[video.Frame]:
     if (np.diff(edges) <= 0).any():
         raise ValueError("a frame is not a PNG")
     for first in range(0, len(data), _BLOCK):
-        own = edges[first : first + _BLOCK + 1]
-        with safe_open(file, "np") as stored:  # Anew, or all that was mapped would stay in memory.
-            block = stored.get_slice(f"png/{camera}")[int(own[0]) : int(own[-1])]
-        yield from map(_decode, np.split(block, own[1:-1] - own[0]))
+        block_edges = edges[first : first + _BLOCK + 1]
+        with safe_open(file, "np") as stored:  # Reopened, or mapped pages would stay in memory.
+            block = stored.get_slice(f"png/{camera}")[int(block_edges[0]) : int(block_edges[-1])]
+        yield from map(_decode, np.split(block, block_edges[1:-1] - block_edges[0]))
 
 
 def _decode(png: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    if (picture := cv2.imdecode(png, cv2.IMREAD_COLOR)) is None:
+    if (image := cv2.imdecode(png, cv2.IMREAD_COLOR)) is None:
         raise ValueError("a frame is not a PNG")
-    return picture[..., ::-1].astype(np.uint8)
+    return image[..., ::-1].astype(np.uint8)

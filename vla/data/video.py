@@ -32,11 +32,11 @@ _MAX_PIXELS = {"max_pixels": str(8256 * 8256)}
 @dataclass
 class Encoding:
     codec: Literal["h264", "av1", "lossless"] = "h264"
-    """Lossless is H.264 in RGB, which keeps every pixel, and which browsers do not play."""
+    """The video codec. Lossless is H.264 in RGB: it keeps every pixel, but no browser plays it."""
     crf: Annotated[int, Bound(lambda x: 0 <= x <= 51, "from 0 to 51")] = 18
-    """Lower is truer, and larger."""
+    """Constant rate factor, from 0 to 51. Lower gives higher quality and larger files."""
     keyframes: Annotated[int, Positive] = 2
-    """Frames from one to the next. Few make a random frame quick to read, and many a small file."""
+    """Keyframe interval, in frames. A short one makes seeking fast, and a long one files small."""
 
     def options(self) -> dict[str, str]:
         """For the encoder. Without B-frames, a file can be cut at any keyframe."""
@@ -57,7 +57,7 @@ def frame_rate(fps: float) -> Fraction:
 
 
 @contextmanager
-def _scheduled_as_before() -> Iterator[None]:
+def _restoring_scheduler() -> Iterator[None]:
     """As root, SVT-AV1 makes its caller a real-time thread, which then starves all others."""
     if not hasattr(os, "sched_getscheduler"):
         yield
@@ -103,13 +103,13 @@ class VideoWriter:
             self._begin(*frame.shape[:2])
         frame = np.ascontiguousarray(frame)
         if self._format == "yuv420p" and not (frame.shape[0] % 2 or frame.shape[1] % 2):
-            picture = av.VideoFrame.from_numpy_buffer(_yuv420(frame), format="yuv420p")
+            image = av.VideoFrame.from_numpy_buffer(_yuv420(frame), format="yuv420p")
         else:
-            picture = av.VideoFrame.from_numpy_buffer(frame, format="rgb24")
-            picture = self._reformatter.reformat(picture, format=self._format, threads=1)
-        picture.pts, self.count = self.count, self.count + 1
-        picture.pict_type = PictureType.I if key else PictureType.NONE
-        self._encode(picture)
+            image = av.VideoFrame.from_numpy_buffer(frame, format="rgb24")
+            image = self._reformatter.reformat(image, format=self._format, threads=1)
+        image.pts, self.count = self.count, self.count + 1
+        image.pict_type = PictureType.I if key else PictureType.NONE
+        self._encode(image)
 
     def close(self) -> None:
         with self._container:
@@ -122,7 +122,7 @@ class VideoWriter:
         codec.pix_fmt = self._format = self._encoding.pixel_format(height, width)
         codec.thread_type, codec.thread_count = "FRAME", int(height * width <= _SMALL)
         try:
-            with _scheduled_as_before():
+            with _restoring_scheduler():
                 codec.open()
         except av.FFmpegError as error:
             raise HoneError(
@@ -130,8 +130,8 @@ class VideoWriter:
                 f"{float(codec.framerate or 0):g} a second ({error.strerror}). Choose another."
             ) from error
 
-    def _encode(self, picture: av.VideoFrame | None) -> None:
-        for packet in self._stream.encode(picture):
+    def _encode(self, image: av.VideoFrame | None) -> None:
+        for packet in self._stream.encode(image):
             self.bytes += packet.size
             packet.duration = packet.duration or 1  # Or the last frame may be given no time.
             self._container.mux_one(packet)
@@ -142,7 +142,7 @@ class VideoReader:
 
     def __init__(self, file: Path | bytes, name: str = "its video") -> None:
         self.name, self._reformatter, self._fresh = name, VideoReformatter(), True
-        with ExitStack() as stack, self._faults():
+        with ExitStack() as stack, self._decoding_errors():
             data = io.BytesIO(file) if isinstance(file, bytes) else file.open("rb")
             kind = self._kind(stack.enter_context(data).read(40))
             data.seek(0)
@@ -152,7 +152,7 @@ class VideoReader:
             )
             streams = self._container.streams.video
             if not streams or not streams[0].codec_context or not streams[0].time_base:
-                raise HoneError(f"{name} holds no pictures that can be decoded")
+                raise HoneError(f"{name} holds no frames that can be decoded")
             self._stream, self._tick = streams[0], float(streams[0].time_base)
             codec = self._stream.codec_context
             self.height, self.width = codec.height, codec.width
@@ -168,12 +168,12 @@ class VideoReader:
 
     def frames(self) -> Iterator[Frame]:
         """All of them."""
-        with self._faults():
-            yield from map(self._rgb, self._pictures(0))
+        with self._decoding_errors():
+            yield from map(self._rgb, self._decode(0))
 
     def times(self) -> list[float]:
         """When each frame is shown, in seconds from the first. Ask first; nothing is decoded."""
-        with self._faults():
+        with self._decoding_errors():
             self._fresh = False
             packets = [
                 (packet.dts if packet.pts is None else packet.pts, packet.is_discard)
@@ -189,14 +189,14 @@ class VideoReader:
 
     def upright(self, numbers: Iterable[int]) -> Iterator[Frame]:
         """The frames with these numbers, which never fall, turned as a player would turn them."""
-        pictures, reached = enumerate(self._pictures(0)), -1
-        with self._faults():
+        images, reached = enumerate(self._decode(0)), -1
+        with self._decoding_errors():
             for number in numbers:
                 if number > reached:
-                    picture = next((own for place, own in pictures if place == number), None)
-                    if picture is None:
+                    image = next((decoded for index, decoded in images if index == number), None)
+                    if image is None:
                         raise HoneError(f"{self.name} has no frame {number}, and may be cut off")
-                    turned = np.rot90(self._rgb(picture), round(picture.rotation / 90))
+                    turned = np.rot90(self._rgb(image), round(image.rotation / 90))
                     frame, reached = np.ascontiguousarray(turned), number
                 yield frame
 
@@ -205,54 +205,54 @@ class VideoReader:
 
         Times that rise are decoded in one pass, from the keyframe before the first.
         """
-        pictures: Iterator[av.VideoFrame] = iter(())
+        images: Iterator[av.VideoFrame] = iter(())
         near: list[av.VideoFrame] = []
         last = np.inf
-        with self._faults():
+        with self._decoding_errors():
             for time in times:
                 if time < last:
-                    pictures, near = self._pictures(time + min(tolerance, 1e-3)), []
+                    images, near = self._decode(time + min(tolerance, 1e-3)), []
                 last = time
                 while not near or near[-1].time < time - min(tolerance, 1e-3):
-                    if (picture := next(pictures, None)) is None:
+                    if (image := next(images, None)) is None:
                         break
-                    near = [*near[-1:], picture]
-                gaps = [abs(picture.time - time) for picture in near]
+                    near = [*near[-1:], image]
+                gaps = [abs(image.time - time) for image in near]
                 if not gaps or min(gaps) > tolerance:
                     raise HoneError(f"{self.name} has no frame at {time:.3f} s. Is it cut off?")
                 yield self._rgb(near[gaps.index(min(gaps))])
 
     def latest(self, times: Iterable[float], longest: float) -> Iterator[Frame]:
-        """The frame on show at each of `times`, which rise, for a camera slower than they are.
+        """The frame shown at each of `times`, which rise, for a camera slower than they are.
 
         One is shown for at most `longest` seconds, and the last for as long as the others.
         """
-        pictures: Iterator[av.VideoFrame] | None = None
+        images: Iterator[av.VideoFrame] | None = None
         shown = frame = None
-        with self._faults():
+        with self._decoding_errors():
             for time in times:
-                if pictures is None:
-                    pictures = self._pictures(time + 1e-3)
-                    following = next(pictures, None)
+                if images is None:
+                    images = self._decode(time + 1e-3)
+                    following = next(images, None)
                 while following and (shown is None or following.time <= time + 1e-3):
-                    shown, following, frame = following, next(pictures, None), None
+                    shown, following, frame = following, next(images, None), None
                 most = longest if following else 1.5 / self.rate
                 if shown is None or not -1 / self.rate < time - shown.time < most:
                     raise HoneError(f"{self.name} has no frame at {time:.3f} s. Is it cut off?")
                 yield (frame := self._rgb(shown) if frame is None else frame)
 
-    def _pictures(self, since: float) -> Iterator[av.VideoFrame]:
+    def _decode(self, since: float) -> Iterator[av.VideoFrame]:
         """From the last keyframe that is not after `since`."""
         if since or not self._fresh:
             self._container.seek(int(min(max(since, 0), 1e8) / self._tick), stream=self._stream)
         self._fresh = False
-        for picture in self._container.decode(self._stream):
-            if picture.is_corrupt or picture.pts is None:
+        for image in self._container.decode(self._stream):
+            if image.is_corrupt or image.pts is None:
                 raise HoneError(f"{self.name} has a damaged frame")
-            yield picture
+            yield image
 
-    def _rgb(self, picture: av.VideoFrame) -> Frame:
-        rgb = self._reformatter.reformat(picture, format="rgb24", threads=1)
+    def _rgb(self, image: av.VideoFrame) -> Frame:
+        rgb = self._reformatter.reformat(image, format="rgb24", threads=1)
         return rgb.to_ndarray().astype(np.uint8, copy=False)
 
     def _kind(self, head: bytes) -> str:
@@ -267,7 +267,7 @@ class VideoReader:
         raise HoneError(f"{self.name} is not an MP4, Matroska or AVI file, and no other is read")
 
     @contextmanager
-    def _faults(self) -> Iterator[None]:
+    def _decoding_errors(self) -> Iterator[None]:
         try:
             yield
         except av.FFmpegError as error:
@@ -283,6 +283,6 @@ def encode(frames: Iterable[Frame], fps: float, encoding: Encoding) -> bytes:
 
 
 def decode(data: bytes) -> Iterator[Frame]:
-    """What `encode` was given."""
+    """The inverse of `encode`."""
     with closing(VideoReader(data)) as reader:
         yield from reader.frames()

@@ -1,4 +1,4 @@
-"""HDF5 files, read without being led to any other, and frames written into them."""
+"""HDF5 files, read without following external links, and written a frame at a time."""
 
 import io
 import itertools
@@ -27,7 +27,7 @@ def open_file(path: Path) -> h5py.File:
     if not path.is_file():
         raise HoneError(f"there is no file {path.name}. Copy it again")
     try:
-        return _frugal(h5py.File(path, "r", rdcc_nbytes=2**20))
+        return _with_small_cache(h5py.File(path, "r", rdcc_nbytes=2**20))
     except BlockingIOError as error:
         raise HoneError("another program is writing it. Wait until that has ended") from error
     except PermissionError:
@@ -88,7 +88,7 @@ def columns(group: Any, without: Iterable[str] = ()) -> dict[str, LazyColumn]:
 def column(dataset: h5py.Dataset) -> LazyColumn:
     """A single value counts as one row."""
     shape, dtype = dataset.shape, dataset.dtype
-    words = h5py.check_string_dtype(dtype) is not None
+    is_text = h5py.check_string_dtype(dtype) is not None
 
     def read(first: int, stop: int) -> NDArray[Any]:
         chunk = math.prod(dataset.chunks or ()) * dtype.itemsize
@@ -101,7 +101,7 @@ def column(dataset: h5py.Dataset) -> LazyColumn:
                 f"{dataset.name} is damaged, or packed with a filter that h5py lacks ({error})"
             ) from error
 
-    return LazyColumn(shape or (1,), TEXT if words else dtype, read)
+    return LazyColumn(shape or (1,), TEXT if is_text else dtype, read)
 
 
 def attribute(node: Any, name: str) -> str:
@@ -110,24 +110,24 @@ def attribute(node: Any, name: str) -> str:
 
 
 class _Sink(io.FileIO):
-    """Keeps a failed write from HDF5, which would take the process down with it."""
+    """Hides a failed write from HDF5, which would crash the process."""
 
     error: OSError | None = None
 
     def write(self, data: Any) -> int:
         rest = whole = memoryview(data).cast("B")
-        with self._noting():
+        with self._recording_errors():
             while rest and not self.error:
                 rest = rest[super().write(rest) :]
         return len(whole)
 
     def truncate(self, size: int | None = None) -> int:
-        with self._noting():
+        with self._recording_errors():
             super().truncate(size)
         return size or 0
 
     @contextmanager
-    def _noting(self) -> Iterator[None]:
+    def _recording_errors(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
@@ -139,15 +139,15 @@ def created(path: Path, items: Iterable[T]) -> Iterator[tuple[h5py.File, Iterato
     """A new file, and the `items` to write into it. They end early if the disk is full."""
     with _Sink(path, "x+") as sink:
         try:
-            with _frugal(h5py.File(sink, "w")) as file:
+            with _with_small_cache(h5py.File(sink, "w")) as file:
                 yield file, itertools.takewhile(lambda _: not sink.error, items)
         finally:
             if sink.error:
                 raise sink.error
 
 
-def _frugal(file: h5py.File) -> h5py.File:
-    """HDF5 would otherwise keep ever more on episodes that are long past."""
+def _with_small_cache(file: h5py.File) -> h5py.File:
+    """Or HDF5's metadata cache would grow with every episode read."""
     cache = file.id.get_mdc_config()
     cache.set_initial_size = True
     cache.min_size = cache.initial_size = cache.max_size = 2**19

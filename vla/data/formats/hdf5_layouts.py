@@ -1,4 +1,4 @@
-"""The ways in which the field lays out episodes in one HDF5 file."""
+"""The HDF5 layouts of robomimic, LIBERO, ManiSkill and D4RL."""
 
 import os
 import re
@@ -88,7 +88,7 @@ def open_layout(path: Path) -> Hdf5Layout:
 class RobomimicLayout(Hdf5Layout):
     """data/demo_N, which robosuite's recordings and LIBERO have too."""
 
-    _late = False
+    _observed_after_action = False
     """Whether each row's observation is from after its action."""
 
     def _index(self, file: h5py.File) -> None:
@@ -118,7 +118,7 @@ class RobomimicLayout(Hdf5Layout):
         # files record each observation before the action.
         first = self._first(data)
         if problem and "obs" in (held := members(first)) and "next_obs" not in held:
-            self._late = True
+            self._observed_after_action = True
             self.dialect.notes.append(
                 "Each observation was recorded after its row's action, and is paired with the next "
                 "row's. The first action has none, and is left out."
@@ -130,21 +130,27 @@ class RobomimicLayout(Hdf5Layout):
     def table(self, number: int) -> EpisodeTable:
         demo = child(child(self.file, "data"), self.names[number])
         found = columns(demo)
-        if self._late:
+        if self._observed_after_action:
             rows = len(found.get("actions", ()))
-            for name, own in found.items():
-                if rows and len(own) == rows and not (under(name, "obs") or name == "robot_states"):
-                    found[name] = own.window(1, rows)
-        about = parsed(attribute(demo, "ep_meta"), "its attribute ep_meta")
-        words = attribute(demo, "instruction") or text(about.get("lang"))
-        verdict = demo.attrs.get("success")
-        success = bool(verdict) if isinstance(verdict, np.bool_ | np.integer) else None
-        return EpisodeTable(found, self.dialect, words, success, attribute(demo, "hone") or None)
+            for name, array in found.items():
+                if (
+                    rows
+                    and len(array) == rows
+                    and not (under(name, "obs") or name == "robot_states")
+                ):
+                    found[name] = array.window(1, rows)
+        metadata = parsed(attribute(demo, "ep_meta"), "its attribute ep_meta")
+        instruction = attribute(demo, "instruction") or text(metadata.get("lang"))
+        label = demo.attrs.get("success")
+        success = bool(label) if isinstance(label, np.bool_ | np.integer) else None
+        return EpisodeTable(
+            found, self.dialect, instruction, success, attribute(demo, "hone") or None
+        )
 
     def _first(self, data: h5py.Group) -> Any:
         """The first demo that has anything."""
         for name in self.names:
-            with suppress(HoneError):  # That episode's own fault, and told when it is read.
+            with suppress(HoneError):  # That episode's own fault, reported when it is read.
                 if members(demo := child(data, name)):
                     return demo
         return None
@@ -153,11 +159,13 @@ class RobomimicLayout(Hdf5Layout):
         """Copies that were replayed to drop idle steps have lost the attributes."""
         try:
             return {"agentview_rgb", "ee_states"} <= set(members(child(self._first(data), "obs")))
-        except HoneError:  # That episode's own fault, and told when it is read.
+        except HoneError:  # That episode's own fault, reported when it is read.
             return False
 
-    def _libero(self, data: h5py.Group, words: Any) -> None:
-        words = text("".join(map(str, words)) if isinstance(words, list) else words).strip('"')
+    def _libero(self, data: h5py.Group, instruction: Any) -> None:
+        instruction = text(
+            "".join(map(str, instruction)) if isinstance(instruction, list) else instruction
+        ).strip('"')
         named = re.sub(r"^.*SCENE\d+_|_demo$", "", self.path.stem).replace("_", " ")
         flipped = attribute(data, "macros_image_convention") != "opencv"
         self.dialect = replace(
@@ -166,9 +174,9 @@ class RobomimicLayout(Hdf5Layout):
             libero=True,
             upside_down=flipped,
             sparse=True,
-            instruction=words or named,
+            instruction=instruction or named,
             notes=["Its frames are stored upside down, and are turned upright."] * flipped
-            + ["The instruction is taken from the file's name."] * (not words),
+            + ["The instruction is taken from the file's name."] * (not instruction),
         )
 
     def _masks(self, masks: Any) -> None:
@@ -191,22 +199,22 @@ class ManiSkillLayout(Hdf5Layout):
         self.names = sorted((n for n in members(file) if n.startswith("traj_")), key=natural)
         beside = self.path.with_suffix(".json")
         there = os.path.lexists(beside)
-        about = read_metadata(path_within(beside.parent, beside.name)) if there else {}
-        settings = dig(about, "env_info", "env_kwargs")
-        if isinstance(episodes := about.get("episodes"), list):
+        metadata = read_metadata(path_within(beside.parent, beside.name)) if there else {}
+        settings = dig(metadata, "env_info", "env_kwargs")
+        if isinstance(episodes := metadata.get("episodes"), list):
             steps = [count(dig(episode, "elapsed_steps")) for episode in episodes]
             total = None if None in steps else sum(filter(None, steps))
             self.declared = DeclaredStats(len(episodes), total)
-        task, mode = text(dig(about, "env_info", "env_id")), text(dig(settings, "control_mode"))
-        told = f"Its task is {task or 'not named'}, and its control mode {mode or 'not named'}."
+        task, mode = text(dig(metadata, "env_info", "env_id")), text(dig(settings, "control_mode"))
+        note = f"Its task is {task or 'not named'}, and its control mode {mode or 'not named'}."
         self.dialect = Dialect(
             "ManiSkill HDF5",
             "obs",
             final=True,
             fps=number(dig(settings, "sim_config", "control_freq")),
             control=mode,
-            source=_SOURCES.get(text(about.get("source_type")), Source.UNKNOWN),
-            notes=[told if there else f"{beside.name} is missing, which tells the control mode."],
+            source=_SOURCES.get(text(metadata.get("source_type")), Source.UNKNOWN),
+            notes=[note if there else f"{beside.name} is missing, which gives the control mode."],
         )
 
     def table(self, number: int) -> EpisodeTable:
@@ -224,12 +232,12 @@ class D4rlLayout(Hdf5Layout):
         self._rows = rows = len(found[marks[0]])
         if rows > MAX_ROWS:
             raise HoneError(f"it has {rows:,} steps, and the limit is {MAX_ROWS:,}. Split it")
-        for name, one in found.items():
+        for name, array in found.items():
             groups = ("observations", "next_observations", "images", "actions", "rewards", *marks)
-            spare = name.startswith("next_") and len(one) == rows + 1
-            if len(one) != rows and not spare and any(under(name, group) for group in groups):
+            extra_row = name.startswith("next_") and len(array) == rows + 1
+            if len(array) != rows and not extra_row and any(under(name, group) for group in groups):
                 raise HoneError(
-                    f"{name} has {len(one):,} rows and {marks[0]} {rows:,}. Make them equal"
+                    f"{name} has {len(array):,} rows and {marks[0]} {rows:,}. Make them equal"
                 )
         self.dialect = Dialect("D4RL HDF5", "observations", header=attribute(file, "hone") or None)
         valid = found.get("infos/valid") if self.dialect.header else None
@@ -254,20 +262,20 @@ class D4rlLayout(Hdf5Layout):
     @cached_property
     def _columns(self) -> dict[str, LazyColumn]:
         found = columns(self.file, without=["metadata"])
-        for name, own in found.items():
+        for name, array in found.items():
             before = found.get(name.removeprefix("next_"))
-            if before and len(before) == self._rows == len(own) - 1:
-                found[name] = successors(before, own) or own
-        return {name: one for name, one in found.items() if len(one) == self._rows}
+            if before and len(before) == self._rows == len(array) - 1:
+                found[name] = successors(before, array) or array
+        return {name: array for name, array in found.items() if len(array) == self._rows}
 
     def table(self, number: int) -> EpisodeTable:
         first, stop = self._edges[number : number + 2]
-        found = {name: one.window(first, stop) for name, one in self._columns.items()}
-        own = found.get("infos/episode") if self.dialect.header else None
-        kept = child(child(self.file, "metadata"), "hone") if own and own.width == 1 else None
-        if not (own and isinstance(kept, h5py.Dataset) and kept.ndim == 1):
+        found = {name: array.window(first, stop) for name, array in self._columns.items()}
+        array = found.get("infos/episode") if self.dialect.header else None
+        kept = child(child(self.file, "metadata"), "hone") if array and array.width == 1 else None
+        if not (array and isinstance(kept, h5py.Dataset) and kept.ndim == 1):
             return EpisodeTable(found, self.dialect)
-        row = int(own.read(0, 1).item())
+        row = int(array.read(0, 1).item())
         return EpisodeTable(found, self.dialect, kept=text(column(kept).read(row, row + 1)) or None)
 
     def close(self) -> None:

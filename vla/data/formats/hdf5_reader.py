@@ -68,7 +68,7 @@ def _files(folder: Path) -> list[Path]:
 
 
 def _require_alike(parts: list[Hdf5Layout]) -> None:
-    """Actions of the same size may still mean different things."""
+    """Actions of the same size may still differ in meaning."""
     fields = {"format": "layout", "fps": "rate", "control": "controller", "header": "Spec"}
     for part in parts[1:]:
         for field, what in fields.items():

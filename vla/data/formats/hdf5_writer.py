@@ -28,28 +28,30 @@ _GYM = 2
 """robomimic's number for that kind of environment. It needs one, and has none for "no kind"."""
 
 
-def write(episodes: Iterable[tuple[str, Episode]], out: Path, plan: ExportOptions) -> list[str]:
-    with created(out, episodes) as (file, coming):
-        return (_flat if plan.flat else _robomimic)(coming, file, plan)
+def write(episodes: Iterable[tuple[str, Episode]], out: Path, options: ExportOptions) -> list[str]:
+    with created(out, episodes) as (file, remaining):
+        return (_flat if options.flat else _robomimic)(remaining, file, options)
 
 
 def _robomimic(
-    episodes: Iterable[tuple[str, Episode]], file: h5py.File, plan: ExportOptions
+    episodes: Iterable[tuple[str, Episode]], file: h5py.File, options: ExportOptions
 ) -> list[str]:
-    spec, losses = plan.spec, ExportWarnings("neither terminated nor truncated")
+    spec, warnings = options.spec, ExportWarnings("neither terminated nor truncated")
     names = [field.name for field in spec.state] + [f"{c.name}_image" for c in spec.cameras]
     paths = [f"obs/{key}" for key in keys(names)]
-    fields, pictures = paths[: len(spec.state)], paths[len(spec.state) :]
+    fields, images = paths[: len(spec.state)], paths[len(spec.state) :]
     edges = np.cumsum([0, *(field.size for field in spec.state)])
     data, total = file.create_group("data"), 0
     masks: dict[str, list[str]] = {"train": [], "valid": []}
     for number, (split, episode) in enumerate(episodes):
-        losses.add(episode)
+        warnings.add(episode)
         demo, steps = data.create_group(f"demo_{number}"), len(episode)
-        words, states = storable(episode.instruction), all_states(episode)
-        demo.attrs.update(num_samples=steps, instruction=words, ep_meta=to_json({"lang": words}))
+        instruction, states = storable(episode.instruction), all_states(episode)
+        demo.attrs.update(
+            num_samples=steps, instruction=instruction, ep_meta=to_json({"lang": instruction})
+        )
         demo.attrs["hone"] = EpisodeHeader.json_of(episode)
-        rows = step_outcomes(episode, plan.gamma) | losses.extras(episode)
+        rows = step_outcomes(episode, options.gamma) | warnings.extras(episode)
         rows["rewards"], rows["dones"] = rows.pop("reward"), rows["terminated"].astype(np.int64)
         if len(episode.instructions) > 1:
             rows["instruction"] = np.array(instruction_rows(episode, steps), STRING)
@@ -57,27 +59,27 @@ def _robomimic(
             rows[path], rows[f"next_{path}"] = states[:-1, first:stop], states[1:, first:stop]
         for name, array in (rows | {"actions": episode.actions}).items():
             demo[name] = array
-        for camera, path in zip(spec.cameras, pictures, strict=True):
+        for camera, path in zip(spec.cameras, images, strict=True):
             targets = [frames_in(demo, name, camera) for name in (path, f"next_{path}")]
             add_frames(frame_per_step(episode, camera.name, steps + 1), steps, targets)
         masks[split].append(f"demo_{number}")
         total += steps
     for split, demos in masks.items():
         file[f"mask/{split}"] = np.array(demos, "S")
-    cameras = {camera.name: path for camera, path in zip(spec.cameras, pictures, strict=True)}
-    env = {"env_name": plan.name, "type": _GYM, "env_kwargs": {"control_freq": spec.control_hz}}
-    header = ExportHeader(spec, tuple(fields), cameras, plan.gamma)
+    cameras = {camera.name: path for camera, path in zip(spec.cameras, images, strict=True)}
+    env = {"env_name": options.name, "type": _GYM, "env_kwargs": {"control_freq": spec.control_hz}}
+    header = ExportHeader(spec, tuple(fields), cameras, options.gamma)
     data.attrs.update(total=total, env_args=to_json(env), hone=header.to_json())
     notes = ["It holds no simulator, so turn robomimic's rollouts off."]
     if min(spec.action.low) < -1 or max(spec.action.high) > 1:
         notes.append("Its actions are not scaled, and robomimic expects them from -1 to 1.")
-    return losses.notes() + notes
+    return warnings.notes() + notes
 
 
 def _flat(
-    episodes: Iterable[tuple[str, Episode]], file: h5py.File, plan: ExportOptions
+    episodes: Iterable[tuple[str, Episode]], file: h5py.File, options: ExportOptions
 ) -> list[str]:
-    spec, losses = plan.spec, ExportWarnings("a time-out")
+    spec, warnings = options.spec, ExportWarnings("a time-out")
     names = [camera.name for camera in spec.cameras]
     cameras = {name: f"images/{key}" for name, key in zip(names, keys(names), strict=True)}
     targets = {
@@ -86,15 +88,19 @@ def _flat(
     }
     shared: dict[str, object] = {}
     for number, (split, episode) in enumerate(episodes):
-        losses.add(episode)
-        steps, states, infos = len(episode), all_states(episode), step_outcomes(episode, plan.gamma)
+        warnings.add(episode)
+        steps, states, infos = (
+            len(episode),
+            all_states(episode),
+            step_outcomes(episode, options.gamma),
+        )
         # An array spans all episodes, so an extra is kept only if each has it, in one form.
-        extras = losses.extras(episode)
+        extras = warnings.extras(episode)
         forms = {name: (rows.shape[1:], rows.dtype) for name, rows in extras.items()}
         shared = shared if number else dict(forms)
         for name in {*forms, *shared}:
             if forms.get(name) != shared.get(name):
-                losses.dropped.add(unquote(name.removeprefix("extras/")))
+                warnings.dropped.add(unquote(name.removeprefix("extras/")))
                 if shared.pop(name, None):
                     del file[f"infos/{name}"]
         infos |= {name: extras[name] for name in shared}
@@ -113,9 +119,9 @@ def _flat(
             _append(file, name, rows)
         for name in names:
             add_frames(frame_per_step(episode, name, steps + 1), steps, targets[name])
-    file.attrs["hone"] = ExportHeader(spec, ("observations",), cameras, plan.gamma).to_json()
+    file.attrs["hone"] = ExportHeader(spec, ("observations",), cameras, options.gamma).to_json()
     apart = "`observations` is the state alone. The frames are in images/ and next_images/."
-    return losses.notes() + [apart] * bool(cameras)
+    return warnings.notes() + [apart] * bool(cameras)
 
 
 def _append(file: h5py.File, name: str, rows: NDArray[Any]) -> None:

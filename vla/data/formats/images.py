@@ -50,7 +50,7 @@ def array_sides(name: str, shape: Sequence[int], dtype: np.dtype[Any]) -> tuple[
 
 
 def brightest(frames: Iterable[NDArray[Any]]) -> int:
-    """What stands for white in an episode's frames of floats: 1, or else 255."""
+    """The value of white in an episode's frames of floats: 1, or else 255."""
     return 255 if any(frame.max() > 1.5 for frame in frames) else 1
 
 

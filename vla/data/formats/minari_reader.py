@@ -39,8 +39,8 @@ class MinariDataset(TableDataset):
 
     def _index(self) -> None:
         with prefix_errors(self.path / "data" / "metadata.json"):
-            about = read_metadata(path_within(self.path, "data/metadata.json"))
-            self._describe(about)
+            metadata = read_metadata(path_within(self.path, "data/metadata.json"))
+            self._describe(metadata)
         if self._storage == "hdf5":
             with prefix_errors(self.path / "data" / "main_data.hdf5"):
                 names = hdf5_files.members(self._main())
@@ -49,35 +49,35 @@ class MinariDataset(TableDataset):
         self.labels = sorted((n for n in names if re.fullmatch(r"episode_\d+", n)), key=natural)
         numbers = {label: number for number, label in enumerate(self.labels)}
         for split in ("train", "valid"):
-            listed = dig(about, "splits", split)
-            labels = (f"episode_{own}" for own in (listed if isinstance(listed, list) else ()))
+            listed = dig(metadata, "splits", split)
+            labels = (f"episode_{index}" for index in (listed if isinstance(listed, list) else ()))
             if present := [numbers[label] for label in labels if label in numbers]:
                 self.splits[split] = present
 
-    def _describe(self, about: dict[str, Any]) -> None:
-        version = about.get("minari_version")
+    def _describe(self, metadata: dict[str, Any]) -> None:
+        version = metadata.get("minari_version")
         series = re.search(r"\d+\.\d+", str(version))
         if not series or series[0] not in _VERSIONS:
             raise HoneError(
                 f"its minari_version is {version!r}, and Hone reads {' and '.join(_VERSIONS)}. "
                 "Upgrade hone-vla, or save it with one of those"
             )
-        self._storage = about.get("data_format", "hdf5")
+        self._storage = metadata.get("data_format", "hdf5")
         if self._storage not in _STORAGES:
             raise HoneError(
                 f"its data_format is {self._storage!r}, and Hone reads {', '.join(_STORAGES)}"
             )
         self.declared = DeclaredStats(
-            count(about.get("total_episodes")), count(about.get("total_steps"))
+            count(metadata.get("total_episodes")), count(metadata.get("total_steps"))
         )
         self._spaces: dict[str, dict[str, Any]] = {}
         for name, key in (("observations", "observation_space"), ("actions", "action_space")):
-            if not isinstance(source := about.get(key, ""), str):
+            if not isinstance(source := metadata.get(key, ""), str):
                 raise HoneError(f"its {key} is not JSON in a string. Restore it from a copy")
             space = parsed(_LIMITS.sub(r'"\1":0', source), f"its {key}")
             self._spaces |= _leaves(space, name, "_index_" * (self._storage == "hdf5"))
         discrete = [
-            f"{name} is a choice among a few, and is read as a number."
+            f"{name} is discrete, and is read as a number."
             for name, space in self._spaces.items()
             if name.startswith("actions") and "Discrete" in str(space.get("type"))
         ]
@@ -86,7 +86,7 @@ class MinariDataset(TableDataset):
             "observations",
             final=True,
             spaces=True,
-            header=text(about.get("hone")) or None,
+            header=text(metadata.get("hone")) or None,
             notes=discrete,
         )
 
@@ -129,7 +129,7 @@ def _leaves(space: Any, path: str, index: str) -> Iterator[tuple[str, dict[str, 
 
 
 def _shaped(column: LazyColumn, space: dict[str, Any]) -> LazyColumn:
-    """`column` as its space has it. Arrow's rows are flat, and pictures may be JPEG in either."""
+    """`column` as its space has it. Arrow's rows are flat, and images may be JPEG in either."""
     sides = space.get("shape")
     if not isinstance(sides, list) or not all(type(side) is int and side > 0 for side in sides):
         return column

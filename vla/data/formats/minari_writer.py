@@ -28,25 +28,25 @@ _MINARI = "0.5.4"
 """The version whose files these are. Minari opens those of no version later than itself."""
 
 
-def write(episodes: Iterable[tuple[str, Episode]], out: Path, plan: ExportOptions) -> list[str]:
-    spec, losses, total = plan.spec, ExportWarnings("truncated"), 0
+def write(episodes: Iterable[tuple[str, Episode]], out: Path, options: ExportOptions) -> list[str]:
+    spec, warnings, total = options.spec, ExportWarnings("truncated"), 0
     names = [camera.name for camera in spec.cameras]
     paths = [f"observations/{key}" for key in keys(["state", *names])]
     state, cameras = paths[0] if names else "observations", dict(zip(names, paths[1:], strict=True))
-    header = ExportHeader(spec, (state,), cameras, plan.gamma)
+    header = ExportHeader(spec, (state,), cameras, options.gamma)
     splits: dict[str, list[int]] = {"train": [], "valid": []}
     (out / "data").mkdir()
-    with created(main := out / "data" / "main_data.hdf5", episodes) as (file, coming):
-        for number, (split, episode) in enumerate(coming):
-            losses.add(episode)
+    with created(main := out / "data" / "main_data.hdf5", episodes) as (file, remaining):
+        for number, (split, episode) in enumerate(remaining):
+            warnings.add(episode)
             group = file.create_group(f"episode_{number}")
             group.attrs.update(
                 id=number, total_steps=len(episode), hone=EpisodeHeader.json_of(episode)
             )
-            _write_episode(group, episode, header, losses)
+            _write_episode(group, episode, header, warnings)
             splits[split].append(number)
             total += len(episode)
-    name = _identifier(plan.name)
+    name = _identifier(options.name)
     observations = _box((spec.state_size,), "float32", -np.inf, np.inf)
     if cameras:
         spaces = {"state": observations}
@@ -73,22 +73,22 @@ def write(episodes: Iterable[tuple[str, Episode]], out: Path, plan: ExportOption
     write_json(out / "data" / "metadata.json", metadata)
     rename = f"Minari's names have the form NAME-v0, so rename the folder to {name}. "
     return [
-        *losses.notes(),
+        *warnings.notes(),
         "It names no Gymnasium environment, so Minari's recover_environment() cannot make one.",
-        f"{rename * (name != plan.name)}To load it, set MINARI_DATASETS_PATH to the folder that "
+        f"{rename * (name != options.name)}To load it, set MINARI_DATASETS_PATH to the folder that "
         f'it is in, and call minari.load_dataset("{name}").',
     ]
 
 
 def _write_episode(
-    group: h5py.Group, episode: Episode, header: ExportHeader, losses: ExportWarnings
+    group: h5py.Group, episode: Episode, header: ExportHeader, warnings: ExportWarnings
 ) -> None:
     steps, infos = len(episode), step_outcomes(episode, header.gamma)
     group[header.state[0]] = all_states(episode)
     group["actions"], group["rewards"] = episode.actions, infos.pop("reward")
     group["terminations"] = infos["terminated"]
     group["truncations"] = (np.arange(steps) == steps - 1) & ~infos["terminated"]
-    for name, rows in (infos | losses.extras(episode)).items():
+    for name, rows in (infos | warnings.extras(episode)).items():
         # As in Gymnasium, the first info is that of the reset, when nothing has happened yet.
         reset = np.zeros_like(rows[:1]) if rows.dtype == bool else rows[:1]
         group[f"infos/{name}"] = np.concatenate([reset, rows])

@@ -30,32 +30,34 @@ class NativeDataset(Dataset):
         spec, self.labels = self._store.spec, [file.name for file in self._store.files]
         if self._store.next_number > MAX_EPISODES:  # A recording's files are not numbered in turn.
             self.labels = [f"episode {number}" for number in range(len(self._store))]
-        own = {camera.name: camera for camera in spec.cameras}
-        self._cameras = chosen_cameras({name: name for name in own}, reading)
-        cameras = (replace(own[stored], name=name) for name, stored in self._cameras.items())
+        by_name = {camera.name: camera for camera in spec.cameras}
+        self._cameras = chosen_cameras({name: name for name in by_name}, reading)
+        cameras = (replace(by_name[stored], name=name) for name, stored in self._cameras.items())
         self.layout = replace(spec, cameras=tuple(cameras))
         self._resizes = False
-        self._notice_missing()
+        self._check_missing()
         if (file := path / SPLITS).is_file():
             held = set(build(dict[str, list[str]], read_json(file), str(file)).get("valid", ()))
             self.splits["valid"] = [
-                n for n, own in enumerate(self._store.files) if own.name in held
+                n for n, path in enumerate(self._store.files) if path.name in held
             ]
 
     def resize_for(self, cameras: Sequence[Camera]) -> None:
         """Read a robot's recording at the sizes of `cameras`, or else at its own `policy_sizes`."""
-        if self.reading.image_size or not (usual := self._store.policy_sizes):
+        if self.reading.image_size or not (recorded := self._store.policy_sizes):
             return
-        sizes = {name: usual[stored] for name, stored in self._cameras.items() if stored in usual}
+        sizes = {
+            name: recorded[stored] for name, stored in self._cameras.items() if stored in recorded
+        }
         sizes |= {camera.name: (camera.height, camera.width) for camera in cameras}
-        own = (
+        sized = (
             Camera(c.name, *sizes[c.name]) if c.name in sizes else c for c in self.layout.cameras
         )
-        self.layout, self._resizes = replace(self.layout, cameras=tuple(own)), True
-        for cached in ("spec", "_provisional"):
+        self.layout, self._resizes = replace(self.layout, cameras=tuple(sized)), True
+        for cached in ("spec", "_base_spec"):
             vars(self).pop(cached, None)
 
-    def _notice_missing(self) -> None:
+    def _check_missing(self) -> None:
         store, numbers = self._store, {int(file.stem) for file in self._store.files}
         end = max(store.expected or 0, store.next_number)
         gaps = (n for n in range(end if end <= MAX_EPISODES else 0) if n not in numbers)
@@ -76,8 +78,8 @@ class NativeDataset(Dataset):
 
     def _read(self, number: int, cameras: Sequence[Camera]) -> tuple[Episode, Frames]:
         names = {camera.name: self._cameras[camera.name] for camera in cameras}
-        episode, coming = self._store.stream(number, names.values())
+        episode, stream = self._store.stream(number, names.values())
         if cameras and not len(episode.frame_steps):
             raise MissingFramesError("it was recorded with no frames")
-        named = ({name: own[stored] for name, stored in names.items()} for own in coming)
-        return episode, (resized(own, cameras) for own in named) if self._resizes else named
+        named = ({name: images[stored] for name, stored in names.items()} for images in stream)
+        return episode, (resized(images, cameras) for images in named) if self._resizes else named

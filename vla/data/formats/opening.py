@@ -1,4 +1,4 @@
-"""Tells a dataset's format from its files, and opens it."""
+"""Detects a dataset's format from its files, and opens it."""
 
 import os
 import re
@@ -18,7 +18,7 @@ from vla.spec import Camera
 
 HDF5 = (".hdf5", ".h5")
 BAG_FILE = re.compile(r"[^.].*\.(mcap|db3)(\.zstd)?", re.IGNORECASE)
-_OF_A_RUN = ("recording", "practice")
+_RUN_SUBFOLDERS = ("recording", "practice")
 Location = str | os.PathLike[str]
 
 
@@ -80,7 +80,7 @@ def _open_one(src: Location, reading: Reading) -> Dataset:
 
 
 def _open(path: Path, reading: Reading) -> Dataset:
-    for folder in (path, *(path / name for name in _OF_A_RUN)):
+    for folder in (path, *(path / name for name in _RUN_SUBFOLDERS)):
         if (folder / INDEX).is_file():
             return NativeDataset(folder, reading)
     if (path / "meta" / "info.json").is_file():

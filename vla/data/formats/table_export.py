@@ -1,4 +1,4 @@
-"""What the HDF5 and Minari exports share, and what they keep for Hone's reader alone."""
+"""Shared code of the HDF5 and Minari writers, and the metadata that only Hone reads back."""
 
 import re
 from collections import Counter
@@ -25,7 +25,7 @@ FORMAT, VERSION = "hone-tables", 1
 
 @dataclass(frozen=True)
 class ExportHeader:
-    """What an export says of all its episodes."""
+    """Hone's metadata of a whole export."""
 
     spec: Spec
     state: tuple[str, ...]
@@ -45,7 +45,7 @@ class ExportHeader:
 
 @dataclass(frozen=True)
 class EpisodeHeader:
-    """What it says of one. `steps` tells whether another tool has cut the episode since."""
+    """Hone's metadata of one episode. `steps` shows if another tool has cut it since."""
 
     steps: int
     facts: EpisodeMetadata
@@ -58,30 +58,30 @@ class EpisodeHeader:
 
 
 def restored(plain: Episode, kept: str, reading: Reading) -> Episode:
-    """The columns win, since another tool may have edited them. The facts tell what is filler."""
+    """The columns win, since another tool may have edited them. The metadata marks padding."""
     found = build(EpisodeHeader, parsed(kept, "its Hone metadata"), "hone")
     if found.steps != len(plain):
         return plain
     facts = found.facts
-    same_words = text(storable(facts.instruction)) == plain.instruction
+    same_instruction = text(storable(facts.instruction)) == plain.instruction
     no_ending = facts.ending == "unknown" and plain.ending != "terminated"
-    no_verdict = facts.success is None and not (plain.success or reading.success)
+    no_label = facts.success is None and not (plain.success or reading.success)
     no_end = facts.last_state is None or len(plain.states) == len(plain)
-    paid = plain.rewards is not None and bool(plain.rewards.any())
+    rewarded = plain.rewards is not None and bool(plain.rewards.any())
     return replace(
         facts,
-        instruction=facts.instruction if same_words else plain.instruction,
+        instruction=facts.instruction if same_instruction else plain.instruction,
         ending="unknown" if no_ending else plain.ending,
-        success=None if no_verdict else plain.success,
+        success=None if no_label else plain.success,
         policy_version=plain.policy_version,
-        rewards=facts.rewards or paid or reading.reward is not None,
+        rewards=facts.rewards or rewarded or reading.reward is not None,
         last_state=None if no_end else tuple(plain.states[-1].tolist()),
     ).restore(plain)
 
 
-def storable(words: str) -> str:
+def storable(string: str) -> str:
     """HDF5's strings are UTF-8, and end at a zero."""
-    return words.replace("\0", " ").encode(errors="replace").decode()
+    return string.replace("\0", " ").encode(errors="replace").decode()
 
 
 def instruction_rows(episode: Episode, count: int) -> list[str]:
@@ -101,12 +101,12 @@ def keys(names: Iterable[str]) -> list[str]:
 
 
 def all_states(episode: Episode) -> NDArray[np.float32]:
-    """[T + 1, S]. If the last is unknown, the one before stands in."""
+    """[T + 1, S]. If the last is unknown, the one before is repeated."""
     return episode.states[np.arange(len(episode) + 1).clip(max=len(episode.states) - 1)]
 
 
 class ExportWarnings:
-    """Counts what a format cannot hold, as the episodes go by."""
+    """Counts what a format cannot represent, over the episodes that are written."""
 
     def __init__(self, no_ending: str) -> None:
         self.dropped: set[str] = set()
@@ -139,5 +139,5 @@ class ExportWarnings:
         notes = [f"{what} ({counted(n, 'episode')})." for what, n in self._counts.items()]
         if self.dropped:
             names = ", ".join(sorted(self.dropped))
-            notes.append(f"Left out, for want of numbers at every step: the extras {names}.")
+            notes.append(f"Left out, since they lack numbers at some steps: the extras {names}.")
         return notes

@@ -1,4 +1,4 @@
-"""Which columns of a table are what: the user's choice, or else a guess."""
+"""Maps a table's columns to state, action, cameras and reward: as given, or else inferred."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -21,7 +21,7 @@ _LIBERO = {
 }
 """The state of `sim=libero`."""
 _ROBOT = re.compile(r"obs/robot\d_(eef_pos|eef_quat|gripper_qpos)")
-_WORDS = re.compile("instruction|mission|language|task|prompt")
+_INSTRUCTION = re.compile("instruction|mission|language|task|prompt")
 
 
 @dataclass(frozen=True)
@@ -41,78 +41,81 @@ class ColumnMapping:
 def map_columns(
     table: EpisodeTable, reading: Reading, header: ExportHeader | None
 ) -> tuple[ColumnMapping, list[str]]:
-    """With notes on it."""
-    columns, pictures = table.columns, _pictures(table)
+    """The mapping, and notes on it."""
+    columns, images = table.columns, _image_columns(table)
     notes: list[str] = []
     if header:
-        own = {name: column for name, column in header.cameras.items() if column in columns}
-        pictures = {k: v for k, v in pictures.items() if v not in own.values()}
-        pictures = {k: v for k, v in own.items() if columns[v].picture(v)} | pictures
+        exported = {name: column for name, column in header.cameras.items() if column in columns}
+        images = {k: v for k, v in images.items() if v not in exported.values()}
+        images = {k: v for k, v in exported.items() if columns[v].image_size(v)} | images
     if reading.state is not None:
         state = _named(table, reading.state, "state")
     elif header and all(name in columns for name in header.state):
         state = list(header.state)
     else:
-        state = _state(table, bool(pictures), notes)
+        state = _state(table, bool(images), notes)
         require_measured(state)
     action = _named(table, ("actions",) if reading.action is None else reading.action, "action")
     if not sum(columns[name].width for name in action):
         raise HoneError("its actions hold no numbers. Name their columns with read.action=")
     if reading.action is None and not table.dialect.spaces:
         require_one_action({name: columns[name].width for name in action})
-    cameras = chosen_cameras(pictures, reading) if reading.frames else {}
+    cameras = chosen_cameras(images, reading) if reading.frames else {}
     single = _single(table, reading)
-    used = {*state, *action, *pictures.values(), *single.values()}
+    used = {*state, *action, *images.values(), *single.values()}
     group = table.dialect.observations
-    if spare := [name for name in columns if under(name, group) and name not in used]:
-        more = f" and {len(spare) - 12} more" * (len(spare) > 12)
-        notes.append(f"Not read: {', '.join(spare[:12])}{more}. read.state= chooses the columns.")
+    if unused := [name for name in columns if under(name, group) and name not in used]:
+        more = f" and {len(unused) - 12} more" * (len(unused) > 12)
+        notes.append(f"Not read: {', '.join(unused[:12])}{more}. read.state= chooses the columns.")
     return ColumnMapping(state, action, cameras, single), notes
 
 
 def layout_of(
-    table: EpisodeTable, choice: ColumnMapping, reading: Reading, header: ExportHeader | None
+    table: EpisodeTable, mapping: ColumnMapping, reading: Reading, header: ExportHeader | None
 ) -> PartialSpec | Spec:
     """The Spec that Hone wrote, if the chosen columns still fit it."""
     columns, dialect = table.columns, table.dialect
-    widths = [sum(columns[name].width for name in part) for part in (choice.state, choice.action)]
+    widths = [sum(columns[name].width for name in part) for part in (mapping.state, mapping.action)]
     require_size(0, max(widths))
     cameras = tuple(
-        Camera(name, *columns[column].picture(column) or (0, 0))
-        for name, column in choice.cameras.items()
+        Camera(name, *columns[column].image_size(column) or (0, 0))
+        for name, column in mapping.cameras.items()
     )
-    told = header.spec.control_hz if header else dialect.fps
-    fps = reading.fps or (USUAL_FPS if told is None else told)
-    if header and (choice.state, choice.action) == (list(header.state), ["actions"]):
+    stated = header.spec.control_hz if header else dialect.fps
+    fps = reading.fps or (USUAL_FPS if stated is None else stated)
+    if header and (mapping.state, mapping.action) == (list(header.state), ["actions"]):
         spec = header.spec
         if widths == [spec.state_size, spec.action_size] and fps == spec.control_hz:
             return replace(spec, cameras=cameras)
     state = []
-    for column in choice.state:
+    for column in mapping.state:
         short = column.removeprefix(f"{dialect.observations}/"), UNKNOWN
         name, unit = _LIBERO.get(column, short) if dialect.libero else short
         state.append(StateField(name, columns[column].width, unit))
-    actions = (f"{name}_{i}" for name in choice.action for i in range(columns[name].width))
+    actions = (f"{name}_{i}" for name in mapping.action for i in range(columns[name].width))
     return PartialSpec(cameras, tuple(state), tuple(actions), fps)
 
 
-def _pictures(table: EpisodeTable) -> dict[str, str]:
+def _image_columns(table: EpisodeTable) -> dict[str, str]:
     """obs/agentview_image is "agentview", and obs/sensor_data/base_camera/rgb "base_camera"."""
     found: dict[str, str] = {}
     for name, column in table.columns.items():
-        if column.picture(name) and not name.startswith(("next_", "extras/", "infos/extras/")):
+        if column.image_size(name) and not name.startswith(("next_", "extras/", "infos/extras/")):
             short = re.sub(r"[_/](rgb|image)$", "", name).rpartition("/")[2]
             short = "image" if short == table.dialect.observations else short
             found[name.replace("/", "_") if short in found else short] = name
     return found
 
 
-def _state(table: EpisodeTable, sees: bool, notes: list[str]) -> list[str]:
+def _state(table: EpisodeTable, has_images: bool, notes: list[str]) -> list[str]:
     def vectors(group: str) -> list[str]:
         return [
             name
             for name, column in table.columns.items()
-            if under(name, group) and column.numeric and column.width and not column.picture(name)
+            if under(name, group)
+            and column.numeric
+            and column.width
+            and not column.image_size(name)
             if len(column.shape) <= 2 or name == group
         ]
 
@@ -120,8 +123,8 @@ def _state(table: EpisodeTable, sees: bool, notes: list[str]) -> list[str]:
     if table.dialect.libero and set(_LIBERO) <= set(observed):
         return list(_LIBERO)
     if robot := [name for name in observed if _ROBOT.fullmatch(name)]:
-        return robot + ["obs/object"] * ("obs/object" in observed and not sees)
-    if not (observed or sees) and (simulator := vectors("states") or vectors("env_states")):
+        return robot + ["obs/object"] * ("obs/object" in observed and not has_images)
+    if not (observed or has_images) and (simulator := vectors("states") or vectors("env_states")):
         notes.append(
             "It has no observations, so the state is the simulator's own, which no robot could "
             "measure. Replay it in its simulator to get observations and frames."
@@ -167,7 +170,7 @@ def _single(table: EpisodeTable, reading: Reading) -> dict[str, str]:
         "success": given("success") or first(successes + ["rewards"] * table.dialect.sparse),
         "terminated": first(["terminations", "terminals", "terminated"]),
         "truncated": first(["truncations", "timeouts", "truncated"]),
-        "instruction": next(iter([*filter(_WORDS.search, texts), *observed]), None),
+        "instruction": next(iter([*filter(_INSTRUCTION.search, texts), *observed]), None),
         "timestamp": first(["timestamp", "timestamps"]),
     }
     if not found["terminated"]:

@@ -29,7 +29,7 @@ from vla.spec import Camera, Spec
 
 _BLOCK_BYTES, _MAX_EXTRA_BYTES = 2**25, 2**30
 _TRIES = 100
-"""How many bad episodes may come before the one that the columns are guessed from."""
+"""How many bad episodes may come before the one that the columns are inferred from."""
 _MIRRORED = ("image", "wrist_image")
 """The cameras that `sim=libero` mirrors, as the published models expect."""
 
@@ -43,7 +43,7 @@ class TableDataset(Dataset):
             raise HoneError(f"{path} is no ROS 2 bag, and needs no read.bag. Leave it out.")
         try:
             self._index()
-            self._survey()
+            self._map_first()
         except BaseException:
             self.close()
             raise
@@ -55,8 +55,8 @@ class TableDataset(Dataset):
     @abstractmethod
     def _table(self, number: int) -> EpisodeTable: ...
 
-    def _survey(self) -> None:
-        """Map the columns of the first episode that has any that will do."""
+    def _map_first(self) -> None:
+        """Map the columns of the first episode whose columns can be mapped."""
         errors = []
         for number in range(min(len(self), _TRIES if self.reading.skip_bad else 1)):
             try:
@@ -69,16 +69,16 @@ class TableDataset(Dataset):
     def _map(self, table: EpisodeTable) -> None:
         dialect, reading = table.dialect, self.reading
         header = ExportHeader.from_json(dialect.header, self.path) if dialect.header else None
-        self._choice, notes = map_columns(table, reading, header)
-        self.layout = layout_of(table, self._choice, reading, header)
-        self.format, self.mapping = dialect.format, self._choice.mapping()
+        self._columns, notes = map_columns(table, reading, header)
+        self.layout = layout_of(table, self._columns, reading, header)
+        self.format, self.mapping = dialect.format, self._columns.mapping()
         self.notes += dialect.notes + notes
         if header and not isinstance(self.layout, Spec):
             self.notes.append("It is not read as Hone wrote it, so its units are unknown.")
         self.has_rate = bool(header or reading.fps) or dialect.fps is not None
         if not self.has_rate:
             self.notes.append(
-                f"It tells no control rate, and times are shown as at {USUAL_FPS:g} Hz. To train a "
+                f"It gives no control rate, and times are shown as at {USUAL_FPS:g} Hz. To train a "
                 "policy on it or to convert it, give read.fps=."
             )
         if "reward" not in self.mapping:
@@ -90,25 +90,25 @@ class TableDataset(Dataset):
             )
 
     def _read(self, number: int, cameras: Sequence[Camera]) -> tuple[Episode, Frames]:
-        table, choice = self._table(number), self._choice
-        steps = len(_column(table, choice.action[0]))
+        table, columns = self._table(number), self._columns
+        steps = len(_column(table, columns.action[0]))
         if not steps:
             raise HoneError("it has no steps")
-        for part in (choice.state, choice.action):
+        for part in (columns.state, columns.action):
             require_size(steps, sum(_column(table, name).width for name in part))
-        state = [_observed(table, name, steps) for name in choice.state]
-        seen = {c.name: _pictured(table, choice.cameras[c.name], steps) for c in cameras}
+        state = [_observed(table, name, steps) for name in columns.state]
+        images = {c.name: _image_pieces(table, columns.cameras[c.name], steps) for c in cameras}
         # The last observation is known only if all of it is.
         known = min((sum(map(len, pieces)) for pieces in state), default=steps + 1)
-        shown = min([known, *(sum(map(len, pieces)) for pieces in seen.values())])
+        frame_count = min([known, *(sum(map(len, pieces)) for pieces in images.values())])
         states = [
             np.concatenate([_numbers(piece, name) for piece in pieces])[:known]
-            for name, pieces in zip(choice.state, state, strict=True)
+            for name, pieces in zip(columns.state, state, strict=True)
         ]
-        actions = [_numbers(_stepwise(table, name, steps), name) for name in choice.action]
+        actions = [_numbers(_stepwise(table, name, steps), name) for name in columns.action]
         single = {
             part: _numbers(_stepwise(table, name, steps), name, np.float64).reshape(steps)
-            for part, name in choice.single.items()
+            for part, name in columns.single.items()
             if part != "instruction"
         }
         success = bool((single["success"] > 0).any()) if "success" in single else table.success
@@ -121,7 +121,7 @@ class TableDataset(Dataset):
             actions=np.concatenate(actions, 1),
             states=np.concatenate([np.empty((known, 0), np.float32), *states], 1),
             frames={},
-            frame_steps=np.arange(shown if cameras else 0),
+            frame_steps=np.arange(frame_count if cameras else 0),
             sources=np.where(np.isin(sources, list(Source)), sources, Source.UNKNOWN).astype("u1"),
             rewards=single["reward"].astype(np.float32) if "reward" in single else None,
             ending=_ending(single, success, steps == table.dialect.limit),
@@ -131,31 +131,31 @@ class TableDataset(Dataset):
             instruction_changes=changes_of(instructions),
         )
         episode = restored(episode, table.kept, self.reading) if table.kept else episode
-        frames = {c.name: self._frames(table, seen[c.name], c, shown) for c in cameras}
+        frames = {c.name: self._frames(table, images[c.name], c, frame_count) for c in cameras}
         return episode, at_steps(frames, episode.frame_steps)
 
     def _instructions(self, table: EpisodeTable, steps: int) -> list[str]:
-        """One for each step, or one for all. A row with no words keeps those before it."""
-        name = self._choice.single.get("instruction", "instruction")
+        """One for each step, or one for all. An empty row repeats the one before."""
+        name = self._columns.single.get("instruction", "instruction")
         column, texts = table.columns.get(name), [""]
         if column and column.width == 1 and column.dtype == TEXT:
             count = steps if len(column) in (steps, steps + 1) else 1
             blocks = (column.read(at, min(at + 256, count)) for at in range(0, count, 256))
             texts = []
-            for own in (text(row) for block in blocks for row in block):
-                texts.append(texts[-1] if texts and own in ("", texts[-1]) else own)
+            for row_text in (text(row) for block in blocks for row in block):
+                texts.append(texts[-1] if texts and row_text in ("", texts[-1]) else row_text)
         if len(set(texts)) == 1:
             return [table.instruction or texts[0] or table.dialect.instruction]
-        return [own or table.instruction or table.dialect.instruction for own in texts]
+        return [row_text or table.instruction or table.dialect.instruction for row_text in texts]
 
     def _frames(
         self, table: EpisodeTable, pieces: list[LazyColumn], camera: Camera, count: int
     ) -> Iterator[NDArray[np.uint8]]:
-        name = self._choice.cameras[camera.name]
+        name = self._columns.cameras[camera.name]
         down = -1 if table.dialect.upside_down else 1
         across = -1 if table.dialect.libero and camera.name in _MIRRORED else 1
         for piece in pieces:
-            size = piece.picture(name) or (0, 0)
+            size = piece.image_size(name) or (0, 0)
             resized = self.reading.image_size and 0 < min(size) <= max(size) <= MAX_SIDE
             if size != (camera.height, camera.width) and not resized:
                 raise HoneError(f"its frames of the shape {piece.shape[1:]} do not fit {camera}")
@@ -209,7 +209,7 @@ def _observed(table: EpisodeTable, name: str, steps: int) -> list[LazyColumn]:
     return [column, after.window(steps - 1, steps)]
 
 
-def _pictured(table: EpisodeTable, name: str, steps: int) -> list[LazyColumn]:
+def _image_pieces(table: EpisodeTable, name: str, steps: int) -> list[LazyColumn]:
     if name not in table.columns:
         raise MissingFramesError(f"it lacks the frames {name!r}")
     return _observed(table, name, steps)
@@ -219,8 +219,8 @@ def _numbers(column: LazyColumn, name: str, dtype: type[Any] = np.float32) -> ND
     """[rows, width]."""
     rows = column.read(0, len(column)).reshape(len(column), column.width)
     with np.errstate(over="ignore"):
-        sound = np.isfinite(rows.astype(np.float32, copy=False)).all(1)
-    if not sound.all():
+        finite = np.isfinite(rows.astype(np.float32, copy=False)).all(1)
+    if not finite.all():
         raise HoneError(f"{name} holds NaN or infinity")
     return rows.astype(dtype, copy=False)
 

@@ -44,7 +44,7 @@ class LazyColumn:
     def numeric(self) -> bool:
         return self.dtype.kind in "biuf"
 
-    def picture(self, name: str) -> tuple[int, int] | None:
+    def image_size(self, name: str) -> tuple[int, int] | None:
         """The height and width, if its rows are frames."""
         return images.array_sides(name, self.shape[1:], self.dtype)
 
@@ -55,13 +55,13 @@ class LazyColumn:
 
 @dataclass
 class Dialect:
-    """What a file says of all its episodes, and how its kind lays them out."""
+    """A file's settings for all its episodes, and the conventions of its format."""
 
     format: str
     observations: str
     """The array or the group that holds them."""
     final: bool = False
-    """Whether they have a row for after the last action. If not, "next_" columns may tell it."""
+    """Whether they have a row for after the last action. If not, "next_" columns may hold it."""
     spaces: bool = False
     """Whether it declares its action space, so that all the columns of that are the action."""
     libero: bool = False
@@ -94,14 +94,14 @@ class EpisodeTable:
 def successors(column: LazyColumn, after: LazyColumn) -> LazyColumn | None:
     """`after` without its one spare row, so that row t follows row t of `column`.
 
-    The spare one may be the first or the last. None if the rows do not tell which.
+    The spare one may be the first or the last. None if the rows do not show which.
     """
     rows = len(column)
     first = max(rows - 8, 1)
     if first >= rows or after.shape[1:] != column.shape[1:] or column.width > 2**24:
         return None
-    known, told = column.read(first, rows), after.read(first - 1, rows)
-    agreeing = [sum(map(np.array_equal, known, told[spare:])) for spare in (0, 1)]
+    known, candidates = column.read(first, rows), after.read(first - 1, rows)
+    agreeing = [sum(map(np.array_equal, known, candidates[spare:])) for spare in (0, 1)]
     start = int(agreeing[1] > agreeing[0])
     return after.window(start, start + rows) if any(agreeing) else None
 

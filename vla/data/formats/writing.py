@@ -1,4 +1,4 @@
-"""What every writer is."""
+"""The protocol of dataset writers."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -16,7 +16,7 @@ class ExportOptions:
     name: str
     """The last part of the path that the export will have."""
     gamma: float = 0.99
-    """Of the returns-to-go."""
+    """The discount factor of the returns-to-go."""
     video: Encoding = field(default_factory=Encoding)
     flat: bool = False
     """HDF5 alone: D4RL's arrays, in place of robomimic's groups."""
@@ -24,9 +24,9 @@ class ExportOptions:
 
 class Writer(Protocol):
     def __call__(
-        self, episodes: Iterable[tuple[str, Episode]], out: Path, plan: ExportOptions
+        self, episodes: Iterable[tuple[str, Episode]], out: Path, options: ExportOptions
     ) -> list[str]:
-        """Write `episodes`, holding one at a time. Returns a sentence on each thing not kept.
+        """Write `episodes`, holding one at a time. Returns warnings on what was lost.
 
         Each comes with its split, "train" or "valid", and all of the first come first. There is at
         least one, and each has frames if the Spec has cameras. `out` is an empty folder, or for

@@ -1,7 +1,7 @@
 """Puts every topic of a bag on one clock: that of the state's header stamps.
 
 A bag has two times for a message, its arrival at the recorder and its header's stamp. Stamps may be
-missing, in simulation time, or from another machine. The state's messages have both, and so tell
+missing, in simulation time, or from another machine. The state's messages have both, and so show
 how to turn an arrival into a stamp. All times are in seconds.
 """
 
@@ -105,9 +105,9 @@ def clock_segments(state: Series, gap: float) -> Iterator[ClockSegment]:
     cuts = np.flatnonzero((steps > gap + 1e-6) | (steps < -back)) + 1
     around = np.concatenate([[-np.inf], arrived, [np.inf]])
     for first, end in pairwise([0, *cuts, len(arrived)]):
-        own, rising = arrived[first:end], np.maximum.accumulate(stamps[first:end])
-        shared = end - first > 1 and bool(-1e-6 <= np.median(own - rising) <= JITTER)
-        yield ClockSegment(own, rising, around[first], around[end + 1], shared)
+        arrivals, rising = arrived[first:end], np.maximum.accumulate(stamps[first:end])
+        shared = end - first > 1 and bool(-1e-6 <= np.median(arrivals - rising) <= JITTER)
+        yield ClockSegment(arrivals, rising, around[first], around[end + 1], shared)
 
 
 def period(times: Times) -> float:

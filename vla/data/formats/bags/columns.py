@@ -13,20 +13,20 @@ from vla.errors import HoneError, suggest
 
 @dataclass(frozen=True)
 class BagColumns:
-    choice: TopicMapping
+    mapping: TopicMapping
     state: tuple[BagColumn, ...]
     action: tuple[BagColumn, ...]
 
     @staticmethod
-    def of(recording: BagContents, choice: TopicMapping, reading: Reading) -> "BagColumns":
+    def of(contents: BagContents, mapping: TopicMapping, reading: Reading) -> "BagColumns":
         """As the first bag has them. The others are matched to it by name."""
-        found = {topic: [*recording.names[topic]] for topic in (*choice.state, *choice.action)}
+        found = {topic: [*contents.names[topic]] for topic in (*mapping.state, *mapping.action)}
         for topic, names in found.items():
             if not names:
-                raise _lacks(recording, f"numbers on {topic}")
-            if topic in choice.state:
+                raise _lacks(contents, f"numbers on {topic}")
+            if topic in mapping.state:
                 names[:] = [name for name in names if not name.endswith(m.VELOCITY)] or names
-        jointed = [topic for topic in found if choice.kinds[topic] in m.JOINTS]
+        jointed = [topic for topic in found if mapping.kinds[topic] in m.JOINTS]
         known = [*dict.fromkeys(_joint(name) for topic in jointed for name in found[topic])]
         for joint in reading.bag.joints or ():
             if joint not in known:
@@ -49,49 +49,49 @@ class BagColumns:
         def rank(column: BagColumn) -> int:
             return order[_joint(column.name)] if column.topic in jointed else 0
 
-        return BagColumns(choice, pick(choice.state, "state"), pick(choice.action, "action"))
+        return BagColumns(mapping, pick(mapping.state, "state"), pick(mapping.action, "action"))
 
-    def require(self, recording: BagContents) -> None:
+    def require(self, contents: BagContents) -> None:
         """Raise unless a bag has all that is needed."""
         for column in self.observed:
-            if not recording.count(column):
-                what = f"{column.name!r} on" if recording.names[column.topic] else "messages on"
-                raise _lacks(recording, f"{what} {column.topic}")
-        if not any(map(recording.count, self.action)):
-            raise _lacks(recording, f"commands on {', '.join(self.choice.action)}")
+            if not contents.count(column):
+                what = f"{column.name!r} on" if contents.names[column.topic] else "messages on"
+                raise _lacks(contents, f"{what} {column.topic}")
+        if not any(map(contents.count, self.action)):
+            raise _lacks(contents, f"commands on {', '.join(self.mapping.action)}")
 
     @property
     def observed(self) -> tuple[BagColumn, ...]:
-        return (*self.state, *map(BagColumn, self.choice.cameras.values()))
+        return (*self.state, *map(BagColumn, self.mapping.cameras.values()))
 
     def names(self, columns: Sequence[BagColumn]) -> tuple[str, ...]:
         """A joint's own, unless two topics have it. Otherwise as in "tool/pose.qw"."""
         counts = Counter(column.name for column in columns)
         return tuple(
             name
-            if self.choice.kinds[topic] in m.JOINTS and counts[name] == 1
+            if self.mapping.kinds[topic] in m.JOINTS and counts[name] == 1
             else f"{topic.strip('/')}.{name}".removesuffix(".data")
             for topic, name in columns
         )
 
     def is_velocity(self, column: BagColumn) -> bool:
-        return self.choice.kinds[column.topic] in m.TWISTS or column.name.endswith(m.VELOCITY)
+        return self.mapping.kinds[column.topic] in m.TWISTS or column.name.endswith(m.VELOCITY)
 
     def measured(self, column: BagColumn) -> BagColumn | None:
         """The part of the state that `column` is, or that it commands."""
         if column in self.state:
             return column
-        joints = [own for own in self.state if self.choice.kinds[own.topic] in m.JOINTS]
-        same = [own for own in joints if own.name == column.name]
-        return same[0] if len(same) == 1 and self.choice.kinds[column.topic] in m.JOINTS else None
+        joints = [other for other in self.state if self.mapping.kinds[other.topic] in m.JOINTS]
+        same = [other for other in joints if other.name == column.name]
+        return same[0] if len(same) == 1 and self.mapping.kinds[column.topic] in m.JOINTS else None
 
 
 def _joint(name: str) -> str:
     return name.removesuffix(m.VELOCITY)
 
 
-def _lacks(recording: BagContents, what: str) -> HoneError:
-    why = f" ({recording.faults[0][1]})" if recording.faults else ""
+def _lacks(contents: BagContents, what: str) -> HoneError:
+    why = f" ({contents.faults[0][1]})" if contents.faults else ""
     return HoneError(
         f"it has no {what}{why}. Choose what it has, with read.state=, read.action=, read.cameras "
         "or read.bag.joints="

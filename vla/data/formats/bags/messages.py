@@ -50,7 +50,7 @@ def stamp(message: Any) -> float:
 def numbers(kind: str, message: Any) -> list[tuple[float, Numbers]]:
     """What a message of one of `NUMERIC` says, and from how many seconds after its stamp on.
 
-    Only a trajectory says more than one thing: each point is the goal once the one before is due.
+    Only a trajectory gives several values: each point is the goal once the one before is due.
     """
     if kind != TRAJECTORY:
         return [(0.0, _NUMBERS[kind](message))]
@@ -89,16 +89,16 @@ def frame(kind: str, message: Any) -> NDArray[np.uint8]:
 def _decompressed(data: bytes, form: str) -> NDArray[np.uint8]:
     if "compresseddepth" in form or form.startswith(_DEPTHS):
         raise HoneError("it is depth, which Hone does not read")
-    picture = None
+    image = None
     if sides := images.sides(data):
         _require_sides(*sides)
-        picture = images.decoded(data, cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
-    if picture is None:
+        image = images.decoded(data, cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
+    if image is None:
         raise HoneError(f"an image of {len(data):,} bytes is not a whole JPEG or PNG")
-    if picture.dtype != np.uint8:
+    if image.dtype != np.uint8:
         raise HoneError("it has 16 bits a pixel, as depth does, which Hone does not read")
     # The format's last word is the order of the channels that the encoder was handed.
-    return np.array(picture if "compressed rgb" in form else picture[..., ::-1], np.uint8)
+    return np.array(image if "compressed rgb" in form else image[..., ::-1], np.uint8)
 
 
 def _require_sides(height: int, width: int) -> None:

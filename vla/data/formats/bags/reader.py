@@ -40,7 +40,7 @@ from vla.spec import Camera, StateField
 
 _NUMBERS = ("states", "actions", "rewards")
 _BLOCK_BYTES = 2**27
-"""Of frames that are decoded in one pass over a stretch of the bag."""
+"""Of frames that are decoded in one pass over a part of the bag."""
 
 
 class _Entry(NamedTuple):
@@ -79,15 +79,15 @@ class BagDataset(Dataset):
 
     def _index(self) -> None:
         found = [*find(self.path)]
-        self._several, tally = len(found) > 1, ResampleLog()
+        self._several, log = len(found) > 1, ResampleLog()
         if not found:
             raise HoneError(f"{self.path} holds no bag. Give a bag's folder, .mcap or .db3 file.")
-        sound = [bag for bag, fault in found if not fault]
+        readable = [bag for bag, fault in found if not fault]
         for _, fault in found:
-            if fault and not (sound and self.reading.skip_bad):
-                raise self._refusal(str(fault))
+            if fault and not (readable and self.reading.skip_bad):
+                raise self._error(str(fault))
         try:
-            choice = map_topics(sound, self.reading)
+            mapping = map_topics(readable, self.reading)
         except HoneError as error:
             raise HoneError(f"{self.path}: {_sentence(error)}") from error
         faults: list[str] = []
@@ -95,12 +95,12 @@ class BagDataset(Dataset):
             try:
                 if fault:
                     raise fault
-                self._add(bag, choice, tally)
+                self._add(bag, mapping, log)
             except HoneError as error:
                 named = str(bag.path) in str(error)
                 faults.append(_sentence(error if named else f"{bag.path}: {error}"))
                 if not self.reading.skip_bad:
-                    raise self._refusal(faults[-1]) from error
+                    raise self._error(faults[-1]) from error
                 self._entries.append(_Entry(bag, ResampledEpisode(fault=str(error))))
                 self.labels.append(bag.path.name)
             finally:
@@ -108,20 +108,20 @@ class BagDataset(Dataset):
         if len(faults) == len(found) or not self._columns:
             raise HoneError(faults[0])
         self._spool.flush()
-        self._explain(self._columns, tally)
+        self._describe(self._columns, log)
 
-    def _refusal(self, why: str) -> HoneError:
+    def _error(self, why: str) -> HoneError:
         return HoneError(why + " Or add read.skip_bad=true to leave out such bags." * self._several)
 
-    def _add(self, bag: Bag, choice: TopicMapping, tally: ResampleLog) -> None:
-        recording = BagContents(bag, choice)
-        columns = self._columns or BagColumns.of(recording, choice, self.reading)
-        resampler = Resampler(recording, columns, self.reading.bag)
+    def _add(self, bag: Bag, mapping: TopicMapping, log: ResampleLog) -> None:
+        contents = BagContents(bag, mapping)
+        columns = self._columns or BagColumns.of(contents, mapping, self.reading)
+        resampler = Resampler(contents, columns, self.reading.bag)
         fps, entries = self._fps or resampler.guess_fps(), []
-        for cut in resampler.cuts(fps, tally):
+        for cut in resampler.episodes(fps, log):
             with np.errstate(over="ignore"):
-                own = {k: v.astype(np.float32) for k, v in cut.arrays.items() if k in _NUMBERS}
-            np.savez(buffer := io.BytesIO(), allow_pickle=False, **(cut.arrays | own))
+                numbers = {k: v.astype(np.float32) for k, v in cut.arrays.items() if k in _NUMBERS}
+            np.savez(buffer := io.BytesIO(), allow_pickle=False, **(cut.arrays | numbers))
             offset, size = self._spool.tell(), self._spool.write(buffer.getvalue())
             entries.append(_Entry(bag, replace(cut, arrays={}), offset, size))
             if len(self._entries) + len(entries) > MAX_EPISODES:
@@ -136,49 +136,49 @@ class BagDataset(Dataset):
                 f"{prefix}{METADATA} declares {bag.declared:,} messages, and there are {count:,}."
             )
         if not entries:
-            cause = f"Is {choice.marker} ever set? " if choice.marker else ""
+            cause = f"Is {mapping.marker} ever set? " if mapping.marker else ""
             self.notes.append(
                 f"{bag.path.name} has no two steps in a row. {cause}If {columns.state[0].topic} "
                 "is slow or brief, raise read.bag.gap_seconds= or read.fps=."
             )
 
-    def _explain(self, columns: BagColumns, tally: ResampleLog) -> None:
-        choice, options = columns.choice, self.reading.bag
+    def _describe(self, columns: BagColumns, log: ResampleLog) -> None:
+        mapping, options = columns.mapping, self.reading.bag
         state = tuple(StateField(name, 1, UNKNOWN) for name in columns.names(columns.state))
         self.layout = PartialSpec(
-            (*choice.cameras,), state, columns.names(columns.action), self._fps or 1
+            (*mapping.cameras,), state, columns.names(columns.action), self._fps or 1
         )
-        for part, own in (("state", columns.state), ("action", columns.action)):
-            later = choice.state if part == "action" else ()
+        for part, item in (("state", columns.state), ("action", columns.action)):
+            later = mapping.state if part == "action" else ()
             self.mapping[part] = ", ".join(
                 f"{topic} [{count}]{' at the next step' * (topic in later)}"
-                for topic, count in Counter(column.topic for column in own).items()
+                for topic, count in Counter(column.topic for column in item).items()
             )
-        self.mapping |= {f"camera {camera.name}": own for camera, own in choice.cameras.items()}
-        signals = {"reward": choice.reward, "success": choice.success, "episodes": choice.marker}
+        self.mapping |= {f"camera {camera.name}": item for camera, item in mapping.cameras.items()}
+        signals = {"reward": mapping.reward, "success": mapping.success, "episodes": mapping.marker}
         self.mapping |= {part: topic for part, topic in signals.items() if topic}
-        notes = [*choice.notes]
+        notes = [*mapping.notes]
         if self._fps and not self.reading.fps:
             notes.append(f"It is resampled to {self._fps:g} fps, which read.fps= changes.")
         notes += [
             f"{topic} is stamped by another clock than the state, and is placed by its arrival."
-            for topic in sorted(tally.foreign)
+            for topic in sorted(log.foreign)
         ]
         notes += [
             f"Steps left out because {topic} had not begun, or had paused: {count:,}."
-            for topic, count in tally.lacking.items()
+            for topic, count in log.lacking.items()
         ]
         notes += [
             f"Steps before the first command on {topic}, which take the next positions: {count:,}."
-            for topic, count in tally.filled.items()
+            for topic, count in log.filled.items()
         ]
-        if tally.short:
+        if log.short:
             notes.append(
-                f"Pieces left out as shorter than a step: {tally.short:,}. A pause of over "
+                f"Pieces left out as shorter than a step: {log.short:,}. A pause of over "
                 f"{options.gap_seconds:g} s (read.bag.gap_seconds=) or a jump back in time cuts."
             )
-        if tally.stray_rewards > 0:
-            notes.append(f"Rewards left out as outside every episode: {tally.stray_rewards:,}.")
+        if log.stray_rewards > 0:
+            notes.append(f"Rewards left out as outside every episode: {log.stray_rewards:,}.")
         self.notes[:0] = notes
 
     def _read(self, number: int, cameras: Sequence[Camera]) -> tuple[Episode, Frames]:
@@ -197,7 +197,7 @@ class BagDataset(Dataset):
         except HoneError as error:
             raise HoneError(f"{error}{self.too_long}") from error
         topics = {camera.name: topic for camera, topic in self._columns.choice.cameras.items()}
-        places = {camera: arrays[f"camera {topics[camera.name]}"] for camera in cameras}
+        locations = {camera: arrays[f"camera {topics[camera.name]}"] for camera in cameras}
         episode = Episode(
             self.reading.instruction or cut.instruction,
             actions,
@@ -210,44 +210,44 @@ class BagDataset(Dataset):
             cut.success,
             extras={"timestamp": arrays["timestamp"]},
         )
-        return episode, self._frames(bag, topics, places, len(states))
+        return episode, self._frames(bag, topics, locations, len(states))
 
     def _frames(
-        self, bag: Bag, topics: dict[str, str], places: dict[Camera, NDArray[Any]], count: int
+        self, bag: Bag, topics: dict[str, str], locations: dict[Camera, NDArray[Any]], count: int
     ) -> Frames:
-        size = _BLOCK_BYTES // sum(3 * camera.height * camera.width for camera in places) or 1
+        size = _BLOCK_BYTES // sum(3 * camera.height * camera.width for camera in locations) or 1
         for first in range(0, count, size):
             block = self._block(
-                bag, topics, {c: p[first : first + size] for c, p in places.items()}
+                bag, topics, {c: p[first : first + size] for c, p in locations.items()}
             )
             for row in range(min(size, count - first)):
-                yield {name: own[row].copy() for name, own in block.items()}
+                yield {name: rows[row].copy() for name, rows in block.items()}
             del block
 
     def _block(
-        self, bag: Bag, topics: dict[str, str], places: dict[Camera, NDArray[Any]]
+        self, bag: Bag, topics: dict[str, str], locations: dict[Camera, NDArray[Any]]
     ) -> dict[str, NDArray[np.uint8]]:
         if self._current and self._current is not bag:
             self._current.close()
         self._current = bag
         frames = {
-            c.name: np.empty((len(p), c.height, c.width, 3), np.uint8) for c, p in places.items()
+            c.name: np.empty((len(p), c.height, c.width, 3), np.uint8) for c, p in locations.items()
         }
         wanted: dict[tuple[str, int, int, int], list[tuple[Camera, int]]] = defaultdict(list)
-        for camera, own in places.items():
-            for step, (file, logged, rank) in enumerate(own.tolist()):
+        for camera, rows in locations.items():
+            for step, (file, logged, rank) in enumerate(rows.tolist()):
                 wanted[topics[camera.name], file, logged, rank].append((camera, step))
         seen: Counter[tuple[str, int, int]] = Counter()
         for file in sorted({key[1] for key in wanted}):
             times = [key[2] for key in wanted if key[1] == file]
             for message in bag.between({key[0] for key in wanted}, file, (min(times), max(times))):
-                key, picture = (message.topic, file, message.logged), None
+                key, image = (message.topic, file, message.logged), None
                 for camera, step in wanted.pop((*key, seen[key]), ()):
                     try:
                         kind = bag.topics[message.topic].kind
-                        if picture is None:
-                            picture = messages.frame(kind, parse(message.data, kind))
-                        frames[camera.name][step] = _fit(picture, camera, self.reading)
+                        if image is None:
+                            image = messages.frame(kind, parse(message.data, kind))
+                        frames[camera.name][step] = _fit(image, camera, self.reading)
                     except HoneError as error:
                         where = f"{message.topic} at step {step}"
                         raise MissingFramesError(f"{where}: {error}") from error
@@ -257,15 +257,15 @@ class BagDataset(Dataset):
         return frames
 
 
-def _fit(picture: NDArray[np.uint8], camera: Camera, reading: Reading) -> NDArray[np.uint8]:
-    picture = resize_frame(picture, camera, reading)
-    height, width, _ = picture.shape
+def _fit(image: NDArray[np.uint8], camera: Camera, reading: Reading) -> NDArray[np.uint8]:
+    image = resize_frame(image, camera, reading)
+    height, width, _ = image.shape
     if (height, width) != (camera.height, camera.width):
         raise HoneError(
             f"an image is {width}x{height}, and the first was {camera.width}x{camera.height}. "
             "With read.image_size= both are resized"
         )
-    return picture
+    return image
 
 
 def _sentence(error: object) -> str:

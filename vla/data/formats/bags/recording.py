@@ -1,4 +1,4 @@
-"""One pass over a bag: its numbers by name, and the places of its images."""
+"""One pass over a bag: its numbers by name, and the locations of its images."""
 
 from array import array
 from collections import Counter, defaultdict
@@ -35,24 +35,26 @@ class _Track:
 
 
 class BagContents:
-    def __init__(self, bag: Bag, choice: TopicMapping) -> None:
+    def __init__(self, bag: Bag, mapping: TopicMapping) -> None:
         self.names: dict[str, dict[str, None]] = defaultdict(dict)
         """Each topic's numbers, in the order in which they first came."""
         self.faults: list[tuple[int, str]] = []
         """The row of each message that cannot be read, and why."""
         self.marks: list[tuple[int, str | None]] = []
-        """The row at which each episode begins, with its words, or ends, with None."""
+        """The row at which each episode begins, with its instruction, or ends, with None."""
         self._tracks: dict[BagColumn, _Track] = defaultdict(_Track)
-        self._places: dict[str, array[int]] = {t: array("q") for t in choice.cameras.values()}
+        self._locations: dict[str, array[int]] = {t: array("q") for t in mapping.cameras.values()}
         self._seen: Counter[tuple[str, int, int]] = Counter()
         self._count, logged, stamps = 0, array("q"), array("d")
-        for topic in choice.topics & bag.topics.keys():
-            if (own := bag.topics[topic]).kind != choice.kinds[topic] and own.messages:
-                raise HoneError(f"{topic} is a {own.kind}, and elsewhere a {choice.kinds[topic]}")
-        for row, message in enumerate(bag.messages(choice.topics)):
+        for topic in mapping.topics & bag.topics.keys():
+            if (found := bag.topics[topic]).kind != mapping.kinds[topic] and found.messages:
+                raise HoneError(
+                    f"{topic} is a {found.kind}, and elsewhere a {mapping.kinds[topic]}"
+                )
+        for row, message in enumerate(bag.messages(mapping.topics)):
             logged.append(message.logged)
             try:
-                stamps.append(self._add(row, message, choice))
+                stamps.append(self._add(row, message, mapping))
             except HoneError as error:
                 stamps.append(0)
                 self.faults.append((row, f"a message on {message.topic} is damaged: {error}"))
@@ -70,8 +72,8 @@ class BagContents:
     def series(self, column: BagColumn) -> Series:
         """A camera's values are [N, 3]: the file, the time there, and the rank at that time."""
         track = self._tracks[column]
-        rows, places = np.asarray(track.rows), self._places.get(column.topic)
-        values = np.asarray(track.values) if places is None else np.reshape(places, (-1, 3))
+        rows, locations = np.asarray(track.rows), self._locations.get(column.topic)
+        values = np.asarray(track.values) if locations is None else np.reshape(locations, (-1, 3))
         return Series.of(self.arrived[rows], self._stamps[rows], np.asarray(track.delays), values)
 
     def lead(self, columns: Iterable[BagColumn], gap: float) -> BagColumn:
@@ -85,24 +87,24 @@ class BagContents:
         self.arrived = self.arrived + shifts.cumsum()
         return column
 
-    def _add(self, row: int, message: Message, choice: TopicMapping) -> float:
+    def _add(self, row: int, message: Message, mapping: TopicMapping) -> float:
         """Returns its stamp."""
-        topic, kind = message.topic, choice.kinds[message.topic]
-        if topic in self._places:
+        topic, kind = message.topic, mapping.kinds[message.topic]
+        if topic in self._locations:
             key = topic, message.file, message.logged
-            self._places[topic].extend((message.file, message.logged, self._seen[key]))
+            self._locations[topic].extend((message.file, message.logged, self._seen[key]))
             self._seen[key] += 1
             self._append(BagColumn(topic), row, 0, 0)
             with suppress(HoneError):  # It is reported if the frame is ever asked for.
                 return m.stamp(parse(message.data, kind))
             return 0.0
         parsed = parse(message.data, kind)
-        if topic == choice.marker:
-            words = (
+        if topic == mapping.marker:
+            instruction = (
                 (parsed.data.strip() or None) if kind == m.STRING else "" if parsed.data else None
             )
-            if kind == m.STRING or not self.marks or words != self.marks[-1][1]:
-                self.marks.append((row, words))
+            if kind == m.STRING or not self.marks or instruction != self.marks[-1][1]:
+                self.marks.append((row, instruction))
         for delay, numbers in m.numbers(kind, parsed) if kind in m.NUMERIC else ():
             names = self.names[topic]
             named = kind in m.JOINTS and "0" not in numbers

@@ -23,7 +23,7 @@ _SLACK = 1e-6
 
 @dataclass
 class ResampledEpisode:
-    """An episode but for its frames. `arrays` has their places, under each camera's topic."""
+    """An episode without its frames. `arrays` has their locations, under each camera's topic."""
 
     arrays: dict[str, NDArray[Any]] = field(default_factory=dict)
     instruction: str = ""
@@ -38,7 +38,7 @@ class ResampleLog:
     """What was assumed or left out, over all bags."""
 
     lacking: Counter[str] = field(default_factory=Counter)
-    """For each topic, the steps that were left out for want of it."""
+    """For each topic, the steps that were left out for lack of it."""
     filled: Counter[str] = field(default_factory=Counter)
     """The steps before its first command."""
     foreign: set[str] = field(default_factory=set)
@@ -52,126 +52,128 @@ class _Span:
     """The time of each step, and of the end."""
     until: float
     """Rewards up to this time are its own."""
-    words: str
+    instruction: str
     timed_out: bool
 
 
 class Resampler:
-    def __init__(self, recording: BagContents, columns: BagColumns, options: BagReading) -> None:
-        columns.require(recording)
-        self._recording, self._columns, self._options = recording, columns, options
-        choice, first = columns.choice, columns.state[0].topic
-        self._lead = recording.lead(
+    def __init__(self, contents: BagContents, columns: BagColumns, options: BagReading) -> None:
+        columns.require(contents)
+        self._contents, self._columns, self._options = contents, columns, options
+        mapping, first = columns.mapping, columns.state[0].topic
+        self._lead = contents.lead(
             (column for column in columns.state if column.topic == first), options.gap_seconds
         )
-        signals = [BagColumn(topic, "data") for topic in (choice.reward, choice.success) if topic]
+        signals = [BagColumn(topic, "data") for topic in (mapping.reward, mapping.success) if topic]
         self._series = {
-            column: recording.series(column)
+            column: contents.series(column)
             for column in dict.fromkeys((*columns.observed, *columns.action, *signals))
         }
-        self._stretches = [*clock_segments(self._series[self._lead], options.gap_seconds)]
-        self._room = MAX_BAG_STEPS
+        self._segments = [*clock_segments(self._series[self._lead], options.gap_seconds)]
+        self._steps_left = MAX_BAG_STEPS
 
     def guess_fps(self) -> float:
         """The slowest of the state, the cameras, and commands that come in a stream."""
-        stretch = max(self._stretches, key=lambda own: len(own.stamps))
+        segment = max(self._segments, key=lambda one: len(one.stamps))
         seen = (self._lead, *map(BagColumn, self._columns.choice.cameras.values()))
-        periods = [period(stretch.place(self._series[column]).times) for column in seen]
+        periods = [period(segment.place(self._series[column]).times) for column in seen]
         commands = self._series[self._columns.action[0]]
-        usual = period(times := stretch.place(commands).times)
-        steady = usual < 0.21 and len(times) * usual > np.ptp(stretch.stamps) / 2
+        usual = period(times := segment.place(commands).times)
+        steady = usual < 0.21 and len(times) * usual > np.ptp(segment.stamps) / 2
         periods += [usual] if steady and not commands.delays.any() else []
         rate = 1 / max(1 / MAX_GUESSED_FPS, *periods)
         return float(round(rate) if rate > 3 else f"{rate:.2g}")
 
-    def cuts(self, fps: float, tally: ResampleLog) -> Iterator[ResampledEpisode]:
-        choice, arrived = self._columns.choice, self._recording.arrived
-        faults = arrived[[row for row, _ in self._recording.faults]]
-        for stretch in self._stretches:
-            if len(stretch.stamps) < 2:
-                tally.short += 1
+    def episodes(self, fps: float, log: ResampleLog) -> Iterator[ResampledEpisode]:
+        mapping, arrived = self._columns.choice, self._contents.arrived
+        faults = arrived[[row for row, _ in self._contents.faults]]
+        for segment in self._segments:
+            if len(segment.stamps) < 2:
+                log.short += 1
                 continue
-            placed = {column: stretch.place(own) for column, own in self._series.items()}
-            tally.foreign |= {column.topic for column, own in placed.items() if own.foreign}
-            spans, damaged = [*self._spans(stretch, placed, fps, tally)], stretch.time_of(faults)
+            placed = {column: segment.place(one) for column, one in self._series.items()}
+            log.foreign |= {column.topic for column, one in placed.items() if one.foreign}
+            spans, damaged = [*self._spans(segment, placed, fps, log)], segment.time_of(faults)
             starts = [*(span.ticks[0] for span in spans), np.inf]
-            rewards = placed[BagColumn(choice.reward, "data")] if choice.reward else None
-            if rewards:  # What came before the stretch was counted with the one before it.
-                own = rewards.times > stretch.stamps[0] + _SLACK
-                tally.stray_rewards += int(np.count_nonzero(rewards.values[own]))
+            rewards = placed[BagColumn(mapping.reward, "data")] if mapping.reward else None
+            if rewards:  # What came before the segment was counted with the one before it.
+                one = rewards.times > segment.stamps[0] + _SLACK
+                log.stray_rewards += int(np.count_nonzero(rewards.values[one]))
             for span, following in zip(spans, starts[1:], strict=True):
                 ticks = span.ticks
-                cut = ResampledEpisode({}, span.words, "truncated" if span.timed_out else "unknown")
-                if choice.success:
-                    verdicts = placed[BagColumn(choice.success, "data")]
-                    low, high = _after(verdicts, np.array([ticks[0], following]))
-                    cut.success = bool((verdicts.values[low:high] > 0).any())
-                    cut.ending = "terminated" if cut.success else cut.ending
+                episode = ResampledEpisode(
+                    {}, span.instruction, "truncated" if span.timed_out else "unknown"
+                )
+                if mapping.success:
+                    labels = placed[BagColumn(mapping.success, "data")]
+                    low, high = _after(labels, np.array([ticks[0], following]))
+                    episode.success = bool((labels.values[low:high] > 0).any())
+                    episode.ending = "terminated" if episode.success else episode.ending
                 if len(hit := np.flatnonzero((damaged >= ticks[0]) & (damaged <= ticks[-1]))):
-                    cut.fault = self._recording.faults[hit[0]][1]
+                    episode.fault = self._contents.faults[hit[0]][1]
                 elif len(ticks) > MAX_STEPS or len(ticks) * len(placed) > MAX_STEPS * MAX_WIDTH / 8:
-                    cut.fault = (
+                    episode.fault = (
                         f"it has {len(ticks) - 1:,} steps, which is too many (the limit is "
                         f"{MAX_STEPS:,}). Cut it with read.bag.episode_seconds="
                     )
                 else:
-                    cut.arrays = self._sample(ticks, placed, tally)
+                    episode.arrays = self._sample(ticks, placed, log)
                 if rewards:
                     edges = _after(rewards, np.append(ticks[:-1], min(span.until, following)))
-                    paid = rewards.values[edges[0] : edges[-1]]
+                    earned = rewards.values[edges[0] : edges[-1]]
                     steps = np.repeat(np.arange(len(ticks) - 1), np.diff(edges))
-                    cut.arrays["rewards"] = np.bincount(steps, paid, len(ticks) - 1)
-                    tally.stray_rewards -= int(np.count_nonzero(paid))
-                yield cut
+                    episode.arrays["rewards"] = np.bincount(steps, earned, len(ticks) - 1)
+                    log.stray_rewards -= int(np.count_nonzero(earned))
+                yield episode
 
     def _spans(
         self,
-        stretch: ClockSegment,
+        segment: ClockSegment,
         placed: dict[BagColumn, Samples],
         fps: float,
-        tally: ResampleLog,
+        log: ResampleLog,
     ) -> Iterator[_Span]:
         lead, seconds = placed[self._lead].times, self._options.episode_seconds
         most = max(1, round(min(seconds * fps, MAX_BAG_STEPS))) if seconds else MAX_BAG_STEPS
-        lives = {c: self._lives(c, placed[c].times) for c in self._columns.observed}
-        for begin, end, words in self._marked(stretch):
-            own = lead[slice(*np.searchsorted(lead, [begin - _SLACK, end - _SLACK]))]
-            if not len(own):
+        valid_until = {c: self._valid_until(c, placed[c].times) for c in self._columns.observed}
+        for begin, end, instruction in self._marked(segment):
+            times = lead[slice(*np.searchsorted(lead, [begin - _SLACK, end - _SLACK]))]
+            if not len(times):
                 continue
-            ticks = self._ticks(own, fps)
+            ticks = self._ticks(times, fps)
             whole, blamed = np.ones(len(ticks), bool), set()
-            for column, known in self._known(ticks, placed, lives, fps):
+            for column, known in self._known(ticks, placed, valid_until, fps):
                 if column.topic not in blamed and not known.all():
-                    tally.lacking[column.topic] += int((~known).sum())
+                    log.lacking[column.topic] += int((~known).sum())
                     blamed.add(column.topic)
                 whole &= known
             runs = np.flatnonzero(np.diff(whole, prepend=False, append=False)).reshape(-1, 2)
             for first, stop in runs:
-                tally.short += int(stop - first < 2)
-                last = own[-1] if stop == len(ticks) else ticks[stop - 1]
+                log.short += int(stop - first < 2)
+                last = times[-1] if stop == len(ticks) else ticks[stop - 1]
                 until = min(end, last + 1 / fps) + 0.5 / fps
                 for start in range(first, stop - 1, most):
                     piece = ticks[start : min(start + most + 1, stop)]
-                    yield _Span(piece, until, words, len(piece) > most)
+                    yield _Span(piece, until, instruction, len(piece) > most)
 
-    def _marked(self, stretch: ClockSegment) -> Iterator[tuple[float, float, str]]:
+    def _marked(self, segment: ClockSegment) -> Iterator[tuple[float, float, str]]:
         if not self._columns.choice.marker:
             yield -np.inf, np.inf, ""
             return
-        marks = self._recording.marks
-        times = stretch.time_of(self._recording.arrived[[row for row, _ in marks]])
+        marks = self._contents.marks
+        times = segment.time_of(self._contents.arrived[[row for row, _ in marks]])
         ends = np.append(times, np.inf)[1:]
-        for row in np.flatnonzero((times <= stretch.stamps[-1]) & (ends > stretch.stamps[0])):
-            if (words := marks[row][1]) is not None:
-                yield times[row], ends[row], words
+        for row in np.flatnonzero((times <= segment.stamps[-1]) & (ends > segment.stamps[0])):
+            if (instruction := marks[row][1]) is not None:
+                yield times[row], ends[row], instruction
 
     def _ticks(self, lead: Times, fps: float) -> Times:
         # A state that comes at this very rate would be now skipped and now repeated, through its
         # jitter. So a step waits a little for its message.
         wait = 0.2 / fps if abs(period(lead) * fps - 1) < 0.05 else _SLACK
         count = int((lead[-1] - lead[0] + wait) * fps) + 1
-        self._room -= count
-        if self._room < 0:
+        self._steps_left -= count
+        if self._steps_left < 0:
             raise HoneError(
                 f"it would have over {MAX_BAG_STEPS:,} steps. Lower read.fps= or "
                 "read.bag.gap_seconds=, or split it with `ros2 bag convert`"
@@ -180,7 +182,7 @@ class Resampler:
         nearest = lead[np.searchsorted(lead, ticks + wait, "right") - 1]
         return np.where(abs(nearest - ticks) <= wait, nearest, ticks)
 
-    def _lives(self, column: BagColumn, times: Times) -> Times:
+    def _valid_until(self, column: BagColumn, times: Times) -> Times:
         """Until when each sample stands: the next, or soon after itself where a pause follows."""
         gap, usual = self._options.gap_seconds, period(times)
         if not usual:
@@ -193,20 +195,20 @@ class Resampler:
         self,
         ticks: Times,
         placed: dict[BagColumn, Samples],
-        lives: dict[BagColumn, Times],
+        valid_until: dict[BagColumn, Times],
         fps: float,
     ) -> Iterator[tuple[BagColumn, NDArray[np.bool_]]]:
         """At which steps each column that cannot be done without has a value."""
-        for column in (own for own in lives if own != self._lead):
+        for column in (one for one in valid_until if one != self._lead):
             rows = _after(placed[column], ticks) - 1
-            yield column, ticks <= np.append(lives[column], -np.inf)[rows] + _SLACK
+            yield column, ticks <= np.append(valid_until[column], -np.inf)[rows] + _SLACK
         for column in self._columns.action:
             if not (self._columns.measured(column) or self._columns.is_velocity(column)):
                 first = placed[column].times.min(initial=np.inf)
                 yield column, first < np.append(ticks[1:], ticks[-1] + 1 / fps) - _SLACK
 
     def _sample(
-        self, ticks: Times, placed: dict[BagColumn, Samples], tally: ResampleLog
+        self, ticks: Times, placed: dict[BagColumn, Samples], log: ResampleLog
     ) -> dict[str, NDArray[Any]]:
         columns, lead = self._columns, placed[self._lead]
         seen = {c: placed[c].values[_after(placed[c], ticks) - 1] for c in columns.observed}
@@ -226,14 +228,14 @@ class Resampler:
                 values = np.where(rows < 0, seen[measured][1:], values)
                 filled[column.topic] = int((rows < 0).sum())
             actions.append(values)
-        tally.filled.update(filled)
+        log.filled.update(filled)
         return {
             "states": np.stack([seen[column] for column in columns.state], 1),
             "actions": np.stack(actions, 1),
             "timestamp": lead.times[_after(lead, ticks[:-1]) - 1],
             **{
                 f"camera {topic}": seen[BagColumn(topic)]
-                for topic in columns.choice.cameras.values()
+                for topic in columns.mapping.cameras.values()
             },
         }
 

@@ -54,26 +54,26 @@ class Bag:
         self.path, self.files = path, [path]
         self.topics: dict[str, Topic] = {}
         self.declared: int | None = None
-        """The number of messages, as its metadata tells it."""
+        """The number of messages, by its metadata."""
         self.span = (0, 0)
         """The times of its first message and its last."""
         self._open: tuple[Path, McapReader | Sqlite3Reader] | None = None
         self._scratch: TemporaryDirectory[str] | None = None
 
-    def survey(self) -> None:
+    def scan(self) -> None:
         """Find its files and topics."""
         if self.path.is_dir():
             self.files, self.declared = _listed(self.path)
         self.topics, times = {}, []
         for file in self.files:
-            with _blamed(file):
+            with _read_errors(file):
                 storage = self._storage(file)
             times += [storage.metadata.start_time, storage.metadata.end_time]
             for connection in storage.connections:
                 kind, count = self.topics.get(connection.topic, (_kind(connection), 0))
                 if kind == _kind(connection) or not count:
-                    own = Topic(_kind(connection), count + connection.msgcount)
-                    self.topics[connection.topic] = own
+                    topic = Topic(_kind(connection), count + connection.msgcount)
+                    self.topics[connection.topic] = topic
         self.span = times[0], times[-1]
 
     def messages(self, topics: Collection[str]) -> Iterator[Message]:
@@ -88,7 +88,7 @@ class Bag:
         They are not sorted by time: that would shuffle two runs together, where a bag was recorded
         in simulation time and the simulator was reset.
         """
-        with _blamed(self.files[file]):
+        with _read_errors(self.files[file]):
             storage = self._storage(self.files[file])
             wanted = {
                 c.id: c
@@ -163,7 +163,7 @@ class Bag:
 
 
 def find(path: Path) -> Iterator[tuple[Bag, HoneError | None]]:
-    """Each bag at `path`, surveyed, or with the reason why it could not be."""
+    """Each bag at `path`, scanned, or with the reason why it could not be."""
     places = [path]
     if path.is_dir() and not (path / METADATA).is_file():
         # A recorder that was killed leaves its files, and no metadata.
@@ -175,7 +175,7 @@ def find(path: Path) -> Iterator[tuple[Bag, HoneError | None]]:
     for place in sorted(places, key=lambda p: re.sub(r"\d+", lambda m: m[0].zfill(20), str(p))):
         bag, fault = Bag(place), None
         try:
-            bag.survey()
+            bag.scan()
         except HoneError as error:
             fault = error
         finally:
@@ -197,9 +197,9 @@ def parse(data: bytes, kind: str) -> Any:
         if data[:2] not in (b"\0\0", b"\0\1"):
             raise ValueError("it is not CDR")
         # Not `deserialize_cdr`, which refuses the spare bytes that rclpy leaves at the end.
-        own = _types().get_msgdef(kind)
-        read = own.deserialize_cdr_le if data[1] else own.deserialize_cdr_be
-        return read(memoryview(data)[4:], 0, own.cls, _types())[0]
+        definition = _types().get_msgdef(kind)
+        read = definition.deserialize_cdr_le if data[1] else definition.deserialize_cdr_be
+        return read(memoryview(data)[4:], 0, definition.cls, _types())[0]
     except (SerdeError, ValueError, struct.error, zstd.ZstdError) as error:
         raise HoneError(f"it is not a whole {kind} ({str(error).rstrip('.')})") from error
 
@@ -225,9 +225,9 @@ def _listed(folder: Path) -> tuple[list[Path], int | None]:
     """The files that a bag's metadata names, and the number of messages that it claims."""
     index = folder / METADATA
     top = read_yaml(index)
-    about = top.get("rosbag2_bagfile_information") if isinstance(top, dict) else None
-    about = about if isinstance(about, dict) else {}
-    names, version = about.get("relative_file_paths"), about.get("version")
+    metadata = top.get("rosbag2_bagfile_information") if isinstance(top, dict) else None
+    metadata = metadata if isinstance(metadata, dict) else {}
+    names, version = metadata.get("relative_file_paths"), metadata.get("version")
     if not (isinstance(names, list) and names and all(isinstance(name, str) for name in names)):
         raise HoneError(f"{index} lists no bag files under relative_file_paths. {_REINDEX}.")
     if not isinstance(version, int) or not 1 <= version <= MAX_VERSION:
@@ -247,12 +247,12 @@ def _listed(folder: Path) -> tuple[list[Path], int | None]:
             )
         if not file.is_file():
             raise HoneError(f"{file} is missing, and {METADATA} names it. Copy the bag again.")
-    count = about.get("message_count")
+    count = metadata.get("message_count")
     return list(dict.fromkeys(files)), count if isinstance(count, int) else None
 
 
 @contextmanager
-def _blamed(file: Path) -> Iterator[None]:
+def _read_errors(file: Path) -> Iterator[None]:
     try:
         yield
     except HoneError:
@@ -264,6 +264,6 @@ def _blamed(file: Path) -> Iterator[None]:
             raise HoneError(f"Cannot read {file}: {why}. Check the file and the disk.") from error
         tool = "mcap recover" if ".mcap" in file.name.lower() else "sqlite3 FILE .recover"
         raise HoneError(
-            f"{file} is cut off, damaged or not a ROS 2 bag ({why}). Copy it again, or mend it "
+            f"{file} is cut off, damaged or not a ROS 2 bag ({why}). Copy it again, or repair it "
             f"with `{tool}`."
         ) from error

@@ -1,4 +1,4 @@
-"""Which topics are read as what: the user's choice, or else a guess from names and types."""
+"""Maps topics to state, action and cameras: as given, or else inferred from names and types."""
 
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -20,7 +20,7 @@ _COMMAND = re.compile(
 )
 _Joints = Callable[[str], frozenset[str]]
 _PLAIN = re.compile(r"(image|color|colour|rgb|raw|rect|compressed|_)*")
-"""A part of a camera's topic that does not tell it from another."""
+"""A part of a camera's topic that does not distinguish it."""
 
 
 @dataclass
@@ -55,8 +55,8 @@ def map_topics(bags: Sequence[Bag], reading: Reading) -> TopicMapping:
         ("success", [reading.success], m.SCALARS),
         ("bag.episodes", [reading.bag.episodes], (m.BOOL, m.STRING)),
     ):
-        for own in filter(None, names or ()):
-            _require(key, own, kinds, topics)
+        for topic_name in filter(None, names or ()):
+            _require(key, topic_name, kinds, topics)
     live = {name: topic.kind for name, topic in sorted(topics.items()) if topic.messages}
 
     @cache
@@ -78,7 +78,7 @@ def map_topics(bags: Sequence[Bag], reading: Reading) -> TopicMapping:
             f"relay are. Name those that the robot takes with read.action=[...], from: "
             f"{_some(action)}"
         )
-    choice = TopicMapping(
+    mapping = TopicMapping(
         {name: topic.kind for name, topic in topics.items()},
         tuple(dict.fromkeys(state)),
         tuple(dict.fromkeys(action or joints or state)),
@@ -88,16 +88,18 @@ def map_topics(bags: Sequence[Bag], reading: Reading) -> TopicMapping:
     )
     if not action:
         what = "joint positions" if joints else "state"
-        choice.notes.append(f"No command topic was found: each action is the next step's {what}.")
+        mapping.notes.append(f"No command topic was found: each action is the next step's {what}.")
     if reading.frames:
-        _add_cameras(choice, bags, [name for name in live if live[name] in m.IMAGES], reading)
-    if spare := [name for name in live if live[name] in m.NUMERIC and name not in choice.topics]:
-        choice.notes.append(f"Also there, for read.state= or read.action=: {_some(spare)}.")
-    return choice
+        _add_cameras(mapping, bags, [name for name in live if live[name] in m.IMAGES], reading)
+    if unused := [name for name in live if live[name] in m.NUMERIC and name not in mapping.topics]:
+        mapping.notes.append(f"Also there, for read.state= or read.action=: {_some(unused)}.")
+    return mapping
 
 
 def _require(key: str, name: str, kinds: Collection[str], topics: Mapping[str, Topic]) -> None:
-    fitting = suggest(name, [own for own, topic in topics.items() if topic.kind in kinds][:200])
+    fitting = suggest(
+        name, [topic_name for topic_name, topic in topics.items() if topic.kind in kinds][:200]
+    )
     if name not in topics:
         raise HoneError(f"read.{key}: there is no topic {name!r}. {fitting}")
     if topics[name].kind not in kinds:
@@ -136,7 +138,7 @@ def _is_command(name: str, kind: str) -> bool:
 def _joints(bags: Sequence[Bag], topic: str) -> frozenset[str]:
     """The names in its first messages."""
     bag, found = next(bag for bag in bags if _has(bag, topic)), set[str]()
-    with closing(bag), suppress(HoneError):  # Damage is told when the bag is read.
+    with closing(bag), suppress(HoneError):  # Damage is reported when the bag is read.
         for message in islice(bag.messages([topic]), 5):
             for _, numbers in m.numbers(kind := bag.topics[topic].kind, parse(message.data, kind)):
                 found.update(name.removesuffix(m.VELOCITY) for name in numbers)
@@ -158,15 +160,17 @@ def _overlap(joints_of: _Joints, one: str, other: str) -> bool:
 def _commands(live: Mapping[str, str]) -> tuple[str, ...]:
     """Those of one level, since a pose and the joints that it became are the same command."""
     named = [n for n, kind in live.items() if _is_command(n, kind)]
-    hands = [n for n in named if "grip" in n.lower() and live[n] in m.JOINTS + m.ARRAYS + m.SCALARS]
+    grippers = [
+        n for n in named if "grip" in n.lower() and live[n] in m.JOINTS + m.ARRAYS + m.SCALARS
+    ]
     for kinds in (m.JOINTS + m.ARRAYS, m.POSES, m.TWISTS):
-        if arms := [name for name in named if live[name] in kinds and name not in hands]:
-            return (*arms, *hands)
+        if arms := [name for name in named if live[name] in kinds and name not in grippers]:
+            return (*arms, *grippers)
     return ()
 
 
 def _add_cameras(
-    choice: TopicMapping, bags: Sequence[Bag], found: list[str], reading: Reading
+    mapping: TopicMapping, bags: Sequence[Bag], found: list[str], reading: Reading
 ) -> None:
     sides: dict[str, tuple[int, int]] = {}
     names = _camera_names(found)
@@ -181,21 +185,21 @@ def _add_cameras(
                     f"read.cameras.{name}: {topic} cannot be read: {error}. Choose another, or add "
                     "read.frames=false"
                 ) from error
-            choice.notes.append(f"{topic} is left out: {str(error).rstrip('.')}.")
+            mapping.notes.append(f"{topic} is left out: {str(error).rstrip('.')}.")
         else:
-            choice.cameras[Camera(name, *sides[topic])] = topic
+            mapping.cameras[Camera(name, *sides[topic])] = topic
     if not reading.cameras:  # Without those that were left out, shorter names may do.
         short = {topic: name for name, topic in _camera_names([*sides]).items()}
-        choice.cameras = {Camera(short[topic], *own): topic for topic, own in sides.items()}
+        mapping.cameras = {Camera(short[topic], *size): topic for topic, size in sides.items()}
 
 
 def _camera_names(topics: Sequence[str]) -> dict[str, str]:
     """/cameras/front/image_raw is "front", unless another would be too."""
     parts = [re.findall(r"\w+", topic) or ["camera"] for topic in topics]
-    short = [([p for p in own if not _PLAIN.fullmatch(p)] or own[:1])[-1] for own in parts]
+    short = [([p for p in words if not _PLAIN.fullmatch(p)] or words[:1])[-1] for words in parts]
     names: dict[str, str] = {}
-    for topic, own, name in zip(topics, parts, short, strict=True):
-        name = name if short.count(name) == 1 else "_".join(own)
+    for topic, words, name in zip(topics, parts, short, strict=True):
+        name = name if short.count(name) == 1 else "_".join(words)
         names[f"{name}_{len(names)}" if name in names else name] = topic
     return names
 

@@ -35,9 +35,9 @@ class CameraReader:
     """Each is known by its column. `rows` are the episodes that are present."""
 
     def __init__(
-        self, meta: Meta, tables: ParquetReader, rows: Sequence[int], fps: float, *, look: bool
+        self, meta: Meta, tables: ParquetReader, rows: Sequence[int], fps: float, *, probe: bool
     ) -> None:
-        """With `look`, a frame of each tells whether it is depth, though it is not marked so."""
+        """With `probe`, a frame of each is decoded to see if it is depth, marked so or not."""
         self._meta, self._tables, self._rows, self._fps = meta, tables, rows, fps
         self._videos: dict[str, VideoReader] = {}
         self._overlapping = cache(meta.overlapping)
@@ -47,7 +47,9 @@ class CameraReader:
             for key, feature in meta.features.items()
             if feature["dtype"] in ("video", "image", "depth") or key in self._arrays
         ]
-        self.depth = [k for k in visual if _is_depth(meta.features[k]) or (look and self._deep(k))]
+        self.depth = [
+            k for k in visual if _is_depth(meta.features[k]) or (probe and self._holds_depth(k))
+        ]
         self.colour = [key for key in visual if key not in self.depth]
 
     def close(self) -> None:
@@ -55,7 +57,7 @@ class CameraReader:
             self._videos.popitem()[1].close()
 
     def names(self) -> dict[str, str]:
-        """Hone's name -> column. It is the last part, or as much more as tells them apart."""
+        """Hone's name -> column. It is the last part, or more if that is ambiguous."""
         for pattern in (r".*\.", r"^observation\.images?\.", "^"):
             found = {re.sub(pattern, "", key): key for key in self.colour}
             if len(found) == len(self.colour):
@@ -97,7 +99,7 @@ class CameraReader:
         video = key if self._meta.features[key]["dtype"] == "video" else None
         done = 0
         for frame in (
-            self._filmed(key, row, rows, times, count) if video else self._cells(key, row, rows)
+            self._from_video(key, row, rows, times, count) if video else self._cells(key, row, rows)
         ):
             done += 1
             yield frame
@@ -112,12 +114,12 @@ class CameraReader:
             if isinstance(cell, np.ndarray) and cell.dtype.kind == "f" and not white:
                 with closing(ParquetReader(self._meta.root)) as ahead:
                     cells = ahead.cells(name, rows, key)
-                    white = images.brightest(own for own in cells if not _is_empty(own))
+                    white = images.brightest(other for other in cells if not _is_empty(other))
             if frame is None or not 0 < age <= _LONGEST_HOLD * self._fps:
                 frame = self._image(cell, name, key, white or 255)
             yield frame
 
-    def _filmed(
+    def _from_video(
         self, key: str, row: int, rows: range, times: NDArray[np.float64], count: int
     ) -> Iterator[Frame]:
         video = self._video(key, self._meta.file(row, key))
@@ -144,7 +146,7 @@ class CameraReader:
             return video.latest(due.tolist(), max(_LONGEST_HOLD, 1.5 / video.rate))
         return video.at((start + times).tolist(), 0.5 / self._fps)
 
-    def _deep(self, key: str) -> bool:
+    def _holds_depth(self, key: str) -> bool:
         try:
             if key in self._arrays or not (name := self.first_file(key)):
                 return False
@@ -187,14 +189,14 @@ class CameraReader:
             refuse_lfs_pointer(data, name)
             if images.is_depth(data):
                 raise DepthError(f"{key} has an image with one channel of 16 bits, as depth does")
-        picture, sides = None, images.sides(data) if isinstance(data, bytes) else None
+        image, sides = None, images.sides(data) if isinstance(data, bytes) else None
         if sides and max(sides) <= MAX_SIDE:
-            picture = images.decoded(data, cv2.IMREAD_COLOR)
-        if picture is None:
+            image = images.decoded(data, cv2.IMREAD_COLOR)
+        if image is None:
             raise HoneError(
                 f"{name} has an image that is no whole PNG or JPEG, or has a side over {MAX_SIDE}"
             )
-        return picture[..., ::-1].astype(np.uint8, copy=False)
+        return image[..., ::-1].astype(np.uint8, copy=False)
 
 
 def _is_empty(cell: Any) -> bool:

@@ -26,7 +26,7 @@ _USUAL = {
     "source": (),
     "policy_version": (),
 }
-"""The names that each goes by, besides the one that Hone writes."""
+"""The usual column names of each, besides the one that Hone writes."""
 _PREFIXES = {
     "state": ("observation.state.", "observation.states.", "state.", "observation."),
     "action": ("action.", "actions."),
@@ -76,10 +76,10 @@ def outcome_columns(features: Features, reading: Reading) -> dict[str, str]:
             found[part] = _known(chosen, part, known)
             if known[chosen] != 1:
                 raise HoneError(f"read.{part}: {chosen!r} has {known[chosen]} numbers a row, not 1")
-        elif guesses := [name for name in (names.OUTCOME[part], *usual) if known.get(name) == 1]:
-            found[part] = guesses[0]
+        elif matches := [name for name in (names.OUTCOME[part], *usual) if known.get(name) == 1]:
+            found[part] = matches[0]
     if not {"source", "intervention", "policy_version"} <= found.keys():
-        found.pop("source", None)  # In another's dataset, the word may mean anything.
+        found.pop("source", None)  # In another tool's dataset, the word may mean anything.
     return found
 
 
@@ -90,10 +90,10 @@ def numbered(column: str, width: int) -> list[str]:
 def dimension_names(features: Features, widths: Mapping[str, int]) -> dict[str, list[str]]:
     """Those that each column gives. Where two columns share one, all begin with their column's."""
     given = {column: _names(features[column], width) for column, width in widths.items()}
-    every = [name for own in given.values() for name in own]
+    every = [name for group in given.values() for name in group]
     if len({*every}) == len(every):
         return given
-    return {column: [f"{column}.{name}" for name in own] for column, own in given.items()}
+    return {column: [f"{column}.{name}" for name in group] for column, group in given.items()}
 
 
 def _names(feature: Mapping[str, Any], width: int) -> list[str]:
@@ -101,9 +101,11 @@ def _names(feature: Mapping[str, Any], width: int) -> list[str]:
     given = feature.get("names")
     if isinstance(given, dict):
         if all(isinstance(x, list) for x in given.values()):
-            within = [str(name) for own in given.values() for name in own]
+            within = [str(name) for group in given.values() for name in group]
             repeated = len({*within}) < len(within)  # As under "left" and "right".
-            given = [[f"{k}.{x}" for x in own] if repeated else own for k, own in given.items()]
+            given = [
+                [f"{k}.{x}" for x in group] if repeated else group for k, group in given.items()
+            ]
         elif all(type(x) is int for x in given.values()):
             given = sorted(given, key=given.__getitem__)
         else:

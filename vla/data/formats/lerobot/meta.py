@@ -19,7 +19,7 @@ from vla.files import parse_json, read_json, read_text
 VERSIONS = ("v2.0", "v2.1", "v3.0")
 _FIELD = re.compile(r"\{(\w+)(?::(0?\d?d))?\}")
 _TEXT = 2**24
-_PLACES = re.compile(
+_LOCATION_COLUMNS = re.compile(
     r"episode_index|length|data[/_](chunk|file)_index"
     r"|videos/.+/((chunk|file)_index|(from|to)_timestamp)"
 )
@@ -97,7 +97,7 @@ class Meta:
         return path
 
     def span(self, row: int, camera: str, fps: float) -> tuple[float, float | None]:
-        """The seconds at which it begins in a camera's video and, if that is told, ends."""
+        """The seconds at which it begins in a camera's video and, if that is given, ends."""
         prefix = f"videos/{camera}/"
         if (starts := self.table.get(prefix + "from_timestamp")) is not None:
             ends = self.table.get(prefix + "to_timestamp")
@@ -170,16 +170,16 @@ class Meta:
                 try:
                     with opened(self.root, name) as parquet:
                         if (count := count + parquet.metadata.num_rows) <= MAX_EPISODES:
-                            wanted = filter(_PLACES.fullmatch, parquet.schema_arrow.names)
+                            wanted = filter(_LOCATION_COLUMNS.fullmatch, parquet.schema_arrow.names)
                             table = parquet.read([*wanted, "tasks"])
                             listed = "tasks" in table.column_names
-                            words = table["tasks"].to_pylist() if listed else [None] * len(table)
+                            task = table["tasks"].to_pylist() if listed else [None] * len(table)
                 except CutOffError as error:
                     self._skip(str(error))
                     continue
                 _require_few(count, name)
-                self.first_tasks += map(_first, words)
-                columns = filter(_PLACES.fullmatch, table.column_names)
+                self.first_tasks += map(_first, task)
+                columns = filter(_LOCATION_COLUMNS.fullmatch, table.column_names)
                 parts.append({re.sub("^data_", "data/", c): table[c] for c in columns})
         else:
             indices, lengths = [], []
@@ -188,8 +188,8 @@ class Meta:
                 lengths.append(entry.get("length"))
                 self.first_tasks.append(_first(entry.get("tasks")))
                 _require_few(len(indices), where)
-            told = {"length": lengths} if any(x is not None for x in lengths) else {}
-            parts.append({"episode_index": indices, **told})
+            known = {"length": lengths} if any(x is not None for x in lengths) else {}
+            parts.append({"episode_index": indices, **known})
         if not parts and self.faults:
             raise HoneError(f"{self.faults[0]}. No episode is listed elsewhere, so restore it")
         if not parts:
@@ -213,9 +213,9 @@ class Meta:
         tasks = {}
         for place, entry in enumerate(entries):
             index = entry.get("task_index", place)
-            words = entry.get("task", entry.get("__index_level_0__"))
-            if isinstance(index, int | float) and isinstance(words, str):
-                tasks[index] = words
+            task = entry.get("task", entry.get("__index_level_0__"))
+            if isinstance(index, int | float) and isinstance(task, str):
+                tasks[index] = task
         return tasks
 
 
@@ -253,7 +253,7 @@ def _numbers(parts: Sequence[Mapping[str, Any]], name: str, where: str) -> NDArr
             return column
     except (KeyError, TypeError, ValueError, OverflowError, pa.ArrowException):
         pass
-    raise HoneError(f"{where} lacks a sound {name!r} for some episode. Restore it from a copy")
+    raise HoneError(f"{where} lacks a valid {name!r} for some episode. Restore it from a copy")
 
 
 def _require_few(count: int, name: str) -> None:

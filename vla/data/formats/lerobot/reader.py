@@ -66,7 +66,7 @@ class LeRobotDataset(Dataset):
         self.splits = meta.splits(self._rows)
         self._choose_columns()
         self.declared = declared(meta, self._rows, self._parts, self.notes)
-        self._sidecar = self._own()
+        self._sidecar = self._read_sidecar()
         cameras = self._choose_cameras()
         state, action = self._parts["state"], self._parts["action"]
         usual = state.keys() == meta.features.keys() & {names.STATE} and [*action] == [names.ACTION]
@@ -85,7 +85,7 @@ class LeRobotDataset(Dataset):
             )
         if not usual or self._outcome != features.outcome_columns(meta.features, Reading()):
             self._sidecar = None
-        if not any(map(_words, [*meta.tasks.values(), *meta.first_tasks])):
+        if not any(map(_instruction, [*meta.tasks.values(), *meta.first_tasks])):
             self.notes.append("Its tasks have no words. read.instruction= gives them some.")
 
     def _present(self) -> list[int]:
@@ -111,20 +111,20 @@ class LeRobotDataset(Dataset):
 
     def _find(self, row: int) -> None:
         """Correct a stale `data/file_index`, if just one file has the episode's rows."""
-        if len(files := self._homes.get(self._meta.index(row), [])) == 1:
+        if len(files := self._files_by_episode.get(self._meta.index(row), [])) == 1:
             self._meta.moved[row] = files[0]
             note = "meta/episodes names the wrong data file for some episodes, which are found."
             self.notes += [note] * (note not in self.notes)
 
     @cached_property
-    def _homes(self) -> dict[float, list[str]]:
+    def _files_by_episode(self) -> dict[float, list[str]]:
         """By an episode's index, the data files that have rows of it."""
-        homes: dict[float, list[str]] = {}
+        files: dict[float, list[str]] = {}
         for file in sorted((self.path / "data").rglob("[!.]*.parquet")):
-            with suppress(HoneError):  # That is told of the episodes that are listed in it.
+            with suppress(HoneError):  # It is reported for the episodes listed in it.
                 for index in self._tables.episodes(name := file.relative_to(self.path).as_posix()):
-                    homes.setdefault(index, []).append(name)
-        return homes
+                    files.setdefault(index, []).append(name)
+        return files
 
     def _choose_columns(self) -> None:
         known = self._meta.features
@@ -143,11 +143,13 @@ class LeRobotDataset(Dataset):
         for columns in self._parts.values():
             require_size(1, sum(columns.values()))
         self._outcome = features.outcome_columns(known, self.reading)
-        self.mapping = {part: " + ".join(own) for part, own in self._parts.items() if own}
+        self.mapping = {
+            part: " + ".join(columns) for part, columns in self._parts.items() if columns
+        }
         self.mapping |= self._outcome
         if "done" in self._outcome and not {"terminated", "truncated"} & self._outcome.keys():
             self.notes.append(
-                f"{self._outcome['done']} does not tell a time-out from a true end, so an "
+                f"{self._outcome['done']} does not distinguish truncation from termination, so an "
                 "episode's ending is unknown unless it is marked as a success."
             )
         self._extras = [column for column in widths if column.startswith(names.EXTRAS)]
@@ -155,10 +157,12 @@ class LeRobotDataset(Dataset):
         used = {*self._needed, *self._extras, *names.INDICES, names.OUTCOME["return_to_go"]}
         visual = ("video", "image", "depth")
         used |= {
-            k for k, own in known.items() if own["dtype"] in visual or features.is_frames(k, own)
+            k
+            for k, columns in known.items()
+            if columns["dtype"] in visual or features.is_frames(k, columns)
         }
-        if spare := [column for column in known if column not in used]:
-            self.notes.append(f"Columns that are not read: {', '.join(spare)}.")
+        if unused := [column for column in known if column not in used]:
+            self.notes.append(f"Columns that are not read: {', '.join(unused)}.")
 
     def _width(self, column: str) -> int:
         """Of one that is declared with no shape, which is not always a single number."""
@@ -167,30 +171,30 @@ class LeRobotDataset(Dataset):
                 return self._tables.numbers(name, range(1), [column])[column].shape[1]
         return 1
 
-    def _own(self) -> sidecar.Sidecar | None:
+    def _read_sidecar(self) -> sidecar.Sidecar | None:
         """Hone's metadata, if Hone wrote the dataset and the columns are still as it says."""
         if not os.path.isfile(self.path / sidecar.HEADER):
             return None
         try:
-            own = sidecar.Sidecar(self.path)
+            sidecar_file = sidecar.Sidecar(self.path)
         except HoneError as error:
             self.notes.append(f"Only LeRobot's columns are read: {error}")
             return None
-        spec, widths = own.spec, features.numeric(self._meta.features)
+        spec, widths = sidecar_file.spec, features.numeric(self._meta.features)
         sizes = widths.get(names.STATE, 0), widths.get(names.ACTION)
         rate = float(frame_rate(spec.control_hz))
         if sizes == (spec.state_size, spec.action_size) and rate == self._fps:
-            return own
+            return sidecar_file
         self.notes.append(f"Only LeRobot's columns are read: {sidecar.HEADER} no longer fits them.")
         return None
 
     def _choose_cameras(self) -> tuple[Camera, ...]:
-        look = self.reading.frames and not self._sidecar
+        probe = self.reading.frames and not self._sidecar
         self._cameras = cameras = CameraReader(
-            self._meta, self._tables, self._rows, self._fps, look=look
+            self._meta, self._tables, self._rows, self._fps, probe=probe
         )
         for name, key in self.reading.cameras.items():
-            if any(f".{own}".endswith(f".{key}") for own in cameras.depth):
+            if any(f".{column}".endswith(f".{key}") for column in cameras.depth):
                 raise HoneError(f"read.cameras.{name}: {key} is depth, which Hone does not read")
         found = cameras.names()
         if self._sidecar:
@@ -231,21 +235,21 @@ class LeRobotDataset(Dataset):
         if "timestamp" in columns:
             times = _column(columns, "timestamp", 1, name)[:, 0].astype(np.float64)
 
-        line, shapes = self._line(row, columns), {}
-        if line:
-            shapes = {names.EXTRAS + extra: shape for extra, shape in line.extras.items()}
+        entry, shapes = self._sidecar_entry(row, columns), {}
+        if entry:
+            shapes = {names.EXTRAS + extra: shape for extra, shape in entry.extras.items()}
         extras = {"timestamp": times}
         for column in self._extras:
-            if column in columns and (column in shapes or not line):
+            if column in columns and (column in shapes or not entry):
                 values = columns[column]
                 shape = shapes.get(column, () if values.shape[1] == 1 else values.shape[1:])
                 extras[column.removeprefix(names.EXTRAS)] = values.reshape(len(rows), *shape)
 
-        count = len(rows) + bool(line and line.facts.last_state is not None)
+        count = len(rows) + bool(entry and entry.facts.last_state is not None)
         episode = replace(episode, frame_steps=np.arange(count if cameras else 0), extras=extras)
-        if line:  # The table has the last word on the instruction, since LeRobot can edit it.
+        if entry:  # The table's instruction wins, since LeRobot can edit it.
             instruction = self._tasks(row, columns)[0]
-            episode = replace(line.facts, instruction=instruction).restore(episode)
+            episode = replace(entry.facts, instruction=instruction).restore(episode)
         assert self._cameras
         keys = {camera.name: self._keys[camera.name] for camera in cameras}
         frames = {n: self._cameras.frames(key, row, rows, times, count) for n, key in keys.items()}
@@ -256,12 +260,16 @@ class LeRobotDataset(Dataset):
     ) -> Episode:
         states, actions = (
             np.concatenate(
-                [np.empty((steps, 0)), *(_column(columns, c, n, name) for c, n in own.items())], 1
+                [
+                    np.empty((steps, 0)),
+                    *(_column(columns, c, n, name) for c, n in part_columns.items()),
+                ],
+                1,
             ).astype(np.float32)
-            for own in self._parts.values()
+            for part_columns in self._parts.values()
         )
         outcome = {k: _column(columns, c, 1, name)[:, 0] for k, c in self._outcome.items()}
-        instructions = [_words(task) for task in self._tasks(row, columns)]
+        instructions = [_instruction(task) for task in self._tasks(row, columns)]
         return features.episode_of(instructions, states, actions, outcome)
 
     def _tasks(self, row: int, columns: Mapping[str, NDArray[Any]]) -> list[str]:
@@ -275,13 +283,15 @@ class LeRobotDataset(Dataset):
             raise HoneError(f"its task changes, and meta/tasks lacks the task_index {min(unknown)}")
         return [meta.tasks[index] for index in indices]
 
-    def _line(self, row: int, columns: Mapping[str, NDArray[Any]]) -> sidecar.SidecarEntry | None:
+    def _sidecar_entry(
+        self, row: int, columns: Mapping[str, NDArray[Any]]
+    ) -> sidecar.SidecarEntry | None:
         if not self._sidecar:
             return None
         starts = (v[row] for k, v in self._meta.table.items() if k.endswith("/from_timestamp"))
-        line = self._sidecar.line(self._meta.index(row))
-        if line and line.checksum == sidecar.checksum(columns, starts):
-            return line
+        entry = self._sidecar.line(self._meta.index(row))
+        if entry and entry.checksum == sidecar.checksum(columns, starts):
+            return entry
         note = "Some episodes have changed since Hone wrote it: only their columns are read."
         self.notes += [note] * (note not in self.notes)
         return None
@@ -292,11 +302,11 @@ def _column(columns: Mapping[str, NDArray[Any]], column: str, width: int, file: 
         raise HoneError(f"{file} has no column {column!r}")
     if (found := columns[column].shape[1]) != width:
         raise HoneError(f"{file} has {found} numbers a row in {column!r}, and should have {width}")
-    if not (sound := np.isfinite(columns[column]).all(1)).all():
-        raise HoneError(f"{file} has NaN or infinity in {column!r}, at step {sound.argmin()}")
+    if not (finite := np.isfinite(columns[column]).all(1)).all():
+        raise HoneError(f"{file} has NaN or infinity in {column!r}, at step {finite.argmin()}")
     return columns[column]
 
 
-def _words(task: str) -> str:
+def _instruction(task: str) -> str:
     """Some writers leave nothing but separators."""
     return task if task.strip(" \t\r\n|,;") else ""

@@ -75,7 +75,7 @@ class ParquetSeries(_FileSeries):
 
 
 class VideoSeries(_FileSeries):
-    """One camera's. An encoder lasts as long as its file, and nothing is written twice."""
+    """One camera's videos. An encoder lasts as long as its file, and nothing is written twice."""
 
     _writer: VideoWriter | None = None
 
@@ -84,7 +84,7 @@ class VideoSeries(_FileSeries):
         self._camera, self._fps, self._encoding = camera, fps, encoding
 
     def add(self, episode: Episode) -> tuple[dict[str, float], NDArray[np.int64]]:
-        """Returns where it lies, and its `shades`. What follows the last action lies just after."""
+        """Returns its location and pixel histogram. A final frame goes just after its span."""
         steps, count, writer = len(episode), len(episode.states), self._writer
         full = writer is not None and (
             writer.bytes >= VIDEO_MB * 2**20 or writer.count + count > _SECONDS * self._fps
@@ -92,14 +92,14 @@ class VideoSeries(_FileSeries):
         place = self._place(full=full)
         if not self._writer:
             self._writer = VideoWriter(self._path(), self._fps, self._encoding)
-        first, shades = self._writer.count, np.zeros((3, 256), np.int64)
+        first, histogram = self._writer.count, np.zeros((3, 256), np.int64)
         for step, frame in enumerate(frame_per_step(episode, self._camera, count)):
             # With keyframes at both ends, LeRobot can cut an episode out without encoding it again.
             self._writer.add(frame, key=step in (0, steps))
             if step < steps:
-                shades += stats.pixel_histogram(frame, step)
+                histogram += stats.pixel_histogram(frame, step)
         span = {"from_timestamp": first / self._fps, "to_timestamp": (first + steps) / self._fps}
-        return {**place, **span}, shades
+        return {**place, **span}, histogram
 
     def close(self) -> None:
         writer, self._writer = self._writer, None

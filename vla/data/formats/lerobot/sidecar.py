@@ -1,4 +1,4 @@
-"""What Hone keeps beside LeRobot's metadata: the Spec, and a line of facts for each episode."""
+"""What Hone keeps beside LeRobot's metadata: the Spec, and a line of metadata for each episode."""
 
 import zlib
 from array import array
@@ -36,7 +36,7 @@ class SidecarEntry:
 
 
 def checksum(columns: Mapping[str, NDArray[Any]], starts: Iterable[float]) -> int:
-    """Of an episode's numbers and its places in the videos, which tells if a tool has edited it."""
+    """Of an episode's numbers and its video offsets, to detect edits by other tools."""
     total = zlib.crc32(np.array(sorted(starts), "<f8").tobytes())
     for name in (names.ACTION, names.STATE, *(names.OUTCOME[part] for part in _CHECKED)):
         total = zlib.crc32(np.asarray(columns.get(name, ()), "<f4").tobytes(), total)

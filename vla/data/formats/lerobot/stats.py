@@ -42,7 +42,7 @@ class ExactStats(RunningStats):
             self._flush()
 
     def stats(self) -> Stats:
-        """Each wanted rank's number is found a byte at a time, by counting those below guesses."""
+        """Each rank's value is found a byte at a time, by counting those below candidates."""
         self._flush()
         ranks = _ranks(self.count)
         found = np.zeros((len(self.mean), len(ranks)), np.uint64)
@@ -89,7 +89,7 @@ def of_histogram(counts: NDArray[np.int64]) -> Stats:
 
 
 def _ranks(count: int) -> NDArray[np.int64]:
-    """The places, in sorted order, just below each level, and then those just above."""
+    """The indices, in sorted order, just below each level, and then those just above."""
     ranks = _FRACTIONS * (count - 1)
     return np.concatenate([np.floor(ranks), np.ceil(ranks)]).astype(np.int64)
 

@@ -29,7 +29,7 @@ class CutOffError(HoneError):
 def opened(root: Path, name: str) -> Iterator[pq.ParquetFile]:
     if not (path := path_within(root, name)).is_file():
         raise HoneError(f"{name} is missing. Download it")
-    with _faults(path, name), _open(path) as file:
+    with _read_errors(path, name), _open(path) as file:
         yield file
 
 
@@ -38,7 +38,7 @@ def _open(path: Path) -> pq.ParquetFile:
 
 
 @contextmanager
-def _faults(path: Path, name: str) -> Iterator[None]:
+def _read_errors(path: Path, name: str) -> Iterator[None]:
     try:
         yield
     except (pa.ArrowException, OSError, UnicodeError) as error:
@@ -102,7 +102,7 @@ class ParquetReader:
             for group in (groups := self._groups(rows)):
                 first, end = self._edges[group : group + 2]
                 if (table := self._kept.pop((name, group, columns), None)) is None:
-                    self._require(groups, columns)
+                    self._require_size(groups, columns)
                     table = self._file.read_row_group(group, columns, use_threads=False)
                 if first < rows.start or rows.stop < end:
                     self._keep((name, group, columns), table)
@@ -130,7 +130,7 @@ class ParquetReader:
     def _episodes(self, name: str) -> tuple[NDArray[Any], NDArray[np.int64]]:
         if name not in self._runs:
             with self._using(name):
-                self._require(range(len(self._edges) - 1), ["episode_index"])
+                self._require_size(range(len(self._edges) - 1), ["episode_index"])
                 table = self._file.read(["episode_index"], use_threads=False)
                 owners = self._numbers(table, "episode_index")[:, :1].ravel()
                 starts = np.flatnonzero(np.diff(owners, prepend=np.nan) != 0)
@@ -139,12 +139,12 @@ class ParquetReader:
 
     @contextmanager
     def _using(self, name: str) -> Iterator[None]:
-        with _faults(self._root / name, name):
+        with _read_errors(self._root / name, name):
             if name != self._name:
                 self.close()
                 self._file, self._name = _open(path_within(self._root, name)), name
-                about = self._file.metadata
-                sizes = [about.row_group(i).num_rows for i in range(about.num_row_groups)]
+                metadata = self._file.metadata
+                sizes = [metadata.row_group(i).num_rows for i in range(metadata.num_row_groups)]
                 self._edges = np.cumsum([0, *sizes])
             yield
 
@@ -162,12 +162,12 @@ class ParquetReader:
                 del self._kept[other]
         self._kept[key] = table
 
-    def _require(self, groups: range, columns: Sequence[str]) -> None:
+    def _require_size(self, groups: range, columns: Sequence[str]) -> None:
         """A small file can hold a vast count of equal values."""
-        about, within = self._file.metadata, tuple(f"{column}." for column in columns)
-        paths = (self._file.schema.column(i).path for i in range(about.num_columns))
+        metadata, within = self._file.metadata, tuple(f"{column}." for column in columns)
+        paths = (self._file.schema.column(i).path for i in range(metadata.num_columns))
         leaves = [i for i, path in enumerate(paths) if f"{path}.".startswith(within)]
-        count = sum(about.row_group(g).column(i).num_values for g in groups for i in leaves)
+        count = sum(metadata.row_group(g).column(i).num_values for g in groups for i in leaves)
         if count > _MAX_VALUES:
             raise HoneError(
                 f"{self._name} would have {count:,} numbers decoded at once, and the limit is "

@@ -34,15 +34,15 @@ _BATCH = 32
 """Episodes whose descriptions are made into a table at once."""
 
 
-def write(episodes: Iterable[tuple[str, Episode]], out: Path, plan: ExportOptions) -> list[str]:
-    for camera in plan.spec.cameras:
+def write(episodes: Iterable[tuple[str, Episode]], out: Path, options: ExportOptions) -> list[str]:
+    for camera in options.spec.cameras:
         if not _PLAIN.fullmatch(camera.name):
             raise HoneError(
                 f"The camera {camera.name!r} cannot name a folder of a LeRobot dataset. "
                 f"Rename it, as in read.cameras.front={camera.name}."
             )
     with ExitStack() as stack:
-        export = _Export(out, plan, stack)
+        export = _Export(out, options, stack)
         for split, episode in episodes:
             export.add(split, episode)
         export.finish()
@@ -50,13 +50,13 @@ def write(episodes: Iterable[tuple[str, Episode]], out: Path, plan: ExportOption
 
 
 class _Export:
-    def __init__(self, out: Path, plan: ExportOptions, stack: ExitStack) -> None:
-        self.out, self.plan, self.fps = out, plan, float(frame_rate(plan.spec.control_hz))
+    def __init__(self, out: Path, options: ExportOptions, stack: ExitStack) -> None:
+        self.out, self.options, self.fps = out, options, float(frame_rate(options.spec.control_hz))
         self.count, self.frames = 0, 0
         self.tasks: dict[str, int] = {}
         self.splits: dict[str, tuple[int, int]] = {}
         self.notes: dict[str, None] = {}
-        self.form: Columns = {}
+        self.schema: Columns = {}
         """The first episode's columns, with no rows."""
         self.rows: list[dict[str, Any]] = []
         (out / "meta").mkdir()
@@ -64,33 +64,35 @@ class _Export:
         self.spill = stack.enter_context(TemporaryFile(dir=out))  # noqa: SIM115
         self.data = stack.enter_context(closing(rolling.ParquetSeries(out, names.DATA_PATH)))
         self.index = stack.enter_context(closing(rolling.ParquetSeries(out, names.EPISODES_PATH)))
-        self.films = {
+        self.videos = {
             names.IMAGES + camera.name: stack.enter_context(
-                closing(rolling.VideoSeries(out, camera.name, self.fps, plan.video))
+                closing(rolling.VideoSeries(out, camera.name, self.fps, options.video))
             )
-            for camera in plan.spec.cameras
+            for camera in options.spec.cameras
         }
-        self.shades = {key: np.zeros((3, 256), np.int64) for key in self.films}
-        self.pool = stack.enter_context(ThreadPoolExecutor(len(self.films) or 1))
+        self.histograms = {key: np.zeros((3, 256), np.int64) for key in self.videos}
+        self.pool = stack.enter_context(ThreadPoolExecutor(len(self.videos) or 1))
 
     def add(self, split: str, episode: Episode) -> None:
-        """Each camera is encoded in a thread, while this one sees to the numbers."""
-        jobs = {key: self.pool.submit(film.add, episode) for key, film in self.films.items()}
+        """Each camera is encoded in a thread, while this one writes the numbers."""
+        jobs = {key: self.pool.submit(video.add, episode) for key, video in self.videos.items()}
         steps = len(episode)
         tasks = [
-            own.encode(errors="replace").decode() for own in episode.instructions_at(range(steps))
+            task.encode(errors="replace").decode() for task in episode.instructions_at(range(steps))
         ]
         columns = self._columns(episode, [self.tasks.setdefault(t, len(self.tasks)) for t in tasks])
         tasks = [*dict.fromkeys(tasks)]
         extras = self._extras(episode)
         if not self.count:
-            self.form = {name: column[:0].copy() for name, column in (columns | extras).items()}
-            self.totals = stats.ExactStats(sum(c.shape[1] for c in self.form.values()), self.spill)
-        for name in (name for name in self.form if name not in columns):
+            self.schema = {name: column[:0].copy() for name, column in (columns | extras).items()}
+            self.totals = stats.ExactStats(
+                sum(c.shape[1] for c in self.schema.values()), self.spill
+            )
+        for name in (name for name in self.schema if name not in columns):
             if name not in extras:
                 self.notes[f"{name} is 0 in the episodes that lack it."] = None
-            columns[name] = extras.get(name, np.zeros_like(self.form[name], shape=(steps, 1)))
-            columns[name] = np.broadcast_to(columns[name], (steps, self.form[name].shape[1]))
+            columns[name] = extras.get(name, np.zeros_like(self.schema[name], shape=(steps, 1)))
+            columns[name] = np.broadcast_to(columns[name], (steps, self.schema[name].shape[1]))
 
         row: dict[str, Any] = {"episode_index": self.count, "tasks": tasks, "length": steps}
         row |= {f"data/{name}": number for name, number in self.data.place().items()}
@@ -99,13 +101,13 @@ class _Export:
         numbers = np.concatenate([*columns.values()], 1, dtype=np.float64)
         numbers[~np.isfinite(numbers)] = 0  # An extra may hold NaN, and JSON may not.
         self.totals.add(numbers)
-        summary, shades = stats.of_rows(numbers), {}
+        summary, histograms = stats.of_rows(numbers), {}
         for key, job in jobs.items():
-            place, shades[key] = job.result()
+            place, histograms[key] = job.result()
             row |= {f"videos/{key}/{name}": value for name, value in place.items()}
-            self.shades[key] += shades[key]
-        for key, own in self._stats(summary, shades, steps).items():
-            row |= {f"stats/{key}/{name}": value for name, value in own.items()}
+            self.histograms[key] += histograms[key]
+        for key, values in self._stats(summary, histograms, steps).items():
+            row |= {f"stats/{key}/{name}": value for name, value in values.items()}
         self.rows.append(row)
         if len(self.rows) == _BATCH:
             self._flush()
@@ -124,9 +126,9 @@ class _Export:
     def finish(self) -> None:
         self._flush()
         meta, everything = self.out / "meta", self.totals.stats()
-        write_json(meta / "stats.json", self._stats(everything, self.shades, self.frames))
+        write_json(meta / "stats.json", self._stats(everything, self.histograms, self.frames))
         pq.write_table(_tasks(self.tasks), meta / "tasks.parquet")
-        sidecar.write_header(self.out, self.plan.spec)
+        sidecar.write_header(self.out, self.options.spec)
         info = {
             "codebase_version": "v3.0",
             "robot_type": None,
@@ -139,11 +141,11 @@ class _Export:
             "fps": _whole(self.fps),
             "splits": {name: f"{first}:{end}" for name, (first, end) in self.splits.items()},
             "data_path": names.DATA_PATH,
-            "video_path": names.VIDEO_PATH if self.films else None,
+            "video_path": names.VIDEO_PATH if self.videos else None,
             "features": self._features(),
         }
         write_json(meta / "info.json", info)
-        if self.films and self.plan.video.codec != "lossless":
+        if self.videos and self.options.video.codec != "lossless":
             self.notes["The videos are lossy. The codec `lossless` keeps every pixel."] = None
         self.notes[
             "LeRobot's columns show an unknown reward as 0, and an unknown success as false, and "
@@ -151,10 +153,10 @@ class _Export:
         ] = None
 
     def _columns(self, episode: Episode, tasks: list[int]) -> Columns:
-        steps, parts = np.arange(len(episode)), step_outcomes(episode, self.plan.gamma)
+        steps, parts = np.arange(len(episode)), step_outcomes(episode, self.options.gamma)
         parts["done"] = parts["terminated"] | parts["truncated"]
         times = (steps / self.fps).astype(np.float32)
-        if self.films and abs(times - steps / self.fps).max() > _TOLERANCE:
+        if self.videos and abs(times - steps / self.fps).max() > _TOLERANCE:
             self.notes[
                 "An episode is too long for float32 time stamps to keep within LeRobot's "
                 f"tolerance. Open the dataset with tolerance_s={0.25 / self.fps:.2g}."
@@ -175,8 +177,8 @@ class _Export:
             key, width = names.EXTRAS + name, math.prod(array.shape[1:])
             fits = array.shape[:1] == (len(episode),) and array.dtype.kind in "biuf"
             if self.count:
-                form = self.form.get(key)
-                fits &= form is not None and (form.dtype, form.shape[1]) == (array.dtype, width)
+                first = self.schema.get(key)
+                fits &= first is not None and (first.dtype, first.shape[1]) == (array.dtype, width)
             if fits and 0 < width <= MAX_WIDTH and _PLAIN.fullmatch(name):
                 kept[key] = array.reshape(len(episode), width)
             else:
@@ -187,16 +189,16 @@ class _Export:
         return kept
 
     def _stats(
-        self, numbers: stats.Stats, shades: dict[str, NDArray[np.int64]], count: int
+        self, numbers: stats.Stats, histograms: dict[str, NDArray[np.int64]], count: int
     ) -> dict[str, dict[str, list[Any]]]:
         found, start = {}, 0
-        for key, column in self.form.items():
+        for key, column in self.schema.items():
             end = start + column.shape[1]
             found[key], start = {name: value[start:end] for name, value in numbers.items()}, end
-        found |= {key: stats.of_histogram(counts) for key, counts in shades.items()}
+        found |= {key: stats.of_histogram(counts) for key, counts in histograms.items()}
         return {
-            key: {name: value.tolist() for name, value in own.items()} | {"count": [count]}
-            for key, own in found.items()
+            key: {name: value.tolist() for name, value in values.items()} | {"count": [count]}
+            for key, values in found.items()
         }
 
     def _flush(self) -> None:
@@ -206,12 +208,12 @@ class _Export:
             self.rows = []
 
     def _features(self) -> dict[str, dict[str, Any]]:
-        spec = self.plan.spec
+        spec = self.options.spec
         labels = {names.ACTION: spec.action.names, names.STATE: spec.state_names}
         return {
             key: {"dtype": column.dtype.name, "shape": column.shape[1:], "names": labels.get(key)}
-            for key, column in self.form.items()
-        } | {names.IMAGES + c.name: _video(c, self.fps, self.plan.video) for c in spec.cameras}
+            for key, column in self.schema.items()
+        } | {names.IMAGES + c.name: _video(c, self.fps, self.options.video) for c in spec.cameras}
 
 
 def _video(camera: Camera, fps: float, encoding: Encoding) -> dict[str, Any]:
@@ -237,7 +239,7 @@ def _arrow(column: NDArray[Any]) -> pa.Array:
 
 
 def _tasks(tasks: dict[str, int]) -> pa.Table:
-    """LeRobot reads this with pandas, and takes the frame's index for the words."""
+    """LeRobot reads this with pandas, and takes the frame's index for the task text."""
     text = "__index_level_0__"
     columns = [
         {"name": name, "field_name": name or text, "pandas_type": kind, "numpy_type": numpy}
