@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from vla.critics.success_labels import awaits_label
-from vla.data.alignment import align
+from vla.data.alignment import Alignment, align
 from vla.data.dataset import Dataset
 from vla.data.episode import Episode
 from vla.data.selection import held_out
@@ -30,22 +30,26 @@ class DatasetSplit:
         return self.episodes(frames=True)
 
     def episodes(self, *, frames: bool) -> Iterator[Episode]:
-        """With a run's recorded rewards, if any. A success label alone gives 1 at the end."""
-        names = [camera.name for camera in self.spec.cameras]
         for dataset, numbers in self.parts:
-            aligned = align(dataset.spec, self.spec, f"the dataset {dataset.path}")
-            for _, episode in dataset.episodes(numbers, frames=frames and bool(names)):
-                episode = aligned(episode)
-                rewards = episode.extras.get("paid")
-                if rewards is not None and rewards.shape == (len(episode),):
-                    episode = replace(episode, rewards=rewards.astype(np.float32))
-                elif episode.rewards is None and episode.success is not None:
-                    last = np.arange(len(episode)) == len(episode) - 1
-                    episode = replace(episode, rewards=np.float32(episode.success) * last)
-                if not names:
-                    episode = replace(episode, frame_steps=np.arange(len(episode.states)))
-                images = {name: frames for name, frames in episode.frames.items() if name in names}
-                yield replace(episode, frames=images)
+            aligned = self.alignment(dataset)
+            for _, episode in dataset.episodes(numbers, frames=frames and bool(self.spec.cameras)):
+                yield self.prepared(aligned(episode))
+
+    def alignment(self, dataset: Dataset) -> Alignment:
+        return align(dataset.spec, self.spec, f"the dataset {dataset.path}")
+
+    def prepared(self, episode: Episode) -> Episode:
+        """With a run's recorded rewards, if any. A success label alone gives 1 at the end."""
+        rewards = episode.extras.get("paid")
+        if rewards is not None and rewards.shape == (len(episode),):
+            episode = replace(episode, rewards=rewards.astype(np.float32))
+        elif episode.rewards is None and episode.success is not None:
+            last = np.arange(len(episode)) == len(episode) - 1
+            episode = replace(episode, rewards=np.float32(episode.success) * last)
+        if not (names := [camera.name for camera in self.spec.cameras]):
+            episode = replace(episode, frame_steps=np.arange(len(episode.states)))
+        images = {name: frames for name, frames in episode.frames.items() if name in names}
+        return replace(episode, frames=images)
 
     def digest(self) -> str:
         """A hash of the actions and rewards, by which a resumed run recognises its data."""

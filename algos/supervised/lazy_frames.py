@@ -20,16 +20,14 @@ def with_lazy_frames(
         yield from ((episode, None) for episode in episodes)
         return
     for dataset, numbers in episodes.parts:
-        for number in numbers:
+        aligned = episodes.alignment(dataset)
+        for number in (number for number in numbers if number not in dataset.skipped):
             alone = replace(episodes, parts=((dataset, [number]),))
+            found: Iterable[Episode]
             try:
-                steps = dataset.stream(number)[0].frame_steps
+                found = [episodes.prepared(aligned(dataset.stream(number)[0]))]
             except HoneError:  # Reading it whole skips it, or raises with what to do about it.
-                found: Iterable[Episode] = alone
-            else:
-                found = (
-                    replace(episode, frame_steps=steps) for episode in alone.episodes(frames=False)
-                )
+                found = alone
             yield from ((replace(episode, frames={}), partial(_only, alone)) for episode in found)
 
 
