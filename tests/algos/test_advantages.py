@@ -18,7 +18,7 @@ def group_advantages(returns, groups):
 
 
 @pytest.mark.parametrize(
-    ("paid", "bootstrap", "expected"),
+    ("reward", "bootstrap", "expected"),
     [
         pytest.param(0.0, True, [0.18147, 0.093, 0.097], id="time-out"),
         pytest.param(1.0, False, [0.4702, 0.4, 0.097], id="success"),
