@@ -1,4 +1,4 @@
-"""Inference that runs ahead of the chunk, so that a slow policy never keeps one robot waiting."""
+"""Asynchronous inference with real-time chunking, so that a slow policy never stalls a robot."""
 
 import math
 import time
@@ -29,18 +29,18 @@ from vla.errors import HoneError
 from vla.observation import Observation
 from vla.policy import Policy, Sample
 
-_MEMORY = 8
-"""The delay to plan for is the longest of this many."""
+_DELAY_HISTORY = 8
+"""The inference delay to plan for is the longest of this many."""
 
 
 @dataclass
 class InferenceConfig:
     ahead: bool = False
-    """Work out the next chunk while this one runs. It must be twice as long as that takes."""
+    """Infer the next action chunk while this one runs. A chunk must last two inferences."""
     join: Literal["smooth", "abrupt"] = "smooth"
-    """A flow is guided to agree with the last chunk, and any other policy is faded into it."""
+    """How chunks join. smooth is real-time chunking for a flow policy, and else a cross-fade."""
     delay: Annotated[float, NonNegative] = 0.0
-    """Seconds to add to each inference, to rehearse a slow policy."""
+    """Seconds to add to each inference, to simulate a slow policy."""
 
 
 def paced_actor(policy: Policy, env: Env, config: InferenceConfig, *, explore: bool) -> ChunkQueue:
@@ -50,7 +50,7 @@ def paced_actor(policy: Policy, env: Env, config: InferenceConfig, *, explore: b
         base = paced_actor(policy.base, env, config, explore=False)
         return ResidualActor(policy, env, explore=explore, base=base)
     if not config.ahead:
-        return _Slowed(policy, env, config.delay, explore=explore)
+        return _DelayedActor(policy, env, config.delay, explore=explore)
     if isinstance(policy, Adapted) or policy.chunk < 2:
         raise HoneError(
             "inference.ahead is for a policy with chunks, or for a residual's base. Leave it out."
@@ -60,13 +60,15 @@ def paced_actor(policy: Policy, env: Env, config: InferenceConfig, *, explore: b
 
 def soft_mask(frozen: int, overlap: int) -> Tensor:
     """[overlap]: real-time chunking's weights (arXiv 2506.07339). They are 1 for the actions that
-    will have run before the answer comes, and fade over the rest of the last chunk."""
-    left = ((overlap - torch.arange(overlap)) / (overlap - min(frozen, overlap) + 1)).clamp(max=1)
-    return left * torch.expm1(left) / (math.e - 1)
+    will have run before inference ends, and fade over the rest of the last chunk."""
+    remaining = ((overlap - torch.arange(overlap)) / (overlap - min(frozen, overlap) + 1)).clamp(
+        max=1
+    )
+    return remaining * torch.expm1(remaining) / (math.e - 1)
 
 
 class AsyncInference(ChunkQueue):
-    """Of a batch of one. It looks at every step, and if it runs out of actions, it stays put."""
+    """For a batch of one. It observes at every step, and holds still if it runs out of actions."""
 
     def __init__(self, policy: Policy, env: Env, config: InferenceConfig) -> None:
         policy.spec.require(env.spec, user="the policy", source="the robot")
@@ -76,27 +78,27 @@ class AsyncInference(ChunkQueue):
             Actor(policy, env, explore=False),
             ThreadPoolExecutor(1, "ahead"),
         )
-        self._delays: deque[int] = deque(maxlen=_MEMORY)
-        self._asked: Future[Tensor] | None = None
-        self._plan = self._nothing = torch.zeros(0, env.spec.action_size)
+        self._delays: deque[int] = deque(maxlen=_DELAY_HISTORY)
+        self._pending: Future[Tensor] | None = None
+        self._plan = self._empty_plan = torch.zeros(0, env.spec.action_size)
         self._last: Tensor | None = None
-        self._since, self._outdated = 0, False
-        self._left = 0
-        """Of the plan, when the next was asked for. Only so many of that can have been run."""
+        self._steps_since_request, self._outdated = 0, False
+        self._planned_at_request = 0
+        """Only this many actions of the next chunk can have been run already."""
         self._warned = False
 
     def begin(self, rows: Tensor, starts: Sequence[Start]) -> None:
-        if self._asked:
-            self._asked.exception()
-        self._asked, self._plan, self._last, self._outdated = None, self._nothing, None, False
+        if self._pending:
+            self._pending.exception()
+        self._pending, self._plan, self._last, self._outdated = None, self._empty_plan, None, False
         super().begin(rows, starts)
         self._direct.begin(rows, starts)
 
     def intervened(self, executed: Tensor) -> None:
-        self._plan, self._last, self._outdated = self._nothing, executed[0].cpu(), True
+        self._plan, self._last, self._outdated = self._empty_plan, executed[0].cpu(), True
 
     def take(self, count: int) -> Tensor:
-        self._plan, self._since = self._plan[1:], self._since + 1
+        self._plan, self._steps_since_request = self._plan[1:], self._steps_since_request + 1
         actions = super().take(count)
         self._last = actions[0, 0].cpu()
         return actions
@@ -104,21 +106,35 @@ class AsyncInference(ChunkQueue):
     def _ask(self, rows: Tensor, observation: Observation, noise: Tensor) -> PendingDecision:
         if self._last is None:  # An episode's time runs from its first action.
             began = time.monotonic()
-            self._plan, self._since = self._infer(observation, noise, self._nothing, 0), 0
+            self._plan, self._steps_since_request = (
+                self._infer(observation, noise, self._empty_plan, 0),
+                0,
+            )
             self._delays.append(math.ceil((time.monotonic() - began) * self._spec.control_hz))
-        elif self._asked and self._asked.done():
-            chunk, self._asked = self._asked.result(), None
-            self._delays.append(self._since)
-            self._plan = self._plan if self._outdated else chunk[min(self._since, self._left) :]
+        elif self._pending and self._pending.done():
+            chunk, self._pending = self._pending.result(), None
+            self._delays.append(self._steps_since_request)
+            self._plan = (
+                self._plan
+                if self._outdated
+                else chunk[min(self._steps_since_request, self._planned_at_request) :]
+            )
         delay = max(self._delays)
-        due = self._since >= max(delay, self._policy.chunk // 3) or len(self._plan) <= delay
-        if not self._asked and due and self._last is not None:
-            self._asked = self._thread.submit(self._infer, observation, noise, self._plan, delay)
-            self._since, self._outdated, self._left = 0, False, len(self._plan)
-        action = (self._plan[0] if len(self._plan) else self._stay())[None, None]
+        due = (
+            self._steps_since_request >= max(delay, self._policy.chunk // 3)
+            or len(self._plan) <= delay
+        )
+        if not self._pending and due and self._last is not None:
+            self._pending = self._thread.submit(self._infer, observation, noise, self._plan, delay)
+            self._steps_since_request, self._outdated, self._planned_at_request = (
+                0,
+                False,
+                len(self._plan),
+            )
+        action = (self._plan[0] if len(self._plan) else self._hold_action())[None, None]
         return lambda: Decision({}, Sample(action, {}, torch.zeros_like(action)))
 
-    def _stay(self) -> Tensor:
+    def _hold_action(self) -> Tensor:
         assert self._last is not None
         if 2 * max(self._delays) > self._policy.chunk and not self._warned:
             self._warned = True
@@ -146,7 +162,7 @@ class AsyncInference(ChunkQueue):
         return policy.continuation(encoded, noise, planned[None].to(device), weights)[0].cpu()
 
 
-class _Slowed(Actor):
+class _DelayedActor(Actor):
     def __init__(self, policy: Policy, env: Env, seconds: float, *, explore: bool) -> None:
         super().__init__(policy, env, explore=explore)
         self._seconds = seconds

@@ -180,14 +180,14 @@ class VirtualCell(Cell):
 
     def ask(self, request: str) -> str:
         if request in (*REQUESTS, *EPISODE_BUTTONS):
-            return self.safety.ask(request, self.driver.now)
-        return self.safety.answer(request)
+            return self.safety.on_request(request, self.driver.now)
+        return self.safety.on_answer(request)
 
-    def send(self, order: DriverCommand) -> None:
-        gripper, values = self.robot.gripper, order.target.tolist()
-        if gripper and not gripper.calls and order.opening is not None:
-            values.append(gripper.position(order.opening))
-        self.driver.command(order.twist if self.robot.command.kind == "twist" else values)
+    def send(self, command: DriverCommand) -> None:
+        gripper, values = self.robot.gripper, command.target.tolist()
+        if gripper and not gripper.calls and command.opening is not None:
+            values.append(gripper.position(command.opening))
+        self.driver.command(command.twist if self.robot.command.kind == "twist" else values)
 
     def call(self, call: Call, value: float = 0.0) -> CallReply:
         if call.kind == "msg":
@@ -202,7 +202,7 @@ class VirtualCell(Cell):
         return []
 
     def _act(self, name: str, action: Vector) -> None:
-        self.safety.act(name, self.robot.action_names, action, False, self.driver.now)
+        self.safety.on_action(name, self.robot.action_names, action, False, self.driver.now)
 
     def _tick(self) -> None:
         driver, commands = self.driver, round(self.robot.command.hz / HZ)
@@ -213,7 +213,7 @@ class VirtualCell(Cell):
         if joy := driver.joystick.message(*self._device.write(self.stick, self.buttons)):
             hand = self._device.read(*joy, len(self.space.low))
             self._feeds["teleop"].add(now + 1, hand, now + 1, now)
-            self.safety.handle(hand, now)
+            self.safety.on_teleop(hand, now)
         for number in range(commands):
             self.safety.update(now + number / HZ / commands)
         driver.tick()

@@ -25,11 +25,11 @@ def require_name(name: str) -> None:
 @dataclass
 class SensorTopic:
     topic: str
-    """To listen on."""
+    """The ROS topic to subscribe to."""
     max_age: Annotated[float, Positive] = 0.15
-    """Seconds. With nothing newer, the arm holds."""
+    """The greatest age of the newest message, in seconds. Beyond it, the arm holds."""
     reliable: bool = False
-    """Ask for every message. Large frames may need it, and a best-effort publisher refuses it."""
+    """Use reliable QoS. Large images may need it, and a best-effort publisher refuses it."""
 
     def __post_init__(self) -> None:
         require_name(self.topic)
@@ -40,11 +40,11 @@ class CameraTopic(SensorTopic):
     """A topic that ends in /compressed has CompressedImage, and any other has Image."""
 
     size: tuple[Annotated[int, UpTo4096], Annotated[int, UpTo4096]] = (128, 128)
-    """The height and width that frames are resized to. A checkpoint brings its own."""
+    """Height and width in pixels to which images are resized. A checkpoint brings its own."""
     crop: tuple[int, int, int, int] | None = None
-    """Top, left, height and width of the part to use."""
+    """The part of the image to use: top, left, height and width, in pixels."""
     repeats: bool = False
-    """Whether it can give the same pixels twice. A real sensor has noise, unless it has frozen."""
+    """Allow identical images in a row. Otherwise they are taken for a frozen camera."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -59,7 +59,7 @@ class CameraTopic(SensorTopic):
 @dataclass(kw_only=True)
 class JointsTopic(SensorTopic):
     names: tuple[str, ...]
-    """In the order of the commands. Messages may have them in any order, and others beside them."""
+    """The arm's joints, in command order. Messages may have them in any order, among others."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -69,16 +69,16 @@ class JointsTopic(SensorTopic):
 
 @dataclass
 class Call:
-    """Something to send: to a topic, a service or an action, as its type says."""
+    """A message, a service request or an action goal, as its type says."""
 
     name: str
-    """Of the topic, the service or the action."""
+    """The name of the topic, the service or the action."""
     type: str
-    """As in std_srvs/srv/Trigger or control_msgs/action/GripperCommand."""
+    """The ROS interface, as in std_srvs/srv/Trigger or control_msgs/action/GripperCommand."""
     fields: dict[str, Any] = field(default_factory=dict)
-    """Of the message, the request or the goal, as in `command.max_effort: 20`."""
+    """The fields of the message, the request or the goal, as in `command.max_effort: 20`."""
     seconds: Annotated[float, Positive] = 10.0
-    """To wait for it to work. One of `prepare` or `recover` is tried again until then."""
+    """Seconds to wait for success. A `prepare` or `recover` call is retried until then."""
 
     def __post_init__(self) -> None:
         require_name(self.name)
@@ -89,11 +89,15 @@ class Call:
     def kind(self) -> str:
         return self.type.split("/")[1]
 
+    @property
+    def value_fields(self) -> list[str]:
+        return [path for path, setting in self.fields.items() if setting in (VALUE, [VALUE])]
+
     def given(self, value: float) -> dict[str, Any]:
         """Its fields, with `value` for $value."""
         return {
-            path: [value] if own == [VALUE] else value if own == VALUE else own
-            for path, own in self.fields.items()
+            path: [value] if setting == [VALUE] else value if setting == VALUE else setting
+            for path, setting in self.fields.items()
         }
 
 
@@ -102,11 +106,11 @@ class ControllerConfig:
     """The ros2_control controller that moves the arm. Unless it is active, the arm is stopped."""
 
     name: str
-    """As its manager lists it."""
+    """The controller's name, as its manager lists it."""
     manager: str = "/controller_manager"
-    """The manager's node."""
+    """The controller manager's node."""
     parameters: dict[str, Any] = field(default_factory=dict)
-    """Texts or booleans that its own parameters must have. They are read at each arming."""
+    """String or boolean parameters that the controller must have, checked at each arming."""
 
     def __post_init__(self) -> None:
         require_name(self.name)
@@ -135,17 +139,17 @@ class HealthTopic:
     """A topic on which the driver says whether the robot can move."""
 
     topic: str
-    """To listen on."""
+    """The ROS topic to subscribe to."""
     type: str
-    """As in ur_dashboard_msgs/msg/SafetyMode."""
+    """The message type, as in ur_dashboard_msgs/msg/SafetyMode."""
     field: str
-    """Of that message."""
+    """The message's field to check."""
     ok: tuple[int, ...]
-    """The values with which all is well. True is 1."""
+    """The field's values with which the robot can move. True is 1."""
     problem: str
     """What any other value means, in words for the operator."""
     latched: bool = False
-    """Whether it is published only when it changes."""
+    """Whether the topic is latched: published only when it changes."""
     stops: bool = True
     """Whether another value stops the arm until it is released, or only holds it meanwhile."""
 
@@ -160,29 +164,29 @@ class GripperEndpoints(SensorTopic):
     """Its topic has JointState."""
 
     joint: str
-    """Its name there."""
+    """The gripper's joint in the JointState messages."""
     closed: float
-    """The joint's position, in its messages and in commands."""
+    """The joint's position when the gripper is closed, as in its messages and commands."""
     opened: float
-    """The same, when it is open."""
+    """The joint's position when the gripper is open."""
     width: Annotated[float, Positive]
     """Metres between the open fingers."""
     command: Call | None = None
-    """One of its fields is $value. Without one, the gripper follows the arm's joints in theirs."""
+    """The call that sets a position, with $value as a field. Without it, the arm's command does."""
     open: Call | None = None
-    """With `close`, in place of `command`, where the driver has a call for each."""
+    """The call that opens the gripper. With `close`, it replaces `command`."""
     close: Call | None = None
-    """It must go on squeezing whatever it meets."""
+    """The call that closes the gripper. It must go on squeezing whatever it meets."""
     recover: Call | None = None
-    """Called when it fails to open, before that is tried again: homing, for instance."""
+    """The call to make when the gripper fails to open, before a retry: homing, for instance."""
     binary: bool = False
-    """Only ever open or close it fully. For a driver that cannot interrupt a motion."""
+    """Only open or close the gripper fully. For a driver that cannot interrupt a motion."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.closed == self.opened:
             raise HoneError("closed and opened must differ.")
-        if self.command and not any(v in (VALUE, [VALUE]) for v in self.command.fields.values()):
+        if self.command and not self.command.value_fields:
             raise HoneError(f"One of command.fields must be {VALUE}, as in `data: {VALUE}`.")
         if bool(self.open) != bool(self.close) or (self.open and self.command):
             raise HoneError("Give either command, or both open and close.")
@@ -208,19 +212,19 @@ class GripperEndpoints(SensorTopic):
 @dataclass
 class CommandTopic:
     kind: Literal["pose", "twist", "joints"]
-    """PoseStamped, TwistStamped in m/s and rad/s, or positions."""
+    """What the driver takes: PoseStamped, TwistStamped in m/s and rad/s, or joint positions."""
     topic: str
-    """That the driver listens on."""
+    """The topic on which the driver takes commands."""
     type: str = JOINT_MESSAGES[0]
-    """For joints. Also std_msgs/msg/Float64MultiArray, or trajectory_msgs/msg/JointTrajectory."""
+    """Message type for joints: this, or the full name of Float64MultiArray or JointTrajectory."""
     hz: Annotated[float, Bound(lambda x: 20 <= x <= 500, "from 20 to 500")] = 100.0
-    """Of the commands, and of the safety node's checks."""
+    """The rate of commands and of the safety node's checks, in Hz."""
     timeout: Annotated[float | None, Positive] = None
     """For twists: the seconds after which the driver halts by itself when none comes."""
     max_twist: tuple[Annotated[float, Positive], Annotated[float, Positive]] | None = None
     """For twists: the m/s and rad/s at which the driver caps one."""
     lever: tuple[float, float, float] = (0.0, 0.0, 0.0)
-    """For twists: from the point that the driver turns about to the pose's, in the tool's frame."""
+    """For twists: metres from the driver's centre of rotation to the pose, in the tool's frame."""
 
     def __post_init__(self) -> None:
         require_name(self.topic)

@@ -27,14 +27,15 @@ from real.safety.status import Status
 from real.task import UNASSISTED
 from sims.env import Env, Step, TaskInfo, require_chunk, rows_to_reset
 from vla.data.start import Start
+from vla.data.store import resized
 from vla.errors import UnreachableError
 from vla.observation import Observation
 from vla.spec import Camera
 
 LATE, _FAULTS = 0.02, 5
-_BRIEF, _REST, _GRACE, _REVIEW = 2.0, 3.0, 1.0, 10.0
-"""Seconds: for a label that is optional; before an episode that begins by itself; for which a
-press is then still meant for the last; and for corrections after the last of all."""
+_LABEL_WAIT, _REST, _GRACE, _REVIEW = 2.0, 3.0, 1.0, 10.0
+"""Seconds: to wait for an optional label; before an episode that starts by itself; for which a
+press then still applies to the last one; and for corrections after the final episode."""
 _CAUSES = {
     "time": "time was up",
     "reset": "Reset was pressed",
@@ -49,14 +50,14 @@ class EpisodeRules:
     tasks: Sequence[TaskInfo]
     max_steps: int
     verdict_seconds: float | None
-    """With None, it suits whoever is there."""
+    """The wait for a success label. With None, it depends on `operator`."""
     operator: Literal["person", "script", "nobody"]
-    """A script calls every success, so its silence is a failure."""
+    """A script labels every success, so no label from it means failure."""
     console: bool
 
 
 class RobotEnv(Env):
-    """The operator's success pays 1. An episode that a hold interrupts is a fault."""
+    """The reward is 1 when the operator presses Success. An interrupted episode is a fault."""
 
     num_envs, device = 1, torch.device("cpu")
 
@@ -69,18 +70,18 @@ class RobotEnv(Env):
         self.targets: HardLayouts | None = None
         """A start that is one of these is shown to whoever lays out the scene."""
         self.lateness: list[float] = []
-        """Of each step but an episode's first, in seconds."""
+        """How late each step was sent, in seconds, but for an episode's first."""
         self.run_status = RunStatus(link, limit=rules.max_steps / self.spec.control_hz)
         late = rules.operator != "script"
         self.buttons = EpisodeButtons(link, self.run_status, lambda: client.awaits_reset, late=late)
         self._buffer = EpisodeBuffer.blank(self.spec, self.tasks[0].instruction)
         self._encoder: FrameEncoder | None = None
         self._began, self.running, self._busy = Status(), False, threading.RLock()
-        self._still, self._judged = np.zeros(self.spec.action_size), True
+        self._hold, self._labelled = np.zeros(self.spec.action_size), True
         self._faults, self._problem = 0, ""
-        self._taken: list[bool] = []
-        client.on_wait = lambda why: None if why == self.run_status.doing else self._doing(why)
-        client.on_poll = self.buttons.listen
+        self._intervened: list[bool] = []
+        client.on_wait = lambda why: None if why == self.run_status.doing else self._show(why)
+        client.on_poll = self.buttons.poll
         self.run_status.update()
 
     @property
@@ -100,38 +101,35 @@ class RobotEnv(Env):
             with log.lock:
                 log.closed = True
             self.run_status.log = outer if outer and not outer.closed else log
-            self._doing(BUSY)
+            self._show(BUSY)
 
     def cameras(self) -> tuple[Camera, ...]:
-        """Those of its Spec, at their own sizes. It waits until they are heard."""
-        sensed = self.client.wait_for_readings() if self.spec.cameras else {}
-        return tuple(Camera(c.name, *sensed[c.name].shape[:2]) for c in self.spec.cameras)
+        """The Spec's cameras, at their native sizes. It waits until they publish."""
+        readings = self.client.wait_for_readings() if self.spec.cameras else {}
+        return tuple(Camera(c.name, *readings[c.name].shape[:2]) for c in self.spec.cameras)
 
     def reset(self, starts: Sequence[Start], mask: Tensor | None = None) -> None:
         if not rows_to_reset(self, starts, mask):
             return
         (start,), adapter, log = starts, self._adapter, self.log
-        words = next(task.instruction for task in self.tasks if task.name == start.task)
-        words, teleoperated = start.instruction or words, log.phase == "teleoperation"
-        unbidden = not teleoperated and adapter.robot.reset.scene != "operator"
+        instruction = next(task.instruction for task in self.tasks if task.name == start.task)
+        instruction, teleoperated = start.instruction or instruction, log.phase == "teleoperation"
+        automatic = not teleoperated and adapter.robot.reset.scene != "operator"
         with self._busy:
-            if unbidden and self._is_patient() and log.next_number > log.first:
-                self._linger("the next rollout is about to begin", _REST)
+            if automatic and self._operator_paces() and log.next_number > log.first:
+                self._wait_for_corrections("the next rollout is about to begin", _REST)
             places = self.targets.guide(start.layout) if self.targets else []
-            self.run_status.update(
-                instruction=words, places=places
-            )  # For whoever lays out the scene.
-            self._began, sensed = self.client.reset(start, teleoperated=teleoperated)
-            self._buffer = EpisodeBuffer(
-                start, words, adapter.state(sensed), adapter.frames(sensed)
-            )
+            self.run_status.update(instruction=instruction, places=places)  # For the layout.
+            self._began, readings = self.client.reset(start, teleoperated=teleoperated)
+            state, frames = adapter.state(readings), resized(readings, self.spec.cameras)
+            self._buffer = EpisodeBuffer(start, instruction, state, frames)
             self._encoder = FrameEncoder(log.store.spec, log.store.encoding)
-            self._encoder.add(sensed)
-            self._still = adapter.hold_action(sensed)
-            self.running = self._judged = True
-            follows = unbidden and self._rules.operator == "person" and bool(log.episodes)
+            self._encoder.add(readings)
+            self._hold = adapter.hold_action(readings)
+            self.running = self._labelled = True
+            follows = automatic and self._rules.operator == "person" and bool(log.episodes)
             self.buttons.begin(_GRACE * follows)
-            self._doing("", left=self._left(), places=[], progress=None)
+            self._show("", left=self._seconds_left(), places=[], progress=None)
 
     def step(self, actions: Tensor) -> Step:
         require_chunk(self, actions)
@@ -141,10 +139,10 @@ class RobotEnv(Env):
         terminated = False
         with self._busy:
             for action in actions[0].float().cpu().numpy():
-                if self.running and (how := self._step_once(action)):
-                    ended, terminated = self._end(how)
+                if self.running and (ending := self._step_once(action)):
+                    ended, terminated = self._end(ending)
         ran = len(buffer) - first
-        self._taken = buffer.taken[first:] + [False] * (count - ran)
+        self._intervened = buffer.intervened[first:] + [False] * (count - ran)
         last = (torch.arange(count) == ran - 1)[None] & bool(ended)
 
         def padded(rows: list[NDArray[np.float32]], size: int) -> Tensor:
@@ -174,14 +172,14 @@ class RobotEnv(Env):
         )
 
     def taken_over(self) -> Tensor:
-        return torch.tensor([self._taken])
+        return torch.tensor([self._intervened])
 
     def unjudged(self) -> Tensor:
-        return torch.tensor([not self._judged])
+        return torch.tensor([not self._labelled])
 
     def hold_action(self) -> Tensor:
-        """[A]: the action that asks for nothing new."""
-        action = self._still.copy()
+        """[A]: the action that keeps the robot where it is."""
+        action = self._hold.copy()
         action[: len(self._adapter.robot.axes) * self._adapter.robot.cartesian] = 0
         return torch.from_numpy(self._adapter.from_robot(action))
 
@@ -192,14 +190,14 @@ class RobotEnv(Env):
             with self._busy:
                 whole = of or log.phase
                 what = f"this {whole} is complete; correct any label now, or press Finish"
-                self._linger(what, _REVIEW, finishing=True)
+                self._wait_for_corrections(what, _REVIEW, finishing=True)
 
     def timing(self) -> dict[str, float]:
-        """Of the steps that this process has made."""
+        """Lateness statistics of the steps that this process has made."""
         if not len(late := np.array(self.lateness)):
             return {}
-        share, slowest = float((late > LATE).mean()), float(np.quantile(late, 0.99))
-        return {"ticks": len(late), "late_share": share, "late_p99_ms": 1000 * slowest}
+        fraction, slowest = float((late > LATE).mean()), float(np.quantile(late, 0.99))
+        return {"ticks": len(late), "late_share": fraction, "late_p99_ms": 1000 * slowest}
 
     def close(self) -> None:
         self.client.closed = True
@@ -208,86 +206,85 @@ class RobotEnv(Env):
                 self.reward_critic.close()
             if self._encoder:
                 self._encoder.abandon()
-            self._doing("the run has ended", ended=True)
+            self._show("the run has ended", ended=True)
             self._link.close()
 
     def _step_once(self, action: NDArray[np.float32]) -> str | None:
-        """Returns what ends the episode: a word, one of `_CAUSES`, or "interrupted"."""
+        """Returns what ends the episode: a button, a `_CAUSES` key or "interrupted"."""
         adapter, buffer, began, phase = self._adapter, self._buffer, self._began, self.log.phase
         try:
-            beat = self.client.step(adapter.to_robot(action))
-            while self._waits(beat.status):  # Stored, it would teach the policy to freeze.
-                beat = self.client.step(adapter.to_robot(action))
+            result = self.client.step(adapter.to_robot(action))
+            while self._is_idle(result.status):  # Stored, it would train the policy to freeze.
+                result = self.client.step(adapter.to_robot(action))
         except Interrupted as error:
-            buffer.add(np.zeros_like(action), buffer.states[-1], buffer.frames[-1], taken=False)
+            buffer.add(
+                np.zeros_like(action), buffer.states[-1], buffer.frames[-1], intervened=False
+            )
             self._problem = str(error)
             return "interrupted"
-        status, sensed = beat.status, beat.sensed
-        self.lateness += [beat.late] * bool(len(buffer))
-        self._still, taken = np.array(status.executed), status.taken_over
-        taken |= phase == "teleoperation"
-        buffer.add(
-            adapter.from_robot(self._still),
-            adapter.state(sensed),
-            adapter.frames(sensed),
-            taken=taken,
-        )
+        status, readings = result.status, result.readings
+        self.lateness += [result.late] * bool(len(buffer))
+        self._hold, intervened = np.array(status.executed), status.taken_over
+        intervened |= phase == "teleoperation"
+        state, frames = adapter.state(readings), resized(readings, self.spec.cameras)
+        buffer.add(adapter.from_robot(self._hold), state, frames, intervened=intervened)
         if not self.reward_critic:
             del buffer.frames[:-1]
-        self.buttons.listen()
-        word, stopped = self.buttons.word, status.stops > began.stops
+        self.buttons.poll()
+        pressed, stopped = self.buttons.pressed, status.stops > began.stops
         if status.guard != began.guard:
             self._problem = "the safety node was restarted"
             return "interrupted"
-        if (status.spoiled or status.upsets > began.upsets) and not (stopped or word == "discard"):
+        held = status.spoiled or status.upsets > began.upsets
+        if held and not (stopped or pressed == "discard"):
             self._problem = status.spoiled or "the arm was held between two steps"
             return "interrupted"
         assert self._encoder
-        self._encoder.add(sensed)
-        if word == "discard" or stopped:
-            return "discard" if word == "discard" else "stop"
+        self._encoder.add(readings)
+        if pressed == "discard" or stopped:
+            return "discard" if pressed == "discard" else "stop"
         if status.taken_over and phase in UNASSISTED:
             return "intervention"
-        if word or self._seems_done():
-            return word or "critic"
-        self.run_status.update(left=self._left())
+        if pressed or self._critic_ends_episode():
+            return pressed or "critic"
+        self.run_status.update(left=self._seconds_left())
         return "time" if len(buffer) >= self.max_steps else None
 
-    def _waits(self, status: Status) -> bool:
-        quiet = not self.buttons.word and status.upsets == self._began.upsets
+    def _is_idle(self, status: Status) -> bool:
+        quiet = not self.buttons.pressed and status.upsets == self._began.upsets
         return status.idle and quiet and self.log.phase not in UNASSISTED
 
-    def _left(self) -> int:
+    def _seconds_left(self) -> int:
         return ceil((self.max_steps - len(self._buffer)) / self.spec.control_hz)
 
-    def _seems_done(self) -> bool:
+    def _critic_ends_episode(self) -> bool:
         if not self.reward_critic:
             return False
-        progress, done = self.reward_critic.look(self._buffer)
+        progress, done = self.reward_critic.poll(self._buffer)
         self.run_status.update(progress=progress)
         return done and self.log.phase in ("practice", "on-policy", "deployment")
 
-    def _end(self, how: str) -> tuple[LoggedEpisode, bool]:
-        """Store it, and ask for any label that it lacks. Returns too whether that is a true end."""
+    def _end(self, ending: str) -> tuple[LoggedEpisode, bool]:
+        """Store the episode, and ask for any missing label. Also returns whether it terminated."""
         self.running, operator, log = False, self._rules.operator, self.log
-        self._doing("the episode is over")
+        self._show("the episode is over")
         if self.reward_critic:
-            self.reward_critic.forget()
+            self.reward_critic.reset()
         if operator != "script":  # Or the arm could not go home after Take over.
             self._link.ask("hand_back")
-        success = {"success": True, "failure": False, "intervention": False}.get(how)
-        if operator == "script" and how in ("time", "reset", "stop"):
+        success = {"success": True, "failure": False, "intervention": False}.get(ending)
+        if operator == "script" and ending in ("time", "reset", "stop"):
             success = False
-        terminated = how in ("success", "failure", "intervention")
-        terminated |= how == "stop" and operator != "person"
-        number = self._store(how, success, terminated=terminated)
-        self.buttons.end(used=how in ("success", "failure", "discard"))
-        if how in ("time", "critic", "stop"):
+        terminated = ending in ("success", "failure", "intervention")
+        terminated |= ending == "stop" and operator != "person"
+        number = self._store(ending, success, terminated=terminated)
+        self.buttons.end(used=ending in ("success", "failure", "discard"))
+        if ending in ("time", "critic", "stop"):
             self._await_label(number)
         self._require_labels()
-        self._doing("the episode is over")
+        self._show("the episode is over")
         ended = log.episodes[number]
-        self._judged = ended.label in ("success", "failure")
+        self._labelled = ended.label in ("success", "failure")
         self._faults = self._faults + 1 if ended.interrupted else 0
         if self._faults >= _FAULTS:
             raise UnreachableError(
@@ -295,25 +292,24 @@ class RobotEnv(Env):
             )
         return ended, terminated or ended.success != success
 
-    def _store(self, how: str, success: bool | None, *, terminated: bool) -> int:
+    def _store(self, ending: str, success: bool | None, *, terminated: bool) -> int:
         """The step in which it was interrupted may not have been executed, and is left out."""
-        buffer, encoder, interrupted = self._buffer, self._encoder, how == "interrupted"
+        buffer, encoder, interrupted = self._buffer, self._encoder, ending == "interrupted"
         assert encoder
         if interrupted:
             say(f"This episode is left out: {self._problem}.")
-        episode = buffer.steps(len(buffer) - interrupted, success=success, ended=terminated)
-        filmed = len(episode.states) * bool(self.spec.cameras)
+        episode = buffer.episode(len(buffer) - interrupted, success=success, ended=terminated)
+        frame_count = len(episode.states) * bool(self.spec.cameras)
         encoded, self._encoder = encoder.finish(), None
         return self.log.add(
-            replace(episode, frame_steps=np.arange(filmed)),
+            replace(episode, frame_steps=np.arange(frame_count)),
             encoded,
-            self._problem if interrupted else _CAUSES.get(how, ""),
-            kept=how not in ("interrupted", "discard"),
+            self._problem if interrupted else _CAUSES.get(ending, ""),
+            kept=ending not in ("interrupted", "discard"),
             interrupted=interrupted,
         )
 
-    def _is_patient(self) -> bool:
-        """Whether a person sets the pace."""
+    def _operator_paces(self) -> bool:
         rules, optional = self._rules, self.reward_critic or self.log.phase == "deployment"
         return rules.operator == "person" and rules.verdict_seconds is None and not optional
 
@@ -323,7 +319,7 @@ class RobotEnv(Env):
             return
         seconds, stored = rules.verdict_seconds, log.episodes[number]
         if seconds is None:
-            seconds = inf if self._is_patient() else _BRIEF * (rules.operator != "script")
+            seconds = inf if self._operator_paces() else _LABEL_WAIT * (rules.operator != "script")
         end = time.monotonic() + seconds
         if stored.label == "unlabelled" or rules.operator == "script":
             self._wait(
@@ -335,20 +331,20 @@ class RobotEnv(Env):
 
     def _require_labels(self) -> None:
         log = self.log
-        while log.needs_labels and (lacking := log.unlabelled):
+        while log.needs_labels and (unlabelled := log.unlabelled):
             self._wait(
-                f"episode {lacking[-1].number + 1} needs a label: Success, Failure or Discard",
-                lambda: log.unlabelled != lacking,
+                f"episode {unlabelled[-1].number + 1} needs a label: Success, Failure or Discard",
+                lambda: log.unlabelled != unlabelled,
                 lambda: inf,
                 labelling=True,
                 skippable=False,
             )
 
-    def _linger(self, what: str, seconds: float, **facts: bool) -> None:
-        """Until Reset, or until no episode has ended or been changed for that long."""
+    def _wait_for_corrections(self, what: str, seconds: float, **fields: bool) -> None:
+        """Wait until Reset, or until no episode has ended or been changed for that long."""
         buttons, resets = self.buttons, self.buttons.resets
         self._wait(
-            what, lambda: buttons.resets > resets, lambda: buttons.changed_at + seconds, **facts
+            what, lambda: buttons.resets > resets, lambda: buttons.changed_at + seconds, **fields
         )
 
     def _wait(
@@ -358,17 +354,17 @@ class RobotEnv(Env):
         end: Callable[[], float],
         *,
         skippable: bool = True,
-        **facts: bool,
+        **fields: bool,
     ) -> None:
         def over() -> bool:
             if done() or (left := end() - time.monotonic()) <= 0:
                 return True
-            self._doing(what, left=ceil(left) if left < inf else None, **facts)
+            self._show(what, left=ceil(left) if left < inf else None, **fields)
             return False
 
         self.client.wait(what if end() == inf else "", over, for_reset=skippable)
 
-    def _doing(self, what: str, **facts: object) -> None:
+    def _show(self, what: str, **fields: object) -> None:
         self.run_status.update(
-            **{"doing": what, "left": None, "labelling": False, "finishing": False} | facts
+            **{"doing": what, "left": None, "labelling": False, "finishing": False} | fields
         )

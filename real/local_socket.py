@@ -63,22 +63,22 @@ def request(
 ) -> Message | None:
     """The answer of the process `name`, or None if it gives none in that time."""
     address = _address(setup, name)
-    own = address.with_name(os.urandom(6).hex())
+    reply_address = address.with_name(os.urandom(6).hex())
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as client:
         client.settimeout(seconds)
-        client.bind(str(own))
+        client.bind(str(reply_address))
         try:
             client.sendto(to_json(message).encode(), str(address))
             return dict(json.loads(client.recv(_SIZE)))
         except OSError:
             return None
         finally:
-            own.unlink()
+            reply_address.unlink()
 
 
-def ask_safety(setup: RobotSetup, word: str) -> str:
-    """One of the operator's requests or words. Returns why it is refused, if it is."""
-    answer = request(setup, "safety", {"request": word})
+def ask_safety(setup: RobotSetup, button: str) -> str:
+    """Send a request, an episode button or a first-run answer. Returns any refusal."""
+    answer = request(setup, "safety", {"request": button})
     if answer is None:
         return "The safety node does not answer. If the robot moves, use its own stop."
     return str(answer["refusal"])
@@ -88,8 +88,8 @@ def _address(setup: RobotSetup, name: str) -> Path:
     # A socket's path has at most 107 bytes, and a launcher's TMPDIR need not be a shell's.
     folder = Path(f"/tmp/hone-{os.getuid()}")
     folder.mkdir(mode=0o700, exist_ok=True)
-    found = folder.lstat()
-    if found.st_uid != os.getuid() or found.st_mode & 0o077 or not stat.S_ISDIR(found.st_mode):
+    info = folder.lstat()
+    if info.st_uid != os.getuid() or info.st_mode & 0o077 or not stat.S_ISDIR(info.st_mode):
         raise HoneError(f"Other users can open {folder}, and so could arm the robot. Delete it.")
     run = hashlib.sha256(f"{setup.ros_domain}{setup.topic('')}".encode()).hexdigest()[:12]
     return folder / f"{run}-{name}"

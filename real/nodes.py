@@ -1,4 +1,4 @@
-"""The nodes that a job needs beside it. A launch file starts the same from the same plan."""
+"""Starts the ROS nodes that a job needs beside it. A launch file starts the same `plan`."""
 
 import json
 import os
@@ -35,7 +35,7 @@ class NodeSpec:
 
 
 def plan(setup: RobotSetup, simulation: Mapping[str, Any]) -> list[NodeSpec]:
-    """`simulation` has the `sim` and the `operator` of a rehearsal, as plain data."""
+    """`simulation` has a simulated robot's `sim` and `operator`, as plain data."""
     reject_unsafe_config(setup.robot)
     shared = {
         SETTINGS: json.dumps({"rig": dump(setup, RobotSetup), **simulation}),
@@ -94,7 +94,7 @@ class NodeSupervisor:
                 else:
                     self._problem = (
                         f"The {node.name} node has ended, with status {status}; see its last "
-                        "words above. The same command resumes."
+                        "output above. The same command resumes."
                     )
 
 

@@ -30,11 +30,11 @@ class Tool:
     body: str
     """The link that carries the fingertips."""
     tip: tuple[float, float, float]
-    """Where they are in that link's frame."""
+    """The fingertips' position in that link's frame, in metres."""
     low: tuple[float, float, float]
-    """x, y and z in the base frame. No link goes below that z either."""
+    """The box's lower x, y and z in the base frame, in metres. No link goes below that z either."""
     high: tuple[float, float, float]
-    """The box's far corner."""
+    """The box's upper x, y and z, in metres."""
 
     def __post_init__(self) -> None:
         if any(least >= most for least, most in zip(self.low, self.high, strict=True)):
@@ -43,51 +43,51 @@ class Tool:
 
 @dataclass(kw_only=True)
 class Limits:
-    """Of the tool, or of the joints if it takes those. The tool's rates are a pair:
-    metres, then radians. For joints give one number for each, or one for all."""
+    """Limits of the tool, or of the joints if it takes those. A tool's step, speed and lead are
+    pairs: metres, then radians. For joints, give one number for each, or one for all."""
 
     low: Numbers
-    """x, y and z in the base frame, and the turn about each from home; or each joint's angle."""
+    """Lower bounds: x, y and z (m) and the rotation from home about each (rad), or joint angles."""
     high: Numbers
-    """The box's far corner."""
+    """The workspace's upper bounds, in the order and units of `low`."""
     step: tuple[Annotated[float, Positive], ...]
-    """The most that one action asks for, along an axis."""
+    """The largest motion that one action may ask for along an axis, in metres or radians."""
     speed: tuple[Annotated[float, Positive], ...]
-    """Of the target, a second."""
+    """The target's greatest speed, in m/s or rad/s."""
     lead: tuple[Annotated[float, Positive], ...]
-    """How far the target may be from the arm. Times its stiffness, that is the most it pushes."""
+    """How far the target may be from the arm, in m or rad. Times stiffness, it bounds the force."""
     sag: tuple[Annotated[float, NonNegative], Annotated[float, NonNegative]] | None = None
-    """The most by which friction keeps a tool at rest from its target."""
+    """The most by which friction keeps a resting tool from its target: metres, then radians."""
     load_sag: Annotated[float, NonNegative] = 0.0
-    """The most by which a load pulls the tool below its target, or a joint away from its own."""
+    """The most by which a payload pulls the tool below its target (m), or a joint off its (rad)."""
     force: Annotated[float | None, Positive] = None
-    """Newtons on the wrench topic, beyond which the arm is stopped."""
+    """The force on the wrench topic beyond which the arm is stopped, in newtons."""
     torque: Annotated[float | None, Positive] = None
-    """Newton metres."""
+    """The torque on the wrench topic beyond which the arm is stopped, in newton metres."""
     recoveries: Annotated[int, NonNegative] = 0
-    """Such stops, or faults of the robot, that may be lifted with nobody there, for each arming."""
+    """How many force stops or robot faults may be recovered from unattended, for each arming."""
 
 
 @dataclass
 class Reset:
     via: tuple[Numbers, ...] = ()
-    """Places to pass on the way home: x, y and z, or all the joints. The gripper opens before."""
+    """Waypoints on the way home: x, y and z, or all joint angles. The gripper opens before them."""
     speed: Annotated[float, Bound(lambda x: 0 < x <= 1, "above 0, and at most 1")] = 0.5
-    """As a share of limits.step."""
+    """The speed of the motion home, as a fraction of limits.step."""
     jitter: Annotated[float, NonNegative] = 0.0
-    """Each episode starts up to this far from home, along each of x, y and z or of the joints."""
+    """The largest random offset of a start from home, in metres along each axis or radians."""
     tolerance: Annotated[float, Fraction] = 0.2
-    """Near enough, as a share of limits.lead."""
+    """The distance from home that counts as arrived, as a fraction of limits.lead."""
     seconds: Annotated[float, Positive] = 20.0
-    """An arm that is not home by then is left to the operator."""
+    """Seconds that the arm has to get home, before the operator is called."""
     scene: Literal["operator", "node", "none"] = "operator"
-    """Who then lays out the scene: a person who presses Reset, a node of yours, or nobody."""
+    """Who lays out the scene at a reset: a person who presses Reset, a node of yours, or nobody."""
 
 
 @dataclass(kw_only=True)
 class Robot:
     control_hz: Annotated[float, Positive] = 10.0
-    """Actions a second."""
+    """The policy's control rate, in Hz."""
     command: CommandTopic
     controller: ControllerConfig | None = None
     """The ros2_control controller that must be active."""
@@ -95,46 +95,46 @@ class Robot:
     """The driver's topics that say whether the robot can move."""
     joints: JointsTopic
     pose: SensorTopic | None = None
-    """PoseStamped, of the tool."""
+    """The topic of the tool's pose, as PoseStamped."""
     frame: str = "base"
-    """Of the pose, the commands, the limits and the actions. A pose in any other is refused."""
+    """The frame of the pose, the commands, the limits and the actions. Other poses are refused."""
     wrench: SensorTopic | None = None
-    """WrenchStamped."""
+    """The topic of the force and torque, as WrenchStamped."""
     fault: SensorTopic | None = None
-    """Bool: true while the robot has stopped itself."""
+    """A Bool topic that is true while the robot has stopped itself."""
     gripper: GripperEndpoints | None = None
     cameras: dict[str, CameraTopic | None] = field(default_factory=dict)
-    """By the names that a policy knows them by. Give null to drop one."""
+    """The cameras, by the names that a policy knows them by. Give null to drop one."""
     axes: tuple[Literal["x", "y", "z", "rx", "ry", "rz"], ...] = AXES  # type: ignore[assignment]
-    """Those along which the tool may move. The rest are kept as at home."""
+    """The axes along which the tool may move. The rest are kept as at home."""
     home: Numbers
-    """x, y, z and the quaternion w, x, y, z; or each joint's angle."""
+    """The home pose: x, y, z (m) and the quaternion w, x, y, z; or joint angles (rad)."""
     limits: Limits
     tool: Tool | None = None
     """For an arm that takes joints: a box for its fingertips."""
     table: float = 0.0
-    """The height of the table's top in the base frame, which the first-run check confirms."""
+    """The table top's height in the base frame, in metres. The first-run check confirms it."""
     reset: Reset = field(default_factory=Reset)
     prepare: tuple[Call, ...] = ()
-    """Sent to the driver, in order, whenever the robot is armed."""
+    """Calls to the driver, made in order whenever the robot is armed."""
     tare: Call | None = None
-    """Zeroes the force sensor. It is sent when the robot is armed, unless it may be loaded."""
+    """The call that zeroes the force sensor, made on arming unless the tool may be loaded."""
     recover: tuple[Call, ...] = ()
-    """Sent to the driver to lift a stop of its own, in order. Then the controller is activated."""
+    """Calls that lift the robot's own stop, made in order. Then the controller is activated."""
     units: Literal["si", "lerobot"] = "si"
-    """What a policy has joints in: radians and a gripper of 0 to 1, or LeRobot's, with 0 to 100."""
+    """The policy's joint units: radians and a gripper of 0 to 1, or LeRobot's, with 0 to 100."""
     lerobot_units: Literal["degrees", "range"] | None = None
-    """For data that does not say: degrees, or -100 to 100 of each joint's calibrated range."""
+    """LeRobot's joint units, if the data states none: degrees, or -100 to 100 of each range."""
     calibration: str | None = None
-    """LeRobot's calibration file for this arm, which has those ranges."""
+    """LeRobot's calibration file for this arm, which has its joints' ranges."""
     sim_time: bool = False
-    """Stamp, and count steps, by /clock. Watchdogs never do."""
+    """Use /clock for stamps and to pace steps. Watchdogs always use real time."""
     simulated: bool = False
-    """Whether there is no such robot, so that the simulated one always stands in."""
+    """Whether this robot exists only in simulation, so that simulate=true is implied."""
     sim: str = "mujoco"
-    """The sim= whose arm stands in for it in a rehearsal."""
+    """The sim= that simulates this robot with simulate=true."""
     sim_driver: Literal["generic", "franka", "ur", "lerobot"] = "generic"
-    """The driver whose behaviour is simulated then."""
+    """The driver whose behaviour is simulated with simulate=true."""
 
     def __post_init__(self) -> None:
         self.cameras = {name: camera for name, camera in self.cameras.items() if camera}
@@ -151,9 +151,9 @@ class Robot:
         if any(least >= most for least, most in zip(low, high, strict=True)):
             raise HoneError("Each of limits.low must be below its limits.high.")
         home = (*self.home[:3], 0, 0, 0) if self.cartesian else self.home
-        for place in (home, *self.reset.via):
-            if not all(a <= x <= b for a, x, b in zip(low, place, high, strict=False)):
-                raise HoneError(f"{list(place)}, of home or reset.via, is outside the limits.")
+        for waypoint in (home, *self.reset.via):
+            if not all(a <= x <= b for a, x, b in zip(low, waypoint, high, strict=False)):
+                raise HoneError(f"{list(waypoint)}, of home or reset.via, is outside the limits.")
         floor = low[2] if self.cartesian else self.tool.low[2] if self.tool else self.table
         if floor < self.table:
             raise HoneError(
@@ -181,11 +181,13 @@ class Robot:
 
     def as_simulated(self) -> "Robot":
         """As the simulated robot offers it. The generic driver has no status to report."""
-        own = replace(self, controller=None, health=()) if self.sim_driver == "generic" else self
+        robot = replace(self, controller=None, health=()) if self.sim_driver == "generic" else self
         return replace(
-            own,
+            robot,
             simulated=True,
-            cameras={name: replace(own, repeats=True) for name, own in self.active_cameras.items()},
+            cameras={
+                name: replace(camera, repeats=True) for name, camera in self.active_cameras.items()
+            },
             reset=replace(self.reset, scene="node"),
         )
 
@@ -218,7 +220,7 @@ class Robot:
     def _require_sizes(self, sizes: dict[str, tuple[int, ...]]) -> None:
         given = [
             ("home", self.home, sizes["home"]),
-            *(("reset.via", place, sizes["via"]) for place in self.reset.via),
+            *(("reset.via", waypoint, sizes["via"]) for waypoint in self.reset.via),
             *((f"limits.{k}", getattr(self.limits, k), sizes["limits"]) for k in ("low", "high")),
             *(
                 (f"limits.{key}", getattr(self.limits, key), sizes["rates"])

@@ -1,4 +1,4 @@
-"""What every node must agree on, and what a job on a robot adds to that."""
+"""The settings that every node and job on a robot must share."""
 
 import os
 from dataclasses import dataclass, field, fields
@@ -15,44 +15,44 @@ SIMULATED_DOMAIN = 87
 @dataclass
 class ConsoleConfig:
     enabled: bool = True
-    """Without it, the operator needs a device's buttons, or the services."""
+    """Serve the web console. Without it, the operator needs a device's buttons or the services."""
     port: Annotated[int, Bound(lambda x: 0 < x < 2**16, "from 1 to 65535")] = 8765
-    """On loopback alone. From another machine, forward it with ssh -L."""
+    """The console's port, on loopback only. From another machine, forward it with ssh -L."""
 
 
 @dataclass
 class FlawsConfig:
-    """Of the simulated robot."""
+    """Latency, message loss and sensor noise of the simulated robot."""
 
     delay: Annotated[float, NonNegative] = 0.0
-    """Seconds by which commands reach it late, and its readings come late."""
+    """Latency of the simulated robot's commands and readings, in seconds each way."""
     drops: Annotated[float, Fraction] = 0.0
-    """The share of messages that is lost, in both directions."""
+    """Fraction of the simulated robot's messages that is lost, in each direction."""
     noise: Annotated[float, NonNegative] = 0.0
-    """The spread of its positions, in metres or radians."""
+    """Standard deviation of the noise on measured positions, in metres or radians."""
     pixel_noise: Annotated[float, NonNegative] = 0.0
-    """The spread of its pixels, out of 255."""
+    """Standard deviation of the noise on camera pixels, out of 255."""
 
 
 @dataclass(kw_only=True)
 class RobotSetup:
     robot: Robot
     teleop: TeleopDevice | None = None
-    """The device to take over with. While it is silent, the arm holds. With null, there is none."""
+    """The teleoperation device, or null for none. While it is silent, the arm holds."""
     console: ConsoleConfig = field(default_factory=ConsoleConfig)
     dry_run: bool = False
-    """Do all as usual, and send the robot nothing."""
+    """Run as usual, but send the robot no commands."""
     simulate: bool = False
-    """Rehearse: a simulated robot speaks this one's topics, on loopback alone."""
+    """Use a simulated robot on this robot's topics, on loopback only."""
     recheck: bool = False
-    """Run the guided first-run check again, or in a rehearsal, which otherwise has none."""
+    """Run the guided first-run check even if it was passed before, or the robot is simulated."""
     trust_domain: bool = False
     """Let anyone on the ROS domain arm the robot and release a stop, by the services."""
     flaws: FlawsConfig = field(default_factory=FlawsConfig)
     namespace: str = "/hone"
-    """Of Hone's own topics and services."""
+    """The ROS namespace of Hone's own topics and services."""
     domain: Annotated[int | None, Bound(lambda x: 0 <= x <= 232, "from 0 to 232")] = None
-    """By default ROS_DOMAIN_ID, but for a rehearsal 87, to keep it from a real robot's driver."""
+    """The ROS domain. By default ROS_DOMAIN_ID, or 87 in simulation, away from real drivers."""
 
     def __post_init__(self) -> None:
         require_name(self.namespace)
@@ -65,7 +65,7 @@ class RobotSetup:
     @property
     def setup(self) -> "RobotSetup":
         """Without what a subclass adds."""
-        return RobotSetup(**{own.name: getattr(self, own.name) for own in fields(RobotSetup)})
+        return RobotSetup(**{key.name: getattr(self, key.name) for key in fields(RobotSetup)})
 
     @property
     def ros_domain(self) -> int:
@@ -75,7 +75,7 @@ class RobotSetup:
 
     @property
     def action_topic(self) -> str:
-        """A dry run has its own, which no safety node that moves a robot can hear."""
+        """A dry run has its own topic, to which no safety node that moves a robot subscribes."""
         return self.topic("dry_action" if self.dry_run else "action")
 
     def topic(self, name: str) -> str:

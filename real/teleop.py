@@ -1,4 +1,4 @@
-"""The devices through which a person takes over, and what their messages mean."""
+"""Teleoperation devices, for demonstrations and interventions, and how their messages are read."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -15,29 +15,28 @@ from vla.errors import HoneError, suggest
 
 REQUESTS = ("arm", "disarm", "stop", "release", "take_over", "hand_back")
 ARMING = ("arm", "release")
-"""The requests that lead to motion, which a stranger on the ROS domain may not make."""
+"""The requests that lead to motion, which other users of the ROS domain may not make."""
 EPISODE_BUTTONS = ("success", "failure", "discard", "reset")
-"""What an operator can say of an episode."""
 _HELD = ("hold", "open", "close")
 
 
 @dataclass(frozen=True)
 class TeleopInput:
-    """What a device says at one moment."""
+    """A device's input at one moment."""
 
     stick: Vector | None = None
     """From -1 to 1, for each of the tool's six axes or each joint."""
     joints: Vector | None = None
-    """A leader arm's."""
+    """A leader arm's joint angles."""
     opening: float | None = None
-    """Of the gripper, if it asks for one."""
+    """The gripper opening that it asks for, if any."""
     down: frozenset[str] = frozenset()
-    """The buttons, by what they do."""
+    """The names of the buttons that are down."""
 
 
 @dataclass
 class TeleopDevice(SensorTopic, ABC):
-    """The settings of one. A subclass is what `teleop._target_` names."""
+    """A device's settings. `teleop._target_` names a subclass."""
 
     @abstractmethod
     def require_compatible(self, robot: Robot) -> None: ...
@@ -48,20 +47,20 @@ class Stick(TeleopDevice):
     """Anything that publishes Joy, and repeats it while at rest."""
 
     axes: tuple[dict[str, float], ...]
-    """For x, y, z and the turns about them, or for each joint in turn: the Joy's axes that move it,
-    as in {1: -1}, or its buttons, as in {b11: 1, b12: -1}."""
+    """The Joy inputs and gains for x, y, z and the rotations about them, or for each joint: axes as
+    in {1: -1}, or buttons as in {b11: 1, b12: -1}."""
     buttons: dict[str, Annotated[int, NonNegative]] = field(default_factory=dict)
-    """The numbers of hold, open and close, and of any of the operator's requests and words."""
+    """Joy button numbers, by name: hold, open, close, or a console button such as arm."""
     deadzone: Annotated[float, Fraction] = 0.1
-    """A push beyond this takes over, as `hold` does."""
+    """The stick deflection, from 0 to 1, beyond which an intervention begins."""
     linger: Annotated[float, NonNegative] = 0.3
-    """Seconds for which such a takeover lasts, once the stick is back."""
+    """Seconds for which an intervention lasts after the stick returns to the centre."""
     source: Literal["ros", "console"] = "ros"
-    """The console can publish its page's keys."""
+    """Who publishes the Joy messages: a ROS driver, or the console from its page's keys."""
     max_gap: Annotated[float, Positive] = 1.0
-    """Seconds of silence after which it is lost. From max_age on, its stick counts as let go."""
+    """Seconds of silence after which the device is lost. From max_age on, it reads as centred."""
     zeros_when_lost: bool | None = None
-    """Whether its driver sends zeros once it is unplugged. By default, if it is spacenav."""
+    """Whether the driver sends zeros once the device is unplugged. By default, for spacenav."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -96,8 +95,8 @@ class Stick(TeleopDevice):
         if missing := [k for axis in self.axes for k in axis if k not in values and k[0] != "b"]:
             raise HoneError(f"it has {len(axes)} axes, and teleop.axes names number {missing[0]}")
         stick = np.zeros(size)
-        for place, axis in enumerate(self.axes[:size]):
-            stick[place] = sum(gain * values.get(key, 0) for key, gain in axis.items())
+        for index, axis in enumerate(self.axes[:size]):
+            stick[index] = sum(gain * values.get(key, 0) for key, gain in axis.items())
         if not np.isfinite(stick).all():
             raise HoneError("an axis is not finite")
         down = frozenset(name for name, n in self.buttons.items() if values.get(f"b{n}"))
@@ -121,9 +120,9 @@ class Leader(TeleopDevice):
     """An arm like the robot, which publishes JointState under the same names."""
 
     tolerance: Annotated[float, Positive] = 0.1
-    """The robot follows only once each joint has been brought this near to its own."""
+    """Radians within which each leader joint must come to the robot's before the robot follows."""
     grip_tolerance: Annotated[float, Fraction] = 0.25
-    """The same for the gripper's opening, so that nothing is dropped."""
+    """Difference in gripper opening (0 to 1) that is allowed then, so that nothing is dropped."""
 
     def require_compatible(self, robot: Robot) -> None:
         if robot.cartesian:

@@ -1,10 +1,9 @@
-"""Between a robot's readings and commands, which are SI, and what a policy sees and does."""
+"""Converts between a robot's SI readings and commands, and a policy's observations and actions."""
 
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -22,66 +21,57 @@ _STATE_UNIT = {"degrees": "lerobot", "range": "lerobot range"}
 
 
 class RobotAdapter:
-    def __init__(self, robot: Robot, like: Spec | None = None) -> None:
-        """It takes the Spec `like` in all that is a choice: which cameras, at what size, which
-        state fields, LeRobot's units, and the range of actions. The robot's limits hold whatever
-        that range is, and steps that they would nearly always cut short are refused."""
+    def __init__(self, robot: Robot, policy: Spec | None = None) -> None:
+        """Follows the `policy`'s Spec where there is a choice: cameras and their sizes, state fields,
+        LeRobot's units, and the action range. The robot's limits hold for any range, and a policy
+        whose steps they would nearly always clip is refused."""
         self.robot, self.space = robot, workspace_of(robot)
-        self._joint_units = _joint_units(robot, like)
+        self._joint_units = _joint_units(robot, policy)
         self._units = units_of(robot, self._joint_units)
         self._home = np.array(robot.home[3:])
         cameras = tuple(Camera(name, *camera.size) for name, camera in robot.active_cameras.items())
-        offered = self._fields()
-        usual = [n for n in offered if not (robot.cartesian and n == "joint_positions")]
+        available = self._fields()
+        default_fields = [n for n in available if not (robot.cartesian and n == "joint_positions")]
         self.spec = Spec(
-            cameras, tuple(offered[n] for n in usual), self._action(), robot.control_hz
+            cameras, tuple(available[n] for n in default_fields), self._action(), robot.control_hz
         )
-        self._parts = usual
-        if like:
-            self._become(like, offered)
+        self._parts = default_fields
+        if policy:
+            self._match_spec(policy, available)
         self.spec = replace(self.spec, robot=self._facts())
 
-    def state(self, sensed: Mapping[str, Any]) -> NDArray[np.float32]:
-        parts = {"joint_positions": sensed["joints"]}
+    def state(self, readings: Mapping[str, Any]) -> NDArray[np.float32]:
+        parts = {"joint_positions": readings["joints"]}
         if self.robot.cartesian:  # A quaternion's sign means nothing, but a network would see it.
-            position, turn = np.split(sensed["pose"], [3])
+            position, quaternion = np.split(readings["pose"], [3])
             parts["tool_position"] = position
-            parts["tool_quaternion"] = turn if turn @ self._home >= 0 else -turn
+            parts["tool_quaternion"] = quaternion if quaternion @ self._home >= 0 else -quaternion
         if gripper := self.robot.gripper:
-            parts["gripper_width"] = [sensed["gripper"] * gripper.width]
+            parts["gripper_width"] = [readings["gripper"] * gripper.width]
         if self.robot.units == "lerobot":
-            parts["state"] = self._units.to_policy(self.hold_action(sensed))
+            parts["state"] = self._units.to_policy(self.hold_action(readings))
         return np.concatenate([parts[name] for name in self._parts]).astype(np.float32)
-
-    def frames(self, sensed: Mapping[str, Any]) -> dict[str, NDArray[np.uint8]]:
-        return {
-            c.name: np.asarray(
-                cv2.resize(sensed[c.name], (c.width, c.height), interpolation=cv2.INTER_AREA),
-                np.uint8,
-            )
-            for c in self.spec.cameras
-        }
 
     def to_robot(self, action: NDArray[np.float32]) -> Vector:
         """A tool's step beyond the limit is shortened as a whole, to keep its direction."""
-        own = self._units.to_robot(action.astype(np.float64))
+        command = self._units.to_robot(action.astype(np.float64))
         if self.robot.cartesian:
             free, step = self.space.free, np.zeros(len(self.space.free))
-            step[free] = own[: free.sum()]
+            step[free] = command[: free.sum()]
             excess = (abs(step) / self.space.step).reshape(2, 3).max(1).clip(min=1)
-            own[: free.sum()] = (step / excess.repeat(3))[free]
-        return own
+            command[: free.sum()] = (step / excess.repeat(3))[free]
+        return command
 
     def from_robot(self, action: Vector) -> NDArray[np.float32]:
         return self._units.to_policy(action).astype(np.float32)
 
-    def position(self, sensed: Mapping[str, Any]) -> Vector:
-        return self.space.point(sensed["pose" if self.robot.cartesian else "joints"])
+    def position(self, readings: Mapping[str, Any]) -> Vector:
+        return self.space.point(readings["pose" if self.robot.cartesian else "joints"])
 
-    def hold_action(self, sensed: Mapping[str, Any]) -> Vector:
-        """The robot's action that asks for nothing new."""
-        arm = np.zeros(len(self.robot.axes)) if self.robot.cartesian else sensed["joints"]
-        return np.append(arm, [sensed["gripper"]] if self.robot.gripper else [])
+    def hold_action(self, readings: Mapping[str, Any]) -> Vector:
+        """The robot's action that keeps it where it is."""
+        arm = np.zeros(len(self.robot.axes)) if self.robot.cartesian else readings["joints"]
+        return np.append(arm, [readings["gripper"]] if self.robot.gripper else [])
 
     def _facts(self) -> RobotFacts:
         robot, home = self.robot, np.array(self.robot.home)
@@ -127,42 +117,45 @@ class RobotAdapter:
             gripper="high_opens" if robot.gripper else "none",
         )
 
-    def _become(self, like: Spec, offered: dict[str, StateField]) -> None:
-        """What it cannot take is left as it is, for the comparison of Specs to name."""
-        spec, theirs = self.spec, like.action
-        if {camera.name for camera in like.cameras} <= self.robot.active_cameras.keys():
-            spec = replace(spec, cameras=like.cameras)
-        if all(field.name in offered and offered[field.name].agrees(field) for field in like.state):
-            spec, self._parts = replace(spec, state=like.state), [f.name for f in like.state]
-        if (theirs.names, theirs.units) == (spec.action.names, spec.action.units):
-            if self.robot.cartesian and theirs.relative:
+    def _match_spec(self, policy: Spec, available: dict[str, StateField]) -> None:
+        """What the robot cannot match is left as it is, for the comparison of Specs to report."""
+        spec, wanted = self.spec, policy.action
+        if {camera.name for camera in policy.cameras} <= self.robot.active_cameras.keys():
+            spec = replace(spec, cameras=policy.cameras)
+        if all(
+            field.name in available and available[field.name].agrees(field)
+            for field in policy.state
+        ):
+            spec, self._parts = (replace(spec, state=policy.state), [f.name for f in policy.state])
+        if (wanted.names, wanted.units) == (spec.action.names, spec.action.units):
+            if self.robot.cartesian and wanted.relative:
                 limits = self.space.step[self.space.free].tolist()
-                steps = np.abs([theirs.low, theirs.high]).max(0)[: len(limits)].tolist()
-                require_steps(theirs, steps, limits, "The policy")
-            spec = replace(spec, action=replace(spec.action, low=theirs.low, high=theirs.high))
+                steps = np.abs([wanted.low, wanted.high]).max(0)[: len(limits)].tolist()
+                require_steps(wanted, steps, limits, "The policy")
+            spec = replace(spec, action=replace(spec.action, low=wanted.low, high=wanted.high))
         # One of LeRobot's datasets says no more of its actions and its state than their names.
-        same = (theirs.names, like.state_size) == (spec.action.names, spec.state_size)
+        same = (wanted.names, policy.state_size) == (spec.action.names, spec.state_size)
         moved = any(
-            name in theirs.names and name != own
-            for name, own in zip(like.state_names, theirs.names, strict=False)
+            name in wanted.names and name != action_name
+            for name, action_name in zip(policy.state_names, wanted.names, strict=False)
         )
-        if self._joint_units and theirs.space == "unknown" and same and not moved:
-            spec = replace(spec, state=like.state, action=theirs)
+        if self._joint_units and wanted.space == "unknown" and same and not moved:
+            spec = replace(spec, state=policy.state, action=wanted)
             spec = joint_units.with_units(spec, self._joint_units)
         self.spec = spec
 
 
-def _joint_units(robot: Robot, like: Spec | None) -> joint_units.JointUnits | None:
-    """Degrees are assumed only where nothing came before: for what Hone is about to record."""
+def _joint_units(robot: Robot, policy: Spec | None) -> joint_units.JointUnits | None:
+    """Degrees are assumed only with no policy or data to match, as when recording a new dataset."""
     if robot.units != "lerobot":
         if robot.lerobot_units:
             raise HoneError("robot.lerobot_units is for a robot with units=lerobot. Leave it out.")
         return None
-    if like and like.action.names == tuple(f"{name}.pos" for name in robot.action_names):
-        if stated := joint_units.units_of(like.action):
+    if policy and policy.action.names == tuple(f"{name}.pos" for name in robot.action_names):
+        if stated := joint_units.units_of(policy.action):
             return stated
         joints = len(robot.joints.names)
-        if np.abs([like.action.low[:joints], like.action.high[:joints]]).max() <= MAX_RADIANS:
+        if np.abs([policy.action.low[:joints], policy.action.high[:joints]]).max() <= MAX_RADIANS:
             raise HoneError(
                 "The policy's joints stay so near 0 that they seem to be in radians, and this "
                 "robot has LeRobot's units. Train it on data in degrees, with no read.degrees."

@@ -1,4 +1,4 @@
-"""All that the robot's Env needs of the outside."""
+"""The actor's interface to the sensors, the safety node and the console, with no ROS in it."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
@@ -12,22 +12,22 @@ class Interrupted(Exception):
 
 
 class RobotLink(Protocol):
-    def sense(self) -> dict[str, Any]:
+    def read_sensors(self) -> dict[str, Any]:
         """Each sensor's value at one recent moment. It raises HoneError if there is none."""
         ...
 
     def status(self) -> Status | None:
-        """The safety node's, unless that is silent. Any thread may ask."""
+        """The safety node's status, unless it is silent. Thread-safe."""
         ...
 
     def act(self, name: str, action: Sequence[float]) -> None: ...
 
     def time(self) -> float:
-        """By which steps are counted: monotonic, or simulated."""
+        """The clock that paces steps: monotonic, or simulated."""
         ...
 
     def lay_out(self, name: str, start: Start) -> bool:
-        """Ask a node for the scene of `start`. Returns whether it has answered that `name`."""
+        """Ask a node to lay out `start`'s scene. Returns whether it has confirmed that `name`."""
         ...
 
     def publish_run_status(self, run_status: Mapping[str, Any]) -> None:
@@ -35,7 +35,7 @@ class RobotLink(Protocol):
         ...
 
     def ask(self, request: str) -> None:
-        """One of the operator's requests, to the safety node."""
+        """Send one of the operator's requests to the safety node."""
         ...
 
     def close(self) -> None: ...

@@ -1,4 +1,4 @@
-"""The actor's side of the safety node: steps on time, waiting for the operator, and resets."""
+"""The actor's client of the safety node: it paces steps, waits for the operator, and resets."""
 
 import time
 import uuid
@@ -23,18 +23,16 @@ from vla.data.start import Start
 from vla.errors import HoneError, UnreachableError
 
 _LEAD = 0.3
-"""The most of a step by which the policy looks before its tick."""
-_ANSWER, _GLANCE = 0.2, 0.02
-"""Seconds: for the safety node to take an action up, and between looks while waiting."""
-_STAND_BY = 0.3
+"""The largest fraction of a step by which an observation is taken early, to cover inference."""
+_ACK_TIMEOUT, _POLL_PERIOD = 0.2, 0.02
+"""Seconds: for the safety node to acknowledge an action, and between polls while waiting."""
+_PAUSE = 0.3
 
 
 @dataclass(frozen=True)
 class StepResult:
-    """What came of one step."""
-
     status: Status
-    sensed: dict[str, Any]
+    readings: dict[str, Any]
     late: float
     """Seconds from when the step was due until its action was sent."""
 
@@ -45,108 +43,101 @@ class RobotClient:
         setup: RobotSetup,
         adapter: RobotAdapter,
         link: RobotLink,
-        patience: float | None,
+        timeout: float | None,
         check: Callable[[], None],
     ) -> None:
-        """It waits for the operator for `patience` seconds, or for ever. `check` may raise."""
+        """It waits `timeout` seconds for the operator, or for ever. `check` may raise."""
         self._setup, self._adapter, self._link, self._check = setup, adapter, link, check
-        self._patience, self._period = patience, 1 / setup.robot.control_hz
+        self._timeout, self._period = timeout, 1 / setup.robot.control_hz
         self._name, self._count = uuid.uuid4().hex[:8], 0
         self._due: float | None = None
-        self._thinking, self._woke = deque([0.0], maxlen=64), 0.0
+        self._inference_times, self._observed_at = deque([0.0], maxlen=64), 0.0
         self.closed, self._printed = False, ""
         self.on_wait: Callable[[str], None] = lambda why: None
-        """It is told what is being waited for."""
+        """Called with the reason for a wait."""
         self.on_poll: Callable[[], None] = lambda: None
-        """It is called at every step and every turn of a wait, to take in the operator's words."""
-        self.awaits_reset, self._standing_by = False, -np.inf
-        """Whether a press of Reset is waited for."""
+        """Called at every step and every poll of a wait, to read the operator's buttons."""
+        self.awaits_reset, self._paused_until = False, -np.inf
         self.homing = Homing(setup, adapter, self)
 
     def step(self, action: Vector) -> StepResult:
-        """Send `action` on its tick. It returns in time for the next to be worked out."""
+        """Send `action` when it is due. Returns early enough for the next one to be inferred."""
         link, name = self._link, self._next_name()
-        self._alive()
+        self._poll()
         if self._due is not None:
-            self._thinking.append(link.time() - self._woke)
-            self._sleep(self._woke, self._due)
-        while time.monotonic() < self._standing_by:
+            self._inference_times.append(link.time() - self._observed_at)
+            self._sleep(self._observed_at, self._due)
+        while time.monotonic() < self._paused_until:
             self._due = None
-            self._alive()
-            time.sleep(_GLANCE)
+            self._poll()
+            time.sleep(_POLL_PERIOD)
         now = link.time()
         link.act(name, action.tolist())
         late = 0.0 if self._due is None else now - self._due
         # A step that is a little late is cut short. After one that is very late, time begins anew.
         self._due = now + self._period - (late if 0 <= late < self._period / 2 else 0)
-        usual = sorted(self._thinking)[-len(self._thinking) // 8]
-        self._sleep(now, self._due - min(usual, _LEAD * self._period))
-        self._woke = link.time()
-        deadline = time.monotonic() + _ANSWER
+        inference = sorted(self._inference_times)[-len(self._inference_times) // 8]
+        self._sleep(now, self._due - min(inference, _LEAD * self._period))
+        self._observed_at = link.time()
+        deadline = time.monotonic() + _ACK_TIMEOUT
         while not ((status := link.status()) and status.step == name):
             if time.monotonic() > deadline:
                 raise Interrupted("the safety node does not answer")
             time.sleep(0.002)
-        return StepResult(status, self.sense(), late)
+        return StepResult(status, self.read_sensors(), late)
 
     def reset_schedule(self) -> None:
         """The next step is due whenever it is sent."""
         self._due = None
 
     def request_pause(self) -> None:
-        """Send no action for a moment, which holds the arm. Any thread may ask, again and again."""
-        self._standing_by = time.monotonic() + _STAND_BY
+        """Send no action for a moment, which holds the arm. Thread-safe; repeat it to extend it."""
+        self._paused_until = time.monotonic() + _PAUSE
 
     def wait_for_readings(self) -> dict[str, Any]:
-        """`sense`, once every sensor is heard."""
+        """`read_sensors`, once every sensor is publishing."""
         problems = [""]
-        for _ in self._while(lambda: problems[0]):
+        for _ in self._waiting(lambda: problems[0]):
             try:
-                return self.sense()
+                return self.read_sensors()
             except Interrupted as error:
                 problems[0] = str(error)
         raise AssertionError
 
-    def sense(self) -> dict[str, Any]:
+    def read_sensors(self) -> dict[str, Any]:
         try:
-            return self._link.sense()
+            return self._link.read_sensors()
         except HoneError as error:
             raise Interrupted(str(error)) from error
 
     def reset(self, start: Start, *, teleoperated: bool) -> tuple[Status, dict[str, Any]]:
-        """Take the arm home and have the scene laid out, however many tries that takes.
-
-        An episode that is played `by_hand` begins when the operator has control.
-        """
-        for _ in self._while(lambda: "the reset keeps being interrupted", quietly=True):
+        """Move the arm home and have the scene laid out, however many tries that takes. A
+        `teleoperated` episode begins once the operator has control."""
+        for _ in self._waiting(lambda: "the reset keeps being interrupted", quietly=True):
             with suppress(Interrupted):
                 self.wait_until_ready()
                 self.homing.go_home(start)
-                home, stops = (
-                    self._adapter.position(self.sense()),
-                    self.wait_until_ready(driven=teleoperated).stops,
-                )
+                home = self._adapter.position(self.read_sensors())
+                stops = self.wait_until_ready(teleop=teleoperated).stops
                 self._lay_out(start)
-                status, self._due = self.wait_until_ready(driven=teleoperated), None
-                moved = (
-                    np.abs(self._adapter.position(self.sense()) - home) > self._adapter.space.lead
-                )
-                if status.stops != stops or moved.any():
+                status, self._due = self.wait_until_ready(teleop=teleoperated), None
+                offset = self._adapter.position(self.read_sensors()) - home
+                if status.stops != stops or (np.abs(offset) > self._adapter.space.lead).any():
                     continue
-                for _ in self._while(lambda: AWAITING_OPERATOR) if teleoperated else ():
+                for _ in self._waiting(lambda: AWAITING_OPERATOR) if teleoperated else ():
                     if (status := self._link.status() or status).control == "operator":
                         break
-                return status, self.sense()
+                return status, self.read_sensors()
         raise AssertionError
 
-    def wait_until_ready(self, *, driven: bool = False) -> Status:
-        """Wait until the arm may move. Unless it is `driven`, the operator must not have it."""
-        for _ in self._while(lambda: self._obstacle(driven)):
-            if not self._obstacle(driven) and (status := self._link.status()):
+    def wait_until_ready(self, *, teleop: bool = False) -> Status:
+        """Wait until the arm may move and, unless `teleop` is allowed, the operator has let go."""
+        for _ in self._waiting(lambda: self._obstacle(teleop)):
+            if not self._obstacle(teleop) and (status := self._link.status()):
                 return status
         raise AssertionError
 
-    def _obstacle(self, driven: bool) -> str:
+    def _obstacle(self, teleop: bool) -> str:
         if not (status := self._link.status()):
             return "the safety node is silent"
         if status.dry_run != self._setup.dry_run:
@@ -158,14 +149,11 @@ class RobotClient:
         if status.state != "armed":
             return f"the robot is {status.state} ({status.reason})"
         try:
-            self.sense()
+            self.read_sensors()
         except Interrupted as error:
             return str(error)
-        return (
-            OPERATOR_HAS_CONTROL
-            if status.control in ("operator", "aligning") and not driven
-            else ""
-        )
+        intervening = status.control in ("operator", "aligning")
+        return OPERATOR_HAS_CONTROL if intervening and not teleop else ""
 
     def _lay_out(self, start: Start) -> None:
         scene = self._setup.robot.reset.scene
@@ -173,15 +161,13 @@ class RobotClient:
             self.wait_for_reset("lay out the scene, and press Reset")
         elif scene == "node":
             name = self._next_name()
-            for _ in self._while(lambda: f"no node answers {self._setup.topic('scene')}"):
+            for _ in self._waiting(lambda: f"no node answers {self._setup.topic('scene')}"):
                 if self._link.lay_out(name, start):
                     break
-            time.sleep(
-                max((c.max_age for c in self._setup.robot.active_cameras.values()), default=0)
-            )
+            cameras = self._setup.robot.active_cameras.values()
+            time.sleep(max((camera.max_age for camera in cameras), default=0))
 
     def wait_for_reset(self, what: str) -> None:
-        """Wait for the operator to press Reset."""
         began = Status()
 
         def pressed() -> bool:
@@ -193,36 +179,38 @@ class RobotClient:
         self.wait(what, pressed, for_reset=True)
 
     def wait(self, what: str, done: Callable[[], bool], *, for_reset: bool) -> None:
-        """Until `done`. With no `what`, it ends by itself, so nobody is called or waited for."""
+        """Wait until `done`. With no `what`, it ends by itself: no prompt, and no time-out."""
         self.on_poll()
         self.awaits_reset = for_reset
         try:
-            for _ in self._while(lambda: what):
+            for _ in self._waiting(lambda: what):
                 if done():
                     return self.on_poll()
         finally:
             self.awaits_reset = False
 
-    def _while(self, why: Callable[[], str], *, quietly: bool = False) -> Iterator[None]:
-        """Turns of a wait. Unless it is short, the operator is told `why`."""
-        began, told, printed = time.monotonic(), "", -np.inf
+    def _waiting(self, why: Callable[[], str], *, quietly: bool = False) -> Iterator[None]:
+        """Yields once for each poll of a wait. Unless it is short, the operator is told `why`."""
+        began, shown, printed = time.monotonic(), "", -np.inf
         while True:
-            self._alive()
+            self._poll()
             yield
-            time.sleep(_GLANCE)
+            time.sleep(_POLL_PERIOD)
             waited, reason = time.monotonic() - began, why()
-            if reason and reason != told and waited > 0.3 and not quietly:
-                self.on_wait(told := reason)
+            if reason and reason != shown and waited > 0.3 and not quietly:
+                self.on_wait(shown := reason)
                 if waited - printed > 2 and reason != self._printed:
                     say(f"Waiting: {reason}.")
                     printed, self._printed = waited, reason
-            if self._patience is not None and waited > self._patience and reason:
-                raise UnreachableError(f"Nobody came in {self._patience:g} s, and {reason}.")
+            if self._timeout is not None and waited > self._timeout and reason:
+                raise UnreachableError(
+                    f"No operator responded in {self._timeout:g} s, and {reason}."
+                )
 
     def _sleep(self, since: float, until: float) -> None:
-        give_up = time.monotonic() + 10 * self._period + 1
+        deadline = time.monotonic() + 10 * self._period + 1
         while (now := self._link.time()) < until:
-            if now < since or time.monotonic() > give_up:
+            if now < since or time.monotonic() > deadline:
                 raise Interrupted("the clock has stopped, or been set back")
             time.sleep(0.001 if self._setup.robot.sim_time else until - now)
         if self._setup.robot.sim_time and now > max(until, since) + 10 * self._period:
@@ -232,10 +220,10 @@ class RobotClient:
         self._count += 1
         return f"{self._name}/{self._count}"
 
-    def _alive(self) -> None:
-        """A robot does not finish its episode before it heeds Ctrl-C."""
+    def _poll(self) -> None:
+        """Ctrl-C is handled here, so that a robot stops without finishing its episode."""
         if self.closed:
-            raise UnreachableError("The robot has been let go.")
+            raise UnreachableError("The connection to the robot has been closed.")
         signals.raise_if_stopped()
         self._check()
         self.on_poll()

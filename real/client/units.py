@@ -1,4 +1,4 @@
-"""The units that a policy has a robot's actions in, against radians and an opening of 0 to 1."""
+"""Converts a policy's action units to and from radians and a gripper opening of 0 to 1."""
 
 import math
 from dataclasses import dataclass
@@ -25,14 +25,14 @@ class UnitConversion:
     scale: Vector
     zero: Vector
     """The robot's value that a policy has as 0."""
-    most: Vector
-    """A policy's values go no further from 0."""
+    limit: Vector
+    """The largest magnitude of a policy's value."""
 
     def to_policy(self, values: Vector) -> Vector:
-        return ((values - self.zero) * self.scale).clip(-self.most, self.most)
+        return ((values - self.zero) * self.scale).clip(-self.limit, self.limit)
 
     def to_robot(self, values: Vector) -> Vector:
-        return values.clip(-self.most, self.most) / self.scale + self.zero
+        return values.clip(-self.limit, self.limit) / self.scale + self.zero
 
 
 @dataclass
@@ -47,16 +47,16 @@ class _Motor:
 
 
 def units_of(robot: Robot, joints: JointUnits | None) -> UnitConversion:
-    """With no `joints`, they are the robot's own."""
+    """With no `joints`, the conversion is the identity."""
     size, arm = len(robot.action_names), slice(len(robot.joints.names))
-    scale, zero, most = np.ones(size), np.zeros(size), np.full(size, np.inf)
+    scale, zero, limit = np.ones(size), np.zeros(size), np.full(size, np.inf)
     if joints:
         scale[:] = 100
         scale[arm] = math.degrees(1)
     if joints == "range":
         starts, ends = np.array(_ranges(robot)).T
-        scale[arm], zero[arm], most[arm] = 200 / (ends - starts), (starts + ends) / 2, 100
-    return UnitConversion(scale, zero, most)
+        scale[arm], zero[arm], limit[arm] = 200 / (ends - starts), (starts + ends) / 2, 100
+    return UnitConversion(scale, zero, limit)
 
 
 def _ranges(robot: Robot) -> list[tuple[float, float]]:
@@ -74,7 +74,7 @@ def _ranges(robot: Robot) -> list[tuple[float, float]]:
             f"LeRobot's file as robot.calibration=. It is usually {_WHERE}."
         )
     model = ElementTree.parse(Path(robots.__file__).with_name("so101.xml"))
-    ranges = {own.get("name"): own.get("range", "").split() for own in model.iter("joint")}
+    ranges = {joint.get("name"): joint.get("range", "").split() for joint in model.iter("joint")}
     return [(float(ranges[name][0]), float(ranges[name][1])) for name in robot.joints.names]
 
 

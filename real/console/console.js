@@ -49,13 +49,13 @@ async function ask(request, body = {}) {
   if (refusal) notify(refusal, true);
 }
 
-function say(id, text) {
+function setText(id, text) {
   if ($(id).textContent !== text) $(id).textContent = text;
 }
 
 function guide({ title, mood, reason = "", next, press = [], warning = "" }) {
   $("banner").dataset.mood = mood;
-  for (const [id, text] of Object.entries({ control: title, reason, next, warning })) say(id, text);
+  for (const [id, text] of Object.entries({ control: title, reason, next, warning })) setText(id, text);
   for (const button of document.querySelectorAll("[data-ask]")) {
     button.classList.toggle("wanted", press.includes(button.dataset.ask));
   }
@@ -88,7 +88,7 @@ function draw(name, values) {
   const known = points.filter(([, value]) => value != null).map(([x, value]) => `${x},${100 - 100 * value}`);
   $(name).setAttribute("points", known.join(" "));
   const last = values.at(-1);
-  say(`${name}-rate`, last == null ? "unknown" : `${(100 * last).toFixed(1)}%`);
+  setText(`${name}-rate`, last == null ? "unknown" : `${(100 * last).toFixed(1)}%`);
 }
 
 function showEpisodes(recent) {
@@ -114,7 +114,7 @@ function showEpisodes(recent) {
 
 function showKeys(keys) {
   if (!changed($("legend"), keys)) return;
-  bindings = new Map(keys.map((own) => [own.key === "Space" ? own.key : `Key${own.key}`, own]));
+  bindings = new Map(keys.map((item) => [item.key === "Space" ? item.key : `Key${item.key}`, item]));
   $("keys").hidden = !keys.length;
   $("legend").replaceChildren();
   for (const { key, does } of keys) {
@@ -139,31 +139,31 @@ function showQuestion(question, choices) {
 
 function showRun(run) {
   const { recent = [], curve = [] } = run;
-  const playing = run.doing === "";
+  const inEpisode = run.doing === "";
   const kept = `${run.episode}${run.budget ? ` of ${run.budget}` : ""} kept`;
   const counts = [run.phase, kept, run.unlabelled && `${run.unlabelled} unlabelled: label them in the list`];
-  say("run", run.phase ? counts.filter(Boolean).join(" · ") : "No episode has begun.");
-  say("instruction", run.instruction ?? "");
+  setText("run", run.phase ? counts.filter(Boolean).join(" · ") : "No episode has begun.");
+  setText("instruction", run.instruction ?? "");
   const limit = run.limit && !run.ended ? `Time limit: ${+run.limit.toFixed(1)} s` : "";
-  const countdown = playing ? `Episode ${run.number + 1}: ${run.left} s left of ${+run.limit?.toFixed(1)}` : `Going on in ${run.left} s`;
-  say("clock", run.left == null ? limit : countdown);
-  $("clock").className = playing && run.left <= 5 ? "bad" : "";
+  const countdown = inEpisode ? `Episode ${run.number + 1}: ${run.left} s left of ${+run.limit?.toFixed(1)}` : `Continuing in ${run.left} s`;
+  setText("clock", run.left == null ? limit : countdown);
+  $("clock").className = inEpisode && run.left <= 5 ? "bad" : "";
   const [last] = recent;
-  say("last", last ? `Last: episode ${last.number + 1}, ${last.label}${last.cause && ` (${last.cause})`}` : "");
+  setText("last", last ? `Last: episode ${last.number + 1}, ${last.label}${last.cause && ` (${last.cause})`}` : "");
   $("result").hidden = !run.ended;
-  say("figures", run.result ?? "");
-  say("out", run.out ? `The episodes are in ${run.out}` : "");
-  say("report", run.report ? `The report is ${run.report}` : "");
-  say("reset", run.finishing ? "Finish" : "Reset");
+  setText("figures", run.result ?? "");
+  setText("out", run.out ? `The episodes are in ${run.out}` : "");
+  setText("report", run.report ? `The report is ${run.report}` : "");
+  setText("reset", run.finishing ? "Finish" : "Reset");
   $("critic").hidden = run.progress == null;
   $("progress").value = run.progress ?? 0;
-  const byHand = run.phase === "teleoperation";
+  const teleoperated = run.phase === "teleoperation";
   $("curves").hidden = !curve.length;
   $("plot").hidden = curve.length < 2;
-  $("interventions").hidden = byHand;
-  say("success-name", byHand ? "success" : "unassisted success");
+  $("interventions").hidden = teleoperated;
+  setText("success-name", teleoperated ? "success" : "unassisted success");
   draw("success", curve.map(([success]) => success));
-  draw("taken", byHand ? [] : curve.map(([, share]) => share));
+  draw("taken", teleoperated ? [] : curve.map(([, share]) => share));
   showEpisodes(recent);
   const count = run.notice?.count ?? 0;
   if (count && notices !== null && count !== notices) notify(run.notice.text, run.notice.refused);
@@ -181,9 +181,9 @@ function show({ status, guidance, run, sensors, cameras, gaps, keys, device }) {
   fill($("sensors"), sensors.map((s) => [s.trouble, s.name, s.trouble || "ok", s.trouble ? "" : `${s.age_ms} ms old`]));
   fill($("gaps"), gaps.map((gap) => [!gap.near, `leader's ${gap.name}`, gap.words]));
   for (const name of cameras) {
-    if (!figures.has(name)) film(name);
+    if (!figures.has(name)) streamCamera(name);
     figures.get(name).className = sensors.find((s) => s.name === name).trouble ? "bad" : "";
-    mark(figures.get(name).querySelector("svg"), run.places ?? [], name);
+    drawOutlines(figures.get(name).querySelector("svg"), run.places ?? [], name);
   }
   fill($("places"), (run.places ?? []).map(({ name, x, y }) => [
     false, `Put ${name}`, `${Math.round(100 * x)} cm ahead of the base`,
@@ -191,12 +191,12 @@ function show({ status, guidance, run, sensors, cameras, gaps, keys, device }) {
   ]));
 }
 
-// Where each object is to be put, over a camera's picture.
-function mark(sheet, places, camera) {
-  if (!changed(sheet, places)) return;
-  sheet.replaceChildren();
+// Where each object is to be put, over a camera's image.
+function drawOutlines(overlay, places, camera) {
+  if (!changed(overlay, places)) return;
+  overlay.replaceChildren();
   const shaped = (tag, attributes) => {
-    const shape = sheet.appendChild(document.createElementNS(sheet.namespaceURI, tag));
+    const shape = overlay.appendChild(document.createElementNS(overlay.namespaceURI, tag));
     for (const [key, value] of Object.entries(attributes)) shape.setAttribute(key, value);
     return shape;
   };
@@ -208,7 +208,7 @@ function mark(sheet, places, camera) {
   }
 }
 
-async function film(name) {
+async function streamCamera(name) {
   const [figure, image, caption] = ["figure", "img", "figcaption"].map((tag) => document.createElement(tag));
   caption.textContent = image.alt = name;
   const holder = figure.appendChild(document.createElement("div"));
@@ -225,7 +225,7 @@ async function film(name) {
   }
 }
 
-async function watch() {
+async function pollState() {
   for (;;) {
     try {
       show(await (await call("state")).json());
@@ -245,10 +245,10 @@ async function sendKeys() {
     const stick = [0, 0, 0, 0, 0, 0];
     const held = [...pressed].map((code) => bindings.get(code)).filter(Boolean);
     for (const { axis, push } of held) if (push) stick[axis] += push;
-    const down = held.map((own) => own.button).filter(Boolean);
+    const down = held.map((item) => item.button).filter(Boolean);
     if (bindings.size && !document.hidden) {
       const claim = claiming;
-      const reply = call("keys", { window: windowName, stick, down, claim }).then((own) => own.json());
+      const reply = call("keys", { window: windowName, stick, down, claim }).then((item) => item.json());
       drives = await reply.then((answer) => answer.drives, () => drives);
       if (claim) claiming = false;
       $("elsewhere").hidden = drives;
@@ -285,5 +285,5 @@ $("answer").addEventListener("submit", (event) => {
   ask("answer", { text: $("number").value });
 });
 $("drive").addEventListener("click", () => { claiming = true; });
-watch();
+pollState();
 sendKeys();

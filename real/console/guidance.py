@@ -35,30 +35,30 @@ def guide(status: Status | None, run: RunFields, device: TeleopDevice | None) ->
             "No commands are being sent.",
             "Wait for it to start. If the robot moves, use its own stop.",
         )
-    found = _armed(status, run, device) if status.state == "armed" else _unarmed(status)
+    guidance = _armed(status, run, device) if status.state == "armed" else _unarmed(status)
     if status.question:
-        found = Guidance("First-run check")
-    found = replace(found, next=status.advice or found.next)
+        guidance = Guidance("First-run check")
+    guidance = replace(guidance, next=status.advice or guidance.next)
     if run.get("labelling") or run.get("finishing"):
         asked, press = _sentence(run["doing"]), LABELS if run["labelling"] else ("reset",)
-        found = replace(found, next=f"{asked} {status.advice}".strip(), press=press)
+        guidance = replace(guidance, next=f"{asked} {status.advice}".strip(), press=press)
     why = ["dry run: nothing is sent" * status.dry_run, status.reason, *status.holds]
     warning = ""
     if device and run.get("phase") in UNASSISTED:
         cause = "A movement key" if is_keyboard(device) else "Touching the device"
         warning = f"{cause} or Take over is an intervention, which here fails the episode."
-    return replace(found, reason="; ".join(filter(None, why)), warning=warning)
+    return replace(guidance, reason="; ".join(filter(None, why)), warning=warning)
 
 
 def no_effect_reason(request: str, status: Status) -> str:
     """What to say of a request that changes nothing in that state."""
-    armed, driven = status.state == "armed", status.control in ("operator", "aligning")
+    armed, driving = status.state == "armed", status.control in ("operator", "aligning")
     return {
         "arm": "It is armed already." * armed,
         "disarm": "It is not armed." * (status.state in ("disarmed", "stopped")),
         "release": "There is no stop to release." * (status.state != "stopped"),
         "take_over": "Press Arm first, and then Take over." * (not armed),
-        "hand_back": "You do not have control, so there is nothing to hand back." * (not driven),
+        "hand_back": "You do not have control, so there is nothing to hand back." * (not driving),
     }.get(request, "")
 
 
@@ -109,9 +109,9 @@ def _step(
         return "Recording. Do the task, and then press Success, Failure or Discard.", LABELS
     if status.control == "operator":
         return "Intervening. Let go or press Hand back for the policy to go on.", LABELS
-    helps = " Intervene if it goes wrong." * bool(device and run.get("phase") not in UNASSISTED)
-    return f"Watch the rollout, and press Success or Failure.{helps}", LABELS
+    hint = " Intervene if it goes wrong." * bool(device and run.get("phase") not in UNASSISTED)
+    return f"Watch the rollout, and press Success or Failure.{hint}", LABELS
 
 
-def _sentence(words: str) -> str:
-    return f"{words[:1].upper()}{words[1:]}."
+def _sentence(text: str) -> str:
+    return f"{text[:1].upper()}{text[1:]}."

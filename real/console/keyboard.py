@@ -9,32 +9,35 @@ from real.teleop import Stick
 
 _PAIRS = ("WS", "AD", "RF", "LJ", "IK", "UO")
 """The keys that push each axis of the Joy, forwards and back."""
-_WAYS = (
+_DIRECTIONS = (
     *(("forward", "back"), ("left", "right"), ("up", "down")),
     *(("roll right", "roll left"), ("pitch forward", "pitch back"), ("yaw left", "yaw right")),
 )
 _BUTTONS = {"close": ("C", "close the gripper"), "open": ("V", "open the gripper")}
 _GAP = 0.4
-"""The share of its max_age after which the keys of a silent page count as let go."""
+"""The fraction of max_age after which the keys of a silent page count as released."""
 _UNANSWERED, _HANDOVER, _RELOAD = 0.6, 3.0, 15.0
-"""Seconds of silence: that are bridged with no job that waits; after which another window may
+"""Seconds of silence: that are bridged while no job is paused; after which another window may
 drive; and after which the device is lost in any case."""
 
 
 def legend(robot: Robot, stick: Stick) -> list[dict[str, object]]:
     """Each key that does something on this robot: its `key`, what it `does`, and what it sends."""
     if robot.cartesian:
-        ways = [own if axis in robot.axes else None for axis, own in zip(AXES, _WAYS, strict=True)]
+        labels = [
+            both if axis in robot.axes else None
+            for axis, both in zip(AXES, _DIRECTIONS, strict=True)
+        ]
     else:
-        ways = [(f"{name} +", f"{name} -") for name in robot.joints.names]
-    found: list[dict[str, object]] = []
+        labels = [(f"{name} +", f"{name} -") for name in robot.joints.names]
+    keys: list[dict[str, object]] = []
     for axis, pair in enumerate(_PAIRS):
-        gains = [(own, g.get(str(axis))) for own, g in zip(ways, stick.axes, strict=False)]
+        gains = [(both, g.get(str(axis))) for both, g in zip(labels, stick.axes, strict=False)]
         for key, push in zip(pair, (1, -1), strict=True):
-            if does := [own[gain * push < 0] for own, gain in gains if own and gain]:
-                found.append({"key": key, "does": " and ".join(does), "axis": axis, "push": push})
+            if does := [both[gain * push < 0] for both, gain in gains if both and gain]:
+                keys.append({"key": key, "does": " and ".join(does), "axis": axis, "push": push})
     buttons = (_BUTTONS if robot.gripper else {}) | {"hold": ("Space", "hold the arm still")}
-    return found + [
+    return keys + [
         {"key": key, "does": does, "button": name}
         for name, (key, does) in buttons.items()
         if name in stick.buttons
@@ -54,25 +57,25 @@ class Keyboard:
         self._max_age = max_age
         self._send, self._pause_job, self._lock = send, pause_job, threading.Lock()
         self._window, self._down = "", set[str]()
-        self._heard = self._paused = -inf
+        self._last_message = self._paused = -inf
 
     def press(
         self, window: str, stick: Sequence[float], down: set[str], now: float, *, claim: bool
     ) -> bool:
         """Returns whether that window drives. With `claim`, it does from now on."""
         with self._lock:
-            if window != self._window and not claim and now - self._heard < _HANDOVER:
+            if window != self._window and not claim and now - self._last_message < _HANDOVER:
                 return False
-            self._window, self._down, self._heard = window, down, now
+            self._window, self._down, self._last_message = window, down, now
             self._send(stick, down)
             return True
 
     def bridge(self, now: float) -> None:
-        """Many times a second. With no job that waits, the device falls silent."""
+        """Send released keys while the page is silent. That ends soon, unless a job is paused."""
         with self._lock:
-            if not _GAP * self._max_age < (silent := now - self._heard) < _RELOAD:
+            if not _GAP * self._max_age < (silent := now - self._last_message) < _RELOAD:
                 return
-            if now - max(self._heard, self._paused) < max(_UNANSWERED, 2 * self._max_age):
+            if now - max(self._last_message, self._paused) < max(_UNANSWERED, 2 * self._max_age):
                 self._send([0.0] * len(_PAIRS), self._down & {"hold"})
         if silent > self._max_age and self._pause_job():
             self._paused = now

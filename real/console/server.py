@@ -22,14 +22,14 @@ _FILES = {
     "/console.css": ("console.css", "text/css"),
     "/console.js": ("console.js", "text/javascript"),
 }
-"""They hold no data. All else needs the token."""
+"""Static files, which hold no data. Everything else needs the token."""
 _HOSTS = ("127.0.0.1", "localhost")
-_POLICY = "default-src 'self'; img-src blob: data:; frame-ancestors 'none'; base-uri 'none'"
-_LONGEST = 4096
+_CONTENT_POLICY = "default-src 'self'; img-src blob: data:; frame-ancestors 'none'; base-uri 'none'"
+_MAX_BODY = 4096
 
 
 class ConsoleBackend(Protocol):
-    """What is behind the page. It is called from many threads."""
+    """What the page reads and controls. It is called from many threads."""
 
     def state(self) -> dict[str, Any]: ...
 
@@ -38,7 +38,7 @@ class ConsoleBackend(Protocol):
         ...
 
     def ask(self, request: str) -> str:
-        """A request, a word, or an answer to the first-run check. Returns any refusal."""
+        """A request, an episode button or a first-run answer. Returns any refusal."""
         ...
 
     def correct(self, number: int, label: str) -> str:
@@ -55,7 +55,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def __init__(self, backend: ConsoleBackend, token: str, *arguments: Any) -> None:
         self._backend, self._token = backend, token
-        with suppress(ConnectionError):  # Also what a desk raises once it has closed.
+        with suppress(ConnectionError):  # Also what a backend raises once it has closed.
             super().__init__(*arguments)
 
     def do_GET(self) -> None:
@@ -76,8 +76,8 @@ class _Handler(BaseHTTPRequestHandler):
         if not self._admitted(needs_token=True):
             return
         size = self.headers.get("Content-Length", "0")
-        if not size.isdecimal() or int(size) > _LONGEST:
-            return self._refuse(HTTPStatus.BAD_REQUEST, f"Send at most {_LONGEST} bytes.")
+        if not size.isdecimal() or int(size) > _MAX_BODY:
+            return self._refuse(HTTPStatus.BAD_REQUEST, f"Send at most {_MAX_BODY} bytes.")
         body, refusal = self.rfile.read(int(size)), ""
         if self.path[1:] in (*REQUESTS, *EPISODE_BUTTONS):
             refusal = self._backend.ask(self.path[1:])
@@ -88,7 +88,7 @@ class _Handler(BaseHTTPRequestHandler):
         elif self.path == "/correct" and (correction := _correction(body)):
             refusal = self._backend.correct(*correction)
         else:
-            return self._refuse(HTTPStatus.BAD_REQUEST, "That is no request of the console's.")
+            return self._refuse(HTTPStatus.BAD_REQUEST, "The console has no such request.")
         self._reply(to_json({"refusal": refusal}).encode())
 
     def log_message(self, format: str, *args: Any) -> None:
@@ -108,8 +108,8 @@ class _Handler(BaseHTTPRequestHandler):
             return True
         return False
 
-    def _refuse(self, status: HTTPStatus, why: str) -> None:
-        self._reply(to_json({"refusal": why}).encode(), status=status)
+    def _refuse(self, status: HTTPStatus, reason: str) -> None:
+        self._reply(to_json({"refusal": reason}).encode(), status=status)
 
     def _reply(
         self, body: bytes, kind: str = "application/json", status: HTTPStatus = HTTPStatus.OK
@@ -119,7 +119,7 @@ class _Handler(BaseHTTPRequestHandler):
             "Content-Type": kind,
             "Content-Length": str(len(body)),
             "Cache-Control": "no-store",
-            "Content-Security-Policy": _POLICY,
+            "Content-Security-Policy": _CONTENT_POLICY,
             "X-Content-Type-Options": "nosniff",
             "Connection": "keep-alive" if status == HTTPStatus.OK else "close",
         }.items():
@@ -130,10 +130,10 @@ class _Handler(BaseHTTPRequestHandler):
 
 def _keys(body: bytes) -> tuple[str, list[float], set[str], bool] | None:
     with suppress(ValueError, TypeError, KeyError, RecursionError):
-        said = json.loads(body)
-        if len(said["stick"]) == 6 and {*said["stick"]} <= {-1, 0, 1}:
-            down = {*said["down"]} & {"hold", "open", "close"}
-            return str(said["window"]), said["stick"], down, bool(said.get("claim"))
+        data = json.loads(body)
+        if len(data["stick"]) == 6 and {*data["stick"]} <= {-1, 0, 1}:
+            down = {*data["down"]} & {"hold", "open", "close"}
+            return str(data["window"]), data["stick"], down, bool(data.get("claim"))
     return None
 
 
@@ -149,9 +149,9 @@ def _answer(body: bytes) -> str | None:
 
 def _correction(body: bytes) -> tuple[int, str] | None:
     with suppress(ValueError, TypeError, KeyError, RecursionError):
-        said = json.loads(body)
-        if type(said["number"]) is int and said["label"] in LABELS:
-            return said["number"], said["label"]
+        data = json.loads(body)
+        if type(data["number"]) is int and data["label"] in LABELS:
+            return data["number"], data["label"]
     return None
 
 

@@ -1,4 +1,4 @@
-"""An episode while it is played, and a critic that watches it."""
+"""The episode in progress, and a reward critic that scores it as it grows."""
 
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -24,9 +24,9 @@ class EpisodeBuffer:
     ) -> None:
         self.start, self.instruction = start, instruction
         self.states, self.frames = [state], [frames]
-        """The frames are the policy's. Unless a critic needs them, all but the last are dropped."""
+        """Frames are at the policy's size. With no reward critic, only the last is kept."""
         self.actions: list[Numbers] = []
-        self.taken: list[bool] = []
+        self.intervened: list[bool] = []
 
     @staticmethod
     def blank(spec: Spec, instruction: str) -> "EpisodeBuffer":
@@ -36,35 +36,36 @@ class EpisodeBuffer:
     def __len__(self) -> int:
         return len(self.actions)
 
-    def add(self, action: Numbers, state: Numbers, frames: Frames, *, taken: bool) -> None:
+    def add(self, action: Numbers, state: Numbers, frames: Frames, *, intervened: bool) -> None:
         self.states.append(state)
         self.frames.append(frames)
-        self.taken.append(taken)
+        self.intervened.append(intervened)
         self.actions.append(action)  # Last, since another thread goes by its length.
 
-    def steps(self, count: int, *, success: bool | None, ended: bool) -> Episode:
-        """Its first `count`, without frames."""
+    def episode(self, count: int, *, success: bool | None, ended: bool) -> Episode:
+        """Its first `count` steps, without frames."""
         rewards = np.zeros(count, np.float32)
         rewards[-1:] = bool(success)
+        sources = np.where(self.intervened[:count], Source.OPERATOR, Source.POLICY)
         return Episode(
             instruction=self.instruction,
             actions=np.array(self.actions[:count], np.float32),
             states=np.stack(self.states[: count + 1]),
             frames={},
             frame_steps=np.arange(0),
-            sources=np.where(self.taken[:count], Source.OPERATOR, Source.POLICY).astype(np.uint8),
+            sources=sources.astype(np.uint8),
             rewards=rewards,
             ending="terminated" if ended else "truncated",
             success=success,
             start=self.start,
         )
 
-    def so_far(self) -> Episode:
+    def partial_episode(self) -> Episode:
         count = len(self)
         frames = self.frames[: count + 1]
         return replace(
-            self.steps(count, success=False, ended=False),
-            frames={name: np.stack([own[name] for own in frames]) for name in frames[0]},
+            self.episode(count, success=False, ended=False),
+            frames={name: np.stack([step[name] for step in frames]) for name in frames[0]},
             frame_steps=np.arange(count + 1 if frames[0] else 0),
         )
 
@@ -74,30 +75,30 @@ def live_reward_critic(settings: RewardConfig, reward: RewardModel) -> "LiveRewa
 
 
 class LiveRewardCritic:
-    """It judges the episode so far in a thread, as often as it can. No step waits for it."""
+    """Scores the episode so far in a thread, as often as it can. No step waits for it."""
 
     def __init__(self, reward: RewardModel) -> None:
         self._reward, self._thread = reward, ThreadPoolExecutor(1, "critic")
         self._asked: Future[Judgement] | None = None
-        self._found: tuple[float | None, bool] = None, False
+        self._latest: tuple[float | None, bool] = None, False
 
-    def look(self, buffer: EpisodeBuffer) -> tuple[float | None, bool]:
+    def poll(self, buffer: EpisodeBuffer) -> tuple[float | None, bool]:
         """The latest progress, and whether the critic has ended the episode."""
         if self._asked and self._asked.done():
-            with suppress(HoneError):  # It will be raised again when the episode is to be paid.
-                found = self._asked.result()
-                progress = None if np.isnan(found.score) else round(found.score, 2)
-                self._found = progress, found.ends and found.done_at is not None
+            with suppress(HoneError):  # It is raised again when the rewards are computed.
+                scored = self._asked.result()
+                progress = None if np.isnan(scored.score) else round(scored.score, 2)
+                self._latest = progress, scored.ends and scored.done_at is not None
             self._asked = None
         if not self._asked and not len(buffer) % (self._reward.frames_every or 1):
-            self._asked = self._thread.submit(lambda: self._reward([buffer.so_far()])[0])
-        return self._found
+            self._asked = self._thread.submit(lambda: self._reward([buffer.partial_episode()])[0])
+        return self._latest
 
-    def forget(self) -> None:
+    def reset(self) -> None:
         """The episode is over. Once this returns, the reward model is free."""
         if self._asked:
             self._asked.exception()
-        self._asked, self._found = None, (None, False)
+        self._asked, self._latest = None, (None, False)
 
     def close(self) -> None:
         self._thread.shutdown(wait=False, cancel_futures=True)

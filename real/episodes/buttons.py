@@ -1,4 +1,4 @@
-"""Which episode the operator means by Success, Failure, Discard or Reset."""
+"""Which episode a press of Success, Failure, Discard or Reset applies to."""
 
 import threading
 import time
@@ -13,66 +13,76 @@ from vla.errors import HoneError
 
 
 class EpisodeButtons:
-    """A word ends the episode that is under way. Between two, it applies to the last."""
+    """A press ends the episode in progress. Between episodes, it applies to the last one."""
 
     def __init__(
-        self, link: RobotLink, run_status: RunStatus, asked: Callable[[], bool], *, late: bool
+        self,
+        link: RobotLink,
+        run_status: RunStatus,
+        awaits_reset: Callable[[], bool],
+        *,
+        late: bool,
     ) -> None:
-        """`asked` tells whether Reset is waited for. Without `late`, labels count only then."""
-        self._link, self._run_status, self._asked, self._late = link, run_status, asked, late
-        self._lock, self._heard = threading.Lock(), link.status()
+        """Without `late_labels`, a label between episodes counts only while `awaits_reset`."""
+        self._link, self._run_status = link, run_status
+        self._awaits_reset, self._late = awaits_reset, late
+        self._lock, self._status = threading.Lock(), link.status()
         self._since = inf
-        """From when words are for the episode that is under way."""
-        self.word: str | None = None
-        """The first that was said of it."""
+        """The time from which presses apply to the episode in progress."""
+        self.pressed: str | None = None
+        """The first button that was pressed in it."""
         self.resets, self.changed_at = 0, -inf
 
     def begin(self, grace: float) -> None:
-        """For `grace` seconds, a word is still meant for the last episode."""
-        self.listen()
+        """For `grace` seconds, a press still applies to the last episode."""
+        self.poll()
         with self._lock:
-            self._since, self.word = time.monotonic() + grace, None
+            self._since, self.pressed = time.monotonic() + grace, None
 
     def end(self, *, used: bool) -> None:
-        """The episode is logged. A word that it has not `used` came as it ended."""
+        """Call once the episode is logged. A press that it has not `used` came as it ended."""
         with self._lock:
-            self._since, word, self.word = inf, self.word, None
+            self._since, pressed, self.pressed = inf, self.pressed, None
         self.changed_at = time.monotonic()
-        if word in LABELS and not used:
-            self._between(word)
+        if pressed in LABELS and not used:
+            self._between_episodes(pressed)
 
-    def listen(self) -> None:
-        """Take in what has been said since. Any thread may."""
+    def poll(self) -> None:
+        """Read any new presses. Thread-safe."""
         with self._lock:
             if not (status := self._link.status()):
                 return
-            before, self._heard = self._heard or status, status
-            said = before.said if before.guard == status.guard else Status().said
-            words = [w for w in (*LABELS, "reset") if status.said.get(w, 0) > said.get(w, 0)]
-            if words and time.monotonic() >= self._since:
-                self.word = self.word or words[0]
+            before, self._status = self._status or status, status
+            counts = before.said if before.guard == status.guard else Status().said
+            new = [
+                name
+                for name in (*LABELS, "reset")
+                if status.said.get(name, 0) > counts.get(name, 0)
+            ]
+            if new and time.monotonic() >= self._since:
+                self.pressed = self.pressed or new[0]
                 return
-        for word in words:
-            self._between(word)
+        for pressed in new:
+            self._between_episodes(pressed)
 
-    def change(self, number: int, word: str) -> None:
-        """Relabel or discard that episode, and tell the operator what came of it."""
+    def change(self, number: int, label: str) -> None:
+        """Relabel or discard that episode, and show the operator the result."""
         try:
             if not (log := self._run_status.log):
                 raise HoneError("No episode has ended yet.")
             self.changed_at = time.monotonic()
-            self._run_status.notify(log.change(number, word), refused=False)
+            self._run_status.notify(log.change(number, label), refused=False)
         except HoneError as error:
             self._run_status.notify(str(error), refused=True)
 
-    def _between(self, word: str) -> None:
+    def _between_episodes(self, pressed: str) -> None:
         log = self._run_status.log
-        if word == "reset" and self._asked():
+        if pressed == "reset" and self._awaits_reset():
             self.resets += 1
-        elif word == "reset":
+        elif pressed == "reset":
             self._run_status.notify("Reset applies to nothing now.", refused=True)
         elif not (log and log.episodes):
-            nothing = f"{word.title()} applies to nothing: no episode has begun yet."
+            nothing = f"{pressed.title()} applies to nothing: no episode has begun yet."
             self._run_status.notify(nothing, refused=True)
-        elif self._late or self._asked():
-            self.change(max(log.episodes), word)
+        elif self._late or self._awaits_reset():
+            self.change(max(log.episodes), pressed)

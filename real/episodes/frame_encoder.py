@@ -16,7 +16,7 @@ from vla.errors import HoneError
 from vla.spec import Spec
 
 _BACKLOG_BYTES = 128 << 20
-"""Of raw frames that may wait. Beyond that, the step waits for the encoder."""
+"""The most raw frames that may be queued. Beyond that, the step waits for the encoder."""
 
 
 class FrameEncoder:
@@ -24,23 +24,25 @@ class FrameEncoder:
         """`spec` and `encoding` are those of the store."""
         self._cameras, self._thread = spec.cameras, ThreadPoolExecutor(1, "frames")
         self._images: dict[str, list[NDArray[np.uint8]]] = {c.name: [] for c in spec.cameras}
-        self._films = {name: io.BytesIO() for name in self._images if encoding}
+        self._videos = {name: io.BytesIO() for name in self._images if encoding}
         self._writers = {
-            name: VideoWriter(film, spec.control_hz, encoding)
-            for name, film in self._films.items()
+            name: VideoWriter(video, spec.control_hz, encoding)
+            for name, video in self._videos.items()
             if encoding
         }
         self._waiting: deque[Future[None]] = deque()
-        self._most = _BACKLOG_BYTES // max(sum(3 * c.height * c.width for c in spec.cameras), 1)
+        self._max_backlog = _BACKLOG_BYTES // max(
+            sum(3 * c.height * c.width for c in spec.cameras), 1
+        )
 
-    def add(self, sensed: Mapping[str, Any]) -> None:
+    def add(self, readings: Mapping[str, Any]) -> None:
         waiting = self._waiting
-        while waiting and (waiting[0].done() or len(waiting) > self._most):
+        while waiting and (waiting[0].done() or len(waiting) > self._max_backlog):
             waiting.popleft().result()
-        waiting.append(self._thread.submit(self._encode, {n: sensed[n] for n in self._images}))
+        waiting.append(self._thread.submit(self._encode, {n: readings[n] for n in self._images}))
 
     def finish(self) -> Arrays:
-        """All of them, for `EpisodeStore.insert`."""
+        """The encoded frames, for `EpisodeStore.insert`."""
         while self._waiting:
             self._waiting.popleft().result()
         self._thread.shutdown()
@@ -48,7 +50,7 @@ class FrameEncoder:
         for name, images in self._images.items():
             if writer := self._writers.pop(name, None):
                 writer.close()
-                arrays |= video_arrays(name, self._films[name].getvalue())
+                arrays |= video_arrays(name, self._videos[name].getvalue())
             else:
                 arrays |= png_arrays(name, images)
         return arrays

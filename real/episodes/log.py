@@ -1,4 +1,4 @@
-"""The episodes of one phase of a run, and the operator's changes to them, which go to its store."""
+"""The episodes of one phase of a run, and the operator's corrections, which go to its store."""
 
 import threading
 from collections.abc import Callable
@@ -22,7 +22,7 @@ _LISTED, _CURVE = 8, 200
 @dataclass(frozen=True)
 class LoggedEpisode:
     number: int
-    """Of its file. People count from 1."""
+    """The number of its file, from 0. The console counts from 1."""
     start: Start | None
     steps: int
     taken_over: int
@@ -40,7 +40,7 @@ class LoggedEpisode:
 
 
 class EpisodeLog:
-    """Any thread may change it, and read it."""
+    """Thread-safe."""
 
     def __init__(
         self, phase: Phase, store: EpisodeStore, budget: int | None, *, needs_labels: bool = False
@@ -52,11 +52,11 @@ class EpisodeLog:
         self.too_late: Callable[[int], bool] = lambda number: False
         """Whether a change to that episode can no longer reach what is learned."""
         self.episodes = {
-            number: _logged(number, store.read(place, ()))
-            for place, number in enumerate(store.numbers)
+            number: _logged(number, store.read(index, ()))
+            for index, number in enumerate(store.numbers)
         }
-        aside = (int(file.stem) + 1 for file in store.discarded)
-        self.first = self.next_number = max([store.next_number, *aside])
+        discarded_numbers = (int(file.stem) + 1 for file in store.discarded)
+        self.first = self.next_number = max([store.next_number, *discarded_numbers])
         """The number of this command's first episode, and of its next."""
         self.summary = self._summarize()
 
@@ -78,46 +78,46 @@ class EpisodeLog:
                 self.store.insert(number, episode, encoded, kept=kept)
             self.next_number += 1
             logged = _logged(number, episode)
-            self._note(replace(logged, kept=kept, interrupted=interrupted, cause=cause))
+            self._record(replace(logged, kept=kept, interrupted=interrupted, cause=cause))
             return number
 
-    def change(self, number: int, word: str) -> str:
-        """By "success", "failure" or "discard". Returns what came of it, or raises HoneError."""
+    def change(self, number: int, label: str) -> str:
+        """Apply "success", "failure" or "discard". Returns a confirmation, or raises HoneError."""
         with self.lock:
             if not (episode := self.episodes.get(number)):
                 raise HoneError(f"There is no episode {number + 1} in this {self.phase}.")
-            if refusal := self._refusal(episode, word):
+            if refusal := self._refusal(episode, label):
                 raise HoneError(f"Episode {number + 1} {refusal}.")
-            if word == "discard":
+            if label == "discard":
                 self.store.discard(number)
-                self._note(replace(episode, kept=False))
+                self._record(replace(episode, kept=False))
             else:
-                self.store.relabel(number, success := word == "success")
-                self._note(replace(episode, success=success, kept=True, interrupted=False))
-            said = (
-                f"Episode {number + 1} is now {'discarded' if word == 'discard' else 'a ' + word}"
+                self.store.relabel(number, success := label == "success")
+                self._record(replace(episode, success=success, kept=True, interrupted=False))
+            message = (
+                f"Episode {number + 1} is now {'discarded' if label == 'discard' else 'a ' + label}"
             )
             late = " in the dataset, but too late to change what is learned"
-            return f"{said}{late * self.too_late(number)}."
+            return f"{message}{late * self.too_late(number)}."
 
-    def _refusal(self, episode: LoggedEpisode, word: str) -> str:
+    def _refusal(self, episode: LoggedEpisode, label: str) -> str:
         if self.closed:
             return f"can no longer be changed, since this {self.phase} is over"
-        if word == episode.label:
-            return f"is a {word} already"
+        if label == episode.label:
+            return f"is a {label} already"
         if not episode.kept:
-            if word == "discard":
+            if label == "discard":
                 return f"is {episode.label} already"
             if self.needs_labels:
                 return f"was {episode.label}, and another rollout takes its place"
             learned = self.phase not in ("teleoperation", "deployment")
             if episode.interrupted and (learned or not episode.steps):
                 return "was interrupted, and cannot be kept"
-        if word == "success" and episode.taken_over and self.phase in UNASSISTED:
+        if label == "success" and episode.taken_over and self.phase in UNASSISTED:
             return "had an intervention, so it is no success. Discard it if that was a slip"
         return ""
 
-    def _note(self, episode: LoggedEpisode) -> None:
+    def _record(self, episode: LoggedEpisode) -> None:
         self.episodes = self.episodes | {episode.number: episode}  # A reader keeps the old one.
         self.summary = self._summarize()
 

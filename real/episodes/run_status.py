@@ -1,4 +1,4 @@
-"""What a run tells the console, and anything else that listens on its `run` topic."""
+"""The run's status, for the console and any other subscriber of its `run` topic."""
 
 import threading
 from typing import Any
@@ -10,29 +10,31 @@ BUSY = "the run is busy, and its terminal shows with what"
 
 
 class RunStatus:
-    """Any thread may tell. Each message has all that holds, so that a late listener needs one."""
+    """Thread-safe. Each message has the whole status, so a late subscriber needs only one."""
 
-    def __init__(self, link: RobotLink, **facts: Any) -> None:
+    def __init__(self, link: RobotLink, **fields: Any) -> None:
         self._link, self._lock = link, threading.Lock()
         self.log: EpisodeLog | None = None
-        """Of the present phase, or of the last."""
-        self._facts: dict[str, Any] = {"phase": None, "episode": 0, "doing": BUSY, **facts}
+        """The current phase's log, or the last one's."""
+        self._fields: dict[str, Any] = {"phase": None, "episode": 0, "doing": BUSY, **fields}
         self._notices = 0
-        self._told: dict[str, Any] = {}
+        self._published: dict[str, Any] = {}
 
     @property
     def doing(self) -> str:
-        return str(self._facts["doing"])
+        return str(self._fields["doing"])
 
-    def update(self, **facts: Any) -> None:
-        """These, and all earlier ones that they do not replace. `doing` is empty in an episode."""
+    def update(self, **fields: Any) -> None:
+        """Set these fields and publish. `doing` says what the run is at, or "" in an episode."""
         with self._lock:
-            self._facts |= facts
-            if (whole := self._facts | (self.log.summary if self.log else {})) != self._told:
-                self._link.publish_run_status(whole)
-                self._told = whole
+            self._fields |= fields
+            if (
+                message := self._fields | (self.log.summary if self.log else {})
+            ) != self._published:
+                self._link.publish_run_status(message)
+                self._published = message
 
     def notify(self, text: str, *, refused: bool) -> None:
-        """What came of a press."""
+        """Show the result of a button press."""
         self._notices += 1
         self.update(notice={"count": self._notices, "text": text, "refused": refused})

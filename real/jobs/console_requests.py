@@ -10,27 +10,27 @@ from real.local_socket import Message, RequestListener
 from real.robot_setup import RobotSetup
 from real.task import LABELS
 
-_GLANCE = 0.02
+_POLL_PERIOD = 0.02
 
 
 def answer(env: RobotEnv, message: Message) -> Message:
-    """What comes of a correction is told as the run's news."""
+    """The result of a correction is published in the run's status."""
     asked, number = message.get("request"), message.get("number")
     if asked == "pause":
         env.client.request_pause()
     elif asked in LABELS and isinstance(number, int):
         env.buttons.change(number, asked)
     elif asked != "ping":
-        return {"refusal": "That is no request of the console's."}
+        return {"refusal": "The console has no such request."}
     return {"refusal": ""}
 
 
 @contextmanager
 def answering(setup: RobotSetup, env: RobotEnv) -> Iterator[None]:
     def serve() -> None:
-        while not over.wait(_GLANCE):
+        while not over.wait(_POLL_PERIOD):
             listener.poll(partial(answer, env))
-            env.buttons.listen()
+            env.buttons.poll()
 
     over, thread = threading.Event(), threading.Thread(target=serve, name="requests", daemon=True)
     with closing(RequestListener(setup, "job")) as listener:

@@ -1,4 +1,4 @@
-"""How the operator's changes to recent episodes reach what is learned from them."""
+"""Applies the operator's label corrections to the replay buffer, or to an on-policy batch."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -18,7 +18,7 @@ from vla.data.store import resized
 
 
 class ReplayCorrections:
-    """The dataset says what holds, and the replay buffer follows it, also after a kill."""
+    """The dataset is the source of truth, and the replay buffer follows it, also after a kill."""
 
     def __init__(self, env: RobotEnv, replay: ReplayBuffer, reward: RewardModel) -> None:
         self._env, self._log, self._replay, self._reward = env, env.log, replay, reward
@@ -30,16 +30,16 @@ class ReplayCorrections:
 
     def apply(self) -> None:
         with self._log.lock:
-            for place, entry in enumerate(self._replay.entries):
+            for index, entry in enumerate(self._replay.entries):
                 if entry.recording is None:
                     continue
-                now = self._log.episodes.get(entry.recording)
-                if not (now and now.kept):
+                logged = self._log.episodes.get(entry.recording)
+                if not (logged and logged.kept):
                     if not entry.discarded:
-                        gone = Correction(place, entry.success, entry.terminated, discarded=True)
+                        gone = Correction(index, entry.success, entry.terminated, discarded=True)
                         self._replay.correct(gone)
-                elif entry.discarded or entry.success != now.success:
-                    self._replay.correct(self._relabelled(place, now))
+                elif entry.discarded or entry.success != logged.success:
+                    self._replay.correct(self._relabelled(index, logged))
 
     def review(self, complete: Callable[[], bool]) -> None:
         self._env.review()
@@ -48,22 +48,22 @@ class ReplayCorrections:
             if complete():
                 self._log.too_late = lambda number: True
 
-    def _relabelled(self, place: int, now: LoggedEpisode) -> Correction:
-        """The reward model is asked again, since only it knows what a success label is worth."""
+    def _relabelled(self, index: int, logged: LoggedEpisode) -> Correction:
+        """Only the reward model knows a success label's reward, so it is asked again."""
         store, cameras = self._log.store, self._env.spec.cameras
-        episode, coming = store.stream(store.numbers.index(now.number))
+        episode, stream = store.stream(store.numbers.index(logged.number))
         if self._reward.needs_frames:
-            frames = (resized(own, cameras) for own in coming)
+            frames = (resized(frame, cameras) for frame in stream)
             episode = replace(
                 episode, frames=stack_frames(frames, len(episode.frame_steps), cameras)
             )
-        (found,) = score_episodes([episode], self._reward)
-        if found.ends:  # A critic that ends episodes decides their rewards by itself.
-            return Correction(place, now.success, self._replay.entries[place].terminated)
-        steps = self._replay.episode(place)["steps"][:-1].astype(np.int64)
-        rewards = row_rewards(found.rewards, np.cumsum(steps) - steps)
+        (scored,) = score_episodes([episode], self._reward)
+        if scored.ends:  # A critic that ends episodes decides their rewards by itself.
+            return Correction(index, logged.success, self._replay.entries[index].terminated)
+        steps = self._replay.episode(index)["steps"][:-1].astype(np.int64)
+        rewards = row_rewards(scored.rewards, np.cumsum(steps) - steps)
         terminated = episode.ending == "terminated"
-        return Correction(place, now.success, terminated, rewards=tuple(rewards.tolist()))
+        return Correction(index, logged.success, terminated, rewards=tuple(rewards.tolist()))
 
 
 class RobotCollector(LocalCollector):
@@ -73,30 +73,30 @@ class RobotCollector(LocalCollector):
 
     def _roll_out(self, starts: Sequence[Start]) -> Rollout:
         log = self._env.log
-        played: dict[int, tuple[int, Rollout]] = {}
+        rollouts: dict[int, tuple[int, Rollout]] = {}
 
-        def lacking() -> list[int]:
-            kept = {place for place, (number, _) in played.items() if log.episodes[number].kept}
-            return [place for place in range(len(starts)) if place not in kept]
+        def missing() -> list[int]:
+            kept = {index for index, (number, _) in rollouts.items() if log.episodes[number].kept}
+            return [index for index in range(len(starts)) if index not in kept]
 
         first = log.next_number
         log.too_late = lambda number: number < first
         while True:
-            while places := lacking():
-                rollout = super()._roll_out([starts[places[0]]])
-                played[places[0]] = log.next_number - 1, rollout
+            while indices := missing():
+                rollout = super()._roll_out([starts[indices[0]]])
+                rollouts[indices[0]] = log.next_number - 1, rollout
             self._env.review("batch")
             with log.lock:
-                if not lacking():
+                if not missing():
                     log.too_late = lambda number: True
-                    parts = [_as_labelled(own, log.episodes[n]) for n, own in played.values()]
+                    parts = [_as_labelled(part, log.episodes[n]) for n, part in rollouts.values()]
                     return sum(parts[1:], parts[0])
 
 
-def _as_labelled(rollout: Rollout, now: LoggedEpisode) -> Rollout:
+def _as_labelled(rollout: Rollout, logged: LoggedEpisode) -> Rollout:
     outcome = rollout.outcome
-    if now.success != (None if outcome["unjudged"][0] else bool(outcome["success"][0])):
-        outcome["success"][0] = outcome["at_end"][0] = bool(now.success)
+    if logged.success != (None if outcome["unjudged"][0] else bool(outcome["success"][0])):
+        outcome["success"][0] = outcome["at_end"][0] = bool(logged.success)
         outcome["terminated"][0], outcome["unjudged"][0] = True, False
-        outcome["rewards"][0, now.steps - 1] = bool(now.success)
+        outcome["rewards"][0, logged.steps - 1] = bool(logged.success)
     return rollout

@@ -1,4 +1,4 @@
-"""Play on a robot without learning: to record, to evaluate, or to work."""
+"""Roll out on a robot without learning: to record, to evaluate, or to deploy."""
 
 import time
 from dataclasses import dataclass, field, replace
@@ -50,25 +50,25 @@ _PHASES: dict[str, Phase] = {
 @dataclass(kw_only=True)
 class OperateConfig(RobotJob):
     out: str | None = None
-    """A dataset of every episode. The same command resumes. By default, a new one in runs/."""
+    """The folder for the recorded episodes. The same command resumes. By default, new in runs/."""
     episodes: Annotated[int | None, Positive] = None
-    """By default 20, but deploy goes on until it is stopped."""
+    """How many episodes to run. By default 20, but deploy goes on until it is stopped."""
     checkpoint: str | None = None
-    """A run folder or a checkpoint file. To collect with none is to teleoperate."""
+    """The policy: a run folder or a checkpoint file. With none, collect records teleoperation."""
     policy: PolicyConfig | None = None
     """In place of a checkpoint, a policy that needs no training, such as policy=remote."""
     reward: RewardConfig = field(default_factory=EnvReward)
-    """A critic whose progress the console shows. It may end episodes, but not in an evaluation."""
+    """A reward critic whose progress the console shows. Outside evaluation, it may end episodes."""
     seed: Annotated[int, Seed] = 0
-    """Picks the starts: the jitter of home, and a rehearsal's layouts."""
+    """Seeds the starts: the jitter of home, and a simulated robot's layouts."""
     record: Record | None = None
-    """How frames are kept. By default lossless up to 128 x 128 pixels, and larger ones as video."""
+    """How images are stored. By default lossless up to 128 x 128 pixels, and above as video."""
     videos: Annotated[int, NonNegative] = 6
     """How many of an evaluation's first episodes its report shows."""
     sim: EnvConfig = field(default_factory=MujocoConfig)
-    """Of a rehearsal. On the command line, it starts out as the checkpoint's."""
+    """The simulated robot's simulator. On the command line, it defaults to the checkpoint's."""
     operator: OperatorConfig | None = None
-    """In a rehearsal, a script at the gamepad."""
+    """A scripted operator at the gamepad, for a simulated robot."""
     cluster: ClusterConfig = field(default_factory=partial(ClusterConfig, threads=1))
 
     def require_policy_or_teleop(self, command: str) -> None:
@@ -101,13 +101,13 @@ def _operate(config: OperateConfig, command: str) -> dict[str, Any]:
         policy = load_policy(
             config.checkpoint, config.policy, RobotAdapter(config.robot).spec, device
         )
-    like = policy.spec if policy else None
+    policy_spec = policy.spec if policy else None
     critic = live_reward_critic(
-        config.reward, config.reward.build(checked_adapter(config, like).spec)
+        config.reward, config.reward.build(checked_adapter(config, policy_spec).spec)
     )
     with (
         RunFolder(config.out, command, config, (*FREE_ON_RESUME, "cluster", "episodes")) as folder,
-        open_robot(config, like) as env,
+        open_robot(config, policy_spec) as env,
     ):
         env.reward_critic, purpose = critic, Purpose.DEMONSTRATION
         if command == "evaluate":
@@ -127,24 +127,24 @@ def _operate(config: OperateConfig, command: str) -> dict[str, Any]:
         run_episodes(
             env,
             log,
-            partial(run_episode, env, actor) if actor else partial(_drive, env),
+            partial(run_episode, env, actor) if actor else partial(_teleoperate, env),
             lambda number: picker.pick(number, 1)[0],
         )
-        result, words = summarize(log)
-        say(f"{folder.path}: {words}")
+        result, text = summarize(log)
+        say(f"{folder.path}: {text}")
         if command == "evaluate":
-            shown = export_videos(store, range(len(store))[: config.videos], folder.path, "start")
+            videos = export_videos(store, range(len(store))[: config.videos], folder.path, "start")
             results = {"Success": cast(Evaluation, result)}
-            say(f"Report: {write_report(folder, results, {'Outcome': shown}, {}, {})}")
+            say(f"Report: {write_report(folder, results, {'Outcome': videos}, {}, {})}")
             env.run_status.update(report=str(path / "report.html"))
         summary = result | env.timing()
         write_json(path / "summary.json", summary)
-        env.run_status.update(result=words)
+        env.run_status.update(result=text)
     return summary
 
 
-def _drive(env: RobotEnv, start: Start) -> None:
-    """The policy's part is to ask for nothing, and to count the steps."""
+def _teleoperate(env: RobotEnv, start: Start) -> None:
+    """It sends hold actions, which only pace the steps while the operator drives."""
     env.reset([start])
     while env.running:
         env.step(env.hold_action()[None, None])

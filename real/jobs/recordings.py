@@ -16,13 +16,13 @@ _SMALL = 128 * 128
 
 
 def store_for(record: Record | None, folder: Path, env: RobotEnv) -> EpisodeStore:
-    """One that is there already keeps its encoding, and the sizes of its frames."""
+    """An existing dataset keeps its encoding and its frame sizes."""
     cameras = env.cameras()
     sizes = {c.name: (c.height, c.width) for c in env.spec.cameras}
     if (folder / INDEX).exists():
         stored = {camera.name: camera for camera in EpisodeStore(folder).spec.cameras}
-        own, cameras = cameras, tuple(stored.get(camera.name, camera) for camera in cameras)
-        if own != cameras:
+        native, cameras = cameras, tuple(stored.get(camera.name, camera) for camera in cameras)
+        if native != cameras:
             say(f"{folder} was begun with {', '.join(map(str, cameras))}, so frames are resized.")
     if record is None and any(camera.height * camera.width > _SMALL for camera in cameras):
         record = "video"
@@ -30,18 +30,21 @@ def store_for(record: Record | None, folder: Path, env: RobotEnv) -> EpisodeStor
 
 
 def in_order(store: EpisodeStore, starts: Sequence[Start]) -> list[int]:
-    """The places of its episodes, by their `starts`. One that was redone is stored out of turn."""
-    turns = {start: turn for turn, start in enumerate(starts)}
-    own = [store.read(place, ()).start for place in range(len(store))]
-    return sorted(range(len(store)), key=lambda place: turns.get(own[place], len(turns)))  # type: ignore[arg-type]
+    """Its episodes' indices, in the order of `starts`. A repeated episode is stored late."""
+    order = {start: position for position, start in enumerate(starts)}
+    stored = [store.read(index, ()).start for index in range(len(store))]
+    return sorted(range(len(store)), key=lambda index: order.get(stored[index], len(order)))  # type: ignore[arg-type]
 
 
-def export_videos(store: EpisodeStore, places: Sequence[int], run: Path, label: str) -> list[Video]:
-    """Of episodes that have been recorded already, from the first camera."""
-    made: list[Video] = []
+def export_videos(
+    store: EpisodeStore, indices: Sequence[int], run: Path, label: str
+) -> list[Video]:
+    """Write videos of recorded episodes, from the first camera."""
+    videos: list[Video] = []
     for camera in store.spec.cameras[:1]:
-        for place in places:
-            episode, coming = store.stream(place, [camera.name])
-            frames, file = (own[camera.name] for own in coming), f"videos/{label}_{len(made)}.mp4"
-            made.append(write_video(run, file, episode, frames, store.spec.control_hz))
-    return made
+        for index in indices:
+            episode, stream = store.stream(index, [camera.name])
+            frames = (frame[camera.name] for frame in stream)
+            file = f"videos/{label}_{len(videos)}.mp4"
+            videos.append(write_video(run, file, episode, frames, store.spec.control_hz))
+    return videos

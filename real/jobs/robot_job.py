@@ -1,4 +1,4 @@
-"""What the jobs on a robot share: their settings, the robot as an Env, and rounds of episodes."""
+"""What the jobs on a robot share: their settings, opening the robot, and running episodes."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -46,7 +46,7 @@ class RobotJob(RobotSetup):
     task: TaskConfig = field(default_factory=TaskConfig)
     inference: InferenceConfig = field(default_factory=InferenceConfig)
     unattended: Annotated[float | None, Positive] = None
-    """When it needs a person, wait this many seconds, and then stop. By default, for ever."""
+    """Seconds to wait when an operator is needed, before the job stops. By default, for ever."""
     nodes: bool = True
     """Start the safety node, the console and any simulated robot. A launch file starts its own."""
     if TYPE_CHECKING:  # Each job has these among its own.
@@ -60,13 +60,13 @@ class RobotJob(RobotSetup):
             stick_of(self)
         if self.simulate:
             tabletop(self.sim, self.robot)
-        if self.simulate == bool(words := self.task.instructions):
+        if self.simulate == bool(instructions := self.task.instructions):
             raise HoneError(
-                "A rehearsal has the instructions of its tasks=. Leave out task.instructions."
+                "A simulated robot has its tasks' instructions. Leave out task.instructions."
                 if self.simulate
                 else 'Say what the robot is to do, as in task.instructions="put the cup down".'
             )
-        if len({*words}) < len(words) or not all(map(str.strip, words)):
+        if len({*instructions}) < len(instructions) or not all(map(str.strip, instructions)):
             raise HoneError("task.instructions has one that is empty, or is there twice.")
         if is_keyboard(self.teleop) and self.nodes and not self.console.enabled:
             raise HoneError("The keyboard is the console's. Enable that, or choose a teleop=.")
@@ -77,7 +77,7 @@ class RobotJob(RobotSetup):
         return plan(self.setup, simulation if self.simulate else {})
 
     def rules(self) -> EpisodeRules:
-        tasks: Sequence[TaskInfo] = [NamedTask(words, words) for words in self.task.instructions]
+        tasks: Sequence[TaskInfo] = [NamedTask(text, text) for text in self.task.instructions]
         operator: Literal["person", "script", "nobody"]
         operator = "script" if self.operator else "nobody" if self.unattended else "person"
         seconds = _SECONDS
@@ -91,48 +91,48 @@ class RobotJob(RobotSetup):
 
 
 @contextmanager
-def open_robot(job: RobotJob, like: Spec | None) -> Iterator[RobotEnv]:
-    """The robot, with its nodes running. Nothing is started unless it fits the Spec `like`."""
-    adapter = checked_adapter(job, like)
+def open_robot(job: RobotJob, policy_spec: Spec | None) -> Iterator[RobotEnv]:
+    """The robot as an Env, with its nodes running. Nothing starts unless it fits `policy_spec`."""
+    adapter = checked_adapter(job, policy_spec)
     planned = job.plan()
     from real.ros2.link import RosLink
 
     with ExitStack() as stack:
-        others = stack.enter_context(closing(NodeSupervisor(planned if job.nodes else [])))
+        supervisor = stack.enter_context(closing(NodeSupervisor(planned if job.nodes else [])))
         link = RosLink(job.setup, [camera.name for camera in adapter.spec.cameras])
-        client = RobotClient(job.setup, adapter, link, job.unattended, others.check)
+        client = RobotClient(job.setup, adapter, link, job.unattended, supervisor.check)
         env = stack.enter_context(RobotEnv(adapter, link, client, job.rules()))
         stack.enter_context(answering(job.setup, env))
         yield env
 
 
-def checked_adapter(setup: RobotSetup, like: Spec | None) -> RobotAdapter:
-    adapter = RobotAdapter(setup.robot, like)
-    if like:
-        like.require(adapter.spec, user="the policy", source="the robot")
+def checked_adapter(setup: RobotSetup, policy_spec: Spec | None) -> RobotAdapter:
+    adapter = RobotAdapter(setup.robot, policy_spec)
+    if policy_spec:
+        policy_spec.require(adapter.spec, user="the policy", source="the robot")
     return adapter
 
 
 def run_episode(env: RobotEnv, actor: ActorProtocol, start: Start) -> None:
-    """A watcher makes it go step by step, so that an intervention overrules the rest of a chunk."""
+    """A `watch` makes it go step by step, so that an intervention discards the rest of a chunk."""
     roll_out(env, actor, [start], watch=lambda moved, episodes: None)
 
 
 def run_episodes(
     env: RobotEnv, log: EpisodeLog, run: Callable[[Start], object], start: Callable[[int], Start]
 ) -> None:
-    """Roll out until `log` has kept its budget, or for ever. A start that has none is redone."""
+    """Roll out until `log` has kept its budget, or for ever. A discarded start is repeated."""
     starts: list[Start] = []
 
-    def first_lacking() -> Start:
-        left = Counter(episode.start for episode in log.kept)
-        for turn in count():
-            if turn == len(starts):
-                starts.append(start(turn))
-            if not left[starts[turn]]:
+    def first_missing() -> Start:
+        kept = Counter(episode.start for episode in log.kept)
+        for index in count():
+            if index == len(starts):
+                starts.append(start(index))
+            if not kept[starts[index]]:
                 break
-            left[starts[turn]] -= 1
-        return starts[turn]
+            kept[starts[index]] -= 1
+        return starts[index]
 
     def is_complete() -> bool:
         return bool(log.budget and len(log.kept) >= log.budget)
@@ -143,7 +143,7 @@ def run_episodes(
         advance = stack.enter_context(bar) if log.budget else None
         while not log.closed:
             while not is_complete():
-                run(first_lacking())
+                run(first_missing())
                 if advance:
                     successes = sum(bool(episode.success) for episode in log.kept)
                     advance(len(log.kept), f"{successes} successes")
@@ -156,12 +156,12 @@ def summarize(log: EpisodeLog) -> tuple[dict[str, Any], str]:
     """An evaluation of the episodes that have a success label, and the same in words."""
     labelled = [(e.start.task if e.start else "", e.success) for e in log.kept]
     labelled = [(task, success) for task, success in labelled if success is not None]
-    lacking = len(log.unlabelled)
+    unlabelled = len(log.unlabelled)
     if not labelled:
-        nothing = {"success": None, "episodes": 0, "low": 0.0, "high": 1.0, "unlabelled": lacking}
-        return nothing | {"tasks": {}}, f"{counted(lacking, 'episode')}, all unlabelled"
+        empty = {"success": None, "episodes": 0, "low": 0.0, "high": 1.0, "unlabelled": unlabelled}
+        return empty | {"tasks": {}}, f"{counted(unlabelled, 'episode')}, all unlabelled"
     result = tally(*zip(*labelled, strict=True))
-    if not lacking:
+    if not unlabelled:
         return {**result}, f"success in {describe(result)}"
-    words = f"success in {describe(result)}, and {lacking} more unlabelled"
-    return {**result, "unlabelled": lacking}, words
+    text = f"success in {describe(result)}, and {unlabelled} more unlabelled"
+    return {**result, "unlabelled": unlabelled}, text

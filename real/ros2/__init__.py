@@ -13,7 +13,7 @@ def require_ros() -> None:
     except ImportError as error:
         raise HoneError(
             f"This needs ROS 2, Jazzy or newer ({error}). Source its setup.bash, and run Hone on "
-            "the same Python. docs/robot.md has the steps, and a way to rehearse with no ROS 2."
+            "the same Python. docs/robot.md has the steps, and a way to try it with no ROS 2."
         ) from error
 
 

@@ -28,17 +28,21 @@ class Caller:
         self._kind = call.kind
         self._pending: list[tuple[float, Any, Callable[[Any], None]]] = []
         if call.kind == "msg":
-            self._end = ros.publisher(interface(call.type), call.name)
+            self._client = ros.publisher(interface(call.type), call.name)
         elif call.kind == "srv":
-            self._end = ros.node.create_client(interface(call.type), call.name)
+            self._client = ros.node.create_client(interface(call.type), call.name)
         else:
-            self._end = ActionClient(ros.node, interface(call.type), call.name)
+            self._client = ActionClient(ros.node, interface(call.type), call.name)
 
     @property
     def ready(self) -> bool:
         if self._kind == "msg":
-            return bool(self._end.get_subscription_count())
-        return self._end.service_is_ready() if self._kind == "srv" else self._end.server_is_ready()
+            return bool(self._client.get_subscription_count())
+        return (
+            self._client.service_is_ready()
+            if self._kind == "srv"
+            else self._client.server_is_ready()
+        )
 
     def poll(self) -> bool:
         """Fill in the replies that have come. Returns whether more are awaited."""
@@ -49,7 +53,7 @@ class Caller:
             elif time.monotonic() <= deadline:
                 self._pending.append((deadline, future, then))
             elif self._kind == "srv":
-                self._end.remove_pending_request(future)
+                self._client.remove_pending_request(future)
         return bool(self._pending)
 
     def __call__(self, call: Call, value: float) -> CallReply:
@@ -57,13 +61,13 @@ class Caller:
             return CallReply("unserved")
         message, reply, deadline = filled(call, value), CallReply(), time.monotonic() + call.seconds
         if self._kind == "msg":
-            self._end.publish(message)
+            self._client.publish(message)
             reply.status = "succeeded"
         elif self._kind == "srv":
-            self._await(self._end.call_async(message), deadline, partial(_answered, reply))
+            self._await(self._client.call_async(message), deadline, partial(_answered, reply))
         else:
             accepted = partial(self._accepted, reply, deadline)
-            self._await(self._end.send_goal_async(message), deadline, accepted)
+            self._await(self._client.send_goal_async(message), deadline, accepted)
         return reply
 
     def _await(self, future: Any, deadline: float, then: Callable[[Any], None]) -> None:
@@ -116,7 +120,7 @@ def _finished(reply: CallReply, outcome: Any) -> None:
 def as_dict(message: Any) -> Any:
     if hasattr(message, "get_fields_and_field_types"):
         return {key: as_dict(getattr(message, key)) for key in message.get_fields_and_field_types()}
-    return [as_dict(own) for own in message] if isinstance(message, list) else message
+    return [as_dict(item) for item in message] if isinstance(message, list) else message
 
 
 def filled(call: Call, value: float) -> Any:
@@ -129,9 +133,9 @@ def filled(call: Call, value: float) -> Any:
             part = message
             for parent in parents:
                 part = getattr(part, parent)
-            usual = getattr(part, last)
-            plain = type(usual) in (bool, int, float)
-            setattr(part, last, type(usual)(wanted) if plain else wanted)
+            default = getattr(part, last)
+            plain = type(default) in (bool, int, float)
+            setattr(part, last, type(default)(wanted) if plain else wanted)
             continue
         raise HoneError(
             f"{call.type} cannot take `{path}: {wanted}`. Check the fields of {call.name}."

@@ -1,4 +1,4 @@
-"""What is behind the operator's page. Of itself it sends the robot nothing."""
+"""The console's ROS node, which backs the operator's page. By itself it commands nothing."""
 
 import threading
 import time
@@ -25,8 +25,8 @@ from real.teleop import EPISODE_BUTTONS, Leader, Stick, is_keyboard
 
 _WIDTH = 640
 _NO_JOB = "No run answers, so that press applies to nothing."
-_TURN, _WATCHED, _LAST_LOOK, _CORRECTION = 0.02, 2.0, 1.0, 5.0
-"""Seconds: between turns; for which a page counts as open; for it to fetch how the run has ended;
+_PERIOD, _WATCHED, _LAST_FETCH, _CORRECTION = 0.02, 2.0, 1.0, 5.0
+"""Seconds: between ticks; for which a page counts as open; for it to fetch how the run has ended;
 and for the job to write a correction."""
 
 
@@ -46,21 +46,21 @@ class RosConsoleBackend:
         self._legend = legend(self._setup.robot, self._keys) if self._keys else []
         age = device.max_age if device else 0.0
         self._keyboard = Keyboard(self._publish, lambda: self._reaches_job("pause", age / 3), age)
-        self._closed, self._looked_at, self._shown = False, -np.inf, self._run_status
+        self._closed, self._fetched_at, self._shown = False, -np.inf, self._run_status
 
-    def turn(self) -> None:
-        """The news is taken at once, since it is dropped when its job ends."""
+    def tick(self) -> None:
+        """The run's status is read at once, since it is dropped when its job ends."""
         with self._open():
             self._run_status = self._run.latest() or self._run_status
         self._keyboard.bridge(time.monotonic())
 
     def close(self) -> None:
         """After this, no thread of the server touches the node."""
-        deadline = time.monotonic() + _LAST_LOOK
+        deadline = time.monotonic() + _LAST_FETCH
         while self._shown is not self._run_status and (now := time.monotonic()) < deadline:
-            if now - self._looked_at > _WATCHED:
+            if now - self._fetched_at > _WATCHED:
                 break
-            time.sleep(_TURN)
+            time.sleep(_PERIOD)
         with self._lock:
             self._closed = True
 
@@ -68,7 +68,7 @@ class RosConsoleBackend:
         robot, device = self._setup.robot, self._setup.teleop
         with self._open():
             now, status = self._sensors.poll(), self._status()
-            self._looked_at, self._shown = now, (run_status := self._run_status)
+            self._fetched_at, self._shown = now, (run_status := self._run_status)
             sensors = [
                 {"name": name, "trouble": feed.problem(now), "age_ms": np.rint(1e3 * feed.age(now))}
                 for name, feed in self._sensors.feeds.items()
@@ -79,7 +79,7 @@ class RosConsoleBackend:
             "guidance": vars(guide(status, run_status, device)),
             "sensors": sensors,
             "cameras": list(robot.active_cameras),
-            "gaps": _advice(status.gaps, robot, device)
+            "gaps": _leader_offsets(status.gaps, robot, device)
             if status and isinstance(device, Leader)
             else [],
             "keys": self._legend,
@@ -133,9 +133,9 @@ class RosConsoleBackend:
             yield
 
 
-def _advice(gaps: list[float], robot: Robot, leader: Leader) -> list[dict[str, Any]]:
+def _leader_offsets(gaps: list[float], robot: Robot, leader: Leader) -> list[dict[str, Any]]:
     names = robot.joints.names
-    turns = [
+    joints = [
         {
             "name": name,
             "words": f"turn it by {degrees(gap):.0f}°",
@@ -143,7 +143,7 @@ def _advice(gaps: list[float], robot: Robot, leader: Leader) -> list[dict[str, A
         }
         for name, gap in zip(names, gaps, strict=False)
     ]
-    return turns + [
+    return joints + [
         {
             "name": "gripper",
             "words": f"open it by {gap:.0%}",
@@ -159,6 +159,6 @@ def run(setup: RobotSetup, token: str, stopping: Callable[[], bool]) -> None:
         with serving(backend, setup.console.port, token) as link, closing(backend):
             print(f"console: {link}", flush=True)
             while not stopping():
-                ros.spin(_TURN)
-                backend.turn()
+                ros.spin(_PERIOD)
+                backend.tick()
                 time.sleep(0.001)  # For the server's threads, when /clock comes fast.

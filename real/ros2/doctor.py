@@ -1,4 +1,4 @@
-"""Listens to a robot, and says what would keep it from being armed. It commands nothing."""
+"""`hone doctor` for a robot: it reports what would prevent arming, and sends no commands."""
 
 import time
 from collections.abc import Iterator
@@ -24,7 +24,8 @@ from real.teleop import Leader, is_keyboard
 from vla.errors import HoneError, suggest
 
 Finding = tuple[str, bool, str]
-"""What was looked at, whether it is well, and words."""
+"""What was checked, whether it passed, and a description."""
+_BEST_EFFORT = ReliabilityPolicy.BEST_EFFORT
 _DISCOVERY, _LISTENING = 5.0, 1.5
 
 
@@ -36,10 +37,10 @@ def diagnose(setup: RobotSetup) -> Iterator[Finding]:
             dict(sensors.feeds),
             {name: message_type(robot, name) for name in robot.sensors},
         )
-        hands = None
+        teleop = None
         if device and not is_keyboard(device):
             kinds["teleop"] = JointState if isinstance(device, Leader) else Joy
-            inbox = hands = ros.subscribe(
+            inbox = teleop = ros.subscribe(
                 kinds["teleop"], device.topic, 16, reliable=device.reliable
             )
             feeds["teleop"] = SensorFeed(
@@ -52,7 +53,7 @@ def diagnose(setup: RobotSetup) -> Iterator[Finding]:
             for now in ticks(200):
                 ros.spin()
                 sensors.poll()
-                for data in hands.raw() if hands else ():
+                for data in teleop.raw() if teleop else ():
                     feeds["teleop"].add(stamp_of(data), data, ros.clock(), now)
                 oldest = {name: max(age, feeds[name].age(now)) for name, age in oldest.items()}
                 if now - began > seconds or (until_heard and all(f.count for f in feeds.values())):
@@ -64,7 +65,7 @@ def diagnose(setup: RobotSetup) -> Iterator[Finding]:
         oldest, now = listen(_LISTENING, until_heard=False), time.monotonic()
         for name, feed in feeds.items():
             rate, limit = (feed.count - before[name]) / _LISTENING, feed.sensor.max_age
-            problem = _unheard(ros, feed.sensor, kinds[name]) or feed.problem(now)
+            problem = _publisher_problem(ros, feed.sensor, kinds[name]) or feed.problem(now)
             if problem and (why := sensors.explain(name)):
                 problem += f": {why}"
             about = f"{feed.sensor.topic} at {rate:.0f} Hz, at most {1e3 * oldest[name]:.0f} ms old"
@@ -73,12 +74,12 @@ def diagnose(setup: RobotSetup) -> Iterator[Finding]:
             yield name, not problem, problem or about
         if (value := feeds["pose" if robot.cartesian else "joints"].value) is not None:
             space = workspace_of(robot)
-            at = space.point(value)
-            inside = bool((np.abs(at - space.inside(at)) <= space.lead).all())
+            position = space.point(value)
+            inside = bool((np.abs(position - space.clamp(position)) <= space.lead).all())
             yield (
                 "limits",
                 inside,
-                f"it is at {at.round(2).tolist()}, {'in' if inside else 'out'}side",
+                f"it is at {position.round(2).tolist()}, {'in' if inside else 'out'}side",
             )
         yield _command(ros)
         yield from _calls(ros)
@@ -89,33 +90,33 @@ def _type_name(kind: Any) -> str:
     return f"{kind.__module__.partition('.')[0]}/msg/{kind.__name__}"
 
 
-def _unheard(ros: PolledNode, sensor: SensorTopic, kind: Any) -> str:
+def _publisher_problem(ros: PolledNode, sensor: SensorTopic, kind: Any) -> str:
     topic, wanted = sensor.topic, _type_name(kind)
-    if not (publishers := ros.node.get_publishers_info_by_topic(_whole(ros, topic))):
-        known = [n for n, own in ros.node.get_topic_names_and_types() if wanted in own]
+    if not (publishers := ros.node.get_publishers_info_by_topic(_full_name(ros, topic))):
+        known = [n for n, types in ros.node.get_topic_names_and_types() if wanted in types]
         others = [name for name in known if ros.node.count_publishers(name)]
         hint = suggest(topic, others) if others else "Start its driver, and check ROS_DOMAIN_ID."
         return f"Nothing publishes {topic}. {hint}"
-    if all(own.topic_type != wanted for own in publishers):
+    if all(info.topic_type != wanted for info in publishers):
         return f"{topic} has {publishers[0].topic_type}, and {wanted} is needed."
-    casual = all(own.qos_profile.reliability == ReliabilityPolicy.BEST_EFFORT for own in publishers)
-    return f"{topic} is best effort. Set its reliable: false." * (casual and sensor.reliable)
+    best_effort = all(p.qos_profile.reliability == _BEST_EFFORT for p in publishers)
+    return f"{topic} is best effort. Set its reliable: false." * (best_effort and sensor.reliable)
 
 
 def _command(ros: PolledNode) -> Finding:
     command = ros.setup.robot.command
-    topic, node = _whole(ros, command.topic), ros.node
+    topic, node = _full_name(ros, command.topic), ros.node
     try:
         wanted = _type_name(command_type(command))
     except HoneError as error:
         return "command", False, str(error)
-    takers = node.get_subscriptions_info_by_topic(topic)
-    rivals = {own.node_name for own in node.get_publishers_info_by_topic(topic)} - {"safety"}
-    if not any(own.topic_type == wanted for own in takers):
+    subscribers = node.get_subscriptions_info_by_topic(topic)
+    others = {info.node_name for info in node.get_publishers_info_by_topic(topic)} - {"safety"}
+    if not any(info.topic_type == wanted for info in subscribers):
         return "command", False, f"Nothing takes {wanted} on {topic}. Activate the controller."
-    if rivals:
-        return "command", False, f"{min(rivals)} publishes {topic}. Only the safety node may."
-    return "command", True, f"{takers[0].node_name} takes {topic}"
+    if others:
+        return ("command", False, f"{min(others)} publishes {topic}. Only the safety node may.")
+    return "command", True, f"{subscribers[0].node_name} takes {topic}"
 
 
 def _calls(ros: PolledNode) -> Iterator[Finding]:
@@ -123,7 +124,7 @@ def _calls(ros: PolledNode) -> Iterator[Finding]:
     services = dict(node.get_service_names_and_types())
     for purpose, calls in calls_of(ros.setup.robot).items():
         for call in calls:
-            name = _whole(ros, call.name)
+            name = _full_name(ros, call.name)
             if ros.setup.simulate and call.kind != "msg":
                 continue
             try:
@@ -137,7 +138,7 @@ def _calls(ros: PolledNode) -> Iterator[Finding]:
 
 
 def _driver(ros: PolledNode) -> Iterator[Finding]:
-    """Whether the robot is running, by the safety node's own questions."""
+    """Whether the robot is running, by the same queries as the safety node makes."""
     robot = ros.setup.robot
     try:
         reject_unsafe_config(robot)
@@ -160,5 +161,5 @@ def _driver(ros: PolledNode) -> Iterator[Finding]:
     yield "driver", not problem, problem or "the robot and its controller are running"
 
 
-def _whole(ros: PolledNode, name: str) -> str:
+def _full_name(ros: PolledNode, name: str) -> str:
     return name if name.startswith("/") else ros.setup.topic(name)

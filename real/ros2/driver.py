@@ -1,4 +1,4 @@
-"""What is sent to a robot's driver. Only the safety node makes one."""
+"""The `Transport` to a robot's driver, over ROS 2. Only the safety node publishes commands."""
 
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -16,19 +16,21 @@ from vla.errors import HoneError
 
 
 class RosQueries:
-    """A transport for questions alone. It makes no publisher of commands."""
+    """A transport for queries only. It creates no publisher of commands."""
 
     def __init__(self, ros: PolledNode, purposes: Collection[str] = ("controller",)) -> None:
         self._ros, self._robot = ros, (robot := ros.setup.robot)
         self._simulated = SimulatedCalls(ros) if ros.setup.simulate else None
         calls = [call for purpose in purposes for call in calls_of(robot)[purpose]]
-        own = [call for call in calls if call.kind == "msg" or not self._simulated]
-        for call in own:
+        real = [call for call in calls if call.kind == "msg" or not self._simulated]
+        for call in real:
             filled(call, 0.0)
-        self._callers = {name: Caller(ros, call) for name, call in {c.name: c for c in own}.items()}
+        self._callers = {
+            name: Caller(ros, call) for name, call in {c.name: c for c in real}.items()
+        }
         self._health = {condition.topic: _inbox(ros, condition) for condition in robot.health}
 
-    def send(self, order: DriverCommand) -> None:
+    def send(self, command: DriverCommand) -> None:
         raise AssertionError("Only the safety node commands the arm.")
 
     def call(self, call: Call, value: float = 0.0) -> CallReply:
@@ -45,7 +47,7 @@ class RosQueries:
         return []
 
     def poll(self) -> bool:
-        """Returns whether a reply is awaited, which needs turns of the executor."""
+        """Returns whether a reply is awaited, which needs the executor to spin."""
         if self._simulated:
             self._simulated.poll()
         return sum(caller.poll() for caller in self._callers.values()) > 0
@@ -57,34 +59,35 @@ class RosTransport(RosQueries):
         self._kind = command_type(self._robot.command)
         self._arm = ros.publisher(self._kind, self._robot.command.topic)
 
-    def send(self, order: DriverCommand) -> None:
-        self._arm.publish(self._message(order))
+    def send(self, command: DriverCommand) -> None:
+        self._arm.publish(self._message(command))
 
     def connection_problems(self) -> list[str]:
         topic, calls = self._robot.command.topic, calls_of(self._robot)
-        found = [f"another node publishes {topic}"] * (self._ros.node.count_publishers(topic) > 1)
-        found += [f"nothing subscribes to {topic}"] * (not self._arm.get_subscription_count())
+        shared = self._ros.node.count_publishers(topic) > 1
+        problems = [f"another node publishes {topic}"] * shared
+        problems += [f"nothing subscribes to {topic}"] * (not self._arm.get_subscription_count())
         for call in (*calls["grasp"], *calls["prepare"]):
             if not (caller := self._callers.get(call.name) or self._simulated) or not caller.ready:
-                found.append(f"nothing answers at {call.name}")
-        return found
+                problems.append(f"nothing answers at {call.name}")
+        return problems
 
-    def _message(self, order: DriverCommand) -> Any:
+    def _message(self, command: DriverCommand) -> Any:
         robot, message = self._robot, self._kind()
         if robot.command.kind == "pose":
-            set_pose(message.pose, order.target)
+            set_pose(message.pose, command.target)
         elif robot.command.kind == "twist":
-            set_vectors(order.twist, message.twist.linear, message.twist.angular)
+            set_vectors(command.twist, message.twist.linear, message.twist.angular)
         else:
-            return self._joints(message, order)
+            return self._joints(message, command)
         return stamped(message, self._ros.clock(), robot.frame)
 
-    def _joints(self, message: Any, order: DriverCommand) -> Any:
+    def _joints(self, message: Any, command: DriverCommand) -> Any:
         robot = self._robot
-        names, values = list(robot.joints.names), order.target.tolist()
-        if robot.gripper and not robot.gripper.calls and order.opening is not None:
+        names, values = list(robot.joints.names), command.target.tolist()
+        if robot.gripper and not robot.gripper.calls and command.opening is not None:
             names.append(robot.gripper.joint)
-            values.append(robot.gripper.position(order.opening))
+            values.append(robot.gripper.position(command.opening))
         if hasattr(message, "data"):
             message.data = values
         elif hasattr(message, "points"):  # With no stamp, which means now.
@@ -109,10 +112,10 @@ def _inbox(ros: PolledNode, condition: HealthTopic) -> PolledSubscription:
 
 def calls_of(robot: Robot) -> dict[str, list[Call]]:
     """All that the driver may be sent beside commands, by purpose."""
-    gripper, own, managing = robot.gripper, robot.controller, []
-    if own:
-        managing = [own.listing(), own.configure(), own.switch("activate")]
-        managing += [own.get_parameters()] * bool(own.parameters)
+    gripper, controller, managing = robot.gripper, robot.controller, []
+    if controller:
+        managing = [controller.listing(), controller.configure(), controller.switch("activate")]
+        managing += [controller.get_parameters()] * bool(controller.parameters)
     return {
         "grasp": gripper.calls if gripper else [],
         "prepare": [*robot.prepare, *filter(None, [robot.tare])],
@@ -126,8 +129,8 @@ def command_type(command: CommandTopic) -> Any:
 
 
 def set_pose(pose: Any, values: Vector) -> None:
-    place, turn = pose.position, pose.orientation
-    place.x, place.y, place.z, turn.w, turn.x, turn.y, turn.z = values.tolist()
+    p, q = pose.position, pose.orientation
+    p.x, p.y, p.z, q.w, q.x, q.y, q.z = values.tolist()
 
 
 def set_vectors(values: Vector, linear: Any, angular: Any) -> None:

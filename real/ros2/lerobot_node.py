@@ -28,7 +28,7 @@ COMMAND_AGE = 0.25
 """Seconds. A command that was stamped further from now is not executed."""
 _JPEG_QUALITY = 90
 _REPEAT = 5.0
-"""Seconds between complaints about the same thing."""
+"""Seconds between log messages about the same problem."""
 _UNITS = {"degrees": (math.degrees(1), 100.0), "radians": (1.0, 1.0)}
 """What a device calls one radian, and an open gripper."""
 _MOVING_REGISTERS = ("Operating_Mode", "Phase")
@@ -55,29 +55,29 @@ class Bridge:
         }
         self._frames: dict[str, bytes] = {}
         self._command: tuple[Any, int] | None = None
-        self._complained: dict[str, float] = {}
+        self._logged_at: dict[str, float] = {}
         if robot:
             newest = QoSProfile(depth=1, reliability=ReliabilityPolicy.BEST_EFFORT)
-            node.create_subscription(JointState, "joint_commands", self._hear, newest)
+            node.create_subscription(JointState, "joint_commands", self._on_command, newest)
 
     def start(self) -> None:
-        seen = self._read()
+        readings = self._read()
         # Connecting turns the torque on, and a motor may still have the goal of an earlier run.
         # Serial servos have been seen to. To send them their sagged pose would lower them further.
         if getattr(self._device, "supports_position_hold", False) and not servo_arms(self._device):
-            self._send({name: seen[f"{name}.pos"] for name in self._scales})
+            self._send({name: readings[f"{name}.pos"] for name in self._scales})
 
     def tick(self) -> None:
-        with self._surviving("a command was not executed"):
-            self._obey()
-        with self._surviving("the device cannot be read"):
+        with self._logging_errors("a command was not executed"):
+            self._execute()
+        with self._logging_errors("the device cannot be read"):
             self._publish()
 
-    def _hear(self, message: Any, about: dict[str, int]) -> None:
+    def _on_command(self, message: Any, about: dict[str, int]) -> None:
         stamp = message.header.stamp
         self._command = message, stamp.sec * 10**9 + stamp.nanosec or about["source_timestamp"]
 
-    def _obey(self) -> None:
+    def _execute(self) -> None:
         if not self._command:
             return
         (message, stamp), self._command = self._command, None
@@ -97,31 +97,31 @@ class Bridge:
         import cv2
 
         now = self._node.get_clock().now().to_msg()  # Before a read that stalls, not after it.
-        seen = self._read()
+        readings = self._read()
         state = self._states.msg_type(name=list(self._scales))
         state.header.stamp = now
-        state.position = [float(seen[f"{k}.pos"]) / scale for k, scale in self._scales.items()]
+        state.position = [float(readings[f"{k}.pos"]) / scale for k, scale in self._scales.items()]
         self._states.publish(state)
         for name, publisher in self._cameras.items():
-            if (pixels := seen[name].tobytes()) == self._frames.get(name):
+            if (pixels := readings[name].tobytes()) == self._frames.get(name):
                 continue
             self._frames[name] = pixels
-            frame = cv2.cvtColor(seen[name], cv2.COLOR_RGB2BGR)
+            frame = cv2.cvtColor(readings[name], cv2.COLOR_RGB2BGR)
             _, jpeg = cv2.imencode(".jpg", frame, [cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY])
-            picture = publisher.msg_type(format="bgr8; jpeg compressed bgr8")
-            picture.header.stamp, picture.header.frame_id = now, name
-            picture.data.frombytes(jpeg.tobytes())
-            publisher.publish(picture)
+            image = publisher.msg_type(format="bgr8; jpeg compressed bgr8")
+            image.header.stamp, image.header.frame_id = now, name
+            image.data.frombytes(jpeg.tobytes())
+            publisher.publish(image)
 
     @contextmanager
-    def _surviving(self, trouble: str) -> Iterator[None]:
+    def _logging_errors(self, problem: str) -> Iterator[None]:
         """One garbled packet must not end the node."""
         try:
             yield
         except Exception as error:
-            if (now := time.monotonic()) - self._complained.get(trouble, -math.inf) > _REPEAT:
-                self._complained[trouble] = now
-                _say(f"{trouble}: {error}")
+            if (now := time.monotonic()) - self._logged_at.get(problem, -math.inf) > _REPEAT:
+                self._logged_at[problem] = now
+                _say(f"{problem}: {error}")
 
 
 def types_named(kind: str) -> list[str]:
@@ -138,7 +138,7 @@ def register(package: str, registry: Any, wanted: list[str]) -> None:
     """A type is known once it is imported. Some take seconds, so the likeliest go first."""
     folders = importlib.import_module(package).__path__
     names = [module.name for module in pkgutil.iter_modules(folders) if module.ispkg]
-    likely = [name for own in wanted for name in difflib.get_close_matches(own, names)]
+    likely = [name for kind in wanted for name in difflib.get_close_matches(kind, names)]
     for name in likely + names:
         if wanted and set(wanted) <= set(registry.get_known_choices()):
             return

@@ -1,4 +1,4 @@
-"""The actor's node."""
+"""The actor's ROS node: a `RobotLink` over ROS 2."""
 
 import threading
 import time
@@ -19,24 +19,24 @@ from real.sensor_feed import aligned
 from vla.config import dump
 from vla.data.start import Start
 
-_SILENCE = 0.3
+_TIMEOUT = 0.3
 """Seconds with no status, after which the safety node is taken for dead."""
-_LAST_NEWS = 0.4
-"""Seconds for the console to take it. What a closed node has sent may be dropped unread."""
+_LAST_STATUS = 0.4
+"""Seconds for the console to read it. What a closed node has sent may be dropped unread."""
 
 
 class StatusSubscriber:
     def __init__(self, ros: PolledNode) -> None:
         self._inbox = ros.subscribe(String, ros.setup.topic("status"), 1, reliable=True)
         self._last: Status | None = None
-        self._heard, self._lock = -inf, threading.Lock()
+        self._received_at, self._lock = -inf, threading.Lock()
 
     def __call__(self) -> Status | None:
         with self._lock:
-            if run_status := self._inbox.latest():
+            if fields := self._inbox.latest():
                 with suppress(TypeError):
-                    self._last, self._heard = Status(**run_status), time.monotonic()
-            return self._last if time.monotonic() - self._heard < _SILENCE else None
+                    self._last, self._received_at = Status(**fields), time.monotonic()
+            return self._last if time.monotonic() - self._received_at < _TIMEOUT else None
 
 
 class RosLink:
@@ -51,7 +51,7 @@ class RosLink:
         self._scenes = ros.publisher(String, setup.topic("scene"))
         self._laid_out = ros.subscribe(String, setup.topic("scene_done"), 4, reliable=True)
 
-    def sense(self) -> dict[str, Any]:
+    def read_sensors(self) -> dict[str, Any]:
         self.time()
         return aligned(self._sensors.feeds, self._cameras, self._sensors.poll())
 
@@ -79,5 +79,5 @@ class RosLink:
 
     def close(self) -> None:
         if self._ros.setup.console.enabled:
-            time.sleep(_LAST_NEWS)
+            time.sleep(_LAST_STATUS)
         self._ros.close()

@@ -1,7 +1,7 @@
 """A node that is polled by its own loop.
 
 An executor would wake Python for every message, and a Franka sends three thousand a second. So
-subscriptions are emptied when their news is wanted, and only the messages that are used are read.
+subscriptions are emptied on demand, and only the messages that are used are deserialised.
 """
 
 import json
@@ -45,7 +45,7 @@ class PolledSubscription:
         self.topic: str = subscription.topic_name
 
     def raw(self) -> list[bytes]:
-        """What has come since the last call, oldest first."""
+        """The serialised messages that have come since the last call, oldest first."""
         found = []
         with (handle := self._subscription.handle):
             while taken := handle.take_message(self.type, True):
@@ -59,7 +59,7 @@ class PolledSubscription:
         return [self.read(data) for data in self.raw()]
 
     def latest(self) -> dict[str, Any] | None:
-        """Of a topic of JSON objects, if anything has come."""
+        """The newest message of a topic of JSON objects, if one has come."""
         for data in self.raw()[-1:]:
             with suppress(ValueError):
                 if isinstance(found := json.loads(self.read(data).data), dict):
@@ -95,7 +95,7 @@ class PolledNode:
     def subscribe(
         self, kind: Any, topic: str, depth: int, *, reliable: bool = False, latched: bool = False
     ) -> PolledSubscription:
-        """Best effort, unless told otherwise, since that hears every kind of publisher."""
+        """Best effort, unless told otherwise, since that matches every kind of publisher."""
         qos = _qos(depth, reliable=reliable or latched, latched=latched)
         return PolledSubscription(
             self.node.create_subscription(kind, topic, print, qos, callback_group=self._polled)
@@ -128,7 +128,7 @@ class PolledNode:
 
 
 def stamp_of(data: bytes) -> float:
-    """Of a serialised message that begins with a header."""
+    """The stamp of a serialised message that begins with a header, in seconds."""
     seconds, nanoseconds = struct.unpack_from("<iI" if data[1] & 1 else ">iI", data, 4)
     return seconds + nanoseconds / 1e9
 

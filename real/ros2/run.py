@@ -1,4 +1,4 @@
-"""Running this module is being one node: `python -m real.ros2.run NAME`, as `real.nodes` plans."""
+"""Runs one ROS node: `python -m real.ros2.run NAME`, as `real.nodes` plans it."""
 
 import json
 import os

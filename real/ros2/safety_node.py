@@ -28,8 +28,8 @@ from vla.errors import HoneError
 _ACTION_AGE = 0.25
 """Seconds. An action that was stamped longer ago is not executed."""
 _HEARTBEAT, _SERVICES = 0.05, 0.025
-"""Seconds between statuses, and between turns of the executor, which are costly."""
-_STRANGER = (
+"""Seconds between statuses, and between spins of the executor, which are costly."""
+_UNTRUSTED = (
     "Anyone on the ROS domain can call this service, so it is off. Use the console, or hone "
     "request on the safety node's machine; or start with trust_domain=true."
 )
@@ -44,9 +44,9 @@ class SafetyNode:
         self._feeds = dict(self._sensors.feeds)
         if device := setup.teleop:
             kind = JointState if isinstance(device, Leader) else Joy
-            self._hands = ros.subscribe(kind, device.topic, 16, reliable=device.reliable)
+            self._teleop = ros.subscribe(kind, device.topic, 16, reliable=device.reliable)
             self._feeds["teleop"] = SensorFeed(
-                "teleop", device, lambda d: read_teleop(setup, self._hands.read(d)), 1
+                "teleop", device, lambda d: read_teleop(setup, self._teleop.read(d)), 1
             )
         self._transport = None if setup.dry_run else RosTransport(ros)
         driver = DriverClient(setup.robot, self._transport) if self._transport else None
@@ -59,46 +59,48 @@ class SafetyNode:
         self._status = ros.publisher(String, setup.topic("status"))
         for request in (*REQUESTS, *EPISODE_BUTTONS):
             ros.node.create_service(Trigger, setup.topic(request), partial(self._serve, request))
-        self._told, self._told_at, self._served_at = Status(), 0.0, 0.0
+        self._published, self._published_at, self._served_at = Status(), 0.0, 0.0
 
     def tick(self) -> None:
         ros, safety, now = self._ros, self._safety, self._sensors.poll()
         awaited = self._transport and self._transport.poll()
         if feed := self._feeds.get("teleop"):
-            for data in self._hands.raw():
+            for data in self._teleop.raw():
                 feed.add(stamp_of(data), data, ros.clock(), now)
                 if not feed.problem(now):
-                    safety.handle(feed.value, now, self._device_may_arm)
+                    safety.on_teleop(feed.value, now, self._device_may_arm)
                 elif feed.value and "stop" in feed.value.down:  # However late it comes.
-                    safety.ask("stop", now)
+                    safety.on_request("stop", now)
         for data in self._actions.raw()[-1:]:
             action = self._actions.read(data)
             late = abs(ros.clock() - stamp_of(data)) > _ACTION_AGE
-            safety.act(action.header.frame_id, action.name, np.array(action.position), late, now)
+            safety.on_action(
+                action.header.frame_id, action.name, np.array(action.position), late, now
+            )
         self._requests.poll(self._answer)
         safety.update(now)
         status = replace(safety.status(), dry_run=not self._transport)
-        if self._differs(status) or now - self._told_at > _HEARTBEAT:
+        if self._differs(status) or now - self._published_at > _HEARTBEAT:
             self._status.publish(as_json(vars(status)))
-            self._tell(status)
-            self._told, self._told_at = status, now
+            self._log(status)
+            self._published, self._published_at = status, now
         if ros.sim_time or awaited or now - self._served_at > _SERVICES:
             ros.spin()
             self._served_at = now
 
     def close(self) -> None:
-        """However it ends, the last that the driver hears is to hold."""
-        self._safety.ask("disarm", time.monotonic())
+        """However the node ends, its last command to the driver is to hold."""
+        self._safety.on_request("disarm", time.monotonic())
         for _ in range(3):
             self._safety.update(time.monotonic())
             time.sleep(0.01)
         self._requests.close()
 
     def _answer(self, message: dict[str, Any]) -> dict[str, str]:
-        """A request of this machine's user. Any other word is an answer to the first-run check."""
+        """A request of this machine's user. Any other text is an answer to the first-run check."""
         if (request := str(message["request"])) not in (*REQUESTS, *EPISODE_BUTTONS):
-            return {"refusal": self._safety.answer(request)}
-        if not (refusal := self._safety.ask(request, time.monotonic())) and request == "arm":
+            return {"refusal": self._safety.on_answer(request)}
+        if not (refusal := self._safety.on_request(request, time.monotonic())) and request == "arm":
             self._trusted = self._device_publishers()
         return {"refusal": refusal}
 
@@ -111,28 +113,30 @@ class SafetyNode:
     def _device_publishers(self) -> set[bytes]:
         if not self._ros.setup.teleop:
             return set()
-        found = self._ros.node.get_publishers_info_by_topic(self._hands.topic)
-        return {bytes(own.endpoint_gid) for own in found}
+        found = self._ros.node.get_publishers_info_by_topic(self._teleop.topic)
+        return {bytes(info.endpoint_gid) for info in found}
 
     def _differs(self, status: Status) -> bool:
-        told = self._told
-        same = all(abs(a - b) < 1e-6 for a, b in zip(status.executed, told.executed, strict=False))
-        steady = replace(status, executed=told.executed, gaps=told.gaps, load=told.load)
-        return not same or steady != told
+        last = self._published
+        same = all(abs(a - b) < 1e-6 for a, b in zip(status.executed, last.executed, strict=False))
+        steady = replace(status, executed=last.executed, gaps=last.gaps, load=last.load)
+        return not same or steady != last
 
-    def _tell(self, status: Status) -> None:
-        told = self._told
-        if (status.state, status.reason) != (told.state, told.reason):
+    def _log(self, status: Status) -> None:
+        last = self._published
+        if (status.state, status.reason) != (last.state, last.reason):
             print(f"safety: {status.state}{': ' * bool(status.reason)}{status.reason}", flush=True)
-        elif status.question and status.question != told.question:
+        elif status.question and status.question != last.question:
             how = "|".join(status.choices) or "NUMBER"
             print(f"safety: {status.question} (the console, or hone request {how})", flush=True)
-        elif status.state == "armed" and status.holds and not told.holds:
+        elif status.state == "armed" and status.holds and not last.holds:
             print(f"safety: holding, since {status.holds[0]}", flush=True)
 
     def _serve(self, request: str, _: Any, reply: Any) -> Any:
         refused = request in ARMING and not self._ros.setup.trust_domain
-        reply.message = _STRANGER if refused else self._safety.ask(request, time.monotonic())
+        reply.message = (
+            _UNTRUSTED if refused else self._safety.on_request(request, time.monotonic())
+        )
         reply.success = not reply.message
         return reply
 

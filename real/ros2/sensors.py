@@ -1,4 +1,4 @@
-"""A robot's topics as Feeds."""
+"""A robot's sensor topics, as SensorFeeds."""
 
 import time
 from collections.abc import Callable, Collection
@@ -23,14 +23,9 @@ _SAMPLES = 4096
 
 class Sensors:
     def __init__(
-        self,
-        ros: PolledNode,
-        names: Collection[str] | None = None,
-        *,
-        images: bool,
-        history: bool,
+        self, ros: PolledNode, names: Collection[str] | None = None, *, images: bool, history: bool
     ) -> None:
-        """Without `pictures`, a camera is only watched. Without `history`, only news is kept."""
+        """Without `images`, cameras are not decoded. Without `history`, few messages are kept."""
         self._ros, robot = ros, ros.setup.robot
         self.feeds: dict[str, SensorFeed] = {}
         self._inboxes: dict[str, PolledSubscription] = {}
@@ -51,8 +46,8 @@ class Sensors:
         if robot.gripper:  # Two drivers may take turns on /joint_states.
             self._wanted["gripper"] = partial(_mentions, robot.gripper.joint)
         self._wanted["joints"] = partial(_mentions, robot.joints.names[0])
-        self.passed_over: dict[str, bytes] = {}
-        """By sensor, the last message that was of no use."""
+        self.skipped: dict[str, bytes] = {}
+        """By sensor, the last message that was skipped as unusable."""
 
     def poll(self) -> float:
         """Returns the monotonic time."""
@@ -61,18 +56,18 @@ class Sensors:
         for name, messages in received.items():
             for data in messages:
                 if name in self._wanted and not self._wanted[name](data):
-                    self.passed_over[name] = data
+                    self.skipped[name] = data
                 else:
                     self.feeds[name].add(0 if name == "fault" else stamp_of(data), data, clock, now)
         return now
 
     def explain(self, name: str) -> str:
-        """What is wrong with the messages that were passed over."""
-        if name not in self.passed_over:
+        """What is wrong with the messages that were skipped."""
+        if name not in self.skipped:
             return ""
         if name not in ("joints", "gripper"):
-            return "it repeats one picture; if it is meant to, set repeats: true"
-        return f"its joints are {self._inboxes[name].read(self.passed_over[name]).name}"
+            return "it repeats one image; if it is meant to, set repeats: true"
+        return f"its joints are {self._inboxes[name].read(self.skipped[name]).name}"
 
 
 def message_type(robot: Robot, name: str) -> Any:
@@ -107,10 +102,10 @@ def _reader(robot: Robot, name: str) -> Callable[[Any], Any]:
 
 
 def pose_of(frame: str, message: Any) -> Vector:
-    if (own := message.header.frame_id.lstrip("/")) not in ("", frame):
-        raise HoneError(f"it is in the frame {own!r}, and robot.frame is {frame!r}")
-    turn = message.pose.orientation
-    pose = _finite([*xyz(message.pose.position), turn.w, *xyz(turn)])
+    if (frame_id := message.header.frame_id.lstrip("/")) not in ("", frame):
+        raise HoneError(f"it is in the frame {frame_id!r}, and robot.frame is {frame!r}")
+    quaternion = message.pose.orientation
+    pose = _finite([*xyz(message.pose.position), quaternion.w, *xyz(quaternion)])
     if abs(pose[3:] @ pose[3:] - 1) > 0.1:
         raise HoneError("its orientation is no unit quaternion")
     return pose

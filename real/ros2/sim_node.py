@@ -14,7 +14,6 @@ from sensor_msgs.msg import JointState, Joy
 from std_msgs.msg import String
 
 from algos.operators.operator import OperatorConfig
-from real.endpoints import VALUE
 from real.robot_setup import RobotSetup
 from real.ros2.calls import interface
 from real.ros2.driver import command_type, set_pose, set_vectors
@@ -30,7 +29,7 @@ from vla.config import build
 from vla.data.start import Start
 from vla.errors import HoneError
 
-_LEAPS = {"jump": 100.0, "rewind": -100.0}
+_CLOCK_JUMPS = {"jump": 100.0, "rewind": -100.0}
 
 
 class SimNode:
@@ -39,7 +38,7 @@ class SimNode:
     ) -> None:
         self._ros, self._driver, setup, robot = ros, driver, ros.setup, ros.setup.robot
         self._robot, self._flaws, self._rng = robot, setup.flaws, np.random.default_rng(0)
-        self._outlets = {
+        self._publishers = {
             sensor.topic: ros.publisher(
                 message_type(robot, name), sensor.topic, reliable=sensor.reliable
             )
@@ -56,25 +55,25 @@ class SimNode:
         self._scenes = ros.subscribe(String, setup.topic("scene"), 1, reliable=True)
         self._laid_out = ros.publisher(String, setup.topic("scene_done"))
         self._drills = ros.subscribe(String, setup.topic("drill"), 16, reliable=True)
-        self._hands = ScriptedJoystick(operator, driver.arm, setup) if operator else None
-        if self._hands:
+        self._scripted = ScriptedJoystick(operator, driver.arm, setup) if operator else None
+        if self._scripted:
             self._joy = ros.publisher(Joy, stick_of(setup).topic)
             self._actions = ros.subscribe(JointState, setup.action_topic, 1)
             self._run = ros.subscribe(String, setup.topic("run"), 1, latched=True)
             self._status = StatusSubscriber(ros)
-        self._under_way: deque[tuple[float, Callable[[Any], object], Any]] = deque()
+        self._in_flight: deque[tuple[float, Callable[[Any], object], Any]] = deque()
         self._run_status: dict[str, Any] = {}
-        self._scene, self._now, self._leap = "", 0.0, 0.0
+        self._scene, self._now, self._clock_offset = "", 0.0, 0.0
 
     def tick(self, now: float) -> None:
         self._now, driver, robot = now, self._driver, self._robot
         self._drill()
         self._lay_out()
-        if self._hands:
-            self._operate(self._hands)
-        self._receive(self._commands, self._obey)
+        if self._scripted:
+            self._operate(self._scripted)
+        self._receive(self._commands, self._on_command)
         if self._grips:
-            self._receive(self._grips, self._grasp)
+            self._receive(self._grips, self._on_gripper_command)
         self._deliver()
         self._vendor.receive()
         driver.tick()
@@ -84,29 +83,29 @@ class SimNode:
             self._clock.publish(Clock(clock=stamped(Joy(), stamp).header.stamp))
         for topic, message in self._readings().items():
             frame = driver.wrench_frame if hasattr(message, "wrench") else robot.frame
-            self._post(self._outlets[topic].publish, _stamped(message, stamp, frame))
+            self._post(self._publishers[topic].publish, _stamped(message, stamp, frame))
         self._deliver()
         if self._truth.get_subscription_count():
             self._truth.publish(as_json(driver.truth()))
 
     def _clocked(self) -> float:
-        return (1000 + self._driver.now if self._clock else self._ros.clock()) + self._leap
+        return (1000 + self._driver.now if self._clock else self._ros.clock()) + self._clock_offset
 
     def _post(self, deliver: Callable[[Any], object], message: Any) -> None:
         if self._rng.random() >= self._flaws.drops:
-            self._under_way.append((self._now + self._flaws.delay, deliver, message))
+            self._in_flight.append((self._now + self._flaws.delay, deliver, message))
 
     def _deliver(self) -> None:
-        while self._under_way and self._under_way[0][0] <= self._now:
-            _, deliver, message = self._under_way.popleft()
+        while self._in_flight and self._in_flight[0][0] <= self._now:
+            _, deliver, message = self._in_flight.popleft()
             with suppress(HoneError):  # A driver ignores what it cannot read.
                 deliver(message)
 
-    def _receive(self, inbox: PolledSubscription, obey: Callable[[Any], None]) -> None:
+    def _receive(self, inbox: PolledSubscription, callback: Callable[[Any], None]) -> None:
         for message in inbox.messages():
-            self._post(obey, message)
+            self._post(callback, message)
 
-    def _obey(self, message: Any) -> None:
+    def _on_command(self, message: Any) -> None:
         robot, driver, gripper = self._robot, self._driver, self._robot.gripper
         if robot.command.kind == "pose":
             driver.publishers = self._ros.node.count_publishers(robot.command.topic)
@@ -123,16 +122,16 @@ class SimNode:
                 message = JointState(name=message.joint_names, position=message.points[0].positions)
             driver.command(positions(message, names))
 
-    def _grasp(self, message: Any) -> None:
+    def _on_gripper_command(self, message: Any) -> None:
         gripper = self._robot.gripper
         assert gripper
         assert gripper.command
-        path = next(k for k, given in gripper.command.fields.items() if given in (VALUE, [VALUE]))
+        path = gripper.command.value_fields[0]
         self._driver.grip(float(np.ravel(reduce(getattr, path.split("."), message))[0]))
 
     def _readings(self) -> dict[str, Any]:
         """By topic."""
-        robot, driver, made = self._robot, self._driver, {}
+        robot, driver, messages = self._robot, self._driver, {}
         read = driver.readings()
         states: dict[str, dict[str, float]] = {}
         if "joints" in read:
@@ -140,27 +139,29 @@ class SimNode:
             states[robot.joints.topic] = dict(zip(robot.joints.names, joints, strict=True))
         if (gripper := robot.gripper) and "gripper" in read:
             states.setdefault(gripper.topic, {})[gripper.joint] = gripper.position(read["gripper"])
-        for topic, own in states.items():  # By name, as ros2_control has them.
-            made[topic] = JointState(name=sorted(own), position=[own[n] for n in sorted(own)])
+        for topic, state in states.items():  # By name, as ros2_control has them.
+            messages[topic] = JointState(
+                name=sorted(state), position=[state[n] for n in sorted(state)]
+            )
         if robot.pose and "pose" in read:
-            made[robot.pose.topic] = pose = message_type(robot, "pose")()
+            messages[robot.pose.topic] = pose = message_type(robot, "pose")()
             set_pose(pose.pose, np.append(self._noisy(read["pose"][:3]), read["pose"][3:]))
         if robot.wrench and "wrench" in read:
-            made[robot.wrench.topic] = load = message_type(robot, "wrench")()
+            messages[robot.wrench.topic] = load = message_type(robot, "wrench")()
             set_vectors(read["wrench"], load.wrench.force, load.wrench.torque)
         if robot.fault:
-            made[robot.fault.topic] = message_type(robot, "fault")(data=read["fault"])
+            messages[robot.fault.topic] = message_type(robot, "fault")(data=read["fault"])
         if robot.active_cameras and driver.due(driver.camera_hz):
             for name, frame in list(driver.arm.frames().items())["freeze" in driver.faults :]:
-                made[robot.active_cameras[name].topic] = self._image(name, frame)
-        return made
+                messages[robot.active_cameras[name].topic] = self._image(name, frame)
+        return messages
 
     def _noisy(self, values: Any) -> Any:
         return values + self._flaws.noise * self._rng.standard_normal(len(values))
 
     def _image(self, name: str, frame: Any) -> Any:
-        if spread := self._flaws.pixel_noise:
-            frame = self._rng.normal(frame, spread).clip(0, 255).astype(np.uint8)
+        if std := self._flaws.pixel_noise:
+            frame = self._rng.normal(frame, std).clip(0, 255).astype(np.uint8)
         message = message_type(self._robot, name)()
         if self._robot.active_cameras[name].compressed:
             message.format, frame = (
@@ -182,28 +183,28 @@ class SimNode:
             except HoneError as error:
                 return print(f"robot: cannot lay that scene out. {error}", flush=True)
             self._scene = name
-            if self._hands:
-                self._hands.begin(start)
+            if self._scripted:
+                self._scripted.begin(start)
         self._laid_out.publish(String(data=name))
 
-    def _operate(self, hands: ScriptedJoystick) -> None:
+    def _operate(self, scripted: ScriptedJoystick) -> None:
         self._run_status = self._run.latest() or self._run_status
         for action in self._actions.messages():
             if tuple(action.name) == self._robot.action_names:
-                hands.see(np.array(action.position), self._run_status)
-        if joy := self._driver.joystick.message(*hands.joy(self._status(), self._run_status)):
+                scripted.see(np.array(action.position), self._run_status)
+        if joy := self._driver.joystick.message(*scripted.joy(self._status(), self._run_status)):
             self._joy.publish(stamped(Joy(axes=joy[0], buttons=joy[1]), self._clocked()))
 
     def _drill(self) -> None:
-        for word in (message.data for message in self._drills.messages()):
+        for drill in (message.data for message in self._drills.messages()):
             try:
-                self._driver.drill(word)
+                self._driver.drill(drill)
             except HoneError as error:
                 print(f"robot: {error}", flush=True)
                 continue
-            self._leap = 0 if word == "mend" and not self._clock else self._leap
-            self._leap += _LEAPS.get(word, 0)
-            print(f"robot: {'mended' if word == 'mend' else word}", flush=True)
+            self._clock_offset = 0 if drill == "mend" and not self._clock else self._clock_offset
+            self._clock_offset += _CLOCK_JUMPS.get(drill, 0)
+            print(f"robot: {'mended' if drill == 'mend' else drill}", flush=True)
 
 
 def _stamped(message: Any, clock: float, frame: str) -> Any:

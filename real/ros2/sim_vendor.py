@@ -1,6 +1,6 @@
 """A simulated driver's services, actions and status topics, as JSON.
 
-The vendors' interface packages need not be installed for a rehearsal.
+The vendors' interface packages need not be installed for a simulated robot.
 """
 
 import json
@@ -21,7 +21,7 @@ class VendorInterfaces:
         self._driver = driver
         self._requests = ros.subscribe(String, ros.setup.topic("sim_calls"), _DEPTH, reliable=True)
         self._replies = ros.publisher(String, ros.setup.topic("sim_replies"), _DEPTH)
-        self._outlets = {
+        self._publishers = {
             topic: ros.publisher(
                 Bool if _is_bool(fields) else String, topic, latched=topic in driver.latched
             )
@@ -49,11 +49,11 @@ class VendorInterfaces:
             if reply.status:
                 answer = {"id": name, "status": reply.status, "result": reply.result}
                 self._replies.publish(as_json(answer))
-        self._waiting = [own for own in self._waiting if not own[1].status]
+        self._waiting = [entry for entry in self._waiting if not entry[1].status]
         topics = self._driver.topics()
         for topic, fields in topics.items():
             if topic not in self._driver.latched or fields != self._last.get(topic):
-                self._outlets[topic].publish(
+                self._publishers[topic].publish(
                     Bool(**fields) if _is_bool(fields) else as_json(fields)
                 )
         self._last = topics

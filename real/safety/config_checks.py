@@ -1,4 +1,4 @@
-"""Settings that a driver's source shows to be wrong, which a robot's file is refused for."""
+"""Rejects robot settings that are known, from a driver's source, to be unsafe."""
 
 from real.robot import Robot
 from vla.errors import HoneError

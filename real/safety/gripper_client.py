@@ -6,13 +6,13 @@ from real.endpoints import Call, GripperEndpoints
 from real.safety.transport import CallReply, Transport, failure_reason
 
 _CHANGE = 0.05
-"""A service or an action is called again only for a change of this share of the range."""
+"""A service or an action is called again only for a change of this fraction of the range."""
 _MOVED = 0.1
 
 
 class GripperClient:
     """A goal is not repeated: a second grasp fails, and lets go. Where a goal cannot be
-    interrupted, the next waits for its result, and only the latest wish is kept."""
+    interrupted, the next waits for its result, and only the latest opening is kept."""
 
     def __init__(self, gripper: GripperEndpoints, transport: Transport) -> None:
         self._gripper, self._transport = gripper, transport
@@ -21,7 +21,7 @@ class GripperClient:
         self._call: Call | None = None
         self._reply, self._since, self._recovered = CallReply(), -inf, False
         self.problem = ""
-        """Why the last goal failed. It is for the reader to clear."""
+        """Why the last goal failed. The reader clears it."""
 
     @property
     def busy(self) -> bool:

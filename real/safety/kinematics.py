@@ -18,7 +18,8 @@ class ForwardKinematics:
         import mujoco
 
         shipped = Path(str(resources.files("sims.robots"))) / tool.model
-        path = own if (own := user_path(tool.model)).exists() or not shipped.exists() else shipped
+        given = user_path(tool.model)
+        path = given if given.exists() or not shipped.exists() else shipped
         try:
             model = mujoco.MjModel.from_xml_path(str(path))
         except ValueError as error:
@@ -29,8 +30,8 @@ class ForwardKinematics:
             if name not in names:
                 raise HoneError(f"{tool.model} has no {name!r}. {suggest(name, names)}")
         self._mujoco, self._model, self._data = mujoco, model, mujoco.MjData(model)
-        self._angles = [model.joint(name).qposadr[0] for name in joints]
-        self._rates = [model.joint(name).dofadr[0] for name in joints]
+        self._qpos = [model.joint(name).qposadr[0] for name in joints]
+        self._dofs = [model.joint(name).dofadr[0] for name in joints]
         self._body, self._tip = model.body(tool.body).id, np.array(tool.tip)
         self._jaw = model.joint(jaw) if jaw in known else None
         moving = self._links_beyond(model.jnt_bodyid[model.joint(joints[0]).id])
@@ -40,14 +41,14 @@ class ForwardKinematics:
             if model.geom_bodyid[geom] in moving
         ]
 
-    def open(self, opening: float) -> None:
-        """The jaw, by that share of its range, if the model has it."""
+    def set_opening(self, opening: float) -> None:
+        """Open the jaw by that fraction of its range, if the model has one."""
         if self._jaw is not None:
             self._data.qpos[self._jaw.qposadr[0]] = np.interp(opening, (0, 1), self._jaw.range)
 
     def fingertips(self, joints: Vector) -> Vector:
         data = self._data
-        data.qpos[self._angles] = joints
+        data.qpos[self._qpos] = joints
         self._mujoco.mj_kinematics(self._model, data)
         return data.xpos[self._body] + data.xmat[self._body].reshape(3, 3) @ self._tip
 
@@ -57,20 +58,20 @@ class ForwardKinematics:
         return np.append(tip, self._lowest(tip)[1][2])
 
     def jacobian(self, joints: Vector) -> Vector:
-        """[4, joints]: of `extremes`."""
+        """[4, joints]: the Jacobian of `extremes`."""
         tip, rows = self.fingertips(joints), np.zeros((2, 3, self._model.nv))
         self._mujoco.mj_comPos(self._model, self._data)
-        for own, (body, point) in zip(rows, ((self._body, tip), self._lowest(tip)), strict=True):
-            self._mujoco.mj_jac(self._model, self._data, own, None, point, body)
-        return np.vstack([rows[0], rows[1, 2]])[:, self._rates]
+        for out, (body, point) in zip(rows, ((self._body, tip), self._lowest(tip)), strict=True):
+            self._mujoco.mj_jac(self._model, self._data, out, None, point, body)
+        return np.vstack([rows[0], rows[1, 2]])[:, self._dofs]
 
     def _lowest(self, tip: Vector) -> tuple[int, Vector]:
-        """Its body, and where it is."""
+        """The lowest point of any link: its body, and its position."""
         data, body, lowest = self._data, self._body, tip
         for geom, corners in self._shapes:
             if data.geom_xpos[geom, 2] - self._model.geom_rbound[geom] < lowest[2]:
-                turn = data.geom_xmat[geom].reshape(3, 3)
-                point = data.geom_xpos[geom] + turn @ corners[np.argmin(corners @ turn[2])]
+                rotation = data.geom_xmat[geom].reshape(3, 3)
+                point = data.geom_xpos[geom] + rotation @ corners[np.argmin(corners @ rotation[2])]
                 if point[2] < lowest[2]:
                     body, lowest = self._model.geom_bodyid[geom], point
         return body, lowest
@@ -83,7 +84,7 @@ class ForwardKinematics:
         return found - {first}
 
     def _corners(self, geom: int) -> Vector:
-        """Of a mesh, or of any other shape's bounding box."""
+        """A mesh's vertices, or the corners of any other shape's bounding box."""
         model = self._model
         if model.geom_type[geom] == self._mujoco.mjtGeom.mjGEOM_MESH:
             mesh = model.geom_dataid[geom]

@@ -1,4 +1,4 @@
-"""The robot's latest readings, and what they say against moving it."""
+"""The robot's latest readings, and the reasons that they give for not moving it."""
 
 from collections.abc import Mapping
 from math import inf
@@ -22,18 +22,18 @@ class Readings:
     ) -> None:
         self._limits, self._space, self._driver = robot.limits, space, driver
         self._feeds = {name: feeds[name] for name in robot.sensors}
-        self._position = self._feeds["pose" if robot.cartesian else "joints"]
+        self._position_feed = self._feeds["pose" if robot.cartesian else "joints"]
 
     @property
-    def at(self) -> Vector | None:
-        """Where the arm was last seen."""
-        return None if (value := self._position.value) is None else self._space.point(value)
+    def position(self) -> Vector | None:
+        """The arm's last measured position."""
+        return None if (value := self._position_feed.value) is None else self._space.point(value)
 
     def fresh(self, now: float) -> Vector | None:
-        return None if self._position.problem(now) else self.at
+        return None if self._position_feed.problem(now) else self.position
 
     @property
-    def grip(self) -> float:
+    def opening(self) -> float:
         return min(max(float(self._value("gripper") or 0.0), 0.0), 1.0)
 
     @property
@@ -42,38 +42,40 @@ class Readings:
 
     @property
     def load(self) -> float:
-        """The greater of force and torque, as a share of its limit."""
+        """The greater of force and torque, as a fraction of its limit."""
         return float(
-            (self._sizes() / (self._limits.force or inf, self._limits.torque or inf)).max()
+            (self._magnitudes() / (self._limits.force or inf, self._limits.torque or inf)).max()
         )
 
     def problems(self, now: float) -> list[str]:
-        """Each holds the arm while it lasts."""
+        """The problems that hold the arm while they last."""
         stale = filter(None, (feed.problem(now) for feed in self._feeds.values()))
         return [*stale, *(self._driver.holds() if self._driver else ())]
 
     def fault(self) -> str:
-        """Why the robot has stopped itself, by its own word."""
+        """Why the robot has stopped itself, as it reports."""
         if self._value("fault"):
             return "the robot reports a fault"
         return self._driver.robot_stop() if self._driver else ""
 
     def not_running(self) -> str:
-        """That, or that its controller is inactive."""
+        """The fault, or else that its controller is inactive."""
         return self.fault() or (self._driver.controller_stop() if self._driver else "")
 
     def overload(self, allowed: float) -> str:
         if self.load <= allowed:
             return ""
-        return "the load is {:.0f} N and {:.1f} N m, beyond the limit".format(*self._sizes())
+        return "the load is {:.0f} N and {:.1f} N m, beyond the limit".format(*self._magnitudes())
 
     def outside(self) -> str:
-        at, space = self.at, self._space
-        if at is not None and (np.abs(at - space.inside(at)) > space.lead).any():
-            return f"the arm is at {at.round(2).tolist()}, outside its limits; move it in by hand"
+        point, space = self.position, self._space
+        if point is not None and (np.abs(point - space.clamp(point)) > space.lead).any():
+            return (
+                f"the arm is at {point.round(2).tolist()}, outside its limits; move it in by hand"
+            )
         return ""
 
-    def _sizes(self) -> Vector:
+    def _magnitudes(self) -> Vector:
         wrench = self.wrench
         return np.zeros(2) if wrench is None else np.linalg.norm(wrench.reshape(2, 3), axis=1)
 

@@ -1,4 +1,4 @@
-"""The procedures between Arm and the first action, in their order."""
+"""The order of the procedures that run between Arm and the first action."""
 
 from collections.abc import Callable
 from math import inf
@@ -9,77 +9,79 @@ from real.safety.procedures import RELIEF, ProcedureContext
 from real.safety.transport import Steps
 
 Procedure = Callable[[ProcedureContext], Steps]
-_WORSE = 0.25
-"""The share of its limit by which a load may grow while the arm backs off."""
+_LOAD_MARGIN = 0.25
+"""The fraction of its limit by which a load may grow while the arm backs off."""
 _BIAS, _DRIFT = 0.3, 0.15
-"""Shares of the limit that are zeroed without asking: at first, and once the arm has moved."""
+"""Loads that are tared without asking, as fractions of the limit: before and after any motion."""
 
 
 class Startup:
-    def __init__(self, arm: ProcedureContext, check: FirstRunCheck | None) -> None:
-        self._arm, robot = arm, arm.robot
+    def __init__(self, ctx: ProcedureContext, check: FirstRunCheck | None) -> None:
+        self._ctx, robot = ctx, ctx.robot
         self._once: list[Procedure] = []
-        """Those that are left of what is done once in the node's life."""
-        if arm.driver and robot.command.kind == "twist":
+        """The procedures that run only once in the node's life, and have not yet."""
+        if ctx.driver and robot.command.kind == "twist":
             self._once = [procedures.measure_twist_gain]
         if check:
-            moves = [first_run.small_motion, *[first_run.grasp] * bool(robot.gripper)]
+            checks = [first_run.small_motion, *[first_run.grasp] * bool(robot.gripper)]
             questions = [first_run.fingertips, first_run.clearance]
-            self._once = [*questions, *self._once, *moves, check.remember]
-        self._left: list[Procedure] = []
+            self._once = [*questions, *self._once, *checks, check.record_pass]
+        self._pending: list[Procedure] = []
         self._steps: Steps | None = None
-        self._load, self.doing = 0.0, "starting up"
+        self._load, self.activity = 0.0, "starting up"
 
     @property
     def busy(self) -> bool:
-        return bool(self._left)
+        return bool(self._pending)
 
     @property
     def can_relieve(self) -> bool:
         """Whether arming would deal with a load that is beyond the limit."""
-        return self._arm.can_retrace or self._tares
+        return self._ctx.can_retrace or self._tares
 
     @property
     def allowed_load(self) -> float:
-        if procedures.tare in self._left:
+        if procedures.tare in self._pending:
             return inf
-        return max(self._load, 1) + _WORSE if procedures.back_off in self._left else 1.0
+        return max(self._load, 1) + _LOAD_MARGIN if procedures.back_off in self._pending else 1.0
 
     def begin(self) -> None:
-        arm, robot = self._arm, self._arm.robot
+        ctx, robot = self._ctx, self._ctx.robot
         self.cancel()
-        self._load, self.doing, arm.moves = arm.load, "starting up", False
-        if arm.driver and (robot.prepare or robot.controller):
-            self._left.append(procedures.prepare)
-        if arm.can_retrace and arm.load > RELIEF:
-            self._left.append(procedures.back_off)
-        elif self._tares and arm.load < (_DRIFT if arm.trail else _BIAS):
-            self._left.append(procedures.tare)
-        elif self._tares and not arm.can_retrace:
-            self._left += [procedures.confirm_no_contact, procedures.tare]
-        self._left += self._once
+        self._load, self.activity, ctx.sends_commands = ctx.load, "starting up", False
+        if ctx.driver and (robot.prepare or robot.controller):
+            self._pending.append(procedures.prepare)
+        if ctx.can_retrace and ctx.load > RELIEF:
+            self._pending.append(procedures.back_off)
+        elif self._tares and ctx.load < (_DRIFT if ctx.trail else _BIAS):
+            self._pending.append(procedures.tare)
+        elif self._tares and not ctx.can_retrace:
+            self._pending += [procedures.confirm_no_contact, procedures.tare]
+        self._pending += self._once
 
     def advance(self) -> None:
-        while self._left:
-            self._steps = self._steps or self._left[0](self._arm)
-            if (doing := next(self._steps, None)) is not None:
-                self.doing = doing
+        while self._pending:
+            self._steps = self._steps or self._pending[0](self._ctx)
+            if (activity := next(self._steps, None)) is not None:
+                self.activity = activity
                 return
-            if (done := self._left.pop(0)) in self._once:
+            if (done := self._pending.pop(0)) in self._once:
                 self._once.remove(done)
             self.interrupt()
 
     def interrupt(self) -> None:
-        """The present procedure begins anew."""
+        """Restart the current procedure."""
         self._steps = None
-        self._arm.relax()
+        self._ctx.clear()
 
     def cancel(self) -> None:
-        self._left = []
+        self._pending = []
         self.interrupt()
 
     @property
     def _tares(self) -> bool:
-        """Not with something in the gripper, whose weight would be missed once it is let go."""
-        arm = self._arm
-        return bool(arm.driver and arm.robot.tare and (not arm.robot.gripper or arm.grip > 0.9))
+        """Never with an object in the gripper, whose weight would be missed once it is let go."""
+        ctx = self._ctx
+        return bool(
+            ctx.driver and ctx.robot.tare and (not ctx.robot.gripper or ctx.gripper.measured > 0.9)
+        )

@@ -1,4 +1,4 @@
-"""What the safety node says of itself."""
+"""The safety node's status message. Its field names are the JSON keys on the `status` topic."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -10,40 +10,40 @@ Control = Literal["nobody", "policy", "operator", "aligning"]
 @dataclass(frozen=True)
 class Status:
     guard: str = ""
-    """Differs after a restart."""
+    """The safety node's id, which changes when it restarts."""
     state: State = "disarmed"
     reason: str = ""
-    """For that state."""
+    """Why it is in that state."""
     holds: list[str] = field(default_factory=list)
     control: Control = "nobody"
     step: str = ""
     """The name of the last action."""
     executed: list[float] = field(default_factory=list)
-    """What that step comes to, after takeovers and limits."""
+    """The action that was executed in that step, after interventions and limits."""
     taken_over: bool = False
-    """For most of that step."""
+    """Whether the operator intervened for most of that step."""
     spoiled: str = ""
-    """Why the arm was held during it, if it was."""
+    """Why that step is invalid, if the arm was held during it."""
     said: dict[str, int] = field(default_factory=dict)
-    """How often the operator has said each word."""
+    """How often each of the episode buttons has been pressed."""
     gaps: list[float] = field(default_factory=list)
-    """From a leader's joints and gripper to the robot's, while it is lined up."""
+    """The offsets from a leader arm's joints and gripper to the robot's, while it is aligned."""
     dry_run: bool = False
     idle: bool = False
-    """Whether that step has only waited for the operator, to line up or to push again."""
+    """Whether that step has only waited for the operator, to align a leader or to push again."""
     upsets: int = 0
-    """How often it has been held or disarmed, so that none is missed between two looks."""
+    """How often the arm has been held or disarmed, so that none is missed between two reads."""
     stops: int = 0
-    """The same for stops."""
+    """How often it has been stopped."""
     advice: str = ""
     """What the operator should do about the state, if it takes more than a press of Arm."""
     question: str = ""
-    """Of the first-run check."""
+    """The first-run check's open question."""
     choices: list[str] = field(default_factory=list)
-    """Its answers. With none, it wants a number."""
+    """The question's possible answers. With none, it takes a number."""
     load: float = 0.0
-    """The greater of force and torque, as a share of its limit."""
+    """The greater of force and torque, as a fraction of its limit."""
     holding: bool = False
-    """Whether something seems to be in the gripper."""
+    """Whether an object seems to be in the gripper."""
     grasp_height: float | None = None
-    """Of the fingertips when they closed on it, if that is known."""
+    """The fingertips' height in metres when they closed on it, if that is known."""

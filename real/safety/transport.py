@@ -1,4 +1,4 @@
-"""Calls to a driver's services and actions, whose answers are waited for without blocking."""
+"""The interface to a driver: commands, and non-blocking calls of its services and actions."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -9,16 +9,14 @@ from real.geometry import Vector
 from vla.errors import HoneError
 
 Steps = Iterator[str]
-"""Work that is advanced once for each command. It yields what it is doing, or raises HoneError."""
+"""A coroutine that is advanced at the command rate. It yields its activity, or raises HoneError."""
 _RETRY = 0.5
 
 
 @dataclass(frozen=True)
 class DriverCommand:
-    """For the driver."""
-
     target: Vector
-    """A pose, or joints."""
+    """A pose, or joint angles."""
     twist: Vector
     opening: float | None
 
@@ -32,10 +30,8 @@ class CallReply:
 
 
 class Transport(Protocol):
-    """How a driver is reached."""
-
-    def send(self, order: DriverCommand) -> None:
-        """The arm's part of it."""
+    def send(self, command: DriverCommand) -> None:
+        """Send the arm's part of the command."""
         ...
 
     def call(self, call: Call, value: float = 0.0) -> CallReply: ...
@@ -45,36 +41,40 @@ class Transport(Protocol):
         ...
 
     def connection_problems(self) -> list[str]:
-        """Why commands would not arrive, or would have a rival."""
+        """Why commands would not arrive, or would compete with another publisher's."""
         ...
 
 
 def failure_reason(reply: CallReply) -> str:
-    """Why a call has not worked, or nothing. A service says so in `success` or `ok`."""
+    """Why a call has failed, or "". A service reports that in `success` or `ok`."""
     if not reply.status:
         return "it did not answer"
     result = reply.result
     if reply.status == "succeeded" and result.get("success", result.get("ok", True)):
         return ""
-    usual = {"succeeded": "it refused", "unserved": "nothing answers there"}
+    defaults = {"succeeded": "it refused", "unserved": "nothing answers there"}
     why = result.get("error") or result.get("message")
-    return str(why or usual.get(reply.status, f"it was {reply.status}")).strip().rstrip(".")
+    return str(why or defaults.get(reply.status, f"it was {reply.status}")).strip().rstrip(".")
 
 
 def call_with_retry(transport: Transport, call: Call, clock: Callable[[], float]) -> Steps:
-    """Make `call` until it works, for at most its `seconds`."""
-    deadline, doing, why = clock() + call.seconds, f"waiting for {call.name}", "it did not answer"
+    """Repeat `call` until it succeeds, for at most its `seconds`."""
+    deadline, activity, why = (
+        clock() + call.seconds,
+        f"waiting for {call.name}",
+        "it did not answer",
+    )
     while clock() < deadline:
         reply = transport.call(call)
         while not reply.status and clock() < deadline:
-            yield doing
+            yield activity
         if reply.status and not (why := failure_reason(reply)):
             return
-        yield from pause(_RETRY, clock, doing)
+        yield from pause(_RETRY, clock, activity)
     raise HoneError(f"{call.name} failed: {why}")
 
 
-def pause(seconds: float, clock: Callable[[], float], doing: str) -> Steps:
+def pause(seconds: float, clock: Callable[[], float], activity: str) -> Steps:
     end = clock() + seconds
     while clock() < end:
-        yield doing
+        yield activity

@@ -1,7 +1,7 @@
-"""Where an arm can be, as a box of plain numbers, so that one set of limits serves every robot.
+"""The workspace: position and speed limits, as a box of plain numbers that serves every robot.
 
-A joint is its angle. A tool is its position, and its turn from home as a rotation vector in the
-base frame: a tool that points down is near zero there, and never near ±π.
+A point is the joint angles, or the tool's position and its rotation from home as a rotation vector
+in the base frame. A tool that points down is near zero there, and never near ±π.
 """
 
 import numpy as np
@@ -14,22 +14,22 @@ from vla.errors import HoneError
 
 
 class Workspace:
-    """Of joints."""
+    """In joint space. Its arrays are those of `robot.limits`, with a value for each axis."""
 
     def __init__(self, robot: Robot) -> None:
         limits = robot.limits
         self.low, self.high = np.array(limits.low), np.array(limits.high)
         self.step, self.speed, self.lead = (
-            self._each(own) for own in (limits.step, limits.speed, limits.lead)
+            self._per_axis(limit) for limit in (limits.step, limits.speed, limits.lead)
         )
-        self.sag = self._each(limits.sag) if limits.sag else 0 * self.lead
-        self.hang = -limits.load_sag + 0 * self.lead, limits.load_sag + 0 * self.lead
-        """The least and the most that a load adds to the way from the arm to its target."""
+        self.sag = self._per_axis(limits.sag) if limits.sag else 0 * self.lead
+        self.load_offset = -limits.load_sag + 0 * self.lead, limits.load_sag + 0 * self.lead
+        """The least and the most that a payload adds to the offset from the arm to its target."""
         self.home = self.point(robot.home)
         self.free = np.ones(len(self.low), np.bool_)
 
     def point(self, measured: ArrayLike) -> Vector:
-        """From what the robot reports and is sent."""
+        """The point for a pose or joint angles, as the robot reports and takes them."""
         return np.array(measured, np.float64)
 
     def target(self, point: Vector) -> Vector:
@@ -43,30 +43,30 @@ class Workspace:
         """The inverse of `moved`."""
         return end - start
 
-    def inside(self, point: Vector) -> Vector:
+    def clamp(self, point: Vector) -> Vector:
         return point.clip(self.low, self.high)
 
-    def open(self, opening: float) -> None:
-        """It is told the gripper's opening, on which the arm's lowest point may depend."""
+    def set_opening(self, opening: float) -> None:
+        """The arm's lowest point may depend on the gripper's opening."""
 
     def fingertips(self, point: Vector) -> Vector | None:
-        """Their position, if that is known."""
+        """The fingertips' position in the base frame, if it is known."""
         return None
 
     def lowered(self, point: Vector, metres: float) -> Vector:
         """With the fingertips a little lower. It needs `fingertips` to be known."""
-        return self.inside(point - metres * np.eye(len(point))[2])
+        return self.clamp(point - metres * np.eye(len(point))[2])
 
-    def beyond(self, point: Vector) -> float:
-        """Metres by which the fingertips are outside a box that `inside` cannot always reach."""
+    def violation(self, point: Vector) -> float:
+        """Metres by which the fingertips are outside their box, which `clamp` may fail to reach."""
         return 0.0
 
-    def slowed(self, motion: Vector, seconds: float) -> Vector:
-        """As much of `motion`, in its own direction, as the speed limits allow in that time."""
+    def limit_speed(self, motion: Vector, seconds: float) -> Vector:
+        """`motion`, scaled down so that it keeps to the speed limits over `seconds`."""
         needed = float((self._lengths(motion) / self.speed).max())
         return motion if needed <= seconds else motion * (seconds / needed)
 
-    def _each(self, limit: tuple[float, ...]) -> Vector:
+    def _per_axis(self, limit: tuple[float, ...]) -> Vector:
         return np.broadcast_to(limit, self.low.shape).astype(np.float64)
 
     def _lengths(self, motion: Vector) -> Vector:
@@ -74,7 +74,7 @@ class Workspace:
 
 
 class BoxedJointWorkspace(Workspace):
-    """Of joints, whose fingertips must stay in a box too, and its links above that box's floor."""
+    """In joint space, with the fingertips kept in a box too, and the links above its floor."""
 
     def __init__(self, robot: Robot) -> None:
         super().__init__(robot)
@@ -83,32 +83,32 @@ class BoxedJointWorkspace(Workspace):
         self._kinematics = ForwardKinematics(robot.tool, robot.joints.names, jaw)
         self._box = np.array([*low, low[2]]), np.array([*robot.tool.high, np.inf])
         for place in (robot.home, *robot.reset.via):
-            if self.beyond(np.array(place)):
+            if self.violation(np.array(place)):
                 tip = self.fingertips(np.array(place)).round(3).tolist()
                 raise HoneError(f"Home or reset.via puts the fingertips at {tip}, outside tool.")
 
-    def open(self, opening: float) -> None:
-        self._kinematics.open(opening)
+    def set_opening(self, opening: float) -> None:
+        self._kinematics.set_opening(opening)
 
     def fingertips(self, point: Vector) -> Vector:
         return self._kinematics.fingertips(point)
 
     def lowered(self, point: Vector, metres: float) -> Vector:
-        return self.inside(
-            point - _least_change(self._kinematics.jacobian(point)[:3], [0, 0, metres])
+        return self.clamp(
+            point - _joint_delta(self._kinematics.jacobian(point)[:3], [0, 0, metres])
         )
 
-    def beyond(self, point: Vector) -> float:
+    def violation(self, point: Vector) -> float:
         return float(np.abs(self._excess(point)).max())
 
-    def inside(self, point: Vector) -> Vector:
+    def clamp(self, point: Vector) -> Vector:
         """The least change of the joints, so that the fingertips slide along a wall."""
-        point = super().inside(point)
+        point = super().clamp(point)
         for _ in range(8):
             if not (walls := np.abs(excess := self._excess(point)) > 1e-6).any():
                 break
             rows = self._kinematics.jacobian(point)[walls]
-            point = super().inside(point - _least_change(rows, excess[walls]))
+            point = super().clamp(point - _joint_delta(rows, excess[walls]))
         return point
 
     def _excess(self, point: Vector) -> Vector:
@@ -118,38 +118,40 @@ class BoxedJointWorkspace(Workspace):
 
 class CartesianWorkspace(Workspace):
     def __init__(self, robot: Robot) -> None:
-        self._centre = np.array(robot.home[3:]) / np.linalg.norm(robot.home[3:])
+        self._home_quaternion = np.array(robot.home[3:]) / np.linalg.norm(robot.home[3:])
         super().__init__(robot)
         self.free = np.array([axis in robot.axes for axis in AXES])
-        self.hang = np.zeros(6), robot.limits.load_sag * np.eye(6)[2]
+        self.load_offset = np.zeros(6), robot.limits.load_sag * np.eye(6)[2]
 
     def fingertips(self, point: Vector) -> Vector:
         return point[:3]
 
     def point(self, measured: ArrayLike) -> Vector:
         pose = np.asarray(measured, np.float64)
-        return np.concatenate([pose[:3], to_rotvec(multiply(pose[3:], inverse(self._centre)))])
+        return np.concatenate(
+            [pose[:3], to_rotvec(multiply(pose[3:], inverse(self._home_quaternion)))]
+        )
 
     def target(self, point: Vector) -> Vector:
-        return np.concatenate([point[:3], multiply(from_rotvec(point[3:]), self._centre)])
+        return np.concatenate([point[:3], multiply(from_rotvec(point[3:]), self._home_quaternion)])
 
     def moved(self, point: Vector, motion: Vector) -> Vector:
-        turn = multiply(from_rotvec(motion[3:]), from_rotvec(point[3:]))
-        return np.concatenate([point[:3] + motion[:3], to_rotvec(turn)])
+        rotation = multiply(from_rotvec(motion[3:]), from_rotvec(point[3:]))
+        return np.concatenate([point[:3] + motion[:3], to_rotvec(rotation)])
 
     def motion(self, start: Vector, end: Vector) -> Vector:
-        turn = multiply(from_rotvec(end[3:]), from_rotvec(-start[3:]))
-        return np.concatenate([end[:3] - start[:3], to_rotvec(turn)])
+        rotation = multiply(from_rotvec(end[3:]), from_rotvec(-start[3:]))
+        return np.concatenate([end[:3] - start[:3], to_rotvec(rotation)])
 
-    def _each(self, limit: tuple[float, ...]) -> Vector:
+    def _per_axis(self, limit: tuple[float, ...]) -> Vector:
         return np.repeat(np.array(limit, np.float64), 3)
 
     def _lengths(self, motion: Vector) -> Vector:
         return np.repeat(np.linalg.norm(motion.reshape(2, 3), axis=1), 3)
 
 
-def _least_change(jacobian: Vector, motion: ArrayLike) -> Vector:
-    """Of the joints, by damped least squares."""
+def _joint_delta(jacobian: Vector, motion: ArrayLike) -> Vector:
+    """The joint motion that gives `motion`, by damped least squares."""
     damped = jacobian @ jacobian.T + 1e-4 * np.eye(len(jacobian))
     return jacobian.T @ np.linalg.solve(damped, np.asarray(motion, np.float64))
 

@@ -39,7 +39,7 @@ def tabletop(sim: EnvConfig, robot: Robot) -> TabletopConfig:
 
 
 class SimulatedArm:
-    """What is true of it, whatever its driver reports. `pose` is the fingertips'."""
+    """The arm's ground truth, whatever its driver reports. `pose` is the fingertips'."""
 
     def __init__(self, sim: EnvConfig, robot: Robot) -> None:
         env = tabletop(sim, robot).build(1)
@@ -75,7 +75,7 @@ class SimulatedArm:
         return {name: own[0].numpy() for name, own in self.env.physics.render(self._all).items()}
 
     def lay_out(self, start: Start) -> None:
-        """As a person would: the things move, and the arm stays where it is."""
+        """As a person would: the objects move, and the arm stays where it is."""
         env, size = self.env, len(self.joints) + 1
         arm = env.snapshots()[0][:size]
         env.reset([start])

@@ -68,7 +68,7 @@ class FakeLink:
         step = {"step": self._step, "executed": self._action, "taken_over": self.claimed}
         return Status(guard="a", state="armed", control=control, **counts, **step)
 
-    def sense(self):
+    def read_sensors(self):
         """Each frame is black on its left half, and white on its right."""
         frame = np.zeros((*self.size, 3), np.uint8)
         frame[:, self.size[1] // 2 :] = 255

@@ -75,7 +75,7 @@ class Cell:
             name: SensorFeed(name, own, lambda value: value) for name, own in sensors.items()
         }
         self.safety, self.stiffness = SafetyController(robot, self.device, self.feeds), stiffness
-        self.at, self.now, self.steps, self.orders = self.space.home.copy(), 100.0, 0, []
+        self.at, self.now, self.steps, self.commands = self.space.home.copy(), 100.0, 0, []
         self.wrench, self.opening, self.blocked, self.silent = np.zeros(6), 1.0, False, set()
         self._action = None
         self.rest = TeleopInput(np.zeros(len(self.at)))
@@ -87,7 +87,7 @@ class Cell:
         self.tick()
 
     def arm(self):
-        assert self.safety.ask("arm", self.now) == ""
+        assert self.safety.on_request("arm", self.now) == ""
         return self
 
     def tick(self, count=1):
@@ -99,13 +99,13 @@ class Cell:
             for name in self.feeds.keys() - self.silent:
                 self.feeds[name].add(self.now, values.get(name, 0), self.now, self.now)
             if "teleop" not in self.silent:
-                self.safety.handle(self.hand, self.now)
+                self.safety.on_teleop(self.hand, self.now)
             if self._action:
-                self.safety.act(*self._action, False, self.now)
+                self.safety.on_action(*self._action, False, self.now)
                 self._action = None
-            if order := self.safety.update(self.now):
-                self.orders.append(order)
-                self._follow(order)
+            if command := self.safety.update(self.now):
+                self.commands.append(command)
+                self._follow(command)
         return self.safety.status()
 
     def act(self, action, actor="a"):
@@ -121,16 +121,16 @@ class Cell:
         arm = self.space.step[self.space.free] * share
         return [*(arm if self.robot.cartesian else self.at + arm), 1.0]
 
-    def tool_twist(self, order):
+    def tool_twist(self, command):
         """The driver turns about the flange."""
         lever = rotated(self.space.target(self.at)[3:], np.array(self.robot.command.lever))
-        return order.twist + np.append(np.cross(order.twist[3:], lever), np.zeros(3))
+        return command.twist + np.append(np.cross(command.twist[3:], lever), np.zeros(3))
 
-    def _follow(self, order):
-        self.opening = self.opening if order.opening is None else order.opening
+    def _follow(self, command):
+        self.opening = self.opening if command.opening is None else command.opening
         if self.blocked:
             return
         if self.robot.command.kind == "twist":
-            self.at = self.space.moved(self.at, self.tool_twist(order) / self.robot.command.hz)
+            self.at = self.space.moved(self.at, self.tool_twist(command) / self.robot.command.hz)
         else:
-            self.at = self.at + self.stiffness * (self.space.point(order.target) - self.at)
+            self.at = self.at + self.stiffness * (self.space.point(command.target) - self.at)

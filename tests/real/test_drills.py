@@ -98,7 +98,7 @@ def test_nothing_is_sent_before_the_checks_first_answers_and_nonsense_is_refused
     own.wait(0.3)
     assert own.ask("20") == "Nothing is being asked."
     own.ask("arm")
-    own.send = lambda order: pytest.fail("it was sent a command")
+    own.send = lambda command: pytest.fail("it was sent a command")
     own.wait(0.5, own.moving(1))
     assert ("centimetres" in own.ask("nan"), own.ask("22,8"), own.executed) == (True, "", [])
     own.wait(0.1)
@@ -108,7 +108,7 @@ def test_nothing_is_sent_before_the_checks_first_answers_and_nonsense_is_refused
 def test_a_passed_check_holds_until_what_it_depends_on_changes(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
     setup = RobotSetup(robot=robot("ur"))
-    list(FirstRunCheck.due(setup).remember(SimpleNamespace(robot=setup.robot)))
+    list(FirstRunCheck.due(setup).record_pass(SimpleNamespace(robot=setup.robot)))
     assert FirstRunCheck.due(RobotSetup(robot=robot("ur", cameras={}))) is None
     assert FirstRunCheck.due(RobotSetup(robot=robot("ur", table=-0.1)))
     assert FirstRunCheck.due(replace(setup, recheck=True))
@@ -228,7 +228,7 @@ def test_a_halt_that_servo_forgets_only_for_a_twist_does_not_prevent_arming(cell
     own.latest_message = lambda condition: (
         status if condition.field == "code" else run_status(condition)
     )
-    own.send = lambda order: status.update(code=0) or send(order)
+    own.send = lambda command: status.update(code=0) or send(command)
     assert armed(own).ready
 
 
@@ -245,7 +245,7 @@ def test_a_restarted_node_goes_on_squeezing_with_a_jaw_that_takes_positions():
     own.opening = 0.3
     own.tick()
     own.arm().tick()
-    assert 0.15 < own.orders[0].opening < 0.25
+    assert 0.15 < own.commands[0].opening < 0.25
 
 
 def test_an_object_that_yields_is_not_grasped_again():
@@ -263,7 +263,7 @@ class VirtualLink:
     def __init__(self, own):
         self.own, self.status = own, own.safety.status
 
-    def sense(self):
+    def read_sensors(self):
         return {name: feed.value for name, feed in self.own._feeds.items()}
 
     def act(self, name, action):

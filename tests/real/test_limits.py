@@ -49,20 +49,20 @@ def test_no_actions_give_a_command_outside_the_limits(name, moves, home):
                 cell.act(action[: len(own.action_names)])
             before = cell.at
             assert cell.tick().state == "armed"
-            point, order = space.point(cell.orders[-1].target), cell.orders[-1]
+            point, command = space.point(cell.commands[-1].target), cell.commands[-1]
             assert (space.low - TINY <= point).all()
             assert (point <= space.high + TINY).all()
-            assert (np.abs(point - before) <= space.lead + space.hang[1] + TINY).all()
+            assert (np.abs(point - before) <= space.lead + space.load_offset[1] + TINY).all()
             assert (np.abs(point - last) <= space.speed / hz + TINY).all()
             assert (np.abs(point - space.home)[~space.free] < 0.01).all()
-            assert order.opening is None or 0 <= order.opening <= 1
+            assert command.opening is None or 0 <= command.opening <= 1
             if own.command.kind == "twist":
-                twist = cell.tool_twist(order)
+                twist = cell.tool_twist(command)
                 assert (
                     np.linalg.norm(twist.reshape(2, 3), axis=1) <= space.speed[::3] + 1e-3
                 ).all()
                 left_standing = space.moved(before, twist * own.command.timeout)
-                assert np.abs(left_standing - space.inside(left_standing)).max() < 1e-3
+                assert np.abs(left_standing - space.clamp(left_standing)).max() < 1e-3
             last = point
 
 
@@ -129,7 +129,7 @@ def test_pushing_against_a_thing_winds_nothing_up():
     cell.blocked = True
     for _ in range(10):
         cell.step([0, 0, -0.005, 0, 0, 0, 1])
-    assert cell.orders[-1].target[2] == pytest.approx(cell.at[2] - 0.005 - cell.space.sag[2])
+    assert cell.commands[-1].target[2] == pytest.approx(cell.at[2] - 0.005 - cell.space.sag[2])
 
 
 def test_what_a_twist_cannot_keep_up_with_is_not_executed():
@@ -148,5 +148,5 @@ def test_no_joint_targets_take_the_fingertips_out_of_their_box(seed):
         wanted[1:3] = np.abs(wanted[1:3]) * [1, rng.choice([-1, 1])]  # Mostly into the table.
         for _ in range(30):
             assert cell.step([*wanted, 1]).state == "armed"
-    tips = np.array([space.fingertips(order.target) for order in cell.orders])
+    tips = np.array([space.fingertips(command.target) for command in cell.commands])
     assert -0.02 < np.maximum(tool.low - tips, tips - tool.high).max() < 1e-4

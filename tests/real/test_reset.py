@@ -21,12 +21,12 @@ class Lagging:
         self.cell, self.status, self.past = cell, cell.safety.status, [cell.at]
         self._ticks = round(lag * cell.robot.command.hz)
 
-    def sense(self):
+    def read_sensors(self):
         seen = self.cell.space.target(self.past[max(len(self.past) - 1 - self._ticks, 0)])
         return {"pose": seen, "joints": seen, "gripper": self.cell.opening}
 
     def act(self, name, action):
-        self.cell.safety.act(
+        self.cell.safety.on_action(
             name, self.cell.robot.action_names, np.array(action), False, self.time()
         )
 
@@ -47,7 +47,7 @@ def away(name, steps, **reset):
     own = robot(name)
     own = replace(own, reset=replace(own.reset, jitter=0.0, scene="none", **reset))
     cell = Cell(own, "gamepad" if own.cartesian else "leader")
-    cell.at = cell.space.inside(cell.at + steps * cell.space.step * cell.space.free)
+    cell.at = cell.space.clamp(cell.at + steps * cell.space.step * cell.space.free)
     cell.tick()
     return cell.arm()
 
@@ -94,7 +94,7 @@ def test_a_tool_that_was_held_back_sets_out_again(go_home):
 def sagging(metres):
     cell = away("franka", 3)
     follow, down = cell._follow, metres * np.eye(7)[2]
-    cell._follow = lambda order: follow(replace(order, target=order.target - down))
+    cell._follow = lambda command: follow(replace(command, target=command.target - down))
     return Lagging(cell, 0.05)
 
 

@@ -20,12 +20,12 @@ def pressing(*buttons, push=0.0):
 def assert_holds(cell, *, acting):
     """From 200 ms on."""
     for seconds in (0.2, 0.5):
-        first = len(cell.orders)
+        first = len(cell.commands)
         for _ in range(round(seconds * cell.robot.control_hz)):
             cell.step(cell.onward()) if acting else cell.tick(int(100 / cell.robot.control_hz))
-    for order in cell.orders[first:]:
-        np.testing.assert_array_equal(order.target, cell.orders[first - 1].target)
-        assert not order.twist.any()
+    for command in cell.commands[first:]:
+        np.testing.assert_array_equal(command.target, cell.commands[first - 1].target)
+        assert not command.twist.any()
     assert cell.safety.control == "nobody"
 
 
@@ -33,7 +33,7 @@ def assert_holds(cell, *, acting):
 def test_nothing_is_sent_until_it_is_armed(name):
     cell = Cell(robot(name))
     cell.step(cell.onward())
-    assert not cell.orders
+    assert not cell.commands
     assert cell.arm().step(cell.onward()).control == "policy"
     assert np.abs(cell.at - cell.space.home).max() > 1e-3
 
@@ -56,9 +56,9 @@ def test_what_falls_silent_holds_the_arm(name, lost):
 def test_a_bad_action_holds_at_once_and_spoils_its_step(action):
     cell = Cell(robot("sim")).arm()
     cell.step(cell.onward())
-    target, status = cell.orders[-1].target, cell.step(action)
+    target, status = cell.commands[-1].target, cell.step(action)
     assert (status.control, bool(status.spoiled)) == ("nobody", True)
-    np.testing.assert_array_equal(cell.orders[-1].target, target)
+    np.testing.assert_array_equal(cell.commands[-1].target, target)
 
 
 def test_a_device_lost_in_a_takeover_does_not_give_the_arm_to_the_policy():
@@ -78,10 +78,10 @@ def test_a_stop_is_latched_and_wins_over_arm():
     cell = Cell(robot("franka")).arm()
     cell.hand = pressing("stop", "arm")
     assert_holds(cell, acting=True)
-    assert "Release the stop first" in cell.safety.ask("arm", cell.now)
-    cell.safety.ask("disarm", cell.now)
+    assert "Release the stop first" in cell.safety.on_request("arm", cell.now)
+    cell.safety.on_request("disarm", cell.now)
     assert cell.tick().state == "stopped"
-    cell.safety.ask("release", cell.now)
+    cell.safety.on_request("release", cell.now)
     assert cell.tick().state == "disarmed"
     assert cell.arm().step(cell.onward()).control == "policy"
 
@@ -92,7 +92,7 @@ def test_too_much_force_stops_it_and_takes_the_spring_out():
     cell.step(cell.onward(-1))
     cell.wrench = np.array([0, 30, 30, 0, 0, 0.0])
     assert (cell.tick().state, "42 N" in cell.tick().reason) == ("stopped", True)
-    np.testing.assert_allclose(cell.orders[-1].target[:3], cell.at[:3])
+    np.testing.assert_allclose(cell.commands[-1].target[:3], cell.at[:3])
 
 
 def test_unattended_it_recovers_as_often_as_allowed_and_then_stops():
@@ -117,7 +117,7 @@ def test_arming_is_refused_with_the_reason(change, why):
     cell = Cell(robot("franka"))
     vars(cell).update(change)
     cell.tick(20)
-    assert why in cell.safety.ask("arm", cell.now)
+    assert why in cell.safety.on_request("arm", cell.now)
 
 
 def test_a_second_actor_disarms_it():
@@ -131,7 +131,7 @@ def test_a_leader_is_followed_only_once_it_has_lined_up():
     cell = Cell(robot("so101"), "leader").arm()
     home = cell.at.copy()
     cell.hand = TeleopInput(joints=home + 0.5, opening=1.0)
-    cell.safety.ask("take_over", cell.now)
+    cell.safety.on_request("take_over", cell.now)
     status = cell.step(cell.onward())
     assert (status.control, status.gaps) == ("aligning", pytest.approx([*[-0.5] * 5, 0]))
     assert status.idle
@@ -166,7 +166,7 @@ def test_a_gripper_that_was_opened_after_a_stop_stays_open():
     cell = Cell(robot("franka")).arm()
     cell.step([0, 0, 0, 0, 0, 0, 0])
     for request in ("stop", "release"):
-        cell.safety.ask(request, cell.now)
+        cell.safety.on_request(request, cell.now)
         cell.tick(20)
     cell.opening = 1.0
     cell.tick()

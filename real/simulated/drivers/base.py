@@ -1,4 +1,4 @@
-"""What every simulated driver has: a clock, calls, drills and the truth about its arm."""
+"""What every simulated driver has: a clock, calls, drills (injected faults) and ground truth."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator
@@ -10,7 +10,6 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from real.endpoints import VALUE
 from real.geometry import Vector
 from real.robot import Robot
 from real.safety.transport import CallReply
@@ -82,7 +81,7 @@ class SimulatedDriver(ABC):
         server = next((own for own in servers if (own.name, own.type) == (last, type)), None)
         if not server:
             return CallReply("unserved", {"error": f"nothing serves {name} as a {type}"})
-        if why := server.objection(fields):
+        if why := server.field_error(fields):
             return CallReply("unserved", {"error": why})
         return self._start(server.begin(fields))
 
@@ -164,8 +163,8 @@ class SimulatedDriver(ABC):
             for opening, call in ((1.0, gripper.open), (0.0, gripper.close)):
                 if (call.name, call.fields) == (name, fields):
                     self._grip(opening)
-        if gripper and (own := gripper.command) and own.name == name:
-            key = next(k for k, given in own.fields.items() if given in (VALUE, [VALUE]))
+        if gripper and (command := gripper.command) and command.name == name:
+            key = command.value_fields[0]
             try:
                 self.grip(float(np.ravel(fields[key])[0]))
             except (HoneError, LookupError, TypeError, ValueError):

@@ -17,13 +17,13 @@ TRIGGER = "std_srvs/srv/Trigger"
 @dataclass(frozen=True)
 class SimulatedServer:
     name: str
-    """The last part of it."""
+    """The last part of the service's or the action's name."""
     type: str
     serve: Callable[[Fields], Work]
     fields: Fields = field(default_factory=dict)
     """Each with its default. A list has one element of its type instead, and starts empty."""
 
-    def objection(self, fields: Fields) -> str:
+    def field_error(self, fields: Fields) -> str:
         for key, value in fields.items():
             if key not in self.fields:
                 return f"{self.type} has no field {key!r}"

@@ -37,8 +37,8 @@ class ControllerManager:
         self.hardware = "active"
         self.hardware_error = False
         """While there is one, the hardware cannot be activated."""
-        self._usual = set(types) - set(list(commanding)[1:])
-        self.active = set(self._usual)
+        self._initially_active = set(types) - set(list(commanding)[1:])
+        self.active = set(self._initially_active)
 
     def servers(self) -> list[SimulatedServer]:
         served: dict[tuple[str, str], tuple[Callable[[Fields], Work], Fields]] = {
@@ -60,8 +60,8 @@ class ControllerManager:
     def restore(self) -> None:
         """Everything runs as it did at the start."""
         self.hardware, self.hardware_error = "active", False
-        self.active &= self._usual
-        self.activate(self._usual)
+        self.active &= self._initially_active
+        self.activate(self._initially_active)
 
     def activate(self, names: Collection[str]) -> None:
         for name in sorted(set(names) - self.active):
@@ -119,11 +119,11 @@ class ControllerManager:
 
     def _obstacle(self, start: set[str], kept: set[str]) -> str:
         """Interfaces that are not available fail a switch of any strictness."""
-        needy = start if self.hardware == "unconfigured" else start & self._commanding
-        if needy and self.hardware != "active":
-            return f"{min(needy)} needs {self._name}, which is {self.hardware}"
-        if len(rivals := (start | kept) & self._commanding) > 1:
-            return f"{' and '.join(sorted(rivals))} claim the same joints"
+        dependent = start if self.hardware == "unconfigured" else start & self._commanding
+        if dependent and self.hardware != "active":
+            return f"{min(dependent)} needs {self._name}, which is {self.hardware}"
+        if len(claimants := (start | kept) & self._commanding) > 1:
+            return f"{' and '.join(sorted(claimants))} claim the same joints"
         return ""
 
     def _set(self, fields: Fields) -> Work:

@@ -115,8 +115,8 @@ def test_joints_are_commanded_in_each_kind_of_message(join, kind):
     own = robot("so101", command=replace(robot("so101").command, type=kind))
     driver, theirs = RosTransport(join(own)), join(own, "driver")
     inbox = theirs.subscribe(command_type(own.command), own.command.topic, 1)
-    order = DriverCommand(np.arange(5.0), np.zeros(6), 0.25)
-    (sent,) = until(lambda: driver.send(order) or inbox.messages(), theirs)
+    command = DriverCommand(np.arange(5.0), np.zeros(6), 0.25)
+    (sent,) = until(lambda: driver.send(command) or inbox.messages(), theirs)
     values = getattr(sent, "data", None) or getattr(sent, "points", [sent])[0]
     values = getattr(values, "position", None) or getattr(values, "positions", values)
     assert list(values) == [0, 1, 2, 3, 4, 0.25]

@@ -17,15 +17,15 @@ COMMANDS = {"teleop": "collect", "train": "train-real", "evaluate": "evaluate", 
 _ARGUMENTS = {
     "robot": "The name of a robot, or its .yaml file.",
     "checkpoint": "The folder of a run.",
-    "teleop": "The name of the device to take over with, or its .yaml file.",
+    "teleop": "The name of the teleoperation device, or its .yaml file.",
     "experiment": "The name of an experiment, or its .yaml file.",
     "algo": "The name of an algorithm, or its .yaml file.",
     "out": "The folder to write to.",
-    "episodes": "How many to play.",
+    "episodes": "How many episodes to run.",
     "instruction": "What the robot is told to do.",
-    "simulate": "true to rehearse with a simulated robot.",
+    "simulate": "true to use a simulated robot.",
     "dry_run": "true to send the robot nothing.",
-    "args": "Further key=value words, quoted as in a shell.",
+    "args": "Further key=value settings, quoted as in a shell.",
     "hone": "The hone executable.",
 }
 _OF_LAUNCH = ("launch-prefix", "launch-prefix-filter", "emulate_tty", "sigkill_timeout")
@@ -80,9 +80,9 @@ def processes(job: str, arguments: Mapping[str, str]) -> list[dict[str, Any]]:
     for node in nodes:  # The launcher would go on without one that it cannot start.
         if not shutil.which(program := node["command"][0]):
             raise LaunchError(f"The {node['name']} node needs {program}, which is not here.")
-    own = {"name": job, "command": [*command, "nodes=false"], "variables": {}, "respawn": False}
+    main = {"name": job, "command": [*command, "nodes=false"], "variables": {}, "respawn": False}
     launcher = {"HONE_LAUNCHER": str(os.getpid())}  # Each ends with it, however it ends.
-    return [one | {"variables": one["variables"] | launcher} for one in (*nodes, own)]
+    return [one | {"variables": one["variables"] | launcher} for one in (*nodes, main)]
 
 
 def describe(job: str) -> Any:
