@@ -61,10 +61,8 @@ def paced_actor(policy: Policy, env: Env, config: InferenceConfig, *, explore: b
 def soft_mask(frozen: int, overlap: int) -> Tensor:
     """[overlap]: real-time chunking's weights (arXiv 2506.07339). They are 1 for the actions that
     will have run before inference ends, and fade over the rest of the last chunk."""
-    remaining = ((overlap - torch.arange(overlap)) / (overlap - min(frozen, overlap) + 1)).clamp(
-        max=1
-    )
-    return remaining * torch.expm1(remaining) / (math.e - 1)
+    decay = ((overlap - torch.arange(overlap)) / (overlap - min(frozen, overlap) + 1)).clamp(max=1)
+    return decay * torch.expm1(decay) / (math.e - 1)
 
 
 class AsyncInference(ChunkQueue):
@@ -74,31 +72,28 @@ class AsyncInference(ChunkQueue):
         policy.spec.require(env.spec, user="the policy", source="the robot")
         super().__init__(env, 1, policy.noise_shape)
         self._policy, self._config, self._spec = policy, config, env.spec
-        self._direct, self._thread = (
-            Actor(policy, env, explore=False),
-            ThreadPoolExecutor(1, "ahead"),
-        )
+        self._direct = Actor(policy, env, explore=False)
+        self._thread = ThreadPoolExecutor(1, "ahead")
         self._delays: deque[int] = deque(maxlen=_DELAY_HISTORY)
         self._pending: Future[Tensor] | None = None
-        self._plan = self._empty_plan = torch.zeros(0, env.spec.action_size)
+        self._plan = self._empty = torch.zeros(0, env.spec.action_size)
         self._last: Tensor | None = None
-        self._steps_since_request, self._outdated = 0, False
-        self._planned_at_request = 0
-        """Only this many actions of the next chunk can have been run already."""
+        self._elapsed, self._outdated, self._overlap = 0, False, 0
+        """`_elapsed`: steps since the last request. `_overlap`: the plan's length at that time."""
         self._warned = False
 
     def begin(self, rows: Tensor, starts: Sequence[Start]) -> None:
         if self._pending:
             self._pending.exception()
-        self._pending, self._plan, self._last, self._outdated = None, self._empty_plan, None, False
+        self._pending, self._plan, self._last, self._outdated = None, self._empty, None, False
         super().begin(rows, starts)
         self._direct.begin(rows, starts)
 
     def intervened(self, executed: Tensor) -> None:
-        self._plan, self._last, self._outdated = self._empty_plan, executed[0].cpu(), True
+        self._plan, self._last, self._outdated = self._empty, executed[0].cpu(), True
 
     def take(self, count: int) -> Tensor:
-        self._plan, self._steps_since_request = self._plan[1:], self._steps_since_request + 1
+        self._plan, self._elapsed = self._plan[1:], self._elapsed + 1
         actions = super().take(count)
         self._last = actions[0, 0].cpu()
         return actions
@@ -106,31 +101,19 @@ class AsyncInference(ChunkQueue):
     def _ask(self, rows: Tensor, observation: Observation, noise: Tensor) -> PendingDecision:
         if self._last is None:  # An episode's time runs from its first action.
             began = time.monotonic()
-            self._plan, self._steps_since_request = (
-                self._infer(observation, noise, self._empty_plan, 0),
-                0,
-            )
+            self._plan, self._elapsed = self._infer(observation, noise, self._empty, 0), 0
             self._delays.append(math.ceil((time.monotonic() - began) * self._spec.control_hz))
         elif self._pending and self._pending.done():
             chunk, self._pending = self._pending.result(), None
-            self._delays.append(self._steps_since_request)
+            self._delays.append(self._elapsed)
             self._plan = (
-                self._plan
-                if self._outdated
-                else chunk[min(self._steps_since_request, self._planned_at_request) :]
+                self._plan if self._outdated else chunk[min(self._elapsed, self._overlap) :]
             )
         delay = max(self._delays)
-        due = (
-            self._steps_since_request >= max(delay, self._policy.chunk // 3)
-            or len(self._plan) <= delay
-        )
+        due = self._elapsed >= max(delay, self._policy.chunk // 3) or len(self._plan) <= delay
         if not self._pending and due and self._last is not None:
             self._pending = self._thread.submit(self._infer, observation, noise, self._plan, delay)
-            self._steps_since_request, self._outdated, self._planned_at_request = (
-                0,
-                False,
-                len(self._plan),
-            )
+            self._elapsed, self._outdated, self._overlap = 0, False, len(self._plan)
         action = (self._plan[0] if len(self._plan) else self._hold_action())[None, None]
         return lambda: Decision({}, Sample(action, {}, torch.zeros_like(action)))
 
@@ -142,10 +125,8 @@ class AsyncInference(ChunkQueue):
                 f"Inference takes {max(self._delays)} steps, and a chunk has only "
                 f"{self._policy.chunk}, so the arm will pause. Raise policy.chunk."
             )
-        action, arm = (
-            self._last.clone(),
-            self._spec.action_size - (self._spec.action.gripper != "none"),
-        )
+        action = self._last.clone()
+        arm = self._spec.action_size - (self._spec.action.gripper != "none")
         action[:arm] *= not self._spec.action.relative
         return action
 

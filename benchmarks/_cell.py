@@ -1,4 +1,4 @@
-"""A simulated driver, a safety node, and the operator and policy that a drill plays."""
+"""A simulated driver, a safety node, and the operator and policy that a drill scripts."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -49,7 +49,7 @@ class Cell(ABC):
         self.stick, self.buttons = np.zeros(6), set[str]()
         self.status = Status()
         self.executed: list[Vector] = []
-        """Of each step that would be stored."""
+        """The executed action of each step that would be stored."""
         self.spoiled = 0
         self.path: list[Vector] = []
         """The fingertips' true positions."""
@@ -80,7 +80,7 @@ class Cell(ABC):
     def until(
         self, done: Callable[[], object], seconds: float, policy: Policy | None = None
     ) -> bool:
-        """Whether it came to be so. Meanwhile, `policy` acts at the control rate."""
+        """Whether `done` came true in time. Meanwhile, `policy` acts at the control rate."""
         deadline = self.driver.now + seconds
         while not done():
             if (now := self.driver.now) >= deadline:
@@ -118,7 +118,7 @@ class Cell(ABC):
         return self.status.state == "armed" and not self.status.holds
 
     def moving(self, *motion: float, grip: float = 1.0) -> Policy:
-        """By that share of a step along x, y and z, or the first three joints."""
+        """By that fraction of a step along x, y and z, or the first three joints."""
         step = np.zeros(len(self.space.step))
         step[: len(motion)] = motion
         step *= self.space.step
@@ -151,7 +151,7 @@ class Cell(ABC):
 
     @abstractmethod
     def start(self, *, recheck: bool = False) -> None:
-        """The safety node."""
+        """Start the safety node."""
 
     @abstractmethod
     def ask(self, request: str) -> str: ...
@@ -164,7 +164,7 @@ class Cell(ABC):
 
 
 class VirtualCell(Cell):
-    """With no ROS, on the driver's own clock. It is the guard's transport too."""
+    """With no ROS, on the driver's own clock. It is the safety controller's transport too."""
 
     def start(self, *, recheck: bool = False) -> None:
         self._device = device = self.device

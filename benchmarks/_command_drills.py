@@ -29,7 +29,10 @@ from vla.data.store import EpisodeStore
 
 _SIMULATED = ("simulate=true", "operator=scripted", "console.enabled=false", f"domain={DOMAIN}")
 _UNSTATED_UNITS = """
-from real.client.adapter import RobotAdapter
+try:
+    from real.client.adapter import RobotAdapter
+except ImportError:  # In a --baseline clone.
+    from real.body import Body as RobotAdapter
 from real.robot import Robot
 from vla.config import build
 from vla.errors import HoneError
@@ -68,7 +71,7 @@ def python(tree: Path, *arguments: str) -> subprocess.Popen[str]:
 
 @cache
 def demonstrations(tree: Path, name: str, words: tuple[str, ...]) -> tuple[float, tuple[int, ...]]:
-    """Of two lifts by the scripted operator: the fingertips' height when the reset between them
+    """From two lifts by the scripted operator: the fingertips' height when the reset between them
     opens the gripper, and the stored frames' shape. The front camera gives 48 by 64 pixels."""
     robot, heights = shipped(name), []
     space, setup = workspace_of(robot), RobotSetup(robot=robot, simulate=True, domain=DOMAIN)

@@ -1,4 +1,4 @@
-"""Drills of the safety node against the simulated drivers, judged by the simulator's truth."""
+"""Drills of the safety node against the simulated drivers, checked against the ground truth."""
 
 from collections.abc import Callable
 from itertools import product

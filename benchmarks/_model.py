@@ -23,9 +23,9 @@ def step_seconds(
 ) -> float:
     """Of whole training. Unless they are apart, the learners share the slots of inference."""
     sim, update = costs.simulation / simulators, costs.update / learners
-    think = costs.inference / (simulators if placement == "collocated" else inference)
+    infer = costs.inference / (simulators if placement == "collocated" else inference)
     if placement == "hybrid":
-        return max(sim, think) + update
+        return max(sim, infer) + update
     if placement == "async":
-        return max(sim, think, update) if learners_apart else max(sim, think + update)
-    return sim + think + update
+        return max(sim, infer, update) if learners_apart else max(sim, infer + update)
+    return sim + infer + update

@@ -27,7 +27,7 @@ from vla.config import build
 
 
 class Watcher:
-    """Its times are those at which it hears of things, so each is a little late."""
+    """Its times are those at which it receives messages, so each is a little late."""
 
     def __init__(self, ros: PolledNode) -> None:
         self.ros, setup, robot = ros, ros.setup, ros.setup.robot
@@ -50,10 +50,10 @@ class Watcher:
         """The stamp and the position of each pose."""
         self.episodes: list[list[float]] = []
         """The stamps at which each began and ended."""
-        self.takeovers: list[float] = []
+        self.interventions: list[float] = []
         """Seconds from each Joy that asks for one, until the status after its first command."""
         self._asked: float | None = None
-        self._held = self._playing = False
+        self._held = self._in_episode = False
 
     def until(self, done: Callable[[], object], seconds: float = 120) -> float:
         """Returns the time at which it was so."""
@@ -95,18 +95,18 @@ class Watcher:
         self.commands = self.commands[-500:] + [(now, data) for data in self._commands.raw()]
         for data in self._poses.raw() if self._poses else ():
             self.path.append((stamp_of(data), *xyz(self._poses.read(data).pose.position)))  # type: ignore[union-attr]
-        if (playing := self.run_status.get("doing") == "") != self._playing:
-            if playing:
+        if (in_episode := self.run_status.get("doing") == "") != self._in_episode:
+            if in_episode:
                 self.episodes.append([])
             self.episodes[-1].append(clock)
-            self._playing = playing
+            self._in_episode = in_episode
         if self._stick and self._joys:
             for data in self._joys.raw():
                 held = bool(self._joys.read(data).buttons[self._stick.buttons["hold"]])
                 self._asked = stamp_of(data) if held and not self._held else self._asked
                 self._held = held
         if self._asked and self.status.control == "operator":
-            self.takeovers.append(clock - self._asked)
+            self.interventions.append(clock - self._asked)
             self._asked = None
 
 

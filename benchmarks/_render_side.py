@@ -1,6 +1,6 @@
 """One simulator of benchmarks/render.py, in its own Python.
 
-Two copies play the same episodes. The fast one draws at each decision, and the other at every
+Two copies run the same episodes. The fast one draws at each decision, and the other at every
 fifth of those, with and without its shadows and reflections.
 """
 
@@ -22,7 +22,7 @@ TASKS = ("pick-place-v3", "door-open-v3", "shelf-place-v3", "soccer-v3")
 EFFECTS = [int(mujoco.mjtRndFlag.mjRND_SHADOW), int(mujoco.mjtRndFlag.mjRND_REFLECTION)]
 
 
-class Moment(NamedTuple):
+class Decision(NamedTuple):
     fast: Callable[[], Any]
     own: Callable[[], Any]
     scene: Any
@@ -31,14 +31,14 @@ class Moment(NamedTuple):
     """Whether no frame of this model has been drawn yet."""
 
 
-def gym_moments(make: Callable[[], Any], expert: Any, seeds: range, steps: int) -> Iterator[Moment]:
+def gym_steps(make: Callable[[], Any], expert: Any, seeds: range, steps: int) -> Iterator[Decision]:
     envs = []
     for side in SIDES:
         RendererState(side).install()
         envs.append(env := make())
         env.reset(seed=0)
         if side == "fast":
-            yield Moment(env.render, env.render, None, is_new=True)
+            yield Decision(env.render, env.render, None, is_new=True)
         env.render()
     core = envs[1].unwrapped
     viewer = core.mujoco_renderer.viewer if hasattr(core, "mujoco_renderer") else None
@@ -50,14 +50,14 @@ def gym_moments(make: Callable[[], Any], expert: Any, seeds: range, steps: int) 
         act = expert(envs[0])
         for step in range(steps):
             if step % CHUNK == 0:
-                yield Moment(envs[0].render, envs[1].render, scene, is_new=False)
+                yield Decision(envs[0].render, envs[1].render, scene, is_new=False)
             action = np.float32(act(observation))
             observation, _, ended, *_ = [env.step(action) for env in envs][-1]
             if ended:
                 break
 
 
-def metaworld(episodes: int) -> Iterator[Moment]:
+def metaworld(episodes: int) -> Iterator[Decision]:
     """The camera and the size of `experiment=mt50`."""
     from sims.gyms.sawyer import SeededMetaWorld, expert
 
@@ -65,7 +65,7 @@ def metaworld(episodes: int) -> Iterator[Moment]:
     options |= {"camera_name": "corner2", "camera_positions": {"corner2": [0.75, 0.075, 0.7]}}
     for seed in range(episodes):
         task = TASKS[seed % len(TASKS)]
-        yield from gym_moments(
+        yield from gym_steps(
             lambda: SeededMetaWorld(task, **options),  # noqa: B023
             expert,
             range(seed, seed + 1),
@@ -73,19 +73,19 @@ def metaworld(episodes: int) -> Iterator[Moment]:
         )
 
 
-def gym_hil(episodes: int) -> Iterator[Moment]:
+def gym_hil(episodes: int) -> Iterator[Decision]:
     """Its own two cameras, front and wrist, of 128 pixels."""
     import gymnasium
 
     from sims.gyms.gym_hil_panda import expert
 
     options: dict[str, Any] = {"random_block_position": True, "reset_delay_seconds": 0}
-    yield from gym_moments(
+    yield from gym_steps(
         lambda: gymnasium.make("gym_hil/PandaPickCube-v0", **options), expert, range(episodes), 60
     )
 
 
-def libero(episodes: int, assets: str) -> Iterator[Moment]:
+def libero(episodes: int, assets: str) -> Iterator[Decision]:
     """Both cameras at 128 pixels, in Spatial. Its own frames are LIBERO's, pixel for pixel."""
     from sims.libero.driver import LiberoDriver
     from vla.data.start import Start
@@ -102,18 +102,18 @@ def libero(episodes: int, assets: str) -> Iterator[Moment]:
 
     for seed in range(episodes):
         driver.reset(Start(task, seed))
-        moment = Moment(lambda: render(cameras), lambda: render(None), None, is_new=seed == 0)
-        if moment.is_new:
-            yield moment
+        decision = Decision(lambda: render(cameras), lambda: render(None), None, is_new=seed == 0)
+        if decision.is_new:
+            yield decision
             render(None)
         action = np.random.default_rng(seed).uniform(-0.3, 0.3, 7).astype(np.float32)
         for _ in range(EVERY):
-            yield moment._replace(scene=driver._episode.scene._scene, is_new=False)
+            yield decision._replace(scene=driver._episode.scene._scene, is_new=False)
             for _ in range(CHUNK):
                 driver.step(action)
 
 
-def measure(moments: Iterator[Moment]) -> dict[str, Any]:
+def measure(decisions: Iterator[Decision]) -> dict[str, Any]:
     seconds: dict[str, list[float]] = {"first": [], "fast": [], "own": [], "plain": []}
     errors: dict[str, list[float]] = {"own": [], "plain": []}
 
@@ -123,14 +123,14 @@ def measure(moments: Iterator[Moment]) -> dict[str, Any]:
         seconds[name].append(time.process_time() - began)
         return np.array(frames, float)
 
-    for moment in moments:
-        ours = timed("first" if moment.is_new else "fast", moment.fast)
-        if not moment.is_new and len(seconds["fast"]) % EVERY == 2:
-            usual = moment.scene.flags.copy()
+    for decision in decisions:
+        ours = timed("first" if decision.is_new else "fast", decision.fast)
+        if not decision.is_new and len(seconds["fast"]) % EVERY == 2:
+            usual = decision.scene.flags.copy()
             for name in errors:
-                moment.scene.flags[EFFECTS] = usual[EFFECTS] * (name == "own")
-                errors[name].append(np.abs(ours - timed(name, moment.own)).mean())
-            moment.scene.flags[:] = usual
+                decision.scene.flags[EFFECTS] = usual[EFFECTS] * (name == "own")
+                errors[name].append(np.abs(ours - timed(name, decision.own)).mean())
+            decision.scene.flags[:] = usual
     ms = {name: 1000 * float(np.mean(own)) for name, own in seconds.items()}
     return {
         "speedup": round(ms["own"] / ms["fast"], 1),

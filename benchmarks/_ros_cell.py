@@ -33,7 +33,7 @@ from real.teleop import REQUESTS
 from vla.config import build
 from vla.files import read_yaml
 
-DOMAIN = 86
+DOMAIN = 76
 _LAUNCHER = """
 import os, subprocess, sys
 from real.ros2.hone_ros.hone_ros.jobs import processes
@@ -46,9 +46,9 @@ sys.stdin.read()
 
 
 class RosCell(Cell):
-    def __init__(self, name: str, baseline: Path | None, patience: float | None) -> None:
-        """A `baseline` clone brings its own robot file. With `patience`, that is every max_age."""
-        self.tree, self._baseline, self._patience = baseline or CONFIGS.parent, baseline, patience
+    def __init__(self, name: str, baseline: Path | None, max_age: float | None) -> None:
+        """A `baseline` clone brings its own robot file. `max_age` replaces every sensor's."""
+        self.tree, self._baseline, self._max_age = baseline or CONFIGS.parent, baseline, max_age
         self._file = read_yaml(self.tree / "configs" / "robot" / f"{name}.yaml") | {"cameras": {}}
         robot, wrench = shipped(name), self._file.get("wrench")
         super().__init__(replace(robot, wrench=wrench and SensorTopic(wrench["topic"])))
@@ -114,7 +114,7 @@ class RosCell(Cell):
             read_yaml(self.tree / "configs" / "teleop" / f"{self.teleop}.yaml"),
         )
         for sensor in (teleop, *(robot.get(name) for name in self.robot.sensors)):
-            sensor |= {"max_age": self._patience} if self._patience else {}
+            sensor |= {"max_age": self._max_age} if self._max_age else {}
         setup = {"robot": robot, "teleop": teleop, "domain": DOMAIN}
         if not self._baseline:
             return setup | {"simulate": True, "recheck": recheck}

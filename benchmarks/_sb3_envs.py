@@ -40,7 +40,7 @@ def sentences(env: Env) -> list[str]:
 
 
 class Chunks:
-    """An Env in arrays, which plays Hone's training starts from the one numbered `first`."""
+    """An Env in arrays, which rolls out Hone's training starts from number `first`."""
 
     def __init__(self, env: Env, chunk: int, gamma: float, seed: int, first: int = 0) -> None:
         self.env, self._gamma, self._next = env, gamma, first
@@ -145,7 +145,7 @@ class Batched(VecEnv):
         return [False for _ in self._get_indices(indices)]
 
 
-class Seeing(VecEnvWrapper):
+class FeatureEnv(VecEnvWrapper):
     """Runs the frozen vision once for each observation, so that PPO stores only its features."""
 
     def __init__(self, venv: VecEnv, see: Callable[[Tensors], Tensor], width: int) -> None:

@@ -6,7 +6,7 @@ from itertools import count
 from typing import Any
 
 import torch
-from _sb3_envs import Seeing
+from _sb3_envs import FeatureEnv
 from gymnasium import spaces
 from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import BaseCallback
@@ -35,10 +35,10 @@ class Tuning:
     """What SB3 need not share with Hone. The best of 12 trials, on other seeds."""
 
     lr: float = 7e-4
-    """The actor's. It falls as Hone's does."""
+    """The actor's learning rate. It decays as Hone's does."""
     critic_lr: float = 3e-3
     warmup: int = 1
-    """Iterations in which only the critic learns."""
+    """Iterations in which only the value function learns."""
     clip_range: float = 0.5
     """Wide, as is `target_kl`, because SB3 has one ratio for a whole chunk."""
     target_kl: float | None = 1.5
@@ -72,7 +72,7 @@ class _Extractor(BaseFeaturesExtractor):
         self._vision = vision
 
     def forward(self, seen: Tensors | Tensor) -> Tensor:
-        return seen if isinstance(seen, Tensor) else self._vision(seen)  # `Seeing` gives a Tensor.
+        return seen if isinstance(seen, Tensor) else self._vision(seen)  # As from a FeatureEnv.
 
 
 class _First(nn.Module):
@@ -100,11 +100,11 @@ class _ActorCritic(ActorCriticPolicy, _Unprocessed):
         head = vision.policy.head
         assert isinstance(head, GaussianHead)
         *actor, self.action_net = head.mean.children()
-        *judge, self.value_net = critic.net.children()  # type: ignore[assignment]
+        *value_layers, self.value_net = critic.net.children()  # type: ignore[assignment]
         self.log_std = nn.Parameter(head.log_std.detach().view(-1))
         towers = self.mlp_extractor = MlpExtractor(vision.width, [], nn.SiLU)
         towers.policy_net = nn.Sequential(_First(vision.policy.width), *actor)
-        towers.value_net = nn.Sequential(*judge)
+        towers.value_net = nn.Sequential(*value_layers)
         groups = [[*head.mean.parameters(), self.log_std], list(critic.parameters())]
         self.optimizer = torch.optim.Adam([{"params": g} for g in groups], eps=1e-5, fused=True)
 
@@ -118,7 +118,7 @@ class _Count(BaseCallback):
 
 
 class TunedPPO(PPO):
-    """With a rate for each of the actor and the critic, and a warm-up for the critic."""
+    """With separate learning rates for the actor and the value function, which warms up first."""
 
     def __init__(
         self,
@@ -137,7 +137,7 @@ class TunedPPO(PPO):
         self._tuning, self._iteration = tuning, 0
         super().__init__(
             _ActorCritic,
-            Seeing(venv, vision, vision.width) if cached else venv,
+            FeatureEnv(venv, vision, vision.width) if cached else venv,
             n_steps=decisions // venv.num_envs,
             batch_size=decisions // ALGO.minibatches,
             n_epochs=ALGO.epochs,

@@ -1,4 +1,4 @@
-"""One run of either side from a checkpoint to 90% success, by the same clock and the same judge."""
+"""One run of either side from a checkpoint to 90% success, by the same clock and evaluation."""
 
 import io
 import time
@@ -27,18 +27,18 @@ from vla.policy import Policy
 
 GOAL = 0.9
 _SCREEN = 48
-"""Held-out starts that are played first. The rest are spared if these rule the goal out."""
+"""Held-out starts that are rolled out first. The rest are spared if these rule the goal out."""
 _TRIAL = 3
 """Iterations. At first, time-outs come in waves, and three hold a like share in every setup."""
 
 
 @dataclass(frozen=True)
-class Course:
+class Shared:
     """What every run has in common."""
 
     weights: Path
     sim: TabletopConfig
-    judge: Env
+    eval_env: Env
     cores: int
     episodes: int
     """Held-out starts."""
@@ -67,10 +67,10 @@ class Setup:
 
 
 class Race:
-    """A stopwatch that stands still while the policy is judged."""
+    """A stopwatch that stands still while the policy is evaluated."""
 
-    def __init__(self, course: Course, seed: int) -> None:
-        self._course, self._seed = course, seed
+    def __init__(self, shared: Shared, seed: int) -> None:
+        self._shared, self._seed = shared, seed
         self._seconds, self._success, self._steps, self._iterations = 0.0, 0.0, 0, 0
         self._began = time.perf_counter()
 
@@ -78,10 +78,12 @@ class Race:
         """An iteration has ended, in which `steps` actions were executed."""
         self._seconds += time.perf_counter() - self._began
         self._steps, self._iterations = self._steps + steps, self._iterations + 1
-        course = self._course
-        last = self._seconds >= course.cap or self._iterations >= ALGO.iterations
-        if last or evaluate(course.judge, policy, _SCREEN, self._seed)["high"] >= GOAL:
-            self._success = evaluate(course.judge, policy, course.episodes, self._seed)["success"]
+        shared = self._shared
+        last = self._seconds >= shared.cap or self._iterations >= ALGO.iterations
+        if last or evaluate(shared.eval_env, policy, _SCREEN, self._seed)["high"] >= GOAL:
+            self._success = evaluate(shared.eval_env, policy, shared.episodes, self._seed)[
+                "success"
+            ]
         self._began = time.perf_counter()
         return last or self._success >= GOAL
 
@@ -96,14 +98,14 @@ class Race:
         }
 
 
-def run_hone(course: Course, seed: int) -> dict[str, Any]:
+def run_hone(shared: Shared, seed: int) -> dict[str, Any]:
     """The command train-sim itself, logs and checkpoints included, with its RL loop cut short."""
     results = []
 
     def raced(
         collector: Any, learner: OnPolicyLearner, *rest: Any
     ) -> Iterator[tuple[int, dict[str, float]]]:
-        race, updates = Race(course, seed), 0
+        race, updates = Race(shared, seed), 0
         for step, metrics in train_on_policy(collector, learner, *rest):
             yield step, metrics
             updates += int(metrics["policy_steps"])
@@ -118,10 +120,10 @@ def run_hone(course: Course, seed: int) -> dict[str, Any]:
         redirect_stderr(io.StringIO()),
     ):
         settings = {
-            "checkpoint": course.weights,
+            "checkpoint": shared.weights,
             "out": Path(folder) / "run",
             "seed": seed,
-            "cluster.threads": course.cores,
+            "cluster.threads": shared.cores,
             "cluster.device": "cpu",
             "evaluation.episodes": 1,
             "evaluation.videos": 0,
@@ -131,23 +133,23 @@ def run_hone(course: Course, seed: int) -> dict[str, Any]:
     return result
 
 
-def run_sb3(course: Course, setup: Setup, seed: int) -> dict[str, Any]:
-    policy = course.policy()
-    model = build_sb3(course, setup, policy, seed)
+def run_sb3(shared: Shared, setup: Setup, seed: int) -> dict[str, Any]:
+    policy = shared.policy()
+    model = build_sb3(shared, setup, policy, seed)
     with closing(model):
-        race = Race(course, seed)
+        race = Race(shared, seed)
         for steps in model.iterations():
             if race.over(policy, steps):
                 break
     return race.result() | {"policy_updates": model.policy_updates}
 
 
-def try_sb3(course: Course, setup: Setup) -> float:
+def try_sb3(shared: Shared, setup: Setup) -> float:
     """Steps a second of whole training in a few iterations, after one to warm up."""
     # Single envs would take too long over whole iterations. The work for each step is the same.
     decisions = DECISIONS if setup.kind == "batched" else 8 * max(setup.envs, 16)
-    every_epoch = Tuning(target_kl=None)  # Or chance would give the setups unequal work.
-    model = build_sb3(course, setup, course.policy(), 0, decisions=decisions, tuning=every_epoch)
+    every_epoch = Tuning(target_kl=None)  # Or early stops would give the setups unequal work.
+    model = build_sb3(shared, setup, shared.policy(), 0, decisions=decisions, tuning=every_epoch)
     with closing(model):
         iterations = model.iterations()
         next(iterations)
@@ -156,11 +158,11 @@ def try_sb3(course: Course, setup: Setup) -> float:
 
 
 def build_sb3(
-    course: Course, setup: Setup, policy: ModularPolicy, seed: int, **options: Any
+    shared: Shared, setup: Setup, policy: ModularPolicy, seed: int, **options: Any
 ) -> TunedPPO:
     torch.set_num_threads(setup.threads)
     venv = vector_env(
-        setup.kind, setup.envs, course.sim, policy.chunk, ALGO.gamma, seed, course.cores
+        setup.kind, setup.envs, shared.sim, policy.chunk, ALGO.gamma, seed, shared.cores
     )
-    vision = Vision(policy, sentences(course.judge), course.judge.privileged().shape[1])
+    vision = Vision(policy, sentences(shared.eval_env), shared.eval_env.privileged().shape[1])
     return TunedPPO(venv, vision, seed, cached=setup.cached, **options)

@@ -73,7 +73,7 @@ class Residuals(gymnasium.Env[Vector, Vector]):
 
 
 class _Mean(nn.Module):
-    """SB3's actor in the place of Hone's, so that one `evaluate` judges both."""
+    """SB3's actor in the place of Hone's, so that one `evaluate` scores both."""
 
     def __init__(self, actor: SacActor) -> None:
         super().__init__()
@@ -83,10 +83,10 @@ class _Mean(nn.Module):
         return torch.cat(self._parameters_of(context)[:2], -1)
 
 
-def practise(
-    env: Env, policy: Residual, replay: Path, seed: int, exams: Sequence[int], tuning: Tuning
+def train_sac(
+    env: Env, policy: Residual, replay: Path, seed: int, evaluations: Sequence[int], tuning: Tuning
 ) -> Iterator[int]:
-    """Train `policy` by SAC, and pause at each of `exams`. `replay` gives the demonstrations."""
+    """Train `policy`, and pause at each of `evaluations`. `replay` gives the demonstrations."""
     world = Residuals(env, policy, seed)
     model = SAC(
         "MlpPolicy",
@@ -104,7 +104,7 @@ def practise(
         assert model.replay_buffer is not None
         model.replay_buffer.add(*transition, infos=[{}])
     policy.agent.actor = _Mean(model.actor)
-    for before, episodes in zip((0, *exams), exams, strict=False):
+    for before, episodes in zip((0, *evaluations), evaluations, strict=False):
         model.learn(10**9, StopTrainingOnMaxEpisodes(episodes - before), reset_num_timesteps=False)
         yield episodes
 

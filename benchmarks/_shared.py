@@ -20,14 +20,14 @@ from scripts.arguments import overridden  # noqa: E402
 
 
 def add_seed_options(parser: argparse.ArgumentParser) -> None:
-    """Those of a benchmark that goes on from each seed's imitator."""
+    """The options of a benchmark that starts from each seed's BC policy."""
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--keep", metavar="FOLDER", help="keep the runs, in FOLDER/seedN")
-    parser.add_argument("--bases", metavar="FOLDER", help="use the imitators of FOLDER/seedN")
+    parser.add_argument("--bases", metavar="FOLDER", help="use the BC policies of FOLDER/seedN")
 
 
 def script(command: str) -> list[str]:
-    """The words that start one of Hone's commands, such as train-sim, from this clone."""
+    """The command line that starts one of Hone's commands, such as train-sim, from this clone."""
     return [sys.executable, str(ROOT / "scripts" / f"{command.replace('-', '_')}.py")]
 
 
@@ -84,14 +84,14 @@ def report(figures: Mapping[str, object]) -> None:
     print(json.dumps({**figures, "machine": machine}))
 
 
-def imitator(run: str | Path) -> str:
-    """The argument with which RL begins where it did in `run`."""
+def bc_checkpoint(run: str | Path) -> str:
+    """The argument that starts RL from the BC policy of `run`."""
     return f"checkpoint={Path(run, 'checkpoints', 'imitation.safetensors').absolute()}"
 
 
 def seed_base(bases: str | None, seed: int) -> list[str]:
     """The arguments that --bases gives the run of `seed`."""
-    return [imitator(Path(bases, f"seed{seed}"))] if bases else []
+    return [bc_checkpoint(Path(bases, f"seed{seed}"))] if bases else []
 
 
 def overall(evaluation: Mapping[str, Any]) -> dict[str, Any]:

@@ -24,7 +24,7 @@ _EPISODES, _STEPS, _SECONDS = 6, 8, 1.0
 
 
 def rate(work: Callable[[], int], device: torch.device, prepare: Callable[[], None]) -> float:
-    """How many things `work` does a second. `prepare` runs before each call, and is not timed."""
+    """The items that `work` does a second. `prepare` runs before each call, and is not timed."""
     done, spent = 0, 0.0
     while spent < _SECONDS:
         prepare()
@@ -41,7 +41,7 @@ def now(device: torch.device) -> float:
 
 
 def measure(env: Env) -> dict[str, object]:
-    """Steps are timed under the expert, so that the arms move and touch things."""
+    """Steps are timed under the expert, so that the arms move and touch objects."""
     starts = held_out(env.tasks, max(env.num_envs, _EPISODES), 0)
     expert = ExpertActor(env)
     outcome = roll_out(env, expert, starts).outcome

@@ -1,4 +1,4 @@
-"""Break things while the simulated robot trains, and time how soon the arm holds."""
+"""Inject faults while the simulated robot trains, and time how soon the arm holds."""
 
 import sys
 import time
@@ -25,17 +25,17 @@ _STAYS = 0.06
 
 def under_way(watcher: Watcher, control: str = "policy") -> None:
     def moving() -> bool:
-        playing = (
+        in_episode = (
             watcher.run_status.get("phase") == "practice" and watcher.run_status["doing"] == ""
         )
-        busy = playing and watcher.status.control == control
+        busy = in_episode and watcher.status.control == control
         return busy and not watcher.still_since(time.monotonic() - 0.04)
 
     watcher.until(moving)
 
 
 def hold(
-    watcher: Watcher, harm: Callable[[], object], sign: str, control: str = "policy"
+    watcher: Watcher, inject_fault: Callable[[], object], sign: str, control: str = "policy"
 ) -> dict[str, Any]:
     """From `harm` until the safety node says that nobody has control, for a reason with `sign`."""
 
@@ -45,7 +45,7 @@ def hold(
 
     under_way(watcher, control)
     began = time.monotonic()
-    harm()
+    inject_fault()
     at = watcher.until(lambda: held(watcher.status), 10)
     watcher.wait(_STAYS)
     found = {"hold_ms": 1e3 * (at - began), "still": watcher.still_since(at + 0.01)}
@@ -59,7 +59,7 @@ def send_nan(watcher: Watcher) -> None:
 
 
 def unplug(watcher: Watcher) -> dict[str, Any]:
-    """The takeover is claimed too, or the operator might let go before the cable comes out."""
+    """Take over is pressed too, or the operator might let go before the cable comes out."""
     under_way(watcher, "operator")
     watcher.ask("take_over")
     return hold(watcher, partial(watcher.drill, "unplug"), "in an intervention", "operator")

@@ -43,16 +43,16 @@ def timing(base: str | None, episodes: int, out: Path) -> dict[str, Any]:
     with simulated_run(
         "train-real", "experiment=ros_hil", "evaluation.episodes=1", *words
     ) as running:
-        summary, took = running.summary(), 1e3 * np.array(running.watcher.takeovers)
+        summary, latency = running.summary(), 1e3 * np.array(running.watcher.interventions)
     return {key: summary[key] for key in ("ticks", "late_share", "late_p99_ms")} | {
-        "takeovers": len(took),
-        "takeover_median_ms": np.median(took),
-        "takeover_p99_ms": np.quantile(took, 0.99),
+        "takeovers": len(latency),
+        "takeover_median_ms": np.median(latency),
+        "takeover_p99_ms": np.quantile(latency, 0.99),
     }
 
 
 def jerk(watcher: Watcher) -> float:
-    """The root mean square over the episodes, in m/s^3, from the tool's places 0.1 s apart."""
+    """The root mean square over the episodes, in m/s^3, from the tool's positions 0.1 s apart."""
     stamps, *places = np.array(watcher.path).T
     jerks = [
         np.diff([np.interp(np.arange(span[0], span[1], _STRIDE), stamps, own) for own in places], 3)
@@ -63,10 +63,10 @@ def jerk(watcher: Watcher) -> float:
 
 
 def asked_jerk(folder: Path) -> float:
-    """The same of the motions that were asked for, which knows nothing of pauses between steps."""
+    """The same of the commanded motions, which ignores any pauses between steps."""
     store = EpisodeStore(folder)
-    turns = [np.diff(store.read(n, ()).actions[:, :3], 2, 0) for n in range(len(store))]
-    return float(np.sqrt((np.concatenate(turns) ** 2).sum(1).mean()) * store.spec.control_hz**3)
+    changes = [np.diff(store.read(n, ()).actions[:, :3], 2, 0) for n in range(len(store))]
+    return float(np.sqrt((np.concatenate(changes) ** 2).sum(1).mean()) * store.spec.control_hz**3)
 
 
 def joins(flow: Path, episodes: int, folder: Path) -> dict[str, Any]:
@@ -87,8 +87,8 @@ def joins(flow: Path, episodes: int, folder: Path) -> dict[str, Any]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--only", choices=["timing", "joins"])
-    parser.add_argument("--episodes", type=int, default=36, help="of practice, and for each join")
-    parser.add_argument("--base", metavar="CHECKPOINT", help="to practise from")
+    parser.add_argument("--episodes", type=int, default=36, help="for RL, and for each join")
+    parser.add_argument("--base", metavar="CHECKPOINT", help="to start off-policy RL from")
     parser.add_argument("--flow", metavar="RUN", help="a flow policy with chunks of 8 or more")
     parser.add_argument("--keep", metavar="FOLDER", help="keep the runs there; it must be new")
     options, figures = parser.parse_args(), dict[str, Any]()

@@ -1,4 +1,4 @@
-"""Start pickers side by side: the same imitator, and the same number of episodes of RL.
+"""Start pickers side by side: the same BC policy, and the same number of episodes of RL.
 
 python benchmarks/curriculum.py runs/multitask-seed0
 """
@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
 
-from _shared import imitator, report, train
+from _shared import bc_checkpoint, report, train
 
 PICKERS = {
     "uniform": (),
@@ -28,9 +28,9 @@ def main() -> None:
     figures = {}
     with TemporaryDirectory() as scratch:
         if not (run := arguments.run):
-            train(["experiment=multitask", "algo.iterations=0"], run := Path(scratch) / "imitator")
+            train(["experiment=multitask", "algo.iterations=0"], run := Path(scratch) / "bc")
         common = (
-            imitator(run),
+            bc_checkpoint(run),
             f"algo.iterations={arguments.iterations}",
             "algo.episodes=160",
             "evaluation.videos=0",

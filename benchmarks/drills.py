@@ -29,24 +29,26 @@ Trial = Callable[[], dict[str, Any] | None]
 
 
 def trials(options: argparse.Namespace) -> Iterator[tuple[str, Trial]]:
-    tree, patience = options.baseline or _shared.ROOT, options.max_age
+    tree, max_age = options.baseline or _shared.ROOT, options.max_age
 
     def in_cell(drill: _driver_drills.Drill, robot: str) -> dict[str, Any] | None:
-        with torch.inference_mode(), closing(RosCell(robot, options.baseline, patience)) as cell:
+        with torch.inference_mode(), closing(RosCell(robot, options.baseline, max_age)) as cell:
             return drill(cell)
 
-    def patient(robot: str) -> tuple[str, ...]:
+    def age_overrides(robot: str) -> tuple[str, ...]:
         sensors = [*shipped(robot).sensors, "cameras.front", "cameras.wrist"]
         keys = ("teleop", *(f"robot.{sensor}" for sensor in sensors))
-        return tuple(f"{key}.max_age={patience}" for key in keys if patience)
+        return tuple(f"{key}.max_age={max_age}" for key in keys if max_age)
 
     for name, (drill, robots) in _driver_drills.DRILLS.items():
         yield from ((f"{name}/{robot}", partial(in_cell, drill, robot)) for robot in robots)
     for name, (command, robots) in _command_drills.DRILLS.items():
-        yield from ((f"{name}/{own}", partial(command, tree, own, patient(own))) for own in robots)
+        yield from (
+            (f"{name}/{own}", partial(command, tree, own, age_overrides(own))) for own in robots
+        )
     if not options.baseline:
         robot = next((w[6:] for w in options.overrides if w.startswith("robot=")), "sim")
-        together = cache(partial(_training_drills.run, (*patient(robot), *options.overrides)))
+        together = cache(partial(_training_drills.run, (*age_overrides(robot), *options.overrides)))
         for name in _training_drills.NAMES:
             yield f"{name}/{robot}", partial(lambda own: together()[own], name)
 
@@ -61,7 +63,7 @@ def main() -> None:
         metavar="CLONE",
         help="drill that clone's safety node, commands and robot files, against this one's drivers",
     )
-    parser.add_argument("--max-age", type=float, help="of every sensor, for a busy machine")
+    parser.add_argument("--max-age", type=float, help="seconds, for every sensor on a busy machine")
     options, found = parser.parse_args(), {}
     torch.set_num_threads(1)
     for name, trial in trials(options):

@@ -25,7 +25,7 @@ _SECONDS, _NODE_ITERATION = 60, 10
 
 
 def main() -> None:
-    settings, chance, events = ["cluster=hybrid", *sys.argv[1:]], random.Random(0), []
+    settings, rng, events = ["cluster=hybrid", *sys.argv[1:]], random.Random(0), []
     with network(pair=True) as (head, other), TemporaryDirectory() as folder:
         for host in (head, other):
             host.start_ray(head)
@@ -47,7 +47,7 @@ def main() -> None:
                 role = next(roles)
                 if workers := head.workers(role) + other.workers(role):
                     with suppress(psutil.NoSuchProcess):
-                        chance.choice(workers).kill()
+                        rng.choice(workers).kill()
                     killed = time.monotonic()
                     note(f"killed: {role}")
             if lost is None and len(rl_rows(Path(folder))) >= _NODE_ITERATION:
@@ -62,10 +62,10 @@ def main() -> None:
             if back and not works_again and any(map(other.workers, _ROLES)):
                 works_again = True
                 note("node has workers again")
-        said = driver.communicate()[0]
+        printed = driver.communicate()[0]
         if driver.returncode:
             raise SystemExit(driver.returncode)
-    summary = json.loads(said.splitlines()[-1])
+    summary = json.loads(printed.splitlines()[-1])
     ends = {label: interval(summary[label]) for label in ("before", "after")}
     report(
         {"settings": settings, **ends, "wall_seconds": summary["wall_seconds"], "events": events}

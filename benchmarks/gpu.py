@@ -74,7 +74,7 @@ class Part:
 
     name: str
     command: Sequence[str | Path]
-    judge: Callable[[str], Figures]
+    parse: Callable[[str], Figures]
     """From the last line of its output to its `status`, a `summary` and any figures."""
     variables: dict[str, str] = field(default_factory=dict)
 
@@ -84,7 +84,7 @@ def parts(path: str, sizes: Sequence[int] | None, gpu: bool, scratch: Path) -> I
     if path == "tests":
         require_extra("dev", "pytest")
         pytest = ["-m", "pytest", "-q", "-m", "gpu", "-p", "no:cacheprovider", "--color=no"]
-        yield Part("pytest", [*pytest, "--tb=line"], judge_tests)
+        yield Part("pytest", [*pytest, "--tb=line"], parse_tests)
         return
     sim = SIMULATORS.get(path, Simulator("mujoco", ()))
     require_extra(sim.name, *sim.modules)
@@ -92,24 +92,24 @@ def parts(path: str, sizes: Sequence[int] | None, gpu: bool, scratch: Path) -> I
     keys.append(f"cluster.device={'cuda' if gpu else 'cpu'}")
     if path != "learner":
         check = ["scripts/check_sim.py", *keys, f"sim.num_envs={32 if gpu else 2}"]
-        yield Part("conformance", check, judge_conformance, sim.variables)
+        yield Part("conformance", check, parse_conformance, sim.variables)
         for size in sizes or (sim.sizes if gpu else _CPU_SIZES):
             speed = ["benchmarks/_sim_speed.py", *keys, f"sim.num_envs={size}"]
-            yield Part(f"{size} envs", speed, lambda line: judge_speed(line, gpu), sim.variables)
+            yield Part(f"{size} envs", speed, lambda line: parse_speed(line, gpu), sim.variables)
     if path != "egl":
         batch = [f"{key}={96 if gpu else 6}" for key in ("sim.num_envs", "algo.episodes")]
         train = ["scripts/train_sim.py", *keys, *_SHORT_RUN, *batch, f"out={scratch / path}"]
-        yield Part("train-sim", train, judge_training)
+        yield Part("train-sim", train, parse_training)
 
 
-def judge_conformance(line: str) -> Figures:
+def parse_conformance(line: str) -> Figures:
     found = json.loads(line)
     counts = ", ".join(f"{len(found[key])} {key}" for key in ("passed", "failed", "skipped"))
     faults = [f"{c['name']}: {c['detail']}" for c in found["checks"] if c["status"] == "failed"]
-    return _verdict(counts, faults) | {key: found[key] for key in ("failed", "skipped")}
+    return _outcome(counts, faults) | {key: found[key] for key in ("failed", "skipped")}
 
 
-def judge_speed(line: str, gpu: bool) -> Figures:
+def parse_speed(line: str, gpu: bool) -> Figures:
     found = json.loads(line)
     expert, renderer, faults = found["expert"], found.get("opengl", ""), []
     if expert["high"] < _LEAST_SUCCESS:
@@ -123,22 +123,22 @@ def judge_speed(line: str, gpu: bool) -> Figures:
         f"{found['steps_per_second']:,.0f} steps/s, {found['frames_per_second']:,.0f} frames/s, "
         f"expert {expert['success']:.1%} of {expert['episodes']}, {found['faults']} faults"
     )
-    return found | _verdict(summary, faults)
+    return found | _outcome(summary, faults)
 
 
-def judge_training(line: str) -> Figures:
+def parse_training(line: str) -> Figures:
     found = json.loads(line)
     figures = {key: found[key] for key in ("episodes", "env_steps")}
     words = f"RL on {found['episodes']} episodes, {found['env_steps']} steps"
-    return figures | {"stage_seconds": found["seconds"]} | _verdict(words, [])
+    return figures | {"stage_seconds": found["seconds"]} | _outcome(words, [])
 
 
-def judge_tests(line: str) -> Figures:
+def parse_tests(line: str) -> Figures:
     counts = {word: int(count) for count, word in re.findall(r"(\d+) ([a-z]+)", line)}
     if not counts:
         raise ValueError(line)
     if counts.keys() & {"failed", "error", "errors"}:
-        return _verdict(line, ["To see which, run: python -m pytest -m gpu"])
+        return _outcome(line, ["To see which, run: python -m pytest -m gpu"])
     return {"status": "passed" if "passed" in counts else "skipped", "summary": line}
 
 
@@ -169,15 +169,15 @@ def run(part: Part, limit: float) -> Figures:
         lines, errors = (f.read().decode(errors="replace").splitlines() for f in (out, err))
     spent = {"seconds": time.monotonic() - began}
     if status is None:
-        return _verdict(f"not done in {limit:g} s", ["Raise --limit, if it is only slow."]) | spent
+        return _outcome(f"not done in {limit:g} s", ["Raise --limit, if it is only slow."]) | spent
     with suppress(ValueError, LookupError, TypeError):  # It ended without its result.
-        figures = part.judge(lines[-1])
+        figures = part.parse(lines[-1])
         if not status or figures["status"] == "failed":
             return figures | spent
-    return _verdict(f"exit status {status}", (errors or lines)[-6:] or ["It said nothing."]) | spent
+    return _outcome(f"exit status {status}", (errors or lines)[-6:] or ["It said nothing."]) | spent
 
 
-def _verdict(summary: str, faults: Sequence[str]) -> Figures:
+def _outcome(summary: str, faults: Sequence[str]) -> Figures:
     return {"status": "failed" if faults else "passed", "summary": "\n".join([summary, *faults])}
 
 

@@ -1,4 +1,4 @@
-"""How well the default policy's vision finds things in new scenes, after each optimiser.
+"""How well the default policy's vision locates objects in new scenes, after each optimiser.
 
 python benchmarks/grounding.py
 """
@@ -28,11 +28,11 @@ _SCENES = 600
 
 
 @torch.no_grad()
-def error_mm(grounder: Grounder, scenes: LabelledScenes, wordings: list[Sequence[str]]) -> float:
-    """The mean over every task in every scene. Its words are drawn from its `wordings`."""
-    errors, tasks = [], torch.arange(len(wordings))
+def error_mm(grounder: Grounder, scenes: LabelledScenes, paraphrases: list[Sequence[str]]) -> float:
+    """The mean over every task in every scene. Its words are drawn from its `paraphrases`."""
+    errors, tasks = [], torch.arange(len(paraphrases))
     for turn, rows in enumerate(torch.arange(len(scenes.state)).split(10)):
-        sentences = [random.Random(turn).choice(own) for own in wordings]
+        sentences = [random.Random(turn).choice(own) for own in paraphrases]
         errors.append(grounder.errors(scenes.select(rows, tasks, rows.device), sentences)[1])
     return 1000 * float(torch.cat(errors).mean())
 

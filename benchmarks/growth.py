@@ -2,7 +2,7 @@
 
     python benchmarks/growth.py RUN [SETTING ...]
 
-Each size is a train-sim of its own from RUN's imitator, with an episode for each env.
+Each size is a train-sim of its own from RUN's BC policy, with an episode for each env.
 """
 
 import sys
@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
-from _shared import imitator, report, rl_rows, train
+from _shared import bc_checkpoint, report, rl_rows, train
 
 SIZES, FEW, ROUNDS = (256, 2560), 8, 3
 _SHORT = ("algo.critic.warmup=1", "evaluation.episodes=1", "evaluation.videos=0")
@@ -30,7 +30,7 @@ def measure(envs: int, arguments: list[str]) -> tuple[float, float]:
 def main() -> None:
     if len(sys.argv) < 2 or sys.argv[1].startswith("-"):
         sys.exit(__doc__)
-    arguments = [imitator(sys.argv[1]), *sys.argv[2:]]
+    arguments = [bc_checkpoint(sys.argv[1]), *sys.argv[2:]]
     fixed = measure(FEW, arguments)[1]  # Python, torch and the models.
     rounds = [{envs: measure(envs, arguments) for envs in SIZES} for _ in range(ROUNDS)]
     figures = {}

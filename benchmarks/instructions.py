@@ -1,4 +1,4 @@
-"""Whether a trained policy reads its instruction: new wordings, and orders to move another cube.
+"""Whether a policy reads its instruction: new paraphrases, and requests to move another cube.
 
 python benchmarks/instructions.py [RUN]
 """
@@ -77,12 +77,12 @@ def redirected(
     moved = (last - first).norm(dim=-1) > MOVED
     own_task, told_task = torch.tensor(pairs).T
     every = torch.arange(episodes)
-    verdicts = {
+    outcomes = {
         "told_cube_placed": done[every, told_task],
         "own_cube_placed": done[every, own_task],
         "own_cube_moved": moved[every, own_task],
     }
-    return {name: overall(tally([""] * episodes, v.tolist())) for name, v in verdicts.items()}
+    return {name: overall(tally([""] * episodes, v.tolist())) for name, v in outcomes.items()}
 
 
 def main() -> None:

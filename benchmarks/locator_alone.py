@@ -1,4 +1,4 @@
-"""What a VLM policy owes to its locator: its success with the summary's gate shut.
+"""What a VLM policy owes to its keypoint detector: its success with the VLM's summary gated off.
 
 python benchmarks/locator_alone.py runs/smolvlm-seed0
 """

@@ -26,8 +26,8 @@ def main() -> None:
         for seed in arguments.seeds:
             out = Path(arguments.keep or scratch) / f"seed{seed}"
             summary = train([*arguments.overrides, f"seed={seed}"], out)
-            exams = {label: overall(summary[label]) for label in ("before", "after")}
-            runs.append({"seed": seed, **exams, **{key: summary[key] for key in _COSTS}})
+            evaluations = {label: overall(summary[label]) for label in ("before", "after")}
+            runs.append({"seed": seed, **evaluations, **{key: summary[key] for key in _COSTS}})
     after = [run["after"]["success"] for run in runs]
     report(
         {

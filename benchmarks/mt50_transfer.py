@@ -28,7 +28,7 @@ from sims.mujoco import gl
 from vla.policy import Policy
 
 
-def play(policy: Policy, episodes: int, tasks: list[str]) -> list[tuple[str, bool]]:
+def roll_out(policy: Policy, episodes: int, tasks: list[str]) -> list[tuple[str, bool]]:
     (camera,), endings = policy.spec.cameras, []
     script = [interpreters.python("metaworld"), "-I", ROOT / "benchmarks" / "_metaworld_own.py"]
     with subprocess.Popen(
@@ -63,7 +63,7 @@ def main() -> None:
     policy.read_ahead(list(INSTRUCTIONS.values()))
     with ThreadPoolExecutor(count) as pool:
         shares = [list(INSTRUCTIONS)[first::count] for first in range(count)]
-        parts = pool.map(partial(play, policy, options.episodes), shares)
+        parts = pool.map(partial(roll_out, policy, options.episodes), shares)
         endings = [ending for part in parts for ending in part]
     groups = {
         group: fmean(success for task, success in endings if GROUPS[task] == group)

@@ -9,22 +9,22 @@ from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
 
-from _shared import add_seed_options, hone, imitator, report, seed_base
+from _shared import add_seed_options, bc_checkpoint, hone, report, seed_base
 
 _ONLINE = (4, 6, 10)
-"""Iterations of PPO after which the policy that went online is judged. Each is a run."""
+"""Iterations of PPO after which the policy that went online is evaluated. Each is a run."""
 _QUIET = ("evaluation.episodes=300", "evaluation.videos=0", "validation.episodes=0")
 
 
 def measure(folder: Path, seed: int, base: list[str], methods: list[str]) -> dict[str, float]:
     """A run that has finished already is not run again."""
     common = (f"seed={seed}", *_QUIET)
-    played, exported, data = folder / "played", folder / "x.hdf5", folder / "imported"
-    hone("train-sim", *base, "algo.iterations=4", "record=lossless", *common, f"out={played}")
+    recorded, exported, data = folder / "played", folder / "x.hdf5", folder / "imported"
+    hone("train-sim", *base, "algo.iterations=4", "record=lossless", *common, f"out={recorded}")
     if not data.exists():
-        hone("export-dataset", f"src={played}", "overwrite=true", f"out={exported}")
+        hone("export-dataset", f"src={recorded}", "overwrite=true", f"out={exported}")
         hone("import-dataset", f"src={exported}", f"out={data}")
-    given = ("experiment=offline", imitator(played), f"src={data}", *common)
+    given = ("experiment=offline", bc_checkpoint(recorded), f"src={data}", *common)
     offline = hone("train-offline", *given, f"out={folder / 'offline'}")
     figures = {"imitation": offline["before"]["success"], "offline": offline["after"]["success"]}
     for method in ("successes", *methods):

@@ -3,7 +3,7 @@
     python benchmarks/placement.py RUN             # speed: three alternating stretches of each
     python benchmarks/placement.py RUN --success   # one whole run of each
 
-RL begins from RUN's imitator. For a task whose model costs about as much as its simulation:
+RL begins from RUN's BC policy. For a task whose model costs about as much as its simulation:
 
     hone train-sim policy.backbone.channels=56 algo.iterations=0 out=runs/wide
 """
@@ -18,7 +18,7 @@ from typing import Any
 
 from _model import Costs, step_seconds
 from _network import Host, network
-from _shared import imitator, interval, report, rl_rows
+from _shared import bc_checkpoint, interval, report, rl_rows
 
 BASELINE = "disaggregated"
 PLACEMENTS = (BASELINE, "hybrid", "async", "collocated")
@@ -56,7 +56,7 @@ def speeds(host: Host, run: str, placements: list[str], rounds: int) -> dict[str
     timed: dict[str, list[dict[str, float]]] = {name: [] for name in placements}
     for _ in range(rounds):
         for name, own in timed.items():
-            own.append(per_step(train(host, imitator(run), f"cluster={name}", *_STRETCH)[0]))
+            own.append(per_step(train(host, bc_checkpoint(run), f"cluster={name}", *_STRETCH)[0]))
             print(name, {role: round(1e6 * s) for role, s in own[-1].items()}, "µs", flush=True)
     usual = {n: {k: median(one[k] for one in own) for k in own[0]} for n, own in timed.items()}
     base = usual[BASELINE]  # There, each role runs while the others wait.
@@ -92,7 +92,7 @@ def main() -> None:
         host.start_ray(host, cores=2)
         if not options.success:
             return report(speeds(host, options.run, placements, options.rounds))
-        ends = {n: train(host, imitator(options.run), f"cluster={n}")[1] for n in placements}
+        ends = {n: train(host, bc_checkpoint(options.run), f"cluster={n}")[1] for n in placements}
         report({name: interval(end["after"]) for name, end in ends.items()})
 
 

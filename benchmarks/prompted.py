@@ -1,4 +1,4 @@
-"""The prompted critics on a video of a task that gets done, forwards and reversed.
+"""The prompted reward critics on a video of a task that gets done, forwards and reversed.
 
 Each has its default prompt, and a model of its own, so that none gains from another's cache. The
 seconds are of both directions, without loading the model.
@@ -71,7 +71,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("video", type=Path, help="or a folder of frames")
     parser.add_argument("instruction")
-    parser.add_argument("--frames", type=int, default=12, help="how many are scored")
+    parser.add_argument("--frames", type=int, default=12, help="how many frames are scored")
     parser.add_argument("--critics", nargs="+", choices=CRITICS, default=CRITICS)
     parser.add_argument("--model", help="the vision-language model; by default SmolVLM-256M")
     parser.add_argument("--url", help="a server that has it")

@@ -1,9 +1,9 @@
-"""Episodes to 80% with a critic's reward, as a share of those with the sparse one.
+"""Episodes to 80% with a reward critic, as a fraction of those with the sparse reward.
 
 python benchmarks/rewards.py --keep runs/rewards
 python benchmarks/rewards.py --only srpo --seeds 0 algo.episodes=96
 
-Both sides of a pair begin from one imitator with the same settings, and neither has a privileged
+Both sides of a pair begin from one BC policy with the same settings, and neither has a privileged
 value function. Each is stopped once its success while exploring has reached the level.
 """
 
@@ -17,7 +17,7 @@ from statistics import fmean
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from _shared import ROOT, add_seed_options, imitator, report, rl_rows, train
+from _shared import ROOT, add_seed_options, bc_checkpoint, report, rl_rows, train
 
 from scripts.arguments import overridden
 from vla.files import read_json
@@ -84,13 +84,13 @@ def main() -> None:
             run = {"seed": seed, "start": read_json(base / "summary.json")["before"]["success"]}
             for name in options.only:
                 algo, reward = PAIRS[name]
-                words = [*algo, imitator(base), *common, "evaluation.episodes=6"]
+                words = [*algo, bc_checkpoint(base), *common, "evaluation.episodes=6"]
                 for side, own in ((f"{name}_sparse", []), (name, [reward])):
                     run[side] = race(
                         [*words, *own, *options.overrides], folder / side, options.level
                     )
-            if (taught := folder / "progress" / "critic" / "summary.json").exists():
-                run["critic_episodes"] = sum(read_json(taught)["episodes"].values())
+            if (summary := folder / "progress" / "critic" / "summary.json").exists():
+                run["critic_episodes"] = sum(read_json(summary)["episodes"].values())
             runs.append(run)
             print(run, flush=True)
 

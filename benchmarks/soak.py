@@ -3,7 +3,7 @@
     python benchmarks/soak.py RUN                  # in one process
     python benchmarks/soak.py RUN cluster=async    # the driver, the workers and Ray itself
 
-RL goes on from RUN's imitator for 30 minutes. Memory is the proportional set size of every process.
+RL runs for 30 minutes from RUN's BC policy. Memory is the proportional set size of every process.
 """
 
 import argparse
@@ -15,7 +15,7 @@ from tempfile import TemporaryDirectory
 
 import psutil
 from _network import Host, network
-from _shared import imitator, report, rl_rows
+from _shared import bc_checkpoint, report, rl_rows
 
 _SAMPLES = 180
 
@@ -38,7 +38,7 @@ def main() -> None:
     parser.add_argument("--minutes", type=float, default=30)
     options = parser.parse_args()
     with network() as (host,), TemporaryDirectory() as folder:
-        endless = [imitator(options.run), "algo.iterations=100000", "evaluation.episodes=60"]
+        endless = [bc_checkpoint(options.run), "algo.iterations=100000", "evaluation.episodes=60"]
         process = host.train([*endless, *options.settings, f"out={folder}/run"])
         while len(rl_rows(Path(folder, "run"))) < 5:  # Until the policy itself has been updated.
             if process.poll() is not None:

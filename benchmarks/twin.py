@@ -1,9 +1,9 @@
-"""A twin of the stand-in: how true it is, and how many robot minutes it saves.
+"""A twin of the sim-to-sim target: how accurate it is, and how many robot minutes it saves.
 
 python benchmarks/twin.py --keep runs/twin
 python benchmarks/twin.py --only build --seeds 0
 
-Each seed has its own pictures, demonstrations, twin and runs, all made by the commands that a user
+Each seed has its own images, demonstrations, twin and runs, all made by the commands that a user
 types. With --keep, what has been done is not done again.
 """
 
@@ -53,7 +53,7 @@ class Seed:
         self._run("pictures", "stand-in", self._seed, "out=pictures")
         scene = ("src=pictures/phone", "scene=pictures/scene.yaml", "out=twin")
         built = self._run("build", "build-twin", *scene)
-        self._shown()
+        self._collect_demonstrations()
         fresh = ("sim=stand_in", "episodes=12", "seed=1000", "out=fresh", self._threads)
         self._run("fresh", "collect", *fresh)
         gap = ("replay", TWIN, "src=fresh", self._threads)
@@ -74,8 +74,11 @@ class Seed:
         usual = (TWIN, self._seed, self._threads)
         wide = self._run("widen", "widen", *usual, "src=shown", "out=wide")
         words = ("experiment=twin", "src=wide", "co_train.src=shown", "out=taught")
-        taught = self._run("taught", "train-sim", *usual, *words)
-        found = {"widened": wide["episodes"] / wide["tries"], "in_twin": taught["after"]["success"]}
+        trained = self._run("taught", "train-sim", *usual, *words)
+        found = {
+            "widened": wide["episodes"] / wide["tries"],
+            "in_twin": trained["after"]["success"],
+        }
         found |= {f"{key}_before": own for key, own in self._halves("taught").items()}
         for name, start in (
             ("", "taught"),
@@ -90,18 +93,18 @@ class Seed:
                     "seeding.twin=twin",
                     "evaluation.episodes=200",
                 )
-                found[name + kind] = self._practise(name + kind, *words, *more)
+                found[name + kind] = self._train_on_robot(name + kind, *words, *more)
         return found | self._halves("targeted")
 
     def without_twin(self) -> dict[str, Any]:
-        self._shown()
-        return {"no_twin": self._practise("no_twin", *NO_TWIN)}
+        self._collect_demonstrations()
+        return {"no_twin": self._train_on_robot("no_twin", *NO_TWIN)}
 
-    def _shown(self) -> None:
+    def _collect_demonstrations(self) -> None:
         words = ("sim=stand_in", "sim.half=left", "episodes=12", "out=shown")
         self._run("shown", "collect", *words, self._seed, self._threads)
 
-    def _practise(self, name: str, *words: str) -> dict[str, Any]:
+    def _train_on_robot(self, name: str, *words: str) -> dict[str, Any]:
         """Its minutes count the demonstrations too."""
         own = (*words, *ROBOT, "src=shown", self._seed, self._threads, f"out={name}")
         summary = self._run(name, "train-sim", *own)
@@ -127,7 +130,7 @@ class Seed:
         }
 
     def _errors(self, built: dict[str, Any]) -> dict[str, float]:
-        """The largest of each kind, against the stand-in's truth."""
+        """The largest of each kind, against the sim-to-sim target's ground truth."""
         twin, board = read_twin(self._folder / "twin"), matrix(**built["board_in_base"])
         pairs = [(world.CAMERAS[name], eye.pose) for name, eye in twin.cameras.items()]
         truths = capture.Capture(self._number).walk
@@ -136,9 +139,9 @@ class Seed:
             seen[:3, :3], seen[:3, 3] = cv2.Rodrigues(np.array(own["rvec"]))[0], own["tvec"]
             pairs.append((truths[name], board @ np.linalg.inv(seen)))
         gaps: list[Floats] = [np.linalg.inv(truth) @ found for truth, found in pairs]
-        things = [(prop, twin.objects[prop.name]) for prop in world.PROPS]
-        sizes = [own.size - 2 * np.array([prop.size[0], *prop.size[-2:]]) for prop, own in things]
-        places = [np.subtract(own.position, capture.PLACES[prop.name][:2]) for prop, own in things]
+        objects = [(prop, twin.objects[prop.name]) for prop in world.PROPS]
+        sizes = [own.size - 2 * np.array([prop.size[0], *prop.size[-2:]]) for prop, own in objects]
+        places = [np.subtract(own.position, capture.PLACES[prop.name][:2]) for prop, own in objects]
         return {
             "camera_mm": 1e3 * max(float(np.linalg.norm(gap[:3, 3])) for gap in gaps),
             "camera_degrees": max(

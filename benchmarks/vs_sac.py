@@ -2,7 +2,7 @@
 
 python benchmarks/vs_sac.py [FOLDER]
 
-SAC is a residual on the same base too, with the same features, demonstrations, starts and exam.
+SAC is a residual on the same base, with the same features, demonstrations, starts and evaluation.
 FOLDER/seedN are finished runs of experiment=residual. Those that are missing are run first.
 """
 
@@ -20,7 +20,7 @@ from scripts import cli
 cli.share_cores()  # As a command does, before torch is imported.
 
 import torch  # noqa: E402
-from _sb3_sac import Tuning, practise  # noqa: E402
+from _sb3_sac import Tuning, train_sac  # noqa: E402
 
 from algos.evaluation import evaluate  # noqa: E402
 from algos.runners.config import TrainSimConfig  # noqa: E402
@@ -40,8 +40,8 @@ def sac_curve(run: Path, limit: int, tuning: Tuning) -> dict[int, float]:
     assert isinstance(policy, Residual)
     assert isinstance(sim, TabletopConfig)
     with replace(sim, num_envs=1).build(1) as one, sim.build(1) as many:
-        exams = range(EVERY, limit + 1, EVERY)
-        for episodes in practise(one, policy, run / "replay", config.seed, exams, tuning):
+        evaluations = range(EVERY, limit + 1, EVERY)
+        for episodes in train_sac(one, policy, run / "replay", config.seed, evaluations, tuning):
             result = evaluate(many, policy, config.evaluation.episodes, config.seed)
             curve[episodes] = result["success"]
             print(f"SAC, seed {config.seed}: {curve[episodes]:.1%} at {episodes}", flush=True)
@@ -64,9 +64,11 @@ def main() -> None:
         for seed in options.seeds:
             if not (run := Path(options.folder or scratch, f"seed{seed}")).exists():
                 train(["experiment=residual", f"seed={seed}"], run)
-            exams = [row for row in rl_rows(run) if "held_out" in row and row["step"] % EVERY == 0]
+            evaluations = [
+                row for row in rl_rows(run) if "held_out" in row and row["step"] % EVERY == 0
+            ]
             curves = {
-                "hone": {row["step"]: row["held_out"] for row in exams},
+                "hone": {row["step"]: row["held_out"] for row in evaluations},
                 "sac": sac_curve(run, options.limit, Tuning(**options.tuning)),
             }
             runs.append({"seed": seed, **curves})

@@ -29,7 +29,7 @@ from typing import Any
 import stable_baselines3
 from _sb3_envs import sentences
 from _sb3_ppo import DECISIONS
-from _sb3_race import Course, Setup, run_hone, run_sb3, try_sb3
+from _sb3_race import Setup, Shared, run_hone, run_sb3, try_sb3
 
 from algos.cluster.local import usable_cores
 from sims.env import EnvConfig
@@ -46,13 +46,13 @@ BATCHES = (64, 128, 256)
 """The numbers of batched envs that are tried. More would leave each under 8 steps an iteration."""
 
 
-def fastest(course: Course, setups: Sequence[Setup]) -> dict[Setup, float]:
+def fastest(shared: Shared, setups: Sequence[Setup]) -> dict[Setup, float]:
     """The rate of each, and that of the fastest again with one torch thread."""
     rates: dict[Setup, float] = {}
 
     def measure(setup: Setup) -> None:
         if setup not in rates:
-            rates[setup] = try_sb3(course, setup)
+            rates[setup] = try_sb3(shared, setup)
             print(f"Trial: {rates[setup]:7,.0f} steps/s  {setup}", flush=True)
 
     for setup in setups:
@@ -61,19 +61,19 @@ def fastest(course: Course, setups: Sequence[Setup]) -> dict[Setup, float]:
     return rates
 
 
-def choose(course: Course, options: argparse.Namespace) -> tuple[list[Setup], dict[str, float]]:
+def choose(shared: Shared, options: argparse.Namespace) -> tuple[list[Setup], dict[str, float]]:
     """SB3's best setup, then its best with the vision in the env, and every rate of the trial."""
-    cores, ways = course.cores, (False, True) if options.cached else (False,)
+    cores, ways = shared.cores, (False, True) if options.cached else (False,)
     if options.envs:
         return [Setup("batched", options.envs, cores, cached) for cached in ways], {}
     multiprocessing.set_forkserver_preload(["stable_baselines3"])  # Its workers start sooner.
     single = [Setup("DummyVecEnv", 8, cores)]
     single += [Setup("SubprocVecEnv", each * cores, cores) for each in (1, 4, 8)]
-    rates = fastest(course, single)
+    rates = fastest(shared, single)
     best = []
     for cached in ways:
         batched = [Setup("batched", envs, cores, cached) for envs in BATCHES]
-        rates |= fastest(course, batched)
+        rates |= fastest(shared, batched)
         best.append(max((s for s in rates if s.cached == cached), key=rates.__getitem__))
     return best, {str(setup): rate for setup, rate in rates.items()}
 
@@ -88,11 +88,11 @@ def summary(runs: Sequence[dict[str, Any]]) -> dict[str, Any]:
     }
 
 
-def compare(course: Course, options: argparse.Namespace) -> dict[str, Any]:
-    setups, trial = choose(course, options)
+def compare(shared: Shared, options: argparse.Namespace) -> dict[str, Any]:
+    setups, trial = choose(shared, options)
     named = dict(zip(("sb3", "sb3_cached"), setups, strict=False))
-    sides: dict[str, Callable[[int], dict[str, Any]]] = {"hone": partial(run_hone, course)}
-    sides |= {name: partial(run_sb3, course, setup) for name, setup in named.items()}
+    sides: dict[str, Callable[[int], dict[str, Any]]] = {"hone": partial(run_hone, shared)}
+    sides |= {name: partial(run_sb3, shared, setup) for name, setup in named.items()}
     runs: dict[str, list[dict[str, Any]]] = {name: [] for name in sides}
     for seed in range(options.runs):
         for name, side in sides.items():
@@ -125,11 +125,11 @@ def measure(run: Path, options: argparse.Namespace) -> dict[str, Any]:
         and config.head.temperature == 1
     ):
         raise HoneError(f"{run} is not of the default simulator and policy. Give a run that is.")
-    with sim.build(options.cores) as judge:
+    with sim.build(options.cores) as eval_env:
         # A process reads each sentence once. Left to the runs, the first would pay for them all.
-        sentence_encoder(config.backbone.text_model)(sentences(judge))
-        course = Course(weights, sim, judge, options.cores, options.episodes, options.cap)
-        return compare(course, options)
+        sentence_encoder(config.backbone.text_model)(sentences(eval_env))
+        shared = Shared(weights, sim, eval_env, options.cores, options.episodes, options.cap)
+        return compare(shared, options)
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""Rotations as in sims.rotations, but with no torch. Quaternions are (w, x, y, z)."""
+"""Rotations and kinematics in NumPy, for nodes with no torch. Quaternions are (w, x, y, z)."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,3 +35,14 @@ def to_rotvec(q: Vector) -> Vector:
     """`q` may be of any length."""
     sine = float(np.sqrt(q[1:] @ q[1:]))
     return q[1:] * (np.copysign(2 * np.arctan2(sine, abs(q[0])) / sine, q[0]) if sine else 0.0)
+
+
+def pose_error(goal: Vector, pose: Vector) -> Vector:
+    """From `pose` to `goal`: a translation and a rotation vector, in the base frame."""
+    return np.concatenate([goal[:3] - pose[:3], to_rotvec(multiply(goal[3:], inverse(pose[3:])))])
+
+
+def joint_motion(jacobian: Vector, motion: Vector, damping: float = 1e-6) -> Vector:
+    """The least joint motion that gives the tool's `motion`, by damped least squares."""
+    gram = jacobian @ jacobian.T + damping * np.eye(len(jacobian))
+    return jacobian.T @ np.linalg.solve(gram, motion)

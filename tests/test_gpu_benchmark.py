@@ -42,8 +42,8 @@ def test_a_path_is_checked_and_timed_and_a_missing_one_gets_its_fix(gpu, command
     timed = found["paths"]["egl"]["3 envs"]
     assert min(timed["steps_per_second"], timed["frames_per_second"], timed["expert"]["low"]) > 0
 
-    software = gpu.judge_speed(json.dumps(timed | {"opengl": "llvmpipe (LLVM 15)"}), gpu=True)
-    clumsy = gpu.judge_speed(json.dumps(timed | {"expert": timed["expert"] | {"high": 0.5}}), False)
+    software = gpu.parse_speed(json.dumps(timed | {"opengl": "llvmpipe (LLVM 15)"}), gpu=True)
+    clumsy = gpu.parse_speed(json.dumps(timed | {"expert": timed["expert"] | {"high": 0.5}}), False)
     assert (software["status"], clumsy["status"]) == ("failed", "failed")
 
 
@@ -64,7 +64,7 @@ def test_a_hang_and_a_crash_do_not_stop_the_rest(gpu, command, monkeypatch, tmp_
         "skips": "print('3 skipped, 9 deselected')",
         "passes": "print('3 passed, 9 deselected')",
     }
-    parts = [gpu.Part(name, ["-S", "-c", code], gpu.judge_tests) for name, code in scripts.items()]
+    parts = [gpu.Part(name, ["-S", "-c", code], gpu.parse_tests) for name, code in scripts.items()]
     monkeypatch.setattr(gpu, "parts", lambda *_: parts)
     status, out, found = command("--cpu", "--only", "tests", "--limit", "3")
     statuses = [own["status"] for own in found["paths"]["tests"].values()]

@@ -130,7 +130,9 @@ def test_a_success_pays_what_it_is_worth_at_the_start_of_its_chunk(sb3):
     assert reward[0] == pytest.approx(0.9 ** (info["steps"] - 1))
 
 
-def test_sb3_trains_the_judged_policys_head_alone_and_the_cache_changes_nothing(sb3, policy, model):
+def test_sb3_trains_the_evaluated_policys_head_alone_and_the_cache_changes_nothing(
+    sb3, policy, model
+):
     start, ends = deepcopy(policy.state_dict()), []
     for cached in (False, True):
         policy.load_state_dict(start)
@@ -162,10 +164,10 @@ def test_the_trial_chooses_the_fastest_of_each_way(sb3, monkeypatch):
 def test_both_sides_run_and_one_that_gives_up_has_no_time(sb3, tiny_run, monkeypatch):
     monkeypatch.setenv("OMP_WAIT_POLICY", "passive")  # Or importing it would set that for good.
     weights, config = tiny_run / "checkpoints/imitation.safetensors", MujocoConfig(image_size=32)
-    with replace(config, num_envs=6).build(1) as judge:
-        course = sb3.race.Course(weights, config, judge, cores=1, episodes=6, cap=0)
+    with replace(config, num_envs=6).build(1) as eval_env:
+        shared = sb3.race.Shared(weights, config, eval_env, cores=1, episodes=6, cap=0)
         options = SimpleNamespace(runs=1, envs=128, cached=False)
-        figures = importlib.import_module("vs_sb3").compare(course, options)
+        figures = importlib.import_module("vs_sb3").compare(shared, options)
     (hone,), (other,) = figures["hone"]["runs"], figures["sb3"]["runs"]
     assert figures["speedup"] == hone["steps_per_second"] / other["steps_per_second"]
     assert figures["speedup_to_90"] is hone["seconds_to_90"] is other["seconds_to_90"] is None

@@ -22,9 +22,9 @@ _STATE_UNIT = {"degrees": "lerobot", "range": "lerobot range"}
 
 class RobotAdapter:
     def __init__(self, robot: Robot, policy: Spec | None = None) -> None:
-        """Follows the `policy`'s Spec where there is a choice: cameras and their sizes, state fields,
-        LeRobot's units, and the action range. The robot's limits hold for any range, and a policy
-        whose steps they would nearly always clip is refused."""
+        """Follows the `policy`'s Spec where there is a choice: cameras and their sizes, state
+        fields, LeRobot's units, and the action range. The robot's limits hold for any range, and a
+        policy whose steps they would nearly always clip is refused."""
         self.robot, self.space = robot, workspace_of(robot)
         self._joint_units = _joint_units(robot, policy)
         self._units = units_of(robot, self._joint_units)

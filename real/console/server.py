@@ -35,19 +35,15 @@ class ConsoleBackend(Protocol):
 
     def frame(self, camera: str) -> bytes | None:
         """A JPEG."""
-        ...
 
     def ask(self, request: str) -> str:
         """A request, an episode button or a first-run answer. Returns any refusal."""
-        ...
 
     def correct(self, number: int, label: str) -> str:
         """Relabel or discard an episode. Returns why the job could not be asked, if so."""
-        ...
 
     def keys(self, window: str, stick: Sequence[float], down: set[str], claim: bool) -> bool:
         """Returns whether that window drives."""
-        ...
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -94,11 +94,9 @@ class EpisodeLog:
             else:
                 self.store.relabel(number, success := label == "success")
                 self._record(replace(episode, success=success, kept=True, interrupted=False))
-            message = (
-                f"Episode {number + 1} is now {'discarded' if label == 'discard' else 'a ' + label}"
-            )
+            outcome = "discarded" if label == "discard" else f"a {label}"
             late = " in the dataset, but too late to change what is learned"
-            return f"{message}{late * self.too_late(number)}."
+            return f"Episode {number + 1} is now {outcome}{late * self.too_late(number)}."
 
     def _refusal(self, episode: LoggedEpisode, label: str) -> str:
         if self.closed:

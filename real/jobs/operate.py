@@ -101,13 +101,13 @@ def _operate(config: OperateConfig, command: str) -> dict[str, Any]:
         policy = load_policy(
             config.checkpoint, config.policy, RobotAdapter(config.robot).spec, device
         )
-    policy_spec = policy.spec if policy else None
+    spec = policy.spec if policy else None
     critic = live_reward_critic(
-        config.reward, config.reward.build(checked_adapter(config, policy_spec).spec)
+        config.reward, config.reward.build(checked_adapter(config, spec).spec)
     )
     with (
         RunFolder(config.out, command, config, (*FREE_ON_RESUME, "cluster", "episodes")) as folder,
-        open_robot(config, policy_spec) as env,
+        open_robot(config, spec) as env,
     ):
         env.reward_critic, purpose = critic, Purpose.DEMONSTRATION
         if command == "evaluate":

@@ -35,10 +35,8 @@ class RosConsoleBackend:
 
     def __init__(self, ros: PolledNode) -> None:
         self._setup, self._lock, device = ros.setup, threading.RLock(), ros.setup.teleop
-        self._sensors, self._status = (
-            Sensors(ros, images=True, history=False),
-            StatusSubscriber(ros),
-        )
+        self._sensors = Sensors(ros, images=True, history=False)
+        self._status = StatusSubscriber(ros)
         self._run = ros.subscribe(String, self._setup.topic("run"), 1, latched=True)
         self._run_status: dict[str, Any] = {}
         self._keys = device if isinstance(device, Stick) and is_keyboard(device) else None
@@ -87,13 +85,11 @@ class RosConsoleBackend:
         }
 
     def frame(self, camera: str) -> bytes | None:
+        if camera not in self._setup.robot.active_cameras:
+            return None
         with self._open():
             self._sensors.poll()
-            frame = (
-                self._sensors.feeds[camera].value
-                if camera in self._setup.robot.active_cameras
-                else None
-            )
+            frame = self._sensors.feeds[camera].value
         if frame is None:
             return None
         scale = min(_WIDTH / frame.shape[1], 1)

@@ -6,21 +6,18 @@ from typing import Any
 
 import numpy as np
 from rclpy.qos import ReliabilityPolicy
-from sensor_msgs.msg import JointState, Joy
 
 from real.endpoints import SensorTopic
 from real.robot_setup import RobotSetup
 from real.ros2.calls import filled
 from real.ros2.driver import RosQueries, calls_of, command_type
 from real.ros2.polled_node import PolledNode, stamp_of, ticks
-from real.ros2.safety_node import read_teleop
-from real.ros2.sensors import Sensors, message_type
+from real.ros2.sensors import Sensors, message_type, subscribe_teleop
 from real.safety.config_checks import reject_unsafe_config
 from real.safety.driver_client import DriverClient
 from real.safety.transport import Steps
 from real.safety.workspace import workspace_of
-from real.sensor_feed import SensorFeed
-from real.teleop import Leader, is_keyboard
+from real.teleop import is_keyboard
 from vla.errors import HoneError, suggest
 
 Finding = tuple[str, bool, str]
@@ -33,19 +30,11 @@ def diagnose(setup: RobotSetup) -> Iterator[Finding]:
     robot, device = setup.robot, setup.teleop
     with PolledNode("doctor", setup) as ros:
         sensors = Sensors(ros, images=True, history=True)
-        feeds, kinds = (
-            dict(sensors.feeds),
-            {name: message_type(robot, name) for name in robot.sensors},
-        )
-        teleop = None
+        feeds, teleop = dict(sensors.feeds), None
+        kinds = {name: message_type(robot, name) for name in robot.sensors}
         if device and not is_keyboard(device):
-            kinds["teleop"] = JointState if isinstance(device, Leader) else Joy
-            inbox = teleop = ros.subscribe(
-                kinds["teleop"], device.topic, 16, reliable=device.reliable
-            )
-            feeds["teleop"] = SensorFeed(
-                "teleop", device, lambda data: read_teleop(setup, inbox.read(data))
-            )
+            teleop, feeds["teleop"] = subscribe_teleop(ros, device)
+            kinds["teleop"] = teleop.type
 
         def listen(seconds: float, *, until_heard: bool) -> dict[str, float]:
             """Returns each feed's greatest age."""
@@ -76,11 +65,8 @@ def diagnose(setup: RobotSetup) -> Iterator[Finding]:
             space = workspace_of(robot)
             position = space.point(value)
             inside = bool((np.abs(position - space.clamp(position)) <= space.lead).all())
-            yield (
-                "limits",
-                inside,
-                f"it is at {position.round(2).tolist()}, {'in' if inside else 'out'}side",
-            )
+            side = "inside" if inside else "outside"
+            yield "limits", inside, f"it is at {position.round(2).tolist()}, {side}"
         yield _command(ros)
         yield from _calls(ros)
         yield from _driver(ros)

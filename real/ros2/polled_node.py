@@ -9,8 +9,8 @@ import os
 import struct
 import time
 from collections.abc import Iterator
-from contextlib import suppress
-from typing import Any, Self
+from contextlib import AbstractContextManager, suppress
+from typing import Any
 
 import rclpy
 from rclpy.callback_groups import CallbackGroup
@@ -67,7 +67,7 @@ class PolledSubscription:
         return None
 
 
-class PolledNode:
+class PolledNode(AbstractContextManager["PolledNode"]):
     def __init__(self, name: str, setup: RobotSetup, *, sim_time: bool | None = None) -> None:
         if setup.simulate:
             os.environ.update(loopback())
@@ -119,9 +119,6 @@ class PolledNode:
         self._executor.shutdown()
         self.node.destroy_node()
         self._context.try_shutdown()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

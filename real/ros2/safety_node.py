@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from sensor_msgs.msg import JointState, Joy
+from sensor_msgs.msg import JointState
 from std_msgs.msg import String
 from std_srvs.srv import Trigger
 
@@ -15,15 +15,13 @@ from real.local_socket import RequestListener
 from real.robot_setup import RobotSetup
 from real.ros2.driver import RosTransport
 from real.ros2.polled_node import PolledNode, as_json, stamp_of, ticks
-from real.ros2.sensors import Sensors, positions
+from real.ros2.sensors import Sensors, subscribe_teleop
 from real.safety.config_checks import reject_unsafe_config
 from real.safety.controller import SafetyController
 from real.safety.driver_client import DriverClient
 from real.safety.first_run import FirstRunCheck
 from real.safety.status import Status
-from real.sensor_feed import SensorFeed
-from real.teleop import ARMING, EPISODE_BUTTONS, REQUESTS, Leader, Stick, TeleopInput
-from vla.errors import HoneError
+from real.teleop import ARMING, EPISODE_BUTTONS, REQUESTS
 
 _ACTION_AGE = 0.25
 """Seconds. An action that was stamped longer ago is not executed."""
@@ -43,11 +41,7 @@ class SafetyNode:
         self._sensors = Sensors(ros, images=False, history=False)
         self._feeds = dict(self._sensors.feeds)
         if device := setup.teleop:
-            kind = JointState if isinstance(device, Leader) else Joy
-            self._teleop = ros.subscribe(kind, device.topic, 16, reliable=device.reliable)
-            self._feeds["teleop"] = SensorFeed(
-                "teleop", device, lambda d: read_teleop(setup, self._teleop.read(d)), 1
-            )
+            self._teleop, self._feeds["teleop"] = subscribe_teleop(ros, device)
         self._transport = None if setup.dry_run else RosTransport(ros)
         driver = DriverClient(setup.robot, self._transport) if self._transport else None
         self._safety = SafetyController(
@@ -133,22 +127,12 @@ class SafetyNode:
             print(f"safety: holding, since {status.holds[0]}", flush=True)
 
     def _serve(self, request: str, _: Any, reply: Any) -> Any:
-        refused = request in ARMING and not self._ros.setup.trust_domain
-        reply.message = (
-            _UNTRUSTED if refused else self._safety.on_request(request, time.monotonic())
-        )
+        if request in ARMING and not self._ros.setup.trust_domain:
+            reply.message = _UNTRUSTED
+        else:
+            reply.message = self._safety.on_request(request, time.monotonic())
         reply.success = not reply.message
         return reply
-
-
-def read_teleop(setup: RobotSetup, message: Any) -> TeleopInput:
-    robot, grip = setup.robot, setup.robot.gripper
-    if isinstance(setup.teleop, Stick):
-        return setup.teleop.read(message.axes, message.buttons, len(robot.limits.low))
-    if not isinstance(setup.teleop, Leader):
-        raise HoneError("it is neither a Stick nor a Leader")
-    opening = grip.opening(positions(message, [grip.joint])[0]) if grip else None
-    return TeleopInput(joints=positions(message, robot.joints.names), opening=opening)
 
 
 def run(setup: RobotSetup, stopping: Callable[[], bool]) -> None:

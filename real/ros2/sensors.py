@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from geometry_msgs.msg import PoseStamped, WrenchStamped
-from sensor_msgs.msg import CompressedImage, Image, JointState
+from sensor_msgs.msg import CompressedImage, Image, JointState, Joy
 from std_msgs.msg import Bool
 
 from real.endpoints import CameraTopic
@@ -15,6 +15,7 @@ from real.geometry import Vector
 from real.robot import Robot
 from real.ros2.polled_node import PolledNode, PolledSubscription, stamp_of
 from real.sensor_feed import SensorFeed
+from real.teleop import Leader, Stick, TeleopDevice, TeleopInput
 from vla.errors import HoneError
 
 _SAMPLES = 4096
@@ -68,6 +69,25 @@ class Sensors:
         if name not in ("joints", "gripper"):
             return "it repeats one image; if it is meant to, set repeats: true"
         return f"its joints are {self._inboxes[name].read(self.skipped[name]).name}"
+
+
+def subscribe_teleop(
+    ros: PolledNode, device: TeleopDevice
+) -> tuple[PolledSubscription, SensorFeed]:
+    """The caller adds each of the subscription's messages to the feed."""
+    robot, grip = ros.setup.robot, ros.setup.robot.gripper
+    kind = JointState if isinstance(device, Leader) else Joy
+    inbox = ros.subscribe(kind, device.topic, 16, reliable=device.reliable)
+
+    def read(message: Any) -> TeleopInput:
+        if isinstance(device, Stick):
+            return device.read(message.axes, message.buttons, len(robot.limits.low))
+        if not isinstance(device, Leader):
+            raise HoneError("it is neither a Stick nor a Leader")
+        opening = grip.opening(positions(message, [grip.joint])[0]) if grip else None
+        return TeleopInput(joints=positions(message, robot.joints.names), opening=opening)
+
+    return inbox, SensorFeed("teleop", device, partial(_value, inbox, read), 1)
 
 
 def message_type(robot: Robot, name: str) -> Any:

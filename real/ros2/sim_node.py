@@ -164,10 +164,8 @@ class SimNode:
             frame = self._rng.normal(frame, std).clip(0, 255).astype(np.uint8)
         message = message_type(self._robot, name)()
         if self._robot.active_cameras[name].compressed:
-            message.format, frame = (
-                "rgb8; jpeg compressed bgr8",
-                cv2.imencode(".jpg", frame[..., ::-1])[1],
-            )
+            message.format = "rgb8; jpeg compressed bgr8"
+            frame = cv2.imencode(".jpg", frame[..., ::-1])[1]
         else:
             message.height, message.width = frame.shape[:2]
             message.encoding, message.step = "rgb8", 3 * message.width

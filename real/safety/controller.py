@@ -15,11 +15,10 @@ from real.robot import Robot
 from real.safety.command_limiter import CommandLimiter
 from real.safety.driver_client import DriverClient
 from real.safety.first_run import FirstRunCheck
-from real.safety.gripper_state import GripperState
+from real.safety.gripper import GripperState
 from real.safety.intervention import InterventionMonitor
-from real.safety.procedures import ProcedureContext
+from real.safety.procedures import ProcedureContext, recover
 from real.safety.readings import Readings
-from real.safety.recovery import recover
 from real.safety.stall_monitor import StallMonitor
 from real.safety.startup import Startup
 from real.safety.status import Control, State, Status

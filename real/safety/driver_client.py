@@ -9,7 +9,7 @@ from typing import Any
 
 from real.endpoints import Call, HealthTopic
 from real.robot import Robot
-from real.safety.gripper_client import GripperClient
+from real.safety.gripper import GripperClient
 from real.safety.transport import (
     CallReply,
     DriverCommand,
@@ -63,7 +63,7 @@ class DriverClient:
         """Call at the command rate. `opening` is the gripper's, as measured."""
         self._now = now
         if now - self._graph_checked > _GRAPH_PERIOD:
-            self._problems, self._graph_checked = (self._transport.connection_problems(), now)
+            self._problems, self._graph_checked = self._transport.connection_problems(), now
         for condition in self._robot.health:
             if (message := self._transport.latest_message(condition)) is not None:
                 self._health[condition.topic] = now, message

@@ -2,7 +2,7 @@
 
 import re
 from collections import deque
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
 from math import inf
 
@@ -12,7 +12,8 @@ from real.geometry import Vector
 from real.robot import Robot
 from real.safety.command_limiter import CommandLimiter
 from real.safety.driver_client import DriverClient
-from real.safety.gripper_state import GripperState
+from real.safety.gripper import GripperState
+from real.safety.readings import Readings
 from real.safety.transport import Steps, pause
 from vla.errors import HoneError
 
@@ -24,6 +25,9 @@ _PROBE, _FASTEST, _PROBE_SECONDS = 0.02, 1.5, 0.25
 """Twists in m/s: the first and the last that are tried, each for that long."""
 _ALIGNED = 0.8
 """The least cosine between a command and the motion that it gives."""
+_UNATTENDED, _SETTLE, _TIMEOUT = 1.0, 0.2, 5.0
+"""Seconds: before an unattended recovery; for the controller to be sent the arm's position; and for
+the robot to report no problem after the recovery calls."""
 
 
 @dataclass
@@ -181,3 +185,28 @@ def require_aligned(asked: Vector, moved: Vector) -> None:
 
 def _distance(start: Vector, end: Vector) -> float:
     return float(np.linalg.norm((end - start)[:3]))
+
+
+def recover(ctx: ProcedureContext, readings: Readings, *, unattended: bool) -> Steps:
+    """Lift the robot's own stop: its calls, then a fresh position, and then its controller."""
+    driver = ctx.driver
+    yield from pause(_UNATTENDED * unattended, ctx.clock, "waiting")
+    if driver and (readings.not_running() or not driver.observable):
+        yield from driver.run(*ctx.robot.recover)
+        stale = "the arm's position is stale"
+        yield from _until_resolved(ctx, lambda: stale * (readings.fresh(ctx.now) is None))
+        yield from pause(_SETTLE, ctx.clock, "waiting")
+        yield from driver.activate()
+    yield from _until_resolved(ctx, readings.not_running)
+    if unattended:
+        yield from _until_resolved(
+            ctx, lambda: next(iter(readings.problems(ctx.now)), readings.outside())
+        )
+
+
+def _until_resolved(ctx: ProcedureContext, problem: Callable[[], str]) -> Steps:
+    deadline = ctx.now + _TIMEOUT
+    while reason := problem():
+        if ctx.now > deadline:
+            raise HoneError(reason)
+        yield reason

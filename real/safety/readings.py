@@ -68,11 +68,9 @@ class Readings:
         return "the load is {:.0f} N and {:.1f} N m, beyond the limit".format(*self._magnitudes())
 
     def outside(self) -> str:
-        point, space = self.position, self._space
-        if point is not None and (np.abs(point - space.clamp(point)) > space.lead).any():
-            return (
-                f"the arm is at {point.round(2).tolist()}, outside its limits; move it in by hand"
-            )
+        at, space = self.position, self._space
+        if at is not None and (np.abs(at - space.clamp(at)) > space.lead).any():
+            return f"the arm is at {at.round(2).tolist()}, outside its limits; move it in by hand"
         return ""
 
     def _magnitudes(self) -> Vector:

@@ -27,35 +27,29 @@ class StallMonitor:
         self.reset()
 
     def reset(self) -> None:
-        self._position: Vector | None = None
+        self._anchor: Vector | None = None
         self._unloaded: Vector | None = None
         """The wrench when the arm was last at its target."""
         self._reference = self._wrench = np.zeros(0)
         self._since = inf
 
-    def stalled(
-        self, reference: Vector, position: Vector, wrench: Vector | None, now: float
-    ) -> bool:
-        measured = np.zeros(6) if wrench is None else wrench
-        gap = np.abs(reference - position - (reference - position).clip(*self._load_offset))
+    def stalled(self, reference: Vector, actual: Vector, wrench: Vector | None, now: float) -> bool:
+        sensed = np.zeros(6) if wrench is None else wrench
+        gap = np.abs(reference - actual - (reference - actual).clip(*self._load_offset))
         if (gap <= self._near).all():
-            self._unloaded = measured
+            self._unloaded = sensed
         elif (
-            self._position is not None
-            and ((self._position - position) * np.sign(reference - position) > self._still).any()
+            self._anchor is not None
+            and ((self._anchor - actual) * np.sign(reference - actual) > self._still).any()
         ):
             self._unloaded = None  # Something has pushed it away, so it is not rigid.
-        if self._position is None or (np.abs(position - self._position) > self._still).any():
-            self._position, self._reference, self._wrench, self._since = (
-                position,
-                reference,
-                measured,
-                inf,
-            )
+        if self._anchor is None or (np.abs(actual - self._anchor) > self._still).any():
+            self._anchor, self._reference = actual, reference
+            self._wrench, self._since = sensed, inf
         changed = (np.abs(reference - self._reference) > self._enough).sum() >= self._min_axes
-        ignored = changed and _same(measured, self._wrench)
+        ignored = changed and _same(sensed, self._wrench)
         if wrench is not None and self._unloaded is not None:
-            ignored |= (gap > self._enough).any() and _same(measured, self._unloaded)
+            ignored |= (gap > self._enough).any() and _same(sensed, self._unloaded)
         self._since = min(self._since, now) if ignored else inf
         return now - self._since > _SECONDS
 

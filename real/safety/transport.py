@@ -10,6 +10,7 @@ from vla.errors import HoneError
 
 Steps = Iterator[str]
 """A coroutine that is advanced at the command rate. It yields its activity, or raises HoneError."""
+CallStatus = Literal["succeeded", "aborted", "rejected", "unserved"]
 _RETRY = 0.5
 
 
@@ -25,24 +26,21 @@ class DriverCommand:
 class CallReply:
     """It is filled in when the call has finished."""
 
-    status: Literal["succeeded", "aborted", "rejected", "unserved"] | None = None
+    status: CallStatus | None = None
     result: dict[str, Any] = field(default_factory=dict)
 
 
 class Transport(Protocol):
     def send(self, command: DriverCommand) -> None:
         """Send the arm's part of the command."""
-        ...
 
     def call(self, call: Call, value: float = 0.0) -> CallReply: ...
 
     def latest_message(self, condition: HealthTopic) -> Mapping[str, Any] | None:
         """The fields of its topic's last message, if one has come since this was last asked."""
-        ...
 
     def connection_problems(self) -> list[str]:
         """Why commands would not arrive, or would compete with another publisher's."""
-        ...
 
 
 def failure_reason(reply: CallReply) -> str:
@@ -59,11 +57,8 @@ def failure_reason(reply: CallReply) -> str:
 
 def call_with_retry(transport: Transport, call: Call, clock: Callable[[], float]) -> Steps:
     """Repeat `call` until it succeeds, for at most its `seconds`."""
-    deadline, activity, why = (
-        clock() + call.seconds,
-        f"waiting for {call.name}",
-        "it did not answer",
-    )
+    deadline, why = clock() + call.seconds, "it did not answer"
+    activity = f"waiting for {call.name}"
     while clock() < deadline:
         reply = transport.call(call)
         while not reply.status and clock() < deadline:

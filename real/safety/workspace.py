@@ -7,10 +7,12 @@ in the base frame. A tool that points down is near zero there, and never near ±
 import numpy as np
 from numpy.typing import ArrayLike
 
-from real.geometry import Vector, from_rotvec, inverse, multiply, to_rotvec
+from real.geometry import Vector, from_rotvec, inverse, joint_motion, multiply, to_rotvec
 from real.robot import AXES, Robot
 from real.safety.kinematics import ForwardKinematics
 from vla.errors import HoneError
+
+_DAMPING = 1e-4
 
 
 class Workspace:
@@ -94,9 +96,8 @@ class BoxedJointWorkspace(Workspace):
         return self._kinematics.fingertips(point)
 
     def lowered(self, point: Vector, metres: float) -> Vector:
-        return self.clamp(
-            point - _joint_delta(self._kinematics.jacobian(point)[:3], [0, 0, metres])
-        )
+        rows, drop = self._kinematics.jacobian(point)[:3], np.array([0, 0, metres])
+        return self.clamp(point - joint_motion(rows, drop, _DAMPING))
 
     def violation(self, point: Vector) -> float:
         return float(np.abs(self._excess(point)).max())
@@ -108,7 +109,7 @@ class BoxedJointWorkspace(Workspace):
             if not (walls := np.abs(excess := self._excess(point)) > 1e-6).any():
                 break
             rows = self._kinematics.jacobian(point)[walls]
-            point = super().clamp(point - _joint_delta(rows, excess[walls]))
+            point = super().clamp(point - joint_motion(rows, excess[walls], _DAMPING))
         return point
 
     def _excess(self, point: Vector) -> Vector:
@@ -148,12 +149,6 @@ class CartesianWorkspace(Workspace):
 
     def _lengths(self, motion: Vector) -> Vector:
         return np.repeat(np.linalg.norm(motion.reshape(2, 3), axis=1), 3)
-
-
-def _joint_delta(jacobian: Vector, motion: ArrayLike) -> Vector:
-    """The joint motion that gives `motion`, by damped least squares."""
-    damped = jacobian @ jacobian.T + 1e-4 * np.eye(len(jacobian))
-    return jacobian.T @ np.linalg.solve(damped, np.asarray(motion, np.float64))
 
 
 def workspace_of(robot: Robot) -> Workspace:

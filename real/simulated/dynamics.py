@@ -220,12 +220,6 @@ def cross(a: Vector, b: Vector) -> Vector:
     return np.array([y * w - z * v, z * u - x * w, x * v - y * u])
 
 
-def joint_motion(jacobian: Vector, motion: Vector) -> Vector:
-    """The least motion of the joints that gives the tool's, damped near singularities."""
-    gram = jacobian @ jacobian.T + 1e-6 * np.eye(len(jacobian))
-    return jacobian.T @ np.linalg.solve(gram, motion)
-
-
 def _compiled(scene: Scene) -> mujoco.MjModel:
     spec = scene.spec.copy()
     spec.option.timestep = STEP

@@ -91,7 +91,7 @@ def test_a_smooth_join_fades_from_the_last_chunk_to_the_next():
     assert 1.05 < taken[5] < taken[6] < taken[7] < 2.04
 
 
-def test_after_a_takeover_no_older_plan_is_followed():
+def test_after_an_intervention_no_older_plan_is_followed():
     with Timetable(delay=2) as table:
         table.take(4)
         table.actor.intervened(torch.ones(1, 2))

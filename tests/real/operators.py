@@ -19,7 +19,7 @@ _PATIENCE = 1000
 
 
 class FakeLink:
-    """Its `script` is a generator function. It yields seconds, or a test of the news, to wait."""
+    """Its `script` is a generator function. It yields seconds, or a condition, to wait for."""
 
     def __init__(self):
         self.now, self.run_status, self.told, self.notices = 0.0, {}, [], []

@@ -1,4 +1,4 @@
-"""The shipped robots, and a safety guard on a clock and an arm that a test drives."""
+"""The shipped robots, and a safety controller on a clock and an arm that a test drives."""
 
 import socket
 from dataclasses import dataclass, replace

@@ -1,4 +1,4 @@
-"""The safety guard against the simulated drivers, on their own clock."""
+"""The safety controller against the simulated drivers, on their own clock."""
 
 import sys
 from contextlib import ExitStack, closing
@@ -15,7 +15,7 @@ from real.endpoints import Call, ControllerConfig, SensorTopic
 from real.robot_setup import RobotSetup
 from real.safety.config_checks import reject_unsafe_config
 from real.safety.first_run import FirstRunCheck
-from real.safety.gripper_client import GripperClient
+from real.safety.gripper import GripperClient
 from real.safety.transport import CallReply
 from tests.commands import ROOT
 from tests.real.robots import Cell, robot

@@ -1,4 +1,4 @@
-"""Whatever is asked of the safety guard, its commands keep to the limits."""
+"""Whatever is asked of the safety controller, its commands keep to the limits."""
 
 from dataclasses import replace
 from math import pi
@@ -84,7 +84,7 @@ def test_two_quarter_turns_are_a_third_of_one_about_the_diagonal():
 @pytest.mark.parametrize("name", NAMES)
 @settings(max_examples=12)
 @given(seed=st.integers(0, 2**16), part=st.integers(0, 2))
-def test_a_stored_takeover_replayed_repeats_the_motion(name, seed, part):
+def test_a_stored_intervention_replayed_repeats_the_motion(name, seed, part):
     """The stick moves `part` of the way through each step, and the policy pulls the other way."""
     rng, first, again = np.random.default_rng(seed), Cell(robot(name)), Cell(robot(name))
     ticks = round(first.robot.command.hz / first.robot.control_hz)
@@ -124,7 +124,7 @@ def test_an_arm_that_sags_does_not_sink():
     assert cell.at[2] == pytest.approx(0.2, abs=0.004)
 
 
-def test_pushing_against_a_thing_winds_nothing_up():
+def test_pushing_against_an_object_winds_nothing_up():
     cell = Cell(robot("franka")).arm()
     cell.blocked = True
     for _ in range(10):

@@ -1,4 +1,4 @@
-"""The way home, through the guard, on a clock that the test drives."""
+"""The way home, through the safety controller, on a clock that the test drives."""
 
 from dataclasses import replace
 from types import SimpleNamespace

@@ -61,7 +61,7 @@ def test_a_bad_action_holds_at_once_and_spoils_its_step(action):
     np.testing.assert_array_equal(cell.commands[-1].target, target)
 
 
-def test_a_device_lost_in_a_takeover_does_not_give_the_arm_to_the_policy():
+def test_a_device_lost_in_an_intervention_does_not_give_the_arm_to_the_policy():
     cell = Cell(robot("ur")).arm()
     cell.hand = pressing(push=0.5)
     assert cell.step(cell.onward()).taken_over
@@ -206,7 +206,7 @@ def test_readings_are_aligned_to_the_slowest_camera():
 
 
 @pytest.mark.parametrize(("stamp", "why"), [(5, "is stale"), (105, "ahead of"), (1, "behind")])
-def test_a_stamp_that_repeats_or_jumps_is_no_news(stamp, why):
+def test_a_stamp_that_repeats_or_jumps_is_ignored(stamp, why):
     feed = SensorFeed("pose", SensorTopic("/pose"), str)
     feed.add(5, "", 5, 50)
     feed.add(stamp, "", 5.2, 50.2)

@@ -30,7 +30,7 @@ def base(env, tmp_path):
     return f"checkpoint={untrained(env, tmp_path)}"
 
 
-def test_an_agent_with_no_base_goes_straight_to_practice(call, base, tmp_path):
+def test_an_agent_with_no_base_goes_straight_to_off_policy_rl(call, base, tmp_path):
     assert call("collect", *ROBOT, base, "out=shown", "episodes=1").summary
     shown = EpisodeStore("shown")
     won = EpisodeStore.create(tmp_path / "won", shown.spec)
@@ -46,7 +46,7 @@ def test_an_agent_with_no_base_goes_straight_to_practice(call, base, tmp_path):
     "words",
     [(), ("src=a", "policy=plain"), ("src=a", "grounding.steps=0")],
 )
-def test_a_base_that_can_be_taught_is_still_the_baseline(call, monkeypatch, words):
+def test_a_base_that_can_be_trained_is_still_the_baseline(call, monkeypatch, words):
     monkeypatch.setattr("scripts.train_real.train_real", lambda config, _: config.skips_base)
     rlpd = (*TRAIN, "algo=rlpd", "encoder=trained")
     assert call(*rlpd, "src=a").summary is True
@@ -60,7 +60,7 @@ def test_a_base_that_can_be_taught_is_still_the_baseline(call, monkeypatch, word
         ("algo=ppo", "algo.episodes=2", "algo.iterations=1", "algo.epochs=1"),
     ],
 )
-def test_an_episode_that_nobody_judged_is_no_false_alarm(call, base, tmp_path, algo):
+def test_an_episode_that_nobody_labelled_is_no_false_alarm(call, base, tmp_path, algo):
     assert call(*TRAIN, base, *HASTY, *algo, "unattended=60").summary
     row = metrics(tmp_path / "run")[-1]
     assert not {"critic_false_alarms", "critic_agreement"} & row.keys()
@@ -70,7 +70,7 @@ def test_an_episode_that_nobody_judged_is_no_false_alarm(call, base, tmp_path, a
         assert [(own.success, own.start.trial) for own in entries] == [(None, 0)] * 2
 
 
-def test_only_verdicts_can_show_that_a_critic_is_fooled():
+def test_only_labels_can_show_that_a_critic_is_fooled():
     def rows(verdict):
         early, late = (
             agreement([0.2] * 2, [0, 0], [0, 0]),

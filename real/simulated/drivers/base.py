@@ -14,7 +14,7 @@ from real.geometry import Vector
 from real.robot import Robot
 from real.safety.transport import CallReply
 from real.simulated.arm import HZ, SimulatedArm
-from real.simulated.drivers.calls import Fields, SimulatedServer, Work
+from real.simulated.drivers.calls import Fields, Handler, Work
 from real.simulated.drivers.joystick import Joystick
 from vla.errors import HoneError, suggest
 
@@ -38,7 +38,7 @@ class SimulatedDriver(ABC):
         """On the command's topic."""
         self.wrench_frame = robot.frame
         self.calls: list[dict[str, Any]] = []
-        self._servers: list[SimulatedServer] | None = None
+        self._servers: list[Handler] | None = None
         """With None, every call succeeds."""
         self._running: list[tuple[Generator[None, None, Any], CallReply | None]] = []
         self._drills: dict[str, Callable[..., None]] = {"mend": self._mend}

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass, field
 from math import isfinite
-from typing import Any, Literal
+from typing import Any
 
+from real.safety.transport import CallStatus
 from real.simulated.arm import HZ
 
-CallStatus = Literal["succeeded", "aborted", "rejected", "unserved"]
 Fields = Mapping[str, Any]
 Work = Generator[None, None, tuple[CallStatus, dict[str, Any]]]
 """A call in progress. It yields to let a tick pass."""
@@ -15,7 +15,9 @@ TRIGGER = "std_srvs/srv/Trigger"
 
 
 @dataclass(frozen=True)
-class SimulatedServer:
+class Handler:
+    """Serves one service or action."""
+
     name: str
     """The last part of the service's or the action's name."""
     type: str

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
-from real.simulated.drivers.calls import Fields, SimulatedServer, Work, wait
+from real.simulated.drivers.calls import Fields, Handler, Work, wait
 
 _SERVICE = "controller_manager_msgs/srv/"
 _STATES = {1: "unconfigured", 2: "inactive", 3: "active"}
@@ -40,7 +40,7 @@ class ControllerManager:
         self._initially_active = set(types) - set(list(commanding)[1:])
         self.active = set(self._initially_active)
 
-    def servers(self) -> list[SimulatedServer]:
+    def servers(self) -> list[Handler]:
         served: dict[tuple[str, str], tuple[Callable[[Fields], Work], Fields]] = {
             ("list_controllers", "ListControllers"): (self._list, {}),
             ("list_hardware_components", "ListHardwareComponents"): (self._components, {}),
@@ -49,7 +49,7 @@ class ControllerManager:
             ("set_hardware_component_state", "SetHardwareComponentState"): (self._set, _SET_STATE),
         }
         return [
-            SimulatedServer(name, _SERVICE + kind, self._in_turn(serve), fields)
+            Handler(name, _SERVICE + kind, self._in_turn(serve), fields)
             for (name, kind), (serve, fields) in served.items()
         ]
 

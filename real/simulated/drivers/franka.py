@@ -4,15 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from real.geometry import Vector, inverse, multiply, to_rotvec
+from real.geometry import Vector, joint_motion, pose_error
 from real.robot import Robot
 from real.simulated.arm import HZ, SimulatedArm
-from real.simulated.drivers.calls import Fields, SimulatedServer, Work, wait
+from real.simulated.drivers.calls import Fields, Handler, Work, wait
 from real.simulated.drivers.controller_manager import ControllerManager
 from real.simulated.drivers.fingers import Fingers
 from real.simulated.drivers.franka_hand import STATE_HZ, FrankaHand
 from real.simulated.drivers.physical import PhysicalDriver
-from real.simulated.dynamics import STEP, cross, joint_motion
+from real.simulated.dynamics import STEP, cross
 from vla.errors import HoneError
 
 CONTROLLER, BROADCASTER = "cartesian_impedance_controller", "franka_robot_state_broadcaster"
@@ -58,11 +58,9 @@ class FrankaDriver(PhysicalDriver):
         self._buffered: Vector | None = None
         """A target that the controller has received, and has not run with yet."""
         self._activated(CONTROLLER)
-        recovery = SimulatedServer(
-            "error_recovery", "franka_msgs/action/ErrorRecovery", self._recover
-        )
+        recovery = Handler("error_recovery", "franka_msgs/action/ErrorRecovery", self._recover)
         kind = "rcl_interfaces/srv/GetParameters"
-        parameters = SimulatedServer("get_parameters", kind, self._parameters, {"names": [""]})
+        parameters = Handler("get_parameters", kind, self._parameters, {"names": [""]})
         self._servers = [recovery, parameters, *manager.servers(), *self._hand.servers()]
         self._drills |= {
             "reflex": manager.fail,
@@ -126,7 +124,7 @@ class FrankaDriver(PhysicalDriver):
         """As with use_local_jacobian, the error is clipped along the tool's axes."""
         dynamics, goal = self._dynamics, self._goal
         pose, rotation = dynamics.pose(self._offset), dynamics.rotation
-        error = np.array([goal[:3] - pose[:3], to_rotvec(multiply(goal[3:], inverse(pose[3:])))])
+        error = pose_error(goal, pose).reshape(2, 3)
         local = np.minimum(np.maximum((error @ rotation).ravel(), -_ERROR_CLIP), _ERROR_CLIP)
         spring = ((_STIFFNESS * local).reshape(2, 3) @ rotation.T).ravel()
         jacobian, speeds = dynamics.jacobian(pose[:3]), dynamics.velocities

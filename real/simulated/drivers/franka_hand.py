@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Generator
 
-from real.simulated.drivers.calls import TRIGGER, Fields, SimulatedServer, Work, triggered, wait
+from real.simulated.drivers.calls import TRIGGER, Fields, Handler, Work, triggered, wait
 from real.simulated.drivers.fingers import Fingers
 
 Motion = Generator[None, None, bool]
@@ -23,19 +23,13 @@ class FrankaHand:
         self._queue: deque[Motion] = deque()
         self._stops = 0
 
-    def servers(self) -> list[SimulatedServer]:
+    def servers(self) -> list[Handler]:
         return [
-            SimulatedServer(
-                "gripper_action", "control_msgs/action/GripperCommand", self.command, _COMMAND
-            ),
-            SimulatedServer("grasp", "franka_msgs/action/Grasp", self._serve_grasp, _GRASP),
-            SimulatedServer(
-                "move", "franka_msgs/action/Move", self._serve_move, {"width": 0, "speed": 0}
-            ),
-            SimulatedServer(
-                "homing", "franka_msgs/action/Homing", lambda _: self._action(self._home())
-            ),
-            SimulatedServer("stop", TRIGGER, self._stop),
+            Handler("gripper_action", "control_msgs/action/GripperCommand", self.command, _COMMAND),
+            Handler("grasp", "franka_msgs/action/Grasp", self._serve_grasp, _GRASP),
+            Handler("move", "franka_msgs/action/Move", self._serve_move, {"width": 0, "speed": 0}),
+            Handler("homing", "franka_msgs/action/Homing", lambda _: self._action(self._home())),
+            Handler("stop", TRIGGER, self._stop),
         ]
 
     def command(self, fields: Fields) -> Work:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from real.geometry import Vector, from_rotvec, inverse, multiply, to_rotvec
+from real.geometry import Vector, from_rotvec, multiply, pose_error
 from real.robot import Robot
 from real.simulated.arm import HZ, SimulatedArm
 from real.simulated.drivers.base import SimulatedDriver
@@ -42,7 +42,8 @@ class GenericDriver(SimulatedDriver):
         if fresh and "block" not in self.faults:
             turn = multiply(from_rotvec(self._twist[3:] / HZ), goal[3:])
             self._goal = np.concatenate([goal[:3] + self._twist[:3] / HZ, turn])
-        joints = torch.tensor(self._gap() if robot.cartesian else self._goal).float()[None]
+        wanted = pose_error(self._goal, self.arm.pose) if robot.cartesian else self._goal
+        joints = torch.tensor(wanted).float()[None]
         if robot.cartesian:
             joints = env.controller.track(env.reading, joints, self._most)
         width = torch.tensor([self._opening * env.physics.max_width])
@@ -60,9 +61,6 @@ class GenericDriver(SimulatedDriver):
         return float(np.clip(1000 * short, 0, 20))
 
     def _wrench(self) -> Vector:
-        return -_STIFFNESS * self._gap() if self.robot.cartesian else np.zeros(6)
-
-    def _gap(self) -> Vector:
-        pose, goal = self.arm.pose, self._goal
-        turn = to_rotvec(multiply(goal[3:], inverse(pose[3:])))
-        return np.concatenate([goal[:3] - pose[:3], turn])
+        if not self.robot.cartesian:
+            return np.zeros(6)
+        return -_STIFFNESS * pose_error(self._goal, self.arm.pose)

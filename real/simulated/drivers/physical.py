@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from real.geometry import Vector, inverse, multiply, to_rotvec
+from real.geometry import Vector, joint_motion, pose_error
 from real.robot import Robot
 from real.simulated.arm import HZ, SimulatedArm
 from real.simulated.drivers.base import SimulatedDriver
-from real.simulated.dynamics import STEP, ArmDynamics, joint_motion
+from real.simulated.dynamics import STEP, ArmDynamics
 from sims.scene import Scene
 from vla.data.start import Start
 from vla.errors import HoneError
@@ -69,9 +69,8 @@ class PhysicalDriver(SimulatedDriver):
         dynamics, pose = self._dynamics, self._dynamics.pose()
         share = min((self.now - since) / _GUIDE_SECONDS, 1)
         place = start[:3] + (end - start[:3]) * share**2 * (3 - 2 * share)
-        turn = to_rotvec(multiply(start[3:], inverse(pose[3:])))
         rows = 6 if len(dynamics.dofs) >= 6 else 3
-        motion = np.concatenate([place - pose[:3], turn])[:rows]
+        motion = pose_error(np.concatenate([place, start[3:]]), pose)[:rows]
         change = joint_motion(dynamics.jacobian(pose[:3])[:rows], motion)
         dynamics.data.qvel[dynamics.dofs] = (0.3 * change / STEP).clip(-4, 4)
         dynamics.torque(0)

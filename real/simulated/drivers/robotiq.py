@@ -2,7 +2,8 @@
 
 from collections.abc import Generator
 
-from real.simulated.drivers.calls import CallStatus, Fields, SimulatedServer, Work
+from real.safety.transport import CallStatus
+from real.simulated.drivers.calls import Fields, Handler, Work
 from real.simulated.drivers.fingers import Fingers
 
 FORCE = 50.0
@@ -24,14 +25,12 @@ class Robotiq:
     def __init__(self, fingers: Fingers) -> None:
         self._fingers, self._goals = fingers, 0
 
-    def servers(self) -> list[SimulatedServer]:
+    def servers(self) -> list[Handler]:
         return [
-            SimulatedServer(
+            Handler(
                 "gripper_cmd", "control_msgs/action/ParallelGripperCommand", self._go, _PARALLEL
             ),
-            SimulatedServer(
-                "gripper_cmd", "control_msgs/action/GripperCommand", self._go_humble, _HUMBLE
-            ),
+            Handler("gripper_cmd", "control_msgs/action/GripperCommand", self._go_humble, _HUMBLE),
         ]
 
     def drive(self, opening: float, force: float = FORCE) -> None:

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from real.geometry import Vector, inverse, multiply, to_rotvec
-from real.simulated.drivers.calls import Fields, SimulatedServer, Work, triggered
-from real.simulated.dynamics import STEP, joint_motion
+from real.geometry import Vector, joint_motion, pose_error
+from real.simulated.drivers.calls import Fields, Handler, Work, triggered
+from real.simulated.dynamics import STEP
 
 _COMMAND_TYPES = {"twist": 1, "pose": 2}
 _FASTEST = np.array([[0.6], [0.3]])
@@ -29,11 +29,11 @@ class Servo:
         self._filter: tuple[Vector, Vector] | None = None
         """Its last input and output."""
 
-    def servers(self) -> list[SimulatedServer]:
+    def servers(self) -> list[Handler]:
         switch = "moveit_msgs/srv/ServoCommandType"
         return [
-            SimulatedServer("switch_command_type", switch, self._switch, {"command_type": 0}),
-            SimulatedServer("pause_servo", "std_srvs/srv/SetBool", self._pause, {"data": False}),
+            Handler("switch_command_type", switch, self._switch, {"command_type": 0}),
+            Handler("pause_servo", "std_srvs/srv/SetBool", self._pause, {"data": False}),
         ]
 
     @property
@@ -50,8 +50,7 @@ class Servo:
         if (twist := self.latest) is None:
             return
         if self._kind == "pose":
-            turn = to_rotvec(multiply(twist[3:], inverse(tool0[3:])))
-            twist = np.concatenate([twist[:3] - tool0[:3], turn]) / STEP
+            twist = pose_error(twist, tool0) / STEP
         parts = twist.reshape(2, 3)
         parts = parts / np.maximum(np.linalg.norm(parts, axis=1, keepdims=True) / _FASTEST, 1)
         self._change = joint_motion(jacobian, parts.ravel() * STEP)

@@ -9,7 +9,7 @@ from real.geometry import Vector
 from real.robot import Robot
 from real.simulated.arm import SimulatedArm
 from real.simulated.drivers import robotiq
-from real.simulated.drivers.calls import TRIGGER, Fields, SimulatedServer, Work, triggered, wait
+from real.simulated.drivers.calls import TRIGGER, Fields, Handler, Work, triggered, wait
 from real.simulated.drivers.controller_manager import ControllerManager
 from real.simulated.drivers.fingers import Fingers
 from real.simulated.drivers.physical import PhysicalDriver
@@ -71,12 +71,12 @@ class URDriver(PhysicalDriver):
         """The controllers that controller_stopper will activate again."""
         self._bias, self._tare = _BIAS, np.zeros(6)
         self._servers = [
-            SimulatedServer("unlock_protective_stop", TRIGGER, self._unlock),
-            SimulatedServer("close_safety_popup", TRIGGER, self._close_popup),
-            SimulatedServer("play", TRIGGER, self._play),
-            SimulatedServer("resend_robot_program", TRIGGER, self._play),
-            SimulatedServer("stop", TRIGGER, self._stop),
-            SimulatedServer("zero_ftsensor", TRIGGER, self._zero),
+            Handler("unlock_protective_stop", TRIGGER, self._unlock),
+            Handler("close_safety_popup", TRIGGER, self._close_popup),
+            Handler("play", TRIGGER, self._play),
+            Handler("resend_robot_program", TRIGGER, self._play),
+            Handler("stop", TRIGGER, self._stop),
+            Handler("zero_ftsensor", TRIGGER, self._zero),
             *manager.servers(),
             *self._servo.servers(),
             *self._gripper.servers(),

@@ -17,7 +17,7 @@ TAUGHT = (
 PRACTICE = ("algo.episodes=2", "algo.warmup=0", "algo.offline_updates=0", "evaluation.episodes=1")
 
 
-def test_a_robot_lab_goes_from_pictures_to_a_deployed_policy(call):
+def test_a_robot_lab_goes_from_images_to_a_deployed_policy(call):
     walk = steps(
         "robot-lab",
         [],

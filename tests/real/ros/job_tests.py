@@ -35,7 +35,7 @@ def train(launch, base):
     return launch("train", robot="sim", checkpoint=base, args=" ".join((*PANDA, *BRIEF)))
 
 
-def test_takeovers_are_stored_and_learned_from(call, train, launch, tmp_path):
+def test_interventions_are_stored_and_learned_from(call, train, launch, tmp_path):
     summary = call(*train, "algo.episodes=2", "algo.warmup=1").summary
     episodes = list(EpisodeStore("run/practice"))
     taken = sum((episode.sources == Source.OPERATOR).sum() for episode in episodes)
@@ -50,12 +50,12 @@ def test_takeovers_are_stored_and_learned_from(call, train, launch, tmp_path):
     assert "torch" not in loaded
 
 
-def test_rlif_is_paid_by_takeovers(call, train, tmp_path):
+def test_rlif_is_rewarded_by_interventions(call, train, tmp_path):
     assert call(*train, "algo=rlif", "reward=takeovers", "algo.episodes=1").summary
     assert ReplayBuffer(tmp_path / "run" / "replay").episode(0)["reward"].min() == -1
 
 
-def test_a_critic_ends_and_pays_a_residuals_episodes(call, train, tmp_path):
+def test_a_critic_ends_and_rewards_a_residuals_episodes(call, train, tmp_path):
     critic = ("reward=classifier", "reward.critic._target_=tests.real.robots.Hasty")
     ahead = ("inference.ahead=true", "task.seconds=3", "unattended=60")
     assert call(*train, "algo=residual", *critic, *ahead, "algo.episodes=1").summary
@@ -64,7 +64,7 @@ def test_a_critic_ends_and_pays_a_residuals_episodes(call, train, tmp_path):
     assert ReplayBuffer(tmp_path / "run" / "replay").episode(0)["reward"].tolist() == [0, 0, 1, 0]
 
 
-def test_ppo_learns_while_the_robot_plays_on(call, train, base, tmp_path):
+def test_ppo_learns_while_the_robot_rolls_out(call, train, base, tmp_path):
     assert call(*train, *PPO).summary
     assert_learned(tmp_path / "run", base)
 
@@ -100,7 +100,7 @@ def test_ppo_with_its_learner_on_ray(namespaces, base, tmp_path):  # noqa: F811
     assert_learned(tmp_path / "run", base)
 
 
-def test_an_so101_is_shown_a_task_and_then_practises_it_in_joints(call, launch):
+def test_an_so101_is_shown_a_task_and_then_trains_on_it_in_joints(call, launch):
     words = " ".join((*SCRIPTED, *patient("so101"), "sim.image_size=32", "tasks=lift"))
     given = {"robot": "so101", "simulate": "true", "out": "shown", "episodes": "1", "args": words}
     collect = launch("teleop", **given)

@@ -89,7 +89,7 @@ def heard(join, own, name, message):
     ],
     ids=["rgb", "padded", "alpha", "png", "jpeg"],
 )
-def test_frames_come_as_rgb_and_one_that_repeats_is_no_news(join, message):
+def test_frames_come_as_rgb_and_one_that_repeats_is_ignored(join, message):
     topic = "/eye/compressed" if isinstance(message, CompressedImage) else "/eye"
     own = robot("franka", cameras={"eye": CameraTopic(topic, crop=(20, 2, 8, 10))})
     sensors, send = heard(join, own, "eye", message)
@@ -178,7 +178,7 @@ def test_a_latched_status_is_heard_by_a_node_that_starts_later(join):
     assert until(lambda: transport.latest_message(running), theirs) == {"data": False}
 
 
-def test_the_checkup_names_each_cause(join):
+def test_the_doctor_names_each_cause(join):
     own = robot("franka")
     own = replace(own, pose=replace(own.pose, reliable=True))
     theirs = join(own, "driver")
