@@ -20,35 +20,17 @@ from std_msgs.msg import String
 from websockets import ConnectionClosed
 from websockets.sync.server import ServerConnection, serve
 
+from real.client.adapter import RobotAdapter
 from real.robot_setup import RobotSetup
 from real.ros2.polled_node import PolledNode, ticks
 from real.ros2.sensors import Sensors
 from real.safety.workspace import workspace_of
 from vla import wire
 from vla.data.store import EpisodeStore
-
-_SIMULATED = ("simulate=true", "operator=scripted", "console.enabled=false", f"domain={DOMAIN}")
-_UNSTATED_UNITS = """
-try:
-    from real.client.adapter import RobotAdapter
-except ImportError:  # In a --baseline clone.
-    from real.body import Body as RobotAdapter
-from real.robot import Robot
-from vla.config import build
 from vla.errors import HoneError
-from vla.files import read_yaml, user_path
 from vla.spec import ActionSpec, Spec, StateField
 
-robot = build(Robot, read_yaml(user_path("configs/robot/so101.yaml")))
-names = tuple(f"{name}.pos" for name in robot.action_names)
-ranges = ("unknown",) * 6, (-90.0,) * 6, (90.0,) * 6
-action = ActionSpec(names, *ranges, "unknown", False, "unknown", "none")
-spec = Spec((), (StateField("state", 6, "unknown"),), action, 30.0)
-try:
-    spec.require(Body(robot, spec).spec, user="the policy", source="the robot")
-except HoneError as error:
-    print(error)
-"""
+_SIMULATED = ("simulate=true", "operator=scripted", "console.enabled=false", f"domain={DOMAIN}")
 _NODE_ENDS = """
 import pathlib, sys, tempfile
 from tests.real.lerobot_devices import holds_when_node_ends, node_variables
@@ -137,10 +119,17 @@ def unfit_remote_policy(tree: Path, name: str, words: tuple[str, ...]) -> None:
 
 
 def so101_units(tree: Path, name: str, words: tuple[str, ...]) -> None:
-    job = python(tree, "-c", _UNSTATED_UNITS)
-    if (printed := job.communicate()[0]) and job.returncode:
-        raise SetupError(printed[-1500:])
-    assert "lerobot_units" in printed, "a policy that states no units is taken to be in degrees"
+    """It runs in this process, so it is left out for a baseline clone."""
+    robot = shipped(name)
+    names = tuple(f"{joint}.pos" for joint in robot.action_names)
+    ranges = ("unknown",) * 6, (-90.0,) * 6, (90.0,) * 6
+    action = ActionSpec(names, *ranges, "unknown", False, "unknown", "none")
+    spec, refusal = Spec((), (StateField("state", 6, "unknown"),), action, 30.0), ""
+    try:
+        spec.require(RobotAdapter(robot, spec).spec, user="the policy", source="the robot")
+    except HoneError as error:
+        refusal = str(error)
+    assert "lerobot_units" in refusal, "a policy that states no units is taken to be in degrees"
 
 
 def so101_holds_when_node_ends(tree: Path, name: str, words: tuple[str, ...]) -> None:

@@ -43,6 +43,8 @@ def trials(options: argparse.Namespace) -> Iterator[tuple[str, Trial]]:
     for name, (drill, robots) in _driver_drills.DRILLS.items():
         yield from ((f"{name}/{robot}", partial(in_cell, drill, robot)) for robot in robots)
     for name, (command, robots) in _command_drills.DRILLS.items():
+        if options.baseline and command is _command_drills.so101_units:
+            continue
         yield from (
             (f"{name}/{own}", partial(command, tree, own, age_overrides(own))) for own in robots
         )

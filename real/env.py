@@ -20,7 +20,7 @@ from real.client.link import Interrupted, RobotLink
 from real.client.robot_client import RobotClient
 from real.episodes.buffer import EpisodeBuffer, LiveRewardCritic
 from real.episodes.buttons import EpisodeButtons
-from real.episodes.frame_encoder import FrameEncoder
+from real.episodes.frame_encoder import BackgroundEncoder
 from real.episodes.log import EpisodeLog, LoggedEpisode
 from real.episodes.run_status import BUSY, RunStatus
 from real.safety.status import Status
@@ -75,7 +75,7 @@ class RobotEnv(Env):
         late = rules.operator != "script"
         self.buttons = EpisodeButtons(link, self.run_status, lambda: client.awaits_reset, late=late)
         self._buffer = EpisodeBuffer.blank(self.spec, self.tasks[0].instruction)
-        self._encoder: FrameEncoder | None = None
+        self._encoder: BackgroundEncoder | None = None
         self._began, self.running, self._busy = Status(), False, threading.RLock()
         self._hold, self._labelled = np.zeros(self.spec.action_size), True
         self._faults, self._problem = 0, ""
@@ -123,7 +123,7 @@ class RobotEnv(Env):
             self._began, readings = self.client.reset(start, teleoperated=teleoperated)
             state, frames = adapter.state(readings), resized(readings, self.spec.cameras)
             self._buffer = EpisodeBuffer(start, instruction, state, frames)
-            self._encoder = FrameEncoder(log.store.spec, log.store.encoding)
+            self._encoder = BackgroundEncoder(log.store.spec, log.store.encoding)
             self._encoder.add(readings)
             self._hold = adapter.hold_action(readings)
             self.running = self._labelled = True

@@ -79,26 +79,26 @@ class LiveRewardCritic:
 
     def __init__(self, reward: RewardModel) -> None:
         self._reward, self._thread = reward, ThreadPoolExecutor(1, "critic")
-        self._asked: Future[Judgement] | None = None
+        self._pending: Future[Judgement] | None = None
         self._latest: tuple[float | None, bool] = None, False
 
     def poll(self, buffer: EpisodeBuffer) -> tuple[float | None, bool]:
         """The latest progress, and whether the critic has ended the episode."""
-        if self._asked and self._asked.done():
+        if self._pending and self._pending.done():
             with suppress(HoneError):  # It is raised again when the rewards are computed.
-                scored = self._asked.result()
+                scored = self._pending.result()
                 progress = None if np.isnan(scored.score) else round(scored.score, 2)
                 self._latest = progress, scored.ends and scored.done_at is not None
-            self._asked = None
-        if not self._asked and not len(buffer) % (self._reward.frames_every or 1):
-            self._asked = self._thread.submit(lambda: self._reward([buffer.partial_episode()])[0])
+            self._pending = None
+        if not self._pending and not len(buffer) % (self._reward.frames_every or 1):
+            self._pending = self._thread.submit(lambda: self._reward([buffer.partial_episode()])[0])
         return self._latest
 
     def reset(self) -> None:
         """The episode is over. Once this returns, the reward model is free."""
-        if self._asked:
-            self._asked.exception()
-        self._asked, self._latest = None, (None, False)
+        if self._pending:
+            self._pending.exception()
+        self._pending, self._latest = None, (None, False)
 
     def close(self) -> None:
         self._thread.shutdown(wait=False, cancel_futures=True)

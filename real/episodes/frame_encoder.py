@@ -19,7 +19,7 @@ _BACKLOG_BYTES = 128 << 20
 """The most raw frames that may be queued. Beyond that, the step waits for the encoder."""
 
 
-class FrameEncoder:
+class BackgroundEncoder:
     def __init__(self, spec: Spec, encoding: Encoding | None) -> None:
         """`spec` and `encoding` are those of the store."""
         self._cameras, self._thread = spec.cameras, ThreadPoolExecutor(1, "frames")

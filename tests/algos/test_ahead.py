@@ -64,10 +64,10 @@ class Timetable:
     def take(self, count):
         taken = []
         for _ in range(count):
-            self.age += bool(self.actor._asked)
+            self.age += bool(self.actor._pending)
             if self.age == self.delay:
                 self.ready.release()
-                self.actor._asked.result()
+                self.actor._pending.result()
                 self.age = 0
             self.actor.decide(torch.tensor([0]), self.env.observe())()
             taken.append(round(float(self.actor.take(1)[0, 0, 0]), 2))

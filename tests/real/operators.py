@@ -55,8 +55,10 @@ class FakeLink:
     def sleep(self, seconds):
         self.now += seconds
         assert self.now < self._limit, f"It has stalled: {self.run_status['doing']}"
-        if self.env.reward_critic and self.env.reward_critic._asked:  # As if a step took its time.
-            self.env.reward_critic._asked.result()
+        if (
+            self.env.reward_critic and self.env.reward_critic._pending
+        ):  # As if a step took its time.
+            self.env.reward_critic._pending.result()
         while self._until(self.run_status) if callable(self._until) else self.now >= self._until:
             self._until = np.inf  # If it raises.
             wait = next(self._turns, np.inf)

@@ -59,7 +59,7 @@ def test_raw_frames_wait_for_the_encoder_only_up_to_a_limit(env, monkeypatch):
     monkeypatch.setattr(
         frame_encoder, "_BACKLOG_BYTES", 4 * sum(own.nbytes for own in sensed.values())
     )
-    encoder = frame_encoder.FrameEncoder(env.spec, None)
+    encoder = frame_encoder.BackgroundEncoder(env.spec, None)
     steps = threading.Thread(target=lambda: added.extend(encoder.add(sensed) for _ in range(20)))
     steps.start()
     steps.join(0.3)
