@@ -41,7 +41,7 @@ class Evaluation(_Rewards):
     high: float
     tasks: NotRequired[dict[str, "Evaluation"]]
     group: NotRequired[str]
-    """Of one of `tasks`, if it is in a group."""
+    """In an entry of `tasks`: that task's group, if it has one."""
     groups: NotRequired[dict[str, float]]
     """For each group, the mean of its tasks' success."""
     group_mean: NotRequired[float]

@@ -82,7 +82,7 @@ class Features:
 
     @staticmethod
     def on_demand(readers: Sequence[EpisodeEncoder], counts: Sequence[int]) -> "Features":
-        """Of episodes with `counts` rows each. None is read before it is needed."""
+        """Features of episodes with `counts` rows each. None is read before it is needed."""
         return _whole(_OnDemand(readers, counts), sum(counts))
 
     @staticmethod
@@ -95,7 +95,7 @@ class Features:
         return Features(tuple(parts), torch.cat(places))._compacted()
 
     def _compacted(self) -> "Features":
-        """In one part if that is a small copy. Every further part slows each minibatch."""
+        """Merged into one part, if that is a small copy. Each further part slows minibatches."""
         kept = [part for part in self.parts if isinstance(part, dict)]
         size = sum(tensor.nbytes for part in kept for tensor in part.values())
         if len(kept) < max(len(self.parts), 2) or size > _SMALL_BYTES:

@@ -44,7 +44,7 @@ class FileRows:
     file: RowFile
     offset: int
     layout: dict[str, tuple[torch.Size, torch.dtype]]
-    """Of one row of each tensor."""
+    """The shape and dtype of one row of each tensor."""
 
     def __getitem__(self, rows: Tensor) -> Tensors:
         sizes = [shape.numel() * dtype.itemsize for shape, dtype in self.layout.values()]

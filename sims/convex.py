@@ -36,7 +36,7 @@ class Detail:
     concavity: float
     """CoACD's threshold: the most that a part may be off, relative to the mesh's size."""
     parts: int
-    """The most."""
+    """The most convex parts."""
 
 
 _FINE = Detail(convex=0.95, concavity=0.05, parts=48)

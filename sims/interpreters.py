@@ -94,7 +94,7 @@ def find(name: str) -> Path | None:
 
 
 def folder(name: str) -> Path:
-    """The same, or else an error that says how to make it."""
+    """The folder of the environment `name`, or else an error that says how to make it."""
     if found := find(name):
         return found
     raise HoneError(f"{name} is not set up in {home()}. To fix that, run: hone setup-sim {name}")

@@ -3,10 +3,10 @@
 from vla.errors import HoneError
 
 MAX_ENVS, MAX_WORKER_ENVS = 65_536, 4096
-"""Of one batched scene, and of simulators that are each an object in a worker process."""
+"""The most envs in one batched scene, and in worker processes."""
 MAX_IMAGE_SIZE = 4096
 MAX_FRAME_BYTES = 16 * 10**9
-"""Of one observation of the whole batch."""
+"""The most bytes in one observation of the whole batch."""
 
 
 def require_within_limits(

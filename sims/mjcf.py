@@ -44,7 +44,7 @@ _PATTERN_PIXELS = 64
 _MESH_MEMORY = 2**20
 """Bytes for the contacts of each mesh, which may touch with many of its parts at once."""
 _DRAWER_DRAG = 0.5, 5.0
-"""Of a sliding prop: dry friction in N, and damping in N s/m."""
+"""A sliding prop's dry friction in N, and damping in N s/m."""
 
 
 def build_spec(

@@ -42,7 +42,7 @@ class Physics(Protocol):
     joint_range: Tensor
     """[J, 2] rad."""
     max_width: float
-    """Of the open gripper, in metres."""
+    """The open gripper's width, in metres."""
 
     def vary(self, rows: Tensor, variation: Variation) -> None:
         """Give the scenes at the indices `rows` a row each of `variation`. A `place` follows."""

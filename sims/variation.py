@@ -55,7 +55,7 @@ class Randomization:
 
 @dataclass(frozen=True)
 class Variation:
-    """Of B scenes with O props and K cameras. All zero is the nominal world."""
+    """The drawn randomisation of B scenes with O props and K cameras. All zero is nominal."""
 
     light_turn: Tensor
     """[B, 3]: a rotation vector in the world's frame."""

@@ -14,7 +14,7 @@ from sims.scene import Scene
 from vla.spec import Camera
 
 _MAX_CONTACTS = 512
-"""In one env; more is a fault. Left to itself, Genesis takes megabytes an env for a full scene."""
+"""Contacts in one env; more is a fault. By default Genesis takes megabytes an env for them."""
 _LIGHT_INTENSITY = 3.5
 """The intensity at which Genesis's light is about as bright as MuJoCo's."""
 
@@ -87,7 +87,7 @@ class GenesisScene:
         return ((ends[..., None] == self._props).any(2) & by_hand[..., None]).any(1)
 
     def set_masses(self, rows: Tensor, body_mass: Tensor, body_inertia: Tensor) -> None:
-        """Of the props that move, in the envs `rows`. Genesis derives the rest from the poses."""
+        """Set the moving props' masses in the envs `rows`. Genesis derives the rest from poses."""
         if self._loose:
             # Scaling the inertia that is there would gather rounding errors from start to start.
             inertia = body_inertia[:, self._loose].diag_embed()

@@ -67,7 +67,7 @@ def _adapted(scene: Scene) -> mujoco.MjSpec:
 
 
 def _part(whole: mujoco.MjSpec, roots: Collection[int]) -> mujoco.MjModel:
-    """Those of the world's children alone; or, given none, the world's own shapes."""
+    """A model of the world's children `roots` alone; or, given none, of the world's own shapes."""
     spec = whole.copy()
     others = [body for root, body in enumerate(spec.worldbody.bodies) if root not in roots]
     for element in (*others, *(spec.worldbody.geoms if roots else ())):

@@ -12,7 +12,7 @@ from vla.config import Positive
 from vla.errors import HoneError, require_extra
 
 ENVS = {"cuda": 1024, "cpu": 32}
-"""By default. The CPU steps them one by one, the idle ones too, so more would gain little."""
+"""The default `num_envs`. The CPU steps envs one by one, idle ones too, so more gain little."""
 _VISUAL = ("light_turn", "brightness", "color", "texture")
 """What Genesis's rasteriser cannot change once its scene is built."""
 

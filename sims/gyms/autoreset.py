@@ -87,7 +87,7 @@ def _holds(flag: Any) -> bool:
 
 
 def _copied(value: Any) -> Any:
-    """Its arrays and containers. An info may hold other objects, which cannot be copied."""
+    """A copy of its arrays and containers. An info may hold other objects that cannot be copied."""
     if isinstance(value, Mapping):
         return {key: _copied(own) for key, own in value.items()}
     if type(value) in (tuple, list):

@@ -20,7 +20,7 @@ class NamedCameras:
         """`core` is the unwrapped environment."""
         self._core, self._drawer = core, RasterDrawer(frames)
         self.renderers: dict[int, Any] = {}
-        """Those of MuJoCo's that it uses, by size."""
+        """The MuJoCo renderers that it uses, by size."""
 
     def draw(self, camera: str, size: int) -> Any:
         model, data = _simulation(self._core)

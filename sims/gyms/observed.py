@@ -29,7 +29,7 @@ class Observed:
 
     @property
     def keys(self) -> list[str]:
-        """Those that the policy reads."""
+        """The keys that the policy reads."""
         return _keys(self.cameras, self.state)
 
 

@@ -169,7 +169,7 @@ class SingleEnv:
         )
 
     def _only(self, observation: Any) -> Any:
-        """That of a vector's only env."""
+        """The observation of a vector's only env."""
         if not self._vector:
             return observation
         listed = isinstance(observation, np.ndarray) and observation.dtype == object

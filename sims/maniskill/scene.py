@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 _JOINTS = ("joint_positions", "joint_velocities")
 _UNITS = {"pos": "m", "position": "m", "pose": "m, wxyz", "grasped": "flag"}
-"""Of a task's own observations, by the last word of their names."""
+"""Units of a task's own observations, by the last word of their names."""
 
 
 class ManiSkillScene:

@@ -19,7 +19,7 @@ from sims.mujoco.solids import Array, solid
 from vla.spec import Camera
 
 _PIXELS = 2**18
-"""In all the layers together: few enough to stay in a processor's cache."""
+"""Pixels in all the layers together: few enough to stay in a processor's cache."""
 _MAX_LAYERS = 256
 _EXTENSION = "GL_ARB_shader_viewport_layer_array"
 _POSES = ("geom_xpos", "geom_xmat", "cam_xpos", "cam_xmat", "light_xdir")

@@ -115,7 +115,7 @@ class RasterCamera:
         pose: Array,
         lens: Projection,
     ) -> tuple[Array, Array]:
-        """Those of the background, and the others."""
+        """The items of the static background, and the moving ones."""
         scene, items, on = self.scene, _scratch.items(self._count), option.flags.tolist()
         groups = as_bytes(option.geomgroup), as_bytes(option.sitegroup)
         fading = float(self._vis.map.alpha) if on[_TRANSPARENT] else 1.0

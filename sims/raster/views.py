@@ -21,5 +21,5 @@ def view_of(model: mujoco.MjModel, camera: int | str) -> mujoco.MjvCamera:
 
 
 def number_of(view: mujoco.MjvCamera) -> int:
-    """That of the model's camera, or -1 for a free or a tracking one."""
+    """The number of the model's camera, or -1 for a free or a tracking one."""
     return int(view.fixedcamid) if view.type == int(mujoco.mjtCamera.mjCAMERA_FIXED) else -1

@@ -71,7 +71,7 @@ class ReachSolver:
         return best
 
     def _best_posture(self) -> tuple[float, Floats, Floats]:
-        """Of many solutions halfway out, that with its elbow up and its joints most centred."""
+        """Among IK solutions at half reach, the one with its elbow up and joints most centred."""
         draws = np.random.default_rng(0).uniform(-1, 1, (16, self._count))
         seeds = self._middle + draws * np.minimum(self._high - self._middle, np.pi) * 0.7
         for radius in self._length * np.array([0.5, 0.35, 0.65]):

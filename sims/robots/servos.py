@@ -16,7 +16,7 @@ from vla.errors import HoneError
 _ARMATURE_PER_TORQUE = 0.007
 _KP_PER_ARMATURE, _KV_PER_ARMATURE = 6000.0, 160.0
 _GRIP = {"force": 20.0, "kp": 1000.0, "damping": 50.0, "mass": 0.25}
-"""Of the gap between the fingertips, in SI units."""
+"""The gripper's servo, as measured at the gap between the fingertips, in SI units."""
 _SPEED = 2.5
 """rad/s, for a joint whose top speed nobody states."""
 

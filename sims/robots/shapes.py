@@ -16,7 +16,7 @@ def is_mesh(model: mujoco.MjModel, geom: int) -> bool:
 
 
 def collides(model: mujoco.MjModel, geom: int) -> bool:
-    """Of a link's shapes, those that would hit a plain object. Failing those, the next best."""
+    """Whether `geom` is among its link's shapes that are likeliest to hit a plain object."""
     bits = model.geom_contype | model.geom_conaffinity
     rank = (bits != 0) + (bits & 1)
     rank[model.pair_geom1] = rank[model.pair_geom2] = 2

@@ -22,13 +22,13 @@ _READABLE = (".stl", ".obj", ".msh")
 @dataclass(frozen=True)
 class ArmSource:
     name: str
-    """Of the file, for messages."""
+    """The file's name, for messages."""
     model: mujoco.MjModel
     speeds: Mapping[str, float]
     """The joints' top speeds, which only URDF states."""
 
     def names(self, kind: str) -> list[str]:
-        """Of each body, joint, site or camera, by its id."""
+        """The name of each body, joint, site or camera, by its id."""
         count = {"body": "nbody", "joint": "njnt", "site": "nsite", "camera": "ncam"}[kind]
         return [getattr(self.model, kind)(i).name for i in range(getattr(self.model, count))]
 

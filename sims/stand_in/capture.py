@@ -28,7 +28,7 @@ _MIDDLE = np.array([0.5, 0.0, 0.0])
 _PARKED = (0.0, -1.3, 0.0, -1.5, 0.0, 1.4, 0.785)
 _MARGIN, _DOTS = 0.012, 4000
 _TOOL_ERROR = 3e-4, 5e-4
-"""Of the pose that the robot reports: metres and radians."""
+"""Standard deviations of the pose that the robot reports: metres and radians."""
 _SCENE = """\
 objects:  # Each is the one that was found nearest to `at`, in metres from the robot's base.
   block: {at: [0.4, 0.2]}

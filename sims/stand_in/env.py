@@ -23,7 +23,7 @@ from vla.errors import HoneError
 _PLACEMENT_STD = 0.005
 """The standard deviation (m) with which a person puts an object where they are asked to."""
 _JITTER = {"tool_position": 5e-5, "gripper_width": 1e-4}
-"""Of the robot's readings, in metres."""
+"""Noise in the robot's readings, in metres."""
 _STREAM = 8
 
 

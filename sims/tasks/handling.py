@@ -27,7 +27,7 @@ class Grasp:
 
 
 def grasp(world: World, prop: Prop, spot: Tensor | None = None, half: float | None = None) -> Grasp:
-    """Of `prop` from above, at `spot` [B, 3], where it is 2 `half` wide.
+    """Grasp `prop` from above, at `spot` [B, 3], where it is 2 `half` wide.
 
     By default that is at its centre, or 2 cm below its top if it is tall, across its narrow side.
     """
@@ -163,5 +163,5 @@ def _half_width(prop: Prop) -> float:
 
 
 def _grip_height(prop: Prop) -> float:
-    """Of the tool above the prop's centre, so that the palm stays clear of its top."""
+    """The tool's height above the prop's centre, so that the palm stays clear of its top."""
     return max(prop.size[-1] - HALF, 0.0)

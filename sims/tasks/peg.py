@@ -12,7 +12,7 @@ from sims.tasks.handling import command, grasp
 from sims.tasks.task import AXES, Part, Prop, Still, Task, World
 
 SIDE, LENGTH, GAP, DEPTH = 0.024, 0.08, 0.0005, 0.03
-"""Of the peg, the gap on each of its sides, and the hole's depth, in metres."""
+"""The peg's side and length, the gap on each of its sides, and the hole's depth, in metres."""
 _OUTER, _FLOOR = 0.035, 0.003
 _THICK = (_OUTER - SIDE / 2 - GAP) / 2
 _WALL, _UP = _OUTER - _THICK, _FLOOR + DEPTH / 2

@@ -36,7 +36,7 @@ class Part:
     shape: Literal["box", "cylinder"]
     size: tuple[float, ...]
     offset: tuple[float, float, float]
-    """Of its centre, in metres along the prop's own axes."""
+    """The position of its centre, in metres along the prop's own axes."""
     color: tuple[float, float, float] | None = None
     """By default, the prop's."""
 

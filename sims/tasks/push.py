@@ -14,7 +14,7 @@ from sims.tasks.pick_place import CUBES
 from sims.tasks.task import Prop, Still, Task, World, scatter
 
 RADIUS, ON_MAT = 0.045, 0.03
-"""Of the puck, and how near its centre must come to the mat's, in metres."""
+"""The puck's radius, and how near its centre must come to the mat's, in metres."""
 PUCK = Prop(
     "puck", "cylinder", (RADIUS, 0.015), (0.95, 0.5, 0.1), 0.1, clearance=0.06, friction=0.3
 )

@@ -44,7 +44,7 @@ class World:
     """bool [B, O]: in contact with the hand or a finger."""
 
     def index(self, prop: Prop) -> int:
-        """Of `prop`, along the axis O."""
+        """The index of `prop` along the axis O."""
         if prop.name not in self.props:
             raise HoneError(
                 f"The scene has no prop {prop.name!r}. Add it to the task's props. "

@@ -71,9 +71,9 @@ class SceneFile(SceneSettings):
 @dataclass(frozen=True)
 class CameraPoses:
     board: Floats
-    """Its frame in the base's."""
+    """The board's pose in the base's frame."""
     height: float
-    """Of the table."""
+    """The table's height, in metres."""
     cameras: dict[str, TwinCamera]
     images: dict[str, list[PosedImage]]
     """Each camera's images of the table."""
@@ -97,7 +97,7 @@ def posed_images(
     height: float,
     names: Iterable[str] | None = None,
 ) -> list[PosedImage]:
-    """Those that were placed, or that `names` has too, in the frame of the table."""
+    """The images whose pose is known, among `names` if given, in the table's frame."""
     wanted, images = None if names is None else set(names), []
     for photo, view in zip(photos, found.views, strict=True):
         if (

@@ -102,7 +102,7 @@ def carve(flat: TableView, masks: Floats, images: Sequence[PosedImage]) -> Itera
 
 
 def _slice(masks: Floats, viewpoints: Floats, height: float, corner: Any, shape: Any) -> Floats:
-    """Of the cells at that height, from the column and row `corner`. All lengths are in cells."""
+    """Occupancy at `height`, from the column and row `corner`. All lengths are in cells."""
     votes = np.zeros(shape, np.float32)
     for mask, viewpoint in zip(masks, viewpoints, strict=True):
         if viewpoint[2] > 1.2 * height:

@@ -103,7 +103,7 @@ class TwinCamera:
     mount: Literal["base", "tool"]
     position: Point
     quaternion: tuple[float, float, float, float]
-    """Of its optical frame, as (w, x, y, z): x is right, y down, and z ahead."""
+    """Orientation of its optical frame, as (w, x, y, z): x is right, y down, and z ahead."""
     lens: Lens
     crop: Crop | None = None
     """Top, left, height and width, as in the robot's file."""

@@ -28,9 +28,9 @@ _LYING = np.diag([1.0, -1.0, -1.0, 1.0])
 @dataclass(frozen=True)
 class HandEye:
     camera: Floats
-    """Its optical frame, in the tool's frame or in the base's."""
+    """The camera's optical frame, in the tool's frame or in the base's."""
     board: Floats
-    """Its frame in the other of the two."""
+    """The board's frame, in the other of the two."""
     error: float
     """The root mean square of how far from there each image puts the board's corners, in m."""
 

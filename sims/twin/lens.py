@@ -27,7 +27,7 @@ class Lens:
     cy: float
     distortion: tuple[float, ...] = (0.0,) * 5
     width: Annotated[int | None, Positive] = None
-    """Of the images that these are for. If it is not known, they are for those at hand."""
+    """The width of the calibrated images, in pixels. By default, that of the images at hand."""
     height: Annotated[int | None, Positive] = None
 
     def __post_init__(self) -> None:

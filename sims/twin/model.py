@@ -69,7 +69,7 @@ def as_photographed(twin: Twin, folder: Path) -> mujoco.MjSpec:
 
 
 def write(twin: Twin, folder: Path) -> None:
-    """Its two files. The assets are there already."""
+    """Write twin.yaml and scene.xml. The assets are there already."""
     spec = as_photographed(twin, folder)
     spec.compile()
     write_text(folder / FILE, twin.text())

@@ -97,7 +97,7 @@ class Optics:
     lens: Lens
     crop: Crop | None = None
     gain: tuple[float, float, float] = (1.0, 1.0, 1.0)
-    """Of red, green and blue."""
+    """Factors on red, green and blue."""
 
     @property
     def reach(self) -> float:

@@ -23,7 +23,7 @@ _QUARTERS = {3: 2, 6: 3, 8: 1}
 LONGEST = 2048
 """Pixels. Larger images are looked at in this size."""
 _CANDIDATES = 3
-"""Of a video's frames, for each one that is used."""
+"""Video frames that are compared for sharpness, for each one that is used."""
 
 
 @dataclass(frozen=True)
@@ -37,14 +37,14 @@ class Photo:
 @dataclass(frozen=True)
 class _ImageHeader:
     size: Size
-    """Upright."""
+    """The size when upright."""
     quarters: int
-    """From how the sensor saw it."""
+    """Quarter turns from the sensor's orientation."""
 
 
 class Photos:
     def __init__(self, src: Path, most: int, like: Size | None = None) -> None:
-        """Of a video it takes `most` frames. `like` is the size that the camera is known in."""
+        """It takes at most `most` frames of a video. `like` is the size of known intrinsics."""
         if not os.path.exists(src):
             raise HoneError(f"{src} does not exist. Give a folder of photos, or a video.")
         self._most, self._video = most, None
@@ -76,7 +76,7 @@ class Photos:
                 "it was held then, or leave intrinsics= out.".format(*like, *ranked[0].size)
             )
         self.size: Size = like or self._usual.size
-        """That in which the camera is described."""
+        """The image size that the intrinsics refer to."""
 
     def __iter__(self) -> Iterator[Photo]:
         return self._frames() if self._video else map(self._photo, self._files)

@@ -15,7 +15,7 @@ from vla.config import Bound, Positive
 
 _MESH, _HIDDEN = mujoco.mjtGeom.mjGEOM_MESH, 3
 _LIFT = 0.0004
-"""Of an image above the plane that it lies on."""
+"""Metres by which an image is drawn above the plane that it lies on."""
 Seconds = Annotated[float, Bound(lambda x: 0 <= x <= 1, "in seconds, from 0 to 1")]
 
 
@@ -32,7 +32,7 @@ class TexturedMesh:
 
 @dataclass(frozen=True)
 class MeshFiles:
-    """The same on disk, with convex pieces to collide by."""
+    """A textured mesh on disk, with convex pieces to collide by."""
 
     mesh: str
     texture: str

@@ -25,7 +25,7 @@ class PosedImage:
     lens: Lens
     """For these pixels."""
     pose: Floats
-    """Of its optical frame, where the table is at z = 0."""
+    """The pose of the camera's optical frame, where the table is at z = 0."""
 
     def sample(self, points: Floats, blur: float = 0.0) -> tuple[Pixels, Mask]:
         """The colours at `points` [H, W, 3], and which of them are in the image."""
@@ -71,7 +71,7 @@ class TableView:
     seen: Mask
     """[V, count, count]."""
     usual: Pixels
-    """Their median."""
+    """The median of `views`."""
     gains: Floats
     """[V, 3]: by which each image was multiplied, in its middle."""
 

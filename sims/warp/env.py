@@ -10,7 +10,7 @@ from vla.config import Positive
 from vla.errors import require_extra
 
 WORLDS = {"cuda": 4096, "cpu": 24}
-"""By default. The CPU steps them one by one, the idle ones too, so more would gain nothing."""
+"""The default `num_envs`. The CPU steps envs one by one, idle ones too, so more gain nothing."""
 
 
 @dataclass

@@ -12,7 +12,7 @@ from sims.warp.worlds import WarpWorlds, shared
 from vla.spec import Camera
 
 RAYS = {"cuda": 2**22, "cpu": 1}
-"""In one launch: enough to fill a GPU. The CPU gains nothing from more than one world."""
+"""Rays in one launch: enough to fill a GPU. The CPU gains nothing from more than one world."""
 
 
 class WarpRenderer:

@@ -44,7 +44,7 @@ class Launch:
     driver: str
     """`module:Class` of a `sims.workers.driver.Driver`."""
     settings: Mapping[str, Any]
-    """Its keyword arguments, as JSON can hold them."""
+    """The driver's keyword arguments, as JSON can hold them."""
     python: str | Path | None = None
     """By default this process's own interpreter, with its import path."""
     variables: Mapping[str, str] = field(default_factory=dict)
