@@ -322,6 +322,6 @@ def test_a_step_beyond_any_integer_is_refused(root):
     line["facts"]["frame_steps"] = [10**30]
     with (
         swapped(root, name, json.dumps(line).encode()) as folder,
-        pytest.raises(HoneError, match=r"episode 0: .* Mend it"),
+        pytest.raises(HoneError, match=r"episode 0: .* Repair it"),
     ):
         episodes(folder)

@@ -1,4 +1,4 @@
-"""The policy that a job plays: a checkpoint's, or one that needs no training here."""
+"""The policy that a job rolls out: a checkpoint's, or one that needs no training here."""
 
 import torch
 
@@ -24,7 +24,7 @@ def load_policy(
 
 
 def sim_for(sim: EnvConfig, checkpoint: str | None, config: PolicyConfig | None) -> EnvConfig:
-    """`sim`, as it suits the policy that `subject` will give, if there is one."""
+    """`sim`, as it suits the policy that `load_policy` will give, if there is one."""
     policy = read(checkpoint, tensors=False).config if checkpoint else config
     policy = policy.base if isinstance(policy, AdaptedConfig) else policy
     return sim.suited_to(policy) if policy else sim

@@ -16,7 +16,7 @@ def test_it_repeats_a_runs_own_evaluations(call):
     assert [path.name for path in Path().iterdir()] == ["run"]
 
 
-def test_other_words_reach_the_policy_and_the_report(call, tiny_run):
+def test_paraphrases_reach_the_policy_and_the_report(call, tiny_run):
     Path("words.yaml").write_text(
         "put the red cube on the yellow plate: déplace le cube\n", "utf-16"
     )

@@ -115,7 +115,7 @@ def rows(file):
     return list(csv.DictReader(file.read_text("utf-8").splitlines()))
 
 
-def test_frames_are_judged_in_order_and_an_unreadable_one_is_a_gap(score, tmp_path):
+def test_frames_are_scored_in_order_and_an_unreadable_one_is_a_gap(score, tmp_path):
     levels = [0, 20, 40, 60, BLUR, 100, 120, 140, 160, 170, 190, 200]
     frames_in(tmp_path / "=a [1]", levels)
     found = score(BRIGHT, "src==a [1]", f"instruction={WORDS}", "out=out")
@@ -137,7 +137,7 @@ def test_frames_are_judged_in_order_and_an_unreadable_one_is_a_gap(score, tmp_pa
     assert blue[0] < blue[2] < blue[8] < blue[11]
 
 
-def test_a_video_is_judged_as_densely_as_asked(score, tmp_path):
+def test_a_video_is_scored_as_densely_as_asked(score, tmp_path):
     (tmp_path / "a.mp4").write_bytes(encode(flat(range(10, 193, 3)), 30, Encoding("lossless")))
     words = BRIGHT, "src=a.mp4", "instruction=go"
     found = score(*words, "critic.clock=true")
@@ -211,7 +211,7 @@ MIXED = [
 """Rightly done, rightly not, wrongly done, missed, and unreadable."""
 
 
-def test_a_dataset_is_compared_with_its_verdicts(score, tmp_path):
+def test_a_dataset_is_compared_with_its_success_labels(score, tmp_path):
     store(tmp_path / "data", MIXED)
     found = score(BRIGHT, "src=data", "every=1", "out=out", "show=2")
     counts = ("episodes", "false_done", "missed_done", "unreadable", "unreadable_episodes")
@@ -231,7 +231,7 @@ def test_a_dataset_is_compared_with_its_verdicts(score, tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["hone", "lerobot", "minari", "hdf5"])
-def test_a_copy_has_the_critics_rewards_and_the_true_verdicts(score, tmp_path, kind):
+def test_a_copy_has_the_critics_rewards_and_the_true_success_labels(score, tmp_path, kind):
     hold_out(tmp_path / "data", [store(tmp_path / "data", MIXED).files[3].name])
     before, gamma = contents(tmp_path / "data"), AdvantageConfig.gamma
     score(BRIGHT, "src=data", "every=1", "write=true", f"format={kind}", "show=0", "out=out")
@@ -248,7 +248,7 @@ def test_a_copy_has_the_critics_rewards_and_the_true_verdicts(score, tmp_path, k
 
 
 @pytest.mark.parametrize("done", ["true", "false"])
-def test_a_dataset_with_no_rewards_is_paid_by_any_critic(score, tmp_path, done):
+def test_a_dataset_with_no_rewards_is_relabelled_by_any_critic(score, tmp_path, done):
     episodes = [*awkward(), made_up(4)]
     store(tmp_path / "data", [replace(own, rewards=None) for own in episodes], SPEC)
     words = f"critic.judges_done={done}", "critic.clock=true", "shaping=level", "weight=0.1"
@@ -260,7 +260,7 @@ def test_a_dataset_with_no_rewards_is_paid_by_any_critic(score, tmp_path, done):
     assert not any("replaced_rewards" in own.extras for own in paid)
 
 
-def test_offline_rl_gets_the_critics_rewards_and_not_what_a_run_once_paid(score, tmp_path):
+def test_offline_rl_gets_the_critics_rewards_and_not_a_runs_earlier_ones(score, tmp_path):
     store(tmp_path / "data", [replace(MIXED[0], extras={"paid": 9 + MIXED[0].rewards})])
     score(BRIGHT, "src=data", "every=1", "write=true", "shaping=none", "show=0", "out=out")
     with open_dataset(tmp_path / "out") as dataset:
@@ -289,10 +289,10 @@ def test_only_its_own_output_is_replaced_and_only_when_asked(score, tmp_path):
         (UnreachableError("It is down."), 2, "critic.needs=[front]", 18),
     ],
 )
-def test_what_was_judged_outlives_a_stop(score, tmp_path, fault, status, change, asked):
+def test_what_was_scored_outlives_a_stop(score, tmp_path, fault, status, change, asked):
     store(tmp_path / "data", [lit([0, 20 * n], True) for n in range(10)])
     words, FAULTS[8] = (BRIGHT, "src=data", "write=true", "out=out", "show=0"), fault
-    assert "the same command goes on" in score(*words, status=status)
+    assert "the same command resumes" in score(*words, status=status)
     assert not (tmp_path / "out").exists()
     score(*words, change)
     assert len(ASKED) == asked
@@ -301,7 +301,7 @@ def test_what_was_judged_outlives_a_stop(score, tmp_path, fault, status, change,
     assert sorted(os.listdir(tmp_path)) == ["data", "out"]
 
 
-def test_a_signal_while_filming_leaves_no_folder(score, tmp_path, monkeypatch):
+def test_a_signal_while_writing_the_video_leaves_no_folder(score, tmp_path, monkeypatch):
     frames_in(tmp_path / "frames", [0, 100, 200])
     mosaic = score_video.mosaic
 

@@ -155,7 +155,7 @@ class DatasetStats:
         self.returns: list[float] = []
         """Of the episodes whose rewards are known."""
         self.tasks: dict[str, Counter[str]] = {}
-        """For each instruction: how many episodes had each `verdict`."""
+        """For each instruction: how many episodes had each `success_label`."""
         self.outcomes: Counter[str] = Counter()
         self.endings: Counter[str] = Counter()
         self.sources: Counter[str] = Counter()

@@ -44,7 +44,7 @@ def levels(footage, camera, times=None):
         ["0.png", "0.25.png", "0.5.png", "2.png", "10.0.png"],
     ],
 )
-def test_pictures_sort_by_number_and_strays_are_ignored(tmp_path, names):
+def test_images_sort_by_number_and_strays_are_ignored(tmp_path, names):
     for name in (*names, "._frame1.png", "notes.txt", "Thumbs.db"):
         (tmp_path / name).touch()
     (tmp_path / "folder.png").mkdir()
@@ -59,14 +59,14 @@ def test_pictures_sort_by_number_and_strays_are_ignored(tmp_path, names):
         (np.full((4, 6, 3), (0, 128 * 257, 65535), np.uint16), (255, 128, 0)),
     ],
 )
-def test_any_picture_is_read_as_rgb(tmp_path, stored, expected):
+def test_any_image_is_read_as_rgb(tmp_path, stored, expected):
     (file := tmp_path / "é 1.png").write_bytes(cv2.imencode(".png", stored)[1])
     picture = read_image(file)
     assert picture.dtype == np.uint8
     assert np.array_equal(picture, np.full((4, 6, 3), expected))
 
 
-def test_a_picture_is_turned_by_its_exif_tag(tmp_path):
+def test_an_image_is_turned_by_its_exif_tag(tmp_path):
     stored = flat(0)
     stored[:, :12] = 255
     data = cv2.imencode(".jpg", stored)[1].tobytes()
@@ -78,7 +78,7 @@ def test_a_picture_is_turned_by_its_exif_tag(tmp_path):
 
 @pytest.mark.parametrize("suffix", [".png", ".jpg"])
 @pytest.mark.parametrize("share", [0, 0.7])
-def test_a_damaged_picture_is_named(tmp_path, suffix, share):
+def test_a_damaged_image_is_named(tmp_path, suffix, share):
     noise = np.random.default_rng(0).integers(0, 255, (64, 64, 3), np.uint8)
     data = cv2.imencode(suffix, noise)[1]
     (file := tmp_path / f"frame7{suffix}").write_bytes(data[: int(share * len(data))])

@@ -19,6 +19,7 @@ from vla.spec import Camera
 HDF5 = (".hdf5", ".h5")
 BAG_FILE = re.compile(r"[^.].*\.(mcap|db3)(\.zstd)?", re.IGNORECASE)
 _RUN_SUBFOLDERS = ("recording", "practice")
+"""Where a run stores its episodes. "practice" has those of off-policy RL."""
 Location = str | os.PathLike[str]
 
 

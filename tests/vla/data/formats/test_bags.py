@@ -204,7 +204,7 @@ def test_long_pauses_cut_and_short_ones_show(load):
     assert "shorter than a step: 1." in dataset.describe()
 
 
-def test_steps_without_a_picture_are_left_out(load):
+def test_steps_without_an_image_are_left_out(load):
     shots = [k for k in range(3, 41) if not 10 < k < 30]
     dataset, episodes = load(arm(0, 4) + [(k / 10, "/a", image(WALL + k / 10, k)) for k in shots])
     assert [paints(e, "a") for e in episodes] == [[*range(3, 11), 10, 10], [*range(30, 41)]]

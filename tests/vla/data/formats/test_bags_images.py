@@ -68,6 +68,6 @@ def test_compressed_images_become_rgb(form, data, expected):
         (compressed(0, "png", cv2.imencode(".png", np.ones((2, 2), np.uint16))[1]), "depth"),
     ],
 )
-def test_what_is_no_picture_is_refused(message, why):
+def test_what_is_no_image_is_refused(message, why):
     with pytest.raises(HoneError, match=why):
         frame(message.__msgtype__, message)

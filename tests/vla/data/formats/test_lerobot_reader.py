@@ -326,7 +326,7 @@ def test_bad_metadata_is_refused(root, changes, message):
 
 @pytest.mark.parametrize(
     ("entry", "message"),
-    [([], "line 3"), ({"episode_index": "x"}, "a sound"), ({"episode_index": 0}, "more than once")],
+    [([], "line 3"), ({"episode_index": "x"}, "a valid"), ({"episode_index": 0}, "more than once")],
 )
 def test_a_bad_list_of_episodes_is_refused(root, entry, message):
     lines(root / "meta/episodes.jsonl", {"episode_index": 0}, entry)

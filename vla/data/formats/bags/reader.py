@@ -196,7 +196,7 @@ class BagDataset(Dataset):
             require_size(len(states), max(states.shape[1], actions.shape[1]))
         except HoneError as error:
             raise HoneError(f"{error}{self.too_long}") from error
-        topics = {camera.name: topic for camera, topic in self._columns.choice.cameras.items()}
+        topics = {camera.name: topic for camera, topic in self._columns.mapping.cameras.items()}
         locations = {camera: arrays[f"camera {topics[camera.name]}"] for camera in cameras}
         episode = Episode(
             self.reading.instruction or cut.instruction,

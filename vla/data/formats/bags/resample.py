@@ -75,7 +75,7 @@ class Resampler:
     def guess_fps(self) -> float:
         """The slowest of the state, the cameras, and commands that come in a stream."""
         segment = max(self._segments, key=lambda one: len(one.stamps))
-        seen = (self._lead, *map(BagColumn, self._columns.choice.cameras.values()))
+        seen = (self._lead, *map(BagColumn, self._columns.mapping.cameras.values()))
         periods = [period(segment.place(self._series[column]).times) for column in seen]
         commands = self._series[self._columns.action[0]]
         usual = period(times := segment.place(commands).times)
@@ -85,7 +85,7 @@ class Resampler:
         return float(round(rate) if rate > 3 else f"{rate:.2g}")
 
     def episodes(self, fps: float, log: ResampleLog) -> Iterator[ResampledEpisode]:
-        mapping, arrived = self._columns.choice, self._contents.arrived
+        mapping, arrived = self._columns.mapping, self._contents.arrived
         faults = arrived[[row for row, _ in self._contents.faults]]
         for segment in self._segments:
             if len(segment.stamps) < 2:
@@ -157,7 +157,7 @@ class Resampler:
                     yield _Span(piece, until, instruction, len(piece) > most)
 
     def _marked(self, segment: ClockSegment) -> Iterator[tuple[float, float, str]]:
-        if not self._columns.choice.marker:
+        if not self._columns.mapping.marker:
             yield -np.inf, np.inf, ""
             return
         marks = self._contents.marks
