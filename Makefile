@@ -5,7 +5,7 @@ SPREAD ?= -n 2 --dist=loadfile
 # `make test MARKS=` adds the long tests, as CI does.
 MARKS ?= not long
 
-.PHONY: train test test-all lint setup
+.PHONY: train test test-all lint reference setup
 
 train: setup
 	$(BIN)/python scripts/train_sim.py $(ARGS)
@@ -25,6 +25,9 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+reference: setup
+	$(BIN)/python -m tests.reference
 
 setup:
 	@sh scripts/setup.sh

@@ -3,11 +3,12 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
+from vla.config import Tracked
 from vla.errors import HoneError
 
 
 @dataclass
-class AlgoConfig(ABC):
+class AlgoConfig(Tracked, ABC):
     """The settings of the on-policy loop, of the off-policy one, or of an offline method.
 
     It must stay abstract: that is how `build` knows to give keys with no `_target_` to the default.

@@ -18,7 +18,7 @@ from algos.optim import seeded
 from algos.supervised.behaviour_cloning import ImitationConfig
 from sims.env import Env
 from vla import memory
-from vla.config import NonNegative, Positive
+from vla.config import NonNegative, Positive, Tracked
 from vla.data.episode import Episode
 from vla.errors import HoneError
 from vla.observation import Observation
@@ -29,7 +29,7 @@ _SHARDED = ("gradients and moments", "undoing an update", "the KL reference")
 
 
 @dataclass
-class MemoryConfig:
+class MemoryConfig(Tracked):
     """A resumed run may change these. They alter only rounding, and imitation's random draws."""
 
     cache_gb: Annotated[float, NonNegative] = 4.0

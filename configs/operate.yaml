@@ -4,7 +4,7 @@ defaults:
   - policy: null
   - reward: env
   - operator: null
-  - sim: null  # For a rehearsal: the robot's own, or the one that the checkpoint was trained in.
+  - sim: null  # For a simulated robot: the robot's own, or the one that the checkpoint was trained in.
   - tasks: null
   - randomization: null
   - _self_

@@ -5,14 +5,13 @@ defaults:
   - policy: null  # compact on our tabletop, and general in any other simulator.
   - head: null
   - algo: hil
-  - reward: env  # The operator's verdict.
+  - reward: env  # The operator's success label.
   - encoder: null
   - cluster: local
   - operator: null
-  - sim: null  # For a rehearsal: the robot's own, or the one that the checkpoint was trained in.
+  - sim: null  # For a simulated robot: the robot's own, or the one that the checkpoint was trained in.
   - tasks: null
   - randomization: null
   - experiment: null
 
 seed: 0
-evaluation: {episodes: 20}

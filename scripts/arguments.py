@@ -34,7 +34,7 @@ def refuse_repeats(arguments: Sequence[str]) -> None:
 
 
 def refuse_repeats_within(key: str, text: str) -> None:
-    """Of a value such as {a:1,a:2}, of which Hydra would keep the last."""
+    """Refuse a value such as {a:1,a:2}, of which Hydra would keep only the last."""
     levels: list[set[str]] = []
     word, at_key = "", False
     for token in _IN_A_VALUE.findall(text):
@@ -53,7 +53,7 @@ def refuse_repeats_within(key: str, text: str) -> None:
 
 
 def overridden(arguments: Iterable[object]) -> list[str]:
-    """For a program that lays arguments over its own: the last of each key that cannot merge."""
+    """For a program that overrides its own arguments: keep the last of each non-merging key."""
     words = list(map(str, arguments))
     last = {key_of(word): place for place, word in enumerate(words)}
     return [

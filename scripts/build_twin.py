@@ -1,4 +1,4 @@
-"""Build a simulator of your own scene, from photos or a video of it with the printed board.
+"""Build a simulator of your own scene, from photos or a video of it with a ChArUco board.
 
 hone build-twin src=photos out=twins/desk
 hone build-twin src=walk.mov scene=scene.yaml out=twins/desk board.square_m=0.0358

@@ -1,4 +1,4 @@
-"""Find a camera's intrinsics, and where each picture was taken, from pictures of a board.
+"""Find a camera's intrinsics, and its pose in each image, from images of a ChArUco board.
 
 hone calibrate src=photos out=runs/camera
 hone calibrate src=walk.mov board.squares=[5,7] board.square_m=0.04 board.dictionary=DICT_6X6_250

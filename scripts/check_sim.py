@@ -32,13 +32,13 @@ _ENVS = 3
 @dataclass
 class CheckSimConfig:
     checks: tuple[str, ...] = CHECKS
-    """Those to report. Others run too, where these depend on them."""
+    """The checks to report. Any that they depend on run too."""
     task: str | None = None
-    """The task that is played. By default, the first."""
+    """The task to run the checks on. By default, the first."""
     tolerance: Annotated[float | None, config.NonNegative] = None
-    """How far replays may differ. By default, 1e-5 on a CPU and 1e-3 on a GPU."""
+    """The most that two replays may differ. By default 1e-5 on a CPU and 1e-3 on a GPU."""
     sheet: str | None = None
-    """A .png file to write, of the frames that the checks saw."""
+    """A .png file in which to write the frames that the checks rendered."""
     sim: EnvConfig = field(default_factory=MujocoConfig)
     cluster: ClusterConfig = field(default_factory=ClusterConfig)
 

@@ -65,15 +65,15 @@ def simulator() -> str:
 
     count = 24
     with MujocoConfig(num_envs=count, cameras=()).build(usable_cores()) as env:
-        wins = int(
+        successes = int(
             roll_out(env, ExpertActor(env), held_out(env.tasks, count, 0)).outcome["success"].sum()
         )
-    if wins < 0.8 * count:
+    if successes < 0.8 * count:
         raise HoneError(
-            f"The scripted expert succeeded only {wins} times in {count}.\n"
+            f"The scripted expert succeeded only {successes} times in {count}.\n"
             "This MuJoCo is not one that Hone was tried with. In your clone, run: make setup"
         )
-    return f"MuJoCo on {usable_cores()} cores; the scripted expert did {wins} of {count} tasks"
+    return f"MuJoCo on {usable_cores()} cores; the scripted expert did {successes} of {count} tasks"
 
 
 def sentence_encoder() -> str:
@@ -109,21 +109,21 @@ def gpu() -> str:
 
 def warp() -> str:
     require_extra("warp", "mujoco_warp", "warp")
-    return f"{_versions('mujoco-warp', 'warp-lang')}, on the {_processor()}"
+    return f"{_versions('mujoco-warp', 'warp-lang')}, on the {_device()}"
 
 
 def maniskill() -> str:
     require_extra("maniskill", "mani_skill", "sapien")
     from sims.maniskill import vulkan
 
-    vulkan.require(gpu=_processor() == "GPU")
-    return f"{_versions('mani-skill', 'sapien')}, with Vulkan on the {_processor()}"
+    vulkan.require(gpu=_device() == "GPU")
+    return f"{_versions('mani-skill', 'sapien')}, with Vulkan on the {_device()}"
 
 
 def genesis() -> str:
     require_extra("genesis", "genesis")
     _require_gl()
-    return f"{_versions('genesis-world')}, on the {_processor()}"
+    return f"{_versions('genesis-world')}, on the {_device()}"
 
 
 def libero() -> str:
@@ -166,7 +166,7 @@ def _versions(*packages: str) -> str:
     return ", ".join(f"{name} {metadata.version(name)}" for name in packages)
 
 
-def _processor() -> str:
+def _device() -> str:
     import torch
 
     return "GPU" if torch.cuda.is_available() else "CPU"
@@ -178,7 +178,7 @@ def _require_gl() -> None:
     try:
         gl.open_context(8).free()
     except HoneError as error:
-        raise HoneError("It needs OpenGL. The line of the renderer has the fix.") from error
+        raise HoneError("It needs OpenGL. The renderer check above gives the fix.") from error
 
 
 NEEDED: dict[str, Callable[[], str]] = {
@@ -202,17 +202,18 @@ OPTIONAL: dict[str, Callable[[], str]] = {
 
 
 def main(arguments: Sequence[str]) -> int:
-    asks = {"-h", "--help"} & set(arguments)
+    wants_help = {"-h", "--help"} & set(arguments)
     if any(word.startswith("robot=") for word in arguments):
         from .robot_doctor import findings, show
 
-        if asks:
+        if wants_help:
             return show(__doc__, arguments)
         marks = [
-            _print("ok" if well else "FAIL", n, words) for n, well, words in findings(arguments)
+            _print("ok" if passed else "FAIL", n, detail)
+            for n, passed, detail in findings(arguments)
         ]
         return int(any(marks))
-    if asks:
+    if wants_help:
         print(__doc__)
         return 0
     if arguments:
@@ -220,14 +221,14 @@ def main(arguments: Sequence[str]) -> int:
     failed = False
     for name, check in (NEEDED | OPTIONAL).items():
         try:
-            mark, words = "ok", check()
+            mark, detail = "ok", check()
         except Exception as error:  # Whatever is broken, the other checks are still of use.
-            mark, words = "FAIL" if name in NEEDED else "--", str(error)
-        failed |= _print(mark, name, words)
+            mark, detail = "FAIL" if name in NEEDED else "--", str(error)
+        failed |= _print(mark, name, detail)
     return int(failed)
 
 
-def _print(mark: str, name: str, words: str) -> bool:
+def _print(mark: str, name: str, detail: str) -> bool:
     """Returns whether it is a failure."""
-    print(f"{mark:<5}{name:<12}{textwrap.indent(words, ' ' * 17).lstrip()}", flush=True)
+    print(f"{mark:<5}{name:<12}{textwrap.indent(detail, ' ' * 17).lstrip()}", flush=True)
     return mark == "FAIL"

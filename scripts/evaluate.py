@@ -1,11 +1,11 @@
-"""Measure a checkpoint's success on held-out starts.
+"""Measure a checkpoint's success rate on held-out initial states.
 
 hone evaluate checkpoint=runs/ppo-seed0
 hone evaluate checkpoint=runs/ppo-seed0 shifts=true out=runs/shifts
-hone evaluate checkpoint=runs/ppo-seed0 instructions=words.yaml out=runs/reworded
+hone evaluate checkpoint=runs/ppo-seed0 instructions=paraphrases.yaml out=runs/reworded
 hone evaluate checkpoint=runs/ppo-seed0 robot=sim
 
-With robot=, it plays on that robot over ROS 2, and --help lists other keys.
+With robot=, it runs on that robot over ROS 2, and --help lists other keys.
 """
 
 if __name__ == "__main__":

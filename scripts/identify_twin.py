@@ -1,6 +1,6 @@
 """Fit a twin's delay, gains, friction and masses to episodes of its robot, and update its file.
 
-hone identify-twin sim.twin=twins/desk src=data/shown
+hone identify-twin sim.twin=twins/desk src=data/demos
 """
 
 if __name__ == "__main__":

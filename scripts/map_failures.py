@@ -1,4 +1,4 @@
-"""Find the layouts from which a checkpoint fails in a twin, to practise those on the robot.
+"""Find the layouts from which a checkpoint fails in a twin, to train on those on the robot.
 
 hone map-failures sim.twin=twins/desk checkpoint=runs/twin out=runs/failures
 hone train-real robot=cell.yaml checkpoint=runs/twin starts.targets=runs/failures

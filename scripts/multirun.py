@@ -19,27 +19,26 @@ from hydra.errors import HydraException
 
 from vla.errors import HoneError
 
-from .settings import CommandLine, Several
+from .settings import CommandLine, SweepError
 
-_MOST = 1000
-_LONGEST = 120
-"""Of a folder's name, in bytes."""
+_MAX_RUNS = 1000
+_MAX_NAME_BYTES = 120
 
 
 @dataclass(frozen=True)
 class Member:
     line: CommandLine
     swept: dict[str, str]
-    """Its value for each key that has several."""
+    """This run's value for each swept key."""
 
     @property
     def setting(self) -> str:
         return " ".join(f"{key}={value}" for key, value in self.swept.items() if key != "seed")
 
     def folder(self, seed: int) -> str:
-        """Its values name it, and not its place, so that a sweep can be given more of them."""
+        """Named by its values and not its index, so that a sweep can be extended."""
         name = ",".join(f"{key}={value}" for key, value in self.swept.items() if key != "seed")
-        safe = re.sub(r"[^\w=,.+-]", "_", name).encode()[:_LONGEST].decode(errors="ignore")
+        safe = re.sub(r"[^\w=,.+-]", "_", name).encode()[:_MAX_NAME_BYTES].decode(errors="ignore")
         if safe != name:
             safe += f"-{hashlib.sha256(os.fsencode(name)).hexdigest()[:6]}"
         return f"{safe},seed={seed}".lstrip(",")
@@ -56,12 +55,12 @@ def members(line: CommandLine, compose: Callable[[CommandLine], object]) -> list
         try:
             compose(_with(line, {key: own[0] for key, own in axes.items()}))
             break
-        except Several as several:
-            if several.key in axes:
+        except SweepError as sweep:
+            if sweep.key in axes:
                 raise
-            axes[several.key] = _values(several.key, line.values[several.key])
-    if (count := math.prod(map(len, axes.values()))) > _MOST:
-        raise HoneError(f"That is {count:,} runs. A sweep may have up to {_MOST:,}.")
+            axes[sweep.key] = _values(sweep.key, line.values[sweep.key])
+    if (count := math.prod(map(len, axes.values()))) > _MAX_RUNS:
+        raise HoneError(f"That is {count:,} runs. A sweep may have up to {_MAX_RUNS:,}.")
     # Not in the order given, which would then decide the folders' names.
     keys = sorted(axes, key=lambda key: (key == "seed", key not in line.choices, key))
     picks = [dict(zip(keys, own, strict=True)) for own in product(*(axes[key] for key in keys))]
@@ -86,7 +85,7 @@ def _options(line: CommandLine, group: str) -> list[str]:
 
 
 def _values(key: str, text: str, options: list[str] | None = None) -> list[str]:
-    """shuffle() is not heeded: every task of a job array must see the same order."""
+    """shuffle() is ignored: every task of a job array must see the same order."""
     try:
         sweep = OverridesParser.create().parse_override(f"x={text}").value()
     except HydraException:
@@ -95,7 +94,7 @@ def _values(key: str, text: str, options: list[str] | None = None) -> list[str]:
     if isinstance(sweep, ChoiceSweep):
         found = sweep.list
     elif isinstance(sweep, RangeSweep) and sweep.step:
-        found = list(islice(sweep.range(), _MOST + 1))
+        found = list(islice(sweep.range(), _MAX_RUNS + 1))
     elif isinstance(sweep, Glob) and options is not None:
         found = sweep.filter(options)
     else:
@@ -105,18 +104,20 @@ def _values(key: str, text: str, options: list[str] | None = None) -> list[str]:
         )
     if not found:
         raise HoneError(f"{key}={text} has no values. Give it at least one.")
-    if len(found) > _MOST:
-        raise HoneError(f"{key}={text} has too many values. A sweep may have {_MOST:,} runs.")
+    if len(found) > _MAX_RUNS:
+        raise HoneError(f"{key}={text} has too many values. A sweep may have {_MAX_RUNS:,} runs.")
     plain = (value.text if isinstance(value, QuotedString) else value for value in found)
-    return list(dict.fromkeys(v if isinstance(v, str) else _written(v) for v in plain))
+    return list(dict.fromkeys(v if isinstance(v, str) else _as_override(v) for v in plain))
 
 
-def _written(value: Any) -> str:
-    """As Hydra reads it back."""
+def _as_override(value: Any) -> str:
+    """The text that Hydra parses back to `value`."""
     if isinstance(value, list):
-        return f"[{','.join(map(_written, value))}]"
+        return f"[{','.join(map(_as_override, value))}]"
     if isinstance(value, dict):
-        return "{" + ",".join(f"{_written(k)}:{_written(v)}" for k, v in value.items()) + "}"
+        return (
+            "{" + ",".join(f"{_as_override(k)}:{_as_override(v)}" for k, v in value.items()) + "}"
+        )
     if isinstance(value, QuotedString):
         return value.with_quotes()
     if isinstance(value, str):

@@ -14,6 +14,7 @@ if __name__ == "__main__":
 
 import threading
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from real.robot_setup import RobotSetup
@@ -37,7 +38,7 @@ def main(arguments: Sequence[str]) -> int:
         from real.jobs.operate import OperateConfig  # With torch, which the others do without.
 
         kind, file, rest = OperateConfig, "operate", [*rest, "simulate=true"]
-    line, data = on_robot.read(file, rest, lambda own: settings.compose(kind, own))
+    line, data = on_robot.read(file, rest, partial(settings.compose, kind))
     if line.help:
         return settings.show(__doc__, kind, line, data)
     config = build(kind, data)

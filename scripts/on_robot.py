@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from vla.config import build
@@ -35,10 +36,7 @@ def read(
         robot, line.choices["robot"] = {}, "sim"
     if robot.get("sim", "mujoco") != "mujoco" and "sim" in line.options:
         line.choices.setdefault("sim", str(robot["sim"]))
-    data = compose(line)
-    if data.get("src") and (units := (data.get("robot") or {}).get("lerobot_units")):
-        data["read"] = {"lerobot_units": units} | data.get("read", {})
-    return line, data
+    return line, compose(line)
 
 
 def print_plan(job: "RobotJob") -> int:
@@ -49,7 +47,7 @@ def print_plan(job: "RobotJob") -> int:
 def operate(about: str | None, command: str, arguments: Sequence[str]) -> int:
     from real.jobs import operate as job
 
-    line, data = read("operate", arguments, lambda own: settings.compose(job.OperateConfig, own))
+    line, data = read("operate", arguments, partial(settings.compose, job.OperateConfig))
     if line.help:
         return settings.show(about, job.OperateConfig, line, data)
     config = build(job.OperateConfig, data)

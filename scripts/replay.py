@@ -1,6 +1,6 @@
-"""Play a robot's recorded actions in its twin, and measure the gap.
+"""Replay a robot's recorded actions in its twin, and measure the sim-to-real gap.
 
-hone replay sim.twin=twins/desk src=data/shown out=runs/replay
+hone replay sim.twin=twins/desk src=data/demos out=runs/replay
 """
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ if __name__ == "__main__":
     _clone.run("request")
 
 from collections.abc import Sequence
+from functools import partial
 
 from real.local_socket import ask_safety
 from real.robot_setup import RobotSetup
@@ -25,7 +26,7 @@ from . import on_robot, settings
 def main(arguments: Sequence[str]) -> int:
     words = [word for word in arguments if "=" not in word and not word.startswith("-")]
     rest = [word for word in arguments if word not in words] if arguments else ["--help"]
-    line, data = on_robot.read("rig", rest, lambda own: settings.compose(RobotSetup, own))
+    line, data = on_robot.read("rig", rest, partial(settings.compose, RobotSetup))
     if line.help:
         return settings.show(__doc__, RobotSetup, line, data)
     if len(words) != 1:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from real.client.adapter import RobotAdapter
 from real.robot_setup import RobotSetup
@@ -14,19 +15,19 @@ from . import on_robot, settings
 
 
 @dataclass(kw_only=True)
-class Patient(RobotSetup):
+class RobotDoctorConfig(RobotSetup):
     checkpoint: str | None = None
     """A run folder or a checkpoint file, whose Spec is compared with the robot's."""
 
 
 def show(about: str | None, arguments: Sequence[str]) -> int:
-    line, data = on_robot.read("rig", arguments, lambda own: settings.compose(Patient, own))
-    return settings.show(about, Patient, line, data)
+    line, data = on_robot.read("rig", arguments, partial(settings.compose, RobotDoctorConfig))
+    return settings.show(about, RobotDoctorConfig, line, data)
 
 
 def findings(arguments: Sequence[str]) -> Iterator[tuple[str, bool, str]]:
-    _, data = on_robot.read("rig", arguments, lambda own: settings.compose(Patient, own))
-    config = build(Patient, data)
+    _, data = on_robot.read("rig", arguments, partial(settings.compose, RobotDoctorConfig))
+    config = build(RobotDoctorConfig, data)
     if config.checkpoint:
         spec = checkpoint.read(config.checkpoint, tensors=False).spec
         try:

@@ -1,4 +1,4 @@
-"""Draw a critic's progress beside a video, or write its rewards into a copy of a dataset.
+"""Plot a reward critic's progress beside a video, or write its rewards into a copy of a dataset.
 
 hone score critic=runs/critic src=attempt.mp4 instruction="clean the table" out=scores/attempt
 hone score critic=runs/critic src=data/mixed write=true out=data/rewarded

@@ -4,16 +4,11 @@ Values are Hydra's, except where the key's type is text: those are taken literal
 may hold spaces, brackets, accents, commas and apostrophes.
 """
 
-import ast
 import dataclasses
-import inspect
-import json
 import re
-import textwrap
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal, TypeVar, get_origin
 
@@ -29,6 +24,7 @@ from vla import config, migration, trust
 from vla.errors import HoneError, suggest
 from vla.files import read_yaml, to_json, user_path
 
+from . import usage
 from .arguments import MERGING, refuse_repeats_within, require_one, values_of
 from .interpolation import require_bounded
 
@@ -43,20 +39,20 @@ _PACKAGES = {
 """Where a group's keys go, if not under its own name."""
 _ON_RAY = ("train_sim", "train_real")
 _MAX_NODES = 10_000
-"""Of a user's own file. Hydra takes seconds over so many."""
+"""The most keys and values in a user's file. Hydra takes seconds to compose that many."""
 
 
 @dataclasses.dataclass
 class CommandLine:
     name: str
-    """Of the command's own file in `configs/`."""
+    """The stem of the command's file in `configs/`."""
     options: dict[str, list[str]]
     """Each of the command's groups, with its shipped options."""
     choices: dict[str, str] = dataclasses.field(default_factory=dict)
     values: dict[str, str] = dataclasses.field(default_factory=dict)
     help: bool = False
     repeated: dict[str, list[str]] = dataclasses.field(default_factory=dict)
-    """All the values of those keys of `values` that merge, and have several."""
+    """Every value of each key that may be repeated, and was."""
 
     def given(self, key: str) -> list[str]:
         return self.repeated.get(key) or [(self.choices | self.values)[key]]
@@ -65,7 +61,7 @@ class CommandLine:
         return [f"{key}={own}" for key in self.choices | self.values for own in self.given(key)]
 
 
-class Several(HoneError):
+class SweepError(HoneError):
     """A key was given a sweep of values."""
 
     def __init__(self, key: str, text: str) -> None:
@@ -74,7 +70,7 @@ class Several(HoneError):
 
 
 def parse(name: str, arguments: Sequence[str]) -> CommandLine:
-    """Of a key that cannot merge, the last value counts. `cli` has refused a user's repeats."""
+    """Split arguments into group choices and values. `cli` has already refused conflicting ones."""
     defaults = read_yaml(CONFIGS / f"{name}.yaml")["defaults"]
     groups = [group for entry in defaults if isinstance(entry, dict) for group in entry]
     line = CommandLine(
@@ -124,9 +120,9 @@ def run(
 
 
 def compose(cls: type, line: CommandLine, under: dict[str, Any] | None = None) -> dict[str, Any]:
-    """The data for `vla.config.build(cls, ...)`. `under` takes the place of some defaults.
+    """The data for `vla.config.build(cls, ...)`. `under` replaces some of the class's defaults.
 
-    What the command and its own files name may be imported from then on.
+    The modules that the command and its files name become trusted.
     """
     for key, text in line.values.items():
         named = re.findall(rf"{config.TARGET}\s*[:=]\s*['\"]?([\w.]+)\.\w", f"{key}={text}")
@@ -137,9 +133,9 @@ def compose(cls: type, line: CommandLine, under: dict[str, Any] | None = None) -
         if "experiment" in line.choices and (beside := line.choices.keys() - {"experiment"}):
             chosen = _groups(line, sorted(beside))
             if "sim" in beside:
-                from . import carried  # Not at the top: the commands on datasets need no torch.
+                from algos.inherited_sim import from_experiment  # It imports torch.
 
-                data["sim"] = carried.from_experiment(_groups(line, ["experiment"]), chosen["sim"])
+                data["sim"] = from_experiment(_groups(line, ["experiment"]), chosen["sim"])
             if line.choices.get("cluster") == "local":
                 own = _groups(line, ["experiment"]).get("cluster", {})
                 # Ray's keys mean nothing here.
@@ -163,27 +159,33 @@ def compose(cls: type, line: CommandLine, under: dict[str, Any] | None = None) -
         raise HoneError(f"The config files do not compose. {cause:.2000}") from error
     except RecursionError as error:
         raise HoneError("The settings refer to themselves, or are nested too deep.") from error
-    unasked: set[str] = set()
-    source = "sim" in line.options and late.get("checkpoint", data.get("checkpoint"))
-    if source:
-        from vla import checkpoint
+    if "sim" not in config.field_types(cls):
+        _override(cls, data, late, line)
+        return dict(data)
+    return _complete_sim(cls, dict(data), late, line)
 
-        from . import carried
 
-        notes = checkpoint.read(str(source), tensors=False).notes
-        if sim := notes.get("sim"):
-            own = data.get("sim", {})
-            data["sim"] = config.merge(carried.from_checkpoint(sim, own), own)
-            data = migration.with_implied_sim(data, notes.get("implied"))
-            unasked = carried.unasked_imports(sim, own, late)
+def _complete_sim(
+    cls: type, data: dict[str, Any], late: dict[str, str], line: CommandLine
+) -> dict[str, Any]:
+    """Bring in a checkpoint's simulator, apply the `late` values, and check what it may import."""
+    from algos import inherited_sim  # Not at the top: the commands on datasets need no torch.
+
+    texts = (text for key, text in late.items() if re.match(r"sim\.(id|imports|tasks)\b", key))
+    named = {*re.findall(r"[\w.]+", " ".join(texts)), *inherited_sim.imports(data.get("sim"))}
+    if source := "sim" in line.options and late.get("checkpoint", data.get("checkpoint")):
+        data = inherited_sim.with_checkpoints_sim(data, source, warn=True)
     if "sim" in line.choices and isinstance(sim := data.get("sim"), dict):
         _infer_gymnasium(sim)
     if out := late.get("out", data.get("out")):
         data = migration.with_implied_sim(data, migration.implied_by_run(out))
     _override(cls, data, late, line)
-    if unasked:
-        carried.require_trusted(data["sim"], unasked)
-    return dict(data)
+    if isinstance(sim := data.get("sim"), dict):
+        if source:
+            inherited_sim.require_trusted(sim, named)
+        for module in (*inherited_sim.imports(sim), *str(sim.get("expert")).split(":")[:-1]):
+            trust.search_working_folder(module)
+    return data
 
 
 def _groups(line: CommandLine, groups: Sequence[str]) -> Any:
@@ -205,7 +207,7 @@ def _choose(line: CommandLine, group: str) -> str:
         return f"{group}={choice}"
     if not choice.lower().endswith((".yaml", ".yml")):
         if "," in choice:
-            raise Several(group, choice)
+            raise SweepError(group, choice)
         offer = suggest(choice, line.options[group])
         raise HoneError(f"There is no {group} {choice!r}. {offer} A .yaml file's path works too.")
     node = read_yaml(user_path(choice), max_nodes=_MAX_NODES)
@@ -239,7 +241,7 @@ def _override(cls: type, data: dict[str, Any], values: dict[str, str], line: Com
     for key in sorted(values, key=lambda k: (not k.endswith(config.TARGET), k.count("."))):
         *parents, last = key.split(".")
         if (parents or [last])[0] not in config.field_types(cls):
-            known = dict.fromkeys([*line.options, *(name for name, *_ in _keys(cls, data))])
+            known = dict.fromkeys([*line.options, *(name for name, *_ in keys(cls, data))])
             raise HoneError(f"Unknown key {key!r}. {suggest(key, known)}")
         hint: Any = cls
         node: Any = data
@@ -300,7 +302,7 @@ def _value(hint: Any, key: str, text: str) -> Any:
     refuse_repeats_within(key, text)
     with suppress(HydraException, RecursionError):
         if (parsed := OverridesParser.create().parse_override(f"x={text}")).is_sweep_override():
-            raise Several(key, text)
+            raise SweepError(key, text)
         if not word:
             return parsed.value()
     if word:
@@ -308,49 +310,24 @@ def _value(hint: Any, key: str, text: str) -> Any:
     raise HoneError(f"Cannot read {key}={text}. Give one value, such as 0.5, true, null or [a,b].")
 
 
-def show(about: str | None, cls: type, line: CommandLine, data: dict[str, Any]) -> int:
-    """Print `--help`: the groups, and every key with its value under the arguments given."""
-    print(re.sub(r"^ *(?=hone )", "    ", inspect.cleandoc(about or ""), flags=re.M))
-    if line.options:
-        print("\nGroups (each also takes the path of a .yaml file):")
-    for group, options in line.options.items():
-        alone = group == "cluster" and line.name not in _ON_RAY
-        offered = "|".join(options + ["null"] * (group == "teleop")) or "FILE.yaml"
-        print(f"  {group}={'local' if alone else offered}")
-    print("\nKeys:")
-    for key, value, meaning in _keys(cls, data):
-        text = value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
-        print(f"  {key}={text if len(text) < 90 else text[:80] + '...'}")
-        if meaning:
-            print(textwrap.fill(meaning, 100, initial_indent=" " * 6, subsequent_indent=" " * 6))
-    return 0
-
-
-def _keys(hint: type, node: dict[str, Any], where: str = "") -> Iterator[tuple[str, Any, str]]:
-    """Each key under `node` that holds a value, with that value and its meaning."""
+def keys(hint: type, node: dict[str, Any], where: str = "") -> Iterator[tuple[str, Any, type]]:
+    """Each key under `node` that holds a value, with that value and the class that declares it."""
     cls = config.resolve(hint, node, where)
-    meanings = _meanings(cls)
     for name in config.field_types(cls):
-        own, _, default = _child(cls, node, name, where)
+        declared, _, default = _child(cls, node, name, where)
         key, value = f"{where}.{name}".lstrip("."), node.get(name, default)
-        if isinstance(value, dict) and dataclasses.is_dataclass(inner := config.bare(own)):
-            yield from _keys(inner, value, key)  # type: ignore[arg-type]
+        if isinstance(value, dict) and dataclasses.is_dataclass(inner := config.bare(declared)):
+            yield from keys(inner, value, key)  # type: ignore[arg-type]
         else:
-            yield (
-                key,
-                "(required)" if value is dataclasses.MISSING else value,
-                meanings.get(name, ""),
-            )
+            yield key, value, cls
 
 
-def _meanings(cls: type) -> dict[str, str]:
-    """The docstring under each field, which Python itself throws away."""
-    meanings = {}
-    for base in reversed(cls.__mro__):
-        with suppress(OSError, TypeError):
-            tree = ast.parse(textwrap.dedent(inspect.getsource(base)))
-            for pair in pairwise(getattr(tree.body[0], "body", ())):
-                match pair:
-                    case ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(str(text))):
-                        meanings[name] = " ".join(text.split())
-    return meanings
+def show(about: str | None, cls: type, line: CommandLine, data: dict[str, Any]) -> int:
+    """Print `--help`, with each key's value under the arguments given."""
+    groups = dict(line.options)
+    if "cluster" in groups and line.name not in _ON_RAY:
+        groups["cluster"] = ["local"]
+    if "teleop" in groups:
+        groups["teleop"] = [*groups["teleop"], "null"]
+    usage.print_help(about or "", cls, groups, list(keys(cls, data)))
+    return 0

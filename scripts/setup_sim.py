@@ -1,4 +1,4 @@
-"""Set up a simulator that needs an environment of its own.
+"""Set up a simulator that needs a Python environment of its own.
 
     hone setup-sim NAME
     hone setup-sim NAME assets=false    # without its meshes, if you have them: see sim.assets

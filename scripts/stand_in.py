@@ -1,7 +1,7 @@
-"""Photograph the stand-in for reality, which is simulated, as you would a real workspace.
+"""Render photos of a simulated scene (a sim-to-sim target), to try the twin pipeline on.
 
-hone stand-in out=pictures
-hone build-twin src=pictures/phone scene=pictures/scene.yaml out=twins/stand_in
+hone stand-in out=photos
+hone build-twin src=photos/phone scene=photos/scene.yaml out=twins/stand_in
 """
 
 if __name__ == "__main__":

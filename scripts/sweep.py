@@ -23,7 +23,7 @@ _CHILD = """\
 import sys
 sys.path[:] = {path!r}
 from {package} import cli
-sys.exit(cli.main(complain=lambda words: (print(words), print(words, file=sys.stderr))))
+sys.exit(cli.main(print_error=lambda text: (print(text), print(text, file=sys.stderr))))
 """
 _PR_SET_PDEATHSIG = 1
 
@@ -32,13 +32,13 @@ _PR_SET_PDEATHSIG = 1
 class Planned:
     out: Path
     arguments: list[str]
-    """Of the train-sim command that is this run alone."""
+    """The arguments of train-sim for this run alone."""
     setting: str
     seed: int
 
     @property
     def failure(self) -> Path:
-        """Says why its last try failed. It is beside the run, which may have left no folder."""
+        """The file that says why it last failed. It is beside the run, which may have no folder."""
         return self.out.with_name(f"{self.out.name}.failed.txt")
 
 
@@ -58,7 +58,7 @@ def run(out: Path, plans: Sequence[Planned], only: int | None) -> int:
         finally:
             summary = _report(out, plans)
     if fresh and len(failures) == len(plans) and not any(plan.out.exists() for plan in plans):
-        _withdraw(out, plans, fresh)
+        _remove(out, plans, fresh)
         raise HoneError(f"No run of the sweep could begin. {failures[0]}")
     if failures:
         say(f"{len(failures)} of the runs failed. The same command tries them again.")
@@ -76,7 +76,7 @@ def _attempt(arguments: Sequence[str]) -> str | None:
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         process_group=0,  # Or Ctrl-C would reach it twice, which means not to save.
-        preexec_fn=_ender(),
+        preexec_fn=_stop_with_parent(),
     ) as child:
 
         def forward(number: int, frame: FrameType | None) -> None:
@@ -84,19 +84,19 @@ def _attempt(arguments: Sequence[str]) -> str | None:
             child.send_signal(number)
 
         with handled_by(forward):
-            said = child.communicate()[0].decode(errors="replace")
+            output = child.communicate()[0].decode(errors="replace")
     if received:
         raise Stopped(received[0])
-    if (status := child.returncode) == 2 and "hone: " in said:
-        return said.partition("hone: ")[2].strip()
+    if (status := child.returncode) == 2 and "hone: " in output:
+        return output.partition("hone: ")[2].strip()
     if status < 0:
         hint = " That often means too little memory." * (status == -signal.SIGKILL)
         return f"It was ended by signal {-status}.{hint}"
     return f"It ended with exit status {status}. The cause is in its log." if status else None
 
 
-def _ender() -> Any:
-    """What has Linux stop the run, so that it saves, if the sweep itself is killed."""
+def _stop_with_parent() -> Any:
+    """A preexec_fn that has Linux stop the run, so that it saves, if the sweep is killed."""
     if sys.platform != "linux":
         return None
     prctl = ctypes.CDLL(None).prctl
@@ -119,7 +119,7 @@ def _entry(plan: Planned) -> RunRecord:
     return entry
 
 
-def _withdraw(out: Path, plans: Sequence[Planned], made: Sequence[Path]) -> None:
+def _remove(out: Path, plans: Sequence[Planned], made: Sequence[Path]) -> None:
     """Bad input leaves nothing behind."""
     own = [out / name for name in (report.REPORT, report.SUMMARY, report.LOCK)]
     with suppress(OSError):

@@ -1,9 +1,9 @@
-"""Train a critic that judges progress and success from pictures and the instruction.
+"""Train a reward critic, which predicts progress and success from images and the instruction.
 
-    hone train-critic experiment=progress_critic              # teaches a policy, which plays for it
+    hone train-critic experiment=progress_critic              # on a new BC policy's rollouts
     hone train-critic checkpoint=runs/ppo-seed0/checkpoints/imitation.safetensors
     hone train-critic src=data/my_lerobot_set backbone=vlm
-    hone train-critic src=pictures instruction="the plug is in"   # in success/ and failure/
+    hone train-critic src=images instruction="the plug is in"   # in success/ and failure/
 
 The same command on the same `out` resumes. By default, `out` is runs/EXPERIMENT-seedSEED.
 """
@@ -21,7 +21,7 @@ from vla.config import build
 from vla.files import to_json
 
 from . import cli, settings
-from .suited import CRITIC_EXPERIMENTS
+from .options import CRITIC_EXPERIMENTS
 
 
 def main(arguments: Sequence[str]) -> int:

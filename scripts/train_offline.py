@@ -16,13 +16,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from algos.defaults import offline_defaults
 from algos.jobs.train_offline import TrainOfflineConfig, train_offline
 from vla.config import build
-from vla.errors import HoneError
 from vla.files import to_json
 
 from . import cli, settings
-from .suited import OFFLINE, policy_of, suited, without_rollouts
+from .options import OFFLINE
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -43,15 +43,7 @@ def parse(arguments: Sequence[str]) -> settings.CommandLine:
 
 def compose(line: settings.CommandLine) -> dict[str, Any]:
     data = settings.compose(TrainOfflineConfig, line)
-    try:
-        policy = policy_of(TrainOfflineConfig, data)
-    except HoneError:  # The job will raise it. Help is given all the same.
-        under = {}
-    else:
-        under = {k: v for k, v in suited(policy, has_demonstrations=True).items() if k != "algo"}
-    if under:
-        data = settings.compose(TrainOfflineConfig, line, under | {"snapshots": 0})
-    elif not data.get("sim") and (under := without_rollouts(data)):
+    if under := offline_defaults(data):
         data = settings.compose(TrainOfflineConfig, line, under)
     name = Path(line.choices.get("experiment") or line.choices.get("algo", "imitation")).stem
     return settings.with_out(name, data)

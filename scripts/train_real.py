@@ -1,4 +1,4 @@
-"""Improve a policy on a robot over ROS 2, with a person who can take over.
+"""Fine-tune a policy by RL on a robot over ROS 2, with a person who can intervene.
 
     hone train-real experiment=ros_hil
     hone train-real robot=cell.yaml checkpoint=runs/mine teleop=gamepad task.instructions="lift it"
@@ -15,28 +15,21 @@ if __name__ == "__main__":
     _clone.run("train-real")
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
+from algos.defaults import Data
+from real.jobs.defaults import robot_defaults
 from real.jobs.train_real import TrainRealConfig, check, train_real
 from vla.config import build
 from vla.files import to_json
 
 from . import cli, on_robot, settings, train_sim
-from .suited import ROBOT_EXPERIMENTS, refuse_offline
+from .options import OFFLINE, ROBOT_EXPERIMENTS, refuse
 
 
 def main(arguments: Sequence[str]) -> int:
-    line, data = on_robot.read(
-        "train_real", arguments, lambda own: train_sim.compose(own, TrainRealConfig)
-    )
-    refuse_offline(line)
-    line.options["experiment"] = [*ROBOT_EXPERIMENTS, "twin_practice"]
-    chosen = {group: Path(choice).stem for group, choice in line.choices.items()}
-    name = chosen.get("experiment") or f"{chosen.get('robot')}-{chosen.get('algo', 'hil')}"
-    name += "-dry" * (data.get("dry_run") is True)
-    data = settings.with_out(name, data)
-    if isinstance(algo := data.get("algo"), dict):
-        data["algo"] = _for_one_robot(algo) | algo
+    line, data = compose(arguments)
     if line.help:
         return settings.show(__doc__, TrainRealConfig, line, data)
     config = build(TrainRealConfig, data)
@@ -46,8 +39,12 @@ def main(arguments: Sequence[str]) -> int:
     return 0
 
 
-def _for_one_robot(algo: object) -> dict[str, object]:
-    """Evaluations cost robot time, and so does waiting for a learner or for a large batch."""
-    if train_sim.is_off_policy(algo):
-        return {"evaluate_every": None, "wait": False}
-    return {"episodes": 16, "minibatches": 2}
+def compose(arguments: Sequence[str]) -> tuple[settings.CommandLine, Data]:
+    with_defaults = partial(train_sim.compose, cls=TrainRealConfig, defaults=robot_defaults)
+    line, data = on_robot.read("train_real", arguments, with_defaults)
+    refuse(line, "train-offline", **OFFLINE)
+    line.options["experiment"] = [*ROBOT_EXPERIMENTS, "twin_practice"]
+    chosen = {group: Path(choice).stem for group, choice in line.choices.items()}
+    name = chosen.get("experiment") or f"{chosen.get('robot')}-{chosen.get('algo', 'hil')}"
+    name += "-dry" * (data.get("dry_run") is True)
+    return line, settings.with_out(name, {"teleop": None} | data)

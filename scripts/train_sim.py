@@ -1,4 +1,4 @@
-"""Train a policy in simulation: ground its vision, imitate a few demonstrations, then RL.
+"""Train a policy in simulation: pretrain its vision, clone a few demonstrations, then RL.
 
     hone train-sim seed=1
     hone train-sim experiment=grpo out=runs/mine
@@ -16,38 +16,22 @@ if __name__ == "__main__":
 
     _clone.run("train-sim")
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from algos.cluster.config import RayConfig
-from algos.config import AlgoConfig
+from algos.defaults import Data, sim_defaults, wants_general_policy
 from algos.jobs.train_sim import TrainSimConfig, require_resumable, train_sim
-from algos.off_policy.config import OffPolicyConfig
 from algos.reports import comparison_page
-from sims.env import EnvConfig
-from sims.tabletop import TabletopConfig
-from vla.backbones.compact import CompactConfig
-from vla.backbones.general import GeneralConfig
-from vla.config import TARGET, build, field_types, resolve, with_target
+from vla.config import TARGET, build, merge
 from vla.errors import HoneError
 from vla.files import to_json, user_path
 
 from . import cli, multirun, settings, sweep
-from .suited import (
-    CRITIC_EXPERIMENTS,
-    ROBOT_EXPERIMENTS,
-    part,
-    policy_of,
-    refuse_offline,
-    suited,
-    suited_to_sim,
-    without_rollouts,
-)
+from .options import CRITIC_EXPERIMENTS, OFFLINE, ROBOT_EXPERIMENTS, refuse
 
 _FLAGS = ("-m", "--multirun", "--check")
-_COMPACT_KEYS = field_types(CompactConfig).keys() - field_types(GeneralConfig).keys()
 _RAY_UPLOADS = "/runtime_resources/working_dir_files/"
 """In the path of the copy of `--working-dir` that a Ray job runs in."""
 
@@ -81,11 +65,9 @@ def main(arguments: Sequence[str]) -> int:
 def parse(arguments: Sequence[str]) -> tuple[settings.CommandLine, bool]:
     """The command line, and whether it asks for a sweep."""
     line = settings.parse("train_sim", [word for word in arguments if word not in _FLAGS])
-    refuse_offline(line)
-    for command, names in (("train-critic", CRITIC_EXPERIMENTS), ("train-real", ROBOT_EXPERIMENTS)):
-        if (chosen := line.choices.get("experiment")) in names:
-            raise HoneError(f"experiment={chosen} is for {command}. Use that command.")
-        line.options["experiment"] = sorted({*line.options["experiment"]} - {*names})
+    refuse(line, "train-offline", **OFFLINE)
+    refuse(line, "train-critic", experiment=CRITIC_EXPERIMENTS)
+    refuse(line, "train-real", experiment=ROBOT_EXPERIMENTS)
     return line, "-m" in arguments or "--multirun" in arguments
 
 
@@ -135,41 +117,24 @@ def _name(line: settings.CommandLine) -> str:
     return f"{policy}-{name}" if policy != "compact" and policy in line.options["policy"] else name
 
 
-def compose(line: settings.CommandLine, cls: type = TrainSimConfig) -> dict[str, Any]:
-    """The settings, with the defaults that suit their policy and their simulator.
+def compose(
+    line: settings.CommandLine,
+    cls: type = TrainSimConfig,
+    defaults: Callable[[Data], Data] = sim_defaults,
+) -> Data:
+    """The settings, over the `defaults` for their policy and simulator.
 
-    Only composing tells which those two are. So where there are such defaults, it composes again.
+    Only composing tells which those two are, so it composes again if there are such defaults.
     """
-    if _is_general(line):
+    if _wants_general_policy(line):
         line = replace(line, choices={**line.choices, "policy": "general"})
     data = settings.compose(cls, line)
-    try:
-        sim, policy = part(TrainSimConfig, "sim", data), policy_of(TrainSimConfig, data)
-    except HoneError:  # The job will raise it. Help is given all the same.
-        return data
-    under = suited(policy, has_demonstrations=bool(data.get("src")))
-    under = under or suited_to_sim(sim, policy, data)
-    if "robot" in field_types(cls) and not is_off_policy(data.get("algo")):
-        under = without_rollouts(data) | under
-    if is_off_policy(data.get("algo")):
-        under.pop("algo", None)  # Those are the on-policy loop's.
+    under = defaults(merge({"policy": {TARGET: "policy/modular"}}, data))  # The policy is chosen.
     return settings.compose(cls, line, under) if under else data
 
 
-def is_off_policy(algo: object) -> bool:
-    if not (isinstance(algo, dict) and TARGET in algo):
-        return False
-    try:
-        return issubclass(resolve(AlgoConfig, algo, "algo"), OffPolicyConfig)
-    except HoneError:  # The job will raise it.
-        return False
-
-
-def _is_general(line: settings.CommandLine) -> bool:
-    """Whether no policy was chosen, in a simulator other than our tabletop.
-
-    A key that only the compact backbone has chooses that.
-    """
+def _wants_general_policy(line: settings.CommandLine) -> bool:
+    """Decided before the values are applied, since the policy decides which keys there are."""
     if "policy" in line.choices or {"checkpoint", f"policy.{TARGET}"} & line.values.keys():
         return False
     sim = {key: value for key, value in line.values.items() if key == f"sim.{TARGET}"}
@@ -177,16 +142,7 @@ def _is_general(line: settings.CommandLine) -> bool:
         return False
     try:
         data = settings.compose(TrainSimConfig, replace(line, values=sim))
-        is_tabletop = issubclass(_sim_class(data), TabletopConfig)
-        policy = build(dict[str, Any], data.get("policy", {}))
-        keys = set(build(dict[str, Any], policy.get("backbone", {})))
-    except HoneError:  # The job will raise it.
+    except HoneError:  # The job raises it.
         return False
-    keys |= {key.split(".")[2] for key in line.values if key.startswith("policy.backbone.")}
-    chosen = TARGET in {*policy, *keys} or data.get("checkpoint") or keys & _COMPACT_KEYS
-    return not (is_tabletop or chosen)
-
-
-def _sim_class(data: dict[str, Any]) -> type:
-    sim = with_target(TrainSimConfig, "sim", build(dict[str, Any], data.get("sim", {})))
-    return resolve(EnvConfig, sim, "sim")
+    keys = [key.split(".")[2] for key in line.values if key.startswith("policy.backbone.")]
+    return wants_general_policy(merge({"policy": {"backbone": dict.fromkeys(keys)}}, data))

@@ -1,6 +1,6 @@
 """Warp a robot's demonstrations to new layouts in its twin, and keep those that succeed.
 
-hone widen sim.twin=twins/desk src=data/shown episodes=200 out=data/widened
+hone widen sim.twin=twins/desk src=data/demos episodes=200 out=data/widened
 """
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Protocol, Self, runtime_checkable
 import torch
 from torch import Tensor
 
+from vla.config import Tracked
 from vla.data.start import Start
 from vla.errors import HoneError, suggest
 from vla.observation import LabelledScenes, Observation
@@ -134,7 +135,7 @@ def require_chunk(env: Env, actions: Tensor) -> None:
 
 
 @dataclass
-class EnvConfig(ABC):
+class EnvConfig(Tracked, ABC):
     """The settings of a simulator, which `sim._target_` names. Only `build` is required."""
 
     labels_objects: ClassVar[bool] = False
@@ -164,10 +165,10 @@ class EnvConfig(ABC):
         """These settings, for one env."""
         return self.with_envs(1)
 
-    def require_trainable(self) -> None:  # noqa: B027
+    def require_trainable(self) -> None:
         """Raise if these settings are held out for evaluation."""
 
-    def require_settings(self, ours: Spec, theirs: Spec, source: str) -> None:  # noqa: B027
+    def require_settings(self, ours: Spec, theirs: Spec, source: str) -> None:
         """Raise with the settings to change, if they make its Spec `ours` differ from `theirs`.
 
         `source` says whose `theirs` is. Callers go on to compare the two Specs themselves.

@@ -1,5 +1,6 @@
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -33,6 +34,14 @@ def pytest_runtest_setup(item):
         pytest.skip("needs CUDA")
     torch.manual_seed(0)
     torch.set_num_threads(1)  # Faster for such small networks, and far faster on a busy machine.
+
+
+@pytest.fixture(autouse=True)
+def _no_module_folder():
+    """A command that ran in this process must not leave its folder on the next test's path."""
+    yield
+    if (folder := os.environ.pop("HONE_MODULE_FOLDER", None)) in sys.path and folder != str(ROOT):
+        sys.path.remove(folder)
 
 
 @pytest.fixture(scope="session")

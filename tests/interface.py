@@ -1,5 +1,6 @@
 """What programs may rely on. `python -m tests.interface` adds today's to the stored list."""
 
+import functools
 import importlib
 import inspect
 import io
@@ -33,6 +34,12 @@ def today():
         with redirect_stdout(said := io.StringIO()):
             assert cli.main([command, "--help"]) == 0
         found[f"hone {command}"] = {*re.findall(r"^  ([\w.]+)=", said.getvalue(), re.M)}
+    return found | groups()
+
+
+@functools.cache
+def groups():
+    found = {}
     for file in ROOT.glob("configs/*/*.yaml"):
         found.setdefault(f"{file.parent.name}=", set()).add(file.stem)
     return found
@@ -40,19 +47,34 @@ def today():
 
 def arguments(own):
     with suppress(TypeError, ValueError):
-        return {*inspect.signature(own).parameters} - {"self"}
+        return {*inspect.signature(own).parameters} - {"self", "_unset"}
     return set()
 
 
 def members(own):
-    """The public methods and properties that a class has from Hone, and not from a library."""
+    """A class's methods and properties that the manual shows, or that a subclass must define."""
     ours = [cls for cls in getattr(own, "__mro__", ()) if cls.__module__.split(".")[0] in PACKAGES]
     return {
         key: getattr(own, key)
         for cls in ours
         for key, it in vars(cls).items()
         if not key.startswith("_") and (inspect.isroutine(it) or isinstance(it, property))
+        if getattr(getattr(own, key), "__isabstractmethod__", False) or is_shown(own, key)
     }
+
+
+def is_shown(cls, name):
+    """In a config class, a bare name is a key, and `build` matters only where it is abstract."""
+    pattern = rf"\b{cls.__name__}\.{name}\b"
+    if not cls.__name__.endswith("Config"):
+        pattern += rf"|(\.|def |`){name}\(|`{name}`"
+    return bool(re.search(pattern, manual()))
+
+
+@functools.cache
+def manual():
+    pages = [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]
+    return "\n".join(page.read_text("utf-8") for page in pages if page.parent.name != "reference")
 
 
 def promised():

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from scripts import cli
-from scripts.suited import OFFLINE
+from scripts.options import OFFLINE
 from tests import lamps, tiny_openvla, tiny_pi, tiny_smolvla, tiny_vlm
 from tests.commands import ROOT, metrics
 from tests.peers import call_lerobot, lerobot_python

@@ -60,7 +60,7 @@ def test_a_users_own_operator_takes_over(tmp_path):
     (tmp_path / "mine.py").write_text(block("docs/off-policy.md", "python"))
     words = ("experiment=hil", "operator._target_=mine.NoDiving", "operator.fastest=0", "out=run")
     sizes = [word for word in TINY if not word.startswith("algo.")]
-    done = hone("train-sim", *words, *sizes, "algo.episodes=1", cwd=tmp_path, PYTHONPATH=".")
+    done = hone("train-sim", *words, *sizes, "algo.episodes=1", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     (episode,) = EpisodeStore(tmp_path / "run" / "practice")
     assert episode.actions[:, 2].min() == 0
@@ -72,7 +72,7 @@ def test_a_users_own_operator_takes_over(tmp_path):
 def test_a_users_own_task_and_reward_train(tmp_path):
     (tmp_path / "mine.py").write_text(block("docs/extending.md", "python"))
     (tmp_path / "hover.yaml").write_text(block("docs/extending.md", "yaml"))
-    done = hone("train-sim", "experiment=hover.yaml", *TINY, cwd=tmp_path, PYTHONPATH=".")
+    done = hone("train-sim", "experiment=hover.yaml", *TINY, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     assert list(json.loads(done.stdout)["after"]["tasks"]) == ["hover_red", "hover_blue"]
     last = metrics(tmp_path / "runs" / "hover-seed0")[-1]

@@ -35,7 +35,7 @@ def test_a_researcher_compares_ppo_and_grpo_on_ray(namespaces, tmp_path):  # noq
     check, sweep, shifts = steps(
         "researcher", [], [*small, *few, "cluster.slots=1"], ["episodes=4", "videos=0", *ONE]
     )
-    done = hone(*check, cwd=tmp_path, PYTHONPATH=str(tmp_path))
+    done = hone(*check, cwd=tmp_path)
     assert done.returncode == 0, done.stdout + done.stderr
     with namespaces() as (host,):
         program = (sys.executable, ROOT / "scripts" / "train_sim.py", *overridden(sweep[1:]))
@@ -48,7 +48,7 @@ def test_a_researcher_compares_ppo_and_grpo_on_ray(namespaces, tmp_path):  # noq
     assert all(f"algo={name}" in page for name in ("ppo", "grpo"))
     last = metrics(tmp_path / "runs/hover/algo=grpo,seed=2")[-1]
     assert (last["return"] < last["success"], "seconds/physics" in last) == (True, True)
-    done = hone(*shifts, cwd=tmp_path, PYTHONPATH=str(tmp_path))
+    done = hone(*shifts, cwd=tmp_path)
     assert "camera" in json.loads(done.stdout or "{}").get("shifts", done.stderr)
 
 

@@ -15,7 +15,7 @@ from vla.stored import built, fill, opened, own, write
 
 FORMAT, VERSION = "hone-checkpoint", 2
 FOLDER = "checkpoints"
-"""Where a run folder keeps them."""
+"""The subfolder of a run that holds its checkpoints."""
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Checkpoint:
     notes: dict[str, Any] = field(default_factory=dict)
     """Plain data from whoever saved it, such as the simulator's settings."""
     state: Tensors = field(default_factory=dict)
-    """A learner's tensors, if training is to go on from here."""
+    """A learner's tensors, such as optimiser state, if training can resume from here."""
     borrowed: str | None = None
     """The fingerprint of the frozen pretrained weights, which are not among `weights`."""
 
@@ -48,9 +48,10 @@ def save(
     state: Tensors | None = None,
     gathered: Tensors | None = None,
 ) -> None:
-    """Write `policy` to the file `path`, whole or not at all. It refuses NaN and infinity.
+    """Write `policy` to the file `path` atomically. NaN and infinity are refused.
 
-    `gathered` are the whole of any weights of which the policy holds only a shard.
+    `notes` is any JSON data, and `state` is a learner's tensors. Under FSDP, `gathered` holds the
+    full weights of which the policy has only a shard.
     """
     header = {
         "format": FORMAT,
@@ -65,7 +66,7 @@ def save(
 
 
 def read(path: str | os.PathLike[str], *, tensors: bool = True) -> Checkpoint:
-    """Without `tensors`, only what the header says: that is quick at any size."""
+    """With `tensors=False`, read only the header, which is quick at any size."""
     file = find(path)
     header, held = opened(file, FORMAT, VERSION, tensors=tensors)
     try:

@@ -14,8 +14,9 @@ import types
 import typing
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from itertools import takewhile
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, Self, TypeVar, Union, get_args, get_origin
 
 from vla import trust
 from vla.errors import HoneError, suggest
@@ -31,7 +32,7 @@ class Bound:
     """A limit on a number, given as `Annotated[float, Bound(...)]`."""
 
     holds: Callable[[float], bool]
-    words: str
+    description: str
 
 
 Positive = Bound(lambda x: x > 0, "above 0")
@@ -41,11 +42,44 @@ Fraction = Bound(lambda x: 0 <= x <= 1, "from 0 to 1")
 Seed = Bound(lambda x: 0 <= x < 2**32, "from 0 to 4294967295")
 UpTo4096 = Bound(lambda x: 0 < x <= 4096, "from 1 to 4096")
 Texts = str | tuple[str, ...]
-"""One text or several. On the command line, its key is given once for each."""
+"""One string or several. On the command line, its key is given once for each."""
+
+
+@dataclasses.dataclass(slots=True)
+class Tracked:
+    """Base of the configs that remember which fields were left at their defaults.
+
+    `algos.defaults` fills in only those, so an explicit value wins even if it equals the default.
+    The record survives assignment, copying, pickling and `dataclasses.replace`.
+    """
+
+    _unset: tuple[str, ...] | None = dataclasses.field(
+        default=None, kw_only=True, repr=False, compare=False, metadata={"stored": False}
+    )
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        fields = dataclasses.fields(cls)
+        positional = [field.name for field in fields if field.init and not field.kw_only]
+        # `replace` passes the changes first, and then the other fields, beginning with `_unset`.
+        given = {*positional[: len(args)], *takewhile("_unset".__ne__, kwargs)}
+        self = object.__new__(cls)
+        object.__setattr__(self, "_unset", tuple(f.name for f in fields if f.name not in given))
+        return self
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        unset = self._unset or ()
+        if name == "_unset":
+            value = tuple(key for key in unset if value is None or key in value)
+        elif name in vars(self):  # Assigned after __init__.
+            object.__setattr__(self, "_unset", tuple(key for key in unset if key != name))
+        object.__setattr__(self, name, value)
+
+    def is_unset(self, name: str) -> bool:
+        return name in (self._unset or ())
 
 
 def build(cls: type[T], data: object, where: str = "") -> T:
-    """`data` as a `cls`, checked throughout. `where` is the dotted key that errors start from."""
+    """Validate `data` and build a `cls` from it. `where` prefixes the keys in error messages."""
     return typing.cast(T, _convert(cls, data, where))
 
 
@@ -54,7 +88,7 @@ def dump(value: object, hint: Any = None) -> Any:
     hint = bare(hint)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         cls = type(value)
-        named = {} if cls is hint else {TARGET: stable_name(f"{cls.__module__}.{cls.__qualname__}")}
+        named = {} if cls is hint else _target(cls)
         return named | {k: dump(getattr(value, k), h) for k, h in field_types(cls).items()}
     if isinstance(value, list | tuple):
         return [dump(item, item_type(hint)) for item in value]
@@ -67,8 +101,34 @@ def dump(value: object, hint: Any = None) -> Any:
     raise HoneError(f"A config cannot hold a {type(value).__name__}. It may hold {_KINDS}.")
 
 
+def explicit(value: object, hint: Any = None) -> Any:
+    """As `dump`, without the fields of `Tracked` configs that were left at their defaults."""
+    if not isinstance(value, Tracked):
+        return dump(value, hint)
+    data: dict[str, Any] = {} if type(value) is bare(hint or type(value)) else _target(type(value))
+    for name, declared in field_types(type(value)).items():
+        part = getattr(value, name)
+        if not value.is_unset(name):
+            data[name] = explicit(part, declared)
+        elif isinstance(part, Tracked):
+            if assigned := explicit(part):
+                data[name] = assigned
+        elif part != default(type(value), name):  # Changed in place.
+            data[name] = dump(part, declared)
+    return data
+
+
+def all_explicit(config: T) -> T:
+    """A copy in which every value counts as given, so that no other default replaces it."""
+    return build(type(config), dump(config, type(config)))
+
+
+def _target(cls: type) -> dict[str, Any]:
+    return {TARGET: stable_name(f"{cls.__module__}.{cls.__qualname__}")}
+
+
 def field_types(cls: type) -> dict[str, Any]:
-    """The declared type of each argument of a dataclass, but for any whose `stored` is false."""
+    """The declared type of each argument of a dataclass, except those marked `stored: False`."""
     hints = typing.get_type_hints(cls, include_extras=True)
     fields = (field for field in dataclasses.fields(cls) if field.metadata.get("stored", True))
     return {field.name: hints[field.name] for field in fields if field.init}
@@ -82,14 +142,14 @@ def bare(hint: Any) -> Any:
 
 
 def holds_texts(hint: Any) -> bool:
-    """Whether `hint` takes a list of text."""
+    """Whether `hint` accepts several strings."""
     if get_origin(hint) in (Annotated, Union, types.UnionType):
         return any(map(holds_texts, get_args(hint)))
     return bool(hint == tuple[str, ...])
 
 
 def item_type(hint: Any) -> Any:
-    """What a list, tuple or dict type holds."""
+    """The type of the items of a list, tuple or dict type."""
     args = get_args(hint) or (Any,)
     return args[-1] if get_origin(hint) is dict else args[0]
 
@@ -111,8 +171,9 @@ def resolve(base: type, data: Mapping[str, object], where: str) -> type:
     if inspect.isabstract(cls):
         missing = ", ".join(sorted(getattr(cls, "__abstractmethods__", ())))
         raise HoneError(f"{key} must name a subclass of {cls.__name__} that defines {missing}.")
-    if path is not None:
-        trust.allow([module])  # So that this run's other processes may build it too.
+    if path is not None:  # So that this run's other processes may build it too.
+        trust.allow([module])
+        trust.search_working_folder(module)
     return cls
 
 
@@ -125,8 +186,8 @@ def _imported(module: str, name: str, key: str) -> object:
         return getattr(importlib.import_module(module), name)
     except (ImportError, AttributeError, ValueError) as error:
         raise HoneError(
-            f"{key}: cannot import '{module}.{name}' ({error}). Check the name, and install its "
-            "package or put its folder on PYTHONPATH."
+            f"{key}: cannot import '{module}.{name}' ({error}). Check the name. Your own module "
+            "must be installed, or in the working folder, and outside vla, sims, algos and real."
         ) from error
 
 
@@ -151,9 +212,9 @@ def with_target(cls: type, name: str, data: Any) -> Any:
     """`data` for a field. Where an abstract type is given no class, it takes the default's."""
     hint = bare(field_types(cls)[name])
     if isinstance(data, Mapping) and TARGET not in data and inspect.isabstract(hint):
-        usual = default(cls, name)
-        if isinstance(usual, hint):
-            return {TARGET: dump(usual, hint)[TARGET], **data}
+        fallback = default(cls, name)
+        if isinstance(fallback, hint):
+            return {**_target(type(fallback)), **data}
     return data
 
 
@@ -184,7 +245,7 @@ def _convert(hint: Any, data: Any, where: str) -> Any:
         value = _convert(args[0], data, where)
         for bound in args[1:]:
             if isinstance(bound, Bound) and value is not None and not bound.holds(value):
-                raise _wrong(where, bound.words, data)
+                raise _wrong(where, bound.description, data)
         return value
     if origin in (Union, types.UnionType):
         if data is None and types.NoneType in args:
@@ -230,8 +291,8 @@ def _scalar(hint: type, data: object, where: str) -> object:
             return int(data)
     elif type(data) is hint:
         return data
-    words = {bool: "true or false", int: "a whole number", float: "a finite number", str: "text"}
-    raise _wrong(where, words[hint], data)
+    kinds = {bool: "true or false", int: "a whole number", float: "a finite number", str: "text"}
+    raise _wrong(where, kinds[hint], data)
 
 
 def _instance(cls: type, data: Mapping[str, object], where: str) -> object:

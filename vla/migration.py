@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from vla.config import TARGET, field_types, merge, resolve
+from vla.config import TARGET, Tracked, field_types, merge, resolve
 from vla.errors import HoneError
 from vla.files import read_json, user_path, write_bytes
 from vla.registry import CLASSES, RENAMED_KEYS, stable_name
@@ -113,7 +113,7 @@ def _has_fast_renderer(sim: dict[str, Any]) -> bool:
     if (name := stable_name(sim.get(TARGET))) in CLASSES:  # Without importing a simulator.
         return name in ("sim/gymnasium", "sim/metaworld", "sim/libero")
     with suppress(HoneError):  # Building the config reports it.
-        return "fast" in str(field_types(resolve(object, sim, "sim")).get("renderer"))
+        return "fast" in str(field_types(resolve(Tracked, sim, "sim")).get("renderer"))
     return False
 
 

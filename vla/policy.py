@@ -13,6 +13,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor, nn
 
+from vla.config import Tracked
 from vla.data.episode import Episode
 from vla.errors import HoneError
 from vla.observation import LabelledFrames, LabelledScenes, Observation, from_arrays
@@ -260,7 +261,7 @@ class BlackBox(Policy):
 
 
 @dataclass
-class PolicyConfig(ABC):
+class PolicyConfig(Tracked, ABC):
     """The settings of a policy. A subclass is what `policy._target_` names."""
 
     pretrained: ClassVar[bool] = False

@@ -1,4 +1,4 @@
-"""A network in one safetensors file, under a JSON header: what policies and critics share."""
+"""A network in one safetensors file with a JSON header, for policies and reward critics alike."""
 
 import math
 from collections.abc import Callable
@@ -26,15 +26,17 @@ _MAX_HEADER = 2**24
 
 
 def own(model: nn.Module) -> Tensors:
-    """Its tensors, but for those of a pretrained model that it only names."""
+    """The model's tensors, except frozen pretrained ones, which a checkpoint only names."""
     named = borrowed(model)
     return {name: tensor for name, tensor in model.state_dict().items() if name not in named}
 
 
 def write(model: nn.Module, path: Path, header: dict[str, Any], tensors: Tensors) -> None:
-    """Whole or not at all. It refuses NaN and infinity."""
+    """Write atomically. NaN and infinity are refused."""
     if broken := _not_finite(tensors):
-        raise HoneError(f"{broken} is not finite, so {path} was left as it was. Lower the rate.")
+        raise HoneError(
+            f"{broken} is not finite, so {path} was left as it was. Lower the learning rate."
+        )
     if mark := fingerprint(borrowed(model)):
         header = header | {"borrowed": mark}
     with atomic(path) as partial:
@@ -85,7 +87,7 @@ def built(
 
 
 def fill(model: nn.Module, weights: Tensors, mark: str | None, path: Path) -> None:
-    """Load strictly: no weight may be missing, spare or of another shape."""
+    """Load strictly: no weight may be missing, unexpected or of another shape."""
     if fingerprint(borrowed(model)) != mark:
         raise HoneError(
             f"The pretrained model that {path} names has changed since it was trained. "

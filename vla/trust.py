@@ -1,11 +1,12 @@
-"""Which modules a setting may have imported. Importing one runs its code.
+"""Which modules a config may import. Importing one runs its code.
 
-Hone's own may be, and those that the user has named. The list of the latter is an environment
-variable, so that every process that a run starts has it too.
+Hone's own are allowed, and so are those that the user has named. The latter are listed in an
+environment variable, so that every process of a run inherits the list.
 """
 
 import importlib.util
 import os
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,7 +14,9 @@ from pathlib import Path
 from vla.errors import HoneError
 
 VARIABLE = "HONE_TRUST"
-"""Modules, with commas between them. A package stands for all that it holds."""
+"""Comma-separated module names. A package includes its submodules."""
+FOLDER_VARIABLE = "HONE_MODULE_FOLDER"
+"""Set by `search_working_folder`, for the processes that do not inherit `sys.path`."""
 _PACKAGES = ("vla", "sims", "algos", "real")
 _ROOT = Path(__file__).resolve().parents[1]
 
@@ -35,21 +38,40 @@ def is_name(module: str) -> bool:
 
 
 def allows(module: str) -> bool:
-    return any(f"{module}.".startswith(f"{own}.") for own in _listed()) or is_own(module)
+    return any(f"{module}.".startswith(f"{name}.") for name in _listed()) or is_own(module)
 
 
 def require(module: str, key: str) -> None:
-    """`key` is the setting that names it."""
+    """Raise unless `module` may be imported. `key` is the setting that names it."""
     if not allows(module):
         raise HoneError(
             f"{key} names the module {module!r}, which is not Hone's, and importing it would run "
             f"its code. If you trust it, add trust={module} to the command. In Python, import it "
             f"first, or give vla.load trust={module!r}."
         )
+    search_working_folder(module)
+
+
+def search_working_folder(module: str) -> None:
+    """If this allowed module is in the working folder, put that at the end of the import path.
+
+    Not otherwise, or a downloaded folder could stand in for a library's optional imports.
+    """
+    package, folder = module.partition(".")[0], os.getcwd()
+    if package in _PACKAGES or not _holds(folder, package):
+        return
+    # An editable install is searched after the whole path, so a user's algos/ would shadow Hone's.
+    first = [str(_ROOT)] * any(_holds(folder, name) for name in _PACKAGES)
+    sys.path += [path for path in (*first, folder) if path not in sys.path]
+    os.environ[FOLDER_VARIABLE] = folder
+
+
+def _holds(folder: str, name: str) -> bool:
+    return os.path.isfile(f"{folder}/{name}.py") or os.path.isdir(f"{folder}/{name}")
 
 
 def allow(modules: Iterable[str]) -> None:
-    """From now on, in this process and in those that it starts."""
+    """Allow them from now on, in this process and in those that it starts."""
     if new := [module for module in modules if is_name(module) and not allows(module)]:
         os.environ[VARIABLE] = ",".join(dict.fromkeys([*_listed(), *new]))
 
@@ -60,7 +82,7 @@ def allowing(modules: str | Iterable[str]) -> Iterator[None]:
     before = os.environ.get(VARIABLE)
     names = _split(modules if isinstance(modules, str) else ",".join(modules))
     if wrong := [name for name in names if not is_name(name)]:
-        raise HoneError(f"trust takes modules' names, as in trust=mine,lab.arms, not {wrong[0]!r}.")
+        raise HoneError(f"trust takes module names, as in trust=mine,lab.arms, not {wrong[0]!r}.")
     allow(names)
     try:
         yield

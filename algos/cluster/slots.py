@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, chdir, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -20,6 +20,7 @@ from algos.cluster.config import RayConfig, Resources, WorkerPlan, amounts, plan
 from algos.cluster.head_check import require_head
 from algos.cluster.local import usable_cores
 from algos.tracking.progress import say
+from vla import trust
 from vla.errors import HoneError
 
 T = TypeVar("T")
@@ -93,8 +94,9 @@ def spawn(role: type[T], size: Resources, *arguments: Any, **options: Any) -> wi
     """`role(threads, has_gpu, *arguments)` as a process. `options` tell Ray where."""
     variables = {key: value for key, value in os.environ.items() if key.startswith(_INHERITED)}
     paths = os.environ.get("PYTHONPATH", "").split(os.pathsep)
-    clone = [str(_ROOT)] * (_ROOT / "pyproject.toml").exists()
-    variables["PYTHONPATH"] = os.pathsep.join(clone + [os.path.abspath(p) for p in paths if p])
+    paths = [os.path.abspath(p) for p in (*paths, os.environ.get(trust.FOLDER_VARIABLE)) if p]
+    first = [str(_ROOT)] * bool(paths or (_ROOT / "pyproject.toml").exists())
+    variables["PYTHONPATH"] = os.pathsep.join(first + paths)
     variables["HONE_DRIVER_FOLDER"] = os.getcwd()
     variables["TORCH_CPP_LOG_LEVEL"] = os.environ.get("TORCH_CPP_LOG_LEVEL", "ERROR")
     if "GPU" not in size:
@@ -150,7 +152,8 @@ def _start_private() -> None:
 def _init(address: str, **options: Any) -> None:
     """Errors and SIGTERM stay ours to handle."""
     hook, handler = sys.excepthook, signal.getsignal(signal.SIGTERM)
-    ray.init(address, logging_level=logging.ERROR, **options)
+    with chdir(_ROOT):  # Workers search this folder first, and the user's may have an algos/.
+        ray.init(address, logging_level=logging.ERROR, **options)
     sys.excepthook = hook
     if threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, handler)

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from dataclasses import fields, replace
 from typing import Any
 
+from algos.defaults import offline_defaults, with_defaults
 from algos.runners.config import FREE, TrainSimConfig, settled, without_labels
 from algos.runners.offline import OfflineRunner
 from algos.runners.offline_config import TrainOfflineConfig
@@ -28,7 +29,7 @@ _SMALL_SIDE = 64
 def train_offline(config: TrainOfflineConfig, began: float | None = None) -> dict[str, Any]:
     """Run the job, or resume it, and return its summary."""
     began = time.monotonic() if began is None else began
-    config, shared = _settled(config)
+    config, shared = _settled(with_defaults(config, offline_defaults))
     with ExitStack() as stack:
         config, dataset = _opened(config, stack)
         folder = stack.enter_context(RunFolder(config.out, "train-offline", config, FREE))

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from algos.cluster.config import RayConfig
+from algos.defaults import sim_defaults, with_defaults
 from algos.off_policy.config import OffPolicyConfig
 from algos.runners.config import FREE, EvaluationConfig, TrainSimConfig, settled
 from algos.runners.off_policy import off_policy_runner
@@ -28,7 +29,7 @@ def train_sim(config: TrainSimConfig, began: float | None = None) -> dict[str, A
     `began` is when the command started, by `time.monotonic`, if that was before this call.
     """
     began = time.monotonic() if began is None else began
-    config = settled(config)
+    config = settled(with_defaults(config, sim_defaults))
     with RunFolder(config.out, "train-sim", config, FREE) as folder:
         if (summary := earlier_summary(folder)) is not None:
             return summary
@@ -42,7 +43,8 @@ def train_sim(config: TrainSimConfig, began: float | None = None) -> dict[str, A
 
 def require_resumable(config: TrainSimConfig) -> None:
     """Raise if its `out` holds anything but this run, as the job would once it had begun."""
-    recognise(user_path(config.out), "train-sim", settled(config), FREE)
+    config = settled(with_defaults(config, sim_defaults))
+    recognise(user_path(config.out), "train-sim", config, FREE)
 
 
 def _runner(config: TrainSimConfig, run: Run, stack: ExitStack) -> Runner:

@@ -8,12 +8,12 @@ from algos.on_policy.advantages import AdvantageEstimator
 from algos.on_policy.losses import Granularity, PolicyLoss
 from algos.rollout.episodes import Bootstrap
 from algos.supervised.state_estimation import EstimatorConfig
-from vla.config import Bound, Fraction, NonNegative, Positive
+from vla.config import Bound, Fraction, NonNegative, Positive, Tracked
 from vla.errors import HoneError
 
 
 @dataclass
-class ValueFunctionConfig:
+class ValueFunctionConfig(Tracked):
     privileged: bool = True
     """Whether the value function also reads the simulator's true state. The policy never does."""
     hidden: tuple[Annotated[int, Positive], ...] = (256, 256)
@@ -27,7 +27,7 @@ class ValueFunctionConfig:
 
 
 @dataclass
-class KLConfig:
+class KLConfig(Tracked):
     """KL divergences are in nats per action."""
 
     target: Annotated[float | None, Positive] = 0.08

@@ -27,7 +27,7 @@ from vla.backbones.backbone import BackboneConfig
 from vla.backbones.compact import CompactConfig
 from vla.backbones.general import GeneralConfig
 from vla.checkpoint import read
-from vla.config import Bound, NonNegative, Positive, Seed, Texts
+from vla.config import Bound, NonNegative, Positive, Seed, Texts, Tracked
 from vla.critics.dense import CriticReward
 from vla.critics.latent import SelfReferential
 from vla.critics.reward import EnvReward, RewardConfig
@@ -43,7 +43,7 @@ FREE = ("cluster", "memory", "wandb", "save_seconds")
 
 
 @dataclass
-class EvaluationConfig:
+class EvaluationConfig(Tracked):
     episodes: Annotated[int, Positive] = 600
     """Test episodes, from the same held-out starts before and after RL."""
     videos: Annotated[int, NonNegative] = 6
@@ -53,7 +53,7 @@ class EvaluationConfig:
 
 
 @dataclass
-class TrainSimConfig:
+class TrainSimConfig(Tracked):
     out: str
     """The run folder. The same settings on the same folder resume."""
     seed: Annotated[int, Seed] = 0

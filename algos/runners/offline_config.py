@@ -15,7 +15,7 @@ from algos.supervised.trainer import FitConfig
 from algos.tracking.wandb_log import WandbConfig
 from algos.validation import ValidationConfig
 from sims.env import EnvConfig
-from vla.config import Bound, NonNegative, Seed, Texts
+from vla.config import Bound, NonNegative, Seed, Texts, Tracked
 from vla.data.reading import Reading
 from vla.errors import HoneError
 from vla.modular import ModularConfig
@@ -23,7 +23,7 @@ from vla.policy import PolicyConfig
 
 
 @dataclass
-class TrainOfflineConfig:
+class TrainOfflineConfig(Tracked):
     out: str
     """The run folder. The same settings on the same folder resume."""
     src: Texts

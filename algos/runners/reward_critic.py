@@ -34,7 +34,7 @@ from sims.mujoco.env import MujocoConfig
 from vla import checkpoint as policies
 from vla.agents.adapted import Adapted, base_of
 from vla.backbones.vision import VisionConfig
-from vla.config import NonNegative, Seed
+from vla.config import NonNegative, Seed, Tracked
 from vla.critics import checkpoint
 from vla.critics.network import CriticNetwork, NetworkConfig
 from vla.critics.trained import TrainedCritic
@@ -58,7 +58,7 @@ class PlayerConfig:
 
 
 @dataclass(kw_only=True)
-class TrainCriticConfig(CriticTraining):
+class TrainCriticConfig(CriticTraining, Tracked):
     out: str
     """The run folder. The same settings on the same folder resume."""
     seed: Annotated[int, Seed] = 0

@@ -12,14 +12,14 @@ from torch import nn
 
 from algos.optim import Optimizer, Terms, seeded
 from algos.strategy import Strategy
-from vla.config import NonNegative, Positive
+from vla.config import NonNegative, Positive, Tracked
 from vla.policy import Tensors
 
 LOG_EVERY = 50
 
 
 @dataclass
-class FitConfig:
+class FitConfig(Tracked):
     steps: Annotated[int, NonNegative] = 2000
     """Gradient steps. With 0 the stage is left out."""
     batch_size: Annotated[int, Positive] = 128

@@ -35,7 +35,7 @@ FORMAT, VERSION = "hone-run", 2
 FINDER = ".DS_Store"
 """What macOS leaves in a folder that has been looked at."""
 _LOCK = ".lock"
-_PAPERWORK = {_LOCK, "run.json", "config.yaml"}
+_METADATA_FILES = {_LOCK, "run.json", "config.yaml"}
 _FACTS: dict[str, Any] = {"id": str, "commit": str | None, "versions": dict[str, str]}
 _PACKAGES = ("hone-vla", "torch", "mujoco", "transformers", "numpy")
 
@@ -49,7 +49,7 @@ class RunFolder:
         self.metrics_path = self.path / "metrics.jsonl"
         self._command, self._config = command, config
         build(type(config), dump(config, type(config)))  # One made in Python is unchecked so far.
-        # Before the lock too, so that a stranger's folder is left as it was.
+        # Before the lock too, so that someone else's folder is left as it was.
         self._inputs = cache(lambda: _inputs(self.path, config, free))
         recognise(self.path, command, config, free, self._inputs)
         self._made = [p for p in (self.path, *self.path.parents) if not os.path.exists(p)]
@@ -82,7 +82,7 @@ class RunFolder:
             raise cannot_write(self.metrics_path, error) from error
 
     def rewind(self, size: int) -> None:
-        """Forget the metrics beyond `size` bytes: they are of work that will be done again."""
+        """Drop the metrics beyond `size` bytes, since that work will be done again."""
         if self.metrics_path.exists():
             kept = self.metrics_path.read_bytes()[:size]
             os.truncate(self.metrics_path, kept.rfind(b"\n") + 1)
@@ -97,11 +97,11 @@ class RunFolder:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        # Bad input leaves nothing, so that the mended command is not taken for a different run.
+        # Bad input leaves nothing, so that the corrected command is not taken for a different run.
         bad_input = isinstance(error, HoneError) or is_out_of_memory(error)
-        if bad_input and contents(self.path) <= _PAPERWORK:
+        if bad_input and contents(self.path) <= _METADATA_FILES:
             with suppress(OSError):
-                for name in _PAPERWORK:
+                for name in _METADATA_FILES:
                     (self.path / name).unlink(missing_ok=True)
                 for folder in self._made:
                     folder.rmdir()
@@ -141,7 +141,7 @@ def recognise(
     free: Sequence[str] = (),
     inputs: Callable[[], dict[str, str]] | None = None,
 ) -> dict[str, Any] | None:
-    """What the folder says of its run, or None if it is empty. Raises unless it is this one."""
+    """The folder's `run.json`, or None if it is empty. Raises if it holds a different run."""
     index, fix = path / "run.json", "Nothing was changed. Choose another out=."
     if not os.path.isfile(index):
         if os.path.lexists(path) and not path.is_dir():
@@ -203,7 +203,7 @@ def read_metrics(file: Path) -> list[dict[str, Any]]:
 
 
 def contents(path: Path) -> set[str]:
-    """The names in a folder, if it is one, but for what a crash or a file browser has left."""
+    """The names in a folder, if it is one, except what a crash or a file browser has left."""
     names = {file.name for file in path.glob("*")} if os.path.isdir(path) else set()
     return {name for name in names - {FINDER} if not name.endswith(PARTIAL)}
 
@@ -217,7 +217,7 @@ def versions() -> dict[str, str]:
 
 
 def commit() -> str | None:
-    """Of Hone's own code: the clone's, or the one that pip installed from a git URL."""
+    """The git commit of Hone's code: the clone's, or the one that pip installed from a git URL."""
     root = Path(__file__).resolve().parents[2]
     with suppress(OSError, subprocess.SubprocessError, metadata.PackageNotFoundError, KeyError):
         if (root / ".git").exists():

@@ -1,4 +1,4 @@
-"""The files that a run's settings name, known by their content.
+"""Fingerprints of the files that a run's settings name, to notice when they change.
 
 A setting names an input if its key's last part is in `_READERS`, and it is a path that exists.
 """
@@ -67,7 +67,7 @@ def _tree(path: Path, out: Path) -> Files:
 
 
 def _walk(path: Path, out: Path) -> Iterator[Path]:
-    """All but hidden files, papers and reports, and the runs that were put there."""
+    """Every file except hidden ones, documentation, reports and nested run folders."""
     seen = {str(out)}
     for folder, folders, names in os.walk(path, followlinks=True):
         is_run = "run.json" in names and folder != str(path)

@@ -1,2 +1,2 @@
-# The compact one, grounded in sim= for the critic alone.
+# The compact backbone, pretrained in sim= for the reward critic alone.
 _target_: vla.backbones.compact.CompactConfig

@@ -1,2 +1,2 @@
-# A small network that learns from the pixels.
+# A small CNN, trained end to end.
 _target_: vla.backbones.plain.PlainConfig

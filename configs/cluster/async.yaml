@@ -1,4 +1,4 @@
-# On Ray. Simulation, inference and learning all overlap, and the weights that play lag by one.
+# On Ray. Simulation, inference and learning overlap. Rollout weights lag by one iteration.
 _target_: algos.cluster.config.RayConfig
 placement: disaggregated
 groups: 2

@@ -1,2 +1,2 @@
-# One that train-critic has made. `checkpoint` is its run folder or file.
+# A reward critic from train-critic. `checkpoint` is its run folder or file.
 _target_: vla.critics.trained.Trained

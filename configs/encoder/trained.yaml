@@ -1,2 +1,2 @@
-# A small network on each camera, which the critics train from shifted frames.
+# A small CNN for each camera, trained by the Q-functions with random shifts (DrQ).
 _target_: vla.backbones.plain.PlainConfig

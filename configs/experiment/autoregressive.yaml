@@ -1,4 +1,4 @@
 # @package _global_
-# The main job with an autoregressive token head.
+# The default job with an autoregressive token head.
 defaults:
   - override /head: autoregressive

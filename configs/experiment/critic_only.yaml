@@ -1,5 +1,5 @@
 # @package _global_
-# PPO with nothing from the simulator but pictures and the robot's state: a critic pays and ends.
+# PPO on images and proprioception alone: a reward critic gives the rewards and ends episodes.
 defaults:
   - override /reward: progress
 reward: {outcome: critic}

@@ -1,5 +1,5 @@
 # @package _global_
-# The baseline for experiment=hil: the same takeovers, cloned with no RL.
+# The baseline for experiment=hil: the same interventions, cloned with no RL.
 defaults:
   - override /algo: dagger
   - override /operator: scripted

@@ -1,3 +1,3 @@
 # @package _global_
-# The base of checkpoint= imitates the successful episodes of src=, and that is all.
+# Distillation: the base policy of checkpoint= clones the successful episodes of src=. No RL.
 algo: {iterations: 0}

@@ -1,5 +1,5 @@
 # @package _global_
-# The imitator of experiment=flow_sde, frozen, and steered through its noise.
+# The BC policy of experiment=flow_sde, frozen, and steered through its initial noise.
 defaults:
   - override /head: flow_sde
   - override /algo: dsrl

@@ -1,5 +1,5 @@
 # @package _global_
-# The main job with a flow head, trained by Flow-Noise.
+# The default job with a flow head, trained by Flow-Noise.
 defaults:
   - override /head: flow_noise
 imitation:

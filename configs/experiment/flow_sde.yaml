@@ -1,5 +1,5 @@
 # @package _global_
-# The main job with a flow head, trained by Flow-SDE.
+# The default job with a flow head, trained by Flow-SDE.
 defaults:
   - override /head: flow_sde
 imitation:

@@ -1,4 +1,4 @@
 # @package _global_
-# The main job with GRPO in place of PPO.
+# The default job with GRPO in place of PPO.
 defaults:
   - override /algo: grpo

@@ -1,5 +1,5 @@
 # @package _global_
-# The same as experiment=residual, with a scripted operator who takes over.
+# The same as experiment=residual, with a scripted operator who intervenes.
 defaults:
   - override /algo: hil
   - override /operator: scripted

@@ -1,5 +1,5 @@
 # @package _global_
-# HIL-SERL on the peg, from 20 demonstrations. The policy lends its grounded vision, and no actions.
+# HIL-SERL on the peg, from 20 demonstrations. The agent uses only the base policy's vision.
 defaults:
   - override /tasks: peg
   - override /algo: rlpd
@@ -10,7 +10,7 @@ policy:
 grounding: {steps: 5000, scenes: 32000, queries: 1}
 imitation: {demos_per_task: 20}
 algo:
-  # A random move knocks the peg over, so this agent explores little and leans on its operator.
+  # A random move knocks the peg over, so this agent explores little and relies on its operator.
   agent: {state: [], std: 0.02, discrete_gripper: false}
   target_entropy: null
   bc_coef: 3

@@ -1,5 +1,5 @@
 # @package _global_
-# The main job on ManiSkill's PushCube-v1, from its own camera. Without a GPU a frame costs
+# The default job on ManiSkill's PushCube-v1, from its own camera. Without a GPU a frame costs
 # hundreds of times one of ours, so there are fewer scenes, and RL takes small batches.
 defaults:
   - override /sim: maniskill

@@ -1,5 +1,5 @@
 # @package _global_
-# One policy for all our tasks but the peg, with a curriculum, and examined under every shift.
+# One policy for all our tasks but the peg, with a curriculum, evaluated under every shift.
 defaults:
   - override /tasks: multitask
 policy:

@@ -18,7 +18,7 @@ algo:
   final_lr: 1.0
   max_grad_norm: 10.0
   gamma: 0.99
-  gae_lambda: 0.66  # 0.95 for each of a decision's 8 actions.
+  gae_lambda: 0.66  # 0.95 for each of a chunk's 8 actions.
   bootstrap: always
   ratio: token
   critic: {lr: 3e-3, warmup: 0, clip: 0.2, privileged: false}

@@ -1,5 +1,5 @@
 # @package _global_
-# pi05_flow_sde_libero on 8 GPUs. Each plays 8 of its 64 environments, and then learns.
+# pi05_flow_sde_libero on 8 GPUs. Each rolls out 8 of its 64 environments, and then learns.
 # It has never run: see docs/cluster.md.
 defaults:
   - pi05_flow_sde_libero

@@ -1,6 +1,6 @@
 # @package _global_
 # π_RL: Flow-Noise on π0's action expert, for ManiSkill (arXiv 2510.25889).
-# The rate was tuned for a path's mean log-probability, and here it is the sum. KL control is on.
+# The learning rate was tuned for a path's mean log-probability, and here it is the sum. KL control is on.
 defaults:
   - override /policy: pi0
   - override /algo: ppo
@@ -17,7 +17,7 @@ algo:
   minibatches: 1
   lr: 7.91e-6
   final_lr: 1.0
-  gamma: 0.998  # 0.99 for a decision of 5 actions.
+  gamma: 0.998  # 0.99 for a chunk of 5 actions.
   gae_lambda: 0.95
   bootstrap: always
   ratio: token

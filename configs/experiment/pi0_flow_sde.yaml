@@ -16,7 +16,7 @@ algo:
   minibatches: 12
   lr: 5e-6
   final_lr: 1.0
-  gamma: 0.998  # 0.99 for a decision of 5 actions.
+  gamma: 0.998  # 0.99 for a chunk of 5 actions.
   gae_lambda: 0.95
   ratio: chunk
   clip_high: 0.2

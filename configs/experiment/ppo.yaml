@@ -1,4 +1,4 @@
 # @package _global_
-# The main job, which is also what runs with no experiment.
+# The default job: BC and then PPO, as with no experiment.
 defaults:
   - override /algo: ppo

@@ -1,3 +1,3 @@
 # @package _global_
-# For train-critic: progress from time order, on the backbone of the policy that plays for it.
+# For train-critic: progress from time order, on the backbone of the policy that is rolled out.
 labels: time

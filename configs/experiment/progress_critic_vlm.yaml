@@ -1,5 +1,5 @@
 # @package _global_
-# For train-critic: progress_critic on frozen SmolVLM-256M, under a locator that is grounded first.
+# For train-critic: progress_critic on frozen SmolVLM-256M, with a pretrained keypoint detector.
 defaults:
   - override /backbone: vlm
 backbone:

@@ -1,8 +1,8 @@
 # @package _global_
-# The main job's imitator, frozen, and a residual that practises on one env.
+# The default BC policy, frozen, and a residual trained by off-policy RL in one env.
 defaults:
   - override /algo: residual
 algo:
-  agent: {state: [gripper_width]}  # The features say where things are, as seen from the hand.
+  agent: {state: [gripper_width]}  # The features hold object positions relative to the hand.
   evaluate_every: 10
 evaluation: {episodes: 200}

@@ -1,5 +1,5 @@
 # @package _global_
-# The main job on pretrained SmolVLM-256M, frozen. Each observation costs hundreds of times
+# The default job on pretrained SmolVLM-256M, frozen. Each observation costs hundreds of times
 # the compact policy's, so RL takes small batches, which need fewer episodes.
 defaults:
   - override /policy: vlm

@@ -1,4 +1,4 @@
 # @package _global_
-# The main job with a token head.
+# The default job with a token head.
 defaults:
   - override /head: tokens

@@ -1,5 +1,5 @@
 # @package _global_
-# In a twin: ground the vision, imitate, and improve by PPO. Give the twin's folder as sim.twin.
+# In a twin: vision pretraining, BC, and then PPO. Give the twin's folder as sim.twin.
 defaults:
   - override /sim: twin
 grounding: {steps: 2000, queries: 2}

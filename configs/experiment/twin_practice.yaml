@@ -1,6 +1,6 @@
 # @package _global_
-# Ten minutes on the robot with takeovers, for a checkpoint= from a twin. Such a policy nearly does
-# it already, so the residual is held close to it, and clones nobody's other way of doing it.
+# Ten minutes on the robot with interventions, for a checkpoint= from a twin. That policy nearly
+# succeeds already, so the residual is kept small, and has no behaviour-cloning loss.
 defaults:
   - override /algo: residual
 algo:

@@ -1,5 +1,5 @@
 # @package _global_
-# The main job in MuJoCo Warp, sized for its CPU device. An episode costs far more there than
+# The default job in MuJoCo Warp, sized for its CPU device. An episode costs far more there than
 # in MuJoCo, so RL takes small batches, which need fewer episodes.
 defaults:
   - override /sim: warp

@@ -1,4 +1,4 @@
-# A scripted operator who sees trouble as well as any, and steers badly.
+# A scripted operator who intervenes at the right time, but with noisy, faulty actions.
 _target_: algos.operators.scripted.ScriptedConfig
 noise: 1.0
 fumble: 0.3

@@ -1,2 +1,2 @@
-# A script that stands in for a person, with a reaction time, a shaky hand and a budget.
+# A scripted operator in place of a person, with a reaction time, action noise and a budget.
 _target_: algos.operators.scripted.ScriptedConfig

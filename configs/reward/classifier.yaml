@@ -1,4 +1,4 @@
-# A trained critic's word alone: it pays 1 when the task seems done, and ends the episode.
+# A success classifier alone: the reward is 1 when it predicts success, which ends the episode.
 _target_: vla.critics.dense.CriticReward
 outcome: critic
 shaping: none

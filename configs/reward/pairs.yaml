@@ -1,4 +1,4 @@
-# Signed progress from each frame to the next, as a served critic such as VLAC tells it.
+# Signed progress between consecutive frames, from a served model such as VLAC.
 _target_: vla.critics.dense.CriticReward
 critic:
   _target_: vla.critics.prompted.pairs.Pairs

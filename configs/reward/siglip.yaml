@@ -1,4 +1,4 @@
-# How much more a frame is like the words for success than those for failure.
+# SigLIP similarity of a frame to a text for success, against one for failure.
 _target_: vla.critics.dense.CriticReward
 critic:
   _target_: vla.critics.prompted.siglip.Siglip

@@ -1,2 +1,2 @@
-# SRPO: failures are ranked by how alike they are to the batch's successes, to the policy's eyes.
+# SRPO: failures are ranked by similarity to the batch's successes, in the policy's features.
 _target_: vla.critics.latent.SelfReferential

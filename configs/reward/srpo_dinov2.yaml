@@ -1,3 +1,3 @@
-# SRPO, to DINOv2's eyes.
+# SRPO in DINOv2's features.
 _target_: vla.critics.latent.SelfReferential
 encoder: {_target_: vla.critics.encoders.ImageFeatures}

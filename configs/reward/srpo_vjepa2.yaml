@@ -1,3 +1,3 @@
-# SRPO, to V-JEPA 2's eyes.
+# SRPO in V-JEPA 2's features.
 _target_: vla.critics.latent.SelfReferential
 encoder: {_target_: vla.critics.encoders.VideoFeatures}

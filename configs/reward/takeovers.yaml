@@ -1,2 +1,2 @@
-# -1 for the policy's last action before each takeover, and nothing for the task.
+# RLIF: -1 for the policy's last action before each intervention, and no task reward.
 _target_: vla.critics.takeovers.TakeoverReward

@@ -1,2 +1,2 @@
-# A stand-in for a real robot and its scene, of which `hone stand-in` takes pictures for a twin.
+# A sim-to-sim target in place of a real robot and scene. `hone stand-in` renders photos of it.
 _target_: sims.stand_in.env.StandInConfig

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from algos.ahead import InferenceConfig
+from algos.defaults import option
 from algos.off_policy.config import OffPolicyConfig
 from algos.on_policy.config import OnPolicyConfig
 from algos.runners.config import TrainSimConfig
@@ -12,7 +13,7 @@ from real.jobs.robot_job import (
     RobotJob,
 )
 from vla.backbones.compact import CompactConfig
-from vla.config import NonNegative
+from vla.config import NonNegative, build, field_types
 from vla.critics.takeovers import TakeoverReward
 from vla.errors import HoneError
 from vla.modular import ModularConfig
@@ -26,6 +27,7 @@ class TrainRealConfig(TrainSimConfig, RobotJob):  # type: ignore[misc]
     """Teleoperate this many episodes first, into the run's `demonstrations`, in place of `src`."""
 
     def __post_init__(self) -> None:
+        self._choose_defaults()
         RobotJob.__post_init__(self)
         if isinstance(self.reward, TakeoverReward) and not self.teleop:
             raise HoneError("That reward is for interventions. Choose a device with teleop=.")
@@ -49,6 +51,13 @@ class TrainRealConfig(TrainSimConfig, RobotJob):  # type: ignore[misc]
         given = self.checkpoint or self.has_demonstrations or self.policy.pretrained
         if not (given or from_nothing or self.simulate):
             raise HoneError("Give a checkpoint= to improve, or demonstrations to imitate as src=.")
+
+    def _choose_defaults(self) -> None:
+        """As on the command line: algo=hil, a device to intervene with, and the robot's sim."""
+        teleop = "gamepad" if self.operator else "keyboard"  # A script needs a gamepad's buttons.
+        for group, name in {"algo": "hil", "teleop": teleop, "sim": self.robot.sim}.items():
+            if self.is_unset(group) and name != "mujoco":
+                setattr(self, group, build(field_types(type(self))[group], option(group, name)))
 
     @property
     def has_demonstrations(self) -> bool:

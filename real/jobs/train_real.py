@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from algos.defaults import with_defaults
 from algos.evaluation import describe
 from algos.jobs.train_sim import train_sim
 from algos.on_policy.config import OnPolicyConfig
@@ -20,6 +21,7 @@ from algos.tracking.folder import RunFolder
 from algos.tracking.progress import say
 from algos.twin.targets import HardLayouts
 from real.env import RobotEnv
+from real.jobs.defaults import robot_defaults
 from real.jobs.operate import OperateConfig, operate
 from real.jobs.robot_job import (
     FREE_ON_RESUME,
@@ -32,7 +34,7 @@ from real.jobs.train_config import TrainRealConfig
 from real.nodes import TOKEN
 from sims.env import EnvConfig
 from vla.checkpoint import read
-from vla.config import dump
+from vla.config import all_explicit, dump
 from vla.errors import HoneError
 from vla.spec import Spec
 
@@ -65,6 +67,7 @@ def train_real(config: TrainRealConfig, began: float | None = None) -> dict[str,
 
 def check(config: TrainRealConfig) -> TrainRealConfig:
     """What can be refused before anything is started. Returns the settings, filled in."""
+    config = with_defaults(config, robot_defaults)
     ungrounded = config.has_demonstrations and not (config.checkpoint or config.skips_base)
     if ungrounded and config.grounding.steps != 0:
         config = replace(config, policy=without_labels(config.policy))
@@ -109,7 +112,7 @@ def _pretrain(config: TrainRealConfig, out: Path) -> str:
         cluster=config.cluster.here(),
     )
     if not (out / "summary.json").exists():
-        train_sim(base)
+        train_sim(all_explicit(base))
     return str(checkpoint_path(out, "imitation"))
 
 

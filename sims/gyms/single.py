@@ -192,7 +192,7 @@ def imported(module: str, setting: str) -> Any:
             raise
         raise HoneError(
             f"{setting}: cannot import {module!r}. Check the name, and install its package or put "
-            "its folder on PYTHONPATH."
+            "it in the working folder."
         ) from error
 
 

@@ -178,7 +178,7 @@ def _registered(config: "ManiSkillConfig") -> Any:
         except Exception as error:
             raise HoneError(
                 f"sim.imports: cannot import {module!r} ({error!r}). Check the name, and install "
-                "its package or put its folder on PYTHONPATH."
+                "its package or put it in the working folder."
             ) from error
     for key, names, known in (
         ("task", [config.task], REGISTERED_ENVS),

@@ -23,7 +23,7 @@ def variables() -> dict[str, str]:
 
 def require(*, gpu: bool) -> None:
     """Start SAPIEN's renderer, in a process of its own, since a bad driver may crash it."""
-    command = [sys.executable, "-W", "ignore", "-c", _TRIAL, "cuda" if gpu else "cpu"]
+    command = [sys.executable, "-P", "-W", "ignore", "-c", _TRIAL, "cuda" if gpu else "cpu"]
     done = subprocess.run(command, env=os.environ | variables(), capture_output=True, timeout=60)
     if done.returncode:
         said = done.stderr.decode(errors="replace").strip().splitlines()

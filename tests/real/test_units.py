@@ -12,7 +12,7 @@ import pytest
 from algos.jobs.convert_dataset import ExportDatasetConfig, export_dataset
 from algos.supervised.dataset_checks import require_compatible
 from real.client.adapter import RobotAdapter
-from scripts import on_robot
+from real.jobs.defaults import robot_defaults
 from tests.commands import ROOT
 from tests.episodes import made_up
 from tests.peers import lerobot_python
@@ -205,4 +205,4 @@ def test_the_two_kinds_never_mix(tmp_path):
 
 def test_the_robots_key_also_decides_for_its_demonstrations():
     data = {"src": "shown", "robot": {"lerobot_units": "range"}}
-    assert on_robot.read("rig", [], lambda _: data)[1]["read"] == {"lerobot_units": "range"}
+    assert robot_defaults(data)["read"] == {"lerobot_units": "range"}

@@ -12,8 +12,8 @@ from algos.runners.config import with_grounding
 from algos.runners.reward_critic import TrainCriticConfig
 from algos.scoring.config import ScoreConfig
 from real.jobs.train_real import TrainRealConfig
-from scripts import cli, on_robot, settings, train_offline, train_sim
-from scripts.suited import CRITIC_EXPERIMENTS, OFFLINE, ROBOT_EXPERIMENTS
+from scripts import cli, settings, train_offline, train_real, train_sim
+from scripts.options import CRITIC_EXPERIMENTS, OFFLINE, ROBOT_EXPERIMENTS
 from sims.tasks.pick_place import PickPlace
 from sims.workers.pool import WorkersConfig
 from tests.commands import ROOT, TINY, start
@@ -28,10 +28,6 @@ from vla.heads.tokens import TokenConfig
 def configure(*arguments):
     line = settings.parse("train_sim", ["out=x", *arguments])
     return build(TrainSimConfig, train_sim.compose(line))
-
-
-def test_the_command_and_the_library_have_the_same_defaults():
-    assert configure() == configure("experiment=ppo") == TrainSimConfig("x")
 
 
 @pytest.mark.parametrize(
@@ -53,9 +49,7 @@ def test_every_shipped_option_composes(file):
         return
     if group in ("robot", "teleop") or file.stem in ROBOT_EXPERIMENTS:
         words = ["robot=so101"] * (group == "teleop") + [f"{group}={file.stem}", "simulate=true"]
-        job = TrainRealConfig
-        data = on_robot.read("train_real", words, lambda line: train_sim.compose(line, job))[1]
-        assert build(job, data | {"out": "y"}).robot.reset.scene == "node"
+        assert build(TrainRealConfig, train_real.compose(words)[1]).robot.reset.scene == "node"
         return
     required = ["policy.source=mine"] if file.stem == "lerobot" else []
     if file.parent.name in ("operator", "encoder") or file.stem == "takeovers":
@@ -265,7 +259,7 @@ def test_a_bad_experiment_file_gets_one_message(call, text, message):
         ("algo:", "train-real robot=sim", "algo must be a mapping"),
     ],
 )
-def test_a_slip_in_a_file_gets_one_message_beside_other_arguments(call, text, words, message):
+def test_a_mistake_in_a_file_gets_one_message_beside_other_arguments(call, text, words, message):
     Path("mine.yaml").write_text(text)
     assert message in call(*words.split(), "experiment=mine.yaml").refusal
 
@@ -292,7 +286,8 @@ def test_every_command_has_help(call, command):
     assert f"hone {command}" in outcome.out
     assert f"\n    hone {command}" in outcome.out
     assert ("collocated|" in outcome.out) == (command in ("train-sim", "train-real"))
-    keys = outcome.out.partition("Keys:")[2]
+    keys = outcome.out.partition("Usual keys:")[2]
+    keys = re.sub(r"Config groups.*?(\n\n|$)", "", keys, flags=re.S)
     assert not re.findall(r"^  (\S+)=.*\n(?!      )", keys, re.M), "these keys have no meaning"
 
 
@@ -315,6 +310,13 @@ def test_a_reader_that_stops_early_causes_no_traceback():
         assert process.stderr.read() == ""
 
 
-def test_help_gives_each_keys_present_value_and_meaning(call):
+def test_help_has_the_usual_keys_first_and_each_keys_present_value_and_description(call):
     text = call("train-sim", "experiment=grpo", "--help").out
-    assert "  algo.group_size=8\n      Tries at each start.\n" in text
+    usual, groups, other, *sections = text[text.index("Usual keys:") :].split("\n\n")
+    assert re.findall(r"^  (\S+)=", usual, re.M)[:4] == ["out", "src", "checkpoint", "seed"]
+    assert "  algo.iterations=100\n" in usual
+    assert "\n  sim=genesis|" in groups
+    assert "\n  save_seconds=" in other
+    (algo,) = (section for section in sections if section.startswith("algo.* keys:"))
+    assert re.search(r"  algo.group_size=8\n      \w", algo)
+    assert text.count("  algo.lr=") == 1

@@ -8,6 +8,7 @@ from typing import Self
 from torch import Tensor, nn
 
 from vla.buffers import OptionalBuffers
+from vla.config import Tracked
 from vla.observation import Observation
 from vla.policy import Grounder, StateEstimator, Tensors
 from vla.spec import Spec
@@ -57,7 +58,7 @@ class Backbone(nn.Module, ABC):
 
 
 @dataclass
-class BackboneConfig(ABC):
+class BackboneConfig(Tracked, ABC):
     @abstractmethod
     def build(self, spec: Spec) -> Backbone: ...
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
-from vla.config import Positive
+from vla.config import Positive, Tracked
 
 
 @dataclass
@@ -19,7 +19,7 @@ class BagReading:
 
 
 @dataclass
-class Reading:
+class Reading(Tracked):
     state: tuple[str, ...] | None = None
     """The columns, or a bag's topics, that are joined into the state."""
     action: tuple[str, ...] | None = None

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from vla.config import Tracked
 from vla.policy import Sample, Tensors
 from vla.spec import ActionSpec
 
@@ -27,7 +28,7 @@ class Head(nn.Module, ABC):
 
 
 @dataclass
-class HeadConfig(ABC):
+class HeadConfig(Tracked, ABC):
     @abstractmethod
     def build(self, width: int, chunk: int, action: ActionSpec) -> Head: ...
 

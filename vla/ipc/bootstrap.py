@@ -23,7 +23,8 @@ def main() -> None:
     _end_with_parent(int(lifeline))
     os.set_inheritable(int(channel), False)
     own = [folder for folder in sys.path if Path(folder).resolve() != HERE]
-    sys.path[:] = dict.fromkeys([*folders, *own])
+    users = filter(None, [os.environ.get("HONE_MODULE_FOLDER")])  # See vla.trust.
+    sys.path[:] = dict.fromkeys([*folders, *own, *users])
     for package in dict.fromkeys(["vla", "sims", module.partition(".")[0]]):
         _import_ours(package)
 

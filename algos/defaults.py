@@ -1,0 +1,189 @@
+"""Defaults that depend on the policy and the simulator, for Python and the command line alike.
+
+The dataclasses' own defaults suit the compact policy on the tabletop. Each `*_defaults` function
+takes a job's explicit settings as plain data, and returns the values to put underneath them.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from algos import inherited_sim
+from algos.config import AlgoConfig
+from algos.off_policy.config import OffPolicyConfig
+from sims.env import EnvConfig
+from sims.gyms.env import GymnasiumConfig
+from sims.tabletop import TabletopConfig
+from vla import checkpoint, migration
+from vla.agents.adapted import base_of
+from vla.backbones.compact import CompactConfig
+from vla.backbones.general import GeneralConfig
+from vla.backbones.plain import PlainConfig
+from vla.backbones.vlm import VLMConfig
+from vla.config import TARGET, Tracked, build, explicit, field_types, merge, resolve
+from vla.errors import HoneError
+from vla.families.family import FamilyConfig
+from vla.files import read_yaml, user_path
+from vla.modular import ModularConfig
+from vla.policy import PolicyConfig
+
+C = TypeVar("C", bound=Tracked)
+Data = dict[str, Any]
+_ROOT = Path(__file__).resolve().parents[1]
+_COMPACT_KEYS = field_types(CompactConfig).keys() - field_types(GeneralConfig).keys()
+_EPISODES_PER_NAT = 3200
+"""Episodes per nat of KL in an update, about as in the default job. With fewer, a trained policy's
+update is mostly noise, and KL control scales that noise up to its target."""
+
+
+def with_defaults(config: C, defaults: Callable[[Data], Data] = lambda data: {}) -> C:
+    """`config`, with a checkpoint's simulator and then `defaults` wherever no value was given."""
+    data = given = explicit(config)
+    if source := data.get("checkpoint"):
+        data = inherited_sim.with_checkpoints_sim(data, source)
+        inherited_sim.require_trusted(data.get("sim"), inherited_sim.imports(given.get("sim")))
+    data = migration.with_implied_sim(data, migration.implied_by_run(data["out"]))
+    data = merge(defaults(data), data)
+    built = build(type(config), data)
+    return replace(config, **{k: getattr(built, k) for k in data if data[k] != given.get(k)})
+
+
+def sim_defaults(data: Data) -> Data:
+    """For `train_sim`. The on-policy `algo` values are left out for an off-policy method."""
+    general = option("policy", "general") if wants_general_policy(data) else None
+    data = merge({"policy": general}, data) if general else data
+    try:
+        sim, policy = _build(EnvConfig, data, "sim", "sim/mujoco"), _policy(data)
+    except HoneError:  # The job raises it, and --help works all the same.
+        return {}
+    under = _large_model(policy, has_demonstrations=bool(data.get("src")))
+    under = under or _small_model(sim, policy, data)
+    if is_off_policy(data):
+        under.pop("algo", None)
+    return merge(under, {"policy": general}) if general else under
+
+
+def offline_defaults(data: Data) -> Data:
+    """For `train_offline`."""
+    with suppress(HoneError):  # The job raises it, and --help works all the same.
+        if under := _large_model(_policy(data), has_demonstrations=True):
+            return {key: under[key] for key in under if key != "algo"} | {"snapshots": 0}
+    return {} if data.get("sim") else without_simulator(data)
+
+
+def without_simulator(data: Data) -> Data:
+    """A checkpoint that is fine-tuned with no rollouts of its own forgets less at a lower rate."""
+    return {"imitation": {"lr": 1e-4}} if data.get("checkpoint") and data.get("src") else {}
+
+
+def wants_general_policy(data: Data) -> bool:
+    """Whether no policy was chosen, outside the tabletop. A compact-only key chooses compact."""
+    try:
+        sim = {TARGET: "sim/mujoco"} | build(Data, data.get("sim", {}))
+        is_tabletop = issubclass(resolve(EnvConfig, sim, "sim"), TabletopConfig)
+        policy = build(Data, data.get("policy", {}))
+        keys = build(Data, policy.get("backbone", {})).keys()
+    except HoneError:  # The job raises it.
+        return False
+    chosen = TARGET in {*policy, *keys} or data.get("checkpoint") or keys & _COMPACT_KEYS
+    return not (is_tabletop or chosen)
+
+
+def is_off_policy(data: Data) -> bool:
+    if isinstance(algo := data.get("algo"), dict) and TARGET in algo:
+        with suppress(HoneError):  # The job raises it.
+            return issubclass(resolve(AlgoConfig, algo, "algo"), OffPolicyConfig)
+    return False
+
+
+def option(group: str, name: str) -> Any:
+    """What `group=name` sets on the command line. Its file must have no `defaults` list."""
+    if name.lower().endswith((".yaml", ".yml")):
+        return read_yaml(user_path(name))
+    installed = _ROOT / "hone_vla" / "configs"
+    return read_yaml(
+        (installed if installed.is_dir() else _ROOT / "configs") / group / f"{name}.yaml"
+    )
+
+
+def _build(base: type, data: Data, key: str, default: str) -> Any:
+    return build(base, merge({TARGET: default}, data.get(key, {})), key)
+
+
+def _policy(data: Data) -> PolicyConfig:
+    """The policy that the job trains: the base policy of its checkpoint, or else its `policy`."""
+    policy: PolicyConfig = _build(PolicyConfig, data, "policy", "policy/modular")
+    if source := data.get("checkpoint"):
+        return base_of(checkpoint.read(str(source), tensors=False).config)
+    return policy
+
+
+def _large_model(policy: PolicyConfig, *, has_demonstrations: bool) -> Data:
+    """For a published VLA, or a vision-language backbone that is not frozen."""
+    model = policy.backbone if isinstance(policy, ModularConfig) else policy
+    if not isinstance(model, FamilyConfig | VLMConfig):
+        return {}
+    mode = model.tuning.mode
+    if isinstance(model, VLMConfig) and mode == "frozen":
+        return {}
+    if isinstance(model, VLMConfig) and model.locator:  # Its gate keeps LoRA's effect small.
+        return {"memory": {"micro_batch": 32}}
+    algo: Data = {"lr": 1e-4 if mode == "lora" else 5e-6, "epochs": 2}
+    if mode == "full":
+        algo["kl"] = {"undo": None}
+    imitation: Data = {"lr": 5e-4 if mode == "lora" else 2.5e-5, "batch_size": 32}
+    if policy.pretrained and not has_demonstrations:
+        imitation["steps"] = 0
+    return {"algo": algo, "imitation": imitation, "memory": {"micro_batch": 8}, "save_seconds": 300}
+
+
+def _small_model(sim: EnvConfig, policy: PolicyConfig, data: Data) -> Data:
+    """For the general policy, and for the plain one in a Gymnasium environment."""
+    backbone = policy.backbone if isinstance(policy, ModularConfig) else None
+    is_gym, is_general = isinstance(sim, GymnasiumConfig), isinstance(backbone, GeneralConfig)
+    if not (is_general or (is_gym and isinstance(backbone, PlainConfig))):
+        return {}
+    under: Data = {
+        "algo": {"iterations": 100, "episodes": 32, "gamma": 0.99, "gae_lambda": 0.9},
+        "imitation": {"demos_per_task": 10},
+        "evaluation": {"episodes": 100},
+    }
+    skipped = isinstance(given := data.get("imitation"), dict) and given.get("steps") == 0
+    has_expert = sim.expert if isinstance(sim, GymnasiumConfig) else True
+    if ((has_expert or data.get("src")) and not skipped) or data.get("checkpoint"):
+        under = _general_with_demonstrations(data) if is_general else under
+        if data.get("checkpoint"):
+            under["algo"]["kl"] = {"target": under["algo"]["episodes"] / _EPISODES_PER_NAT}
+        return under
+    # RL from scratch.
+    under["algo"] |= {"lr": 3e-3, "minibatches": 8, "critic": {"hidden": [64, 64], "lr": 3e-3}}
+    under["policy"] = {
+        "chunk": 1,
+        "head": {TARGET: "head/gaussian", "hidden": [64, 64], "std": 0.5},
+    }
+    if is_general:
+        under["policy"]["backbone"] = {TARGET: "backbone/general", "hidden": 64}
+    return under | {"imitation": {"steps": 0}}
+
+
+def _general_with_demonstrations(data: Data) -> Data:
+    sharded = isinstance(cluster := data.get("cluster"), dict) and cluster.get("strategy") == "fsdp"
+    optimizer = "adam" if sharded else "soap"  # SOAP needs whole weights, which FSDP does not keep.
+    head = {TARGET: "head/gaussian", "std": 0.3}
+    return {
+        **({} if data.get("checkpoint") else {"policy": {"head": head}}),
+        "imitation": {"demos_per_task": 30, "optimizer": optimizer},
+        "algo": {
+            "iterations": 60,
+            "episodes": 64,
+            "gamma": 0.99,
+            "epochs": 4,
+            "lr": 3e-4,
+            "final_std": 1.0 if data.get("checkpoint") else 0.5,  # It may be annealed already.
+            "min_rewarded": 0.1,
+            "optimizer": optimizer,
+        },
+        "evaluation": {"episodes": 200},
+    }
