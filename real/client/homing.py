@@ -20,6 +20,9 @@ _RESET_STREAM, _OPEN = 6, 0.9
 _LOWERING, _DROP, _TOUCH, _BLOCKED = 0.08, 0.008, 0.2, 0.8
 """For putting an object down: the speed in m/s, and the metres that it may drop. It has made
 contact at that fraction of the force limit, or after so many seconds with no progress."""
+_JAMMED, _CLEARANCE = 1.5, 0.02
+"""Fingers that have not opened after so many seconds may be pressed against the table, and are
+raised by at most so many metres."""
 _STILL = 0.5
 """An arm is at rest once a step brings it no nearer than this fraction of reset.tolerance."""
 
@@ -49,6 +52,7 @@ class Homing:
         deadline = time.monotonic() + robot.reset.seconds
         self._client.reset_schedule()
         self._client.on_wait("the arm is going home")
+        self._open_gripper(deadline)
         for waypoint in (*robot.reset.via, home):
             goal = space.clamp(np.concatenate([waypoint, space.home[len(waypoint) :]]))
             if not self._go(goal, deadline):
@@ -78,6 +82,22 @@ class Homing:
             sent, lightest = position if robot.cartesian else lower, min(lightest, status.load)
             heights.append(self._height(position))
 
+    def _open_gripper(self, deadline: float) -> None:
+        """In place, so that the arm carries nothing home."""
+        robot, space = self._setup.robot, self._adapter.space
+        readings, raised, stride = self._client.read_sensors(), 0.0, _LOWERING / robot.control_hz
+        sent, jammed_at = self._adapter.position(readings), time.monotonic() + _JAMMED
+        while readings.get("gripper", 1) <= 0.5 and time.monotonic() < deadline:
+            before = sent
+            can_rise = space.fingertips(sent) is not None and raised < _CLEARANCE
+            if can_rise and time.monotonic() > jammed_at:
+                sent, raised = space.lowered(sent, -stride), raised + stride
+            arm = space.motion(before, sent)[space.free] if robot.cartesian else sent
+            result = self._client.step(np.append(arm, 1.0))
+            if result.status.spoiled or result.status.taken_over:
+                raise Interrupted
+            readings = result.readings
+
     def _height(self, point: Vector) -> float:
         tip = self._adapter.space.fingertips(point)
         assert tip is not None
@@ -94,7 +114,6 @@ class Homing:
         while time.monotonic() < deadline:
             motion = space.motion(sent, goal) * space.free
             motion /= max(np.abs(motion / (robot.reset.speed * space.step)).max(), 1)
-            motion *= readings.get("gripper", 1) > 0.5  # Not while it still holds an object.
             arm = motion[space.free] if robot.cartesian else sent + motion
             result = self._client.step(np.append(arm, [1.0] * bool(robot.gripper)))
             if result.status.spoiled or result.status.taken_over:

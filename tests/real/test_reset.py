@@ -116,3 +116,32 @@ def test_one_that_cannot_get_home_is_left_to_the_operator(go_home):
     cell.blocked = True
     with pytest.raises(UnreachableError, match="the arm did not get home"):
         go_home(Lagging(cell, 0.1))
+
+
+def jammed(name, clearance):
+    """Its fingers are shut, and open only once the fingertips have risen by `clearance`."""
+    cell = away(name, -1, seconds=6)
+    follow, first = cell._follow, cell.space.fingertips(cell.at)
+    cell.opening = 0.0
+
+    def stuck(order):
+        free = cell.opening or cell.space.fingertips(cell.at)[2] > first[2] + clearance
+        follow(order if free else replace(order, opening=0.0))
+
+    cell._follow = stuck
+    return cell, first
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_fingers_that_the_table_holds_shut_are_raised_until_they_open(go_home, name):
+    cell, _ = jammed(name, 0.008)
+    path = go_home(Lagging(cell, 0.05))
+    assert (np.abs(path[-1]) <= cell.robot.reset.tolerance * cell.space.lead).all()
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_gripper_that_never_opens_carries_nothing_home(go_home, name):
+    cell, first = jammed(name, 1.0)
+    with pytest.raises(UnreachableError, match="the arm did not get home"):
+        go_home(Lagging(cell, 0.05))
+    assert cell.space.fingertips(cell.at) - first == pytest.approx([0, 0, 0.02], abs=0.006)
