@@ -1,4 +1,4 @@
-"""An Operator at the simulated robot, who has a joystick and the console's Arm button."""
+"""The simulated robot's scripted operator, who has a joystick and the console's Arm button."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -24,12 +24,15 @@ from vla.errors import HoneError
 _BUTTONS = ("hold", "open", "close", "success")
 _SURE = 3
 """Ticks for which the task must be done before it says so."""
+_GAIN, _DAMPING = 0.6, 0.4
+"""In joint space a stick moves the targets, which the arm trails. So it asks for this share of the
+way each step, less this share of what the arm has yet to cover. Without that, it oscillates."""
 
 
 def stick_of(setup: RobotSetup) -> Stick:
     if not setup.simulate:
         raise HoneError(
-            "operator= reads a simulator's true state, so it is for rehearsals. Leave it out."
+            "operator= reads a simulator's true state, so it needs simulate=true. Leave it out."
         )
     if not (isinstance(setup.teleop, Stick) and {*_BUTTONS} <= setup.teleop.buttons.keys()):
         raise HoneError(f"operator= needs the buttons {', '.join(_BUTTONS)}. Add teleop=gamepad.")
@@ -37,7 +40,7 @@ def stick_of(setup: RobotSetup) -> Stick:
 
 
 class ScriptedJoystick:
-    """It arms the robot, calls each success, takes over in practice, and drives to demonstrate."""
+    """It arms the robot, labels each success, intervenes during RL, and demonstrates."""
 
     def __init__(self, config: OperatorConfig, arm: SimulatedArm, setup: RobotSetup) -> None:
         self._operator, self._arm, self._robot = config.build(arm.env), arm, setup.robot
@@ -45,6 +48,7 @@ class ScriptedJoystick:
         self._axes = [AXES.index(name[1:]) for name in arm.env.spec.action.names[:-1]]
         self._wanted: Tensor | None = None
         self._stick, self._spent, self._sure, self._ticks = np.zeros(6), 0, 0, 0
+        self._targets = arm.joints
         self._setup, self._begun, self._seen = setup, False, 0
 
     def begin(self, start: Start) -> None:
@@ -69,14 +73,16 @@ class ScriptedJoystick:
     ) -> tuple[list[float], list[int]]:
         """Once a tick."""
         self._ticks += 1
+        if status and status.executed and not self._robot.cartesian:
+            self._targets = np.array(status.executed[: len(self._targets)])
         if self._ticks - self._seen > 1.5 * HZ / self._robot.control_hz + 1:  # The policy is gone.
             self._wanted = None
-        playing = (
+        running = (
             self._begun and run_status.get("doing") == "" and status and status.state == "armed"
         )
-        self._sure = self._sure + 1 if playing and self._arm.succeeded else 0
+        self._sure = self._sure + 1 if running and self._arm.succeeded else 0
         down, stick = {"success"} if self._sure >= _SURE else set(), np.zeros(6)
-        if playing and self._wanted is not None:
+        if running and self._wanted is not None:
             down, stick = (
                 down | {"hold", "open" if self._wanted[-1] > 0.5 else "close"},
                 self._stick,
@@ -106,5 +112,6 @@ class ScriptedJoystick:
             return (motion[0].numpy() / self._space.step).clip(-1, 1)
         free = torch.tensor([[axis in self._axes for axis in range(6)]])
         joints = env.controller.targets(env.reading, motion, free)[0][0].numpy()
-        stick = (joints - self._arm.joints) / self._space.step
+        way, trailing = joints - self._arm.joints, self._targets - self._arm.joints
+        stick = _GAIN * (way - _DAMPING * trailing) / self._space.step
         return stick / max(np.abs(stick).max(), 1)
