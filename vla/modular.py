@@ -9,11 +9,13 @@ import torch
 from torch import Tensor
 
 from vla.action_coding import ActionCoding
+from vla.action_offsets import ActionOffsets
 from vla.backbones.backbone import BackboneConfig
 from vla.backbones.compact import CompactConfig
 from vla.config import NonNegative, Positive
 from vla.data.episode import Episode
 from vla.default_instruction import DefaultInstruction
+from vla.errors import HoneError
 from vla.heads.flow import FlowHead
 from vla.heads.gaussian import GaussianConfig
 from vla.heads.head import HeadConfig
@@ -35,6 +37,9 @@ class ModularConfig(PolicyConfig):
     """Action chunk length: the actions that are predicted and executed per policy call."""
     extra_outputs: Annotated[int, NonNegative] = 0
     """Extra head outputs for rotations that span a full turn. The demonstrations set it."""
+    relative_to: str | None = None
+    """A state field, such as the joint positions. Absolute targets are then predicted as offsets
+    from it, which is more precise. The gripper stays absolute."""
 
     def build(self, spec: Spec) -> "ModularPolicy":
         return ModularPolicy(self, spec)
@@ -56,6 +61,7 @@ class ModularPolicy(Policy):
         self.config, self.spec, self.chunk = config, spec, config.chunk
         self.state_norm = StandardizeState(spec)
         self.action_norm = ActionCoding(spec.action, config.extra_outputs)
+        self.offsets = ActionOffsets(spec, config.relative_to) if config.relative_to else None
         self.default_instruction = DefaultInstruction()
         self.backbone = config.backbone.build(spec)
         self.head = config.head.build(self.backbone.width, config.chunk, self.action_norm.outputs)
@@ -65,22 +71,24 @@ class ModularPolicy(Policy):
     @torch.no_grad()
     def encode(self, observation: Observation) -> Tensors:
         observation = self.default_instruction(observation)
-        return {**self.backbone.encode(observation), "state": self.state_norm(observation.state)}
+        encoded = {**self.backbone.encode(observation), "state": self.state_norm(observation.state)}
+        if self.offsets:
+            encoded["anchor"] = observation.state[:, self.offsets.columns]
+        return encoded
 
     def sample(self, encoded: Tensors, noise: Tensor, *, explore: bool) -> Sample:
         sample = self.head.sample(self.backbone(encoded), noise, explore=explore)
-        coding = self.action_norm
-        return Sample(
-            coding.inverse(sample.actions), sample.trace, coding.per_action(sample.log_prob)
-        )
+        log_prob = self.action_norm.per_action(sample.log_prob)
+        return Sample(self._actions(sample.actions, encoded), sample.trace, log_prob)
 
     def continuation(
         self, encoded: Tensors, noise: Tensor, planned: Tensor, weights: Tensor
     ) -> Tensor:
         if not isinstance(self.head, FlowHead):
             return super().continuation(encoded, noise, planned, weights)
-        guided = self.head.guided(self.backbone(encoded), noise, self.action_norm(planned), weights)
-        return self.action_norm.inverse(guided)
+        planned = self._outputs(planned, encoded)
+        guided = self.head.guided(self.backbone(encoded), noise, planned, weights)
+        return self._actions(guided, encoded)
 
     @property
     def action_rotations(self) -> Rotations:
@@ -98,10 +106,11 @@ class ModularPolicy(Policy):
         return self.backbone(encoded)
 
     def imitation_loss(self, encoded: Tensors, actions: Tensor) -> Tensor:
-        features = self.backbone(self.backbone.augment(encoded))
+        features, penalty = self.backbone.with_penalty(self.backbone.augment(encoded))
         if CONDITION in encoded:
             features = features + encoded[CONDITION]
-        return self.head.imitation_loss(features, self.action_norm(actions))
+        loss = self.head.imitation_loss(features, self._outputs(actions, encoded))
+        return loss if penalty is None else loss + penalty[:, None]
 
     def fit_demonstrations(self, episodes: Sequence[Episode]) -> None:
         """It may replace the head, so an optimiser must be made afterwards."""
@@ -111,6 +120,13 @@ class ModularPolicy(Policy):
         super().fit_demonstrations(episodes)
         self.default_instruction.fit_demonstrations(t for e in episodes for t in e.instructions)
         self.action_norm.fit([episode.actions for episode in episodes])
+        if self.offsets:
+            if self.action_norm.rotations.found:
+                raise HoneError(
+                    "These actions have rotations that wrap around, which cannot be offsets. "
+                    "Leave out policy.relative_to."
+                )
+            self.offsets.fit(episodes, self.chunk)
         if (extra := self.action_norm.extra) != self.config.extra_outputs:
             self.config = replace(self.config, extra_outputs=extra)
             with torch.random.fork_rng([]):
@@ -140,6 +156,17 @@ class ModularPolicy(Policy):
 
     def estimator(self) -> StateEstimator | None:
         return self.backbone.estimator()
+
+    def _outputs(self, actions: Tensor, encoded: Tensors) -> Tensor:
+        """What the head should predict for `actions` [B, C, A]."""
+        outputs: Tensor = self.action_norm(actions)
+        return self.offsets(outputs, actions, encoded["anchor"]) if self.offsets else outputs
+
+    def _actions(self, outputs: Tensor, encoded: Tensors) -> Tensor:
+        actions = self.action_norm.inverse(outputs)
+        if self.offsets:
+            return self.offsets.inverse(actions, outputs, encoded["anchor"])
+        return actions
 
 
 def _seed_of(module: torch.nn.Module) -> int:

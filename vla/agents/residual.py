@@ -10,6 +10,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
+from vla.action_offsets import anchor_columns
 from vla.agents.adapted import Adapted, AdaptedConfig, without_base
 from vla.agents.agent import Agent, AgentConfig, AgentShape
 from vla.config import Positive
@@ -25,6 +26,9 @@ class ResidualConfig(AgentConfig):
     """Largest residual, in units where an action's range is [-1, 1]."""
     gripper_scale: Annotated[float, Positive] = 1.0
     """Largest residual of the gripper. It takes 2 to open one that the base would close."""
+    relative_to: str | None = None
+    """A state field, such as the joint positions. The agent and the Q-functions then see the base's
+    absolute targets as offsets from it."""
 
     def build(self, shape: AgentShape) -> "ResidualAgent":
         return ResidualAgent(self, shape)
@@ -46,10 +50,17 @@ class ResidualAgent(Agent):
         super().__init__(config, shape, size, extra=size)
         scale = per_dimension(shape.spec.action, config.scale, config.gripper_scale)
         self.register_buffer("scale", scale, persistent=False)
+        field, key = config.relative_to, "algo.agent.relative_to"
+        self._anchors = anchor_columns(shape.spec, field, key) if field else []
 
     def context(self, embedding: Tensor, row: Tensors) -> Tensor:
-        proposed = self.action_norm.rotations.unwrap(row["proposed"])
-        return torch.cat([embedding, self.action_norm(proposed)], -1)
+        coding, count = self.action_norm, len(self._anchors)
+        proposed = coding(coding.rotations.unwrap(row["proposed"]))
+        if count:
+            unit = (self.scale * (coding.high - coding.low) / 2)[:count]
+            offsets = (row["proposed"][:, :count] - row["state"][:, self._anchors]) / unit
+            proposed = torch.cat([offsets, proposed[:, count:]], -1)
+        return torch.cat([embedding, proposed], -1)
 
     def choice(self, sample: Tensor, row: Tensors) -> Tensor:
         total = self.action_norm(row["proposed"]) + self.scale * sample.tanh()

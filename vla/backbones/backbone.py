@@ -34,6 +34,10 @@ class Backbone(nn.Module, ABC):
     def forward(self, encoded: Tensors) -> Tensor:
         """The trained part. `encoded` also has the standardised state, as "state"."""
 
+    def with_penalty(self, encoded: Tensors) -> tuple[Tensor, Tensor | None]:
+        """`forward`, and any regulariser [B] that imitation adds to its loss."""
+        return self(encoded), None
+
     def augment(self, encoded: Tensors) -> Tensors:
         """Data augmentation: a random variant of `encoded` with the same actions. For imitation."""
         return encoded

@@ -1,7 +1,8 @@
 """The general backbone: a small VLA for any simulator or dataset, with nothing written for a task.
 
 Where a simulator offers a state vector, the vision learns to estimate it, and the policy reads
-the estimate. Elsewhere the vision is a pretrained ResNet's, under keypoints that learn by actions.
+the estimate. Elsewhere the vision is a pretrained ResNet's, under keypoints that learn by actions,
+or else keypoints on the pixels' colours.
 """
 
 from collections.abc import Sequence
@@ -12,6 +13,7 @@ import torch
 from torch import Tensor
 
 from vla.backbones.backbone import Backbone, BackboneConfig
+from vla.backbones.colour_keypoints import ColourKeypoints
 from vla.backbones.estimator import KeypointEstimator
 from vla.backbones.instructions import InstructionEmbedding
 from vla.backbones.pretrained_keypoints import PretrainedKeypoints
@@ -34,8 +36,9 @@ class GeneralConfig(BackboneConfig):
     estimates: Annotated[int | None, NonNegative] = None
     """Dimensions of the simulator's privileged state that the vision learns to estimate. By
     default, all. With 0, the vision is `image_model`."""
-    image_model: str = "microsoft/resnet-18"
-    """A pretrained ResNet, used if there is no privileged state: a Hub name, or a folder."""
+    image_model: str | None = "microsoft/resnet-18"
+    """A pretrained ResNet, used if there is no privileged state: a Hub name, or a folder. With
+    null, keypoints go by colour, which needs fewer demonstrations if colours are distinct."""
     channels: Annotated[int, Positive] = 32
     """Channels of each camera's feature map."""
     keypoints: Annotated[int, Positive] = 12
@@ -48,7 +51,7 @@ class GeneralConfig(BackboneConfig):
     """Noise on the estimate and on the robot's state in imitation, in standard deviations."""
 
     def __post_init__(self) -> None:
-        self.image_model = absolute_source(self.image_model)
+        self.image_model = self.image_model and absolute_source(self.image_model)
 
     def suited_to(self, privileged_size: int) -> Self:
         if self.estimates and self.estimates != privileged_size:
@@ -62,7 +65,8 @@ class GeneralConfig(BackboneConfig):
         return GeneralBackbone(self, spec)
 
     def fetch(self) -> list[str]:
-        images = [] if self.estimates else [str(locate(self.image_model, None))]
+        model = None if self.estimates else self.image_model
+        images = [str(locate(model, None))] if model else []
         return [sentence_encoder(self.text_model).source, *images]
 
 
@@ -70,14 +74,17 @@ class GeneralBackbone(Backbone):
     def __init__(self, config: GeneralConfig, spec: Spec) -> None:
         super().__init__()
         self.text = text = InstructionEmbedding(config.text_model, config.text_size)
-        self.vision: KeypointEstimator | PretrainedKeypoints | None = None
+        self.vision: KeypointEstimator | PretrainedKeypoints | ColourKeypoints | None = None
         sizes, seen = {"channels": config.channels, "keypoints": config.keypoints}, 0
         if spec.cameras and config.estimates:
             seen, sizes["hidden"] = config.estimates, config.hidden
             self.vision = KeypointEstimator(spec, text.forward, text.size, seen, **sizes)
             self.vision.requires_grad_(False)
-        elif spec.cameras:
+        elif spec.cameras and config.image_model:
             self.vision = PretrainedKeypoints(spec, config.image_model, text.size, **sizes)
+            seen = self.vision.width
+        elif spec.cameras:
+            self.vision = ColourKeypoints(spec, text.size, **sizes)
             seen = self.vision.width
         self._columns = spec.state_columns(config.state, "policy.backbone.state")
         self.mlp = FiLMBlock(seen + len(self._columns), text.size, config.hidden)
@@ -92,12 +99,18 @@ class GeneralBackbone(Backbone):
         return {"text": self.text(observation.instructions), **maps}
 
     def forward(self, encoded: Tensors) -> Tensor:
-        known = [encoded["estimate"]] if "estimate" in encoded else []
+        return self.with_penalty(encoded)[0]
+
+    def with_penalty(self, encoded: Tensors) -> tuple[Tensor, Tensor | None]:
+        known, penalty = [encoded["estimate"]] if "estimate" in encoded else [], None
         known.append(encoded["state"][:, self._columns])
         if isinstance(self.vision, PretrainedKeypoints):
             known.append(self.vision(encoded))
+        elif isinstance(self.vision, ColourKeypoints):
+            positions, penalty = self.vision.with_penalty(encoded)
+            known.append(positions)
         inputs, text = torch.cat(known, -1), encoded["text"]
-        return torch.cat([inputs, text, self.mlp(inputs, text)], -1)
+        return torch.cat([inputs, text, self.mlp(inputs, text)], -1), penalty
 
     def augment(self, encoded: Tensors) -> Tensors:
         noisy = {
@@ -105,8 +118,9 @@ class GeneralBackbone(Backbone):
             for key in ("estimate", "state")
             if key in encoded
         }
-        maps = self.vision.augment(encoded) if isinstance(self.vision, PretrainedKeypoints) else {}
-        return encoded | noisy | maps
+        if isinstance(self.vision, PretrainedKeypoints | ColourKeypoints):
+            noisy |= self.vision.augment(encoded)
+        return encoded | noisy
 
     def fit_instructions(self, paraphrases: Sequence[Sequence[str]]) -> None:
         self.text.fit(paraphrases)
