@@ -14,8 +14,6 @@ from algos import inherited_sim
 from algos.config import AlgoConfig
 from algos.off_policy.config import OffPolicyConfig
 from sims.env import EnvConfig
-from sims.gyms.env import GymnasiumConfig
-from sims.tabletop import TabletopConfig
 from vla import checkpoint, migration
 from vla.agents.adapted import base_of
 from vla.backbones.compact import CompactConfig
@@ -79,16 +77,16 @@ def without_simulator(data: Data) -> Data:
 
 
 def wants_general_policy(data: Data) -> bool:
-    """Whether no policy was chosen, outside the tabletop. A compact-only key chooses compact."""
+    """Whether no policy was chosen, and no objects are labelled. Compact-only keys choose one."""
     try:
         sim = {TARGET: "sim/mujoco"} | build(Data, data.get("sim", {}))
-        is_tabletop = issubclass(resolve(EnvConfig, sim, "sim"), TabletopConfig)
+        suits_compact = resolve(EnvConfig, sim, "sim").labels_objects
         policy = build(Data, data.get("policy", {}))
         keys = build(Data, policy.get("backbone", {})).keys()
     except HoneError:  # The job raises it.
         return False
     chosen = TARGET in {*policy, *keys} or data.get("checkpoint") or keys & _COMPACT_KEYS
-    return not (is_tabletop or chosen)
+    return not (suits_compact or chosen)
 
 
 def is_off_policy(data: Data) -> bool:
@@ -142,8 +140,8 @@ def _large_model(policy: PolicyConfig, *, has_demonstrations: bool) -> Data:
 def _small_model(sim: EnvConfig, policy: PolicyConfig, data: Data) -> Data:
     """For the general policy, and for the plain one in a Gymnasium environment."""
     backbone = policy.backbone if isinstance(policy, ModularConfig) else None
-    is_gym, is_general = isinstance(sim, GymnasiumConfig), isinstance(backbone, GeneralConfig)
-    if not (is_general or (is_gym and isinstance(backbone, PlainConfig))):
+    is_general = isinstance(backbone, GeneralConfig)
+    if not (is_general or (sim.small_plain_runs and isinstance(backbone, PlainConfig))):
         return {}
     under: Data = {
         "algo": {"iterations": 100, "episodes": 32, "gamma": 0.99, "gae_lambda": 0.9},
@@ -151,8 +149,7 @@ def _small_model(sim: EnvConfig, policy: PolicyConfig, data: Data) -> Data:
         "evaluation": {"episodes": 100},
     }
     skipped = isinstance(given := data.get("imitation"), dict) and given.get("steps") == 0
-    has_expert = sim.expert if isinstance(sim, GymnasiumConfig) else True
-    if ((has_expert or data.get("src")) and not skipped) or data.get("checkpoint"):
+    if ((sim.may_have_expert() or data.get("src")) and not skipped) or data.get("checkpoint"):
         under = _general_with_demonstrations(data) if is_general else under
         if data.get("checkpoint"):
             under["algo"]["kl"] = {"target": under["algo"]["episodes"] / _EPISODES_PER_NAT}

@@ -140,6 +140,8 @@ class EnvConfig(Tracked, ABC):
 
     labels_objects: ClassVar[bool] = False
     """Whether its scenes label object positions, as grounding the compact backbone needs."""
+    small_plain_runs: ClassVar[bool] = False
+    """Whether `policy=plain` gets the defaults for few envs, as `policy=general` always does."""
     download_note: ClassVar[str | None] = None
     """What `prefetch` tells the user, if the simulator downloads files that it cannot fetch."""
 
@@ -164,6 +166,10 @@ class EnvConfig(Tracked, ABC):
     def single(self) -> Self:
         """These settings, for one env."""
         return self.with_envs(1)
+
+    def may_have_expert(self) -> bool:
+        """False if the Env is known to have no scripted expert. RL then starts from scratch."""
+        return True
 
     def require_trainable(self) -> None:
         """Raise if these settings are held out for evaluation."""

@@ -19,6 +19,8 @@ from vla.policy import PolicyConfig
 
 @dataclass
 class GymnasiumConfig(GymSettings, EnvConfig):
+    small_plain_runs = True
+
     num_envs: Annotated[int, Positive] = 16
     """Number of parallel environments."""
     workers: WorkersConfig = field(default_factory=WorkersConfig)
@@ -33,6 +35,9 @@ class GymnasiumConfig(GymSettings, EnvConfig):
         if self.renderer == "auto" and policy.pretrained:  # It has only seen the simulator's own.
             return replace(self, renderer="own")
         return self
+
+    def may_have_expert(self) -> bool:
+        return bool(self.expert)
 
     def missing_setup(self) -> list[str]:
         return interpreters.missing(self._python)
