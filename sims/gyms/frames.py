@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
-    from sims.raster.choice import RendererChoice
+    from sims.renderer_choice import RendererChoice
 
 
 class RendererState:
@@ -24,7 +24,7 @@ class RendererState:
 
     @functools.cached_property
     def choice(self) -> "RendererChoice":
-        from sims.raster.choice import RendererChoice
+        from sims.renderer_choice import RendererChoice
 
         return RendererChoice(self._setting)
 

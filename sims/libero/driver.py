@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from sims.libero import package
 from sims.libero.episode import LiberoEpisode, scene_xml
 from sims.libero.shared_scene import Array, SceneCache, open_gl
-from sims.raster.choice import RendererChoice
+from sims.renderer_choice import RendererChoice
 from sims.workers.driver import Description, Driver, Outcome, TaskDescription
 from vla.data.start import Start
 from vla.errors import HoneError

@@ -4,11 +4,11 @@ import mujoco
 import pytest
 import torch
 
+from sims import renderer_choice
 from sims.env import HasViewer
 from sims.gyms.env import GymnasiumConfig
 from sims.libero.env import LiberoConfig
 from sims.mujoco import gl
-from sims.raster import choice
 from vla.backbones.plain import PlainConfig
 from vla.config import build
 from vla.data.start import Start
@@ -87,12 +87,12 @@ def test_auto_is_fast_on_any_machine_that_has_numba(monkeypatch):
         (True, "numba", "numba"),
     ):
         monkeypatch.setattr(gl, "runs_on_cpu", lambda: on_cpu)  # noqa: B023
-        monkeypatch.setattr(choice, "missing_package", lambda: missing)  # noqa: B023
-        auto = choice.RendererChoice("auto")
+        monkeypatch.setattr(renderer_choice, "missing_package", lambda: missing)  # noqa: B023
+        auto = renderer_choice.RendererChoice("auto")
         assert auto.is_fast(model) == (said == "fast")
         assert [said in note for note in auto.notes] == [True]
     with pytest.raises(HoneError, match="lacks numba"):
-        choice.RendererChoice("fast").is_fast(model)
+        renderer_choice.RendererChoice("fast").is_fast(model)
 
 
 @pytest.mark.parametrize("config", [GymnasiumConfig, LiberoConfig])
