@@ -168,7 +168,7 @@ class ArmDynamics:
 
     def place(self, mask: Tensor, joints: Tensor, width: Tensor, poses: Tensor) -> None:
         data, state = self.data, self._scene.placed(joints, width, poses)
-        data.qpos[:], data.mocap_pos[:], data.mocap_quat[:] = (own[0].numpy() for own in state)
+        data.qpos[:], data.mocap_pos[:], data.mocap_quat[:] = (part[0].numpy() for part in state)
         data.qvel[:], data.sensordata[:], self._unstable = 0, 0, False
         mujoco.mj_step1(self.model, data)
 

@@ -78,7 +78,7 @@ class SimulatedDriver(ABC):
         servers, last = self._servers, name.rpartition("/")[2]
         if servers is None:
             return self._start(self._accept(name, fields))
-        server = next((own for own in servers if (own.name, own.type) == (last, type)), None)
+        server = next((s for s in servers if (s.name, s.type) == (last, type)), None)
         if not server:
             return CallReply("unserved", {"error": f"nothing serves {name} as a {type}"})
         if why := server.field_error(fields):
@@ -87,7 +87,7 @@ class SimulatedDriver(ABC):
 
     def tick(self) -> None:
         running, self._running = self._running, []
-        self._running[:0] = [own for own in running if _goes_on(*own)]
+        self._running[:0] = [work for work in running if _goes_on(*work)]
         self._advance()
         self.ticks += 1
         self.arm.env.reading = self.arm.env.physics.read()
@@ -137,9 +137,9 @@ class SimulatedDriver(ABC):
                 f"{suggest(name, list(self._drills))}"
             )
         drill = self._drills[name]
-        wanted = [] if name in _FAULTS else [own.upper() for own in signature(drill).parameters]
+        wanted = [] if name in _FAULTS else [text.upper() for text in signature(drill).parameters]
         try:
-            numbers = [float(own) for own in given]
+            numbers = [float(text) for text in given]
         except ValueError:
             numbers = [np.nan]
         if len(numbers) != len(wanted) or not np.isfinite(numbers).all():

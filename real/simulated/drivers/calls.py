@@ -34,7 +34,7 @@ class Handler:
         return ""
 
     def begin(self, fields: Fields) -> Work:
-        empty: Fields = {key: [] for key, own in self.fields.items() if isinstance(own, list)}
+        empty: Fields = {key: [] for key, value in self.fields.items() if isinstance(value, list)}
         return self.serve({**self.fields, **empty, **fields})
 
 
@@ -49,7 +49,7 @@ def triggered(success: bool, message: str = "") -> tuple[CallStatus, dict[str, A
 
 def _fits(value: Any, like: Any) -> bool:
     if isinstance(like, list):
-        return isinstance(value, list | tuple) and all(_fits(own, like[0]) for own in value)
+        return isinstance(value, list | tuple) and all(_fits(item, like[0]) for item in value)
     if isinstance(like, str):
         return isinstance(value, str)
     return isinstance(value, int | float) and isfinite(value)

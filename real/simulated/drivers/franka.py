@@ -86,7 +86,9 @@ class FrankaDriver(PhysicalDriver):
         joints = BROADCASTER if BROADCASTER in self.robot.joints.topic else _JOINT_BROADCASTER
         published = {"joints": joints in active, "gripper": self.due(STATE_HZ), "fault": True}
         return {
-            name: own for name, own in read.items() if published.get(name, BROADCASTER in active)
+            name: value
+            for name, value in read.items()
+            if published.get(name, BROADCASTER in active)
         }
 
     def _wrench(self) -> Vector:

@@ -99,7 +99,7 @@ class URDriver(PhysicalDriver):
         read["wrench"] = self._sensed() - self._tare
         read["fault"] |= self._stopped_at is not None
         silent = [name for name, publisher in _PUBLISHERS.items() if publisher not in active]
-        return {name: own for name, own in read.items() if name not in silent}
+        return {name: value for name, value in read.items() if name not in silent}
 
     def topics(self) -> dict[str, dict[str, Any]]:
         topics: dict[str, dict[str, Any]] = {
