@@ -131,7 +131,7 @@ def curves_csv(curves: Iterable[ProgressCurve]) -> str:
     rows: list[Sequence[object]] = [("name", "frame", "seconds", "progress", "done")]
     for curve in curves:
         series = curve.series()
-        done = series["done"] or [None] * len(curve.frames)
+        done: Sequence[float | None] = series["done"] or [None] * len(curve.frames)
         columns: Any = curve.frames.tolist(), series["seconds"], series["progress"], done
         rows += [(curve.name, *row) for row in zip(*columns, strict=True)]
     return _csv(rows)
