@@ -152,12 +152,12 @@ def test_an_objective_that_does_not_fit_its_settings_is_refused():
 def test_the_pages_commands_train(modules, call, tmp_path):  # noqa: F811
     toy = (*TOY, "imitation.steps=0", "evaluation.episodes=100", "validation.episodes=0")
     sizes = ("policy.head.std=0.7", "algo.episodes=64", "algo.iterations=4", "algo.lr=1e-2")
-    summary = call(*RLOO, *toy, *sizes, "record=lossless", "out=rloo_run").summary
+    summary = call(*RLOO, *toy, *sizes, "record=lossless", "out=DATASET").summary
     assert summary["after"]["success"] > summary["before"]["success"] + 0.2
 
-    small = [word for word in (*PRACTICE, *toy[-3:]) if not word.startswith("algo.warmup")]
+    small = (*PRACTICE, *toy[-3:])
     sizes = ("algo.offline_updates=300", "algo.lr=3e-3", "algo.n_step=1", "algo.actor_ema=0.1")
-    summary = call(*TD3BC, *small, *sizes, "src=rloo_run", "out=td3bc_run").summary
+    summary = call(*TD3BC, *small, *sizes, "out=td3bc_run").summary
     assert summary["after"]["success"] > summary["before"]["success"] + 0.2
     last = metrics(tmp_path / "td3bc_run")[-1]
     assert ("bc" in last, "value_loss" in last) == (True, False)
