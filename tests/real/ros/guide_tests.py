@@ -37,7 +37,7 @@ def test_a_robot_lab_goes_from_images_to_a_deployed_policy(call):
     assert "carries: true" in Path("twin/twin.yaml").read_text()
     assert Path("twin/twin.before.yaml").read_text() != Path("twin/twin.yaml").read_text()
     assert said[8]["operator_steps"] > 0
-    assert "critic_score" in metrics(Path("runs/practised"))[-1]
-    rewards = ReplayBuffer(Path("runs/practised/replay")).episode(4)["reward"]
+    assert "critic_score" in metrics(Path("runs/finetuned"))[-1]
+    rewards = ReplayBuffer(Path("runs/finetuned/replay")).episode(4)["reward"]
     assert set(rewards.tolist()) - {0, 1}
     assert len(EpisodeStore("runs/deployed")) == 1
