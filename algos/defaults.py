@@ -80,13 +80,13 @@ def wants_general_policy(data: Data) -> bool:
     """Whether no policy was chosen, and no objects are labelled. Compact-only keys choose one."""
     try:
         sim = {TARGET: "sim/mujoco"} | build(Data, data.get("sim", {}))
-        suits_compact = resolve(EnvConfig, sim, "sim").labels_objects
+        sim_class: type[EnvConfig] = resolve(EnvConfig, sim, "sim")
         policy = build(Data, data.get("policy", {}))
         keys = build(Data, policy.get("backbone", {})).keys()
     except HoneError:  # The job raises it.
         return False
     chosen = TARGET in {*policy, *keys} or data.get("checkpoint") or keys & _COMPACT_KEYS
-    return not (suits_compact or chosen)
+    return not (sim_class.labels_objects or chosen)
 
 
 def is_off_policy(data: Data) -> bool:
