@@ -114,7 +114,7 @@ def _slice(masks: Floats, viewpoints: Floats, height: float, corner: Any, shape:
 
 def _onto_table(viewpoint: Floats, height: float, corner: Any) -> Floats:
     scale = viewpoint[2] / (viewpoint[2] - height)
-    return np.c_[scale * np.viewpoint(2), viewpoint[:2] + scale * (corner - viewpoint[:2])]
+    return np.c_[scale * np.eye(2), viewpoint[:2] + scale * (corner - viewpoint[:2])]
 
 
 def _top(filled: Floats, viewpoints: Floats, corner: Any) -> int:
