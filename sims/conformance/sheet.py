@@ -10,7 +10,7 @@ _TILE, _STRIP = 192, 20
 
 
 def sheet(images: Mapping[str, Mapping[str, Tensor]]) -> bytes:
-    """A PNG of `Suite.images()`: a row for each camera, and a column for each caption."""
+    """A PNG of `Suite.pictures()`: a row for each camera, and a column for each caption."""
     columns = [
         np.vstack([_tile(frame, f"{camera}: {caption}") for camera, frame in own.items()])
         for caption, own in images.items()
