@@ -19,14 +19,7 @@ from sims.variation import Variation
 
 _POSES = ("xpos", "xquat", "xanchor", "xaxis", "cam_xpos", "cam_xmat")
 _STATE = ("qpos", "mocap_pos", "mocap_quat")
-_PHYSICS_FIELDS = (
-    "body_mass",
-    "body_inertia",
-    "geom_friction",
-    "cam_pos",
-    "cam_quat",
-    *FIELDS["gain"],
-)
+_PHYSICAL = ("body_mass", "body_inertia", "geom_friction", "cam_pos", "cam_quat", *FIELDS["gain"])
 """The fields that may vary and that the batch needs. The rest are only seen."""
 
 
@@ -49,9 +42,7 @@ class MujocoPhysics:
         with warnings.catch_warnings(action="ignore"):  # That the poses are read-only.
             live = {n: torch.from_numpy(getattr(batch, n)) for n in (*_POSES, *_STATE, "qvel")}
         self._data = SimpleNamespace(**live)
-        self._own = {
-            name: batch.expand(name) for name in scene.varied_fields if name in _PHYSICS_FIELDS
-        }
+        self._own = {name: batch.expand(name) for name in scene.varied_fields if name in _PHYSICAL}
         self._touching = np.zeros((num_envs, len(scene.props)), bool)
         self._unstable = np.zeros(num_envs, bool)
         self._qvel, self._sensors = batch.qvel, scene.sensors.numpy()

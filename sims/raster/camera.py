@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from sims.raster.assets import ASSETS
 from sims.raster.kernels import frame, gather, tables
-from sims.raster.kernels.tables import Array, Buffers, Projection
+from sims.raster.kernels.tables import Array, Buffers, Frustum
 from sims.raster.scene import RasterScene, as_bytes
 from vla.errors import HoneError
 
@@ -113,7 +113,7 @@ class RasterCamera:
         poses: tuple[tuple[Array, Array], ...],
         option: mujoco.MjvOption,
         pose: Array,
-        lens: Projection,
+        lens: Frustum,
     ) -> tuple[Array, Array]:
         """The items of the static background, and the moving ones."""
         scene, items, on = self.scene, _scratch.items(self._count), option.flags.tolist()
@@ -134,7 +134,7 @@ class RasterCamera:
             if not scene.read_wanted():
                 return items[0, :fixed], items[1, :moving]
 
-    def _aim(self, data: mujoco.MjData, view: mujoco.MjvCamera) -> tuple[Array, Projection]:
+    def _aim(self, data: mujoco.MjData, view: mujoco.MjvCamera) -> tuple[Array, Frustum]:
         """The camera's axes and position [4, 3], and its lens."""
         mujoco.mjv_updateCamera(self.scene.model, data, view, self._eyes)
         eye, samples = self._left, self._samples
@@ -150,4 +150,4 @@ class RasterCamera:
         left = (eye.frustum_center + self._right.frustum_center - wide) / 2
         centre = -left / wide * width - 0.5, top / tall * height - 0.5
         focal = near / wide * width, near / tall * height
-        return pose, Projection(*focal, *centre, near, eye.frustum_far, width, height, samples)
+        return pose, Frustum(*focal, *centre, near, eye.frustum_far, width, height, samples)

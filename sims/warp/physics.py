@@ -21,7 +21,7 @@ _PLACED = ("qpos", "mocap_pos", "mocap_quat")
 _MOTION = ("qvel", "act", "qacc_warmstart")
 """With `qpos`, all that one step hands to the next."""
 _OUTPUTS = ("xpos", "xquat", "xanchor", "xaxis", "cam_xpos", "cam_xmat", "sensordata", "overflow")
-_PHYSICS_FIELDS = ("body_mass", "body_inertia", "geom_friction", *FIELDS["gain"])
+_PHYSICAL = ("body_mass", "body_inertia", "geom_friction", *FIELDS["gain"])
 """The fields that may vary and that no camera sees."""
 _FROM_MASS = ("body_subtreemass", "body_invweight0", "dof_invweight0")
 _FLAGS = mjw.OverflowType
@@ -58,9 +58,7 @@ class WarpPhysics:
             self._aloft = scene.aloft()
         self._warned = False
         state = {name: self._live[name] for name in _PLACED}
-        looks = {
-            name: self._own[name] for name in scene.varied_fields if name not in _PHYSICS_FIELDS
-        }
+        looks = {name: self._own[name] for name in scene.varied_fields if name not in _PHYSICAL}
         self._open = partial(WarpRenderer, scene, num_envs=num_envs, state=state, looks=looks)
         self._renderer = self._open(scene.cameras) if scene.cameras else None
         self._viewers: dict[int, WarpRenderer] = {}

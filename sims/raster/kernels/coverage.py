@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from sims.raster.kernels.jit import called, inlined
-from sims.raster.kernels.tables import Buffers, Meshes, Projection, Signed, Unsigned
+from sims.raster.kernels.tables import Buffers, Frustum, Meshes, Signed, Unsigned
 from sims.raster.kernels.vectors import Vector, cross, dot, plus, projected, row, stretched, times
 
 Box = tuple[int, int, int, int]
@@ -17,9 +17,7 @@ _SLACK = 1e-7
 
 
 @called
-def cover(
-    buffers: Buffers, lens: Projection, meshes: Meshes, item: Any, number: int, box: Box
-) -> Box:
+def cover(buffers: Buffers, lens: Frustum, meshes: Meshes, item: Any, number: int, box: Box) -> Box:
     """Make an item's triangles the owners of the samples in which they are nearest.
 
     Returns `box`, grown to hold those. Edges are planes through the camera, so a triangle that
@@ -76,7 +74,7 @@ def cover(
 
 
 @called
-def _candidates(buffers: Buffers, lens: Projection, meshes: Meshes, item: Any) -> int:
+def _candidates(buffers: Buffers, lens: Frustum, meshes: Meshes, item: Any) -> int:
     """Project its vertices, and list the faces that may own a sample. Most are too small to."""
     points, faces, level = buffers.points, meshes.faces, meshes.levels[item.level]
     first, first_face, matrix, stretch = int(level[0]), int(level[2]), item.matrix, item.stretch
@@ -99,7 +97,7 @@ def _candidates(buffers: Buffers, lens: Projection, meshes: Meshes, item: Any) -
 
 @inlined
 def _bounds(
-    points: Any, i: Any, j: Any, k: Any, lens: Projection
+    points: Any, i: Any, j: Any, k: Any, lens: Frustum
 ) -> tuple[float, float, float, float]:
     margin = 1e30 if min(points[i, 2], points[j, 2], points[k, 2]) < lens.near else 0.0
     xs, ys = (points[i, 3], points[j, 3], points[k, 3]), (points[i, 4], points[j, 4], points[k, 4])

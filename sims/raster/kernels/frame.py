@@ -3,15 +3,7 @@
 from sims.raster.kernels.coverage import cover
 from sims.raster.kernels.jit import kernel
 from sims.raster.kernels.shading import shade
-from sims.raster.kernels.tables import (
-    Array,
-    Buffers,
-    Meshes,
-    Projection,
-    Signed,
-    Textures,
-    Unsigned,
-)
+from sims.raster.kernels.tables import Array, Buffers, Frustum, Meshes, Signed, Textures, Unsigned
 from sims.raster.kernels.textures import on_cube, texel
 from sims.raster.kernels.vectors import blend, row
 
@@ -21,12 +13,7 @@ _DRAWN = -1e30
 
 @kernel
 def draw(
-    buffers: Buffers,
-    lens: Projection,
-    meshes: Meshes,
-    textures: Textures,
-    items: Array,
-    lights: Array,
+    buffers: Buffers, lens: Frustum, meshes: Meshes, textures: Textures, items: Array, lights: Array
 ) -> None:
     """Draw over the buffers: all that is opaque, and then the rest one by one from the furthest."""
     box = empty = lens.width, lens.height, Signed(-1), Signed(-1)
@@ -49,7 +36,7 @@ def draw(
 
 @kernel
 def draw_sky(
-    buffers: Buffers, lens: Projection, textures: Textures, sky: tuple[int, int], view: Array
+    buffers: Buffers, lens: Frustum, textures: Textures, sky: tuple[int, int], view: Array
 ) -> None:
     """Into the samples in which nothing has been drawn."""
     axes, step, depth = (row(view, 0), row(view, 1), row(view, 2)), lens.samples, buffers.depth
@@ -77,7 +64,7 @@ def draw_sky(
 
 
 @kernel
-def resolve(colour: Array, lens: Projection, image: Array) -> None:
+def resolve(colour: Array, lens: Frustum, image: Array) -> None:
     """Fill `image`, flat RGB, with the mean of each pixel's samples. It spoils `colour`."""
     width = lens.width // lens.samples
     for y in range(lens.height // lens.samples):

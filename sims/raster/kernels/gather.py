@@ -5,7 +5,7 @@ from typing import Any
 
 from sims.raster.kernels import tables
 from sims.raster.kernels.jit import called, kernel
-from sims.raster.kernels.tables import Array, Lamps, ModelArrays, Parts, Projection, Signed
+from sims.raster.kernels.tables import Array, Frustum, Lamps, ModelArrays, Parts, Signed
 from sims.raster.kernels.vectors import Vector, dot, length, plus, row, turned
 
 PLANE, HFIELD, SPHERE, CAPSULE, ELLIPSOID, CYLINDER, BOX, MESH, SDF = range(9)
@@ -25,7 +25,7 @@ def gather_items(
     groups: tuple[Array, Array],
     flags: tuple[bool, bool, float],
     view: Array,
-    lens: Projection,
+    lens: Frustum,
     levels: Array,
 ) -> tuple[int, int]:
     """Fill `items` [2, N] with what is opaque and fixed to the world, and with the rest.
@@ -81,7 +81,7 @@ def _place(
     textured: bool,
     pose: tuple[Vector, Array],
     view: Array,
-    lens: Projection,
+    lens: Frustum,
     levels: Array,
 ) -> bool:
     """Fill in its shape and its texture. Returns whether it is to be drawn."""
@@ -176,7 +176,7 @@ def _is_read(spans: Array, shelf: int, number: int) -> bool:
 
 
 @called
-def _in_view(centre: Vector, radius: float, lens: Projection) -> bool:
+def _in_view(centre: Vector, radius: float, lens: Frustum) -> bool:
     outside = centre[2] + radius < lens.near or centre[2] - radius > lens.far
     for side, edge in ((-1.0, 0.0), (1.0, 1.0)):
         across = (edge * lens.width - 0.5 - lens.centre_x) / lens.focal_x

@@ -8,15 +8,7 @@ from sims.raster.kernels import tables
 from sims.raster.kernels.coverage import Box
 from sims.raster.kernels.jit import called, inlined
 from sims.raster.kernels.lighting import light
-from sims.raster.kernels.tables import (
-    Array,
-    Buffers,
-    Meshes,
-    Projection,
-    Signed,
-    Textures,
-    Unsigned,
-)
+from sims.raster.kernels.tables import Array, Buffers, Frustum, Meshes, Signed, Textures, Unsigned
 from sims.raster.kernels.textures import mixed, on_cube, packed, spread, texel
 from sims.raster.kernels.vectors import (
     Vector,
@@ -44,7 +36,7 @@ _ACROSS, _DOWN = _BITS[:, 1::2].sum(1) * _SHARE, _BITS[:, 2:].sum(1) * _SHARE
 @called
 def shade(
     buffers: Buffers,
-    lens: Projection,
+    lens: Frustum,
     meshes: Meshes,
     textures: Textures,
     items: Array,

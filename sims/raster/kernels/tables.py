@@ -56,7 +56,7 @@ FRAGMENTS = np.dtype(
 """Pixels that wait to be lit, in columns, so that vector instructions take several at once."""
 
 
-class Projection(NamedTuple):
+class Frustum(NamedTuple):
     """Lengths in the image are in samples."""
 
     focal_x: float
