@@ -36,8 +36,8 @@ def ask(served):
         assert wire.unpack(ask(REQUEST))["actions"].shape == (2, 2)
 
 
-def test_a_huge_prompt_is_refused_without_a_turn_at_the_policy(served, ask):
-    with served[0]._turn:
+def test_a_huge_prompt_is_refused_without_waiting_for_the_policy(served, ask):
+    with served[0]._lock:
         assert "the limit is 10,000" in ask(REQUEST | {"prompt": "go " * 2_000_000})
     assert isinstance(ask(REQUEST | {"prompt": "g" * 10_000}), bytes)
 
