@@ -103,7 +103,9 @@ def test_augmentation_moves_the_pretrained_maps_only_in_imitation():
 
 
 def test_a_count_that_the_simulator_does_not_offer_is_refused():
-    with pytest.raises(HoneError, match="estimates is 9, but 4"):
+    with pytest.raises(
+        HoneError, match="estimates is 9, but the simulator's privileged state has 4"
+    ):
         replace(SMALL, estimates=9).suited_to(4)
     assert replace(SMALL, estimates=0).suited_to(4).estimates == 0
 
