@@ -19,8 +19,9 @@ def may_have_failed(episode: Episode) -> bool:
 def success_labels(episodes: Iterable[tuple[int, Episode]]) -> dict[int, bool | None]:
     """By number: each one's label, True for an unlabelled demonstration, and otherwise None.
 
-    The rest of a dataset can rule out more than `may_have_failed` does: an episode with no reward
-    where others have some, and one by an unknown actor where others have labels.
+    A critic calls a success's last frame done, so this is stricter than `may_have_failed`. It also
+    rules out a time-out, an episode with no reward where others have some, and one by an unknown
+    actor where others have labels.
     """
     labels: dict[int, bool | None] = {}
     anonymous, unrewarded, any_label, any_reward = [], [], False, False
@@ -30,7 +31,7 @@ def success_labels(episodes: Iterable[tuple[int, Episode]]) -> dict[int, bool | 
         if episode.success is not None:
             labels[number] = bool(episode.success)
             continue
-        labels[number] = None if may_have_failed(episode) else True
+        labels[number] = None if may_have_failed(episode) or episode.ending == "truncated" else True
         anonymous += [number] * bool((episode.sources == Source.UNKNOWN).any())
         unrewarded += [number] * (episode.rewards is not None and not rewarded)
     return labels | dict.fromkeys(anonymous * any_label + unrewarded * any_reward)

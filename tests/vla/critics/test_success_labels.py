@@ -38,7 +38,7 @@ def stored(folder, episodes):
         (unlabelled(Source.POLICY), None, None),
         (unlabelled([Source.OPERATOR, Source.POLICY]), None, None),
         (unlabelled(Source.OPERATOR, ending="truncated"), None, None),
-        (unlabelled(Source.EXPERT, ending="truncated"), True, True),
+        (unlabelled(Source.EXPERT, ending="truncated"), None, None),
         (unlabelled(Source.EXPERT, rewards=np.zeros(5, np.float32)), True, None),
         (unlabelled(Source.EXPERT, success=False), False, False),
     ],
