@@ -174,7 +174,7 @@ def test_an_objective_in_the_working_folder_reaches_the_learners_process(modules
 @pytest.mark.slow
 @pytest.mark.long
 def test_both_train_on_ray(modules, namespaces, tmp_path):  # noqa: F811
-    on_ray = ("cluster=ray", "cluster.device=cpu", "cluster.threads=1")
+    on_ray = ("cluster=collocated", "cluster.device=cpu", "cluster.threads=1")
     runs = {
         "on": (
             *RLOO[1:],
