@@ -10,17 +10,17 @@ from contextlib import redirect_stdout, suppress
 
 from scripts import cli
 from tests.commands import ROOT
+from tests.public_api import PUBLIC
 
 STORED = ROOT / "tests" / "stored" / "interface.json"
 PACKAGES = ("vla", "sims", "algos", "real")
 
 
 def public():
-    table = (ROOT / "docs/api.md").read_text("utf-8")
     return {
         f"{module}.{name}": getattr(importlib.import_module(module), name)
-        for module, names in re.findall(r"^\| `(.+?)` \| (.+?) \|", table, re.M)
-        for name in re.findall(r"\w+", names)
+        for module, names in PUBLIC.items()
+        for name in names
     }
 
 

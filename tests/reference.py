@@ -111,10 +111,12 @@ def api(classes):
             else:
                 lines += ["```python", class_signature(own), "```", ""]
                 lines += [docstring(own), ""] * bool(docstring(own))
-                fields = [f"- `{key}`: {text}" for key, text in usage.descriptions(own).items()]
+                about, declared = usage.descriptions(own), inspect.get_annotations(own)
+                fields = [f"- `{key}`: {about[key]}" for key in declared if key in about]
                 lines += [*fields, ""] * bool(fields)
             for member in interface.members(own).values():
-                lines += described(getattr(member, "fget", member), f"{name}.")
+                function = getattr(member, "fget", getattr(member, "func", member))
+                lines += described(function, f"{name}.")
     return lines
 
 
@@ -134,7 +136,7 @@ def definition(own):
 def signature(function):
     """From the source, so that it does not vary with the versions of Python and of libraries."""
     node = definition(function)
-    if any(ast.unparse(decorator) == "property" for decorator in node.decorator_list):
+    if any(ast.unparse(decorator).endswith("property") for decorator in node.decorator_list):
         return f"{node.name}: {ast.unparse(node.returns)}"
     arguments = re.sub(r"^(self|cls)(, )?", "", ast.unparse(node.args))
     return f"{node.name}({arguments}) -> {ast.unparse(node.returns)}"
@@ -142,7 +144,7 @@ def signature(function):
 
 def class_signature(cls):
     node = definition(cls)
-    if dataclasses.is_dataclass(cls) or "__init__" not in vars(cls):
+    if not any(getattr(own, "name", "") == "__init__" for own in node.body):
         body = [own for own in node.body if isinstance(own, ast.AnnAssign | ast.Assign)]
         bases = f"({', '.join(map(ast.unparse, node.bases))})" * bool(node.bases)
         return f"class {node.name}{bases}" + "".join(f"\n    {ast.unparse(own)}" for own in body)

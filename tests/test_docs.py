@@ -37,13 +37,6 @@ def test_the_manual_is_short():
     assert sum(len(page.read_text("utf-8").split()) for page in written) <= 30_000
 
 
-def test_every_public_name_exists():
-    rows = re.findall(r"^\| `(.+?)` \| (.+?) \|", (ROOT / "docs/api.md").read_text("utf-8"), re.M)
-    assert len(rows) > 20
-    for module, names in rows:
-        assert set(re.findall(r"\w+", names)) <= set(dir(importlib.import_module(module)))
-
-
 @pytest.mark.slow
 @pytest.mark.long
 def test_the_readmes_example_plays_an_episode(env, tmp_path):

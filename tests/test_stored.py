@@ -25,6 +25,7 @@ from vla.families import exported
 from vla.families.pi.policy import Pi05Config
 
 V1 = ROOT / "tests" / "stored" / "v1"
+V2 = V1.with_name("v2")
 
 
 def test_version_1_episodes_open():
@@ -60,10 +61,11 @@ def test_a_version_1_run_resumes(tmp_path):
     assert metrics(run)[:-1] == metrics(V1 / "run")
 
 
-def test_a_version_1_critic_judges_as_it_did():
+@pytest.mark.parametrize("folder", [V1, V2], ids=["v1", "v2"])
+def test_a_stored_reward_critic_scores_as_it_did(folder):
     frames = np.zeros((3, 16, 16, 3), np.uint8)
     frames[..., 0] = np.array([20, 120, 230])[:, None, None]
-    (found,) = Trained(str(V1 / "critic.safetensors")).build()(
+    (found,) = Trained(str(folder / "critic.safetensors")).build()(
         [Clip("light the red lamp", {"front": frames})]
     )
     assert [*found.progress, found.done[-1]] == pytest.approx(
@@ -79,8 +81,15 @@ def test_a_version_1_export_opens_with_all_that_its_format_lacks(name):
 
 
 def test_version_2_episodes_open():
-    (episode,) = EpisodeStore(V1.with_name("v2") / "episodes")
+    (episode,) = EpisodeStore(V2 / "episodes")
     assert_same(episode, made_up(1, 3), lossy=True)
+
+
+def test_a_version_2_run_resumes(tmp_path):
+    shutil.copytree(V2 / "run", run := tmp_path / "run")
+    assert cli.main(["train-sim", f"experiment={run / 'config.yaml'}", f"out={run}"]) == 0
+    assert metrics(run)[:-1] == metrics(V2 / "run")
+    assert metrics(run)[-1]["total_episodes"] == 48
 
 
 def test_a_version_1_replay_buffer_opens():

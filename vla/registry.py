@@ -5,6 +5,8 @@ A class that is not listed, such as a user's own, is stored under its import pat
 """
 
 CLASSES = {
+    "advantage/gae": "algos.on_policy.gae.GAE",
+    "advantage/grpo": "algos.on_policy.grpo.GRPO",
     "agent/direct": "vla.agents.direct.DirectConfig",
     "agent/residual": "vla.agents.residual.ResidualConfig",
     "agent/steering": "vla.agents.steering.SteeringConfig",
@@ -30,6 +32,10 @@ CLASSES = {
     "head/flow": "vla.heads.flow.FlowConfig",
     "head/gaussian": "vla.heads.gaussian.GaussianConfig",
     "head/tokens": "vla.heads.tokens.TokenConfig",
+    "loss/ppo": "algos.on_policy.ppo.PPOLoss",
+    "objective/calql": "algos.off_policy.calql.CalQL",
+    "objective/iql": "algos.off_policy.iql.IQL",
+    "objective/sac": "algos.off_policy.sac.SAC",
     "operator/scripted": "algos.operators.scripted.ScriptedConfig",
     "policy/adapted": "vla.agents.adapted.AdaptedConfig",
     "policy/lerobot": "vla.families.lerobot.policy.LeRobotConfig",

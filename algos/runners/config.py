@@ -63,7 +63,7 @@ class TrainSimConfig(Tracked):
     checkpoint: str | None = None
     """A trained policy to start from. It is not grounded again, and imitates only `src`."""
     sim: EnvConfig = field(default_factory=MujocoConfig)
-    """On the command line, a `checkpoint` brings the one that it was trained in."""
+    """The simulator. By default, the one that `checkpoint` was trained in, or else mujoco."""
     policy: PolicyConfig = field(default_factory=ModularConfig)
     grounding: GroundingConfig = field(default_factory=GroundingConfig)
     imitation: ImitationConfig = field(default_factory=ImitationConfig)

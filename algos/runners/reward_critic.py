@@ -71,7 +71,7 @@ class TrainCriticConfig(CriticTraining, Tracked):
     """The task, for images and for episodes that do not say."""
     read: Reading = field(default_factory=Reading)
     sim: EnvConfig = field(default_factory=MujocoConfig)
-    """To collect episodes and ground in. On the command line, a `checkpoint` brings its own."""
+    """To collect episodes and ground in. A `checkpoint` brings its own."""
     player: PlayerConfig = field(default_factory=PlayerConfig)
     """With neither `src` nor `checkpoint`, this policy is first trained as in train-sim."""
     cluster: ClusterConfig = field(default_factory=ClusterConfig)
