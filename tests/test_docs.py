@@ -1,6 +1,5 @@
 """The docs' examples run, and what they name exists."""
 
-import importlib
 import json
 import re
 import subprocess
