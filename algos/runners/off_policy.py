@@ -139,6 +139,9 @@ class OffPolicyStage:
             trainer.policy = policy = self._with_agent(demonstrations)
             self._reward.share(policy.base or policy)
             replay = ReplayBuffer(run.folder.path.absolute() / "replay")
+            # First, since opening the collection cuts its recording down to the replay buffer.
+            if sum(not entry.demonstration for entry in replay.entries) < run.state.step:
+                raise cannot_resume(f"{replay.folder} lacks episodes that the run has collected.")
             source = self._open_collection(policy, replay, stack)
             if algo.agent.chooses_actions:
                 for episode in islice(demonstrations, len(replay), None):
@@ -146,9 +149,6 @@ class OffPolicyStage:
             if config.seeding:
                 with run.clock("seeding"):
                     seed_replay(config.seeding, policy, self._reward, replay, config.seed)
-            if sum(not entry.demonstration for entry in replay.entries) < run.state.step:
-                raise cannot_resume(f"{replay.folder} lacks episodes that the run has collected.")
-
             trainer.learner = learner = stack.enter_context(closing(self._learner(policy, replay)))
             stack.callback(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(1)  # A batch of one gains nothing by more.

@@ -218,7 +218,10 @@ def test_a_run_whose_replay_buffer_is_gone_does_not_pretend_to_resume(call, tmp_
         wait_for(process, tmp_path / "run", "rl", 3)
         process.kill()
     shutil.rmtree("run/replay")
-    assert "lacks episodes that the run has played" in call(*words).refusal
+    recorded = set(tmp_path.glob("run/practice/episodes/[0-9]*"))
+    assert "lacks episodes that the run has collected" in call(*words).refusal
+    assert recorded
+    assert all(file.exists() for file in recorded)
 
 
 @pytest.mark.parametrize(
