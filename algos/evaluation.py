@@ -64,8 +64,8 @@ def evaluate(
 
     An episode that is lost to a fault is retried. One that faults on every try is a failure.
     """
-    player = partial(roll_out, env, actor_for(policy, env, explore=False))
-    return evaluate_starts(player, evaluation_starts(env, episodes, seed, instructions), env.tasks)
+    collect = partial(roll_out, env, actor_for(policy, env, explore=False))
+    return evaluate_starts(collect, evaluation_starts(env, episodes, seed, instructions), env.tasks)
 
 
 def evaluation_starts(
@@ -77,10 +77,10 @@ def evaluation_starts(
 
 
 def evaluate_starts(
-    player: Collect, starts: Sequence[Start], tasks: Sequence[TaskInfo] = ()
+    collect: Collect, starts: Sequence[Start], tasks: Sequence[TaskInfo] = ()
 ) -> Evaluation:
     """`tasks` say which groups there are."""
-    places, completed, faults = retry_faults(player, [starts] * TRIES)
+    places, completed, faults = retry_faults(collect, [starts] * TRIES)
 
     def rate(key: str) -> Evaluation:
         won = set(compress(places, completed.outcome[key].tolist()))

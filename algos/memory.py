@@ -63,13 +63,10 @@ def place(policy: Policy, device: torch.device) -> Policy:
     if device.type != "cpu":
         trainable = sum(parameter.nbytes for parameter in policy.trainable().values())
         weights, host = sum(p.nbytes for p in policy.parameters()), torch.device("cpu")
+        room, on_host = memory.available(device), weights + memory.available(host)
         for what, needed, free in (
-            (f"The weights need {{}} on {device}", weights, memory.available(device)),
-            (
-                "Saving needs {} of the host's memory",
-                3 * trainable,
-                weights + memory.available(host),
-            ),
+            (f"The weights need {{}} on {device}", weights, room),
+            ("Saving needs {} of the host's memory", 3 * trainable, on_host),
         ):
             if needed > free:
                 sizes = f"{what.format(memory.size(needed))}, and {memory.size(free)} is free"
@@ -90,9 +87,8 @@ def estimate(
         one = blank_observation(policy, max((task.instruction for task in env.tasks), key=len))
         single, double = (_measure(policy, Observation.join([one] * rows)) for rows in (1, 2))
     seen, encoded, trace, acting, scoring = (double - single).tolist()
-    decisions = (
-        algo.episodes * bool(algo.iterations) * (math.ceil(env.max_steps / policy.chunk) + 1)
-    )
+    per_episode = math.ceil(env.max_steps / policy.chunk) + 1
+    decisions = algo.episodes * bool(algo.iterations) * per_episode
     rows = max(
         math.ceil(decisions / algo.minibatches), imitation.batch_size * bool(imitation.steps)
     )
@@ -161,9 +157,8 @@ def blank_observation(policy: Policy, instruction: str) -> Observation:
         camera.name: torch.full((1, camera.height, camera.width, 3), 128, dtype=torch.uint8)
         for camera in policy.spec.cameras
     }
-    return Observation(images, torch.zeros(1, policy.spec.state_size), [instruction]).to(
-        policy.device
-    )
+    state = torch.zeros(1, policy.spec.state_size)
+    return Observation(images, state, [instruction]).to(policy.device)
 
 
 def _measure(policy: Policy, observation: Observation) -> Tensor:

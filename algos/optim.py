@@ -152,9 +152,8 @@ class Optimizer:
         for name, value in tensors.items():
             if name != "skips":
                 index, key = name.split(".")
-                copy = (
-                    value.clone() if key == "step" else sharded_like(parameters[int(index)], value)
-                )
+                like = parameters[int(index)]
+                copy = value.clone() if key == "step" else sharded_like(like, value)
                 state.setdefault(int(index), {})[key] = copy
         self._adam.load_state_dict({**self._adam.state_dict(), "state": state})
         self._skips = int(tensors["skips"])
@@ -176,9 +175,8 @@ def seeded(*key: int) -> Iterator[None]:
 
     Every update runs in such a block, so a resumed run needs no saved generator.
     """
-    with torch.random.fork_rng(
-        range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
-    ):
+    gpus = torch.cuda.device_count() if torch.cuda.is_initialized() else 0
+    with torch.random.fork_rng(range(gpus)):
         # For each kind of device that is not in use, torch.manual_seed formats a whole traceback.
         generators = torch if torch.cuda.is_available() else torch.default_generator
         generators.manual_seed(int(np.random.SeedSequence(key).generate_state(1, np.uint64)[0]))

@@ -92,11 +92,12 @@ def validation_starts(tasks: Sequence[TaskInfo], count: int, seed: int) -> list[
     return RoundRobin(tasks, Purpose.VALIDATION, seed).pick(0, count)
 
 
-def validate(player: Collect, starts: Sequence[Start], control_hz: float) -> ValidationScores:
+def validate(collect: Collect, starts: Sequence[Start], control_hz: float) -> ValidationScores:
     """One rollout from each start. One that never ends without a fault is a failure."""
-    places, sound, _ = retry_faults(player, [starts] * TRIES)
+    places, completed, _ = retry_faults(collect, [starts] * TRIES)
     successes, returns, steps = [False] * len(starts), [0.0] * len(starts), [0] * len(starts)
-    columns = sound.outcome["success"], sound.returns.nan_to_num(0, 0, 0), sound.outcome["length"]
+    outcome = completed.outcome
+    columns = outcome["success"], completed.returns.nan_to_num(0, 0, 0), outcome["length"]
     for place, *result in zip(places, *(column.tolist() for column in columns), strict=True):
         successes[place], returns[place], steps[place] = result
     return validation_scores(starts, successes, returns, [count / control_hz for count in steps])

@@ -217,9 +217,8 @@ class RobotEnv(Env):
             while self._is_idle(result.status):  # Stored, it would train the policy to freeze.
                 result = self.client.step(adapter.to_robot(action))
         except Interrupted as error:
-            buffer.add(
-                np.zeros_like(action), buffer.states[-1], buffer.frames[-1], intervened=False
-            )
+            nothing = np.zeros_like(action)
+            buffer.add(nothing, buffer.states[-1], buffer.frames[-1], intervened=False)
             self._problem = str(error)
             return "interrupted"
         status, readings = result.status, result.readings

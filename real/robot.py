@@ -182,14 +182,10 @@ class Robot:
     def as_simulated(self) -> "Robot":
         """As the simulated robot offers it. The generic driver has no status to report."""
         robot = replace(self, controller=None, health=()) if self.sim_driver == "generic" else self
-        return replace(
-            robot,
-            simulated=True,
-            cameras={
-                name: replace(camera, repeats=True) for name, camera in self.active_cameras.items()
-            },
-            reset=replace(self.reset, scene="node"),
-        )
+        cameras: dict[str, CameraTopic | None]
+        cameras = {name: replace(own, repeats=True) for name, own in self.active_cameras.items()}
+        reset = replace(self.reset, scene="node")
+        return replace(robot, simulated=True, cameras=cameras, reset=reset)
 
     def _check_tool(self) -> None:
         limits = self.limits

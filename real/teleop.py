@@ -89,9 +89,8 @@ class Stick(TeleopDevice):
 
     def read(self, axes: Sequence[float], buttons: Sequence[int], size: int) -> TeleopInput:
         """Some drivers list a button only once it has been pressed."""
-        values = {str(n): x for n, x in enumerate(axes)} | {
-            f"b{n}": x for n, x in enumerate(buttons)
-        }
+        values = {str(n): x for n, x in enumerate(axes)}
+        values |= {f"b{n}": x for n, x in enumerate(buttons)}
         if missing := [k for axis in self.axes for k in axis if k not in values and k[0] != "b"]:
             raise HoneError(f"it has {len(axes)} axes, and teleop.axes names number {missing[0]}")
         stick = np.zeros(size)

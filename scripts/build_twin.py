@@ -9,12 +9,8 @@ if __name__ == "__main__":
 
     _clone.run("build-twin")
 
-from collections.abc import Sequence
-
 from algos.jobs.build_twin import BuildTwinConfig, build_twin
 
 from . import settings
 
-
-def main(arguments: Sequence[str]) -> int:
-    return settings.run(__doc__, "build_twin", arguments, BuildTwinConfig, build_twin)
+main = settings.command(__doc__, "build_twin", BuildTwinConfig, build_twin)

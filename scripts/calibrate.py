@@ -10,12 +10,8 @@ if __name__ == "__main__":
 
     _clone.run("calibrate")
 
-from collections.abc import Sequence
-
 from algos.jobs.calibrate import CalibrateConfig, calibrate
 
 from . import settings
 
-
-def main(arguments: Sequence[str]) -> int:
-    return settings.run(__doc__, "calibrate", arguments, CalibrateConfig, calibrate)
+main = settings.command(__doc__, "calibrate", CalibrateConfig, calibrate)

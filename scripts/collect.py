@@ -22,4 +22,4 @@ from . import on_robot, settings
 def main(arguments: Sequence[str]) -> int:
     if on_robot.wanted(arguments):
         return on_robot.operate(__doc__, "collect", arguments)
-    return settings.run(__doc__, "collect", arguments, CollectConfig, collect)
+    return settings.command(__doc__, "collect", CollectConfig, collect)(arguments)

@@ -65,10 +65,8 @@ def simulator() -> str:
 
     count = 24
     with MujocoConfig(num_envs=count, cameras=()).build(usable_cores()) as env:
-        successes = int(
-            roll_out(env, ExpertActor(env), held_out(env.tasks, count, 0)).outcome["success"].sum()
-        )
-    if successes < 0.8 * count:
+        rollout = roll_out(env, ExpertActor(env), held_out(env.tasks, count, 0))
+    if (successes := int(rollout.outcome["success"].sum())) < 0.8 * count:
         raise HoneError(
             f"The scripted expert succeeded only {successes} times in {count}.\n"
             "This MuJoCo is not one that Hone was tried with. In your clone, run: make setup"
@@ -208,11 +206,8 @@ def main(arguments: Sequence[str]) -> int:
 
         if wants_help:
             return show(__doc__, arguments)
-        marks = [
-            _print("ok" if passed else "FAIL", n, detail)
-            for n, passed, detail in findings(arguments)
-        ]
-        return int(any(marks))
+        failures = [_print("ok" if ok else "FAIL", n, text) for n, ok, text in findings(arguments)]
+        return int(any(failures))
     if wants_help:
         print(__doc__)
         return 0

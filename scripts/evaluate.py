@@ -23,4 +23,4 @@ from . import on_robot, settings
 def main(arguments: Sequence[str]) -> int:
     if on_robot.wanted(arguments):
         return on_robot.operate(__doc__, "evaluate", arguments)
-    return settings.run(__doc__, "evaluate", arguments, EvaluateConfig, evaluate)
+    return settings.command(__doc__, "evaluate", EvaluateConfig, evaluate)(arguments)

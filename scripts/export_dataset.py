@@ -9,12 +9,8 @@ if __name__ == "__main__":
 
     _clone.run("export-dataset")
 
-from collections.abc import Sequence
-
 from algos.jobs.convert_dataset import ExportDatasetConfig, export_dataset
 
 from . import settings
 
-
-def main(arguments: Sequence[str]) -> int:
-    return settings.run(__doc__, "export_dataset", arguments, ExportDatasetConfig, export_dataset)
+main = settings.command(__doc__, "export_dataset", ExportDatasetConfig, export_dataset)

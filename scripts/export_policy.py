@@ -8,12 +8,8 @@ if __name__ == "__main__":
 
     _clone.run("export-policy")
 
-from collections.abc import Sequence
-
 from algos.jobs.export_policy import ExportConfig, export_policy
 
 from . import settings
 
-
-def main(arguments: Sequence[str]) -> int:
-    return settings.run(__doc__, "export_policy", arguments, ExportConfig, export_policy)
+main = settings.command(__doc__, "export_policy", ExportConfig, export_policy)

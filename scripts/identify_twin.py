@@ -8,12 +8,8 @@ if __name__ == "__main__":
 
     _clone.run("identify-twin")
 
-from collections.abc import Sequence
-
 from algos.jobs.twin_gap import IdentifyConfig, identify_twin
 
 from . import settings
 
-
-def main(arguments: Sequence[str]) -> int:
-    return settings.run(__doc__, "identify_twin", arguments, IdentifyConfig, identify_twin)
+main = settings.command(__doc__, "identify_twin", IdentifyConfig, identify_twin)

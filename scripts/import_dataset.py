@@ -9,12 +9,8 @@ if __name__ == "__main__":
 
     _clone.run("import-dataset")
 
-from collections.abc import Sequence
-
 from algos.jobs.convert_dataset import ImportDatasetConfig, import_dataset
 
 from . import settings
 
-
-def main(arguments: Sequence[str]) -> int:
-    return settings.run(__doc__, "import_dataset", arguments, ImportDatasetConfig, import_dataset)
+main = settings.command(__doc__, "import_dataset", ImportDatasetConfig, import_dataset)

@@ -9,12 +9,8 @@ if __name__ == "__main__":
 
     _clone.run("inspect-dataset")
 
-from collections.abc import Sequence
-
 from algos.jobs.inspect_dataset import InspectConfig, inspect_dataset
 
 from . import settings
 
-
-def main(arguments: Sequence[str]) -> int:
-    return settings.run(__doc__, "inspect_dataset", arguments, InspectConfig, inspect_dataset)
+main = settings.command(__doc__, "inspect_dataset", InspectConfig, inspect_dataset)

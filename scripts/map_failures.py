@@ -9,12 +9,8 @@ if __name__ == "__main__":
 
     _clone.run("map-failures")
 
-from collections.abc import Sequence
-
 from algos.jobs.twin_failures import MapConfig, map_failures
 
 from . import settings
 
-
-def main(arguments: Sequence[str]) -> int:
-    return settings.run(__doc__, "map_failures", arguments, MapConfig, map_failures)
+main = settings.command(__doc__, "map_failures", MapConfig, map_failures)

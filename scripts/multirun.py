@@ -115,9 +115,8 @@ def _as_override(value: Any) -> str:
     if isinstance(value, list):
         return f"[{','.join(map(_as_override, value))}]"
     if isinstance(value, dict):
-        return (
-            "{" + ",".join(f"{_as_override(k)}:{_as_override(v)}" for k, v in value.items()) + "}"
-        )
+        pairs = (f"{_as_override(key)}:{_as_override(item)}" for key, item in value.items())
+        return "{" + ",".join(pairs) + "}"
     if isinstance(value, QuotedString):
         return value.with_quotes()
     if isinstance(value, str):

@@ -8,12 +8,8 @@ if __name__ == "__main__":
 
     _clone.run("print-board")
 
-from collections.abc import Sequence
-
 from algos.jobs.calibrate import PrintConfig, print_board
 
 from . import settings
 
-
-def main(arguments: Sequence[str]) -> int:
-    return settings.run(__doc__, "calibrate", arguments, PrintConfig, print_board)
+main = settings.command(__doc__, "calibrate", PrintConfig, print_board)

@@ -8,12 +8,8 @@ if __name__ == "__main__":
 
     _clone.run("replay")
 
-from collections.abc import Sequence
-
 from algos.jobs.twin_gap import ReplayConfig, replay_episodes
 
 from . import settings
 
-
-def main(arguments: Sequence[str]) -> int:
-    return settings.run(__doc__, "replay", arguments, ReplayConfig, replay_episodes)
+main = settings.command(__doc__, "replay", ReplayConfig, replay_episodes)

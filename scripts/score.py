@@ -33,4 +33,4 @@ def main(arguments: Sequence[str]) -> int:
             )
         require_one("critic", [critic, *values_of("critic.checkpoint", arguments)])
         arguments = [*arguments, "critic=trained", f"critic.checkpoint={critic}"]
-    return settings.run(__doc__, "score", arguments, ScoreConfig, score)
+    return settings.command(__doc__, "score", ScoreConfig, score)(arguments)

@@ -19,5 +19,5 @@ from . import settings
 
 def main(arguments: Sequence[str]) -> int:
     with suppress(KeyboardInterrupt):  # That is how a server is meant to end.
-        settings.run(__doc__, "serve", arguments, ServeConfig, serve)
+        settings.command(__doc__, "serve", ServeConfig, serve)(arguments)
     return 0

@@ -102,21 +102,21 @@ def with_out(name: str, data: dict[str, Any]) -> dict[str, Any]:
     return {"out": f"runs/{name}-seed{data.get('seed', 0)}"} | data
 
 
-def run(
-    about: str | None,
-    name: str,
-    arguments: Sequence[str],
-    cls: type[T],
-    job: Callable[[T], Any],
-) -> int:
-    """A whole command: its help, or else `job` on its config, and the result as JSON."""
-    line = parse(name, arguments)
-    data = compose(cls, line)
-    if line.help:
-        return show(about, cls, line, data)
-    if (result := job(config.build(cls, data))) is not None:
-        print(to_json(result))
-    return 0
+def command(
+    about: str | None, name: str, cls: type[T], job: Callable[[T], Any]
+) -> Callable[[Sequence[str]], int]:
+    """A command's `main`: its help, or else `job` on its config, and the result as JSON."""
+
+    def main(arguments: Sequence[str]) -> int:
+        line = parse(name, arguments)
+        data = compose(cls, line)
+        if line.help:
+            return show(about, cls, line, data)
+        if (result := job(config.build(cls, data))) is not None:
+            print(to_json(result))
+        return 0
+
+    return main
 
 
 def compose(cls: type, line: CommandLine, under: dict[str, Any] | None = None) -> dict[str, Any]:

@@ -9,12 +9,8 @@ if __name__ == "__main__":
 
     _clone.run("stand-in")
 
-from collections.abc import Sequence
-
 from sims.stand_in.capture import CaptureConfig, photograph
 
 from . import settings
 
-
-def main(arguments: Sequence[str]) -> int:
-    return settings.run(__doc__, "stand_in", arguments, CaptureConfig, photograph)
+main = settings.command(__doc__, "stand_in", CaptureConfig, photograph)

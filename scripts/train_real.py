@@ -19,7 +19,7 @@ from functools import partial
 from pathlib import Path
 
 from algos.defaults import Data
-from real.jobs.defaults import robot_defaults
+from real.jobs.train_config import robot_defaults
 from real.jobs.train_real import TrainRealConfig, check, train_real
 from vla.config import build
 from vla.files import to_json

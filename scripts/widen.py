@@ -8,12 +8,8 @@ if __name__ == "__main__":
 
     _clone.run("widen")
 
-from collections.abc import Sequence
-
 from algos.jobs.twin_widen import WidenConfig, widen
 
 from . import settings
 
-
-def main(arguments: Sequence[str]) -> int:
-    return settings.run(__doc__, "widen", arguments, WidenConfig, widen)
+main = settings.command(__doc__, "widen", WidenConfig, widen)

@@ -164,10 +164,8 @@ def plan(config: RayConfig, nodes: Sequence[Resources]) -> WorkerPlan:
     ]
     last += config.rewards * apart
     slots = [plain if cpu_sims else slot] * first + [slot] * (last - first)
-    return _checked(
-        config,
-        WorkerPlan(slots, list(range(simulators)), inference_slots, reward_slots, learner_slots),
-    )
+    roles = [list(range(simulators)), inference_slots, reward_slots, learner_slots]
+    return _checked(config, WorkerPlan(slots, *roles))
 
 
 def shortfall(slots: Sequence[Resources], nodes: Sequence[Resources]) -> str:

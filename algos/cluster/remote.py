@@ -10,7 +10,7 @@ import ray
 import torch
 
 from algos.cluster.config import RayConfig, Resources, plan, shortfall
-from algos.cluster.slots import connected, spawn
+from algos.cluster.slots import connected, live_nodes, spawn
 from algos.cluster.wire import fetch
 from algos.cluster.workers import Worker
 from algos.retry import Lost
@@ -55,7 +55,7 @@ class RemoteObject(Generic[T]):
         )
         deadline = time.monotonic() + self._seconds
         while not ray.wait([call], timeout=1)[0]:
-            if self._closed or self._node not in _alive():
+            if self._closed or self._node not in live_nodes():
                 raise Lost("its node is gone")
             if time.monotonic() > deadline:
                 raise Lost("it stalled")
@@ -76,7 +76,7 @@ def joined(config: RayConfig) -> Iterator[None]:
 def _home(config: RayConfig) -> tuple[str, Resources]:
     one: dict[str, Any] = {"slots": 1, "simulators": 1, "inference": None, "learners": 1}
     config = replace(config, **one, placement="collocated", rewards=0, groups=1)
-    nodes, mine = _alive(), ray.get_runtime_context().get_node_id()
+    nodes, mine = live_nodes(), ray.get_runtime_context().get_node_id()
     (size,) = plan(config, list(nodes.values())).slots
     for node in sorted(nodes, key=lambda node: node == mine):
         if not shortfall([size], [nodes[node]]):
@@ -85,7 +85,3 @@ def _home(config: RayConfig) -> tuple[str, Resources]:
         f"{shortfall([size], list(nodes.values()))} Add a node, or ask for less in "
         "cluster.threads or cluster.device. The same command resumes."
     )
-
-
-def _alive() -> dict[str, Resources]:
-    return {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}

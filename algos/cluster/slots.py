@@ -3,6 +3,7 @@
 import logging
 import os
 import signal
+import socket
 import sys
 import threading
 import time
@@ -10,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, chdir, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
+from urllib.parse import urlsplit
 
 import ray
 from ray.util.placement_group import placement_group_table
@@ -17,7 +19,6 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from algos.cluster import wire
 from algos.cluster.config import RayConfig, Resources, WorkerPlan, amounts, plan, shortfall
-from algos.cluster.head_check import require_head
 from algos.cluster.local import usable_cores
 from algos.tracking.progress import say
 from vla import trust
@@ -65,7 +66,7 @@ class Slots:
 
     def alive(self) -> list[int]:
         """The slots whose node is up. Ray moves the others as soon as some node has room."""
-        up = {node["NodeID"] for node in ray.nodes() if node["Alive"]}
+        up = live_nodes()
         homes = placement_group_table(self._group)["bundles_to_node_id"]
         return [slot for slot, node in homes.items() if node in up]
 
@@ -133,7 +134,7 @@ def connected(config: RayConfig) -> Iterator[bool]:
 
 def _join(address: str) -> None:
     try:
-        require_head(address)
+        _require_head(address)
         _init(address)
     except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
         raise HoneError(
@@ -159,5 +160,25 @@ def _init(address: str, **options: Any) -> None:
         signal.signal(signal.SIGTERM, handler)
 
 
+def live_nodes() -> dict[str, Resources]:
+    return {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
+
+
 def _nodes() -> list[Resources]:
-    return [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    return list(live_nodes().values())
+
+
+def _require_head(address: str) -> None:
+    """Raise unless something listens at HOST:PORT. Ray would go on trying for many minutes."""
+    if address == "auto":
+        from ray._private.utils import read_ray_address
+
+        if not (address := read_ray_address() or ""):
+            return  # Ray looks among this machine's processes, and is quick to say no.
+    parts = urlsplit(f"//{address}")
+    if not parts.hostname or not parts.port:
+        raise ValueError("that is not HOST:PORT.")
+    try:
+        socket.create_connection((parts.hostname, parts.port), timeout=10).close()
+    except OSError as error:
+        raise ConnectionError(f"nothing answers at {address} ({error}).") from error

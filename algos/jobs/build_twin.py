@@ -72,18 +72,12 @@ def build_twin(config: BuildTwinConfig) -> dict[str, Any]:
     require_extra("twin", *MODULES)
     from sims.twin import building, camera_poses
 
-    began, src, out = (
-        time.monotonic(),
-        user_path(config.src),
-        _TwinFolder(real_path(config.out or ""), config.overwrite),
-    )
+    began, src = time.monotonic(), user_path(config.src)
+    out = _TwinFolder(real_path(config.out or ""), config.overwrite)
     scene = user_path(config.scene) if config.scene else None
     out.check(sources := [src, *filter(None, [scene])])
-    scene_file, home = (
-        (camera_poses.read_scene_file(scene), scene.parent)
-        if scene
-        else (camera_poses.SceneFile(), Path())
-    )
+    scene_file = camera_poses.read_scene_file(scene) if scene else camera_poses.SceneFile()
+    home = scene.parent if scene else Path()
     known = user_path(config.intrinsics) if config.intrinsics else None
     photos, found = calibrate_images(src, config.board, known, config.frames)
     say(f"{len(found.used)} of {len(found.views)} images agree to {found.error:.2f} pixels.")

@@ -74,10 +74,8 @@ def _is_a_board(file: Path) -> bool:
 def calibrate(config: CalibrateConfig) -> dict[str, Any]:
     """Returns the summary. A calibration that cannot be trusted raises, and writes nothing."""
     require_extra("twin", "PIL")
-    src, out = (
-        user_path(config.src),
-        config.out and _CalibrationFolder(real_path(config.out), config.overwrite),
-    )
+    src = user_path(config.src)
+    out = config.out and _CalibrationFolder(real_path(config.out), config.overwrite)
     if out:
         out.check([src])
     known = user_path(config.intrinsics) if config.intrinsics else None
@@ -134,10 +132,7 @@ def summarise(found: Calibration) -> dict[str, Any]:
 
 def _report(found: Calibration, name: str) -> str:
     lens, board = found.lens, found.shown.board
-    facts = {
-        "Error": f"{found.error:.2f} px",
-        "Images": f"{len(found.used)} of {len(found.views)}",
-    }
+    facts = {"Error": f"{found.error:.2f} px", "Images": f"{len(found.used)} of {len(found.views)}"}
     for key in ("fx", "fy", "cx", "cy"):
         std = f" ± {found.std[key]:.1f}" if found.std else ""
         facts[key] = f"{getattr(lens, key):.1f}{std}"

@@ -30,9 +30,8 @@ def serve(config: ServeConfig) -> None:
     """Prints its address as JSON once it is ready, and runs until it is interrupted."""
     _, device = config.cluster.claim()
     policy = read_trained(config.checkpoint).policy().to(device)
-    with PolicyServer(policy, config.keys, config.prompt).listen(
-        config.host, config.port
-    ) as server:
+    handler = PolicyServer(policy, config.keys, config.prompt)
+    with handler.listen(config.host, config.port) as server:
         host, port = server.socket.getsockname()[:2]
         print(to_json({"host": host, "port": port}), flush=True)
         say(f"Serving {config.checkpoint} on ws://{host}:{port}. Press Ctrl-C to stop.")

@@ -9,15 +9,13 @@ from algos.defaults import offline_defaults, with_defaults
 from algos.runners.config import FREE, TrainSimConfig, settled, without_labels
 from algos.runners.offline import OfflineRunner
 from algos.runners.offline_config import TrainOfflineConfig
-from algos.runners.run import earlier_summary, open_run
+from algos.runners.run import Run, earlier_summary
 from algos.runners.stages import run_stages
 from algos.tracking.folder import RunFolder
 from algos.tracking.progress import say
-from sims.env import EnvConfig
 from vla.backbones.general import GeneralConfig
 from vla.backbones.plain import PlainConfig
 from vla.checkpoint import read
-from vla.config import dump
 from vla.data.dataset import Dataset
 from vla.data.formats.opening import open_for_policy
 from vla.modular import ModularConfig
@@ -36,9 +34,7 @@ def train_offline(config: TrainOfflineConfig, began: float | None = None) -> dic
         if (summary := earlier_summary(folder)) is not None:
             return summary
 
-        notes = {"sim": dump(config.sim, EnvConfig)} if config.sim else {}
-        seconds = config.save_seconds
-        with open_run(folder, notes, config.wandb, save_seconds=seconds, began=began) as run:
+        with Run(folder, config.wandb, config.save_seconds, began, config.sim) as run:
             runner = OfflineRunner(config, shared, dataset, run)
             stack.callback(runner.trainer.close_env)
             run_stages(run, runner.trainer, runner.stages)

@@ -12,11 +12,9 @@ from algos.runners.config import FREE, EvaluationConfig, TrainSimConfig, settled
 from algos.runners.off_policy import off_policy_runner
 from algos.runners.on_policy import on_policy_runner
 from algos.runners.pipeline import Runner, policy_stages, summarize
-from algos.runners.run import Run, earlier_summary, open_run
+from algos.runners.run import Run, earlier_summary
 from algos.runners.stages import run_stages
 from algos.tracking.folder import RunFolder, recognise
-from sims.env import EnvConfig
-from vla.config import dump
 from vla.errors import require_extra
 from vla.files import user_path
 
@@ -33,8 +31,7 @@ def train_sim(config: TrainSimConfig, began: float | None = None) -> dict[str, A
     with RunFolder(config.out, "train-sim", config, FREE) as folder:
         if (summary := earlier_summary(folder)) is not None:
             return summary
-        notes, seconds = {"sim": dump(config.sim, EnvConfig)}, config.save_seconds
-        with open_run(folder, notes, config.wandb, save_seconds=seconds, began=began) as run:
+        with Run(folder, config.wandb, config.save_seconds, began, config.sim) as run:
             with ExitStack() as stack:
                 runner = _runner(config, run, stack)
                 run_stages(run, runner.trainer, partial(policy_stages, config, run, runner))

@@ -60,13 +60,10 @@ def map_failures(config: MapConfig) -> dict[str, Any]:
         actor = actor_for(policy, env, explore=False)
         picker, count = RoundRobin(env.tasks, Purpose.MAPPING, config.seed), config.layouts
         tasks = {task.name: task for task in env.tasks if isinstance(task, Related)}
-        starts = [
-            replace(
-                own,
-                layout=tuple(map(tuple, tasks[own.task].layout(Draws([(own.seed,)]))[0].tolist())),
-            )
-            for own in picker.pick(0, count)
-        ]
+        starts = []
+        for start in picker.pick(0, count):
+            layout = tasks[start.task].layout(Draws([(start.seed,)]))[0].tolist()
+            starts.append(replace(start, layout=tuple(map(tuple, layout))))
         wins = []
         with progress.bar("map", config.tries, 0) as advance:
             for turn in range(config.tries):
@@ -78,27 +75,18 @@ def map_failures(config: MapConfig) -> dict[str, Any]:
             HardLayout(tasks[own.task].instruction, rate, _places(twin, own.layout or ()))
             for own, rate in zip(starts, rates, strict=True)
         ]
-        hard = sorted(
-            (own for own in every if own.success < config.below), key=lambda own: own.success
-        )
+        hard = sorted((own for own in every if own.success < config.below), key=lambda x: x.success)
         result = tally([own.task for own in starts] * config.tries, torch.cat(wins).tolist())
         maps = [
-            _map(
-                task,
-                name,
-                [own for own in every if own.instruction == task.instruction],
-                config.below,
-            )
+            _map(task, name, every, config.below)
             for task in tasks.values()
             for name in filter(None, (task.moved, task.other))
         ]
         facts = {"Success": f"{result['success']:.1%}", "Layouts kept": f"{len(hard)} of {count}"}
         report = write_page(folder.path, "failures.html", facts=facts, maps=maps)
         write_targets(folder.path, hard)
-        write_json(
-            folder.path / "summary.json",
-            summary := {**result, "layouts": count, "targets": len(hard)},
-        )
+        summary = {**result, "layouts": count, "targets": len(hard)}
+        write_json(folder.path / "summary.json", summary)
     progress.say(
         f"Success in {describe(result)}. {folder.path / FILE} has the {len(hard)} hardest layouts."
     )
@@ -110,23 +98,15 @@ def _places(twin: Twin, layout: Sequence[Any]) -> dict[str, ObjectPose]:
     places = {}
     for (name, obj), pose in zip(twin.objects.items(), layout, strict=True):
         turns = np.linspace(0, 2 * np.pi, 16, endpoint=False)
-        rim = (
-            np.c_[np.cos(turns), np.sin(turns)]
-            if obj.outline == "round"
-            else [*product((-1, 1), repeat=2)]
-        )
+        circle, square = np.c_[np.cos(turns), np.sin(turns)], [*product((-1, 1), repeat=2)]
+        rim = circle if obj.outline == "round" else square
         corners = np.array([(*xy, z) for xy in rim for z in (-1, 1)]) * obj.size / 2
         points, outlines = corners @ matrix(0, pose[3:])[:3, :3].T + pose[:3], {}
         for camera, settings in twin.cameras.items():
-            top, left, tall, wide = settings.crop or (
-                0,
-                0,
-                settings.lens.height,
-                settings.lens.width,
-            )
-            spots = (project(points, settings.pose, settings.lens) + 0.5 - (left, top)) / np.array(
-                [wide, tall]
-            )
+            lens = settings.lens
+            top, left, tall, wide = settings.crop or (0, 0, lens.height, lens.width)
+            pixels = project(points, settings.pose, lens) + 0.5 - (left, top)
+            spots = pixels / np.array([wide, tall])
             if settings.mount == "base" and np.isfinite(spots).all():
                 hull = cv2.convexHull(spots.astype(np.float32)).reshape(-1, 2).tolist()
                 outlines[camera] = [(round(x, 4), round(y, 4)) for x, y in hull]
@@ -134,8 +114,9 @@ def _places(twin: Twin, layout: Sequence[Any]) -> dict[str, ObjectPose]:
     return places
 
 
-def _map(task: Related, name: str, tried: Sequence[HardLayout], below: float) -> dict[str, Any]:
+def _map(task: Related, name: str, every: Sequence[HardLayout], below: float) -> dict[str, Any]:
     """The success rate in each cell of the task's region, for failures.html. In mm."""
+    tried = [own for own in every if own.instruction == task.instruction]
     low, high = 1e3 * np.array(task.region)
     spots = 1e3 * np.array([own.places[name].pose[:2] for own in tried]).reshape(-1, 2) - low
     rates, size = np.array([own.success for own in tried]), (high - low) / _CELLS

@@ -34,10 +34,9 @@ def widen(config: WidenConfig) -> dict[str, Any]:
     with RunFolder(config.out, "widen", config, ("cluster", "episodes")) as folder:
         demos = read_recorded(config.src, config.sim, config.read, threads, failures=False)
         with config.sim.build(threads) as env:
-            tasks = [
-                task for task in env.tasks if any(own.start.task == task.name for own in demos)
-            ]
-            for name in {task.name for task in env.tasks} - {task.name for task in tasks}:
+            shown = {demo.start.task for demo in demos}
+            tasks = [task for task in env.tasks if task.name in shown]
+            for name in {task.name for task in env.tasks} - shown:
                 progress.say(f"No demonstration is of {name}, so it is left out.")
             picker = RoundRobin(tasks, Purpose.DEMONSTRATION, config.seed)
             store, zero = EpisodeStore.create(folder.path, env.spec), picker.pick(0, 1)[0].seed
@@ -52,9 +51,8 @@ def widen(config: WidenConfig) -> dict[str, Any]:
                             "A slow robot needs a higher max_steps in its task."
                         )
                     starts = picker.pick(tried, _BATCH)
-                    for episode in roll_out(
-                        env, PathFollower(env, demos), starts, Keep(frames="all")
-                    ).episodes():
+                    rollout = roll_out(env, PathFollower(env, demos), starts, Keep(frames="all"))
+                    for episode in rollout.episodes():
                         if len(store) < config.episodes:
                             tried += 1
                             if episode.success:

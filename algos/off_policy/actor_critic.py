@@ -62,9 +62,8 @@ class ActorCritic(nn.Module):
         parts: list[Terms] = []
         if config.critics.count:
             self.bounds.widen(batch)
-            parts += self._critic_terms(
-                batch, States(self, ema, batch.now, features, False, batch.returns)
-            )
+            state = States(self, ema, batch.now, features, False, batch.returns)
+            parts += self._critic_terms(batch, state)
             features = features.detach()  # Only the critics' loss trains the encoder.
         if train_actor:
             state = States(self, ema, batch.now, features, True, batch.returns)
@@ -84,9 +83,8 @@ class ActorCritic(nn.Module):
         state = States(self, ema or self.agent, batch.now, features, False, batch.returns)
         metrics = {"held_out_error": (state.deterministic_action - state.action).abs().mean()}
         if self._config.critics.count:
-            data_q, policy_q = (
-                state.q(x).mean() for x in (state.action, state.deterministic_action)
-            )
+            data_q = state.q(state.action).mean()
+            policy_q = state.q(state.deterministic_action).mean()
             if critic := self._critic_terms(batch, state)[0].get("critic"):
                 metrics["held_out_critic"] = critic.mean
             metrics |= {"q_overestimate": data_q - batch.returns.mean(), "q_gap": policy_q - data_q}

@@ -66,22 +66,16 @@ class OffPolicyLearner:
             self._ema_agent.load_weights(initial.weights)
         gripper = agent.gripper.parameters() if agent.gripper else ()
         v = self.networks.worth.parameters() if self.networks.worth else ()
+        critics = [*self.networks.critics.parameters(), *agent.encoder_parameters(), *gripper, *v]
         groups = {
             "agent": list(agent.actor.parameters()),
-            "critics": [
-                *self.networks.critics.parameters(),
-                *agent.encoder_parameters(),
-                *gripper,
-                *v,
-            ],
+            "critics": critics,
             "temperature": [self.networks.log_temperature],
         }
-        self._learning_rates = dict(
-            zip(groups, (config.lr, config.critics.lr, _TEMPERATURE_LR), strict=True)
-        )
+        self._learning_rates = dict.fromkeys(("critics", "discriminators"), config.critics.lr)
+        self._learning_rates |= {"agent": config.lr, "temperature": _TEMPERATURE_LR}
         if discriminators := self.networks.discriminators:
             groups["discriminators"] = list(discriminators.parameters())
-            self._learning_rates["discriminators"] = config.critics.lr
         self._optimizer = Optimizer(groups, _MAX_GRAD_NORM)
         self._updates = 0
         if learned := unnest("learning", initial.state):

@@ -49,21 +49,26 @@ class Corrections(Protocol):
 
 
 @dataclass(frozen=True)
-class OffPolicyParts:
-    """What the loop works with."""
+class Collection:
+    """Where the episodes come from: a simulator or a robot."""
 
     env: Env
     collector: OffPolicyCollector
+    record: Callable[[Episode], object] = lambda episode: None
+    """Called with each new episode that has no fault."""
+    corrections: Corrections | None = None
+
+
+@dataclass(frozen=True)
+class OffPolicyParts:
+    source: Collection
     replay: ReplayBuffer
     """The demonstrations are in it already."""
     learner: AsyncLearner
     picker: StartPicker
     validate: Callable[[int], dict[str, float]]
     """Given the episodes so far, the metrics of the acting weights on the validation starts."""
-    record: Callable[[Episode], object]
-    """Called with each new episode that has no fault."""
     clock: Clock
-    corrections: Corrections | None = None
     counted: int = 0
     """The episodes that the metrics so far add up to."""
 
@@ -75,13 +80,14 @@ def train_off_policy(
 
     That count is of all that were begun. Only those that are kept use up `config.episodes`.
     """
-    replay, learner, hz = parts.replay, parts.learner, parts.env.spec.control_hz
+    source, replay, learner = parts.source, parts.replay, parts.learner
+    hz = source.env.spec.control_hz
     demos = sum(entry.demonstration for entry in replay.entries)
 
     def sync_weights(episodes: int, keep_waiting: Callable[[], bool] = lambda: True) -> None:
         with parts.clock("waiting for the learner"):
             result = learner.take(demos + episodes, keep_waiting)
-        parts.collector.set_weights(result.weights, result.episodes - demos)
+        source.collector.set_weights(result.weights, result.episodes - demos)
 
     def history() -> list[EpisodeEntry]:
         return replay.entries[demos : demos + done]
@@ -93,10 +99,10 @@ def train_off_policy(
         return config.robot_minutes((entry.steps for entry in history()), hz)
 
     def over() -> bool:
-        longest = config.robot_minutes([parts.env.max_steps], hz)
+        longest = config.robot_minutes([source.env.max_steps], hz)
         return kept() >= config.episodes or minutes() + longest > (config.minutes or np.inf)
 
-    done, counted, warning, corrections = first, parts.counted, None, parts.corrections
+    done, counted, warning, corrections = first, parts.counted, None, source.corrections
     if corrections:
         corrections.apply()
     for count in range(demos, demos + first + 1):
@@ -106,9 +112,9 @@ def train_off_policy(
         if done == len(replay) - demos:
             start = next_start(parts.picker, history(), config.revisit)
             spent = sum(entry.taken_over for entry in history())
-            episode, entry, columns = parts.collector.collect(start, spent)
+            episode, entry, columns = source.collector.collect(start, spent)
             if not entry.fault:
-                parts.record(episode)
+                source.record(episode)
             replay.append(corrections.tagged(entry) if corrections else entry, columns)
             _require_no_repeated_faults(replay.entries[-_FAULTS:])
             rewards_and_steps = columns.get("reward", ()), columns.get("steps", ())
@@ -132,12 +138,8 @@ def train_off_policy(
             sync_weights(sys.maxsize, lambda: False)
         behind = {"learner_behind": demos + done - learner.latest.episodes}
         yield done, learner.latest.metrics | metrics | behind
-    if (
-        config.critics.count
-        and not config.offline
-        and config.episodes > 0
-        and kept() <= config.warmup
-    ):
+    has_warmup = config.critics.count and not config.offline
+    if has_warmup and config.episodes > 0 and kept() <= config.warmup:
         say(
             f"RL ended after {kept()} episodes, within its warm-up, so the actor never used "
             "the Q-functions. Raise algo.episodes or algo.minutes, or lower algo.warmup."

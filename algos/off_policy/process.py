@@ -57,9 +57,8 @@ def _learn(channel: socket.socket) -> None:
     request = receive(channel)
     try:
         _, device = build(ClusterConfig, request["cluster"]).claim()
-        learner = OffPolicyLearner(
-            build(LearnerArgs, request["args"]), _unpacked(request["state"]), device
-        )
+        args, state = build(LearnerArgs, request["args"]), _unpacked(request["state"])
+        learner = OffPolicyLearner(args, state, device)
         while True:
             send(channel, _packed(learner.learn(request["episodes"])))
             request = receive(channel)

@@ -137,10 +137,8 @@ class ReplaySampler:
             rows = self._cached.take(numbers)
         else:
             rows = np.empty(len(numbers), self._cached.dtype)
-            rows[cached], rows[~cached] = (
-                self._cached.take(numbers[cached]),
-                self.replay.rows(numbers[~cached]),
-            )
+            rows[cached] = self._cached.take(numbers[cached])
+            rows[~cached] = self.replay.rows(numbers[~cached])
         return {name: torch.from_numpy(rows[name].copy()) for name in rows.dtype.names or ()}
 
 

@@ -37,7 +37,7 @@ def fill_replay(folder: Path, policy: Adapted, episodes: Iterable[Episode]) -> R
 
 @torch.no_grad()
 def _observed_rows(policy: Adapted, episode: Episode) -> Tensors:
-    """What the agent would have observations at each step. A residual's base plans once a chunk."""
+    """The agent's inputs at each step. A residual's base plans once a chunk."""
     images = {name: torch.tensor(frames) for name, frames in episode.frames.items()}
     count, base = len(episode.states), policy.base
     observations = Observation(

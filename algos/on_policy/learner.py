@@ -50,9 +50,8 @@ class OnPolicyLearner:
         self.critic: ValueFunction | None = None
         if config.needs_values:
             with seeded(seed):
-                self.critic = ValueFunction(config.critic, policy.width, privileged_size).to(
-                    policy.device
-                )
+                self.critic = ValueFunction(config.critic, policy.width, privileged_size)
+            self.critic.to(policy.device)
         self.objective = PolicyGradient(policy, self.critic, config)
         self._strategy.adopt(self.objective)
         groups = {"policy": list(policy.trainable().values())}
@@ -164,30 +163,21 @@ class OnPolicyLearner:
         gap = all_gather(drift.abs()[executed])
         metrics = {"log_prob_gap": gap.mean().item(), "log_prob_gap_max": gap.max().item()}
         metrics["cached"] = encoded.cached
-        fixed = {
-            "executed": executed,
-            "log_prob": log_prob,
-            "weights": losses.unit_weights(
-                executed, episode, config.ratio, by_length=config.length_norm
-            ),
-        }
+        units = losses.unit_weights(executed, episode, config.ratio, by_length=config.length_norm)
+        fixed = {"executed": executed, "log_prob": log_prob, "weights": units}
         if stale:
             # Decoupled PPO: clip around the current policy, and weight by current / behaviour.
-            weights = losses.importance(
-                losses.pool(drift, executed, config.ratio), config.max_importance
-            )
-            used = all_gather(weights[(fixed["weights"] > 0).expand_as(weights)])
+            log_ratio = losses.pool(drift, executed, config.ratio)
+            weights = losses.importance(log_ratio, config.max_importance)
+            used = all_gather(weights[(units > 0).expand_as(weights)])
             fixed["importance"] = weights
             metrics["effective_share"] = (used.mean().square() / used.square().mean()).item()
         if (reference := self._reference) is not None:
-            swaps = isinstance(
-                reference, ReferencePolicy
-            )  # Once, and while its weights are in shards.
+            swaps = isinstance(reference, ReferencePolicy)  # Once, while its weights are in shards.
             with reference.swapped_in() if swaps else nullcontext(reference) as scorer:  # type: ignore[attr-defined]
                 fixed["reference"] = self._log_probs(scorer, encoded, trace)[0]
-            fixed["penalised"] = ~(
-                rollout.outcome["success"].to(device)[episode] & config.kl.only_failures
-            )
+            succeeded = rollout.outcome["success"].to(device)[episode]
+            fixed["penalised"] = ~(succeeded & config.kl.only_failures)
 
         values = None
         if self.critic is not None:

@@ -149,9 +149,9 @@ def _successes(picker: StartPicker, starts: list[Start], outcome: Tensors) -> di
             from_beginning.append(start)
             won.append(done)
     metrics = {name: sum(flags) / len(flags) for name, flags in rates.items()}
-    return metrics | (
-        picker.learn(from_beginning, won) if isinstance(picker, AdaptivePicker) else {}
-    )
+    if isinstance(picker, AdaptivePicker):
+        metrics |= picker.learn(from_beginning, won)
+    return metrics
 
 
 def _critic_agreement(outcome: Tensors) -> dict[str, float]:

@@ -65,9 +65,8 @@ class PolicyGradient(nn.Module):
         if self.critic is not None:
             fixed, clip = batch.fixed, self.config.critic.clip
             values = self.critic(fixed["critic_input"])
-            terms["value_loss"] = loss_term(
-                value_loss(values, fixed["values"], fixed["targets"], clip)
-            )
+            errors = value_loss(values, fixed["values"], fixed["targets"], clip)
+            terms["value_loss"] = loss_term(errors)
         return terms
 
     def counts(self, batch: Minibatch) -> Tensors:
@@ -98,13 +97,11 @@ class PolicyGradient(nn.Module):
             loss = loss * fixed["importance"]
         ratio = log_ratio.detach().exp()
         clipped = (ratio < 1 - config.clip_low) | (ratio > 1 + config.clip_high)
-        actions = executed.float()
+        actions, kl = executed.float(), losses.kl_estimate(token_log_ratio.detach()).sum(-1)
         terms = {
             "policy_loss": loss_term(loss, weights),
             "entropy": loss_term(score.entropy.sum(-1), actions, weight=-config.entropy),
-            "kl": loss_term(
-                losses.kl_estimate(token_log_ratio.detach()).sum(-1), actions, weight=0
-            ),
+            "kl": loss_term(kl, actions, weight=0),
             "clipped": loss_term(clipped.float(), weights, weight=0),
         }
         if config.kl.penalty:

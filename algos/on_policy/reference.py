@@ -41,8 +41,6 @@ class ReferencePolicy:
     def _swap(self) -> None:
         """In place, since DDP and FSDP hold on to a parameter's memory."""
         for name, parameter in self._policy.trainable().items():
-            other, self._other[name] = (
-                sharded_like(parameter, self._other[name]),
-                parameter.detach().clone(),
-            )
+            other = sharded_like(parameter, self._other[name])
+            self._other[name] = parameter.detach().clone()
             local_tensor(parameter).copy_(local_tensor(other))

@@ -51,11 +51,8 @@ def read_run(path: Path) -> RunRecord:
     if info.get("command") != "train-sim" or not isinstance(config := info.get("config"), dict):
         raise HoneError(f"{path} holds a run of {info.get('command')}. Give runs of train-sim.")
     run = RunRecord(path, seed=config.get("seed"), config=config)
-    run.metrics = [
-        row
-        for row in folder.read_metrics(path / "metrics.jsonl")
-        if isinstance(row, dict) and {"stage", "step"} <= row.keys()
-    ]
+    rows = folder.read_metrics(path / "metrics.jsonl")
+    run.metrics = [row for row in rows if {"stage", "step"} <= row.keys()]
     if (file := path / "summary.json").exists():
         run.summary = _checked(read_json(file), file)
     return run
@@ -66,9 +63,7 @@ def _checked(summary: Any, file: Path) -> dict[str, Any]:
         evaluations = [summary["before"], summary["after"]]
         numbers = [result[key] for result in evaluations for key in ("success", "low", "high")]
         numbers += [summary[key] for key in ("episodes", "env_steps", "wall_seconds")]
-        if all(map(math.isfinite, numbers)) and all(
-            result["episodes"] > 0 for result in evaluations
-        ):
+        if all(map(math.isfinite, numbers)) and all(one["episodes"] > 0 for one in evaluations):
             return dict(summary)
     raise HoneError(f"{file} is not the summary of a training run. Restore it from a copy.")
 
@@ -128,10 +123,8 @@ def over_seeds(results: Sequence[Evaluation]) -> Evaluation:
 
     The first alone has no width where seeds agree, and the second ignores that they may not.
     """
-    rates, episodes = (
-        [result["success"] for result in results],
-        sum(result["episodes"] for result in results),
-    )
+    rates = [result["success"] for result in results]
+    episodes = sum(result["episodes"] for result in results)
     mean = statistics.fmean(rates)
     low, high = wilson(round(mean * episodes), episodes)
     if len(rates) > 1:

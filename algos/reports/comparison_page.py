@@ -50,7 +50,7 @@ def locked_folder(out: Path) -> FileLock:
 
 
 def write_comparison(out: Path, records: Sequence[RunRecord]) -> dict[str, Any]:
-    """Write both files into `out`, which is `claimed`, and return the summary."""
+    """Write both files into `out`, which is a `locked_folder`, and return the summary."""
     settings = by_setting(records)
     summary = {
         "format": FORMAT,

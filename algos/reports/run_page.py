@@ -6,7 +6,7 @@ from typing import Any
 
 from algos.evaluation import Evaluation, has_dense_reward
 from algos.off_policy.config import WINDOW
-from algos.reports.charts import line_chart, lines_chart, sparkline
+from algos.reports.charts import Points, line_chart, lines_chart, sparkline
 from algos.reports.markup import colour, render, write_page
 from algos.rollout.video import Video
 from algos.tracking.folder import RunFolder
@@ -111,10 +111,7 @@ def _off_policy(rows: Sequence[Mapping[str, Any]]) -> list[str]:
     charts = []
     for x, x_label in (("total_episodes", "episodes"), ("robot_minutes", "robot minutes")):
         for title, *keys in _OFF_POLICY:
-            lines = [
-                (colour(series), [(row[x], row[key]) for row in rows if key in row])
-                for series, key in zip((1, 0), keys, strict=True)
-            ]
+            lines = _training_and_held_out(rows, x, keys)
             charts.append(lines_chart(title, x_label, lines, percent=keys[0] != "task_seconds"))
     return charts
 
@@ -124,12 +121,15 @@ def _offline(metrics: Sequence[Mapping[str, Any]]) -> list[str]:
     for stage in dict.fromkeys(row["stage"] for row in metrics):
         rows = [row for row in metrics if row["stage"] == stage]
         for title, *keys in _OFFLINE:
-            lines = [
-                (
-                    colour(series),
-                    [(row["step"], row[key]) for row in rows if row.get(key) is not None],
-                )
-                for series, key in zip((1, 0), keys, strict=True)
-            ]
+            lines = _training_and_held_out(rows, "step", keys)
             charts += [lines_chart(f"{title}: {stage}", "steps", lines)] if lines[1][1] else []
     return charts
+
+
+def _training_and_held_out(
+    rows: Sequence[Mapping[str, Any]], x: str, keys: Sequence[str]
+) -> list[tuple[str, Points]]:
+    return [
+        (colour(series), [(row[x], row[key]) for row in rows if row.get(key) is not None])
+        for series, key in zip((1, 0), keys, strict=True)
+    ]

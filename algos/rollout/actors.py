@@ -206,8 +206,8 @@ def actor_for(policy: Policy, env: Env, *, explore: bool) -> ChunkQueue:
     return Actor(policy, env, explore=explore)
 
 
-class ExpertActor:
-    """Acts by the simulator's scripted experts, which read its true state."""
+class BlindActor:
+    """The base of actors that need no observation, and act one step at a time."""
 
     chunk = 1
     source = Source.EXPERT
@@ -215,6 +215,22 @@ class ExpertActor:
 
     def __init__(self, env: Env) -> None:
         self._never = torch.zeros(env.num_envs, dtype=torch.bool, device=env.device)
+
+    def begin(self, rows: Tensor, starts: Sequence[Start]) -> None:
+        """By default it has no memory."""
+
+    def due(self) -> Tensor:
+        return self._never
+
+    def decide(self, rows: Tensor, observation: Observation) -> None:
+        """There is nothing to decide."""
+
+
+class ExpertActor(BlindActor):
+    """Acts by the simulator's scripted experts, which read its true state."""
+
+    def __init__(self, env: Env) -> None:
+        super().__init__(env)
         if not isinstance(env, HasExpert):
             raise HoneError(
                 f"{type(env).__name__} has no scripted expert. Give train-sim demonstrations "
@@ -222,40 +238,21 @@ class ExpertActor:
             )
         self._env = env
 
-    def begin(self, rows: Tensor, starts: Sequence[Start]) -> None:
-        """The experts have no memory."""
-
-    def due(self) -> Tensor:
-        return self._never
-
-    def decide(self, rows: Tensor, observation: Observation) -> None:
-        """The experts need no observation."""
-
     def take(self, count: int) -> Tensor:
         return self._env.expert()[:, None]
 
 
-class ReplayActor:
+class ReplayActor(BlindActor):
     """Repeats the actions of `episodes`, which must begin in order. Then it holds the last."""
 
-    chunk = 1
-    source = Source.EXPERT
-    together = False
-
     def __init__(self, env: Env, episodes: Sequence[Episode]) -> None:
+        super().__init__(env)
         self._waiting = iter(episodes)
         self._left = [torch.zeros(1, env.spec.action_size)] * env.num_envs
-        self._never = torch.zeros(env.num_envs, dtype=torch.bool, device=env.device)
 
     def begin(self, rows: Tensor, starts: Sequence[Start]) -> None:
         for row in rows.tolist():
             self._left[row] = torch.tensor(next(self._waiting).actions)
-
-    def due(self) -> Tensor:
-        return self._never
-
-    def decide(self, rows: Tensor, observation: Observation) -> None:
-        """It needs no observation."""
 
     def take(self, count: int) -> Tensor:
         actions = torch.stack([left[:1] for left in self._left])

@@ -93,9 +93,8 @@ def with_rewards(rollout: Rollout, reward: RewardModel) -> Rollout:
     outcome = {**rollout.outcome, **moved(columns, own.device), "played": rollout.outcome["length"]}
     rollout = replace(rollout, outcome=outcome, frames=None)
     if any(scored.ends for scored in scores):
-        return rollout.ended_at(
-            torch.tensor([one.done_at or 0 for one in scores], device=own.device)
-        )
+        ends = [scored.done_at or 0 for scored in scores]
+        return rollout.ended_at(torch.tensor(ends, device=own.device))
     return rollout
 
 

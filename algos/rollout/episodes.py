@@ -107,13 +107,6 @@ def _step_loop(buffer: "_RolloutBuffer", watch: Watcher | None = None) -> Iterat
         buffer.request(decide=bootstrapped, record=ended & (keep.frames != "none"))
 
 
-def roll_out_with_retries(
-    env: Env, actor: ActorProtocol, tries: Sequence[Sequence[Start]], keep: Keep = Keep()
-) -> tuple[list[int], Rollout, int]:
-    """`retry_faults`, in this process."""
-    return retry_faults(lambda starts: roll_out(env, actor, starts, keep), tries)
-
-
 def retry_faults(
     collect: Collect, tries: Sequence[Sequence[Start]]
 ) -> tuple[list[int], Rollout, int]:

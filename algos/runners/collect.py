@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import chain, count, islice
 from typing import Annotated
 
 from algos.cluster.local import ClusterConfig
 from algos.evaluation import Evaluation, describe, tally
 from algos.rollout.actors import ActorProtocol, ExpertActor, ResidualActor, actor_for
-from algos.rollout.episodes import Keep, roll_out_with_retries
+from algos.rollout.episodes import Keep, retry_faults, roll_out
 from algos.rollout.recording import Record, encoding
 from algos.rollout.starts import Purpose, RoundRobin
 from algos.runners.loading import load_policy, sim_for
@@ -139,9 +140,8 @@ def _roll_out(env: Env, actor: ActorProtocol, starts: list[Start]) -> tuple[list
     Such a start is retried once, and then replaced by one with another seed.
     """
     spare = [replace(start, seed=start.seed ^ _SPARE_SEEDS) for start in starts]
-    indices, rollout, faults = roll_out_with_retries(
-        env, actor, [starts, starts, spare], Keep(frames="all")
-    )
+    attempt = partial(roll_out, env, actor, keep=Keep(frames="all"))
+    indices, rollout, faults = retry_faults(attempt, [starts, starts, spare])
     episodes = dict(zip(indices, rollout.episodes(), strict=True))
     if lost := [start for index, start in enumerate(starts) if index not in episodes]:
         raise HoneError(

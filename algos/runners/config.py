@@ -100,9 +100,8 @@ class TrainSimConfig(Tracked):
             raise HoneError("That algo learns from recorded episodes. Give it to train-offline.")
         self.sim.require_trainable()
         require_compatible(self.reward, self.algo)
-        if self.seeding and not (
-            isinstance(self.algo, OffPolicyConfig) and self.algo.critics.count
-        ):
+        has_q_functions = isinstance(self.algo, OffPolicyConfig) and self.algo.critics.count
+        if self.seeding and not has_q_functions:
             raise HoneError(
                 "seeding.twin fills a replay buffer for Q-functions. Add algo=residual."
             )
@@ -217,11 +216,8 @@ def require_compatible(reward: RewardConfig, algo: AlgoConfig) -> None:
     if not isinstance(reward, CriticReward):
         return
     shapes = reward.shaping == "potential" and reward.weight > 0
-    if (
-        isinstance(algo, OnPolicyConfig)
-        and algo.needs_bootstrap == "always"
-        and (shapes or reward.ends_episodes)
-    ):
+    always_bootstraps = isinstance(algo, OnPolicyConfig) and algo.needs_bootstrap == "always"
+    if always_bootstraps and (shapes or reward.ends_episodes):
         raise HoneError("That reward needs terminal states. Set algo.bootstrap=timeout.")
     if isinstance(algo, OffPolicyConfig) and shapes and algo.critics.widest[0] > -reward.weight:
         raise HoneError(

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -15,7 +15,7 @@ from algos.off_policy.async_learner import AsyncLearner, LearnerHandle
 from algos.off_policy.collector import OffPolicyCollector, as_demonstration
 from algos.off_policy.config import OffPolicyConfig
 from algos.off_policy.learner import LearnerArgs, LearnerState, OffPolicyLearner
-from algos.off_policy.loop import Corrections, OffPolicyParts, train_off_policy
+from algos.off_policy.loop import Collection, OffPolicyParts, train_off_policy
 from algos.off_policy.process import LearnerProcess
 from algos.off_policy.replay import EpisodeEntry, ReplayBuffer
 from algos.optim import seeded
@@ -32,7 +32,7 @@ from algos.runners.run import Run, cannot_resume
 from algos.runners.trainer import LocalTrainer
 from algos.supervised.demonstrations import Demonstrations, without_frames
 from algos.twin.seeding import seed_replay
-from sims.env import Env, HasExpert
+from sims.env import HasExpert
 from vla.agents.adapted import Adapted, adapt
 from vla.checkpoint import read
 from vla.critics.reward import RewardModel
@@ -46,16 +46,6 @@ StartLearner = Callable[[LearnerArgs, LearnerState], LearnerHandle]
 _NOTE = (
     "unassisted {success:.0%}, interventions {taken_over:.0%}, {robot_minutes:.1f} robot minutes"
 )
-
-
-@dataclass(frozen=True)
-class Collection:
-    """Where the episodes come from: a simulator or a robot."""
-
-    env: Env
-    collector: OffPolicyCollector
-    record: Callable[[Episode], object] = lambda episode: None
-    corrections: Corrections | None = None
 
 
 OpenCollection = Callable[[Adapted, ReplayBuffer, ExitStack], Collection]
@@ -152,18 +142,8 @@ class OffPolicyStage:
             trainer.learner = learner = stack.enter_context(closing(self._learner(policy, replay)))
             stack.callback(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(1)  # A batch of one gains nothing by more.
-            parts = OffPolicyParts(
-                source.env,
-                source.collector,
-                replay,
-                learner,
-                starts,
-                selection.consider_step,
-                source.record,
-                run.clock,
-                source.corrections,
-                run.state.episodes,
-            )
+            validate, counted = selection.consider_step, run.state.episodes
+            parts = OffPolicyParts(source, replay, learner, starts, validate, run.clock, counted)
             monitor = HackingMonitor(run.folder.metrics())
             note = _NOTE + (f" of {algo.minutes:g}" if algo.minutes else "")
             with run.progress(
@@ -171,7 +151,7 @@ class OffPolicyStage:
             ) as log:
                 for step, metrics in train_off_policy(parts, algo, run.state.step):
                     log(step, metrics | monitor.check(metrics))
-            selection.consider_step(run.state.step)  # With no episodes, the loop has not.
+            validate(run.state.step)  # With no episodes, the loop has not.
         selection.write_final()
         return _robot_time(algo, replay.entries, policy.spec.control_hz)
 
@@ -237,10 +217,11 @@ def _learner_starter(
     """How to start a learner apart from the actor. With one core and no GPU, they take turns."""
     if isinstance(cluster, RayConfig):
         require_extra("ray", "ray")
-        from algos.runners.remote_learners import off_policy_on_ray
+        from algos.cluster.remote import joined
+        from algos.runners.remote_learners import RemoteOffPolicy
 
-        with off_policy_on_ray(cluster) as start:
-            yield start
+        with joined(cluster):
+            yield partial(RemoteOffPolicy, cluster)
     elif threads > 1 or device.type != "cpu":
         own = ClusterConfig(max(threads - 1, 1), str(device))
         yield lambda args, state: LearnerProcess(args, own, state)

@@ -35,8 +35,8 @@ from algos.supervised import demonstrations
 from algos.supervised.behaviour_cloning import BehaviourCloning, Examples, behaviour_cloning
 from algos.supervised.dataset_checks import require_compatible
 from algos.supervised.dataset_split import DatasetSplit, split
-from algos.supervised.demonstrations import Demonstrations, Mixture
-from algos.supervised.trainer import FitConfig, SupervisedLearner, SupervisedObjective, fit
+from algos.supervised.demonstrations import Demonstrations
+from algos.supervised.trainer import SupervisedLearner, fit
 from algos.tracking import progress
 from algos.validation import ValidationScores
 from vla import checkpoint
@@ -58,6 +58,7 @@ _COLLECTED_AT_ONCE = 100
 _VALUES = "error {value_loss:.2f}, and {held_out_value_loss:.2f} on other episodes"
 _HEADINGS = {"given": "As given", "before": "After imitation", "after": "At the end"}
 _Figures = Callable[[], dict[str, float]]
+_Loop = Iterator[tuple[int, dict[str, float]]]
 
 
 class OfflineRunner:
@@ -150,9 +151,8 @@ class OfflineRunner:
         require_disk(everything, self.policy, config.memory, self._folder)
         progress.say(f"Training on {len(self.train)} episodes, and holding out {len(self.valid)}")
         if self._run.pending("imitation"):
-            self.trainer.fit_statistics(
-                self._without_frames(), self.trainer.env.tasks if config.sim else ()
-            )
+            tasks = self.trainer.env.tasks if config.sim else ()
+            self.trainer.fit_statistics(self._without_frames(), tasks)
             self.trainer.demonstrations = [(self.train, 1)]
         if (digest := self.train.digest()) != self._run.state.finished.setdefault("data", digest):
             raise HoneError(
@@ -170,16 +170,14 @@ class OfflineRunner:
     def _imitate(self, tests: EvaluationStages) -> dict[str, float]:
         self.trainer.end_stage()
         if self._config.imitation.steps:
-            mixture: Mixture = [(self.train, 1)]
-            (_, share), *own = (
-                self.trainer.with_own_successes(mixture) if self._config.sim else mixture
-            )
+            (_, share), *own = self.trainer.with_own_successes([(self.train, 1)])
             others = ((self._encoded(part), rest) for part, rest in own)
             objective = behaviour_cloning(self.policy, [(self._examples, share), *others])
             is_general = isinstance(getattr(self.policy, "backbone", None), GeneralBackbone)
             soap = is_general and not self._config.checkpoint
             settings = self._config.imitation.scaled_for(self.trainer.own_success)
-            self._fit("imitation", objective, settings, self._held_out, soap=soap)
+            learner = SupervisedLearner(objective, settings, self._config.seed, soap=soap)
+            self._fit("imitation", learner, self._held_out)
         tests.after_imitation(validate=True)
         return self._held_out()
 
@@ -193,12 +191,9 @@ class OfflineRunner:
         """With no simulator, by the held-out episodes: their successes, if they have any."""
         if self._config.sim:
             return SimEvaluator(self.trainer).validate(name)
-        successes = [
-            episode.success for episode in self.valid.episodes(frames=False) if len(episode)
-        ]
-        examples = (
-            self._encoded(self.valid) if isinstance(self.policy, Adapted) else self._valid_examples
-        )
+        successes = [e.success for e in self.valid.episodes(frames=False) if len(e)]
+        has_agent = isinstance(self.policy, Adapted)
+        examples = self._encoded(self.valid) if has_agent else self._valid_examples
         counted = torch.tensor([bool(success) or not any(successes) for success in successes])
         return action_error.action_scores(self.policy, examples, counted)
 
@@ -216,9 +211,8 @@ class OfflineRunner:
     def _add_collected(self) -> None:
         """Train on the collected episodes too."""
         collected = open_dataset(self._folder / FOLDER)
-        self.train = replace(
-            self._given, parts=(*self._given.parts, (collected, range(len(collected))))
-        )
+        parts = (*self._given.parts, (collected, range(len(collected))))
+        self.train = replace(self._given, parts=parts)
         vars(self).pop("_examples", None)
 
     def _fit_values(self, stage: str) -> None:
@@ -226,10 +220,8 @@ class OfflineRunner:
         algo, everything = self._advantage, self._everything()
         with seeded(self._config.seed):
             objective = values.ValueRegression(self.policy, everything, algo, len(self._examples))
-        self.trainer.learner = learner = values.ValuesLearner(
-            objective, algo.values, self._config.seed
-        )
-        self._run.fit(self.trainer, stage, learner, _VALUES)
+        self.trainer.learner = values.ValuesLearner(objective, algo.values, self._config.seed)
+        self._run.fit(self.trainer, stage, self.trainer.learner, _VALUES)
         found = {"advantages": objective.advantages().cpu(), "size": objective.size.cpu()}
         write_bytes(self._advantages, save(found))
 
@@ -251,7 +243,8 @@ class OfflineRunner:
         own = weights[:known].double()
         share = {"effective_share": (own.mean().square() / own.square().mean()).item()}
         config = replace(self._config.imitation, steps=algo.steps)
-        self._fit(stage, objective, config, lambda: share | self._held_out(weights[known:]))
+        learner = SupervisedLearner(objective, config, self._config.seed)
+        self._fit(stage, learner, lambda: share | self._held_out(weights[known:]))
         return self._held_out()
 
     def _finish_training(self) -> None:
@@ -264,31 +257,24 @@ class OfflineRunner:
         self.trainer.end_stage()
         if not isinstance(policy := self.policy, Adapted):
             with seeded(self._config.seed):
-                self.trainer.policy = policy = adapt(policy, algo.agent, None).to(
-                    self.trainer.device
-                )
+                policy = adapt(policy, algo.agent, None).to(self.trainer.device)
+            self.trainer.policy = policy
             policy.agent.fit_demonstrations(self._without_frames())
         replay = fill_replay(self._folder / "replay", policy, self.train)
         held_out = fill_replay(self._folder / "replay" / "held_out", policy, self.valid)
         memory = self._config.memory.cache_bytes
         args = LearnerArgs(algo, policy.shape, replay.folder, self._config.seed, memory)
         self.trainer.learner = learner = OfflineLearner(args, policy, held_out)
-        self._follow(
-            "critics",
-            algo.offline_updates,
-            learner(self._run.state.step),
-            dict,
-            "value {value:.3f}",
-        )
+        updates = learner(self._run.state.step)
+        self._follow("critics", algo.offline_updates, updates, dict, "value {value:.3f}")
 
     def _export(self, name: str) -> None:
         """An agent's checkpoint keeps its Q-functions, for online RL to go on with."""
         notes: dict[str, object] = self._run.notes
         state: Tensors = {}
-        if isinstance(algo := self._config.algo, OffPolicyConfig) and isinstance(
-            self.trainer.learner, OfflineLearner
-        ):
-            state = nest("learning", unnest("learning", self.trainer.learner.state_dict()))
+        algo, learner = self._config.algo, self.trainer.learner
+        if isinstance(algo, OffPolicyConfig) and isinstance(learner, OfflineLearner):
+            state = nest("learning", unnest("learning", learner.state_dict()))
             notes = notes | {"critics": algo.shape_of_critics}
         checkpoint.save(self.policy, checkpoint_path(self._folder, name), notes, state)
 
@@ -332,30 +318,11 @@ class OfflineRunner:
         endings = (NEGATIVE * bad for bad in negative.tolist())
         return BehaviourCloning(policy, self._encoded(self.train, endings))
 
-    def _fit(
-        self,
-        stage: str,
-        objective: SupervisedObjective,
-        config: FitConfig,
-        figures: _Figures,
-        *,
-        soap: bool = False,
-    ) -> None:
-        self.trainer.learner = learner = SupervisedLearner(
-            objective, config, self._config.seed, soap=soap
-        )
-        self._follow(
-            stage, config.steps, fit(learner, self._run.state.step), figures, "loss {loss:.4f}"
-        )
+    def _fit(self, stage: str, learner: SupervisedLearner, figures: _Figures) -> None:
+        self.trainer.learner, steps = learner, fit(learner, self._run.state.step)
+        self._follow(stage, learner.config.steps, steps, figures, "loss {loss:.4f}")
 
-    def _follow(
-        self,
-        stage: str,
-        steps: int,
-        loop: Iterator[tuple[int, dict[str, float]]],
-        figures: _Figures,
-        note: str,
-    ) -> None:
+    def _follow(self, stage: str, steps: int, loop: _Loop, figures: _Figures, note: str) -> None:
         """With `figures` at each tenth of the way, and a checkpoint at each of the snapshots."""
         run, timer = self._run, stage.rstrip("-0123456789")
         with run.clock(timer), run.progress(self.trainer, stage, steps, note) as log:

@@ -240,12 +240,8 @@ class LearnerWorker(Worker):
 
     def weights(self) -> tuple[None, Tensors]:
         """None, to show that it is done; and from rank 0, the trainable weights."""
-        gathered = (
-            (name, full_tensor(tensor)) for name, tensor in self._on_policy.weights().items()
-        )
-        return None, {
-            name: tensor.cpu() for name, tensor in gathered if not self._trainer.strategy.rank
-        }
+        gathered = ((name, full_tensor(own)) for name, own in self._on_policy.weights().items())
+        return None, {name: own.cpu() for name, own in gathered if not self._trainer.strategy.rank}
 
     def offload(self) -> None:
         """Move to the CPU, until the next call that needs the device."""

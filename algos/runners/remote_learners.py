@@ -1,6 +1,6 @@
 """The two learners on another Ray node, for rollouts that stay in the driver, beside the robot."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
@@ -22,7 +22,7 @@ _Snapshot = tuple[Tensors, Tensors]
 """The policy's trainable weights, and the learner's state."""
 
 
-class _RemoteOffPolicy:
+class RemoteOffPolicy:
     def __init__(self, cluster: RayConfig, args: LearnerArgs, state: LearnerState) -> None:
         build = partial(OffPolicyLearner, args, state)
         self._remote = RemoteObject(cluster, build, args.config.stall_seconds)
@@ -32,14 +32,6 @@ class _RemoteOffPolicy:
 
     def close(self) -> None:
         self._remote.close()
-
-
-@contextmanager
-def off_policy_on_ray(
-    cluster: RayConfig,
-) -> Iterator[Callable[[LearnerArgs, LearnerState], _RemoteOffPolicy]]:
-    with joined(cluster):
-        yield partial(_RemoteOffPolicy, cluster)
 
 
 class _RemoteOnPolicy:

@@ -21,7 +21,7 @@ from algos.reward_critics.objective import RewardCriticObjective, batched
 from algos.runners.collect import CollectConfig, collect
 from algos.runners.config import TrainSimConfig
 from algos.runners.rewards import CRITIC
-from algos.runners.run import Run, checkpoint_path, open_run
+from algos.runners.run import Run, checkpoint_path
 from algos.runners.stages import Stage, run_stages
 from algos.supervised.behaviour_cloning import ImitationConfig
 from algos.supervised.grounding import GroundingConfig, grounding_learner
@@ -87,20 +87,18 @@ def train_in(
     if (summary_path := folder.path / "summary.json").exists():
         return dict(read_json(summary_path))
 
+    began = began or time.monotonic()
     with (
-        open_run(
-            folder,
-            {},
-            config.wandb,
-            save_seconds=config.save_seconds,
-            began=began or time.monotonic(),
-            read_notes=lambda file: checkpoint.read(file, tensors=False).notes,
-        ) as run,
+        Run(folder, config.wandb, config.save_seconds, began, read_notes=_notes) as run,
         ExitStack() as stack,
     ):
         runner = CriticRunner(config, run, policy, stack)
         run_stages(run, runner, runner.stages)
         return run.complete(runner.summarize())
+
+
+def _notes(file: Path) -> dict[str, Any]:
+    return checkpoint.read(file, tensors=False).notes
 
 
 def train_for_run(config: TrainSimConfig, run: Path) -> dict[str, Any]:
@@ -203,12 +201,11 @@ class CriticRunner:
                 src, config.instruction, config.read.image_size, config.valid
             )
         if not src:
-            src, cluster = str(self._folder / EPISODES), config.cluster
+            src = str(self._folder / EPISODES)
             if not Path(src, "summary.json").exists():
-                rollouts = CollectConfig(
-                    src, config.episodes, self._policy, sim=config.sim, cluster=cluster
-                )
-                collect(replace(rollouts, seed=config.seed, explore=True, reword=True, run_on=True))
+                settings = CollectConfig(src, config.episodes, self._policy, seed=config.seed)
+                settings = replace(settings, sim=config.sim, cluster=config.cluster)
+                collect(replace(settings, explore=True, reword=True, run_on=True))
         reading = replace(config.read, instruction=config.instruction or config.read.instruction)
         dataset = self._stack.enter_context(open_for_policy(src, reading))
         large = any(max(c.height, c.width) > datasets.SIDE for c in dataset.layout.cameras)

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 from algos.retry import Lost
 from algos.supervised.trainer import StepLearner, fit
@@ -20,6 +20,7 @@ from algos.tracking.clock import Clock
 from algos.tracking.folder import RunFolder
 from algos.tracking.wandb_log import WandbConfig, WandbLog
 from algos.validation import Candidate
+from sims.env import EnvConfig
 from vla import checkpoint
 from vla.config import build, dump
 from vla.errors import HoneError, UnreachableError
@@ -83,7 +84,7 @@ def read_latest(folder: Path) -> tuple[checkpoint.Checkpoint, TrainState] | None
         return None
     try:
         saved = checkpoint.read(latest)
-        return saved, build(TrainState, saved.notes.get("ledger"), f"{latest}: ledger")
+        return saved, _train_state(saved.notes, latest)
     except HoneError as error:
         raise cannot_resume(str(error)) from error
 
@@ -108,6 +109,10 @@ def has_finished(saved: checkpoint.Checkpoint, stage: str) -> bool:
     return "ledger" not in saved.notes or stage in build(TrainState, saved.notes["ledger"]).finished
 
 
+def _train_state(notes: Mapping[str, Any], file: Path) -> TrainState:
+    return build(TrainState, notes.get("ledger"), f"{file}: ledger")
+
+
 def _policy_notes(file: Path) -> Mapping[str, Any]:
     return checkpoint.read(file, tensors=False).notes
 
@@ -116,23 +121,29 @@ class Run:
     def __init__(
         self,
         folder: RunFolder,
-        notes: Mapping[str, Any],
-        wandb: WandbLog,
-        *,
+        wandb: WandbConfig,
         save_seconds: float,
         began: float,
+        sim: EnvConfig | None = None,
         read_notes: Callable[[Path], Mapping[str, Any]] = _policy_notes,
     ) -> None:
-        """`notes` go into every checkpoint. `began` is the command's start, by `time.monotonic`."""
-        self._read_notes = read_notes
-        self.folder, self.notes, self._save_seconds = folder, dict(notes), save_seconds
+        """`began` is the command's start, by `time.monotonic`. Every checkpoint names `sim`."""
+        self._wandb, self._read_notes = WandbLog(wandb, folder), read_notes
+        self.folder, self._save_seconds = folder, save_seconds
+        self.notes: dict[str, Any] = {"sim": dump(sim, EnvConfig)} if sim else {}
         self.state = self._saved_state()
         if checkpoint_path(folder.path, "latest").exists():
             progress.say(f"Resuming {folder.path}")
         self.summary: dict[str, Any] | None = None
         self.clock = Clock(self.state.seconds)
-        self._wandb, self._unreported = wandb, dict(_WARNINGS)
+        self._unreported = dict(_WARNINGS)
         self._origin, self._saved = began - self.state.wall_seconds, time.monotonic()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._wandb.close(self.summary)
 
     def rewind(self) -> None:
         """Go back to the last save, in all but the time that has been spent."""
@@ -225,9 +236,7 @@ class Run:
         state = TrainState()
         if (latest := checkpoint_path(self.folder.path, "latest")).exists():
             try:
-                state = build(
-                    TrainState, self._read_notes(latest).get("ledger"), f"{latest}: ledger"
-                )
+                state = _train_state(self._read_notes(latest), latest)
             except HoneError as error:
                 raise cannot_resume(str(error)) from error
         for partial in (self.folder.path / checkpoint.FOLDER).glob(".tmp*"):
@@ -261,24 +270,6 @@ def earlier_summary(folder: RunFolder) -> dict[str, Any] | None:
         return None
     progress.say(f"{folder.path} has finished already. To train further, use it as checkpoint=.")
     return dict(read_json(file))
-
-
-@contextmanager
-def open_run(
-    folder: RunFolder,
-    notes: Mapping[str, Any],
-    wandb: WandbConfig,
-    *,
-    save_seconds: float,
-    began: float,
-    read_notes: Callable[[Path], Mapping[str, Any]] = _policy_notes,
-) -> Iterator[Run]:
-    log, run = WandbLog(wandb, folder), None
-    try:
-        run = Run(folder, notes, log, save_seconds=save_seconds, began=began, read_notes=read_notes)
-        yield run
-    finally:
-        log.close(run.summary if run else None)
 
 
 class _Figures(dict[str, float]):

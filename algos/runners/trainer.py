@@ -121,9 +121,8 @@ class LocalTrainer:
             self._saved = read(checkpoint_path(self.folder, name))
         else:
             self._saved, self.state = read_latest(self.folder) or (None, TrainState())
-        self.policy = memory.place(
-            self._saved.policy() if self._saved else self._new_policy(), self.device
-        )
+        policy = self._saved.policy() if self._saved else self._new_policy()
+        self.policy = memory.place(policy, self.device)
         self._saved = self._saved and replace(self._saved, weights={})
 
     def load_demonstrations(self) -> Snapshots:
@@ -139,9 +138,8 @@ class LocalTrainer:
         elif config.imitation.steps and not config.checkpoint:
             mixture = mixed_in([], self.expert_demonstrations(), 1)
         if config.co_train:
-            mixture = mixed_in(
-                mixture, self.stored_demonstrations(config.co_train.src), config.co_train.share
-            )
+            second = self.stored_demonstrations(config.co_train.src)
+            mixture = mixed_in(mixture, second, config.co_train.share)
         episodes = [episode for part, _ in mixture for episode in without_frames(part)]
         if imitates:
             self.fit_statistics(episodes, self.env.tasks)
@@ -150,9 +148,7 @@ class LocalTrainer:
             self.demonstrations = self.with_own_successes(mixture) if config.retrains else mixture
         if not along:
             return {}
-        return demonstrations.demonstration_snapshots(
-            self.env, episodes or self.expert_demonstrations()
-        )
+        return demonstrations.snapshots_along(self.env, episodes or self.expert_demonstrations())
 
     def fit_statistics(self, episodes: Sequence[Episode], tasks: Sequence[TaskInfo]) -> None:
         """A checkpoint keeps its own, and must be able to tell the instructions apart."""
@@ -180,9 +176,7 @@ class LocalTrainer:
             say(f"Rendering {settings.scenes} still scenes to ground the vision on")
             self.learner = grounding_learner(vision, self.env, settings, config.seed)
         else:
-            say(
-                f"Collecting {settings.scenes} frames, to train the vision on the simulator's state"
-            )
+            say(f"Collecting {settings.scenes} frames to train the vision on the simulator's state")
             episodes = [e for part, _ in self.demonstrations for e in without_frames(part)]
             self.learner = estimation_learner(vision, self.env, episodes, settings, config.seed)
         return self.learner
@@ -200,9 +194,7 @@ class LocalTrainer:
             say(f"Imitating {sum(len(part) for part, _ in mixture)} demonstrations")
         cache, limit = config.memory.dataset_cache(self.folder), config.memory.micro_batch
         encoded = partial(Examples.of, self.policy, micro_batch=limit, cache=cache)
-        cloning = behaviour_cloning(
-            self.policy, [(encoded(part), share) for part, share in mixture]
-        )
+        cloning = behaviour_cloning(self.policy, [(encoded(own), share) for own, share in mixture])
         settings = config.imitation.scaled_for(self.own_success)
         self.learner = SupervisedLearner(
             cloning, settings, config.seed, self.strategy, soap=settings.soap

@@ -121,8 +121,6 @@ class _ScoreFolder(Destination):
             return "is not what score wrote"
         if not (others := there - {*FILES}):
             return ""
-        return (
-            super().why_not_replaceable()
-            if self.copy
-            else f"holds {min(others)}, which is no score"
-        )
+        if self.copy:
+            return super().why_not_replaceable()
+        return f"holds {min(others)}, which is no score"

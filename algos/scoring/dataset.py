@@ -29,6 +29,7 @@ from vla.words import counted
 
 _BATCH, _BATCH_BYTES = 8, 2**27
 _DRAWN_CURVES = 200
+_REWARD_KEYS = ("outcome", "shaping", "weight", "gamma", "threshold", "patience")
 ClipToScore = tuple[int, Episode, Clip, NDArray[np.int64]]
 """An episode's number, the episode without its frames, the frames to score, and their steps."""
 
@@ -53,9 +54,8 @@ def score_dataset(config: ScoreConfig, dataset: Dataset, out: Destination | None
         readable = {n: curve for n, curve in curves.items() if curve.assessment.readable.any()}
         if not readable:
             raise HoneError("None of the critic's replies could be read. Try another model.")
-        summary = overall([*curves.values()]) | {
-            "unreadable_backwards": scorer.unreadable_backwards
-        }
+        summary = overall([*curves.values()])
+        summary["unreadable_backwards"] = scorer.unreadable_backwards
         if count := summary["unreadable"]:
             scorer.note(f"Replies that could not be read, and are left out: {count:,}.")
         if count := summary["unreadable_episodes"]:
@@ -67,19 +67,15 @@ def score_dataset(config: ScoreConfig, dataset: Dataset, out: Destination | None
             return summary
         summary["out"] = str(out.path)
         if writing:
-            summary["rewards"] = _reward_settings(scorer.reward)
+            summary["rewards"] = {key: getattr(scorer.reward, key) for key in _REWARD_KEYS}
         files = _files(config, dataset, curves, summary)
         if writing:
             output, attribution = writing
-            rule = ", ".join(
-                f"{key}={value}" for key, value in _reward_settings(scorer.reward).items()
-            )
+            rule = ", ".join(f"{key}={value}" for key, value in summary["rewards"].items())
             output = replace(
                 output,
                 settings=[*output.settings, f"The rewards are a critic's, by hone score: {rule}"],
-                transform=lambda number, episode: _relabelled(
-                    episode, curves[number], scorer.reward
-                ),
+                transform=lambda n, episode: _relabelled(episode, curves[n], scorer.reward),
                 files=files,
             )
             selections = [EpisodeSelection(dataset, [*readable], selection.valid)]
@@ -191,11 +187,6 @@ def _relabelled(episode: Episode, curve: ProgressCurve, reward: CriticReward) ->
     extras |= {name: values[: len(ended)] for name, values in columns.items() if values is not None}
     instruction = episode.instruction if episode.full_instruction else curve.instruction
     return replace(ended, instruction=instruction, extras=extras)
-
-
-def _reward_settings(reward: CriticReward) -> dict[str, Any]:
-    keys = ("outcome", "shaping", "weight", "gamma", "threshold", "patience")
-    return {key: getattr(reward, key) for key in keys}
 
 
 def _files(

@@ -61,21 +61,16 @@ class Scorer:
         keys = [self._key(clip) for clip in inputs]
         new = {key: clip for key, clip in zip(keys, inputs, strict=True) if key not in self._cache}
         for key, assessment in zip(new, self.critic([*new.values()]) if new else (), strict=True):
-            rows = np.stack(
-                [row for row in (assessment.progress, assessment.done) if row is not None]
-            )
-            self._cache[key] = np.where(assessment.readable, rows, np.nan).astype(
-                np.float32, order="C"
-            )
+            rows = [row for row in (assessment.progress, assessment.done) if row is not None]
+            masked = np.where(assessment.readable, np.stack(rows), np.nan)
+            self._cache[key] = masked.astype(np.float32, order="C")
         return [Assessment(*self._cache[key]) for key in keys]
 
     def vroc(self, clips: Sequence[Clip]) -> list[float]:
         """1 if progress only falls when a clip is played backwards."""
         backwards = [clip[np.arange(len(clip))[::-1]] for clip in clips]
         assessments = self(backwards)
-        self.unreadable_backwards += sum(
-            int((~assessment.readable).sum()) for assessment in assessments
-        )
+        self.unreadable_backwards += sum(int((~one.readable).sum()) for one in assessments)
         return [voc(-assessment.progress) for assessment in assessments]
 
     @contextmanager
@@ -91,9 +86,7 @@ class Scorer:
             yield
         except (UnreachableError, KeyboardInterrupt) as stop:
             kept = "Nothing was written."
-            if readable := {
-                key: rows for key, rows in self._cache.items() if np.isfinite(rows).any()
-            }:
+            if readable := {key: x for key, x in self._cache.items() if np.isfinite(x).any()}:
                 write_bytes(file, save(readable))
                 kept = f"The scores so far are kept in {file}, and the same command resumes."
             if isinstance(stop, UnreachableError):

@@ -14,7 +14,7 @@ from torch import Tensor
 from algos.feature_cache import EpisodeEncoder, FeatureCache, Features
 from algos.optim import Terms, loss_term, zeroed
 from algos.strategy import Strategy
-from algos.supervised.lazy_frames import with_lazy_frames
+from algos.supervised.dataset_split import with_lazy_frames
 from algos.supervised.trainer import FitConfig, SupervisedObjective
 from vla.config import Fraction, Positive, Texts
 from vla.data.columns import returns_to_go
@@ -187,11 +187,9 @@ class MixedBehaviourCloning(BehaviourCloning):
 
 
 def behaviour_cloning(policy: Policy, parts: Sequence[tuple[Examples, float]]) -> BehaviourCloning:
-    return (
-        MixedBehaviourCloning(policy, parts)
-        if len(parts) > 1
-        else BehaviourCloning(policy, parts[0][0])
-    )
+    if len(parts) > 1:
+        return MixedBehaviourCloning(policy, parts)
+    return BehaviourCloning(policy, parts[0][0])
 
 
 def _shared(frames: np.ndarray) -> Tensor:

@@ -1,8 +1,9 @@
 """The episodes of an offline run: which are trained on, which are held out, and their rewards."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -104,3 +105,30 @@ def split(
             f"more{' successes' * successes_only}, or set valid=0.\n{dataset.skip_log()}".strip()
         )
     return DatasetSplit(((dataset, train),), spec), DatasetSplit(((dataset, valid),), spec)
+
+
+def with_lazy_frames(
+    episodes: Iterable[Episode],
+) -> Iterator[tuple[Episode, Callable[[], Episode] | None]]:
+    """Each episode of a DatasetSplit without its frames, and a function that reads it with them.
+
+    Any other episodes come as they are, with None.
+    """
+    if not (isinstance(episodes, DatasetSplit) and episodes.spec.cameras):
+        yield from ((episode, None) for episode in episodes)
+        return
+    for dataset, numbers in episodes.parts:
+        aligned = episodes.alignment(dataset)
+        for number in (number for number in numbers if number not in dataset.skipped):
+            alone = replace(episodes, parts=((dataset, [number]),))
+            found: Iterable[Episode]
+            try:
+                found = [episodes.prepared(aligned(dataset.stream(number)[0]))]
+            except HoneError:  # Reading it whole skips it, or raises with what to do about it.
+                found = alone
+            yield from ((replace(episode, frames={}), partial(_only, alone)) for episode in found)
+
+
+def _only(single: DatasetSplit) -> Episode:
+    (episode,) = single
+    return episode

@@ -36,9 +36,8 @@ def from_expert(env: Env, per_task: int, seed: int, stride: int = 1) -> list[Epi
     for attempt in range(_ROUNDS):
         starts = [s for s in picker.pick(attempt * count, count) if len(found[s.task]) < per_task]
         for first in range(0, len(starts), size):  # Joining a rollout's frames copies them.
-            for episode in roll_out(
-                env, ExpertActor(env), starts[first : first + size], keep
-            ).episodes():
+            rollout = roll_out(env, ExpertActor(env), starts[first : first + size], keep)
+            for episode in rollout.episodes():
                 found[episode.task] += [episode] if episode.success else []
         if not (short := [name for name, own in found.items() if len(own) < per_task]):
             return [episode for own in found.values() for episode in own[:per_task]]
@@ -58,9 +57,7 @@ def paraphrases(episodes: Sequence[Episode], tasks: Sequence[TaskInfo]) -> list[
     return [*groups, *([text] for text in others)]
 
 
-def demonstration_snapshots(
-    env: Env, episodes: Sequence[Episode]
-) -> dict[str, list[tuple[float, ...]]]:
+def snapshots_along(env: Env, episodes: Sequence[Episode]) -> dict[str, list[tuple[float, ...]]]:
     """By task, a snapshot before each action of those `episodes` that succeed when replayed."""
     fix = "Set starts.along_demonstrations=0"
     if not isinstance(env, HasSnapshots):
@@ -117,10 +114,8 @@ def mixed_in(mixture: Mixture, episodes: Demonstrations, share: float) -> Mixtur
     """With `episodes` as that share of it, if there are any."""
     if not len(episodes):
         return mixture
-    return [
-        *((own, part * (1 - share)) for own, part in mixture),
-        (episodes, share if mixture else 1),
-    ]
+    rest: Mixture = [(own, part * (1 - share)) for own, part in mixture]
+    return [*rest, (episodes, share if mixture else 1)]
 
 
 def without_frames(episodes: Demonstrations) -> list[Episode]:
@@ -189,9 +184,6 @@ def from_policy(
         rollout = roll_out(env, actor, picker.pick(first, min(env.num_envs, count - first)), keep)
         store_valid(store, rollout, first)
     with open_dataset(folder) as dataset:
-        successes = [
-            number for number, episode in dataset.episodes(frames=False) if episode.success
-        ]
-    return StoredEpisodes(str(folder.absolute()), policy.spec, None, successes), len(
-        successes
-    ) / count
+        successes = [n for n, episode in dataset.episodes(frames=False) if episode.success]
+    stored = StoredEpisodes(str(folder.absolute()), policy.spec, None, successes)
+    return stored, len(successes) / count

@@ -28,7 +28,7 @@ class FitConfig(Tracked):
     """Peak learning rate, with a short warm-up and a cosine decay to zero."""
 
     def scaled_for(self, success: float) -> Self:
-        """For a policy that has this success lr to lose. A perfect one takes a tenth of `lr`."""
+        """For a policy that has this success rate to lose. A perfect one takes a tenth of `lr`."""
         return replace(self, lr=self.lr * 0.1**success)
 
 
@@ -46,9 +46,7 @@ class SupervisedObjective(nn.Module, ABC):
         self, batch: Any, strategy: Strategy
     ) -> tuple[Sequence[Callable[[], Terms]], Tensors]:
         """This rank's share of `batch` in parts that fit, for `Optimizer.accumulate`."""
-        assert strategy.size == 1, (
-            "only an objective that can split its batch can have several learners"
-        )
+        assert strategy.size == 1, "several learners need an objective that can split its batch"
         return [partial(self, batch)], {}
 
 

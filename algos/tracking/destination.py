@@ -130,12 +130,10 @@ class Destination:
     def why_not_replaceable(self) -> str:
         """Why what is there may never be replaced, if it may not."""
         if not self.single:
-            parts = next(
-                (allowed for mark, allowed in _PARTS.items() if (self.path / mark).is_file()), None
-            )
-            if parts is None:
+            marks = [mark for mark in _PARTS if (self.path / mark).is_file()]
+            if not marks:
                 return "is no dataset of a kind that Hone writes"
-            if strays := self.names() - parts - {*DOC_FILES, *self.besides}:
+            if strays := self.names() - _PARTS[marks[0]] - {*DOC_FILES, *self.besides}:
                 return f"holds {min(strays)}, which is no part of a dataset"
         if manifest.read(self.manifest) is not None:
             return ""
@@ -216,9 +214,7 @@ class Destination:
                 continue
             stem, suffix = os.path.splitext(name)
             names = (f"{stem}.previous{f'-{n}' * (n > 1)}{suffix}" for n in count(1))
-            free = next(
-                candidate for candidate in names if not os.path.lexists(home.doc_file(candidate))
-            )
+            free = next(one for one in names if not os.path.lexists(home.doc_file(one)))
             shutil.copy2(old, home.doc_file(free))
             say(f"The old {name} may have been edited, and is kept as {self.doc_file(free)}.")
 
@@ -232,9 +228,7 @@ def _within(path: Path, folder: Path) -> bool:
     """By inode, since some file systems ignore case."""
     target = Path(os.path.realpath(path))
     above = filter(os.path.exists, (target, *target.parents))
-    return os.path.exists(folder) and any(
-        os.path.samefile(candidate, folder) for candidate in above
-    )
+    return os.path.exists(folder) and any(os.path.samefile(one, folder) for one in above)
 
 
 def _clear_abandoned(stage: Path) -> None:

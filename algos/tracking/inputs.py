@@ -19,17 +19,8 @@ from vla.fingerprint import of_files
 MOVABLE = ("checkpoint", "src", "twin", "targets", "instructions", "reference")
 """Inputs that may be given under another path, since only their content is used."""
 _MAX_FILES = 200_000
-_NOT_CONTENT = (
-    ".md",
-    ".html",
-    ".log",
-    ".lock",
-    PARTIAL,
-    "license",
-    "notice",
-    "thumbs.db",
-    "desktop.ini",
-)
+_NOT_CONTENT = (".md", ".html", ".log", ".lock", PARTIAL, "license", "notice")
+_SYSTEM_FILES = ("thumbs.db", "desktop.ini")
 Files = dict[str, Path]
 
 
@@ -77,7 +68,7 @@ def _walk(path: Path, out: Path) -> Iterator[Path]:
         seen.add(real)
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         for name in sorted(names):
-            spare = name.startswith(".") or name.lower().endswith(_NOT_CONTENT)
+            spare = name.startswith(".") or name.lower().endswith(_NOT_CONTENT + _SYSTEM_FILES)
             if not spare and os.path.isfile(file := Path(folder, name)):
                 yield file
 

@@ -122,10 +122,7 @@ class RobotAdapter:
         spec, wanted = self.spec, policy.action
         if {camera.name for camera in policy.cameras} <= self.robot.active_cameras.keys():
             spec = replace(spec, cameras=policy.cameras)
-        if all(
-            field.name in available and available[field.name].agrees(field)
-            for field in policy.state
-        ):
+        if all(f.name in available and available[f.name].agrees(f) for f in policy.state):
             spec, self._parts = (replace(spec, state=policy.state), [f.name for f in policy.state])
         if (wanted.names, wanted.units) == (spec.action.names, spec.action.units):
             if self.robot.cartesian and wanted.relative:

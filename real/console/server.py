@@ -135,10 +135,8 @@ def _keys(body: bytes) -> tuple[str, list[float], set[str], bool] | None:
 
 def _answer(body: bytes) -> str | None:
     with suppress(ValueError, TypeError, KeyError, RecursionError):
-        if isinstance(text := json.loads(body)["text"], str) and text not in (
-            *REQUESTS,
-            *EPISODE_BUTTONS,
-        ):
+        text = json.loads(body)["text"]
+        if isinstance(text, str) and text not in (*REQUESTS, *EPISODE_BUTTONS):
             return text
     return None
 

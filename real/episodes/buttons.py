@@ -23,7 +23,7 @@ class EpisodeButtons:
         *,
         late: bool,
     ) -> None:
-        """Without `late_labels`, a label between episodes counts only while `awaits_reset`."""
+        """Without `late`, a label between episodes counts only while `awaits_reset`."""
         self._link, self._run_status = link, run_status
         self._awaits_reset, self._late = awaits_reset, late
         self._lock, self._status = threading.Lock(), link.status()
@@ -54,11 +54,7 @@ class EpisodeButtons:
                 return
             before, self._status = self._status or status, status
             counts = before.said if before.guard == status.guard else Status().said
-            new = [
-                name
-                for name in (*LABELS, "reset")
-                if status.said.get(name, 0) > counts.get(name, 0)
-            ]
+            new = [k for k in (*LABELS, "reset") if status.said.get(k, 0) > counts.get(k, 0)]
             if new and time.monotonic() >= self._since:
                 self.pressed = self.pressed or new[0]
                 return

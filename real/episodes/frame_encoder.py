@@ -31,9 +31,8 @@ class BackgroundEncoder:
             if encoding
         }
         self._waiting: deque[Future[None]] = deque()
-        self._max_backlog = _BACKLOG_BYTES // max(
-            sum(3 * c.height * c.width for c in spec.cameras), 1
-        )
+        step_bytes = sum(3 * c.height * c.width for c in spec.cameras)
+        self._max_backlog = _BACKLOG_BYTES // max(step_bytes, 1)
 
     def add(self, readings: Mapping[str, Any]) -> None:
         waiting = self._waiting

@@ -28,9 +28,8 @@ class RunStatus:
         """Set these fields and publish. `doing` says what the run is at, or "" in an episode."""
         with self._lock:
             self._fields |= fields
-            if (
-                message := self._fields | (self.log.summary if self.log else {})
-            ) != self._published:
+            message = self._fields | (self.log.summary if self.log else {})
+            if message != self._published:
                 self._link.publish_run_status(message)
                 self._published = message
 

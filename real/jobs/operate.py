@@ -98,20 +98,17 @@ def _operate(config: OperateConfig, command: str) -> dict[str, Any]:
     assert config.out
     policy, device = None, config.cluster.claim()[1]
     if config.checkpoint or config.policy:
-        policy = load_policy(
-            config.checkpoint, config.policy, RobotAdapter(config.robot).spec, device
-        )
+        robot_spec = RobotAdapter(config.robot).spec
+        policy = load_policy(config.checkpoint, config.policy, robot_spec, device)
     spec = policy.spec if policy else None
-    critic = live_reward_critic(
-        config.reward, config.reward.build(checked_adapter(config, spec).spec)
-    )
+    reward = config.reward.build(checked_adapter(config, spec).spec)
+    critic = live_reward_critic(config.reward, reward)
     with (
         RunFolder(config.out, command, config, (*FREE_ON_RESUME, "cluster", "episodes")) as folder,
         open_robot(config, spec) as env,
     ):
-        env.reward_critic, purpose = critic, Purpose.DEMONSTRATION
-        if command == "evaluate":
-            purpose = Purpose.EVALUATION
+        env.reward_critic = critic
+        purpose = Purpose.EVALUATION if command == "evaluate" else Purpose.DEMONSTRATION
         picker = RoundRobin(env.tasks, purpose, config.seed)
         actor = paced_actor(policy, env, config.inference, explore=False) if policy else None
         store, path = store_for(config.record, folder.path, env), folder.path.absolute()

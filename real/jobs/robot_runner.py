@@ -15,12 +15,13 @@ from algos.cluster.config import RayConfig
 from algos.evaluation import Evaluation, held_out, tally
 from algos.off_policy.collector import OffPolicyCollector
 from algos.off_policy.config import OffPolicyConfig
+from algos.off_policy.loop import Collection
 from algos.off_policy.replay import ReplayBuffer
 from algos.on_policy.loop import Learner, SnapshotLearner
 from algos.rollout.episodes import Frames
 from algos.rollout.video import Video
 from algos.runners.evaluation import STAGES
-from algos.runners.off_policy import Collection, OffPolicyStage
+from algos.runners.off_policy import OffPolicyStage
 from algos.runners.on_policy import on_policy_stage
 from algos.runners.pipeline import RLStage, Runner
 from algos.runners.rewards import resolve_reward

@@ -1,19 +1,17 @@
-"""The settings of `train-real`."""
+"""The settings of `train-real`, and what it adds to `algos.defaults`."""
 
 from dataclasses import dataclass
 from typing import Annotated
 
 from algos.ahead import InferenceConfig
-from algos.defaults import option
+from algos.defaults import Data, is_off_policy, option, sim_defaults, without_simulator
 from algos.off_policy.config import OffPolicyConfig
 from algos.on_policy.config import OnPolicyConfig
 from algos.runners.config import TrainSimConfig
 from algos.runners.rewards import trains_its_critic
-from real.jobs.robot_job import (
-    RobotJob,
-)
+from real.jobs.robot_job import RobotJob
 from vla.backbones.compact import CompactConfig
-from vla.config import NonNegative, build, field_types
+from vla.config import NonNegative, build, field_types, merge
 from vla.critics.takeovers import TakeoverReward
 from vla.errors import HoneError
 from vla.modular import ModularConfig
@@ -99,6 +97,19 @@ class TrainRealConfig(TrainSimConfig, RobotJob):  # type: ignore[misc]
 
     @property
     def pretrains_in_sim(self) -> bool:
-        return self.simulate and not (
-            self.checkpoint or self.has_demonstrations or self.policy.pretrained
-        )
+        given = self.checkpoint or self.has_demonstrations or self.policy.pretrained
+        return self.simulate and not given
+
+
+def robot_defaults(data: Data) -> Data:
+    """Evaluations cost robot time, and so does waiting for a learner or for a large batch."""
+    if is_off_policy(data):
+        under: Data = {"algo": {"evaluate_every": None, "wait": False}}
+    else:
+        under = {"algo": {"episodes": 16, "minibatches": 2}} | without_simulator(data)
+    general = sim_defaults(data)
+    under |= general | {"algo": under["algo"] | general.get("algo", {})}
+    robot = data.get("robot")
+    if data.get("src") and isinstance(robot, dict) and robot.get("lerobot_units"):
+        under["read"] = {"lerobot_units": robot["lerobot_units"]}
+    return merge(under, {"evaluation": {"episodes": 20}})

@@ -15,26 +15,19 @@ from algos.jobs.train_sim import train_sim
 from algos.on_policy.config import OnPolicyConfig
 from algos.runners.config import FREE, EvaluationConfig, TrainSimConfig, settled, without_labels
 from algos.runners.pipeline import policy_stages, summarize
-from algos.runners.run import Run, checkpoint_path, earlier_summary, open_run
+from algos.runners.run import Run, checkpoint_path, earlier_summary
 from algos.runners.stages import run_stages
 from algos.tracking.folder import RunFolder
 from algos.tracking.progress import say
 from algos.twin.targets import HardLayouts
 from real.env import RobotEnv
-from real.jobs.defaults import robot_defaults
 from real.jobs.operate import OperateConfig, operate
-from real.jobs.robot_job import (
-    FREE_ON_RESUME,
-    RobotJob,
-    checked_adapter,
-    open_robot,
-)
+from real.jobs.robot_job import FREE_ON_RESUME, RobotJob, checked_adapter, open_robot
 from real.jobs.robot_runner import robot_runner, validation_cost
-from real.jobs.train_config import TrainRealConfig
+from real.jobs.train_config import TrainRealConfig, robot_defaults
 from real.nodes import TOKEN
-from sims.env import EnvConfig
 from vla.checkpoint import read
-from vla.config import all_explicit, dump
+from vla.config import all_explicit
 from vla.errors import HoneError
 from vla.spec import Spec
 
@@ -45,7 +38,7 @@ def train_real(config: TrainRealConfig, began: float | None = None) -> dict[str,
     """Run the job, or resume it, and return its summary."""
     began = time.monotonic() if began is None else began
     config = check(config)
-    notes = {"sim": dump(config.sim, EnvConfig)} if config.simulate else {}
+    sim = config.sim if config.simulate else None
     with RunFolder(config.out, "train-real", config, (*FREE, *FREE_ON_RESUME)) as folder:
         if (summary := earlier_summary(folder)) is not None:
             return summary
@@ -54,8 +47,7 @@ def train_real(config: TrainRealConfig, began: float | None = None) -> dict[str,
         if config.demonstrations:
             recorded = _demonstrate(config, folder.path / "demonstrations")
             config = replace(config, src=recorded, demonstrations=0)
-        seconds = config.save_seconds
-        with open_run(folder, notes, config.wandb, save_seconds=seconds, began=began) as run:
+        with Run(folder, config.wandb, config.save_seconds, began, sim) as run:
             with open_robot(config, _spec(config)) as env, ExitStack() as stack:
                 _announce(config, run, env)
                 runner = robot_runner(config, run, env, stack)
@@ -101,12 +93,10 @@ def _demonstrate(config: TrainRealConfig, out: Path) -> str:
 
 def _pretrain(config: TrainRealConfig, out: Path) -> str:
     say("There is no checkpoint to improve, so one is trained in the simulator first.")
-    own = ("seed", "sim", "policy", "grounding", "imitation", "memory", "save_seconds")
+    shared = ("seed", "sim", "policy", "grounding", "imitation", "memory", "save_seconds")
     base = TrainSimConfig(
         str(out),
-        **{
-            field.name: getattr(config, field.name) for field in fields(config) if field.name in own
-        },
+        **{name: getattr(config, name) for name in shared},
         algo=OnPolicyConfig(iterations=0),
         evaluation=EvaluationConfig(config.evaluation.episodes, videos=0),
         cluster=config.cluster.here(),
@@ -129,12 +119,7 @@ def _announce(config: TrainRealConfig, run: Run, env: RobotEnv) -> None:
 
 def _show_result(run: Run, env: RobotEnv) -> None:
     """On the console."""
-    results = {label: run.state.finished.get(label) for label in ("before", "after")}
-    env.run_status.update(
-        result="; ".join(
-            f"{label} RL, success in {describe(own['evaluation'])}"
-            for label, own in results.items()
-            if own
-        ),
-        report=str(run.folder.path.absolute() / "report.html"),
-    )
+    results = {k: run.state.finished.get(k) for k in ("before", "after")}
+    lines = [f"{k} RL, success in {describe(v['evaluation'])}" for k, v in results.items() if v]
+    report = run.folder.path.absolute() / "report.html"
+    env.run_status.update(result="; ".join(lines), report=str(report))

@@ -38,11 +38,9 @@ class Caller:
     def ready(self) -> bool:
         if self._kind == "msg":
             return bool(self._client.get_subscription_count())
-        return (
-            self._client.service_is_ready()
-            if self._kind == "srv"
-            else self._client.server_is_ready()
-        )
+        if self._kind == "srv":
+            return self._client.service_is_ready()
+        return self._client.server_is_ready()
 
     def poll(self) -> bool:
         """Fill in the replies that have come. Returns whether more are awaited."""

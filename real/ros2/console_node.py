@@ -131,22 +131,13 @@ class RosConsoleBackend:
 
 def _leader_offsets(gaps: list[float], robot: Robot, leader: Leader) -> list[dict[str, Any]]:
     names = robot.joints.names
-    joints = [
-        {
-            "name": name,
-            "words": f"turn it by {degrees(gap):.0f}°",
-            "near": abs(gap) <= leader.tolerance,
-        }
+    rows = [
+        (name, f"turn it by {degrees(gap):.0f}°", abs(gap) <= leader.tolerance)
         for name, gap in zip(names, gaps, strict=False)
     ]
-    return joints + [
-        {
-            "name": "gripper",
-            "words": f"open it by {gap:.0%}",
-            "near": abs(gap) <= leader.grip_tolerance,
-        }
-        for gap in gaps[len(names) :]
-    ]
+    for gap in gaps[len(names) :]:
+        rows.append(("gripper", f"open it by {gap:.0%}", abs(gap) <= leader.grip_tolerance))
+    return [{"name": name, "words": words, "near": near} for name, words, near in rows]
 
 
 def run(setup: RobotSetup, token: str, stopping: Callable[[], bool]) -> None:

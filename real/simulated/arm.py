@@ -72,9 +72,7 @@ class SimulatedArm:
         return bool(self._task.success(self.env.reading.world))
 
     def frames(self) -> dict[str, Any]:
-        return {
-            name: batch[0].numpy() for name, batch in self.env.physics.render(self._all).items()
-        }
+        return {name: own[0].numpy() for name, own in self.env.physics.render(self._all).items()}
 
     def lay_out(self, start: Start) -> None:
         """As a person would: the objects move, and the arm stays where it is."""

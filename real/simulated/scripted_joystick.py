@@ -77,16 +77,13 @@ class ScriptedJoystick:
             self._targets = np.array(status.executed[: len(self._targets)])
         if self._ticks - self._seen > 1.5 * HZ / self._robot.control_hz + 1:  # The policy is gone.
             self._wanted = None
-        running = (
-            self._begun and run_status.get("doing") == "" and status and status.state == "armed"
-        )
+        armed = status and status.state == "armed"
+        running = self._begun and run_status.get("doing") == "" and armed
         self._sure = self._sure + 1 if running and self._arm.succeeded else 0
         down, stick = {"success"} if self._sure >= _SURE else set(), np.zeros(6)
         if running and self._wanted is not None:
-            down, stick = (
-                down | {"hold", "open" if self._wanted[-1] > 0.5 else "close"},
-                self._stick,
-            )
+            down |= {"hold", "open" if self._wanted[-1] > 0.5 else "close"}
+            stick = self._stick
         elif run_status.get("doing") == AWAITING_OPERATOR:
             down.add("hold")
         elif status and status.state == "disarmed" and "operator" not in status.reason:

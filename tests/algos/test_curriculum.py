@@ -74,9 +74,7 @@ def test_stored_demonstrations_give_a_moment_before_each_action(env, tmp_path):
         store.append(episode)
     episodes = list(store)
     idle = replace(episodes[0], actions=0 * episodes[0].actions)
-    moments = demonstrations.demonstration_snapshots(
-        env, [*episodes, idle, replace(idle, start=None)]
-    )
+    moments = demonstrations.snapshots_along(env, [*episodes, idle, replace(idle, start=None)])
     assert [len(own) for own in moments.values()] == [len(episode) for episode in episodes]
     late = [Start(task, 5, snapshot=own[-3]) for task, own in moments.items()]
     rollout = roll_out(env, ExpertActor(env), late)
@@ -85,9 +83,9 @@ def test_stored_demonstrations_give_a_moment_before_each_action(env, tmp_path):
     store.append(rollout.episodes()[0])
     assert store[-1].start == late[0]
     with pytest.raises(HoneError, match="None of the 1 demonstrations succeeds"):
-        demonstrations.demonstration_snapshots(env, [idle])
+        demonstrations.snapshots_along(env, [idle])
 
 
 def test_a_simulator_without_snapshots_says_so():
     with pytest.raises(HoneError, match="cannot begin from a snapshot"):
-        demonstrations.demonstration_snapshots(PointConfig().build(), [])
+        demonstrations.snapshots_along(PointConfig().build(), [])

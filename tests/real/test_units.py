@@ -12,7 +12,7 @@ import pytest
 from algos.jobs.convert_dataset import ExportDatasetConfig, export_dataset
 from algos.supervised.dataset_checks import require_compatible
 from real.client.adapter import RobotAdapter
-from real.jobs.defaults import robot_defaults
+from real.jobs.train_config import robot_defaults
 from tests.commands import ROOT
 from tests.episodes import made_up
 from tests.peers import lerobot_python

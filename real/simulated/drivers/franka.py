@@ -85,11 +85,7 @@ class FrankaDriver(PhysicalDriver):
         read["fault"] |= self._manager.hardware_error
         joints = BROADCASTER if BROADCASTER in self.robot.joints.topic else _JOINT_BROADCASTER
         published = {"joints": joints in active, "gripper": self.due(STATE_HZ), "fault": True}
-        return {
-            name: value
-            for name, value in read.items()
-            if published.get(name, BROADCASTER in active)
-        }
+        return {name: read[name] for name in read if published.get(name, BROADCASTER in active)}
 
     def _wrench(self) -> Vector:
         """What the robot applies to its surroundings, as libfranka has it."""

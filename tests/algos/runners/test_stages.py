@@ -6,7 +6,7 @@ import pytest
 
 from algos.retry import MAX_FAILURES, Lost, RestartingLearner
 from algos.runners.config import TrainSimConfig
-from algos.runners.run import open_run
+from algos.runners.run import Run
 from algos.runners.stages import Stage, run_stages
 from algos.tracking.folder import RunFolder
 from tests.toys import point_policy
@@ -23,7 +23,7 @@ def run_with(out, *stages):
     config = TrainSimConfig(str(out))
     with (
         RunFolder(config.out, "train-sim", config, ()) as folder,
-        open_run(folder, {}, config.wandb, save_seconds=0, began=time.monotonic()) as run,
+        Run(folder, config.wandb, save_seconds=0, began=time.monotonic()) as run,
     ):
         run_stages(run, Model(), lambda: stages)
         return run.state.finished

@@ -50,7 +50,7 @@ def test_every_learner_gives_a_co_trained_dataset_its_share(new_trainer):
 
 def test_a_resumed_run_starts_along_the_same_demonstrations(new_trainer, monkeypatch):
     monkeypatch.setattr(
-        demonstrations, "demonstration_snapshots", lambda env, shown: [e.start for e in shown]
+        demonstrations, "snapshots_along", lambda env, shown: [e.start for e in shown]
     )
     fresh, resumed = (new_trainer(starts=StartsConfig(along_demonstrations=0.5)) for _ in range(2))
     resumed.state.finished["imitation"] = None
