@@ -7,6 +7,7 @@ defaults:
   - override /teleop: gamepad
   - override /operator: scripted
   - override /policy: general
+  - override /algo: dagger  # At 30 Hz, the Q-functions of algo=hil make this base worse.
 simulate: true
 robot:
   cameras: {front: {size: [64, 64]}, wrist: {size: [64, 64]}}
@@ -18,10 +19,9 @@ policy:
   backbone: {image_model: null, channels: 16, keypoints: 4, hidden: 64, text_size: 8, jitter: 0.2}
 imitation: {optimizer: adam, lr: 5e-3, batch_size: 32}
 algo:
-  agent: {scale: 0.1, relative_to: state}  # The scale is of half a joint's range.
+  agent: {scale: 0.1, std: 0.02, relative_to: state}  # The scale is of half a joint's range.
   episodes: 400
   minutes: 24
-  utd_ratio: 1
+  utd_ratio: 2
   bc_coef: 3
-  gamma: 0.98
 evaluation: {episodes: 50}

@@ -1,6 +1,9 @@
 """The simulated robot's scripted operator, who has a joystick and the console's Arm button."""
 
-from collections.abc import Mapping
+from collections import deque
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -24,6 +27,8 @@ from vla.errors import HoneError
 _BUTTONS = ("hold", "open", "close", "success")
 _SURE = 3
 """Ticks for which the task must be done before it says so."""
+_STALLED = 0.3
+"""Seconds after which fingers that close by less than a millimetre have gripped something."""
 _GAIN, _DAMPING = 0.6, 0.4
 """In joint space a stick moves the targets, which the arm trails. So it asks for this share of the
 way each step, less this share of what the arm has yet to cover. Without that, it oscillates."""
@@ -49,6 +54,8 @@ class ScriptedJoystick:
         self._wanted: Tensor | None = None
         self._stick, self._spent, self._sure, self._ticks = np.zeros(6), 0, 0, 0
         self._targets = arm.joints
+        self._closing = deque[float](maxlen=round(_STALLED * HZ))
+        """The gripper's latest widths, while it is told to close."""
         self._setup, self._begun, self._seen = setup, False, 0
 
     def begin(self, start: Start) -> None:
@@ -60,11 +67,12 @@ class ScriptedJoystick:
         self._wanted, self._seen = None, self._ticks
         if run_status.get("doing") or not self._begun or not np.isfinite(action).all():
             return
-        if run_status.get("phase") == "teleoperation":
-            self._wanted = self._arm.env.expert()[0]
-        elif run_status.get("phase") == "practice":
-            self._wanted = self._operator.act(self._as_motion(action))
-            self._spent += self._wanted is not None
+        with self._stalled_fingers_shut():
+            if run_status.get("phase") == "teleoperation":
+                self._wanted = self._arm.env.expert()[0]
+            elif run_status.get("phase") == "practice":
+                self._wanted = self._operator.act(self._as_motion(action))
+                self._spent += self._wanted is not None
         if self._wanted is not None:
             self._stick = self._as_stick(self._wanted)
 
@@ -75,6 +83,10 @@ class ScriptedJoystick:
         self._ticks += 1
         if status and status.executed and not self._robot.cartesian:
             self._targets = np.array(status.executed[: len(self._targets)])
+        if status and status.executed and status.executed[-1] < 0.5:
+            self._closing.append(self._arm.width)
+        else:
+            self._closing.clear()
         if self._ticks - self._seen > 1.5 * HZ / self._robot.control_hz + 1:  # The policy is gone.
             self._wanted = None
         armed = status and status.state == "armed"
@@ -91,6 +103,19 @@ class ScriptedJoystick:
             if not status.holds and self._ticks % 10 == 0:
                 ask_safety(self._setup, "arm")
         return self._device.write(stick, down)
+
+    @contextmanager
+    def _stalled_fingers_shut(self) -> Iterator[None]:
+        """To the expert, which would wait for ever on a jaw that has a cube by its corners."""
+        env, widths = self._arm.env, self._closing
+        true = env.reading
+        if len(widths) == widths.maxlen and widths[0] - widths[-1] < 0.001:
+            shut = replace(true.world, gripper_width=torch.zeros(1))
+            env.reading = replace(true, world=shut)
+        try:
+            yield
+        finally:
+            env.reading = true
 
     def _as_motion(self, action: Vector) -> Tensor:
         """In the simulator's own actions, which are the tool's."""
