@@ -113,7 +113,7 @@ class GeneralBackbone(Backbone):
         return torch.cat([inputs, text, self.mlp(inputs, text)], -1), penalty
 
     def augment(self, encoded: Tensors) -> Tensors:
-        noisy = {
+        noisy: Tensors = {
             key: encoded[key] + self._jitter * torch.randn_like(encoded[key])
             for key in ("estimate", "state")
             if key in encoded
