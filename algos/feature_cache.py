@@ -1,6 +1,9 @@
 """A cache of the frozen encoder's features, so that no epoch encodes an observation again."""
 
 import math
+import os
+import tempfile
+import weakref
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,16 +12,71 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from algos.row_file import FileRows, RowFile
+from vla.files import cannot_write
 from vla.observation import Observation
 from vla.policy import Policy, Tensors, join, moved, nest, take, unnest
 
 _SMALL_BYTES = 2**26
 
 
+class _RowFile:
+    """Batches of tensors in a temporary file, from which single rows are read.
+
+    The file has no name, so it goes with this object or its process, however that ends.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        try:
+            self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+        except OSError as error:
+            raise cannot_write(folder, error) from error
+        weakref.finalize(self, self._file.close)
+
+    def add(self, tensors: Tensors) -> "_FileRows":
+        columns = [_as_bytes(tensor) for tensor in tensors.values()]
+        offset = self._file.tell()
+        try:
+            self._file.write(torch.cat(columns, 1).numpy().data)
+            self._file.flush()
+        except OSError as error:
+            raise cannot_write(self._folder, error) from error
+        layout = {name: (own.shape[1:], own.dtype) for name, own in tensors.items()}
+        return _FileRows(self, offset, layout)
+
+    def read_into(self, row: Tensor, offset: int) -> None:
+        os.preadv(self._file.fileno(), [row.numpy().data], offset)
+
+
+@dataclass(frozen=True)
+class _FileRows:
+    file: _RowFile
+    offset: int
+    layout: dict[str, tuple[torch.Size, torch.dtype]]
+    """The shape and dtype of one row of each tensor."""
+
+    def __getitem__(self, rows: Tensor) -> Tensors:
+        sizes = [shape.numel() * dtype.itemsize for shape, dtype in self.layout.values()]
+        data = torch.empty(len(rows), sum(sizes), dtype=torch.uint8)
+        for place, row in zip(data, rows.tolist(), strict=True):
+            self.file.read_into(place, self.offset + row * len(place))
+        found = {}
+        for (name, (shape, dtype)), part in zip(
+            self.layout.items(), data.split(sizes, 1), strict=True
+        ):
+            found[name] = torch.empty(len(rows), *shape, dtype=dtype)
+            _as_bytes(found[name]).copy_(part)
+        return found
+
+
+def _as_bytes(tensor: Tensor) -> Tensor:
+    """[N, bytes]. It shares the memory of a contiguous tensor on the CPU."""
+    return tensor.cpu().contiguous().view(-1).view(torch.uint8).view(len(tensor), -1)
+
+
 @dataclass(frozen=True)
 class _OnDisk:
-    rows: FileRows
+    rows: _FileRows
     instructions: list[str] | None
     """With these, the rows are an observation's state and images. Otherwise they are encoded."""
 
@@ -190,8 +248,8 @@ class DatasetCache(FeatureCache):
         self._shrinks = True
 
     @cached_property
-    def _file(self) -> RowFile:
-        return RowFile(self._folder)
+    def _file(self) -> _RowFile:
+        return _RowFile(self._folder)
 
     def reserve(self, size: int) -> None:
         self._memory -= size

@@ -6,9 +6,8 @@ from dataclasses import fields, replace
 from typing import Any
 
 from algos.defaults import offline_defaults, with_defaults
-from algos.runners.config import FREE, TrainSimConfig, settled, without_labels
+from algos.runners.config import FREE, TrainOfflineConfig, TrainSimConfig, settled, without_labels
 from algos.runners.offline import OfflineRunner
-from algos.runners.offline_config import TrainOfflineConfig
 from algos.runners.run import Run, earlier_summary
 from algos.runners.stages import run_stages
 from algos.tracking.folder import RunFolder

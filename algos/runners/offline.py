@@ -24,9 +24,8 @@ from algos.rollout.episodes import Keep, roll_out
 from algos.rollout.recording import FOLDER
 from algos.rollout.starts import Purpose, RoundRobin
 from algos.runners.checkpoint_selection import CheckpointSelection
-from algos.runners.config import TrainSimConfig
+from algos.runners.config import TrainOfflineConfig, TrainSimConfig
 from algos.runners.evaluation import EvaluationStages, SimEvaluator, report
-from algos.runners.offline_config import TrainOfflineConfig
 from algos.runners.pipeline import grounding_stage
 from algos.runners.run import Run, cannot_resume, checkpoint_path
 from algos.runners.stages import Stage

@@ -44,7 +44,7 @@ def score_video(
     scorer = Scorer(
         config, cameras, "Name each camera's video or folder as the reward critic does."
     )
-    if max(reel.times[-1] for reel in footage.cameras.values()) > footage.times[-1] + _SECONDS:
+    if max(own.times[-1] for own in footage.cameras.values()) > footage.times[-1] + _SECONDS:
         scorer.note(f"One camera stops at {footage.times[-1]:.1f} s, so scoring stops there.")
     every = config.spacing(footage.fps, max(round(_SECONDS * footage.fps), 1))
     if every < config.least_spacing(last):
