@@ -69,7 +69,7 @@ class Readings:
 
     def outside(self) -> str:
         at, space = self.position, self._space
-        if at is not None and (np.abs(at - space.clamp(at)) > space.lead).any():
+        if at is not None and space.far_outside(at):
             return f"the arm is at {at.round(2).tolist()}, outside its limits; move it in by hand"
         return ""
 

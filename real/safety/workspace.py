@@ -13,6 +13,8 @@ from real.safety.kinematics import ForwardKinematics
 from vla.errors import HoneError
 
 _DAMPING = 1e-4
+_BOX_TOLERANCE = 0.04
+"""Metres. A jaw that swings while the tool is tilted can come that far outside the box."""
 
 
 class Workspace:
@@ -62,6 +64,11 @@ class Workspace:
     def violation(self, point: Vector) -> float:
         """Metres by which the fingertips are outside their box, which `clamp` may fail to reach."""
         return 0.0
+
+    def far_outside(self, point: Vector) -> bool:
+        """Whether the arm is too far beyond its limits to be commanded back inside."""
+        beyond = np.abs(point - point.clip(self.low, self.high)) > self.lead
+        return bool(beyond.any()) or self.violation(point) > _BOX_TOLERANCE
 
     def limit_speed(self, motion: Vector, seconds: float) -> Vector:
         """`motion`, scaled down so that it keeps to the speed limits over `seconds`."""

@@ -150,3 +150,13 @@ def test_no_joint_targets_take_the_fingertips_out_of_their_box(seed):
             assert cell.step([*wanted, 1]).state == "armed"
     tips = np.array([space.fingertips(command.target) for command in cell.commands])
     assert -0.02 < np.maximum(tool.low - tips, tips - tool.high).max() < 1e-4
+
+
+def test_a_jaw_that_swings_below_the_box_is_no_reason_to_stop():
+    """Stretched out and tilted, it takes the wrist more than `lead` to lift that jaw by 2 cm."""
+    space, tilted = workspace_of(robot("so101")), np.array([-0.774, 1.404, -1.672, 1.325, -2.582])
+    space.set_opening(0.5)
+    assert (np.abs(space.clamp(tilted) - tilted) > space.lead).any()
+    assert not space.far_outside(tilted)
+    assert space.far_outside(tilted + np.array([0, 0.2, 0, 0, 0]))
+    assert space.far_outside(np.array([2.2, *space.home[1:]]))
