@@ -27,7 +27,7 @@ from algos.rollout.collector import LocalCollector
 from sims.env import Step
 from sims.mujoco.env import MujocoConfig
 from sims.mujoco.physics import MujocoPhysics
-from sims.mujoco.scene_renderer import SceneRenderer
+from sims.mujoco.render import SceneRenderer
 from sims.scene import Scene
 from sims.tabletop import TabletopEnv
 from vla.critics.reward import EnvReward

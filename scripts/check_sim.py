@@ -16,8 +16,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Annotated
 
 from algos.cluster.local import ClusterConfig
-from sims.conformance.sheet import sheet
-from sims.conformance.suite import CHECKS, Report, Suite, require_names
+from sims.conformance.suite import CHECKS, Report, Suite, require_names, sheet
 from sims.env import EnvConfig
 from sims.mujoco.env import MujocoConfig
 from vla import config

@@ -1,5 +1,6 @@
-"""End-effector control: from a policy's action to joint targets."""
+"""From a policy's action to joint targets: end-effector control, latency and unfinished motion."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -95,3 +96,55 @@ class EndEffectorController:
         else:
             change = ik.solve(jacobian, twist, _POSTURE_GAIN * (self._home.joints - now.joints))
         return (now.joints + ik.limit(change, max_change)).clamp(low, high)
+
+
+class Delay:
+    """Holds back each env's commands [B, 7] by its own time, of at most `longest` seconds.
+
+    A delay of part of a step blends two commands, in the shares of the step that each would hold.
+    """
+
+    def __init__(self, count: int, longest: float, hz: float, device: torch.device) -> None:
+        self._hz, self._ages = hz, torch.arange(1 + math.ceil(longest * hz), device=device)
+        self._sent = torch.zeros(count, len(self._ages), 7, device=device)
+        self._shares = torch.zeros(count, len(self._ages), 1, device=device)
+
+    def begin(self, rows: Tensor, seconds: Tensor | None, opening: Tensor) -> None:
+        """Until their first command arrives, these envs keep still, with the gripper as it is."""
+        if seconds is not None:
+            late = self._hz * seconds[:, None]
+            self._shares[rows, :, 0] = (1 - (late - self._ages).abs()).clamp(min=0)
+            self._sent[rows] = 0
+            self._sent[rows, :, 6] = opening[:, None]
+
+    def __call__(self, commands: Tensor) -> Tensor:
+        """What arrives in the step in which `commands` are sent. With no latency, they do."""
+        if len(self._ages) == 1:
+            return commands
+        self._sent = torch.cat([commands[:, None], self._sent[:, :-1]], 1)
+        return (self._shares * self._sent).sum(1)
+
+
+class Carry:
+    """Adds what is left of one step's motion to the next, as a robot's safety node does. A blocked
+    tool has no wind-up, since no more is carried over than it has just moved."""
+
+    def __init__(self, now: PhysicsReading) -> None:
+        self._position, self._turn = now.world.tool_position, now.world.tool_quaternion
+        self._asked = self._position.new_zeros(len(self._position), 6)
+        self._begun = torch.zeros_like(self._asked[:, :1])
+
+    def begin(self, rows: Tensor) -> None:
+        self._begun[rows] = 0
+
+    def __call__(self, now: PhysicsReading, motion: Tensor) -> Tensor:
+        """The motions [B, 6] that are asked of the tool, once in each step."""
+        position, turn = now.world.tool_position.clone(), now.world.tool_quaternion.clone()
+        turned = rotations.to_rotvec(rotations.multiply(turn, rotations.inverse(self._turn)))
+        moved = torch.stack([position - self._position, turned], 1)
+        left = self._asked.view_as(moved) - moved
+        length = left.norm(dim=-1, keepdim=True).clamp(min=1e-9)
+        coming = left * (moved.norm(dim=-1, keepdim=True) / length).clamp(max=1)
+        self._asked = motion + torch.where(self._begun > 0, coming.flatten(1), 0.0)
+        self._position, self._turn, self._begun = position, turn, torch.ones_like(self._begun)
+        return self._asked

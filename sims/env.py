@@ -15,6 +15,12 @@ from vla.observation import LabelledScenes, Observation
 from vla.policy import PolicyConfig
 from vla.spec import Spec
 
+MAX_ENVS, MAX_WORKER_ENVS = 65_536, 4096
+"""The most envs in one batched scene, and in worker processes."""
+MAX_IMAGE_SIZE = 4096
+MAX_FRAME_BYTES = 16 * 10**9
+"""The most bytes in one observation of the whole batch."""
+
 
 class TaskInfo(Protocol):
     """What the loops need to know of a task."""
@@ -27,7 +33,6 @@ class TaskInfo(Protocol):
 
     def wordings(self) -> Sequence[str]:
         """Paraphrases of the instruction, for training."""
-        ...
 
 
 @dataclass(frozen=True)
@@ -188,25 +193,39 @@ class EnvConfig(Tracked, ABC):
         return any(own.name == "num_envs" for own in fields(self))
 
 
+def require_within_limits(
+    num_envs: int | None, image_size: int | None, cameras: int, max_envs: int = MAX_ENVS
+) -> None:
+    """For a config to call before anything is made. None is a default that the simulator picks."""
+    if num_envs and num_envs > max_envs:
+        raise HoneError(f"num_envs may be at most {max_envs:,}, not {num_envs:,}. Lower it.")
+    if image_size and image_size > MAX_IMAGE_SIZE:
+        raise HoneError(
+            f"image_size may be at most {MAX_IMAGE_SIZE:,}, not {image_size:,}. Lower it."
+        )
+    if (frames := 3 * (num_envs or 1) * (image_size or 0) ** 2 * cameras) > MAX_FRAME_BYTES:
+        raise HoneError(
+            f"One frame from each camera of each env would take {frames / 1e9:,.0f} GB, and the "
+            f"limit is {MAX_FRAME_BYTES / 1e9:.0f} GB. Lower sim.num_envs or sim.image_size."
+        )
+
+
 @runtime_checkable
 class HasExpert(Protocol):
     def expert(self) -> Tensor:
         """[B, A]: what each task's scripted expert would do now."""
-        ...
 
 
 @runtime_checkable
 class HasScenes(Protocol):
     def scenes(self, starts: Sequence[Start]) -> LabelledScenes:
         """A static scene for each start, labelled for every task. It ends all running episodes."""
-        ...
 
 
 @runtime_checkable
 class HasSnapshots(Protocol):
     def snapshots(self) -> list[tuple[float, ...]]:
         """Each env's state, as a `Start.snapshot` of the same task. The step count restarts."""
-        ...
 
 
 @runtime_checkable
@@ -223,14 +242,12 @@ class HasOperator(Protocol):
 
     def taken_over(self) -> Tensor:
         """bool [1, C]: the actions of the last `step` that an intervention replaced."""
-        ...
 
 
 @runtime_checkable
 class MayLackLabels(Protocol):
     def unjudged(self) -> Tensor:
         """bool [B]: the episode has ended with no success label, so it is not a known failure."""
-        ...
 
 
 @runtime_checkable
@@ -240,7 +257,6 @@ class HasOfficialStarts(Protocol):
     @property
     def official_starts(self) -> int:
         """How many there are. `Start.official` counts them from 0."""
-        ...
 
 
 @runtime_checkable
@@ -259,18 +275,15 @@ def group_of(task: TaskInfo) -> str | None:
 class HasUnseenParaphrases(Protocol):
     def unseen_wordings(self) -> Sequence[str]:
         """Held-out paraphrases of a task's instruction: none is among its `wordings`."""
-        ...
 
 
 @runtime_checkable
 class HasShifts(Protocol):
     def shifted(self) -> dict[str, EnvConfig]:
         """An EnvConfig's own Spec and tasks, under each held-out distribution shift, by name."""
-        ...
 
 
 @runtime_checkable
 class HasViewer(Protocol):
     def view(self, mask: Tensor, size: int) -> Tensor:
         """RGB uint8 [n, size, size, 3]: the envs of `mask`, drawn for people to watch."""
-        ...

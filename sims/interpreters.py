@@ -70,10 +70,7 @@ RECIPES = {
     "ogbench": Recipe(
         "OGBench's manipulation tasks on MuJoCo 3.3.0",
         pip=(
-            "ogbench==1.2.2",
-            "dm-control==1.0.28",
-            "mujoco==3.3.0",
-            "gymnasium>=1.4,<2",
+            *("ogbench==1.2.2", "dm-control==1.0.28", "mujoco==3.3.0", "gymnasium>=1.4,<2"),
             *_RASTERISER,
         ),
         check="import ogbench.manipspace.envs.cube_env",

@@ -1,16 +1,21 @@
 """The tabletop as a MuJoCo model: an arm, a table, a light, cameras and a task's props."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import mujoco
 import numpy as np
 
-from sims.mjcf_meshes import add_convex_parts, add_surfaces
 from sims.robots.arm import PATCH, Arm, Patch
 from sims.robots.load import LoadedArm
+from sims.robots.shapes import Floats
+from sims.tasks.props import Mesh
 from sims.tasks.task import Part, Prop
 from sims.variation import TEXTURES
 from vla.errors import HoneError
+
+if TYPE_CHECKING:
+    from sims.tasks.mesh_reader import Surface
 
 _TABLETOP = """
 <mujoco>
@@ -45,6 +50,11 @@ _MESH_MEMORY = 2**20
 """Bytes for the contacts of each mesh, which may touch with many of its parts at once."""
 _DRAWER_DRAG = 0.5, 5.0
 """A sliding prop's dry friction in N, and damping in N s/m."""
+_MESH = mujoco.mjtGeom.mjGEOM_MESH
+HIDDEN = 3
+"""The first geom group that is not drawn."""
+_CREASE = np.cos(np.radians(30))
+"""A corner is shaded flat if its face is turned by more than this from the mean around it."""
 
 
 def build_spec(
@@ -127,9 +137,9 @@ def _add_shapes(
     if prop.shape != "mesh":
         parts.insert(0, Part(prop.shape, prop.size, (0.0, 0.0, 0.0)))
     elif prop.mesh:
-        add_surfaces(spec, body, prop.mesh, prop.color)
+        _add_surfaces(spec, body, prop.mesh, prop.color)
         if prop.solid or prop.mass is not None:
-            geoms = add_convex_parts(spec, body, prop.mesh)
+            geoms = _add_convex_parts(spec, body, prop.mesh)
             spec.memory += _MESH_MEMORY
     for part in parts:
         geom = body.add_geom(
@@ -157,3 +167,67 @@ def _add_patterns(spec: mujoco.MjSpec) -> None:
         texture.data = grey.astype(np.uint8).repeat(3).tobytes()
         material = spec.add_material(name=name, texuniform=True, texrepeat=(5, 5), specular=0)
         material.textures[mujoco.mjtTextureRole.mjTEXROLE_RGB] = name
+
+
+def _add_surfaces(
+    spec: mujoco.MjSpec, body: mujoco.MjsBody, mesh: Mesh, color: Sequence[float]
+) -> None:
+    """They are only seen, and do not collide. `color` is for those to which the file gives none."""
+    for number, surface in enumerate(mesh.load().surfaces):
+        name = f"{body.name}/surface{number}"
+        _add_mesh(spec, name, surface)
+        rgba = (*(surface.color or color), 1.0)
+        geom = body.add_geom(type=_MESH, meshname=name, rgba=rgba, contype=0, conaffinity=0, mass=0)
+        if surface.texture is not None:
+            texture = spec.add_texture(name=name, type=mujoco.mjtTexture.mjTEXTURE_2D)
+            texture.height, texture.width, texture.nchannel = surface.texture.shape
+            texture.data = surface.texture.tobytes()
+            material = spec.add_material(name=name, specular=0)
+            material.textures[mujoco.mjtTextureRole.mjTEXROLE_RGB] = geom.material = name
+
+
+def _add_convex_parts(
+    spec: mujoco.MjSpec, body: mujoco.MjsBody, mesh: Mesh
+) -> list[tuple[mujoco.MjsGeom, float]]:
+    """Returns each geom, with its share of their volume."""
+    solid = mesh.load().solid
+    from sims.convex import collision_parts  # Only now: it needs an extra, which `load` asks for.
+
+    hulls, geoms = collision_parts(solid, mesh.file), []
+    volume = sum(hull.volume for hull in hulls)
+    for number, hull in enumerate(hulls):
+        name = f"{body.name}/hull{number}"
+        spec.add_mesh(name=name, uservert=hull.vertices.ravel())
+        geom = body.add_geom(type=_MESH, meshname=name, group=HIDDEN)
+        geoms.append((geom, hull.volume / volume))
+    return geoms
+
+
+def _add_mesh(spec: mujoco.MjSpec, name: str, surface: "Surface") -> None:
+    vertices, faces = _indexed(surface.triangles)
+    normals, face_normals = _indexed(_normals(vertices, faces))
+    mesh = spec.add_mesh(name=name, inertia=mujoco.mjtMeshInertia.mjMESH_INERTIA_SHELL)
+    # MuJoCo wants four vertices, and a material may have a single triangle.
+    mesh.uservert = np.resize(vertices, (max(len(vertices), 4), 3)).ravel()
+    mesh.userface = faces.ravel()
+    mesh.usernormal, mesh.userfacenormal = normals.ravel(), face_normals.ravel()
+    if surface.uv is not None:
+        uv, face_uv = _indexed(surface.uv)
+        mesh.usertexcoord, mesh.userfacetexcoord = uv.ravel(), face_uv.ravel()
+
+
+def _indexed(corners: Floats) -> tuple[Floats, np.ndarray]:
+    """The distinct rows of `corners` [F, 3, N], and the index [F, 3] of each corner's."""
+    rows, indices = np.unique(corners.reshape(-1, corners.shape[-1]), axis=0, return_inverse=True)
+    return rows, indices.reshape(-1, 3)
+
+
+def _normals(vertices: Floats, faces: np.ndarray) -> Floats:
+    """[F, 3, 3]: smooth on curves, and sharp at edges."""
+    a, b, c = vertices[faces].swapaxes(0, 1)
+    areas, around = np.cross(b - a, c - a)[:, None], np.zeros_like(vertices)
+    np.add.at(around, faces, areas)
+    flat, smooth = (
+        v / np.linalg.norm(v, axis=-1, keepdims=True).clip(1e-30) for v in (areas, around[faces])
+    )
+    return np.where((flat * smooth).sum(-1, keepdims=True) > _CREASE, smooth, flat)

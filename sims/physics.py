@@ -46,29 +46,23 @@ class Physics(Protocol):
 
     def vary(self, rows: Tensor, variation: Variation) -> None:
         """Give the scenes at the indices `rows` a row each of `variation`. A `place` follows."""
-        ...
 
     def place(self, mask: Tensor, joints: Tensor, width: Tensor, poses: Tensor) -> None:
         """Start afresh and at rest, with the arm, the gripper [B] and the props [B, O, 7] so."""
-        ...
 
     def advance(self, mask: Tensor, joints: Tensor, width: Tensor) -> None:
         """Run one control period, steering the arm to `joints` and the gripper to `width`."""
-        ...
 
     def read(self) -> PhysicsReading: ...
 
     def render(self, mask: Tensor) -> dict[str, Tensor]:
         """Camera name -> RGB uint8 [n, H, W, 3]."""
-        ...
 
     def project(self, points: Tensor) -> dict[str, Tensor]:
         """Camera name -> where `points` [B, N, 3] fall: [B, N, 2], as in `LabelledScenes`."""
-        ...
 
     def view(self, mask: Tensor, size: int) -> Tensor:
         """RGB uint8 [n, size, size, 3], from the viewer's camera."""
-        ...
 
     def close(self) -> None: ...
 

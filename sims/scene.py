@@ -16,7 +16,7 @@ from sims import rotations
 from sims.mjcf import ARM, PATTERNS, TABLE, build_spec, compiled
 from sims.physics import PhysicsReading
 from sims.robots.arm import Arm
-from sims.robots.load import finger_travel, load
+from sims.robots.load import load
 from sims.tabletop import TabletopConfig
 from sims.tasks.task import World
 from sims.variation import Variation
@@ -80,7 +80,8 @@ class Scene:
         self._joints = self._index([joint.qposadr[0] for joint in joints[:count]])
         self._fingers = self._index([joint.qposadr[0] for joint in joints[count:]])
         self.joint_range = self._floats([joint.range for joint in joints[:count]]).float()
-        closed, opened = map(self._floats, finger_travel(arm, model, ARM))
+        closed = self._floats(arm.closed or [0.0] * len(arm.fingers))
+        opened = self._floats(arm.opened or [joint.range[1] for joint in joints[count:]])
         self.max_width = arm.opening or float((opened - closed).abs().sum())
         self._closed, self._per_metre = closed, (opened - closed) / self.max_width
 
@@ -88,9 +89,8 @@ class Scene:
         # a line by kv / kp seconds, so they are that far ahead of it: a velocity feed-forward.
         bias = model.actuator_biasprm[motors[:count]]
         lead = bias[:, 2] / bias[:, 1] * config.control_hz
-        self._ramp = self._floats(
-            np.arange(1, config.substeps + 1)[:, None] / config.substeps + lead
-        )
+        elapsed = np.arange(1, config.substeps + 1)[:, None] / config.substeps
+        self._ramp = self._floats(elapsed + lead)
         self._index_props()
 
     def _index_props(self) -> None:
@@ -105,10 +105,8 @@ class Scene:
         self._free_qpos = self._index(model.jnt_qposadr[joints][:, None] + np.arange(7))
         self._free_qvel = self._index(model.jnt_dofadr[joints][:, None] + np.arange(6))
         fixed = [i for i, prop in enumerate(self.props) if prop.mass is None]
-        self._fixed, self._mocap = (
-            self._index(fixed),
-            self._index(model.body_mocapid[bodies[fixed]]),
-        )
+        self._fixed = self._index(fixed)
+        self._mocap = self._index(model.body_mocapid[bodies[fixed]])
 
         slides = {i: prop.slides for i, prop in enumerate(self.props) if prop.slides}
         self._sliding, joints = self._index(list(slides)), model.body_jntadr[bodies[list(slides)]]
@@ -128,9 +126,8 @@ class Scene:
         poses = poses.double()
         qpos[:, self._joints], qpos[:, self._fingers] = joints.double(), self._finger_joints(width)
         qpos[:, self._free_qpos] = poses[:, self._free]
-        position[:, self._mocap], quaternion[:, self._mocap] = poses[:, self._fixed].split(
-            [3, 4], -1
-        )
+        fixed = poses[:, self._fixed]
+        position[:, self._mocap], quaternion[:, self._mocap] = fixed[..., :3], fixed[..., 3:]
         housing = poses[:, self._housings]
         offset = poses[:, self._sliding, :3] - housing[..., :3]
         out = rotations.rotate(rotations.inverse(housing[..., 3:]), offset)[..., 0] - self._shut

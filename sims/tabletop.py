@@ -8,13 +8,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from sims.carry import Carry
-from sims.control import EndEffectorController
-from sims.delay import Delay
+from sims.control import Carry, Delay, EndEffectorController
 from sims.draws import Draws
-from sims.env import Env, EnvConfig, Step, require_chunk, rows_to_reset
+from sims.env import Env, EnvConfig, Step, require_chunk, require_within_limits, rows_to_reset
 from sims.initial_state import SceneInitializer, all_props, on_patch
-from sims.limits import require_within_limits
 from sims.physics import Physics
 from sims.robots.arm import PATCH, Arm
 from sims.tasks import pick_place
@@ -127,9 +124,8 @@ class TabletopEnv(Env):
         counts = [_count_targets(task, self.reading.world) for task in self.tasks]
         self._target_count = max(counts)
         """K: the most objects that a task names. The targets of the others are padded to it."""
-        self._named = torch.tensor([[k < n for k in range(self._target_count)] for n in counts]).to(
-            device
-        )
+        named = [[k < n for k in range(self._target_count)] for n in counts]
+        self._named = torch.tensor(named, device=device)
 
         self.controller = EndEffectorController(
             arm,
@@ -254,9 +250,8 @@ class TabletopEnv(Env):
         poses, width = self._poses(), self._open.clone()
         goal = self.reading.world.tool_position.clone()
         turn = torch.zeros_like(goal)
-        for part, own in zip(
-            (goal, turn, width, poses), self._initializer.stills(starts), strict=True
-        ):
+        stills = self._initializer.stills(starts)
+        for part, own in zip((goal, turn, width, poses), stills, strict=True):
             part[rows] = own.to(self.device)
         self._vary(rows, starts)
         self._reach(mask, goal, turn if turn.any() else None, width, poses, rounds=6)

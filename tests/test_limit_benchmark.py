@@ -7,7 +7,7 @@ import torch
 
 from sims.mujoco.env import MujocoConfig
 from sims.mujoco.physics import MujocoPhysics
-from sims.mujoco.scene_renderer import SceneRenderer
+from sims.mujoco.render import SceneRenderer
 from sims.scene import Scene
 from tests.commands import ROOT
 from vla import checkpoint

@@ -19,10 +19,11 @@ from algos.reports.markup import write_page
 from algos.tracking.destination import Destination, real_path
 from algos.tracking.progress import say
 from sims.mjcf import ARM
+from sims.robots.shapes import quaternion
 from sims.twin.calibration import calibrate_images
 from sims.twin.description import BACKUP, BACKUPS, FILE, Twin
 from sims.twin.model import MJCF, as_photographed
-from sims.twin.optics import PhotoRenderer, quaternion
+from sims.twin.optics import PhotoRenderer
 from sims.twin.table import PosedImage
 from vla.errors import HoneError, require_extra
 from vla.files import user_path, write_json

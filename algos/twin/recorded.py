@@ -1,6 +1,5 @@
 """A robot's episodes as starts in its twin. The objects are found in their first frames."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 
@@ -95,9 +94,8 @@ def _arm(env: CameraModelEnv, episode: Episode) -> Tensor:
         assert position is not None
         joints = env.reaching(position, turned)
     width = column(env, state, "gripper_width")
-    opening = (
-        env.physics.max_width if width is None else min(float(width[0]), env.physics.max_width)
-    )
+    widest = env.physics.max_width
+    opening = widest if width is None else min(float(width[0]), widest)
     return torch.cat([joints[0].cpu(), torch.tensor([opening])])
 
 
@@ -160,10 +158,8 @@ class _PoseEstimator:
         """[n, pixels of all cameras, 3]."""
         env, count = self._env, len(places)
         poses = self._poses(places)[torch.arange(env.num_envs) % count].to(env.device)
-        mask, arm = (
-            torch.arange(env.num_envs, device=env.device) < count,
-            self._arm.expand(env.num_envs, -1),
-        )
+        mask = torch.arange(env.num_envs, device=env.device) < count
+        arm = self._arm.expand(env.num_envs, -1)
         env.physics.place(mask, arm[:, :-1], arm[:, -1], poses)
-        frames: Sequence[Tensor] = list(env.physics.render(mask).values())
+        frames = env.physics.render(mask).values()
         return torch.cat([own.flatten(1, 2) for own in frames], 1).float().cpu()

@@ -61,9 +61,8 @@ def replay(
                 for name in seen[0]
             }
             won = bool(successes[number, : count + grace].any())
-            found.append(
-                ReplayResult(tool, gaps[:, :0] if gripper is None else gripper, won, videos)
-            )
+            gripper = gaps[:, :0] if gripper is None else gripper
+            found.append(ReplayResult(tool, gripper, won, videos))
     return found
 
 

@@ -46,10 +46,8 @@ def seed_replay(
         progress.bar("seeding", config.episodes, done) as advance,
     ):
         collector = OffPolicyCollector(env, policy, reward, None, Clock())
-        starts = RoundRobin(env.tasks, Purpose.SEEDING, seed, reword=True).pick(
-            done, config.episodes - done
-        )
-        for number, start in enumerate(starts, done + 1):
+        picker = RoundRobin(env.tasks, Purpose.SEEDING, seed, reword=True)
+        for number, start in enumerate(picker.pick(done, config.episodes - done), done + 1):
             _, entry, columns = collector.collect(start, 0)
             replay.append(replace(entry, demonstration=True, simulated=True), columns)
             advance(number, "")

@@ -52,9 +52,8 @@ class HardLayouts:
                         f"{file} does not place {missing[0]}. Give the twin's objects the names "
                         f"that this task has for them: {names}."
                     )
-                self.layouts[task.name].append(
-                    layout := tuple(target.places[n].pose for n in names)
-                )
+                layout = tuple(target.places[name].pose for name in names)
+                self.layouts[task.name].append(layout)
                 self._places[layout] = target.places
         if targets and not self._places:
             words = targets[0].instruction

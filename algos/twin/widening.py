@@ -59,9 +59,8 @@ def warp(
             was, now = demo.poses[names.index(name)], poses[names.index(name)]
             turn = _turn(was, now) * ("rz" in task.axes)
             moved = now[:3] + rotations.rotate(rotations.from_yaw(turn), places[last] - was[:3])
-            share = (
-                (travelled[first:] - travelled[first]) / (travelled[last] - travelled[first])
-            ).clamp(max=1)
+            gone = travelled[first:] - travelled[first]
+            share = (gone / gone[last - first]).clamp(max=1)
             shift[first:] = shift[first].clone().lerp(moved - places[last], share[:, None])
             yaw[first:] = yaw[first].clone().lerp(turn, share)
     ahead = torch.arange(1, len(places) + 1).clamp(max=len(places) - 1)
@@ -91,10 +90,8 @@ class PathFollower:
 
     def begin(self, rows: Tensor, starts: Sequence[Start]) -> None:
         env, world = self._env, self._env.reading.world
-        poses, tools = (
-            torch.cat([world.position, world.quaternion], -1).cpu(),
-            world.tool_position.cpu(),
-        )
+        poses = torch.cat([world.position, world.quaternion], -1).cpu()
+        tools = world.tool_position.cpu()
         for row, start in zip(rows.tolist(), starts, strict=True):
             (task,) = (own for own in env.tasks if own.name == start.task)
             assert isinstance(task, Related)
@@ -118,9 +115,8 @@ class PathFollower:
             switches = step > 0 and (path.grips[step] < 0.5) != (path.grips[step - 1] < 0.5)
             off = (path.places[step] - tools[row]).norm() > (_EXACT if switches else _BEHIND)
             if step and off and self._waited[row] < _PATIENCE:
-                wanted[row] = torch.cat(
-                    [path.places[step], path.targets[step - 1, 3:], path.grips[step - 1, None]]
-                )
+                turn, grip = path.targets[step - 1, 3:], path.grips[step - 1, None]
+                wanted[row] = torch.cat([path.places[step], turn, grip])
                 self._waited[row] += 1
             else:
                 wanted[row] = torch.cat([path.targets[step], path.grips[step, None]])

@@ -33,6 +33,11 @@ class LongRollout:
     later: dict[int, Record]
     """The same envs as `ended`, after more actions and a neighbour's reset."""
 
+    @property
+    def successes(self) -> list[int]:
+        """The envs that had a success."""
+        return [row for row, episode in enumerate(self.episodes) if episode["success"].any()]
+
     def flag(self, name: str, row: int) -> bool:
         """At the last action of an env's episode."""
         return bool(self.episodes[row][name][self.lengths[row] - 1])
@@ -57,7 +62,7 @@ class EndingProbe(Probe):
             raise Skipped("It has no expert.")
         for first in range(0, _TRIES, self.count):
             run = self.roll_out(starts := self.starts(first), expert=True)
-            if any(episode["success"].any() for episode in run.episodes):
+            if run.successes:
                 break
         return starts, run
 
@@ -99,9 +104,8 @@ class EndingProbe(Probe):
             for row in range(self.count)
         ]
         ends = [_ends(episode)[: env.max_steps].nonzero() for episode in episodes]
-        return LongRollout(
-            episodes, [int(e[0]) + 1 if len(e) else 0 for e in ends], nearly, ended, later
-        )
+        lengths = [int(e[0]) + 1 if len(e) else 0 for e in ends]
+        return LongRollout(episodes, lengths, nearly, ended, later)
 
 
 def time_limit(probe: EndingProbe) -> str:
@@ -127,8 +131,7 @@ def time_limit(probe: EndingProbe) -> str:
 def success(probe: EndingProbe) -> str:
     """The expert succeeds, and its success is not a truncation."""
     _, run = probe.expert
-    won = [row for row, episode in enumerate(run.episodes) if episode["success"].any()]
-    expect(won, f"the expert to succeed at {probe.task.name}", "it never did")
+    expect(won := run.successes, f"the expert to succeed at {probe.task.name}", "it never did")
     for row in won:
         episode = run.episodes[row]
         first = int(episode["success"].nonzero()[0])
@@ -178,8 +181,7 @@ def run_on(probe: EndingProbe) -> str:
         raise Skipped("It does not offer to run on.")
     starts, plain = probe.expert
     run = probe.roll_out([replace(start, run_on=True) for start in starts], expert=True)
-    won = [row for row, episode in enumerate(run.episodes) if episode["success"].any()]
-    expect(won, "success to be reported while running on", "it never was")
+    expect(won := run.successes, "success to be reported while running on", "it never was")
     for row in won:
         first = int(run.episodes[row]["success"].nonzero()[0]) + 1
         expect(

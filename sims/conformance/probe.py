@@ -110,10 +110,7 @@ class Probe:
     def baseline(self) -> Baseline:
         self.env.reset(self.starts())
         first = [self.look(row, images=row == 0) for row in range(min(self.count, 2))]
-        early, late = (
-            self.step(self.random_actions[:, :HALF]),
-            self.step(self.random_actions[:, HALF:]),
-        )
+        early, late = map(self.step, self.random_actions.split(HALF, 1))
         last = [self.look(row, images=row == 0) for row in range(min(self.count, 2))]
         return Baseline(first, early, late, last)
 
@@ -140,9 +137,6 @@ class Probe:
         expect(difference is None, expected, difference)
 
     def columns(self, name: str) -> list[int]:
-        """Where the state field `name` lies. The check is skipped without it."""
-        if name not in [field.name for field in self.env.spec.state]:
-            raise Skipped(f"The state has no field {name}.")
         return self.env.spec.state_columns([name], "state")
 
 

@@ -59,9 +59,8 @@ def partial_reset(probe: Probe) -> str:
     steps = probe.step(actions)
     probe.same(pick(usual.late, kept), pick(steps, kept), "the envs not reset to go on as ever")
     probe.same(usual.last[1], probe.look(1), "the envs not reset to go on as ever")
-    probe.same(
-        pick(usual.early, sources), pick(steps, rows), "the reset envs to follow their starts"
-    )
+    expected = "the reset envs to follow their starts"
+    probe.same(pick(usual.early, sources), pick(steps, rows), expected)
     return f"{len(rows)} of {probe.count} envs reset"
 
 

@@ -1,10 +1,14 @@
 """The conformance suite: `check(env).require()` on any built Env."""
 
 import traceback
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
+
+import cv2
+import numpy as np
+from torch import Tensor
 
 from sims.conformance import endings, interface, motion, optional, replays
 from sims.conformance.probe import Failed, Record, Skipped, frames
@@ -37,6 +41,7 @@ _TABLE: tuple[tuple[Callable[[motion.MotionProbe], str], tuple[str, ...]], ...] 
 _BY_NAME = {function.__name__: (function, needs) for function, needs in _TABLE}
 CHECKS = tuple(_BY_NAME)
 """The checks' names, in the order in which they run."""
+_TILE, _STRIP = 192, 20
 
 
 @dataclass(frozen=True)
@@ -127,3 +132,21 @@ def require_names(names: Iterable[str]) -> None:
     for name in names:
         if name not in CHECKS:
             raise HoneError(f"There is no check {name!r}. {suggest(name, CHECKS)}")
+
+
+def sheet(images: Mapping[str, Mapping[str, Tensor]]) -> bytes:
+    """A PNG of `Suite.pictures()` to inspect: a row for each camera, a column for each caption."""
+    columns = [
+        np.vstack([_tile(frame, f"{camera}: {caption}") for camera, frame in own.items()])
+        for caption, own in images.items()
+    ]
+    return cv2.imencode(".png", cv2.cvtColor(np.hstack(columns), cv2.COLOR_RGB2BGR))[1].tobytes()
+
+
+def _tile(frame: Tensor, caption: str) -> np.ndarray:
+    scale = _TILE / max(frame.shape[:2])
+    image = cv2.resize(frame.numpy(), None, fx=scale, fy=scale, interpolation=cv2.INTER_NEAREST)
+    tile = np.full((_STRIP + _TILE, _TILE + 4, 3), 255, np.uint8)
+    tile[_STRIP : _STRIP + image.shape[0], : image.shape[1]] = image
+    cv2.putText(tile, caption, (2, 14), cv2.FONT_HERSHEY_SIMPLEX, 0.4, (0, 0, 0), 1, cv2.LINE_AA)
+    return tile

@@ -1,15 +1,15 @@
-"""A batched Genesis scene with the array layout of the MuJoCo model."""
+"""A batched Genesis scene with the array layout of the MuJoCo model, its cameras and its servos."""
 
 from collections.abc import Sequence
 from typing import Any
 
+import mujoco
 import numpy as np
 import torch
 from torch import Tensor
 
 from sims.genesis import runtime
 from sims.genesis.entities import add_entities
-from sims.genesis.servos import Servos
 from sims.scene import Scene
 from vla.spec import Camera
 
@@ -100,6 +100,64 @@ class GenesisScene:
 
     def close(self) -> None:
         self._world.destroy()
+
+
+class GenesisCameras:
+    """Genesis's rasteriser. A camera draws one env or all, so each state is loaded in turn."""
+
+    def __init__(self, scene: Scene) -> None:
+        self._scene = scene
+        # Two envs, since on a GPU a single one would compile kernels of its own.
+        self._engine = GenesisScene(scene, 2, scene.cameras)
+        self._still = torch.zeros(scene.model.nv, device=scene.device)
+
+    def render(self, state: Sequence[Tensor], position: Tensor, axes: Tensor) -> dict[str, Tensor]:
+        """For n of `qpos`, `mocap_pos` and `mocap_quat`, with their `cam_xpos` and `cam_xmat`."""
+        specs, model = self._scene.cameras, self._scene.model
+        poses = np.tile(np.eye(4), (*position.shape[:2], 1, 1))
+        poses[..., :3, :3], poses[..., :3, 3] = axes.cpu().numpy(), position.cpu().numpy()
+        frames = {c.name: np.empty((len(poses), c.height, c.width, 3), np.uint8) for c in specs}
+        for row, (qpos, mocap_pos, mocap_quat) in enumerate(zip(*state, strict=True)):
+            self._engine.load(qpos, self._still, mocap_pos, mocap_quat)
+            for index, (spec, camera) in enumerate(zip(specs, self._engine.cameras, strict=True)):
+                camera.set_pose(transform=poses[row, model.cam(spec.name).id])
+                frames[spec.name][row] = camera.render(force_render=index == 0)[0]
+        return {name: torch.from_numpy(own).to(position.device) for name, own in frames.items()}
+
+    def close(self) -> None:
+        self._engine.close()
+
+
+class Servos:
+    """As in MuJoCo, a servo at its torque limit has no damping. Genesis would still integrate some.
+
+    The joint would then seem heavier by `kv * timestep`, which is more than a small arm's whole
+    inertia. So for such a step, the damping's torque is moved into the target.
+    """
+
+    def __init__(self, solver: Any, model: mujoco.MjModel, device: torch.device) -> None:
+        def floats(values: np.ndarray) -> Tensor:
+            return torch.tensor(values, dtype=torch.float32, device=device)
+
+        def bounds(limited: np.ndarray, limits: np.ndarray) -> Tensor:
+            return floats(np.where(limited[:, None], limits, [-np.inf, np.inf]).T)
+
+        joints, self._solver = model.actuator_trnid[:, 0], solver
+        self._dofs = torch.tensor(model.jnt_dofadr[joints], device=device).long()
+        self._zero = floats(model.qpos0[model.jnt_qposadr[joints]])
+        self._kp, self._kv = floats(-model.actuator_biasprm[:, 1:3].T)
+        self._targets = bounds(model.actuator_ctrllimited, model.actuator_ctrlrange)
+        self._torques = bounds(model.actuator_forcelimited, model.actuator_forcerange)
+
+    def steer(self, control: Tensor) -> None:
+        """Apply `ctrl` [B, nu] in the next step."""
+        solver, dofs = self._solver, self._dofs
+        target = control.clamp(*self._targets) - self._zero
+        drag = self._kv * solver.get_dofs_velocity(dofs)
+        torque = self._kp * (target - solver.get_dofs_position(dofs)) - drag
+        saturated = torque != torque.clamp(*self._torques)
+        solver.set_dofs_kv(self._kv * ~saturated, dofs)
+        solver.control_dofs_position(torch.where(saturated, target - drag / self._kp, target), dofs)
 
 
 def _world(gs: Any, scene: Scene) -> Any:

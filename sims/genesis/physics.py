@@ -8,9 +8,8 @@ import torch
 from torch import Tensor
 
 from sims import rotations
-from sims.genesis.cameras import GenesisCameras
-from sims.genesis.engine import GenesisScene
-from sims.mujoco.scene_renderer import SceneRenderer
+from sims.genesis.engine import GenesisCameras, GenesisScene
+from sims.mujoco.render import SceneRenderer
 from sims.physics import RUNAWAY, PhysicsReading, put
 from sims.scene import Scene
 from sims.variation import Variation

@@ -5,6 +5,7 @@ reset overwrites it.
 """
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import gymnasium
@@ -31,7 +32,7 @@ def protect(env: Any) -> Any:
     elif isinstance(env, gymnasium.Wrapper):
         protect(env.env)
         if not type(env).__module__.startswith("gymnasium."):  # None of its own does so.
-            env.env.step = _CopyingLast(env.env.step)  # type: ignore[method-assign]
+            env.env.step = partial(_copying_last, env.env.step)  # type: ignore[method-assign]
     return env
 
 
@@ -71,15 +72,10 @@ class OverwriteCheck:
         )
 
 
-class _CopyingLast:
-    """A `step` that copies what it returns at an ending."""
-
-    def __init__(self, step: Callable[[Any], tuple[Any, ...]]) -> None:
-        self._step = step
-
-    def __call__(self, action: Any) -> Any:
-        result = self._step(action)
-        return _copied(result) if any(map(_holds, result[2:-1])) else result
+def _copying_last(step: Callable[[Any], tuple[Any, ...]], action: Any) -> Any:
+    """`step(action)`, copied if it is an ending."""
+    result = step(action)
+    return _copied(result) if any(map(_holds, result[2:-1])) else result
 
 
 def _holds(flag: Any) -> bool:

@@ -148,12 +148,9 @@ class GymDriver(Driver):
             conditions.append(terminated if key == "terminated" else truncated)
         elif key is not None:
             found = self._env.found
-            if isinstance(flag := found.get(key), (float, int)):
-                conditions.append(flag)
-            else:
-                conditions.append(
-                    keys.has(found, key) and keys.numbers(found, key, "sim.success").all()
-                )
+            if not isinstance(flag := found.get(key), (float, int)):
+                flag = keys.has(found, key) and keys.numbers(found, key, "sim.success").all()
+            conditions.append(flag)
         if settings.min_return is not None:
             conditions.append((terminated or truncated) and self._return >= settings.min_return)
         success = bool(conditions) and all(conditions)
@@ -205,10 +202,8 @@ class GymDriver(Driver):
         self._held = None
 
     def _numbers(self, names: list[str], setting: str) -> ArrayLike:
-        found = self._env.found
-        return np.concatenate(
-            [keys.numbers(found, key, setting) for key in names] or [np.zeros(0, np.float32)]
-        )
+        parts = [keys.numbers(self._env.found, key, setting) for key in names]
+        return np.concatenate(parts or [np.zeros(0, np.float32)])
 
     def _image(self, camera: CameraKey, size: int | None) -> NDArray[np.uint8]:
         if camera.key.startswith(MUJOCO):

@@ -6,9 +6,8 @@ from pathlib import Path
 from typing import Annotated, Self
 
 from sims import interpreters
-from sims.env import EnvConfig
+from sims.env import MAX_WORKER_ENVS, EnvConfig, require_within_limits
 from sims.gyms.settings import GymSettings, GymTask
-from sims.limits import MAX_WORKER_ENVS, require_within_limits
 from sims.mujoco import gl
 from sims.workers.env import WorkerEnv
 from sims.workers.pool import Launch, WorkersConfig

@@ -9,13 +9,8 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from sims.gyms import keys
-from sims.gyms.observed import Observed, observed
-from sims.gyms.settings import (
-    ActionMeaning,
-    GymSettings,
-    GymTask,
-    StateKey,
-)
+from sims.gyms.observed import observed
+from sims.gyms.settings import ActionMeaning, GymSettings, GymTask, StateKey
 from sims.gyms.single import SingleEnv, narrow
 from sims.mapping import listed
 from sims.workers.driver import TaskDescription
@@ -81,7 +76,11 @@ def inspect_env(env: SingleEnv, task: GymTask, given: GymSettings) -> Inspection
 
     asked = (given.kwargs | task.kwargs).get("max_episode_steps")
     limit, success = _trial(env, action, task.max_steps or given.max_steps or asked, given, name)
-    _require_steady(env, given, others, seen)
+    if changed := sorted({*seen.keys} ^ {*observed(env.env, env.found, given, others).keys}):
+        raise HoneError(
+            f"Only some observations have {', '.join(changed)}. Name the parts that all of them "
+            "have in sim.state and sim.cameras."
+        )
     for own, old, new in zip(state.values(), first, _read_state(env.found, state), strict=True):
         if len(old) != len(new):
             raise HoneError(
@@ -106,14 +105,8 @@ def inspect_env(env: SingleEnv, task: GymTask, given: GymSettings) -> Inspection
     )
     spec = Spec((), tuple(fields), action, float(rate or 10))
     mapping = _mapping(settings, spec, seen.left_out, privileged)
-    return Inspection(
-        TaskDescription(name, instruction, limit, group=task.group, mapping=mapping),
-        settings,
-        spec,
-        privileged,
-        seed != _SEED,
-        tuple(notes),
-    )
+    described = TaskDescription(name, instruction, limit, group=task.group, mapping=mapping)
+    return Inspection(described, settings, spec, privileged, seed != _SEED, tuple(notes))
 
 
 def is_key(words: str) -> bool:
@@ -122,16 +115,6 @@ def is_key(words: str) -> bool:
 
 def _read_state(found: keys.Leaves, state: dict[str, StateKey]) -> list[NDArray[np.float32]]:
     return [keys.numbers(found, own.key, f"sim.state.{field}") for field, own in state.items()]
-
-
-def _require_steady(env: SingleEnv, given: GymSettings, others: list[str], first: Observed) -> None:
-    """Raise if the observation has other parts now than it had at the reset."""
-    now = observed(env.env, env.found, given, others)
-    if changed := sorted({*first.keys} ^ {*now.keys}):
-        raise HoneError(
-            f"Only some observations have {', '.join(changed)}. Name the parts that all of them "
-            "have in sim.state and sim.cameras."
-        )
 
 
 def _mapping(

@@ -52,9 +52,8 @@ def observed(env: Any, found: keys.Leaves, given: GymSettings, others: Iterable[
     taken, faults = [*map(keys.unsliced, _keys(cameras, state)), *hidden, *others], []
     for key, value in parts.items():
         image = _is_image(value)
-        if _within(key, [*taken, *given.ignore]) or (
-            (given.cameras if image else given.state) is not None
-        ):
+        named = given.cameras if image else given.state
+        if named is not None or _within(key, [*taken, *given.ignore]):
             continue
         name = _name(key, "camera" if image else "state")
         if image and (fault := _image_fault(key, name, np.asarray(value), stacks=stacks)):
@@ -94,15 +93,12 @@ def _unread(parts: keys.Leaves, read: list[str]) -> Iterator[str]:
         if _within(key, read):
             continue
         if key not in places:
-            yield f"{key} ({'x'.join(map(str, np.shape(value)))})" if _is_array(value) else key
+            shape = np.shape(value) if keys.is_numbers(value) else ()
+            yield f"{key} ({'x'.join(map(str, shape))})" if shape else key
             continue
         left = ~np.isin(places[key], np.concatenate([[], *taken]))
         edges = np.flatnonzero(np.diff(left, prepend=False, append=False))
         yield from (f"{key}[{first}:{last}]" for first, last in edges.reshape(-1, 2))
-
-
-def _is_array(value: Any) -> bool:
-    return keys.is_numbers(value) and np.ndim(value) > 0
 
 
 def _require_image(name: str, camera: CameraKey, found: keys.Leaves, *, stacks: bool) -> None:
@@ -157,9 +153,8 @@ def _state_fault(key: str, name: str, value: Any, space: Any) -> str | None:
         return "is None."
     if not keys.is_numbers(value):
         return f"is a {type(value).__name__} that is no regular array of real numbers."
-    if np.max(getattr(space, "nvec", 0)) > 2 or (
-        isinstance(space, spaces.Discrete) and space.n > 2
-    ):
+    categories = space.n if isinstance(space, spaces.Discrete) else getattr(space, "nvec", 0)
+    if np.max(categories) > 2:
         return f"is {space}, whose numbers may name categories and have no order. {anyway}"
     if np.ndim(value) > 2:
         return f"has too many axes for a state, and is too small for an image. {anyway}"

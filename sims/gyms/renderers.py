@@ -5,6 +5,7 @@ Each opens the real one when it is asked for what the rasteriser cannot do, such
 
 import functools
 import sys
+import weakref
 from typing import Any
 
 import mujoco
@@ -12,13 +13,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sims.gyms.frames import RendererState
-from sims.raster.support import is_decorated
-from sims.raster.views import number_of, view_of
+from sims.mujoco import gl
+from sims.raster.support import is_decorated, number_of, view_of
+from vla.errors import HoneError
 
 _Renderer: Any = getattr(mujoco, "Renderer", object)  # It is missing where OpenGL is.
 _installed: list[RendererState] = []
 _VIEWERS = "gymnasium.envs.mujoco.mujoco_rendering"
 _DECORATED = "the environment draws markers, labels or the like, which the fast renderer cannot"
+_shared: "weakref.WeakValueDictionary[tuple[int, int], Any]" = weakref.WeakValueDictionary()
+"""MuJoCo's renderers, by model and size. Each takes 150 MB."""
 
 
 def install(frames: RendererState) -> None:
@@ -42,7 +46,7 @@ def _viewer(cls: type, *arguments: Any, **options: Any) -> Any:
 
 
 class RasterDrawer:
-    """Draws one simulation with the rasteriser, where the worker's `RendererState` allow that."""
+    """Draws one simulation with the rasteriser, where the worker's `RendererState` allows that."""
 
     def __init__(self, frames: RendererState) -> None:
         self.frames = frames
@@ -64,15 +68,13 @@ class RasterDrawer:
             frames.choice.decline(_DECORATED)
             return None
         size = (frames.size, frames.size) if frames.size else shape
-        frame: NDArray[np.uint8] = self._raster.render(
-            model, data, view, size, option, shape[1] / shape[0]
-        )
+        frame = self._raster.render(model, data, view, size, option, shape[1] / shape[0])
         frames.made += [frame] * bool(frames.size)
         return frame
 
     @functools.cached_property
     def _raster(self) -> Any:
-        from sims.raster.cameras import RasterCameras  # Only now is numba known to be there.
+        from sims.raster.camera import RasterCameras  # Only now is numba known to be there.
 
         return RasterCameras()
 
@@ -205,3 +207,52 @@ class FastViewer:
         self.own, own.cam, own.vopt = own, self.cam, self.vopt
         own.make_context_current()
         return own
+
+
+class NamedCameras:
+    """`mujoco.NAME`: the cameras of the MuJoCo model on which an environment is built."""
+
+    def __init__(self, core: Any, frames: RendererState) -> None:
+        """`core` is the unwrapped environment."""
+        self._core, self._drawer = core, RasterDrawer(frames)
+        self.renderers: dict[int, Any] = {}
+        """The MuJoCo renderers that it uses, by size."""
+
+    def draw(self, camera: str, size: int) -> Any:
+        model, data = _simulation(self._core)
+        view = view_of(model, camera)
+        if (frame := self._drawer.draw(model, data, view, (size, size))) is not None:
+            return frame
+        own = self.renderers[size] = _shared.get((id(model), size)) or _open_shared(model, size)
+        own.update_scene(data, view)
+        return own.render()
+
+
+def _open_shared(model: mujoco.MjModel, size: int) -> Any:
+    buffer = model.vis.global_
+    buffer.offwidth, buffer.offheight = max(buffer.offwidth, size), max(buffer.offheight, size)
+    try:
+        own = _shared[id(model), size] = OwnRenderer(model, size, size)
+    except Exception as error:  # PyOpenGL fails in many ways when a library is missing.
+        raise gl.no_gl(error) from error
+    return own
+
+
+def _simulation(core: Any) -> tuple[mujoco.MjModel, mujoco.MjData]:
+    """As they are now: some environments compile another model at each reset."""
+    for holder in ("", "physics", "sim"):  # The last two are dm_control's and robosuite's.
+        owner = getattr(core, holder, None) if holder else core
+        for prefix in ("", "_"):
+            model, data = (_plain(getattr(owner, prefix + x, None), x) for x in ("model", "data"))
+            if isinstance(model, mujoco.MjModel) and isinstance(data, mujoco.MjData):
+                return model, data
+    raise HoneError(
+        f"sim.cameras: a key mujoco.NAME needs an environment with a MuJoCo `model` and its "
+        f"`data`, and {type(core).__name__} has none. Use the key render."
+    )
+
+
+def _plain(value: Any, name: str) -> Any:
+    if isinstance(value, mujoco.MjModel | mujoco.MjData):
+        return value
+    return getattr(value, "ptr", None) or getattr(value, f"_{name}", None)

@@ -54,7 +54,11 @@ class SingleEnv:
             frames.install()
         if vector or spec.entry_point is None:
             self.env = gymnasium.make_vec(spec, 1, **{**options, **kwargs, **longer})
-            _require_one(self.env, id)
+            if self.env.num_envs != 1:
+                raise HoneError(
+                    f"{id} made {self.env.num_envs} envs where one was asked for. Hone resets each "
+                    "env by itself, so name an id for each in sim.tasks."
+                )
         else:
             self.env = gymnasium.make(spec, **{**options, **kwargs, **longer})
         self.env, self._overwrites = protect(self.env), OverwriteCheck(id)
@@ -72,10 +76,8 @@ class SingleEnv:
         self.is_resizable: bool | None = None
         """Whether `render` draws at any size asked. It is known after the first time."""
         self._named: Any = None
-        self._action_dtype, self._action_shape = (
-            self.env.action_space.dtype,
-            self.env.action_space.shape,
-        )
+        self._action_dtype = self.env.action_space.dtype
+        self._action_shape = self.env.action_space.shape
 
     def reset(self, seed: int) -> None:
         # Some draw from the global generators, which the envs of one worker must not share.
@@ -117,7 +119,7 @@ class SingleEnv:
     def draw(self, camera: str, size: int) -> Any:
         """A named camera of its MuJoCo model."""
         if self._named is None:
-            from sims.gyms.named_cameras import NamedCameras
+            from sims.gyms.renderers import NamedCameras
 
             self._named = NamedCameras(self._core(), self._frames)
         return self._named.draw(camera, size)
@@ -125,9 +127,8 @@ class SingleEnv:
     @property
     def is_heavy(self) -> bool:
         """Whether it may hold a renderer other than the rasteriser."""
-        return (self.drawn and not self._frames.is_all_fast) or bool(
-            self._named and self._named.renderers
-        )
+        has_named = bool(self._named and self._named.renderers)
+        return has_named or (self.drawn and not self._frames.is_all_fast)
 
     def rate(self) -> float | None:
         """Actions a second, if it says."""
@@ -163,19 +164,16 @@ class SingleEnv:
         else:
             observation = self._only(observation)
         info = _first(info) if self._vector else info
-        self.observation, self.found = (
-            observation,
-            leaves(observation, "obs") | leaves(info, "info"),
-        )
+        self.observation = observation
+        self.found = leaves(observation, "obs") | leaves(info, "info")
 
     def _only(self, observation: Any) -> Any:
         """The observation of a vector's only env."""
         if not self._vector:
             return observation
-        listed = isinstance(observation, np.ndarray) and observation.dtype == object
-        return next(
-            iter(observation if listed else iterate(self.env.observation_space, observation))
-        )
+        if isinstance(observation, np.ndarray) and observation.dtype == object:
+            return observation[0]
+        return next(iter(iterate(self.env.observation_space, observation)))
 
 
 def narrow(seed: int) -> int:
@@ -208,14 +206,6 @@ def _find(id: str) -> EnvSpec:
         f"Gymnasium has no environment {name!r}. {suggest(name, known)}\n"
         "If importing a module registers it, write sim.id=module:Id."
     )
-
-
-def _require_one(env: VectorEnv[Any, Any, Any], id: str) -> None:
-    if env.num_envs != 1:
-        raise HoneError(
-            f"{id} made {env.num_envs} envs where one was asked for. Hone resets each env by "
-            "itself, so name an id for each in sim.tasks."
-        )
 
 
 def _too_late(id: str) -> HoneError:

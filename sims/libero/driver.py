@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from sims.libero import package
 from sims.libero.episode import LiberoEpisode, scene_xml
+from sims.libero.package import read_starts
 from sims.libero.shared_scene import Array, SceneCache, open_gl
 from sims.renderer_choice import RendererChoice
 from sims.workers.driver import Description, Driver, Outcome, TaskDescription
@@ -72,12 +73,12 @@ class LiberoDriver(Driver):
             _require_assets(task)
         self._choice = RendererChoice(renderer)
         # An empty model stands in: none of LIBERO's has anything that the rasteriser cannot draw.
-        self._fast = (
-            _cameras()
-            if self._choice.is_fast(mujoco.MjModel.from_xml_string("<mujoco/>"))
-            else None
-        )
-        if not self._fast:
+        self._fast: Any = None
+        if self._choice.is_fast(mujoco.MjModel.from_xml_string("<mujoco/>")):
+            from sims.raster.camera import RasterCameras  # Only now is numba known to be there.
+
+            self._fast = RasterCameras()
+        else:
             open_gl()
         mujoco.set_mju_user_warning(_warn)
         self._spec = Spec(
@@ -92,17 +93,11 @@ class LiberoDriver(Driver):
 
     def describe(self) -> Description:
         tasks = tuple(
-            TaskDescription(
-                name, t.instruction, self._max_steps, len(package.read_starts(t.starts))
-            )
-            for name, t in self._tasks.items()
+            TaskDescription(t.name, t.instruction, self._max_steps, len(read_starts(t.starts)))
+            for t in self._tasks.values()
         )
-        return Description(
-            self._spec,
-            tasks,
-            privileged_size=3 * _OBJECTS,
-            notes=self._choice.notes * bool(self._spec.cameras),
-        )
+        notes = self._choice.notes * bool(self._spec.cameras)
+        return Description(self._spec, tasks, privileged_size=3 * _OBJECTS, notes=notes)
 
     def reset(self, start: Start) -> None:
         episode = LiberoEpisode(self._tasks[start.task], self._scenes)
@@ -160,12 +155,6 @@ class LiberoDriver(Driver):
 
     def snapshot(self) -> Array:
         return self._episode.snapshot()
-
-
-def _cameras() -> Any:
-    from sims.raster.cameras import RasterCameras  # Only now is numba known to be there.
-
-    return RasterCameras()
 
 
 @functools.cache

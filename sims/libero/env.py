@@ -5,8 +5,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from sims import interpreters
-from sims.env import EnvConfig
-from sims.limits import MAX_WORKER_ENVS, require_within_limits
+from sims.env import MAX_WORKER_ENVS, EnvConfig, require_within_limits
 from sims.mujoco import gl
 from sims.workers.env import WorkerEnv
 from sims.workers.pool import Launch, WorkersConfig

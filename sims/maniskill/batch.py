@@ -63,10 +63,8 @@ class BatchEnv(Env):
         self._saved = torch.where(mask[:, None], saved, self._saved) if self.num_envs > 1 else saved
         self._privileged = torch.where(mask[:, None], self._read_privileged(), self._privileged)
         run_on = torch.tensor([start.run_on for start in starts], device=self.device)
-        self._running, self._run_on = (
-            self._running | mask,
-            self._run_on.masked_scatter(mask, run_on),
-        )
+        self._running = self._running | mask
+        self._run_on = self._run_on.masked_scatter(mask, run_on)
         self._steps = self._steps * ~mask
         own = self._task_instructions()
         for row, seed, start in zip(rows, seeds, starts, strict=True):

@@ -53,9 +53,8 @@ class CubeScript(ABC):
     def pose(self, task: Any, draws: Draws) -> None:
         """Turn the start of each env into a still."""
         start = self.read(task)
-        world, squared = self.still(
-            CubeState(*(part.cpu() for part in vars(start).values())), draws
-        )
+        on_cpu = CubeState(*(part.cpu() for part in vars(start).values()))
+        world, squared = self.still(on_cpu, draws)
         cube, device = getattr(task, self.actors[0]), start.cube.device
         askew = rotations.from_yaw(0.1 * draws.normal()).to(device)
         turn = torch.where(squared.to(device)[:, None], askew, cube.pose.q)
@@ -93,9 +92,8 @@ class PickCubeScript(CubeScript):
         squared = carrying[:, 0] & (draws.uniform() < 0.8)
         grip = torch.where(squared, 1.85 * _HALF, (2 + 0.8 * draws.uniform()) * _HALF)
         width = torch.where(carrying[:, 0], grip, _any_width(draws))
-        return CubeState(
-            tool, torch.where(carrying, carried, start.cube), start.goal, width
-        ), squared
+        cube = torch.where(carrying, carried, start.cube)
+        return CubeState(tool, cube, start.goal, width), squared
 
 
 class PushCubeScript(CubeScript):
@@ -127,10 +125,7 @@ class PushCubeScript(CubeScript):
 
 def script_for(name: str, task: Any) -> CubeScript | None:
     """The script of the task `name`, if it has one for this robot and control mode."""
-    scripts: dict[str, type[CubeScript]] = {
-        "PickCube-v1": PickCubeScript,
-        "PushCube-v1": PushCubeScript,
-    }
+    scripts: dict[str, Any] = {"PickCube-v1": PickCubeScript, "PushCube-v1": PushCubeScript}
     if name in scripts and task.robot_uids in _PADS and task.control_mode in _MODES:
         return scripts[name](task.robot_uids)
     return None

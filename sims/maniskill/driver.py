@@ -23,13 +23,10 @@ class ManiSkillDriver(Driver):
         gc.freeze()  # ManiSkill collects garbage at each rebuild, and would walk every module.
 
     def describe(self) -> Description:
-        env = self._env
+        env, (task,) = self._env, self._env.tasks
         return Description(
             env.spec,
-            tuple(
-                TaskDescription(task.name, task.instruction, env.max_steps, mapping=env.mapping())
-                for task in env.tasks
-            ),
+            (TaskDescription(task.name, task.instruction, env.max_steps, mapping=env.mapping()),),
             privileged_size=env.privileged().shape[1],
             can_run_on=True,
             lacks=() if isinstance(env, CubeEnv) else ("expert", "scene"),

@@ -7,8 +7,7 @@ from typing import Annotated, Any, Literal
 import torch
 
 from sims import mapping
-from sims.env import Env, EnvConfig
-from sims.limits import MAX_ENVS, MAX_WORKER_ENVS, require_within_limits
+from sims.env import MAX_ENVS, MAX_WORKER_ENVS, Env, EnvConfig, require_within_limits
 from sims.workers.env import WorkerEnv
 from sims.workers.pool import Launch, WorkersConfig
 from vla.config import Positive, dump

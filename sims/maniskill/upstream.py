@@ -75,9 +75,8 @@ class TaskOverrides:
             for row, seed in self.hone_seeds:
                 for generator in generators:
                     generator.manual_seed(seed)
-                self._episode_rng = self._batched_episode_rng.rngs[row] = np.random.RandomState(
-                    seed
-                )
+                rng = np.random.RandomState(seed)
+                self._episode_rng = self._batched_episode_rng.rngs[row] = rng
                 self._episode_seed[row], self.scene._reset_mask = seed, envs == row
                 initialize(envs[row : row + 1], options)
         self.scene._reset_mask = whole
@@ -97,7 +96,6 @@ def make(config: "ManiSkillConfig", num_envs: int, *, gpu: bool) -> tuple[Any, i
             f"sim.reward: {config.task} has no {config.reward} reward. "
             + suggest(config.reward, rewards)
         )
-    sized = dict.fromkeys(("width", "height"), config.image_size) if config.image_size else {}
     arguments = {
         **registered.default_kwargs,
         "human_render_camera_configs": dict(_VIEWER),
@@ -108,7 +106,8 @@ def make(config: "ManiSkillConfig", num_envs: int, *, gpu: bool) -> tuple[Any, i
         "sim_backend": "physx_cuda" if gpu else "physx_cpu",
         "render_backend": "gpu" if gpu else "cpu",
     }
-    if sized:
+    if config.image_size:
+        sized = {"width": config.image_size, "height": config.image_size}
         arguments["sensor_configs"] = {**arguments.get("sensor_configs", {}), **sized}
     if config.robot:
         arguments["robot_uids"] = config.robot if len(config.robot) > 1 else config.robot[0]

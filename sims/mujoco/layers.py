@@ -127,10 +127,8 @@ class LayeredBackend:
             GL.glClearTexSubImage(texture, 0, *box, kind, GL.GL_FLOAT, None)
         GL.glMultiDrawElementsIndirect(GL.GL_TRIANGLES, GL.GL_UNSIGNED_INT, None, len(commands), 0)
         for camera, frames in enumerate(out):
-            box, pixels = (
-                (0, 0, camera * layers, *size, layers),
-                ctypes.c_void_p(frames.ctypes.data),
-            )
+            box = 0, 0, camera * layers, *size, layers
+            pixels = ctypes.c_void_p(frames.ctypes.data)
             GL.glGetTextureSubImage(
                 self._color, 0, *box, GL.GL_RGB, GL.GL_UNSIGNED_BYTE, frames.nbytes, pixels
             )

@@ -9,10 +9,9 @@ import mujoco
 import numpy as np
 import torch
 from mujoco.batch import Batch, SimulationError
-from numpy.typing import NDArray
 from torch import Tensor
 
-from sims.mujoco.scene_renderer import SceneRenderer
+from sims.mujoco.render import SceneRenderer
 from sims.physics import RUNAWAY, PhysicsReading
 from sims.scene import FIELDS, Scene
 from sims.variation import Variation
@@ -57,7 +56,7 @@ class MujocoPhysics:
             self._batch.set_const(ids)
 
     def place(self, mask: Tensor, joints: Tensor, width: Tensor, poses: Tensor) -> None:
-        batch, ids = self._batch, _ids(mask)
+        batch, ids = self._batch, np.flatnonzero(mask.numpy())
         batch.reset(ids, stage=mujoco.mjtStage.mjSTAGE_NONE)
         state = self.scene.placed(joints[mask], width[mask], poses[mask])
         for name, values in zip(_STATE, state, strict=True):
@@ -66,7 +65,7 @@ class MujocoPhysics:
         self._touching[ids] = self._unstable[ids] = False
 
     def advance(self, mask: Tensor, joints: Tensor, width: Tensor) -> None:
-        batch, ids = self._batch, _ids(mask)
+        batch, ids = self._batch, np.flatnonzero(mask.numpy())
         if not len(ids):
             return
         rows = torch.from_numpy(ids)
@@ -75,13 +74,8 @@ class MujocoPhysics:
         before, warned = batch.state[ids], batch.warning[ids]
         sensed = np.zeros((*control.shape[:2], self.model.nsensordata))
         with contextlib.suppress(SimulationError):  # `status` has it, and the others ran.
-            batch.rollout(
-                control.shape[1],
-                control,
-                record=["sensordata"],
-                ids=ids,
-                out={"sensordata": sensed},
-            )
+            out = {"sensordata": sensed}
+            batch.rollout(control.shape[1], control, record=["sensordata"], ids=ids, out=out)
         broken = (
             (batch.status[ids] != 0)
             | (batch.warning[ids] != warned).reshape(len(ids), batch.warning[0].size).any(-1)
@@ -118,7 +112,3 @@ def _silence_warnings() -> None:
     log = mujoco.MjLogConfig.get()
     log.logto_console = log.logto_file = False
     log.set()
-
-
-def _ids(mask: Tensor) -> NDArray[np.intp]:
-    return np.flatnonzero(mask.numpy())

@@ -2,22 +2,25 @@
 
 import copy
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from typing import Any, Protocol
 
 import mujoco
 import numpy as np
+import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
+from sims.mjcf import VIEWER
 from sims.mujoco import gl, rasteriser
-from sims.mujoco.posing import posed
 from sims.mujoco.solids import SLICES, is_plain
-from sims.raster.support import missing_package, unsupported
+from sims.raster.support import missing_package, unsupported, view_of
+from sims.robots.shapes import Floats
+from sims.scene import Scene
 from vla.spec import Camera
 
-Floats = NDArray[np.float64]
 Frames = NDArray[np.uint8]
 Fields = Mapping[str, NDArray[Any]]
 _LEAST_SHARE = 8
@@ -29,7 +32,6 @@ class RenderBackend(Protocol):
 
     def draw(self, rows: slice, state: Fields, fields: Fields, out: list[Frames]) -> None:
         """Fill `rows` of each camera's frames in `out`."""
-        ...
 
     def close(self) -> None: ...
 
@@ -89,6 +91,48 @@ class ThreadedRenderer:
             thread.shutdown()
 
 
+class SceneRenderer:
+    """A Scene's frames and videos, for whichever engine moves it.
+
+    A `state` is the `qpos`, `mocap_pos` and `mocap_quat` of all B scenes, on any device.
+    """
+
+    def __init__(self, scene: Scene, num_envs: int, threads: int) -> None:
+        self._scene, self._threads = scene, threads
+        self._renderer = ThreadedRenderer(scene.model, scene.cameras, threads)
+        self._viewers: dict[int, ThreadedRenderer] = {}
+        self._fields = {
+            name: np.repeat(getattr(scene.model, name)[None], num_envs, 0)
+            for name in scene.varied_fields
+        }
+
+    def vary(self, rows: Tensor, fields: Mapping[str, Tensor]) -> None:
+        """`fields` are as `Scene.fields` gives them."""
+        for name, values in self._fields.items():
+            values[rows.cpu().numpy()] = fields[name].cpu().numpy()
+
+    def render(self, mask: Tensor, state: Sequence[Tensor]) -> dict[str, Tensor]:
+        return self._draw(self._renderer, mask, state)
+
+    def view(self, mask: Tensor, state: Sequence[Tensor], size: int) -> Tensor:
+        if size not in self._viewers:
+            model, cameras = self._scene.model, [Camera(VIEWER, size, size)]
+            self._viewers[size] = ThreadedRenderer(model, cameras, self._threads, fine=True)
+        return self._draw(self._viewers[size], mask, state)[VIEWER]
+
+    def close(self) -> None:
+        for renderer in (self._renderer, *self._viewers.values()):
+            renderer.close()
+
+    def _draw(
+        self, renderer: ThreadedRenderer, mask: Tensor, state: Sequence[Tensor]
+    ) -> dict[str, Tensor]:
+        qpos, position, quaternion = (part[mask].cpu().numpy() for part in state)
+        fields = {name: values[mask.cpu().numpy()] for name, values in self._fields.items()}
+        frames = renderer.render(qpos, position, quaternion, fields)
+        return {name: torch.from_numpy(frame).to(mask.device) for name, frame in frames.items()}
+
+
 def _open_backend(
     model: mujoco.MjModel, cameras: Sequence[Camera], size: int, *, fine: bool, apart: bool
 ) -> tuple[gl.Context | None, RenderBackend]:
@@ -97,8 +141,10 @@ def _open_backend(
     With `apart` that is on Mesa's second software rasteriser, if there is one.
     """
     is_layered = not fine and is_plain(model, cameras)
-    if not (fine or is_layered) and (backend := _raster(model, cameras)):
-        return None, backend
+    if not (fine or is_layered) and gl.runs_on_cpu():
+        numbers = [model.cam(camera.name).id for camera in cameras]
+        if not (unsupported(model, numbers) or missing_package()):
+            return None, RasterBackend(model, cameras)
     context = gl.open_context(size)
     if apart:
         context = rasteriser.second(context)
@@ -120,14 +166,42 @@ def _open_backend(
         raise
 
 
-def _raster(model: mujoco.MjModel, cameras: Sequence[Camera]) -> RenderBackend | None:
-    """Hone's own rasteriser, if OpenGL would run on the CPU and it can draw the model."""
-    numbers = [model.cam(camera.name).id for camera in cameras]
-    if not gl.runs_on_cpu() or unsupported(model, numbers) or missing_package():
-        return None
-    from sims.mujoco.raster import RasterBackend  # Only now: numba takes a while to import.
+class RasterBackend:
+    """Hone's own rasteriser, for meshes and textures on a CPU. It takes one sample a pixel."""
 
-    return RasterBackend(model, cameras)
+    def __init__(self, model: mujoco.MjModel, cameras: Sequence[Camera]) -> None:
+        from sims.raster.camera import RasterCamera  # Only now: numba takes a while to import.
+        from sims.raster.scene import RasterScene
+
+        self._model, self._data = copy.copy(model), mujoco.MjData(model)
+        scene = RasterScene(self._model)
+        self._cameras = [
+            (RasterCamera(scene, own.height, own.width, samples=1), view_of(model, own.name))
+            for own in cameras
+        ]
+
+    def draw(self, rows: slice, state: Fields, fields: Fields, out: list[Frames]) -> None:
+        model, data = self._model, self._data
+        for row in _posed(model, data, rows, state, fields):
+            for (camera, view), frames in zip(self._cameras, out, strict=True):
+                frames[row] = camera.render(data, view)
+
+    def close(self) -> None:
+        """It holds only memory."""
+
+
+def _posed(
+    model: mujoco.MjModel, data: mujoco.MjData, rows: slice, state: Fields, fields: Fields
+) -> Iterator[int]:
+    """Each of `rows`, while `data` has its `state` and `model` its `fields`."""
+    slots = [(getattr(data, name), values) for name, values in state.items()]
+    slots += [(getattr(model, name), values) for name, values in fields.items()]
+    for row in range(rows.start, rows.stop):
+        for slot, values in slots:
+            slot[:] = values[row]
+        mujoco.mj_kinematics(model, data)
+        mujoco.mj_camlight(model, data)
+        yield row
 
 
 class MujocoBackend:
@@ -142,15 +216,14 @@ class MujocoBackend:
         self._model, self._data = copy.copy(model), mujoco.MjData(model)
         self._scene = mujoco.MjvScene(model, maxgeom=model.ngeom + 64)
         self._options = mujoco.MjvOption()
-        self._views = []
-        for camera in cameras:
-            view = mujoco.MjvCamera()
-            view.type, view.fixedcamid = mujoco.mjtCamera.mjCAMERA_FIXED, model.cam(camera.name).id
-            self._views.append((view, mujoco.MjrRect(0, 0, camera.width, camera.height)))
+        self._views = [
+            (view_of(model, own.name), mujoco.MjrRect(0, 0, own.width, own.height))
+            for own in cameras
+        ]
 
     def draw(self, rows: slice, state: Fields, fields: Fields, out: list[Frames]) -> None:
         model, data, scene = self._model, self._data, self._scene
-        for row in posed(model, data, rows, state, fields):
+        for row in _posed(model, data, rows, state, fields):
             for (view, rect), frames in zip(self._views, out, strict=True):
                 mujoco.mjv_updateScene(
                     model, data, self._options, None, view, mujoco.mjtCatBit.mjCAT_ALL, scene

@@ -79,13 +79,11 @@ class Assets:
 
         def add() -> Span:
             normals = own[model.mesh_facenormal[rows]]
-            return self._add_meshes(
-                shapes.levels(vertices.astype(float), faces, normals, uv, creases=creases)
-            )
+            meshes = shapes.levels(vertices.astype(float), faces, normals, uv, creases=creases)
+            return self._add_meshes(meshes)
 
-        return self._once(
-            (_digest(vertices, faces, own, *([] if uv is None else [uv])), creases), add
-        )
+        digest = _digest(vertices, faces, own, *([] if uv is None else [uv]))
+        return self._once((digest, creases), add)
 
     def texture(self, model: mujoco.MjModel, index: int) -> Span:
         height, width = int(model.tex_height[index]), int(model.tex_width[index])

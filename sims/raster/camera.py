@@ -1,4 +1,4 @@
-"""Frames of a MuJoCo simulation from one camera."""
+"""Frames of a MuJoCo simulation from its cameras."""
 
 import math
 import threading
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from sims.raster.assets import ASSETS
 from sims.raster.kernels import frame, gather, tables
 from sims.raster.kernels.tables import Array, Buffers, Frustum
-from sims.raster.scene import RasterScene, as_bytes
+from sims.raster.scene import RasterScene, as_bytes, scene_of
 from vla.errors import HoneError
 
 _MOST_LIGHTS = 8
@@ -20,6 +20,10 @@ _TEXTURE, _STATIC, _TRANSPARENT = (
     for name in ("TEXTURE", "STATIC", "TRANSPARENT")
 )
 _OPTION = mujoco.MjvOption()
+Poses = tuple[Array, Array]
+"""The positions and rotations of the geoms, or of the sites."""
+_MOST_CAMERAS = 8
+"""Each camera keeps its background, in 32 bytes a pixel."""
 
 
 class _Scratch(threading.local):
@@ -109,11 +113,7 @@ class RasterCamera:
         return image
 
     def _items(
-        self,
-        poses: tuple[tuple[Array, Array], ...],
-        option: mujoco.MjvOption,
-        pose: Array,
-        lens: Frustum,
+        self, poses: tuple[Poses, Poses], option: mujoco.MjvOption, pose: Array, lens: Frustum
     ) -> tuple[Array, Array]:
         """The items of the static background, and the moving ones."""
         scene, items, on = self.scene, _scratch.items(self._count), option.flags.tolist()
@@ -122,14 +122,7 @@ class RasterCamera:
         flags = bool(on[_TEXTURE]), bool(on[_STATIC]), fading
         while True:
             fixed, moving = gather.gather_items(
-                items,
-                scene.tables,
-                (poses[0], poses[1]),
-                groups,
-                flags,
-                pose,
-                lens,
-                ASSETS.meshes.levels,
+                items, scene.tables, poses, groups, flags, pose, lens, ASSETS.meshes.levels
             )
             if not scene.read_wanted():
                 return items[0, :fixed], items[1, :moving]
@@ -151,3 +144,29 @@ class RasterCamera:
         centre = -left / wide * width - 0.5, top / tall * height - 0.5
         focal = near / wide * width, near / tall * height
         return pose, Frustum(*focal, *centre, near, eye.frustum_far, width, height, samples)
+
+
+class RasterCameras:
+    """Any of one simulation's cameras, at any size."""
+
+    def __init__(self) -> None:
+        self._model: mujoco.MjModel = None
+        self._cameras: dict[tuple[int, int, int, float | None], RasterCamera] = {}
+
+    def render(
+        self,
+        model: mujoco.MjModel,
+        data: mujoco.MjData,
+        view: mujoco.MjvCamera,
+        shape: tuple[int, int],
+        option: mujoco.MjvOption | None = None,
+        aspect: float | None = None,
+    ) -> NDArray[np.uint8]:
+        """The model may be another than before. `shape` is the height and the width."""
+        if model is not self._model:
+            self._model, self._cameras = model, {}
+        if (key := (view.fixedcamid, *shape, aspect)) not in self._cameras:
+            if len(self._cameras) == _MOST_CAMERAS:
+                del self._cameras[next(iter(self._cameras))]
+            self._cameras[key] = RasterCamera(scene_of(model), *shape, aspect=aspect)
+        return self._cameras[key].render(data, view, option)

@@ -36,11 +36,8 @@ def levels(
 ) -> list[TriangleMesh]:
     """From the coarsest to the mesh itself. `normals` and `uv` are given for each corner."""
     blank = np.zeros((*faces.shape, 2)) if uv is None else uv
-    found = [
-        TriangleMesh(
-            vertices, faces, _creased(vertices, faces, normals) if creases else normals, blank
-        )
-    ]
+    normals = _creased(vertices, faces, normals) if creases else normals
+    found = [TriangleMesh(vertices, faces, normals, blank)]
     # Corners are welded where they agree, so a seam of the texture becomes a border, and stays.
     corners = np.concatenate([vertices[faces], blank], -1).reshape(-1, 5)
     points, faces = np.unique(corners, axis=0, return_inverse=True)
@@ -51,9 +48,8 @@ def levels(
         if not 0 < len(faces) < 0.8 * count:
             break
         places, up_to = points[:, :3], len(faces) / _TRIANGLES_PER_PIXEL
-        found.append(
-            TriangleMesh(places, faces, _smooth(places, faces), points[faces][..., 3:], up_to)
-        )
+        normals = _smooth(places, faces)
+        found.append(TriangleMesh(places, faces, normals, points[faces][..., 3:], up_to))
     return found[::-1]
 
 

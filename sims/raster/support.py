@@ -1,4 +1,4 @@
-"""Whether the rasteriser can draw something. This needs no numba."""
+"""Whether the rasteriser can draw something, and MuJoCo's cameras by name. This needs no numba."""
 
 import functools
 import importlib
@@ -6,6 +6,8 @@ from collections.abc import Iterable
 
 import mujoco
 import numpy as np
+
+from vla.errors import HoneError, suggest
 
 _Flag = mujoco.mjtVisFlag
 _DEFAULT = mujoco.MjvOption()
@@ -53,3 +55,23 @@ def is_orthographic(model: mujoco.MjModel, camera: int) -> bool:
 def is_decorated(option: mujoco.MjvOption) -> bool:
     """Whether it asks for joints, contacts, frames, labels or the like."""
     return bool(option.label or option.frame or option.flags[_DECORATIONS].any())
+
+
+def view_of(model: mujoco.MjModel, camera: int | str) -> mujoco.MjvCamera:
+    """-1 is the default free camera."""
+    view, number = mujoco.MjvCamera(), camera
+    if camera == -1:
+        mujoco.mjv_defaultFreeCamera(model, view)
+        return view
+    if isinstance(number, str):
+        number = mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_CAMERA, camera)
+    if not 0 <= number < model.ncam:
+        names = [model.camera(i).name for i in range(model.ncam)]
+        raise HoneError(f"The model has no camera {camera!r}. {suggest(str(camera), names)}")
+    view.type, view.fixedcamid = mujoco.mjtCamera.mjCAMERA_FIXED, number
+    return view
+
+
+def number_of(view: mujoco.MjvCamera) -> int:
+    """The number of the model's camera, or -1 for a free or a tracking one."""
+    return int(view.fixedcamid) if view.type == int(mujoco.mjtCamera.mjCAMERA_FIXED) else -1

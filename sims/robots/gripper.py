@@ -103,9 +103,7 @@ def measure(
             "Check sim.arm.opening, fingers, closed and opened."
         )
     wanted = arm.opening or (_OPENING if one_jaw else np.inf)
-    opening = (
-        wanted if arm.opened and arm.opening else gaps[-1] if arm.opened else min(wanted, gaps[-1])
-    )
+    opening = (arm.opening or gaps[-1]) if arm.opened else min(wanted, gaps[-1])
     least = 0.0 if arm.closed else np.interp(0, gaps, shares)
     most = 1.0 if arm.opened else np.interp(opening, gaps, shares)
 
@@ -115,15 +113,8 @@ def measure(
     along = (shut[tips] @ x).min() / 2 + (shut[tips] @ x).max() / 2
     axes, travel = np.stack([x, y, z], 1), opened - closed
     centre = axes @ (along, across, end - _GRASP)
-    return GripperGeometry(
-        joints,
-        closed + least * travel,
-        closed + most * travel,
-        float(opening),
-        centre,
-        axes,
-        one_jaw,
-    )
+    closed, opened = closed + least * travel, closed + most * travel
+    return GripperGeometry(joints, closed, opened, float(opening), centre, axes, one_jaw)
 
 
 def _coupled(
@@ -183,11 +174,8 @@ class _Probe:
         self._data = mujoco.MjData(model)
         below = [body for body in range(model.nbody) if hand in source.lineage(body)]
         self.joints = [j for j, body in enumerate(model.jnt_bodyid) if body in below[1:]]
-        self.geoms = [
-            g
-            for g, body in enumerate(model.geom_bodyid)
-            if body in below and shapes.collides(model, g)
-        ]
+        on_hand = np.flatnonzero(np.isin(model.geom_bodyid, below)).tolist()
+        self.geoms = [geom for geom in on_hand if shapes.collides(model, geom)]
         self._points = {geom: shapes.points(model, geom) for geom in self.geoms}
 
     def moved_by(self, joints: Sequence[int]) -> list[int]:

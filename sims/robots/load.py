@@ -9,7 +9,7 @@ from sims.robots import reach, servos
 from sims.robots.arm import Arm, Patch, Point
 from sims.robots.gripper import GripperGeometry, measure
 from sims.robots.rebuild import rebuild
-from sims.robots.shapes import Floats, points
+from sims.robots.shapes import Floats, points, quaternion
 from sims.robots.source import ArmSource, read
 from vla.errors import HoneError, suggest
 
@@ -40,12 +40,6 @@ def load(arm: Arm) -> LoadedArm:
     return LoadedArm(spec, arm)
 
 
-def finger_travel(arm: Arm, robot: mujoco.MjModel, prefix: str) -> tuple[list[float], list[float]]:
-    """Each finger joint's position when the gripper is closed, and when it is open."""
-    tops = [robot.joint(prefix + name).range[1] for name in arm.fingers]
-    return list(arm.closed or [0.0] * len(tops)), list(arm.opened or tops)
-
-
 def _require_parts(spec: mujoco.MjSpec, arm: Arm) -> None:
     """Raise unless a model that was written for Hone has all that `arm` names."""
     parts = {"body": spec.bodies, "joint": spec.joints, "actuator": spec.actuators}
@@ -69,7 +63,7 @@ def _adapt(arm: Arm) -> LoadedArm:
     servos.drive_gripper(spec, source, arm, gripper)
     hand_name = source.model.body(hand).name
     tool = spec.body(hand_name).add_body(
-        name=_TOOL, pos=_tool_point(source, arm, hand, gripper), quat=_quaternion(gripper.axes)
+        name=_TOOL, pos=_tool_point(source, arm, hand, gripper), quat=quaternion(gripper.axes)
     )
     try:
         model = spec.compile()
@@ -82,7 +76,7 @@ def _adapt(arm: Arm) -> LoadedArm:
     data.qpos[: len(joints)] = home = _given_home(model, arm, names) or solver.home(patch).tolist()
     mujoco.mj_kinematics(model, data)
     if data.body(_TOOL).xmat[0] < 0:  # As on the Panda, the tool's x axis is forward at home.
-        tool.quat = _quaternion(gripper.axes * (-1, -1, 1))
+        tool.quat = quaternion(gripper.axes * (-1, -1, 1))
     _add_wrist_camera(spec, source, arm)
     low, high = _reach_box(arm, patch, data.body(_TOOL).xpos)
     adapted = Arm(
@@ -204,7 +198,7 @@ def _add_wrist_camera(spec: mujoco.MjSpec, source: ArmSource, arm: Arm) -> None:
     if np.linalg.norm(right) < 1e-6:
         raise HoneError("sim.arm.camera.target must lie ahead of its position, along the tool's z.")
     axes = np.stack([right, np.cross(back, right), back], 1)
-    turn = _quaternion(axes / np.linalg.norm(axes, axis=0))
+    turn = quaternion(axes / np.linalg.norm(axes, axis=0))
     spec.body(_TOOL).add_camera(name="wrist", pos=position, quat=turn, fovy=settings.fovy)
 
 
@@ -220,9 +214,3 @@ def _clear_of_hand(spec: mujoco.MjSpec) -> Point:
         x, _, z = ((own - tool.xpos) @ tool.xmat.reshape(3, 3)).T
         forward = np.max(x[z > back - 0.01] + 0.015, initial=forward)
     return float(forward), 0.0, back
-
-
-def _quaternion(axes: Floats) -> Floats:
-    quaternion = np.zeros(4)
-    mujoco.mju_mat2Quat(quaternion, axes.ravel())
-    return quaternion

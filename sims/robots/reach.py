@@ -43,9 +43,8 @@ class ReachSolver:
         far *= _SLANTED if self._count < 6 else 1
         end = min((near + np.sqrt(near**2 + 8 * far**2)) / 4, near + x1 - x0)
         side = min(np.sqrt(max(far**2 - end**2, 0)), (y1 - y0) / 2)
-        (x0, y0), (x1, y1) = (
-            (self._pivot + np.array([(near, -side), (end, side)])).round(3).tolist()
-        )
+        corners = self._pivot + np.array([(near, -side), (end, side)])
+        (x0, y0), (x1, y1) = corners.round(3).tolist()
         return (x0, y0), (x1, y1)
 
     def require(self, patch: Patch) -> None:

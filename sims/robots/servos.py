@@ -45,16 +45,11 @@ def drive_arm(spec: mujoco.MjSpec, source: ArmSource, arm: Arm, joints: Sequence
                 f"one number, or one for each of {names}."
             )
         rotor = spec.joint(name)
-        rotor.armature = max(
-            rotor.armature,
-            _ARMATURE_PER_TORQUE * torque,
-            kp / _KP_PER_ARMATURE,
-            kv / _KV_PER_ARMATURE,
-        )
+        needed = _ARMATURE_PER_TORQUE * torque, kp / _KP_PER_ARMATURE, kv / _KV_PER_ARMATURE
+        rotor.armature = max(rotor.armature, *needed)
         kp = kp or min(own_kp or np.inf, _KP_PER_ARMATURE * rotor.armature)
-        kv = kv or min(
-            own_kv or kp * _KV_PER_ARMATURE / _KP_PER_ARMATURE, _KV_PER_ARMATURE * rotor.armature
-        )
+        usual_kv = own_kv or kp * _KV_PER_ARMATURE / _KP_PER_ARMATURE
+        kv = kv or min(usual_kv, _KV_PER_ARMATURE * rotor.armature)
         _add(spec, name, torque, kp, kv)
 
 

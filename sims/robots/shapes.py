@@ -11,6 +11,13 @@ Floats = NDArray[np.float64]
 _CORNERS = np.array(list(itertools.product((-1.0, 1.0), repeat=3)))
 
 
+def quaternion(turn: Floats) -> Floats:
+    """Of a rotation matrix, or of a pose [4, 4]."""
+    found = np.zeros(4)
+    mujoco.mju_mat2Quat(found, np.ascontiguousarray(turn[:3, :3]).ravel())
+    return found
+
+
 def is_mesh(model: mujoco.MjModel, geom: int) -> bool:
     return bool(model.geom_type[geom] == mujoco.mjtGeom.mjGEOM_MESH)
 

@@ -28,8 +28,8 @@ class ArmSource:
     """The joints' top speeds, which only URDF states."""
 
     def names(self, kind: str) -> list[str]:
-        """The name of each body, joint, site or camera, by its id."""
-        count = {"body": "nbody", "joint": "njnt", "site": "nsite", "camera": "ncam"}[kind]
+        """The name of each body, joint or site, by its id."""
+        count = {"body": "nbody", "joint": "njnt", "site": "nsite"}[kind]
         return [getattr(self.model, kind)(i).name for i in range(getattr(self.model, count))]
 
     def find(self, kind: str, name: str, key: str) -> int:
@@ -60,7 +60,9 @@ def read(path: Path, packages: Mapping[str, str]) -> ArmSource:
     if root.tag not in ("robot", "mujoco"):
         raise HoneError(f"{path} holds <{root.tag}>. It must be MJCF (<mujoco>) or URDF (<robot>).")
     try:
-        spec = _urdf(root, path, packages) if root.tag == "robot" else _mjcf(path)
+        is_urdf = root.tag == "robot"
+        spec = _urdf(root, path, packages) if is_urdf else mujoco.MjSpec.from_file(str(path))
+        spec.compiler.fusestatic = False
         for kind, elements in (("body", spec.bodies), ("joint", spec.joints)):
             for index, element in enumerate(elements):
                 element.name = element.name or f"unnamed_{kind}{index}"
@@ -73,12 +75,6 @@ def read(path: Path, packages: Mapping[str, str]) -> ArmSource:
             return ArmSource(path.name, spec.compile(), speeds)
     except ValueError as error:
         raise HoneError(f"MuJoCo cannot load {path}: {str(error).strip()}") from error
-
-
-def _mjcf(path: Path) -> mujoco.MjSpec:
-    spec = mujoco.MjSpec.from_file(str(path))
-    spec.compiler.fusestatic = False
-    return spec
 
 
 def _urdf(root: ET.Element, path: Path, packages: Mapping[str, str]) -> mujoco.MjSpec:

@@ -12,10 +12,11 @@ import torch
 
 from sims.mjcf import ARM, build_spec
 from sims.robots.load import load
+from sims.robots.shapes import quaternion
 from sims.stand_in import world
 from sims.stand_in.env import StandInConfig
 from sims.twin.board import Board
-from sims.twin.optics import Floats, Optics, PhotoRenderer, matrix, quaternion, yawed
+from sims.twin.optics import Floats, Optics, PhotoRenderer, matrix, yawed
 from sims.twin.scene_edits import add_visual_mesh, sheet
 from vla.config import Seed
 from vla.errors import HoneError
@@ -65,9 +66,8 @@ class Capture:
         self._rng, robot = np.random.default_rng(seed), load(StandInConfig().arm)
         spec, self._arm = build_spec(robot, world.PROPS, 0.01), robot.arm
         world.edit_scene(spec, robot.arm)
-        add_visual_mesh(
-            spec, spec.worldbody.add_body(name="board", mocap=True), "board", _printed_board()
-        )
+        board = spec.worldbody.add_body(name="board", mocap=True)
+        add_visual_mesh(spec, board, "board", _printed_board())
         self._model = spec.compile()
         self._data = mujoco.MjData(self._model)
         yaw = 0.06 + 0.05 * self._rng.standard_normal()
@@ -156,10 +156,8 @@ class Capture:
 
     def _put(self, name: str, pose: Floats) -> None:
         if (mocap := self._model.body(name).mocapid[0]) >= 0:
-            self._data.mocap_pos[mocap], self._data.mocap_quat[mocap] = (
-                pose[:3, 3],
-                quaternion(pose),
-            )
+            self._data.mocap_pos[mocap] = pose[:3, 3]
+            self._data.mocap_quat[mocap] = quaternion(pose)
         else:
             self._data.joint(name).qpos = [*pose[:3, 3], *quaternion(pose)]
 

@@ -10,17 +10,10 @@ import numpy as np
 from sims.mjcf import ARM, TABLE
 from sims.robots.arm import Arm
 from sims.tasks.task import Prop
+from sims.twin import scene_edits
 from sims.twin.lens import Lens
 from sims.twin.optics import Floats, Optics
-from sims.twin.scene_edits import (
-    TexturedMesh,
-    TwinDynamics,
-    add_visual_mesh,
-    mount,
-    reshape,
-    sheet,
-    tune,
-)
+from sims.twin.scene_edits import TexturedMesh, TwinDynamics, add_visual_mesh, sheet
 
 
 def look_at(eye: Any, target: Any, up: Any = (0, 0, 1)) -> Floats:
@@ -79,10 +72,10 @@ def edit_scene(spec: mujoco.MjSpec, arm: Arm) -> None:
     for geom in spec.body(ARM + "link0").find_all("geom"):
         geom.rgba[:3] = np.minimum(geom.rgba[:3] * (1.12, 1.08, 1), 1)
     for prop in PROPS:
-        reshape(spec, prop.name, _skin(prop))
+        scene_edits.reshape(spec, prop.name, _skin(prop))
     for name, pose in CAMERAS.items():
-        mount(spec, arm, name, pose, OPTICS[name], on_tool=name == "wrist")
-    tune(spec, arm, DYNAMICS)
+        scene_edits.mount(spec, arm, name, pose, OPTICS[name], on_tool=name == "wrist")
+    scene_edits.tune(spec, arm, DYNAMICS)
     for name in arm.joints:  # Which no twin has.
         spec.joint(ARM + name).frictionloss = _JOINT_FRICTION
 
@@ -96,9 +89,8 @@ def _clouds(seed: int, cells: tuple[int, int], side: int) -> Any:
 def _wood() -> Any:
     side = 1024
     along = np.arange(side)[None] + 9 * _clouds(0, (6, 14), side)
-    grain = 0.045 * np.sin(along / 2.3) * _clouds(1, (5, 40), side) + 0.03 * _clouds(
-        2, (30, 300), side
-    )
+    grain = 0.045 * np.sin(along / 2.3) * _clouds(1, (5, 40), side)
+    grain += 0.03 * _clouds(2, (30, 300), side)
     planks = 0.05 * np.random.default_rng(3).standard_normal(side)[np.arange(side) // 110]
     seams = -0.25 * (np.arange(side) % 110 == 0)
     shade = 1 + grain + planks + seams + 0.035 * _clouds(4, (9, 9), side)
@@ -117,11 +109,11 @@ def _skin(prop: Prop) -> TexturedMesh:
     vertices = np.concatenate(
         [np.c_[wide * outline, np.full(count, high * prop.size[-1])] for wide, high in rings]
     )
-    spots = np.stack(np.meshgrid(*(np.linspace(0.02, 0.98, n) for n in (count, len(rings)))), -1)
+    uv = np.stack(np.meshgrid(*(np.linspace(0.02, 0.98, n) for n in (count, len(rings)))), -1)
     first = np.arange(len(vertices)).reshape(-1, count)[:-1, :-1, None]
     lower, upper = first + np.array([0, 1, count + 1]), first + np.array([0, count + 1, count])
     faces = np.concatenate([lower[1:], upper[:-1]]).reshape(-1, 3)
     shade = 1 + 0.07 * _clouds(len(prop.name), (12, 12), 64)
     shade[28:33] *= 0.7
     image = (255 * shade[..., None] * prop.color).clip(0, 255).astype(np.uint8)
-    return TexturedMesh(vertices, faces, spots.reshape(-1, 2), image)
+    return TexturedMesh(vertices, faces, uv.reshape(-1, 2), image)

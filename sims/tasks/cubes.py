@@ -7,7 +7,7 @@ from torch import Tensor
 
 from sims.draws import Draws
 from sims.tasks import paraphrases
-from sims.tasks.handling import HALF, at_rest, carrying, command, grasp, put_on
+from sims.tasks.handling import HALF, carrying, command, grasp, put_on, released
 from sims.tasks.pick_place import CUBES, Color, PickPlace
 from sims.tasks.task import Still, Task, World
 from vla.errors import HoneError
@@ -113,16 +113,14 @@ class Stack(Task):
         return paraphrases.unseen_put_on(self.cube, self.onto, ("cube", "brick", "block"))
 
     def targets(self, world: World) -> Tensor:
-        cubes = (world.index(CUBES[color]) for color in (self.cube, self.onto))
-        return torch.stack([world.position[:, index] for index in cubes], 1)
+        return world.positions(CUBES[self.cube], CUBES[self.onto])
 
     def success(self, world: World) -> Tensor:
         """The cube lies on the other, which is on the table. It is at rest, and let go."""
-        own = CUBES[self.cube]
         upper, lower = self.targets(world).unbind(1)
         over = (upper - lower)[:, :2].norm(dim=-1) < HALF
         lying = (upper[:, 2] - 3 * HALF).abs() < 0.003
-        return over & lying & at_rest(world, own) & ~world.touching[:, world.index(own)]
+        return over & lying & released(world, CUBES[self.cube])
 
     def expert(self, world: World) -> Tensor:
         return put_on(world, CUBES[self.cube], CUBES[self.onto], tolerance=0.012)

@@ -53,14 +53,8 @@ class OpenDrawer(Task):
     max_steps: int = 48
 
     props = (DRAWER, CABINET, *CUBES.values())
-
-    @property
-    def name(self) -> str:
-        return "open_drawer"
-
-    @property
-    def instruction(self) -> str:
-        return "open the drawer"
+    name = "open_drawer"
+    instruction = "open the drawer"
 
     def wordings(self) -> list[str]:
         templates = (
@@ -95,7 +89,7 @@ class OpenDrawer(Task):
 
     def targets(self, world: World) -> Tensor:
         """The knob, and the middle of the cabinet's top."""
-        knob, floor = (world.position[:, world.index(prop)] for prop in (DRAWER, CABINET))
+        knob, floor = world.positions(DRAWER, CABINET).unbind(1)
         top = torch.cat([floor[:, :2], floor[:, 2:] + 0.055], -1)
         return torch.stack([knob, top], 1)
 

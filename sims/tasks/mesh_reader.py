@@ -17,7 +17,7 @@ from vla.errors import HoneError
 from vla.files import refuse_lfs_pointer
 
 if TYPE_CHECKING:
-    from sims.tasks.mesh import Mesh
+    from sims.tasks.props import Mesh
 
 Floats = NDArray[np.float64]
 _FORMATS = ("obj", "stl", "glb", "gltf")
@@ -125,11 +125,8 @@ def _geometry(mesh: "Mesh", data: bytes) -> Geometry:
             surfaces += _surfaces(piece, triangles, order, linear=kind.startswith("gl"))
         else:
             surfaces.append(Surface(triangles))
-    return Geometry(solid, [own for own in surfaces if _area(own.triangles) > _SPECK])
-
-
-def _area(triangles: Floats) -> float:
-    return float(trimesh.triangles.area(triangles).sum())
+    visible = [own for own in surfaces if trimesh.triangles.area(own.triangles).sum() > _SPECK]
+    return Geometry(solid, visible)
 
 
 def _parse(path: Path, kind: str, data: bytes, *, materials: bool) -> list[Any]:

@@ -39,14 +39,8 @@ class InsertPeg(Task):
     max_steps: int = 80
 
     props = (PEG, SOCKET)
-
-    @property
-    def name(self) -> str:
-        return "insert_peg"
-
-    @property
-    def instruction(self) -> str:
-        return "insert the peg into the hole"
+    name = "insert_peg"
+    instruction = "insert the peg into the hole"
 
     def wordings(self) -> list[str]:
         templates = [f"{verb} the {{a}} into the {{b}}" for verb in ("insert", "put", "fit")]
@@ -62,7 +56,7 @@ class InsertPeg(Task):
 
     def targets(self, world: World) -> Tensor:
         """The peg's centre, and the mouth of the hole."""
-        peg, floor = (world.position[:, world.index(prop)] for prop in self.props)
+        peg, floor = world.positions(*self.props).unbind(1)
         return torch.stack([peg, torch.cat([floor[:, :2], floor[:, 2:] + _FLOOR + DEPTH], -1)], 1)
 
     def success(self, world: World) -> Tensor:
@@ -113,9 +107,8 @@ class InsertPeg(Task):
         square = _yaw(torch.where(holding, poses[:, 1, 3:], poses[:, 0, 3:]))
         yaw = _quarter(square) + 0.6 * off[:, 0].sqrt() * draws.normal()
         yaw = torch.where((roaming | carrying)[:, 0], 1.1 * (2 * draws.uniform() - 1), yaw)
-        turn = rotations.multiply(
-            rotations.from_rotvec(0.03 * draws.normal(3)), rotations.from_yaw(yaw)
-        )
+        tilt = rotations.from_rotvec(0.03 * draws.normal(3))
+        turn = rotations.multiply(tilt, rotations.from_yaw(yaw))
         grip = torch.tensor([0, 0, _HOLD]) + torch.tensor([0.004, 0.0003, 0.005]) * draws.normal(3)
         tip = poses[:, 1, :3] + near + torch.tensor([0, 0, _FLOOR + DEPTH])
         tip = torch.where(carrying, anywhere.tool_position * torch.tensor([1, 1, 0.3]), tip)

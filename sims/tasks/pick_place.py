@@ -8,7 +8,7 @@ from torch import Tensor
 
 from sims.draws import Draws
 from sims.tasks import paraphrases
-from sims.tasks.handling import HALF, carrying, put_on, resting
+from sims.tasks.handling import HALF, carrying, put_on, released, resting
 from sims.tasks.task import Prop, Still, Task, World
 
 Color = Literal["red", "green", "blue"]
@@ -49,24 +49,21 @@ class PickPlace(Task):
         return f"put the {self.cube} cube on the {self.plate} plate"
 
     def wordings(self) -> list[str]:
-        return paraphrases.put_on(
-            self.cube, paraphrases.CUBE, self.plate, ("plate", "dish", "disc")
-        )
+        plates = ("plate", "dish", "disc")
+        return paraphrases.put_on(self.cube, paraphrases.CUBE, self.plate, plates)
 
     def unseen_wordings(self) -> list[str]:
         return paraphrases.unseen_put_on(self.cube, self.plate, ("plate", "saucer", "tray"))
 
     def targets(self, world: World) -> Tensor:
-        cube, plate = world.index(CUBES[self.cube]), world.index(PLATES[self.plate])
-        return torch.stack([world.position[:, cube], world.position[:, plate]], 1)
+        return world.positions(CUBES[self.cube], PLATES[self.plate])
 
     def success(self, world: World) -> Tensor:
         """The cube lies on the plate itself, at rest, and the gripper does not touch it."""
-        own = world.index(CUBES[self.cube])
+        cube, plate = CUBES[self.cube], PLATES[self.plate]
         if type(self).targets is PickPlace.targets:  # Then the whole suite can share the work.
-            return world.once(_served)[:, own, world.index(PLATES[self.plate])].clone()
-        let_go = world.once(resting) & ~world.touching
-        return _lies_on(*self.targets(world).unbind(1)) & let_go[:, own]
+            return world.once(_placed_on)[:, world.index(cube), world.index(plate)].clone()
+        return _lies_on(*self.targets(world).unbind(1)) & released(world, cube)
 
     def expert(self, world: World) -> Tensor:
         return put_on(world, CUBES[self.cube], PLATES[self.plate], tolerance=0.02)
@@ -78,7 +75,7 @@ class PickPlace(Task):
         return carrying(anywhere, draws, self.props.index(CUBES[self.cube]), seat)
 
 
-def _served(world: World) -> Tensor:
+def _placed_on(world: World) -> Tensor:
     """bool [B, O, O]: success, were the first prop the task's cube and the second its plate."""
     let_go = world.once(resting) & ~world.touching
     return _lies_on(world.position[:, :, None], world.position[:, None]) & let_go[..., None]

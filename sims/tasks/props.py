@@ -4,13 +4,16 @@ import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from numbers import Real
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import numpy as np
 
-from sims.tasks.mesh import Mesh, Origin, Up
-from vla.errors import HoneError, suggest
+from vla.errors import HoneError, require_extra, suggest
 from vla.files import user_path
+
+if TYPE_CHECKING:
+    from sims.tasks.mesh_reader import Geometry
 
 _SIZES = {
     "box": ((3,), "three half-lengths"),
@@ -21,12 +24,45 @@ _SIZES = {
 _LARGEST = 2.0
 """Metres: a half-length beyond this is taken for one in other units."""
 _SMALLEST_MESH, _LARGEST_LOOSE_MESH = 0.003, 1.0
-_UNITS = {"millimetres": 0.001, "centimetres": 0.01, "inches": 0.0254}
+_UNITS = {"metres": 1.0, "millimetres": 0.001, "centimetres": 0.01, "inches": 0.0254}
 _HEAVY, _DENSEST = 20.0, 25e3
 """A mass beyond both of these, in kg and kg/m^3, is taken for grams."""
 _GREY = (0.7, 0.7, 0.7)
 _MARGIN, _FINGER_MARGIN = 0.01, 0.02
 """Metres kept free around a fixed mesh's footprint, and around a loose one's."""
+Up = Literal["x", "y", "z", "-x", "-y", "-z"]
+Origin = Literal["bounds", "file"]
+
+
+@dataclass(frozen=True)
+class Mesh:
+    """A mesh file, and how to read it. `Prop.from_mesh` makes one, and describes the fields."""
+
+    file: str
+    scale: float = 1.0
+    up: Up | None = None
+    origin: Origin = "bounds"
+    materials: bool = True
+    """Whether the file's own colours and textures are used."""
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.scale, Real) and 0 < self.scale < math.inf):
+            raise HoneError(
+                f"The scale of {self.file} must be one number above 0, not {self.scale!r}. "
+                "For a file in millimetres, give scale=0.001."
+            )
+        choices = {"up": (self.up or "z", Up), "origin": (self.origin, Origin)}
+        for key, (value, kind) in choices.items():
+            if value not in (known := get_args(kind)):
+                raise HoneError(
+                    f"{key} of {self.file} cannot be {value!r}. {suggest(str(value), known)}"
+                )
+
+    def load(self) -> "Geometry":
+        require_extra("twin", "trimesh", "coacd", "fast_simplification", "scipy", "PIL")
+        from sims.tasks.mesh_reader import read
+
+        return read(self)
 
 
 @dataclass(frozen=True)
@@ -120,10 +156,9 @@ def _check_units(mesh: Mesh, length: float, *, loose: bool) -> None:
     largest = _LARGEST_LOOSE_MESH if loose else _LARGEST
     if _SMALLEST_MESH <= length < largest:
         return
-    units = {"metres": 1.0} | _UNITS
-    lengths = {unit: length / mesh.scale * scale for unit, scale in units.items()}
+    lengths = {unit: length / mesh.scale * scale for unit, scale in _UNITS.items()}
     fixes = [
-        f"scale={units[unit]:g} if it is in {unit} ({100 * own:.3g} cm)"
+        f"scale={_UNITS[unit]:g} if it is in {unit} ({100 * own:.3g} cm)"
         for unit, own in lengths.items()
         if 0.01 <= own < largest
     ]

@@ -29,14 +29,8 @@ class Push(Task):
     max_steps: int = 48
 
     props = (PUCK, MAT, *CUBES.values())
-
-    @property
-    def name(self) -> str:
-        return "push_puck"
-
-    @property
-    def instruction(self) -> str:
-        return "push the orange puck onto the purple mat"
+    name = "push_puck"
+    instruction = "push the orange puck onto the purple mat"
 
     def wordings(self) -> list[str]:
         verbs = ("push", "slide", "shove")
@@ -69,7 +63,7 @@ class Push(Task):
         return torch.cat([torch.cat([torch.stack(ends, 1), upright], -1), cubes], 1)
 
     def targets(self, world: World) -> Tensor:
-        return torch.stack([world.position[:, world.index(prop)] for prop in (PUCK, MAT)], 1)
+        return world.positions(PUCK, MAT)
 
     def success(self, world: World) -> Tensor:
         """The puck lies flat in the middle of the mat, and has all but stopped."""

@@ -11,7 +11,7 @@ from sims import rotations
 from sims.draws import Draws
 from sims.robots.arm import Patch
 from sims.tasks import paraphrases
-from sims.tasks.handling import carrying, command, grasp, resting
+from sims.tasks.handling import carrying, command, grasp, released
 from sims.tasks.task import Prop, Still, Task, World, scatter
 
 Relation = Literal["on", "in", "near", "lifted"]
@@ -71,13 +71,13 @@ class Related(Task):
 
     def targets(self, world: World) -> Tensor:
         """With no other object, the first one twice."""
-        return torch.stack([world.position[:, world.index(p)] for p in (self._a, self._b)], 1)
+        return world.positions(self._a, self._b)
 
     def success(self, world: World) -> Tensor:
         index = world.index(self._a)
         if self.relation == "lifted":
             return (self._span(world, self._a)[0] > self._distance) & world.touching[:, index]
-        return self._holds(world) & world.once(resting)[:, index] & ~world.touching[:, index]
+        return self._holds(world) & released(world, self._a)
 
     def expert(self, world: World) -> Tensor:
         """It grasps from above, and does not turn the hand."""

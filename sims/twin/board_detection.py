@@ -49,8 +49,9 @@ def recognise(greys: list[Grey], board: Board) -> DetectedBoard:
                 "The board is mirrored in the images. Turn off the camera's mirroring, which "
                 "webcams and front cameras often have on, or print the board again unmirrored."
             )
-        for name in _families(board.dictionary):
-            if _pattern(own := _most(greys, name)[0]):
+        # The smaller dictionaries of a size of marker are the beginning of the largest.
+        for name in (n for n in DICTIONARIES if not n.endswith(("_50", "_100", "_250"))):
+            if name != board.dictionary and _pattern(own := _most(greys, name)[0]):
                 sizes = [n for n in DICTIONARIES if n.rpartition("_")[0] == name.rpartition("_")[0]]
                 usual = next((n for n in sizes if n.endswith("_250") and max(own) < 250), name)
                 raise HoneError(
@@ -105,11 +106,6 @@ def _most(greys: list[Grey], name: str) -> tuple[Markers, bool]:
     return max(seen, key=lambda own: len(own[0]))
 
 
-def _families(tried: str) -> list[str]:
-    """The smaller dictionaries of a size of marker are the beginning of the largest."""
-    return [n for n in DICTIONARIES if n != tried and not n.endswith(("_50", "_100", "_250"))]
-
-
 def _places(numbers: Any, columns: int, white_first: int) -> Any:
     """The column and the row of markers, which are numbered along the white squares."""
     pair, within = np.divmod(numbers, columns)
@@ -134,10 +130,8 @@ def _pattern(markers: Markers, likely: int = 0) -> tuple[int, int, list[int], fl
         sides = np.median(np.roll(flat, -1, 1) - flat, 0)
         ratio = float(np.linalg.norm(sides, axis=1).mean())
         if np.abs(sides / ratio - [[1, 0], [0, 1], [-1, 0], [0, -1]]).max() < 0.25:
-            best, most = (
-                (columns, white_first, numbers[fits.ravel() > 0].tolist(), ratio),
-                fits.sum() + 1,
-            )
+            best = columns, white_first, numbers[fits.ravel() > 0].tolist(), ratio
+            most = fits.sum() + 1
     return best
 
 

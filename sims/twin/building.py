@@ -15,7 +15,7 @@ from sims.twin.camera_poses import CameraPoses, ObjectEntry, SceneFile
 from sims.twin.description import Tabletop, Twin, TwinObject
 from sims.twin.meshes import Mesh, ObjectMesh
 from sims.twin.model import write
-from sims.twin.optics import Floats
+from sims.twin.optics import Floats, transformed
 from sims.twin.outlines import Outlines
 from sims.twin.scene_edits import TexturedMesh, sheet
 from sims.twin.table import Grid, PosedImage, TableView
@@ -59,9 +59,8 @@ def build(
     masks = carving.silhouettes(flat, flat.grid.covering(paper, 0.003))
     outlines = Outlines(flat, masks, images)
     found = [outlines.boxed(meshes.surface(own)) for own in carving.carve(flat, masks, images)]
-    shapes, notes = _shapes(
-        found, scene_file, meshes.colours_from_images(images, flat.gains), source
-    )
+    paint = meshes.colours_from_images(images, flat.gains)
+    shapes, notes = _shapes(found, scene_file, paint, source)
 
     wide = table.flatten(images, Grid.around(middle, *FAR))
     hidden = wide.grid.covering(paper, _PAPER)
@@ -80,9 +79,7 @@ def build(
         axes=scene_file.axes,
         arm=arm,
         objects={
-            name: _twin_object(
-                shape, scene_file.objects.get(name), out, f"{ASSETS}/object_{number}"
-            )
+            name: _twin_object(shape, scene_file.objects.get(name), out, number)
             for number, (name, shape) in enumerate(shapes.items(), 1)
         },
         cameras={
@@ -95,9 +92,7 @@ def build(
     )
     write(twin, out)
     errors = {
-        name: outlines.errors(
-            own.skin.vertices @ own.pose[:3, :3].T + own.pose[:3, 3], own.skin.faces
-        )
+        name: outlines.errors(transformed(own.skin.vertices, own.pose), own.skin.faces)
         for name, own in shapes.items()
         if any(np.linalg.norm(one.bounds.mean(0) - own.pose[:3, 3]) < _MATCH for one in found)
     }
@@ -149,24 +144,21 @@ def _shapes(
             )
     for number, own in enumerate(left, 1):
         if scene_file.objects:
-            notes.append(
-                "What stands at [{:.2f}, {:.2f}] has no name, and is left out.".format(
-                    *own.bounds.mean(0)
-                )
-            )
+            x, y, _ = own.bounds.mean(0)
+            notes.append(f"What stands at [{x:.2f}, {y:.2f}] has no name, and is left out.")
         else:
             shapes[f"object_{number}"] = meshes.shape(own, paint)
     notes += ["No object was found. Stand them near the board, and apart."] * (not shapes)
     return shapes, notes
 
 
-def _twin_object(shape: ObjectMesh, named: ObjectEntry | None, out: Path, stem: str) -> TwinObject:
+def _twin_object(shape: ObjectMesh, named: ObjectEntry | None, out: Path, index: int) -> TwinObject:
+    stem = f"{ASSETS}/object_{index}"
     hulls = [f"{stem}_hull_{number}.obj" for number in range(len(shape.hulls))]
     for file, hull in zip(hulls, shape.hulls, strict=True):
         write_text(out / file, meshes.obj(hull.vertices, hull.faces))
-    mass = (named and named.mass) or max(
-        round(_DENSITY * sum(own.volume for own in shape.hulls), 3), 0.005
-    )
+    volume = sum(own.volume for own in shape.hulls)
+    mass = (named and named.mass) or max(round(_DENSITY * volume, 3), 0.005)
     return TwinObject(
         tuple(shape.size.round(4)),
         tuple(shape.pose[:2, 3].round(4)),
@@ -181,7 +173,7 @@ def _twin_object(shape: ObjectMesh, named: ObjectEntry | None, out: Path, stem: 
 
 
 def _save(skin: TexturedMesh, out: Path, stem: str) -> tuple[str, str]:
-    write_text(out / f"{stem}.obj", meshes.obj(skin.vertices, skin.faces, skin.spots))
+    write_text(out / f"{stem}.obj", meshes.obj(skin.vertices, skin.faces, skin.uv))
     write_bytes(out / f"{stem}.png", cv2.imencode(".png", skin.image[..., ::-1])[1].tobytes())
     return f"{stem}.obj", f"{stem}.png"
 

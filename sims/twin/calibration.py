@@ -3,23 +3,15 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from itertools import islice
-from math import degrees, hypot
+from math import ceil, degrees, hypot
 from pathlib import Path
 
 import cv2
 import numpy as np
 
+from sims.twin import board_detection
 from sims.twin.board import Board
-from sims.twin.board_detection import (
-    LEAST,
-    Corners,
-    DetectedBoard,
-    Grey,
-    Points,
-    corners,
-    recognise,
-)
+from sims.twin.board_detection import LEAST, Corners, DetectedBoard, Grey, Points
 from sims.twin.lens import Lens, read_lens
 from sims.twin.photos import Photo, Photos, Size
 from vla.data.video import Frame
@@ -74,16 +66,11 @@ class Calibration:
 def calibrate_images(
     src: Path, board: Board, intrinsics: Path | None, frames: int
 ) -> tuple[Photos, Calibration]:
-    """From a folder of photos, or from `frames` of a video. `intrinsics` is a file, if known."""
+    """From a folder of photos, or `frames` of a video. With `intrinsics`, one image is enough."""
     known = read_lens(intrinsics) if intrinsics else None
     like = (known.width, known.height) if known and known.width and known.height else None
     photos = Photos(src, frames, like)
-    return photos, calibrate(photos, photos.size, board, known)
-
-
-def calibrate(photos: Iterable[Photo], size: Size, board: Board, known: Lens | None) -> Calibration:
-    """A lens that is `known` is not fitted, and then one image is enough."""
-    views, shown = _detect(photos, size, board)
+    views, shown = _detect(photos, size := photos.size, board)
     blurs = [view.seen.blur for view in views if view.seen]
     sharp = np.quantile(blurs or [0], 0.25)
     for view in views:
@@ -112,7 +99,7 @@ def calibrate(photos: Iterable[Photo], size: Size, board: Board, known: Lens | N
             _place(view, lens)
         found = replace(found, lens=replace(lens, width=size[0], height=size[1]), std=std)
     found.notes.extend(_notes(found, size, fitted=not known))
-    return found
+    return photos, found
 
 
 def _detect(photos: Iterable[Photo], size: Size, board: Board) -> tuple[list[View], DetectedBoard]:
@@ -122,20 +109,19 @@ def _detect(photos: Iterable[Photo], size: Size, board: Board) -> tuple[list[Vie
         if (pixels := photo.pixels) is not None:
             greys[number] = np.asarray(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY), np.uint8)
             small = _THUMBNAIL, round(_THUMBNAIL * size[1] / size[0])
-            views[-1].thumbnail = np.asarray(
-                cv2.resize(pixels, small, interpolation=cv2.INTER_AREA)
-            )
+            thumbnail = cv2.resize(pixels, small, interpolation=cv2.INTER_AREA)
+            views[-1].thumbnail = np.asarray(thumbnail)
     _require_enough(views, 1)
-    shown = recognise(list(islice(greys.values(), 0, None, -(-len(greys) // _SAMPLES))), board)
+    stride = ceil(len(greys) / _SAMPLES)
+    shown = board_detection.recognise(list(greys.values())[::stride], board)
     for number, grey in greys.items():
-        if seen := corners(grey, shown):
+        view = views[number]
+        if seen := board_detection.corners(grey, shown):
             scale = np.divide(size, grey.shape[::-1])
             found = (seen.in_image + 0.5) * scale - 0.5
-            views[number].seen = replace(seen, in_image=found, blur=seen.blur * scale[0])
+            view.seen = replace(seen, in_image=found, blur=seen.blur * scale[0])
         else:
-            views[
-                number
-            ].left_out = "too little of the board can be made out: far, hidden or blurred"
+            view.left_out = "too little of the board can be made out: far, hidden or blurred"
     return views, shown
 
 

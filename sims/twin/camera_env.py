@@ -71,7 +71,14 @@ class CameraModelEnv(TabletopEnv):
         count = config.num_envs or (WORLDS[where.type] if engine == "warp" else 256)
         finer = ResolvedTabletop.of(config, image_size=round(FINER * config.image_size))
         self._sensor = sensor
-        physics = _physics(Scene(finer, where, edit_scene), count, threads, engine)
+        scene = Scene(finer, where, edit_scene)
+        if engine == "mujoco":
+            physics: Physics = MujocoPhysics(scene, count, min(threads, count))
+        else:
+            require_extra("warp", "mujoco_warp", "warp")
+            from sims.warp.physics import WarpPhysics
+
+            physics = WarpPhysics(scene, count, _CONTACTS, deterministic=True)
         self._cameras = CameraModelPhysics(physics, config.camera_specs(), optics, count)
         super().__init__(ResolvedTabletop.of(config, num_envs=count), self._cameras)
         self.at_home = self.reading.world.tool_quaternion[0]
@@ -88,12 +95,3 @@ class CameraModelEnv(TabletopEnv):
         It ends all running episodes.
         """
         return self._reach(self._all, position, turn, self._open, self._poses(), rounds=8)
-
-
-def _physics(scene: Scene, count: int, threads: int, engine: Engine) -> Physics:
-    if engine == "mujoco":
-        return MujocoPhysics(scene, count, min(threads, count))
-    require_extra("warp", "mujoco_warp", "warp")
-    from sims.warp.physics import WarpPhysics
-
-    return WarpPhysics(scene, count, _CONTACTS, deterministic=True)

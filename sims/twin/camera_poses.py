@@ -1,6 +1,6 @@
 """The scene file, and from it the pose of the board and of each camera."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -8,13 +8,15 @@ from typing import Annotated, Literal
 
 import numpy as np
 
+from sims.robots.shapes import quaternion
+from sims.tasks.props import Up
 from sims.twin.board import Board
 from sims.twin.calibration import Calibration, calibrate_images
 from sims.twin.description import Kilograms, SceneSettings, TwinCamera
 from sims.twin.hand_eye import hand_eye, levelled, lying, read_poses, seen_from
-from sims.twin.optics import Crop, Floats, quaternion
+from sims.twin.optics import Crop, Floats
 from sims.twin.photos import Photos
-from sims.twin.scans import Units, Up
+from sims.twin.scans import Units
 from sims.twin.table import PosedImage
 from vla.config import Bound, build
 from vla.errors import HoneError, suggest
@@ -91,27 +93,16 @@ def read_scene_file(path: Path) -> SceneFile:
 
 
 def posed_images(
-    photos: Photos,
-    found: Calibration,
-    board: Floats,
-    height: float,
-    names: Iterable[str] | None = None,
+    photos: Photos, found: Calibration, board: Floats, height: float, only: str | None = None
 ) -> list[PosedImage]:
-    """The images whose pose is known, among `names` if given, in the table's frame."""
-    wanted, images = None if names is None else set(names), []
+    """The images whose pose is known, or `only` the one of that name, in the table's frame."""
+    images = []
     for photo, view in zip(photos, found.views, strict=True):
-        if (
-            photo.pixels is not None
-            and not view.left_out
-            and (wanted is None or view.name in wanted)
-        ):
+        if photo.pixels is not None and not view.left_out and only in (None, view.name):
             pose = board @ np.linalg.inv(seen_from(view))
             pose[2, 3] -= height
-            images.append(
-                PosedImage(
-                    view.name, photo.pixels, found.lens.resized(photo.pixels.shape[1::-1]), pose
-                )
-            )
+            lens = found.lens.resized(photo.pixels.shape[1::-1])
+            images.append(PosedImage(view.name, photo.pixels, lens, pose))
     return images
 
 
@@ -121,14 +112,8 @@ def locate_cameras(scene_file: SceneFile, folder: Path, board: Board, frames: in
     for name, camera in scene_file.cameras.items():
         with _naming_camera(name):
             calibrations[name] = _CameraCalibration(camera, folder, board, frames)
-    notes = [
-        f"{name}: {note}"
-        for name, calibration in calibrations.items()
-        for note in calibration.found.notes
-    ]
-    places = [
-        calibration.board for calibration in calibrations.values() if calibration.board is not None
-    ]
+    notes = [f"{name}: {note}" for name, own in calibrations.items() for note in own.found.notes]
+    places = [own.board for own in calibrations.values() if own.board is not None]
     if not (places or scene_file.board_at):
         notes.append(
             "Nothing says where the robot is, so the board is taken to lie in the middle of the "
@@ -145,12 +130,11 @@ def locate_cameras(scene_file: SceneFile, folder: Path, board: Board, frames: in
     for name, calibration in calibrations.items():
         with _naming_camera(name):
             cameras[name] = calibration.camera_at(place)
-        shown = None if calibration.camera.mount == "tool" else [calibration.camera.on_table or ""]
-        own = posed_images(calibration.photos, calibration.found, place, height, shown)
-        images[name] = [replace(image, name=f"{name}/{image.name}") for image in own]
-    return CameraPoses(
-        place, height, cameras, images, {n: own.errors for n, own in calibrations.items()}, notes
-    )
+        shown = None if calibration.camera.mount == "tool" else calibration.camera.on_table or ""
+        posed = posed_images(calibration.photos, calibration.found, place, height, shown)
+        images[name] = [replace(image, name=f"{name}/{image.name}") for image in posed]
+    errors = {name: own.errors for name, own in calibrations.items()}
+    return CameraPoses(place, height, cameras, images, errors, notes)
 
 
 class _CameraCalibration:

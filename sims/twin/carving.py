@@ -38,12 +38,8 @@ def silhouettes(flat: TableView, board: Mask) -> Floats:
     """[V, count, count]: the probability that each image sees anything but the table there."""
     near = np.ones((5, 5), np.uint8)
     low, high = cv2.erode(flat.usual, near), cv2.dilate(flat.usual, near)
-    odd = flat.seen & np.stack(
-        [
-            np.maximum(cv2.subtract(own, high), cv2.subtract(low, own)).max(-1) > _ODD
-            for own in flat.views
-        ]
-    )
+    beyond = (np.maximum(cv2.subtract(own, high), cv2.subtract(low, own)) for own in flat.views)
+    odd = flat.seen & np.stack([own.max(-1) > _ODD for own in beyond])
     count = flat.seen.sum(0)
     share = odd.sum(0) / count.clip(1) * (count >= len(odd) / 2) * ~board
     rings = ndimage.binary_closing(ndimage.binary_opening(share > 0.17, near[:3, :3]), near, 3)

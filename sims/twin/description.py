@@ -114,12 +114,10 @@ class TwinCamera:
         if not (self.lens.width and self.lens.height and any(self.quaternion)):
             raise HoneError("It needs lens.width, lens.height, and a quaternion that is not 0.")
         top, left, tall, wide = self.crop or (0, 0, 1, 1)
-        if not (
-            0 <= top < top + tall <= self.lens.height and 0 <= left < left + wide <= self.lens.width
-        ):
+        height, width = self.lens.height, self.lens.width
+        if not (0 <= top < top + tall <= height and 0 <= left < left + wide <= width):
             raise HoneError(
-                "crop must be [top, left, height, width], within an image of "
-                f"{self.lens.width}x{self.lens.height}."
+                f"crop must be [top, left, height, width], within an image of {width}x{height}."
             )
 
     @property

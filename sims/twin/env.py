@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, get_args
 
-from sims.carry import Carry
+from sims.control import Carry
 from sims.robots.arm import Arm
 from sims.tabletop import StateName, TabletopConfig
 from sims.tasks.task import AXES, Task

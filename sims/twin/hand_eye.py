@@ -37,9 +37,7 @@ class HandEye:
 
 def seen_from(view: View) -> Floats:
     """The board's frame in the camera's."""
-    pose = np.eye(4)
-    pose[:3, :3], pose[:3, 3] = view.rotation, view.tvec
-    return pose
+    return _pose(np.append(view.rvec, view.tvec))
 
 
 def lying(board: Board, x: float, y: float, z: float, yaw: float) -> Floats:
@@ -83,17 +81,14 @@ def hand_eye(found: Calibration, tools: Mapping[str, Floats], *, on_tool: bool) 
     corners = corners.reshape(-1, 4).T
 
     def moved(change: Floats) -> tuple[Floats, Floats]:
-        return camera @ _small(change[:6]), board @ _small(change[6:])
+        return camera @ _pose(change[:6]), board @ _pose(change[6:])
 
     def gaps(change: Floats) -> Floats:
         own, place = moved(change)
         return ((movers @ own @ seen - place) @ corners)[:, :3].ravel()
 
-    fit = (
-        least_squares(gaps, np.zeros(12), loss="soft_l1", f_scale=1e-3)
-        if np.isfinite(camera).all()
-        else None
-    )
+    finite = np.isfinite(camera).all()
+    fit = least_squares(gaps, np.zeros(12), loss="soft_l1", f_scale=1e-3) if finite else None
     error = np.sqrt(3 * np.mean(fit.fun**2)) if fit else np.inf
     if not fit or not error <= DISAGREEMENT:
         raise HoneError(
@@ -136,7 +131,8 @@ def read_poses(path: Path) -> dict[str, Floats]:
     return poses
 
 
-def _small(change: Floats) -> Floats:
+def _pose(vector: Floats) -> Floats:
+    """[4, 4], from a rotation vector and then a translation."""
     pose = np.eye(4)
-    pose[:3, :3], pose[:3, 3] = cv2.Rodrigues(change[:3])[0], change[3:]
+    pose[:3, :3], pose[:3, 3] = cv2.Rodrigues(vector[:3])[0], vector[3:]
     return pose

@@ -13,7 +13,7 @@ from skimage.measure import marching_cubes
 
 from sims import convex
 from sims.twin.carving import VoxelGrid
-from sims.twin.optics import Floats, yawed
+from sims.twin.optics import Floats, transformed, yawed
 from sims.twin.scene_edits import TexturedMesh
 from sims.twin.table import PosedImage
 
@@ -58,17 +58,9 @@ def shape(whole: Mesh, paint: Paint, faces: int = FACES) -> ObjectMesh:
     pose = yawed((*middle, whole.bounds[:, 2].mean()), yaw)
     own = whole.copy().apply_transform(np.linalg.inv(pose))
     small = own.simplify_quadric_decimation(face_count=faces) if len(own.faces) > faces else own
-    small = (
-        small.copy()
-        .apply_translation(-small.bounds.mean(0))
-        .apply_scale(own.extents / small.extents)
-    )
-    skin = _baked(
-        small,
-        lambda points, normals: paint(
-            points @ pose[:3, :3].T + pose[:3, 3], normals @ pose[:3, :3].T
-        ),
-    )
+    scale = own.extents / small.extents
+    small = small.copy().apply_translation(-small.bounds.mean(0)).apply_scale(scale)
+    skin = _baked(small, lambda at, normals: paint(transformed(at, pose), normals @ pose[:3, :3].T))
     hulls = [_hull(points) for points in convex.decompose(own, small, _COARSE)]
     return ObjectMesh(skin, hulls, pose, cv2.contourArea(outline) < 0.86 * np.prod(sides))
 
@@ -90,10 +82,10 @@ def colours_from_images(images: Sequence[PosedImage], gains: Floats) -> Paint:
     return paint
 
 
-def obj(vertices: Floats, faces: Any, spots: Floats | None = None) -> str:
+def obj(vertices: Floats, faces: Any, uv: Floats | None = None) -> str:
     mesh = trimesh.Trimesh(vertices, faces, process=False)
-    if spots is not None:
-        mesh.visual = trimesh.visual.TextureVisuals(uv=spots * (1, -1) + (0, 1))
+    if uv is not None:
+        mesh.visual = trimesh.visual.TextureVisuals(uv=uv * (1, -1) + (0, 1))
     text = trimesh.exchange.obj.export_obj(mesh, include_normals=False, digits=5, header=None)
     return "".join(line for line in text.splitlines(True) if not line.startswith(("mtl", "usemtl")))
 
@@ -103,9 +95,9 @@ def _baked(mesh: Mesh, paint: Paint) -> TexturedMesh:
     packing.resolution, packing.padding = _SIDE, 2
     atlas.add_mesh(mesh.vertices, mesh.faces)
     atlas.generate(pack_options=packing)
-    sources, faces, spots = atlas[0]
+    sources, faces, uv = atlas[0]
     vertices, owners = mesh.vertices[sources], np.full((_SIDE, _SIDE), -1, np.int32)
-    corners = spots[faces] * _SIDE - 0.5
+    corners = uv[faces] * _SIDE - 0.5
     for number, own in enumerate(corners):
         cv2.fillConvexPoly(owners, (16 * own).astype(np.int32), number, shift=4)
     rows, columns = np.nonzero(owners >= 0)
@@ -118,7 +110,7 @@ def _baked(mesh: Mesh, paint: Paint) -> TexturedMesh:
     image[rows, columns] = paint(points, mesh.face_normals[face])
     nearest = ndimage.distance_transform_edt(np.isnan(image[..., 0]), None, False, True)
     image = np.nan_to_num(image[tuple(nearest)], nan=128).clip(0, 255).astype(np.uint8)
-    return TexturedMesh(np.array(vertices), faces.astype(int), spots.astype(float), image)
+    return TexturedMesh(np.array(vertices), faces.astype(int), uv.astype(float), image)
 
 
 def _hull(points: Floats) -> Mesh:

@@ -1,7 +1,7 @@
 """A twin's description as a MuJoCo model."""
 
+from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import mujoco
@@ -53,7 +53,20 @@ def scene_hook(twin: Twin, folder: Path) -> SceneHook:
     for name, obj in twin.objects.items():
         scale = obj.size / _extents(folder / obj.mesh)
         looks[name] = MeshFiles(obj.mesh, obj.texture, obj.hulls, scale.tolist())
-    return partial(_edit_scene, twin, folder.absolute(), looks)
+    folder, table = folder.absolute(), twin.table
+
+    def edit(spec: mujoco.MjSpec, arm: Arm) -> None:
+        spec.modelfiledir, plane = str(folder), spec.geom(TABLE)
+        plane.pos[2], plane.rgba[:3] = table.height, table.beyond
+        top = spec.worldbody.add_body(name=TABLE, pos=(0, 0, table.height))
+        add_visual_mesh(spec, top, f"{TABLE}/skin", MeshFiles(table.mesh, table.texture))
+        for name, files in looks.items():
+            reshape(spec, name, files)
+        for name, camera in twin.cameras.items():
+            mount(spec, arm, name, camera.pose, camera.optics, on_tool=camera.mount == "tool")
+        tune(spec, arm, twin.dynamics)
+
+    return edit
 
 
 def as_photographed(twin: Twin, folder: Path) -> mujoco.MjSpec:
@@ -76,26 +89,9 @@ def write(twin: Twin, folder: Path) -> None:
     write_text(folder / MJCF, _NOTICE + spec.to_xml())
 
 
-def _edit_scene(
-    twin: Twin, folder: Path, looks: dict[str, MeshFiles], spec: mujoco.MjSpec, arm: Arm
-) -> None:
-    spec.modelfiledir, table = str(folder), twin.table
-    plane = spec.geom(TABLE)
-    plane.pos[2], plane.rgba[:3] = table.height, table.beyond
-    top = spec.worldbody.add_body(name=TABLE, pos=(0, 0, table.height))
-    add_visual_mesh(spec, top, f"{TABLE}/skin", MeshFiles(table.mesh, table.texture))
-    for name, files in looks.items():
-        reshape(spec, name, files)
-    for name, camera in twin.cameras.items():
-        mount(spec, arm, name, camera.pose, camera.optics, on_tool=camera.mount == "tool")
-    tune(spec, arm, twin.dynamics)
-
-
 def _extents(file: Path) -> np.ndarray:
     rows = [line.split()[1:4] for line in read_bytes(file).splitlines() if line.startswith(b"v ")]
-    try:
+    with suppress(ValueError):
         if (extents := np.ptp(np.array(rows, float).reshape(-1, 3), axis=0)).min() > 0:
             return extents
-    except ValueError:
-        pass
     raise HoneError(f"{file} is not a solid OBJ mesh. Restore it, or build the twin again.")

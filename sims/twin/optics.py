@@ -17,6 +17,7 @@ from torch.nn import functional
 from sims.mjcf import VIEWER
 from sims.mujoco.render import ThreadedRenderer
 from sims.physics import Physics
+from sims.robots.shapes import quaternion
 from sims.twin.lens import Lens
 from vla.spec import Camera
 
@@ -38,15 +39,14 @@ def matrix(position: Any, quaternion: Any) -> Floats:
     return pose
 
 
+def transformed(points: Floats, pose: Floats) -> Floats:
+    """`points` [..., 3], from the frame at `pose` to the one that it is in."""
+    return points @ pose[:3, :3].T + pose[:3, 3]
+
+
 def yawed(position: Any, yaw: float) -> Floats:
     """A pose as [4, 4], which is turned about the vertical alone."""
     return matrix(position, (np.cos(yaw / 2), 0, 0, np.sin(yaw / 2)))
-
-
-def quaternion(turn: Floats) -> Floats:
-    found = np.zeros(4)
-    mujoco.mju_mat2Quat(found, np.ascontiguousarray(turn[:3, :3]).ravel())
-    return found
 
 
 def gaze(pose: Floats) -> Floats:
@@ -153,12 +153,8 @@ class CameraModelPhysics:
         grains = torch.randn(shape, generator=torch.Generator().manual_seed(0))
         self._grains = grains.to(physics.device)
         with physics.device:
-            self._sensor = SensorNoise(
-                torch.ones(count, len(cameras), 3),
-                torch.zeros(count),
-                torch.zeros(count),
-                torch.zeros(count, dtype=torch.long),
-            )
+            gain, (blur, noise) = torch.ones(count, len(cameras), 3), torch.zeros(2, count)
+            self._sensor = SensorNoise(gain, blur, noise, torch.zeros(count, dtype=torch.long))
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._physics, name)

@@ -11,7 +11,7 @@ from scipy import ndimage
 from scipy.optimize import least_squares
 
 from sims.twin.meshes import Mesh
-from sims.twin.optics import Floats, yawed
+from sims.twin.optics import Floats, transformed, yawed
 from sims.twin.table import PosedImage, TableView
 
 _CORNERS = np.array([*product((-0.5, 0.5), (-0.5, 0.5), (0, 1))])
@@ -40,9 +40,8 @@ class Outlines:
             along, found = np.linspace(0.1, 0.9, 5)[:, None, None], []
             for number, rim in enumerate(rims):
                 ends = self._cast(_box(box), number, np.float64)[rim]
-                found.append(
-                    self._gaps((ends + along * (np.roll(ends, 1, 0) - ends)).reshape(-1, 2), number)
-                )
+                outline = ends + along * (np.roll(ends, 1, 0) - ends)
+                found.append(self._gaps(outline.reshape(-1, 2), number))
             return np.nan_to_num(np.concatenate(found))
 
         fit = least_squares(gaps, guess, loss="cauchy", f_scale=1e-3, x_scale=1e-3)
@@ -79,8 +78,7 @@ class Outlines:
 
 def _box(box: Floats) -> Floats:
     """From its x and y, its extents, and its yaw in units that move a corner about as much."""
-    pose = yawed((*box[:2], 0), 50 * box[5])
-    return (_CORNERS * box[2:5]) @ pose[:3, :3].T + pose[:3, 3]
+    return transformed(_CORNERS * box[2:5], yawed((*box[:2], 0), 50 * box[5]))
 
 
 def _signed(mask: Any) -> Floats:

@@ -48,11 +48,8 @@ class Photos:
         if not os.path.exists(src):
             raise HoneError(f"{src} does not exist. Give a folder of photos, or a video.")
         self._most, self._video = most, None
-        self._files = (
-            files_with_suffix(src, _PHOTOS)
-            if src.is_dir()
-            else [src] * (src.suffix.lower() in _PHOTOS)
-        )
+        single = [src] if src.suffix.lower() in _PHOTOS else []
+        self._files = files_with_suffix(src, _PHOTOS) if src.is_dir() else single
         if not self._files:
             videos = files_with_suffix(src, VIDEOS) if src.is_dir() else [src]
             if len(videos) != 1:
@@ -61,8 +58,8 @@ class Photos:
                 )
             self._video = open_footage(videos[0], 1)
             assert self._video
-            (reel,) = self._video.cameras.values()
-            headers = [_ImageHeader(next(reel.at(reel.times[:1])).shape[1::-1], 0)]
+            (stream,) = self._video.cameras.values()
+            headers = [_ImageHeader(next(stream.at(stream.times[:1])).shape[1::-1], 0)]
         else:
             headers = [own for file in self._files if (own := _header(file))]
         if not headers:
@@ -102,10 +99,10 @@ class Photos:
     def _frames(self) -> Iterator[Photo]:
         """The sharpest of a few in each stretch."""
         assert self._video
-        (reel,) = self._video.cameras.values()
-        for stretch in np.array_split(reel.times, min(self._most, len(reel.times))):
+        (stream,) = self._video.cameras.values()
+        for stretch in np.array_split(stream.times, min(self._most, len(stream.times))):
             times = stretch[np.unique(np.linspace(0, len(stretch), _CANDIDATES, False, dtype=int))]
-            seen = zip(times, map(_shrunk, reel.at(times)), strict=True)
+            seen = zip(times, map(_shrunk, stream.at(times)), strict=True)
             time, frame = max(seen, key=lambda own: cv2.Laplacian(own[1], cv2.CV_32F).var())
             yield Photo(f"{time:.2f} s", frame)
 
@@ -128,9 +125,8 @@ def _opened(file: Path) -> Any:
 
 def _quarters(image: Any) -> int:
     """A HEIC file comes upright already."""
-    return _QUARTERS.get(
-        image.info.get("original_orientation") or image.getexif().get(_ORIENTATION), 0
-    )
+    orientation = image.info.get("original_orientation") or image.getexif().get(_ORIENTATION)
+    return _QUARTERS.get(orientation, 0)
 
 
 def _header(file: Path) -> _ImageHeader | None:

@@ -8,12 +8,12 @@ import numpy as np
 import trimesh
 from scipy.spatial import KDTree
 
+from sims.tasks.props import Up
 from sims.twin.meshes import Mesh, Paint
 from sims.twin.optics import Floats, yawed
 from vla.errors import HoneError
 
 Units = Literal["m", "cm", "mm", "in"]
-Up = Literal["x", "y", "z", "-x", "-y", "-z"]
 METRES: dict[Units, float] = {"m": 1.0, "cm": 0.01, "mm": 0.001, "in": 0.0254}
 _KINDS = (".glb", ".gltf", ".obj", ".ply", ".stl")
 _MISFIT = 0.012
@@ -80,18 +80,17 @@ def _reach(points: Floats) -> Floats:
 
 
 def _paint(mesh: Mesh) -> Paint:
-    visual = mesh.visual
-    if visual.kind == "texture":
-        material = getattr(visual.material, "to_simple", lambda: visual.material)()
-        textured = visual.uv is not None and getattr(material, "image", None) is not None
-        plain = np.tile(material.main_color, (len(mesh.vertices), 1))
     points, faces = trimesh.sample.sample_surface(mesh, 30000, seed=0)
     shares = trimesh.triangles.points_to_barycentric(mesh.triangles[faces], points)[..., None]
-    if visual.kind == "texture" and textured:
-        spots = (shares * visual.uv[mesh.faces[faces]]).sum(1)
-        colours = trimesh.visual.uv_to_color(spots, material.image)
+    visual, corners = mesh.visual, mesh.faces[faces]
+    if visual.kind == "texture":
+        material = getattr(visual.material, "to_simple", lambda: visual.material)()
+        if visual.uv is not None and getattr(material, "image", None) is not None:
+            uv = (shares * visual.uv[corners]).sum(1)
+            colours = trimesh.visual.uv_to_color(uv, material.image)
+        else:
+            colours = (shares * material.main_color).sum(1)
     else:
-        own = plain if visual.kind == "texture" else visual.vertex_colors
-        colours = (shares * own[mesh.faces[faces]]).sum(1)
+        colours = (shares * visual.vertex_colors[corners]).sum(1)
     tree = KDTree(points)
     return lambda points, normals: colours[tree.query(points)[1], :3].astype(float)

@@ -8,12 +8,12 @@ import mujoco
 import numpy as np
 from numpy.typing import NDArray
 
-from sims.mjcf import ARM
+from sims.mjcf import ARM, HIDDEN
 from sims.robots.arm import Arm
 from sims.twin.optics import Floats, Optics, gaze
 from vla.config import Bound, Positive
 
-_MESH, _HIDDEN = mujoco.mjtGeom.mjGEOM_MESH, 3
+_MESH = mujoco.mjtGeom.mjGEOM_MESH
 _LIFT = 0.0004
 """Metres by which an image is drawn above the plane that it lies on."""
 Seconds = Annotated[float, Bound(lambda x: 0 <= x <= 1, "in seconds, from 0 to 1")]
@@ -21,12 +21,10 @@ Seconds = Annotated[float, Bound(lambda x: 0 <= x <= 1, "in seconds, from 0 to 1
 
 @dataclass(frozen=True)
 class TexturedMesh:
-    """A textured mesh."""
-
     vertices: Floats
     faces: NDArray[Any]
-    spots: Floats
-    """[V, 2]: of each vertex in the image, across and down, from 0 to 1."""
+    uv: Floats
+    """[V, 2]: each vertex's texture coordinates, across and down, from 0 to 1."""
     image: NDArray[np.uint8]
 
 
@@ -66,7 +64,7 @@ def add_visual_mesh(
         texture.file, mesh.file, mesh.scale = skin.texture, skin.mesh, skin.scale
     else:
         texture.height, texture.width, texture.nchannel = skin.image.shape
-        texture.data, mesh.usertexcoord = skin.image.tobytes(), skin.spots.ravel()
+        texture.data, mesh.usertexcoord = skin.image.tobytes(), skin.uv.ravel()
         mesh.uservert, mesh.userface = skin.vertices.ravel(), skin.faces.ravel()
     material = spec.add_material(name=name, specular=0)
     material.textures[mujoco.mjtTextureRole.mjTEXROLE_RGB] = name
@@ -95,7 +93,7 @@ def reshape(spec: mujoco.MjSpec, prop: str, skin: TexturedMesh | MeshFiles) -> N
     )
     for number, hull in enumerate(hulls):
         spec.add_mesh(name=(name := f"{prop}/{number}"), **hull)
-        geom = body.add_geom(type=_MESH, meshname=name, group=_HIDDEN, conaffinity=3)
+        geom = body.add_geom(type=_MESH, meshname=name, group=HIDDEN, conaffinity=3)
         geom.mass = plain.mass / len(hulls)
     spec.delete(plain)
     add_visual_mesh(spec, body, f"{prop}/skin", skin)

@@ -78,11 +78,9 @@ class TableView:
 
 def flatten(images: Sequence[PosedImage], grid: Grid) -> TableView:
     points, sampled = grid.points(), []
+    middle = points[grid.count // 2, grid.count // 2]
     for image in images:
-        pixel = (
-            np.linalg.norm(image.pose[:3, 3] - points[grid.count // 2, grid.count // 2])
-            / image.lens.fx
-        )
+        pixel = np.linalg.norm(image.pose[:3, 3] - middle) / image.lens.fx
         sampled.append(image.sample(points, 0.4 * grid.step / pixel))
     views, seen = (np.stack(own) for own in zip(*sampled, strict=True))
     few = np.s_[:, ::8, ::8]
@@ -111,9 +109,8 @@ def texture(flat: TableView, hidden: Mask) -> tuple[Pixels, Mask]:
     for view, seen in zip(flat.views, flat.seen, strict=True):
         disagreement += seen * cv2.absdiff(view, flat.usual).max(-1)
     doubtful = cv2.blur(disagreement / count.clip(1), (9, 9)) > _MAX_DISAGREEMENT
-    known = ~cv2.dilate((hidden | doubtful | (count < 2)).astype(np.uint8), np.ones((7, 7))).astype(
-        bool
-    )
+    unknown = (hidden | doubtful | (count < 2)).astype(np.uint8)
+    known = ~cv2.dilate(unknown, np.ones((7, 7))).astype(bool)
     colours = flat.usual.astype(np.float32)
     smooth = _inpaint(colours, known.astype(np.float32))
     detail, left = (colours - cv2.GaussianBlur(smooth, (0, 0), 6)) * known[..., None], ~known

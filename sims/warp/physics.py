@@ -42,9 +42,8 @@ class WarpPhysics:
         self.arm, self.joint_range, self.max_width = scene.arm, scene.joint_range, scene.max_width
         self.max_contacts = max_contacts or _usual_contacts(scene)
         varied = [*scene.varied_fields, *(_FROM_MASS if "mass" in scene.varied else ())]
-        self.worlds = worlds = WarpWorlds(
-            self.model, num_envs, self.device, varied, self.max_contacts
-        )
+        worlds = WarpWorlds(self.model, num_envs, self.device, varied, self.max_contacts)
+        self.worlds = worlds
         worlds.model.opt.deterministic = deterministic and self.device.type == "cuda"
         self._step, self._pose = worlds.capture(mjw.step), worlds.capture(mjw.fwd_kinematics)
         self._live = {n: worlds.of_data(n) for n in (*_PLACED, *_MOTION, *_OUTPUTS, "ctrl")}

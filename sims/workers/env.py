@@ -190,9 +190,8 @@ class WorkerEnv(Env):
             for episode in lost.values():
                 episode.hosted = True
             self.pool.ask("reset", {row: [asdict(e.start)] for row, e in lost.items()})
-            self.pool.ask(
-                "step", {r: [np.concatenate(lost[r].actions)] for r in self._hosted(lost)}
-            )
+            chunks = {row: [np.concatenate(lost[row].actions)] for row in self._hosted(lost)}
+            self.pool.ask("step", chunks)
             results |= self.pool.ask(method, dict.fromkeys(self._hosted(lost), arguments))
         return results
 

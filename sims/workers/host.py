@@ -101,9 +101,8 @@ class Slot:
     def _act(self, action: NDArray[np.float32]) -> tuple[ArrayLike, Outcome]:
         outcome = self._driver.step(action.copy())
         state = self._read_state()
-        if outcome.fault or not (
-            math.isfinite(sum(state.tolist())) and math.isfinite(outcome.reward)
-        ):
+        finite = math.isfinite(sum(state.tolist())) and math.isfinite(outcome.reward)
+        if outcome.fault or not finite:
             return action, _FAULT
         self._state = state
         return (action if outcome.executed is None else outcome.executed), outcome

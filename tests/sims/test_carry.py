@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from sims import rotations
-from sims.carry import Carry
+from sims.control import Carry
 from sims.twin.env import TwinConfig
 from sims.twin.scene_edits import TwinDynamics
 from tests.twins import STORED

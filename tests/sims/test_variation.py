@@ -13,7 +13,7 @@ from algos.rollout.actors import ExpertActor
 from algos.rollout.episodes import roll_out
 from algos.shifts import Shifts
 from sims import rotations
-from sims.delay import Delay
+from sims.control import Delay
 from sims.draws import Draws
 from sims.initial_state import DISTRACTORS
 from sims.mujoco.env import MujocoConfig

@@ -13,7 +13,7 @@ from sims.mujoco import gl
 from sims.raster import support
 from sims.raster.camera import RasterCamera
 from sims.raster.scene import RasterScene
-from sims.raster.views import view_of
+from sims.raster.support import view_of
 from vla.errors import HoneError
 
 SIZE = 64
