@@ -254,7 +254,7 @@ def test_the_compiled_kernels_are_kept_apart_from_the_source_or_not_at_all(tmp_p
     script = """if True:
         import numpy as np
         from sims.raster.kernels import frame, tables
-        lens, image = tables.Lens(*[1.0] * 6, 1, 1, 1), np.zeros(3, np.uint8)
+        lens, image = tables.Frustum(*[1.0] * 6, 1, 1, 1), np.zeros(3, np.uint8)
         frame.resolve(np.array([0x030201], np.uint32), lens, image)
         print(image, len(frame.resolve.stats.cache_hits))
     """
