@@ -21,7 +21,7 @@ from vla.critics.trained import Trained
 from vla.data.formats.opening import open_dataset
 from vla.data.start import Start
 from vla.data.store import EpisodeStore
-from vla.families import exported
+from vla.families.family import read_export
 from vla.families.pi.policy import Pi05Config
 
 V1 = ROOT / "tests" / "stored" / "v1"
@@ -47,7 +47,7 @@ def test_a_version_1_comparison_is_known_as_one():
 
 
 def test_a_version_1_exports_settings_open():
-    settings = exported.read(V1 / "export")
+    settings = read_export(V1 / "export")
     assert (settings["relative_to"], settings["cameras"]) == ("joints", {"base_0_rgb": "front"})
     assert set(settings) - {"cameras"} <= {*Pi05Config.of_robot, *Pi05Config.of_model}
 

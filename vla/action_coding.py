@@ -88,11 +88,8 @@ class ActionCoding(Rescale, OptionalBuffers):
         x = torch.lerp(*self.ends, (z[..., self.extra :].clamp(-1, 1) + 1) / 2)
         for rotation, places in self._embedded():
             x[..., rotation.columns] = rotation.project(z[..., places])
-        return x if self.span is None and not self.rotations.found else self.limited(x)
-
-    def limited(self, x: Tensor) -> Tensor:
-        """The actions `x` within the limits, with each rotation at a value that fits them."""
-        return self.rotations.wrap(x, self.low, self.high).clamp(self.low, self.high)
+        within = self.span is None and not self.rotations.found
+        return x if within else self.rotations.limit(x, self.low, self.high)
 
     def error(self, x: Tensor, truth: Tensor) -> Tensor:
         """As `Policy.action_error`."""

@@ -34,16 +34,13 @@ def anchor_columns(spec: Spec, field: str, key: str) -> list[int]:
 class ActionOffsets(nn.Module):
     """It replaces the arm's columns of a head's outputs. The gripper's stays absolute."""
 
-    span: Tensor
-    """The offset that an output of 1 stands for."""
-    limits: Tensor
-
     def __init__(self, spec: Spec, field: str) -> None:
         super().__init__()
         self.columns = anchor_columns(spec, field, "policy.relative_to")
         limits = torch.tensor([spec.action.low, spec.action.high])[:, : len(self.columns)].float()
-        self.register_buffer("limits", limits, persistent=False)
-        self.register_buffer("span", limits.diff(dim=0)[0] / 2)
+        self.limits = nn.Buffer(limits, persistent=False)
+        self.span = nn.Buffer(limits.diff(dim=0)[0] / 2)
+        """The offset that an output of 1 stands for."""
 
     def fit(self, episodes: Sequence[Episode], chunk: int) -> None:
         """To the largest offset within any chunk of `episodes`."""

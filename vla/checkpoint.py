@@ -1,44 +1,23 @@
 """A policy in one safetensors file, with its config, Spec and statistics. Nothing is pickled."""
 
 import os
-from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Any
 
+from vla import stored
 from vla.config import build, dump
 from vla.errors import HoneError
 from vla.files import user_path
-from vla.policy import Policy, PolicyConfig, Tensors, nest, unnest
-from vla.spec import Spec
-from vla.stored import built, fill, opened, own, write
+from vla.policy import Policy, PolicyConfig, Tensors
 
-FORMAT, VERSION = "hone-checkpoint", 2
+FORMAT = stored.FileFormat("hone-checkpoint", 2, "policy", PolicyConfig)
 FOLDER = "checkpoints"
 """The subfolder of a run that holds its checkpoints."""
 
 
-@dataclass(frozen=True)
-class Checkpoint:
-    path: Path
-    config: PolicyConfig
-    spec: Spec
-    weights: Tensors
-    notes: dict[str, Any] = field(default_factory=dict)
-    """Plain data from whoever saved it, such as the simulator's settings."""
-    state: Tensors = field(default_factory=dict)
-    """A learner's tensors, such as optimiser state, if training can resume from here."""
-    borrowed: str | None = None
-    """The fingerprint of the frozen pretrained weights, which are not among `weights`."""
-
+class Checkpoint(stored.StoredNetwork[PolicyConfig]):
     def policy(self) -> Policy:
-        make = partial(self.config.build, self.spec)
-        policy = built(make, self.config, self.weights, self.borrowed, self.path)
-        self.fill(policy)
-        return policy.eval()
-
-    def fill(self, policy: Policy) -> None:
-        fill(policy, self.weights, self.borrowed, self.path)
+        return self.restore(self.config.build)
 
 
 def save(
@@ -53,32 +32,16 @@ def save(
     `notes` is any JSON data, and `state` is a learner's tensors. Under FSDP, `gathered` holds the
     full weights of which the policy has only a shard.
     """
-    header = {
-        "format": FORMAT,
-        "version": VERSION,
-        "policy": dump(policy.config, PolicyConfig),
-        "spec": dump(policy.spec, Spec),
-        "notes": notes or {},
-    }
-    build(PolicyConfig, header["policy"], "policy")  # type: ignore[type-abstract]  # As `read` will.
-    tensors = nest("policy", own(policy) | (gathered or {})) | nest("state", state or {})
-    write(policy, user_path(path), header, tensors)
+    build(FORMAT.config, dump(policy.config, PolicyConfig), "policy")  # As `read` will.
+    stored.write(policy, user_path(path), FORMAT, notes or {}, state or {}, gathered or {})
 
 
 def read(path: str | os.PathLike[str], *, tensors: bool = True) -> Checkpoint:
     """With `tensors=False`, read only the header, which is quick at any size."""
-    file = find(path)
-    header, held = opened(file, FORMAT, VERSION, tensors=tensors)
-    try:
-        config = build(PolicyConfig, header.get("policy"), "policy")  # type: ignore[type-abstract]
-        spec = build(Spec, header.get("spec"), "spec")
-        notes = build(dict[str, Any], header.get("notes"), "notes")
-    except HoneError as error:
-        raise HoneError(f"Cannot use the checkpoint {file}. {error}") from error
-    if config.starts_programs:
+    saved = Checkpoint.read(file := find(path), FORMAT, tensors=tensors)
+    if saved.config.starts_programs:
         raise HoneError(f"{file} would start a program, as no checkpoint may. Use policy= for it.")
-    weights, state = unnest("policy", held), unnest("state", held)
-    return Checkpoint(file, config, spec, weights, notes, state, header.get("borrowed"))
+    return saved
 
 
 def find(path: str | os.PathLike[str], command: str = "train-sim") -> Path:

@@ -203,9 +203,8 @@ def modules_in(data: object) -> Iterator[str]:
 def default(cls: type, name: str) -> Any:
     """The default of a dataclass's field, or `dataclasses.MISSING`."""
     field = next(field for field in dataclasses.fields(cls) if field.name == name)
-    return (
-        field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
-    )
+    factory = field.default_factory
+    return field.default if factory is dataclasses.MISSING else factory()
 
 
 def with_target(cls: type, name: str, data: Any) -> Any:

@@ -20,6 +20,7 @@ from vla.yaml_loader import MAX_BYTES, MAX_DEPTH, MAX_NODES, Loader
 PARTIAL = ".partial"
 """The ending of a file that is still being written. After a crash it can be deleted."""
 _MAX_TEXT = 16 * 2**20
+_NESTED = (dict, list)
 
 
 def user_path(*parts: str | os.PathLike[str]) -> Path:
@@ -128,12 +129,12 @@ def refuse_lfs_pointer(head: bytes, name: str) -> None:
         raise HoneError(f"{name} is only a Git LFS pointer. Run `git lfs pull`")
 
 
-def refuse_lfs_file(file: Path) -> None:
+def refuse_lfs_file(file: Path, name: str = "") -> None:
     """Raise if `file`, which could not be parsed, is a Git LFS pointer."""
     with suppress(OSError):
         if file.is_file():
             with file.open("rb") as data:
-                refuse_lfs_pointer(data.read(40), str(file))
+                refuse_lfs_pointer(data.read(40), name or str(file))
 
 
 def read_bytes(path: Path, limit: int = _MAX_TEXT) -> bytes:
@@ -182,20 +183,12 @@ def parse_json(data: str | bytes, without: str | None = None) -> Any:
         )
     except RecursionError as error:
         raise too_deep from error
-    level = [found]
+    level = [found] if isinstance(found, _NESTED) else []
     for _ in range(MAX_DEPTH):
-        parts = (
-            node.values() if isinstance(node, dict) else node
-            for node in level
-            if _is_container(node)
-        )
-        if not (level := [item for part in parts for item in part if _is_container(item)]):
+        parts = (node.values() if isinstance(node, dict) else node for node in level)
+        if not (level := [item for part in parts for item in part if isinstance(item, _NESTED)]):
             return found
     raise too_deep
-
-
-def _is_container(value: object) -> bool:
-    return isinstance(value, (dict, list))
 
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -140,7 +140,7 @@ class Policy(nn.Module, ABC):
             return torch.lerp(start, end, weights)
         limits = start.new_tensor([self.spec.action.low, self.spec.action.high])
         blended = torch.lerp(start, rotations.unwrap(end, start), weights)
-        return rotations.wrap(blended, *limits).clamp(*limits)
+        return rotations.limit(blended, *limits)
 
     @property
     def action_rotations(self) -> Rotations | None:

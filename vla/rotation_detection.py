@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from vla.rotations import SIZES, Rotation
+from vla.rotations import SIZES, Rotation, without_overlaps
 from vla.spec import ActionSpec, Spec
 
 Rows = NDArray[np.float64]
@@ -89,17 +89,9 @@ def _search(
     """`follows` [N - 1] is given for actions: whether each row is the step after the one before."""
     if len(x) < 2:
         return []
-    found: list[Rotation] = []
-    free = np.ones(len(columns), np.bool_)
-    for rotation in (
-        *_quaternions(x, columns, follows),
-        *_rotation_vectors(x, columns),
-        *_angles(x, columns, follows),
-    ):
-        if free[rotation.columns].all():
-            free[rotation.columns] = False
-            found.append(rotation)
-    return sorted(found, key=lambda rotation: rotation.first)
+    found = [*_quaternions(x, columns, follows), *_rotation_vectors(x, columns)]
+    found += _angles(x, columns, follows)
+    return sorted(without_overlaps(found), key=lambda rotation: rotation.first)
 
 
 def _is_rotation(name: str) -> bool:

@@ -5,7 +5,7 @@ value nearest the centre of its data, and wrapped again into the robot's limits 
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, get_args
 
@@ -100,7 +100,7 @@ class Rotation:
 
 
 class Rotations(OptionalBuffers):
-    """The rotations among `size` columns. With none, each method returns its argument."""
+    """The rotations among `size` columns. There may be none."""
 
     table: Tensor | None
 
@@ -137,13 +137,22 @@ class Rotations(OptionalBuffers):
             x[..., rotation.columns] = rotation.nearest(x[..., rotation.columns].clone(), target)
         return x
 
-    def wrap(self, x: Tensor, low: Tensor, high: Tensor) -> Tensor:
-        """With each rotation at its value that fits the limits best."""
+    def limit(self, x: Tensor, low: Tensor, high: Tensor) -> Tensor:
+        """`x` clamped to the limits, with each rotation first at its value that fits them best."""
         x = x.clone() if self.found else x
         for rotation in self.found:
             at = rotation.columns
             x[..., at] = rotation.within(x[..., at].clone(), low[at], high[at])
-        return x
+        return x.clamp(low, high)
+
+
+def without_overlaps(candidates: Iterable[Rotation]) -> list[Rotation]:
+    """Where candidates share a column, the first wins."""
+    kept: list[Rotation] = []
+    for new in candidates:
+        if all(new.first >= old.columns.stop or old.first >= new.columns.stop for old in kept):
+            kept.append(new)
+    return kept
 
 
 def _damaged() -> HoneError:

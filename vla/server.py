@@ -37,7 +37,7 @@ class PolicyServer:
         """`keys` are as in `wire.names`. `prompt` is for requests that have none."""
         require_extra("serve", "websockets", "msgpack")
         self._policy, self._names = policy, wire.names(policy.spec, keys)
-        self._defaults = self._names({wire.PROMPT: _text(prompt)} if prompt else {})
+        self._defaults = {self._names[wire.PROMPT]: _text(prompt)} if prompt else {}
         self._lock = threading.Lock()
 
     def listen(self, host: str, port: int) -> "Server":
@@ -65,12 +65,12 @@ class PolicyServer:
 
     def answer(self, request: Mapping[str, Any]) -> dict[str, Any]:
         given = self._defaults | wire.flatten(request)
-        if missing := [key for key in self._names.names.values() if key not in given]:
+        if missing := [key for key in self._names.values() if key not in given]:
             raise HoneError(
                 f"The request lacks {missing}; it has {sorted(islice(given, 20))}. Send those, or "
                 "tell the server your names, as in keys.front=observation/image."
             )
-        parts = self._names.inverse({key: given[key] for key in self._names.names.values()})
+        parts = {name: given[key] for name, key in self._names.items()}
         prompt = _text(parts.pop(wire.PROMPT))
         parts = {name: _array(part) for name, part in parts.items()}
         state, planned = parts.pop(wire.STATE), given.get(wire.PLANNED)
@@ -92,7 +92,7 @@ class PolicyServer:
         from websockets import ConnectionClosed
 
         policy = self._policy
-        info = {"spec": dump(policy.spec, Spec), "chunk": policy.chunk, "keys": self._names.names}
+        info = {"spec": dump(policy.spec, Spec), "chunk": policy.chunk, "keys": self._names}
         info |= {"plans": True} if isinstance(policy, Residual) else {}
         with suppress(ConnectionClosed):
             connection.send(wire.pack({"hone": info}))

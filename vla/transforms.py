@@ -1,8 +1,6 @@
-"""Changes of convention at a policy's edge. Each has its inverse."""
+"""Normalisation of states and actions at a policy's edge."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import TypeVar
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -10,11 +8,8 @@ from torch import Tensor, nn
 
 from vla import outliers, rotation_detection
 from vla.buffers import OptionalBuffers
-from vla.errors import HoneError
 from vla.rotations import Rotations
 from vla.spec import Spec
-
-T = TypeVar("T")
 
 
 class Standardize(nn.Module):
@@ -28,15 +23,11 @@ class Standardize(nn.Module):
     MIN_SCALE = 0.02
     LIMIT = 10.0
 
-    mean: Tensor
-    scale: Tensor
-    varies: Tensor
-
     def __init__(self, size: int) -> None:
         super().__init__()
-        self.register_buffer("mean", torch.zeros(size))
-        self.register_buffer("scale", torch.ones(size))
-        self.register_buffer("varies", torch.ones(size, dtype=torch.bool))
+        self.mean = nn.Buffer(torch.zeros(size))
+        self.scale = nn.Buffer(torch.ones(size))
+        self.varies = nn.Buffer(torch.ones(size, dtype=torch.bool))
 
     def fit(self, samples: Tensor) -> None:
         """Take the statistics from `samples` [N, size]."""
@@ -47,9 +38,6 @@ class Standardize(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return ((x - self.mean) / self.scale).clamp(-self.LIMIT, self.LIMIT) * self.varies
-
-    def inverse(self, z: Tensor) -> Tensor:
-        return self.mean + z * self.scale * self.varies
 
 
 class StandardizeState(Standardize, OptionalBuffers):
@@ -89,34 +77,13 @@ class StandardizeState(Standardize, OptionalBuffers):
 class Rescale(nn.Module):
     """Maps the range from `low` to `high` onto [-1, 1]. The inverse never leaves that range."""
 
-    low: Tensor
-    high: Tensor
-
     def __init__(self, low: Sequence[float], high: Sequence[float]) -> None:
         super().__init__()
-        self.register_buffer("low", torch.tensor(low, dtype=torch.float32))
-        self.register_buffer("high", torch.tensor(high, dtype=torch.float32))
+        self.low = nn.Buffer(torch.tensor(low, dtype=torch.float32))
+        self.high = nn.Buffer(torch.tensor(high, dtype=torch.float32))
 
     def forward(self, x: Tensor) -> Tensor:
         return 2 * (x - self.low) / (self.high - self.low) - 1
 
     def inverse(self, z: Tensor) -> Tensor:
         return torch.lerp(self.low, self.high, (z.clamp(-1, 1) + 1) / 2)
-
-
-@dataclass(frozen=True)
-class Rename:
-    """Gives keys their new `names`."""
-
-    names: dict[str, str]
-
-    def __post_init__(self) -> None:
-        new = list(self.names.values())
-        if twice := [name for name in new if new.count(name) > 1]:
-            raise HoneError(f"{self.names} maps two names to {twice[0]!r}. Give each its own.")
-
-    def __call__(self, data: Mapping[str, T]) -> dict[str, T]:
-        return {self.names[key]: value for key, value in data.items()}
-
-    def inverse(self, data: Mapping[str, T]) -> dict[str, T]:
-        return Rename({new: old for old, new in self.names.items()})(data)

@@ -4,6 +4,7 @@ The server sends a map of metadata first. Then each request, a map that holds on
 a map with "actions" [horizon, A]. Messages are msgpack in binary frames; a text frame is an error.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -11,7 +12,6 @@ import numpy as np
 
 from vla.errors import HoneError, suggest
 from vla.spec import Spec
-from vla.transforms import Rename
 
 MAX_BYTES = 2**26
 """The largest message."""
@@ -23,13 +23,16 @@ PLANNED = "planned"
 """The rest of the base policy's chunk, under a residual. The client holds it, as it sees resets."""
 
 
-def names(spec: Spec, keys: Mapping[str, str]) -> Rename:
+def names(spec: Spec, keys: Mapping[str, str]) -> dict[str, str]:
     """From our names for an observation's parts to a request's. `keys` replace the usual ones."""
     ours = [*(camera.name for camera in spec.cameras), STATE]
     usual = {name: f"observation/{name}" for name in ours} | {PROMPT: PROMPT}
     if unknown := [name for name in keys if name not in usual]:
         raise HoneError(f"keys: an observation has no {unknown[0]!r}. {suggest(unknown[0], usual)}")
-    return Rename(usual | dict(keys))
+    chosen = usual | dict(keys)
+    if twice := [key for key, count in Counter(chosen.values()).items() if count > 1]:
+        raise HoneError(f"{chosen} maps two names to {twice[0]!r}. Give each its own.")
+    return chosen
 
 
 def pack(message: Mapping[str, Any]) -> bytes:

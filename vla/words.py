@@ -14,7 +14,7 @@ def counted(count: float, noun: str) -> str:
 def words(text: str) -> tuple[str, ...]:
     """Without case, and without the punctuation around each. Signs, symbols and accents stay.
 
-    Two instructions with the same words ask for the same object.
+    Two instructions with the same words ask for the same task.
     """
     parts = unicodedata.normalize("NFC", text).casefold().replace("\N{MINUS SIGN}", "-").split()
     bare = (part.lstrip(_OPENING).rstrip(_CLOSING) for part in parts)

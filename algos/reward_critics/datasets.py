@@ -13,8 +13,7 @@ from algos.reward_critics.labels import LabelledClip, label_episode
 from algos.tracking.progress import say
 from vla.critics.critic import Clip
 from vla.critics.success_labels import success_labels
-from vla.critics.trained import resized
-from vla.data.dataset import UNKNOWN, Dataset
+from vla.data.dataset import UNKNOWN, Dataset, resize_frame
 from vla.data.episode import Episode
 from vla.data.footage import image_files, read_image
 from vla.errors import HoneError
@@ -170,6 +169,6 @@ def _example(
     examples: Sequence[tuple[dict[str, Path], bool]], spec: Spec, instruction: str, number: int
 ) -> LabelledClip:
     files, success = examples[number]
-    frames = {c.name: resized(read_image(files[c.name]), c)[None] for c in spec.cameras}
+    frames = {c.name: resize_frame(read_image(files[c.name]), c)[None] for c in spec.cameras}
     clip = Clip(instruction, frames)
     return LabelledClip(clip, instruction, success, np.array([success], np.float32))

@@ -94,6 +94,6 @@ def test_a_colour_keypoint_is_at_the_centre_of_its_colour():
     images = torch.zeros(2, 64, 64, 3, dtype=torch.uint8)
     images[0, 8:16, 40:48, 2] = 255
     encoded = vision.encode(Observation({"front": images}, torch.zeros(2, 3), ["", ""]))
-    positions, penalty = vision.with_penalty(encoded | {"text": torch.zeros(2, 1)})
+    positions, penalty = vision(encoded | {"text": torch.zeros(2, 1)})
     assert_close(positions / 4, torch.tensor([[12 / 32 - 1, 44 / 32 - 1], [0, 0]]))
     assert (penalty[0] / penalty[1]).item() == pytest.approx(np.log(16) / np.log(32 * 32))

@@ -3,16 +3,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from vla.transforms import Rename, Rescale, Standardize
+from vla.transforms import Rescale, Standardize
 
 
 @given(st.floats(-50, 50), st.floats(0.1, 50))
-def test_standardizing_gives_unit_variance_and_can_be_undone(mean, std):
+def test_standardizing_gives_unit_variance(mean, std):
     samples, norm = mean + std * torch.linspace(-2, 2, 60).reshape(20, 3), Standardize(3)
     norm.fit(samples)
     assert_close(norm(samples).std(0, correction=0), torch.ones(3), atol=1e-3, rtol=0)
     assert_close(norm(samples).mean(0), torch.zeros(3), atol=1e-3, rtol=0)
-    assert_close(norm.inverse(norm(samples)), samples, atol=1e-4, rtol=0)
 
 
 def test_what_was_constant_or_nearly_so_does_not_blow_up():
@@ -31,9 +30,3 @@ def test_rescaled_actions_never_leave_their_range(z):
 
 def test_limits_may_be_whole_numbers():
     assert Rescale((0, -2), (4, 2)).inverse(torch.tensor([0.5, -1])).tolist() == [3, -2]
-
-
-def test_renaming_can_be_undone_even_if_it_swaps_names():
-    swap, data = Rename({"a": "b", "b": "a", "c": "d"}), {"a": 1, "b": 2, "c": 3}
-    assert swap(data) == {"b": 1, "a": 2, "d": 3}
-    assert swap.inverse(swap(data)) == data

@@ -51,9 +51,8 @@ class Adapted(Policy):
                 "Add encoder=pretrained or encoder=trained."
             )
         self.config, self.spec = config, spec
-        self.shape = AgentShape(
-            spec, config.encoder, *((base.width, base.chunk) if base else (0, 1))
-        )
+        features, chunk = (base.width, base.chunk) if base else (0, 1)
+        self.shape = AgentShape(spec, config.encoder, features, chunk)
         self.agent = config.agent.build(self.shape)
         self._frozen = list(base.trainable().values()) if base else []
         self.base = base.requires_grad_(False) if base else None

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from vla.agents.adapted import Adapted, AdaptedConfig
 
 _MAX_FEATURES = 128
-"""A base's features that are log_std_offset than this are projected down to it."""
+"""A base's features that are wider than this are projected down to it."""
 _LOG_STD = (-5.0, 1.0)
 
 
@@ -95,9 +95,7 @@ class Agent(nn.Module):
         """The Q-values of a discrete gripper's low and high command, if that is not in `size`."""
 
     def fit_demonstrations(self, episodes: Sequence[Episode]) -> None:
-        self.state_norm.fit(
-            torch.from_numpy(np.concatenate([episode.states for episode in episodes]))
-        )
+        self.state_norm.fit(torch.from_numpy(np.concatenate([e.states for e in episodes])))
         self.action_norm.fit([episode.actions for episode in episodes])
 
     def observe(self, observation: Observation) -> Tensors:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from vla import rotation_detection
 from vla.policy import Policy
-from vla.rotations import Rotation, Rotations
+from vla.rotations import Rotation, Rotations, without_overlaps
 from vla.spec import ActionSpec
 from vla.transforms import Rescale
 
@@ -29,14 +29,15 @@ class ActionNormalizer(Rescale):
 
     def adopt(self, base: Policy | None) -> None:
         """Use the rotations that `base` found in its data, and those that the Spec implies."""
-        inherited = base.action_rotations if base else None
-        self._set([*(inherited.found if inherited else ()), *_whole_turns(self._action)])
+        inherited = base.action_rotations.found if base and base.action_rotations else []
+        self.rotations.set(without_overlaps([*inherited, *_whole_turns(self._action)]))
 
     def fit(self, episodes: Sequence[ArrayLike]) -> None:
         """Add the rotations of demonstrations' actions [T, A], and centre the angles on them."""
         columns, rows = rotation_detection.action_columns(self._action), np.concatenate(episodes)
         known = (_centred(one, rows) for one in self.rotations.found)
-        self._set([*rotation_detection.in_actions(episodes, columns), *known])
+        detected = rotation_detection.in_actions(episodes, columns)
+        self.rotations.set(without_overlaps([*detected, *known]))
 
     @property
     def turns(self) -> Tensor:
@@ -47,7 +48,7 @@ class ActionNormalizer(Rescale):
         return turns
 
     def limited(self, actions: Tensor) -> Tensor:
-        return self.rotations.wrap(actions, self.low, self.high).clamp(self.low, self.high)
+        return self.rotations.limit(actions, self.low, self.high)
 
     def choice(self, actions: Tensor) -> Tensor:
         """In [-1, 1], whose ends are as far as can be from a rotation's centre."""
@@ -63,19 +64,9 @@ class ActionNormalizer(Rescale):
         shift, middle = torch.zeros_like(self.low), (self.low + self.high) / 2
         for rotation in self.rotations.found:
             if rotation.kind != "quaternion":
-                shift[rotation.columns] = (
-                    shift.new_tensor(rotation.centre) - middle[rotation.columns]
-                )
+                at = rotation.columns
+                shift[at] = shift.new_tensor(rotation.centre) - middle[at]
         return shift
-
-    def _set(self, candidates: Sequence[Rotation]) -> None:
-        """Where candidates share a column, the first wins."""
-        free, found = np.ones(len(self.low), np.bool_), []
-        for rotation in candidates:
-            if free[rotation.columns].all():
-                free[rotation.columns] = False
-                found.append(rotation)
-        self.rotations.set(found)
 
 
 def _whole_turns(action: ActionSpec) -> Iterator[Rotation]:

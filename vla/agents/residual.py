@@ -8,7 +8,7 @@ from typing import Annotated
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
-from torch import Tensor
+from torch import Tensor, nn
 
 from vla.action_offsets import anchor_columns
 from vla.agents.adapted import Adapted, AdaptedConfig, without_base
@@ -43,13 +43,11 @@ class ResidualAgent(Agent):
     In a rotation the sum may pass ±1: it is the value nearest to the base's.
     """
 
-    scale: Tensor
-
     def __init__(self, config: ResidualConfig, shape: AgentShape) -> None:
         size = shape.spec.action_size
         super().__init__(config, shape, size, extra=size)
         scale = per_dimension(shape.spec.action, config.scale, config.gripper_scale)
-        self.register_buffer("scale", scale, persistent=False)
+        self.scale = nn.Buffer(scale, persistent=False)
         field, key = config.relative_to, "algo.agent.relative_to"
         self._anchors = anchor_columns(shape.spec, field, key) if field else []
 
@@ -71,9 +69,8 @@ class ResidualAgent(Agent):
 
         Given only their sum, Q credits the base's actions for the good states they occur in.
         """
-        return super().q_input(
-            embedding, row, (choice - self.action_norm(row["proposed"])) / self.scale
-        )
+        correction = (choice - self.action_norm(row["proposed"])) / self.scale
+        return super().q_input(embedding, row, correction)
 
     def action(self, sample: Tensor, row: Tensors) -> Tensor:
         """`choice` in the Spec's units. With no correction it is the base's, to the last bit."""

@@ -38,10 +38,7 @@ class ColourKeypoints(nn.Module):
             for name, cells in self._cells.items()
         }
 
-    def forward(self, encoded: Tensors) -> Tensor:
-        return self.with_penalty(encoded)[0]
-
-    def with_penalty(self, encoded: Tensors) -> tuple[Tensor, Tensor]:
+    def forward(self, encoded: Tensors) -> tuple[Tensor, Tensor]:
         """The keypoints' positions [B, width], and a penalty [B] on their being diffuse."""
         positions, entropies = [], []
         for name, colours, queries in zip(self._cells, self.colours, self.queries, strict=True):

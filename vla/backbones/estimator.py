@@ -42,9 +42,6 @@ class _CameraEncoder(nn.Module):
     That costs a third of a feature map which is fine enough by itself.
     """
 
-    mean: Tensor
-    crop: Tensor
-
     def __init__(self, camera: Camera, channels: int, keypoints: int, text_size: int) -> None:
         super().__init__()
         self._shrink = math.ceil(max(camera.height, camera.width) / _MAX_SIDE)
@@ -53,7 +50,7 @@ class _CameraEncoder(nn.Module):
         self._cells = math.ceil(height / stride), math.ceil(width / stride)
         self._padding = (0, 0, 0, -width % stride, 0, -height % stride)
         size = torch.tensor(self._cells) * stride
-        self.register_buffer("mean", torch.full((*size.tolist(), 3), 128.0))
+        self.mean = nn.Buffer(torch.full((*size.tolist(), 3), 128.0))
         self.stem = nn.Linear(3 * stride**2, channels)
         self.layers = nn.ModuleList(nn.Conv2d(channels, channels, 3, padding=1) for _ in range(2))
         for layer in (self.stem, *self.layers):
@@ -62,7 +59,7 @@ class _CameraEncoder(nn.Module):
 
         side = torch.arange(3 * stride // 2, dtype=torch.float32)
         crop = 2 * torch.cartesian_prod(side - side.mean(), side - side.mean()) / size
-        self.register_buffer("crop", crop, persistent=False)
+        self.crop = nn.Buffer(crop, persistent=False)
         self.pixels = nn.Linear(3 * len(crop), _CROP_HIDDEN)
         self.context = nn.Linear(channels, _CROP_HIDDEN, bias=False)
         self.which = nn.Parameter(torch.zeros(keypoints, _CROP_HIDDEN))
@@ -116,11 +113,6 @@ class KeypointEstimator(StateEstimator):
     uses whichever of its equivalent values is nearest to the estimate, so that none are averaged.
     """
 
-    mean: Tensor
-    scale: Tensor
-    varies: Tensor
-    task_means: Tensor
-
     def __init__(
         self,
         spec: Spec,
@@ -141,10 +133,10 @@ class KeypointEstimator(StateEstimator):
         self.mlp, self.out = FiLMBlock(inputs, text_size, hidden), nn.Linear(hidden, size)
         self.out.weight.data *= 0.1
         self.rotations = Rotations(size)
-        self.register_buffer("mean", torch.zeros(size))
-        self.register_buffer("scale", torch.ones(size))
-        self.register_buffer("varies", torch.ones(size, dtype=torch.bool))
-        self.register_buffer("task_means", torch.zeros(text_size, size))
+        self.mean = nn.Buffer(torch.zeros(size))
+        self.scale = nn.Buffer(torch.ones(size))
+        self.varies = nn.Buffer(torch.ones(size, dtype=torch.bool))
+        self.task_means = nn.Buffer(torch.zeros(text_size, size))
 
     def inputs(self, observation: Observation) -> Tensors:
         images = {f"image_{name}": observation.images[name] for name in self._cameras}

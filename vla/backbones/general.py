@@ -107,7 +107,7 @@ class GeneralBackbone(Backbone):
         if isinstance(self.vision, PretrainedKeypoints):
             known.append(self.vision(encoded))
         elif isinstance(self.vision, ColourKeypoints):
-            positions, penalty = self.vision.with_penalty(encoded)
+            positions, penalty = self.vision(encoded)
             known.append(positions)
         inputs, text = torch.cat(known, -1), encoded["text"]
         return torch.cat([inputs, text, self.mlp(inputs, text)], -1), penalty

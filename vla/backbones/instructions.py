@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Sequence
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from vla.backbones.backbone import InstructionEncoder
 from vla.backbones.hashed_words import hashed
@@ -32,8 +32,6 @@ class InstructionEmbedding(InstructionEncoder):
     sentence is added to its mean token.
     """
 
-    mean: Tensor
-    projection: Tensor
     hashes_unreadable: Tensor | None
     """It exists if training had sentences that the encoder cannot read. If not, any is refused."""
     alike: Tensor | None
@@ -42,8 +40,8 @@ class InstructionEmbedding(InstructionEncoder):
     def __init__(self, model: str, size: int) -> None:
         super().__init__()
         self.size, self._model, width = size, model, sentence_encoder(model).width
-        self.register_buffer("mean", torch.zeros(width))
-        self.register_buffer("projection", torch.randn(width, size) / width**0.5)
+        self.mean = nn.Buffer(torch.zeros(width))
+        self.projection = nn.Buffer(torch.randn(width, size) / width**0.5)
         self.register_optional("hashes_unreadable", torch.bool)
         self.register_optional("alike", torch.int64, None)
         self._alike: set[int] = set()
@@ -103,7 +101,7 @@ class InstructionEmbedding(InstructionEncoder):
         between = means - means.mean(0)
         within = torch.cat([x - x.mean(0) for x in tasks])
         if not between.any():  # Of one task, whose paraphrases must then all read alike.
-            self.projection *= not within.any()
+            self.projection.mul_(not within.any())
             return
         covariance = within.T @ within / len(within)
         ridge = _SHRINKAGE * covariance.diagonal().mean() + 1e-4 * between.square().mean()
@@ -113,7 +111,7 @@ class InstructionEmbedding(InstructionEncoder):
         count = min(int((singular > _RANK_TOLERANCE * singular[0]).sum()), self.size)
         self.projection.zero_()
         self.projection[:, :count] = whiten @ directions[:count].T / singular[:count]
-        self.projection *= len(tasks) ** 0.5 * min(1.0, (12 / count) ** 0.5)
+        self.projection.mul_(len(tasks) ** 0.5 * min(1.0, (12 / count) ** 0.5))
 
     def read_ahead(self, sentences: Sequence[str]) -> None:
         sentence_encoder(self._model).read_ahead(sentences)

@@ -49,7 +49,7 @@ class Detection:
     pixel: Tensor
     """[B, N, 2]: its image coordinates, if it is in view."""
     summary: Tensor
-    """[B, N, 3 + _LOOKS]."""
+    """[B, N, 3 + _DESCRIPTOR]."""
 
 
 class PixelStem(nn.Conv2d):
@@ -89,15 +89,12 @@ class Dilated(nn.Conv2d):
 class PatchStem(nn.Linear):
     """A vision transformer's `side` x `side` patches [B, P, width] to a finer feature map."""
 
-    mean: Tensor
-    scale: Tensor
-
     def __init__(self, side: int, width: int, channels: int) -> None:
         self._side, self._split = side, math.ceil(_CELLS / side)
         super().__init__(width, channels * self._split**2)
         self.cells = (side * self._split,) * 2
-        self.register_buffer("mean", torch.zeros(side**2, width))
-        self.register_buffer("scale", torch.ones(width))
+        self.mean = nn.Buffer(torch.zeros(side**2, width))
+        self.scale = nn.Buffer(torch.ones(width))
 
     def fit(self, patches: Tensor) -> None:
         """Set each patch's mean. Most of a patch's features encode only its position."""
@@ -112,8 +109,6 @@ class PatchStem(nn.Linear):
 
 
 class HeatmapHead(nn.Module):
-    grid: Tensor
-
     def __init__(self, stem: nn.Module, cells: tuple[int, int], channels: int) -> None:
         """`cells` are the width and the height of the map that `stem` gives."""
         super().__init__()
@@ -131,7 +126,7 @@ class HeatmapHead(nn.Module):
         self.cells = cells
         across, down = ((2 * torch.arange(n) + 1) / n - 1 for n in self.cells)
         centres = torch.stack(torch.meshgrid(across, down, indexing="xy"), -1).flatten(0, 1)
-        self.register_buffer("grid", centres, persistent=False)
+        self.grid = nn.Buffer(centres, persistent=False)
 
     def forward(self, images: Tensor, queries: Tensor) -> Detection:
         """`queries` are [B, N, channels + 1]; the last number is the logit of "out of view"."""

@@ -8,8 +8,6 @@ DESCRIPTOR = 4
 
 
 class Keypoints(nn.Module):
-    grid: Tensor
-
     def __init__(self, cells: tuple[int, int], channels: int, count: int, text_size: int) -> None:
         """`cells` are the height and the width of the feature map."""
         super().__init__()
@@ -20,7 +18,7 @@ class Keypoints(nn.Module):
         self.looks = nn.Linear(channels, 2 + DESCRIPTOR)
         self._refinement = 0.5 / max(cells)
         centres = ((2 * torch.arange(side) + 1) / side - 1 for side in cells)
-        self.register_buffer("grid", torch.cartesian_prod(*centres), persistent=False)
+        self.grid = nn.Buffer(torch.cartesian_prod(*centres), persistent=False)
 
     def forward(self, maps: Tensor, text: Tensor) -> Tensor:
         """[B, width], from `maps` [B, h, w, channels]: each keypoint's position and descriptor."""

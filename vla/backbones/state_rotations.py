@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from vla.rotations import Rotation
+from vla.rotations import Rotation, without_overlaps
 
 _EXACT = 1e-4
 _MIN_ROWS, _MIN_FRACTION = 20, 0.98
@@ -23,11 +23,7 @@ _NEAR_THE_END = 0.003
 
 def state_rotations(states: Tensor) -> list[Rotation]:
     """From float64 [N, P] on the CPU."""
-    found: list[Rotation] = []
-    for rotation in _quaternions(states):
-        if not found or rotation.first >= found[-1].columns.stop:
-            found.append(rotation)
-    return [*found, *_angles(states)]
+    return [*without_overlaps(_quaternions(states)), *_angles(states)]
 
 
 def _quaternions(states: Tensor) -> Iterator[Rotation]:

@@ -30,7 +30,7 @@ class SentenceEncoder:
         self.source = os.environ.get("HONE_TEXT_MODEL") or name
         self._tokenizer, self._model = _load(self.source)
         self.width: int = self._model.config.hidden_size
-        self._embed = functools.lru_cache(maxsize=8192)(self._run)
+        self._embed = functools.lru_cache(maxsize=8192)(lambda text: self._hidden([text])[0])
         self.unreadable = functools.lru_cache(maxsize=8192)(self._unreadable)
         self._read: dict[str, Tensor] = {}
 
@@ -95,15 +95,11 @@ class SentenceEncoder:
         # An English model drops marks as accents, which in many scripts are vowels or consonants.
         kept = unicodedata.normalize("NFD", tokenizer.decode(ids))
         for sign in sentence:
-            marks = [
-                m for m in unicodedata.normalize("NFD", sign) if unicodedata.category(m) == "Mn"
-            ]
+            parts = unicodedata.normalize("NFD", sign)
+            marks = [part for part in parts if unicodedata.category(part) == "Mn"]
             if any(mark not in kept and not "\u0300" <= mark <= "\u036f" for mark in marks):
                 return f"it drops the mark of {sign!r}"
         return None
-
-    def _run(self, sentence: str) -> Tensor:
-        return self._hidden([sentence])[0]
 
     @torch.no_grad()
     def _hidden(self, sentences: list[str]) -> Tensor:

@@ -124,9 +124,8 @@ class VisionLanguageModel(nn.Module):
     @torch.no_grad()
     def _read(self, sentence: str) -> Tensor:
         # A causal model's first token is a sink for attention, so one is put before the words.
-        ids = self._processor.tokenizer(
-            f"\n {self._escape(sentence)}", return_tensors="pt"
-        ).input_ids
+        text = f"\n {self._escape(sentence)}"
+        ids = self._processor.tokenizer(text, return_tensors="pt").input_ids
         language = self.model.get_decoder()
         with _adapters_off(language), self._tuning.autocast(self.device):
             hidden = language(ids.to(self.device), use_cache=False).last_hidden_state[0, 1:]

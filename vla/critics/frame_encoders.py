@@ -1,6 +1,5 @@
 """A policy backbone as a reward critic's encoder. It sees images and text, and never the state."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 import torch
@@ -21,17 +20,24 @@ _NOISE = 0.2, 0.3
 """Noise on the detections and on the thumbnail, without which successes are memorised."""
 
 
-class FrameEncoder(nn.Module, ABC):
-    backbone: Backbone
-    width: int
+class FrameEncoder(nn.Module):
+    """All of the backbone, with a state of zeros."""
 
-    @abstractmethod
+    def __init__(self, backbone: Backbone, spec: Spec) -> None:
+        super().__init__()
+        self.backbone, self.width, self._state_size = backbone, backbone.width, spec.state_size
+
+    @torch.no_grad()
     def encode(self, images: Tensors, instructions: Sequence[Sequence[str]]) -> list[Tensors]:
         """The frozen part, on B frames per camera: one result for each list of B instructions."""
+        some = next(iter(images.values()))
+        state = torch.zeros(len(some), self._state_size, device=some.device)
+        seen = (Observation(images, state, list(words)) for words in instructions)
+        return [self.backbone.encode(x) | {"state": state} for x in seen]
 
-    @abstractmethod
     def forward(self, encoded: Tensors) -> Tensor:
         """[B, width]."""
+        return self.backbone(encoded)
 
     def augment(self, encoded: Tensors) -> Tensors:
         """A random variant to train on."""
@@ -41,33 +47,15 @@ class FrameEncoder(nn.Module, ABC):
         """Set the normalisation."""
 
 
-class BackboneEncoder(FrameEncoder):
-    """All of the backbone, with a state of zeros."""
-
-    def __init__(self, backbone: Backbone, spec: Spec) -> None:
-        super().__init__()
-        self.backbone, self.width, self._state_size = backbone, backbone.width, spec.state_size
-
-    @torch.no_grad()
-    def encode(self, images: Tensors, instructions: Sequence[Sequence[str]]) -> list[Tensors]:
-        some = next(iter(images.values()))
-        state = torch.zeros(len(some), self._state_size, device=some.device)
-        seen = (Observation(images, state, list(words)) for words in instructions)
-        return [self.backbone.encode(x) | {"state": state} for x in seen]
-
-    def forward(self, encoded: Tensors) -> Tensor:
-        return self.backbone(encoded)
-
-
 class KeypointEncoder(FrameEncoder):
     """A pretrained keypoint detector's detections, without its last layers, which need the state.
 
     A thumbnail shows the rest, such as how far the fingers are apart.
     """
 
-    def __init__(self, backbone: Backbone, detector: KeypointDetector) -> None:
-        super().__init__()
-        self.backbone, self._cameras = backbone.requires_grad_(False), detector.cameras
+    def __init__(self, backbone: Backbone, spec: Spec, detector: KeypointDetector) -> None:
+        super().__init__(backbone.requires_grad_(False), spec)
+        self._cameras = detector.cameras
         self._detect, pixels = detector.detect, 3 * _THUMBNAIL**2 * len(detector.cameras)
         self.norm, self.gist = Standardize(detector.detection_size), bottleneck(pixels, _EMBEDDING)
         self.width = detector.detection_size + _EMBEDDING
@@ -96,5 +84,5 @@ class KeypointEncoder(FrameEncoder):
 
 def frame_encoder(backbone: Backbone, spec: Spec) -> FrameEncoder:
     if isinstance(detector := backbone.grounder(), KeypointDetector):
-        return KeypointEncoder(backbone, detector)
-    return BackboneEncoder(backbone, spec)
+        return KeypointEncoder(backbone, spec, detector)
+    return FrameEncoder(backbone, spec)

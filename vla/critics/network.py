@@ -36,10 +36,6 @@ class NetworkConfig:
 
 
 class CriticNetwork(nn.Module):
-    calibration: Tensor
-    """Platt scaling's slope and intercept, for the done logit of `forward`."""
-    threshold: Tensor
-
     def __init__(self, config: NetworkConfig, spec: Spec) -> None:
         super().__init__()
         self.config, self.spec, width = config, spec, config.width
@@ -48,8 +44,9 @@ class CriticNetwork(nn.Module):
         self.key = nn.Linear(width, _KEY, bias=False)
         self.hint = nn.Linear(_KEY + 2, width)
         self.head = nn.Sequential(nn.SiLU(), mlp(width, (width,), 2, last_gain=0.1))
-        self.register_buffer("calibration", torch.tensor([1.0, 0.0]))
-        self.register_buffer("threshold", torch.tensor(0.5))
+        self.calibration = nn.Buffer(torch.tensor([1.0, 0.0]))
+        """Platt scaling's slope and intercept, for the done logit of `forward`."""
+        self.threshold = nn.Buffer(torch.tensor(0.5))
 
     @property
     def device(self) -> torch.device:

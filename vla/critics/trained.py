@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import ClassVar
 
-import cv2
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -16,6 +15,7 @@ from vla.critics import checkpoint
 from vla.critics.critic import Assessment, Clip, Critic, CriticConfig
 from vla.critics.network import CriticNetwork, progress
 from vla.critics.success_labels import success_labels
+from vla.data.dataset import resize_frame
 from vla.data.formats.opening import open_for_policy
 from vla.errors import HoneError, suggest
 from vla.memory import device_named
@@ -130,18 +130,13 @@ def spaced(length: int, count: int) -> NDArray[np.int64]:
     return np.linspace(0, length - 1, count).round().astype(np.int64)
 
 
-def resized(frame: NDArray[np.uint8], camera: Camera) -> NDArray[np.uint8]:
-    size = camera.width, camera.height
-    return np.asarray(cv2.resize(frame, size, None, 0, 0, cv2.INTER_AREA), np.uint8)
-
-
 def _frames_for(clip: Clip, camera: Camera) -> Sequence[NDArray[np.uint8]]:
     if (frames := clip.frames.get(camera.name)) is None:
         offer = suggest(camera.name, clip.frames)
         raise HoneError(f"The critic needs the camera {camera.name!r}, which is missing. {offer}")
     if frames.shape[1:3] == (camera.height, camera.width):
         return list(frames)
-    return [resized(frame, camera) for frame in frames]
+    return [resize_frame(frame, camera) for frame in frames]
 
 
 def _references(src: str) -> list[Clip]:

@@ -73,9 +73,8 @@ def write(
     warnings: Sequence[str],
 ) -> str:
     """The card's text. `kind` is a key of FORMATS, and `warnings` list what it lacks."""
-    front: dict[str, object] = (
-        {"license": attribution.hub_licence} if attribution.hub_licence else {}
-    )
+    licence = attribution.hub_licence
+    front: dict[str, object] = {"license": licence} if licence else {}
     front |= {"pretty_name": name, "task_categories": ["robotics"], "tags": ["hone"]}
     if kind == "lerobot":
         files = {"config_name": "default", "data_files": "data/*/*.parquet"}

@@ -109,11 +109,6 @@ class Dataset(ABC):
         return len(self.labels)
 
     @property
-    def paths(self) -> list[Path]:
-        """Of all its sources."""
-        return [self.path]
-
-    @property
     def has_full_spec(self) -> bool:
         """Whether `spec` gives the units and the meaning of the numbers."""
         return isinstance(self.layout, Spec) and self.layout.action.space != UNKNOWN
@@ -162,10 +157,7 @@ class Dataset(ABC):
         if not (count := len(episode.frame_steps)):
             return episode
         with self._prefix_errors(number):
-            try:
-                require_size(count, cameras=self._base_spec.cameras)
-            except HoneError as error:
-                raise HoneError(f"{error}{self.too_long}") from error
+            require_size(count, cameras=self._base_spec.cameras, hint=self.too_long)
         return replace(episode, frames=stack_frames(images, count, self._base_spec.cameras))
 
     def stream(self, number: int, *, frames: bool = True) -> tuple[Episode, Frames]:
@@ -186,13 +178,9 @@ class Dataset(ABC):
             states, actions = episode.states * state_factors, episode.actions * action_factors
             episode = replace(episode, states=states, actions=actions)
         default = self.reading.instruction or ""
-        episode = replace(
-            episode,
-            instruction=episode.instruction or default,
-            instruction_changes=tuple(
-                (t, text or default) for t, text in episode.instruction_changes
-            ),
-        )
+        instruction = episode.instruction or default
+        changes = tuple((step, text or default) for step, text in episode.instruction_changes)
+        episode = replace(episode, instruction=instruction, instruction_changes=changes)
         return episode, self._resized(number, images, len(episode.frame_steps))
 
     def episodes(
@@ -215,9 +203,24 @@ class Dataset(ABC):
             else:
                 yield number, episode
 
-    def require_reading(self) -> None:
-        """Raise if the `read.` keys that name dimensions do not fit it."""
-        self._factors  # noqa: B018
+    def require_valid_layout(self) -> None:
+        """Raise if its layout is invalid or beyond the limits."""
+        layout = self.layout
+        fps = layout.control_hz if isinstance(layout, Spec) else layout.fps
+        if not 0 < len(self) <= MAX_EPISODES:
+            count = f"{len(self):,} episodes, and from 1 to {MAX_EPISODES:,} can be read"
+            raise HoneError(f"{self.path} has {count}. {' '.join(self.notes)}".strip())
+        if not (math.isfinite(fps) and 0 < fps <= 10_000):
+            raise HoneError(
+                f"{self.path} claims {fps} frames a second. Give the rate as read.fps=."
+            )
+        for camera in layout.cameras:
+            if not (0 < camera.height <= MAX_SIDE and 0 < camera.width <= MAX_SIDE):
+                raise HoneError(
+                    f"{self.path} has the camera {camera}, and a side may be from 1 to {MAX_SIDE}. "
+                    "Choose others with read.cameras."
+                )
+        self._factors  # noqa: B018  # It raises if the `read.` keys that name dimensions are wrong.
 
     def require_rate(self) -> None:
         """Call it before the control rate is stored in a checkpoint or a new dataset."""
@@ -252,8 +255,10 @@ class Dataset(ABC):
         cameras, done = self._base_spec.cameras, 0
         with self._prefix_errors(number):
             for frames in stream if count else ():
-                images = {c.name: resize_frame(frames[c.name], c, self.reading) for c in cameras}
+                images = {camera.name: frames[camera.name] for camera in cameras}
                 for camera in cameras:
+                    if self.reading.image_size:
+                        images[camera.name] = resize_frame(images[camera.name], camera)
                     if (shape := images[camera.name].shape) != (camera.height, camera.width, 3):
                         raise HoneError(
                             f"{camera.name} has a frame of {shape[0]}x{shape[1]}, where others "
@@ -313,9 +318,8 @@ def _renamed(spec: Spec, reading: Reading, path: Path) -> Spec:
         rest = iter(reading.state_names)
         state = (replace(f, names=tuple(next(rest) for _ in range(f.size))) for f in spec.state)
         spec = replace(spec, state=tuple(state))
-    return replace(
-        spec, action=replace(spec.action, names=reading.action_names or spec.action.names)
-    )
+    names = reading.action_names or spec.action.names
+    return replace(spec, action=replace(spec.action, names=names))
 
 
 def stack_frames(
@@ -339,12 +343,10 @@ def at_steps(cameras: dict[str, Iterator[NDArray[np.uint8]]], steps: NDArray[np.
             yield dict(zip(cameras, frames, strict=True))
 
 
-def resize_frame(frame: NDArray[np.uint8], camera: Camera, reading: Reading) -> NDArray[np.uint8]:
-    """`frame` [H, W, 3] at the size of `camera`, if resizing was asked for."""
-    if not reading.image_size or frame.shape[:2] == (camera.height, camera.width):
-        return frame
-    resized = cv2.resize(frame, (camera.width, camera.height), interpolation=cv2.INTER_AREA)
-    return resized.astype(np.uint8, copy=False)
+def resize_frame(frame: NDArray[np.uint8], camera: Camera) -> NDArray[np.uint8]:
+    """A copy of `frame` [H, W, 3] at the size of `camera`."""
+    size = camera.width, camera.height
+    return np.asarray(cv2.resize(frame, size, interpolation=cv2.INTER_AREA), np.uint8)
 
 
 def chosen_cameras(found: dict[str, str], reading: Reading) -> dict[str, str]:
@@ -359,36 +361,20 @@ def chosen_cameras(found: dict[str, str], reading: Reading) -> dict[str, str]:
     return columns or found
 
 
-def require_size(steps: int, width: int = 0, cameras: Sequence[Camera] = ()) -> None:
+def require_size(
+    steps: int, width: int = 0, cameras: Sequence[Camera] = (), hint: str = ""
+) -> None:
     """Refuse an episode of `steps` rows of `width` numbers, with frames, if it is too large."""
     if steps > MAX_STEPS or width > MAX_WIDTH:
         raise HoneError(
             f"it has {steps:,} steps of {width:,} numbers, and the limits are {MAX_STEPS:,} and "
-            f"{MAX_WIDTH:,}. Cut it shorter, or choose fewer columns with read.state="
+            f"{MAX_WIDTH:,}. Cut it shorter, or choose fewer columns with read.state={hint}"
         )
     if (size := steps * sum(3 * c.height * c.width for c in cameras)) > MAX_FRAME_BYTES:
         raise HoneError(
             f"its frames would take {size / 2**30:.1f} GiB, and the limit is "
-            f"{MAX_FRAME_BYTES >> 30}. Set read.image_size=, or choose some with read.cameras"
+            f"{MAX_FRAME_BYTES >> 30}. Set read.image_size=, or choose some with read.cameras{hint}"
         )
-
-
-def require_valid_layout(dataset: Dataset) -> None:
-    """Raise if a newly opened dataset's layout is invalid or beyond the limits."""
-    layout = dataset.layout
-    fps = layout.control_hz if isinstance(layout, Spec) else layout.fps
-    if not 0 < len(dataset) <= MAX_EPISODES:
-        count = f"{len(dataset):,} episodes, and from 1 to {MAX_EPISODES:,} can be read"
-        raise HoneError(f"{dataset.path} has {count}. {' '.join(dataset.notes)}".strip())
-    if not (math.isfinite(fps) and 0 < fps <= 10_000):
-        raise HoneError(f"{dataset.path} claims {fps} frames a second. Give the rate as read.fps=.")
-    for camera in layout.cameras:
-        if not (0 < camera.height <= MAX_SIDE and 0 < camera.width <= MAX_SIDE):
-            raise HoneError(
-                f"{dataset.path} has the camera {camera}, and a side may be from 1 to {MAX_SIDE}. "
-                "Choose others with read.cameras."
-            )
-    dataset.require_reading()
 
 
 def untrusted_json(text: str | bytes) -> Any:

@@ -49,9 +49,7 @@ def require_action_apart(dataset: Dataset) -> None:
     wider = states.shape[1] > episode.actions.shape[1]
     if wider and len(moving) > 1 and moving <= {column.tobytes() for column in states.T}:
         owners = [field.name for field in dataset.layout.state for _ in range(field.size)]
-        copies = (
-            o for o, column in zip(owners, states.T, strict=True) if column.tobytes() in moving
-        )
+        copies = (owners[at] for at, column in enumerate(states.T) if column.tobytes() in moving)
         raise HoneError(
             f"{dataset.path} has each step's action within that step's state, in "
             f"{', '.join([*dict.fromkeys(copies)][:8])}, and a policy would learn to copy it. "

@@ -6,7 +6,6 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate
-from pathlib import Path
 
 from vla.data import joint_units, scales
 from vla.data.alignment import Alignment, align
@@ -28,10 +27,8 @@ def merge(datasets: Sequence[Dataset]) -> tuple[Spec, list[Alignment]]:
     for dataset, found in zip(others, specs, strict=True):
         alignments.append(alignment := align(found, spec, dataset.path, strict=True))
         aligned = alignment.spec
-        if (
-            spec.action.space == aligned.action.space == UNKNOWN
-            and spec.action_size == aligned.action_size
-        ):
+        both_unknown = spec.action.space == aligned.action.space == UNKNOWN
+        if both_unknown and spec.action_size == aligned.action_size:
             low = tuple(map(min, spec.action.low, aligned.action.low))
             high = tuple(map(max, spec.action.high, aligned.action.high))
             spec, aligned = (
@@ -79,10 +76,6 @@ class MergedDataset(Dataset):
             self.skipped |= {first + number: why for number, why in part.skipped.items()}
             for name, numbers in part.splits.items():
                 self.splits.setdefault(name, []).extend(first + number for number in numbers)
-
-    @property
-    def paths(self) -> list[Path]:
-        return [part.path for part in self.parts]
 
     def require_rate(self) -> None:
         for part in self.parts:

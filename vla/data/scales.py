@@ -43,9 +43,8 @@ def unit_mismatch(names: Sequence[str], ours: Sizes, theirs: Sizes) -> str | Non
     moving = small > _STILL
     ratios = large / np.maximum(small, _STILL)
     beyond_radians = moving & (small <= MAX_RADIANS) & (large > MAX_RADIANS) & (ratios > 10)
-    differs = (abs(small - 0.95) <= 0.051) & (
-        ratios > 30
-    )  # A fraction, and a percentage or a byte.
+    # A fraction, and a percentage or a byte.
+    differs = (abs(small - 0.95) <= 0.051) & (ratios > 30)
     if beyond_radians.sum() > (small > MAX_RADIANS).sum():
         differs |= beyond_radians
     if moving.any() and abs(np.median(np.log(ours[moving] / theirs[moving]))) > math.log(20):

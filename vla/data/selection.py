@@ -110,9 +110,7 @@ def split(selections: Sequence[EpisodeSelection], fraction: float, seed: int) ->
     """Hold out a random `fraction` of all the episodes, in place of the datasets' own splits."""
     while True:
         _draw(selections, fraction, seed)
-        for selection in (
-            selection for selection in selections if selection.dataset.reading.skip_bad
-        ):
+        for selection in (one for one in selections if one.dataset.reading.skip_bad):
             held = selection.dataset.episodes(sorted(selection.valid))
             bad = selection.valid - {number for number, _ in held}
             selection.numbers = [number for number in selection.numbers if number not in bad]

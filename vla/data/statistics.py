@@ -77,7 +77,7 @@ class ColumnStats(RunningStats):
         self._sample[slots[kept]] = rows[free:][kept]
 
     def summary(self) -> dict[str, list[float]]:
-        """By the names in `Declared.statistics`. Quantiles are numpy's default, linear."""
+        """By the names in `DeclaredStats.statistics`. Quantiles are numpy's default, linear."""
         columns = self._sample[: self._filled].T
         quantiles = [np.quantile(column.astype(float), (0.01, 0.99)).tolist() for column in columns]
         return {name: value.tolist() for name, value in self.moments().items()} | {

@@ -17,23 +17,14 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save as serialize
 
-from vla.config import Positive, build, default, dump
+from vla import files
+from vla.config import Positive, build, default, dump, field_types
 from vla.data import video
-from vla.data.dataset import Frames, stack_frames, untrusted_json
+from vla.data.dataset import Frames, resize_frame, stack_frames, untrusted_json
 from vla.data.episode import Changes, Ending, Episode
 from vla.data.start import Start
 from vla.errors import HoneError
-from vla.files import (
-    PARTIAL,
-    cannot_write,
-    check_format,
-    read_bytes,
-    refuse_lfs_file,
-    to_json,
-    user_path,
-    write_bytes,
-    write_json,
-)
+from vla.files import PARTIAL
 from vla.spec import Camera, Spec
 
 FORMAT, VERSION = "hone-episodes", 2
@@ -41,7 +32,6 @@ FORMAT, VERSION = "hone-episodes", 2
 INDEX, DISCARDED = "dataset.json", "discarded"
 Arrays = Mapping[str, NDArray[Any]]
 Sizes = dict[str, tuple[Annotated[int, Positive], Annotated[int, Positive]]]
-_AREA = cv2.INTER_AREA
 _BLOCK = 32
 """PNG frames that are fetched at once."""
 _COLUMNS = {
@@ -78,19 +68,19 @@ class EpisodeStore:
     """A sequence of Episodes that are read one at a time. One process at a time may append."""
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
-        self.folder = user_path(folder)
+        self.folder = files.user_path(folder)
         self._index = index = self.folder / INDEX
         if not os.path.isfile(index):
             what = f"has no {INDEX}" if os.path.exists(self.folder) else "does not exist"
             raise HoneError(f"{self.folder} {what}. Give a folder that `hone collect` wrote.")
         try:
-            header = check_format(untrusted_json(read_bytes(index)), FORMAT, VERSION, index)
+            data = untrusted_json(files.read_bytes(index))
         except ValueError as error:
             raise HoneError(f"{index} is damaged: {error}. Restore it from a copy.") from error
+        header = files.check_format(data, FORMAT, VERSION, index)
         self.spec = build(Spec, header.get("spec"), f"{index}: spec")
-        parsed = build(
-            _StoreHeader, {key: header.get(key) for key in _StoreHeader.__annotations__}, str(index)
-        )
+        given = {key: header.get(key) for key in _StoreHeader.__annotations__}
+        parsed = build(_StoreHeader, given, str(index))
         self.policy_sizes = parsed.policy_sizes or {}
         self._header, self.encoding, self.expected = header, parsed.video, parsed.episodes
         self._files = _numbered(self.folder / "episodes")
@@ -104,7 +94,7 @@ class EpisodeStore:
         policy_sizes: Sizes | None = None,
     ) -> Self:
         """A new store, or the one that is there, with its own encoding, if it has the same Spec."""
-        index = user_path(folder) / INDEX
+        index = files.user_path(folder) / INDEX
         if not index.exists():
             header: dict[str, Any] = {"format": FORMAT, "version": 1, "spec": dump(spec, Spec)}
             for field in header["spec"]["state"]:  # Older releases refuse the key.
@@ -112,7 +102,7 @@ class EpisodeStore:
                     del field["names"]
             more = {"version": VERSION, "video": dump(encoding, video.Encoding)} if encoding else {}
             sizes = {"policy_sizes": policy_sizes} if policy_sizes else {}
-            write_json(index, header | more | sizes)
+            files.write_json(index, header | more | sizes)
         store = cls(folder)
         store.spec.require(spec, user=f"the episodes in {folder}", source="the new episodes")
         return store
@@ -207,7 +197,7 @@ class EpisodeStore:
 
     def expect(self, count: int) -> None:
         """Record how many episodes it has, so that the loss of a file is noticed."""
-        write_json(self._index, self._header | {"episodes": count})
+        files.write_json(self._index, self._header | {"episodes": count})
         self.expected = count
 
     @contextmanager
@@ -244,17 +234,14 @@ class EpisodeStore:
             if (column := getattr(episode, name)) is not None
         }
         arrays |= {f"extras/{k}": np.ascontiguousarray(v) for k, v in episode.extras.items()}
-        fields = dump(
-            _EpisodeFields(**{k: getattr(episode, k) for k in _EpisodeFields.__annotations__}),
-            _EpisodeFields,
-        )
+        fields = {k: dump(getattr(episode, k), h) for k, h in field_types(_EpisodeFields).items()}
         # Older releases refuse these keys, so they are written only where they are set.
         for key in ("snapshot", "official", "run_on") if episode.start else ():
             if getattr(episode.start, key) is default(Start, key):
                 del fields["start"][key]
         if not episode.instruction_changes:
             del fields["instruction_changes"]
-        write_bytes(file, serialize({**arrays, **encoded}, {"hone": to_json(fields)}))
+        files.write_bytes(file, serialize({**arrays, **encoded}, {"hone": files.to_json(fields)}))
 
     def _file(self, number: int, *, kept: bool) -> Path:
         return self.folder / ("episodes" if kept else DISCARDED) / f"{number:06}.safetensors"
@@ -278,7 +265,7 @@ def _as_damaged(file: Path) -> Iterator[None]:
     except DamagedEpisodeError:
         raise
     except (HoneError, SafetensorError, OSError, ValueError, KeyError, cv2.error) as error:
-        refuse_lfs_file(file)
+        files.refuse_lfs_file(file)
         raise DamagedEpisodeError(
             f"The episode {file} is damaged ({error}). Copy it again."
         ) from error
@@ -293,10 +280,7 @@ def with_success_label(episode: Episode, success: bool) -> Episode:
 
 def resized(frames: Mapping[str, video.Frame], cameras: Iterable[Camera]) -> dict[str, video.Frame]:
     """One frame of each of `cameras`, at its size."""
-    return {
-        c.name: np.asarray(cv2.resize(frames[c.name], (c.width, c.height), None, 0, 0, _AREA))
-        for c in cameras
-    }
+    return {camera.name: resize_frame(frames[camera.name], camera) for camera in cameras}
 
 
 def png(frame: video.Frame) -> NDArray[np.uint8]:
@@ -325,7 +309,7 @@ def _move(file: Path, to: Path) -> None:
         to.parent.mkdir(exist_ok=True)
         file.rename(to)
     except OSError as error:
-        raise cannot_write(to, error) from error
+        raise files.cannot_write(to, error) from error
 
 
 def _is_frames(name: str) -> bool:

@@ -78,12 +78,8 @@ class Embodiment(nn.Module):
             opening = (actions[..., -1] - gripper.closed) / (gripper.open - gripper.closed)
             opening = opening.clamp(0, 1).round() if gripper.binary else opening
             actions[..., -1] = self._closed + opening * (self._open - self._closed)
-        return self.limited(actions)
-
-    def limited(self, actions: Tensor) -> Tensor:
-        """The robot's actions within its limits, with each rotation at a value that fits them."""
         limits = actions.new_tensor([self._spec.low, self._spec.high])
-        return self.action_rotations.wrap(actions, *limits).clamp(*limits)
+        return self.action_rotations.limit(actions, *limits)
 
     def from_robot(self, actions: Tensor, state: Tensor) -> Tensor:
         """The inverse of `to_robot`."""

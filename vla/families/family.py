@@ -13,16 +13,18 @@ from vla.data import joint_units
 from vla.data.episode import Episode
 from vla.default_instruction import DefaultInstruction
 from vla.errors import HoneError
-from vla.families import exported
 from vla.families.cameras import NONE, match_cameras
 from vla.families.embodiment import Embodiment, GripperConvention
 from vla.families.normalizer import Normalizer
+from vla.files import check_format, write_json
 from vla.policy import Policy, PolicyConfig
-from vla.pretrained.source import FILES, absolute_source, locate
+from vla.pretrained.source import FILES, absolute_source, locate, read_mapping
 from vla.pretrained.tuning import Tuning
 from vla.rotations import Rotation, Rotations
 from vla.spec import Spec
 
+EXPORT_FILE, EXPORT_FORMAT, EXPORT_VERSION = "hone.json", "hone-export", 1
+"""In that file, an export keeps the settings that its family's layout has no place for."""
 _ROTATIONS = ("state_rotations", "action_rotations")
 """Of the embodiment. An export records them with its statistics."""
 
@@ -84,7 +86,7 @@ class Family(Policy):
         """From here on, use `self.config`: an export of Hone's fills in what is at its default."""
         super().__init__()
         self.folder = locate(config.source, config.revision, files)
-        self._exported = exported.read(self.folder)
+        self._exported = read_export(self.folder)
         self.config, self.spec = self._as_exported(config), spec
         if config.pretrained:
             known = "lerobot_units" in self._exported
@@ -105,7 +107,8 @@ class Family(Policy):
 
     def export(self, folder: Path) -> None:
         self.write(folder)
-        exported.write(folder, self.recorded())
+        header = {"format": EXPORT_FORMAT, "version": EXPORT_VERSION, "policy": self.recorded()}
+        write_json(folder / EXPORT_FILE, header)
 
     def recorded(self) -> dict[str, Any]:
         config, settings = self.config, dump(self.config, type(self.config))
@@ -121,14 +124,14 @@ class Family(Policy):
         return found if text is None else found | {"instruction": text}
 
     def _recorded(self, name: str, kind: Any) -> Any:
-        return build(kind, self._exported[name], f"{self.folder / exported.NAME}: policy.{name}")
+        return build(kind, self._exported[name], f"{self.folder / EXPORT_FILE}: policy.{name}")
 
     def _as_exported(self, config: FamilyConfig) -> FamilyConfig:
         cls, names = type(config), config.of_model + config.of_robot * config.pretrained
         unset = [name for name in names if getattr(config, name) == default(cls, name)]
         if not (found := {name: self._exported[name] for name in unset if name in self._exported}):
             return config
-        return build(cls, dump(config, cls) | found, f"{self.folder / exported.NAME}: policy")
+        return build(cls, dump(config, cls) | found, f"{self.folder / EXPORT_FILE}: policy")
 
     def fit_demonstrations(self, episodes: Sequence[Episode]) -> None:
         if episodes:
@@ -171,7 +174,7 @@ class Family(Policy):
     def attach_cameras(self, slots: Sequence[str], optional: Collection[str] = ()) -> None:
         """Give each of the model's `slots` a camera, and drop the spare ones from the Spec."""
         config, have = self.config, [camera.name for camera in self.spec.cameras]
-        before = build(dict[str, str], self._exported.get("cameras", {}), exported.NAME)
+        before = build(dict[str, str], self._exported.get("cameras", {}), EXPORT_FILE)
         fits = config.pretrained and before and all(name in have for name in before.values())
         given = dict.fromkeys(optional, NONE) | before if fits else {}
         self.cameras, self.spec = match_cameras(
@@ -218,3 +221,11 @@ class Family(Policy):
             self.embodiment.require_same_units(config.source)
             for name in self._exported.keys() & _ROTATIONS:
                 getattr(self.embodiment, name).set(self._recorded(name, list[Rotation]))
+
+
+def read_export(folder: Path) -> dict[str, Any]:
+    """The recorded settings, of which a model that Hone did not export has none."""
+    if not (file := folder / EXPORT_FILE).exists():
+        return {}
+    header = check_format(read_mapping(file), EXPORT_FORMAT, EXPORT_VERSION, file)
+    return build(dict[str, Any], header.get("policy"), f"{file}: policy")

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from vla.buffers import OptionalBuffers
 from vla.errors import HoneError
@@ -24,12 +24,6 @@ class Normalizer(OptionalBuffers):
     `eps` is added to the standard deviation or the range. `clip` clips the result to [-1, 1].
     """
 
-    table: Tensor
-    """[len(NAMES), size]."""
-    known: Tensor
-    """Which rows of the table there are statistics for."""
-    mask: Tensor
-    """The dimensions that are normalised. The others pass through."""
     bounds: Tensor | None
     """[2, size]: what inputs are cut to, if the data had outliers."""
 
@@ -37,9 +31,12 @@ class Normalizer(OptionalBuffers):
         super().__init__()
         self.size, self.mode, self._eps, self.clip = size, mode, eps, clip
         table = torch.tensor([0, 1, -1, 1, -1, 1], dtype=torch.float64)
-        self.register_buffer("table", table[:, None].repeat(1, size))
-        self.register_buffer("known", torch.zeros(len(NAMES), dtype=torch.bool))
-        self.register_buffer("mask", torch.ones(size, dtype=torch.bool))
+        self.table = nn.Buffer(table[:, None].repeat(1, size))
+        """[len(NAMES), size]."""
+        self.known = nn.Buffer(torch.zeros(len(NAMES), dtype=torch.bool))
+        """Which rows of the table there are statistics for."""
+        self.mask = nn.Buffer(torch.ones(size, dtype=torch.bool))
+        """The dimensions that are normalised. The others pass through."""
         self.register_optional("bounds", torch.float64, 2, size)
 
     def load(self, statistics: object, where: str) -> None:

@@ -168,7 +168,8 @@ class RemotePolicy(BlackBox):
             parts |= {name: conversion.frame(frame) for name, frame in frames.items()}
             if states := conversion.state(state):
                 del parts[wire.STATE]
-        answer = self._exchange(self._names(parts) | states | self._plans.get(row, {}))
+        request = {self._names[name]: part for name, part in parts.items()}
+        answer = self._exchange(request | states | self._plans.get(row, {}))
         if self.remembers:
             self._plans[row] = {wire.PLANNED: answer.get(wire.PLANNED)}
         actions, size = answer.get("actions"), self.spec.action_size

@@ -1,7 +1,6 @@
 """A diagonal Gaussian over the chunk, with a learned, state-independent standard deviation."""
 
 import math
-from abc import abstractmethod
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -33,8 +32,14 @@ class GaussianConfig(HeadConfig):
 class NormalHead(Head):
     """The trace is the sample before clipping to the action range, so that its density is exact."""
 
-    @abstractmethod
-    def _normal(self, features: Tensor) -> Normal: ...
+    def __init__(self, mean: nn.Module, std: Tensor, temperature: float) -> None:
+        """`mean` maps features to C x A numbers, and `std` [C, A] is the initial one."""
+        super().__init__()
+        self.mean, self.log_std, self._std_scale = mean, nn.Parameter(std.log()), temperature**0.5
+
+    def _normal(self, features: Tensor) -> Normal:
+        mean = self.mean(features).reshape(-1, *self.log_std.shape)
+        return Normal(mean, self._std_scale * self.log_std.exp(), validate_args=False)
 
     def sample(self, features: Tensor, noise: Tensor, *, explore: bool) -> Sample:
         normal = self._normal(features)
@@ -48,16 +53,10 @@ class NormalHead(Head):
 
 class GaussianHead(NormalHead):
     def __init__(self, config: GaussianConfig, width: int, chunk: int, action: ActionSpec) -> None:
-        super().__init__()
-        self.noise_shape = (chunk, len(action.names))
-        self._std_scale = config.temperature**0.5
         std = per_dimension(action, config.std, config.gripper_std).repeat(chunk, 1)
-        self.mean = mlp(width, config.hidden, std.numel(), last_gain=0.1)
-        self.log_std = nn.Parameter(std.log())
-
-    def _normal(self, features: Tensor) -> Normal:
-        mean = self.mean(features).unflatten(-1, self.noise_shape)
-        return Normal(mean, self._std_scale * self.log_std.exp(), validate_args=False)
+        mean = mlp(width, config.hidden, std.numel(), last_gain=0.1)
+        super().__init__(mean, std, config.temperature)
+        self.noise_shape = (chunk, len(action.names))
 
     def scale_std(self, factor: float) -> None:
         self.log_std.data += math.log(factor)

@@ -35,9 +35,6 @@ class TokenConfig(HeadConfig):
 
 
 class TokenHead(Head):
-    values: Tensor
-    smoothing: Tensor
-
     def __init__(self, config: TokenConfig, width: int, chunk: int, action: ActionSpec) -> None:
         super().__init__()
         self.noise_shape, self._temperature = (chunk, len(action.names)), config.temperature
@@ -48,8 +45,8 @@ class TokenHead(Head):
             else CausalDecoder(width, config.hidden, length, config.bins, config.layers)
         )
         std = per_dimension(action, config.smoothing, config.gripper_smoothing)
-        self.register_buffer("values", torch.linspace(-1, 1, config.bins), persistent=False)
-        self.register_buffer("smoothing", std.clamp(min=1e-6)[:, None], persistent=False)
+        self.values = nn.Buffer(torch.linspace(-1, 1, config.bins), persistent=False)
+        self.smoothing = nn.Buffer(std.clamp(min=1e-6)[:, None], persistent=False)
 
     def sample(self, features: Tensor, noise: Tensor, *, explore: bool) -> Sample:
         def choose(logits: Tensor, at: slice) -> Tensor:

@@ -203,7 +203,7 @@ def test_a_busy_child_ends_with_a_killed_parent(act, tmp_path):
     python.write_text(f'#!/bin/sh\nexec "{lerobot_python()}" "$@" 2>"{alive}"\n')
     python.chmod(0o755)
     settings = {"folder": str(act), "device": "cpu", "settings": {}, "threads": 1}
-    code = "from vla.families.lerobot.process import LeRobotProcess\n"
+    code = "from vla.families.lerobot.policy import LeRobotProcess\n"
     code += f"LeRobotProcess('{python}', '', {settings})"
     with subprocess.Popen([sys.executable, "-c", code], cwd=ROOT) as parent, alive.open() as words:
         parent.kill()

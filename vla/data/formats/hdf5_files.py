@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from vla.data.formats.tables import TEXT, LazyColumn, text
 from vla.errors import HoneError
-from vla.files import refuse_lfs_pointer
+from vla.files import refuse_lfs_file
 from vla.spec import Camera
 
 T = TypeVar("T")
@@ -33,8 +33,7 @@ def open_file(path: Path) -> h5py.File:
     except PermissionError:
         raise
     except OSError as error:
-        with path.open("rb") as file:
-            refuse_lfs_pointer(file.read(40), "it")
+        refuse_lfs_file(path, "it")
         raise HoneError(f"it is cut off, or is not HDF5 ({error}). Copy it again") from error
 
 

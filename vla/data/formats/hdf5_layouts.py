@@ -133,19 +133,15 @@ class RobomimicLayout(Hdf5Layout):
         if self._observed_after_action:
             rows = len(found.get("actions", ()))
             for name, array in found.items():
-                if (
-                    rows
-                    and len(array) == rows
-                    and not (under(name, "obs") or name == "robot_states")
-                ):
+                observed = under(name, "obs") or name == "robot_states"
+                if rows and len(array) == rows and not observed:
                     found[name] = array.window(1, rows)
         metadata = parsed(attribute(demo, "ep_meta"), "its attribute ep_meta")
         instruction = attribute(demo, "instruction") or text(metadata.get("lang"))
         label = demo.attrs.get("success")
         success = bool(label) if isinstance(label, np.bool_ | np.integer) else None
-        return EpisodeTable(
-            found, self.dialect, instruction, success, attribute(demo, "hone") or None
-        )
+        kept = attribute(demo, "hone") or None
+        return EpisodeTable(found, self.dialect, instruction, success, kept)
 
     def _first(self, data: h5py.Group) -> Any:
         """The first demo that has anything."""
@@ -163,9 +159,8 @@ class RobomimicLayout(Hdf5Layout):
             return False
 
     def _libero(self, data: h5py.Group, instruction: Any) -> None:
-        instruction = text(
-            "".join(map(str, instruction)) if isinstance(instruction, list) else instruction
-        ).strip('"')
+        joined = "".join(map(str, instruction)) if isinstance(instruction, list) else instruction
+        instruction = text(joined).strip('"')
         named = re.sub(r"^.*SCENE\d+_|_demo$", "", self.path.stem).replace("_", " ")
         flipped = attribute(data, "macros_image_convention") != "opencv"
         self.dialect = replace(
@@ -205,7 +200,10 @@ class ManiSkillLayout(Hdf5Layout):
             steps = [count(dig(episode, "elapsed_steps")) for episode in episodes]
             total = None if None in steps else sum(filter(None, steps))
             self.declared = DeclaredStats(len(episodes), total)
-        task, mode = text(dig(metadata, "env_info", "env_id")), text(dig(settings, "control_mode"))
+        task, mode = (
+            text(dig(metadata, "env_info", "env_id")),
+            text(dig(settings, "control_mode")),
+        )
         note = f"Its task is {task or 'not named'}, and its control mode {mode or 'not named'}."
         self.dialect = Dialect(
             "ManiSkill HDF5",

@@ -11,16 +11,9 @@ from numpy.typing import NDArray
 
 from vla.data.columns import frame_per_step, step_outcomes
 from vla.data.episode import Episode
+from vla.data.formats import table_export
 from vla.data.formats.hdf5_files import STRING, add_frames, created, frames_in
-from vla.data.formats.table_export import (
-    EpisodeHeader,
-    ExportHeader,
-    ExportWarnings,
-    all_states,
-    instruction_rows,
-    keys,
-    storable,
-)
+from vla.data.formats.table_export import EpisodeHeader, ExportHeader, ExportWarnings
 from vla.data.formats.writing import ExportOptions
 from vla.files import to_json
 
@@ -38,7 +31,7 @@ def _robomimic(
 ) -> list[str]:
     spec, warnings = options.spec, ExportWarnings("neither terminated nor truncated")
     names = [field.name for field in spec.state] + [f"{c.name}_image" for c in spec.cameras]
-    paths = [f"obs/{key}" for key in keys(names)]
+    paths = [f"obs/{key}" for key in table_export.keys(names)]
     fields, images = paths[: len(spec.state)], paths[len(spec.state) :]
     edges = np.cumsum([0, *(field.size for field in spec.state)])
     data, total = file.create_group("data"), 0
@@ -46,7 +39,8 @@ def _robomimic(
     for number, (split, episode) in enumerate(episodes):
         warnings.add(episode)
         demo, steps = data.create_group(f"demo_{number}"), len(episode)
-        instruction, states = storable(episode.instruction), all_states(episode)
+        instruction = table_export.storable(episode.instruction)
+        states = table_export.all_states(episode)
         demo.attrs.update(
             num_samples=steps, instruction=instruction, ep_meta=to_json({"lang": instruction})
         )
@@ -54,7 +48,7 @@ def _robomimic(
         rows = step_outcomes(episode, options.gamma) | warnings.extras(episode)
         rows["rewards"], rows["dones"] = rows.pop("reward"), rows["terminated"].astype(np.int64)
         if len(episode.instructions) > 1:
-            rows["instruction"] = np.array(instruction_rows(episode, steps), STRING)
+            rows["instruction"] = np.array(table_export.instruction_rows(episode, steps), STRING)
         for path, first, stop in zip(fields, edges[:-1], edges[1:], strict=True):
             rows[path], rows[f"next_{path}"] = states[:-1, first:stop], states[1:, first:stop]
         for name, array in (rows | {"actions": episode.actions}).items():
@@ -81,7 +75,8 @@ def _flat(
 ) -> list[str]:
     spec, warnings = options.spec, ExportWarnings("a time-out")
     names = [camera.name for camera in spec.cameras]
-    cameras = {name: f"images/{key}" for name, key in zip(names, keys(names), strict=True)}
+    paths = [f"images/{key}" for key in table_export.keys(names)]
+    cameras = dict(zip(names, paths, strict=True))
     targets = {
         c.name: [frames_in(file, prefix + cameras[c.name], c) for prefix in ("", "next_")]
         for c in spec.cameras
@@ -89,11 +84,8 @@ def _flat(
     shared: dict[str, object] = {}
     for number, (split, episode) in enumerate(episodes):
         warnings.add(episode)
-        steps, states, infos = (
-            len(episode),
-            all_states(episode),
-            step_outcomes(episode, options.gamma),
-        )
+        steps, states = len(episode), table_export.all_states(episode)
+        infos = step_outcomes(episode, options.gamma)
         # An array spans all episodes, so an extra is kept only if each has it, in one form.
         extras = warnings.extras(episode)
         forms = {name: (rows.shape[1:], rows.dtype) for name, rows in extras.items()}
@@ -104,7 +96,7 @@ def _flat(
                 if shared.pop(name, None):
                     del file[f"infos/{name}"]
         infos |= {name: extras[name] for name in shared}
-        infos["instruction"] = np.array(instruction_rows(episode, steps), STRING)
+        infos["instruction"] = np.array(table_export.instruction_rows(episode, steps), STRING)
         infos["episode"], infos["valid"] = np.full(steps, number), np.full(steps, split == "valid")
         arrays = {
             "observations": states[:-1],

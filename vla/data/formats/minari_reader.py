@@ -12,21 +12,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from vla.data.dataset import DeclaredStats, path_within
-from vla.data.formats import hdf5_files, images, minari_arrow
+from vla.data.formats import hdf5_files, images, minari_arrow, tables
 from vla.data.formats.table_reader import TableDataset
-from vla.data.formats.tables import (
-    READ_ERRORS,
-    Dialect,
-    EpisodeTable,
-    LazyColumn,
-    count,
-    dig,
-    natural,
-    parsed,
-    prefix_errors,
-    read_metadata,
-    text,
-)
+from vla.data.formats.tables import READ_ERRORS, Dialect, EpisodeTable, LazyColumn
 from vla.errors import HoneError
 
 _VERSIONS, _STORAGES = ("0.4", "0.5"), ("hdf5", "arrow", "parquet")
@@ -38,18 +26,19 @@ class MinariDataset(TableDataset):
     _file: h5py.File | None = None
 
     def _index(self) -> None:
-        with prefix_errors(self.path / "data" / "metadata.json"):
-            metadata = read_metadata(path_within(self.path, "data/metadata.json"))
+        with tables.prefix_errors(self.path / "data" / "metadata.json"):
+            metadata = tables.read_metadata(path_within(self.path, "data/metadata.json"))
             self._describe(metadata)
         if self._storage == "hdf5":
-            with prefix_errors(self.path / "data" / "main_data.hdf5"):
+            with tables.prefix_errors(self.path / "data" / "main_data.hdf5"):
                 names = hdf5_files.members(self._main())
         else:
             names = [f"episode_{folder.name}" for folder in (self.path / "data").iterdir()]
-        self.labels = sorted((n for n in names if re.fullmatch(r"episode_\d+", n)), key=natural)
+        episodes = (name for name in names if re.fullmatch(r"episode_\d+", name))
+        self.labels = sorted(episodes, key=tables.natural)
         numbers = {label: number for number, label in enumerate(self.labels)}
         for split in ("train", "valid"):
-            listed = dig(metadata, "splits", split)
+            listed = tables.dig(metadata, "splits", split)
             labels = (f"episode_{index}" for index in (listed if isinstance(listed, list) else ()))
             if present := [numbers[label] for label in labels if label in numbers]:
                 self.splits[split] = present
@@ -68,13 +57,13 @@ class MinariDataset(TableDataset):
                 f"its data_format is {self._storage!r}, and Hone reads {', '.join(_STORAGES)}"
             )
         self.declared = DeclaredStats(
-            count(metadata.get("total_episodes")), count(metadata.get("total_steps"))
+            tables.count(metadata.get("total_episodes")), tables.count(metadata.get("total_steps"))
         )
         self._spaces: dict[str, dict[str, Any]] = {}
         for name, key in (("observations", "observation_space"), ("actions", "action_space")):
             if not isinstance(source := metadata.get(key, ""), str):
                 raise HoneError(f"its {key} is not JSON in a string. Restore it from a copy")
-            space = parsed(_LIMITS.sub(r'"\1":0', source), f"its {key}")
+            space = tables.parsed(_LIMITS.sub(r'"\1":0', source), f"its {key}")
             self._spaces |= _leaves(space, name, "_index_" * (self._storage == "hdf5"))
         discrete = [
             f"{name} is discrete, and is read as a number."
@@ -86,7 +75,7 @@ class MinariDataset(TableDataset):
             "observations",
             final=True,
             spaces=True,
-            header=text(metadata.get("hone")) or None,
+            header=tables.text(metadata.get("hone")) or None,
             notes=discrete,
         )
 

@@ -12,15 +12,9 @@ from numpy.typing import ArrayLike
 
 from vla.data.columns import frame_per_step, step_outcomes
 from vla.data.episode import Episode
+from vla.data.formats import table_export
 from vla.data.formats.hdf5_files import STRING, add_frames, created, frames_in
-from vla.data.formats.table_export import (
-    EpisodeHeader,
-    ExportHeader,
-    ExportWarnings,
-    all_states,
-    instruction_rows,
-    keys,
-)
+from vla.data.formats.table_export import EpisodeHeader, ExportHeader, ExportWarnings
 from vla.data.formats.writing import ExportOptions
 from vla.files import write_json
 
@@ -31,7 +25,7 @@ _MINARI = "0.5.4"
 def write(episodes: Iterable[tuple[str, Episode]], out: Path, options: ExportOptions) -> list[str]:
     spec, warnings, total = options.spec, ExportWarnings("truncated"), 0
     names = [camera.name for camera in spec.cameras]
-    paths = [f"observations/{key}" for key in keys(["state", *names])]
+    paths = [f"observations/{key}" for key in table_export.keys(["state", *names])]
     state, cameras = paths[0] if names else "observations", dict(zip(names, paths[1:], strict=True))
     header = ExportHeader(spec, (state,), cameras, options.gamma)
     splits: dict[str, list[int]] = {"train": [], "valid": []}
@@ -40,9 +34,8 @@ def write(episodes: Iterable[tuple[str, Episode]], out: Path, options: ExportOpt
         for number, (split, episode) in enumerate(remaining):
             warnings.add(episode)
             group = file.create_group(f"episode_{number}")
-            group.attrs.update(
-                id=number, total_steps=len(episode), hone=EpisodeHeader.json_of(episode)
-            )
+            group.attrs.update(id=number, total_steps=len(episode))
+            group.attrs["hone"] = EpisodeHeader.json_of(episode)
             _write_episode(group, episode, header, warnings)
             splits[split].append(number)
             total += len(episode)
@@ -51,9 +44,8 @@ def write(episodes: Iterable[tuple[str, Episode]], out: Path, options: ExportOpt
     if cameras:
         spaces = {"state": observations}
         for c in spec.cameras:
-            spaces[cameras[c.name].partition("/")[2]] = _box(
-                (c.height, c.width, 3), "uint8", 0, 255
-            )
+            key = cameras[c.name].removeprefix("observations/")
+            spaces[key] = _box((c.height, c.width, 3), "uint8", 0, 255)
         observations = {"type": "Dict", "subspaces": spaces}
     actions = _box((spec.action_size,), "float32", spec.action.low, spec.action.high)
     metadata = {
@@ -84,7 +76,7 @@ def _write_episode(
     group: h5py.Group, episode: Episode, header: ExportHeader, warnings: ExportWarnings
 ) -> None:
     steps, infos = len(episode), step_outcomes(episode, header.gamma)
-    group[header.state[0]] = all_states(episode)
+    group[header.state[0]] = table_export.all_states(episode)
     group["actions"], group["rewards"] = episode.actions, infos.pop("reward")
     group["terminations"] = infos["terminated"]
     group["truncations"] = (np.arange(steps) == steps - 1) & ~infos["terminated"]
@@ -92,7 +84,7 @@ def _write_episode(
         # As in Gymnasium, the first info is that of the reset, when nothing has happened yet.
         reset = np.zeros_like(rows[:1]) if rows.dtype == bool else rows[:1]
         group[f"infos/{name}"] = np.concatenate([reset, rows])
-    group["infos/instruction"] = np.array(instruction_rows(episode, steps + 1), STRING)
+    group["infos/instruction"] = np.array(table_export.instruction_rows(episode, steps + 1), STRING)
     for camera in header.spec.cameras:
         target = frames_in(group, header.cameras[camera.name], camera)
         add_frames(frame_per_step(episode, camera.name, steps + 1), steps + 1, [target])

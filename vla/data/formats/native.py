@@ -38,9 +38,7 @@ class NativeDataset(Dataset):
         self._check_missing()
         if (file := path / SPLITS).is_file():
             held = set(build(dict[str, list[str]], read_json(file), str(file)).get("valid", ()))
-            self.splits["valid"] = [
-                n for n, path in enumerate(self._store.files) if path.name in held
-            ]
+            self.splits["valid"] = [n for n, f in enumerate(self._store.files) if f.name in held]
 
     def resize_for(self, cameras: Sequence[Camera]) -> None:
         """Read a robot's recording at the sizes of `cameras`, or else at its own `policy_sizes`."""

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from vla.data.dataset import Dataset, require_valid_layout
+from vla.data.dataset import Dataset
 from vla.data.formats.native import NativeDataset
 from vla.data.mapping_checks import require_action_apart
 from vla.data.merging import MergedDataset
@@ -72,7 +72,7 @@ def _open_one(src: Location, reading: Reading) -> Dataset:
     except OSError as error:
         raise HoneError(f"Cannot read {path}: {error.strerror or error}.") from error
     try:
-        require_valid_layout(dataset)
+        dataset.require_valid_layout()
         require_action_apart(dataset)
     except HoneError:
         dataset.close()

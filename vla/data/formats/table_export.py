@@ -52,9 +52,8 @@ class EpisodeHeader:
 
     @staticmethod
     def json_of(episode: Episode) -> str:
-        return to_json(
-            dump(EpisodeHeader(len(episode), EpisodeMetadata.of(episode)), EpisodeHeader)
-        )
+        header = EpisodeHeader(len(episode), EpisodeMetadata.of(episode))
+        return to_json(dump(header, EpisodeHeader))
 
 
 def restored(plain: Episode, kept: str, reading: Reading) -> Episode:
@@ -115,12 +114,12 @@ class ExportWarnings:
 
     def add(self, episode: Episode) -> None:
         sparse = 0 < len(episode.frame_steps) < len(episode.states)
+        no_last = len(episode.states) == len(episode)
         found = {
             "Unknown rewards are written as 0": episode.rewards is None,
             "An unknown success is written as false": episode.success is None,
             f"An unknown ending is written as {self._no_ending}": episode.ending == "unknown",
-            "An unknown last observation repeats the one before": len(episode.states)
-            == len(episode),
+            "An unknown last observation repeats the one before": no_last,
             "A step with no frame of its own repeats the one before": sparse,
         }
         self._counts.update(what for what, happened in found.items() if happened)

@@ -11,18 +11,10 @@ from numpy.typing import NDArray
 
 from vla.data.dataset import MAX_SIDE, Dataset, Frames, MissingFramesError, at_steps, require_size
 from vla.data.episode import Ending, Episode, Source, changes_of
-from vla.data.formats import images
+from vla.data.formats import images, tables
 from vla.data.formats.table_export import ExportHeader, restored
 from vla.data.formats.table_mapping import USUAL_FPS, layout_of, map_columns
-from vla.data.formats.tables import (
-    READ_ERRORS,
-    TEXT,
-    EpisodeTable,
-    LazyColumn,
-    prefix_errors,
-    successors,
-    text,
-)
+from vla.data.formats.tables import READ_ERRORS, TEXT, EpisodeTable, LazyColumn
 from vla.data.reading import BagReading, Reading
 from vla.errors import HoneError
 from vla.spec import Camera, Spec
@@ -60,7 +52,7 @@ class TableDataset(Dataset):
         errors = []
         for number in range(min(len(self), _TRIES if self.reading.skip_bad else 1)):
             try:
-                with prefix_errors(f"{self.path}, {self.labels[number]}"):
+                with tables.prefix_errors(f"{self.path}, {self.labels[number]}"):
                     return self._map(self._table(number))
             except HoneError as error:
                 errors.append(error)
@@ -142,7 +134,7 @@ class TableDataset(Dataset):
             count = steps if len(column) in (steps, steps + 1) else 1
             blocks = (column.read(at, min(at + 256, count)) for at in range(0, count, 256))
             texts = []
-            for row_text in (text(row) for block in blocks for row in block):
+            for row_text in (tables.text(row) for block in blocks for row in block):
                 texts.append(texts[-1] if texts and row_text in ("", texts[-1]) else row_text)
         if len(set(texts)) == 1:
             return [table.instruction or texts[0] or table.dialect.instruction]
@@ -201,7 +193,7 @@ def _observed(table: EpisodeTable, name: str, steps: int) -> list[LazyColumn]:
     if final or not has_next:
         return [column]
     if len(spare := _column(table, f"next_{name}")) == steps + 1:
-        following = successors(column, spare)
+        following = tables.successors(column, spare)
         return [column, following.window(steps - 1, steps)] if following else [column]
     after = _sized(table, f"next_{name}", steps, steps)
     if after.shape != column.shape:

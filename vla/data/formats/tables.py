@@ -76,7 +76,7 @@ class Dialect:
     instruction: str = ""
     source: Source = Source.UNKNOWN
     header: str | None = None
-    """The JSON of a `Header`, if Hone wrote the file."""
+    """The JSON of an `ExportHeader`, if Hone wrote the file."""
     notes: list[str] = field(default_factory=list)
 
 
@@ -88,7 +88,7 @@ class EpisodeTable:
     instruction: str = ""
     success: bool | None = None
     kept: str | None = None
-    """The JSON of a `Kept`, if Hone wrote the episode."""
+    """The JSON of an `EpisodeHeader`, if Hone wrote the episode."""
 
 
 def successors(column: LazyColumn, after: LazyColumn) -> LazyColumn | None:

@@ -1,9 +1,8 @@
 """The protocol of dataset writers."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
 
 from vla.data.episode import Episode
 from vla.data.video import Encoding
@@ -22,14 +21,10 @@ class ExportOptions:
     """HDF5 alone: D4RL's arrays, in place of robomimic's groups."""
 
 
-class Writer(Protocol):
-    def __call__(
-        self, episodes: Iterable[tuple[str, Episode]], out: Path, options: ExportOptions
-    ) -> list[str]:
-        """Write `episodes`, holding one at a time. Returns warnings on what was lost.
+Writer = Callable[[Iterable[tuple[str, Episode]], Path, ExportOptions], list[str]]
+"""Writes the episodes, holding one at a time. Returns warnings on what was lost.
 
-        Each comes with its split, "train" or "valid", and all of the first come first. There is at
-        least one, and each has frames if the Spec has cameras. `out` is an empty folder, or for
-        HDF5 a file that is not there yet. The caller renames it when all is written.
-        """
-        ...
+Each comes with its split, "train" or "valid", and all of the first come first. There is at least
+one, and each has frames if the Spec has cameras. The path is an empty folder, or for HDF5 a file
+that is not there yet. The caller renames it when all is written.
+"""

@@ -1,6 +1,5 @@
 """What OpenVLA and OpenVLA-OFT share: loading, preprocessing, statistics and export."""
 
-from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,6 +9,7 @@ import torch
 from torch import Tensor
 
 from vla.config import Positive
+from vla.errors import HoneError
 from vla.families.embodiment import GripperConvention
 from vla.families.family import Family, FamilyConfig
 from vla.families.normalizer import Mode, Normalizer
@@ -17,8 +17,8 @@ from vla.families.openvla import layout
 from vla.families.openvla.heads import ActionTokens
 from vla.families.openvla.images import ImageConfig
 from vla.families.openvla.model import Prismatic
-from vla.families.openvla.prompt import PromptTokenizer
 from vla.files import write_json
+from vla.heads.head import Head
 from vla.observation import Observation
 from vla.policy import Tensors
 from vla.pretrained.source import absolute_source, copy_settings, locate, read_mapping
@@ -27,6 +27,9 @@ from vla.spec import Spec
 
 _OUTPUT_LAYER = "language_model.lm_head.weight"
 _SHARD_BYTES = 5e9
+_TEMPLATE = "In: What action should the robot take to {}?\nOut:"
+_SPECIAL = ("<s>", "</s>", "\N{LOWER ONE EIGHTH BLOCK}")
+"""Start, stop, and the space that came between the prompt and the action in training."""
 
 
 @dataclass(kw_only=True)
@@ -52,10 +55,45 @@ class PrismaticConfig(FamilyConfig):
         return [model, str(layout.locate_adapter(self.adapter))] if self.adapter else [model]
 
 
+class PromptTokenizer:
+    """It reads tokenizer.json as it stands, which no version of transformers can then alter."""
+
+    def __init__(self, folder: Path, length: int) -> None:
+        from tokenizers import Tokenizer
+
+        file, self._length = folder / "tokenizer.json", length
+        try:
+            self._tokenizer = Tokenizer.from_file(str(file))
+        except Exception as error:  # The library has no narrower one.
+            raise HoneError(f"Cannot read {file} ({error}). Download it again.") from error
+        self._tokenizer.no_padding()
+        self._tokenizer.no_truncation()
+        ids = [id for token in _SPECIAL if (id := self._tokenizer.token_to_id(token)) is not None]
+        if len(ids) < len(_SPECIAL):
+            raise HoneError(f"{file} is not Llama 2's tokenizer. Download it again.")
+        self._start, self.stop, self._space = ids
+
+    def __call__(self, instructions: Sequence[str]) -> Tensor:
+        """[B, length], padded with -1 after the start token, so that all prompts end together."""
+        rows = {instruction: self._row(instruction) for instruction in set(instructions)}
+        return torch.tensor([rows[instruction] for instruction in instructions])
+
+    def _row(self, instruction: str) -> list[int]:
+        text = _TEMPLATE.format(instruction.lower()).encode(errors="replace").decode()
+        words = self._tokenizer.encode(text, add_special_tokens=False).ids
+        if (needed := len(words) + 2) > self._length:
+            raise HoneError(
+                f"The prompt for {instruction[:60]!r} has {needed} tokens. Shorten the "
+                f"instruction, or raise policy.prompt_length from {self._length}."
+            )
+        return [self._start, *[-1] * (self._length - needed), *words, self._space]
+
+
 class PrismaticPolicy(Family):
     """A subclass calls `normalize` and then `load`, and makes its head."""
 
     config: PrismaticConfig
+    head: Head
 
     def __init__(self, config: PrismaticConfig, spec: Spec) -> None:
         super().__init__(config, spec, layout.FILES)
@@ -63,11 +101,6 @@ class PrismaticPolicy(Family):
         self.prompter = PromptTokenizer(self.folder, config.prompt_length)
         self.width = self.architecture.text.hidden_size
         self.frozen_vision = config.freeze_vision or config.tuning.mode == "frozen"
-
-    @property
-    @abstractmethod
-    def tokens(self) -> ActionTokens | None:
-        """The head, if it is made of the language model's output layer."""
 
     def normalize(self, mode: Mode, *, state: bool) -> None:
         config, spec = self.config, self.spec.action
@@ -142,8 +175,8 @@ class PrismaticPolicy(Family):
     def weights(self) -> Tensors:
         """All that an export's safetensors hold."""
         weights = merged(self.model) | self._pruned
-        if self.tokens is not None:
-            weights[_OUTPUT_LAYER] = self.tokens.output_layer()
+        if isinstance(self.head, ActionTokens):
+            weights[_OUTPUT_LAYER] = self.head.output_layer()
         return weights
 
     def write(self, folder: Path) -> None:

@@ -2,7 +2,6 @@
 
 import torch
 from torch import Tensor, nn
-from torch.distributions import Normal
 
 from vla.heads.gaussian import NormalHead
 from vla.heads.head import Head
@@ -16,9 +15,6 @@ class ActionTokens(Head):
     No other row can be drawn, in sampling or in scoring. A token here is an index among these.
     """
 
-    edges: Tensor
-    values: Tensor
-
     def __init__(self, words: nn.Module, ids: range, temperature: float) -> None:
         super().__init__()
         self.words, self.ids, self._temperature = words, ids, temperature
@@ -28,8 +24,8 @@ class ActionTokens(Head):
         centres = (edges[1:] + edges[:-1]) / 2
         # Tokens run from 1 down to -1. There is one more than there are bins, for 1 itself.
         values = torch.cat([centres, centres[-1:]]).flip(0)
-        self.register_buffer("edges", edges, persistent=False)
-        self.register_buffer("values", values.float(), persistent=False)
+        self.edges = nn.Buffer(edges, persistent=False)
+        self.values = nn.Buffer(values.float(), persistent=False)
 
     def choose(self, hidden: Tensor, noise: Tensor, *, explore: bool) -> Tensor:
         return sample_tokens(self._logits(hidden), noise, self._temperature, explore=explore)
@@ -94,13 +90,5 @@ class _Residual(nn.Module):
 class GaussianRegressionHead(NormalHead):
     """A regressor has no likelihood, so RL gets a Gaussian around it, of learned `std` [C, A]."""
 
-    def __init__(self, mean: nn.Module, std: Tensor, temperature: float) -> None:
-        super().__init__()
-        self.mean, self.log_std, self._std_scale = mean, nn.Parameter(std.log()), temperature**0.5
-
     def imitation_loss(self, features: Tensor, actions: Tensor) -> Tensor:
         return (self.mean(features) - actions).abs().mean(-1)
-
-    def _normal(self, features: Tensor) -> Normal:
-        std = self._std_scale * self.log_std.exp()
-        return Normal(self.mean(features), std, validate_args=False)

@@ -26,8 +26,6 @@ class PrismaticArchitecture:
 
 
 class Prismatic(nn.Module):
-    colours: Tensor
-
     def __init__(self, architecture: PrismaticArchitecture) -> None:
         from transformers import LlamaModel
 
@@ -44,7 +42,7 @@ class Prismatic(nn.Module):
         words = nn.Linear(text.hidden_size, text.vocab_size, bias=False)
         self.language_model = nn.ModuleDict({"model": LlamaModel(text), "lm_head": words})
         colours = torch.tensor(architecture.colours)[..., None, None]
-        self.register_buffer("colours", colours, persistent=False)
+        self.colours = nn.Buffer(colours, persistent=False)
         self._cache_name = cache_keyword(self.llama)
 
     @property

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from vla.config import Bound, Positive
 from vla.errors import HoneError
 from vla.families.openvla.base import PrismaticConfig, PrismaticPolicy
-from vla.families.openvla.heads import ActionTokens, GaussianRegressionHead, Regressor
+from vla.families.openvla.heads import GaussianRegressionHead, Regressor
 from vla.families.openvla.layout import find_part, read_part, write_part
 from vla.families.openvla.vision import GeluMlp
 from vla.heads.head import per_dimension
@@ -72,13 +72,7 @@ class OFT(PrismaticPolicy):
         self._frozen = config.tuning.mode == "frozen"
         if proprio:
             self._load_proprio(read_part(projector) if projector else inside)
-        self.head: ActionTokens | GaussianRegressionHead = (
-            self._l1_head(head) if l1 else self.token_head()
-        )
-
-    @property
-    def tokens(self) -> ActionTokens | None:
-        return self.head if isinstance(self.head, ActionTokens) else None
+        self.head = self._l1_head(head) if l1 else self.token_head()
 
     def prepare(self, frames: Tensor) -> Tensor:
         """Upstream's JPEG step is part of its resizing, so frames of the right size skip it."""

@@ -20,6 +20,8 @@ class OpenVLAConfig(PrismaticConfig):
 
 
 class OpenVLA(PrismaticPolicy):
+    head: ActionTokens
+
     def __init__(self, config: OpenVLAConfig, spec: Spec) -> None:
         super().__init__(config, spec)
         for part in ("action_head", "proprio_projector"):
@@ -31,10 +33,6 @@ class OpenVLA(PrismaticPolicy):
         self.normalize("quantile", state=False)
         self.load()
         self.head = self.token_head()
-
-    @property
-    def tokens(self) -> ActionTokens:
-        return self.head
 
     @torch.no_grad()
     def sample(self, encoded: Tensors, noise: Tensor, *, explore: bool) -> Sample:

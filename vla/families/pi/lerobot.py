@@ -11,7 +11,7 @@ from vla.config import Positive
 from vla.errors import HoneError
 from vla.families.family import Family
 from vla.families.lerobot import layout as saved
-from vla.families.lerobot.steps import PRE, TOKENIZER, UNNORMALIZE, new_step
+from vla.families.lerobot.layout import PRE, TOKENIZER, UNNORMALIZE, new_step
 from vla.families.pi.layout import PALIGEMMA, PiLayout, PiSettings, pick
 
 _TEXT_STEPS = {

@@ -43,19 +43,16 @@ class Vlm(nn.Module):
     def __init__(self, architecture: PiArchitecture) -> None:
         super().__init__()
         vision, width = architecture.vision, architecture.language.width
-        self.vision_tower = SiglipVisionModel(
-            SiglipVisionConfig.from_dict(
-                {
-                    "hidden_size": vision.width,
-                    "num_hidden_layers": vision.depth,
-                    "intermediate_size": vision.mlp,
-                    "num_attention_heads": vision.heads,
-                    "patch_size": vision.patch,
-                    "image_size": vision.image,
-                    "vision_use_head": False,
-                }
-            )
-        )
+        settings = {
+            "hidden_size": vision.width,
+            "num_hidden_layers": vision.depth,
+            "intermediate_size": vision.mlp,
+            "num_attention_heads": vision.heads,
+            "patch_size": vision.patch,
+            "image_size": vision.image,
+            "vision_use_head": False,
+        }
+        self.vision_tower = SiglipVisionModel(SiglipVisionConfig.from_dict(settings))
         self.projector = nn.Linear(vision.width, width)
         self.embed_tokens = nn.Embedding(architecture.vocabulary, width)
         self.language_model = Gemma(architecture.language)

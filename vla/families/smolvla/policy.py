@@ -12,8 +12,7 @@ from transformers import AutoTokenizer, SmolVLMConfig
 from vla.config import build
 from vla.errors import HoneError
 from vla.families.flow import FlowFamily
-from vla.families.lerobot.layout import LeRobotLayout, locate_settings
-from vla.families.lerobot.steps import TOKENIZER, new_step
+from vla.families.lerobot.layout import TOKENIZER, LeRobotLayout, locate_settings, new_step
 from vla.families.smolvla.config import SmolVLAConfig
 from vla.families.smolvla.network import PrefixCache, SmolVLANetwork
 from vla.families.smolvla.settings import Count, read_settings

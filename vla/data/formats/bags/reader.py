@@ -145,16 +145,15 @@ class BagDataset(Dataset):
     def _describe(self, columns: BagColumns, log: ResampleLog) -> None:
         mapping, options = columns.mapping, self.reading.bag
         state = tuple(StateField(name, 1, UNKNOWN) for name in columns.names(columns.state))
-        self.layout = PartialSpec(
-            (*mapping.cameras,), state, columns.names(columns.action), self._fps or 1
-        )
-        for part, item in (("state", columns.state), ("action", columns.action)):
+        actions = columns.names(columns.action)
+        self.layout = PartialSpec((*mapping.cameras,), state, actions, self._fps or 1)
+        for part, chosen in (("state", columns.state), ("action", columns.action)):
             later = mapping.state if part == "action" else ()
             self.mapping[part] = ", ".join(
                 f"{topic} [{count}]{' at the next step' * (topic in later)}"
-                for topic, count in Counter(column.topic for column in item).items()
+                for topic, count in Counter(column.topic for column in chosen).items()
             )
-        self.mapping |= {f"camera {camera.name}": item for camera, item in mapping.cameras.items()}
+        self.mapping |= {f"camera {c.name}": topic for c, topic in mapping.cameras.items()}
         signals = {"reward": mapping.reward, "success": mapping.success, "episodes": mapping.marker}
         self.mapping |= {part: topic for part, topic in signals.items() if topic}
         notes = [*mapping.notes]
@@ -192,10 +191,7 @@ class BagDataset(Dataset):
             for step, column in np.argwhere(~np.isfinite(values))[:1]:
                 topic, name = columns[column]
                 raise HoneError(f"{name!r} on {topic} is NaN or infinite at step {step}")
-        try:
-            require_size(len(states), max(states.shape[1], actions.shape[1]))
-        except HoneError as error:
-            raise HoneError(f"{error}{self.too_long}") from error
+        require_size(len(states), max(states.shape[1], actions.shape[1]), hint=self.too_long)
         topics = {camera.name: topic for camera, topic in self._columns.mapping.cameras.items()}
         locations = {camera: arrays[f"camera {topics[camera.name]}"] for camera in cameras}
         episode = Episode(
@@ -217,9 +213,8 @@ class BagDataset(Dataset):
     ) -> Frames:
         size = _BLOCK_BYTES // sum(3 * camera.height * camera.width for camera in locations) or 1
         for first in range(0, count, size):
-            block = self._block(
-                bag, topics, {c: p[first : first + size] for c, p in locations.items()}
-            )
+            part = {camera: rows[first : first + size] for camera, rows in locations.items()}
+            block = self._block(bag, topics, part)
             for row in range(min(size, count - first)):
                 yield {name: rows[row].copy() for name, rows in block.items()}
             del block
@@ -258,7 +253,7 @@ class BagDataset(Dataset):
 
 
 def _fit(image: NDArray[np.uint8], camera: Camera, reading: Reading) -> NDArray[np.uint8]:
-    image = resize_frame(image, camera, reading)
+    image = resize_frame(image, camera) if reading.image_size else image
     height, width, _ = image.shape
     if (height, width) != (camera.height, camera.width):
         raise HoneError(

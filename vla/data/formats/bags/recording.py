@@ -100,11 +100,10 @@ class BagContents:
             return 0.0
         parsed = parse(message.data, kind)
         if topic == mapping.marker:
-            instruction = (
-                (parsed.data.strip() or None) if kind == m.STRING else "" if parsed.data else None
-            )
-            if kind == m.STRING or not self.marks or instruction != self.marks[-1][1]:
-                self.marks.append((row, instruction))
+            if kind == m.STRING:
+                self.marks.append((row, parsed.data.strip() or None))
+            elif not self.marks or bool(parsed.data) == (self.marks[-1][1] is None):  # It changed.
+                self.marks.append((row, "" if parsed.data else None))
         for delay, numbers in m.numbers(kind, parsed) if kind in m.NUMERIC else ():
             names = self.names[topic]
             named = kind in m.JOINTS and "0" not in numbers

@@ -53,7 +53,7 @@ class _Span:
     until: float
     """Rewards up to this time are its own."""
     instruction: str
-    timed_out: bool
+    ending: Ending
 
 
 class Resampler:
@@ -97,13 +97,11 @@ class Resampler:
             starts = [*(span.ticks[0] for span in spans), np.inf]
             rewards = placed[BagColumn(mapping.reward, "data")] if mapping.reward else None
             if rewards:  # What came before the segment was counted with the one before it.
-                one = rewards.times > segment.stamps[0] + _SLACK
-                log.stray_rewards += int(np.count_nonzero(rewards.values[one]))
+                within = rewards.times > segment.stamps[0] + _SLACK
+                log.stray_rewards += int(np.count_nonzero(rewards.values[within]))
             for span, following in zip(spans, starts[1:], strict=True):
                 ticks = span.ticks
-                episode = ResampledEpisode(
-                    {}, span.instruction, "truncated" if span.timed_out else "unknown"
-                )
+                episode = ResampledEpisode({}, span.instruction, span.ending)
                 if mapping.success:
                     labels = placed[BagColumn(mapping.success, "data")]
                     low, high = _after(labels, np.array([ticks[0], following]))
@@ -127,11 +125,7 @@ class Resampler:
                 yield episode
 
     def _spans(
-        self,
-        segment: ClockSegment,
-        placed: dict[BagColumn, Samples],
-        fps: float,
-        log: ResampleLog,
+        self, segment: ClockSegment, placed: dict[BagColumn, Samples], fps: float, log: ResampleLog
     ) -> Iterator[_Span]:
         lead, seconds = placed[self._lead].times, self._options.episode_seconds
         most = max(1, round(min(seconds * fps, MAX_BAG_STEPS))) if seconds else MAX_BAG_STEPS
@@ -154,7 +148,8 @@ class Resampler:
                 until = min(end, last + 1 / fps) + 0.5 / fps
                 for start in range(first, stop - 1, most):
                     piece = ticks[start : min(start + most + 1, stop)]
-                    yield _Span(piece, until, instruction, len(piece) > most)
+                    ending: Ending = "truncated" if len(piece) > most else "unknown"
+                    yield _Span(piece, until, instruction, ending)
 
     def _marked(self, segment: ClockSegment) -> Iterator[tuple[float, float, str]]:
         if not self._columns.mapping.marker:
@@ -233,10 +228,7 @@ class Resampler:
             "states": np.stack([seen[column] for column in columns.state], 1),
             "actions": np.stack(actions, 1),
             "timestamp": lead.times[_after(lead, ticks[:-1]) - 1],
-            **{
-                f"camera {topic}": seen[BagColumn(topic)]
-                for topic in columns.mapping.cameras.values()
-            },
+            **{f"camera {t}": seen[BagColumn(t)] for t in columns.mapping.cameras.values()},
         }
 
 

@@ -97,9 +97,7 @@ def map_topics(bags: Sequence[Bag], reading: Reading) -> TopicMapping:
 
 
 def _require(key: str, name: str, kinds: Collection[str], topics: Mapping[str, Topic]) -> None:
-    fitting = suggest(
-        name, [topic_name for topic_name, topic in topics.items() if topic.kind in kinds][:200]
-    )
+    fitting = suggest(name, [other for other in topics if topics[other].kind in kinds][:200])
     if name not in topics:
         raise HoneError(f"read.{key}: there is no topic {name!r}. {fitting}")
     if topics[name].kind not in kinds:
@@ -211,7 +209,7 @@ def _has(bag: Bag, topic: str) -> bool:
 def _sides(bag: Bag, topic: str) -> tuple[int, int]:
     """The height and width of the first of its first few images that can be decoded."""
     kind, fault = bag.topics[topic].kind, HoneError("it has no messages")
-    try:
+    with closing(bag):
         for message in islice(bag.messages([topic]), 5):
             try:
                 height, width, _ = m.frame(kind, parse(message.data, kind)).shape
@@ -219,8 +217,6 @@ def _sides(bag: Bag, topic: str) -> tuple[int, int]:
                 fault = error
             else:
                 return height, width
-    finally:
-        bag.close()
     raise fault
 
 

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from vla.data.dataset import MAX_SIDE, MissingFramesError, path_within
 from vla.data.formats import images
-from vla.data.formats.lerobot.features import is_frames
+from vla.data.formats.lerobot.features import is_frames, visual
 from vla.data.formats.lerobot.meta import Meta
 from vla.data.formats.lerobot.tables import ParquetReader
 from vla.data.video import Frame, VideoReader
@@ -42,15 +42,11 @@ class CameraReader:
         self._videos: dict[str, VideoReader] = {}
         self._overlapping = cache(meta.overlapping)
         self._arrays = {key for key, feature in meta.features.items() if is_frames(key, feature)}
-        visual = [
-            key
-            for key, feature in meta.features.items()
-            if feature["dtype"] in ("video", "image", "depth") or key in self._arrays
-        ]
+        keys = visual(meta.features)
         self.depth = [
-            k for k in visual if _is_depth(meta.features[k]) or (probe and self._holds_depth(k))
+            k for k in keys if _is_depth(meta.features[k]) or (probe and self._holds_depth(k))
         ]
-        self.colour = [key for key in visual if key not in self.depth]
+        self.colour = [key for key in keys if key not in self.depth]
 
     def close(self) -> None:
         while self._videos:

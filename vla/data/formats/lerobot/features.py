@@ -50,6 +50,12 @@ def is_frames(name: str, feature: Mapping[str, Any]) -> bool:
     return bool(images.array_sides(name, [*map(int, feature["shape"])], np.dtype(feature["dtype"])))
 
 
+def visual(features: Features) -> list[str]:
+    """The columns of cameras, depth cameras included."""
+    kinds = ("video", "image", "depth")
+    return [name for name, one in features.items() if one["dtype"] in kinds or is_frames(name, one)]
+
+
 def vector(part: str, features: Features, reading: Reading) -> tuple[str, ...]:
     """The columns that are joined into the "state" or the "action"."""
     known = numeric(features)

@@ -11,8 +11,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from vla.data.dataset import MAX_EPISODES, path_within
+from vla.data.dataset import MAX_EPISODES, DeclaredStats, path_within
 from vla.data.formats.lerobot.tables import CutOffError, opened
+from vla.data.statistics import RunningStats
 from vla.errors import HoneError
 from vla.files import parse_json, read_json, read_text
 
@@ -23,6 +24,10 @@ _LOCATION_COLUMNS = re.compile(
     r"episode_index|length|data[/_](chunk|file)_index"
     r"|videos/.+/((chunk|file)_index|(from|to)_timestamp)"
 )
+_STATISTICS = ("min", "max", "mean", "std", "q01", "q99")
+_MOMENTS = ("min", "max", "mean", "std", "count")
+_STATS, _EPISODE_STATS = "meta/stats.json", "meta/episodes_stats.jsonl"
+_MAX_STATS_BYTES = 2**26
 
 
 class Meta:
@@ -72,7 +77,7 @@ class Meta:
         return int(self.table["length"][row]) if "length" in self.table else None
 
     def file(self, row: int, camera: str | None = None) -> str:
-        """Of its numbers, or of a camera's video. It is not yet known to be `inside`."""
+        """Of its numbers, or of a camera's video. `path_within` has yet to check it."""
         if not camera and row in self.moved:
             return self.moved[row]
         key, prefix = ("video_path", f"videos/{camera}/") if camera else ("data_path", "data/")
@@ -217,6 +222,54 @@ class Meta:
             if isinstance(index, int | float) and isinstance(task, str):
                 tasks[index] = task
         return tasks
+
+
+def declared(
+    meta: Meta, rows: Sequence[int], parts: Mapping[str, Mapping[str, int]], notes: list[str]
+) -> DeclaredStats:
+    """The totals and statistics that a dataset claims.
+
+    `parts` has the width of each column of "state" and "action". `rows` are those present.
+    """
+    totals = (meta.info.get(f"total_{name}") for name in ("episodes", "frames"))
+    episodes, frames = (total if type(total) is int else None for total in totals)
+    found, name = DeclaredStats(episodes, frames), _STATS
+    try:
+        stats = {}
+        if (file := path_within(meta.root, name)).is_file():
+            stats = read_json(file)
+        elif (file := path_within(meta.root, name := _EPISODE_STATS)).is_file():
+            if file.stat().st_size > _MAX_STATS_BYTES:
+                notes.append(f"{name} is over {_MAX_STATS_BYTES >> 20} MB, and is not checked.")
+            else:
+                stats = _pooled(meta, rows, [c for columns in parts.values() for c in columns])
+        for part, columns in parts.items():
+            for statistic in _STATISTICS:
+                if columns and all(statistic in stats.get(column, ()) for column in columns):
+                    values = [np.array(stats[c][statistic], float).ravel() for c in columns]
+                    joined = np.concatenate(values).reshape(sum(columns.values()))
+                    found.statistics.setdefault(part, {})[statistic] = joined.tolist()
+    except (HoneError, LookupError, TypeError, ValueError, AttributeError, OverflowError):
+        notes.append(f"{name} is damaged, or does not fit the columns, and is not checked.")
+        found.statistics = {}
+    return found
+
+
+def _pooled(meta: Meta, rows: Sequence[int], columns: Sequence[str]) -> dict[str, dict[str, Any]]:
+    """Of the episodes that are present. Their quantiles cannot be pooled."""
+    present = {meta.index(row) for row in rows}
+    pooled: dict[str, RunningStats] = {}
+    with np.errstate(all="ignore"):
+        for entry in meta.lines(_EPISODE_STATS):
+            for column in set(columns) if entry["episode_index"] in present else ():
+                if stored := entry["stats"].get(column):
+                    low, high, mean, std, count = (
+                        np.array(stored[name], float).ravel() for name in _MOMENTS
+                    )
+                    if count[0] > 0:
+                        total = pooled.setdefault(column, RunningStats(len(mean)))
+                        total.merge(count[0], low, high, mean, std**2)
+    return {column: total.moments() for column, total in pooled.items()}
 
 
 def _is_feature(feature: object) -> bool:

@@ -25,8 +25,7 @@ from vla.data.dataset import (
 from vla.data.episode import Episode
 from vla.data.formats.lerobot import features, names, sidecar
 from vla.data.formats.lerobot.cameras import CameraReader
-from vla.data.formats.lerobot.declared import declared
-from vla.data.formats.lerobot.meta import Meta
+from vla.data.formats.lerobot.meta import Meta, declared
 from vla.data.formats.lerobot.tables import ParquetReader
 from vla.data.reading import BagReading, Reading
 from vla.data.video import frame_rate
@@ -80,9 +79,8 @@ class LeRobotDataset(Dataset):
                 StateField(c.removeprefix("observation."), n, UNKNOWN, tuple(named[c]))
                 for c, n in state.items()
             )
-            self.layout = PartialSpec(
-                cameras, tuple(fields), tuple(labels), self.reading.fps or fps
-            )
+            rate = self.reading.fps or fps
+            self.layout = PartialSpec(cameras, tuple(fields), tuple(labels), rate)
         if not usual or self._outcome != features.outcome_columns(meta.features, Reading()):
             self._sidecar = None
         if not any(map(_instruction, [*meta.tasks.values(), *meta.first_tasks])):
@@ -143,10 +141,8 @@ class LeRobotDataset(Dataset):
         for columns in self._parts.values():
             require_size(1, sum(columns.values()))
         self._outcome = features.outcome_columns(known, self.reading)
-        self.mapping = {
-            part: " + ".join(columns) for part, columns in self._parts.items() if columns
-        }
-        self.mapping |= self._outcome
+        joined = {part: " + ".join(columns) for part, columns in self._parts.items() if columns}
+        self.mapping = joined | self._outcome
         if "done" in self._outcome and not {"terminated", "truncated"} & self._outcome.keys():
             self.notes.append(
                 f"{self._outcome['done']} does not distinguish truncation from termination, so an "
@@ -155,12 +151,7 @@ class LeRobotDataset(Dataset):
         self._extras = [column for column in widths if column.startswith(names.EXTRAS)]
         self._needed = [*self._parts["state"], *self._parts["action"], *self._outcome.values()]
         used = {*self._needed, *self._extras, *names.INDICES, names.OUTCOME["return_to_go"]}
-        visual = ("video", "image", "depth")
-        used |= {
-            k
-            for k, columns in known.items()
-            if columns["dtype"] in visual or features.is_frames(k, columns)
-        }
+        used.update(features.visual(known))
         if unused := [column for column in known if column not in used]:
             self.notes.append(f"Columns that are not read: {', '.join(unused)}.")
 
@@ -258,16 +249,11 @@ class LeRobotDataset(Dataset):
     def _plain(
         self, row: int, name: str, columns: Mapping[str, NDArray[Any]], steps: int
     ) -> Episode:
-        states, actions = (
-            np.concatenate(
-                [
-                    np.empty((steps, 0)),
-                    *(_column(columns, c, n, name) for c, n in part_columns.items()),
-                ],
-                1,
-            ).astype(np.float32)
-            for part_columns in self._parts.values()
-        )
+        def joined(widths: dict[str, int]) -> NDArray[np.float32]:
+            arrays = [_column(columns, column, width, name) for column, width in widths.items()]
+            return np.concatenate([np.empty((steps, 0)), *arrays], 1).astype(np.float32)
+
+        states, actions = map(joined, self._parts.values())
         outcome = {k: _column(columns, c, 1, name)[:, 0] for k, c in self._outcome.items()}
         instructions = [_instruction(task) for task in self._tasks(row, columns)]
         return features.episode_of(instructions, states, actions, outcome)

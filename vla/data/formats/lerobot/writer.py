@@ -77,17 +77,14 @@ class _Export:
         """Each camera is encoded in a thread, while this one writes the numbers."""
         jobs = {key: self.pool.submit(video.add, episode) for key, video in self.videos.items()}
         steps = len(episode)
-        tasks = [
-            task.encode(errors="replace").decode() for task in episode.instructions_at(range(steps))
-        ]
+        tasks = [t.encode(errors="replace").decode() for t in episode.instructions_at(range(steps))]
         columns = self._columns(episode, [self.tasks.setdefault(t, len(self.tasks)) for t in tasks])
         tasks = [*dict.fromkeys(tasks)]
         extras = self._extras(episode)
         if not self.count:
             self.schema = {name: column[:0].copy() for name, column in (columns | extras).items()}
-            self.totals = stats.ExactStats(
-                sum(c.shape[1] for c in self.schema.values()), self.spill
-            )
+            width = sum(column.shape[1] for column in self.schema.values())
+            self.totals = stats.ExactStats(width, self.spill)
         for name in (name for name in self.schema if name not in columns):
             if name not in extras:
                 self.notes[f"{name} is 0 in the episodes that lack it."] = None
@@ -114,10 +111,8 @@ class _Export:
 
         check = sidecar.checksum(columns, (row[f"videos/{key}/from_timestamp"] for key in jobs))
         shapes = {k: v.shape[1:] for k, v in episode.extras.items() if names.EXTRAS + k in extras}
-        print(
-            sidecar.SidecarEntry(check, EpisodeMetadata.of(episode), shapes).to_json(),
-            file=self.lines,
-        )
+        entry = sidecar.SidecarEntry(check, EpisodeMetadata.of(episode), shapes)
+        print(entry.to_json(), file=self.lines)
         self.splits[split] = self.splits.get(split, (self.count,))[0], self.count + 1
         self.count, self.frames = self.count + 1, self.frames + steps
         if jobs and np.setdiff1d(np.arange(steps), episode.frame_steps).size:
