@@ -67,7 +67,7 @@ def test_a_pickle_is_refused(policy, file):
         (lambda t, h: t.update({"policy/spare": torch.ones(1)}), "spare: needs none"),
         (lambda t, h: t["policy/head.log_std"].fill_(torch.nan), "log_std is not finite"),
         (lambda t, h: h["policy"].update(chunk=3), "do not fit its network"),
-        (lambda t, h: h.update(version=2), "version 2, .* Upgrade"),
+        (lambda t, h: h.update(version=99), "version 99, .* Upgrade"),
         (lambda t, h: h.clear(), "is not a hone-checkpoint file"),
         (lambda t, h: h["policy"].update(_target_="gone.Config"), "add trust=gone"),
         (lambda t, h: h["policy"]["head"].update(hidden=[10**6] * 2), "network of 4000.* GB"),
