@@ -116,7 +116,8 @@ def api(classes):
                 lines += [*fields, ""] * bool(fields)
             for member in interface.members(own).values():
                 function = getattr(member, "fget", getattr(member, "func", member))
-                lines += described(function, f"{name}.")
+                if callable(function):  # A subclass may give a property a constant value.
+                    lines += described(function, f"{name}.")
     return lines
 
 
