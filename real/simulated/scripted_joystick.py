@@ -27,8 +27,9 @@ from vla.errors import HoneError
 _BUTTONS = ("hold", "open", "close", "success")
 _SURE = 3
 """Ticks for which the task must be done before it says so."""
-_STALLED = 0.3
-"""Seconds after which fingers that close by less than a millimetre have gripped something."""
+_STALLED, _CREEP, _THINNEST = 0.16, 0.003, 0.01
+"""Fingers have gripped something if, in so many seconds, they close by less than so many metres,
+and are further apart than the last."""
 _GAIN, _DAMPING = 0.6, 0.4
 """In joint space a stick moves the targets, which the arm trails. So it asks for this share of the
 way each step, less this share of what the arm has yet to cover. Without that, it oscillates."""
@@ -67,11 +68,12 @@ class ScriptedJoystick:
         self._wanted, self._seen = None, self._ticks
         if run_status.get("doing") or not self._begun or not np.isfinite(action).all():
             return
-        with self._stalled_fingers_shut():
+        motion = self._as_motion(action)
+        with self._grip_recognised():
             if run_status.get("phase") == "teleoperation":
                 self._wanted = self._arm.env.expert()[0]
             elif run_status.get("phase") == "practice":
-                self._wanted = self._operator.act(self._as_motion(action))
+                self._wanted = self._operator.act(motion)
                 self._spent += self._wanted is not None
         if self._wanted is not None:
             self._stick = self._as_stick(self._wanted)
@@ -83,7 +85,7 @@ class ScriptedJoystick:
         self._ticks += 1
         if status and status.executed and not self._robot.cartesian:
             self._targets = np.array(status.executed[: len(self._targets)])
-        if status and status.executed and status.executed[-1] < 0.5:
+        if status and status.executed and status.executed[-1] < 0.5 and not self._robot.cartesian:
             self._closing.append(self._arm.width)
         else:
             self._closing.clear()
@@ -105,13 +107,17 @@ class ScriptedJoystick:
         return self._device.write(stick, down)
 
     @contextmanager
-    def _stalled_fingers_shut(self) -> Iterator[None]:
-        """To the expert, which would wait for ever on a jaw that has a cube by its corners."""
+    def _grip_recognised(self) -> Iterator[None]:
+        """Show the expert what is gripped as centred between shut fingers. It expects parallel
+        jaws, and would let go of a cube that a single jaw holds by a corner or off centre."""
         env, widths = self._arm.env, self._closing
-        true = env.reading
-        if len(widths) == widths.maxlen and widths[0] - widths[-1] < 0.001:
-            shut = replace(true.world, gripper_width=torch.zeros(1))
-            env.reading = replace(true, world=shut)
+        true, world = env.reading, env.reading.world
+        stalled = len(widths) == widths.maxlen and widths[0] - widths[-1] < _CREEP
+        if stalled and widths[-1] > _THINNEST and world.touching.any():
+            touched = world.position[world.touching]
+            gripped = touched[(touched - world.tool_position).norm(dim=-1).argmin()]
+            seen = replace(world, gripper_width=torch.zeros(1), tool_position=gripped[None])
+            env.reading = replace(true, world=seen)
         try:
             yield
         finally:
