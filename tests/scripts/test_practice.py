@@ -228,7 +228,7 @@ def test_a_run_whose_replay_buffer_is_gone_does_not_pretend_to_resume(call, tmp_
     ("words", "message"),
     [
         (["algo=dsrl"], "DSRL steers a flow"),
-        (["algo=dsrl", "head=flow_sde", "operator=scripted"], "cannot learn from takeovers"),
+        (["algo=dsrl", "head=flow_sde", "operator=scripted"], "cannot learn from interventions"),
         (["algo=rlif", "reward=takeovers"], "Add operator=scripted"),
         (["algo=rlif"], "Set algo.critics.low and algo.critics.high"),
         (["algo=dagger", "algo.bc_coef=0"], "nothing would learn"),
