@@ -88,7 +88,7 @@ def test_a_stopped_job_names_the_folder_to_go_on_in(call, base, monkeypatch):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(operate, "rounds", stop)
+        patch.setattr(operate, "run_episodes", stop)
         (out,) = re.findall(r"add (out=\S+)", call("deploy", *ROBOT, base).err)
         assert "The same command goes on" in call("deploy", *ROBOT, base, out).err
     assert call("deploy", *ROBOT, base, out, "episodes=1").summary
