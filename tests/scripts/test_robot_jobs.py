@@ -90,5 +90,5 @@ def test_a_stopped_job_names_the_folder_to_go_on_in(call, base, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(operate, "run_episodes", stop)
         (out,) = re.findall(r"add (out=\S+)", call("deploy", *ROBOT, base).err)
-        assert "The same command goes on" in call("deploy", *ROBOT, base, out).err
+        assert "The same command resumes" in call("deploy", *ROBOT, base, out).err
     assert call("deploy", *ROBOT, base, out, "episodes=1").summary
