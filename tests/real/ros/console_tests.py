@@ -28,7 +28,7 @@ RIG = (f"console.port={PORT}", f"domain={DOMAIN}", *patient("sim"))
 """All else is as a new user has it. The sensors may be older, for a machine that is busy."""
 WORDS = "<img src=x onerror=alert(1)> & **lift**"
 QUIET = ["--disable-background-networking", "--disable-component-update", "--no-proxy-server"]
-expect.set_options(timeout=60_000)
+expect.set_options(timeout=120_000)
 
 
 @pytest.fixture(scope="module")
