@@ -14,7 +14,7 @@ from real.safety.status import Status
 from vla.data.start import Start
 
 if TYPE_CHECKING:
-    from real.client.robot_client import RobotClient
+    from real.client.robot_client import RobotClient, StepResult
 
 _RESET_STREAM, _OPEN = 6, 0.9
 _LOWERING, _DROP, _TOUCH, _BLOCKED = 0.08, 0.008, 0.2, 0.8
@@ -75,9 +75,7 @@ class Homing:
                 return
             lower = space.lowered(sent, min(stride, remaining / 2))
             arm = space.motion(sent, lower)[space.free] if robot.cartesian else lower
-            result = self._client.step(np.append(arm, opening))
-            if result.status.spoiled or result.status.taken_over:
-                raise Interrupted
+            result = self._step(np.append(arm, opening))
             status, position = result.status, adapter.position(result.readings)
             sent, lightest = position if robot.cartesian else lower, min(lightest, status.load)
             heights.append(self._height(position))
@@ -93,10 +91,15 @@ class Homing:
             if can_rise and time.monotonic() > jammed_at:
                 sent, raised = space.lowered(sent, -stride), raised + stride
             arm = space.motion(before, sent)[space.free] if robot.cartesian else sent
-            result = self._client.step(np.append(arm, 1.0))
-            if result.status.spoiled or result.status.taken_over:
-                raise Interrupted
+            result = self._step(np.append(arm, 1.0))
             readings = result.readings
+
+    def _step(self, action: Vector) -> "StepResult":
+        """A hold or an intervention ends the reset."""
+        result = self._client.step(action)
+        if result.status.spoiled or result.status.taken_over:
+            raise Interrupted
+        return result
 
     def _height(self, point: Vector) -> float:
         tip = self._adapter.space.fingertips(point)
@@ -115,9 +118,7 @@ class Homing:
             motion = space.motion(sent, goal) * space.free
             motion /= max(np.abs(motion / (robot.reset.speed * space.step)).max(), 1)
             arm = motion[space.free] if robot.cartesian else sent + motion
-            result = self._client.step(np.append(arm, [1.0] * bool(robot.gripper)))
-            if result.status.spoiled or result.status.taken_over:
-                raise Interrupted
+            result = self._step(np.append(arm, [1.0] * bool(robot.gripper)))
             readings, executed = result.readings, np.array(result.status.executed[: len(arm)])
             motion[space.free] = executed if robot.cartesian else executed - sent
             before, position, sent = position, adapter.position(readings), space.moved(sent, motion)
