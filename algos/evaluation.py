@@ -51,6 +51,8 @@ class Evaluation(_Rewards):
     faults: NotRequired[int]
     """Tries that ended in a fault, if any did."""
     shifts: NotRequired[dict[str, "Evaluation"]]
+    splits: NotRequired[dict[str, "Evaluation"]]
+    """Of a simulator's test splits. The success of each is also beside this key, by its name."""
 
 
 def evaluate(

@@ -1,11 +1,23 @@
-"""Evaluation under held-out distribution shifts, one at a time."""
+"""Evaluation on held-out distribution shifts and test splits, one at a time."""
+
+from typing import Any
 
 from algos.evaluation import Evaluation, Instructions, evaluate
 from algos.tracking.progress import say
-from sims.env import Env, EnvConfig, HasShifts, HasUnseenParaphrases
+from sims.env import Env, EnvConfig, HasShifts, HasSplits, HasUnseenParaphrases
 from sims.tasks.task import LayoutError
 from vla.errors import HoneError
 from vla.policy import Policy
+
+
+def evaluate_splits(sim: EnvConfig, threads: int, policy: Policy, episodes: int, seed: int) -> Any:
+    """What the test splits of `sim` add to an `Evaluation`, if it has any."""
+    results = {}
+    for name, split in (sim.splits() if isinstance(sim, HasSplits) else {}).items():
+        with split.build(threads) as env:
+            results[name] = evaluate(env, policy, episodes, seed)
+    rates = {name: result["success"] for name, result in results.items()}
+    return {**rates, "splits": results} if results else {}
 
 
 class Shifts:

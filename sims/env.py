@@ -290,6 +290,12 @@ class HasShifts(Protocol):
 
 
 @runtime_checkable
+class HasSplits(Protocol):
+    def splits(self) -> dict[str, EnvConfig]:
+        """An EnvConfig's test splits, by name: other tasks, which every evaluation reports too."""
+
+
+@runtime_checkable
 class HasViewer(Protocol):
     def view(self, mask: Tensor, size: int) -> Tensor:
         """RGB uint8 [n, size, size, 3]: the envs of `mask`, drawn for people to watch."""

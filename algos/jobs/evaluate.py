@@ -10,7 +10,7 @@ from algos.evaluation import Evaluation
 from algos.reports.run_page import write_report
 from algos.rollout.video import record_videos
 from algos.runners.loading import load_policy, sim_for
-from algos.shifts import Shifts
+from algos.shifts import Shifts, evaluate_splits
 from algos.tracking.folder import RunFolder
 from algos.tracking.progress import say
 from sims.env import EnvConfig
@@ -60,6 +60,9 @@ def evaluate(config: EvaluateConfig) -> Evaluation:
         say(evaluation.table({**result["tasks"], "all tasks": result}))
         if warning := evaluation.coverage(env.tasks, config.episodes):
             say(warning)
+        result.update(evaluate_splits(config.sim, threads, policy, config.episodes, config.seed))
+        if "splits" in result:
+            say(f"On each test split:\n{evaluation.table(result['splits'])}")
         if shifts:
             result["shifts"] = shifts.evaluate(policy, config.episodes, config.seed, paraphrases)
             say(f"Under each shift:\n{evaluation.table(result['shifts'])}")

@@ -66,7 +66,11 @@ def write_report(
     tasks = {label: result["tasks"] for label, result in results.items()}
     final_tasks = next(reversed(tasks.values()), {})
     tasks |= {f"{k}, at the end": r["at_end"]["tasks"] for k, r in results.items() if "at_end" in r}
-    shifts = {k: {"none": r, **r["shifts"]} for k, r in results.items() if "shifts" in r}
+    shifts = {
+        label: {"none": result, **others}
+        for label, result in results.items()
+        if (others := result.get("splits", {}) | result.get("shifts", {}))
+    }
     if shifts:
         write_text(folder.path / "shifts.svg", render("shifts.svg", series=shifts))
     return write_page(

@@ -16,7 +16,7 @@ from algos.runners.checkpoint_selection import CheckpointSelection, selection_su
 from algos.runners.config import TrainSimConfig
 from algos.runners.run import Run
 from algos.runners.trainer import LocalTrainer, Trainer
-from algos.shifts import Shifts
+from algos.shifts import Shifts, evaluate_splits
 from algos.tracking.progress import say
 from algos.validation import ValidationScores, validate, validation_starts
 from sims.env import TaskInfo
@@ -49,6 +49,7 @@ class SimEvaluator:
         result = evaluate(trainer.env, trainer.policy, config.evaluation.episodes, config.seed)
         if config.evaluation.shift_episodes:
             result["shifts"] = self.shifts()
+        result.update(self.splits())
         return result
 
     def validate(self, name: str) -> ValidationScores:
@@ -61,6 +62,11 @@ class SimEvaluator:
         trainer, config = self.trainer, self.trainer.config
         shifts = Shifts(config.sim, trainer.env, trainer.threads)
         return shifts.evaluate(trainer.policy, config.evaluation.shift_episodes, config.seed)
+
+    def splits(self) -> Any:
+        trainer, config = self.trainer, self.trainer.config
+        count = config.evaluation.episodes
+        return evaluate_splits(config.sim, trainer.threads, trainer.policy, count, config.seed)
 
     def videos(self, label: str) -> list[Video]:
         trainer, settings = self.trainer, self.trainer.config.evaluation
@@ -117,8 +123,8 @@ class EvaluationStages:
         say(f"{self.headings[label]}: {describe(result)}")
         if warning := coverage(self.tasks, self.config.evaluation.episodes):
             say(warning)
-        if "shifts" in result:
-            say(table(result["shifts"]))
+        if others := result.get("splits", {}) | result.get("shifts", {}):
+            say(table(others))
         with clock("videos"):
             return {"evaluation": result, "films": list(map(asdict, self.evaluator.videos(label)))}
 

@@ -150,6 +150,9 @@ class LearnerWorker(Worker):
     def shifts(self) -> dict[str, Evaluation]:
         return SimEvaluator(self._trainer).shifts()
 
+    def splits(self) -> Any:
+        return SimEvaluator(self._trainer).splits()
+
     def videos(self, label: str) -> list[Video]:
         return SimEvaluator(self._trainer).videos(label)
 

@@ -31,7 +31,7 @@ from algos.runners.run import Run, checkpoint_path
 from algos.supervised.trainer import FitConfig
 from algos.tracking.clock import Clock
 from algos.validation import ValidationScores, validate, validation_starts
-from sims.env import TaskInfo
+from sims.env import HasSplits, TaskInfo
 from vla.data.start import Start
 from vla.policy import Tensors
 
@@ -123,6 +123,8 @@ class RayTrainer:
         result = evaluate_starts(self._collect(name), self._env.test_starts, self._env.tasks)
         if self._config.evaluation.shift_episodes:
             result["shifts"] = self._alone().on_rank0(LearnerWorker.shifts)
+        if isinstance(sim := self._config.sim, HasSplits) and sim.splits():
+            result.update(self._alone().on_rank0(LearnerWorker.splits))
         return result
 
     def validate(self, name: str) -> ValidationScores:
