@@ -44,6 +44,22 @@ def pretrained(
     return model.eval(), processor
 
 
+def causal_lm(folder: Path, key: str) -> tuple[Any, Any]:
+    """The chat model that the setting `key` names, in its stored precision, and its tokenizer."""
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    fix = f"Set {key} to a chat model that transformers loads without remote code."
+    with _loading(f"{folder} as a language model", fix), quiet(), torch.random.fork_rng([]):
+        options = {"dtype": "auto", "output_loading_info": True, **_SAFELY}
+        model, report = AutoModelForCausalLM.from_pretrained(folder, **options)
+        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+    if missing := sorted(report["missing_keys"]):
+        raise HoneError(f"{folder} has missing weights: {', '.join(missing[:8])}. {fix}")
+    if not tokenizer.chat_template:
+        raise HoneError(f"{folder} has no chat template. {fix}")
+    return model.eval(), tokenizer
+
+
 def load_model(
     source: str, revision: str | None, processor: str = "preprocessor_config.json"
 ) -> tuple[Any, dict[str, Any]]:

@@ -11,11 +11,11 @@ from numpy.testing import assert_allclose
 
 from scripts import cli
 from tests.served_vlm import DROP, HANG, Raw, Said, Served, brightness, by_brightness, error, grey
-from vla.critics.prompted import server as client
 from vla.critics.prompted.done import Prompted
 from vla.critics.prompted.question import PromptImage, Question
 from vla.critics.prompted.server import ServedVLM
 from vla.errors import HoneError, UnreachableError
+from vla.language import chat_client as client
 
 
 @pytest.fixture

@@ -2,7 +2,6 @@
 
 import json
 import math
-import re
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
@@ -25,11 +24,11 @@ from vla.critics.prompted.question import (
     cameras,
     prompt_images,
 )
-from vla.critics.prompted.server import ServedVLM, api_root
+from vla.critics.prompted.server import ServedVLM
 from vla.critics.prompted.template import filled
-from vla.errors import HoneError
+from vla.language.chat_client import checked_source
 from vla.memory import device_named
-from vla.pretrained.source import absolute_source, locate
+from vla.pretrained.source import locate
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 _SAVED_EVERY = 64
@@ -67,17 +66,7 @@ class VLMCriticConfig(CriticConfig):
     """Retries of each request, after pauses that double from half a second."""
 
     def __post_init__(self) -> None:
-        if self.url:
-            self.url = api_root(self.url)
-        elif self.model and "://" in self.model:
-            raise HoneError("model is a model's name. Give a server's address as url.")
-        elif self.model:
-            self.model = absolute_source(self.model)
-        if self.api_key_env and not re.fullmatch(r"[A-Z_][A-Z0-9_]*", self.api_key_env):
-            raise HoneError(
-                "api_key_env is the name of an environment variable in capitals, such as "
-                "OPENAI_API_KEY, and never the key itself."
-            )
+        self.url, self.model = checked_source(self.url, self.model, self.api_key_env)
 
     def build(self) -> Critic:
         critic = self.critic(self.open())
