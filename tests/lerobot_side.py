@@ -51,6 +51,11 @@ def groot(function, *arguments):
     return runpy.run_path(Path(__file__).with_name("lerobot_groot.py"))[function](*arguments)
 
 
+def robometer(function, *arguments):
+    """A function of lerobot_robometer.py."""
+    return runpy.run_path(Path(__file__).with_name("lerobot_robometer.py"))[function](*arguments)
+
+
 def groot_base(folder):
     """What a GR00T policy is built from, with a Qwen3-VL of its own."""
     import transformers as hf

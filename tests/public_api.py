@@ -35,6 +35,7 @@ PUBLIC = {
     "vla.critics.prompted.pairs": ["Pairs"],
     "vla.critics.prompted.preferences": ["Preferences"],
     "vla.critics.prompted.siglip": ["Siglip"],
+    "vla.critics.robometer": ["Robometer"],
     "vla.critics.latent": ["SelfReferential"],
     "vla.critics.encoders": ["PolicyFeatures", "ImageFeatures", "VideoFeatures"],
     "vla.agents.residual": ["ResidualConfig", "Residual"],

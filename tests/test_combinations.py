@@ -10,7 +10,7 @@ import pytest
 
 from scripts import cli
 from scripts.options import OFFLINE
-from tests import lamps, tiny_groot, tiny_openvla, tiny_pi, tiny_smolvla, tiny_vlm
+from tests import lamps, tiny_groot, tiny_openvla, tiny_pi, tiny_robometer, tiny_smolvla, tiny_vlm
 from tests.commands import ROOT, metrics
 from tests.peers import call_lerobot, lerobot_python
 from tests.scripts.conftest import call  # noqa: F401
@@ -38,7 +38,7 @@ ALGOS += ("best_of_n", "parallel", "famo2o", "ro2o", "moorl", "arsq")
 FROM_DATA = (*OFFLINE["algo"], "iql", "calql")
 """Those of train-offline, whose rewards are the dataset's."""
 REWARDS = ("env", "progress", "classifier", "srpo", "takeovers")
-WITH_A_MODEL = ("prompted", "pairs", "siglip", "srpo_dinov2", "srpo_vjepa2")
+WITH_A_MODEL = ("prompted", "pairs", "siglip", "robometer", "srpo_dinov2", "srpo_vjepa2")
 """As `progress` and `srpo`, with a model that never sees the policy. So one policy does for all."""
 SMALL = ("imitation.steps=1", "imitation.batch_size=2", "seed=1")
 WORLD = (*lamps.WORLD, "evaluation.episodes=1", "sim.max_steps=10", "sim.num_envs=4")
@@ -146,6 +146,8 @@ def test_each_kind_of_model_pays_or_says_why_not(call, words_for, tmp_path, algo
     with Served(by_brightness if reward == "prompted" else lambda chat: Said("10")) as server:
         if reward == "siglip":
             model = [f"reward.critic.model={tiny_siglip(folder)[0]}"]
+        elif reward == "robometer":
+            model = [f"reward.critic.model={tiny_robometer.save(folder)}"]
         elif reward == "srpo_dinov2":
             model = [f"reward.encoder.source={tiny_dino(folder).source}"]
         elif reward == "srpo_vjepa2":

@@ -30,7 +30,7 @@ def save(folder, architecture=None, **processor):
     dit = {"num_layers": 4, "attention_head_dim": 8, "output_dim": 12}
     config = {
         "model_type": "Gr00tN1d7",
-        "model_name": str(_save_vlm(folder / "vlm")),
+        "model_name": str(save_vlm(folder / "vlm")),
         "dtype": "float32",
         "select_layer": 3,
         "backbone_embedding_dim": 24,
@@ -94,7 +94,7 @@ def _embodiment(cameras, state, action, relative):
     }
 
 
-def _save_vlm(folder):
+def save_vlm(folder):
     letters = {letter: i for i, letter in enumerate(sorted(ByteLevel.alphabet()))}
     pairs = [("t", "h"), ("th", "e"), ("Ġ", "the"), ("c", "u"), ("b", "e"), ("cu", "be")]
     letters |= {first + second: 256 + i for i, (first, second) in enumerate(pairs)}

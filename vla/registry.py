@@ -26,6 +26,7 @@ CLASSES = {
     "critic/pairs": "vla.critics.prompted.pairs.Pairs",
     "critic/preferences": "vla.critics.prompted.preferences.Preferences",
     "critic/prompted": "vla.critics.prompted.done.Prompted",
+    "critic/robometer": "vla.critics.robometer.Robometer",
     "critic/siglip": "vla.critics.prompted.siglip.Siglip",
     "critic/trained": "vla.critics.trained.Trained",
     "features/image": "vla.critics.encoders.ImageFeatures",

@@ -16,6 +16,7 @@ from vla.pretrained.source import read_mapping
 SINGLE, INDEX = "model.safetensors", "model.safetensors.index.json"
 _LISTED = 8
 """The most names of each kind that an error lists."""
+_FAMILY = "policy= names its family"
 
 
 @contextmanager
@@ -70,7 +71,9 @@ def write_file(file: Path, tensors: Mapping[str, Tensor], metadata: dict[str, st
         raise OSError(str(error)) from error
 
 
-def require_fit(needed: Mapping[str, Tensor], given: Mapping[str, Tensor], source: object) -> None:
+def require_fit(
+    needed: Mapping[str, Tensor], given: Mapping[str, Tensor], source: object, check: str = _FAMILY
+) -> None:
     """Raise unless `given`, from `source`, has just the names and shapes of `needed`."""
     faults = {
         "Missing": [name for name in needed if name not in given],
@@ -90,13 +93,15 @@ def require_fit(needed: Mapping[str, Tensor], given: Mapping[str, Tensor], sourc
         ]
         raise HoneError(
             f"The weights of {source} do not fit the model that its config describes.\n"
-            f"{''.join(lines)}Check that policy= names its family, and that the folder is whole."
+            f"{''.join(lines)}Check that {check}, and that the folder is whole."
         )
 
 
-def load_into(module: nn.Module, weights: Mapping[str, Tensor], source: object) -> None:
+def load_into(
+    module: nn.Module, weights: Mapping[str, Tensor], source: object, check: str = _FAMILY
+) -> None:
     """Give an `empty` module `weights`, strictly. They keep the file's dtype until it is tuned."""
-    require_fit(module.state_dict(), weights, source)
+    require_fit(module.state_dict(), weights, source, check)
     for name, tensor in weights.items():
         if not tensor.is_meta and not tensor.isfinite().all():
             raise HoneError(f"{source} is damaged: {name} is not finite. Download it again.")
