@@ -76,6 +76,7 @@ def assert_same(found, expected, *, lossy=False):
     for name in (
         "instruction",
         "instruction_changes",
+        "subtasks",
         "ending",
         "success",
         "start",

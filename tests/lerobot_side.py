@@ -193,6 +193,18 @@ def read_dataset(root, out):
     return {"rows": rows, "stats": stats, "fps": dataset.fps}
 
 
+def read_subtasks(root):
+    """Each row's task, and the sub-task that LeRobot finds active at its time."""
+    from lerobot.datasets.language_render import active_at
+
+    def subtask(item):
+        time, rows = item["timestamp"].item(), item["language_persistent"]
+        return (active_at(time, persistent=rows, style="subtask") or {"content": ""})["content"]
+
+    dataset = _dataset(root)
+    return [(item["task"], subtask(item)) for item in map(dataset.__getitem__, range(len(dataset)))]
+
+
 def read_frames(root, out):
     """The first camera's frames, an episode at a time, by LeRobot's own windows of time."""
     meta = _dataset(root).meta

@@ -212,6 +212,7 @@ class Dataset(ABC):
         instruction = episode.instruction or default
         changes = tuple((step, text or default) for step, text in episode.instruction_changes)
         episode = replace(episode, instruction=instruction, instruction_changes=changes)
+        episode = episode.by_subtask() if self.reading.subtasks else episode
         images = self._resized(number, images, len(episode.frame_steps))
         if motion and (trim := self.reading.trim_idle):
             return without_steps(episode, images, dropped_steps(motion.idle(episode), trim))

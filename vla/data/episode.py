@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from itertools import pairwise
 from typing import Any, Literal, SupportsInt
@@ -57,6 +57,8 @@ class Episode:
     """Further named columns, with a row for each action or for each frame."""
     instruction_changes: Changes = ()
     """Each later step at which the instruction changes, rising, with the new one."""
+    subtasks: Changes = ()
+    """Each step at which a sub-task of the instruction begins, rising, with its words."""
 
     def __len__(self) -> int:
         return len(self.actions)
@@ -79,9 +81,20 @@ class Episode:
 
     def instructions_at(self, steps: Iterable[SupportsInt]) -> list[str]:
         """The instruction that holds at each of `steps`."""
-        starts = [step for step, _ in self.instruction_changes]
-        texts = [self.instruction, *(text for _, text in self.instruction_changes)]
-        return [texts[bisect_right(starts, int(step))] for step in steps]
+        return _texts_at(self.instruction, self.instruction_changes, steps)
+
+    def subtasks_at(self, steps: Iterable[SupportsInt]) -> list[str]:
+        """The sub-task at each of `steps`. It is empty where there is none."""
+        return _texts_at("", self.subtasks, steps)
+
+    def by_subtask(self) -> "Episode":
+        """With each step's sub-task as its instruction, where it has one."""
+        if not self.subtasks:
+            return self
+        steps = range(max(len(self), 1))
+        pairs = zip(self.subtasks_at(steps), self.instructions_at(steps), strict=True)
+        texts = [subtask or whole for subtask, whole in pairs]
+        return replace(self, instruction=texts[0], instruction_changes=changes_of(texts))
 
     def check(self, spec: Spec) -> None:
         """Raise unless the arrays are finite, and agree with each other and with `spec`."""
@@ -106,9 +119,21 @@ class Episode:
             raise HoneError(f"its frames' steps must rise, from 0 to at most {known - 1}")
         if any(a >= b for a, b in pairwise([0, *(step for step, _ in self.instruction_changes)])):
             raise HoneError("the steps at which its instruction changes must rise, from 1")
+        if any(a >= b for a, b in pairwise([-1, *(step for step, _ in self.subtasks)])):
+            raise HoneError("the steps at which its sub-tasks begin must rise, from 0")
 
 
 def changes_of(instructions: Iterable[str]) -> Changes:
     """The `instruction_changes` of an episode that has these instructions, one for each step."""
     pairs = enumerate(pairwise(instructions), 1)
     return tuple((step, text) for step, (before, text) in pairs if text != before)
+
+
+def subtasks_of(texts: Iterable[str]) -> Changes:
+    """The `subtasks` of an episode that has these, one for each step."""
+    return tuple((step - 1, text) for step, text in changes_of(["", *texts]))
+
+
+def _texts_at(first: str, changes: Changes, steps: Iterable[SupportsInt]) -> list[str]:
+    starts, texts = [step for step, _ in changes], [first, *(text for _, text in changes)]
+    return [texts[bisect_right(starts, int(step))] for step in steps]

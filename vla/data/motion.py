@@ -97,7 +97,8 @@ class MotionProfile:
         idle &= np.convolve(gripping, np.ones(max(round(_GRIP_SECONDS * hz), 1)))[:steps] == 0
         if episode.rewards is not None:
             idle &= ~_changes(episode.rewards[:, None], STILL * np.ptp(episode.rewards))
-        idle[[-1, *(step for step, _ in episode.instruction_changes if step < steps)]] = False
+        changes = episode.instruction_changes + episode.subtasks
+        idle[[-1, *(step for step, _ in changes if step < steps)]] = False
         return idle
 
 

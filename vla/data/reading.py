@@ -54,6 +54,8 @@ class Reading(Tracked):
     """The column or topic that is true at some step of each successful episode."""
     instruction: str | None = None
     """The task instruction for episodes that have none."""
+    subtasks: bool = field(default=False, kw_only=True, metadata=IF_SET)
+    """Read each step's sub-task as its instruction, where it has one."""
     fps: Annotated[float | None, Positive] = None
     """Control rate in Hz, for a file that does not give it. A bag is resampled to it."""
     trim_idle: Trim | None = field(default=None, metadata=IF_SET)

@@ -55,6 +55,7 @@ class _EpisodeFields:
     start: Start | None
     policy_version: int | None
     instruction_changes: Changes = ()
+    subtasks: Changes = ()
 
 
 @dataclass(frozen=True)
@@ -243,8 +244,9 @@ class EpisodeStore:
         for key in ("snapshot", "official", "run_on") if episode.start else ():
             if getattr(episode.start, key) is default(Start, key):
                 del fields["start"][key]
-        if not episode.instruction_changes:
-            del fields["instruction_changes"]
+        for key in ("instruction_changes", "subtasks"):
+            if not fields[key]:
+                del fields[key]
         files.write_bytes(file, serialize({**arrays, **encoded}, {"hone": files.to_json(fields)}))
 
     def _file(self, number: int, *, kept: bool) -> Path:

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from vla.data.episode import Episode, changes_of
+from vla.data.episode import Episode, changes_of, subtasks_of
 from vla.data.motion import Mask, stretches
 from vla.data.reading import Trim
 
@@ -37,6 +37,7 @@ def without_steps(
         episode,
         instruction=instructions[0],
         instruction_changes=changes_of(instructions),
+        subtasks=subtasks_of(episode.subtasks_at(kept)),
         actions=episode.actions[kept],
         states=episode.states[observed],
         frame_steps=places[shown].astype(np.int64),

@@ -52,6 +52,8 @@ def _robomimic(
         rows["rewards"], rows["dones"] = rows.pop("reward"), rows["terminated"].astype(np.int64)
         if len(episode.instructions) > 1:
             rows["instruction"] = np.array(table_export.instruction_rows(episode, steps), STRING)
+        if episode.subtasks:
+            rows["subtask"] = np.array(table_export.subtask_rows(episode, steps), STRING)
         for path, first, stop in zip(fields, edges[:-1], edges[1:], strict=True):
             rows[path], rows[f"next_{path}"] = states[:-1, first:stop], states[1:, first:stop]
         for name, array in (rows | {"actions": episode.actions}).items():
@@ -100,6 +102,10 @@ def _flat(
                     del file[f"infos/{name}"]
         infos |= {name: extras[name] for name in shared}
         infos["instruction"] = np.array(table_export.instruction_rows(episode, steps), STRING)
+        if episode.subtasks and "infos/subtask" not in file and number:
+            _append(file, "infos/subtask", np.full(len(file["actions"]), "", STRING))
+        if episode.subtasks or "infos/subtask" in file:
+            infos["subtask"] = np.array(table_export.subtask_rows(episode, steps), STRING)
         infos["episode"], infos["valid"] = np.full(steps, number), np.full(steps, split == "valid")
         arrays = {
             "observations": states[:-1],

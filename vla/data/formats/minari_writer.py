@@ -87,6 +87,8 @@ def _write_episode(
         reset = np.zeros_like(rows[:1]) if rows.dtype == bool else rows[:1]
         group[f"infos/{name}"] = np.concatenate([reset, rows])
     group["infos/instruction"] = np.array(table_export.instruction_rows(episode, steps + 1), STRING)
+    if episode.subtasks:
+        group["infos/subtask"] = np.array(table_export.subtask_rows(episode, steps + 1), STRING)
     for camera in header.spec.cameras:
         target = frames_in(group, header.cameras[camera.name], camera)
         add_frames(frame_per_step(episode, camera.name, steps + 1), steps + 1, [target])

@@ -88,6 +88,11 @@ def instruction_rows(episode: Episode, count: int) -> list[str]:
     return [storable(text) for text in episode.instructions_at(range(count))]
 
 
+def subtask_rows(episode: Episode, count: int) -> list[str]:
+    """For its first `count` steps."""
+    return [storable(text) for text in episode.subtasks_at(range(count))]
+
+
 def keys(names: Iterable[str]) -> list[str]:
     """A name that HDF5 takes for each of `names`, and no two alike."""
     made: list[str] = []

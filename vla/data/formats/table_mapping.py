@@ -130,6 +130,12 @@ def with_parts(table: EpisodeTable, reading: Reading) -> EpisodeTable:
     return replace(table, columns=columns)
 
 
+def subtask_column(table: EpisodeTable) -> str | None:
+    """The column of each step's sub-task, if this episode has one."""
+    named = (name for name in ("subtask", "infos/subtask") if name in table.columns)
+    return next((name for name in named if table.columns[name].dtype == TEXT), None)
+
+
 def _dimensions(table: EpisodeTable, column: str) -> tuple[str, ...]:
     """Their names, if the format has any."""
     if (part := _PART.fullmatch(column)) and part[1] in table.columns:
@@ -196,6 +202,8 @@ def _single(table: EpisodeTable, reading: Reading) -> dict[str, str]:
 
     successes = ["success", "infos/success", "infos/is_success", "infos/goal_achieved"]
     texts = [name for name, column in columns.items() if column.dtype == TEXT and len(column)]
+    subtask = subtask_column(table)
+    texts = [name for name in texts if name != subtask]
     observed = [name for name in texts if under(name, table.dialect.observations)]
     found = {
         "reward": given("reward") or first(["rewards"]),
@@ -203,6 +211,7 @@ def _single(table: EpisodeTable, reading: Reading) -> dict[str, str]:
         "terminated": first(["terminations", "terminals", "terminated"]),
         "truncated": first(["truncations", "timeouts", "truncated"]),
         "instruction": next(iter([*filter(_INSTRUCTION.search, texts), *observed]), None),
+        "subtask": subtask,
         "timestamp": first(["timestamp", "timestamps"]),
     }
     for part, usual in table.dialect.roles.items():

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, ClassVar
 from urllib.parse import unquote
@@ -10,11 +11,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vla.data.dataset import Dataset, Frames, MissingFramesError, at_steps, require_size
-from vla.data.episode import Ending, Episode, Source, changes_of
+from vla.data.episode import Ending, Episode, Source, changes_of, subtasks_of
 from vla.data.formats import tables
 from vla.data.formats.table_cameras import frames_of
 from vla.data.formats.table_export import ExportHeader, restored
-from vla.data.formats.table_mapping import USUAL_FPS, layout_of, map_columns, with_parts
+from vla.data.formats.table_mapping import (
+    USUAL_FPS,
+    layout_of,
+    map_columns,
+    subtask_column,
+    with_parts,
+)
 from vla.data.formats.tables import READ_ERRORS, TEXT, EpisodeTable, LazyColumn
 from vla.data.mapping_checks import require_measured
 from vla.data.reading import BagReading, Reading
@@ -123,7 +130,7 @@ class TableDataset(Dataset):
         single = {
             part: _numbers(_stepwise(table, name, steps), name, np.float64).reshape(steps)
             for part, name in columns.single.items()
-            if part != "instruction"
+            if part not in ("instruction", "subtask")
         }
         success = bool((single["success"] > 0).any()) if "success" in single else table.success
         version = int(single["policy version"][0]) if "policy version" in single else -1
@@ -143,6 +150,7 @@ class TableDataset(Dataset):
             policy_version=None if version < 0 else version,
             extras=extras | _extras(table, steps),
             instruction_changes=changes_of(instructions),
+            subtasks=subtasks_of(_texts(table, subtask_column(table) or "", steps)),
         )
         episode = restored(episode, table.kept, self.reading) if table.kept else episode
         shared = frame_count, table.dialect, self.reading
@@ -154,16 +162,21 @@ class TableDataset(Dataset):
     def _instructions(self, table: EpisodeTable, steps: int) -> list[str]:
         """One for each step, or one for all. An empty row repeats the one before."""
         name = self._columns.single.get("instruction", "instruction")
-        column, texts = table.columns.get(name), [""]
-        if column and column.width == 1 and column.dtype == TEXT:
-            count = steps if len(column) in (steps, steps + 1) else 1
-            blocks = (column.read(at, min(at + 256, count)) for at in range(0, count, 256))
-            texts = []
-            for row_text in (tables.text(row) for block in blocks for row in block):
-                texts.append(texts[-1] if texts and row_text in ("", texts[-1]) else row_text)
+        texts = [*accumulate(_texts(table, name, steps), lambda last, own: own or last)] or [""]
         if len(set(texts)) == 1:
             return [table.instruction or texts[0] or table.dialect.instruction]
         return [row_text or table.instruction or table.dialect.instruction for row_text in texts]
+
+
+def _texts(table: EpisodeTable, name: str, steps: int) -> list[str]:
+    """One for each step, or one for all, or none if that is no column of text."""
+    column, texts = table.columns.get(name), list[str]()
+    if column and column.width == 1 and column.dtype == TEXT:
+        count = steps if len(column) in (steps, steps + 1) else 1
+        blocks = (column.read(at, min(at + 256, count)) for at in range(0, count, 256))
+        for row_text in (tables.text(row) for block in blocks for row in block):
+            texts.append(texts[-1] if texts and row_text == texts[-1] else row_text)
+    return texts
 
 
 def _column(table: EpisodeTable, name: str) -> LazyColumn:

@@ -412,3 +412,25 @@ def test_public_datasets_have_their_true_values(outside, name):
 def test_metadata_alone_is_told_what_it_lacks(outside):
     with pytest.raises(HoneError, match=r"50 episodes.*file-000\.parquet, are missing"):
         open_dataset(outside / "lerobot_v30_so101_meta")
+
+
+def test_subtask_indices_are_read(root):
+    tell(root, {"subtask_index": {"dtype": "int64", "shape": [1]}})
+    table = pa.table({"subtask_index": [0, 1], "subtask": ["open", "close"]})
+    pq.write_table(table, root / "meta/subtasks.parquet")
+    put(root, subtask_index=[-1, 1, 1, 0])
+    assert read(root).subtasks == ((1, "close"), (3, "open"))
+    put(root, subtask_index=[0, 2, 2, 2])
+    with pytest.raises(HoneError, match="lacks the subtask_index 2"):
+        read(root)
+
+
+def test_subtasks_are_found_among_other_language_rows(root):
+    tell(root, {"language_persistent": {"dtype": "language", "shape": [1]}})
+    said = [("subtask", 0.15, "close"), ("plan", 0.1, "tidy up"), ("subtask", 0.0, "open")]
+    rows = [{"style": style, "timestamp": time, "content": text} for style, time, text in said]
+    put(root, language_persistent=[rows] * 4)
+    assert read(root).subtasks == ((0, "open"), (2, "close"))
+    put(root, language_persistent=[[*rows, {"style": "subtask", "content": "wait"}]] * 4)
+    with pytest.raises(HoneError, match="sub-task without a time"):
+        read(root)

@@ -27,6 +27,7 @@ from vla.data.episode import Episode
 from vla.data.formats.lerobot import depth_maps, features, names, sidecar
 from vla.data.formats.lerobot.cameras import CameraReader
 from vla.data.formats.lerobot.meta import Meta, declared
+from vla.data.formats.lerobot.subtasks import SubtaskReader
 from vla.data.formats.lerobot.tables import ParquetReader
 from vla.data.reading import BagReading, Reading
 from vla.data.video import frame_rate
@@ -152,7 +153,10 @@ class LeRobotDataset(Dataset):
         self._extras = [column for column in widths if column.startswith(names.EXTRAS)]
         self._needed = [*self._parts["state"], *self._parts["action"], *self._outcome.values()]
         used = {*self._needed, *self._extras, *names.INDICES, names.OUTCOME["return_to_go"]}
-        used.update(features.visual(known))
+        self._subtasks = SubtaskReader(self._meta, self._tables)
+        if self._subtasks.columns:
+            self.mapping["subtask"] = self._subtasks.columns[0]
+        used.update(features.visual(known), self._subtasks.columns)
         if unused := [column for column in known if column not in used]:
             self.notes.append(f"Columns that are not read: {', '.join(unused)}.")
 
@@ -248,6 +252,7 @@ class LeRobotDataset(Dataset):
 
         count = len(rows) + bool(entry and entry.facts.last_state is not None)
         episode = replace(episode, frame_steps=np.arange(count if cameras else 0), extras=extras)
+        episode = replace(episode, subtasks=self._subtasks.read(name, rows, times))
         if entry:  # The table's instruction wins, since LeRobot can edit it.
             instruction = self._tasks(row, columns)[0]
             episode = replace(entry.facts, instruction=instruction).restore(episode)

@@ -52,13 +52,15 @@ def _read_errors(path: Path, name: str) -> Iterator[None]:
 
 
 def _plain(cell: pa.Scalar) -> Any:
-    """Lists within lists become one flat array."""
+    """Lists within lists become one flat array, and a list of structs a list of dicts."""
     cell = cell.value if isinstance(cell, pa.ExtensionScalar) and cell.is_valid else cell
     if not (isinstance(cell, pa.ListScalar) and cell.is_valid):
         return cell.as_py()
     values = cell.values
     while isinstance(values, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray):
         values = values.flatten()
+    if isinstance(values, pa.StructArray):
+        return values.to_pylist()
     return values.to_numpy(zero_copy_only=False)
 
 

@@ -17,8 +17,8 @@ from numpy.typing import NDArray
 
 from vla.data.columns import EpisodeMetadata, frame_per_step, step_outcomes
 from vla.data.dataset import MAX_WIDTH
-from vla.data.episode import Episode
-from vla.data.formats.lerobot import depth_maps, names, rolling, sidecar, stats
+from vla.data.episode import Changes, Episode
+from vla.data.formats.lerobot import depth_maps, names, rolling, sidecar, stats, subtasks
 from vla.data.formats.writing import ExportOptions
 from vla.data.store import png
 from vla.data.video import Encoding, frame_rate
@@ -55,6 +55,8 @@ class _Export:
         self.out, self.options, self.fps = out, options, float(frame_rate(options.spec.control_hz))
         self.count, self.frames = 0, 0
         self.tasks: dict[str, int] = {}
+        self.subtasks: dict[int, Changes] = {}
+        """By the number of each episode that has any."""
         self.splits: dict[str, tuple[int, int]] = {}
         self.notes: dict[str, None] = {}
         self.schema: Columns = {}
@@ -81,6 +83,8 @@ class _Export:
         tasks = [t.encode(errors="replace").decode() for t in episode.instructions_at(range(steps))]
         columns = self._columns(episode, [self.tasks.setdefault(t, len(self.tasks)) for t in tasks])
         tasks = [*dict.fromkeys(tasks)]
+        if episode.subtasks:
+            self.subtasks[self.count] = episode.subtasks
         extras = self._extras(episode)
         if not self.count:
             self.schema = {name: column[:0].copy() for name, column in (columns | extras).items()}
@@ -122,6 +126,9 @@ class _Export:
 
     def finish(self) -> None:
         self._flush()
+        if self.subtasks:
+            self.data.close()
+            subtasks.add_columns(self.out, self.subtasks, self.fps)
         meta, everything = self.out / "meta", self.totals.stats()
         write_json(meta / "stats.json", self._stats(everything, self.histograms, self.frames))
         pq.write_table(_tasks(self.tasks), meta / "tasks.parquet")
@@ -139,7 +146,7 @@ class _Export:
             "splits": {name: f"{first}:{end}" for name, (first, end) in self.splits.items()},
             "data_path": names.DATA_PATH,
             "video_path": names.VIDEO_PATH if self.videos else None,
-            "features": self._features(),
+            "features": self._features() | (subtasks.FEATURES if self.subtasks else {}),
         }
         write_json(meta / "info.json", info)
         if self.videos and self.options.video.codec != "lossless":
