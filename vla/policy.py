@@ -35,6 +35,8 @@ class Sample:
     """What `score` needs to compute this sample's log-probability again."""
     log_prob: Tensor
     """[B, C, A]. The sum over C and A is the whole chunk's log-probability."""
+    subtasks: Sequence[str] = ()
+    """From a policy with a planner: the sub-task that each row's actions are for."""
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from vla import wire
 from vla.agents.residual import Residual
 from vla.config import dump
 from vla.errors import HoneError, require_extra
+from vla.planning.hierarchical import HierarchicalPolicy
 from vla.policy import Policy
 from vla.spec import Spec
 
@@ -89,11 +90,13 @@ class PolicyServer:
         state, planned = parts.pop(wire.STATE), given.get(wire.PLANNED)
         if planned is not None and (planned := _array(planned)) is None:
             raise HoneError("planned must be what the last answer gave, or left out.")
-        rest = {}
+        rest: dict[str, Any] = {}
         with self._lock:
             began = time.perf_counter()
             if isinstance(policy := self._policy, Residual):
                 actions, rest[wire.PLANNED] = policy.follow(parts, state, prompt, planned)
+            elif isinstance(policy, HierarchicalPolicy):
+                actions, rest["subtask"] = policy.turn(parts, state, prompt)
             else:
                 actions = policy.act(parts, state, prompt)
             spent = time.perf_counter() - began

@@ -210,6 +210,16 @@ class KeypointDetector(Grounder):
         found = self._locate(observation.images, observation.state, queries)[0]
         return found | ({"skill": skill} if self.reader.verb is not None else {})
 
+    def each(self, observation: Observation, instructions: Sequence[str]) -> Tensors:
+        """`forward`, with a row for each instruction. Each observation has as many, in turn."""
+        queries, skill = self.reader.cached(instructions)
+        queries = queries.reshape(len(observation), -1, queries.shape[-1])
+        found = self._locate(observation.images, observation.state, queries)[0]
+        count = len(instructions) // len(observation)
+        tilt = {"tilt": found.pop("tilt").repeat_interleave(count, 0)} if "tilt" in found else {}
+        found = {key: x.reshape(len(instructions), self.objects, -1) for key, x in found.items()}
+        return found | tilt | ({"skill": skill} if self.reader.verb is not None else {})
+
     def detect(self, images: Tensors, instructions: Sequence[Sequence[str]]) -> Tensor:
         """[B, Q, detection_size]: the 2D detections alone, for Q lists of B instructions."""
         queries, skills = zip(*map(self.reader.cached, instructions), strict=True)
