@@ -36,6 +36,7 @@ PUBLIC = {
     "vla.critics.prompted.preferences": ["Preferences"],
     "vla.critics.prompted.siglip": ["Siglip"],
     "vla.critics.robometer": ["Robometer"],
+    "vla.critics.stages": ["StageReward"],
     "vla.critics.latent": ["SelfReferential"],
     "vla.critics.encoders": ["PolicyFeatures", "ImageFeatures", "VideoFeatures"],
     "vla.agents.residual": ["ResidualConfig", "Residual"],

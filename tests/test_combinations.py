@@ -37,7 +37,7 @@ ALGOS = (*ON_POLICY, "residual", "hil", "dagger", "rlif", "dsrl", "rlpd", "iql",
 ALGOS += ("best_of_n", "parallel", "famo2o", "ro2o", "moorl", "arsq")
 FROM_DATA = (*OFFLINE["algo"], "iql", "calql")
 """Those of train-offline, whose rewards are the dataset's."""
-REWARDS = ("env", "progress", "classifier", "srpo", "takeovers")
+REWARDS = ("env", "progress", "classifier", "srpo", "takeovers", "stages")
 WITH_A_MODEL = ("prompted", "pairs", "siglip", "robometer", "srpo_dinov2", "srpo_vjepa2")
 """As `progress` and `srpo`, with a model that never sees the policy. So one policy does for all."""
 SMALL = ("imitation.steps=1", "imitation.batch_size=2", "seed=1")
@@ -174,10 +174,12 @@ def check(call, own, policy, algo, reward):  # noqa: F811
             "algo.offline_updates=0",
             "algo.utd_ratio=0.5",
         ]
-        words += ["algo.batch_size=4", "algo.critics.low=-5", "algo.critics.high=2"]
+        words += ["algo.batch_size=4", "algo.critics.low=-5", "algo.critics.high=5"]
         words += ["encoder=trained"] * (policy in BOXES)
     if reward in ("progress", "classifier"):
         words += ["reward.critic._target_=tests.lamps.Meter"]
+    if reward == "stages":
+        words += ["reward.first_updates=2", *["algo.filter_groups=false"] * (algo == "grpo")]
     if reward == "takeovers" or algo in ("hil", "dagger", "rlif"):
         words += ["operator=scripted"]
     done = call("train-sim", *words)

@@ -87,7 +87,8 @@ class OffPolicyCollector:
                 row, steps = own.columns["trace"], own.step.cpu().numpy()
                 if self._policy.agent.privileged_norm:
                     row["privileged"] = own.columns["seen"]["privileged"]
-                columns = rows_of(self._policy, scored.ended(episode), row, steps, is_demo=False)
+                ended, more = scored.ended(episode), scored.columns
+                columns = rows_of(self._policy, ended, row, steps, is_demo=False, by_frame=more)
                 entry = _scored_entry(episode, scored, is_demo=False, fault=not columns)
             collected.append(Collected(episode, entry, columns))
         return collected
@@ -99,7 +100,8 @@ def demonstration(
     """The policy is given its observations, as if it had been there."""
     episode = as_demonstration(episode)
     (scored,) = score_episodes([episode], reward)
-    columns = rows_of(policy, scored.ended(episode), *recorded_rows(policy, episode), is_demo=True)
+    ended, (row, steps) = scored.ended(episode), recorded_rows(policy, episode)
+    columns = rows_of(policy, ended, row, steps, is_demo=True, by_frame=scored.columns)
     return _scored_entry(episode, scored, is_demo=True, fault=not columns), columns
 
 

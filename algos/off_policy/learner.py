@@ -5,7 +5,7 @@ So if it dies, another resumes from those two and nothing is lost.
 
 import time
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -15,9 +15,11 @@ from algos.off_policy.actor_critic import ActorCritic, PolyakAverage
 from algos.off_policy.config import OffPolicyConfig
 from algos.off_policy.replay import ReplayBuffer
 from algos.off_policy.sampler import ReplaySampler, Transitions
+from algos.off_policy.stage_shaping import ReplayShaping
 from algos.off_policy.trust import earned_trust, exploration
 from algos.optim import Optimizer, Term, Terms, means, seeded
 from vla.agents.agent import AgentShape
+from vla.critics.stages import StageReward
 from vla.errors import HoneError
 from vla.policy import Tensors, nest, unnest
 from vla.pretrained.borrowed import borrowed
@@ -42,6 +44,8 @@ class LearnerArgs:
     memory_bytes: float
     has_twin_data: bool = False
     """Whether the replay buffer has a twin's episodes."""
+    stage_reward: StageReward | None = None
+    """The run's reward, if the learner trains its critic."""
 
 
 @dataclass(frozen=True)
@@ -90,6 +94,10 @@ class OffPolicyLearner:
         if "updates" in initial.state:
             self._optimizer.load_state_dict(unnest("optimizer", initial.state))
             self._updates = int(initial.state["updates"])
+        self._shaping: ReplayShaping | None = None
+        if reward := args.stage_reward:
+            saved = unnest("shaping", initial.state)
+            self._shaping = ReplayShaping(reward, config.gamma, args.seed, device, saved)
         self._await(initial.episodes)
         self._sampler.advance(initial.episodes)
 
@@ -109,7 +117,11 @@ class OffPolicyLearner:
         due = int(config.utd_ratio * len(sampler.online))
         due += config.offline_updates * bool(len(sampler.demos))
         warming_up = not config.offline and len(online) <= config.warmup
-        return self._train(due, (episodes,), warming_up=warming_up)
+        metrics: dict[str, float] = {}
+        if self._shaping:
+            sampler.shaping, metrics = self._shaping.update(sampler.replay, sampler.count)
+        result = self._train(due, (episodes,), warming_up=warming_up)
+        return replace(result, metrics=result.metrics | metrics)
 
     def train_offline(self, updates: int) -> LearnerState:
         """Train up to that many updates in all, on the episodes that it has."""
@@ -173,6 +185,7 @@ class OffPolicyLearner:
         learned = {k: v for k, v in self.networks.state_dict().items() if k not in pretrained}
         state = nest("acting", self._ema_agent.weights()) | nest("learning", learned)
         state |= nest("optimizer", self._optimizer.state_dict())
+        state |= nest("shaping", self._shaping.state_dict() if self._shaping else {})
         state["updates"] = torch.tensor(self._updates)
         return {name: tensor.detach().to("cpu", copy=True) for name, tensor in state.items()}
 

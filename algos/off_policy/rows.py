@@ -32,11 +32,18 @@ def recorded_rows(policy: Adapted, episode: Episode) -> tuple[Tensors, NDArray[n
 
 
 def rows_of(
-    policy: Adapted, episode: Episode, row: Tensors, steps: NDArray[np.int64], *, is_demo: bool
+    policy: Adapted,
+    episode: Episode,
+    row: Tensors,
+    steps: NDArray[np.int64],
+    *,
+    is_demo: bool,
+    by_frame: Columns | None = None,
 ) -> Columns:
     """The columns of `episode`, with its rewards. They are empty if any is not finite.
 
     `row` has the decisions at `steps`, which may go beyond an episode that a critic has cut short.
+    `by_frame` are further columns, with a row for each of the episode's frames.
     """
     assert episode.rewards is not None
     places = _whole_decisions(steps, len(episode), policy.chunk)
@@ -59,6 +66,8 @@ def rows_of(
         "steps": np.append(np.diff(steps), 0).astype(np.int32),
         "guided": np.append(is_demo | intervened, False),
     }
+    frames = episode.frame_steps.searchsorted(steps)
+    columns |= {name: column[frames] for name, column in (by_frame or {}).items()}
     return columns if all(np.isfinite(column).all() for column in columns.values()) else {}
 
 

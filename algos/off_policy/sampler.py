@@ -70,6 +70,9 @@ class ReplaySampler:
         self.count = 0
         """Episodes loaded so far."""
         self.online = self.demos = self.simulated = np.empty(0, _TRANSITION)
+        self.shaping: NDArray[np.float32] | None = None
+        """For each row, the discounted sum of the shaping rewards from there on. They are added to
+        the stored rewards of what is drawn."""
         self._cached: NDArray[np.void] | None = None
         self._corrections = len(replay.corrected)
 
@@ -104,6 +107,9 @@ class ReplaySampler:
         drawn = np.concatenate(
             [buffer[torch.randint(len(buffer), (n,)).numpy()] for buffer, n in shares if n]
         )
+        if (shaping := self.shaping) is not None:
+            drawn["returns"] += shaping[drawn["row"]]
+            drawn["reward"] += shaping[drawn["row"]] - drawn["discount"] * shaping[drawn["later"]]
         needs_next = twin or (config.critics.dynamics and config.critics.count)
         return Transitions(
             now=self.rows(drawn["row"]),

@@ -17,6 +17,7 @@ from algos.on_policy.gae import GAE
 from algos.on_policy.grpo import GRPO
 from algos.on_policy.objective import Minibatch, PolicyGradient, ValueFunction
 from algos.on_policy.reference import ReferencePolicy, ScoresActions
+from algos.on_policy.stage_shaping import RolloutShaping
 from algos.optim import WARMUP, Optimizer, Terms, reduce_terms, require_shape, seeded, zeroed
 from algos.rollout.batch import Rollout
 from algos.strategy import Strategy, assign
@@ -41,12 +42,14 @@ class OnPolicyLearner:
         reference: ScoresActions | None = None,
         micro_batch: int | None = None,
         strategy: Strategy | None = None,
+        shaping: RolloutShaping | None = None,
     ) -> None:
         """`reference` is the reference policy of `config.kl.penalty`."""
         if config.kl.penalty and reference is None:
             raise HoneError("kl.penalty needs a reference policy.")
         self.policy, self.config, self._seed, self._reference = policy, config, seed, reference
         self._micro_batch, self._strategy = micro_batch, strategy or Strategy()
+        self._shaping = shaping
         self.critic: ValueFunction | None = None
         if config.needs_values:
             with seeded(seed):
@@ -90,7 +93,8 @@ class OnPolicyLearner:
         if not len(rollout):
             return {}
         decay = 1 - (1 - self.config.final_lr) * iteration / max(self.config.iterations - 1, 1)
-        metrics = self._update_policy(rollout, iteration, decay, spare=spare)
+        shaped, metrics = self._shaping(rollout, spare=spare) if self._shaping else (rollout, {})
+        metrics |= self._update_policy(shaped, iteration, decay, spare=spare)
         if self._vision:  # Last, since features that were not cached are computed again.
             with seeded(self._seed, iteration, 1):
                 metrics |= self._vision.update(rollout, decay, spare=spare)
@@ -269,6 +273,7 @@ class OnPolicyLearner:
             **nest("critic", self.critic.state_dict() if self.critic else {}),
             **nest("optimizer", self._optimizer.state_dict()),
             **nest("vision", self._vision.optimizer.state_dict() if self._vision else {}),
+            **nest("shaping", self._shaping.state_dict() if self._shaping else {}),
             "rate_scale": torch.tensor(self._lr_scale, dtype=torch.float64),
         }
 
@@ -278,6 +283,8 @@ class OnPolicyLearner:
         self._optimizer.load_state_dict(unnest("optimizer", state))
         if self._vision:
             self._vision.optimizer.load_state_dict(unnest("vision", state))
+        if self._shaping:
+            self._shaping.load_state_dict(unnest("shaping", state))
         self._lr_scale = float(state["rate_scale"])
 
     def _snapshot(self) -> Tensors:

@@ -69,7 +69,7 @@ class Rollout:
     A row at an episode's last step was never acted on: it is there to bootstrap from.
     """
     frames: Steps | None
-    """Column "images"."""
+    """Column "images". Once scored, there is only "reward", if the reward model gave columns."""
     version: int | None = None
     """Of the weights that collected it."""
 

@@ -10,7 +10,7 @@ import torch
 
 from algos.feature_cache import FeatureCache
 from algos.rollout.actors import Actor
-from algos.rollout.batch import Rollout
+from algos.rollout.batch import Rollout, Steps
 from algos.rollout.episodes import Bootstrap, Keep, roll_out
 from algos.rollout.recording import Recorder, frames_for
 from algos.strategy import assign
@@ -91,11 +91,26 @@ def with_rewards(rollout: Rollout, reward: RewardModel) -> Rollout:
         "unreadable": torch.tensor([scored.unreadable for scored in scores]),
     }
     outcome = {**rollout.outcome, **moved(columns, own.device), "played": rollout.outcome["length"]}
-    rollout = replace(rollout, outcome=outcome, frames=None)
+    rollout = replace(rollout, outcome=outcome, frames=_reward_columns(rollout, scores))
     if any(scored.ends for scored in scores):
         ends = [scored.done_at or 0 for scored in scores]
         return rollout.ended_at(torch.tensor(ends, device=own.device))
     return rollout
+
+
+def _reward_columns(rollout: Rollout, scores: Sequence[Judgement]) -> Steps | None:
+    """Any columns of the Judgements, at each decision and at each episode's end."""
+    frames, decisions = rollout.frames, rollout.decisions
+    if frames is None or decisions is None or not (scores and scores[0].columns):
+        return None
+    columns = {
+        name: torch.from_numpy(np.concatenate([scored.columns[name] for scored in scores]))
+        for name in scores[0].columns
+    }
+    time = rollout.outcome["states"].shape[1]
+    decided = torch.isin(*(steps.episode * time + steps.step for steps in (frames, decisions)))
+    ends = frames.step == rollout.outcome["length"][frames.episode]
+    return replace(frames, columns={"reward": moved(columns, ends.device)})[decided | ends]
 
 
 def score_episodes(episodes: Sequence[Episode], reward: RewardModel) -> list[Judgement]:

@@ -32,6 +32,7 @@ from vla.config import IF_SET, Bound, NonNegative, Positive, Seed, Texts, Tracke
 from vla.critics.dense import CriticReward
 from vla.critics.latent import SelfReferential
 from vla.critics.reward import EnvReward, RewardConfig
+from vla.critics.stages import StageReward
 from vla.critics.takeovers import TakeoverReward
 from vla.data.reading import Reading
 from vla.errors import HoneError
@@ -282,6 +283,18 @@ def keeps_agent(checkpoint: str, algo: AlgoConfig) -> bool:
 def require_compatible(reward: RewardConfig, algo: AlgoConfig) -> None:
     if isinstance(reward, SelfReferential) and isinstance(algo, OffPolicyConfig):
         raise HoneError("That reward ranks a batch, and a replay buffer mixes many. Use algo=grpo.")
+    if isinstance(reward, StageReward) and isinstance(algo, OnPolicyConfig) and algo.filter_groups:
+        raise HoneError(
+            "That reward is added after groups are filtered, so the failures that it ranks would "
+            "be dropped. Set algo.filter_groups=false."
+        )
+    if isinstance(reward, StageReward) and isinstance(algo, OffPolicyConfig):
+        (low, high), weight = algo.critics.widest, reward.weight
+        if low > -weight or high < 1 + weight:
+            raise HoneError(
+                f"With that reward, a return may be from {-weight:g} to {1 + weight:g}. Widen "
+                "algo.critics.low and algo.critics.high to those, or leave them out."
+            )
     if not isinstance(reward, CriticReward):
         return
     shapes = reward.shaping == "potential" and reward.weight > 0

@@ -37,7 +37,8 @@ from algos.twin.seeding import seed_replay
 from sims.env import Env
 from vla.agents.adapted import Adapted, adapt
 from vla.checkpoint import read
-from vla.critics.reward import RewardModel
+from vla.critics.reward import EnvReward, RewardModel
+from vla.critics.stages import StageReward
 from vla.data.episode import Episode
 from vla.data.formats.opening import open_dataset
 from vla.errors import HoneError, require_extra
@@ -196,7 +197,8 @@ class OffPolicyStage:
             state |= nest("learning", unnest("learning", read(config.checkpoint).state))
             algo = replace(algo, offline_updates=0)
         memory, seeding = config.memory.cache_bytes, bool(config.seeding)
-        args = LearnerArgs(algo, policy.shape, replay.folder, config.seed, memory, seeding)
+        shaped = config.reward if isinstance(config.reward, StageReward) else None
+        args = LearnerArgs(algo, policy.shape, replay.folder, config.seed, memory, seeding, shaped)
         start = self._start_learner or partial(OffPolicyLearner, device=self._trainer.device)
         first = LearnerState(0, state)
         return AsyncLearner(partial(start, args), first, asynchronous=bool(self._start_learner))
@@ -226,9 +228,10 @@ class OffPolicyStage:
             episodes = self._trainer.stored_demonstrations(config.src, failures=failures)
         else:
             episodes = from_expert() if algo.demo_ratio else []
+        reward = EnvReward() if isinstance(config.reward, StageReward) else self._reward
         for episode in map(as_demonstration, episodes if algo.agent.chooses_actions else ()):
             if not trains_its_critic(config.reward):
-                (scored,) = score_episodes([episode], self._reward)
+                (scored,) = score_episodes([episode], reward)
                 if problem := algo.unreachable_return(scored.rewards):
                     raise HoneError(problem)
         return episodes

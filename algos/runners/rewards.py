@@ -14,6 +14,7 @@ from vla.critics.dense import CriticReward
 from vla.critics.encoders import PolicyFeatures
 from vla.critics.latent import SelfReferential
 from vla.critics.reward import RewardConfig, RewardModel
+from vla.critics.stages import StageReward
 from vla.critics.trained import Trained
 from vla.spec import Spec
 
@@ -35,7 +36,8 @@ def resolve_reward(
     reward: RewardConfig, algo: AlgoConfig, run: Path, *, apart: bool = False
 ) -> RewardConfig:
     """With its defaults filled in. `apart` from the policy's process, it loads its own copy."""
-    if isinstance(reward, SelfReferential) and isinstance(reward.encoder, PolicyFeatures) and apart:
+    encodes = isinstance(reward, SelfReferential | StageReward)
+    if encodes and isinstance(reward.encoder, PolicyFeatures) and apart:
         path = reward.encoder.checkpoint or str(checkpoint_path(run.absolute(), "imitation"))
         return replace(reward, encoder=replace(reward.encoder, checkpoint=path))
     if not isinstance(reward, CriticReward):

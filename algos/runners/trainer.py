@@ -14,6 +14,7 @@ from algos import memory
 from algos.curriculum import Snapshots
 from algos.on_policy.learner import OnPolicyLearner
 from algos.on_policy.reference import ReferencePolicy
+from algos.on_policy.stage_shaping import RolloutShaping
 from algos.optim import seeded, unfrozen
 from algos.rollout.starts import training_instructions
 from algos.runners import shards
@@ -32,6 +33,7 @@ from sims.env import Env, TaskInfo
 from vla.agents.adapted import Adapted
 from vla.checkpoint import Checkpoint, read
 from vla.config import Texts
+from vla.critics.stages import StageReward
 from vla.data.episode import Episode
 from vla.errors import HoneError
 from vla.families.family import Family
@@ -215,7 +217,9 @@ class LocalTrainer:
 
     def on_policy_learner(self, privileged_size: int) -> OnPolicyLearner:
         self.end_stage()
-        config, reference = self.config, None
+        config, reference, shaping = self.config, None, None
+        if isinstance(config.reward, StageReward):
+            shaping = RolloutShaping(config.reward, config.seed, self.strategy, self.device)
         if config.on_policy.kl.penalty:
             bc_policy = read(checkpoint_path(self.folder, "imitation"))
             reference = ReferencePolicy(self.policy, bc_policy.weights)
@@ -227,6 +231,7 @@ class LocalTrainer:
             reference=reference,
             micro_batch=config.memory.micro_batch,
             strategy=self.strategy,
+            shaping=shaping,
         )
         return self.learner
 

@@ -29,6 +29,10 @@ class FitConfig(Tracked):
     lr: Annotated[float, Positive] = 1e-3
     """Peak learning rate, with a short warm-up and a cosine decay to zero."""
 
+    def lr_at(self, step: int) -> float:
+        warm = min(1.0, (step + 1) / (0.03 * self.steps))
+        return self.lr * warm * (1 + math.cos(math.pi * step / self.steps)) / 2
+
     def scaled_for(self, success: float) -> Self:
         """For a policy that has this success rate to lose. A perfect one takes a tenth of `lr`."""
         return replace(self, lr=self.lr * 0.1**success)
@@ -84,14 +88,12 @@ class SupervisedLearner:
     def update(self, step: int) -> dict[str, float]:
         """One gradient step. Returns each Term's mean, or nothing if it was not finite."""
         config, strategy = self.config, self._strategy
-        warm = min(1.0, (step + 1) / (0.03 * config.steps))
-        lr = config.lr * warm * (1 + math.cos(math.pi * step / config.steps)) / 2
         with seeded(self._seed, step):
             parts, counts = self.objective.split(self.objective.draw(config.batch_size), strategy)
             # All drew the same batch. The noise that each adds to its share must differ.
             with seeded(self._seed, step, strategy.rank) if strategy.rank else nullcontext():
                 terms = self._optimizer.accumulate(parts, counts)
-        applied = self._optimizer.apply(terms, {"all": lr})
+        applied = self._optimizer.apply(terms, {"all": config.lr_at(step)})
         self._update_average(step)
         return {name: term.mean.item() for name, term in terms.items()} if applied else {}
 

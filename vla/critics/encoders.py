@@ -32,6 +32,10 @@ class ClipEncoder(ABC):
     def __call__(self, clips: Sequence[Clip]) -> NDArray[np.float32]:
         """[N, D]."""
 
+    def frames(self, clips: Sequence[Clip]) -> list[NDArray[np.float32]]:
+        """[F, D] for each clip: each of its frames alone."""
+        return [self([clip[n : n + 1] for n in range(len(clip))]) for clip in clips]
+
     def share(self, policy: Policy) -> None:  # noqa: B027
         """As `Critic.share`."""
 
@@ -103,9 +107,29 @@ class VideoFeatures(EncoderConfig):
         return [str(locate(self.source))]
 
 
-class _PolicyEncoder(ClipEncoder):
+class _FrameWise(ClipEncoder):
+    """It encodes each frame alone, and pools a clip's."""
+
+    _moments: int
+
+    @abstractmethod
+    def _encode(self, clips: Sequence[Clip]) -> Tensor:
+        """[frames of all the clips, D]."""
+
+    def __call__(self, clips: Sequence[Clip]) -> NDArray[np.float32]:
+        each = (torch.from_numpy(x).T for x in self.frames(clips))
+        pooled = [functional.adaptive_avg_pool1d(x, self._moments).flatten() for x in each]
+        return torch.stack(pooled).numpy()
+
+    @torch.no_grad()
+    def frames(self, clips: Sequence[Clip]) -> list[NDArray[np.float32]]:
+        each = self._encode(clips).float().cpu().split([len(clip) for clip in clips])
+        return [x.numpy() for x in each]
+
+
+class _PolicyEncoder(_FrameWise):
     def __init__(self, config: PolicyFeatures) -> None:
-        self._config = config
+        self._config, self._moments = config, config.moments
 
     @cached_property
     def _policy(self) -> Policy:
@@ -117,12 +141,10 @@ class _PolicyEncoder(ClipEncoder):
         if not self._config.checkpoint:
             self._policy = policy
 
-    @torch.no_grad()
-    def __call__(self, clips: Sequence[Clip]) -> NDArray[np.float32]:
+    def _encode(self, clips: Sequence[Clip]) -> Tensor:
         policy = self._policy
         parts = batches(policy.spec.cameras, clips, policy.device)
-        features = torch.cat([self._features(images, words) for images, (words,) in parts])
-        return _pooled(features, clips, self._config.moments)
+        return torch.cat([self._features(images, words) for images, (words,) in parts])
 
     def _features(self, images: Tensors, words: list[str]) -> Tensor:
         policy = self._policy
@@ -138,20 +160,20 @@ class _PolicyEncoder(ClipEncoder):
         )
 
 
-class _ImageEncoder(ClipEncoder):
+class _ImageEncoder(_FrameWise):
     def __init__(self, config: ImageFeatures, spec: Spec) -> None:
         spec = without_depth(spec)
-        self._config, self._spec = config, spec
+        self._moments, self._spec = config.moments, spec
         self._device = device_named(config.device, "reward.encoder.device")
         vision = VisionConfig(config.source, image_size=config.image_size, grid=1)
         self._backbone = vision.build(spec).to(self._device)
 
-    def __call__(self, clips: Sequence[Clip]) -> NDArray[np.float32]:
+    def _encode(self, clips: Sequence[Clip]) -> Tensor:
         features = [
             self._backbone.encode(Observation(images, torch.zeros(0), words))["grids"].flatten(1)
             for images, (words,) in batches(self._spec.cameras, clips, self._device)
         ]
-        return _pooled(torch.cat(features).float(), clips, self._config.moments)
+        return torch.cat(features)
 
 
 class _VideoEncoder(ClipEncoder):
@@ -181,10 +203,3 @@ class _VideoEncoder(ClipEncoder):
             videos.append(self._normalize(pixels))
         features = self._model.get_vision_features(torch.stack(videos).to(self._device))
         return features.mean(1).flatten()
-
-
-def _pooled(features: Tensor, clips: Sequence[Clip], moments: int) -> NDArray[np.float32]:
-    each = features.cpu().split([len(clip) for clip in clips])
-    return torch.stack(
-        [functional.adaptive_avg_pool1d(x.T, moments).flatten() for x in each]
-    ).numpy()

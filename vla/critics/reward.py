@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,6 +30,8 @@ class Judgement:
     """Whether the episode ends at `done_at` (or times out, if None), whatever the Env said."""
     unreadable: int = 0
     """The number of frames that were left out because a model's reply could not be parsed."""
+    columns: dict[str, NDArray[Any]] = field(default_factory=dict)
+    """For a critic that the RL learner trains: arrays with a row for each frame."""
 
     @property
     def score(self) -> float:
