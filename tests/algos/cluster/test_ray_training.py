@@ -15,6 +15,7 @@ from scripts import cli
 from scripts.arguments import overridden
 from tests.commands import PRACTICE, TOY, metrics
 from tests.dots import DOTS
+from tests.lamps import CLUMSY
 from vla import checkpoint
 from vla.data.store import EpisodeStore
 
@@ -117,6 +118,26 @@ def test_a_sharded_run_whose_driver_is_killed_resumes_on_other_learners(nodes, t
     assert cli.main(overridden(["train-sim", *TOY, *common, f"out={out}"])) == 0
     assert not list(out.rglob("*shard*"))
     assert_as_in_one_process(out, *common)
+
+
+@pytest.mark.heavy
+def test_learners_train_one_stage_critic_on_the_episodes_of_all(nodes, tmp_path):
+    words = [*CLUMSY, "reward=stages", "reward.width=16"]
+    roles = ("cluster=collocated", "cluster.simulators=2", "cluster.learners=2")
+    job = begin(nodes[0], tmp_path / "run", *roles, head=nodes[0], toy=words)
+    job.end()
+    assert cli.main(["train-sim", *overridden(words), f"out={tmp_path / 'alone'}"]) == 0
+    for ours, theirs in zip(rl(job.out), rl(tmp_path / "alone"), strict=True):
+        assert ours["critic_score"] == pytest.approx(theirs["critic_score"], abs=0.05)
+
+
+@pytest.mark.heavy
+def test_a_remote_off_policy_learner_trains_the_stage_critic(nodes, tmp_path):
+    words = [word for word in CLUMSY if not word.startswith("algo.")]
+    words += ["algo=parallel", "algo.envs=4", "algo.episodes=12", "reward=stages"]
+    job = begin(nodes[0], tmp_path / "run", "cluster=collocated", head=nodes[0], toy=words)
+    job.end()
+    assert 0 < rl(job.out)[-1]["critic_score"] < 1
 
 
 def test_too_large_a_request_says_what_is_missing_and_leaves_nothing(nodes, tmp_path):
