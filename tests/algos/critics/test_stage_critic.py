@@ -76,11 +76,11 @@ def test_the_window_keeps_the_latest_of_each_stage_and_outcome(episodes):
 def test_progress_is_the_stage_and_the_time_within_it_however_long_each_takes():
     stages = [0] * 4 + [1] * 12 + [2]
     along = np.concatenate([np.arange(4) / 4, 1 + np.arange(13) / 12])
-    shown = examples(stages, True, np.sign(along - 0.99) + along)
-    critic = StageCritic(replace(SMALL, first_updates=300), 1, 0, CPU)
+    shown = examples(stages, True) | {"features": torch.eye(16)}
+    critic = StageCritic(replace(SMALL, first_updates=200), 16, 0, CPU)
     assert not critic.progress(shown["features"]).any()
     critic.train(shown, 0)
-    assert critic.progress(shown["features"]).tolist() == pytest.approx(along[:-1] / 2, abs=0.08)
+    np.testing.assert_allclose(critic.progress(shown["features"]), along[:-1] / 2, atol=0.03)
     assert critic.accuracy(shown) == {"critic_stage_accuracy": 1}
 
 
