@@ -15,6 +15,7 @@ from algos.config import AlgoConfig
 from algos.off_policy.config import OffPolicyConfig
 from algos.supervised.augmentation import Augmentation
 from sims.env import EnvConfig
+from sims.tasks.staged import StagedTask
 from vla import checkpoint, migration
 from vla.action_offsets import AUTO
 from vla.agents.adapted import base_of
@@ -64,6 +65,7 @@ def sim_defaults(data: Data) -> Data:
     under = _large_model(policy, has_demonstrations=bool(data.get("src")))
     under |= _new_visuomotor(policy, data)
     under = under or _keypoints(policy, data) or _small_model(sim, policy, data)
+    under = merge(_staged(sim, policy, data), under)
     if is_off_policy(data):
         under["algo"] = _residual(policy, data)
     return merge(under, {"policy": general}) if general else under
@@ -222,6 +224,18 @@ def _new_visuomotor(policy: PolicyConfig, data: Data) -> Data:
     """The last maps of a ResNet that has only seen ImageNet say too little of where things are."""
     is_new = isinstance(policy, VisuomotorConfig) and not (policy.source or data.get("checkpoint"))
     return {"policy": {"tuning": {"mode": "full"}}} if is_new else {}
+
+
+def _staged(sim: EnvConfig, policy: PolicyConfig, data: Data) -> Data:
+    """A new compact policy finds as many objects as the stages name, and knows their kinds."""
+    tasks = getattr(sim, "tasks", None)
+    staged = [t for t in tasks if isinstance(t, StagedTask)] if isinstance(tasks, list) else []
+    backbone = policy.backbone if isinstance(policy, ModularConfig) else None
+    if not (tasks and staged and isinstance(backbone, CompactConfig)) or data.get("checkpoint"):
+        return {}
+    things, kinds = max(2, *(len(task.named) for task in staged)), {task.kind for task in tasks}
+    own = {"things": things, "all_pairs": things > 2, "skills": len(kinds) * (len(kinds) > 1)}
+    return {"policy": {"backbone": own}}
 
 
 def _has_keypoints(policy: PolicyConfig) -> bool:

@@ -16,6 +16,12 @@ class Draws:
     def __len__(self) -> int:
         return len(self._streams)
 
+    def __getitem__(self, rows: Tensor) -> "Draws":
+        """The same streams, for some `rows`. A row that is there twice draws twice."""
+        chosen = Draws(())
+        chosen._streams = [self._streams[row] for row in rows.tolist()]
+        return chosen
+
     def uniform(self, *shape: int) -> Tensor:
         """float32 [B, *shape] in [0, 1)."""
         return torch.from_numpy(np.stack([s.random(shape, np.float32) for s in self._streams]))

@@ -13,6 +13,7 @@ from vla.data.start import Start
 from vla.errors import HoneError, suggest
 from vla.observation import LabelledScenes, Observation
 from vla.policy import PolicyConfig
+from vla.referring import ObjectLabels, Sentence
 from vla.spec import Spec
 
 MAX_ENVS, MAX_WORKER_ENVS = 65_536, 4096
@@ -223,9 +224,34 @@ class HasScenes(Protocol):
 
 
 @runtime_checkable
+class HasReferringLabels(Protocol):
+    """An Env that can teach a policy which words name which objects."""
+
+    def objects(self, mask: Tensor) -> ObjectLabels:
+        """The envs of `mask`, as they are now."""
+
+    def sentences(self, starts: Sequence[Start]) -> list[Sentence]:
+        """The instruction of each start, with what each of its words does."""
+
+
+@runtime_checkable
 class HasSnapshots(Protocol):
     def snapshots(self) -> list[tuple[float, ...]]:
         """Each env's state, as a `Start.snapshot` of the same task. The step count restarts."""
+
+
+@runtime_checkable
+class HasStages(Protocol):
+    """An Env whose tasks may have stages. A task without has completed none."""
+
+    has_stages: bool
+    """Whether any of its tasks has."""
+
+    def completed(self) -> Tensor:
+        """long [B]: the stages that each env has completed now. It can fall again."""
+
+    def stage_history(self) -> Tensor:
+        """long [B, max_steps + 1]: `completed` at each step so far, and then the latest again."""
 
 
 @runtime_checkable

@@ -166,17 +166,7 @@ class SceneInitializer:
         return self._bounds[index]
 
     def _at_rest(self, poses: Tensor) -> World:
-        count, props = poses.shape[:2]
-        return World(
-            self._names,
-            tool_position=torch.zeros(count, 3),
-            tool_quaternion=torch.eye(4)[1].expand(count, -1),
-            gripper_width=torch.full((count,), self._max_width),
-            position=poses[..., :3],
-            quaternion=poses[..., 3:],
-            velocity=torch.zeros(count, props, 6),
-            touching=torch.zeros(count, props, dtype=torch.bool),
-        )
+        return World.at_rest(self._names, poses, self._max_width)
 
     def _by_task(self, starts: Sequence[Start]) -> Iterator[tuple[int, list[int], Draws]]:
         """For each task among `starts`: its index, its places in `starts`, and their streams."""

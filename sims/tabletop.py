@@ -14,10 +14,12 @@ from sims.env import Env, EnvConfig, Step, require_chunk, require_within_limits,
 from sims.initial_state import SceneInitializer, all_props, on_patch
 from sims.physics import Physics
 from sims.robots.arm import PATCH, Arm
+from sims.stage_tracker import StageTracker
 from sims.tasks import pick_place
+from sims.tasks.staged import StagedTask
 from sims.tasks.task import AXES, Prop, Task, World
 from sims.variation import Randomization, Shift, draw_variation
-from vla.config import Positive
+from vla.config import IF_SET, NonNegative, Positive
 from vla.data.start import Start
 from vla.errors import HoneError, suggest
 from vla.observation import ABSENT, LabelledScenes, Observation
@@ -56,6 +58,8 @@ class TabletopConfig(EnvConfig):
     randomization: Randomization = field(default_factory=Randomization, kw_only=True)
     shift: Shift | None = field(default=None, kw_only=True)
     """A held-out distribution shift, for evaluation. `evaluate shifts=true` runs them all."""
+    dense_reward: Annotated[float, NonNegative] = field(default=0.0, kw_only=True, metadata=IF_SET)
+    """The weight of a staged task's dense reward, the change in its progress, beside success."""
 
     def __post_init__(self) -> None:
         require_within_limits(self.num_envs, self.image_size, len(self.cameras))
@@ -69,7 +73,8 @@ class TabletopConfig(EnvConfig):
                 raise HoneError(f"Task {task.name} needs max_steps of at least 1.")
             if unknown := [axis for axis in task.axes if axis not in AXES]:
                 raise HoneError(f"There is no axis {unknown[0]!r}. {suggest(unknown[0], AXES)}")
-
+        if self.dense_reward and not any(isinstance(task, StagedTask) for task in self.tasks):
+            raise HoneError("dense_reward needs a staged task, such as tasks=drawer_chain.")
         self.scene_props()
 
     def require_trainable(self) -> None:
@@ -91,7 +96,8 @@ class TabletopConfig(EnvConfig):
 
 
 class TabletopEnv(Env):
-    """Success gives reward 1 and ends the episode. It has an expert, scenes and snapshots."""
+    """Success gives reward 1, and it or a task's failure ends the episode. It has an expert,
+    scenes and snapshots."""
 
     tasks: Sequence[Task]
 
@@ -122,6 +128,9 @@ class TabletopEnv(Env):
         self.reading = physics.read()
         """The true state of every env, renewed by each reset and step."""
         counts = [_count_targets(task, self.reading.world) for task in self.tasks]
+        self.has_stages = any(isinstance(task, StagedTask) for task in self.tasks)
+        self._tracker = StageTracker(self.tasks, count, config.dense_reward, device)
+        self._can_fail = any(type(task).failure is not Task.failure for task in self.tasks)
         self._target_count = max(counts)
         """K: the most objects that a task names. The targets of the others are padded to it."""
         named = [[k < n for k in range(self._target_count)] for n in counts]
@@ -167,6 +176,8 @@ class TabletopEnv(Env):
             self.carry.begin(rows)
         self.physics.place(mask, *whole)
         self.reading = self.physics.read()
+        if self.has_stages:
+            self._tracker.update(self.reading.world, self._task, self._steps, mask)
 
     def step(self, actions: Tensor) -> Step:
         require_chunk(self, actions)
@@ -176,16 +187,18 @@ class TabletopEnv(Env):
         commands = self.controller.widen(torch.where(finite[..., None], actions, 0.0))
         chunk = zip(commands.unbind(1), finite.unbind(1), strict=True)
         steps = [self._step_once(command, own, free, limit) for command, own in chunk]
-        ran, motion, state, success, fault, going = (
+        ran, motion, state, success, fault, going, *more = (
             torch.stack(column, 1) for column in zip(*steps, strict=True)
         )
         executed = self.controller.narrow(torch.cat([motion, commands[..., 6:]], -1))
-        terminated = success & self._stops[:, None]
+        terminated, reward = success & self._stops[:, None], success.float()
+        if more:
+            terminated, reward = terminated | more[0], reward + more[1]
         return Step(
             ran=ran,
             executed=executed * (ran & finite)[..., None],
             state=state * ran[..., None],
-            reward=success.float(),
+            reward=reward,
             success=success,
             terminated=terminated,
             truncated=ran & ~terminated & ~going,
@@ -195,7 +208,10 @@ class TabletopEnv(Env):
     def _step_once(
         self, command: Tensor, finite: Tensor, free: Tensor, limit: Tensor
     ) -> tuple[Tensor, ...]:
-        """Which envs ran, the motion, the state, success, fault, and which envs continue."""
+        """Which envs ran, the motion, the state, success, fault, and which envs continue.
+
+        Where a task can fail, as any with stages can, then failure and the dense reward.
+        """
         ran, arrived = self._running, self._delay(command)
         moving = ran & finite
         asked = self.carry(self.reading, arrived[:, :6]) if self.carry else arrived[:, :6]
@@ -208,8 +224,20 @@ class TabletopEnv(Env):
 
         stable = moving & ~self.reading.unstable
         success = stable & self._of_own_task(lambda task: task.success(self.reading.world))
-        self._running = stable & ~(success & self._stops) & (self._steps < limit)
-        return ran, motion, self._state(), success, ran ^ stable, self._running
+        going, more = stable & (self._steps < limit), []
+        if self._can_fail:
+            world = self.reading.world
+            failed = stable & self._of_own_task(lambda task: task.failure(world))
+            success, going = success & ~failed, going & ~failed
+            more = [failed, self._tracker.update(world, self._task, self._steps, stable, failed)]
+        self._running = going & ~(success & self._stops)
+        return ran, motion, self._state(), success, ran ^ stable, self._running, *more
+
+    def completed(self) -> Tensor:
+        return self._tracker.history[:, -1].clone()
+
+    def stage_history(self) -> Tensor:
+        return self._tracker.history.clone()
 
     def observe(self, mask: Tensor | None = None, *, images: bool = True) -> Observation:
         mask = self._all if mask is None else mask
@@ -261,7 +289,7 @@ class TabletopEnv(Env):
 
         world = self.reading.world
         targets = torch.stack([self._padded(task.targets(world)) for task in self.tasks], 1)
-        kinds = list(dict.fromkeys(map(type, self.tasks)))
+        kinds = list(dict.fromkeys(task.kind for task in self.tasks))
         headings = [angles for task in self.tasks if (angles := task.headings(world)) is not None]
         headings = [self._padded(angles) for angles in headings]
         pixels = self.physics.project(targets.flatten(1, 2))
@@ -274,7 +302,7 @@ class TabletopEnv(Env):
             self._state()[mask],
             labels(targets - world.tool_position[:, None, None]),
             {name: labels(p.unflatten(1, targets.shape[1:3])) for name, p in pixels.items()},
-            torch.tensor([kinds.index(type(task)) for task in self.tasks], device=self.device),
+            torch.tensor([kinds.index(task.kind) for task in self.tasks], device=self.device),
             torch.stack(headings, 1)[mask] if len(headings) == len(self.tasks) else None,
         )
 

@@ -81,6 +81,7 @@ CLASSES = {
     "task/peg": "sims.tasks.peg.InsertPeg",
     "task/pick_place": "sims.tasks.pick_place.PickPlace",
     "task/push": "sims.tasks.push.Push",
+    "task/staged": "sims.tasks.staged.StagedTask",
     "task/stack": "sims.tasks.cubes.Stack",
     "teleop/leader": "real.teleop.Leader",
     "teleop/stick": "real.teleop.Stick",

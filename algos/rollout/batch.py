@@ -62,7 +62,8 @@ class Rollout:
     outcome: Tensors
     """length [N]; bool success (at any time), at_end (at the last step), terminated and fault [N];
     actions [N, T, A]; rewards [N, T]; states [N, T + 1, S]. From an Env that may lack success
-    labels, also bool unjudged [N]."""
+    labels, also bool unjudged [N]. From one with stages, long stages [N, max_steps + 1]: how many
+    were completed at each step, padded with the last count."""
     decisions: Steps | None
     """With features, and the columns "trace" and "seen" (log_prob [M, C, A], privileged [M, P]).
 
@@ -153,6 +154,7 @@ class Rollout:
                 success=None if unjudged[i] else bool(outcome["success"][i]),
                 start=self.starts[i],
                 policy_version=self.version,
+                extras={"stage": outcome["stages"][i, :length]} if "stages" in outcome else {},
             )
             for i, length in enumerate(outcome["length"].tolist())
         ]

@@ -13,7 +13,7 @@ from algos.rollout.actors import AcceptsIntervention, ActorProtocol, PendingDeci
 from algos.rollout.batch import Rollout, Steps
 from algos.rollout.history import ObservationHistory
 from algos.tracking.clock import Clock
-from sims.env import Env, HasOperator, MayLackLabels, Step
+from sims.env import Env, HasOperator, HasStages, MayLackLabels, Step
 from vla.data.start import Start
 from vla.observation import Observation
 
@@ -153,6 +153,9 @@ class _RolloutBuffer:
         self._may_lack_labels = env if isinstance(env, MayLackLabels) else None
         if self._may_lack_labels:
             self.outcome["unjudged"] = torch.zeros_like(self.outcome["success"])
+        self._staged = env if isinstance(env, HasStages) and env.has_stages else None
+        if self._staged:
+            self.outcome["stages"] = self.episode.new_zeros(count, env.max_steps + 1)
         self.history = ObservationHistory(env, actor.history, clock)
         self.instructions: list[str] = []
         self.decisions: list[Steps] = []
@@ -229,6 +232,8 @@ class _RolloutBuffer:
         outcome["fault"][episode] |= step.fault[rows]
         if self._may_lack_labels:
             outcome["unjudged"][episode] = self._may_lack_labels.unjudged()[rows]
+        if self._staged:
+            outcome["stages"][episode] = self._staged.stage_history()[rows]
         self.running = rows & ~(step.terminated | step.truncated).any(1)
         if self.keep.steps:
             within_chunk = ~self.actor.due() & (self.actor.chunk > 1)

@@ -19,7 +19,8 @@ PUCK = Prop(
     "puck", "cylinder", (RADIUS, 0.015), (0.95, 0.5, 0.1), 0.1, clearance=0.06, friction=0.3
 )
 MAT = Prop("mat", "cylinder", (0.07, 0.0005), (0.5, 0.2, 0.75), None, clearance=0.07, solid=False)
-_TOUCH = RADIUS + 0.012
+FINGERTIP = 0.012
+_TOUCH = RADIUS + FINGERTIP
 """From the puck's centre to the middle of closed fingers that touch it."""
 
 
@@ -74,27 +75,43 @@ class Push(Task):
 
     def expert(self, world: World) -> Tensor:
         puck, mat = self.targets(world)[..., :2].unbind(1)
-        tool, height = world.tool_position[:, :2], world.tool_position[:, 2:]
-        way, left = normalize(mat - puck, dim=-1), (mat - puck).norm(dim=-1, keepdim=True)
-        lined_up = (normalize(puck - tool, dim=-1) * way).sum(-1, keepdim=True) > 0.8
-        pushing = lined_up & (height < 0.03)
-        gap = (puck - tool).norm(dim=-1, keepdim=True).clamp(max=_TOUCH + 0.012)
-        push = puck - (gap - (0.4 * left).clamp(max=0.03)) * way - tool
-
-        # Otherwise come down a funnel to behind the puck, and rise before going round it.
-        behind = puck - (_TOUCH + 0.018) * way - tool
-        above = (2.5 * (behind.norm(dim=-1, keepdim=True) - 0.012)).clamp(0, 0.06) * ~pushing
-        behind = behind * torch.where((height < 0.045) & ~lined_up, 0.1, 1.0)
-        motion = torch.cat([torch.where(pushing, push, behind), 0.018 + above - height], -1)
+        motion, pushing = towards(puck, mat, world.tool_position, _TOUCH)
+        left = (mat - puck).norm(dim=-1, keepdim=True)
         return command(motion * (left > 0.6 * ON_MAT), torch.zeros_like(pushing[:, 0]))
 
     def still(self, draws: Draws) -> Still:
         """The hand anywhere, or behind the puck, which is anywhere on its way."""
         anywhere = super().still(draws)
-        poses, roaming = anywhere.poses.clone(), draws.uniform(1) < 0.25
-        lane = pad((poses[:, 1] - poses[:, 0])[:, :2], (0, 1))
-        slip = pad(0.015 * draws.normal(2), (0, 1))
-        poses[:, 0, :3] += (1.6 * draws.uniform(1) - 0.5).clamp(min=0) * (lane + slip)
-        tool = poses[:, 0, :3] - (_TOUCH + 0.005) * normalize(lane, dim=-1) + nearby(draws)
-        width = anywhere.gripper_width * (draws.uniform() < 0.3)
-        return Still(poses, torch.where(roaming, anywhere.tool_position, tool), width)
+        poses = anywhere.poses.clone()
+        return Still(poses, *moments(anywhere, draws, poses[:, 0, :3], poses[:, 1, :3], _TOUCH))
+
+
+def towards(puck: Tensor, mat: Tensor, tool: Tensor, touch: float) -> tuple[Tensor, Tensor]:
+    """The motion [B, 3] that pushes `puck` [B, 2] to `mat`, and whether it pushes yet, [B, 1].
+
+    `touch` is the distance from the puck's centre to closed fingers that touch it.
+    """
+    tool, height = tool[:, :2], tool[:, 2:]
+    way, left = normalize(mat - puck, dim=-1), (mat - puck).norm(dim=-1, keepdim=True)
+    lined_up = (normalize(puck - tool, dim=-1) * way).sum(-1, keepdim=True) > 0.8
+    pushing = lined_up & (height < 0.03)
+    gap = (puck - tool).norm(dim=-1, keepdim=True).clamp(max=touch + 0.012)
+    push = puck - (gap - (0.4 * left).clamp(max=0.03)) * way - tool
+
+    # Otherwise come down a funnel to behind the puck, and rise before going round it.
+    behind = puck - (touch + 0.018) * way - tool
+    above = (2.5 * (behind.norm(dim=-1, keepdim=True) - 0.012)).clamp(0, 0.06) * ~pushing
+    behind = behind * torch.where((height < 0.045) & ~lined_up, 0.1, 1.0)
+    return torch.cat([torch.where(pushing, push, behind), 0.018 + above - height], -1), pushing
+
+
+def moments(
+    anywhere: Still, draws: Draws, puck: Tensor, mat: Tensor, touch: float
+) -> tuple[Tensor, Tensor]:
+    """Move `puck` [B, 3], in place, part of the way. Returns the tool and the gripper's width."""
+    roaming, lane = draws.uniform(1) < 0.25, pad((mat - puck)[:, :2], (0, 1))
+    slip = pad(0.015 * draws.normal(2), (0, 1))
+    puck += (1.6 * draws.uniform(1) - 0.5).clamp(min=0) * (lane + slip)
+    tool = puck - (touch + 0.005) * normalize(lane, dim=-1) + nearby(draws)
+    width = anywhere.gripper_width * (draws.uniform() < 0.3)
+    return torch.where(roaming, anywhere.tool_position, tool), width

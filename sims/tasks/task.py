@@ -43,6 +43,21 @@ class World:
     touching: Tensor
     """bool [B, O]: in contact with the hand or a finger."""
 
+    @staticmethod
+    def at_rest(props: tuple[str, ...], poses: Tensor, gripper_width: float = 0.08) -> "World":
+        """Props that lie still at `poses` [B, O, 7], with the hand out of the way."""
+        count = len(poses)
+        return World(
+            props,
+            tool_position=torch.zeros(count, 3),
+            tool_quaternion=torch.eye(4)[1].expand(count, -1),
+            gripper_width=torch.full((count,), gripper_width),
+            position=poses[..., :3],
+            quaternion=poses[..., 3:],
+            velocity=torch.zeros(count, len(props), 6),
+            touching=torch.zeros(count, len(props), dtype=torch.bool),
+        )
+
     def index(self, prop: Prop) -> int:
         """The index of `prop` along the axis O."""
         if prop.name not in self.props:
@@ -106,6 +121,11 @@ class Task(ABC):
     def instruction(self) -> str:
         """What the policy is told in evaluation."""
 
+    @property
+    def kind(self) -> object:
+        """Equal for tasks that need the same motion, whatever their objects."""
+        return type(self)
+
     def wordings(self) -> Sequence[str]:
         """Paraphrases of the instruction, for training."""
         return (self.instruction,)
@@ -121,6 +141,10 @@ class Task(ABC):
     @abstractmethod
     def success(self, world: World) -> Tensor:
         """bool [B]."""
+
+    def failure(self, world: World) -> Tensor:
+        """bool [B]: the episode ends here, without success. By default, never."""
+        return torch.zeros_like(world.gripper_width, dtype=torch.bool)
 
     @abstractmethod
     def expert(self, world: World) -> Tensor:
@@ -161,26 +185,13 @@ def scatter(
 
     They stay clear of the circles `avoid` too: [B, N, 3], each an x, a y and a radius.
     """
-    rows, tries = torch.arange(len(draws)), 64
-    clearance = torch.tensor([prop.clearance for prop in props])
-    order = clearance.argsort(descending=True, stable=True).tolist()  # The big ones need room.
     places = torch.zeros(len(draws), len(props), 2)
     settled = torch.zeros(len(draws), dtype=torch.bool)
     # Every row draws the same amount in each round, and keeps the first layout that fits. A later
     # draw from `draws` would depend on the number of rounds, so the rounds get their own streams.
     spots = draws.fork()
     for _ in range(50):
-        attempt, fits = torch.zeros_like(places), torch.ones_like(settled)
-        candidates = spots.between(low, high, len(props), tries)
-        for count, prop in enumerate(order):
-            placed = order[:count]
-            gaps = (candidates[:, prop, :, None] - attempt[:, None, placed]).norm(dim=-1)
-            free = (gaps >= clearance[prop] + clearance[placed]).all(-1)
-            if avoid is not None:
-                gaps = (candidates[:, prop, :, None] - avoid[:, None, :, :2]).norm(dim=-1)
-                free &= (gaps >= clearance[prop] + avoid[:, None, :, 2]).all(-1)
-            attempt[:, prop] = candidates[rows, prop, free.byte().argmax(-1)]
-            fits &= free.any(-1)
+        attempt, fits = try_scatter(spots, props, low, high, avoid)
         places = torch.where(settled[:, None, None], places, attempt)
         settled |= fits
         if settled.all():
@@ -191,3 +202,28 @@ def scatter(
         f"{len(props)} props do not fit between {low} and {high}. "
         "Widen the task's region, or lower the props' clearance."
     )
+
+
+def try_scatter(
+    draws: Draws,
+    props: Sequence[Prop],
+    low: tuple[float, float],
+    high: tuple[float, float],
+    avoid: Tensor | None = None,
+    tries: int = 64,
+) -> tuple[Tensor, Tensor]:
+    """One round of `scatter`: places [B, O, 2], and whether all of them fit, as bool [B]."""
+    rows, clearance = torch.arange(len(draws)), torch.tensor([prop.clearance for prop in props])
+    order = clearance.argsort(descending=True, stable=True).tolist()  # The big ones need room.
+    places, fits = torch.zeros(len(draws), len(props), 2), torch.ones(len(draws), dtype=torch.bool)
+    candidates = draws.between(low, high, len(props), tries)
+    for count, prop in enumerate(order):
+        placed = order[:count]
+        gaps = (candidates[:, prop, :, None] - places[:, None, placed]).norm(dim=-1)
+        free = (gaps >= clearance[prop] + clearance[placed]).all(-1)
+        if avoid is not None:
+            gaps = (candidates[:, prop, :, None] - avoid[:, None, :, :2]).norm(dim=-1)
+            free &= (gaps >= clearance[prop] + avoid[:, None, :, 2]).all(-1)
+        places[:, prop] = candidates[rows, prop, free.byte().argmax(-1)]
+        fits &= free.any(-1)
+    return places, fits

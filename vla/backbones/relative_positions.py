@@ -1,13 +1,13 @@
 """The head's input features, from the positions of the objects that a keypoint detector found."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated
 
 import torch
 from torch import Tensor
 
 from vla.backbones import orientation
-from vla.config import NonNegative, Positive
+from vla.config import IF_SET, NonNegative, Positive
 from vla.policy import Tensors
 from vla.spec import Spec
 
@@ -33,6 +33,9 @@ class DetectorConfig:
     objects' positions, which is enough for one type."""
     turns: bool = False
     """Also estimate each object's yaw, and give the head positions at millimetre resolution."""
+    all_pairs: bool = field(default=False, kw_only=True, metadata=IF_SET)
+    """Give the head each object's position from the gripper and from every other, as a task that
+    handles several needs. Otherwise it gets each only from the one before."""
 
 
 class RelativePositions:
@@ -43,18 +46,23 @@ class RelativePositions:
             names = tuple(field.name for field in spec.state if field.name not in hidden)
         self._columns = sorted(set(spec.state_columns(names, "head_state")))
         self._stds = {"offsets": config.offset_jitter, "state": config.state_jitter}
-        self.width = 8 * config.things + len(self._columns) + config.skills
+        self._gaps = range(2, config.things + 1) if config.all_pairs else range(0)
+        pairs = config.things + sum(config.things + 1 - gap for gap in self._gaps)
+        self.width = 8 * pairs + len(self._columns) + config.skills
         self.width += orientation.width(config.things) * config.turns
 
     def __call__(self, encoded: Tensors) -> Tensor:
         """Positions of the first object from the gripper, and of each other from the one before."""
         offsets = encoded["offsets"]
-        deltas = torch.cat([offsets[:, :1], offsets.diff(dim=1)], 1)
+        deltas = chain = torch.cat([offsets[:, :1], offsets.diff(dim=1)], 1)
+        if self._gaps:
+            points = torch.cat([torch.zeros_like(offsets[:, :1]), offsets], 1)
+            deltas = torch.cat([chain, *(points[:, n:] - points[:, :-n] for n in self._gaps)], 1)
         distances = torch.stack([deltas.norm(dim=-1), deltas[..., :2].norm(dim=-1)], -1)
         closeness = 3 * (-distances / _NEAR).exp() - 1  # Tells "in hand" from "just missed".
         seen = torch.cat([deltas / _FAR, (deltas / _NEAR).tanh(), closeness], -1).flatten(1)
         skill = [3 * encoded["skill"]] if "skill" in encoded else []
-        fine = [orientation.features(encoded, deltas)] if "headings" in encoded else []
+        fine = [orientation.features(encoded, chain)] if "headings" in encoded else []
         return torch.cat([seen, encoded["state"][:, self._columns], *skill, *fine], -1)
 
     def jitter(self, encoded: Tensors) -> Tensors:
