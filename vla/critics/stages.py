@@ -95,7 +95,7 @@ def stage_labels(episode: Episode) -> NDArray[np.int64]:
             "for each step. Rename the column if it means something else."
         )
     elif len(given) == len(episode):
-        given = given[(steps - 1).clip(0)]  # Each is of the moment after its action.
+        given = given[steps.clip(max=len(given) - 1)]  # Each is of the moment before its action.
     return given.reshape(-1).astype(np.int64).clip(max=MOST_STAGES - 1)
 
 

@@ -38,9 +38,9 @@ def examples(stages, success, features=None):
 def test_stages_come_from_the_extra_or_from_sub_tasks_or_there_is_one():
     episode = made_up(0, 5)
     assert stage_labels(episode).tolist() == [UNLABELLED] * 6
-    for column in ([0, 1, 1, 2, 3], [0, 0, 1, 1, 2, 3], [[0.0], [1], [1], [2], [3]]):
+    for column in ([0, 0, 1, 1, 2], [0, 0, 1, 1, 2, 2], [[0.0], [0], [1], [1], [2]]):
         labelled = replace(episode, extras={"stage": np.array(column)})
-        assert stage_labels(labelled).tolist() == [0, 0, 1, 1, 2, 3]
+        assert stage_labels(labelled).tolist() == [0, 0, 1, 1, 2, 2]
     retried = ((0, "open"), (1, "put"), (3, "open"), (4, "close"))
     changed = replace(episode, instruction="open", instruction_changes=retried[1:])
     for told in (changed, replace(episode, subtasks=retried)):
