@@ -71,6 +71,7 @@ class StagedTask(Task):
         for name in self.containers:
             find(name, self.props)
         self._all = (*self.initially, *self.stages)
+        self._laid = tuple(map(self._spaced, self.props))
         self._given, self._ends = len(self.initially), undone_by(self._all)
         self._first = self._given + (self.only or 0)
         self._last = len(self._all) if self.only is None else self._first + 1
@@ -107,7 +108,9 @@ class StagedTask(Task):
 
     def layout(self, draws: Draws) -> Tensor:
         """No stage is done by chance, and there is room for each."""
-        return advanced(self._before_any(draws), self.props, self._plan[: self._first])
+        opened = [prop.name for prop in self.props if starts_open(self._all, prop.name)]
+        poses = lay_out(draws, self._laid, self._plan, opened, self.region, self.table)
+        return advanced(poses, self.props, self._plan[: self._first])
 
     def after(self, layout: Tensor, count: int) -> Tensor:
         """The poses [B, O, 7] once `count` stages are done, from those of `layout`.
@@ -194,13 +197,11 @@ class StagedTask(Task):
         tool[:, 2] += self.table
         return Still(poses, tool, width)
 
-    def _before_any(self, draws: Draws) -> Tensor:
-        props = [
-            replace(p, clearance=p.clearance + _BERTH * (p in self._avoided)) for p in self.props
-        ]
-        plan = bind(self._all, tuple(props), self.table, self.region)
-        opened = [prop.name for prop in props if starts_open(self._all, prop.name)]
-        return lay_out(draws, props, plan, opened, self.region, self.table)
+    def _spaced(self, prop: Prop) -> Prop:
+        """As a layout sees it: more room if it is avoided, and none to open if no stage does."""
+        if prop.slides and not any(prop.name in (s.object, s.target) for s in self._all):
+            prop = replace(prop, slides=replace(prop.slides, travel=0.001))
+        return replace(prop, clearance=prop.clearance + _BERTH * (prop.name in self.avoid))
 
     def _done(self, world: World) -> Tensor:
         return torch.stack([own.done(world) for own in self._plan[self._given :]], 1)
@@ -237,7 +238,7 @@ class StagedTask(Task):
     def _plan(self) -> list[Condition]:
         """Of `initially` and `stages`. A simulator may move the region to suit its arm."""
         if (key := (self.region, self.table)) not in self._bound:
-            self._bound[key] = bind(self._all, self.props, self.table, self.region)
+            self._bound[key] = bind(self._all, self._laid, self.table, self.region)
         return self._bound[key]
 
     @property
