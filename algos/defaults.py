@@ -15,6 +15,7 @@ from algos.config import AlgoConfig
 from algos.off_policy.config import OffPolicyConfig
 from algos.supervised.augmentation import Augmentation
 from sims.env import EnvConfig
+from sims.subtasks import SubtaskConfig
 from sims.tasks.staged import StagedTask
 from vla import checkpoint, migration
 from vla.action_offsets import AUTO
@@ -60,6 +61,7 @@ def sim_defaults(data: Data) -> Data:
     data = merge({"policy": general}, data) if general else data
     try:
         sim, policy = _build(EnvConfig, data, "sim", "sim/mujoco"), _policy(data)
+        sim = sim if data.get("planner") is None else SubtaskConfig(sim)
     except HoneError:  # The job raises it, and --help works all the same.
         return {}
     under = _large_model(policy, has_demonstrations=bool(data.get("src")))

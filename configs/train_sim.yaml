@@ -9,6 +9,7 @@ defaults:
   - reward: env
   - operator: null
   - encoder: null  # The policy's own frozen features.
+  - planner: null
   - cluster: local
   - experiment: null
 

@@ -316,6 +316,12 @@ class HasShifts(Protocol):
 
 
 @runtime_checkable
+class HasGroundingSim(Protocol):
+    def grounding_sim(self) -> EnvConfig:
+        """The simulator whose labelled scenes ground a policy's vision, for this EnvConfig."""
+
+
+@runtime_checkable
 class HasSplits(Protocol):
     def splits(self) -> dict[str, EnvConfig]:
         """An EnvConfig's test splits, by name: other tasks, which every evaluation reports too."""

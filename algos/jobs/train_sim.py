@@ -12,6 +12,7 @@ from algos.runners.config import FREE, EvaluationConfig, TrainSimConfig, settled
 from algos.runners.off_policy_sim import off_policy_runner
 from algos.runners.on_policy import on_policy_runner
 from algos.runners.pipeline import Runner, policy_stages, summarize
+from algos.runners.planner import planner_runner, policy_run
 from algos.runners.run import Run, earlier_summary
 from algos.runners.stages import run_stages
 from algos.tracking.folder import RunFolder, recognise
@@ -41,10 +42,17 @@ def train_sim(config: TrainSimConfig, began: float | None = None) -> dict[str, A
             config.sim,
             tensorboard=config.tensorboard,
         ) as run:
+            below: dict[str, Any] = {}
+            if config.planner and not config.checkpoint:
+                with run.clock("policy"):
+                    below["policy"] = train_sim(policy_run(config, config.planner))
             with ExitStack() as stack:
-                runner = _runner(config, run, stack)
+                if config.planner:
+                    config, runner = planner_runner(config, config.planner, run, stack)
+                else:
+                    runner = _runner(config, run, stack)
                 run_stages(run, runner.trainer, partial(policy_stages, config, run, runner))
-            return run.complete(summarize(run))
+            return run.complete(summarize(run) | below)
 
 
 def require_resumable(config: TrainSimConfig) -> None:

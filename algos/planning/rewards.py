@@ -39,6 +39,7 @@ class PlannerReward(RewardConfig, RewardModel):
     def _score(self, episode: Episode) -> Judgement:
         plan, steps = self.plans[episode.task], len(episode)
         stage = episode.extras["stage"]
+        stage = np.append(stage, len(plan) if episode.success else stage[-1])
         rewards = self.rewards.subgoal * np.diff(np.maximum.accumulate(stage)).astype(np.float32)
         rewards[-1] += self.rewards.success * bool(episode.success)
         turns = range(0, steps, self.turn)

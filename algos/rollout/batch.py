@@ -1,7 +1,7 @@
 """A batch of whole episodes as tensors, ready to learn from."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from algos.feature_cache import Features
-from vla.data.episode import Episode, Source
+from vla.data.episode import Changes, Episode, Source
 from vla.data.start import Start
 from vla.policy import Tensors, join, moved, take
 
@@ -53,6 +53,14 @@ class Steps:
 
 
 @dataclass(frozen=True)
+class EpisodeTexts:
+    """The fields of an Episode that have these names."""
+
+    instruction_changes: Changes = ()
+    subtasks: Changes = ()
+
+
+@dataclass(frozen=True)
 class Rollout:
     """N episodes. Arrays over time are padded with zeros to T, a chunk past the longest allowed."""
 
@@ -73,6 +81,8 @@ class Rollout:
     """Column "images". Once scored, there is only "reward", if the reward model gave columns."""
     version: int | None = None
     """Of the weights that collected it."""
+    texts: list[EpisodeTexts] = field(default_factory=list)
+    """For each episode, or for none."""
 
     def __len__(self) -> int:
         return len(self.starts)
@@ -106,6 +116,7 @@ class Rollout:
             outcome=take(self.outcome, mask),
             decisions=among(self.decisions),
             frames=among(self.frames),
+            texts=[self.texts[i] for i in kept if self.texts],
         )
 
     def ended_at(self, steps: Tensor) -> Self:
@@ -130,6 +141,7 @@ class Rollout:
             outcome=join([self.outcome, other.outcome]),
             decisions=both(self.decisions, other.decisions),
             frames=both(self.frames, other.frames),
+            texts=self.texts + other.texts,
         )
 
     def episodes(self) -> list[Episode]:
@@ -155,6 +167,7 @@ class Rollout:
                 start=self.starts[i],
                 policy_version=self.version,
                 extras={"stage": outcome["stages"][i, :length]} if "stages" in outcome else {},
+                **(vars(self.texts[i]) if self.texts else {}),
             )
             for i, length in enumerate(outcome["length"].tolist())
         ]

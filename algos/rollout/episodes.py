@@ -12,6 +12,7 @@ from algos.feature_cache import FeatureCache
 from algos.rollout.actors import AcceptsIntervention, ActorProtocol, PendingDecision
 from algos.rollout.batch import Rollout, Steps
 from algos.rollout.history import ObservationHistory
+from algos.rollout.texts import TextLog
 from algos.tracking.clock import Clock
 from sims.env import Env, HasOperator, HasStages, MayLackLabels, Step
 from vla.data.start import Start
@@ -160,7 +161,8 @@ class _RolloutBuffer:
         self.instructions: list[str] = []
         self.decisions: list[Steps] = []
         self.frames: list[Steps] = []
-        self._asked: list[tuple[PendingDecision, Observation, Steps | None]] = []
+        self._texts = TextLog(count)
+        self._asked: list[tuple[PendingDecision, Observation, Steps]] = []
 
     def restart(self) -> Tensor:
         """Give idle envs the next starts, and say which got one."""
@@ -189,6 +191,7 @@ class _RolloutBuffer:
         observation = self.history.observe(mask)
         if self.keep.frames != "none":
             self.frames.append(self._steps(mask, images=observation.images))
+            self._texts.observed(self.frames[-1], observation.instructions)
         if not decide.any():
             return
         if not torch.equal(decide, mask):
@@ -196,17 +199,17 @@ class _RolloutBuffer:
         with self.clock("inference"):
             pending = self.actor.decide(decide.nonzero()[:, 0], observation)
         if pending:
-            steps = None
-            if self.keep.decisions:
-                steps = self._steps(decide, seen={"privileged": self.env.privileged()[decide]})
-            self._asked.append((pending, observation, steps))
+            seen = {"privileged": self.env.privileged()[decide]} if self.keep.decisions else {}
+            self._asked.append((pending, observation, self._steps(decide, seen=seen)))
 
     def receive(self) -> None:
         """Take in the decisions that `request` has asked for."""
         for pending, observation, steps in self._asked:
             with self.clock("inference"):
                 decision = pending()
-            if steps is not None:
+            if decision.sample.subtasks:
+                self._texts.planned(steps, decision.sample.subtasks)
+            if self.keep.decisions:
                 sample, cache = decision.sample, self.keep.cache or FeatureCache()
                 seen = {"log_prob": sample.log_prob, **steps.columns["seen"]}
                 columns = {"trace": sample.trace, "seen": seen}
@@ -240,6 +243,9 @@ class _RolloutBuffer:
             self.running &= (outcome["length"][self.episode] < self.keep.steps) | within_chunk
 
     def rollout(self) -> Rollout:
+        if self._staged and self.keep.frames != "none":
+            tasks = {task.name: task for task in self.env.tasks}
+            self._texts.label_stages([tasks[start.task] for start in self.starts], self.outcome)
         return Rollout(
             list(self.starts),
             self.instructions,
@@ -247,6 +253,7 @@ class _RolloutBuffer:
             self.outcome,
             Steps.merge(self.decisions),
             Steps.merge(self.frames),
+            texts=self._texts.episodes(self.outcome),
         )
 
     def _steps(self, mask: Tensor, **columns: dict[str, Tensor]) -> Steps:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
@@ -56,7 +57,8 @@ def write_video(
     run: Path, file: str, episode: Episode, frames: Iterable[NDArray[np.uint8]], rate: float
 ) -> Video:
     def held() -> Iterator[NDArray[np.uint8]]:
-        for frame in frames:
+        for step, seen in enumerate(frames):
+            frame = _captioned(seen, episode.subtasks_at([step])[0])
             yield frame
         yield from [frame] * round(_HOLD_SECONDS * rate)
 
@@ -68,6 +70,17 @@ def encode(frames: Iterable[NDArray[np.uint8]], rate: float) -> bytes:
     """RGB frames as H.264 in MP4, which every browser plays. They want 4:2:0, and so even sides."""
     even = (np.pad(f, ((0, f.shape[0] % 2), (0, f.shape[1] % 2), (0, 0)), "edge") for f in frames)
     return video.encode(even, rate, _ENCODING)
+
+
+def _captioned(frame: NDArray[np.uint8], text: str) -> NDArray[np.uint8]:
+    """With `text` in a strip along its bottom, if there is any, and the frame has room."""
+    if not text or min(frame.shape[:2]) < SIZE:
+        return frame
+    frame, font = frame.copy(), cv2.FONT_HERSHEY_SIMPLEX
+    scale = min(0.45, (frame.shape[1] - 8) / cv2.getTextSize(text, font, 1, 1)[0][0])
+    frame[-20:] //= 4
+    cv2.putText(frame, text, (4, len(frame) - 6), font, scale, (255, 255, 255), 1, cv2.LINE_AA)
+    return frame
 
 
 def _view(env: Env, mask: Tensor) -> NDArray[np.uint8]:

@@ -12,6 +12,7 @@ from algos.off_policy.config import OffPolicyConfig
 from algos.offline.config import AdvantageConfig, CloningConfig
 from algos.on_policy.config import OnPolicyConfig
 from algos.operators.operator import OperatorConfig
+from algos.planning.config import PlannerTraining
 from algos.reward_critics.config import CriticTraining
 from algos.rollout.recording import Record
 from algos.runners.run import has_finished, read_trained
@@ -23,6 +24,7 @@ from algos.twin.seeding import SeedingConfig
 from algos.validation import ValidationConfig
 from sims.env import EnvConfig
 from sims.mujoco.env import MujocoConfig
+from sims.subtasks import staged_tasks
 from vla.agents.adapted import AdaptedConfig, base_of
 from vla.backbones.backbone import BackboneConfig
 from vla.backbones.compact import CompactConfig
@@ -98,12 +100,19 @@ class TrainSimConfig(Tracked):
     """With co_train.src=, a second dataset is imitated beside the demonstrations."""
     seeding: SeedingConfig | None = None
     """With seeding.twin=, an off-policy agent first explores in that twin."""
+    planner: PlannerTraining | None = field(default=None, kw_only=True, metadata=IF_SET)
+    """With planner=default, the policy learns the tasks' stages, unless `checkpoint` gives one, and
+    then a planner learns which to ask it for."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.algo, OnPolicyConfig | OffPolicyConfig):
             raise HoneError("That algo learns from recorded episodes. Give it to train-offline.")
         self.sim.require_trainable()
         require_compatible(self.reward, self.algo)
+        if self.planner:
+            staged_tasks(self.sim)
+            if isinstance(self.cluster, RayConfig):
+                raise HoneError("A planner trains on one machine. Leave out cluster=.")
         has_q_functions = isinstance(self.algo, OffPolicyConfig) and self.algo.critics.count
         if self.seeding and not has_q_functions:
             raise HoneError(

@@ -46,9 +46,11 @@ def on_policy_stage(
     selection.write_final()
 
 
-def on_policy_runner(config: TrainSimConfig, run: Run, stack: ExitStack) -> Runner:
+def on_policy_runner(
+    config: TrainSimConfig, run: Run, stack: ExitStack, given: LocalTrainer | None = None
+) -> Runner:
     """Rollouts and updates take turns in this process."""
-    trainer = LocalTrainer(config, run.folder.path, *config.cluster.claim())
+    trainer = given or LocalTrainer(config, run.folder.path, *config.cluster.claim())
     stack.callback(trainer.close_env)
 
     def setup(reward: RewardModel) -> tuple[LocalCollector, Learner[Any]]:

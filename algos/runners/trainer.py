@@ -29,7 +29,7 @@ from algos.supervised.grounding import estimation_learner, grounding_learner
 from algos.supervised.keypoint_training import keypoint_objective, keypoints_of
 from algos.supervised.trainer import StepLearner, SupervisedLearner
 from algos.tracking.progress import say
-from sims.env import Env, TaskInfo
+from sims.env import Env, HasGroundingSim, TaskInfo
 from vla.agents.adapted import Adapted
 from vla.checkpoint import Checkpoint, read
 from vla.config import Texts
@@ -185,7 +185,10 @@ class LocalTrainer:
         self.stage.enter_context(unfrozen(vision))
         if isinstance(vision, Grounder):
             say(f"Rendering {settings.scenes} still scenes to ground the vision on")
-            self.learner = grounding_learner(vision, self.env, settings, config.seed)
+            sim = self._sim.grounding_sim() if isinstance(self._sim, HasGroundingSim) else None
+            with sim.build(self.threads) if sim else nullcontext(self.env) as stills:
+                policy.read_ahead(training_instructions(stills.tasks))
+                self.learner = grounding_learner(vision, stills, settings, config.seed)
         else:
             say(f"Collecting {settings.scenes} frames to train the vision on the simulator's state")
             episodes = [e for part, _ in self.demonstrations for e in without_frames(part)]

@@ -27,6 +27,7 @@ from vla.data.episode import Episode
 from vla.errors import HoneError
 from vla.modular import ModularConfig
 from vla.observation import LabelledScenes
+from vla.planning.hierarchical import HierarchicalConfig
 from vla.policy import Grounder, PolicyConfig, StateEstimator, join
 
 _BUDGETS = {"soap": FitConfig(1000, 24, 8e-3), "adam": FitConfig(2000, 48, 5e-3)}
@@ -84,6 +85,8 @@ class GroundingConfig:
 
 def progress_note(policy: PolicyConfig) -> str:
     """The metric that grounding shows for that policy."""
+    if isinstance(policy, HierarchicalConfig):
+        return "loss {loss:.4f} in reading instructions"
     backbone = policy.backbone if isinstance(policy, ModularConfig) else None
     if isinstance(backbone, KeypointsConfig):
         return "error {error_pixels:.1f} pixels"

@@ -32,6 +32,8 @@ class TrainRealConfig(TrainSimConfig, RobotJob):  # type: ignore[misc]
     """Teleoperate this many episodes first, into the run's `demonstrations`, in place of `src`."""
 
     def __post_init__(self) -> None:
+        if self.planner:
+            raise HoneError("Train a planner with train-sim, and give that run as checkpoint=.")
         self._choose_defaults()
         RobotJob.__post_init__(self)
         if isinstance(self.reward, TakeoverReward) and not self.teleop:

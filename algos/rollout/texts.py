@@ -1,0 +1,42 @@
+"""Keeps the steps at which a rollout's instructions and sub-tasks change."""
+
+from collections.abc import Sequence
+
+from algos.rollout.batch import EpisodeTexts, Steps
+from sims.env import TaskInfo
+from sims.tasks.staged import StagedTask
+from vla.data.episode import Changes, subtasks_of
+from vla.policy import Tensors
+
+
+class TextLog:
+    def __init__(self, count: int) -> None:
+        self._instructions: list[Changes] = [()] * count
+        self._subtasks: list[Changes] = [()] * count
+
+    def observed(self, steps: Steps, instructions: Sequence[str]) -> None:
+        _note(self._instructions, steps, instructions)
+
+    def planned(self, steps: Steps, subtasks: Sequence[str]) -> None:
+        _note(self._subtasks, steps, subtasks)
+
+    def label_stages(self, tasks: Sequence[TaskInfo], outcome: Tensors) -> None:
+        """With no planner, a step's sub-task is the stage that was due. `tasks` are each one's."""
+        for number, task in enumerate(tasks):
+            if isinstance(task, StagedTask) and task.own_stages[1:] and not self._subtasks[number]:
+                completed = outcome["stages"][number, : outcome["length"][number]].tolist()
+                self._subtasks[number] = subtasks_of(task.subtask_instructions(completed))
+
+    def episodes(self, outcome: Tensors) -> list[EpisodeTexts]:
+        """Without what came with a last observation, which no action followed."""
+        each = zip(self._instructions, self._subtasks, outcome["length"].tolist(), strict=True)
+        return [
+            EpisodeTexts(*(tuple(c for c in own if c[0] < end) for own in (told[1:], subtasks)))
+            for told, subtasks, end in each
+        ]
+
+
+def _note(changes: list[Changes], steps: Steps, texts: Sequence[str]) -> None:
+    for number, step, text in zip(steps.episode.tolist(), steps.step.tolist(), texts, strict=True):
+        if not changes[number] or changes[number][-1][1] != text:
+            changes[number] += ((step, text),)

@@ -1,0 +1,137 @@
+"""A run with a planner. A run of its own, in the folder `policy`, trains the low-level policy.
+
+Then the planner goes through the usual stages around that frozen policy: grounding teaches it to
+read instructions, imitation to choose sub-tasks, and on-policy RL improves its choices.
+"""
+
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from algos.optim import seeded, unfrozen
+from algos.planning.config import PlannerTraining
+from algos.planning.objectives import SubtaskImitation, TaggingObjective
+from algos.planning.rewards import PlannerReward
+from algos.rollout.starts import training_instructions
+from algos.runners.config import EvaluationConfig, TrainSimConfig
+from algos.runners.on_policy import on_policy_runner
+from algos.runners.pipeline import Runner
+from algos.runners.run import Run
+from algos.runners.trainer import LocalTrainer
+from algos.supervised.trainer import SupervisedLearner
+from algos.tracking.progress import say
+from sims.subtasks import SubtaskConfig, staged_tasks
+from vla.backbones.text import sentence_encoder
+from vla.checkpoint import read
+from vla.errors import HoneError
+from vla.planning.hierarchical import HierarchicalConfig, HierarchicalPolicy
+from vla.policy import Policy
+
+POLICY = "policy"
+"""The folder of the low-level policy's run."""
+
+
+def policy_run(config: TrainSimConfig, planner: PlannerTraining) -> TrainSimConfig:
+    """The low-level policy's run. It is evaluated on as many starts as it is validated on."""
+    _require_readable(config, planner)
+    episodes = config.validation_episodes or config.evaluation.episodes
+    return replace(
+        config,
+        planner=None,
+        out=str(Path(config.out) / POLICY),
+        sim=SubtaskConfig(config.sim),
+        read=replace(config.read, subtasks=True),
+        evaluation=EvaluationConfig(episodes, videos=0),
+    )
+
+
+def planner_runner(
+    config: TrainSimConfig, planner: PlannerTraining, run: Run, stack: ExitStack
+) -> tuple[TrainSimConfig, Runner]:
+    """The settings of the planner's stages, and their runner. A given planner goes on with RL."""
+    _require_readable(config, planner)
+    source = config.checkpoint or str(run.folder.path / POLICY)
+    given = read(source).policy()
+    plans = {t.name: [stage.instruction for stage in t.stages] for t in staged_tasks(config.sim)}
+    reward = PlannerReward(planner.rewards, plans, given.chunk)
+    config = replace(config, planner=None, algo=planner.algo, reward=reward, co_train=None)
+    if isinstance(given, HierarchicalPolicy):
+        return config, on_policy_runner(config, run, stack)
+    subtasks = tuple(dict.fromkeys(text for plan in plans.values() for text in plan))
+    policy = HierarchicalConfig(given.config, subtasks, planner.model)
+    config = replace(
+        config, checkpoint=None, policy=policy, read=replace(config.read, subtasks=False)
+    )
+    trainer = PlannerTrainer(config, planner, source, run.folder.path, *config.cluster.claim())
+    return config, on_policy_runner(config, run, stack, trainer)
+
+
+def _require_readable(config: TrainSimConfig, planner: PlannerTraining) -> None:
+    """What would otherwise show only once the policy has been trained."""
+    tasks = staged_tasks(config.sim)
+    if (longest := max(len(task.stages) for task in tasks)) > planner.model.max_subtasks:
+        raise HoneError(f"A task has {longest} stages. Set planner.model.max_subtasks={longest}.")
+    for text in (text for task in tasks for text in task.wordings()):
+        sentence_encoder(planner.model.text_model).require_readable(text, "Reword it.")
+
+
+class PlannerTrainer(LocalTrainer):
+    policy: HierarchicalPolicy
+
+    def __init__(
+        self,
+        config: TrainSimConfig,
+        planner: PlannerTraining,
+        source: str,
+        folder: Path,
+        threads: int,
+        device: torch.device,
+    ) -> None:
+        """`source` is the checkpoint of the low-level policy."""
+        super().__init__(config, folder, threads, device)
+        self._planner, self._source = planner, source
+
+    def grounding(self) -> SupervisedLearner:
+        """On the training tasks' instructions, and on each sub-task's alone."""
+        policy, tasks = self.policy, staged_tasks(self.config.sim)
+        number = policy.config.subtasks.index
+        stages = dict.fromkeys(stage for task in tasks for stage in task.stages)
+        policy.read_ahead(training_instructions(tasks))
+        policy.read_ahead([text for stage in stages for text in stage.wordings()])
+        read = [(t.wordings(), tuple(number(s.instruction) for s in t.stages)) for t in tasks]
+        read += [(stage.wordings(), (number(stage.instruction),)) for stage in stages]
+        self.stage.enter_context(unfrozen(tagger := policy.planner.tagger))
+        objective = TaggingObjective(tagger, read)
+        self.learner = SupervisedLearner(objective, self._planner.tagging, self.config.seed)
+        return self.learner
+
+    def imitation(self) -> SupervisedLearner | None:
+        self.end_stage()
+        config, mixture, self.demonstrations = self.config, self.demonstrations, []
+        self._require_reading()
+        if not (mixture and self._planner.imitation.steps):
+            return None
+        [(episodes, _)] = mixture
+        say(f"The planner imitates the sub-tasks of {len(episodes)} demonstrations")
+        cache, limit = config.memory.dataset_cache(self.folder), config.memory.micro_batch
+        objective = SubtaskImitation(self.policy, episodes, cache, limit)
+        self.learner = SupervisedLearner(objective, self._planner.imitation, config.seed)
+        return self.learner
+
+    def _require_reading(self) -> None:
+        policy = self.policy
+        for task in staged_tasks(self.config.sim):
+            plan = policy.planner.tagger.plan(task.instruction)
+            if [policy.config.subtasks[n] for n in plan] != [s.instruction for s in task.stages]:
+                raise HoneError(
+                    f"The planner has not learned to read {task.instruction!r}, which must name "
+                    "its stages in order. Reword it or raise planner.tagging.steps, with another "
+                    f"out= and checkpoint={self._source}."
+                )
+
+    def _new_policy(self) -> Policy:
+        assert isinstance(self.config.policy, HierarchicalConfig)
+        with seeded(self.config.seed):
+            return HierarchicalPolicy(self.config.policy, read(self._source).policy()).eval()
