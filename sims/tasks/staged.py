@@ -152,17 +152,17 @@ class StagedTask(Task):
             failed |= world.touching[:, index]
             failed |= world.velocity[:, index, :2].norm(dim=-1) > _DISTURBED
         if self.ordered:
-            done, behind = self._done(world), super().failure(world)
+            done, behind = world.once(self._done), super().failure(world)
             for k, own in enumerate(self._plan[self._given :], self._given):
                 if not (isinstance(own, Closed) and k in self._ends[self._given :]):
                     failed |= behind & done[:, k - self._given]
                 if self._ends[k] >= len(self._all):
-                    behind |= ~own.holds(world)
+                    behind |= ~world.once(own.holds)
         return failed
 
     def expert(self, world: World) -> Tensor:
         stage = world.once(self._reached).clamp(max=self._last - 1) - self._given
-        commands = [own.expert(world) for own in self._plan[self._given : self._last]]
+        commands = [world.once(own.expert) for own in self._plan[self._given : self._last]]
         return torch.stack(commands, 1)[torch.arange(len(stage), device=stage.device), stage]
 
     def targets(self, world: World) -> Tensor:
@@ -204,11 +204,11 @@ class StagedTask(Task):
         return replace(prop, clearance=prop.clearance + _BERTH * (prop.name in self.avoid))
 
     def _done(self, world: World) -> Tensor:
-        return torch.stack([own.done(world) for own in self._plan[self._given :]], 1)
+        return torch.stack([world.once(own.done) for own in self._plan[self._given :]], 1)
 
     def _reached(self, world: World) -> Tensor:
         """long [B]: the most stages of the whole plan that leave the scene as it is now."""
-        done = self._done(world)
+        done = world.once(self._done)
         reached = torch.full_like(done[:, 0], self._given, dtype=torch.long)
         for count in range(self._given + 1, len(self._all) + 1):
             lasting = [k - self._given for k in range(self._given, count) if self._ends[k] > count]

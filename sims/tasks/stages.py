@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from sims.robots.arm import Patch
 from sims.tasks import conditions, paraphrases, sliding_conditions
@@ -89,7 +90,13 @@ def bind(
         pitch = 2 * max(widths, default=0) + (0.014 if target.slides else 0.01)
         for rank, k in enumerate(sharing):
             bound[k] = replace(bound[k], slot=((len(sharing) - 1) / 2 - rank) * pitch)
-    return bound
+    return list(map(_shared, bound))
+
+
+@lru_cache(maxsize=4096)
+def _shared(condition: Condition) -> Condition:
+    """One object for equal conditions, so that `World.once` serves all the tasks that have it."""
+    return condition
 
 
 def starts_open(stages: Sequence[Stage], drawer: str) -> bool:
