@@ -230,8 +230,8 @@ class HasReferringLabels(Protocol):
     def objects(self, mask: Tensor) -> ObjectLabels:
         """The envs of `mask`, as they are now."""
 
-    def sentences(self, starts: Sequence[Start]) -> list[Sentence]:
-        """The instruction of each start, with what each of its words does."""
+    def sentences(self, count: int, seed: int) -> list[Sentence]:
+        """Instructions such as it gives, with what each of their words does."""
 
 
 @runtime_checkable
@@ -301,6 +301,18 @@ class HasGroup(Protocol):
 
 def group_of(task: TaskInfo) -> str | None:
     return task.group if isinstance(task, HasGroup) else None
+
+
+@runtime_checkable
+class HasStageInstructions(Protocol):
+    """A task that an Env with stages can start part of the way through, by `Start.exercise`."""
+
+    @property
+    def stage_instructions(self) -> Sequence[str]: ...
+
+
+def stages_of(task: TaskInfo) -> tuple[str, ...]:
+    return tuple(task.stage_instructions) if isinstance(task, HasStageInstructions) else ()
 
 
 @runtime_checkable

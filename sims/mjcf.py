@@ -1,7 +1,6 @@
 """The tabletop as a MuJoCo model: an arm, a table, a light, cameras and a task's props."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import mujoco
 import numpy as np
@@ -13,9 +12,6 @@ from sims.tasks.props import Mesh
 from sims.tasks.task import Part, Prop
 from sims.variation import TEXTURES
 from vla.errors import HoneError
-
-if TYPE_CHECKING:
-    from sims.tasks.mesh_reader import Surface
 
 _TABLETOP = """
 <mujoco>
@@ -175,7 +171,7 @@ def _add_surfaces(
     """They are only seen, and do not collide. `color` is for those to which the file gives none."""
     for number, surface in enumerate(mesh.load().surfaces):
         name = f"{body.name}/surface{number}"
-        _add_mesh(spec, name, surface)
+        add_mesh(spec, name, surface.triangles, surface.uv)
         rgba = (*(surface.color or color), 1.0)
         geom = body.add_geom(type=_MESH, meshname=name, rgba=rgba, contype=0, conaffinity=0, mass=0)
         if surface.texture is not None:
@@ -203,16 +199,17 @@ def _add_convex_parts(
     return geoms
 
 
-def _add_mesh(spec: mujoco.MjSpec, name: str, surface: "Surface") -> None:
-    vertices, faces = _indexed(surface.triangles)
+def add_mesh(spec: mujoco.MjSpec, name: str, triangles: Floats, uv: Floats | None = None) -> None:
+    """A mesh to draw, from its corners [F, 3, 3] and any places [F, 3, 2] in a texture."""
+    vertices, faces = _indexed(triangles)
     normals, face_normals = _indexed(_normals(vertices, faces))
     mesh = spec.add_mesh(name=name, inertia=mujoco.mjtMeshInertia.mjMESH_INERTIA_SHELL)
     # MuJoCo wants four vertices, and a material may have a single triangle.
     mesh.uservert = np.resize(vertices, (max(len(vertices), 4), 3)).ravel()
     mesh.userface = faces.ravel()
     mesh.usernormal, mesh.userfacenormal = normals.ravel(), face_normals.ravel()
-    if surface.uv is not None:
-        uv, face_uv = _indexed(surface.uv)
+    if uv is not None:
+        uv, face_uv = _indexed(uv)
         mesh.usertexcoord, mesh.userfacetexcoord = uv.ravel(), face_uv.ravel()
 
 

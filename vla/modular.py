@@ -10,7 +10,7 @@ from torch import Tensor
 
 from vla.action_coding import ActionCoding
 from vla.action_offsets import ActionOffsets
-from vla.backbones.backbone import BackboneConfig
+from vla.backbones.backbone import REFUSED, BackboneConfig
 from vla.backbones.compact import CompactConfig
 from vla.backbones.depth import DepthKeypoints
 from vla.config import IF_SET, NonNegative, Positive
@@ -156,6 +156,8 @@ class ModularPolicy(Policy):
         if CONDITION in encoded:
             features = features + encoded[CONDITION]
         loss = self.head.imitation_loss(features, self.to_outputs(actions, encoded))
+        if REFUSED in encoded:  # The head was shown no object.
+            loss = loss * ~refused(encoded)[:, None]
         return loss if penalty is None else loss + penalty.view(len(loss), -1).mean(1, True)
 
     def fit_demonstrations(self, episodes: Sequence[Episode]) -> None:
@@ -192,6 +194,9 @@ class ModularPolicy(Policy):
     def read_ahead(self, instructions: Sequence[str]) -> None:
         self.backbone.read_ahead(instructions)
 
+    def refusals(self, observation: Observation) -> Sequence[str | None]:
+        return self.backbone.refusals(observation)
+
     def grounder(self) -> Grounder | None:
         return self.backbone.grounder()
 
@@ -207,7 +212,15 @@ class ModularPolicy(Policy):
         actions = self.action_norm.inverse(outputs)
         if self.offsets:
             return self.offsets.inverse(actions, outputs, encoded["anchor"])
+        if REFUSED in encoded:
+            still = actions.new_tensor(self.spec.action.idle)
+            return torch.where(refused(encoded)[:, None, None], still, actions)
         return actions
+
+
+def refused(encoded: Tensors) -> Tensor:
+    """bool [B], whatever the history."""
+    return encoded[REFUSED].view(len(encoded[REFUSED]), -1)[:, -1] > 0
 
 
 def _seed_of(module: torch.nn.Module) -> int:

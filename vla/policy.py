@@ -3,6 +3,7 @@
 Axes: B observations, C actions in a chunk, A dimensions of an action, H features.
 """
 
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -195,6 +196,10 @@ class Policy(nn.Module, ABC):
     def read_ahead(self, instructions: Sequence[str]) -> None:
         """These instructions will be used. A policy may embed and cache them now, in bulk."""
 
+    def refusals(self, observation: Observation) -> Sequence[str | None]:
+        """For each observation: why it holds still, if it will not follow the instruction."""
+        return [None] * len(observation)
+
     def grounder(self) -> Grounder | None:
         return None
 
@@ -223,8 +228,12 @@ class Policy(nn.Module, ABC):
         `images` maps each camera's name to RGB uint8 [H, W, 3], or to depth in metres [H, W]. A
         frame that is larger than in training is resized. `state` is [S]. If `spec.history` is
         above 1, each has a first axis of that many consecutive steps, oldest first.
+
+        A policy that refuses the instruction holds still, and gives its reason as a warning.
         """
         observation = self.observe(images, state, instruction)
+        if reason := self.refusals(observation)[0]:
+            warnings.warn(f"{reason} The policy holds still.", stacklevel=3)
         noise = torch.randn(1, *self.noise_shape, device=self.device)
         return self.sample(self.encode(observation), noise, explore=False).actions[0].cpu().numpy()
 

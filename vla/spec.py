@@ -136,6 +136,12 @@ class ActionSpec:
         low, high = ([end[at] for at in self.gripper_columns] for end in (self.low, self.high))
         return (high, low) if self.gripper == "high_closes" else (low, high)
 
+    @property
+    def idle(self) -> list[float]:
+        """The relative action that keeps the arm where it is, with its grippers open."""
+        opened = dict(zip(self.gripper_columns, self.gripper_ends()[1], strict=True))
+        return [opened.get(column, 0.0) for column in range(len(self.names))]
+
 
 @dataclass(frozen=True)
 class RobotFacts:

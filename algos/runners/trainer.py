@@ -27,6 +27,7 @@ from algos.supervised.behaviour_cloning import Examples, behaviour_cloning
 from algos.supervised.demonstrations import Mixture, StoredEpisodes, mixed_in, without_frames
 from algos.supervised.grounding import estimation_learner, grounding_learner
 from algos.supervised.keypoint_training import keypoint_objective, keypoints_of
+from algos.supervised.referring import ReferringObjective, open_vocabulary_of
 from algos.supervised.trainer import StepLearner, SupervisedLearner
 from algos.tracking.progress import say
 from sims.env import Env, HasGroundingSim, TaskInfo
@@ -37,6 +38,7 @@ from vla.critics.stages import StageReward
 from vla.data.episode import Episode
 from vla.errors import HoneError
 from vla.families.family import Family
+from vla.open_vocabulary.backbone import OpenVocabularyVision
 from vla.policy import BlackBox, Grounder, Policy, Tensors, nest, unnest
 from vla.spec import Spec
 
@@ -173,7 +175,7 @@ class LocalTrainer:
             soap = settings.optimizer == "soap"
             self.learner = SupervisedLearner(objective, settings.fit, config.seed, soap=soap)
             return self.learner
-        vision = policy.grounder() or policy.estimator()
+        vision = policy.grounder() or policy.estimator() or open_vocabulary_of(policy)
         if vision is None or config.checkpoint or not settings.fit.steps:
             return None
         if not self._sim:
@@ -189,6 +191,11 @@ class LocalTrainer:
             with sim.build(self.threads) if sim else nullcontext(self.env) as stills:
                 policy.read_ahead(training_instructions(stills.tasks))
                 self.learner = grounding_learner(vision, stills, settings, config.seed)
+        elif isinstance(vision, OpenVocabularyVision):
+            say(f"Collecting {settings.scenes} frames with labelled objects and words")
+            referring = ReferringObjective(vision, self.env, settings.scenes, config.seed)
+            soap = settings.optimizer == "soap"
+            self.learner = SupervisedLearner(referring, settings.fit, config.seed, soap=soap)
         else:
             say(f"Collecting {settings.scenes} frames to train the vision on the simulator's state")
             episodes = [e for part, _ in self.demonstrations for e in without_frames(part)]

@@ -15,7 +15,8 @@ from mujoco.batch import Batch
 from OpenGL import GL
 from OpenGL.GL import shaders
 
-from sims.mujoco.solids import Array, solid
+from sims.mjcf import HIDDEN
+from sims.mujoco.solids import MESH, Array, solids
 from vla.spec import Camera
 
 _PIXELS = 2**18
@@ -23,7 +24,7 @@ _PIXELS = 2**18
 _MAX_LAYERS = 256
 _EXTENSION = "GL_ARB_shader_viewport_layer_array"
 _POSES = ("geom_xpos", "geom_xmat", "cam_xpos", "cam_xmat", "light_xdir")
-_LOOKS = ("geom_rgba", "light_diffuse")
+_LOOKS = ("geom_rgba", "light_diffuse", "geom_dataid")
 _VERTEX = f"""#version 450
 #extension {_EXTENSION} : require
 layout(location = 0) in vec3 position;
@@ -80,7 +81,9 @@ class LayeredBackend:
     ) -> None:
         batch = self._batch
         slots = [(batch.bind(name), values) for name, values in state.items()]
-        slots += [(batch.expand(name), values) for name, values in fields.items()]
+        slots += [
+            (batch.expand(name), values) for name, values in fields.items() if name not in _LOOKS
+        ]
         for first in range(rows.start, rows.stop, self._scenes):
             count = min(self._scenes, rows.stop - first)
             part = slice(first, first + count)
@@ -93,8 +96,9 @@ class LayeredBackend:
     def close(self) -> None:
         """All that it has made goes with the context."""
 
-    def _instances(self, count: int, rgba: Array, light: Array) -> tuple[Array, Array]:
-        """The shader's inputs for each geom in each frame that may show it, and their counts."""
+    def _instances(self, count: int, rgba: Array, light: Array, mesh: Array) -> tuple[Array, Array]:
+        """The shader's inputs for each geom in each frame that may show it, in the order of their
+        solids, and the count for each of those."""
         position, rotation, eye, gaze, rays = (values[:count] for values in self._poses)
         # Arrays are [geom, camera, scene, ...].
         position = position.swapaxes(0, 1)[:, None]
@@ -112,9 +116,13 @@ class LayeredBackend:
         inputs[..., 4, :3], inputs[..., 5, :3] = color * self._ambient, color * light[..., 0, :]
 
         # A geom is left out if its bounding sphere is beyond one of the view's four sides.
-        reach = self._radii[:, None, None, None] * np.hypot(self._zoom[:, None, :2], 1)
+        solid = np.where(mesh < 0, self._solids, mesh).reshape(-1, len(position)).T[:, None]
+        reach = self._radii[solid][..., None] * np.hypot(self._zoom[:, None, :2], 1)
         shown = (np.abs(centre[..., :2]) + centre[..., 2:] < reach).all(-1)
-        return inputs[shown], shown.sum((1, 2))
+        shown[self._model.geom_group >= HIDDEN] = False
+        solid = np.broadcast_to(solid, shown.shape)[shown]
+        order = solid.argsort(kind="stable")
+        return inputs[shown][order], np.bincount(solid, minlength=len(self._radii))
 
     def _draw(self, instances: Array, counts: Array, out: list[Array]) -> None:
         commands, layers = self._commands, len(out[0])
@@ -151,10 +159,12 @@ class LayeredBackend:
 
     def _load_solids(self) -> None:
         model = self._model
-        vertices, triangles = zip(*map(solid, model.geom_type, model.geom_size), strict=True)
+        vertices, triangles = zip(*solids(model), strict=True)
+        self._solids = model.nmesh + (model.geom_type != MESH).cumsum() - 1
+        """The index among those of each geom that is no mesh."""
         self._radii = np.array([np.linalg.norm(own[:, :3], axis=1).max() for own in vertices])
-        # For each geom: its indices, its instances, and its first index, vertex and instance.
-        self._commands = commands = np.zeros((model.ngeom, 5), np.uint32)
+        # For each solid: its indices, its instances, and its first index, vertex and instance.
+        self._commands = commands = np.zeros((len(vertices), 5), np.uint32)
         commands[:, 0] = [own.size for own in triangles]
         commands[1:, 2] = commands[:-1, 0].cumsum()
         commands[1:, 3] = np.cumsum([len(own) for own in vertices[:-1]])

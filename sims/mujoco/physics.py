@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import warnings
+from collections.abc import Mapping
 from types import SimpleNamespace
 
 import mujoco
@@ -18,7 +19,15 @@ from sims.variation import Variation
 
 _POSES = ("xpos", "xquat", "xanchor", "xaxis", "cam_xpos", "cam_xmat")
 _STATE = ("qpos", "mocap_pos", "mocap_quat")
-_PHYSICAL = ("body_mass", "body_inertia", "geom_friction", "cam_pos", "cam_quat", *FIELDS["gain"])
+_PHYSICAL = (
+    "body_mass",
+    "body_inertia",
+    "geom_friction",
+    "geom_size",
+    "cam_pos",
+    "cam_quat",
+    *FIELDS["gain"],
+)
 """The fields that may vary and that the batch needs. The rest are only seen."""
 
 
@@ -48,7 +57,11 @@ class MujocoPhysics:
         self.renderer = SceneRenderer(scene, num_envs, threads)
 
     def vary(self, rows: Tensor, variation: Variation) -> None:
-        ids, fields = rows.numpy(), self.scene.fields(variation)
+        self.set_fields(rows, self.scene.fields(variation))
+
+    def set_fields(self, rows: Tensor, fields: Mapping[str, Tensor]) -> None:
+        """Give the scenes at `rows` their own `Scene.varied_fields`. A `place` follows."""
+        ids = rows.numpy()
         self.renderer.vary(rows, fields)
         for name, values in self._own.items():
             values[ids] = fields[name].numpy()
@@ -92,10 +105,10 @@ class MujocoPhysics:
         return self.scene.reading(self._data, touching, unstable)
 
     def render(self, mask: Tensor) -> dict[str, Tensor]:
-        return self.renderer.render(mask, self._state())
+        return self.renderer.render(mask, self.state())
 
     def view(self, mask: Tensor, size: int) -> Tensor:
-        return self.renderer.view(mask, self._state(), size)
+        return self.renderer.view(mask, self.state(), size)
 
     def project(self, points: Tensor) -> dict[str, Tensor]:
         return self.scene.project(self._data.cam_xpos, self._data.cam_xmat, points)
@@ -103,7 +116,8 @@ class MujocoPhysics:
     def close(self) -> None:
         self.renderer.close()
 
-    def _state(self) -> list[Tensor]:
+    def state(self) -> list[Tensor]:
+        """Of all the scenes, as a `SceneRenderer` takes it."""
         return [getattr(self._data, name) for name in _STATE]
 
 

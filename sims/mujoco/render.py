@@ -40,9 +40,16 @@ class ThreadedRenderer:
     """Drawing releases the interpreter lock, so the threads do draw at the same time."""
 
     def __init__(
-        self, model: mujoco.MjModel, cameras: Sequence[Camera], threads: int, *, fine: bool = False
+        self,
+        model: mujoco.MjModel,
+        cameras: Sequence[Camera],
+        threads: int,
+        *,
+        fine: bool = False,
+        swaps: bool = False,
     ) -> None:
-        """`fine` images have shadows and smooth edges, and cost far more."""
+        """`fine` images have shadows and smooth edges, and cost far more. With `swaps`, each scene
+        chooses its geoms' meshes, by the field `geom_dataid`."""
         model = copy.copy(model)
         size = max((max(camera.height, camera.width) for camera in cameras), default=1)
         model.vis.global_.offwidth = model.vis.global_.offheight = size
@@ -56,7 +63,7 @@ class ThreadedRenderer:
         for number in range(threads if cameras else 0):
             thread = ThreadPoolExecutor(1, "render")
             opening = thread.submit(
-                _open_backend, model, cameras, size, fine=fine, apart=number % 2 == 1
+                _open_backend, model, cameras, size, fine=fine, swaps=swaps, apart=number % 2 == 1
             )
             try:
                 context, backend = opening.result()
@@ -97,9 +104,15 @@ class SceneRenderer:
     A `state` is the `qpos`, `mocap_pos` and `mocap_quat` of all B scenes, on any device.
     """
 
-    def __init__(self, scene: Scene, num_envs: int, threads: int) -> None:
+    def __init__(
+        self, scene: Scene, num_envs: int, threads: int, cameras: Sequence[Camera] = ()
+    ) -> None:
+        """`cameras` are in place of the scene's."""
         self._scene, self._threads = scene, threads
-        self._renderer = ThreadedRenderer(scene.model, scene.cameras, threads)
+        swaps = "geom_dataid" in scene.varied_fields
+        self._renderer = ThreadedRenderer(
+            scene.model, cameras or scene.cameras, threads, swaps=swaps
+        )
         self._viewers: dict[int, ThreadedRenderer] = {}
         self._fields = {
             name: np.repeat(getattr(scene.model, name)[None], num_envs, 0)
@@ -134,14 +147,20 @@ class SceneRenderer:
 
 
 def _open_backend(
-    model: mujoco.MjModel, cameras: Sequence[Camera], size: int, *, fine: bool, apart: bool
+    model: mujoco.MjModel,
+    cameras: Sequence[Camera],
+    size: int,
+    *,
+    fine: bool,
+    swaps: bool,
+    apart: bool,
 ) -> tuple[gl.Context | None, RenderBackend]:
     """The fastest backend that can draw this scene, and a new context if it needs one.
 
     With `apart` that is on Mesa's second software rasteriser, if there is one.
     """
-    is_layered = not fine and is_plain(model, cameras)
-    if not (fine or is_layered) and gl.runs_on_cpu():
+    is_layered = not fine and is_plain(model, cameras, meshes=swaps)
+    if not (fine or is_layered or swaps) and gl.runs_on_cpu():
         numbers = [model.cam(camera.name).id for camera in cameras]
         if not (unsupported(model, numbers) or missing_package()):
             return None, RasterBackend(model, cameras)

@@ -8,6 +8,7 @@ import mujoco
 import numpy as np
 from numpy.typing import NDArray
 
+from sims.mjcf import HIDDEN
 from vla.spec import Camera
 
 SLICES = 12
@@ -16,17 +17,21 @@ _Geom = mujoco.mjtGeom
 KINDS = tuple(
     map(int, (_Geom.mjGEOM_PLANE, _Geom.mjGEOM_BOX, _Geom.mjGEOM_CYLINDER, _Geom.mjGEOM_CAPSULE))
 )
+MESH = int(_Geom.mjGEOM_MESH)
 Array = NDArray[Any]
 
 
-def is_plain(model: mujoco.MjModel, cameras: Sequence[Camera]) -> bool:
-    """Whether it has only these shapes, matte and opaque, under one sun and simple cameras."""
+def is_plain(model: mujoco.MjModel, cameras: Sequence[Camera], *, meshes: bool = False) -> bool:
+    """Whether it has only these shapes, matte and opaque, under one sun and simple cameras.
+
+    With `meshes`, it may have those too, and hidden geoms.
+    """
     ids, head = [model.cam(camera.name).id for camera in cameras], model.vis.headlight
     matte = not any(x.any() for x in (model.light_specular, head.specular, head.diffuse))
     plain = (
-        np.isin(model.geom_type, KINDS).all()
+        np.isin(model.geom_type, (*KINDS, MESH) if meshes else KINDS).all()
         and (model.geom_rgba[:, 3] == 1).all()
-        and (model.geom_group < 3).all()
+        and (meshes or (model.geom_group < HIDDEN).all())
         and (model.geom_size[:, :2] > 0).all()
         and not (model.nmat or model.ntex or model.nsite or model.ntendon or model.nflex)
         and list(model.light_type) == [int(mujoco.mjtLightType.mjLIGHT_DIRECTIONAL)]
@@ -34,6 +39,13 @@ def is_plain(model: mujoco.MjModel, cameras: Sequence[Camera]) -> bool:
         and len({(camera.height, camera.width) for camera in cameras}) == 1
     )
     return bool(plain and matte)
+
+
+def solids(model: mujoco.MjModel) -> list[tuple[Array, Array]]:
+    """Each mesh's, and then that of each geom which is none, as `solid` gives them."""
+    plain = model.geom_type != MESH
+    meshes = (_indexed(_mesh(model, number)) for number in range(model.nmesh))
+    return [*meshes, *map(solid, model.geom_type[plain], model.geom_size[plain])]
 
 
 def solid(kind: int, size: Array) -> tuple[Array, Array]:
@@ -45,6 +57,18 @@ def solid(kind: int, size: Array) -> tuple[Array, Array]:
         corners = np.concatenate(faces) * [*size, 1, 1, 1]
     else:
         corners = _round(size[0], size[1], pointed=kind == KINDS[3])
+    return _indexed(corners)
+
+
+def _mesh(model: mujoco.MjModel, number: int) -> Array:
+    """[T, 3, 6]."""
+    faces = model.mesh_faceadr[number] + np.arange(model.mesh_facenum[number])
+    points = model.mesh_vert[model.mesh_vertadr[number] + model.mesh_face[faces]]
+    normals = model.mesh_normal[model.mesh_normaladr[number] + model.mesh_facenormal[faces]]
+    return np.concatenate([points, normals], -1)
+
+
+def _indexed(corners: Array) -> tuple[Array, Array]:
     vertices, triangles = np.unique(corners.reshape(-1, 6), axis=0, return_inverse=True)
     return vertices, triangles.reshape(-1, 3)
 

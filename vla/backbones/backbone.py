@@ -13,6 +13,9 @@ from vla.observation import Observation
 from vla.policy import Grounder, StateEstimator, Tensors
 from vla.spec import Spec
 
+REFUSED = "refused"
+"""What is encoded may have [B] under this name: 1 where the policy must hold still."""
+
 
 class InstructionEncoder(OptionalBuffers, ABC):
     """A part of a backbone that embeds instructions."""
@@ -61,6 +64,10 @@ class Backbone(nn.Module, ABC):
 
     def read_ahead(self, instructions: Sequence[str]) -> None:
         """As `Policy.read_ahead`."""
+
+    def refusals(self, observation: Observation) -> Sequence[str | None]:
+        """As `Policy.refusals`. One that gives any also encodes `REFUSED`."""
+        return [None] * len(observation)
 
     def grounder(self) -> Grounder | None:
         return None

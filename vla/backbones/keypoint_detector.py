@@ -128,10 +128,14 @@ class HeatmapHead(nn.Module):
         centres = torch.stack(torch.meshgrid(across, down, indexing="xy"), -1).flatten(0, 1)
         self.grid = nn.Buffer(centres, persistent=False)
 
-    def forward(self, images: Tensor, queries: Tensor) -> Detection:
-        """`queries` are [B, N, channels + 1]; the last number is the logit of "out of view"."""
+    def forward(self, images: Tensor, queries: Tensor, prior: Tensor | None = None) -> Detection:
+        """`queries` are [B, N, channels + 1]; the last number is the logit of "out of view".
+
+        A `prior` [B, N, cells] is added to the cells' logits.
+        """
         size = max(_CPU_CELLS // len(self.grid), 1) if images.is_cpu else len(images)
-        parts = map(self._attend, images.split(size), queries[..., :-1].split(size))
+        inputs = (images, queries[..., :-1], *(() if prior is None else (prior,)))
+        parts = map(self._attend, *(own.split(size) for own in inputs))
         logits, position, found = map(torch.cat, zip(*parts, strict=True))
         log_prob = torch.cat([logits, queries[..., -1:]], -1).log_softmax(-1)
         refinement, descriptor = self.looks(found).split([2, _DESCRIPTOR], -1)
@@ -140,11 +144,14 @@ class HeatmapHead(nn.Module):
         summary = torch.cat([seen, 3 * seen * pixel, seen * descriptor], -1)
         return Detection(log_prob, pixel, summary)
 
-    def _attend(self, images: Tensor, queries: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _attend(
+        self, images: Tensor, queries: Tensor, prior: Tensor | None = None
+    ) -> tuple[Tensor, Tensor, Tensor]:
         """Each query's logits over the cells, and its expected position and features."""
         cells = self.maps(images).permute(0, 2, 3, 1).flatten(1, 2)
         # In this order the cells' gradient has its channels last, as the convolutions want it.
         logits = (cells @ queries.mT).mT.contiguous()
+        logits = logits if prior is None else logits + prior
         weights = logits.softmax(-1)
         return logits, weights @ self.grid, weights @ cells
 

@@ -4,8 +4,8 @@ import functools
 import os
 import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
 
 import torch
 from safetensors import SafetensorError
@@ -15,6 +15,7 @@ from torch.nn.utils.rnn import pad_sequence
 from vla.errors import HoneError
 from vla.words import words
 
+T = TypeVar("T")
 MAX_TOKENS = 128
 _BATCH = 32
 _FIX = (
@@ -31,6 +32,7 @@ class SentenceEncoder:
         self._tokenizer, self._model = _load(self.source)
         self.width: int = self._model.config.hidden_size
         self._embed = functools.lru_cache(maxsize=8192)(lambda text: self._hidden([text])[0])
+        self.embeddings = functools.lru_cache(maxsize=4096)(self._embeddings)
         self.unreadable = functools.lru_cache(maxsize=8192)(self._unreadable)
         self._read: dict[str, Tensor] = {}
 
@@ -68,19 +70,38 @@ class SentenceEncoder:
         """[L, width], of as much of it as can be read."""
         return self._read[sentence] if sentence in self._read else self._embed(sentence)
 
+    @torch.no_grad()
+    def _embeddings(self, sentence: str) -> Tensor:
+        """[L, width]: each token's own embedding, which is the same in any sentence."""
+        ids = self._tokenizer(sentence, truncation=True, max_length=MAX_TOKENS).input_ids
+        rows: Tensor = self._model.get_input_embeddings()(torch.tensor(ids))
+        return torch.nn.functional.layer_norm(rows, rows.shape[-1:])
+
     def read_ahead(self, sentences: Sequence[str]) -> None:
         """Encode and cache them in batches of equal length, which is several times faster.
 
         The last bits of a result depend on its batch. So a run gives the same list each time,
         before it asks for any of them.
         """
-        by_length = defaultdict(list)
-        for sentence in dict.fromkeys(sentences):
-            if sentence not in self._read:
-                by_length[len(self._tokenizer.tokenize(sentence, verbose=False))].append(sentence)
-        for alike in by_length.values():
-            for batch in (alike[i : i + _BATCH] for i in range(0, len(alike), _BATCH)):
-                self._read.update(zip(batch, self._hidden(batch), strict=True))
+        new = [sentence for sentence in dict.fromkeys(sentences) if sentence not in self._read]
+        for batch in _batches(new, lambda text: len(self._tokenizer.tokenize(text, verbose=False))):
+            self._read.update(zip(batch, self._hidden(batch), strict=True))
+
+    def spans(
+        self, sentences: Sequence[str], spans: Sequence[Sequence[tuple[int, int]]]
+    ) -> list[Tensor]:
+        """[spans, width] for each sentence: the mean of the tokens in each span of characters."""
+        places = self._tokenizer(
+            list(sentences), truncation=True, max_length=MAX_TOKENS, return_offsets_mapping=True
+        ).offset_mapping
+        found = {}
+        for batch in _batches(range(len(sentences)), lambda number: len(places[number])):
+            hidden = self._hidden([sentences[number] for number in batch])
+            for number, tokens in zip(batch, hidden, strict=True):
+                (first, last), own = torch.tensor(places[number]).T, torch.tensor(spans[number])
+                within = ((last > own[:, :1]) & (first < own[:, 1:])).float()
+                found[number] = within @ tokens / within.sum(1, keepdim=True).clamp(min=1)
+        return [found[number] for number in range(len(sentences))]
 
     def _unreadable(self, sentence: str) -> str | None:
         """Why the tokenizer would lose part of it, or None."""
@@ -108,6 +129,14 @@ class SentenceEncoder:
         )
         hidden: Tensor = self._model(**inputs).last_hidden_state
         return torch.nn.functional.layer_norm(hidden, hidden.shape[-1:])
+
+
+def _batches(items: Iterable[T], length: Callable[[T], int]) -> list[list[T]]:
+    """In each, all have the same length, so that none needs padding."""
+    by_length = defaultdict(list)
+    for item in items:
+        by_length[length(item)].append(item)
+    return [own[i : i + _BATCH] for own in by_length.values() for i in range(0, len(own), _BATCH)]
 
 
 def padded(sentences: list[Tensor]) -> tuple[Tensor, Tensor]:

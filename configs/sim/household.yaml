@@ -1,0 +1,2 @@
+# Generated scenes of everyday objects, with generated instructions, on CPU cores.
+_target_: sims.household.env.HouseholdConfig

@@ -1,0 +1,1 @@
+"""The household suite: generated scenes of everyday objects, and generated instructions."""
