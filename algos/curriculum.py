@@ -1,16 +1,18 @@
-"""Start pickers for training: harder tasks, hard layouts, and states from demonstrations."""
+"""Start pickers for training: harder tasks, hard layouts, exercises, and states from demos."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Annotated
 
 import numpy as np
 import torch
 
+from algos.exercises.picker import ExercisePicker, ExercisesConfig, attempts
 from algos.rollout.starts import Purpose, RoundRobin
 from algos.twin.targets import HardLayouts
-from sims.env import TaskInfo
-from vla.config import Bound, Fraction, Positive
+from sims.env import TaskInfo, stages_of
+from vla.config import IF_SET, Bound, Fraction, Positive
 from vla.data.start import Start
 from vla.policy import Tensors
 
@@ -40,6 +42,8 @@ class StartsConfig:
     it. The two then take turns, from wherever the last episode has left the scene."""
     attempts: Annotated[int, Positive] = 3
     """With `starts.backward`, failures in a row after which the scene is reset after all."""
+    exercises: ExercisesConfig | None = field(default=None, kw_only=True, metadata=IF_SET)
+    """With starts.exercises.chooser=model, some episodes are parts of a staged task."""
 
 
 class TrainingStarts:
@@ -53,12 +57,16 @@ class TrainingStarts:
         snapshots: Snapshots,
         *,
         run_on: bool = False,
+        folder: Path | None = None,
     ) -> None:
+        """`folder` is the run's, for the log of any exercises."""
         self._config, self._snapshots, self._run_on = config, snapshots, run_on
         self._names = [task.name for task in tasks]
         self._plain = RoundRobin(tasks, Purpose.TRAINING, seed, reword=True)
         self._wins, self._tries = np.zeros((2, len(tasks)))
         self._targets = HardLayouts(config.targets, tasks).layouts if config.targets else {}
+        self._stage_counts = {task.name: len(stages_of(task)) for task in tasks}
+        self._exercises = config.exercises and ExercisePicker(config.exercises, tasks, folder)
 
     def shares(self) -> dict[str, float]:
         """Of each task, by p (1 - p): the variance of its outcome, which is what RL learns from."""
@@ -73,6 +81,7 @@ class TrainingStarts:
             edges = np.cumsum(list(self.shares().values()))[:-1]
             tasks = np.searchsorted(edges, np.arange(first, first + count) * _GOLDEN % 1).tolist()
         starts = [self._advanced(start) for start in self._plain.pick(first, count, tasks)]
+        starts = self._exercises.assign(starts) if self._exercises else starts
         return [replace(start, run_on=True) for start in starts] if self._run_on else starts
 
     def learn(self, starts: Sequence[Start], successes: Sequence[bool]) -> dict[str, float]:
@@ -87,13 +96,28 @@ class TrainingStarts:
             self._tries[task] = decay * self._tries[task] + 1
         return used
 
+    def learn_stages(
+        self, starts: Sequence[Start], reached: Sequence[int], successes: Sequence[bool]
+    ) -> dict[str, float]:
+        """The success of each stage, among the episodes of the whole task that came to it."""
+        results: dict[str, list[bool]] = {}
+        for start, count, success in zip(starts, reached, successes, strict=True):
+            if start.snapshot is None and start.exercise is None:
+                for k, won in attempts(start, self._stage_counts[start.task], count, success):
+                    results.setdefault(f"stage_success/{start.task}/{k + 1}", []).append(won)
+        own = self._exercises.learn(starts, reached, successes) if self._exercises else {}
+        return {name: sum(flags) / len(flags) for name, flags in results.items()} | own
+
     def state_dict(self) -> Tensors:
         state = {"wins": torch.tensor(self._wins), "tries": torch.tensor(self._tries)}
-        return state if self._config.curriculum else {}
+        own = self._exercises.state_dict() if self._exercises else {}
+        return (state if self._config.curriculum else {}) | own
 
     def load_state_dict(self, state: Tensors) -> None:
         if self._config.curriculum:
             self._wins, self._tries = (state[key].numpy().copy() for key in ("wins", "tries"))
+        if self._exercises:
+            self._exercises.load_state_dict(state)
 
     def _advanced(self, start: Start) -> Start:
         if layouts := self._targets.get(start.task):

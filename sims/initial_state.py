@@ -9,9 +9,10 @@ from torch import Tensor
 
 from sims.draws import Draws
 from sims.robots.arm import PATCH, Patch
+from sims.tasks.staged import StagedTask
 from sims.tasks.task import LayoutError, Prop, Task, World, scatter
 from sims.variation import Shift
-from vla.data.start import Start
+from vla.data.start import Exercise, Start
 from vla.errors import HoneError
 
 DISTRACTORS = (
@@ -97,6 +98,11 @@ class SceneInitializer:
         for task, members, draws in self._by_task(starts):
             joints[members] += _HOME_JITTER * (2 * draws.uniform(len(self._home)) - 1)
             poses[members] = self._layout(task, draws)
+            for exercise in dict.fromkeys(starts[row].exercise for row in members):
+                if exercise:
+                    rows = [row for row in members if starts[row].exercise == exercise]
+                    own = Draws((starts[row].seed,) for row in rows)
+                    poses[rows] = self._exercise_layout(task, own, exercise)
             for row in members:
                 start = starts[row]
                 if start.official is not None:
@@ -134,6 +140,15 @@ class SceneInitializer:
             radii = torch.tensor([prop.clearance for prop in self._props]).expand(len(poses), -1)
             taken = torch.cat([poses[..., :2], radii[..., None]], -1)
             poses[:, -len(DISTRACTORS) :] = scatter(draws, DISTRACTORS, *_widened(task), taken)
+        return poses
+
+    def _exercise_layout(self, index: int, draws: Draws, exercise: Exercise) -> Tensor:
+        if not isinstance(task := self._tasks[index], StagedTask):
+            raise HoneError(f"{task.name} has no stages, and so no exercises.")
+        poses = self.all_poses(index, task.exercise_layout(draws, exercise))
+        if not exercise.distractors:
+            away = [self._names.index(prop.name) for prop in task.distractors]
+            poses[:, away] = self._away[away]
         return poses
 
     def _shifted_layout(self, index: int, draws: Draws) -> Tensor:

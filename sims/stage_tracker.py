@@ -7,6 +7,7 @@ from torch import Tensor
 
 from sims.tasks.staged import StagedTask
 from sims.tasks.task import Task, World
+from vla.data.start import Start
 
 
 class StageTracker:
@@ -19,6 +20,35 @@ class StageTracker:
         self._times = torch.arange(max(task.max_steps for task in tasks) + 1, device=device)
         self.history = self._times.new_zeros(count, len(self._times))
         """As `HasStages.stage_history`."""
+        self._needed = self._times.new_zeros(count)
+        """How many stages each env's episode has to complete."""
+        self._partial = torch.zeros(count, dtype=torch.bool, device=device)
+        """Whether that is fewer than all."""
+        self._tasks = {task.name: task for task in tasks}
+
+    def begin(self, rows: Tensor, starts: Sequence[Start]) -> Tensor:
+        """Returns the time limit of each of `starts`, which is shorter for an exercise."""
+        found = []
+        for start in starts:
+            task = self._tasks[start.task]
+            limit, needed, whole = task.max_steps, 0, 0
+            if isinstance(task, StagedTask):
+                needed = whole = len(task.own_stages)
+                if start.exercise:
+                    limit, needed = task.exercise_steps(start.exercise), start.exercise.last
+            found.append((limit, needed, needed < whole))
+        limits, self._needed[rows], partial = rows.new_tensor(found).unbind(1)
+        self._partial[rows] = partial.bool()
+        return limits
+
+    def success(self, of_whole_task: Tensor) -> Tensor:
+        """bool [B], after `update`: an exercise succeeds as soon as its last stage is done."""
+        return torch.where(self._partial, self.history[:, -1] >= self._needed, of_whole_task)
+
+    def features(self) -> Tensor:
+        """[B, 2], for a value function: the stages that are completed, and those that are left."""
+        completed = self.history[:, -1]
+        return torch.stack([completed, self._needed - completed], -1) / 2
 
     def update(
         self, world: World, task: Tensor, step: Tensor, mask: Tensor, failed: Tensor | None = None

@@ -112,7 +112,7 @@ class TabletopEnv(Env):
         self._free = torch.tensor([[a in t.axes for a in AXES] for t in self.tasks], device=device)
 
         self._task = torch.zeros(count, dtype=torch.long, device=device)
-        self._steps = torch.zeros_like(self._task)
+        self._steps, self._limit = torch.zeros_like(self._task), self._limits[self._task]
         self._running = torch.zeros(count, dtype=torch.bool, device=device)
         self._stops = ~self._running
         """Whether a success ends the episode."""
@@ -176,13 +176,15 @@ class TabletopEnv(Env):
             self.carry.begin(rows)
         self.physics.place(mask, *whole)
         self.reading = self.physics.read()
+        self._limit[rows] = self._limits[self._task[rows]]
         if self.has_stages:
+            self._limit[rows] = self._tracker.begin(rows, starts)
             self._tracker.update(self.reading.world, self._task, self._steps, mask)
 
     def step(self, actions: Tensor) -> Step:
         require_chunk(self, actions)
         # Small tensors cost by the call, so whatever can wait is done once for the whole chunk.
-        actions, free, limit = actions.float(), self._free[self._task], self._limits[self._task]
+        actions, free, limit = actions.float(), self._free[self._task], self._limit
         finite = actions.isfinite().all(-1)
         commands = self.controller.widen(torch.where(finite[..., None], actions, 0.0))
         chunk = zip(commands.unbind(1), finite.unbind(1), strict=True)
@@ -228,8 +230,8 @@ class TabletopEnv(Env):
         if self._can_fail:
             world = self.reading.world
             failed = stable & self._of_own_task(lambda task: task.failure(world))
-            success, going = success & ~failed, going & ~failed
             more = [failed, self._tracker.update(world, self._task, self._steps, stable, failed)]
+            success, going = stable & ~failed & self._tracker.success(success), going & ~failed
         self._running = going & ~(success & self._stops)
         return ran, motion, self._state(), success, ran ^ stable, self._running, *more
 
@@ -260,6 +262,7 @@ class TabletopEnv(Env):
             10 * (world.tool_position - self._middle),
             2 * world.gripper_width[:, None] / self.physics.max_width - 1,
             world.touching.any(-1, keepdim=True).float(),
+            *([self._tracker.features()] if self.has_stages else []),
         ]
         return torch.cat([(10 * gaps).clamp(-10, 10), (50 * gaps).tanh(), *others], -1)
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 from typing import Any, Protocol, TypeVar
 
 from torch import Tensor
@@ -14,7 +15,7 @@ from algos.on_policy.grpo import informative
 from algos.reward_critics.monitoring import agreement
 from algos.rollout.batch import Rollout
 from algos.rollout.collector import Collector
-from algos.rollout.starts import AdaptivePicker, StartPicker
+from algos.rollout.starts import AdaptivePicker, StagePicker, StartPicker
 from algos.tracking.clock import Clock
 from vla.data.start import Start
 from vla.errors import HoneError
@@ -129,7 +130,7 @@ def collect_iteration(
 
 
 def _successes(picker: StartPicker, starts: list[Start], outcome: Tensors) -> dict[str, float]:
-    """Success, overall and by task. Episodes from a snapshot are easier, and counted apart."""
+    """Success, overall and by task. Snapshots and exercises are easier, and counted apart."""
     rates: dict[str, list[bool]] = {}
     from_beginning, won = [], []
     unlabelled = outcome.get("unjudged", outcome["success"].new_zeros(len(starts)))
@@ -140,17 +141,23 @@ def _successes(picker: StartPicker, starts: list[Start], outcome: Tensors) -> di
     for start, success, unknown, done, fault in zip(
         starts, *(column.tolist() for column in columns), strict=True
     ):
+        whole = start.snapshot is None and start.exercise is None
         if not unknown:
-            name = "success" if start.snapshot is None else "success_part_way"
+            name = "success" if whole else "success_part_way"
             rates.setdefault(name, []).append(success)
-        if start.snapshot is None and not unknown:
+        if whole and not unknown:
             rates.setdefault(f"success/{start.task}", []).append(success)
-        if start.snapshot is None and not fault:
+        if whole and not fault:
             from_beginning.append(start)
             won.append(done)
     metrics = {name: sum(flags) / len(flags) for name, flags in rates.items()}
     if isinstance(picker, AdaptivePicker):
         metrics |= picker.learn(from_beginning, won)
+    if isinstance(picker, StagePicker) and "stages" in outcome:
+        kept = ~outcome["fault"]
+        reached, successes = outcome["stages"].amax(1)[kept], outcome["success"][kept]
+        own = list(compress(starts, kept.tolist()))
+        metrics |= picker.learn_stages(own, reached.tolist(), successes.tolist())
     return metrics
 
 

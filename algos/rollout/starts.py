@@ -39,6 +39,17 @@ class AdaptivePicker(Protocol):
         ...
 
 
+@runtime_checkable
+class StagePicker(Protocol):
+    """A StartPicker that wants to know how far through their stages its episodes came."""
+
+    def learn_stages(
+        self, starts: Sequence[Start], reached: Sequence[int], successes: Sequence[bool]
+    ) -> dict[str, float]:
+        """`reached` is the most stages that each had completed at once. Returns metrics."""
+        ...
+
+
 class RoundRobin:
     """The tasks take turns. A start depends on its number alone, so there is no state to save."""
 

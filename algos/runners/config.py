@@ -126,6 +126,11 @@ class TrainSimConfig(Tracked):
                 "starts.backward has one robot go on from its last episode. Use algo=residual or "
                 "algo=hil, without algo.envs, algo.revisit or other starts keys."
             )
+        if self.starts.exercises and not self._suits_exercises():
+            raise HoneError(
+                "An exercise ends part of the way through its task, which only on-policy RL with "
+                "the simulator's reward allows for. Use algo=ppo, without reward= or record=."
+            )
         if not isinstance(self.algo, OffPolicyConfig):
             if self.has_interventions or self.encoder:
                 raise HoneError("operator= and encoder= are for off-policy RL. Add algo=residual.")
@@ -140,6 +145,9 @@ class TrainSimConfig(Tracked):
                 "No checkpoint may start a program, so that policy cannot be saved as a base. "
                 "Put it behind a server, and use policy=remote."
             )
+
+    def _suits_exercises(self) -> bool:
+        return self.trains_policy and isinstance(self.reward, EnvReward) and not self.record
 
     def _picks_no_starts(self) -> bool:
         revisits = isinstance(self.algo, OffPolicyConfig) and self.algo.revisit

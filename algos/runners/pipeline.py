@@ -38,6 +38,8 @@ def policy_stages(config: TrainSimConfig, run: Run, runner: Runner) -> Iterator[
     train_rl = runner.prepare_rl()
     if config.starts.targets and run.pending("rl"):
         HardLayouts(config.starts.targets, tasks)  # A fault in the file shows before any training.
+    if config.starts.exercises and run.pending("rl"):
+        config.starts.exercises.prepare(tasks)
     validate = runner.evaluator.validate if config.validation_episodes else None
     selection = CheckpointSelection(run, partial(run.export, trainer), validate)
     tests = EvaluationStages(config, trainer, runner.evaluator, selection, tasks, HEADINGS)
@@ -62,7 +64,9 @@ def policy_stages(config: TrainSimConfig, run: Run, runner: Runner) -> Iterator[
         yield Stage("critic", partial(train_for_run, config, run.folder.path), "reward critic")
     if run.pending("rl"):
         run_on = config.reward.ends_episodes
-        starts = TrainingStarts(config.starts, tasks, config.seed, snapshots, run_on=run_on)
+        starts = TrainingStarts(
+            config.starts, tasks, config.seed, snapshots, run_on=run_on, folder=run.folder.path
+        )
         yield Stage("rl", partial(train_rl, starts, selection))
     selection.discard()
     yield Stage("after", partial(tests.after, trained=config.has_rl))

@@ -31,7 +31,7 @@ from algos.runners.trainer import LocalTrainer
 from algos.strategy import Strategy, full_tensor
 from algos.supervised.demonstrations import Mixture
 from algos.supervised.trainer import SupervisedLearner
-from sims.env import HasOfficialStarts, TaskInfo, group_of
+from sims.env import HasOfficialStarts, TaskInfo, group_of, stages_of
 from vla.data.start import Start
 from vla.errors import HoneError
 from vla.policy import Tensors
@@ -49,6 +49,7 @@ class _Task:
     instruction: str
     paraphrases: tuple[str, ...]
     group: str | None
+    stage_instructions: tuple[str, ...]
 
     def wordings(self) -> Sequence[str]:
         return self.paraphrases
@@ -60,7 +61,7 @@ class _OfficialTask(_Task):
 
 
 def _plain(task: TaskInfo) -> TaskInfo:
-    parts = task.name, task.instruction, tuple(task.wordings()), group_of(task)
+    parts = task.name, task.instruction, tuple(task.wordings()), group_of(task), stages_of(task)
     if isinstance(task, HasOfficialStarts):
         return _OfficialTask(*parts, task.official_starts)
     return _Task(*parts)

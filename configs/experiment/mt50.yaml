@@ -26,8 +26,6 @@ imitation:
   steps: 5000
   batch_size: 256
   lr: 2e-3
-starts:
-  curriculum: true
 algo:
   iterations: 70
   episodes: 300

@@ -1,5 +1,5 @@
 # @package _global_
-# One policy for all our tasks but the peg, with a curriculum, evaluated under every shift.
+# One policy for all our tasks but the peg, evaluated under every shift.
 defaults:
   - override /tasks: multitask
 policy:
@@ -12,8 +12,6 @@ grounding:
   substitution: 0.3
 imitation:
   demos_per_task: 5  # With two, pushing hardly ever succeeds, and RL has nothing to go on.
-starts:
-  curriculum: true
 algo:
   iterations: 80
   episodes: 160

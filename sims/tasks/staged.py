@@ -1,5 +1,6 @@
 """A task that is stated as a list of stages, from which all the rest follows."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Annotated
 
@@ -12,12 +13,13 @@ from sims.tasks import paraphrases
 from sims.tasks.conditions import Condition, Lifted
 from sims.tasks.handling import released
 from sims.tasks.outlines import span
-from sims.tasks.sliding_conditions import Closed
+from sims.tasks.sliding_conditions import Closed, Slid
 from sims.tasks.staged_layout import advanced, carry_along, lay_out
 from sims.tasks.staged_scenes import SCENES
 from sims.tasks.stages import RELATIONS, Stage, bind, check, find, starts_open, undone_by
 from sims.tasks.task import Prop, Still, Task, World
 from vla.config import NonNegative
+from vla.data.start import Exercise
 from vla.errors import HoneError, suggest
 
 __all__ = ["RELATIONS", "SCENES", "Stage", "StagedTask"]
@@ -26,6 +28,9 @@ _DISTURBED = 0.01
 """The speed along the table, in m/s, at which an avoided object counts as moved."""
 _BERTH = 0.025
 """Metres that a layout adds to the clearance of an avoided object."""
+_REACHING = 8
+"""Steps for the way from the arm's home."""
+_COMPACT_TRIES = 3
 
 
 @dataclass(kw_only=True)
@@ -78,7 +83,7 @@ class StagedTask(Task):
         self._bound: dict[tuple[Patch, float], list[Condition]] = {}
         check(self._all, self._plan, self._given, self.avoid, self.containers)
         self.name = self.name or "_then_".join(stage.name for stage in self.own_stages)
-        self.max_steps = self.max_steps or sum(own.steps for own in self._own) + 8
+        self.max_steps = self.max_steps or sum(own.steps for own in self._own) + _REACHING
 
     @property
     def own_stages(self) -> tuple[Stage, ...]:
@@ -88,6 +93,10 @@ class StagedTask(Task):
     @property
     def instruction(self) -> str:
         return self.words[0] if self.words else self._sentences()[0]
+
+    @property
+    def stage_instructions(self) -> tuple[str, ...]:
+        return tuple(stage.instruction for stage in self.own_stages)
 
     @property
     def kind(self) -> object:
@@ -101,9 +110,41 @@ class StagedTask(Task):
         """Stage `k`, from 0, as a task of its own. It starts with the earlier stages done."""
         return replace(self, only=k, name=f"{self.name}_stage_{k}", words=(), max_steps=0)
 
+    def exercise_steps(self, exercise: Exercise) -> int:
+        """Its time limit: its stages' share of the task's."""
+        if not (0 <= exercise.first < exercise.last <= len(self._own)):
+            raise HoneError(f"{self.name} has {len(self._own)} stages, and so no {exercise}.")
+        steps = [own.steps for own in self._own]
+        share = (sum(steps[exercise.first : exercise.last]) + _REACHING) / (sum(steps) + _REACHING)
+        return math.ceil(share * self.max_steps)
+
+    def exercise_layout(self, draws: Draws, exercise: Exercise) -> Tensor:
+        """As `layout`, with the stages before `exercise` done, and its drawer's head start."""
+        self.exercise_steps(exercise)
+        names, layout = tuple(prop.name for prop in self.props), self.layout(draws)
+        for _ in range(_COMPACT_TRIES * exercise.close_together):
+            both = layout, self.layout(draws)
+            old, new = (self.targets(World.at_rest(names, x)).var(1, correction=0) for x in both)
+            layout = torch.where((old.sum(-1) <= new.sum(-1))[:, None, None], *both)
+        before, own = self.after(layout, exercise.first), self._own[exercise.first]
+        poses, index = before.clone(), names.index(own.a.name)
+        if isinstance(own, Slid):
+            goal = own.goal(World.at_rest(names, before))
+            poses[:, index, :3] = before[:, index, :3].lerp(goal, min(exercise.head_start, 0.75))
+            carry_along(poses, before, names, self._plan[: self._first + exercise.first], own.a)
+        return poses
+
+    @property
+    def distractors(self) -> tuple[Prop, ...]:
+        """The props that no stage names, and that are not to be avoided."""
+        used = {prop.name for own in self._plan for prop in (own.a, own.b)} | set(self.avoid)
+        used |= {prop.slides.within for prop in self.props if prop.slides and prop.name in used}
+        used |= {prop.name for prop in self.props if prop.slides and prop.slides.within in used}
+        return tuple(prop for prop in self.props if prop.name not in used)
+
     def subtask_instructions(self, completed: list[int]) -> list[str]:
         """What is being done at each step, given how many stages were `completed` before it."""
-        own = [stage.instruction for stage in self.own_stages]
+        own = self.stage_instructions
         return [own[min(count, len(own) - 1)] for count in completed]
 
     def layout(self, draws: Draws) -> Tensor:

@@ -1,6 +1,24 @@
 """How an episode begins. All of its randomness is seeded by its start."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+from vla.config import IF_SET
+
+
+@dataclass(frozen=True)
+class Exercise:
+    """Some stages of a task, perhaps in an easier scene. The instruction stays the task's."""
+
+    first: int
+    """How many stages are done at the start."""
+    last: int
+    """The episode is a success once this many are done."""
+    distractors: bool = True
+    """Whether the objects that the task does not name are on the table."""
+    close_together: bool = False
+    """Whether those that it names lie in a smaller region."""
+    head_start: float = 0.0
+    """If the first stage moves a drawer, the share of the way that it has moved already."""
 
 
 @dataclass(frozen=True)
@@ -21,3 +39,5 @@ class Start:
     """Which of a benchmark's own starts for the task to use, in place of the seed's layout."""
     run_on: bool = False
     """Go on after a success, until the time limit, in a simulator that `sims.env.CanRunOn`."""
+    exercise: Exercise | None = field(default=None, metadata=IF_SET)
+    """For training, a part of a staged task in place of the whole."""

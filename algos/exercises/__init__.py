@@ -1,0 +1,1 @@
+"""Training that sets its own exercises: parts of staged tasks, chosen from success by stage."""
