@@ -245,8 +245,11 @@ class Near(Placed):
 
     def holds(self, world: World) -> Tensor:
         gap = self._apart(world).norm(dim=-1) - self._touch
-        beside = gap > -self._touch / 2 if self.others else True
-        return (gap < self.distance) & (span(world, self.a, self.table)[0] < SLACK) & beside
+        near = (gap < self.distance) & (span(world, self.a, self.table)[0] < SLACK)
+        if self.others:  # Not under the target, nor beside one that is being carried past.
+            carried = span(world, self.b, self.table)[0] > 0.015
+            near &= (gap > -self._touch / 2) & ~(carried & world.touching[:, world.index(self.b)])
+        return near
 
     def seat(self, world: World) -> tuple[Tensor, Tensor, Tensor]:
         spot = self._best(world)[0]

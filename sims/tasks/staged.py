@@ -1,6 +1,7 @@
 """A task that is stated as a list of stages, from which all the rest follows."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated
 
@@ -14,7 +15,7 @@ from sims.tasks.conditions import Condition, Lifted
 from sims.tasks.handling import released
 from sims.tasks.outlines import span
 from sims.tasks.sliding_conditions import Closed, Slid
-from sims.tasks.staged_layout import advanced, carry_along, lay_out
+from sims.tasks.staged_layout import Layouts, advanced, carry_along
 from sims.tasks.staged_scenes import SCENES
 from sims.tasks.stages import RELATIONS, Stage, bind, check, find, starts_open, undone_by
 from sims.tasks.task import Prop, Still, Task, World
@@ -80,7 +81,7 @@ class StagedTask(Task):
         self._given, self._ends = len(self.initially), undone_by(self._all)
         self._first = self._given + (self.only or 0)
         self._last = len(self._all) if self.only is None else self._first + 1
-        self._bound: dict[tuple[Patch, float], list[Condition]] = {}
+        self._bound: dict[tuple[Patch, float], Layouts] = {}
         check(self._all, self._plan, self._given, self.avoid, self.containers)
         self.name = self.name or "_then_".join(stage.name for stage in self.own_stages)
         self.max_steps = self.max_steps or sum(own.steps for own in self._own) + _REACHING
@@ -137,7 +138,7 @@ class StagedTask(Task):
     @property
     def distractors(self) -> tuple[Prop, ...]:
         """The props that no stage names, and that are not to be avoided."""
-        used = {prop.name for own in self._plan for prop in (own.a, own.b)} | set(self.avoid)
+        used = {name for own in self._all for name in (own.object, own.target)} | set(self.avoid)
         used |= {prop.slides.within for prop in self.props if prop.slides and prop.name in used}
         used |= {prop.name for prop in self.props if prop.slides and prop.slides.within in used}
         return tuple(prop for prop in self.props if prop.name not in used)
@@ -149,9 +150,7 @@ class StagedTask(Task):
 
     def layout(self, draws: Draws) -> Tensor:
         """No stage is done by chance, and there is room for each."""
-        opened = [prop.name for prop in self.props if starts_open(self._all, prop.name)]
-        poses = lay_out(draws, self._laid, self._plan, opened, self.region, self.table)
-        return advanced(poses, self.props, self._plan[: self._first])
+        return advanced(self._layouts.draw(draws), self.props, self._plan[: self._first])
 
     def after(self, layout: Tensor, count: int) -> Tensor:
         """The poses [B, O, 7] once `count` stages are done, from those of `layout`.
@@ -224,7 +223,7 @@ class StagedTask(Task):
 
     def still(self, draws: Draws) -> Still:
         """Moments from all along the expert's way through the stages."""
-        level = replace(self, table=0.0)
+        level = replace(self, table=0.0) if self.table else self
         anywhere, names = Task.still(level, draws), tuple(prop.name for prop in self.props)
         stills = []
         for count, own in enumerate(level._own):
@@ -276,12 +275,20 @@ class StagedTask(Task):
         return tuple(prop for prop in props if prop in chosen or prop.name in housings)
 
     @property
-    def _plan(self) -> list[Condition]:
-        """Of `initially` and `stages`. A simulator may move the region to suit its arm."""
+    def _layouts(self) -> Layouts:
+        """A simulator may move the region to suit its arm, so it is bound as late as it can be."""
         if (key := (self.region, self.table)) not in self._bound:
-            self._bound[key] = bind(self._all, self._laid, self.table, self.region)
+            plan = bind(self._all, self._laid, self.table, self.region)
+            opened = [prop.name for prop in self.props if starts_open(self._all, prop.name)]
+            spare = [prop.name for prop in self.distractors]
+            self._bound[key] = Layouts(self._laid, plan, opened, spare, self.region, self.table)
         return self._bound[key]
 
     @property
-    def _own(self) -> list[Condition]:
+    def _plan(self) -> Sequence[Condition]:
+        """Of `initially` and `stages`."""
+        return self._layouts.plan
+
+    @property
+    def _own(self) -> Sequence[Condition]:
         return self._plan[self._first : self._last]

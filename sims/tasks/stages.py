@@ -171,6 +171,12 @@ def _misplaced(
     if isinstance(own, Lifted) and (k < len(stages) - 1 or k < first):
         return "the hand would have to let go, so only the last stage may lift. Leave it out"
     for j in standing:
+        if (
+            isinstance(own, PushedOnto)
+            and bound[j].b == own.b
+            and isinstance(bound[j], On | PushedOnto)
+        ):
+            return f"{bound[j].a.name} is in the way on {own.b.name}"
         depends = bound[j].has_target and bound[j].b == own.a and not isinstance(own, Slid)
         if depends and (j >= first or isinstance(bound[j], On)):
             return f"that would undo '{stages[j].instruction}'. Change their order"
