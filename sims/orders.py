@@ -20,7 +20,7 @@ _PER_ORDER = 3
 """Tasks of each order. They differ in which object plays which part."""
 
 
-def suite(split: Split = "train") -> list[Task]:
+def suite(split: Split = "train") -> list[StagedTask]:
     """Every third order is held out, from the second on: five of the fourteen."""
     orders = [places for size in (1, 2) for places in combinations(range(3 + size), size)]
     chosen = [own for n, own in enumerate(orders) if (n % 3 == 1) == (split == "unseen_orders")]
@@ -38,11 +38,16 @@ def _task(places: tuple[int, ...], away: str, base: str, top: str, plate: str) -
 
 @dataclass
 class OrdersConfig(MujocoConfig):
-    tasks: list[Task] = field(default_factory=suite)
+    tasks: list[Task] = field(default_factory=lambda: [*suite()])
     """The tasks that are trained on."""
 
     def splits(self) -> dict[str, EnvConfig]:
-        """The held-out tasks, less any in an order that `tasks` has."""
-        trained = {task.kind for task in self.tasks}
-        unseen = [task for task in suite("unseen_orders") if task.kind not in trained]
+        """Those of the held-out tasks whose stages `tasks` have, but in no such order."""
+        trained = [task for task in self.tasks if isinstance(task, StagedTask)]
+        orders, stages = {t.kind for t in trained}, {s for t in trained for s in t.stages}
+        unseen: list[Task] = [
+            task
+            for task in suite("unseen_orders")
+            if task.kind not in orders and stages.issuperset(task.stages)
+        ]
         return {"unseen_orders": replace(self, tasks=unseen)} if unseen else {}

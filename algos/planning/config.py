@@ -13,7 +13,7 @@ from vla.planning.planner import PlannerConfig
 
 @dataclass
 class TaggingConfig(FitConfig):
-    steps: Annotated[int, Positive] = 600
+    steps: Annotated[int, Positive] = 400
     """Gradient steps in which the planner learns to read an instruction as a list of sub-tasks."""
     batch_size: Annotated[int, Positive] = 32
     """Instructions in a gradient step."""

@@ -12,9 +12,9 @@ import torch
 
 from algos.optim import seeded, unfrozen
 from algos.planning.config import PlannerTraining
-from algos.planning.objectives import SubtaskImitation, TaggingObjective
+from algos.planning.imitation import SubtaskImitation
+from algos.planning.instructions import TaggingObjective, subtasks_of_tasks, vocabulary
 from algos.planning.rewards import PlannerReward
-from algos.rollout.starts import training_instructions
 from algos.runners.config import EvaluationConfig, TrainSimConfig
 from algos.runners.on_policy import on_policy_runner
 from algos.runners.pipeline import Runner
@@ -23,7 +23,6 @@ from algos.runners.trainer import LocalTrainer
 from algos.supervised.trainer import SupervisedLearner
 from algos.tracking.progress import say
 from sims.subtasks import SubtaskConfig, staged_tasks
-from vla.backbones.text import sentence_encoder
 from vla.checkpoint import read
 from vla.errors import HoneError
 from vla.planning.hierarchical import HierarchicalConfig, HierarchicalPolicy
@@ -35,7 +34,7 @@ POLICY = "policy"
 
 def policy_run(config: TrainSimConfig, planner: PlannerTraining) -> TrainSimConfig:
     """The low-level policy's run. It is evaluated on as many starts as it is validated on."""
-    _require_readable(config, planner)
+    _require_room(config, planner)
     episodes = config.validation_episodes or config.evaluation.episodes
     return replace(
         config,
@@ -51,16 +50,18 @@ def planner_runner(
     config: TrainSimConfig, planner: PlannerTraining, run: Run, stack: ExitStack
 ) -> tuple[TrainSimConfig, Runner]:
     """The settings of the planner's stages, and their runner. A given planner goes on with RL."""
-    _require_readable(config, planner)
+    _require_room(config, planner)
     source = config.checkpoint or str(run.folder.path / POLICY)
     given = read(source).policy()
-    plans = {t.name: [stage.instruction for stage in t.stages] for t in staged_tasks(config.sim)}
+    tasks = staged_tasks(config.sim)
+    plans = {task.name: [stage.instruction for stage in task.stages] for task in tasks}
     reward = PlannerReward(planner.rewards, plans, given.chunk)
     config = replace(config, planner=None, algo=planner.algo, reward=reward, co_train=None)
     if isinstance(given, HierarchicalPolicy):
         return config, on_policy_runner(config, run, stack)
-    subtasks = tuple(dict.fromkeys(text for plan in plans.values() for text in plan))
-    policy = HierarchicalConfig(given.config, subtasks, planner.model)
+    policy = HierarchicalConfig(
+        given.config, subtasks_of_tasks(tasks), vocabulary(tasks), planner.model
+    )
     config = replace(
         config, checkpoint=None, policy=policy, read=replace(config.read, subtasks=False)
     )
@@ -68,13 +69,11 @@ def planner_runner(
     return config, on_policy_runner(config, run, stack, trainer)
 
 
-def _require_readable(config: TrainSimConfig, planner: PlannerTraining) -> None:
+def _require_room(config: TrainSimConfig, planner: PlannerTraining) -> None:
     """What would otherwise show only once the policy has been trained."""
     tasks = staged_tasks(config.sim)
     if (longest := max(len(task.stages) for task in tasks)) > planner.model.max_subtasks:
         raise HoneError(f"A task has {longest} stages. Set planner.model.max_subtasks={longest}.")
-    for text in (text for task in tasks for text in task.wordings()):
-        sentence_encoder(planner.model.text_model).require_readable(text, "Reword it.")
 
 
 class PlannerTrainer(LocalTrainer):
@@ -94,17 +93,9 @@ class PlannerTrainer(LocalTrainer):
         self._planner, self._source = planner, source
 
     def grounding(self) -> SupervisedLearner:
-        """On the training tasks' instructions, and on each sub-task's alone."""
-        policy, tasks = self.policy, staged_tasks(self.config.sim)
-        number = policy.config.subtasks.index
-        stages = dict.fromkeys(stage for task in tasks for stage in task.stages)
-        policy.read_ahead(training_instructions(tasks))
-        policy.read_ahead([text for stage in stages for text in stage.wordings()])
-        read = [(t.wordings(), tuple(number(s.instruction) for s in t.stages)) for t in tasks]
-        read += [(stage.wordings(), (number(stage.instruction),)) for stage in stages]
-        self.stage.enter_context(unfrozen(tagger := policy.planner.tagger))
-        objective = TaggingObjective(tagger, read)
-        self.learner = SupervisedLearner(objective, self._planner.tagging, self.config.seed)
+        self.stage.enter_context(unfrozen(tagger := self.policy.planner.tagger))
+        objective, seed = TaggingObjective(tagger, staged_tasks(self.config.sim)), self.config.seed
+        self.learner = SupervisedLearner(objective, self._planner.tagging, seed, soap=True)
         return self.learner
 
     def imitation(self) -> SupervisedLearner | None:

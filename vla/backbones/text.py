@@ -32,7 +32,6 @@ class SentenceEncoder:
         self._tokenizer, self._model = _load(self.source)
         self.width: int = self._model.config.hidden_size
         self._embed = functools.lru_cache(maxsize=8192)(lambda text: self._hidden([text])[0])
-        self.embeddings = functools.lru_cache(maxsize=4096)(self._embeddings)
         self.unreadable = functools.lru_cache(maxsize=8192)(self._unreadable)
         self._read: dict[str, Tensor] = {}
 
@@ -69,13 +68,6 @@ class SentenceEncoder:
     def tokens(self, sentence: str) -> Tensor:
         """[L, width], of as much of it as can be read."""
         return self._read[sentence] if sentence in self._read else self._embed(sentence)
-
-    @torch.no_grad()
-    def _embeddings(self, sentence: str) -> Tensor:
-        """[L, width]: each token's own embedding, which is the same in any sentence."""
-        ids = self._tokenizer(sentence, truncation=True, max_length=MAX_TOKENS).input_ids
-        rows: Tensor = self._model.get_input_embeddings()(torch.tensor(ids))
-        return torch.nn.functional.layer_norm(rows, rows.shape[-1:])
 
     def read_ahead(self, sentences: Sequence[str]) -> None:
         """Encode and cache them in batches of equal length, which is several times faster.

@@ -16,7 +16,6 @@ from torch import Tensor
 from torch.nn import functional
 
 from vla.backbones.compact import CompactBackbone
-from vla.backbones.text import sentence_encoder
 from vla.errors import HoneError
 from vla.modular import ModularPolicy
 from vla.observation import Observation
@@ -33,6 +32,8 @@ class HierarchicalConfig(PolicyConfig):
     """The low-level policy."""
     subtasks: tuple[str, ...]
     """The instructions that it has been trained on. The planner gives it no others."""
+    vocabulary: tuple[str, ...]
+    """The words that the planner can read."""
     planner: PlannerConfig = field(default_factory=PlannerConfig)
 
     def __post_init__(self) -> None:
@@ -47,7 +48,7 @@ class HierarchicalConfig(PolicyConfig):
         return HierarchicalPolicy(self, self.policy.build(spec))
 
     def fetch(self) -> list[str]:
-        return [*self.policy.fetch(), sentence_encoder(self.planner.text_model).source]
+        return self.policy.fetch()
 
 
 class HierarchicalPolicy(Policy):
@@ -61,7 +62,9 @@ class HierarchicalPolicy(Policy):
             raise HoneError("A planner reads its policy's features, and a black box has none.")
         self.config, self.spec, self.chunk = config, policy.spec, policy.chunk
         self.policy = policy.requires_grad_(False)
-        self.planner = Planner(config.planner, config.subtasks, policy.compact_width)
+        self.planner = Planner(
+            config.planner, config.subtasks, config.vocabulary, policy.compact_width
+        )
         self.width = self.planner.width
         self.noise_shape = (1 + math.prod(policy.noise_shape),)
 
@@ -129,16 +132,8 @@ class HierarchicalPolicy(Policy):
     def action_error(self, actions: Tensor, truth: Tensor) -> Tensor:
         return self.policy.action_error(actions, truth)
 
-    def read_ahead(self, instructions: Sequence[str]) -> None:
-        sentence_encoder(self.config.planner.text_model).read_ahead(instructions)
-
     def _plan(self, instruction: str) -> Plan:
         plan, most = self.planner.tagger.plan(instruction), self.config.planner.max_subtasks
-        if not plan:
-            raise HoneError(
-                f"The planner finds none of its sub-tasks in {instruction[:200]!r}. Name some of "
-                f"them, such as {self.config.subtasks[0]!r}."
-            )
         if len(plan) > most:
             raise HoneError(
                 f"The planner finds {len(plan)} sub-tasks in {instruction[:200]!r}, and takes at "

@@ -25,8 +25,6 @@ _EMBEDDING = 8
 
 @dataclass
 class PlannerConfig:
-    text_model: str = "sentence-transformers/all-MiniLM-L6-v2"
-    """The frozen sentence encoder that reads the instruction: a Hub name, or a folder."""
     width: Annotated[int, Positive] = 96
     """Width of the planner's hidden layers."""
     max_subtasks: Annotated[int, UpTo4096] = 8
@@ -81,11 +79,13 @@ class Planner(nn.Module):
     been undone, is unfinished again, and so is tried again.
     """
 
-    def __init__(self, config: PlannerConfig, subtasks: Sequence[str], features: int) -> None:
+    def __init__(
+        self, config: PlannerConfig, subtasks: Sequence[str], words: Sequence[str], features: int
+    ) -> None:
         super().__init__()
         width, self._temperature = config.width, config.temperature
         self.width = width + 1
-        self.tagger = SubtaskTagger(config.text_model, len(subtasks), width)
+        self.tagger = SubtaskTagger(words, subtasks, width)
         self.embedding = nn.Embedding(len(subtasks), _EMBEDDING)
         self.embedding.weight.data *= 0.1
         self.state = mlp(features + _EMBEDDING, (width,), width)

@@ -1,6 +1,4 @@
-"""A planner's supervised training: reading instructions, and then choosing the next sub-task."""
-
-from collections.abc import Sequence
+"""A planner imitates the sub-task labels of demonstrations."""
 
 import torch
 from torch import Tensor
@@ -12,26 +10,8 @@ from algos.supervised.demonstrations import Demonstrations, without_frames
 from algos.supervised.trainer import SupervisedObjective
 from vla.errors import HoneError
 from vla.planning.hierarchical import HierarchicalPolicy
-from vla.planning.tagger import Plan, SubtaskTagger
 
 _UNLABELLED = -2
-
-
-class TaggingObjective(SupervisedObjective):
-    """Each task is drawn equally often, however many paraphrases it has."""
-
-    def __init__(self, tagger: SubtaskTagger, tasks: Sequence[tuple[Sequence[str], Plan]]) -> None:
-        """`tasks` are each one's paraphrases and its plan."""
-        super().__init__()
-        self.tagger, self._tasks = tagger, tasks
-
-    def draw(self, size: int) -> tuple[list[str], list[Plan]]:
-        tasks = [self._tasks[n] for n in torch.randint(len(self._tasks), (size,)).tolist()]
-        texts = [own[int(torch.randint(len(own), ()))] for own, _ in tasks]
-        return texts, [plan for _, plan in tasks]
-
-    def forward(self, batch: tuple[list[str], list[Plan]]) -> Terms:
-        return {"loss": loss_term(self.tagger.loss(*batch))}
 
 
 class SubtaskImitation(SupervisedObjective):
