@@ -31,6 +31,7 @@ from vla.families.family import FamilyConfig
 from vla.families.visuomotor.base import VisuomotorConfig
 from vla.files import read_yaml, user_path
 from vla.modular import ModularConfig
+from vla.open_vocabulary.backbone import OpenVocabularyConfig
 from vla.policy import PolicyConfig
 
 C = TypeVar("C", bound=Tracked)
@@ -57,8 +58,8 @@ def with_defaults(config: C, defaults: Callable[[Data], Data] = lambda data: {})
 
 def sim_defaults(data: Data) -> Data:
     """For `train_sim`."""
-    general = option("policy", "general") if wants_general_policy(data) else None
-    data = merge({"policy": general}, data) if general else data
+    usual = option("policy", name) if (name := usual_policy(data)) else None
+    data = merge({"policy": usual}, data) if usual else data
     try:
         sim, policy = _build(EnvConfig, data, "sim", "sim/mujoco"), _policy(data)
         sim = sim if data.get("planner") is None else SubtaskConfig(sim)
@@ -66,11 +67,12 @@ def sim_defaults(data: Data) -> Data:
         return {}
     under = _large_model(policy, has_demonstrations=bool(data.get("src")))
     under |= _new_visuomotor(policy, data)
-    under = under or _keypoints(policy, data) or _small_model(sim, policy, data)
+    under = under or _keypoints(policy, data) or _open_vocabulary(policy)
+    under = under or _small_model(sim, policy, data)
     under = merge(_staged(sim, policy, data), under)
     if is_off_policy(data):
         under["algo"] = _residual(policy, data)
-    return merge(under, {"policy": general}) if general else under
+    return merge(under, {"policy": usual}) if usual else under
 
 
 def offline_defaults(data: Data) -> Data:
@@ -111,16 +113,17 @@ def recording_defaults(data: Data) -> Data:
     return {}
 
 
-def wants_general_policy(data: Data) -> bool:
-    """Whether no policy was chosen, and no objects are labelled. Compact-only keys choose one."""
+def usual_policy(data: Data) -> str | None:
+    """The simulator's, if none was chosen and it is no tabletop. Compact-only keys choose one."""
     try:
         sim = {TARGET: "sim/mujoco"} | build(Data, data.get("sim", {}))
         sim_class: type[EnvConfig] = resolve(EnvConfig, sim, "sim")
     except HoneError:  # The job raises it.
-        return False
+        return None
     policy = data.get("policy", {})
     named = isinstance(policy, dict) and TARGET in policy
-    return not (sim_class.labels_objects or named) and _leaves_backbone_open(data)
+    is_open = not (sim_class.labels_objects or named) and _leaves_backbone_open(data)
+    return sim_class.usual_policy if is_open else None
 
 
 def _leaves_backbone_open(data: Data) -> bool:
@@ -238,6 +241,17 @@ def _staged(sim: EnvConfig, policy: PolicyConfig, data: Data) -> Data:
     things, kinds = max(2, *(len(task.named) for task in staged)), {task.kind for task in tasks}
     own = {"things": things, "all_pairs": things > 2, "skills": len(kinds) * (len(kinds) > 1)}
     return {"policy": {"backbone": own}}
+
+
+def _open_vocabulary(policy: PolicyConfig) -> Data:
+    """A new scene costs a pass of the image-text model, so several episodes begin in each."""
+    if not isinstance(getattr(policy, "backbone", None), OpenVocabularyConfig):
+        return {}
+    return {
+        "imitation": {"demos_per_task": 20, "steps": 4000},
+        "algo": {"iterations": 24, "episodes": 224, "group_size": 16},
+        "evaluation": {"episodes": 350, "videos": 7},
+    }
 
 
 def _has_keypoints(policy: PolicyConfig) -> bool:

@@ -21,7 +21,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from algos.cluster.config import RayConfig
-from algos.defaults import Data, sim_defaults, wants_general_policy
+from algos.defaults import Data, sim_defaults, usual_policy
 from algos.jobs.train_sim import TrainSimConfig, require_resumable, train_sim
 from algos.reports import comparison_page
 from vla.config import TARGET, build, merge
@@ -126,23 +126,23 @@ def compose(
 
     Only composing tells which those two are, so it composes again if there are such defaults.
     """
-    if _wants_general_policy(line):
-        line = replace(line, choices={**line.choices, "policy": "general"})
+    if usual := _usual_policy(line):
+        line = replace(line, choices={**line.choices, "policy": usual})
     data = settings.compose(cls, line)
     under = defaults(merge({"policy": {TARGET: "policy/modular"}}, data))  # The policy is chosen.
     return settings.compose(cls, line, under) if under else data
 
 
-def _wants_general_policy(line: settings.CommandLine) -> bool:
+def _usual_policy(line: settings.CommandLine) -> str | None:
     """Decided before the values are applied, since the policy decides which keys there are."""
     if "policy" in line.choices or {"checkpoint", f"policy.{TARGET}"} & line.values.keys():
-        return False
+        return None
     sim = {key: value for key, value in line.values.items() if key == f"sim.{TARGET}"}
     if not (line.choices or sim):
-        return False
+        return None
     try:
         data = settings.compose(TrainSimConfig, replace(line, values=sim))
     except HoneError:  # The job raises it.
-        return False
+        return None
     keys = [key.split(".")[2] for key in line.values if key.startswith("policy.backbone.")]
-    return wants_general_policy(merge({"policy": {"backbone": dict.fromkeys(keys)}}, data))
+    return usual_policy(merge({"policy": {"backbone": dict.fromkeys(keys)}}, data))

@@ -146,6 +146,8 @@ class EnvConfig(Tracked, ABC):
 
     labels_objects: ClassVar[bool] = False
     """Whether its scenes label object positions, as grounding the compact backbone needs."""
+    usual_policy: ClassVar[str] = "general"
+    """If they do not: the `policy=` that is the default in it."""
     small_plain_runs: ClassVar[bool] = False
     """Whether `policy=plain` gets the defaults for few envs, as `policy=general` always does."""
     download_note: ClassVar[str | None] = None

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from vla.action_coding import ActionCoding
 from vla.action_offsets import ActionOffsets
-from vla.backbones.backbone import REFUSED, BackboneConfig
+from vla.backbones.backbone import BackboneConfig
 from vla.backbones.compact import CompactConfig
 from vla.backbones.depth import DepthKeypoints
 from vla.config import IF_SET, NonNegative, Positive
@@ -21,7 +21,17 @@ from vla.heads.flow import FlowHead
 from vla.heads.gaussian import GaussianConfig
 from vla.heads.head import HeadConfig
 from vla.observation import Observation
-from vla.policy import Grounder, Policy, PolicyConfig, Sample, Score, StateEstimator, Tensors
+from vla.policy import (
+    REFUSED,
+    Grounder,
+    Policy,
+    PolicyConfig,
+    Sample,
+    Score,
+    StateEstimator,
+    Tensors,
+    refused,
+)
 from vla.rotations import Rotations
 from vla.spec import Spec
 from vla.transforms import StandardizeState
@@ -77,6 +87,7 @@ class ModularPolicy(Policy):
         self.width = self._joined_width(self.backbone.width)
         self.head = config.head.build(self.width, config.chunk, self.action_norm.outputs)
         self.noise_shape = self.head.noise_shape
+        self.may_refuse = self.backbone.may_refuse
         self.is_flow = isinstance(self.head, FlowHead | DiffusionHead)
 
     @torch.no_grad()
@@ -211,16 +222,8 @@ class ModularPolicy(Policy):
     def to_actions(self, outputs: Tensor, encoded: Tensors) -> Tensor:
         actions = self.action_norm.inverse(outputs)
         if self.offsets:
-            return self.offsets.inverse(actions, outputs, encoded["anchor"])
-        if REFUSED in encoded:
-            still = actions.new_tensor(self.spec.action.idle)
-            return torch.where(refused(encoded)[:, None, None], still, actions)
-        return actions
-
-
-def refused(encoded: Tensors) -> Tensor:
-    """bool [B], whatever the history."""
-    return encoded[REFUSED].view(len(encoded[REFUSED]), -1)[:, -1] > 0
+            actions = self.offsets.inverse(actions, outputs, encoded["anchor"])
+        return self.held_still(actions, encoded)
 
 
 def _seed_of(module: torch.nn.Module) -> int:

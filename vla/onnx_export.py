@@ -20,6 +20,7 @@ from vla.files import atomic, to_json
 from vla.heads.tokens import TokenHead
 from vla.modular import ModularConfig
 from vla.onnx_graph import Decision
+from vla.open_vocabulary.backbone import OpenVocabularyConfig
 from vla.policy import Policy, PolicyConfig, Tensors
 from vla.spec import Camera, Spec
 
@@ -37,7 +38,7 @@ def require_exportable(config: PolicyConfig) -> None:
     parts = [config.base, config.encoder] if isinstance(config, AdaptedConfig) else [config]
     for part in parts:
         backbone = part.backbone if isinstance(part, ModularConfig) else part
-        if isinstance(backbone, PolicyConfig | VLMConfig):
+        if isinstance(backbone, PolicyConfig | VLMConfig | OpenVocabularyConfig):
             raise HoneError(
                 "ONNX export is for Hone's small policies: compact, general, keypoints and plain, "
                 f"and an agent on one of them. This one has a {type(backbone).__name__}, whose "

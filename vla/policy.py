@@ -26,6 +26,8 @@ Tensors = dict[str, Tensor]
 """Named tensors that share their first axis, so that rows can be stored, joined and shuffled."""
 EARLIER = "earlier"
 """In imitation, what is encoded may have the `lead` actions before the present under this name."""
+REFUSED = "refused"
+"""What is encoded may have [B] under this name: 1 where the policy must hold still."""
 
 
 @dataclass(frozen=True)
@@ -108,6 +110,8 @@ class Policy(nn.Module, ABC):
     """Actions before the present that it predicts, as Diffusion Policy does."""
     is_flow: bool = False
     """Whether it acts by a flow or a diffusion that starts from `noise[:, 0]`, [B, >= C, >= A]."""
+    may_refuse: bool = False
+    """Whether it can hold still in place of following an instruction, as `refusals` explains."""
 
     @abstractmethod
     def encode(self, observation: Observation) -> Tensors:
@@ -229,13 +233,26 @@ class Policy(nn.Module, ABC):
         frame that is larger than in training is resized. `state` is [S]. If `spec.history` is
         above 1, each has a first axis of that many consecutive steps, oldest first.
 
-        A policy that refuses the instruction holds still, and gives its reason as a warning.
+        A policy that refuses the instruction holds still, and gives its `refusal` as a warning.
         """
         observation = self.observe(images, state, instruction)
         if reason := self.refusals(observation)[0]:
             warnings.warn(f"{reason} The policy holds still.", stacklevel=3)
         noise = torch.randn(1, *self.noise_shape, device=self.device)
         return self.sample(self.encode(observation), noise, explore=False).actions[0].cpu().numpy()
+
+    def refusal(
+        self, images: Mapping[str, ArrayLike], state: ArrayLike, instruction: str
+    ) -> str | None:
+        """Why `act` would hold still, such as that nothing in view fits the words. Or else None."""
+        return self.refusals(self.observe(images, state, instruction))[0]
+
+    def held_still(self, actions: Tensor, encoded: Tensors) -> Tensor:
+        """`actions` [B, C, A], but for the rows in which the instruction was refused."""
+        if REFUSED not in encoded:
+            return actions
+        still = actions.new_tensor(self.spec.action.idle)
+        return torch.where(refused(encoded)[:, None, None], still, actions)
 
     def observe(
         self, images: Mapping[str, ArrayLike], state: ArrayLike, instruction: str
@@ -306,6 +323,11 @@ class PolicyConfig(Tracked, ABC):
     def fetch(self) -> list[str]:
         """Download what `build` would, and load no large model. Returns the paths."""
         return []
+
+
+def refused(encoded: Tensors) -> Tensor:
+    """bool [B], whatever the history."""
+    return encoded[REFUSED].view(len(encoded[REFUSED]), -1)[:, -1] > 0
 
 
 def take(tensors: Tensors, rows: Tensor) -> Tensors:

@@ -99,6 +99,8 @@ class PolicyServer:
                 actions, rest["subtask"] = policy.turn(parts, state, prompt)
             else:
                 actions = policy.act(parts, state, prompt)
+            if policy.may_refuse and (reason := policy.refusal(parts, state, prompt)):
+                rest["refusal"] = reason
             spent = time.perf_counter() - began
         if not np.isfinite(actions).all():
             raise HoneError("The policy's actions were not finite. Check the state's units.")

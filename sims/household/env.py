@@ -46,6 +46,8 @@ _PATTERNS: dict[TaskName, str] = {
 
 @dataclass
 class HouseholdConfig(EnvConfig):
+    usual_policy = "open_vocabulary"
+
     tasks: tuple[TaskName, ...] = TASKS[:-1]
     """How an instruction picks its object out. In `absent` nothing fits, and success is to hold
     still."""

@@ -11,7 +11,7 @@ from vla.agents.q_functions import QShape
 from vla.backbones.backbone import BackboneConfig
 from vla.errors import HoneError
 from vla.observation import Observation
-from vla.policy import BlackBox, Policy, PolicyConfig, Score, Tensors, moved, nest
+from vla.policy import REFUSED, BlackBox, Policy, PolicyConfig, Score, Tensors, moved, nest
 from vla.rotations import Rotations
 from vla.spec import Spec
 
@@ -59,7 +59,7 @@ class Adapted(Policy):
         self.base_weights = list(base.trainable().values()) if base else []
         """Those that the base could train, were it not frozen."""
         self.base = base.requires_grad_(False) if base else None
-        self.width = self.agent.width
+        self.width, self.may_refuse = self.agent.width, bool(base and base.may_refuse)
 
     def _agent_shape(self, base: Policy | None) -> AgentShape:
         features, chunk = (base.compact_width, base.chunk) if base else (0, 1)
@@ -77,6 +77,11 @@ class Adapted(Policy):
         for part in (self.base, self.agent.encoder):
             if part:
                 part.check_instructions(paraphrases)
+
+    def refusals(self, observation: Observation) -> Sequence[str | None]:
+        if self.base:
+            return self.base.refusals(observation.to(self.base.device))
+        return super().refusals(observation)
 
     def release(self) -> Policy | None:
         """The base, unfrozen."""
@@ -96,6 +101,8 @@ class Adapted(Policy):
         if self.base and not self.config.encoder:
             encoded = self.base.encode(observation) if encoded is None else encoded
             row["features"] = self.base_features(encoded)
+        if self.may_refuse:  # No agent moves where its base holds still.
+            row[REFUSED] = torch.tensor([float(bool(own)) for own in self.refusals(observation)])
         return moved(row, self.device)
 
     def base_features(self, encoded: Tensors) -> Tensor:

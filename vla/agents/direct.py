@@ -75,4 +75,4 @@ class DirectPolicy(Adapted):
             high = agent.gripper(embedding).argmax(-1).bool() ^ flipped
             choice = torch.cat([choice, 2.0 * high[:, None] - 1], -1)
         actions = agent.action_norm.action(choice.unflatten(1, (self.chunk, -1)))
-        return Sample(actions, encoded, torch.zeros_like(actions))
+        return Sample(self.held_still(actions, encoded), encoded, torch.zeros_like(actions))

@@ -150,7 +150,7 @@ class Residual(Adapted):
         """`row` is from `inputs`, and `proposed` [B, chunk, A] the base's next queued actions."""
         row = self._with_queued(row, proposed)
         actions = self.agent.act(row, noise[:, : self.agent.size], explore=explore)
-        return Sample(actions, row, torch.zeros_like(actions))
+        return Sample(self.held_still(actions, row), row, torch.zeros_like(actions))
 
     def sample(self, encoded: Tensors, noise: Tensor, *, explore: bool) -> Sample:
         own, rest = noise.tensor_split([self.agent_noise], 1)

@@ -81,7 +81,7 @@ class TokenQPolicy(Adapted):
     def sample(self, encoded: Tensors, noise: Tensor, *, explore: bool) -> Sample:
         outputs = self.agent.actor.sample(encoded["features"], noise, explore=explore).actions
         actions = self.base.to_actions(outputs, self._anchor(encoded))
-        return Sample(actions, encoded, torch.zeros_like(actions))
+        return Sample(self.held_still(actions, encoded), encoded, torch.zeros_like(actions))
 
     def chosen(self, row: Tensors, executed: Tensor) -> Tensor:
         outputs = self.base.to_outputs(executed.unflatten(1, (self.chunk, -1)), self._anchor(row))

@@ -13,9 +13,6 @@ from vla.observation import Observation
 from vla.policy import Grounder, StateEstimator, Tensors
 from vla.spec import Spec
 
-REFUSED = "refused"
-"""What is encoded may have [B] under this name: 1 where the policy must hold still."""
-
 
 class InstructionEncoder(OptionalBuffers, ABC):
     """A part of a backbone that embeds instructions."""
@@ -28,6 +25,8 @@ class InstructionEncoder(OptionalBuffers, ABC):
 class Backbone(nn.Module, ABC):
     width: int
     """H, the number of features."""
+    may_refuse: bool = False
+    """As the policy's. It then encodes `vla.policy.REFUSED`."""
 
     @abstractmethod
     def encode(self, observation: Observation) -> Tensors:
@@ -66,7 +65,7 @@ class Backbone(nn.Module, ABC):
         """As `Policy.read_ahead`."""
 
     def refusals(self, observation: Observation) -> Sequence[str | None]:
-        """As `Policy.refusals`. One that gives any also encodes `REFUSED`."""
+        """As `Policy.refusals`."""
         return [None] * len(observation)
 
     def grounder(self) -> Grounder | None:

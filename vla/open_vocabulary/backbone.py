@@ -13,7 +13,7 @@ from typing import Annotated, Any, Self
 import torch
 from torch import Tensor, nn
 
-from vla.backbones.backbone import REFUSED, Backbone, BackboneConfig
+from vla.backbones.backbone import Backbone, BackboneConfig
 from vla.backbones.relative_positions import DetectorConfig, RelativePositions
 from vla.backbones.text import sentence_encoder
 from vla.config import NonNegative, Positive
@@ -25,7 +25,7 @@ from vla.open_vocabulary.matching import Matcher
 from vla.open_vocabulary.resolution import Refusal, Resolver
 from vla.open_vocabulary.tagger import Tagger
 from vla.open_vocabulary.tracker import THUMBNAIL, Tracker
-from vla.policy import Tensors, join, moved
+from vla.policy import REFUSED, Tensors, join, moved
 from vla.pretrained.source import absolute_source, locate
 from vla.spec import Spec
 
@@ -131,6 +131,8 @@ class OpenVocabularyVision(nn.Module):
 
 
 class OpenVocabularyBackbone(Backbone):
+    may_refuse = True
+
     def __init__(self, config: OpenVocabularyConfig, spec: Spec) -> None:
         super().__init__()
         _require_suited(config, spec)
