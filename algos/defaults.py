@@ -14,6 +14,7 @@ from algos import inherited_sim
 from algos.config import AlgoConfig
 from algos.off_policy.config import OffPolicyConfig
 from algos.supervised.augmentation import Augmentation
+from algos.supervised.behaviour_cloning import ImitationConfig
 from sims.env import EnvConfig
 from sims.subtasks import SubtaskConfig
 from sims.tasks.staged import StagedTask
@@ -39,6 +40,7 @@ Data = dict[str, Any]
 _ROOT = Path(__file__).resolve().parents[1]
 _COMPACT_KEYS = field_types(CompactConfig).keys() - field_types(GeneralConfig).keys()
 _ON_RECORDINGS = {"augmentation": {"crop": Augmentation.crop}, "ema": 0.1}
+_STAGED_DEMOS = 100
 _EPISODES_PER_NAT = 3200
 """Episodes per nat of KL in an update, about as in the default job. With fewer, a trained policy's
 update is mostly noise, and KL control scales that noise up to its target."""
@@ -240,7 +242,9 @@ def _staged(sim: EnvConfig, policy: PolicyConfig, data: Data) -> Data:
         return {}
     things, kinds = max(2, *(len(task.named) for task in staged)), {task.kind for task in tasks}
     own = {"things": things, "all_pairs": things > 2, "skills": len(kinds) * (len(kinds) > 1)}
-    return {"policy": {"backbone": own}}
+    # With more objects to tell its demonstrations apart by, a head learns a few of them by heart.
+    demos = max(_STAGED_DEMOS // len(tasks), ImitationConfig.demos_per_task)
+    return {"policy": {"backbone": own}, "imitation": {"demos_per_task": demos}}
 
 
 def _open_vocabulary(policy: PolicyConfig) -> Data:

@@ -1,54 +1,100 @@
-"""Start pickers side by side: the same BC policy, and the same number of episodes of RL.
+"""Episodes to 80% with chosen exercises, as a fraction of those with uniform starts.
 
-python benchmarks/curriculum.py runs/multitask-seed0
+python benchmarks/curriculum.py --keep runs/curriculum
+python benchmarks/curriculum.py --only curriculum along --level 0.9 experiment=multitask
+
+Every start picker begins from the same BC policy, and all its episodes count, exercises too.
+Success is that of the whole task, on the validation starts, which only measure.
 """
 
 import argparse
+import signal
+import subprocess
+import sys
+import time
+from itertools import pairwise
 from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
 
-from _shared import bc_checkpoint, report, train
+from _shared import add_seed_options, bc_checkpoint, report, rl_rows, script, train
+
+from scripts.arguments import overridden
+from vla.files import read_json
 
 PICKERS = {
-    "uniform": (),
+    "model": ("starts.exercises.chooser=model",),
+    "rule": ("starts.exercises.chooser=rule",),
     "curriculum": ("starts.curriculum=true",),
-    "along_demonstrations": ("starts.along_demonstrations=0.3", "imitation.demos_per_task=5"),
+    "along": ("starts.along_demonstrations=0.3",),
 }
+COMMON = ("sim.num_envs=96", "evaluation.episodes=192", "evaluation.videos=0")
+RL = ("algo.episodes=96", "algo.iterations=100", "validation.every=6")
+
+
+def curve(run: Path) -> dict[int, float]:
+    """Validation success after each count of episodes."""
+    rows = rl_rows(run) if (run / "metrics.jsonl").exists() else []
+    return {row["total_episodes"]: row["held_out"] for row in rows if "held_out" in row}
+
+
+def crossing(points: dict[int, float], level: float) -> int | None:
+    """The episodes at which success first reaches `level`, between the validations around it."""
+    for (early, low), (late, high) in pairwise(points.items()):
+        if low < level <= high:
+            return round(early + (late - early) * (level - low) / (high - low))
+    return None
+
+
+def train_to(level: float, words: list[str], out: Path) -> dict[int, float]:
+    """The curve of a run that is stopped at `level`. One that was stopped before it goes on."""
+
+    def is_there() -> bool:
+        return max(curve(out).values(), default=0) >= level
+
+    if not is_there():
+        command = [*script("train-sim"), *overridden([*words, f"out={out}"])]
+        with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+            while process.poll() is None and not is_there():
+                time.sleep(1)
+            if process.poll():
+                sys.exit(process.returncode)
+            process.send_signal(signal.SIGTERM)
+    return curve(out)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("run", nargs="?", help="of experiment=multitask; by default, a new one")
-    parser.add_argument("overrides", nargs="*", metavar="key=value", help="for train-sim")
-    parser.add_argument("--iterations", type=int, default=20)
-    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
-    arguments = parser.parse_args()
+    parser.add_argument("overrides", nargs="*", metavar="key=value", help="for every run")
+    parser.add_argument("--only", nargs="+", choices=[*PICKERS], default=["model", "rule"])
+    parser.add_argument("--level", type=float, default=0.8)
+    add_seed_options(parser)
+    options = parser.parse_args()
+    chosen = any(word.startswith(("tasks=", "experiment=")) for word in options.overrides)
+    common = [*([] if chosen else ["tasks=drawer_chain"]), *COMMON]
 
-    figures = {}
+    runs = []
     with TemporaryDirectory() as scratch:
-        if not (run := arguments.run):
-            train(["experiment=multitask", "algo.iterations=0"], run := Path(scratch) / "bc")
-        common = (
-            bc_checkpoint(run),
-            f"algo.iterations={arguments.iterations}",
-            "algo.episodes=160",
-            "evaluation.videos=0",
-            *arguments.overrides,
-        )
-        for name, settings in PICKERS.items():
-            results = [
-                train([*common, *settings, f"seed={seed}"], Path(scratch, f"{name}{seed}"))["after"]
-                for seed in arguments.seeds
-            ]
-            figures[name] = {
-                "success": [result["success"] for result in results],
-                "tasks": {
-                    task: fmean(result["tasks"][task]["success"] for result in results)
-                    for task in results[0]["tasks"]
-                },
-            }
-    report(figures)
+        for seed in options.seeds:
+            folder = Path(options.keep or scratch, f"seed{seed}")
+            base = Path(options.bases, f"seed{seed}") if options.bases else folder / "base"
+            if not base.exists():
+                train([*common, *options.overrides, f"seed={seed}", "algo.iterations=0"], base)
+            start = read_json(base / "summary.json")["before"]["success"]
+            words = [*common, *RL, bc_checkpoint(base), f"seed={seed}", *options.overrides]
+            run = {"seed": seed, "start": start, "curves": {}}
+            for name in ("uniform", *options.only):
+                found = train_to(options.level, [*words, *PICKERS.get(name, ())], folder / name)
+                run["curves"][name] = {0: start, **found}
+                run[name] = crossing(run["curves"][name], options.level)
+            runs.append(run)
+            print(run, flush=True)
+
+    def ratio(name: str) -> float | None:
+        own, uniform = ([run[side] for run in runs] for side in (name, "uniform"))
+        return None if None in own + uniform else fmean(own) / fmean(uniform)
+
+    report({**{f"{name}_ratio": ratio(name) for name in options.only}, "runs": runs})
 
 
 if __name__ == "__main__":

@@ -80,7 +80,7 @@ def main() -> None:
             base = Path(options.bases, f"seed{seed}") if options.bases else folder / "base"
             common = [f"seed={seed}", "evaluation.videos=0"]
             if not base.exists():
-                train([*common, "algo.iterations=0"], base)
+                train([*common, "algo.iterations=0", "imitation.demos_per_task=2"], base)
             run = {"seed": seed, "start": read_json(base / "summary.json")["before"]["success"]}
             for name in options.only:
                 algo, reward = PAIRS[name]

@@ -79,7 +79,7 @@ class Condition(ABC):
 
     def feasible(self, world: World) -> Tensor:
         """bool [B]: nothing is in the expert's way, in a scene at rest."""
-        ends = torch.stack([world.position[:, world.index(self.a)], self.goal(world)], 1)
+        ends = self._low_points(world)
         if not (others := self.others):
             return self.reaches(ends).all(1)
         # The palm is 20 cm wide, and 4 cm above the tool.
@@ -103,6 +103,10 @@ class Condition(ABC):
         grip = grasp(world, self.a, spot, min(own.width, 0.024))
         narrow = world.gripper_width < min(2 * math.hypot(*own.half[:2]) + 0.004, 0.07)
         return replace(grip, held=grip.around & world.touching[:, index] & narrow)
+
+    def _low_points(self, world: World) -> Tensor:
+        """[B, N, 3]: where the hand is down at the object's height."""
+        return torch.stack([world.position[:, world.index(self.a)], self.goal(world)], 1)
 
     def reaches(self, points: Tensor) -> Tensor:
         """bool [...]: the hand may go to `points` [..., 2 or 3]."""

@@ -53,7 +53,7 @@ class Slid(Condition):
 
     def still(self, anywhere: Still, world: World, draws: Draws) -> Still:
         poses, phase = anywhere.poses.clone(), draws.uniform(1)
-        moved = (2.2 * draws.uniform() - 1).clamp(0, 1)
+        moved = (1.8 * draws.uniform() - 0.6).clamp(0, 1)
         knob = poses[:, world.index(self.a), :3] = self.at(world, (1 - self.end - moved).abs())
         tool = knob + nearby(draws) * torch.where(phase < 0.75, 1.0, 0.2)
         width = torch.where(phase[:, 0] < 0.75, anywhere.gripper_width, 2 * self._knob)
@@ -129,11 +129,18 @@ class PushedOnto(Condition):
         return torch.where(self.holds(world), 0.95, part)
 
     def feasible(self, world: World) -> Tensor:
-        behind, lane = self._behind(world)[:, None, :2], self._lane(world)
-        way = behind.lerp(self.goal(world)[:, None, :2], torch.linspace(0, 1, 8)[:, None])
         circles = footprints(world, tuple(prop for prop in self.others if prop != self.b))
-        free = (room(way, circles) > outline(self.a).length) & self.reaches(way)
-        return free.all(1) & (lane.norm(dim=-1) < 0.22) & super().feasible(world)
+        free = room(self._way(world)[..., :2], circles) > outline(self.a).length
+        return free.all(1) & (self._lane(world).norm(dim=-1) < 0.22) & super().feasible(world)
+
+    def _way(self, world: World) -> Tensor:
+        shares = torch.linspace(0, 1, 8)[:, None]
+        return self._behind(world)[:, None].lerp(self.goal(world)[:, None], shares)
+
+    def _low_points(self, world: World) -> Tensor:
+        """If the object veers, the hand goes round it, even at the goal."""
+        sides = self._touch * torch.cat([torch.eye(3)[:2], -torch.eye(3)[:2]])
+        return torch.cat([self._way(world), self.goal(world)[:, None] + sides], 1)
 
     def still(self, anywhere: Still, world: World, draws: Draws) -> Still:
         poses = anywhere.poses.clone()
