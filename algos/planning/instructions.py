@@ -28,6 +28,16 @@ def vocabulary(tasks: Sequence[StagedTask]) -> tuple[str, ...]:
     return tuple(sorted({token for text in (*texts, *_LINKS) for token in tokens_of(text)}))
 
 
+def keywords(tasks: Sequence[StagedTask]) -> dict[str, tuple[str, ...]]:
+    """As in `HierarchicalConfig`."""
+    found: dict[str, set[str]] = {}
+    for task in tasks:
+        for stage in task.stages:
+            own = found.setdefault(stage.instruction, set(tokens_of(stage.instruction)) - {"the"})
+            own.intersection_update(*map(tokens_of, (*task.words, *stage.phrases())))
+    return {text: tuple(sorted(own)) for text, own in found.items()}
+
+
 class TaggingObjective(SupervisedObjective):
     """On the tasks' own words, and on their stages, pairs of stages and orders with other objects.
 

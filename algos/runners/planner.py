@@ -13,7 +13,7 @@ import torch
 from algos.optim import seeded, unfrozen
 from algos.planning.config import PlannerTraining
 from algos.planning.imitation import SubtaskImitation
-from algos.planning.instructions import TaggingObjective, subtasks_of_tasks, vocabulary
+from algos.planning.instructions import TaggingObjective, keywords, subtasks_of_tasks, vocabulary
 from algos.planning.rewards import PlannerReward
 from algos.runners.config import EvaluationConfig, TrainSimConfig
 from algos.runners.on_policy import on_policy_runner
@@ -59,12 +59,9 @@ def planner_runner(
     config = replace(config, planner=None, algo=planner.algo, reward=reward, co_train=None)
     if isinstance(given, HierarchicalPolicy):
         return config, on_policy_runner(config, run, stack)
-    policy = HierarchicalConfig(
-        given.config, subtasks_of_tasks(tasks), vocabulary(tasks), planner.model
-    )
-    config = replace(
-        config, checkpoint=None, policy=policy, read=replace(config.read, subtasks=False)
-    )
+    subtasks, reading = subtasks_of_tasks(tasks), replace(config.read, subtasks=False)
+    policy = HierarchicalConfig(given.config, subtasks, vocabulary(tasks), planner=planner.model)
+    config = replace(config, checkpoint=None, policy=policy, read=reading)
     trainer = PlannerTrainer(config, planner, source, run.folder.path, *config.cluster.claim())
     return config, on_policy_runner(config, run, stack, trainer)
 
@@ -102,6 +99,8 @@ class PlannerTrainer(LocalTrainer):
         self.end_stage()
         config, mixture, self.demonstrations = self.config, self.demonstrations, []
         self._require_reading()
+        known = keywords(staged_tasks(config.sim))  # An untrained tagger would have been refused.
+        self.policy.config = replace(self.policy.config, keywords=known)
         if not (mixture and self._planner.imitation.steps):
             return None
         [(episodes, _)] = mixture

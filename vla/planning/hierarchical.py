@@ -20,7 +20,7 @@ from vla.errors import HoneError
 from vla.modular import ModularPolicy
 from vla.observation import Observation
 from vla.planning.planner import PADDING, Choice, Planner, PlannerConfig
-from vla.planning.tagger import Plan
+from vla.planning.tagger import Plan, tokens_of
 from vla.policy import BlackBox, Policy, PolicyConfig, Sample, Score, Tensors, nest, unnest
 from vla.rotations import Rotations
 from vla.spec import Spec
@@ -34,6 +34,8 @@ class HierarchicalConfig(PolicyConfig):
     """The instructions that it has been trained on. The planner gives it no others."""
     vocabulary: tuple[str, ...]
     """The words that the planner can read."""
+    keywords: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """For each sub-task, the words that no instruction in training asked for it without."""
     planner: PlannerConfig = field(default_factory=PlannerConfig)
 
     def __post_init__(self) -> None:
@@ -85,7 +87,8 @@ class HierarchicalPolicy(Policy):
     @torch.no_grad()
     def encode(self, observation: Observation) -> Tensors:
         """The "plan" [B, N], and what the policy encodes under each of its sub-tasks."""
-        plans = list(map(self._plan, observation.instructions))
+        read = {text: self._plan(text) for text in dict.fromkeys(observation.instructions)}
+        plans = [read[text] for text in observation.instructions]
         count, places = max(map(len, plans)), self.config.planner.max_subtasks
         texts = [self.config.subtasks[own[n % len(own)]] for own in plans for n in range(count)]
         encoded = encode_each(self.policy, observation, texts)
@@ -139,6 +142,13 @@ class HierarchicalPolicy(Policy):
                 f"The planner finds {len(plan)} sub-tasks in {instruction[:200]!r}, and takes at "
                 f"most {most}. Shorten it, or train one with a larger planner.model.max_subtasks."
             )
+        tokens = tokens_of(instruction)
+        for text in (self.config.subtasks[number] for number in plan):
+            if lacking := [own for own in self.config.keywords.get(text, ()) if own not in tokens]:
+                raise HoneError(
+                    f"The planner has no sub-task for part of {instruction[:200]!r}: the nearest, "
+                    f"{text!r}, needs the word {lacking[0]!r}. Ask for those it was trained on."
+                )
         return plan
 
     def _chunked(self, per_token: Tensor) -> Tensor:

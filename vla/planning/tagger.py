@@ -38,7 +38,7 @@ class SubtaskTagger(nn.Module):
         self._numbers = {token: number for number, token in enumerate(vocabulary)}
         self.embed = nn.Embedding(len(vocabulary), width)
         self.layers = nn.ModuleList(
-            nn.Conv1d(width, width, 3, padding="same", dilation=gap) for gap in (1, 2, 4, 1)
+            nn.Conv1d(width, width, 3, padding="same", dilation=gap) for gap in (1, 2, 4, 8)
         )
         self.classify = nn.Linear(width, len(subtasks))
         self.classify.weight.data *= 0.1  # Untrained, it reads any text as one sub-task.

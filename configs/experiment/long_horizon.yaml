@@ -1,0 +1,23 @@
+# @package _global_
+# A planner and a policy for tasks of four and five stages, tested on orders that are held out.
+defaults:
+  - override /sim: orders
+  - override /planner: default
+sim:
+  num_envs: 135
+grounding:
+  steps: 3000
+  scenes: 16000
+  queries: 8
+imitation:
+  demos_per_task: 15
+  steps: 5000
+  batch_size: 256
+  optimizer: soap
+algo:
+  iterations: 40
+  episodes: 135
+planner:
+  algo: {episodes: 135}
+evaluation:
+  episodes: 405
