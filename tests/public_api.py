@@ -84,6 +84,7 @@ PUBLIC = {
     "sims.tasks.task": ["Task", "Prop", "Part", "Slide", "World", "Still"],
     "sims.tasks.pick_place": ["PickPlace", "CUBES", "PLATES", "suite"],
     "sims.tasks.cubes": ["Lift", "LiftHeavy", "Stack"],
+    "sims.tasks.staged": ["StagedTask", "Stage"],
     "sims.tasks.push": ["Push"],
     "sims.tasks.drawer": ["OpenDrawer"],
     "sims.tasks.peg": ["InsertPeg"],
