@@ -18,6 +18,7 @@ BEGAN = time.monotonic()
 """Taken before torch is imported, so that a run's wall time covers the whole command."""
 _SECTIONS = {
     "Training": {
+        "make-task": "turn a sentence into a staged task by a language model, and train on it",
         "train-sim": "train a policy in simulation: behaviour cloning, then RL",
         "train-real": "fine-tune a policy by RL on a robot over ROS 2, with human interventions",
         "train-offline": "train a policy on recorded episodes, by behaviour cloning or offline RL",

@@ -11,13 +11,14 @@ import yaml
 
 from sims.robots.arm import PATCH, Arm, Patch, Point
 from sims.tasks.relations import Related, Relation
+from sims.tasks.staged import Stage, StagedTask
 from sims.tasks.task import Prop, Task
 from sims.twin.camera_env import SensorRandomization
 from sims.twin.lens import Lens
 from sims.twin.optics import Crop, Floats, Optics, matrix
 from sims.twin.scene_edits import TwinDynamics
 from sims.variation import Randomization
-from vla.config import Bound, Positive, build, default, field_types
+from vla.config import Bound, NonNegative, Positive, build, default, field_types
 from vla.errors import HoneError, suggest
 from vla.files import check_format, read_yaml
 
@@ -67,6 +68,28 @@ class Goal:
         if moved == other:
             raise HoneError(f"{self.goal!r} needs two different objects.")
         return moved, relation or "lifted", other  # type: ignore[return-value]
+
+
+@dataclass
+class TwinStages:
+    """A staged task. Its objects, region and table are the twin's, as they are when it is run."""
+
+    stages: tuple[Stage, ...]
+    """What is to be done, in order."""
+    words: tuple[str, ...] = ()
+    """The instruction, and then any paraphrases. By default, made from the stages."""
+    avoid: tuple[str, ...] = ()
+    """Objects that the hand must not touch, and nothing may move."""
+    containers: tuple[str, ...] = ()
+    """The objects that are hollow."""
+    max_steps: Annotated[int, NonNegative] = 0
+    """The time limit. With 0, the sum of each stage's."""
+
+    def task(self, twin: "Twin") -> StagedTask:
+        table, props = twin.table.height, twin.props
+        return StagedTask(
+            scene_props=props, region=twin.region, table=table, axes=twin.axes, **vars(self)
+        )
 
 
 @dataclass

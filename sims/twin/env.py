@@ -8,10 +8,10 @@ from sims.robots.arm import Arm
 from sims.tabletop import StateName, TabletopConfig
 from sims.tasks.task import AXES, Task
 from sims.twin.camera_env import CameraModelEnv, Engine, ResolvedTabletop, SensorRandomization
-from sims.twin.description import FILE, Twin, read_twin
+from sims.twin.description import FILE, Twin, TwinStages, read_twin
 from sims.twin.model import arm_of, scene_hook
 from sims.variation import Randomization
-from vla.config import Positive
+from vla.config import IF_SET, Positive
 from vla.errors import HoneError
 from vla.files import user_path
 from vla.spec import Spec
@@ -33,6 +33,8 @@ class TwinConfig(TabletopConfig):
     """Device for the warp engine: cpu, cuda or cuda:N."""
     randomize: bool = field(default=True, kw_only=True)
     """Use the domain randomisation in twin.yaml. Keys set under `randomization` override it."""
+    staged: TwinStages | None = field(default=None, kw_only=True, metadata=IF_SET)
+    """A staged task in place of those in twin.yaml, such as one from make-task."""
 
     def __post_init__(self) -> None:
         if not self.twin:
@@ -40,13 +42,13 @@ class TwinConfig(TabletopConfig):
         self.folder = user_path(self.twin)
         self.folder = self.folder.parent if self.folder.name == FILE else self.folder
         self.twin, self.described = str(self.folder.absolute()), read_twin(self.folder)
-        if not self.described.tasks:
+        if not (self.described.tasks or self.staged):
             first = next(iter(self.described.objects), "cup")
             raise HoneError(
                 f"The twin has no task yet. State one in {self.folder / FILE}, as in\n"
                 f"  tasks:\n  - goal: {first} lifted"
             )
-        self.tasks, self.arm = self.described.stated(), arm_of(self.described, self.folder)
+        self.tasks, self.arm = self._tasks_in(self.described), arm_of(self.described, self.folder)
         if self.cameras is None:
             self.cameras = tuple(sorted(self.described.cameras)) or ("front", "wrist")
         super().__post_init__()
@@ -62,7 +64,9 @@ class TwinConfig(TabletopConfig):
             varied = replace(varied, latency=delay, least_latency=delay)
         given = {name: getattr(self.randomization, name) for name in self.randomization.varied()}
         env = CameraModelEnv(
-            ResolvedTabletop.of(self, tasks=twin.stated(), randomization=replace(varied, **given)),
+            ResolvedTabletop.of(
+                self, tasks=self._tasks_in(twin), randomization=replace(varied, **given)
+            ),
             scene_hook(twin, self.folder),
             {name: camera.optics for name, camera in twin.cameras.items()},
             (twin.flaws if self.randomize else SensorRandomization()).draw,
@@ -72,6 +76,9 @@ class TwinConfig(TabletopConfig):
         )
         env.carry = Carry(env.reading) if twin.dynamics.carries else None
         return env
+
+    def _tasks_in(self, twin: Twin) -> list[Task]:
+        return [self.staged.task(twin)] if self.staged else twin.stated()
 
     def require_settings(self, ours: Spec, theirs: Spec, source: str) -> None:
         lines = ours.mismatches(theirs)

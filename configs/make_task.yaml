@@ -1,0 +1,3 @@
+defaults:
+  - cluster: local
+  - _self_
