@@ -27,6 +27,7 @@ from algos.supervised.behaviour_cloning import Examples, behaviour_cloning
 from algos.supervised.demonstrations import Mixture, StoredEpisodes, mixed_in, without_frames
 from algos.supervised.grounding import estimation_learner, grounding_learner
 from algos.supervised.keypoint_training import keypoint_objective, keypoints_of
+from algos.supervised.recoveries import recoveries
 from algos.supervised.referring import ReferringObjective, open_vocabulary_of
 from algos.supervised.trainer import StepLearner, SupervisedLearner
 from algos.tracking.progress import say
@@ -142,6 +143,8 @@ class LocalTrainer:
             mixture = self.stored_demonstrations(config.src).weighted(config.imitation.weights)
         elif config.imitation.steps and not config.checkpoint:
             mixture = mixed_in([], self.expert_demonstrations(), 1)
+            if self._sim and (count := config.imitation.recoveries):
+                mixture = mixed_in(mixture, recoveries(self.env, count, config.seed), 0.5)
         if config.co_train:
             second = self.stored_demonstrations(config.co_train.src)
             mixture = mixed_in(mixture, second, config.co_train.share)

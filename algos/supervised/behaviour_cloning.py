@@ -17,7 +17,7 @@ from algos.strategy import Strategy
 from algos.supervised.augmentation import Augmentation
 from algos.supervised.dataset_split import with_lazy_frames
 from algos.supervised.trainer import FitConfig, SupervisedObjective
-from vla.config import Fraction, Positive, Texts
+from vla.config import IF_SET, Fraction, NonNegative, Positive, Texts
 from vla.data.columns import returns_to_go
 from vla.data.episode import Episode, Source
 from vla.data.observations import observable_steps, observations_at
@@ -55,6 +55,9 @@ class ImitationConfig(CloningSettings):
     """Steps from one frame of the expert's to the next. More than 1 saves time and memory."""
     optimizer: Literal["adam", "soap"] = "adam"
     """The optimiser. On a small network, SOAP's steps cost more than Adam's and gain far more."""
+    recoveries: Annotated[int, NonNegative] = field(default=0, kw_only=True, metadata=IF_SET)
+    """Short episodes for each task, in which the scripted expert takes over after random
+    disturbances. They are half of each batch."""
 
     @property
     def soap(self) -> bool:
