@@ -1,7 +1,8 @@
 """Staged tasks in which the policy is told only the present stage, as a planner would tell it."""
 
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Self
 
 import torch
@@ -26,6 +27,17 @@ def staged_tasks(sim: EnvConfig) -> list[StagedTask]:
     return staged
 
 
+class _Subtask(StagedTask):
+    @classmethod
+    def of(cls, task: StagedTask, k: int) -> Self:
+        alone = task.subtask(k)
+        return cls(**{own.name: getattr(alone, own.name) for own in fields(alone)})
+
+    def wordings(self) -> list[str]:
+        """A planner has only these words for it."""
+        return [self.instruction]
+
+
 @dataclass
 class SubtaskConfig(EnvConfig):
     labels_objects = True
@@ -38,14 +50,13 @@ class SubtaskConfig(EnvConfig):
 
     @property
     def tasks(self) -> list[StagedTask]:
-        """Each stage alone, of as many tasks as it takes for every sub-task to occur."""
-        found: list[StagedTask] = []
-        known: set[Stage] = set()
+        """Each sub-task alone, in the first and in the last task that has it."""
+        places: dict[Stage, list[tuple[StagedTask, int]]] = defaultdict(list)
         for task in staged_tasks(self.whole):
-            if not known.issuperset(task.stages):
-                known.update(task.stages)
-                found += map(task.subtask, range(len(task.stages)))
-        return found
+            for k, stage in enumerate(task.stages):
+                places[stage].append((task, k))
+        ends = (own[:: max(len(own) - 1, 1)] for own in places.values())
+        return [_Subtask.of(task, k) for own in ends for task, k in own]
 
     def build(self, threads: int = 1) -> "SubtaskEnv":
         env = self.whole.build(threads)

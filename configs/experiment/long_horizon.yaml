@@ -6,7 +6,7 @@ defaults:
 sim:
   num_envs: 135
 grounding:
-  steps: 3000
+  steps: 3500
   scenes: 16000
   queries: 8
 imitation:
@@ -15,8 +15,9 @@ imitation:
   batch_size: 256
   optimizer: soap
 algo:
-  iterations: 40
+  iterations: 80
   episodes: 135
+  final_std: 0.6
 planner:
   algo: {episodes: 135}
 evaluation:

@@ -61,7 +61,7 @@ class Condition(ABC):
 
     def done(self, world: World) -> Tensor:
         """bool [B]: it holds, and the hand may go on to something else."""
-        return self.holds(world) & ~world.touching[:, world.index(self.a)]
+        return world.once(self.holds) & ~world.touching[:, world.index(self.a)]
 
     @abstractmethod
     def expert(self, world: World) -> Tensor:

@@ -65,7 +65,7 @@ def centre(world: World, prop: Prop) -> Tensor:
 def span(world: World, prop: Prop, table: float) -> tuple[Tensor, Tensor]:
     """The heights [B] of its bottom and its top above the table, whichever side it lies on."""
     size, middle = outline(prop).half, centre(world, prop)[:, 2] - table
-    up = rotations.axis(rotations.inverse(world.quaternion[:, world.index(prop)]), 2)
+    up = world.once(_upwards)[:, world.index(prop)]
     half = (up[:, 0] * size[0]).hypot(up[:, 1] * size[1]).hypot(up[:, 2] * size[2])
     return middle - half, middle + half
 
@@ -96,6 +96,11 @@ def room(points: Tensor, circles: Tensor) -> Tensor:
     """[B, P]: the distance from each of `points` [B, P, 2] to the nearest circle, at most 1 m."""
     gaps = (points[:, :, None] - circles[:, None, :, :2]).norm(dim=-1) - circles[:, None, :, 2]
     return torch.cat([gaps, torch.ones_like(points[..., :1])], -1).amin(-1)
+
+
+def _upwards(world: World) -> Tensor:
+    """[B, O, 3]: the vertical, in each prop's own frame."""
+    return rotations.axis(rotations.inverse(world.quaternion), 2)
 
 
 def _extents(size: tuple[float, ...]) -> tuple[float, ...]:
