@@ -79,6 +79,7 @@ def main() -> None:
         "unseen_words": HouseholdConfig(split="unseen_words"),
         "unseen_objects": HouseholdConfig(split="unseen_objects"),
         "told_not_to_touch": HouseholdConfig(tasks=("avoid",)),
+        "absent_unseen_object": HouseholdConfig(tasks=("absent",), split="unseen_objects"),
     }
     checks = {k: watched(policy, sim, options.episodes, options.seed) for k, sim in sims.items()}
     report({**figures, "minutes": summary["wall_seconds"] / 60, "watched": checks})

@@ -10,6 +10,20 @@ Role = Literal["object", "landmark", "place", "avoided"]
 Kind = Literal["noun", "colour", "not_colour", "relation"]
 Relation = Literal["left", "right", "front", "back", "near", "far", "small", "large"]
 """Directions are as seen from in front of the robot."""
+COLOURS = (
+    "red",
+    "orange",
+    "yellow",
+    "green",
+    "blue",
+    "purple",
+    "pink",
+    "brown",
+    "grey",
+    "white",
+    "black",
+)
+"""English's basic colour terms."""
 
 
 @dataclass(frozen=True)
@@ -20,7 +34,7 @@ class Phrase:
     role: Role | None = None
     kind: Kind | None = None
     meaning: str | None = None
-    """The usual name of the noun or colour, or the `Relation`."""
+    """The usual noun, the one of the `COLOURS`, or the `Relation`."""
 
 
 Sentence = tuple[Phrase, ...]
@@ -35,6 +49,8 @@ class ObjectLabels:
     """The true state of the O objects in each of B scenes. The first is the one to be moved."""
 
     nouns: list[list[str]]
+    colours: Tensor
+    """long [B, O]: the index among the `COLOURS` of each one's main colour."""
     movable: Tensor
     """bool [B, O]: it can be picked up. If not, it is a place, and its position is its base's."""
     positions: Tensor

@@ -35,7 +35,7 @@ _BUDGETS = {"soap": FitConfig(1000, 24, 8e-3), "adam": FitConfig(2000, 48, 5e-3)
 _WORD = re.compile(r"\w{3,}")
 _USUAL: dict[type, dict[str, Any]] = {
     GeneralConfig: {"steps": 3000, "batch_size": 64, "lr": 4e-3, "optimizer": "soap"},
-    OpenVocabularyConfig: {"steps": 2000, "batch_size": 48, "lr": 4e-3, "optimizer": "soap"},
+    OpenVocabularyConfig: {"steps": 1500, "batch_size": 48, "lr": 4e-3, "optimizer": "soap"},
     KeypointsConfig: {"steps": 400, "batch_size": 16, "lr": 1e-2, "optimizer": "adam"},
 }
 

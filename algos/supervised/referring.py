@@ -3,38 +3,33 @@
 The simulator labels objects and words for this step alone. The policy acts on pixels and text.
 """
 
-import random
-import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from algos.optim import Terms, loss_term, seeded
 from algos.rollout.starts import Purpose, RoundRobin
-from algos.supervised.trainer import SupervisedObjective
+from algos.supervised.trainer import FitConfig, SupervisedLearner, SupervisedObjective, fit
 from sims.env import Env, HasExpert, HasReferringLabels
-from vla.backbones.text import sentence_encoder
 from vla.errors import HoneError
 from vla.modular import ModularPolicy
 from vla.open_vocabulary.backbone import OpenVocabularyBackbone, OpenVocabularyVision
 from vla.open_vocabulary.detector import Detections, halved
-from vla.open_vocabulary.image_text import crops
-from vla.open_vocabulary.tagger import labels_of
-from vla.open_vocabulary.tracker import THUMBNAIL
+from vla.open_vocabulary.tagger import Tagger, labels_of
 from vla.policy import Policy, Tensors, join, moved, nest, take, unnest
-from vla.referring import Phrase, Sentence, text_of
+from vla.referring import Sentence, text_of
 
 _STRIDE, _STEPS, _NOISE = 3, 36, 0.5
 """Actions from one frame to the next; those in a rollout; and the most noise that one adds to the
 expert's, as a share of half their range."""
-_MATCHED = 100
+_MATCHED = 128
 """Photos on which the matcher is calibrated. Each costs a pass of the image-text model."""
 _POSITION_NOISE, _DISPLACED = 0.003, (0.15, 0.03)
 """Metres of error in the first position that the tracker is given; and the share of objects that
 have since been displaced, with the metres."""
-_WORD = re.compile(r"[a-z]{3,}")
+_LEAST_SENTENCES = 40
 
 
 def open_vocabulary_of(policy: Policy) -> OpenVocabularyVision | None:
@@ -42,17 +37,9 @@ def open_vocabulary_of(policy: Policy) -> OpenVocabularyVision | None:
     return backbone.vision if isinstance(backbone, OpenVocabularyBackbone) else None
 
 
-@dataclass(frozen=True)
-class _Batch:
-    photos: Tensors
-    frames: Tensors
-    words: list[Tensor]
-    tags: list[Tensor]
-
-
 class ReferringObjective(SupervisedObjective):
     def __init__(self, vision: OpenVocabularyVision, env: Env, frames: int, seed: int) -> None:
-        """It collects that many `frames`, and two sentences for every three."""
+        """It collects that many `frames`, and a sentence for every four."""
         super().__init__()
         if not (isinstance(env, HasReferringLabels) and isinstance(env, HasExpert)):
             raise HoneError(
@@ -60,6 +47,8 @@ class ReferringObjective(SupervisedObjective):
                 "instructions' words. Use sim=household, or give a checkpoint=."
             )
         self.vision, self._env = vision, env
+        is_new = vision.matcher.nouns is None
+        self._to_match = _MATCHED * is_new
         self._embeddings: list[Tensor] = []
         self._nouns: list[str] = []
         with seeded(seed):
@@ -69,22 +58,28 @@ class ReferringObjective(SupervisedObjective):
         vision.detector.pose_norm.fit(poses.flatten(0, 1))
         vision.tracker.state_norm.fit(self._frames["state"])
 
-        sentences = env.sentences(max(2 * frames // 3, 1), seed)
-        said = {p.text: p.meaning for own in sentences for p in own if p.kind == "noun"}
-        meanings = {text: meaning for text, meaning in said.items() if meaning}
-        vision.matcher.fit(
-            vision.image_text.text, torch.cat(self._embeddings), self._nouns, meanings
-        )
-        vocabulary, rng = (
-            sentence_encoder(vision.config.text_model).vocabulary(),
-            random.Random(seed),
-        )
-        sentences = [substituted(own, vocabulary, rng) for own in sentences]
-        self._words = vision.tagger.embed(list(map(text_of, sentences)))
-        self._tags = list(map(labels_of, sentences))
+        if is_new:
+            self._fit_language(env.sentences(max(frames // 4, _LEAST_SENTENCES), seed), seed)
+        vision.tagger.requires_grad_(False).eval()
 
-    def draw(self, size: int) -> _Batch:
-        """`size` frames and as many sentences, and a sixth as many photos."""
+    def _fit_language(self, sentences: Sequence[Sentence], seed: int) -> None:
+        """The tagger has a short run of its own: a long one would only fit the known words."""
+        vision = self.vision
+        embed, phrases = vision.image_text.text, [p for own in sentences for p in own]
+        nouns, colours = (
+            {p.text: p.meaning for p in phrases if p.kind == kind and p.meaning}
+            for kind in ("noun", "colour")
+        )
+        vision.matcher.fit(embed, torch.cat(self._embeddings), self._nouns, nouns)
+        vision.colours.fit_words(embed, colours)
+        settings = FitConfig(len(sentences) // 5, 24, 3e-3)
+        for _ in fit(
+            SupervisedLearner(_TaggingObjective(vision.tagger, sentences), settings, seed)
+        ):
+            pass
+
+    def draw(self, size: int) -> tuple[Tensors, Tensors]:
+        """`size` frames, and a sixth as many photos."""
         photos = take(self._photos, torch.randint(len(self._photos["boxes"]), (-(-size // 6),)))
         frames = take(self._frames, torch.randint(len(self._frames["state"]), (size,)))
         # Swapped colour channels make new objects of the known ones.
@@ -97,28 +92,24 @@ class ReferringObjective(SupervisedObjective):
         )
         frames["target/position"] = frames["target/position"] + noise * torch.randn(size, 3)
         frames["target/size"] = frames["target/size"] + 0.002 * torch.randn(size, 3)
-        rows, device = (
-            torch.randint(len(self._words), (size,)).tolist(),
-            next(self.parameters()).device,
-        )
-        words, tags = ([own[row] for row in rows] for own in (self._words, self._tags))
-        return _Batch(moved(photos, device), moved(frames, device), words, tags)
+        device = next(self.parameters()).device
+        return moved(photos, device), moved(frames, device)
 
-    def forward(self, batch: _Batch) -> Terms:
-        vision, frames, truth = self.vision, batch.frames, dict(batch.photos)
+    def forward(self, batch: tuple[Tensors, Tensors]) -> Terms:
+        vision, truth, frames = self.vision, dict(batch[0]), batch[1]
+        named = vision.colours.classify(truth.pop("thumbnails").flatten(0, 1))
+        misnamed = functional.cross_entropy(named, truth.pop("colours").flatten(), reduction="none")
         detected, misplaced = vision.detector.losses(truth.pop("pixels"), Detections(**truth))
-        tagged, right = vision.tagger.losses(batch.words, batch.tags)
         images, target, pixels = (unnest(key, frames) for key in ("images", "target", "pixels"))
         offset, seen = vision.tracker(images, frames["state"], target, pixels)
         error = (offset - frames["offset"]).norm(dim=-1)
         tracked = 10 * error / (0.05 + frames["offset"].norm(dim=-1)) + 0.3 * seen
         return {
             "detector_loss": loss_term(detected),
-            "tagger_loss": loss_term(tagged, weight=0.3),
+            "colour_loss": loss_term(misnamed),
             "loss": loss_term(tracked),
             "error_mm": loss_term(1000 * error.detach(), weight=0),
             "detector_error_mm": loss_term(1000 * misplaced, weight=0),
-            "sentences_right": loss_term(right.float(), weight=0),
         }
 
     def _collect(self, env: Env, frames: int, seed: int) -> Iterator[tuple[Tensors, Tensors]]:
@@ -154,30 +145,27 @@ class ReferringObjective(SupervisedObjective):
     def _first_look(self, env: HasReferringLabels, everyone: Tensor) -> tuple[Tensors, Tensors]:
         """The labelled photos, and what the tracker is told of each one's first object."""
         photos, labels = self._env.observe().images[self.vision.config.photo], env.objects(everyone)
-        for row in range(min(_MATCHED - len(self._embeddings), len(photos))):
+        for row in range(min(self._to_match - len(self._embeddings), len(photos))):
             self._embeddings.append(self.vision.embed(photos[row], labels.boxes[row]))
             self._nouns += labels.nouns[row]
-        boxes = (labels.boxes[:, :1] + torch.randn(len(photos), 1, 4)).tolist()
-        cut = [
-            crops(photo.numpy(), own, THUMBNAIL) for photo, own in zip(photos, boxes, strict=True)
-        ]
+        boxes = labels.boxes + torch.randn_like(labels.boxes)
+        thumbnails = torch.stack(list(map(self.vision.thumbnails, photos, boxes)))
         truth = Detections(labels.boxes, labels.positions, labels.sizes, labels.movable)
-        target = {"position": labels.positions[:, 0], "size": labels.sizes[:, 0]}
-        thumbnails = torch.cat(list(map(torch.from_numpy, cut)))
-        return {"pixels": halved(photos)} | vars(truth), target | {"thumbnail": thumbnails}
+        seen = {"pixels": halved(photos), "thumbnails": thumbnails, "colours": labels.colours}
+        target = {"position": labels.positions, "size": labels.sizes, "thumbnail": thumbnails}
+        return seen | vars(truth), {key: own[:, 0] for key, own in target.items()}
 
 
-def substituted(sentence: Sentence, vocabulary: Sequence[str], rng: random.Random) -> Sentence:
-    """With random words for some, so that the tagger goes by a word's place too."""
+class _TaggingObjective(SupervisedObjective):
+    def __init__(self, tagger: Tagger, sentences: Sequence[Sentence]) -> None:
+        super().__init__()
+        self.tagger, self._tags = tagger, list(map(labels_of, sentences))
+        self._words = tagger.embed(list(map(text_of, sentences)))
+        tagger.fit_statistics(sentences, self._words)
 
-    def other(phrase: Phrase) -> str:
-        if phrase.kind == "noun" and rng.random() < 0.3:
-            kept = [phrase.text] * (rng.random() < 0.15)
-            return " ".join([*rng.choices(vocabulary, k=1 + (rng.random() < 0.2)), *kept])
-        if phrase.kind:
-            return phrase.text
-        return _WORD.sub(
-            lambda w: rng.choice(vocabulary) if rng.random() < 0.08 else w[0], phrase.text
-        )
+    def draw(self, size: int) -> list[int]:
+        return torch.randint(len(self._words), (size,)).tolist()
 
-    return tuple(replace(phrase, text=other(phrase)) for phrase in sentence)
+    def forward(self, batch: list[int]) -> Terms:
+        words, tags = ([own[row] for row in batch] for own in (self._words, self._tags))
+        return {"loss": loss_term(self.tagger.losses(words, tags))}

@@ -25,6 +25,21 @@ COLOURS: dict[str, RGB] = {
     "white": (0.97, 0.97, 0.97),
     "black": (0.13, 0.13, 0.14),
 }
+_KINDS_BY_COLOUR = {
+    "red": "apple, cherries, chili pepper, mushroom, strawberry, watermelon",
+    "orange": "carrot, orange, pumpkin",
+    "yellow": "banana, cheese, corn, duck, key, lemon, light bulb, padlock, pineapple, pizza",
+    "green": "broccoli, cactus, pear",
+    "blue": "wine glass",
+    "purple": "eggplant, grapes",
+    "pink": "cupcake, donut, ice cream",
+    "brown": "basket, burger, cutting board, hammer, hot dog, teddy bear",
+    "grey": "fork, knife, spoon",
+    "white": "dice, egg",
+    "black": "battery, camera, pan",
+}
+MAIN_COLOURS = {kind: own for own, kinds in _KINDS_BY_COLOUR.items() for kind in kinds.split(", ")}
+"""Of the kinds that are not painted."""
 _MODELS: dict[str, Model] = FOOD | THINGS | PLACES
 LOOSE = tuple(sorted(FOOD | THINGS))
 HELD_OUT = LOOSE[::5]

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from sims.env import Env, EnvConfig, NamedTask, Step, require_within_limits, rows_to_reset
 from sims.household import generator
-from sims.household.catalog import FLOORS
+from sims.household.catalog import FLOORS, MAIN_COLOURS
 from sims.household.generator import TASKS, Problem, Split, TaskName
 from sims.household.scene import PHOTO, HouseholdScene
 from sims.household.task import MOVED, PutOnPlace
@@ -24,7 +24,7 @@ from vla.config import Positive
 from vla.data.start import Start
 from vla.errors import HoneError
 from vla.observation import Observation
-from vla.referring import ObjectLabels, Sentence, text_of
+from vla.referring import COLOURS, ObjectLabels, Sentence, text_of
 from vla.spec import Camera
 
 PHOTO_CAMERA = Camera(PHOTO, 272, 512)
@@ -160,6 +160,9 @@ class HouseholdEnv(Env):
         scenes = [self.problems[row].items for row in rows]
         return ObjectLabels(
             [[item.kind for item in items] for items in scenes],
+            torch.tensor(
+                [[COLOURS.index(i.colour or MAIN_COLOURS[i.kind]) for i in own] for own in scenes]
+            ),
             torch.tensor([[item.kind not in FLOORS for item in items] for items in scenes]),
             world.position[mask],
             self._task.sizes[mask],

@@ -17,6 +17,7 @@ TINY = (
     "sim.num_envs=4",
     "sim.max_steps=30",
     "sim.tasks=[name,avoid]",
+    f"policy.backbone.word_model={OpenVocabularyConfig.text_model}",
     "grounding.scenes=40",
     "grounding.steps=4",
     "grounding.batch_size=6",

@@ -60,6 +60,7 @@ def test_shapes_have_their_volumes(shape, expected):
 def test_there_are_over_forty_kinds_to_train_on_and_each_fits_the_gripper():
     assert len(catalog.TRAINED) >= 40
     assert {*catalog.LOOSE, *catalog.FLOORS} == set(vocabulary.NOUNS)
+    assert catalog.PAINTED ^ set(catalog.MAIN_COLOURS) == set(vocabulary.NOUNS)
     for kind in catalog.LOOSE:
         geometry = catalog.geometry(kind)
         points = np.concatenate(list(geometry.surfaces.values())).reshape(-1, 3)

@@ -25,6 +25,7 @@ from vla.open_vocabulary.resolution import Refusal, Resolver
 from vla.open_vocabulary.tagger import Description, Tagger, labels_of
 from vla.referring import Phrase, text_of
 
+MINI = OpenVocabularyConfig.text_model
 SCENE = [
     ("mug", "red", 0.4, -0.2, 0.02),
     ("mug", "blue", 0.5, 0.0, 0.01),
@@ -136,14 +137,13 @@ def test_the_tagger_learns_what_each_word_does():
     nouns, colours = ("mug", "teddy bear", "xylophone"), ("red", "blue")
     said = [sentence(c, n, p) for c in colours for n in nouns for p in ("plate", "cutting board")]
     with seeded(0):
-        tagger = Tagger(OpenVocabularyConfig.text_model)
-        words, optimizer = (
-            tagger.embed(list(map(text_of, said))),
-            torch.optim.Adam(tagger.parameters(), 0.01),
-        )
+        tagger = Tagger(MINI, MINI)
+        words = tagger.embed(list(map(text_of, said)))
+        tagger.fit_statistics(said, words)
+        optimizer = torch.optim.Adam(tagger.parameters(), 0.01)
         for _ in range(25):
             optimizer.zero_grad()
-            tagger.losses(words, list(map(labels_of, said)))[0].mean().backward()
+            tagger.losses(words, list(map(labels_of, said))).mean().backward()
             optimizer.step()
     parse = tagger.eval()(text_of(sentence("green", "teddy bear", "tray")))
     assert parse == {
@@ -164,7 +164,7 @@ def house():
 def untrained(house, tmp_path_factory):
     """It has found no object yet, so it refuses everything."""
     backbone = OpenVocabularyConfig(
-        image_text_model=tiny_siglip(tmp_path_factory.mktemp("siglip"))[0]
+        word_model=MINI, image_text_model=tiny_siglip(tmp_path_factory.mktemp("siglip"))[0]
     )
     with seeded(0):
         return ModularConfig(backbone).build(house.spec).eval()
@@ -188,4 +188,4 @@ def test_act_says_why_it_holds_still(house, untrained):
 
 def test_a_simulator_without_a_photo_is_refused(env):
     with pytest.raises(HoneError, match="needs a photo of the scene, 'overview'"):
-        OpenVocabularyConfig().build(env.spec)
+        OpenVocabularyConfig(word_model=MINI).build(env.spec)

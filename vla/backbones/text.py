@@ -76,24 +76,9 @@ class SentenceEncoder:
         before it asks for any of them.
         """
         new = [sentence for sentence in dict.fromkeys(sentences) if sentence not in self._read]
-        for batch in _batches(new, lambda text: len(self._tokenizer.tokenize(text, verbose=False))):
+        tokenize = functools.partial(self._tokenizer.tokenize, verbose=False)
+        for batch in batches_by_length(new, lambda text: len(tokenize(text))):
             self._read.update(zip(batch, self._hidden(batch), strict=True))
-
-    def spans(
-        self, sentences: Sequence[str], spans: Sequence[Sequence[tuple[int, int]]]
-    ) -> list[Tensor]:
-        """[spans, width] for each sentence: the mean of the tokens in each span of characters."""
-        places = self._tokenizer(
-            list(sentences), truncation=True, max_length=MAX_TOKENS, return_offsets_mapping=True
-        ).offset_mapping
-        found = {}
-        for batch in _batches(range(len(sentences)), lambda number: len(places[number])):
-            hidden = self._hidden([sentences[number] for number in batch])
-            for number, tokens in zip(batch, hidden, strict=True):
-                (first, last), own = torch.tensor(places[number]).T, torch.tensor(spans[number])
-                within = ((last > own[:, :1]) & (first < own[:, 1:])).float()
-                found[number] = within @ tokens / within.sum(1, keepdim=True).clamp(min=1)
-        return [found[number] for number in range(len(sentences))]
 
     def _unreadable(self, sentence: str) -> str | None:
         """Why the tokenizer would lose part of it, or None."""
@@ -123,7 +108,7 @@ class SentenceEncoder:
         return torch.nn.functional.layer_norm(hidden, hidden.shape[-1:])
 
 
-def _batches(items: Iterable[T], length: Callable[[T], int]) -> list[list[T]]:
+def batches_by_length(items: Iterable[T], length: Callable[[T], int]) -> list[list[T]]:
     """In each, all have the same length, so that none needs padding."""
     by_length = defaultdict(list)
     for item in items:

@@ -19,6 +19,7 @@ from vla.backbones.text import sentence_encoder
 from vla.config import NonNegative, Positive
 from vla.errors import HoneError, suggest
 from vla.observation import Observation
+from vla.open_vocabulary.colours import ColourNamer
 from vla.open_vocabulary.detector import CELL, Detections, ObjectDetector, halved
 from vla.open_vocabulary.image_text import ImageTextModel, crops, image_text_model
 from vla.open_vocabulary.matching import Matcher
@@ -42,19 +43,23 @@ class OpenVocabularyConfig(BackboneConfig):
     crop_size: Annotated[int, Positive] = 160
     """Pixels along the side of each object's crop. Its cost is their square, and below 160 the
     default model recognises far less."""
+    word_model: str = "FacebookAI/roberta-base"
+    """A BERT-like language model, whose embeddings of the words the tagger reads. It is frozen."""
     text_model: str = "sentence-transformers/all-MiniLM-L6-v2"
-    """A BERT-like sentence encoder, which the tagger reads. It is frozen."""
+    """A sentence encoder, by which a new phrase for a relation is matched with a known one."""
     offset_jitter: Annotated[float, NonNegative] = 0.003
     """Standard deviation of the noise on object positions in imitation, in m."""
 
     def __post_init__(self) -> None:
         self.image_text_model = absolute_source(self.image_text_model)
+        self.word_model = absolute_source(self.word_model)
 
     def build(self, spec: Spec) -> "OpenVocabularyBackbone":
         return OpenVocabularyBackbone(self, spec)
 
     def fetch(self) -> list[str]:
-        return [str(locate(self.image_text_model)), sentence_encoder(self.text_model).source]
+        folders = map(locate, (self.image_text_model, self.word_model))
+        return [*map(str, folders), sentence_encoder(self.text_model).source]
 
 
 @dataclass(frozen=True)
@@ -70,19 +75,22 @@ class OpenVocabularyVision(nn.Module):
     def __init__(self, config: OpenVocabularyConfig, spec: Spec) -> None:
         super().__init__()
         self.config, self._choices = config, dict[tuple[int, str], Choice]()
-        self.detector, self.matcher = ObjectDetector(), Matcher()
-        self.tagger = Tagger(config.text_model)
+        self.detector, self.matcher, self.colours = ObjectDetector(), Matcher(), ColourNamer()
+        self.tagger = Tagger(config.word_model, config.text_model)
         self.tracker = Tracker(spec, [c for c in spec.cameras if c.name != config.photo])
         self.requires_grad_(False).eval()
 
     @property
     def image_text(self) -> ImageTextModel:
-        return image_text_model(self.config.image_text_model, self.matcher.calibration.device)
+        return image_text_model(self.config.image_text_model, self.matcher.new.device)
 
     def embed(self, photo: Tensor, boxes: Tensor) -> Tensor:
         """[N, D]: the objects in those boxes, by the image-text model."""
         cut = crops(photo.cpu().numpy(), boxes.tolist(), self.config.crop_size)
         return self.image_text.images(cut)
+
+    def thumbnails(self, photo: Tensor, boxes: Tensor) -> Tensor:
+        return torch.from_numpy(crops(photo.cpu().numpy(), boxes.tolist(), THUMBNAIL))
 
     @torch.no_grad()
     def choices(self, observation: Observation) -> list[Choice]:
@@ -113,21 +121,23 @@ class OpenVocabularyVision(nn.Module):
         try:
             if not len(objects.boxes) or self.matcher.nouns is None:
                 raise Refusal("No object is in view.")
-            known = self.image_text.text, self.embed(photo, objects.boxes)
-            matches = (partial(own, *known) for own in (self.matcher.noun, self.matcher.colour))
-            chosen, place = Resolver(objects, *matches).resolve(parse)
+            text_of, thumbnails = self.image_text.text, self.thumbnails(photo, objects.boxes)
+            noun = partial(self.matcher.noun, text_of, self.embed(photo, objects.boxes))
+            colour = partial(self.colours, text_of, thumbnails)
+            chosen, place = Resolver(objects, noun, colour).resolve(parse)
         except Refusal as refusal:
             nothing = dict.fromkeys(("position", "size", "place"), torch.zeros(1, 3))
             blank = torch.zeros(1, THUMBNAIL, THUMBNAIL, 3, dtype=torch.uint8)
             return Choice(nothing | {"thumbnail": blank}, str(refusal))
-        cut = crops(photo.cpu().numpy(), [objects.boxes[chosen].tolist()], THUMBNAIL)
         surface = objects.positions[place] + 2 * objects.sizes[place] * torch.eye(3)[2]
         own = {
             "position": objects.positions[chosen],
             "size": objects.sizes[chosen],
             "place": surface,
         }
-        return Choice({k: x[None] for k, x in own.items()} | {"thumbnail": torch.from_numpy(cut)})
+        return Choice(
+            {k: x[None] for k, x in own.items()} | {"thumbnail": thumbnails[chosen, None]}
+        )
 
 
 class OpenVocabularyBackbone(Backbone):

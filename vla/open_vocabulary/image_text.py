@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from vla.errors import HoneError
-from vla.pretrained.models import PixelNormalizer, pretrained, special_token_escaper
+from vla.pretrained.models import PixelNormalizer, fastest_dtype, pretrained, special_token_escaper
 from vla.pretrained.source import locate, read_mapping
 
 _FILL, _MARGIN = 0.8, 2
@@ -28,13 +28,10 @@ class ImageTextModel:
         folder, key = locate(name), "policy.backbone.image_text_model"
         if read_mapping(folder / "config.json").get("model_type") not in ("siglip", "clip"):
             raise HoneError(f"{name} is no SigLIP or CLIP. Set {key} to one.")
-        is_native = device.type != "cpu" or torch.cpu.get_capabilities().get("avx512_bf16")
         with torch.random.fork_rng([]):
-            model, processor = pretrained(
-                folder, key, "AutoModel", torch.bfloat16 if is_native else torch.float32
-            )
+            model, processor = pretrained(folder, key, "AutoModel", fastest_dtype(device))
         self._model, self._tokenizer = model.to(device), processor.tokenizer
-        self._normalize = PixelNormalizer(read_mapping(folder / "preprocessor_config.json"))
+        self._normalize = PixelNormalizer(processor.image_processor.to_dict())
         self.text = functools.lru_cache(maxsize=_KEPT)(self._text)
         self._seen: dict[bytes, Tensor] = {}
 

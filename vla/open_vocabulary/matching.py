@@ -1,6 +1,7 @@
-"""How well a noun or a colour fits each object, by the frozen image-text model alone.
+"""How well a noun fits each object, by the frozen image-text model.
 
-Nothing here is learned for a particular object, so one that it has never seen fares as well.
+A new noun is matched zero-shot. One that training has used is also matched with the mean of the
+crops that it was said of, which makes up for what the model takes for something else.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,11 +13,8 @@ from torch.nn import functional
 from vla.buffers import OptionalBuffers
 
 Embed = Callable[[str], Tensor]
-COLOURS = ("red", "orange", "yellow", "green", "blue", "purple", "pink", "brown", "grey")
-COLOURS += ("white", "black")
-"""English's basic colour terms. Any other word is read as a mixture of these."""
-_SHARPNESS = 100.0, 15.0
-"""Of the softmax over colours: for an object's cosines, and for a word's."""
+_SAME_NOUN = 0.98
+"""The cosine above which a noun counts as one of training's, as its plural may."""
 _RIVALS = 4
 """The wrong objects that each right one is weighed against, about as in a scene."""
 
@@ -24,39 +22,58 @@ _RIVALS = 4
 class Matcher(OptionalBuffers):
     nouns: Tensor | None
     """[V, D]: the embeddings of the nouns of its training."""
+    prototypes: Tensor | None
+    """[V, D]: the mean embedding of the crops of each."""
     mean: Tensor | None
     """[D]: that of an average crop, which is mostly the table and the rendering."""
 
     def __init__(self) -> None:
         super().__init__()
         self.register_optional("nouns", torch.float32, None, None)
+        self.register_optional("prototypes", torch.float32, None, None)
         self.register_optional("mean", torch.float32, None)
-        self.calibration = nn.Buffer(torch.zeros(3))
-        """A logistic regression on `_evidence`."""
+        self.new, self.known = nn.Buffer(torch.zeros(3)), nn.Buffer(torch.zeros(4))
+        """Logistic regressions: on `_evidence`, and on that and the cosine with a prototype."""
 
     def noun(self, embed: Embed, objects: Tensor, noun: str) -> Tensor:
         """[N]: the log odds that each of `objects` [N, D] is one."""
-        return self._evidence(objects, _noun(embed, noun)[None])[:, 0] @ self.calibration.cpu()
-
-    def colour(self, embed: Embed, objects: Tensor, colour: str) -> Tensor:
-        """[N]: the probability that each has it."""
-        assert self.mean is not None
-        plain = torch.stack(list(map(embed, COLOURS)))
-        has = (_SHARPNESS[0] * (objects - self.mean.cpu()) @ plain.T).softmax(-1)
-        named = torch.stack([embed(f"the color {own}") for own in (colour.casefold(), *COLOURS)])
-        named = functional.normalize(named - named[1:].mean(0), dim=-1)
-        return has @ (_SHARPNESS[1] * named[1:] @ named[0]).softmax(-1)
+        assert self.nouns is not None
+        assert self.prototypes is not None
+        text = _noun(embed, noun)
+        evidence, (likeness, nearest) = (
+            self._evidence(objects, text[None]),
+            (self.nouns.cpu() @ text).max(0),
+        )
+        if likeness < _SAME_NOUN:
+            return evidence[:, 0] @ self.new.cpu()
+        alike = self._alike(objects[:, None], self.prototypes[nearest].cpu())
+        return torch.cat([evidence, alike], -1)[:, 0] @ self.known.cpu()
 
     def fit(
         self, embed: Embed, objects: Tensor, truth: Sequence[str], meanings: dict[str, str]
     ) -> None:
         """`truth` is each object's usual noun, and `meanings` that of each noun that was said."""
-        self.store("mean", objects.mean(0))
-        self.store("nouns", torch.stack([_noun(embed, own) for own in sorted(set(truth))]))
-        evidence = self._evidence(objects, torch.stack([_noun(embed, own) for own in meanings]))
+        meanings = {noun: meant for noun, meant in meanings.items() if meant in truth}
         fits = torch.tensor([[own == meant for meant in meanings.values()] for own in truth])
-        weights = torch.where(fits, 1 / fits.sum(), _RIVALS / (~fits).sum())
-        self.calibration.copy_(_logistic(evidence.flatten(0, 1), fits.flatten(), weights.flatten()))
+        totals, counts = fits.T.float() @ objects, fits.sum(0)[:, None]
+        self.store("mean", objects.mean(0))
+        self.store("prototypes", totals / counts)
+        self.store("nouns", nouns := torch.stack([_noun(embed, noun) for noun in meanings]))
+        # Each crop is left out of the prototype that it is compared with.
+        own = fits[..., None].float()
+        others = (totals - own * objects[:, None]) / (counts - own).clamp(min=1)
+        evidence = torch.cat(
+            [self._evidence(objects, nouns), self._alike(objects[:, None], others)], -1
+        )
+        weights = torch.where(fits, 1 / fits.sum(), _RIVALS / (~fits).sum()).flatten()
+        for found in (self.new, self.known):
+            found.copy_(_logistic(evidence.flatten(0, 1)[:, : len(found)], fits.flatten(), weights))
+
+    def _alike(self, objects: Tensor, prototypes: Tensor) -> Tensor:
+        """[..., 1]: their cosine, without what all crops share."""
+        assert self.mean is not None
+        mean = self.mean.cpu()
+        return 10 * functional.cosine_similarity(objects - mean, prototypes - mean, -1)[..., None]
 
     def _evidence(self, objects: Tensor, nouns: Tensor) -> Tensor:
         """[N, Q, 3]: the cosine, that of the known noun which fits the object best, and 1."""

@@ -10,10 +10,10 @@ from vla.open_vocabulary.detector import Detections
 from vla.open_vocabulary.tagger import Description, Parse
 
 _ANYTHING = {"thing", "object", "item", "one"}
-_AS_GOOD = 4.5, 0.25
-"""An object competes with the best match if its noun's log odds are within this of that one's,
-and its colour's probability is this share of the highest."""
-_LEAST_COLOUR = 0.04
+_AS_GOOD = 0.25
+"""An object competes with the best match if its noun's log odds, and its colour's probability, are
+this share of the highest."""
+_LEAST_COLOUR = 0.1
 """Below this probability, an object does not have a colour."""
 _AXES = {"front": (0, 1), "back": (0, -1), "right": (1, 1), "left": (1, -1)}
 
@@ -89,6 +89,6 @@ class Resolver:
             has = has * (1 - sum(map(self.colour, described.not_colours))).clamp(min=0)
         if not (fitting := among & (odds > 0)).any():
             return fitting, odds
-        fitting &= odds > odds[fitting].max() - _AS_GOOD[0]
-        fitting &= (has > _LEAST_COLOUR) & (has > _AS_GOOD[1] * has[fitting].max())
+        fitting &= odds > _AS_GOOD * odds[fitting].max()
+        fitting &= (has > _LEAST_COLOUR) & (has > _AS_GOOD * has[fitting].max())
         return fitting, odds / 4 + has.log()

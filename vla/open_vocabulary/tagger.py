@@ -1,6 +1,5 @@
-"""Reads an instruction: a tagger over a frozen sentence encoder says what each word does."""
+"""Reads an instruction: a tagger over a frozen language model says what each word does."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
@@ -9,14 +8,17 @@ from typing import get_args
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.utils import rnn
 
 from vla.backbones.text import sentence_encoder
+from vla.buffers import OptionalBuffers
+from vla.open_vocabulary.word_encoder import WORD, word_encoder
 from vla.referring import Kind, Relation, Role, Sentence, text_of
+from vla.transforms import Standardize
 
 ROLES: tuple[Role, ...] = get_args(Role)
 KINDS: tuple[Kind, ...] = get_args(Kind)
 RELATIONS: tuple[Relation, ...] = get_args(Relation)
-_WORD = re.compile(r"\w+(?:['\u2019]\w+)?|[^\w\s]")
 _HIDDEN, _IGNORED = 96, -100
 
 
@@ -38,41 +40,44 @@ Parse = dict[Role, list[Description]]
 """Each role's descriptions, in the order in which they are said."""
 
 
-class Tagger(nn.Module):
-    def __init__(self, text_model: str) -> None:
+class Tagger(OptionalBuffers):
+    phrases: Tensor | None
+    """[N, D]: the sentence embedding of each way in which its training said a relation."""
+    relations: Tensor | None
+    """long [N]: which one each means. A new phrase means what the nearest of these does."""
+
+    def __init__(self, word_model: str, text_model: str) -> None:
         super().__init__()
-        self._text_model, width = text_model, sentence_encoder(text_model).width
-        self.project = nn.Linear(2 * width, _HIDDEN)
-        self.context = nn.GRU(_HIDDEN, _HIDDEN, 2, batch_first=True, bidirectional=True)
-        self.tags = nn.Linear(3 * _HIDDEN, 1 + len(ROLES) + len(KINDS))
-        self.relation = nn.Linear(width, len(RELATIONS), bias=False)
-        nn.init.zeros_(self.relation.weight)
+        self._word_model, self._text_model = word_model, text_model
+        width, tags = word_encoder(word_model).width, 1 + len(ROLES) + len(KINDS)
+        self.norm, self.project = Standardize(width), nn.Linear(width, _HIDDEN)
+        self.context = nn.GRU(_HIDDEN, _HIDDEN // 2, batch_first=True, bidirectional=True)
+        self.from_word, self.from_context = nn.Linear(width, tags), nn.Linear(2 * _HIDDEN, tags)
+        nn.init.zeros_(self.from_word.weight)
+        self.register_optional("phrases", torch.float32, None, None)
+        self.register_optional("relations", torch.long, None)
 
     def embed(self, texts: Sequence[str]) -> list[Tensor]:
-        """[words, 2 width] each: a word's embedding in its sentence, and by itself."""
-        encoder = sentence_encoder(self._text_model)
-        found = [list(_WORD.finditer(text)) for text in texts]
-        within = encoder.spans(texts, [[word.span() for word in own] for own in found])
-        distinct = list(dict.fromkeys(word[0].casefold() for own in found for word in own))
-        spans = encoder.spans(distinct, [[(0, len(word))] for word in distinct])
-        alone = dict(zip(distinct, spans, strict=True))
-        return [
-            torch.cat([own, torch.cat([alone[word[0].casefold()] for word in words])], -1).half()
-            for own, words in zip(within, found, strict=True)
-        ]
+        return word_encoder(self._word_model)([" ".join(text.lower().split()) for text in texts])
+
+    def fit_statistics(self, sentences: Sequence[Sentence], embedded: Sequence[Tensor]) -> None:
+        self.norm.fit(torch.cat(list(embedded)))
+        said = {p.text.strip(): p.meaning for own in sentences for p in own if p.kind == "relation"}
+        self.store("phrases", torch.stack(list(map(self._phrase, said))))
+        self.store("relations", list(map(RELATIONS.index, said.values())))
 
     def forward(self, text: str) -> Parse:
-        if not (words := _WORD.findall(text)):
+        text = " ".join(text.lower().split())
+        if self.phrases is None or self.relations is None or not (words := [*WORD.finditer(text)]):
             return {}
-        sentence_encoder(self._text_model).require_readable(text, "Reword it.")
-        roles, kinds, relations = (own[0] for own in self._logits(self.embed([text])))
-        tags = list(zip(roles.argmax(-1).tolist(), kinds.argmax(-1).tolist(), strict=True))
+        roles, kinds = (own[0].argmax(-1).tolist() for own in self._logits(self.embed([text])))
         parse: Parse = {}
-        for (role, kind), group in groupby(range(len(words)), tags.__getitem__):
+        relations: dict[int, str] = {}
+        for (role, kind), group in groupby(zip(roles, kinds, words, strict=True), lambda t: t[:2]):
             if not role:
                 continue
-            places = list(group)
-            said = " ".join(words[place] for place in places)
+            span = [word for *_, word in group]
+            said = text[span[0].start() : span[-1].end()]
             described = parse.setdefault(ROLES[role - 1], [Description()])
             if KINDS[kind] == "noun" and described[-1].noun:
                 described.append(Description())
@@ -86,47 +91,46 @@ class Tagger(nn.Module):
                 case "not_colour":
                     own.not_colours.append(said)
                 case "relation":
-                    alike = [place for place, tag in enumerate(tags) if tag == (role, kind)]
-                    own.relation = RELATIONS[int(relations[alike].sum(0).argmax())]
+                    relations[role] = whole = f"{relations.get(role, '')} {said}"
+                    nearest = (self.phrases.cpu() @ self._phrase(whole)).argmax()
+                    own.relation = RELATIONS[int(self.relations[nearest])]
         return parse
 
-    def losses(self, embedded: Sequence[Tensor], labels: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-        """The loss [B], and whether every word of each sentence is tagged right."""
-        roles, kinds, relations = self._logits(embedded)
-        truth = nn.utils.rnn.pad_sequence(list(labels), True, _IGNORED).to(roles.device)
-        role, kind, relation = truth.unbind(-1)
-        # The words of one relation vote together, since "on the" alone says nothing.
-        together = (role[:, :, None] == role[:, None]) & (relation[:, None] != _IGNORED)
-        pairs = (roles, role), (kinds, kind), (together.float() @ relations, relation)
-        loss = sum(functional.cross_entropy(x.mT, y, reduction="none").sum(1) for x, y in pairs)
-        right = torch.stack([(x.argmax(-1) == y) | (y == _IGNORED) for x, y in pairs])
-        return torch.as_tensor(loss), right.all(0).all(1)
-
-    def _logits(self, embedded: Sequence[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
-        words = nn.utils.rnn.pad_sequence(list(embedded), True).to(self.project.weight)
-        # Heavy dropout makes up for the words and patterns that training lacks.
-        words = functional.dropout(words, 0.4, self.training) / 2
-        own = self.project(words).tanh()
-        lengths = list(map(len, embedded))
-        packed = nn.utils.rnn.pack_padded_sequence(own, lengths, True, enforce_sorted=False)
-        context = nn.utils.rnn.pad_packed_sequence(self.context(packed)[0], True)[0]
-        roles, kinds = self.tags(torch.cat([own, context], -1)).split(
-            [1 + len(ROLES), len(KINDS)], -1
+    def losses(self, embedded: Sequence[Tensor], labels: Sequence[Tensor]) -> Tensor:
+        """[B]."""
+        logits = self._logits(embedded)
+        truth = rnn.pad_sequence(list(labels), True, _IGNORED).to(logits[0].device)
+        roles, kinds = (
+            functional.cross_entropy(x.mT, y, reduction="none", label_smoothing=0.05).sum(1)
+            for x, y in zip(logits, truth.unbind(-1), strict=True)
         )
-        return roles, kinds, self.relation(words[..., words.shape[-1] // 2 :]) / 8
+        return roles + 3 * kinds
+
+    def _logits(self, embedded: Sequence[Tensor]) -> Sequence[Tensor]:
+        """Of each word's role, where 0 is none, and of its kind."""
+        words = self.norm(rnn.pad_sequence(list(embedded), True).to(self.project.weight))
+        # Heavy dropout makes up for the words and patterns that training lacks.
+        words = functional.dropout(words, 0.4, self.training) / 4
+        own = self.project(words).tanh()
+        packed = rnn.pack_padded_sequence(own, list(map(len, embedded)), True, enforce_sorted=False)
+        context = rnn.pad_packed_sequence(self.context(packed)[0], True)[0]
+        logits: Tensor = self.from_word(words) + self.from_context(torch.cat([own, context], -1))
+        return logits.tensor_split([1 + len(ROLES)], -1)
+
+    def _phrase(self, text: str) -> Tensor:
+        tokens = sentence_encoder(self._text_model).tokens(text.strip())
+        return functional.normalize(tokens.mean(0), dim=0)
 
 
 def labels_of(sentence: Sentence) -> Tensor:
-    """long [words, 3]: each word's role (0 for none), kind and relation."""
+    """long [words, 2]: each word's role, where 0 is none, and its kind."""
     owners = [phrase for phrase in sentence for _ in phrase.text]
-    phrases = [owners[word.start()] for word in _WORD.finditer(text_of(sentence))]
+    phrases = [owners[word.start()] for word in WORD.finditer(text_of(sentence))]
     return torch.tensor(
         [
-            [
-                1 + ROLES.index(own.role) if own.role else 0,
-                KINDS.index(own.kind) if own.kind else _IGNORED,
-                RELATIONS.index(own.meaning) if own.kind == "relation" else _IGNORED,
-            ]
+            [1 + ROLES.index(own.role), KINDS.index(own.kind)]
+            if own.role and own.kind
+            else [0, _IGNORED]
             for own in phrases
         ]
     )

@@ -8,11 +8,12 @@ from torch.nn import functional
 
 from vla.backbones.keypoint_detector import HeatmapHead, PixelStem
 from vla.layers import mlp
+from vla.open_vocabulary.colours import PixelPool
 from vla.policy import Tensors
 from vla.spec import Camera, Spec
 from vla.transforms import StandardizeState
 
-THUMBNAIL = 12
+THUMBNAIL = 16
 """The side of the crop, in pixels."""
 _CHANNELS, _LOOK, _HIDDEN, _UNIT = 24, 32, 128, 0.1
 
@@ -23,7 +24,7 @@ class Tracker(nn.Module):
         self.cameras = [camera.name for camera in cameras]
         self._tool = spec.state_columns(("tool_position",), "The open-vocabulary policy")
         self.state_norm = StandardizeState(spec)
-        self.look = mlp(3, (_LOOK,), _LOOK)
+        self.look = PixelPool(_LOOK)
         known = 9 + spec.state_size
         self.queries = nn.Linear(2 * _LOOK, len(cameras) * (_CHANNELS + 1))
         self.expect = mlp(known, (_HIDDEN, _HIDDEN), 3 * len(cameras), last_gain=0.1)
@@ -44,9 +45,7 @@ class Tracker(nn.Module):
         first = self.from_tool(target["position"], state)
         scaled = first / _UNIT, (first / 0.03).tanh(), 50 * target["size"] - 1
         known = torch.cat([*scaled, self.state_norm(state)], -1)
-        colours = self.look((target["thumbnail"].flatten(1, 2).float() - 112) / 48)
-        looks = torch.cat([colours.mean(1), colours.amax(1)], -1)
-        queries = self.queries(looks).chunk(len(self.heads), -1)
+        queries = self.queries(self.look(target["thumbnail"])).chunk(len(self.heads), -1)
         expected = self.expect(known).chunk(len(self.heads), -1)
         seen, loss = [known], known.new_zeros(len(known))
         for name, head, query, own in zip(self.cameras, self.heads, queries, expected, strict=True):

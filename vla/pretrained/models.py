@@ -78,6 +78,23 @@ def load_model(
     return getattr(model, "vision_model", model), settings
 
 
+def load_text_model(source: str, dtype: torch.dtype) -> tuple[Any, Any]:
+    """A BERT-like encoder, and its tokenizer."""
+    from transformers import AutoModel, AutoTokenizer
+
+    folder = locate(source)
+    fix = "Give one that transformers knows, with safetensors weights."
+    with _loading(f"the text model {source}", fix), torch.random.fork_rng([]), quiet():
+        model = AutoModel.from_pretrained(folder, dtype=dtype, **_SAFELY)
+        return model.eval(), AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+
+
+def fastest_dtype(device: torch.device) -> torch.dtype:
+    """For a frozen model: bfloat16, unless a processor would have to emulate it."""
+    is_native = device.type != "cpu" or torch.cpu.get_capabilities().get("avx512_bf16")
+    return torch.bfloat16 if is_native else torch.float32
+
+
 class PixelNormalizer(nn.Module):
     """Standardises pixels [B, 3, H, W] from 0 to 255, by the settings that `load_model` gives."""
 
