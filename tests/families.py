@@ -15,6 +15,7 @@ from vla.agents.residual import ResidualConfig
 from vla.agents.steering import SteeringConfig
 from vla.observation import Observation
 from vla.policy import take
+from vla.pretrained.tuning import Tuning
 
 INSTRUCTIONS = ["pick up the red cube", "put the blue cube on the white plate, please", "go"]
 SMALL_RUN = (
@@ -134,3 +135,17 @@ def assert_trains(out, algo, *words):
     assert json.loads((out / "summary.json").read_text())["episodes"] >= 4
     assert_takes_an_agent(policy)
     return policy
+
+
+def tuned(load, act, nudge, spec, mode, vision):
+    """A nudged policy in that mode, and its gradients, which checkpointing must leave alike."""
+    observation = observe(spec)
+    policy = load(tuning=Tuning(mode, lora_rank=2, lora_alpha=3), tune_vision=vision)
+    torch.testing.assert_close(act(policy, observation), act(load(), observation))
+    tuning = replace(policy.config.tuning, gradient_checkpointing=True)
+    thrifty = load(tuning=tuning, tune_vision=vision)
+    thrifty.load_state_dict(nudge(policy).state_dict())
+    own = gradients(policy)
+    torch.testing.assert_close(gradients(thrifty), own)
+    assert own.keys() == policy.trainable().keys()
+    return policy, own

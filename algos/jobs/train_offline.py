@@ -35,14 +35,7 @@ def train_offline(config: TrainOfflineConfig, began: float | None = None) -> dic
         if (summary := earlier_summary(folder)) is not None:
             return summary
 
-        with Run(
-            folder,
-            config.wandb,
-            config.save_seconds,
-            began,
-            config.sim,
-            tensorboard=config.tensorboard,
-        ) as run:
+        with Run(folder, config, began, config.sim) as run:
             runner = OfflineRunner(config, shared, dataset, run)
             stack.callback(runner.trainer.close_env)
             run_stages(run, runner.trainer, runner.stages)

@@ -34,14 +34,7 @@ def train_sim(config: TrainSimConfig, began: float | None = None) -> dict[str, A
     with RunFolder(config.out, "train-sim", config, FREE) as folder:
         if (summary := earlier_summary(folder)) is not None:
             return summary
-        with Run(
-            folder,
-            config.wandb,
-            config.save_seconds,
-            began,
-            config.sim,
-            tensorboard=config.tensorboard,
-        ) as run:
+        with Run(folder, config, began, config.sim) as run:
             below: dict[str, Any] = {}
             if config.planner and not config.checkpoint:
                 with run.clock("policy"):

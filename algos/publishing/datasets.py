@@ -7,8 +7,8 @@ from algos.publishing.cards import dataset_card
 from algos.publishing.upload import Upload
 from algos.tracking import manifest
 from vla.data.card import CARD, DOC_FILES
-from vla.data.dataset import path_within
 from vla.data.formats.opening import HDF5, open_dataset
+from vla.data.limits import path_within
 from vla.data.reading import Reading
 from vla.data.store import INDEX
 from vla.errors import HoneError

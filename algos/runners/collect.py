@@ -19,8 +19,8 @@ from sims.env import Env, EnvConfig
 from sims.mujoco.env import MujocoConfig
 from vla.agents.residual import Residual
 from vla.config import NonNegative, Positive, Seed
-from vla.data.dataset import MAX_EPISODES, step_bytes
 from vla.data.episode import Episode
+from vla.data.limits import MAX_EPISODES, step_bytes
 from vla.data.start import Start
 from vla.data.store import EpisodeStore
 from vla.errors import HoneError

@@ -92,14 +92,7 @@ def train_in(
 
     began = began or time.monotonic()
     with (
-        Run(
-            folder,
-            config.wandb,
-            config.save_seconds,
-            began,
-            read_notes=_notes,
-            tensorboard=config.tensorboard,
-        ) as run,
+        Run(folder, config, began, read_notes=_notes) as run,
         ExitStack() as stack,
     ):
         runner = CriticRunner(config, run, policy, stack)

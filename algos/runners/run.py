@@ -118,22 +118,27 @@ def _policy_notes(file: Path) -> Mapping[str, Any]:
     return checkpoint.read(file, tensors=False).notes
 
 
+class RunSettings(Protocol):
+    """The keys that every training job has."""
+
+    wandb: WandbConfig
+    tensorboard: bool
+    save_seconds: float
+
+
 class Run:
     def __init__(
         self,
         folder: RunFolder,
-        wandb: WandbConfig,
-        save_seconds: float,
+        config: RunSettings,
         began: float,
         sim: EnvConfig | None = None,
         read_notes: Callable[[Path], Mapping[str, Any]] = _policy_notes,
-        *,
-        tensorboard: bool = False,
     ) -> None:
         """`began` is the command's start, by `time.monotonic`. Every checkpoint names `sim`."""
-        self._wandb, self._read_notes = WandbLog(wandb, folder), read_notes
-        self._tensorboard = TensorBoardLog(tensorboard, folder)
-        self.folder, self._save_seconds = folder, save_seconds
+        self._wandb, self._read_notes = WandbLog(config.wandb, folder), read_notes
+        self._tensorboard = TensorBoardLog(config.tensorboard, folder)
+        self.folder, self._save_seconds = folder, config.save_seconds
         self.notes: dict[str, Any] = {"sim": dump(sim, EnvConfig)} if sim else {}
         self.state = self._saved_state()
         if checkpoint_path(folder.path, "latest").exists():

@@ -49,9 +49,7 @@ def train_real(config: TrainRealConfig, began: float | None = None) -> dict[str,
         if config.demonstrations:
             recorded = _demonstrate(config, folder.path / "demonstrations")
             config = replace(config, src=recorded, demonstrations=0)
-        with Run(
-            folder, config.wandb, config.save_seconds, began, sim, tensorboard=config.tensorboard
-        ) as run:
+        with Run(folder, config, began, sim) as run:
             with open_robot(config, _spec(config)) as env, ExitStack() as stack:
                 _announce(config, run, env)
                 runner = robot_runner(config, run, env, stack)

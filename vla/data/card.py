@@ -9,7 +9,8 @@ from pathlib import Path
 import yaml
 
 from vla import hub
-from vla.data.dataset import UNKNOWN, Dataset, path_within
+from vla.data.dataset import UNKNOWN, Dataset
+from vla.data.limits import path_within
 from vla.data.selection import EpisodeSelection
 from vla.data.statistics import DatasetStats
 from vla.errors import HoneError

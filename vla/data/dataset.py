@@ -1,10 +1,9 @@
 """The base class of dataset readers: numbered episodes, read one at a time and validated."""
 
 import math
-import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -15,23 +14,23 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from vla.config import TARGET
 from vla.data import grippers, joint_units
 from vla.data.episode import Episode
+from vla.data.limits import (
+    MAX_EPISODES,
+    MAX_SIDE,
+    require_size,
+)
 from vla.data.motion import MotionProfile
 from vla.data.reading import Reading
 from vla.data.trimming import dropped_steps, without_steps
 from vla.errors import HoneError, suggest
-from vla.files import parse_json
 from vla.frames import resize_frame
 from vla.spec import ActionSpec, Camera, Spec, StateField
 from vla.words import counted
 
 UNKNOWN = "unknown"
 """The unit, frame or space of numbers whose file does not say."""
-MAX_EPISODES, MAX_STEPS, MAX_WIDTH, MAX_SIDE = 1_000_000, 100_000, 4096, 8192
-MAX_FRAME_BYTES = 4 * 2**30
-"""Of one episode, decoded and resized."""
 Frames = Iterator[dict[str, NDArray[Any]]]
 """For each of an episode's `frame_steps` in turn, a frame by camera, as `Episode.frames` has it."""
 _PROFILED_EPISODES = 30
@@ -388,47 +387,3 @@ def chosen_cameras(found: dict[str, str], reading: Reading) -> dict[str, str]:
                 f"{suggest(column, found.values())}"
             )
     return columns or found
-
-
-def step_bytes(cameras: Iterable[Camera]) -> int:
-    """Of one decoded frame of each."""
-    return sum(math.prod(camera.shape) * np.dtype(camera.dtype).itemsize for camera in cameras)
-
-
-def require_size(
-    steps: int, width: int = 0, cameras: Sequence[Camera] = (), hint: str = ""
-) -> None:
-    """Refuse an episode of `steps` rows of `width` numbers, with frames, if it is too large."""
-    if steps > MAX_STEPS or width > MAX_WIDTH:
-        raise HoneError(
-            f"it has {steps:,} steps of {width:,} numbers, and the limits are {MAX_STEPS:,} and "
-            f"{MAX_WIDTH:,}. Cut it shorter, or choose fewer columns with read.state={hint}"
-        )
-    if (size := steps * step_bytes(cameras)) > MAX_FRAME_BYTES:
-        raise HoneError(
-            f"its frames would take {size / 2**30:.1f} GiB, and the limit is "
-            f"{MAX_FRAME_BYTES >> 30}. Set read.image_size=, or choose some with read.cameras{hint}"
-        )
-
-
-def untrusted_json(text: str | bytes) -> Any:
-    """A dataset's JSON, less any key by which `build` would import a class. Raises ValueError."""
-    return parse_json(text, without=TARGET)
-
-
-def path_within(root: Path, relative: str) -> Path:
-    """The file that a dataset's metadata names, unless that, or a link, leads out of `root`."""
-    if "\0" not in relative:
-        home, target = (Path(os.path.realpath(path)) for path in (root, root / relative))
-        # The Hugging Face cache is made of links from snapshots/REVISION/ into blobs/.
-        blobs = [folder.with_name("blobs") for folder in home.parents if folder.name == "snapshots"]
-        # A blob may be a link in turn, into the blobs/XX/ that the cache's repositories share.
-        shared = [folder.parent.parent / "blobs" for folder in blobs]
-        cached = target.parent in blobs or target.parent.parent in shared
-        plain = not os.path.isabs(relative) and ".." not in Path(relative).parts
-        if plain and (target.is_relative_to(home) or cached):
-            return root / relative
-    raise HoneError(
-        f"{relative!r} leads outside the dataset's folder, {root}, and Hone reads no such path. "
-        "Move the file in, and correct the metadata or the link."
-    )

@@ -21,8 +21,9 @@ from safetensors.numpy import save as serialize
 from vla import files
 from vla.config import Positive, build, default, dump, field_types
 from vla.data import depth, video
-from vla.data.dataset import Frames, stack_frames, untrusted_json
+from vla.data.dataset import Frames, stack_frames
 from vla.data.episode import Changes, Ending, Episode
+from vla.data.limits import untrusted_json
 from vla.data.start import Start
 from vla.errors import HoneError
 from vla.files import PARTIAL

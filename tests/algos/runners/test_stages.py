@@ -1,6 +1,7 @@
 """The list of stages: what resumes, and how often a lost learner is replaced."""
 
 import time
+from dataclasses import replace
 
 import pytest
 
@@ -23,7 +24,7 @@ def run_with(out, *stages):
     config = TrainSimConfig(str(out))
     with (
         RunFolder(config.out, "train-sim", config, ()) as folder,
-        Run(folder, config.wandb, save_seconds=0, began=time.monotonic()) as run,
+        Run(folder, replace(config, save_seconds=0), began=time.monotonic()) as run,
     ):
         run_stages(run, Model(), lambda: stages)
         return run.state.finished

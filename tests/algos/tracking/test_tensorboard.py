@@ -2,6 +2,7 @@
 
 import sys
 import time
+from types import SimpleNamespace
 
 import pytest
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
@@ -39,9 +40,10 @@ class Saver:
 
 
 def work(out, losses, *, saved_at=None, tensorboard=True):
+    settings = SimpleNamespace(wandb=WandbConfig(), tensorboard=tensorboard, save_seconds=1e9)
     with (
         RunFolder(str(out), "test", WandbConfig()) as folder,
-        Run(folder, WandbConfig(), 1e9, time.monotonic(), tensorboard=tensorboard) as run,
+        Run(folder, settings, time.monotonic()) as run,
         run.progress(Saver(), "rl", 9, "") as log,
     ):
         for step, loss in enumerate(losses, run.state.step + 1):

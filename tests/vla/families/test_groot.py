@@ -228,15 +228,8 @@ def test_the_full_size_has_lerobots_names_and_shapes(tmp_path):
 @with_lerobot
 @pytest.mark.parametrize(("mode", "vision"), [("lora", False), ("lora", True), ("full", True)])
 def test_tuning_starts_alike_checkpoints_alike_and_exports(base, mode, vision, tmp_path):
-    observation = families.observe(ARMS)
-    policy = two_arms(base, tuning=Tuning(mode, lora_rank=2, lora_alpha=3), tune_vision=vision)
-    torch.testing.assert_close(act(policy, observation), act(two_arms(base), observation))
-    tuning = replace(policy.config.tuning, gradient_checkpointing=True)
-    thrifty = two_arms(base, tuning=tuning, tune_vision=vision)
-    thrifty.load_state_dict(nudged(policy).state_dict())
-    gradients = families.gradients(policy)
-    torch.testing.assert_close(families.gradients(thrifty), gradients)
-    assert gradients.keys() == policy.trainable().keys()
+    load = functools.partial(two_arms, base)
+    policy, gradients = families.tuned(load, act, nudged, ARMS, mode, vision)
     assert any("language_model" in name for name in gradients)
     assert any("visual" in name for name in gradients) == vision
     name = "action_head.action_encoder.W2.W"

@@ -194,15 +194,8 @@ def test_with_the_vlm_frozen_an_epoch_sees_neither_images_nor_text(source):
 
 @pytest.mark.parametrize(("mode", "vision"), [("lora", False), ("lora", True), ("full", True)])
 def test_tuning_starts_alike_checkpoints_alike_and_exports(source, mode, vision, tmp_path):
-    observation = families.observe(ARM)
-    policy = load(source, tuning=Tuning(mode, lora_rank=2, lora_alpha=3), tune_vision=vision)
-    torch.testing.assert_close(act(policy, observation), act(load(source), observation))
-    tuning = replace(policy.config.tuning, gradient_checkpointing=True)
-    thrifty = load(source, tuning=tuning, tune_vision=vision)
-    thrifty.load_state_dict(nudged(policy).state_dict())
-    gradients = families.gradients(policy)
-    torch.testing.assert_close(families.gradients(thrifty), gradients)
-    assert gradients.keys() == policy.trainable().keys()
+    build = functools.partial(load, source)
+    policy, gradients = families.tuned(build, act, nudged, ARM, mode, vision)
     assert any("text_model" in name for name in gradients)
     assert any("vision_model" in name for name in gradients) == vision
     assert_acts_as_lerobot(policy, exported(policy, tmp_path), tmp_path)

@@ -5,11 +5,11 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from vla.data.dataset import MAX_SIDE
 from vla.data.formats import images
 from vla.data.formats.hdf5_files import columns
 from vla.data.formats.hdf5_layouts import Hdf5Layout
 from vla.data.formats.tables import Dialect, EpisodeTable, LazyColumn, under
+from vla.data.limits import MAX_SIDE
 from vla.errors import HoneError
 
 _ARM = ("waist", "shoulder", "elbow", "forearm_roll", "wrist_angle", "wrist_rotate", "gripper")

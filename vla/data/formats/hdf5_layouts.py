@@ -12,7 +12,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from vla.data.dataset import MAX_EPISODES, DeclaredStats, path_within
+from vla.data.dataset import DeclaredStats
 from vla.data.episode import Source
 from vla.data.formats.hdf5_files import attribute, child, column, columns, members, open_file
 from vla.data.formats.tables import (
@@ -29,6 +29,7 @@ from vla.data.formats.tables import (
     text,
     under,
 )
+from vla.data.limits import MAX_EPISODES, path_within
 from vla.errors import HoneError
 
 MAX_ROWS = 100_000_000

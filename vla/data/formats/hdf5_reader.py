@@ -6,13 +6,14 @@ from pathlib import Path
 
 import h5py
 
-from vla.data.dataset import DeclaredStats, path_within
+from vla.data.dataset import DeclaredStats
 from vla.data.formats.hdf5_aloha import AlohaLayout
 from vla.data.formats.hdf5_files import child, members, open_file
 from vla.data.formats.hdf5_layouts import D4rlLayout, Hdf5Layout, ManiSkillLayout, RobomimicLayout
 from vla.data.formats.opening import HDF5
 from vla.data.formats.table_reader import TableDataset
 from vla.data.formats.tables import EpisodeTable, natural, prefix_errors
+from vla.data.limits import path_within
 from vla.errors import HoneError
 
 

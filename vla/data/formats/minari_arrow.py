@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from vla.data.dataset import MAX_FRAME_BYTES, require_size
 from vla.data.formats.tables import TEXT, LazyColumn
+from vla.data.limits import MAX_FRAME_BYTES, require_size
 from vla.errors import HoneError
 from vla.files import refuse_lfs_file
 

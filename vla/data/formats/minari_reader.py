@@ -11,10 +11,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from vla.data.dataset import DeclaredStats, path_within
+from vla.data.dataset import DeclaredStats
 from vla.data.formats import hdf5_files, images, minari_arrow, tables
 from vla.data.formats.table_reader import TableDataset
 from vla.data.formats.tables import READ_ERRORS, Dialect, EpisodeTable, LazyColumn
+from vla.data.limits import path_within
 from vla.errors import HoneError
 
 _VERSIONS, _STORAGES = ("0.4", "0.5"), ("hdf5", "arrow", "parquet")

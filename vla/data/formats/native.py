@@ -5,8 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from vla.config import build
-from vla.data.dataset import MAX_EPISODES, Dataset, Frames, MissingFramesError, chosen_cameras
+from vla.data.dataset import Dataset, Frames, MissingFramesError, chosen_cameras
 from vla.data.episode import Episode
+from vla.data.limits import MAX_EPISODES
 from vla.data.reading import Reading
 from vla.data.selection import SPLITS
 from vla.data.store import INDEX, EpisodeStore, resized

@@ -7,9 +7,9 @@ from typing import Any
 from numpy.typing import NDArray
 
 from vla.data import depth
-from vla.data.dataset import MAX_SIDE
 from vla.data.formats import images
 from vla.data.formats.tables import Dialect, EpisodeTable, LazyColumn
+from vla.data.limits import MAX_SIDE
 from vla.data.reading import DepthUnit, Reading
 from vla.errors import HoneError
 from vla.spec import Camera

@@ -5,10 +5,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 
-from vla.data.dataset import UNKNOWN, PartialSpec, chosen_cameras, require_size
+from vla.data.dataset import UNKNOWN, PartialSpec, chosen_cameras
 from vla.data.formats.table_cameras import camera_columns, camera_of, depth_unit
 from vla.data.formats.table_export import ExportHeader
 from vla.data.formats.tables import TEXT, EpisodeTable, LazyColumn, under
+from vla.data.limits import require_size
 from vla.data.mapping_checks import require_measured, require_one_action
 from vla.data.reading import Reading
 from vla.errors import HoneError, suggest

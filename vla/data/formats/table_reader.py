@@ -10,7 +10,7 @@ from urllib.parse import unquote
 import numpy as np
 from numpy.typing import NDArray
 
-from vla.data.dataset import Dataset, Frames, MissingFramesError, at_steps, require_size
+from vla.data.dataset import Dataset, Frames, MissingFramesError, at_steps
 from vla.data.episode import Ending, Episode, Source, changes_of, subtasks_of
 from vla.data.formats import tables
 from vla.data.formats.table_cameras import frames_of
@@ -23,6 +23,7 @@ from vla.data.formats.table_mapping import (
     with_parts,
 )
 from vla.data.formats.tables import READ_ERRORS, TEXT, EpisodeTable, LazyColumn
+from vla.data.limits import require_size
 from vla.data.mapping_checks import require_measured
 from vla.data.reading import BagReading, Reading
 from vla.errors import HoneError

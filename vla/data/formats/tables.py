@@ -13,9 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vla.data import depth
-from vla.data.dataset import untrusted_json
 from vla.data.episode import Source
 from vla.data.formats import images
+from vla.data.limits import untrusted_json
 from vla.data.reading import DepthUnit
 from vla.errors import HoneError
 from vla.files import read_json

@@ -16,7 +16,7 @@ def store(tmp_path):
 
 
 def test_frames_are_not_resized_beyond_the_limit(store, monkeypatch):
-    monkeypatch.setattr("vla.data.dataset.MAX_FRAME_BYTES", 2**20)
+    monkeypatch.setattr("vla.data.limits.MAX_FRAME_BYTES", 2**20)
     with open_dataset(store, Reading(image_size=128)) as dataset:
         assert dataset.read(0).frames["front"].shape == (6, 128, 128, 3)
     refusal = pytest.raises(HoneError, match="its frames would take")

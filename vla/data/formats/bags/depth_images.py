@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vla.data import names
-from vla.data.dataset import MAX_SIDE
 from vla.data.formats import images
 from vla.data.formats.bags.messages import COMPRESSED, pixels_of
+from vla.data.limits import MAX_SIDE
 from vla.data.reading import DepthUnit
 from vla.errors import HoneError
 

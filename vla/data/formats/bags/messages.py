@@ -11,8 +11,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from vla.data.dataset import MAX_SIDE, MAX_WIDTH
 from vla.data.formats import images
+from vla.data.limits import MAX_SIDE, MAX_WIDTH
 from vla.errors import HoneError
 
 Numbers = dict[str, float]

@@ -18,16 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vla.data import depth
-from vla.data.dataset import (
-    MAX_EPISODES,
-    UNKNOWN,
-    Dataset,
-    Frames,
-    MissingFramesError,
-    PartialSpec,
-    require_size,
-    step_bytes,
-)
+from vla.data.dataset import UNKNOWN, Dataset, Frames, MissingFramesError, PartialSpec
 from vla.data.episode import Episode, Source
 from vla.data.formats.bags import messages
 from vla.data.formats.bags.columns import BagColumns
@@ -36,6 +27,7 @@ from vla.data.formats.bags.recording import BagContents
 from vla.data.formats.bags.resample import ResampledEpisode, ResampleLog, Resampler
 from vla.data.formats.bags.storage import METADATA, Bag, find, parse
 from vla.data.formats.bags.topics import TopicMapping, map_topics
+from vla.data.limits import MAX_EPISODES, require_size, step_bytes
 from vla.data.reading import Reading
 from vla.errors import HoneError
 from vla.frames import resize_frame

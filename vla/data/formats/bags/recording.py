@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vla.data.dataset import MAX_WIDTH
 from vla.data.formats.bags import messages as m
 from vla.data.formats.bags.clock import JITTER, Series, Times
 from vla.data.formats.bags.storage import Bag, Message, parse
 from vla.data.formats.bags.topics import TopicMapping
+from vla.data.limits import MAX_WIDTH
 from vla.errors import HoneError
 
 MAX_NUMBERS = 50_000_000

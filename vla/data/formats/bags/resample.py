@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from vla.data.dataset import MAX_STEPS, MAX_WIDTH
 from vla.data.episode import Ending
 from vla.data.formats.bags.clock import ClockSegment, Samples, Times, clock_segments, period
 from vla.data.formats.bags.columns import BagColumns
 from vla.data.formats.bags.recording import BagColumn, BagContents
+from vla.data.limits import MAX_STEPS, MAX_WIDTH
 from vla.data.reading import BagReading
 from vla.errors import HoneError
 

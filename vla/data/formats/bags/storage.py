@@ -22,8 +22,8 @@ from rosbags.serde import SerdeError
 from rosbags.typesys import Stores, get_typestore
 from rosbags.typesys.store import Typestore
 
-from vla.data.dataset import path_within
 from vla.data.formats.opening import BAG_FILE
+from vla.data.limits import path_within
 from vla.errors import HoneError
 from vla.files import read_yaml, refuse_lfs_file
 

@@ -14,12 +14,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vla.data import depth
-from vla.data.dataset import MAX_SIDE, MissingFramesError, path_within
+from vla.data.dataset import MissingFramesError
 from vla.data.formats import images
 from vla.data.formats.lerobot import depth_maps
 from vla.data.formats.lerobot.features import is_frames, visual
 from vla.data.formats.lerobot.meta import Meta
 from vla.data.formats.lerobot.tables import ParquetReader
+from vla.data.limits import MAX_SIDE, path_within
 from vla.data.reading import DepthUnit
 from vla.data.video import VideoReader
 from vla.errors import HoneError

@@ -10,9 +10,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from vla.data import depth
-from vla.data.dataset import MAX_SIDE
 from vla.data.formats import images
 from vla.data.formats.lerobot import names
+from vla.data.limits import MAX_SIDE
 from vla.data.store import png
 from vla.errors import HoneError
 from vla.spec import Camera

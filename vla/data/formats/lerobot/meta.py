@@ -11,8 +11,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from vla.data.dataset import MAX_EPISODES, DeclaredStats, path_within
+from vla.data.dataset import DeclaredStats
 from vla.data.formats.lerobot.tables import CutOffError, opened
+from vla.data.limits import MAX_EPISODES, path_within
 from vla.data.statistics import RunningStats
 from vla.errors import HoneError
 from vla.files import parse_json, read_json, read_text

@@ -13,22 +13,14 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from vla.data import depth
-from vla.data.dataset import (
-    UNKNOWN,
-    Dataset,
-    Frames,
-    PartialSpec,
-    at_steps,
-    chosen_cameras,
-    path_within,
-    require_size,
-)
+from vla.data.dataset import UNKNOWN, Dataset, Frames, PartialSpec, at_steps, chosen_cameras
 from vla.data.episode import Episode
 from vla.data.formats.lerobot import depth_maps, features, names, sidecar
 from vla.data.formats.lerobot.cameras import CameraReader
 from vla.data.formats.lerobot.meta import Meta, declared
 from vla.data.formats.lerobot.subtasks import SubtaskReader
 from vla.data.formats.lerobot.tables import ParquetReader
+from vla.data.limits import path_within, require_size
 from vla.data.reading import BagReading, Reading
 from vla.data.video import frame_rate
 from vla.errors import HoneError, suggest

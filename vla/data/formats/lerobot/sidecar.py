@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from vla.config import build, dump
 from vla.data.columns import EpisodeMetadata
-from vla.data.dataset import MAX_EPISODES, path_within, untrusted_json
 from vla.data.formats.lerobot import names
+from vla.data.limits import MAX_EPISODES, path_within, untrusted_json
 from vla.errors import HoneError
 from vla.files import check_format, read_bytes, to_json, write_json
 from vla.spec import Spec

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from vla.data.dataset import path_within
+from vla.data.limits import path_within
 from vla.errors import HoneError
 from vla.files import refuse_lfs_pointer
 

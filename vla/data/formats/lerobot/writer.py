@@ -16,10 +16,10 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from vla.data.columns import EpisodeMetadata, frame_per_step, step_outcomes
-from vla.data.dataset import MAX_WIDTH
 from vla.data.episode import Changes, Episode
 from vla.data.formats.lerobot import depth_maps, names, rolling, sidecar, stats, subtasks
 from vla.data.formats.writing import ExportOptions
+from vla.data.limits import MAX_WIDTH
 from vla.data.store import png
 from vla.data.video import Encoding, frame_rate
 from vla.errors import HoneError

@@ -12,9 +12,9 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from vla.data.dataset import MAX_SIDE
 from vla.data.formats import images
 from vla.data.formats.tables import TEXT, LazyColumn, dig
+from vla.data.limits import MAX_SIDE
 from vla.errors import HoneError
 
 STEPS = "steps/"

@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 
 from vla.data import names
-from vla.data.dataset import MAX_EPISODES, DeclaredStats, path_within, require_size
+from vla.data.dataset import DeclaredStats
 from vla.data.formats import tables
 from vla.data.formats.rlds.features import STEPS, declared_features
 from vla.data.formats.rlds.records import Shard, parse_example
 from vla.data.formats.table_reader import TableDataset
 from vla.data.formats.tables import TEXT, Dialect, EpisodeTable, LazyColumn, dig, under
+from vla.data.limits import MAX_EPISODES, path_within, require_size
 from vla.errors import HoneError
 
 INFO, FEATURES = "dataset_info.json", "features.json"

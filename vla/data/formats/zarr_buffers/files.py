@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from vla.data.dataset import path_within
+from vla.data.limits import path_within
 from vla.errors import HoneError
 from vla.files import refuse_lfs_file
 

@@ -7,12 +7,12 @@ from typing import NoReturn
 
 import numpy as np
 
-from vla.data.dataset import MAX_EPISODES, MAX_WIDTH
 from vla.data.formats import tables
 from vla.data.formats.table_reader import TableDataset
 from vla.data.formats.tables import Dialect, EpisodeTable, LazyColumn
 from vla.data.formats.zarr_buffers.arrays import open_column
 from vla.data.formats.zarr_buffers.files import Archive, Folder
+from vla.data.limits import MAX_EPISODES, MAX_WIDTH
 from vla.errors import HoneError
 
 ENDS = "meta/episode_ends"
