@@ -23,12 +23,18 @@ def words_in(text: str) -> list[str]:
 
 
 class ObjectFinder:
-    def __init__(self, colours: Mapping[str, Collection[str]], synonym: Synonym) -> None:
+    def __init__(
+        self,
+        colours: Mapping[str, Collection[str]],
+        synonym: Synonym,
+        colour_of: Callable[[str], str | None],
+    ) -> None:
         """`colours` has each object's name, and what colours it might be called."""
         self._words = {name: set(words_in(name)) for name in colours}
         self._colours = {n: self._words[n] & set(COLOURS) or set(own) for n, own in colours.items()}
         nouns = (word for name in colours for word in words_in(name) if word not in COLOURS)
         self.nouns, self._synonym = list(dict.fromkeys(nouns)), synonym
+        self._colour_of = colour_of
 
     def find(self, phrase: str, used: Collection[str] = (), *, many: bool = False) -> list[str]:
         """At least one. "Other" excludes those `used`. With `many`, no phrase is ambiguous."""
@@ -62,11 +68,11 @@ class ObjectFinder:
         meant: dict[bool, set[str]] = {False: set(), True: set()}
         negated, plural, unknown = False, bool(_ALL & set(words)), []
         vague = (_NEGATIONS | _ALL | _OTHER | _EMPTY) - set(self.nouns)
-        for word in words:
+        for word, following in zip(words, [*words[1:], ""], strict=True):
             negated |= word in _NEGATIONS
             if word in vague:
                 continue
-            if meaning := self._meaning(word):
+            if meaning := self._meaning(word, may_be_colour=bool(following) or negated):
                 is_noun = meaning not in COLOURS
                 plural |= is_noun and word.endswith("s") and not meaning.endswith(word[-2:])
                 # In "non-red cube", the negation ends before the noun.
@@ -78,10 +84,15 @@ class ObjectFinder:
             raise self._absent(phrase)
         return meant[False], meant[True], plural
 
-    def _meaning(self, word: str) -> str | None:
+    def _meaning(self, word: str, *, may_be_colour: bool) -> str | None:
+        """A phrase's last word, as in "the ripe lemon", is a noun and no shade of yellow."""
         known = [*self.nouns, *COLOURS]
         forms = (word, re.sub(r"(?<=[xh])es$|(?<=ss)es$|(?<=[^su])s$", "", word))
-        return next((own for own in forms if own in known), None) or self._synonym(forms[1], known)
+        if own := next((form for form in forms if form in known), None):
+            return own
+        if may_be_colour and (colour := self._colour_of(word)):
+            return colour
+        return self._synonym(forms[1], self.nouns)
 
     def _absent(self, phrase: str) -> RefusalError:
         return RefusalError(f'The scene has no "{phrase}". It has {", ".join(self._words)}.')

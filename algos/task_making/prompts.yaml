@@ -12,6 +12,7 @@ steps:
     Place the black mug onto the pink saucer.: put, black mug, on, pink saucer
     take the sponge, carry it across and let it fall into the bucket: put, sponge, in, bucket
     Pick up the grey bottle.: lift, grey bottle
+    Store the wallet in the locker.: put, wallet, in, locker
     Slice the lemon.: slice, lemon
     Next to the bowl, set down the brown die.: put, brown die, near, bowl
     Get the locker open, pop the key in there, then shut it.: open, locker; put, key, in, locker; close, locker
@@ -65,6 +66,10 @@ steps:
     Pull out the bin by its handle.: open, bin
     Show me what is inside the locker.: open, locker
     Put the key away in the locker and close it up.: put, key, in, locker; close, locker
+    The coin is to be kept in the locker.: put, coin, in, locker
+    Open the bin and drop the sponge in.: open, bin; put, sponge, in, bin
+    With the locker opened beforehand, put the pen away in it.: open, locker; put, pen, in, locker
+    Wait until the egg is on the napkin to open the locker.: put, egg, on, napkin; open, locker
     Shut the bin after the sponge is inside.: put, sponge, in, bin; close, bin
     Slide the bin open, put the pink and grey dice in, and slide it closed.: open, bin; put, pink die, in, bin; put, grey die, in, bin; close, bin
     Put the apple to the right of the cup after you have pulled out the bin.: open, bin; put, apple, right of, cup
@@ -146,14 +151,11 @@ synonym:
   examples:
     - [sofa, [lamp, couch, desk], couch]
     - [hammer, [kettle, hat, pen], none]
-    - [ebony, [lamp, pink, black, grey], black]
     - [spin, [put, push, lift, open, close], none]
     - [elevate, [put, push, lift, open, close], lift]
     - [cone, [ball, bin, sock], none]
     - [pebble, [stone, leaf, bag], stone]
     - [below, ["on", in, near, behind], none]
-    - [rose, [desk, pink, black, grey], pink]
-    - [tiny, [pink, black, grey, lamp], none]
     - [pail, [towel, key, bucket], bucket]
     - [deposit, [put, push, lift, open, close], put]
   # Words that mean the same, for which the model is not asked. A small one is too strict.
@@ -175,4 +177,7 @@ synonym:
     - [mat, pad, rug, circle]
     - [cabinet, cupboard]
     - [cup, mug]
-    - [purple, violet]
+colour:
+  system: Say which basic colour the word names, or "none" if it is not the name of a colour.
+  examples: {ebony: black, tiny: none, rose: pink, olive: green, hammer: none, mustard: yellow,
+    cobalt: blue, round: none, maroon: red, heavy: none}

@@ -1,4 +1,4 @@
-"""The three questions that the language model is asked, each with the type of its answer.
+"""The questions that the language model is asked, each with the type of its answer.
 
 Steps are in the sentence's own words, and only then is each word looked up among what the scene
 and the stages have. Were those the only choices at first, "the banana" would become a cube.
@@ -91,6 +91,17 @@ def synonym(model: LanguageModel, word: str, choices: Sequence[str]) -> str | No
     return None if answer.also_called == _NONE else answer.also_called
 
 
+def colour_of(model: LanguageModel, word: str) -> str | None:
+    """The basic colour of which `word` is a shade, if it is one."""
+    examples = [
+        (own, json.dumps({"word": own, "colour": answer}))
+        for own, answer in _prompts()["colour"]["examples"].items()
+    ]
+    fields = [("word", one_of([word])), ("colour", one_of([*COLOURS, _NONE]))]
+    answer: Any = model.ask(_chat("colour", examples, word), make_dataclass("Colour", fields))
+    return None if answer.colour == _NONE else answer.colour
+
+
 def _chat(name: str, examples: Sequence[tuple[str, str]], question: str) -> list[Message]:
     messages = [Message("system", _prompts()[name]["system"])]
     for asked, answer in examples:
@@ -98,13 +109,20 @@ def _chat(name: str, examples: Sequence[tuple[str, str]], question: str) -> list
     return [*messages, Message("user", question)]
 
 
+def example_nouns() -> set[str]:
+    prompt = _prompts()["steps"]
+    return set().union(*map(_nouns, (*prompt["examples"].values(), *prompt["further"].values())))
+
+
+def _nouns(answer: str) -> set[str]:
+    names = (f"{step.object} {getattr(step, 'target', '')}" for step in _steps(answer))
+    return set(words_in(" ".join(names))) - {"not", "all", "and", "else", *COLOURS}
+
+
 @cache
 def _further_examples() -> Tensor:
-    rows = []
-    for said, answer in _prompts()["steps"]["further"].items():
-        names = (f"{step.object} {getattr(step, 'target', '')}" for step in _steps(answer))
-        rows.append(_embedded(said, set(words_in(" ".join(names))) - {"not", "all", "and"}))
-    return torch.stack(rows)
+    further = _prompts()["steps"]["further"]
+    return torch.stack([_embedded(said, _nouns(answer)) for said, answer in further.items()])
 
 
 def _embedded(sentence: str, nouns: Collection[str]) -> Tensor:

@@ -3,9 +3,8 @@
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from graphlib import CycleError, TopologicalSorter
-from itertools import pairwise
 
 from algos.task_making import questions
 from algos.task_making.objects import ObjectFinder, RefusalError, words_in
@@ -51,7 +50,9 @@ class SentenceReader:
         self._drawers = {prop.slides.within: prop.name for prop in props if prop.slides}
         known = cache(lambda word, choices: questions.synonym(model, word, choices))
         self._synonym = lambda word, choices: known(word, tuple(choices))
-        self._finder = ObjectFinder(colours, self._synonym)
+        self._finder = ObjectFinder(
+            colours, self._synonym, cache(partial(questions.colour_of, model))
+        )
 
     def read(self, sentence: str, earlier: Meaning | None = None) -> Meaning:
         """What `sentence` asks for, or with `earlier`, what it corrects that to."""
@@ -66,9 +67,9 @@ class SentenceReader:
         else:
             steps = questions.steps_of(self._model, sentence, self._finder.nouns)
             steps = [_without_invention(step, words_in(sentence)) for step in steps]
-        return self.bind(steps, may_reorder=not _SEQUENCE.search(sentence))
+        return self._bind(steps, sentence)
 
-    def bind(self, steps: Sequence[Step], *, may_reorder: bool = False) -> Meaning:
+    def _bind(self, steps: Sequence[Step], sentence: str) -> Meaning:
         stages, shunned = list[Stage](), list[str]()
         for step in map(self._drawer_step, steps):
             if not (verb := self._synonym(" ".join(words_in(step.do)), _VERBS)):
@@ -76,13 +77,19 @@ class SentenceReader:
             if verb == "avoid":
                 shunned.append(step.object)
             else:
+                if re.search(
+                    rf"(?i)\b(every|each) {re.escape(step.object.split(' ')[0])}", sentence
+                ):
+                    step = replace(step, object=f"every {step.object}")
                 stages += self._stages(verb, step, stages)
         if not stages:
             raise RefusalError(f"The sentence asks for nothing to be done. {_SAYABLE}")
         used = _named(stages)
-        avoid = [name for own in shunned for name in self._finder.find(own, used, many=True)]
+        groups = [self._finder.find(phrase, used, many=True) for phrase in shunned]
+        # "Don't touch the cubes" is not said of the one that has to be moved.
+        avoid = [name for own in groups for name in [n for n in own if n not in used] or own]
         stages = _without_grasps(list(dict.fromkeys(stages)))
-        if may_reorder and (possible := _in_possible_order(stages)) != stages:
+        if not _SEQUENCE.search(sentence) and (possible := _in_possible_order(stages)) != stages:
             say("The stages are in the only order in which they can all be done.")
             stages = possible
         return Meaning(tuple(self._with_openings(stages)), tuple(dict.fromkeys(avoid)))
@@ -97,6 +104,8 @@ class SentenceReader:
         return step
 
     def _stages(self, verb: str, step: Step, earlier: Sequence[Stage]) -> list[Stage]:
+        if verb == "close" and earlier and words_in(step.object) == ["it"]:
+            step = replace(step, object=earlier[-1].target or earlier[-1].object)
         objects = self._find(step.object, earlier)
         if verb in ("open", "close"):
             return [Stage(_ACTS[verb], self._drawers.get(name, name)) for name in objects]
@@ -146,11 +155,16 @@ def _named(stages: Sequence[Stage]) -> list[str]:
 
 def _without_invention(step: Step, said: Sequence[str]) -> Step:
     """For "the green one", a small model may write a noun from its examples."""
-    changes = {}
+    changes, nouns = {}, questions.example_nouns() - {w.removesuffix("s") for w in said} - set(said)
     for key in vars(step).keys() & {"object", "target"}:
         match words_in(getattr(step, key)):
-            case [quality, noun] if noun not in said and (quality, "one") in pairwise(said):
+            case [quality, noun] if quality in said and noun in nouns:
                 changes[key] = f"{quality} one"
+            case [*_, noun] if noun in nouns:
+                raise RefusalError(
+                    f'The language model read "{noun}" into the sentence. Say it another way, in '
+                    "English."
+                )
     return replace(step, **changes)
 
 

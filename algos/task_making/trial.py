@@ -1,6 +1,6 @@
 """Try a task in its simulator before anything trains on it, and draw its start and its goal."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -13,6 +13,7 @@ from algos.rollout.episodes import roll_out
 from algos.rollout.starts import Purpose, RoundRobin
 from sims.tabletop import TabletopConfig, TabletopEnv
 from sims.tasks.staged import StagedTask
+from vla.data.start import Start
 from vla.errors import HoneError
 
 EPISODES = 48
@@ -20,15 +21,16 @@ _LEAST = 0.25
 """The expert's success rate below which its few successes are luck."""
 _AT_ONCE = 2
 """No stage can be done in so few steps."""
-_SIZE = 480
+_SIZE, _ACROSS = 560, 2
+Image = NDArray[np.uint8]
 
 
 @dataclass(frozen=True)
 class Trial:
     success: float
     """Of the scripted expert."""
-    image: NDArray[np.uint8]
-    """RGB: the first and the last frame of one of its successes, side by side."""
+    image: Image
+    """RGB: one of its successes, at the start and after each stage."""
 
     def png(self) -> bytes:
         return cv2.imencode(".png", cv2.cvtColor(self.image, cv2.COLOR_RGB2BGR))[1].tobytes()
@@ -41,35 +43,53 @@ def try_out(config: TabletopConfig, threads: int) -> Trial:
         (task,) = env.tasks
         assert isinstance(task, StagedTask)
         starts = RoundRobin(env.tasks, Purpose.DEMONSTRATION, 0).pick(0, EPISODES)
-        outcome = roll_out(env, ExpertActor(env), starts).outcome
-        success = outcome["success"]
-        if free := int((success & (outcome["length"] <= _AT_ONCE)).sum()):
+        count, world = len(task.own_stages), env.reading.world
+        poses = torch.zeros(count + 1, EPISODES, len(world.props), 7)
+        reached = torch.full((EPISODES,), -1)
+
+        def watch(mask: Tensor, episode: Tensor) -> None:
+            """Keep each episode's poses from when it first has so many stages done."""
+            done, now = env.completed().cpu(), env.reading.world
+            new = mask.cpu() & (done > reached)
+            later = new & (torch.arange(count + 1)[:, None] > reached)
+            seen = torch.cat([now.position, now.quaternion], -1).cpu()
+            poses[later] = seen.expand_as(poses)[later]
+            reached[new] = done[new]
+
+        outcome = roll_out(env, ExpertActor(env), starts, watch=watch).outcome
+        success = outcome["success"].cpu()
+        if free := int((success & (outcome["length"].cpu() <= _AT_ONCE)).sum()):
             raise HoneError(
                 f"The task is already solved at {free} of {EPISODES} starts, so a policy would "
                 "learn nothing there. Add a stage that has to be done."
             )
         if success.float().mean() < _LEAST:
-            stuck = task.own_stages[
-                min(_usual(env.completed()[~success]), len(task.own_stages) - 1)
-            ]
+            stuck = task.own_stages[min(int(reached[~success].mode().values), count - 1)]
             raise HoneError(
                 f"The scripted expert solves the task {int(success.sum())} times in {EPISODES}, so "
                 f"there are no demonstrations. It mostly fails to {stuck.instruction}. Check the "
                 "objects' sizes, or choose other objects or another relation."
             )
-        shown = torch.arange(EPISODES, device=env.device) == success.byte().argmax()
-        goal = env.view(shown, _SIZE)[0]
-        env.reset([starts[int(shown.byte().argmax())]], shown)
-        frames = _titled(env.view(shown, _SIZE)[0], "start"), _titled(goal, "goal")
-    return Trial(success.double().mean().item(), np.hstack(frames))
+        row = int(success.byte().argmax())
+        frames = _frames(env, task, starts[row], row, poses[:, row])
+    frames += [np.zeros_like(frames[0])] * (-len(frames) % _ACROSS)
+    rows = [np.hstack(frames[k : k + _ACROSS]) for k in range(0, len(frames), _ACROSS)]
+    return Trial(success.double().mean().item(), np.vstack(rows))
 
 
-def _usual(counts: Tensor) -> int:
-    return int(counts.mode().values)
-
-
-def _titled(frame: Tensor, title: str) -> NDArray[np.uint8]:
-    image = frame.cpu().numpy().copy()
-    cv2.rectangle(image, (0, 0), (84, 34), (0, 0, 0), cv2.FILLED)
-    cv2.putText(image, title, (10, 25), cv2.FONT_HERSHEY_SIMPLEX, 0.8, (255, 255, 255), 1)
-    return image
+def _frames(
+    env: TabletopEnv, task: StagedTask, start: Start, row: int, poses: Tensor
+) -> list[Image]:
+    """Of the episode that has ended in `row`. The arm is drawn at home, where it hides nothing."""
+    shown = torch.arange(EPISODES, device=env.device) == row
+    last, frames = env.view(shown, _SIZE)[0], []
+    for number, (stage, own) in enumerate(zip((None, *task.own_stages), poses, strict=True)):
+        env.reset([replace(start, layout=tuple(map(tuple, own.tolist())))], shown)
+        frame = last if stage and stage.relation == "lifted" else env.view(shown, _SIZE)[0]
+        image = frame[_SIZE // 5 :].cpu().numpy().copy()
+        title = f"{number}. {stage.instruction}" if stage else "start"
+        title += " (goal)" * (number == len(task.own_stages))
+        image[:30] = 0
+        cv2.putText(image, title, (8, 21), cv2.FONT_HERSHEY_SIMPLEX, 0.55, (255, 255, 255), 1)
+        frames.append(image)
+    return frames
