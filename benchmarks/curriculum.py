@@ -1,7 +1,7 @@
 """Episodes to 80% with chosen exercises, as a fraction of those with uniform starts.
 
 python benchmarks/curriculum.py --keep runs/curriculum
-python benchmarks/curriculum.py --only curriculum along --level 0.9 experiment=multitask
+python benchmarks/curriculum.py experiment=multitask --only uniform curriculum along --level 0.9
 
 Every start picker begins from the same BC policy, and all its episodes count, exercises too.
 Success is that of the whole task, on the validation starts, which only measure.
@@ -23,13 +23,19 @@ from scripts.arguments import overridden
 from vla.files import read_json
 
 PICKERS = {
+    "uniform": (),
     "model": ("starts.exercises.chooser=model",),
     "rule": ("starts.exercises.chooser=rule",),
     "curriculum": ("starts.curriculum=true",),
     "along": ("starts.along_demonstrations=0.3",),
 }
-COMMON = ("sim.num_envs=96", "evaluation.episodes=192", "evaluation.videos=0")
-RL = ("algo.episodes=96", "algo.iterations=100", "validation.every=6")
+COMMON = (
+    "sim.num_envs=96",
+    "evaluation.episodes=192",
+    "evaluation.videos=0",
+    "imitation.demos_per_task=20",
+)
+RL = ("algo.episodes=96", "algo.iterations=100", "algo.optimizer=soap", "validation.every=8")
 
 
 def curve(run: Path) -> dict[int, float]:
@@ -46,11 +52,11 @@ def crossing(points: dict[int, float], level: float) -> int | None:
     return None
 
 
-def train_to(level: float, words: list[str], out: Path) -> dict[int, float]:
-    """The curve of a run that is stopped at `level`. One that was stopped before it goes on."""
+def train_to(level: float, most: int, words: list[str], out: Path) -> dict[int, float]:
+    """The curve of a run that is stopped at `level`, or after `most` episodes."""
 
     def is_there() -> bool:
-        return max(curve(out).values(), default=0) >= level
+        return any(rate >= level or count >= most for count, rate in curve(out).items())
 
     if not is_there():
         command = [*script("train-sim"), *overridden([*words, f"out={out}"])]
@@ -66,8 +72,9 @@ def train_to(level: float, words: list[str], out: Path) -> dict[int, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("overrides", nargs="*", metavar="key=value", help="for every run")
-    parser.add_argument("--only", nargs="+", choices=[*PICKERS], default=["model", "rule"])
+    parser.add_argument("--only", nargs="+", choices=[*PICKERS], default=[*PICKERS][:3])
     parser.add_argument("--level", type=float, default=0.8)
+    parser.add_argument("--most", type=int, default=9600, help="episodes after which a run stops")
     add_seed_options(parser)
     options = parser.parse_args()
     chosen = any(word.startswith(("tasks=", "experiment=")) for word in options.overrides)
@@ -83,18 +90,25 @@ def main() -> None:
             start = read_json(base / "summary.json")["before"]["success"]
             words = [*common, *RL, bc_checkpoint(base), f"seed={seed}", *options.overrides]
             run = {"seed": seed, "start": start, "curves": {}}
-            for name in ("uniform", *options.only):
-                found = train_to(options.level, [*words, *PICKERS.get(name, ())], folder / name)
+            for name in options.only:
+                own = [*words, *PICKERS[name]]
+                found = train_to(options.level, options.most, own, folder / name)
                 run["curves"][name] = {0: start, **found}
                 run[name] = crossing(run["curves"][name], options.level)
             runs.append(run)
             print(run, flush=True)
 
     def ratio(name: str) -> float | None:
-        own, uniform = ([run[side] for run in runs] for side in (name, "uniform"))
-        return None if None in own + uniform else fmean(own) / fmean(uniform)
+        """A uniform run that was stopped short counts as its last episode, which gives a bound."""
+        own = [run[name] for run in runs]
+        uniform = [run["uniform"] or max(run["curves"]["uniform"]) for run in runs]
+        return None if None in own else fmean(own) / fmean(uniform)
 
-    report({**{f"{name}_ratio": ratio(name) for name in options.only}, "runs": runs})
+    figures = {}
+    if "uniform" in options.only:
+        figures = {f"{name}_ratio": ratio(name) for name in options.only if name != "uniform"}
+        figures["ratios_are_upper_bounds"] = not all(run["uniform"] for run in runs)
+    report({**figures, "runs": runs})
 
 
 if __name__ == "__main__":

@@ -24,6 +24,8 @@ class StageTracker:
         """How many stages each env's episode has to complete."""
         self._partial = torch.zeros(count, dtype=torch.bool, device=device)
         """Whether that is fewer than all."""
+        self._exercise, self._rewarded = self._partial.clone(), self._needed.clone()
+        """Whether the episode is an exercise, and the most stages that it has had completed."""
         self._tasks = {task.name: task for task in tasks}
 
     def begin(self, rows: Tensor, starts: Sequence[Start]) -> Tensor:
@@ -39,6 +41,8 @@ class StageTracker:
             found.append((limit, needed, needed < whole))
         limits, self._needed[rows], partial = rows.new_tensor(found).unbind(1)
         self._partial[rows] = partial.bool()
+        self._exercise[rows] = rows.new_tensor([bool(s.exercise) for s in starts]).bool()
+        self._rewarded[rows] = 0
         return limits
 
     def success(self, of_whole_task: Tensor) -> Tensor:
@@ -46,16 +50,18 @@ class StageTracker:
         return torch.where(self._partial, self.history[:, -1] >= self._needed, of_whole_task)
 
     def features(self) -> Tensor:
-        """[B, 2], for a value function: the stages that are completed, and those that are left."""
-        completed = self.history[:, -1]
-        return torch.stack([completed, self._needed - completed], -1) / 2
+        """[B, 3], for a value function: stages completed, stages left, and rewards to come."""
+        left = self._needed - (completed := self.history[:, -1])
+        rewards = (self._needed - 1 - self._rewarded).clamp(min=0) * self._exercise
+        return torch.stack([completed, left, rewards], -1) / 2
 
     def update(
         self, world: World, task: Tensor, step: Tensor, mask: Tensor, failed: Tensor | None = None
     ) -> Tensor:
-        """Record the envs of `mask`, given each one's `task` and `step`. Returns the dense reward.
+        """Record the envs of `mask`, given each one's `task` and `step`. Returns further rewards.
 
-        A failure gives back all the progress, so that it cannot pay to fail.
+        An exercise has 1 for each of its stages before the last, once. The dense reward is the
+        change in progress, and a failure gives all that back, so that it cannot pay to fail.
         """
         completed, potential = torch.zeros_like(step), torch.zeros_like(self._potential)
         for index, own in self._staged.items():
@@ -68,4 +74,6 @@ class StageTracker:
         self._potential = torch.where(
             mask, potential if failed is None else potential * ~failed, before
         )
-        return self._weight * (self._potential - before)
+        most = self._rewarded.maximum(completed.minimum(self._needed - 1) * mask)
+        stages, self._rewarded = (most - self._rewarded) * self._exercise, most
+        return self._weight * (self._potential - before) + stages

@@ -212,7 +212,7 @@ class TabletopEnv(Env):
     ) -> tuple[Tensor, ...]:
         """Which envs ran, the motion, the state, success, fault, and which envs continue.
 
-        Where a task can fail, as any with stages can, then failure and the dense reward.
+        Where a task can fail, as any with stages can, then failure and any further reward.
         """
         ran, arrived = self._running, self._delay(command)
         moving = ran & finite

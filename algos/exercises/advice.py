@@ -6,7 +6,7 @@ from typing import Literal
 
 from vla.data.start import Exercise
 
-LEARNED, WEAK = 0.9, 0.3
+LEARNED, WEAK = 0.9, 0.05
 """The rule's bounds on a stage's success rate."""
 
 
@@ -30,7 +30,7 @@ class Advice:
 
     learned: bool
     """If so, it gets no exercise."""
-    practice: Literal["alone", "to_the_end"]
+    practice: Literal["to_the_end", "alone"]
     """Whether its exercise ends with it, or goes on through the later stages."""
     distractors: bool
     close_together: bool
@@ -54,9 +54,9 @@ def exercises(advice: Sequence[Advice]) -> list[Exercise]:
 
 
 def by_rule(skills: Sequence[Skill]) -> list[Advice]:
-    """A weak stage is practised alone in an easier scene, and a better one in the usual scene."""
+    """Each stage that is not learned leads on to the end, in an easier scene if it is weak."""
     return [
-        Advice(skill.success >= LEARNED, "alone", not weak, weak, weak)
+        Advice(skill.success >= LEARNED, "to_the_end", not weak, weak, weak)
         for skill in skills
         for weak in [skill.success < WEAK]
     ]

@@ -33,7 +33,7 @@ class ExercisesConfig:
     llm: LanguageModelConfig = field(default_factory=LanguageModelConfig)
     share: Annotated[float, Bound(lambda x: 0 < x < 1, "above 0, and below 1")] = 0.75
     """The most episodes that are exercises. The rest, and a learned stage's, are the whole task."""
-    every: Annotated[int, Positive] = 600
+    every: Annotated[int, Positive] = 1000
     """Episodes from one choice to the next. The first comes after a third as many."""
     rounds: Annotated[int, Positive] = 4
     """How often exercises are chosen, with a call for each task. Then they end."""
@@ -68,7 +68,7 @@ class _State:
 
 
 class ExercisePicker:
-    """Until the first choice, each stage is tried alone, so that the success of each is known."""
+    """Until the first choice, an exercise starts at each stage, so each one's success is known."""
 
     def __init__(
         self, config: ExercisesConfig, tasks: Sequence[TaskInfo], folder: Path | None = None
@@ -83,7 +83,7 @@ class ExercisePicker:
         if self._state.episodes >= self._state.due and self._state.rounds <= self._config.rounds:
             self._choose()
         chosen = {task: self._exercises(task) for task in self._stages}
-        return [self._exercised(start, chosen.get(start.task, [])) for start in starts]
+        return [self._exercised(start, chosen.get(start.task, {})) for start in starts]
 
     def learn(
         self, starts: Sequence[Start], reached: Sequence[int], successes: Sequence[bool]
@@ -104,23 +104,28 @@ class ExercisePicker:
         self._state = build(_State, json.loads(state["exercises"].numpy().tobytes()))
         self._write_log()
 
-    def _exercises(self, task: str) -> list[Exercise]:
-        state = self._state
+    def _exercises(self, task: str) -> dict[Exercise, float]:
+        """Each with its weight: the failure rate of its first stage."""
+        state, count = self._state, len(self._stages[task])
         if not state.rounds:
-            return [Exercise(k, k + 1) for k in range(len(self._stages[task]))]
+            return {Exercise(k, count): 1.0 for k in range(count)}
         if state.rounds > self._config.rounds:
-            return []
-        return exercises(next(own for own in reversed(state.log) if own.task == task).advice)
+            return {}
+        choice = next(own for own in reversed(state.log) if own.task == task)
+        return {
+            own: max(1 - choice.skills[own.first].success, 0.01) for own in exercises(choice.advice)
+        }
 
-    def _exercised(self, start: Start, chosen: Sequence[Exercise]) -> Start:
+    def _exercised(self, start: Start, chosen: dict[Exercise, float]) -> Start:
         if not chosen or start.snapshot or start.layout:
             return start
         rng = np.random.default_rng((start.seed, 0, _STREAM))
         if rng.random() >= self._config.share:
             return start
-        exercise = chosen[int(rng.integers(len(chosen)))]
-        is_whole = exercise == Exercise(0, len(self._stages[start.task]))
-        return start if is_whole else replace(start, exercise=exercise)
+        weights = np.array([*chosen.values()])
+        return replace(
+            start, exercise=[*chosen][rng.choice(len(chosen), p=weights / weights.sum())]
+        )
 
     def _choose(self) -> None:
         """The state changes only once all is answered, so a run can resume after a lost server."""

@@ -13,39 +13,34 @@ You coach a robot that learns a task of several stages by reinforcement learning
 often it succeeds at each stage, and you choose its next exercises. For each stage, answer:
 - success: its success rate in percent, as you were told.
 - learned: true only if it nearly always succeeds. A learned stage gets no exercise.
-- practice: "alone" ends the exercise with this stage. "to_the_end" goes on through the later ones.
+- practice: "to_the_end" goes on through the later stages. "alone" ends with this one.
 - distractors: false takes the other objects off the table, which is easier.
 - close_together: true puts the objects in a small region, which is easier.
 - head_start: true starts a drawer half way, which is easier.
-Make the scene easier only for a stage that seldom succeeds. End with a short reason."""
-_EASY, _ALONE = (
-    Advice(False, "alone", False, True, True),
-    Advice(False, "alone", True, False, False),
-)
-_ONWARDS, _DONE = (
-    Advice(False, "to_the_end", True, False, False),
-    Advice(True, "alone", True, False, False),
-)
+Make the scene easier only for a stage that almost never succeeds. End with a short reason."""
+_EASY = Advice(False, "alone", False, True, True)
+_ONWARDS = Advice(False, "to_the_end", True, False, False)
+_DONE = Advice(True, "to_the_end", True, False, False)
 _EXAMPLES = (
     (
-        (("push the box onto the mat", 96, _DONE), ("lift the jar", 7, _EASY)),
-        "Pushing is learned. Lifting seldom works, so it needs an easier scene.",
+        (("push the box onto the mat", 96, _DONE), ("lift the jar", 3, _EASY)),
+        "Pushing is learned. Lifting almost never works, so it needs an easier scene.",
     ),
     (
         (
-            ("open the door", 55, _ALONE),
+            ("open the door", 35, _ONWARDS),
             ("put the cup on the shelf", 81, _ONWARDS),
             ("close the door", 92, _DONE),
         ),
-        "Opening fails often. Placing is nearly learned, so it leads on to closing.",
+        "Opening and placing still fail at times, so they are practised. Closing is learned.",
     ),
     (
         (
-            ("put the lid in the bin", 18, _EASY),
+            ("put the lid in the bin", 74, _ONWARDS),
             ("put the can near the bin", 100, _DONE),
-            ("lift the bag", 73, _ALONE),
+            ("lift the bag", 56, _ONWARDS),
         ),
-        "The lid is hard, so it gets an easier scene. Lifting needs more practice.",
+        "The can is learned. The lid and the bag need more practice in the usual scene.",
     ),
 )
 

@@ -11,8 +11,9 @@ from torch.nn.functional import pad
 from sims import rotations
 from sims.draws import Draws
 from sims.robots.arm import Patch
-from sims.tasks.conditions import Condition, On, Placed
+from sims.tasks.conditions import Condition
 from sims.tasks.outlines import footprints, room
+from sims.tasks.placing_conditions import On, Placed
 from sims.tasks.sliding_conditions import Closed
 from sims.tasks.task import LayoutError, Prop, World, try_scatter
 

@@ -6,22 +6,23 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from sims.robots.arm import Patch
-from sims.tasks import conditions, paraphrases, sliding_conditions
-from sims.tasks.conditions import OPENED, Condition, Lifted, Near, On, Placed
+from sims.tasks import paraphrases, placing_conditions, sliding_conditions
+from sims.tasks.conditions import OPENED, Condition, Lifted
 from sims.tasks.outlines import outline
+from sims.tasks.placing_conditions import Near, On, Placed
 from sims.tasks.sliding_conditions import Open, PushedOnto, Slid
 from sims.tasks.task import Prop
 from vla.errors import HoneError, suggest
 
 RELATIONS: dict[str, type[Condition]] = {
-    "on": conditions.On,
-    "in": conditions.In,
-    "near": conditions.Near,
-    "left_of": conditions.LeftOf,
-    "right_of": conditions.RightOf,
-    "in_front_of": conditions.InFrontOf,
-    "behind": conditions.Behind,
-    "lifted": conditions.Lifted,
+    "on": placing_conditions.On,
+    "in": placing_conditions.In,
+    "near": placing_conditions.Near,
+    "left_of": placing_conditions.LeftOf,
+    "right_of": placing_conditions.RightOf,
+    "in_front_of": placing_conditions.InFrontOf,
+    "behind": placing_conditions.Behind,
+    "lifted": Lifted,
     "pushed_onto": sliding_conditions.PushedOnto,
     "open": sliding_conditions.Open,
     "closed": sliding_conditions.Closed,

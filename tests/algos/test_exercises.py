@@ -89,10 +89,10 @@ def test_success_by_stage_is_measured_without_exercises_too():
 
 def test_the_rule_tries_each_stage_then_eases_the_weak_and_drops_the_learned():
     starts = picker(rounds=2)
-    alone = {Exercise(k, k + 1): 0.25 for k in range(3)}
-    assert shares(starts) == pytest.approx({None: 0.25} | alone, abs=0.04)
-    teach(starts, 0, (0.1, 0.6, 0.95))
-    expected = {None: 0.25, Exercise(0, 1, False, True, 0.5): 0.375, Exercise(1, 2): 0.375}
+    each = {Exercise(k, 3): 0.25 for k in range(3)}
+    assert shares(starts) == pytest.approx({None: 0.25} | each, abs=0.04)
+    teach(starts, 0, (0.0, 0.5, 0.95))
+    expected = {None: 0.25, Exercise(0, 3, False, True, 0.5): 0.5, Exercise(1, 3): 0.25}
     assert shares(starts) == pytest.approx(expected, abs=0.04)
     teach(starts, 900, (0.5, 0.5, 0.5))
     assert len(shares(starts)) == 4
@@ -101,18 +101,18 @@ def test_the_rule_tries_each_stage_then_eases_the_weak_and_drops_the_learned():
 
 
 def test_the_models_choice_is_followed_logged_and_resumed_without_asking_again(tmp_path):
-    done, onwards = (
+    done, alone = (
         Advice(True, "alone", True, False, False),
-        Advice(False, "to_the_end", False, False, False),
+        Advice(False, "alone", False, False, False),
     )
-    with Served(answering(done, onwards, done)) as server:
+    with Served(answering(done, alone, done)) as server:
         starts = served(server, folder=tmp_path)
         teach(starts, 0, (1, 0.5, 1))
-        assert shares(starts) == pytest.approx({None: 0.25, Exercise(1, 3, False): 0.75}, abs=0.04)
+        assert shares(starts) == pytest.approx({None: 0.25, Exercise(1, 2, False): 0.75}, abs=0.04)
         (chat,) = server.chats
         assert "put the red cube in the drawer: succeeds in 50%" in str(chat.body["messages"][-1])
         (entry,) = json.loads((tmp_path / "exercises.json").read_text())
-        assert (entry["reason"], entry["advice"][1]) == ("Because.", asdict(onwards))
+        assert (entry["reason"], entry["advice"][1]) == ("Because.", asdict(alone))
         teach(starts, 900, (1, 0.7, 1), count=400)
         resumed = served(server)
         resumed.load_state_dict(starts.state_dict())

@@ -198,15 +198,16 @@ def test_a_failure_ends_the_episode_and_gives_back_the_dense_reward(task):
     assert sum(step.reward[:, 0] for step in steps) == pytest.approx(-before, abs=1e-5)
 
 
-@pytest.mark.parametrize(("first", "last"), [(0, 1), (1, 2), (1, 3), (2, 3)])
+@pytest.mark.parametrize(("first", "last"), [(0, 2), (1, 3), (2, 3)])
 def test_an_exercise_starts_and_ends_where_it_says(chain, first, last):
     env = simulator(chain, count=4)
     outcome = demonstrated(env, exercise=Exercise(first, last, False, True, 0.5)).outcome
     assert outcome["success"].all()
     assert outcome["stages"][:, [0, -1]].tolist() == [[first, last]] * 4
+    assert outcome["rewards"].sum(1).tolist() == [last - first] * 4
     world = env.reading.world
     assert (world.positions(*chain.distractors).norm(dim=-1) > 2).all()
-    assert demonstrated(env).outcome["stages"][:, [0, -1]].tolist() == [[0, 3]] * 4
+    assert demonstrated(env).returns.tolist() == [1] * 4
 
 
 def test_an_exercises_scene_is_easier_as_asked(chain):

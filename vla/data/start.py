@@ -7,7 +7,7 @@ from vla.config import IF_SET
 
 @dataclass(frozen=True)
 class Exercise:
-    """Some stages of a task, perhaps in an easier scene. The instruction stays the task's."""
+    """Some stages of a task, each with a reward of its own. The instruction stays the task's."""
 
     first: int
     """How many stages are done at the start."""
