@@ -11,9 +11,13 @@ from numpy.typing import NDArray
 from algos.off_policy.config import WINDOW
 from algos.off_policy.replay import EpisodeEntry, ReplayBuffer
 from algos.on_policy.gae import gae
-from algos.reward_critics.monitoring import agreement
-from algos.reward_critics.stage_critic import StageCritic, progress_gains
-from algos.reward_critics.stage_examples import label_frames, latest
+from algos.reward_critics.stage_critic import (
+    StageCritic,
+    final_progress,
+    progress_gains,
+    progress_metrics,
+)
+from algos.reward_critics.stage_examples import label_frames, latest, spread
 from vla.critics.stages import StageReward
 from vla.policy import Tensors, join
 
@@ -36,7 +40,10 @@ class ReplayShaping:
         if not numbers:
             return None, {}
         entries, parts, labelled = zip(*(self._episode(replay, n) for n in numbers), strict=True)
-        rows, kept = join(parts), [x for x, e in zip(labelled, entries, strict=True) if e.kept]
+        rows, own = join(parts), [*zip(labelled, entries, strict=True)]
+        shown = [x for x, e in own if e.kept and e.demonstration and not e.simulated]
+        kept = [x for x, e in own if e.kept and (e.simulated or not e.demonstration)]
+        kept = [*spread(shown, len(shown), self._config.demonstrations), *kept]
         width = rows["features"].shape[1]
         self._critic = self._critic or StageCritic(self._config, width, self._seed, self._device)
         metrics: dict[str, float] = {}
@@ -44,13 +51,13 @@ class ReplayShaping:
             examples = latest(join(kept), self._config.window)
             metrics = self._critic.accuracy(kept[-1]) | self._critic.train(examples, len(kept))
 
-        progress, last = self._critic.progress(rows["features"]), rows["steps"] == 0
+        progress, last = self._critic.progress(rows["features"], rows["stage"]), rows["steps"] == 0
         gains = self._config.weight * progress_gains(progress, last, rows["terminal"])
         to_go = gae(gains, self._gamma ** rows["steps"], torch.zeros_like(gains), ~last, ~last, 1)
-        scores = torch.where(rows["terminal"], progress.roll(1), progress)[last].tolist()
+        scores = final_progress(progress, last, rows["terminal"]).tolist()
         pairs = zip(scores, entries, strict=True)
-        if own := [(x, None, e.success) for x, e in pairs if e.kept and not e.demonstration]:
-            metrics |= agreement(*np.array(own[-WINDOW:], np.float64).T)
+        if online := [(x, e.success) for x, e in pairs if e.kept and not e.demonstration]:
+            metrics |= progress_metrics(*np.array(online[-WINDOW:], np.float64).T)
         return to_go.numpy(), metrics
 
     def state_dict(self) -> Tensors:
@@ -67,6 +74,7 @@ class ReplayShaping:
             )
             rows = {
                 "features": features,
+                "stage": stored["stage"].copy(),
                 "steps": steps,
                 "terminal": (steps == 0) & entry.terminated,
             }

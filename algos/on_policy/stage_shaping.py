@@ -4,12 +4,17 @@ from dataclasses import replace
 
 import torch
 
-from algos.reward_critics.monitoring import agreement
-from algos.reward_critics.stage_critic import StageCritic, progress_gains
-from algos.reward_critics.stage_examples import label_frames, latest
+from algos.reward_critics.stage_critic import (
+    StageCritic,
+    final_progress,
+    progress_gains,
+    progress_metrics,
+)
+from algos.reward_critics.stage_examples import label_frames, latest, spread
 from algos.rollout.batch import Rollout
 from algos.strategy import Strategy
-from vla.critics.stages import StageReward
+from algos.supervised.demonstrations import Demonstrations
+from vla.critics.stages import StageFeatures, StageReward
 from vla.policy import Tensors, join, moved, nest, unnest
 
 _CPU = torch.device("cpu")
@@ -25,6 +30,17 @@ class RolloutShaping:
         self._critic: StageCritic | None = None
         self._examples: Tensors = {}
         self._episodes = 0
+
+    def show(self, demonstrations: Demonstrations, model: StageFeatures) -> None:
+        """Learn from these successes too."""
+        for episode in spread(demonstrations, len(demonstrations), self._config.demonstrations):
+            (own,) = model.columns([episode])
+            frames = own["stage_features"], own["stage"], episode.frame_steps
+            self._add(label_frames(*frames, success=True))
+
+    def _add(self, examples: Tensors) -> None:
+        known = join([self._examples, examples]) if self._examples else examples
+        self._examples = latest(known, self._config.window)
 
     def __call__(self, rollout: Rollout, *, spare: bool) -> tuple[Rollout, dict[str, float]]:
         """The rollout with shaped rewards, and metrics. A `spare` one is not learned from."""
@@ -48,20 +64,19 @@ class RolloutShaping:
         self._episodes += len(
             success := of_all(torch.where(unknown, torch.nan, outcome["success"]))
         )
-        known = join([self._examples, new]) if self._examples else new
-        self._examples = latest(known, self._config.window)
+        self._add(new)
         width = new["features"].shape[1]
         self._critic = self._critic or StageCritic(self._config, width, self._seed, self._device)
         metrics = self._critic.accuracy(new) | self._critic.train(self._examples, self._episodes)
 
-        progress, last = self._critic.progress(seen["stage_features"]), step.roll(-1) <= step
+        progress = self._critic.progress(seen["stage_features"], seen["stage"])
+        last = step.roll(-1) <= step
         terminal = last & outcome["terminated"][episode]
         gains = self._config.weight * progress_gains(progress, last, terminal)
         rewards = outcome["rewards"].index_put(
             (episode[~last], step.roll(-1)[~last] - 1), gains[~last], accumulate=True
         )
-        scores = of_all(torch.where(terminal, progress.roll(1), progress)[last])
-        metrics |= agreement(scores, torch.full_like(scores, torch.nan), success)
+        metrics |= progress_metrics(of_all(final_progress(progress, last, terminal)), success)
         shaped = rollout.outcome | {"rewards": rewards.to(rollout.outcome["rewards"].device)}
         return replace(rollout, outcome=shaped, frames=None), metrics
 

@@ -3,23 +3,33 @@
 from dataclasses import dataclass
 from statistics import fmean
 
+import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.nn import functional
 
 from algos.optim import Terms, loss_term, seeded
+from algos.reward_critics.monitoring import agreement
 from algos.reward_critics.objective import order_loss
 from algos.reward_critics.stage_examples import kind_of
 from algos.supervised.trainer import FitConfig, SupervisedLearner, SupervisedObjective
 from vla.critics.stages import MOST_STAGES, StageNetwork, StageReward
 from vla.policy import Tensors, moved, nest, take, unnest
 
-_NOISE = 0.2
+_NOISE = 0.5
 """On the features, in standard deviations. Without it, the few completions are memorised."""
 _SCORED_AT_ONCE = 16384
 
 
 class StageObjective(SupervisedObjective):
+    """Within a stage, the target is the fraction of a completed attempt's time that had passed
+    (SARM, arXiv 2509.25358), and 0 all through a failed one (DEMO3, arXiv 2503.01837).
+
+    A weak policy completes many stages by accident. So once successful episodes have shown a stage,
+    its completions in failed ones teach only which stage a frame is of.
+    """
+
     def __init__(self, network: StageNetwork) -> None:
         super().__init__()
         self.network = network
@@ -28,9 +38,9 @@ class StageObjective(SupervisedObjective):
         """Draw from these from now on, each stage and outcome as often as any other."""
         kinds = kind_of(examples)
         self._examples = take(examples, kinds.argsort(stable=True))
-        counts = kinds.bincount(minlength=2 * MOST_STAGES)
+        counts = kinds.bincount(minlength=3 * MOST_STAGES)
         self._firsts, self._counts = (counts.cumsum(0) - counts)[counts > 0], counts[counts > 0]
-        self.network.attempts.copy_(counts.view(-1, 2) > 0)
+        self.network.attempts.copy_(counts.view(-1, 3) > 0)
         self.network.norm.fit(examples["features"])
 
     def draw(self, size: int) -> Tensors:
@@ -41,13 +51,13 @@ class StageObjective(SupervisedObjective):
     def forward(self, batch: Tensors) -> Terms:
         features, true = batch["features"], batch["stage"].clamp(min=0)
         noise = _NOISE * self.network.norm.scale * torch.randn_like(features)
-        stage, *within = self.network(features + noise)
-        elapsed, completes = (x.gather(1, true[:, None])[:, 0] for x in within)
-        completed = batch["completed"].float()
+        stage, within = self.network(features + noise)
+        target = batch["completed"] * batch["elapsed"]
+        outdone = batch["completed"] & ~batch["successful"] & self.network.attempts[true, 2]
+        errors = order_loss(within.gather(1, true[:, None])[:, 0], target)
         return {
             "stage": loss_term(functional.cross_entropy(stage, true, reduction="none")),
-            "elapsed": loss_term(order_loss(elapsed, batch["elapsed"]), completed),
-            "completes": loss_term(order_loss(completes, completed)),
+            "within": loss_term(errors, (~outdone).float()),
         }
 
 
@@ -77,10 +87,12 @@ class StageCritic:
         return {f"critic_loss/{k}": fmean(log[k] for log in logs) for k in (logs or [{}])[0]}
 
     @torch.no_grad()
-    def progress(self, features: Tensor) -> Tensor:
-        """[N], on the CPU."""
-        parts = (x.to(self.network.attempts.device) for x in features.split(_SCORED_AT_ONCE))
-        return torch.cat([self.network.progress(x).cpu() for x in parts]) * bool(self._updates)
+    def progress(self, features: Tensor, labels: Tensor) -> Tensor:
+        """[N], on the CPU. It is 0 until the critic has trained."""
+        device = self.network.attempts.device
+        parts = zip(features.split(_SCORED_AT_ONCE), labels.split(_SCORED_AT_ONCE), strict=True)
+        found = [self.network.progress(x.to(device), y.to(device)).cpu() for x, y in parts]
+        return torch.cat(found) * bool(self._updates)
 
     @torch.no_grad()
     def accuracy(self, examples: Tensors) -> dict[str, float]:
@@ -115,3 +127,15 @@ def progress_gains(progress: Tensor, last: Tensor, terminal: Tensor) -> Tensor:
     one before it: the Env rewards that step, and the critic trains on no such frame.
     """
     return (progress.roll(-1) - progress) * ~(last | terminal.roll(-1))
+
+
+def final_progress(progress: Tensor, last: Tensor, terminal: Tensor) -> Tensor:
+    """Of each episode, given what `progress_gains` is."""
+    return torch.where(terminal, progress.roll(1), progress)[last]
+
+
+def progress_metrics(final: ArrayLike, success: ArrayLike) -> dict[str, float]:
+    """They are no `critic_score`: on a long task, progress rightly rises long before success."""
+    found = agreement(final, np.full(np.shape(final), np.nan), success)
+    names = {"critic_score": "critic_progress", "critic_auc": "critic_auc"}
+    return {name: found[key] for key, name in names.items() if key in found}

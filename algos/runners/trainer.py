@@ -31,7 +31,7 @@ from algos.supervised.recoveries import recoveries
 from algos.supervised.referring import ReferringObjective, open_vocabulary_of
 from algos.supervised.trainer import StepLearner, SupervisedLearner
 from algos.tracking.progress import say
-from sims.env import Env, HasGroundingSim, TaskInfo
+from sims.env import Env, HasExpert, HasGroundingSim, TaskInfo
 from vla.agents.adapted import Adapted
 from vla.checkpoint import Checkpoint, read
 from vla.config import Texts
@@ -232,7 +232,7 @@ class LocalTrainer:
         self.end_stage()
         config, reference, shaping = self.config, None, None
         if isinstance(config.reward, StageReward):
-            shaping = RolloutShaping(config.reward, config.seed, self.strategy, self.device)
+            shaping = self._stage_shaping(config.reward)
         if config.on_policy.kl.penalty:
             bc_policy = read(checkpoint_path(self.folder, "imitation"))
             reference = ReferencePolicy(self.policy, bc_policy.weights)
@@ -307,6 +307,19 @@ class LocalTrainer:
         if isinstance(policy, BlackBox) and config.trains_policy:
             raise policy.cannot_learn()
         return policy
+
+    def _stage_shaping(self, reward: StageReward) -> RolloutShaping:
+        config, had_env = self.config, "env" in vars(self)
+        shaping = RolloutShaping(reward, config.seed, self.strategy, self.device)
+        if reward.demonstrations:
+            (model := reward.build(self.policy.spec)).share(self.policy)
+            if config.src:
+                shaping.show(self.stored_demonstrations(config.src), model)
+            elif isinstance(self.env, HasExpert):
+                shaping.show(self.expert_demonstrations(), model)
+            if not had_env:
+                self.close_env()
+        return shaping
 
     def _require_memory(self, learners: int, *, sharded: bool) -> str:
         config, imitation, algo = self.config, self.config.imitation, self.config.on_policy

@@ -72,7 +72,8 @@ def test_reward_hacking_is_warned_of(call, tmp_path):
     assert "learned to fool it" in (tmp_path / "run" / "report.html").read_text()
 
 
-def test_srpo_keeps_the_groups_in_which_all_failed(call, tmp_path):
+@pytest.mark.parametrize("distance", ["pooled", "coverage"])
+def test_srpo_keeps_the_groups_in_which_all_failed(call, tmp_path, distance):
     words = (
         "train-sim",
         "algo=grpo",
@@ -83,7 +84,7 @@ def test_srpo_keeps_the_groups_in_which_all_failed(call, tmp_path):
         "algo.iterations=1",
     )
     assert call(*words, "out=sparse").summary
-    assert call(*words, "reward=srpo", "out=ranked").summary
+    assert call(*words, "reward=srpo", f"reward.distance={distance}", "out=ranked").summary
     sparse, ranked = (metrics(tmp_path / run)[-1] for run in ("sparse", "ranked"))
     assert ranked["success"] == sparse["success"] == pytest.approx(sparse["return"])
     assert ranked["return"] > sparse["return"]

@@ -46,7 +46,7 @@ def test_a_resumed_run_is_the_same_run_and_the_critic_has_shaped_it(call, monkey
     assert call(*words, "out=broken").summary
     assert_close(weights("whole"), weights("broken"), rtol=0, atol=0)
     scores = [
-        [row.get("critic_score") for row in metrics(Path(run))] for run in ("whole", "broken")
+        [row.get("critic_progress") for row in metrics(Path(run))] for run in ("whole", "broken")
     ]
     assert scores[0] == scores[1]
     assert 0 < scores[0][-1] < 1
@@ -59,6 +59,17 @@ def test_recording_every_frame_changes_no_reward(call):
     assert call(*ON_POLICY, "out=plain").summary
     assert call(*ON_POLICY, "record=lossless", "out=recorded").summary
     assert_close(weights("plain"), weights("recorded"))
+
+
+def test_demonstrations_teach_it_before_any_episode_has_succeeded(call):
+    novice = (*ON_POLICY, "imitation.steps=0", "policy.head.std=0.05", "algo.iterations=1")
+    progress = []
+    for count in (0, 50):
+        assert call(*novice, f"reward.demonstrations={count}", f"out=with{count}").summary
+        (row,) = (row for row in metrics(Path(f"with{count}")) if row["stage"] == "rl")
+        assert row["success"] == 0
+        progress.append(row["critic_progress"])
+    assert progress[0] == 0 < progress[1]
 
 
 def test_settings_that_would_waste_it_are_refused(call):

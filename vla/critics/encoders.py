@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from vla import checkpoint
+from vla.backbones.compact import CompactBackbone
 from vla.backbones.keypoint_detector import KeypointDetector
 from vla.backbones.vision import VisionConfig
 from vla.config import Positive
@@ -26,14 +27,17 @@ from vla.pretrained.models import PixelNormalizer, load_model
 from vla.pretrained.source import absolute_source, locate, read_mapping
 from vla.spec import Spec
 
+States = NDArray[np.float32] | None
+"""[frames of all the clips, S], or None for images alone."""
+
 
 class ClipEncoder(ABC):
     @abstractmethod
     def __call__(self, clips: Sequence[Clip]) -> NDArray[np.float32]:
         """[N, D]."""
 
-    def frames(self, clips: Sequence[Clip]) -> list[NDArray[np.float32]]:
-        """[F, D] for each clip: each of its frames alone."""
+    def frames(self, clips: Sequence[Clip], states: States = None) -> list[NDArray[np.float32]]:
+        """[F, D] for each clip: each of its frames alone. It may read the robot's `states` too."""
         return [self([clip[n : n + 1] for n in range(len(clip))]) for clip in clips]
 
     def share(self, policy: Policy) -> None:  # noqa: B027
@@ -51,7 +55,10 @@ class EncoderConfig(ABC):
 
 @dataclass
 class PolicyFeatures(EncoderConfig):
-    """The output of a policy's frozen encoder for the images and instruction, at a zero state."""
+    """The output of a policy's frozen encoder for the images and instruction.
+
+    For SRPO the robot's state is zero. The stage critic gets the features of the robot's own.
+    """
 
     checkpoint: str | None = None
     """The checkpoint of the policy whose encoder is used. By default, the run's own policy."""
@@ -113,7 +120,7 @@ class _FrameWise(ClipEncoder):
     _moments: int
 
     @abstractmethod
-    def _encode(self, clips: Sequence[Clip]) -> Tensor:
+    def _encode(self, clips: Sequence[Clip], states: States) -> Tensor:
         """[frames of all the clips, D]."""
 
     def __call__(self, clips: Sequence[Clip]) -> NDArray[np.float32]:
@@ -122,8 +129,8 @@ class _FrameWise(ClipEncoder):
         return torch.stack(pooled).numpy()
 
     @torch.no_grad()
-    def frames(self, clips: Sequence[Clip]) -> list[NDArray[np.float32]]:
-        each = self._encode(clips).float().cpu().split([len(clip) for clip in clips])
+    def frames(self, clips: Sequence[Clip], states: States = None) -> list[NDArray[np.float32]]:
+        each = self._encode(clips, states).float().cpu().split([len(clip) for clip in clips])
         return [x.numpy() for x in each]
 
 
@@ -141,19 +148,26 @@ class _PolicyEncoder(_FrameWise):
         if not self._config.checkpoint:
             self._policy = policy
 
-    def _encode(self, clips: Sequence[Clip]) -> Tensor:
-        policy = self._policy
-        parts = batches(policy.spec.cameras, clips, policy.device)
-        return torch.cat([self._features(images, words) for images, (words,) in parts])
+    def _encode(self, clips: Sequence[Clip], states: States) -> Tensor:
+        policy, parts, first = self._policy, [], 0
+        for images, (words,) in batches(policy.spec.cameras, clips, policy.device):
+            rows, first = slice(first, first + len(words)), first + len(words)
+            state = None if states is None else torch.tensor(states[rows], device=policy.device)
+            parts.append(self._features(images, words, state))
+        return torch.cat(parts)
 
-    def _features(self, images: Tensors, words: list[str]) -> Tensor:
-        policy = self._policy
-        if isinstance(detector := policy.grounder(), KeypointDetector):
-            return detector.detect(images, [words])[:, 0]
-        state = torch.zeros(len(words), policy.spec.state_size, device=policy.device)
-        still = Observation(images, state, words).at_start(policy.spec.history)
-        found = policy.encode(still).values()
-        kept = [x.float() for x in found if x.is_floating_point() or x.dtype == torch.uint8]
+    def _features(self, images: Tensors, words: list[str], state: Tensor | None) -> Tensor:
+        policy, detector = self._policy, self._policy.grounder()
+        if state is None:
+            if isinstance(detector, KeypointDetector):
+                return detector.detect(images, [words])[:, 0]
+            state = torch.zeros(len(words), policy.spec.state_size, device=policy.device)
+        found = policy.encode(Observation(images, state, words).at_start(policy.spec.history))
+        if isinstance(getattr(policy, "backbone", None), CompactBackbone):  # None of it trains.
+            return policy.compact_features(found)
+        kept = [
+            x.float() for x in found.values() if x.is_floating_point() or x.dtype == torch.uint8
+        ]
         # Tokens are averaged. Where nothing is frozen, what is left is each image's columns.
         return torch.cat(
             [(x.mean(1) if x.ndim > 2 else x).reshape(len(words), -1) for x in kept], 1
@@ -168,7 +182,7 @@ class _ImageEncoder(_FrameWise):
         vision = VisionConfig(config.source, image_size=config.image_size, grid=1)
         self._backbone = vision.build(spec).to(self._device)
 
-    def _encode(self, clips: Sequence[Clip]) -> Tensor:
+    def _encode(self, clips: Sequence[Clip], states: States) -> Tensor:
         features = [
             self._backbone.encode(Observation(images, torch.zeros(0), words))["grids"].flatten(1)
             for images, (words,) in batches(self._spec.cameras, clips, self._device)

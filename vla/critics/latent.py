@@ -3,12 +3,14 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Annotated
+from itertools import compress
+from typing import Annotated, Literal
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
-from vla.config import Fraction, Positive
+from vla.config import IF_SET, Fraction, Positive
 from vla.critics.critic import Clip
 from vla.critics.encoders import EncoderConfig, PolicyFeatures
 from vla.critics.reward import Judgement, RewardConfig, RewardModel
@@ -16,6 +18,7 @@ from vla.data.episode import Episode
 from vla.errors import HoneError
 from vla.policy import Policy
 from vla.spec import Spec
+from vla.transforms import Standardize
 
 Points = NDArray[np.float64]
 
@@ -32,6 +35,10 @@ class SelfReferential(RewardConfig):
     """DBSCAN's radius for clustering the successes, in standard deviations."""
     every: Annotated[int, Positive] = 4
     """Control steps between the frames that are encoded."""
+    distance: Literal["pooled", "coverage"] = field(default="pooled", metadata=IF_SET)
+    """From a failure to the successes. `pooled` is SRPO's, between whole episodes' embeddings.
+    `coverage` is from each frame of a success to the failure's nearest, so a failure is credited
+    with each stage that it passed, whatever it did afterwards. It suits long tasks."""
 
     def build(self, spec: Spec) -> "SelfReferentialReward":
         if not spec.cameras:
@@ -65,16 +72,37 @@ class SelfReferentialReward(RewardModel):
         for rows in map(np.array, tasks.values()):
             if (good := success[rows]).any() and not good.all():
                 clips = [Clip.of(episodes[number], self._config.every)[0] for number in rows]
-                points = self._encoder(clips).astype(np.float64)
-                rewards[rows[~good]] = failure_rewards(points[good], points[~good], self._config)
+                rewards[rows[~good]] = self._of_failures(clips, good)
         return [
             Judgement(np.append(np.zeros(len(episode) - 1, np.float32), reward))
             for episode, reward in zip(episodes, rewards, strict=True)
         ]
 
+    def _of_failures(self, clips: Sequence[Clip], success: NDArray[np.bool_]) -> Points:
+        if self._config.distance == "coverage":
+            return _by_distance(uncovered(self._encoder.frames(clips), success), self._config)
+        points = self._encoder(clips).astype(np.float64)
+        return failure_rewards(points[success], points[~success], self._config)
+
 
 def failure_rewards(successes: Points, failures: Points, config: SelfReferential) -> Points:
-    distance = _distances(failures, centres(successes, config.radius)).min(1)
+    return _by_distance(_distances(failures, centres(successes, config.radius)).min(1), config)
+
+
+def uncovered(episodes: Sequence[NDArray[np.float32]], success: NDArray[np.bool_]) -> Points:
+    """For each failure, the mean distance from a success's frame to its own nearest one.
+
+    `episodes` are [F, D] each. Features are standardised, and each success counts alike.
+    """
+    scale = np.concatenate(episodes).std(0).clip(Standardize.MIN_SCALE)
+    frames = [torch.from_numpy(own / scale) for own in episodes]
+    shown = [*compress(frames, success)]
+    wanted, shares = torch.cat(shown), torch.cat([torch.ones(len(x)) / len(x) for x in shown])
+    sums = [torch.cdist(wanted, own).amin(1) @ shares for own in compress(frames, ~success)]
+    return torch.stack(sums).double().numpy() / len(shown)
+
+
+def _by_distance(distance: Points, config: SelfReferential) -> Points:
     span = np.ptp(distance)
     place = (distance - distance.min()) / span if span >= 1e-6 else np.full_like(distance, 0.5)
     return config.ceiling / (1 + np.exp(config.sharpness * (place - 0.5)))

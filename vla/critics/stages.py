@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.nn import functional
 
 from vla.config import Fraction, NonNegative, Positive
 from vla.critics.critic import Clip
@@ -28,25 +29,33 @@ MOST_STAGES = 32
 """Any later stage counts as the last of these."""
 UNLABELLED = -1
 """The stage of each frame of an episode that has no stage labels."""
+_LOG_RANGE = 8.0
+"""Progress within a stage is 0 where the network predicts exp(-this) or less."""
 
 
 @dataclass
 class StageReward(RewardConfig):
     encoder: EncoderConfig = field(default_factory=PolicyFeatures)
-    """The frozen model whose features of each frame the critic reads."""
+    """The frozen model whose features of each frame the critic reads. The policy's own also sees
+    the robot's state, as the policy does. None sees the simulator's."""
+    demonstrations: Annotated[int, NonNegative] = 50
+    """The most demonstrations that the critic learns from too: those of `src`, or else the scripted
+    expert's `imitation.demos_per_task`. In off-policy RL, those of the replay buffer."""
     weight: Annotated[float, NonNegative] = 2.0
     """The Env's reward gets this times the change in progress, which runs from 0 to 1."""
-    classifier: Annotated[float, Fraction] = 0.5
-    """Share of the progress within a stage that comes from DEMO3's classifier, of whether the stage
-    will be completed. The rest is SARM's: the fraction of the stage's time that has passed."""
+    within: Annotated[float, Fraction] = 1.0
+    """Weight of the progress within a stage, against that of a whole stage."""
+    labelled: bool = True
+    """Take a frame's stage from its label if it has one, as DEMO3 does, and not from its images."""
     width: Annotated[int, Positive] = 128
     """Width of the critic's hidden layers."""
-    updates: Annotated[float, Positive] = 2.0
+    updates: Annotated[float, Positive] = 1.0
     """Gradient steps of the critic for each episode of the run."""
     first_updates: Annotated[int, NonNegative] = 200
     """Further gradient steps on the first episodes, before the critic gives any reward."""
-    batch_size: Annotated[int, Positive] = 256
-    """Frames per gradient step, shared evenly among the stages' completed and failed attempts."""
+    batch_size: Annotated[int, Positive] = 128
+    """Frames per gradient step, shared evenly among each stage's failed, completed and successful
+    attempts."""
     lr: Annotated[float, Positive] = 2e-3
     """Learning rate of the critic. It is constant."""
     window: Annotated[int, Positive] = 4000
@@ -74,10 +83,16 @@ class StageFeatures(RewardModel):
         self._encoder.share(policy)
 
     def __call__(self, episodes: Sequence[Episode]) -> list[Judgement]:
-        features = self._encoder.frames([Clip.of(episode)[0] for episode in episodes])
+        pairs = zip(EnvReward()(episodes), self.columns(episodes), strict=True)
+        return [replace(judgement, columns=columns) for judgement, columns in pairs]
+
+    def columns(self, episodes: Sequence[Episode]) -> list[dict[str, NDArray[Any]]]:
+        """Each frame's features and stage label."""
+        states = np.concatenate([episode.states[episode.frame_steps] for episode in episodes])
+        features = self._encoder.frames([Clip.of(episode)[0] for episode in episodes], states)
         return [
-            replace(own, columns={"stage_features": x, "stage": stage_labels(episode)})
-            for own, x, episode in zip(EnvReward()(episodes), features, episodes, strict=True)
+            {"stage_features": own, "stage": stage_labels(episode)}
+            for own, episode in zip(features, episodes, strict=True)
         ]
 
 
@@ -107,24 +122,29 @@ def _counts(column: NDArray[Any]) -> bool:
 class StageNetwork(nn.Module):
     def __init__(self, features: int, config: StageReward) -> None:
         super().__init__()
-        self._classifier, self.norm = config.classifier, Standardize(features)
-        self.layers = mlp(features, (config.width,) * 2, 3 * MOST_STAGES, last_gain=0.1)
-        self.attempts = nn.Buffer(torch.zeros(MOST_STAGES, 2, dtype=torch.bool))
-        """For each stage, whether it has been trained on a failed and on a completed attempt."""
+        self._config, self.norm = config, Standardize(features)
+        self.layers = mlp(features, (config.width,) * 2, 2 * MOST_STAGES, last_gain=0.1)
+        self.attempts = nn.Buffer(torch.zeros(MOST_STAGES, 3, dtype=torch.bool))
+        """For each stage, whether it has seen a failed, a completed and a successful attempt."""
 
-    def forward(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Logits [B, stages] each: of being in it, of its time passed, and of completing it."""
-        stage, elapsed, completes = self.layers(self.norm(features)).chunk(3, -1)
-        return stage.masked_fill(~self.attempts.any(1), -1e4), elapsed, completes
+    def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """Logits [B, stages] each: of being in that stage, and of the progress within it."""
+        stage, within = self.layers(self.norm(features)).chunk(2, -1)
+        return stage.masked_fill(~self.attempts.any(1), -1e4), within
 
-    def progress(self, features: Tensor) -> Tensor:
-        """[B], from 0 to 1: the expected stage and the progress within it, over the stages seen.
+    def progress(self, features: Tensor, labels: Tensor) -> Tensor:
+        """[B], from 0 to 1: the stage and the progress within it, over the stages seen so far.
 
-        Within a stage that has never been completed there is none.
+        Within a stage that has never been completed there is none. It is on a log scale, which
+        keeps a slope far from any completed attempt, where a weak policy spends its time.
         """
-        stage, elapsed, completes = self(features)
-        failed, completed = self.attempts.unbind(1)
-        within = elapsed.sigmoid().lerp(completes.sigmoid(), self._classifier * failed.float())
+        stage, within = self(features)
         numbers = torch.arange(MOST_STAGES, device=features.device)
-        count = (numbers * (failed | completed)).max() + 1
-        return (stage.softmax(-1) * (numbers + within * completed)).sum(-1) / count
+        count = (numbers * self.attempts.any(1)).max() + 1
+        known = (labels[:, None] != UNLABELLED) & self._config.labelled
+        shares = torch.where(
+            known, labels[:, None].clamp(max=count - 1) == numbers, stage.softmax(1)
+        )
+        within = (1 + functional.logsigmoid(within) / _LOG_RANGE).clamp(min=0)
+        within = self._config.within * within * self.attempts[:, 1:].any(1)
+        return (shares * (numbers + within)).sum(1) / count

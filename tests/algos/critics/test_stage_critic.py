@@ -73,23 +73,44 @@ def test_the_window_keeps_the_latest_of_each_stage_and_outcome(episodes):
         assert kept["features"][kind_of(kept) == kind].tolist() == wanted.tolist()
 
 
-def test_progress_is_the_stage_and_the_time_within_it_however_long_each_takes():
-    stages = [0] * 4 + [1] * 12 + [2]
-    along = np.concatenate([np.arange(4) / 4, 1 + np.arange(13) / 12])
-    shown = examples(stages, True) | {"features": torch.eye(16)}
-    critic = StageCritic(replace(SMALL, first_updates=200), 16, 0, CPU)
-    assert not critic.progress(shown["features"]).any()
-    critic.train(shown, 0)
-    np.testing.assert_allclose(critic.progress(shown["features"]), along[:-1] / 2, atol=0.03)
+def trained(examples, **settings):
+    """Each frame's feature is a number, which becomes one-hot, so that noise confuses none."""
+    examples = examples | {"features": torch.eye(16)[examples["features"][:, 0].long()]}
+    critic = StageCritic(replace(SMALL, first_updates=200, **settings), 16, 0, CPU)
+    assert not critic.progress(examples["features"], examples["stage"]).any()
+    critic.train(examples, 0)
+    return critic, examples
+
+
+def within(critic, frames, stage=0):
+    return critic.network(torch.eye(16)[frames])[1][:, stage].sigmoid().tolist()
+
+
+def test_within_a_stage_it_learns_the_share_of_the_time_however_long_the_stage_takes():
+    critic, shown = trained(examples([0] * 4 + [1] * 12 + [2], True))
+    assert within(critic, range(4)) == pytest.approx(np.arange(4) / 4, abs=0.06)
+    assert within(critic, range(4, 16), 1) == pytest.approx(np.arange(12) / 12, abs=0.06)
     assert critic.accuracy(shown) == {"critic_stage_accuracy": 1}
+    halfway = [(stage + 1 + np.log(0.5) / 8) / 2 for stage in (0, 1)]
+    for labels in ([0, 1], [UNLABELLED] * 2):
+        found = critic.progress(torch.eye(16)[[2, 10]], torch.tensor(labels))
+        assert found.tolist() == pytest.approx(halfway, abs=0.02)
 
 
-def test_the_classifier_tells_a_failing_attempt_from_one_that_is_as_far_in_time():
-    good, bad = examples([0, 0, 1], True, [0, 1, 9]), examples([0, 0, 0], False, [0, -1, -1])
-    critic = StageCritic(replace(SMALL, first_updates=150, classifier=1), 1, 0, CPU)
-    critic.train(join([good, *[bad] * 20]), 0)
-    found = critic.progress(torch.tensor([[-1.0], [0], [1]]))
-    assert found.tolist() == pytest.approx([0, 0.5, 1], abs=0.2)
+@pytest.mark.parametrize(("labelled", "expected"), [(True, 0), (False, 0.5)])
+def test_a_frames_stage_is_its_labels_or_else_the_predicted_one(labelled, expected):
+    critic, _ = trained(examples([0, 1, 2], True), labelled=labelled, within=0)
+    found = critic.progress(torch.eye(16)[[1]], torch.tensor([0]))
+    assert found.item() == pytest.approx(expected, abs=0.02)
+
+
+def test_a_rare_completion_weighs_as_much_as_the_failures_until_a_success_replaces_it():
+    failures = [examples([0, 0, 0, 0], False, [0, 1, 2, 2])] * 20
+    lucky, good = examples([0, 0, 1], False, [0, 1, 9]), examples([0, 0, 1], True, [0, 3, 9])
+    critic, _ = trained(join([lucky, *failures]))
+    assert within(critic, [1, 2]) == pytest.approx([0.5 * 0.6, 0], abs=0.06)
+    critic, _ = trained(join([lucky, good, *failures]))
+    assert within(critic, [1, 3]) == pytest.approx([0, 0.5], abs=0.06)
 
 
 def test_on_policy_rewards_gain_the_change_in_progress_at_each_chunks_last_action():
@@ -103,20 +124,21 @@ def test_on_policy_rewards_gain_the_change_in_progress_at_each_chunks_last_actio
     rollout = Rollout([Start("a", 0)] * 2, [""] * 2, Source.POLICY, outcome, None, frames)
     shaping = RolloutShaping(replace(SMALL, weight=3), 0, Strategy(), CPU)
     shaped, metrics = shaping(rollout, spare=False)
-    at = 3 * progress_of(shaping.state_dict(), "critic/", features)
+    at = 3 * progress_of(shaping.state_dict(), "critic/", features, seen["stage"])
     expected = [
         [0, at[1] - at[0], 0, at[2] - at[1], 1, 0],
         [0, at[1] - at[0], 0, at[6] - at[1], 0, 0],
     ]
     torch.testing.assert_close(shaped.outcome["rewards"], torch.tensor(expected))
-    assert at[0] < at[6] < at[1] < at[2]
-    assert metrics["critic_score"] == pytest.approx((at[2] + at[6]) / 6)
+    assert at[0] != at[6] != at[1] < at[2]
+    assert metrics["critic_progress"] == pytest.approx((at[2] + at[6]) / 6)
     assert rollout.outcome["rewards"].sum() == 1
 
 
-def progress_of(state, prefix, features):
+def progress_of(state, prefix, features, stages):
     own = {name.removeprefix(prefix): x for name, x in state.items() if name.startswith(prefix)}
-    return StageCritic.restored(SMALL, own, 0, CPU).progress(torch.as_tensor(features)[:, None])
+    critic = StageCritic.restored(SMALL, own, 0, CPU)
+    return critic.progress(torch.as_tensor(features)[:, None], torch.as_tensor(stages))
 
 
 def stored(replay, features, success):
@@ -144,7 +166,7 @@ def test_old_transitions_are_drawn_with_the_present_critics_rewards(tmp_path):
         for number, entry in enumerate(replay.entries):
             rows = replay.episode(number).copy()
             own = rows["stage_features"][:, 0].copy()
-            gains = progress_of(shaping.state_dict(), "", own).diff().numpy()
+            gains = progress_of(shaping.state_dict(), "", own, rows["stage"].copy()).diff().numpy()
             gains[-1] *= not entry.terminated
             rows["reward"][:-1] += SMALL.weight * gains
             made = transitions(rows, config, ends=entry.terminated)

@@ -9,7 +9,7 @@ from tests.episodes import made_up
 from tests.tiny_critics import tiny_dino, tiny_vjepa
 from vla import checkpoint
 from vla.critics.encoders import PolicyFeatures, VideoFeatures
-from vla.critics.latent import SelfReferential, centres, failure_rewards
+from vla.critics.latent import SelfReferential, centres, failure_rewards, uncovered
 from vla.errors import HoneError
 from vla.modular import ModularConfig
 
@@ -61,3 +61,10 @@ def test_what_another_policy_borrows_is_fetched(tmp_path, monkeypatch):
     monkeypatch.setattr(lamps.EyesConfig, "fetch", lambda self: ["borrowed"])
     assert PolicyFeatures(str(file)).fetch() == ["borrowed"]
     assert PolicyFeatures().fetch() == []
+
+
+def test_coverage_credits_a_failure_with_how_far_it_got_whatever_it_did_afterwards():
+    paths = [[0, 1, 2, 3], [0, 0, 0], [0, 1, 1], [0, 1, 2, -9, -9, -9]]
+    episodes = [np.float32(path)[:, None] for path in paths]
+    found = uncovered(episodes, np.array([True, False, False, False]))
+    assert found * np.concatenate(episodes).std() == pytest.approx([6 / 4, 3 / 4, 1 / 4])
