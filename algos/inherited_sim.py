@@ -36,6 +36,8 @@ def with_checkpoints_sim(data: dict[str, Any], path: str, *, warn: bool = False)
     trained, chosen = notes.get("sim"), data.get("sim", {})
     if not (trained and isinstance(trained, dict) and isinstance(chosen, dict)):
         return data
+    if data.get("planner") is not None and isinstance(trained.get("whole"), dict):
+        trained = trained["whole"]  # The policy learned the sub-tasks of these.
     kept = _tabletop(trained, chosen) if TARGET in chosen else _without_code(trained)
     if warn and not kept and TARGET in trained and same_class(trained, chosen):
         _say_once("This sim= has its own settings. Leave it out to use the checkpoint's.")

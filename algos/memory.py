@@ -22,7 +22,6 @@ from vla.config import NonNegative, Positive, Tracked
 from vla.data.episode import Episode
 from vla.errors import HoneError
 from vla.observation import Observation
-from vla.planning.hierarchical import HierarchicalPolicy
 from vla.policy import Policy
 
 _SMALLER_MODEL = "set tuning.dtype=bfloat16, or tuning.mode=lora or frozen"
@@ -138,8 +137,7 @@ def require_disk(
     episodes: Iterable[Episode], policy: Policy, limits: MemoryConfig, run: Path
 ) -> None:
     """Raise if what a `DatasetCache` would keep of their frames does not fit on the run's disk."""
-    words = policy.config.subtasks[0] if isinstance(policy, HierarchicalPolicy) else "do it"
-    count, one = sum(map(len, episodes)), blank_observation(policy, words)
+    count, one = sum(map(len, episodes)), blank_observation(policy, "do it")
     with torch.no_grad():
         encoded = max(sum(tensor.nbytes for tensor in policy.encode(one).values()), 1)
     smaller = min(encoded, one.state.nbytes + sum(image.nbytes for image in one.images.values()))

@@ -4,7 +4,7 @@ python benchmarks/long_horizon.py [--keep FOLDER] [--planned RUN] [--flat RUN] [
 
 The flat policy is the same compact model with the same demonstrations. It is given the whole
 instruction, and finds every object that it names. It gets the gradient steps of the planner and its
-policy together, their RL episodes together, and a dense reward for progress.
+policy together, all their rollouts as RL episodes, and a dense reward for progress.
 
 Success is judged here, from the simulator's true state and the instruction's own words, by geometry
 that shares nothing with the tasks' generated check.
@@ -67,8 +67,8 @@ def succeeded(instruction: str, at: dict[str, Array], touched: dict[str, Array])
 
     The drawer starts closed, so closing it counts only once it has been opened.
     """
-    clauses, times = instruction.split(", then "), {}
-    for clause in clauses:
+    times: dict[str, int] = {}
+    for clause in instruction.split(", then "):
         holds = achieved(clause, at, touched)
         if clause == "close the drawer":
             holds[: times["open the drawer"]] = False
@@ -110,6 +110,7 @@ def flat_arguments(planned: Path) -> list[str]:
     config = yaml.safe_load((planned / "config.yaml").read_text())
     planner, algo = config["planner"], config["algo"]
     episodes = sum(own["iterations"] * own["episodes"] for own in (algo, planner["algo"]))
+    episodes += planner["imitation"]["episodes"]
     more = {"grounding": planner["tagging"]["steps"], "imitation": planner["imitation"]["steps"]}
     settings = {
         f"{stage}.{key}": value + more[stage] if key == "steps" else value
@@ -118,6 +119,7 @@ def flat_arguments(planned: Path) -> list[str]:
         if isinstance(value, int | float | str)
     }
     settings |= {"algo.episodes": algo["episodes"], "algo.iterations": episodes // algo["episodes"]}
+    settings |= {"algo.final_std": algo["final_std"]}
     settings |= {"seed": config["seed"], "sim.num_envs": config["sim"]["num_envs"]}
     settings |= {"sim": "orders", "sim.dense_reward": 5, "evaluation.episodes": 135}
     return [f"{key}={value}" for key, value in settings.items()]

@@ -61,7 +61,7 @@ class SubtaskConfig(EnvConfig):
     def build(self, threads: int = 1) -> "SubtaskEnv":
         env = self.whole.build(threads)
         assert isinstance(env, TabletopEnv)
-        return SubtaskEnv(env, self.tasks)
+        return SubtaskEnv(env)
 
     def grounding_sim(self) -> EnvConfig:
         assert isinstance(self.whole, TabletopConfig)
@@ -82,12 +82,13 @@ class SubtaskEnv(Env):
 
     has_stages = True
 
-    def __init__(self, env: TabletopEnv, subtasks: Sequence[StagedTask]) -> None:
+    def __init__(self, env: TabletopEnv) -> None:
         self._env, self.spec, self.device = env, env.spec, env.device
         self.num_envs, self.max_steps = env.num_envs, env.max_steps
-        self._subtasks = list({task.instruction: task for task in subtasks}.values())
-        self._texts = [task.instruction for task in self._subtasks]
         staged = [task for task in env.tasks if isinstance(task, StagedTask)]
+        places = {s.instruction: (task, k) for task in staged for k, s in enumerate(task.stages)}
+        self._subtasks = [task.subtask(k) for task, k in places.values()]
+        self._texts = list(places)
         self.tasks = [NamedTask(task.name, task.stages[0].instruction) for task in staged]
         self._numbers = {task.name: number for number, task in enumerate(staged)}
         plans = [[self._texts.index(stage.instruction) for stage in t.stages] for t in staged]

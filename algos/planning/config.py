@@ -22,11 +22,23 @@ class TaggingConfig(FitConfig):
 
 
 @dataclass
+class PlannerImitation(FitConfig):
+    steps: Annotated[int, NonNegative] = 3000
+    """Gradient steps in which the planner learns which sub-task is next."""
+    lr: Annotated[float, Positive] = 4e-3
+    """Peak learning rate, with a short warm-up and a cosine decay to zero."""
+    episodes: Annotated[int, Positive] = 800
+    """Episodes to imitate, in which a scripted planner instructs the policy."""
+
+
+@dataclass
 class PlannerPPO(OnPolicyConfig):
     iterations: Annotated[int, NonNegative] = 15
     """Iterations of the planner's RL. Each collects rollouts, then updates the planner."""
     episodes: Annotated[int, Positive] = 128
     """Episodes collected in each iteration."""
+    lr: Annotated[float, Positive] = 3e-4
+    """Peak learning rate of the planner. It decays linearly, and KL control may lower it."""
     ratio: Granularity = "token"
     """With token, each word of a sub-task has its own clipped ratio, as in VL-DAC."""
     gamma: Annotated[float, Fraction] = 0.99
@@ -37,7 +49,6 @@ class PlannerPPO(OnPolicyConfig):
 class PlannerTraining(Tracked):
     model: PlannerConfig = field(default_factory=PlannerConfig)
     tagging: TaggingConfig = field(default_factory=TaggingConfig)
-    imitation: FitConfig = field(default_factory=FitConfig)
-    """Imitation of the demonstrations' sub-task labels."""
+    imitation: PlannerImitation = field(default_factory=PlannerImitation)
     algo: PlannerPPO = field(default_factory=PlannerPPO)
     rewards: TurnRewards = field(default_factory=TurnRewards)

@@ -24,7 +24,8 @@ def subtasks_of_tasks(tasks: Sequence[StagedTask]) -> tuple[str, ...]:
 
 def vocabulary(tasks: Sequence[StagedTask]) -> tuple[str, ...]:
     """Every token that `TaggingObjective` can draw."""
-    texts = [text for task in tasks for own in (task, *task.stages) for text in own.wordings()]
+    texts = [text for task in tasks for text in task.wordings()]
+    texts += [text for task in tasks for stage in task.stages for text in stage.wordings()]
     return tuple(sorted({token for text in (*texts, *_LINKS) for token in tokens_of(text)}))
 
 

@@ -113,6 +113,8 @@ class TrainSimConfig(Tracked):
             staged_tasks(self.sim)
             if isinstance(self.cluster, RayConfig):
                 raise HoneError("A planner trains on one machine. Leave out cluster=.")
+            if not self.trains_policy:
+                raise HoneError("A planner's policy trains on-policy. Use algo=ppo or algo=grpo.")
         has_q_functions = isinstance(self.algo, OffPolicyConfig) and self.algo.critics.count
         if self.seeding and not has_q_functions:
             raise HoneError(

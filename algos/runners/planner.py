@@ -10,9 +10,10 @@ from pathlib import Path
 
 import torch
 
+from algos.curriculum import Snapshots, StartsConfig
 from algos.optim import seeded, unfrozen
 from algos.planning.config import PlannerTraining
-from algos.planning.imitation import SubtaskImitation
+from algos.planning.imitation import SubtaskImitation, scripted_turns
 from algos.planning.instructions import TaggingObjective, keywords, subtasks_of_tasks, vocabulary
 from algos.planning.rewards import PlannerReward
 from algos.runners.config import EvaluationConfig, TrainSimConfig
@@ -23,6 +24,7 @@ from algos.runners.trainer import LocalTrainer
 from algos.supervised.trainer import SupervisedLearner
 from algos.tracking.progress import say
 from sims.subtasks import SubtaskConfig, staged_tasks
+from sims.tabletop import TabletopEnv
 from vla.checkpoint import read
 from vla.errors import HoneError
 from vla.planning.hierarchical import HierarchicalConfig, HierarchicalPolicy
@@ -56,12 +58,14 @@ def planner_runner(
     tasks = staged_tasks(config.sim)
     plans = {task.name: [stage.instruction for stage in task.stages] for task in tasks}
     reward = PlannerReward(planner.rewards, plans, given.chunk)
-    config = replace(config, planner=None, algo=planner.algo, reward=reward, co_train=None)
+    # These were the policy's.
+    config = replace(config, src=None, co_train=None, starts=StartsConfig())
+    config = replace(config, planner=None, algo=planner.algo, reward=reward)
     if isinstance(given, HierarchicalPolicy):
         return config, on_policy_runner(config, run, stack)
-    subtasks, reading = subtasks_of_tasks(tasks), replace(config.read, subtasks=False)
-    policy = HierarchicalConfig(given.config, subtasks, vocabulary(tasks), planner=planner.model)
-    config = replace(config, checkpoint=None, policy=policy, read=reading)
+    subtasks, words = subtasks_of_tasks(tasks), vocabulary(tasks)
+    policy = HierarchicalConfig(given.config, subtasks, words, planner=planner.model)
+    config = replace(config, checkpoint=None, policy=policy)
     trainer = PlannerTrainer(config, planner, source, run.folder.path, *config.cluster.claim())
     return config, on_policy_runner(config, run, stack, trainer)
 
@@ -89,6 +93,10 @@ class PlannerTrainer(LocalTrainer):
         super().__init__(config, folder, threads, device)
         self._planner, self._source = planner, source
 
+    def load_demonstrations(self) -> Snapshots:
+        """The expert's were for the policy."""
+        return {}
+
     def grounding(self) -> SupervisedLearner:
         self.stage.enter_context(unfrozen(tagger := self.policy.planner.tagger))
         objective, seed = TaggingObjective(tagger, staged_tasks(self.config.sim)), self.config.seed
@@ -97,16 +105,17 @@ class PlannerTrainer(LocalTrainer):
 
     def imitation(self) -> SupervisedLearner | None:
         self.end_stage()
-        config, mixture, self.demonstrations = self.config, self.demonstrations, []
         self._require_reading()
+        config, policy, count = self.config, self.policy, self._planner.imitation.episodes
         known = keywords(staged_tasks(config.sim))  # An untrained tagger would have been refused.
-        self.policy.config = replace(self.policy.config, keywords=known)
-        if not (mixture and self._planner.imitation.steps):
+        policy.config = replace(policy.config, keywords=known)
+        if not self._planner.imitation.steps:
             return None
-        [(episodes, _)] = mixture
-        say(f"The planner imitates the sub-tasks of {len(episodes)} demonstrations")
+        say(f"Rolling out {count} episodes under a scripted planner, for the planner to imitate")
+        assert isinstance(self.env, TabletopEnv)
+        episodes = scripted_turns(self.env, policy.policy, count, config.seed)
         cache, limit = config.memory.dataset_cache(self.folder), config.memory.micro_batch
-        objective = SubtaskImitation(self.policy, episodes, cache, limit)
+        objective = SubtaskImitation(policy, episodes, cache, limit)
         self.learner = SupervisedLearner(objective, self._planner.imitation, config.seed)
         return self.learner
 

@@ -23,7 +23,8 @@ RUN = (
     *("grounding.scenes=4", "grounding.steps=2", "grounding.batch_size=2"),
     *("imitation.demos_per_task=2", "imitation.steps=2", "algo.iterations=0"),
     *("planner.model.width=16", "planner.tagging.steps=100", "planner.tagging.batch_size=8"),
-    *("planner.tagging.lr=0.02", "planner.imitation.steps=4", "planner.algo.critic.warmup=0"),
+    *("planner.tagging.lr=0.02", "planner.imitation.steps=4", "planner.imitation.episodes=2"),
+    "planner.algo.critic.warmup=0",
     *("planner.algo.iterations=2", "planner.algo.episodes=2", "planner.algo.epochs=1"),
     *("evaluation.episodes=1", "evaluation.videos=0", "validation.episodes=0"),
     *("save_seconds=0", "cluster.device=cpu", "cluster.threads=1"),
@@ -71,7 +72,7 @@ def test_rl_changes_the_planners_choices_and_nothing_else(run):
         {name: after[f"policy.{name}"] for name in alone}, alone, rtol=0, atol=0
     )
     changed = {name.split(".")[1] for name in after if not after[name].equal(before[name])}
-    assert changed == {"embedding", "state", "unfinished"}
+    assert changed == {"embedding", "state", "logits"}
     assert all(row["log_prob_gap_max"] < 1e-4 for row in metrics(run) if row["stage"] == "rl")
     assert {"before", "after", "policy"} <= json.loads((run / "summary.json").read_text()).keys()
 
@@ -111,3 +112,15 @@ def test_it_resumes_from_each_of_the_planners_stages(run, call, monkeypatch):
             call("train-sim", *RUN, "out=again")
     assert call("train-sim", *RUN, "out=again").summary
     assert_same_run(Path("again"), run)
+
+
+@pytest.mark.slow
+@pytest.mark.long
+def test_a_given_policy_gets_the_same_planner_and_a_given_planner_goes_on(run, call):
+    words = [word for word in RUN if word not in SIM]
+    assert (
+        "policy" not in call("train-sim", *words, f"checkpoint={run / 'policy'}", "out=a").summary
+    )
+    assert_same_run(Path("a"), run)
+    assert call("train-sim", *words, "checkpoint=a", "planner.algo.iterations=1", "out=b").summary
+    assert [row["stage"] for row in metrics(Path("b"))] == ["rl"]

@@ -98,15 +98,16 @@ class HierarchicalPolicy(Policy):
         padded = {key: x.unflatten(0, (-1, count))[:, order] for key, x in encoded.items()}
         return padded | {"plan": plan.to(self.device)}
 
-    def choice(self, encoded: Tensors) -> Choice:
+    def choice(self, encoded: Tensors, *, explore: bool = False) -> Choice:
         count = int((encoded["plan"] != PADDING).sum(1).max())
-        choice: Choice = self.planner(encoded["plan"][:, :count], encoded["features"][:, :count])
+        plan, features = encoded["plan"][:, :count], encoded["features"][:, :count]
+        choice: Choice = self.planner(plan, features, explore=explore)
         return choice
 
     def sample(self, encoded: Tensors, noise: Tensor, *, explore: bool) -> Sample:
         """Only the planner explores."""
-        choice, rows = self.choice(encoded), torch.arange(len(noise), device=noise.device)
-        quantile = torch.special.ndtr(noise[:, 0])
+        choice, quantile = self.choice(encoded, explore=explore), torch.special.ndtr(noise[:, 0])
+        rows = torch.arange(len(noise), device=noise.device)
         place = choice.at_quantile(quantile) if explore else choice.likeliest()
         told = {key: x[rows, place] for key, x in unnest("policy", encoded).items()}
         own_noise = noise[:, 1:].reshape(len(noise), *self.policy.noise_shape)
@@ -115,7 +116,7 @@ class HierarchicalPolicy(Policy):
         return Sample(actions, {"place": place}, self._chunked(choice.score(place)[0]), subtasks)
 
     def score(self, encoded: Tensors, trace: Tensors) -> Score:
-        choice = self.choice(encoded)
+        choice = self.choice(encoded, explore=True)
         log_prob, entropy = map(self._chunked, choice.score(trace["place"]))
         return Score(log_prob, entropy, choice.features)
 
@@ -124,7 +125,7 @@ class HierarchicalPolicy(Policy):
 
     def imitation_loss(self, encoded: Tensors, actions: Tensor) -> Tensor:
         raise HoneError(
-            "A planner imitates sub-task labels, and not actions. Leave out src= to go on with its "
+            "A planner imitates sub-tasks, and not actions. Leave out src= to go on with its "
             "RL, or train a new one with train-sim planner=default."
         )
 

@@ -29,8 +29,8 @@ class PlannerConfig:
     """Width of the planner's hidden layers."""
     max_subtasks: Annotated[int, UpTo4096] = 8
     """The most sub-tasks that one instruction may name."""
-    temperature: Annotated[float, Positive] = 1.0
-    """Divides the logit that a sub-task is unfinished. Above 1, RL explores more."""
+    temperature: Annotated[float, Positive] = 1.5
+    """While RL explores, it divides the logit that a sub-task is unfinished."""
 
 
 @dataclass(frozen=True)
@@ -89,18 +89,19 @@ class Planner(nn.Module):
         self.embedding = nn.Embedding(len(subtasks), _EMBEDDING)
         self.embedding.weight.data *= 0.1
         self.state = mlp(features + _EMBEDDING, (width,), width)
-        self.unfinished = mlp(2 * width, (width,), 1)
+        self.logits = nn.Linear(width, 2)
         self.tokens = nn.Buffer(_spelled(subtasks), persistent=False)
 
-    def forward(self, plan: Tensor, features: Tensor) -> Choice:
+    def forward(self, plan: Tensor, features: Tensor, *, explore: bool = False) -> Choice:
         """`features` [B, N, H] are what the policy sees when it is given each of `plan` [B, N]."""
         named, subtasks = plan != PADDING, plan.clamp(min=0)
-        inputs = torch.cat([features, self.embedding(subtasks)], -1)
-        own = self.state(inputs).sigmoid() * named[..., None]
-        # A later sub-task may undo this one, as closing a drawer undoes opening it.
-        later = functional.pad(own[:, 1:], (0, 0, 0, 1)).flip(1).cummax(1).values.flip(1)
-        logits = 4 * self.unfinished(4 * torch.cat([own, later], -1) - 2)[..., 0]
-        places = first_unfinished(logits / self._temperature, named)
+        own = functional.silu(self.state(torch.cat([features, self.embedding(subtasks)], -1)))
+        unfinished, begun = (4 * self.logits(own)).unbind(-1)
+        # A later sub-task may hide that this one was done, as closing a drawer does for opening it.
+        # So all that one sub-task tells another is that those before it must have been done.
+        begun = functional.pad((functional.softplus(begun) * named)[:, 1:], (0, 1))
+        logits = unfinished - begun.flip(1).cummax(1).values.flip(1)
+        places = first_unfinished(logits / self._temperature if explore else logits, named)
         remaining = named.flip(1).cumsum(1).flip(1)[..., None] / 4
         summary = (places.exp()[..., None] * torch.cat([own, remaining], -1)).sum(1)
         return Choice.of(places, self.tokens[subtasks], summary)

@@ -163,7 +163,8 @@ class TableDataset(Dataset):
     def _instructions(self, table: EpisodeTable, steps: int) -> list[str]:
         """One for each step, or one for all. An empty row repeats the one before."""
         name = self._columns.single.get("instruction", "instruction")
-        texts = [*accumulate(_texts(table, name, steps), lambda last, own: own or last)] or [""]
+        rows = _texts(table, name, steps) or [""]
+        texts: list[str] = list(accumulate(rows, lambda last, own: own or last))
         if len(set(texts)) == 1:
             return [table.instruction or texts[0] or table.dialect.instruction]
         return [row_text or table.instruction or table.dialect.instruction for row_text in texts]
