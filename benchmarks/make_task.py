@@ -81,22 +81,27 @@ def agreement(case: Case, task: StagedTask, seed: int) -> float:
     return ((task.success(world) & ~task.failure(world)) == wanted).double().mean().item()
 
 
-def made(sentence: str, scene: str, out: Path, model: LanguageModel) -> StagedTask | str:
+def made(config: MakeTaskConfig, model: LanguageModel) -> StagedTask | str:
     """The task, or the reason why it was refused."""
     try:
-        make_task(MakeTaskConfig(sentence, SCENES.get(scene, scene), out=str(out)), model)
+        make_task(config, model)
     except UnreachableError:
         raise
     except HoneError as error:
         return str(error)
-    return TaskFile.read(out).task()
+    return TaskFile.read(config.file).task()
 
 
 def read_all(arguments: Sequence[str], folder: Path) -> dict[str, Any]:
     data = settings.compose(MakeTaskConfig, settings.parse("make_task", arguments))
-    model, rows = build(MakeTaskConfig, data | {"sentence": "any"}).llm.build(), []
+
+    def config(sentence: str, scene: str, name: object) -> MakeTaskConfig:
+        own = {"sentence": sentence, "scene": SCENES.get(scene, scene)}
+        return build(MakeTaskConfig, data | own | {"out": str(folder / f"{name}.yaml")})
+
+    model, rows = config("any", "tabletop", 0).llm.build(), []
     for number, case in enumerate(CASES):
-        task = made(case.sentence, case.scene, folder / f"{number}.yaml", model)
+        task = made(config(case.sentence, case.scene, number), model)
         row: dict[str, Any] = {"sentence": case.sentence, "agreement": 0.0, "refusal": task}
         if isinstance(task, StagedTask):
             stages = [list(filter(None, (s.object, s.relation, s.target))) for s in task.stages]
@@ -107,7 +112,7 @@ def read_all(arguments: Sequence[str], folder: Path) -> dict[str, Any]:
     accepted = [
         sentence
         for number, (sentence, scene) in enumerate(REFUSALS)
-        if not isinstance(made(sentence, scene, folder / f"bad{number}.yaml", model), str)
+        if not isinstance(made(config(sentence, scene, f"bad{number}"), model), str)
     ]
     correct = [row["agreement"] >= AGREEMENT for row in rows]
     return {

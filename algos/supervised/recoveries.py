@@ -47,7 +47,7 @@ class _DisturbedExpert(ExpertActor):
 
 
 def recoveries(env: Env, per_task: int, seed: int) -> list[Episode]:
-    """`per_task` for each task on average. They are cut short, so most are no successes."""
+    """About `per_task` for each task. They are cut short, so most are no successes."""
     if not isinstance(env, HasSnapshots):
         raise HoneError(
             f"{type(env).__name__} cannot begin from a snapshot. Set imitation.recoveries=0."

@@ -8,6 +8,7 @@ from algos.optim import unfrozen
 from algos.supervised import demonstrations
 from algos.supervised.behaviour_cloning import BehaviourCloning
 from algos.supervised.grounding import GroundingObjective, render_scenes
+from algos.supervised.recoveries import recoveries
 from algos.supervised.trainer import FitConfig, SupervisedLearner, fit
 from tests.toys import SPEC, PointConfig, point_policy
 from vla.data.store import EpisodeStore
@@ -60,3 +61,21 @@ def test_grounding_trains_the_vision_alone_and_leaves_it_frozen(env):
     assert changed
     assert all(name.startswith("backbone.locator.") for name in changed)
     assert all(name.startswith("head.") for name in policy.trainable())
+
+
+def test_recoveries_are_the_experts_own_actions_from_states_that_it_never_visits(env):
+    found = recoveries(env, 4, seed=0)
+    assert 2 * len(env.tasks) < len(found) <= 4 * len(env.tasks)
+    assert max(map(len, found)) == 8
+    some = found[: env.num_envs]
+    env.reset([own.start for own in some], torch.arange(env.num_envs) < len(some))
+    first = env.step(env.expert()[:, None]).executed[: len(some), 0]
+    assert torch.allclose(first, torch.tensor([own.actions[0].tolist() for own in some]), atol=1e-4)
+    # Fingers that have closed on nothing: a cube is 4 cm wide.
+    assert min(own.states[0, -1] for own in found) < 0.02
+    assert min(own.states[:, -1].min() for own in demonstrations.from_expert(env, 1, 0)) > 0.03
+
+
+def test_recoveries_need_snapshots():
+    with pytest.raises(HoneError, match=r"imitation\.recoveries=0"):
+        recoveries(PointConfig().build(1), 1, seed=0)

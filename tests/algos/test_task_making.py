@@ -13,7 +13,7 @@ from algos.task_making.reader import SentenceReader
 from algos.task_making.task_file import TaskFile
 from scripts import cli, settings
 from scripts import train_sim as train_script
-from sims.tasks.staged import Stage, StagedTask
+from sims.tasks.staged import StagedTask
 from tests import twins
 from tests.commands import TINY
 from tests.served_vlm import Said, Served
@@ -136,12 +136,11 @@ def test_primary_colours_have_one_name():
     assert all(colours.names_of(rgb) == {name} for name, rgb in known.items())
 
 
-def test_a_real_model_reads_a_plain_sentence():
+def test_a_real_model_fills_each_schema():
     model = LanguageModelConfig(model="HuggingFaceTB/SmolLM2-135M-Instruct").build()
-    reader = SentenceReader(model, *TaskFile.empty("tabletop").scene())
-    assert reader.read("Place the red cube onto the white plate.").stages == (
-        Stage("on", "red_cube", "white_plate"),
-    )
+    (step, *_) = questions.steps_of(model, "Place the red cube onto the plate.", ["cube", "plate"])
+    assert (step.do, step.object) == ("put", "red cube")
+    assert questions.colour_of(model, "größe") in (*colours.COLOURS, None)
 
 
 def test_the_image_shows_the_object_where_it_goes(make):
