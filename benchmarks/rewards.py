@@ -30,7 +30,7 @@ PPO = ("algo.episodes=48", "algo.iterations=250", "algo.critic.privileged=false"
 GRPO = ("algo=grpo", "algo.episodes=192", "algo.iterations=200", "algo.max_refills=0")
 STAGES = ("reward=stages", "algo.gamma=0.95", "algo.gae_lambda=0.7")
 SIDES = {
-    "progress": (*PPO, *STAGES),
+    "progress": (*PPO, *STAGES, BASE[1]),
     "sparse": PPO,
     "stage_bonus": (*PPO, *STAGES, "reward.within=0", "reward.demonstrations=0"),
     "srpo": (*GRPO, "reward=srpo", "reward.distance=coverage"),
@@ -124,7 +124,7 @@ def main() -> None:
             if not base.exists():
                 train([*BASE, *common, "algo.iterations=0", "evaluation.episodes=200"], base)
             bases.append(read_json(base / "summary.json")["before"]["success"])
-            common += [BASE[1], bc_checkpoint(base), "algo.optimizer=soap", "save_seconds=60"]
+            common += [bc_checkpoint(base), "algo.optimizer=soap", "save_seconds=60"]
             common += ["evaluation.episodes=1", "validation.episodes=0"]
             for side in options.sides:
                 envs = next(w for w in SIDES[side] if w.startswith("algo.episodes=")).split("=")[1]
