@@ -12,6 +12,7 @@ algo:
   final_lr: 1.0
   gamma: 0.99
   gae_lambda: 0.95
+  bootstrap: never  # A time-out is a failure, with a value of 0.
   ratio: action
   clip_high: 0.2
   dual_clip: null

@@ -4,8 +4,6 @@
 defaults:
   - pi05_flow_sde_libero
   - override /cluster: collocated
-policy:
-  tuning: {dtype: bfloat16}
 cluster:
   device: cuda
   slots: 8

@@ -10,6 +10,7 @@ policy:
   steps: 4
   horizon: 8
   chunk: 5
+  tuning: {dtype: bfloat16}
 algo:
   iterations: 1000
   episodes: 320

@@ -8,6 +8,7 @@ policy:
   steps: 4
   horizon: 50
   chunk: 5
+  tuning: {dtype: bfloat16}
   delta_actions: 6
 algo:
   iterations: 1000
@@ -18,6 +19,7 @@ algo:
   final_lr: 1.0
   gamma: 0.998  # 0.99 for a chunk of 5 actions.
   gae_lambda: 0.95
+  bootstrap: never  # A time-out is a failure, with a value of 0.
   ratio: chunk
   clip_high: 0.2
   critic: {lr: 1e-4, warmup: 0, clip: 0.2, privileged: false}

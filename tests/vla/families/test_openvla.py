@@ -73,6 +73,14 @@ def test_scores_are_those_of_sampling_and_every_camera_counts(make, kind, mode, 
     assert_sees_every_camera(policy)
 
 
+@pytest.mark.parametrize("kind", ["openvla", "tokens"])
+def test_features_keep_no_other_hidden_state_alive(make, kind):
+    policy = make(kind, tuning=Tuning("full"))
+    encoded, sample = draw(policy, observe(policy.spec))
+    features = policy.score(encoded, sample.trace).features
+    assert features.untyped_storage().nbytes() == features.nbytes
+
+
 def test_tokens_are_drawn_with_their_probabilities_at_the_temperature(make):
     policy, count = make("tokens", temperature=1.6, horizon=1), 4000
     encoded = take(policy.encode(observe(policy.spec)), torch.zeros(count, dtype=torch.long))

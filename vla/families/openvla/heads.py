@@ -92,3 +92,8 @@ class GaussianRegressionHead(NormalHead):
 
     def imitation_loss(self, features: Tensor, actions: Tensor) -> Tensor:
         return (self.mean(features) - actions).abs().mean(-1)
+
+
+def first_features(hidden: Tensor) -> Tensor:
+    """[B, D] from [B, C, A, D]. It is a copy, since a view would keep every hidden state alive."""
+    return hidden[:, 0, 0].to(torch.float32, copy=True)

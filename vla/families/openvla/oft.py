@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from vla.config import Bound, Positive
 from vla.errors import HoneError
 from vla.families.openvla.base import PrismaticConfig, PrismaticPolicy
-from vla.families.openvla.heads import GaussianRegressionHead, Regressor
+from vla.families.openvla.heads import GaussianRegressionHead, Regressor, first_features
 from vla.families.openvla.layout import find_part, read_part, write_part
 from vla.families.openvla.vision import GeluMlp
 from vla.heads.head import per_dimension
@@ -93,7 +93,7 @@ class OFT(PrismaticPolicy):
 
     def score(self, encoded: Tensors, trace: Tensors) -> Score:
         hidden = self._hidden(encoded)[:, : self.chunk]
-        return Score(*self.head.score(hidden, trace), hidden[:, 0, 0].float())
+        return Score(*self.head.score(hidden, trace), first_features(hidden))
 
     def imitation_loss(self, encoded: Tensors, actions: Tensor) -> Tensor:
         actions = self.embodiment.from_robot(actions, encoded["state"])

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from vla.errors import HoneError
 from vla.families.openvla.base import PrismaticConfig, PrismaticPolicy
-from vla.families.openvla.heads import ActionTokens
+from vla.families.openvla.heads import ActionTokens, first_features
 from vla.families.openvla.layout import find_part
 from vla.policy import Sample, Score, Tensors
 from vla.spec import Spec
@@ -51,7 +51,7 @@ class OpenVLA(PrismaticPolicy):
 
     def score(self, encoded: Tensors, trace: Tensors) -> Score:
         hidden = self._hidden(encoded, trace["tokens"])
-        return Score(*self.head.score(hidden, trace), hidden[:, 0, 0].float())
+        return Score(*self.head.score(hidden, trace), first_features(hidden))
 
     def imitation_loss(self, encoded: Tensors, actions: Tensor) -> Tensor:
         actions = self.embodiment.from_robot(actions, encoded["state"])
