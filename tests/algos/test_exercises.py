@@ -18,6 +18,7 @@ from vla.data.start import Exercise, Start
 from vla.errors import HoneError, UnreachableError
 from vla.files import read_yaml
 from vla.language.config import LanguageModelConfig
+from vla.language.model import InvalidAnswerError
 
 STAGES = Stage("open", "drawer"), Stage("in", "red_cube", "drawer"), Stage("closed", "drawer")
 TASKS = [StagedTask(stages=STAGES, name="chain")]
@@ -55,9 +56,9 @@ def shares(starts, first=10_000):
 def answering(*advice):
     def answer(chat):
         lines = chat.body["messages"][-1]["content"].splitlines()
-        rates = [int(line.split("%")[0].split()[-1]) for line in lines]
+        rates = [line.split("succeeds ")[1].split(" (")[0] for line in lines]
         pairs = enumerate(zip(rates, advice, strict=True), 1)
-        stages = {f"stage_{k}": {"success": rate, **asdict(own)} for k, (rate, own) in pairs}
+        stages = {f"stage_{k}": {"succeeds": rate, **asdict(own)} for k, (rate, own) in pairs}
         return Said(json.dumps(stages | {"reason": "Because."}))
 
     return answer
@@ -107,10 +108,12 @@ def test_the_models_choice_is_followed_logged_and_resumed_without_asking_again(t
     )
     with Served(answering(done, alone, done)) as server:
         starts = served(server, folder=tmp_path)
-        teach(starts, 0, (1, 0.5, 1))
+        teach(starts, 0, (1, 0.4, 1))
         assert shares(starts) == pytest.approx({None: 0.25, Exercise(1, 2, False): 0.75}, abs=0.04)
         (chat,) = server.chats
-        assert "put the red cube in the drawer: succeeds in 50%" in str(chat.body["messages"][-1])
+        assert "put the red cube in the drawer: succeeds sometimes (40%)" in str(
+            chat.body["messages"][-1]
+        )
         (entry,) = json.loads((tmp_path / "exercises.json").read_text())
         assert (entry["reason"], entry["advice"][1]) == ("Because.", asdict(alone))
         teach(starts, 900, (1, 0.7, 1), count=400)
@@ -128,6 +131,14 @@ def test_a_bad_answer_leaves_only_the_whole_task(text, tmp_path):
         teach(starts, 0, (0.5, 0.5, 0.5))
         assert shares(starts) == {None: 1}
     assert "does not fit" in json.loads((tmp_path / "exercises.json").read_text())[0]["reason"]
+
+
+def test_a_stage_that_often_fails_cannot_be_called_learned():
+    with Served(answering(*[Advice(True, "alone", True, False, False)] * 2)) as server:
+        model = LanguageModelConfig(url=server.url).build()
+        assert by_model(model, [Skill("a", 10, 8), Skill("b", 10, 10)])[0][0].learned
+        with pytest.raises(InvalidAnswerError, match=r"stage_1\.learned"):
+            by_model(model, [Skill("a", 10, 7), Skill("b", 10, 10)])
 
 
 def test_a_lost_server_changes_nothing_so_the_run_can_resume():
