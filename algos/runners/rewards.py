@@ -36,8 +36,11 @@ def resolve_reward(
     reward: RewardConfig, algo: AlgoConfig, run: Path, *, apart: bool = False
 ) -> RewardConfig:
     """With its defaults filled in. `apart` from the policy's process, it loads its own copy."""
-    encodes = isinstance(reward, SelfReferential | StageReward)
-    if encodes and isinstance(reward.encoder, PolicyFeatures) and apart:
+    if (
+        isinstance(reward, SelfReferential | StageReward)
+        and isinstance(reward.encoder, PolicyFeatures)
+        and apart
+    ):
         path = reward.encoder.checkpoint or str(checkpoint_path(run.absolute(), "imitation"))
         return replace(reward, encoder=replace(reward.encoder, checkpoint=path))
     if not isinstance(reward, CriticReward):
