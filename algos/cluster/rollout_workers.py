@@ -157,7 +157,7 @@ class RolloutWorkers:
         outcome = take(join(outcomes), torch.tensor(places).argsort())
         words = [""] * len(starts)
         return RolloutRef(
-            list(starts), words, Source.POLICY, outcome, None, None, None, parts, spent
+            list(starts), words, Source.POLICY, outcome, None, None, parts=parts, seconds=spent
         )
 
     def _dispatch(
