@@ -165,7 +165,7 @@ def _without_invention(step: Step, said: Sequence[str]) -> Step:
                     f'The language model read "{noun}" into the sentence. Say it another way, in '
                     "English."
                 )
-    return replace(step, **changes)
+    return type(step)(**vars(step) | changes)
 
 
 def _without_grasps(stages: list[Stage]) -> list[Stage]:

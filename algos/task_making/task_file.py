@@ -52,15 +52,12 @@ class TaskFile:
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        match read_yaml(path):
-            case {"staged": dict(entry), "twin": str(), **rest} as data:
-                found = cls({**rest, "twin": data["twin"]}, entry)
-            case {"tasks": [dict(entry)], **rest}:
-                found = cls(rest, entry)
-            case _:
-                raise HoneError(
-                    f"{path} does not hold one staged task. Give a file of make-task's."
-                )
+        data = read_yaml(path)
+        sim: Data = dict(data) if isinstance(data, dict) else {}
+        entries = [sim.pop("staged", None)] if "twin" in sim else sim.pop("tasks", None)
+        if not (isinstance(entries, list) and len(entries) == 1 and isinstance(entries[0], dict)):
+            raise HoneError(f"{path} does not hold one staged task. Give a file of make-task's.")
+        found = cls(sim, entries[0])
         try:
             found.config()
         except HoneError as error:
@@ -137,7 +134,7 @@ class TaskFile:
             backup = next(new for name in names if not (new := path.with_suffix(name)).exists())
             write_bytes(backup, read_bytes(path))
         options: Data = {"sort_keys": False, "default_flow_style": None, "width": 1000}
-        text = yaml.safe_dump(self.data, allow_unicode=True, **options)
+        text: str = yaml.safe_dump(self.data, allow_unicode=True, **options)
         write_text(path, _HEADING + _SAID.format(sentence) + text)
         return backup
 
