@@ -128,7 +128,7 @@ def test_learners_train_one_stage_critic_on_the_episodes_of_all(nodes, tmp_path)
     job.end()
     assert cli.main(["train-sim", *overridden(words), f"out={tmp_path / 'alone'}"]) == 0
     for ours, theirs in zip(rl(job.out), rl(tmp_path / "alone"), strict=True):
-        assert ours["critic_score"] == pytest.approx(theirs["critic_score"], abs=0.05)
+        assert ours["critic_progress"] == pytest.approx(theirs["critic_progress"], abs=0.05)
 
 
 @pytest.mark.heavy
@@ -137,7 +137,7 @@ def test_a_remote_off_policy_learner_trains_the_stage_critic(nodes, tmp_path):
     words += ["algo=parallel", "algo.envs=4", "algo.episodes=12", "reward=stages"]
     job = begin(nodes[0], tmp_path / "run", "cluster=collocated", head=nodes[0], toy=words)
     job.end()
-    assert 0 < rl(job.out)[-1]["critic_score"] < 1
+    assert 0 < rl(job.out)[-1]["critic_progress"] < 1
 
 
 def test_too_large_a_request_says_what_is_missing_and_leaves_nothing(nodes, tmp_path):
