@@ -173,7 +173,7 @@ def test_start_pickers_that_have_shown_no_gain_are_off_in_every_shipped_config()
             yield key.rpartition(".")[2], value
             yield from settings(value)
 
-    default, keys = StartsConfig(), ("curriculum", "along_demonstrations")
+    default, keys = StartsConfig(), ("curriculum", "along_demonstrations", "exercises")
     assert not any(getattr(default, key) for key in keys)
     files = list((ROOT / "configs").rglob("*.yaml"))
     assert len(files) > 100
