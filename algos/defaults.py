@@ -240,7 +240,10 @@ def _staged(sim: EnvConfig, policy: PolicyConfig, data: Data) -> Data:
     backbone = policy.backbone if isinstance(policy, ModularConfig) else None
     if not (tasks and staged and isinstance(backbone, CompactConfig)) or data.get("checkpoint"):
         return {}
-    things, kinds = max(2, *(len(task.named) for task in staged)), {task.kind for task in tasks}
+    things, kinds = (
+        max(2, *(len(task.named) for task in staged)),
+        {task.skill_key for task in tasks},
+    )
     own = {"things": things, "all_pairs": things > 2, "skills": len(kinds) * (len(kinds) > 1)}
     # With more objects to tell its demonstrations apart by, a head learns a few of them by heart.
     demos = max(_STAGED_DEMOS // len(tasks), ImitationConfig.demos_per_task)

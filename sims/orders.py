@@ -44,10 +44,10 @@ class OrdersConfig(MujocoConfig):
     def splits(self) -> dict[str, EnvConfig]:
         """Those of the held-out tasks whose stages `tasks` have, but in no such order."""
         trained = [task for task in self.tasks if isinstance(task, StagedTask)]
-        orders, stages = {t.kind for t in trained}, {s for t in trained for s in t.stages}
+        orders, stages = {t.skill_key for t in trained}, {s for t in trained for s in t.stages}
         unseen: list[Task] = [
             task
             for task in suite("unseen_orders")
-            if task.kind not in orders and stages.issuperset(task.stages)
+            if task.skill_key not in orders and stages.issuperset(task.stages)
         ]
         return {"unseen_orders": replace(self, tasks=unseen)} if unseen else {}

@@ -292,7 +292,7 @@ class TabletopEnv(Env):
 
         world = self.reading.world
         targets = torch.stack([self._padded(task.targets(world)) for task in self.tasks], 1)
-        kinds = list(dict.fromkeys(task.kind for task in self.tasks))
+        kinds = list(dict.fromkeys(task.skill_key for task in self.tasks))
         headings = [angles for task in self.tasks if (angles := task.headings(world)) is not None]
         headings = [self._padded(angles) for angles in headings]
         pixels = self.physics.project(targets.flatten(1, 2))
@@ -305,7 +305,7 @@ class TabletopEnv(Env):
             self._state()[mask],
             labels(targets - world.tool_position[:, None, None]),
             {name: labels(p.unflatten(1, targets.shape[1:3])) for name, p in pixels.items()},
-            torch.tensor([kinds.index(task.kind) for task in self.tasks], device=self.device),
+            torch.tensor([kinds.index(task.skill_key) for task in self.tasks], device=self.device),
             torch.stack(headings, 1)[mask] if len(headings) == len(self.tasks) else None,
         )
 

@@ -100,7 +100,7 @@ class StagedTask(Task):
         return tuple(stage.instruction for stage in self.own_stages)
 
     @property
-    def kind(self) -> object:
+    def skill_key(self) -> object:
         return tuple(stage.relation for stage in self.own_stages)
 
     def wordings(self) -> list[str]:

@@ -122,7 +122,7 @@ class Task(ABC):
         """What the policy is told in evaluation."""
 
     @property
-    def kind(self) -> object:
+    def skill_key(self) -> object:
         """Equal for tasks that need the same motion, whatever their objects."""
         return type(self)
 

@@ -40,11 +40,11 @@ def test_held_out_orders_are_never_trained_on_though_their_stages_are():
     sim = OrdersConfig()
     unseen = sim.splits()["unseen_orders"].tasks
     assert [task.name for task in unseen] == [task.name for task in suite("unseen_orders")]
-    orders = [{task.kind for task in tasks} for tasks in (sim.tasks, unseen)]
+    orders = [{task.skill_key for task in tasks} for tasks in (sim.tasks, unseen)]
     assert (*map(len, orders), len(orders[0] | orders[1])) == (9, 5, 14)
     assert all(len(task.stages) >= 4 and task.ordered for task in (*sim.tasks, *unseen))
     leaky = OrdersConfig([*sim.tasks, unseen[0]]).splits()["unseen_orders"]
-    assert {task.kind for task in leaky.tasks} == orders[1] - {unseen[0].kind}
+    assert {task.skill_key for task in leaky.tasks} == orders[1] - {unseen[0].skill_key}
 
 
 def test_the_policy_is_told_each_stage_in_turn_and_earns_for_it():
