@@ -31,7 +31,7 @@ class LanguageModelConfig:
     """The name of the environment variable that holds the server's key."""
     timeout: Annotated[float, Positive] = 300.0
     """Seconds to wait for each reply."""
-    retries: Annotated[int, NonNegative] = 3
+    retries: Annotated[int, NonNegative] = 5
     """Retries of each request, after pauses that double from half a second."""
 
     def __post_init__(self) -> None:
