@@ -1,6 +1,7 @@
 """The open-vocabulary policy's parts. tests/scripts/test_household.py trains it whole."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import torch
 from algos.optim import seeded
 from algos.rollout.actors import actor_for
 from algos.rollout.episodes import roll_out
+from sims.household import generator
 from sims.household.env import HouseholdConfig
 from tests.tiny_critics import tiny_siglip
 from vla.agents.adapted import adapt
@@ -92,7 +94,9 @@ def test_words_pick_their_object(named, others, expected):
         (mug(relation="near"), {"landmark": Description(["key"], "key")}, "fits 'key'"),
         (mug(relation="back"), {"landmark": APPLE}, "Nothing in view fits 'mug'"),
         (PLATE, {}, "Nothing in view fits 'plate'"),
-        (APPLE, {"place": mug()}, "Nothing in view fits 'mug'"),
+        (APPLE, {"place": mug()}, "'mug' is too small"),
+        (mug(before="put anything but the "), {}, "'but the mug' does not say what to move"),
+        (APPLE, {"place": replace(PLATE, before="put the apple next to a ")}, "not 'next to' one"),
         (APPLE, {"place": None}, "names no place"),
         (None, {"avoided": APPLE}, "asks for nothing"),
         (APPLE, {"avoided": APPLE}, "not to be touched"),
@@ -101,6 +105,20 @@ def test_words_pick_their_object(named, others, expected):
 def test_what_nothing_fits_is_refused_with_the_reason(named, others, reason):
     with pytest.raises(Refusal, match=reason):
         resolve(named, **others)
+
+
+@pytest.mark.parametrize("split", ["train", "unseen_words", "unseen_objects"])
+def test_no_wording_of_the_suite_is_taken_for_one_that_it_cannot_follow(split):
+    for said in (
+        generator.sentence(task, split, n) for task in generator.TASKS[:-1] for n in range(300)
+    ):
+        roles = [phrase.role for phrase in said]
+        object_lead, place_lead = (
+            text_of(said[: roles.index(r)]).lower() for r in ("object", "place")
+        )
+        assert (
+            resolve(replace(APPLE, before=object_lead), replace(PLATE, before=place_lead))[0] == 3
+        )
 
 
 def test_logistic_regression_finds_the_log_odds():
@@ -152,6 +170,7 @@ def test_the_tagger_learns_what_each_word_does():
         ],
         "place": [Description(["tray"], "tray")],
     }
+    assert parse["object"][0].before == "don't drop the "
 
 
 @pytest.fixture(scope="module")

@@ -1,5 +1,6 @@
 """Picks the object and the place that a parsed instruction means, or says why there is none."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -15,6 +16,13 @@ _AS_GOOD = 0.25
 this share of the highest."""
 _LEAST_COLOUR = 0.1
 """Below this probability, an object does not have a colour."""
+_ARTICLE = r" (?:(?:the|an?|that|this) )?$"
+_EXCEPT = re.compile(r"\b(but|except|except for|than|besides|apart from|instead of|not)" + _ARTICLE)
+_BESIDE = re.compile(
+    r"\b(next to|close to|beside|near|by|around|above|below|beneath|under|underneath|behind"
+    r"|from|off|outside|(?:left|right|front|back|out|outside) of)" + _ARTICLE
+)
+"""Before the object, and before the place: words that ask for what no training sentence does."""
 _AXES = {"front": (0, 1), "back": (0, -1), "right": (1, 1), "left": (1, -1)}
 
 
@@ -38,10 +46,11 @@ class Resolver:
             raise Refusal("The instruction names no place to put the object on or in.")
         (named, *others), (place, *elsewhere) = parse["object"], parse["place"]
         if others or elsewhere:
-            both = (named, others[0]) if others else (place, elsewhere[0])
-            raise Refusal(
-                f"It takes one object to one place, and read '{both[0]}' and '{both[1]}'."
-            )
+            raise Refusal("It takes one object to one place, and the instruction names more.")
+        if found := _EXCEPT.search(named.before):
+            raise Refusal(f"'{found[0]}{named}' does not say what to move.")
+        if found := _BESIDE.search(place.before):
+            raise Refusal(f"It can put an object on or in a place, and not '{found[1]}' one.")
         movable, landmark = self.objects.movable, None
         anything = torch.ones_like(movable)
         if "landmark" in parse:
@@ -57,6 +66,8 @@ class Resolver:
         fitting = self._fitting(named, anything & movable)[0]
         if fitting.any() and not (fitting & allowed).any():
             raise Refusal(f"All that fits '{named}' is not to be touched.")
+        if not self._fitting(place, ~movable)[0].any() and self._fitting(place, movable)[0].any():
+            raise Refusal(f"'{place}' is too small to put an object on.")
         return self._pick(named, allowed & movable, landmark), self._pick(place, allowed & ~movable)
 
     def _pick(self, described: Description, among: Tensor, landmark: int | None = None) -> int:

@@ -31,6 +31,8 @@ class Description:
     colours: list[str] = field(default_factory=list)
     not_colours: list[str] = field(default_factory=list)
     relation: Relation | None = None
+    before: str = field(default="", compare=False)
+    """The instruction up to its first word."""
 
     def __str__(self) -> str:
         return " ".join(self.words)
@@ -82,6 +84,7 @@ class Tagger(OptionalBuffers):
             if KINDS[kind] == "noun" and described[-1].noun:
                 described.append(Description())
             own = described[-1]
+            own.before = own.before if own.words else text[: span[0].start()]
             own.words.append("not " * (KINDS[kind] == "not_colour") + said)
             match KINDS[kind]:
                 case "noun":
