@@ -54,7 +54,7 @@ class ColourNamer(OptionalBuffers):
             self.words - mean, _colour(embed, word).to(mean) - mean
         )
         has = self.classify(crops.to(mean.device)).softmax(-1)[:, self.meanings]
-        return (has @ (_SHARPNESS * cosines).softmax(0)).cpu()  # type: ignore[no-any-return]
+        return (has @ (_SHARPNESS * cosines).softmax(0)).cpu()
 
 
 def _colour(embed: Embed, word: str) -> Tensor:

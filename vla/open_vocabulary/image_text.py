@@ -38,7 +38,7 @@ class ImageTextModel:
     @torch.no_grad()
     def images(self, crops: NDArray[np.uint8]) -> Tensor:
         """Unit vectors [N, D] on the CPU, for one photo's RGB crops [N, S, S, 3]."""
-        key = hashlib.sha1(crops, usedforsecurity=False).digest()
+        key = hashlib.sha1(crops.data, usedforsecurity=False).digest()
         if key not in self._seen:
             if len(self._seen) >= _KEPT:
                 del self._seen[next(iter(self._seen))]

@@ -97,7 +97,9 @@ class Resolver:
         for colour in described.colours:
             has = has * self.colour(colour)
         if described.not_colours:
-            has = has * (1 - sum(map(self.colour, described.not_colours))).clamp(min=0)
+            has = has * (1 - torch.stack([*map(self.colour, described.not_colours)]).sum(0)).clamp(
+                min=0
+            )
         if not (fitting := among & (odds > 0)).any():
             return fitting, odds
         fitting &= odds > _AS_GOOD * odds[fitting].max()
