@@ -31,6 +31,7 @@ _QUANTITY = re.compile(
 _EMPHASIS = re.compile(
     r"(?i)(?<!the )(?<!'s )(?<!its )\bright (?=next|beside|by|behind|in |on top)"
 )
+_INSTEAD = re.compile(r"(?i)(?:no,? (?:use )?|use |i meant )the (\w+(?: \w+)??)(?: instead)?[.!]?")
 _SEQUENCE = re.compile(r"(?i)\b(?:then|afterwards|after that)\b")
 _FLAT, _GRASPABLE = 0.01, 0.035
 """Metres: the half-height of a plate at most, and the half-width of what the gripper takes."""
@@ -62,12 +63,35 @@ class SentenceReader:
                 "checked. Leave it out."
             )
         sentence = _EMPHASIS.sub("", sentence)  # A small model takes it for a direction.
-        if earlier:
+        if earlier and (swapped := self._substituted(earlier, sentence)):
+            steps = _steps_for(swapped)
+        elif earlier:
             steps = questions.corrected(self._model, _steps_for(earlier), sentence)
         else:
             steps = questions.steps_of(self._model, sentence, self._finder.nouns)
             steps = [_without_invention(step, words_in(sentence)) for step in steps]
         return self._bind(steps, sentence)
+
+    def _substituted(self, earlier: Meaning, sentence: str) -> Meaning | None:
+        """For "use the blue cube instead", if only one object is of its kind. A small model often
+        replaces the wrong one."""
+        if not (found := _INSTEAD.fullmatch(sentence)):
+            return None
+        (new, *more), used = self._finder.find(found[1]), set(_named(earlier.stages))
+        alike = {
+            n for n in used if (self._props[n].mass is None) == (self._props[new].mass is None)
+        }
+        alike = {n for n in alike if words_in(n)[-1] == words_in(new)[-1]} or alike
+        if more or new in used or len(alike) != 1:
+            return None
+        swap = {alike.pop(): new}
+        stages = (
+            Stage(
+                s.relation, swap.get(s.object, s.object), s.target and swap.get(s.target, s.target)
+            )
+            for s in earlier.stages
+        )
+        return Meaning(tuple(stages), earlier.avoid)
 
     def _bind(self, steps: Sequence[Step], sentence: str) -> Meaning:
         stages, shunned = list[Stage](), list[str]()

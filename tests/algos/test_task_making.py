@@ -9,11 +9,11 @@ import yaml
 from algos.jobs.make_task import MakeTaskConfig, make_task
 from algos.task_making import colours, questions, trial
 from algos.task_making.objects import RefusalError
-from algos.task_making.reader import SentenceReader
+from algos.task_making.reader import Meaning, SentenceReader
 from algos.task_making.task_file import TaskFile
 from scripts import cli, settings
 from scripts import train_sim as train_script
-from sims.tasks.staged import StagedTask
+from sims.tasks.staged import Stage, StagedTask
 from tests import twins
 from tests.commands import TINY
 from tests.served_vlm import Said, Served
@@ -76,6 +76,21 @@ def make(server, tmp_path, monkeypatch):
 )
 def test_steps_are_bound_to_the_scene(server, steps, meant):
     assert read(server, steps) == meant
+
+
+@pytest.mark.parametrize(
+    ("sentence", "meant"),
+    [
+        ("use the blue cube instead", "blue_cube_on_white_plate"),
+        ("No, the yellow one.", "red_cube_on_yellow_plate"),
+        ("I meant the tray", "red_cube_in_tray"),
+    ],
+)
+def test_another_object_takes_the_place_of_the_one_of_its_kind(server, sentence, meant):
+    model = LanguageModelConfig(url=server.url).build()
+    reader = SentenceReader(model, *TaskFile.empty("tabletop").scene())
+    corrected = reader.read(sentence, Meaning((Stage("on", "red_cube", "white_plate"),)))
+    assert [stage.name for stage in corrected.stages] == [meant]
 
 
 def test_what_is_too_wide_to_grasp_is_pushed(server):
