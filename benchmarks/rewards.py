@@ -110,7 +110,7 @@ def main() -> None:
     parser.add_argument("overrides", nargs="*", metavar="key=value", help="for every side's RL")
     parser.add_argument("--sides", nargs="+", choices=[*SIDES], default=[*SIDES])
     parser.add_argument("--level", type=float, default=0.8)
-    parser.add_argument("--cap", type=int, default=38_400, help="the most episodes of a run")
+    parser.add_argument("--cap", type=int, default=38_400, help="episodes; PPO ends at 12,000")
     add_seed_options(parser)
     options = parser.parse_args()
 
