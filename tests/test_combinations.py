@@ -56,7 +56,7 @@ def test_no_shipped_option_is_left_out():
         return {file.stem for file in (ROOT / "configs" / group).glob("*.yaml")}
 
     presets = {"openpi_droid", "openpi_libero"}  # Of `remote`, in tests/real/test_remote_policy.py.
-    elsewhere = {"compact", "keypoints", *presets}  # The first two need objects to look at.
+    elsewhere = {"compact", "keypoints", "open_vocabulary", *presets}  # Three need objects.
     shipped = options("policy") - elsewhere | options("head") | {"diffusion_head"}
     assert shipped == {*POLICIES, *FROM_LEROBOT}
     assert options("algo") == {*ALGOS, *FROM_DATA}
