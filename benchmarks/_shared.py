@@ -7,7 +7,7 @@ import platform
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -58,6 +58,19 @@ def train(arguments: Sequence[str], out: Path, job: str = "train-sim") -> dict[s
         "peak_gb": peak / 1e9,
         "busy_cores": (usage.ru_utime + usage.ru_stime) / seconds,
     }
+
+
+def train_until(is_over: Callable[[], bool], arguments: Sequence[str], out: Path) -> None:
+    """Run train-sim, or resume it, and stop it once `is_over`, which is asked every second."""
+    if is_over():
+        return
+    command = [*script("train-sim"), *overridden([*arguments, f"out={out}"])]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+        while process.poll() is None and not is_over():
+            time.sleep(1)
+        if process.poll():
+            sys.exit(process.returncode)
+        process.terminate()
 
 
 @contextmanager

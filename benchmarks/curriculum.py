@@ -8,18 +8,13 @@ Success is that of the whole task, on the validation starts, which only measure.
 """
 
 import argparse
-import signal
-import subprocess
-import sys
-import time
 from itertools import pairwise
 from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
 
-from _shared import add_seed_options, bc_checkpoint, report, rl_rows, script, train
+from _shared import add_seed_options, bc_checkpoint, report, rl_rows, train, train_until
 
-from scripts.arguments import overridden
 from vla.files import read_json
 
 PICKERS = {
@@ -58,14 +53,7 @@ def train_to(level: float, most: int, words: list[str], out: Path) -> dict[int, 
     def is_there() -> bool:
         return any(rate >= level or count >= most for count, rate in curve(out).items())
 
-    if not is_there():
-        command = [*script("train-sim"), *overridden([*words, f"out={out}"])]
-        with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
-            while process.poll() is None and not is_there():
-                time.sleep(1)
-            if process.poll():
-                sys.exit(process.returncode)
-            process.send_signal(signal.SIGTERM)
+    train_until(is_there, words, out)
     return curve(out)
 
 

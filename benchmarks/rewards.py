@@ -10,18 +10,13 @@ demonstrations that it learns from, and its stage labels are the simulator's.
 """
 
 import argparse
-import signal
-import subprocess
-import sys
-import time
 from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from _shared import add_seed_options, bc_checkpoint, report, rl_rows, script, train
+from _shared import add_seed_options, bc_checkpoint, report, rl_rows, train, train_until
 
-from scripts.arguments import overridden
 from vla.files import read_json
 
 DEMONSTRATIONS = 5
@@ -65,14 +60,7 @@ def race(words: list[str], out: Path, level: float, cap: int) -> dict[int, float
     def over() -> bool:
         return any(count >= cap or success >= level for count, success in so_far().items())
 
-    if not over():
-        command = [*script("train-sim"), *overridden(words), f"out={out}"]
-        with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
-            while process.poll() is None and not over():
-                time.sleep(1)
-            if process.poll():
-                sys.exit(process.returncode)
-            process.send_signal(signal.SIGTERM)
+    train_until(over, words, out)
     return {count: success for count, success in so_far().items() if count <= cap}
 
 

@@ -47,6 +47,7 @@ CLASSES = {
     "objective/ro2o": "algos.off_policy.ro2o.RO2O",
     "objective/sac": "algos.off_policy.sac.SAC",
     "operator/scripted": "algos.operators.scripted.ScriptedConfig",
+    "planner/default": "algos.planning.config.PlannerTraining",
     "policy/act": "vla.families.visuomotor.act.ACTConfig",
     "policy/adapted": "vla.agents.adapted.AdaptedConfig",
     "policy/diffusion": "vla.families.visuomotor.diffusion.DiffusionPolicyConfig",

@@ -54,6 +54,8 @@ def test_every_shipped_option_composes(file):
     required = ["policy.source=mine"] if file.stem == "lerobot" else []
     if file.parent.name in ("operator", "encoder") or file.stem == "takeovers":
         required = ["experiment=rlif"]
+    if group == "planner":
+        required = ["tasks=drawer_chain"]
     if file.stem == "twin":
         required = [f"sim.twin={ROOT / 'tests/stored/v1/twin'}"]
     config = configure(f"{file.parent.name}={file.stem}", *required)
