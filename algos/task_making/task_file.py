@@ -134,7 +134,7 @@ class TaskFile:
             backup = next(new for name in names if not (new := path.with_suffix(name)).exists())
             write_bytes(backup, read_bytes(path))
         options: Data = {"sort_keys": False, "default_flow_style": None, "width": 1000}
-        text: str = yaml.safe_dump(self.data, allow_unicode=True, **options)
+        text = yaml.safe_dump(self.data, None, allow_unicode=True, **options)
         write_text(path, _HEADING + _SAID.format(sentence) + text)
         return backup
 

@@ -51,7 +51,8 @@ def causal_lm(folder: Path, key: str) -> tuple[Any, Any]:
     fix = f"Set {key} to a chat model that transformers loads without remote code."
     with _loading(f"{folder} as a language model", fix), quiet(), torch.random.fork_rng([]):
         options = {"dtype": "auto", "output_loading_info": True, **_SAFELY}
-        model, report = AutoModelForCausalLM.from_pretrained(folder, **options)
+        loaded: Any = AutoModelForCausalLM.from_pretrained(folder, **options)
+        model, report = loaded
         tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
     if missing := sorted(report["missing_keys"]):
         raise HoneError(f"{folder} has missing weights: {', '.join(missing[:8])}. {fix}")

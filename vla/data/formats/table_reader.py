@@ -164,10 +164,14 @@ class TableDataset(Dataset):
         """One for each step, or one for all. An empty row repeats the one before."""
         name = self._columns.single.get("instruction", "instruction")
         rows = _texts(table, name, steps) or [""]
-        texts: list[str] = list(accumulate(rows, lambda last, own: own or last))
+        texts = list(accumulate(rows, _or_last))
         if len(set(texts)) == 1:
             return [table.instruction or texts[0] or table.dialect.instruction]
         return [row_text or table.instruction or table.dialect.instruction for row_text in texts]
+
+
+def _or_last(last: str, own: str) -> str:
+    return own or last
 
 
 def _texts(table: EpisodeTable, name: str, steps: int) -> list[str]:
