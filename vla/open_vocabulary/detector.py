@@ -30,9 +30,8 @@ class Detections:
 
 def halved(photos: Tensor) -> Tensor:
     """What the detector reads: uint8 [B, 3, H / 2, W / 2], from RGB [B, H, W, 3]."""
-    return functional.interpolate(
-        photos.permute(0, 3, 1, 2), scale_factor=0.5, mode="bilinear", antialias=False
-    )
+    pixels = photos.cpu().permute(0, 3, 1, 2)  # Only a CPU interpolates bytes.
+    return functional.interpolate(pixels, scale_factor=0.5, mode="bilinear").to(photos.device)
 
 
 class ObjectDetector(nn.Module):
