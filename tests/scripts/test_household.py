@@ -48,8 +48,8 @@ def test_a_run_reports_every_split_and_its_policy_says_why_it_refuses(tmp_path):
     with HouseholdConfig(num_envs=1).build() as env:
         env.reset([Start("name", 0)])
         seen = env.observe()
-    request = {name: frames[0].numpy() for name, frames in seen.images.items()}
-    request |= {"state": seen.state[0].numpy(), "prompt": "!"}
+    request = {f"observation/{name}": frames[0].numpy() for name, frames in seen.images.items()}
+    request |= {"observation/state": seen.state[0].numpy(), "prompt": "!"}
     with pytest.warns(UserWarning, match="holds still"):
         answer = PolicyServer(policy, {}, None).answer(request)
     assert answer["refusal"]
