@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated
 
-import cv2
 import numpy as np
 import torch
 from torch import Tensor
@@ -23,6 +22,7 @@ from sims.tabletop import TabletopEnv
 from vla.config import Positive
 from vla.data.start import Start
 from vla.errors import HoneError
+from vla.frames import resize_frame
 from vla.observation import Observation
 from vla.referring import COLOURS, ObjectLabels, Sentence, text_of
 from vla.spec import Camera
@@ -90,11 +90,8 @@ class HouseholdEnv(Env):
     def __init__(self, config: HouseholdConfig, threads: int) -> None:
         self.num_envs = count = config.num_envs
         self.tasks = [NamedTask(name, _PATTERNS[name]) for name in config.tasks]
-        self.max_steps, self.device, self._split = (
-            config.max_steps,
-            torch.device("cpu"),
-            config.split,
-        )
+        self.max_steps, self._split = config.max_steps, config.split
+        self.device = MujocoPhysics.device
         self._task = PutOnPlace(count, config.max_steps)
         inner = MujocoConfig([self._task], Arm(home=_HOME), count, image_size=config.image_size)
         self._scene = HouseholdScene(inner)
@@ -200,7 +197,6 @@ class HouseholdEnv(Env):
         for part in torch.tensor(list(firsts.values())).split(16):
             mask = torch.zeros_like(self._stirred).index_fill(0, part, value=True)
             frames = self._photographer.render(mask, self._physics.state())[PHOTO].numpy()
-            size = PHOTO_CAMERA.width, PHOTO_CAMERA.height
-            smooth = [cv2.resize(frame, size, interpolation=cv2.INTER_AREA) for frame in frames]
+            smooth = [resize_frame(frame, PHOTO_CAMERA) for frame in frames]
             self._photos[part] = torch.from_numpy(np.stack(smooth))
         self._photos[rows] = self._photos[sources]

@@ -82,11 +82,8 @@ def crops(
         height, width = part.shape[:2]
         side = round(max(height, width) / _FILL)
         edge = np.median(np.concatenate([part[0], part[-1], part[:, 0], part[:, -1]]), 0)
-        square, y, x = (
-            np.full((side, side, 3), edge, np.uint8),
-            (side - height) // 2,
-            (side - width) // 2,
-        )
+        square = np.full((side, side, 3), edge, np.uint8)
+        y, x = (side - height) // 2, (side - width) // 2
         square[y : y + height, x : x + width] = part
         method = cv2.INTER_CUBIC if side < size else cv2.INTER_AREA
         out[:] = cv2.resize(square, (size, size), interpolation=method)
