@@ -13,6 +13,7 @@ from algos.soap import Soap
 from algos.strategy import Strategy, full_tensor, is_sharded, sharded_like
 from vla.errors import HoneError
 from vla.policy import Tensors
+from vla.transfer import constant
 
 WARMUP = 30
 """SOAP's learning-rate warm-up in steps, for weights that are trained already."""
@@ -122,7 +123,7 @@ class Optimizer:
             used = {name: term for name, term in terms.items() if term.weight}
             totals = torch.stack([term.total for term in used.values()])
             sizes = torch.stack([counts.get(name, term.count) for name, term in used.items()])
-            weights = totals.new_tensor([term.weight for term in used.values()])
+            weights = constant([term.weight for term in used.values()], totals)
             return (weights * (totals / sizes.clamp(min=1e-12))).sum()
 
         for number, part in enumerate(parts, 1):

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from vla.errors import HoneError
 from vla.spec import Spec
+from vla.transfer import send
 
 ABSENT = 3.0
 """An object that is labelled as further away than this many metres is not in the scene."""
@@ -33,7 +34,8 @@ class Observation:
     def __getitem__(self, rows: Tensor) -> "Observation":
         """The observations at the integer indices `rows`."""
         instructions = [self.instructions[row] for row in rows.tolist()]
-        return Observation.of({k: x[rows] for k, x in self.tensors().items()}, instructions)
+        picked = {key: x[send(rows, x.device)] for key, x in self.tensors().items()}
+        return Observation.of(picked, instructions)
 
     def tensors(self) -> dict[str, Tensor]:
         """All but the instructions: "state", "images/NAME", and the same after "past/"."""
@@ -64,7 +66,7 @@ class Observation:
         )
 
     def to(self, target: torch.device) -> "Observation":
-        moved = {key: x.to(target) for key, x in self.tensors().items()}
+        moved = {key: send(x, target) for key, x in self.tensors().items()}
         return Observation.of(moved, self.instructions)
 
     def window(self, history: int) -> dict[str, Tensor]:

@@ -20,6 +20,7 @@ from vla.errors import HoneError
 from vla.observation import LabelledFrames, LabelledScenes, Observation
 from vla.rotations import Rotations
 from vla.spec import Spec
+from vla.transfer import constant, send
 from vla.user_arrays import from_arrays
 
 Tensors = dict[str, Tensor]
@@ -40,6 +41,8 @@ class Sample:
     """[B, C, A]. The sum over C and A is the whole chunk's log-probability."""
     subtasks: Sequence[str] = ()
     """From a policy with a planner: the sub-task that each row's actions are for."""
+    features: Tensor | None = None
+    """`Score.features`. Given these, an on-policy update does not score the sample beforehand."""
 
 
 @dataclass(frozen=True)
@@ -115,7 +118,10 @@ class Policy(nn.Module, ABC):
 
     @abstractmethod
     def encode(self, observation: Observation) -> Tensors:
-        """Run the frozen part, if there is one. The result stays valid while the policy learns."""
+        """Run the frozen part, if there is one. The result stays valid while the policy learns.
+
+        An axis of tokens may be longer in another batch. To join them, zeros are added at its end.
+        """
 
     @abstractmethod
     def sample(self, encoded: Tensors, noise: Tensor, *, explore: bool) -> Sample:
@@ -158,7 +164,7 @@ class Policy(nn.Module, ABC):
         """`torch.lerp` between actions [..., A]. A rotation goes the short way round."""
         if (rotations := self.action_rotations) is None or not rotations.found:
             return torch.lerp(start, end, weights)
-        limits = start.new_tensor([self.spec.action.low, self.spec.action.high])
+        limits = constant([self.spec.action.low, self.spec.action.high], start)
         blended = torch.lerp(start, rotations.unwrap(end, start), weights)
         return rotations.limit(blended, *limits)
 
@@ -169,7 +175,7 @@ class Policy(nn.Module, ABC):
 
     def action_error(self, actions: Tensor, truth: Tensor) -> Tensor:
         """[..., A]: how far apart they are, where a range is [-1, 1], and the short way round."""
-        low, high = actions.new_tensor([self.spec.action.low, self.spec.action.high])
+        low, high = constant([self.spec.action.low, self.spec.action.high], actions)
         return (2 * (actions - truth) / (high - low)).abs()
 
     def fit_demonstrations(self, episodes: Sequence[Episode]) -> None:
@@ -251,7 +257,7 @@ class Policy(nn.Module, ABC):
         """`actions` [B, C, A], but for the rows in which the instruction was refused."""
         if REFUSED not in encoded:
             return actions
-        still = actions.new_tensor(self.spec.action.idle)
+        still = constant(self.spec.action.idle, actions)
         return torch.where(refused(encoded)[:, None, None], still, actions)
 
     def observe(
@@ -331,11 +337,11 @@ def refused(encoded: Tensors) -> Tensor:
 
 
 def take(tensors: Tensors, rows: Tensor) -> Tensors:
-    return {name: tensor[rows.to(tensor.device)] for name, tensor in tensors.items()}
+    return {name: tensor[send(rows, tensor.device)] for name, tensor in tensors.items()}
 
 
 def moved(tensors: Tensors, device: torch.device) -> Tensors:
-    return {name: tensor.to(device) for name, tensor in tensors.items()}
+    return {name: send(tensor, device) for name, tensor in tensors.items()}
 
 
 def join(parts: Sequence[Tensors]) -> Tensors:

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from vla.buffers import OptionalBuffers
 from vla.errors import HoneError
+from vla.transfer import constant
 
 Kind = Literal["angle", "rotation_vector", "quaternion"]
 SIZES: dict[Kind, int] = {"angle": 1, "rotation_vector": 3, "quaternion": 4}
@@ -133,7 +134,7 @@ class Rotations(OptionalBuffers):
         """With each rotation at its value nearest to that in `near`, or else to its centre."""
         x = x.clone() if self.found else x
         for rotation in self.found:
-            target = x.new_tensor(rotation.centre) if near is None else near[..., rotation.columns]
+            target = constant(rotation.centre, x) if near is None else near[..., rotation.columns]
             x[..., rotation.columns] = rotation.nearest(x[..., rotation.columns].clone(), target)
         return x
 

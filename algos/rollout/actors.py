@@ -16,6 +16,7 @@ from vla.data.start import Start
 from vla.errors import HoneError
 from vla.observation import Observation
 from vla.policy import BlackBox, Policy, Sample, Tensors, take
+from vla.transfer import send
 
 _NOISE_STREAM = 1
 """Keeps a start's action noise apart from its layout, which is drawn from the bare seed."""
@@ -32,7 +33,7 @@ PendingDecision = Callable[[], Decision]
 
 
 class ActorProtocol(Protocol):
-    """Whatever can act in a rollout. `rows` are integer indices of envs."""
+    """Whatever can act in a rollout. `rows` are integer indices of envs, on the host."""
 
     chunk: int
     history: int
@@ -46,7 +47,7 @@ class ActorProtocol(Protocol):
         ...
 
     def due(self) -> Tensor:
-        """bool [B]: the envs that need an observation before they can move."""
+        """bool [B], on the host: the envs that need an observation before they can move."""
         ...
 
     def decide(self, rows: Tensor, observation: Observation) -> PendingDecision | None:
@@ -76,7 +77,7 @@ class ChunkQueue(ABC):
     def __init__(self, env: Env, chunk: int, noise_shape: tuple[int, ...]) -> None:
         self.chunk, self._noise_shape = chunk, noise_shape
         self._queue = torch.zeros(env.num_envs, chunk, env.spec.action_size, device=env.device)
-        self._queued = torch.zeros(env.num_envs, dtype=torch.long, device=env.device)
+        self._queued = np.zeros(env.num_envs, np.int64)
         self._noise: dict[int, np.random.Generator] = {}
 
     @abstractmethod
@@ -90,7 +91,7 @@ class ChunkQueue(ABC):
 
     def clear(self, rows: Tensor) -> None:
         """Forget what is queued for these envs."""
-        self._queued[rows] = 0
+        self._queued[rows.numpy()] = 0
 
     def intervened(self, executed: Tensor) -> None:
         self.clear(torch.tensor([0]))  # What was planned is for a path not taken.
@@ -100,17 +101,19 @@ class ChunkQueue(ABC):
 
     def short_of(self, count: int) -> Tensor:
         """bool [B]: the envs that have fewer actions queued."""
-        return self._queued < count
+        return torch.from_numpy(self._queued < count)
 
     def decide(self, rows: Tensor, observation: Observation) -> PendingDecision:
-        shape = self._noise_shape
-        draws = [self._noise[row].standard_normal(shape, np.float32) for row in rows.tolist()]
-        pending = self._ask(rows, observation, torch.from_numpy(np.stack(draws)))
-        self._queued[rows] = self.chunk
+        noise = np.empty((len(rows), *self._noise_shape), np.float32)
+        for row, draws in zip(rows.tolist(), noise.reshape(len(rows), -1), strict=True):
+            self._noise[row].standard_normal(dtype=np.float32, out=draws)
+        pending = self._ask(rows, observation, torch.from_numpy(noise))
+        self._queued[rows.numpy()] = self.chunk
 
         def resolve() -> Decision:
-            decision = pending()
-            self._queue[rows] = decision.sample.actions.to(self._queue)
+            decision, queue = pending(), self._queue
+            actions = send(decision.sample.actions, queue.device)
+            queue[send(rows, queue.device)] = actions.to(queue.dtype)
             return decision
 
         return resolve
@@ -136,7 +139,7 @@ class Actor(ChunkQueue):
         super().__init__(env, policy.chunk, policy.noise_shape)
         self.policy, self._explore, self.history = policy, explore, policy.spec.history
         self.together = isinstance(policy, BlackBox) and policy.remembers
-        self._wave = torch.arange(env.num_envs, device=env.device)
+        self._wave = torch.arange(env.num_envs)
 
     def begin(self, rows: Tensor, starts: Sequence[Start]) -> None:
         super().begin(rows, starts)
@@ -146,14 +149,14 @@ class Actor(ChunkQueue):
 
     @torch.no_grad()
     def _ask(self, rows: Tensor, observation: Observation, noise: Tensor) -> PendingDecision:
-        policy = self.policy
+        policy, device = self.policy, self.policy.device
         if self.together:  # An env that has ended keeps its row, and is shown a neighbour's view.
             shown = torch.searchsorted(rows, self._wave).clamp(max=len(rows) - 1)
-            encoded = policy.encode(observation[shown].to(policy.device))
-            encoded = take(encoded, torch.searchsorted(self._wave, rows).to(policy.device))
+            encoded = policy.encode(observation[shown].to(device))
+            encoded = take(encoded, torch.searchsorted(self._wave, rows))
         else:
-            encoded = policy.encode(observation.to(policy.device))
-        sample = policy.sample(encoded, noise.to(policy.device), explore=self._explore)
+            encoded = policy.encode(observation.to(device))
+        sample = policy.sample(encoded, send(noise, device), explore=self._explore)
         return lambda: Decision(encoded, sample)
 
 
@@ -175,7 +178,7 @@ class ResidualActor(ChunkQueue):
         super().__init__(env, policy.chunk, (policy.agent_noise,))
         self.policy, self._explore, self._probe = policy, explore, probe
         self._base = base or Actor(policy.base, env, explore=False)
-        self._probing = torch.zeros_like(self._queued)
+        self._probing = np.zeros_like(self._queued)
         self.together, self.history = self._base.together, policy.spec.history
 
     def begin(self, rows: Tensor, starts: Sequence[Start]) -> None:
@@ -194,7 +197,12 @@ class ResidualActor(ChunkQueue):
 
     def take(self, count: int) -> Tensor:
         probing, self._probing = self._probing > 0, self._probing - count
-        return torch.where(probing[:, None, None], self._base.take(count), super().take(count))
+        base, corrected = self._base.take(count), super().take(count)
+        if not probing.any():
+            return corrected
+        return torch.where(
+            send(torch.from_numpy(probing), base.device)[:, None, None], base, corrected
+        )
 
     @torch.no_grad()
     def _ask(self, rows: Tensor, observation: Observation, noise: Tensor) -> PendingDecision:
@@ -202,7 +210,8 @@ class ResidualActor(ChunkQueue):
         if len(due := self._base.short_of(self.chunk)[rows].nonzero()[:, 0]):
             planned = self._base.decide(rows[due], observation[due])()
             encoded = (planned.encoded or None) if len(due) == len(rows) else None
-        noise, proposed = noise.to(policy.device), self._base.peek(self.chunk)[rows]
+        noise, queued = send(noise, policy.device), self._base.peek(self.chunk)
+        proposed = queued[send(rows, queued.device)]
         row = policy.inputs(observation.to(policy.device), encoded, noise)
         sample = policy.correct(row, proposed, noise, explore=self._explore)
         return lambda: Decision(row, sample)
@@ -222,7 +231,7 @@ class BlindActor:
     together = False
 
     def __init__(self, env: Env) -> None:
-        self._never = torch.zeros(env.num_envs, dtype=torch.bool, device=env.device)
+        self._never = torch.zeros(env.num_envs, dtype=torch.bool)
 
     def begin(self, rows: Tensor, starts: Sequence[Start]) -> None:
         """By default it has no memory."""
@@ -255,7 +264,7 @@ class ReplayActor(BlindActor):
 
     def __init__(self, env: Env, episodes: Sequence[Episode]) -> None:
         super().__init__(env)
-        self._waiting = iter(episodes)
+        self._waiting, self._device = iter(episodes), env.device
         self._left = [torch.zeros(1, env.spec.action_size)] * env.num_envs
 
     def begin(self, rows: Tensor, starts: Sequence[Start]) -> None:
@@ -265,4 +274,4 @@ class ReplayActor(BlindActor):
     def take(self, count: int) -> Tensor:
         actions = torch.stack([left[:1] for left in self._left])
         self._left = [left[len(left) > 1 :] for left in self._left]
-        return actions.to(self._never.device)
+        return send(actions, self._device)

@@ -73,7 +73,8 @@ class Rollout:
     labels, also bool unjudged [N]. From one with stages, long stages [N, max_steps + 1]: how many
     were completed at each step, padded with the last count."""
     decisions: Steps | None
-    """With features, and the columns "trace" and "seen" (log_prob [M, C, A], privileged [M, P]).
+    """With features, and the columns "trace" and "seen" (log_prob [M, C, A], privileged [M, P], and
+    `Sample.features` [M, H] from a policy that gives those).
 
     A row at an episode's last step was never acted on: it is there to bootstrap from.
     """

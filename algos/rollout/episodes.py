@@ -1,10 +1,15 @@
-"""The rollout loop: an episode from each start. Training, evaluation and recording all use it."""
+"""The rollout loop: an episode from each start. Training, evaluation and recording all use it.
+
+Its bookkeeping is in arrays on the host. So a step waits for a device once: for the actions, if the
+Env is on the host, and otherwise to learn which episodes have ended.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress, zip_longest
 from typing import Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,11 +17,13 @@ from algos.feature_cache import FeatureCache
 from algos.rollout.actors import AcceptsIntervention, ActorProtocol, PendingDecision
 from algos.rollout.batch import Rollout, Steps
 from algos.rollout.history import ObservationHistory
+from algos.rollout.outcomes import Mask, OutcomeLog, Rows
 from algos.rollout.texts import TextLog
 from algos.tracking.clock import Clock
-from sims.env import Env, HasOperator, HasStages, MayLackLabels, Step
+from sims.env import Env, HasOperator, ResetsAhead, Step
 from vla.data.start import Start
 from vla.observation import Observation
+from vla.transfer import indices, send
 
 Bootstrap = Literal["never", "timeout", "always"]
 Frames = Literal["none", "decisions", "all"]
@@ -24,7 +31,6 @@ Watcher = Callable[[Tensor, Tensor], None]
 """Called with the envs that have moved or begun (bool [B]), and each env's episode number [B]."""
 Collect = Callable[[Sequence[Start]], Rollout]
 """`roll_out`, here or on Ray."""
-_FLAGS = ("success", "at_end", "terminated", "fault")
 
 
 @dataclass(frozen=True)
@@ -85,18 +91,18 @@ def _step_loop(buffer: "_RolloutBuffer", watch: Watcher | None = None) -> Iterat
     while True:
         begun = buffer.restart()
         if watch and begun.any():
-            watch(begun, buffer.episode)
+            watch(buffer.on_device(begun), buffer.on_device(buffer.episode))
         running = buffer.running
         record = running & (keep.frames == "all")
         if keep.stride > 1:
-            record &= buffer.outcome["length"][buffer.episode] % keep.stride == 0
-        buffer.request(decide=running & actor.due(), record=record)
+            record &= buffer.lengths() % keep.stride == 0
+        buffer.request(decide=running & actor.due().numpy(), record=record)
         yield
         buffer.receive()
         if not running.any():
             return
         step = buffer.history.step(actor.take(stride), running)
-        buffer.record(step)
+        ended, terminal = buffer.record(step)
         if (
             with_operator
             and with_operator.taken_over().any()
@@ -104,11 +110,10 @@ def _step_loop(buffer: "_RolloutBuffer", watch: Watcher | None = None) -> Iterat
         ):
             actor.intervened(step.executed[:, -1])
         if watch:
-            watch(running, buffer.episode)
-        ended = running & ~buffer.running
+            watch(buffer.on_device(running), buffer.on_device(buffer.episode))
         bootstrapped = ended & (keep.bootstrap != "never")
         if keep.bootstrap == "timeout":
-            bootstrapped &= step.truncated.any(1) | ~step.terminated.any(1)
+            bootstrapped &= ~terminal
         buffer.request(decide=bootstrapped, record=ended & (keep.frames != "none"))
 
 
@@ -141,49 +146,46 @@ class _RolloutBuffer:
         self, env: Env, actor: ActorProtocol, starts: Sequence[Start], keep: Keep, clock: Clock
     ) -> None:
         self.env, self.actor, self.starts, self.keep, self.clock = env, actor, starts, keep, clock
-        count, time = len(starts), env.max_steps + actor.chunk
-        with env.device:
-            self.running = torch.zeros(env.num_envs, dtype=torch.bool)
-            self.episode = torch.zeros(env.num_envs, dtype=torch.long)
-            self.outcome = {
-                "length": torch.zeros(count, dtype=torch.long),
-                "actions": torch.zeros(count, time, env.spec.action_size),
-                "states": torch.zeros(count, time + 1, env.spec.state_size),
-                "rewards": torch.zeros(count, time),
-            } | {flag: torch.zeros(count, dtype=torch.bool) for flag in _FLAGS}
-        self._may_lack_labels = env if isinstance(env, MayLackLabels) else None
-        if self._may_lack_labels:
-            self.outcome["unjudged"] = torch.zeros_like(self.outcome["success"])
-        self._staged = env if isinstance(env, HasStages) and env.has_stages else None
-        if self._staged:
-            self.outcome["stages"] = self.episode.new_zeros(count, env.max_steps + 1)
+        self.running: Mask = np.zeros(env.num_envs, np.bool_)
+        self.episode: Rows = np.zeros(env.num_envs, np.int64)
         self.history = ObservationHistory(env, actor.history, clock)
+        self._resets_ahead = env if isinstance(env, ResetsAhead) else None
         self.instructions: list[str] = []
         self.decisions: list[Steps] = []
         self.frames: list[Steps] = []
-        self._texts = TextLog(count)
+        self._log, self._texts = OutcomeLog(env, len(starts), actor.chunk), TextLog(len(starts))
         self._asked: list[tuple[PendingDecision, Observation, Steps]] = []
 
-    def restart(self) -> Tensor:
+    def on_device(self, array: Mask | Rows) -> Tensor:
+        """A copy for the Env's device."""
+        return send(torch.from_numpy(array.copy()), self.env.device)
+
+    def lengths(self) -> Rows:
+        """[B]: the steps of each env's episode so far."""
+        return self._log.length[self.episode] if self.starts else self.episode
+
+    def restart(self) -> Mask:
         """Give idle envs the next starts, and say which got one."""
         begun = len(self.instructions)
         idle = ~(self.running | (self.actor.together and self.running.any()))
-        mask = idle & (idle.cumsum(0) <= len(self.starts) - begun)
-        rows = mask.nonzero()[:, 0]
-        if len(rows):
-            starts = self.starts[begun : begun + len(rows)]
-            with self.clock("physics"):
-                self.env.reset(starts, mask)
-                first = self.env.observe(mask, images=False)
+        mask: Mask = idle & (idle.cumsum() <= len(self.starts) - begun)
+        if self._resets_ahead and mask.any():
+            due = self._resets_ahead.reset_ahead(self.starts[begun:], idle.nonzero()[0].tolist())
+            mask = np.isin(np.arange(len(mask)), due)
+        if len(rows := mask.nonzero()[0]):
+            starts, reset = self.starts[begun : begun + len(rows)], self.on_device(mask)
+            with self.clock("physics", self.env.device):
+                self.env.reset(starts, reset)
+                first = self.env.observe(reset, images=False)
             self.history.begin(mask)
-            self.actor.begin(rows, starts)
-            self.episode[rows] = begun + torch.arange(len(rows), device=rows.device)
-            self.outcome["states"][self.episode[rows], 0] = first.state
+            self.episode[rows] = begun + np.arange(len(rows))
+            self.actor.begin(torch.from_numpy(rows), starts)
+            self._log.begin(first.state)
             self.instructions += first.instructions
             self.running = self.running | mask
         return mask
 
-    def request(self, *, decide: Tensor, record: Tensor) -> None:
+    def request(self, *, decide: Mask, record: Mask) -> None:
         """Render the envs of either mask, and have the actor decide for those of `decide`."""
         mask = decide | record
         if not mask.any():
@@ -192,70 +194,76 @@ class _RolloutBuffer:
         if self.keep.frames != "none":
             self.frames.append(self._steps(mask, images=observation.images))
             self._texts.observed(self.frames[-1], observation.instructions)
-        if not decide.any():
+        if not len(rows := decide.nonzero()[0]):
             return
-        if not torch.equal(decide, mask):
-            observation = observation[decide[mask].nonzero()[:, 0]]
-        with self.clock("inference"):
-            pending = self.actor.decide(decide.nonzero()[:, 0], observation)
+        if len(rows) < len(observation):
+            observation = observation[torch.from_numpy(decide[mask].nonzero()[0])]
+        with self.clock("inference", self.env.device):
+            pending = self.actor.decide(torch.from_numpy(rows), observation)
         if pending:
-            seen = {"privileged": self.env.privileged()[decide]} if self.keep.decisions else {}
+            seen = {}
+            if self.keep.decisions:
+                privileged = self.env.privileged()
+                seen["privileged"] = privileged.index_select(0, indices(rows, privileged))
             self._asked.append((pending, observation, self._steps(decide, seen=seen)))
 
     def receive(self) -> None:
         """Take in the decisions that `request` has asked for."""
         for pending, observation, steps in self._asked:
-            with self.clock("inference"):
+            with self.clock("inference", self.env.device):
                 decision = pending()
             if decision.sample.subtasks:
                 self._texts.planned(steps, decision.sample.subtasks)
             if self.keep.decisions:
                 sample, cache = decision.sample, self.keep.cache or FeatureCache()
                 seen = {"log_prob": sample.log_prob, **steps.columns["seen"]}
+                if self.keep.features and sample.features is not None:
+                    seen["features"] = sample.features
                 columns = {"trace": sample.trace, "seen": seen}
                 if self.keep.observations:
                     columns["images"] = observation.images
                 features = cache.keep(observation, decision.encoded) if self.keep.features else None
-                self.decisions.append(replace(steps, columns=columns, features=features))
+                self.decisions.append(Steps(steps.episode, steps.step, columns, features))
         self._asked.clear()
 
-    def record(self, step: Step) -> None:
-        rows, outcome = self.running, self.outcome
-        episode = self.episode[rows]
-        within = torch.arange(step.ran.shape[1], device=rows.device)
-        time = outcome["length"][episode, None] + within
-        outcome["actions"][episode[:, None], time] = step.executed[rows]
-        outcome["states"][episode[:, None], time + 1] = step.state[rows]
-        outcome["rewards"][episode[:, None], time] = step.reward[rows]
-        outcome["length"][episode] += step.ran[rows].sum(1)
-        outcome["success"][episode] |= step.success[rows].any(1)
-        last = within == step.ran[rows].sum(1, keepdim=True) - 1
-        outcome["at_end"][episode] = (step.success[rows] & last).any(1)
-        outcome["terminated"][episode] |= step.terminated[rows].any(1)
-        outcome["fault"][episode] |= step.fault[rows]
-        if self._may_lack_labels:
-            outcome["unjudged"][episode] = self._may_lack_labels.unjudged()[rows]
-        if self._staged:
-            outcome["stages"][episode] = self._staged.stage_history()[rows]
-        self.running = rows & ~(step.terminated | step.truncated).any(1)
+    def record(self, step: Step) -> tuple[Mask, Mask]:
+        """The envs whose episodes it has ended, and those of them that are in a terminal state."""
+        terminated, truncated = self._log.step(step, before := self.running, self.episode)
+        self.running = before & ~(terminated | truncated)
         if self.keep.steps:
-            within_chunk = ~self.actor.due() & (self.actor.chunk > 1)
-            self.running &= (outcome["length"][self.episode] < self.keep.steps) | within_chunk
+            within_chunk = ~self.actor.due().numpy() & (self.actor.chunk > 1)
+            self.running &= (self.lengths() < self.keep.steps) | within_chunk
+        if (ended := before & ~self.running).any():
+            self._log.end(ended, self.episode)
+        return ended, terminated & ~truncated
 
     def rollout(self) -> Rollout:
-        if self._staged and self.keep.frames != "none":
+        outcome, lengths = self._log.outcome(), self._log.length.tolist()
+        if "stages" in outcome and self.keep.frames != "none":
             tasks = {task.name: task for task in self.env.tasks}
-            self._texts.label_stages([tasks[start.task] for start in self.starts], self.outcome)
+            own = [tasks[start.task] for start in self.starts]
+            self._texts.label_stages(own, outcome["stages"].tolist(), lengths)
+        decisions, frames = self._merged(self.decisions), self._merged(self.frames)
+        self.clock.settle()
         return Rollout(
             list(self.starts),
             self.instructions,
             self.actor.source,
-            self.outcome,
-            Steps.merge(self.decisions),
-            Steps.merge(self.frames),
-            texts=self._texts.episodes(self.outcome),
+            outcome,
+            decisions,
+            frames,
+            texts=self._texts.episodes(lengths),
         )
 
-    def _steps(self, mask: Tensor, **columns: dict[str, Tensor]) -> Steps:
+    def _steps(self, mask: Mask, **columns: dict[str, Tensor]) -> Steps:
+        """Its indices are on the host until it is merged."""
         episode = self.episode[mask]
-        return Steps(episode, self.outcome["length"][episode], columns)
+        return Steps(
+            torch.from_numpy(episode), torch.from_numpy(self._log.length[episode]), columns
+        )
+
+    def _merged(self, parts: list[Steps]) -> Steps | None:
+        if (steps := Steps.merge(parts)) is None:
+            return None
+        device = self.env.device
+        return replace(steps, episode=send(steps.episode, device), step=send(steps.step, device))

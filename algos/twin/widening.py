@@ -101,7 +101,7 @@ class PathFollower:
             self._steps[row] = self._waited[row] = 0
 
     def due(self) -> Tensor:
-        return torch.zeros(self._env.num_envs, dtype=torch.bool, device=self._env.device)
+        return torch.zeros(self._env.num_envs, dtype=torch.bool)
 
     def decide(self, rows: Tensor, observation: Observation) -> None:
         """It needs no observation."""
