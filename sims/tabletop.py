@@ -23,6 +23,7 @@ from vla.config import IF_SET, NonNegative, Positive
 from vla.data.start import Start
 from vla.errors import HoneError, suggest
 from vla.observation import ABSENT, LabelledScenes, Observation
+from vla.precision import without_tf32
 from vla.spec import Camera, Spec, StateField
 
 StateName = Literal["tool_position", "tool_quaternion", "gripper_width", "joint_positions"]
@@ -156,6 +157,7 @@ class TabletopEnv(Env):
             config.control_hz,
         )
 
+    @without_tf32()
     def reset(self, starts: Sequence[Start], mask: Tensor | None = None) -> None:
         if not (numbers := rows_to_reset(self, starts, mask)):
             return
@@ -181,6 +183,7 @@ class TabletopEnv(Env):
             self._limit[rows] = self._tracker.begin(rows, starts)
             self._tracker.update(self.reading.world, self._task, self._steps, mask)
 
+    @without_tf32()
     def step(self, actions: Tensor) -> Step:
         require_chunk(self, actions)
         # Small tensors cost by the call, so whatever can wait is done once for the whole chunk.
@@ -278,6 +281,7 @@ class TabletopEnv(Env):
         rows = torch.cat([self.reading.joints, width, self._poses().flatten(1)], -1)
         return list(map(tuple, rows.tolist()))
 
+    @without_tf32()
     def scenes(self, starts: Sequence[Start]) -> LabelledScenes:
         mask = self._rows < len(starts)
         rows = self._rows[rows_to_reset(self, starts, mask)]

@@ -20,6 +20,7 @@ from vla.memory import GB, available, size
 from vla.migration import upgrade_checkpoint
 from vla.policy import Tensors, nest, unnest
 from vla.pretrained.borrowed import borrowed, fingerprint
+from vla.pretrained.tuning import with_precision
 from vla.pretrained.weights import write_file
 from vla.spec import Spec
 
@@ -124,7 +125,7 @@ def write(
     header = {
         "format": kind.name,
         "version": kind.version,
-        kind.key: dump(model.config, kind.config),
+        kind.key: dump(with_precision(model.config), kind.config),
         "spec": dump(model.spec, Spec),
         "notes": notes,
     }

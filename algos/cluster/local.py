@@ -10,6 +10,7 @@ import torch
 
 from vla.config import UpTo4096
 from vla.memory import device_named
+from vla.precision import allow_tf32
 
 _TORCH_THREADS = 8
 """More than this slows small networks down. The simulator still gets every core."""
@@ -23,10 +24,11 @@ class ClusterConfig:
     """Where the policy runs and learns: cpu, cuda or cuda:N. auto takes a GPU if there is one."""
 
     def claim(self) -> tuple[int, torch.device]:
-        """Set torch's threads. Returns the number of cores for the simulator, and the device."""
+        """Set torch's threads and TF32. Returns the simulator's number of cores, and the device."""
         threads = self.threads or usable_cores()
         torch.set_num_threads(min(threads, _TORCH_THREADS))
-        return threads, device_named(self.device, "cluster.device")
+        allow_tf32(device := device_named(self.device, "cluster.device"))
+        return threads, device
 
     def here(self) -> "ClusterConfig":
         """The settings for work that stays in this process."""

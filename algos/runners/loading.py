@@ -8,6 +8,7 @@ from vla.agents.adapted import AdaptedConfig
 from vla.checkpoint import read
 from vla.errors import HoneError
 from vla.policy import Policy, PolicyConfig
+from vla.pretrained.tuning import with_precision
 from vla.spec import Spec
 
 
@@ -19,7 +20,7 @@ def load_policy(
     if config and not checkpoint:
         if not config.pretrained:
             raise HoneError("That policy= is untrained. Train it, and give its checkpoint=.")
-        return config.build(spec).eval().to(device)
+        return with_precision(config, device).build(spec).eval().to(device)
     raise HoneError("Give a checkpoint= or a policy=, and not both.")
 
 

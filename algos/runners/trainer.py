@@ -41,6 +41,7 @@ from vla.errors import HoneError
 from vla.families.family import Family
 from vla.open_vocabulary.backbone import OpenVocabularyVision
 from vla.policy import BlackBox, Grounder, Policy, Tensors, nest, unnest
+from vla.pretrained.tuning import with_precision
 from vla.spec import Spec
 
 _OWN_EPISODES = 200
@@ -303,7 +304,7 @@ class LocalTrainer:
             settings = config.policy.suited_to(self.env.privileged().shape[1] if has_labels else 0)
             spec = self._spec or self.env.spec
             with seeded(config.seed):
-                policy = settings.build(spec).eval()
+                policy = with_precision(settings, self.device).build(spec).eval()
         if isinstance(policy, BlackBox) and config.trains_policy:
             raise policy.cannot_learn()
         return policy

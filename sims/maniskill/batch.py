@@ -14,6 +14,7 @@ from sims.mapping import listed
 from vla.data.start import Start
 from vla.errors import HoneError
 from vla.observation import LabelledScenes, Observation
+from vla.precision import without_tf32
 
 if TYPE_CHECKING:
     from sims.maniskill.env import ManiSkillConfig
@@ -46,6 +47,7 @@ class BatchEnv(Env):
         self._state, self._saved = scene.state(), scene.save()
         self._privileged, self._moved = self._read_privileged(), False
 
+    @without_tf32()
     def reset(self, starts: Sequence[Start], mask: Tensor | None = None) -> None:
         rows = rows_to_reset(self, starts, mask)
         mask = self._all if mask is None else mask.to(self.device)
@@ -71,6 +73,7 @@ class BatchEnv(Env):
             self._seeds[row] = seed
             self._instructions[row] = own[row] if start.instruction is None else start.instruction
 
+    @without_tf32()
     def step(self, actions: Tensor) -> Step:
         require_chunk(self, actions)
         chunk = actions.detach().to(self.device, torch.float32)
@@ -205,6 +208,7 @@ class CubeEnv(BatchEnv):
         most = motion.abs().amax(-1, keepdim=True) / self.spec.action.high[0]
         return torch.cat([motion / most.clamp(min=1), turn, opening.float()[:, None]], -1)
 
+    @without_tf32()
     def scenes(self, starts: Sequence[Start]) -> LabelledScenes:
         mask = torch.arange(self.num_envs, device=self.device) < len(starts)
         self.scene.reset(rows_to_reset(self, starts, mask), list(map(_seed_of, starts)))

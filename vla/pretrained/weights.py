@@ -103,9 +103,14 @@ def load_into(
     """Give an `empty` module `weights`, strictly. They keep the file's dtype until it is tuned."""
     require_fit(module.state_dict(), weights, source, check)
     for name, tensor in weights.items():
-        if not tensor.is_meta and not tensor.isfinite().all():
+        if not (tensor.is_meta or _is_finite(tensor)):
             raise HoneError(f"{source} is damaged: {name} is not finite. Download it again.")
     module.load_state_dict(weights, assign=True)
+
+
+def _is_finite(tensor: Tensor) -> bool:
+    """By its extremes, which a NaN reaches too. That takes one pass, and no memory."""
+    return not tensor.numel() or bool(torch.stack(tensor.aminmax()).isfinite().all())
 
 
 @torch.no_grad()

@@ -171,7 +171,7 @@ class GrootLayout:
             "use_relative_actions": bool(family.embodiment.anchors),
             "action_decode_transform": "libero" if self._libero else "none",
             "dtype": "float32",  # Any other would round what was learned.
-            "use_bf16": family.config.tuning.dtype == "bfloat16",
+            "use_bf16": family.config.tuning.precision == torch.bfloat16,
         }
         write_json(target / "config.json", self._config | config)
 

@@ -129,7 +129,7 @@ class PrismaticPolicy(Family):
         config, tuning, others = self.config, self.config.tuning, (*beside, "value_head")
         weights = read_weights(self.folder)
         if config.adapter:
-            layout.merge_adapter(weights, config.adapter, getattr(torch, tuning.dtype))
+            layout.merge_adapter(weights, config.adapter, tuning.precision)
         weights = {name: t for name, t in weights.items() if name.partition(".")[0] not in others}
         with empty():
             self.model = model = Prismatic(self.architecture)

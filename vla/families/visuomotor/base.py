@@ -3,7 +3,7 @@
 import re
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -34,6 +34,8 @@ class VisuomotorConfig(FamilyConfig):
         self.image_model = self.image_model and absolute_source(self.image_model)
         if not self.source:
             self.statistics = "fresh"
+        if self.tuning.dtype == "auto":  # bfloat16 would round actions by a tenth of RL's noise.
+            self.tuning = replace(self.tuning, dtype="float32")
         if self.tuning.mode == "lora":
             raise HoneError(
                 "This family is too small for LoRA. Set tuning.mode=frozen to keep its ResNet as "
