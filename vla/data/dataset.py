@@ -10,7 +10,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -35,7 +34,7 @@ Frames = Iterator[dict[str, NDArray[Any]]]
 """For each of an episode's `frame_steps` in turn, a frame by camera, as `Episode.frames` has it."""
 _PROFILED_EPISODES = 30
 _READ_ERRORS: tuple[type[Exception], ...]
-_READ_ERRORS = (HoneError, OSError, ValueError, LookupError, OverflowError, cv2.error)
+_READ_ERRORS = (HoneError, OSError, ValueError, LookupError, OverflowError)
 
 
 class MissingFramesError(HoneError):
@@ -276,7 +275,9 @@ class Dataset(ABC):
 
     @contextmanager
     def _prefix_errors(self, number: int) -> Iterator[None]:
-        damage = _READ_ERRORS + self.errors
+        import cv2
+
+        damage = (*_READ_ERRORS, cv2.error, *self.errors)
         try:
             yield
         except damage as error:

@@ -12,7 +12,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
@@ -267,6 +266,8 @@ class DamagedEpisodeError(HoneError):
 
 @contextmanager
 def _as_damaged(file: Path) -> Iterator[None]:
+    import cv2
+
     try:
         yield
     except DamagedEpisodeError:
@@ -292,6 +293,8 @@ def resized(frames: Arrays, cameras: Iterable[Camera]) -> dict[str, NDArray[Any]
 
 def png(frame: NDArray[Any]) -> NDArray[np.uint8]:
     """Of RGB, or of depth in metres."""
+    import cv2
+
     pixels = depth.millimetres(frame) if frame.shape[-1] == 1 else frame[..., ::-1]
     return cv2.imencode(".png", pixels)[1].ravel()
 
@@ -367,12 +370,16 @@ def _camera(file: Path, camera: str, is_depth: bool) -> Iterator[NDArray[Any]]:
 
 
 def _decode(png: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    import cv2
+
     if (image := cv2.imdecode(png, cv2.IMREAD_COLOR)) is None:
         raise ValueError("a frame is not a PNG")
     return image[..., ::-1].astype(np.uint8)
 
 
 def _decode_depth(png: NDArray[np.uint8]) -> NDArray[np.float32]:
+    import cv2
+
     if (image := cv2.imdecode(png, cv2.IMREAD_ANYDEPTH)) is None or image.dtype != np.uint16:
         raise ValueError("a depth map is not a PNG of 16 bits")
     return depth.from_unit(image, "mm")

@@ -7,18 +7,17 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
-from typing import Annotated, Any, BinaryIO, Literal
+from typing import TYPE_CHECKING, Annotated, Any, BinaryIO, Literal
 
-import av
-import cv2
 import numpy as np
-from av.video.frame import PictureType
-from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 
 from vla.config import Bound, Positive
 from vla.errors import HoneError
 from vla.files import refuse_lfs_pointer
+
+if TYPE_CHECKING:  # PyAV and OpenCV load on first use, so that RL runs without them.
+    import av
 
 Frame = NDArray[np.uint8]
 _ENCODERS = {"h264": "libx264", "av1": "libsvtav1", "lossless": "libx264rgb"}
@@ -72,6 +71,8 @@ def _restoring_scheduler() -> Iterator[None]:
 
 def _yuv420(frame: Frame) -> Frame:
     """Faster than FFmpeg. OpenCV alone would take the colour of one pixel in four, not the mean."""
+    import cv2
+
     height, width, _ = frame.shape
     planes = np.asarray(cv2.cvtColor(frame, cv2.COLOR_RGB2YUV_I420), np.uint8)
     half = cv2.resize(frame, (width // 2, height // 2), interpolation=cv2.INTER_AREA)
@@ -84,6 +85,9 @@ class VideoWriter:
     """An MP4 file. Its size is that of the first frame."""
 
     def __init__(self, file: Path | BinaryIO, fps: float, encoding: Encoding) -> None:
+        import av
+        from av.video.reformatter import VideoReformatter
+
         os.environ.setdefault("SVT_LOG", "0")  # That encoder prints past FFmpeg's own log.
         self.count, self.bytes = 0, 0
         """The frames added, and the size of those that the encoder has finished."""
@@ -99,6 +103,9 @@ class VideoWriter:
 
     def add(self, frame: Frame, *, key: bool = False) -> None:
         """With `key`, decoding can begin at this frame."""
+        import av
+        from av.video.frame import PictureType
+
         if not self.count:
             self._begin(*frame.shape[:2])
         frame = np.ascontiguousarray(frame)
@@ -117,6 +124,8 @@ class VideoWriter:
                 self._encode(None)
 
     def _begin(self, height: int, width: int) -> None:
+        import av
+
         codec = self._stream.codec_context
         codec.height, codec.width = height, width
         codec.pix_fmt = self._format = self._encoding.pixel_format(height, width)
@@ -130,7 +139,7 @@ class VideoWriter:
                 f"{float(codec.framerate or 0):g} a second ({error.strerror}). Choose another."
             ) from error
 
-    def _encode(self, image: av.VideoFrame | None) -> None:
+    def _encode(self, image: "av.VideoFrame | None") -> None:
         for packet in self._stream.encode(image):
             self.bytes += packet.size
             packet.duration = packet.duration or 1  # Or the last frame may be given no time.
@@ -142,6 +151,9 @@ class VideoReader:
 
     def __init__(self, file: Path | bytes, name: str = "its video", *, raw: bool = False) -> None:
         """With `raw`, a frame is its first plane as it is stored, uint16 [H, W], as for depth."""
+        import av
+        from av.video.reformatter import VideoReformatter
+
         self.name, self._reformatter, self._fresh = name, VideoReformatter(), True
         self._raw = raw
         with ExitStack() as stack, self._decoding_errors():
@@ -243,7 +255,7 @@ class VideoReader:
                     raise HoneError(f"{self.name} has no frame at {time:.3f} s. Is it cut off?")
                 yield (frame := self._pixels(shown) if frame is None else frame)
 
-    def _decode(self, since: float) -> Iterator[av.VideoFrame]:
+    def _decode(self, since: float) -> Iterator["av.VideoFrame"]:
         """From the last keyframe that is not after `since`."""
         if since or not self._fresh:
             self._container.seek(int(min(max(since, 0), 1e8) / self._tick), stream=self._stream)
@@ -253,7 +265,7 @@ class VideoReader:
                 raise HoneError(f"{self.name} has a damaged frame")
             yield image
 
-    def _pixels(self, image: av.VideoFrame) -> NDArray[Any]:
+    def _pixels(self, image: "av.VideoFrame") -> NDArray[Any]:
         if self._raw:
             plane, kind = image.planes[0], ">u2" if image.format.is_big_endian else "<u2"
             rows = np.frombuffer(bytes(plane), kind).reshape(plane.height, -1)
@@ -274,6 +286,8 @@ class VideoReader:
 
     @contextmanager
     def _decoding_errors(self) -> Iterator[None]:
+        import av
+
         try:
             yield
         except av.FFmpegError as error:
