@@ -92,6 +92,8 @@ class Env(ABC):
     max_steps: int
     """No episode is longer than this."""
     device: torch.device
+    graphics_bytes: float = 0
+    """The GPU memory that rendering may yet take, beyond what it holds once it is built."""
 
     @abstractmethod
     def reset(self, starts: Sequence[Start], mask: Tensor | None = None) -> None:
@@ -254,6 +256,18 @@ class HasStages(Protocol):
 
     def stage_history(self) -> Tensor:
         """long [B, max_steps + 1]: `completed` at each step so far, and then the latest again."""
+
+
+@runtime_checkable
+class ResetsAhead(Protocol):
+    """An Env whose slow resets can run in the background, while its other envs step."""
+
+    def reset_ahead(self, starts: Sequence[Start], idle: Sequence[int]) -> list[int]:
+        """Prepare the first of `starts`, all that are left to begin, in the `idle` envs.
+
+        Call it before each step. It returns the envs to `reset` now, in rising order, with the
+        first of `starts`. The last observation of an idle env may be gone after it.
+        """
 
 
 @runtime_checkable

@@ -47,6 +47,10 @@ class Bare(Driver):
             Path(self.traps, f"here{os.getpid()}").touch()
             while len(list(Path(self.traps).glob("here*"))) < 2:
                 time.sleep(0.01)
+        if how == "wait":  # Until the test removes that file.
+            Path(self.traps, "waiting").touch()
+            while Path(self.traps, "waiting").exists():
+                time.sleep(0.01)
         if how == "prompt":
             input("Download it? ")
         if how == "tell":

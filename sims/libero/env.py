@@ -35,6 +35,8 @@ MAX_STEPS: dict[Suite, int] = {
     "libero_90": 400,
 }
 """As OpenVLA, OFT and openpi evaluate."""
+_SCENE_BYTES = 1e9
+"""An allowance: as much as a compiled scene takes of the host's memory."""
 _FOLDERS = ("scenes", "articulated_objects", "stable_hope_objects", "stable_scanned_objects")
 _NEEDS_A_POLICY = """\
 The compact policy needs an expert and labelled scenes, and LIBERO has neither. Use one of:
@@ -126,8 +128,21 @@ class LiberoConfig(EnvConfig):
             python,
             {"MUJOCO_GL": gl.backend()},
             "Leave out sim.workers.python, and run: hone setup-sim libero",
+            reset_steps=max(self.settle_steps, 1),
         )
-        return WorkerEnv(launch, self.workers, self.num_envs, threads)
+        env = WorkerEnv(launch, self.workers, self.num_envs, threads)
+        env.graphics_bytes = self.graphics_bytes(threads)
+        return env
+
+    def graphics_bytes(self, threads: int) -> float:
+        """With LIBERO's own renderer, EGL holds the meshes and textures of each compiled scene."""
+        if self.renderer != "own" or self.workers.variables.get("MUJOCO_GL", gl.backend()) != "egl":
+            return 0
+        workers = min(self.workers.count or threads, self.num_envs)
+        # The scene that an env has left lasts until its worker next compiles one.
+        scenes = self.num_envs + workers * (self.spare_scenes + 1)
+        tasks = len(self.tasks) if self.tasks else 90 if self.suite == "libero_90" else 10
+        return _SCENE_BYTES * min(scenes, workers * tasks)
 
     def _python(self) -> Path:
         return interpreters.python("libero", self.workers.python)

@@ -15,9 +15,10 @@ from sims.env import Env, NamedTask, Step, require_chunk, rows_to_reset
 from sims.workers.driver import Description
 from sims.workers.host import OUTCOME_COLUMNS
 from sims.workers.pool import Launch, SimWorkerPool, WorkersConfig
+from sims.workers.resets import BackgroundResets
 from vla.config import build
 from vla.data.start import Start
-from vla.errors import HoneError
+from vla.errors import HoneError, suggest
 from vla.observation import LabelledScenes, Observation
 
 
@@ -50,6 +51,8 @@ class WorkerEnv(Env):
         self.num_envs, self.device = num_envs, torch.device("cpu")
         self._episodes: dict[int, _Episode] = {}
         self.pool = SimWorkerPool(launch, config, num_envs, threads, self._on_loss)
+        steps = launch.reset_steps if config.reset_steps is None else config.reset_steps
+        self._resets = BackgroundResets(self.pool, steps)
         self._about = about = build(Description, self.pool.about["description"], "the simulator")
         self.spec, self.max_steps = about.spec, max(task.max_steps for task in about.tasks)
         self._described = {task.name: task for task in about.tasks}
@@ -76,11 +79,13 @@ class WorkerEnv(Env):
         begun = dict(zip(rows_to_reset(self, starts, mask), starts, strict=True))
         for start in starts:
             self._require_offered(start)
+        results = self._resets.claim(begun)
         for row, start in begun.items():
             self._episodes[row] = _Episode(start, self._described[start.task].instruction)
             self._state[row], self._privileged[row] = 0, 0
         try:
-            results = self.pool.ask("reset", {row: [asdict(s)] for row, s in begun.items()})
+            left = {row: [asdict(start)] for row, start in begun.items() if row not in results}
+            results |= self.pool.ask("reset", left)
         except HoneError:
             for row in begun:
                 del self._episodes[row]
@@ -92,8 +97,22 @@ class WorkerEnv(Env):
             if start.instruction is not None:
                 self._episodes[row].instruction = start.instruction
 
+    def reset_ahead(self, starts: Sequence[Start], idle: Sequence[int]) -> list[int]:
+        """As `sims.env.ResetsAhead`."""
+        new = self._resets.assign(starts, idle)
+        try:
+            for row, start in new.items():
+                self._require_offered(start)
+                self._episodes.pop(row, None)
+        except HoneError:
+            self._resets.cancel()
+            raise
+        return self._resets.due(others_run=len(idle) < self.num_envs)
+
     def step(self, actions: Tensor) -> Step:
         require_chunk(self, actions)
+        self._resets.send()
+        self._resets.stepped(actions.shape[1])
         chunks = actions.detach().float().cpu().numpy().copy()
         running = {row: episode for row, episode in self._episodes.items() if episode.running}
         results = self.pool.ask("step", {row: [chunks[row]] for row in self._hosted(running)})
@@ -135,6 +154,8 @@ class WorkerEnv(Env):
             for camera in self.spec.cameras:
                 own = {row: result[camera.name] for row, result in drawn.items()}
                 frames[camera.name] = _gather(own, rows, camera.shape, np.dtype(camera.dtype).type)
+        if images:
+            self._resets.send()
         state = torch.from_numpy(self._state[rows])
         return Observation(frames, state, [self._instruction(row) for row in rows])
 
@@ -161,6 +182,7 @@ class WorkerEnv(Env):
     def _scenes(self, starts: Sequence[Start]) -> LabelledScenes:
         rows = rows_to_reset(self, starts, torch.arange(self.num_envs) < len(starts))
         self._episodes.clear()
+        self._resets.cancel()
         posed: dict[int, Any] = {}
         while left := {row: [asdict(starts[row])] for row in rows if row not in posed}:
             posed |= (results := self.pool.ask("scene", left))
@@ -211,6 +233,9 @@ class WorkerEnv(Env):
         return (self._episodes.get(row) or self.tasks[0]).instruction
 
     def _require_offered(self, start: Start) -> None:
+        if start.task not in self._described:
+            known = suggest(start.task, self._described)
+            raise HoneError(f"There is no task {start.task!r}. {known}")
         if start.layout is not None and not self._about.layouts:
             raise HoneError("This simulator cannot begin from a layout. Leave out Start.layout.")
         if start.snapshot is not None and not hasattr(self, "snapshots"):

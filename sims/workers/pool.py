@@ -3,13 +3,13 @@
 import os
 import signal
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
 
-from vla.config import Positive, UpTo4096
+from vla.config import IF_SET, NonNegative, Positive, UpTo4096
 from vla.errors import HoneError
 from vla.ipc.process import ChildExitedError, ChildProcess
 
@@ -35,6 +35,9 @@ class WorkersConfig:
     """The workers' Python interpreter, in place of the simulator's usual one."""
     variables: dict[str, str] = field(default_factory=dict)
     """Environment variables for the workers, such as MUJOCO_GL."""
+    reset_steps: Annotated[int | None, NonNegative] = field(default=None, metadata=IF_SET)
+    """Steps that the other envs take while one resets in the background: about a reset's time over
+    a step's. With 0, all wait for it. By default 1, or LIBERO's `settle_steps`."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,8 @@ class Launch:
     variables: Mapping[str, str] = field(default_factory=dict)
     install: str = "Install it there, or set sim.workers.python to an interpreter that has it."
     """What to tell a user whose worker fails to import something."""
+    reset_steps: int = 1
+    """The default of `WorkersConfig.reset_steps`."""
 
 
 class _WorkerLost(Exception):
@@ -111,6 +116,9 @@ class SimWorkerPool:
         self._rows = [range(index, num_envs, count) for index in range(count)]
         self._failures = [0] * count
         self._workers: list[_SimWorker] = []
+        self._posted: dict[int, tuple[str, list[int]]] = {}
+        """For each worker, the method and the envs of a request whose answer is yet to be read."""
+        self._unclaimed: dict[int, Any] = {}
         self.replaced = 0
         try:
             self._workers.extend(_SimWorker(launch, config, len(rows)) for rows in self._rows)
@@ -129,38 +137,27 @@ class SimWorkerPool:
 
     def ask(self, method: str, arguments: Mapping[int, Sequence[Any]]) -> dict[int, Any]:
         """Call a method of `host.Slot` for some envs. Those whose worker fails get no result."""
-        if not self._workers:
-            raise HoneError("The simulator has been closed. Build it again.")
-        count, errors = len(self._workers), []
         results: dict[int, Any] = {}
-        asked: dict[int, list[int]] = {}
-        for row in arguments:
-            asked.setdefault(row % count, []).append(row)
-        try:
-            for index, rows in list(asked.items()):
-                try:
-                    self._workers[index].about()
-                except _WorkerLost as lost:
-                    self._replace(index, f"{lost} as it started")
-                    del asked[index]
-                else:
-                    calls = [(row // count, arguments[row]) for row in rows]
-                    self._workers[index].request({"method": method, "calls": calls})
-            for index, rows in asked.items():
-                try:
-                    answer = self._workers[index].answer()
-                except _WorkerLost as lost:
-                    self._replace(index, f"{lost} in {method}")
-                except HoneError as error:  # The other workers' answers must still be read.
-                    errors.append(error)
-                else:
-                    results.update(zip(rows, answer["results"], strict=True))
-        except BaseException:
-            self.close(0)  # A late answer must never pass for that of the next request.
-            raise
-        if errors:
-            raise errors[0]
+        with self._exchange():
+            asked = self._send(method, arguments)
+            errors = [self._receive(index, method, rows, results) for index, rows in asked.items()]
+        if error := next(filter(None, errors), None):
+            raise error
         return results
+
+    def post(self, method: str, arguments: Mapping[int, Sequence[Any]]) -> None:
+        """As `ask`, but it does not wait. Only the next request to the same worker does."""
+        with self._exchange():
+            for index, rows in self._send(method, arguments).items():
+                self._posted[index] = method, rows
+
+    def claim(self, rows: Sequence[int]) -> dict[int, Any]:
+        """These envs' results of `post`, but for those that failed or have been called since."""
+        with self._exchange():
+            for index, (_, posted) in list(self._posted.items()):
+                if not set(posted).isdisjoint(rows):
+                    self._catch_up(index)
+        return {row: self._unclaimed.pop(row) for row in rows if row in self._unclaimed}
 
     def progressed(self, row: int) -> None:
         """Note that this env's worker has finished something of use."""
@@ -174,8 +171,59 @@ class SimWorkerPool:
             worker.wait(patience)
             worker.close()
 
+    @contextmanager
+    def _exchange(self) -> Iterator[None]:
+        if not self._workers:
+            raise HoneError("The simulator has been closed. Build it again.")
+        try:
+            yield
+        except BaseException:
+            self.close(0)  # A late answer must never pass for that of the next request.
+            raise
+
+    def _send(self, method: str, arguments: Mapping[int, Sequence[Any]]) -> dict[int, list[int]]:
+        """Returns the envs of each worker that has the request. Those that are free go first."""
+        count = len(self._workers)
+        asked: dict[int, list[int]] = {}
+        for row in arguments:
+            asked.setdefault(row % count, []).append(row)
+        for index in sorted(asked, key=self._posted.__contains__):
+            try:
+                if self._catch_up(index):
+                    self._workers[index].about()
+                    calls = [(row // count, arguments[row]) for row in asked[index]]
+                    self._workers[index].request({"method": method, "calls": calls})
+                    continue
+            except _WorkerLost as lost:
+                self._replace(index, f"{lost} as it started")
+            del asked[index]
+        for row in self._unclaimed.keys() & arguments.keys():
+            del self._unclaimed[row]
+        return asked
+
+    def _catch_up(self, index: int) -> bool:
+        """Read the answer to what was posted to a worker. False if it was lost meanwhile."""
+        worker = self._workers[index]
+        if posted := self._posted.pop(index, None):
+            self._receive(index, *posted, self._unclaimed)
+        return self._workers[index] is worker
+
+    def _receive(
+        self, index: int, method: str, rows: list[int], results: dict[int, Any]
+    ) -> HoneError | None:
+        """Add a worker's answer to `results`. A refusal is returned: others must still be read."""
+        try:
+            results.update(zip(rows, self._workers[index].answer()["results"], strict=True))
+        except _WorkerLost as lost:
+            self._replace(index, f"{lost} in {method}")
+        except HoneError as error:
+            return error
+        return None
+
     def _replace(self, index: int, what: str) -> None:
         worker = self._workers[index]
+        for row in self._rows[index]:
+            self._unclaimed.pop(row, None)
         self._failures[index] += 1
         if self._failures[index] >= _MAX_FAILURES:
             often = f"failed {_MAX_FAILURES} times without finishing an episode"
