@@ -3,6 +3,7 @@
 import torch
 from mani_skill.envs.tasks.tabletop.push_cube import PushCubeEnv
 from mani_skill.utils.registration import register_env
+from mani_skill.utils.structs import Pose
 
 
 @register_env("StayLow-v0", max_episode_steps=6)
@@ -27,6 +28,13 @@ class StayLow(PushCubeEnv):
 @register_env("Unpaid-v0", max_episode_steps=6)
 class Unpaid(StayLow):
     SUPPORTED_REWARD_MODES = ("none",)
+
+
+@register_env("Jolted-v0", max_episode_steps=6)
+class Jolted(PushCubeEnv):
+    def _initialize_episode(self, env_idx, options):
+        super()._initialize_episode(env_idx, options)
+        self.obj.set_pose(Pose.create_from_pq(torch.empty(len(env_idx), 3).uniform_()))
 
 
 @register_env("WipeTableTop-v2")

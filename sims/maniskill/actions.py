@@ -33,7 +33,9 @@ class _Dimension:
 class ActionMapping:
     """The robots take turns, each with its controllers in order. A gripper is moved to the end."""
 
-    def __init__(self, agent: Any, gripper: str | None, device: torch.device) -> None:
+    def __init__(
+        self, agent: Any, gripper: str | None, device: torch.device, *, binary: bool = False
+    ) -> None:
         several = hasattr(agent, "agents_dict")
         robots = agent.agents_dict if several else {"": agent}
         self._sizes = {key: robot.single_action_space.shape[0] for key, robot in robots.items()}
@@ -59,10 +61,16 @@ class ActionMapping:
                 "sim.gripper is set, but in this control mode the robot has no controller named "
                 "gripper that takes one absolute position. Leave it out."
             )
+        if binary and not grippers:
+            raise HoneError(
+                "sim.binary_gripper is set, but Hone knows of no gripper on this robot. Say what "
+                "a high command does to it with sim.gripper, or leave that out."
+            )
 
         order = sorted(range(len(dimensions)), key=lambda column: column in grippers[-1:])
         dimensions = [dimensions[column] for column in order]
         self._back = torch.tensor(order, device=device).argsort()
+        self._binary = [order.index(column) for column in grippers if binary]
         self._turns = [slice(order.index(first), order.index(first) + 3) for first in turns]
         table = torch.tensor(
             [(d.low, d.high, *d.commands) for d in dimensions], dtype=torch.float64
@@ -91,6 +99,8 @@ class ActionMapping:
         for turn in self._turns:
             length = (actions[:, turn] / self._high[turn]).norm(dim=-1, keepdim=True)
             actions[:, turn] /= length.clamp(min=1)
+        for column in self._binary:
+            actions[:, column] = actions[:, column] > 0.5
         return actions
 
     def commands(self, actions: Tensor) -> Tensor | dict[str, Tensor]:

@@ -10,7 +10,7 @@ from sims import mapping
 from sims.env import MAX_ENVS, MAX_WORKER_ENVS, Env, EnvConfig, require_within_limits
 from sims.workers.env import WorkerEnv
 from sims.workers.pool import Launch, WorkersConfig
-from vla.config import Positive, dump
+from vla.config import IF_SET, Positive, dump
 from vla.errors import HoneError, require_extra
 
 _GPU_ENVS = 256
@@ -66,6 +66,11 @@ class ManiSkillConfig(EnvConfig):
     num_envs: Annotated[int | None, Positive] = None
     """Number of parallel environments. By default 256 on a GPU, and one a worker on the CPU."""
     workers: WorkersConfig = field(default_factory=WorkersConfig)
+    info_rewards: dict[str, float] | None = field(default=None, metadata=IF_SET)
+    """In place of `reward`: an entry of the task's info, or a product such as a*b -> its weight.
+    A step's reward is the change in their weighted sum, which begins each episode at 0."""
+    binary_gripper: bool = field(default=False, metadata=IF_SET)
+    """Open the gripper fully for an action above 0.5, and close it fully otherwise."""
 
     def __post_init__(self) -> None:
         self._require_within_limits(MAX_ENVS)
@@ -74,6 +79,8 @@ class ManiSkillConfig(EnvConfig):
         for key, names in (("robot", self.robot), ("state", self.state)):
             if names is not None and not names:
                 raise HoneError(f"{key} needs at least one name. Leave it out for the default.")
+        if self.info_rewards and self.reward != "sparse":
+            raise HoneError(f"info_rewards replace reward={self.reward}. Give one or the other.")
         if self.instruction is not None and not self.instruction.strip():
             raise HoneError("instruction needs some words. Leave it out for the task's own.")
 

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from sims.maniskill.actions import ActionMapping, controllers, joint_unit
+from sims.maniskill.rewards import InfoRewards
 from vla.errors import HoneError, suggest
 from vla.spec import Camera, Spec, StateField
 
@@ -33,7 +34,9 @@ class ManiSkillScene:
                 f"{config.task} rebuilds its scene between episodes, which would end all the "
                 "others in a batch. Set sim.kwargs.reconfiguration_freq=0, or sim.backend=cpu."
             )
-        self.actions = ActionMapping(task.agent, config.gripper, self.device)
+        self.actions = ActionMapping(
+            task.agent, config.gripper, self.device, binary=config.binary_gripper
+        )
         self.cameras = {name: name for name in task.hone_offered}
         self.cameras = self.cameras if config.cameras is None else config.cameras
         for name in self.cameras.values():
@@ -43,6 +46,9 @@ class ManiSkillScene:
                     + suggest(name, task.hone_offered)
                 )
         self.read()
+        self._shaped = None
+        if config.info_rewards:
+            self._shaped = InfoRewards(config.info_rewards, self._info, task.elapsed_steps)
         sizes = {ours: task._sensors[theirs].config for ours, theirs in self.cameras.items()}
         self.spec = Spec(
             tuple(Camera(name, size.height, size.width) for name, size in sizes.items()),
@@ -77,6 +83,8 @@ class ManiSkillScene:
         """
         task, index = self.task, torch.tensor(rows, device=self.device)
         targets = self._targets() if self.num_envs > 1 else {}
+        if self._shaped:
+            self._shaped.begin(index)
         task.hone_seeds = tuple(zip(rows, seeds, strict=True))
         if task.reconfiguration_freq or (exact and not task.gpu_sim_enabled):
             observation, self._info = task.reset(seed=seeds[0], options={"reconfigure": True})
@@ -94,7 +102,7 @@ class ManiSkillScene:
         self._extra = observation["extra"]
         never = torch.zeros(self.num_envs, dtype=torch.bool, device=self.device)
         success, failure = (self._info.get(key, never).bool() for key in ("success", "fail"))
-        return reward.float(), success, failure
+        return self._shaped(self._info) if self._shaped else reward.float(), success, failure
 
     def state(self) -> Tensor:
         """[B, S]."""

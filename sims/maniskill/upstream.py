@@ -11,10 +11,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from typing import TYPE_CHECKING, Any, NoReturn
 
-import numpy as np
 import torch
 
 from sims.maniskill import vulkan
+from sims.maniskill.initialization import EpisodeInitializer
 from vla.errors import HoneError, suggest
 
 if TYPE_CHECKING:
@@ -34,6 +34,7 @@ class TaskOverrides:
     """The cameras that the task has."""
     hone_seeds: tuple[tuple[int, int], ...] = ()
     """The env and the seed of each start of the reset that is under way."""
+    hone_initializer: EpisodeInitializer
 
     def _get_obs_with_sensor_data(self: Any, info: Any, *_: object, **__: object) -> Any:
         return {"agent": self._get_obs_agent(), "extra": self._get_obs_extra(info)}
@@ -63,23 +64,11 @@ class TaskOverrides:
         return own or CameraConfig("render_camera", look_at([1.5] * 3, [0] * 3), 1, 1, fov=1)
 
     def _initialize_episode(self: Any, env_idx: torch.Tensor, options: Any) -> None:
-        """ManiSkill draws a whole batch from its first seed. So the envs take turns."""
-        initialize = super()._initialize_episode  # type: ignore[misc]
-        if not self.hone_seeds:
-            initialize(env_idx, options)
-            return
-        envs = torch.arange(self.num_envs, device=self.device)
-        whole, gpus = self.scene._reset_mask, [envs.device.index] if envs.is_cuda else []
-        generators = [torch.default_generator, *(torch.cuda.default_generators[i] for i in gpus)]
-        with torch.random.fork_rng(gpus):
-            for row, seed in self.hone_seeds:
-                for generator in generators:
-                    generator.manual_seed(seed)
-                rng = np.random.RandomState(seed)
-                self._episode_rng = self._batched_episode_rng.rngs[row] = rng
-                self._episode_seed[row], self.scene._reset_mask = seed, envs == row
-                initialize(envs[row : row + 1], options)
-        self.scene._reset_mask = whole
+        own = super()._initialize_episode  # type: ignore[misc]
+        if self.hone_seeds:
+            self.hone_initializer(self, lambda rows: own(rows, options), self.hone_seeds)
+        else:
+            own(env_idx, options)
 
 
 def make(config: "ManiSkillConfig", num_envs: int, *, gpu: bool) -> tuple[Any, int]:
@@ -114,7 +103,8 @@ def make(config: "ManiSkillConfig", num_envs: int, *, gpu: bool) -> tuple[Any, i
     if config.control_mode:
         arguments["control_mode"] = config.control_mode
     cameras = None if config.cameras is None else tuple(config.cameras.values())
-    own = {"hone_cameras": cameras, "SUPPORTED_REWARD_MODES": rewards}
+    own: dict[str, Any] = {"hone_cameras": cameras, "SUPPORTED_REWARD_MODES": rewards}
+    own["hone_initializer"] = EpisodeInitializer()
     overridden = type(task.__name__, (TaskOverrides, task), own)
     if gpu:
         _enable_gpu()

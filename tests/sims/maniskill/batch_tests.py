@@ -1,6 +1,7 @@
 """The batched Env, which a GPU runs, on real scenes on the CPU. test_batch.py runs these."""
 
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
@@ -13,6 +14,7 @@ from sims.conformance.suite import check
 from sims.env import HasExpert, HasScenes
 from sims.maniskill.batch import BatchEnv, _seed_of
 from sims.maniskill.env import ManiSkillConfig
+from sims.maniskill.initialization import EpisodeInitializer
 from vla.data.start import Start
 from vla.errors import HoneError
 
@@ -98,6 +100,77 @@ def test_an_episode_is_maniskills_own(batch):
         state = [extra["tcp_pose"], width, extra["is_grasped"][:, None], extra["goal_pos"]]
         torch.testing.assert_close(step.state[0], torch.cat(state, 1), atol=1e-4, rtol=0)
         torch.testing.assert_close(step.reward[0], reward, atol=1e-4, rtol=0)
+
+
+def test_info_rewards_are_the_changes_of_their_sum(batch):
+    env = batch(
+        info_rewards={"is_grasped": 0.1, "success * is_grasped": 1.0}, state=("is_grasped",)
+    )
+    outcome = roll_out(env, ExpertActor(env), [Start("PickCube-v1", 1)] * 2).outcome
+    columns = outcome["length"], outcome["states"], outcome["rewards"]
+    for length, states, rewards in zip(*columns, strict=True):
+        expected = 0.1 * states[: length + 1, 0].diff()
+        expected[-1] += 1
+        torch.testing.assert_close(rewards[:length], expected)
+        assert rewards.sum().item() == pytest.approx(1.1)
+
+
+def test_a_binary_gripper_is_open_or_closed(batch):
+    env, ends = batch(binary_gripper=True, state=("gripper_width",)), []
+    for opening in (0.5, 0.51):
+        env.reset([Start("PickCube-v1", 0)])
+        step = env.step(opening * torch.eye(7)[6].expand(1, 10, 7))
+        ends += [step.executed[0, -1, 6].item(), step.state[0, -1, 0].item()]
+    assert ends == pytest.approx([0, 0, 1, 0.08], abs=2e-3)
+
+
+def layouts(task, initializer, seeds, monkeypatch):
+    """What the task's own code sets in each env of a batch, and how often it was called.
+
+    A scene on the CPU holds one env, so its bodies only take note of what they are given.
+    """
+    from mani_skill.envs.utils.randomization.batched_rng import BatchedRNG
+    from mani_skill.utils.structs import Actor, Articulation, Pose
+
+    given, calls = {}, []
+
+    def note(body, value):
+        value = Pose.create(value).raw_pose if hasattr(value, "q") else torch.as_tensor(value)
+        rows = task.scene._reset_mask.nonzero()[:, 0].tolist()
+        for row, own in zip(rows, value.expand(len(rows), -1), strict=True):
+            given[row, body.name, len(own)] = own.float()
+
+    def initialize(rows):
+        calls.append(len(rows))
+        type(task).__bases__[1]._initialize_episode(task, rows, {})
+
+    with monkeypatch.context() as patch:
+        for kind in (Actor, Articulation):
+            patch.setattr(kind, "set_pose", note)
+        patch.setattr(task.agent, "reset", partial(note, task.agent.robot))
+        patch.setattr(task, "num_envs", 64)
+        patch.setattr(task, "_episode_seed", [0] * 64)
+        patch.setattr(task, "_batched_episode_rng", BatchedRNG.from_seeds(range(64)))
+        initializer(task, initialize, seeds)
+    return given, calls
+
+
+@pytest.mark.parametrize(
+    ("name", "batches"),
+    [("PickCube-v1", True), ("PushCube-v1", True), ("StackCube-v1", False), ("Jolted-v0", False)],
+)
+def test_a_batch_begins_in_one_call_as_each_seed_does_alone(batch, monkeypatch, name, batches):
+    """StackCube samples by rejection, and Jolted draws in a way that is not followed."""
+    task, seeds = batch(task=name, **OWN).scene.task, [(row, 7 * row) for row in range(1, 64)]
+    alone, together = EpisodeInitializer(), EpisodeInitializer()
+    alone.batches = False
+    expected, _ = layouts(task, alone, seeds, monkeypatch)
+    found, _ = layouts(task, together, seeds, monkeypatch)
+    assert len({tuple(value.tolist()) for value in expected.values()}) > 2 * len(seeds)
+    torch.testing.assert_close(found, expected)
+    found, calls = layouts(task, together, seeds[::3], monkeypatch)
+    torch.testing.assert_close(found, {key: expected[key] for key in found})
+    assert calls == ([21] if batches else [1] * 21)
 
 
 def test_a_long_turn_is_reported_as_shortened(batch):
@@ -248,6 +321,9 @@ def test_the_grippers_sense_can_be_set(batch):
         ({"task": "MS-AntRun-v1"}, "no sparse reward.*'dense'"),
         ({"task": "WipeTableTop-v2", **OWN}, r"Set sim\.max_steps"),
         ({"task": "PushT-v1", "gripper": "opens"}, "no controller named gripper"),
+        ({"task": "PushT-v1", "binary_gripper": True}, "knows of no gripper"),
+        ({"info_rewards": {"success*is_grasp": 1}}, "Did you mean 'is_grasped'"),
+        ({"info_rewards": {"success": 1}, "reward": "dense"}, "one or the other"),
     ],
 )
 def test_bad_settings_are_named(batch, settings, message):
