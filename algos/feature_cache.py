@@ -14,7 +14,7 @@ from torch import Tensor
 
 from vla.files import cannot_write
 from vla.observation import Observation
-from vla.policy import Policy, Tensors, join, moved, take
+from vla.policy import Policy, Tensors, moved, take
 
 _SMALL_BYTES = 2**26
 
@@ -160,7 +160,7 @@ class Features:
             return self
         firsts = torch.tensor([0, *(len(next(iter(part.values()))) for part in kept)]).cumsum(0)
         rows = firsts[self.places[:, 0]] + self.places[:, 1]
-        return Features((join(kept),), torch.stack([torch.zeros_like(rows), rows], 1))
+        return Features((_joined(kept),), torch.stack([torch.zeros_like(rows), rows], 1))
 
     def to(self, device: torch.device) -> "Features":
         """Only its own rows of what was encoded go there. Observations wait until they are read."""
@@ -203,7 +203,7 @@ class Features:
         if seen:
             with torch.no_grad():
                 kept.append(policy.encode(Observation.join(seen).to(policy.device)))
-        return take(join(kept), torch.cat(kept_at + seen_at).argsort())
+        return take(_joined(kept), torch.cat(kept_at + seen_at).argsort())
 
 
 class FeatureCache:
@@ -268,6 +268,24 @@ class DatasetCache(FeatureCache):
             instructions = None if is_encoded else observation.instructions
             part = _OnDisk(self._file.add(encoded if is_encoded else seen), instructions)
         return _whole(part, len(observation))
+
+
+def _joined(parts: Sequence[Tensors]) -> Tensors:
+    """Where their lengths differ on a later axis, zeros are added at its end."""
+    joined = {}
+    for name in parts[0]:
+        tensors = [part[name] for part in parts]
+        if len(shapes := {x.shape[1:] for x in tensors}) > 1:
+            shape = [max(sizes) for sizes in zip(*shapes, strict=True)]
+            tensors = [_widened(x, shape) for x in tensors]
+        joined[name] = torch.cat(tensors)
+    return joined
+
+
+def _widened(tensor: Tensor, shape: Sequence[int]) -> Tensor:
+    wide = tensor.new_zeros(len(tensor), *shape)
+    wide[tuple(map(slice, tensor.shape))] = tensor
+    return wide
 
 
 def _size(tensors: Tensors) -> int:

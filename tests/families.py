@@ -6,6 +6,7 @@ from dataclasses import replace
 import torch
 
 import vla
+from algos.feature_cache import FeatureCache, Features
 from scripts import cli
 from scripts.arguments import overridden
 from tests.commands import metrics
@@ -62,7 +63,7 @@ def draw(policy, observation, seed=0, explore=True):
 
 
 def assert_scores_as_sampled(policy):
-    """In the batch, and for each row alone, whose prompt then needs no padding."""
+    """In the batch, and for each row alone, whose prompt then needs less padding."""
     observation = observe(policy.spec)
     encoded, sample = draw(policy, observation)
     score = policy.score(encoded, sample.trace)
@@ -70,13 +71,15 @@ def assert_scores_as_sampled(policy):
     assert score.entropy.shape == sample.log_prob.shape == sample.actions.shape
     assert score.features.shape == (3, policy.width)
     torch.testing.assert_close(score.log_prob, sample.log_prob, rtol=0, atol=1e-4)
+    torch.testing.assert_close(sample.features, score.features, rtol=0, atol=1e-4)
+    cached = []
     for rows in torch.arange(3)[:, None]:
         own = policy.encode(observation[rows])
-        assert {k: v.shape[1:] for k, v in own.items()} == {
-            k: v.shape[1:] for k, v in encoded.items()
-        }
         alone = policy.score(own, take(sample.trace, rows)).log_prob
         torch.testing.assert_close(alone, sample.log_prob[rows], rtol=0, atol=1e-4)
+        cached.append(FeatureCache().keep(observation[rows], own))
+    joined = policy.score(Features.join(cached).read(policy), sample.trace).log_prob
+    torch.testing.assert_close(joined, sample.log_prob, rtol=0, atol=1e-4)
 
 
 def assert_sees_every_camera(policy):

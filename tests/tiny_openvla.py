@@ -196,13 +196,14 @@ def write_adapter(folder):
 
 
 def as_if_trained(policy):
-    """Fresh statistics, and a change to all that learns, which are the same on every machine."""
+    """Fresh statistics, and a change to all that can learn, which are the same on every machine."""
     spec, none = policy.spec, np.zeros(0, np.int64)
     actions = (0.3 * normal("actions", 200, spec.action_size)).astype(np.float32)
     actions[:, -1] = np.sign(actions[:, -1])
     states = normal("states", 201, spec.state_size).astype(np.float32)
     policy.fit_demonstrations([Episode("go", actions, states, {}, none, np.zeros(200, np.uint8))])
-    for name, parameter in policy.trainable().items():
+    rows = {name: p for name, p in policy.named_parameters() if name == "head.rows"}
+    for name, parameter in (policy.trainable() | rows).items():
         change = torch.from_numpy(normal(name, *parameter.shape)).float()
         parameter.data = 0.05 * change + (0 if "lora_" in name else parameter.data)
     return policy

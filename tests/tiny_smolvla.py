@@ -1,12 +1,15 @@
-"""What LeRobot needs to make a tiny SmolVLA."""
+"""A tiny SmolVLA, and what LeRobot needs to make one."""
 
 import json
 import shutil
 
 from safetensors.torch import load_file, save_file
+from transformers import SmolVLMConfig
 
 from vla.families.lerobot.layout import locate_settings
-from vla.families.smolvla.settings import SmolVLASettings
+from vla.families.smolvla.network import SmolVLANetwork
+from vla.families.smolvla.settings import SmolVLASettings, read_settings
+from vla.pretrained.tuning import Tuning
 
 TINY = {
     "chunk_size": 6,
@@ -37,6 +40,25 @@ def tiny_vlm(folder, whole_vocabulary):
     edit(folder / "config.json", lambda config: config["text_config"].update(text))
     edit(folder / "config.json", lambda config: config["vision_config"].update(vision))
     return folder
+
+
+def save(folder):
+    """A checkpoint with one camera, random weights and no statistics, made without LeRobot."""
+    vlm = tiny_vlm(folder / "vlm", whole_vocabulary=False)
+    inputs = {
+        "observation.state": ("STATE", [2]),
+        "observation.images.front": ("VISUAL", [3, 16, 16]),
+    }
+    config = TINY | {
+        "type": "smolvla",
+        "vlm_model_name": str(vlm),
+        "input_features": {key: {"type": kind, "shape": n} for key, (kind, n) in inputs.items()},
+        "output_features": {"action": {"type": "ACTION", "shape": [2]}},
+    }
+    (folder / "config.json").write_text(json.dumps(config))
+    sizes = json.loads((vlm / "config.json").read_text()) | {"pad_token_id": None}
+    network = SmolVLANetwork(read_settings(folder), SmolVLMConfig.from_dict(sizes), Tuning())
+    save_file(network.state_dict(prefix="model."), folder / "model.safetensors")
 
 
 def edit(file, change):

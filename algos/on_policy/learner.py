@@ -1,10 +1,13 @@
-"""The on-policy learner: advantages, then epochs of minibatches under KL control."""
+"""The on-policy learner: advantages, then epochs of minibatches under KL control.
+
+A small policy scores every decision before the epochs and after them. A published model's samples
+bring their log-probabilities and features along, so it runs once an epoch: a one-pass update.
+"""
 
 import math
 from collections import defaultdict
 from contextlib import nullcontext
 from functools import partial
-from statistics import fmean
 
 import torch
 from torch import Tensor
@@ -18,9 +21,19 @@ from algos.on_policy.grpo import GRPO
 from algos.on_policy.objective import Minibatch, PolicyGradient, ValueFunction
 from algos.on_policy.reference import ReferencePolicy, ScoresActions
 from algos.on_policy.stage_shaping import RolloutShaping
-from algos.optim import WARMUP, Optimizer, Terms, reduce_terms, require_shape, seeded, zeroed
+from algos.optim import (
+    WARMUP,
+    Optimizer,
+    Term,
+    Terms,
+    means,
+    reduce_terms,
+    require_shape,
+    seeded,
+    zeroed,
+)
 from algos.rollout.batch import Rollout
-from algos.strategy import Strategy, assign
+from algos.strategy import Strategy, assign, backup_copy
 from algos.supervised.state_estimation import EstimatorLearner
 from vla.errors import HoneError
 from vla.heads.gaussian import GaussianNoise
@@ -28,6 +41,8 @@ from vla.policy import Policy, Tensors, nest, take, unnest
 
 _LR_STEP = 1.5
 """The factor by which KL control moves the learning rate after an update."""
+_KL_ROWS = 128
+"""The most decisions that a one-pass update scores again, to measure its KL."""
 _ESTIMATORS = {"gae": GAE(), "group": GRPO()}
 
 
@@ -123,16 +138,27 @@ class OnPolicyLearner:
         rates = {"policy": config.lr * decay * self._lr_scale, "critic": config.critic.lr}
         warming_up = self.critic is not None and iteration < config.critic.warmup
         backup = self._snapshot() if kl.undo and not warming_up else None
+        recorded = batch.fixed["log_prob"].clone() if _one_pass(rollout, stale=stale) else None
         with seeded(self._seed, iteration):
-            metrics |= self._run_epochs(batch, sizes, rates, with_policy=not warming_up)
+            orders = [torch.randperm(sum(sizes)) for _ in range(config.epochs)]
+            minibatches = [rows for order in orders for rows in order.chunk(config.minibatches)]
+            metrics |= self._run_epochs(
+                batch, minibatches, sizes, rates, with_policy=not warming_up
+            )
         if warming_up:
             return metrics
 
-        with torch.no_grad():
-            parts = [
-                self._strategy.run(partial(self._terms, batch, rows)) for rows in self._split(sizes)
-            ]
-        measured_kl = float(reduce_terms(parts, self._strategy)["kl"].mean)
+        if recorded is None:
+            measured_kl = self._kl(batch, self._split(sizes))
+        else:  # The first minibatch has been scored with the old weights.
+            own = torch.cat(self._strategy.own(minibatches[0], sizes, None))
+            first = take(batch.fixed | {"recorded": recorded}, own)
+            drift = (first["log_prob"] - first["recorded"])[first["executed"]]
+            metrics |= _gaps(self._strategy.join(drift))
+            measured_kl = metrics.get("kl", math.nan)
+            if kl.target is not None or kl.undo:
+                some = minibatches[0][:_KL_ROWS]
+                measured_kl = self._kl(batch, self._strategy.own(some, sizes, self._micro_batch))
         undone = backup is not None and kl.undo is not None and not measured_kl < kl.undo
         if backup is not None and undone:
             self._restore(backup)
@@ -144,10 +170,15 @@ class OnPolicyLearner:
         return metrics | {"kl": measured_kl, "kl_undone": undone, "lr": rates["policy"]}
 
     @torch.no_grad()
+    def _kl(self, batch: Minibatch, pieces: list[Tensor]) -> float:
+        parts = [self._strategy.run(partial(self._terms, batch, rows)) for rows in pieces]
+        return float(reduce_terms(parts, self._strategy)["kl"].mean)
+
+    @torch.no_grad()
     def prepare(
         self, rollout: Rollout, *, stale: bool = False, spare: bool = False
     ) -> tuple[Minibatch, dict[str, float]]:
-        """Recompute the log-probabilities of the rollout's actions, and estimate advantages."""
+        """The log-probabilities of the rollout's actions by these weights, and the advantages."""
         assert rollout.decisions is not None, "the collector must keep its decisions"
         assert rollout.decisions.features is not None
         config, device = self.config, self.policy.device
@@ -161,17 +192,17 @@ class OnPolicyLearner:
         def all_gather(rows: Tensor) -> Tensor:
             return self._strategy.join(rows[:0] if spare else rows)
 
-        # The ratio starts at exactly 1, whatever precision or kernels the collector had.
-        log_prob, features = self._log_probs(self.policy, encoded, trace)
-        drift = log_prob - columns["seen"]["log_prob"]
-        gap = all_gather(drift.abs()[executed])
-        metrics = {"log_prob_gap": gap.mean().item(), "log_prob_gap_max": gap.max().item()}
-        metrics["cached"] = encoded.cached
+        seen, metrics = columns["seen"], {"cached": encoded.cached}
+        if _one_pass(rollout, stale=stale):
+            log_prob, features = seen["log_prob"], seen["features"]
+        else:
+            log_prob, features = self._log_probs(self.policy, encoded, trace)
+            metrics |= _gaps(all_gather((log_prob - seen["log_prob"])[executed]))
         units = losses.unit_weights(executed, episode, config.ratio, by_length=config.length_norm)
         fixed = {"executed": executed, "log_prob": log_prob, "weights": units}
         if stale:
             # Decoupled PPO: clip around the current policy, and weight by current / behaviour.
-            log_ratio = losses.pool(drift, executed, config.ratio)
+            log_ratio = losses.pool(log_prob - seen["log_prob"], executed, config.ratio)
             weights = losses.importance(log_ratio, config.max_importance)
             used = all_gather(weights[(units > 0).expand_as(weights)])
             fixed["importance"] = weights
@@ -185,7 +216,7 @@ class OnPolicyLearner:
 
         values = None
         if self.critic is not None:
-            inputs = self.critic.inputs(features, columns["seen"]["privileged"])
+            inputs = self.critic.inputs(features, seen["privileged"])
             values = self._strategy.run(partial(self.critic, inputs))
             fixed |= {"critic_input": inputs, "values": values}
             metrics["value"] = all_gather(values[acted]).mean().item()
@@ -196,7 +227,9 @@ class OnPolicyLearner:
         fixed["advantages"] = result.advantages
         if result.value_targets is not None:
             fixed["targets"] = result.value_targets
-        return Minibatch(encoded, trace, fixed)[acted], metrics | result.metrics
+        return Minibatch(encoded, trace, fixed)[
+            acted.cpu().nonzero()[:, 0]
+        ], metrics | result.metrics
 
     def _estimate(self, batch: Trajectories) -> Advantages:
         estimator = self.config.advantage_estimator or _ESTIMATORS[self.config.advantage]
@@ -210,14 +243,19 @@ class OnPolicyLearner:
         return result
 
     def _run_epochs(
-        self, batch: Minibatch, sizes: list[int], rates: dict[str, float], *, with_policy: bool
+        self,
+        batch: Minibatch,
+        minibatches: list[Tensor],
+        sizes: list[int],
+        rates: dict[str, float],
+        *,
+        with_policy: bool,
     ) -> dict[str, float]:
         """The policy stops early at twice the target KL. The value function goes on."""
-        logs: dict[str, list[float]] = defaultdict(list)
+        logs: dict[str, list[Term]] = defaultdict(list)
         target, steps, skipped, stopped = self.config.kl.target, 0, 0, False
-        orders = [torch.randperm(sum(sizes)) for _ in range(self.config.epochs)]
-        for rows in (rows for order in orders for rows in order.chunk(self.config.minibatches)):
-            terms = self._gradients(batch, rows, sizes, with_policy=with_policy)
+        for number, rows in enumerate(minibatches):
+            terms = self._gradients(batch, rows, sizes, with_policy=with_policy, first=not number)
             if with_policy and target is not None and terms["kl"].mean > 2 * target:
                 with_policy, stopped = False, True
                 terms = self._gradients(batch, rows, sizes, with_policy=False)
@@ -228,25 +266,37 @@ class OnPolicyLearner:
                 continue
             steps += with_policy
             for name, term in terms.items():
-                logs[name].append(term.mean.item())
-        means = {name: fmean(values) for name, values in logs.items()}
-        return means | {"policy_steps": steps, "kl_stopped": stopped, "skipped": skipped}
+                logs[name].append(term)
+        logged = {name: means(own) for name, own in logs.items()}
+        return logged | {"policy_steps": steps, "kl_stopped": stopped, "skipped": skipped}
 
     def _gradients(
-        self, batch: Minibatch, rows: Tensor, sizes: list[int], *, with_policy: bool
+        self,
+        batch: Minibatch,
+        rows: Tensor,
+        sizes: list[int],
+        *,
+        with_policy: bool,
+        first: bool = False,
     ) -> Terms:
         """`rows` are a minibatch of all learners' decisions."""
         if not with_policy and self.critic is None:
             return {}
         pieces = self._strategy.own(rows, sizes, self._micro_batch if with_policy else None)
-        parts = [partial(self._terms, batch, piece, with_policy=with_policy) for piece in pieces]
+        parts = [
+            partial(self._terms, batch, piece, with_policy=with_policy, first=first)
+            for piece in pieces
+        ]
         alone = self._strategy.size == len(pieces) == 1
         counts = {} if alone else self.objective.counts(batch[torch.cat(pieces)])
         return self._optimizer.accumulate(parts, counts)
 
-    def _terms(self, batch: Minibatch, rows: Tensor, *, with_policy: bool = True) -> Terms:
+    def _terms(
+        self, batch: Minibatch, rows: Tensor, *, with_policy: bool = True, first: bool = False
+    ) -> Terms:
         some = batch[rows if len(rows) else rows.new_zeros(1)]
-        terms: Terms = self.objective(some, with_policy=with_policy)
+        rescore = partial(batch.rescore, rows) if first else None
+        terms: Terms = self.objective(some, with_policy=with_policy, rescore=rescore)
         return terms if len(rows) else zeroed(terms)
 
     def _split(self, sizes: list[int]) -> list[Tensor]:
@@ -288,9 +338,20 @@ class OnPolicyLearner:
         self._lr_scale = float(state["rate_scale"])
 
     def _snapshot(self) -> Tensors:
-        tensors = {**self.state_dict(), **nest("policy", self.weights())}
-        return {name: tensor.detach().clone() for name, tensor in tensors.items()}
+        return backup_copy({**self.state_dict(), **nest("policy", self.weights())})
 
     def _restore(self, snapshot: Tensors) -> None:
         self.load_state_dict(snapshot)
         assign(self.weights(), unnest("policy", snapshot))
+
+
+def _one_pass(rollout: Rollout, *, stale: bool) -> bool:
+    """Whether the rollout holds all that scoring it with the learner's weights would give."""
+    assert rollout.decisions is not None
+    return "features" in rollout.decisions.columns["seen"] and not stale
+
+
+def _gaps(drift: Tensor) -> dict[str, float]:
+    """From the learner's log-probabilities less the collector's."""
+    mean, most = torch.stack([drift.abs().mean(), drift.abs().max()]).tolist()
+    return {"log_prob_gap": mean, "log_prob_gap_max": most}

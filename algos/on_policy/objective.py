@@ -1,5 +1,6 @@
 """The whole on-policy loss as one module: policy loss, value loss, entropy and KL penalty."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -13,6 +14,9 @@ from algos.optim import Terms, loss_term, require_shape
 from vla.errors import HoneError
 from vla.layers import mlp
 from vla.policy import Policy, Tensors, take
+from vla.transfer import send
+
+Rescore = Callable[[Tensor], None]
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,12 @@ class Minibatch:
         return len(self.fixed["executed"])
 
     def __getitem__(self, rows: Tensor) -> "Minibatch":
-        return Minibatch(self.features[rows], take(self.trace, rows), take(self.fixed, rows))
+        there = send(rows, self.fixed["executed"].device)
+        return Minibatch(self.features[rows], take(self.trace, there), take(self.fixed, there))
+
+    def rescore(self, rows: Tensor, log_prob: Tensor) -> None:
+        """Take the first of `log_prob` as the old log-probabilities of `rows`."""
+        self.fixed["log_prob"][send(rows, log_prob.device)] = log_prob[: len(rows)]
 
 
 class ValueFunction(nn.Module):
@@ -60,8 +69,12 @@ class PolicyGradient(nn.Module):
         super().__init__()
         self.policy, self.critic, self.config = policy, critic, config
 
-    def forward(self, batch: Minibatch, *, with_policy: bool = True) -> Terms:
-        terms = self._policy_terms(batch) if with_policy else {}
+    def forward(
+        self, batch: Minibatch, *, with_policy: bool = True, rescore: Rescore | None = None
+    ) -> Terms:
+        """`rescore` is for weights that have taken no step. It gets the log-probabilities, which
+        then count as the old ones too: the ratio is exactly 1, in any precision."""
+        terms = self._policy_terms(batch, rescore) if with_policy else {}
         if self.critic is not None:
             fixed, clip = batch.fixed, self.config.critic.clip
             values = self.critic(fixed["critic_input"])
@@ -77,14 +90,17 @@ class PolicyGradient(nn.Module):
             "policy_loss": fixed["weights"].expand_as(units).sum(),
             "entropy": executed.sum(),
             "reference_kl": executed.sum(),
-            "value_loss": executed.new_tensor(len(batch)),
+            "value_loss": executed.new_full((), len(batch)),
         }
 
-    def _policy_terms(self, batch: Minibatch) -> Terms:
+    def _policy_terms(self, batch: Minibatch, rescore: Rescore | None) -> Terms:
         config, fixed = self.config, batch.fixed
         executed, weights = fixed["executed"], fixed["weights"]
         score = self.policy.score(batch.features.read(self.policy), batch.trace)
-        token_log_ratio = score.log_prob - fixed["log_prob"]
+        old = fixed["log_prob"]
+        if rescore:
+            rescore(old := score.log_prob.detach())
+        token_log_ratio = score.log_prob - old
         log_ratio = losses.pool(token_log_ratio, executed, config.ratio)
         log_prob = losses.pool(score.log_prob, executed, config.ratio)
         loss_fn = config.loss or PPOLoss()

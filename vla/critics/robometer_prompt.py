@@ -8,7 +8,6 @@ import torch
 from numpy.typing import NDArray
 
 from vla.errors import HoneError, require_extra
-from vla.families.pillow_resize import resized
 from vla.policy import Tensors
 from vla.pretrained.models import special_token_escaper
 from vla.pretrained.source import read_mapping
@@ -55,16 +54,18 @@ class RobometerPrompt:
 
     def __call__(self, instruction: str, videos: NDArray[np.uint8]) -> tuple[Tensors, int]:
         """The model's inputs for RGB [B, F, H, W, 3], and the last frame's progress token."""
+        from PIL import Image
         from transformers.models.qwen2_vl.image_processing_pil_qwen2_vl import smart_resize
 
         batch, frames, height, width, _ = videos.shape
         tile = self._images.patch_size * self._images.merge_size
         shape = smart_resize(height, width, tile, *(n * tile**2 for n in _IMAGE_TOKENS))
-        pixels = resized(torch.from_numpy(videos).flatten(0, 1).movedim(3, 1), shape, "BICUBIC")
+        each = (Image.fromarray(frame) for video in videos for frame in video)
+        pixels = [np.asarray(own.resize(shape[::-1], Image.Resampling.BICUBIC)) for own in each]
         images = self._images(
-            list(pixels.numpy()),
+            pixels,
             do_resize=False,
-            input_data_format="channels_first",
+            input_data_format="channels_last",
             return_tensors="pt",
         )
         message = torch.tensor(self._message(self._escape(instruction), frames))

@@ -14,6 +14,7 @@ from vla.errors import HoneError
 from vla.families.normalizer import Normalizer
 from vla.rotations import Rotations
 from vla.spec import Spec
+from vla.transfer import constant, indices
 from vla.transforms import Standardize
 
 _ACTION_FLOOR = 0.01
@@ -66,17 +67,17 @@ class Embodiment(nn.Module):
     def model_state(self, state: Tensor) -> Tensor:
         """[B, S] of the robot, as the model reads it."""
         assert self.state is not None, "this model reads no state"
-        return self.state(self.state_rotations.unwrap(state)[..., self._columns])
+        return self.state(self.state_rotations.unwrap(state)[..., indices(self._columns, state)])
 
     def to_robot(self, actions: Tensor, state: Tensor) -> Tensor:
         """The model's [B, C, A], decided at the robot's `state`, within the robot's limits."""
         actions = self.action.inverse(actions) + self._origin(state)
         if gripper := self._gripper:
-            at, (closed, opened) = self._spec.gripper_columns, self._gripper_ends(actions)
+            at, (closed, opened) = self._grippers(actions)
             opening = (actions[..., at] - gripper.closed) / (gripper.open - gripper.closed)
             opening = opening.clamp(0, 1).round() if gripper.binary else opening
             actions[..., at] = closed + opening * (opened - closed)
-        limits = actions.new_tensor([self._spec.low, self._spec.high])
+        limits = constant([self._spec.low, self._spec.high], actions)
         return self.action_rotations.limit(actions, *limits)
 
     def from_robot(self, actions: Tensor, state: Tensor) -> Tensor:
@@ -130,23 +131,24 @@ class Embodiment(nn.Module):
         near = origin.clone()
         for rotation in self.action_rotations.found:
             if all(column is None for column in self.anchors[rotation.columns]):
-                near[..., rotation.columns] = near.new_tensor(rotation.centre)
+                near[..., rotation.columns] = constant(rotation.centre, near)
         return self._with_models_gripper(self.action_rotations.unwrap(actions, near) - origin)
 
     def _with_models_gripper(self, actions: Tensor) -> Tensor:
         """It changes `actions` in place."""
         if gripper := self._gripper:
-            at, (closed, opened) = self._spec.gripper_columns, self._gripper_ends(actions)
+            at, (closed, opened) = self._grippers(actions)
             opening = (actions[..., at] - closed) / (opened - closed)
             actions[..., at] = gripper.closed + opening * (gripper.open - gripper.closed)
         return actions
 
-    def _gripper_ends(self, like: Tensor) -> Tensor:
-        """[2, grippers]: the robot's commands for closed and for open."""
-        return like.new_tensor(self._spec.gripper_ends())
+    def _grippers(self, like: Tensor) -> tuple[Tensor, Tensor]:
+        """Their columns, and [2, grippers]: the robot's commands for closed and for open."""
+        return indices(self._spec.gripper_columns, like), constant(self._spec.gripper_ends(), like)
 
     def _origin(self, state: Tensor) -> Tensor:
         """[B, 1, A]."""
         spare = self.action.size - len(self.anchors)
         columns = [-1 if column is None else column for column in self.anchors] + [-1] * spare
-        return nn.functional.pad(self.state_rotations.unwrap(state), (0, 1))[:, None, columns]
+        with_zero = nn.functional.pad(self.state_rotations.unwrap(state), (0, 1))
+        return with_zero[:, None, indices(columns, state)]

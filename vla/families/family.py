@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -17,7 +17,7 @@ from vla.families.cameras import NONE, match_cameras
 from vla.families.embodiment import Embodiment, GripperConvention
 from vla.families.normalizer import Normalizer
 from vla.files import check_format, write_json
-from vla.policy import Policy, PolicyConfig
+from vla.policy import Policy, PolicyConfig, Sample
 from vla.pretrained.source import FILES, absolute_source, locate, read_mapping
 from vla.pretrained.tuning import Tuning
 from vla.rotations import Rotation, Rotations
@@ -160,6 +160,11 @@ class Family(Policy):
 
     def action_error(self, actions: Tensor, truth: Tensor) -> Tensor:
         return super().action_error(actions, self.action_rotations.unwrap(truth, actions))
+
+    def for_robot(self, sample: Sample, state: Tensor, features: Tensor) -> Sample:
+        """The model's `sample` at the robot's `state`, with the `features` that `score` gives."""
+        actions = self.embodiment.to_robot(sample.actions, state)
+        return replace(sample, actions=actions, features=features)
 
     def set_chunk(self, horizon: int, usual: int) -> None:
         """The model predicts `horizon` actions, of which its own tools execute `usual`."""

@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Any, Literal
 
@@ -90,9 +90,9 @@ class FlowFamily(Family):
             self.spread = mlp(hidden, (128, 64), size, last_gain=0.1)
 
     def sample(self, encoded: Tensors, noise: Tensor, *, explore: bool) -> Sample:
-        field = partial(self._field, self._prefix(encoded)[0])
-        sample = self._sampler.sample(field, noise, explore=explore)
-        return replace(sample, actions=self.embodiment.to_robot(sample.actions, encoded["state"]))
+        prefix, features = self._prefix(encoded)
+        sample = self._sampler.sample(partial(self._field, prefix), noise, explore=explore)
+        return self.for_robot(sample, encoded["state"], features.float())
 
     def continuation(
         self, encoded: Tensors, noise: Tensor, planned: Tensor, weights: Tensor

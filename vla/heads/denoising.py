@@ -19,6 +19,7 @@ from torch.distributions import Normal
 
 from vla.errors import HoneError
 from vla.policy import Sample, Tensors
+from vla.transfer import send
 
 Denoiser = Callable[[Tensor, Tensor], Tensor]
 """From x [B, S, H, A] and the timesteps [B, S]: the predicted noise, or the predicted actions."""
@@ -53,7 +54,7 @@ class NoiseSchedule:
     def loss(self, denoiser: Denoiser, actions: Tensor, repeats: int = 1) -> Tensor:
         """[B, H]: the squared error for `actions` [B, H, A], at `repeats` random timesteps each."""
         times = torch.randint(self.timesteps, (len(actions), repeats), device=actions.device)
-        signal, actions = self.signal.to(actions)[times][..., None, None], actions[:, None]
+        signal, actions = send(self.signal, times.device)[times][..., None, None], actions[:, None]
         noise = torch.randn_like(actions.expand(-1, repeats, -1, -1))
         predicted = denoiser(signal.sqrt() * actions + (1 - signal).sqrt() * noise, times)
         return (
@@ -126,7 +127,7 @@ class DiffusionSampler:
         """After each of `steps`: DDPM's mean [B, S, H, A] and std [S, 1, 1], and DDIM's point."""
         schedule, stride = self.schedule, self.schedule.timesteps // self.steps
         times = stride * torch.arange(self.steps - 1, -1, -1, device=x.device)[steps]
-        signals = torch.cat([x.new_ones(stride), schedule.signal.to(x)])[:, None, None]
+        signals = torch.cat([x.new_ones(stride), send(schedule.signal, x.device)])[:, None, None]
         now, then = signals[times + stride], signals[times]
         output = denoiser(x, times.expand(len(x), -1))
         if schedule.predicts == "epsilon":

@@ -137,7 +137,7 @@ def test_bfloat16_is_near_float32(make, kind, mode):
 def test_encode_runs_all_that_is_frozen_and_nothing_that_learns(make, kind, options, kept):
     policy = make(kind, **options)
     before = policy.encode(observe(policy.spec))
-    assert set(before) == {"state", *kept}
+    assert set(before) - {"present"} == {"state", *kept}
     for parameter in policy.trainable().values():
         parameter.data += 1
     torch.testing.assert_close(policy.encode(observe(policy.spec)), before, rtol=0, atol=0)

@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import cv2
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -16,12 +14,12 @@ from transformers.models.qwen2_vl.image_processing_pil_qwen2_vl import (
 
 from vla.errors import HoneError, require_extra
 from vla.families.groot.settings import Geometry
+from vla.families.resizing import antialiased, area
 from vla.pretrained.source import read_mapping
+from vla.transfer import constant
 
 
 class Patcher:
-    """It works on the CPU, since no other device resizes in bytes."""
-
     def __init__(self, vlm: Path, geometry: Geometry) -> None:
         require_extra("vla", "PIL")
         given = read_mapping(path := vlm / "preprocessor_config.json")
@@ -30,24 +28,30 @@ class Patcher:
         except (TypeError, ValueError) as error:
             raise HoneError(f"{path} is damaged ({error}). Restore it from a copy.") from error
         self._geometry = geometry
+        self.merged: int = self._processor.merge_size**2
+        """The patches in a token."""
 
-    def __call__(self, cameras: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-        """Patches [B, N, D] and their grids [B, cameras, 3], of RGB uint8 [B, H, W, 3] each."""
-        device, batch = cameras[0].device, len(cameras[0])
-        resized = [self._resize(frames.cpu().permute(0, 3, 1, 2)) for frames in cameras]
-        found = self._processor(
-            [frames[row].numpy() for row in range(batch) for frames in resized],
-            do_resize=False,
-            input_data_format="channels_first",
-            return_tensors="pt",
-        ).to(device)
-        patches, grids = found["pixel_values"], found["image_grid_thw"]
-        return patches.unflatten(0, (batch, -1)), grids.unflatten(0, (batch, -1))
+    def __call__(self, cameras: Sequence[Tensor]) -> Tensor:
+        """Patches [B, N, D] of RGB uint8 [B, H, W, 3] each, in the processor's order."""
+        return torch.cat([self._patches(self._resize(x.permute(0, 3, 1, 2))) for x in cameras], 1)
 
-    def tokens(self, height: int, width: int) -> int:
-        """How many tokens a frame of that size becomes."""
+    def grid(self, height: int, width: int) -> tuple[int, int, int]:
+        """The patches of a frame of that size: in time, down and across."""
         frame = self._resize(torch.zeros(1, 3, height, width, dtype=torch.uint8))
-        return frame[0, 0].numel() // self._tile**2
+        down, across = (side // self._processor.patch_size for side in frame.shape[2:])
+        return 1, down, across
+
+    def _patches(self, images: Tensor) -> Tensor:
+        """By tile, and then within it. A patch has its colours, each repeated in time."""
+        own, x = self._processor, images.float()
+        if own.do_rescale:
+            x = (images.double() * own.rescale_factor).float()
+        if own.do_normalize:
+            mean, std = (constant(v, x).view(-1, 1, 1) for v in (own.image_mean, own.image_std))
+            x = (x - mean) / std
+        sides = (-1, own.merge_size, own.patch_size)
+        x = x.unflatten(3, sides).unflatten(2, sides).permute(0, 2, 5, 3, 6, 1, 4, 7).flatten(1, 4)
+        return x[:, :, :, None].expand(-1, -1, -1, own.temporal_patch_size, -1, -1).flatten(2)
 
     @property
     def _tile(self) -> int:
@@ -86,14 +90,10 @@ def _middle(images: Tensor, shape: Sequence[int]) -> Tensor:
 
 
 def _bicubic(images: Tensor, shape: tuple[int, int]) -> Tensor:
-    if images.shape[2:] == shape:
-        return images
-    return functional.interpolate(images, shape, mode="bicubic", antialias=True)
+    return antialiased(images, shape, "bicubic", "torch")
 
 
 def _area(images: Tensor, shortest: int) -> Tensor:
     scale = shortest / min(images.shape[2:])
     height, width = (round(side * scale) for side in images.shape[2:])
-    frames = images.permute(0, 2, 3, 1).contiguous().numpy()
-    done = [cv2.resize(frame, (width, height), interpolation=cv2.INTER_AREA) for frame in frames]
-    return torch.from_numpy(np.stack(done)).permute(0, 3, 1, 2)
+    return area(images, (height, width))

@@ -14,6 +14,7 @@ from vla.families.groot.settings import Architecture
 from vla.policy import Tensors
 from vla.pretrained.source import read_mapping
 from vla.pretrained.tuning import Tuning
+from vla.transfer import send
 
 LEROBOT_PREFIX = "_groot_model."
 _WORDS = "backbone.model.model.language_model.embed_tokens.weight"
@@ -38,26 +39,33 @@ class GrootNetwork(nn.Module):
         return self.backbone.model.model
 
     def see(self, patches: Tensor, grids: Tensor) -> Tensor:
-        """[B, image tokens, levels, width], of `patches` [B, N, D] and `grids` [B, images, 3].
+        """[B, image tokens, levels, width], of `patches` [B, N, D], in `grids` [images, 3].
 
         The first level is the language model's input. The others are added to its first layers.
         """
-        seen = self.vlm.visual(patches.flatten(0, 1), grid_thw=grids.flatten(0, 1))
+        grids = grids.repeat(len(patches), 1)
+        edges = nn.functional.pad(grids.prod(1).cumsum(0), (1, 0))  # For the host to read.
+        seen = self.vlm.visual(
+            patches.flatten(0, 1), grid_thw=send(grids, patches.device), cu_seqlens=edges
+        )
         levels = torch.stack([seen.pooler_output, *seen.deepstack_features], 1)
         return levels.unflatten(0, (len(patches), -1))
 
-    def read(self, prompt: Tensors, images: Tensor, grids: Tensor) -> Tensor:
+    def positions(self, prompt: Tensors, grids: Tensor) -> Tensor:
+        """[3, 1, P]: the rotary positions of any `prompt`, since all have their images first."""
+        ids, kinds = prompt["ids"], prompt["is_image"].int()
+        return self.vlm.get_rope_index(ids, kinds, image_grid_thw=grids)[0]
+
+    def read(self, prompt: Tensors, images: Tensor, positions: Tensor) -> Tensor:
         """[B, P, width], of a `Prompter`'s `prompt` and of `images` as `see` gives them."""
         ids, mask, is_image = prompt["ids"], prompt["mask"], prompt["is_image"]
-        positions, _ = self.vlm.get_rope_index(
-            ids, is_image.int(), image_grid_thw=grids.flatten(0, 1), attention_mask=mask
-        )
+        sees = mask[:, None, None].expand(-1, 1, mask.shape[1], -1).tril()
         x = self.vlm.language_model.embed_tokens(ids)
         first, *deeper = images.flatten(0, 1).unbind(1)
         return self.vlm.language_model(
             inputs_embeds=x.masked_scatter(is_image[..., None], first.to(x.dtype)),
-            attention_mask=mask,
-            position_ids=positions,
+            attention_mask=sees,
+            position_ids=send(positions, ids.device).expand(-1, len(ids), -1),
             visual_pos_masks=is_image,
             deepstack_visual_embeds=deeper,
             use_cache=False,

@@ -20,6 +20,7 @@ from vla.observation import Observation
 from vla.policy import Tensors, moved, nest, unnest
 from vla.pretrained.weights import empty, load_into, merged, read_weights, write_weights
 from vla.spec import Spec
+from vla.transfer import send
 
 _SLACK = 1e-3
 """In buckets. It keeps a time that float32 has rounded down out of the bucket below."""
@@ -49,7 +50,8 @@ class Groot(FlowFamily):
         vlm, cameras = read_vlm(layout.vlm), {camera.name: camera for camera in self.spec.cameras}
         self._patch = Patcher(layout.vlm, layout.geometry)
         self._shown = list(self.cameras.values()) * layout.repeats
-        sizes = [self._patch.tokens(*cameras[name].shape[:2]) for name in self._shown]
+        self._grids = torch.tensor([self._patch.grid(*cameras[n].shape[:2]) for n in self._shown])
+        sizes = (self._grids.prod(1) // self._patch.merged).tolist()
         formalize = layout.packing.formalize_language
         self._prompt = Prompter(
             layout.vlm, vlm.image_token_id, sizes, config.max_tokens, formalize=formalize
@@ -59,6 +61,7 @@ class Groot(FlowFamily):
         weights = of_embodiment(read_weights(self.folder), layout.index, config.source)
         load_into(self.model, weights, config.source)
         self._tune()
+        self._positions = self.model.positions(self._prompt([""]), self._grids)
         self.width = architecture.backbone_embedding_dim + architecture.diffusion_model_cfg.width
         padded = architecture.max_action_dim
         self.set_flow(padded=padded, steps=layout.steps, hidden=architecture.hidden_size)
@@ -99,7 +102,9 @@ class Groot(FlowFamily):
         actions = functional.pad(actions, (0, width - size, 0, horizon - steps))
         noise = torch.randn_like(actions)
         drawn = Beta(architecture.noise_beta_alpha, architecture.noise_beta_beta)
-        time = 1 - architecture.noise_s * (1 - drawn.sample((len(actions), 1)).to(actions))
+        time = 1 - architecture.noise_s * (
+            1 - send(drawn.sample((len(actions), 1)), actions.device)
+        )
         x = torch.lerp(actions, noise, time[..., None])
         velocity = self._field(self._prefix(encoded)[0], x[:, None], time)[0][:, 0]
         return (velocity - (noise - actions))[:, :steps, :size].square().mean(-1)
@@ -126,10 +131,10 @@ class Groot(FlowFamily):
 
     def _see(self, inputs: Tensors) -> Tensors:
         frames = unnest("frames", inputs)
-        patches, grids = self._patch([frames[name] for name in self._shown])
+        patches = self._patch([frames[name] for name in self._shown])
         prompt = {key: inputs[key] for key in ("ids", "mask", "is_image")}
-        return prompt | {"images": self.model.see(patches, grids), "grids": grids}
+        return prompt | {"images": self.model.see(patches, self._grids)}
 
     def _read(self, inputs: Tensors) -> Tensors:
-        tokens = self.model.read(inputs, inputs["images"], inputs["grids"])
+        tokens = self.model.read(inputs, inputs["images"], self._positions)
         return {"tokens": tokens, "mask": inputs["mask"], "is_image": inputs["is_image"]}

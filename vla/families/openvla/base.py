@@ -17,10 +17,11 @@ from vla.families.openvla import layout
 from vla.families.openvla.heads import ActionTokens
 from vla.families.openvla.images import ImageConfig
 from vla.families.openvla.model import Prismatic
+from vla.families.padding import padded
 from vla.files import write_json
 from vla.heads.head import Head
 from vla.observation import Observation
-from vla.policy import Tensors
+from vla.policy import Tensors, moved
 from vla.pretrained.source import absolute_source, copy_settings, locate, read_mapping
 from vla.pretrained.weights import empty, load_into, merged, read_weights, write_weights
 from vla.spec import Spec
@@ -73,10 +74,11 @@ class PromptTokenizer:
             raise HoneError(f"{file} is not Llama 2's tokenizer. Download it again.")
         self._start, self.stop, self._space = ids
 
-    def __call__(self, instructions: Sequence[str]) -> Tensor:
-        """[B, length], padded with -1 after the start token, so that all prompts end together."""
+    def __call__(self, instructions: Sequence[str]) -> Tensors:
+        """The "words", and which are "present", as `padded` gives them."""
         rows = {instruction: self._row(instruction) for instruction in set(instructions)}
-        return torch.tensor([rows[instruction] for instruction in instructions])
+        words, present = padded([rows[instruction] for instruction in instructions], self._length)
+        return {"words": words, "present": present}
 
     def _row(self, instruction: str) -> list[int]:
         text = _TEMPLATE.format(instruction.lower()).encode(errors="replace").decode()
@@ -86,7 +88,7 @@ class PromptTokenizer:
                 f"The prompt for {instruction[:60]!r} has {needed} tokens. Shorten the "
                 f"instruction, or raise policy.prompt_length from {self._length}."
             )
-        return [self._start, *[-1] * (self._length - needed), *words, self._space]
+        return [self._start, *words, self._space]
 
 
 class PrismaticPolicy(Family):
@@ -148,7 +150,10 @@ class PrismaticPolicy(Family):
 
     def token_head(self) -> ActionTokens:
         words = self.model.language_model["lm_head"]
-        return ActionTokens(words, self.architecture.action_ids, self.config.temperature)
+        head = ActionTokens(words, self.architecture.action_ids, self.config.temperature)
+        # At an adapter's learning rate, whole rows would move the logits far more than it does.
+        head.rows.requires_grad_(self.config.tuning.mode != "lora")
+        return head
 
     def prepare(self, frames: Tensor) -> Tensor:
         return self.config.images.prepare(frames, self.architecture.pixels)
@@ -157,8 +162,8 @@ class PrismaticPolicy(Family):
     def encode(self, observation: Observation) -> Tensors:
         observation = self.default_instruction(observation)
         images = [self.prepare(observation.images[name]) for name in self.cameras.values()]
-        words = self.prompter(observation.instructions).to(self.device)
-        encoded = {"state": observation.state, "words": words, "images": torch.stack(images, 1)}
+        encoded = moved(self.prompter(observation.instructions), self.device)
+        encoded |= {"state": observation.state, "images": torch.stack(images, 1)}
         if self.frozen_vision:
             with self.autocast():
                 encoded["patches"] = self.model.embed_images(encoded.pop("images"))

@@ -14,7 +14,8 @@ import torch
 from torch import Tensor
 
 from vla.errors import require_extra
-from vla.families.pillow_resize import resized
+from vla.families.resizing import Taps, antialiased, weighted_rows
+from vla.transfer import send
 
 _CROP_AREA = 0.9
 _JPEG_QUALITY = 95
@@ -24,7 +25,7 @@ _LOBES = 3
 @dataclass
 class ImageConfig:
     jpeg: bool = True
-    """JPEG-compress and decode each frame first, as the training data was."""
+    """JPEG-compress and decode each frame first, as the training data was. The host does that."""
     resize: Literal["lanczos", "bicubic"] = "lanczos"
     """Resize filter: Lanczos as in training and upstream's benchmarks, or bicubic."""
     center_crop: bool = True
@@ -33,9 +34,10 @@ class ImageConfig:
     def prepare(self, frames: Tensor, size: int) -> Tensor:
         """RGB uint8 [B, H, W, 3] to uint8 [B, 3, size, size]."""
         images = (_through_jpeg(frames) if self.jpeg else frames).permute(0, 3, 1, 2)
-        if images.shape[2:] != (size, size):
-            lanczos = self.resize == "lanczos"
-            images = _lanczos(images, size) if lanczos else resized(images, (size, size), "BICUBIC")
+        if self.resize == "bicubic":
+            images = antialiased(images, (size, size), "bicubic", "pillow")
+        elif images.shape[2:] != (size, size):
+            images = _lanczos(images, size)
         return _center_crop(images) if self.center_crop else images
 
 
@@ -50,24 +52,19 @@ def _through_jpeg(frames: Tensor) -> Tensor:
         for frame in frames.flip(-1).contiguous().cpu().numpy()
     )
     restored = np.stack([decode_jpeg(file, fastdct=True) for file in files])
-    return torch.from_numpy(restored).to(frames.device)
+    return send(torch.from_numpy(restored), frames.device)
 
 
 def _lanczos(images: Tensor, size: int) -> Tensor:
     """TensorFlow goes down and then across, and adds a pixel at a time in float32."""
     values = images.float()
     for _ in range(2):
-        taps = (part.to(images.device) for part in _lanczos_taps(values.shape[-2], size))
-        values, total = values.contiguous(), values.new_zeros(())
-        for rows, weights in zip(*taps, strict=True):
-            total = total + values.index_select(-2, rows) * weights[:, None]
-        values = total.mT
+        values = weighted_rows(values, _lanczos_taps(values.shape[-2], size)).mT
     return values.round().clamp(0, 255).byte()
 
 
 @cache
-def _lanczos_taps(source: int, target: int) -> tuple[Tensor, Tensor]:
-    """[taps, target] each: the old pixels that make up each new one, and their weights."""
+def _lanczos_taps(source: int, target: int) -> Taps:
     scale = 1 / torch.tensor(target / source)
     centres, stretch = (torch.arange(target) + 0.5) * scale, scale.clamp(min=1)
     taps = torch.arange(2 * math.ceil(_LOBES * stretch) + 1)[:, None]

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from vla.families.openvla.vision import GeluMlp, Tower, TowerSize
 from vla.heads.decoders import cache_keyword
+from vla.policy import Tensors
 
 if TYPE_CHECKING:
     from transformers import Cache, LlamaConfig
@@ -62,13 +63,15 @@ class Prismatic(nn.Module):
         ]
         return self.projector(torch.cat(features, -1)).unflatten(0, (len(images), -1)).flatten(1, 2)
 
-    def prompt(self, patches: Tensor, words: Tensor) -> tuple[Tensor, Tensor]:
-        """Embeddings [B, L, D] with `patches` after the first of `words`, and which are real.
+    def prompt(self, patches: Tensor, prompt: Tensors) -> tuple[Tensor, Tensor]:
+        """Embeddings [B, L, D] with `patches` after the first of the words, and which are real.
 
-        Padding in `words` is negative. It is cut to what this batch needs.
+        The padding goes before the other words, so that all prompts end together.
         """
-        words = words[:, (words >= 0).any(0)]
-        text, real = self.llama.embed_tokens(words.clamp(min=0)), words >= 0
+        words, padding = prompt["words"], (~prompt["present"]).sum(1, keepdim=True)
+        places = torch.arange(words.shape[1], device=words.device)
+        text = self.llama.embed_tokens(words.gather(1, (places - padding).clamp(min=0)))
+        real = (places > padding) | (places == 0)
         embeddings = torch.cat([text[:, :1], patches.to(text.dtype), text[:, 1:]], 1)
         return embeddings, nn.functional.pad(real, (patches.shape[1], 0), value=True)
 
@@ -82,10 +85,11 @@ class Prismatic(nn.Module):
         count = embeddings.shape[1]
         length = count + (0 if cache is None else cache.get_seq_length())
         real = nn.functional.pad(real, (0, length - real.shape[1]), value=True)
+        # Llama takes a mask of four axes as it is. One of two it would read, on the host.
+        sees = real[:, None, None].expand(-1, 1, count, -1)
         return self.llama(
             inputs_embeds=embeddings,
-            # Llama makes a mask of two axes causal, and takes one of four as it is.
-            attention_mask=real if causal else real[:, None, None].expand(-1, 1, count, -1),
+            attention_mask=sees.tril(length - count) if causal else sees,
             position_ids=real.cumsum(1)[:, -count:] - 1,
             use_cache=cache is not None,
             **{self._cache_name: cache},

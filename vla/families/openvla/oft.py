@@ -88,8 +88,9 @@ class OFT(PrismaticPolicy):
         return encoded
 
     def sample(self, encoded: Tensors, noise: Tensor, *, explore: bool) -> Sample:
-        sample = self.head.sample(self._hidden(encoded)[:, : self.chunk], noise, explore=explore)
-        return replace(sample, actions=self.embodiment.to_robot(sample.actions, encoded["state"]))
+        hidden = self._hidden(encoded)[:, : self.chunk]
+        sample = self.head.sample(hidden, noise, explore=explore)
+        return self.for_robot(sample, encoded["state"], first_features(hidden))
 
     def score(self, encoded: Tensors, trace: Tensors) -> Score:
         hidden = self._hidden(encoded)[:, : self.chunk]
@@ -122,7 +123,7 @@ class OFT(PrismaticPolicy):
             if self.proprio is not None:
                 state = self.proprio(self.embodiment.model_state(encoded["state"]))
                 patches = torch.cat([patches, state[:, None]], 1)
-            prompt, real = self.model.prompt(patches, encoded["words"])
+            prompt, real = self.model.prompt(patches, encoded)
             sequence = nn.functional.pad(prompt, (0, 0, 0, count))
             if self.config.stop_token:
                 stop = torch.full((len(prompt), 1), self.prompter.stop, device=prompt.device)

@@ -1,6 +1,6 @@
 """OpenVLA: one camera in, and one action out, a token at a time."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -40,14 +40,14 @@ class OpenVLA(PrismaticPolicy):
 
         cache, hidden, tokens = DynamicCache(config=self.architecture.text), [], []
         with self.autocast():
-            new, real = self.model.prompt(self.patches(encoded), encoded["words"])
+            new, real = self.model.prompt(self.patches(encoded), encoded)
         for normal in noise[:, 0].split(1, 1):
             with self.autocast():
                 hidden.append(self.model.read(new, real, causal=True, cache=cache)[:, -1:])
             tokens.append(self.head.choose(hidden[-1], normal, explore=explore))
             new = self._embed(tokens[-1])
         sample = self.head.as_sample(torch.stack(hidden, 2), torch.stack(tokens, 2))
-        return replace(sample, actions=self.embodiment.to_robot(sample.actions, encoded["state"]))
+        return self.for_robot(sample, encoded["state"], first_features(hidden[0][:, None]))
 
     def score(self, encoded: Tensors, trace: Tensors) -> Score:
         hidden = self._hidden(encoded, trace["tokens"])
@@ -60,7 +60,7 @@ class OpenVLA(PrismaticPolicy):
     def _hidden(self, encoded: Tensors, tokens: Tensor) -> Tensor:
         """[B, 1, A, D], in one pass: what predicts each of `tokens` [B, 1, A]."""
         with self.autocast():
-            prompt, real = self.model.prompt(self.patches(encoded), encoded["words"])
+            prompt, real = self.model.prompt(self.patches(encoded), encoded)
             sequence = torch.cat([prompt, self._embed(tokens[:, 0, :-1])], 1)
             return self.model.read(sequence, real, causal=True)[:, None, prompt.shape[1] - 1 :]
 

@@ -5,7 +5,7 @@ from typing import Literal
 from torch import Tensor
 from torch.nn import functional as F
 
-from vla.families.pillow_resize import resized
+from vla.families.resizing import antialiased
 
 Resize = Literal["openpi", "lerobot", "corner", "stretch"]
 """openpi's and LeRobot's fit the frame in the middle of a black square, with different filters.
@@ -25,17 +25,13 @@ def prepare(frames: Tensor, size: int, resize: Resize) -> Tensor:
         scale = min(size / height, size / width)
         shape = max(int(height * scale), 1), max(int(width * scale), 1)
     if resize == "openpi":
-        images = resized(images, shape, "BILINEAR")
+        images = antialiased(images, shape, "bilinear", "pillow")
     elif resize == "lerobot":
         images = F.interpolate(images.float(), shape, mode="bilinear")
     else:
-        images = _bicubic(images, shape := (size, size) if resize == "stretch" else shape)
+        shape = (size, size) if resize == "stretch" else shape
+        images = antialiased(images, shape, "bicubic", "torch")
     images, down, across = images.float() / 127.5 - 1, size - shape[0], size - shape[1]
     if resize == "corner":
         return F.pad(images, (0, across, 0, down))
     return F.pad(images, (across // 2, across - across // 2, down // 2, down - down // 2), value=-1)
-
-
-def _bicubic(images: Tensor, shape: tuple[int, int]) -> Tensor:
-    """On the CPU, as in transformers: no other device can do it in bytes, which rounds its way."""
-    return F.interpolate(images.cpu(), shape, mode="bicubic", antialias=True).to(images.device)

@@ -44,14 +44,16 @@ def load(stored: Mapping[str, Tensor], architecture: PiArchitecture, source: obj
     with empty():
         network = PiNetwork(architecture)
     expected = network.state_dict()
-    require_fit({_published(name): tensor for name, tensor in expected.items()}, weights, source)
-    load_into(network, {name: weights[_published(name)] for name in expected}, source)
+    require_fit(
+        {published_name(name): tensor for name, tensor in expected.items()}, weights, source
+    )
+    load_into(network, {name: weights[published_name(name)] for name in expected}, source)
     return network
 
 
 def updated(stored: Mapping[str, Tensor], changed: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """`stored` under the names that it has, with the `changed` weights of a Network put in."""
-    new = {_published(name): tensor for name, tensor in changed.items()}
+    new = {published_name(name): tensor for name, tensor in changed.items()}
     if _EMBEDDING in new:
         new[_TIED] = new[_EMBEDDING]
     return {
@@ -127,6 +129,6 @@ def _respelled(name: str) -> str:
     return name
 
 
-def _published(name: str) -> str:
+def published_name(name: str) -> str:
     prefix = next(prefix for prefix in _OWN if name.startswith(prefix))
     return _OWN[prefix] + name.removeprefix(prefix)

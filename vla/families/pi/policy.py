@@ -19,7 +19,7 @@ from vla.families.pi.lerobot import PiLeRobotLayout
 from vla.families.pi.openpi import OpenpiLayout
 from vla.files import user_path
 from vla.observation import Observation
-from vla.policy import Tensors, nest, unnest
+from vla.policy import Tensors, moved, nest, unnest
 from vla.pretrained.source import absolute_source, locate, read_mapping
 from vla.pretrained.weights import merged, read_weights, write_weights
 from vla.spec import Spec
@@ -42,7 +42,7 @@ class Pi0Config(FlowFamilyConfig):
     tokenizer: str | None = None
     """A tokenizer's file, folder or Hub name. By default, the checkpoint's or PaliGemma's."""
     max_tokens: Annotated[int | None, Positive] = None
-    """The most tokens in a prompt. It changes no action, only time and memory."""
+    """The most tokens in a prompt. Those that a batch does not use cost nothing."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -115,8 +115,7 @@ class Pi(FlowFamily):
         observation = self.default_instruction(observation)
         frames = {name: observation.images[name] for name in self.cameras.values()}
         tokens, present = self._vocabulary.tokens(self._prompts(observation), self._max_tokens)
-        text = {"tokens": tokens.to(self.device), "present": present.to(self.device)}
-        inputs = nest("frames", frames) | text
+        inputs = nest("frames", frames) | moved({"tokens": tokens, "present": present}, self.device)
         if self.config.tuning.mode == "frozen":
             with torch.no_grad(), self.config.tuning.autocast(self.device):
                 inputs = self._read(inputs)

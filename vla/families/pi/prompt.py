@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
-import torch
 from tokenizers import Tokenizer
 from torch import Tensor
 
 from vla.errors import HoneError, require_extra
+from vla.families.padding import padded
 from vla.families.pi.layout import PALIGEMMA, TOKENIZER_FILES, PiLayout, Upstream
 from vla.pretrained.source import locate
 
@@ -66,7 +66,7 @@ class Vocabulary:
             raise HoneError(f"{file} is not a tokenizer ({error}). {_ADVICE}") from error
 
     def tokens(self, prompts: Sequence[str], length: int) -> tuple[Tensor, Tensor]:
-        """[B, length] each: the tokens, and which of them are not padding."""
+        """As `padded` gives them. None may have more than `length`."""
         rows = [[self._start, *self._encode(prompt)] for prompt in prompts]
         for prompt, row in zip(prompts, rows, strict=True):
             if len(row) > length:
@@ -76,9 +76,7 @@ class Vocabulary:
                 )
             if max(row) >= self._size:
                 raise HoneError(f"{self.file} has tokens that the model lacks. {_ADVICE}")
-        lengths = torch.tensor([len(row) for row in rows])
-        tokens = torch.tensor([row + [0] * (length - len(row)) for row in rows])
-        return tokens, torch.arange(length) < lengths[:, None]
+        return padded(rows, length)
 
     def copy_to(self, folder: Path) -> None:
         if self.file.suffix != ".json":

@@ -17,11 +17,12 @@ from vla.families.smolvla.config import SmolVLAConfig
 from vla.families.smolvla.network import PrefixCache, SmolVLANetwork
 from vla.families.smolvla.settings import Count, read_settings
 from vla.observation import Observation
-from vla.policy import Tensors, nest, unnest
+from vla.policy import Tensors, moved, nest, unnest
 from vla.pretrained.source import read_mapping
 from vla.pretrained.tokenizer import read_tokenizer
 from vla.pretrained.weights import empty, load_into, merged, read_weights, write_weights
 from vla.spec import Spec
+from vla.transfer import indices
 
 _NEWLINE = "smolvla_new_line_processor"
 _AROUND, _WHOLE = "<fake_token_around_image>", "<global-img>"
@@ -139,14 +140,14 @@ class SmolVLA(FlowFamily):
                 )
         text = self._tokenizer(
             instructions, max_length=self._length, padding="max_length", return_tensors="pt"
-        ).to(self.device)
-        return {"tokens": text["input_ids"], "mask": text["attention_mask"].bool()}
+        )
+        return moved({"tokens": text["input_ids"], "mask": text["attention_mask"] > 0}, self.device)
 
     def _embed(self, inputs: Tensors) -> Tensors:
         model, tokens, images = self.model, inputs["tokens"], unnest("images", inputs)
         parts = [model.embed_images(self._pixels(images[name])) for name in self.cameras.values()]
         if self._settings.add_image_special_tokens:
-            ids = tokens.new_tensor(self._tokenizer.convert_tokens_to_ids([_AROUND, _WHOLE]))
+            ids = indices(self._tokenizer.convert_tokens_to_ids([_AROUND, _WHOLE]), tokens)
             start = model.embed_tokens(ids.expand(len(tokens), -1))
             # An empty camera's image is masked, which leaves only the marks around it.
             parts += [start[:, :0]] * self._settings.empty_cameras

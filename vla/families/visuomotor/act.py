@@ -72,9 +72,10 @@ class ACT(Visuomotor):
         return encoded
 
     def sample(self, encoded: Tensors, noise: Tensor, *, explore: bool) -> Sample:
-        mean = self._predict(*self._read(encoded))[:, : self.chunk]
+        tokens, positions = self._read(encoded)
+        mean = self._predict(tokens, positions)[:, : self.chunk]
         sample = self.head.sample(mean, noise, explore=explore)
-        return replace(sample, actions=self.embodiment.to_robot(sample.actions, encoded["state"]))
+        return self.for_robot(sample, encoded["state"], _summary(tokens))
 
     def score(self, encoded: Tensors, trace: Tensors) -> Score:
         tokens, positions = self._read(encoded)

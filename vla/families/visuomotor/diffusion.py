@@ -82,10 +82,9 @@ class DiffusionPolicy(Visuomotor):
         return encoded
 
     def sample(self, encoded: Tensors, noise: Tensor, *, explore: bool) -> Sample:
-        denoiser = partial(self._denoise, self.value_features(encoded))
-        sample = self._sampler.sample(denoiser, noise, explore=explore)
-        actions = self.embodiment.to_robot(sample.actions, encoded["states"][:, -1])
-        return replace(sample, actions=actions)
+        features = self.value_features(encoded)
+        sample = self._sampler.sample(partial(self._denoise, features), noise, explore=explore)
+        return self.for_robot(sample, encoded["states"][:, -1], features)
 
     def score(self, encoded: Tensors, trace: Tensors) -> Score:
         features = self.value_features(encoded)
