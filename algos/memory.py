@@ -2,19 +2,19 @@
 
 import math
 import shutil
-import weakref
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import torch
-from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from algos.activations import footprint
 from algos.feature_cache import DatasetCache
 from algos.on_policy.config import OnPolicyConfig
 from algos.optim import seeded
+from algos.strategy import LARGE_BACKUP
 from algos.supervised.behaviour_cloning import ImitationConfig
 from sims.env import Env
 from vla import memory
@@ -25,7 +25,8 @@ from vla.observation import Observation
 from vla.policy import Policy
 
 _SMALLER_MODEL = "set tuning.dtype=bfloat16, or tuning.mode=lora or frozen"
-_SHARDED = ("gradients and moments", "undoing an update", "the KL reference")
+_CUDA_CONTEXT = 0.8 * memory.GB
+"""An allowance for the driver and its kernels. The check goes by the memory that is really free."""
 
 
 @dataclass
@@ -56,6 +57,8 @@ class MemoryUse:
     """In bytes."""
     advice: str
     """How to lower it."""
+    held: bool = False
+    """Whether it is taken already when the estimate is made."""
 
 
 def place(policy: Policy, device: torch.device) -> Policy:
@@ -75,55 +78,78 @@ def place(policy: Policy, device: torch.device) -> Policy:
 
 
 def estimate(
-    policy: Policy, env: Env, config: MemoryConfig, imitation: ImitationConfig, algo: OnPolicyConfig
+    policy: Policy,
+    env: Env,
+    config: MemoryConfig,
+    imitation: ImitationConfig,
+    algo: OnPolicyConfig,
+    *,
+    shards: int = 1,
+    device: torch.device | None = None,
 ) -> list[MemoryUse]:
-    """What training needs on the policy's device, the weights first, if no episode ends early.
+    """What training needs at its peak on `device`, or the policy's own, if no episode ends early.
 
-    Features and activations are measured on a decision or two. The simulator is not counted.
+    Features and activations are measured on a decision or two. With FSDP, it is what each of the
+    `shards` learners needs. On a CPU, the interpreter and the simulator are not counted.
     """
-    held = sum(tensor.nbytes for tensor in (*policy.parameters(), *policy.buffers()))
+    on_host = (device or policy.device).type == "cpu"
+    with seeded(0):
+        longest = max((task.instruction for task in env.tasks), key=len)
+        each = footprint(policy, blank_observation(policy, longest))
+    weights = sum(tensor.nbytes for tensor in (*policy.parameters(), *policy.buffers()))
     trainable = sum(parameter.nbytes for parameter in policy.trainable().values())
-    with seeded(0):  # The difference leaves out what does not grow with the batch.
-        one = blank_observation(policy, max((task.instruction for task in env.tasks), key=len))
-        single, double = (_measure(policy, Observation.join([one] * rows)) for rows in (1, 2))
-    seen, encoded, trace, acting, scoring = (double - single).tolist()
-    per_episode = math.ceil(env.max_steps / policy.chunk) + 1
-    decisions = algo.episodes * bool(algo.iterations) * per_episode
-    rows = max(
-        math.ceil(decisions / algo.minibatches), imitation.batch_size * bool(imitation.steps)
-    )
-    rows = min(rows, config.micro_batch or rows)
-    collected = decisions * (1 + algo.max_refills)
-    cached = min(collected * encoded, config.cache_bytes)
-    on_host = policy.device.type == "cpu"
-    again, undo = cached < collected * encoded, bool(algo.kl.undo and algo.iterations)
-    uncached = collected - cached / encoded if again else 0
-    trains_vision = bool(policy.estimator() and algo.estimator.share)  # Joining frames copies them.
+    # A weight that RL's loss does not reach gets no gradient, and no moments.
+    learned = trainable if imitation.steps else each.learning.gradients
+    episodes, steps = algo.episodes * bool(algo.iterations), math.ceil(env.max_steps / policy.chunk)
+    collected = episodes * (steps + (algo.needs_bootstrap != "never")) * (1 + algo.max_refills)
+    cached = min(collected, config.cache_bytes // max(each.encoded, 1))
+    kept = collected * each.trace + (collected - cached) * each.frames * on_host
+    undo = (trainable + 2 * each.learning.gradients) * bool(algo.kl.undo and episodes) / shards
+    undo *= on_host or shards > 1 or undo <= LARGE_BACKUP
+    reference = trainable * bool(algo.kl.penalty) / shards
+    # Joining frames copies them.
+    frames = 2 * collected * each.frames * bool(policy.estimator() and algo.estimator.share)
+
+    batch = math.ceil(episodes * steps / algo.minibatches)
+    batch = max(batch, imitation.batch_size * bool(imitation.steps))
+    rows = min(batch, config.micro_batch or batch)
+    if rows < batch:  # Every gradient is there from the micro-batch before.
+        activations = each.learning.peak(rows)
+    else:  # Gradients take the place of activations as the backward pass goes on.
+        activations = each.learning.peak(rows, with_gradients=True) - each.learning.gradients
+    if cached < collected:
+        activations = max(activations, each.encoding.peak(rows) + rows * each.frames)
     smaller = f"set memory.micro_batch below {rows}, or tuning.gradient_checkpointing=true"
-    learning = MemoryUse("activations", rows * (max(scoring, acting * again) + encoded), smaller)
-    rollouts = MemoryUse("acting", env.num_envs * acting, f"set sim.num_envs below {env.num_envs}")
+    learning = MemoryUse("activations", activations, smaller)
+    fewer = f"set sim.num_envs below {env.num_envs}"
+    acting = each.acting.peak(env.num_envs) + env.num_envs * each.frames
     return [
-        MemoryUse("weights", held, _SMALLER_MODEL),
-        MemoryUse("gradients and moments", 3 * trainable, _SMALLER_MODEL),
-        MemoryUse("undoing an update", 3 * trainable * undo, "set algo.kl.undo=null"),
-        MemoryUse("the KL reference", trainable * bool(algo.kl.penalty), "set algo.kl.penalty=0"),
-        MemoryUse("cached features", cached, "lower memory.cache_gb"),
-        MemoryUse("episodes", collected * trace + uncached * seen * on_host, "lower algo.episodes"),
-        MemoryUse(
-            "frames for the vision", 2 * collected * seen * trains_vision, "lower algo.episodes"
-        ),
-        max(learning, rollouts, key=lambda need: need.size),  # They take turns.
+        MemoryUse("weights", weights, _SMALLER_MODEL, held=True),
+        MemoryUse("the CUDA context", _CUDA_CONTEXT * (not on_host), "it is fixed", held=True),
+        MemoryUse("the simulator's graphics", env.graphics_bytes * (not on_host), fewer),
+        MemoryUse("gradients and moments", 3 * learned / shards, _SMALLER_MODEL),
+        MemoryUse("undoing an update", undo, "set algo.kl.undo=null"),
+        MemoryUse("the KL reference", reference, "set algo.kl.penalty=0"),
+        MemoryUse("the value function", _value_bytes(policy, algo, collected), "use algo=grpo"),
+        MemoryUse("cached features", cached * each.encoded, "lower memory.cache_gb"),
+        MemoryUse("episodes", kept, "lower algo.episodes"),
+        MemoryUse("frames for the vision", frames, "lower algo.episodes"),
+        max(learning, MemoryUse("acting", acting, fewer), key=lambda use: use.size),  # In turn.
     ]
 
 
-def shared(needs: list[MemoryUse], learners: int) -> list[MemoryUse]:
-    """The use of each of `learners` with FSDP. The weights are still loaded whole."""
-    return [replace(n, size=n.size / learners) if n.name in _SHARDED else n for n in needs]
+def _value_bytes(policy: Policy, algo: OnPolicyConfig, decisions: int) -> int:
+    """Its weights, with their gradients and moments, and its input at each decision."""
+    widths = (policy.width, *algo.critic.hidden, 1)
+    weights = sum((inputs + 1) * outputs for inputs, outputs in pairwise(widths))
+    numbers = 4 * weights + decisions * policy.width
+    return torch.float32.itemsize * numbers * bool(algo.needs_values and decisions)
 
 
 def require_room(needs: list[MemoryUse], device: torch.device, resumed: int = 0) -> str:
     """A line that gives the estimate, if there is room. `resumed` bytes of it are held already."""
-    total, room = sum(need.size for need in needs), needs[0].size + memory.available(device)
+    total = sum(need.size for need in needs)
+    room = sum(need.size for need in needs if need.held) + memory.available(device)
     room += resumed * (device.type == "cpu")
     large = sorted((n for n in needs if n.size >= total / 20), key=lambda need: -need.size)
     line = f"Training needs about {memory.size(total)} of the {memory.size(room)} free on {device}"
@@ -154,41 +180,3 @@ def require_disk(
 def blank_observation(policy: Policy, instruction: str) -> Observation:
     """One grey observation, to measure on."""
     return Observation.blank(policy.spec, instruction).to(policy.device)
-
-
-def _measure(policy: Policy, observation: Observation) -> Tensor:
-    """Bytes: the frames, their encoding, a trace, and the most that acting and scoring hold."""
-    with torch.no_grad(), _AllocationTracker(policy) as acting:
-        encoded = policy.encode(observation)
-        noise = torch.zeros(len(observation), *policy.noise_shape, device=policy.device)
-        trace = policy.sample(encoded, noise, explore=True).trace
-    with _AllocationTracker(policy) as scoring:
-        policy.score(encoded, trace)
-    kept = [sum(t.nbytes for t in part.values()) for part in (observation.images, encoded, trace)]
-    return torch.tensor([*kept, acting.peak, scoring.peak])
-
-
-class _AllocationTracker(TorchDispatchMode):
-    """Follows the bytes of the tensors that are made inside the block, and are still alive."""
-
-    def __init__(self, policy: Policy) -> None:
-        super().__init__()
-        self._known = {id(p.untyped_storage()) for p in policy.parameters()}
-        self._alive = self.peak = 0
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **kwargs or {})
-        for made in result if isinstance(result, tuple | list) else [result]:
-            if (
-                isinstance(made, Tensor)
-                and id(storage := made.untyped_storage()) not in self._known
-            ):
-                self._known.add(id(storage))
-                self._alive += storage.nbytes()
-                weakref.finalize(storage, self._forget, id(storage), storage.nbytes())
-        self.peak = max(self.peak, self._alive)
-        return result
-
-    def _forget(self, key: int, size: int) -> None:
-        self._known.remove(key)
-        self._alive -= size

@@ -9,6 +9,8 @@ import torch
 from torch import Tensor, nn
 
 T = TypeVar("T")
+LARGE_BACKUP = 2**28
+"""Bytes, beyond which a `backup_copy` is worth the transfer to the host."""
 
 
 class Strategy:
@@ -90,6 +92,15 @@ def sharded_like(model: Tensor, value: Tensor) -> Tensor:
     assert isinstance(model, DTensor)
     mesh, layout = model.device_mesh, model.placements
     return distribute_tensor(value.detach(), mesh, layout, src_data_rank=None).clone()
+
+
+def backup_copy(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Copies to `assign` from. If they are large, all but shards go to the host's memory."""
+    is_large = sum(tensor.nbytes for tensor in tensors.values()) > LARGE_BACKUP
+    return {
+        name: t.detach().to("cpu" if is_large and not is_sharded(t) else t.device, copy=True)
+        for name, t in tensors.items()
+    }
 
 
 @torch.no_grad()

@@ -329,9 +329,9 @@ class LocalTrainer:
         imitation = replace(imitation, steps=steps, batch_size=-(-imitation.batch_size // learners))
         groups = -(-algo.episodes // (algo.group_size * learners))
         algo = replace(algo, episodes=groups * algo.group_size)
-        needs = memory.estimate(self.policy, self.env, config.memory, imitation, algo)
+        parts = learners if sharded else 1
+        needs = memory.estimate(self.policy, self.env, config.memory, imitation, algo, shards=parts)
         held = sum(t.nbytes for t in self._saved.state.values()) if self._saved else 0
-        needs = memory.shared(needs, learners if sharded else 1)
         return memory.require_room(needs, self.policy.device, held)
 
 

@@ -29,9 +29,10 @@ MATMUL = torch.backends.cuda.matmul
 def gpu(monkeypatch):
     """Whatever is sent there stays on the CPU."""
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: True)
-    monkeypatch.setattr(MATMUL, "allow_tf32", False)
     monkeypatch.setattr(Pi, "to", lambda self, device: self)
     monkeypatch.setattr("algos.memory.place", lambda policy, device: policy)
+    yield
+    MATMUL.allow_tf32 = False
 
 
 @pytest.fixture(scope="module")
