@@ -2,23 +2,25 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
+from functools import partial
 from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.fsdp import fully_shard
+from torch.distributed.fsdp import FSDPModule, MixedPrecisionPolicy, fully_shard
 from torch.distributed.tensor import Shard, distribute_tensor
 from torch.nn.parallel import DistributedDataParallel
 
 from algos.strategy import Strategy
+from vla.pretrained.tuning import BLOCK
 
 T = TypeVar("T")
 UNIT = 2**20
-"""A linear layer with this many weights is gathered when it runs, and then let go."""
+"""A block with this many trainable weights is gathered when it runs, and then let go."""
 
 
 class _CallWrapper(nn.Module):
@@ -26,7 +28,7 @@ class _CallWrapper(nn.Module):
 
     def __init__(self, objective: nn.Module) -> None:
         super().__init__()
-        self.objective = objective
+        self.objective, self.norms = objective, nn.ModuleList()
 
     def forward(self, work: Callable[[], T]) -> T:
         return work()
@@ -64,7 +66,8 @@ class FSDPStrategy(_Distributed):
     """FSDP2: each learner holds a share of the trainable weights, gradients and optimiser state.
 
     What is frozen stays whole. So `Policy.encode` needs no other learner, and one that has cached
-    fewer features than the rest cannot leave them waiting.
+    fewer features than the rest cannot leave them waiting. Gradients are summed whole over a
+    step's micro-batches, and then reduced once, in float32.
     """
 
     def __init__(self, device: torch.device, unit: int = UNIT) -> None:
@@ -77,24 +80,45 @@ class FSDPStrategy(_Distributed):
     def adopt(self, objective: nn.Module) -> None:
         self._wrapper = _CallWrapper(objective)
         uses = Counter[Tensor](p for _, p in objective.named_parameters(remove_duplicate=False))
-        options: dict[str, Any] = {
-            "mesh": self._mesh,
-            "reshard_after_forward": True,
-            "ignored_params": {p for p in uses if not p.requires_grad},
-        }
-        # Not whole blocks: the families reach into those, and call their layers one by one.
-        for layer in objective.modules():
-            if not isinstance(layer, nn.Linear) or layer.weight.numel() < self._unit:
+        whole = {p for p in uses if not p.requires_grad}
+        shard = partial(fully_shard, mesh=self._mesh, reshard_after_forward=True)
+        for unit in dict.fromkeys(_units(objective)):
+            own = [p for p in unit.parameters() if p.requires_grad]
+            if sum(p.numel() for p in own) < self._unit or any(uses[p] > 1 for p in own):
                 continue
-            if layer.weight.requires_grad and uses[layer.weight] == 1:
+            if isinstance(unit, nn.Linear):
                 # Its output is a view, and an in-place step on that would drop FSDP's hook.
-                layer.register_forward_hook(lambda _layer, _inputs, output: output.clone())
-                fully_shard(layer, **options)
-        fully_shard(self._wrapper, **options)
+                unit.register_forward_hook(lambda _layer, _inputs, output: output.clone())
+            # Autocast would round the matrices anyway. It leaves norms in float32, so those are
+            # handed to the outermost unit, and the result is that of a single learner.
+            dtype = vars(unit)[BLOCK].precision if BLOCK in vars(unit) else torch.float32
+            norms = [] if dtype == torch.float32 else list(filter(_is_norm, unit.modules()))
+            self._wrapper.norms.extend(norms)
+            shard(
+                unit,
+                mp_policy=MixedPrecisionPolicy(dtype, torch.float32, cast_forward_inputs=False),
+                ignored_params=whole | {p for norm in norms for p in norm.parameters()},
+            )
+        self._root: FSDPModule = shard(self._wrapper, ignored_params=whole)
 
     def run(self, work: Callable[[], T]) -> T:
         with torch.no_grad():
             return self._wrapper(work)
 
     def backward(self, loss: Callable[[], Tensor], *, last: bool) -> None:
+        self._root.set_requires_gradient_sync(last)
         (self._wrapper(loss) * self.size).backward()  # FSDP takes a mean.
+
+
+def _units(module: nn.Module) -> Iterator[nn.Module]:
+    """Its blocks, and the linear layers outside them: SmolVLA, for one, calls those directly."""
+    if BLOCK in vars(module) or isinstance(module, nn.Linear):
+        yield module
+        return
+    for child in module.children():
+        yield from _units(child)
+
+
+def _is_norm(module: nn.Module) -> bool:
+    """Or any other layer that has only vectors."""
+    return not any(True for _ in module.children()) and {p.ndim for p in module.parameters()} == {1}

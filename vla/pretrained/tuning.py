@@ -16,6 +16,8 @@ from vla.precision import default_dtype
 from vla.pretrained.borrowed import borrow
 
 T = TypeVar("T")
+BLOCK = "hone_tuning"
+"""The attribute that holds a wrapped layer's Tuning. Such a block is only called whole."""
 
 
 @dataclass
@@ -82,8 +84,9 @@ class Tuning(Tracked):
 
     def wrap(self, layers: Iterable[nn.Module]) -> None:
         """Send each call of `layers` through `run`. Transformers' own switch needs train mode."""
-        if self.gradient_checkpointing:
-            for layer in layers:
+        for layer in layers:
+            vars(layer)[BLOCK] = self
+            if self.gradient_checkpointing:
                 layer.forward = partial(self.run, layer.forward)
 
 

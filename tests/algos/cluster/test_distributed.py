@@ -3,18 +3,15 @@
 import json
 import subprocess
 import sys
+from itertools import product
 
 import pytest
 
 from tests.algos.cluster.two_ranks import CASES, TEAMS
 from tests.commands import ROOT
 
-pytestmark = [
-    pytest.mark.long,
-    pytest.mark.slow,
-    pytest.mark.parametrize("case", CASES),
-    pytest.mark.parametrize("strategy", TEAMS),
-]
+pytestmark = [pytest.mark.long, pytest.mark.slow]
+every_case = pytest.mark.parametrize(("strategy", "case"), list(product(TEAMS, CASES)))
 
 
 @pytest.fixture(scope="module")
@@ -36,6 +33,7 @@ def results(namespaces, tmp_path_factory):
     return lambda *key: [row for row in rows if (row["strategy"], row["case"]) == key]
 
 
+@every_case
 def test_two_learners_have_the_gradients_of_one(results, strategy, case):
     first, second = results(strategy, case)
     for row in (first, second):
@@ -45,8 +43,18 @@ def test_two_learners_have_the_gradients_of_one(results, strategy, case):
         assert row["metrics"] < 1e-5
 
 
+@every_case
 def test_what_two_save_is_what_one_has(results, strategy, case):
     first, second = results(strategy, case)
     for row in (first, second):
         assert max(row["saved weights"], row["saved state"], row["resumed state"]) < 1e-5
     assert first["held"] + second["held"] == pytest.approx(1 if strategy == "fsdp" else 2)
+
+
+@pytest.mark.parametrize("model", ["pi05", "oft"])
+def test_fsdp_gathers_blocks_in_bfloat16_and_reduces_once_a_step(results, model):
+    for row in results("fsdp", f"{model} traffic"):
+        assert row["by block"]
+        assert row["gather torch.bfloat16"] == 2 * 3 * row["blocks"] > 0
+        assert row["blocks"] < row["reduce torch.float32"] <= row["units"]
+        assert row["error"] < 1e-6

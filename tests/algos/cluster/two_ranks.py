@@ -7,12 +7,15 @@ import copy
 import json
 import os
 import sys
+from collections import Counter
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 import torch
 import torch.distributed as dist
+from torch.distributed.fsdp import FSDPModule
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from algos.cluster.distributed import DDPStrategy, FSDPStrategy
 from algos.cluster.offload import Offload
@@ -32,7 +35,7 @@ from tests.toys import HEADS, SPEC, HeightReward, PointConfig, Rig, StateConfig
 from vla import checkpoint
 from vla.families.openvla.oft import OFTConfig
 from vla.modular import ModularConfig
-from vla.pretrained.tuning import Tuning
+from vla.pretrained.tuning import BLOCK, Tuning
 
 CPU = torch.device("cpu")
 TEAMS = {"ddp": partial(DDPStrategy, CPU), "fsdp": partial(FSDPStrategy, CPU, unit=64)}
@@ -66,7 +69,7 @@ CASES = {
 }
 
 
-def build(model, folder):
+def build(model, folder, dtype="float32"):
     """The policy, the simulator and the reward."""
     if model in HEADS:
         return ModularConfig(StateConfig(), HEADS[model], 3).build(SPEC).eval(), PointConfig(), None
@@ -80,13 +83,13 @@ def build(model, folder):
                 source,
                 env.spec,
                 steps=2,
-                tuning=Tuning("full", gradient_checkpointing=True),
+                tuning=Tuning("full", dtype, gradient_checkpointing=True),
                 **common,
             )
         else:
             source = str(tiny_openvla.write(folder, pixels=28))
             policy = OFTConfig(
-                source=source, tuning=Tuning("lora", gradient_checkpointing=True), **common
+                source=source, tuning=Tuning("lora", dtype, gradient_checkpointing=True), **common
             ).build(env.spec)
     return policy.eval(), sim, HeightReward()
 
@@ -179,6 +182,50 @@ def compare(case, make_team, folder):
     }
 
 
+def traffic(model, folder):
+    """FSDP's collectives in a step of three micro-batches in bfloat16, and its error."""
+    (own := folder / str(dist.get_rank())).mkdir(parents=True)
+    with seeded(0):
+        policy, sim, reward = build(model, own, "bfloat16")
+    rig = Rig(LARGE, sim, policy, reward)
+    rollout = rig.collector.collect(tries(rig, LARGE))
+    rig.env.close()
+    encoded, trace = rollout.decisions.features.read(policy), rollout.decisions.columns["trace"]
+    gradients = []
+    for team in (Strategy(), TEAMS["fsdp"]()):
+        team.adopt(mine := copy.deepcopy(policy))
+
+        def loss(mine=mine, size=team.size):
+            return mine.score(encoded, trace).log_prob.mean() / size
+
+        with Collectives() as seen:
+            for last in (False, False, True):
+                team.backward(loss, last=last)
+        named = mine.trainable().items()
+        gradients.append({name: full_tensor(p.grad) for name, p in named if p.grad is not None})
+    units = [m for m in mine.modules() if isinstance(m, FSDPModule)]
+    blocks = [m for m in mine.modules() if BLOCK in vars(m)]
+    inside = {inner for block in blocks for inner in block.modules()}
+    return {
+        "error": gap(*gradients) / max(float(g.abs().max()) for g in gradients[0].values()),
+        "units": len(units) + 1,
+        "blocks": len(blocks),
+        "by block": [m for m in units if m in inside] == blocks,
+        **seen.counts,
+    }
+
+
+class Collectives(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.counts = Counter()
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        if func.namespace == "c10d":
+            self.counts[f"{'gather' if 'gather' in str(func) else 'reduce'} {args[0].dtype}"] += 1
+        return func(*args, **kwargs or {})
+
+
 def tries(rig, algo):
     picked = rig.picker.pick(0, algo.episodes // algo.group_size)
     return [replace(start, trial=n) for start in picked for n in range(algo.group_size)]
@@ -192,5 +239,8 @@ if __name__ == "__main__":
         for number, (name, case) in enumerate(CASES.items()):
             result = compare(case, make_team, folder / f"{strategy}{number}")
             print(json.dumps({"strategy": strategy, "case": name, **result}), flush=True)
+    for model in ("pi05", "oft"):
+        result = traffic(model, folder / model)
+        print(json.dumps({"strategy": "fsdp", "case": f"{model} traffic", **result}), flush=True)
     dist.barrier()
     os._exit(0)  # Tearing gloo down can abort the process, once its peer has gone.
