@@ -158,6 +158,7 @@ class Optimizer:
         return {**moments, "skips": torch.tensor(self._skips)}
 
     def load_state_dict(self, tensors: Tensors) -> None:
+        self._adam.state.clear()  # Or the device would hold two sets of moments.
         state: dict[int, Tensors] = {}
         parameters = [p for group in self._adam.param_groups for p in group["params"]]
         for name, value in tensors.items():
