@@ -7,7 +7,6 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -33,6 +32,8 @@ def read_image(file: Path) -> NDArray[np.uint8]:
         raise HoneError(f"Cannot read {file}: {error.strerror}. Check the path.") from error
     if is_depth(data[:32].tobytes()):
         raise HoneError(f"{file} has one channel of 16 bits, as depth does. Give colour images.")
+    import cv2
+
     level = cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
     try:
         image = cv2.imdecode(data, cv2.IMREAD_COLOR_RGB)
@@ -126,6 +127,8 @@ def _opened(file: Path) -> Iterator[VideoReader]:
 
 
 def _shrunk(frames: Iterable[Frame], side: int) -> Iterator[Frame]:
+    import cv2
+
     size = None
     for frame in frames:
         height, width = frame.shape[:2]

@@ -4,7 +4,6 @@ import functools
 import hashlib
 from collections.abc import Sequence
 
-import cv2
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -73,6 +72,8 @@ def crops(
     photo: NDArray[np.uint8], boxes: Sequence[Sequence[float]], size: int
 ) -> NDArray[np.uint8]:
     """[N, size, size, 3]. Each is padded with the colour of its edge, so no neighbour shows."""
+    import cv2
+
     found = np.empty((len(boxes), size, size, 3), np.uint8)
     last = np.array(photo.shape[1::-1]) - 1
     for out, box in zip(found, boxes, strict=True):
