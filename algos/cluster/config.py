@@ -66,13 +66,14 @@ class RayConfig(ClusterConfig):
     strategy: Literal["ddp", "fsdp"] = "ddp"
     """ddp copies the weights, gradients and optimiser state to each learner; fsdp shards them."""
     offload: bool | None = None
-    """Move the idle one of learner and rollout policy to the CPU. By default, on a shared GPU."""
+    """Move the idle one of learner and rollout policy to the CPU. By default, on a shared GPU
+    while the other's measured peak would not fit beside it."""
     simulator_gpus: bool = True
     """Whether simulators with slots of their own need a GPU in them, where slots have one."""
     wait_seconds: Annotated[float, Positive] = 30.0
     """Seconds to wait for slots that are missing or busy. Raise it for an autoscaling cluster."""
     stall_seconds: Annotated[float, Positive] = 1800.0
-    """Seconds for a worker's share of one iteration, after which it is replaced."""
+    """Seconds without progress, such as a forward pass, after which a worker is replaced."""
 
     def __post_init__(self) -> None:
         if self.device not in _DEVICES:

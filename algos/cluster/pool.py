@@ -1,7 +1,7 @@
 """Stateless workers of one role. One that dies is replaced, or done without."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
@@ -9,6 +9,7 @@ import ray
 from ray import ObjectRef
 
 from algos.cluster.config import RayConfig, no_node
+from algos.cluster.heartbeat import Watch
 from algos.cluster.slots import Slots
 from algos.cluster.wire import RayActor, fetch
 from algos.cluster.workers import Worker
@@ -69,6 +70,9 @@ class WorkerPool(Generic[W]):
                 raise no_node(self._name)
         return []
 
+    def slot_of(self, handle: RayActor[W]) -> int:
+        return next(worker.slot for worker in self._workers if worker.handle is handle)
+
     def check_health(self) -> None:
         """Something has failed. Have every worker show that it is well."""
         asked = [worker for worker in self._workers if worker.probe is None]
@@ -112,3 +116,20 @@ class WorkerPool(Generic[W]):
     def _start(self, number: int, slot: int) -> _Member[W]:
         handle = self._slots.start(self._role, slot, self._members[number][1])
         return _Member(handle, slot, handle.submit(Worker.ready))
+
+
+def await_or_kill(
+    calls: Mapping[ObjectRef[Any], Sequence[RayActor[Any]]],
+    seconds: float,
+    check: Callable[[], None] = lambda: None,
+) -> None:
+    """Wait for calls. If a call's workers make no progress for `seconds`, its first is killed."""
+    watches = {call: Watch((w.name for w in workers), seconds) for call, workers in calls.items()}
+    while watches:
+        check()
+        waiting = ray.wait(list(watches), num_returns=len(watches), timeout=0.5)[1]
+        watches = {call: watches[call] for call in waiting}
+        for call in waiting:
+            if watches[call].stalled():
+                calls[call][0].kill()
+                del watches[call]

@@ -1,6 +1,5 @@
 """One object in a Ray worker of its own, such as a learner that runs apart from the robot."""
 
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -10,6 +9,7 @@ import ray
 import torch
 
 from algos.cluster.config import RayConfig, Resources, collocated, no_node, plan, shortfall
+from algos.cluster.heartbeat import Watch
 from algos.cluster.slots import Slots, connected, live_nodes, spawn
 from algos.cluster.wire import fetch
 from algos.cluster.workers import Worker
@@ -66,11 +66,11 @@ class RemoteObject(Generic[T]):
         call = self._worker.submit(
             RemoteWorker.run, build, lambda own: method(own, *args, **kwargs)
         )
-        deadline = time.monotonic() + self._seconds
+        watch = Watch([self._worker.name], self._seconds)
         while not ray.wait([call], timeout=1)[0]:
             if self._closed or not self._has_node():
                 raise Lost("its node is gone")
-            if time.monotonic() > deadline:
+            if watch.stalled():
                 raise Lost("it stalled")
         return fetch(call)
 

@@ -2,22 +2,22 @@
 
 import itertools
 import threading
-import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, Self
 
 import ray
 import torch
 from ray import ObjectRef
 
 from algos.cluster.config import RayConfig, WeightsLost, divided
-from algos.cluster.pool import WorkerPool
+from algos.cluster.pool import WorkerPool, await_or_kill
 from algos.cluster.slots import Slots
-from algos.cluster.wire import RayActor, fetch, resolved
+from algos.cluster.wire import RayActor, Weights, fetch, resolved
 from algos.cluster.workers import (
     InferenceWorker,
+    PolicyWorker,
     Report,
     RewardWorker,
     RolloutRequest,
@@ -35,6 +35,11 @@ from vla.policy import Tensors, join, take
 from vla.spec import Spec
 
 RolloutPart = ObjectRef[tuple[Rollout, Spec] | None]
+Holder = tuple[RayActor[Any], int]
+"""A PolicyWorker that runs the policy, and its slot."""
+Deliver = Callable[[Weights, Sequence[Holder]], Weights]
+"""Sees to it that these workers have the weights, or can fetch them by what it returns."""
+CollectOnRay = Callable[[RolloutRequest, Deliver | None, Sequence[Start]], "RolloutRef"]
 _ADVICE = (
     "If their nodes are short of memory, lower sim.num_envs or memory.cache_gb. If they are slow, "
     "raise cluster.stall_seconds."
@@ -60,7 +65,8 @@ class RolloutRef(Rollout):
 
 @dataclass(frozen=True)
 class _Job:
-    simulator: RayActor[SimulatorWorker]
+    workers: list[RayActor[Any]]
+    """Its simulator, and any reward worker."""
     places: list[int]
     report: ObjectRef[Report]
     bulk: RolloutPart
@@ -97,7 +103,7 @@ class RolloutWorkers:
                 retries.failed()
                 self._rewards.check_health()
 
-    def collector(self) -> Callable[[RolloutRequest, Sequence[Start]], RolloutRef]:
+    def collector(self) -> CollectOnRay:
         """A function that collects rollouts, in any thread, until `interrupt`."""
         generation = self._generation
 
@@ -105,10 +111,12 @@ class RolloutWorkers:
             if generation != self._generation:
                 raise Lost("interrupted")
 
-        def collect(request: RolloutRequest, starts: Sequence[Start]) -> RolloutRef:
+        def collect(
+            request: RolloutRequest, deliver: Deliver | None, starts: Sequence[Start]
+        ) -> RolloutRef:
             with self._busy:
                 check()
-                return self._collect(request, starts, check)
+                return self._collect(request, deliver, starts, check)
 
         return collect
 
@@ -118,14 +126,28 @@ class RolloutWorkers:
         with self._busy:
             pass
 
-    def offload(self) -> None:
-        """Have every worker that holds the policy move it to the CPU."""
-        calls = [w.submit(SimulatorWorker.offload) for w in self._simulators.ready(lambda: None)]
-        calls += [w.submit(InferenceWorker.offload) for w in self._inference.ready(lambda: None)]
+    def make_way(self, offload: bool) -> None:
+        """As `PolicyWorker.make_way`."""
+        calls = [worker.submit(PolicyWorker.make_way, offload) for worker in self._policy_workers()]
         ray.wait(calls, num_returns=len(calls), timeout=self._config.stall_seconds)
 
+    def lack_room(self) -> bool:
+        """As `Worker.lacks_room`, of any of them."""
+        calls = [worker.submit(PolicyWorker.lacks_room) for worker in self._policy_workers()]
+        try:
+            return any(fetch(call, self._config.wait_seconds) for call in calls)
+        except Lost:  # Its replacement has not been measured.
+            return True
+
+    def _policy_workers(self) -> list[RayActor[Any]]:
+        return [*self._simulators.ready(lambda: None), *self._inference.ready(lambda: None)]
+
     def _collect(
-        self, request: RolloutRequest, starts: Sequence[Start], check: Callable[[], None]
+        self,
+        request: RolloutRequest,
+        deliver: Deliver | None,
+        starts: Sequence[Start],
+        check: Callable[[], None],
     ) -> RolloutRef:
         """The starts of a lost worker are shared out again. A start decides its episode."""
         left, retries = list(range(len(starts))), Retries("Rollout workers", _ADVICE)
@@ -134,8 +156,8 @@ class RolloutWorkers:
         parts: dict[int, RolloutPart] = {}
         spent: Counter[str] = Counter()
         while left:
-            jobs = self._dispatch(request, starts, left, check)
-            self._await(jobs, check)
+            jobs = self._dispatch(request, deliver, starts, left, check)
+            await_or_kill({j.report: j.workers for j in jobs}, self._config.stall_seconds, check)
             left = []
             for job in jobs:
                 try:
@@ -163,12 +185,17 @@ class RolloutWorkers:
     def _dispatch(
         self,
         request: RolloutRequest,
+        deliver: Deliver | None,
         starts: Sequence[Start],
         left: list[int],
         check: Callable[[], None],
     ) -> list[_Job]:
         simulators, servers = self._simulators.ready(check), self._inference.ready(check)
         rewards = self._rewards.ready(check)
+        if deliver:
+            holders: list[Holder] = [(one, self._inference.slot_of(one)) for one in servers]
+            holders = holders or [(one, self._simulators.slot_of(one)) for one in simulators]
+            request = replace(request, weights=deliver(request.weights, holders))
         jobs, turns = [], itertools.cycle(servers)
         for number, (first, last) in enumerate(spans(len(left), len(simulators))):
             if places := left[first:last]:
@@ -177,18 +204,11 @@ class RolloutWorkers:
                 report, bulk = simulator.submit_pair(
                     SimulatorWorker.collect, request, share, own, self._frames
                 )
+                workers: list[RayActor[Any]] = [simulator]
                 if rewards and request.explore:
-                    report, bulk = rewards[number % len(rewards)].submit_pair(
+                    workers.append(scorer := rewards[number % len(rewards)])
+                    report, bulk = scorer.submit_pair(
                         RewardWorker.score, resolved(report), resolved(bulk)
                     )
-                jobs.append(_Job(simulator, places, report, bulk))
+                jobs.append(_Job(workers, places, report, bulk))
         return jobs
-
-    def _await(self, jobs: list[_Job], check: Callable[[], None]) -> None:
-        deadline, waiting = time.monotonic() + self._config.stall_seconds, [j.report for j in jobs]
-        while waiting and time.monotonic() < deadline:
-            check()
-            waiting = ray.wait(waiting, num_returns=len(waiting), timeout=0.5)[1]
-        for job in jobs:
-            if job.report in waiting:
-                job.simulator.kill()

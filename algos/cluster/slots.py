@@ -17,14 +17,15 @@ import ray
 from ray.util.placement_group import placement_group_table
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-from algos.cluster import wire
+from algos.cluster import heartbeat, wire
 from algos.cluster.config import RayConfig, Resources, WorkerPlan, amounts, plan, shortfall
 from algos.cluster.local import usable_cores
+from algos.cluster.workers import Worker
 from algos.tracking.progress import say
 from vla import trust
 from vla.errors import HoneError
 
-T = TypeVar("T")
+T = TypeVar("T", bound=Worker)
 _ROOT = Path(__file__).resolve().parents[2]
 _INHERITED = (
     "HONE_",
@@ -32,6 +33,9 @@ _INHERITED = (
     "HF_HUB_",
     "HF_ENDPOINT",
     "HF_LEROBOT_HOME",
+    "HF_TOKEN_PATH",
+    "MS_ASSET_DIR",
+    "MANISKILL_ASSET_DIR",
     "MUJOCO_GL",
     "OMP_WAIT",
     "GOMP_SPIN",
@@ -40,6 +44,8 @@ _INHERITED = (
     "RAY_IGNORE_UNHANDLED",
 )
 """The driver's environment variables that begin so are the workers' too."""
+_SECRETS = ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "HONE_CONSOLE_TOKEN")
+"""These go in a call. Ray writes a runtime environment to its logs, and shows it to every user."""
 _GPU_SHARE = 0.01
 """The slot holds the GPU. A worker asks for a little of it, so that Ray shows it that one alone."""
 
@@ -95,7 +101,13 @@ class Slots:
 
 def spawn(role: type[T], size: Resources, *arguments: Any, **options: Any) -> wire.RayActor[T]:
     """`role(threads, has_gpu, *arguments)` as a process. `options` tell Ray where."""
-    variables = {key: value for key, value in os.environ.items() if key.startswith(_INHERITED)}
+    secrets = {key: os.environ[key] for key in _SECRETS if key in os.environ}
+    variables = {
+        k: v for k, v in os.environ.items() if k.startswith(_INHERITED) and k not in secrets
+    }
+    if not variables.keys() & {"OMP_WAIT_POLICY", "GOMP_SPINCOUNT"}:
+        variables["OMP_WAIT_POLICY"] = "passive"  # A slot's roles and simulators share its cores.
+    variables["RAYON_NUM_THREADS"] = str(int(size["CPU"]))  # Tokenizers would take the whole node.
     paths = os.environ.get("PYTHONPATH", "").split(os.pathsep)
     paths = [os.path.abspath(p) for p in (*paths, os.environ.get(trust.FOLDER_VARIABLE)) if p]
     first = [str(_ROOT)] * bool(paths or (_ROOT / "pyproject.toml").exists())
@@ -105,7 +117,10 @@ def spawn(role: type[T], size: Resources, *arguments: Any, **options: Any) -> wi
     if "GPU" not in size:
         variables["CUDA_VISIBLE_DEVICES"] = ""
     remote: Any = ray.remote(role).options(runtime_env={"env_vars": variables}, **options)
-    return wire.RayActor(remote.remote(int(size["CPU"]), "GPU" in size, *arguments))
+    handle = remote.remote(int(size["CPU"]), "GPU" in size, *arguments)
+    worker: wire.RayActor[T] = wire.RayActor(handle, heartbeat.new_name())
+    worker.submit(Worker.begin, worker.name, secrets)
+    return worker
 
 
 @contextmanager
@@ -132,6 +147,7 @@ def connected(config: RayConfig) -> Iterator[bool]:
             _join(address) if address else _start_private()
         wire.send_tensors_as_arrays()
         yield private
+        heartbeat.forget_all()
 
 
 def _join(address: str) -> None:

@@ -1,7 +1,7 @@
 """What crosses between Ray's processes: typed calls, tensors, weights, and failures."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, cast
 
 import numpy as np
@@ -27,6 +27,8 @@ class RayActor(Generic[T]):
     """A Ray actor of the class T. Calls name the method itself, so that mypy checks them."""
 
     handle: Any
+    name: str
+    """Under which it reports its progress."""
 
     def submit(
         self, method: Callable[Concatenate[T, P], R], *args: P.args, **kwargs: P.kwargs
@@ -50,12 +52,14 @@ def resolved(ref: ObjectRef[R]) -> R:
 
 @dataclass(frozen=True)
 class Weights:
-    """A policy by reference. Ray copies `trained` to a node once, for all its workers."""
+    """A policy by reference."""
 
     checkpoint: str
     """A file that has what is frozen, or names it."""
-    trained: ObjectRef[Tensors] | None = None
-    """The trainable weights, if they have changed since."""
+    serial: str | None = None
+    """Names the trainable weights, if they have changed since."""
+    trained: ObjectRef[Tensors] | None = field(default=None, compare=False)
+    """Those weights, unless they were broadcast. Ray copies them to a node once."""
     instructions: ObjectRef[Sequence[str]] | None = None
     """For `Policy.read_ahead`."""
 

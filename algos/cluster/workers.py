@@ -15,9 +15,11 @@ import torch
 from torch import Tensor
 
 from algos.cluster import wire
+from algos.cluster.broadcast import Broadcast, Member
 from algos.cluster.config import WeightsLost, portions
+from algos.cluster.heartbeat import Heartbeat
 from algos.cluster.local import ClusterConfig
-from algos.cluster.offload import Offload
+from algos.cluster.offload import Offload, peak_fits, release_cache
 from algos.cluster.wire import RayActor, Weights, fetch
 from algos.evaluation import max_rewards
 from algos.feature_cache import FeatureCache
@@ -54,7 +56,7 @@ class RolloutRequest:
     """Whether the episodes are to be learned from. If not, only the Report is kept."""
     bootstrap: Bootstrap = "never"
     cache_bytes: float = 0.0
-    """For each simulator."""
+    """For each simulator. Below 0, frames are kept in place of all features."""
     version: int | None = None
     observations: bool = False
     """As `Keep.observations`."""
@@ -66,6 +68,16 @@ class Worker:
             os.chdir(os.environ["HONE_DRIVER_FOLDER"])
         wire.send_tensors_as_arrays()
         self._threads, self._has_gpu, self._offload = threads, has_gpu, Offload()
+        self._heartbeat, self._knows_peak = Heartbeat(), False
+
+    def begin(self, name: str, secrets: dict[str, str]) -> None:
+        """The first call of each."""
+        os.environ.update(secrets)
+        self._heartbeat.start(name)
+
+    def lacks_room(self) -> bool:
+        """Whether the role that shares its GPU must offload. Until it has been measured, yes."""
+        return not (self._knows_peak and peak_fits(self._device))
 
     def ready(self) -> None:
         """Build what the worker needs, so that bad settings are raised by this call."""
@@ -76,36 +88,63 @@ class Worker:
         """Not in `__init__`, whose errors Ray would take for a death."""
         return ClusterConfig(self._threads, "cuda" if self._has_gpu else "cpu").claim()[1]
 
+    @cached_property
+    def _broadcast(self) -> Broadcast:
+        return Broadcast(self._device)
 
-class _PolicyWorker(Worker):
+
+class PolicyWorker(Worker):
     """A worker that may hold the policy."""
 
     _policy: Policy | None = None
     _weights: Weights | None = None
 
-    def offload(self) -> None:
-        """Move the policy to the CPU, until it is next needed."""
-        if self._policy is not None:
+    def make_way(self, offload: bool) -> None:
+        """For a learner's turn. With `offload`, the policy is on the CPU until it is needed."""
+        if offload and self._policy is not None:
             self._offload.leave([*self._policy.parameters(), *self._policy.buffers()])
+        release_cache()
 
-    def _policy_at(self, weights: Weights) -> Policy:
+    def load(self, weights: Weights) -> list[str]:
+        """Get ready for `receive_weights`. Returns the names of those that it will take."""
+        return list(self._loaded(weights).changing())
+
+    def receive_weights(self, weights: Weights, member: Member) -> bool:
+        policy, before = self._loaded(weights), self._weights
+        self._weights = None  # While they are a mixture.
+        if received := self._broadcast.receive(policy.changing(), member):
+            self._adopt(policy, weights, before)
+        return received
+
+    def _loaded(self, weights: Weights) -> Policy:
         self._offload.restore()
         if self._policy is None:
             self._policy = place(checkpoint.read(weights.checkpoint).policy(), self._device)
-        elif weights != self._weights and weights.trained is None:
-            checkpoint.read(weights.checkpoint).fill(self._policy)
-        if weights != self._weights and weights.trained is not None:
-            try:
-                assign(self._policy.changing(), fetch(weights.trained))
-            except Lost as error:
-                raise WeightsLost("with its weights") from error
-        if weights.instructions and not (self._weights and self._weights.instructions):
-            self._policy.read_ahead(fetch(weights.instructions))
-        self._weights = weights
+            self._weights = Weights(weights.checkpoint)
         return self._policy
 
+    def _policy_at(self, weights: Weights) -> Policy:
+        policy = self._loaded(weights)
+        if weights == self._weights:
+            return policy
+        if weights.serial is None:
+            checkpoint.read(weights.checkpoint).fill(policy)
+        else:
+            assert weights.trained, "the driver stores whatever it could not broadcast"
+            try:
+                assign(policy.changing(), fetch(weights.trained))
+            except Lost as error:
+                raise WeightsLost("with its weights") from error
+        self._adopt(policy, weights, self._weights)
+        return policy
 
-class InferenceWorker(_PolicyWorker):
+    def _adopt(self, policy: Policy, weights: Weights, before: Weights | None) -> None:
+        if weights.instructions and not (before and before.instructions):
+            policy.read_ahead(fetch(weights.instructions))
+        self._weights = weights
+
+
+class InferenceWorker(PolicyWorker):
     def __init__(self, threads: int, has_gpu: bool, _: None) -> None:
         super().__init__(threads, has_gpu)
 
@@ -117,6 +156,7 @@ class InferenceWorker(_PolicyWorker):
             policy = self._policy_at(request.weights)
             encoded = policy.encode(observation.to(policy.device))
             sample = policy.sample(encoded, noise.to(policy.device), explore=request.explore)
+        self._knows_peak |= request.explore
         return Decision(encoded if with_features else {}, sample), clock.seconds["busy"]
 
 
@@ -130,9 +170,10 @@ class _RemoteActor(ChunkQueue):
         request: RolloutRequest,
         cache: FeatureCache,
         clock: Clock,
+        heartbeat: Heartbeat,
     ) -> None:
         super().__init__(env, request.chunk, request.noise_shape)
-        self.history = request.history
+        self.history, self._heartbeat = request.history, heartbeat
         self._server, self._request, self._cache, self._clock = server, request, cache, clock
 
     def _ask(self, rows: Tensor, observation: Observation, noise: Tensor) -> PendingDecision:
@@ -143,13 +184,14 @@ class _RemoteActor(ChunkQueue):
 
         def answer() -> Decision:
             decision, seconds = fetch(reply)
+            self._heartbeat.beat()
             self._clock.add({"serving": seconds})
             return decision
 
         return answer
 
 
-class SimulatorWorker(_PolicyWorker):
+class SimulatorWorker(PolicyWorker):
     def __init__(
         self, threads: int, has_gpu: bool, own: tuple[list[EnvConfig], RewardConfig | None]
     ) -> None:
@@ -182,7 +224,7 @@ class SimulatorWorker(_PolicyWorker):
             self._cached = request.weights, FeatureCache(request.cache_bytes)
         clock, cache, envs, reward = Clock(), self._cached[1], self._envs, self._reward
         actors: list[ActorProtocol] = [
-            _RemoteActor(env, servers[i % len(servers)], request, cache, clock)
+            _RemoteActor(env, servers[i % len(servers)], request, cache, clock, self._heartbeat)
             if servers
             else Actor(self._policy_at(request.weights), env, explore=request.explore)
             for i, env in enumerate(envs)
@@ -196,6 +238,7 @@ class SimulatorWorker(_PolicyWorker):
         began = time.perf_counter()
         rollout = roll_out_interleaved(list(zip(envs, actors, shares, strict=True)), keep, clock)
         rollout, seconds = replace(rollout, version=request.version), clock.seconds
+        self._knows_peak |= request.explore
         serving = seconds.pop("serving", None)
         seconds["handling"] = time.perf_counter() - began - sum(seconds.values())
         if serving is not None:

@@ -9,6 +9,7 @@ import torch
 from ray import ObjectRef
 
 from algos.cluster.config import RayConfig, no_node
+from algos.cluster.heartbeat import Watch
 from algos.cluster.rollout_workers import RolloutRef
 from algos.cluster.slots import Slots
 from algos.cluster.wire import RayActor, fetch
@@ -19,8 +20,8 @@ from vla.policy import Tensors
 
 R = TypeVar("R")
 P = ParamSpec("P")
-_QUICK = (LearnerWorker.host, LearnerWorker.step, LearnerWorker.offload)
-"""Other calls may load a model or go through a dataset, and take ten times `stall_seconds`."""
+_QUICK = (LearnerWorker.host, LearnerWorker.step, LearnerWorker.make_way)
+"""Other calls may load a model or go through a dataset, and be silent ten times as long."""
 
 
 class LearnerGroup:
@@ -34,7 +35,7 @@ class LearnerGroup:
             time.sleep(1)
         if len(live) < len(wanted):
             say(f"Going on with {len(live)} of the {len(wanted)} learners, for want of nodes.")
-        self._slots, self._live = slots, live
+        self._slots, self.slots = slots, live
         self.members = [slots.start(LearnerWorker, slot, *arguments) for slot in live]
 
     def connect(self) -> None:
@@ -46,7 +47,7 @@ class LearnerGroup:
 
     def could_return(self) -> bool:
         """Whether a learner's slot that had no node when they started has one now."""
-        vacant = set(self._slots.plan.learners) - set(self._live)
+        vacant = set(self._slots.plan.learners) - set(self.slots)
         return bool(vacant and vacant & set(self._slots.alive()))
 
     def stop(self) -> None:
@@ -78,13 +79,13 @@ class LearnerGroup:
 
     def _answers(self, calls: Sequence[ObjectRef[R]], limit: float) -> list[R]:
         results: dict[ObjectRef[R], R] = {}
-        waiting, began = list(calls), time.monotonic()
+        waiting, watch = list(calls), Watch((one.name for one in self.members), limit)
         while waiting:
             done, waiting = ray.wait(waiting, timeout=5)
-            if not done and not set(self._live) <= set(self._slots.alive()):
+            if not done and not set(self.slots) <= set(self._slots.alive()):
                 raise Lost("its node is gone")
-            if not done and time.monotonic() - began > limit:
-                raise Lost(f"no answer in {limit:g} s: see cluster.stall_seconds")
+            if not done and watch.stalled():
+                raise Lost(f"no progress in {limit:g} s: see cluster.stall_seconds")
             try:
                 results |= {call: fetch(call) for call in done}
             except RuntimeError as error:
@@ -92,6 +93,9 @@ class LearnerGroup:
                     raise Lost("it stopped answering the others") from error
                 raise
         return [results[call] for call in calls]
+
+    def lack_room(self) -> bool:
+        return any(self.wait([member.submit(LearnerWorker.lacks_room) for member in self.members]))
 
     def weights(self) -> ObjectRef[Tensors]:
         calls = [member.submit_pair(LearnerWorker.weights) for member in self.members]

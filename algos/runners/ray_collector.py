@@ -1,14 +1,11 @@
 """Off-policy rollouts in Ray's simulator workers, each with a share of `algo.envs`."""
 
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-import ray
-
 from algos.cluster.config import RayConfig, portions
-from algos.cluster.pool import WorkerPool
+from algos.cluster.pool import WorkerPool, await_or_kill
 from algos.cluster.slots import Slots
 from algos.cluster.wire import fetch
 from algos.cluster.workers import Worker, spans
@@ -117,10 +114,8 @@ class RayCollector:
                         limit,
                     )
                     jobs.append((worker, places, call))
-            deadline = time.monotonic() + self._config.stall_seconds
-            for worker, places, call in jobs:
-                if not ray.wait([call], timeout=max(deadline - time.monotonic(), 0))[0]:
-                    worker.kill()
+            await_or_kill({call: [worker] for worker, _, call in jobs}, self._config.stall_seconds)
+            for _, places, call in jobs:
                 try:
                     done.update(zip(places, fetch(call, self._config.wait_seconds), strict=True))
                 except Lost:

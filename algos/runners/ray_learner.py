@@ -1,6 +1,5 @@
 """One data-parallel learner, as a Ray actor around a `LocalTrainer`."""
 
-import os
 import socket
 import time
 from collections.abc import Sequence
@@ -10,17 +9,19 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-import ray
 import torch
 import torch.distributed as dist
 from torch.distributed import TCPStore  # type: ignore[attr-defined]
 
+from algos.cluster.broadcast import Address, Member, rendezvous, use_cluster_interface
 from algos.cluster.config import RayConfig
+from algos.cluster.offload import release_cache
 from algos.cluster.rollout_workers import RolloutPart
 from algos.cluster.wire import fetch
 from algos.cluster.workers import Worker
 from algos.curriculum import Snapshots
 from algos.evaluation import Evaluation, evaluation_starts
+from algos.feature_cache import FeatureCache, Features
 from algos.on_policy.learner import OnPolicyLearner
 from algos.retry import Lost
 from algos.rollout.batch import Rollout
@@ -28,17 +29,22 @@ from algos.rollout.video import Video
 from algos.runners.config import TrainSimConfig
 from algos.runners.evaluation import SimEvaluator
 from algos.runners.trainer import LocalTrainer
-from algos.strategy import Strategy, full_tensor
+from algos.strategy import Strategy, full_tensor, local_tensor
 from algos.supervised.demonstrations import Mixture
 from algos.supervised.trainer import SupervisedLearner
 from sims.env import HasOfficialStarts, TaskInfo, group_of, stages_of
 from vla.data.start import Start
 from vla.errors import HoneError
-from vla.policy import Tensors
+from vla.observation import Observation
+from vla.policy import Policy, Tensors
 from vla.spec import Spec
 
 _CHECKS = 20
 """Of the checkpoint, five seconds apart. NFS keeps what it knows of a file for a minute."""
+_PATIENCE = timedelta(days=7)
+"""Of a learner with the others. The driver can tell slow from hung, and replaces them all."""
+_LARGE_FEATURES = 2**20
+"""Bytes more than its frames, from which a GPU encodes a decision faster than Ray carries it."""
 
 
 @dataclass(frozen=True)
@@ -89,7 +95,7 @@ class LearnerWorker(Worker):
         assert isinstance(config.cluster, RayConfig)
         self._config, self._cluster = config, config.cluster
         self._folder, self._run_id = folder, run_id
-        self._size = 1
+        self._size, self._policy_steps, self._encodes = 1, 0.0, False
         self._rollout: Rollout | None = None
 
     def ready(self) -> None:
@@ -101,24 +107,13 @@ class LearnerWorker(Worker):
             )
         self._local = LocalTrainer(self._config, self._folder, self._threads, self._device)
 
-    def host(self, size: int) -> tuple[str, int]:
-        """Open the rendezvous of `size` learners, on this node's address in the cluster."""
-        address = ray.util.get_node_ip_address()
-        family = socket.AF_INET6 if ":" in address else socket.AF_INET
-        listener = socket.create_server((address, 0), family=family)
-        port = listener.getsockname()[1]
-        self._store = TCPStore(
-            address, port, size, True, wait_for_workers=False, master_listen_fd=listener.detach()
-        )
-        return address, port
+    def host(self, size: int) -> Address:
+        """Open the rendezvous of `size` learners."""
+        self._store, address = rendezvous(size)
+        return address
 
-    def join(self, address: tuple[str, int], rank: int, size: int) -> None:
-        import psutil  # Ray brings it.
-
-        own = ray.util.get_node_ip_address()
-        for name, addresses in psutil.net_if_addrs().items():
-            if any(one.address == own for one in addresses):
-                os.environ.setdefault("GLOO_SOCKET_IFNAME", name)  # Not the host name's guess.
+    def join(self, address: Address, rank: int, size: int) -> None:
+        use_cluster_interface()
         if self._has_gpu:
             torch.cuda.set_device(0)
         dist.init_process_group(
@@ -126,7 +121,7 @@ class LearnerWorker(Worker):
             store=TCPStore(*address, size) if rank else self._store,
             rank=rank,
             world_size=size,
-            timeout=timedelta(seconds=self._cluster.stall_seconds),
+            timeout=_PATIENCE,
         )
         self._size = size
 
@@ -177,11 +172,15 @@ class LearnerWorker(Worker):
         assert isinstance(self._trainer.learner, SupervisedLearner)
         return self._trainer.learner.update(number)
 
-    def begin_rl(self, privileged_size: int) -> bool:
-        """Returns whether rollouts must keep their observations."""
+    def begin_rl(self, privileged_size: int) -> tuple[bool, bool]:
+        """Returns whether rollouts must keep their observations, and whether their features."""
         self._trainer.close_env()
         self._distribute()
-        return self._trainer.on_policy_learner(privileged_size).needs_observations
+        learner = self._trainer.on_policy_learner(privileged_size)
+        if self._has_gpu:
+            self._encodes = has_large_features(learner.policy)
+            torch.cuda.reset_peak_memory_stats()
+        return learner.needs_observations, not self._encodes
 
     def go_alone(self) -> None:
         """Load the policy again from the last save, since DDP and FSDP change what they wrap."""
@@ -241,27 +240,72 @@ class LearnerWorker(Worker):
         rollout, self._rollout = self._rollout, None
         assert rollout is not None
         assert rollout.decisions is not None
-        rollout = replace(rollout, decisions=rollout.decisions.to(self._device))
-        return self._on_policy.update(rollout, iteration, spare=spare)
+        learner, decisions = self._on_policy, rollout.decisions.to(self._device)
+        if self._encodes and decisions.features is not None:
+            budget = self._config.memory.cache_bytes
+            features = encoded(decisions.features, learner.policy, budget)
+            decisions = replace(decisions, features=features)
+        rollout = replace(rollout, decisions=decisions)
+        metrics = learner.update(rollout, iteration, spare=spare)
+        self._policy_steps += metrics["policy_steps"]
+        self._knows_peak = self._policy_steps > 1  # The first step is what makes Adam's moments.
+        return metrics
 
     def weights(self) -> tuple[None, Tensors]:
         """None, to show that it is done; and from rank 0, the trainable weights."""
-        gathered = ((name, full_tensor(own)) for name, own in self._on_policy.weights().items())
-        return None, {name: own.cpu() for name, own in gathered if not self._trainer.strategy.rank}
+        gathered = ((name, full_tensor(own)) for name, own in self._local.policy.changing().items())
+        return None, {name: own.cpu() for name, own in gathered if not self._local.strategy.rank}
 
-    def offload(self) -> None:
-        """Move to the CPU, until the next call that needs the device."""
-        if not hasattr(self._trainer, "policy"):
+    def host_weights(self, size: int) -> Address:
+        return self._broadcast.host(size)
+
+    def send_weights(self, names: Sequence[str], member: Member | None) -> None:
+        weights = self._local.policy.changing()
+        self._broadcast.send({name: weights[name] for name in names}, member)
+
+    def make_way(self, offload: bool) -> None:
+        """For the rollouts' turn. With `offload`, all but the weights that they will ask for are
+        on the CPU, until the next call that needs more."""
+        if self._offload.is_away or not hasattr(self._local, "policy"):
             return
-        policy, learner = self._trainer.policy, self._trainer.learner
+        policy, learner = self._local.policy, self._local.learner
         getattr(learner, "objective", policy).zero_grad()
-        state = learner.state_dict().values() if learner else ()
-        self._offload.leave([*policy.parameters(), *policy.buffers(), *state])
+        if offload:
+            state = learner.state_dict().values() if learner else ()
+            sent = learner.weights() if isinstance(learner, OnPolicyLearner) else {}
+            stay = {_address(tensor) for tensor in sent.values()}
+            held = [*policy.parameters(), *policy.buffers(), *state]
+            self._offload.leave(tensor for tensor in held if _address(tensor) not in stay)
+        release_cache()
 
     @property
     def _on_policy(self) -> OnPolicyLearner:
         assert isinstance(self._trainer.learner, OnPolicyLearner)
         return self._trainer.learner
+
+
+def has_large_features(policy: Policy) -> bool:
+    """Such as the keys and values of a VLA's prefix."""
+    seen = Observation.blank(policy.spec, "do it").to(policy.device)
+    with torch.no_grad():
+        sizes = [
+            sum(t.nbytes for t in own.values()) for own in (policy.encode(seen), seen.tensors())
+        ]
+    return sizes[0] - sizes[1] > _LARGE_FEATURES
+
+
+def encoded(features: Features, policy: Policy, budget: float) -> Features:
+    """With as many of its observations encoded as fit in `budget` bytes."""
+    cache = FeatureCache(budget)
+    parts = (
+        cache.add(part, policy).parts[0] if isinstance(part, Observation) else part
+        for part in features.parts
+    )
+    return replace(features, parts=tuple(parts))
+
+
+def _address(tensor: torch.Tensor) -> int:
+    return local_tensor(tensor).untyped_storage().data_ptr()
 
 
 def _only(rollout: Rollout, rows: list[int]) -> Rollout:

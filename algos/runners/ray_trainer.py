@@ -8,10 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import ray
-from ray import ObjectRef
 
 from algos.cluster.config import RayConfig, Regroup, divided
-from algos.cluster.rollout_workers import RolloutRef, RolloutWorkers
+from algos.cluster.rollout_workers import CollectOnRay, RolloutRef, RolloutWorkers
 from algos.cluster.slots import Slots, reserved
 from algos.cluster.wire import Weights, resolved
 from algos.cluster.workers import RolloutRequest
@@ -26,6 +25,7 @@ from algos.runners.learner_group import LearnerGroup
 from algos.runners.on_policy import on_policy_stage
 from algos.runners.pipeline import Runner
 from algos.runners.ray_learner import EnvSummary, LearnerWorker
+from algos.runners.ray_weights import Delivery, WeightSync
 from algos.runners.rewards import resolve_reward
 from algos.runners.run import Run, checkpoint_path
 from algos.supervised.trainer import FitConfig
@@ -66,7 +66,7 @@ class RayTrainer:
         reward = recorded(reward, run.folder.path, config.record)
         self.workers = RolloutWorkers(slots, cluster, config.sim, reward)
         shared = plan.gpus and plan.takes_turns and not cluster.staleness
-        self._offloads = shared if cluster.offload is None else cluster.offload
+        self._takes_turns = shared or cluster.offload
         self._distributed = False
         """Whether all learners hold the policy, and not rank 0 alone."""
 
@@ -105,7 +105,8 @@ class RayTrainer:
         config, plan, learners = self._config, self._slots.plan, self._learners
         self._offload_workers()
         self._distributed = True
-        observations = learners.on_all(LearnerWorker.begin_rl, self._env.privileged_size)
+        observations, features = learners.on_all(LearnerWorker.begin_rl, self._env.privileged_size)
+        cache = config.memory.cache_bytes * len(learners.members) / len(plan.simulators)
         request, instructions = self._request("imitation"), training_instructions(self._env.tasks)
         request = replace(
             request,
@@ -113,11 +114,13 @@ class RayTrainer:
             explore=True,
             observations=observations,
             bootstrap=config.on_policy.needs_bootstrap,
-            cache_bytes=config.memory.cache_bytes * len(learners.members) / len(plan.simulators),
+            cache_bytes=cache if features else -1,
         )
         clock = Clock() if self._cluster.staleness else self._run.clock  # Its times must add up.
         collector = _RayCollector(self.workers.collector(), request, self._offload_learners, clock)
-        return collector, _RayLearner(learners, self._offload_workers)
+        lag, seconds = self._cluster.staleness, self._cluster.stall_seconds
+        sync = WeightSync(learners, seconds, overlapped=bool(lag))
+        return collector, _RayLearner(sync, partial(self._offload_workers, updating=True))
 
     def evaluate(self, name: str) -> Evaluation:
         result = evaluate_starts(self._collect(name), self._env.test_starts, self._env.tasks)
@@ -158,49 +161,60 @@ class RayTrainer:
 
     def _collect(self, name: str) -> Callable[[Sequence[Start]], RolloutRef]:
         self._offload_learners()
-        return partial(self.workers.collector(), self._request(name))
+        return partial(self.workers.collector(), self._request(name), None)
 
     def _request(self, name: str) -> RolloutRequest:
         weights = Weights(str(checkpoint_path(self._folder, name)))
         return RolloutRequest(weights, self._env.chunk, self._noise_shape, self._env.history)
 
     def _offload_learners(self) -> None:
-        if self._offloads:
-            self._learners.on_all(LearnerWorker.offload)
+        if self._takes_turns:
+            learners = partial(self._learners.on_all, LearnerWorker.make_way)
+            self._make_way(learners, self.workers.lack_room)
 
-    def _offload_workers(self) -> None:
-        if self._offloads:
-            self.workers.offload()
+    def _offload_workers(self, *, updating: bool = False) -> None:
+        """Only an update's peak has been measured."""
+        if self._takes_turns:
+            self._make_way(
+                self.workers.make_way, lambda: not updating or self._learners.lack_room()
+            )
+
+    def _make_way(self, idle: Callable[[bool], None], lack_room: Callable[[], bool]) -> None:
+        """The `idle` role frees its cache, and offloads if it is told to or the other needs it."""
+        idle(bool(self._cluster.offload))
+        if self._cluster.offload is None and lack_room():
+            idle(True)
 
 
 @dataclass
 class _RayCollector:
-    call: Callable[[RolloutRequest, Sequence[Start]], RolloutRef]
+    call: CollectOnRay
     request: RolloutRequest
     make_room: Callable[[], None]
     clock: Clock
+    delivery: Delivery | None = None
 
-    def set_weights(self, weights: ObjectRef[Tensors], version: int) -> None:
-        trained = replace(self.request.weights, trained=weights)
-        self.request = replace(self.request, weights=trained, version=version)
+    def set_weights(self, weights: Delivery, version: int) -> None:
+        self.request, self.delivery = replace(self.request, version=version), weights
         self.make_room()
 
     def collect(self, starts: Sequence[Start]) -> Rollout:
         with self.clock("collecting"):
-            return replace(self.call(self.request, starts), version=self.request.version)
+            rollout = self.call(self.request, self.delivery, starts)
+        return replace(rollout, version=self.request.version)
 
 
 @dataclass(frozen=True)
 class _RayLearner:
-    learners: LearnerGroup
+    sync: WeightSync
     make_room: Callable[[], None]
 
-    def weights(self) -> ObjectRef[Tensors]:
-        return self.learners.weights()
+    def weights(self) -> Delivery:
+        return self.sync.snapshot()
 
     def update(self, rollout: Rollout, iteration: int) -> dict[str, float]:
         assert isinstance(rollout, RolloutRef)
         self.make_room()
         with (clock := Clock(dict(rollout.seconds)))("update"):
-            metrics = self.learners.update(rollout, iteration)
+            metrics = self.sync.learners.update(rollout, iteration)
         return metrics | {f"seconds/{part}": spent for part, spent in clock.seconds.items()}

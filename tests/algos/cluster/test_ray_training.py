@@ -3,8 +3,10 @@
 import json
 import signal
 import subprocess
+import sys
 import time
 from dataclasses import dataclass
+from pathlib import Path
 
 import psutil
 import pytest
@@ -13,7 +15,7 @@ from torch.testing import assert_close
 from algos.off_policy.replay import ReplayBuffer
 from scripts import cli
 from scripts.arguments import overridden
-from tests.commands import PRACTICE, TOY, metrics
+from tests.commands import PRACTICE, ROOT, TOY, metrics
 from tests.dots import DOTS
 from tests.lamps import CLUMSY
 from vla import checkpoint
@@ -93,6 +95,8 @@ def test_every_role_at_once_learns_what_one_process_does(nodes, tmp_path):
     arguments = (*roles, "cluster.learners=3", "cluster.offload=true", *common)
     job = begin(nodes[0], tmp_path / "run", *arguments, head=nodes[0])
     job.end()
+    assert "by broadcast" in job.said
+    assert "object store" not in job.said
     assert any(row["refills"] for row in rl(job.out))
     assert_as_in_one_process(job.out, *common)
     ours, theirs = (EpisodeStore(run / "recording") for run in (job.out, tmp_path / "alone"))
@@ -138,6 +142,34 @@ def test_a_remote_off_policy_learner_trains_the_stage_critic(nodes, tmp_path):
     job = begin(nodes[0], tmp_path / "run", "cluster=collocated", head=nodes[0], toy=words)
     job.end()
     assert 0 < rl(job.out)[-1]["critic_progress"] < 1
+
+
+def test_sharded_learners_broadcast_to_each_others_slots_and_outlive_a_receiver(nodes, tmp_path):
+    roles = ("cluster=collocated", "cluster.simulators=2", "cluster.learners=2")
+    words = (*roles, "cluster.strategy=fsdp", "cluster.offload=true", "algo.iterations=12")
+    job = begin(nodes[0], tmp_path / "run", *words, head=nodes[0])
+    job.goes_on()
+    (nodes[0].workers("Simulator") + nodes[1].workers("Simulator"))[0].kill()
+    job.end()
+    assert "by broadcast" in job.said
+    assert "The simulator worker" in job.said
+    assert "learner was lost" not in job.said
+    assert_as_in_one_process(job.out, words[-1])
+
+
+def test_a_worker_gets_the_drivers_variables_and_is_lost_only_if_it_stops_working(nodes):
+    """The cluster was started without them. No file of Ray's may hold the token."""
+    head, token = nodes[0], f"hf_{'made_up'}_{time.time_ns()}"
+    variables = {"HF_TOKEN": token, "MS_ASSET_DIR": "/assets", "MANISKILL_ASSET_DIR": "/more"}
+    command = ["env", *(f"{key}={value}" for key, value in variables.items()), sys.executable]
+    command += ["-m", "tests.algos.cluster.one_worker", head.ray_address]
+    driver = head.start(*command, cwd=ROOT, stdout=subprocess.PIPE)
+    seen = json.loads(driver.communicate(timeout=300)[0].splitlines()[-1])
+    assert variables.items() <= seen["variables"].items()
+    assert (seen["slow"], seen["hung"]) == ("done", "it stalled")
+    logs = [f.read_bytes() for f in Path(seen["variables"]["RAY_TMPDIR"]).rglob("*") if f.is_file()]
+    assert any(b"MANISKILL_ASSET_DIR" in log for log in logs)
+    assert not any(token.encode() in log for log in logs)
 
 
 def test_too_large_a_request_says_what_is_missing_and_leaves_nothing(nodes, tmp_path):
