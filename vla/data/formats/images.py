@@ -8,7 +8,6 @@ import struct
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -71,6 +70,8 @@ def rgb(frame: NDArray[Any], white: int, name: str) -> NDArray[np.uint8]:
 
 def decoded(data: bytes, flags: int) -> NDArray[Any] | None:
     """By OpenCV's `flags`, and not turned by any EXIF tag. None if it is damaged."""
+    import cv2
+
     try:
         return cv2.imdecode(np.frombuffer(data, np.uint8), flags | cv2.IMREAD_IGNORE_ORIENTATION)
     except cv2.error:
