@@ -20,8 +20,8 @@ _PRODUCTS = {torch.ops.aten.mm.default, torch.ops.aten.addmm.default}
 class _Moment(NamedTuple):
     """A stretch of a pass, which is the same for a batch of any size."""
 
-    weight: int
-    """The weight that was last read."""
+    layer: int
+    """The module whose weights were last read."""
     gradients: int
     """The bytes of the gradients that are complete."""
 
@@ -39,9 +39,9 @@ class Pass:
 
     def peak(self, rows: int, *, with_gradients: bool = False) -> int:
         peaks = [0]
-        for moment, two in self.two.items():
-            one = min(self.one.get(moment, 0), two)
-            peaks.append(one + (rows - 1) * (two - one) + moment.gradients * with_gradients)
+        for moment in self.one.keys() & self.two.keys():
+            one, each = self.one[moment], max(self.two[moment] - self.one[moment], 0)
+            peaks.append(one + (rows - 1) * each + moment.gradients * with_gradients)
         return max(peaks)
 
     @property
@@ -89,8 +89,12 @@ class _AllocationTracker(TorchDispatchMode):
 
     def __init__(self, policy: Policy) -> None:
         super().__init__()
-        self._weights = {id(p.untyped_storage()) for p in policy.parameters()}
-        self._known = self._weights | {id(b.untyped_storage()) for b in policy.buffers()}
+        self._layers = {
+            id(weight.untyped_storage()): number
+            for number, module in enumerate(policy.modules())
+            for weight in module.parameters(recurse=False)
+        }
+        self._known = self._layers.keys() | {id(b.untyped_storage()) for b in policy.buffers()}
         self._alive, self._moment = 0, _Moment(0, 0)
         self.peaks: dict[_Moment, int] = {}
         # A CPU would take minutes over a published model. It keeps no results, so zeros will do.
@@ -102,8 +106,8 @@ class _AllocationTracker(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         for given in _tensors(args):
-            if (key := id(given.untyped_storage())) in self._weights:
-                self._moment = self._moment._replace(weight=key)
+            if (key := id(given.untyped_storage())) in self._layers:
+                self._moment = self._moment._replace(layer=self._layers[key])
         if self._skips_products and func in _PRODUCTS:
             result = args[-1].new_zeros(len(args[-2]), args[-1].shape[1])
         else:

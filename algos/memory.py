@@ -120,29 +120,33 @@ def estimate(
     if cached < collected:
         activations = max(activations, each.encoding.peak(rows) + rows * each.frames)
     smaller = f"set memory.micro_batch below {rows}, or tuning.gradient_checkpointing=true"
-    learning = MemoryUse("activations", activations, smaller)
+    updating = [
+        MemoryUse("undoing an update", undo, "set algo.kl.undo=null"),
+        MemoryUse("activations", activations, smaller),
+    ]
+    summed = learned * (shards > 1 and rows < batch)  # FSDP sums micro-batches' gradients whole.
     fewer = f"set sim.num_envs below {env.num_envs}"
     acting = each.acting.peak(env.num_envs) + env.num_envs * each.frames
     return [
         MemoryUse("weights", weights, _SMALLER_MODEL, held=True),
         MemoryUse("the CUDA context", _CUDA_CONTEXT * (not on_host), "it is fixed", held=True),
         MemoryUse("the simulator's graphics", env.graphics_bytes * (not on_host), fewer),
-        MemoryUse("gradients and moments", 3 * learned / shards, _SMALLER_MODEL),
-        MemoryUse("undoing an update", undo, "set algo.kl.undo=null"),
+        MemoryUse("gradients and moments", 3 * learned / shards + summed, _SMALLER_MODEL),
         MemoryUse("the KL reference", reference, "set algo.kl.penalty=0"),
         MemoryUse("the value function", _value_bytes(policy, algo, collected), "use algo=grpo"),
         MemoryUse("cached features", cached * each.encoded, "lower memory.cache_gb"),
         MemoryUse("episodes", kept, "lower algo.episodes"),
         MemoryUse("frames for the vision", frames, "lower algo.episodes"),
-        max(learning, MemoryUse("acting", acting, fewer), key=lambda use: use.size),  # In turn.
+        # Rollouts and updates take turns.
+        *(updating if undo + activations >= acting else [MemoryUse("acting", acting, fewer)]),
     ]
 
 
 def _value_bytes(policy: Policy, algo: OnPolicyConfig, decisions: int) -> int:
-    """Its weights, with their gradients and moments, and its input at each decision."""
+    """Its weights, with their gradients and moments, and each decision's features and its input."""
     widths = (policy.width, *algo.critic.hidden, 1)
     weights = sum((inputs + 1) * outputs for inputs, outputs in pairwise(widths))
-    numbers = 4 * weights + decisions * policy.width
+    numbers = 4 * weights + 2 * decisions * policy.width
     return torch.float32.itemsize * numbers * bool(algo.needs_values and decisions)
 
 

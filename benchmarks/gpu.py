@@ -1,12 +1,18 @@
-"""Checks and times every GPU path that is installed. It exits with 1 if one fails.
+"""Checks and times every GPU path that is installed, in ten minutes. It exits with 1 if one fails.
 
 python benchmarks/gpu.py
-python benchmarks/gpu.py --only warp --sizes 1024 16384
+python benchmarks/gpu.py --only pi05_24gb oft_24gb
+python benchmarks/gpu.py --only warp --sizes 1024 16384 --minutes 30
 python benchmarks/gpu.py --cpu
+
+Each family and 24 GB preset takes PPO iterations on the tabletop, at full size and with random
+weights. That needs no network. The simulators and the tests then share the time that is left.
 """
 
 import argparse
+import importlib.util
 import json
+import math
 import os
 import re
 import signal
@@ -16,6 +22,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
 from typing import Any
@@ -65,7 +72,29 @@ SIMULATORS = {
     ),
     "genesis": Simulator("genesis", (64, 256, 1024), ("genesis",), _CUDA, _CPU),
 }
-PATHS = (*SIMULATORS, "learner", "tests")
+_LOADING = ("transformers", "tokenizers", "accelerate")
+FAMILIES = {
+    "pi05_24gb": _LOADING,
+    "oft_24gb": (*_LOADING, "peft"),
+    "pi05": _LOADING,
+    "oft": (*_LOADING, "peft"),
+    "pi0": _LOADING,
+    "smolvla": _LOADING,
+    "groot": (*_LOADING, "PIL"),
+    "openvla": (*_LOADING, "peft"),
+    "act": (),
+    "diffusion": (),
+}
+"""What each imports beyond `_BASE`."""
+_BASE = ("mujoco", "OpenGL", "yaml", "safetensors", "rich")
+_COMMANDS = ("hydra", "omegaconf", "cv2", "httpx2", "jinja2", "transformers")
+"""What the other paths import as well, since they run Hone's commands."""
+_TINY = {"size": {"share": 0.05, "divisor": 8}, "envs": 2, "decisions": 1, "minibatches": 1}
+_CARD_GB = 24
+_PARTS = ("physics", "rendering", "inference", "update")
+_LEAST_SECONDS = 20
+"""With less time left than this, no process is started."""
+PATHS = (*FAMILIES, *SIMULATORS, "learner", "tests")
 
 
 @dataclass(frozen=True)
@@ -81,6 +110,13 @@ class Part:
 
 def parts(path: str, sizes: Sequence[int] | None, gpu: bool, scratch: Path) -> Iterator[Part]:
     """Raises HoneError, with the fix, if `path` is not installed."""
+    needed = (*_BASE, *FAMILIES.get(path, _COMMANDS))
+    if missing := [name for name in needed if not importlib.util.find_spec(name)]:
+        fix = 'In your clone of Hone, run: pip install ".[vla]"'
+        raise HoneError(f"This needs {', '.join(missing)}. {fix}")
+    if path in FAMILIES:
+        yield family_part(path, gpu)
+        return
     if path == "tests":
         require_extra("dev", "pytest")
         pytest = ["-m", "pytest", "-q", "-m", "gpu", "-p", "no:cacheprovider", "--color=no"]
@@ -100,6 +136,34 @@ def parts(path: str, sizes: Sequence[int] | None, gpu: bool, scratch: Path) -> I
         batch = [f"{key}={96 if gpu else 6}" for key in ("sim.num_envs", "algo.episodes")]
         train = ["scripts/train_sim.py", *keys, *_SHORT_RUN, *batch, f"out={scratch / path}"]
         yield Part("train-sim", train, parse_training)
+
+
+def family_part(name: str, gpu: bool) -> Part:
+    is_preset = name.endswith("_24gb")  # Its episodes are long enough to fill its feature cache.
+    case: Figures = {"device": "cuda", "decisions": 16 if is_preset else 4}
+    if not gpu:  # In the precision that a GPU has by default.
+        case = _TINY | {"micro_batch": 1, "tuning": {"dtype": "bfloat16"} if FAMILIES[name] else {}}
+    command = ["benchmarks/_family_ppo.py", json.dumps(case | {"name": name})]
+    parse = partial(parse_family, card_gb=_CARD_GB if is_preset else math.inf)
+    return Part("PPO", command, parse, {"HF_HUB_OFFLINE": "1"})
+
+
+def parse_family(line: str, card_gb: float = math.inf) -> Figures:
+    found, faults = json.loads(line), []
+    seconds = found["iteration_seconds"]
+    if found["skipped"] or not found["policy_steps"]:
+        faults.append("A loss or a gradient was not finite.")
+    if found.get("card_gb", 0) > card_gb:
+        faults.append(f"With CUDA's and EGL's own, it took {found['card_gb']:.1f} GB of the card.")
+    by_part = ", ".join(f"{part} {seconds[part]:.2f}" for part in _PARTS)
+    summary = (
+        f"{found['parameters'] / 1e6:,.0f} M parameters, {found['tuning']}, {found['dtype']}\n"
+        f"{seconds['iteration']:.2f} s for {found['env_steps']} steps: {by_part}\n"
+        f"peak {found['peak_gb']:.2f} GB, estimate {found['estimate_gb']:.2f} GB; "
+        f"{found['arithmetic_share']['iteration']:.0%} of {found['matmul_tflops']:.3g} TFLOP/s; "
+        f"log-probability gap {found['log_prob_gap']:.1e}, at most {found['log_prob_gap_max']:.1e}"
+    )
+    return found | _outcome(summary, faults)
 
 
 def parse_conformance(line: str) -> Figures:
@@ -169,12 +233,22 @@ def run(part: Part, limit: float) -> Figures:
         lines, errors = (f.read().decode(errors="replace").splitlines() for f in (out, err))
     spent = {"seconds": time.monotonic() - began}
     if status is None:
-        return _outcome(f"not done in {limit:g} s", ["Raise --limit, if it is only slow."]) | spent
+        fix = "If it is only slow, raise --limit and --minutes."
+        return _outcome(f"not done in {limit:.0f} s", [fix]) | spent
     with suppress(ValueError, LookupError, TypeError):  # It ended without its result.
         figures = part.parse(lines[-1])
         if not status or figures["status"] == "failed":
             return figures | spent
     return _outcome(f"exit status {status}", (errors or lines)[-6:] or ["It said nothing."]) | spent
+
+
+def run_before(deadline: float, part: Part, limit: float) -> Figures:
+    """A part that the whole command's time cuts short has not failed."""
+    if (left := deadline - time.monotonic()) > _LEAST_SECONDS:
+        figures = run(part, min(limit, left))
+        if figures["status"] != "failed" or time.monotonic() < deadline:
+            return figures
+    return {"status": "skipped", "summary": "No time was left. Use --only, or raise --minutes."}
 
 
 def _outcome(summary: str, faults: Sequence[str]) -> Figures:
@@ -191,10 +265,12 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--only", nargs="+", choices=PATHS, default=PATHS)
     parser.add_argument("--sizes", nargs="+", type=_positive, help="numbers of envs to time")
-    parser.add_argument("--limit", type=_positive, default=1200, help="seconds for each process")
+    parser.add_argument("--limit", type=_positive, default=180, help="seconds for each process")
+    parser.add_argument("--minutes", type=_positive, default=10, help="for the whole command")
     parser.add_argument("--cpu", action="store_true", help="the same on the CPU, at small sizes")
     options = parser.parse_args()
-    gpu = not options.cpu
+    # Python's start and the report take some of the time.
+    gpu, deadline = not options.cpu, time.monotonic() + 60 * options.minutes - _LEAST_SECONDS
     if gpu and not torch.cuda.is_available():
         print(
             f"torch {torch.__version__} finds no CUDA GPU, so nothing was run. "
@@ -210,7 +286,9 @@ def main() -> int:
         for path in dict.fromkeys(options.only):
             try:
                 for part in parts(path, options.sizes, gpu, Path(scratch)):
-                    paths.setdefault(path, {})[part.name] = figures = run(part, options.limit)
+                    paths.setdefault(path, {})[part.name] = figures = run_before(
+                        deadline, part, options.limit
+                    )
                     failed += [f"{path}: {part.name}"] * (figures["status"] == "failed")
                     summary = figures["summary"].replace("\n", "\n" + " " * 9)
                     print(f"{figures['status']:<9}{path:<11}{part.name:<13}{summary}", flush=True)

@@ -2,8 +2,11 @@
 
 import importlib
 import json
+import os
 import signal
+import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -45,6 +48,36 @@ def test_a_path_is_checked_and_timed_and_a_missing_one_gets_its_fix(gpu, command
     software = gpu.parse_speed(json.dumps(timed | {"opengl": "llvmpipe (LLVM 15)"}), gpu=True)
     clumsy = gpu.parse_speed(json.dumps(timed | {"expert": timed["expert"] | {"high": 0.5}}), False)
     assert (software["status"], clumsy["status"]) == ("failed", "failed")
+
+
+@pytest.mark.slow
+@pytest.mark.long
+@pytest.mark.skipif(sys.platform != "linux", reason="Linux's GL and /proc")
+def test_a_family_runs_with_few_packages_and_a_missing_one_is_named(tmp_path):
+    absent = ("hydra", "omegaconf", "numba", "cv2", "av", "httpx2", "gymnasium", "jinja2")
+    absent += ("transformers", "tokenizers", "accelerate", "peft", "PIL", "huggingface_hub")
+    hide = f"import sys; sys.modules.update(dict.fromkeys({absent}))"
+    (tmp_path / "sitecustomize.py").write_text(hide)
+    command = [sys.executable, "benchmarks/gpu.py", "--cpu", "--only", "oft", "act", "egl"]
+    variables = os.environ | {"PYTHONPATH": str(tmp_path)}
+    done = subprocess.run(command, cwd=ROOT, env=variables, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    found = json.loads(done.stdout.splitlines()[-1])
+    assert "transformers, tokenizers, accelerate, peft" in found["not_installed"]["oft"]
+    assert "hydra" in found["not_installed"]["egl"]
+    act = found["paths"]["act"]["PPO"]
+    assert (act["status"], act["policy_steps"]) == ("passed", 1)
+    assert min(act["peak_gb"], act["estimate_gb"], *act["arithmetic_share"].values()) > 0
+    whole = act["iteration_seconds"].pop("iteration")
+    assert 0.5 * whole < sum(act["iteration_seconds"].values()) <= whole
+    assert act["log_prob_gap_max"] < 1e-3
+
+
+def test_a_part_that_has_no_time_left_is_skipped(gpu, monkeypatch):
+    monkeypatch.setattr(gpu, "_LEAST_SECONDS", 0.1)
+    hang = gpu.Part("hangs", ["-S", "-c", "import time; time.sleep(600)"], gpu.parse_tests)
+    for left in (0, 0.3):
+        assert gpu.run_before(time.monotonic() + left, hang, 60)["status"] == "skipped"
 
 
 def test_without_a_gpu_it_says_so_and_runs_nothing(command, monkeypatch):

@@ -101,9 +101,9 @@ def test_tf32_is_on_for_a_job_on_a_gpu_but_not_in_the_simulator(gpu, monkeypatch
     monkeypatch.setattr("algos.cluster.local.device_named", lambda name, key: GPU)
     ClusterConfig(threads).claim()
     with MujocoConfig(num_envs=1, cameras=()).build() as env:
-        step = env.physics.step
-        spy = lambda *a, **k: seen.append(MATMUL.allow_tf32) or step(*a, **k)  # noqa: E731
-        monkeypatch.setattr(env.physics, "step", spy)
+        advance = env.physics.advance
+        spy = lambda *a, **k: seen.append(MATMUL.allow_tf32) or advance(*a, **k)  # noqa: E731
+        monkeypatch.setattr(env.physics, "advance", spy)
         env.reset([Start(env.tasks[0].name, 0)])
         env.step(torch.zeros(1, 1, 4))
     assert set(seen) == {False}
