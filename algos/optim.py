@@ -3,14 +3,17 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from functools import partial
+from typing import Annotated
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from algos.soap import Soap
-from algos.strategy import Strategy, full_tensor, is_sharded, sharded_like
+from algos.strategy import Strategy, full_tensor, is_sharded, local_tensor, sharded_like
+from vla.config import Bound, NonNegative, Positive
 from vla.errors import HoneError
 from vla.policy import Tensors
 from vla.transfer import constant
@@ -81,6 +84,33 @@ def reduce_terms(parts: Sequence[Terms], strategy: Strategy) -> Terms:
     }
 
 
+_Beta = Annotated[float, Bound(lambda x: 0 <= x < 1, "0 or more, and below 1")]
+
+
+@dataclass
+class AdamConfig:
+    betas: tuple[_Beta, _Beta] = (0.9, 0.99)
+    """Decay rates of the gradient's first and second moments."""
+    eps: Annotated[float, Positive] = 1e-8
+    """Added to the root of the second moment."""
+    weight_decay: Annotated[float, NonNegative] = 0.0
+    """Decoupled weight decay, as in AdamW."""
+    bfloat16: tuple[str, ...] = ()
+    """Patterns of the names of policy weights that are rounded to bfloat16 after each step. That
+    loses most small steps, as in a published run that kept no float32 copy of them."""
+
+    def rounded(self, weights: Tensors) -> list[Tensor]:
+        names: set[str] = set()
+        for pattern in self.bfloat16:
+            if not (found := {name for name in weights if fnmatchcase(name, pattern)}):
+                raise HoneError(
+                    f"algo.adam.bfloat16: no trainable weight matches {pattern!r}. Their names "
+                    f"are like {next(iter(weights))}. To round none, set algo.adam.bfloat16=[]."
+                )
+            names |= found
+        return [weight for name, weight in weights.items() if name in names]
+
+
 class Optimizer:
     """Adam over named groups of parameters, each with its learning rate and gradient clip."""
 
@@ -92,6 +122,8 @@ class Optimizer:
         *,
         precondition: bool = False,
         warmup: int = 1,
+        settings: AdamConfig | None = None,
+        rounded: Sequence[Tensor] = (),
     ) -> None:
         """With `precondition` it is SOAP, whose learning rate rises over `warmup` steps."""
         listed = {name: list(group) for name, group in groups.items()}
@@ -100,7 +132,14 @@ class Optimizer:
             raise HoneError(
                 "SOAP needs whole weights. Use cluster.strategy=ddp, or optimizer=adam."
             )
-        adam = partial(torch.optim.Adam, betas=(0.9, 0.99), fused=True)
+        own, self._rounded = settings or AdamConfig(), rounded
+        adam = partial(
+            torch.optim.AdamW,
+            betas=own.betas,
+            eps=own.eps,
+            weight_decay=own.weight_decay,
+            fused=True,
+        )
         self._adam = Soap(self._groups, warmup=warmup) if precondition else adam(self._groups)
         self._max_grad_norm, self._strategy = max_grad_norm, strategy or Strategy()
         self._skips = 0
@@ -140,6 +179,8 @@ class Optimizer:
                 checked.append(full_tensor(norm))
         if torch.stack(checked).isfinite().all():
             self._adam.step()
+            for weight in (local_tensor(p) for p in self._rounded if p.grad is not None):
+                weight.copy_(weight.bfloat16())
             self._skips = 0
             return True
         self._skips += 1

@@ -6,9 +6,10 @@ from typing import Annotated, Literal
 from algos.config import AlgoConfig, require_instance
 from algos.on_policy.advantages import AdvantageEstimator
 from algos.on_policy.losses import Granularity, PolicyLoss
+from algos.optim import AdamConfig
 from algos.rollout.episodes import Bootstrap
 from algos.supervised.state_estimation import EstimatorConfig
-from vla.config import Bound, Fraction, NonNegative, Positive, Tracked
+from vla.config import IF_SET, Bound, Fraction, NonNegative, Positive, Tracked
 from vla.errors import HoneError
 
 
@@ -107,10 +108,14 @@ class OnPolicyConfig(AlgoConfig):
     """Your own advantage estimator, named by `_target_`. It replaces `algo.advantage`."""
     loss: PolicyLoss | None = None
     """Your own policy loss, named by `_target_`. By default, PPO's clipped surrogate."""
+    adam: AdamConfig | None = field(default=None, metadata=IF_SET)
+    """Adam's settings, for the policy and the value function, in place of the usual ones."""
 
     def __post_init__(self) -> None:
         require_instance("advantage_estimator", self.advantage_estimator, AdvantageEstimator)
         require_instance("loss", self.loss, PolicyLoss)
+        if self.adam and self.optimizer != "adam":
+            raise HoneError("adam has settings, so set optimizer=adam, or leave them out.")
         custom = self.advantage_estimator
         needs_groups = custom.needs_groups if custom else self.advantage == "group"
         if (needs_groups or self.filter_groups) and self.group_size < 2:

@@ -77,7 +77,13 @@ class OnPolicyLearner:
             groups["critic"] = list(self.critic.parameters())
         soap = config.optimizer == "soap"
         self._optimizer = Optimizer(
-            groups, config.max_grad_norm, self._strategy, precondition=soap, warmup=WARMUP
+            groups,
+            config.max_grad_norm,
+            self._strategy,
+            precondition=soap,
+            warmup=WARMUP,
+            settings=config.adam,
+            rounded=config.adam.rounded(policy.trainable()) if config.adam else (),
         )
         self._vision: EstimatorLearner | None = None
         if (estimator := policy.estimator()) and config.estimator.share and privileged_size:

@@ -1,6 +1,6 @@
 # @package _global_
 # The recipe oft_ppo, on the benchmark of its published run.
-# It rewards success alone. RLinf adds 0.1 for a grasp and 0.1 for keeping it.
+# An iteration is whole episodes. RLinf's is as many steps as they could take, so it has more episodes.
 defaults:
   - oft_ppo
   - override /sim: maniskill
@@ -9,6 +9,8 @@ sim:
   imports: [rlinf.envs.maniskill]  # The task and its assets are RLinf's.
   control_mode: arm_pd_ee_target_delta_pose_align2_gripper_pd_joint_pos
   gripper: opens
+  binary_gripper: true
+  info_rewards: {is_src_obj_grasped: 0.1, consecutive_grasp: 0.1, success*is_src_obj_grasped: 1.0}
   max_steps: 80
   kwargs:
     obj_set: train

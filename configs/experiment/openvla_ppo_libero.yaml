@@ -6,3 +6,6 @@ defaults:
 sim:
   suite: libero_spatial
   cameras: [image]
+  num_envs: 10
+  max_steps: 150
+  settle_steps: 10

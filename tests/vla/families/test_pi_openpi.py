@@ -218,6 +218,9 @@ def test_the_tokenizer_may_be_a_file_a_folder_or_paligemmas(folder, tmp_path, mo
     with pytest.raises(HoneError, match=r"has no tokenizer.json.*policy.tokenizer"):
         build("pi0", folder)
     assert torch.equal(actions(build("pi0", folder, tokenizer=str(file))), expected)
+    (cache := tmp_path / "models" / "openpi_tokenizer" / "big_vision").mkdir(parents=True)
+    file = file.rename(cache / "paligemma_tokenizer.model")
+    assert torch.equal(actions(build("pi0", folder, tokenizer="RLinf/openpi_tokenizer")), expected)
     file.rename(other / "tokenizer.model")
     for tokenizer in (None, str(other)):
         assert torch.equal(actions(build("pi0", folder, tokenizer=tokenizer)), expected)

@@ -14,11 +14,13 @@ from vla.families.padding import padded
 from vla.families.pi.layout import PALIGEMMA, TOKENIZER_FILES, PiLayout, Upstream
 from vla.pretrained.source import locate
 
-_FILES = ("tokenizer.json", "tokenizer.model", "paligemma_tokenizer.model")
+_OPENPI = ("paligemma_tokenizer.model", "big_vision/paligemma_tokenizer.model")
+"""The second is in openpi's cache, and in RLinf/openpi_tokenizer."""
+_FILES = ("tokenizer.json", "tokenizer.model", *_OPENPI)
 _BINS = 256
 _ADVICE = (
     f"Accept the licence of {PALIGEMMA} on the Hub and log in, or set policy.tokenizer to a folder "
-    "with its tokenizer.json, or to the paligemma_tokenizer.model in openpi's cache."
+    "with its tokenizer.json, to openpi's cache, or to RLinf/openpi_tokenizer."
 )
 
 
@@ -45,7 +47,7 @@ def find_tokenizer(given: str | None, checkpoint: Path, layout: PiLayout) -> Pat
     if not given and (beside := _tokenizer_in(checkpoint)):
         return beside
     try:
-        folder = locate(given, files=TOKENIZER_FILES) if given else layout.tokenizer()
+        folder = locate(given, files=(*TOKENIZER_FILES, *_OPENPI)) if given else layout.tokenizer()
     except HoneError as error:
         raise HoneError(f"Cannot get the tokenizer. {error}\n{_ADVICE}") from error
     if not (found := _tokenizer_in(folder)):
