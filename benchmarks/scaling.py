@@ -24,10 +24,9 @@ _PLACEMENTS = {
 }
 _VISION, _LANGUAGE, _EXPERT = 0.41e9, 1.98e9, 0.31e9
 """Parameters that each token goes through."""
-_PATCHES, _PROMPT, _HORIZON, _FLOW_STEPS, _CHUNK = 2 * 256, 200, 10, 3, 5
-_PASSES = 3
-"""Of the frozen part in an update: to score, in the one epoch, and to measure the KL after it.
-An iteration's features would fill 200 GB, so next to none are cached."""
+_PATCHES, _PROMPT, _HORIZON, _FLOW_STEPS, _CHUNK = 2 * 256, 32, 10, 3, 5
+_FRAMES_GB = 2 * 3 * 256**2 / 1e9
+"""Of a decision. They go to a learner, whose update runs the frozen part on them once."""
 _MINIBATCHES = 12
 
 
@@ -38,15 +37,18 @@ class Assumptions:
     cores: float = 24
     """For each GPU."""
     step_seconds: float = 0.056
-    reset_seconds: float = 0.62
-    """Both of one core, as benchmarks/libero_costs.py measured them."""
+    """Of one core, as benchmarks/libero_costs.py measured it."""
+    reset_steps: float = 15
+    """That an env sits out while it resets."""
+    envs: float = 64
+    """The recipe's, or 8 for each GPU if that is more."""
     frames_seconds: float = 0.005
     """Two cameras, drawn by a GPU."""
     episodes: float = 512
     length: float = 150
     reduce_gb_s: float = 25
-    """Of NCCL's all-reduce."""
-    weights_gb_s: float = 1
+    """Of NCCL's all-reduce and broadcast."""
+    store_gb_s: float = 1
     """Through Ray's object store."""
 
 
@@ -56,12 +58,14 @@ def steps_per_second(given: Assumptions, name: str, gpus: int) -> float:
     simulators, learners = len(seats.simulators), len(seats.learners)
     frozen = 2 * (_VISION * _PATCHES + _LANGUAGE * (_PATCHES + _PROMPT))
     expert, rate = 2 * _EXPERT * _HORIZON, _CHUNK * given.tflops * 1e12
-    one_core = given.step_seconds + given.reset_seconds / given.length
-    busy = min(given.cores, given.episodes / simulators)  # A core needs an episode to work on.
+    one_core = given.step_seconds * (1 + given.reset_steps / given.length)
+    envs = min(max(given.envs, 8 * gpus), given.episodes)
+    busy = min(given.cores, envs / simulators)  # A core needs an env to work on.
+    passes = 1 + (name == "async" and gpus > 1)  # Stale rollouts are scored first.
     costs = Costs(
         simulation=(one_core + given.frames_seconds / _CHUNK) / busy,
         inference=(frozen + _FLOW_STEPS * expert) / rate,
-        update=(_PASSES * frozen + 5 * expert) / rate,  # A backward pass is two forward ones.
+        update=(passes * frozen + 3 * expert) / rate + _FRAMES_GB / _CHUNK / given.store_gb_s,
     )
     if gpus == 1:  # The roles can only take turns.
         name = "collocated"
@@ -69,7 +73,8 @@ def steps_per_second(given: Assumptions, name: str, gpus: int) -> float:
     inference = len(seats.inference)
     work = step_seconds(name, costs, simulators, inference, learners, learners_apart=apart)
     gb = 4 * _EXPERT / 1e9
-    talk = gb / given.weights_gb_s + _MINIBATCHES * 2 * gb * (1 - 1 / learners) / given.reduce_gb_s
+    talk = gb / (given.store_gb_s if name == "async" or gpus == 1 else given.reduce_gb_s)
+    talk += _MINIBATCHES * 2 * gb * (1 - 1 / learners) / given.reduce_gb_s
     return 1 / (work + talk / (given.episodes * given.length))
 
 

@@ -94,6 +94,9 @@ class LearnerGroup:
                 raise
         return [results[call] for call in calls]
 
+    def make_way(self, offload: bool) -> None:
+        self.on_all(LearnerWorker.make_way, offload)
+
     def lack_room(self) -> bool:
         return any(self.wait([member.submit(LearnerWorker.lacks_room) for member in self.members]))
 

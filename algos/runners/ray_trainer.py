@@ -169,8 +169,7 @@ class RayTrainer:
 
     def _offload_learners(self) -> None:
         if self._takes_turns:
-            learners = partial(self._learners.on_all, LearnerWorker.make_way)
-            self._make_way(learners, self.workers.lack_room)
+            self._make_way(self._learners.make_way, self.workers.lack_room)
 
     def _offload_workers(self, *, updating: bool = False) -> None:
         """Only an update's peak has been measured."""
