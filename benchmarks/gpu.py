@@ -115,7 +115,7 @@ def parts(path: str, sizes: Sequence[int] | None, gpu: bool, scratch: Path) -> I
         fix = 'In your clone of Hone, run: pip install ".[vla]"'
         raise HoneError(f"This needs {', '.join(missing)}. {fix}")
     if path in FAMILIES:
-        yield family_part(path, gpu)
+        yield family_part(path, gpu, scratch)
         return
     if path == "tests":
         require_extra("dev", "pytest")
@@ -138,14 +138,14 @@ def parts(path: str, sizes: Sequence[int] | None, gpu: bool, scratch: Path) -> I
         yield Part("train-sim", train, parse_training)
 
 
-def family_part(name: str, gpu: bool) -> Part:
+def family_part(name: str, gpu: bool, scratch: Path) -> Part:
     is_preset = name.endswith("_24gb")  # Its episodes are long enough to fill its feature cache.
     case: Figures = {"device": "cuda", "decisions": 16 if is_preset else 4}
     if not gpu:  # In the precision that a GPU has by default.
         case = _TINY | {"micro_batch": 1, "tuning": {"dtype": "bfloat16"} if FAMILIES[name] else {}}
     command = ["benchmarks/_family_ppo.py", json.dumps(case | {"name": name})]
     parse = partial(parse_family, card_gb=_CARD_GB if is_preset else math.inf)
-    return Part("PPO", command, parse, {"HF_HUB_OFFLINE": "1"})
+    return Part("PPO", command, parse, {"HF_HUB_OFFLINE": "1", "TMPDIR": str(scratch)})
 
 
 def parse_family(line: str, card_gb: float = math.inf) -> Figures:
