@@ -90,9 +90,10 @@ def prepare(case: Case, folder: Path) -> Job:
         data["source"] = own["source"]
     elif data["tuning"]["mode"] == "frozen":
         data["image_model"] = write_resnet(folder)
-    policy = build(FamilyConfig, data)
+    policy = build(FamilyConfig, data)  # type: ignore[type-abstract]
     envs, steps = preset.get("sim", {}).get("num_envs", case.envs), case.decisions * data["chunk"]
-    tasks = [replace(task, axes=AXES, max_steps=steps) for task in MujocoConfig().tasks]
+    suite: list[Any] = MujocoConfig().tasks
+    tasks = [replace(task, axes=AXES, max_steps=steps) for task in suite]
     sim = MujocoConfig(tasks=tasks, num_envs=envs, cameras=case.cameras, image_size=256)
     algo = merge(preset.get("algo", {"bootstrap": "never"}), _ALGO)
     algo |= {"episodes": envs, "minibatches": case.minibatches}

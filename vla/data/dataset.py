@@ -277,7 +277,7 @@ class Dataset(ABC):
     def _prefix_errors(self, number: int) -> Iterator[None]:
         import cv2
 
-        damage = (*_READ_ERRORS, cv2.error, *self.errors)
+        damage: tuple[type[Exception], ...] = (*_READ_ERRORS, cv2.error, *self.errors)
         try:
             yield
         except damage as error:
