@@ -23,6 +23,7 @@ from vla.errors import HoneError
 from vla.layers import mlp
 from vla.observation import ABSENT, LabelledScenes, Observation
 from vla.policy import Grounder, Tensors
+from vla.precision import while_training
 from vla.spec import Camera, Spec
 from vla.transforms import StandardizeState
 
@@ -148,7 +149,9 @@ class HeatmapHead(nn.Module):
         self, images: Tensor, queries: Tensor, prior: Tensor | None = None
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Each query's logits over the cells, and its expected position and features."""
-        cells = self.maps(images).permute(0, 2, 3, 1).flatten(1, 2)
+        with while_training(self, images.device):
+            maps = self.maps(images)
+        cells = maps.permute(0, 2, 3, 1).flatten(1, 2).to(queries.dtype)
         # In this order the cells' gradient has its channels last, as the convolutions want it.
         logits = (cells @ queries.mT).mT.contiguous()
         logits = logits if prior is None else logits + prior
