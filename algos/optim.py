@@ -205,6 +205,11 @@ class Optimizer:
         for name, value in tensors.items():
             if name != "skips":
                 index, key = name.split(".")
+                if int(index) >= len(parameters):
+                    raise HoneError(
+                        "This run began with more trainable weights, so its optimiser cannot "
+                        "resume. Start a new run from it, with checkpoint= and another out=."
+                    )
                 like = parameters[int(index)]
                 copy = value.clone() if key == "step" else sharded_like(like, value)
                 state.setdefault(int(index), {})[key] = copy

@@ -25,6 +25,7 @@ from vla.errors import HoneError, suggest
 from vla.observation import ABSENT, LabelledScenes, Observation
 from vla.precision import without_tf32
 from vla.spec import Camera, Spec, StateField
+from vla.transfer import send
 
 StateName = Literal["tool_position", "tool_quaternion", "gripper_width", "joint_positions"]
 _FAR_AWAY = 2 * ABSENT
@@ -246,10 +247,11 @@ class TabletopEnv(Env):
 
     def observe(self, mask: Tensor | None = None, *, images: bool = True) -> Observation:
         mask = self._all if mask is None else mask
+        rows = mask.cpu().nonzero()[:, 0]
         return Observation(
             self.physics.render(mask) if images else {},
-            self._state()[mask],
-            [self._instructions[row] for row in mask.nonzero()[:, 0].tolist()],
+            self._state()[send(rows, self.device)],
+            [self._instructions[row] for row in rows.tolist()],
         )
 
     def privileged(self) -> Tensor:

@@ -13,6 +13,7 @@ from vla.buffers import OptionalBuffers
 from vla.errors import HoneError
 from vla.rotations import Rotation, Rotations
 from vla.spec import ActionSpec
+from vla.transfer import columns_of, indices
 from vla.transforms import Rescale
 
 _CLIP = 2.0
@@ -82,13 +83,13 @@ class ActionCoding(Rescale, OptionalBuffers):
             return z
         z = torch.nn.functional.pad(z, (self.extra, 0))
         for rotation, places in self._embedded():
-            z[..., places] = rotation.embed(x[..., rotation.columns])
+            z[..., indices(places, z)] = rotation.embed(x[..., rotation.columns])
         return z
 
     def inverse(self, z: Tensor) -> Tensor:
         x = torch.lerp(*self.ends, (z[..., self.extra :].clamp(-1, 1) + 1) / 2)
         for rotation, places in self._embedded():
-            x[..., rotation.columns] = rotation.project(z[..., places])
+            x[..., rotation.columns] = rotation.project(columns_of(z, places))
         within = self.span is None and not self.rotations.found
         return x if within else self.rotations.limit(x, self.low, self.high)
 

@@ -15,6 +15,7 @@ from vla.data.episode import Episode
 from vla.errors import HoneError
 from vla.rotations import Rotations
 from vla.spec import Spec
+from vla.transfer import indices
 
 AUTO = "auto"
 _CLOSE, _SAMPLE = 0.7, 20_000
@@ -91,16 +92,18 @@ class ActionOffsets(OptionalBuffers):
 
         Any extra outputs for rotations come first.
         """
-        outputs, offsets = outputs.clone(), actions[..., self._arm] - anchor[:, None]
+        arm, places = indices(self._arm, actions), indices(self._places, actions)
+        outputs, offsets = outputs.clone(), actions[..., arm] - anchor[:, None]
         own = outputs[..., -actions.shape[-1] :]
-        own[..., self._arm] = (offsets / self.span[self._places]).clamp(-1, 1)
+        own[..., arm] = (offsets / self.span[places]).clamp(-1, 1)
         return outputs
 
     def inverse(self, actions: Tensor, outputs: Tensor, anchor: Tensor) -> Tensor:
         """`actions` [B, C, A], with the arms' from `outputs` and within the limits."""
         actions, own = actions.clone(), outputs[..., -actions.shape[-1] :]
-        targets = anchor[:, None] + self.span[self._places] * own[..., self._arm].clamp(-1, 1)
-        actions[..., self._arm] = targets.clamp(*self.limits[:, self._arm])
+        arm, places = indices(self._arm, actions), indices(self._places, actions)
+        targets = anchor[:, None] + self.span[places] * own[..., arm].clamp(-1, 1)
+        actions[..., arm] = targets.clamp(*self.limits[:, arm])
         return actions
 
     @property

@@ -34,6 +34,7 @@ from vla.policy import (
 )
 from vla.rotations import Rotations
 from vla.spec import Spec
+from vla.transfer import columns_of
 from vla.transforms import StandardizeState
 
 CONDITION = "condition"
@@ -101,7 +102,7 @@ class ModularPolicy(Policy):
             encoded = self._encode_step(Observation.of(steps, words))
             encoded = {key: x.unflatten(0, (-1, history)) for key, x in encoded.items()}
         if self.offsets:
-            encoded["anchor"] = observation.state[:, self.offsets.columns]
+            encoded["anchor"] = columns_of(observation.state, self.offsets.columns)
         return encoded
 
     def _encode_step(self, observation: Observation) -> Tensors:

@@ -4,6 +4,7 @@ A plain `.to(device)`, `torch.tensor(..., device=)` or `new_tensor` waits for al
 so does indexing by a list, by a mask or by a tensor on the host.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -25,3 +26,8 @@ def constant(values: Any, like: Tensor) -> Tensor:
 def indices(values: Any, like: Tensor) -> Tensor:
     """Integers, in a list or an array, with which to index `like`."""
     return send(torch.as_tensor(values, dtype=torch.long), like.device)
+
+
+def columns_of(tensor: Tensor, columns: Sequence[int]) -> Tensor:
+    """`tensor[..., columns]`."""
+    return tensor[..., indices(columns, tensor)]

@@ -27,6 +27,8 @@ class ClusterConfig:
         """Set torch's threads and TF32. Returns the simulator's number of cores, and the device."""
         threads = self.threads or usable_cores()
         torch.set_num_threads(min(threads, _TORCH_THREADS))
+        # It would plan anew for each batch size, and a rollout has as many of those as envs.
+        torch.backends.cuda.enable_cudnn_sdp(False)
         allow_tf32(device := device_named(self.device, "cluster.device"))
         return threads, device
 

@@ -48,3 +48,9 @@ def test_a_seeded_block_depends_on_its_key_alone_and_disturbs_nothing():
     outside = torch.get_rng_state()
     assert draw(1, 2) == draw(1, 2) != draw(2, 1)
     assert torch.equal(torch.get_rng_state(), outside)
+
+
+def test_the_state_of_more_weights_than_it_has_is_refused():
+    optimizer = Optimizer({"all": [torch.zeros(1, requires_grad=True)]}, 1.0)
+    with pytest.raises(HoneError, match="began with more trainable weights"):
+        optimizer.load_state_dict({"1.exp_avg": torch.zeros(1), "skips": torch.tensor(0)})

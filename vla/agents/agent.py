@@ -31,6 +31,7 @@ from vla.layers import bottleneck, layer_norm_mlp
 from vla.observation import Observation
 from vla.policy import Policy, Tensors, nest, unnest
 from vla.spec import ActionSpec, Spec
+from vla.transfer import columns_of
 from vla.transforms import Standardize, StandardizeState
 
 if TYPE_CHECKING:
@@ -156,7 +157,7 @@ class Agent(nn.Module):
             features = self.encoder(unnest("encoded", row) | {"state": state})
         else:
             features = self.narrow(row["features"])
-        return torch.cat([features, state[:, self._columns]], -1)
+        return torch.cat([features, columns_of(state, self._columns)], -1)
 
     def distribution(self, embedding: Tensor, row: Tensors) -> tuple[Tensor, Tensor]:
         """The Gaussian's mean and log standard deviation, [B, size] each."""

@@ -13,6 +13,7 @@ from vla import rotation_detection
 from vla.policy import Policy
 from vla.rotations import Rotation, Rotations, without_overlaps
 from vla.spec import ActionSpec
+from vla.transfer import constant
 from vla.transforms import Rescale
 
 _TURN_TOLERANCE = 0.005
@@ -65,7 +66,7 @@ class ActionNormalizer(Rescale):
         for rotation in self.rotations.found:
             if rotation.kind != "quaternion":
                 at = rotation.columns
-                shift[at] = shift.new_tensor(rotation.centre) - middle[at]
+                shift[at] = constant(rotation.centre, shift) - middle[at]
         return shift
 
 

@@ -20,6 +20,7 @@ from vla.modular import ModularPolicy
 from vla.observation import Observation
 from vla.policy import BlackBox, Policy, Sample, Tensors, take, unnest
 from vla.spec import Spec
+from vla.transfer import send
 
 
 @dataclass
@@ -185,7 +186,7 @@ class Residual(Adapted):
     def _limited(self, actions: Tensor) -> Tensor:
         """The base's `actions` [..., chunk, A] within their limits, and end to end."""
         limits = self.agent.action_norm
-        return limits.limited(actions.to(limits.low)).flatten(-2)
+        return limits.limited(send(actions, limits.low.device).float()).flatten(-2)
 
     def _checked(self, planned: ArrayLike | None) -> Tensor:
         try:

@@ -56,7 +56,8 @@ class SteeredPolicy(Adapted):
         steps = self._bound * choice.unflatten(1, (-1, size))
         # What is predicted and not executed gets the last action's noise, and padding gets none.
         given = noise.new_zeros(len(noise), *self.base.noise_shape)
-        given[:, 0, :, :size] = steps[:, torch.arange(given.shape[2]).clamp(max=steps.shape[1] - 1)]
+        places = torch.arange(given.shape[2], device=steps.device).clamp(max=steps.shape[1] - 1)
+        given[:, 0, :, :size] = steps[:, places]
         actions = self.base.sample(unnest("base", encoded), given, explore=False).actions
         actions = actions[:, : self.chunk]
         return Sample(actions, row | {"choice": choice}, torch.zeros_like(actions))

@@ -13,6 +13,7 @@ from vla.modular import ModularPolicy
 from vla.observation import Observation
 from vla.policy import Policy, Sample, Tensors
 from vla.spec import Spec
+from vla.transfer import columns_of
 
 
 @dataclass
@@ -89,4 +90,4 @@ class TokenQPolicy(Adapted):
 
     def _anchor(self, row: Tensors) -> Tensors:
         offsets = self.base.offsets
-        return {"anchor": row["state"][:, offsets.columns]} if offsets else {}
+        return {"anchor": columns_of(row["state"], offsets.columns)} if offsets else {}

@@ -25,6 +25,7 @@ from vla.observation import Observation
 from vla.policy import StateEstimator, Tensors
 from vla.pretrained.source import absolute_source, locate
 from vla.spec import Spec
+from vla.transfer import columns_of
 
 
 @dataclass
@@ -106,7 +107,7 @@ class GeneralBackbone(Backbone):
 
     def with_penalty(self, encoded: Tensors) -> tuple[Tensor, Tensor | None]:
         known, penalty = [encoded["estimate"]] if "estimate" in encoded else [], None
-        known.append(encoded["state"][:, self._columns])
+        known.append(columns_of(encoded["state"], self._columns))
         if isinstance(self.vision, PretrainedKeypoints):
             known.append(self.vision(encoded))
         elif isinstance(self.vision, ColourKeypoints):

@@ -10,6 +10,7 @@ from vla.backbones.backbone import InstructionEncoder
 from vla.backbones.hashed_words import hashed
 from vla.backbones.text import sentence_encoder
 from vla.errors import HoneError
+from vla.transfer import indices, send
 from vla.words import words
 
 _SHRINKAGE = 0.1
@@ -52,8 +53,9 @@ class InstructionEmbedding(InstructionEncoder):
     def forward(self, sentences: Sequence[str]) -> Tensor:
         """[B, size]."""
         places = {text: place for place, text in enumerate(dict.fromkeys(sentences))}
-        embedded = (self._pooled(list(places)).to(self.mean) - self.mean) @ self.projection
-        return embedded[[places[text] for text in sentences]]
+        pooled = send(self._pooled(list(places)).to(self.mean.dtype), self.mean.device)
+        embedded = (pooled - self.mean) @ self.projection
+        return embedded[indices([places[text] for text in sentences], embedded)]
 
     def fit(self, paraphrases: Sequence[Sequence[str]]) -> None:
         """`paraphrases` has, for each task, the sentences that ask for it."""

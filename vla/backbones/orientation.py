@@ -8,6 +8,7 @@ from torch import Tensor
 from vla.errors import HoneError
 from vla.policy import Tensors
 from vla.spec import Spec
+from vla.transfer import columns_of
 
 _FINE, _PERIOD = 0.004, 0.04
 """Metres: the scale of the fine horizontal features, and the period of the height features."""
@@ -29,7 +30,7 @@ class OrientationDecoder:
     def __call__(self, outputs: Tensor, state: Tensor) -> Tensors:
         """A wrist camera sees offsets in the tool frame. This rotates them into the base frame."""
         in_base, in_tool, heading = outputs.split([3, 3, 2], -1)
-        w, x, y, z = state[:, self._columns].unbind(-1)
+        w, x, y, z = columns_of(state, self._columns).unbind(-1)
         cross = torch.stack([0 * w, -z, y, z, 0 * w, -x, -y, x, 0 * w], -1).unflatten(-1, (3, 3))
         rotation = torch.eye(3).to(cross) + 2 * (w[:, None, None] * cross + cross @ cross)
         offsets = in_base + in_tool @ rotation.mT

@@ -15,6 +15,7 @@ from vla.config import Positive
 from vla.observation import Observation
 from vla.policy import Tensors
 from vla.spec import Spec
+from vla.transfer import columns_of, send
 
 
 @dataclass
@@ -40,13 +41,13 @@ class PlainBackbone(Backbone):
     def encode(self, observation: Observation) -> Tensors:
         words = self.words(observation.instructions)
         images = {f"image_{name}": observation.images[name] for name in self._cameras}
-        return {"words": words.to(observation.state.device), **images}
+        return {"words": send(words, observation.state.device), **images}
 
     def forward(self, encoded: Tensors) -> Tensor:
         words = encoded["words"]
         encoders = zip(self._cameras, self.eyes, strict=True)
         seen = [encoder(encoded[f"image_{name}"], words) for name, encoder in encoders]
-        return torch.cat([encoded["state"][:, self._columns], words, *seen], -1)
+        return torch.cat([columns_of(encoded["state"], self._columns), words, *seen], -1)
 
 
 class _SpatialSoftmax(nn.Module):

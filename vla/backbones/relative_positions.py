@@ -10,6 +10,7 @@ from vla.backbones import orientation
 from vla.config import IF_SET, NonNegative, Positive
 from vla.policy import Tensors
 from vla.spec import Spec
+from vla.transfer import columns_of
 
 _FAR, _NEAR = 0.1, 0.03
 """The two scales of relative positions, in m: one for reaching, and one for aligning."""
@@ -63,7 +64,7 @@ class RelativePositions:
         seen = torch.cat([deltas / _FAR, (deltas / _NEAR).tanh(), closeness], -1).flatten(1)
         skill = [3 * encoded["skill"]] if "skill" in encoded else []
         fine = [orientation.features(encoded, chain)] if "headings" in encoded else []
-        return torch.cat([seen, encoded["state"][:, self._columns], *skill, *fine], -1)
+        return torch.cat([seen, columns_of(encoded["state"], self._columns), *skill, *fine], -1)
 
     def jitter(self, encoded: Tensors) -> Tensors:
         """Only the detector's output and the state, with noise."""

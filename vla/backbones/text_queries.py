@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from vla.transfer import send
+
 WordEncoder = Callable[[Sequence[str]], tuple[Tensor, Tensor]]
 """From sentences to each token's embedding [Q, L, width], and which are not padding [Q, L]."""
 _CACHE_SIZE = 8192
@@ -43,11 +45,15 @@ class TextQueries(nn.Module):
         if self.training or weight.requires_grad or len(self._cache) > _CACHE_SIZE:
             self._cache.clear()
         for text in dict.fromkeys(sentences):
-            if text not in self._cache:  # Alone, so that its last bits never depend on the others.
-                skill = self.skill([text]).softmax(-1) if self.verb else torch.zeros(1, 0)
-                self._cache[text] = self([text]).cpu(), skill.cpu()
+            if text not in self._cache:
+                self._cache[text] = self._read_once(text)
         queries, skills = zip(*map(self._cache.__getitem__, sentences), strict=True)
-        return torch.cat(queries).to(weight.device), torch.cat(skills).to(weight.device)
+        return send(torch.cat(queries), weight.device), send(torch.cat(skills), weight.device)
+
+    def _read_once(self, text: str) -> tuple[Tensor, Tensor]:
+        """Alone, so that its last bits never depend on the others."""
+        skill = self.skill([text]).softmax(-1) if self.verb else torch.zeros(1, 0)
+        return self([text]).cpu(), skill.cpu()
 
     def train(self, mode: bool = True) -> Self:
         self._cache.clear()
@@ -59,6 +65,6 @@ class TextQueries(nn.Module):
 
     def _tokens(self, sentences: Sequence[str]) -> tuple[Tensor, Tensor]:
         device = self.query.weight.device
-        tokens, mask = (x.to(device) for x in self._words(sentences))
+        tokens, mask = (send(x, device) for x in self._words(sentences))
         # Heavy dropout makes up for the paraphrases that training lacks.
         return functional.dropout(tokens, 0.5, self.training), mask

@@ -17,6 +17,7 @@ from vla.policy import Tensors
 from vla.pretrained.models import TILED, pretrained, special_token_escaper, untile
 from vla.pretrained.tuning import Tuning
 from vla.spec import Camera
+from vla.transfer import send
 
 SEPARABLE = (*TILED, "llava")
 """Models whose language model needs only an image's tokens, so that those can be cached."""
@@ -140,7 +141,7 @@ class VisionLanguageModel(nn.Module):
             return_tensors="pt",
             **self._options,
         )
-        return {k: v.to(self.device) for k, v in inputs.items() if k != "labels"}
+        return {k: send(v, self.device) for k, v in inputs.items() if k != "labels"}
 
     def _prompt(self, instruction: str) -> str:
         text, count = self._escape(instruction), len(self._cameras)

@@ -61,7 +61,7 @@ class Normalizer(OptionalBuffers):
         a quantile that would leave values far outside [-1, 1] gives way to the extreme.
         """
         x = samples.double().cpu().numpy()
-        least = torch.as_tensor(floor, dtype=torch.float64)
+        least = torch.as_tensor(floor, dtype=torch.float64).cpu()
         mean, std = torch.from_numpy(np.stack([np.nanmean(x, 0), np.nanstd(x, 0)]))
         rows = [mean, std.maximum(least)]
         ends, inner = torch.from_numpy(np.nanquantile(x, [[0, 1], [0.01, 0.99]], axis=0))
@@ -72,7 +72,7 @@ class Normalizer(OptionalBuffers):
             rows += [centre - half, centre + half]
         self.table.copy_(torch.stack(rows))
         self.known.fill_(True)
-        low, high = self.table[2:4]
+        low, high = rows[2:4]
         room = torch.where(torch.from_numpy(np.isnan(x).any(0)), high - low, _NO_BOUND)
         self.store("bounds", torch.stack([low - room, high + room]) if np.isnan(x).any() else None)
 

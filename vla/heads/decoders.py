@@ -55,7 +55,10 @@ class CausalDecoder(nn.Module):
         """All the logits in one pass, given all the `tokens` [B, L]."""
         before = nn.functional.pad(tokens[:, :-1], (1, 0), value=self._first)
         inputs = self.context(features) + self.transformer.embed_tokens(before)
-        return self.out(self.transformer(inputs_embeds=inputs, use_cache=False).last_hidden_state)
+        # Without a mask, Llama would have the host look for packed sequences.
+        sees = tokens.new_ones(1, 1, tokens.shape[1], tokens.shape[1], dtype=torch.bool).tril()
+        output = self.transformer(inputs_embeds=inputs, attention_mask=sees, use_cache=False)
+        return self.out(output.last_hidden_state)
 
     def decode(self, features: Tensor, choose: Choose) -> tuple[Tensor, Tensor]:
         """As `ParallelDecoder.decode`, but one position at a time, with a KV cache."""

@@ -86,7 +86,8 @@ class FlowHead(Head):
 
     def _flow(self, features: Tensor, x: Tensor, time: Tensor) -> tuple[Tensor, Tensor]:
         """The velocity, and the last hidden layer."""
-        waves = (math.pi * time[..., None] * torch.arange(1, _FREQUENCIES + 1).to(time)).cos()
+        frequencies = torch.arange(1, _FREQUENCIES + 1, dtype=time.dtype, device=time.device)
+        waves = (math.pi * time[..., None] * frequencies).cos()
         seen = features[:, None].expand(-1, x.shape[1], -1)
         hidden = self.trunk(torch.cat([seen, x.flatten(2), waves], -1))
         # Most of a velocity is a multiple of x, which need not pass through the hidden layers.

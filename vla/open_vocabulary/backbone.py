@@ -29,6 +29,7 @@ from vla.open_vocabulary.tracker import THUMBNAIL, Tracker
 from vla.policy import REFUSED, Tensors, join, moved
 from vla.pretrained.source import absolute_source, locate
 from vla.spec import Spec
+from vla.transfer import constant
 
 _KEPT = 4096
 """Photos and instructions whose choice is cached."""
@@ -157,7 +158,7 @@ class OpenVocabularyBackbone(Backbone):
         target = moved(join([choice.target for choice in choices]), observation.state.device)
         own = tracker(observation.images, observation.state, target)[0]
         offsets = torch.stack([own, tracker.from_tool(target["place"], observation.state)], 1)
-        refused = own.new_tensor([choice.refusal is not None for choice in choices])
+        refused = constant([choice.refusal is not None for choice in choices], own)
         return {"offsets": offsets, "size": target["size"], REFUSED: refused}
 
     def forward(self, encoded: Tensors) -> Tensor:

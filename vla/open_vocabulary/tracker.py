@@ -11,6 +11,7 @@ from vla.layers import mlp
 from vla.open_vocabulary.colours import PixelPool
 from vla.policy import Tensors
 from vla.spec import Camera, Spec
+from vla.transfer import columns_of
 from vla.transforms import StandardizeState
 
 THUMBNAIL = 16
@@ -33,7 +34,7 @@ class Tracker(nn.Module):
         self.place = mlp(known + 11 * len(cameras), (_HIDDEN, _HIDDEN), 4, last_gain=0.1)
 
     def from_tool(self, positions: Tensor, state: Tensor) -> Tensor:
-        return positions - state[:, self._tool]
+        return positions - columns_of(state, self._tool)
 
     def forward(
         self, images: Tensors, state: Tensor, target: Tensors, pixels: Tensors | None = None

@@ -14,6 +14,7 @@ from torch.nn import functional
 
 from vla.backbones.text import padded
 from vla.errors import HoneError, suggest
+from vla.transfer import send
 
 Plan = tuple[int, ...]
 """The numbers of an instruction's sub-tasks, in order."""
@@ -50,7 +51,7 @@ class SubtaskTagger(nn.Module):
 
     def forward(self, instructions: Sequence[str]) -> tuple[Tensor, Tensor]:
         """Each token's log-probabilities [Q, L, subtasks], and each one's token count [Q]."""
-        tokens, mask = (x.to(self.sizes.device) for x in padded([*map(self._ids, instructions)]))
+        tokens, mask = (send(x, self.sizes.device) for x in padded([*map(self._ids, instructions)]))
         hidden = self.embed(tokens).mT * mask[:, None]
         for layer in self.layers:
             hidden = (hidden + functional.silu(layer(hidden))) * mask[:, None]

@@ -52,7 +52,8 @@ def test_a_padded_state_is_told_as_lerobot_once_did(build):
 def test_with_the_vlm_frozen_only_the_expert_runs_again(build, family):
     policy = build(family)
     encoded, sample = families.draw(policy, families.observe(policy.spec))
-    assert encoded["cache"].shape == (3, 2, 2, 1, 2 * 16 + 48, 8)  # Of 110 tokens allowed.
+    tokens = {"pi0": 48, "pi05": 110}[family]  # A multiple of 16, or else max_tokens.
+    assert encoded["cache"].shape == (3, 2, 2, 1, 2 * 16 + tokens, 8)
     assert {name.partition(".")[0] for name in policy.trainable()} == {"expert"}
     del policy.vlm
     policy.score(encoded, sample.trace).log_prob.sum().backward()

@@ -7,7 +7,10 @@ import torch
 from PIL import Image
 from torch.nn import functional
 
+from tests import tiny_groot
 from vla.families import resizing
+from vla.families.groot.images import Patcher
+from vla.families.groot.settings import Geometry
 
 SIZES = [((256, 256), (224, 224)), ((480, 640), (168, 224)), ((243, 324), (256, 341))]
 SIZES += [((64, 96), (32, 48)), ((60, 90), (20, 30)), ((64, 64), (64, 16)), ((5, 1), (9, 4))]
@@ -51,3 +54,14 @@ def test_it_is_opencvs_to_the_byte():
 
     for got, wanted, case in pairs(resizing.area, opencv):
         assert np.array_equal(got, wanted), case
+
+
+def test_groots_patches_are_those_of_transformers(tmp_path):
+    tiny_groot.save_vlm(folder := tmp_path / "vlm")
+    patcher = Patcher(folder, Geometry(image_target_size=None))
+    frames = patcher._resize(torch.randint(256, (2, 3, 40, 70), dtype=torch.uint8))
+    wanted = patcher._processor(list(frames.numpy()), return_tensors="pt")
+    torch.testing.assert_close(
+        patcher([frames.movedim(1, 3)]).flatten(0, 1), wanted["pixel_values"]
+    )
+    assert [list(patcher.grid(40, 70))] * 2 == wanted["image_grid_thw"].tolist()

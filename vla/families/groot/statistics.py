@@ -17,7 +17,7 @@ from vla.families.groot.settings import modality
 from vla.families.normalizer import NAMES, Normalizer
 
 FRESH = "Set policy.statistics=fresh and imitate demonstrations."
-_ENDS = [NAMES.index("min"), NAMES.index("max")]
+_ENDS = slice(NAMES.index("min"), NAMES.index("max") + 1)
 
 
 class Range(Normalizer):

@@ -89,7 +89,10 @@ class SmolVLANetwork(nn.Module):
 
     def embed_images(self, pixels: Tensor) -> Tensor:
         """[B, 3, height, width] from -1 to 1, as tokens of the prefix."""
-        patches = self.vlm.vision_model(pixel_values=pixels).last_hidden_state
+        tower = self.vlm.vision_model  # Its own `forward` has the host make a mask, and read it.
+        grid = [side // tower.patch_size for side in pixels.shape[2:]]
+        x = tower.embeddings(pixels, pixels.new_ones(len(pixels), *grid, dtype=torch.bool))
+        patches = tower.post_layernorm(tower.encoder(inputs_embeds=x).last_hidden_state)
         return self.vlm.connector(patches).float() * math.sqrt(self.vlm_width)
 
     def embed_tokens(self, tokens: Tensor) -> Tensor:

@@ -66,7 +66,8 @@ class ACTSettings:
 
 def _waves(positions: Tensor, width: int) -> Tensor:
     """[..., width]: a sine and a cosine in turn, at ever lower frequencies."""
-    angles = positions[..., None] / 10_000 ** (torch.arange(0, width, 2).to(positions) / width)
+    steps = torch.arange(0, width, 2, dtype=positions.dtype, device=positions.device)
+    angles = positions[..., None] / 10_000 ** (steps / width)
     return torch.stack([angles.sin(), angles.cos()], -1).flatten(-2)
 
 
