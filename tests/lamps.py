@@ -13,6 +13,7 @@ from vla.critics.critic import Assessment, Critic, CriticConfig
 from vla.errors import UnreachableError
 from vla.observation import Observation
 from vla.spec import Camera
+from vla.transfer import constant
 
 SPEC = replace(toys.SPEC, cameras=(Camera("front", 16, 16),))
 COLOURS, LIT = ("red", "green"), 0.8
@@ -109,7 +110,7 @@ class Eyes(Backbone):
 
     def encode(self, observation):
         colour = next(iter(observation.images.values())).float().mean((1, 2))[:, :2] / 64 - 2
-        red = torch.tensor([["red" in words] for words in observation.instructions])
+        red = constant([["red" in words] for words in observation.instructions], colour)
         return {"seen": torch.cat([colour, 2.0 * red - 1], 1)}
 
     def forward(self, encoded):

@@ -51,6 +51,7 @@ def save(folder):
     }
     config = TINY | {
         "type": "smolvla",
+        "normalization_mapping": {"VISUAL": "IDENTITY", "STATE": "MEAN_STD", "ACTION": "MEAN_STD"},
         "vlm_model_name": str(vlm),
         "input_features": {key: {"type": kind, "shape": n} for key, (kind, n) in inputs.items()},
         "output_features": {"action": {"type": "ACTION", "shape": [2]}},
