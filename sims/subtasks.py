@@ -1,6 +1,5 @@
 """Staged tasks in which the policy is told only the present stage, as a planner would tell it."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Self
@@ -11,10 +10,14 @@ from torch.nn.functional import pad
 
 from sims.env import Env, EnvConfig, NamedTask, Step, rows_to_reset
 from sims.tabletop import TabletopConfig, TabletopEnv
-from sims.tasks.staged import Stage, StagedTask
+from sims.tasks.staged import StagedTask
+from sims.tasks.task import Task
 from vla.data.start import Start
 from vla.errors import HoneError
 from vla.observation import Observation
+
+_STILLS, _MOST_STILLS = 32, 1024
+"""Scenes that are rendered at once, for each sub-task and in all."""
 
 
 def staged_tasks(sim: EnvConfig) -> list[StagedTask]:
@@ -50,13 +53,13 @@ class SubtaskConfig(EnvConfig):
 
     @property
     def tasks(self) -> list[StagedTask]:
-        """Each sub-task alone, in the first and in the last task that has it."""
-        places: dict[Stage, list[tuple[StagedTask, int]]] = defaultdict(list)
-        for task in staged_tasks(self.whole):
-            for k, stage in enumerate(task.stages):
-                places[stage].append((task, k))
-        ends = (own[:: max(len(own) - 1, 1)] for own in places.values())
-        return [_Subtask.of(task, k) for own in ends for task, k in own]
+        """Each sub-task alone, once for each set of stages that some task has done before it."""
+        places = {
+            (stage, frozenset(task.stages[:k])): (task, k)
+            for task in staged_tasks(self.whole)
+            for k, stage in enumerate(task.stages)
+        }
+        return [_Subtask.of(task, k) for task, k in places.values()]
 
     def build(self, threads: int = 1) -> "SubtaskEnv":
         env = self.whole.build(threads)
@@ -65,7 +68,8 @@ class SubtaskConfig(EnvConfig):
 
     def grounding_sim(self) -> EnvConfig:
         assert isinstance(self.whole, TabletopConfig)
-        return replace(self.whole, tasks=[*self.tasks])
+        tasks: list[Task] = [*self.tasks]
+        return replace(self.whole, tasks=tasks, num_envs=min(_STILLS * len(tasks), _MOST_STILLS))
 
     def env_count(self) -> int | None:
         return self.whole.env_count()

@@ -64,7 +64,9 @@ def planner_runner(
     if isinstance(given, HierarchicalPolicy):
         return config, on_policy_runner(config, run, stack)
     subtasks, words = subtasks_of_tasks(tasks), vocabulary(tasks)
-    policy = HierarchicalConfig(given.config, subtasks, words, planner=planner.model)
+    stages = (stage for task in tasks for stage in task.stages)
+    objects = {s.instruction: tuple(filter(None, (s.object, s.target))) for s in stages}
+    policy = HierarchicalConfig(given.config, subtasks, words, {}, planner.model, objects)
     config = replace(config, checkpoint=None, policy=policy)
     trainer = PlannerTrainer(config, planner, source, run.folder.path, *config.cluster.claim())
     return config, on_policy_runner(config, run, stack, trainer)

@@ -24,6 +24,7 @@ from vla.planning.tagger import Plan, tokens_of
 from vla.policy import BlackBox, Policy, PolicyConfig, Sample, Score, Tensors, nest, unnest
 from vla.rotations import Rotations
 from vla.spec import Spec
+from vla.transfer import send
 
 
 @dataclass
@@ -37,10 +38,14 @@ class HierarchicalConfig(PolicyConfig):
     keywords: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """For each sub-task, the words that no instruction in training asked for it without."""
     planner: PlannerConfig = field(default_factory=PlannerConfig)
+    objects: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """The objects that each sub-task names."""
 
     def __post_init__(self) -> None:
         if not self.subtasks or len(set(self.subtasks)) < len(self.subtasks):
             raise HoneError("subtasks needs at least one sub-task, and none twice.")
+        if self.objects and (lacking := set(self.subtasks) - set(self.objects)):
+            raise HoneError(f"objects needs those of every sub-task, and lacks {min(lacking)!r}.")
 
     @property
     def starts_programs(self) -> bool:  # type: ignore[override]
@@ -65,7 +70,7 @@ class HierarchicalPolicy(Policy):
         self.config, self.spec, self.chunk = config, policy.spec, policy.chunk
         self.policy = policy.requires_grad_(False)
         self.planner = Planner(
-            config.planner, config.subtasks, config.vocabulary, policy.compact_width
+            config.planner, config.subtasks, config.vocabulary, policy.compact_width, config.objects
         )
         self.width = self.planner.width
         self.noise_shape = (1 + math.prod(policy.noise_shape),)
@@ -93,10 +98,10 @@ class HierarchicalPolicy(Policy):
         texts = [self.config.subtasks[own[n % len(own)]] for own in plans for n in range(count)]
         encoded = encode_each(self.policy, observation, texts)
         encoded = nest("policy", encoded) | {"features": self.policy.compact_features(encoded)}
-        order = torch.arange(places).clamp(max=count - 1)
+        order = torch.arange(places, device=self.device).clamp(max=count - 1)
         plan = torch.tensor([[*own, *[PADDING] * (places - len(own))] for own in plans])
         padded = {key: x.unflatten(0, (-1, count))[:, order] for key, x in encoded.items()}
-        return padded | {"plan": plan.to(self.device)}
+        return padded | {"plan": send(plan, self.device)}
 
     def choice(self, encoded: Tensors, *, explore: bool = False) -> Choice:
         count = int((encoded["plan"] != PADDING).sum(1).max())
@@ -165,4 +170,4 @@ def encode_each(policy: Policy, observation: Observation, instructions: Sequence
     assert isinstance(policy, ModularPolicy)
     assert isinstance(policy.backbone, CompactBackbone)
     found = policy.backbone.locator.each(observation, instructions)  # It convolves each frame once.
-    return found | {"state": policy.state_norm(observation.state)[rows]}
+    return found | {"state": policy.state_norm(observation.state)[send(rows, policy.device)]}

@@ -3,7 +3,7 @@
 Axes: B observations, N places in a plan, L tokens of a sub-task, H features.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -80,8 +80,14 @@ class Planner(nn.Module):
     """
 
     def __init__(
-        self, config: PlannerConfig, subtasks: Sequence[str], words: Sequence[str], features: int
+        self,
+        config: PlannerConfig,
+        subtasks: Sequence[str],
+        words: Sequence[str],
+        features: int,
+        objects: Mapping[str, Sequence[str]] | None = None,
     ) -> None:
+        """`objects` are those of each sub-task. Without them, any two may share one."""
         super().__init__()
         width, self._temperature = config.width, config.temperature
         self.width = width + 1
@@ -91,6 +97,9 @@ class Planner(nn.Module):
         self.state = mlp(features + _EMBEDDING, (width,), width)
         self.logits = nn.Linear(width, 2)
         self.tokens = nn.Buffer(_spelled(subtasks), persistent=False)
+        own = [set(objects[text]) if objects else {""} for text in subtasks]
+        shared = torch.tensor([[bool(one & other) for other in own] for one in own])
+        self.related = nn.Buffer(shared, persistent=False)
 
     def forward(self, plan: Tensor, features: Tensor, *, explore: bool = False) -> Choice:
         """`features` [B, N, H] are what the policy sees when it is given each of `plan` [B, N]."""
@@ -98,9 +107,9 @@ class Planner(nn.Module):
         own = functional.silu(self.state(torch.cat([features, self.embedding(subtasks)], -1)))
         unfinished, begun = (4 * self.logits(own)).unbind(-1)
         # A later sub-task may hide that this one was done, as closing a drawer does for opening it.
-        # So all that one sub-task tells another is that those before it must have been done.
-        begun = functional.pad((functional.softplus(begun) * named)[:, 1:], (0, 1))
-        logits = unfinished - begun.flip(1).cummax(1).values.flip(1)
+        # Only one with an object in common can: to lean on others would tie it to trained orders.
+        hides = self.related[subtasks[:, :, None], subtasks[:, None]].triu(1)
+        logits = unfinished - (hides * (functional.softplus(begun) * named)[:, None]).amax(-1)
         places = first_unfinished(logits / self._temperature if explore else logits, named)
         remaining = named.flip(1).cumsum(1).flip(1)[..., None] / 4
         summary = (places.exp()[..., None] * torch.cat([own, remaining], -1)).sum(1)
