@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -77,7 +78,10 @@ class Job:
 
 
 def read_preset(name: str) -> Data:
-    return read_yaml(ROOT / "configs" / "experiment" / f"{name}.yaml")
+    """Its keys, over those of the experiments that it extends. Hydra may not be installed."""
+    data = read_yaml(ROOT / "configs" / "experiment" / f"{name}.yaml")
+    bases = [read_preset(base) for base in data["defaults"] if isinstance(base, str)]
+    return reduce(merge, [*bases, data])
 
 
 def prepare(case: Case, folder: Path) -> Job:
@@ -88,6 +92,7 @@ def prepare(case: Case, folder: Path) -> Job:
     data = merge(merge(own, preset.get("policy", {})), {"tuning": case.tuning})
     if "source" in own:
         data["source"] = own["source"]
+        data.pop("tokenizer", None)
     elif data["tuning"]["mode"] == "frozen":
         data["image_model"] = write_resnet(folder)
     policy = build(FamilyConfig, data)  # type: ignore[type-abstract]

@@ -8,10 +8,12 @@ import pytest
 import torch
 
 from algos import memory
-from scripts import cli
+from algos.runners.config import TrainSimConfig
+from scripts import cli, settings, train_sim
 from scripts.arguments import overridden
 from tests import families
 from tests.commands import ROOT, metrics
+from vla.config import build
 from vla.pretrained.weights import read_weights, write_weights
 
 CPU = torch.device("cpu")
@@ -49,6 +51,16 @@ def test_it_holds_where_activations_are_much_of_it(ppo, tmp_path, name, mode, mi
     assert sum(need.size for need in rest) == pytest.approx(peak, rel=0.1)
 
 
+@pytest.mark.parametrize("name", ["pi05_24gb", "oft_24gb"])
+def test_the_benchmarks_read_a_preset_as_the_command_does(ppo, tmp_path, name):
+    line = settings.parse("train_sim", ["out=x", f"experiment={name}"])
+    job, read = build(TrainSimConfig, train_sim.compose(line)), ppo.read_preset(name)
+    own = ppo.prepare(ppo.Case(name, size=ppo.Size(0.05, 8)), tmp_path)
+    assert (own.policy.tuning, own.memory) == (job.policy.tuning, job.memory)
+    assert build(type(job.algo), read["algo"]) == job.algo
+    assert build(type(job.sim), read["sim"]) == job.sim
+
+
 @pytest.mark.slow
 @pytest.mark.long
 @pytest.mark.parametrize("name", ["pi05_24gb", "oft_24gb"])
@@ -70,6 +82,7 @@ def test_a_preset_trains_and_never_holds_two_policies(ppo, tmp_path, monkeypatch
     words = [f"experiment={name}", "sim=mujoco", f"policy.source={source}", *families.SMALL_RUN]
     words = [word for word in words if not word.startswith(("algo.kl", "imitation.steps"))]
     words += [*(f"sim.tasks.{task}.max_steps=24" for task in range(6)), "sim.num_envs=2"]
+    words += ["policy.tokenizer=null"] * (name == "pi05_24gb")
     words += ["imitation.steps=1", "algo.episodes=2", "validation.episodes=1"]
     assert cli.main(overridden(["train-sim", *words, f"out={tmp_path / 'run'}"])) == 0
     last = metrics(tmp_path / "run")[-1]

@@ -1,28 +1,18 @@
 # @package _global_
-# PPO with LoRA on a token-head OFT, for LIBERO-Spatial on one 24 GB GPU, by estimate: see docs/models.md.
-# It is oft_ppo's method on another benchmark, with a quarter of the episodes in an iteration.
+# oft_ppo's method for LIBERO-Spatial on one 24 GB GPU, by estimate: see docs/models.md.
+# An iteration has a quarter of the episodes, so KL control is on.
 defaults:
-  - override /policy: openvla_oft
-  - override /algo: ppo
+  - oft_ppo
   - override /sim: libero
 policy:
   source: Haozhan72/Openvla-oft-SFT-libero-spatial-traj1
+  adapter: null
+  unnorm_key: libero_spatial
   temperature: 1.6
-  stop_token: false
-  images: {jpeg: false, resize: bicubic, center_crop: false}
-  tuning: {mode: lora, dtype: bfloat16, gradient_checkpointing: true}
 algo:
-  iterations: 1000
   episodes: 64
-  epochs: 1
-  minibatches: 4
-  lr: 1e-4
-  final_lr: 1.0
-  gamma: 0.99
-  gae_lambda: 0.66  # 0.95 for each of a chunk's 8 actions.
-  bootstrap: never
-  ratio: token
-  critic: {lr: 1e-3, warmup: 2, clip: 0.2, privileged: false}
+  bootstrap: never  # A time-out is a failure, with a value of 0.
+  kl: {target: 0.08, undo: 0.5}
 evaluation: {episodes: 100}
 memory:
   micro_batch: 4
