@@ -11,7 +11,7 @@ from torch.nn.functional import pad
 
 from sims.draws import Draws
 from sims.robots.arm import Patch
-from sims.tasks.handling import Grasp, carrying, command, grasp
+from sims.tasks.handling import Grasp, carrying, command, grasp, upright
 from sims.tasks.outlines import centre, outline, span, tops
 from sims.tasks.task import Prop, Still, World
 
@@ -21,6 +21,8 @@ OPENED = 0.85
 """The share of its travel beyond which a drawer is open."""
 _FINGERS = 0.025
 """The most by which the tool goes below the top of what it grasps."""
+_CUBE_LIKE = 1.15
+"""The most by which one side of a box is longer than another, for it to count as a cube."""
 _MARGIN = 0.04
 """Metres outside the region that the hand may have to go."""
 
@@ -53,6 +55,12 @@ class Condition(ABC):
     @abstractmethod
     def holds(self, world: World) -> Tensor:
         """bool [B], whether or not the hand has let go."""
+
+    def stands(self, world: World) -> Tensor | bool:
+        """Whether `a` has not toppled. A cube is the same on any side."""
+        half = outline(self.a).half
+        is_cube = self.a.shape == "box" and not self.a.parts and max(half) < _CUBE_LIKE * min(half)
+        return is_cube or upright(world, self.a, math.pi / 4)
 
     def done(self, world: World) -> Tensor:
         """bool [B]: it holds, and the hand may go on to something else."""

@@ -70,7 +70,7 @@ class On(Placed):
         raised = bottom > base + (min(outline(self.b).half[2], 0.002) if self.b.solid else -SLACK)
         if self.b.parts and not outline(self.b).depth:  # Not within it, as in a cabinet.
             raised = bottom > top - SLACK
-        return self.over(world) & (bottom < top + SLACK) & raised
+        return self.over(world) & (bottom < top + SLACK) & raised & self.stands(world)
 
     def over(self, world: World) -> Tensor:
         turn = rotations.inverse(world.quaternion[:, world.index(self.b)])
@@ -127,7 +127,7 @@ class Near(Placed):
         if self.others:  # Not under the target, nor beside one that is being carried past.
             carried = span(world, self.b, self.table)[0] > 0.015
             near &= (gap > -self._touch / 2) & ~(carried & world.touching[:, world.index(self.b)])
-        return near
+        return near & self.stands(world)
 
     def seat(self, world: World) -> tuple[Tensor, Tensor, Tensor]:
         spot = self._best(world)[0]

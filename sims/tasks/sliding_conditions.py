@@ -100,7 +100,7 @@ class PushedOnto(Condition):
 
     def holds(self, world: World) -> Tensor:
         on = self._lane(world).norm(dim=-1) < self._tolerance
-        return on & (span(world, self.a, self.table)[0] < SLACK)
+        return on & (span(world, self.a, self.table)[0] < SLACK) & self.stands(world)
 
     def done(self, world: World) -> Tensor:
         """It lies well on the target, or the hand has left it."""
