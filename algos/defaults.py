@@ -1,6 +1,6 @@
 """Defaults that depend on the policy and the simulator, for Python and the command line alike.
 
-The dataclasses' own defaults suit the compact policy on the tabletop. Each `*_defaults` function
+The dataclasses' own defaults suit a small policy that Adam trains. Each `*_defaults` function
 takes a job's explicit settings as plain data, and returns the values to put underneath them.
 """
 
@@ -13,10 +13,12 @@ from typing import Any, TypeVar
 from algos import inherited_sim
 from algos.config import AlgoConfig
 from algos.off_policy.config import OffPolicyConfig
+from algos.on_policy.config import OnPolicyConfig
 from algos.supervised.augmentation import Augmentation
 from algos.supervised.behaviour_cloning import ImitationConfig
 from sims.env import EnvConfig
 from sims.subtasks import SubtaskConfig
+from sims.tabletop import TabletopConfig
 from sims.tasks.staged import StagedTask
 from vla import checkpoint, migration
 from vla.action_offsets import AUTO
@@ -31,6 +33,7 @@ from vla.errors import HoneError
 from vla.families.family import FamilyConfig
 from vla.families.visuomotor.base import VisuomotorConfig
 from vla.files import read_yaml, user_path
+from vla.heads.gaussian import GaussianConfig
 from vla.modular import ModularConfig
 from vla.open_vocabulary.backbone import OpenVocabularyConfig
 from vla.policy import PolicyConfig
@@ -71,7 +74,7 @@ def sim_defaults(data: Data) -> Data:
     under |= _new_visuomotor(policy, data)
     under = under or _keypoints(policy, data) or _open_vocabulary(policy)
     under = under or _small_model(sim, policy, data)
-    under = merge(_staged(sim, policy, data), under)
+    under = merge(_staged(sim, policy, data) | _tabletop_ppo(sim, policy, data), under)
     if is_off_policy(data):
         under["algo"] = _residual(policy, data)
     return merge(under, {"policy": usual}) if usual else under
@@ -250,6 +253,43 @@ def _staged(sim: EnvConfig, policy: PolicyConfig, data: Data) -> Data:
     return {"policy": {"backbone": own}, "imitation": {"demos_per_task": demos}}
 
 
+def _tabletop_ppo(sim: EnvConfig, policy: PolicyConfig, data: Data) -> Data:
+    """For the compact policy's Gaussian head, tuned for the time to success. It rests on SOAP."""
+    sim = sim.whole if isinstance(sim, SubtaskConfig) else sim
+    if not (isinstance(sim, TabletopConfig) and isinstance(policy, ModularConfig)):
+        return {}
+    if not (isinstance(policy.backbone, CompactConfig) and isinstance(policy.head, GaussianConfig)):
+        return {}
+    older = migration.implied_by_run(data.get("out")).get("algo", {})
+    try:
+        given = build(OnPolicyConfig, merge({"episodes": 180, **older}, data.get("algo", {})))
+    except HoneError:  # Off-policy RL, or else the job raises it.
+        return {}
+    wants_adam = given.adam or "adam" in (
+        older.get("optimizer"),
+        data.get("algo", {}).get("optimizer"),
+    )
+    if wants_adam or _is_sharded(data) or "robot" in data or not given.needs_values:
+        return {}
+    horizon = max(task.max_steps for task in sim.tasks)
+    return {
+        "algo": {
+            **{"optimizer": "soap", "iterations": 50, "episodes": given.episodes},
+            **{"epochs": 4, "minibatches": 3, "lr": 2e-3, "final_lr": 0.1},
+            "gamma": round(max(1 - 3.4 / horizon, 0.9), 3),
+            "gae_lambda": round(max(1 - 24 / horizon, 0.5), 2),
+            **{"clip_low": 0.4, "clip_high": 0.5},
+            "critic": {"warmup": 0, "fits": 1, "hidden": [128, 128], "lr": 3e-3},
+            "kl": {"target": round(min(given.episodes / 600, 0.3), 3), "undo": 1.0},
+        }
+    }
+
+
+def _is_sharded(data: Data) -> bool:
+    """SOAP needs whole weights, which FSDP does not keep."""
+    return isinstance(cluster := data.get("cluster"), dict) and cluster.get("strategy") == "fsdp"
+
+
 def _open_vocabulary(policy: PolicyConfig) -> Data:
     """A new scene costs a pass of the image-text model, so several episodes begin in each."""
     if not isinstance(getattr(policy, "backbone", None), OpenVocabularyConfig):
@@ -311,8 +351,7 @@ def _small_model(sim: EnvConfig, policy: PolicyConfig, data: Data) -> Data:
 
 
 def _general_with_demonstrations(data: Data) -> Data:
-    sharded = isinstance(cluster := data.get("cluster"), dict) and cluster.get("strategy") == "fsdp"
-    optimizer = "adam" if sharded else "soap"  # SOAP needs whole weights, which FSDP does not keep.
+    optimizer = "adam" if _is_sharded(data) else "soap"
     head = {TARGET: "head/gaussian", "std": 0.3}
     return {
         **({} if data.get("checkpoint") else {"policy": {"head": head}}),

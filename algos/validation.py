@@ -10,7 +10,7 @@ from algos.evaluation import TRIES, tally
 from algos.rollout.episodes import Collect, retry_faults
 from algos.rollout.starts import Purpose, RoundRobin
 from sims.env import TaskInfo
-from vla.config import NonNegative, Positive
+from vla.config import Fraction, NonNegative, Positive
 from vla.data.start import Start
 
 _ENOUGH = 200
@@ -26,6 +26,24 @@ class ValidationConfig:
     and offline training a third of that, down to 200. With 0, the last weights are final."""
     every: Annotated[int | None, Positive] = None
     """On-policy iterations between validations. By default there are two to five in a run."""
+    solved: Annotated[float | None, Fraction] = 0.98
+    """On-policy RL stops once the 95% interval of its last two validations' success is above this,
+    and the return has stopped rising. That takes 200 episodes or more. With null it never does."""
+    patience: Annotated[int | None, Positive] = None
+    """It also stops once this many validations in a row have not beaten the best before them. By
+    default it does not, since a sparse reward often gives nothing for long, and then does."""
+
+    def has_levelled_off(self, scores: Sequence["ValidationScores"]) -> bool:
+        """Whether to stop, given a run's validations so far."""
+        if self.patience and (earlier := scores[: -self.patience]):
+            top = max(earlier, key=lambda own: (sum(own.values), sum(own.returns)))
+            if not any(own.beats(top) for own in scores[-self.patience :]):
+                return True
+        if self.solved is None or len(scores) < 2:
+            return False
+        before, now = scores[-2:]
+        pooled = tally([""] * 2 * len(now.values), [*map(bool, before.values + now.values)])
+        return pooled["low"] >= self.solved and not exceeds(now.returns, before.returns, 2)
 
     def count(self, evaluated: int, *, fewer: bool = True) -> int:
         """Validation episodes, in a run whose evaluations have `evaluated`."""

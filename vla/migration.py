@@ -105,6 +105,9 @@ def _implied(config: dict[str, Any]) -> dict[str, Any]:
     grounding = config.get("grounding") if "imitation" in config else None  # Of a policy.
     if isinstance(grounding, dict) and "optimizer" not in grounding:
         implied["grounding"] = {"optimizer": "adam"}
+    algo = config.get("algo")
+    if isinstance(algo, dict) and "gae_lambda" in algo and "optimizer" not in algo:
+        implied["algo"] = {"optimizer": "adam"}
     sim = config.get("sim")
     if isinstance(sim, dict) and "renderer" not in sim and _has_fast_renderer(sim):
         implied["sim"] = {TARGET: stable_name(sim[TARGET]), "renderer": "own"}

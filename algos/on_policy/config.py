@@ -25,6 +25,9 @@ class ValueFunctionConfig(Tracked):
     """Iterations at the start in which only the value function is trained."""
     clip: Annotated[float | None, Positive] = None
     """Value clipping range, as in PPO: around the values from before the iteration."""
+    fits: Annotated[int, NonNegative] = 0
+    """Times that it alone takes `algo.epochs` on an iteration's rollouts, before the policy does.
+    After each, the advantages are estimated again, from values that know these episodes."""
 
 
 @dataclass

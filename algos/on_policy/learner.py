@@ -6,7 +6,9 @@ bring their log-probabilities and features along, so it runs once an epoch: a on
 
 import math
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -44,6 +46,7 @@ _LR_STEP = 1.5
 _KL_ROWS = 128
 """The most decisions that a one-pass update scores again, to measure its KL."""
 _ESTIMATORS = {"gae": GAE(), "group": GRPO()}
+_Prepared = tuple[Minibatch, dict[str, float]]
 
 
 class OnPolicyLearner:
@@ -139,15 +142,18 @@ class OnPolicyLearner:
     ) -> dict[str, float]:
         config, kl = self.config, self.config.kl
         stale = rollout.version is not None and rollout.version < iteration
-        batch, metrics = self.prepare(rollout, stale=stale, spare=spare)
+        estimated = self._scored(rollout, stale=stale, spare=spare)
+        batch, metrics = estimated()
         sizes = self._strategy.sizes(0 if spare else len(batch))
         rates = {"policy": config.lr * decay * self._lr_scale, "critic": config.critic.lr}
         warming_up = self.critic is not None and iteration < config.critic.warmup
         backup = self._snapshot() if kl.undo and not warming_up else None
         recorded = batch.fixed["log_prob"].clone() if _one_pass(rollout, stale=stale) else None
         with seeded(self._seed, iteration):
-            orders = [torch.randperm(sum(sizes)) for _ in range(config.epochs)]
-            minibatches = [rows for order in orders for rows in order.chunk(config.minibatches)]
+            for _ in range(config.critic.fits if self.critic else 0):
+                self._run_epochs(batch, self._minibatches(sizes), sizes, rates, with_policy=False)
+                batch = estimated()[0]
+            minibatches = self._minibatches(sizes)
             metrics |= self._run_epochs(
                 batch, minibatches, sizes, rates, with_policy=not warming_up
             )
@@ -175,16 +181,22 @@ class OnPolicyLearner:
             self._lr_scale = min(1.0, self._lr_scale * _LR_STEP)
         return metrics | {"kl": measured_kl, "kl_undone": undone, "lr": rates["policy"]}
 
+    def _minibatches(self, sizes: list[int]) -> list[Tensor]:
+        orders = [torch.randperm(sum(sizes)) for _ in range(self.config.epochs)]
+        return [rows for order in orders for rows in order.chunk(self.config.minibatches)]
+
     @torch.no_grad()
     def _kl(self, batch: Minibatch, pieces: list[Tensor]) -> float:
         parts = [self._strategy.run(partial(self._terms, batch, rows)) for rows in pieces]
         return float(reduce_terms(parts, self._strategy)["kl"].mean)
 
-    @torch.no_grad()
-    def prepare(
-        self, rollout: Rollout, *, stale: bool = False, spare: bool = False
-    ) -> tuple[Minibatch, dict[str, float]]:
+    def prepare(self, rollout: Rollout, *, stale: bool = False, spare: bool = False) -> _Prepared:
         """The log-probabilities of the rollout's actions by these weights, and the advantages."""
+        return self._scored(rollout, stale=stale, spare=spare)()
+
+    @torch.no_grad()
+    def _scored(self, rollout: Rollout, *, stale: bool, spare: bool) -> Callable[[], _Prepared]:
+        """Runs the policy. The result estimates advantages by the value function as it is then."""
         assert rollout.decisions is not None, "the collector must keep its decisions"
         assert rollout.decisions.features is not None
         config, device = self.config, self.policy.device
@@ -220,22 +232,25 @@ class OnPolicyLearner:
             succeeded = rollout.outcome["success"].to(device)[episode]
             fixed["penalised"] = ~(succeeded & config.kl.only_failures)
 
-        values = None
         if self.critic is not None:
-            inputs = self.critic.inputs(features, seen["privileged"])
-            values = self._strategy.run(partial(self.critic, inputs))
-            fixed |= {"critic_input": inputs, "values": values}
-            metrics["value"] = all_gather(values[acted]).mean().item()
+            fixed["critic_input"] = self.critic.inputs(features, seen["privileged"])
         returns, groups = rollout.returns.to(device), rollout.groups.to(device)
-        result = self._estimate(
-            Trajectories(returns, groups, episode, rewards, executed, values, all_gather)
-        )
-        fixed["advantages"] = result.advantages
-        if result.value_targets is not None:
-            fixed["targets"] = result.value_targets
-        return Minibatch(encoded, trace, fixed)[
-            acted.cpu().nonzero()[:, 0]
-        ], metrics | result.metrics
+        episodes = Trajectories(returns, groups, episode, rewards, executed, None, all_gather)
+        whole, rows = Minibatch(encoded, trace, fixed), acted.cpu().nonzero()[:, 0]
+
+        @torch.no_grad()
+        def estimated() -> _Prepared:
+            own, values = dict(fixed), None
+            if self.critic is not None:
+                values = self._strategy.run(partial(self.critic, fixed["critic_input"]))
+                own["values"], metrics["value"] = values, all_gather(values[acted]).mean().item()
+            result = self._estimate(replace(episodes, values=values))
+            own["advantages"] = result.advantages
+            if result.value_targets is not None:
+                own["targets"] = result.value_targets
+            return replace(whole, fixed=own)[rows], metrics | result.metrics
+
+        return estimated
 
     def _estimate(self, batch: Trajectories) -> Advantages:
         estimator = self.config.advantage_estimator or _ESTIMATORS[self.config.advantage]

@@ -17,6 +17,7 @@ from algos.runners.pipeline import RLStage, Runner
 from algos.runners.rewards import build_reward
 from algos.runners.run import Run
 from algos.runners.trainer import LocalTrainer, Trainer
+from algos.tracking.progress import say
 from vla.critics.reward import RewardModel
 
 Setup = Callable[[], tuple[Collector[Any], Learner[Any]]]
@@ -30,7 +31,10 @@ def on_policy_stage(
     starts: TrainingStarts,
     selection: CheckpointSelection,
 ) -> None:
-    if config.has_rl:
+    def is_over() -> bool:
+        return config.validation.has_levelled_off([own.scores for own in run.state.candidates])
+
+    if config.has_rl and not (run.state.step and is_over()):
         collector, learner = setup()
         algo, validated = config.on_policy, config.validation_steps
         monitor = HackingMonitor(run.folder.metrics())
@@ -43,6 +47,9 @@ def on_policy_stage(
                 if step in validated:
                     metrics |= selection.consider_step(step)
                 log(step, metrics)
+                if step < algo.iterations and step in validated and is_over():
+                    say(f"Validation success has levelled off, so RL stops at iteration {step}.")
+                    break
     selection.write_final()
 
 

@@ -4,5 +4,6 @@ defaults:
   - override /reward: progress
 reward: {outcome: critic}
 algo:
+  optimizer: adam
   iterations: 30
   critic: {privileged: false}

@@ -13,6 +13,7 @@ grounding:
 imitation:
   demos_per_task: 5  # With two, pushing hardly ever succeeds, and RL has nothing to go on.
 algo:
+  optimizer: adam
   iterations: 80
   episodes: 160
 evaluation:

@@ -38,4 +38,4 @@ algo:
     betas: [0.9, 0.999]
     weight_decay: 0.01
   kl: {target: null, undo: null, penalty: 0.0}
-  critic: {hidden: [256, 256], lr: 3e-3, warmup: 0, clip: 0.2, privileged: false}
+  critic: {hidden: [256, 256], lr: 3e-3, warmup: 0, fits: 0, clip: 0.2, privileged: false}

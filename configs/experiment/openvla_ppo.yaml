@@ -36,4 +36,4 @@ algo:
     eps: 1e-5
     bfloat16: ["*"]
   kl: {target: null, undo: null, penalty: 0.0}
-  critic: {hidden: [256, 256], lr: 5e-5, warmup: 5, clip: 0.2, privileged: false}
+  critic: {hidden: [256, 256], lr: 5e-5, warmup: 5, fits: 0, clip: 0.2, privileged: false}

@@ -39,4 +39,4 @@ algo:
     weight_decay: 0.01
     bfloat16: ["expert.model.layers.*_proj.weight"]  # RLinf keeps the norms and both ends in float32.
   kl: {target: null, undo: null, penalty: 0.0}
-  critic: {hidden: [256, 256], lr: 1e-4, warmup: 0, clip: 0.2, privileged: false}
+  critic: {hidden: [256, 256], lr: 1e-4, warmup: 0, fits: 0, clip: 0.2, privileged: false}

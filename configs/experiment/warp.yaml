@@ -6,6 +6,7 @@ defaults:
 sim:
   num_envs: 48
 algo:
+  optimizer: adam
   episodes: 48
   epochs: 8
   gamma: 0.97

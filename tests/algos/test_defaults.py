@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import shutil
 from dataclasses import replace
 from itertools import product
 
@@ -138,6 +139,36 @@ def test_train_real(stored, robot, words, settings, algo):
     assert found == stored(cli.main, command.split())
     assert found["algo"] | algo == found["algo"]
     assert found["evaluation"]["episodes"] == 20
+
+
+@pytest.mark.parametrize(
+    ("words", "tuned"),
+    [
+        ("", True),
+        (f"checkpoint={STORED}/run", True),
+        *((words, False) for words in ("algo.optimizer=adam", "algo=grpo", "head=tokens")),
+        ("cluster=collocated cluster.strategy=fsdp", False),
+        ("policy=pi0", False),
+    ],
+)
+def test_soaps_learning_rate_never_reaches_adam(stored, words, tuned):
+    algo = stored(cli.main, f"train-sim out=x {words}".split())["algo"]
+    assert (algo["optimizer"] == "soap", algo["lr"] > 1e-3, algo["critic"]["fits"]) == (tuned,) * 3
+
+
+def test_ppos_discount_follows_the_time_limit_and_its_target_kl_the_batch(stored):
+    short, long = (
+        stored(cli.main, f"train-sim out=x {words}".split())["algo"]
+        for words in ("", "tasks=drawer_chain algo.episodes=48")
+    )
+    assert (short["gamma"], long["gamma"]) == (0.929, 0.969)
+    assert (short["kl"]["target"], long["kl"]["target"]) == (0.3, 0.08)
+
+
+def test_the_command_of_a_version_1_run_keeps_adam(stored, tmp_path):
+    shutil.copytree(STORED / "run", tmp_path / "old")
+    algo = stored(cli.main, ["train-sim", "out=old"])["algo"]
+    assert algo == stored(cli.main, ["train-sim", "out=x", "algo.optimizer=adam"])["algo"]
 
 
 def test_a_large_model_trains_at_its_own_learning_rate_unless_one_is_given():

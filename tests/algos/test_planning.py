@@ -57,6 +57,14 @@ def test_the_policy_is_told_each_stage_in_turn_and_earns_for_it():
         assert (episode.success, episode.rewards.sum()) == (True, 6)
 
 
+def test_the_vision_is_grounded_on_a_tower_beside_each_hidden_cube():
+    closing = [
+        t for t in SubtaskConfig(OrdersConfig()).tasks if t.own_stages[0].relation == "closed"
+    ]
+    hidden = {s.object for t in closing if t.only == 4 for s in t.stages if s.relation == "in"}
+    assert hidden == {"red_cube", "green_cube", "blue_cube"}
+
+
 @pytest.mark.long
 def test_the_tagger_reads_orders_that_it_never_trained_on():
     tasks = suite()

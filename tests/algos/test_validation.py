@@ -78,6 +78,31 @@ def test_noise_seldom_lets_a_worse_policy_through_and_seldom_hides_a_better_one(
     assert replaced(0.85, 0.95) > 0.95
 
 
+@pytest.mark.parametrize(
+    ("wins", "settings", "stops"),
+    [
+        ([200], {}, False),
+        ([80, 200], {}, False),
+        ([80, 198, 200], {}, True),
+        ([80, 197, 199], {}, False),
+        ([200, 200], {"solved": None}, False),
+        ([0, 0, 0, 0], {}, False),
+        ([80, 120, 121, 119], {"patience": 2}, True),
+        ([80, 120, 119, 130], {"patience": 2}, False),
+        ([80, 80], {"patience": 2}, False),
+    ],
+)
+def test_rl_stops_once_validation_success_has_levelled_off(wins, settings, stops):
+    scores = [own.scores for own in candidates(*("1" * n + "0" * (200 - n) for n in wins))]
+    assert ValidationConfig(**settings).has_levelled_off(scores) == stops
+
+
+def test_a_solved_task_trains_on_while_its_return_rises():
+    slow, fast = (ValidationScores([1.0] * 200, [value] * 200) for value in (3.0, 4.0))
+    assert not ValidationConfig().has_levelled_off([slow, fast])
+    assert ValidationConfig().has_levelled_off([fast, fast])
+
+
 def test_validation_starts_are_neither_trained_nor_tested_on():
     tasks = PointEnv.tasks
     others = held_out(tasks, 500, 3) + RoundRobin(tasks, Purpose.TRAINING, 3).pick(0, 500)

@@ -175,3 +175,13 @@ def test_with_no_validation_the_last_weights_are_final(call, good):
     words = (f"checkpoint={good}", *COMMON, *HARMFUL, "validation.episodes=0", "out=run")
     assert "validation" not in call("train-sim", *words).summary
     assert_close(weights("run"), weights("run", "latest"), rtol=0, atol=0)
+
+
+def test_rl_stops_when_there_is_nothing_left_to_gain(call, good):
+    words = ("algo.iterations=9", "algo.episodes=16", "algo.lr=1e-6", "validation.every=2")
+    done = call(
+        "train-sim", f"checkpoint={good}", *COMMON, *words, "validation.solved=0.8", "out=r"
+    )
+    assert done.status == 0
+    assert [row["step"] for row in metrics(Path("r")) if row["stage"] == "rl"] == [1, 2]
+    assert checkpoint.read("r/checkpoints/final.safetensors").weights

@@ -234,13 +234,27 @@ def test_props_of_ones_own_on_a_raised_table():
     assert build(Task, dump(task, Task)) == task
 
 
+@pytest.mark.parametrize(
+    "text", ["on it mat", "near it mat", "left_of it mat", "pushed_onto it mat"]
+)
+@pytest.mark.parametrize(("shape", "counts"), [("cylinder", False), ("box", True)])
+def test_an_object_that_has_toppled_is_not_in_place_unless_it_is_a_cube(text, shape, counts):
+    it = Prop("it", shape, (0.02, 0.02, 0.02), (1, 0, 0), 0.1, 0.045)
+    mat = Prop("mat", "cylinder", (0.06, 5e-4), (0, 1, 0), None, 0.065, solid=False)
+    task = staged(text, scene_props=(it, mat))
+    poses = task.after(layouts(task), 1)
+    assert task.success(at_rest(task, poses)).all()
+    poses[:, 0, 3:] = torch.tensor([0.5**0.5, 0.5**0.5, 0, 0])
+    assert task.success(at_rest(task, poses)).tolist() == [counts] * len(poses)
+
+
 def test_the_compact_policy_looks_for_all_that_the_stages_name(chain):
     assert [prop.name for prop in chain.named] == ["drawer", "cabinet", "red_cube"]
     defaults = sim_defaults({"sim": option("tasks", "drawer_chain")})
     backbone = defaults["policy"]["backbone"]
     assert defaults["imitation"]["demos_per_task"] == 100
     assert (backbone["things"], backbone["all_pairs"]) == (3, True)
-    assert sim_defaults({}) == {}
+    assert sim_defaults({}).keys() == {"algo"}
 
 
 @pytest.mark.parametrize(

@@ -54,6 +54,17 @@ def test_padding_changes_no_choice_and_is_never_drawn(seed):
     assert all(p.grad.isfinite().all() for p in planner.parameters() if p.requires_grad)
 
 
+@pytest.mark.parametrize(("later", "matters"), [(1, True), (2, False)])
+def test_only_a_subtask_with_a_common_object_can_hide_an_earlier_one(later, matters):
+    torch.manual_seed(0)
+    objects = dict(zip(SUBTASKS, ["d", "dr", "b", "b"], strict=True))
+    planner = Planner(PlannerConfig(width=8), SUBTASKS, WORDS, 5, objects)
+    features = torch.randn(2, 2, 5)
+    features[1, 0] = features[0, 0]
+    first = planner(torch.tensor([[0, later]] * 2), features).places[:, 0]
+    assert bool(first.diff().abs() > 1e-6) == matters
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_the_taggers_recursions_agree_with_enumeration(seed):
     torch.manual_seed(seed)

@@ -45,6 +45,18 @@ def test_the_learned_value_is_the_one_known_on_paper(chunk, bootstrap, terminate
     assert fmean(log["value"] for log in logs[-20:]) == approx(worth, rel=0.01)
 
 
+def test_each_fit_of_the_value_function_backs_the_return_up_by_one_more_decision():
+    """1 a step, for ever, at a discount of 1/2: value iteration gives 1, 3/2, 7/4 and so on."""
+    sim = PointConfig(num_envs=16, radius=0, wage=1)
+    for fits, value in enumerate([1, 1.5, 1.75]):
+        critic = ValueFunctionConfig(privileged=False, hidden=(), lr=0.03, warmup=1, fits=fits)
+        config = replace(QUICK, episodes=16, epochs=120, minibatches=1, critic=critic)
+        rig = Rig(replace(config, gamma=0.5, gae_lambda=0.0), sim, point_policy(1))
+        rig.learner.critic.net[0].weight.data.zero_()
+        rig.train()
+        assert rig.learner.prepare(rig.rollout())[1]["value"] == approx(value, abs=0.03)
+
+
 def test_a_time_out_is_bootstrapped_from_its_true_last_observation():
     """With V = 10 x position[0], and no rewards, each episode's target is known exactly."""
     config = replace(QUICK, gamma=0.9, gae_lambda=1.0, critic=ValueFunctionConfig(False, hidden=()))
