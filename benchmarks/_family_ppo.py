@@ -48,8 +48,9 @@ from vla.policy import Policy
 from vla.pretrained.tuning import with_precision
 
 NO_IMITATION = ImitationConfig(steps=0)
-_ALGO = {"iterations": 2, "epochs": 1, "lr": 1e-6, "critic": {"warmup": 0}, "kl": {"target": None}}
-"""Every iteration takes all its steps. The second has Adam's moments from its start."""
+_KL = {"target": None, "undo": 1e30}
+_ALGO = {"iterations": 2, "epochs": 1, "lr": 1e-6, "critic": {"warmup": 0}, "kl": _KL}
+"""Every update takes all its steps and is kept, so the second has Adam's moments from its start."""
 
 
 @dataclass
@@ -158,7 +159,7 @@ def measure(case: Case) -> Data:
         "estimate_gb": estimated / GB,
         "estimate_error": estimated / GB / memory["peak_gb"] - 1,
         "estimate": gigabytes(needs),
-        **{key: metrics[key] for key in ("log_prob_gap", "log_prob_gap_max")},
+        **{key: metrics[key] for key in ("log_prob_gap", "log_prob_gap_max", "kl")},
         **{key: metrics[key] for key in ("env_steps", "policy_steps", "skipped")},
     }
 

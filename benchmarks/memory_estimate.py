@@ -33,12 +33,12 @@ from vla.memory import GB
 MODES = ("frozen", "lora", "full")
 PRESETS = ("pi05_24gb", "oft_24gb")
 SHARES = {
-    "pi0": (0.3, 0.11, 0.11),
+    "pi0": (0.15, 0.11, 0.11),
     "pi05": (0.3, 0.11, 0.11),
-    "openvla": (0.1, 0.06, 0.04),
-    "oft": (0.2, 0.06, 0.04),
+    "openvla": (0.13, 0.15, 0.04),
+    "oft": (0.2, 0.15, 0.04),
     "smolvla": (1, 1, 1),
-    "groot": (0.25, 0.2, 0.15),
+    "groot": (0.1, 0.1, 0.15),
     "act": (1, None, 1),
     "diffusion": (1, None, 1),
 }
@@ -55,7 +55,7 @@ def compare(family: str, mode: str, share: float) -> dict[str, Any]:
     with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as process:
         found = process.submit(measure, case).result()
     keys = ("parameters", "trainable", "peak_gb", "estimate_gb", "estimate_error", "estimate")
-    return {"share": share} | {key: found[key] for key in keys}
+    return {"share": share} | {key: found[key] for key in (*keys, "log_prob_gap", "kl")}
 
 
 def preset_estimate(name: str) -> dict[str, Any]:
