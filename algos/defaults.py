@@ -14,6 +14,7 @@ from algos import inherited_sim
 from algos.config import AlgoConfig
 from algos.off_policy.config import OffPolicyConfig
 from algos.on_policy.config import OnPolicyConfig
+from algos.on_policy.tuned import EPISODES, tuned_ppo
 from algos.supervised.augmentation import Augmentation
 from algos.supervised.behaviour_cloning import ImitationConfig
 from sims.env import EnvConfig
@@ -254,7 +255,7 @@ def _staged(sim: EnvConfig, policy: PolicyConfig, data: Data) -> Data:
 
 
 def _tabletop_ppo(sim: EnvConfig, policy: PolicyConfig, data: Data) -> Data:
-    """For the compact policy's Gaussian head, tuned for the time to success. It rests on SOAP."""
+    """For the compact policy with a Gaussian head, wherever SOAP can train it."""
     sim = sim.whole if isinstance(sim, SubtaskConfig) else sim
     if not (isinstance(sim, TabletopConfig) and isinstance(policy, ModularConfig)):
         return {}
@@ -262,7 +263,7 @@ def _tabletop_ppo(sim: EnvConfig, policy: PolicyConfig, data: Data) -> Data:
         return {}
     older = migration.implied_by_run(data.get("out")).get("algo", {})
     try:
-        given = build(OnPolicyConfig, merge({"episodes": 180, **older}, data.get("algo", {})))
+        given = build(OnPolicyConfig, merge({"episodes": EPISODES, **older}, data.get("algo", {})))
     except HoneError:  # Off-policy RL, or else the job raises it.
         return {}
     wants_adam = given.adam or "adam" in (
@@ -271,18 +272,7 @@ def _tabletop_ppo(sim: EnvConfig, policy: PolicyConfig, data: Data) -> Data:
     )
     if wants_adam or _is_sharded(data) or "robot" in data or not given.needs_values:
         return {}
-    horizon = max(task.max_steps for task in sim.tasks)
-    return {
-        "algo": {
-            **{"optimizer": "soap", "iterations": 50, "episodes": given.episodes},
-            **{"epochs": 4, "minibatches": 3, "lr": 2e-3, "final_lr": 0.1},
-            "gamma": round(max(1 - 3.4 / horizon, 0.9), 3),
-            "gae_lambda": round(max(1 - 24 / horizon, 0.5), 2),
-            **{"clip_low": 0.4, "clip_high": 0.5},
-            "critic": {"warmup": 0, "fits": 1, "hidden": [128, 128], "lr": 3e-3},
-            "kl": {"target": round(min(given.episodes / 600, 0.3), 3), "undo": 1.0},
-        }
-    }
+    return {"algo": tuned_ppo(given.episodes, max(task.max_steps for task in sim.tasks))}
 
 
 def _is_sharded(data: Data) -> bool:

@@ -6,22 +6,15 @@ bring their log-probabilities and features along, so it runs once an epoch: a on
 
 import math
 from collections import defaultdict
-from collections.abc import Callable
-from contextlib import nullcontext
-from dataclasses import replace
 from functools import partial
 
 import torch
 from torch import Tensor
 
-from algos.feature_cache import Features
-from algos.on_policy import losses
-from algos.on_policy.advantages import Advantages, Trajectories
 from algos.on_policy.config import OnPolicyConfig
-from algos.on_policy.gae import GAE
-from algos.on_policy.grpo import GRPO
 from algos.on_policy.objective import Minibatch, PolicyGradient, ValueFunction
-from algos.on_policy.reference import ReferencePolicy, ScoresActions
+from algos.on_policy.preparation import Prepared, RolloutScorer, is_one_pass, log_prob_gaps
+from algos.on_policy.reference import ScoresActions
 from algos.on_policy.stage_shaping import RolloutShaping
 from algos.optim import (
     WARMUP,
@@ -30,7 +23,6 @@ from algos.optim import (
     Terms,
     means,
     reduce_terms,
-    require_shape,
     seeded,
     zeroed,
 )
@@ -45,8 +37,6 @@ _LR_STEP = 1.5
 """The factor by which KL control moves the learning rate after an update."""
 _KL_ROWS = 128
 """The most decisions that a one-pass update scores again, to measure its KL."""
-_ESTIMATORS = {"gae": GAE(), "group": GRPO()}
-_Prepared = tuple[Minibatch, dict[str, float]]
 
 
 class OnPolicyLearner:
@@ -65,7 +55,7 @@ class OnPolicyLearner:
         """`reference` is the reference policy of `config.kl.penalty`."""
         if config.kl.penalty and reference is None:
             raise HoneError("kl.penalty needs a reference policy.")
-        self.policy, self.config, self._seed, self._reference = policy, config, seed, reference
+        self.policy, self.config, self._seed = policy, config, seed
         self._micro_batch, self._strategy = micro_batch, strategy or Strategy()
         self._shaping = shaping
         self.critic: ValueFunction | None = None
@@ -73,6 +63,9 @@ class OnPolicyLearner:
             with seeded(seed):
                 self.critic = ValueFunction(config.critic, policy.width, privileged_size)
             self.critic.to(policy.device)
+        self._scorer = RolloutScorer(
+            policy, self.critic, reference, config, self._strategy, micro_batch
+        )
         self.objective = PolicyGradient(policy, self.critic, config)
         self._strategy.adopt(self.objective)
         groups = {"policy": list(policy.trainable().values())}
@@ -142,13 +135,13 @@ class OnPolicyLearner:
     ) -> dict[str, float]:
         config, kl = self.config, self.config.kl
         stale = rollout.version is not None and rollout.version < iteration
-        estimated = self._scored(rollout, stale=stale, spare=spare)
+        estimated = self._scorer.scored(rollout, stale=stale, spare=spare)
         batch, metrics = estimated()
         sizes = self._strategy.sizes(0 if spare else len(batch))
         rates = {"policy": config.lr * decay * self._lr_scale, "critic": config.critic.lr}
         warming_up = self.critic is not None and iteration < config.critic.warmup
         backup = self._snapshot() if kl.undo and not warming_up else None
-        recorded = batch.fixed["log_prob"].clone() if _one_pass(rollout, stale=stale) else None
+        recorded = batch.fixed["log_prob"].clone() if is_one_pass(rollout, stale=stale) else None
         with seeded(self._seed, iteration):
             for _ in range(config.critic.fits if self.critic else 0):
                 self._run_epochs(batch, self._minibatches(sizes), sizes, rates, with_policy=False)
@@ -161,12 +154,12 @@ class OnPolicyLearner:
             return metrics
 
         if recorded is None:
-            measured_kl = self._kl(batch, self._split(sizes))
+            measured_kl = self._kl(batch, self._scorer.split(sizes))
         else:  # The first minibatch has been scored with the old weights.
             own = torch.cat(self._strategy.own(minibatches[0], sizes, None))
             first = take(batch.fixed | {"recorded": recorded}, own)
             drift = (first["log_prob"] - first["recorded"])[first["executed"]]
-            metrics |= _gaps(self._strategy.join(drift))
+            metrics |= log_prob_gaps(self._strategy.join(drift))
             measured_kl = metrics.get("kl", math.nan)
             if kl.target is not None or kl.undo:
                 some = minibatches[0][:_KL_ROWS]
@@ -190,78 +183,9 @@ class OnPolicyLearner:
         parts = [self._strategy.run(partial(self._terms, batch, rows)) for rows in pieces]
         return float(reduce_terms(parts, self._strategy)["kl"].mean)
 
-    def prepare(self, rollout: Rollout, *, stale: bool = False, spare: bool = False) -> _Prepared:
+    def prepare(self, rollout: Rollout, *, stale: bool = False, spare: bool = False) -> Prepared:
         """The log-probabilities of the rollout's actions by these weights, and the advantages."""
-        return self._scored(rollout, stale=stale, spare=spare)()
-
-    @torch.no_grad()
-    def _scored(self, rollout: Rollout, *, stale: bool, spare: bool) -> Callable[[], _Prepared]:
-        """Runs the policy. The result estimates advantages by the value function as it is then."""
-        assert rollout.decisions is not None, "the collector must keep its decisions"
-        assert rollout.decisions.features is not None
-        config, device = self.config, self.policy.device
-        episode, columns = rollout.decisions.episode, rollout.decisions.columns
-        encoded, trace = rollout.decisions.features, columns["trace"]
-        time = rollout.decisions.step[:, None] + torch.arange(self.policy.chunk).to(episode)
-        executed = (time < rollout.outcome["length"][episode, None]).to(device)
-        rewards = rollout.outcome["rewards"][episode[:, None], time].to(device)
-        episode, acted = episode.to(device), executed.any(1)
-
-        def all_gather(rows: Tensor) -> Tensor:
-            return self._strategy.join(rows[:0] if spare else rows)
-
-        seen, metrics = columns["seen"], {"cached": encoded.cached}
-        if _one_pass(rollout, stale=stale):
-            log_prob, features = seen["log_prob"], seen["features"]
-        else:
-            log_prob, features = self._log_probs(self.policy, encoded, trace)
-            metrics |= _gaps(all_gather((log_prob - seen["log_prob"])[executed]))
-        units = losses.unit_weights(executed, episode, config.ratio, by_length=config.length_norm)
-        fixed = {"executed": executed, "log_prob": log_prob, "weights": units}
-        if stale:
-            # Decoupled PPO: clip around the current policy, and weight by current / behaviour.
-            log_ratio = losses.pool(log_prob - seen["log_prob"], executed, config.ratio)
-            weights = losses.importance(log_ratio, config.max_importance)
-            used = all_gather(weights[(units > 0).expand_as(weights)])
-            fixed["importance"] = weights
-            metrics["effective_share"] = (used.mean().square() / used.square().mean()).item()
-        if (reference := self._reference) is not None:
-            swaps = isinstance(reference, ReferencePolicy)  # Once, while its weights are in shards.
-            with reference.swapped_in() if swaps else nullcontext(reference) as scorer:  # type: ignore[attr-defined]
-                fixed["reference"] = self._log_probs(scorer, encoded, trace)[0]
-            succeeded = rollout.outcome["success"].to(device)[episode]
-            fixed["penalised"] = ~(succeeded & config.kl.only_failures)
-
-        if self.critic is not None:
-            fixed["critic_input"] = self.critic.inputs(features, seen["privileged"])
-        returns, groups = rollout.returns.to(device), rollout.groups.to(device)
-        episodes = Trajectories(returns, groups, episode, rewards, executed, None, all_gather)
-        whole, rows = Minibatch(encoded, trace, fixed), acted.cpu().nonzero()[:, 0]
-
-        @torch.no_grad()
-        def estimated() -> _Prepared:
-            own, values = dict(fixed), None
-            if self.critic is not None:
-                values = self._strategy.run(partial(self.critic, fixed["critic_input"]))
-                own["values"], metrics["value"] = values, all_gather(values[acted]).mean().item()
-            result = self._estimate(replace(episodes, values=values))
-            own["advantages"] = result.advantages
-            if result.value_targets is not None:
-                own["targets"] = result.value_targets
-            return replace(whole, fixed=own)[rows], metrics | result.metrics
-
-        return estimated
-
-    def _estimate(self, batch: Trajectories) -> Advantages:
-        estimator = self.config.advantage_estimator or _ESTIMATORS[self.config.advantage]
-        result, name = estimator(batch, self.config), type(estimator).__name__
-        if not isinstance(result, Advantages):
-            raise HoneError(f"{name} must return Advantages(...), not a {type(result).__name__}.")
-        shape = batch.episode.shape
-        require_shape(result.advantages, shape, f"{name}'s advantages, one for each decision,")
-        if estimator.needs_values:
-            require_shape(result.value_targets, shape, f"{name}'s value_targets")
-        return result
+        return self._scorer.scored(rollout, stale=stale, spare=spare)()
 
     def _run_epochs(
         self,
@@ -320,24 +244,6 @@ class OnPolicyLearner:
         terms: Terms = self.objective(some, with_policy=with_policy, rescore=rescore)
         return terms if len(rows) else zeroed(terms)
 
-    def _split(self, sizes: list[int]) -> list[Tensor]:
-        size = math.ceil(max(sizes) / self.config.minibatches)
-        return self._strategy.own(
-            torch.arange(sum(sizes)), sizes, min(size, self._micro_batch or size)
-        )
-
-    def _log_probs(
-        self, scorer: ScoresActions, encoded: Features, trace: Tensors
-    ) -> tuple[Tensor, Tensor]:
-        log_probs, features = [], []
-        for rows in self._split(self._strategy.sizes(len(encoded))):
-            some = rows if len(rows) else rows.new_zeros(1)
-            work = partial(scorer.score, encoded[some].read(self.policy), take(trace, some))
-            score = self._strategy.run(work)
-            log_probs.append(score.log_prob[: len(rows)])
-            features.append(score.features[: len(rows)])
-        return torch.cat(log_probs), torch.cat(features)
-
     def state_dict(self) -> Tensors:
         """All that an update changes, but for the policy's own weights."""
         return {
@@ -364,15 +270,3 @@ class OnPolicyLearner:
     def _restore(self, snapshot: Tensors) -> None:
         self.load_state_dict(snapshot)
         assign(self.weights(), unnest("policy", snapshot))
-
-
-def _one_pass(rollout: Rollout, *, stale: bool) -> bool:
-    """Whether the rollout holds all that scoring it with the learner's weights would give."""
-    assert rollout.decisions is not None
-    return "features" in rollout.decisions.columns["seen"] and not stale
-
-
-def _gaps(drift: Tensor) -> dict[str, float]:
-    """From the learner's log-probabilities less the collector's."""
-    mean, most = torch.stack([drift.abs().mean(), drift.abs().max()]).tolist()
-    return {"log_prob_gap": mean, "log_prob_gap_max": most}

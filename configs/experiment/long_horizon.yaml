@@ -15,9 +15,9 @@ imitation:
   batch_size: 256
   optimizer: soap
 algo:
+  optimizer: adam
+  iterations: 80
   episodes: 135
-  gamma: 0.96  # Each stage has a reward.
-  gae_lambda: 0.7
   final_std: 0.6
 planner:
   algo: {episodes: 135}
