@@ -1,10 +1,13 @@
 """SOAP (Vyas et al., 2024): Adam, in the axes in which a layer's gradients are uncorrelated."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
+
+from vla.threads import run_tasks
 
 _BETAS = 0.9, 0.99
 _COVARIANCE_DECAY = 0.95
@@ -30,12 +33,20 @@ class Soap(torch.optim.Optimizer):
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
-        for group in self.param_groups:
-            for weight in group["params"]:
-                if weight.grad is not None:
-                    change = _direction(weight.grad, self.state[weight])
-                    warm = min(1.0, float(self.state[weight]["step"]) / self._warmup)
-                    weight.sub_(change.view_as(weight), alpha=warm * group["lr"])
+        tasks = [
+            partial(self._move, weight, self.state[weight], group["lr"])
+            for group in self.param_groups
+            for weight in group["params"]
+            if weight.grad is not None
+        ]
+        run_tasks(tasks)
+
+    def _move(self, weight: Tensor, state: dict[str, Tensor], lr: float) -> None:
+        assert weight.grad is not None
+        change = _direction(weight.grad, state)
+        weight.sub_(
+            change.view_as(weight), alpha=min(1.0, float(state["step"]) / self._warmup) * lr
+        )
 
 
 def _direction(gradient: Tensor, state: dict[str, Tensor]) -> Tensor:

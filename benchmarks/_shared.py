@@ -26,9 +26,9 @@ def add_seed_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--bases", metavar="FOLDER", help="use the BC policies of FOLDER/seedN")
 
 
-def script(command: str) -> list[str]:
-    """The command line that starts one of Hone's commands, such as train-sim, from this clone."""
-    return [sys.executable, str(ROOT / "scripts" / f"{command.replace('-', '_')}.py")]
+def script(command: str, checkout: Path = ROOT) -> list[str]:
+    """The command line that starts one of Hone's commands, such as train-sim, from a clone."""
+    return [sys.executable, str(checkout / "scripts" / f"{command.replace('-', '_')}.py")]
 
 
 def hone(command: str, *arguments: str, cwd: Path | None = None) -> dict[str, Any]:
@@ -41,11 +41,13 @@ def hone(command: str, *arguments: str, cwd: Path | None = None) -> dict[str, An
     return json.loads(done.stdout)
 
 
-def train(arguments: Sequence[str], out: Path, job: str = "train-sim") -> dict[str, Any]:
+def train(
+    arguments: Sequence[str], out: Path, job: str = "train-sim", checkout: Path = ROOT
+) -> dict[str, Any]:
     """Run the job as a user would. Its summary, with the whole process's time and peak memory."""
     if out.exists():
         sys.exit(f"{out} exists, and a resumed run cannot be timed. Remove it, or choose another.")
-    command = [*script(job), *overridden([*arguments, f"out={out}"])]
+    command = [*script(job, checkout), *overridden([*arguments, f"out={out}"])]
     began = time.monotonic()
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
@@ -56,7 +58,7 @@ def train(arguments: Sequence[str], out: Path, job: str = "train-sim") -> dict[s
     return json.loads((out / "summary.json").read_text()) | {
         "command_seconds": seconds,
         "peak_gb": peak / 1e9,
-        "busy_cores": (usage.ru_utime + usage.ru_stime) / seconds,
+        "cpu_seconds": usage.ru_utime + usage.ru_stime,
     }
 
 

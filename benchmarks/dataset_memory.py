@@ -62,7 +62,7 @@ def measure(episodes: int, settings: list[str]) -> dict[str, float]:
         summary = train([f"src={src}", *_SHORT, *settings], Path(folder, "run"), "train-offline")
     return {
         "peak_gb": summary["peak_gb"],
-        "cpu_seconds": summary["busy_cores"] * summary["command_seconds"],
+        "cpu_seconds": summary["cpu_seconds"],
     }
 
 

@@ -2,9 +2,10 @@
 
 python benchmarks/long_horizon.py [--keep FOLDER] [--planned RUN] [--flat RUN] [KEY=VALUE ...]
 
-The flat policy is the same compact model with the same demonstrations. It is given the whole
-instruction, and finds every object that it names. It gets the gradient steps of the planner and its
-policy together, all their rollouts as RL episodes, and a dense reward for progress.
+The flat policy is the general one, which is given the whole instruction: the compact policy's
+vision cannot find the objects of so long a sentence. It has the same demonstrations, the gradient
+steps of the planner and its policy together, all their rollouts as RL episodes, and a dense reward
+for progress.
 
 Success is judged here, from the simulator's true state and the instruction's own words, by geometry
 that shares nothing with the tasks' generated check.
@@ -112,16 +113,17 @@ def flat_arguments(planned: Path) -> list[str]:
     episodes = sum(own["iterations"] * own["episodes"] for own in (algo, planner["algo"]))
     episodes += planner["imitation"]["episodes"]
     more = {"grounding": planner["tagging"]["steps"], "imitation": planner["imitation"]["steps"]}
-    settings = {
-        f"{stage}.{key}": value + more[stage] if key == "steps" else value
-        for stage in more
-        for key, value in config[stage].items()
-        if isinstance(value, int | float | str)
-    }
+    settings = {f"{stage}.steps": config[stage]["steps"] + more[stage] for stage in more}
+    for key in ("grounding.scenes", "imitation.demos_per_task", "imitation.batch_size"):
+        stage, name = key.split(".")
+        settings[key] = config[stage][name]
     settings |= {"algo.episodes": algo["episodes"], "algo.iterations": episodes // algo["episodes"]}
-    settings |= {"algo.final_std": algo["final_std"]}
-    settings |= {"seed": config["seed"], "sim.num_envs": config["sim"]["num_envs"]}
-    settings |= {"sim": "orders", "sim.dense_reward": 5, "evaluation.episodes": 135}
+    settings |= {"algo.gamma": algo["gamma"], "seed": config["seed"], "policy": "general"}
+    settings |= {"sim": "orders", "sim.num_envs": config["sim"]["num_envs"], "sim.dense_reward": 5}
+    settings |= {
+        "evaluation.episodes": 135,
+        "cluster.threads": config["cluster"]["threads"] or "null",
+    }
     return [f"{key}={value}" for key, value in settings.items()]
 
 

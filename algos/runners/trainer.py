@@ -33,6 +33,7 @@ from algos.supervised.trainer import StepLearner, SupervisedLearner
 from algos.tracking.progress import say
 from sims.env import Env, HasExpert, HasGroundingSim, TaskInfo
 from vla.agents.adapted import Adapted
+from vla.backbones.compact import CompactBackbone
 from vla.checkpoint import Checkpoint, read
 from vla.config import Texts
 from vla.critics.stages import StageReward
@@ -43,6 +44,7 @@ from vla.open_vocabulary.backbone import OpenVocabularyVision
 from vla.policy import BlackBox, Grounder, Policy, Tensors, nest, unnest
 from vla.pretrained.tuning import with_precision
 from vla.spec import Spec
+from vla.threads import task_threads
 
 _OWN_EPISODES = 200
 
@@ -187,6 +189,9 @@ class LocalTrainer:
                 "This policy's vision is grounded on a simulator's labels, and this run has no "
                 "simulator. Give a checkpoint=, or use one that learns from pixels: policy=general."
             )
+        is_compact = isinstance(getattr(policy, "backbone", None), CompactBackbone)
+        if is_compact and self.device.type == "cpu":
+            self.stage.enter_context(task_threads(self.threads))
         policy.read_ahead(training_instructions(self.env.tasks))
         self.stage.enter_context(unfrozen(vision))
         if isinstance(vision, Grounder):

@@ -10,6 +10,7 @@ In keys and weight names it is `locator`, its heads are `eyes` and its text quer
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -25,6 +26,7 @@ from vla.observation import ABSENT, LabelledScenes, Observation
 from vla.policy import Grounder, Tensors
 from vla.precision import while_training
 from vla.spec import Camera, Spec
+from vla.threads import run_branches
 from vla.transforms import StandardizeState
 
 STRIDE = 4
@@ -282,8 +284,12 @@ class KeypointDetector(Grounder):
         return loss, error.detach().reshape(shape)
 
     def _detections(self, images: Tensors, queries: Tensor) -> list[Detection]:
-        cameras = zip(self.cameras, self.eyes, queries.chunk(len(self.eyes), -1), strict=True)
-        return [head(images[name], query) for name, head, query in cameras]
+        def detect(head: nn.Module, frames: Tensor, query: Tensor) -> Sequence[Tensor]:
+            return [*vars(head(frames, query)).values()]
+
+        pairs = zip(self.eyes, self.cameras, strict=True)
+        cameras = [partial(detect, head, images[name]) for head, name in pairs]
+        return [Detection(*own) for own in run_branches(cameras, queries.chunk(len(cameras), -1))]
 
     def _locate(
         self, images: Tensors, state: Tensor, queries: Tensor

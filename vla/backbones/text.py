@@ -5,6 +5,7 @@ import os
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
 from typing import Any, TypeVar
 
 import torch
@@ -13,6 +14,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from vla.errors import HoneError
+from vla.threads import run_tasks
 from vla.words import words
 
 T = TypeVar("T")
@@ -77,8 +79,9 @@ class SentenceEncoder:
         """
         new = [sentence for sentence in dict.fromkeys(sentences) if sentence not in self._read]
         tokenize = functools.partial(self._tokenizer.tokenize, verbose=False)
-        for batch in batches_by_length(new, lambda text: len(tokenize(text))):
-            self._read.update(zip(batch, self._hidden(batch), strict=True))
+        batches = batches_by_length(new, lambda text: len(tokenize(text)))
+        hidden = run_tasks([functools.partial(self._encode, self._ids(own)) for own in batches])
+        self._read.update(zip(chain(*batches), chain(*hidden), strict=True))
 
     def _unreadable(self, sentence: str) -> str | None:
         """Why the tokenizer would lose part of it, or None."""
@@ -99,11 +102,16 @@ class SentenceEncoder:
                 return f"it drops the mark of {sign!r}"
         return None
 
-    @torch.no_grad()
     def _hidden(self, sentences: list[str]) -> Tensor:
-        inputs = self._tokenizer(
+        return self._encode(self._ids(sentences))
+
+    def _ids(self, sentences: list[str]) -> Any:
+        return self._tokenizer(
             sentences, truncation=True, max_length=MAX_TOKENS, return_tensors="pt"
         )
+
+    @torch.no_grad()
+    def _encode(self, inputs: Any) -> Tensor:
         hidden: Tensor = self._model(**inputs).last_hidden_state
         return torch.nn.functional.layer_norm(hidden, hidden.shape[-1:])
 
