@@ -3,7 +3,13 @@
 import io
 import time
 from collections.abc import Iterator
-from contextlib import closing, redirect_stderr, redirect_stdout
+from contextlib import (
+    AbstractContextManager,
+    closing,
+    nullcontext,
+    redirect_stderr,
+    redirect_stdout,
+)
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -24,6 +30,7 @@ from sims.tabletop import TabletopConfig
 from vla import checkpoint
 from vla.modular import ModularPolicy
 from vla.policy import Policy
+from vla.threads import task_threads
 
 GOAL = 0.9
 _SCREEN = 48
@@ -136,7 +143,7 @@ def run_hone(shared: Shared, seed: int) -> dict[str, Any]:
 def run_sb3(shared: Shared, setup: Setup, seed: int) -> dict[str, Any]:
     policy = shared.policy()
     model = build_sb3(shared, setup, policy, seed)
-    with closing(model):
+    with closing(model), _threads(shared, setup):
         race = Race(shared, seed)
         for steps in model.iterations():
             if race.over(policy, steps):
@@ -150,11 +157,16 @@ def try_sb3(shared: Shared, setup: Setup) -> float:
     decisions = DECISIONS if setup.kind == "batched" else 8 * max(setup.envs, 16)
     every_epoch = Tuning(target_kl=None)  # Or early stops would give the setups unequal work.
     model = build_sb3(shared, setup, shared.policy(), 0, decisions=decisions, tuning=every_epoch)
-    with closing(model):
+    with closing(model), _threads(shared, setup):
         iterations = model.iterations()
         next(iterations)
         began = time.perf_counter()
         return sum(islice(iterations, _TRIAL)) / (time.perf_counter() - began)
+
+
+def _threads(shared: Shared, setup: Setup) -> AbstractContextManager[None]:
+    """With one torch thread, the vision has the other cores for whole tasks, as it has in Hone."""
+    return task_threads(shared.cores) if setup.threads == 1 else nullcontext()
 
 
 def build_sb3(

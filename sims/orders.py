@@ -16,15 +16,16 @@ from sims.tasks.task import Task
 Split = Literal["train", "unseen_orders"]
 _CUBES, _PLATES = ("red_cube", "green_cube", "blue_cube"), ("yellow_plate", "white_plate")
 _CASTS = [(*cubes, plate) for plate, cubes in product(_PLATES, permutations(_CUBES))]
-_PER_ORDER = 3
-"""Tasks of each order. They differ in which object plays which part."""
+_PER_ORDER = {"train": 6, "unseen_orders": 3}
+"""Tasks of each order. They differ in which object plays which part, and with six each cube plays
+each: the vision has to have seen every cube hidden in the drawer."""
 
 
 def suite(split: Split = "train") -> list[StagedTask]:
     """Every third order is held out, from the second on: five of the fourteen."""
     orders = [places for size in (1, 2) for places in combinations(range(3 + size), size)]
     chosen = [own for n, own in enumerate(orders) if (n % 3 == 1) == (split == "unseen_orders")]
-    places = (own for own in chosen for _ in range(_PER_ORDER))
+    places = (own for own in chosen for _ in range(_PER_ORDER[split]))
     return [_task(own, *_CASTS[5 * n % len(_CASTS)]) for n, own in enumerate(places)]
 
 

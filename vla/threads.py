@@ -56,10 +56,14 @@ def run_branches(branches: Sequence[Branch], inputs: Sequence[Tensor]) -> list[S
     """`run_tasks` for parts of a network that share no weights, in the backward pass too."""
     learns = torch.is_grad_enabled() and all(own.requires_grad for own in inputs)
     if _POOL.get() is None or not learns:
-        return run_tasks([partial(*pair) for pair in zip(branches, inputs, strict=True)])
+        return _each(branches, inputs)
     sizes: list[int] = []
-    flat = iter(_Branches.apply(branches, sizes, *inputs))  # type: ignore[no-untyped-call]
+    flat = iter(_Branches.apply(branches, sizes, *inputs))
     return [[*islice(flat, size)] for size in sizes]
+
+
+def _each(branches: Sequence[Branch], inputs: Sequence[Tensor]) -> list[Sequence[Tensor]]:
+    return run_tasks([partial(branch, own) for branch, own in zip(branches, inputs, strict=True)])
 
 
 class _Branches(torch.autograd.Function):
@@ -68,8 +72,8 @@ class _Branches(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, branches: Sequence[Branch], sizes: list[int], *inputs: Tensor) -> Any:
         ctx.inputs = [own.detach().requires_grad_() for own in inputs]
-        with torch.enable_grad():  # type: ignore[no-untyped-call]
-            ctx.outputs = run_tasks([partial(*p) for p in zip(branches, ctx.inputs, strict=True)])
+        with torch.enable_grad():
+            ctx.outputs = _each(branches, ctx.inputs)
         sizes += map(len, ctx.outputs)
         return tuple(own.detach() for own in chain(*ctx.outputs))
 

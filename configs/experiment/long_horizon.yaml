@@ -6,18 +6,19 @@ defaults:
 sim:
   num_envs: 135
 grounding:
-  steps: 3500
+  steps: 4500
   scenes: 16000
   queries: 8
 imitation:
-  demos_per_task: 15
+  demos_per_task: 8
   steps: 5000
   batch_size: 256
   optimizer: soap
 algo:
-  optimizer: adam
-  iterations: 80
+  iterations: 70
   episodes: 135
+  gamma: 0.97  # Each stage has a reward.
+  gae_lambda: 0.7
   final_std: 0.6
 planner:
   algo: {episodes: 135}

@@ -109,7 +109,7 @@ class Planner(nn.Module):
         # A later sub-task may hide that this one was done, as closing a drawer does for opening it.
         # Only one with an object in common can: to lean on others would tie it to trained orders.
         hides = self.related[subtasks[:, :, None], subtasks[:, None]].triu(1)
-        logits = unfinished - (hides * (functional.softplus(begun) * named)[:, None]).amax(-1)
+        logits = unfinished - (hides * (functional.softplus(begun) * named)[:, None]).sum(-1)
         places = first_unfinished(logits / self._temperature if explore else logits, named)
         remaining = named.flip(1).cumsum(1).flip(1)[..., None] / 4
         summary = (places.exp()[..., None] * torch.cat([own, remaining], -1)).sum(1)
