@@ -19,10 +19,7 @@ from algos.runners.rewards import build_reward
 from algos.runners.run import Run
 from algos.runners.trainer import LocalTrainer, Trainer
 from algos.tracking.progress import say
-from vla.backbones.compact import CompactConfig
 from vla.critics.reward import EnvReward, RewardModel
-from vla.planning.hierarchical import HierarchicalConfig
-from vla.threads import task_threads
 
 Setup = Callable[[], tuple[Collector[Any], Learner[Any]]]
 
@@ -57,23 +54,14 @@ def on_policy_stage(
     selection.write_final()
 
 
-def _has_only_small_networks(config: TrainSimConfig) -> bool:
-    policy = (
-        config.policy.policy if isinstance(config.policy, HierarchicalConfig) else config.policy
-    )
-    is_compact = isinstance(getattr(policy, "backbone", None), CompactConfig)
-    is_given = isinstance(config.reward, EnvReward | PlannerReward)
-    return is_compact and is_given and not config.starts.exercises
-
-
 def on_policy_runner(
     config: TrainSimConfig, run: Run, stack: ExitStack, given: LocalTrainer | None = None
 ) -> Runner:
     """Rollouts and updates take turns in this process."""
     trainer = given or LocalTrainer(config, run.folder.path, *config.cluster.claim())
     stack.callback(trainer.close_env)
-    if _has_only_small_networks(config) and trainer.device.type == "cpu":
-        stack.enter_context(task_threads(trainer.threads))
+    if isinstance(config.reward, EnvReward | PlannerReward) and not config.starts.exercises:
+        stack.enter_context(trainer.small_network_threads())
 
     def setup(reward: RewardModel) -> tuple[LocalCollector, Learner[Any]]:
         env, policy = trainer.env, trainer.policy

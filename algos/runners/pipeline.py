@@ -1,6 +1,7 @@
 """The stages of `train-sim` and `train-real`, in order: vision pretraining, BC, then RL."""
 
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -13,7 +14,7 @@ from algos.runners.reward_critic import train_for_run
 from algos.runners.rewards import trains_its_critic
 from algos.runners.run import Run
 from algos.runners.stages import Stage
-from algos.runners.trainer import Trainer
+from algos.runners.trainer import LocalTrainer, Trainer
 from algos.supervised.grounding import progress_note
 from algos.tracking.progress import duration, say
 from algos.twin.targets import HardLayouts
@@ -74,10 +75,14 @@ def policy_stages(config: TrainSimConfig, run: Run, runner: Runner) -> Iterator[
 
 def grounding_stage(config: TrainSimConfig, run: Run, trainer: Trainer) -> Stage:
     """Pretrains the vision, if the policy has such a part."""
-    note = progress_note(config.policy)
-    return Stage(
-        "grounding", lambda: run.fit(trainer, "grounding", trainer.grounding(), note), "grounding"
-    )
+
+    def ground() -> None:
+        with (
+            trainer.small_network_threads() if isinstance(trainer, LocalTrainer) else nullcontext()
+        ):
+            run.fit(trainer, "grounding", trainer.grounding(), progress_note(config.policy))
+
+    return Stage("grounding", ground, "grounding")
 
 
 def summarize(run: Run, figures: dict[str, float] | None = None) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import gc
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -33,7 +33,7 @@ from algos.supervised.trainer import StepLearner, SupervisedLearner
 from algos.tracking.progress import say
 from sims.env import Env, HasExpert, HasGroundingSim, TaskInfo
 from vla.agents.adapted import Adapted
-from vla.backbones.compact import CompactBackbone
+from vla.backbones.compact import CompactConfig
 from vla.checkpoint import Checkpoint, read
 from vla.config import Texts
 from vla.critics.stages import StageReward
@@ -41,6 +41,7 @@ from vla.data.episode import Episode
 from vla.errors import HoneError
 from vla.families.family import Family
 from vla.open_vocabulary.backbone import OpenVocabularyVision
+from vla.planning.hierarchical import HierarchicalConfig
 from vla.policy import BlackBox, Grounder, Policy, Tensors, nest, unnest
 from vla.pretrained.tuning import with_precision
 from vla.spec import Spec
@@ -102,6 +103,17 @@ class LocalTrainer:
         """It is built again if it is needed."""
         vars(self).pop("env", None)
         self._env.close()
+
+    def small_network_threads(self) -> AbstractContextManager[None]:
+        """For work in which the policy is the only network. The compact one has tasks' threads."""
+        policy = self.config.policy
+        policy = policy.policy if isinstance(policy, HierarchicalConfig) else policy
+        is_compact = isinstance(getattr(policy, "backbone", None), CompactConfig)
+        return (
+            task_threads(self.threads)
+            if is_compact and self.device.type == "cpu"
+            else nullcontext()
+        )
 
     def end_stage(self) -> None:
         self.stage.close()
@@ -189,9 +201,6 @@ class LocalTrainer:
                 "This policy's vision is grounded on a simulator's labels, and this run has no "
                 "simulator. Give a checkpoint=, or use one that learns from pixels: policy=general."
             )
-        is_compact = isinstance(getattr(policy, "backbone", None), CompactBackbone)
-        if is_compact and self.device.type == "cpu":
-            self.stage.enter_context(task_threads(self.threads))
         policy.read_ahead(training_instructions(self.env.tasks))
         self.stage.enter_context(unfrozen(vision))
         if isinstance(vision, Grounder):

@@ -1,5 +1,6 @@
 # @package _global_
-# One staged task by imitation alone, such as one from make-task. Give its file as tasks=.
+# One staged task, such as one from make-task: imitation, then PPO until it is solved.
+# Give its file as tasks=.
 defaults:
   - override /tasks: drawer_chain
 policy:
@@ -14,5 +15,6 @@ imitation:
   batch_size: 256
   lr: 0.002
   optimizer: soap
-algo: {iterations: 0, gamma: 0.99}
+algo: {iterations: 24, episodes: 128, lr: 5e-4, gamma: 0.97}
+validation: {every: 6, solved: 0.92}
 evaluation: {episodes: 200, videos: 2}

@@ -52,7 +52,7 @@ def test_a_run_folder_holds_the_whole_record(tiny_run):
         }
         assert [task["episodes"] for task in summary[label]["tasks"].values()] == [2] * 6
         assert (tiny_run / "videos" / f"{label}_0.mp4").is_file()
-    assert yaml.safe_load((tiny_run / "config.yaml").read_text())["algo"]["gamma"] == 0.98
+    assert yaml.safe_load((tiny_run / "config.yaml").read_text())["algo"]["gamma"] == 0.929
     versions = json.loads((tiny_run / "run.json").read_text())["versions"]
     assert torch.__version__.startswith(versions["torch"])
 

@@ -12,7 +12,6 @@ from vla.backbones.state_rotations import state_rotations
 from vla.layers import FiLMBlock, mlp
 from vla.observation import LabelledFrames, Observation
 from vla.policy import StateEstimator, Tensors
-from vla.precision import while_training
 from vla.rotations import Rotations
 from vla.spec import Camera, Spec
 from vla.transforms import Standardize, StandardizeState
@@ -79,11 +78,10 @@ class _CameraEncoder(nn.Module):
             pixels += _lighting(pixels)
         # On a CPU, a convolution of three channels takes twice as long as this.
         patches = pixels.view(len(frames), down, self._stride, across, -1).transpose(2, 3)
-        with while_training(self, frames.device):
-            maps = self.stem(patches.flatten(3)).relu().permute(0, 3, 1, 2)
-            for layer in self.layers:
-                maps = layer(maps).relu_()
-        positions, features = self.points.find(maps.permute(0, 2, 3, 1).float(), text)
+        maps = self.stem(patches.flatten(3)).relu().permute(0, 3, 1, 2)
+        for layer in self.layers:
+            maps = layer(maps).relu_()
+        positions, features = self.points.find(maps.permute(0, 2, 3, 1), text)
 
         grid = (positions.detach()[:, :, None] + self.crop).flip(-1)
         crops = functional.grid_sample(pixels.permute(0, 3, 1, 2), grid, align_corners=False)
