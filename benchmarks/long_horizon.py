@@ -4,8 +4,8 @@ python benchmarks/long_horizon.py [--keep FOLDER] [--planned RUN] [--flat RUN] [
 
 The flat policy is the general one, which is given the whole instruction: the compact policy's
 vision cannot find the objects of so long a sentence. It has the same demonstrations, the gradient
-steps of the planner and its policy together, all their rollouts as RL episodes, and a dense reward
-for progress.
+steps of the planner and its policy together, a dense reward for progress, and all their rollouts as
+RL episodes, unless its validation return stops rising first.
 
 Success is judged here, from the simulator's true state and the instruction's own words, by geometry
 that shares nothing with the tasks' generated check.
@@ -124,6 +124,7 @@ def flat_arguments(planned: Path) -> list[str]:
         "evaluation.episodes": 135,
         "cluster.threads": config["cluster"]["threads"] or "null",
     }
+    settings |= {"validation.every": 4, "validation.patience": 2}
     return [f"{key}={value}" for key, value in settings.items()]
 
 

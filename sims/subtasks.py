@@ -10,12 +10,17 @@ from torch.nn.functional import pad
 
 from sims.env import Env, EnvConfig, NamedTask, Step, rows_to_reset
 from sims.tabletop import TabletopConfig, TabletopEnv
-from sims.tasks.staged import StagedTask
+from sims.tasks.outlines import span
+from sims.tasks.placing_conditions import Placed
+from sims.tasks.staged import RELATIONS, StagedTask
 from sims.tasks.task import Task
 from vla.data.start import Start
 from vla.errors import HoneError
 from vla.observation import Observation
+from vla.transfer import constant
 
+_CLEAR = 0.03
+"""Metres from an object's top up to the tool."""
 _STILLS, _MOST_STILLS = 32, 1024
 """Scenes that are rendered at once, for each sub-task and in all."""
 
@@ -81,7 +86,8 @@ class SubtaskConfig(EnvConfig):
 class SubtaskEnv(Env):
     """An episode is a whole task, so each stage begins wherever the last has left the arm.
 
-    Completing a stage adds 1 to the reward, and undoing one takes 1 off.
+    Completing a stage adds 1 to the reward, and undoing one takes 1 off. A sub-task that puts an
+    object down lasts until the hand has risen clear of it, so that any other can follow.
     """
 
     has_stages = True
@@ -101,18 +107,19 @@ class SubtaskEnv(Env):
             self._plans = torch.tensor([own + own[-1:] * (size - len(own)) for own in plans])
             """[tasks, size]: the sub-task after each count of completed stages."""
             self._lengths = torch.tensor([len(plan) for plan in plans])
-            self._task, self._steps = torch.zeros(2, env.num_envs, dtype=torch.long)
+            self._task, self._steps, self._passed = torch.zeros(3, env.num_envs, dtype=torch.long)
 
     def reset(self, starts: Sequence[Start], mask: Tensor | None = None) -> None:
         rows = rows_to_reset(self, starts, mask)
         self._env.reset(starts, mask)
         self._task[rows] = self._task.new_tensor([self._numbers[start.task] for start in starts])
-        self._steps[rows] = 0
+        self._steps[rows], self._passed[rows] = 0, self.completed()[rows]
 
     def step(self, actions: Tensor) -> Step:
         step = self._env.step(actions)
         times = self._steps[:, None] + pad(step.ran.cumsum(1), (1, 0))
-        self._steps = times[:, -1]
+        self._steps, completed = times[:, -1], self.completed()
+        self._passed = torch.where(self._is_clear(), completed, self._passed.minimum(completed))
         return replace(step, reward=step.reward + self.stage_history().gather(1, times).diff())
 
     def observe(self, mask: Tensor | None = None, *, images: bool = True) -> Observation:
@@ -137,7 +144,9 @@ class SubtaskEnv(Env):
         return self._env.stage_history()
 
     def expert(self) -> Tensor:
-        return self._env.expert()
+        controller = self._env.controller
+        rise = controller.narrow(constant([0, 0, _CLEAR, 0, 0, 0, 1], self._env.reading.joints))
+        return torch.where((self._passed < self.completed())[:, None], rise, self._env.expert())
 
     def snapshots(self) -> list[tuple[float, ...]]:
         return self._env.snapshots()
@@ -149,4 +158,12 @@ class SubtaskEnv(Env):
         self._env.close()
 
     def _due(self) -> Tensor:
-        return self._plans[self._task, self.completed()]
+        return self._plans[self._task, self._passed]
+
+    def _is_clear(self) -> Tensor:
+        """bool [B]: the hand is above whatever the present sub-task puts down."""
+        world, clear = self._env.reading.world, []
+        for task in self._subtasks:
+            above = world.tool_position[:, 2] > span(world, task.named[0], 0.0)[1] + _CLEAR
+            clear.append(above | (not issubclass(RELATIONS[task.own_stages[0].relation], Placed)))
+        return torch.stack(clear, 1).gather(1, self._due()[:, None])[:, 0]

@@ -17,7 +17,8 @@ class TurnRewards:
     subgoal: float = 1.0
     """Reward for each stage, the first time that it is completed."""
     failure: float = -0.5
-    """Reward for a turn whose sub-task was not the one due, at any step of it."""
+    """Reward for a turn whose sub-task was not due at any step of it, or of the turn before: the
+    hand has yet to rise from what it has put down."""
 
 
 @dataclass
@@ -44,6 +45,6 @@ class PlannerReward(RewardConfig, RewardModel):
         rewards[-1] += self.rewards.success * bool(episode.success)
         turns = range(0, steps, self.turn)
         for first, given in zip(turns, episode.subtasks_at(turns), strict=True):
-            due = stage[first : first + self.turn + 1].clip(max=len(plan) - 1)
+            due = stage[max(first - self.turn, 0) : first + self.turn + 1].clip(max=len(plan) - 1)
             rewards[first] += self.rewards.failure * all(plan[n] != given for n in due)
         return Judgement(rewards)

@@ -52,8 +52,13 @@ def test_the_policy_is_told_each_stage_in_turn_and_earns_for_it():
     with SubtaskConfig(OrdersConfig([task], num_envs=2, image_size=16)).build() as env:
         rollout = roll_out(env, ExpertActor(env), held_out(env.tasks, 2, 0), Keep(frames="all"))
     for episode in rollout.episodes():
-        stages = episode.extras["stage"].clip(max=4)
-        assert episode.instructions_at(range(len(episode))) == [plan_of(task)[n] for n in stages]
+        told = np.array([*map(plan_of(task).index, episode.instructions_at(range(len(episode))))])
+        behind = told < episode.extras["stage"].clip(max=4)
+        assert (np.diff(told) >= 0).all()
+        assert (told <= episode.extras["stage"]).all()
+        # Only while the open hand rises from a cube that it has put down.
+        assert {task.stages[n].relation for n in told[behind]} == {"in", "on"}
+        assert episode.actions[behind] == pytest.approx(np.tile([0, 0, 0.03, 1], (behind.sum(), 1)))
         assert (episode.success, episode.rewards.sum()) == (True, 6)
 
 
