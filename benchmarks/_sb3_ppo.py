@@ -16,7 +16,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, MlpExtr
 from stable_baselines3.common.vec_env import VecEnv
 from torch import Tensor, nn
 
-from algos.on_policy.config import OnPolicyConfig
+from algos.on_policy.config import OnPolicyConfig, ValueFunctionConfig
 from algos.on_policy.objective import ValueFunction
 from algos.optim import seeded
 from vla.heads.gaussian import GaussianHead
@@ -24,17 +24,17 @@ from vla.modular import ModularPolicy
 from vla.observation import Observation
 from vla.policy import Tensors
 
-ALGO = OnPolicyConfig()
-"""Hone's defaults, from which SB3 takes its epochs, minibatches, discount, lambda and critic."""
-DECISIONS = 2048
-"""In an iteration: about what Hone's 240 episodes hold on the way to 90%."""
+ALGO = OnPolicyConfig(gamma=0.94, gae_lambda=0.5, critic=ValueFunctionConfig(hidden=(128, 128)))
+"""SB3's epochs, minibatches, discount, lambda and value function, in Hone's terms."""
+DECISIONS = 1024
+"""In an iteration."""
 
 
 @dataclass(frozen=True)
 class Tuning:
-    """What SB3 need not share with Hone. The best of 12 trials, on other seeds."""
+    """With `ALGO` and `DECISIONS`, the best of 14 trials, on other seeds."""
 
-    lr: float = 7e-4
+    lr: float = 4e-4
     """The actor's learning rate. It decays as Hone's does."""
     critic_lr: float = 3e-3
     warmup: int = 1

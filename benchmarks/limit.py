@@ -41,6 +41,7 @@ def whole_rate(run: Path, settings: list[str]) -> float:
                 f"checkpoint={run / 'checkpoints' / name}.safetensors",
                 f"algo.iterations={_parts.WARMUP + count}",
                 f"algo.critic.warmup={_parts.WARMUP}",
+                "algo.optimizer=adam",  # The settings with which `_parts` records its work.
                 "evaluation.episodes=1",
                 "evaluation.videos=0",
                 "save_seconds=3",  # Sooner than by default, or a stretch would end with none.

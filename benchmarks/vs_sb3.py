@@ -1,7 +1,7 @@
 """Hone's RL phase against Stable-Baselines3's PPO: steps a second, and the time to 90% success.
 
 Both start from a run's imitation checkpoint. A short trial finds SB3's fastest vector env, and then
-the sides take turns. They share the simulator, network, epochs, discount and, roughly, the batch.
+the sides take turns. They share the simulator and the policy, and each has its own tuning.
 After each iteration the clock stops for an evaluation on 48 held-out starts, or on 300 if 90% is
 within reach. SB3 stores observations, so it runs the vision in every epoch; `sb3_cached` does not.
 
@@ -43,7 +43,7 @@ from vla.heads.gaussian import GaussianConfig
 from vla.modular import ModularConfig
 
 BATCHES = (64, 128, 256)
-"""The numbers of batched envs that are tried. More would leave each under 8 steps an iteration."""
+"""The numbers of batched envs that are tried. More would leave each under 4 steps an iteration."""
 
 
 def fastest(shared: Shared, setups: Sequence[Setup]) -> dict[Setup, float]:

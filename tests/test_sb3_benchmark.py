@@ -172,5 +172,5 @@ def test_both_sides_run_and_one_that_gives_up_has_no_time(sb3, tiny_run, monkeyp
     assert figures["speedup"] == hone["steps_per_second"] / other["steps_per_second"]
     assert figures["speedup_to_90"] is hone["seconds_to_90"] is other["seconds_to_90"] is None
     assert hone["iterations"] == other["iterations"] == 1
-    assert hone["steps"] == pytest.approx(240 * 48, rel=0.1)
-    assert other["steps"] == pytest.approx(2048 * 4, rel=0.1)
+    assert hone["steps"] == pytest.approx(180 * 48, rel=0.1)
+    assert other["steps"] == pytest.approx(1024 * 4, rel=0.1)

@@ -38,7 +38,7 @@ class SelfReferential(RewardConfig):
     distance: Literal["pooled", "coverage"] = field(default="pooled", metadata=IF_SET)
     """From a failure to the successes. `pooled` is SRPO's, between whole episodes' embeddings.
     `coverage` is from each frame of a success to the failure's nearest, so a failure is credited
-    with each stage that it passed, whatever it did afterwards. It suits long tasks."""
+    with each stage that it passed, whatever it did afterwards."""
 
     def build(self, spec: Spec) -> "SelfReferentialReward":
         if not spec.cameras:
