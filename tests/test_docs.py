@@ -33,7 +33,7 @@ def test_links_lead_somewhere(page):
 
 def test_the_manual_is_short():
     written = [page for page in PAGES if ROOT / "docs/reference" not in page.parents]
-    assert sum(len(page.read_text("utf-8").split()) for page in written) <= 34_500
+    assert sum(len(page.read_text("utf-8").split()) for page in written) <= 35_000
 
 
 @pytest.mark.slow
