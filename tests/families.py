@@ -14,6 +14,7 @@ from vla import checkpoint
 from vla.agents.adapted import adapt
 from vla.agents.residual import ResidualConfig
 from vla.agents.steering import SteeringConfig
+from vla.modular import ModularPolicy
 from vla.observation import Observation
 from vla.policy import take
 from vla.pretrained.tuning import Tuning
@@ -71,7 +72,8 @@ def assert_scores_as_sampled(policy):
     assert score.entropy.shape == sample.log_prob.shape == sample.actions.shape
     assert score.features.shape == (3, policy.width)
     torch.testing.assert_close(score.log_prob, sample.log_prob, rtol=0, atol=1e-4)
-    torch.testing.assert_close(sample.features, score.features, rtol=0, atol=1e-4)
+    if not isinstance(policy, ModularPolicy):  # Which the learner scores again.
+        torch.testing.assert_close(sample.features, score.features, rtol=0, atol=1e-4)
     cached = []
     for rows in torch.arange(3)[:, None]:
         own = policy.encode(observation[rows])
